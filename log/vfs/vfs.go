@@ -1,0 +1,49 @@
+// Package vfs is the file system as the broker sees it: the real one, and one in memory
+// that can crash and fail.
+//
+// Both make only the promises of POSIX. A write is durable after [File.Sync], and a name
+// that was created, renamed or removed is durable after [FS.SyncDir] on its directory.
+//
+// This package is not for use outside Ottla and may change in any release.
+package vfs
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+)
+
+// ErrLocked means that another broker, in this process or another, holds the lock.
+var ErrLocked = errors.New("locked by another broker")
+
+// FS is a file system. Its methods behave as their namesakes in package os, so errors can
+// be tested against [fs.ErrNotExist] and [fs.ErrExist].
+type FS interface {
+	// OpenFile takes the flags of [os.OpenFile], except os.O_APPEND.
+	OpenFile(name string, flag int) (File, error)
+	MkdirAll(dir string) error
+	Remove(name string) error
+	RemoveAll(name string) error
+	Rename(from, to string) error
+	// ReadDir lists a directory, sorted by name.
+	ReadDir(dir string) ([]fs.DirEntry, error)
+	Stat(name string) (fs.FileInfo, error)
+	// SyncDir makes the directory's entries durable, but not its own name.
+	SyncDir(dir string) error
+	// Lock creates the file if need be and locks it until Close or the end of the process.
+	// It fails with [ErrLocked] rather than wait, and also excludes Apache Kafka's lock.
+	Lock(name string) (io.Closer, error)
+	// Usage gives the size of the volume that holds dir and the bytes that we may still use.
+	Usage(dir string) (total, usable int64, err error)
+}
+
+// File is an open file, safe for concurrent use. It stays usable after its name is renamed
+// or removed. Real files also implement [syscall.Conn], for sendfile.
+type File interface {
+	io.ReaderAt
+	io.WriterAt
+	io.Closer
+	Size() (int64, error)
+	Truncate(size int64) error
+	Sync() error
+}
