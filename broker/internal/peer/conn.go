@@ -1,0 +1,134 @@
+// Package peer is the client side of the connections between nodes. They use Kafka's framing, so
+// they pass through the same server as any client's.
+package peer
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla-dev/ottla/protocol"
+)
+
+// maxReplyBytes is above any batch, fetch or snapshot that a node sends.
+const maxReplyBytes = 1 << 30
+
+// A Dialer opens connections to other nodes.
+type Dialer struct {
+	NodeID  int32
+	Connect func(ctx context.Context, address string) (net.Conn, error)
+}
+
+// Dial connects to the listener at address.
+func (d Dialer) Dial(ctx context.Context, address string) (*Conn, error) {
+	socket, err := d.Connect(ctx, address)
+	if err != nil {
+		return nil, err
+	}
+	clientID := fmt.Appendf(nil, "ottla-node-%d", d.NodeID)
+	return &Conn{socket: socket, reader: bufio.NewReader(socket), clientID: clientID}, nil
+}
+
+// A Conn carries one call at a time, and is dead after any error. Only Close may run beside a call.
+type Conn struct {
+	socket        net.Conn
+	reader        *bufio.Reader
+	clientID      []byte
+	correlationID int32
+	out, in       []byte
+}
+
+// A Sent is a request whose reply has not been read.
+type Sent struct {
+	header   protocol.Header
+	flexible bool
+}
+
+// Close ends the connection and fails a call in progress.
+func (c *Conn) Close() error { return c.socket.Close() }
+
+// Call delivers an opaque request to the controller of the other node and returns its answer.
+func (c *Conn) Call(ctx context.Context, request []byte) ([]byte, error) {
+	reply, err := c.roundTrip(ctx, func() (Sent, error) {
+		sent := c.begin(protocol.ControllerKey, 0, false)
+		c.out = append(c.out, request...)
+		return sent, c.flush()
+	})
+	c.in = nil // the caller keeps the reply
+	return reply, err
+}
+
+// Ping checks that the other node answers.
+func (c *Conn) Ping(ctx context.Context) error {
+	_, err := c.roundTrip(ctx, c.SendPing)
+	return err
+}
+
+func (c *Conn) roundTrip(ctx context.Context, send func() (Sent, error)) ([]byte, error) {
+	stop := context.AfterFunc(ctx, func() { c.socket.Close() })
+	sent, err := send()
+	var reply []byte
+	if err == nil {
+		reply, err = c.Receive(sent)
+	}
+	if !stop() {
+		return nil, ctx.Err()
+	}
+	return reply, err
+}
+
+// Send writes a request. It may run beside a Receive, so that requests can be pipelined.
+func (c *Conn) Send(req kmsg.Request) (Sent, error) {
+	sent := c.begin(req.Key(), req.GetVersion(), req.IsFlexible())
+	c.out = req.AppendTo(c.out)
+	return sent, c.flush()
+}
+
+// SendPing sends the cheapest request that every listener answers.
+func (c *Conn) SendPing() (Sent, error) { return c.Send(kmsg.NewPtrApiVersionsRequest()) }
+
+// Receive reads the body of the next reply, which is valid until the next Receive.
+func (c *Conn) Receive(sent Sent) ([]byte, error) {
+	prefix, err := c.reader.Peek(protocol.SizeLength)
+	if err != nil {
+		return nil, err
+	}
+	size := protocol.Size(prefix)
+	if size < 0 || size > maxReplyBytes {
+		return nil, fmt.Errorf("the reply announces %d bytes: is that an Ottla listener?", size)
+	}
+	// The buffer grows with the bytes that arrive, in case the size is nonsense.
+	c.in = c.in[:0]
+	for total := protocol.SizeLength + size; len(c.in) < total; {
+		have := len(c.in)
+		step := min(total-have, max(have, cap(c.in)-have, 1<<20))
+		c.in = slices.Grow(c.in, step)[:have+step]
+		if _, err := io.ReadFull(c.reader, c.in[have:]); err != nil {
+			return nil, err
+		}
+	}
+	return protocol.ParseResponse(c.in[protocol.SizeLength:], sent.header, sent.flexible)
+}
+
+func (c *Conn) begin(key, version int16, flexible bool) Sent {
+	c.correlationID++
+	h := protocol.Header{
+		Key: key, Version: version, CorrelationID: c.correlationID, ClientID: c.clientID,
+	}
+	c.out = protocol.AppendRequestHeader(c.out[:0], h, flexible)
+	return Sent{header: h, flexible: flexible}
+}
+
+func (c *Conn) flush() error {
+	protocol.SetSize(c.out, len(c.out))
+	_, err := c.socket.Write(c.out)
+	if cap(c.out) > 1<<20 {
+		c.out = nil // a snapshot's worth of memory is not kept for heartbeats
+	}
+	return err
+}
