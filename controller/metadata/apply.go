@@ -1,0 +1,185 @@
+package metadata
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// Apply returns the image that follows from the entry at a Raft index, and leaves m as
+// it is. With no records it only advances the index.
+//
+// An error means that the records were not decided on this image, or are damaged. The
+// node must stop, since it can no longer know what the others hold.
+func (m *Image) Apply(index uint64, records []Record) (*Image, error) {
+	if index < m.index {
+		return nil, fmt.Errorf("metadata entry %d comes after entry %d", index, m.index)
+	}
+	e := edit{Image: new(*m), owner: new(owner), owned: make(map[[16]byte]*Topic)}
+	e.index = index
+	for i, r := range records {
+		if needed := r.kind().level(); needed > e.level {
+			return nil, fmt.Errorf("metadata entry %d: record %d (%T) needs level %d, "+
+				"but the cluster is at level %d", index, i, r, needed, e.level)
+		}
+		if err := r.apply(&e); err != nil {
+			return nil, fmt.Errorf("metadata entry %d: record %d (%T): %w", index, i, r, err)
+		}
+	}
+	return e.Image, nil
+}
+
+// An edit is an image under construction.
+type edit struct {
+	*Image
+	owner *owner
+	owned map[[16]byte]*Topic // the topics that this edit made or copied
+}
+
+// topic returns a topic that may be changed in place.
+func (e *edit) topic(id [16]byte) (*Topic, error) {
+	if t := e.owned[id]; t != nil {
+		return t, nil
+	}
+	shared := e.TopicByID(id)
+	if shared == nil {
+		return nil, fmt.Errorf("there is no topic with id %x", id)
+	}
+	t := new(*shared)
+	t.pages = slices.Clone(t.pages)
+	e.link(t)
+	return t, nil
+}
+
+func (e *edit) link(t *Topic) {
+	priority := priorityOf(t.ID)
+	e.byName = e.byName.put(e.owner, t.Name, priority, t)
+	e.byID = e.byID.put(e.owner, string(t.ID[:]), priority, t)
+	e.owned[t.ID] = t
+}
+
+func (r *Found) apply(e *edit) error {
+	if e.clusterID != "" {
+		return fmt.Errorf("the cluster was already founded as %q", e.clusterID)
+	}
+	if r.ClusterID == "" || r.Level < 1 {
+		return errors.New("a cluster needs an id and a level")
+	}
+	e.clusterID, e.level = r.ClusterID, r.Level
+	return nil
+}
+
+func (r *SetLevel) apply(e *edit) error {
+	if r.Level < e.level {
+		return fmt.Errorf("the level cannot fall from %d to %d", e.level, r.Level)
+	}
+	e.level = r.Level
+	return nil
+}
+
+func (r *PutBroker) apply(e *edit) error {
+	b := new(r.Broker)
+	if b.Epoch == 0 {
+		b.Epoch = int64(e.index)
+	}
+	if old := e.Broker(b.ID); old != nil && b.Epoch < old.Epoch {
+		return fmt.Errorf("the epoch of broker %d cannot fall from %d to %d", b.ID, old.Epoch, b.Epoch)
+	}
+	e.brokers = withMember(e.brokers, b)
+	return nil
+}
+
+func (r *RemoveBroker) apply(e *edit) error {
+	e.brokers = withoutMember(e.brokers, r.ID)
+	return nil
+}
+
+func (r *PutController) apply(e *edit) error {
+	e.controllers = withMember(e.controllers, new(r.Controller))
+	return nil
+}
+
+func (r *RemoveController) apply(e *edit) error {
+	e.controllers = withoutMember(e.controllers, r.ID)
+	return nil
+}
+
+func (r *SetBrokerSettings) apply(e *edit) error {
+	all := map[int32]map[string]string{}
+	maps.Copy(all, e.settings)
+	all[r.ID] = r.Settings
+	if len(r.Settings) == 0 {
+		delete(all, r.ID)
+	}
+	e.settings = all
+	return nil
+}
+
+func (r *CreateTopic) apply(e *edit) error {
+	if CheckTopicName(r.Name) != nil {
+		return fmt.Errorf("%q is not a topic name", r.Name)
+	}
+	if e.Topic(r.Name) != nil || e.TopicByID(r.ID) != nil || e.Collision(r.Name) != "" {
+		return fmt.Errorf("the name %q or the id %x is taken", r.Name, r.ID)
+	}
+	e.link(&Topic{Name: r.Name, ID: r.ID, Settings: r.Settings, Grows: r.Grows})
+	if strings.ContainsAny(r.Name, "._") {
+		e.byMetricName = e.byMetricName.put(e.owner, metricName(r.Name), priorityOf(r.ID), r.Name)
+	}
+	e.topicCount++
+	return nil
+}
+
+func (r *UpdateTopic) apply(e *edit) error {
+	t, err := e.topic(r.ID)
+	if err != nil {
+		return err
+	}
+	t.Settings, t.Grows = r.Settings, r.Grows
+	return nil
+}
+
+func (r *DeleteTopic) apply(e *edit) error {
+	t, err := e.topic(r.ID)
+	if err != nil {
+		return err
+	}
+	e.byName = e.byName.remove(e.owner, t.Name)
+	e.byID = e.byID.remove(e.owner, string(t.ID[:]))
+	e.byMetricName = e.byMetricName.remove(e.owner, metricName(t.Name))
+	delete(e.owned, t.ID)
+	e.topicCount--
+	e.partitionCount -= int(t.count)
+	return nil
+}
+
+func (r *PutPartition) apply(e *edit) error {
+	t, err := e.topic(r.TopicID)
+	if err != nil {
+		return err
+	}
+	p := new(r.Partition)
+	switch old := t.Partition(r.Index); {
+	case len(p.Replicas) == 0:
+		return fmt.Errorf("%s-%d has no replicas", t.Name, r.Index)
+	case r.Index == t.count:
+		e.partitionCount++
+	case old == nil:
+		return fmt.Errorf("%s has %d partitions, so %d cannot be the next", t.Name, t.count, r.Index)
+	case p.Epoch != old.Epoch+1 || p.LeaderEpoch < old.LeaderEpoch:
+		return fmt.Errorf("%s-%d: epoch %d with leader epoch %d does not follow %d with %d",
+			t.Name, r.Index, p.Epoch, p.LeaderEpoch, old.Epoch, old.LeaderEpoch)
+	}
+	t.put(e.owner, r.Index, p)
+	return nil
+}
+
+func (r *ReserveProducerIDs) apply(e *edit) error {
+	if r.Next <= e.nextProducerID {
+		return fmt.Errorf("producer ids up to %d were given out already", e.nextProducerID)
+	}
+	e.nextProducerID = r.Next
+	return nil
+}

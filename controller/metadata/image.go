@@ -1,0 +1,172 @@
+// Package metadata holds what the cluster agrees on: the records of the metadata log,
+// and the immutable [Image] that results from applying them.
+//
+// One Raft entry is one list of records ([Encode], [Decode]), and [Image.Apply] takes it
+// whole or not at all. Apply uses no clock, randomness or map order, so every node that
+// applies the same entries holds the same image, and a snapshot plus the entries after
+// it equals a full replay.
+//
+// An image shares all that did not change with the image before it. So Apply and [Diff]
+// cost what changed, any goroutine may read an image without a lock, and nobody may
+// modify a value, slice or map that an image returns or that a record gave to it.
+//
+// This package is not for use outside Ottla, and may change in any release.
+package metadata
+
+import (
+	"cmp"
+	"iter"
+	"slices"
+)
+
+// The format levels that this release can run at. The cluster's level gates every
+// record, file and peer message, and is raised only once every node supports the new one.
+const (
+	MinLevel int16 = 1
+	MaxLevel int16 = 1
+)
+
+// LevelFeature is the name of the cluster's level in Kafka's feature APIs (KIP-584).
+const LevelFeature = "ottla.version"
+
+// Levels is the range of format levels that a node supports.
+type Levels struct{ Min, Max int16 }
+
+// Contains reports whether the node can run at level.
+func (l Levels) Contains(level int16) bool { return l.Min <= level && level <= l.Max }
+
+// A Broker is the registration of one broker process.
+type Broker struct {
+	ID           int32
+	Epoch        int64    // the Raft index of the registration
+	Incarnation  [16]byte // random for each process start
+	Fenced       bool
+	ShuttingDown bool
+	Rack         string
+	Endpoints    []Endpoint
+	InterBroker  string // host:port
+	Directories  [][16]byte
+	Levels       Levels
+}
+
+// Active reports whether the broker may lead or join an ISR (KIP-841). Nil may not.
+func (b *Broker) Active() bool { return b != nil && !b.Fenced && !b.ShuttingDown }
+
+// An Endpoint is an advertised listener.
+type Endpoint struct {
+	Listener, Host string
+	Port           int32
+}
+
+// A Controller is the registration of a node with the controller role. Raft's
+// membership, and not this, says whether it votes.
+type Controller struct {
+	ID       int32
+	Address  string // host:port
+	IsBroker bool
+	Levels   Levels
+}
+
+// An Image is the cluster's metadata as of one Raft index.
+type Image struct {
+	index          uint64
+	clusterID      string
+	level          int16
+	nextProducerID int64
+
+	brokers     []*Broker                   // by id
+	controllers []*Controller               // by id
+	settings    map[int32]map[string]string // by broker id, or AllBrokers
+
+	byName, byID   *node[*Topic]
+	byMetricName   *node[string] // topic names, for those that contain '.' or '_'
+	topicCount     int
+	partitionCount int
+}
+
+// Empty returns the image before the first record.
+func Empty() *Image { return &Image{} }
+
+// Index is the Raft index of the last entry applied.
+func (m *Image) Index() uint64 { return m.index }
+
+// ClusterID is "" until the cluster is founded.
+func (m *Image) ClusterID() string { return m.clusterID }
+
+// Level is the cluster's format level, 0 until it is founded.
+func (m *Image) Level() int16 { return m.level }
+
+// NextProducerID is the lowest producer id that no broker has been given.
+func (m *Image) NextProducerID() int64 { return m.nextProducerID }
+
+// Brokers lists the registered brokers by id, fenced ones included.
+func (m *Image) Brokers() []*Broker { return m.brokers }
+
+// Broker returns nil if id is not registered.
+func (m *Image) Broker(id int32) *Broker { return findMember(m.brokers, id) }
+
+// Controllers lists the registered controllers by id.
+func (m *Image) Controllers() []*Controller { return m.controllers }
+
+// Controller returns nil if id is not registered.
+func (m *Image) Controller(id int32) *Controller { return findMember(m.controllers, id) }
+
+// ClusterSettings returns the dynamic defaults for all brokers.
+func (m *Image) ClusterSettings() map[string]string { return m.settings[AllBrokers] }
+
+// BrokerSettings returns the dynamic settings of one broker.
+func (m *Image) BrokerSettings(id int32) map[string]string { return m.settings[id] }
+
+// Topic returns nil if there is no topic of that name.
+func (m *Image) Topic(name string) *Topic { return m.byName.get(name) }
+
+// TopicByID returns nil if there is no topic with that id.
+func (m *Image) TopicByID(id [16]byte) *Topic { return m.byID.get(string(id[:])) }
+
+// Topics yields the topics by name.
+func (m *Image) Topics() iter.Seq[*Topic] {
+	return func(yield func(*Topic) bool) { m.byName.walk(yield) }
+}
+
+// TopicCount is the number of topics.
+func (m *Image) TopicCount() int { return m.topicCount }
+
+// PartitionCount is the number of partitions of all topics.
+func (m *Image) PartitionCount() int { return m.partitionCount }
+
+// Collision names the topic that equals name when '.' and '_' are taken as the same,
+// or returns "". Kafka refuses such a pair, since its metrics would merge them.
+func (m *Image) Collision(name string) string { return m.byMetricName.get(metricName(name)) }
+
+// A member is an element of a list that is sorted by node id.
+type member interface {
+	*Broker | *Controller
+	nodeID() int32
+}
+
+func (b *Broker) nodeID() int32     { return b.ID }
+func (c *Controller) nodeID() int32 { return c.ID }
+
+func searchMembers[M member](list []M, id int32) (int, bool) {
+	return slices.BinarySearchFunc(list, id, func(m M, id int32) int {
+		return cmp.Compare(m.nodeID(), id)
+	})
+}
+
+func findMember[M member](list []M, id int32) M {
+	if i, ok := searchMembers(list, id); ok {
+		return list[i]
+	}
+	return nil
+}
+
+func withMember[M member](list []M, m M) []M {
+	list = withoutMember(list, m.nodeID())
+	i, _ := searchMembers(list, m.nodeID())
+	return slices.Insert(list, i, m)
+}
+
+// withoutMember always returns a copy.
+func withoutMember[M member](list []M, id int32) []M {
+	return slices.DeleteFunc(slices.Clone(list), func(m M) bool { return m.nodeID() == id })
+}

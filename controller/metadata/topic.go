@@ -1,0 +1,155 @@
+package metadata
+
+import (
+	"errors"
+	"fmt"
+	"iter"
+	"slices"
+	"strings"
+)
+
+// OffsetsTopic holds the groups and their committed offsets.
+const OffsetsTopic = "__consumer_offsets"
+
+// IsInternal reports whether name is one of the topics that Kafka reserves for its
+// coordinators.
+func IsInternal(name string) bool {
+	return name == OffsetsTopic || name == "__transaction_state" || name == "__share_group_state"
+}
+
+const maxTopicNameLength = 249
+
+// CheckTopicName says why name cannot be a topic's, in Kafka's words. A name that
+// passes is safe as part of a file name.
+func CheckTopicName(name string) error {
+	var reason string
+	switch {
+	case name == "":
+		reason = "the empty string is not allowed"
+	case name == "." || name == "..":
+		reason = fmt.Sprintf("'%s' is not allowed", name)
+	case len(name) > maxTopicNameLength:
+		reason = fmt.Sprintf("the length of '%.1000s' is longer than the max allowed length %d",
+			name, maxTopicNameLength)
+	case strings.ContainsFunc(name, illegalInTopicName):
+		reason = fmt.Sprintf("'%s' contains one or more characters other than "+
+			"ASCII alphanumerics, '.', '_' and '-'", name)
+	default:
+		return nil
+	}
+	return errors.New("Topic name is invalid: " + reason)
+}
+
+func illegalInTopicName(r rune) bool {
+	legal := 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9' ||
+		r == '.' || r == '_' || r == '-'
+	return !legal
+}
+
+func metricName(topic string) string { return strings.ReplaceAll(topic, ".", "_") }
+
+// pageSize balances the two copies that a change to one partition costs: its page,
+// and the topic's list of pages.
+const pageSize = 128
+
+// A Topic is one incarnation of a name: deleted and created again, it has another ID.
+type Topic struct {
+	Name     string
+	ID       [16]byte
+	Settings map[string]string // overrides only
+
+	// Grows marks an internal topic whose replication factor nobody chose. It gains
+	// replicas as brokers join.
+	Grows bool
+
+	pages []*page // all full but the last
+	count int32
+}
+
+type page struct {
+	partitions []*Partition
+	owner      *owner
+}
+
+// PartitionCount is the number of partitions, which are numbered from 0.
+func (t *Topic) PartitionCount() int32 { return t.count }
+
+// Partition returns nil if there is no partition i, or if t is nil.
+func (t *Topic) Partition(i int32) *Partition {
+	if t == nil || i < 0 || i >= t.count {
+		return nil
+	}
+	return t.pages[i/pageSize].partitions[i%pageSize]
+}
+
+// Partitions yields the partitions in order.
+func (t *Topic) Partitions() iter.Seq2[int32, *Partition] {
+	return func(yield func(int32, *Partition) bool) {
+		for i := range t.count {
+			if !yield(i, t.Partition(i)) {
+				return
+			}
+		}
+	}
+}
+
+// put replaces partition i, or appends it. The topic must belong to o already.
+func (t *Topic) put(o *owner, i int32, p *Partition) {
+	n := int(i / pageSize)
+	if n == len(t.pages) {
+		t.pages = append(t.pages, &page{owner: o})
+	} else if t.pages[n].owner != o {
+		t.pages[n] = &page{partitions: slices.Clone(t.pages[n].partitions), owner: o}
+	}
+	if pg := t.pages[n]; i < t.count {
+		pg.partitions[i%pageSize] = p
+	} else {
+		pg.partitions = append(pg.partitions, p)
+		t.count++
+	}
+}
+
+// NoLeader is the leader of a partition that has none.
+const NoLeader int32 = -1
+
+// A Partition says where a partition's replicas are and which of them can be trusted.
+type Partition struct {
+	Leader      int32
+	LeaderEpoch int32 // rises with each change of leader, and when replicas are removed
+	Epoch       int32 // rises with every change
+
+	Replicas []int32 // the preferred leader first; includes Adding and Removing
+	ISR      []int32
+
+	// ELR holds the eligible leader replicas (KIP-966). They left an ISR that was, or
+	// thereby became, smaller than MinISR. The high watermark has stood still since, so
+	// they hold every committed record. LastKnownELR holds those that would be in the
+	// ELR, had they not crashed or been damaged.
+	ELR, LastKnownELR []int32
+
+	Adding, Removing []int32 // of the reassignment in progress
+	Offline          []int32 // replicas that reported a damaged log
+
+	// MinISR is the effective min.insync.replicas. It lives here, under Epoch, so that
+	// the leader and the controller cannot disagree on when the high watermark moves.
+	MinISR int
+
+	// Recovering is set by an unclean election, until the leader reports (KIP-704).
+	Recovering bool
+}
+
+// Reassigning reports whether a reassignment is in progress.
+func (p *Partition) Reassigning() bool { return len(p.Adding)+len(p.Removing) > 0 }
+
+// Equal reports whether p and q hold the same values.
+func (p *Partition) Equal(q *Partition) bool {
+	if p == q || p == nil || q == nil {
+		return p == q
+	}
+	return p.Leader == q.Leader && p.LeaderEpoch == q.LeaderEpoch && p.Epoch == q.Epoch &&
+		p.MinISR == q.MinISR && p.Recovering == q.Recovering &&
+		slices.Equal(p.Replicas, q.Replicas) && slices.Equal(p.ISR, q.ISR) &&
+		slices.Equal(p.ELR, q.ELR) && slices.Equal(p.LastKnownELR, q.LastKnownELR) &&
+		slices.Equal(p.Adding, q.Adding) && slices.Equal(p.Removing, q.Removing) &&
+		slices.Equal(p.Offline, q.Offline)
+}
