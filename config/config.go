@@ -1,0 +1,277 @@
+// Package config turns Kafka's properties into typed, checked settings.
+//
+// One table (table.go) holds each setting's name, type, default, range, scope and description.
+// It drives parsing, validation, DescribeConfigs and docs/configuration.md. To add a setting,
+// add a row and a field, then run "go generate ./config".
+//
+// A value comes from the first of these that has one: the topic, the dynamic settings of this
+// broker, the dynamic settings of the cluster, the static settings, the default.
+//
+// This package is exported for the broker's use and may change in any release.
+package config
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// Config holds one node's settings. It is immutable, and so are its slices.
+type Config struct {
+	NodeID                 int32
+	IsBroker, IsController bool
+	Rack                   string
+	ClusterID              string // "" unless the user gave one
+
+	Listeners           []Listener // all that this node binds
+	InterBrokerListener string     // "" on a node that is only a controller
+	Voters              []Voter    // with BootstrapServers empty too, this node alone is the quorum
+	BootstrapServers    []string
+
+	LogDirs                []string
+	MetadataDir            string
+	MetricsListen          string // "" is off
+	MetricsListenIsDefault bool
+
+	SocketRequestMaxBytes        int
+	ConnectionsMaxIdle           time.Duration // negative is unlimited
+	MaxConnections               int
+	FetchMaxBytes                int
+	FetchSessionCacheSlots       int
+	MaxRequestPartitionSizeLimit int
+
+	NumPartitions            int32
+	DefaultReplicationFactor int16 // 0 unless the user gave one
+	AutoCreateTopics         bool
+	DeleteTopicEnable        bool
+
+	LogRetentionCheckInterval  time.Duration
+	LogCleanerEnable           bool
+	LogCleanerBackoff          time.Duration
+	LogCleanerDedupeBufferSize int64
+	ProducerIDExpiration       time.Duration
+
+	GroupMinSessionTimeout        time.Duration
+	GroupMaxSessionTimeout        time.Duration
+	GroupInitialRebalanceDelay    time.Duration
+	GroupMaxSize                  int
+	OffsetMetadataMaxBytes        int
+	OffsetsCommitTimeout          time.Duration
+	OffsetsLoadBufferSize         int
+	OffsetsRetention              time.Duration
+	OffsetsRetentionCheckInterval time.Duration
+	OffsetsTopicNumPartitions     int32
+	OffsetsTopicReplicationFactor int16 // 0 unless the user gave one
+	OffsetsTopicSegmentBytes      int64
+
+	ReplicaLagTimeMax            time.Duration
+	ReplicaFetchWaitMax          time.Duration
+	ReplicaFetchMaxBytes         int
+	ReplicaFetchResponseMaxBytes int
+	RackAwareReplicaSelector     bool
+	LeaderThrottledRate          int64 // bytes a second; negative is unlimited
+	FollowerThrottledRate        int64 // likewise
+
+	BrokerHeartbeatInterval time.Duration
+	BrokerSessionTimeout    time.Duration
+	ControlledShutdown      bool
+	AutoLeaderRebalance     bool
+
+	topic Topic // for a topic without overrides
+
+	// Checked values in canonical form, by name, strongest first. The derived ones are defaults
+	// that follow from other settings.
+	broker, cluster, static, derived map[string]value
+}
+
+// New checks a node's static settings. It reads no files and no environment. The warnings name
+// settings that are unknown or have no effect. No warning or error shows a secret.
+func New(properties map[string]string) (cfg *Config, warnings []string, err error) {
+	c := &Config{static: map[string]value{}, derived: map[string]value{}}
+	var ineffective []string
+	for _, key := range slices.Sorted(maps.Keys(properties)) {
+		name, text := strings.ToLower(strings.TrimSpace(key)), strings.TrimSpace(properties[key])
+		if err := refuseSecurity(name, text); err != nil {
+			return nil, nil, err
+		}
+		s := brokerSettings[name]
+		switch {
+		case s == nil && isKafkaOnly(name):
+			ineffective = append(ineffective, clip(name))
+		case s == nil:
+			warnings = append(warnings, fmt.Sprintf("unknown setting %q is ignored%s",
+				clip(name), suggest(name, allBrokerNames())))
+		case text == "" && s.blankIsUnset():
+		default:
+			v, err := s.parse(name, s.respell(text))
+			if err != nil {
+				return nil, nil, err
+			}
+			if earlier, ok := c.static[name]; ok && earlier != v {
+				return nil, nil, invalid(name, "is set twice, to %q and %q: keep one", earlier, v)
+			}
+			c.static[name] = v
+			if !s.effective() && v != s.def {
+				ineffective = append(ineffective, name)
+			}
+		}
+	}
+	if len(ineffective) > 0 {
+		warnings = append(warnings, fmt.Sprintf("these Kafka settings have no effect in Ottla: %q",
+			ineffective))
+	}
+	if err := c.placeInCluster(); err != nil {
+		return nil, nil, err
+	}
+	c.fill()
+	if err := c.checkTogether(); err != nil {
+		return nil, nil, err
+	}
+	return c, warnings, nil
+}
+
+// WithDynamic returns c with the dynamic settings of the cluster and of this broker laid over
+// its static ones, in place of any that it had.
+func (c *Config) WithDynamic(cluster, broker map[string]string) *Config {
+	next := *c
+	next.cluster, next.broker = dynamicValues(cluster), dynamicValues(broker)
+	next.fill()
+	return &next
+}
+
+// dynamicValues leaves out what ValidateDynamic would refuse. Only another release can have
+// stored such a value, and it must not stop this one.
+func dynamicValues(settings map[string]string) map[string]value {
+	values := make(map[string]value, len(settings))
+	for name, text := range settings {
+		s := brokerSettings[name]
+		if s == nil {
+			values[name] = "" // described by name only
+		} else if v, err := s.parse(name, text); err == nil && s.dynamic {
+			values[name] = v
+		}
+	}
+	return values
+}
+
+// ValidateDynamic checks the dynamic settings of one broker, or those of the cluster. Like
+// Kafka, it lets unknown names through: tools keep values of their own there.
+func ValidateDynamic(settings map[string]string, perBroker bool) error {
+	for _, name := range slices.Sorted(maps.Keys(settings)) {
+		if err := refuseSecurity(name, settings[name]); err != nil {
+			return err
+		}
+		s := brokerSettings[name]
+		switch {
+		case s == nil && isKafkaOnly(name):
+			return invalid(name, "has no effect in Ottla and cannot be set")
+		case s == nil:
+			continue
+		case !s.dynamic:
+			return invalid(name, "cannot be changed while the broker runs: "+
+				"set it in the broker's configuration and restart")
+		case perBroker && name == minISRName:
+			// Eligible leader replicas are sound only if every node agrees on the minimum.
+			return invalid(name, "cannot differ between brokers: set it for the cluster or a topic")
+		}
+		if _, err := s.parse(name, settings[name]); err != nil {
+			return err
+		}
+	}
+	return checkCompactionLags(settings, brokerSettings,
+		"log.cleaner.min.compaction.lag.ms", "log.cleaner.max.compaction.lag.ms")
+}
+
+// IsList reports whether the topic or broker setting is a list, to which IncrementalAlterConfigs
+// may append.
+func IsList(name string) bool {
+	s := topicSettings[name]
+	if s == nil {
+		s = brokerSettings[name]
+	}
+	return s != nil && s.kind == kmsg.ConfigTypeList
+}
+
+// fill sets every field that a row of the table binds.
+func (c *Config) fill() {
+	for _, s := range table {
+		v, source := c.resolve(s)
+		if s.byCluster && source == kmsg.ConfigSourceDefaultConfig {
+			v = "0"
+		}
+		if s.set != nil {
+			s.set(c, v)
+		}
+		if s.setTopic != nil {
+			s.setTopic(&c.topic, v)
+		}
+	}
+}
+
+// resolve returns the value that holds for s on this broker, in the unit of s.
+func (c *Config) resolve(s *setting) (value, kmsg.ConfigSource) {
+	candidates := c.candidates(s)
+	if len(candidates) == 0 {
+		return s.def, kmsg.ConfigSourceDefaultConfig
+	}
+	first := candidates[0]
+	return value(first.Value).times(brokerSettings[first.Name].scale), first.Source
+}
+
+// candidates lists every value that this broker has for s under any of its names, strongest
+// first.
+func (c *Config) candidates(s *setting) []Synonym {
+	var found []Synonym
+	names := spellings[s.family()]
+	for _, layer := range []struct {
+		values map[string]value
+		source kmsg.ConfigSource
+	}{
+		{c.broker, kmsg.ConfigSourceDynamicBrokerConfig},
+		{c.cluster, kmsg.ConfigSourceDynamicDefaultBrokerConfig},
+		{c.static, kmsg.ConfigSourceStaticBrokerConfig},
+	} {
+		for _, name := range names {
+			if v, ok := layer.values[name]; ok {
+				found = append(found, Synonym{name, string(v), layer.source})
+			}
+		}
+	}
+	for _, name := range names {
+		v, ok := c.derived[name]
+		if !ok {
+			v = brokerSettings[name].def
+		}
+		if v != "" {
+			found = append(found, Synonym{name, string(v), kmsg.ConfigSourceDefaultConfig})
+		}
+	}
+	return found
+}
+
+// get returns the value of a broker setting and whether the user gave it.
+func (c *Config) get(name string) (v value, given bool) {
+	v, source := c.resolve(brokerSettings[name])
+	return v, source != kmsg.ConfigSourceDefaultConfig
+}
+
+// checkTogether refuses values that are each in range but cannot work together.
+func (c *Config) checkTogether() error {
+	for _, pair := range [][2]string{
+		{"group.min.session.timeout.ms", "group.max.session.timeout.ms"},
+		{"replica.fetch.wait.max.ms", "replica.lag.time.max.ms"},
+		{"broker.heartbeat.interval.ms", "broker.session.timeout.ms"},
+		{"log.cleaner.min.compaction.lag.ms", "log.cleaner.max.compaction.lag.ms"},
+	} {
+		low, _ := c.get(pair[0])
+		high, _ := c.get(pair[1])
+		if err := checkOrder(pair[0], low, pair[1], high); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,122 @@
+package config
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// An Entry describes one setting, as DescribeConfigs and CreateTopics report it.
+type Entry struct {
+	Name      string
+	Value     *string // nil if unset or sensitive
+	Source    kmsg.ConfigSource
+	Type      kmsg.ConfigType
+	ReadOnly  bool
+	Sensitive bool
+	Synonyms  []Synonym // strongest first
+	Doc       string
+}
+
+// A Synonym is a value that a setting has, or would have without the stronger ones.
+type Synonym struct {
+	Name, Value string
+	Source      kmsg.ConfigSource
+}
+
+// DescribeTopic describes every setting of a topic, sorted by name. ValidateTopic accepts all
+// of it back.
+func (c *Config) DescribeTopic(overrides map[string]string) []Entry {
+	var entries []Entry
+	for _, s := range table {
+		v, overridden := s.override(overrides)
+		if s.topic == "" || s.hidden && !overridden {
+			continue
+		}
+		synonyms := c.synonyms(s)
+		if overridden {
+			own := Synonym{s.topic, string(v), kmsg.ConfigSourceDynamicTopicConfig}
+			synonyms = slices.Insert(synonyms, 0, own)
+		} else {
+			v, _ = c.resolve(s)
+		}
+		entries = append(entries, s.entry(s.topic, new(string(v)), synonyms))
+	}
+	return sortEntries(entries)
+}
+
+// DescribeBroker describes this broker's settings, sorted by name. Of Kafka's settings that have
+// no effect, it lists only those that can be altered.
+func (c *Config) DescribeBroker() []Entry {
+	var entries []Entry
+	for _, s := range brokerSettings {
+		synonyms := c.synonyms(s)
+		e := s.entry(s.name, nil, synonyms)
+		if len(synonyms) > 0 {
+			e.Value = &synonyms[0].Value
+		}
+		e.ReadOnly = !s.dynamic
+		if !s.hidden || e.Source != kmsg.ConfigSourceDefaultConfig {
+			entries = append(entries, e)
+		}
+	}
+	custom := map[string]Entry{}
+	for name := range c.cluster {
+		custom[name] = customEntry(name, kmsg.ConfigSourceDynamicDefaultBrokerConfig)
+	}
+	for name := range c.broker {
+		custom[name] = customEntry(name, kmsg.ConfigSourceDynamicBrokerConfig)
+	}
+	maps.DeleteFunc(custom, func(name string, _ Entry) bool { return brokerSettings[name] != nil })
+	return sortEntries(slices.AppendSeq(entries, maps.Values(custom)))
+}
+
+// DescribeCluster describes the dynamic settings that all brokers share, sorted by name.
+func (c *Config) DescribeCluster() []Entry {
+	const source = kmsg.ConfigSourceDynamicDefaultBrokerConfig
+	var entries []Entry
+	for name, v := range c.cluster {
+		s := brokerSettings[name]
+		if s == nil {
+			entries = append(entries, customEntry(name, source))
+			continue
+		}
+		synonyms := slices.DeleteFunc(c.synonyms(s), func(other Synonym) bool {
+			return other.Source == kmsg.ConfigSourceDynamicBrokerConfig
+		})
+		entries = append(entries, s.entry(name, new(string(v)), synonyms))
+	}
+	return sortEntries(entries)
+}
+
+// synonyms follows Kafka in starting at the setting's own name, so a setting that has a value
+// only under a weaker name has none.
+func (c *Config) synonyms(s *setting) []Synonym {
+	all := c.candidates(s)
+	first := slices.IndexFunc(all, func(other Synonym) bool { return other.Name == s.name })
+	if first < 0 {
+		return nil
+	}
+	return all[first:]
+}
+
+func (s *setting) entry(name string, v *string, synonyms []Synonym) Entry {
+	e := Entry{Name: name, Value: v, Source: kmsg.ConfigSourceDefaultConfig, Type: s.kind,
+		Synonyms: synonyms, Doc: s.doc}
+	if len(synonyms) > 0 {
+		e.Source = synonyms[0].Source
+	}
+	return e
+}
+
+// customEntry describes a name that is not in the table. Its value could be a secret.
+func customEntry(name string, source kmsg.ConfigSource) Entry {
+	return Entry{Name: name, Source: source, Sensitive: true}
+}
+
+func sortEntries(entries []Entry) []Entry {
+	slices.SortFunc(entries, func(a, b Entry) int { return cmp.Compare(a.Name, b.Name) })
+	return entries
+}

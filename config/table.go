@@ -1,0 +1,270 @@
+package config
+
+import (
+	"errors"
+	"regexp"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+const (
+	boolean = kmsg.ConfigTypeBoolean
+	text    = kmsg.ConfigTypeString
+	short   = kmsg.ConfigTypeShort
+	integer = kmsg.ConfigTypeInt
+	long    = kmsg.ConfigTypeLong
+	double  = kmsg.ConfigTypeDouble
+	list    = kmsg.ConfigTypeList
+
+	maxInt  = "2147483647"
+	maxLong = "9223372036854775807"
+
+	minute = int64(time.Minute / time.Millisecond)
+	hour   = int64(time.Hour / time.Millisecond)
+
+	minISRName        = "min.insync.replicas"
+	rackAwareSelector = "org.apache.kafka.common.replica.RackAwareReplicaSelector"
+)
+
+// The table and its indexes are never written after they are built.
+var (
+	table = slices.Concat(nodeRows, clientRows, topicRows, logRows, groupRows, clusterRows,
+		inertRows)
+
+	brokerSettings = indexBy(func(s *setting) string { return s.name })
+	topicSettings  = indexBy(func(s *setting) string { return s.topic })
+	spellings      = indexSpellings()
+)
+
+func indexBy(key func(*setting) string) map[string]*setting {
+	index := map[string]*setting{}
+	for _, s := range table {
+		if name := key(s); name != "" {
+			index[name] = s
+		}
+	}
+	return index
+}
+
+// indexSpellings lists the names of each broker setting in the order of the table, which puts
+// the strongest first.
+func indexSpellings() map[string][]string {
+	index := map[string][]string{}
+	for _, s := range table {
+		if s.name != "" {
+			index[s.family()] = append(index[s.family()], s.name)
+		}
+	}
+	return index
+}
+
+var nodeRows = []*setting{
+	{name: "node.id", kind: integer, def: "1", valid: atLeast(0), topology: true,
+		doc: "This node's number, unique in the cluster. Required once a quorum is configured."},
+	{name: "broker.id", kind: integer, valid: atLeast(0), standsFor: "node.id",
+		doc: "The older name of node.id."},
+	{name: "process.roles", kind: list, valid: oneOf("broker", "controller"), topology: true,
+		defDoc: "both, but only broker if the quorum is elsewhere",
+		doc:    "A broker stores partitions and serves clients. A controller votes on metadata."},
+	{name: "broker.rack", kind: text,
+		set: func(c *Config, v value) { c.Rack = string(v) },
+		doc: "The rack or zone of this broker. Replicas of a partition are spread across racks."},
+	{name: "listeners", kind: list, topology: true,
+		defDoc: "PLAINTEXT://localhost:9092, or the advertised ports on every interface",
+		doc: "The addresses to bind, each as NAME://host:port. An empty host means every " +
+			"interface, and port 0 any free port."},
+	{name: "advertised.listeners", kind: list, topology: true, defDoc: "as listeners",
+		doc: "The address that clients and other nodes are told to use for each listener."},
+	{name: "listener.security.protocol.map", kind: text, topology: true,
+		doc: "The protocol of each listener, as NAME:PROTOCOL pairs. Those in use must be PLAINTEXT."},
+	{name: "inter.broker.listener.name", kind: text, topology: true,
+		defDoc: "PLAINTEXT, or the first client listener",
+		doc:    "The listener through which brokers replicate."},
+	{name: "controller.listener.names", kind: list, topology: true, defDoc: "CONTROLLER",
+		doc: "The listeners that carry the quorum's traffic rather than that of clients."},
+	{name: "controller.quorum.voters", kind: list, topology: true, defDoc: "this node alone",
+		doc: "The controllers that found the cluster, each as id@host:port."},
+	{name: "controller.quorum.bootstrap.servers", kind: list, topology: true,
+		doc: "Controllers of an existing cluster to join, each as host:port."},
+	{name: "ottla.cluster.id", kind: text, defDoc: "random",
+		valid: rule{text: "letters, digits and + / = _ . -", check: checkClusterID},
+		set:   func(c *Config, v value) { c.ClusterID = string(v) },
+		doc:   "The id that a new cluster takes, and that an existing one must have."},
+	{name: "cluster.id", kind: text, standsFor: "ottla.cluster.id", hidden: true,
+		valid: rule{check: checkClusterID},
+		doc:   "Another name for ottla.cluster.id."},
+	{name: "log.dirs", kind: list, topology: true,
+		doc: "The directories that hold partitions, usually one for each disk."},
+	{name: "log.dir", kind: list, def: "data", standsFor: "log.dirs",
+		doc: "Used when log.dirs is not set."},
+	{name: "metadata.log.dir", kind: text, topology: true, defDoc: "the first of log.dirs",
+		doc: "The directory that holds the cluster's metadata."},
+	{name: "ottla.metrics.listen", kind: text, topology: true,
+		defDoc: "port 9644 on the first listener's host",
+		doc:    "The host:port of /metrics, /healthz and /readyz, or off."},
+}
+
+var clientRows = []*setting{
+	{name: "socket.request.max.bytes", kind: integer, def: "104857600", valid: atLeast(1),
+		set: func(c *Config, v value) { c.SocketRequestMaxBytes = v.int() },
+		doc: "The largest request. A larger one closes its connection."},
+	{name: "connections.max.idle.ms", kind: long, def: "600000",
+		set: func(c *Config, v value) { c.ConnectionsMaxIdle = v.millisLimit() },
+		doc: "How long a silent connection stays open. -1 is forever."},
+	{name: "max.connections", kind: integer, def: maxInt, valid: atLeast(0), dynamic: true,
+		set: func(c *Config, v value) { c.MaxConnections = v.int() },
+		doc: "The most client connections that the broker holds at once."},
+	{name: "fetch.max.bytes", kind: integer, def: "57671680", valid: atLeast(1024),
+		set: func(c *Config, v value) { c.FetchMaxBytes = v.int() },
+		doc: "The most data in one fetch response. The first batch is sent whatever its size."},
+	{name: "max.incremental.fetch.session.cache.slots", kind: integer, def: "1000", valid: atLeast(0),
+		set: func(c *Config, v value) { c.FetchSessionCacheSlots = v.int() },
+		doc: "The most fetch sessions that the broker remembers."},
+	{name: "max.request.partition.size.limit", kind: integer, def: "2000", valid: atLeast(1),
+		set: func(c *Config, v value) { c.MaxRequestPartitionSizeLimit = v.int() },
+		doc: "The most partitions in one page of DescribeTopicPartitions."},
+	{name: "auto.create.topics.enable", kind: boolean, def: "true",
+		set: func(c *Config, v value) { c.AutoCreateTopics = v.bool() },
+		doc: "Whether a client may create a topic just by asking for it."},
+	{name: "delete.topic.enable", kind: boolean, def: "true",
+		set: func(c *Config, v value) { c.DeleteTopicEnable = v.bool() },
+		doc: "Whether topics can be deleted."},
+	{name: "num.partitions", kind: integer, def: "1", valid: atLeast(1),
+		set: func(c *Config, v value) { c.NumPartitions = int32(v.int64()) },
+		doc: "The partitions of a topic that is created without a count."},
+	{name: "default.replication.factor", kind: short, def: "1", valid: atLeast(1), byCluster: true,
+		defDoc: "the number of brokers, up to 3",
+		set:    func(c *Config, v value) { c.DefaultReplicationFactor = int16(v.int64()) },
+		doc:    "The replicas of a topic that is created without a replication factor."},
+}
+
+var logRows = []*setting{
+	{name: "log.retention.check.interval.ms", kind: long, def: "300000", valid: atLeast(1),
+		set: func(c *Config, v value) { c.LogRetentionCheckInterval = v.millis() },
+		doc: "How often segments are checked against retention."},
+	{name: "log.cleaner.enable", kind: boolean, def: "true",
+		set: func(c *Config, v value) { c.LogCleanerEnable = v.bool() },
+		doc: "Whether compaction runs. Without it, __consumer_offsets grows without bound."},
+	{name: "log.cleaner.backoff.ms", kind: long, def: "15000", valid: atLeast(0),
+		set: func(c *Config, v value) { c.LogCleanerBackoff = v.millis() },
+		doc: "How long the cleaner rests when no log needs compaction."},
+	{name: "log.cleaner.dedupe.buffer.size", kind: long, def: "134217728", valid: atLeast(1024),
+		set: func(c *Config, v value) { c.LogCleanerDedupeBufferSize = v.int64() },
+		doc: "The most memory, in bytes, for the keys of one compaction pass."},
+	{name: "producer.id.expiration.ms", kind: integer, def: "86400000", valid: atLeast(1),
+		set: func(c *Config, v value) { c.ProducerIDExpiration = v.millis() },
+		doc: "How long a partition remembers an idle producer, in order to spot its duplicates."},
+}
+
+var groupRows = []*setting{
+	{name: "group.min.session.timeout.ms", kind: integer, def: "6000", valid: atLeast(0),
+		set: func(c *Config, v value) { c.GroupMinSessionTimeout = v.millis() },
+		doc: "The shortest session timeout that a member may ask for."},
+	{name: "group.max.session.timeout.ms", kind: integer, def: "1800000", valid: atLeast(0),
+		set: func(c *Config, v value) { c.GroupMaxSessionTimeout = v.millis() },
+		doc: "The longest session timeout that a member may ask for."},
+	{name: "group.initial.rebalance.delay.ms", kind: integer, def: "3000", valid: atLeast(0),
+		defDoc: "0 on a single node, else 3000",
+		set:    func(c *Config, v value) { c.GroupInitialRebalanceDelay = v.millis() },
+		doc:    "How long an empty group waits for more members before its first assignment."},
+	{name: "group.max.size", kind: integer, def: maxInt, valid: atLeast(1),
+		set: func(c *Config, v value) { c.GroupMaxSize = v.int() },
+		doc: "The most members in one group."},
+	{name: "offset.metadata.max.bytes", kind: integer, def: "4096", valid: atLeast(0),
+		set: func(c *Config, v value) { c.OffsetMetadataMaxBytes = v.int() },
+		doc: "The longest metadata that may accompany a committed offset."},
+	{name: "offsets.commit.timeout.ms", kind: integer, def: "5000", valid: atLeast(1),
+		set: func(c *Config, v value) { c.OffsetsCommitTimeout = v.millis() },
+		doc: "How long a commit waits to be replicated."},
+	{name: "offsets.load.buffer.size", kind: integer, def: "5242880", valid: atLeast(1),
+		set: func(c *Config, v value) { c.OffsetsLoadBufferSize = v.int() },
+		doc: "The bytes that a coordinator reads at a time while it loads its groups."},
+	{name: "offsets.retention.minutes", kind: integer, def: "10080", valid: atLeast(1),
+		set: func(c *Config, v value) { c.OffsetsRetention = v.times(minute).millis() },
+		doc: "How long offsets are kept once their group is empty or has left their topic."},
+	{name: "offsets.retention.check.interval.ms", kind: long, def: "600000", valid: atLeast(1),
+		set: func(c *Config, v value) { c.OffsetsRetentionCheckInterval = v.millis() },
+		doc: "How often offsets are checked for expiry."},
+	{name: "offsets.topic.num.partitions", kind: integer, def: "50", valid: atLeast(1),
+		set: func(c *Config, v value) { c.OffsetsTopicNumPartitions = int32(v.int64()) },
+		doc: "The partitions that __consumer_offsets is created with."},
+	{name: "offsets.topic.replication.factor", kind: short, def: "1", valid: atLeast(1),
+		byCluster: true, defDoc: "the number of brokers, up to 3, growing as they join",
+		set: func(c *Config, v value) { c.OffsetsTopicReplicationFactor = int16(v.int64()) },
+		doc: "The replicas that __consumer_offsets is created with."},
+	{name: "offsets.topic.segment.bytes", kind: integer, def: "104857600", valid: atLeast(1 << 20),
+		set: func(c *Config, v value) { c.OffsetsTopicSegmentBytes = v.int64() },
+		doc: "The segment.bytes that __consumer_offsets is created with."},
+}
+
+var clusterRows = []*setting{
+	{name: "replica.lag.time.max.ms", kind: long, def: "30000", valid: atLeast(1),
+		set: func(c *Config, v value) { c.ReplicaLagTimeMax = v.millis() },
+		doc: "How long a follower may stay behind before it leaves the in-sync replicas."},
+	{name: "replica.fetch.wait.max.ms", kind: integer, def: "500", valid: atLeast(0),
+		set: func(c *Config, v value) { c.ReplicaFetchWaitMax = v.millis() },
+		doc: "How long a follower's fetch waits at the leader when there is nothing new."},
+	{name: "replica.fetch.max.bytes", kind: integer, def: "1048576", valid: atLeast(0),
+		set: func(c *Config, v value) { c.ReplicaFetchMaxBytes = v.int() },
+		doc: "The data that a follower asks for from one partition at a time."},
+	{name: "replica.fetch.response.max.bytes", kind: integer, def: "10485760", valid: atLeast(0),
+		set: func(c *Config, v value) { c.ReplicaFetchResponseMaxBytes = v.int() },
+		doc: "The data that a follower asks for from one leader at a time."},
+	{name: "replica.selector.class", kind: text, valid: oneOf(rackAwareSelector),
+		set: func(c *Config, v value) { c.RackAwareReplicaSelector = v == rackAwareSelector },
+		doc: "If set, a consumer with client.rack reads from an in-sync replica in its rack."},
+	{name: "leader.replication.throttled.rate", kind: long, def: maxLong, valid: atLeast(0),
+		dynamic: true, hidden: true,
+		set: func(c *Config, v value) { c.LeaderThrottledRate = v.limit() },
+		doc: "The bytes a second that this broker sends for throttled replicas."},
+	{name: "follower.replication.throttled.rate", kind: long, def: maxLong, valid: atLeast(0),
+		dynamic: true, hidden: true,
+		set: func(c *Config, v value) { c.FollowerThrottledRate = v.limit() },
+		doc: "The bytes a second that this broker fetches for throttled replicas."},
+	{name: "broker.heartbeat.interval.ms", kind: integer, def: "100", valid: atLeast(1),
+		set: func(c *Config, v value) { c.BrokerHeartbeatInterval = v.millis() },
+		doc: "How often a broker tells the controller that it is alive."},
+	{name: "broker.session.timeout.ms", kind: integer, def: "6000", valid: atLeast(1),
+		set: func(c *Config, v value) { c.BrokerSessionTimeout = v.millis() },
+		doc: "How long a silent broker keeps its partitions when nothing else shows it to be dead."},
+	{name: "controlled.shutdown.enable", kind: boolean, def: "true",
+		set: func(c *Config, v value) { c.ControlledShutdown = v.bool() },
+		doc: "Whether a stopping broker first hands its partitions to other leaders."},
+	{name: "auto.leader.rebalance.enable", kind: boolean, def: "true",
+		set: func(c *Config, v value) { c.AutoLeaderRebalance = v.bool() },
+		doc: "Whether a broker that is healthy again takes back the partitions that prefer it."},
+}
+
+// inertRows are broker settings that do nothing here but that tools alter on a running cluster,
+// so they are checked, stored and described. Kafka's others are in names.go.
+var inertRows = []*setting{
+	inert("background.threads", integer, "10", atLeast(1)),
+	inert("num.io.threads", integer, "8", atLeast(1)),
+	inert("num.network.threads", integer, "3", atLeast(1)),
+	inert("num.recovery.threads.per.data.dir", integer, "2", atLeast(1)),
+	inert("num.replica.fetchers", integer, "1", atLeast(1)),
+	inert("log.cleaner.threads", integer, "1", atLeast(0)),
+	inert("log.cleaner.io.buffer.size", integer, "524288", atLeast(0)),
+	inert("log.cleaner.io.buffer.load.factor", double, "0.9", rule{}),
+	inert("log.cleaner.io.max.bytes.per.second", double, "", rule{}),
+	inert("replica.alter.log.dirs.io.max.bytes.per.second", long, "", atLeast(0)),
+}
+
+func inert(name string, kind kmsg.ConfigType, def value, valid rule) *setting {
+	return &setting{name: name, kind: kind, def: def, valid: valid, dynamic: true, hidden: def == "",
+		doc: noEffect}
+}
+
+const noEffect = "Accepted for Kafka's tools. It has no effect in Ottla."
+
+// Cluster ids stay opaque: some in common use are not canonical base64.
+var clusterIDPattern = regexp.MustCompile(`^[A-Za-z0-9+/=_.-]{1,255}$`)
+
+func checkClusterID(v value) error {
+	if !clusterIDPattern.MatchString(string(v)) {
+		return errors.New("must be at most 255 letters, digits and + / = _ . -")
+	}
+	return nil
+}

@@ -1,0 +1,129 @@
+package config
+
+import (
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// Topic holds the settings in effect for one topic. It is comparable.
+//
+// A field marked as a limit is negative when there is no limit. No other field is negative, and
+// no duration exceeds a century, so adding one to a time cannot overflow.
+type Topic struct {
+	Compact, Delete bool
+	Compression     string // producer, uncompressed, gzip, snappy, lz4 or zstd
+
+	RetentionTime  time.Duration // a limit
+	RetentionBytes int64         // a limit
+
+	SegmentBytes       int64
+	SegmentTime        time.Duration
+	SegmentJitter      time.Duration
+	SegmentIndexBytes  int64
+	IndexIntervalBytes int64
+
+	FlushMessages int64         // a limit
+	FlushInterval time.Duration // a limit
+
+	MaxMessageBytes      int
+	MaxDecompressedBytes int
+	LogAppendTime        bool
+	TimestampBeforeMax   time.Duration // a limit
+	TimestampAfterMax    time.Duration // a limit
+
+	DeleteRetention   time.Duration
+	MinCompactionLag  time.Duration
+	MaxCompactionLag  time.Duration // a limit
+	MinCleanableRatio float64
+
+	MinISR                int // 0 unless the user gave one
+	UncleanLeaderElection bool
+	LeaderThrottled       Replicas
+	FollowerThrottled     Replicas
+}
+
+// Replicas is a set of a topic's replicas: "*" for all, or "partition:broker" pairs with commas
+// between them.
+type Replicas string
+
+// Contains reports whether the set holds the partition's replica on the broker.
+func (r Replicas) Contains(partition, broker int32) bool {
+	for item := range strings.SplitSeq(string(r), ",") {
+		if p, b, ok := parseReplica(item); item == "*" || ok && p == partition && b == broker {
+			return true
+		}
+	}
+	return false
+}
+
+func parseReplica(item string) (partition, broker int32, ok bool) {
+	before, after, found := strings.Cut(item, ":")
+	if !found {
+		return 0, 0, false
+	}
+	p, partitionErr := strconv.ParseUint(before, 10, 31)
+	b, brokerErr := strconv.ParseUint(after, 10, 31)
+	return int32(p), int32(b), partitionErr == nil && brokerErr == nil
+}
+
+// Topic lays a topic's overrides over the broker's defaults. It skips an override that
+// ValidateTopic would refuse, which only another release can have stored.
+func (c *Config) Topic(overrides map[string]string) Topic {
+	t := c.topic
+	for _, s := range table {
+		if v, ok := s.override(overrides); ok && s.setTopic != nil {
+			s.setTopic(&t, v)
+		}
+	}
+	return t
+}
+
+func (s *setting) override(overrides map[string]string) (value, bool) {
+	text, ok := overrides[s.topic]
+	if !ok || s.topic == "" {
+		return "", false
+	}
+	v, err := s.parse(s.topic, text)
+	return v, err == nil
+}
+
+// ValidateTopic checks the whole set of a topic's overrides.
+func ValidateTopic(overrides map[string]string) error {
+	for _, name := range slices.Sorted(maps.Keys(overrides)) {
+		s := topicSettings[name]
+		if s == nil {
+			hint := suggest(name, slices.Sorted(maps.Keys(topicSettings)))
+			if b := brokerSettings[name]; b != nil && brokerSettings[b.family()].topic != "" {
+				hint = "; for a topic it is called " + brokerSettings[b.family()].topic
+			}
+			return invalid(name, "is not a topic setting%s", hint)
+		}
+		if _, err := s.parse(name, overrides[name]); err != nil {
+			return err
+		}
+	}
+	return checkCompactionLags(overrides, topicSettings,
+		"min.compaction.lag.ms", "max.compaction.lag.ms")
+}
+
+func checkCompactionLags(
+	settings map[string]string, rows map[string]*setting, lowName, highName string,
+) error {
+	low, lowErr := rows[lowName].parse(lowName, settings[lowName])
+	high, highErr := rows[highName].parse(highName, settings[highName])
+	if lowErr != nil || highErr != nil {
+		return nil // one is unset, and its default is the far end of the range
+	}
+	return checkOrder(lowName, low, highName, high)
+}
+
+func checkOrder(lowName string, low value, highName string, high value) error {
+	if low.int64() > high.int64() {
+		return invalid(lowName, "is %s, which is above %s (%s): lower the one or raise the other",
+			low, highName, high)
+	}
+	return nil
+}

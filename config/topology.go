@@ -1,0 +1,321 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"net"
+	"net/netip"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// A Listener is an address that the node binds, and the address that others are given for it.
+type Listener struct {
+	Name           string // in upper case
+	Host           string // "" is every interface
+	Port           int    // 0 is any free port
+	AdvertisedHost string // "" if neither setting names a host: the node then uses its host name
+	AdvertisedPort int    // 0 stands for the port that was bound
+	Controller     bool
+}
+
+// A Voter is a founding member of the quorum.
+type Voter struct {
+	ID      int32
+	Address string
+}
+
+const (
+	listenersName   = "listeners"
+	advertisedName  = "advertised.listeners"
+	controllersName = "controller.listener.names"
+	votersName      = "controller.quorum.voters"
+	bootstrapName   = "controller.quorum.bootstrap.servers"
+	rolesName       = "process.roles"
+	metricsName     = "ottla.metrics.listen"
+
+	defaultListener = "PLAINTEXT://localhost:9092"
+)
+
+// placeInCluster reads the settings that say who this node is, where it listens and where it
+// keeps its data. Their defaults and their checks depend on one another.
+func (c *Config) placeInCluster() error {
+	for _, step := range []func() error{
+		c.readQuorum, c.readListeners, c.readAdvertised, c.checkProtocols, c.readRoles,
+		c.readInterBroker, c.readMetrics, c.readDirectories,
+	} {
+		if err := step(); err != nil {
+			return err
+		}
+	}
+	if c.IsController && len(c.Voters) <= 1 && !slices.ContainsFunc(c.BootstrapServers, c.isOther) {
+		c.derived["group.initial.rebalance.delay.ms"] = "0"
+	}
+	return nil
+}
+
+func (c *Config) hasQuorum() bool { return len(c.Voters)+len(c.BootstrapServers) > 0 }
+
+// isOther reports whether address is not one of this node's controller listeners.
+func (c *Config) isOther(address string) bool {
+	return !slices.ContainsFunc(c.Listeners, func(l Listener) bool {
+		return l.Controller &&
+			address == joinAddress(cmp.Or(l.AdvertisedHost, "localhost"), l.AdvertisedPort)
+	})
+}
+
+func (c *Config) readQuorum() error {
+	for _, item := range c.static[votersName].list() {
+		idText, address, _ := strings.Cut(item, "@")
+		id, idErr := strconv.ParseUint(idText, 10, 31)
+		if idErr != nil || !isDialable(address) {
+			return invalid(votersName, "has %q, but each voter must be id@host:port, "+
+				"such as 1@node1:9093", clip(item))
+		}
+		for _, v := range c.Voters {
+			if v.ID == int32(id) || v.Address == address {
+				return invalid(votersName, "repeats the id or the address of %q: "+
+					"each voter needs its own", clip(item))
+			}
+		}
+		c.Voters = append(c.Voters, Voter{int32(id), address})
+	}
+	c.BootstrapServers = c.static[bootstrapName].list()
+	for _, address := range c.BootstrapServers {
+		if !isDialable(address) {
+			return invalid(bootstrapName, "has %q, but each server must be host:port, "+
+				"such as node1:9093", clip(address))
+		}
+	}
+
+	id, given := c.get("node.id")
+	if !given && c.hasQuorum() {
+		return invalid("node.id", "is not set, and each node of a cluster needs its own")
+	}
+	if old, ok := c.static["broker.id"]; ok && old != id {
+		return invalid("broker.id", "is %s but node.id is %s: remove broker.id", old, id)
+	}
+	c.NodeID = int32(id.int64())
+	c.derived["node.id"], c.derived["broker.id"] = id, id
+	return nil
+}
+
+func (c *Config) controllerNames() []string {
+	return splitList(strings.ToUpper(string(cmp.Or(c.static[controllersName], "CONTROLLER"))))
+}
+
+func (c *Config) readListeners() error {
+	bound, given := c.static[listenersName]
+	if !given {
+		advertised, err := parseListeners(advertisedName, c.static[advertisedName])
+		if err != nil {
+			return err
+		}
+		// As Kafka's container images do: an advertised address has to be reachable.
+		var items []string
+		for _, l := range advertised {
+			if item := l.Name + "://" + joinAddress("", l.Port); l.Port != 0 {
+				items = append(items, item)
+			}
+		}
+		bound = value(cmp.Or(strings.Join(items, ","), defaultListener))
+		c.derived[listenersName] = bound
+	}
+	listeners, err := parseListeners(listenersName, bound)
+	if err != nil {
+		return err
+	}
+	for i, l := range listeners {
+		for _, other := range listeners[:i] {
+			if l.Port != 0 && l.Port == other.Port && overlap(l.Host, other.Host) {
+				return invalid(listenersName, "binds port %d for both %s and %s: "+
+					"give each its own", l.Port, other.Name, l.Name)
+			}
+		}
+		l.Controller = slices.Contains(c.controllerNames(), l.Name)
+		l.AdvertisedPort = l.Port
+		if !isWildcard(l.Host) {
+			l.AdvertisedHost = l.Host
+		}
+		c.Listeners = append(c.Listeners, l)
+	}
+	return nil
+}
+
+func (c *Config) readAdvertised() error {
+	// The other voters already know this one by its entry in the list.
+	controller := slices.IndexFunc(c.Listeners, func(l Listener) bool { return l.Controller })
+	if voter := c.ownVoter(); voter >= 0 && controller >= 0 {
+		l := &c.Listeners[controller]
+		l.AdvertisedHost, l.AdvertisedPort, _ = splitAddress(c.Voters[voter].Address)
+	}
+	advertised, err := parseListeners(advertisedName, c.static[advertisedName])
+	if err != nil {
+		return err
+	}
+	for _, a := range advertised {
+		i := slices.IndexFunc(c.Listeners, func(l Listener) bool { return l.Name == a.Name })
+		if i < 0 {
+			return invalid(advertisedName, "names %s, which is not in listeners: "+
+				"add it there or remove it here", a.Name)
+		}
+		if a.Host != "" && isWildcard(a.Host) {
+			return invalid(advertisedName, "gives %s the host %s, which no client can connect to: "+
+				"use this machine's name or address", a.Name, a.Host)
+		}
+		l := &c.Listeners[i]
+		l.AdvertisedHost, l.AdvertisedPort = cmp.Or(a.Host, l.AdvertisedHost), cmp.Or(a.Port, l.Port)
+	}
+	return nil
+}
+
+func (c *Config) ownVoter() int {
+	return slices.IndexFunc(c.Voters, func(v Voter) bool { return v.ID == c.NodeID })
+}
+
+func (c *Config) readRoles() error {
+	isVoter := c.ownVoter() >= 0
+	forQuorum := slices.ContainsFunc(c.Listeners, func(l Listener) bool { return l.Controller })
+	forClients := slices.ContainsFunc(c.Listeners, func(l Listener) bool { return !l.Controller })
+	c.derived[rolesName] = "broker"
+	if !c.hasQuorum() || isVoter || len(c.Voters) == 0 && forQuorum {
+		c.derived[rolesName] = "broker,controller"
+	}
+	roles, _ := c.get(rolesName)
+	c.IsBroker, c.IsController = roles.has("broker"), roles.has("controller")
+
+	switch {
+	case !c.IsController && !c.hasQuorum():
+		return invalid(rolesName, "lacks controller, so the node needs a quorum to join: set %s or %s",
+			votersName, bootstrapName)
+	case !c.IsController && isVoter:
+		return invalid(rolesName, "lacks controller, but node %d is in %s: "+
+			"add the role or change node.id", c.NodeID, votersName)
+	case c.IsController && len(c.Voters) > 0 && !isVoter:
+		return invalid(votersName, "lacks this node (%d), which is a controller: "+
+			"add it, or set process.roles=broker", c.NodeID)
+	case !c.IsController && forQuorum:
+		return invalid(listenersName, "has a controller listener, but this node is only a broker: "+
+			"remove the listener, or make the node a controller")
+	case c.IsController && !forQuorum &&
+		(!c.IsBroker || len(c.Voters) > 1 || len(c.BootstrapServers) > 0):
+		return invalid(listenersName, "has no controller listener, which this node needs: "+
+			"add one such as %q", clip(c.controllerNames()[0])+"://:9093")
+	case c.IsBroker && !forClients:
+		return invalid(listenersName, "has only controller listeners, but this node is a broker: "+
+			"add one such as PLAINTEXT://:9092")
+	case !c.IsBroker && forClients:
+		return invalid(listenersName, "has a client listener, but this node is only a controller: "+
+			"remove it, or name it in %s", controllersName)
+	}
+	return nil
+}
+
+func (c *Config) readInterBroker() error {
+	const name = "inter.broker.listener.name"
+	if !c.IsBroker {
+		return nil
+	}
+	var names []string
+	for _, l := range c.Listeners {
+		if !l.Controller {
+			names = append(names, l.Name)
+		}
+	}
+	c.derived[name] = value(names[max(0, slices.Index(names, plaintext))])
+	v, _ := c.get(name)
+	if c.InterBrokerListener = strings.ToUpper(string(v)); !slices.Contains(names, c.InterBrokerListener) {
+		return invalid(name, "is %q but must be one of the client listeners: %s",
+			clip(string(v)), strings.Join(names, ", "))
+	}
+	return nil
+}
+
+func (c *Config) readMetrics() error {
+	c.derived[metricsName] = value(joinAddress(c.Listeners[0].Host, 9644))
+	v, given := c.get(metricsName)
+	c.MetricsListenIsDefault = !given
+	// YAML 1.1 tools rewrite a bare "off" as "false".
+	if strings.EqualFold(string(v), "off") || v == "false" {
+		return nil
+	}
+	host, port, err := splitAddress(string(v))
+	if err != nil {
+		return invalid(metricsName, "is %q but must be host:port or off: %v", clip(string(v)), err)
+	}
+	c.MetricsListen = joinAddress(host, port)
+	return nil
+}
+
+func (c *Config) readDirectories() error {
+	dirs, _ := c.get("log.dirs")
+	for _, dir := range dirs.list() {
+		if dir = filepath.Clean(dir); slices.Contains(c.LogDirs, dir) {
+			return invalid("log.dirs", "names %q twice: remove one", clip(dir))
+		}
+		c.LogDirs = append(c.LogDirs, dir)
+	}
+	if len(c.LogDirs) == 0 {
+		return invalid("log.dirs", "is empty but must name a directory")
+	}
+	c.derived["log.dirs"] = dirs
+	c.MetadataDir = filepath.Clean(cmp.Or(string(c.static["metadata.log.dir"]), c.LogDirs[0]))
+	return nil
+}
+
+var (
+	listenerNamePattern = regexp.MustCompile(`^[A-Z0-9_.-]{1,100}$`)
+	hostPattern         = regexp.MustCompile(`^[A-Za-z0-9_.%:-]{0,255}$`)
+)
+
+func parseListeners(setting string, v value) ([]Listener, error) {
+	var listeners []Listener
+	for _, item := range v.list() {
+		name, address, found := strings.Cut(item, "://")
+		if name = strings.ToUpper(name); !found || !listenerNamePattern.MatchString(name) {
+			return nil, invalid(setting, "has %q, but each listener must be NAME://host:port, "+
+				"such as %s", clip(item), defaultListener)
+		}
+		host, port, err := splitAddress(address)
+		if err != nil {
+			return nil, invalid(setting, "has %q, but %v", clip(item), err)
+		}
+		if slices.ContainsFunc(listeners, func(l Listener) bool { return l.Name == name }) {
+			return nil, invalid(setting, "names %s twice: give each listener its own name", name)
+		}
+		listeners = append(listeners, Listener{Name: name, Host: host, Port: port})
+	}
+	return listeners, nil
+}
+
+func splitAddress(address string) (host string, port int, err error) {
+	host, portText, err := net.SplitHostPort(address)
+	if err != nil || !hostPattern.MatchString(host) {
+		return "", 0, errors.New("an address looks like localhost:9092, :9092 or [::1]:9092")
+	}
+	n, err := strconv.ParseUint(portText, 10, 16)
+	if err != nil {
+		return "", 0, errors.New("a port is a number from 0 to 65535")
+	}
+	return host, int(n), nil
+}
+
+func joinAddress(host string, port int) string {
+	return net.JoinHostPort(host, strconv.Itoa(port))
+}
+
+func isDialable(address string) bool {
+	host, port, err := splitAddress(address)
+	return err == nil && host != "" && port != 0
+}
+
+func isWildcard(host string) bool {
+	ip, err := netip.ParseAddr(host)
+	return host == "" || err == nil && ip.IsUnspecified()
+}
+
+// overlap reports whether two hosts certainly cannot bind the same port.
+func overlap(a, b string) bool { return a == b || isWildcard(a) || isWildcard(b) }
