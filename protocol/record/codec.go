@@ -1,0 +1,259 @@
+package record
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"sync"
+
+	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/snappy"
+	"github.com/klauspost/compress/snappy/xerial"
+	"github.com/klauspost/compress/zstd"
+	"github.com/pierrec/lz4/v4"
+)
+
+// Codec is a compression type, numbered as in a batch's attributes.
+type Codec int8
+
+// The codecs that Kafka knows.
+const (
+	None Codec = iota
+	Gzip
+	Snappy
+	LZ4
+	Zstd
+)
+
+// String is the codec's name in the topic setting compression.type.
+func (c Codec) String() string {
+	if c < None || c > Zstd {
+		return fmt.Sprintf("codec %d", int8(c))
+	}
+	return [...]string{"uncompressed", "gzip", "snappy", "lz4", "zstd"}[c]
+}
+
+// ParseCodec reverses String. It reports false for "producer", which names no codec.
+func ParseCodec(name string) (Codec, bool) {
+	for c := None; c <= Zstd; c++ {
+		if c.String() == name {
+			return c, true
+		}
+	}
+	return None, false
+}
+
+// MaxDecompressed is the most that a batch may inflate to. It exceeds Kafka's default limit
+// for a request, so whatever could be sent plain can be sent compressed.
+const MaxDecompressed = 128 << 20
+
+// maxPooled is the largest buffer worth keeping for the next batch.
+const maxPooled = 16 << 20
+
+var errInflated = fmt.Errorf("%w: over %d MiB when decompressed; send smaller batches",
+	ErrTooLarge, MaxDecompressed>>20)
+
+// A workspace holds a buffer and the codecs' state, each made on first use. All of them work
+// on the calling goroutine, so a workspace needs no closing and may pass between brokers.
+type workspace struct {
+	plain  []byte
+	source bytes.Reader
+
+	gzipReader gzip.Reader
+	gzipWriter *gzip.Writer
+	lz4Reader  *lz4.Reader
+	lz4Writer  *lz4.Writer
+	zstdReader *zstd.Decoder
+	zstdWriter *zstd.Encoder
+}
+
+var workspaces = sync.Pool{New: func() any { return new(workspace) }}
+
+func newWorkspace() *workspace { return workspaces.Get().(*workspace) }
+
+func (w *workspace) release() {
+	if w == nil {
+		return
+	}
+	w.source.Reset(nil)
+	if cap(w.plain) > maxPooled {
+		w.plain = nil
+	}
+	workspaces.Put(w)
+}
+
+// decompress returns bytes that are valid until the workspace is used again or released.
+func (w *workspace) decompress(codec Codec, data []byte) ([]byte, error) {
+	w.plain = w.plain[:0]
+	var err error
+	switch codec {
+	case Gzip:
+		err = w.readGzip(data)
+	case Snappy:
+		err = w.readSnappy(data)
+	case LZ4:
+		err = w.readLZ4(data)
+	case Zstd:
+		err = w.readZstd(data)
+	default:
+		return nil, fmt.Errorf("%w: %v", ErrCodec, codec)
+	}
+	if err != nil && !errors.Is(err, errInflated) {
+		err = fmt.Errorf("%w: bad %v data: %w", ErrInvalid, codec, err)
+	}
+	return w.plain, err
+}
+
+// reserve makes room for n more bytes. Doubling keeps the garbage below the final size.
+func (w *workspace) reserve(n int) {
+	if cap(w.plain)-len(w.plain) < n {
+		w.plain = slices.Grow(w.plain, max(n, min(len(w.plain), MaxDecompressed-len(w.plain))))
+	}
+}
+
+func (w *workspace) readAll(r io.Reader) error {
+	for {
+		w.reserve(lz4BlockSize) // with room for a block, lz4 decodes without a copy
+		n, err := r.Read(w.plain[len(w.plain):cap(w.plain)])
+		w.plain = w.plain[:len(w.plain)+n]
+		switch {
+		case len(w.plain) > MaxDecompressed:
+			return errInflated
+		case err == io.EOF:
+			return nil
+		case err != nil:
+			return err
+		}
+	}
+}
+
+func (w *workspace) readGzip(data []byte) error {
+	w.source.Reset(data)
+	if err := w.gzipReader.Reset(&w.source); err != nil {
+		return err
+	}
+	return w.readAll(&w.gzipReader)
+}
+
+func (w *workspace) readLZ4(data []byte) error {
+	if err := checkLZ4Frame(data); err != nil {
+		return err
+	}
+	if w.lz4Reader == nil {
+		w.lz4Reader = lz4.NewReader(nil)
+	}
+	w.source.Reset(data)
+	w.lz4Reader.Reset(&w.source)
+	return w.readAll(w.lz4Reader)
+}
+
+func (w *workspace) readZstd(data []byte) (err error) {
+	if w.zstdReader == nil {
+		w.zstdReader, err = zstd.NewReader(nil,
+			zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(MaxDecompressed))
+		if err != nil {
+			return err
+		}
+	}
+	w.plain, err = w.zstdReader.DecodeAll(data, w.plain)
+	if errors.Is(err, zstd.ErrDecoderSizeExceeded) {
+		return errInflated
+	}
+	return err
+}
+
+// Java frames snappy as the xerial library does: this magic, two versions, and then blocks,
+// each after its length. Other clients send one bare block.
+const (
+	xerialMagic      = "\x82SNAPPY\x00"
+	xerialHeaderSize = 16
+)
+
+func (w *workspace) readSnappy(data []byte) error {
+	if len(data) < xerialHeaderSize || string(data[:len(xerialMagic)]) != xerialMagic {
+		return w.readSnappyBlock(data)
+	}
+	for data = data[xerialHeaderSize:]; len(data) > 0; {
+		if len(data) < 4 || int64(binary.BigEndian.Uint32(data)) > int64(len(data)-4) {
+			return io.ErrUnexpectedEOF
+		}
+		end := 4 + int(binary.BigEndian.Uint32(data))
+		if err := w.readSnappyBlock(data[4:end]); err != nil {
+			return err
+		}
+		data = data[end:]
+	}
+	return nil
+}
+
+// snappyMaxRatio bounds what a block can inflate to: three bytes copy at most 64.
+const snappyMaxRatio = 22
+
+func (w *workspace) readSnappyBlock(block []byte) error {
+	n, err := snappy.DecodedLen(block)
+	switch {
+	case err != nil:
+		return err
+	case n/snappyMaxRatio > len(block):
+		return snappy.ErrCorrupt
+	case n > MaxDecompressed-len(w.plain):
+		return errInflated
+	}
+	w.reserve(n)
+	start := len(w.plain)
+	w.plain = w.plain[:start+n]
+	// Decode would also accept the extensions of S2, which consumers cannot read.
+	_, err = snappy.DecodeStrict(w.plain[start:], block)
+	return err
+}
+
+// compress appends plain to dst in the framing that the Java client writes, which is the one
+// that every client reads.
+func (w *workspace) compress(codec Codec, dst, plain []byte) []byte {
+	switch codec {
+	case Gzip:
+		out := bytes.NewBuffer(dst)
+		if w.gzipWriter == nil {
+			w.gzipWriter = gzip.NewWriter(nil)
+		}
+		w.gzipWriter.Reset(out)
+		return writeAll(w.gzipWriter, out, plain)
+	case Snappy:
+		return append(dst, xerial.Encode(nil, plain)...)
+	case LZ4:
+		out := bytes.NewBuffer(dst)
+		if w.lz4Writer == nil {
+			w.lz4Writer = lz4.NewWriter(nil)
+			must(w.lz4Writer.Apply(lz4.BlockSizeOption(lz4BlockSize), lz4.ChecksumOption(false)))
+		}
+		w.lz4Writer.Reset(out)
+		return writeAll(w.lz4Writer, out, plain)
+	case Zstd:
+		if w.zstdWriter == nil {
+			var err error
+			w.zstdWriter, err = zstd.NewWriter(nil,
+				zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(1<<20), zstd.WithEncoderCRC(false))
+			must(err)
+		}
+		return w.zstdWriter.EncodeAll(plain, dst)
+	}
+	panic(fmt.Sprintf("record: cannot compress with %v", codec))
+}
+
+func writeAll(compressor io.WriteCloser, out *bytes.Buffer, plain []byte) []byte {
+	_, err := compressor.Write(plain)
+	must(errors.Join(err, compressor.Close()))
+	data := out.Bytes()
+	*out = bytes.Buffer{} // the pooled compressor still points here
+	return data
+}
+
+// must is for errors that no input can cause: constant options, and writes to memory.
+func must(err error) {
+	if err != nil {
+		panic(fmt.Sprintf("record: compressing: %v", err))
+	}
+}

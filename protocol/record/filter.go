@@ -1,0 +1,52 @@
+package record
+
+// Filter returns the batch with only the records that keep accepts, for compaction. It asks
+// once for each record, in order.
+//
+// The result has the same base and last offset, epochs, producer, sequences and flags, and its
+// records keep their offsets and timestamps. If none is kept it is a bare header with Count 0.
+// If nothing changes it is b itself; otherwise it is newly allocated.
+//
+// If a tombstone or a marker is kept and the batch has no delete horizon yet, deleteHorizon
+// becomes its horizon, unless that is [NoTimestamp].
+//
+// A batch that fails [Batch.Verify] is refused, so damage never gets a fresh checksum.
+func (b Batch) Filter(deleteHorizon int64, keep func(Record) bool) (Batch, error) {
+	if err := b.Verify(); err != nil {
+		return nil, err
+	}
+	plain, w, err := b.plain()
+	defer w.release()
+	if err != nil {
+		return nil, err
+	}
+
+	// The horizon is the base of every timestamp, so it must be known before writing begins.
+	kept := make([]bool, 0, 512)
+	dropped, expires := false, false
+	var r Record
+	c := b.cursor(plain)
+	for c.next(&r) {
+		ok := keep(r)
+		kept = append(kept, ok)
+		dropped = dropped || !ok
+		expires = expires || ok && (r.Value == nil || b.IsControl())
+	}
+	if err := c.err(); err != nil {
+		return nil, err
+	}
+
+	var d draft
+	d.baseTimestamp, d.hasHorizon = b.DeleteHorizon()
+	if expires && !d.hasHorizon && deleteHorizon != NoTimestamp {
+		d.baseTimestamp, d.hasHorizon = deleteHorizon, true
+	} else if !dropped {
+		return b, nil
+	}
+	for c = b.cursor(plain); c.next(&r); {
+		if kept[c.read-1] {
+			d.add(int32(r.Offset-b.BaseOffset()), r.Timestamp, r.body)
+		}
+	}
+	return d.finish(b, b.Codec()), nil
+}

@@ -1,0 +1,121 @@
+package record
+
+import (
+	"encoding/binary"
+	"fmt"
+	"hash/crc32"
+
+	"github.com/twmb/franz-go/pkg/kbin"
+)
+
+// A message of format 0 or 1 is: offset, length, CRC-32 of the rest, magic, attributes,
+// timestamp (format 1 only), key, value. A compressed one is a wrapper, whose value is more
+// messages.
+const (
+	messageChecksumAt = 12
+	smallestMessage   = 14 // length of a format 0 message with a null key and value
+)
+
+type message struct {
+	magic      byte
+	codec      Codec
+	timestamp  int64
+	key, value []byte
+}
+
+// Convert is [Admit] for Produce v0-2, which carry message formats 0 and 1. It makes one batch
+// of all the messages, with the producer's codec unless the topic wants another. Records of
+// format 0 get [NoTimestamp].
+func Convert(messageSet []byte, rules Rules) (Batch, error) {
+	first, _, err := nextEntry(messageSet)
+	switch {
+	case err != nil:
+		return nil, err
+	case first == nil:
+		return nil, fmt.Errorf("%w: the request holds no whole message", ErrInvalid)
+	case first[magicAt] == currentMagic:
+		return Admit(messageSet, rules)
+	}
+	rules.Gate.enter()
+	defer rules.Gate.leave()
+	c := converter{magic: first[magicAt]}
+	if err := c.addAll(messageSet, false); err != nil {
+		return nil, err
+	}
+	return admitRecords(c.builder.Build(), rules.target(c.codec), rules)
+}
+
+type converter struct {
+	builder Builder
+	magic   byte  // of the first message, and so of all
+	codec   Codec // of the last wrapper
+}
+
+func (c *converter) addAll(messageSet []byte, wrapped bool) error {
+	for len(messageSet) > 0 {
+		entry, rest, err := nextEntry(messageSet)
+		if entry == nil {
+			if err == nil && wrapped {
+				return fmt.Errorf("%w: a compressed message is cut short", ErrInvalid)
+			}
+			return err
+		}
+		if entry[magicAt] != c.magic {
+			return fmt.Errorf("%w: it mixes message formats %d and %d", ErrInvalid, c.magic, entry[magicAt])
+		}
+		m, err := parseMessage(entry)
+		switch {
+		case err != nil:
+			return err
+		case m.codec == None:
+			c.builder.Add(m.timestamp, m.key, m.value)
+		case wrapped:
+			return fmt.Errorf("%w: a compressed message holds another", ErrInvalid)
+		default:
+			if err := c.unwrap(m); err != nil {
+				return err
+			}
+		}
+		if c.builder.Size() > MaxDecompressed {
+			return errInflated
+		}
+		messageSet = rest
+	}
+	return nil
+}
+
+func (c *converter) unwrap(wrapper message) error {
+	if wrapper.codec == Zstd {
+		return fmt.Errorf("%w: zstd needs message format 2", ErrCodec)
+	}
+	if wrapper.codec == LZ4 && wrapper.magic == 0 {
+		wrapper.value = repairLZ4Header(wrapper.value)
+	}
+	w := newWorkspace()
+	defer w.release()
+	inner, err := w.decompress(wrapper.codec, wrapper.value)
+	if err != nil {
+		return err
+	}
+	if len(inner) == 0 {
+		return fmt.Errorf("%w: a compressed message is empty", ErrInvalid)
+	}
+	c.codec = wrapper.codec
+	return c.addAll(inner, true)
+}
+
+func parseMessage(entry []byte) (message, error) {
+	if binary.BigEndian.Uint32(entry[messageChecksumAt:]) != crc32.ChecksumIEEE(entry[magicAt:]) {
+		return message{}, fmt.Errorf("%w: a message fails its checksum", ErrCorrupt)
+	}
+	r := kbin.Reader{Src: entry[magicAt:]}
+	m := message{magic: byte(r.Int8()), codec: Codec(r.Int8() & codecMask), timestamp: NoTimestamp}
+	if m.magic > 0 {
+		m.timestamp = r.Int64()
+	}
+	m.key, m.value = r.NullableBytes(), r.NullableBytes()
+	if !r.Ok() || len(r.Src) > 0 {
+		return message{}, fmt.Errorf("%w: a message's key and value do not fill it", ErrInvalid)
+	}
+	return m, nil
+}
