@@ -1,0 +1,21 @@
+//go:build !race
+
+package record
+
+import "testing"
+
+// The race detector makes pools drop items at random, so this is built without it.
+func TestAdmitDoesNotAllocate(t *testing.T) {
+	rules := lenient()
+	rules.Gate = NewGate()
+	for name, data := range framings(t, numbered(2000)) {
+		allocations := testing.AllocsPerRun(20, func() {
+			if _, err := Admit(data, rules); err != nil {
+				t.Fatal(err)
+			}
+		})
+		if allocations != 0 {
+			t.Errorf("%s: %v allocations", name, allocations)
+		}
+	}
+}

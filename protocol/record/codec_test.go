@@ -1,0 +1,131 @@
+package record
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"slices"
+	"testing"
+	"testing/synctest"
+
+	"github.com/klauspost/compress/s2"
+	"github.com/pierrec/lz4/v4"
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+func lz4Frame(t *testing.T, plain []byte, options ...lz4.Option) []byte {
+	var out bytes.Buffer
+	w := lz4.NewWriter(&out)
+	if err := w.Apply(options...); err != nil {
+		t.Fatal(err)
+	}
+	_, err := w.Write(plain)
+	if err := errors.Join(err, w.Close()); err != nil {
+		t.Fatal(err)
+	}
+	return out.Bytes()
+}
+
+// framings gives the records in each of the ways that producers compress them.
+func framings(t *testing.T, records []seen) map[string]Batch {
+	all := map[string]Batch{}
+	for _, codec := range allCodecs() {
+		all[codec.String()] = build(Builder{Codec: codec}, records)
+	}
+	plain := all[None.String()][HeaderSize:]
+	for _, choice := range []kgo.CompressionCodec{
+		kgo.GzipCompression(), kgo.SnappyCompression(), kgo.Lz4Compression(), kgo.ZstdCompression(),
+	} {
+		compressor, err := kgo.DefaultCompressor(choice)
+		if err != nil {
+			t.Fatal(err)
+		}
+		payload, codec := compressor.Compress(new(bytes.Buffer), plain)
+		all["franz-go "+Codec(codec).String()] = holding(Codec(codec), len(records), payload...)
+	}
+	all["lz4 with every option"] = holding(LZ4, len(records), lz4Frame(t, plain,
+		lz4.BlockSizeOption(lz4.Block64Kb), lz4.BlockChecksumOption(true), lz4.SizeOption(uint64(len(plain))))...)
+	return all
+}
+
+func TestEveryFramingIsAdmittedAsItCame(t *testing.T) {
+	records := numbered(1000)
+	for name, data := range framings(t, records) {
+		t.Run(name, func(t *testing.T) {
+			b, err := Admit(bytes.Clone(data), lenient())
+			if err != nil || !bytes.Equal(b, data) {
+				t.Fatalf("changed, or %v", err)
+			}
+			expectRecords(t, b, records)
+			_, err = Admit(holding(data.Codec(), len(records), data[HeaderSize:len(data)-1]...), lenient())
+			expectKind(t, err, ErrInvalid)
+		})
+	}
+}
+
+func TestFramingsThatJavaCannotReadAreRefused(t *testing.T) {
+	plain := build(Builder{}, numbered(100))[HeaderSize:]
+	dependent := lz4Frame(t, plain)
+	dependent[lz4FlagsAt] &^= lz4IndependentBlocks
+	for name, data := range map[string]Batch{
+		"dependent lz4 blocks": holding(LZ4, 100, repairLZ4Header(dependent)...),
+		"two lz4 frames":       holding(LZ4, 100, slices.Concat(lz4Frame(t, plain[:9]), lz4Frame(t, plain[9:]))...),
+		"legacy lz4":           holding(LZ4, 100, lz4Frame(t, plain, lz4.LegacyOption(true))...),
+		"s2 for snappy":        holding(Snappy, 100, s2.EncodeBest(nil, plain)...),
+	} {
+		t.Run(name, func(t *testing.T) {
+			_, err := Admit(data, lenient())
+			expectKind(t, err, ErrInvalid)
+		})
+	}
+}
+
+func TestInflationIsCapped(t *testing.T) {
+	// A zstd frame of blocks that each repeat one byte 128 Ki times.
+	frame := []byte{0x28, 0xb5, 0x2f, 0xfd, 0, 0x38}
+	for range MaxDecompressed>>17 + 1 {
+		frame = append(frame, 0x02, 0, 0x10, 0)
+	}
+	_, err := Admit(holding(Zstd, 1, append(frame, 1, 0, 0)...), lenient())
+	expectKind(t, err, ErrTooLarge)
+
+	nearlyFull := make([]byte, MaxDecompressed-10, MaxDecompressed+2*lz4BlockSize)
+	for codec, readInto := range map[Codec]func(*workspace, []byte) error{
+		Gzip: (*workspace).readGzip, Snappy: (*workspace).readSnappy, LZ4: (*workspace).readLZ4,
+	} {
+		payload := build(Builder{Codec: codec}, numbered(1))[HeaderSize:]
+		expectKind(t, readInto(&workspace{plain: nearlyFull}, payload), ErrTooLarge)
+	}
+}
+
+func TestSnappyLengthIsNotTakenOnTrust(t *testing.T) {
+	var w workspace
+	_, err := w.decompress(Snappy, append(binary.AppendUvarint(nil, 100<<20), 0, 0))
+	expectKind(t, err, ErrInvalid)
+	if cap(w.plain) > 0 {
+		t.Errorf("six bytes reserved %d", cap(w.plain))
+	}
+}
+
+// A channel made in one bubble panics in the next, and a goroutine left behind fails its own.
+func TestAWorkspacePassesBetweenBubbles(t *testing.T) {
+	var w workspace
+	plain := build(Builder{}, numbered(3000))
+	for range 2 {
+		synctest.Test(t, func(t *testing.T) {
+			for _, codec := range allCodecs()[1:] {
+				if got, err := w.decompress(codec, w.compress(codec, nil, plain)); err != nil || !bytes.Equal(got, plain) {
+					t.Errorf("%v: changed, or %v", codec, err)
+				}
+			}
+		})
+	}
+}
+
+func TestCodecNamesAreKafkas(t *testing.T) {
+	for want, name := range []string{"uncompressed", "gzip", "snappy", "lz4", "zstd", "producer"} {
+		if got, ok := ParseCodec(name); ok != (name != "producer") || ok && got != Codec(want) {
+			t.Errorf("%s is %d, %v", name, got, ok)
+		}
+	}
+}
