@@ -11,7 +11,6 @@
 package config
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -76,10 +75,12 @@ type Config struct {
 	LeaderThrottledRate          int64 // bytes a second; negative is unlimited
 	FollowerThrottledRate        int64 // likewise
 
-	BrokerHeartbeatInterval time.Duration
-	BrokerSessionTimeout    time.Duration
-	ControlledShutdown      bool
-	AutoLeaderRebalance     bool
+	BrokerHeartbeatInterval      time.Duration
+	BrokerSessionTimeout         time.Duration
+	ControlledShutdown           bool
+	AutoLeaderRebalance          bool
+	LeaderImbalanceCheckInterval time.Duration
+	QuorumAutoJoin               bool
 
 	topic Topic // for a topic without overrides
 
@@ -94,18 +95,17 @@ func New(properties map[string]string) (cfg *Config, warnings []string, err erro
 	c := &Config{static: map[string]value{}, derived: map[string]value{}}
 	var ineffective []string
 	for _, key := range slices.Sorted(maps.Keys(properties)) {
-		name, text := strings.ToLower(strings.TrimSpace(key)), strings.TrimSpace(properties[key])
+		name, text := canonicalName(key), strings.TrimSpace(properties[key])
 		if err := refuseSecurity(name, text); err != nil {
 			return nil, nil, err
 		}
 		s := brokerSettings[name]
 		switch {
 		case s == nil && isKafkaOnly(name):
-			ineffective = append(ineffective, clip(name))
+			ineffective = append(ineffective, plain(name))
 		case s == nil:
-			warnings = append(warnings, fmt.Sprintf("unknown setting %q is ignored%s",
-				clip(name), suggest(name, allBrokerNames())))
-		case text == "" && s.blankIsUnset():
+			warnings = append(warnings, unknownWarning(name))
+		case len(splitList(text)) == 0 && s.blankIsUnset():
 		default:
 			v, err := s.parse(name, s.respell(text))
 			if err != nil {
@@ -121,8 +121,8 @@ func New(properties map[string]string) (cfg *Config, warnings []string, err erro
 		}
 	}
 	if len(ineffective) > 0 {
-		warnings = append(warnings, fmt.Sprintf("these Kafka settings have no effect in Ottla: %q",
-			ineffective))
+		warnings = append(warnings,
+			"these Kafka settings have no effect in Ottla: "+strings.Join(ineffective, ", "))
 	}
 	if err := c.placeInCluster(); err != nil {
 		return nil, nil, err

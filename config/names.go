@@ -12,8 +12,15 @@ func isKafkaOnly(name string) bool {
 		slices.ContainsFunc(kafkaOnlyPrefixes, func(p string) bool { return strings.HasPrefix(name, p) })
 }
 
-func allBrokerNames() []string {
-	return append(slices.Sorted(maps.Keys(brokerSettings)), kafkaOnlyNames...)
+func isKnown(name string) bool { return brokerSettings[name] != nil || isKafkaOnly(name) }
+
+func unknownWarning(name string) string {
+	hint := suggest(strings.TrimPrefix(name, "kafka_"),
+		append(slices.Sorted(maps.Keys(brokerSettings)), kafkaOnlyNames...))
+	if s := topicSettings[name]; s != nil && s.name != "" {
+		hint = "; that is its name on a topic, and the broker's default is " + s.name
+	}
+	return "unknown setting " + plain(name) + " is ignored" + hint
 }
 
 // suggest returns the end of a message that offers the nearest of the names, or "" if none is
@@ -62,7 +69,7 @@ var kafkaOnlyNames = strings.Fields(`
 	broker.id.generation.enable client.quota.callback.class config.providers
 	connection.failed.authentication.delay.ms connections.max.reauth.ms
 	controlled.shutdown.max.retries controlled.shutdown.retry.backoff.ms
-	controller.quorum.append.linger.ms controller.quorum.auto.join.enable
+	controller.quorum.append.linger.ms 
 	controller.quorum.election.backoff.max.ms controller.quorum.election.timeout.ms
 	controller.quorum.fetch.max.bytes controller.quorum.fetch.snapshot.max.bytes
 	controller.quorum.fetch.timeout.ms controller.quorum.request.timeout.ms
@@ -76,7 +83,7 @@ var kafkaOnlyNames = strings.Fields(`
 	group.coordinator.rebalance.protocols group.coordinator.threads
 	initial.broker.registration.timeout.ms inter.broker.protocol.version
 	kafka.metrics.polling.interval.secs kafka.metrics.reporters
-	leader.imbalance.check.interval.seconds leader.imbalance.per.broker.percentage
+	 leader.imbalance.per.broker.percentage
 	log.dir.failure.timeout.ms log.flush.offset.checkpoint.interval.ms
 	log.flush.start.offset.checkpoint.interval.ms log.message.downconversion.enable
 	log.message.format.version log.message.timestamp.difference.max.ms max.connection.creation.rate

@@ -25,9 +25,10 @@ func refuseSecurity(name, text string) error {
 // securityFeature names what the setting is for, or returns "" if that is not security.
 func securityFeature(name string) string {
 	// Dots on both sides also match the per-listener form, listener.name.NAME.ssl.key.password.
+	dotted := "." + strings.NewReplacer("_", ".", "-", ".").Replace(strings.ToLower(name)) + "."
 	within := func(parts ...string) bool {
 		return slices.ContainsFunc(parts, func(part string) bool {
-			return strings.Contains("."+name+".", "."+part+".")
+			return strings.Contains(dotted, "."+part+".")
 		})
 	}
 	switch {
@@ -35,24 +36,26 @@ func securityFeature(name string) string {
 		return "" // protects a connection that is never made
 	case within("ssl", "tls"):
 		return "TLS"
-	case within("sasl", "jaas", "delegation.token", "principal.builder", "max.reauth"):
+	case within("sasl", "jaas", "delegation.token", "principal.builder", "max.reauth",
+		"client.users", "client.passwords"):
 		return "authentication"
 	case within("authorizer", "super.users", "acl"):
 		return "access control"
 	case within("policy.class.name"):
 		return "policy plug-ins"
-	case strings.HasPrefix(name, "security."):
+	case within("security") && name != protocolMapName:
 		return "TLS or authentication"
 	}
 	return ""
 }
 
 func asksForNothing(name, text string) bool {
+	if strings.HasSuffix(name, "ssl.client.auth") {
+		return text == "" || text == "none"
+	}
 	switch name {
 	case "security.inter.broker.protocol", "security.protocol":
 		return text == "" || text == "plaintext"
-	case "ssl.client.auth":
-		return text == "" || text == "none"
 	case "allow.everyone.if.no.acl.found":
 		return text == "" || text == "true"
 	case "connections.max.reauth.ms":
@@ -95,7 +98,7 @@ func (c *Config) checkProtocols() error {
 			return invalid(listenersName, "has the listener %q, but Ottla has no TLS or "+
 				"authentication: use PLAINTEXT to run without", clip(name))
 		case !mapped && len(protocols) > 0 && name != plaintext &&
-			!slices.Contains(c.controllerNames(), name):
+			!slices.Contains(controllerNames(c.static[controllersName]), name):
 			// Perhaps a misspelt entry that was meant to protect it.
 			return invalid(protocolMapName, "has no entry for the listener %s: add %s:PLAINTEXT",
 				name, name)

@@ -258,13 +258,7 @@ type settingError struct {
 	name, problem string
 }
 
-func (e *settingError) Error() string {
-	name := clip(e.name)
-	if quoted := strconv.Quote(name); quoted != `"`+name+`"` || name == "" {
-		name = quoted
-	}
-	return name + " " + e.problem
-}
+func (e *settingError) Error() string { return plain(e.name) + " " + e.problem }
 
 func invalid(name, format string, args ...any) error {
 	return &settingError{name, fmt.Sprintf(format, args...)}
@@ -277,4 +271,13 @@ func clip(text string) string {
 		return text
 	}
 	return strings.ToValidUTF8(text[:most], "") + "..."
+}
+
+// plain is clip for text that needs quotes only if it could disturb a terminal or a log.
+func plain(text string) string {
+	text = clip(text)
+	if quoted := strconv.Quote(text); quoted != `"`+text+`"` || text == "" {
+		return quoted
+	}
+	return text
 }

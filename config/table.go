@@ -2,6 +2,7 @@ package config
 
 import (
 	"errors"
+	"math"
 	"regexp"
 	"slices"
 	"time"
@@ -235,6 +236,13 @@ var clusterRows = []*setting{
 	{name: "auto.leader.rebalance.enable", kind: boolean, def: "true",
 		set: func(c *Config, v value) { c.AutoLeaderRebalance = v.bool() },
 		doc: "Whether a broker that is healthy again takes back the partitions that prefer it."},
+	{name: "leader.imbalance.check.interval.seconds", kind: long, def: "5",
+		valid: between(1, math.MaxInt32),
+		set:   func(c *Config, v value) { c.LeaderImbalanceCheckInterval = v.times(1000).millis() },
+		doc:   "How long a broker must have been healthy before it takes them back."},
+	{name: "controller.quorum.auto.join.enable", kind: boolean, def: "false",
+		set: func(c *Config, v value) { c.QuorumAutoJoin = v.bool() },
+		doc: "Whether a controller that joins through bootstrap servers becomes a voter by itself."},
 }
 
 // inertRows are broker settings that do nothing here but that tools alter on a running cluster,

@@ -2,25 +2,11 @@ package config
 
 import (
 	"cmp"
-	"errors"
-	"net"
-	"net/netip"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 )
-
-// A Listener is an address that the node binds, and the address that others are given for it.
-type Listener struct {
-	Name           string // in upper case
-	Host           string // "" is every interface
-	Port           int    // 0 is any free port
-	AdvertisedHost string // "" if neither setting names a host: the node then uses its host name
-	AdvertisedPort int    // 0 stands for the port that was bound
-	Controller     bool
-}
 
 // A Voter is a founding member of the quorum.
 type Voter struct {
@@ -51,7 +37,8 @@ func (c *Config) placeInCluster() error {
 			return err
 		}
 	}
-	if c.IsController && len(c.Voters) <= 1 && !slices.ContainsFunc(c.BootstrapServers, c.isOther) {
+	c.dropOwnBootstrap()
+	if c.IsController && len(c.Voters) <= 1 && len(c.BootstrapServers) == 0 {
 		c.derived["group.initial.rebalance.delay.ms"] = "0"
 	}
 	return nil
@@ -59,12 +46,24 @@ func (c *Config) placeInCluster() error {
 
 func (c *Config) hasQuorum() bool { return len(c.Voters)+len(c.BootstrapServers) > 0 }
 
-// isOther reports whether address is not one of this node's controller listeners.
-func (c *Config) isOther(address string) bool {
-	return !slices.ContainsFunc(c.Listeners, func(l Listener) bool {
-		return l.Controller &&
-			address == joinAddress(cmp.Or(l.AdvertisedHost, "localhost"), l.AdvertisedPort)
-	})
+// dropOwnBootstrap forgets a list of bootstrap servers that names only this node, as the one in
+// Kafka's stock file does, so that the node founds a quorum instead of waiting for one.
+func (c *Config) dropOwnBootstrap() {
+	i := slices.IndexFunc(c.Listeners, func(l Listener) bool { return l.Controller })
+	if i < 0 || len(c.BootstrapServers) != 1 {
+		return
+	}
+	l := &c.Listeners[i]
+	host, port, _ := splitAddress(c.BootstrapServers[0])
+	isLocalhost := func(h string) bool { return h == "localhost" || h == "127.0.0.1" || h == "::1" }
+	bound := host == l.Host || isLocalhost(host) && (isLocalhost(l.Host) || isWildcard(l.Host))
+	// With no name of its own, the listener goes by the name that clients know this node by.
+	borrowed := l.AdvertisedHost == "" &&
+		slices.ContainsFunc(c.Listeners, func(other Listener) bool { return other.AdvertisedHost == host })
+	if port == l.Port && (bound || borrowed) || port == l.AdvertisedPort && host == l.AdvertisedHost {
+		l.AdvertisedHost = cmp.Or(l.AdvertisedHost, host)
+		c.BootstrapServers = nil
+	}
 }
 
 func (c *Config) readQuorum() error {
@@ -103,25 +102,25 @@ func (c *Config) readQuorum() error {
 	return nil
 }
 
-func (c *Config) controllerNames() []string {
-	return splitList(strings.ToUpper(string(cmp.Or(c.static[controllersName], "CONTROLLER"))))
+func controllerNames(given value) []string {
+	if names := splitList(strings.ToUpper(string(given))); len(names) > 0 {
+		return names
+	}
+	return []string{"CONTROLLER"}
 }
 
 func (c *Config) readListeners() error {
-	bound, given := c.static[listenersName]
-	if !given {
+	bound := c.static[listenersName]
+	if bound == "" {
 		advertised, err := parseListeners(advertisedName, c.static[advertisedName])
 		if err != nil {
 			return err
 		}
 		// As Kafka's container images do: an advertised address has to be reachable.
-		var items []string
-		for _, l := range advertised {
-			if item := l.Name + "://" + joinAddress("", l.Port); l.Port != 0 {
-				items = append(items, item)
-			}
+		for i := range advertised {
+			advertised[i].Host = ""
 		}
-		bound = value(cmp.Or(strings.Join(items, ","), defaultListener))
+		bound = value(cmp.Or(formatListeners(advertised), defaultListener))
 		c.derived[listenersName] = bound
 	}
 	listeners, err := parseListeners(listenersName, bound)
@@ -135,7 +134,7 @@ func (c *Config) readListeners() error {
 					"give each its own", l.Port, other.Name, l.Name)
 			}
 		}
-		l.Controller = slices.Contains(c.controllerNames(), l.Name)
+		l.Controller = slices.Contains(controllerNames(c.static[controllersName]), l.Name)
 		l.AdvertisedPort = l.Port
 		if !isWildcard(l.Host) {
 			l.AdvertisedHost = l.Host
@@ -203,7 +202,7 @@ func (c *Config) readRoles() error {
 	case c.IsController && !forQuorum &&
 		(!c.IsBroker || len(c.Voters) > 1 || len(c.BootstrapServers) > 0):
 		return invalid(listenersName, "has no controller listener, which this node needs: "+
-			"add one such as %q", clip(c.controllerNames()[0])+"://:9093")
+			"add one such as %q", clip(controllerNames(c.static[controllersName])[0])+"://:9093")
 	case c.IsBroker && !forClients:
 		return invalid(listenersName, "has only controller listeners, but this node is a broker: "+
 			"add one such as PLAINTEXT://:9092")
@@ -265,57 +264,3 @@ func (c *Config) readDirectories() error {
 	c.MetadataDir = filepath.Clean(cmp.Or(string(c.static["metadata.log.dir"]), c.LogDirs[0]))
 	return nil
 }
-
-var (
-	listenerNamePattern = regexp.MustCompile(`^[A-Z0-9_.-]{1,100}$`)
-	hostPattern         = regexp.MustCompile(`^[A-Za-z0-9_.%:-]{0,255}$`)
-)
-
-func parseListeners(setting string, v value) ([]Listener, error) {
-	var listeners []Listener
-	for _, item := range v.list() {
-		name, address, found := strings.Cut(item, "://")
-		if name = strings.ToUpper(name); !found || !listenerNamePattern.MatchString(name) {
-			return nil, invalid(setting, "has %q, but each listener must be NAME://host:port, "+
-				"such as %s", clip(item), defaultListener)
-		}
-		host, port, err := splitAddress(address)
-		if err != nil {
-			return nil, invalid(setting, "has %q, but %v", clip(item), err)
-		}
-		if slices.ContainsFunc(listeners, func(l Listener) bool { return l.Name == name }) {
-			return nil, invalid(setting, "names %s twice: give each listener its own name", name)
-		}
-		listeners = append(listeners, Listener{Name: name, Host: host, Port: port})
-	}
-	return listeners, nil
-}
-
-func splitAddress(address string) (host string, port int, err error) {
-	host, portText, err := net.SplitHostPort(address)
-	if err != nil || !hostPattern.MatchString(host) {
-		return "", 0, errors.New("an address looks like localhost:9092, :9092 or [::1]:9092")
-	}
-	n, err := strconv.ParseUint(portText, 10, 16)
-	if err != nil {
-		return "", 0, errors.New("a port is a number from 0 to 65535")
-	}
-	return host, int(n), nil
-}
-
-func joinAddress(host string, port int) string {
-	return net.JoinHostPort(host, strconv.Itoa(port))
-}
-
-func isDialable(address string) bool {
-	host, port, err := splitAddress(address)
-	return err == nil && host != "" && port != 0
-}
-
-func isWildcard(host string) bool {
-	ip, err := netip.ParseAddr(host)
-	return host == "" || err == nil && ip.IsUnspecified()
-}
-
-// overlap reports whether two hosts certainly cannot bind the same port.
-func overlap(a, b string) bool { return a == b || isWildcard(a) || isWildcard(b) }

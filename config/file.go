@@ -1,0 +1,169 @@
+package config
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"unicode/utf8"
+
+	javaproperties "github.com/magiconair/properties"
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/charmap"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+const maxFileSize = 1 << 20
+
+// A document collects the assignments of one file. Viper's own readers would lose their line
+// numbers, and would round 64-bit numbers in JSON.
+type document struct {
+	path        string
+	assignments []assignment
+}
+
+// at names a line of the file, or just the file if line is 0.
+func (d *document) at(line int) string {
+	if line == 0 {
+		return plain(d.path)
+	}
+	return fmt.Sprintf("%s:%d", plain(d.path), line)
+}
+
+func (d *document) add(line int, name, text string) {
+	d.assignments = append(d.assignments, assignment{name, text, d.at(line)})
+}
+
+// errorf must not be given a value from the file, which may be a secret.
+func (d *document) errorf(line int, format string, args ...any) error {
+	return fmt.Errorf("%s: %s", d.at(line), fmt.Sprintf(format, args...))
+}
+
+func readFile(path string) ([]assignment, error) {
+	data, err := readAtMost(path, maxFileSize+1)
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		err = pathErr.Err
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the settings file %s: %w", plain(path), err)
+	}
+	return parseFile(path, data)
+}
+
+func readAtMost(path string, size int64) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	return io.ReadAll(io.LimitReader(f, size))
+}
+
+// parseFile chooses the format by the extension. Anything unknown is a properties file.
+func parseFile(path string, data []byte) ([]assignment, error) {
+	d := &document{path: path}
+	if len(data) > maxFileSize {
+		return nil, d.errorf(0, "this is larger than 1 MiB, too large for a settings file")
+	}
+	text, err := decodeText(data)
+	if err != nil {
+		return nil, d.errorf(0, "%v", err)
+	}
+	switch strings.ToLower(filepath.Ext(path)) {
+	case ".yaml", ".yml":
+		err = d.parseYAML(text)
+	case ".json":
+		err = d.parseJSON(text)
+	case ".toml":
+		err = d.parseTOML(text)
+	default:
+		err = d.parseProperties(text)
+	}
+	return d.assignments, err
+}
+
+// decodeText returns UTF-8 with plain line ends, however an editor saved the file.
+func decodeText(data []byte) (string, error) {
+	var unmarked encoding.Encoding = unicode.UTF8
+	if !utf8.Valid(data) {
+		unmarked = charmap.Windows1252 // covers Latin-1, in which Java reads properties
+	}
+	data, _, err := transform.Bytes(unicode.BOMOverride(unmarked.NewDecoder()), data)
+	if err != nil || bytes.IndexByte(data, 0) >= 0 {
+		return "", errors.New("this is not a text file: save it as UTF-8")
+	}
+	// A byte order mark also turns up where files were joined, and the other two come from
+	// copying out of a web page.
+	return strings.NewReplacer("\r\n", "\n", "\r", "\n", "\ufeff", "", "\u200b", "", "\u00a0", " ").
+		Replace(string(data)), nil
+}
+
+var (
+	trailingComment = regexp.MustCompile(`\s+#.*$`)
+	escapeSequence  = regexp.MustCompile(`\\(u[[:xdigit:]]{4}|.)`)
+	startsSetting   = regexp.MustCompile(`^([\w.]+)\s*=`)
+)
+
+// parseProperties splits the file into logical lines, so that each has a number, and leaves
+// their syntax to the library. Unlike Java, it allows spaces after a continuing backslash and a
+// comment after a value.
+func (d *document) parseProperties(text string) error {
+	var logical strings.Builder
+	start := 0 // of the logical line; 0 between two
+	for i, line := range strings.Split(text+"\n", "\n") {
+		line = strings.TrimSpace(line)
+		isComment := strings.HasPrefix(line, "#") || strings.HasPrefix(line, "!")
+		if isComment || line == "" && start == 0 {
+			continue
+		}
+		if start == 0 {
+			start = i + 1
+		} else if m := startsSetting.FindStringSubmatch(line); m != nil && isKnown(canonicalName(m[1])) {
+			return d.errorf(start, "a backslash at the end joins the setting on line %d to this one: "+
+				"remove it", i+1)
+		}
+		line = trailingComment.ReplaceAllString(line, "")
+		if backslashes := len(line) - len(strings.TrimRight(line, `\`)); backslashes%2 == 1 {
+			logical.WriteString(line[:len(line)-1])
+			continue
+		}
+		if err := d.parseProperty(start, logical.String()+line); err != nil {
+			return err
+		}
+		logical.Reset()
+		start = 0
+	}
+	return nil
+}
+
+func (d *document) parseProperty(line int, text string) error {
+	loader := javaproperties.Loader{Encoding: javaproperties.UTF8, DisableExpansion: true}
+	parsed, err := loader.LoadBytes([]byte(text))
+	if err != nil || parsed.Len() != 1 {
+		return d.errorf(line, `expected name=value, with any backslash written as \\`)
+	}
+	name := parsed.Keys()[0]
+	v, _ := parsed.Get(name)
+	if !strings.ContainsAny(text, "=:") && (v == "" || !strings.Contains(name, ".")) {
+		return d.errorf(line, "expected name=value, or # before a comment")
+	}
+	if strings.HasPrefix(name, "{") {
+		return d.errorf(line, "expected name=value; a JSON file needs a name that ends in .json")
+	}
+	// Java would drop the backslashes of a path such as C:\kafka\data without a word.
+	if brokerSettings[canonicalName(name)] != nil {
+		for _, escape := range escapeSequence.FindAllString(text, -1) {
+			if len(escape) < len(`\u0000`) && !strings.Contains(`\:=#! ,"'`, escape[1:]) {
+				return d.errorf(line, `a backslash starts an escape here: write \\ or / in a path`)
+			}
+		}
+	}
+	d.add(line, name, v)
+	return nil
+}

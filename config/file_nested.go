@@ -1,0 +1,155 @@
+package config
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/pelletier/go-toml/v2"
+	"go.yaml.in/yaml/v3"
+)
+
+// YAML, JSON and TOML may nest a name at its dots, and write a list as a list. Each is read into
+// a yaml.Node, which keeps values as the text that the user wrote.
+
+// These bound the work on a YAML file whose aliases multiply or loop.
+const (
+	maxDepth = 16
+	maxNodes = 100_000
+)
+
+var yamlProblem = regexp.MustCompile(`^yaml: (?:line (\d+): )?([^'"\x60\n]*)`)
+
+func (d *document) parseYAML(text string) error {
+	decoder := yaml.NewDecoder(strings.NewReader(text))
+	budget := maxNodes
+	for {
+		var root yaml.Node
+		if err := decoder.Decode(&root); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			// The message stops short of anything that it quotes from the file.
+			m := append(yamlProblem.FindStringSubmatch(err.Error()), "", "", "")
+			line, _ := strconv.Atoi(m[1])
+			return d.errorf(line, "this is not valid YAML: %s", strings.TrimSpace(m[2]))
+		}
+		if err := d.flatten(root.Content[0], nil, &budget); err != nil {
+			return err
+		}
+	}
+}
+
+func (d *document) flatten(n *yaml.Node, path []string, budget *int) error {
+	name := strings.Join(path, ".")
+	if *budget -= 1 + len(n.Content) + len(name)/16; *budget < 0 || len(path) > maxDepth {
+		return d.errorf(n.Line, "this is nested or repeated too much for a settings file")
+	}
+	switch {
+	case n.Kind == yaml.AliasNode:
+		return d.flatten(n.Alias, path, budget)
+	case n.Kind == yaml.MappingNode:
+		for pair := range slices.Chunk(n.Content, 2) {
+			inner := append(slices.Clone(path), pair[0].Value)
+			if pair[0].Tag == "!!merge" {
+				inner = path
+			}
+			if err := d.flatten(pair[1], inner, budget); err != nil {
+				return err
+			}
+		}
+	case n.Tag == "!!null": // sets nothing
+	case len(path) == 0:
+		return d.errorf(n.Line, "expected settings by name, such as num.partitions: 3")
+	case n.Kind == yaml.SequenceNode:
+		items := make([]string, len(n.Content))
+		for i, item := range n.Content {
+			if item.Kind == yaml.AliasNode {
+				item = item.Alias
+			}
+			if items[i] = item.Value; item.Kind != yaml.ScalarNode {
+				return d.errorf(item.Line, "each item of %q must be a plain value", clip(name))
+			}
+			*budget -= len(item.Value) / 16
+		}
+		if *budget < 0 {
+			return d.errorf(n.Line, "this list is too long for a settings file")
+		}
+		d.add(n.Line, name, strings.Join(items, ","))
+	default:
+		d.add(n.Line, name, n.Value)
+	}
+	return nil
+}
+
+func (d *document) parseJSON(text string) error {
+	lineAt := func(offset int64) int { return 1 + strings.Count(text[:offset], "\n") }
+	var whole json.RawMessage
+	if syntax, ok := errors.AsType[*json.SyntaxError](json.Unmarshal([]byte(text), &whole)); ok {
+		return d.errorf(lineAt(max(0, syntax.Offset-1)), "this is not valid JSON: %v", syntax)
+	}
+	decoder := json.NewDecoder(strings.NewReader(text))
+	decoder.UseNumber()
+	line, counted := 1, int64(0)
+	var next func() *yaml.Node
+	next = func() *yaml.Node {
+		token, _ := decoder.Token() // the text is valid
+		line += strings.Count(text[counted:decoder.InputOffset()], "\n")
+		counted = decoder.InputOffset()
+		n := &yaml.Node{Kind: yaml.ScalarNode, Line: line}
+		switch token {
+		case nil:
+			n.Tag = "!!null"
+		case json.Delim('{'), json.Delim('['):
+			if n.Kind = yaml.MappingNode; token == json.Delim('[') {
+				n.Kind = yaml.SequenceNode
+			}
+			for decoder.More() {
+				n.Content = append(n.Content, next())
+			}
+			next() // the closing bracket
+		default:
+			n.Value = fmt.Sprint(token)
+		}
+		return n
+	}
+	return d.flatten(next(), nil, new(maxNodes))
+}
+
+func (d *document) parseTOML(text string) error {
+	var tables map[string]any
+	if err := toml.Unmarshal([]byte(text), &tables); err != nil {
+		line := 0
+		if decodeErr, ok := errors.AsType[*toml.DecodeError](err); ok {
+			line, _ = decodeErr.Position()
+		}
+		// The message stops short of anything that it quotes from the file.
+		problem, _, _ := strings.Cut(strings.TrimPrefix(err.Error(), "toml: "), `"`)
+		return d.errorf(line, "this is not valid TOML: %s", plain(problem))
+	}
+	return d.flatten(tomlNode(tables), nil, new(maxNodes))
+}
+
+func tomlNode(v any) *yaml.Node {
+	n := &yaml.Node{}
+	switch v := v.(type) {
+	case map[string]any:
+		n.Kind = yaml.MappingNode
+		for _, key := range slices.Sorted(maps.Keys(v)) {
+			n.Content = append(n.Content, tomlNode(key), tomlNode(v[key]))
+		}
+	case []any:
+		n.Kind = yaml.SequenceNode
+		for _, item := range v {
+			n.Content = append(n.Content, tomlNode(item))
+		}
+	default:
+		n.Kind, n.Value = yaml.ScalarNode, fmt.Sprint(v)
+	}
+	return n
+}

@@ -1,0 +1,185 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/spf13/viper"
+)
+
+// Sources is what the command line says about a node's static settings. Any field may be empty.
+type Sources struct {
+	File      string
+	Overrides []string // each name=value
+
+	// The shorthands, which beat everything else.
+	Listen, DataDir, MetricsListen string
+}
+
+// An assignment is one value that the user gave, and where.
+type assignment struct {
+	name, text string
+	origin     string // server.properties:3, KAFKA_NODE_ID or --override
+}
+
+// A loader merges the sources, and remembers where each value came from.
+type loader struct {
+	merged   *viper.Viper
+	origins  map[string]string
+	warnings []string
+}
+
+// Load merges the file, the environment and the command line, each beating the one before, into
+// properties that New accepts. Its errors and warnings say where the setting came from. Unknown
+// settings are left out, so that New does not warn about them again.
+func Load(from Sources) (properties map[string]string, warnings []string, err error) {
+	l := &loader{
+		// Kafka's names are flat: to viper a dot would make log.dir a part of a table "log".
+		merged:  viper.NewWithOptions(viper.KeyDelimiter("\x00")),
+		origins: map[string]string{},
+	}
+	if err := l.addFile(from.File); err != nil {
+		return nil, nil, err
+	}
+	if err := l.addEnvironment(); err != nil {
+		return nil, nil, err
+	}
+	if err := l.addCommandLine(from); err != nil {
+		return nil, nil, l.locate(err)
+	}
+
+	properties = map[string]string{}
+	for name := range l.origins {
+		properties[name] = l.get(name)
+	}
+	if _, _, err := New(properties); err != nil {
+		return nil, nil, l.locate(err)
+	}
+	for _, name := range slices.Sorted(maps.Keys(properties)) {
+		if !isKnown(name) {
+			l.warnings = append(l.warnings, l.origins[name]+": "+unknownWarning(name))
+			delete(properties, name)
+		}
+	}
+	return properties, l.warnings, nil
+}
+
+func (l *loader) get(name string) string { return unquote(l.merged.GetString(name)) }
+
+func (l *loader) set(name, text, origin string) {
+	l.merged.Set(name, text)
+	l.origins[name] = origin
+}
+
+// locate says where the setting that err blames was set.
+func (l *loader) locate(err error) error {
+	if blamed, ok := errors.AsType[*settingError](err); ok && l.origins[blamed.name] != "" {
+		return fmt.Errorf("%s: %w", l.origins[blamed.name], err)
+	}
+	return err
+}
+
+func (l *loader) addFile(path string) error {
+	if path == "" {
+		return nil
+	}
+	assignments, err := readFile(path)
+	if err != nil {
+		return err
+	}
+	values := map[string]any{}
+	for _, a := range assignments {
+		name := canonicalName(a.name)
+		// The last one wins, as in Kafka: people append to the stock file.
+		if earlier, ok := values[name]; ok && earlier != a.text {
+			l.warnings = append(l.warnings, fmt.Sprintf("%s: %q replaces the value from %s",
+				a.origin, clip(name), l.origins[name]))
+		}
+		values[name], l.origins[name] = a.text, a.origin
+	}
+	return l.merged.MergeConfigMap(values)
+}
+
+func (l *loader) addCommandLine(from Sources) error {
+	for i, override := range from.Overrides {
+		name, text, found := strings.Cut(override, "=")
+		if name = canonicalName(name); !found || name == "" {
+			// By number, since the text may hold a secret.
+			return fmt.Errorf("--override number %d is not of the form name=value", i+1)
+		}
+		l.set(name, text, "--override")
+	}
+	if from.DataDir != "" {
+		l.set("log.dirs", from.DataDir, "--data-dir")
+	}
+	if from.MetricsListen != "" {
+		l.set(metricsName, from.MetricsListen, "--metrics-listen")
+	}
+	if strings.Contains(from.Listen, "://") {
+		l.set(listenersName, from.Listen, "--listen")
+	} else if from.Listen != "" {
+		return l.moveClientListener(from.Listen)
+	}
+	return nil
+}
+
+// moveClientListener gives the first client listener another address and leaves the rest alone,
+// so that --listen also works on top of a file that has a controller listener.
+func (l *loader) moveClientListener(address string) error {
+	host, port, err := splitAddress(address)
+	if err != nil {
+		return fmt.Errorf("--listen is %q, but %w", clip(address), err)
+	}
+	listeners, err := parseListeners(listenersName, value(l.get(listenersName)))
+	if err != nil {
+		return err
+	}
+	advertised, err := parseListeners(advertisedName, value(l.get(advertisedName)))
+	if err != nil {
+		return err
+	}
+	controllers := controllerNames(value(l.get(controllersName)))
+	i := slices.IndexFunc(listeners, func(l Listener) bool { return !slices.Contains(controllers, l.Name) })
+	if i < 0 {
+		i, listeners = 0, slices.Insert(listeners, 0, Listener{Name: plaintext, Port: -1})
+	}
+	for j, a := range advertised {
+		// Another port there is a deliberate mapping, and stays.
+		if a.Name == listeners[i].Name && a.Port == listeners[i].Port {
+			advertised[j].Port = port
+			l.set(advertisedName, formatListeners(advertised), l.origins[advertisedName])
+		}
+	}
+	listeners[i].Host, listeners[i].Port = host, port
+	l.set(listenersName, formatListeners(listeners), "--listen")
+	return nil
+}
+
+func canonicalName(name string) string { return strings.ToLower(unquote(name)) }
+
+// unquote removes the quotes around a text, or around each item of a list. Properties files and
+// Docker's env files keep them as part of the value, which nobody means.
+func unquote(text string) string {
+	const quotes = "\"'“”‘’"
+	text = strings.TrimSpace(text)
+	strip := func(s string) (string, bool) {
+		runes := []rune(s)
+		last := len(runes) - 1
+		if last < 1 || !strings.ContainsRune(quotes, runes[0]) || !strings.ContainsRune(quotes, runes[last]) {
+			return s, false
+		}
+		return strings.TrimSpace(string(runes[1:last])), true
+	}
+	items := splitList(text)
+	for i, item := range items {
+		var quoted bool
+		if items[i], quoted = strip(item); !quoted {
+			text, _ = strip(text)
+			return text
+		}
+	}
+	return strings.Join(items, ",")
+}
