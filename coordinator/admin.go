@@ -1,0 +1,122 @@
+package coordinator
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla-dev/ottla/coordinator/internal/group"
+	"github.com/ottla-dev/ottla/coordinator/internal/shard"
+)
+
+// ListGroups serves key 16, v0-5. It lists the groups that this broker coordinates, and fails
+// rather than leave out those of a partition that is still loading.
+func (c *Coordinator) ListGroups(ctx context.Context, req *kmsg.ListGroupsRequest) *kmsg.ListGroupsResponse {
+	resp := &kmsg.ListGroupsResponse{Version: req.Version}
+	hasState, hasType := filter(req.StatesFilter), filter(req.TypesFilter)
+	for _, s := range c.groups.All() {
+		listed, err := shard.Do(ctx, s, (*group.State).List)
+		if code := shard.Code(err); code != 0 && code != kerr.NotCoordinator.Code {
+			return &kmsg.ListGroupsResponse{Version: req.Version, ErrorCode: code}
+		}
+		for _, g := range listed {
+			if hasState(g.GroupState) && hasType(g.GroupType) {
+				resp.Groups = append(resp.Groups, g)
+			}
+		}
+	}
+	return resp
+}
+
+// filter returns a test for any of names, whatever their case. With no names it passes everything.
+func filter(names []string) func(string) bool {
+	wanted := map[string]bool{}
+	for _, name := range names {
+		wanted[strings.ToLower(strings.TrimSpace(name))] = true
+	}
+	return func(name string) bool { return len(wanted) == 0 || wanted[strings.ToLower(name)] }
+}
+
+// DescribeGroups serves key 15, v0-6. Authorized operations are left for the caller to fill in.
+func (c *Coordinator) DescribeGroups(ctx context.Context, req *kmsg.DescribeGroupsRequest) *kmsg.DescribeGroupsResponse {
+	ids := distinct(req.Groups, func(id string) string { return id })
+	groups := scatter(ctx, c, ids,
+		func(s *group.State, i int) kmsg.DescribeGroupsResponseGroup { return s.Describe(ids[i]) },
+		func(i int, code int16) kmsg.DescribeGroupsResponseGroup {
+			described := kmsg.NewDescribeGroupsResponseGroup()
+			described.Group, described.ErrorCode = ids[i], code
+			return described
+		})
+	for i := range groups {
+		switch g := &groups[i]; {
+		case g.ErrorCode != kerr.GroupIDNotFound.Code:
+		case req.Version >= 6: // KIP-1043
+			g.ErrorMessage = new(fmt.Sprintf("Group %.1000s not found.", g.Group))
+		default:
+			g.ErrorCode = 0
+		}
+	}
+	return &kmsg.DescribeGroupsResponse{Version: req.Version, Groups: groups}
+}
+
+// DeleteGroups serves key 42, v0-3.
+func (c *Coordinator) DeleteGroups(ctx context.Context, req *kmsg.DeleteGroupsRequest) *kmsg.DeleteGroupsResponse {
+	ids := distinct(req.Groups, func(id string) string { return id })
+	result := func(i int, code int16) kmsg.DeleteGroupsResponseGroup {
+		return kmsg.DeleteGroupsResponseGroup{Group: ids[i], ErrorCode: code}
+	}
+	remove := func(s *group.State, i int) kmsg.DeleteGroupsResponseGroup {
+		return result(i, shard.Code(s.Delete(ids[i])))
+	}
+	return &kmsg.DeleteGroupsResponse{Version: req.Version, Groups: scatter(ctx, c, ids, remove, result)}
+}
+
+// scatter answers for each of several groups, in their order. It makes one call to each shard
+// involved, all at once, so that the waits for commits do not add up.
+func scatter[T any](ctx context.Context, c *Coordinator, ids []string,
+	serve func(s *group.State, i int) T, refuse func(i int, code int16) T,
+) []T {
+	indexes := map[*groupShard][]int{}
+	for i, id := range ids {
+		s := c.shardOf(id)
+		indexes[s] = append(indexes[s], i)
+	}
+	answers := make([]T, len(ids))
+	var calls sync.WaitGroup
+	for s, mine := range indexes {
+		calls.Go(func() {
+			served, err := shard.Do(ctx, s, func(state *group.State) []T {
+				served := make([]T, len(mine))
+				for n, i := range mine {
+					served[n] = serve(state, i)
+				}
+				return served
+			})
+			for n, i := range mine {
+				if err != nil {
+					answers[i] = refuse(i, shard.Code(err))
+				} else {
+					answers[i] = served[n]
+				}
+			}
+		})
+	}
+	calls.Wait()
+	return answers
+}
+
+// distinct keeps the first item for each group. A group that is named many times in a small
+// request could otherwise fill the broker's memory with the response.
+func distinct[T any](items []T, id func(T) string) []T {
+	seen := map[string]bool{}
+	return slices.DeleteFunc(slices.Clone(items), func(item T) bool {
+		repeated := seen[id(item)]
+		seen[id(item)] = true
+		return repeated
+	})
+}

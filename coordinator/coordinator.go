@@ -1,0 +1,127 @@
+// Package coordinator serves Kafka's group APIs from the partitions of __consumer_offsets that
+// this broker leads.
+//
+// It checks each request, routes it to its group's shard and shapes the answer for the request's
+// version. The decisions are made in internal/group, and internal/shard makes them durable.
+// docs/groups.md describes the behaviour.
+//
+// Every API method blocks until its answer is due. A request takes effect even if its context has
+// ended, which only stops the wait. The coordinator keeps the request's strings.
+//
+// This package is exported for the broker's use and may change in any release.
+package coordinator
+
+import (
+	"log/slog"
+	"maps"
+	"math"
+	"slices"
+	"unicode/utf16"
+
+	"github.com/ottla-dev/ottla/config"
+	"github.com/ottla-dev/ottla/coordinator/internal/group"
+	"github.com/ottla-dev/ottla/coordinator/internal/shard"
+)
+
+const offsetsTopic = "__consumer_offsets"
+
+// A Log is one partition of __consumer_offsets for one tenure as its leader.
+type Log = shard.Log
+
+// Topics is the cluster's current metadata. It must not be older than the metadata that led to a
+// call of Lead or TopicsDeleted, since the offsets of topics that it lacks are removed.
+type Topics interface {
+	Lookup(name string) (id [16]byte, partitions int32, ok bool)
+	Name(id [16]byte) (string, bool)
+}
+
+// Options are all required.
+type Options struct {
+	Config *config.Config
+	Logger *slog.Logger
+	Topics Topics
+}
+
+// A Coordinator is safe for concurrent use.
+type Coordinator struct {
+	config *config.Config
+	logger *slog.Logger
+	topics Topics
+	groups *shard.Set[*group.State]
+}
+
+type groupShard = shard.Shard[*group.State]
+
+// New returns a coordinator that leads nothing yet.
+func New(options Options) *Coordinator {
+	cfg := options.Config
+	settings := group.Settings{
+		InitialRebalanceDelay:  cfg.GroupInitialRebalanceDelay,
+		MaxSize:                cfg.GroupMaxSize,
+		Retention:              cfg.OffsetsRetention,
+		RetentionCheckInterval: cfg.OffsetsRetentionCheckInterval,
+	}
+	return &Coordinator{
+		config: cfg, logger: options.Logger, topics: options.Topics,
+		groups: shard.NewSet(shard.Options[*group.State]{
+			Logger:        options.Logger,
+			CommitTimeout: cfg.OffsetsCommitTimeout,
+			ReadBytes:     cfg.OffsetsLoadBufferSize,
+			NewMachine: func(env *shard.Env, logger *slog.Logger) *group.State {
+				return group.New(env, logger, settings, options.Topics)
+			},
+		}),
+	}
+}
+
+// Lead starts loading a partition, and then serves its groups. It does not wait.
+func (c *Coordinator) Lead(partition, leaderEpoch int32, log Log) {
+	c.groups.Lead(partition, leaderEpoch, log)
+}
+
+// Resign stops serving a partition and fails its waiting requests. It does not wait.
+func (c *Coordinator) Resign(partition int32) { c.groups.Resign(partition) }
+
+// TopicsDeleted removes the offsets of deleted topics, given by name and id. It does not wait.
+func (c *Coordinator) TopicsDeleted(ids map[string][16]byte) {
+	names := slices.Collect(maps.Keys(ids))
+	for _, s := range c.groups.All() {
+		if !s.Post(func(state *group.State) { state.TopicsDeleted(names) }) {
+			c.logger.Warn("a coordinator is behind; offsets of deleted topics will be removed " +
+				"when it loads or checks for expiry")
+		}
+	}
+}
+
+// Close resigns every partition and waits for the coordinator's goroutines.
+func (c *Coordinator) Close() { c.groups.Close() }
+
+// PartitionFor returns the partition of an internal topic that holds a group or transactional id.
+// It is Kafka's choice, which rests on Java's hash of a string.
+func PartitionFor(key string, partitions int32) int32 {
+	var hash int32
+	for _, r := range key {
+		if utf16.RuneLen(r) == 2 {
+			high, low := utf16.EncodeRune(r)
+			hash, r = 31*hash+high, low
+		}
+		hash = 31*hash + r
+	}
+	if hash == math.MinInt32 {
+		return 0
+	}
+	return max(hash, -hash) % partitions
+}
+
+// shardOf returns nil if this broker is not the group's coordinator.
+func (c *Coordinator) shardOf(id string) *groupShard {
+	_, partitions, ok := c.topics.Lookup(offsetsTopic)
+	if !ok || partitions <= 0 {
+		return nil
+	}
+	return c.groups.Get(PartitionFor(id, partitions))
+}
+
+// storable reports whether text fits the records' and the older responses' 16-bit lengths.
+// Flexible request versions can carry more.
+func storable(text string) bool { return len(text) <= math.MaxInt16 }

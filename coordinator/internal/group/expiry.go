@@ -1,0 +1,132 @@
+package group
+
+import (
+	"math"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+const (
+	never = math.MaxInt64
+	// longestSleep keeps a far-off expiry time within the range of a time.Duration.
+	longestSleep    = 365 * 24 * time.Hour
+	purgeRetryDelay = 5 * time.Second
+)
+
+// watchExpiry notes that g has changed, so that it is examined within the check interval. There
+// is no periodic sweep: a group that does not change sleeps until its next offset is due.
+func (s *State) watchExpiry(g *group) {
+	interval := s.settings.RetentionCheckInterval
+	if at, running := g.expiry.Deadline(); !running || at.Sub(s.env.Now()) > interval {
+		s.env.Schedule(&g.expiry, interval, func() { s.expire(g) })
+	}
+}
+
+// expire removes the offsets that are due, and the group once nothing is left of it.
+func (s *State) expire(g *group) {
+	now, next, expired := s.env.Now().UnixMilli(), int64(never), 0
+	for _, topic := range sortedKeys(g.offsets) {
+		orphaned := s.orphanTest(topic)
+		err := s.removeOffsets(g, topic, func(value kmsg.OffsetCommitValue) bool {
+			due := s.expiryTime(g.classic, topic, value)
+			if due > now && !orphaned(value) {
+				next = min(next, due)
+				return false
+			}
+			expired++
+			return true
+		})
+		if err != nil {
+			s.watchExpiry(g)
+			return
+		}
+	}
+	if expired > 0 {
+		s.logger.Info("offsets expired", "group", g.id, "offsets", expired)
+	}
+	switch {
+	case len(g.offsets) == 0 && g.classic.phase == empty && len(g.classic.pending) == 0:
+		if s.deleteGroup(g) != nil {
+			s.watchExpiry(g)
+		}
+	case next != never:
+		sleep := time.Duration(min(next-now, longestSleep.Milliseconds())) * time.Millisecond
+		s.env.Schedule(&g.expiry, max(sleep, s.settings.RetentionCheckInterval), func() { s.expire(g) })
+	}
+}
+
+// expiryTime says when an offset expires if its group stays as it is (KIP-211, KIP-496).
+func (s *State) expiryTime(c *classic, topic string, value kmsg.OffsetCommitValue) int64 {
+	unused := c.phase == empty || c.phase == stable && c.subscribed != nil && !c.subscribed[topic]
+	switch {
+	case !unused:
+		return never
+	case value.ExpireTimestamp != -1:
+		return value.ExpireTimestamp
+	}
+	from := value.CommitTimestamp
+	if c.phase == empty && c.protocolType != "" {
+		from = max(from, c.since)
+	}
+	return later(from, s.settings.Retention.Milliseconds())
+}
+
+// orphanTest returns a test for offsets that belong to a deleted topic of this name. They are
+// never served, even before their tombstones are written: a new topic of the same name would
+// have its first records skipped.
+func (s *State) orphanTest(topic string) func(kmsg.OffsetCommitValue) bool {
+	id, _, exists := s.topics.Lookup(topic)
+	deletedAt, deleted := s.deletedAt[topic]
+	return func(value kmsg.OffsetCommitValue) bool {
+		if value.TopicID == [16]byte{} {
+			return !exists || deleted && value.CommitTimestamp <= deletedAt
+		}
+		return !exists || value.TopicID != id
+	}
+}
+
+// TopicsDeleted removes the offsets of topics that are gone from the metadata, or replaced there.
+func (s *State) TopicsDeleted(names []string) {
+	for _, name := range names {
+		s.deletedAt[name] = s.env.Now().UnixMilli()
+	}
+	s.purgeDeletedTopics()
+}
+
+func (s *State) purgeDeletedTopics() {
+	var affected []string
+	for id, g := range s.groups {
+		if s.hasOrphans(g) {
+			affected = append(affected, id)
+		}
+	}
+	slices.Sort(affected)
+	for _, id := range affected {
+		g := s.groups[id]
+		s.watchExpiry(g)
+		for _, topic := range sortedKeys(g.offsets) {
+			if s.removeOffsets(g, topic, s.orphanTest(topic)) != nil {
+				s.env.Schedule(&s.purgeRetry, purgeRetryDelay, s.purgeDeletedTopics)
+				return
+			}
+		}
+	}
+	clear(s.deletedAt)
+}
+
+func (s *State) hasOrphans(g *group) bool {
+	for topic, partitions := range g.offsets {
+		if _, suspect := s.deletedAt[topic]; !suspect {
+			continue
+		}
+		orphaned := s.orphanTest(topic)
+		for _, value := range partitions {
+			if orphaned(value) {
+				return true
+			}
+		}
+	}
+	return false
+}

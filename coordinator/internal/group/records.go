@@ -1,0 +1,169 @@
+package group
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla-dev/ottla/coordinator/internal/shard"
+	"github.com/ottla-dev/ottla/protocol/record"
+)
+
+// The schemas are Kafka's. A key starts with its type and a value with its version.
+const (
+	oldOffsetKeyType = 0
+	offsetKeyType    = 1
+	groupKeyType     = 2
+
+	// Only this version has an expiry time, and it has neither leader epoch nor topic id.
+	expiringOffsetVersion = 1
+	offsetVersion         = 4
+	groupVersion          = 3
+	newestValueVersion    = 4
+)
+
+var errNewer = errors.New("written by a newer version of Ottla; run that version")
+
+// Replay applies a batch from the log.
+func (s *State) Replay(batch record.Batch) error {
+	if batch.IsTransactional() || batch.IsControl() {
+		return fmt.Errorf("transactional offsets: %w", errNewer)
+	}
+	var failure error
+	err := batch.Each(func(r record.Record) bool {
+		failure = s.replayRecord(r.Key, r.Value)
+		return failure == nil
+	})
+	return errors.Join(err, failure)
+}
+
+func (s *State) replayRecord(key, value []byte) error {
+	if len(key) < 2 {
+		return errors.New("a record has no key")
+	}
+	switch keyType := binary.BigEndian.Uint16(key); keyType {
+	case oldOffsetKeyType, offsetKeyType:
+		var k kmsg.OffsetCommitKey
+		v, err := decode[kmsg.OffsetCommitValue](&k, key, value)
+		if err != nil {
+			return fmt.Errorf("offset record: %w", err)
+		}
+		s.applyOffset(k.Group, k.Topic, k.Partition, v)
+	case groupKeyType:
+		var k kmsg.GroupMetadataKey
+		// The value keeps slices of what it is decoded from.
+		v, err := decode[kmsg.GroupMetadataValue](&k, key, bytes.Clone(value))
+		if err != nil {
+			return fmt.Errorf("group record: %w", err)
+		}
+		s.applyGroup(k.Group, v)
+	default:
+		return fmt.Errorf("record type %d: %w", keyType, errNewer)
+	}
+	return nil
+}
+
+type decoder interface{ ReadFrom([]byte) error }
+
+// decode reads key into k and returns the value, which is nil for a tombstone.
+func decode[V any, P interface {
+	*V
+	decoder
+}](k decoder, key, value []byte) (*V, error) {
+	if err := k.ReadFrom(key); err != nil || value == nil {
+		return nil, err
+	}
+	if len(value) >= 2 {
+		if version := binary.BigEndian.Uint16(value); version > newestValueVersion {
+			return nil, fmt.Errorf("version %d: %w", version, errNewer)
+		}
+	}
+	v := new(V)
+	return v, P(v).ReadFrom(value)
+}
+
+// applyOffset sets an offset, or removes it if value is nil. Compaction may have removed whatever
+// came before, so nothing is assumed to exist.
+func (s *State) applyOffset(id, topic string, partition int32, value *kmsg.OffsetCommitValue) {
+	if value == nil {
+		if g := s.groups[id]; g != nil {
+			delete(g.offsets[topic], partition)
+			if len(g.offsets[topic]) == 0 {
+				delete(g.offsets, topic)
+			}
+		}
+		return
+	}
+	g := s.ensureGroup(id)
+	if g.offsets[topic] == nil {
+		g.offsets[topic] = map[int32]kmsg.OffsetCommitValue{}
+	}
+	g.offsets[topic][partition] = *value
+}
+
+// applyGroup sets a group's snapshot, or removes it if value is nil.
+func (s *State) applyGroup(id string, value *kmsg.GroupMetadataValue) {
+	g := s.ensureGroup(id)
+	g.stored = value
+	if value == nil && len(g.offsets) == 0 {
+		delete(s.groups, id)
+	}
+}
+
+func offsetRecord(id, topic string, partition int32, value *kmsg.OffsetCommitValue) shard.Record {
+	key := kmsg.OffsetCommitKey{Version: offsetKeyType, Group: id, Topic: topic, Partition: partition}
+	r := shard.Record{Key: key.AppendTo(make([]byte, 0, 10+len(id)+len(topic)))}
+	if value != nil {
+		r.Value = value.AppendTo(make([]byte, 0, 48+len(value.Metadata)))
+	}
+	return r
+}
+
+// writeGroup stores and applies a group's snapshot, or its tombstone if value is nil.
+func (s *State) writeGroup(id string, value *kmsg.GroupMetadataValue) error {
+	key := kmsg.GroupMetadataKey{Version: groupKeyType, Group: id}
+	r := shard.Record{Key: key.AppendTo(nil)}
+	if value != nil {
+		r.Value = value.AppendTo(nil)
+	}
+	if err := s.write(id, r); err != nil {
+		return err
+	}
+	s.applyGroup(id, value)
+	return nil
+}
+
+// removeOffsets stores and applies a tombstone for each of a topic's offsets that doomed selects.
+// They are written one by one, since there may be more than a batch holds.
+func (s *State) removeOffsets(g *group, topic string, doomed func(kmsg.OffsetCommitValue) bool) error {
+	for _, partition := range sortedKeys(g.offsets[topic]) {
+		if doomed(g.offsets[topic][partition]) {
+			if err := s.removeOffset(g, topic, partition); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (s *State) removeOffset(g *group, topic string, partition int32) error {
+	if err := s.write(g.id, offsetRecord(g.id, topic, partition, nil)); err != nil {
+		return err
+	}
+	s.applyOffset(g.id, topic, partition, nil)
+	return nil
+}
+
+func (s *State) write(id string, records ...shard.Record) error {
+	err := s.env.Write(records...)
+	if errors.Is(err, kerr.MessageTooLarge) {
+		// The client sees only UNKNOWN_SERVER_ERROR, so this line is the one clue.
+		s.logger.Warn("a group's write does not fit in one batch; "+
+			"raise max.message.bytes of __consumer_offsets", "group", id, "limit", s.env.Capacity())
+	}
+	return err
+}

@@ -1,0 +1,104 @@
+// Package group is the state machine of one partition of __consumer_offsets: the groups that
+// hash to it, their members and their committed offsets.
+//
+// It is deterministic. Time, timers and the log come from a [shard.Env], random ids come with
+// the request, and nothing depends on map order. Checks run in Kafka's order, because the first
+// error decides what a client does next.
+//
+// What is durable changes only by applying a record (records.go), live and during loading alike.
+// A classic group's members are durable only as a snapshot, written when a rebalance ends. A
+// rebalance in progress lives in memory: after a failover the members find the last snapshot's
+// generation and join again.
+package group
+
+import (
+	"container/list"
+	"log/slog"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla-dev/ottla/coordinator/internal/shard"
+)
+
+// Settings are the broker settings that the state machine follows.
+type Settings struct {
+	InitialRebalanceDelay  time.Duration
+	MaxSize                int
+	Retention              time.Duration
+	RetentionCheckInterval time.Duration
+}
+
+// Topics is the cluster's current metadata.
+type Topics interface {
+	Lookup(name string) (id [16]byte, partitions int32, ok bool)
+}
+
+// State is a [shard.Machine].
+type State struct {
+	env      *shard.Env
+	logger   *slog.Logger
+	settings Settings
+	topics   Topics
+
+	groups  map[string]*group
+	pending list.List // of *pendingMember, oldest first, over all groups
+
+	// deletedAt names the topics whose offsets may still need tombstones, and when each was
+	// deleted, in Unix milliseconds, or 0 if that is not known.
+	deletedAt  map[string]int64
+	purgeRetry shard.Timer
+}
+
+// A group is everything kept under one group id. Offsets are apart from membership, since they
+// outlive it and do not depend on the protocol that the members speak.
+type group struct {
+	id      string
+	offsets map[string]map[int32]kmsg.OffsetCommitValue // by topic and partition; none is empty
+	stored  *kmsg.GroupMetadataValue                    // nil if it has only ever held offsets
+	classic *classic
+	expiry  shard.Timer
+}
+
+// New returns an empty state.
+func New(env *shard.Env, logger *slog.Logger, settings Settings, topics Topics) *State {
+	return &State{
+		env: env, logger: logger, settings: settings, topics: topics,
+		groups: map[string]*group{}, deletedAt: map[string]int64{},
+	}
+}
+
+// Start brings the loaded groups to life.
+func (s *State) Start() {
+	for _, id := range sortedKeys(s.groups) {
+		g := s.groups[id]
+		if g.stored == nil && len(g.offsets) == 0 {
+			delete(s.groups, id) // only its tombstones were left in the log
+			continue
+		}
+		if g.stored != nil {
+			g.classic.restore(g.stored)
+		}
+		s.watchExpiry(g)
+		for topic := range g.offsets {
+			s.deletedAt[topic] = 0 // it may have gone while no coordinator was there to see it
+		}
+	}
+	s.purgeDeletedTopics()
+}
+
+func (s *State) ensureGroup(id string) *group {
+	g := s.groups[id]
+	if g == nil {
+		g = &group{id: id, offsets: map[string]map[int32]kmsg.OffsetCommitValue{}}
+		g.classic = newClassic(s, g)
+		s.groups[id] = g
+	}
+	return g
+}
+
+func sortedKeys[K string | int32, V any](m map[K]V) []K { return slices.Sorted(maps.Keys(m)) }
+
+func millis(n int32) time.Duration { return time.Duration(n) * time.Millisecond }

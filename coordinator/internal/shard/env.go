@@ -1,0 +1,87 @@
+package shard
+
+import (
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/ottla-dev/ottla/protocol/record"
+)
+
+// A Record is one entry of the log. A nil Value is a tombstone.
+type Record struct{ Key, Value []byte }
+
+// Size is an upper bound on what r adds to a batch.
+func (r Record) Size() int {
+	const framing = 32 // the attributes and every varint at its longest
+	return framing + len(r.Key) + len(r.Value)
+}
+
+// An Env is all that a machine sees of the world. It does no I/O and reads no clock: its driver
+// supplies both through Begin and Drain. The zero value is ready for Begin.
+type Env struct {
+	now           time.Time
+	maxBatchBytes int
+	refusal       error
+
+	batches     [][]Record
+	lastSize    int // of the records in the last batch
+	afterCommit []func(error)
+
+	timers    timerHeap
+	scheduled uint64
+}
+
+// Now is the time of the current round.
+func (e *Env) Now() time.Time { return e.now }
+
+// Capacity is the largest total Size that one Write accepts.
+func (e *Env) Capacity() int { return e.maxBatchBytes - record.HeaderSize }
+
+// Write queues records for the log, all in one batch, so that they survive or vanish together.
+// The machine applies them only if it returns nil.
+func (e *Env) Write(records ...Record) error {
+	if len(records) == 0 {
+		return nil
+	}
+	if e.refusal != nil {
+		return e.refusal
+	}
+	size := 0
+	for _, r := range records {
+		size += r.Size()
+	}
+	if size > e.Capacity() {
+		return kerr.MessageTooLarge
+	}
+	if len(e.batches) == 0 || e.lastSize+size > e.Capacity() {
+		e.batches, e.lastSize = append(e.batches, nil), 0
+	}
+	last := &e.batches[len(e.batches)-1]
+	*last = append(*last, records...)
+	e.lastSize += size
+	return nil
+}
+
+// AfterCommit runs next in a later round, once everything written so far is committed (with nil)
+// or the wait has failed. It never runs if the machine is dropped first.
+func (e *Env) AfterCommit(next func(error)) { e.afterCommit = append(e.afterCommit, next) }
+
+// Begin starts a round. If refusal is not nil, every Write of the round fails with it.
+func (e *Env) Begin(now time.Time, maxBatchBytes int, refusal error) {
+	e.now, e.maxBatchBytes, e.refusal = now, maxBatchBytes, refusal
+}
+
+// Drain ends a round. It returns the batches to append, and what waits for their commit.
+func (e *Env) Drain() (batches []record.Batch, afterCommit []func(error)) {
+	for _, records := range e.batches {
+		var builder record.Builder
+		for _, r := range records {
+			builder.Add(e.now.UnixMilli(), r.Key, r.Value)
+		}
+		batches = append(batches, builder.Build())
+	}
+	afterCommit = e.afterCommit
+	e.batches, e.afterCommit = nil, nil
+	return batches, afterCommit
+}

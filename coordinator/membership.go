@@ -1,0 +1,143 @@
+package coordinator
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla-dev/ottla/coordinator/internal/group"
+	"github.com/ottla-dev/ottla/coordinator/internal/shard"
+)
+
+// A Client is the sender of a request: its client id and its IP address.
+type Client struct{ ID, Host string }
+
+// JoinGroup serves key 11, v0-9.
+func (c *Coordinator) JoinGroup(ctx context.Context, client Client, req *kmsg.JoinGroupRequest) *kmsg.JoinGroupResponse {
+	resp := c.join(ctx, client, req)
+	resp.Version = req.Version
+	const nullableProtocolVersion = 7
+	if req.Version < nullableProtocolVersion {
+		resp.Protocol = cmp.Or(resp.Protocol, new(""))
+	} else if resp.Protocol != nil && *resp.Protocol == "" {
+		resp.Protocol = nil
+	}
+	return resp
+}
+
+func (c *Coordinator) join(ctx context.Context, client Client, req *kmsg.JoinGroupRequest) *kmsg.JoinGroupResponse {
+	if err := c.checkJoin(req); err != nil {
+		return group.JoinRefusal(req.MemberID, err)
+	}
+	join := group.Join{
+		JoinGroupRequest: req, ClientID: client.ID,
+		ClientHost: "/" + client.Host, // as Java prints an address; tools show it unchanged
+	}
+	if req.MemberID == "" {
+		join.NewMemberID = newMemberID(*cmp.Or(req.InstanceID, &client.ID))
+	}
+	resp, err := shard.Park(ctx, c.shardOf(req.Group),
+		func(s *group.State, reply func(*kmsg.JoinGroupResponse)) {
+			join.Reply = reply
+			s.Join(join)
+		})
+	if err != nil {
+		return group.JoinRefusal(req.MemberID, err)
+	}
+	return resp
+}
+
+func (c *Coordinator) checkJoin(req *kmsg.JoinGroupRequest) error {
+	session := time.Duration(req.SessionTimeoutMillis) * time.Millisecond
+	longName := func(p kmsg.JoinGroupRequestProtocol) bool { return !storable(p.Name) }
+	switch {
+	case req.Group == "" || !storable(req.Group):
+		return kerr.InvalidGroupID
+	case session < c.config.GroupMinSessionTimeout || session > c.config.GroupMaxSessionTimeout:
+		return kerr.InvalidSessionTimeout
+	case !storable(req.ProtocolType), slices.ContainsFunc(req.Protocols, longName),
+		req.InstanceID != nil && !storable(*req.InstanceID):
+		return kerr.InvalidRequest
+	}
+	return nil
+}
+
+// newMemberID has Kafka's form, a prefix and a random UUID. Some assignors rely on the prefix.
+func newMemberID(prefix string) string {
+	const maxPrefix = 512
+	if len(prefix) > maxPrefix {
+		prefix = strings.ToValidUTF8(prefix[:maxPrefix], "")
+	}
+	var id [16]byte
+	rand.Read(id[:])
+	id[6], id[8] = id[6]&0x0f|0x40, id[8]&0x3f|0x80
+	return fmt.Sprintf("%s-%x-%x-%x-%x-%x", prefix, id[:4], id[4:6], id[6:8], id[8:10], id[10:])
+}
+
+// SyncGroup serves key 14, v0-5.
+func (c *Coordinator) SyncGroup(ctx context.Context, req *kmsg.SyncGroupRequest) *kmsg.SyncGroupResponse {
+	var resp *kmsg.SyncGroupResponse
+	var err error
+	switch {
+	case req.Version >= 5 && (req.ProtocolType == nil || req.Protocol == nil): // KIP-559
+		err = kerr.InconsistentGroupProtocol
+	case req.Group == "":
+		err = kerr.InvalidGroupID
+	default:
+		resp, err = shard.Park(ctx, c.shardOf(req.Group),
+			func(s *group.State, reply func(*kmsg.SyncGroupResponse)) { s.Sync(req, reply) })
+	}
+	if err != nil {
+		resp = group.SyncRefusal(err)
+	}
+	resp.Version = req.Version
+	return resp
+}
+
+// Heartbeat serves key 12, v0-4.
+func (c *Coordinator) Heartbeat(ctx context.Context, req *kmsg.HeartbeatRequest) *kmsg.HeartbeatResponse {
+	resp := &kmsg.HeartbeatResponse{Version: req.Version}
+	if req.Group == "" {
+		resp.ErrorCode = kerr.InvalidGroupID.Code
+		return resp
+	}
+	verdict, err := shard.Do(ctx, c.shardOf(req.Group),
+		func(s *group.State) error { return s.Heartbeat(req) })
+	// Older clients do not expect that error here, and the session restarts after the load anyway.
+	if !errors.Is(err, kerr.CoordinatorLoadInProgress) {
+		resp.ErrorCode = shard.Code(cmp.Or(err, verdict))
+	}
+	return resp
+}
+
+// LeaveGroup serves key 13, v0-5.
+func (c *Coordinator) LeaveGroup(ctx context.Context, req *kmsg.LeaveGroupRequest) *kmsg.LeaveGroupResponse {
+	resp := &kmsg.LeaveGroupResponse{Version: req.Version}
+	if req.Group == "" {
+		resp.ErrorCode = kerr.InvalidGroupID.Code
+		return resp
+	}
+	batched, leavers := req.Version >= 3, req.Members
+	if !batched {
+		leavers = []kmsg.LeaveGroupRequestMember{{MemberID: req.MemberID}}
+	}
+	answers, err := shard.Do(ctx, c.shardOf(req.Group),
+		func(s *group.State) []kmsg.LeaveGroupResponseMember { return s.Leave(req.Group, leavers) })
+	switch {
+	case err != nil:
+		resp.ErrorCode = shard.Code(err)
+	case batched:
+		resp.Members = answers
+	default:
+		resp.ErrorCode = answers[0].ErrorCode
+	}
+	return resp
+}

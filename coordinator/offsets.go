@@ -1,0 +1,210 @@
+package coordinator
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"unicode/utf16"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla-dev/ottla/coordinator/internal/group"
+	"github.com/ottla-dev/ottla/coordinator/internal/shard"
+)
+
+// topicIDVersion is the first version of OffsetCommit and OffsetFetch that names topics by id.
+const topicIDVersion = 10
+
+// OffsetCommit serves key 8, v0-10. Version 0 behaves as version 1 from outside a group.
+func (c *Coordinator) OffsetCommit(ctx context.Context, req *kmsg.OffsetCommitRequest) *kmsg.OffsetCommitResponse {
+	commit := group.Commit{
+		Group: req.Group, MemberID: req.MemberID, InstanceID: req.InstanceID,
+		Generation: req.Generation, RetentionMillis: req.RetentionTimeMillis,
+	}
+	resp := &kmsg.OffsetCommitResponse{Version: req.Version}
+	// An error of the group or the coordinator applies to the partitions that exist.
+	var existing []*kmsg.OffsetCommitResponseTopicPartition
+	for _, t := range req.Topics {
+		name, unknown := t.Topic, kerr.UnknownTopicOrPartition
+		if req.Version >= topicIDVersion {
+			var ok bool
+			if name, ok = c.topics.Name(t.TopicID); !ok {
+				unknown = kerr.UnknownTopicID
+			}
+		}
+		id, count, _ := c.topics.Lookup(name)
+		if req.Version >= topicIDVersion {
+			id = t.TopicID // the name may have passed to a new topic just now
+		}
+		answers := make([]kmsg.OffsetCommitResponseTopicPartition, len(t.Partitions))
+		for i, p := range t.Partitions {
+			answers[i].Partition = p.Partition
+			if p.Partition < 0 || p.Partition >= count {
+				answers[i].ErrorCode = unknown.Code
+				continue
+			}
+			existing = append(existing, &answers[i])
+			offset := group.Offset{
+				Topic: name, TopicID: id, Partition: p.Partition,
+				Offset: p.Offset, LeaderEpoch: p.LeaderEpoch, Timestamp: p.Timestamp,
+			}
+			if p.Metadata != nil {
+				offset.Metadata = *p.Metadata
+			}
+			if c.metadataFits(offset.Metadata) {
+				commit.Offsets = append(commit.Offsets, offset)
+			} else {
+				answers[i].ErrorCode = kerr.OffsetMetadataTooLarge.Code
+			}
+		}
+		resp.Topics = append(resp.Topics, kmsg.OffsetCommitResponseTopic{
+			Topic: t.Topic, TopicID: t.TopicID, Partitions: answers,
+		})
+	}
+	if len(existing) == 0 {
+		return resp
+	}
+	if code := c.commit(ctx, commit, req.Version); code != 0 {
+		for _, answer := range existing {
+			answer.ErrorCode = code
+		}
+	}
+	return resp
+}
+
+func (c *Coordinator) commit(ctx context.Context, commit group.Commit, version int16) int16 {
+	if !storable(commit.Group) {
+		return kerr.InvalidGroupID.Code
+	}
+	verdict, err := shard.Do(ctx, c.shardOf(commit.Group),
+		func(s *group.State) error { return s.Commit(commit) })
+	if version < 9 && errors.Is(verdict, kerr.GroupIDNotFound) {
+		return kerr.IllegalGeneration.Code
+	}
+	return shard.Code(cmp.Or(err, verdict))
+}
+
+// metadataFits counts as Kafka does, in UTF-16 units, whatever the setting's name says.
+func (c *Coordinator) metadataFits(metadata string) bool {
+	length := 0
+	for _, r := range metadata {
+		length += utf16.RuneLen(r)
+	}
+	return length <= c.config.OffsetMetadataMaxBytes && storable(metadata)
+}
+
+// OffsetFetch serves key 9, v0-10. Version 0 behaves as version 1.
+func (c *Coordinator) OffsetFetch(ctx context.Context, req *kmsg.OffsetFetchRequest) *kmsg.OffsetFetchResponse {
+	const batchedVersion = 8
+	if req.Version < batchedVersion {
+		return c.fetchOneGroup(ctx, req)
+	}
+	groups := distinct(req.Groups, func(g kmsg.OffsetFetchRequestGroup) string { return g.Group })
+	return &kmsg.OffsetFetchResponse{Version: req.Version, Groups: c.fetch(ctx, groups, req.Version)}
+}
+
+// fetchOneGroup translates the versions that carry a single group to and from the batched form.
+func (c *Coordinator) fetchOneGroup(ctx context.Context, req *kmsg.OffsetFetchRequest) *kmsg.OffsetFetchResponse {
+	// The first versions can neither ask for all topics nor carry an error for the whole group.
+	early := req.Version < 2
+	asked := kmsg.OffsetFetchRequestGroup{Group: req.Group}
+	if req.Topics != nil || early {
+		asked.Topics = make([]kmsg.OffsetFetchRequestGroupTopic, len(req.Topics))
+	}
+	for i, t := range req.Topics {
+		asked.Topics[i] = kmsg.OffsetFetchRequestGroupTopic{Topic: t.Topic, Partitions: t.Partitions}
+	}
+	answer := c.fetch(ctx, []kmsg.OffsetFetchRequestGroup{asked}, req.Version)[0]
+	if early && answer.ErrorCode != 0 {
+		for _, t := range asked.Topics {
+			answer.Topics = append(answer.Topics, refuseTopic(t, kerr.ErrorForCode(answer.ErrorCode)))
+		}
+	}
+	resp := &kmsg.OffsetFetchResponse{Version: req.Version, ErrorCode: answer.ErrorCode}
+	for _, t := range answer.Topics {
+		out := kmsg.OffsetFetchResponseTopic{Topic: t.Topic}
+		for _, p := range t.Partitions {
+			out.Partitions = append(out.Partitions, kmsg.OffsetFetchResponseTopicPartition(p))
+		}
+		resp.Topics = append(resp.Topics, out)
+	}
+	return resp
+}
+
+func (c *Coordinator) fetch(ctx context.Context, groups []kmsg.OffsetFetchRequestGroup, version int16) []kmsg.OffsetFetchResponseGroup {
+	ids := make([]string, len(groups))
+	for i, g := range groups {
+		ids[i] = g.Group
+	}
+	return scatter(ctx, c, ids,
+		func(s *group.State, i int) kmsg.OffsetFetchResponseGroup {
+			known, refused := c.resolveTopics(groups[i].Topics, version)
+			return kmsg.OffsetFetchResponseGroup{
+				Group: ids[i], Topics: append(s.Fetch(ids[i], known), refused...),
+			}
+		},
+		func(i int, code int16) kmsg.OffsetFetchResponseGroup {
+			if code == kerr.CoordinatorNotAvailable.Code {
+				// Old Java consumers fail on that code here, and retry on this one.
+				code = kerr.NotCoordinator.Code
+			}
+			return kmsg.OffsetFetchResponseGroup{Group: ids[i], ErrorCode: code}
+		})
+}
+
+// resolveTopics gives every topic its name, and leaves out partitions that were asked for before:
+// each repeat would add the offset's metadata to the response. Nil, for all topics, stays nil.
+func (c *Coordinator) resolveTopics(topics []kmsg.OffsetFetchRequestGroupTopic, version int16) (
+	known []kmsg.OffsetFetchRequestGroupTopic, refused []kmsg.OffsetFetchResponseGroupTopic,
+) {
+	if topics == nil {
+		return nil, nil
+	}
+	type topicPartition struct {
+		topic     string
+		partition int32
+	}
+	seen := map[topicPartition]bool{}
+	known = make([]kmsg.OffsetFetchRequestGroupTopic, 0, len(topics))
+	for _, t := range topics {
+		out := kmsg.OffsetFetchRequestGroupTopic{Topic: t.Topic, TopicID: t.TopicID}
+		if version >= topicIDVersion {
+			var ok bool
+			if out.Topic, ok = c.topics.Name(t.TopicID); !ok {
+				refused = append(refused, refuseTopic(t, kerr.UnknownTopicID))
+				continue
+			}
+		}
+		for _, partition := range t.Partitions {
+			if key := (topicPartition{out.Topic, partition}); !seen[key] {
+				seen[key] = true
+				out.Partitions = append(out.Partitions, partition)
+			}
+		}
+		known = append(known, out)
+	}
+	return known, refused
+}
+
+func refuseTopic(t kmsg.OffsetFetchRequestGroupTopic, err error) kmsg.OffsetFetchResponseGroupTopic {
+	answer := kmsg.OffsetFetchResponseGroupTopic{Topic: t.Topic, TopicID: t.TopicID}
+	for _, partition := range t.Partitions {
+		answer.Partitions = append(answer.Partitions, group.NoOffset(partition, err))
+	}
+	return answer
+}
+
+// OffsetDelete serves key 47, v0.
+func (c *Coordinator) OffsetDelete(ctx context.Context, req *kmsg.OffsetDeleteRequest) *kmsg.OffsetDeleteResponse {
+	if req.Group == "" {
+		return &kmsg.OffsetDeleteResponse{Version: req.Version, ErrorCode: kerr.InvalidGroupID.Code}
+	}
+	resp, err := shard.Do(ctx, c.shardOf(req.Group),
+		func(s *group.State) *kmsg.OffsetDeleteResponse { return s.DeleteOffsets(req) })
+	if err != nil {
+		resp = &kmsg.OffsetDeleteResponse{ErrorCode: shard.Code(err)}
+	}
+	resp.Version = req.Version
+	return resp
+}
