@@ -1,0 +1,44 @@
+# docs/testing.md says what each target proves and what it needs.
+
+PINNED := $(CURDIR)/compat-tests/pinned/run
+DRIVERS := compat-tests/clients/drivers
+
+# These tests run a broker binary, which Go's test cache knows nothing about.
+COMPAT_TEST := go test -C compat-tests -count=1 -timeout=30m
+
+.PHONY: build lint test reference compat compat-full bench
+
+build:
+	CGO_ENABLED=0 go build -trimpath -o bin/ottla ./cmd/ottla
+
+lint:
+	@unformatted=$$(gofmt -l .) && test -z "$$unformatted" || { echo "run gofmt -w on: $$unformatted"; exit 1; }
+	go vet ./...
+	GOOS=darwin go vet ./...
+	$(PINNED) golangci-lint run ./...
+	go vet -C compat-tests ./...
+	GOOS=darwin go vet -C compat-tests ./...
+	cd compat-tests && $(PINNED) golangci-lint run ./...
+	$(PINNED) ruff check --no-cache .
+	$(PINNED) ruff format --no-cache --check compat-tests
+	cd $(DRIVERS) && $(PINNED) eslint .
+	grep -rlIE '^#!.*[/ ](ba)?sh$$' .ci compat-tests | xargs $(PINNED) shellcheck
+
+test:
+	go test -race ./...
+	$(COMPAT_TEST) ./internal/... ./conformance/...
+
+reference:
+	COMPAT_BROKER=kafka-4.4 $(COMPAT_TEST) ./conformance/...
+	COMPAT_BROKER=kafka-3.9 $(COMPAT_TEST) ./conformance/...
+
+compat:
+	$(COMPAT_TEST) -v -parallel=4 ./clients -run OnOneBroker
+
+# One package at a time: each fills the machine by itself.
+compat-full:
+	$(COMPAT_TEST) -v -p=1 -parallel=4 ./clients ./tools ./franzgo ./fault ./bulk
+
+# For a quick look: make bench BENCH_FLAGS='-warm-up=5s -rounds=2'
+bench:
+	$(COMPAT_TEST) ./bench -run='^$$' -bench=CPUPerRecord -benchtime=1x $(BENCH_FLAGS)

@@ -1,0 +1,110 @@
+// Package franzgo runs franz-go's own tests of its client, from the module cache, against a broker.
+package franzgo
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/ottla-dev/ottla/compat-tests/internal/drive"
+	"github.com/ottla-dev/ottla/compat-tests/internal/harness"
+)
+
+// required lists the tests that talk to a broker and must pass. They are named because a test
+// skips itself when the broker lacks an API, and a skip would pass for success. The suite's other
+// tests of a broker need transactions, SASL, the newer group types or a refusal of Produce v2.
+var required = []string{
+	"TestAddRemovePartitions",
+	"TestClient_Produce",
+	"TestClient_ProduceLargeMessages",
+	"TestConsumeMaxDecompressBatchBytes",
+	"TestConsumeRegex",
+	"TestConsumeTopicRetrieval",
+	"TestConsumeTopicRetrieval_Many",
+	"TestDirectPartitionPurge",
+	"TestGroupETL/cooperative-sticky",
+	"TestGroupETL/cooperative-sticky/static",
+	"TestGroupETL/range",
+	"TestGroupSimple/classic",
+	"TestHookPollStart",
+	"TestIssue325",
+	"TestIssue337",
+	"TestIssue434",
+	"TestIssue523",
+	"TestIssue648",
+	"TestIssue769",
+	"TestIssue810",
+	"TestIssue831",
+	"TestIssue865",
+	"TestIssue1034",
+	"TestIssueFetchLargerThanBrokerMaxReadBytes",
+	"TestIssueProduceSyncManualPartitionNegativeDoesNotPanic",
+	"TestPauseIssue489",
+	"TestPauseIssueOct2023",
+	"TestPing",
+	"TestPooling",
+	"TestUnknownGroupOffsetFetchPinned",
+}
+
+func TestSuiteOnOneBroker(t *testing.T)    { testSuite(t, 1) }
+func TestSuiteOnThreeBrokers(t *testing.T) { testSuite(t, 3) }
+
+func testSuite(t *testing.T, brokers int) {
+	cluster := harness.Start(t, harness.Options{Nodes: brokers})
+	// Everything runs but the test of transactions, which does not skip itself.
+	cmd := exec.Command("go", "test", "-json", "-count=1", "-timeout=10m", "-parallel=8",
+		"-skip=^TestTxnEtl$", "github.com/twmb/franz-go/pkg/kgo")
+	cmd.Env = append(os.Environ(), "KGO_SEEDS="+cluster.Bootstrap(),
+		fmt.Sprint("KGO_TEST_RF=", brokers), "KGO_TEST_RECORDS=50000")
+	var stdout, stderr strings.Builder
+	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	suite, err := harness.Spawn(cmd)
+	drive.Must(t, err)
+	suiteErr := suite.Wait()
+
+	results := parse(t, stdout.String())
+	counts := map[string]int{}
+	for name, r := range results {
+		counts[r.outcome]++
+		if r.outcome == "fail" {
+			t.Errorf("%s failed:\n%s", name, drive.Tail(r.output.String()))
+		}
+	}
+	for _, name := range required {
+		if r := results[name]; r == nil {
+			t.Errorf("%s did not run", name)
+		} else if r.outcome != "pass" && r.outcome != "fail" {
+			t.Errorf("%s ended as %q:\n%s", name, r.outcome, drive.Tail(r.output.String()))
+		}
+	}
+	if suiteErr != nil {
+		t.Errorf("go test: %v\n%s", suiteErr, drive.Tail(stderr.String()))
+	}
+	t.Logf("franz-go's tests and subtests by outcome: %v", counts)
+}
+
+type result struct {
+	outcome string // pass, fail, skip or unfinished
+	output  strings.Builder
+}
+
+// parse reads the events of go test -json. The whole package's result is named "the package".
+func parse(t *testing.T, events string) map[string]*result {
+	results := map[string]*result{}
+	for decoder := json.NewDecoder(strings.NewReader(events)); decoder.More(); {
+		event := struct{ Action, Test, Output string }{Test: "the package"}
+		drive.Must(t, decoder.Decode(&event))
+		if results[event.Test] == nil {
+			results[event.Test] = &result{outcome: "unfinished"}
+		}
+		r := results[event.Test]
+		r.output.WriteString(event.Output)
+		if event.Action == "pass" || event.Action == "fail" || event.Action == "skip" {
+			r.outcome = event.Action
+		}
+	}
+	return results
+}

@@ -1,0 +1,98 @@
+package tools
+
+import (
+	"fmt"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/ottla-dev/ottla/compat-tests/internal/drive"
+	"github.com/ottla-dev/ottla/compat-tests/internal/harness"
+)
+
+// dump runs DumpLogSegments on the broker's files that match pattern. The tool exits 0 whatever
+// it finds, so its complaints are looked for in what it prints.
+func (s shell) dump(pattern string, flags ...string) string {
+	s.t.Helper()
+	files, err := filepath.Glob(filepath.Join(s.cluster.Node(1).DataDir(), pattern))
+	if len(files) == 0 {
+		s.t.Fatalf("no file matches %s (%v)", pattern, err)
+	}
+	args := append([]string{"dump-log", "--files", strings.Join(files, ",")}, flags...)
+	tool := drive.Start(s.t, harness.KafkaCommand(s.t.Context(), harness.Kafka44, args...))
+	output := tool.Wait() + tool.Stderr()
+	complaint := regexp.MustCompile(`(?im)^.*(mismatch|out of order|non-consecutive|not found in|` +
+		`invalid|isvalid: false|exception|error|corrupt|unknown).*$`)
+	if line := complaint.FindString(output); line != "" {
+		s.t.Fatalf("dump-log %s: %s", pattern, line)
+	}
+	return output
+}
+
+func TestDumpLogSegmentsReadsSegmentsAndIndexes(t *testing.T) {
+	s := newShell(t)
+	s.own.CreateTopic("orders", 1, map[string]string{"segment.bytes": "1048576"})
+	codecs := []kgo.CompressionCodec{kgo.NoCompression(), kgo.GzipCompression(),
+		kgo.SnappyCompression(), kgo.Lz4Compression(), kgo.ZstdCompression()}
+	const perCodec = 3000
+	start := time.Now().Add(-time.Hour)
+	for c, codec := range codecs {
+		var records []*kgo.Record
+		for i := c * perCodec; i < (c+1)*perCodec; i++ {
+			// Timestamps mostly rise, and sometimes step back, which the time index must not.
+			at := start.Add(time.Duration(i-i%97*3) * time.Millisecond)
+			records = append(records, &kgo.Record{Topic: "orders", Timestamp: at,
+				Key: fmt.Append(nil, i), Value: []byte(strings.Repeat("v", 800))})
+		}
+		producer := drive.Franz(t, s.cluster, kgo.ProducerBatchCompression(codec),
+			kgo.ProducerBatchMaxBytes(16<<10))
+		drive.Must(t, producer.ProduceSync(drive.Context(t), records...).FirstErr())
+	}
+	drive.Must(t, s.cluster.Node(1).Stop())
+
+	log := s.dump("orders-0/*.log", "--print-data-log")
+	s.match(log, `^Log starting offset: 0$`, `^Log starting offset: [1-9]`, "compresscodec: none",
+		"compresscodec: gzip", "compresscodec: snappy", "compresscodec: lz4", "compresscodec: zstd")
+	records := regexp.MustCompile(`(?m)^\| offset: (\d+) .* key: (\d+) payload: v{800}$`).
+		FindAllStringSubmatch(log, -1)
+	if len(records) != len(codecs)*perCodec {
+		t.Fatalf("the dump shows %d records, want %d", len(records), len(codecs)*perCodec)
+	}
+	for i, record := range records {
+		if want := strconv.Itoa(i); !slices.Equal(record[1:], []string{want, want}) {
+			t.Fatalf("record %d has the offset and key %q", i, record[1:])
+		}
+	}
+
+	// Dumping an index also compares each of its entries with the segment.
+	s.match(s.dump("orders-0/*.index"), `^offset: [1-9]\d* position: [1-9]`)
+	s.match(s.dump("orders-0/*.timeindex"), `^timestamp: [1-9]\d* offset: [1-9]`)
+	s.match(s.dump("orders-0/*index", "--index-sanity-check"), "passed sanity check")
+	s.match(s.dump("orders-0/*.snapshot"), fmt.Sprintf(`^producerId: \d+ .* lastSequence: %d lastOffset: %d `,
+		perCodec-1, len(records)-1))
+}
+
+func TestKafkasDecodersReadOffsetsTopic(t *testing.T) {
+	s := newShell(t)
+	s.fill("orders", 10)
+	s.run("console-consumer --topic orders --group billing --from-beginning --max-messages 6" +
+		" --command-property client.id=till")
+	stored := s.own.Written("__consumer_offsets")
+	const commit = `"group":"billing","topic":"orders","partition":0}.*"offset":6,`
+	const membership = `"group":"billing"}.*"protocolType":"consumer","generation":1,.*"clientId":"till"`
+
+	read := fmt.Sprintf("console-consumer --topic __consumer_offsets --from-beginning"+
+		" --max-messages %d --formatter org.apache.kafka.tools.consumer.", stored)
+	s.want(read+"OffsetsMessageFormatter", commit)
+	s.want(read+"GroupMetadataMessageFormatter", membership)
+
+	// Kafka hashes the group "billing" to this one of the 50 partitions.
+	drive.Must(t, s.cluster.Node(1).Stop())
+	s.match(s.dump("__consumer_offsets-9/*.log", "--offsets-decoder"), commit, membership)
+}
