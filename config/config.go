@@ -47,6 +47,7 @@ type Config struct {
 	DefaultReplicationFactor int16 // 0 unless the user gave one
 	AutoCreateTopics         bool
 	DeleteTopicEnable        bool
+	MaxPartitions            int
 
 	LogRetentionCheckInterval  time.Duration
 	LogCleanerEnable           bool

@@ -168,7 +168,7 @@ func (r *PutPartition) apply(e *edit) error {
 		e.partitionCount++
 	case old == nil:
 		return fmt.Errorf("%s has %d partitions, so %d cannot be the next", t.Name, t.count, r.Index)
-	case p.Epoch != old.Epoch+1 || p.LeaderEpoch < old.LeaderEpoch:
+	case p.Epoch <= old.Epoch || p.LeaderEpoch < old.LeaderEpoch:
 		return fmt.Errorf("%s-%d: epoch %d with leader epoch %d does not follow %d with %d",
 			t.Name, r.Index, p.Epoch, p.LeaderEpoch, old.Epoch, old.LeaderEpoch)
 	}

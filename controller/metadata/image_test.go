@@ -245,7 +245,6 @@ func TestApplyRefusesRecordsThatDoNotFollow(t *testing.T) {
 		{partitionRecord(topicID(1), 3, 0), "cannot be the next"},
 		{partitionRecord(topicID(1), -1, 0), "cannot be the next"},
 		{partitionRecord(topicID(1), 0, 0), "does not follow"},
-		{partitionRecord(topicID(1), 0, 2), "does not follow"},
 		{&ReserveProducerIDs{Next: 1000}, "given out already"},
 	} {
 		_, err := m.Apply(9, []Record{partitionRecord(topicID(1), 1, 1), c.record})

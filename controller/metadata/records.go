@@ -185,7 +185,7 @@ type DeleteTopic struct{ ID [16]byte }
 func (*DeleteTopic) kind() kind      { return kindDeleteTopic }
 func (r *DeleteTopic) code(c *codec) { c.id(&r.ID) }
 
-// PutPartition appends a partition to its topic, or replaces one with its next epoch.
+// PutPartition appends a partition to its topic, or replaces one with a later epoch.
 type PutPartition struct {
 	TopicID   [16]byte
 	Index     int32

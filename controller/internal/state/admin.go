@@ -1,0 +1,154 @@
+package state
+
+import (
+	"iter"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// Admin decides a client's request. The response is nil if the request is not one that
+// this package serves. Its codes are Kafka's, and so are the messages, which tools and
+// scripts match on.
+func (v View) Admin(request kmsg.Request) (Decision, kmsg.Response) {
+	d := v.draft()
+	var resp kmsg.Response
+	switch req := request.(type) {
+	case *kmsg.CreateTopicsRequest:
+		return d.createTopics(req)
+	case *kmsg.CreatePartitionsRequest:
+		return d.createPartitions(req)
+	case *kmsg.AlterConfigsRequest:
+		return d.alterConfigs(req)
+	case *kmsg.IncrementalAlterConfigsRequest:
+		return d.incrementalAlterConfigs(req)
+	case *kmsg.UpdateFeaturesRequest:
+		return d.updateFeatures(req)
+	case *kmsg.DeleteTopicsRequest:
+		resp = d.deleteTopics(req)
+	case *kmsg.ElectLeadersRequest:
+		resp = d.electLeaders(req)
+	case *kmsg.AlterPartitionAssignmentsRequest:
+		resp = d.alterReassignments(req)
+	case *kmsg.ListPartitionReassignmentsRequest:
+		resp = d.listReassignments(req)
+	case *kmsg.UnregisterBrokerRequest:
+		resp = d.unregisterBroker(req)
+	case *kmsg.UnregisterControllerRequest:
+		resp = d.unregisterController(req)
+	}
+	return d.Decision, resp
+}
+
+// Fail returns the response in which the request and each of its items failed, or nil if
+// the request is not one that Admin serves.
+func Fail(request kmsg.Request, code *kerr.Error, message string) kmsg.Response {
+	return fail(request, &Refusal{Code: code, Message: message})
+}
+
+func fail(request kmsg.Request, refusal *Refusal) kmsg.Response {
+	code, message := refusal.wire()
+	response := request.ResponseKind()
+	switch resp := response.(type) {
+	case *kmsg.CreateTopicsResponse:
+		for _, t := range request.(*kmsg.CreateTopicsRequest).Topics {
+			out := kmsg.NewCreateTopicsResponseTopic()
+			out.Topic, out.ErrorCode, out.ErrorMessage = t.Topic, code, message
+			resp.Topics = append(resp.Topics, out)
+		}
+	case *kmsg.CreatePartitionsResponse:
+		for _, t := range request.(*kmsg.CreatePartitionsRequest).Topics {
+			resp.Topics = append(resp.Topics, kmsg.CreatePartitionsResponseTopic{
+				Topic: t.Topic, ErrorCode: code, ErrorMessage: message,
+			})
+		}
+	case *kmsg.DeleteTopicsResponse:
+		for _, ref := range topicRefs(request.(*kmsg.DeleteTopicsRequest)) {
+			resp.Topics = append(resp.Topics, ref.answer(refusal))
+		}
+	case *kmsg.AlterConfigsResponse:
+		for _, r := range request.(*kmsg.AlterConfigsRequest).Resources {
+			resp.Resources = append(resp.Resources, kmsg.AlterConfigsResponseResource{
+				ResourceType: r.ResourceType, ResourceName: r.ResourceName,
+				ErrorCode: code, ErrorMessage: message,
+			})
+		}
+	case *kmsg.IncrementalAlterConfigsResponse:
+		for _, r := range request.(*kmsg.IncrementalAlterConfigsRequest).Resources {
+			resp.Resources = append(resp.Resources, kmsg.IncrementalAlterConfigsResponseResource{
+				ResourceType: r.ResourceType, ResourceName: r.ResourceName,
+				ErrorCode: code, ErrorMessage: message,
+			})
+		}
+	case *kmsg.ElectLeadersResponse:
+		failElections(request.(*kmsg.ElectLeadersRequest), resp, refusal)
+	case *kmsg.AlterPartitionAssignmentsResponse:
+		failReassignments(request.(*kmsg.AlterPartitionAssignmentsRequest), resp, refusal)
+	case *kmsg.ListPartitionReassignmentsResponse:
+		resp.ErrorCode, resp.ErrorMessage = code, message
+	case *kmsg.UpdateFeaturesResponse:
+		resp.ErrorCode, resp.ErrorMessage = code, message
+	case *kmsg.UnregisterBrokerResponse:
+		resp.ErrorCode, resp.ErrorMessage = code, message
+	case *kmsg.UnregisterControllerResponse:
+		resp.ErrorCode, resp.ErrorMessage = code, message
+	default:
+		return nil
+	}
+	return response
+}
+
+func failElections(req *kmsg.ElectLeadersRequest, resp *kmsg.ElectLeadersResponse, refusal *Refusal) {
+	code, message := refusal.wire()
+	resp.ErrorCode = code
+	for _, t := range req.Topics {
+		topic := kmsg.ElectLeadersResponseTopic{Topic: t.Topic}
+		for _, p := range t.Partitions {
+			topic.Partitions = append(topic.Partitions, kmsg.ElectLeadersResponseTopicPartition{
+				Partition: p, ErrorCode: code, ErrorMessage: message,
+			})
+		}
+		resp.Topics = append(resp.Topics, topic)
+	}
+}
+
+func failReassignments(
+	req *kmsg.AlterPartitionAssignmentsRequest, resp *kmsg.AlterPartitionAssignmentsResponse,
+	refusal *Refusal,
+) {
+	resp.ErrorCode, resp.ErrorMessage = refusal.wire()
+	for _, t := range req.Topics {
+		topic := kmsg.AlterPartitionAssignmentsResponseTopic{Topic: t.Topic}
+		for _, p := range t.Partitions {
+			topic.Partitions = append(topic.Partitions, kmsg.AlterPartitionAssignmentsResponseTopicPartition{
+				Partition: p.Partition, ErrorCode: resp.ErrorCode, ErrorMessage: resp.ErrorMessage,
+			})
+		}
+		resp.Topics = append(resp.Topics, topic)
+	}
+}
+
+// repeated returns the keys that occur more than once.
+func repeated[K comparable](keys []K) map[K]bool {
+	seen, twice := map[K]bool{}, map[K]bool{}
+	for _, key := range keys {
+		if seen[key] {
+			twice[key] = true
+		}
+		seen[key] = true
+	}
+	return twice
+}
+
+// distinct yields the first item with each key, and whether others have that key too.
+func distinct[T any, K comparable](items []T, keys []K) iter.Seq2[T, bool] {
+	return func(yield func(T, bool) bool) {
+		twice, done := repeated(keys), map[K]bool{}
+		for i, key := range keys {
+			if !done[key] && !yield(items[i], twice[key]) {
+				return
+			}
+			done[key] = true
+		}
+	}
+}

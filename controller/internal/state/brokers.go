@@ -1,0 +1,160 @@
+package state
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla-dev/ottla/controller/metadata"
+)
+
+// A Member is one process of a broker.
+type Member struct {
+	ID          int32
+	BrokerEpoch int64
+}
+
+// CheckBroker refuses a process that is not its broker's current registration.
+func (v View) CheckBroker(m Member) error {
+	switch b := v.Image.Broker(m.ID); {
+	case b == nil:
+		return refuse(kerr.BrokerIDNotRegistered, "broker %d is not registered", m.ID)
+	case b.Epoch != m.BrokerEpoch:
+		return refuse(kerr.StaleBrokerEpoch, "broker %d is registered with epoch %d, not %d: "+
+			"another process has taken its node.id", m.ID, b.Epoch, m.BrokerEpoch)
+	}
+	return nil
+}
+
+// RegisterBroker admits a new process, fenced and in no ISR. Its epoch is the index of
+// the entry. previousEpoch is the epoch in which it last stopped cleanly, or -1.
+//
+// Repeating a registration changes nothing, so a lost reply is harmless.
+func (v View) RegisterBroker(b metadata.Broker, previousEpoch int64) (Decision, error) {
+	if err := v.checkNode("broker", b.ID, b.Levels); err != nil {
+		return Decision{}, err
+	}
+	old := v.Image.Broker(b.ID)
+	if old != nil && old.Incarnation == b.Incarnation {
+		return Decision{}, nil
+	}
+	// A process locks its directories, so one that holds any of them proves the old one dead.
+	inherited := func(dir [16]byte) bool { return slices.Contains(old.Directories, dir) }
+	if old != nil && !old.Fenced && !slices.ContainsFunc(b.Directories, inherited) {
+		return Decision{}, refuse(kerr.DuplicateBrokerRegistration, "broker %d is already running "+
+			"at %q with another data directory; give each node its own node.id", b.ID, old.InterBroker)
+	}
+	clean := old != nil && old.Epoch == previousEpoch &&
+		!slices.ContainsFunc(old.Directories, func(dir [16]byte) bool {
+			return !slices.Contains(b.Directories, dir)
+		})
+	reason := fmt.Sprintf("broker %d restarted", b.ID)
+	if !clean {
+		reason += " after an unclean stop"
+	}
+
+	d := v.draft()
+	b.Epoch, b.Fenced, b.ShuttingDown = 0, true, false
+	d.add(&metadata.PutBroker{Broker: b})
+	d.sweep(reason, func(r *revision) {
+		r.Offline = without(r.Offline, b.ID)
+		if !clean {
+			r.distrust(b.ID)
+		}
+	})
+	return d.Decision, nil
+}
+
+// Unfence lets a broker lead and join ISRs, and elects it where a leader is missing.
+// A broker that has begun to shut down stays as it is.
+func (v View) Unfence(m Member) (Decision, error) {
+	if err := v.CheckBroker(m); err != nil {
+		return Decision{}, err
+	}
+	d := v.draft()
+	if b := *v.Image.Broker(m.ID); b.Fenced && !b.ShuttingDown {
+		b.Fenced = false
+		d.add(&metadata.PutBroker{Broker: b})
+		d.sweep(fmt.Sprintf("broker %d is available", m.ID), nil)
+	}
+	return d.Decision, nil
+}
+
+// Fence takes brokers out of every ISR and elects leaders in their place. All are fenced
+// before any election, so they cannot hand a leadership to each other.
+func (v View) Fence(reason string, ids ...int32) Decision {
+	d := v.draft()
+	for _, id := range ids {
+		if b := d.Image.Broker(id); b != nil && !b.Fenced {
+			fenced := *b
+			fenced.Fenced = true
+			d.add(&metadata.PutBroker{Broker: fenced})
+		}
+	}
+	if len(d.Records) > 0 {
+		d.sweep(reason, nil)
+	}
+	return d.Decision
+}
+
+// Suspect is for a broker that may yet be alive. It leaves the ISRs, but stays unfenced
+// and keeps each leadership that nobody else could take.
+func (v View) Suspect(reason string, id int32) Decision {
+	d := v.draft()
+	d.sweep(reason, func(r *revision) { r.withdraw(id) })
+	return d.Decision
+}
+
+// withdraw takes a replica out of the ISR, unless it is a leader with no successor.
+func (r *revision) withdraw(id int32) bool {
+	if r.Leader == id {
+		return r.handOver()
+	}
+	r.leaveISR(id)
+	return true
+}
+
+// ShutDown begins a controlled shutdown. The broker leaves the ISRs, but keeps serving
+// the partitions that have no successor until it is fenced.
+func (v View) ShutDown(m Member) (Decision, error) {
+	if err := v.CheckBroker(m); err != nil {
+		return Decision{}, err
+	}
+	d := v.draft()
+	if b := *v.Image.Broker(m.ID); !b.ShuttingDown {
+		b.ShuttingDown = true
+		d.add(&metadata.PutBroker{Broker: b})
+		d.sweep(fmt.Sprintf("broker %d is shutting down", m.ID), nil)
+	}
+	return d.Decision, nil
+}
+
+// unregisterBroker serves key 64, v0. The broker stays in its replica lists.
+func (d *draft) unregisterBroker(req *kmsg.UnregisterBrokerRequest) kmsg.Response {
+	id := req.BrokerID
+	if d.Image.Broker(id) == nil {
+		return fail(req, refuse(kerr.BrokerIDNotRegistered, "Broker ID %d is not currently registered", id))
+	}
+	d.add(&metadata.RemoveBroker{ID: id})
+	d.sweep(fmt.Sprintf("broker %d was unregistered", id), func(r *revision) { r.distrust(id) })
+	return req.ResponseKind()
+}
+
+const producerIDBlock = 1000
+
+// AllocateProducerIDs reserves a block that the broker may use once it is committed.
+func (v View) AllocateProducerIDs(m Member) (_ Decision, first int64, count int32, _ error) {
+	if err := v.CheckBroker(m); err != nil {
+		return Decision{}, 0, 0, err
+	}
+	first = v.Image.NextProducerID()
+	if first > math.MaxInt64-producerIDBlock {
+		return Decision{}, 0, 0, refuse(kerr.UnknownServerError, "the producer ids are used up")
+	}
+	d := v.draft()
+	d.add(&metadata.ReserveProducerIDs{Next: first + producerIDBlock})
+	return d.Decision, first, producerIDBlock, nil
+}

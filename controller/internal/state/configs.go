@@ -1,0 +1,266 @@
+package state
+
+import (
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla-dev/ottla/config"
+	"github.com/ottla-dev/ottla/controller/metadata"
+)
+
+// An alteration is one resource of either request that alters configs.
+type alteration struct {
+	resource
+	edits   []settingEdit
+	replace bool // AlterConfigs: whatever is not named is deleted
+}
+
+type resource struct {
+	kind kmsg.ConfigResourceType
+	name string
+}
+
+type settingEdit = kmsg.IncrementalAlterConfigsRequestResourceConfig
+
+// alterConfigs serves key 33, v0-2.
+func (d *draft) alterConfigs(req *kmsg.AlterConfigsRequest) (Decision, kmsg.Response) {
+	var all []alteration
+	for _, r := range req.Resources {
+		a := alteration{resource: resource{r.ResourceType, r.ResourceName}, replace: true}
+		for _, c := range r.Configs {
+			a.edits = append(a.edits,
+				settingEdit{Name: c.Name, Op: kmsg.IncrementalAlterConfigOpSet, Value: c.Value})
+		}
+		all = append(all, a)
+	}
+	resp := req.ResponseKind().(*kmsg.AlterConfigsResponse)
+	for i, refusal := range d.alterAll(all) {
+		out := kmsg.AlterConfigsResponseResource{ResourceType: all[i].kind, ResourceName: all[i].name}
+		out.ErrorCode, out.ErrorMessage = refusal.wire()
+		resp.Resources = append(resp.Resources, out)
+	}
+	return d.decided(req.ValidateOnly), resp
+}
+
+// incrementalAlterConfigs serves key 44, v0-1.
+func (d *draft) incrementalAlterConfigs(req *kmsg.IncrementalAlterConfigsRequest) (Decision, kmsg.Response) {
+	var all []alteration
+	for _, r := range req.Resources {
+		all = append(all, alteration{resource: resource{r.ResourceType, r.ResourceName}, edits: r.Configs})
+	}
+	resp := req.ResponseKind().(*kmsg.IncrementalAlterConfigsResponse)
+	for i, refusal := range d.alterAll(all) {
+		out := kmsg.IncrementalAlterConfigsResponseResource{
+			ResourceType: all[i].kind, ResourceName: all[i].name,
+		}
+		out.ErrorCode, out.ErrorMessage = refusal.wire()
+		resp.Resources = append(resp.Resources, out)
+	}
+	return d.decided(req.ValidateOnly), resp
+}
+
+func (d *draft) alterAll(all []alteration) []*Refusal {
+	var resources []resource
+	for _, a := range all {
+		resources = append(resources, a.resource)
+	}
+	twice := repeated(resources)
+	refusals := make([]*Refusal, len(all))
+	for i, a := range all {
+		if twice[a.resource] {
+			refusals[i] = refuse(kerr.InvalidRequest, "Each resource must appear at most once.")
+		} else {
+			refusals[i] = d.alter(a)
+		}
+	}
+	if len(d.Records) > 0 {
+		// In the same entry, so that no image has one min ISR in its settings and another
+		// in its partitions.
+		d.sweep("a client changed the settings", nil)
+	}
+	return refusals
+}
+
+func (d *draft) alter(a alteration) *Refusal {
+	var names, null []string
+	for _, edit := range a.edits {
+		names = append(names, edit.Name)
+		if edit.Value == nil && edit.Op != kmsg.IncrementalAlterConfigOpDelete {
+			null = append(null, edit.Name)
+		}
+	}
+	switch {
+	case len(repeated(names)) > 0:
+		return refuse(kerr.InvalidRequest, "Error due to duplicate config keys")
+	case null != nil:
+		return refuse(kerr.InvalidRequest, "Null value not supported for : %s", strings.Join(null, ", "))
+	case a.kind == kmsg.ConfigResourceTypeTopic:
+		return d.alterTopic(a)
+	case a.kind == kmsg.ConfigResourceTypeBroker:
+		return d.alterBroker(a)
+	}
+	return refuse(kerr.InvalidRequest,
+		"Unknown resource type %d: only topics and brokers have configs that can be altered.", a.kind)
+}
+
+func (d *draft) alterTopic(a alteration) *Refusal {
+	if a.name == "" {
+		return refuse(kerr.InvalidRequest, "Default topic resources are not allowed.")
+	}
+	if err := metadata.CheckTopicName(a.name); err != nil {
+		return refuse(kerr.InvalidTopicException, "%v", err)
+	}
+	t := d.Image.Topic(a.name)
+	var current map[string]string
+	if t != nil {
+		current = t.Settings
+	}
+	settings, refusal := a.applyTo(current, func() []config.Entry { return d.settings().DescribeTopic(nil) })
+	if refusal == nil {
+		refusal = checkSettings(settings, config.ValidateTopic)
+	}
+	switch {
+	case refusal != nil:
+		return refusal
+	case t == nil: // Kafka checks this last
+		return refuse(kerr.UnknownTopicOrPartition, "The topic '%s' does not exist.", a.name)
+	case !maps.Equal(settings, current):
+		d.add(&metadata.UpdateTopic{ID: t.ID, Settings: settings, Grows: t.Grows})
+	}
+	return nil
+}
+
+// alterBroker alters one node's settings or, with an empty name, the cluster's defaults.
+func (d *draft) alterBroker(a alteration) *Refusal {
+	id := metadata.AllBrokers
+	if a.name != "" {
+		parsed, err := strconv.ParseInt(a.name, 10, 32)
+		if err != nil {
+			return refuse(kerr.InvalidRequest, "Node id must be an integer, but it is: %s", a.name)
+		}
+		if id = int32(parsed); d.Image.Broker(id) == nil && d.Image.Controller(id) == nil {
+			return refuse(kerr.InvalidRequest, "No node with id %d found.", id)
+		}
+	}
+	current, perBroker := d.Image.BrokerSettings(id), id != metadata.AllBrokers
+	settings, refusal := a.applyTo(current, d.settings().DescribeBroker)
+	if refusal != nil {
+		return refusal
+	}
+	if _, ok := settings[minISRSetting]; ok && perBroker {
+		return refuse(kerr.InvalidConfig,
+			"Broker-level min.insync.replicas cannot be altered while ELR is enabled.")
+	}
+	validate := func(s map[string]string) error { return config.ValidateDynamic(s, perBroker) }
+	if refusal := checkSettings(settings, validate); refusal != nil {
+		refusal.Code = kerr.InvalidRequest
+		return refusal
+	}
+	if !maps.Equal(settings, current) {
+		d.add(&metadata.SetBrokerSettings{ID: id, Settings: settings})
+		d.effective = nil
+		clear(d.policies)
+	}
+	return nil
+}
+
+// applyTo returns the settings that result. A list that is not set starts from the value
+// that the resource inherits.
+func (a alteration) applyTo(
+	current map[string]string, inherited func() []config.Entry,
+) (map[string]string, *Refusal) {
+	settings := map[string]string{}
+	if !a.replace {
+		maps.Copy(settings, current)
+	}
+	for _, edit := range a.edits {
+		switch edit.Op {
+		case kmsg.IncrementalAlterConfigOpSet:
+			settings[edit.Name] = *edit.Value
+		case kmsg.IncrementalAlterConfigOpDelete:
+			delete(settings, edit.Name)
+		case kmsg.IncrementalAlterConfigOpAppend, kmsg.IncrementalAlterConfigOpSubtract:
+			if !config.IsList(edit.Name) {
+				return nil, refuse(kerr.InvalidConfig,
+					"Can't %s to key %s because its type is not LIST.", edit.Op, edit.Name)
+			}
+			if len(*edit.Value) > maxSettingLength {
+				return nil, settingTooLong()
+			}
+			list, ok := settings[edit.Name]
+			if !ok {
+				list = valueIn(inherited(), edit.Name)
+			}
+			settings[edit.Name] = editList(list, edit)
+		default:
+			return nil, refuse(kerr.InvalidRequest, "Unknown operations type %d", edit.Op)
+		}
+	}
+	return settings, nil
+}
+
+func valueIn(entries []config.Entry, name string) string {
+	for _, entry := range entries {
+		if entry.Name == name && entry.Value != nil {
+			return *entry.Value
+		}
+	}
+	return ""
+}
+
+func editList(list string, edit settingEdit) string {
+	items := splitList(list)
+	for _, item := range splitList(*edit.Value) {
+		i := slices.Index(items, item)
+		if i < 0 && edit.Op == kmsg.IncrementalAlterConfigOpAppend {
+			items = append(items, item)
+		} else if i >= 0 && edit.Op == kmsg.IncrementalAlterConfigOpSubtract {
+			items = slices.Delete(items, i, i+1)
+		}
+	}
+	return strings.Join(items, ",")
+}
+
+func splitList(list string) (items []string) {
+	for item := range strings.SplitSeq(list, ",") {
+		if item = strings.TrimSpace(item); item != "" {
+			items = append(items, item)
+		}
+	}
+	return items
+}
+
+// maxSettingLength is the longest string that the older DescribeConfigs versions can carry.
+const maxSettingLength = math.MaxInt16
+
+func settingTooLong() *Refusal {
+	return refuse(kerr.InvalidConfig, "The configuration value cannot be added because it exceeds "+
+		"the maximum value size of %d bytes.", maxSettingLength)
+}
+
+// maxSettingsSize bounds what one resource can store, since brokers accept any name.
+const maxSettingsSize = 1 << 20
+
+func checkSettings(settings map[string]string, validate func(map[string]string) error) *Refusal {
+	size := 0
+	for name, value := range settings {
+		if max(len(name), len(value)) > maxSettingLength {
+			return settingTooLong()
+		}
+		size += len(name) + len(value)
+	}
+	if size > maxSettingsSize {
+		return refuse(kerr.InvalidConfig, "The configs of one resource would take %d bytes, "+
+			"and at most %d are allowed.", size, maxSettingsSize)
+	}
+	if err := validate(settings); err != nil {
+		return refuse(kerr.InvalidConfig, "%v", err)
+	}
+	return nil
+}

@@ -1,0 +1,161 @@
+package state
+
+import (
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla-dev/ottla/controller/metadata"
+)
+
+// canLead reports whether a replica is able to serve, whatever its log holds.
+func canLead(image *metadata.Image, p *metadata.Partition, id int32) bool {
+	return image.Broker(id).Active() && !slices.Contains(p.Offline, id)
+}
+
+// firstOf returns the most preferred replica, other than the leader, that can lead and is
+// in the first of the lists that has one.
+func (r *revision) firstOf(lists ...[]int32) (id int32, ok bool) {
+	for _, list := range lists {
+		for _, id := range r.Replicas {
+			if id != r.Leader && slices.Contains(list, id) && canLead(r.image, &r.Partition, id) {
+				return id, true
+			}
+		}
+	}
+	return metadata.NoLeader, false
+}
+
+func (r *revision) lead(id int32) {
+	if slices.Contains(r.ELR, id) {
+		r.note("elected an eligible leader replica")
+	}
+	r.joinISR(id)
+	r.Leader = id
+}
+
+// elect looks for a leader for a partition that has none. If only a comparison of logs
+// can find one, it leaves that to Recover.
+func (r *revision) elect() {
+	if id, ok := r.firstOf(r.ISR, r.ELR); ok {
+		r.lead(id)
+	} else if id, ok := r.firstOf(r.LastKnownELR); ok && len(r.Replicas) == 1 {
+		r.note("the only replica leads again")
+		r.lead(id)
+	} else if r.policy.unclean {
+		r.electUnclean()
+	}
+}
+
+// electUnclean makes whatever a live replica holds the partition's history. Those that
+// knew the old history must not be elected on the strength of it afterwards.
+func (r *revision) electUnclean() {
+	if id, ok := r.firstOf(r.LastKnownELR, r.Replicas); ok {
+		r.note("unclean election")
+		r.ELR, r.LastKnownELR = nil, nil
+		r.lead(id)
+		r.Recovering, r.unclean = true, true
+	}
+}
+
+// handOver takes the leader out of the ISR, but only if another can take over without loss.
+func (r *revision) handOver() bool {
+	successor, ok := r.firstOf(r.ISR, r.ELR)
+	if ok {
+		r.leaveISR(r.Leader)
+		r.lead(successor)
+	}
+	return ok
+}
+
+// electPreferred reports whether the first replica leads afterwards.
+func (r *revision) electPreferred() bool {
+	if id := r.Replicas[0]; slices.Contains(r.ISR, id) && canLead(r.image, &r.Partition, id) {
+		r.Leader = id
+	}
+	return r.Leader == r.Replicas[0]
+}
+
+// maxPreferredElections bounds how many partitions pause at once for mere balance.
+const maxPreferredElections = 1000
+
+// RestorePreferred returns leaderships to preferred replicas that are in sync, if settled
+// says that their broker has been healthy for long enough. It may leave some for the
+// next call.
+func (v View) RestorePreferred(settled func(broker int32) bool) Decision {
+	d := v.draft()
+	d.sweep("the preferred leader is back", func(r *revision) {
+		if r.Leader != r.Replicas[0] && len(d.Changes) < maxPreferredElections &&
+			settled(r.Replicas[0]) {
+			r.electPreferred()
+		}
+	})
+	return d.Decision
+}
+
+// The election types of ElectLeaders.
+const (
+	preferredElection = 0
+	uncleanElection   = 1
+)
+
+// electLeaders serves key 43, v0-2.
+func (d *draft) electLeaders(req *kmsg.ElectLeadersRequest) kmsg.Response {
+	if req.ElectionType != preferredElection && req.ElectionType != uncleanElection {
+		return fail(req, refuse(kerr.InvalidRequest, "Unknown election type %d", req.ElectionType))
+	}
+	topics := req.Topics
+	if topics == nil {
+		for t := range d.Image.Topics() {
+			topics = append(topics,
+				kmsg.ElectLeadersRequestTopic{Topic: t.Name, Partitions: allPartitions(t)})
+		}
+	}
+	resp := req.ResponseKind().(*kmsg.ElectLeadersResponse)
+	for _, t := range topics {
+		topic := kmsg.ElectLeadersResponseTopic{Topic: t.Topic}
+		for _, index := range t.Partitions {
+			refusal := d.electLeader(t.Topic, index, req.ElectionType)
+			if req.Topics == nil && refusal != nil && refusal.Code == kerr.ElectionNotNeeded {
+				continue
+			}
+			out := kmsg.ElectLeadersResponseTopicPartition{Partition: index}
+			out.ErrorCode, out.ErrorMessage = refusal.wire()
+			topic.Partitions = append(topic.Partitions, out)
+		}
+		resp.Topics = append(resp.Topics, topic)
+	}
+	return resp
+}
+
+func (d *draft) electLeader(topic string, index int32, electionType int8) *Refusal {
+	t := d.Image.Topic(topic)
+	switch p := t.Partition(index); {
+	case t == nil:
+		return refuse(kerr.UnknownTopicOrPartition, "No such topic as %s", topic)
+	case p == nil:
+		return refuse(kerr.UnknownTopicOrPartition, "No such partition as %s-%d", topic, index)
+	case p.Leader == p.Replicas[0], electionType == uncleanElection && p.Leader != metadata.NoLeader:
+		return refuse(kerr.ElectionNotNeeded, "Leader election not needed for topic partition.")
+	}
+	r := d.revise(t, index)
+	if electionType == uncleanElection {
+		if r.electUnclean(); r.Leader == metadata.NoLeader {
+			return refuse(kerr.EligibleLeadersNotAvailable,
+				"Eligible topic partition leaders are not available.")
+		}
+	} else if !r.electPreferred() {
+		return refuse(kerr.PreferredLeaderNotAvailable, "The preferred leader was not available.")
+	}
+	d.save(r, "a client asked for an election")
+	return nil
+}
+
+func allPartitions(t *metadata.Topic) []int32 {
+	indexes := make([]int32, t.PartitionCount())
+	for i := range indexes {
+		indexes[i] = int32(i)
+	}
+	return indexes
+}

@@ -1,0 +1,119 @@
+package state
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/ottla-dev/ottla/controller/metadata"
+)
+
+// An ISRChange is a leader's proposal. Only the members that it adds need a BrokerEpoch:
+// the one with which they last fetched.
+type ISRChange struct {
+	TopicID                                [16]byte
+	Partition, LeaderEpoch, PartitionEpoch int32
+	ISR                                    []Member
+}
+
+// ChangeISR rules on proposals, giving for each nil or a *kerr.Error.
+//
+// An accepted proposal always gets a new partition epoch, even if the ISR stays the same.
+// That is how a leader makes sure that an earlier proposal can no longer be applied.
+func (v View) ChangeISR(sender Member, changes []ISRChange) (Decision, []error, error) {
+	if err := v.CheckBroker(sender); err != nil {
+		return Decision{}, nil, err
+	}
+	d := v.draft()
+	errs := make([]error, len(changes))
+	for i, change := range changes {
+		errs[i] = d.changeISR(sender.ID, change)
+	}
+	return d.Decision, errs, nil
+}
+
+// changeISR checks in Kafka's order, because the code decides what the leader does next.
+func (d *draft) changeISR(sender int32, change ISRChange) error {
+	var isr []int32
+	for _, m := range change.ISR {
+		isr = append(isr, m.ID)
+	}
+	t := d.Image.TopicByID(change.TopicID)
+	p := t.Partition(change.Partition)
+	switch {
+	case t == nil:
+		return kerr.UnknownTopicID
+	case p == nil:
+		return kerr.UnknownTopicOrPartition
+	case change.LeaderEpoch > p.LeaderEpoch, change.PartitionEpoch > p.Epoch:
+		return kerr.NotController // the sender has seen newer metadata than ours
+	case change.LeaderEpoch < p.LeaderEpoch:
+		return kerr.FencedLeaderEpoch
+	case sender != p.Leader:
+		return kerr.InvalidRequest
+	case change.PartitionEpoch < p.Epoch:
+		return kerr.InvalidUpdateVersion
+	case !slices.Contains(isr, sender), !containsAll(p.Replicas, isr), len(repeated(isr)) > 0:
+		return kerr.InvalidRequest
+	}
+	for _, m := range change.ISR {
+		// With another epoch, it has restarted since it caught up, perhaps empty (KIP-903).
+		b := d.Image.Broker(m.ID)
+		if !slices.Contains(p.ISR, m.ID) && (!b.Active() || b.Epoch != m.BrokerEpoch) {
+			return kerr.IneligibleReplica
+		}
+	}
+
+	r := d.revise(t, change.Partition)
+	r.newEpoch, r.Recovering = true, false
+	left, joined := without(p.ISR, isr...), without(isr, p.ISR...)
+	for _, id := range left {
+		r.leaveISR(id)
+	}
+	for _, id := range joined {
+		r.joinISR(id)
+	}
+	d.save(r, describeISRChange(left, joined))
+	return nil
+}
+
+func describeISRChange(left, joined []int32) string {
+	switch {
+	case len(left) > 0 && len(joined) > 0:
+		return fmt.Sprintf("%v fell behind and %v caught up", left, joined)
+	case len(left) > 0:
+		return fmt.Sprintf("%v fell behind", left)
+	case len(joined) > 0:
+		return fmt.Sprintf("%v caught up", joined)
+	}
+	return "the leader confirmed the ISR"
+}
+
+// Resign takes the sender's replica out of the ISR and the leadership. A damaged one also
+// leaves the ELR, and cannot be elected until it rejoins the ISR or its broker restarts.
+// An undamaged leader may go only if it has a successor.
+func (v View) Resign(m Member, topicID [16]byte, partition int32, damaged bool) (Decision, error) {
+	if err := v.CheckBroker(m); err != nil {
+		return Decision{}, err
+	}
+	t := v.Image.TopicByID(topicID)
+	if p := t.Partition(partition); p == nil || !slices.Contains(p.Replicas, m.ID) {
+		return Decision{}, nil // deleted or moved: it has nothing left to give up
+	}
+	d := v.draft()
+	r := d.revise(t, partition)
+	reason := fmt.Sprintf("broker %d resigned", m.ID)
+	if damaged {
+		reason += " because its log is damaged"
+		// Without a new epoch the leader could add it again for a fetch from before the damage.
+		r.newLeaderEpoch = r.Leader != metadata.NoLeader && !slices.Contains(r.Offline, m.ID)
+		r.distrust(m.ID)
+		r.Offline = with(r.Offline, m.ID)
+	} else if !r.withdraw(m.ID) {
+		return Decision{}, refuse(kerr.EligibleLeadersNotAvailable,
+			"no other replica of %s-%d can lead", t.Name, partition)
+	}
+	d.save(r, reason)
+	return d.Decision, nil
+}

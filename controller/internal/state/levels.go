@@ -1,0 +1,118 @@
+package state
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla-dev/ottla/controller/metadata"
+)
+
+func (v View) checkNode(role string, id int32, levels metadata.Levels) error {
+	switch level := v.Image.Level(); {
+	case level == 0:
+		return refuse(kerr.NotController, "the cluster is not founded yet")
+	case id < 0:
+		return refuse(kerr.InvalidRegistration, "%s id %d is negative", role, id)
+	case !levels.Contains(level):
+		return refuse(kerr.UnsupportedVersion, "%s %d supports %s %d to %d, but the cluster is at %d; "+
+			"run a release of Ottla that supports it",
+			role, id, metadata.LevelFeature, levels.Min, levels.Max, level)
+	}
+	return nil
+}
+
+// RegisterController records a controller's address and levels, if they are new.
+func (v View) RegisterController(c metadata.Controller) (Decision, error) {
+	if err := v.checkNode("controller", c.ID, c.Levels); err != nil {
+		return Decision{}, err
+	}
+	d := v.draft()
+	if old := v.Image.Controller(c.ID); old == nil || *old != c {
+		d.add(&metadata.PutController{Controller: c})
+	}
+	return d.Decision, nil
+}
+
+// unregisterController serves key 94, v0. It leaves Raft's membership as it is.
+func (d *draft) unregisterController(req *kmsg.UnregisterControllerRequest) kmsg.Response {
+	switch id := req.ControllerID; {
+	case id == d.Config.NodeID:
+		return fail(req, refuse(kerr.InvalidRequest,
+			"Controller cannot unregister itself while it is active."))
+	case d.Image.Controller(id) == nil:
+		return fail(req, refuse(kerr.ControllerIDNotRegistered,
+			"Controller ID %d is not currently registered.", id))
+	}
+	d.add(&metadata.RemoveController{ID: req.ControllerID})
+	return req.ResponseKind()
+}
+
+// The upgrade types of UpdateFeatures.
+const (
+	upgrade         = 1
+	safeDowngrade   = 2
+	unsafeDowngrade = 3
+)
+
+// updateFeatures serves key 57, v0-2. The only feature is the cluster's level. One bad
+// update fails them all.
+func (d *draft) updateFeatures(req *kmsg.UpdateFeaturesRequest) (Decision, kmsg.Response) {
+	resp := req.ResponseKind().(*kmsg.UpdateFeaturesResponse)
+	for _, update := range req.FeatureUpdates {
+		if req.Version == 0 {
+			if update.UpgradeType = upgrade; update.AllowDowngrade {
+				update.UpgradeType = safeDowngrade
+			}
+		}
+		if obstacle := d.obstacleTo(update); obstacle != "" {
+			return Decision{}, fail(req, refuse(kerr.InvalidUpdateVersion,
+				"The update failed for all features since the following feature had an error: "+
+					"Invalid update version %d for feature %s. %s",
+				update.MaxVersionLevel, update.Feature, obstacle))
+		}
+		if update.Feature == metadata.LevelFeature && update.MaxVersionLevel > d.Image.Level() {
+			d.add(&metadata.SetLevel{Level: update.MaxVersionLevel})
+		}
+		resp.Results = append(resp.Results, kmsg.UpdateFeaturesResponseResult{Feature: update.Feature})
+	}
+	return d.decided(req.ValidateOnly), resp
+}
+
+// obstacleTo says why an update cannot be made, or returns "".
+func (d *draft) obstacleTo(update kmsg.UpdateFeaturesRequestFeatureUpdate) string {
+	level, current := update.MaxVersionLevel, d.Image.Level()
+	switch {
+	case update.UpgradeType < upgrade || update.UpgradeType > unsafeDowngrade:
+		return "The controller does not support the given upgrade type."
+	case level < 0:
+		return "A feature version cannot be less than 0."
+	case update.Feature != metadata.LevelFeature && level == 0:
+		return "" // it is off already
+	case update.Feature != metadata.LevelFeature:
+		return fmt.Sprintf("Local controller %d does not support this feature.", d.Config.NodeID)
+	case level < current:
+		return "Can't downgrade the version of this feature."
+	case level > current && update.UpgradeType != upgrade:
+		return "Can't downgrade to a newer version."
+	}
+	// Fenced brokers count too: one that could not come back would take its replicas with it.
+	for _, b := range d.Image.Brokers() {
+		if !b.Levels.Contains(level) {
+			return fmt.Sprintf("Broker %d only supports versions %d-%d", b.ID, b.Levels.Min, b.Levels.Max)
+		}
+	}
+	for _, c := range d.Image.Controllers() {
+		if !c.Levels.Contains(level) {
+			return fmt.Sprintf("Controller %d only supports versions %d-%d", c.ID, c.Levels.Min, c.Levels.Max)
+		}
+	}
+	for _, id := range slices.Sorted(slices.Values(d.Voters)) {
+		if d.Image.Controller(id) == nil {
+			return fmt.Sprintf("Controller %d has not registered, and may not support this feature", id)
+		}
+	}
+	return ""
+}

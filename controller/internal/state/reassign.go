@@ -1,0 +1,150 @@
+package state
+
+import (
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla-dev/ottla/controller/metadata"
+)
+
+// A reassignment grows the replica list, waits for the new replicas, and only then
+// shrinks it. Throughout, Replicas less Adding is where the partition started, and
+// Replicas less Removing is where it is going. A replica that an earlier, replaced move
+// added and this one does not want is in both lists: it may hold the only complete copy,
+// so it stays until the move ends either way.
+
+func (r *revision) reassign(target []int32) {
+	origin := without(r.Replicas, r.Adding...)
+	r.Removing = slices.Sorted(slices.Values(without(r.Replicas, target...)))
+	r.Replicas = slices.Concat(target, r.Removing)
+	r.Adding = slices.Sorted(slices.Values(without(r.Replicas, origin...)))
+}
+
+// completeReassignment ends the move if that is safe. It does not wait for a replica
+// that merely stays, unless the partition will have fewer than before.
+func (r *revision) completeReassignment() {
+	target := without(r.Replicas, r.Removing...)
+	awaited := without(r.Adding, r.Removing...)
+	if len(target) < len(r.Replicas)-len(r.Adding) {
+		awaited = target
+	}
+	isr := without(r.ISR, r.Removing...)
+	if !containsAll(isr, awaited) || len(isr) < r.policy.minISRFor(len(target)) {
+		return
+	}
+	r.note("the reassignment is complete")
+	r.drop(r.Removing)
+	r.Adding, r.Removing = nil, nil
+	if r.Leader == metadata.NoLeader {
+		r.elect()
+	}
+}
+
+func (r *revision) cancelReassignment() *Refusal {
+	if !r.Reassigning() {
+		return &Refusal{Code: kerr.NoReassignmentInProgress}
+	}
+	complete := slices.Concat(r.ISR, r.ELR, r.LastKnownELR)
+	kept := without(complete, r.Adding...)
+	r.drop(r.Adding)
+	r.Adding, r.Removing = nil, nil
+	if len(kept) == len(complete) || r.policy.unclean {
+		return nil
+	}
+	if _, ok := r.firstOf(r.ISR, r.ELR); !ok && r.Leader == metadata.NoLeader {
+		return refuse(kerr.InvalidReplicaAssignment, "Unable to revert partition assignment for %s:%d "+
+			"because it would require an unclean leader election.", r.topic.Name, r.index)
+	}
+	if len(kept) < r.MinISR {
+		return refuse(kerr.InvalidReplicaAssignment, "Unable to revert partition assignment for %s:%d "+
+			"because fewer than min.insync.replicas (%d) complete copies would remain. "+
+			"Reassign it to %v instead, which waits for them to catch up.",
+			r.topic.Name, r.index, r.MinISR, r.Replicas)
+	}
+	return nil
+}
+
+// alterReassignments serves key 45, v0-1.
+func (d *draft) alterReassignments(req *kmsg.AlterPartitionAssignmentsRequest) kmsg.Response {
+	resp := req.ResponseKind().(*kmsg.AlterPartitionAssignmentsResponse)
+	resp.AllowReplicationFactorChange = req.AllowReplicationFactorChange || req.Version == 0
+	for _, t := range req.Topics {
+		topic := kmsg.AlterPartitionAssignmentsResponseTopic{Topic: t.Topic}
+		for _, p := range t.Partitions {
+			out := kmsg.AlterPartitionAssignmentsResponseTopicPartition{Partition: p.Partition}
+			refusal := d.alterReassignment(t.Topic, p.Partition, p.Replicas, resp.AllowReplicationFactorChange)
+			out.ErrorCode, out.ErrorMessage = refusal.wire()
+			topic.Partitions = append(topic.Partitions, out)
+		}
+		resp.Topics = append(resp.Topics, topic)
+	}
+	return resp
+}
+
+// alterReassignment starts or replaces a move, or cancels it if target is nil.
+func (d *draft) alterReassignment(topic string, index int32, target []int32, anyFactor bool) *Refusal {
+	t := d.Image.Topic(topic)
+	if t == nil {
+		return refuse(kerr.UnknownTopicOrPartition, "Unable to find a topic named %s.", topic)
+	}
+	if t.Partition(index) == nil {
+		return refuse(kerr.UnknownTopicOrPartition, "Unable to find partition %s:%d.", topic, index)
+	}
+	r := d.revise(t, index)
+	factor := targetFactor(r.before)
+	if target == nil {
+		if refusal := r.cancelReassignment(); refusal != nil {
+			return refusal
+		}
+		d.save(r, "a client cancelled the reassignment")
+	} else {
+		if refusal := d.checkAssignment(target); refusal != nil {
+			return refusal
+		}
+		if !anyFactor && len(target) != factor {
+			return refuse(kerr.InvalidReplicationFactor,
+				"The replication factor is changed from %d to %d", factor, len(target))
+		}
+		r.reassign(target)
+		d.save(r, "a client asked for a reassignment")
+	}
+	if t.Grows && targetFactor(&r.Partition) < min(factor, defaultFactor) {
+		// Someone has chosen a lower factor, and growing would undo that.
+		d.add(&metadata.UpdateTopic{ID: t.ID, Settings: t.Settings})
+	}
+	return nil
+}
+
+// targetFactor is the replication factor once any move is over.
+func targetFactor(p *metadata.Partition) int { return len(p.Replicas) - len(p.Removing) }
+
+// listReassignments serves key 46, v0. Like Kafka, it passes over what does not exist.
+func (d *draft) listReassignments(req *kmsg.ListPartitionReassignmentsRequest) kmsg.Response {
+	resp := req.ResponseKind().(*kmsg.ListPartitionReassignmentsResponse)
+	list := func(t *metadata.Topic, indexes []int32) {
+		var moving []kmsg.ListPartitionReassignmentsResponseTopicPartition
+		for _, i := range indexes {
+			if p := t.Partition(i); p != nil && p.Reassigning() {
+				moving = append(moving, kmsg.ListPartitionReassignmentsResponseTopicPartition{
+					Partition: i, Replicas: p.Replicas,
+					AddingReplicas: without(p.Adding, p.Removing...), RemovingReplicas: p.Removing,
+				})
+			}
+		}
+		if moving != nil {
+			resp.Topics = append(resp.Topics,
+				kmsg.ListPartitionReassignmentsResponseTopic{Topic: t.Name, Partitions: moving})
+		}
+	}
+	if req.Topics == nil {
+		for t := range d.Image.Topics() {
+			list(t, allPartitions(t))
+		}
+	}
+	for _, t := range req.Topics {
+		list(d.Image.Topic(t.Topic), t.Partitions)
+	}
+	return resp
+}

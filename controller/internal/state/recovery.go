@@ -1,0 +1,137 @@
+package state
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/ottla-dev/ottla/controller/metadata"
+)
+
+// A Recovery is a partition whose trusted replicas have all crashed, so that only their
+// logs can say which should lead.
+type Recovery struct {
+	TopicID                [16]byte
+	Partition, LeaderEpoch int32
+	Ask                    []int32 // the live replicas, whose log ends are needed
+	Missing                []int32 // down, and may hold records that nobody else has
+}
+
+// A LogEnd is a replica's answer to a Recovery.
+type LogEnd struct {
+	TopicID                [16]byte
+	Partition, LeaderEpoch int32 // of the Recovery
+	From                   Member
+	LastEpoch              int32 // of the last batch; -1 if there is none
+	End                    int64 // -1 if there is no log
+}
+
+// Recoveries lists the partitions that wait for Recover.
+func (v View) Recoveries() []Recovery {
+	var all []Recovery
+	for t := range v.Image.Topics() {
+		for i, p := range t.Partitions() {
+			// A sole replica has nobody to compare with: it leads as soon as it can.
+			if p.Leader == metadata.NoLeader && len(p.ELR) == 0 && len(p.Replicas) > 1 {
+				all = append(all, recoveryOf(v.Image, t, i))
+			}
+		}
+	}
+	return all
+}
+
+func recoveryOf(image *metadata.Image, t *metadata.Topic, index int32) Recovery {
+	p := t.Partition(index)
+	recovery := Recovery{TopicID: t.ID, Partition: index, LeaderEpoch: p.LeaderEpoch}
+	for _, id := range p.Replicas {
+		// No answer will come from a damaged log, or from a broker that was unregistered.
+		gone := image.Broker(id) == nil || slices.Contains(p.Offline, id)
+		if canLead(image, p, id) {
+			recovery.Ask = append(recovery.Ask, id)
+		} else if !gone && slices.Contains(p.LastKnownELR, id) {
+			recovery.Missing = append(recovery.Missing, id)
+		}
+	}
+	return recovery
+}
+
+// Recover elects the replica with the most complete log, for each recovery that has all
+// its answers and misses nobody. Answers from an earlier process or recovery are ignored.
+func (v View) Recover(ends []LogEnd) Decision {
+	type question struct {
+		topicID                        [16]byte
+		partition, leaderEpoch, broker int32
+	}
+	answers := make(map[question]LogEnd, len(ends))
+	for _, end := range ends {
+		if v.CheckBroker(end.From) == nil {
+			answers[question{end.TopicID, end.Partition, end.LeaderEpoch, end.From.ID}] = end
+		}
+	}
+	d := v.draft()
+	var records []metadata.Record
+	for _, recovery := range v.Recoveries() {
+		var logs []LogEnd
+		for _, id := range recovery.Ask {
+			q := question{recovery.TopicID, recovery.Partition, recovery.LeaderEpoch, id}
+			if end, ok := answers[q]; ok {
+				logs = append(logs, end)
+			}
+		}
+		if len(recovery.Missing) == 0 && len(logs) == len(recovery.Ask) {
+			r := d.revise(v.Image.TopicByID(recovery.TopicID), recovery.Partition)
+			r.electByLog(logs)
+			records = d.conclude(records, r, "every trusted replica stopped uncleanly")
+		}
+	}
+	d.add(records...)
+	return d.Decision
+}
+
+// electByLog picks from the last-known ELR. Each of those held all committed records, so
+// if any came through intact, the greatest log among them still does.
+//
+// A greater log outside that set proves nothing: a deposed leader can hold a later epoch
+// and still lack records that were committed after it left. It wins only if it contains
+// the best log whole, which saves data when more was lost than min ISR allows for.
+func (r *revision) electByLog(logs []LogEnd) {
+	slices.SortStableFunc(logs, func(a, b LogEnd) int {
+		return cmp.Or(cmp.Compare(b.LastEpoch, a.LastEpoch), cmp.Compare(b.End, a.End))
+	})
+	i := slices.IndexFunc(logs, func(l LogEnd) bool { return slices.Contains(r.LastKnownELR, l.From.ID) })
+	if i < 0 {
+		return
+	}
+	best, empty := logs[i], logs[i].LastEpoch < 0 && logs[i].End <= 0
+	if empty && !slices.Equal(r.LastKnownELR, without(r.LastKnownELR, r.Offline...)) {
+		return // a damaged copy may be repaired, unless it is truncated to match an empty one
+	}
+	for _, l := range logs[:i] {
+		if (empty || l.LastEpoch == best.LastEpoch) && l.End > best.End {
+			best = l
+			break
+		}
+	}
+	// The rest of the last-known ELR stays, in case the winner crashes before they catch up.
+	r.note("elected the most complete log")
+	r.lead(best.From.ID)
+	r.unclean = true
+}
+
+// The margins of SkipAhead.
+const (
+	epochGap      = 1000
+	producerIDGap = 1_000_000 * producerIDBlock
+)
+
+// SkipAhead is for a quorum that was rebuilt from a minority, whose log may lack the last
+// decisions. It moves every partition's epochs and the producer ids past any that those
+// can plausibly have used, so that none is used for two things.
+func (v View) SkipAhead() Decision {
+	d := v.draft()
+	d.add(&metadata.ReserveProducerIDs{Next: v.Image.NextProducerID() + producerIDGap})
+	d.sweep("the quorum was rebuilt from a minority", func(r *revision) {
+		r.LeaderEpoch += epochGap
+		r.Epoch += epochGap
+	})
+	return d.Decision
+}

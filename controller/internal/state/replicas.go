@@ -1,0 +1,153 @@
+package state
+
+import (
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/ottla-dev/ottla/controller/internal/placement"
+	"github.com/ottla-dev/ottla/controller/metadata"
+)
+
+// defaultFactor is the replication factor that nobody chose, given enough brokers.
+const defaultFactor = 3
+
+// expectedFactor returns the default replication factor for this cluster. It counts the
+// voters that are brokers even before they register, so that a topic created in a
+// cluster's first moments does not end up with a single replica.
+func (d *draft) expectedFactor() (int, *Refusal) {
+	voters := 0
+	for _, id := range d.Voters {
+		// Until a voter says otherwise, it is taken to have the roles of this one.
+		if c := d.Image.Controller(id); c != nil && c.IsBroker || c == nil && d.Config.IsBroker {
+			voters++
+		}
+	}
+	registered := len(d.Image.Brokers())
+	factor := min(defaultFactor, max(voters, registered, 1))
+	if registered < factor {
+		return 0, refuse(kerr.LeaderNotAvailable, "The default replication factor is %d, but only "+
+			"%d broker(s) have registered so far. Try again when the others have started.",
+			factor, registered)
+	}
+	return factor, nil
+}
+
+// checkAssignment checks a replica list that a client chose.
+func (d *draft) checkAssignment(replicas []int32) *Refusal {
+	const prefix = "The manual partition assignment includes "
+	if len(replicas) == 0 {
+		return refuse(kerr.InvalidReplicaAssignment, prefix+"an empty replica list.")
+	}
+	sorted := slices.Sorted(slices.Values(replicas))
+	for i, id := range sorted {
+		if d.Image.Broker(id) == nil {
+			return refuse(kerr.InvalidReplicaAssignment,
+				prefix+"broker %d, but no such broker is registered.", id)
+		}
+		if i > 0 && id == sorted[i-1] {
+			return refuse(kerr.InvalidReplicaAssignment, prefix+"the broker %d more than once.", id)
+		}
+	}
+	return nil
+}
+
+// checkNewPartition checks the replica list that a client chose for a new partition.
+func (d *draft) checkNewPartition(index int32, replicas []int32, factor int) *Refusal {
+	if refusal := d.checkAssignment(replicas); refusal != nil {
+		return refusal
+	}
+	if len(replicas) != factor {
+		return refuse(kerr.InvalidReplicaAssignment, "The manual partition assignment includes a "+
+			"partition with %d replica(s), but this is not consistent with previous partitions, "+
+			"which have %d replica(s).", len(replicas), factor)
+	}
+	if len(d.active(replicas)) == 0 {
+		return refuse(kerr.InvalidReplicaAssignment, "All brokers specified in the manual partition "+
+			"assignment for partition %d are fenced or in controlled shutdown.", index)
+	}
+	return nil
+}
+
+func (d *draft) active(ids []int32) []int32 {
+	return slices.DeleteFunc(slices.Clone(ids), func(id int32) bool {
+		return !d.Image.Broker(id).Active()
+	})
+}
+
+// place chooses replicas for count more partitions of t, which is nil for a new topic.
+func (d *draft) place(t *metadata.Topic, count, factor int) ([][]int32, *Refusal) {
+	brokers := d.Image.Brokers()
+	if !slices.ContainsFunc(brokers, (*metadata.Broker).Active) {
+		return nil, refuse(kerr.InvalidReplicationFactor, "Unable to replicate the partition %d "+
+			"time(s): All brokers are currently fenced or in controlled shutdown.", factor)
+	}
+	if factor > len(brokers) {
+		return nil, refuse(kerr.InvalidReplicationFactor, "Unable to replicate the partition %d "+
+			"time(s): The target replication factor of %[1]d cannot be reached because only %d "+
+			"broker(s) are registered.", factor, len(brokers))
+	}
+	return d.placement(t).Add(count, factor), nil
+}
+
+func (d *draft) placement(t *metadata.Topic) *placement.Topic {
+	var brokers []placement.Broker
+	for _, b := range d.Image.Brokers() {
+		brokers = append(brokers, placement.Broker{ID: b.ID, Rack: b.Rack, Down: !b.Active()})
+	}
+	var existing [][]int32
+	if t != nil {
+		for _, p := range t.Partitions() {
+			existing = append(existing, without(p.Replicas, p.Removing...))
+		}
+	}
+	return placement.New(brokers, existing, d.Image.PartitionCount())
+}
+
+// addPartitions appends partitions to a topic. Each list must have an active broker.
+func (d *draft) addPartitions(t *metadata.Topic, lists [][]int32) {
+	policy := d.policy(t.Settings)
+	records := make([]metadata.Record, len(lists))
+	for i, replicas := range lists {
+		isr := d.active(replicas)
+		records[i] = &metadata.PutPartition{
+			TopicID: t.ID, Index: t.PartitionCount() + int32(i),
+			Partition: metadata.Partition{
+				Leader: isr[0], Replicas: slices.Clone(replicas), ISR: isr,
+				MinISR: policy.minISRFor(len(replicas)),
+			},
+		}
+	}
+	d.add(records...)
+}
+
+// Maintain does what no event prompts. It applies this controller's static settings,
+// which may differ from the last one's, and gives the internal topics that were created
+// with the default replication factor the replicas that the cluster now has room for.
+func (v View) Maintain() Decision {
+	d := v.draft()
+	d.sweep("the controller's settings differ", nil)
+	for t := range d.Image.Topics() {
+		if t.Grows {
+			d.grow(t)
+		}
+	}
+	return d.Decision
+}
+
+// grow waits for a moment when all brokers are up, since the choice lasts.
+func (d *draft) grow(t *metadata.Topic) {
+	brokers := d.Image.Brokers()
+	if len(brokers) == 0 || slices.ContainsFunc(brokers, func(b *metadata.Broker) bool { return !b.Active() }) {
+		return
+	}
+	factor := min(defaultFactor, len(brokers))
+	placer := d.placement(t)
+	for i, p := range t.Partitions() {
+		if len(p.Replicas) < factor && !p.Reassigning() && len(d.active(p.Replicas)) == len(p.Replicas) {
+			r := d.revise(t, i)
+			r.reassign(placer.Extend(p.Replicas, factor))
+			d.save(r, "the cluster has room for more replicas")
+		}
+	}
+}

@@ -1,0 +1,126 @@
+// Package state makes the controller's decisions: who is registered, who leads each
+// partition, who is in sync, and what an admin request does.
+//
+// It is pure. Each method of [View] reads an image and returns the records of one Raft
+// entry, with the answer to give once that entry is committed. There is no I/O, clock,
+// goroutine or dependence on map order. The caller knows which brokers are alive; this
+// package knows what follows from that.
+//
+// # Invariants
+//
+// After every decision, for every partition:
+//
+//   - There is a leader exactly if the ISR is not empty, and it is a member.
+//   - Members of the ISR are active, but for a stopping leader that has no successor.
+//   - ISR, ELR and last-known ELR are disjoint sets of replicas, and the last two are
+//     empty unless the ISR is smaller than min ISR.
+//   - Members of the ISR and the ELR hold every committed record, unless they have lost
+//     data and not yet said so. Only an election marked Unclean can break this.
+//   - No broker process leads in a leader epoch that another process has led in.
+package state
+
+import (
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/ottla-dev/ottla/config"
+	"github.com/ottla-dev/ottla/controller/metadata"
+)
+
+// A View is all that a decision depends on.
+type View struct {
+	Image  *metadata.Image // must hold the records of every earlier decision
+	Config *config.Config  // the static settings of the active controller
+	Voters []int32         // node ids
+	Seed   [32]byte        // for topic ids: fresh random bytes for each call of Admin
+}
+
+// A Decision is one Raft entry. With no records there is nothing to do.
+type Decision struct {
+	Records []metadata.Record
+	Changes []Change // of existing partitions, for logs and metrics
+}
+
+// A Change explains one new partition epoch.
+type Change struct {
+	Topic         string
+	Partition     int32
+	Before, After *metadata.Partition
+	Reason        string
+	Unclean       bool // an election that may have lost acknowledged records
+}
+
+// A Refusal is a Kafka error code with its cause.
+type Refusal struct {
+	Code    *kerr.Error
+	Message string // may be empty
+}
+
+func (r *Refusal) Error() string {
+	if r.Message == "" {
+		return r.Code.Error()
+	}
+	return r.Code.Message + ": " + r.Message
+}
+
+// Unwrap returns the code.
+func (r *Refusal) Unwrap() error { return r.Code }
+
+func refuse(code *kerr.Error, format string, args ...any) *Refusal {
+	return &Refusal{Code: code, Message: fmt.Sprintf(format, args...)}
+}
+
+// wire returns the two error fields of a response. Nil is success.
+func (r *Refusal) wire() (code int16, message *string) {
+	switch {
+	case r == nil:
+		return 0, nil
+	case r.Message == "":
+		return r.Code.Code, nil
+	}
+	return r.Code.Code, &r.Message
+}
+
+// A draft is a decision in the making. Its Image includes the records so far, so that
+// each step is decided on the result of the one before.
+type draft struct {
+	View
+	Decision
+
+	// These are caches, valid until the cluster's settings change.
+	effective *config.Config
+	policies  map[[2]string]policy
+}
+
+func (v View) draft() *draft { return &draft{View: v, policies: map[[2]string]policy{}} }
+
+func (d *draft) add(records ...metadata.Record) {
+	if len(records) == 0 {
+		return
+	}
+	next, err := d.Image.Apply(d.Image.Index()+1, records)
+	if err != nil {
+		// Committed, these records would stop every node, and again at each restart.
+		panic(fmt.Sprintf("the controller made an impossible decision: %v", err))
+	}
+	d.Image = next
+	d.Records = append(d.Records, records...)
+}
+
+// settings returns the static settings with the cluster's dynamic ones laid over them.
+// Those of single brokers have no say in what all must agree on.
+func (d *draft) settings() *config.Config {
+	if d.effective == nil {
+		d.effective = d.Config.WithDynamic(d.Image.ClusterSettings(), nil)
+	}
+	return d.effective
+}
+
+// decided returns the decision, or none if the client only asked for validation.
+func (d *draft) decided(validateOnly bool) Decision {
+	if validateOnly {
+		return Decision{}
+	}
+	return d.Decision
+}
