@@ -262,6 +262,11 @@ func (c *Config) get(name string) (v value, given bool) {
 
 // checkTogether refuses values that are each in range but cannot work together.
 func (c *Config) checkTogether() error {
+	if c.topic.RetentionTime == 0 {
+		// In much other software 0 means "no limit". Kafka refuses it too.
+		return invalid(c.candidates(brokerSettings["log.retention.ms"])[0].Name,
+			"is 0, which would delete every record at once: use -1 to keep records forever")
+	}
 	for _, pair := range [][2]string{
 		{"group.min.session.timeout.ms", "group.max.session.timeout.ms"},
 		{"replica.fetch.wait.max.ms", "replica.lag.time.max.ms"},

@@ -83,10 +83,7 @@ func (c *Config) DescribeCluster() []Entry {
 			entries = append(entries, customEntry(name, source))
 			continue
 		}
-		synonyms := slices.DeleteFunc(c.synonyms(s), func(other Synonym) bool {
-			return other.Source == kmsg.ConfigSourceDynamicBrokerConfig
-		})
-		entries = append(entries, s.entry(name, new(string(v)), synonyms))
+		entries = append(entries, s.entry(name, new(string(v)), []Synonym{{name, string(v), source}}))
 	}
 	return sortEntries(entries)
 }
@@ -113,7 +110,8 @@ func (s *setting) entry(name string, v *string, synonyms []Synonym) Entry {
 
 // customEntry describes a name that is not in the table. Its value could be a secret.
 func customEntry(name string, source kmsg.ConfigSource) Entry {
-	return Entry{Name: name, Source: source, Sensitive: true}
+	return Entry{Name: name, Source: source, ReadOnly: true, Sensitive: true,
+		Synonyms: []Synonym{{Name: name, Source: source}}}
 }
 
 func sortEntries(entries []Entry) []Entry {

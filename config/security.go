@@ -82,7 +82,7 @@ func (c *Config) checkProtocols() error {
 	}
 
 	// A node that is only a broker binds no controller listener, but it connects to one.
-	used := splitList(strings.ToUpper(string(c.static[controllersName])))
+	used := controllerNames(c.static[controllersName])
 	for _, l := range c.Listeners {
 		used = append(used, l.Name)
 	}

@@ -124,6 +124,9 @@ func (s *setting) canonical(text string) (value, error) {
 		return s.fraction(text)
 	case kmsg.ConfigTypeList:
 		items := splitList(text)
+		if s.valid.choices != nil && text != "" && len(items) <= strings.Count(text, ",") {
+			return "", errors.New("must not have an empty item")
+		}
 		for _, item := range items {
 			if err := s.checkText(item); err != nil {
 				return "", err
@@ -174,8 +177,8 @@ func (s *setting) checkText(text string) error {
 	return nil
 }
 
-// respell corrects the case of choices. Static settings get this favour; over the wire Kafka
-// refuses the wrong case, and so do we.
+// respell corrects the case of choices and drops stray commas. Static settings get this favour;
+// over the wire Kafka refuses both, and so do we.
 func (s *setting) respell(text string) string {
 	if s.valid.choices == nil {
 		return text

@@ -1,0 +1,90 @@
+package config
+
+import (
+	"strings"
+	"testing"
+
+	"golang.org/x/text/encoding/unicode"
+)
+
+func TestFilesMeanTheSameHoweverTheyAreSaved(t *testing.T) {
+	setEnvironment(t, "")
+	const (
+		want  = "listeners=A://:1,B://:2 log.retention.ms=9223372036854775807 broker.rack=zürich"
+		ms    = "log.retention.ms=9223372036854775807\n"
+		rack  = "broker.rack=zürich\n"
+		clean = "listeners=A://:1,B://:2\n" + ms + rack
+	)
+	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(clean)
+	for name, content := range map[string]string{
+		"bom.properties":    "\ufeff" + clean,
+		"utf16.properties":  utf16,
+		"latin1.properties": strings.Replace(clean, "ü", "\xfc", 1),
+		"crlf.properties":   strings.ReplaceAll(clean, "\n", "\r\n"),
+		"cr.properties":     strings.ReplaceAll(clean, "\n", "\r"),
+		"spaces.conf":       strings.NewReplacer("\n", " \t\n\n  ", "=", "\u00a0= ").Replace(clean),
+		"colons":            strings.ReplaceAll(clean, "=", ": "),
+		"comments":          "# a\\\n! b\n" + strings.ReplaceAll(clean, "\n", " # c\\\n"),
+		"continued":         ms + rack + "listeners=\\\n  A://:1,\\  \r\n#  C://:3,\\\n  B://:2\\",
+		"stored-by-java":    ms + `listeners=A\://\:1,B\://\:2` + "\nbroker.rack=z\\u00FCrich",
+		"upper":             strings.Replace(clean, "listeners", "LISTENERS", 1),
+		"quoted":            strings.NewReplacer("\n", "\"\n", "=", "=\"").Replace(clean),
+		"quoted-items":      ms + "broker.rack=“zürich”\nlisteners='A://:1', 'B://:2'",
+		"flat.YML":          "---\n" + strings.ReplaceAll(clean, "=", ": ") + "node.id:\n---\n",
+		"nested.yaml": "listeners:\n- A://:1\n- B://:2\nlog:\n  <<: {retention.ms: 9223372036854775807}\n" +
+			"broker: {rack: zürich}",
+		"a.json": "\ufeff{\t\"listeners\": [\"A:\\/\\/:1\", \"B://:2\"], \"broker.rack\": \"z\\u00fcrich\",\r\n" +
+			`"log": {"retention": {"ms": 9223372036854775807}}, "node.id": null}`,
+		"a.toml": "listeners = ['A://:1', 'B://:2']\n\"broker.rack\" = 'zürich'\n" +
+			"[log]\nretention.ms = 9_223_372_036_854_775_807",
+	} {
+		t.Run(name, func(t *testing.T) { wantLoaded(t, Sources{File: writeFile(t, name, content)}, want) })
+	}
+}
+
+func TestYAMLValuesStayAsWritten(t *testing.T) {
+	setEnvironment(t, "")
+	path := writeFile(t, "a.yaml", "num.partitions: 010\nbroker.rack: 1e3\nottla.metrics.listen: off")
+	wantLoaded(t, Sources{File: path}, "num.partitions=010 broker.rack=1e3 ottla.metrics.listen=off")
+}
+
+func TestBrokenFilesNameTheLineButNotItsContent(t *testing.T) {
+	for _, c := range []struct{ name, content, want string }{
+		{"f", "node.id=1\nhunter2", "f:2: expected name=value"},
+		{"f", "node.id=1\n=hunter2", "f:2: expected name=value"},
+		{"f", "a.password=hunter2\\u12", "f:1: expected name=value"},
+		{"f", "\nlog.dirs=C:\\kafka\\data", "f:2: a backslash starts an escape"},
+		{"f", "log.dirs=/data\\\nssl.key.password=hunter2", "f:1: a backslash at the end joins"},
+		{"f", `{"node.id": 1}`, "ends in .json"},
+		{"f", "PK\x03\x04\x00", "not a text file"},
+		{"f", strings.Repeat("#", maxFileSize+1), "too large"},
+		{"f.yaml", "a: 1\n\tb: hunter2", "f.yaml:2: this is not valid YAML"},
+		{"f.yaml", "a.password: *hunter2", "not valid YAML"},
+		{"f.yaml", "a.password=hunter2", "f.yaml:1: expected settings by name"},
+		{"f.yaml", "listeners:\n- A: hunter2", "f.yaml:2: each item"},
+		{"f.yaml", "a: &a {b: *a}", "nested or repeated too much"},
+		{"f.yaml", "a: &a {<<: *a}", "nested or repeated too much"},
+		{"f.json", "{\n\"a\": \"hunter2\",\n}", "f.json:3: this is not valid JSON"},
+		{"f.json", "", "not valid JSON"},
+		{"f.toml", "a = 1\nb = hunter2", "f.toml:2: this is not valid TOML"},
+	} {
+		_, err := parseFile(c.name, []byte(c.content))
+		wantError(t, clip(c.content), err, c.want)
+		if err != nil && strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("the secret is in %q", err)
+		}
+	}
+}
+
+func FuzzParseFile(f *testing.F) {
+	for _, seed := range []string{"a.b=\\\n c # d", "a: &x [1]\nb: {<<: {c: *x}}", `{"a":{"b":[1,null]}}`, "[a]\nb=[1]"} {
+		f.Add([]byte(seed))
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		for _, name := range []string{"f.properties", "f.yaml", "f.json", "f.toml"} {
+			if _, err := parseFile(name, data); err != nil {
+				wantError(t, string(data), err, name+":")
+			}
+		}
+	})
+}
