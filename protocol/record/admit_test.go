@@ -85,6 +85,7 @@ func admissions() []admission {
 		{"negative header count", holding(None, 1, 12, 0, 0, 0, 1, 1, 1), ErrInvalid},
 		{"null header name", holding(None, 1, 16, 0, 0, 0, 1, 1, 2, 1, 1), ErrInvalid},
 		{"endless varint", holding(None, 1, 255, 255, 255, 255, 255, 255, 255), ErrInvalid},
+		{"timestamp over 64 bits", holding(None, 1, 30, 0, 255, 255, 255, 255, 255, 255, 255, 255, 255, 2, 0, 1, 1, 0), ErrInvalid},
 		{"not gzip", holding(Gzip, 1, 1, 2, 3), ErrInvalid},
 		{"not snappy", holding(Snappy, 1, 1, 2, 3), ErrInvalid},
 		{"not lz4", holding(LZ4, 1, 1, 2, 3), ErrInvalid},

@@ -23,12 +23,10 @@ type RecordHeader struct{ Key, Value []byte }
 // Headers yields the record's headers in order.
 func (r Record) Headers() iter.Seq[RecordHeader] {
 	return func(yield func(RecordHeader) bool) {
-		count, at := varint(r.body, r.headersAt)
+		count, at := varint(r.body, r.headersAt, intSize)
 		for range count {
 			var h RecordHeader
-			h.Key, at = field(r.body, at)
-			h.Value, at = field(r.body, at)
-			if !yield(h) {
+			if h, at = header(r.body, at); !yield(h) {
 				return
 			}
 		}
@@ -90,38 +88,39 @@ func (b Batch) cursor(plain []byte) cursor {
 }
 
 // next reads a record into r. It returns false at the end, and at a malformed record.
+//
+// Every produced record passes here, so varint and field are kept small enough to inline.
 func (c *cursor) next(r *Record) bool {
-	if c.read >= c.count {
+	length, at := varint(c.data, c.at, intSize)
+	if c.read >= c.count || length <= 0 || length > int64(len(c.data)-at) {
 		return false
 	}
-	data, end := field(c.data, c.at)
-	if len(data) == 0 {
-		return false
-	}
-	timestampDelta, at := varlong(data, 1) // after the attributes, which are unused
-	offsetDelta, at := varint(data, at)
+	data := c.data[:at+int(length)]
+	timestampDelta, at := varint(data, at+1, longSize) // after the attributes, which are unused
+	offsetDelta, at := varint(data, at, intSize)
 	bodyAt := at
-	r.Key, at = field(data, at)
-	r.Value, at = field(data, at)
+	length, at = varint(data, at, intSize)
+	r.Key, at = field(data, at, length)
+	length, at = varint(data, at, intSize)
+	r.Value, at = field(data, at, length)
 	r.headersAt = at - bodyAt
-	headers, at := varint(data, at)
+	headers, at := varint(data, at, intSize)
 	for ; headers > 0; headers-- {
-		var key []byte
-		if key, at = field(data, at); key == nil {
+		var h RecordHeader
+		if h, at = header(data, at); h.Key == nil {
 			return false
 		}
-		_, at = field(data, at)
 	}
-	if headers < 0 || at != len(data) {
+	if headers < 0 || at != len(data) || offsetDelta != int64(int32(offsetDelta)) {
 		return false
 	}
 	r.body = data[bodyAt:]
-	r.Offset = c.baseOffset + int64(offsetDelta)
+	r.Offset = c.baseOffset + offsetDelta
 	r.Timestamp = c.baseTimestamp
 	if !c.appendTime {
 		r.Timestamp += timestampDelta
 	}
-	c.at = end
+	c.at = at
 	c.read++
 	return true
 }
@@ -141,45 +140,41 @@ func (c *cursor) err() error {
 // at which every further read fails, so that a run of them needs one check at its end.
 const unreadable = math.MaxInt
 
-func varlong(data []byte, at int) (value int64, next int) {
-	if at >= len(data) {
-		return 0, unreadable
-	}
-	if b := data[at]; b < 0x80 {
-		return int64(b>>1) ^ -int64(b&1), at + 1
-	}
-	value, n := binary.Varint(data[at:])
-	if n <= 0 {
-		return 0, unreadable
-	}
-	return value, at + n
-}
+// The most bytes in the varint of an int32 and of an int64.
+const (
+	intSize  = binary.MaxVarintLen32
+	longSize = binary.MaxVarintLen64
+)
 
-func varint(data []byte, at int) (value int32, next int) {
-	var u uint32
-	for shift := uint(0); at < len(data); shift += 7 {
+func varint(data []byte, at, maxSize int) (value int64, next int) {
+	var u uint64
+	for shift := 0; uint(at) < uint(len(data)) && shift < 7*maxSize; shift += 7 {
 		b := data[at]
-		if shift == 28 && b > 0x0f {
-			break
-		}
 		at++
-		u |= uint32(b&0x7f) << (shift & 31)
-		if b < 0x80 {
-			return int32(u>>1) ^ -int32(u&1), at
+		u |= uint64(b&0x7f) << (shift & 63)
+		if b < 0x80 && (shift < 63 || b < 2) {
+			return int64(u>>1) ^ -int64(u&1), at
 		}
 	}
 	return 0, unreadable
 }
 
-// field reads a length and that many bytes. They are nil for a length of -1, and on failure.
-func field(data []byte, at int) (value []byte, next int) {
-	n, at := varint(data, at)
-	if n == -1 {
+// field reads length bytes. They are nil for a length of -1, and on failure.
+func field(data []byte, at int, length int64) (value []byte, next int) {
+	if length == -1 {
 		return nil, at
 	}
-	if n < 0 || int(n) > len(data)-at {
+	if length < 0 || length > int64(len(data)-at) {
 		return nil, unreadable
 	}
-	next = at + int(n)
+	next = at + int(length)
 	return data[at:next:next], next
+}
+
+func header(data []byte, at int) (h RecordHeader, next int) {
+	length, at := varint(data, at, intSize)
+	h.Key, at = field(data, at, length)
+	length, at = varint(data, at, intSize)
+	h.Value, at = field(data, at, length)
+	return h, at
 }
