@@ -1,0 +1,147 @@
+// Package history records what clients asked and were told, and finds what a correct broker
+// could not have told them. The anomalies are those of Jepsen's Kafka workload, without
+// transactions, and a few that it leaves out.
+package history
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+)
+
+// A Key names one partition of one incarnation of a topic.
+type Key string
+
+// Kind is what an operation asked for.
+type Kind int
+
+// The kinds of operation, with the fields of [Op] that each uses.
+const (
+	Send   Kind = iota // Records, with offsets if it is OK
+	Poll               // Records
+	Seek               // the process gives up its position in the partition
+	Latest             // Value is the offset that was said to be the latest
+	Trim               // records below offset Value were to be deleted
+	Write              // Register was set to Value: an offset commit, or a key of a compacted topic
+	Read               // Register was found to hold Value; one that was never set holds 0
+	Final              // Records is all that the partition, or one replica, holds after recovery
+)
+
+// Outcome is what a client knows about an operation's effect.
+type Outcome int
+
+// A timeout, a broken connection and a lost leadership all leave the effect Unknown.
+const (
+	OK Outcome = iota
+	Failed
+	Unknown
+)
+
+// A Record is a value, unique in the history, at an offset.
+type Record struct{ Offset, Value int64 }
+
+// An Op is one completed operation. A process's operations on a key are added in the order in
+// which it began them.
+type Op struct {
+	Process    string
+	Kind       Kind
+	Key        Key
+	Outcome    Outcome
+	Start, End time.Time
+	Records    []Record
+	Register   string
+	Value      int64
+}
+
+func (op Op) String() string {
+	const clock = "04:05.000000"
+	return fmt.Sprintf("%s at %s-%s", op.Process, op.Start.Format(clock), op.End.Format(clock))
+}
+
+// A History collects operations. Its zero value is empty, and it is safe for concurrent use.
+type History struct {
+	mu       sync.Mutex
+	ops      map[Key][]Op
+	forgiven map[Key]time.Time
+}
+
+// Add records an operation.
+func (h *History) Add(op Op) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.ops == nil {
+		h.ops = map[Key][]Op{}
+	}
+	h.ops[op.Key] = append(h.ops[op.Key], op)
+}
+
+// Forgive says that the partition has just suffered more than the durability promise covers,
+// so what was sent to it until now may be lost. Nothing else is excused.
+func (h *History) Forgive(key Key, now time.Time) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.forgiven == nil {
+		h.forgiven = map[Key]time.Time{}
+	}
+	h.forgiven[key] = now
+}
+
+// Class is a kind of anomaly.
+type Class string
+
+// The classes that [History.Check] reports.
+const (
+	InconsistentOffsets Class = "inconsistent-offsets"  // one offset has two values
+	Duplicate           Class = "duplicate"             // one value has two offsets
+	AbortedRead         Class = "aborted-read"          // a value was read though its send failed
+	Phantom             Class = "phantom"               // a value was read where nobody sent it
+	LostWrite           Class = "lost-write"            // acknowledged and never read, unlike a later one
+	Unseen              Class = "unseen"                // acknowledged and never read
+	Vanished            Class = "vanished"              // read once, but missing from a final read
+	Undeleted           Class = "undeleted"             // in a final read after it was trimmed
+	PollSkip            Class = "poll-skip"             // a consumer passed over a record
+	NonmonotonicPoll    Class = "nonmonotonic-poll"     // a consumer went back
+	IntPollSkip         Class = "int-poll-skip"         // the same within one poll
+	IntNonmonotonicPoll Class = "int-nonmonotonic-poll" // likewise
+	NonmonotonicSend    Class = "nonmonotonic-send"     // stored before the producer's earlier send
+	IntNonmonotonicSend Class = "int-nonmonotonic-send" // the same within one send
+	RealtimeSend        Class = "realtime-send"         // stored before a send acknowledged earlier
+	LatestRegressed     Class = "latest-regressed"      // the latest offset went back
+	StaleRead           Class = "stale-read"            // a register lost an acknowledged write
+	NoProgress          Class = "no-progress"           // too little happened to prove anything
+)
+
+// An Anomaly is something that must not have happened.
+type Anomaly struct {
+	Class  Class
+	Key    Key
+	Detail string
+}
+
+func (a Anomaly) String() string { return fmt.Sprintf("%s in %s: %s", a.Class, a.Key, a.Detail) }
+
+// A Verdict is the result of checking a history.
+type Verdict struct {
+	Anomalies            []Anomaly // the first of each class in each partition
+	Acknowledged, Polled int       // records
+	Excused              int       // records lost beyond the durability promise
+}
+
+// Check judges the history. It demands that at least minimum records were acknowledged and as
+// many polled. A partition without a Final operation is taken to have been deleted.
+func (h *History) Check(minimum int) Verdict {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	var v Verdict
+	for _, key := range slices.Sorted(maps.Keys(h.ops)) {
+		p := partition{verdict: &v, key: key, ops: slices.Clone(h.ops[key]), forgiven: h.forgiven[key]}
+		p.check()
+	}
+	if v.Acknowledged < minimum || v.Polled < minimum {
+		v.Anomalies = append(v.Anomalies, Anomaly{NoProgress, "the run",
+			fmt.Sprintf("%d records acknowledged and %d polled, of %d needed", v.Acknowledged, v.Polled, minimum)})
+	}
+	return v
+}
