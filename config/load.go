@@ -103,13 +103,26 @@ func (l *loader) addFile(path string) error {
 	return l.merged.MergeConfigMap(values)
 }
 
-func (l *loader) addCommandLine(from Sources) error {
-	for i, override := range from.Overrides {
+// ParseOverrides reads the values of --override. Of two for one name, the last wins.
+func ParseOverrides(overrides []string) (map[string]string, error) {
+	properties := map[string]string{}
+	for i, override := range overrides {
 		name, text, found := strings.Cut(override, "=")
 		if name = canonicalName(name); !found || name == "" {
 			// By number, since the text may hold a secret.
-			return fmt.Errorf("--override number %d is not of the form name=value", i+1)
+			return nil, fmt.Errorf("--override number %d is not of the form name=value", i+1)
 		}
+		properties[name] = unquote(text)
+	}
+	return properties, nil
+}
+
+func (l *loader) addCommandLine(from Sources) error {
+	overrides, err := ParseOverrides(from.Overrides)
+	if err != nil {
+		return err
+	}
+	for name, text := range overrides {
 		l.set(name, text, "--override")
 	}
 	if from.DataDir != "" {
