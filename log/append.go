@@ -1,0 +1,243 @@
+package log
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/ottla-dev/ottla/log/internal/segment"
+	"github.com/ottla-dev/ottla/protocol/record"
+)
+
+// Appended says where a batch is.
+type Appended struct {
+	BaseOffset, LastOffset int64
+	Timestamp              int64 // the batch's greatest
+	Duplicate              bool  // it was there already; the rest describes the original
+}
+
+// A tail is what an append needs to know. It holds while the writing lock does.
+type tail struct {
+	active    *segment.Segment
+	end       int64
+	lastEpoch int32
+	policy    segment.Policy
+}
+
+func (l *Log) tail() (tail, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.err != nil {
+		return tail{}, l.err
+	}
+	if l.root.full.Load() {
+		return tail{}, fmt.Errorf("%w: the disk of %q is nearly full", ErrExhausted, l.root.path)
+	}
+	return tail{l.activeLocked(), l.end, l.epochs.last(l.end), l.policyLocked()}, nil
+}
+
+func (l *Log) policyLocked() segment.Policy {
+	s := &l.settings
+	jitter := time.Duration(l.jitter * float64(min(s.SegmentJitter, s.SegmentTime)))
+	return segment.Policy{
+		MaxBytes:      min(s.SegmentBytes, math.MaxInt32),
+		MaxAge:        (s.SegmentTime - jitter).Milliseconds(),
+		MaxIndexBytes: s.SegmentIndexBytes,
+		IndexInterval: s.IndexIntervalBytes,
+	}
+}
+
+// Append gives a batch from a client its offsets and epoch, in place, and writes it. The batch
+// must have passed [record.Admit].
+func (l *Log) Append(b record.Batch, leaderEpoch int32) (Appended, error) {
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	t, err := l.tail()
+	if err != nil {
+		return Appended{}, err
+	}
+	if leaderEpoch < t.lastEpoch {
+		return Appended{}, staleEpochError(leaderEpoch, t.lastEpoch)
+	}
+	if int64(b.Size()) > t.policy.MaxBytes {
+		return Appended{}, fmt.Errorf("%w: %d bytes, over %d", ErrBatchTooLarge, b.Size(), t.policy.MaxBytes)
+	}
+	original, duplicate, err := l.producers.Check(b, t.end == 0)
+	if err != nil {
+		return Appended{}, err
+	}
+	if duplicate {
+		return Appended{original.BaseOffset, original.LastOffset, original.Timestamp, true}, nil
+	}
+	b.SetBaseOffset(t.end)
+	b.SetLeaderEpoch(leaderEpoch)
+	if err := l.write(t, b[:b.Size()]); err != nil {
+		return Appended{}, err
+	}
+	return Appended{BaseOffset: t.end, LastOffset: b.LastOffset(), Timestamp: b.MaxTimestamp()}, nil
+}
+
+// AppendReplicated writes batches as the leader of leaderEpoch sent them. It ignores a partial
+// last batch and any of a later epoch. If one is damaged or out of order it writes none, and
+// returns a [record.ErrCorrupt].
+func (l *Log) AppendReplicated(data []byte, leaderEpoch int32) error {
+	data, err := soundBatches(data, leaderEpoch)
+	if err != nil || len(data) == 0 {
+		return err
+	}
+	first, at := record.Batch(data), l.Offsets()
+	if at.Start != at.End || first.BaseOffset() >= at.End || first.LastOffset() < at.End {
+		return l.appendSound(data)
+	}
+	// The leader's log starts inside this batch, and this one was reset to that start.
+	if err := l.Reset(first.BaseOffset()); err != nil {
+		return err
+	}
+	if err := l.appendSound(data); err != nil {
+		return err
+	}
+	l.SetHighWatermark(at.Start)
+	return l.DeleteBefore(at.Start)
+}
+
+// soundBatches checks batches against each other, and returns those that are to be written.
+func soundBatches(data []byte, leaderEpoch int32) ([]byte, error) {
+	n, next, epoch := 0, int64(0), int32(noEpoch)
+	for n < len(data) {
+		b, _, err := record.Next(data[n:])
+		if errors.Is(err, record.ErrShort) {
+			break
+		} else if err == nil {
+			err = b.Verify()
+		}
+		if err != nil {
+			return nil, fmt.Errorf("batch from the leader: %w", err)
+		}
+		if b.LeaderEpoch() > leaderEpoch {
+			break
+		}
+		if err := follows(b, next, epoch); err != nil {
+			return nil, err
+		}
+		n, next, epoch = n+b.Size(), b.LastOffset()+1, b.LeaderEpoch()
+	}
+	return data[:n], nil
+}
+
+// follows checks the fields that a batch's checksum does not cover.
+func follows(b record.Batch, end int64, lastEpoch int32) error {
+	if b.BaseOffset() < end || b.LastOffset() < b.BaseOffset() || b.LastOffset() == math.MaxInt64 ||
+		b.LeaderEpoch() < lastEpoch {
+		return fmt.Errorf("%w: offsets %d to %d of epoch %d cannot follow offset %d of epoch %d",
+			record.ErrCorrupt, b.BaseOffset(), b.LastOffset(), b.LeaderEpoch(), end-1, lastEpoch)
+	}
+	return nil
+}
+
+func (l *Log) appendSound(data []byte) error {
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	t, err := l.tail()
+	if err != nil {
+		return err
+	}
+	if err := follows(data, t.end, t.lastEpoch); err != nil {
+		return err
+	}
+	return l.write(t, data)
+}
+
+// write appends whole batches, with one write for each segment that they go to.
+func (l *Log) write(t tail, data []byte) error {
+	now := nowMillis()
+	for len(data) > 0 {
+		n := t.active.Fit(data, t.policy, now)
+		if n == 0 {
+			// A segment starts where the last one ends, so that recovery can tell a lost tail.
+			// Only a gap too wide for even an empty segment makes it start at the batch.
+			sum := t.active.Summary()
+			base := sum.Next
+			if sum.Size == 0 {
+				base = record.Batch(data).BaseOffset()
+			}
+			var err error
+			if t.active, err = l.roll(base); err != nil {
+				return err
+			}
+			continue
+		}
+		if err := t.active.Append(data[:n], t.policy.IndexInterval, now); err != nil {
+			// Part of the data may be there, and must not be found behind a later append.
+			if trimErr := t.active.Trim(); trimErr != nil && !isExhaustion(trimErr) {
+				return l.failSync(errors.Join(err, trimErr))
+			}
+			return l.check(err)
+		}
+		l.publish(data[:n], now)
+		data = data[n:]
+	}
+	return nil
+}
+
+// publish makes written batches known to readers.
+func (l *Log) publish(data []byte, now int64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.size += int64(len(data))
+	l.unsaved.add(int64(len(data)), now)
+	for len(data) > 0 {
+		b := record.Batch(data)
+		l.noteLocked(b, now)
+		data = data[b.Size():]
+	}
+	l.advanceDurableLocked()
+	l.armFlushLocked()
+	if l.unsaved.bytes >= checkpointBytes {
+		l.requestLocked(jobCheckpoint)
+	}
+}
+
+// noteLocked is the one way in which a batch changes the log's state, live or in recovery.
+func (l *Log) noteLocked(b record.Batch, now int64) {
+	l.producers.Apply(b, now)
+	l.epochs = l.epochs.extend(b.LeaderEpoch(), b.BaseOffset(), l.end)
+	l.end = b.LastOffset() + 1
+}
+
+// roll starts a new segment, without a sync. The caller holds the writing lock.
+func (l *Log) roll(base int64) (*segment.Segment, error) {
+	next, err := segment.Create(l.manager.files, l.path, base, segment.LogSuffix)
+	if err != nil {
+		return nil, l.check(err)
+	}
+	l.snapshotProducers(base)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.activeLocked().Seal()
+	l.segments = append(l.segments, next)
+	l.nameChanges++
+	l.unsaved.any, l.unsaved.urgent = true, true
+	return next, nil
+}
+
+// rollIfAt rolls for the sake of retention or compaction, unless the log has moved on from end.
+func (l *Log) rollIfAt(end int64) error {
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	l.mu.Lock()
+	err := l.err
+	wanted := err == nil && l.end == end && l.activeLocked().Base() < end
+	l.mu.Unlock()
+	if wanted {
+		_, err = l.roll(end)
+	}
+	return err
+}
+
+func (l *Log) snapshotProducers(base int64) {
+	if l.snapshots == nil {
+		l.snapshots = map[int64][]byte{}
+	}
+	l.snapshots[base], _ = l.producers.Snapshot()
+}

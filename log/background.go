@@ -1,0 +1,185 @@
+package log
+
+import (
+	"context"
+	"errors"
+	"math"
+	"sync"
+	"time"
+)
+
+const (
+	// workers is how many logs are synced at once in the background. Disks finish several syncs
+	// sooner together than in turn.
+	workers = 8
+
+	sweepInterval = time.Second
+	// idleFileAge is how long a file is kept open without use, at least.
+	idleFileAge = 30 * time.Second
+	// diskReserve is the space at which appends stop, to leave room for the checkpoints that
+	// retention needs and for the cluster's metadata. A small volume reserves a twentieth.
+	diskReserve = 256 << 20
+)
+
+// A job is a set of things to be done for a log in the background.
+type job uint8
+
+const (
+	jobSync job = 1 << iota
+	jobRetain
+	jobCheckpoint
+	jobReportOffline
+)
+
+// A jobQueue holds the logs that have jobs, each at most once.
+type jobQueue struct {
+	mu     sync.Mutex
+	ready  sync.Cond
+	logs   []*Log
+	closed bool
+}
+
+func (q *jobQueue) push(l *Log) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if !q.closed {
+		q.logs = append(q.logs, l)
+		q.ready.Signal()
+	}
+}
+
+// pop waits for a log. It returns nil once the queue is closed.
+func (q *jobQueue) pop() *Log {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for len(q.logs) == 0 && !q.closed {
+		q.ready.Wait()
+	}
+	if q.closed {
+		return nil
+	}
+	l := q.logs[0]
+	q.logs[0], q.logs = nil, q.logs[1:]
+	return l
+}
+
+func (q *jobQueue) close() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.closed = true
+	q.ready.Broadcast()
+}
+
+// requestLocked asks for a job. A log has one worker at a time, so that a slow one cannot
+// occupy them all.
+func (l *Log) requestLocked(j job) {
+	l.jobs |= j
+	if !l.queued {
+		l.queued = true
+		l.manager.queue.push(l)
+	}
+}
+
+func (l *Log) runJobs() {
+	l.mu.Lock()
+	jobs := l.jobs
+	l.jobs = 0
+	l.mu.Unlock()
+
+	var errs []error
+	if jobs&jobSync != 0 {
+		errs = append(errs, l.Sync(math.MaxInt64))
+	}
+	if jobs&jobRetain != 0 {
+		l.expireProducers(l.manager.config.ProducerIDExpiration)
+		errs = append(errs, l.retain())
+	}
+	if jobs&(jobCheckpoint|jobRetain) != 0 {
+		errs = append(errs, l.flush(true))
+	}
+	if err := errors.Join(errs...); errors.Is(err, ErrExhausted) { // the others were logged
+		l.logger.Warn("upkeep of the log is put off", "err", err)
+	}
+	if jobs&jobReportOffline != 0 && l.manager.onOffline != nil {
+		l.manager.onOffline(l)
+	}
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.queued = false
+	if l.jobs != 0 {
+		l.requestLocked(l.jobs)
+	}
+}
+
+func (m *Manager) start() {
+	ctx, stop := context.WithCancel(context.Background())
+	m.stop = stop
+	for range workers {
+		m.background.Go(func() {
+			for l := m.queue.pop(); l != nil; l = m.queue.pop() {
+				l.runJobs()
+			}
+		})
+	}
+	m.checkSpace()
+	m.every(ctx, sweepInterval, m.sweep)
+	m.every(ctx, sweepInterval, m.updateCatalog)
+	m.every(ctx, idleFileAge, m.files.CloseIdle)
+	m.every(ctx, min(m.config.LogRetentionCheckInterval, m.config.ProducerIDExpiration), func() {
+		m.request(jobRetain, func(*Log) bool { return true })
+	})
+}
+
+func (m *Manager) every(ctx context.Context, interval time.Duration, work func()) {
+	m.background.Go(func() {
+		ticker := time.NewTicker(max(interval, time.Millisecond))
+		defer ticker.Stop()
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case <-ticker.C:
+				work()
+			}
+		}
+	})
+}
+
+// request asks for a job for the logs that are in use and want it, as judged under their lock.
+func (m *Manager) request(j job, wanted func(*Log) bool) {
+	for _, l := range m.unorderedLogs() {
+		l.mu.Lock()
+		if l.err == nil && wanted(l) {
+			l.requestLocked(j)
+		}
+		l.mu.Unlock()
+	}
+}
+
+func (m *Manager) sweep() {
+	m.checkSpace()
+	now := nowMillis()
+	m.request(jobCheckpoint, func(l *Log) bool { return l.unsaved.due(now) })
+}
+
+func (m *Manager) checkSpace() {
+	for i, usage := range m.Usage() {
+		full := usage.Err == nil && usage.Usable < min(diskReserve, usage.Total/20)
+		if was := m.roots[i].full.Swap(full); full && !was {
+			m.logger.Error("disk is nearly full, so appends are refused: free space or lower retention",
+				"dir", usage.Path, "usable_bytes", usage.Usable)
+		} else if was && !full {
+			m.logger.Info("disk has room again", "dir", usage.Path)
+		}
+	}
+}
+
+func (m *Manager) updateCatalog() {
+	if !m.catalogChanged.Load() {
+		return
+	}
+	if err := m.saveCatalog(unclean); err != nil {
+		m.logger.Warn("cannot update the catalog of logs", "err", err)
+	}
+}

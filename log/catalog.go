@@ -1,0 +1,79 @@
+package log
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	"github.com/ottla-dev/ottla/log/vfs"
+)
+
+const (
+	catalogFile    = "ottla.catalog"
+	catalogVersion = 1
+	topicIDFile    = "partition.metadata"
+	topicIDPrefix  = "version: 0\ntopic_id: "
+
+	unclean = -1
+)
+
+// A catalog lists the logs that have synced data, so that the loss of one is noticed. Every log
+// directory has a copy that covers all of them, so the loss of a whole directory is noticed too.
+type catalog struct {
+	cleanEpoch int64 // the broker epoch of a clean stop; unclean while the broker runs
+	logs       []ID
+}
+
+func (c catalog) encode() []byte {
+	be := binary.BigEndian
+	out := be.AppendUint64(nil, uint64(c.cleanEpoch))
+	for _, id := range c.logs {
+		out = append(out, id.TopicID[:]...)
+		out = be.AppendUint32(out, uint32(id.Partition))
+		out = be.AppendUint32(out, uint32(len(id.Topic)))
+		out = append(out, id.Topic...)
+	}
+	return out
+}
+
+func decodeCatalog(payload []byte) (catalog, error) {
+	var c catalog
+	in := bytes.NewReader(payload)
+	err := binary.Read(in, binary.BigEndian, &c.cleanEpoch)
+	for err == nil && in.Len() > 0 {
+		var id ID
+		var topic []byte
+		err = errors.Join(binary.Read(in, binary.BigEndian, &id.TopicID),
+			binary.Read(in, binary.BigEndian, &id.Partition), readList(in, &topic))
+		id.Topic = string(topic)
+		c.logs = append(c.logs, id)
+	}
+	if err != nil {
+		return catalog{}, fmt.Errorf("%s: %w", catalogFile, vfs.ErrDamaged)
+	}
+	return c, nil
+}
+
+func readCatalog(fsys vfs.FS, dir string) (catalog, error) {
+	_, payload, err := vfs.ReadVersioned(fsys, filepath.Join(dir, catalogFile), catalogVersion)
+	if err != nil {
+		return catalog{}, err
+	}
+	return decodeCatalog(payload)
+}
+
+func writeCatalog(fsys vfs.FS, dir string, c catalog) error {
+	return vfs.WriteVersioned(fsys, filepath.Join(dir, catalogFile), catalogVersion, c.encode())
+}
+
+// topicIDText is Kafka's partition.metadata.
+func topicIDText(id [16]byte) []byte { return []byte(topicIDPrefix + encodeUUID(id)) }
+
+func parseTopicID(text []byte) ([16]byte, bool) {
+	rest, ok := strings.CutPrefix(string(text), topicIDPrefix)
+	id, valid := decodeUUID(strings.TrimSpace(rest))
+	return id, ok && valid
+}

@@ -1,0 +1,283 @@
+package log
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/ottla-dev/ottla/log/internal/segment"
+	"github.com/ottla-dev/ottla/log/vfs"
+)
+
+const (
+	checkpointFile    = "ottla.checkpoint"
+	checkpointVersion = 1
+	epochFile         = "leader-epoch-checkpoint"
+)
+
+// A checkpoint costs some seven fsyncs, so it is taken only when enough has gathered that a
+// restart would notice: a lot, or a fair amount some time ago, or anything long ago.
+const (
+	checkpointBytes     = 256 << 20
+	checkpointFairBytes = 1 << 20
+	checkpointFairAge   = 30 * time.Second
+	checkpointAge       = 10 * time.Minute
+)
+
+// unsaved is how far a log has moved on from its checkpoint.
+type unsaved struct {
+	any    bool
+	urgent bool // a segment was rolled or an index rebuilt
+	bytes  int64
+	since  int64 // when the first of them was appended
+}
+
+func (u *unsaved) add(bytes, now int64) {
+	if u.bytes == 0 {
+		u.since = now
+	}
+	u.any, u.bytes = true, u.bytes+bytes
+}
+
+func (u *unsaved) due(now int64) bool {
+	age := time.Duration(now-u.since) * time.Millisecond
+	return u.urgent || u.bytes >= checkpointBytes ||
+		(u.bytes >= checkpointFairBytes && age >= checkpointFairAge) ||
+		(u.bytes > 0 && age >= checkpointAge)
+}
+
+// An intent is a change to the segment files that a checkpoint has committed to. The checkpoint
+// describes the files as they will be, and is written again, without the intent, once they are.
+type intent struct {
+	Kind intentKind
+	Base int64
+}
+
+type intentKind uint8
+
+const (
+	noIntent    intentKind = iota
+	intentReset            // every segment goes, and an empty one is made at Base
+	intentSwap             // the cleaned file at Base takes the data file's name
+)
+
+// A checkpoint describes the synced prefix of a log.
+type checkpoint struct {
+	checkpointHeader
+	segments  []segment.Summary // the last may have grown since
+	epochs    epochTable
+	seen      []int64 // see producer.State.Snapshot
+	producers []byte
+}
+
+type checkpointHeader struct {
+	TopicID              [16]byte
+	Start, HighWatermark int64
+	Compaction           compactionMarks
+	Intent               intent
+}
+
+func (c *checkpoint) end() int64 { return c.segments[len(c.segments)-1].Next }
+
+func (c *checkpoint) encode() ([]byte, error) {
+	var out bytes.Buffer
+	err := errors.Join(binary.Write(&out, binary.BigEndian, c.checkpointHeader),
+		writeList(&out, c.segments), writeList(&out, c.epochs),
+		writeList(&out, c.seen), writeList(&out, c.producers))
+	return out.Bytes(), err
+}
+
+func decodeCheckpoint(payload []byte) (*checkpoint, error) {
+	c, in := &checkpoint{}, bytes.NewReader(payload)
+	err := errors.Join(binary.Read(in, binary.BigEndian, &c.checkpointHeader),
+		readList(in, &c.segments), readList(in, &c.epochs),
+		readList(in, &c.seen), readList(in, &c.producers))
+	if err != nil || in.Len() != 0 || len(c.segments) == 0 || c.Intent.Kind > intentSwap {
+		return nil, fmt.Errorf("%s: %w", checkpointFile, vfs.ErrDamaged)
+	}
+	return c, nil
+}
+
+// writeList writes a count and that many values of fixed size.
+func writeList[S ~[]E, E any](out *bytes.Buffer, list S) error {
+	out.Write(binary.BigEndian.AppendUint32(nil, uint32(len(list))))
+	return binary.Write(out, binary.BigEndian, []E(list))
+}
+
+func readList[S ~[]E, E any](in *bytes.Reader, list *S) error {
+	var count uint32
+	if err := binary.Read(in, binary.BigEndian, &count); err != nil || count == 0 {
+		return err
+	}
+	if int64(count)*int64(binary.Size(new(E))) > int64(in.Len()) {
+		return vfs.ErrDamaged
+	}
+	*list = make(S, count)
+	return binary.Read(in, binary.BigEndian, []E(*list))
+}
+
+func readCheckpoint(fsys vfs.FS, dir string) (*checkpoint, error) {
+	_, payload, err := vfs.ReadVersioned(fsys, filepath.Join(dir, checkpointFile), checkpointVersion)
+	if err != nil {
+		return nil, err
+	}
+	return decodeCheckpoint(payload)
+}
+
+func (l *Log) writeCheckpoint(c *checkpoint) error {
+	payload, err := c.encode()
+	if err != nil {
+		return err
+	}
+	l.savedEnd = max(l.savedEnd, c.end()) // even a write that fails may take effect
+	err = vfs.WriteVersioned(l.fsys, filepath.Join(l.path, checkpointFile), checkpointVersion, payload)
+	if err != nil {
+		return err
+	}
+	l.savedEnd = c.end()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.savedStart = c.Start
+	return nil
+}
+
+// A draft is a checkpoint whose data has yet to be synced.
+type draft struct {
+	checkpoint
+	sources   []*segment.Segment
+	snapshots map[int64][]byte
+}
+
+// draft captures the log's state. The caller holds the maintenance and writing locks.
+func (l *Log) draft() *draft {
+	d := &draft{snapshots: l.snapshots}
+	l.snapshots = nil
+	d.producers, d.seen = l.producers.Snapshot()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	d.checkpointHeader = checkpointHeader{
+		TopicID: l.id.TopicID, Start: l.start, HighWatermark: l.highWatermark,
+		Compaction: l.compaction.marks,
+	}
+	d.epochs, d.sources = slices.Clone(l.epochs.before(l.end)), l.segments
+	for _, s := range l.segments {
+		d.segments = append(d.segments, s.Mark())
+	}
+	l.unsaved = unsaved{}
+	return d
+}
+
+// checkpoint syncs the log and records its state. The caller holds the maintenance lock.
+func (l *Log) checkpoint() error {
+	if err := l.Err(); err != nil {
+		return err
+	}
+	l.writing.Lock()
+	d := l.draft()
+	l.writing.Unlock()
+	err := l.save(d)
+	if err != nil {
+		l.writing.Lock()
+		if l.snapshots == nil {
+			l.snapshots = d.snapshots
+		} else {
+			maps.Copy(l.snapshots, d.snapshots)
+		}
+		l.writing.Unlock()
+		l.mu.Lock()
+		l.unsaved.any, l.unsaved.urgent = true, true
+		l.mu.Unlock()
+	}
+	return l.check(err)
+}
+
+// save makes a draft the log's checkpoint, and then deletes the segments that it left out.
+func (l *Log) save(d *draft) error {
+	if err := l.sync(d.end(), true); err != nil {
+		return err
+	}
+	// The files below can be rebuilt, so their names may become durable with the checkpoint's.
+	for i, s := range d.sources {
+		var err error
+		if d.segments[i], err = s.StoreIndexes(d.segments[i]); err != nil {
+			return err
+		}
+		if snapshot, ok := d.snapshots[s.Base()]; ok {
+			if err := vfs.Replace(l.fsys, segment.Path(l.path, s.Base(), segment.SnapshotSuffix), snapshot); err != nil {
+				return err
+			}
+		}
+	}
+	if !slices.Equal(d.epochs, l.savedEpochs) {
+		if err := vfs.Replace(l.fsys, filepath.Join(l.path, epochFile), d.epochs.text()); err != nil {
+			return err
+		}
+		l.savedEpochs = d.epochs
+	}
+	if err := l.writeCheckpoint(&d.checkpoint); err != nil {
+		return err
+	}
+	return l.removeDropped()
+}
+
+// drop takes segments out of use. Their files stay until removeDropped.
+func (l *Log) drop(segments []*segment.Segment) {
+	for _, s := range segments {
+		s.Retire()
+		l.dropped = append(l.dropped, s.Base())
+	}
+}
+
+// removeDropped deletes the newest first, so that a kill leaves a log without a hole.
+func (l *Log) removeDropped() error {
+	if len(l.dropped) == 0 {
+		return nil
+	}
+	for _, base := range slices.Backward(l.dropped) {
+		if err := segment.Remove(l.fsys, l.path, base); err != nil {
+			return err
+		}
+	}
+	l.dropped = nil
+	return l.fsys.SyncDir(l.path)
+}
+
+// commit saves a draft with an intent, carries that out, and saves it without.
+func (l *Log) commit(d *draft, what intent, carryOut func() error) error {
+	d.Intent = what
+	if err := l.save(d); err != nil {
+		return err
+	}
+	return l.fulfil(&d.checkpoint, carryOut)
+}
+
+func (l *Log) fulfil(c *checkpoint, carryOut func() error) error {
+	if err := carryOut(); err != nil {
+		return err
+	}
+	if err := l.fsys.SyncDir(l.path); err != nil {
+		return err
+	}
+	c.Intent = intent{}
+	return l.writeCheckpoint(c)
+}
+
+// flush takes a checkpoint if anything has changed, or with onlyIfDue, if enough has.
+func (l *Log) flush(onlyIfDue bool) error {
+	l.maintenance.Lock()
+	defer l.maintenance.Unlock()
+	l.mu.Lock()
+	wanted := l.unsaved.due(nowMillis()) || (l.unsaved.any && !onlyIfDue) ||
+		slices.ContainsFunc(l.segments, (*segment.Segment).Stale)
+	err := l.err
+	l.mu.Unlock()
+	if !wanted {
+		return err
+	}
+	return l.checkpoint()
+}

@@ -1,0 +1,254 @@
+package log
+
+import (
+	"crypto/rand"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/magiconair/properties"
+
+	"github.com/ottla-dev/ottla/log/vfs"
+)
+
+const (
+	metaFile = "meta.properties"
+	lockFile = ".lock"
+)
+
+// Dirs is a node's data directories, locked against other brokers.
+type Dirs struct {
+	fsys   vfs.FS
+	nodeID int32
+	dirs   []*dataDir
+}
+
+type dataDir struct {
+	path          string
+	id            [16]byte
+	clusterID     string // "" until the directory is adopted
+	hasPartitions bool
+	lock          io.Closer
+}
+
+// OpenDirs creates the directories if need be, and locks them. It changes nothing if one belongs
+// to Apache Kafka, to another node or to a newer release. A path may be given twice.
+func OpenDirs(fsys vfs.FS, paths []string, nodeID int32) (*Dirs, error) {
+	d := &Dirs{fsys: fsys, nodeID: nodeID}
+	for _, path := range paths {
+		if !d.has(path) {
+			d.dirs = append(d.dirs, &dataDir{path: filepath.Clean(path)})
+		}
+	}
+	if len(d.dirs) == 0 {
+		return nil, errors.New("there is no data directory: set log.dirs")
+	}
+	// The first look comes before we leave a lock file, the second once nobody else can write.
+	for _, step := range []func(*dataDir) error{d.inspect, d.lock, d.inspect} {
+		for _, dir := range d.dirs {
+			if err := step(dir); err != nil {
+				d.Close()
+				return nil, fmt.Errorf("data directory %q: %w", dir.path, err)
+			}
+		}
+	}
+	return d, nil
+}
+
+func samePath(a, b string) bool {
+	absA, errA := filepath.Abs(a)
+	absB, errB := filepath.Abs(b)
+	return a == b || (errA == nil && errB == nil && absA == absB)
+}
+
+func (d *Dirs) has(path string) bool {
+	return slices.ContainsFunc(d.dirs, func(dir *dataDir) bool { return samePath(dir.path, path) })
+}
+
+func (d *Dirs) inspect(dir *dataDir) error {
+	entries, err := d.fsys.ReadDir(dir.path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	hasMeta, hasCatalog := false, false
+	for _, entry := range entries {
+		_, isPartition := d.partitionIn(dir.path, entry)
+		dir.hasPartitions = dir.hasPartitions || isPartition
+		hasCatalog = hasCatalog || entry.Name() == catalogFile
+		hasMeta = hasMeta || entry.Name() == metaFile
+	}
+	if !hasCatalog && (hasMeta || dir.hasPartitions) {
+		return fmt.Errorf("it has no %s, so its data is Apache Kafka's or another program's: "+
+			"give Ottla an empty directory", catalogFile)
+	}
+	if _, err := readCatalog(d.fsys, dir.path); err != nil && !isLost(err) {
+		return err
+	}
+	if !hasMeta {
+		rand.Read(dir.id[:])
+		return nil
+	}
+	return d.readMeta(dir)
+}
+
+// partitionIn returns the topic name and partition that an entry of a data directory holds.
+func (d *Dirs) partitionIn(dir string, entry fs.DirEntry) (ID, bool) {
+	name := entry.Name()
+	dash := strings.LastIndexByte(name, '-')
+	if dash <= 0 || entry.Type().IsRegular() {
+		return ID{}, false
+	}
+	partition, err := strconv.ParseUint(name[dash+1:], 10, 31)
+	id := ID{Topic: name[:dash], Partition: int32(partition)}
+	return id, err == nil && id.String() == name && !d.has(filepath.Join(dir, name))
+}
+
+func (d *Dirs) readMeta(dir *dataDir) error {
+	text, err := vfs.ReadFile(d.fsys, filepath.Join(dir.path, metaFile))
+	if err != nil {
+		return err
+	}
+	loader := properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}
+	meta, err := loader.LoadBytes(text)
+	if err != nil {
+		return fmt.Errorf("%s is damaged: %w", metaFile, err)
+	}
+	id, idOK := decodeUUID(meta.GetString("directory.id", ""))
+	nodeID, clusterID := meta.GetString("node.id", ""), meta.GetString("cluster.id", "")
+	switch other := d.ClusterID(); {
+	case meta.GetString("version", "") != "1" || !idOK || nodeID == "" || clusterID == "":
+		return fmt.Errorf("%s is damaged: it needs version=1, cluster.id, node.id and directory.id", metaFile)
+	case nodeID != strconv.Itoa(int(d.nodeID)):
+		return fmt.Errorf("it belongs to node %q, but node.id is %d: correct the setting or use another directory",
+			nodeID, d.nodeID)
+	case other != "" && other != clusterID:
+		return fmt.Errorf("it belongs to cluster %q, but another of the directories to %q: remove one from log.dirs",
+			clusterID, other)
+	}
+	dir.id, dir.clusterID = id, clusterID
+	return nil
+}
+
+func (d *Dirs) lock(dir *dataDir) (err error) {
+	if err := makeDurableDir(d.fsys, dir.path); err != nil {
+		return err
+	}
+	dir.lock, err = d.fsys.Lock(filepath.Join(dir.path, lockFile))
+	if errors.Is(err, vfs.ErrLocked) {
+		return fmt.Errorf("%w: stop it, or use another directory", err)
+	}
+	return err
+}
+
+// makeDurableDir is MkdirAll with a sync for each name that it makes.
+func makeDurableDir(fsys vfs.FS, path string) error {
+	parent := filepath.Dir(path)
+	if _, err := fsys.Stat(path); !errors.Is(err, fs.ErrNotExist) || parent == path {
+		return err
+	}
+	if err := makeDurableDir(fsys, parent); err != nil {
+		return err
+	}
+	if err := fsys.MkdirAll(path); err != nil {
+		return err
+	}
+	return fsys.SyncDir(parent)
+}
+
+// ClusterID is the cluster that the directories belong to, or "" if they are new.
+func (d *Dirs) ClusterID() string {
+	for _, dir := range d.dirs {
+		if dir.clusterID != "" {
+			return dir.clusterID
+		}
+	}
+	return ""
+}
+
+// Adopt durably ties the directories to a cluster, unless they belong to another. It must not
+// overlap with [Open].
+func (d *Dirs) Adopt(clusterID string) error {
+	if own := d.ClusterID(); own != "" && own != clusterID {
+		return fmt.Errorf("data directory %q belongs to cluster %q, not to %q: "+
+			"check the quorum's address, or use an empty directory", d.dirs[0].path, own, clusterID)
+	}
+	if clusterID == "" {
+		return errors.New("the cluster id is empty")
+	}
+	for _, dir := range d.dirs {
+		if dir.clusterID != "" {
+			continue
+		}
+		if err := d.writeMeta(dir, clusterID); err != nil {
+			return fmt.Errorf("data directory %q: %w", dir.path, err)
+		}
+		dir.clusterID = clusterID
+	}
+	return nil
+}
+
+func (d *Dirs) writeMeta(dir *dataDir, clusterID string) error {
+	// The catalog marks the directory as ours, so it comes first.
+	_, err := d.fsys.Stat(filepath.Join(dir.path, catalogFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		err = writeCatalog(d.fsys, dir.path, catalog{cleanEpoch: unclean})
+	}
+	if err != nil {
+		return err
+	}
+	meta := properties.NewProperties()
+	meta.DisableExpansion, meta.WriteSeparator = true, "="
+	meta.MustSet("cluster.id", clusterID)
+	meta.MustSet("directory.id", encodeUUID(dir.id))
+	meta.MustSet("node.id", strconv.Itoa(int(d.nodeID)))
+	meta.MustSet("version", "1")
+	var text strings.Builder
+	if _, err := meta.Write(&text, properties.UTF8); err != nil {
+		return err
+	}
+	return vfs.Replace(d.fsys, filepath.Join(dir.path, metaFile), []byte(text.String()))
+}
+
+// IDs returns each directory's random id. A disk that was wiped gets a new one.
+func (d *Dirs) IDs() [][16]byte {
+	var ids [][16]byte
+	for _, dir := range d.dirs {
+		ids = append(ids, dir.id)
+	}
+	return ids
+}
+
+// HasPartitions reports whether any directory held a partition when it was opened.
+func (d *Dirs) HasPartitions() bool {
+	return slices.ContainsFunc(d.dirs, func(dir *dataDir) bool { return dir.hasPartitions })
+}
+
+// Close releases the locks.
+func (d *Dirs) Close() error {
+	var errs []error
+	for _, dir := range d.dirs {
+		if dir.lock != nil {
+			errs = append(errs, dir.lock.Close())
+			dir.lock = nil
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func encodeUUID(id [16]byte) string { return base64.RawURLEncoding.EncodeToString(id[:]) }
+
+func decodeUUID(text string) ([16]byte, bool) {
+	raw, err := base64.RawURLEncoding.DecodeString(text)
+	if err != nil || len(raw) != 16 {
+		return [16]byte{}, false
+	}
+	return [16]byte(raw), true
+}

@@ -1,0 +1,111 @@
+package log
+
+import (
+	"fmt"
+	"slices"
+	"sort"
+)
+
+// noEpoch is Kafka's undefined leader epoch.
+const noEpoch = -1
+
+type epochStart struct {
+	Epoch  int32
+	Offset int64
+}
+
+// An epochTable says where each leader epoch began (KIP-101). Both fields rise. Only the last
+// epoch can be without batches.
+type epochTable []epochStart
+
+// before returns the epochs that began below offset.
+func (t epochTable) before(offset int64) epochTable {
+	n := len(t)
+	for n > 0 && t[n-1].Offset >= offset {
+		n--
+	}
+	return t[:n]
+}
+
+// last is the newest epoch that began below offset.
+func (t epochTable) last(offset int64) int32 {
+	if t = t.before(offset); len(t) > 0 {
+		return t[len(t)-1].Epoch
+	}
+	return noEpoch
+}
+
+// extend notes that epoch goes on, or begins, at offset in a log that ends at end.
+func (t epochTable) extend(epoch int32, offset, end int64) epochTable {
+	if t = t.before(end); epoch > t.last(end) {
+		return append(t, epochStart{epoch, offset})
+	}
+	return t
+}
+
+// from drops the epochs that ended below start. It keeps the one that ended exactly there, so
+// that a log whose records have all expired still knows its last epoch.
+func (t epochTable) from(start int64) epochTable {
+	return slices.Delete(t, 0, max(0, len(t.before(start))-1))
+}
+
+// text is Kafka's leader-epoch-checkpoint.
+func (t epochTable) text() []byte {
+	text := fmt.Appendf(nil, "0\n%d\n", len(t))
+	for _, e := range t {
+		text = fmt.Appendf(text, "%d %d\n", e.Epoch, e.Offset)
+	}
+	return text
+}
+
+// BeginEpoch notes that this broker leads from the log's end on, and returns where the epoch
+// starts. It does no I/O: an epoch without batches need not survive a restart, since no replica
+// can hold a batch of it that this log would have to account for.
+func (l *Log) BeginEpoch(epoch int32) (startOffset int64, err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.err != nil {
+		return 0, l.err
+	}
+	if last := l.epochs.last(l.end); epoch < max(0, last) {
+		return 0, staleEpochError(epoch, last)
+	}
+	l.epochs = l.epochs.extend(epoch, l.end, l.end)
+	return l.epochs[len(l.epochs)-1].Offset, nil
+}
+
+func staleEpochError(epoch, last int32) error {
+	return fmt.Errorf("leader epoch %d cannot follow the log's epoch %d", epoch, last)
+}
+
+// LastEpoch is the leader epoch of the last batch, even an expired one, or -1.
+func (l *Log) LastEpoch() int32 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.epochs.last(l.end)
+}
+
+// EpochAt is the leader epoch in which offset was or will be written, or -1.
+func (l *Log) EpochAt(offset int64) int32 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.epochs.last(min(offset, l.end) + 1)
+}
+
+// EpochEnd returns the greatest known epoch up to the given one, and where it ends (KIP-279).
+// An epoch older than all ends where the first begins. One newer than all gives -1 and -1.
+func (l *Log) EpochEnd(epoch int32) (found int32, end int64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	t := l.epochs
+	next := sort.Search(len(t), func(i int) bool { return t[i].Epoch > epoch })
+	switch {
+	case epoch < 0 || len(t) == 0 || epoch > t[len(t)-1].Epoch:
+		return noEpoch, -1
+	case next == len(t):
+		return epoch, l.end
+	case next > 0:
+		epoch = t[next-1].Epoch
+	}
+	return epoch, max(t[next].Offset, l.start)
+}

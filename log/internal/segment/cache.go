@@ -1,0 +1,280 @@
+package segment
+
+import (
+	"errors"
+	"maps"
+	"os"
+	"slices"
+	"sync"
+
+	"github.com/ottla-dev/ottla/log/vfs"
+)
+
+// ErrRetired means that the segment left its log while it was being looked at. The caller
+// starts again from the log's current segments.
+var ErrRetired = errors.New("segment was deleted or replaced")
+
+// evictionSample is how many open files are considered when one must be closed.
+const evictionSample = 16
+
+// A Cache bounds the descriptors that the segments of one broker hold. A file is opened when it
+// is used and closed when it has been idle, or when the limit is reached. Files in use are never
+// closed, so they alone can exceed the limit.
+type Cache struct {
+	fsys  vfs.FS
+	limit int
+
+	mu   sync.Mutex // taken after a file's lock, and only to open or close
+	open map[*file]struct{}
+}
+
+// NewCache returns a cache that keeps at most limit files of fsys open.
+func NewCache(fsys vfs.FS, limit int) *Cache {
+	return &Cache{fsys: fsys, limit: limit, open: map[*file]struct{}{}}
+}
+
+// CloseIdle closes the files that nobody has used since the previous call.
+func (c *Cache) CloseIdle() {
+	c.mu.Lock()
+	files := slices.Collect(maps.Keys(c.open))
+	c.mu.Unlock()
+	for _, f := range files {
+		f.mu.Lock()
+		used := f.used
+		f.used = false
+		f.mu.Unlock()
+		if !used {
+			f.evict()
+		}
+	}
+}
+
+// shrink closes files until the limit holds, preferring those that need no sync.
+func (c *Cache) shrink() {
+	for {
+		sample := c.surplusSample()
+		if !slices.ContainsFunc(sample, (*file).closeIfClean) &&
+			!slices.ContainsFunc(sample, (*file).evict) {
+			return
+		}
+	}
+}
+
+// surplusSample returns some open files, or none if the limit holds.
+func (c *Cache) surplusSample() []*file {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(c.open) <= c.limit {
+		return nil
+	}
+	var sample []*file
+	for f := range c.open {
+		if sample = append(sample, f); len(sample) == evictionSample {
+			break
+		}
+	}
+	return sample
+}
+
+// A file is a name that is open while it is needed.
+type file struct {
+	cache *Cache
+
+	// syncing serializes syncs. The kernel reports a failure once, so of two overlapping syncs
+	// one could succeed although the data is gone.
+	syncing vfs.Mutex
+
+	mu      sync.Mutex
+	path    string
+	fd      vfs.File // nil while closed
+	users   int
+	used    bool
+	retired bool
+	changes uint64 // counts writes and truncations
+	synced  uint64 // how many of those are on disk
+	failure error  // of a sync, which is never tried again
+}
+
+func (c *Cache) file(path string) *file {
+	return &file{cache: c, path: path, syncing: vfs.NewMutex()}
+}
+
+// acquire opens the file, with any extra flags, if need be. It stays open until release.
+func (f *file) acquire(flags int) (vfs.File, error) {
+	for {
+		f.mu.Lock()
+		fd, path, retired := f.fd, f.path, f.retired
+		if fd != nil && !retired {
+			f.users++
+			f.used = true
+		}
+		f.mu.Unlock()
+		if retired {
+			return nil, ErrRetired
+		}
+		if fd != nil {
+			return fd, nil
+		}
+
+		fd, err := f.cache.fsys.OpenFile(path, os.O_RDWR|flags)
+		if f.install(path, fd, err == nil) {
+			if err != nil {
+				return nil, err
+			}
+			f.cache.shrink()
+			return fd, nil
+		}
+		if err == nil {
+			fd.Close()
+		}
+	}
+}
+
+// install adopts the outcome of opening path, unless that was overtaken: the name may by now
+// belong to another segment.
+func (f *file) install(path string, fd vfs.File, opened bool) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.retired || f.fd != nil || f.path != path {
+		return false
+	}
+	if opened {
+		f.fd, f.users, f.used = fd, 1, true
+		f.cache.mu.Lock()
+		f.cache.open[f] = struct{}{}
+		f.cache.mu.Unlock()
+	}
+	return true
+}
+
+func (f *file) release() {
+	f.mu.Lock()
+	f.users--
+	retired := f.retired
+	f.mu.Unlock()
+	if retired {
+		f.closeIfClean()
+	}
+}
+
+// markChanged must follow the change, so that a sync that counts it also covers it.
+func (f *file) markChanged() {
+	f.mu.Lock()
+	f.changes++
+	f.mu.Unlock()
+}
+
+func (f *file) writeAt(data []byte, position int64) error {
+	fd, err := f.acquire(0)
+	if err != nil {
+		return err
+	}
+	defer f.release()
+	_, err = fd.WriteAt(data, position)
+	f.markChanged()
+	return err
+}
+
+func (f *file) truncate(size int64) error {
+	fd, err := f.acquire(0)
+	if err != nil {
+		return err
+	}
+	defer f.release()
+	err = fd.Truncate(size)
+	f.markChanged()
+	return err
+}
+
+func (f *file) sync() error {
+	f.syncing.Lock()
+	defer f.syncing.Unlock()
+	f.mu.Lock()
+	changes, synced, failure := f.changes, f.synced, f.failure
+	f.mu.Unlock()
+	if failure != nil || changes == synced {
+		return failure
+	}
+	fd, err := f.acquire(0)
+	if err != nil {
+		return err
+	}
+	defer f.release()
+	err = fd.Sync()
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if err != nil {
+		f.failure = &SyncError{Err: err}
+	}
+	f.synced = changes
+	return f.failure
+}
+
+// evict syncs and closes the file, unless it is in use. A write error that the kernel meets
+// after the last descriptor is closed may never be reported.
+func (f *file) evict() bool {
+	// While we hold a use, the sync need not open the file, which could evict in its turn.
+	f.mu.Lock()
+	idle := f.fd != nil && f.users == 0
+	if idle {
+		f.users++
+	}
+	f.mu.Unlock()
+	if !idle {
+		return false
+	}
+	_ = f.sync() // a failure is kept for the owner's next sync
+	f.release()
+	return f.closeIfClean()
+}
+
+func (f *file) closeIfClean() bool {
+	f.mu.Lock()
+	fd := f.fd
+	if fd == nil || f.users > 0 || (f.changes != f.synced && !f.retired) {
+		f.mu.Unlock()
+		return false
+	}
+	f.fd = nil
+	f.cache.mu.Lock()
+	delete(f.cache.open, f)
+	f.cache.mu.Unlock()
+	f.mu.Unlock()
+	fd.Close()
+	return true
+}
+
+// retire gives up the name. Current users keep the descriptor.
+func (f *file) retire() {
+	f.mu.Lock()
+	f.retired = true
+	f.mu.Unlock()
+	f.closeIfClean()
+}
+
+func (f *file) name() string {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.path
+}
+
+func (f *file) rename(to string) error {
+	if _, err := f.acquire(0); err != nil {
+		return err
+	}
+	defer f.release()
+	if err := f.cache.fsys.Rename(f.name(), to); err != nil {
+		return err
+	}
+	f.mu.Lock()
+	f.path = to
+	f.mu.Unlock()
+	return nil
+}
+
+// A SyncError is a failed sync. What was written before it may be lost although it can still be
+// read, so it must not be retried.
+type SyncError struct{ Err error }
+
+func (e *SyncError) Error() string { return e.Err.Error() }
+func (e *SyncError) Unwrap() error { return e.Err }

@@ -1,0 +1,224 @@
+package segment
+
+import (
+	"sync/atomic"
+
+	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/protocol/record"
+)
+
+// A Range is bytes of a data file that start at a batch. It keeps the file open, also when the
+// segment is deleted or replaced, until exactly one of its copies is released.
+type Range struct {
+	File     vfs.File
+	Position int64
+	Length   int
+	More     bool // there is data to read after it
+
+	owner *file
+	since *cut
+}
+
+// A cut is one truncation in a segment's history. The newest is kept by the segment, and older
+// ones only by the ranges that began before the next.
+type cut struct {
+	position int64
+	next     atomic.Pointer[cut]
+}
+
+// Release gives the file back. It does nothing for the zero Range.
+func (r Range) Release() {
+	if r.owner != nil {
+		r.owner.release()
+	}
+}
+
+// Intact reports that no truncation has reached the range. Ask after using its bytes: if it is
+// false they may be a mixture of old and new.
+func (r Range) Intact() bool {
+	if r.since == nil {
+		return true
+	}
+	for c := r.since.next.Load(); c != nil; c = c.next.Load() {
+		if c.position < r.Position+int64(r.Length) {
+			return false
+		}
+	}
+	return true
+}
+
+// Invalidate tells the ranges that reach beyond position that they are no longer intact.
+func (s *Segment) Invalidate(position int64) {
+	c := &cut{position: position}
+	s.lastCut.Swap(c).next.Store(c)
+}
+
+// A place is a batch in the file, or the file's end with a size of 0.
+type place struct{ position, size, segmentSize int64 }
+
+// locate finds the first batch that ends at or after offset.
+func (s *Segment) locate(offset int64) (place, error) {
+	at, ok := s.locateRecent(offset)
+	if ok {
+		return at, nil
+	}
+	var start entry
+	if offset > s.base {
+		var err error
+		if start, _, err = s.floor(&s.offsets, func(e entry) bool { return e.offset <= offset }); err != nil {
+			return place{}, err
+		}
+	}
+	scanner := s.scan(start.value, at.segmentSize, headersOnly)
+	defer scanner.Close()
+	for scanner.Next() {
+		if b := scanner.Batch(); b.LastOffset() >= offset {
+			return place{scanner.position, int64(b.Size()), at.segmentSize}, nil
+		}
+	}
+	if err := scanner.Err(); err != nil {
+		return place{}, err
+	}
+	return place{}, scanner.corrupt("the last batch has the wrong offsets")
+}
+
+func (s *Segment) locateRecent(offset int64) (place, bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	size := s.summary.Size
+	at := place{position: size, segmentSize: size}
+	if offset >= s.summary.Next || size == 0 {
+		return at, true
+	}
+	i := countBefore(s.recent, below(offset))
+	if i == len(s.recent) || (i == 0 && s.recent[0].value != 0) {
+		return at, false
+	}
+	at.position = s.recent[i].value
+	at.size = size - at.position
+	if i+1 < len(s.recent) {
+		at.size = s.recent[i+1].value - at.position
+	}
+	return at, true
+}
+
+// Read returns up to maxBytes from the first batch that ends at or after offset, stopping before
+// the batch that holds limit. If the first batch is larger, it returns that batch or nothing.
+func (s *Segment) Read(offset, limit int64, maxBytes int, atLeastOne bool) (Range, error) {
+	first, err := s.locate(offset)
+	if err != nil {
+		return Range{}, err
+	}
+	end, err := s.locate(limit)
+	if err != nil {
+		return Range{}, err
+	}
+	available := end.position - first.position
+	if available <= 0 || (first.size > int64(maxBytes) && !atLeastOne) {
+		return Range{More: available > 0}, nil
+	}
+	length := min(available, max(int64(maxBytes), first.size))
+	fd, err := s.data.acquire(0)
+	if err != nil {
+		return Range{}, err
+	}
+	return Range{
+		File: fd, Position: first.position, Length: int(length), More: length < available,
+		owner: s.data, since: s.lastCut.Load(),
+	}, nil
+}
+
+// Before describes the prefix of batches that end below offset.
+func (s *Segment) Before(offset int64) (Summary, error) {
+	whole := s.Summary()
+	if offset >= whole.Next {
+		return whole, nil
+	}
+	prefix := Empty(s.base)
+	start, indexed, err := s.floor(&s.offsets, below(offset))
+	if err != nil {
+		return Summary{}, err
+	}
+	if indexed {
+		// The time index is exact at each entry of the offset index.
+		newest, ok, err := s.floor(&s.times, below(start.offset+1))
+		if err != nil {
+			return Summary{}, err
+		}
+		if ok {
+			prefix.MaxTimestamp, prefix.MaxTimestampOffset = newest.value, newest.offset
+		}
+		prefix.Size, prefix.FirstTimestamp = start.value, whole.FirstTimestamp
+	}
+	scanner := s.scan(prefix.Size, whole.Size, headersOnly)
+	defer scanner.Close()
+	for scanner.Next() && scanner.Batch().LastOffset() < offset {
+		prefix.add(scanner.Batch())
+	}
+	prefix.Created, prefix.Appended = whole.Created, whole.Appended
+	return prefix, scanner.Err()
+}
+
+// A Hit is a record that was found by its time.
+type Hit struct {
+	Offset, Timestamp int64
+	LeaderEpoch       int32
+}
+
+// FindTime returns the first record in [from, to) that has at least the timestamp.
+func (s *Segment) FindTime(timestamp, from, to int64) (hit Hit, found bool, err error) {
+	earlier, ok, err := s.floor(&s.times, func(e entry) bool { return e.value < timestamp })
+	if err != nil {
+		return Hit{}, false, err
+	}
+	if ok {
+		from = max(from, earlier.offset+1)
+	}
+	err = s.eachRecord(from, to, &timestamp, func(h Hit) bool {
+		hit, found = h, true
+		return false
+	})
+	return hit, found, err
+}
+
+// FindMaxTime returns the first record in [from, to) that has their greatest timestamp.
+func (s *Segment) FindMaxTime(from, to int64) (hit Hit, found bool, err error) {
+	prefix, err := s.Before(to)
+	if err != nil || prefix.MaxTimestamp < 0 {
+		return Hit{}, false, err
+	}
+	if hit, found, err = s.FindTime(prefix.MaxTimestamp, from, to); found || err != nil {
+		return hit, found, err
+	}
+	// The greatest lies below from, so the index is of no help.
+	wanted := int64(0)
+	err = s.eachRecord(from, to, &wanted, func(h Hit) bool {
+		hit, found, wanted = h, true, h.Timestamp+1
+		return wanted > 0
+	})
+	return hit, found, err
+}
+
+// eachRecord visits the records in [from, to) that have at least the timestamp, which the visitor
+// may raise.
+func (s *Segment) eachRecord(from, to int64, timestamp *int64, visit func(Hit) bool) error {
+	scanner := s.Batches(from)
+	defer scanner.Close()
+	more := true
+	for more && scanner.Next() && scanner.Batch().BaseOffset() < to {
+		b := scanner.Batch()
+		if b.MaxTimestamp() < *timestamp {
+			continue
+		}
+		err := b.Each(func(r record.Record) bool {
+			if r.Offset >= from && r.Offset < to && r.Timestamp >= *timestamp {
+				more = visit(Hit{r.Offset, r.Timestamp, b.LeaderEpoch()})
+			}
+			return more
+		})
+		if err != nil {
+			return scanner.corrupt(err.Error())
+		}
+	}
+	return scanner.Err()
+}

@@ -1,0 +1,87 @@
+package segment
+
+import (
+	"errors"
+
+	"github.com/ottla-dev/ottla/protocol/record"
+)
+
+// PrepareCut returns the prefix that Shorten will keep: the batches that end below offset.
+func (s *Segment) PrepareCut(offset int64) (Summary, error) {
+	prefix, err := s.Before(offset)
+	if err != nil {
+		return Summary{}, err
+	}
+	s.mu.Lock()
+	cutsStored := prefix.Size < s.stored.Size
+	s.mu.Unlock()
+	if cutsStored {
+		err = s.LoadIndexes()
+	}
+	return prefix, err
+}
+
+// Shorten forgets all but the prefix. It touches no file; Trim does that.
+func (s *Segment) Shorten(prefix Summary) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, entries := range []*[]entry{&s.recent, &s.offsets.pending, &s.times.pending} {
+		*entries = (*entries)[:countBefore(*entries, below(prefix.Next))]
+	}
+	s.summary = prefix
+	s.lastIndexed = min(s.lastIndexed, prefix.Size)
+	s.lastTime = s.stored.MaxTimestamp
+	if n := len(s.times.pending); n > 0 {
+		s.lastTime = s.times.pending[n-1].value
+	}
+}
+
+// Trim durably cuts the file to the segment's size. Until then nothing may be appended: a power
+// cut could mix old bytes with new.
+func (s *Segment) Trim() error {
+	size := s.Summary().Size
+	s.Invalidate(size)
+	if err := s.data.truncate(size); err != nil {
+		return err
+	}
+	return s.data.sync()
+}
+
+// Recover takes in the batches that the file holds beyond the segment's size, as long as they
+// are sound and accepted. If it stops early, damage says why and the caller must Trim. An I/O
+// error is not damage.
+func (s *Segment) Recover(fileSize, now int64, accept func(record.Batch) bool) (damage, err error) {
+	known := s.Summary()
+	if fileSize == known.Size {
+		return nil, nil
+	}
+	s.data.markChanged() // the process that wrote these bytes may not have synced them
+	scanner := s.scan(known.Size, fileSize, wholeBatches)
+	defer scanner.Close()
+	scanner.nextOffset = known.Next
+	for scanner.Next() {
+		if !accept(scanner.Batch()) {
+			return scanner.corrupt("a batch's leader epoch is out of order"), nil
+		}
+		s.mu.Lock()
+		s.addLocked(scanner.Batch(), rebuildInterval, now)
+		s.mu.Unlock()
+	}
+	if _, ok := errors.AsType[*CorruptError](scanner.Err()); ok {
+		return scanner.Err(), nil
+	}
+	return nil, scanner.Err()
+}
+
+// Rewrite writes the batches from offset on over themselves. After a failed sync the kernel
+// keeps such pages readable but takes them for clean, and only a new write sends them to disk.
+func (s *Segment) Rewrite(offset int64) error {
+	scanner := s.Batches(offset)
+	defer scanner.Close()
+	for scanner.Next() {
+		if err := s.data.writeAt(scanner.Batch(), scanner.position); err != nil {
+			return err
+		}
+	}
+	return scanner.Err()
+}

@@ -1,0 +1,163 @@
+package segment
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+
+	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/protocol/record"
+)
+
+const (
+	bufferBytes = 256 << 10
+	// headerReadAhead lets one read span the usual distance between two index entries.
+	headerReadAhead = rebuildInterval + 2*record.HeaderSize
+)
+
+var buffers = sync.Pool{New: func() any { return new([bufferBytes]byte) }}
+
+// A CorruptError says where a log's files are damaged.
+type CorruptError struct {
+	Path     string
+	Position int64
+	Reason   string
+}
+
+func (e *CorruptError) Error() string {
+	return fmt.Sprintf("%s is damaged at byte %d: %s", e.Path, e.Position, e.Reason)
+}
+
+type depth bool
+
+const (
+	headersOnly  depth = false
+	wholeBatches depth = true
+)
+
+// A Scanner walks over batches and checks them. The checksum covers neither the length nor the
+// base offset, so those must also make sense. It must be closed.
+type Scanner struct {
+	segment       *Segment
+	fd            vfs.File
+	depth         depth
+	position, end int64 // position is the current batch's
+	nextOffset    int64
+	batch         record.Batch
+	err           error
+
+	buffer      *[bufferBytes]byte
+	large       []byte // for a batch that does not fit the buffer
+	window      []byte
+	windowStart int64
+}
+
+func (s *Segment) scan(from, to int64, d depth) Scanner {
+	fd, err := s.data.acquire(0)
+	return Scanner{
+		segment: s, fd: fd, err: err, depth: d, position: from, end: to, nextOffset: s.base,
+		buffer: buffers.Get().(*[bufferBytes]byte),
+	}
+}
+
+// Batches scans whole batches, from the one that holds offset or else the next.
+func (s *Segment) Batches(offset int64) Scanner { return s.scanFrom(offset, wholeBatches) }
+
+// Headers is Batches for a caller that needs only the headers. Checksums are not verified.
+func (s *Segment) Headers(offset int64) Scanner { return s.scanFrom(offset, headersOnly) }
+
+func (s *Segment) scanFrom(offset int64, d depth) Scanner {
+	at, err := s.locate(offset)
+	if err != nil {
+		return Scanner{err: err}
+	}
+	return s.scan(at.position, at.segmentSize, d)
+}
+
+// Next moves to the next batch. It returns false at the end and after an error.
+func (c *Scanner) Next() bool {
+	if c.batch != nil {
+		c.position += int64(c.batch.Size())
+		c.nextOffset = c.batch.LastOffset() + 1
+		c.batch = nil
+	}
+	if c.err != nil || c.position >= c.end {
+		return false
+	}
+	c.batch, c.err = c.read()
+	return c.err == nil
+}
+
+func (c *Scanner) read() (record.Batch, error) {
+	b, err := c.peek(record.HeaderSize)
+	if err != nil {
+		return nil, err
+	}
+	switch _, err := record.Header(b); {
+	case err != nil:
+		return nil, c.corrupt("there is no batch header")
+	case int64(b.Size()) > c.end-c.position:
+		return nil, c.corrupt("a batch is cut short")
+	case b.BaseOffset() < c.nextOffset || b.LastOffset() < b.BaseOffset() ||
+		b.LastOffset()-c.segment.base > MaxSpan:
+		return nil, c.corrupt("a batch's offsets are out of order")
+	case c.depth == headersOnly:
+		return b, nil
+	}
+	if b, err = c.peek(int64(b.Size())); err != nil {
+		return nil, err
+	}
+	if b.Verify() != nil {
+		return nil, c.corrupt("a batch fails its checksum")
+	}
+	return b, nil
+}
+
+// peek returns the n bytes at the current position.
+func (c *Scanner) peek(n int64) (record.Batch, error) {
+	if at := c.position - c.windowStart; at+n <= int64(len(c.window)) {
+		return c.window[at : at+n], nil
+	}
+	switch {
+	case n > bufferBytes:
+		if n > int64(cap(c.large)) {
+			c.large = make([]byte, n)
+		}
+		c.window = c.large[:n]
+	case c.depth == headersOnly:
+		c.window = c.buffer[:min(headerReadAhead, c.end-c.position)]
+	default:
+		c.window = c.buffer[:min(bufferBytes, c.end-c.position)]
+	}
+	got, err := c.fd.ReadAt(c.window, c.position)
+	c.window, c.windowStart = c.window[:got], c.position
+	if err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	if int64(got) < n {
+		return nil, c.corrupt("a batch is cut short")
+	}
+	return c.window[:n], nil
+}
+
+func (c *Scanner) corrupt(reason string) error {
+	return &CorruptError{Path: c.segment.data.name(), Position: c.position, Reason: reason}
+}
+
+// Batch is the current batch, or its header. It is valid until Next.
+func (c *Scanner) Batch() record.Batch { return c.batch }
+
+// Err is why Next returned false, or nil at the end.
+func (c *Scanner) Err() error { return c.err }
+
+// Close releases the file and the buffer.
+func (c *Scanner) Close() {
+	if c.fd != nil {
+		c.segment.data.release()
+	}
+	if c.buffer != nil {
+		buffers.Put(c.buffer)
+	}
+	c.fd, c.buffer = nil, nil
+}

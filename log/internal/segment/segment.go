@@ -1,0 +1,262 @@
+// Package segment keeps one file of record batches and its two sparse indexes, all in Kafka's
+// format.
+//
+// An append is one write to the data file. Index entries gather in memory and are written when
+// the log takes a checkpoint, which records a [Summary] of every segment. Opening a segment from
+// its summary reads nothing.
+//
+// A segment has one writer at a time and any number of readers.
+package segment
+
+import (
+	"errors"
+	"io/fs"
+	"math"
+	"os"
+	"sync"
+	"sync/atomic"
+
+	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/protocol/record"
+)
+
+// MaxSpan is the greatest distance from a segment's base to an offset in it: indexes hold 32 bits.
+const MaxSpan = math.MaxInt32
+
+// recentBatches is how many of the latest batches are located without a search or a read.
+const recentBatches = 256
+
+// A Summary describes a segment, or a prefix of one. Times are Unix milliseconds.
+// Checkpoints store the fields in this order.
+type Summary struct {
+	Base int64
+	Next int64 // one past the last batch; Base if there is none
+	Size int64
+
+	FirstTimestamp     int64 // the greatest in the first batch
+	MaxTimestamp       int64
+	MaxTimestampOffset int64 // the last offset of the first batch that has MaxTimestamp
+	Created, Appended  int64 // by the broker's clock: the first and the latest append
+
+	Index, TimeIndex Extent // set by StoreIndexes
+}
+
+// Empty describes a segment without batches.
+func Empty(base int64) Summary {
+	return Summary{Base: base, Next: base, FirstTimestamp: record.NoTimestamp, MaxTimestamp: record.NoTimestamp}
+}
+
+// Newest is the time that retention goes by.
+func (s Summary) Newest() int64 {
+	if s.MaxTimestamp >= 0 {
+		return s.MaxTimestamp
+	}
+	return s.Appended
+}
+
+// Oldest is the time at which the segment began.
+func (s Summary) Oldest() int64 {
+	if s.FirstTimestamp >= 0 {
+		return s.FirstTimestamp
+	}
+	return s.Created
+}
+
+func (s *Summary) add(b record.Batch) {
+	if s.Size == 0 {
+		s.FirstTimestamp = b.MaxTimestamp()
+	}
+	// A batch that compaction emptied keeps a timestamp that no record has.
+	if b.MaxTimestamp() > s.MaxTimestamp && b.Count() > 0 {
+		s.MaxTimestamp, s.MaxTimestampOffset = b.MaxTimestamp(), b.LastOffset()
+	}
+	s.Next = b.LastOffset() + 1
+	s.Size += int64(b.Size())
+}
+
+// A Policy is a topic's settings for its segments.
+type Policy struct {
+	MaxBytes      int64
+	MaxAge        int64 // in milliseconds
+	MaxIndexBytes int64
+	IndexInterval int64
+}
+
+// A Segment is a data file and its indexes.
+type Segment struct {
+	dir     string
+	base    int64
+	data    *file
+	lastCut atomic.Pointer[cut]
+
+	// indexIO is held while the index files are read or written. It is taken before mu.
+	indexIO  vfs.Mutex
+	verified bool // the stored entries are known to match their checksums
+
+	mu sync.Mutex
+	contents
+	stored Summary // the prefix that the index files cover
+	stale  bool    // the index files hold entries that were taken back
+	recent []entry // every one of the latest batches, as in the offset index
+}
+
+// contents is what is known about a segment's batches.
+type contents struct {
+	summary        Summary
+	offsets, times index
+	lastIndexed    int64 // position of the newest offset entry
+	lastTime       int64 // timestamp of the newest time entry
+}
+
+// add indexes as Kafka does: an offset entry pairs a batch's last offset with its position, and
+// with it goes a time entry if the greatest timestamp has risen.
+func (c *contents) add(b record.Batch, indexInterval int64) {
+	position := c.summary.Size
+	c.summary.add(b)
+	if position-c.lastIndexed > indexInterval {
+		c.offsets.pending = append(c.offsets.pending, entry{b.LastOffset(), position})
+		c.lastIndexed = position
+		c.indexMaxTimestamp()
+	}
+}
+
+func (c *contents) indexMaxTimestamp() {
+	if c.summary.MaxTimestamp > c.lastTime {
+		c.lastTime = c.summary.MaxTimestamp
+		c.times.pending = append(c.times.pending, entry{c.summary.MaxTimestampOffset, c.lastTime})
+	}
+}
+
+// Open returns the segment that summary describes. It touches no file.
+func Open(cache *Cache, dir string, summary Summary) *Segment {
+	base := summary.Base
+	s := &Segment{
+		dir:     dir,
+		base:    base,
+		data:    cache.file(Path(dir, base, LogSuffix)),
+		indexIO: vfs.NewMutex(),
+		stored:  summary,
+		contents: contents{
+			summary:     summary,
+			offsets:     index{file: cache.file(Path(dir, base, IndexSuffix)), extent: summary.Index},
+			times:       index{file: cache.file(Path(dir, base, TimeIndexSuffix)), extent: summary.TimeIndex},
+			lastIndexed: summary.Size,
+			lastTime:    summary.MaxTimestamp,
+		},
+	}
+	s.times.byTime = true
+	s.lastCut.Store(&cut{})
+	return s
+}
+
+// Create makes an empty segment whose data file ends in LogSuffix or CleanedSuffix. The caller
+// syncs the directory.
+func Create(cache *Cache, dir string, base int64, suffix string) (*Segment, error) {
+	s := Open(cache, dir, Empty(base))
+	s.data.path = Path(dir, base, suffix)
+	fd, err := cache.fsys.OpenFile(s.data.path, os.O_RDWR|os.O_CREATE|os.O_TRUNC)
+	if err != nil {
+		return nil, err
+	}
+	return s, fd.Close()
+}
+
+// Base is the lowest offset that the segment can hold.
+func (s *Segment) Base() int64 { return s.base }
+
+// Summary describes the segment as it is now.
+func (s *Segment) Summary() Summary {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.summary
+}
+
+// Fit returns how many bytes of data, which is whole batches, may be appended before a roll.
+// An empty segment takes the first batch whatever its size, if it can hold its offsets.
+func (s *Segment) Fit(data []byte, p Policy, now int64) int {
+	s.mu.Lock()
+	sum, indexBytes := s.summary, max(s.offsets.bytes(), s.times.bytes())
+	s.mu.Unlock()
+	n := 0
+	for n < len(data) {
+		b := record.Batch(data[n:])
+		if b.LastOffset()-sum.Base > MaxSpan {
+			break
+		}
+		if sum.Size == 0 {
+			sum.Created = now
+		} else if sum.Size+int64(b.Size()) > p.MaxBytes || indexBytes >= p.MaxIndexBytes ||
+			sum.age(b, now) > p.MaxAge {
+			break
+		}
+		sum.add(b)
+		n += b.Size()
+	}
+	return n
+}
+
+// age goes by the records' timestamps where it can, so that replicas roll at the same batches.
+func (s *Summary) age(next record.Batch, now int64) int64 {
+	if s.FirstTimestamp >= 0 && next.MaxTimestamp() >= 0 {
+		return next.MaxTimestamp() - s.FirstTimestamp
+	}
+	return now - s.Created
+}
+
+// Append writes whole batches that the caller has checked. After an error the segment is as
+// before, but its file may be longer: see [Segment.Trim].
+func (s *Segment) Append(data []byte, indexInterval, now int64) error {
+	if err := s.data.writeAt(data, s.Summary().Size); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for len(data) > 0 {
+		b := record.Batch(data)
+		s.addLocked(b, indexInterval, now)
+		data = data[b.Size():]
+	}
+	return nil
+}
+
+func (s *Segment) addLocked(b record.Batch, indexInterval, now int64) {
+	if s.summary.Size == 0 {
+		s.summary.Created = now
+	}
+	s.summary.Appended = now
+	if len(s.recent) == recentBatches {
+		s.recent = s.recent[:copy(s.recent, s.recent[recentBatches/4:])]
+	}
+	s.recent = append(s.recent, entry{b.LastOffset(), s.summary.Size})
+	s.add(b, indexInterval)
+}
+
+// Seal frees what serves only a segment that is being appended to.
+func (s *Segment) Seal() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.recent = nil
+}
+
+// Sync puts the data file on disk. It does nothing if nothing was written since the last sync.
+func (s *Segment) Sync() error { return s.data.sync() }
+
+// Promote renames a segment that was created with CleanedSuffix over the one that it replaces.
+func (s *Segment) Promote() error { return s.data.rename(Path(s.dir, s.base, LogSuffix)) }
+
+// Retire closes the segment, without a sync, and frees its names. Ranges stay readable.
+func (s *Segment) Retire() {
+	s.data.retire()
+	s.offsets.file.retire()
+	s.times.file.retire()
+}
+
+// Remove deletes the files of the segment at base, the data last so that none is orphaned.
+func Remove(fsys vfs.FS, dir string, base int64) error {
+	for _, suffix := range []string{SnapshotSuffix, IndexSuffix, TimeIndexSuffix, LogSuffix} {
+		if err := fsys.Remove(Path(dir, base, suffix)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
+}

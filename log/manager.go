@@ -1,0 +1,352 @@
+package log
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/ottla-dev/ottla/config"
+	"github.com/ottla-dev/ottla/log/internal/segment"
+	"github.com/ottla-dev/ottla/log/vfs"
+)
+
+// A Manager owns a broker's logs and the goroutines that look after them.
+type Manager struct {
+	fsys      vfs.FS
+	config    *config.Config
+	defaults  config.Topic
+	logger    *slog.Logger
+	onOffline func(*Log)
+	files     *segment.Cache
+	roots     []*logDir
+
+	previousEpoch int64
+	missing       []ID
+
+	queue          jobQueue
+	catalogChanged atomic.Bool
+	stop           context.CancelFunc
+	background     sync.WaitGroup
+
+	mu      sync.Mutex // never held across I/O
+	logs    map[partitionName]*Log
+	busy    map[partitionName]bool // being created or deleted
+	idle    sync.Cond
+	trash   []string                  // directories of deleted logs
+	vacated map[partitionName]*logDir // where they were, until that is durable
+	closed  bool
+}
+
+// A logDir is one entry of log.dirs.
+type logDir struct {
+	path string
+	full atomic.Bool
+	logs int // guarded by the manager's lock
+}
+
+// A partitionName stands for a directory, which only one topic id can hold at a time.
+type partitionName struct {
+	topic     string
+	partition int32
+}
+
+func (id ID) name() partitionName { return partitionName{id.Topic, id.Partition} }
+
+func compareIDs(a, b ID) int {
+	return cmp.Or(strings.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition),
+		bytes.Compare(a.TopicID[:], b.TopicID[:]))
+}
+
+// PreviousEpoch is the broker epoch that the last process closed with. It is -1 if that one
+// crashed, or if anything has been lost or damaged since.
+func (m *Manager) PreviousEpoch() int64 { return m.previousEpoch }
+
+// Missing lists the logs that had synced data, were not deleted, and were gone at Open.
+func (m *Manager) Missing() []ID { return m.missing }
+
+// Logs returns every log, also those that are offline, by name.
+func (m *Manager) Logs() []*Log {
+	logs := m.unorderedLogs()
+	slices.SortFunc(logs, func(a, b *Log) int { return compareIDs(a.id, b.id) })
+	return logs
+}
+
+func (m *Manager) unorderedLogs() []*Log {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.AppendSeq(make([]*Log, 0, len(m.logs)), maps.Values(m.logs))
+}
+
+// Get returns a log, or nil.
+func (m *Manager) Get(id ID) *Log {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if l := m.logs[id.name()]; l != nil && l.id == id {
+		return l
+	}
+	return nil
+}
+
+// claim gives the caller sole charge of a directory name, and returns the log that has it.
+func (m *Manager) claim(name partitionName) (*Log, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for m.busy[name] {
+		m.idle.Wait()
+	}
+	if m.closed {
+		return nil, ErrClosed
+	}
+	m.busy[name] = true
+	return m.logs[name], nil
+}
+
+func (m *Manager) unclaim(name partitionName) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	delete(m.busy, name)
+	m.idle.Broadcast()
+}
+
+// Create returns the log, configured, and makes it if it does not exist. A log of an earlier
+// topic with the same name is deleted. Nothing is synced until the log's data first is.
+func (m *Manager) Create(id ID, settings config.Topic) (*Log, error) {
+	if id.Topic == "" || id.Partition < 0 || strings.ContainsAny(id.Topic, "/\x00") {
+		return nil, fmt.Errorf("%q cannot name a partition's directory", id)
+	}
+	l, err := m.claim(id.name())
+	if err != nil {
+		return nil, err
+	}
+	defer m.unclaim(id.name())
+	if l != nil && l.id != id {
+		l, err = nil, m.delete(l)
+	}
+	if l == nil && err == nil {
+		l, err = m.create(id)
+	}
+	if isExhaustion(err) {
+		return nil, fmt.Errorf("%w: creating %q: %w", ErrExhausted, id, err)
+	} else if err != nil {
+		return nil, fmt.Errorf("%w: creating %q: %w", ErrOffline, id, err)
+	}
+	l.Configure(settings)
+	return l, nil
+}
+
+func (m *Manager) create(id ID) (*Log, error) {
+	root := m.place(id)
+	l := m.newLog(id, root)
+	err := l.createFiles()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if err != nil {
+		root.logs--
+		return nil, err
+	}
+	m.logs[id.name()] = l
+	return l, nil
+}
+
+// place picks the directory with the fewest logs, among those with room.
+func (m *Manager) place(id ID) *logDir {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	best := m.roots[0]
+	for _, root := range m.roots[1:] {
+		if full := root.full.Load(); full != best.full.Load() && !full ||
+			full == best.full.Load() && root.logs < best.logs {
+			best = root
+		}
+	}
+	// While the deletion of a namesake is not durable, a power cut could leave the two in
+	// different directories.
+	if root := m.vacated[id.name()]; root != nil {
+		best = root
+	}
+	best.logs++
+	return best
+}
+
+func (l *Log) createFiles() error {
+	if err := l.fsys.MkdirAll(l.path); err != nil {
+		return err
+	}
+	file, err := l.fsys.OpenFile(filepath.Join(l.path, topicIDFile), os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
+	if err != nil {
+		return err
+	}
+	_, err = file.WriteAt(topicIDText(l.id.TopicID), 0)
+	if err := errors.Join(err, file.Close()); err != nil {
+		return err
+	}
+	first, err := segment.Create(l.manager.files, l.path, 0, segment.LogSuffix)
+	l.segments = []*segment.Segment{first}
+	return err
+}
+
+// Delete closes a log, if it exists, and renames its directory. The files go in the background.
+func (m *Manager) Delete(id ID) error {
+	l, err := m.claim(id.name())
+	if err != nil {
+		return err
+	}
+	defer m.unclaim(id.name())
+	if l == nil || l.id != id {
+		return nil
+	}
+	return m.delete(l)
+}
+
+func (m *Manager) delete(l *Log) error {
+	l.close()
+	trash := filepath.Join(l.root.path, trashName(l.id))
+	if err := m.fsys.Rename(l.path, trash); err != nil && !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	delete(m.logs, l.id.name())
+	l.root.logs--
+	m.trash = append(m.trash, trash)
+	m.vacated[l.id.name()] = l.root
+	m.catalogChanged.Store(true)
+	return nil
+}
+
+// The endings of directories that are no longer logs.
+const (
+	trashSuffix = "-delete"
+	straySuffix = "-stray"
+)
+
+// asideName makes a name that is unique and short enough for any file system.
+func asideName(name, suffix string) string {
+	return name[:min(len(name), 200)] + "." + rand.Text() + suffix
+}
+
+// trashName says which log was deleted, so that a start before the catalog has caught up does not
+// take it for lost.
+func trashName(id ID) string {
+	return asideName(encodeUUID(id.TopicID)+"."+strconv.Itoa(int(id.Partition)), trashSuffix)
+}
+
+func parseTrashName(name string) (ID, bool) {
+	parts := strings.Split(name, ".")
+	if len(parts) != 3 || !strings.HasSuffix(name, trashSuffix) {
+		return ID{}, false
+	}
+	topicID, ok := decodeUUID(parts[0])
+	partition, err := strconv.ParseInt(parts[1], 10, 32)
+	return ID{TopicID: topicID, Partition: int32(partition)}, ok && err == nil
+}
+
+// A DirUsage describes the volume of one entry of log.dirs.
+type DirUsage struct {
+	Path          string
+	Total, Usable int64
+	Err           error
+}
+
+// Usage describes each log directory.
+func (m *Manager) Usage() []DirUsage {
+	var usage []DirUsage
+	for _, root := range m.roots {
+		total, usable, err := m.fsys.Usage(root.path)
+		usage = append(usage, DirUsage{root.path, total, usable, err})
+	}
+	return usage
+}
+
+// saveCatalog records the logs as they are now, and then removes the deleted ones' files.
+// Calls must not overlap.
+func (m *Manager) saveCatalog(cleanEpoch int64) error {
+	m.catalogChanged.Store(false)
+	m.mu.Lock()
+	trash := slices.Clone(m.trash)
+	m.mu.Unlock()
+	c := catalog{cleanEpoch: cleanEpoch}
+	for _, l := range m.Logs() {
+		l.mu.Lock()
+		if l.established {
+			c.logs = append(c.logs, l.id)
+		}
+		l.mu.Unlock()
+	}
+	for _, root := range m.roots {
+		if err := writeCatalog(m.fsys, root.path, c); err != nil {
+			m.catalogChanged.Store(true)
+			return err
+		}
+	}
+
+	var errs []error
+	for _, path := range trash {
+		errs = append(errs, m.fsys.RemoveAll(path))
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.trash = m.trash[len(trash):]
+	if len(m.trash) == 0 {
+		clear(m.vacated)
+	}
+	return errors.Join(errs...)
+}
+
+// Close stops the background work, and syncs and closes every log. If all of that succeeds and
+// brokerEpoch is not negative, the next Open reports it as the PreviousEpoch.
+func (m *Manager) Close(brokerEpoch int64) error {
+	m.mu.Lock()
+	again := m.closed
+	m.closed = true
+	for len(m.busy) > 0 {
+		m.idle.Wait()
+	}
+	m.mu.Unlock()
+	if again {
+		return nil
+	}
+	m.stop()
+	m.queue.close()
+	m.background.Wait()
+
+	var group errgroup.Group
+	group.SetLimit(parallelLogs)
+	for _, l := range m.Logs() {
+		group.Go(l.shutDown)
+	}
+	err := group.Wait()
+	if err != nil || brokerEpoch < 0 {
+		brokerEpoch = unclean
+	}
+	return errors.Join(err, m.saveCatalog(brokerEpoch))
+}
+
+// shutDown closes the log, and fails unless all that was appended is in its checkpoint.
+func (l *Log) shutDown() error {
+	err := l.flush(false)
+	l.close()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if err == nil && l.synced < l.end {
+		err = errors.New("it was appended to while it was being closed")
+	}
+	if err != nil {
+		return fmt.Errorf("closing %q: %w", l.id, err)
+	}
+	return nil
+}

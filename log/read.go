@@ -1,0 +1,152 @@
+package log
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/ottla-dev/ottla/log/internal/segment"
+)
+
+// A Range is bytes of a segment file, which stays open until Release. See [Log.Read].
+type Range = segment.Range
+
+// Found is a record that was looked up by time: its Offset, Timestamp and LeaderEpoch.
+type Found = segment.Hit
+
+// A view is the log as one read sees it.
+type view struct {
+	segments          []*segment.Segment
+	start, limit, end int64
+	cuts              uint64
+}
+
+func (l *Log) view(limit Limit) (view, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return view{l.segments, l.start, l.limitLocked(limit), l.end, l.cuts}, l.err
+}
+
+// overtaken reports that what a read found in v means nothing, not even if it was damage.
+func (l *Log) overtaken(v view, err error) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.cuts != v.cuts || errors.Is(err, segment.ErrRetired)
+}
+
+// Read returns at most maxBytes of one segment, from the batch that holds offset or else the
+// next. The range may end inside a batch, but never inside the first: if that is too large, the
+// range is that batch if atLeastOne is set, and otherwise empty. An offset between the limit and
+// the log's end also gives an empty range.
+//
+// The caller must release the range, and check that it is intact after using its bytes.
+func (l *Log) Read(offset int64, maxBytes int, limit Limit, atLeastOne bool) (Range, error) {
+	for {
+		v, err := l.view(limit)
+		switch {
+		case err != nil:
+			return Range{}, err
+		case offset < v.start || offset > v.end:
+			return Range{}, ErrOutOfRange
+		case offset >= v.limit || (maxBytes <= 0 && !atLeastOne):
+			return Range{More: offset < v.limit}, nil
+		}
+		r, err := v.read(offset, maxBytes, atLeastOne)
+		if !l.overtaken(v, err) {
+			if err != nil {
+				err = l.check(err)
+			}
+			return r, err
+		}
+		r.Release()
+	}
+}
+
+func (v view) read(offset int64, maxBytes int, atLeastOne bool) (Range, error) {
+	for _, s := range v.segments[segmentAt(v.segments, offset):] {
+		if sum := s.Summary(); sum.Next > offset && sum.Size > 0 {
+			r, err := s.Read(offset, v.limit, maxBytes, atLeastOne)
+			r.More = r.More || sum.Next < v.limit
+			return r, err
+		}
+	}
+	return Range{}, nil
+}
+
+// FindTime returns the first record below the limit that has at least the timestamp.
+func (l *Log) FindTime(timestamp int64, limit Limit) (Found, bool, error) {
+	return l.find(limit, func(v view) (Found, bool, error) {
+		for _, s := range v.visible() {
+			if s.Summary().MaxTimestamp < timestamp {
+				continue
+			}
+			if hit, ok, err := s.FindTime(timestamp, v.start, v.limit); ok || err != nil {
+				return hit, ok, err
+			}
+		}
+		return Found{}, false, nil
+	})
+}
+
+// FindMaxTime returns the first record that has the greatest timestamp below the limit.
+func (l *Log) FindMaxTime(limit Limit) (Found, bool, error) {
+	return l.find(limit, func(v view) (best Found, found bool, err error) {
+		// Timestamps mostly rise, so from the back most segments need not be read.
+		for _, s := range slices.Backward(v.visible()) {
+			if found && s.Summary().MaxTimestamp < best.Timestamp {
+				continue
+			}
+			hit, ok, err := s.FindMaxTime(v.start, v.limit)
+			if err != nil {
+				return Found{}, false, err
+			}
+			if ok && (!found || hit.Timestamp >= best.Timestamp) {
+				best, found = hit, true
+			}
+		}
+		return best, found, nil
+	})
+}
+
+func (l *Log) find(limit Limit, search func(view) (Found, bool, error)) (Found, bool, error) {
+	for {
+		v, err := l.view(limit)
+		if err != nil {
+			return Found{}, false, err
+		}
+		if hit, ok, err := search(v); !l.overtaken(v, err) {
+			return hit, ok, l.check(err)
+		}
+	}
+}
+
+// visible returns the segments that may hold offsets between the start and the limit.
+func (v view) visible() []*segment.Segment {
+	if v.start >= v.limit {
+		return nil
+	}
+	return v.segments[segmentAt(v.segments, v.start) : segmentAt(v.segments, v.limit-1)+1]
+}
+
+// OffsetsBefore answers ListOffsets v0: up to n offsets, falling, at which segments start that
+// were last written at or before the time. The log's end counts as such a start, written now.
+// A timestamp of -1 admits them all, and -2 only the log's start.
+func (l *Log) OffsetsBefore(timestamp int64, n int) ([]int64, error) {
+	const latest, earliest = -1, -2
+	v, err := l.view(ToEnd)
+	if err != nil {
+		return nil, err
+	}
+	var offsets []int64
+	admit := func(offset, written int64) {
+		wanted := len(offsets) > 0 || timestamp == latest || written <= timestamp ||
+			(timestamp == earliest && offset == v.start)
+		if wanted && len(offsets) < n {
+			offsets = append(offsets, offset)
+		}
+	}
+	admit(v.end, nowMillis())
+	for _, s := range slices.Backward(v.visible()) {
+		admit(max(s.Base(), v.start), s.Summary().Appended)
+	}
+	return offsets, nil
+}

@@ -1,0 +1,92 @@
+package log
+
+import (
+	"slices"
+	"time"
+
+	"github.com/ottla-dev/ottla/config"
+	"github.com/ottla-dev/ottla/log/internal/segment"
+)
+
+// DeleteBefore durably moves the log's start up to offset, which must not be above the high
+// watermark, and deletes the segments that lie wholly below it.
+func (l *Log) DeleteBefore(offset int64) error {
+	l.mu.Lock()
+	done, err := offset <= l.savedStart, l.err
+	l.mu.Unlock()
+	if done || err != nil {
+		return err
+	}
+	l.maintenance.Lock()
+	defer l.maintenance.Unlock()
+	return l.advanceStart(offset)
+}
+
+// advanceStart needs the maintenance lock.
+func (l *Log) advanceStart(offset int64) error {
+	if offset > l.Offsets().HighWatermark {
+		return ErrOutOfRange
+	}
+	// If all of the log goes, an empty segment has to carry its offsets on.
+	if err := l.rollIfAt(offset); err != nil {
+		return err
+	}
+	// Until the checkpoint is written, recovery needs the dropped segments to reach later ones.
+	if err := l.Sync(offset); err != nil {
+		return err
+	}
+	l.mu.Lock()
+	l.start = max(l.start, offset)
+	l.highWatermark = max(l.highWatermark, l.start)
+	l.epochs = l.epochs.from(l.start)
+	n := segmentAt(l.segments, l.start)
+	expired := l.segments[:n]
+	l.setSegmentsLocked(slices.Clone(l.segments[n:]))
+	l.mu.Unlock()
+	l.drop(expired)
+	return l.checkpoint()
+}
+
+// retain deletes the segments that retention.ms and retention.bytes no longer cover.
+func (l *Log) retain() error {
+	l.maintenance.Lock()
+	defer l.maintenance.Unlock()
+	l.mu.Lock()
+	start, err := l.start, l.err
+	offset := start
+	if err == nil && l.configured && l.settings.Delete {
+		offset = retentionStart(l.segments, l.size, l.highWatermark, &l.settings, nowMillis())
+	}
+	l.mu.Unlock()
+	if offset <= start {
+		return err
+	}
+	l.logger.Info("deleting expired segments", "from", start, "to", offset)
+	return l.advanceStart(offset)
+}
+
+// retentionStart returns the end of the longest prefix of committed segments that may go.
+func retentionStart(segments []*segment.Segment, size, committed int64, s *config.Topic, now int64) int64 {
+	var start int64
+	for _, seg := range segments {
+		sum := seg.Summary()
+		size -= sum.Size
+		tooOld := s.RetentionTime >= 0 && sum.Newest() < now-s.RetentionTime.Milliseconds()
+		tooMuch := s.RetentionBytes >= 0 && size >= s.RetentionBytes
+		if sum.Next > committed || (!tooOld && !tooMuch && sum.Size > 0) {
+			break
+		}
+		start = sum.Next
+	}
+	return start
+}
+
+func (l *Log) expireProducers(after time.Duration) {
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	if l.producers.Expire(nowMillis()-after.Milliseconds()) > 0 {
+		l.mu.Lock()
+		l.unsaved.any = true
+		l.mu.Unlock()
+	}
+}
