@@ -2,6 +2,7 @@ package tools
 
 import (
 	"fmt"
+	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -16,9 +17,13 @@ import (
 	"github.com/ottla-dev/ottla/compat-tests/internal/harness"
 )
 
-// dump runs DumpLogSegments on the broker's files that match pattern. The tool exits 0 whatever
-// it finds, so its complaints are looked for in what it prints.
-func (s shell) dump(pattern string, flags ...string) string {
+// complaint matches what DumpLogSegments prints about damage, for it exits 0 whatever it finds.
+// "Non-consecutive offsets" is left out: it says that of every segment but the first, Kafka's too.
+var complaint = regexp.MustCompile(`(?im)^.*(mismatch|out of order|not found in|invalid|` +
+	`isvalid: false|exception|error|corrupt|unknown)`)
+
+// dumpAny runs DumpLogSegments on the broker's files that match pattern.
+func (s shell) dumpAny(pattern string, flags ...string) string {
 	s.t.Helper()
 	files, err := filepath.Glob(filepath.Join(s.cluster.Node(1).DataDir(), pattern))
 	if len(files) == 0 {
@@ -26,11 +31,15 @@ func (s shell) dump(pattern string, flags ...string) string {
 	}
 	args := append([]string{"dump-log", "--files", strings.Join(files, ",")}, flags...)
 	tool := drive.Start(s.t, harness.KafkaCommand(s.t.Context(), harness.Kafka44, args...))
-	output := tool.Wait() + tool.Stderr()
-	complaint := regexp.MustCompile(`(?im)^.*(mismatch|out of order|non-consecutive|not found in|` +
-		`invalid|isvalid: false|exception|error|corrupt|unknown).*$`)
-	if line := complaint.FindString(output); line != "" {
-		s.t.Fatalf("dump-log %s: %s", pattern, line)
+	return tool.Wait() + tool.Stderr()
+}
+
+// dump is dumpAny for files that must be sound.
+func (s shell) dump(pattern string, flags ...string) string {
+	s.t.Helper()
+	output := s.dumpAny(pattern, flags...)
+	if at := complaint.FindStringIndex(output); at != nil {
+		s.t.Fatalf("dump-log %s: %.2000s", pattern, output[at[0]:])
 	}
 	return output
 }
@@ -74,8 +83,19 @@ func TestDumpLogSegmentsReadsSegmentsAndIndexes(t *testing.T) {
 	s.match(s.dump("orders-0/*.index"), `^offset: [1-9]\d* position: [1-9]`)
 	s.match(s.dump("orders-0/*.timeindex"), `^timestamp: [1-9]\d* offset: [1-9]`)
 	s.match(s.dump("orders-0/*index", "--index-sanity-check"), "passed sanity check")
-	s.match(s.dump("orders-0/*.snapshot"), fmt.Sprintf(`^producerId: \d+ .* lastSequence: %d lastOffset: %d `,
-		perCodec-1, len(records)-1))
+	s.match(s.dump("orders-0/*.snapshot"), fmt.Sprintf(
+		`^producerId: \d+ .* lastSequence: %d lastOffset: %d `, perCodec-1, len(records)-1))
+
+	// A wrong entry must be noticed, or the silence above would prove nothing.
+	const firstIndex = "orders-0/00000000000000000000.index"
+	path := filepath.Join(s.cluster.Node(1).DataDir(), firstIndex)
+	index, err := os.ReadFile(path)
+	drive.Must(t, err)
+	index[3]++ // the first entry's offset
+	drive.Must(t, os.WriteFile(path, index, 0o644))
+	if output := s.dumpAny(firstIndex); !complaint.MatchString(output) {
+		t.Errorf("no complaint about a damaged index in:\n%s", drive.Tail(output))
+	}
 }
 
 func TestKafkasDecodersReadOffsetsTopic(t *testing.T) {
