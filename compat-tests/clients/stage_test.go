@@ -176,8 +176,8 @@ func takeShares(group kadm.DescribedGroup, members []*member) error {
 	}
 	slices.Sort(assigned)
 	if !settled || !slices.Equal(assigned, []int32{0, 1, 2, 3}) {
-		return fmt.Errorf("the group is %q (error %v) with %d members and the shares %v",
-			group.State, group.Err, len(group.Members), shares)
+		return errors.Join(group.Err, fmt.Errorf("the group is %q with %d members and the shares %v",
+			group.State, len(group.Members), shares))
 	}
 	return nil
 }

@@ -60,13 +60,14 @@ func (s shell) match(output string, patterns ...string) {
 	}
 }
 
-// fill creates a topic of one partition with the values "0", "1" and so on, a second apart.
-func (s shell) fill(topic string, count int) []*kgo.Record {
+// fillOrders creates the topic orders, one partition with the values "0" to "9", a second apart.
+func (s shell) fillOrders() []*kgo.Record {
 	s.t.Helper()
+	const topic = "orders"
 	s.own.CreateTopic(topic, 1, nil)
 	start := time.Now().Add(-time.Hour)
 	var records []*kgo.Record
-	for i := range count {
+	for i := range 10 {
 		records = append(records, &kgo.Record{
 			Topic: topic, Value: fmt.Append(nil, i), Timestamp: start.Add(time.Duration(i) * time.Second),
 		})
@@ -100,7 +101,7 @@ func TestConsoleProducerAndConsumer(t *testing.T) {
 
 func TestConsumerGroups(t *testing.T) {
 	s := newShell(t)
-	records := s.fill("orders", 10)
+	records := s.fillOrders()
 	const consume = "console-consumer --topic orders --group billing --from-beginning"
 	s.want(consume+" --max-messages 6", `\A0\n1\n2\n3\n4\n5\n`)
 	s.want("consumer-groups --list --state", "^billing Empty")
@@ -136,7 +137,7 @@ func TestConfigs(t *testing.T) {
 
 func TestGetOffsetsAndDeleteRecords(t *testing.T) {
 	s := newShell(t)
-	records := s.fill("orders", 10)
+	records := s.fillOrders()
 	s.want("get-offsets --topic orders", "^orders:0:10$")
 	s.want("get-offsets --topic orders --time max-timestamp", "^orders:0:9$")
 	s.want(fmt.Sprint("get-offsets --topic orders --time ", records[7].Timestamp.UnixMilli()),
@@ -163,7 +164,7 @@ func TestPerfTests(t *testing.T) {
 
 func TestDescriptionsOfBroker(t *testing.T) {
 	s := newShell(t)
-	s.fill("orders", 10)
+	s.fillOrders()
 	s.want("broker-api-versions", `Produce\(0\): 0 to 13 `, `Fetch\(1\): 4 to 18 `)
 	s.want("cluster cluster-id", `^Cluster ID: \S{22}$`)
 	s.want("log-dirs --describe --topic-list orders", `"partition":"orders-0","size":[1-9]`)

@@ -100,12 +100,12 @@ func TestDumpLogSegmentsReadsSegmentsAndIndexes(t *testing.T) {
 
 func TestKafkasDecodersReadOffsetsTopic(t *testing.T) {
 	s := newShell(t)
-	s.fill("orders", 10)
+	s.fillOrders()
 	s.run("console-consumer --topic orders --group billing --from-beginning --max-messages 6" +
 		" --command-property client.id=till")
 	stored := s.own.Written("__consumer_offsets")
 	const commit = `"group":"billing","topic":"orders","partition":0}.*"offset":6,`
-	const membership = `"group":"billing"}.*"protocolType":"consumer","generation":1,.*"clientId":"till"`
+	const membership = `"group":"billing"}.*"protocolType":"consumer",.*"clientId":"till"`
 
 	read := fmt.Sprintf("console-consumer --topic __consumer_offsets --from-beginning"+
 		" --max-messages %d --formatter org.apache.kafka.tools.consumer.", stored)

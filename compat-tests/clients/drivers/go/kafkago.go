@@ -13,7 +13,8 @@ type kafkaGo target
 func (k kafkaGo) create(ctx context.Context, partitions, replicas int) error {
 	client := kafka.Client{Addr: kafka.TCP(k.brokers...)}
 	topic := kafka.TopicConfig{Topic: k.topic, NumPartitions: partitions, ReplicationFactor: replicas}
-	resp, err := client.CreateTopics(ctx, &kafka.CreateTopicsRequest{Topics: []kafka.TopicConfig{topic}})
+	request := kafka.CreateTopicsRequest{Topics: []kafka.TopicConfig{topic}}
+	resp, err := client.CreateTopics(ctx, &request)
 	if err != nil {
 		return err
 	}
