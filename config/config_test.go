@@ -61,6 +61,8 @@ func TestBadValuesNameTheSettingAndTheFix(t *testing.T) {
 	wantRefused(t, map[string]string{
 		"num.partitions=three":                      `num.partitions is "three" but must be a whole number`,
 		"num.partitions=":                           `num.partitions is "" but must be a whole number`,
+		"num.partitions=1.000":                      "whole number",
+		"num.partitions=1.55e1":                     "whole number",
 		"num.partitions=0":                          "must be at least 1",
 		"num.partitions=2147483648":                 "must be at most 2147483647",
 		"default.replication.factor=40000":          "must be at most 32767",
@@ -108,6 +110,8 @@ func TestStrongerLayersAndNamesWin(t *testing.T) {
 	}{
 		{want: 168 * time.Hour},
 		{static: "log.retention.hours=2", want: 2 * time.Hour},
+		{static: "log.retention.hours=2.0", want: 2 * time.Hour},
+		{static: "log.retention.ms=8.64e+07", want: 24 * time.Hour},
 		{static: "log.retention.hours=-1", want: -1},
 		{static: "log.retention.hours=2147483647", want: -1},
 		{static: "log.retention.hours=2 log.retention.minutes=3", want: 3 * time.Minute},

@@ -63,7 +63,10 @@ func (d *document) flatten(n *yaml.Node, path []string, budget *int) error {
 				return err
 			}
 		}
-	case n.Tag == "!!null": // sets nothing
+	case n.Tag == "!!null":
+		if len(path) > 0 { // else an empty document
+			d.add(n.Line, name, "")
+		}
 	case len(path) == 0:
 		return d.errorf(n.Line, "expected settings by name, such as num.partitions: 3")
 	case n.Kind == yaml.SequenceNode:

@@ -30,11 +30,11 @@ func TestFilesMeanTheSameHoweverTheyAreSaved(t *testing.T) {
 		"upper":             strings.Replace(clean, "listeners", "LISTENERS", 1),
 		"quoted":            strings.NewReplacer("\n", "\"\n", "=", "=\"").Replace(clean),
 		"quoted-items":      ms + "broker.rack=“zürich”\nlisteners='A://:1', 'B://:2'",
-		"flat.YML":          "---\n" + strings.ReplaceAll(clean, "=", ": ") + "node.id:\n---\n",
+		"flat.YML":          "---\n" + strings.ReplaceAll(clean, "=", ": ") + "---\n",
 		"nested.yaml": "listeners:\n- A://:1\n- B://:2\nlog:\n  <<: {retention.ms: 9223372036854775807}\n" +
 			"broker: {rack: zürich}",
 		"a.json": "\ufeff{\t\"listeners\": [\"A:\\/\\/:1\", \"B://:2\"], \"broker.rack\": \"z\\u00fcrich\",\r\n" +
-			`"log": {"retention": {"ms": 9223372036854775807}}, "node.id": null}`,
+			`"log": {"retention": {"ms": 9223372036854775807}}}`,
 		"a.toml": "listeners = ['A://:1', 'B://:2']\n\"broker.rack\" = 'zürich'\n" +
 			"[log]\nretention.ms = 9_223_372_036_854_775_807",
 	} {

@@ -90,6 +90,9 @@ func (l *loader) addFile(path string) error {
 	if err != nil {
 		return err
 	}
+	if len(assignments) == 0 {
+		l.warnings = append(l.warnings, plain(path)+" has no settings")
+	}
 	values := map[string]any{}
 	for _, a := range assignments {
 		name := canonicalName(a.name)

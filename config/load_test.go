@@ -100,6 +100,8 @@ func TestErrorsSayWhereTheValueCameFrom(t *testing.T) {
 		{"", Sources{File: writeFile(t, "a.yml", "log:\n  retention:\n    ms: x")}, "a.yml:3: log.retention.ms is"},
 		{"", Sources{File: writeFile(t, "a.json", "{\n\"listeners\": [\"x\"]}")}, "a.json:2: listeners has"},
 		{"", Sources{File: writeFile(t, "a.toml", "[ssl]\nkey.password = 'hunter2'")}, "a.toml: ssl.key.password is"},
+		{"", Sources{File: writeFile(t, "a.json", `{"node.id": null}`)}, `a.json:1: node.id is ""`},
+		{"", Sources{File: writeFile(t, "a.yml", "log.dirs:")}, "a.yml:1: log.dirs is empty"},
 		{"", Sources{File: "missing"}, "cannot read the settings file missing: no such file"},
 		{"", Sources{File: "testdata"}, "is a directory"},
 		{"", Sources{Overrides: []string{"node.id=-1"}}, "--override: node.id is"},
@@ -131,5 +133,13 @@ func TestWarningsSayWhereAndAreNotRepeatedByNew(t *testing.T) {
 	}
 	if err != nil || !slices.Equal(warnings, want) || !maps.Equal(got, properties("num.partitions=3")) {
 		t.Errorf("got %q, %q, %v", got, warnings, err)
+	}
+}
+
+func TestAnEmptyFileWarns(t *testing.T) {
+	setEnvironment(t, "")
+	_, warnings, err := Load(Sources{File: writeFile(t, "f.yaml", "# nothing\n")})
+	if err != nil || len(warnings) != 1 || !strings.HasSuffix(warnings[0], "has no settings") {
+		t.Errorf("got %q, %v", warnings, err)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -50,10 +51,11 @@ func (s *setting) effective() bool {
 	return s.set != nil || s.setTopic != nil || s.topology || s.standsFor != ""
 }
 
-// blankIsUnset reports whether "name=" in a file just leaves the setting out. For a number or a
-// choice it is more likely a variable that a template failed to fill in.
+// blankIsUnset reports whether "name=" in a file just leaves the setting out. For a number, a
+// choice or the place of the data it is more likely a variable that a template failed to fill in.
 func (s *setting) blankIsUnset() bool {
-	return s.def == "" && (s.kind == kmsg.ConfigTypeString || s.kind == kmsg.ConfigTypeList)
+	return s.def == "" && s.name != "log.dirs" &&
+		(s.kind == kmsg.ConfigTypeString || s.kind == kmsg.ConfigTypeList)
 }
 
 // A rule narrows the values of a type. For a list it applies to each item.
@@ -177,9 +179,18 @@ func (s *setting) checkText(text string) error {
 	return nil
 }
 
-// respell corrects the case of choices and drops stray commas. Static settings get this favour;
-// over the wire Kafka refuses both, and so do we.
+// wholeAsFloat matches how JSON writers and Helm print whole numbers: 3.0 and 6.048e+08. It
+// leaves out 1.000, which may be a thousand.
+var wholeAsFloat = regexp.MustCompile(`^-?\d+(\.0|(\.\d+)?[eE]\+?\d+)$`)
+
+// respell corrects the case of choices, stray commas and the form of whole numbers. Static
+// settings get this favour; over the wire Kafka refuses all three, and so do we.
 func (s *setting) respell(text string) string {
+	if (s.kind == short || s.kind == integer || s.kind == long) && wholeAsFloat.MatchString(text) {
+		if f, _ := strconv.ParseFloat(text, 64); math.Abs(f) < 1<<53 {
+			return strconv.FormatFloat(f, 'f', -1, 64)
+		}
+	}
 	if s.valid.choices == nil {
 		return text
 	}
