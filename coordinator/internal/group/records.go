@@ -57,12 +57,29 @@ func (s *State) replayRecord(key, value []byte) error {
 		var k kmsg.GroupMetadataKey
 		// The value keeps slices of what it is decoded from.
 		v, err := decode[kmsg.GroupMetadataValue](&k, key, bytes.Clone(value))
+		if err == nil && v != nil {
+			err = checkMembers(v.Members)
+		}
 		if err != nil {
 			return fmt.Errorf("group record: %w", err)
 		}
 		s.applyGroup(k.Group, v)
 	default:
 		return fmt.Errorf("record type %d: %w", keyType, errNewer)
+	}
+	return nil
+}
+
+// checkMembers refuses what no coordinator writes, and what would break a group's indexes.
+func checkMembers(members []kmsg.GroupMetadataValueMember) error {
+	ids, instances := map[string]bool{"": true}, map[string]bool{}
+	for _, m := range members {
+		if ids[m.MemberID] || m.InstanceID != nil && instances[*m.InstanceID] {
+			return fmt.Errorf("member %q has no id, or shares one", m.MemberID)
+		}
+		if ids[m.MemberID] = true; m.InstanceID != nil {
+			instances[*m.InstanceID] = true
+		}
 	}
 	return nil
 }

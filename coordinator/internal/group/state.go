@@ -15,6 +15,7 @@ import (
 	"container/list"
 	"log/slog"
 	"maps"
+	"math"
 	"slices"
 	"time"
 
@@ -47,7 +48,7 @@ type State struct {
 	pending list.List // of *pendingMember, oldest first, over all groups
 
 	// deletedAt names the topics whose offsets may still need tombstones, and when each was
-	// deleted, in Unix milliseconds, or 0 if that is not known.
+	// deleted, in Unix milliseconds, or math.MinInt64 if that is not known.
 	deletedAt  map[string]int64
 	purgeRetry shard.Timer
 }
@@ -83,7 +84,8 @@ func (s *State) Start() {
 		}
 		s.watchExpiry(g)
 		for topic := range g.offsets {
-			s.deletedAt[topic] = 0 // it may have gone while no coordinator was there to see it
+			// It may have been deleted while no coordinator was there to see it.
+			s.deletedAt[topic] = math.MinInt64
 		}
 	}
 	s.purgeDeletedTopics()

@@ -1,0 +1,229 @@
+package group
+
+import (
+	"cmp"
+	"fmt"
+	"log/slog"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla-dev/ottla/coordinator/internal/shard"
+	"github.com/ottla-dev/ottla/protocol/record"
+)
+
+// topicTable gives every topic four partitions.
+type topicTable map[string][16]byte
+
+func (t topicTable) Lookup(name string) ([16]byte, int32, bool) {
+	if id, ok := t[name]; ok {
+		return id, 4, true
+	}
+	return [16]byte{}, 0, false
+}
+
+// A driver stands in for the shard runtime, with no goroutines and a clock of its own.
+type driver struct {
+	t        testing.TB
+	settings Settings
+	logger   *slog.Logger
+	topics   topicTable
+	created  byte
+
+	now           time.Time
+	maxBatchBytes int
+	refusal       error
+	holding       bool // commits wait for release
+	uncommitted   []func(error)
+
+	log      []shard.Record
+	onRecord func(shard.Record)
+	env      *shard.Env
+	state    *State
+}
+
+func newDriver(t testing.TB, logger *slog.Logger) *driver {
+	d := &driver{
+		t: t, logger: logger, topics: topicTable{}, maxBatchBytes: 1 << 20,
+		now:      time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC),
+		onRecord: func(shard.Record) {},
+		settings: Settings{
+			MaxSize: 1 << 30, Retention: 24 * time.Hour, RetentionCheckInterval: 10 * time.Minute,
+		},
+	}
+	d.createTopic("t")
+	d.createTopic("u")
+	d.failover()
+	return d
+}
+
+func (d *driver) createTopic(name string) {
+	d.created++
+	d.topics[name] = [16]byte{d.created}
+}
+
+// failover replaces the state with a replay of the log.
+func (d *driver) failover() {
+	d.env, d.uncommitted = &shard.Env{}, nil
+	d.state = New(d.env, d.logger, d.settings, d.topics)
+	for _, r := range d.log {
+		if err := d.state.Replay(batchOf(r)); err != nil {
+			d.t.Fatal(err)
+		}
+	}
+	d.round(d.state.Start)
+}
+
+func batchOf(r shard.Record) record.Batch {
+	var builder record.Builder
+	builder.Add(0, r.Key, r.Value)
+	return builder.Build()
+}
+
+func (d *driver) round(op func()) {
+	d.env.Begin(d.now, d.maxBatchBytes, d.refusal)
+	op()
+	d.env.FireTimers()
+	batches, afterCommit := d.env.Drain()
+	for _, batch := range batches {
+		if len(batch) > d.maxBatchBytes {
+			d.t.Fatalf("a batch has %d bytes, over the limit of %d", len(batch), d.maxBatchBytes)
+		}
+		err := batch.Each(func(r record.Record) bool {
+			written := shard.Record{Key: slices.Clone(r.Key), Value: slices.Clone(r.Value)}
+			d.log = append(d.log, written)
+			d.onRecord(written)
+			return true
+		})
+		if err != nil {
+			d.t.Fatal(err)
+		}
+	}
+	d.uncommitted = append(d.uncommitted, afterCommit...)
+	if !d.holding {
+		d.release(nil)
+	}
+}
+
+// release ends every wait for a commit with err.
+func (d *driver) release(err error) {
+	waiters := d.uncommitted
+	d.uncommitted = nil
+	for _, next := range waiters {
+		d.round(func() { next(err) })
+	}
+}
+
+// advance moves the clock, stopping at each deadline on the way.
+func (d *driver) advance(by time.Duration) {
+	until := d.now.Add(by)
+	for at, ok := d.env.NextDeadline(); ok && !at.After(until); at, ok = d.env.NextDeadline() {
+		d.now = at
+		d.round(func() {})
+	}
+	d.now = until
+}
+
+// A client remembers what it was last told, as a real one does.
+type client struct {
+	name       string
+	group      string
+	instanceID *string
+	memberID   string
+	generation int32
+	joins      int
+}
+
+func (c *client) joinRequest(protocols, topics []string) *kmsg.JoinGroupRequest {
+	req := &kmsg.JoinGroupRequest{
+		Version: 3, Group: c.group, MemberID: c.memberID, InstanceID: c.instanceID,
+		SessionTimeoutMillis: 10_000, RebalanceTimeoutMillis: 60_000, ProtocolType: "consumer",
+	}
+	if c.instanceID != nil {
+		req.Version = 9
+	}
+	subscription := kmsg.ConsumerMemberMetadata{Topics: topics}
+	for _, name := range protocols {
+		req.Protocols = append(req.Protocols,
+			kmsg.JoinGroupRequestProtocol{Name: name, Metadata: subscription.AppendTo(nil)})
+	}
+	return req
+}
+
+func (d *driver) join(c *client, req *kmsg.JoinGroupRequest, seen func(*kmsg.JoinGroupResponse)) {
+	if req.MemberID == "" {
+		c.joins++
+	}
+	reply := func(resp *kmsg.JoinGroupResponse) {
+		c.memberID = resp.MemberID
+		if resp.ErrorCode == 0 {
+			c.generation = resp.Generation
+		}
+		seen(resp)
+	}
+	d.round(func() {
+		d.state.Join(Join{
+			JoinGroupRequest: req, ClientID: c.name, ClientHost: "/192.0.2.1", Reply: reply,
+			NewMemberID: fmt.Sprintf("%s%d", c.name, c.joins),
+		})
+	})
+}
+
+// syncRequest assigns each member its id and the generation, except those in omit.
+func (d *driver) syncRequest(c *client, omit ...string) *kmsg.SyncGroupRequest {
+	req := &kmsg.SyncGroupRequest{
+		Group: c.group, MemberID: c.memberID, InstanceID: c.instanceID, Generation: c.generation,
+	}
+	for _, m := range d.state.Describe(c.group).Members {
+		if !slices.Contains(omit, m.MemberID) {
+			req.GroupAssignment = append(req.GroupAssignment, kmsg.SyncGroupRequestGroupAssignment{
+				MemberID: m.MemberID, MemberAssignment: fmt.Appendf(nil, "%s@%d", m.MemberID, c.generation),
+			})
+		}
+	}
+	return req
+}
+
+func (d *driver) heartbeat(c *client) (err error) {
+	d.round(func() {
+		err = d.state.Heartbeat(&kmsg.HeartbeatRequest{
+			Group: c.group, MemberID: c.memberID, InstanceID: c.instanceID, Generation: c.generation,
+		})
+	})
+	return err
+}
+
+func (d *driver) leave(c *client) (code int16) {
+	leaver := kmsg.LeaveGroupRequestMember{MemberID: c.memberID, InstanceID: c.instanceID}
+	d.round(func() { code = d.state.Leave(c.group, []kmsg.LeaveGroupRequestMember{leaver})[0].ErrorCode })
+	return code
+}
+
+// commit sends the offsets with a retention of their own, unless that is zero.
+func (d *driver) commit(c *client, retention time.Duration, offsets ...Offset) (err error) {
+	for i := range offsets {
+		offsets[i].TopicID = d.topics[offsets[i].Topic]
+	}
+	d.round(func() {
+		err = d.state.Commit(Commit{
+			Group: c.group, MemberID: c.memberID, InstanceID: c.instanceID, Generation: c.generation,
+			RetentionMillis: cmp.Or(retention.Milliseconds(), -1), Offsets: offsets,
+		})
+	})
+	return err
+}
+
+func (d *driver) deleteOffset(id, topic string, partition int32) (code int16) {
+	req := &kmsg.OffsetDeleteRequest{Group: id, Topics: []kmsg.OffsetDeleteRequestTopic{{
+		Topic: topic, Partitions: []kmsg.OffsetDeleteRequestTopicPartition{{Partition: partition}},
+	}}}
+	d.round(func() {
+		resp := d.state.DeleteOffsets(req)
+		if code = resp.ErrorCode; code == 0 {
+			code = resp.Topics[0].Partitions[0].ErrorCode
+		}
+	})
+	return code
+}

@@ -1,0 +1,77 @@
+package group
+
+import (
+	"errors"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla-dev/ottla/coordinator/internal/shard"
+	"github.com/ottla-dev/ottla/protocol/record"
+)
+
+func TestLoadsEveryVersionThatKafkaWrote(t *testing.T) {
+	for version := range int16(newestValueVersion + 1) {
+		offset := kmsg.OffsetCommitValue{Version: version, Offset: 42, ExpireTimestamp: -1}
+		snapshot := kmsg.GroupMetadataValue{
+			Version: version, ProtocolType: "consumer", Generation: 5, Protocol: new("range"), Leader: new("m"),
+			Members: []kmsg.GroupMetadataValueMember{{
+				MemberID: "m", SessionTimeoutMillis: 10_000, RebalanceTimeoutMillis: 10_000,
+			}},
+		}
+		d := newDriver(t, quiet)
+		d.log = []shard.Record{
+			{Key: (&kmsg.OffsetCommitKey{Version: version % 2, Group: "g", Topic: "t"}).AppendTo(nil), Value: offset.AppendTo(nil)},
+			{Key: (&kmsg.GroupMetadataKey{Version: 2, Group: "g"}).AppendTo(nil), Value: snapshot.AppendTo(nil)},
+		}
+		d.failover()
+		if err := d.heartbeat(&client{group: "g", memberID: "m", generation: 5}); err != nil {
+			t.Errorf("version %d: heartbeat: %v", version, err)
+		}
+		if got := d.state.groups["g"].classic.rebalanceTimeout(); got != millis(10_000) {
+			t.Errorf("version %d: rebalance timeout %v", version, got)
+		}
+		if got := d.state.Fetch("g", nil); len(got) != 1 || got[0].Partitions[0].Offset != 42 {
+			t.Errorf("version %d: offsets %v", version, got)
+		}
+	}
+}
+
+func TestRefusesRecordsOfNewerVersions(t *testing.T) {
+	for name, batch := range map[string]record.Batch{
+		"type":    batchOf(shard.Record{Key: []byte{0, 3, 0, 1, 'g'}, Value: []byte{0, 0}}),
+		"version": batchOf(shard.Record{Key: []byte{0, 2, 0, 1, 'g'}, Value: []byte{0, 5}}),
+		"marker":  record.Marker{}.Batch(1, 0, 0),
+	} {
+		if err := newDriver(t, quiet).state.Replay(batch); !errors.Is(err, errNewer) {
+			t.Errorf("%s: got %v", name, err)
+		}
+	}
+}
+
+// FuzzReplay checks that a record which loads leaves a state that runs down to nothing.
+func FuzzReplay(f *testing.F) {
+	w := newWorkload(f, 1)
+	for range 200 {
+		w.step()
+	}
+	for _, r := range w.log {
+		f.Add(r.Key, r.Value)
+	}
+	twins := kmsg.GroupMetadataValue{Members: make([]kmsg.GroupMetadataValueMember, 2)}
+	f.Add([]byte{0, 2, 0, 1, 'g'}, twins.AppendTo(nil))
+	f.Fuzz(func(t *testing.T, key, value []byte) {
+		d := newDriver(t, quiet)
+		if len(key) > 1000 || d.state.Replay(batchOf(shard.Record{Key: key, Value: value})) != nil {
+			return
+		}
+		d.round(d.state.Start)
+		d.checkInvariants()
+		d.advance(longestSleep)
+		for _, g := range d.state.List() {
+			if g.GroupState != string(empty) {
+				t.Errorf("group %q is still %s", g.Group, g.GroupState)
+			}
+		}
+	})
+}

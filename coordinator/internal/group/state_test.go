@@ -1,0 +1,285 @@
+package group
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"reflect"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla-dev/ottla/coordinator/internal/shard"
+)
+
+var quiet = slog.New(slog.DiscardHandler)
+
+func TestMemoryEqualsReplayOfCompactedLog(t *testing.T) {
+	stableSeen := 0
+	for seed := range uint64(40) {
+		w := newWorkload(t, seed)
+		for step := range 300 {
+			w.step()
+			w.checkInvariants()
+			if step%5 == 0 {
+				stableSeen += w.checkReplay()
+			}
+			if t.Failed() {
+				t.Fatalf("seed %d, step %d", seed, step)
+			}
+		}
+	}
+	if stableSeen < 100 {
+		t.Errorf("only %d stable groups were compared", stableSeen)
+	}
+}
+
+func TestEverythingEndsOnceClientsAreGone(t *testing.T) {
+	for seed := range uint64(50) {
+		w := newWorkload(t, seed)
+		for range 200 {
+			w.step()
+		}
+		w.holding, w.refusal = false, nil
+		w.release(nil)
+		w.advance(time.Hour)
+		if w.unanswered != 0 {
+			t.Fatalf("seed %d: %d requests were never answered", seed, w.unanswered)
+		}
+		w.advance(w.settings.Retention + time.Hour)
+		if at, ok := w.env.NextDeadline(); ok || len(w.state.groups) > 0 || w.state.pending.Len() > 0 {
+			t.Fatalf("seed %d: left with groups %v and a timer at %v", seed, w.state.List(), at)
+		}
+		if w.failover(); len(w.state.groups) > 0 {
+			t.Fatalf("seed %d: a replay brought back %v", seed, w.state.List())
+		}
+	}
+}
+
+func TestSameRequestsWriteSameLog(t *testing.T) {
+	for seed := range uint64(10) {
+		a, b := newWorkload(t, seed), newWorkload(t, seed)
+		for range 300 {
+			a.step()
+			b.step()
+		}
+		if !reflect.DeepEqual(a.log, b.log) {
+			t.Fatalf("seed %d: logs of %d and %d records differ", seed, len(a.log), len(b.log))
+		}
+	}
+}
+
+// A workload is clients that mostly follow the protocol, amid faults.
+type workload struct {
+	*driver
+	random     *rand.Rand
+	clients    []*client
+	unanswered int
+}
+
+func newWorkload(t testing.TB, seed uint64) *workload {
+	w := &workload{driver: newDriver(t, quiet), random: rand.New(rand.NewPCG(seed, 0))}
+	w.settings.InitialRebalanceDelay = pick(w, 0, 0, 3*time.Second)
+	w.settings.MaxSize = pick(w, 2, 100, 100)
+	w.maxBatchBytes = pick(w, 400, 1<<20, 1<<20)
+	w.failover()
+	for i, instance := range []*string{nil, nil, new("x"), new("x"), nil, new("y")} {
+		w.clients = append(w.clients, &client{
+			name: string(rune('a' + i)), group: fmt.Sprint("g", i/4), instanceID: instance, generation: -1,
+		})
+	}
+	return w
+}
+
+func pick[T any](w *workload, choices ...T) T { return choices[w.random.IntN(len(choices))] }
+
+// expect counts a request, and returns what to call with its one answer.
+func (w *workload) expect() func() {
+	w.unanswered++
+	answered := false
+	return func() {
+		if answered {
+			w.t.Error("a request was answered twice")
+		}
+		answered = true
+		w.unanswered--
+	}
+}
+
+func (w *workload) step() {
+	c, topic := pick(w, w.clients...), pick(w, "t", "u")
+	switch n := w.random.IntN(100); {
+	case n < 25:
+		if w.random.IntN(8) == 0 {
+			c.memberID = ""
+		}
+		req := c.joinRequest(pick(w, []string{"range"}, []string{"range", "sticky"},
+			[]string{"sticky", "range", "sticky"}, []string{"sticky"}), []string{pick(w, "t", "t", "u")})
+		req.Version = pick[int16](w, 3, 5, 9)
+		req.RebalanceTimeoutMillis = pick[int32](w, 0, 5_000, 5_000, 20_000, 600_000, -1)
+		answered := w.expect()
+		w.join(c, req, func(*kmsg.JoinGroupResponse) { answered() })
+	case n < 50:
+		w.sync(c)
+	case n < 56:
+		_ = w.heartbeat(c)
+	case n < 60:
+		w.leave(c)
+	case n < 76:
+		sender := pick(w, c, &client{group: pick(w, "g0", "g1", "g2"), generation: -1})
+		_ = w.commit(sender, pick(w, 0, 0, time.Hour),
+			Offset{Topic: topic, Partition: w.random.Int32N(4), Offset: w.random.Int64N(99), LeaderEpoch: 7},
+			Offset{Topic: "t", Partition: w.random.Int32N(4), Metadata: "note"})
+	case n < 79:
+		w.deleteOffset(c.group, topic, w.random.Int32N(4))
+	case n < 81:
+		w.round(func() { _ = w.state.Delete(pick(w, "g0", "g1", "g2")) })
+	case n < 90:
+		w.advance(pick(w, time.Second, time.Second, 4*time.Second, 4*time.Second, 7*time.Second,
+			7*time.Second, time.Minute, 13*time.Hour))
+	default:
+		w.fault(topic)
+	}
+}
+
+func (w *workload) sync(c *client) {
+	req, answered := w.syncRequest(c), w.expect()
+	w.round(func() {
+		w.state.Sync(req, func(resp *kmsg.SyncGroupResponse) {
+			answered()
+			if resp.ErrorCode != 0 {
+				return
+			}
+			stored := w.state.groups[c.group].stored
+			isStored := slices.ContainsFunc(stored.Members, func(m kmsg.GroupMetadataValueMember) bool {
+				return m.MemberID == req.MemberID && slices.Equal(m.Assignment, resp.MemberAssignment)
+			})
+			if !isStored || stored.Generation != req.Generation {
+				w.t.Errorf("%s got assignment %q, which is not stored", c.name, resp.MemberAssignment)
+			}
+		})
+	})
+}
+
+func (w *workload) fault(topic string) {
+	switch w.random.IntN(5) {
+	case 0:
+		w.refusal = pick[error](w, nil, nil, kerr.NotEnoughReplicas)
+	case 1, 2:
+		w.holding = pick(w, false, true)
+		w.release(pick(w, nil, context.DeadlineExceeded))
+	case 3:
+		if delete(w.topics, topic); pick(w, true, true, false) {
+			w.createTopic(topic)
+		}
+		w.round(func() { w.state.TopicsDeleted([]string{topic}) })
+	case 4:
+		w.unanswered = 0 // the runtime answers these
+		w.log = w.compact(w.log)
+		w.failover()
+	}
+}
+
+// compact drops a random choice of what the cleaner may: a record with a later one for its key,
+// and a tombstone with no earlier one left.
+func (w *workload) compact(log []shard.Record) (kept []shard.Record) {
+	last, present := map[string]int{}, map[string]bool{}
+	for i, r := range log {
+		last[string(r.Key)] = i
+	}
+	eagerness := w.random.Float64() * 1.2
+	for i, r := range log {
+		removable := i < last[string(r.Key)] || r.Value == nil && !present[string(r.Key)]
+		if !removable || w.random.Float64() > eagerness {
+			kept, present[string(r.Key)] = append(kept, r), true
+		}
+	}
+	return kept
+}
+
+// checkReplay returns how many stable groups it compared.
+func (w *workload) checkReplay() (stableSeen int) {
+	twin := *w.driver
+	twin.log, twin.refusal = w.compact(w.log), kerr.NotEnoughReplicas
+	twin.failover()
+	if live, replayed := w.durable(), twin.durable(); live != replayed {
+		w.t.Errorf("in memory:\n%s\nreplayed:\n%s", live, replayed)
+	}
+	for id, g := range w.state.groups {
+		if g.classic.phase != stable {
+			continue
+		}
+		stableSeen++
+		if live, replayed := w.membership(id), twin.membership(id); live != replayed {
+			w.t.Errorf("in memory:\n%s\nreplayed:\n%s", live, replayed)
+		}
+	}
+	return stableSeen
+}
+
+func (d *driver) durable() (text string) {
+	for _, id := range sortedKeys(d.state.groups) {
+		g := d.state.groups[id]
+		if g.stored != nil {
+			text += fmt.Sprintf("%s %x\n", id, g.stored.AppendTo(nil))
+		}
+		if len(g.offsets) > 0 {
+			text += fmt.Sprintln(id, g.offsets)
+		}
+	}
+	return text
+}
+
+func (d *driver) membership(id string) string {
+	c := d.state.groups[id].classic
+	text := fmt.Sprintln(c.phase, c.generation, c.protocolType, c.protocol, c.leader, c.subscribed)
+	for _, m := range c.members {
+		text += fmt.Sprintln(m.id, *cmp.Or(m.instanceID, new("-")), m.clientID, m.clientHost,
+			m.sessionTimeout, m.rebalanceTimeout, m.metadata(c.protocol), m.assignment)
+	}
+	return text
+}
+
+// checkInvariants recomputes what the groups keep up to date step by step.
+func (d *driver) checkInvariants() {
+	pending := 0
+	for id, g := range d.state.groups {
+		c := g.classic
+		pending += len(c.pending)
+		recount := newClassic(d.state, g)
+		for _, m := range c.members {
+			recount.add(m)
+			if m.joining != nil {
+				recount.joined++
+			}
+			if m.mustSync {
+				recount.unsynced++
+			}
+			_, expires := m.session.Deadline()
+			if m.joining != nil && c.phase != preparing || m.syncing != nil && c.phase != completing ||
+				!expires && m.joining == nil && m.syncing == nil {
+				d.t.Errorf("%s is %s, and nothing will end the wait of %+v", id, c.phase, m)
+			}
+		}
+		sums := func(c *classic) string {
+			return fmt.Sprint(c.support, c.bytes, c.joined, c.unsynced, sortedKeys(c.byID), sortedKeys(c.byInstance))
+		}
+		if sums(c) != sums(recount) {
+			d.t.Errorf("%s has the sums %s, but its members add up to %s", id, sums(c), sums(recount))
+		}
+		if _, ends := c.deadline.Deadline(); ends != (c.phase == preparing || c.unsynced > 0) {
+			d.t.Errorf("%s is %s with %d to sync, and deadline %t", id, c.phase, c.unsynced, ends)
+		}
+		if c.phase != preparing && (c.byID[c.leader] == nil) != (c.phase == empty) {
+			d.t.Errorf("%s is %s with leader %q", id, c.phase, c.leader)
+		}
+	}
+	if pending != d.state.pending.Len() {
+		d.t.Errorf("the groups have %d pending members, the shard %d", pending, d.state.pending.Len())
+	}
+}
