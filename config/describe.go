@@ -26,6 +26,21 @@ type Synonym struct {
 	Source      kmsg.ConfigSource
 }
 
+// InClusterOf returns c as it should be described in a cluster of so many brokers, with the
+// defaults that the controller chooses there. Its fields stay the same.
+func (c *Config) InClusterOf(brokers int) *Config {
+	next := *c
+	next.derived = map[string]value{}
+	maps.Copy(next.derived, c.derived)
+	factor := int64(min(max(brokers, 1), 3))
+	next.derived["default.replication.factor"] = number(factor)
+	next.derived["offsets.topic.replication.factor"] = number(factor)
+	if cmp.Or(int64(c.DefaultReplicationFactor), factor) >= 3 {
+		next.derived[minISRName] = "2"
+	}
+	return &next
+}
+
 // DescribeTopic describes every setting of a topic, sorted by name. ValidateTopic accepts all
 // of it back.
 func (c *Config) DescribeTopic(overrides map[string]string) []Entry {

@@ -87,3 +87,20 @@ func TestWhatIsDescribedCanBeWrittenBack(t *testing.T) {
 		t.Error(err)
 	}
 }
+
+func TestReplicationDefaultsAreDescribedForTheCluster(t *testing.T) {
+	for _, c := range []struct {
+		static         string
+		brokers        int
+		factor, minISR string
+	}{
+		{"", 0, "1/5", "1/5"}, {"", 2, "2/5", "1/5"}, {"", 5, "3/5", "2/5"},
+		{"default.replication.factor=2", 5, "2/4", "1/5"}, {"min.insync.replicas=3", 3, "3/5", "3/4"},
+	} {
+		entries := mustNew(t, c.static).InClusterOf(c.brokers).DescribeBroker()
+		factor, minISR := summary(entries, "default.replication.factor"), summary(entries, minISRName)
+		if factor[:3] != c.factor || minISR[:3] != c.minISR {
+			t.Errorf("%+v: got %s and %s", c, factor, minISR)
+		}
+	}
+}
