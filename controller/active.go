@@ -1,0 +1,239 @@
+package controller
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/ottla-dev/ottla/controller/internal/quorum"
+	"github.com/ottla-dev/ottla/controller/internal/state"
+	"github.com/ottla-dev/ottla/controller/metadata"
+)
+
+const upkeepInterval = time.Second
+
+// An active is one term as the active controller.
+//
+// One goroutine, in run, makes every decision, and waits for each to be applied before it makes
+// the next, so that it always decides on the whole of the state. Heartbeats do not pass through
+// it, and it deals with failed brokers before any request that is waiting.
+type active struct {
+	*Node
+	term    uint64
+	ctx     context.Context // ends with the term
+	workers sync.WaitGroup
+
+	jobs    chan func()   // unbuffered: each caller is a request that some connection holds
+	chores  chan struct{} // something has been learned about the brokers
+	brokers *brokerWatch
+
+	suspected map[int32]uint64 // the index at which each sentence on suspicion was carried out
+	awaited   time.Time        // when missing replicas were last logged
+}
+
+// control makes the node the active controller for each term in which it leads.
+func (n *Node) control() {
+	for {
+		v, err := n.quorum.Await(n.ctx, func(v quorum.View) bool { return v.Leading })
+		if err != nil || n.ctx.Err() != nil {
+			return
+		}
+		ctx, cancel := context.WithCancel(n.ctx)
+		a := &active{
+			Node: n, term: v.Term, ctx: ctx, jobs: make(chan func()), chores: make(chan struct{}, 1),
+			suspected: map[int32]uint64{},
+		}
+		a.brokers = newBrokerWatch(a, v.Lost)
+		a.workers.Go(a.run)
+		a.workers.Go(a.brokers.run)
+		n.active.set(a)
+		_, _ = n.quorum.Await(n.ctx, func(v quorum.View) bool { return !v.Leading || v.Term != a.term })
+		cancel()
+		n.active.set(nil)
+		a.workers.Wait()
+	}
+}
+
+func (a *active) run() {
+	ticker := time.NewTicker(upkeepInterval)
+	defer ticker.Stop()
+	a.brokers.ask(a.view().Recoveries(), a.image().Index())
+	a.carryOut(a.view().Maintain())
+	for a.ctx.Err() == nil {
+		a.fenceFailed()
+		a.unfenceReady()
+		if ends := a.brokers.takeLogEnds(); len(ends) > 0 {
+			a.carryOut(a.view().Recover(ends))
+		}
+		upkeep := ticker.C
+		if brokers := a.image().Brokers(); len(brokers) == 1 && brokers[0].ID == a.cfg.NodeID {
+			upkeep = nil // nothing changes by itself on a single node
+		}
+		select {
+		case <-a.ctx.Done():
+		case <-a.chores:
+		case job := <-a.jobs:
+			job()
+		case <-upkeep:
+			a.upkeep()
+		}
+	}
+}
+
+func (a *active) upkeep() {
+	a.carryOut(a.view().Maintain())
+	if a.cfg.AutoLeaderRebalance {
+		settled := a.brokers.settled()
+		a.carryOut(a.view().RestorePreferred(func(id int32) bool { return settled[id] }))
+	}
+	if partitions, missing := a.brokers.missing(); partitions > 0 && time.Since(a.awaited) > 30*time.Second {
+		a.awaited = time.Now()
+		a.log.Warn("partitions have no leader until these brokers return, because any of them may "+
+			"hold the most records; an unclean election would choose without them",
+			"partitions", partitions, "brokers", missing)
+	}
+}
+
+func (a *active) view() state.View {
+	v := state.View{Image: a.image(), Config: a.cfg, Voters: quorum.NodeIDs(a.quorum.View().Voters)}
+	_, _ = rand.Read(v.Seed[:]) // never fails
+	return v
+}
+
+// decide runs rule on the newest state and commits its decision. It returns an index whose image
+// shows the outcome. A refusal, or a decision to do nothing, is given only once a majority has
+// confirmed that no newer controller could have decided otherwise.
+func (a *active) decide(
+	ctx context.Context, rule func(state.View) (state.Decision, error),
+) (index uint64, err error) {
+	done := make(chan struct{})
+	job := func() {
+		defer close(done)
+		if err = context.Cause(ctx); err != nil {
+			return
+		}
+		decision, refusal := rule(a.view())
+		if refusal != nil || len(decision.Records) == 0 {
+			if _, err = a.quorum.Propose(a.ctx, a.term, nil); err == nil {
+				err = refusal
+			}
+		} else {
+			err = a.commit(decision)
+		}
+		index = a.image().Index()
+	}
+	select {
+	case a.jobs <- job:
+	case <-ctx.Done():
+		return 0, context.Cause(ctx)
+	}
+	select {
+	case <-done:
+		return index, err
+	case <-ctx.Done():
+		return 0, context.Cause(ctx)
+	}
+}
+
+// commit returns once the decision is applied, or the term is over.
+func (a *active) commit(d state.Decision) error {
+	before := a.image()
+	// An entry that cannot be applied would stop every node, again at each start.
+	if _, err := before.Apply(before.Index()+1, d.Records); err != nil {
+		a.log.Error("a decision of the controller is invalid, and was dropped", "err", err)
+		return err
+	}
+	if _, err := a.quorum.Propose(a.ctx, a.term, metadata.Encode(d.Records)); err != nil {
+		return err
+	}
+	after := a.image()
+	brokersChanged := !slices.Equal(before.Brokers(), after.Brokers())
+	if brokersChanged {
+		a.brokers.sync(after)
+	}
+	leaderless := func(c state.Change) bool { return c.After != nil && c.After.Leader < 0 }
+	if brokersChanged || a.brokers.asking() || slices.ContainsFunc(d.Changes, leaderless) {
+		a.brokers.ask(a.view().Recoveries(), after.Index())
+	}
+	a.logElections(d.Changes)
+	return nil
+}
+
+// carryOut commits a decision that nobody waits for, and reports whether that changed anything.
+// If it fails while the term lasts, it is decided again soon.
+func (a *active) carryOut(d state.Decision) bool {
+	if len(d.Records) == 0 {
+		return false
+	}
+	if err := a.commit(d); err != nil {
+		time.AfterFunc(upkeepInterval, func() { nudge(a.chores) })
+		return false
+	}
+	return true
+}
+
+func (a *active) fenceFailed() {
+	for _, s := range a.brokers.sentences() {
+		if !s.Certain && a.suspected[s.Broker] == a.image().Index() {
+			continue
+		}
+		reason := fmt.Sprintf("broker %d failed: %s", s.Broker, s.Reason)
+		decision, message := a.view().Fence(reason, s.Broker), "fenced a broker"
+		orphans := func(c state.Change) bool { return c.Before.Leader == s.Broker && c.After.Leader < 0 }
+		if !s.Certain && slices.ContainsFunc(decision.Changes, orphans) {
+			decision = a.view().Suspect(reason, s.Broker)
+			message = "a broker keeps only the partitions that no other can lead"
+		}
+		if a.carryOut(decision) {
+			a.log.Warn(message, "broker", s.Broker, "reason", s.Reason)
+		} else if len(decision.Records) > 0 {
+			continue
+		}
+		a.suspected[s.Broker] = a.image().Index()
+	}
+}
+
+func (a *active) unfenceReady() {
+	for _, m := range a.brokers.ready() {
+		if decision, err := a.view().Unfence(m); err == nil && a.carryOut(decision) {
+			a.log.Info("a broker is serving", "broker", m.ID, "epoch", m.BrokerEpoch)
+		}
+	}
+}
+
+// logElections writes one line for each reason, since a failure can move thousands of leaders.
+// Each partition has a line of its own at debug level, or as a warning if it may have lost data.
+func (a *active) logElections(changes []state.Change) {
+	const maxNamed = 10
+	moves, counts := map[string][]string{}, map[string]int{}
+	for _, c := range changes {
+		if c.Before == nil || c.After == nil {
+			continue
+		}
+		level, message := slog.LevelDebug, "changed a partition"
+		if c.Unclean {
+			a.unclean.Add(1)
+			level, message = slog.LevelWarn, "elected a leader that may lack acknowledged records"
+		}
+		if a.log.Enabled(a.ctx, level) {
+			a.log.Log(a.ctx, level, message, "topic", c.Topic, "partition", c.Partition,
+				"leader", c.After.Leader, "isr", c.After.ISR, "reason", c.Reason)
+		}
+		if c.Before.Leader == c.After.Leader {
+			continue
+		}
+		if counts[c.Reason]++; counts[c.Reason] <= maxNamed {
+			moves[c.Reason] = append(moves[c.Reason],
+				fmt.Sprintf("%s-%d:%d>%d", c.Topic, c.Partition, c.Before.Leader, c.After.Leader))
+		}
+	}
+	for _, reason := range slices.Sorted(maps.Keys(moves)) {
+		a.log.Info("changed partition leaders",
+			"reason", reason, "partitions", counts[reason], "first", moves[reason])
+	}
+}

@@ -1,0 +1,138 @@
+package controller
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla-dev/ottla/controller/internal/state"
+	"github.com/ottla-dev/ottla/controller/internal/wire"
+)
+
+const (
+	// defaultAdminTimeout is for requests that name none. It is below the clients' own 30 s.
+	defaultAdminTimeout = 15 * time.Second
+	minAdminTimeout     = time.Second
+	maxAdminTimeout     = 5 * time.Minute
+	// maxAppliedWait keeps one stuck broker from timing out every request.
+	maxAppliedWait = 10 * time.Second
+)
+
+// An adminCall holds a Kafka request, and an adminReply its response.
+type adminCall struct {
+	Key, Version int16
+	Body         []byte
+	Timeout      time.Duration
+}
+
+type adminReply struct {
+	Body  []byte
+	Index uint64
+}
+
+// Admin has the active controller answer a request that changes the metadata or concerns the
+// quorum. It returns once the live brokers have acted on the change, and with an index whose image
+// shows it. Every failure is in the response, unless the node is stopping or does not know the API.
+func (n *Node) Admin(ctx context.Context, req kmsg.Request) (kmsg.Response, uint64, error) {
+	timeout := defaultAdminTimeout
+	if r, ok := req.(kmsg.TimeoutRequest); ok && r.Timeout() > 0 {
+		timeout = min(max(time.Duration(r.Timeout())*time.Millisecond, minAdminTimeout), maxAdminTimeout)
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	c := adminCall{req.Key(), req.GetVersion(), req.AppendTo(nil), timeout}
+	reply, err := forward(ctx, n, timeout, c)
+	resp := req.ResponseKind()
+	if err == nil {
+		err = resp.ReadFrom(reply.Body)
+	}
+	switch {
+	case err == nil:
+		return resp, reply.Index, nil
+	case n.ctx.Err() != nil:
+		return nil, 0, context.Cause(n.ctx)
+	case ctx.Err() != nil:
+		err = wire.Refuse(kerr.RequestTimedOut, "the metadata quorum did not answer within %v, and "+
+			"the request may yet take effect; check that a majority of the voters is running", timeout)
+	}
+	if resp = failAdmin(req, err); resp == nil {
+		return nil, 0, fmt.Errorf("the controller does not serve %s", kmsg.NameForKey(req.Key()))
+	}
+	return resp, 0, nil
+}
+
+// failAdmin returns nil for a request that is not the controller's.
+func failAdmin(req kmsg.Request, err error) kmsg.Response {
+	code, message := kerr.TypedErrorForCode(wire.Code(err)), err.Error()
+	switch req := req.(type) {
+	case *kmsg.DescribeQuorumRequest:
+		return failDescribeQuorum(req, code, message)
+	case *kmsg.AddRaftVoterRequest:
+		return &kmsg.AddRaftVoterResponse{Version: req.Version, ErrorCode: code.Code, ErrorMessage: &message}
+	case *kmsg.RemoveRaftVoterRequest:
+		return &kmsg.RemoveRaftVoterResponse{Version: req.Version, ErrorCode: code.Code, ErrorMessage: &message}
+	}
+	return state.Fail(req, code, message)
+}
+
+func (adminCall) kind() wire.Kind { return wire.KindAdmin }
+
+func (c adminCall) decode() (kmsg.Request, error) {
+	req := kmsg.RequestForKey(c.Key)
+	if req == nil || c.Version < 0 || c.Version > req.MaxVersion() || failAdmin(req, errors.ErrUnsupported) == nil {
+		return nil, wire.Refuse(kerr.UnsupportedVersion,
+			"the active controller does not serve version %d of API %d", c.Version, c.Key)
+	}
+	req.SetVersion(c.Version)
+	if err := req.ReadFrom(c.Body); err != nil {
+		return nil, wire.Refuse(kerr.InvalidRequest, "malformed request: %v", err)
+	}
+	return req, nil
+}
+
+func (c adminCall) serve(ctx context.Context, a *active) (adminReply, error) {
+	req, err := c.decode()
+	if err != nil {
+		return adminReply{}, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, min(c.Timeout, maxAdminTimeout))
+	defer cancel()
+	var resp kmsg.Response
+	var index uint64
+	switch req := req.(type) {
+	case *kmsg.DescribeQuorumRequest:
+		resp, err = a.describeQuorum(ctx, req)
+	case *kmsg.AddRaftVoterRequest:
+		resp, err = req.ResponseKind(), a.addVoter(ctx, req)
+	case *kmsg.RemoveRaftVoterRequest:
+		resp, err = req.ResponseKind(), a.removeVoter(ctx, req)
+	default:
+		resp, index, err = a.alter(ctx, req, min(c.Timeout/2, maxAppliedWait))
+	}
+	if err != nil {
+		return adminReply{}, err
+	}
+	resp.SetVersion(c.Version)
+	return adminReply{resp.AppendTo(nil), index}, nil
+}
+
+// alter waits for the brokers even if it changed nothing: a client that is told that a topic
+// exists expects to be able to use it.
+func (a *active) alter(
+	ctx context.Context, req kmsg.Request, wait time.Duration,
+) (kmsg.Response, uint64, error) {
+	var resp kmsg.Response
+	index, err := a.decide(ctx, func(v state.View) (d state.Decision, _ error) {
+		d, resp = v.Admin(req)
+		return d, nil
+	})
+	if err != nil {
+		return nil, 0, err
+	}
+	a.brokers.awaitApplied(ctx, index, wait)
+	return resp, index, nil
+}

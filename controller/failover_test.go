@@ -1,0 +1,287 @@
+package controller
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla-dev/ottla/controller/metadata"
+)
+
+// The limits in these tests are on fake time, so they bound the timers and not the machine.
+func TestFailover(t *testing.T) {
+	kill := func(c *cluster, id int32) { c.kill(id) }
+	pause := func(c *cluster, id int32) { c.isolate(id, true) }
+	for _, tt := range []struct {
+		name   string
+		victim func(*cluster) int32
+		fault  func(*cluster, int32)
+		limit  time.Duration
+		reason string
+	}{
+		{"a broker dies", (*cluster).follower, kill, 20 * time.Millisecond, "its process is gone"},
+		{"the controller dies", (*cluster).leader, kill, 100 * time.Millisecond, "the leader's process is gone"},
+		{"a broker freezes", (*cluster).follower, pause, 800 * time.Millisecond, "and its peers"},
+		{"the controller freezes", (*cluster).leader, pause, 1200 * time.Millisecond, "leader stopped answering"},
+	} {
+		t.Run(tt.name, func(t *testing.T) {
+			inTrio(t, func(c *cluster) {
+				c.configure(4, "broker", bootstrap(1, 2, 3))
+				c.start(4)
+				c.awaitServing(1, 2, 3, 4)
+				time.Sleep(1234 * time.Millisecond)
+				victim := tt.victim(c)
+				tt.fault(c, victim)
+				c.within(tt.limit, "all know the new leaders", c.everywhere(c.others(victim), ledWithout(victim)))
+				c.logged(tt.reason)
+				c.logged("changed partition leaders", fmt.Sprintf("broker %d failed", victim))
+			})
+		})
+	}
+}
+
+func TestBrokerRejoinsAndTakesItsPartitionsBackOnlyAfterAWhile(t *testing.T) {
+	inTrio(t, func(c *cluster) {
+		victim := c.follower()
+		c.kill(victim)
+		c.start(victim)
+		c.awaitServing(1, 2, 3)
+		c.awaitFullISRs()
+		preferred := c.everywhere(c.running(),
+			allPartitions(func(p *metadata.Partition) bool { return p.Leader == p.Replicas[0] }))
+		if time.Sleep(4 * time.Second); preferred() {
+			t.Error("it leads again at once")
+		}
+		c.within(3*time.Second, "the preferred replicas lead", preferred)
+	})
+}
+
+// undisturbed fails the test if a partition changes while f runs or in the seconds after it.
+func (c *cluster) undisturbed(f func()) {
+	c.t.Helper()
+	f()
+	time.Sleep(3 * time.Second)
+	if !c.everywhere(c.running(), allPartitions(func(p *metadata.Partition) bool { return p.Epoch == 0 }))() {
+		c.t.Error("a leader or an ISR changed")
+	}
+}
+
+func TestHiccupsChangeNothing(t *testing.T) {
+	inTrio(t, func(c *cluster) {
+		term := c.hosts[1].Status().Term
+		c.undisturbed(func() {
+			for i := range int32(30) {
+				c.isolate(1+i%3, true)
+				time.Sleep(250 * time.Millisecond)
+				c.isolate(1+i%3, false)
+				time.Sleep(330 * time.Millisecond)
+			}
+		})
+		if now := c.hosts[1].Status().Term; now != term {
+			t.Errorf("the term went from %d to %d", term, now)
+		}
+	})
+}
+
+func TestSlowMetadataDisksCostNoHeartbeatAndNoElection(t *testing.T) {
+	inTrio(t, func(c *cluster) {
+		term := c.hosts[1].Status().Term
+		for _, h := range c.hosts {
+			h.store.delay.Store(int64(900 * time.Millisecond))
+		}
+		c.undisturbed(func() {
+			for i := range 5 {
+				c.create(c.follower(), fmt.Sprint("slow-", i), 1, 1)
+			}
+		})
+		if now := c.hosts[1].Status().Term; now != term {
+			t.Errorf("the term went from %d to %d", term, now)
+		}
+	})
+}
+
+func TestElectionFinishesOnSlowDisks(t *testing.T) {
+	inTrio(t, func(c *cluster) {
+		for _, h := range c.hosts {
+			h.store.delay.Store(int64(400 * time.Millisecond))
+		}
+		old := c.leader()
+		c.kill(old)
+		c.within(8*time.Second, "new leaders", c.everywhere(c.running(), ledWithout(old)))
+	})
+}
+
+func TestNewControllerFencesNobodyWhoLives(t *testing.T) {
+	inCluster(t, func(c *cluster) {
+		for id := range int32(3) {
+			c.configure(id, "controller", voters(0, 1, 2))
+			c.configure(10+id, "broker", voters(0, 1, 2))
+			c.start(id, 10+id)
+		}
+		c.awaitServing(10, 11, 12)
+		c.create(10, "t", 3, 3)
+		c.undisturbed(func() {
+			for range 3 {
+				old := c.leader()
+				c.kill(old)
+				time.Sleep(time.Second)
+				c.start(old)
+				time.Sleep(time.Second)
+				old = c.leader()
+				c.isolate(old, true)
+				time.Sleep(5 * time.Second)
+				c.isolate(old, false)
+				time.Sleep(time.Second)
+			}
+		})
+	})
+}
+
+func TestBrokerThatItsPeersReachKeepsItsPartitionsForTheWholeSession(t *testing.T) {
+	inTrio(t, func(c *cluster) {
+		leader, victim := c.leader(), c.follower()
+		c.undisturbed(func() {
+			c.sever(leader, victim, true)
+			time.Sleep(2 * time.Second)
+		})
+		c.within(1500*time.Millisecond, "the session ends", c.everywhere([]int32{leader}, ledWithout(victim)))
+		c.logged("sent no heartbeat for 6s")
+		if c.leader() != leader {
+			t.Error("one voter's doubt deposed the controller")
+		}
+	})
+}
+
+func TestControllerCutOffFromMostBrokersWaitsForTheSession(t *testing.T) {
+	inCluster(t, func(c *cluster) {
+		c.form(1)
+		for _, id := range []int32{2, 3} {
+			c.configure(id, "broker", voters(1))
+			c.start(id)
+		}
+		c.awaitServing(1, 2, 3)
+		c.create(1, "t", 3, 3)
+		c.undisturbed(func() {
+			c.isolate(1, true)
+			time.Sleep(4 * time.Second)
+			c.isolate(1, false)
+		})
+	})
+}
+
+func TestSuspectKeepsThePartitionsThatNobodyElseCanLead(t *testing.T) {
+	inTrio(t, func(c *cluster) {
+		c.create(1, "single", 3, 1)
+		h, victim := c.hosts[c.leader()], c.follower()
+		leaderless := func() bool {
+			return slices.ContainsFunc([]int32{0, 1, 2}, func(i int32) bool {
+				return h.image().Topic("single").Partition(i).Leader < 0
+			})
+		}
+		c.isolate(victim, true)
+		c.within(time.Second, "the replicated partitions move", c.everywhere(c.others(victim), ledWithout(victim)))
+		if time.Sleep(4 * time.Second); leaderless() {
+			t.Error("a suspicion took a partition offline")
+		}
+		c.within(2*time.Second, "the session ends", leaderless)
+		c.isolate(victim, false)
+		c.within(2*time.Second, "it leads again", func() bool { return !leaderless() })
+	})
+}
+
+func TestControlledShutdownMovesLeadersAndTheQuorumFirst(t *testing.T) {
+	inTrio(t, func(c *cluster) {
+		for range 3 {
+			victim, began := c.leader(), time.Now()
+			c.must(c.hosts[victim].Leave(c.t.Context()))
+			if took := time.Since(began); took > 50*time.Millisecond {
+				t.Errorf("leaving took %v", took)
+			}
+			if !c.everywhere(c.running(), ledWithout(victim))() || c.hosts[victim].Status().LeaderID == victim {
+				t.Fatalf("node %d still leads something", victim)
+			}
+			c.stop(victim)
+			c.start(victim)
+			c.awaitServing(1, 2, 3)
+			c.awaitFullISRs()
+		}
+		if logs := c.logs.String(); strings.Contains(logs, "level=WARN") {
+			t.Error("a rolling restart logged a warning")
+		}
+	})
+}
+
+func TestAfterEveryReplicaCrashedTheLongestLogLeads(t *testing.T) {
+	inTrio(t, func(c *cluster) {
+		c.kill(1, 2, 3)
+		c.hosts[1].logEnd, c.hosts[2].logEnd, c.hosts[3].logEnd = 10, 20, 30
+		c.start(1, 2)
+		c.awaitServing(1, 2)
+		time.Sleep(10 * time.Second)
+		if !allPartitions(func(p *metadata.Partition) bool { return p.Leader < 0 })(c.hosts[1].image()) {
+			t.Fatal("a leader was chosen without the third log")
+		}
+		c.start(3)
+		c.within(100*time.Millisecond, "the longest log leads", c.everywhere(c.running(),
+			allPartitions(func(p *metadata.Partition) bool { return p.Leader == 3 })))
+	})
+}
+
+func TestBrokerIsFencedUntilItHasActedOnItsRegistration(t *testing.T) {
+	inTrio(t, func(c *cluster) {
+		c.configure(4, "broker", voters(1, 2, 3)).applyDelay = 2 * time.Second
+		c.start(4)
+		time.Sleep(1900 * time.Millisecond)
+		if b := c.hosts[1].image().Broker(4); b == nil || !b.Fenced {
+			t.Fatalf("broker 4 is %+v", b)
+		}
+		c.awaitServing(4)
+	})
+}
+
+func TestSecondProcessWithANodeIDWaitsForTheFirstToFail(t *testing.T) {
+	inTrio(t, func(c *cluster) {
+		first := c.configure(4, "broker", voters(1, 2, 3))
+		c.start(4)
+		c.awaitServing(4)
+		second := c.configure(5, "broker", voters(1, 2, 3))
+		second.settings["node.id"] = "4"
+		c.start(5)
+		time.Sleep(10 * time.Second)
+		if second.epoch.Load() != 0 || first.Err() != nil {
+			t.Fatalf("the second registered as %d; the first has %v", second.epoch.Load(), first.Err())
+		}
+		c.logged("another process running with this node.id")
+		c.isolate(4, true)
+		c.within(2*time.Second, "the second registers", func() bool { return second.epoch.Load() != 0 })
+		c.isolate(4, false)
+		c.awaitFailure(4, "another process has taken node.id 4")
+	})
+}
+
+func TestDelayedRegistrationOfADeadProcessIsRefused(t *testing.T) {
+	inTrio(t, func(c *cluster) {
+		h := c.hosts[c.follower()]
+		delayed := registerBrokerCall{Broker: *h.image().Broker(h.id), PreviousEpoch: -1}
+		c.kill(h.id)
+		c.start(h.id)
+		c.awaitServing(1, 2, 3)
+		if epoch, err := forward(c.t.Context(), h.Node, callPatience, delayed); err == nil {
+			t.Errorf("it registered with epoch %d", epoch)
+		}
+	})
+}
+
+func TestUnregisteredBrokerStops(t *testing.T) {
+	inTrio(t, func(c *cluster) {
+		c.configure(4, "broker", voters(1, 2, 3))
+		c.start(4)
+		c.awaitServing(4)
+		c.admin(1, &kmsg.UnregisterBrokerRequest{BrokerID: 4})
+		c.awaitFailure(4, "unregistered")
+	})
+}

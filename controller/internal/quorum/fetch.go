@@ -1,0 +1,186 @@
+package quorum
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"go.etcd.io/raft/v3"
+	pb "go.etcd.io/raft/v3/raftpb"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ottla-dev/ottla/controller/internal/wire"
+)
+
+// fetchMethod asks a node where it stands. Observers pull the log with it, founders find each
+// other with it, and followers keep one parked at the leader to learn at once of its death.
+const fetchMethod = wire.Method[fetchRequest, fetchReply](wire.KindFetch)
+
+const (
+	// fetchPark is how long a fetch waits for news, and fetchPatience how much longer its sender
+	// waits before it takes the other node for silent.
+	fetchPark     = 100 * time.Millisecond
+	fetchPatience = 500 * time.Millisecond
+	// transferPatience is for calls that may carry a snapshot.
+	transferPatience = 30 * time.Second
+	maxMessageBytes  = 1 << 20
+)
+
+type fetchRequest struct {
+	From      Peer
+	Lineage   uint64 // zero until the sender has found a quorum
+	Volunteer bool
+	Applied   uint64
+	Term      uint64
+	Leader    uint64 // the Raft id of the leader that the sender knows
+	Park      bool   // wait a while, unless there is news
+	Entries   bool   // send the entries after Applied
+	Snapshot  bool   // or, if they are gone, the snapshot
+}
+
+type fetchReply struct {
+	From      Peer
+	ClusterID string
+	Lineage   uint64 // zero if the node has found no quorum yet
+
+	// For founding.
+	Founders []int32 `json:",omitempty"`
+	HasData  bool    `json:",omitempty"`
+
+	Term    uint64
+	Leader  Peer
+	Applied uint64
+	Member  bool // it keeps the log, and can serve it
+	Listed  bool // its roster names the sender
+
+	Trimmed  bool     `json:",omitempty"` // the entries are gone: ask for the snapshot
+	Snapshot []byte   `json:",omitempty"`
+	Entries  [][]byte `json:",omitempty"`
+}
+
+func (q *Quorum) newFetch() fetchRequest {
+	v := q.View()
+	return fetchRequest{
+		From: q.self, Lineage: v.roster.Lineage, Volunteer: q.opts.Volunteer,
+		Applied: v.Applied, Term: v.Term, Leader: v.Leader.RaftID,
+	}
+}
+
+func (q *Quorum) fetch(
+	ctx context.Context, address string, request fetchRequest, patience time.Duration,
+) (fetchReply, error) {
+	limited, cancel := wire.Patiently(ctx, patience)
+	defer cancel()
+	reply, err := fetchMethod.Call(limited, q.opts.Pool, address, request)
+	switch {
+	case err != nil && limited.Err() != nil:
+		return reply, errNoAnswer
+	case err != nil:
+		return reply, err
+	case request.Lineage != 0 && reply.Lineage != 0 && reply.Lineage != request.Lineage:
+		return reply, foreignError(reply.ClusterID, q.View().roster.ClusterID)
+	}
+	q.book.reached(reply.From, address)
+	return reply, nil
+}
+
+var errNoAnswer = errors.New("no answer")
+
+func foreignError(theirs, ours string) error {
+	if theirs != ours {
+		return fmt.Errorf("it belongs to cluster %q, not %q", theirs, ours)
+	}
+	return errors.New("it belongs to another quorum with the same cluster id; if that one was " +
+		"recovered from a lost majority, restart this node without its quorum directory")
+}
+
+func (q *Quorum) serveFetch(ctx context.Context, request fetchRequest) (fetchReply, error) {
+	select {
+	case <-q.ready:
+	case <-ctx.Done():
+		return fetchReply{}, ctx.Err()
+	}
+	v := q.View()
+	if v.roster.Lineage == 0 {
+		if q.alone() {
+			return fetchReply{}, wire.Refuse(kerr.NotController, "it is still starting")
+		}
+		return fetchReply{
+			From: q.self, ClusterID: q.opts.ClusterID,
+			Founders: NodeIDs(q.opts.Founders), HasData: q.opts.HasData,
+		}, nil
+	}
+	ours := request.Lineage == v.roster.Lineage
+	if ours {
+		q.book.heardFrom(request.From)
+		if v.raft != nil {
+			v.raft.sawFetch(request)
+		}
+	}
+	if ours && request.Park {
+		v = q.awaitFor(ctx, fetchPark, func(v View) bool {
+			newLeader := v.HasLeader() && v.Term >= request.Term && v.Leader.RaftID != request.Leader
+			return request.Entries && (newLeader || v.raft != nil && v.Applied > request.Applied)
+		})
+	}
+	reply := fetchReply{
+		From: q.self, ClusterID: v.roster.ClusterID, Lineage: v.roster.Lineage,
+		Term: v.Term, Leader: v.Leader, Applied: v.Applied,
+		Member: v.raft != nil, Listed: v.roster.has(request.From.RaftID),
+	}
+	if v.raft == nil || !request.Entries || request.Applied >= v.Applied ||
+		!ours && request.Lineage != 0 {
+		return reply, nil
+	}
+	return reply, reply.fill(v.raft.memory, request)
+}
+
+func (reply *fetchReply) fill(log *raft.MemoryStorage, request fetchRequest) error {
+	entries, err := log.Entries(request.Applied+1, reply.Applied+1, maxMessageBytes)
+	if err == nil {
+		reply.Entries, err = marshalAll(entries)
+		return err
+	}
+	if reply.Trimmed = !request.Snapshot; reply.Trimmed {
+		return nil
+	}
+	snapshot, err := log.Snapshot()
+	if err == nil {
+		reply.Snapshot, err = proto.Marshal(snapshot)
+	}
+	return err
+}
+
+// take applies what a reply carries.
+func (r *replay) take(reply fetchReply) error {
+	if len(reply.Snapshot) > 0 {
+		snapshot := &pb.Snapshot{}
+		if err := proto.Unmarshal(reply.Snapshot, snapshot); err != nil {
+			return fmt.Errorf("read the snapshot from node %d: %w", reply.From.NodeID, err)
+		}
+		return r.restore(snapshot)
+	}
+	for _, data := range reply.Entries {
+		entry := &pb.Entry{}
+		if err := proto.Unmarshal(data, entry); err != nil {
+			return fmt.Errorf("read an entry from node %d: %w", reply.From.NodeID, err)
+		}
+		if _, err := r.apply(entry); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func marshalAll[M proto.Message](messages []M) ([][]byte, error) {
+	out := make([][]byte, len(messages))
+	for i, m := range messages {
+		var err error
+		if out[i], err = proto.Marshal(m); err != nil {
+			return nil, err
+		}
+	}
+	return out, nil
+}

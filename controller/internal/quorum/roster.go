@@ -1,0 +1,161 @@
+package quorum
+
+import (
+	"cmp"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	pb "go.etcd.io/raft/v3/raftpb"
+)
+
+// A Peer says who a node is and where it listens.
+type Peer struct {
+	NodeID int32
+	// RaftID is random and lives as long as the node's disk. It is zero on a plain broker.
+	RaftID    uint64
+	Address   string
+	Directory [16]byte `json:",omitzero"`
+}
+
+// A role is a member's part in Raft. These numbers are stored.
+type role int8
+
+const (
+	learner  role = iota
+	voter         // in both halves of a joint configuration
+	incoming      // the new disk of a node, while joint consensus replaces the old
+	outgoing      // the old one
+)
+
+type member struct {
+	Peer
+	Role role
+}
+
+// A roster is the membership of the quorum. Every change of membership carries the whole of the
+// new roster, so that nodes outside Raft can follow it. Rosters are immutable.
+type roster struct {
+	ClusterID string
+	// Lineage tells apart quorums that share a cluster id but not a log: one that was founded
+	// twice under a configured id, or one before and after recovery from a lost majority.
+	Lineage uint64
+	Members []member // by node id
+	Removed []int32  // nodes that do not rejoin until an operator adds them
+}
+
+func (r roster) find(match func(member) bool) (member, bool) {
+	if i := slices.IndexFunc(r.Members, match); i >= 0 {
+		return r.Members[i], true
+	}
+	return member{}, false
+}
+
+func (r roster) byRaftID(id uint64) (member, bool) {
+	return r.find(func(m member) bool { return m.RaftID == id })
+}
+
+func (r roster) has(raftID uint64) bool {
+	_, ok := r.byRaftID(raftID)
+	return ok
+}
+
+func (r roster) voter(nodeID int32) (member, bool) {
+	return r.find(func(m member) bool { return m.NodeID == nodeID && m.votes() })
+}
+
+func (m member) votes() bool { return m.Role == voter || m.Role == incoming }
+
+func (r roster) voters() []Peer {
+	var peers []Peer
+	for _, m := range r.Members {
+		if m.votes() {
+			peers = append(peers, m.Peer)
+		}
+	}
+	return peers
+}
+
+func (r roster) joint() bool {
+	_, ok := r.find(func(m member) bool { return m.Role == outgoing })
+	return ok
+}
+
+// with adds m, or replaces the member that has its Raft id.
+func (r roster) with(m member) roster {
+	r = r.without(m.RaftID)
+	r.Members = append(r.Members, m)
+	slices.SortFunc(r.Members, func(a, b member) int {
+		return cmp.Or(cmp.Compare(a.NodeID, b.NodeID), cmp.Compare(a.RaftID, b.RaftID))
+	})
+	return r
+}
+
+func (r roster) without(raftID uint64) roster {
+	r.Members = slices.DeleteFunc(slices.Clone(r.Members),
+		func(m member) bool { return m.RaftID == raftID })
+	return r
+}
+
+func (r roster) markRemoved(nodeID int32, removed bool) roster {
+	r.Removed = slices.DeleteFunc(slices.Clone(r.Removed), func(id int32) bool { return id == nodeID })
+	if removed {
+		r.Removed = append(r.Removed, nodeID)
+	}
+	return r
+}
+
+func (r roster) confState() *pb.ConfState {
+	state := &pb.ConfState{AutoLeave: new(false)}
+	for _, m := range r.Members {
+		if m.Role == learner {
+			state.Learners = append(state.Learners, m.RaftID)
+		}
+		if m.votes() {
+			state.Voters = append(state.Voters, m.RaftID)
+		}
+		if r.joint() && (m.Role == voter || m.Role == outgoing) {
+			state.VotersOutgoing = append(state.VotersOutgoing, m.RaftID)
+		}
+	}
+	return state
+}
+
+const rosterVersion = 1
+
+// encode writes a version byte, the length of the JSON that follows, and that JSON. In a snapshot
+// the state machine's bytes come next.
+func (r roster) encode() []byte {
+	text, _ := json.Marshal(r) // numbers and strings cannot fail
+	return append(binary.BigEndian.AppendUint32([]byte{rosterVersion}, uint32(len(text))), text...)
+}
+
+func decodeRoster(data []byte) (r roster, rest []byte, err error) {
+	const header = 5
+	if len(data) > 0 && data[0] > rosterVersion {
+		return r, nil, fmt.Errorf("the quorum's membership has version %d, and this release reads %d; "+
+			"upgrade this node", data[0], rosterVersion)
+	}
+	if len(data) < header || uint64(binary.BigEndian.Uint32(data[1:])) > uint64(len(data)-header) {
+		return r, nil, errors.New("the quorum's membership is cut short")
+	}
+	end := header + int(binary.BigEndian.Uint32(data[1:]))
+	if err := json.Unmarshal(data[header:end], &r); err != nil {
+		return r, nil, fmt.Errorf("the quorum's membership is unreadable: %w", err)
+	}
+	if r.Lineage == 0 || len(r.voters()) == 0 || r.has(0) {
+		return r, nil, errors.New("the quorum's membership is incomplete")
+	}
+	return r, data[end:], nil
+}
+
+// NodeIDs lists the node ids of peers.
+func NodeIDs(peers []Peer) []int32 {
+	ids := make([]int32, len(peers))
+	for i, p := range peers {
+		ids[i] = p.NodeID
+	}
+	return ids
+}

@@ -1,0 +1,145 @@
+package store
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime/debug"
+	"time"
+
+	"go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
+
+	"github.com/ottla-dev/ottla/log/vfs"
+)
+
+const bucket = "raft"
+
+type bolt struct {
+	db     *bbolt.DB
+	staged []Update
+}
+
+// Open opens the bbolt file at path, creating it and its directory if need be.
+func Open(path string) (Store, error) {
+	var db *bbolt.DB
+	err := guard(func() (err error) {
+		if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
+			if err := create(path); err != nil {
+				return err
+			}
+		}
+		db, err = openDB(path)
+		return err
+	})
+	switch {
+	case err == nil:
+		return &bolt{db: db}, nil
+	case errors.Is(err, bolterrors.ErrTimeout):
+		err = errors.New("another process is using it; stop that process first")
+	case errors.Is(err, bolterrors.ErrInvalid), errors.Is(err, bolterrors.ErrChecksum):
+		err = fmt.Errorf("%w: %w", ErrDamaged, err)
+	}
+	return nil, fmt.Errorf("open %s: %w", path, err)
+}
+
+func openDB(path string) (*bbolt.DB, error) {
+	return bbolt.Open(path, 0o600, &bbolt.Options{Timeout: 100 * time.Millisecond})
+}
+
+// create gives the file its name only once it is whole, because bbolt cannot open a file whose
+// first write was torn.
+func create(path string) error {
+	dir, partial := filepath.Dir(path), path+".new"
+	if err := errors.Join(os.MkdirAll(dir, 0o755), os.RemoveAll(partial)); err != nil {
+		return err
+	}
+	db, err := openDB(partial)
+	if err != nil {
+		return err
+	}
+	if err := db.Close(); err != nil {
+		return err
+	}
+	if err := os.Rename(partial, path); err != nil {
+		return err
+	}
+	return errors.Join(vfs.OS().SyncDir(dir), vfs.OS().SyncDir(filepath.Dir(dir)))
+}
+
+// guard turns the panics and memory faults with which bbolt meets a damaged page into errors.
+func guard(f func() error) (err error) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("%w: %v", ErrDamaged, cause)
+		}
+	}()
+	return f()
+}
+
+func (b *bolt) Load() (state State, err error) {
+	err = guard(func() error {
+		return b.db.View(func(tx *bbolt.Tx) error {
+			return tx.ForEach(func(name []byte, values *bbolt.Bucket) (err error) {
+				if string(name) != bucket {
+					return fmt.Errorf("%w: unknown bucket %q", ErrDamaged, name)
+				}
+				state, err = read(boltTable{values})
+				return err
+			})
+		})
+	})
+	if err != nil {
+		return State{}, fmt.Errorf("read %s: %w", b.db.Path(), err)
+	}
+	return state, nil
+}
+
+func (b *bolt) Write(u Update) { b.staged = stage(b.staged, u) }
+
+func (b *bolt) Sync() error {
+	staged := b.staged
+	b.staged = nil
+	err := guard(func() error {
+		return b.db.Update(func(tx *bbolt.Tx) error {
+			values, err := tx.CreateBucketIfNotExists([]byte(bucket))
+			if err != nil {
+				return err
+			}
+			return write(boltTable{values}, staged)
+		})
+	})
+	if err != nil {
+		return fmt.Errorf("write %s: %w", b.db.Path(), err)
+	}
+	return nil
+}
+
+func (b *bolt) Close() error { return b.db.Close() }
+
+type boltTable struct{ values *bbolt.Bucket }
+
+func (t boltTable) put(key, value []byte) error { return t.values.Put(key, value) }
+
+func (t boltTable) each(visit func(key, value []byte) error) error {
+	return t.values.ForEach(visit)
+}
+
+func (t boltTable) drop(first, last []byte) error {
+	// Deleting under a cursor makes it skip keys.
+	var keys [][]byte
+	c := t.values.Cursor()
+	for key, _ := c.Seek(first); key != nil && bytes.Compare(key, last) <= 0; key, _ = c.Next() {
+		keys = append(keys, bytes.Clone(key))
+	}
+	for _, key := range keys {
+		if err := t.values.Delete(key); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,130 @@
+package controller
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+)
+
+// latency is the time that anything takes to cross the test network.
+const latency = 250 * time.Microsecond
+
+// A network connects test processes. Where a link is cut, traffic vanishes.
+type network struct {
+	mu        sync.Mutex
+	listeners map[string]*process
+	cut       map[[2]int32]bool // from, to
+	calls     int
+	serving   sync.WaitGroup
+}
+
+func (w *network) listen(p *process, addresses ...string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, address := range addresses {
+		w.listeners[address] = p
+	}
+}
+
+func (w *network) setCut(from, to int32, cut bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.cut[[2]int32{from, to}] = cut
+}
+
+func (w *network) callCount() int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.calls
+}
+
+// cross returns once a packet has arrived, and like TCP keeps trying while the link is cut.
+func (w *network) cross(ctx context.Context, from, to int32) error {
+	for wait := latency; ; wait = 200 * time.Millisecond {
+		select {
+		case <-time.After(wait):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		w.mu.Lock()
+		cut := w.cut[[2]int32{from, to}]
+		w.mu.Unlock()
+		if !cut {
+			return nil
+		}
+	}
+}
+
+func (w *network) dial(ctx context.Context, from *process, address string) (Conn, error) {
+	w.mu.Lock()
+	to := w.listeners[address]
+	w.mu.Unlock()
+	if to == nil {
+		to = from // so the refusal takes a round trip
+	}
+	if err := errors.Join(w.cross(ctx, from.id, to.id), w.cross(ctx, to.id, from.id)); err != nil {
+		return nil, err
+	}
+	if to.alive.Err() != nil || address != to.controllerAddress && address != to.brokerAddress {
+		return nil, syscall.ECONNREFUSED
+	}
+	return &testConn{w, from, to}, nil
+}
+
+type testConn struct {
+	network  *network
+	from, to *process
+}
+
+func (c *testConn) Close() error { return nil }
+
+func (c *testConn) Ping(ctx context.Context) error {
+	_, err := c.roundTrip(ctx, func(context.Context) ([]byte, error) { return nil, nil })
+	return err
+}
+
+func (c *testConn) Call(ctx context.Context, request []byte) ([]byte, error) {
+	request = slices.Clone(request)
+	return c.roundTrip(ctx, func(ctx context.Context) ([]byte, error) { return c.to.Serve(ctx, request) })
+}
+
+func (c *testConn) roundTrip(
+	ctx context.Context, serve func(context.Context) ([]byte, error),
+) ([]byte, error) {
+	w := c.network
+	if err := errors.Join(w.cross(ctx, c.from.id, c.to.id), c.from.alive.Err()); err != nil {
+		return nil, err
+	}
+	// The other side sees the connection close only if that news can reach it.
+	open, hangUp := context.WithCancel(c.to.alive)
+	defer func() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		if w.calls++; !w.cut[[2]int32{c.from.id, c.to.id}] {
+			hangUp()
+		}
+	}()
+	var reply []byte
+	var err error
+	done := make(chan struct{})
+	w.serving.Go(func() {
+		defer close(done)
+		defer hangUp()
+		reply, err = serve(open)
+	})
+	select {
+	case <-done:
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	if err := w.cross(ctx, c.to.id, c.from.id); err != nil {
+		return nil, err
+	}
+	if err != nil || c.to.alive.Err() != nil {
+		return nil, syscall.ECONNRESET
+	}
+	return reply, nil
+}

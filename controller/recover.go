@@ -1,0 +1,32 @@
+package controller
+
+import (
+	"github.com/ottla-dev/ottla/controller/internal/quorum"
+	"github.com/ottla-dev/ottla/controller/internal/state"
+	"github.com/ottla-dev/ottla/controller/metadata"
+)
+
+// A Recovery describes the metadata that a stopped voter holds. Of several survivors, the one
+// with the greatest Term, and then Index, has the most.
+type Recovery struct {
+	ClusterID   string
+	NodeID      int32
+	Term, Index uint64
+	Voters      []int32 // before the recovery
+}
+
+// Recover reads the store of a stopped voter. If apply is set it then makes that node the only
+// voter, for when a majority is lost for good. Changes that only the lost voters held are gone.
+func Recover(store Store, apply bool) (Recovery, error) {
+	m := newMachine(metadata.Levels{Min: metadata.MinLevel, Max: metadata.MaxLevel})
+	s, err := quorum.ReadSurvivor(store, m)
+	if err != nil {
+		return Recovery{}, err
+	}
+	image, _ := m.image.get()
+	found := Recovery{image.ClusterID(), s.NodeID, s.Term, s.Index, s.Voters}
+	if !apply {
+		return found, nil
+	}
+	return found, s.Rebuild(metadata.Encode(state.View{Image: image}.SkipAhead().Records))
+}

@@ -1,0 +1,136 @@
+package controller
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/ottla-dev/ottla/controller/internal/quorum"
+	"github.com/ottla-dev/ottla/controller/internal/state"
+	"github.com/ottla-dev/ottla/controller/internal/wire"
+	"github.com/ottla-dev/ottla/controller/metadata"
+)
+
+// A LogEndFunc says where this broker's replica of a partition ends, if it has one.
+type LogEndFunc = func(topicID [16]byte, partition int32) (lastEpoch int32, end int64, ok bool)
+
+// A Registration describes this process's broker.
+type Registration struct {
+	Endpoints   []metadata.Endpoint
+	InterBroker string // host:port, which must answer a Ping from now on
+	// PreviousEpoch is the broker epoch of the clean stop before, or -1.
+	PreviousEpoch int64
+	Directories   [][16]byte
+	LogEnd        LogEndFunc
+}
+
+type registerBrokerCall struct {
+	Broker        metadata.Broker
+	PreviousEpoch int64
+	HasData       bool
+	// Replaces is the registration that the sender knows of, or zero. It keeps a delayed call from
+	// a process that has died from displacing that process's successor.
+	Replaces int64
+}
+
+func (registerBrokerCall) kind() wire.Kind { return wire.KindRegisterBroker }
+
+func (c registerBrokerCall) serve(ctx context.Context, a *active) (int64, error) {
+	fresh := false
+	_, err := a.decide(ctx, func(v state.View) (state.Decision, error) {
+		old := v.Image.Broker(c.Broker.ID)
+		fresh = old == nil || old.Incarnation != c.Broker.Incarnation
+		switch {
+		case fresh && old != nil && old.Epoch != c.Replaces:
+			return state.Decision{}, wire.Refuse(kerr.StaleBrokerEpoch,
+				"broker %d has registered since, with epoch %d", old.ID, old.Epoch)
+		case c.HasData && c.PreviousEpoch > int64(v.Image.Index()):
+			return state.Decision{}, wire.Refuse(kerr.InconsistentClusterID, "this broker last ran at "+
+				"metadata index %d, but the quorum is only at %d, so it was founded again under the same "+
+				"cluster id and would delete this broker's partitions", c.PreviousEpoch, v.Image.Index())
+		}
+		return v.RegisterBroker(c.Broker, c.PreviousEpoch)
+	})
+	if err != nil {
+		return 0, err
+	}
+	b := a.image().Broker(c.Broker.ID)
+	if b == nil || b.Incarnation != c.Broker.Incarnation {
+		return 0, wire.Refuse(kerr.StaleBrokerEpoch, "the registration has already been replaced")
+	}
+	if fresh {
+		a.log.Info("registered a broker", "broker", b.ID, "epoch", b.Epoch, "address", b.InterBroker)
+	}
+	return b.Epoch, nil
+}
+
+// Register enters this process's broker in the metadata, fenced, and returns its broker epoch,
+// which is the index of that entry. It tries until ctx ends. From then on the node sends
+// heartbeats. It may be called once.
+func (n *Node) Register(ctx context.Context, r Registration) (brokerEpoch int64, err error) {
+	ctx, cancel := n.bind(ctx)
+	defer cancel()
+	c := registerBrokerCall{
+		Broker: metadata.Broker{
+			ID: n.cfg.NodeID, Rack: n.cfg.Rack, Endpoints: r.Endpoints, InterBroker: r.InterBroker,
+			Directories: r.Directories, Levels: n.opts.levels,
+		},
+		PreviousEpoch: r.PreviousEpoch, HasData: n.opts.HasData,
+	}
+	_, _ = rand.Read(c.Broker.Incarnation[:]) // never fails
+	if _, err := n.quorum.Await(ctx, quorum.View.HasLeader); err != nil {
+		return 0, context.Cause(ctx)
+	}
+	warnAt := time.Now().Add(time.Second)
+	for pause := time.Millisecond; ; pause = min(2*pause, 200*time.Millisecond) {
+		if old := n.image().Broker(n.cfg.NodeID); old != nil {
+			c.Replaces = old.Epoch
+		}
+		if brokerEpoch, err = forward(ctx, n, callPatience, c); err == nil {
+			break
+		}
+		if ctx.Err() != nil {
+			return 0, context.Cause(ctx)
+		}
+		if !errors.Is(err, kerr.StaleBrokerEpoch) && !errors.Is(err, kerr.DuplicateBrokerRegistration) {
+			err = fmt.Errorf("the controller refused this broker: %w", err)
+			n.fail(err)
+			return 0, err
+		}
+		if time.Now().After(warnAt) {
+			warnAt = time.Now().Add(10 * time.Second)
+			n.log.Warn("waiting to register: is another process running with this node.id?", "err", err)
+		}
+		wire.Sleep(ctx, pause)
+	}
+	n.session.probing = map[int32]bool{}
+	n.session.touch()
+	n.session.self.set(state.Member{ID: n.cfg.NodeID, BrokerEpoch: brokerEpoch})
+	n.spawn(n.sendHeartbeats)
+	n.spawn(func() { n.sendReports(r.LogEnd) })
+	return brokerEpoch, nil
+}
+
+type registerControllerCall struct{ Controller metadata.Controller }
+
+func (registerControllerCall) kind() wire.Kind { return wire.KindRegisterController }
+
+func (c registerControllerCall) serve(ctx context.Context, a *active) (uint64, error) {
+	return a.decide(ctx, func(v state.View) (state.Decision, error) {
+		return v.RegisterController(c.Controller)
+	})
+}
+
+// registerController records the levels that this release supports, which an upgrade checks.
+func (n *Node) registerController() {
+	c := registerControllerCall{metadata.Controller{
+		ID: n.cfg.NodeID, Address: n.opts.Address, IsBroker: n.cfg.IsBroker, Levels: n.opts.levels,
+	}}
+	if _, err := forward(n.ctx, n, callPatience, c); err != nil {
+		n.fail(fmt.Errorf("the active controller refused this controller: %w", err))
+	}
+}

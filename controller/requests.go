@@ -1,0 +1,126 @@
+package controller
+
+import (
+	"context"
+	"errors"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/ottla-dev/ottla/controller/internal/state"
+	"github.com/ottla-dev/ottla/controller/internal/wire"
+)
+
+type (
+	// An ISRChange is a leader's proposal for one partition.
+	ISRChange = state.ISRChange
+	// A Member is one process of one broker.
+	Member = state.Member
+)
+
+// member waits for Register, since the broker may see its registration in an image first.
+func (n *Node) member(ctx context.Context) (Member, error) {
+	ctx, cancel := n.bind(ctx)
+	defer cancel()
+	return n.session.self.await(ctx, func(m Member) bool { return m.BrokerEpoch != 0 })
+}
+
+type changeISRCall struct {
+	From    Member
+	Changes []ISRChange
+}
+
+func (changeISRCall) kind() wire.Kind { return wire.KindChangeISR }
+
+func (c changeISRCall) serve(ctx context.Context, a *active) ([]int16, error) {
+	var refusals []error
+	_, err := a.decide(ctx, func(v state.View) (d state.Decision, err error) {
+		d, refusals, err = v.ChangeISR(c.From, c.Changes)
+		return d, err
+	})
+	if err != nil {
+		return nil, err
+	}
+	codes := make([]int16, len(refusals))
+	for i, refusal := range refusals {
+		codes[i] = wire.Code(refusal)
+	}
+	return codes, nil
+}
+
+// ChangeISR proposes new in-sync replicas, and returns nil or a *kerr.Error for each change. The
+// new state arrives in an image. The call is repeated until it is answered, so a change that is
+// refused for its partition epoch may be one that an earlier try has applied.
+func (n *Node) ChangeISR(ctx context.Context, changes []ISRChange) ([]error, error) {
+	self, err := n.member(ctx)
+	if err != nil {
+		return nil, err
+	}
+	codes, err := forward(ctx, n, callPatience, changeISRCall{self, changes})
+	if err != nil {
+		return nil, err
+	}
+	if len(codes) != len(changes) {
+		return nil, errors.New("the controller did not answer every change of in-sync replicas")
+	}
+	results := make([]error, len(codes))
+	for i, code := range codes {
+		results[i] = kerr.ErrorForCode(code)
+	}
+	return results, nil
+}
+
+type resignCall struct {
+	From      Member
+	TopicID   [16]byte
+	Partition int32
+	Damaged   bool
+}
+
+func (resignCall) kind() wire.Kind { return wire.KindResign }
+
+func (c resignCall) serve(ctx context.Context, a *active) (uint64, error) {
+	return a.decide(ctx, func(v state.View) (state.Decision, error) {
+		return v.Resign(c.From, c.TopicID, c.Partition, c.Damaged)
+	})
+}
+
+// Resign takes this broker's replica out of the ISR and the leadership. A damaged one also leaves
+// the eligible replicas; an undamaged one resigns only if another can lead.
+func (n *Node) Resign(ctx context.Context, topicID [16]byte, partition int32, damaged bool) error {
+	self, err := n.member(ctx)
+	if err == nil {
+		_, err = forward(ctx, n, callPatience, resignCall{self, topicID, partition, damaged})
+	}
+	return err
+}
+
+type producerIDsCall struct{ From Member }
+
+type producerIDs struct {
+	First int64
+	Count int32
+}
+
+func (producerIDsCall) kind() wire.Kind { return wire.KindProducerIDs }
+
+func (c producerIDsCall) serve(ctx context.Context, a *active) (producerIDs, error) {
+	var block producerIDs
+	_, err := a.decide(ctx, func(v state.View) (d state.Decision, err error) {
+		d, block.First, block.Count, err = v.AllocateProducerIDs(c.From)
+		return d, err
+	})
+	if err != nil {
+		return producerIDs{}, err
+	}
+	return block, nil
+}
+
+// AllocateProducerIDs returns a block of producer ids that is committed as given out.
+func (n *Node) AllocateProducerIDs(ctx context.Context) (first int64, count int32, err error) {
+	self, err := n.member(ctx)
+	if err != nil {
+		return 0, 0, err
+	}
+	block, err := forward(ctx, n, callPatience, producerIDsCall{self})
+	return block.First, block.Count, err
+}

@@ -1,0 +1,35 @@
+package controller
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/ottla-dev/ottla/controller/internal/quorum"
+)
+
+// quorumOptions works out from the settings who may found a cluster, and who asks for a vote.
+func (n *Node) quorumOptions() (quorum.Options, error) {
+	cfg, opts := n.cfg, n.opts
+	if cfg.ClusterID != "" && opts.ClusterID != "" && cfg.ClusterID != opts.ClusterID {
+		return quorum.Options{}, fmt.Errorf("the cluster id is set to %q, but the data directory "+
+			"belongs to cluster %q; correct the setting or use another directory",
+			cfg.ClusterID, opts.ClusterID)
+	}
+	q := quorum.Options{
+		Self:  quorum.Peer{NodeID: cfg.NodeID, Address: opts.Address, Directory: opts.DirectoryID},
+		Store: opts.Store, Machine: n.machine, Pool: n.pool, Logger: n.log,
+		Seeds:     cfg.BootstrapServers,
+		ClusterID: cmp.Or(opts.ClusterID, cfg.ClusterID), HasData: opts.HasData,
+		Volunteer:     cfg.IsController && (len(cfg.Voters) > 0 || cfg.QuorumAutoJoin),
+		SnapshotEvery: opts.snapshotEvery,
+	}
+	for _, v := range cfg.Voters {
+		q.Founders = append(q.Founders, quorum.Peer{NodeID: v.ID, Address: v.Address})
+	}
+	slices.SortFunc(q.Founders, func(a, b quorum.Peer) int { return cmp.Compare(a.NodeID, b.NodeID) })
+	if len(q.Founders) == 0 && len(q.Seeds) == 0 {
+		q.Founders = []quorum.Peer{q.Self}
+	}
+	return q, nil
+}
