@@ -1,0 +1,52 @@
+package api
+
+import (
+	"regexp"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla-dev/ottla/broker/internal/server"
+	"github.com/ottla-dev/ottla/controller/metadata"
+)
+
+// softwareName is what a client's name and version must look like (KIP-511).
+var softwareName = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]*[a-zA-Z0-9])?$`)
+
+// apiVersions serves key 18.
+func apiVersions(c *call, req *kmsg.ApiVersionsRequest) kmsg.Response {
+	resp := kmsg.NewPtrApiVersionsResponse()
+	image := c.image()
+	named := softwareName.MatchString(req.ClientSoftwareName) && softwareName.MatchString(req.ClientSoftwareVersion)
+	switch {
+	case req.Version >= 3 && !named, (req.ClusterID == nil) != (req.NodeID == -1):
+		resp.ErrorCode = kerr.InvalidRequest.Code
+		return resp
+	case req.ClusterID != nil && (*req.ClusterID != image.ClusterID() || req.NodeID != c.Config.NodeID):
+		resp.ErrorCode = kerr.RebootstrapRequired.Code // it meant to reach another node (KIP-1242)
+		return resp
+	}
+	resp.ApiKeys = c.advertised
+	resp.SupportedFeatures = []kmsg.ApiVersionsResponseSupportedFeature{
+		{Name: metadata.LevelFeature, MinVersion: metadata.MinLevel, MaxVersion: metadata.MaxLevel},
+	}
+	if level := image.Level(); level > 0 {
+		resp.FinalizedFeaturesEpoch = int64(image.Index())
+		resp.FinalizedFeatures = []kmsg.ApiVersionsResponseFinalizedFeature{
+			{Name: metadata.LevelFeature, MinVersionLevel: level, MaxVersionLevel: level},
+		}
+	}
+	return resp
+}
+
+// refuseApiVersions answers a version that we cannot read, in the layout that every client can,
+// with the versions to try instead.
+func (c *call) refuseApiVersions(out *server.Output) error {
+	c.header.Version = 0
+	resp := kmsg.NewPtrApiVersionsResponse()
+	resp.ErrorCode = kerr.UnsupportedVersion.Code
+	resp.ApiKeys = []kmsg.ApiVersionsResponseApiKey{
+		{ApiKey: c.header.Key, MinVersion: c.route.min, MaxVersion: c.route.max},
+	}
+	return c.countAndReply(resp, out)
+}

@@ -1,0 +1,72 @@
+package api
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/ottla-dev/ottla/broker/internal/replica"
+	"github.com/ottla-dev/ottla/coordinator"
+	"github.com/ottla-dev/ottla/log"
+	"github.com/ottla-dev/ottla/protocol/record"
+)
+
+// CoordinatorLog makes the coordinator a client of a partition, for one tenure as its leader. It
+// gets the errors that a producer would.
+func CoordinatorLog(partition *replica.Partition, leaderEpoch int32, logger *slog.Logger) coordinator.Log {
+	return &coordinatorLog{partition: partition, tenure: leaderEpoch, logger: logger}
+}
+
+type coordinatorLog struct {
+	partition *replica.Partition
+	tenure    int32
+	logger    *slog.Logger
+}
+
+func (l *coordinatorLog) translate(err error) error {
+	if err == nil {
+		return nil
+	}
+	return kafkaError(err, l.logger)
+}
+
+func (l *coordinatorLog) Bounds() (start, end int64) {
+	offsets := l.partition.Log().Offsets()
+	return offsets.Start, offsets.End
+}
+
+func (l *coordinatorLog) MaxBatchBytes() int { return l.partition.Settings().MaxMessageBytes }
+
+func (l *coordinatorLog) Writable() error { return l.translate(l.partition.Writable(l.tenure, true)) }
+
+func (l *coordinatorLog) Read(offset int64, maxBytes int) ([]byte, error) {
+	records, err := l.partition.Log().Read(offset, maxBytes, log.ToEnd, true)
+	defer records.Release()
+	data := make([]byte, records.Length)
+	if len(data) > 0 {
+		_, err = records.File.ReadAt(data, records.Position)
+	}
+	// Checked last: only a later tenure truncates.
+	if _, deposed := l.partition.LeaderOffsets(l.tenure); deposed != nil {
+		return nil, kerr.NotLeaderForPartition
+	}
+	return data, l.translate(err)
+}
+
+func (l *coordinatorLog) Append(batch record.Batch) (end int64, err error) {
+	written, err := l.partition.Append(batch, l.tenure, true, time.Now())
+	if err == nil {
+		l.partition.Traffic().CountIn(batch)
+	}
+	return written.Promise.End, l.translate(err)
+}
+
+func (l *coordinatorLog) AwaitCommitted(ctx context.Context, end int64) error {
+	err := l.partition.Await(ctx, replica.Promise{LeaderEpoch: l.tenure, End: end, Replicated: true})
+	if err != nil && ctx.Err() != nil {
+		return ctx.Err()
+	}
+	return l.translate(err)
+}

@@ -1,0 +1,50 @@
+package api
+
+import (
+	"context"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla-dev/ottla/broker/internal/replica"
+	"github.com/ottla-dev/ottla/controller/metadata"
+)
+
+// deleteRecords serves key 21. It answers once every live replica has moved its log start.
+func deleteRecords(c *call, req *kmsg.DeleteRecordsRequest) kmsg.Response {
+	resp := &kmsg.DeleteRecordsResponse{Topics: make([]kmsg.DeleteRecordsResponseTopic, len(req.Topics))}
+	type deletion struct {
+		partition *replica.Partition
+		promise   replica.Promise
+		result    *kmsg.DeleteRecordsResponseTopicPartition
+	}
+	var deletions []deletion
+	for i, topic := range req.Topics {
+		results := make([]kmsg.DeleteRecordsResponseTopicPartition, len(topic.Partitions))
+		resp.Topics[i].Topic, resp.Topics[i].Partitions = topic.Topic, results
+		for j, p := range topic.Partitions {
+			d := deletion{result: &results[j]}
+			var err error
+			if d.partition, err = c.Replicas.Partition(c.image().Topic(topic.Topic), p.Partition); err == nil {
+				if err = kerr.InvalidTopicException; !metadata.IsInternal(topic.Topic) {
+					d.promise, err = d.partition.DeleteBefore(p.Offset)
+				}
+			}
+			d.result.Partition, d.result.LowWatermark, d.result.ErrorCode = p.Partition, -1, c.code(err)
+			if err == nil {
+				deletions = append(deletions, d)
+			}
+		}
+	}
+
+	ctx, cancel := context.WithTimeout(c.ctx, min(time.Duration(req.TimeoutMillis)*time.Millisecond, maxReplicaWait))
+	defer cancel()
+	for _, d := range deletions {
+		lowWatermark, err := d.partition.AwaitDeleted(ctx, d.promise)
+		if d.result.ErrorCode = c.code(err); err == nil {
+			d.result.LowWatermark = lowWatermark
+		}
+	}
+	return resp
+}

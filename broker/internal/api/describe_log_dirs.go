@@ -1,0 +1,59 @@
+package api
+
+import (
+	"cmp"
+	"path/filepath"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla-dev/ottla/log"
+)
+
+// describeLogDirs serves key 35. A null list of topics asks for all.
+func describeLogDirs(c *call, req *kmsg.DescribeLogDirsRequest) kmsg.Response {
+	wanted := make(map[topicPartition]bool)
+	for _, topic := range req.Topics {
+		for _, partition := range topic.Partitions {
+			wanted[topicPartition{topic.Topic, partition}] = true
+		}
+	}
+	logs := slices.DeleteFunc(c.Logs.Logs(), func(l *log.Log) bool {
+		return req.Topics != nil && !wanted[topicPartition{l.ID().Topic, l.ID().Partition}]
+	})
+	slices.SortFunc(logs, func(a, b *log.Log) int {
+		return cmp.Or(cmp.Compare(a.ID().Topic, b.ID().Topic), cmp.Compare(a.ID().Partition, b.ID().Partition))
+	})
+
+	resp := kmsg.NewPtrDescribeLogDirsResponse()
+	for _, usage := range c.Logs.Usage() {
+		dir := kmsg.NewDescribeLogDirsResponseDir()
+		dir.Dir = usage.Path
+		if absolute, err := filepath.Abs(usage.Path); err == nil {
+			dir.Dir = absolute
+		}
+		if usage.Err != nil {
+			dir.ErrorCode = kerr.KafkaStorageError.Code
+		} else {
+			dir.TotalBytes, dir.UsableBytes, dir.Topics = usage.Total, usage.Usable, logsIn(usage.Path, logs)
+		}
+		resp.Dirs = append(resp.Dirs, dir)
+	}
+	return resp
+}
+
+func logsIn(dir string, logs []*log.Log) (topics []kmsg.DescribeLogDirsResponseDirTopic) {
+	for _, l := range logs {
+		if l.Dir() != dir {
+			continue
+		}
+		if n := len(topics); n == 0 || topics[n-1].Topic != l.ID().Topic {
+			topics = append(topics, kmsg.DescribeLogDirsResponseDirTopic{Topic: l.ID().Topic})
+		}
+		topic := &topics[len(topics)-1]
+		topic.Partitions = append(topic.Partitions,
+			kmsg.DescribeLogDirsResponseDirTopicPartition{Partition: l.ID().Partition, Size: l.Size()})
+	}
+	return topics
+}

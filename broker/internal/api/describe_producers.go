@@ -1,0 +1,49 @@
+package api
+
+import (
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla-dev/ottla/controller/metadata"
+)
+
+// describeProducers serves key 61. Any replica answers for itself.
+func describeProducers(c *call, req *kmsg.DescribeProducersRequest) kmsg.Response {
+	resp := kmsg.NewPtrDescribeProducersResponse()
+	for _, topic := range req.Topics {
+		answer := kmsg.DescribeProducersResponseTopic{Topic: topic.Topic}
+		for _, index := range topic.Partitions {
+			producers, err := c.producersOf(topic.Topic, index)
+			answer.Partitions = append(answer.Partitions, kmsg.DescribeProducersResponseTopicPartition{
+				Partition: index, ErrorCode: c.code(err), ActiveProducers: producers,
+			})
+		}
+		resp.Topics = append(resp.Topics, answer)
+	}
+	return resp
+}
+
+func (c *call) producersOf(topic string, index int32) ([]kmsg.DescribeProducersResponseTopicPartitionActiveProducer, error) {
+	if metadata.CheckTopicName(topic) != nil {
+		return nil, kerr.InvalidTopicException
+	}
+	partition, err := c.Replicas.Partition(c.image().Topic(topic), index)
+	if err != nil {
+		return nil, err
+	}
+	if partition.Status().Offline {
+		return nil, kerr.KafkaStorageError
+	}
+	var producers []kmsg.DescribeProducersResponseTopicPartitionActiveProducer
+	for _, p := range partition.Log().Producers() {
+		producers = append(producers, kmsg.DescribeProducersResponseTopicPartitionActiveProducer{
+			ProducerID:            p.ID,
+			ProducerEpoch:         int32(p.Epoch),
+			LastSequence:          p.LastSequence,
+			LastTimestamp:         p.LastTimestamp,
+			CoordinatorEpoch:      -1,
+			CurrentTxnStartOffset: -1,
+		})
+	}
+	return producers, nil
+}

@@ -1,0 +1,100 @@
+package api
+
+import (
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla-dev/ottla/controller/metadata"
+)
+
+// describeTopicPartitions serves key 75: Metadata in pages, with the eligible leader replicas
+// (KIP-966).
+func describeTopicPartitions(c *call, req *kmsg.DescribeTopicPartitionsRequest) kmsg.Response {
+	image := c.image()
+	resp := kmsg.NewPtrDescribeTopicPartitionsResponse()
+	var names []string
+	for _, topic := range req.Topics {
+		names = append(names, topic.Topic)
+	}
+	var cursor kmsg.DescribeTopicPartitionsRequestCursor
+	if req.Cursor != nil {
+		cursor = *req.Cursor
+		if cursor.Partition < 0 || len(names) > 0 && !slices.Contains(names, cursor.Topic) {
+			for _, name := range names {
+				resp.Topics = append(resp.Topics, undescribed(name, kerr.InvalidRequest))
+			}
+			return resp
+		}
+	}
+	if len(names) == 0 {
+		for topic := range image.Topics() {
+			names = append(names, topic.Name)
+		}
+	}
+	slices.Sort(names)
+
+	room := max(min(int32(c.Config.MaxRequestPartitionSizeLimit), req.ResponsePartitionLimit), 1)
+	for _, name := range slices.Compact(names) {
+		var first int32
+		if name == cursor.Topic {
+			first = cursor.Partition
+		}
+		topic := image.Topic(name)
+		switch {
+		case name < cursor.Topic:
+		case room == 0:
+			resp.NextCursor = &kmsg.DescribeTopicPartitionsResponseNextCursor{Topic: name}
+			return resp
+		case metadata.CheckTopicName(name) != nil:
+			resp.Topics = append(resp.Topics, undescribed(name, kerr.InvalidTopicException))
+		case topic == nil:
+			resp.Topics = append(resp.Topics, undescribed(name, kerr.UnknownTopicOrPartition))
+		default:
+			count := max(min(topic.PartitionCount()-first, room), 0)
+			resp.Topics = append(resp.Topics, c.describePage(image, topic, first, count))
+			if room -= count; first+count < topic.PartitionCount() {
+				resp.NextCursor = &kmsg.DescribeTopicPartitionsResponseNextCursor{Topic: name, Partition: first + count}
+				return resp
+			}
+		}
+	}
+	return resp
+}
+
+func undescribed(name string, cause *kerr.Error) kmsg.DescribeTopicPartitionsResponseTopic {
+	return kmsg.DescribeTopicPartitionsResponseTopic{
+		ErrorCode:            cause.Code,
+		Topic:                &name,
+		IsInternal:           metadata.IsInternal(name),
+		AuthorizedOperations: topicOperations,
+	}
+}
+
+func (c *call) describePage(image *metadata.Image, topic *metadata.Topic, first, count int32) kmsg.DescribeTopicPartitionsResponseTopic {
+	answer := kmsg.DescribeTopicPartitionsResponseTopic{
+		Topic:                &topic.Name,
+		TopicID:              topic.ID,
+		IsInternal:           metadata.IsInternal(topic.Name),
+		AuthorizedOperations: topicOperations,
+	}
+	for index := first; index < first+count; index++ {
+		state := topic.Partition(index)
+		p := kmsg.DescribeTopicPartitionsResponseTopicPartition{
+			Partition:              index,
+			LeaderID:               state.Leader,
+			LeaderEpoch:            state.LeaderEpoch,
+			Replicas:               state.Replicas,
+			ISR:                    state.ISR,
+			EligibleLeaderReplicas: append([]int32{}, state.ELR...), // null would mean "not tracked"
+			LastKnownELR:           append([]int32{}, state.LastKnownELR...),
+			OfflineReplicas:        c.offlineReplicas(image, state),
+		}
+		if _, ok := c.leaderOf(image, state); !ok {
+			p.LeaderID = metadata.NoLeader
+		}
+		answer.Partitions = append(answer.Partitions, p)
+	}
+	return answer
+}

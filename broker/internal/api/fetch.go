@@ -1,0 +1,127 @@
+package api
+
+import (
+	"context"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla-dev/ottla/broker/internal/server"
+	"github.com/ottla-dev/ottla/broker/internal/session"
+	"github.com/ottla-dev/ottla/log"
+	"github.com/ottla-dev/ottla/protocol"
+)
+
+// A fetchState is a connection's Fetch request, of which it has one at a time.
+type fetchState struct {
+	call
+	fetch         session.Fetch
+	readCommitted bool
+
+	resp       kmsg.FetchResponse
+	partitions []kmsg.FetchResponseTopicPartition // of all topics
+	records    []log.Range                        // one for each of partitions
+	out        *server.Output
+}
+
+// fetch serves key 1. It answers inline if there is enough to say, and otherwise waits.
+func fetch(c call, body []byte, out *server.Output) (server.Wait, error) {
+	var req kmsg.FetchRequest
+	if err := c.decode(&req, body); err != nil {
+		return nil, err
+	}
+	f := &c.fetchState
+	f.call, f.readCommitted = c, req.IsolationLevel == 1
+	if err := c.Sessions.Begin(&f.fetch, &req, c.received); err != nil {
+		return nil, c.countAndReply(&kmsg.FetchResponse{ErrorCode: err.Code}, out)
+	}
+	if f.fetch.Read(c.received) {
+		return nil, f.finish(out)
+	}
+	return f.wait, nil
+}
+
+func (f *fetchState) wait(ctx context.Context, out *server.Output) error {
+	if out.Flush() == nil {
+		f.fetch.Wait(ctx, f.queued)
+	}
+	return f.finish(out)
+}
+
+func (f *fetchState) finish(out *server.Output) error {
+	f.resp = kmsg.FetchResponse{Version: f.header.Version, Topics: f.resp.Topics[:0]}
+	f.resp.SessionID = f.fetch.Finish(time.Now(), f.describe)
+	f.out = out
+	frame := out.Begin(f.header, f.flexible())
+	bytes := protocol.AppendFetchResponse(out.Bytes(), &f.resp, f)
+	clear(f.records)
+	f.done()
+	return out.End(frame, bytes)
+}
+
+// describe fills the response. Entries of one topic that follow each other share its header.
+func (f *fetchState) describe(entries []*session.Entry) {
+	if cap(f.partitions) < len(entries) {
+		f.partitions = make([]kmsg.FetchResponseTopicPartition, len(entries))
+		f.records = make([]log.Range, len(entries))
+	}
+	f.partitions, f.records = f.partitions[:len(entries)], f.records[:len(entries)]
+	first := 0
+	for i, e := range entries {
+		f.describeEntry(&f.partitions[i], e)
+		f.records[i] = e.Records
+		if i+1 == len(entries) || entries[i+1].Topic != e.Topic || entries[i+1].TopicID != e.TopicID {
+			f.resp.Topics = append(f.resp.Topics,
+				kmsg.FetchResponseTopic{Topic: e.Topic, TopicID: e.TopicID, Partitions: f.partitions[first : i+1]})
+			first = i + 1
+		}
+	}
+}
+
+func (f *fetchState) describeEntry(p *kmsg.FetchResponseTopicPartition, e *session.Entry) {
+	*p = kmsg.NewFetchResponseTopicPartition()
+	p.Partition, p.HighWatermark = e.Partition, -1
+	if e.Err != nil {
+		f.describeError(p, e)
+		return
+	}
+	p.HighWatermark, p.LastStableOffset, p.LogStartOffset = e.HighWatermark, e.LastStable, e.LogStart
+	p.PreferredReadReplica = e.PreferredReplica
+	if e.Diverged {
+		p.DivergingEpoch.Epoch, p.DivergingEpoch.EndOffset = e.Divergence.Epoch, e.Divergence.Offset
+	}
+	if f.readCommitted {
+		p.AbortedTransactions = []kmsg.FetchResponseTopicPartitionAbortedTransaction{}
+	}
+	if e.RemovalLimit >= 0 {
+		protocol.SetOffsetTag(&p.UnknownTags, protocol.CompactionTag, e.RemovalLimit)
+	}
+}
+
+func (f *fetchState) describeError(p *kmsg.FetchResponseTopicPartition, e *session.Entry) {
+	p.ErrorCode = forOldClient(f.code(e.Err), f.header.Version >= 6)
+	f.route.stats.Failed(p.ErrorCode)
+	if f.fetch.FromFollower() {
+		p.LogStartOffset = e.LogStart // where a follower that is out of range starts again
+		return
+	}
+	moved := p.ErrorCode == kerr.NotLeaderForPartition.Code || p.ErrorCode == kerr.FencedLeaderEpoch.Code
+	if !moved || f.header.Version < 16 {
+		return
+	}
+	image := f.Replicas.Announced()
+	state := image.TopicByID(e.TopicID).Partition(e.Partition)
+	if leader, ok := f.leaderOf(image, state); ok { // KIP-951
+		p.CurrentLeader.LeaderID, p.CurrentLeader.LeaderEpoch = state.Leader, state.LeaderEpoch
+		f.resp.Brokers = appendBroker(f.resp.Brokers, leader)
+	}
+}
+
+// Length implements [protocol.Records].
+func (f *fetchState) Length(partition int) int { return f.records[partition].Length }
+
+// Append implements [protocol.Records].
+func (f *fetchState) Append(dst []byte, partition int) []byte {
+	return f.out.AppendRecords(dst, f.records[partition])
+}

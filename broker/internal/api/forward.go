@@ -1,0 +1,69 @@
+package api
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla-dev/ottla/controller/metadata"
+)
+
+const (
+	// applyWait bounds the wait for this broker to act on a change that has been committed.
+	applyWait = 30 * time.Second
+	// autoCreateWait bounds how long a request that needs a topic waits for its creation.
+	autoCreateWait = 3 * time.Second
+)
+
+// forward serves the admin APIs that the active controller decides. It answers once this broker
+// shows the change, so that a client which asks next sees it.
+func forward(c *call, req kmsg.Request) kmsg.Response {
+	return c.admin(c.ctx, req)
+}
+
+// admin returns nil if the node is stopping.
+func (c *call) admin(ctx context.Context, req kmsg.Request) kmsg.Response {
+	resp, index, err := c.Controller.Admin(ctx, req)
+	if err != nil {
+		return nil
+	}
+	if c.isBroker() {
+		ctx, cancel := context.WithTimeout(ctx, applyWait)
+		defer cancel()
+		// The change is committed either way, so the answer stands.
+		_ = c.Replicas.AwaitImage(ctx, func(image *metadata.Image) bool { return image.Index() >= index })
+	}
+	return resp
+}
+
+// createTopics creates topics with the default settings. For each that may still be missing it
+// returns the code that a Metadata reply should carry.
+func (c *call) createTopics(names []string) map[string]int16 {
+	if len(names) == 0 {
+		return nil
+	}
+	slices.Sort(names)
+	req := kmsg.NewPtrCreateTopicsRequest()
+	req.Version, req.TimeoutMillis = 7, int32(autoCreateWait.Milliseconds())
+	codes := make(map[string]int16)
+	for _, name := range slices.Compact(names) {
+		req.Topics = append(req.Topics, kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: -1, ReplicationFactor: -1})
+		codes[name] = kerr.LeaderNotAvailable.Code
+	}
+	ctx, cancel := context.WithTimeout(c.ctx, autoCreateWait)
+	defer cancel()
+	resp, _ := c.admin(ctx, req).(*kmsg.CreateTopicsResponse)
+	if resp == nil {
+		return codes
+	}
+	for _, topic := range resp.Topics {
+		err := kerr.TypedErrorForCode(topic.ErrorCode)
+		if err != nil && !err.Retriable && err.Code != kerr.TopicAlreadyExists.Code {
+			codes[topic.Topic] = err.Code
+		}
+	}
+	return codes
+}

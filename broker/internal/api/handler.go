@@ -1,0 +1,193 @@
+// Package api turns requests into calls on the replicas, the coordinator and the controller, and
+// their results into responses. table.go lists what is served; each API has a file.
+package api
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla-dev/ottla/broker/internal/fetcher"
+	"github.com/ottla-dev/ottla/broker/internal/metrics"
+	"github.com/ottla-dev/ottla/broker/internal/replica"
+	"github.com/ottla-dev/ottla/broker/internal/server"
+	"github.com/ottla-dev/ottla/broker/internal/session"
+	"github.com/ottla-dev/ottla/config"
+	"github.com/ottla-dev/ottla/controller"
+	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/coordinator"
+	"github.com/ottla-dev/ottla/log"
+	"github.com/ottla-dev/ottla/protocol"
+	"github.com/ottla-dev/ottla/protocol/record"
+)
+
+// maxRequestBytes bounds the requests that carry no records. Decoded, they can take 32 times the
+// room.
+const maxRequestBytes = 16 << 20
+
+// A Node is what every listener serves from.
+type Node struct {
+	Config     *config.Config
+	Logger     *slog.Logger
+	Controller *controller.Node
+	Requests   *metrics.Requests
+}
+
+// A Broker is what only a broker's listeners serve from.
+type Broker struct {
+	Logs        *log.Manager
+	Replicas    *replica.Manager
+	Sessions    *session.Cache
+	Fetchers    *fetcher.Manager
+	Coordinator *coordinator.Coordinator
+}
+
+// A Handler serves one kind of listener: a broker's, or a controller's.
+type Handler struct {
+	Node
+	Broker // zero on a controller listener
+
+	routes      map[int16]*route
+	advertised  []kmsg.ApiVersionsResponseApiKey
+	gate        record.Gate
+	producerIDs producerIDs
+}
+
+// NewBroker returns the handler of a broker's listeners.
+func NewBroker(node Node, broker Broker) *Handler {
+	h := &Handler{Node: node, Broker: broker, gate: record.NewGate(), producerIDs: newProducerIDs()}
+	h.buildRoutes(onBroker)
+	return h
+}
+
+// NewController returns the handler of a controller's listeners.
+func NewController(node Node) *Handler {
+	h := &Handler{Node: node}
+	h.buildRoutes(onController)
+	return h
+}
+
+func (h *Handler) isBroker() bool { return h.Replicas != nil }
+
+// image returns the metadata to answer from. A broker shows only what it has acted on.
+func (h *Handler) image() *metadata.Image {
+	if h.isBroker() {
+		return h.Replicas.Image()
+	}
+	image, _ := h.Controller.Await(context.Background(), 0) // every image is that new
+	return image
+}
+
+// Open starts serving a connection to the named listener.
+func (h *Handler) Open(listener string, client server.Client) server.Session {
+	host, _, _ := net.SplitHostPort(client.Address.String())
+	return &connection{Handler: h, listener: listener, host: host, queued: client.Queued}
+}
+
+// A connection is what the requests of one client share.
+type connection struct {
+	*Handler
+	listener string
+	host     string
+	queued   <-chan struct{}
+
+	// Reused by each request, since only produces overlap and those only while they wait.
+	produceRequest protocol.Produce
+	fetchState     fetchState
+}
+
+// A call is one request.
+type call struct {
+	*connection
+	route    *route
+	header   protocol.Header // without the client id, which points into the frame
+	received time.Time
+	clientID string          // of a request that may wait
+	ctx      context.Context // likewise; ends with the connection
+}
+
+// Handle implements [server.Session].
+func (c *connection) Handle(frame []byte, out *server.Output) (server.Wait, error) {
+	header, body, err := protocol.ParseHeader(frame)
+	if err != nil {
+		return nil, fmt.Errorf("request header: %w", err)
+	}
+	if header.Key == protocol.ControllerKey && header.Version == 0 && !c.isBroker() {
+		return c.controllerCall(header, bytes.Clone(body)), nil
+	}
+	r := c.routes[header.Key]
+	if r == nil {
+		return nil, fmt.Errorf("API %d (%s) is not served on this listener",
+			header.Key, kmsg.NameForKey(header.Key))
+	}
+	request := call{connection: c, route: r, header: header, received: time.Now()}
+	request.header.ClientID = nil
+	switch {
+	case r.key == kmsg.ApiVersions && (header.Version > r.max || header.Version < r.min):
+		return nil, request.refuseApiVersions(out)
+	case header.Version < r.min || header.Version > r.max:
+		return nil, fmt.Errorf("%s version %d is not served: use %d to %d",
+			r.key.Name(), header.Version, r.min, r.max)
+	case r.key != kmsg.Produce && len(body) > maxRequestBytes:
+		return nil, fmt.Errorf("a %s request of %d bytes exceeds the limit of %d",
+			r.key.Name(), len(body), maxRequestBytes)
+	}
+	if request.flexible() {
+		if body, err = protocol.SkipTags(body); err != nil {
+			return nil, request.malformed(err)
+		}
+	}
+	if r.waits {
+		request.clientID = string(header.ClientID)
+	}
+	return r.serve(request, body, out)
+}
+
+func (c *call) flexible() bool { return c.header.Version >= c.route.firstFlexible }
+
+func (c *call) malformed(err error) error {
+	return fmt.Errorf("%s version %d: %w", c.route.key.Name(), c.header.Version, err)
+}
+
+// decode reads the request's body with kmsg. Byte fields of the result point into body.
+func (c *call) decode(req kmsg.Request, body []byte) error {
+	req.SetVersion(c.header.Version)
+	if err := req.ReadFrom(body); err != nil {
+		return c.malformed(protocol.ErrMalformed)
+	}
+	if len(body) > maxStringBytes && hasLongString(req) {
+		return c.malformed(fmt.Errorf("a string is longer than %d bytes", maxStringBytes))
+	}
+	return nil
+}
+
+// reply writes resp, and counts the request as done.
+func (c *call) reply(resp kmsg.Response, out *server.Output) error {
+	resp.SetVersion(c.header.Version)
+	frame := out.Begin(c.header, c.flexible())
+	c.done()
+	return out.End(frame, resp.AppendTo(out.Bytes()))
+}
+
+func (c *call) done() { c.route.stats.Served(c.header.Version, time.Since(c.received)) }
+
+// controllerCall serves the private API between the nodes of a cluster.
+func (c *connection) controllerCall(header protocol.Header, request []byte) server.Wait {
+	header.ClientID = nil
+	return func(ctx context.Context, out *server.Output) error {
+		if err := out.Flush(); err != nil {
+			return err
+		}
+		answer, err := c.Controller.Serve(ctx, request)
+		if err != nil {
+			return fmt.Errorf("call from another node: %w", err)
+		}
+		frame := out.Begin(header, false)
+		return out.End(frame, append(out.Bytes(), answer...))
+	}
+}

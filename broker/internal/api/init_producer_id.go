@@ -1,0 +1,64 @@
+package api
+
+import (
+	"context"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla-dev/ottla/controller"
+)
+
+// allocationWait bounds the wait for a block of producer ids.
+const allocationWait = 3 * time.Second
+
+// initProducerID serves key 22. A producer that is only idempotent gets a new id each time, also
+// when it asks for a higher epoch (KIP-360).
+func initProducerID(c *call, req *kmsg.InitProducerIDRequest) kmsg.Response {
+	resp := &kmsg.InitProducerIDResponse{ProducerID: -1, ProducerEpoch: -1}
+	if req.TransactionalID != nil || (req.ProducerID == -1) != (req.ProducerEpoch == -1) {
+		resp.ErrorCode = kerr.InvalidRequest.Code
+		return resp
+	}
+	id, err := c.producerIDs.take(c.ctx, c.Controller)
+	if err != nil {
+		resp.ErrorCode = kerr.CoordinatorLoadInProgress.Code // which every client retries
+		return resp
+	}
+	resp.ProducerID, resp.ProducerEpoch = id, 0
+	return resp
+}
+
+// producerIDs holds the broker's block of ids, or is empty while someone has taken it out. Blocks
+// are committed before use and abandoned on a restart, so no id is ever given twice.
+type producerIDs chan idBlock
+
+type idBlock struct{ next, end int64 }
+
+func newProducerIDs() producerIDs {
+	ids := make(producerIDs, 1)
+	ids <- idBlock{}
+	return ids
+}
+
+func (ids producerIDs) take(ctx context.Context, source *controller.Node) (int64, error) {
+	ctx, cancel := context.WithTimeout(ctx, allocationWait)
+	defer cancel()
+	var block idBlock
+	select {
+	case block = <-ids:
+		defer func() { ids <- block }()
+	case <-ctx.Done():
+		return 0, ctx.Err()
+	}
+	if block.next == block.end {
+		first, count, err := source.AllocateProducerIDs(ctx)
+		if err != nil {
+			return 0, err
+		}
+		block = idBlock{next: first, end: first + int64(count)}
+	}
+	block.next++
+	return block.next - 1, nil
+}

@@ -1,0 +1,219 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla-dev/ottla/broker/internal/replica"
+	"github.com/ottla-dev/ottla/broker/internal/server"
+	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/protocol"
+	"github.com/ottla-dev/ottla/protocol/record"
+)
+
+// maxReplicaWait bounds the wait for replicas, whatever the client asks for.
+const maxReplicaWait = 10 * time.Minute
+
+var errNoTransactions = fmt.Errorf("%w: this broker does not support transactions", kerr.InvalidTxnState)
+
+// A producing is a Produce request after its appends. It no longer refers to the frame.
+type producing struct {
+	call
+	acks     int16
+	deadline time.Time
+	resp     kmsg.ProduceResponse
+	awaited  []awaitedWrite
+}
+
+// An awaitedWrite is appended, but may not be acknowledged yet.
+type awaitedWrite struct {
+	partition *replica.Partition
+	promise   replica.Promise
+	result    *kmsg.ProduceResponseTopicPartition
+}
+
+// produce serves key 0. It appends inline, so that a connection's batches keep their order, and
+// leaves only the wait for the replicas, or for the disk, to later.
+func produce(c call, body []byte, out *server.Output) (server.Wait, error) {
+	req := &c.produceRequest
+	defer req.Forget()
+	if err := req.Decode(body, c.header.Version); err != nil {
+		return nil, c.malformed(err)
+	}
+	p := &producing{call: c, acks: req.Acks}
+	p.deadline = c.received.Add(min(time.Duration(req.TimeoutMillis)*time.Millisecond, maxReplicaWait))
+	p.appendAll(req)
+	if len(p.awaited) == 0 {
+		return nil, p.finish(out)
+	}
+	return p.wait, nil
+}
+
+func (p *producing) appendAll(req *protocol.Produce) {
+	image := p.image()
+	p.resp.Topics = make([]kmsg.ProduceResponseTopic, len(req.Topics))
+	results := make([]kmsg.ProduceResponseTopicPartition, len(req.Partitions))
+	next := 0
+	for i, named := range req.Topics {
+		answer := &p.resp.Topics[i]
+		answer.TopicID, answer.Partitions = named.ID, results[next:next+named.Count]
+		topic := image.Topic(named.Name)
+		if p.header.Version >= 13 {
+			topic = image.TopicByID(named.ID)
+		}
+		if topic != nil {
+			answer.Topic = topic.Name
+		} else {
+			answer.Topic = strings.Clone(named.Name)
+		}
+		for range named.Count {
+			result := &results[next]
+			result.Default()
+			result.Partition = req.Partitions[next].Partition
+			if err := p.append(topic, req.Partitions[next].Records, req.Transactional, result); err != nil {
+				p.refuse(result, err)
+			}
+			next++
+		}
+	}
+}
+
+func (p *producing) append(topic *metadata.Topic, records []byte, transactional bool,
+	result *kmsg.ProduceResponseTopicPartition,
+) error {
+	partition, err := p.Replicas.Partition(topic, result.Partition)
+	switch {
+	case topic == nil && p.header.Version >= 13:
+		return kerr.UnknownTopicID
+	case err != nil:
+		return err
+	case p.acks < -1 || p.acks > 1:
+		return kerr.InvalidRequiredAcks
+	case metadata.IsInternal(topic.Name):
+		return kerr.InvalidTopicException
+	}
+	traffic := partition.Traffic()
+	traffic.Produces.Add(1)
+	batch, err := p.admit(records, partition.Settings(), transactional)
+	var written replica.Written
+	if err == nil {
+		written, err = partition.Append(batch, replica.AnyEpoch, p.acks == -1, p.received)
+	}
+	if err != nil {
+		traffic.FailedProduces.Add(1)
+		return err
+	}
+	if !written.Duplicate {
+		traffic.CountIn(batch)
+	}
+	result.BaseOffset, result.LogStartOffset = written.BaseOffset, written.LogStart
+	if batch.IsLogAppendTime() {
+		result.LogAppendTime = written.Timestamp
+	}
+	if !written.Kept && p.acks != 0 {
+		p.awaited = append(p.awaited, awaitedWrite{partition: partition, promise: written.Promise, result: result})
+	}
+	return nil
+}
+
+// admit checks the records of one partition in place, and returns the batch to store.
+func (p *producing) admit(records []byte, settings *replica.Settings, transactional bool) (record.Batch, error) {
+	rules := record.Rules{
+		Now:           p.received,
+		LogAppendTime: settings.LogAppendTime,
+		RequireKeys:   settings.Compact,
+		AllowZstd:     p.header.Version >= 7,
+		MaxBefore:     settings.TimestampBeforeMax,
+		MaxAfter:      settings.TimestampAfterMax,
+		MaxBytes:      settings.MaxMessageBytes,
+		Gate:          p.gate,
+	}
+	rules.Codec, rules.Recompress = record.ParseCodec(settings.Compression)
+	if p.header.Version < 3 {
+		return record.Convert(records, rules)
+	}
+	batch, err := record.Admit(records, rules)
+	switch {
+	case err != nil || !batch.IsTransactional():
+		return batch, err
+	case transactional:
+		return nil, errNoTransactions
+	}
+	return nil, kerr.TransactionalIDAuthorizationFailed
+}
+
+func (p *producing) refuse(result *kmsg.ProduceResponseTopicPartition, err error) {
+	code := p.code(err)
+	result.ErrorCode = forOldClient(code, p.header.Version >= 4)
+	result.BaseOffset, result.LogAppendTime = -1, -1
+	p.route.stats.Failed(result.ErrorCode)
+	// A bare code has nothing to add, and a storage error is for the operator's eyes.
+	if errors.Unwrap(err) != nil && code != kerr.KafkaStorageError.Code {
+		result.ErrorMessage = new(err.Error())
+	}
+	if rejected, ok := errors.AsType[*record.RejectedError](err); ok {
+		for _, r := range rejected.Records {
+			result.ErrorRecords = append(result.ErrorRecords,
+				kmsg.ProduceResponseTopicPartitionErrorRecord{RelativeOffset: r.Index, ErrorMessage: &r.Reason})
+		}
+	}
+}
+
+func (p *producing) wait(ctx context.Context, out *server.Output) error {
+	for _, write := range p.awaited {
+		kept, err := write.partition.Kept(write.promise)
+		if !kept && err == nil {
+			if err := out.Flush(); err != nil {
+				return err
+			}
+			ctx, cancel := context.WithDeadline(ctx, p.deadline)
+			err = write.partition.Await(ctx, write.promise)
+			cancel()
+		}
+		if err != nil {
+			p.refuse(write.result, err)
+		}
+	}
+	return p.finish(out)
+}
+
+func (p *producing) finish(out *server.Output) error {
+	for i := range p.resp.Topics {
+		topic := &p.resp.Topics[i]
+		for j := range topic.Partitions {
+			result := &topic.Partitions[j]
+			switch {
+			case result.ErrorCode != 0 && p.acks == 0:
+				// Closing the connection is the only way to make this client look again.
+				p.done()
+				return fmt.Errorf("an acks=0 produce to partition %d of %q failed: %w",
+					result.Partition, topic.Topic, kerr.ErrorForCode(result.ErrorCode))
+			case result.ErrorCode == kerr.NotLeaderForPartition.Code && p.header.Version >= 10:
+				p.pointToLeader(topic.Topic, result)
+			}
+		}
+	}
+	if p.acks == 0 {
+		p.done()
+		return nil
+	}
+	return p.reply(&p.resp, out)
+}
+
+// pointToLeader spares the client a Metadata request (KIP-951).
+func (p *producing) pointToLeader(topic string, result *kmsg.ProduceResponseTopicPartition) {
+	image := p.Replicas.Announced()
+	state := image.Topic(topic).Partition(result.Partition)
+	leader, ok := p.leaderOf(image, state)
+	if !ok {
+		return
+	}
+	result.CurrentLeader.LeaderID, result.CurrentLeader.LeaderEpoch = state.Leader, state.LeaderEpoch
+	p.resp.Brokers = appendBroker(p.resp.Brokers, leader)
+}

@@ -1,0 +1,134 @@
+package metrics
+
+import (
+	"strconv"
+
+	"github.com/ottla-dev/ottla/broker/internal/replica"
+	"github.com/ottla-dev/ottla/controller"
+	"github.com/ottla-dev/ottla/controller/metadata"
+)
+
+func (s *scrape) node(node Snapshot) {
+	node.Requests.collect(s)
+	connections := s.gauge("kafka_server_socket_server_metrics_connection_count", "Open connections.", "listener")
+	var sendfileBytes int64
+	for _, listener := range node.Listeners {
+		connections(listener.Connections, listener.Name)
+		sendfileBytes += listener.SendfileBytes
+	}
+	if node.Image != nil {
+		s.controller(node.Quorum, node.Image)
+	}
+	if node.Replicas == nil {
+		return
+	}
+	s.counter("ottla_fetch_sendfile_bytes_total", "Record bytes sent straight from files.")(sendfileBytes)
+	s.gauge("kafka_server_fetchsessioncache_numincrementalfetchsessions", "Fetch sessions kept.")(int64(node.FetchSessions))
+	s.gauge("kafka_log_logmanager_offlinelogdirectorycount", "Log directories that cannot be read.")(int64(node.OfflineDirs))
+	s.traffic(node.Replicas)
+	s.partitions(node.Replicas)
+}
+
+func (s *scrape) traffic(replicas *replica.Manager) {
+	topic := func(name, help string) family {
+		return s.counter("kafka_server_brokertopicmetrics_"+name+"_total", help, "topic")
+	}
+	bytesIn := topic("bytesin", "Bytes of the batches stored as leader.")
+	bytesOut := topic("bytesout", "Record bytes sent to consumers.")
+	messagesIn := topic("messagesin", "Records stored as leader.")
+	produces := topic("totalproducerequests", "Partitions produced to.")
+	failedProduces := topic("failedproducerequests", "Partitions whose batch was refused.")
+	fetches := topic("totalfetchrequests", "Partitions in fetch replies.")
+	failedFetches := topic("failedfetchrequests", "Partitions in fetch replies with an error.")
+	for t := range replicas.Traffic() {
+		bytesIn(t.BytesIn.Load(), t.Topic)
+		bytesOut(t.BytesOut.Load(), t.Topic)
+		messagesIn(t.MessagesIn.Load(), t.Topic)
+		produces(t.Produces.Load(), t.Topic)
+		failedProduces(t.FailedProduces.Load(), t.Topic)
+		fetches(t.Fetches.Load(), t.Topic)
+		failedFetches(t.FailedFetches.Load(), t.Topic)
+	}
+}
+
+// partitions reports, as Kafka does, the size of every replica but the health of a partition only
+// from its leader, so that sums over the cluster count each once.
+func (s *scrape) partitions(replicas *replica.Manager) {
+	each := func(name, help string) family { return s.gauge(name, help, "topic", "partition") }
+	size := each("kafka_log_log_size", "Bytes in the replica's segments.")
+	start := each("kafka_log_log_logstartoffset", "The replica's first offset.")
+	end := each("kafka_log_log_logendoffset", "The offset after the replica's last.")
+	replicaCount := each("kafka_cluster_partition_replicascount", "Replicas of a partition led here.")
+	isrCount := each("kafka_cluster_partition_insyncreplicascount", "In-sync replicas of a partition led here.")
+	atMin := each("kafka_cluster_partition_atminisr", "1 if led here with exactly min.insync.replicas in sync.")
+	underMin := each("kafka_cluster_partition_underminisr", "1 if led here with fewer than min.insync.replicas in sync.")
+
+	var hosted, led, offline, underReplicated, underMinISR int64
+	for p := range replicas.All() {
+		status := p.Status()
+		labels := []string{p.ID().Topic, strconv.Itoa(int(p.ID().Partition))}
+		state, leading := status.State, count(status.Leading)
+		size(status.Size, labels...)
+		start(status.Start, labels...)
+		end(status.End, labels...)
+		replicaCount(leading*int64(len(state.Replicas)), labels...)
+		isrCount(leading*int64(len(state.ISR)), labels...)
+		atMin(leading*count(len(state.ISR) == state.MinISR), labels...)
+		underMin(leading*count(len(state.ISR) < state.MinISR), labels...)
+		hosted++
+		led += leading
+		offline += count(status.Offline)
+		underReplicated += leading * count(len(state.ISR) < len(state.Replicas)-len(state.Adding))
+		underMinISR += leading * count(len(state.ISR) < state.MinISR)
+	}
+
+	const prefix = "kafka_server_replicamanager_"
+	s.gauge(prefix+"partitioncount", "Replicas on this broker.")(hosted)
+	s.gauge(prefix+"leadercount", "Partitions led here.")(led)
+	s.gauge(prefix+"offlinereplicacount", "Replicas whose log has failed.")(offline)
+	s.gauge(prefix+"underreplicatedpartitions", "Partitions led here with a replica out of sync.")(underReplicated)
+	s.gauge(prefix+"underminisrpartitioncount", "Partitions led here that refuse acks=all.")(underMinISR)
+	shrinks, expands := replicas.ISRChanges()
+	s.counter(prefix+"isrshrinks_total", "Times that an ISR led here lost members.")(shrinks)
+	s.counter(prefix+"isrexpands_total", "Times that an ISR led here gained members.")(expands)
+}
+
+// controller reports the cluster's totals from the active controller only, and 0 elsewhere, because
+// alerts sum them over all nodes.
+func (s *scrape) controller(quorum controller.Status, image *metadata.Image) {
+	if !quorum.Active {
+		image = metadata.Empty()
+	}
+	var fenced, leaderless, misplaced int64
+	for _, broker := range image.Brokers() {
+		fenced += count(broker.Fenced)
+	}
+	for topic := range image.Topics() {
+		for _, p := range topic.Partitions() {
+			leaderless += count(p.Leader == metadata.NoLeader)
+			misplaced += count(p.Leader != p.Replicas[0])
+		}
+	}
+	const prefix = "kafka_controller_kafkacontroller_"
+	s.gauge(prefix+"activecontrollercount", "1 on the active controller.")(count(quorum.Active))
+	s.gauge(prefix+"activebrokercount", "Brokers that serve.")(int64(len(image.Brokers())) - fenced)
+	s.gauge(prefix+"fencedbrokercount", "Registered brokers that do not serve.")(fenced)
+	s.gauge(prefix+"globaltopiccount", "Topics in the cluster.")(int64(image.TopicCount()))
+	s.gauge(prefix+"globalpartitioncount", "Partitions in the cluster.")(int64(image.PartitionCount()))
+	s.gauge(prefix+"offlinepartitionscount", "Partitions without a leader.")(leaderless)
+	s.gauge(prefix+"preferredreplicaimbalancecount", "Partitions not led by their preferred replica.")(misplaced)
+	s.counter("kafka_controller_controllerstats_uncleanleaderelections_total",
+		"Elections by this process that may have lost records.")(int64(quorum.UncleanElections))
+
+	const raft = "kafka_server_raftmetrics_"
+	s.gauge(raft+"current_leader", "The node id of the quorum's leader, or -1.")(int64(quorum.LeaderID))
+	s.gauge(raft+"current_epoch", "The quorum's term.")(int64(quorum.Term))
+	s.gauge(raft+"high_watermark", "The last committed entry of the metadata log.")(int64(quorum.CommitIndex))
+}
+
+func count(condition bool) int64 {
+	if condition {
+		return 1
+	}
+	return 0
+}

@@ -1,0 +1,219 @@
+package node
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"github.com/ottla-dev/ottla/broker/internal/api"
+	"github.com/ottla-dev/ottla/broker/internal/fetcher"
+	"github.com/ottla-dev/ottla/broker/internal/replica"
+	"github.com/ottla-dev/ottla/broker/internal/server"
+	"github.com/ottla-dev/ottla/broker/internal/session"
+	"github.com/ottla-dev/ottla/controller"
+	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/coordinator"
+	"github.com/ottla-dev/ottla/log"
+)
+
+// A broker is the part of a node that stores records and serves clients.
+type broker struct {
+	api.Broker
+	node    *Node
+	epoch   int64 // negative until the logs are open
+	servers []namedServer
+	handler *api.Handler
+	ready   chan struct{} // closed once handler is set and the broker is unfenced
+
+	coordinating map[int32]int32 // partition of the offsets topic to leader epoch
+	stopApplying context.CancelFunc
+	applying     sync.WaitGroup
+}
+
+// newBroker starts accepting at once, so that clients are turned away, and not left hanging, while
+// the node waits for a quorum or recovers its logs.
+func newBroker(n *Node) *broker {
+	b := &broker{node: n, epoch: -1, ready: make(chan struct{}), coordinating: make(map[int32]int32)}
+	listeners := n.listenersOf(false)
+	for _, l := range listeners {
+		// Clients must not crowd out replication where that has a listener of its own.
+		exempt := l.Name == n.Config.InterBrokerListener && len(listeners) > 1
+		b.servers = append(b.servers, n.newServer(l, server.Options{
+			Open:          func(client server.Client) server.Session { return b.handler.Open(l.Name, client) },
+			Ready:         b.ready,
+			Full:          func() bool { return !exempt && b.full() },
+			MaxFrameBytes: n.Config.SocketRequestMaxBytes,
+		}))
+	}
+	for _, s := range b.servers {
+		s.Start()
+	}
+	return b
+}
+
+func (b *broker) full() bool {
+	cfg := b.node.Config
+	select {
+	case <-b.ready:
+		cfg = b.Replicas.Config()
+	default:
+	}
+	var connections int64
+	for _, s := range b.servers {
+		connections += s.Connections()
+	}
+	return connections >= int64(cfg.MaxConnections)
+}
+
+// start recovers the logs, registers, and returns once the controller has let the broker serve.
+func (b *broker) start(ctx context.Context) error {
+	n := b.node
+	if err := b.openLogs(); err != nil {
+		return err
+	}
+	epoch, err := n.controller.Register(ctx, b.registration())
+	if err != nil {
+		return fmt.Errorf("register with the controller: %w", err)
+	}
+	b.epoch = epoch
+	b.Sessions = session.NewCache(b.Replicas)
+	b.Fetchers = fetcher.New(fetcher.Options{
+		Logger: n.Logger, Replicas: b.Replicas, Dialer: n.dialer(), BrokerEpoch: epoch,
+	})
+	b.Coordinator = coordinator.New(coordinator.Options{Config: n.Config, Logger: n.Logger, Topics: topics{b.Replicas}})
+	b.handler = api.NewBroker(n.apiNode(), b.Broker)
+
+	ctx, giveUp := context.WithCancel(ctx)
+	defer giveUp()
+	var applyCtx context.Context
+	applyCtx, b.stopApplying = context.WithCancel(context.Background())
+	b.applying.Go(func() {
+		defer giveUp()
+		b.applyMetadata(applyCtx)
+	})
+	err = b.Replicas.AwaitImage(ctx, func(image *metadata.Image) bool {
+		return image.Broker(n.Config.NodeID).Active()
+	})
+	if err != nil {
+		return fmt.Errorf("wait for the controller to let this broker serve: %w", err)
+	}
+	close(b.ready)
+	return nil
+}
+
+func (b *broker) openLogs() error {
+	n := b.node
+	var replicas atomic.Pointer[replica.Manager]
+	var err error
+	b.Logs, err = log.Open(n.dirs, log.Options{Config: n.Config, Logger: n.Logger, OnOffline: func(failed *log.Log) {
+		if m := replicas.Load(); m != nil { // or else the replica finds out when it opens
+			m.LogFailed(failed)
+		}
+	}})
+	if err != nil {
+		return err
+	}
+	b.epoch = b.Logs.PreviousEpoch() // which stays true if we stop before registering
+	b.Replicas = replica.New(replica.Options{Config: n.Config, Logger: n.Logger, Logs: b.Logs, Controller: n.controller})
+	replicas.Store(b.Replicas)
+	return nil
+}
+
+func (b *broker) registration() controller.Registration {
+	r := controller.Registration{
+		PreviousEpoch: b.Logs.PreviousEpoch(),
+		Directories:   b.node.dirs.IDs(),
+		LogEnd:        b.Replicas.LogEnd,
+	}
+	for _, l := range b.node.listenersOf(false) {
+		r.Endpoints = append(r.Endpoints,
+			metadata.Endpoint{Listener: l.Name, Host: l.AdvertisedHost, Port: int32(l.AdvertisedPort)})
+		if l.Name == b.node.Config.InterBrokerListener {
+			r.InterBroker = l.advertised()
+		}
+	}
+	return r
+}
+
+// applyMetadata acts on each image from the broker's own registration on. It skips those that were
+// superseded while it worked.
+func (b *broker) applyMetadata(ctx context.Context) {
+	for next := uint64(b.epoch); ctx.Err() == nil; {
+		image, err := b.node.controller.Await(ctx, next)
+		if err != nil {
+			return
+		}
+		b.Replicas.Apply(image, func(delta metadata.Delta, changed []*replica.Partition) {
+			b.Fetchers.Assign(changed)
+			b.coordinate(delta, changed)
+		})
+		b.node.controller.Applied(image.Index())
+		next = image.Index() + 1
+	}
+}
+
+// coordinate gives the coordinator the partitions of the offsets topic that this broker leads.
+func (b *broker) coordinate(delta metadata.Delta, changed []*replica.Partition) {
+	for _, p := range changed {
+		if p.ID().Topic != metadata.OffsetsTopic {
+			continue
+		}
+		status, index := p.Status(), p.ID().Partition
+		epoch, coordinating := b.coordinating[index]
+		if coordinating && (!status.Leading || epoch != status.State.LeaderEpoch) {
+			b.Coordinator.Resign(index)
+			delete(b.coordinating, index)
+			coordinating = false
+		}
+		if epoch = status.State.LeaderEpoch; status.Leading && !coordinating {
+			b.coordinating[index] = epoch
+			b.Coordinator.Lead(index, epoch, api.CoordinatorLog(p, epoch, b.node.Logger))
+		}
+	}
+	if len(delta.Deleted) > 0 {
+		ids := make(map[string][16]byte, len(delta.Deleted))
+		for _, topic := range delta.Deleted {
+			ids[topic.Name] = topic.ID
+		}
+		b.Coordinator.TopicsDeleted(ids)
+	}
+}
+
+// close stops all that writes, and then flushes the logs.
+func (b *broker) close(clean bool) error {
+	for _, s := range b.servers {
+		s.Close()
+	}
+	if b.Logs == nil {
+		return nil
+	}
+	if b.stopApplying != nil {
+		b.stopApplying()
+		b.applying.Wait()
+		b.Coordinator.Close()
+		b.Fetchers.Close()
+	}
+	b.Replicas.Close()
+	if !clean {
+		b.epoch = -1
+	}
+	return b.Logs.Close(b.epoch)
+}
+
+// topics shows the coordinator metadata that is never older than what it is told to act on.
+type topics struct{ replicas *replica.Manager }
+
+func (t topics) Lookup(name string) (id [16]byte, partitions int32, ok bool) {
+	if topic := t.replicas.Announced().Topic(name); topic != nil {
+		return topic.ID, topic.PartitionCount(), true
+	}
+	return id, 0, false
+}
+
+func (t topics) Name(id [16]byte) (string, bool) {
+	if topic := t.replicas.Announced().TopicByID(id); topic != nil {
+		return topic.Name, true
+	}
+	return "", false
+}

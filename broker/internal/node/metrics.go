@@ -1,0 +1,102 @@
+package node
+
+import (
+	"log/slog"
+	"net"
+	"net/http"
+	"slices"
+	"time"
+
+	"golang.org/x/net/netutil"
+
+	"github.com/ottla-dev/ottla/broker/internal/metrics"
+)
+
+// maxMetricsConnections keeps the metrics port from using up the descriptors that logs need.
+const maxMetricsConnections = 128
+
+// A metricsPort is the node's HTTP server.
+type metricsPort struct {
+	address net.Addr
+	server  *http.Server
+	done    chan struct{}
+}
+
+// serveMetrics returns nil if the port is turned off, or if it is busy and nobody asked for it:
+// a second broker on a laptop should still start.
+func (n *Node) serveMetrics() (*metricsPort, error) {
+	address := n.Config.MetricsListen
+	if address == "" {
+		return nil, nil
+	}
+	socket, err := n.Network.Listen(address)
+	if err != nil {
+		err = listenError(address, "metrics", "ottla.metrics.listen (--metrics-listen)", err)
+		if !n.Config.MetricsListenIsDefault {
+			return nil, err
+		}
+		n.Logger.Warn("serving without metrics and health checks", "reason", err)
+		return nil, nil
+	}
+	port := &metricsPort{address: socket.Addr(), done: make(chan struct{}), server: &http.Server{
+		Handler:        metrics.Handler(n.snapshot, n.notReady, n.Logger),
+		ReadTimeout:    10 * time.Second,
+		WriteTimeout:   time.Minute,
+		IdleTimeout:    2 * time.Minute,
+		MaxHeaderBytes: 16 << 10,
+		ErrorLog:       slog.NewLogLogger(n.Logger.Handler(), slog.LevelWarn),
+	}}
+	go func() {
+		defer close(port.done)
+		_ = port.server.Serve(netutil.LimitListener(socket, maxMetricsConnections)) // ends with Close
+	}()
+	return port, nil
+}
+
+func (p *metricsPort) close() {
+	p.server.Close()
+	<-p.done
+}
+
+// MetricsAddr is the address of the metrics port, or "" if there is none.
+func (n *Node) MetricsAddr() string {
+	if n.metricsPort == nil {
+		return ""
+	}
+	return n.metricsPort.address.String()
+}
+
+func (n *Node) notReady() string {
+	switch {
+	case n.stopping.Load():
+		return "stopping"
+	case !n.serving.Load():
+		return "starting: recovering logs, or waiting for the metadata quorum"
+	case n.broker != nil && !n.broker.Replicas.Image().Broker(n.Config.NodeID).Active():
+		return "fenced: the controller has not been hearing from this broker"
+	}
+	return ""
+}
+
+func (n *Node) snapshot() metrics.Snapshot {
+	snapshot := metrics.Snapshot{Requests: &n.requests}
+	if !n.serving.Load() {
+		return snapshot
+	}
+	snapshot.Quorum, snapshot.Image = n.controller.Status(), n.Image()
+	servers := n.controllerServers
+	if b := n.broker; b != nil {
+		servers = slices.Concat(servers, b.servers)
+		snapshot.Replicas, snapshot.FetchSessions = b.Replicas, b.Sessions.Len()
+		for _, dir := range b.Logs.Usage() {
+			if dir.Err != nil {
+				snapshot.OfflineDirs++
+			}
+		}
+	}
+	for _, s := range servers {
+		snapshot.Listeners = append(snapshot.Listeners,
+			metrics.Listener{Name: s.name, Connections: s.Connections(), SendfileBytes: s.SendfileBytes()})
+	}
+	return snapshot
+}

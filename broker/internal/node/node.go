@@ -1,0 +1,258 @@
+// Package node wires one process together, and owns the order in which its parts start and stop.
+// The file system and the network are arguments, so that whole clusters can run in a simulation.
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/ottla-dev/ottla/broker/internal/api"
+	"github.com/ottla-dev/ottla/broker/internal/metrics"
+	"github.com/ottla-dev/ottla/broker/internal/peer"
+	"github.com/ottla-dev/ottla/broker/internal/replica"
+	"github.com/ottla-dev/ottla/broker/internal/server"
+	"github.com/ottla-dev/ottla/config"
+	"github.com/ottla-dev/ottla/controller"
+	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/log"
+	"github.com/ottla-dev/ottla/log/vfs"
+)
+
+const (
+	// leaveTimeout bounds a controlled shutdown, within the 30 s that orchestrators tend to allow.
+	leaveTimeout = 15 * time.Second
+	// controllerFrameBytes is above the largest message between controllers.
+	controllerFrameBytes = 128 << 20
+)
+
+// Options are all required.
+type Options struct {
+	Config    *config.Config
+	Logger    *slog.Logger
+	FS        vfs.FS
+	Network   Network
+	OpenStore func(path string) (controller.Store, error)
+}
+
+// A Node is a running broker, controller, or both.
+type Node struct {
+	Options
+	requests metrics.Requests
+
+	// Set while starting. Other goroutines see them through the fields below.
+	listeners         []listener
+	metricsPort       *metricsPort
+	dirs              *log.Dirs
+	controller        *controller.Node
+	controllerServers []namedServer
+	broker            *broker
+
+	serving  atomic.Bool // all of the above is set
+	stopping atomic.Bool
+	stopOnce sync.Once
+	stopped  chan struct{}
+	err      error // why it stopped
+}
+
+type namedServer struct {
+	name string
+	*server.Server
+}
+
+// Start returns once the node serves, which in a cluster needs a quorum. ctx bounds only the start.
+func Start(ctx context.Context, opts Options) (*Node, error) {
+	n := &Node{Options: opts, stopped: make(chan struct{})}
+	if err := n.start(ctx); err != nil {
+		if n.controller != nil && n.controller.Err() != nil {
+			err = n.controller.Err()
+		}
+		n.stop(false, true, nil)
+		return nil, err
+	}
+	n.serving.Store(true)
+	go n.stopOnFailure()
+	return n, nil
+}
+
+func (n *Node) start(ctx context.Context) error {
+	// Ports come first, so that a busy one leaves the disk untouched.
+	for _, configured := range n.Config.Listeners {
+		l, err := bind(n.Network, configured)
+		if err != nil {
+			return err
+		}
+		n.listeners = append(n.listeners, l)
+	}
+	var err error
+	if n.metricsPort, err = n.serveMetrics(); err != nil {
+		return err
+	}
+	paths := append([]string{n.Config.MetadataDir}, n.Config.LogDirs...)
+	if n.dirs, err = log.OpenDirs(n.FS, paths, n.Config.NodeID); err != nil {
+		return err
+	}
+	if err := n.startController(); err != nil {
+		return err
+	}
+	if n.Config.IsBroker {
+		n.broker = newBroker(n)
+	}
+
+	image, err := n.controller.Await(ctx, 1)
+	if err != nil {
+		return fmt.Errorf("join the metadata quorum: %w", err)
+	}
+	if err := n.dirs.Adopt(image.ClusterID()); err != nil {
+		return err
+	}
+	if n.broker != nil {
+		return n.broker.start(ctx)
+	}
+	return nil
+}
+
+func (n *Node) startController() error {
+	opts := controller.Options{
+		Config:      n.Config,
+		Logger:      n.Logger,
+		ClusterID:   n.dirs.ClusterID(),
+		DirectoryID: n.dirs.IDs()[0],
+		HasData:     n.dirs.HasPartitions(),
+		Dial: func(ctx context.Context, address string) (controller.Conn, error) {
+			conn, err := n.dialer().Dial(ctx, address)
+			if err != nil {
+				return nil, err
+			}
+			return conn, nil
+		},
+	}
+	if own := n.listenersOf(true); len(own) > 0 {
+		opts.Address = own[0].advertised()
+	}
+	var err error
+	if n.Config.IsController {
+		if opts.Store, err = n.OpenStore(controller.StorePath(n.Config.MetadataDir)); err != nil {
+			return err
+		}
+	}
+	if n.controller, err = controller.Start(opts); err != nil {
+		if opts.Store != nil {
+			err = errors.Join(err, opts.Store.Close())
+		}
+		return err
+	}
+
+	handler := api.NewController(n.apiNode())
+	ready := make(chan struct{})
+	close(ready)
+	for _, l := range n.listenersOf(true) {
+		s := n.newServer(l, server.Options{
+			Open:          func(client server.Client) server.Session { return handler.Open(l.Name, client) },
+			Ready:         ready,
+			Full:          func() bool { return false }, // the quorum must never be locked out
+			MaxFrameBytes: controllerFrameBytes,
+		})
+		n.controllerServers = append(n.controllerServers, s)
+		s.Start()
+	}
+	return nil
+}
+
+func (n *Node) dialer() peer.Dialer {
+	return peer.Dialer{NodeID: n.Config.NodeID, Connect: n.Network.Dial}
+}
+
+func (n *Node) apiNode() api.Node {
+	return api.Node{Config: n.Config, Logger: n.Logger, Controller: n.controller, Requests: &n.requests}
+}
+
+func (n *Node) listenersOf(controller bool) []listener {
+	return slices.DeleteFunc(slices.Clone(n.listeners), func(l listener) bool { return l.Controller != controller })
+}
+
+func (n *Node) newServer(l listener, opts server.Options) namedServer {
+	opts.Logger = n.Logger.With("listener", l.Name)
+	if opts.IdleTimeout = n.Config.ConnectionsMaxIdle; opts.IdleTimeout <= 0 {
+		opts.IdleTimeout = math.MaxInt64 / 4
+	}
+	return namedServer{name: l.Name, Server: server.New(l.socket, opts)}
+}
+
+// stopOnFailure ends a node that the cluster has disowned, or whose metadata store has failed.
+func (n *Node) stopOnFailure() {
+	select {
+	case <-n.controller.Failed():
+		n.stop(false, true, n.controller.Err())
+	case <-n.stopped:
+	}
+}
+
+// Close hands the node's work to others, flushes the logs and stops. It returns why the node
+// stopped by itself, if it did.
+func (n *Node) Close() error { return n.stop(n.Config.ControlledShutdown, true, nil) }
+
+// Abort stops the node as a crash would: nobody is told, and the stop is not marked as clean.
+func (n *Node) Abort() { _ = n.stop(false, false, nil) }
+
+func (n *Node) stop(leave, clean bool, cause error) error {
+	n.stopOnce.Do(func() {
+		defer close(n.stopped)
+		n.stopping.Store(true)
+		if leave {
+			ctx, cancel := context.WithTimeout(context.Background(), leaveTimeout)
+			defer cancel()
+			if err := n.controller.Leave(ctx); err != nil {
+				n.Logger.Warn("stopping without handing over first", "err", err)
+			}
+		}
+		n.err = errors.Join(cause, n.closeParts(clean))
+	})
+	return n.err
+}
+
+// closeParts closes what has been started, the users of a part before the part.
+func (n *Node) closeParts(clean bool) error {
+	var errs []error
+	if n.broker != nil {
+		errs = append(errs, n.broker.close(clean))
+	}
+	for _, s := range n.controllerServers {
+		s.Close()
+	}
+	for _, l := range n.listeners {
+		l.socket.Close() // again, unless the start failed before it had a server
+	}
+	if n.controller != nil {
+		errs = append(errs, n.controller.Close())
+	}
+	if n.dirs != nil {
+		errs = append(errs, n.dirs.Close())
+	}
+	if n.metricsPort != nil {
+		n.metricsPort.close()
+	}
+	return errors.Join(errs...)
+}
+
+// Done is closed once the node has stopped.
+func (n *Node) Done() <-chan struct{} { return n.stopped }
+
+// Addr is where a client on this machine reaches the node: its first listener for clients, or the
+// controller listener of a node that is no broker.
+func (n *Node) Addr() string { return n.listenersOf(!n.Config.IsBroker)[0].local() }
+
+// Image returns the newest metadata that the node has.
+func (n *Node) Image() *metadata.Image {
+	image, _ := n.controller.Await(context.Background(), 0) // every image is that new
+	return image
+}
+
+// Replicas returns a broker's replicas, for inspection.
+func (n *Node) Replicas() *replica.Manager { return n.broker.Replicas }

@@ -1,0 +1,145 @@
+package replica
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/ottla-dev/ottla/log"
+	"github.com/ottla-dev/ottla/protocol/record"
+)
+
+// A Promise is what an acknowledgement of a write stands for.
+type Promise struct {
+	LeaderEpoch int32 // the tenure that it is tied to
+	End         int64
+	Replicated  bool // acks=all: every in-sync replica has it, and not just the leader
+}
+
+// A Written describes an append.
+type Written struct {
+	log.Appended
+	Promise  Promise
+	LogStart int64
+	Kept     bool // the promise holds already
+}
+
+// Append writes an admitted batch as the leader, in the given tenure or AnyEpoch. After an error
+// that says so, such as NOT_ENOUGH_REPLICAS, nothing was written.
+func (p *Partition) Append(batch record.Batch, tenure int32, replicated bool, now time.Time) (Written, error) {
+	p.appendMu.Lock()
+	defer p.appendMu.Unlock()
+	if err := p.Writable(tenure, replicated); err != nil {
+		return Written{}, err
+	}
+
+	appended, err := p.log.Append(batch, p.state.LeaderEpoch)
+	if err != nil {
+		return Written{}, p.noteFailure(err)
+	}
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !appended.Duplicate {
+		p.leading.appended(appended.BaseOffset, now)
+		p.notifyLocked(Appended)
+		p.advanceLocked(now)
+	}
+	// A duplicate waits like a new write: the original may not be replicated yet.
+	promise := Promise{LeaderEpoch: p.state.LeaderEpoch, End: appended.LastOffset + 1, Replicated: replicated}
+	offsets := p.log.Offsets()
+	return Written{Appended: appended, Promise: promise, LogStart: offsets.Start, Kept: promise.keptBy(offsets)}, nil
+}
+
+// Writable returns the error that Append would be refused with now, if any.
+func (p *Partition) Writable(tenure int32, replicated bool) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	leading, err := p.tenureLocked(tenure)
+	if err == nil && replicated && leading.underMinISR() {
+		return kerr.NotEnoughReplicas
+	}
+	return err
+}
+
+// noteFailure takes the replica offline if err says that its log is, and returns err.
+func (p *Partition) noteFailure(err error) error {
+	if errors.Is(err, log.ErrOffline) {
+		p.fail(err)
+	}
+	return err
+}
+
+func (promise Promise) keptBy(offsets log.Offsets) bool {
+	if promise.Replicated {
+		return offsets.HighWatermark >= promise.End
+	}
+	return offsets.Durable >= promise.End
+}
+
+// Kept reports whether a promise holds. After an error it is unknown whether the write survives.
+func (p *Partition) Kept(promise Promise) (bool, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	// In another tenure the high watermark may pass the same offsets over other records.
+	leading, err := p.tenureLocked(promise.LeaderEpoch)
+	switch {
+	case err != nil:
+		return false, err
+	case promise.keptBy(p.log.Offsets()):
+		return true, nil
+	case promise.Replicated && leading.underMinISR():
+		return false, kerr.NotEnoughReplicasAfterAppend
+	}
+	return false, nil
+}
+
+// Await waits until a promise holds or cannot be kept.
+func (p *Partition) Await(ctx context.Context, promise Promise) error {
+	return p.await(ctx, Committed|synced, func() (bool, error) { return p.Kept(promise) })
+}
+
+// DeleteBefore moves the leader's log start up to offset, or to the high watermark if that is -1.
+// It returns the promise that [Partition.AwaitDeleted] waits for.
+func (p *Partition) DeleteBefore(offset int64) (Promise, error) {
+	p.appendMu.Lock()
+	defer p.appendMu.Unlock()
+	if _, err := p.LeaderOffsets(AnyEpoch); err != nil {
+		return Promise{}, err
+	}
+	if !p.Settings().Delete {
+		return Promise{}, kerr.PolicyViolation
+	}
+	highWatermark := p.log.Offsets().HighWatermark
+	if offset == -1 {
+		offset = highWatermark
+	}
+	if offset < 0 || offset > highWatermark {
+		return Promise{}, kerr.OffsetOutOfRange
+	}
+	if err := p.log.DeleteBefore(offset); err != nil {
+		return Promise{}, p.noteFailure(err)
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.notifyLocked(everything)
+	return Promise{LeaderEpoch: p.state.LeaderEpoch, End: offset}, nil
+}
+
+// AwaitDeleted waits until every live replica has dropped the records, so that no failover brings
+// them back, and returns the lowest log start among them.
+func (p *Partition) AwaitDeleted(ctx context.Context, promise Promise) (lowWatermark int64, err error) {
+	err = p.await(ctx, trimmed, func() (bool, error) {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		leading, err := p.tenureLocked(promise.LeaderEpoch)
+		if err != nil {
+			return false, err
+		}
+		lowWatermark = leading.lowWatermark(p.log.Offsets().Start, p.manager.alive)
+		return lowWatermark >= promise.End, nil
+	})
+	return lowWatermark, err
+}

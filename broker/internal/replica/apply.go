@@ -1,0 +1,211 @@
+package replica
+
+import (
+	"iter"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/ottla-dev/ottla/config"
+	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/log"
+	"github.com/ottla-dev/ottla/log/vfs"
+)
+
+// diskWorkers is how many logs are created, or change their role, at a time.
+const diskWorkers = 16
+
+// An assignment is a replica that the metadata places on this broker.
+type assignment struct {
+	id       log.ID
+	state    *metadata.Partition
+	settings *Settings
+	replica  *Partition // nil until it is opened
+}
+
+// Apply brings the replicas in line with image, passes those whose state changed or that were
+// removed to prepare, and then publishes image. Only one goroutine may call it, and the first image
+// must include this broker's registration: older metadata could make it lead, or delete, what it
+// should not.
+func (m *Manager) Apply(image *metadata.Image, prepare func(metadata.Delta, []*Partition)) {
+	last := m.view.Load()
+	delta := metadata.Diff(last.image, image)
+	cfg := last.config
+	if delta.Settings {
+		cfg = cfg.WithDynamic(image.ClusterSettings(), image.BrokerSettings(m.self))
+		m.leaderThrottle.setRate(cfg.LeaderThrottledRate)
+		m.followerThrottle.setRate(cfg.FollowerThrottledRate)
+	}
+	if last.image.Index() == 0 {
+		m.deleteStrays(image)
+	}
+
+	// Removals come first: a topic that was created again needs the directory's name.
+	assignments, removed := m.sort(delta, cfg)
+	m.announced.Store(image)
+	inParallel(removed, func(p **Partition) { (*p).remove(); m.deleteLog((*p).id) })
+	for _, p := range removed {
+		m.forget(p)
+	}
+	inParallel(assignments, func(a *assignment) {
+		if a.replica == nil {
+			a.replica = m.open(a)
+		}
+		a.replica.setState(a.state)
+	})
+	changed := removed
+	for _, a := range assignments {
+		m.adopt(a.replica)
+		changed = append(changed, a.replica)
+	}
+	m.reconfigure(image, delta, cfg)
+	prepare(delta, changed)
+
+	m.view.Store(&view{image: image, config: cfg, outdated: make(chan struct{})})
+	close(last.outdated)
+	if delta.Brokers {
+		m.reconsiderAll()
+	}
+}
+
+// sort finds the changed partitions that belong here, and the replicas that no longer do.
+func (m *Manager) sort(delta metadata.Delta, cfg *config.Config) (kept []assignment, removed []*Partition) {
+	for _, topic := range delta.Deleted {
+		removed = slices.AppendSeq(removed, m.replicasOf(topic))
+	}
+	for _, change := range delta.Changed {
+		topic := change.Topic
+		settings := sync.OnceValue(func() config.Topic { return cfg.Topic(topic.Settings) })
+		for _, index := range change.Partitions {
+			a := assignment{
+				id:      log.ID{Topic: topic.Name, TopicID: topic.ID, Partition: index},
+				state:   topic.Partition(index),
+				replica: m.Find(topic.ID, index),
+			}
+			switch here := slices.Contains(a.state.Replicas, m.self); {
+			case here && a.replica == nil:
+				a.settings = m.resolve(settings(), index)
+				kept = append(kept, a)
+			case here:
+				kept = append(kept, a)
+			case a.replica != nil:
+				removed = append(removed, a.replica)
+			}
+		}
+	}
+	return kept, removed
+}
+
+func (m *Manager) replicasOf(topic *metadata.Topic) iter.Seq[*Partition] {
+	return func(yield func(*Partition) bool) {
+		for index := range topic.PartitionCount() {
+			if p := m.Find(topic.ID, index); p != nil && !yield(p) {
+				return
+			}
+		}
+	}
+}
+
+func (m *Manager) resolve(topic config.Topic, partition int32) *Settings {
+	return &Settings{
+		Topic:               topic,
+		ThrottledAsLeader:   topic.LeaderThrottled.Contains(partition, m.self),
+		ThrottledAsFollower: topic.FollowerThrottled.Contains(partition, m.self),
+	}
+}
+
+// open finds or creates the log of a replica. Nobody else can see the replica yet.
+func (m *Manager) open(a *assignment) *Partition {
+	p := &Partition{manager: m, id: a.id, appendMu: vfs.NewMutex(), state: a.state}
+	p.settings.Store(a.settings)
+	var err error
+	if p.log = m.logs.Get(a.id); p.log != nil {
+		p.log.SetRemovalLimit(0) // before Configure lets the cleaner in
+		p.log.Configure(a.settings.Topic)
+		err = p.log.Err()
+	} else {
+		p.log, err = m.logs.Create(a.id, a.settings.Topic)
+	}
+	if err != nil {
+		p.fail(err)
+	}
+	return p
+}
+
+// adopt makes a replica visible to requests, unless it is already.
+func (m *Manager) adopt(p *Partition) {
+	if p.traffic != nil {
+		return
+	}
+	traffic, _ := m.topics.LoadOrStore(p.id.TopicID, &Traffic{Topic: p.id.Topic})
+	p.traffic = traffic.(*Traffic)
+	p.traffic.replicas++
+	m.partitions.Store(key{topicID: p.id.TopicID, partition: p.id.Partition}, p)
+}
+
+func (m *Manager) forget(p *Partition) {
+	m.partitions.Delete(key{topicID: p.id.TopicID, partition: p.id.Partition})
+	if p.traffic.replicas--; p.traffic.replicas == 0 {
+		m.topics.Delete(p.id.TopicID)
+	}
+}
+
+// reconfigure gives the logs the settings that delta may have changed.
+func (m *Manager) reconfigure(image *metadata.Image, delta metadata.Delta, cfg *config.Config) {
+	var topics []*metadata.Topic
+	if delta.Settings {
+		topics = slices.Collect(image.Topics())
+	}
+	for _, change := range delta.Changed {
+		if change.Settings && !delta.Settings {
+			topics = append(topics, change.Topic)
+		}
+	}
+	for _, topic := range topics {
+		settings := cfg.Topic(topic.Settings)
+		for p := range m.replicasOf(topic) {
+			if p.log != nil && p.Settings().Topic != settings {
+				p.settings.Store(m.resolve(settings, p.id.Partition))
+				p.log.Configure(settings)
+				p.reconsider(time.Now())
+			}
+		}
+	}
+}
+
+// deleteStrays removes the logs that were deleted or moved away while this broker was down.
+func (m *Manager) deleteStrays(image *metadata.Image) {
+	for _, stray := range m.logs.Logs() {
+		id := stray.ID()
+		state := image.TopicByID(id.TopicID).Partition(id.Partition)
+		if state == nil || !slices.Contains(state.Replicas, m.self) {
+			m.logger.Info("deleting a log that no longer belongs to this broker",
+				"topic", id.Topic, "partition", id.Partition)
+			m.deleteLog(id)
+		}
+	}
+}
+
+func (m *Manager) deleteLog(id log.ID) {
+	if m.logs.Get(id) == nil {
+		return
+	}
+	if err := m.logs.Delete(id); err != nil {
+		m.logger.Error("cannot delete a log; the next start tries again",
+			"topic", id.Topic, "partition", id.Partition, "err", err)
+	}
+}
+
+func inParallel[T assignment | *Partition](items []T, work func(*T)) {
+	var next atomic.Int64
+	var workers sync.WaitGroup
+	for range min(diskWorkers, len(items)) {
+		workers.Go(func() {
+			for i := next.Add(1) - 1; i < int64(len(items)); i = next.Add(1) - 1 {
+				work(&items[i])
+			}
+		})
+	}
+	workers.Wait()
+}

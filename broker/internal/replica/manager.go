@@ -1,0 +1,238 @@
+// Package replica gives each of a broker's logs its role. A leader takes appends, tracks its
+// followers, moves the high watermark and proposes ISR changes; a follower applies what its leader
+// sends. Roles come only from committed metadata, through [Manager.Apply].
+//
+// Errors that Kafka's protocol defines are *kerr.Error values. The log's own errors pass through.
+package replica
+
+import (
+	"context"
+	"iter"
+	"log/slog"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/ottla-dev/ottla/config"
+	"github.com/ottla-dev/ottla/controller"
+	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/log"
+	"github.com/ottla-dev/ottla/protocol/record"
+)
+
+// A Controller rules on what a leader asks for.
+type Controller interface {
+	ChangeISR(ctx context.Context, changes []controller.ISRChange) ([]error, error)
+	Resign(ctx context.Context, topicID [16]byte, partition int32, damaged bool) error
+	LastContact() time.Time
+}
+
+// Options configure a Manager.
+type Options struct {
+	Config     *config.Config
+	Logger     *slog.Logger
+	Logs       *log.Manager
+	Controller Controller
+}
+
+// A Manager holds the replicas of one broker.
+type Manager struct {
+	self       int32
+	logger     *slog.Logger
+	logs       *log.Manager
+	controller Controller
+
+	view       atomic.Pointer[view]
+	announced  atomic.Pointer[metadata.Image]
+	partitions sync.Map // key to *Partition
+	topics     sync.Map // topic id to *Traffic
+
+	proposals                        proposals
+	contacts                         contacts
+	isolated                         atomic.Bool // neither the controller nor any follower is heard
+	leaderThrottle, followerThrottle Throttle
+	shrinks, expands                 atomic.Int64
+	checkNow                         chan struct{}
+
+	ctx     context.Context
+	cancel  context.CancelFunc
+	startMu sync.Mutex // orders the start of goroutines with Close
+	running sync.WaitGroup
+}
+
+type key struct {
+	topicID   [16]byte
+	partition int32
+}
+
+// A view is the metadata that the replicas have been brought in line with.
+type view struct {
+	image    *metadata.Image
+	config   *config.Config
+	outdated chan struct{} // closed when the next view is published
+}
+
+// Traffic counts what clients have done with a topic on this broker.
+type Traffic struct {
+	Topic                         string
+	BytesIn, BytesOut, MessagesIn atomic.Int64
+	Produces, FailedProduces      atomic.Int64
+	Fetches, FailedFetches        atomic.Int64
+
+	replicas int // belongs to Apply
+}
+
+// CountIn counts a batch that was stored.
+func (t *Traffic) CountIn(batch record.Batch) {
+	t.BytesIn.Add(int64(len(batch)))
+	t.MessagesIn.Add(int64(batch.Count()))
+}
+
+// New returns a Manager that holds no replica until the first Apply.
+func New(opts Options) *Manager {
+	m := &Manager{
+		self:       opts.Config.NodeID,
+		logger:     opts.Logger,
+		logs:       opts.Logs,
+		controller: opts.Controller,
+		proposals:  proposals{added: make(chan struct{}, 1)},
+		checkNow:   make(chan struct{}, 1),
+	}
+	m.view.Store(&view{image: metadata.Empty(), config: opts.Config, outdated: make(chan struct{})})
+	m.announced.Store(metadata.Empty())
+	m.ctx, m.cancel = context.WithCancel(context.Background())
+	m.background(m.propose)
+	m.background(m.watchOver)
+	return m
+}
+
+// Close stops the Manager's own work. The logs stay open.
+func (m *Manager) Close() {
+	m.startMu.Lock()
+	m.cancel()
+	m.startMu.Unlock()
+	m.running.Wait()
+}
+
+// background runs work on a goroutine that Close waits for, and reports false once closed.
+func (m *Manager) background(work func()) bool {
+	m.startMu.Lock()
+	defer m.startMu.Unlock()
+	if m.ctx.Err() != nil {
+		return false
+	}
+	m.running.Go(work)
+	return true
+}
+
+// Image returns the metadata that the replicas act on.
+func (m *Manager) Image() *metadata.Image { return m.view.Load().image }
+
+// Announced returns the metadata that the replicas are being brought in line with. It explains a
+// role change that Image does not show yet.
+func (m *Manager) Announced() *metadata.Image { return m.announced.Load() }
+
+// Config returns the broker's settings, the dynamic ones included.
+func (m *Manager) Config() *config.Config { return m.view.Load().config }
+
+// NextImage returns a channel that is closed when Image changes. Call it before Image.
+func (m *Manager) NextImage() <-chan struct{} { return m.view.Load().outdated }
+
+// AwaitImage waits until Image satisfies done.
+func (m *Manager) AwaitImage(ctx context.Context, done func(*metadata.Image) bool) error {
+	for {
+		current := m.view.Load()
+		if done(current.image) {
+			return nil
+		}
+		select {
+		case <-current.outdated:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// Partition finds the local replica of a partition of topic, which may be nil.
+func (m *Manager) Partition(topic *metadata.Topic, partition int32) (*Partition, error) {
+	if topic == nil {
+		return nil, kerr.UnknownTopicOrPartition
+	}
+	if p := m.Find(topic.ID, partition); p != nil {
+		return p, nil
+	}
+	if topic.Partition(partition) == nil {
+		return nil, kerr.UnknownTopicOrPartition
+	}
+	return nil, kerr.NotLeaderForPartition
+}
+
+// Find returns the local replica of a partition, or nil.
+func (m *Manager) Find(topicID [16]byte, partition int32) *Partition {
+	found, _ := m.partitions.Load(key{topicID: topicID, partition: partition})
+	p, _ := found.(*Partition)
+	return p
+}
+
+// LogFailed takes the replica of a log out of service.
+func (m *Manager) LogFailed(failed *log.Log) {
+	if p := m.Find(failed.ID().TopicID, failed.ID().Partition); p != nil && p.log == failed {
+		p.fail(failed.Err())
+	}
+}
+
+// LogEnd says how far the local replica of a partition reaches, for an election that compares logs.
+func (m *Manager) LogEnd(topicID [16]byte, partition int32) (lastEpoch int32, end int64, ok bool) {
+	p := m.Find(topicID, partition)
+	if p == nil || p.Status().Offline {
+		return -1, -1, false
+	}
+	return p.log.LastEpoch(), p.log.Offsets().End, true
+}
+
+// All yields every local replica, in no order.
+func (m *Manager) All() iter.Seq[*Partition] { return values[*Partition](&m.partitions) }
+
+// Traffic yields the counters of every topic that has a replica here.
+func (m *Manager) Traffic() iter.Seq[*Traffic] { return values[*Traffic](&m.topics) }
+
+func values[V *Partition | *Traffic](m *sync.Map) iter.Seq[V] {
+	return func(yield func(V) bool) {
+		m.Range(func(_, value any) bool { return yield(value.(V)) })
+	}
+}
+
+// FollowerThrottle limits what this broker fetches for replicas that are catching up.
+func (m *Manager) FollowerThrottle() *Throttle { return &m.followerThrottle }
+
+// ISRChanges counts the times that an ISR led from here lost, and gained, members.
+func (m *Manager) ISRChanges() (shrinks, expands int64) { return m.shrinks.Load(), m.expands.Load() }
+
+func (m *Manager) countISRChange(before, after []int32) {
+	missingFrom := func(set []int32) func(int32) bool {
+		return func(id int32) bool { return !slices.Contains(set, id) }
+	}
+	if slices.ContainsFunc(before, missingFrom(after)) {
+		m.shrinks.Add(1)
+	}
+	if slices.ContainsFunc(after, missingFrom(before)) {
+		m.expands.Add(1)
+	}
+}
+
+// eligible reports whether the process that fetched may join an ISR (KIP-841, KIP-903).
+func (m *Manager) eligible(id int32, brokerEpoch int64) bool {
+	broker := m.Image().Broker(id)
+	return broker.Active() && broker.Epoch == brokerEpoch
+}
+
+// superseded reports whether a broker has registered again since the given epoch.
+func (m *Manager) superseded(id int32, brokerEpoch int64) bool {
+	broker := m.Image().Broker(id)
+	return brokerEpoch >= 0 && broker != nil && brokerEpoch < broker.Epoch
+}
+
+func (m *Manager) alive(id int32) bool { return m.Image().Broker(id).Active() }

@@ -1,0 +1,216 @@
+package replica
+
+import (
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/ottla-dev/ottla/log"
+)
+
+// A Reader is who fetches.
+type Reader struct {
+	// Follower is the broker id of a replica, or negative for a consumer.
+	Follower    int32
+	BrokerEpoch int64
+	Limit       log.Limit
+	// AnyReplica lets a follower answer, for a consumer that knows about that (KIP-392).
+	AnyReplica bool
+	Rack       string
+}
+
+// A Position is where a Reader stands in a partition.
+type Position struct {
+	LeaderEpoch int32 // the current one as the reader knows it, or AnyEpoch
+	Offset      int64
+	LastEpoch   int32 // of the last batch that the reader holds, or -1
+	LogStart    int64 // a follower's
+	Cleaned     int64 // how far a follower has compacted, or -1
+}
+
+// A Read asks for records.
+type Read struct {
+	Position
+	MaxBytes   int
+	AtLeastOne bool // return a whole batch even if it exceeds MaxBytes
+	// Fresh says that the position comes from a request which has not been counted yet. Later
+	// reads for the same request do not prove that the follower still holds its log.
+	Fresh bool
+}
+
+// An EpochEnd says where a leader epoch ended. Both fields are -1 if that is unknown.
+type EpochEnd struct {
+	Epoch  int32
+	Offset int64
+}
+
+// A Fetched is the answer to a Read. The caller releases Records.
+type Fetched struct {
+	Records                             log.Range
+	HighWatermark, LastStable, LogStart int64
+	Diverged                            bool
+	Divergence                          EpochEnd
+	PreferredReplica                    int32 // or -1
+	RemovalLimit                        int64 // for a follower of a compacted topic, else -1
+	// CatchingUp marks a follower outside the ISR, whose every fetch must be counted.
+	CatchingUp bool
+}
+
+// NothingFetched is the answer that goes with an error.
+func NothingFetched() Fetched {
+	return Fetched{HighWatermark: -1, LastStable: -1, LogStart: -1, PreferredReplica: -1, RemovalLimit: -1}
+}
+
+// Fetch reads records. With log.ErrOutOfRange it still gives the log's offsets.
+func (p *Partition) Fetch(reader *Reader, read Read, now time.Time) (Fetched, error) {
+	fetched := NothingFetched()
+	p.mu.Lock()
+	leaderEpoch := p.state.LeaderEpoch
+	err := p.admitLocked(reader, read, &fetched, now)
+	p.mu.Unlock()
+	if err != nil || fetched.Diverged || fetched.PreferredReplica >= 0 {
+		return fetched, err
+	}
+
+	throttled := fetched.CatchingUp && p.Settings().ThrottledAsLeader
+	if throttled && p.manager.leaderThrottle.Delay(now) > 0 {
+		return fetched, nil
+	}
+	records, err := p.log.Read(read.Offset, read.MaxBytes, reader.Limit, read.AtLeastOne)
+
+	// The role may have changed during the read, and the log with it. And the offsets are taken
+	// last, so that no record lies beyond the high watermark that goes with it.
+	p.mu.Lock()
+	if p.removed || p.state.LeaderEpoch != leaderEpoch {
+		err = kerr.NotLeaderForPartition
+	}
+	fetched.setOffsets(p.log.Offsets())
+	p.mu.Unlock()
+	if err != nil {
+		records.Release()
+		return fetched, p.noteFailure(err)
+	}
+	if throttled {
+		p.manager.leaderThrottle.Charge(records.Length, now)
+	}
+	fetched.Records = records
+	return fetched, nil
+}
+
+func (f *Fetched) setOffsets(offsets log.Offsets) {
+	f.HighWatermark, f.LastStable, f.LogStart = offsets.HighWatermark, offsets.LastStable, offsets.Start
+}
+
+// admitLocked checks a fetch against the replica's role and log, and counts a follower's position.
+func (p *Partition) admitLocked(reader *Reader, read Read, fetched *Fetched, now time.Time) error {
+	leading, err := p.leaderLocked(read.LeaderEpoch)
+	if p.leading == nil && reader.AnyReplica {
+		err = p.checkLocked(read.LeaderEpoch)
+	}
+	if err != nil {
+		return err
+	}
+	var f *follower
+	if reader.Follower >= 0 {
+		if f = leading.find(reader.Follower); f == nil && read.LeaderEpoch != AnyEpoch {
+			return kerr.UnknownLeaderEpoch // it has heard of a reassignment before us
+		}
+		if f == nil || p.manager.superseded(reader.Follower, reader.BrokerEpoch) {
+			return kerr.NotLeaderForPartition
+		}
+	}
+
+	offsets := p.log.Offsets()
+	fetched.setOffsets(offsets)
+	if read.Offset < offsets.Start {
+		return log.ErrOutOfRange
+	}
+	if read.LastEpoch >= 0 {
+		epoch, end := p.log.EpochEnd(read.LastEpoch)
+		if end < 0 {
+			return log.ErrOutOfRange
+		}
+		if epoch < read.LastEpoch || end < read.Offset {
+			fetched.Diverged, fetched.Divergence = true, EpochEnd{Epoch: epoch, Offset: end}
+			return nil
+		}
+	}
+	switch {
+	case read.Offset > offsets.End && leading == nil:
+		return kerr.OffsetNotAvailable // a follower may just be behind: the consumer must not reset
+	case read.Offset > offsets.End:
+		return log.ErrOutOfRange
+	case f != nil:
+		if read.Fresh {
+			p.followerFetchedLocked(f, reader.BrokerEpoch, read.Position, offsets, now)
+		}
+		fetched.CatchingUp = !leading.inSync(f.id)
+		if p.Settings().Compact {
+			fetched.RemovalLimit = leading.cleaned(p.log.CleanedOffset())
+		}
+	case leading != nil && reader.Rack != "":
+		fetched.PreferredReplica = p.nearestLocked(reader.Rack, read.Offset)
+	}
+	return nil
+}
+
+func (p *Partition) followerFetchedLocked(f *follower, brokerEpoch int64, at Position, offsets log.Offsets, now time.Time) {
+	f.brokerEpoch = brokerEpoch
+	f.fetched(at.Offset, offsets.End, now)
+	if at.LogStart != f.start {
+		f.start = at.LogStart
+		p.notifyLocked(trimmed)
+	}
+	if at.Cleaned >= 0 && at.Cleaned != f.cleaned {
+		f.cleaned = at.Cleaned
+		p.shareCleanedLocked()
+		p.notifyLocked(Appended) // the other followers want the new limit
+	}
+	if p.leading.proposeJoin(f, offsets.HighWatermark, p.manager.eligible, now) {
+		p.manager.proposals.add(p)
+	}
+	p.advanceLocked(now)
+}
+
+// nearestLocked picks the most caught-up in-sync follower in a consumer's rack, or -1 if the
+// leader should serve it.
+func (p *Partition) nearestLocked(rack string, offset int64) int32 {
+	cfg := p.manager.Config()
+	if !cfg.RackAwareReplicaSelector || cfg.Rack == rack {
+		return -1
+	}
+	nearest := follower{id: -1, end: unknown}
+	for _, f := range p.leading.followers {
+		broker := p.manager.Image().Broker(f.id)
+		holds := p.leading.inSync(f.id) && f.start <= offset && offset <= f.end
+		if holds && f.end > nearest.end && broker != nil && broker.Rack == rack {
+			nearest = f
+		}
+	}
+	return nearest.id
+}
+
+// LeaderOffsets is a leader's view of its log.
+type LeaderOffsets struct {
+	log.Offsets
+	LeaderEpoch int32
+	// Settled is false while a new leader's high watermark may be behind the last leader's, when
+	// answering "latest" would make offsets go backwards (KIP-207).
+	Settled bool
+}
+
+// LeaderOffsets checks that we lead in the given epoch, so that lookups in Log may be answered.
+func (p *Partition) LeaderOffsets(leaderEpoch int32) (LeaderOffsets, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	leading, err := p.leaderLocked(leaderEpoch)
+	if err != nil {
+		return LeaderOffsets{}, err
+	}
+	offsets := p.log.Offsets()
+	return LeaderOffsets{
+		Offsets:     offsets,
+		LeaderEpoch: p.state.LeaderEpoch,
+		Settled:     offsets.HighWatermark >= leading.epochStart,
+	}, nil
+}

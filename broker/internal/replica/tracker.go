@@ -1,0 +1,204 @@
+package replica
+
+import (
+	"math"
+	"slices"
+	"time"
+
+	"github.com/ottla-dev/ottla/controller"
+	"github.com/ottla-dev/ottla/controller/metadata"
+)
+
+// unknown is the position of a follower that has not fetched in this tenure.
+const unknown = -1
+
+// A tracker is what a leader knows about its followers during one tenure. It decides the high
+// watermark and which ISR to ask for. It is pure: time is an argument.
+type tracker struct {
+	state      *metadata.Partition // as the controller committed it
+	epochStart int64               // the log end when the tenure began
+	maxLag     time.Duration
+	followers  []follower
+
+	// A proposal may take effect at the controller before we hear of it, so its additions count
+	// at once and its removals only once confirmed (KIP-497). It is never withdrawn, since an
+	// attempt that timed out may still arrive: only a newer partition epoch settles it.
+	proposal []controller.Member
+	joining  []int32
+
+	underMinSince time.Time // zero while the ISR is large enough
+}
+
+type follower struct {
+	id          int32
+	brokerEpoch int64
+	start, end  int64
+	cleaned     int64 // how far it has compacted
+
+	caughtUp     time.Time // when it last held all that the leader did
+	lastFetch    time.Time
+	endAtFetched int64 // the leader's log end at lastFetch
+}
+
+// An eligibility reports whether a broker, in the given broker epoch, may join an ISR.
+type eligibility func(id int32, brokerEpoch int64) bool
+
+func newTracker(state *metadata.Partition, end int64, maxLag time.Duration, now time.Time) *tracker {
+	t := &tracker{state: &metadata.Partition{Epoch: -1}, epochStart: end, maxLag: maxLag}
+	t.update(state, now)
+	return t
+}
+
+// update takes a newer state of the same tenure.
+func (t *tracker) update(state *metadata.Partition, now time.Time) {
+	if state.Epoch <= t.state.Epoch {
+		return
+	}
+	followers := make([]follower, 0, len(state.Replicas)-1)
+	for _, id := range state.Replicas {
+		if id == state.Leader {
+			continue
+		}
+		inSync := slices.Contains(state.ISR, id)
+		f := follower{id: id, start: unknown, end: unknown, endAtFetched: math.MaxInt64}
+		// Whoever leaves the ISR may have lost its log, and must show its position again.
+		if old := t.find(id); old != nil && (inSync || !slices.Contains(t.state.ISR, id)) {
+			f = *old
+		}
+		if inSync && !slices.Contains(t.state.ISR, id) {
+			f.caughtUp = now
+		}
+		followers = append(followers, f)
+	}
+	t.state, t.followers, t.proposal, t.joining = state, followers, nil, nil
+	if !t.underMinISR() {
+		t.underMinSince = time.Time{}
+	} else if t.underMinSince.IsZero() {
+		t.underMinSince = now
+	}
+}
+
+func (t *tracker) find(id int32) *follower {
+	for i := range t.followers {
+		if t.followers[i].id == id {
+			return &t.followers[i]
+		}
+	}
+	return nil
+}
+
+func (t *tracker) inSync(id int32) bool { return slices.Contains(t.state.ISR, id) }
+
+func (t *tracker) underMinISR() bool { return len(t.state.ISR) < t.state.MinISR }
+
+// appended notes that the log grew past previousEnd. A follower that stood there was caught up
+// until now, however long ago it last asked about this partition.
+func (t *tracker) appended(previousEnd int64, now time.Time) {
+	for i := range t.followers {
+		if f := &t.followers[i]; f.end >= previousEnd && t.inSync(f.id) {
+			f.caughtUp = now
+		}
+	}
+}
+
+// fetched notes that f holds everything below offset.
+func (f *follower) fetched(offset, leaderEnd int64, now time.Time) {
+	switch {
+	case offset >= leaderEnd:
+		f.caughtUp = now
+	case offset >= f.endAtFetched && f.lastFetch.After(f.caughtUp):
+		// Under steady load nobody is ever at the end, but it had all there was last time.
+		f.caughtUp = f.lastFetch
+	}
+	f.end, f.lastFetch, f.endAtFetched = offset, now, leaderEnd
+}
+
+func (t *tracker) recentlyCaughtUp(f *follower, now time.Time) bool {
+	return now.Sub(f.caughtUp) <= t.maxLag
+}
+
+// highWatermark is the offset below which everything is committed, or unknown. own is the end of
+// what the leader itself may acknowledge.
+func (t *tracker) highWatermark(own int64, eligible eligibility, now time.Time) int64 {
+	if t.underMinISR() {
+		return unknown // or a lone leader could expose records and then lose its disk
+	}
+	for i := range t.followers {
+		f := &t.followers[i]
+		counts := t.inSync(f.id) || slices.Contains(t.joining, f.id) ||
+			// Without this the high watermark could outrun a returning follower for ever.
+			t.recentlyCaughtUp(f, now) && eligible(f.id, f.brokerEpoch)
+		if counts {
+			own = min(own, f.end)
+		}
+	}
+	return own
+}
+
+// proposeJoin asks for f to enter the ISR if it has earned that, and reports whether it did.
+func (t *tracker) proposeJoin(f *follower, highWatermark int64, eligible eligibility, now time.Time) bool {
+	switch {
+	case t.proposal != nil, t.inSync(f.id), !eligible(f.id, f.brokerEpoch):
+		return false
+	case f.end < highWatermark, f.end < t.epochStart: // a new leader's high watermark may be stale
+		return false
+	case t.underMinISR() && !t.recentlyCaughtUp(f, now): // a frozen one is too easy to reach
+		return false
+	}
+	t.proposeSame()
+	t.proposal = append(t.proposal, controller.Member{ID: f.id, BrokerEpoch: f.brokerEpoch})
+	t.joining = append(t.joining, f.id)
+	return true
+}
+
+// proposeShrink asks for the lagging followers to leave the ISR, and returns them. A follower is
+// excused while its lag is the leader's own doing.
+func (t *tracker) proposeShrink(leaderEnd int64, excused func(id int32) bool, now time.Time) []int32 {
+	if t.proposal != nil {
+		return nil
+	}
+	var lagging []int32
+	for i := range t.followers {
+		f := &t.followers[i]
+		if t.inSync(f.id) && f.end != leaderEnd && !t.recentlyCaughtUp(f, now) && !excused(f.id) {
+			lagging = append(lagging, f.id)
+		}
+	}
+	if lagging != nil {
+		t.proposeSame()
+		t.proposal = slices.DeleteFunc(t.proposal, func(m controller.Member) bool {
+			return slices.Contains(lagging, m.ID)
+		})
+	}
+	return lagging
+}
+
+// proposeSame asks for the ISR as it is. That raises the partition epoch, and so shuts out any
+// earlier proposal that is still under way.
+func (t *tracker) proposeSame() {
+	t.proposal = make([]controller.Member, 0, len(t.state.ISR)+1)
+	for _, id := range t.state.ISR {
+		t.proposal = append(t.proposal, controller.Member{ID: id, BrokerEpoch: -1})
+	}
+}
+
+// cleaned is the offset that every replica has compacted past.
+func (t *tracker) cleaned(own int64) int64 {
+	if len(t.followers) == 0 {
+		return math.MaxInt64
+	}
+	for i := range t.followers {
+		own = min(own, t.followers[i].cleaned)
+	}
+	return own
+}
+
+// lowWatermark is the lowest log start among the live replicas.
+func (t *tracker) lowWatermark(own int64, alive func(id int32) bool) int64 {
+	for i := range t.followers {
+		if f := &t.followers[i]; alive(f.id) {
+			own = min(own, f.start)
+		}
+	}
+	return own
+}

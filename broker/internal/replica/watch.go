@@ -1,0 +1,181 @@
+package replica
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+)
+
+const (
+	watchInterval = time.Second
+	// A fetch that keeps this broker busy for longer than stallAfter shows a fault of our own.
+	stallAfter = time.Second
+)
+
+// contacts records how the fetches of each follower broker are going.
+type contacts struct {
+	mu      sync.Mutex
+	brokers map[int32]contact
+}
+
+type contact struct {
+	heard   time.Time // when its last fetch arrived
+	busy    time.Time // since when we have been reading for it; zero if we are not
+	stalled time.Time // when such a read last took too long
+}
+
+// Serving notes that this broker starts, or with false has finished, reading for a follower.
+func (m *Manager) Serving(follower int32, busy bool, now time.Time) {
+	if m.Image().Broker(follower) == nil {
+		return
+	}
+	m.contacts.mu.Lock()
+	defer m.contacts.mu.Unlock()
+	if m.contacts.brokers == nil {
+		m.contacts.brokers = make(map[int32]contact)
+	}
+	c := m.contacts.brokers[follower]
+	switch {
+	case busy:
+		c.heard, c.busy = now, now
+		m.isolated.Store(false)
+	case !c.busy.IsZero() && now.Sub(c.busy) > stallAfter:
+		c.stalled, c.busy = now, time.Time{}
+	default:
+		c.busy = time.Time{}
+	}
+	m.contacts.brokers[follower] = c
+}
+
+// keptWaiting reports whether a follower has been held up by this broker since the given time.
+func (c *contacts) keptWaiting(follower int32, since, now time.Time) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	contact := c.brokers[follower]
+	return contact.stalled.After(since) || !contact.busy.IsZero() && now.Sub(contact.busy) > stallAfter
+}
+
+func (c *contacts) lastHeard() (last time.Time) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, contact := range c.brokers {
+		if contact.heard.After(last) {
+			last = contact.heard
+		}
+	}
+	return last
+}
+
+// watchOver does what no request prompts: it finds followers that lag, replicas that should give
+// up their place, and that this broker has been cut off.
+func (m *Manager) watchOver() {
+	cfg := m.Config()
+	interval := min(watchInterval, max(cfg.ReplicaLagTimeMax/4, 10*time.Millisecond))
+	ticker := time.NewTicker(interval)
+	defer ticker.Stop()
+	lastTick := time.Now()
+	awakeSince, lastScan := lastTick, lastTick
+	for {
+		urgent := false
+		select {
+		case <-ticker.C:
+		case <-m.checkNow:
+			urgent = true
+		case <-m.ctx.Done():
+			return
+		}
+		now := time.Now()
+		if now.Sub(lastTick) > interval+stallAfter {
+			awakeSince = now // this process was paused: the others' silence means nothing
+		}
+		m.checkIsolation(now, cfg.BrokerSessionTimeout)
+		if urgent || now.Sub(lastScan) >= min(cfg.ReplicaLagTimeMax/4, 5*time.Second) {
+			lastScan = now
+			m.scan(now, now.Sub(awakeSince) > cfg.ReplicaFetchWaitMax+stallAfter)
+		}
+		lastTick = time.Now()
+	}
+}
+
+func (m *Manager) checkIsolation(now time.Time, lease time.Duration) {
+	lease = max(lease, 2*m.Config().ReplicaFetchWaitMax) // an idle follower is heard that rarely
+	isolated := now.Sub(m.controller.LastContact()) > lease && now.Sub(m.contacts.lastHeard()) > lease
+	if m.isolated.Swap(isolated) || !isolated || m.Image().Index() == 0 {
+		return
+	}
+	m.logger.Warn("neither the controller nor any follower has been heard: "+
+		"replicated partitions are not served from here until one is", "for", lease)
+	m.reconsiderAll()
+}
+
+func (m *Manager) scan(now time.Time, judgeLag bool) {
+	since := now.Add(-m.Config().ReplicaLagTimeMax)
+	excused := func(id int32) bool { return !judgeLag || m.contacts.keptWaiting(id, since, now) }
+	ctx, cancel := context.WithTimeout(m.ctx, stallAfter)
+	defer cancel()
+	for p := range m.All() {
+		if lagging := p.check(now, excused); lagging != nil {
+			m.logger.Warn("removing followers from the ISR: they have lagged for replica.lag.time.max.ms",
+				"topic", p.id.Topic, "partition", p.id.Partition, "followers", lagging)
+		}
+		if damaged, ok := p.shouldResign(since); ok && ctx.Err() == nil {
+			// The condition outlasts a failed call, so the next scan tries again.
+			_ = m.controller.Resign(ctx, p.id.TopicID, p.id.Partition, damaged)
+		}
+	}
+}
+
+// drift is what the log changes by itself, through retention and compaction.
+type drift struct{ start, cleaned int64 }
+
+// check is the periodic look at a leader. It returns the followers that it asked to remove.
+func (p *Partition) check(now time.Time, excused func(id int32) bool) []int32 {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.leading == nil {
+		return nil
+	}
+	offsets := p.log.Offsets()
+	if current := (drift{start: offsets.Start, cleaned: p.log.CleanedOffset()}); current != p.drift {
+		p.drift = current
+		p.shareCleanedLocked()
+		p.notifyLocked(everything)
+	}
+	lagging := p.leading.proposeShrink(offsets.End, excused, now)
+	if lagging != nil {
+		p.manager.proposals.add(p)
+	}
+	p.advanceLocked(now)
+	return lagging
+}
+
+// shouldResign reports whether the controller should be asked to replace this replica: because its
+// log has failed, or because it leads but has lacked followers since before the given time, while
+// the controller can reach one that holds every committed record.
+func (p *Partition) shouldResign(since time.Time) (damaged, ok bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.offline {
+		return true, !p.removed && !slices.Contains(p.state.Offline, p.manager.self)
+	}
+	return false, p.leading != nil && p.leading.underMinISR() && p.leading.underMinSince.Before(since) &&
+		slices.ContainsFunc(p.state.ELR, p.manager.alive)
+}
+
+// reconsiderAll has every leader, and all who wait for it, look again after brokers came or went.
+func (m *Manager) reconsiderAll() {
+	now := time.Now()
+	for p := range m.All() {
+		p.reconsider(now)
+	}
+}
+
+func (p *Partition) reconsider(now time.Time) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.leading != nil {
+		p.advanceLocked(now)
+		p.notifyLocked(synced | trimmed)
+	}
+}

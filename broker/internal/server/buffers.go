@@ -1,0 +1,37 @@
+package server
+
+import (
+	"math/bits"
+	"sync"
+	"unsafe"
+)
+
+// Pooled buffers have a power of two as their size, from 4 KiB to 16 MiB.
+const (
+	smallestShift  = 12
+	largestShift   = 24
+	smallestBuffer = 1 << smallestShift
+)
+
+// Each pool holds the first bytes of buffers of one size: pooling a slice would allocate.
+var pools [largestShift - smallestShift + 1]sync.Pool
+
+// takeBuffer returns an empty buffer with room for size bytes.
+func takeBuffer(size int) []byte {
+	shift := max(bits.Len(uint(size-1)), smallestShift)
+	if shift > largestShift {
+		return make([]byte, 0, size)
+	}
+	if first, ok := pools[shift-smallestShift].Get().(*byte); ok {
+		return unsafe.Slice(first, 1<<shift)[:0]
+	}
+	return make([]byte, 0, 1<<shift)
+}
+
+// recycle takes back a buffer that nothing refers to any more.
+func recycle(buffer []byte) {
+	shift := bits.Len(uint(cap(buffer))) - 1
+	if shift >= smallestShift && shift <= largestShift {
+		pools[shift-smallestShift].Put(unsafe.SliceData(buffer))
+	}
+}

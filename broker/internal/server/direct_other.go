@@ -1,0 +1,19 @@
+//go:build !linux
+
+package server
+
+import (
+	"errors"
+	"net"
+
+	"github.com/ottla-dev/ottla/log/vfs"
+)
+
+// Outside Linux there is no directSocket, and records are copied.
+type directSocket struct{}
+
+func newDirectSocket(net.Conn) *directSocket { return nil }
+
+func (*directSocket) writeMore([]byte) error { return errors.ErrUnsupported }
+
+func (*directSocket) sendfile(vfs.File, int64, int) int { return 0 }

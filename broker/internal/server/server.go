@@ -1,0 +1,130 @@
+// Package server accepts connections, cuts their bytes into frames and writes the replies in
+// request order. What a frame means is the business of a [Session].
+//
+// One goroutine per connection reads into a pooled buffer and handles every whole frame in it
+// inline, then writes the replies at once. A request that has to wait moves to a second goroutine,
+// so that the first still notices a disconnect and can append further produces meanwhile.
+package server
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// A Session serves the requests of one connection.
+type Session interface {
+	// Handle serves one frame, which is valid only during the call. It writes the reply to out,
+	// or returns a Wait that will. An error closes the connection.
+	Handle(frame []byte, out *Output) (Wait, error)
+}
+
+// A Wait finishes a request whose reply is not ready. It must call [Output.Flush] before it blocks.
+// It is always run, even when ctx has ended because the connection is gone.
+type Wait func(ctx context.Context, out *Output) error
+
+// A Client describes a connection to its Session.
+type Client struct {
+	Address net.Addr
+	// Queued is signalled when a request has arrived behind one that waits.
+	Queued <-chan struct{}
+}
+
+// Options configure a Server.
+type Options struct {
+	Logger *slog.Logger
+	Open   func(Client) Session
+	// Ready is closed once requests can be served. Until then connections are turned away, so
+	// that clients try another broker instead of hanging.
+	Ready <-chan struct{}
+	// Full reports whether further connections must be refused.
+	Full          func() bool
+	MaxFrameBytes int
+	IdleTimeout   time.Duration
+}
+
+// readyGrace covers the moment in which other brokers know that this one serves before it does.
+const readyGrace = 200 * time.Millisecond
+
+// A Server serves one listener.
+type Server struct {
+	opts     Options
+	listener net.Listener
+	ctx      context.Context
+	cancel   context.CancelFunc
+	running  sync.WaitGroup
+
+	connections   atomic.Int64
+	sendfileBytes atomic.Int64
+	lastWarning   atomic.Int64 // Unix nanoseconds
+}
+
+// New returns a Server that owns listener.
+func New(listener net.Listener, opts Options) *Server {
+	s := &Server{opts: opts, listener: listener}
+	s.ctx, s.cancel = context.WithCancel(context.Background())
+	return s
+}
+
+// Start serves in the background until Close.
+func (s *Server) Start() { s.running.Go(s.accept) }
+
+// Close drops the listener and every connection, and waits for their requests to end.
+func (s *Server) Close() {
+	s.cancel()
+	s.listener.Close()
+	s.running.Wait()
+}
+
+// Connections is the number of open connections.
+func (s *Server) Connections() int64 { return s.connections.Load() }
+
+// SendfileBytes counts the record bytes that the kernel sent straight from files.
+func (s *Server) SendfileBytes() int64 { return s.sendfileBytes.Load() }
+
+func (s *Server) accept() {
+	for {
+		socket, err := s.listener.Accept()
+		switch {
+		case errors.Is(err, net.ErrClosed):
+			return
+		case err != nil: // out of descriptors, most likely, which passes
+			s.warn("cannot accept a connection", "err", err)
+			select {
+			case <-time.After(50 * time.Millisecond):
+			case <-s.ctx.Done():
+				return
+			}
+		case s.opts.Full():
+			s.warn("refused a connection: raise max.connections or close idle clients",
+				"client", socket.RemoteAddr())
+			socket.Close()
+		default:
+			s.connections.Add(1)
+			s.running.Go(func() { s.serve(socket) })
+		}
+	}
+}
+
+func (s *Server) serve(socket net.Conn) {
+	defer s.connections.Add(-1)
+	defer socket.Close()
+	select {
+	case <-s.opts.Ready:
+		newConn(s, socket).run()
+	case <-time.After(readyGrace):
+	case <-s.ctx.Done():
+	}
+}
+
+// warn logs at most once a second, so that a misbehaving client cannot flood the log.
+func (s *Server) warn(message string, attributes ...any) {
+	now, last := time.Now().UnixNano(), s.lastWarning.Load()
+	if now-last >= int64(time.Second) && s.lastWarning.CompareAndSwap(last, now) {
+		s.opts.Logger.Warn(message, attributes...)
+	}
+}

@@ -1,0 +1,221 @@
+package session
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla-dev/ottla/broker/internal/replica"
+	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/log"
+)
+
+// maxWait bounds a long poll, whatever the client asks for.
+const maxWait = 10 * time.Minute
+
+// A Fetch is one request on its session. It must be ended with Finish.
+type Fetch struct {
+	cache       *Cache
+	session     *session
+	reader      replica.Reader
+	events      replica.Event
+	incremental bool
+	minBytes    int
+	maxBytes    int
+	deadline    time.Time
+	nextImage   <-chan struct{}
+}
+
+// Begin opens or continues the request's session. An error is the answer to the whole request.
+func (c *Cache) Begin(f *Fetch, req *kmsg.FetchRequest, now time.Time) *kerr.Error {
+	cfg := c.replicas.Config()
+	*f = Fetch{
+		cache:       c,
+		reader:      readerOf(req),
+		events:      replica.Committed,
+		incremental: req.SessionEpoch != openEpoch && req.SessionEpoch != closeEpoch,
+		maxBytes:    min(int(req.MaxBytes), cfg.FetchMaxBytes),
+		deadline:    now.Add(min(time.Duration(req.MaxWaitMillis)*time.Millisecond, maxWait)),
+	}
+	f.minBytes = min(int(req.MinBytes), f.maxBytes)
+	if f.FromFollower() {
+		f.events |= replica.Appended
+	}
+	var err *kerr.Error
+	if f.session, err = c.acquire(req, f.FromFollower(), now); err != nil {
+		return err
+	}
+	f.session.update(req, f.incremental)
+	return nil
+}
+
+// debugReplica is the replica id with which Kafka's verification tool reads any replica.
+const debugReplica = -2
+
+func readerOf(req *kmsg.FetchRequest) replica.Reader {
+	id := req.ReplicaID
+	if req.Version >= 15 {
+		id = req.ReplicaState.ID
+	}
+	if id >= 0 {
+		return replica.Reader{Follower: id, BrokerEpoch: req.ReplicaState.Epoch, Limit: log.ToEnd}
+	}
+	reader := replica.Reader{
+		Follower:   -1,
+		Limit:      log.ToHighWatermark,
+		AnyReplica: req.Version >= 11 || id == debugReplica,
+		Rack:       req.Rack,
+	}
+	if req.IsolationLevel == 1 {
+		reader.Limit = log.ToLastStable
+	}
+	return reader
+}
+
+// FromFollower reports whether another broker sent the request.
+func (f *Fetch) FromFollower() bool { return f.reader.Follower >= 0 }
+
+// Read reads every partition that may have something to say, and reports whether to answer now.
+func (f *Fetch) Read(now time.Time) bool {
+	replicas := f.cache.replicas
+	if f.FromFollower() {
+		replicas.Serving(f.reader.Follower, true, now)
+		defer func() { replicas.Serving(f.reader.Follower, false, time.Now()) }()
+	}
+	f.nextImage = replicas.NextImage()
+	image := replicas.Image()
+	f.session.collect()
+	bytes, urgent := 0, len(f.session.entries) == 0
+	for _, e := range f.session.active {
+		if e.forgotten {
+			continue
+		}
+		e.Records.Release()
+		f.readEntry(e, image, bytes, now)
+		bytes += e.Records.Length
+		urgent = urgent || f.urgent(e)
+	}
+	return urgent || bytes >= f.minBytes || !now.Before(f.deadline)
+}
+
+func (f *Fetch) readEntry(e *Entry, image *metadata.Image, bytes int, now time.Time) {
+	topic := image.Topic(e.Topic)
+	if f.session.byID {
+		topic = image.TopicByID(e.TopicID)
+	}
+	partition, err := f.cache.replicas.Partition(topic, e.Partition)
+	e.watch(partition, f.events)
+	if err != nil {
+		if e.Fetched, e.Err = replica.NothingFetched(), err; topic == nil && f.session.byID {
+			e.Err = kerr.UnknownTopicID
+		}
+		return
+	}
+	e.Fetched, e.Err = partition.Fetch(&f.reader, replica.Read{
+		Position:   e.position,
+		MaxBytes:   max(min(e.maxBytes, f.maxBytes-bytes), 0),
+		AtLeastOne: bytes == 0, // or a large batch would block its reader for ever
+		Fresh:      !e.counted,
+	}, now)
+	e.counted = e.counted || e.Err == nil
+}
+
+// urgent reports whether an entry is worth answering for, however few bytes there are.
+func (f *Fetch) urgent(e *Entry) bool {
+	switch {
+	case e.Records.More && e.Records.Length > 0:
+		return true // waiting would not make it longer
+	case !f.FromFollower():
+		return e.redirects()
+	case e.Err != nil:
+		// Other errors mean that one of the two brokers has older metadata. Whichever catches up
+		// ends the wait, so replication resumes without a back-off.
+		return errors.Is(e.Err, log.ErrOutOfRange)
+	}
+	return e.Diverged || e.told.known && e.LogStart != e.told.logStart ||
+		// A follower that serves consumers must hear of a new high watermark at once.
+		e.HighWatermark != e.told.highWatermark && f.cache.replicas.Config().RackAwareReplicaSelector
+}
+
+// Wait reads again after each change, until it is time to answer or ctx ends. A follower ends its
+// own wait by sending another request, when it has partitions to add.
+func (f *Fetch) Wait(ctx context.Context, queued <-chan struct{}) {
+	if !f.FromFollower() {
+		queued = nil
+	}
+	timer := time.NewTimer(time.Until(f.deadline))
+	defer timer.Stop()
+	for {
+		select {
+		case <-f.session.wake:
+		case <-f.nextImage:
+		case <-timer.C:
+			f.deadline = time.Time{}
+		case <-queued:
+			return
+		case <-ctx.Done():
+			return
+		}
+		if f.Read(time.Now()) {
+			return
+		}
+	}
+}
+
+// Finish hands the entries that belong in the reply to answer, which takes over their records and
+// must not keep the entries. It returns the session id for the reply.
+func (f *Fetch) Finish(now time.Time, answer func([]*Entry)) (sessionID int32) {
+	s := f.session
+	s.answered = s.answered[:0]
+	for _, e := range s.active {
+		news := e.Records.Length > 0 || e.redirects() || e.marks() != e.told
+		if !e.forgotten && (news || !f.incremental) {
+			s.answered = append(s.answered, e)
+			e.count(f.FromFollower())
+		} else {
+			e.Records.Release()
+		}
+	}
+	answer(s.answered)
+	s.settle()
+	return f.cache.release(s, now)
+}
+
+func (e *Entry) count(follower bool) {
+	if e.partition == nil {
+		return
+	}
+	traffic := e.partition.Traffic()
+	traffic.Fetches.Add(1)
+	if e.Err != nil {
+		traffic.FailedFetches.Add(1)
+	}
+	if !follower {
+		traffic.BytesOut.Add(int64(e.Records.Length))
+	}
+}
+
+// settle leaves active only the entries that the next request must read even if nothing changes.
+// Those that got records go last, so that a byte limit starves nobody.
+func (s *session) settle() {
+	waiting, served := s.active[:0], s.answered[:0]
+	for _, e := range s.active {
+		if e.told = e.marks(); e.Err != nil {
+			e.told = marks{}
+		}
+		switch {
+		case e.forgotten:
+		case e.Records.Length > 0:
+			served = append(served, e)
+		case e.redirects() || e.Records.More || e.CatchingUp:
+			waiting = append(waiting, e)
+		default:
+			e.active = false
+		}
+		e.Records, e.counted = log.Range{}, false
+	}
+	s.active, s.answered = append(waiting, served...), served
+}
