@@ -1,0 +1,170 @@
+package conformance
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla-dev/ottla/compat-tests/internal/harness"
+)
+
+// A span is a range of versions of one API, ends included.
+type span struct {
+	key      kmsg.Key
+	from, to int16
+}
+
+type versionTable map[kmsg.Key]span
+
+// apis lists what Ottla serves on a client listener. Every highest version is Kafka 4.4's.
+func apis() versionTable {
+	table := versionTable{}
+	for _, s := range []span{
+		{kmsg.Produce, 0, 13},
+		{kmsg.Fetch, 4, 18},
+		{kmsg.ListOffsets, 0, 11},
+		{kmsg.Metadata, 0, 13},
+		{kmsg.OffsetCommit, 0, 10},
+		{kmsg.OffsetFetch, 0, 10},
+		{kmsg.FindCoordinator, 0, 6},
+		{kmsg.JoinGroup, 0, 9},
+		{kmsg.Heartbeat, 0, 4},
+		{kmsg.LeaveGroup, 0, 5},
+		{kmsg.SyncGroup, 0, 5},
+		{kmsg.DescribeGroups, 0, 6},
+		{kmsg.ListGroups, 0, 5},
+		{kmsg.ApiVersions, 0, 5},
+		{kmsg.CreateTopics, 0, 7},
+		{kmsg.DeleteTopics, 0, 6},
+		{kmsg.DeleteRecords, 0, 2},
+		{kmsg.InitProducerID, 0, 5},
+		{kmsg.OffsetForLeaderEpoch, 0, 4},
+		{kmsg.DescribeConfigs, 0, 4},
+		{kmsg.AlterConfigs, 0, 2},
+		{kmsg.DescribeLogDirs, 0, 5},
+		{kmsg.CreatePartitions, 0, 3},
+		{kmsg.DeleteGroups, 0, 3},
+		{kmsg.ElectLeaders, 0, 2},
+		{kmsg.IncrementalAlterConfigs, 0, 1},
+		{kmsg.AlterPartitionAssignments, 0, 1},
+		{kmsg.ListPartitionReassignments, 0, 0},
+		{kmsg.OffsetDelete, 0, 0},
+		{kmsg.DescribeQuorum, 0, 2},
+		{kmsg.UpdateFeatures, 0, 2},
+		{kmsg.DescribeCluster, 0, 2},
+		{kmsg.DescribeProducers, 0, 0},
+		{kmsg.UnregisterBroker, 0, 0},
+		{kmsg.ListConfigResources, 0, 1},
+		{kmsg.DescribeTopicPartitions, 0, 0},
+		{kmsg.AddRaftVoter, 0, 1},
+		{kmsg.RemoveRaftVoter, 0, 0},
+		{kmsg.UnregisterController, 0, 0},
+	} {
+		table[s.key] = s
+	}
+	return table
+}
+
+// lowestOnKafka4 is the oldest version of an API that Kafka 4.4 serves.
+func lowestOnKafka4(key kmsg.Key) int16 {
+	switch key {
+	case kmsg.Produce: // advertised from 0 all the same
+		return 3
+	case kmsg.OffsetCommit, kmsg.CreateTopics, kmsg.OffsetForLeaderEpoch:
+		return 2
+	case kmsg.ListOffsets, kmsg.OffsetFetch, kmsg.DeleteTopics, kmsg.DescribeConfigs,
+		kmsg.DescribeLogDirs:
+		return 1
+	}
+	return apis()[key].from
+}
+
+// all spans every version of an API.
+func all(key kmsg.Key) span { return apis()[key] }
+
+// latest spans an API's highest version, for behaviour that no version changes.
+func latest(key kmsg.Key) span { return all(key).since(all(key).to) }
+
+func (s span) since(version int16) span { return span{s.key, version, s.to} }
+func (s span) until(version int16) span { return span{s.key, s.from, version} }
+
+// onTarget narrows s to the versions for which the target is the subject or the reference.
+func (s span) onTarget() span {
+	switch target.product {
+	case harness.Kafka44:
+		s.from = max(s.from, lowestOnKafka4(s.key))
+	case harness.Kafka39:
+		s.to = min(s.to, lowestOnKafka4(s.key)-1)
+		if s.key == kmsg.OffsetCommit || s.key == kmsg.OffsetFetch {
+			s.from = max(s.from, 1) // v0 kept offsets in ZooKeeper
+		}
+	}
+	return s
+}
+
+// each runs a case once per version, in parallel with other cases.
+func (s span) each(t *testing.T, body func(*client)) {
+	t.Parallel()
+	s.run(t, func(c *client) {
+		c.Parallel()
+		body(c)
+	})
+}
+
+// run runs a case once per version. A top-level test that calls it runs alone, as one that changes
+// the whole cluster must.
+func (s span) run(t *testing.T, body func(*client)) {
+	s = s.onTarget()
+	if s.from > s.to {
+		t.Skipf("%s is not the reference for these versions", target.product)
+	}
+	for version := s.from; version <= s.to; version++ {
+		t.Run(fmt.Sprintf("v%d", version), func(t *testing.T) {
+			c := &client{T: t, link: &link{address: target.bootstrap}, key: s.key, version: version}
+			body(c)
+		})
+	}
+}
+
+// A coverage is the set of API versions that cases have pinned and had answered.
+type coverage struct{ versions sync.Map }
+
+var exercised coverage
+
+func (c *coverage) add(key kmsg.Key, version int16) {
+	c.versions.Store(span{key, version, version}, true)
+}
+
+// require fails if any advertised version is not covered.
+func (c *coverage) require(advertised versionTable) error {
+	var missing []string
+	for _, key := range slices.Sorted(maps.Keys(advertised)) {
+		for version := advertised[key].from; version <= advertised[key].to; version++ {
+			if _, ok := c.versions.Load(span{key, version, version}); !ok {
+				missing = append(missing, fmt.Sprintf("%s (key %d) v%d", key.Name(), key, version))
+			}
+		}
+	}
+	if len(missing) > 0 {
+		return fmt.Errorf("advertised, but exercised by no case: %s", strings.Join(missing, ", "))
+	}
+	return nil
+}
+
+func TestCoverageNamesWhatNoCaseExercised(t *testing.T) {
+	var seen coverage
+	advertised := versionTable{kmsg.Fetch: {kmsg.Fetch, 4, 5}}
+	seen.add(kmsg.Fetch, 4)
+	if err := seen.require(advertised); err == nil || !strings.HasSuffix(err.Error(), ": Fetch (key 1) v5") {
+		t.Errorf("got %v, want only Fetch v5 named", err)
+	}
+	seen.add(kmsg.Fetch, 5)
+	if err := seen.require(advertised); err != nil {
+		t.Error(err)
+	}
+}
