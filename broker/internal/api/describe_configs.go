@@ -1,0 +1,126 @@
+package api
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla-dev/ottla/config"
+	"github.com/ottla-dev/ottla/controller/metadata"
+)
+
+// maxSpareDescriptions bounds how many more resources than there are topics one request gets
+// described. A few bytes ask for kilobytes, and a request may repeat them.
+const maxSpareDescriptions = 1000
+
+// describeConfigs serves key 32. A node describes topics, the cluster's defaults and itself;
+// clients send a question about another broker to that broker.
+func describeConfigs(c *call, req *kmsg.DescribeConfigsRequest) kmsg.Response {
+	image := c.image()
+	cfg := c.Config.WithDynamic(image.ClusterSettings(), image.BrokerSettings(c.Config.NodeID)).
+		InClusterOf(len(image.Brokers()))
+	allowed := image.TopicCount() + maxSpareDescriptions
+
+	resp := kmsg.NewPtrDescribeConfigsResponse()
+	for _, r := range req.Resources {
+		out := kmsg.NewDescribeConfigsResponseResource()
+		out.ResourceType, out.ResourceName = r.ResourceType, r.ResourceName
+		var entries []config.Entry
+		code, message := kerr.InvalidRequest, "the request repeats its resources too often"
+		if allowed > 0 {
+			entries, code, message = describeResource(cfg, image, r.ResourceType, r.ResourceName)
+		}
+		if out.ErrorMessage = &message; code != nil {
+			out.ErrorCode = code.Code
+		} else if len(entries) > 0 {
+			allowed--
+		}
+		for _, e := range entries {
+			// Kafka reads an empty filter as no filter, like a null one.
+			if len(r.ConfigNames) == 0 || slices.Contains(r.ConfigNames, e.Name) {
+				out.Configs = append(out.Configs, wireConfig(req, r.ResourceType, e))
+			}
+		}
+		resp.Resources = append(resp.Resources, out)
+	}
+	return resp
+}
+
+func describeResource(
+	cfg *config.Config, image *metadata.Image, kind kmsg.ConfigResourceType, name string,
+) (entries []config.Entry, code *kerr.Error, message string) {
+	switch kind {
+	case kmsg.ConfigResourceTypeTopic:
+		if err := metadata.CheckTopicName(name); err != nil {
+			return nil, kerr.InvalidTopicException, err.Error()
+		}
+		topic := image.Topic(name)
+		if topic == nil {
+			return nil, kerr.UnknownTopicOrPartition, fmt.Sprintf("there is no topic %q", name)
+		}
+		return describeTopicConfigs(cfg, topic), nil, ""
+
+	case kmsg.ConfigResourceTypeBroker, kmsg.ConfigResourceTypeBrokerLogger:
+		isBroker := kind == kmsg.ConfigResourceTypeBroker
+		if isBroker && name == "" {
+			return cfg.DescribeCluster(), nil, ""
+		}
+		if id, err := strconv.ParseInt(name, 10, 32); err != nil || int32(id) != cfg.NodeID {
+			return nil, kerr.InvalidRequest,
+				fmt.Sprintf("this is node %d, and cannot describe node %.20q", cfg.NodeID, name)
+		}
+		if isBroker {
+			return cfg.DescribeBroker(), nil, ""
+		}
+		return nil, nil, "" // there are no loggers to tune
+
+	case kmsg.ConfigResourceTypeGroupConfig, kmsg.ConfigResourceTypeClientMetrics:
+		if name == "" {
+			return nil, kerr.InvalidRequest, "the resource needs a name"
+		}
+		return nil, nil, "" // these have no settings
+	}
+	return nil, kerr.InvalidRequest, fmt.Sprintf("there is no resource type %d", int8(kind))
+}
+
+// describeTopicConfigs reports the default min.insync.replicas that follows from the topic's own
+// replication factor, so that a tool which writes it back changes nothing.
+func describeTopicConfigs(cfg *config.Config, topic *metadata.Topic) []config.Entry {
+	entries := cfg.DescribeTopic(topic.Settings)
+	minISR := strconv.Itoa(topic.Partition(0).MinISR)
+	for i, e := range entries {
+		if e.Name == "min.insync.replicas" && e.Source == kmsg.ConfigSourceDefaultConfig {
+			entries[i].Value = &minISR
+			entries[i].Synonyms = []config.Synonym{{Name: e.Name, Value: minISR, Source: e.Source}}
+		}
+	}
+	return entries
+}
+
+func wireConfig(
+	req *kmsg.DescribeConfigsRequest, kind kmsg.ConfigResourceType, e config.Entry,
+) kmsg.DescribeConfigsResponseResourceConfig {
+	out := kmsg.NewDescribeConfigsResponseResourceConfig()
+	out.Name, out.Value, out.ConfigType = e.Name, e.Value, e.Type
+	out.Source, out.ReadOnly, out.IsSensitive = e.Source, e.ReadOnly, e.Sensitive
+	// Version 0 has no source. To its clients a topic's default is whatever the topic inherits.
+	out.IsDefault = e.Source == kmsg.ConfigSourceDefaultConfig ||
+		kind == kmsg.ConfigResourceTypeTopic && e.Source != kmsg.ConfigSourceDynamicTopicConfig
+	if req.IncludeDocumentation && e.Doc != "" {
+		out.Documentation = &e.Doc
+	}
+	if !req.IncludeSynonyms {
+		return out
+	}
+	for _, s := range e.Synonyms {
+		synonym := kmsg.DescribeConfigsResponseResourceConfigConfigSynonym{Name: s.Name, Source: s.Source}
+		if !e.Sensitive {
+			synonym.Value = &s.Value
+		}
+		out.ConfigSynonyms = append(out.ConfigSynonyms, synonym)
+	}
+	return out
+}
