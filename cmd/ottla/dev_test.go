@@ -1,0 +1,68 @@
+package main
+
+import (
+	"math/rand/v2"
+	"net"
+	"strconv"
+	"strings"
+	"testing"
+)
+
+// freePorts returns count consecutive addresses, from below the range that the kernel gives to
+// outgoing connections, so that they stay free.
+func freePorts(t *testing.T, count int) []string {
+	t.Helper()
+	for range 100 {
+		first := "127.0.0.1:" + strconv.Itoa(12000+rand.IntN(4000))
+		addresses, err := consecutive("", first, count)
+		for _, address := range addresses {
+			var listener net.Listener
+			if listener, err = net.Listen("tcp", address); err != nil {
+				break
+			}
+			listener.Close()
+		}
+		if err == nil {
+			return addresses
+		}
+	}
+	t.Fatal("no free ports")
+	return nil
+}
+
+func startDev(t *testing.T, dir, first string, brokers int) *process {
+	t.Helper()
+	return start(t, dir, "dev", "--brokers", strconv.Itoa(brokers), "--listen", first,
+		"--metrics-listen", "off", "--override", "num.partitions=2")
+}
+
+func TestDevRunsAReplicatedClusterThatSurvivesARestart(t *testing.T) {
+	dir, ports := t.TempDir(), freePorts(t, 7)
+	p := startDev(t, dir, ports[0], 4)
+	if got := p.address(); got != strings.Join(ports[:4], ",") {
+		t.Errorf("ready on %s", got)
+	}
+	if created := fill(t, p.address()); created.ReplicationFactor != 3 || created.NumPartitions != 2 {
+		t.Errorf("created %+v", created)
+	}
+	p.stop()
+
+	startDev(t, dir, ports[0], 1).failsWith("more brokers than 1")
+	p = startDev(t, dir, ports[0], 4)
+	wantKept(t, p.address())
+	p.stop()
+}
+
+func TestDevStopsEveryBrokerIfOneCannotStart(t *testing.T) {
+	ports := freePorts(t, 6)
+	busy, err := net.Listen("tcp", ports[1])
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer busy.Close()
+	p := startDev(t, t.TempDir(), ports[0], 3)
+	if message := p.await(&p.stderr, "ottla: broker 2: "); !strings.Contains(message, ports[1]) ||
+		p.exitCode() != 1 {
+		t.Errorf("exit code %d, with %q", p.exitCode(), message)
+	}
+}

@@ -1,0 +1,73 @@
+// Ottla is a message broker that speaks the Kafka protocol. Run "ottla --help" for its commands.
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/signal"
+	"strconv"
+	"strings"
+	"syscall"
+	"unicode"
+
+	"github.com/spf13/cobra"
+)
+
+func main() {
+	// A log pipe that closes must not take the broker with it.
+	signal.Ignore(syscall.SIGPIPE)
+	ctx, stop := context.WithCancel(context.Background())
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
+	go func() {
+		<-signals
+		stop()
+		<-signals
+		fail("stopped at once by a second signal; the next start will recover the logs")
+	}()
+	if err := newRootCommand().ExecuteContext(ctx); err != nil {
+		fail(err.Error())
+	}
+}
+
+func fail(message string) {
+	fmt.Fprintln(os.Stderr, "ottla:", oneLine(message))
+	os.Exit(1)
+}
+
+// oneLine joins the lines of a combined error, and escapes whatever could steer a terminal.
+func oneLine(message string) string {
+	var line strings.Builder
+	for _, r := range strings.ReplaceAll(strings.TrimSpace(message), "\n", "; ") {
+		if unicode.IsPrint(r) {
+			line.WriteRune(r)
+		} else {
+			line.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		}
+	}
+	return line.String()
+}
+
+func newRootCommand() *cobra.Command {
+	root := newServeCommand()
+	root.Use = "ottla [FILE]"
+	root.Long = `Ottla is a message broker that speaks the Kafka protocol.
+
+With no command it runs a node: by default on localhost:9092, with its data in ./data.
+Settings have Kafka's names. They come from FILE, then KAFKA_* variables, then flags,
+each beating the one before.`
+	root.Example = `  ottla
+  ottla server.properties --override num.partitions=6
+  ottla --listen :9092 --data-dir /var/lib/ottla
+  ottla dev --brokers 3`
+	root.Version = version()
+	root.SetVersionTemplate("{{.Version}}\n")
+	root.SilenceErrors, root.SilenceUsage = true, true
+	root.SuggestionsMinimumDistance = 2
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w (see %s --help)", err, cmd.CommandPath())
+	})
+	root.AddCommand(newServeCommand(), newDevCommand(), newRecoverCommand(), newVersionCommand())
+	return root
+}

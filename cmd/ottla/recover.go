@@ -1,0 +1,82 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ottla-dev/ottla/config"
+	"github.com/ottla-dev/ottla/controller"
+	"github.com/ottla-dev/ottla/log"
+	"github.com/ottla-dev/ottla/log/vfs"
+)
+
+func newRecoverCommand() *cobra.Command {
+	var node nodeFlags
+	var apply bool
+	cmd := &cobra.Command{
+		Use:   "recover-quorum [FILE]",
+		Short: "Make a stopped controller the only voter, after a majority is lost for good",
+		Long: `Make a stopped controller the only voter, after a majority is lost for good.
+
+Stop every surviving controller and run this on each, with the settings that it runs with.
+It changes nothing and reports how far that node's metadata goes. Then run it with --apply
+on one node only: the one with the highest term, or among those the highest index.
+
+Metadata changes that only the lost voters had are gone afterwards.`,
+		Args: cobra.ArbitraryArgs,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			settings, _, err := node.load(cmd, args)
+			if err != nil {
+				return err
+			}
+			cfg, _, err := config.New(settings)
+			if err != nil {
+				return err
+			}
+			recovery, err := recoverQuorum(cfg, apply)
+			if err != nil {
+				return err
+			}
+			reportRecovery(cmd.OutOrStdout(), recovery, apply)
+			return nil
+		},
+	}
+	node.register(cmd)
+	cmd.Flags().BoolVar(&apply, "apply", false, "make the change, rather than only report")
+	return cmd
+}
+
+func recoverQuorum(cfg *config.Config, apply bool) (recovery controller.Recovery, err error) {
+	// Opening would create the directory and the store.
+	path := controller.StorePath(cfg.MetadataDir)
+	if _, err := os.Stat(path); err != nil {
+		return recovery, fmt.Errorf("%q holds no controller's metadata: give the node's settings file "+
+			"or its --data-dir (%w)", cfg.MetadataDir, err)
+	}
+	// The lock shows that the node is stopped, and keeps it so.
+	dirs, err := log.OpenDirs(vfs.OS(), []string{cfg.MetadataDir}, cfg.NodeID)
+	if err != nil {
+		return recovery, err
+	}
+	defer func() { err = errors.Join(err, dirs.Close()) }()
+	store, err := controller.OpenStore(path)
+	if err != nil {
+		return recovery, err
+	}
+	defer func() { err = errors.Join(err, store.Close()) }()
+	return controller.Recover(store, apply)
+}
+
+func reportRecovery(out io.Writer, r controller.Recovery, applied bool) {
+	fmt.Fprintf(out, "Cluster: %s\nNode:    %d\nVoters:  %v\nTerm:    %d\nIndex:   %d\n\n",
+		oneLine(r.ClusterID), r.NodeID, r.Voters, r.Term, r.Index)
+	if applied {
+		fmt.Fprintf(out, "Node %d is now the only voter. Start it, then the other nodes.\n", r.NodeID)
+	} else {
+		fmt.Fprintln(out, "Nothing was changed. Add --apply on the one survivor with the highest term, then index.")
+	}
+}
