@@ -1,0 +1,114 @@
+package replica_test
+
+import (
+	"errors"
+	"fmt"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/ottla-dev/ottla/broker/internal/replica"
+	"github.com/ottla-dev/ottla/broker/internal/replica/replicatest"
+	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/log"
+)
+
+// maxLag is the default of replica.lag.time.max.ms.
+const maxLag = 30 * time.Second
+
+// A fixture is broker 1 and its replica of partition 0, which it leads at first.
+type fixture struct {
+	*replicatest.Broker
+	t *testing.T
+	p *replica.Partition
+}
+
+func with(t *testing.T, settings map[string]string, test func(*fixture)) {
+	t.Helper()
+	synctest.Test(t, func(t *testing.T) {
+		b := replicatest.Start(t, 1, settings)
+		test(&fixture{Broker: b, t: t, p: b.Replica(0)})
+	})
+}
+
+// at is the position of a reader that knows the current epoch and claims no last one.
+func (f *fixture) at(offset int64) replica.Position {
+	return replica.Position{LeaderEpoch: f.p.Status().State.LeaderEpoch, Offset: offset, LastEpoch: -1, Cleaned: -1}
+}
+
+func (f *fixture) read(reader replica.Reader, at replica.Position) (replica.Fetched, error) {
+	fetched, err := f.p.Fetch(&reader, replica.Read{Position: at, MaxBytes: 1 << 20, AtLeastOne: true, Fresh: true}, time.Now())
+	fetched.Records.Release()
+	return fetched, err
+}
+
+func follower(id int32) replica.Reader {
+	return replica.Reader{Follower: id, BrokerEpoch: 1, Limit: log.ToEnd}
+}
+
+func consumer(rack string) replica.Reader {
+	return replica.Reader{Follower: -1, Limit: log.ToHighWatermark, AnyReplica: true, Rack: rack}
+}
+
+// fetch has the followers say that they hold everything below offset.
+func (f *fixture) fetch(offset int64, followers ...int32) {
+	f.t.Helper()
+	for _, id := range followers {
+		_, err := f.read(follower(id), f.at(offset))
+		f.wantErr(err, nil)
+	}
+}
+
+func (f *fixture) changeBroker(id int32, change func(*metadata.Broker)) {
+	broker := *f.Image().Broker(id)
+	change(&broker)
+	f.Commit(&metadata.PutBroker{Broker: broker})
+}
+
+func (f *fixture) configure(settings map[string]string) {
+	f.Commit(&metadata.UpdateTopic{ID: replicatest.TopicID(), Settings: settings})
+}
+
+func (f *fixture) wantErr(got, want error) {
+	f.t.Helper()
+	if !errors.Is(got, want) {
+		f.t.Fatalf("got error %v, want %v", got, want)
+	}
+}
+
+func (f *fixture) wantHighWatermark(want int64) {
+	f.t.Helper()
+	if got := f.p.Status().HighWatermark; got != want {
+		f.t.Fatalf("the high watermark is %d, want %d", got, want)
+	}
+}
+
+func (f *fixture) wantKept(promise replica.Promise, want bool) {
+	f.t.Helper()
+	if got, err := f.p.Kept(promise); got != want || err != nil {
+		f.t.Fatalf("Kept = %v, %v; want %v", got, err, want)
+	}
+}
+
+// wantProposals compares the ISRs proposed since the last call, written as by fmt.
+func (f *fixture) wantProposals(want string) {
+	f.t.Helper()
+	if got, _ := f.Requests(); fmt.Sprint(got) != want {
+		f.t.Fatalf("proposed %v, want %s", got, want)
+	}
+}
+
+func (f *fixture) wantResignations(want string) {
+	f.t.Helper()
+	if _, got := f.Requests(); fmt.Sprint(got) != want {
+		f.t.Fatalf("resigned (damaged?) %v, want %s", got, want)
+	}
+}
+
+// later runs wait on another goroutine, until it blocks, and returns where its result will be.
+func later(wait func() error) <-chan error {
+	result := make(chan error, 1)
+	go func() { result <- wait() }()
+	synctest.Wait()
+	return result
+}

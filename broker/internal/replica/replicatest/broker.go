@@ -1,0 +1,187 @@
+// Package replicatest runs one broker's replicas on a disk in memory, with the test in the place of
+// the controller. Use it inside a synctest bubble.
+package replicatest
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/ottla-dev/ottla/broker/internal/replica"
+	"github.com/ottla-dev/ottla/config"
+	"github.com/ottla-dev/ottla/controller"
+	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/log"
+	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/protocol/record"
+)
+
+// Topic is the one topic that a Broker starts with.
+const Topic = "orders"
+
+// TopicID is its id.
+func TopicID() [16]byte { return [16]byte{1} }
+
+// A Broker is broker 1 of a cluster of three, all in their first broker epoch, which is 1.
+type Broker struct {
+	*replica.Manager
+	Disk *vfs.Mem
+	Logs *log.Manager
+	t    *testing.T
+
+	mu        sync.Mutex
+	answer    error
+	cutOff    time.Time
+	proposals [][]int32
+	resigned  []bool
+}
+
+// Start returns a broker that leads the given number of partitions of Topic, each with replicas 1,
+// 2 and 3 in sync and a minimum of 2.
+func Start(t *testing.T, partitions int32, settings map[string]string) *Broker {
+	t.Helper()
+	b := &Broker{Disk: vfs.NewMem(1), t: t}
+	logger := slog.New(slog.DiscardHandler)
+	cfg, _, err := config.New(settings)
+	b.check(err)
+	dirs, err := log.OpenDirs(b.Disk.Mount(), cfg.LogDirs, cfg.NodeID)
+	b.check(err)
+	b.check(dirs.Adopt("cluster"))
+	b.Logs, err = log.Open(dirs, log.Options{Config: cfg, Logger: logger})
+	b.check(err)
+	b.Manager = replica.New(replica.Options{Config: cfg, Logger: logger, Logs: b.Logs, Controller: b})
+	t.Cleanup(func() {
+		b.Close()
+		_ = b.Logs.Close(-1) // fails if the test broke the disk
+		b.check(dirs.Close())
+	})
+
+	records := []metadata.Record{
+		&metadata.Found{ClusterID: "cluster", Level: metadata.MinLevel},
+		&metadata.CreateTopic{Name: Topic, ID: TopicID()},
+	}
+	all := []int32{1, 2, 3}
+	for _, id := range all {
+		records = append(records, &metadata.PutBroker{Broker: metadata.Broker{ID: id}})
+	}
+	for index := range partitions {
+		state := metadata.Partition{Leader: 1, Replicas: all, ISR: all, MinISR: 2}
+		records = append(records, &metadata.PutPartition{TopicID: TopicID(), Index: index, Partition: state})
+	}
+	b.Commit(records...)
+	return b
+}
+
+func (b *Broker) check(err error) {
+	b.t.Helper()
+	if err != nil {
+		b.t.Fatal(err)
+	}
+}
+
+// Commit applies one entry of metadata, and lets the broker do all that follows from it.
+func (b *Broker) Commit(records ...metadata.Record) {
+	b.t.Helper()
+	image, err := b.Image().Apply(b.Image().Index()+1, records)
+	b.check(err)
+	b.Apply(image, func(metadata.Delta, []*replica.Partition) {})
+	synctest.Wait()
+}
+
+// Change commits a new state of partition 0.
+func (b *Broker) Change(change func(*metadata.Partition)) {
+	b.t.Helper()
+	state := *b.Image().TopicByID(TopicID()).Partition(0)
+	state.Epoch++
+	change(&state)
+	b.Commit(&metadata.PutPartition{TopicID: TopicID(), Partition: state})
+}
+
+// SetISR commits a new ISR of partition 0.
+func (b *Broker) SetISR(isr ...int32) {
+	b.Change(func(p *metadata.Partition) { p.ISR = isr })
+}
+
+// Elect commits a new leader of partition 0.
+func (b *Broker) Elect(leader int32) {
+	b.Change(func(p *metadata.Partition) { p.Leader, p.LeaderEpoch = leader, p.LeaderEpoch+1 })
+}
+
+// Replica returns the replica of a partition of Topic.
+func (b *Broker) Replica(index int32) *replica.Partition { return b.Find(TopicID(), index) }
+
+// Batch returns a batch of one record whose value has the given size.
+func Batch(size int) record.Batch {
+	var builder record.Builder
+	builder.Add(time.Now().UnixMilli(), []byte("key"), make([]byte, size))
+	return builder.Build()
+}
+
+// Append writes one record with acks=all, and returns what its producer would wait for.
+func (b *Broker) Append(index int32) replica.Promise {
+	b.t.Helper()
+	written, err := b.Replica(index).Append(Batch(100), replica.AnyEpoch, true, time.Now())
+	b.check(err)
+	return written.Promise
+}
+
+// Answer sets what the controller says to each ISR proposal from now on.
+func (b *Broker) Answer(answer error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.answer = answer
+}
+
+// CutOff ends the contact with the controller.
+func (b *Broker) CutOff() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.cutOff = time.Now()
+}
+
+// Requests returns the ISRs proposed since the last call, and for each resignation whether it was
+// for damage. A request that was repeated shows once.
+func (b *Broker) Requests() (proposals [][]int32, resigned []bool) {
+	synctest.Wait()
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	proposals, resigned = slices.CompactFunc(b.proposals, slices.Equal), slices.Compact(b.resigned)
+	b.proposals, b.resigned = nil, nil
+	return proposals, resigned
+}
+
+// ChangeISR implements [replica.Controller].
+func (b *Broker) ChangeISR(_ context.Context, changes []controller.ISRChange) ([]error, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, change := range changes {
+		var isr []int32
+		for _, member := range change.ISR {
+			isr = append(isr, member.ID)
+		}
+		b.proposals = append(b.proposals, isr)
+	}
+	return slices.Repeat([]error{b.answer}, len(changes)), nil
+}
+
+// Resign implements [replica.Controller].
+func (b *Broker) Resign(_ context.Context, _ [16]byte, _ int32, damaged bool) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.resigned = append(b.resigned, damaged)
+	return nil
+}
+
+// LastContact implements [replica.Controller].
+func (b *Broker) LastContact() time.Time {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.cutOff.IsZero() {
+		return time.Now()
+	}
+	return b.cutOff
+}

@@ -1,0 +1,177 @@
+package replica_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/ottla-dev/ottla/controller/metadata"
+)
+
+func TestAnAdditionCountsWhenProposedAndARemovalWhenConfirmed(t *testing.T) {
+	with(t, nil, func(f *fixture) {
+		f.SetISR(1, 2)
+		f.fetch(0, 2, 3)
+		f.wantProposals("[[1 2 3]]")
+		f.Append(0)
+		f.fetch(1, 2)
+		time.Sleep(2 * maxLag)
+		f.wantHighWatermark(0) // the controller may have added 3, and could elect it
+
+		f.SetISR(1, 2, 3)
+		time.Sleep(2 * maxLag)
+		f.wantProposals("[[1 2]]")
+		f.wantHighWatermark(0)
+		f.SetISR(1, 2)
+		f.wantHighWatermark(1)
+	})
+}
+
+func TestAProposalIsRepeatedUntilSettledAndNeverWithdrawn(t *testing.T) {
+	with(t, nil, func(f *fixture) {
+		f.SetISR(1, 2)
+		f.Answer(kerr.RequestTimedOut)
+		f.fetch(0, 2, 3)
+		f.wantProposals("[[1 2 3]]")
+		f.changeBroker(3, func(b *metadata.Broker) { b.Fenced = true })
+		f.Answer(kerr.IneligibleReplica)
+		time.Sleep(time.Second)
+		f.wantProposals("[[1 2 3] [1 2]]")
+
+		f.Append(0)
+		f.fetch(1, 2)
+		f.wantHighWatermark(0) // the attempt that timed out may yet arrive
+		f.SetISR(1, 2)
+		f.wantHighWatermark(1)
+	})
+}
+
+func TestANewLeaderTrustsNoPositionFromAnEarlierTenure(t *testing.T) {
+	with(t, nil, func(f *fixture) {
+		f.Append(0)
+		f.fetch(1, 2)
+		f.Elect(1)
+		f.fetch(1, 3)
+		f.wantHighWatermark(0)
+		time.Sleep(maxLag / 2)
+		f.wantProposals("[]") // its lag counts from the election
+		f.fetch(1, 2)
+		f.wantHighWatermark(1)
+	})
+}
+
+func TestJoiningTakesAllThatTheLeaderHeldWhenElected(t *testing.T) {
+	with(t, nil, func(f *fixture) {
+		f.Append(0)
+		f.SetISR(1, 2)
+		f.Elect(1)
+		f.fetch(0, 3) // at the high watermark, which the last leader may have passed
+		f.wantProposals("[]")
+		f.fetch(1, 3)
+		f.wantProposals("[[1 2 3]]")
+	})
+}
+
+func TestAFollowerThatLeftTheISRMustShowItsPositionAgain(t *testing.T) {
+	with(t, nil, func(f *fixture) {
+		f.fetch(0, 2, 3)
+		f.SetISR(1, 2)
+		f.Append(0)
+		f.fetch(1, 2)
+		f.wantHighWatermark(1)
+		time.Sleep(maxLag)
+		f.wantProposals("[]")
+	})
+}
+
+func TestOnlyTheCurrentProcessOfAServingBrokerJoins(t *testing.T) {
+	for name, change := range map[string]func(*metadata.Broker){
+		"fenced":        func(b *metadata.Broker) { b.Fenced = true },
+		"shutting down": func(b *metadata.Broker) { b.ShuttingDown = true },
+		"restarted":     func(b *metadata.Broker) { b.Epoch = 0 },
+	} {
+		t.Run(name, func(t *testing.T) {
+			with(t, nil, func(f *fixture) {
+				f.SetISR(1, 2)
+				f.changeBroker(3, change)
+				if _, err := f.read(follower(3), f.at(0)); name == "restarted" {
+					f.wantErr(err, kerr.NotLeaderForPartition)
+				}
+				f.wantProposals("[]")
+				f.Append(0)
+				f.fetch(1, 2)
+				f.wantHighWatermark(1) // nor does it hold anyone up
+			})
+		})
+	}
+}
+
+func TestAFollowerThatKeepsUpUnderLoadNeverLags(t *testing.T) {
+	with(t, nil, func(f *fixture) {
+		f.Append(0)
+		for offset := range int64(100) {
+			f.fetch(offset, 2, 3) // always one behind
+			f.Append(0)
+			time.Sleep(time.Second)
+		}
+		f.wantProposals("[]")
+	})
+}
+
+func TestLagCountsFromTheAppendThatAFollowerMissed(t *testing.T) {
+	with(t, nil, func(f *fixture) {
+		f.fetch(0, 2, 3)
+		time.Sleep(10 * maxLag) // an idle partition drops out of the fetches
+		f.Append(0)
+		time.Sleep(maxLag - time.Second)
+		f.fetch(1, 2)
+		f.wantProposals("[]")
+		time.Sleep(maxLag / 2)
+		f.wantProposals("[[1 2]]")
+	})
+}
+
+func TestTimeSpentWaitingForTheLeaderIsNotLag(t *testing.T) {
+	with(t, nil, func(f *fixture) {
+		f.Append(0)
+		f.Serving(2, true, time.Now())
+		f.Serving(3, true, time.Now())
+		time.Sleep(2 * maxLag)
+		f.Serving(2, false, time.Now())
+		f.Serving(3, false, time.Now())
+		time.Sleep(maxLag / 2)
+		f.wantProposals("[]")
+	})
+}
+
+func TestAFrozenHighWatermarkDoesNotLetASlowFollowerIn(t *testing.T) {
+	with(t, nil, func(f *fixture) {
+		f.Append(0)
+		f.SetISR(1)
+		f.fetch(0, 2)
+		f.wantProposals("[]")
+		f.fetch(1, 2)
+		f.wantProposals("[[1 2]]")
+	})
+}
+
+func TestALeaderWithoutFollowersMakesWayForAnEligibleReplica(t *testing.T) {
+	with(t, nil, func(f *fixture) {
+		f.Change(func(p *metadata.Partition) { p.ISR, p.ELR = []int32{1}, []int32{2} })
+		time.Sleep(maxLag / 2)
+		f.wantResignations("[]")
+		time.Sleep(maxLag)
+		f.wantResignations("[false]")
+		f.changeBroker(2, func(b *metadata.Broker) { b.Fenced = true })
+		time.Sleep(maxLag)
+		f.wantResignations("[]")
+	})
+}
+
+func TestAnUncleanlyElectedLeaderReportsThatItServes(t *testing.T) {
+	with(t, nil, func(f *fixture) {
+		f.Change(func(p *metadata.Partition) { p.LeaderEpoch, p.ISR, p.Recovering = 1, []int32{1}, true })
+		f.wantProposals("[[1]]")
+	})
+}

@@ -1,0 +1,272 @@
+package server
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"errors"
+	"io"
+	"log/slog"
+	"net"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/ottla-dev/ottla/protocol"
+)
+
+const (
+	produceKey = 0
+	otherKey   = 3
+	testIdle   = time.Minute
+)
+
+// A script is a Session that does what each request's body says, and answers with that body.
+type script struct {
+	handled []int32 // correlation ids, in order
+	release chan struct{}
+	ended   chan struct{} // closed when a wait sees its connection end
+}
+
+func (s *script) Handle(frame []byte, out *Output) (Wait, error) {
+	h, body, err := protocol.ParseHeader(frame)
+	if err != nil {
+		return nil, err
+	}
+	s.handled = append(s.handled, h.CorrelationID)
+	echo := bytes.Clone(body)
+	reply := func(out *Output) error {
+		frame := out.Begin(h, false)
+		return out.End(frame, append(out.Bytes(), echo...))
+	}
+	switch string(body) {
+	case "refuse":
+		return nil, errors.New("refused")
+	case "panic":
+		panic("a bug")
+	case "wait":
+		return func(ctx context.Context, out *Output) error {
+			_ = out.Flush()
+			select {
+			case <-s.release:
+			case <-ctx.Done():
+				close(s.ended)
+				s.ended = make(chan struct{})
+			}
+			return reply(out)
+		}, nil
+	}
+	return nil, reply(out)
+}
+
+// pipes is a listener in memory.
+type pipes chan net.Conn
+
+func (p pipes) Close() error   { close(p); return nil }
+func (p pipes) Addr() net.Addr { return nil }
+
+func (p pipes) Accept() (net.Conn, error) {
+	if conn, ok := <-p; ok {
+		return conn, nil
+	}
+	return nil, net.ErrClosed
+}
+
+type fixture struct {
+	*script
+	t        *testing.T
+	listener pipes
+	server   *Server
+	ready    chan struct{}
+	full     bool
+}
+
+func testOptions(session Session, ready chan struct{}) Options {
+	return Options{
+		Logger:        slog.New(slog.DiscardHandler),
+		Open:          func(Client) Session { return session },
+		Ready:         ready,
+		Full:          func() bool { return false },
+		MaxFrameBytes: 4 << 20,
+		IdleTimeout:   testIdle,
+	}
+}
+
+func withStartingServer(t *testing.T, test func(*testing.T, *fixture)) {
+	synctest.Test(t, func(t *testing.T) {
+		f := &fixture{t: t, listener: make(pipes), ready: make(chan struct{})}
+		f.script = &script{release: make(chan struct{}), ended: make(chan struct{})}
+		opts := testOptions(f.script, f.ready)
+		opts.Full = func() bool { return f.full }
+		f.server = New(f.listener, opts)
+		f.server.Start()
+		defer f.server.Close()
+		test(t, f)
+	})
+}
+
+func withServer(t *testing.T, test func(*testing.T, *fixture)) {
+	withStartingServer(t, func(t *testing.T, f *fixture) {
+		close(f.ready)
+		test(t, f)
+	})
+}
+
+type client struct {
+	net.Conn
+	t *testing.T
+}
+
+func (f *fixture) connect() client {
+	ours, theirs := net.Pipe()
+	f.listener <- theirs
+	return client{Conn: ours, t: f.t}
+}
+
+func request(key int16, id int32, body string) []byte {
+	frame := append(protocol.AppendRequestHeader(nil, protocol.Header{Key: key, CorrelationID: id}, false), body...)
+	protocol.SetSize(frame, len(frame))
+	return frame
+}
+
+// send writes the frames at once, and lets the server do all that it can with them.
+func (c client) send(frames ...[]byte) {
+	go func() { _, _ = c.Write(bytes.Join(frames, nil)) }()
+	synctest.Wait()
+}
+
+func (c client) expect(id int32, body string) {
+	c.t.Helper()
+	got := make([]byte, 8+len(body))
+	if _, err := io.ReadFull(c, got); err != nil {
+		c.t.Fatalf("reply %d: %v", id, err)
+	}
+	if protocol.Size(got) != len(got)-4 || int32(binary.BigEndian.Uint32(got[4:])) != id || string(got[8:]) != body {
+		c.t.Fatalf("got %.40q, want reply %d with %.40q", got, id, body)
+	}
+}
+
+func (c client) expectClosed() {
+	c.t.Helper()
+	if rest, err := io.ReadAll(c); len(rest) > 0 || err != nil {
+		c.t.Fatalf("read %q, %v from a connection that should be closed", rest, err)
+	}
+}
+
+func TestRepliesToRequestsThatArriveTogetherLeaveInOneWrite(t *testing.T) {
+	withServer(t, func(t *testing.T, f *fixture) {
+		c := f.connect()
+		c.send(request(otherKey, 1, "a"), request(produceKey, 2, "b"), request(otherKey, 3, "c"))
+		if n, err := c.Read(make([]byte, 100)); n != 3*9 {
+			t.Fatalf("one read gave %d bytes, %v", n, err)
+		}
+	})
+}
+
+func TestProducesOverlapButOtherRequestsWaitTheirTurn(t *testing.T) {
+	withServer(t, func(t *testing.T, f *fixture) {
+		c := f.connect()
+		c.send(request(produceKey, 1, "wait"), request(produceKey, 2, "now"), request(produceKey, 3, "wait"),
+			request(otherKey, 4, "wait"), request(produceKey, 5, "now"))
+		if len(f.handled) != 3 {
+			t.Fatalf("handled %v while the first produce waits", f.handled)
+		}
+		f.release <- struct{}{}
+		c.expect(1, "wait")
+		c.expect(2, "now")
+		f.release <- struct{}{}
+		c.expect(3, "wait")
+		if synctest.Wait(); len(f.handled) != 4 {
+			t.Fatalf("handled %v while another API waits", f.handled)
+		}
+		f.release <- struct{}{}
+		c.expect(4, "wait")
+		c.expect(5, "now")
+	})
+}
+
+func TestOverlappingProducesAreBounded(t *testing.T) {
+	withServer(t, func(t *testing.T, f *fixture) {
+		f.connect().send(bytes.Repeat(request(produceKey, 1, "wait"), 10*maxPipelined))
+		if n := len(f.handled); n < maxPipelined || n > maxPipelined+2 {
+			t.Fatalf("%d produces are waiting", n)
+		}
+	})
+}
+
+func TestEarlierRepliesAreNotHeldUpByAWait(t *testing.T) {
+	withServer(t, func(_ *testing.T, f *fixture) {
+		c := f.connect()
+		c.send(request(otherKey, 1, "now"), request(otherKey, 2, "wait"))
+		c.expect(1, "now")
+	})
+}
+
+func TestADisconnectEndsAWait(t *testing.T) {
+	withServer(t, func(t *testing.T, f *fixture) {
+		c, ended := f.connect(), f.ended
+		c.send(request(otherKey, 1, "wait"))
+		c.Close()
+		<-ended
+		if synctest.Wait(); f.server.Connections() != 0 {
+			t.Fatal("the connection is still counted")
+		}
+	})
+}
+
+func TestABadRequestCostsOnlyItsConnection(t *testing.T) {
+	for name, bad := range map[string][]byte{
+		"refused":   request(otherKey, 2, "refuse"),
+		"panics":    request(otherKey, 2, "panic"),
+		"oversized": {0x7f, 0, 0, 0},
+		"negative":  {0xff, 0xff, 0xff, 0xff},
+		"empty":     {0, 0, 0, 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withServer(t, func(_ *testing.T, f *fixture) {
+				good, c := f.connect(), f.connect()
+				c.send(request(otherKey, 1, "before"), bad, request(otherKey, 3, "after"))
+				c.expect(1, "before")
+				c.expectClosed()
+				good.send(request(otherKey, 1, "fine"))
+				good.expect(1, "fine")
+			})
+		})
+	}
+}
+
+func TestOnlyASilentClientThatWaitsForNothingIsIdle(t *testing.T) {
+	withServer(t, func(t *testing.T, f *fixture) {
+		waiting, silent, start := f.connect(), f.connect(), time.Now()
+		waiting.send(request(otherKey, 1, "wait"))
+		silent.expectClosed()
+		if took := time.Since(start); took < testIdle || took > 2*testIdle {
+			t.Fatalf("closed after %v", took)
+		}
+		time.Sleep(3 * testIdle)
+		f.release <- struct{}{}
+		waiting.expect(1, "wait")
+	})
+}
+
+func TestAClientThatStopsReadingIsDropped(t *testing.T) {
+	withServer(t, func(t *testing.T, f *fixture) {
+		f.connect().send(request(otherKey, 1, "never read"))
+		time.Sleep(2 * testIdle)
+		if f.server.Connections() != 0 {
+			t.Fatal("the connection is still open")
+		}
+	})
+}
+
+func TestClientsAreTurnedAwayUntilTheServerIsReadyAndWhileItIsFull(t *testing.T) {
+	withStartingServer(t, func(_ *testing.T, f *fixture) {
+		f.connect().expectClosed()
+		justInTime := f.connect()
+		justInTime.send(request(otherKey, 1, "a"))
+		close(f.ready)
+		justInTime.expect(1, "a")
+		f.full = true
+		f.connect().expectClosed()
+	})
+}
