@@ -50,7 +50,7 @@ func TestBelowTheMinimumISRNothingIsCommitted(t *testing.T) {
 		f.wantErr(err, kerr.NotEnoughReplicas)
 		written, err := f.p.Append(replicatest.Batch(1), replica.AnyEpoch, false, time.Now())
 		if err != nil || !written.Kept || written.BaseOffset != 1 {
-			t.Fatalf("acks=1 gave %+v, %v", written, err)
+			f.t.Fatalf("acks=1 gave %+v, %v", written, err)
 		}
 		f.wantHighWatermark(0)
 	})
@@ -82,7 +82,7 @@ func TestARetriedBatchWaitsForTheOriginalToBeReplicated(t *testing.T) {
 			written, _ = f.p.Append(builder.Build(), replica.AnyEpoch, true, time.Now())
 		}
 		if !written.Duplicate || written.Kept {
-			t.Fatalf("the retry gave %+v", written)
+			f.t.Fatalf("the retry gave %+v", written)
 		}
 		f.fetch(1, 2, 3)
 		f.wantKept(written.Promise, true)
@@ -127,7 +127,7 @@ func TestAFailedLogFailsItsWritersAndGivesUpItsPlace(t *testing.T) {
 		time.Sleep(maxLag)
 		f.wantResignations("[]")
 		if _, _, follows := f.p.FollowerPosition(2); follows {
-			t.Fatal("the failed replica would fetch, and so rejoin the ISR")
+			f.t.Fatal("the failed replica would fetch, and so rejoin the ISR")
 		}
 	})
 }
@@ -147,7 +147,7 @@ func TestDeletingRecordsWaitsForEveryLiveReplica(t *testing.T) {
 		at.LogStart = 1
 		_, err = f.read(follower(2), at)
 		if synctest.Wait(); err != nil || len(done) > 0 {
-			t.Fatalf("answered while broker 3 still has the records (%v)", err)
+			f.t.Fatalf("answered while broker 3 still has the records (%v)", err)
 		}
 		f.changeBroker(3, func(b *metadata.Broker) { b.Fenced = true })
 		f.wantErr(<-done, nil)

@@ -81,7 +81,7 @@ func TestAFollowerBehindTheLeadersLogStartBeginsAgainThere(t *testing.T) {
 		behind := kmsg.NewFetchResponseTopicPartition()
 		behind.ErrorCode, behind.LogStartOffset = kerr.OffsetOutOfRange.Code, 0
 		if f.p.Replicate(f.position(), &behind) == nil {
-			t.Fatal("a log that overlaps the leader's was thrown away")
+			f.t.Fatal("a log that overlaps the leader's was thrown away")
 		}
 		behind.LogStartOffset = 40
 		f.wantErr(f.p.Replicate(f.position(), &behind), nil)
@@ -103,7 +103,7 @@ func TestATopicCreatedAgainInOneStepStartsEmpty(t *testing.T) {
 		)
 		f.wantErr(<-done, kerr.NotLeaderForPartition)
 		if f.Replica(0) != nil || f.Find(id, 0).Status().Offsets != (log.Offsets{}) || len(f.Logs.Logs()) != 1 {
-			t.Fatalf("the old log is still there: %+v", f.Find(id, 0).Status())
+			f.t.Fatalf("the old log is still there: %+v", f.Find(id, 0).Status())
 		}
 	})
 }
@@ -115,7 +115,7 @@ func TestAReplicaThatMovesAwayIsDeleted(t *testing.T) {
 		})
 		_, err := f.Partition(f.Image().Topic(replicatest.Topic), 0)
 		if f.wantErr(err, kerr.NotLeaderForPartition); len(f.Logs.Logs()) > 0 {
-			t.Fatal("its log is still there")
+			f.t.Fatal("its log is still there")
 		}
 	})
 }

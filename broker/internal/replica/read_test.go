@@ -18,7 +18,7 @@ func TestAConsumerAheadOfTheHighWatermarkIsNotOutOfRange(t *testing.T) {
 		for offset, want := range map[int64]error{0: nil, 1: nil, 2: log.ErrOutOfRange} {
 			fetched, err := f.read(consumer(""), f.at(offset))
 			if f.wantErr(err, want); fetched.Records.Length > 0 {
-				t.Fatalf("an uncommitted record was served at %d", offset)
+				f.t.Fatalf("an uncommitted record was served at %d", offset)
 			}
 		}
 		f.Elect(2)
@@ -34,7 +34,7 @@ func TestTheLatestOffsetIsWithheldUntilANewLeaderHasSettled(t *testing.T) {
 		before, _ := f.p.LeaderOffsets(1)
 		f.fetch(1, 2, 3)
 		if after, _ := f.p.LeaderOffsets(1); before.Settled || !after.Settled {
-			t.Fatalf("before the followers fetched: %+v; after: %+v", before, after)
+			f.t.Fatalf("before the followers fetched: %+v; after: %+v", before, after)
 		}
 	})
 }
@@ -70,7 +70,7 @@ func TestADivergedFollowerLearnsWhereAndCountsForNothing(t *testing.T) {
 			at.LastEpoch = lastEpoch
 			fetched, err := f.read(follower(2), at)
 			if err != nil || !fetched.Diverged || fetched.Divergence != (replica.EpochEnd{Epoch: 0, Offset: 1}) {
-				t.Fatalf("last epoch %d: %+v, %v", lastEpoch, fetched, err)
+				f.t.Fatalf("last epoch %d: %+v, %v", lastEpoch, fetched, err)
 			}
 		}
 		f.wantHighWatermark(0)
@@ -89,7 +89,7 @@ func TestAFollowerBelowTheLogStartIsOutOfRangeEvenIfDiverged(t *testing.T) {
 		at.LastEpoch = 0
 		fetched, err := f.read(follower(2), at)
 		if f.wantErr(err, log.ErrOutOfRange); fetched.LogStart != 2 {
-			t.Fatalf("it is told to restart at %d", fetched.LogStart)
+			f.t.Fatalf("it is told to restart at %d", fetched.LogStart)
 		}
 	})
 }
@@ -107,7 +107,7 @@ func TestAConsumerIsSentToAnInSyncFollowerInItsRack(t *testing.T) {
 		f.fetch(0, 3)
 		for rack, want := range map[string]int32{"": -1, "a": -1, "b": 2, "c": -1, "d": -1} {
 			if fetched, _ := f.read(consumer(rack), f.at(0)); fetched.PreferredReplica != want {
-				t.Errorf("rack %q is sent to %d, want %d", rack, fetched.PreferredReplica, want)
+				f.t.Errorf("rack %q is sent to %d, want %d", rack, fetched.PreferredReplica, want)
 			}
 		}
 	})
@@ -129,10 +129,10 @@ func TestOnlyAFollowerThatIsCatchingUpIsThrottled(t *testing.T) {
 		size := served(3)
 		time.Sleep(time.Duration(size/100-2) * time.Second)
 		if size == 0 || served(3) > 0 || served(2) == 0 {
-			t.Fatalf("after %d bytes, the wrong follower is held back", size)
+			f.t.Fatalf("after %d bytes, the wrong follower is held back", size)
 		}
 		if time.Sleep(2 * time.Second); served(3) == 0 {
-			t.Fatal("it is held back for longer than the rate demands")
+			f.t.Fatal("it is held back for longer than the rate demands")
 		}
 	})
 }
@@ -154,7 +154,7 @@ func TestTombstonesAreKeptUntilEveryReplicaHasCompactedPastThem(t *testing.T) {
 		own := f.p.Log().CleanedOffset()
 		got := [3]int64{limitAfter(2, math.MaxInt64), limitAfter(3, 1), limitAfter(3, math.MaxInt64)}
 		if own < 2 || got != [3]int64{0, 1, own} {
-			t.Fatalf("the limits are %v, with the leader compacted to %d", got, own)
+			f.t.Fatalf("the limits are %v, with the leader compacted to %d", got, own)
 		}
 	})
 }

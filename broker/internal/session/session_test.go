@@ -28,11 +28,14 @@ type client struct {
 	last        *session
 }
 
-func with(t *testing.T, partitions int32, settings map[string]string, test func(*replicatest.Broker, func(int32) *client)) {
+// A scenario gets a broker, and a way to connect to it with a replica id.
+type scenario func(t *testing.T, b *replicatest.Broker, connect func(replica int32) *client)
+
+func with(t *testing.T, partitions int32, settings map[string]string, test scenario) {
 	synctest.Test(t, func(t *testing.T) {
 		b := replicatest.Start(t, partitions, settings)
 		cache := NewCache(b.Manager)
-		test(b, func(replica int32) *client {
+		test(t, b, func(replica int32) *client {
 			return &client{t: t, cache: cache, replica: replica, maxBytes: 1 << 20, queued: make(chan struct{}, 1)}
 		})
 	})
@@ -87,7 +90,7 @@ func (c *client) expect(offsets map[int32]int64, want string) {
 func after(d time.Duration, action func()) { time.AfterFunc(d, action) }
 
 func TestAFollowerIsWokenByAnAppendAndAConsumerByItsCommit(t *testing.T) {
-	with(t, 1, nil, func(b *replicatest.Broker, connect func(int32) *client) {
+	with(t, 1, nil, func(t *testing.T, b *replicatest.Broker, connect func(int32) *client) {
 		b.SetISR(1, 2)
 		after(100*time.Millisecond, func() { b.Append(0) })
 		follower := connect(2)
@@ -102,7 +105,7 @@ func TestAFollowerIsWokenByAnAppendAndAConsumerByItsCommit(t *testing.T) {
 }
 
 func TestARequestLooksOnlyAtThePartitionsThatChanged(t *testing.T) {
-	with(t, 200, nil, func(b *replicatest.Broker, connect func(int32) *client) {
+	with(t, 200, nil, func(t *testing.T, b *replicatest.Broker, connect func(int32) *client) {
 		all := make(map[int32]int64)
 		for index := range int32(200) {
 			all[index] = 0
@@ -121,7 +124,7 @@ func TestARequestLooksOnlyAtThePartitionsThatChanged(t *testing.T) {
 }
 
 func TestAByteLimitStarvesNoPartition(t *testing.T) {
-	with(t, 3, nil, func(b *replicatest.Broker, connect func(int32) *client) {
+	with(t, 3, nil, func(t *testing.T, b *replicatest.Broker, connect func(int32) *client) {
 		for index := range int32(3) {
 			b.Append(index)
 			b.Append(index)
@@ -136,7 +139,7 @@ func TestAByteLimitStarvesNoPartition(t *testing.T) {
 }
 
 func TestAWaitingConsumerHearsOfAnElectionAndOfADeletion(t *testing.T) {
-	with(t, 2, nil, func(b *replicatest.Broker, connect func(int32) *client) {
+	with(t, 2, nil, func(t *testing.T, b *replicatest.Broker, connect func(int32) *client) {
 		replies := make(chan string)
 		for index := range int32(2) {
 			go func() { replies <- connect(-1).fetch(map[int32]int64{index: 0}) }()
@@ -154,7 +157,7 @@ func TestAWaitingConsumerHearsOfAnElectionAndOfADeletion(t *testing.T) {
 }
 
 func TestAFollowerThatHeardOfTheElectionFirstIsServedAsSoonAsWeDo(t *testing.T) {
-	with(t, 1, nil, func(b *replicatest.Broker, connect func(int32) *client) {
+	with(t, 1, nil, func(t *testing.T, b *replicatest.Broker, connect func(int32) *client) {
 		b.Append(0)
 		c, reply := connect(2), make(chan string)
 		c.leaderEpoch = 1
@@ -168,7 +171,7 @@ func TestAFollowerThatHeardOfTheElectionFirstIsServedAsSoonAsWeDo(t *testing.T) 
 }
 
 func TestOnlyAFollowerCutsItsWaitShortWithAnotherRequest(t *testing.T) {
-	with(t, 1, nil, func(_ *replicatest.Broker, connect func(int32) *client) {
+	with(t, 1, nil, func(t *testing.T, _ *replicatest.Broker, connect func(int32) *client) {
 		for replica, want := range map[int32]string{2: "10ms 0:0", -1: "500ms 0:0"} {
 			c := connect(replica)
 			after(10*time.Millisecond, func() { c.queued <- struct{}{} })
@@ -178,7 +181,7 @@ func TestOnlyAFollowerCutsItsWaitShortWithAnotherRequest(t *testing.T) {
 }
 
 func TestAnOutOfSequenceRequestIsRefused(t *testing.T) {
-	with(t, 1, nil, func(_ *replicatest.Broker, connect func(int32) *client) {
+	with(t, 1, nil, func(t *testing.T, _ *replicatest.Broker, connect func(int32) *client) {
 		c := connect(-1)
 		c.fetch(map[int32]int64{0: 0})
 		c.epoch++
@@ -190,7 +193,7 @@ func TestAnOutOfSequenceRequestIsRefused(t *testing.T) {
 
 func TestAFullCacheMakesRoomForFollowersAndDropsAbandonedSessions(t *testing.T) {
 	settings := map[string]string{"max.incremental.fetch.session.cache.slots": "1"}
-	with(t, 1, settings, func(_ *replicatest.Broker, connect func(int32) *client) {
+	with(t, 1, settings, func(t *testing.T, _ *replicatest.Broker, connect func(int32) *client) {
 		opens := func(c *client) bool {
 			c.expect(map[int32]int64{0: 0}, "500ms 0:0")
 			return c.id != 0
