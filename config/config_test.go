@@ -65,7 +65,7 @@ func TestBadValuesNameTheSettingAndTheFix(t *testing.T) {
 		"num.partitions=1.55e1":                     "whole number",
 		"num.partitions=0":                          "must be at least 1",
 		"num.partitions=2147483648":                 "must be at most 2147483647",
-		"default.replication.factor=40000":          "must be at most 32767",
+		"offsets.topic.replication.factor=40000":    "must be at most 32767",
 		"log.retention.ms=99999999999999999999":     "must be at most 9223372036854775807",
 		"log.retention.bytes=-99999999999999999999": "must be at least",
 		"log.retention.hours=0":                     "log.retention.hours is 0",

@@ -138,10 +138,10 @@ var clientRows = []*setting{
 	{name: "num.partitions", kind: integer, def: "1", valid: atLeast(1),
 		set: func(c *Config, v value) { c.NumPartitions = int32(v.int64()) },
 		doc: "The partitions of a topic that is created without a count."},
-	{name: "default.replication.factor", kind: short, def: "1", valid: atLeast(1), byCluster: true,
-		defDoc: "the number of brokers, up to 3",
-		set:    func(c *Config, v value) { c.DefaultReplicationFactor = int16(v.int64()) },
-		doc:    "The replicas of a topic that is created without a replication factor."},
+	{name: "default.replication.factor", kind: integer, def: "1", valid: between(1, math.MaxInt16),
+		byCluster: true, defDoc: "the number of brokers, up to 3",
+		set: func(c *Config, v value) { c.DefaultReplicationFactor = int16(v.int64()) },
+		doc: "The replicas of a topic that is created without a replication factor."},
 }
 
 var logRows = []*setting{

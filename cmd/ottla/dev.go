@@ -140,7 +140,8 @@ func (d *devCluster) metricsAddresses(logger *slog.Logger) ([]string, error) {
 	// As for a single node, a port that nobody asked for is not worth failing for.
 	for i, address := range addresses {
 		if listener, err := net.Listen("tcp", address); err != nil {
-			logger.Warn("serving without metrics; choose ports with --metrics-listen", "node", i+1, "err", err)
+			logger.Warn("serving without metrics; choose ports with --metrics-listen",
+				"node", i+1, "err", err)
 			addresses[i] = "off"
 		} else {
 			listener.Close()

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"maps"
 	"math/rand/v2"
 	"net"
 	"strconv"
@@ -45,6 +46,7 @@ func TestDevRunsAReplicatedClusterThatSurvivesARestart(t *testing.T) {
 	if created := fill(t, p.address()); created.ReplicationFactor != 3 || created.NumPartitions != 2 {
 		t.Errorf("created %+v", created)
 	}
+	wantDescribedDefaults(t, p.address())
 	p.stop()
 
 	startDev(t, dir, ports[0], 1).failsWith("more brokers than 1")
@@ -64,5 +66,32 @@ func TestDevStopsEveryBrokerIfOneCannotStart(t *testing.T) {
 	if message := p.await(&p.stderr, "ottla: broker 2: "); !strings.Contains(message, ports[1]) ||
 		p.exitCode() != 1 {
 		t.Errorf("exit code %d, with %q", p.exitCode(), message)
+	}
+}
+
+// wantDescribedDefaults checks that a cluster describes the defaults that it applies.
+func wantDescribedDefaults(t *testing.T, addresses string) {
+	t.Helper()
+	client, admin := connect(t, addresses)
+	defer client.Close()
+	if _, err := admin.CreateTopic(t.Context(), 1, 1, nil, "single"); err != nil {
+		t.Fatal(err)
+	}
+	topics, topicErr := admin.DescribeTopicConfigs(t.Context(), "t", "single")
+	brokers, brokerErr := admin.DescribeBrokerConfigs(t.Context(), 4)
+	got := map[string]string{}
+	for _, resource := range append(topics, brokers...) {
+		for _, c := range resource.Configs {
+			if c.Key == "min.insync.replicas" || c.Key == "default.replication.factor" {
+				got[resource.Name+" "+c.Key] = c.MaybeValue()
+			}
+		}
+	}
+	want := map[string]string{
+		"t min.insync.replicas": "2", "single min.insync.replicas": "1",
+		"4 min.insync.replicas": "2", "4 default.replication.factor": "3",
+	}
+	if !maps.Equal(got, want) {
+		t.Errorf("described %v: %v, %v", got, topicErr, brokerErr)
 	}
 }

@@ -18,14 +18,16 @@ type nodeFlags struct {
 }
 
 func (f *nodeFlags) register(cmd *cobra.Command) {
-	cmd.Flags().StringVarP(&f.File, "config", "c", "", "read settings from `FILE`: properties, YAML, TOML or JSON")
+	cmd.Flags().StringVarP(&f.File, "config", "c", "",
+		"read settings from `FILE`: properties, YAML, TOML or JSON")
 	cmd.Flags().StringVar(&f.DataDir, "data-dir", "", "keep the data in `DIR` (default ./data)")
 	registerOverrides(cmd, &f.Overrides)
 }
 
 func registerOverrides(cmd *cobra.Command, overrides *[]string) {
 	// Not a StringSlice, which would split a list of listeners at its commas.
-	cmd.Flags().StringArrayVar(overrides, "override", nil, "set a Kafka property, as `name=value`; may be repeated")
+	cmd.Flags().StringArrayVar(overrides, "override", nil,
+		"set a Kafka property, as `name=value`; may be repeated")
 }
 
 // load returns the settings that the flags, the file among args and the environment give.
@@ -70,7 +72,8 @@ type logFlags struct {
 }
 
 func (f *logFlags) register(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&f.level, "log-level", "info", "log from this `LEVEL` up: debug, info, warn or error")
+	cmd.Flags().StringVar(&f.level, "log-level", "info",
+		"log from this `LEVEL` up: debug, info, warn or error")
 	cmd.Flags().StringVar(&f.format, "log-format", "text", "log in this `FORMAT`: text or json")
 }
 

@@ -77,6 +77,7 @@ func reportRecovery(out io.Writer, r controller.Recovery, applied bool) {
 	if applied {
 		fmt.Fprintf(out, "Node %d is now the only voter. Start it, then the other nodes.\n", r.NodeID)
 	} else {
-		fmt.Fprintln(out, "Nothing was changed. Add --apply on the one survivor with the highest term, then index.")
+		fmt.Fprintln(out,
+			"Nothing was changed. Add --apply on the one survivor with the highest term, then index.")
 	}
 }

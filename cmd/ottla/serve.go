@@ -29,7 +29,7 @@ func newServeCommand() *cobra.Command {
 				return err
 			}
 			for _, warning := range warnings {
-				logger.Warn("check the settings", "problem", warning)
+				logger.Warn(warning)
 			}
 			return serve(cmd, broker.Options{Settings: settings, Logger: logger})
 		},

@@ -34,7 +34,9 @@ func listConfigResources(c *call, req *kmsg.ListConfigResourcesRequest) kmsg.Res
 	}
 
 	image := c.image()
-	for _, kind := range []kmsg.ConfigResourceType{kmsg.ConfigResourceTypeBrokerLogger, kmsg.ConfigResourceTypeBroker} {
+	for _, kind := range []kmsg.ConfigResourceType{
+		kmsg.ConfigResourceTypeBrokerLogger, kmsg.ConfigResourceTypeBroker,
+	} {
 		if wanted(kind) {
 			for _, broker := range image.Brokers() {
 				add(kind, strconv.Itoa(int(broker.ID)))
