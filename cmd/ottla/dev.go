@@ -120,7 +120,7 @@ func (d *devCluster) nodes(logger *slog.Logger) ([]broker.Options, error) {
 		}
 		maps.Copy(settings, shared)
 		maps.Copy(settings, own)
-		nodes[i] = broker.Options{Settings: settings, Logger: logger.With("node", i+1)}
+		nodes[i] = broker.Options{Settings: settings, Logger: logger.With("self", i+1)}
 	}
 	return nodes, nil
 }
@@ -141,7 +141,7 @@ func (d *devCluster) metricsAddresses(logger *slog.Logger) ([]string, error) {
 	for i, address := range addresses {
 		if listener, err := net.Listen("tcp", address); err != nil {
 			logger.Warn("serving without metrics; choose ports with --metrics-listen",
-				"node", i+1, "err", err)
+				"self", i+1, "err", err)
 			addresses[i] = "off"
 		} else {
 			listener.Close()

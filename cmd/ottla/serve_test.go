@@ -10,6 +10,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -159,7 +161,31 @@ func TestASecondSignalExitsAtOnce(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer pipe.Close()
-	p.signal(syscall.SIGTERM)
-	p.signal(syscall.SIGINT)
+	for p.cmd.Process.Signal(syscall.SIGINT) == nil {
+		time.Sleep(echoWindow / 4)
+	}
 	p.failsWith("second signal")
+}
+
+func TestASignalThatArrivesTwiceCountsOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		signals := make(chan os.Signal, 2)
+		stopped, forced := false, false
+		go func() {
+			awaitSecondSignal(signals, func() { stopped = true })
+			forced = true
+		}()
+		signals <- syscall.SIGTERM
+		signals <- syscall.SIGTERM
+		synctest.Wait()
+		if !stopped || forced {
+			t.Fatalf("after an echo: stopped %v, forced %v", stopped, forced)
+		}
+		time.Sleep(time.Second)
+		signals <- syscall.SIGINT
+		synctest.Wait()
+		if !forced {
+			t.Error("a later signal did not force the exit")
+		}
+	})
 }
