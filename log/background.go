@@ -14,6 +14,8 @@ const (
 	workers = 8
 
 	sweepInterval = time.Second
+	// shortestInterval keeps a setting such as log.cleaner.backoff.ms=0 from spinning.
+	shortestInterval = 10 * time.Millisecond
 	// idleFileAge is how long a file is kept open without use, at least.
 	idleFileAge = 30 * time.Second
 	// diskReserve is the space at which appends stop, to leave room for the checkpoints that
@@ -129,11 +131,14 @@ func (m *Manager) start() {
 	m.every(ctx, min(m.config.LogRetentionCheckInterval, m.config.ProducerIDExpiration), func() {
 		m.request(jobRetain, func(*Log) bool { return true })
 	})
+	if m.config.LogCleanerEnable {
+		m.every(ctx, m.config.LogCleanerBackoff, func() { m.compactAll(ctx) })
+	}
 }
 
 func (m *Manager) every(ctx context.Context, interval time.Duration, work func()) {
 	m.background.Go(func() {
-		ticker := time.NewTicker(max(interval, time.Millisecond))
+		ticker := time.NewTicker(max(interval, shortestInterval))
 		defer ticker.Stop()
 		for {
 			select {

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ottla-dev/ottla/log/internal/cleaner"
 	"github.com/ottla-dev/ottla/log/internal/segment"
 	"github.com/ottla-dev/ottla/log/vfs"
 )
@@ -78,7 +79,7 @@ type checkpoint struct {
 type checkpointHeader struct {
 	TopicID              [16]byte
 	Start, HighWatermark int64
-	Compaction           compactionMarks
+	Compaction           cleaner.Marks
 	Intent               intent
 }
 

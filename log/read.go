@@ -23,7 +23,11 @@ type view struct {
 func (l *Log) view(limit Limit) (view, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return view{l.segments, l.start, l.limitLocked(limit), l.end, l.cuts}, l.err
+	return l.viewLocked(limit), l.err
+}
+
+func (l *Log) viewLocked(limit Limit) view {
+	return view{l.segments, l.start, l.limitLocked(limit), l.end, l.cuts}
 }
 
 // overtaken reports that what a read found in v means nothing, not even if it was damage.

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/ottla-dev/ottla/log/internal/cleaner"
 	"github.com/ottla-dev/ottla/log/internal/producer"
 	"github.com/ottla-dev/ottla/log/internal/segment"
 	"github.com/ottla-dev/ottla/log/vfs"
@@ -172,7 +173,7 @@ func (l *Log) reset(offset int64) error {
 	l.setSegmentsLocked([]*segment.Segment{segment.Open(l.manager.files, l.path, segment.Empty(offset))})
 	l.cuts++
 	l.start, l.highWatermark, l.durable, l.synced, l.end = offset, offset, offset, offset, offset
-	l.epochs, l.compaction.marks = nil, compactionMarks{}
+	l.epochs, l.compaction.marks = nil, cleaner.Marks{}
 	l.mu.Unlock()
 	l.discard(v.segments)
 	return l.fail(l.commit(l.draft(), intent{intentReset, offset}, func() error { return l.wipe(offset) }))

@@ -200,18 +200,18 @@ func (s *Segment) FindMaxTime(from, to int64) (hit Hit, found bool, err error) {
 }
 
 // eachRecord visits the records in [from, to) that have at least the timestamp, which the visitor
-// may raise.
+// may raise. As in a read, a batch that reaches to is out of sight as a whole.
 func (s *Segment) eachRecord(from, to int64, timestamp *int64, visit func(Hit) bool) error {
 	scanner := s.Batches(from)
 	defer scanner.Close()
 	more := true
-	for more && scanner.Next() && scanner.Batch().BaseOffset() < to {
+	for more && scanner.Next() && scanner.Batch().LastOffset() < to {
 		b := scanner.Batch()
 		if b.MaxTimestamp() < *timestamp {
 			continue
 		}
 		err := b.Each(func(r record.Record) bool {
-			if r.Offset >= from && r.Offset < to && r.Timestamp >= *timestamp {
+			if r.Offset >= from && r.Timestamp >= *timestamp {
 				more = visit(Hit{r.Offset, r.Timestamp, b.LeaderEpoch()})
 			}
 			return more

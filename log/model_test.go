@@ -1,0 +1,229 @@
+package log
+
+import (
+	"bytes"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/ottla-dev/ottla/config"
+	"github.com/ottla-dev/ottla/log/internal/producer"
+	"github.com/ottla-dev/ottla/protocol/record"
+)
+
+// A model is the plainest log there is: a list of batches. It drives a rig with random
+// operations and demands the same answers from both.
+type model struct {
+	*rig
+	random  *rand.Rand
+	all     []record.Batch // also those below the start
+	floor   int64          // the end if there are none
+	start   int64
+	durable int64 // what a power cut must leave
+	epoch   int32
+}
+
+func TestTheLogAgreesWithAList(t *testing.T) {
+	for seed := range uint64(40) {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				m := &model{rig: newRig(t, seed), random: rand.New(rand.NewPCG(seed, 0))}
+				for range 120 {
+					t.Log(m.step())
+					m.compare()
+				}
+			})
+		})
+	}
+}
+
+func (m *model) end() int64 {
+	if len(m.all) == 0 {
+		return m.floor
+	}
+	return m.all[len(m.all)-1].LastOffset() + 1
+}
+
+func (m *model) between(low, high int64) int64 { return low + m.random.Int64N(high-low+1) }
+
+func (m *model) step() string {
+	switch n := m.random.IntN(100); {
+	case n < 45:
+		for range 1 + m.random.IntN(6) {
+			b := m.nextBatch()
+			appended, err := m.Append(b, m.epoch)
+			must(m.t, err)
+			equal(m.t, "the offset", appended.BaseOffset, m.end())
+			m.all = append(m.all, b)
+		}
+		return "append"
+	case n < 55:
+		var data []byte
+		for range 1 + m.random.IntN(12) {
+			b := m.nextBatch()
+			b.SetBaseOffset(m.end())
+			b.SetLeaderEpoch(m.epoch)
+			m.all, data = append(m.all, b), append(data, b...)
+		}
+		must(m.t, m.AppendReplicated(data, m.epoch))
+		return "replicate"
+	case n < 60:
+		m.epoch++
+		start, err := m.BeginEpoch(m.epoch)
+		must(m.t, err)
+		equal(m.t, "the epoch's start", start, m.end())
+		return "begin an epoch"
+	case n < 68:
+		offset := m.between(max(m.start, m.end()-40), m.end())
+		must(m.t, m.Truncate(offset))
+		m.epoch++
+		m.cut(offset)
+		return fmt.Sprint("truncate to ", offset)
+	case n < 72:
+		m.start = m.between(m.start, m.end())
+		m.SetHighWatermark(m.start)
+		must(m.t, m.DeleteBefore(m.start))
+		m.durable = max(m.durable, m.start)
+		return fmt.Sprint("delete before ", m.start)
+	case n < 73:
+		m.floor = m.between(0, m.end()+10)
+		must(m.t, m.Reset(m.floor))
+		m.all, m.start, m.durable = nil, m.floor, m.floor
+		return fmt.Sprint("reset to ", m.floor)
+	case n < 78:
+		must(m.t, m.Sync(m.end()))
+		m.durable = m.end()
+		return "sync"
+	case n < 83:
+		m.configure(func(s *config.Topic) {
+			s.SegmentBytes, s.IndexIntervalBytes = m.between(400, 4000), m.between(0, 500)
+		})
+		return "configure"
+	case n < 88:
+		time.Sleep(time.Duration(m.between(1, 70)) * time.Second)
+		synctest.Wait()
+		return "wait"
+	case n < 92:
+		m.restart()
+		m.durable = m.end()
+		return "restart"
+	case n < 96:
+		m.kill()
+		m.rig.start()
+		return "kill"
+	}
+	m.powerCut()
+	m.rig.start()
+	if end := m.Offsets().End; end < m.durable {
+		m.t.Fatalf("the log ends at %d, but %d was durable", end, m.durable)
+	}
+	m.cut(m.Offsets().End)
+	m.epoch++
+	return "power cut"
+}
+
+func (m *model) cut(offset int64) {
+	m.all = slices.DeleteFunc(m.all, func(b record.Batch) bool { return b.LastOffset() >= offset })
+	m.start, m.durable = min(m.start, m.end()), min(m.durable, m.end())
+}
+
+func (m *model) producers() []Producer {
+	var state producer.State
+	for _, b := range m.all {
+		state.Apply(b, 0)
+	}
+	return state.List()
+}
+
+func (m *model) nextBatch() record.Batch {
+	builder := record.Builder{Codec: []record.Codec{record.None, record.None, record.Snappy}[m.random.IntN(3)]}
+	if id := m.between(-2, 3); id >= 0 {
+		builder.Producer = &record.Producer{ID: id}
+		for _, p := range m.producers() {
+			if p.ID == id {
+				builder.Producer.BaseSequence = p.LastSequence + 1
+			}
+		}
+	}
+	for range 1 + m.random.IntN(3) {
+		builder.Add(m.end()+m.between(0, 60), []byte("k"), fmt.Appendf(nil, "%0*d", m.random.IntN(80), m.random.Int()))
+	}
+	return builder.Build()
+}
+
+func (m *model) compare() {
+	m.SetHighWatermark(m.between(m.start, m.end()))
+	at := m.Offsets()
+	equal(m.t, "the range", [2]int64{at.Start, at.End}, [2]int64{m.start, m.end()})
+	equalList(m.t, "producers", m.Producers(), m.producers()...)
+	visible := slices.DeleteFunc(slices.Clone(m.all), func(b record.Batch) bool { return b.LastOffset() < m.start })
+	if len(visible) == 0 {
+		return
+	}
+	if !bytes.Equal(slices.Concat(m.batches()...), slices.Concat(visible...)) {
+		m.t.Fatal("the log's bytes differ")
+	}
+	m.compareRead(visible, at.HighWatermark)
+	m.compareEpochs(visible)
+	m.compareTimes(visible, at.HighWatermark)
+}
+
+func (m *model) compareRead(visible []record.Batch, highWatermark int64) {
+	offset, maxBytes := m.between(m.start, m.end()), m.random.IntN(600)
+	var want []byte
+	for _, b := range visible {
+		if b.LastOffset() >= offset && b.LastOffset() < highWatermark {
+			want = append(want, b...)
+		}
+	}
+	got := m.readBytes(offset, maxBytes, ToHighWatermark, true)
+	if !bytes.HasPrefix(want, got) ||
+		(len(want) > 0 && (len(got) < record.Batch(want).Size() || len(got) > max(maxBytes, record.Batch(want).Size()))) {
+		m.t.Fatalf("reading %d bytes at %d below %d gave %d bytes", maxBytes, offset, highWatermark, len(got))
+	}
+}
+
+func (m *model) compareEpochs(visible []record.Batch) {
+	equal(m.t, "the last epoch", m.LastEpoch(), visible[len(visible)-1].LeaderEpoch())
+	for i, b := range visible {
+		equal(m.t, "a batch's epoch", m.EpochAt(b.LastOffset()), b.LeaderEpoch())
+		if i == len(visible)-1 || visible[i+1].LeaderEpoch() != b.LeaderEpoch() {
+			epoch, end := m.EpochEnd(b.LeaderEpoch())
+			equal(m.t, "an epoch's end", epochStart{epoch, end}, epochStart{b.LeaderEpoch(), b.LastOffset() + 1})
+		}
+	}
+}
+
+func (m *model) compareTimes(visible []record.Batch, highWatermark int64) {
+	timestamp := m.between(m.start, m.end()+60)
+	none := Found{Timestamp: math.MinInt64}
+	first, greatest := none, none
+	for _, b := range visible {
+		must(m.t, b.Each(func(r record.Record) bool {
+			if r.Offset < m.start || b.LastOffset() >= highWatermark {
+				return true
+			}
+			found := Found{Offset: r.Offset, Timestamp: r.Timestamp, LeaderEpoch: b.LeaderEpoch()}
+			if first == none && r.Timestamp >= timestamp {
+				first = found
+			}
+			if r.Timestamp > greatest.Timestamp {
+				greatest = found
+			}
+			return true
+		}))
+	}
+	result := func(found Found, ok bool, err error) Found {
+		must(m.t, err)
+		if !ok {
+			return none
+		}
+		return found
+	}
+	equal(m.t, fmt.Sprint("the first record from time ", timestamp), result(m.FindTime(timestamp, ToHighWatermark)), first)
+	equal(m.t, "the latest record", result(m.FindMaxTime(ToHighWatermark)), greatest)
+}
