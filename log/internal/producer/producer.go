@@ -96,7 +96,7 @@ func (s *State) remember(id int64, epoch int16, now int64, batch Stored) {
 		s.producers[id] = p
 	}
 	if p.epoch != epoch {
-		p.epoch, p.count = epoch, 0
+		*p = producer{epoch: epoch}
 	}
 	if p.count == window {
 		p.count = copy(p.batches[:], p.batches[1:])

@@ -1,0 +1,280 @@
+package log
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/ottla-dev/ottla/config"
+	"github.com/ottla-dev/ottla/log/internal/segment"
+	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/protocol/record"
+)
+
+// withCompacted runs a test on a topic that is compacted eagerly, and keeps tombstones an hour.
+func withCompacted(t *testing.T, test func(*testing.T, *rig), properties ...string) {
+	withRig(t, func(t *testing.T, r *rig) {
+		r.configure(func(s *config.Topic) {
+			s.Compact, s.Delete, s.MinCleanableRatio, s.DeleteRetention = true, false, 0, time.Hour
+		})
+		test(t, r)
+	}, properties...)
+}
+
+// seal commits what was appended and starts a new segment.
+func (r *rig) seal() {
+	r.commit()
+	must(r.t, r.rollIfAt(r.Offsets().End))
+}
+
+// clean lets the cleaner come round.
+func (r *rig) clean() {
+	time.Sleep(r.config.LogCleanerBackoff)
+	synctest.Wait()
+}
+
+func TestCompactionKeepsTheLastRecordOfEachKey(t *testing.T) {
+	withCompacted(t, func(t *testing.T, r *rig) {
+		r.put(batchOf(1, nil, "a=1", "b=1", "c="))
+		r.seal()
+		r.commit("a=2", "b=2", "a=3")
+		r.seal()
+		r.commit("b=3")
+		r.clean()
+		r.restart()
+		equal(t, "the log", r.records(), "2:c= 4:b=2 5:a=3 6:b=3")
+		equalList(t, "segments", r.bases(segment.LogSuffix), 0, 6)
+		equal(t, "the cleaned offset", r.CleanedOffset(), 6)
+		equal(t, "the size", r.Size(), int64(len(slices.Concat(r.batches()...))))
+		equal(t, "writes of an idle cleaner", r.count(r.clean)[vfs.OpWrite], 1) // the catalog
+	})
+}
+
+func TestCompactionWaits(t *testing.T) {
+	for name, c := range map[string]struct{ hold, release func(*rig) }{
+		"for the high watermark": {
+			func(r *rig) { r.SetHighWatermark(2) },
+			func(r *rig) { r.SetHighWatermark(3) },
+		},
+		"for min.compaction.lag.ms": {
+			func(r *rig) { r.configure(func(s *config.Topic) { s.MinCompactionLag = time.Minute }) },
+			func(*rig) { time.Sleep(time.Minute) },
+		},
+		"for min.cleanable.dirty.ratio, but not beyond max.compaction.lag.ms": {
+			func(r *rig) {
+				r.configure(func(s *config.Topic) { s.MinCleanableRatio, s.MaxCompactionLag = 0.5, time.Minute })
+			},
+			func(*rig) { time.Sleep(time.Minute) },
+		},
+		"for the policy": {
+			func(r *rig) { r.configure(func(s *config.Topic) { s.Compact = false }) },
+			func(r *rig) { r.configure(func(s *config.Topic) { s.Compact = true }) },
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withCompacted(t, func(t *testing.T, r *rig) {
+				r.commit("a=1", "b=1")
+				r.seal()
+				r.clean()
+				r.commit("a=2")
+				r.seal()
+				c.hold(r)
+				r.clean()
+				equal(t, "the log while held", r.records(), "0:a=1 1:b=1 2:a=2")
+				c.release(r)
+				r.clean()
+				equal(t, "the log", r.records(), "1:b=1 2:a=2")
+			})
+		})
+	}
+}
+
+func TestMaxCompactionLagReachesAnIdleActiveSegment(t *testing.T) {
+	withCompacted(t, func(t *testing.T, r *rig) {
+		r.configure(func(s *config.Topic) { s.MaxCompactionLag = time.Minute })
+		r.commit("a=1", "a=2")
+		time.Sleep(time.Minute)
+		r.clean()
+		equal(t, "the log", r.records(), "1:a=2")
+	})
+}
+
+func TestATombstoneGoesAfterItsTimeAndOnceEveryReplicaHasCompacted(t *testing.T) {
+	withCompacted(t, func(t *testing.T, r *rig) {
+		written := nowMillis()
+		r.commit("a=1", "a")
+		time.Sleep(2 * time.Hour) // the time runs from the first compaction, not from the write
+		r.seal()
+		r.clean()
+		time.Sleep(59 * time.Minute)
+		r.restart()
+		r.clean()
+		equal(t, "the log before the time", r.records(), "1:a")
+		found, _, err := r.FindMaxTime(ToEnd)
+		must(t, err)
+		equal(t, "the tombstone's timestamp", found.Timestamp, written)
+
+		r.SetRemovalLimit(1)
+		time.Sleep(time.Hour)
+		equal(t, "the log while a replica lags", r.records(), "1:a")
+		r.SetRemovalLimit(2)
+		r.clean()
+		equal(t, "the log", r.records(), "")
+		equal(t, "the last offset that a reader reaches", r.batches()[0].LastOffset(), 1)
+	})
+}
+
+func TestANewReplicaLearnsTheProducersFromACompactedLog(t *testing.T) {
+	withCompacted(t, func(t *testing.T, r *rig) {
+		for sequence := range int32(8) {
+			r.put(sequenced(3, sequence))
+		}
+		r.commit("a=2")
+		r.seal()
+		r.clean()
+		equal(t, "the log", r.records(), "8:a=2")
+		follower := newRig(t, 2)
+		must(t, follower.AppendReplicated(slices.Concat(r.batches()...), 0))
+		equalList(t, "producers", follower.Producers(), r.Producers()...)
+		equal(t, "the offset of a retry", follower.put(sequenced(3, 3)).BaseOffset, 3)
+	})
+}
+
+func TestMarkersTakeNoPartInCompaction(t *testing.T) {
+	withCompacted(t, func(t *testing.T, r *rig) {
+		const markerKey = "\x00\x00\x00\x01"
+		marker := func() { r.put(record.Marker{Commit: true}.Batch(-1, 0, nowMillis())) }
+		marker()
+		r.commit(markerKey + "=1")
+		marker()
+		r.seal()
+		want := r.records()
+		r.clean()
+		equal(t, "the log", r.records(), want)
+		equal(t, "the cleaned offset", r.CleanedOffset(), 3)
+	})
+}
+
+// The key map holds 18 keys here, so passes end inside segments and inside batches.
+func TestCompactionInLittleMemoryKeepsEveryKeysValue(t *testing.T) {
+	for seed := range uint64(6) {
+		withCompacted(t, func(t *testing.T, r *rig) {
+			r.configure(func(s *config.Topic) { s.DeleteRetention = 20 * time.Second })
+			random, want := rand.New(rand.NewPCG(seed, 0)), map[string]string{}
+			for range 60 {
+				builder := record.Builder{Codec: []record.Codec{record.None, record.Snappy}[random.IntN(2)]}
+				for i := range 1 + random.IntN(30) {
+					key, value := fmt.Sprint("k", random.IntN(60)), fmt.Append(nil, random.IntN(1000))
+					want[key] = fmt.Sprintf("%d:%s=%s", r.Offsets().End+int64(i), key, value)
+					if random.IntN(4) == 0 {
+						value = nil
+						delete(want, key)
+					}
+					builder.Add(nowMillis(), []byte(key), value)
+				}
+				r.put(builder.Build())
+				r.commit()
+				if random.IntN(8) == 0 {
+					r.clean()
+					r.kill()
+					r.start()
+					equalList(t, "live records", liveRecords(r.records()), slices.Sorted(maps.Values(want))...)
+				}
+			}
+			r.seal()
+			time.Sleep(time.Minute)
+			equalList(t, "records", slices.Sorted(strings.FieldsSeq(r.records())), slices.Sorted(maps.Values(want))...)
+		}, "log.cleaner.dedupe.buffer.size=1024")
+	}
+}
+
+// liveRecords is the table that a consumer builds.
+func liveRecords(records string) []string {
+	live := map[string]string{}
+	for text := range strings.FieldsSeq(records) {
+		if key, _, ok := strings.Cut(text[strings.Index(text, ":"):], "="); ok {
+			live[key] = text
+		} else {
+			delete(live, key)
+		}
+	}
+	return slices.Sorted(maps.Values(live))
+}
+
+func TestAChangeToTheLogOvertakesItsCompaction(t *testing.T) {
+	for name, c := range map[string]struct {
+		change func(*rig)
+		want   string
+	}{
+		"truncation": {func(r *rig) { must(r.t, r.Truncate(2)) }, "0:a=1 1:b=1"},
+		"deletion":   {func(r *rig) { must(r.t, r.DeleteBefore(2)) }, "2:a=2 3:a=3"},
+		"policy":     {func(r *rig) { r.configure(func(s *config.Topic) { s.Compact = false }) }, "0:a=1 1:b=1 2:a=2 3:a=3"},
+		"another topic of the name": {func(r *rig) {
+			var err error
+			r.Log, err = r.m.Create(ID{Topic: "orders", TopicID: [16]byte{2}}, r.settings)
+			must(r.t, err)
+		}, ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withCompacted(t, func(t *testing.T, r *rig) {
+				r.commit("a=1", "b=1")
+				r.seal()
+				r.commit("a=2", "a=3")
+				r.seal()
+				var once sync.Once
+				r.disk.Inject(func(op vfs.Op, path string) error {
+					if op == vfs.OpSync && strings.HasSuffix(path, segment.CleanedSuffix) {
+						once.Do(func() { c.change(r) })
+					}
+					return nil
+				})
+				equal(t, "the pass completed", r.compact(t.Context()), false)
+				equal(t, "the log", r.records(), c.want)
+				equalList(t, "cleaned files", r.bases(segment.CleanedSuffix))
+				equal(t, "uncleanable", r.Uncleanable(), false)
+			})
+		})
+	}
+}
+
+func TestAFailedCompactionSparesOtherLogsAndIsTriedAgain(t *testing.T) {
+	withCompacted(t, func(t *testing.T, r *rig) {
+		other := *r
+		var err error
+		other.Log, err = r.m.Create(ID{Topic: "other"}, r.settings)
+		must(t, err)
+		for _, r := range []*rig{r, &other} {
+			r.commit("a=1", "a=2")
+			r.seal()
+		}
+		r.failOn(vfs.OpWrite, segment.Path(ordersDir, 0, segment.CleanedSuffix), syscall.ENOSPC)
+		r.clean()
+		equalList(t, "the logs", []string{r.records(), other.records()}, "0:a=1 1:a=2", "1:a=2")
+		equalList(t, "uncleanable", []bool{r.Uncleanable(), other.Uncleanable()}, true, false)
+		r.disk.Inject(nil)
+		time.Sleep(compactionRetry)
+		r.clean()
+		equal(t, "the log", r.records(), "1:a=2")
+		equal(t, "uncleanable", r.Uncleanable(), false)
+	})
+}
+
+func TestTheCleanerReportsBitRotAndDoesNotCoverItUp(t *testing.T) {
+	withCompacted(t, func(t *testing.T, r *rig) {
+		r.put(batchOf(1, nil, "a=1", "a=2"))
+		r.seal()
+		r.edit(dataFile(0), flip(68))
+		r.clean()
+		if _, corrupt := errors.AsType[*CorruptError]((<-r.reported).Err()); !corrupt {
+			t.Fatalf("the log's error is %v", r.Err())
+		}
+	})
+}

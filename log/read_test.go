@@ -1,0 +1,273 @@
+package log
+
+import (
+	"encoding/binary"
+	"errors"
+	"math"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/ottla-dev/ottla/config"
+	"github.com/ottla-dev/ottla/log/internal/segment"
+	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/protocol/record"
+)
+
+func TestAReadKeepsToItsLimits(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		r.fill(25)
+		must(t, r.DeleteBefore(2))
+		r.SetHighWatermark(15)
+		for _, c := range []struct {
+			name       string
+			offset     int64
+			maxBytes   int
+			limit      Limit
+			atLeastOne bool
+			length     int
+			more       bool
+			err        error
+		}{
+			{"to the segment's end", 7, 5000, ToEnd, false, 300, true, nil},
+			{"to the high watermark", 12, 5000, ToHighWatermark, false, 300, false, nil},
+			{"to the last stable offset", 12, 5000, ToLastStable, false, 300, false, nil},
+			{"to the end", 23, 5000, ToEnd, false, 200, false, nil},
+			{"into a batch", 20, 250, ToEnd, false, 250, true, nil},
+			{"one batch over the size", 20, 10, ToEnd, true, 100, true, nil},
+			{"no batch over the size", 20, 10, ToEnd, false, 0, true, nil},
+			{"no bytes", 20, 0, ToEnd, false, 0, true, nil},
+			{"above the high watermark", 20, 5000, ToHighWatermark, true, 0, false, nil},
+			{"at the end", 25, 5000, ToEnd, true, 0, false, nil},
+			{"beyond the end", 26, 5000, ToEnd, true, 0, false, ErrOutOfRange},
+			{"below the start", 1, 5000, ToEnd, true, 0, false, ErrOutOfRange},
+		} {
+			got, err := r.Read(c.offset, c.maxBytes, c.limit, c.atLeastOne)
+			if got.Release(); !errors.Is(err, c.err) || got.Length != c.length || got.More != c.more {
+				t.Errorf("%s: %d bytes, more %t, error %v", c.name, got.Length, got.More, err)
+			}
+		}
+	})
+}
+
+func TestAReadInAGapGoesOnToTheNextBatch(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		must(t, r.AppendReplicated(slices.Concat(placed(0, 0, "a=1"), placed(50, 0, "b="+string(make([]byte, 950)))), 0))
+		equal(t, "the batch's offset", record.Batch(r.readBytes(1, 1, ToEnd, true)).BaseOffset(), 50)
+	})
+}
+
+func TestReadersNearTheTailTouchNoFile(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		r.configure(func(s *config.Topic) { s.SegmentBytes = 1 << 20 })
+		r.fill(1000)
+		must(t, r.flush(false))
+		r.SetHighWatermark(990)
+		ops := r.count(func() {
+			for _, limit := range []Limit{ToEnd, ToHighWatermark} {
+				found, err := r.Read(900, 1<<20, limit, true)
+				must(t, err)
+				equal(t, "the position", found.Position, 900*fillBytes)
+				found.Release()
+			}
+		})
+		equal(t, "kinds of file operation", len(ops), 0)
+	})
+}
+
+func TestEveryOffsetAndTimeIsFoundThroughALargeStoredIndex(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		r.configure(func(s *config.Topic) { s.SegmentBytes, s.IndexIntervalBytes = 1<<20, 0 })
+		for i := range int64(1200) {
+			r.put(batchOf(10*i, nil, "a=1"))
+		}
+		r.restart()
+		for i := range int64(1200) {
+			equal(t, "the batch read", record.Batch(r.readBytes(i, 1, ToEnd, true)).BaseOffset(), i)
+		}
+		for i := int64(0); i < 1200; i += 7 {
+			found, _, err := r.FindTime(max(0, 10*i-5), ToEnd)
+			must(t, err)
+			equal(t, "the record found", found, Found{Offset: i, Timestamp: 10 * i})
+		}
+		if reads := r.count(func() { r.readBytes(777, 1, ToEnd, true) })[vfs.OpRead]; reads > 6 {
+			t.Errorf("a lookup took %d reads", reads)
+		}
+	})
+}
+
+func TestARangeOutlivesDeletionButNotTruncation(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		r.fill(25)
+		read := func(offset int64) Range {
+			found, err := r.Read(offset, 2*fillBytes, ToEnd, true)
+			must(t, err)
+			return found
+		}
+		deleted, below, across, later := read(0), read(13), read(14), read(20)
+		must(t, r.DeleteBefore(10))
+		must(t, r.Truncate(15))
+		r.fill(3)
+		rewritten := read(14)
+		equalList(t, "intact ranges",
+			[]bool{deleted.Intact(), below.Intact(), across.Intact(), later.Intact(), rewritten.Intact()},
+			true, true, false, false, true)
+		must(t, record.Batch(bytesOf(t, deleted)[:fillBytes]).Verify())
+		for _, found := range []Range{below, across, later, rewritten} {
+			found.Release()
+		}
+		r.stop()
+		equal(t, "open files", r.disk.OpenFiles(), 0)
+	})
+}
+
+func TestOffsetsBeforeListsSegmentStarts(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		r.fill(20)
+		time.Sleep(time.Minute)
+		r.fill(5)
+		must(t, r.DeleteBefore(3))
+		for timestamp, want := range map[int64][]int64{
+			-1: {25, 20, 10}, -2: {3}, nowMillis() - 1: {10, 3}, 5: nil,
+		} {
+			got, err := r.OffsetsBefore(timestamp, 3)
+			must(t, err)
+			equalList(t, "offsets", got, want...)
+		}
+	})
+}
+
+// Readers never lock out writers, so they must notice by themselves what happened under them.
+func TestReadersRaceEveryKindOfChange(t *testing.T) {
+	r := newRig(t, 1)
+	r.configure(func(s *config.Topic) { s.Compact, s.MinCleanableRatio = true, 0 })
+	var stop atomic.Bool
+	var others sync.WaitGroup
+	defer others.Wait()
+	defer stop.Store(true)
+	repeat := func(work func(i int64)) {
+		others.Go(func() {
+			for i := int64(0); !stop.Load() && !t.Failed(); i++ {
+				work(i)
+				time.Sleep(time.Microsecond)
+			}
+		})
+	}
+	for range 3 {
+		repeat(func(i int64) { checkOneRead(t, r.Log, r.Offsets().End-i%40) })
+	}
+	repeat(func(int64) { r.compact(t.Context()) })
+	repeat(func(int64) { _ = errors.Join(r.Sync(math.MaxInt64), r.flush(false)) })
+	repeat(func(int64) { r.m.files.CloseIdle() })
+	repeat(func(int64) { _ = r.DeleteBefore(r.Offsets().HighWatermark - 60) })
+	for round := range int64(150) {
+		for i := range 12 {
+			r.put(batchOf(round, nil, string(rune('a'+i%5))+"="+string(make([]byte, round%50))))
+		}
+		r.SetHighWatermark(r.Offsets().End - 8)
+		must(t, r.Truncate(r.Offsets().End-round%8))
+	}
+	stop.Store(true)
+	others.Wait()
+	want := r.records()
+	r.restart()
+	equal(t, "the log", r.records(), want)
+	equalList(t, "cleaned files", r.bases(segment.CleanedSuffix))
+}
+
+func checkOneRead(t *testing.T, l *Log, offset int64) {
+	if _, _, err := l.FindMaxTime(ToEnd); err != nil {
+		t.Error(err)
+	}
+	found, err := l.Read(offset, 1, ToEnd, true)
+	defer found.Release()
+	if err != nil && !errors.Is(err, ErrOutOfRange) {
+		t.Error(err)
+	}
+	if found.Length == 0 {
+		return
+	}
+	b := make(record.Batch, found.Length)
+	if _, err = found.File.ReadAt(b, found.Position); err == nil {
+		err = b.Verify()
+	}
+	if found.Intact() && (err != nil || b.LastOffset() < offset) {
+		t.Errorf("an intact range for offset %d is wrong: %v", offset, err)
+	}
+}
+
+// onDisk returns a log on the real file system.
+func onDisk(t testing.TB) *Log {
+	cfg := newConfig(t, "log.dirs="+t.TempDir())
+	dirs, err := OpenDirs(vfs.OS(), cfg.LogDirs, 1)
+	must(t, err)
+	m, err := Open(dirs, Options{Config: cfg})
+	must(t, err)
+	t.Cleanup(func() { must(t, errors.Join(m.Delete(orders), m.Close(1), dirs.Close())) })
+	l, err := m.Create(orders, cfg.Topic(nil))
+	must(t, err)
+	return l
+}
+
+// hotPaths returns an idempotent append, and a read of the batch that many offsets from the end.
+func hotPaths(t testing.TB, l *Log, valueBytes int) (appendOne func(), read func(behind int64)) {
+	b := batchOf(nowMillis(), &record.Producer{ID: 1}, "k="+string(make([]byte, valueBytes)))
+	var sequence uint32
+	appendOne = func() {
+		const sequenceAt = 53 // the log does not verify a batch that was admitted
+		binary.BigEndian.PutUint32(b[sequenceAt:], sequence)
+		sequence++
+		appended, err := l.Append(b, 0)
+		if err != nil || appended.Duplicate {
+			t.Fatal(appended, err)
+		}
+		l.SetHighWatermark(appended.LastOffset + 1)
+	}
+	return appendOne, func(behind int64) {
+		found, err := l.Read(l.Offsets().End-behind, 1<<20, ToHighWatermark, true)
+		if err != nil || found.Length == 0 || !found.Intact() {
+			t.Fatal(found, err)
+		}
+		found.Release()
+	}
+}
+
+func TestAppendsAndReadsDoNotAllocate(t *testing.T) {
+	l := onDisk(t)
+	appendOne, read := hotPaths(t, l, 1000)
+	equal(t, "allocations in an append", testing.AllocsPerRun(2000, appendOne), 0)
+	equal(t, "allocations in a read at the tail", testing.AllocsPerRun(100, func() { read(1) }), 0)
+	must(t, l.flush(false))
+	equal(t, "allocations in a read through the index", testing.AllocsPerRun(500, func() { read(1500) }), 0)
+}
+
+func BenchmarkAppend(b *testing.B) {
+	for _, size := range []int{100, 16 << 10} {
+		b.Run(strconv.Itoa(size), func(b *testing.B) {
+			appendOne, _ := hotPaths(b, onDisk(b), size)
+			b.SetBytes(int64(size))
+			for b.Loop() {
+				appendOne()
+			}
+		})
+	}
+}
+
+func BenchmarkRead(b *testing.B) {
+	l := onDisk(b)
+	appendOne, read := hotPaths(b, l, 1000)
+	for range 20_000 {
+		appendOne()
+	}
+	must(b, l.flush(false))
+	for name, behind := range map[string]int64{"tail": 1, "index": 15_000} {
+		b.Run(name, func(b *testing.B) {
+			for b.Loop() {
+				read(behind)
+			}
+		})
+	}
+}
