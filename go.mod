@@ -3,7 +3,7 @@ module github.com/ottla-dev/ottla
 go 1.26.0
 
 require (
-	github.com/cockroachdb/datadriven v1.0.2
+	github.com/cockroachdb/datadriven v1.0.3
 	github.com/klauspost/compress v1.21.0
 	github.com/magiconair/properties v1.19.0
 	github.com/pelletier/go-toml/v2 v2.2.4

@@ -7,10 +7,18 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
+// maxRequestSize bounds the work of one decision, during which no broker can be fenced.
+// It is ample for a request that names every partition.
+const maxRequestSize = 8 << 20
+
 // Admin decides a client's request. The response is nil if the request is not one that
-// this package serves. Its codes are Kafka's, and so are the messages, which tools and
-// scripts match on.
+// this package serves. Its codes are Kafka's, and so are most messages, since tools and
+// scripts match on them.
 func (v View) Admin(request kmsg.Request) (Decision, kmsg.Response) {
+	if len(request.AppendTo(nil)) > maxRequestSize {
+		return Decision{}, fail(request,
+			refuse(kerr.PolicyViolation, "The request exceeds %d MiB; split it.", maxRequestSize>>20))
+	}
 	d := v.draft()
 	var resp kmsg.Response
 	switch req := request.(type) {

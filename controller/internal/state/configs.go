@@ -3,7 +3,6 @@ package state
 import (
 	"maps"
 	"math"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -190,9 +189,6 @@ func (a alteration) applyTo(
 				return nil, refuse(kerr.InvalidConfig,
 					"Can't %s to key %s because its type is not LIST.", edit.Op, edit.Name)
 			}
-			if len(*edit.Value) > maxSettingLength {
-				return nil, settingTooLong()
-			}
 			list, ok := settings[edit.Name]
 			if !ok {
 				list = valueIn(inherited(), edit.Name)
@@ -215,16 +211,22 @@ func valueIn(entries []config.Entry, name string) string {
 }
 
 func editList(list string, edit settingEdit) string {
-	items := splitList(list)
-	for _, item := range splitList(*edit.Value) {
-		i := slices.Index(items, item)
-		if i < 0 && edit.Op == kmsg.IncrementalAlterConfigOpAppend {
-			items = append(items, item)
-		} else if i >= 0 && edit.Op == kmsg.IncrementalAlterConfigOpSubtract {
-			items = slices.Delete(items, i, i+1)
+	items, given := splitList(list), splitList(*edit.Value)
+	skip := map[string]bool{}
+	if edit.Op == kmsg.IncrementalAlterConfigOpAppend {
+		items = append(items, given...)
+	} else {
+		for _, item := range given {
+			skip[item] = true
 		}
 	}
-	return strings.Join(items, ",")
+	var kept []string
+	for _, item := range items {
+		if !skip[item] {
+			kept, skip[item] = append(kept, item), true
+		}
+	}
+	return strings.Join(kept, ",")
 }
 
 func splitList(list string) (items []string) {
@@ -239,11 +241,6 @@ func splitList(list string) (items []string) {
 // maxSettingLength is the longest string that the older DescribeConfigs versions can carry.
 const maxSettingLength = math.MaxInt16
 
-func settingTooLong() *Refusal {
-	return refuse(kerr.InvalidConfig, "The configuration value cannot be added because it exceeds "+
-		"the maximum value size of %d bytes.", maxSettingLength)
-}
-
 // maxSettingsSize bounds what one resource can store, since brokers accept any name.
 const maxSettingsSize = 1 << 20
 
@@ -251,7 +248,8 @@ func checkSettings(settings map[string]string, validate func(map[string]string) 
 	size := 0
 	for name, value := range settings {
 		if max(len(name), len(value)) > maxSettingLength {
-			return settingTooLong()
+			return refuse(kerr.InvalidConfig, "The configuration value cannot be added because it "+
+				"exceeds the maximum value size of %d bytes.", maxSettingLength)
 		}
 		size += len(name) + len(value)
 	}

@@ -73,7 +73,7 @@ func (d *draft) updateFeatures(req *kmsg.UpdateFeaturesRequest) (Decision, kmsg.
 					"Invalid update version %d for feature %s. %s",
 				update.MaxVersionLevel, update.Feature, obstacle))
 		}
-		if update.Feature == metadata.LevelFeature && update.MaxVersionLevel > d.Image.Level() {
+		if update.MaxVersionLevel > d.Image.Level() {
 			d.add(&metadata.SetLevel{Level: update.MaxVersionLevel})
 		}
 		resp.Results = append(resp.Results, kmsg.UpdateFeaturesResponseResult{Feature: update.Feature})
@@ -90,7 +90,7 @@ func (d *draft) obstacleTo(update kmsg.UpdateFeaturesRequestFeatureUpdate) strin
 	case level < 0:
 		return "A feature version cannot be less than 0."
 	case update.Feature != metadata.LevelFeature && level == 0:
-		return "" // it is off already
+		return fmt.Sprintf("Feature %s not found.", update.Feature)
 	case update.Feature != metadata.LevelFeature:
 		return fmt.Sprintf("Local controller %d does not support this feature.", d.Config.NodeID)
 	case level < current:

@@ -31,7 +31,7 @@ func (v View) Recoveries() []Recovery {
 	for t := range v.Image.Topics() {
 		for i, p := range t.Partitions() {
 			// A sole replica has nobody to compare with: it leads as soon as it can.
-			if p.Leader == metadata.NoLeader && len(p.ELR) == 0 && len(p.Replicas) > 1 {
+			if len(p.ISR)+len(p.ELR) == 0 && len(p.LastKnownELR) > 0 && len(p.Replicas) > 1 {
 				all = append(all, recoveryOf(v.Image, t, i))
 			}
 		}

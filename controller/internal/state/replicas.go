@@ -87,12 +87,12 @@ func (d *draft) place(t *metadata.Topic, count, factor int) ([][]int32, *Refusal
 			"time(s): The target replication factor of %[1]d cannot be reached because only %d "+
 			"broker(s) are registered.", factor, len(brokers))
 	}
-	return d.placement(t).Add(count, factor), nil
+	return d.placement(t, brokers).Add(count, factor), nil
 }
 
-func (d *draft) placement(t *metadata.Topic) *placement.Topic {
+func (d *draft) placement(t *metadata.Topic, among []*metadata.Broker) *placement.Topic {
 	var brokers []placement.Broker
-	for _, b := range d.Image.Brokers() {
+	for _, b := range among {
 		brokers = append(brokers, placement.Broker{ID: b.ID, Rack: b.Rack, Down: !b.Active()})
 	}
 	var existing [][]int32
@@ -135,16 +135,17 @@ func (v View) Maintain() Decision {
 	return d.Decision
 }
 
-// grow waits for a moment when all brokers are up, since the choice lasts.
+// grow uses only live brokers, since a move cannot end without all its targets.
 func (d *draft) grow(t *metadata.Topic) {
-	brokers := d.Image.Brokers()
-	if len(brokers) == 0 || slices.ContainsFunc(brokers, func(b *metadata.Broker) bool { return !b.Active() }) {
+	brokers := slices.Clone(d.Image.Brokers())
+	factor := min(defaultFactor, len(brokers))
+	brokers = slices.DeleteFunc(brokers, func(b *metadata.Broker) bool { return !b.Active() })
+	if len(brokers) < factor {
 		return
 	}
-	factor := min(defaultFactor, len(brokers))
-	placer := d.placement(t)
+	placer := d.placement(t, brokers)
 	for i, p := range t.Partitions() {
-		if len(p.Replicas) < factor && !p.Reassigning() && len(d.active(p.Replicas)) == len(p.Replicas) {
+		if len(p.Replicas) < factor && !p.Reassigning() && containsAll(d.active(p.Replicas), p.Replicas) {
 			r := d.revise(t, i)
 			r.reassign(placer.Extend(p.Replicas, factor))
 			d.save(r, "the cluster has room for more replicas")

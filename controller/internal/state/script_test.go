@@ -1,0 +1,336 @@
+package state
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/cockroachdb/datadriven"
+
+	"github.com/ottla-dev/ottla/controller/metadata"
+)
+
+// TestScripts runs the scenarios in testdata. After a deliberate change,
+// "go test -run Scripts -rewrite" updates their expected output.
+//
+// The commands are start and the cases of run and request. Arguments with a dot in their name
+// are settings. A partition prints as its state, with leader=BROKER/LEADER EPOCH, and
+// then the reason for it.
+func TestScripts(t *testing.T) {
+	datadriven.Walk(t, "testdata", func(t *testing.T, path string) {
+		var s script
+		datadriven.RunTest(t, path, func(t *testing.T, data *datadriven.TestData) string {
+			s.out.Reset()
+			if a := parseArgs(data.CmdArgs); data.Cmd == "start" {
+				s.start(t, a)
+			} else {
+				s.run(data.Cmd, a, data.Input)
+			}
+			s.checkSnapshot()
+			if s.out.Len() == 0 {
+				return "no change"
+			}
+			return s.out.String()
+		})
+	})
+}
+
+type script struct {
+	*cluster
+	out strings.Builder
+}
+
+// args are the arguments of a command: words, and name=value or name=(a,b).
+type args struct {
+	words []string
+	named map[string][]string
+}
+
+func parseArgs(all []datadriven.CmdArg) args {
+	a := args{named: map[string][]string{}}
+	for _, arg := range all {
+		if arg.Vals == nil {
+			a.words = append(a.words, arg.Key)
+		} else {
+			a.named[arg.Key] = arg.Vals
+		}
+	}
+	return a
+}
+
+func (a args) has(word string) bool { return slices.Contains(a.words, word) }
+
+func (a args) ids(name string) []int32 { return numbers(a.named[name]) }
+
+func (a args) number(name string, otherwise int32) int32 {
+	if values := a.ids(name); len(values) > 0 {
+		return values[0]
+	}
+	return otherwise
+}
+
+func (a args) id() int32 { return numbers(a.words)[0] }
+
+func (a args) levels() metadata.Levels {
+	return metadata.Levels{Min: int16(a.number("min-level", 1)), Max: int16(a.number("max-level", 1))}
+}
+
+func (a args) settings() map[string]string {
+	settings := map[string]string{}
+	for name, values := range a.named {
+		if strings.Contains(name, ".") {
+			settings[name] = strings.Join(values, ",")
+		}
+	}
+	return settings
+}
+
+func numbers(words []string) []int32 {
+	all := []int32{}
+	for _, word := range words {
+		if n, err := strconv.ParseInt(word, 10, 32); err == nil {
+			all = append(all, int32(n))
+		}
+	}
+	return all
+}
+
+// splitPartition reads "orders-0".
+func splitPartition(word string) (topic string, index int32) {
+	i := strings.LastIndex(word, "-")
+	return word[:i], numbers([]string{word[i+1:]})[0]
+}
+
+func (s *script) parse(line string) (command string, a args) {
+	command, parsed, err := datadriven.ParseLine(strings.TrimSpace(line))
+	if err != nil {
+		s.t.Fatal(err)
+	}
+	return command, parseArgs(parsed)
+}
+
+// line runs a command that is not from a file.
+func (s *script) line(line, input string) {
+	command, a := s.parse(line)
+	s.run(command, a, input)
+}
+
+func (s *script) run(command string, a args, input string) {
+	switch command {
+	case "configure": // another controller takes over, with these static settings
+		s.configure(a.settings())
+	case "register":
+		s.register(a)
+	case "restart":
+		s.register(a)
+		s.report(s.Unfence(s.member(a.id())))
+	case "register-controller":
+		c := metadata.Controller{ID: a.id(), IsBroker: a.has("broker"), Levels: a.levels()}
+		s.report(s.RegisterController(c))
+	case "unfence":
+		s.report(s.Unfence(s.sender(a, a.id())))
+	case "fence":
+		s.report(s.Fence("fenced", numbers(a.words)...), nil)
+	case "suspect":
+		s.report(s.Suspect("suspected", a.id()), nil)
+	case "shut-down":
+		s.report(s.ShutDown(s.sender(a, a.id())))
+	case "change-isr":
+		s.changeISR(a)
+	case "resign":
+		topic, index := splitPartition(a.words[0])
+		sender := s.sender(a, a.number("from", -1))
+		s.report(s.Resign(sender, s.Image.Topic(topic).ID, index, a.has("damaged")))
+	case "recover":
+		s.recover(a)
+	case "restore-preferred":
+		s.report(s.RestorePreferred(func(id int32) bool { return slices.Contains(a.ids("settled"), id) }), nil)
+	case "maintain":
+		s.report(s.Maintain(), nil)
+	case "skip-ahead":
+		s.report(s.SkipAhead(), nil)
+	case "producer-ids":
+		d, first, count, err := s.AllocateProducerIDs(s.sender(a, a.id()))
+		if s.report(d, err); err == nil {
+			s.printf("%d ids from %d", count, first)
+		}
+	default:
+		d, resp := s.admin(s.request(command, a, input))
+		s.out.WriteString(describeResponse(resp, a.named["show"]))
+		s.report(d, nil)
+	}
+}
+
+// start makes a cluster of live brokers and, given replicas, the partition t-0.
+func (s *script) start(t *testing.T, a args) {
+	s.cluster = newCluster(t, a.settings())
+	if voters := a.ids("voters"); len(voters) > 0 {
+		s.Voters = voters
+	}
+	for i, id := range a.ids("brokers") {
+		b := s.process(id)
+		if racks := a.named["racks"]; racks != nil {
+			b.Rack = racks[i]
+		}
+		s.join(b)
+	}
+	if replicas := a.named["replicas"]; replicas != nil {
+		d, _ := s.admin(s.request("create", args{}, "t assign="+strings.Join(replicas, ":")))
+		s.commit(d)
+		s.printf("t-0 %s", describePartition(s.Image.Topic("t").Partition(0)))
+	} else {
+		s.printf("ok")
+	}
+}
+
+// sender is a broker's current process or, with "stale", an earlier one.
+func (s *script) sender(a args, id int32) Member {
+	m := s.member(id)
+	if a.has("stale") {
+		m.BrokerEpoch--
+	}
+	return m
+}
+
+func (s *script) register(a args) {
+	b, previousEpoch := s.process(a.id()), int64(-1)
+	b.Levels = a.levels()
+	if a.has("clean") {
+		previousEpoch = s.sender(a, b.ID).BrokerEpoch
+	}
+	if a.has("new-disk") {
+		b.Directories = [][16]byte{b.Incarnation}
+		b.Directories[0][1] = 1
+	}
+	if a.has("again") {
+		b = *s.Image.Broker(b.ID)
+	}
+	s.report(s.RegisterBroker(b, previousEpoch))
+}
+
+func (s *script) changeISR(a args) {
+	name, index := splitPartition(a.words[0])
+	t, leader := s.Image.Topic(name), int32(1)
+	if t == nil {
+		t = &metadata.Topic{}
+	} else if p := t.Partition(index); p != nil {
+		leader = p.Leader
+	}
+	change := s.proposal(t, index, a.ids("isr"))
+	change.LeaderEpoch = a.number("leader-epoch", change.LeaderEpoch)
+	change.PartitionEpoch = a.number("epoch", change.PartitionEpoch)
+	for i, m := range change.ISR {
+		if slices.Contains(a.ids("restarted"), m.ID) {
+			change.ISR[i].BrokerEpoch--
+		}
+	}
+	changes := []ISRChange{change}
+	if a.has("twice") {
+		changes = append(changes, change)
+	}
+	d, errs, err := s.ChangeISR(s.sender(a, a.number("from", leader)), changes)
+	s.report(d, err)
+	for _, err := range errs {
+		if err != nil {
+			s.printf("error %s", strings.Split(err.Error(), ":")[0])
+		}
+	}
+}
+
+// recover answers every recovery with arguments of the form broker=(last epoch,end).
+func (s *script) recover(a args) {
+	var ends []LogEnd
+	for _, r := range s.Recoveries() {
+		s.printf("ask=%v missing=%v", r.Ask, r.Missing)
+		for _, id := range r.Ask {
+			if log := a.ids(fmt.Sprint(id)); len(log) > 0 {
+				ends = append(ends, LogEnd{
+					TopicID: r.TopicID, Partition: r.Partition, From: s.sender(a, id),
+					LeaderEpoch: a.number("leader-epoch", r.LeaderEpoch),
+					LastEpoch:   log[0], End: int64(log[1]),
+				})
+			}
+		}
+	}
+	s.report(s.Recover(ends), nil)
+}
+
+func (s *script) printf(format string, args ...any) { fmt.Fprintf(&s.out, format+"\n", args...) }
+
+// report commits a decision and prints it.
+func (s *script) report(d Decision, err error) {
+	if err != nil {
+		s.printf("error %v", err)
+	}
+	before := s.Image
+	s.commit(d)
+	for _, record := range d.Records {
+		switch r := record.(type) {
+		case *metadata.PutBroker:
+			s.printf("broker %d %s", r.Broker.ID, describeBroker(r.Broker))
+		case *metadata.CreateTopic:
+			s.printf("create %s%s", r.Name, describeSettings(r.Settings, r.Grows))
+		case *metadata.UpdateTopic:
+			s.printf("update %s%s", s.Image.TopicByID(r.ID).Name, describeSettings(r.Settings, r.Grows))
+		case *metadata.DeleteTopic:
+			s.printf("delete %s", before.TopicByID(r.ID).Name)
+		case *metadata.SetBrokerSettings:
+			s.printf("settings of %d%s", r.ID, describeSettings(r.Settings, false))
+		case *metadata.PutPartition:
+			s.printf("%s-%d %s", s.Image.TopicByID(r.TopicID).Name, r.Index, describePartition(&r.Partition))
+			if r.Partition.Epoch > 0 {
+				s.printf("  %s", describeChange(d.Changes[0]))
+				d.Changes = d.Changes[1:]
+			}
+		default:
+			s.printf("%s %s", strings.TrimPrefix(fmt.Sprintf("%T", r), "*metadata."), fmt.Sprintf("%+v", r)[1:])
+		}
+	}
+}
+
+func describeChange(change Change) string {
+	if change.Unclean {
+		return change.Reason + " (data may be lost)"
+	}
+	return change.Reason
+}
+
+func describeBroker(b metadata.Broker) string {
+	switch {
+	case b.Epoch == 0:
+		return "registered"
+	case b.Fenced:
+		return "fenced"
+	case b.ShuttingDown:
+		return "shutting down"
+	}
+	return "unfenced"
+}
+
+func describeSettings(settings map[string]string, grows bool) (text string) {
+	for _, name := range slices.Sorted(maps.Keys(settings)) {
+		text += fmt.Sprintf(" %s=%s", name, settings[name])
+	}
+	if grows {
+		text += " grows"
+	}
+	return text
+}
+
+func describePartition(p *metadata.Partition) string {
+	text := fmt.Sprintf("leader=%d/%d epoch=%d replicas=%v isr=%v min=%d",
+		p.Leader, p.LeaderEpoch, p.Epoch, p.Replicas, p.ISR, p.MinISR)
+	names := []string{"elr", "last-known", "adding", "removing", "offline"}
+	for i, list := range [][]int32{p.ELR, p.LastKnownELR, p.Adding, p.Removing, p.Offline} {
+		if len(list) > 0 {
+			text += fmt.Sprintf(" %s=%v", names[i], list)
+		}
+	}
+	if p.Recovering {
+		text += " recovering"
+	}
+	return text
+}
