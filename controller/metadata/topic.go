@@ -29,7 +29,7 @@ func CheckTopicName(name string) error {
 	case name == "." || name == "..":
 		reason = fmt.Sprintf("'%s' is not allowed", name)
 	case len(name) > maxTopicNameLength:
-		reason = fmt.Sprintf("the length of '%.1000s' is longer than the max allowed length %d",
+		reason = fmt.Sprintf("the length of '%s' is longer than the max allowed length %d",
 			name, maxTopicNameLength)
 	case strings.ContainsFunc(name, illegalInTopicName):
 		reason = fmt.Sprintf("'%s' contains one or more characters other than "+

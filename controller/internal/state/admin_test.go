@@ -2,6 +2,7 @@ package state
 
 import (
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"strings"
 	"testing"
@@ -95,7 +96,8 @@ func TestSizesAreBounded(t *testing.T) {
 		"maximum value size": throttle(5000),
 		"at most 1048576":    settings(40, maxSettingLength),
 		"exceeds 8 MiB":      settings(300, maxSettingLength),
-		"max allowed length": s.request("create", args{}, strings.Repeat("n", 250)),
+		"max allowed length": s.request("create", args{}, strings.Repeat("n", math.MaxInt16)),
+		"Unable to find":     s.request("reassign", args{}, strings.Repeat("n", math.MaxInt16)+"-0"),
 	} {
 		d, resp := s.admin(req)
 		if got := describeResponse(resp, nil); !strings.Contains(got, want) || len(d.Records) > 0 {
@@ -123,7 +125,7 @@ func TestATopicCreatedAgainHasAnotherID(t *testing.T) {
 func TestRandomCommandsKeepTheInvariants(t *testing.T) {
 	commands := []string{
 		"restart B", "restart B clean", "register B new-disk", "unfence B", "unfence B", "fence B B",
-		"suspect B", "shut-down B", "unregister-broker B", "maintain", "restore-preferred settled=(B,B)",
+		"suspect B", "shut-down B", "unregister-broker B", "grow", "restore-preferred settled=(B,B)",
 		"change-isr t-0 isr=(B,B)", "change-isr t-0 isr=(B,B,B)", "change-isr t-0 isr=(1,2,3,4)",
 		"resign t-0 from=B", "resign t-0 from=B damaged", "recover 1=(B,B) 2=(B,B) 3=(B,B) 4=(-1,-1)",
 		"elect", "elect type=1", "create|tB factor=B|__consumer_offsets partitions=2", "delete|tB|tB",
@@ -202,7 +204,7 @@ func BenchmarkFailover(b *testing.B) {
 		for name, decide := range map[string]func(){
 			"fence":      func() { c.Fence("dead", 1) },
 			"change ISR": func() { c.ChangeISR(c.member(0), changes) },
-			"maintain":   func() { c.Maintain() },
+			"upkeep":     func() { c.Grow(); c.RestorePreferred(func(int32) bool { return true }) },
 		} {
 			b.Run(fmt.Sprintf("%d topics of %d/%s", size[0], size[1], name), func(b *testing.B) {
 				b.ReportAllocs()

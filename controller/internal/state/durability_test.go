@@ -72,7 +72,7 @@ type position struct {
 
 func newWorld(t *testing.T, seed uint64) *world {
 	w := &world{cluster: newCluster(t, nil), random: rand.New(rand.NewPCG(seed, 0))}
-	for id := range int32(4) {
+	for id := range int32(5) {
 		w.join(w.process(id))
 		w.brokers = append(w.brokers, &modelBroker{Member: w.member(id), up: true})
 	}

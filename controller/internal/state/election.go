@@ -85,12 +85,17 @@ const maxPreferredElections = 1000
 // next call.
 func (v View) RestorePreferred(settled func(broker int32) bool) Decision {
 	d := v.draft()
-	d.sweep("the preferred leader is back", func(r *revision) {
-		if r.Leader != r.Replicas[0] && len(d.Changes) < maxPreferredElections &&
-			settled(r.Replicas[0]) {
-			r.electPreferred()
+	var records []metadata.Record
+	for t := range v.Image.Topics() {
+		for i, p := range t.Partitions() {
+			if p.Leader != p.Replicas[0] && len(records) < maxPreferredElections && settled(p.Replicas[0]) {
+				r := d.revise(t, i)
+				r.electPreferred()
+				records = d.conclude(records, r, "the preferred leader is back")
+			}
 		}
-	})
+	}
+	d.add(records...)
 	return d.Decision
 }
 

@@ -121,18 +121,29 @@ func (d *draft) addPartitions(t *metadata.Topic, lists [][]int32) {
 	d.add(records...)
 }
 
-// Maintain does what no event prompts. It applies this controller's static settings,
-// which may differ from the last one's, and gives the internal topics that were created
-// with the default replication factor the replicas that the cluster now has room for.
+// Maintain applies the static settings of a controller that has just become active,
+// which may differ from the last one's, and then does what Grow does.
 func (v View) Maintain() Decision {
 	d := v.draft()
 	d.sweep("the controller's settings differ", nil)
+	d.growAll()
+	return d.Decision
+}
+
+// Grow gives the internal topics that were created with the default replication factor
+// the replicas that the cluster now has room for.
+func (v View) Grow() Decision {
+	d := v.draft()
+	d.growAll()
+	return d.Decision
+}
+
+func (d *draft) growAll() {
 	for t := range d.Image.Topics() {
 		if t.Grows {
 			d.grow(t)
 		}
 	}
-	return d.Decision
 }
 
 // grow uses only live brokers, since a move cannot end without all its targets.

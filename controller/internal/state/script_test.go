@@ -150,6 +150,8 @@ func (s *script) run(command string, a args, input string) {
 		s.report(s.RestorePreferred(func(id int32) bool { return slices.Contains(a.ids("settled"), id) }), nil)
 	case "maintain":
 		s.report(s.Maintain(), nil)
+	case "grow":
+		s.report(s.Grow(), nil)
 	case "skip-ahead":
 		s.report(s.SkipAhead(), nil)
 	case "producer-ids":

@@ -21,6 +21,7 @@ package state
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -71,6 +72,9 @@ func refuse(code *kerr.Error, format string, args ...any) *Refusal {
 	return &Refusal{Code: code, Message: fmt.Sprintf(format, args...)}
 }
 
+// maxMessageLength keeps a message that quotes a client's text within what a response can carry.
+const maxMessageLength = 2000
+
 // wire returns the two error fields of a response. Nil is success.
 func (r *Refusal) wire() (code int16, message *string) {
 	switch {
@@ -78,6 +82,10 @@ func (r *Refusal) wire() (code int16, message *string) {
 		return 0, nil
 	case r.Message == "":
 		return r.Code.Code, nil
+	case len(r.Message) > maxMessageLength:
+		const half = maxMessageLength / 2 // the cause may be at either end
+		short := r.Message[:half] + "..." + r.Message[len(r.Message)-half:]
+		return r.Code.Code, new(strings.ToValidUTF8(short, ""))
 	}
 	return r.Code.Code, &r.Message
 }
