@@ -203,7 +203,7 @@ func BenchmarkFailover(b *testing.B) {
 		}
 		for name, decide := range map[string]func(){
 			"fence":      func() { c.Fence("dead", 1) },
-			"change ISR": func() { c.ChangeISR(c.member(0), changes) },
+			"change ISR": func() { _, _, _ = c.ChangeISR(c.member(0), changes) },
 			"upkeep":     func() { c.Grow(); c.RestorePreferred(func(int32) bool { return true }) },
 		} {
 			b.Run(fmt.Sprintf("%d topics of %d/%s", size[0], size[1], name), func(b *testing.B) {

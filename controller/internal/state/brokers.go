@@ -136,7 +136,8 @@ func (v View) ShutDown(m Member) (Decision, error) {
 func (d *draft) unregisterBroker(req *kmsg.UnregisterBrokerRequest) kmsg.Response {
 	id := req.BrokerID
 	if d.Image.Broker(id) == nil {
-		return fail(req, refuse(kerr.BrokerIDNotRegistered, "Broker ID %d is not currently registered", id))
+		return fail(req, refuse(kerr.BrokerIDNotRegistered,
+			"Broker ID %d is not currently registered", id))
 	}
 	d.add(&metadata.RemoveBroker{ID: id})
 	d.sweep(fmt.Sprintf("broker %d was unregistered", id), func(r *revision) { r.distrust(id) })

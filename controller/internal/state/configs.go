@@ -48,10 +48,13 @@ func (d *draft) alterConfigs(req *kmsg.AlterConfigsRequest) (Decision, kmsg.Resp
 }
 
 // incrementalAlterConfigs serves key 44, v0-1.
-func (d *draft) incrementalAlterConfigs(req *kmsg.IncrementalAlterConfigsRequest) (Decision, kmsg.Response) {
+func (d *draft) incrementalAlterConfigs(
+	req *kmsg.IncrementalAlterConfigsRequest,
+) (Decision, kmsg.Response) {
 	var all []alteration
 	for _, r := range req.Resources {
-		all = append(all, alteration{resource: resource{r.ResourceType, r.ResourceName}, edits: r.Configs})
+		all = append(all,
+			alteration{resource: resource{r.ResourceType, r.ResourceName}, edits: r.Configs})
 	}
 	resp := req.ResponseKind().(*kmsg.IncrementalAlterConfigsResponse)
 	for i, refusal := range d.alterAll(all) {
@@ -120,7 +123,9 @@ func (d *draft) alterTopic(a alteration) *Refusal {
 	if t != nil {
 		current = t.Settings
 	}
-	settings, refusal := a.applyTo(current, func() []config.Entry { return d.settings().DescribeTopic(nil) })
+	settings, refusal := a.applyTo(current, func() []config.Entry {
+		return d.settings().DescribeTopic(nil)
+	})
 	if refusal == nil {
 		refusal = checkSettings(settings, config.ValidateTopic)
 	}
@@ -148,7 +153,9 @@ func (d *draft) alterBroker(a alteration) *Refusal {
 		}
 	}
 	current, perBroker := d.Image.BrokerSettings(id), id != metadata.AllBrokers
-	settings, refusal := a.applyTo(current, d.settings().DescribeBroker)
+	settings, refusal := a.applyTo(current, func() []config.Entry {
+		return d.Config.WithDynamic(d.Image.ClusterSettings(), nil).DescribeBroker()
+	})
 	if refusal != nil {
 		return refusal
 	}

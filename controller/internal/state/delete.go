@@ -91,7 +91,8 @@ func (d *draft) findToDelete(ref topicRef, given map[topicRef]int) (*metadata.To
 	}
 	t := d.Image.Topic(ref.name)
 	if t == nil {
-		return nil, refuse(kerr.UnknownTopicOrPartition, "This server does not host this topic-partition.")
+		return nil, refuse(kerr.UnknownTopicOrPartition,
+			"This server does not host this topic-partition.")
 	}
 	if given[topicRef{id: t.ID}] > 0 {
 		return t, refuse(kerr.InvalidRequest,

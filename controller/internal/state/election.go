@@ -88,7 +88,8 @@ func (v View) RestorePreferred(settled func(broker int32) bool) Decision {
 	var records []metadata.Record
 	for t := range v.Image.Topics() {
 		for i, p := range t.Partitions() {
-			if p.Leader != p.Replicas[0] && len(records) < maxPreferredElections && settled(p.Replicas[0]) {
+			if p.Leader != p.Replicas[0] && len(records) < maxPreferredElections &&
+				settled(p.Replicas[0]) {
 				r := d.revise(t, i)
 				r.electPreferred()
 				records = d.conclude(records, r, "the preferred leader is back")

@@ -106,7 +106,8 @@ func (d *draft) obstacleTo(update kmsg.UpdateFeaturesRequestFeatureUpdate) strin
 	}
 	for _, c := range d.Image.Controllers() {
 		if !c.Levels.Contains(level) {
-			return fmt.Sprintf("Controller %d only supports versions %d-%d", c.ID, c.Levels.Min, c.Levels.Max)
+			return fmt.Sprintf("Controller %d only supports versions %d-%d",
+				c.ID, c.Levels.Min, c.Levels.Max)
 		}
 	}
 	for _, id := range slices.Sorted(slices.Values(d.Voters)) {

@@ -74,7 +74,8 @@ func (d *draft) alterReassignments(req *kmsg.AlterPartitionAssignmentsRequest) k
 		topic := kmsg.AlterPartitionAssignmentsResponseTopic{Topic: t.Topic}
 		for _, p := range t.Partitions {
 			out := kmsg.AlterPartitionAssignmentsResponseTopicPartition{Partition: p.Partition}
-			refusal := d.alterReassignment(t.Topic, p.Partition, p.Replicas, resp.AllowReplicationFactorChange)
+			refusal := d.alterReassignment(t.Topic, p.Partition, p.Replicas,
+				resp.AllowReplicationFactorChange)
 			out.ErrorCode, out.ErrorMessage = refusal.wire()
 			topic.Partitions = append(topic.Partitions, out)
 		}

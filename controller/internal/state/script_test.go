@@ -147,7 +147,8 @@ func (s *script) run(command string, a args, input string) {
 	case "recover":
 		s.recover(a)
 	case "restore-preferred":
-		s.report(s.RestorePreferred(func(id int32) bool { return slices.Contains(a.ids("settled"), id) }), nil)
+		settled := func(id int32) bool { return slices.Contains(a.ids("settled"), id) }
+		s.report(s.RestorePreferred(settled), nil)
 	case "maintain":
 		s.report(s.Maintain(), nil)
 	case "grow":

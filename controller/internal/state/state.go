@@ -96,7 +96,7 @@ type draft struct {
 	View
 	Decision
 
-	// These are caches, valid until the cluster's settings change.
+	// These are caches, valid until the brokers' settings change.
 	effective *config.Config
 	policies  map[[2]string]policy
 }
@@ -116,11 +116,11 @@ func (d *draft) add(records ...metadata.Record) {
 	d.Records = append(d.Records, records...)
 }
 
-// settings returns the static settings with the cluster's dynamic ones laid over them.
-// Those of single brokers have no say in what all must agree on.
+// settings returns those in effect on the active controller, as in Kafka.
 func (d *draft) settings() *config.Config {
 	if d.effective == nil {
-		d.effective = d.Config.WithDynamic(d.Image.ClusterSettings(), nil)
+		own := d.Image.BrokerSettings(d.Config.NodeID)
+		d.effective = d.Config.WithDynamic(d.Image.ClusterSettings(), own)
 	}
 	return d.effective
 }
