@@ -16,7 +16,9 @@ import (
 
 // ListGroups serves key 16, v0-5. It lists the groups that this broker coordinates, and fails
 // rather than leave out those of a partition that is still loading.
-func (c *Coordinator) ListGroups(ctx context.Context, req *kmsg.ListGroupsRequest) *kmsg.ListGroupsResponse {
+func (c *Coordinator) ListGroups(
+	ctx context.Context, req *kmsg.ListGroupsRequest,
+) *kmsg.ListGroupsResponse {
 	resp := &kmsg.ListGroupsResponse{Version: req.Version}
 	hasState, hasType := filter(req.StatesFilter), filter(req.TypesFilter)
 	for _, s := range c.groups.All() {
@@ -43,7 +45,9 @@ func filter(names []string) func(string) bool {
 }
 
 // DescribeGroups serves key 15, v0-6. Authorized operations are left for the caller to fill in.
-func (c *Coordinator) DescribeGroups(ctx context.Context, req *kmsg.DescribeGroupsRequest) *kmsg.DescribeGroupsResponse {
+func (c *Coordinator) DescribeGroups(
+	ctx context.Context, req *kmsg.DescribeGroupsRequest,
+) *kmsg.DescribeGroupsResponse {
 	ids := distinct(req.Groups, func(id string) string { return id })
 	groups := scatter(ctx, c, ids,
 		func(s *group.State, i int) kmsg.DescribeGroupsResponseGroup { return s.Describe(ids[i]) },
@@ -65,7 +69,9 @@ func (c *Coordinator) DescribeGroups(ctx context.Context, req *kmsg.DescribeGrou
 }
 
 // DeleteGroups serves key 42, v0-3.
-func (c *Coordinator) DeleteGroups(ctx context.Context, req *kmsg.DeleteGroupsRequest) *kmsg.DeleteGroupsResponse {
+func (c *Coordinator) DeleteGroups(
+	ctx context.Context, req *kmsg.DeleteGroupsRequest,
+) *kmsg.DeleteGroupsResponse {
 	ids := distinct(req.Groups, func(id string) string { return id })
 	result := func(i int, code int16) kmsg.DeleteGroupsResponseGroup {
 		return kmsg.DeleteGroupsResponseGroup{Group: ids[i], ErrorCode: code}

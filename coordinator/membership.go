@@ -21,7 +21,9 @@ import (
 type Client struct{ ID, Host string }
 
 // JoinGroup serves key 11, v0-9.
-func (c *Coordinator) JoinGroup(ctx context.Context, client Client, req *kmsg.JoinGroupRequest) *kmsg.JoinGroupResponse {
+func (c *Coordinator) JoinGroup(
+	ctx context.Context, client Client, req *kmsg.JoinGroupRequest,
+) *kmsg.JoinGroupResponse {
 	resp := c.join(ctx, client, req)
 	resp.Version = req.Version
 	const nullableProtocolVersion = 7
@@ -33,7 +35,9 @@ func (c *Coordinator) JoinGroup(ctx context.Context, client Client, req *kmsg.Jo
 	return resp
 }
 
-func (c *Coordinator) join(ctx context.Context, client Client, req *kmsg.JoinGroupRequest) *kmsg.JoinGroupResponse {
+func (c *Coordinator) join(
+	ctx context.Context, client Client, req *kmsg.JoinGroupRequest,
+) *kmsg.JoinGroupResponse {
 	if err := c.checkJoin(req); err != nil {
 		return group.JoinRefusal(req.MemberID, err)
 	}
@@ -83,7 +87,9 @@ func newMemberID(prefix string) string {
 }
 
 // SyncGroup serves key 14, v0-5.
-func (c *Coordinator) SyncGroup(ctx context.Context, req *kmsg.SyncGroupRequest) *kmsg.SyncGroupResponse {
+func (c *Coordinator) SyncGroup(
+	ctx context.Context, req *kmsg.SyncGroupRequest,
+) *kmsg.SyncGroupResponse {
 	var resp *kmsg.SyncGroupResponse
 	var err error
 	switch {
@@ -103,7 +109,9 @@ func (c *Coordinator) SyncGroup(ctx context.Context, req *kmsg.SyncGroupRequest)
 }
 
 // Heartbeat serves key 12, v0-4.
-func (c *Coordinator) Heartbeat(ctx context.Context, req *kmsg.HeartbeatRequest) *kmsg.HeartbeatResponse {
+func (c *Coordinator) Heartbeat(
+	ctx context.Context, req *kmsg.HeartbeatRequest,
+) *kmsg.HeartbeatResponse {
 	resp := &kmsg.HeartbeatResponse{Version: req.Version}
 	if req.Group == "" {
 		resp.ErrorCode = kerr.InvalidGroupID.Code
@@ -119,7 +127,9 @@ func (c *Coordinator) Heartbeat(ctx context.Context, req *kmsg.HeartbeatRequest)
 }
 
 // LeaveGroup serves key 13, v0-5.
-func (c *Coordinator) LeaveGroup(ctx context.Context, req *kmsg.LeaveGroupRequest) *kmsg.LeaveGroupResponse {
+func (c *Coordinator) LeaveGroup(
+	ctx context.Context, req *kmsg.LeaveGroupRequest,
+) *kmsg.LeaveGroupResponse {
 	resp := &kmsg.LeaveGroupResponse{Version: req.Version}
 	if req.Group == "" {
 		resp.ErrorCode = kerr.InvalidGroupID.Code

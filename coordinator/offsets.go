@@ -17,7 +17,9 @@ import (
 const topicIDVersion = 10
 
 // OffsetCommit serves key 8, v0-10. Version 0 behaves as version 1 from outside a group.
-func (c *Coordinator) OffsetCommit(ctx context.Context, req *kmsg.OffsetCommitRequest) *kmsg.OffsetCommitResponse {
+func (c *Coordinator) OffsetCommit(
+	ctx context.Context, req *kmsg.OffsetCommitRequest,
+) *kmsg.OffsetCommitResponse {
 	commit := group.Commit{
 		Group: req.Group, MemberID: req.MemberID, InstanceID: req.InstanceID,
 		Generation: req.Generation, RetentionMillis: req.RetentionTimeMillis,
@@ -95,7 +97,9 @@ func (c *Coordinator) metadataFits(metadata string) bool {
 }
 
 // OffsetFetch serves key 9, v0-10. Version 0 behaves as version 1.
-func (c *Coordinator) OffsetFetch(ctx context.Context, req *kmsg.OffsetFetchRequest) *kmsg.OffsetFetchResponse {
+func (c *Coordinator) OffsetFetch(
+	ctx context.Context, req *kmsg.OffsetFetchRequest,
+) *kmsg.OffsetFetchResponse {
 	const batchedVersion = 8
 	if req.Version < batchedVersion {
 		return c.fetchOneGroup(ctx, req)
@@ -105,7 +109,9 @@ func (c *Coordinator) OffsetFetch(ctx context.Context, req *kmsg.OffsetFetchRequ
 }
 
 // fetchOneGroup translates the versions that carry a single group to and from the batched form.
-func (c *Coordinator) fetchOneGroup(ctx context.Context, req *kmsg.OffsetFetchRequest) *kmsg.OffsetFetchResponse {
+func (c *Coordinator) fetchOneGroup(
+	ctx context.Context, req *kmsg.OffsetFetchRequest,
+) *kmsg.OffsetFetchResponse {
 	// The first versions can neither ask for all topics nor carry an error for the whole group.
 	early := req.Version < 2
 	asked := kmsg.OffsetFetchRequestGroup{Group: req.Group}
@@ -132,7 +138,9 @@ func (c *Coordinator) fetchOneGroup(ctx context.Context, req *kmsg.OffsetFetchRe
 	return resp
 }
 
-func (c *Coordinator) fetch(ctx context.Context, groups []kmsg.OffsetFetchRequestGroup, version int16) []kmsg.OffsetFetchResponseGroup {
+func (c *Coordinator) fetch(
+	ctx context.Context, groups []kmsg.OffsetFetchRequestGroup, version int16,
+) []kmsg.OffsetFetchResponseGroup {
 	ids := make([]string, len(groups))
 	for i, g := range groups {
 		ids[i] = g.Group
@@ -196,7 +204,9 @@ func refuseTopic(t kmsg.OffsetFetchRequestGroupTopic, err error) kmsg.OffsetFetc
 }
 
 // OffsetDelete serves key 47, v0.
-func (c *Coordinator) OffsetDelete(ctx context.Context, req *kmsg.OffsetDeleteRequest) *kmsg.OffsetDeleteResponse {
+func (c *Coordinator) OffsetDelete(
+	ctx context.Context, req *kmsg.OffsetDeleteRequest,
+) *kmsg.OffsetDeleteResponse {
 	if req.Group == "" {
 		return &kmsg.OffsetDeleteResponse{Version: req.Version, ErrorCode: kerr.InvalidGroupID.Code}
 	}

@@ -120,7 +120,9 @@ func NoOffset(partition int32, err error) kmsg.OffsetFetchResponseGroupTopicPart
 }
 
 // Fetch returns a group's offsets for the named topics, or all of them if topics is nil.
-func (s *State) Fetch(id string, topics []kmsg.OffsetFetchRequestGroupTopic) []kmsg.OffsetFetchResponseGroupTopic {
+func (s *State) Fetch(
+	id string, topics []kmsg.OffsetFetchRequestGroupTopic,
+) []kmsg.OffsetFetchResponseGroupTopic {
 	var offsets map[string]map[int32]kmsg.OffsetCommitValue
 	if g := s.groups[id]; g != nil {
 		offsets = g.offsets

@@ -12,6 +12,8 @@ import (
 
 func TestLoadsEveryVersionThatKafkaWrote(t *testing.T) {
 	for version := range int16(newestValueVersion + 1) {
+		offsetKey := kmsg.OffsetCommitKey{Version: version % 2, Group: "g", Topic: "t"}
+		groupKey := kmsg.GroupMetadataKey{Version: 2, Group: "g"}
 		offset := kmsg.OffsetCommitValue{Version: version, Offset: 42, ExpireTimestamp: -1}
 		snapshot := kmsg.GroupMetadataValue{
 			Version: version, ProtocolType: "consumer", Generation: 5, Protocol: new("range"), Leader: new("m"),
@@ -21,8 +23,8 @@ func TestLoadsEveryVersionThatKafkaWrote(t *testing.T) {
 		}
 		d := newDriver(t, quiet)
 		d.log = []shard.Record{
-			{Key: (&kmsg.OffsetCommitKey{Version: version % 2, Group: "g", Topic: "t"}).AppendTo(nil), Value: offset.AppendTo(nil)},
-			{Key: (&kmsg.GroupMetadataKey{Version: 2, Group: "g"}).AppendTo(nil), Value: snapshot.AppendTo(nil)},
+			{Key: offsetKey.AppendTo(nil), Value: offset.AppendTo(nil)},
+			{Key: groupKey.AppendTo(nil), Value: snapshot.AppendTo(nil)},
 		}
 		d.failover()
 		if err := d.heartbeat(&client{group: "g", memberID: "m", generation: 5}); err != nil {

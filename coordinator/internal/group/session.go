@@ -46,7 +46,9 @@ func (c *classic) evict(m *member, reason string) {
 }
 
 // Leave serves LeaveGroup, with one rebalance however many members go.
-func (s *State) Leave(id string, leavers []kmsg.LeaveGroupRequestMember) []kmsg.LeaveGroupResponseMember {
+func (s *State) Leave(
+	id string, leavers []kmsg.LeaveGroupRequestMember,
+) []kmsg.LeaveGroupResponseMember {
 	g := s.groups[id]
 	answers := make([]kmsg.LeaveGroupResponseMember, len(leavers))
 	var why *cause

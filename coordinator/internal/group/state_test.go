@@ -240,7 +240,7 @@ func (d *driver) membership(id string) string {
 	text := fmt.Sprintln(c.phase, c.generation, c.protocolType, c.protocol, c.leader, c.subscribed)
 	for _, m := range c.members {
 		text += fmt.Sprintln(m.id, *cmp.Or(m.instanceID, new("-")), m.clientID, m.clientHost,
-			m.sessionTimeout, m.rebalanceTimeout, m.metadata(c.protocol), m.assignment)
+			m.sessionTimeout, m.rebalanceTimeout, string(m.metadata(c.protocol)), string(m.assignment))
 	}
 	return text
 }
@@ -267,7 +267,8 @@ func (d *driver) checkInvariants() {
 			}
 		}
 		sums := func(c *classic) string {
-			return fmt.Sprint(c.support, c.bytes, c.joined, c.unsynced, sortedKeys(c.byID), sortedKeys(c.byInstance))
+			return fmt.Sprint(c.support, c.bytes, c.joined, c.unsynced,
+				sortedKeys(c.byID), sortedKeys(c.byInstance))
 		}
 		if sums(c) != sums(recount) {
 			d.t.Errorf("%s has the sums %s, but its members add up to %s", id, sums(c), sums(recount))

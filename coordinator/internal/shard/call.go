@@ -54,6 +54,8 @@ func Park[M Machine, T any](ctx context.Context, s *Shard[M], op func(M, func(T)
 			return none, err
 		}
 		return answer, nil
+	case <-s.tenure.Done(): // the shard itself may be stuck in an append
+		return none, kerr.NotCoordinator
 	case <-ctx.Done():
 		return none, ctx.Err()
 	}

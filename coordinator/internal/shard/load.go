@@ -1,34 +1,50 @@
 package shard
 
 import (
-	"context"
 	"fmt"
 
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
+// maxLoads bounds the shards of a set that read at once, since each needs a buffer. It also lets
+// the first ones serve sooner.
+const maxLoads = 4
+
 // load replays the whole log into machine and returns the log end, once that is committed.
 //
 // Stopping at the high watermark would not do: a new leader's may trail what the old leader
 // acknowledged. Nor may the rest be served early, since another failover could erase it.
-func load(ctx context.Context, log Log, readBytes int, machine Machine) (end int64, err error) {
-	offset, end := log.Bounds()
-	for offset < end {
-		if err := ctx.Err(); err != nil {
+func (s *Shard[M]) load(machine M) (end int64, err error) {
+	start, end := s.log.Bounds()
+	if start < end {
+		select {
+		case s.loading <- struct{}{}:
+		case <-s.tenure.Done():
+			return 0, s.tenure.Err()
+		}
+		err := s.replayRange(start, end, machine)
+		<-s.loading
+		if err != nil {
 			return 0, err
 		}
-		data, err := log.Read(offset, readBytes)
+	}
+	return end, s.log.AwaitCommitted(s.tenure, end)
+}
+
+func (s *Shard[M]) replayRange(offset, end int64, machine M) error {
+	for offset < end && s.tenure.Err() == nil {
+		data, err := s.log.Read(offset, s.options.ReadBytes)
 		if err != nil {
-			return 0, fmt.Errorf("reading offset %d: %w", offset, err)
+			return fmt.Errorf("reading offset %d: %w", offset, err)
 		}
 		if len(data) == 0 {
 			break // compaction left a gap at the end
 		}
 		if offset, err = replay(data, offset, machine); err != nil {
-			return 0, fmt.Errorf("replaying offset %d: %w", offset, err)
+			return fmt.Errorf("replaying offset %d: %w", offset, err)
 		}
 	}
-	return end, log.AwaitCommitted(ctx, end)
+	return s.tenure.Err()
 }
 
 // replay applies the whole batches in data, which was read at offset from. It returns the offset

@@ -24,6 +24,7 @@ type Options[M Machine] struct {
 type Set[M Machine] struct {
 	options Options[M]
 	running sync.WaitGroup
+	loading chan struct{}
 
 	mu     sync.RWMutex
 	shards map[int32]*Shard[M] // nil once closed
@@ -31,7 +32,9 @@ type Set[M Machine] struct {
 
 // NewSet returns a set that leads nothing yet.
 func NewSet[M Machine](options Options[M]) *Set[M] {
-	return &Set[M]{options: options, shards: map[int32]*Shard[M]{}}
+	return &Set[M]{
+		options: options, loading: make(chan struct{}, maxLoads), shards: map[int32]*Shard[M]{},
+	}
 }
 
 // Lead starts a tenure and ends the one before it. It does nothing if the partition is already
@@ -53,6 +56,7 @@ func (set *Set[M]) Lead(partition, leaderEpoch int32, log Log) {
 		leaderEpoch: leaderEpoch,
 		logger:      set.options.Logger.With("partition", partition),
 		options:     set.options,
+		loading:     set.loading,
 		calls:       make(chan *call[M]),
 		posts:       make(chan func(M), maxPosts),
 	}

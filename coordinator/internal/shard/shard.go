@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -61,6 +62,7 @@ type Shard[M Machine] struct {
 
 	calls   chan *call[M] // unbuffered: the queue is the callers themselves
 	posts   chan func(M)
+	loading chan struct{} // the set's semaphore
 	serving atomic.Bool
 }
 
@@ -110,7 +112,7 @@ func (s *Shard[M]) loadAndServe() error {
 	l := &loop[M]{Shard: s, open: map[*call[M]]struct{}{}, resumed: make(chan func())}
 	l.machine = s.options.NewMachine(&l.env, s.logger)
 	var err error
-	if l.end, err = load(s.tenure, s.log, s.options.ReadBytes, l.machine); err != nil {
+	if l.end, err = s.load(l.machine); err != nil {
 		return err
 	}
 	if l.end > 0 {
@@ -179,6 +181,11 @@ func (l *loop[M]) round(ctx context.Context, first func()) error {
 	l.env.Begin(time.Now(), l.log.MaxBatchBytes(), l.log.Writable())
 	first()
 	l.env.FireTimers()
+	if len(l.env.batches) > 0 {
+		// The scheduler favours the goroutine just woken, so on a busy broker the shard and one
+		// caller would take turns. Let the others that are ready reach the channel first.
+		runtime.Gosched()
+	}
 	for range maxRound - 1 {
 		if len(l.env.batches) > 1 || !l.acceptWaiting() {
 			break

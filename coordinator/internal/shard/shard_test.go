@@ -218,6 +218,22 @@ func TestLoadServesNothingUntilTheLogEndIsCommitted(t *testing.T) {
 	})
 }
 
+func TestShardsThatAwaitReplicasDoNotHoldUpOtherLoads(t *testing.T) {
+	withShard(t, func(f *fixture) {
+		f.wantCode(f.write("a"), nil)
+		lagging := shardtest.NewLog()
+		lagging.Set(shardtest.Faults{Lagging: true})
+		_, err := lagging.Append(slices.Clone(f.log.Batches()[0]))
+		f.wantCode(err, nil)
+		for partition := range int32(2 * maxLoads) {
+			f.Lead(1+partition, 1, lagging)
+		}
+		synctest.Wait()
+		f.Lead(0, 2, f.log)
+		f.wantWords("a")
+	})
+}
+
 func TestLoadPassesGapsAndLargeBatches(t *testing.T) {
 	withShard(t, func(f *fixture) {
 		large := strings.Repeat("x", 1000)
@@ -269,13 +285,15 @@ func TestWaitingWritersShareAnAppend(t *testing.T) {
 	})
 }
 
-func TestStuckDiskDoesNotHoldNewCallers(t *testing.T) {
+func TestStuckDiskDoesNotHoldCallers(t *testing.T) {
 	withShard(t, func(f *fixture) {
 		gate := make(chan struct{})
 		defer close(gate)
 		f.log.Set(shardtest.Faults{Gate: gate})
-		start(func() error { return f.write("a") })
+		stuck := start(func() error { return f.write("a") })
 		f.wantCode(f.write("b"), kerr.CoordinatorNotAvailable)
+		f.Resign(0)
+		f.wantCode(<-stuck, kerr.NotCoordinator)
 	})
 }
 
