@@ -1,7 +1,11 @@
 package shard
 
 import (
+	"errors"
 	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/ottla-dev/ottla/protocol/record"
 )
@@ -9,6 +13,8 @@ import (
 // maxLoads bounds the shards of a set that read at once, since each needs a buffer. It also lets
 // the first ones serve sooner.
 const maxLoads = 4
+
+const replicaPollInterval = 100 * time.Millisecond
 
 // load replays the whole log into machine and returns the log end, once that is committed.
 //
@@ -28,7 +34,26 @@ func (s *Shard[M]) load(machine M) (end int64, err error) {
 			return 0, err
 		}
 	}
-	return end, s.log.AwaitCommitted(s.tenure, end)
+	return end, s.awaitLoaded(end)
+}
+
+// awaitLoaded outlasts a shortage of in-sync replicas, for which the log fails a wait at once.
+// That is usual while a cluster starts, and no reason to read the partition again.
+func (s *Shard[M]) awaitLoaded(end int64) error {
+	for first := true; ; first = false {
+		err := s.log.AwaitCommitted(s.tenure, end)
+		if !errors.Is(err, kerr.NotEnoughReplicasAfterAppend) {
+			return err
+		}
+		if first {
+			s.logger.Warn("coordinator waits for in-sync replicas before it serves a partition")
+		}
+		select {
+		case <-time.After(replicaPollInterval):
+		case <-s.tenure.Done():
+			return s.tenure.Err()
+		}
+	}
 }
 
 func (s *Shard[M]) replayRange(offset, end int64, machine M) error {

@@ -218,6 +218,21 @@ func TestLoadServesNothingUntilTheLogEndIsCommitted(t *testing.T) {
 	})
 }
 
+func TestLoadOutlastsTooFewReplicas(t *testing.T) {
+	withShard(t, func(f *fixture) {
+		f.log.Set(shardtest.Faults{Lagging: true, Await: kerr.NotEnoughReplicasAfterAppend})
+		f.wantCode(f.write("a"), kerr.CoordinatorNotAvailable)
+		f.Lead(0, 2, f.log)
+		time.Sleep(time.Minute)
+		f.wantCode(f.readError(), kerr.CoordinatorLoadInProgress)
+		f.log.Set(shardtest.Faults{})
+		f.wantWords("a")
+		if f.loads.Load() != 2 {
+			f.Errorf("%d loads in two tenures", f.loads.Load())
+		}
+	})
+}
+
 func TestShardsThatAwaitReplicasDoNotHoldUpOtherLoads(t *testing.T) {
 	withShard(t, func(f *fixture) {
 		f.wantCode(f.write("a"), nil)

@@ -12,6 +12,8 @@ import (
 // Faults are the ways in which a [Log] can misbehave.
 type Faults struct {
 	Writable, Append, Read error
+	// Await fails any wait for a commit that would otherwise block.
+	Await error
 	// Lagging stops the high watermark, as a slow follower does.
 	Lagging bool
 	// Gate, if set, makes each append wait to receive from it.
@@ -111,10 +113,13 @@ func (l *Log) Append(batch record.Batch) (int64, error) {
 func (l *Log) AwaitCommitted(ctx context.Context, end int64) error {
 	for {
 		l.mu.Lock()
-		committed, advanced := l.highWatermark >= end, l.advanced
+		committed, advanced, failure := l.highWatermark >= end, l.advanced, l.faults.Await
 		l.mu.Unlock()
 		if committed {
 			return nil
+		}
+		if failure != nil {
+			return failure
 		}
 		select {
 		case <-advanced:
