@@ -39,6 +39,20 @@ func TestLoadsEveryVersionThatKafkaWrote(t *testing.T) {
 	}
 }
 
+func TestTombstonesRemoveOnlyTheirOwnKey(t *testing.T) {
+	d := newDriver(t, quiet)
+	d.log = []shard.Record{
+		offsetRecord("absent", "t", 0, nil),
+		offsetRecord("g", "t", 0, &kmsg.OffsetCommitValue{Offset: 42}),
+		offsetRecord("g", "t", 1, nil),
+		{Key: (&kmsg.GroupMetadataKey{Version: groupKeyType, Group: "g"}).AppendTo(nil)},
+	}
+	d.failover()
+	if got := d.state.Fetch("g", nil); len(got) != 1 || len(d.state.groups) != 1 {
+		t.Errorf("offsets %v in groups %v", got, d.state.List())
+	}
+}
+
 func TestRefusesRecordsOfNewerVersions(t *testing.T) {
 	for name, batch := range map[string]record.Batch{
 		"type":    batchOf(shard.Record{Key: []byte{0, 3, 0, 1, 'g'}, Value: []byte{0, 0}}),
