@@ -28,7 +28,7 @@ func (c *client) initProducer(current producer, transactionalID *string) *kmsg.I
 	var response *kmsg.InitProducerIDResponse
 	c.eventually("the broker has producer ids to give", func() bool {
 		response = call[*kmsg.InitProducerIDResponse](c, request)
-		return response.ErrorCode != kerr.CoordinatorLoadInProgress.Code
+		return !kerr.IsRetriable(kerr.ErrorForCode(response.ErrorCode))
 	})
 	return response
 }
@@ -72,6 +72,21 @@ func TestInitProducerIDRefusesBadArguments(t *testing.T) {
 			c.code("id alone", c.initProducer(producer{5, -1}, nil).ErrorCode, kerr.InvalidRequest)
 			c.code("epoch alone", c.initProducer(producer{-1, 5}, nil).ErrorCode, kerr.InvalidRequest)
 		}
+	})
+}
+
+func TestTransactionalProducersAreRefusedAtOnce(t *testing.T) {
+	all(kmsg.FindCoordinator).since(1).each(t, func(c *client) {
+		const transactional = 1
+		id := uniqueName()
+		var found kmsg.FindCoordinatorResponseCoordinator
+		c.eventually("the answer is final", func() bool {
+			found = c.findCoordinator(transactional, id)
+			return !kerr.IsRetriable(kerr.ErrorForCode(found.ErrorCode))
+		})
+		c.code("FindCoordinator", found.ErrorCode, differs(nil, kerr.InvalidRequest))
+		c.code("InitProducerId", c.initProducer(producer{-1, -1}, &id).ErrorCode,
+			differs(nil, kerr.InvalidRequest))
 	})
 }
 

@@ -110,6 +110,16 @@ func TestBrokerRepairsTheBatchHeader(t *testing.T) {
 	})
 }
 
+func TestAProducerCannotClaimAppendTime(t *testing.T) {
+	all(kmsg.Produce).since(3).each(t, func(c *client) {
+		topic, records := c.newTopic(1), stamped(now()-5, now())
+		sent := newBatch(records)
+		sent.Attributes = logAppendTimeFlag
+		c.ok("produce", c.produce(topic, 0, sent.encode()).ErrorCode)
+		equal(c, "attributes", only(c, c.readBatches(topic, 0)).Attributes, 0)
+	})
+}
+
 func TestLogAppendTimeReplacesTimestamps(t *testing.T) {
 	all(kmsg.Produce).each(t, func(c *client) {
 		topic := c.newTopic(1, "message.timestamp.type=LogAppendTime")

@@ -122,6 +122,33 @@ func TestCompactionKeepsEachKeysLastValueAtItsOffset(t *testing.T) {
 	})
 }
 
+func TestCompactionKeepsProducersAndReadersGoing(t *testing.T) {
+	latest(kmsg.Fetch).each(t, func(c *client) {
+		topic := c.newTopic(1, "segment.ms=1000", "min.cleanable.dirty.ratio=0")
+		write := func(p producer, timestamp int64) int64 {
+			sent := newBatch([]record{{0, timestamp, []byte("k"), []byte("v"), nil}}).from(p, 0)
+			result := c.produce(topic, 0, sent.encode())
+			c.ok("produce", result.ErrorCode)
+			return result.BaseOffset
+		}
+		first, written := c.newProducer(), now()-hour
+		for _, p := range []producer{first, c.newProducer(), c.newProducer(), c.newProducer()} {
+			write(p, written)
+		}
+		write(c.newProducer(), written+2000) // rolls the segment
+
+		c.setTopicConfig(topic, "cleanup.policy", "compact")
+		c.eventually("old values are gone", func() bool {
+			return slices.Equal(offsetsOf(c.readAll(topic, 0)), []int64{3, 4})
+		})
+		equal(c, "offset of a retry", write(first, written), 0)
+		// Each producer's last batch stays, without its records.
+		equal(c, "records in each batch",
+			mapped(c.readBatches(topic, 0), func(b batch) int32 { return b.NumRecords }),
+			[]int32{0, 0, 0, 1, 1})
+	})
+}
+
 func TestTombstonesGoAfterTheirRetention(t *testing.T) {
 	latest(kmsg.Fetch).each(t, func(c *client) {
 		topic := c.newTopic(1, "cleanup.policy=compact", "segment.ms=1000",

@@ -342,5 +342,9 @@ func TestCreatePartitionsRefusals(t *testing.T) {
 		refused("unknown broker", kerr.InvalidReplicaAssignment, growTo(name, 3, []int32{7}))
 		refused("broker twice", kerr.InvalidReplicaAssignment, growTo(name, 3, []int32{1, 1}))
 		c.served(name, 2)
+
+		// Groups are hashed over this topic's partitions, and would lose their offsets.
+		c.code("the offsets topic", c.grow(true, growTo(c.offsetsTopic().name, 51)).ErrorCode,
+			differs(nil, kerr.InvalidPartitions))
 	})
 }
