@@ -35,6 +35,7 @@ type producing struct {
 type awaitedWrite struct {
 	partition *replica.Partition
 	promise   replica.Promise
+	deadline  time.Time
 	result    *kmsg.ProduceResponseTopicPartition
 }
 
@@ -117,7 +118,12 @@ func (p *producing) append(topic *metadata.Topic, records []byte, transactional 
 		result.LogAppendTime = written.Timestamp
 	}
 	if !written.Kept && p.acks != 0 {
-		p.awaited = append(p.awaited, awaitedWrite{partition: partition, promise: written.Promise, result: result})
+		write := awaitedWrite{partition: partition, promise: written.Promise, deadline: p.deadline, result: result}
+		if p.acks == 1 || len(topic.Partition(result.Partition).Replicas) == 1 {
+			// The client's timeout is for replicas, and may be 0. Only our own disk is awaited.
+			write.deadline = p.received.Add(maxReplicaWait)
+		}
+		p.awaited = append(p.awaited, write)
 	}
 	return nil
 }
@@ -172,7 +178,7 @@ func (p *producing) wait(ctx context.Context, out *server.Output) error {
 			if err := out.Flush(); err != nil {
 				return err
 			}
-			ctx, cancel := context.WithDeadline(ctx, p.deadline)
+			ctx, cancel := context.WithDeadline(ctx, write.deadline)
 			err = write.partition.Await(ctx, write.promise)
 			cancel()
 		}
