@@ -76,7 +76,7 @@ func receive[R kmsg.Response](c *client) R {
 		c.Fatalf("read %T: %v", *new(R), err)
 	}
 	if response.Key() == c.key.Int16() {
-		exercised.add(c.key, response.GetVersion())
+		exercised.add(c.link.address, c.key, response.GetVersion())
 	}
 	return response.(R)
 }

@@ -139,6 +139,24 @@ func TestDescribeConfigsListsABrokersSettings(t *testing.T) {
 	})
 }
 
+func TestOnlyTopicsAndBrokersHaveSettings(t *testing.T) {
+	latest(kmsg.IncrementalAlterConfigs).each(t, func(c *client) {
+		for r, setting := range map[resource]string{
+			{kmsg.ConfigResourceTypeBrokerLogger, "1"}:           "root=WARN",
+			{kmsg.ConfigResourceTypeGroupConfig, uniqueName()}:   "consumer.session.timeout.ms=50000",
+			{kmsg.ConfigResourceTypeClientMetrics, uniqueName()}: "interval.ms=60000",
+		} {
+			request := editRequest(r, editOf(opSet, setting))
+			request.ValidateOnly = true
+			c.code(setting, only(c, call[*kmsg.IncrementalAlterConfigsResponse](c, request).Resources).ErrorCode,
+				differs(nil, kerr.InvalidRequest))
+			reply := c.describeConfigs(describeConfigsRequest(r))
+			c.ok("describe", reply.ErrorCode)
+			equal(c, show(r)+" has settings", len(reply.Configs) > 0, differs(true, false))
+		}
+	})
+}
+
 func TestDescribeConfigsRefusals(t *testing.T) {
 	all(kmsg.DescribeConfigs).each(t, func(c *client) {
 		for r, want := range map[resource]*kerr.Error{
@@ -252,7 +270,7 @@ func (c *client) editConfigs(r resource, edits ...edit) int16 {
 	c.Helper()
 	reply := only(c, call[*kmsg.IncrementalAlterConfigsResponse](c, editRequest(r, edits...)).Resources)
 	equal(c, "resource", resource{reply.ResourceType, reply.ResourceName}, r)
-	if reply.ErrorCode != 0 {
+	if reply.ErrorCode > 0 { // an unknown server error keeps its cause to itself
 		c.explained("refusal", reply.ErrorMessage)
 	}
 	return reply.ErrorCode
@@ -298,6 +316,8 @@ func TestIncrementalAlterConfigsRefusesAResourceAsAWhole(t *testing.T) {
 		c.code("null value", c.editConfigs(topic, editOf(opSet, "flush.ms")), kerr.InvalidRequest)
 		c.code("missing topic", c.editConfigs(topicResource(uniqueName()), good), kerr.UnknownTopicOrPartition)
 		c.code("unknown kind", c.editConfigs(resource{99, "x"}, good), kerr.InvalidRequest)
+		c.code("unknown operation", c.editConfigs(topic, editOf(9, "flush.ms=1")),
+			differs(kerr.UnknownServerError, kerr.InvalidRequest))
 		for _, setting := range []string{"node.id=2", "log.retention.ms=soon"} {
 			c.code(setting, c.editConfigs(brokerResource("1"), editOf(opSet, setting)), kerr.InvalidRequest)
 		}

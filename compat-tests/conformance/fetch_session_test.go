@@ -161,7 +161,7 @@ func TestSessionNeverServesARecreatedTopicUnderTheOldID(t *testing.T) {
 		c.deleteTopic(old)
 		c.store(c.createTopic(topicSpec(old.name, 1)), 0, valued("new"))
 		got := only(c, partitionsOf(c.fetch(s.request())))
-		c.code("in the session", got.ErrorCode, kerr.InconsistentTopicID)
+		c.code("in the session", got.ErrorCode, differs(kerr.InconsistentTopicID, kerr.UnknownTopicID))
 		equal(c, "bytes", len(got.RecordBatches), 0)
 		c.code("outside it", c.fetchAt(old, 0, 0).ErrorCode, kerr.UnknownTopicID)
 	})

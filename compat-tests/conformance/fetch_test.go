@@ -3,6 +3,7 @@ package conformance
 import (
 	"bytes"
 	"crypto/rand"
+	"math"
 	"testing"
 	"time"
 
@@ -181,6 +182,7 @@ func TestFetchLimitsSpareOnlyTheFirstBatch(t *testing.T) {
 			{1 << 20, 1, []int{0, 1, 0}},
 			{1, 1 << 20, []int{0, 1, 0}},
 			{0, 0, []int{0, 1, 0}},
+			{math.MaxInt32, math.MaxInt32, []int{0, 3, 3}},
 			{1 << 20, 2*size + 30, []int{0, 2, 2}},
 			{4 * size, 1 << 20, []int{0, 3, 1}},
 		} {
@@ -200,6 +202,28 @@ func TestFetchLimitsSpareOnlyTheFirstBatch(t *testing.T) {
 			equal(c, "batches within "+show(limits), got, limits.want)
 			c.check(total <= max(limits.total, size), "%+v: %d bytes in all", limits, total)
 		}
+	})
+}
+
+func TestNegativeFetchLimitsCountAsZero(t *testing.T) {
+	latest(kmsg.Fetch).each(t, func(c *client) {
+		topic := c.newTopic(1)
+		c.store(topic, 0, valued("a"))
+		request := fetchRequest(topic, position{0, 0})
+		request.MaxBytes, request.Topics[0].Partitions[0].PartitionMaxBytes = -1, -1
+		got := only(c, partitionsOf(c.fetch(request)))
+		c.code("fetch", got.ErrorCode, differs(kerr.UnknownServerError, nil))
+		equal(c, "batches", len(c.batches(got.RecordBatches)), differs(0, 1))
+	})
+}
+
+func TestFetchAnswersARepeatedPartitionOnce(t *testing.T) {
+	all(kmsg.Fetch).each(t, func(c *client) {
+		topic := c.newTopic(1)
+		c.store(topic, 0, valued("a"))
+		c.store(topic, 0, valued("b"))
+		response := c.fetch(fetchRequest(topic, position{0, 0}, position{0, 1}))
+		equal(c, "values at the later position", c.values(only(c, partitionsOf(response))), []string{"b"})
 	})
 }
 
@@ -285,6 +309,16 @@ func TestLongPollEndsWithWhatThereIs(t *testing.T) {
 
 		equal(c, "min bytes 0", c.values(only(c, partitionsOf(
 			c.fetch(waiting(fetchRequest(topic, position{0, 1}), 0))))), nil)
+	})
+}
+
+func TestLongPollDoesNotWaitAtTheEndOfAnOldSegment(t *testing.T) {
+	latest(kmsg.Fetch).each(t, func(c *client) {
+		topic := c.newTopic(1, "segment.ms=1000")
+		c.store(topic, 0, stamped(now()-hour))
+		c.store(topic, 0, stamped(now()))
+		response := c.fetch(waiting(fetchRequest(topic, position{0, 0}), 1<<20))
+		c.check(len(c.values(only(c, partitionsOf(response)))) > 0, "no records")
 	})
 }
 

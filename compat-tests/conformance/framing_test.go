@@ -83,6 +83,25 @@ func TestEveryAPIClosesOnAnUnknownVersionOrACutBody(t *testing.T) {
 	})
 }
 
+func TestEveryAPIAnswersARequestThatNamesNothing(t *testing.T) {
+	for _, key := range slices.Sorted(maps.Keys(apis())) {
+		t.Run(key.Name(), func(t *testing.T) {
+			all(key).each(t, func(c *client) {
+				request := key.Request()
+				if produce, ok := request.(*kmsg.ProduceRequest); ok {
+					produce.Acks = 1
+				}
+				c.send(request)
+				// Read without receive: this asserts too little to count as coverage of a version.
+				if _, err := c.link.read(); err != nil {
+					c.Fatal(err)
+				}
+				c.unpinned().stillServes()
+			})
+		})
+	}
+}
+
 func TestRequestsBeforeAMalformedOneAreAnswered(t *testing.T) {
 	latest(kmsg.Produce).each(t, func(c *client) {
 		topic, sender := c.newTopic(1), c.another()

@@ -16,18 +16,20 @@ func (c *client) elect(kind int8, topics []kmsg.ElectLeadersRequestTopic) *kmsg.
 		&kmsg.ElectLeadersRequest{ElectionType: kind, Topics: topics, TimeoutMillis: forever})
 }
 
+func (c *client) electOne(kind int8, name string, partition int32) int16 {
+	c.Helper()
+	response := c.elect(kind, []kmsg.ElectLeadersRequestTopic{{Topic: name, Partitions: []int32{partition}}})
+	c.ok("elect", response.ErrorCode)
+	return only(c, only(c, response.Topics).Partitions).ErrorCode
+}
+
 func TestElectLeadersLeavesAHealthyLeaderAlone(t *testing.T) {
 	all(kmsg.ElectLeaders).each(t, func(c *client) {
 		topic := c.newTopic(1)
-		code := func(kind int8, name string, partition int32) int16 {
-			response := c.elect(kind, []kmsg.ElectLeadersRequestTopic{{Topic: name, Partitions: []int32{partition}}})
-			c.ok("elect", response.ErrorCode)
-			return only(c, only(c, response.Topics).Partitions).ErrorCode
-		}
 		for _, kind := range []int8{preferredElection, uncleanElection} {
-			c.code("healthy", code(kind, topic.name, 0), kerr.ElectionNotNeeded)
-			c.code("missing partition", code(kind, topic.name, 1), kerr.UnknownTopicOrPartition)
-			c.code("missing topic", code(kind, uniqueName(), 0), kerr.UnknownTopicOrPartition)
+			c.code("healthy", c.electOne(kind, topic.name, 0), kerr.ElectionNotNeeded)
+			c.code("missing partition", c.electOne(kind, topic.name, 1), kerr.UnknownTopicOrPartition)
+			c.code("missing topic", c.electOne(kind, uniqueName(), 0), kerr.UnknownTopicOrPartition)
 		}
 		everything := c.elect(preferredElection, nil)
 		c.ok("all partitions", everything.ErrorCode)

@@ -5,6 +5,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"strings"
 	"testing"
 
 	"github.com/ottla-dev/ottla/compat-tests/internal/harness"
@@ -52,13 +53,13 @@ func run(m *testing.M) (err error) {
 		if launchErr != nil {
 			return launchErr
 		}
+		node := cluster.Node(nodeID)
 		defer func() {
 			if err != nil {
-				fmt.Fprint(os.Stderr, cluster.Logs())
+				showErrors(node.Log())
 			}
 			err = errors.Join(err, cluster.Close())
 		}()
-		node := cluster.Node(nodeID)
 		target.bootstrap, target.controller = node.Addr(), node.ControllerAddr()
 	}
 	target.advertised = map[string]versionTable{}
@@ -73,9 +74,19 @@ func run(m *testing.M) (err error) {
 	if target.product != harness.Ottla || casesAreFiltered() {
 		return nil
 	}
-	return errors.Join(
-		exercised.require(target.advertised[target.bootstrap]),
-		exercised.require(target.advertised[target.controller]))
+	for listener, advertised := range target.advertised {
+		err = errors.Join(err, exercised.require(listener, advertised))
+	}
+	return err
+}
+
+// showErrors prints the errors in a node's log. Its end would show only the cases that ran last.
+func showErrors(log string) {
+	for line := range strings.Lines(log) {
+		if strings.Contains(line, "ERROR") {
+			fmt.Fprintf(os.Stderr, "node: %.300s\n", strings.TrimSpace(line))
+		}
+	}
 }
 
 func casesAreFiltered() bool {

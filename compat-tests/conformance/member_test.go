@@ -8,11 +8,17 @@ import (
 // newGroup returns an unused group id whose coordinator is ready.
 func (c *client) newGroup() string {
 	c.Helper()
-	group, c := uniqueName(), c.unpinned()
+	group := uniqueName()
+	c.awaitCoordinator(group)
+	return group
+}
+
+func (c *client) awaitCoordinator(group string) {
+	c.Helper()
+	c = c.unpinned()
 	c.eventually("the group's coordinator is ready", func() bool {
 		return c.findCoordinator(0, group).ErrorCode == 0 && c.fetchOffsets(group, nil).code == 0
 	})
-	return group
 }
 
 func (c *client) offsetsTopic() topic {

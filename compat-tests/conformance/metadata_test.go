@@ -152,6 +152,15 @@ func TestMetadataFindsTopicsByID(t *testing.T) {
 	})
 }
 
+// These versions have the field, but no Kafka ever served it.
+func TestMetadataRefusesIDsBeforeVersion12(t *testing.T) {
+	all(kmsg.Metadata).since(10).until(11).each(t, func(c *client) {
+		request := metadataRequest("")
+		request.Topics[0].TopicID = c.newTopic(1).id
+		c.code("by id", only(c, c.metadata(request).Topics).ErrorCode, kerr.InvalidRequest)
+	})
+}
+
 func TestMetadataListsAuthorizedOperations(t *testing.T) {
 	all(kmsg.Metadata).since(8).each(t, func(c *client) {
 		request := metadataRequest(c.newTopic(1).name)

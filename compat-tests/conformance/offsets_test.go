@@ -157,6 +157,17 @@ func TestOffsetCommitNeedsACurrentMemberOnceTheGroupHasOne(t *testing.T) {
 	})
 }
 
+// Old consumers that assign their own partitions commit under the empty group id.
+func TestTheEmptyGroupIDHoldsOffsets(t *testing.T) {
+	all(kmsg.OffsetCommit).each(t, func(c *client) {
+		topic := c.newTopic(1)
+		c.awaitCoordinator("")
+		c.ok("commit", c.outsider("").commit(topic, 0, 5))
+		equal(c, "offset", c.committed("", topic, 0).Offset, 5)
+		equal(c, "state", c.describeGroup("").State, "Empty")
+	})
+}
+
 func TestOffsetFetchTellsCommittedFromNot(t *testing.T) {
 	all(kmsg.OffsetFetch).each(t, func(c *client) {
 		topic, m := c.newTopic(2), c.outsider(c.newGroup())

@@ -126,6 +126,19 @@ func TestProduceRefusesWhatItCannotWriteTo(t *testing.T) {
 	})
 }
 
+func TestProduceNeedsNoTimeoutWhenNoReplicaIsAwaited(t *testing.T) {
+	latest(kmsg.Produce).each(t, func(c *client) {
+		for _, topic := range []topic{c.newTopic(1), c.newTopic(1, "flush.messages=1")} {
+			for _, acks := range []int16{1, -1} {
+				request := produceRequest(topic, 0, batchOf("a").encode())
+				request.Acks, request.TimeoutMillis = acks, 0
+				c.send(request)
+				c.code("acks="+show(acks), c.receiveProduced().ErrorCode, nil)
+			}
+		}
+	})
+}
+
 func TestProduceWithoutAcksGetsNoReply(t *testing.T) {
 	all(kmsg.Produce).each(t, func(c *client) {
 		topic := c.newTopic(1)

@@ -7,47 +7,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// onBothListeners returns clients for what Kafka's tools send with --bootstrap-server and with
-// --bootstrap-controller.
-func (c *client) onBothListeners() []*client {
-	return []*client{c.at(target.bootstrap), c.at(target.controller)}
-}
-
-func TestControllerListenerServesOnlyAdministration(t *testing.T) {
-	all(kmsg.ApiVersions).each(t, func(c *client) {
-		c = c.at(target.controller)
-		advertised := tableOf(c.apiVersions(apiVersionsRequest()))
-		for _, key := range []kmsg.Key{
-			kmsg.ApiVersions, kmsg.DescribeCluster, kmsg.DescribeQuorum, kmsg.AddRaftVoter,
-			kmsg.RemoveRaftVoter, kmsg.UpdateFeatures, kmsg.UnregisterBroker, kmsg.UnregisterController,
-			kmsg.ElectLeaders, kmsg.AlterPartitionAssignments, kmsg.ListPartitionReassignments,
-			kmsg.DescribeConfigs, kmsg.IncrementalAlterConfigs,
-		} {
-			equal(c, key.Name()+"'s highest version", advertised[key].to, all(key).to)
-			c.check(advertised[key].key == key, "%s is not advertised", key.Name())
-		}
-		for _, key := range []kmsg.Key{kmsg.Produce, kmsg.Metadata, kmsg.FindCoordinator, kmsg.JoinGroup} {
-			_, ok := advertised[key]
-			c.check(!ok, "%s is advertised", key.Name())
-		}
-		// Ottla's nodes do not speak KRaft to each other.
-		for _, key := range []kmsg.Key{kmsg.Vote, kmsg.BrokerRegistration, kmsg.AlterPartition} {
-			_, ok := advertised[key]
-			equal(c, key.Name()+" is advertised", ok, differs(true, false))
-		}
-		c.send(metadataRequest())
-		c.expectClosed()
-	})
-}
-
-func TestControllerListenerDescribesTheControllers(t *testing.T) {
-	all(kmsg.DescribeCluster).since(1).each(t, func(c *client) {
-		c = c.at(target.controller)
-		c.describesItself(controllerEndpoints)
-		c.code("brokers", c.describeCluster(brokerEndpoints, false).ErrorCode, kerr.MismatchedEndpointType)
-	})
-}
-
 func (c *client) describeQuorum(name string, partition int32) *kmsg.DescribeQuorumResponse {
 	c.Helper()
 	return call[*kmsg.DescribeQuorumResponse](c, &kmsg.DescribeQuorumRequest{

@@ -213,6 +213,30 @@ func TestCreateTopicsAnswersEachTopicSeparately(t *testing.T) {
 	})
 }
 
+func TestCollidingNamesAreRefusedWithinOneRequestToo(t *testing.T) {
+	latest(kmsg.CreateTopics).each(t, func(c *client) {
+		prefix := uniqueName()
+		codes := mapped(c.create(topicSpec(prefix+".x", 1), topicSpec(prefix+"_x", 1)),
+			func(r created) int16 { return r.ErrorCode })
+		sameItems(c, "codes", codes, []int16{0, differs(0, kerr.InvalidTopicException.Code)})
+	})
+}
+
+// Some clients leave the timeout at 0. Kafka's controller then races against it.
+func TestTopicsAreCreatedWithoutATimeout(t *testing.T) {
+	latest(kmsg.CreateTopics).each(t, func(c *client) {
+		for _, timeout := range []int32{0, -1} {
+			request := createTopicsRequest(topicSpec(uniqueName(), 1))
+			request.TimeoutMillis = timeout
+			got := only(c, call[*kmsg.CreateTopicsResponse](c, request).Topics)
+			if !target.product.IsKafka() || got.ErrorCode != kerr.RequestTimedOut.Code {
+				c.ok("create", got.ErrorCode)
+				c.served(got.Topic, 1)
+			}
+		}
+	})
+}
+
 func TestCreateTopicsCanValidateOnly(t *testing.T) {
 	all(kmsg.CreateTopics).since(1).each(t, func(c *client) {
 		validate := func(spec kmsg.CreateTopicsRequestTopic) created {

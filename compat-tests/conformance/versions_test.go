@@ -2,10 +2,6 @@ package conformance
 
 import (
 	"fmt"
-	"maps"
-	"slices"
-	"strings"
-	"sync"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -128,43 +124,5 @@ func (s span) run(t *testing.T, body func(*client)) {
 			c := &client{T: t, link: &link{address: target.bootstrap}, key: s.key, version: version}
 			body(c)
 		})
-	}
-}
-
-// A coverage is the set of API versions that cases have pinned and had answered.
-type coverage struct{ versions sync.Map }
-
-var exercised coverage
-
-func (c *coverage) add(key kmsg.Key, version int16) {
-	c.versions.Store(span{key, version, version}, true)
-}
-
-// require fails if any advertised version is not covered.
-func (c *coverage) require(advertised versionTable) error {
-	var missing []string
-	for _, key := range slices.Sorted(maps.Keys(advertised)) {
-		for version := advertised[key].from; version <= advertised[key].to; version++ {
-			if _, ok := c.versions.Load(span{key, version, version}); !ok {
-				missing = append(missing, fmt.Sprintf("%s (key %d) v%d", key.Name(), key, version))
-			}
-		}
-	}
-	if len(missing) > 0 {
-		return fmt.Errorf("advertised, but exercised by no case: %s", strings.Join(missing, ", "))
-	}
-	return nil
-}
-
-func TestCoverageNamesWhatNoCaseExercised(t *testing.T) {
-	var seen coverage
-	advertised := versionTable{kmsg.Fetch: {kmsg.Fetch, 4, 5}}
-	seen.add(kmsg.Fetch, 4)
-	if err := seen.require(advertised); err == nil || !strings.HasSuffix(err.Error(), ": Fetch (key 1) v5") {
-		t.Errorf("got %v, want only Fetch v5 named", err)
-	}
-	seen.add(kmsg.Fetch, 5)
-	if err := seen.require(advertised); err != nil {
-		t.Error(err)
 	}
 }
