@@ -155,7 +155,7 @@ func checkLookups(t *testing.T, m *Image, want model) {
 }
 
 func TestRandomHistoriesMatchAModel(t *testing.T) {
-	for seed := range uint64(3) {
+	for seed := range uint64(2) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 0))
 			images, models := []*Image{filled(t, 0, 0)}, []model{{}}

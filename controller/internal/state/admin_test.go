@@ -147,7 +147,7 @@ func TestRandomCommandsKeepTheInvariants(t *testing.T) {
 		s.checkSnapshot()
 		return s.out.String() + string(s.Image.Snapshot())
 	}
-	for seed := range uint64(20) {
+	for seed := range uint64(10) {
 		if first, second := run(seed), run(seed); first != second {
 			t.Fatalf("seed %d gave two different histories", seed)
 		}

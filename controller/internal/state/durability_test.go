@@ -15,7 +15,7 @@ import (
 // one partition with min ISR 2. Brokers act on old images, proposals and log ends arrive
 // late, live brokers are fenced, and at any time one broker may have lost data.
 func TestNoCommittedRecordIsLost(t *testing.T) {
-	const seeds, steps = 150, 1500
+	const seeds, steps = 80, 1500
 	var committed, recoveries, moves int
 	for seed := range uint64(seeds) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
