@@ -62,7 +62,7 @@ func (n *Node) control() {
 func (a *active) run() {
 	ticker := time.NewTicker(upkeepInterval)
 	defer ticker.Stop()
-	a.brokers.ask(a.view().Recoveries(), a.image().Index())
+	a.brokers.ask(a.view())
 	a.carryOut(a.view().Maintain())
 	for a.ctx.Err() == nil {
 		a.fenceFailed()
@@ -158,7 +158,7 @@ func (a *active) commit(d state.Decision) error {
 	}
 	leaderless := func(c state.Change) bool { return c.After != nil && c.After.Leader < 0 }
 	if brokersChanged || a.brokers.asking() || slices.ContainsFunc(d.Changes, leaderless) {
-		a.brokers.ask(a.view().Recoveries(), after.Index())
+		a.brokers.ask(a.view())
 	}
 	a.logElections(d.Changes)
 	return nil

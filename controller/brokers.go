@@ -192,6 +192,12 @@ func (w *brokerWatch) ready() []state.Member {
 	return ready
 }
 
+func (w *brokerWatch) responsive(id int32) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.tracker.Responsive(id)
+}
+
 func (w *brokerWatch) settled() map[int32]bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -216,8 +222,9 @@ func (w *brokerWatch) awaitApplied(ctx context.Context, index uint64, limit time
 	})
 }
 
-// ask sets the partitions whose replicas' logs are to be compared, as of index.
-func (w *brokerWatch) ask(recoveries []state.Recovery, index uint64) {
+// ask finds the partitions whose replicas' logs are to be compared.
+func (w *brokerWatch) ask(v state.View) {
+	recoveries, index := v.Recoveries(), v.Image.Index()
 	w.mu.Lock()
 	var kept map[logEndKey]state.LogEnd
 	if len(recoveries) > 0 {
@@ -225,7 +232,7 @@ func (w *brokerWatch) ask(recoveries []state.Recovery, index uint64) {
 	}
 	for _, r := range recoveries {
 		for _, id := range r.Ask {
-			key := logEndKey{question{r.TopicID, r.Partition, r.LeaderEpoch}, memberOf(w.image.Broker(id))}
+			key := logEndKey{question{r.TopicID, r.Partition, r.LeaderEpoch}, memberOf(v.Image.Broker(id))}
 			if end, ok := w.logEnds[key]; ok {
 				kept[key] = end
 			}

@@ -175,8 +175,8 @@ func (n *Node) Serve(ctx context.Context, request []byte) ([]byte, error) {
 	ctx, cancel := n.bind(ctx)
 	defer cancel()
 	reply, err := n.mux.Serve(ctx, request)
-	if n.ctx.Err() != nil {
-		return nil, context.Cause(n.ctx)
+	if ctx.Err() != nil || n.ctx.Err() != nil {
+		return nil, ErrClosed // and not a refusal, which the caller would take as final
 	}
 	return reply, err
 }

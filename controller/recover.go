@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/controller/internal/quorum"
 	"github.com/ottla-dev/ottla/controller/internal/state"
 	"github.com/ottla-dev/ottla/controller/metadata"
@@ -17,7 +18,7 @@ type Recovery struct {
 
 // Recover reads the store of a stopped voter. If apply is set it then makes that node the only
 // voter, for when a majority is lost for good. Changes that only the lost voters held are gone.
-func Recover(store Store, apply bool) (Recovery, error) {
+func Recover(cfg *config.Config, store Store, apply bool) (Recovery, error) {
 	m := newMachine(metadata.Levels{Min: metadata.MinLevel, Max: metadata.MaxLevel})
 	s, err := quorum.ReadSurvivor(store, m)
 	if err != nil {
@@ -28,5 +29,5 @@ func Recover(store Store, apply bool) (Recovery, error) {
 	if !apply {
 		return found, nil
 	}
-	return found, s.Rebuild(metadata.Encode(state.View{Image: image}.SkipAhead().Records))
+	return found, s.Rebuild(metadata.Encode(state.View{Image: image, Config: cfg}.SkipAhead().Records))
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -40,6 +41,9 @@ type registerBrokerCall struct {
 func (registerBrokerCall) kind() wire.Kind { return wire.KindRegisterBroker }
 
 func (c registerBrokerCall) serve(ctx context.Context, a *active) (int64, error) {
+	if err := c.fencePredecessor(ctx, a); err != nil {
+		return 0, err
+	}
 	fresh := false
 	_, err := a.decide(ctx, func(v state.View) (state.Decision, error) {
 		old := v.Image.Broker(c.Broker.ID)
@@ -66,6 +70,24 @@ func (c registerBrokerCall) serve(ctx context.Context, a *active) (int64, error)
 		a.log.Info("registered a broker", "broker", b.ID, "epoch", b.Epoch, "address", b.InterBroker)
 	}
 	return b.Epoch, nil
+}
+
+// fencePredecessor deals with a process that came back at its old address with a new disk. It
+// answers the probes that are meant for the dead one, which would so keep its whole session.
+func (c registerBrokerCall) fencePredecessor(ctx context.Context, a *active) error {
+	old := a.image().Broker(c.Broker.ID)
+	if old == nil || old.Fenced || old.Epoch != c.Replaces || old.InterBroker != c.Broker.InterBroker ||
+		slices.Equal(old.Directories, c.Broker.Directories) || a.brokers.responsive(old.ID) {
+		return nil
+	}
+	_, err := a.decide(ctx, func(v state.View) (state.Decision, error) {
+		reason := fmt.Sprintf("broker %d failed: a new process has its address", old.ID)
+		return v.Fence(reason, old.ID), v.CheckBroker(memberOf(old))
+	})
+	if errors.Is(err, kerr.BrokerIDNotRegistered) {
+		return nil
+	}
+	return err
 }
 
 // Register enters this process's broker in the metadata, fenced, and returns its broker epoch,

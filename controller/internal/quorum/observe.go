@@ -43,7 +43,7 @@ func (q *Quorum) observe(ctx context.Context) error {
 				}
 			})
 		}
-		if ok && reply.Leader.RaftID != 0 {
+		if ok && reply.Member && reply.Leader.RaftID != 0 {
 			complaints = newReminder()
 		} else if complaints.due() {
 			q.publish(func(v *View) { v.Leader = Peer{} })
@@ -86,11 +86,16 @@ func (o *observer) pull(ctx context.Context) (fetchReply, bool) {
 		return reply, false
 	}
 	o.patience = fetchPark + fetchPatience
-	if reply.Leader.RaftID != 0 && reply.Term >= request.Term {
-		o.source = o.book.address(reply.Leader)
-		if o.source == o.shunned && time.Now().Before(o.shunEnd) {
-			o.source = address
-		}
+	if reply.Leader.RaftID == 0 || reply.Term < request.Term {
+		return reply, true
+	}
+	// The leader named may be a lost disk, whose address is now this node's or another observer's.
+	leader := o.book.address(reply.Leader)
+	shunned := leader == o.shunned && time.Now().Before(o.shunEnd)
+	if !shunned && leader != address && reply.Leader.NodeID != o.self.NodeID {
+		o.source = leader
+	} else if reply.Member {
+		o.source = address
 	}
 	return reply, true
 }

@@ -26,13 +26,16 @@ type bolt struct {
 // Open opens the bbolt file at path, creating it and its directory if need be.
 func Open(path string) (Store, error) {
 	var db *bbolt.DB
-	err := guard(func() (err error) {
-		if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
-			if err := create(path); err != nil {
-				return err
-			}
+	err := guard(func() error {
+		info, err := os.Stat(path)
+		if errors.Is(err, fs.ErrNotExist) {
+			err = create(path)
+		} else if err == nil && info.Size() == 0 { // which bbolt would take for a new file
+			err = fmt.Errorf("%w: the file is empty", ErrDamaged)
 		}
-		db, err = openDB(path)
+		if err == nil {
+			db, err = openDB(path)
+		}
 		return err
 	})
 	switch {
@@ -43,7 +46,15 @@ func Open(path string) (Store, error) {
 	case errors.Is(err, bolterrors.ErrInvalid), errors.Is(err, bolterrors.ErrChecksum):
 		err = fmt.Errorf("%w: %w", ErrDamaged, err)
 	}
-	return nil, fmt.Errorf("open %s: %w", path, err)
+	return nil, explain("open", path, err)
+}
+
+func explain(action, path string, err error) error {
+	if errors.Is(err, ErrDamaged) {
+		return fmt.Errorf("%s %s: %w; if a majority of the other voters is running, remove the file "+
+			"and this node will rejoin, and otherwise restore it from a backup", action, path, err)
+	}
+	return fmt.Errorf("%s %s: %w", action, path, err)
 }
 
 func openDB(path string) (*bbolt.DB, error) {
@@ -94,7 +105,7 @@ func (b *bolt) Load() (state State, err error) {
 		})
 	})
 	if err != nil {
-		return State{}, fmt.Errorf("read %s: %w", b.db.Path(), err)
+		return State{}, explain("read", b.db.Path(), err)
 	}
 	return state, nil
 }
@@ -114,7 +125,7 @@ func (b *bolt) Sync() error {
 		})
 	})
 	if err != nil {
-		return fmt.Errorf("write %s: %w", b.db.Path(), err)
+		return explain("write", b.db.Path(), err)
 	}
 	return nil
 }
