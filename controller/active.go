@@ -110,34 +110,33 @@ func (a *active) view() state.View {
 // confirmed that no newer controller could have decided otherwise.
 func (a *active) decide(
 	ctx context.Context, rule func(state.View) (state.Decision, error),
-) (index uint64, err error) {
-	done := make(chan struct{})
-	job := func() {
-		defer close(done)
-		if err = context.Cause(ctx); err != nil {
-			return
-		}
-		decision, refusal := rule(a.view())
-		if refusal != nil || len(decision.Records) == 0 {
-			if _, err = a.quorum.Propose(a.ctx, a.term, nil); err == nil {
-				err = refusal
-			}
-		} else {
-			err = a.commit(decision)
-		}
-		index = a.image().Index()
-	}
+) (uint64, error) {
+	done := make(chan error, 1)
 	select {
-	case a.jobs <- job:
+	case a.jobs <- func() { done <- a.judge(ctx, rule) }:
 	case <-ctx.Done():
 		return 0, context.Cause(ctx)
 	}
 	select {
-	case <-done:
-		return index, err
+	case err := <-done:
+		return a.image().Index(), err
 	case <-ctx.Done():
 		return 0, context.Cause(ctx)
 	}
+}
+
+func (a *active) judge(ctx context.Context, rule func(state.View) (state.Decision, error)) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	decision, refusal := rule(a.view())
+	if refusal == nil && len(decision.Records) > 0 {
+		return a.commit(decision)
+	}
+	if _, err := a.quorum.Propose(a.ctx, a.term, nil); err != nil {
+		return err
+	}
+	return refusal
 }
 
 // commit returns once the decision is applied, or the term is over.

@@ -68,7 +68,7 @@ func recoverQuorum(cfg *config.Config, apply bool) (recovery controller.Recovery
 		return recovery, err
 	}
 	defer func() { err = errors.Join(err, store.Close()) }()
-	return controller.Recover(store, apply)
+	return controller.Recover(cfg, store, apply)
 }
 
 func reportRecovery(out io.Writer, r controller.Recovery, applied bool) {
