@@ -3,7 +3,6 @@ package server
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"os"
 	"runtime/debug"
@@ -51,7 +50,7 @@ func newConn(s *Server, socket net.Conn) *conn {
 
 func (c *conn) run() {
 	context.AfterFunc(c.ctx, func() { c.socket.Close() })
-	err := guard(c.read)
+	err := c.guard(c.read)
 	if err != nil && c.drain() {
 		_ = c.out.Flush() // the requests before the bad one still get their replies
 	}
@@ -162,7 +161,7 @@ func (c *conn) enqueue(wait Wait) {
 func (c *conn) reply() {
 	var finished int32
 	for wait := range c.waits {
-		if err := guard(func() error { return wait(c.ctx, &c.out) }); err != nil {
+		if err := c.guard(func() error { return wait(c.ctx, &c.out) }); err != nil {
 			c.fail(err)
 		}
 		if finished++; len(c.waits) > 0 && finished < maxPipelined {
@@ -188,10 +187,12 @@ func (c *conn) fail(err error) {
 }
 
 // guard turns a panic into an error, so that a bug which a request runs into costs one connection.
-func guard(serve func() error) (err error) {
+func (c *conn) guard(serve func() error) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
-			err = fmt.Errorf("internal error, please report it: %v\n%s", cause, debug.Stack())
+			c.server.opts.Logger.Error("a request ran into a bug; please report it",
+				"panic", cause, "stack", string(debug.Stack()))
+			err = errors.New("internal error")
 		}
 	}()
 	return serve()
