@@ -51,6 +51,7 @@ async function consume(groupId, clientId) {
   });
   await stopped;
   await consumer.disconnect();
+  process.exit(0); // after a broker restart, KafkaJS can leave a connection open
 }
 
 const commands = { create, produce, consume };
