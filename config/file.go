@@ -13,7 +13,6 @@ import (
 	"unicode/utf8"
 
 	javaproperties "github.com/magiconair/properties"
-	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/charmap"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -90,7 +89,7 @@ func parseFile(path string, data []byte) ([]assignment, error) {
 
 // decodeText returns UTF-8 with plain line ends, however an editor saved the file.
 func decodeText(data []byte) (string, error) {
-	var unmarked encoding.Encoding = unicode.UTF8
+	unmarked := unicode.UTF8
 	if !utf8.Valid(data) {
 		unmarked = charmap.Windows1252 // covers Latin-1, in which Java reads properties
 	}

@@ -59,7 +59,7 @@ func checkFileArgument(cmd *cobra.Command, arg string) error {
 		return errors.New("the name of the settings file is empty")
 	}
 	if name, _, found := strings.Cut(arg, "="); found { // the value may be a secret
-		return fmt.Errorf("each setting needs its own flag: --override %s=...", name)
+		return fmt.Errorf("each setting needs its own flag: --override %s=VALUE", name)
 	}
 	if commands := cmd.SuggestionsFor(arg); len(commands) > 0 {
 		return fmt.Errorf("%q is neither a command nor a file; did you mean %s?", arg, commands[0])

@@ -1,0 +1,32 @@
+package main
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+)
+
+func TestASurvivorServesAloneAfterRecovery(t *testing.T) {
+	dir, ports := t.TempDir(), freePorts(t, 6)
+	cluster := startDev(t, dir, ports[0], 3)
+	fill(t, cluster.address())
+	cluster.stop()
+
+	writeFile(t, dir+"/survivor.properties", fmt.Sprintf(`
+		node.id=2
+		log.dirs=data-dev/broker-2
+		listeners=PLAINTEXT://%s,CONTROLLER://%s
+		controller.quorum.voters=1@%s,2@%[2]s,3@%[4]s
+		ottla.metrics.listen=off`, ports[1], ports[4], ports[3], ports[5]))
+	for range 2 { // the first report changed nothing
+		report := start(t, dir, "recover-quorum", "survivor.properties").succeeds()
+		if !strings.Contains(report, "[1 2 3]") || !strings.Contains(report, "Nothing was changed") {
+			t.Fatalf("the report is:\n%s", report)
+		}
+	}
+	start(t, dir, "recover-quorum", "survivor.properties", "--apply").succeeds()
+
+	survivor := start(t, dir, "survivor.properties")
+	wantKept(t, survivor.address())
+	survivor.stop()
+}
