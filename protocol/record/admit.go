@@ -20,6 +20,9 @@ type Rules struct {
 	MaxBefore, MaxAfter time.Duration
 	MaxBytes            int
 
+	// MaxInflatedRecord bounds each record of a batch that arrives compressed, unless it is zero.
+	MaxInflatedRecord int
+
 	Recompress bool // store the batch with Codec, whatever the producer chose
 	Codec      Codec
 
@@ -59,12 +62,11 @@ func Admit(data []byte, rules Rules) (Batch, error) {
 	if err := checkHeader(b, rules); err != nil {
 		return nil, err
 	}
-	codec := rules.target(b.Codec())
-	if b.Codec() != None || codec != None {
+	if b.Codec() != None || rules.target(None) != None {
 		rules.Gate.enter()
 		defer rules.Gate.leave()
 	}
-	return admitRecords(b, codec, rules)
+	return admitRecords(b, b.Codec(), rules)
 }
 
 func (r *Rules) target(produced Codec) Codec {
@@ -144,8 +146,13 @@ func checkHeader(b Batch, rules Rules) error {
 	return nil
 }
 
-// admitRecords checks the records of a batch whose header is sound, and stores them with codec.
-func admitRecords(b Batch, codec Codec, rules Rules) (Batch, error) {
+// admitRecords checks the records of a batch whose header is sound. produced is the codec that
+// they arrived in.
+func admitRecords(b Batch, produced Codec, rules Rules) (Batch, error) {
+	codec := rules.target(produced)
+	if produced == None {
+		rules.MaxInflatedRecord = 0
+	}
 	plain, w, err := b.plain()
 	defer w.release()
 	if err != nil {
@@ -191,6 +198,10 @@ func checkRecords(b Batch, plain []byte, rules Rules) (maxTimestamp int64, numbe
 	c := b.cursor(plain)
 	for c.next(&r) {
 		index := c.read - 1
+		if rules.MaxInflatedRecord > 0 && c.length > rules.MaxInflatedRecord {
+			return 0, false, fmt.Errorf("%w: record %d has %d bytes, but max.decompressed.message.bytes is %d",
+				ErrInvalid, index, c.length, rules.MaxInflatedRecord)
+		}
 		maxTimestamp = max(maxTimestamp, r.Timestamp)
 		numbered = numbered && r.Offset == int64(index)
 		checksTime := !rules.LogAppendTime && r.Timestamp != NoTimestamp

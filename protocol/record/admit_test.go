@@ -144,6 +144,26 @@ func TestAdmitAppliesTheTopicsRules(t *testing.T) {
 	}
 }
 
+func TestOnlyCompressedRecordsHaveASizeLimitOfTheirOwn(t *testing.T) {
+	const size = 6 + 10 // the smallest record, and its value
+	for _, c := range []struct {
+		codec Codec
+		limit int
+		want  error
+	}{{Gzip, size, nil}, {Gzip, size - 1, ErrInvalid}, {None, size - 1, nil}} {
+		rules, value := lenient(), make([]byte, 10)
+		rules.MaxInflatedRecord = c.limit
+		_, err := Admit(build(Builder{Codec: c.codec}, []seen{{Value: value}}), rules)
+		expectKind(t, err, c.want)
+		old := oldMessage(1, None, testNow, nil, value)
+		if c.codec != None {
+			old = wrapper(1, c.codec, old)
+		}
+		_, err = Convert(old, rules)
+		expectKind(t, err, c.want)
+	}
+}
+
 func TestRejectionsAreBounded(t *testing.T) {
 	rules := lenient()
 	rules.RequireKeys = true

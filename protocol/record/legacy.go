@@ -42,7 +42,7 @@ func Convert(messageSet []byte, rules Rules) (Batch, error) {
 	if err := c.addAll(messageSet, false); err != nil {
 		return nil, err
 	}
-	return admitRecords(c.builder.Build(), rules.target(c.codec), rules)
+	return admitRecords(c.builder.Build(), c.codec, rules)
 }
 
 type converter struct {

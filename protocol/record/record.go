@@ -69,6 +69,7 @@ func (b Batch) plain() ([]byte, *workspace, error) {
 type cursor struct {
 	data                      []byte
 	at                        int
+	length                    int // of the last record read
 	read, count               int32
 	baseOffset, baseTimestamp int64
 	appendTime                bool // baseTimestamp is every record's timestamp
@@ -95,7 +96,8 @@ func (c *cursor) next(r *Record) bool {
 	if c.read >= c.count || length <= 0 || length > int64(len(c.data)-at) {
 		return false
 	}
-	data := c.data[:at+int(length)]
+	c.length = int(length)
+	data := c.data[:at+c.length]
 	timestampDelta, at := varint(data, at+1, longSize) // after the attributes, which are unused
 	offsetDelta, at := varint(data, at, intSize)
 	bodyAt := at

@@ -139,6 +139,8 @@ func (p *producing) admit(records []byte, settings *replica.Settings, transactio
 		MaxAfter:      settings.TimestampAfterMax,
 		MaxBytes:      settings.MaxMessageBytes,
 		Gate:          p.gate,
+
+		MaxInflatedRecord: settings.MaxDecompressedBytes,
 	}
 	rules.Codec, rules.Recompress = record.ParseCodec(settings.Compression)
 	if p.header.Version < 3 {
