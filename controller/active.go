@@ -32,6 +32,7 @@ type active struct {
 	chores  chan struct{} // something has been learned about the brokers
 	brokers *brokerWatch
 
+	size      sizeLimit
 	suspected map[int32]uint64 // the index at which each sentence on suspicion was carried out
 	awaited   time.Time        // when missing replicas were last logged
 }
@@ -46,7 +47,7 @@ func (n *Node) control() {
 		ctx, cancel := context.WithCancel(n.ctx)
 		a := &active{
 			Node: n, term: v.Term, ctx: ctx, jobs: make(chan func()), chores: make(chan struct{}, 1),
-			suspected: map[int32]uint64{},
+			size: sizeLimit{limit: n.opts.maxMetadataBytes}, suspected: map[int32]uint64{},
 		}
 		a.brokers = newBrokerWatch(a, v.Lost)
 		a.workers.Go(a.run)
@@ -86,7 +87,7 @@ func (a *active) run() {
 }
 
 func (a *active) upkeep() {
-	a.carryOut(a.view().Maintain())
+	a.carryOut(a.view().Grow())
 	if a.cfg.AutoLeaderRebalance {
 		settled := a.brokers.settled()
 		a.carryOut(a.view().RestorePreferred(func(id int32) bool { return settled[id] }))
@@ -147,9 +148,11 @@ func (a *active) commit(d state.Decision) error {
 		a.log.Error("a decision of the controller is invalid, and was dropped", "err", err)
 		return err
 	}
-	if _, err := a.quorum.Propose(a.ctx, a.term, metadata.Encode(d.Records)); err != nil {
+	entry := metadata.Encode(d.Records)
+	if _, err := a.quorum.Propose(a.ctx, a.term, entry); err != nil {
 		return err
 	}
+	a.size.committed(len(entry))
 	after := a.image()
 	brokersChanged := !slices.Equal(before.Brokers(), after.Brokers())
 	if brokersChanged {

@@ -128,7 +128,7 @@ func (a *active) alter(
 	var resp kmsg.Response
 	index, err := a.decide(ctx, func(v state.View) (d state.Decision, _ error) {
 		d, resp = v.Admin(req)
-		return d, nil
+		return d, a.size.check(v.Image, d)
 	})
 	if err != nil {
 		return nil, 0, err

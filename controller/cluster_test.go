@@ -43,9 +43,10 @@ type host struct {
 	*disk
 	*process
 
-	snapshotEvery uint64
-	applyDelay    time.Duration
-	logEnd        int64
+	snapshotEvery    uint64
+	maxMetadataBytes int
+	applyDelay       time.Duration
+	logEnd           int64
 }
 
 type disk struct {
@@ -196,7 +197,7 @@ func (c *cluster) startHost(h *host) {
 		Config: cfg, Logger: slog.New(slog.NewTextHandler(&c.logs, nil)).With("on", h.id),
 		Dial:    func(ctx context.Context, to string) (Conn, error) { return c.network.dial(ctx, p, to) },
 		Address: p.controllerAddress, ClusterID: h.clusterID, DirectoryID: h.directory, HasData: h.hasData,
-		levels: h.levels, snapshotEvery: h.snapshotEvery,
+		levels: h.levels, snapshotEvery: h.snapshotEvery, maxMetadataBytes: h.maxMetadataBytes,
 	}
 	if cfg.IsController {
 		opts.Store = h.store

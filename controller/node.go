@@ -9,6 +9,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -63,9 +64,10 @@ type Options struct {
 	// HasData says that partitions exist, over which no cluster may be founded.
 	HasData bool
 
-	// Tests stand in for other releases, and trim the log sooner.
-	levels        metadata.Levels
-	snapshotEvery uint64
+	// Tests stand in for other releases, and reach limits sooner.
+	levels           metadata.Levels
+	snapshotEvery    uint64
+	maxMetadataBytes int
 }
 
 // A Node is one process's part in the control of the cluster. It is safe for concurrent use.
@@ -99,6 +101,7 @@ func Start(opts Options) (*Node, error) {
 	if opts.levels == (metadata.Levels{}) {
 		opts.levels = metadata.Levels{Min: metadata.MinLevel, Max: metadata.MaxLevel}
 	}
+	opts.maxMetadataBytes = cmp.Or(opts.maxMetadataBytes, maxMetadataBytes)
 	n := &Node{
 		opts: opts, cfg: cfg, log: opts.Logger, pool: wire.NewPool(opts.Dial), mux: wire.Mux{},
 		machine: newMachine(opts.levels), failed: make(chan struct{}),

@@ -1,0 +1,54 @@
+package controller
+
+import (
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/ottla-dev/ottla/controller/internal/state"
+	"github.com/ottla-dev/ottla/controller/internal/wire"
+	"github.com/ottla-dev/ottla/controller/metadata"
+)
+
+// MaxCallBytes is the largest call that a controller listener must take. A snapshot travels in one
+// call, where its encoding makes it a third larger.
+const MaxCallBytes = 2 * maxMetadataBytes
+
+// maxMetadataBytes is as far as clients can grow the metadata. What the cluster adds by itself,
+// such as registrations and longer lists of replicas, has the rest of a call.
+const maxMetadataBytes = 64 << 20
+
+// A sizeLimit keeps the metadata small enough to be sent to a node that has none. It encodes a
+// snapshot only when a bound that costs nothing to keep says that the limit may be near.
+type sizeLimit struct {
+	limit int
+	bound int // the last size measured, plus every entry since; zero before the first measurement
+}
+
+func (s *sizeLimit) committed(entryBytes int) {
+	if s.bound > 0 {
+		s.bound += entryBytes
+	}
+}
+
+// check refuses a decision that would grow image past the limit. One that only revises existing
+// partitions always passes, so that a full cluster can still elect leaders and move replicas.
+func (s *sizeLimit) check(image *metadata.Image, d state.Decision) error {
+	if len(d.Records) == len(d.Changes) {
+		return nil
+	}
+	entryBytes := len(metadata.Encode(d.Records))
+	if s.bound == 0 || s.bound+entryBytes > s.limit {
+		s.bound = len(image.Snapshot())
+	}
+	if s.bound+entryBytes <= s.limit {
+		return nil
+	}
+	after, err := image.Apply(image.Index()+1, d.Records)
+	if err != nil {
+		return err
+	}
+	if size := len(after.Snapshot()); size > max(s.limit, s.bound) {
+		return wire.Refuse(kerr.PolicyViolation, "the cluster's metadata would take %d bytes, and the "+
+			"limit is %d; delete topics or settings that are no longer needed", size, s.limit)
+	}
+	return nil
+}
