@@ -11,6 +11,9 @@ func NewMutex() Mutex { return Mutex{held: make(chan struct{}, 1)} }
 // Lock waits for the lock. Waiters get it in order of arrival.
 func (m Mutex) Lock() { m.held <- struct{}{} }
 
+// Held reports whether anyone has the lock at this moment.
+func (m Mutex) Held() bool { return len(m.held) > 0 }
+
 // Unlock releases the lock, which must be held.
 func (m Mutex) Unlock() {
 	select {

@@ -41,6 +41,7 @@ type Partition struct {
 	offline  bool                // the log has failed
 	syncing  bool
 	drift    drift
+	disk     diskProgress
 	watchers []subscription
 }
 

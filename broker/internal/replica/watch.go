@@ -119,7 +119,7 @@ func (m *Manager) scan(now time.Time, judgeLag bool) {
 			m.logger.Warn("removing followers from the ISR: they have lagged for replica.lag.time.max.ms",
 				"topic", p.id.Topic, "partition", p.id.Partition, "followers", lagging)
 		}
-		if damaged, ok := p.shouldResign(since); ok && ctx.Err() == nil {
+		if damaged, ok := p.shouldResign(since, now); ok && ctx.Err() == nil {
 			// The condition outlasts a failed call, so the next scan tries again.
 			_ = m.controller.Resign(ctx, p.id.TopicID, p.id.Partition, damaged)
 		}
@@ -151,17 +151,45 @@ func (p *Partition) check(now time.Time, excused func(id int32) bool) []int32 {
 }
 
 // shouldResign reports whether the controller should be asked to replace this replica: because its
-// log has failed, or because it leads but has lacked followers since before the given time, while
-// the controller can reach one that holds every committed record.
-func (p *Partition) shouldResign(since time.Time) (damaged, ok bool) {
+// log has failed, or because it leads but since before the given time has been stuck on its disk,
+// or has lacked followers while the controller can reach one that holds every committed record.
+func (p *Partition) shouldResign(since, now time.Time) (damaged, ok bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.offline {
 		return true, !p.removed && !slices.Contains(p.state.Offline, p.manager.self)
 	}
-	return false, p.leading != nil && p.leading.underMinISR() && p.leading.underMinSince.Before(since) &&
+	if p.leading == nil {
+		p.disk = diskProgress{}
+		return false, false
+	}
+	p.disk.observe(p.appendMu.Held() || p.syncing, p.log.Offsets().Durable, now)
+	if p.disk.stuckBefore(since) && len(p.state.ISR) > 1 {
+		p.manager.logger.Warn("giving up a leadership: a write has waited for the disk for "+
+			"replica.lag.time.max.ms", "topic", p.id.Topic, "partition", p.id.Partition)
+		return false, true
+	}
+	return false, p.leading.underMinISR() && p.leading.underMinSince.Before(since) &&
 		slices.ContainsFunc(p.state.ELR, p.manager.alive)
 }
+
+// diskProgress finds a stalled disk from periodic looks, so that an append pays nothing for it. No
+// follower lags behind a leader that writes nothing, and its heartbeats go on, so nobody else would.
+type diskProgress struct {
+	durable int64
+	since   time.Time // the first look at which it was writing and stood at durable; zero if idle
+}
+
+func (d *diskProgress) observe(writing bool, durable int64, now time.Time) {
+	switch {
+	case !writing:
+		*d = diskProgress{}
+	case d.since.IsZero() || durable != d.durable:
+		*d = diskProgress{durable: durable, since: now}
+	}
+}
+
+func (d *diskProgress) stuckBefore(t time.Time) bool { return !d.since.IsZero() && d.since.Before(t) }
 
 // reconsiderAll has every leader, and all who wait for it, look again after brokers came or went.
 func (m *Manager) reconsiderAll() {
