@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
@@ -148,10 +149,12 @@ func (a *active) commit(d state.Decision) error {
 		a.log.Error("a decision of the controller is invalid, and was dropped", "err", err)
 		return err
 	}
-	entry := metadata.Encode(d.Records)
+	entry, proposed := metadata.Encode(d.Records), time.Now()
 	if _, err := a.quorum.Propose(a.ctx, a.term, entry); err != nil {
 		return err
 	}
+	took := int64(time.Since(proposed))
+	a.commitLatency.Store((7*cmp.Or(a.commitLatency.Load(), took) + took) / 8)
 	a.size.committed(len(entry))
 	after := a.image()
 	brokersChanged := !slices.Equal(before.Brokers(), after.Brokers())

@@ -16,6 +16,7 @@ import (
 	"path/filepath"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/controller/internal/quorum"
@@ -87,9 +88,10 @@ type Node struct {
 	failed  chan struct{}
 	failure sync.Once
 
-	active  watched[*active] // nil unless this node is the active controller
-	session session
-	unclean atomic.Uint64
+	active        watched[*active] // nil unless this node is the active controller
+	session       session
+	unclean       atomic.Uint64
+	commitLatency atomic.Int64 // nanoseconds; only the active controller writes it
 }
 
 // Start returns at once, and finds or founds the quorum in the background.
@@ -202,12 +204,15 @@ func (n *Node) image() *metadata.Image {
 
 // Status is what a node knows of the quorum.
 type Status struct {
-	Active           bool  // this node is the active controller
-	LeaderID         int32 // -1 while none is known
-	Term             uint64
-	CommitIndex      uint64
-	Voters           []Voter
-	UncleanElections uint64 // made by this process
+	Active                 bool   // this node is the active controller
+	State                  string // leader, follower, candidate, prospective, unattached or observer
+	LeaderID               int32  // -1 while none is known
+	VoteID                 int32  // -1 if this node has cast none in this term
+	Term                   uint64
+	CommitIndex, LastIndex uint64
+	Voters                 []Voter
+	CommitLatency          time.Duration // a moving average over the entries that this process proposed
+	UncleanElections       uint64        // made by this process
 }
 
 // A Voter is a voting member of the quorum. Its address is "" if it has no controller listener.
@@ -217,8 +222,12 @@ type Voter = config.Voter
 func (n *Node) Status() Status {
 	v := n.quorum.View()
 	s := Status{
-		Active: v.Leading, LeaderID: -1, Term: v.Term, CommitIndex: v.Applied,
-		UncleanElections: n.unclean.Load(),
+		Active: v.Leading, State: cmp.Or(v.Ballot.State, "observer"), LeaderID: -1, VoteID: -1,
+		Term: v.Term, CommitIndex: v.Applied, LastIndex: max(v.Applied, v.Ballot.LastIndex),
+		CommitLatency: time.Duration(n.commitLatency.Load()), UncleanElections: n.unclean.Load(),
+	}
+	if v.Ballot.Vote.RaftID != 0 {
+		s.VoteID = v.Ballot.Vote.NodeID
 	}
 	if v.HasLeader() {
 		s.LeaderID = v.Leader.NodeID

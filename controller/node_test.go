@@ -81,6 +81,27 @@ func TestAnyNodeTakesAdminRequestsAndAnswersOnceBrokersHaveActed(t *testing.T) {
 	})
 }
 
+func TestStatusShowsEachNodesPartInTheQuorum(t *testing.T) {
+	inTrio(t, func(c *cluster) {
+		c.configure(4, "broker", voters(1, 2, 3))
+		c.start(4)
+		c.awaitServing(1, 2, 3, 4)
+		leader, follower := c.leader(), c.follower()
+		if s := c.hosts[leader].Status(); s.State != "leader" || s.VoteID != leader || s.CommitLatency <= 0 {
+			t.Errorf("the leader has %+v", s)
+		}
+		if s := c.hosts[4].Status(); s.State != "observer" || s.VoteID != -1 || s.LastIndex != s.CommitIndex {
+			t.Errorf("the plain broker has %+v", s)
+		}
+		if s := c.hosts[follower].Status(); s.State != "follower" || s.LastIndex < s.CommitIndex {
+			t.Errorf("a follower has %+v", s)
+		}
+		c.isolate(follower, true)
+		c.within(5*time.Second, "the isolated voter campaigns",
+			func() bool { return c.hosts[follower].Status().State == "prospective" })
+	})
+}
+
 func TestAdminRequestOutlastsAnElection(t *testing.T) {
 	inTrio(t, func(c *cluster) {
 		leader, via := c.leader(), c.follower()

@@ -2,6 +2,7 @@ package metrics
 
 import (
 	"strconv"
+	"time"
 
 	"github.com/ottla-dev/ottla/broker/internal/replica"
 	"github.com/ottla-dev/ottla/controller"
@@ -122,6 +123,11 @@ func (s *scrape) controller(quorum controller.Status, image *metadata.Image) {
 
 	const raft = "kafka_server_raftmetrics_"
 	s.gauge(raft+"current_leader", "The node id of the quorum's leader, or -1.")(int64(quorum.LeaderID))
+	s.gauge(raft+"current_state", "1 for this node's part in the quorum.", "current_state")(1, quorum.State)
+	s.gauge(raft+"current_vote", "The node id that this node voted for in this term, or -1.")(int64(quorum.VoteID))
+	s.gauge(raft+"log_end_offset", "The last entry of the metadata log that this node has.")(int64(quorum.LastIndex))
+	s.gauge(raft+"commit_latency_avg", "Milliseconds that recent metadata entries took to commit.")(
+		quorum.CommitLatency.Round(time.Millisecond).Milliseconds())
 	s.gauge(raft+"current_epoch", "The quorum's term.")(int64(quorum.Term))
 	s.gauge(raft+"high_watermark", "The last committed entry of the metadata log.")(int64(quorum.CommitIndex))
 }

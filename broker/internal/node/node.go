@@ -25,12 +25,8 @@ import (
 	"github.com/ottla-dev/ottla/log/vfs"
 )
 
-const (
-	// leaveTimeout bounds a controlled shutdown, within the 30 s that orchestrators tend to allow.
-	leaveTimeout = 15 * time.Second
-	// controllerFrameBytes is above the largest message between controllers.
-	controllerFrameBytes = 128 << 20
-)
+// leaveTimeout bounds a controlled shutdown, within the 30 s that orchestrators tend to allow.
+const leaveTimeout = 15 * time.Second
 
 // Options are all required.
 type Options struct {
@@ -157,7 +153,7 @@ func (n *Node) startController() error {
 			Open:          func(client server.Client) server.Session { return handler.Open(l.Name, client) },
 			Ready:         ready,
 			Full:          func() bool { return false }, // the quorum must never be locked out
-			MaxFrameBytes: controllerFrameBytes,
+			MaxFrameBytes: controller.MaxCallBytes,
 		})
 		n.controllerServers = append(n.controllerServers, s)
 		s.Start()

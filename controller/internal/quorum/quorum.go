@@ -60,6 +60,8 @@ type View struct {
 	Lost    Peer
 	Applied uint64
 	Voters  []Peer
+	// Ballot is for display: a change to it alone does not close Changed.
+	Ballot Ballot
 	// TermOver is done once a later term is seen.
 	TermOver context.Context
 	// Changed is closed when there is a newer view.
@@ -67,6 +69,13 @@ type View struct {
 
 	roster roster
 	raft   *raftNode // nil on an observer
+}
+
+// A Ballot is a voter's own state in Raft. It is zero on a node that does not vote.
+type Ballot struct {
+	State     string // in the words of Kafka's raft metrics
+	Vote      Peer   // in this term; zero if none was cast
+	LastIndex uint64
 }
 
 // HasLeader reports whether a leader is known.

@@ -83,7 +83,7 @@ func (q *Quorum) runRaft(ctx context.Context) (err error) {
 		}
 		r.stop()
 		r.workers.Wait()
-		q.publish(func(v *View) { v.Leader, v.Leading, v.raft = Peer{}, false, nil })
+		q.publish(func(v *View) { v.Leader, v.Leading, v.Ballot, v.raft = Peer{}, false, Ballot{}, nil })
 	}()
 	if err := r.start(); err != nil {
 		return err
@@ -351,10 +351,31 @@ func (r *raftNode) noteLeadership() {
 }
 
 func (r *raftNode) publishState() {
-	leader := r.peer(r.leader)
+	leader, ballot := r.peer(r.leader), r.ballot()
 	r.publishReplay(func(v *View) {
 		v.Term, v.Leader, v.Leading, v.Lost, v.raft = r.term, leader, r.leading, r.election.lost, r
+		v.Ballot = ballot
 	})
+}
+
+func (r *raftNode) ballot() Ballot {
+	if self, _ := r.replay.roster.byRaftID(r.self.RaftID); !self.votes() {
+		return Ballot{}
+	}
+	status := r.node.BasicStatus()
+	b := Ballot{State: "follower", Vote: r.peer(status.GetVote())}
+	b.LastIndex, _ = r.memory.LastIndex() // never fails
+	switch {
+	case status.RaftState == raft.StateLeader:
+		b.State = "leader"
+	case status.RaftState == raft.StateCandidate:
+		b.State = "candidate"
+	case status.RaftState == raft.StatePreCandidate:
+		b.State = "prospective"
+	case status.Lead == raft.None:
+		b.State = "unattached"
+	}
+	return b
 }
 
 // peer finds a node by its Raft id. One that this node's roster does not name yet may have called.
