@@ -20,23 +20,32 @@ const topicIDVersion = 10
 func (c *Coordinator) OffsetCommit(
 	ctx context.Context, req *kmsg.OffsetCommitRequest,
 ) *kmsg.OffsetCommitResponse {
-	commit := group.Commit{
-		Group: req.Group, MemberID: req.MemberID, InstanceID: req.InstanceID,
-		Generation: req.Generation, RetentionMillis: req.RetentionTimeMillis,
-	}
-	resp := &kmsg.OffsetCommitResponse{Version: req.Version}
-	// An error of the group or the coordinator applies to the partitions that exist.
+	topics := c.commitTopics(req.Topics, req.Version >= topicIDVersion, func(offsets []group.Offset) int16 {
+		return c.commit(ctx, group.Commit{
+			Group: req.Group, MemberID: req.MemberID, InstanceID: req.InstanceID,
+			Generation: req.Generation, RetentionMillis: req.RetentionTimeMillis, Offsets: offsets,
+		}, req.Version)
+	})
+	return &kmsg.OffsetCommitResponse{Version: req.Version, Topics: topics}
+}
+
+// commitTopics refuses the partitions that are wrong in themselves and passes the rest to store.
+// The code that store returns applies to all the partitions that exist.
+func (c *Coordinator) commitTopics(
+	topics []kmsg.OffsetCommitRequestTopic, byID bool, store func([]group.Offset) int16,
+) (answered []kmsg.OffsetCommitResponseTopic) {
+	var offsets []group.Offset
 	var existing []*kmsg.OffsetCommitResponseTopicPartition
-	for _, t := range req.Topics {
+	for _, t := range topics {
 		name, unknown := t.Topic, kerr.UnknownTopicOrPartition
-		if req.Version >= topicIDVersion {
+		if byID {
 			var ok bool
 			if name, ok = c.topics.Name(t.TopicID); !ok {
 				unknown = kerr.UnknownTopicID
 			}
 		}
 		id, count, _ := c.topics.Lookup(name)
-		if req.Version >= topicIDVersion {
+		if byID {
 			id = t.TopicID // the name may have passed to a new topic just now
 		}
 		answers := make([]kmsg.OffsetCommitResponseTopicPartition, len(t.Partitions))
@@ -55,24 +64,24 @@ func (c *Coordinator) OffsetCommit(
 				offset.Metadata = *p.Metadata
 			}
 			if c.metadataFits(offset.Metadata) {
-				commit.Offsets = append(commit.Offsets, offset)
+				offsets = append(offsets, offset)
 			} else {
 				answers[i].ErrorCode = kerr.OffsetMetadataTooLarge.Code
 			}
 		}
-		resp.Topics = append(resp.Topics, kmsg.OffsetCommitResponseTopic{
+		answered = append(answered, kmsg.OffsetCommitResponseTopic{
 			Topic: t.Topic, TopicID: t.TopicID, Partitions: answers,
 		})
 	}
 	if len(existing) == 0 {
-		return resp
+		return answered
 	}
-	if code := c.commit(ctx, commit, req.Version); code != 0 {
+	if code := store(offsets); code != 0 {
 		for _, answer := range existing {
 			answer.ErrorCode = code
 		}
 	}
-	return resp
+	return answered
 }
 
 func (c *Coordinator) commit(ctx context.Context, commit group.Commit, version int16) int16 {
@@ -105,7 +114,7 @@ func (c *Coordinator) OffsetFetch(
 		return c.fetchOneGroup(ctx, req)
 	}
 	groups := distinct(req.Groups, func(g kmsg.OffsetFetchRequestGroup) string { return g.Group })
-	return &kmsg.OffsetFetchResponse{Version: req.Version, Groups: c.fetch(ctx, groups, req.Version)}
+	return &kmsg.OffsetFetchResponse{Version: req.Version, Groups: c.fetch(ctx, req, groups)}
 }
 
 // fetchOneGroup translates the versions that carry a single group to and from the batched form.
@@ -121,7 +130,7 @@ func (c *Coordinator) fetchOneGroup(
 	for i, t := range req.Topics {
 		asked.Topics[i] = kmsg.OffsetFetchRequestGroupTopic{Topic: t.Topic, Partitions: t.Partitions}
 	}
-	answer := c.fetch(ctx, []kmsg.OffsetFetchRequestGroup{asked}, req.Version)[0]
+	answer := c.fetch(ctx, req, []kmsg.OffsetFetchRequestGroup{asked})[0]
 	if early && answer.ErrorCode != 0 {
 		for _, t := range asked.Topics {
 			answer.Topics = append(answer.Topics, refuseTopic(t, kerr.ErrorForCode(answer.ErrorCode)))
@@ -139,7 +148,7 @@ func (c *Coordinator) fetchOneGroup(
 }
 
 func (c *Coordinator) fetch(
-	ctx context.Context, groups []kmsg.OffsetFetchRequestGroup, version int16,
+	ctx context.Context, req *kmsg.OffsetFetchRequest, groups []kmsg.OffsetFetchRequestGroup,
 ) []kmsg.OffsetFetchResponseGroup {
 	ids := make([]string, len(groups))
 	for i, g := range groups {
@@ -147,9 +156,9 @@ func (c *Coordinator) fetch(
 	}
 	return scatter(ctx, c, ids,
 		func(s *group.State, i int) kmsg.OffsetFetchResponseGroup {
-			known, refused := c.resolveTopics(groups[i].Topics, version)
+			known, refused := c.resolveTopics(groups[i].Topics, req.Version)
 			return kmsg.OffsetFetchResponseGroup{
-				Group: ids[i], Topics: append(s.Fetch(ids[i], known), refused...),
+				Group: ids[i], Topics: append(s.Fetch(ids[i], known, req.RequireStable), refused...),
 			}
 		},
 		func(i int, code int16) kmsg.OffsetFetchResponseGroup {

@@ -61,7 +61,7 @@ func (s *State) Delete(id string) error {
 // The group's own goes last, so that a failover in between leaves a group to delete again.
 func (s *State) deleteGroup(g *group) error {
 	for _, topic := range sortedKeys(g.offsets) {
-		err := s.removeOffsets(g, topic, func(kmsg.OffsetCommitValue) bool { return true })
+		err := s.removeOffsets(g, topic, func(position) bool { return true })
 		if err != nil {
 			return err
 		}

@@ -38,7 +38,7 @@ type driver struct {
 	holding       bool // commits wait for release
 	uncommitted   []func(error)
 
-	log      []shard.Record
+	log      []entry
 	onRecord func(shard.Record)
 	env      *shard.Env
 	state    *State
@@ -69,17 +69,78 @@ func (d *driver) failover() {
 	d.env, d.uncommitted = &shard.Env{}, nil
 	d.state = New(d.env, d.logger, d.settings, d.topics)
 	for _, r := range d.log {
-		if err := d.state.Replay(batchOf(r)); err != nil {
+		if err := d.state.Replay(r.batch()); err != nil {
 			d.t.Fatal(err)
 		}
 	}
 	d.round(d.state.Start)
 }
 
-func batchOf(r shard.Record) record.Batch {
+// An entry is a record of the log, or a marker.
+type entry struct {
+	shard.Record
+	producerID int64 // 0 outside a transaction
+	marker     *record.Marker
+}
+
+func (e entry) batch() record.Batch {
+	if e.marker != nil {
+		return e.marker.Batch(e.producerID, 0, 0)
+	}
 	var builder record.Builder
-	builder.Add(0, r.Key, r.Value)
+	if e.producerID != 0 {
+		builder.Producer = &record.Producer{ID: e.producerID, BaseSequence: -1, Transactional: true}
+	}
+	builder.Add(0, e.Key, e.Value)
 	return builder.Build()
+}
+
+func batchOf(r shard.Record) record.Batch { return entry{Record: r}.batch() }
+
+// load fails over to a log of these records.
+func (d *driver) load(records ...shard.Record) {
+	d.log = nil
+	for _, r := range records {
+		d.log = append(d.log, entry{Record: r})
+	}
+	d.failover()
+}
+
+func (d *driver) appendBatch(batch record.Batch) {
+	if len(batch) > d.maxBatchBytes {
+		d.t.Fatalf("a batch has %d bytes, over the limit of %d", len(batch), d.maxBatchBytes)
+	}
+	err := batch.Each(func(r record.Record) bool {
+		written := shard.Record{Key: slices.Clone(r.Key), Value: slices.Clone(r.Value)}
+		d.log = append(d.log, entry{Record: written, producerID: max(0, batch.ProducerID())})
+		d.onRecord(written)
+		return true
+	})
+	if err != nil {
+		d.t.Fatal(err)
+	}
+}
+
+// stage commits offsets in a producer's transaction.
+func (d *driver) stage(c *client, producerID int64, offsets ...Offset) (err error) {
+	d.round(func() {
+		var batch record.Batch
+		if batch, err = d.state.PrepareTransactional(d.commitRequest(c, 0, offsets), producerID, 0); batch != nil {
+			d.appendBatch(batch)
+			err = d.state.Replay(batch)
+		}
+	})
+	return err
+}
+
+func (d *driver) endTransaction(producerID int64, commit bool) {
+	marker := entry{producerID: producerID, marker: &record.Marker{Commit: commit}}
+	d.log = append(d.log, marker)
+	d.round(func() {
+		if err := d.state.Replay(marker.batch()); err != nil {
+			d.t.Fatal(err)
+		}
+	})
 }
 
 func (d *driver) round(op func()) {
@@ -88,18 +149,7 @@ func (d *driver) round(op func()) {
 	d.env.FireTimers()
 	batches, afterCommit := d.env.Drain()
 	for _, batch := range batches {
-		if len(batch) > d.maxBatchBytes {
-			d.t.Fatalf("a batch has %d bytes, over the limit of %d", len(batch), d.maxBatchBytes)
-		}
-		err := batch.Each(func(r record.Record) bool {
-			written := shard.Record{Key: slices.Clone(r.Key), Value: slices.Clone(r.Value)}
-			d.log = append(d.log, written)
-			d.onRecord(written)
-			return true
-		})
-		if err != nil {
-			d.t.Fatal(err)
-		}
+		d.appendBatch(batch)
 	}
 	d.uncommitted = append(d.uncommitted, afterCommit...)
 	if !d.holding {
@@ -201,17 +251,19 @@ func (d *driver) leave(c *client) (code int16) {
 	return code
 }
 
-// commit sends the offsets with a retention of their own, unless that is zero.
-func (d *driver) commit(c *client, retention time.Duration, offsets ...Offset) (err error) {
+// commitRequest gives the offsets a retention of their own, unless that is zero.
+func (d *driver) commitRequest(c *client, retention time.Duration, offsets []Offset) Commit {
 	for i := range offsets {
 		offsets[i].TopicID = d.topics[offsets[i].Topic]
 	}
-	d.round(func() {
-		err = d.state.Commit(Commit{
-			Group: c.group, MemberID: c.memberID, InstanceID: c.instanceID, Generation: c.generation,
-			RetentionMillis: cmp.Or(retention.Milliseconds(), -1), Offsets: offsets,
-		})
-	})
+	return Commit{
+		Group: c.group, MemberID: c.memberID, InstanceID: c.instanceID, Generation: c.generation,
+		RetentionMillis: cmp.Or(retention.Milliseconds(), -1), Offsets: offsets,
+	}
+}
+
+func (d *driver) commit(c *client, retention time.Duration, offsets ...Offset) (err error) {
+	d.round(func() { err = d.state.Commit(d.commitRequest(c, retention, offsets)) })
 	return err
 }
 

@@ -29,9 +29,12 @@ func (s *State) expire(g *group) {
 	now, next, expired := s.env.Now().UnixMilli(), int64(never), 0
 	for _, topic := range sortedKeys(g.offsets) {
 		orphaned := s.orphanTest(topic)
-		err := s.removeOffsets(g, topic, func(value kmsg.OffsetCommitValue) bool {
-			due := s.expiryTime(g.classic, topic, value)
-			if due > now && !orphaned(value) {
+		err := s.removeOffsets(g, topic, func(at position) bool {
+			if at.awaits(orphaned) {
+				return false // the marker brings the group up again
+			}
+			due := s.expiryTime(g.classic, topic, at.value)
+			if due > now && !at.all(orphaned) {
 				next = min(next, due)
 				return false
 			}
@@ -107,7 +110,8 @@ func (s *State) purgeDeletedTopics() {
 		g := s.groups[id]
 		s.watchExpiry(g)
 		for _, topic := range sortedKeys(g.offsets) {
-			if s.removeOffsets(g, topic, s.orphanTest(topic)) != nil {
+			orphaned := s.orphanTest(topic)
+			if s.removeOffsets(g, topic, func(at position) bool { return at.all(orphaned) }) != nil {
 				s.env.Schedule(&s.purgeRetry, purgeRetryDelay, s.purgeDeletedTopics)
 				return
 			}
@@ -122,8 +126,8 @@ func (s *State) hasOrphans(g *group) bool {
 			continue
 		}
 		orphaned := s.orphanTest(topic)
-		for _, value := range partitions {
-			if orphaned(value) {
+		for _, at := range partitions {
+			if at.all(orphaned) {
 				return true
 			}
 		}

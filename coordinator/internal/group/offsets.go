@@ -18,7 +18,13 @@ type Commit struct {
 	// RetentionMillis overrides the broker's retention, unless it is -1.
 	RetentionMillis int64
 	Offsets         []Offset
+
+	transactional bool
 }
+
+// anonymous reports whether the commit names no member. A producer from before KIP-447 cannot,
+// and relies on its transactional id to be fenced.
+func (c Commit) anonymous() bool { return c.Generation < 0 && c.MemberID == "" && c.InstanceID == nil }
 
 // An Offset is one partition of a [Commit].
 type Offset struct {
@@ -34,39 +40,54 @@ type Offset struct {
 // Commit stores all of the offsets or none. It returns GROUP_ID_NOT_FOUND to a member of a group
 // that does not exist.
 func (s *State) Commit(commit Commit) error {
+	updates, records, err := s.prepareCommit(commit)
+	if err != nil {
+		return err
+	}
+	if err := s.write(commit.Group, records...); err != nil {
+		return err
+	}
+	for i := range updates {
+		s.applyOffset(updates[i].key, &updates[i].value)
+	}
+	s.watchExpiry(s.ensureGroup(commit.Group))
+	return nil
+}
+
+type offsetUpdate struct {
+	key   offsetKey
+	value kmsg.OffsetCommitValue
+}
+
+// prepareCommit checks the sender, and returns what to apply and the records that say so.
+func (s *State) prepareCommit(commit Commit) ([]offsetUpdate, []shard.Record, error) {
 	if g := s.groups[commit.Group]; g != nil {
 		if err := g.classic.admitCommit(commit); err != nil {
-			return err
+			return nil, nil, err
 		}
 	} else if commit.Generation >= 0 {
-		return kerr.GroupIDNotFound
+		return nil, nil, kerr.GroupIDNotFound
 	}
 
-	values := make([]kmsg.OffsetCommitValue, 0, len(commit.Offsets))
+	updates := make([]offsetUpdate, 0, len(commit.Offsets))
 	records := make([]shard.Record, 0, len(commit.Offsets))
-	kept := make([]*Offset, 0, len(commit.Offsets))
 	size := 0
 	for i := range commit.Offsets {
 		o := &commit.Offsets[i]
 		if id, _, ok := s.topics.Lookup(o.Topic); !ok || id != o.TopicID {
 			continue // deleted since the request was checked, and this offset with it
 		}
-		values, kept = append(values, s.offsetValue(o, commit.RetentionMillis)), append(kept, o)
-		r := offsetRecord(commit.Group, o.Topic, o.Partition, &values[len(values)-1])
-		records = append(records, r)
+		update := offsetUpdate{
+			offsetKey{commit.Group, o.Topic, o.Partition}, s.offsetValue(o, commit.RetentionMillis),
+		}
+		r := offsetRecord(commit.Group, o.Topic, o.Partition, &update.value)
 		// Every key repeats the group id, so the records can be far larger than the request.
 		if size += r.Size(); size > s.env.Capacity() {
-			break
+			return nil, nil, s.tooLarge(commit.Group)
 		}
+		updates, records = append(updates, update), append(records, r)
 	}
-	if err := s.write(commit.Group, records...); err != nil {
-		return err
-	}
-	for i, o := range kept {
-		s.applyOffset(commit.Group, o.Topic, o.Partition, &values[i])
-	}
-	s.watchExpiry(s.ensureGroup(commit.Group))
-	return nil
+	return updates, records, nil
 }
 
 func (s *State) offsetValue(o *Offset, retentionMillis int64) kmsg.OffsetCommitValue {
@@ -100,8 +121,11 @@ func (c *classic) admitCommit(commit Commit) error {
 	if commit.Generation < 0 && c.phase == empty {
 		return nil
 	}
+	if commit.transactional && commit.anonymous() {
+		return nil
+	}
 	m, err := c.findCurrent(commit.MemberID, commit.InstanceID, commit.Generation)
-	if err != nil {
+	if err != nil || commit.transactional { // the producer sent it, so it is no sign of the member's life
 		return err
 	}
 	if c.phase == completing {
@@ -119,11 +143,12 @@ func NoOffset(partition int32, err error) kmsg.OffsetFetchResponseGroupTopicPart
 	}
 }
 
-// Fetch returns a group's offsets for the named topics, or all of them if topics is nil.
+// Fetch returns a group's offsets for the named topics, or all of them if topics is nil. With
+// requireStable, an offset that an open transaction may yet change is an error (KIP-447).
 func (s *State) Fetch(
-	id string, topics []kmsg.OffsetFetchRequestGroupTopic,
+	id string, topics []kmsg.OffsetFetchRequestGroupTopic, requireStable bool,
 ) []kmsg.OffsetFetchResponseGroupTopic {
-	var offsets map[string]map[int32]kmsg.OffsetCommitValue
+	var offsets map[string]map[int32]position
 	if g := s.groups[id]; g != nil {
 		offsets = g.offsets
 	}
@@ -141,11 +166,14 @@ func (s *State) Fetch(
 		answer := kmsg.OffsetFetchResponseGroupTopic{Topic: t.Topic, TopicID: t.TopicID}
 		orphaned := s.orphanTest(t.Topic)
 		for _, partition := range t.Partitions {
-			p := NoOffset(partition, nil)
-			if value, ok := offsets[t.Topic][partition]; ok && !orphaned(value) {
-				p.Offset, p.LeaderEpoch, *p.Metadata = value.Offset, value.LeaderEpoch, value.Metadata
-			} else if all {
+			p, at := NoOffset(partition, nil), offsets[t.Topic][partition]
+			switch found := at.committed && !orphaned(at.value); {
+			case all && !found:
 				continue
+			case requireStable && at.awaits(orphaned):
+				p.ErrorCode = kerr.UnstableOffsetCommit.Code
+			case found:
+				p.Offset, p.LeaderEpoch, *p.Metadata = at.value.Offset, at.value.LeaderEpoch, at.value.Metadata
 			}
 			answer.Partitions = append(answer.Partitions, p)
 		}
@@ -173,12 +201,12 @@ func (s *State) DeleteOffsets(req *kmsg.OffsetDeleteRequest) *kmsg.OffsetDeleteR
 		_, count, _ := s.topics.Lookup(t.Topic)
 		for _, p := range t.Partitions {
 			out := kmsg.OffsetDeleteResponseTopicPartition{Partition: p.Partition}
-			switch _, committed := g.offsets[t.Topic][p.Partition]; {
+			switch _, held := g.offsets[t.Topic][p.Partition]; {
 			case p.Partition < 0 || p.Partition >= count:
 				out.ErrorCode = kerr.UnknownTopicOrPartition.Code
 			case g.classic.consumes(t.Topic):
 				out.ErrorCode = kerr.GroupSubscribedToTopic.Code
-			case committed:
+			case held:
 				if err := s.removeOffset(g, t.Topic, p.Partition); err != nil {
 					return &kmsg.OffsetDeleteResponse{ErrorCode: shard.Code(err)}
 				}

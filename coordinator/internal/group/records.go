@@ -30,18 +30,26 @@ var errNewer = errors.New("written by a newer version of Ottla; run that version
 
 // Replay applies a batch from the log.
 func (s *State) Replay(batch record.Batch) error {
-	if batch.IsTransactional() || batch.IsControl() {
-		return fmt.Errorf("transactional offsets: %w", errNewer)
+	if batch.IsControl() {
+		marker, ok, err := batch.Marker()
+		if ok {
+			s.applyMarker(batch.ProducerID(), marker.Commit)
+		}
+		return err
+	}
+	producerID := int64(noProducer)
+	if batch.IsTransactional() {
+		producerID = batch.ProducerID()
 	}
 	var failure error
 	err := batch.Each(func(r record.Record) bool {
-		failure = s.replayRecord(r.Key, r.Value)
+		failure = s.replayRecord(producerID, r.Key, r.Value)
 		return failure == nil
 	})
 	return errors.Join(err, failure)
 }
 
-func (s *State) replayRecord(key, value []byte) error {
+func (s *State) replayRecord(producerID int64, key, value []byte) error {
 	if len(key) < 2 {
 		return errors.New("a record has no key")
 	}
@@ -52,7 +60,11 @@ func (s *State) replayRecord(key, value []byte) error {
 		if err != nil {
 			return fmt.Errorf("offset record: %w", err)
 		}
-		s.applyOffset(k.Group, k.Topic, k.Partition, v)
+		if at := (offsetKey{k.Group, k.Topic, k.Partition}); producerID == noProducer || v == nil {
+			s.applyOffset(at, v)
+		} else {
+			s.stageOffset(producerID, at, *v)
+		}
 	case groupKeyType:
 		var k kmsg.GroupMetadataKey
 		// The value keeps slices of what it is decoded from.
@@ -105,21 +117,18 @@ func decode[V any, P interface {
 
 // applyOffset sets an offset, or removes it if value is nil. Compaction may have removed whatever
 // came before, so nothing is assumed to exist.
-func (s *State) applyOffset(id, topic string, partition int32, value *kmsg.OffsetCommitValue) {
-	if value == nil {
-		if g := s.groups[id]; g != nil {
-			delete(g.offsets[topic], partition)
-			if len(g.offsets[topic]) == 0 {
-				delete(g.offsets, topic)
-			}
+func (s *State) applyOffset(key offsetKey, value *kmsg.OffsetCommitValue) {
+	if value != nil {
+		g := s.ensureGroup(key.group)
+		at := g.offsets[key.topic][key.partition]
+		at.commit(*value, len(at.staged))
+		g.setPosition(key.topic, key.partition, at)
+	} else if g := s.groups[key.group]; g != nil {
+		for _, staged := range g.offsets[key.topic][key.partition].staged {
+			s.unstage(staged.producerID, key)
 		}
-		return
+		g.setPosition(key.topic, key.partition, position{})
 	}
-	g := s.ensureGroup(id)
-	if g.offsets[topic] == nil {
-		g.offsets[topic] = map[int32]kmsg.OffsetCommitValue{}
-	}
-	g.offsets[topic][partition] = *value
 }
 
 // applyGroup sets a group's snapshot, or removes it if value is nil.
@@ -156,7 +165,7 @@ func (s *State) writeGroup(id string, value *kmsg.GroupMetadataValue) error {
 
 // removeOffsets stores and applies a tombstone for each of a topic's offsets that doomed selects.
 // They are written one by one, since there may be more than a batch holds.
-func (s *State) removeOffsets(g *group, topic string, doomed func(kmsg.OffsetCommitValue) bool) error {
+func (s *State) removeOffsets(g *group, topic string, doomed func(position) bool) error {
 	for _, partition := range sortedKeys(g.offsets[topic]) {
 		if doomed(g.offsets[topic][partition]) {
 			if err := s.removeOffset(g, topic, partition); err != nil {
@@ -171,16 +180,21 @@ func (s *State) removeOffset(g *group, topic string, partition int32) error {
 	if err := s.write(g.id, offsetRecord(g.id, topic, partition, nil)); err != nil {
 		return err
 	}
-	s.applyOffset(g.id, topic, partition, nil)
+	s.applyOffset(offsetKey{g.id, topic, partition}, nil)
 	return nil
 }
 
 func (s *State) write(id string, records ...shard.Record) error {
 	err := s.env.Write(records...)
 	if errors.Is(err, kerr.MessageTooLarge) {
-		// The client sees only UNKNOWN_SERVER_ERROR, so this line is the one clue.
-		s.logger.Warn("a group's write does not fit in one batch; "+
-			"raise max.message.bytes of __consumer_offsets", "group", id, "limit", s.env.Capacity())
+		return s.tooLarge(id)
 	}
 	return err
+}
+
+// tooLarge logs the one clue: the client sees only UNKNOWN_SERVER_ERROR.
+func (s *State) tooLarge(id string) error {
+	s.logger.Warn("a group's write does not fit in one batch; "+
+		"raise max.message.bytes of __consumer_offsets", "group", id, "limit", s.env.Capacity())
+	return kerr.MessageTooLarge
 }

@@ -22,18 +22,15 @@ func TestLoadsEveryVersionThatKafkaWrote(t *testing.T) {
 			}},
 		}
 		d := newDriver(t, quiet)
-		d.log = []shard.Record{
-			{Key: offsetKey.AppendTo(nil), Value: offset.AppendTo(nil)},
-			{Key: groupKey.AppendTo(nil), Value: snapshot.AppendTo(nil)},
-		}
-		d.failover()
+		d.load(shard.Record{Key: offsetKey.AppendTo(nil), Value: offset.AppendTo(nil)},
+			shard.Record{Key: groupKey.AppendTo(nil), Value: snapshot.AppendTo(nil)})
 		if err := d.heartbeat(&client{group: "g", memberID: "m", generation: 5}); err != nil {
 			t.Errorf("version %d: heartbeat: %v", version, err)
 		}
 		if got := d.state.groups["g"].classic.rebalanceTimeout(); got != millis(10_000) {
 			t.Errorf("version %d: rebalance timeout %v", version, got)
 		}
-		if got := d.state.Fetch("g", nil); len(got) != 1 || got[0].Partitions[0].Offset != 42 {
+		if got := d.state.Fetch("g", nil, false); len(got) != 1 || got[0].Partitions[0].Offset != 42 {
 			t.Errorf("version %d: offsets %v", version, got)
 		}
 	}
@@ -41,14 +38,13 @@ func TestLoadsEveryVersionThatKafkaWrote(t *testing.T) {
 
 func TestTombstonesRemoveOnlyTheirOwnKey(t *testing.T) {
 	d := newDriver(t, quiet)
-	d.log = []shard.Record{
+	d.load(
 		offsetRecord("absent", "t", 0, nil),
 		offsetRecord("g", "t", 0, &kmsg.OffsetCommitValue{Offset: 42}),
 		offsetRecord("g", "t", 1, nil),
-		{Key: (&kmsg.GroupMetadataKey{Version: groupKeyType, Group: "g"}).AppendTo(nil)},
-	}
-	d.failover()
-	if got := d.state.Fetch("g", nil); len(got) != 1 || len(d.state.groups) != 1 {
+		shard.Record{Key: (&kmsg.GroupMetadataKey{Version: groupKeyType, Group: "g"}).AppendTo(nil)},
+	)
+	if got := d.state.Fetch("g", nil, false); len(got) != 1 || len(d.state.groups) != 1 {
 		t.Errorf("offsets %v in groups %v", got, d.state.List())
 	}
 }
@@ -57,7 +53,6 @@ func TestRefusesRecordsOfNewerVersions(t *testing.T) {
 	for name, batch := range map[string]record.Batch{
 		"type":    batchOf(shard.Record{Key: []byte{0, 3, 0, 1, 'g'}, Value: []byte{0, 0}}),
 		"version": batchOf(shard.Record{Key: []byte{0, 2, 0, 1, 'g'}, Value: []byte{0, 5}}),
-		"marker":  record.Marker{}.Batch(1, 0, 0),
 	} {
 		if err := newDriver(t, quiet).state.Replay(batch); !errors.Is(err, errNewer) {
 			t.Errorf("%s: got %v", name, err)

@@ -111,14 +111,17 @@ func (s *script) runRequest(t *testing.T) {
 			}
 			offsets = append(offsets, o)
 		}
-		err := s.commit(s.client(s.subject()), s.duration("retention", 0), offsets...)
-		s.printf("%s", codeName(shard.Code(err)))
-	case "fetch":
-		for _, topic := range s.state.Fetch("g", nil) {
-			for _, p := range topic.Partitions {
-				s.printf("%s-%d:%d", topic.Topic, p.Partition, p.Offset)
-			}
+		var err error
+		if c := s.client(s.subject()); s.data.HasArg("producer") {
+			err = s.stage(c, int64(s.number("producer", 0)), offsets...)
+		} else {
+			err = s.commit(c, s.duration("retention", 0), offsets...)
 		}
+		s.printf("%s", codeName(shard.Code(err)))
+	case "marker":
+		s.endTransaction(int64(s.number("producer", 0)), s.subject() == "commit")
+	case "fetch":
+		s.runFetch()
 	case "delete-offset":
 		s.printf("%s", codeName(s.deleteOffset("g", s.subject(), int32(s.number("partition", 0)))))
 	case "delete-group":
@@ -132,6 +135,23 @@ func (s *script) runRequest(t *testing.T) {
 		s.printf("%s", strings.Join(strings.Fields(strings.Join(line, " ")), " "))
 	default:
 		t.Fatalf("unknown command %q", s.data.Cmd)
+	}
+}
+
+// runFetch asks for all offsets, or for partition 0 of the given topics.
+func (s *script) runFetch() {
+	var asked []kmsg.OffsetFetchRequestGroupTopic
+	for _, topic := range s.list("topics") {
+		asked = append(asked, kmsg.OffsetFetchRequestGroupTopic{Topic: topic, Partitions: []int32{0}})
+	}
+	for _, topic := range s.state.Fetch("g", asked, s.data.HasArg("stable")) {
+		for _, p := range topic.Partitions {
+			if p.ErrorCode != 0 {
+				s.printf("%s-%d:%s", topic.Topic, p.Partition, codeName(p.ErrorCode))
+			} else {
+				s.printf("%s-%d:%d", topic.Topic, p.Partition, p.Offset)
+			}
+		}
 	}
 }
 

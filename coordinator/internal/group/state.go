@@ -44,8 +44,12 @@ type State struct {
 	settings Settings
 	topics   Topics
 
+	started bool // loading is over, so timers may be set
 	groups  map[string]*group
 	pending list.List // of *pendingMember, oldest first, over all groups
+
+	// transactions has, by producer id, the positions in which its open transaction staged offsets.
+	transactions map[int64]map[offsetKey]struct{}
 
 	// deletedAt names the topics whose offsets may still need tombstones, and when each was
 	// deleted, in Unix milliseconds, or math.MinInt64 if that is not known.
@@ -57,8 +61,8 @@ type State struct {
 // outlive it and do not depend on the protocol that the members speak.
 type group struct {
 	id      string
-	offsets map[string]map[int32]kmsg.OffsetCommitValue // by topic and partition; none is empty
-	stored  *kmsg.GroupMetadataValue                    // nil if it has only ever held offsets
+	offsets map[string]map[int32]position // by topic and partition; none is empty
+	stored  *kmsg.GroupMetadataValue      // nil if it has only ever held offsets
 	classic *classic
 	expiry  shard.Timer
 }
@@ -68,11 +72,13 @@ func New(env *shard.Env, logger *slog.Logger, settings Settings, topics Topics) 
 	return &State{
 		env: env, logger: logger, settings: settings, topics: topics,
 		groups: map[string]*group{}, deletedAt: map[string]int64{},
+		transactions: map[int64]map[offsetKey]struct{}{},
 	}
 }
 
 // Start brings the loaded groups to life.
 func (s *State) Start() {
+	s.started = true
 	for _, id := range sortedKeys(s.groups) {
 		g := s.groups[id]
 		if g.stored == nil && len(g.offsets) == 0 {
@@ -94,7 +100,7 @@ func (s *State) Start() {
 func (s *State) ensureGroup(id string) *group {
 	g := s.groups[id]
 	if g == nil {
-		g = &group{id: id, offsets: map[string]map[int32]kmsg.OffsetCommitValue{}}
+		g = &group{id: id, offsets: map[string]map[int32]position{}}
 		g.classic = newClassic(s, g)
 		s.groups[id] = g
 	}

@@ -13,9 +13,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
-
-	"github.com/ottla-dev/ottla/coordinator/internal/shard"
 )
+
+const producers = 3
 
 var quiet = slog.New(slog.DiscardHandler)
 
@@ -47,6 +47,9 @@ func TestEverythingEndsOnceClientsAreGone(t *testing.T) {
 		}
 		w.holding, w.refusal = false, nil
 		w.release(nil)
+		for producerID := range int64(producers) {
+			w.endTransaction(1+producerID, true)
+		}
 		w.advance(time.Hour)
 		if w.unanswered != 0 {
 			t.Fatalf("seed %d: %d requests were never answered", seed, w.unanswered)
@@ -130,6 +133,12 @@ func (w *workload) step() {
 		_ = w.heartbeat(c)
 	case n < 60:
 		w.leave(c)
+	case n < 65:
+		sender := pick(w, c, &client{group: pick(w, "g0", "g1", "g2"), generation: -1})
+		_ = w.stage(sender, 1+w.random.Int64N(producers),
+			Offset{Topic: topic, Partition: w.random.Int32N(2), Offset: w.random.Int64N(99)})
+	case n < 69:
+		w.endTransaction(1+w.random.Int64N(producers), pick(w, true, true, false))
 	case n < 76:
 		sender := pick(w, c, &client{group: pick(w, "g0", "g1", "g2"), generation: -1})
 		_ = w.commit(sender, pick(w, 0, 0, time.Hour),
@@ -185,21 +194,38 @@ func (w *workload) fault(topic string) {
 	}
 }
 
-// compact drops a random choice of what the cleaner may: a record with a later one for its key,
-// and a tombstone with no earlier one left.
-func (w *workload) compact(log []shard.Record) (kept []shard.Record) {
-	last, present := map[string]int{}, map[string]bool{}
-	for i, r := range log {
-		last[string(r.Key)] = i
-	}
-	eagerness := w.random.Float64() * 1.2
-	for i, r := range log {
-		removable := i < last[string(r.Key)] || r.Value == nil && !present[string(r.Key)]
-		if !removable || w.random.Float64() > eagerness {
-			kept, present[string(r.Key)] = append(kept, r), true
+// compact drops a random choice of what the cleaner may, below the first open transaction: an
+// aborted record, one with a later one for its key, a tombstone with no earlier one left, and a
+// marker with nothing left of its transaction.
+func (w *workload) compact(log []entry) (kept []entry) {
+	stable, aborted, ends := len(log), map[int]bool{}, map[int64]entry{}
+	for i, e := range slices.Backward(log) {
+		switch end, ended := ends[e.producerID]; {
+		case e.marker != nil:
+			ends[e.producerID] = e
+		case ended:
+			aborted[i] = !end.marker.Commit
+		case e.producerID != 0:
+			stable = i
 		}
 	}
-	return kept
+	last, present, open := map[string]int{}, map[string]bool{}, map[int64]bool{}
+	for i, e := range log[:stable] {
+		if !aborted[i] {
+			last[string(e.Key)] = i
+		}
+	}
+	eagerness := w.random.Float64() * 1.2
+	for i, e := range log[:stable] {
+		removable := aborted[i] || i < last[string(e.Key)] || e.Value == nil && !present[string(e.Key)]
+		if e.marker != nil {
+			removable = !open[e.producerID]
+		}
+		if !removable || w.random.Float64() > eagerness {
+			kept, present[string(e.Key)], open[e.producerID] = append(kept, e), true, e.marker == nil
+		}
+	}
+	return append(kept, log[stable:]...)
 }
 
 // checkReplay returns how many stable groups it compared.
@@ -247,8 +273,18 @@ func (d *driver) membership(id string) string {
 
 // checkInvariants recomputes what the groups keep up to date step by step.
 func (d *driver) checkInvariants() {
-	pending := 0
+	pending, transactions := 0, map[int64]map[offsetKey]struct{}{}
 	for id, g := range d.state.groups {
+		for topic, partitions := range g.offsets {
+			for partition, at := range partitions {
+				for _, staged := range at.staged {
+					if transactions[staged.producerID] == nil {
+						transactions[staged.producerID] = map[offsetKey]struct{}{}
+					}
+					transactions[staged.producerID][offsetKey{id, topic, partition}] = struct{}{}
+				}
+			}
+		}
 		c := g.classic
 		pending += len(c.pending)
 		recount := newClassic(d.state, g)
@@ -279,6 +315,9 @@ func (d *driver) checkInvariants() {
 		if c.phase != preparing && (c.byID[c.leader] == nil) != (c.phase == empty) {
 			d.t.Errorf("%s is %s with leader %q", id, c.phase, c.leader)
 		}
+	}
+	if !reflect.DeepEqual(transactions, d.state.transactions) {
+		d.t.Errorf("the groups have staged %v, the shard %v", transactions, d.state.transactions)
 	}
 	if pending != d.state.pending.Len() {
 		d.t.Errorf("the groups have %d pending members, the shard %d", pending, d.state.pending.Len())

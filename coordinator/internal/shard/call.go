@@ -12,7 +12,7 @@ import (
 const loadPatience = 500 * time.Millisecond
 
 type call[M Machine] struct {
-	run  func(machine M, answered func())
+	run  func(l *loop[M], answered func())
 	done chan outcome // has room for the one outcome, so the shard never waits for a caller
 }
 
@@ -32,32 +32,37 @@ func Do[M Machine, T any](ctx context.Context, s *Shard[M], op func(M) T) (T, er
 // exactly once, from this or any later operation or timer, within a bounded time.
 func Park[M Machine, T any](ctx context.Context, s *Shard[M], op func(M, func(T))) (T, error) {
 	var answer, none T
-	if s == nil {
-		return none, kerr.NotCoordinator
-	}
-	c := &call[M]{done: make(chan outcome, 1)}
-	c.run = func(machine M, answered func()) {
-		op(machine, func(value T) {
+	err := s.await(ctx, func(l *loop[M], answered func()) {
+		op(l.machine, func(value T) {
 			answer = value
 			answered()
 		})
-	}
-	if err := s.submit(c); err != nil {
+	})
+	if err != nil {
 		return none, err
+	}
+	return answer, nil
+}
+
+// await has the shard run a call, and waits until its answer may leave.
+func (s *Shard[M]) await(ctx context.Context, run func(l *loop[M], answered func())) error {
+	if s == nil {
+		return kerr.NotCoordinator
+	}
+	c := &call[M]{run: run, done: make(chan outcome, 1)}
+	if err := s.submit(c); err != nil {
+		return err
 	}
 	select {
 	case out := <-c.done:
 		if out.err != nil {
-			return none, out.err
+			return out.err
 		}
-		if err := s.awaitCommitted(ctx, out.end); err != nil {
-			return none, err
-		}
-		return answer, nil
+		return s.awaitCommitted(ctx, out.end)
 	case <-s.tenure.Done(): // the shard itself may be stuck in an append
-		return none, kerr.NotCoordinator
+		return kerr.NotCoordinator
 	case <-ctx.Done():
-		return none, ctx.Err()
+		return ctx.Err()
 	}
 }
 

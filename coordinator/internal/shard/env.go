@@ -74,6 +74,11 @@ func (e *Env) Begin(now time.Time, maxBatchBytes int, refusal error) {
 
 // Drain ends a round. It returns the batches to append, and what waits for their commit.
 func (e *Env) Drain() (batches []record.Batch, afterCommit []func(error)) {
+	afterCommit, e.afterCommit = e.afterCommit, nil
+	return e.takeBatches(), afterCommit
+}
+
+func (e *Env) takeBatches() (batches []record.Batch) {
 	for _, records := range e.batches {
 		var builder record.Builder
 		for _, r := range records {
@@ -81,7 +86,6 @@ func (e *Env) Drain() (batches []record.Batch, afterCommit []func(error)) {
 		}
 		batches = append(batches, builder.Build())
 	}
-	afterCommit = e.afterCommit
-	e.batches, e.afterCommit = nil, nil
-	return batches, afterCommit
+	e.batches = nil
+	return batches
 }

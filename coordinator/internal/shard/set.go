@@ -53,6 +53,7 @@ func (set *Set[M]) Lead(partition, leaderEpoch int32, log Log) {
 	}
 	s := &Shard[M]{
 		log:         log,
+		partition:   partition,
 		leaderEpoch: leaderEpoch,
 		logger:      set.options.Logger.With("partition", partition),
 		options:     set.options,

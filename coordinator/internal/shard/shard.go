@@ -33,8 +33,8 @@ type Log interface {
 
 // A Machine is the state of one shard.
 type Machine interface {
-	// Replay applies a batch during loading. It must tolerate any legal compaction of the log,
-	// and must not keep the batch's bytes.
+	// Replay applies a batch during loading, or one that came through [Produce]. It must tolerate
+	// any legal compaction of the log, and must not keep the batch's bytes.
 	Replay(batch record.Batch) error
 	// Start is the first operation after loading. It is the place to restart timers.
 	Start()
@@ -53,6 +53,7 @@ const (
 // A Shard is a machine and its log, for one tenure.
 type Shard[M Machine] struct {
 	log         Log
+	partition   int32
 	leaderEpoch int32
 	logger      *slog.Logger
 	options     Options[M]
@@ -65,6 +66,9 @@ type Shard[M Machine] struct {
 	loading chan struct{} // the set's semaphore
 	serving atomic.Bool
 }
+
+// Partition is the partition of the internal topic that the shard runs on.
+func (s *Shard[M]) Partition() int32 { return s.partition }
 
 // run owns the shard until its tenure ends.
 func (s *Shard[M]) run() {
@@ -142,6 +146,7 @@ type loop[M Machine] struct {
 	machine M
 	env     Env
 	end     int64 // the log end: everything in machine is below it, between rounds
+	failure error // memory and the log may differ, so the loop ends with this round
 
 	open     map[*call[M]]struct{} // accepted, and not yet handed back
 	answered []*call[M]            // in this round
@@ -187,20 +192,16 @@ func (l *loop[M]) round(ctx context.Context, first func()) error {
 		runtime.Gosched()
 	}
 	for range maxRound - 1 {
-		if len(l.env.batches) > 1 || !l.acceptWaiting() {
+		if l.failure != nil || len(l.env.batches) > 1 || !l.acceptWaiting() {
 			break
 		}
 		l.env.FireTimers()
 	}
 
-	batches, afterCommit := l.env.Drain()
-	for _, batch := range batches {
-		end, err := l.log.Append(batch)
-		if err != nil {
-			return err
-		}
-		l.end = end
+	if l.flush(); l.failure != nil {
+		return l.failure
 	}
+	_, afterCommit := l.env.Drain()
 	for _, c := range l.answered {
 		delete(l.open, c)
 		c.done <- outcome{end: l.end}
@@ -211,6 +212,15 @@ func (l *loop[M]) round(ctx context.Context, first func()) error {
 		l.watch(ctx, l.end, afterCommit)
 	}
 	return nil
+}
+
+// flush appends what the machine has written so far.
+func (l *loop[M]) flush() {
+	for _, batch := range l.env.takeBatches() {
+		if l.failure == nil {
+			l.end, l.failure = l.log.Append(batch)
+		}
+	}
 }
 
 func (l *loop[M]) acceptWaiting() bool {
@@ -229,7 +239,7 @@ func (l *loop[M]) accept(c *call[M]) {
 		(<-l.posts)(l.machine)
 	}
 	l.open[c] = struct{}{}
-	c.run(l.machine, func() { l.answered = append(l.answered, c) })
+	c.run(l, func() { l.answered = append(l.answered, c) })
 }
 
 // watch waits for end to commit without holding up the loop, and then resumes the waiters on it.
