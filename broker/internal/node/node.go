@@ -9,7 +9,6 @@ import (
 	"log/slog"
 	"math"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -52,7 +51,6 @@ type Node struct {
 
 	serving  atomic.Bool // all of the above is set
 	stopping atomic.Bool
-	stopOnce sync.Once
 	stopped  chan struct{}
 	err      error // why it stopped
 }
@@ -197,19 +195,21 @@ func (n *Node) Close() error { return n.stop(n.Config.ControlledShutdown, true, 
 // Abort stops the node as a crash would: nobody is told, and the stop is not marked as clean.
 func (n *Node) Abort() { _ = n.stop(false, false, nil) }
 
+// stop does its work once. A later call waits for the first.
 func (n *Node) stop(leave, clean bool, cause error) error {
-	n.stopOnce.Do(func() {
-		defer close(n.stopped)
-		n.stopping.Store(true)
-		if leave {
-			ctx, cancel := context.WithTimeout(context.Background(), leaveTimeout)
-			defer cancel()
-			if err := n.controller.Leave(ctx); err != nil {
-				n.Logger.Warn("stopping without handing over first", "err", err)
-			}
+	if n.stopping.Swap(true) {
+		<-n.stopped
+		return n.err
+	}
+	defer close(n.stopped)
+	if leave {
+		ctx, cancel := context.WithTimeout(context.Background(), leaveTimeout)
+		defer cancel()
+		if err := n.controller.Leave(ctx); err != nil {
+			n.Logger.Warn("stopping without handing over first", "err", err)
 		}
-		n.err = errors.Join(cause, n.closeParts(clean))
-	})
+	}
+	n.err = errors.Join(cause, n.closeParts(clean))
 	return n.err
 }
 
@@ -252,3 +252,6 @@ func (n *Node) Image() *metadata.Image {
 
 // Replicas returns a broker's replicas, for inspection.
 func (n *Node) Replicas() *replica.Manager { return n.broker.Replicas }
+
+// IsActiveController reports whether this node decides for the cluster now.
+func (n *Node) IsActiveController() bool { return n.controller.Status().Active }
