@@ -6,7 +6,7 @@ DRIVERS := compat-tests/clients/drivers
 # These tests run a broker binary, which Go's test cache knows nothing about.
 COMPAT_TEST := go test -C compat-tests -count=1 -timeout=30m
 
-.PHONY: build lint test reference compat compat-full bench
+.PHONY: build lint test reference compat compat-full bench soak mutations
 
 build:
 	CGO_ENABLED=0 go build -trimpath -o bin/ottla ./cmd/ottla
@@ -42,3 +42,13 @@ compat-full:
 # For a quick look: make bench BENCH_FLAGS='-warm-up=5s -rounds=2'
 bench:
 	$(COMPAT_TEST) ./bench -run='^$$' -bench=CPUPerRecord -benchtime=1x $(BENCH_FLAGS)
+
+# For other seeds: make soak FIRST=501 SEEDS=5000
+FIRST := 1
+SEEDS := 500
+
+soak:
+	go test -count=1 -timeout=0 -v ./broker/internal/sim -run UnderFaults -first=$(FIRST) -seeds=$(SEEDS)
+
+mutations:
+	go test -count=1 -timeout=60m -v ./broker/internal/sim -run BrokenRule -mutate

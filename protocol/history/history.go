@@ -1,6 +1,8 @@
 // Package history records what clients asked and were told, and finds what a correct broker
 // could not have told them. The anomalies are those of Jepsen's Kafka workload, without
 // transactions, and a few that it leaves out.
+//
+// This package is exported for the project's own tests and may change in any release.
 package history
 
 import (
@@ -55,9 +57,11 @@ type Op struct {
 	Value      int64
 }
 
+// Clock is the layout of the times in an anomaly.
+const Clock = "04:05.000000"
+
 func (op Op) String() string {
-	const clock = "04:05.000000"
-	return fmt.Sprintf("%s at %s-%s", op.Process, op.Start.Format(clock), op.End.Format(clock))
+	return fmt.Sprintf("%s at %s-%s", op.Process, op.Start.Format(Clock), op.End.Format(Clock))
 }
 
 // A History collects operations. Its zero value is empty, and it is safe for concurrent use.
@@ -86,6 +90,13 @@ func (h *History) Forgive(key Key, now time.Time) {
 		h.forgiven = map[Key]time.Time{}
 	}
 	h.forgiven[key] = now
+}
+
+// Forgiven reports whether Forgive has been called for the partition.
+func (h *History) Forgiven(key Key) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return !h.forgiven[key].IsZero()
 }
 
 // Class is a kind of anomaly.

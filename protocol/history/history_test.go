@@ -75,6 +75,7 @@ func TestEachPlantedAnomalyIsReported(t *testing.T) {
 		"a write! 1; a read 1":                                        "stale-read",
 		"a read 1; a write 1":                                         "stale-read",
 		"a send 1@0; forgive; a send 2@0; f final":                    "unseen",
+		"a send 1@0; forgive; a send 2@0 3@1; f final 3@1":            "lost-write",
 		"a send 1@0; forgive; f final 1@0 1@1":                        "duplicate",
 		"a send! 1@; forgive; c poll 1@0; f final":                    "aborted-read",
 		"a write 1; forgive; a write 2; a read 1":                     "stale-read",
@@ -100,6 +101,7 @@ func TestLegalHistoriesPass(t *testing.T) {
 		"c latest 5; d latest 4; c latest 5",
 		"a read 0; a write? 1; a write 2; a read 2; a read 1",
 		"a write 1; a write 2; forgive; a read 1",
+		"a send 1@0; c poll 1@0; forgive; a send 2@0 3@1; c poll 3@1",
 	} {
 		if v := play(t, script).Check(0); len(v.Anomalies) > 0 {
 			t.Errorf("%s: %v", script, v.Anomalies)

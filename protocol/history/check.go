@@ -143,8 +143,12 @@ func (p *partition) checkPlaces() {
 // checkSurvival demands that what was acknowledged is read, and that what was read stays.
 func (p *partition) checkSurvival() {
 	read, furthest := map[int64]bool{}, int64(-1)
-	for _, r := range p.placed(Poll, Final) {
-		read[r.Value], furthest = true, max(furthest, r.Offset)
+	for op, r := range p.placed(Poll, Final) {
+		read[r.Value] = true
+		// When the log has shrunk, a consumer waits beyond its end and misses what fills the gap.
+		if op.Kind == Final || !p.rewound {
+			furthest = max(furthest, r.Offset)
+		}
 	}
 	finals := slices.Collect(p.each(Final))
 	for op, r := range p.placed(Send) {

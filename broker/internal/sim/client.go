@@ -1,0 +1,362 @@
+package sim
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla-dev/ottla/broker/internal/sim/memnet"
+	"github.com/ottla-dev/ottla/protocol/history"
+)
+
+// A client speaks the protocol itself and never retries on its own, so that it knows exactly
+// what was sent and what became of it. One goroutine uses it.
+type client struct {
+	*world
+	ctx     context.Context
+	name    string
+	random  *rand.Rand
+	process *memnet.Process
+	timeout time.Duration // of a request; some clients give up long before others
+
+	conns  map[int32]net.Conn
+	routes map[place]route
+	epochs map[history.Key]int32 // the highest leader epoch seen: older metadata is ignored
+}
+
+// A place is a partition of whichever topic has the name now.
+type place struct {
+	topic string
+	index int32
+}
+
+// A route says where a place is served, as far as a client knows.
+type route struct {
+	place
+	key                 history.Key
+	topicID             [16]byte
+	leader, leaderEpoch int32
+	replicas            []int32
+}
+
+func (c *client) close() {
+	for _, conn := range c.conns {
+		conn.Close()
+	}
+}
+
+// rest waits for about the given time, and reports whether the client should go on.
+func (c *client) rest(about time.Duration) bool { return sleep(c.ctx, upTo(c.random, 2*about)) }
+
+func (c *client) anyBroker() int32 { return pick(c.random, c.plan.brokerIDs()...) }
+
+// call writes all the requests and then reads their responses. After an error it returns those
+// that it got.
+func (c *client) call(broker int32, requests ...kmsg.Request) (responses []kmsg.Response, err error) {
+	ctx, cancel := context.WithTimeout(c.ctx, c.timeout)
+	defer cancel()
+	conn := c.conns[broker]
+	if conn == nil {
+		if conn, err = c.process.Dial(ctx, address(broker, brokerPort)); err != nil {
+			return nil, err
+		}
+		c.conns[broker] = conn
+	}
+	stop := context.AfterFunc(ctx, func() { conn.Close() })
+	defer func() {
+		if !stop() || err != nil {
+			conn.Close()
+			delete(c.conns, broker)
+		}
+	}()
+	formatter := kmsg.NewRequestFormatter(kmsg.FormatterClientID(c.name))
+	for i, request := range requests {
+		if _, err := conn.Write(formatter.AppendRequest(nil, request, int32(i))); err != nil {
+			return nil, err
+		}
+	}
+	for i, request := range requests {
+		frame, err := readFrame(conn)
+		if err != nil {
+			return responses, err
+		}
+		// Every request here has a flexible version, whose header ends with a count of tags.
+		response := request.ResponseKind()
+		if len(frame) < 5 || binary.BigEndian.Uint32(frame) != uint32(i) || response.ReadFrom(frame[5:]) != nil {
+			c.failf("bad-response: broker %d answered %T with %x", broker, request, frame)
+			return responses, io.ErrUnexpectedEOF
+		}
+		responses = append(responses, response)
+	}
+	return responses, nil
+}
+
+func readFrame(conn net.Conn) ([]byte, error) {
+	var size [4]byte
+	if _, err := io.ReadFull(conn, size[:]); err != nil {
+		return nil, err
+	}
+	frame := make([]byte, binary.BigEndian.Uint32(size[:]))
+	_, err := io.ReadFull(conn, frame)
+	return frame, err
+}
+
+// ask is call for one request.
+func ask[R kmsg.Response](c *client, broker int32, request kmsg.Request) (response R, err error) {
+	responses, err := c.call(broker, request)
+	if err != nil {
+		return response, err
+	}
+	return responses[0].(R), nil
+}
+
+// check turns a code into an error, and fails the run if a real client would not retry it and
+// it is not among those expected.
+func (c *client) check(api string, code int16, expected ...error) error {
+	err := kerr.ErrorForCode(code)
+	for _, e := range expected {
+		if errors.Is(err, e) {
+			return err
+		}
+	}
+	if err != nil && !kerr.IsRetriable(err) {
+		c.failf("fatal-error: %s got %v from %s", c.name, err, api)
+	}
+	return err
+}
+
+// route finds the leader of a place, asking some broker if it has to.
+func (c *client) route(at place) (route, bool) {
+	if r, ok := c.routes[at]; ok {
+		return r, true
+	}
+	request := &kmsg.MetadataRequest{Version: 12, Topics: []kmsg.MetadataRequestTopic{{Topic: &at.topic}}}
+	response, err := ask[*kmsg.MetadataResponse](c, c.anyBroker(), request)
+	if err != nil {
+		return route{}, false
+	}
+	topic := response.Topics[0]
+	for _, p := range topic.Partitions {
+		key := keyOf(at.topic, topic.TopicID, p.Partition)
+		if p.Partition == at.index && p.Leader >= 0 && p.LeaderEpoch >= c.epochs[key] {
+			c.epochs[key] = p.LeaderEpoch
+			c.routes[at] = route{at, key, topic.TopicID, p.Leader, p.LeaderEpoch, p.Replicas}
+			return c.routes[at], true
+		}
+	}
+	return route{}, false
+}
+
+// failed forgets the route if there was an error, and reports whether there was.
+func (c *client) failed(r route, err error) bool {
+	if err != nil {
+		delete(c.routes, r.place)
+	}
+	return err != nil
+}
+
+// begin starts an operation. Until a response says more, its outcome is unknown.
+func (c *client) begin(kind history.Kind, r route) history.Op {
+	return history.Op{Process: c.name, Kind: kind, Key: r.key, Outcome: history.Unknown, Start: time.Now()}
+}
+
+func (c *client) finish(op history.Op, outcome history.Outcome) {
+	op.Outcome, op.End = outcome, time.Now()
+	c.history.Add(op)
+}
+
+// A receipt is the answer to one batch.
+type receipt struct {
+	offset int64
+	err    error
+}
+
+// outcome says what the answer proves. NOT_LEADER_OR_FOLLOWER and timeouts prove nothing.
+func (r receipt) outcome() history.Outcome {
+	switch {
+	case r.err == nil:
+		return history.OK
+	case errors.Is(r.err, kerr.NotEnoughReplicas), errors.Is(r.err, kerr.UnknownTopicID),
+		errors.Is(r.err, kerr.UnknownTopicOrPartition):
+		return history.Failed
+	}
+	return history.Unknown
+}
+
+// produce sends each batch in a request of its own, without waiting in between.
+func (c *client) produce(r route, acks int16, batches ...[]byte) []receipt {
+	requests := make([]kmsg.Request, len(batches))
+	for i, batch := range batches {
+		requests[i] = &kmsg.ProduceRequest{
+			Version: 13, Acks: acks, TimeoutMillis: int32(c.timeout.Milliseconds() * 3 / 4),
+			Topics: []kmsg.ProduceRequestTopic{{
+				TopicID:    r.topicID,
+				Partitions: []kmsg.ProduceRequestTopicPartition{{Partition: r.index, Records: batch}},
+			}},
+		}
+	}
+	responses, err := c.call(r.leader, requests...)
+	receipts := make([]receipt, len(batches))
+	for i := range receipts {
+		receipts[i].err = err
+		if i < len(responses) {
+			p := responses[i].(*kmsg.ProduceResponse).Topics[0].Partitions[0]
+			receipts[i] = receipt{p.BaseOffset, c.check("Produce", p.ErrorCode, kerr.OutOfOrderSequenceNumber)}
+		}
+		c.failed(r, receipts[i].err)
+	}
+	return receipts
+}
+
+// fetch reads from one of the route's replicas, and also returns the offset to fetch next.
+func (c *client) fetch(r route, broker int32, offset int64) (contents, int64, error) {
+	p := kmsg.NewFetchRequestTopicPartition()
+	p.Partition, p.CurrentLeaderEpoch, p.FetchOffset, p.PartitionMaxBytes = r.index, r.leaderEpoch, offset, 8<<10
+	request := kmsg.NewPtrFetchRequest()
+	request.Version, request.MinBytes, request.MaxWaitMillis = 13, 1, int32(c.timeout.Milliseconds()/2)
+	request.Topics = []kmsg.FetchRequestTopic{{TopicID: r.topicID, Partitions: []kmsg.FetchRequestTopicPartition{p}}}
+	response, err := ask[*kmsg.FetchResponse](c, broker, request)
+	if err == nil {
+		err = c.check("Fetch", response.ErrorCode)
+	}
+	if err != nil {
+		return nil, 0, err
+	}
+	answer := response.Topics[0].Partitions[0]
+	if err := c.check("Fetch", answer.ErrorCode, kerr.OffsetOutOfRange); err != nil {
+		return nil, 0, err
+	}
+	var got contents
+	next, err := got.addAll(answer.RecordBatches, offset)
+	if err != nil {
+		c.failf("bad-response: %s fetched %s at %d from broker %d: %v", c.name, r.key, offset, broker, err)
+	}
+	return got, next, err
+}
+
+// The timestamps that ask ListOffsets for the ends of a log.
+const (
+	latest   = -1
+	earliest = -2
+)
+
+func (c *client) listOffset(r route, timestamp int64) (int64, error) {
+	response, err := ask[*kmsg.ListOffsetsResponse](c, r.leader, &kmsg.ListOffsetsRequest{
+		Version: 7, ReplicaID: -1,
+		Topics: []kmsg.ListOffsetsRequestTopic{{Topic: r.topic, Partitions: []kmsg.ListOffsetsRequestTopicPartition{
+			{Partition: r.index, CurrentLeaderEpoch: r.leaderEpoch, Timestamp: timestamp},
+		}}},
+	})
+	if err != nil {
+		return 0, err
+	}
+	p := response.Topics[0].Partitions[0]
+	return p.Offset, c.check("ListOffsets", p.ErrorCode)
+}
+
+func (c *client) deleteRecords(r route, offset int64) error {
+	response, err := ask[*kmsg.DeleteRecordsResponse](c, r.leader, &kmsg.DeleteRecordsRequest{
+		Version: 2, TimeoutMillis: int32(c.timeout.Milliseconds() / 2),
+		Topics: []kmsg.DeleteRecordsRequestTopic{{Topic: r.topic, Partitions: []kmsg.DeleteRecordsRequestTopicPartition{
+			{Partition: r.index, Offset: offset},
+		}}},
+	})
+	if err != nil {
+		return err
+	}
+	return c.check("DeleteRecords", response.Topics[0].Partitions[0].ErrorCode, kerr.OffsetOutOfRange)
+}
+
+func (c *client) initProducer() (int64, error) {
+	response, err := ask[*kmsg.InitProducerIDResponse](c, c.anyBroker(),
+		&kmsg.InitProducerIDRequest{Version: 4, ProducerID: -1, ProducerEpoch: -1})
+	if err != nil {
+		return 0, err
+	}
+	return response.ProducerID, c.check("InitProducerId", response.ErrorCode)
+}
+
+// findCoordinator is only for its effect of creating the offsets topic.
+func (c *client) findCoordinator() error {
+	response, err := ask[*kmsg.FindCoordinatorResponse](c, c.anyBroker(),
+		&kmsg.FindCoordinatorRequest{Version: 3, CoordinatorKey: c.name})
+	if err != nil {
+		return err
+	}
+	return c.check("FindCoordinator", response.ErrorCode)
+}
+
+// commit and committed use a group of the client's name.
+func (c *client) commit(coordinator int32, at place, offset int64) error {
+	response, err := ask[*kmsg.OffsetCommitResponse](c, coordinator, &kmsg.OffsetCommitRequest{
+		Version: 8, Group: c.name, Generation: -1,
+		Topics: []kmsg.OffsetCommitRequestTopic{{Topic: at.topic, Partitions: []kmsg.OffsetCommitRequestTopicPartition{
+			{Partition: at.index, Offset: offset, LeaderEpoch: -1},
+		}}},
+	})
+	if err != nil {
+		return err
+	}
+	return c.check("OffsetCommit", response.Topics[0].Partitions[0].ErrorCode)
+}
+
+// committed returns 0 if the group has no offset.
+func (c *client) committed(coordinator int32, at place) (int64, error) {
+	response, err := ask[*kmsg.OffsetFetchResponse](c, coordinator, &kmsg.OffsetFetchRequest{
+		Version: 7, Group: c.name,
+		Topics: []kmsg.OffsetFetchRequestTopic{{Topic: at.topic, Partitions: []int32{at.index}}},
+	})
+	if err == nil {
+		err = c.check("OffsetFetch", response.ErrorCode)
+	}
+	if err != nil {
+		return 0, err
+	}
+	p := response.Topics[0].Partitions[0]
+	return max(0, p.Offset), c.check("OffsetFetch", p.ErrorCode)
+}
+
+// administer sends an operator's request to some broker. Its effect shows in the metadata.
+func (c *client) administer(request kmsg.Request) {
+	responses, err := c.call(c.anyBroker(), request)
+	c.logger.Debug("an operator was answered", "response", fmt.Sprintf("%+v", responses), "err", err)
+}
+
+func (c *client) createTopic(name string, partitions, replicas int32, settings map[string]string) {
+	topic := kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: partitions, ReplicationFactor: int16(replicas)}
+	for name, value := range settings {
+		topic.Configs = append(topic.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: name, Value: &value})
+	}
+	c.administer(&kmsg.CreateTopicsRequest{
+		Version: 7, TimeoutMillis: c.adminTimeout(), Topics: []kmsg.CreateTopicsRequestTopic{topic},
+	})
+}
+
+func (c *client) deleteTopic(name string) {
+	c.administer(&kmsg.DeleteTopicsRequest{Version: 5, TimeoutMillis: c.adminTimeout(), TopicNames: []string{name}})
+}
+
+// reassign cancels the partition's reassignment if replicas is nil.
+func (c *client) reassign(p partition, replicas []int32) {
+	request := kmsg.NewPtrAlterPartitionAssignmentsRequest()
+	request.TimeoutMillis = c.adminTimeout()
+	request.Topics = []kmsg.AlterPartitionAssignmentsRequestTopic{{
+		Topic:      p.topic.Name,
+		Partitions: []kmsg.AlterPartitionAssignmentsRequestTopicPartition{{Partition: p.index, Replicas: replicas}},
+	}}
+	c.administer(request)
+}
+
+func (c *client) electPreferred() {
+	c.administer(&kmsg.ElectLeadersRequest{Version: 2, TimeoutMillis: c.adminTimeout()})
+}
+
+func (c *client) adminTimeout() int32 { return int32(c.timeout.Milliseconds() / 2) }

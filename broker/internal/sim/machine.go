@@ -1,0 +1,320 @@
+package sim
+
+import (
+	"context"
+	"log/slog"
+	"math/rand/v2"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/ottla-dev/ottla/broker/internal/node"
+	"github.com/ottla-dev/ottla/broker/internal/replica"
+	"github.com/ottla-dev/ottla/broker/internal/sim/memnet"
+	"github.com/ottla-dev/ottla/config"
+	"github.com/ottla-dev/ottla/controller"
+	"github.com/ottla-dev/ottla/log/vfs"
+)
+
+// A crash is a way for a process to end without warning.
+type crash string
+
+const (
+	kill     crash = "kill -9"
+	powerCut crash = "power cut"
+	wipe     crash = "wiped disk"
+)
+
+// A machine runs one node, and starts it again whenever it has ended.
+type machine struct {
+	world  *world
+	id     int32
+	logger *slog.Logger
+
+	mu      sync.Mutex // guards the fields below and those of the process; never held across a wait
+	random  *rand.Rand
+	disk    *vfs.Mem
+	store   *controller.MemStore
+	process *process      // nil while there is none
+	downFor time.Duration // before the next start
+	slowBy  time.Duration // added to every write and sync
+}
+
+// A process is one run of a node.
+type process struct {
+	network *memnet.Process
+	ctx     context.Context // ends when it crashes
+	cancel  context.CancelFunc
+	term    chan struct{} // SIGTERM
+
+	node       *node.Node // nil until it is ready
+	terminated bool
+	resumed    chan struct{} // nil unless it is paused
+	// trap springs on the disk operation that takes trapIn to zero, and gives its result.
+	trap    func() error
+	trapIn  int
+	damaged bool // an operation was made to fail, so the node may give up
+}
+
+func newMachine(w *world, id int32) *machine {
+	m := &machine{world: w, id: id, logger: w.logger.With("node", id), random: w.random()}
+	m.replaceDisk()
+	return m
+}
+
+func (m *machine) replaceDisk() {
+	m.disk, m.store = vfs.NewMem(m.random.Uint64()), controller.NewMemStore()
+}
+
+// node returns the node if it has become ready and has not ended, even if it is stopping.
+func (m *machine) node() (n *node.Node) {
+	m.signal(func(p *process) { n = p.node })
+	return n
+}
+
+// serving is node for one that has not been told to stop.
+func (m *machine) serving() (n *node.Node) {
+	m.signal(func(p *process) {
+		if !p.terminated {
+			n = p.node
+		}
+	})
+	return n
+}
+
+func (m *machine) replica(p partition) *replica.Partition {
+	if n := m.serving(); n != nil {
+		return n.Replicas().Find(p.topic.ID, p.index)
+	}
+	return nil
+}
+
+func (m *machine) supervise() {
+	for down := time.Duration(0); sleep(m.world.ctx, down); {
+		m.run()
+		m.mu.Lock()
+		down = m.downFor
+		m.mu.Unlock()
+	}
+}
+
+// run is the life of one process.
+func (m *machine) run() {
+	cfg, warnings, err := config.New(m.world.plan.properties(m.id))
+	if err != nil || len(warnings) > 0 {
+		m.world.failf("the settings of node %d: %v, %v", m.id, warnings, err)
+		return
+	}
+	p, opts := m.boot()
+	opts.Config = cfg
+	defer m.end(p, kill)
+	n, err := node.Start(p.ctx, opts)
+	if err != nil {
+		m.gaveUp(p, err)
+		return
+	}
+	m.mu.Lock()
+	p.node = n
+	m.mu.Unlock()
+	select {
+	case <-p.ctx.Done():
+		m.end(p, kill) // if it is the run that has ended
+		n.Abort()
+	case <-p.term:
+		defer context.AfterFunc(p.ctx, func() { m.end(p, kill) })()
+		m.logger.Info("the node has stopped", "err", n.Close())
+	case <-n.Done():
+		m.gaveUp(p, n.Close())
+	}
+}
+
+func (m *machine) boot() (*process, node.Options) {
+	m.logger.Info("the process starts")
+	p := &process{network: m.world.network.Start(ip(m.id)), term: make(chan struct{})}
+	p.ctx, p.cancel = context.WithCancel(m.world.ctx)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.process = p
+	m.disk.Inject(func(op vfs.Op, _ string) error { return m.diskOperation(p, op) })
+	store := slowStore{m.store, func() error { return m.diskOperation(p, vfs.OpSync) }}
+	return p, node.Options{
+		Logger:    slog.New(whileAlive{m.logger.Handler(), p.ctx}),
+		FS:        m.disk.Mount(),
+		Network:   p.network,
+		OpenStore: func(string) (controller.Store, error) { return store, nil },
+	}
+}
+
+func (m *machine) gaveUp(p *process, err error) {
+	m.mu.Lock()
+	excused := p.damaged || m.process != p
+	m.mu.Unlock()
+	if !excused {
+		m.world.failf("node %d stopped by itself: %v", m.id, err)
+	}
+}
+
+// end cuts a process off from the world. Whatever its goroutines do afterwards has no effect.
+func (m *machine) end(p *process, how crash) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.process == p {
+		m.cut(how)
+	}
+}
+
+func (m *machine) cut(how crash) {
+	p := m.process
+	m.process = nil
+	// The network goes first, so that nobody hears of the failures that the rest causes.
+	switch {
+	case p != nil && how == kill:
+		p.network.Kill()
+	case p != nil:
+		p.network.PowerOff()
+	}
+	m.store.PowerCut() // it has no page cache
+	switch how {
+	case kill:
+		m.disk.Kill()
+	case powerCut:
+		m.disk.PowerCut()
+	case wipe:
+		m.disk.Kill()
+		m.replaceDisk()
+	}
+	if p != nil {
+		p.cancel()
+	}
+}
+
+// crash ends the process, if there is one, and keeps the next from starting for a while. It
+// does nothing if the loss of data that it may cause is more than the plan allows.
+func (m *machine) crash(how crash, downFor time.Duration) {
+	w := m.world
+	w.monitor.mu.Lock()
+	defer w.monitor.mu.Unlock()
+	lossy := how == wipe || how == powerCut && !w.plan.flush
+	if lossy && !w.monitor.admitLoss(m.id) {
+		how = kill
+	}
+	m.logger.Warn("FAULT", "kind", how, "for", downFor)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.downFor = downFor
+	m.cut(how)
+}
+
+// signal acts on the running process, if there is one.
+func (m *machine) signal(change func(*process)) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.process != nil {
+		change(m.process)
+	}
+}
+
+func (m *machine) terminate(downFor time.Duration) {
+	m.signal(func(p *process) {
+		if m.downFor = downFor; !p.terminated {
+			p.terminated = true
+			close(p.term)
+		}
+	})
+}
+
+// pause stops the process's network and disk. Its timers run on, but to no outward effect.
+func (m *machine) pause() {
+	m.signal(func(p *process) {
+		if p.resumed == nil {
+			p.resumed = make(chan struct{})
+			p.network.Pause()
+		}
+	})
+}
+
+func (m *machine) resume() {
+	m.signal(func(p *process) {
+		if p.resumed != nil {
+			close(p.resumed)
+			p.resumed = nil
+			p.network.Resume()
+		}
+	})
+}
+
+// setTrap has one of the process's next disk operations call spring first.
+func (m *machine) setTrap(operations int, spring func() error) {
+	m.signal(func(p *process) { p.trap, p.trapIn = spring, operations })
+}
+
+func (m *machine) slowDisk(by time.Duration) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.slowBy = by
+}
+
+// diskOperation takes the time that a disk would. Reads take none, as from the page cache,
+// which lets the monitor read a node's logs while everything else stands still.
+func (m *machine) diskOperation(p *process, op vfs.Op) error {
+	if op == vfs.OpRead || op == vfs.OpOpen || op == vfs.OpStat {
+		return nil
+	}
+	m.mu.Lock()
+	delay := m.slowBy
+	if op == vfs.OpSync || op == vfs.OpSyncDir {
+		delay += m.world.plan.syncTime
+	}
+	delay = upTo(m.random, delay)
+	m.mu.Unlock()
+	if delay > 0 {
+		sleep(p.ctx, delay)
+	}
+
+	m.mu.Lock()
+	resumed, trap := p.resumed, p.trap
+	if p.trapIn--; p.trapIn != 0 || m.process != p {
+		trap = nil
+	}
+	m.mu.Unlock()
+	if resumed != nil {
+		select {
+		case <-resumed:
+		case <-p.ctx.Done():
+		}
+	}
+	if p.ctx.Err() != nil {
+		return syscall.EIO
+	}
+	if trap != nil {
+		return trap()
+	}
+	return nil
+}
+
+// A slowStore puts the quorum's store on the machine's disk.
+type slowStore struct {
+	controller.Store
+	beforeSync func() error
+}
+
+func (s slowStore) Sync() error {
+	if err := s.beforeSync(); err != nil {
+		return err
+	}
+	return s.Store.Sync()
+}
+
+// whileAlive drops what the goroutines of a crashed process log on their way out.
+type whileAlive struct {
+	slog.Handler
+	process context.Context
+}
+
+func (h whileAlive) Enabled(ctx context.Context, level slog.Level) bool {
+	return h.process.Err() == nil && h.Handler.Enabled(ctx, level)
+}
+
+func (h whileAlive) WithAttrs(attrs []slog.Attr) slog.Handler {
+	return whileAlive{h.Handler.WithAttrs(attrs), h.process}
+}

@@ -1,0 +1,331 @@
+package sim
+
+import (
+	"bytes"
+	"fmt"
+	"hash/crc32"
+	"iter"
+	"maps"
+	"slices"
+	"sync"
+	"testing/synctest"
+	"time"
+
+	"github.com/ottla-dev/ottla/broker/internal/replica"
+	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/log"
+	"github.com/ottla-dev/ottla/protocol/history"
+	"github.com/ottla-dev/ottla/protocol/record"
+)
+
+const inspectionInterval = 25 * time.Millisecond
+
+// A monitor looks inside the nodes, and checks what must hold between them at every moment.
+type monitor struct {
+	*world
+
+	mu        sync.Mutex // guards the fields below; taken before a machine's
+	newest    *metadata.Image
+	snapshots map[uint64][]byte // what the metadata was at each index
+	compared  map[*metadata.Image]bool
+	ledgers   map[history.Key]*ledger
+}
+
+func newMonitor(w *world) *monitor {
+	return &monitor{
+		world:     w,
+		newest:    metadata.Empty(),
+		snapshots: map[uint64][]byte{},
+		compared:  map[*metadata.Image]bool{},
+		ledgers:   map[history.Key]*ledger{},
+	}
+}
+
+// A ledger is what is known to be committed in a partition.
+type ledger struct {
+	end      int64
+	batches  map[int64]fingerprint // by base offset
+	replicas map[*replica.Partition]*progress
+
+	// lossy holds the replicas that may have lost data, until they are back in the ISR.
+	lossy map[int32]bool
+	// void is set from when too many are lossy until all are in sync again.
+	void bool
+}
+
+type fingerprint struct {
+	lastOffset  int64
+	leaderEpoch int32
+	checksum    uint32 // zero in a compacted log, where replicas rewrite batches in their own time
+}
+
+// progress is what was last seen of one replica in one process.
+type progress struct {
+	verified int64 // its log matched the ledger up to here
+	last     replica.Status
+}
+
+// A partition is one of an image's.
+type partition struct {
+	*metadata.Partition
+	topic *metadata.Topic
+	index int32
+}
+
+func partitions(image *metadata.Image) iter.Seq[partition] {
+	return func(yield func(partition) bool) {
+		for topic := range image.Topics() {
+			for index, state := range topic.Partitions() {
+				if !yield(partition{state, topic, index}) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func (p partition) key() history.Key { return keyOf(p.topic.Name, p.topic.ID, p.index) }
+
+func keyOf(topic string, id [16]byte, index int32) history.Key {
+	return history.Key(fmt.Sprintf("%s-%d#%x", topic, index, id[:4]))
+}
+
+func (m *monitor) watch() {
+	for sleep(m.ctx, inspectionInterval) {
+		synctest.Wait() // from here on the nodes stand still
+		m.mu.Lock()
+		m.gatherImages()
+		for p := range partitions(m.newest) {
+			m.inspect(p)
+		}
+		m.mu.Unlock()
+	}
+}
+
+// image returns the newest metadata that any node has had.
+func (m *monitor) image() *metadata.Image {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.gatherImages()
+	return m.newest
+}
+
+// gatherImages demands that there be one history of the metadata.
+func (m *monitor) gatherImages() {
+	for _, machine := range m.machines {
+		n := machine.node()
+		if n == nil {
+			continue
+		}
+		image := n.Image()
+		if m.compared[image] {
+			continue
+		}
+		m.compared[image] = true
+		snapshot := image.Snapshot()
+		if other, ok := m.snapshots[image.Index()]; ok && !bytes.Equal(snapshot, other) {
+			m.failf("metadata-forked: node %d has other metadata at index %d than a node had before", machine.id, image.Index())
+		}
+		m.snapshots[image.Index()] = snapshot
+		if image.Index() > m.newest.Index() {
+			m.checkSuccession(m.newest, image)
+			m.newest = image
+		}
+	}
+}
+
+func (m *monitor) checkSuccession(before, after *metadata.Image) {
+	for p := range partitions(after) {
+		was := before.TopicByID(p.topic.ID).Partition(p.index)
+		sameEpoch := was != nil && p.LeaderEpoch == was.LeaderEpoch
+		switch {
+		case p.Leader >= 0 && !slices.Contains(p.ISR, p.Leader):
+			m.failf("metadata-invalid: the leader of %s is not in its ISR: %+v", p.key(), *p.Partition)
+		case was == nil:
+		case p.Epoch < was.Epoch, p.LeaderEpoch < was.LeaderEpoch, sameEpoch && p.Leader != was.Leader,
+			p.Epoch == was.Epoch && !p.Equal(was):
+			m.failf("metadata-forked: %s went from %+v to %+v", p.key(), *was, *p.Partition)
+		}
+	}
+}
+
+func (m *monitor) ledger(p partition) *ledger {
+	key := p.key()
+	if m.ledgers[key] == nil {
+		m.ledgers[key] = &ledger{lossy: map[int32]bool{}}
+		m.ledgers[key].forget()
+	}
+	return m.ledgers[key]
+}
+
+func (l *ledger) forget() {
+	l.end, l.batches, l.replicas = 0, map[int64]fingerprint{}, map[*replica.Partition]*progress{}
+}
+
+// admitLoss is told, under mu, that a node is about to lose data, and may refuse.
+//
+// The promise is that nothing acknowledged is lost while fewer than min ISR replicas lose data.
+// With a min ISR of one that promises nothing, so such partitions do not hold a fault back.
+func (m *monitor) admitLoss(id int32) bool {
+	m.gatherImages()
+	var struck, beyond []partition
+	for p := range partitions(m.newest) {
+		if !slices.Contains(p.Replicas, id) {
+			continue
+		}
+		struck = append(struck, p)
+		lossy := maps.Clone(m.ledger(p).lossy)
+		if lossy[id] = true; len(lossy) >= p.MinISR {
+			if p.MinISR > 1 && !m.plan.reckless {
+				return false
+			}
+			beyond = append(beyond, p)
+		}
+	}
+	for _, p := range struck {
+		m.ledger(p).lossy[id] = true
+	}
+	for _, p := range beyond {
+		m.logger.Warn("beyond the durability promise", "partition", p.key())
+		m.ledger(p).void = true
+		m.history.Forgive(p.key(), time.Now())
+	}
+	return true
+}
+
+func (m *monitor) inspect(p partition) {
+	l := m.ledger(p)
+	// A node that is ready has registered anew, so its place in the ISR is not left from before.
+	maps.DeleteFunc(l.lossy, func(id int32, _ bool) bool {
+		return !slices.Contains(p.Replicas, id) || slices.Contains(p.ISR, id) && m.machine(id).node() != nil
+	})
+	if l.void && len(l.lossy) == 0 && len(p.ISR) == len(p.Replicas) {
+		l.void = false
+		l.forget()
+	}
+	if l.void {
+		return
+	}
+	// The first pass learns what is committed, and the second who must hold it.
+	for _, id := range p.Replicas {
+		if r := m.machine(id).replica(p); r != nil {
+			m.checkOffsets(p, id, r, l)
+		}
+	}
+	for _, id := range slices.Concat(p.ISR, p.ELR) {
+		if r := m.machine(id).replica(p); r != nil && !l.lossy[id] {
+			m.checkComplete(p, id, r, l)
+		}
+	}
+}
+
+func (m *monitor) checkOffsets(p partition, id int32, r *replica.Partition, l *ledger) {
+	if l.replicas[r] == nil {
+		l.replicas[r] = new(progress)
+	}
+	now, last := r.Status(), l.replicas[r].last
+	l.replicas[r].last = now
+	sameTenure := last.Leading && now.Leading && last.State.LeaderEpoch == now.State.LeaderEpoch
+	switch {
+	case now.Offline || now.Removed:
+	case !slices.IsSorted([]int64{now.Start, now.LastStable, now.HighWatermark, now.End}):
+		m.failf("offsets-disordered: %s on node %d is at %+v", p.key(), id, now.Offsets)
+	case sameTenure && now.HighWatermark < last.HighWatermark:
+		m.failf("high-watermark-fell: from %d to %d on the leader of %s", last.HighWatermark, now.HighWatermark, p.key())
+	default:
+		m.verify(p, id, r, l, now.HighWatermark)
+		l.end = max(l.end, now.HighWatermark)
+	}
+}
+
+// checkComplete demands that a replica which could be elected hold every committed record.
+func (m *monitor) checkComplete(p partition, id int32, r *replica.Partition, l *ledger) {
+	switch status := r.Status(); {
+	case status.Offline || status.Removed || l.replicas[r] == nil:
+	case status.End < l.end:
+		m.failf("committed-missing: %s is committed up to %d, but ends at %d on node %d: %+v",
+			p.key(), l.end, status.End, id, *p.Partition)
+	default:
+		m.verify(p, id, r, l, l.end)
+	}
+}
+
+// verify demands that a replica agree with the ledger below end, and extends the ledger.
+func (m *monitor) verify(p partition, id int32, r *replica.Partition, l *ledger, end int64) {
+	seen, offsets := l.replicas[r], r.Log().Offsets()
+	next := max(min(seen.verified, offsets.End), offsets.Start)
+	compacted := r.Settings().Compact
+	err := eachBatch(r.Log(), next, end, func(b record.Batch) error {
+		found := fingerprint{lastOffset: b.LastOffset(), leaderEpoch: b.LeaderEpoch()}
+		if !compacted {
+			found.checksum = crc32.ChecksumIEEE(b)
+		}
+		if known, ok := l.batches[b.BaseOffset()]; ok && known != found {
+			return fmt.Errorf("offset %d holds %+v, but %+v was committed", b.BaseOffset(), found, known)
+		}
+		if !compacted && b.BaseOffset() > next {
+			return fmt.Errorf("offsets %d to %d are missing", next, b.BaseOffset()-1)
+		}
+		l.batches[b.BaseOffset()], next = found, b.LastOffset()+1
+		return b.Verify()
+	})
+	if err != nil {
+		m.failf("replica-diverged: %s on node %d: %v", p.key(), id, err)
+	}
+	seen.verified = next
+}
+
+// eachBatch visits the batches that hold the offsets from one up to end.
+func eachBatch(l *log.Log, from, end int64, visit func(record.Batch) error) error {
+	for from < end {
+		records, err := l.Read(from, 1<<20, log.ToEnd, true)
+		if err != nil || records.Length == 0 {
+			return err
+		}
+		data := make([]byte, records.Length)
+		_, err = records.File.ReadAt(data, records.Position)
+		records.Release()
+		for err == nil && len(data) > 0 && from < end {
+			var b record.Batch
+			if b, data, err = record.Next(data); err == nil && b.BaseOffset() < end {
+				err = visit(b)
+			}
+			if err == nil {
+				from = b.LastOffset() + 1
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// readReplicas adds what each replica holds at the end to the history, since clients read only
+// some of them. Replicas of the compacted topic must also agree on every key.
+func (m *monitor) readReplicas() {
+	for p := range partitions(m.image()) {
+		var first table
+		for _, id := range p.Replicas {
+			r := m.machine(id).replica(p)
+			if r == nil || p.topic.Name == metadata.OffsetsTopic {
+				continue
+			}
+			var content contents
+			offsets := r.Log().Offsets()
+			err := eachBatch(r.Log(), offsets.Start, offsets.End, func(b record.Batch) error {
+				return content.add(b, offsets.Start)
+			})
+			if err != nil {
+				m.failf("replica-diverged: %s on node %d: %v", p.key(), id, err)
+			}
+			content.record(&m.history, fmt.Sprint("node ", id), p)
+			if first == nil {
+				first = content.table()
+			} else if !maps.Equal(first, content.table()) {
+				m.failf("replica-diverged: %s holds %v on node %d, but %v on node %d",
+					p.key(), content.table(), id, first, p.Replicas[0])
+			}
+		}
+	}
+}

@@ -1,0 +1,245 @@
+// Package sim runs whole clusters of the real broker in one process, on a simulated clock,
+// network and disks, and hurts them. docs/simulation.md describes the faults and the checks.
+//
+// A seed fixes the cluster, its settings and the choice of faults. It does not fix the order in
+// which Go runs goroutines, so two runs of a seed are alike but not the same.
+package sim
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"math/rand/v2"
+	"regexp"
+	"runtime"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/ottla-dev/ottla/broker/internal/sim/memnet"
+	"github.com/ottla-dev/ottla/protocol/history"
+)
+
+const (
+	// calmTime comes before the faults, and stormTime is how long they keep coming.
+	calmTime  = 500 * time.Millisecond
+	stormTime = 12 * time.Second
+	// patience is how long a cluster without faults may take over anything.
+	patience = 90 * time.Second
+	// minimumRecords must be acknowledged, and as many polled, or the run proves nothing.
+	minimumRecords = 50
+)
+
+// A Report is the outcome of one run.
+type Report struct {
+	Problems []string // empty if the run passed
+	Summary  string
+	Stacks   []byte // of the run's goroutines, if it got stuck
+}
+
+// A world is one run.
+type world struct {
+	seed     uint64
+	plan     plan
+	logger   *slog.Logger
+	network  *memnet.Network
+	machines []*machine // by node id, from 1
+	history  history.History
+	monitor  *monitor
+	stacks   []byte
+
+	ctx    context.Context // ends at the first problem
+	cancel context.CancelFunc
+
+	mu       sync.Mutex // guards the fields below; never held across a wait
+	problems []string
+	streams  uint64
+	faults   int
+}
+
+// Run simulates one cluster from its founding to its shutdown, and writes what every node logs
+// and every fault to logs. It must be called in a testing/synctest bubble.
+func Run(seed uint64, logs io.Writer) Report {
+	w := &world{seed: seed, logger: newLogger(logs), network: memnet.New(seed)}
+	w.ctx, w.cancel = context.WithCancel(context.Background())
+	defer w.cancel()
+	w.plan = newPlan(w.random())
+	w.monitor = newMonitor(w)
+	w.logger.Info("simulating", "seed", seed, "plan", w.plan)
+
+	var running sync.WaitGroup
+	for id := range w.plan.nodes() {
+		w.machines = append(w.machines, newMachine(w, id+1))
+	}
+	for _, m := range w.machines {
+		running.Go(m.supervise)
+	}
+	running.Go(w.monitor.watch)
+	verdict := w.play()
+	w.cancel()
+	running.Wait()
+
+	return Report{
+		Problems: w.problems,
+		Stacks:   w.stacks,
+		Summary: fmt.Sprintf("%v: %d faults, %d records acknowledged, %d polled, %d losses excused",
+			w.plan, w.faults, verdict.Acknowledged, verdict.Polled, verdict.Excused),
+	}
+}
+
+// play is the story of a run. Once there is a problem, its remaining steps return at once.
+func (w *world) play() history.Verdict {
+	w.await("founding", w.unready)
+	work := newWorkload(w)
+	work.createTopics()
+	stopClients := work.start()
+	sleep(w.ctx, calmTime)
+
+	newStorm(w, work).rage(stormTime)
+
+	w.logger.Info("the faults are over")
+	w.await("recovery", w.unrecovered)
+	work.ensure(churnTopic, work.createChurn)
+	healed := time.Now()
+	w.await("service", func() string { return work.unservedSince(healed) })
+	stopClients()
+	w.await("settling", w.unsettled)
+	work.readEverything()
+	w.monitor.readReplicas()
+	if w.ctx.Err() != nil {
+		return history.Verdict{}
+	}
+	verdict := w.history.Check(minimumRecords)
+	for _, anomaly := range verdict.Anomalies {
+		w.report("%v", anomaly)
+	}
+	return verdict
+}
+
+// failf records a problem and ends the run. What goes wrong after that is only its echo.
+func (w *world) failf(format string, args ...any) {
+	if w.ctx.Err() == nil {
+		w.report(format, args...)
+	}
+}
+
+func (w *world) report(format string, args ...any) {
+	problem := fmt.Sprintf(format, args...)
+	w.logger.Error("PROBLEM", "what", problem)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.problems = append(w.problems, problem)
+	w.cancel()
+}
+
+// await waits until nothing is in the way, and fails the run if that takes too long.
+func (w *world) await(goal string, obstacle func() string) {
+	deadline := time.Now().Add(patience)
+	for obstacle() != "" && sleep(w.ctx, 50*time.Millisecond) {
+		if time.Now().After(deadline) {
+			w.stacks = goroutines()
+			w.failf("stuck: no %s within %v: %s", goal, patience, obstacle())
+		}
+	}
+}
+
+// goroutines returns the stacks of this run's goroutines, and not those of runs beside it.
+func goroutines() []byte {
+	buffer := make([]byte, 16<<20)
+	stacks := bytes.Split(buffer[:runtime.Stack(buffer, true)], []byte("\n\n"))
+	bubble := regexp.MustCompile(`synctest bubble \d+\b`)
+	ours := bubble.Find(stacks[0])
+	return bytes.Join(slices.DeleteFunc(stacks, func(stack []byte) bool {
+		return !bytes.Equal(bubble.Find(stack), ours)
+	}), []byte("\n\n"))
+}
+
+// unready names a node that does not serve.
+func (w *world) unready() string {
+	for _, m := range w.machines {
+		if m.serving() == nil {
+			return fmt.Sprintf("node %d is not ready", m.id)
+		}
+	}
+	return ""
+}
+
+// unrecovered names something that a cluster without faults must put right by itself.
+func (w *world) unrecovered() string {
+	if obstacle := w.unready(); obstacle != "" {
+		return obstacle
+	}
+	image := w.monitor.image()
+	for _, broker := range image.Brokers() {
+		if !broker.Active() {
+			return fmt.Sprintf("broker %d is fenced", broker.ID)
+		}
+	}
+	for p := range partitions(image) {
+		if p.Leader < 0 || len(p.ISR) < len(p.Replicas) || p.Reassigning() || p.Recovering {
+			return fmt.Sprintf("%s is %+v", p.key(), *p.Partition)
+		}
+	}
+	return ""
+}
+
+// unsettled is unrecovered for a cluster without clients, whose replicas must all come level.
+func (w *world) unsettled() string {
+	if obstacle := w.unrecovered(); obstacle != "" {
+		return obstacle
+	}
+	for p := range partitions(w.monitor.image()) {
+		var ends []int64
+		for _, id := range p.Replicas {
+			replica := w.machine(id).replica(p)
+			if replica == nil {
+				return fmt.Sprintf("node %d has no replica of %s", id, p.key())
+			}
+			status := replica.Status()
+			if ends = append(ends, status.End); status.LastStable != slices.Max(ends) || status.End != ends[0] {
+				return fmt.Sprintf("%s on node %d is at %+v, and the log ends are %v", p.key(), id, status.Offsets, ends)
+			}
+		}
+	}
+	return ""
+}
+
+func (w *world) machine(id int32) *machine { return w.machines[id-1] }
+
+// random returns a new stream, so that one part's draws do not disturb another's.
+func (w *world) random() *rand.Rand {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.streams++
+	return rand.New(rand.NewPCG(w.seed, w.streams))
+}
+
+func pick[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
+
+func upTo(random *rand.Rand, limit time.Duration) time.Duration {
+	return time.Duration(random.Int64N(int64(limit) + 1))
+}
+
+// sleep reports false if ctx ended first.
+func sleep(ctx context.Context, d time.Duration) bool {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return ctx.Err() == nil
+	case <-ctx.Done():
+		return false
+	}
+}
+
+func newLogger(logs io.Writer) *slog.Logger {
+	shortTime := func(_ []string, a slog.Attr) slog.Attr {
+		if a.Key == slog.TimeKey {
+			return slog.String(a.Key, a.Value.Time().Format(history.Clock))
+		}
+		return a
+	}
+	return slog.New(slog.NewTextHandler(logs, &slog.HandlerOptions{ReplaceAttr: shortTime}))
+}
