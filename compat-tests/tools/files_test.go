@@ -83,8 +83,13 @@ func TestDumpLogSegmentsReadsSegmentsAndIndexes(t *testing.T) {
 	s.match(s.dump("orders-0/*.index"), `^offset: [1-9]\d* position: [1-9]`)
 	s.match(s.dump("orders-0/*.timeindex"), `^timestamp: [1-9]\d* offset: [1-9]`)
 	s.match(s.dump("orders-0/*index", "--index-sanity-check"), "passed sanity check")
-	s.match(s.dump("orders-0/*.snapshot"), fmt.Sprintf(
-		`^producerId: \d+ .* lastSequence: %d lastOffset: %d `, perCodec-1, len(records)-1))
+	// A segment's snapshot holds the producers as they were just before it.
+	snapshots := s.dump("orders-0/*.snapshot")
+	for _, start := range regexp.MustCompile(`(?m)^Log starting offset: ([1-9]\d*)$`).FindAllStringSubmatch(log, -1) {
+		base, err := strconv.Atoi(start[1])
+		drive.Must(t, err)
+		s.match(snapshots, fmt.Sprintf(`^producerId: \d+ .* lastSequence: %d lastOffset: %d `, (base-1)%perCodec, base-1))
+	}
 
 	// A wrong entry must be noticed, or the silence above would prove nothing.
 	const firstIndex = "orders-0/00000000000000000000.index"

@@ -71,7 +71,7 @@ func TestFramingsThatJavaCannotReadAreRefused(t *testing.T) {
 		"dependent lz4 blocks": holding(LZ4, 100, repairLZ4Header(dependent)...),
 		"two lz4 frames":       holding(LZ4, 100, slices.Concat(lz4Frame(t, plain[:9]), lz4Frame(t, plain[9:]))...),
 		"legacy lz4":           holding(LZ4, 100, lz4Frame(t, plain, lz4.LegacyOption(true))...),
-		"s2 for snappy":        holding(Snappy, 100, s2.EncodeBest(nil, plain)...),
+		"s2 for snappy":        holding(Snappy, 100, s2.EncodeBest(nil, plain)...), //nolint:staticcheck // the format that snappy decoders wrongly accept
 	} {
 		t.Run(name, func(t *testing.T) {
 			_, err := Admit(data, lenient())

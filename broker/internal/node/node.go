@@ -67,7 +67,7 @@ func Start(ctx context.Context, opts Options) (*Node, error) {
 		if n.controller != nil && n.controller.Err() != nil {
 			err = n.controller.Err()
 		}
-		n.stop(false, true, nil)
+		_ = n.stop(false, true, nil) // why the start failed matters more
 		return nil, err
 	}
 	n.serving.Store(true)
@@ -183,7 +183,7 @@ func (n *Node) newServer(l listener, opts server.Options) namedServer {
 func (n *Node) stopOnFailure() {
 	select {
 	case <-n.controller.Failed():
-		n.stop(false, true, n.controller.Err())
+		_ = n.stop(false, true, n.controller.Err()) // Close reports it
 	case <-n.stopped:
 	}
 }

@@ -2,6 +2,7 @@ package memnet
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"net"
 	"net/netip"
@@ -106,7 +107,7 @@ func (c *conn) Read(p []byte) (int, error) {
 			if c.in.arrived(c.in.nextAt()) {
 				return c.in.take(p), nil
 			}
-		case c.in.end == io.EOF && c.in.arrived(c.in.endAt):
+		case errors.Is(c.in.end, io.EOF) && c.in.arrived(c.in.endAt):
 			return 0, io.EOF
 		case c.in.end != nil && c.in.arrived(c.in.endAt):
 			return 0, c.fail("read", c.in.end)
@@ -143,7 +144,7 @@ func (c *conn) send(p []byte) {
 		c.out.size += len(p)
 		c.out.changed.Broadcast()
 	}
-	if c.peer.closed && c.peer.owner.machine.powered && c.in.end != io.EOF {
+	if c.peer.closed && c.peer.owner.machine.powered && !errors.Is(c.in.end, io.EOF) {
 		c.in.finish(syscall.ECONNRESET, n.arrival(c.in.link))
 	}
 }
