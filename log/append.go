@@ -25,13 +25,14 @@ type tail struct {
 	policy    segment.Policy
 }
 
-func (l *Log) tail() (tail, error) {
+// tail refuses an append to a nearly full disk, unless it is essential.
+func (l *Log) tail(essential bool) (tail, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.err != nil {
 		return tail{}, l.err
 	}
-	if l.root.full.Load() {
+	if l.root.full.Load() && !essential {
 		return tail{}, fmt.Errorf("%w: the disk of %q is nearly full", ErrExhausted, l.root.path)
 	}
 	return tail{l.activeLocked(), l.end, l.epochs.last(l.end), l.policyLocked()}, nil
@@ -51,24 +52,40 @@ func (l *Log) policyLocked() segment.Policy {
 // Append gives a batch from a client its offsets and epoch, in place, and writes it. The batch
 // must have passed [record.Admit].
 func (l *Log) Append(b record.Batch, leaderEpoch int32) (Appended, error) {
+	return l.AppendGuarded(b, Guard{}, leaderEpoch)
+}
+
+// AppendGuarded is Append for a batch that may open a transaction.
+func (l *Log) AppendGuarded(b record.Batch, guard Guard, leaderEpoch int32) (Appended, error) {
 	l.writing.Lock()
 	defer l.writing.Unlock()
-	t, err := l.tail()
+	t, err := l.tail(l.isEssential())
 	if err != nil {
 		return Appended{}, err
-	}
-	if leaderEpoch < t.lastEpoch {
-		return Appended{}, staleEpochError(leaderEpoch, t.lastEpoch)
 	}
 	if int64(b.Size()) > t.policy.MaxBytes {
 		return Appended{}, fmt.Errorf("%w: %d bytes, over %d", ErrBatchTooLarge, b.Size(), t.policy.MaxBytes)
 	}
-	original, duplicate, err := l.producers.Check(b, t.end == 0)
+	original, duplicate, err := l.producers.Check(b, guard, t.end == 0)
 	if err != nil {
 		return Appended{}, err
 	}
 	if duplicate {
 		return Appended{original.BaseOffset, original.LastOffset, original.Timestamp, true}, nil
+	}
+	return l.place(t, b, leaderEpoch)
+}
+
+// isEssential reports whether the log may use a disk's reserve: consumers have to commit offsets,
+// and transactions to end, while producers wait for room.
+func (l *Log) isEssential() bool {
+	return l.id.Topic == "__consumer_offsets" || l.id.Topic == "__transaction_state"
+}
+
+// place writes a batch at the log's end.
+func (l *Log) place(t tail, b record.Batch, leaderEpoch int32) (Appended, error) {
+	if leaderEpoch < t.lastEpoch {
+		return Appended{}, staleEpochError(leaderEpoch, t.lastEpoch)
 	}
 	b.SetBaseOffset(t.end)
 	b.SetLeaderEpoch(leaderEpoch)
@@ -138,7 +155,7 @@ func follows(b record.Batch, end int64, lastEpoch int32) error {
 func (l *Log) appendSound(data []byte) error {
 	l.writing.Lock()
 	defer l.writing.Unlock()
-	t, err := l.tail()
+	t, err := l.tail(l.isEssential())
 	if err != nil {
 		return err
 	}
@@ -200,7 +217,9 @@ func (l *Log) publish(data []byte, now int64) {
 
 // noteLocked is the one way in which a batch changes the log's state, live or in recovery.
 func (l *Log) noteLocked(b record.Batch, now int64) {
-	l.producers.Apply(b, now)
+	if ended, ok := l.producers.Apply(b, now); ok {
+		l.endLocked(ended)
+	}
 	l.epochs = l.epochs.extend(b.LeaderEpoch(), b.BaseOffset(), l.end)
 	l.end = b.LastOffset() + 1
 }

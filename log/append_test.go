@@ -104,7 +104,7 @@ func TestProducersExpireByTheBrokersClock(t *testing.T) {
 		r.put(batchOf(1, &record.Producer{ID: 9}, "ancient=1"))
 		time.Sleep(50 * time.Minute)
 		r.restart()
-		equalList(t, "producers", r.Producers(), Producer{ID: 9, LastTimestamp: 1})
+		equalList(t, "producers", r.Producers(), Producer{ID: 9, LastTimestamp: 1, CoordinatorEpoch: -1, TransactionStart: -1})
 		time.Sleep(16 * time.Minute)
 		equalList(t, "producers", r.Producers())
 	}, "producer.id.expiration.ms=3600000")

@@ -72,6 +72,7 @@ type checkpoint struct {
 	checkpointHeader
 	segments  []segment.Summary // the last may have grown since
 	epochs    epochTable
+	unsettled unsettledList
 	seen      []int64 // see producer.State.Snapshot
 	producers []byte
 }
@@ -88,7 +89,7 @@ func (c *checkpoint) end() int64 { return c.segments[len(c.segments)-1].Next }
 func (c *checkpoint) encode() ([]byte, error) {
 	var out bytes.Buffer
 	err := errors.Join(binary.Write(&out, binary.BigEndian, c.checkpointHeader),
-		writeList(&out, c.segments), writeList(&out, c.epochs),
+		writeList(&out, c.segments), writeList(&out, c.epochs), writeList(&out, c.unsettled),
 		writeList(&out, c.seen), writeList(&out, c.producers))
 	return out.Bytes(), err
 }
@@ -96,7 +97,7 @@ func (c *checkpoint) encode() ([]byte, error) {
 func decodeCheckpoint(payload []byte) (*checkpoint, error) {
 	c, in := &checkpoint{}, bytes.NewReader(payload)
 	err := errors.Join(binary.Read(in, binary.BigEndian, &c.checkpointHeader),
-		readList(in, &c.segments), readList(in, &c.epochs),
+		readList(in, &c.segments), readList(in, &c.epochs), readList(in, &c.unsettled),
 		readList(in, &c.seen), readList(in, &c.producers))
 	if err != nil || in.Len() != 0 || len(c.segments) == 0 || c.Intent.Kind > intentSwap {
 		return nil, fmt.Errorf("%s: %w", checkpointFile, vfs.ErrDamaged)
@@ -166,6 +167,7 @@ func (l *Log) draft() *draft {
 		Compaction: l.compaction.marks,
 	}
 	d.epochs, d.sources = slices.Clone(l.epochs.before(l.end)), l.segments
+	d.unsettled = slices.Clone(l.unsettled.from(l.highWatermark))
 	for _, s := range l.segments {
 		d.segments = append(d.segments, s.Mark())
 	}

@@ -31,9 +31,9 @@ func (l *Log) CleanedOffset() int64 {
 	return max(l.compaction.marks.Cleaned, l.start)
 }
 
-// SetRemovalLimit keeps the tombstones at and above offset, however old. The caller passes the
-// lowest CleanedOffset of all replicas: one that has not compacted past a tombstone may still hold
-// the value, and would never hear of its deletion. There is no limit until the first call.
+// SetRemovalLimit keeps the tombstones and markers at and above offset, however old. The caller
+// passes the lowest CleanedOffset of all replicas: one that has not compacted past a tombstone may
+// still hold the value, and would never hear of its deletion. There is no limit until the first call.
 func (l *Log) SetRemovalLimit(offset int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -140,7 +140,11 @@ func (c *compaction) run(ctx context.Context) error {
 	l.writing.Lock()
 	anchors := l.producers.Anchors()
 	l.writing.Unlock()
-	pass := cleaner.NewPass(c.state, anchors, l.manager.config.LogCleanerDedupeBufferSize)
+	aborts, err := l.aborts(c.view, c.view.segments[0].Base(), c.view.segments[len(segments)].Base())
+	if err != nil {
+		return err
+	}
+	pass := cleaner.NewPass(c.state, anchors, aborts, l.manager.config.LogCleanerDedupeBufferSize)
 	if err := pass.Map(ctx, segments); err != nil {
 		return err
 	}

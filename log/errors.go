@@ -11,11 +11,13 @@ import (
 
 // Errors for errors.Is.
 var (
-	ErrOutOfRange    = errors.New("offset is outside the log")
-	ErrBatchTooLarge = errors.New("batch is larger than segment.bytes")
-	ErrSequence      = producer.ErrSequence
-	ErrProducerEpoch = producer.ErrEpoch
-	ErrClosed        = errors.New("log is closed")
+	ErrOutOfRange       = errors.New("offset is outside the log")
+	ErrBatchTooLarge    = errors.New("batch is larger than segment.bytes")
+	ErrSequence         = producer.ErrSequence
+	ErrProducerEpoch    = producer.ErrEpoch
+	ErrCoordinatorEpoch = producer.ErrCoordinatorEpoch
+	ErrTransactionState = producer.ErrTransactionState
+	ErrClosed           = errors.New("log is closed")
 
 	// ErrOffline means that the log is damaged or its disk has failed. It stays so until the
 	// broker restarts.

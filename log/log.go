@@ -47,7 +47,7 @@ const (
 
 // A Log is one partition's records. It starts no goroutines.
 //
-// The caller ensures that Append, AppendReplicated, BeginEpoch, Truncate and Reset do not overlap.
+// The caller ensures that appends of any kind, BeginEpoch, Truncate and Reset do not overlap.
 // All else is safe from any goroutine.
 //
 // The lock order is maintenance, writing, mu.
@@ -70,7 +70,7 @@ type Log struct {
 	// writing is held across an append, so that its holder sees segments, epochs and producers
 	// that agree.
 	writing   vfs.Mutex
-	producers producer.State
+	producers producer.State   // a batch or expiry changes it under mu as well
 	snapshots map[int64][]byte // the producers at segments' bases, until a checkpoint writes them
 
 	mu         sync.Mutex // guards the rest; never held across I/O
@@ -83,6 +83,9 @@ type Log struct {
 	cuts       uint64 // counts truncations, so that a read or sync can tell that it raced one
 
 	start, highWatermark, durable, end int64
+
+	unsettled unsettledList
+	abortsEnd int64 // no abort marker lies at or above it
 
 	syncState
 	savedStart int64 // the start as the checkpoint has it
@@ -147,18 +150,23 @@ func (l *Log) Offsets() Offsets {
 }
 
 func (l *Log) limitLocked(limit Limit) int64 {
-	if limit == ToEnd {
+	switch limit {
+	case ToEnd:
 		return l.end
+	case ToLastStable:
+		return l.lastStableLocked()
 	}
-	return l.highWatermark // without transactions, every committed record is stable
+	return l.highWatermark
 }
 
 // SetHighWatermark moves the high watermark, in either direction, as far as the log allows.
+// A transaction whose marker it has once passed stays settled.
 func (l *Log) SetHighWatermark(offset int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if offset = max(l.start, min(offset, l.end)); offset != l.highWatermark {
 		l.highWatermark, l.unsaved.any = offset, true
+		l.unsettled = l.unsettled.from(offset)
 	}
 }
 

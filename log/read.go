@@ -17,6 +17,7 @@ type Found = segment.Hit
 type view struct {
 	segments          []*segment.Segment
 	start, limit, end int64
+	abortsEnd         int64
 	cuts              uint64
 }
 
@@ -27,7 +28,7 @@ func (l *Log) view(limit Limit) (view, error) {
 }
 
 func (l *Log) viewLocked(limit Limit) view {
-	return view{l.segments, l.start, l.limitLocked(limit), l.end, l.cuts}
+	return view{l.segments, l.start, l.limitLocked(limit), l.end, l.abortsEnd, l.cuts}
 }
 
 // overtaken reports that what a read found in v means nothing, not even if it was damage.
@@ -44,36 +45,51 @@ func (l *Log) overtaken(v view, err error) bool {
 //
 // The caller must release the range, and check that it is intact after using its bytes.
 func (l *Log) Read(offset int64, maxBytes int, limit Limit, atLeastOne bool) (Range, error) {
+	r, _, err := l.ReadWithAborts(offset, maxBytes, limit, atLeastOne)
+	return r, err
+}
+
+// ReadWithAborts is Read. With ToLastStable it also lists the aborted transactions that overlap the
+// range, whose records the reader must skip.
+func (l *Log) ReadWithAborts(offset int64, maxBytes int, limit Limit, atLeastOne bool) (Range, []Abort, error) {
 	for {
 		v, err := l.view(limit)
 		switch {
 		case err != nil:
-			return Range{}, err
+			return Range{}, nil, err
 		case offset < v.start || offset > v.end:
-			return Range{}, ErrOutOfRange
+			return Range{}, nil, ErrOutOfRange
 		case offset >= v.limit || (maxBytes <= 0 && !atLeastOne):
-			return Range{More: offset < v.limit}, nil
+			return Range{More: offset < v.limit}, nil, nil
 		}
-		r, err := v.read(offset, maxBytes, atLeastOne)
-		if !l.overtaken(v, err) {
-			if err != nil {
-				err = l.check(err)
+		r, source, err := v.read(offset, maxBytes, atLeastOne)
+		var aborts []Abort
+		// The list must come from the same view: compaction drops an entry with its records.
+		if limit == ToLastStable && offset < v.abortsEnd && r.Length > 0 {
+			var end int64
+			if end, err = source.EndOf(r); err == nil {
+				aborts, err = l.aborts(v, offset, min(end, v.limit))
 			}
-			return r, err
 		}
-		r.Release()
+		overtaken := l.overtaken(v, err)
+		if err == nil && !overtaken {
+			return r, aborts, nil
+		}
+		if r.Release(); !overtaken {
+			return Range{}, nil, l.check(err)
+		}
 	}
 }
 
-func (v view) read(offset int64, maxBytes int, atLeastOne bool) (Range, error) {
+func (v view) read(offset int64, maxBytes int, atLeastOne bool) (Range, *segment.Segment, error) {
 	for _, s := range v.segments[segmentAt(v.segments, offset):] {
 		if sum := s.Summary(); sum.Next > offset && sum.Size > 0 {
 			r, err := s.Read(offset, v.limit, maxBytes, atLeastOne)
 			r.More = r.More || sum.Next < v.limit
-			return r, err
+			return r, s, err
 		}
 	}
-	return Range{}, nil
+	return Range{}, nil, nil
 }
 
 // FindTime returns the first record below the limit that has at least the timestamp.

@@ -130,11 +130,14 @@ func (r *recovery) adoptCheckpoint() error {
 			return r.corrupt(sum.Base, sum.Size, "the file has grown after it was closed")
 		}
 		r.segments = append(r.segments, segment.Open(r.manager.files, r.path, sum))
+		if sum.TxnIndex.Bytes > 0 {
+			r.abortsEnd = sum.Next
+		}
 	}
 	r.start, r.savedStart, r.highWatermark = c.Start, c.Start, c.HighWatermark
 	r.end, r.synced, r.savedEnd = c.end(), c.end(), c.end()
 	r.epochs, r.savedEpochs = slices.Clone(c.epochs), c.epochs
-	r.compaction.marks = c.Compaction
+	r.compaction.marks, r.unsettled = c.Compaction, c.unsettled
 	var err error
 	r.producers, err = producer.Restore(c.producers, c.seen, nowMillis())
 	return err
@@ -160,6 +163,7 @@ func (r *recovery) adoptFirstFile() (err error) {
 	r.lost = r.established || r.damaged
 	r.unsaved = unsaved{any: r.lost, urgent: r.damaged}
 	r.producers, _, err = r.readSnapshot(base)
+	r.producers.ForgetOpen() // compaction may have taken their markers; what is left of them opens them again
 	return err
 }
 
@@ -231,7 +235,8 @@ func (r *recovery) removeStrays() error {
 	for _, path := range slices.Sorted(maps.Keys(r.names)) {
 		base, suffix, _ := segment.ParseName(filepath.Base(path))
 		switch suffix {
-		case segment.LogSuffix, segment.IndexSuffix, segment.TimeIndexSuffix, segment.SnapshotSuffix:
+		case segment.LogSuffix, segment.IndexSuffix, segment.TimeIndexSuffix, segment.TxnIndexSuffix,
+			segment.SnapshotSuffix:
 			if r.segments[segmentAt(r.segments, base)].Base() == base {
 				continue
 			}

@@ -84,9 +84,9 @@ func retentionStart(segments []*segment.Segment, size, committed int64, s *confi
 func (l *Log) expireProducers(after time.Duration) {
 	l.writing.Lock()
 	defer l.writing.Unlock()
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	if l.producers.Expire(nowMillis()-after.Milliseconds()) > 0 {
-		l.mu.Lock()
 		l.unsaved.any = true
-		l.mu.Unlock()
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io/fs"
 	"maps"
+	"math"
 	"path/filepath"
 	"slices"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/ottla-dev/ottla/log/internal/producer"
 	"github.com/ottla-dev/ottla/log/internal/segment"
 	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/protocol/record"
 )
 
 // Truncate durably removes every batch that reaches offset, and the epochs and producer state
@@ -39,22 +41,33 @@ func (l *Log) Truncate(offset int64) error {
 	n := segmentAt(v.segments, offset) + 1
 	kept, removed := slices.Clone(v.segments[:n]), v.segments[n:]
 	prefix, err := kept[n-1].PrepareCut(offset)
+	if errors.Is(err, segment.ErrAbortsLost) {
+		if err = l.rebuildAborts(kept, v.end); err == nil {
+			prefix, err = kept[n-1].PrepareCut(offset)
+		}
+	}
 	if err != nil {
 		return l.check(err)
 	}
-	if l.producers.Reaches(prefix.Next) {
-		producers, err := l.producersAt(kept, prefix.Next)
-		if err != nil {
+	producers := l.producers
+	if producers.Reaches(prefix.Next) || mayHoldMarker(v.segments, prefix.Next) {
+		if producers, err = l.producersAt(kept, prefix.Next); err != nil {
 			return l.check(err)
 		}
-		l.producers = producers
 	}
 	l.logger.Info("truncating the log", "from", v.end, "to", prefix.Next)
 	// From here on memory and disk differ, so any failure is final.
-	return l.failSync(l.cut(kept, removed, prefix))
+	return l.failSync(l.cut(kept, removed, prefix, producers))
 }
 
-func (l *Log) cut(kept, removed []*segment.Segment, prefix segment.Summary) error {
+// mayHoldMarker reports whether cutting at offset could open a transaction again.
+func mayHoldMarker(segments []*segment.Segment, offset int64) bool {
+	found := false
+	err := eachHeader(segments, offset, math.MaxInt64, func(b record.Batch, _ int64) { found = found || b.IsControl() })
+	return found || err != nil
+}
+
+func (l *Log) cut(kept, removed []*segment.Segment, prefix segment.Summary, producers producer.State) error {
 	last, end := kept[len(kept)-1], prefix.Next
 	maps.DeleteFunc(l.snapshots, func(base int64, _ []byte) bool { return base > end })
 	l.mu.Lock()
@@ -62,6 +75,7 @@ func (l *Log) cut(kept, removed []*segment.Segment, prefix segment.Summary) erro
 	l.setSegmentsLocked(kept)
 	l.cuts++
 	l.end, l.epochs = end, l.epochs.before(end)
+	l.producers, l.unsettled = producers, l.unsettled.before(end)
 	for _, mark := range []*int64{&l.start, &l.highWatermark, &l.durable, &l.synced, &l.compaction.marks.Cleaned} {
 		*mark = min(*mark, end)
 	}
@@ -99,18 +113,29 @@ func (l *Log) producersAt(segments []*segment.Segment, end int64) (producer.Stat
 	if err != nil {
 		return state, err
 	}
+	err = eachHeader(segments, from, end, func(b record.Batch, seen int64) { state.Apply(b, seen) })
+	return state, err
+}
+
+// eachHeader visits the batches between two offsets, with the time of their segment's last append.
+func eachHeader(segments []*segment.Segment, from, end int64, visit func(b record.Batch, seen int64)) error {
 	for _, s := range segments[segmentAt(segments, from):] {
-		seen := s.Summary().Appended
+		sum := s.Summary()
+		if max(from, sum.Base) >= min(end, sum.Next) {
+			continue
+		}
 		scanner := s.Headers(from)
 		for scanner.Next() && scanner.Batch().LastOffset() < end {
-			state.Apply(scanner.Batch(), seen)
+			if visit(scanner.Batch(), sum.Appended); scanner.Batch().LastOffset() == end-1 {
+				break // what follows may be damaged
+			}
 		}
 		scanner.Close()
 		if err := scanner.Err(); err != nil {
-			return state, err
+			return err
 		}
 	}
-	return state, nil
+	return nil
 }
 
 // producersBefore returns the latest usable record of the producers up to end, and its offset.
@@ -119,13 +144,20 @@ func (l *Log) producersBefore(segments []*segment.Segment, end int64) (producer.
 	if err != nil && !isLost(err) {
 		return producer.State{}, 0, err
 	}
-	for _, s := range slices.Backward(segments) {
+	// Compaction may have removed the marker of a transaction that a record shows as open.
+	cleaned := l.compaction.marks.Cleaned // which changes only under the maintenance lock
+	usable := func(state producer.State, at int64) bool { return at >= cleaned || state.FirstOpen() == producer.None }
+	for i, s := range slices.Backward(segments) {
 		if c != nil && s.Base() <= c.end() && c.end() <= end {
-			if state, err := producer.Restore(c.producers, c.seen, nowMillis()); err == nil {
+			if state, err := producer.Restore(c.producers, c.seen, nowMillis()); err == nil && usable(state, c.end()) {
 				return state, c.end(), nil
 			}
 		}
-		if state, ok, err := l.readSnapshot(s.Base()); ok || err != nil {
+		state, ok, err := l.readSnapshot(s.Base())
+		if i == 0 && !usable(state, s.Base()) {
+			state.ForgetOpen() // what is left of them opens them again
+		}
+		if err != nil || (ok && usable(state, s.Base())) {
 			return state, s.Base(), err
 		}
 	}
@@ -168,8 +200,8 @@ func (l *Log) reset(offset int64) error {
 		return ErrOutOfRange
 	}
 	l.logger.Info("emptying the log", "start", v.start, "end", v.end, "restart", offset)
-	l.producers, l.snapshots = producer.State{}, nil
 	l.mu.Lock()
+	l.producers, l.snapshots, l.unsettled, l.abortsEnd = producer.State{}, nil, nil, 0
 	l.setSegmentsLocked([]*segment.Segment{segment.Open(l.manager.files, l.path, segment.Empty(offset))})
 	l.cuts++
 	l.start, l.highWatermark, l.durable, l.synced, l.end = offset, offset, offset, offset, offset

@@ -41,8 +41,8 @@ func (c *call) producersOf(topic string, index int32) ([]kmsg.DescribeProducersR
 			ProducerEpoch:         int32(p.Epoch),
 			LastSequence:          p.LastSequence,
 			LastTimestamp:         p.LastTimestamp,
-			CoordinatorEpoch:      -1,
-			CurrentTxnStartOffset: -1,
+			CoordinatorEpoch:      p.CoordinatorEpoch,
+			CurrentTxnStartOffset: p.TransactionStart,
 		})
 	}
 	return producers, nil

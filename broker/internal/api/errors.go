@@ -39,6 +39,10 @@ func kafkaError(err error, logger *slog.Logger) *kerr.Error {
 		return kerr.OutOfOrderSequenceNumber
 	case errors.Is(err, log.ErrProducerEpoch):
 		return kerr.InvalidProducerEpoch
+	case errors.Is(err, log.ErrCoordinatorEpoch):
+		return kerr.TransactionCoordinatorFenced
+	case errors.Is(err, log.ErrTransactionState):
+		return kerr.InvalidTxnState
 	case errors.Is(err, log.ErrBatchTooLarge):
 		return kerr.RecordListTooLarge
 	case errors.Is(err, record.ErrCorrupt):

@@ -92,7 +92,10 @@ func (f *fetchState) describeEntry(p *kmsg.FetchResponseTopicPartition, e *sessi
 		p.DivergingEpoch.Epoch, p.DivergingEpoch.EndOffset = e.Divergence.Epoch, e.Divergence.Offset
 	}
 	if f.readCommitted {
-		p.AbortedTransactions = []kmsg.FetchResponseTopicPartitionAbortedTransaction{}
+		p.AbortedTransactions = make([]kmsg.FetchResponseTopicPartitionAbortedTransaction, len(e.Aborted))
+		for i, a := range e.Aborted {
+			p.AbortedTransactions[i].ProducerID, p.AbortedTransactions[i].FirstOffset = a.ProducerID, a.First
+		}
 	}
 	if e.RemovalLimit >= 0 {
 		protocol.SetOffsetTag(&p.UnknownTags, protocol.CompactionTag, e.RemovalLimit)

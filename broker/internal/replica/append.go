@@ -29,17 +29,28 @@ type Written struct {
 // Append writes an admitted batch as the leader, in the given tenure or AnyEpoch. After an error
 // that says so, such as NOT_ENOUGH_REPLICAS, nothing was written.
 func (p *Partition) Append(batch record.Batch, tenure int32, replicated bool, now time.Time) (Written, error) {
+	return p.AppendGuarded(batch, log.Guard{}, tenure, replicated, now)
+}
+
+// AppendGuarded is Append for a batch that may open a transaction. See [Partition.Guard].
+func (p *Partition) AppendGuarded(batch record.Batch, guard log.Guard, tenure int32, replicated bool,
+	now time.Time,
+) (Written, error) {
 	p.appendMu.Lock()
 	defer p.appendMu.Unlock()
 	if err := p.Writable(tenure, replicated); err != nil {
 		return Written{}, err
 	}
 
-	appended, err := p.log.Append(batch, p.state.LeaderEpoch)
+	appended, err := p.log.AppendGuarded(batch, guard, p.state.LeaderEpoch)
 	if err != nil {
 		return Written{}, p.noteFailure(err)
 	}
+	return p.announce(appended, replicated, now), nil
+}
 
+// announce tells followers and readers of an append. The caller holds appendMu.
+func (p *Partition) announce(appended log.Appended, replicated bool, now time.Time) Written {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if !appended.Duplicate {
@@ -50,7 +61,7 @@ func (p *Partition) Append(batch record.Batch, tenure int32, replicated bool, no
 	// A duplicate waits like a new write: the original may not be replicated yet.
 	promise := Promise{LeaderEpoch: p.state.LeaderEpoch, End: appended.LastOffset + 1, Replicated: replicated}
 	offsets := p.log.Offsets()
-	return Written{Appended: appended, Promise: promise, LogStart: offsets.Start, Kept: promise.keptBy(offsets)}, nil
+	return Written{Appended: appended, Promise: promise, LogStart: offsets.Start, Kept: promise.keptBy(offsets)}
 }
 
 // Writable returns the error that Append would be refused with now, if any.

@@ -47,6 +47,7 @@ type EpochEnd struct {
 // A Fetched is the answer to a Read. The caller releases Records.
 type Fetched struct {
 	Records                             log.Range
+	Aborted                             []log.Abort // that overlap Records, for a read_committed consumer
 	HighWatermark, LastStable, LogStart int64
 	Diverged                            bool
 	Divergence                          EpochEnd
@@ -76,7 +77,7 @@ func (p *Partition) Fetch(reader *Reader, read Read, now time.Time) (Fetched, er
 	if throttled && p.manager.leaderThrottle.Delay(now) > 0 {
 		return fetched, nil
 	}
-	records, err := p.log.Read(read.Offset, read.MaxBytes, reader.Limit, read.AtLeastOne)
+	records, aborted, err := p.log.ReadWithAborts(read.Offset, read.MaxBytes, reader.Limit, read.AtLeastOne)
 
 	// The role may have changed during the read, and the log with it. And the offsets are taken
 	// last, so that no record lies beyond the high watermark that goes with it.
@@ -93,7 +94,7 @@ func (p *Partition) Fetch(reader *Reader, read Read, now time.Time) (Fetched, er
 	if throttled {
 		p.manager.leaderThrottle.Charge(records.Length, now)
 	}
-	fetched.Records = records
+	fetched.Records, fetched.Aborted = records, aborted
 	return fetched, nil
 }
 

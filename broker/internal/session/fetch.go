@@ -215,7 +215,7 @@ func (s *session) settle() {
 		default:
 			e.active = false
 		}
-		e.Records, e.counted = log.Range{}, false
+		e.Records, e.Aborted, e.counted = log.Range{}, nil, false
 	}
 	s.active, s.answered = append(waiting, served...), served
 }

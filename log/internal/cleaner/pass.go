@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"math"
 
+	"github.com/ottla-dev/ottla/log/internal/producer"
 	"github.com/ottla-dev/ottla/log/internal/segment"
 	"github.com/ottla-dev/ottla/protocol/record"
 )
@@ -24,20 +25,22 @@ type digest [16]byte
 
 // A Pass is one compaction of a log: Map, then Copy for each group of segments in order.
 type Pass struct {
-	log     Log
-	anchors map[int64]bool
-	maxKeys int
-	latest  map[digest]int64
-	salted  []byte // the salt, then room for a key
-	marks   Marks  // Cleaned is how far Map came
+	log          Log
+	anchors      producer.Anchors
+	transactions transactions
+	maxKeys      int
+	latest       map[digest]int64
+	salted       []byte // the salt, then room for a key
+	marks        Marks  // Cleaned is how far Map came
 }
 
-// NewPass prepares a pass whose key map takes at most about mapBytes. Batches that end at an
-// anchor keep their header even if they lose every record.
-func NewPass(log Log, anchors map[int64]bool, mapBytes int64) *Pass {
+// NewPass prepares a pass whose key map takes at most about mapBytes. Anchors keep their header
+// even if they lose every record. aborts are all that overlap the segments.
+func NewPass(log Log, anchors producer.Anchors, aborts []segment.Abort, mapBytes int64) *Pass {
 	p := &Pass{
-		log: log, anchors: anchors, maxKeys: int(max(1, mapBytes/bytesPerKey)),
-		latest: map[digest]int64{}, salted: make([]byte, saltBytes),
+		log: log, anchors: anchors, transactions: newTransactions(aborts),
+		maxKeys: int(max(1, mapBytes/bytesPerKey)),
+		latest:  map[digest]int64{}, salted: make([]byte, saltBytes),
 		marks: Marks{Cleaned: log.firstDirty()},
 	}
 	rand.Read(p.salted)
@@ -60,7 +63,7 @@ func (p *Pass) Map(ctx context.Context, segments []*segment.Segment) error {
 	for _, s := range segments {
 		err := eachBatch(ctx, s, p.marks.Cleaned, func(b record.Batch) error {
 			full := false
-			if !b.IsControl() {
+			if _, aborted := p.transactions.abortOf(b); !aborted && !b.IsControl() {
 				if err := b.Each(func(r record.Record) bool { full = !p.note(r); return !full }); err != nil {
 					return err
 				}
@@ -114,11 +117,11 @@ func (p *Pass) Copy(ctx context.Context, sources []*segment.Segment, out *segmen
 			if err != nil {
 				return err
 			}
-			last := b.LastOffset()
-			if kept.Count() == 0 && !kept.IsControl() && last != end-1 && !p.anchors[last] {
+			if kept.Count() == 0 && b.LastOffset() != end-1 && !p.anchors.Hold(b) {
 				changed = true
 				return nil
 			}
+			p.transactions.copied(kept, out)
 			changed = changed || &kept[0] != &b[0]
 			if buffer = append(buffer, kept...); len(buffer) >= writeBytes {
 				return flush()
@@ -136,10 +139,14 @@ func (p *Pass) Copy(ctx context.Context, sources []*segment.Segment, out *segmen
 }
 
 func (p *Pass) filter(b record.Batch) (record.Batch, error) {
-	if b.IsControl() || b.BaseOffset() >= p.marks.Cleaned {
+	if b.BaseOffset() >= p.marks.Cleaned || (b.IsControl() && p.needsMarker(b)) {
 		return b, nil
 	}
-	// A tombstone's time starts to run once all that it deletes is gone (KIP-534).
+	if _, aborted := p.transactions.abortOf(b); aborted && !b.IsControl() {
+		return b.Filter(record.NoTimestamp, func(record.Record) bool { return false })
+	}
+	// A tombstone's time starts to run once all that it deletes is gone (KIP-534), and a marker's
+	// once all of its transaction is.
 	mapped := b.LastOffset() < p.marks.Cleaned
 	newHorizon := int64(record.NoTimestamp)
 	if mapped {
@@ -153,6 +160,10 @@ func (p *Pass) filter(b record.Batch) (record.Batch, error) {
 		if r.Offset >= p.marks.Cleaned {
 			return true
 		}
+		if b.IsControl() {
+			hasTombstone = !expired
+			return !expired
+		}
 		if r.Key == nil || r.Offset < p.latest[p.digest(r.Key)] || (r.Value == nil && expired) {
 			return false
 		}
@@ -164,6 +175,10 @@ func (p *Pass) filter(b record.Batch) (record.Batch, error) {
 		p.marks.Tombstone, p.marks.Horizon = b.LastOffset(), max(1, horizon)
 	}
 	return kept, err
+}
+
+func (p *Pass) needsMarker(b record.Batch) bool {
+	return p.transactions.remaining[b.ProducerID()] || p.anchors.Hold(b)
 }
 
 func eachBatch(ctx context.Context, s *segment.Segment, from int64, visit func(record.Batch) error) error {

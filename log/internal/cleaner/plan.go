@@ -17,8 +17,8 @@ const maxMergedBytes = 1 << 30
 // Marks are a log's progress. Checkpoints store the fields in this order.
 type Marks struct {
 	Cleaned int64 // below it, no key occurs twice
-	// The last offset of the first batch below Cleaned that has a tombstone, and when that may
-	// go. Horizon is 0 if there is none.
+	// The last offset of the first batch below Cleaned that has a tombstone or a spent marker, and
+	// when that may go. Horizon is 0 if there is none.
 	Tombstone, Horizon int64
 }
 
@@ -27,7 +27,7 @@ type Log struct {
 	Segments     []segment.Summary // the last is the active one
 	Start        int64
 	LastStable   int64
-	RemovalLimit int64 // tombstones at and above it stay
+	RemovalLimit int64 // tombstones and markers at and above it stay
 	Marks        Marks
 	Settings     config.Topic
 	Now          int64

@@ -51,7 +51,7 @@ func TestBatchesMustComeInSequence(t *testing.T) {
 		{"its successor", 3, 0, 2, 1, accepted, nil},
 	} {
 		b := batch(step.id, step.epoch, step.sequence, step.records, end)
-		original, duplicate, err := s.Check(b, end == 0)
+		original, duplicate, err := s.Check(b, Guard{}, end == 0)
 		if !errors.Is(err, step.err) || duplicate != (step.original != accepted) ||
 			(duplicate && original.BaseOffset != step.original) {
 			t.Fatalf("%s: got %+v, %t, %v", step.name, original, duplicate, err)

@@ -1,10 +1,12 @@
 package producer
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"hash/crc32"
 	"math"
+	"slices"
 )
 
 // Kafka's snapshot: a version, a CRC-32C of what follows it, a count and the entries.
@@ -29,15 +31,19 @@ func (s *State) Snapshot() (data []byte, seen []int64) {
 	for _, id := range s.ids() {
 		p := s.producers[id]
 		seen = append(seen, p.seen)
-		for _, b := range p.remembered() {
+		batches := p.remembered()
+		if len(batches) == 0 {
+			batches = []Stored{p.last()}
+		}
+		for _, b := range batches {
 			data = be.AppendUint64(data, uint64(id))
 			data = be.AppendUint16(data, uint16(p.epoch))
 			data = be.AppendUint32(data, uint32(b.LastSequence))
 			data = be.AppendUint64(data, uint64(b.LastOffset))
 			data = be.AppendUint32(data, uint32(b.LastOffset-b.BaseOffset))
 			data = be.AppendUint64(data, uint64(b.Timestamp))
-			data = be.AppendUint32(data, math.MaxUint32) // coordinator epoch: none
-			data = be.AppendUint64(data, math.MaxUint64) // first offset of an open transaction: none
+			data = be.AppendUint32(data, uint32(p.coordinatorEpoch))
+			data = be.AppendUint64(data, uint64(p.firstOpen))
 		}
 	}
 	be.PutUint16(data, snapshotVersion)
@@ -60,18 +66,34 @@ func Restore(data []byte, seen []int64, now int64) (State, error) {
 	}
 	var s State
 	for e := data[headerBytes:]; len(e) > 0; e = e[entryBytes:] {
-		lastSequence, lastOffset := int32(be.Uint32(e[10:])), int64(be.Uint64(e[14:]))
-		span := int32(be.Uint32(e[22:]))
-		s.remember(int64(be.Uint64(e)), int16(be.Uint16(e[8:])), now, Stored{
-			BaseOffset: lastOffset - int64(span), LastOffset: lastOffset,
-			BaseSequence: (lastSequence - span) & math.MaxInt32, LastSequence: lastSequence,
-			Timestamp: int64(be.Uint64(e[26:])),
-		})
+		s.restoreEntry(e, now)
 	}
-	if ids := s.ids(); len(ids) == len(seen) {
-		for i, id := range ids {
-			s.producers[id].seen = seen[i]
+	ids := s.ids()
+	for i, id := range ids {
+		p := s.producers[id]
+		if len(ids) == len(seen) {
+			p.seen = seen[i]
+		}
+		if p.firstOpen != absent {
+			s.open = append(s.open, openTransaction{p.firstOpen, id})
 		}
 	}
+	slices.SortStableFunc(s.open, func(a, b openTransaction) int { return cmp.Compare(a.first, b.first) })
 	return s, nil
+}
+
+func (s *State) restoreEntry(e []byte, now int64) {
+	be := binary.BigEndian
+	p := s.touch(int64(be.Uint64(e)), int16(be.Uint16(e[8:])), int64(be.Uint64(e[26:])), now)
+	p.coordinatorEpoch, p.firstOpen = int32(be.Uint32(e[34:])), max(absent, int64(be.Uint64(e[38:])))
+	lastSequence, lastOffset := int32(be.Uint32(e[10:])), int64(be.Uint64(e[14:]))
+	if lastOffset < 0 {
+		p.count, p.batches = 0, [window]Stored{}
+		return
+	}
+	span, baseSequence := int32(be.Uint32(e[22:])), int32(absent)
+	if lastSequence >= 0 {
+		baseSequence = (lastSequence - span) & math.MaxInt32
+	}
+	p.remember(Stored{lastOffset - int64(span), lastOffset, p.timestamp, baseSequence, lastSequence})
 }

@@ -33,11 +33,15 @@ type Extent struct {
 // there. Both fields rise from one entry to the next.
 type entry struct{ offset, value int64 }
 
+type indexFile struct {
+	file   *file
+	extent Extent
+}
+
 // An index is the entries in a file followed by those in memory.
 type index struct {
-	file    *file
+	indexFile
 	byTime  bool
-	extent  Extent
 	pending []entry
 }
 
@@ -72,7 +76,7 @@ func (x *index) decode(b []byte, base int64) entry {
 }
 
 // load reads the stored entries, and reports whether they are there and match their checksum.
-func (x *index) load() (stored []byte, ok bool, err error) {
+func (x *indexFile) load() (stored []byte, ok bool, err error) {
 	if x.extent.Bytes == 0 {
 		return nil, true, nil
 	}
@@ -94,7 +98,7 @@ func (x *index) load() (stored []byte, ok bool, err error) {
 }
 
 // store makes data the file's contents after the extent.
-func (x *index) store(data []byte) error {
+func (x *indexFile) store(data []byte) error {
 	if _, err := x.file.acquire(os.O_CREATE); err != nil {
 		return err
 	}
@@ -252,7 +256,7 @@ func (s *Segment) StoreIndexes(marked Summary) (Summary, error) {
 	if err != nil {
 		return Summary{}, err
 	}
-	return marked, errors.Join(s.offsets.file.sync(), s.times.file.sync())
+	return marked, errors.Join(s.offsets.file.sync(), s.times.file.sync(), s.aborts.file.sync())
 }
 
 func (s *Segment) writeIndexes(marked Summary) (Summary, error) {
@@ -282,7 +286,10 @@ func (s *Segment) writeIndexes(marked Summary) (Summary, error) {
 		s.stored, s.stale = marked, false
 		s.mu.Unlock()
 	}
-	marked.Index, marked.TimeIndex = s.offsets.extent, s.times.extent
+	if err := s.writeAborts(marked.Next); err != nil {
+		return Summary{}, err
+	}
+	marked.Index, marked.TimeIndex, marked.TxnIndex = s.offsets.extent, s.times.extent, s.aborts.extent
 	return marked, nil
 }
 
@@ -290,5 +297,5 @@ func (s *Segment) writeIndexes(marked Summary) (Summary, error) {
 func (s *Segment) Stale() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.stale
+	return s.stale || s.aborts.stale
 }

@@ -11,6 +11,7 @@ const (
 	LogSuffix       = ".log"
 	IndexSuffix     = ".index"
 	TimeIndexSuffix = ".timeindex"
+	TxnIndexSuffix  = ".txnindex"
 	SnapshotSuffix  = ".snapshot"
 	CleanedSuffix   = ".log.cleaned" // compaction's output, until it replaces its sources
 )

@@ -2,6 +2,7 @@ package segment
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/ottla-dev/ottla/protocol/record"
 )
@@ -13,12 +14,15 @@ func (s *Segment) PrepareCut(offset int64) (Summary, error) {
 		return Summary{}, err
 	}
 	s.mu.Lock()
-	cutsStored := prefix.Size < s.stored.Size
+	cutsStored := prefix.Size < s.stored.Size || s.stale // then stored may not cover the aborts
 	s.mu.Unlock()
-	if cutsStored {
-		err = s.LoadIndexes()
+	if !cutsStored {
+		return prefix, nil
 	}
-	return prefix, err
+	if err := s.LoadIndexes(); err != nil {
+		return Summary{}, err
+	}
+	return prefix, s.loadAborts()
 }
 
 // Shorten forgets all but the prefix. It touches no file; Trim does that.
@@ -28,6 +32,7 @@ func (s *Segment) Shorten(prefix Summary) {
 	for _, entries := range []*[]entry{&s.recent, &s.offsets.pending, &s.times.pending} {
 		*entries = (*entries)[:countBefore(*entries, below(prefix.Next))]
 	}
+	s.aborts.pending = slices.Clone(s.aborts.pending[:endedBefore(s.aborts.pending, prefix.Next)]) // readers may hold it
 	s.summary = prefix
 	s.lastIndexed = min(s.lastIndexed, prefix.Size)
 	s.lastTime = s.stored.MaxTimestamp

@@ -64,7 +64,8 @@ func (s *Segment) scan(from, to int64, d depth) Scanner {
 // Batches scans whole batches, from the one that holds offset or else the next.
 func (s *Segment) Batches(offset int64) Scanner { return s.scanFrom(offset, wholeBatches) }
 
-// Headers is Batches for a caller that needs only the headers. Checksums are not verified.
+// Headers is Batches for a caller that needs only the headers. Control batches come whole,
+// and only their checksums are verified.
 func (s *Segment) Headers(offset int64) Scanner { return s.scanFrom(offset, headersOnly) }
 
 func (s *Segment) scanFrom(offset int64, d depth) Scanner {
@@ -102,7 +103,7 @@ func (c *Scanner) read() (record.Batch, error) {
 	case b.BaseOffset() < c.nextOffset || b.LastOffset() < b.BaseOffset() ||
 		b.LastOffset()-c.segment.base > MaxSpan:
 		return nil, c.corrupt("a batch's offsets are out of order")
-	case c.depth == headersOnly:
+	case c.depth == headersOnly && !b.IsControl():
 		return b, nil
 	}
 	if b, err = c.peek(int64(b.Size())); err != nil {
@@ -126,7 +127,7 @@ func (c *Scanner) peek(n int64) (record.Batch, error) {
 		}
 		c.window = c.large[:n]
 	case c.depth == headersOnly:
-		c.window = c.buffer[:min(headerReadAhead, c.end-c.position)]
+		c.window = c.buffer[:min(max(n, headerReadAhead), c.end-c.position)]
 	default:
 		c.window = c.buffer[:min(bufferBytes, c.end-c.position)]
 	}

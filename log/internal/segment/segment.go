@@ -1,5 +1,5 @@
-// Package segment keeps one file of record batches and its two sparse indexes, all in Kafka's
-// format.
+// Package segment keeps one file of record batches, its two sparse indexes and its list of aborted
+// transactions, all in Kafka's format.
 //
 // An append is one write to the data file. Index entries gather in memory and are written when
 // the log takes a checkpoint, which records a [Summary] of every segment. Opening a segment from
@@ -38,7 +38,7 @@ type Summary struct {
 	MaxTimestampOffset int64 // the last offset of the first batch that has MaxTimestamp
 	Created, Appended  int64 // by the broker's clock: the first and the latest append
 
-	Index, TimeIndex Extent // set by StoreIndexes
+	Index, TimeIndex, TxnIndex Extent // set by StoreIndexes
 }
 
 // Empty describes a segment without batches.
@@ -95,6 +95,7 @@ type Segment struct {
 
 	mu sync.Mutex
 	contents
+	aborts abortIndex
 	stored Summary // the prefix that the index files cover
 	stale  bool    // the index files hold entries that were taken back
 	recent []entry // every one of the latest batches, as in the offset index
@@ -130,21 +131,24 @@ func (c *contents) indexMaxTimestamp() {
 // Open returns the segment that summary describes. It touches no file.
 func Open(cache *Cache, dir string, summary Summary) *Segment {
 	base := summary.Base
+	indexAt := func(suffix string, extent Extent) indexFile {
+		return indexFile{cache.file(Path(dir, base, suffix)), extent}
+	}
 	s := &Segment{
 		dir:     dir,
 		base:    base,
 		data:    cache.file(Path(dir, base, LogSuffix)),
 		indexIO: vfs.NewMutex(),
 		stored:  summary,
+		aborts:  abortIndex{indexFile: indexAt(TxnIndexSuffix, summary.TxnIndex)},
 		contents: contents{
 			summary:     summary,
-			offsets:     index{file: cache.file(Path(dir, base, IndexSuffix)), extent: summary.Index},
-			times:       index{file: cache.file(Path(dir, base, TimeIndexSuffix)), extent: summary.TimeIndex},
+			offsets:     index{indexFile: indexAt(IndexSuffix, summary.Index)},
+			times:       index{indexFile: indexAt(TimeIndexSuffix, summary.TimeIndex), byTime: true},
 			lastIndexed: summary.Size,
 			lastTime:    summary.MaxTimestamp,
 		},
 	}
-	s.times.byTime = true
 	s.lastCut.Store(&cut{})
 	return s
 }
@@ -154,6 +158,7 @@ func Open(cache *Cache, dir string, summary Summary) *Segment {
 func Create(cache *Cache, dir string, base int64, suffix string) (*Segment, error) {
 	s := Open(cache, dir, Empty(base))
 	s.data.path = Path(dir, base, suffix)
+	s.aborts.stale = suffix == CleanedSuffix // the file is its first source's
 	fd, err := cache.fsys.OpenFile(s.data.path, os.O_RDWR|os.O_CREATE|os.O_TRUNC)
 	if err != nil {
 		return nil, err
@@ -249,11 +254,12 @@ func (s *Segment) Retire() {
 	s.data.retire()
 	s.offsets.file.retire()
 	s.times.file.retire()
+	s.aborts.file.retire()
 }
 
 // Remove deletes the files of the segment at base, the data last so that none is orphaned.
 func Remove(fsys vfs.FS, dir string, base int64) error {
-	for _, suffix := range []string{SnapshotSuffix, IndexSuffix, TimeIndexSuffix, LogSuffix} {
+	for _, suffix := range []string{SnapshotSuffix, IndexSuffix, TimeIndexSuffix, TxnIndexSuffix, LogSuffix} {
 		if err := fsys.Remove(Path(dir, base, suffix)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}

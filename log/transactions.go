@@ -1,0 +1,174 @@
+package log
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/ottla-dev/ottla/log/internal/producer"
+	"github.com/ottla-dev/ottla/log/internal/segment"
+	"github.com/ottla-dev/ottla/protocol/record"
+)
+
+// A Claim is a transactional batch that waits for its coordinator's word. See [Log.Guard].
+type Claim = producer.Claim
+
+// A Guard lets a batch open a transaction, until the producer's next marker. See [Log.Guard].
+type Guard = producer.Guard
+
+// An Abort is an aborted transaction: its ProducerID, and the offsets First and Last.
+type Abort = segment.Abort
+
+// Guard begins the check that a transactional batch belongs to an ongoing transaction (KIP-890).
+// If the guard is Needed, the caller asks the coordinator and then calls [Log.AppendGuarded].
+func (l *Log) Guard(c Claim) (Guard, error) {
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	return l.producers.Guard(c, nowMillis())
+}
+
+// AppendMarker is Append for the control batch that ends a transaction. bumpsEpoch says that the
+// transaction used the second protocol of KIP-890, whose markers carry a later epoch than its
+// records. A nearly full disk does not refuse it, since readers wait for it.
+func (l *Log) AppendMarker(b record.Batch, leaderEpoch int32, bumpsEpoch bool) (Appended, error) {
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	t, err := l.tail(true)
+	if err == nil {
+		err = l.producers.CheckMarker(b, bumpsEpoch)
+	}
+	if err != nil {
+		return Appended{}, err
+	}
+	return l.place(t, b, leaderEpoch)
+}
+
+// OldestTransaction says when the producer of the oldest open transaction last wrote here.
+func (l *Log) OldestTransaction() (time.Time, bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	seen, ok := l.producers.OldestOpen()
+	return time.UnixMilli(seen), ok
+}
+
+// An unsettled transaction has a marker that is not yet below the high watermark, and so may still
+// be truncated and come out otherwise. Checkpoints store the fields in this order.
+type unsettled struct{ First, Marker int64 }
+
+// An unsettledList rises in both fields: a transaction that lies within a later one is left out,
+// since it holds nothing back that the other does not.
+type unsettledList []unsettled
+
+func (u unsettledList) add(t unsettled) unsettledList {
+	for len(u) > 0 && u[len(u)-1].First >= t.First {
+		u = u[:len(u)-1]
+	}
+	return append(u, t)
+}
+
+func (u unsettledList) from(highWatermark int64) unsettledList {
+	for len(u) > 0 && u[0].Marker < highWatermark {
+		u = u[1:]
+	}
+	return u
+}
+
+func (u unsettledList) before(end int64) unsettledList {
+	return slices.DeleteFunc(u, func(t unsettled) bool { return t.Marker >= end })
+}
+
+func (l *Log) lastStableLocked() int64 {
+	stable := min(l.highWatermark, l.producers.FirstOpen())
+	if waiting := l.unsettled.from(l.highWatermark); len(waiting) > 0 {
+		stable = min(stable, waiting[0].First)
+	}
+	return max(stable, l.start)
+}
+
+// endLocked takes note of a marker, before the log's end moves past it.
+func (l *Log) endLocked(t producer.Ended) {
+	l.unsettled = l.unsettled.add(unsettled{t.First, t.Marker})
+	if t.Aborted {
+		l.activeLocked().AddAbort(abortOf(t, &l.producers))
+		l.abortsEnd = t.Marker + 1
+	}
+}
+
+func abortOf(t producer.Ended, after *producer.State) Abort {
+	return Abort{ProducerID: t.ProducerID, First: t.First, Last: t.Marker, LastStable: min(t.Marker+1, after.FirstOpen())}
+}
+
+// aborts lists the aborted transactions that overlap the offsets [from, to), by their markers.
+func (l *Log) aborts(v view, from, to int64) ([]Abort, error) {
+	var found []Abort
+	complete := false
+	for _, s := range v.segments[segmentAt(v.segments, from):] {
+		if complete || s.Base() >= v.abortsEnd {
+			break
+		}
+		before := len(found)
+		visit := func(a Abort) bool {
+			if a.First < to {
+				found = append(found, a)
+			}
+			complete = a.LastStable >= to
+			return !complete
+		}
+		err := s.Aborts(from, visit)
+		if errors.Is(err, segment.ErrAbortsLost) {
+			if err = l.restoreAborts(s); err == nil {
+				found = found[:before]
+				err = s.Aborts(from, visit)
+			}
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return found, nil
+}
+
+// restoreAborts rebuilds the list of a segment, if that is still part of the log.
+func (l *Log) restoreAborts(s *segment.Segment) error {
+	l.maintenance.Lock()
+	defer l.maintenance.Unlock()
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	v, err := l.view(ToEnd)
+	if err != nil {
+		return err
+	}
+	i := slices.Index(v.segments, s)
+	if i < 0 {
+		return segment.ErrRetired
+	}
+	if err := s.Aborts(0, func(Abort) bool { return false }); !errors.Is(err, segment.ErrAbortsLost) {
+		return err // another reader came first
+	}
+	return l.rebuildAborts(v.segments[:i+1], v.end)
+}
+
+// rebuildAborts replays the last of the segments as far as end. The caller holds the maintenance
+// and writing locks.
+func (l *Log) rebuildAborts(segments []*segment.Segment, end int64) error {
+	last := segments[len(segments)-1]
+	l.logger.Warn("rebuilding a damaged index of aborted transactions", "segment", last.Base())
+	state, err := l.producersAt(segments, last.Base())
+	if err != nil {
+		return err
+	}
+	var aborts []Abort
+	err = eachHeader(segments[len(segments)-1:], last.Base(), end, func(b record.Batch, seen int64) {
+		if t, ok := state.Apply(b, seen); ok && t.Aborted {
+			aborts = append(aborts, abortOf(t, &state))
+		}
+	})
+	if err != nil {
+		return err
+	}
+	last.SetAborts(aborts)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.unsaved.any, l.unsaved.urgent = true, true
+	return nil
+}
