@@ -39,6 +39,9 @@ func everyRecord() []Record {
 		&DeleteTopic{ID: id},
 		&RemoveBroker{ID: 300},
 		&RemoveController{ID: 4},
+		&AddACL{ACL: someACL},
+		&RemoveACL{ACL: someACL},
+		&SetQuotas{Entity: Entity{User: Named("u"), ClientID: DefaultName()}, Values: map[string]float64{"q": 0.5}},
 	}
 }
 

@@ -82,6 +82,9 @@ type Image struct {
 	byMetricName   *node[string] // topic names, for those that contain '.' or '_'
 	topicCount     int
 	partitionCount int
+
+	acls   ACLs
+	quotas Quotas
 }
 
 // Empty returns the image before the first record.

@@ -27,6 +27,9 @@ const (
 	kindDeleteTopic        kind = 10
 	kindPutPartition       kind = 11
 	kindReserveProducerIDs kind = 12
+	kindAddACL             kind = 20
+	kindRemoveACL          kind = 21
+	kindSetQuotas          kind = 22
 )
 
 // level is the lowest cluster level at which a record of this kind may be applied.
@@ -64,6 +67,12 @@ func (k kind) blank() Record {
 		return new(PutPartition)
 	case kindReserveProducerIDs:
 		return new(ReserveProducerIDs)
+	case kindAddACL:
+		return new(AddACL)
+	case kindRemoveACL:
+		return new(RemoveACL)
+	case kindSetQuotas:
+		return new(SetQuotas)
 	}
 	return nil
 }

@@ -38,6 +38,12 @@ func (m *Image) Snapshot() []byte {
 	for _, id := range slices.Sorted(maps.Keys(m.settings)) {
 		c.write(&SetBrokerSettings{ID: id, Settings: m.settings[id]})
 	}
+	for acl := range m.acls.All() {
+		c.write(&AddACL{ACL: acl})
+	}
+	for entity, values := range m.quotas.All() {
+		c.write(&SetQuotas{Entity: entity, Values: values})
+	}
 	for t := range m.Topics() {
 		c.write(&CreateTopic{Name: t.Name, ID: t.ID, Settings: t.Settings, Grows: t.Grows})
 		for i, p := range t.Partitions() {

@@ -1,0 +1,264 @@
+package metadata
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"fmt"
+	"iter"
+	"slices"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// Wildcard stands for every resource as a literal name, and for every address as a host.
+const Wildcard = "*"
+
+// An ACL allows or denies a principal one operation on the resources that its name matches.
+type ACL struct {
+	ResourceType kmsg.ACLResourceType
+	Name         string
+	Pattern      kmsg.ACLResourcePatternType
+	Principal    string
+	Host         string
+	Operation    kmsg.ACLOperation
+	Permission   kmsg.ACLPermissionType
+}
+
+// ACLs is the immutable set of a cluster's ACLs. Two that are == hold the same, and reading one
+// allocates nothing.
+type ACLs struct {
+	trees *[kmsg.ACLResourceTypeUser + 1]aclTrees
+	count int
+}
+
+// aclTrees holds the ACLs of one type of resource, by name.
+type aclTrees struct{ literal, prefixed *node[Grants] }
+
+// Grants are the ACLs that share a resource type, a name and a pattern.
+type Grants struct{ byPrincipal *node[[]ACL] }
+
+// Of returns the ACLs that name exactly this principal.
+func (g Grants) Of(principal string) []ACL { return g.byPrincipal.get(principal) }
+
+// ACLs returns the cluster's ACLs.
+func (m *Image) ACLs() ACLs { return m.acls }
+
+// Len is the number of ACLs.
+func (s ACLs) Len() int { return s.count }
+
+func (s ACLs) of(resourceType kmsg.ACLResourceType) aclTrees {
+	if s.trees == nil || resourceType < 0 || int(resourceType) >= len(s.trees) {
+		return aclTrees{}
+	}
+	return s.trees[resourceType]
+}
+
+// Contains reports whether the set holds exactly acl.
+func (s ACLs) Contains(acl ACL) bool {
+	trees := s.of(acl.ResourceType)
+	return slices.Contains((*trees.with(acl.Pattern)).get(acl.Name).Of(acl.Principal), acl)
+}
+
+func (t *aclTrees) with(pattern kmsg.ACLResourcePatternType) **node[Grants] {
+	if pattern == kmsg.ACLResourcePatternTypePrefixed {
+		return &t.prefixed
+	}
+	return &t.literal
+}
+
+// Applying yields the grants that apply to a resource: by its name, by the wildcard and by each
+// of its prefixes. None is empty.
+func (s ACLs) Applying(resourceType kmsg.ACLResourceType, name string) iter.Seq[Grants] {
+	return func(yield func(Grants) bool) {
+		trees := s.of(resourceType)
+		for _, literal := range [...]string{name, Wildcard} {
+			if g := trees.literal.get(literal); g != (Grants{}) && !yield(g) {
+				return
+			}
+		}
+		trees.prefixed.walkPrefixes(name, yield)
+	}
+}
+
+// All yields every ACL, those of one resource pattern together. The order follows from the
+// history of changes alone, so it is the same on every node.
+func (s ACLs) All() iter.Seq[ACL] {
+	return func(yield func(ACL) bool) {
+		each := func(g Grants) bool {
+			return g.byPrincipal.walk(func(acls []ACL) bool {
+				return !slices.ContainsFunc(acls, func(acl ACL) bool { return !yield(acl) })
+			})
+		}
+		for resourceType := range kmsg.ACLResourceTypeUser + 1 {
+			if trees := s.of(resourceType); !trees.literal.walk(each) || !trees.prefixed.walk(each) {
+				return
+			}
+		}
+	}
+}
+
+// Patterns yields the grants for one type of resource.
+func (s ACLs) Patterns(resourceType kmsg.ACLResourceType) iter.Seq[Grants] {
+	return func(yield func(Grants) bool) {
+		trees := s.of(resourceType)
+		_ = trees.literal.walk(yield) && trees.prefixed.walk(yield)
+	}
+}
+
+// walkPrefixes yields the values whose keys, none of them empty, start name. The longest such key
+// is the greatest key up to name, or else is shared between the two.
+func (n *node[V]) walkPrefixes(name string, yield func(V) bool) {
+	for name != "" {
+		found := n.floor(name)
+		switch {
+		case found == nil:
+			return
+		case !strings.HasPrefix(name, found.key):
+			shared := 0
+			for name[shared] == found.key[shared] {
+				shared++
+			}
+			name = name[:shared]
+		case yield(found.value):
+			name = name[:len(found.key)-1]
+		default:
+			return
+		}
+	}
+}
+
+// floor returns the node with the greatest key that is not above key, or nil.
+func (n *node[V]) floor(key string) (found *node[V]) {
+	for n != nil {
+		if n.key > key {
+			n = n.left
+		} else {
+			found, n = n, n.right
+		}
+	}
+	return found
+}
+
+// priorityOfName is for keys that only administrators choose.
+func priorityOfName(name string) uint64 {
+	sum := sha256.Sum256([]byte(name))
+	return binary.BigEndian.Uint64(sum[:])
+}
+
+// AddACL adds an ACL that the image does not hold.
+type AddACL struct{ ACL ACL }
+
+func (*AddACL) kind() kind      { return kindAddACL }
+func (r *AddACL) code(c *codec) { c.acl(&r.ACL) }
+
+func (r *AddACL) apply(e *edit) error {
+	if err := r.ACL.checkShape(); err != nil {
+		return err
+	}
+	if e.acls.Contains(r.ACL) {
+		return fmt.Errorf("the ACL %v exists", r.ACL)
+	}
+	e.changeACLs(r.ACL, func(acls []ACL) []ACL { return append(acls, r.ACL) })
+	e.acls.count++
+	return nil
+}
+
+// RemoveACL removes an ACL that the image holds.
+type RemoveACL struct{ ACL ACL }
+
+func (*RemoveACL) kind() kind      { return kindRemoveACL }
+func (r *RemoveACL) code(c *codec) { c.acl(&r.ACL) }
+
+func (r *RemoveACL) apply(e *edit) error {
+	if !e.acls.Contains(r.ACL) {
+		return fmt.Errorf("there is no ACL %v", r.ACL)
+	}
+	e.changeACLs(r.ACL, func(acls []ACL) []ACL {
+		return slices.DeleteFunc(acls, func(acl ACL) bool { return acl == r.ACL })
+	})
+	e.acls.count--
+	return nil
+}
+
+// changeACLs passes change a copy of the ACLs with the resource pattern and the principal of acl.
+func (e *edit) changeACLs(acl ACL, change func([]ACL) []ACL) {
+	var trees [kmsg.ACLResourceTypeUser + 1]aclTrees
+	if e.acls.trees != nil {
+		trees = *e.acls.trees
+	}
+	e.acls.trees = &trees
+	byName := trees[acl.ResourceType].with(acl.Pattern)
+	g := (*byName).get(acl.Name)
+	if acls := change(slices.Clone(g.Of(acl.Principal))); len(acls) > 0 {
+		g.byPrincipal = g.byPrincipal.put(e.owner, acl.Principal, priorityOfName(acl.Principal), acls)
+	} else {
+		g.byPrincipal = g.byPrincipal.remove(e.owner, acl.Principal)
+	}
+	if g != (Grants{}) {
+		*byName = (*byName).put(e.owner, acl.Name, priorityOfName(acl.Name), g)
+	} else {
+		*byName = (*byName).remove(e.owner, acl.Name)
+	}
+}
+
+func (acl ACL) checkShape() error {
+	if acl.ResourceType < kmsg.ACLResourceTypeTopic || acl.ResourceType > kmsg.ACLResourceTypeUser ||
+		acl.Pattern != kmsg.ACLResourcePatternTypeLiteral && acl.Pattern != kmsg.ACLResourcePatternTypePrefixed ||
+		acl.Name == "" {
+		return fmt.Errorf("the ACL %v names no resource", acl)
+	}
+	return nil
+}
+
+func (c *codec) acl(acl *ACL) {
+	enum(c, &acl.ResourceType)
+	c.text(&acl.Name)
+	enum(c, &acl.Pattern)
+	c.text(&acl.Principal)
+	c.text(&acl.Host)
+	enum(c, &acl.Operation)
+	enum(c, &acl.Permission)
+}
+
+func enum[E ~int8](c *codec, e *E) {
+	n := int16(*e)
+	if number(c, &n); int16(E(n)) != n {
+		c.fail()
+	} else if c.reading {
+		*e = E(n)
+	}
+}
+
+// ACLsMatching yields the ACLs that a filter of DescribeAcls or DeleteAcls selects.
+func (m *Image) ACLsMatching(f kmsg.DeleteACLsRequestFilter) iter.Seq[ACL] {
+	return func(yield func(ACL) bool) {
+		for acl := range m.acls.All() {
+			if acl.matches(&f) && !yield(acl) {
+				return
+			}
+		}
+	}
+}
+
+func (acl ACL) matches(f *kmsg.DeleteACLsRequestFilter) bool {
+	return (f.ResourceType == kmsg.ACLResourceTypeAny || f.ResourceType == acl.ResourceType) &&
+		(f.Principal == nil || *f.Principal == acl.Principal) &&
+		(f.Host == nil || *f.Host == acl.Host) &&
+		(f.Operation == kmsg.ACLOperationAny || f.Operation == acl.Operation) &&
+		(f.PermissionType == kmsg.ACLPermissionTypeAny || f.PermissionType == acl.Permission) &&
+		acl.matchesName(f.ResourcePatternType, f.ResourceName)
+}
+
+func (acl ACL) matchesName(pattern kmsg.ACLResourcePatternType, name *string) bool {
+	switch {
+	case pattern != kmsg.ACLResourcePatternTypeMatch:
+		return (pattern == kmsg.ACLResourcePatternTypeAny || pattern == acl.Pattern) &&
+			(name == nil || *name == acl.Name)
+	case name == nil:
+		return true
+	case acl.Pattern == kmsg.ACLResourcePatternTypePrefixed:
+		return strings.HasPrefix(*name, acl.Name)
+	}
+	return acl.Name == *name || acl.Name == Wildcard
+}

@@ -1,0 +1,128 @@
+package metadata
+
+import (
+	"fmt"
+	"iter"
+	"maps"
+	"math"
+	"slices"
+)
+
+// The quotas that can be set, by Kafka's names.
+const (
+	ProducerByteRate       = "producer_byte_rate"
+	ConsumerByteRate       = "consumer_byte_rate"
+	RequestPercentage      = "request_percentage"
+	ControllerMutationRate = "controller_mutation_rate"
+	ConnectionCreationRate = "connection_creation_rate"
+)
+
+// The types of entity that quotas are set for, by Kafka's names.
+const (
+	UserEntity     = "user"
+	ClientIDEntity = "client-id"
+	IPEntity       = "ip"
+)
+
+// An Entity is what a quota is set for: a user, a client id, both, or an address.
+type Entity struct{ User, ClientID, IP EntityName }
+
+// An EntityName is one part of an [Entity]. The zero value leaves the part out.
+type EntityName struct {
+	Present bool
+	Default bool // it stands for each name that has no quota of its own
+	Name    string
+}
+
+// Named returns the part with that name.
+func Named(name string) EntityName { return EntityName{Present: true, Name: name} }
+
+// DefaultName returns the part that stands for every name.
+func DefaultName() EntityName { return EntityName{Present: true, Default: true} }
+
+// Part returns the part of a type, or nil if there is no such type.
+func (e *Entity) Part(entityType string) *EntityName {
+	switch entityType {
+	case UserEntity:
+		return &e.User
+	case ClientIDEntity:
+		return &e.ClientID
+	case IPEntity:
+		return &e.IP
+	}
+	return nil
+}
+
+func (e Entity) key() string {
+	var c codec
+	c.entity(&e)
+	return string(c.data)
+}
+
+func (c *codec) entity(e *Entity) {
+	for _, part := range [...]*EntityName{&e.User, &e.ClientID, &e.IP} {
+		c.flag(&part.Present)
+		c.flag(&part.Default)
+		c.text(&part.Name)
+	}
+}
+
+// Quotas is the immutable set of a cluster's quotas. Two that are == hold the same.
+type Quotas struct{ byEntity *node[SetQuotas] }
+
+// Quotas returns the cluster's quotas.
+func (m *Image) Quotas() Quotas { return m.quotas }
+
+// Of returns the quotas of exactly this entity, by name.
+func (q Quotas) Of(e Entity) map[string]float64 { return q.byEntity.get(e.key()).Values }
+
+// All yields each entity that has quotas.
+func (q Quotas) All() iter.Seq2[Entity, map[string]float64] {
+	return func(yield func(Entity, map[string]float64) bool) {
+		q.byEntity.walk(func(r SetQuotas) bool { return yield(r.Entity, r.Values) })
+	}
+}
+
+// SetQuotas replaces the quotas of an entity.
+type SetQuotas struct {
+	Entity Entity
+	Values map[string]float64
+}
+
+func (*SetQuotas) kind() kind { return kindSetQuotas }
+
+func (r *SetQuotas) code(c *codec) {
+	type pair struct {
+		name string
+		bits int64
+	}
+	var pairs []pair
+	for _, name := range slices.Sorted(maps.Keys(r.Values)) {
+		pairs = append(pairs, pair{name, int64(math.Float64bits(r.Values[name]))})
+	}
+	c.entity(&r.Entity)
+	list(c, &pairs, func(c *codec, p *pair) {
+		c.text(&p.name)
+		number(c, &p.bits)
+	})
+	if c.reading && len(pairs) > 0 {
+		r.Values = make(map[string]float64)
+		for _, p := range pairs {
+			r.Values[p.name] = math.Float64frombits(uint64(p.bits))
+		}
+	}
+}
+
+func (r *SetQuotas) apply(e *edit) error {
+	for name, value := range r.Values {
+		if !(value > 0) {
+			return fmt.Errorf("the quota %q of %v is not positive", name, r.Entity)
+		}
+	}
+	if key := r.Entity.key(); len(r.Values) > 0 {
+		e.quotas.byEntity = e.quotas.byEntity.put(e.owner, key, priorityOfName(key), *r)
+	} else {
+		e.quotas.byEntity = e.quotas.byEntity.remove(e.owner, key)
+	}
+	return nil
+}
