@@ -14,6 +14,9 @@ import (
 // Wildcard stands for every resource as a literal name, and for every address as a host.
 const Wildcard = "*"
 
+// ClusterResource is the name under which ACLs refer to the cluster.
+const ClusterResource = "kafka-cluster"
+
 // An ACL allows or denies a principal one operation on the resources that its name matches.
 type ACL struct {
 	ResourceType kmsg.ACLResourceType

@@ -6,6 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla-dev/ottla/broker/internal/acl"
 	"github.com/ottla-dev/ottla/controller/metadata"
 )
 
@@ -23,14 +24,16 @@ func describeTopicPartitions(c *call, req *kmsg.DescribeTopicPartitionsRequest) 
 		cursor = *req.Cursor
 		if cursor.Partition < 0 || len(names) > 0 && !slices.Contains(names, cursor.Topic) {
 			for _, name := range names {
-				resp.Topics = append(resp.Topics, undescribed(name, kerr.InvalidRequest))
+				resp.Topics = append(resp.Topics, c.undescribed(name, kerr.InvalidRequest))
 			}
 			return resp
 		}
 	}
 	if len(names) == 0 {
 		for topic := range image.Topics() {
-			names = append(names, topic.Name)
+			if c.holds(acl.Describe, acl.Topic(topic.Name)) {
+				names = append(names, topic.Name)
+			}
 		}
 	}
 	slices.Sort(names)
@@ -47,10 +50,12 @@ func describeTopicPartitions(c *call, req *kmsg.DescribeTopicPartitionsRequest) 
 		case room == 0:
 			resp.NextCursor = &kmsg.DescribeTopicPartitionsResponseNextCursor{Topic: name}
 			return resp
+		case !c.may(acl.Describe, acl.Topic(name)):
+			resp.Topics = append(resp.Topics, c.undescribed(name, kerr.TopicAuthorizationFailed))
 		case metadata.CheckTopicName(name) != nil:
-			resp.Topics = append(resp.Topics, undescribed(name, kerr.InvalidTopicException))
+			resp.Topics = append(resp.Topics, c.undescribed(name, kerr.InvalidTopicException))
 		case topic == nil:
-			resp.Topics = append(resp.Topics, undescribed(name, kerr.UnknownTopicOrPartition))
+			resp.Topics = append(resp.Topics, c.undescribed(name, kerr.UnknownTopicOrPartition))
 		default:
 			count := max(min(topic.PartitionCount()-first, room), 0)
 			resp.Topics = append(resp.Topics, c.describePage(image, topic, first, count))
@@ -63,13 +68,14 @@ func describeTopicPartitions(c *call, req *kmsg.DescribeTopicPartitionsRequest) 
 	return resp
 }
 
-func undescribed(name string, cause *kerr.Error) kmsg.DescribeTopicPartitionsResponseTopic {
-	return kmsg.DescribeTopicPartitionsResponseTopic{
-		ErrorCode:            cause.Code,
-		Topic:                &name,
-		IsInternal:           metadata.IsInternal(name),
-		AuthorizedOperations: topicOperations,
+func (c *call) undescribed(name string, cause *kerr.Error) kmsg.DescribeTopicPartitionsResponseTopic {
+	answer := kmsg.NewDescribeTopicPartitionsResponseTopic()
+	answer.ErrorCode, answer.Topic = cause.Code, &name
+	if cause != kerr.TopicAuthorizationFailed {
+		answer.IsInternal = metadata.IsInternal(name)
+		answer.AuthorizedOperations = c.permitted(topicOperations, acl.Topic(name))
 	}
+	return answer
 }
 
 func (c *call) describePage(image *metadata.Image, topic *metadata.Topic, first, count int32) kmsg.DescribeTopicPartitionsResponseTopic {
@@ -77,7 +83,7 @@ func (c *call) describePage(image *metadata.Image, topic *metadata.Topic, first,
 		Topic:                &topic.Name,
 		TopicID:              topic.ID,
 		IsInternal:           metadata.IsInternal(topic.Name),
-		AuthorizedOperations: topicOperations,
+		AuthorizedOperations: c.permitted(topicOperations, acl.Topic(topic.Name)),
 	}
 	for index := first; index < first+count; index++ {
 		state := topic.Partition(index)

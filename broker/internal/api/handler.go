@@ -7,11 +7,12 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"net"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla-dev/ottla/broker/internal/acl"
+	"github.com/ottla-dev/ottla/broker/internal/auth"
 	"github.com/ottla-dev/ottla/broker/internal/fetcher"
 	"github.com/ottla-dev/ottla/broker/internal/metrics"
 	"github.com/ottla-dev/ottla/broker/internal/replica"
@@ -36,6 +37,8 @@ type Node struct {
 	Logger     *slog.Logger
 	Controller *controller.Node
 	Requests   *metrics.Requests
+	Authorizer *acl.Authorizer // nil lets everyone do everything
+	Audit      *acl.Audit      // nil if Authorizer is
 }
 
 // A Broker is what only a broker's listeners serve from.
@@ -85,8 +88,15 @@ func (h *Handler) image() *metadata.Image {
 
 // Open starts serving a connection to the named listener.
 func (h *Handler) Open(listener string, client server.Client) server.Session {
-	host, _, _ := net.SplitHostPort(client.Address.String())
-	return &connection{Handler: h, listener: listener, host: host, queued: client.Queued}
+	c := &connection{Handler: h, listener: listener, queued: client.Queued}
+	c.host = auth.Unknown(listener, client.Address).Host
+	c.setPrincipal(auth.Anonymous)
+	return c
+}
+
+// setPrincipal says whose rights and quotas the following requests are served under.
+func (c *connection) setPrincipal(principal string) {
+	c.client = acl.Client{Principal: principal, Host: c.host}
 }
 
 // A connection is what the requests of one client share.
@@ -94,6 +104,7 @@ type connection struct {
 	*Handler
 	listener string
 	host     string
+	client   acl.Client
 	queued   <-chan struct{}
 
 	// Reused by each request, since only produces overlap and those only while they wait.
@@ -118,6 +129,11 @@ func (c *connection) Handle(frame []byte, out *server.Output) (server.Wait, erro
 		return nil, fmt.Errorf("request header: %w", err)
 	}
 	if header.Key == protocol.ControllerKey && header.Version == 0 && !c.isBroker() {
+		if !c.holds(acl.ClusterAction, acl.Cluster()) {
+			c.deny("ControllerCall", acl.ClusterAction, acl.Cluster())
+			return nil, fmt.Errorf("%q may not act as a node of the cluster: if it is one, add it to super.users",
+				c.client.Principal)
+		}
 		return c.controllerCall(header, bytes.Clone(body)), nil
 	}
 	r := c.routes[header.Key]

@@ -2,11 +2,13 @@ package api
 
 import (
 	"context"
+	"maps"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla-dev/ottla/broker/internal/acl"
 	"github.com/ottla-dev/ottla/controller/metadata"
 )
 
@@ -19,7 +21,7 @@ func describeMetadata(c *call, req *kmsg.MetadataRequest) kmsg.Response {
 	c.awaitElection()
 	var refused map[string]int16
 	if c.Config.AutoCreateTopics && (req.AllowAutoTopicCreation || req.Version < 4) {
-		refused = c.createTopics(missingTopics(c.image(), req))
+		refused = c.createMissing(req)
 	}
 
 	image := c.image()
@@ -31,11 +33,13 @@ func describeMetadata(c *call, req *kmsg.MetadataRequest) kmsg.Response {
 		}
 	}
 	if req.IncludeClusterAuthorizedOperations {
-		resp.AuthorizedOperations = clusterOperations
+		resp.AuthorizedOperations = c.clusterOperations()
 	}
 	if req.Topics == nil || req.Version == 0 && len(req.Topics) == 0 {
 		for topic := range image.Topics() {
-			resp.Topics = append(resp.Topics, c.describeTopic(image, topic, req))
+			if c.holds(acl.Describe, acl.Topic(topic.Name)) {
+				resp.Topics = append(resp.Topics, c.describeTopic(image, topic, req))
+			}
 		}
 		return resp
 	}
@@ -70,15 +74,23 @@ func (c *call) awaitElection() {
 	})
 }
 
-func missingTopics(image *metadata.Image, req *kmsg.MetadataRequest) []string {
+// createMissing creates the topics that the client names and may create. It returns the code for
+// each that may still be missing.
+func (c *call) createMissing(req *kmsg.MetadataRequest) map[string]int16 {
+	image, codes := c.image(), make(map[string]int16)
 	var names []string
 	for _, named := range req.Topics {
-		if named.Topic != nil && named.TopicID == [16]byte{} && image.Topic(*named.Topic) == nil &&
-			metadata.CheckTopicName(*named.Topic) == nil {
-			names = append(names, *named.Topic)
+		switch name := named.Topic; {
+		case name == nil || named.TopicID != [16]byte{} || image.Topic(*name) != nil:
+		case metadata.CheckTopicName(*name) != nil || !c.holds(acl.Describe, acl.Topic(*name)):
+		case c.mayCreate(*name):
+			names = append(names, *name)
+		default:
+			codes[*name] = kerr.TopicAuthorizationFailed.Code
 		}
 	}
-	return names
+	maps.Copy(codes, c.createTopics(names))
+	return codes
 }
 
 func (c *call) describeNamed(image *metadata.Image, name string, id [16]byte, req *kmsg.MetadataRequest,
@@ -89,16 +101,19 @@ func (c *call) describeNamed(image *metadata.Image, name string, id [16]byte, re
 	if byID {
 		topic = image.TopicByID(id)
 	}
-	if topic != nil && (!byID || req.Version >= 12) {
-		return c.describeTopic(image, topic, req)
-	}
 	answer := kmsg.NewMetadataResponseTopic()
 	answer.Topic, answer.TopicID, answer.IsInternal = &name, id, metadata.IsInternal(name)
 	switch {
 	case byID && req.Version < 12: // the field is there, but was never served
 		answer.ErrorCode = kerr.InvalidRequest.Code
-	case byID:
+	case byID && topic == nil:
 		answer.Topic, answer.ErrorCode = nil, kerr.UnknownTopicID.Code
+	case byID && !c.may(acl.Describe, acl.Topic(topic.Name)):
+		answer.Topic, answer.ErrorCode = nil, kerr.TopicAuthorizationFailed.Code
+	case !byID && !c.may(acl.Describe, acl.Topic(name)):
+		answer.IsInternal, answer.ErrorCode = false, kerr.TopicAuthorizationFailed.Code
+	case topic != nil:
+		return c.describeTopic(image, topic, req)
 	case metadata.CheckTopicName(name) != nil:
 		answer.ErrorCode = kerr.InvalidTopicException.Code
 	case refused[name] != 0:
@@ -106,8 +121,8 @@ func (c *call) describeNamed(image *metadata.Image, name string, id [16]byte, re
 	default:
 		answer.ErrorCode = kerr.UnknownTopicOrPartition.Code
 	}
-	if req.IncludeTopicAuthorizedOperations && !byID {
-		answer.AuthorizedOperations = topicOperations
+	if req.IncludeTopicAuthorizedOperations && !byID && answer.ErrorCode != kerr.TopicAuthorizationFailed.Code {
+		answer.AuthorizedOperations = c.permitted(topicOperations, acl.Topic(name))
 	}
 	return answer
 }
@@ -116,7 +131,7 @@ func (c *call) describeTopic(image *metadata.Image, topic *metadata.Topic, req *
 	answer := kmsg.NewMetadataResponseTopic()
 	answer.Topic, answer.TopicID, answer.IsInternal = &topic.Name, topic.ID, metadata.IsInternal(topic.Name)
 	if req.IncludeTopicAuthorizedOperations {
-		answer.AuthorizedOperations = topicOperations
+		answer.AuthorizedOperations = c.permitted(topicOperations, acl.Topic(topic.Name))
 	}
 	answer.Partitions = make([]kmsg.MetadataResponseTopicPartition, 0, topic.PartitionCount())
 	for index, state := range topic.Partitions() {

@@ -1,0 +1,156 @@
+// Package acl decides what a principal may do, by the rules of Kafka's StandardAuthorizer, and
+// keeps the audit log.
+//
+// A decision reads only the immutable ACLs of a metadata image. It takes no lock, allocates
+// nothing, and is not cached, so a right ends as soon as the node has applied its removal.
+package acl
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla-dev/ottla/controller/metadata"
+)
+
+// An Operation is something that can be done to a resource.
+type Operation = kmsg.ACLOperation
+
+// The operations that requests need.
+const (
+	Read            = kmsg.ACLOperationRead
+	Write           = kmsg.ACLOperationWrite
+	Create          = kmsg.ACLOperationCreate
+	Delete          = kmsg.ACLOperationDelete
+	Alter           = kmsg.ACLOperationAlter
+	Describe        = kmsg.ACLOperationDescribe
+	ClusterAction   = kmsg.ACLOperationClusterAction
+	DescribeConfigs = kmsg.ACLOperationDescribeConfigs
+	AlterConfigs    = kmsg.ACLOperationAlterConfigs
+	IdempotentWrite = kmsg.ACLOperationIdempotentWrite
+)
+
+// A Resource is what rights are held on. It need not exist.
+type Resource struct {
+	Type kmsg.ACLResourceType
+	Name string
+}
+
+// Topic returns the resource of a topic.
+func Topic(name string) Resource { return Resource{kmsg.ACLResourceTypeTopic, name} }
+
+// Group returns the resource of a group.
+func Group(id string) Resource { return Resource{kmsg.ACLResourceTypeGroup, id} }
+
+// TransactionalID returns the resource of a transactional id.
+func TransactionalID(id string) Resource { return Resource{kmsg.ACLResourceTypeTransactionalId, id} }
+
+// Cluster returns the one resource that stands for the cluster.
+func Cluster() Resource { return Resource{kmsg.ACLResourceTypeCluster, metadata.ClusterResource} }
+
+// A Client is who asks, and from which IP address.
+type Client struct{ Principal, Host string }
+
+// everyUser is the principal of an ACL that is for everyone.
+const everyUser = "User:*"
+
+// An Authorizer holds what a node's settings add to the ACLs.
+type Authorizer struct {
+	SuperUsers []string
+	// OpenByDefault allows everything on a resource that no ACL applies to.
+	OpenByDefault bool
+}
+
+// IsSuperUser reports whether the client may do everything, whatever the ACLs say.
+func (a *Authorizer) IsSuperUser(client Client) bool {
+	return slices.Contains(a.SuperUsers, client.Principal)
+}
+
+// Allows reports whether the client may do op on r. A denial beats every permission.
+func (a *Authorizer) Allows(acls metadata.ACLs, client Client, op Operation, r Resource) bool {
+	if a.IsSuperUser(client) {
+		return true
+	}
+	allowed, governed := false, false
+	for grants := range acls.Applying(r.Type, r.Name) {
+		allow, deny := client.find(grants, op)
+		if deny != nil {
+			return false
+		}
+		allowed, governed = allowed || allow != nil, true
+	}
+	return allowed || !governed && a.OpenByDefault
+}
+
+// AllowsSome reports whether there is any name of that type on which the client may do op.
+func (a *Authorizer) AllowsSome(acls metadata.ACLs, client Client, op Operation, kind kmsg.ACLResourceType) bool {
+	// No ACL names this, so it stands for all that only the wildcard and the default decide.
+	const unnamed = "\x00"
+	if a.Allows(acls, client, op, Resource{kind, unnamed}) {
+		return true
+	}
+	for grants := range acls.Patterns(kind) {
+		if allow, _ := client.find(grants, op); allow != nil {
+			name := allow.Name
+			if allow.Pattern == kmsg.ACLResourcePatternTypePrefixed {
+				name += unnamed
+			}
+			if a.Allows(acls, client, op, Resource{kind, name}) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// find returns an ACL among grants that allows op to the client, or one that denies it.
+func (c Client) find(grants metadata.Grants, op Operation) (allow, deny *metadata.ACL) {
+	for _, acls := range [...][]metadata.ACL{grants.Of(c.Principal), grants.Of(everyUser)} {
+		for i := range acls {
+			switch acl := &acls[i]; {
+			case !covers(acl, op) || !c.isAt(acl.Host):
+			case acl.Permission == kmsg.ACLPermissionTypeAllow:
+				allow = acl
+			default:
+				return nil, acl
+			}
+		}
+	}
+	return allow, nil
+}
+
+// covers reports whether the ACL speaks of op. Only a permission implies further operations.
+func covers(acl *metadata.ACL, op Operation) bool {
+	switch {
+	case acl.Operation == op || acl.Operation == kmsg.ACLOperationAll:
+		return true
+	case acl.Permission != kmsg.ACLPermissionTypeAllow:
+		return false
+	case op == Describe:
+		return acl.Operation == Read || acl.Operation == Write || acl.Operation == Delete || acl.Operation == Alter
+	}
+	return op == DescribeConfigs && acl.Operation == AlterConfigs
+}
+
+// isAt reports whether the client's address is host, or within it if that is a CIDR range. IPv6
+// addresses are compared by value, since Java and Go spell them differently.
+func (c Client) isAt(host string) bool {
+	if host == metadata.Wildcard || host == c.Host {
+		return true
+	}
+	if !strings.ContainsAny(host, ":/") {
+		return false
+	}
+	address, err := netip.ParseAddr(c.Host)
+	if err != nil {
+		return false
+	}
+	if strings.Contains(host, "/") {
+		network, err := netip.ParsePrefix(host)
+		return err == nil && network.Contains(address)
+	}
+	other, err := netip.ParseAddr(host)
+	return err == nil && other.Unmap().WithZone("") == address
+}

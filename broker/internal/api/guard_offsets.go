@@ -1,0 +1,152 @@
+package api
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla-dev/ottla/broker/internal/acl"
+)
+
+// groupRefusal returns the code for a group on which the client may not do op, or 0.
+func (c *call) groupRefusal(op acl.Operation, id string) int16 {
+	if c.may(op, acl.Group(id)) {
+		return 0
+	}
+	return kerr.GroupAuthorizationFailed.Code
+}
+
+func guardOffsetCommit(
+	c *call, req *kmsg.OffsetCommitRequest, serve func() *kmsg.OffsetCommitResponse,
+) *kmsg.OffsetCommitResponse {
+	whole := c.groupRefusal(acl.Read, req.Group)
+	refused := sift(&req.Topics, func(t kmsg.OffsetCommitRequestTopic) *kmsg.OffsetCommitResponseTopic {
+		code := whole
+		if code == 0 {
+			code = c.topicRefusal(acl.Read, t.Topic, t.TopicID)
+		}
+		if code == 0 {
+			return nil
+		}
+		return &kmsg.OffsetCommitResponseTopic{Topic: t.Topic, TopicID: t.TopicID, Partitions: each(t.Partitions,
+			func(p kmsg.OffsetCommitRequestTopicPartition) kmsg.OffsetCommitResponseTopicPartition {
+				return kmsg.OffsetCommitResponseTopicPartition{Partition: p.Partition, ErrorCode: code}
+			})}
+	})
+	resp := kmsg.NewPtrOffsetCommitResponse()
+	if len(req.Topics) > 0 {
+		resp = serve()
+	}
+	resp.Topics = append(refused, resp.Topics...)
+	return resp
+}
+
+func guardOffsetDelete(
+	c *call, req *kmsg.OffsetDeleteRequest, serve func() *kmsg.OffsetDeleteResponse,
+) *kmsg.OffsetDeleteResponse {
+	if code := c.groupRefusal(acl.Delete, req.Group); code != 0 {
+		return &kmsg.OffsetDeleteResponse{ErrorCode: code}
+	}
+	refused := sift(&req.Topics, func(t kmsg.OffsetDeleteRequestTopic) *kmsg.OffsetDeleteResponseTopic {
+		if c.may(acl.Read, acl.Topic(t.Topic)) {
+			return nil
+		}
+		return &kmsg.OffsetDeleteResponseTopic{Topic: t.Topic, Partitions: each(t.Partitions,
+			func(p kmsg.OffsetDeleteRequestTopicPartition) kmsg.OffsetDeleteResponseTopicPartition {
+				return kmsg.OffsetDeleteResponseTopicPartition{
+					Partition: p.Partition, ErrorCode: kerr.TopicAuthorizationFailed.Code,
+				}
+			})}
+	})
+	resp := serve()
+	if resp.ErrorCode == 0 {
+		resp.Topics = append(refused, resp.Topics...)
+	}
+	return resp
+}
+
+// guardOffsetFetch refuses the topics that are named, and leaves the others out of an answer for
+// all topics.
+func guardOffsetFetch(
+	c *call, req *kmsg.OffsetFetchRequest, serve func() *kmsg.OffsetFetchResponse,
+) *kmsg.OffsetFetchResponse {
+	if req.Version < 8 {
+		return guardOneGroupFetch(c, req, serve)
+	}
+	refusedGroups := sift(&req.Groups, func(g kmsg.OffsetFetchRequestGroup) *kmsg.OffsetFetchResponseGroup {
+		if code := c.groupRefusal(acl.Describe, g.Group); code != 0 {
+			return &kmsg.OffsetFetchResponseGroup{Group: g.Group, ErrorCode: code}
+		}
+		return nil
+	})
+	refusedTopics := make(map[string][]kmsg.OffsetFetchResponseGroupTopic)
+	for i, g := range req.Groups {
+		refusedTopics[g.Group] = append(refusedTopics[g.Group], sift(&req.Groups[i].Topics,
+			func(t kmsg.OffsetFetchRequestGroupTopic) *kmsg.OffsetFetchResponseGroupTopic {
+				code := c.topicRefusal(acl.Describe, t.Topic, t.TopicID)
+				if code == 0 {
+					return nil
+				}
+				return &kmsg.OffsetFetchResponseGroupTopic{
+					Topic: t.Topic, TopicID: t.TopicID,
+					Partitions: noOffsets[kmsg.OffsetFetchResponseGroupTopicPartition](t.Partitions, code),
+				}
+			})...)
+	}
+	resp := serve()
+	for i := range resp.Groups {
+		g := &resp.Groups[i]
+		g.Topics = slices.DeleteFunc(g.Topics, func(t kmsg.OffsetFetchResponseGroupTopic) bool {
+			if topic := c.newestImage().TopicByID(t.TopicID); t.Topic == "" && topic != nil {
+				t.Topic = topic.Name
+			}
+			return !c.holds(acl.Describe, acl.Topic(t.Topic))
+		})
+		if g.ErrorCode == 0 {
+			g.Topics = append(g.Topics, refusedTopics[g.Group]...)
+		}
+	}
+	resp.Groups = append(resp.Groups, refusedGroups...)
+	return resp
+}
+
+func guardOneGroupFetch(
+	c *call, req *kmsg.OffsetFetchRequest, serve func() *kmsg.OffsetFetchResponse,
+) *kmsg.OffsetFetchResponse {
+	whole := c.groupRefusal(acl.Describe, req.Group)
+	if whole != 0 && req.Version >= 2 { // before that, each partition carries the group's error
+		return &kmsg.OffsetFetchResponse{ErrorCode: whole}
+	}
+	refused := sift(&req.Topics, func(t kmsg.OffsetFetchRequestTopic) *kmsg.OffsetFetchResponseTopic {
+		if whole == 0 && c.may(acl.Describe, acl.Topic(t.Topic)) {
+			return nil
+		}
+		code := cmp.Or(whole, kerr.TopicAuthorizationFailed.Code)
+		return &kmsg.OffsetFetchResponseTopic{
+			Topic: t.Topic, Partitions: noOffsets[kmsg.OffsetFetchResponseTopicPartition](t.Partitions, code),
+		}
+	})
+	if whole != 0 {
+		return &kmsg.OffsetFetchResponse{Topics: refused}
+	}
+	resp := serve()
+	resp.Topics = slices.DeleteFunc(resp.Topics, func(t kmsg.OffsetFetchResponseTopic) bool {
+		return !c.holds(acl.Describe, acl.Topic(t.Topic))
+	})
+	if resp.ErrorCode == 0 {
+		resp.Topics = append(resp.Topics, refused...)
+	}
+	return resp
+}
+
+func noOffsets[P kmsg.OffsetFetchResponseTopicPartition | kmsg.OffsetFetchResponseGroupTopicPartition](
+	partitions []int32, code int16,
+) []P {
+	return each(partitions, func(partition int32) P {
+		return P(kmsg.OffsetFetchResponseTopicPartition{
+			Partition: partition, Offset: -1, LeaderEpoch: -1, Metadata: new(""), ErrorCode: code,
+		})
+	})
+}
