@@ -167,7 +167,7 @@ func (p *Partition) followerFetchedLocked(f *follower, brokerEpoch int64, at Pos
 		p.shareCleanedLocked()
 		p.notifyLocked(Appended) // the other followers want the new limit
 	}
-	if p.leading.proposeJoin(f, offsets.HighWatermark, p.manager.eligible, now) {
+	if p.leading.proposeJoin(f, offsets.Start, offsets.HighWatermark, p.manager.eligible, now) {
 		p.manager.proposals.add(p)
 	}
 	p.advanceLocked(now)

@@ -136,11 +136,13 @@ func (t *tracker) highWatermark(own int64, eligible eligibility, now time.Time) 
 }
 
 // proposeJoin asks for f to enter the ISR if it has earned that, and reports whether it did.
-func (t *tracker) proposeJoin(f *follower, highWatermark int64, eligible eligibility, now time.Time) bool {
+func (t *tracker) proposeJoin(f *follower, logStart, highWatermark int64, eligible eligibility, now time.Time) bool {
 	switch {
 	case t.proposal != nil, t.inSync(f.id), !eligible(f.id, f.brokerEpoch):
 		return false
 	case f.end < highWatermark, f.end < t.epochStart: // a new leader's high watermark may be stale
+		return false
+	case f.start < logStart: // elected, it would bring deleted records back
 		return false
 	case t.underMinISR() && !t.recentlyCaughtUp(f, now): // a frozen one is too easy to reach
 		return false
@@ -193,10 +195,11 @@ func (t *tracker) cleaned(own int64) int64 {
 	return own
 }
 
-// lowWatermark is the lowest log start among the live replicas.
+// lowWatermark is the lowest log start among the replicas that live or could be elected.
 func (t *tracker) lowWatermark(own int64, alive func(id int32) bool) int64 {
+	electable := slices.Concat(t.state.ELR, t.state.LastKnownELR, t.joining)
 	for i := range t.followers {
-		if f := &t.followers[i]; alive(f.id) {
+		if f := &t.followers[i]; alive(f.id) || slices.Contains(electable, f.id) {
 			own = min(own, f.start)
 		}
 	}

@@ -73,6 +73,43 @@ func TestJoiningTakesAllThatTheLeaderHeldWhenElected(t *testing.T) {
 	})
 }
 
+func TestJoiningTakesDroppingWhatWasDeleted(t *testing.T) {
+	with(t, nil, func(f *fixture) {
+		f.SetISR(1, 2)
+		f.Append(0)
+		f.fetch(1, 2)
+		_, err := f.p.DeleteBefore(1)
+		f.wantErr(err, nil)
+		f.fetch(1, 3)
+		f.wantProposals("[]")
+
+		at := f.at(1)
+		at.LogStart = 1
+		_, err = f.read(follower(3), at)
+		f.wantErr(err, nil)
+		f.wantProposals("[[1 2 3]]")
+	})
+}
+
+func TestDeletingRecordsWaitsForADeadReplicaThatCouldBeElected(t *testing.T) {
+	with(t, nil, func(f *fixture) {
+		f.Append(0)
+		f.fetch(1, 2, 3)
+		for _, id := range []int32{2, 3} {
+			f.changeBroker(id, func(b *metadata.Broker) { b.Fenced = true })
+		}
+		f.Change(func(p *metadata.Partition) { p.ISR, p.ELR = []int32{1}, []int32{2} })
+		promise, err := f.p.DeleteBefore(1)
+		f.wantErr(err, nil)
+		done := later(func() error { _, err := f.p.AwaitDeleted(f.t.Context(), promise); return err })
+		if len(done) > 0 {
+			f.t.Fatal("answered while electing broker 2 would bring the records back")
+		}
+		f.Change(func(p *metadata.Partition) { p.ELR = nil })
+		f.wantErr(<-done, nil)
+	})
+}
+
 func TestAFollowerThatLeftTheISRMustShowItsPositionAgain(t *testing.T) {
 	with(t, nil, func(f *fixture) {
 		f.fetch(0, 2, 3)
