@@ -1,7 +1,6 @@
 package history
 
 import (
-	"fmt"
 	"iter"
 	"maps"
 	"slices"
@@ -15,6 +14,8 @@ type partition struct {
 	ops      []Op
 	forgiven time.Time // zero if the promise always held
 
+	transactions map[int64]Transaction
+
 	sends   map[int64]Op  // by value
 	rank    map[int64]int // numbers the offsets known to hold a record, so gaps do not count
 	rewound bool          // an excused loss may have moved the end of the log back
@@ -22,7 +23,11 @@ type partition struct {
 }
 
 func (p *partition) check() {
+	p.applyTransactions()
 	p.sends = map[int64]Op{}
+	for op := range p.each(Write) {
+		p.sends[op.Value] = op
+	}
 	for op := range p.each(Send) {
 		for _, r := range op.Records {
 			p.sends[r.Value] = op
@@ -39,13 +44,11 @@ func (p *partition) check() {
 	p.checkSends()
 	p.checkLatest()
 	p.checkRegisters()
+	p.checkOwners()
 }
 
 func (p *partition) report(class Class, format string, args ...any) {
-	known := func(a Anomaly) bool { return a.Class == class && a.Key == p.key }
-	if !slices.ContainsFunc(p.verdict.Anomalies, known) {
-		p.verdict.Anomalies = append(p.verdict.Anomalies, Anomaly{class, p.key, fmt.Sprintf(format, args...)})
-	}
+	p.verdict.report(class, p.key, format, args...)
 }
 
 func (p *partition) each(kinds ...Kind) iter.Seq[Op] {
@@ -74,16 +77,18 @@ func (p *partition) placed(kinds ...Kind) iter.Seq2[Op, Record] {
 // losable reports whether an operation's effect may have been lost beyond the promise.
 func (p *partition) losable(op Op) bool { return !p.forgiven.IsZero() && !op.Start.After(p.forgiven) }
 
-// checkOrigins demands that whatever was read was sent here, and not refused.
+// checkOrigins demands that whatever was read was sent here, and neither refused nor aborted.
 func (p *partition) checkOrigins() {
-	for op, r := range p.placed(Send, Poll, Final) {
+	for op, r := range p.placed(Send, Poll, Final, Scan) {
 		switch send, sent := p.sends[r.Value]; {
 		case op.Kind == Send:
 			p.verdict.Acknowledged++
 		case !sent:
 			p.report(Phantom, "%v read value %d at offset %d", op, r.Value, r.Offset)
 		case send.Outcome == Failed:
-			p.report(AbortedRead, "%v read value %d, which was refused to %v", op, r.Value, send)
+			p.report(AbortedRead, "%v read value %d, which failed for %v", op, r.Value, send)
+		case p.early(op, send):
+			p.report(PrecommittedRead, "%v read value %d of %v", op, r.Value, p.transactions[send.Transaction])
 		case op.Kind == Poll:
 			p.verdict.Polled++
 		}
@@ -264,6 +269,21 @@ func (p *partition) checkRegisters() {
 		if read.Value != settled.Value && !slices.ContainsFunc(writes[read.Register], explains) {
 			p.report(StaleRead, "%v found %d in %s, but %v had written %d",
 				read, read.Value, read.Register, settled, settled.Value)
+		}
+	}
+}
+
+// checkOwners demands that a group give each of its partitions to one member at a time.
+func (p *partition) checkOwners() {
+	owns := slices.SortedFunc(p.each(Own), func(a, b Op) int { return a.Start.Compare(b.Start) })
+	longest := map[string]Op{} // of the ownerships begun so far, the last to end
+	for _, op := range owns {
+		other := longest[op.Register]
+		if op.Start.Before(other.End) && op.Process != other.Process {
+			p.report(DoubleOwner, "%s belonged to %v and to %v", op.Register, other, op)
+		}
+		if op.End.After(other.End) && !p.losable(op) {
+			longest[op.Register] = op
 		}
 	}
 }

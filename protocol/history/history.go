@@ -1,6 +1,6 @@
 // Package history records what clients asked and were told, and finds what a correct broker
-// could not have told them. The anomalies are those of Jepsen's Kafka workload, without
-// transactions, and a few that it leaves out.
+// could not have told them. The anomalies are those of Jepsen's Kafka workload, and some
+// that it leaves out.
 //
 // This package is exported for the project's own tests and may change in any release.
 package history
@@ -29,6 +29,8 @@ const (
 	Write              // Register was set to Value: an offset commit, or a key of a compacted topic
 	Read               // Register was found to hold Value; one that was never set holds 0
 	Final              // Records is all that the partition, or one replica, holds after recovery
+	Scan               // Records came from a compacted partition, and are values of its Writes
+	Own                // from Start to End the process was sure that its group had given it Register
 )
 
 // Outcome is what a client knows about an operation's effect.
@@ -55,6 +57,8 @@ type Op struct {
 	Records    []Record
 	Register   string
 	Value      int64
+	// Transaction is the ID of the one that a Send or Write is part of, or zero.
+	Transaction int64
 }
 
 // Clock is the layout of the times in an anomaly.
@@ -69,6 +73,8 @@ type History struct {
 	mu       sync.Mutex
 	ops      map[Key][]Op
 	forgiven map[Key]time.Time
+
+	transactions map[int64]Transaction
 }
 
 // Add records an operation.
@@ -106,7 +112,7 @@ type Class string
 const (
 	InconsistentOffsets Class = "inconsistent-offsets"  // one offset has two values
 	Duplicate           Class = "duplicate"             // one value has two offsets
-	AbortedRead         Class = "aborted-read"          // a value was read though its send failed
+	AbortedRead         Class = "aborted-read"          // a value was read though its send failed or was aborted
 	Phantom             Class = "phantom"               // a value was read where nobody sent it
 	LostWrite           Class = "lost-write"            // acknowledged and never read, unlike a later one
 	Unseen              Class = "unseen"                // acknowledged and never read
@@ -121,6 +127,11 @@ const (
 	RealtimeSend        Class = "realtime-send"         // stored before a send acknowledged earlier
 	LatestRegressed     Class = "latest-regressed"      // the latest offset went back
 	StaleRead           Class = "stale-read"            // a register lost an acknowledged write
+	PrecommittedRead    Class = "precommitted-read"     // read before its commit was asked for
+	TornTransaction     Class = "torn-transaction"      // partly there in the end
+	Reprocessed         Class = "reprocessed"           // two committed transactions consumed the same input
+	Unprocessed         Class = "unprocessed"           // an offset moved on without a committed transaction
+	DoubleOwner         Class = "double-owner"          // two members of a group had one partition
 	NoProgress          Class = "no-progress"           // too little happened to prove anything
 )
 
@@ -138,6 +149,15 @@ type Verdict struct {
 	Anomalies            []Anomaly // the first of each class in each partition
 	Acknowledged, Polled int       // records
 	Excused              int       // records lost beyond the durability promise
+	Committed            int       // transactions
+	Mixed                int       // exposed transactions that did go wrong
+}
+
+func (v *Verdict) report(class Class, key Key, format string, args ...any) {
+	known := func(a Anomaly) bool { return a.Class == class && a.Key == key }
+	if !slices.ContainsFunc(v.Anomalies, known) {
+		v.Anomalies = append(v.Anomalies, Anomaly{class, key, fmt.Sprintf(format, args...)})
+	}
 }
 
 // Check judges the history. It demands that at least minimum records were acknowledged and as
@@ -146,13 +166,16 @@ func (h *History) Check(minimum int) Verdict {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	var v Verdict
+	transactions := h.settle(&v)
 	for _, key := range slices.Sorted(maps.Keys(h.ops)) {
-		p := partition{verdict: &v, key: key, ops: slices.Clone(h.ops[key]), forgiven: h.forgiven[key]}
+		p := partition{
+			verdict: &v, key: key, ops: slices.Clone(h.ops[key]), forgiven: h.forgiven[key], transactions: transactions,
+		}
 		p.check()
 	}
 	if v.Acknowledged < minimum || v.Polled < minimum {
-		v.Anomalies = append(v.Anomalies, Anomaly{NoProgress, "the run",
-			fmt.Sprintf("%d records acknowledged and %d polled, of %d needed", v.Acknowledged, v.Polled, minimum)})
+		v.report(NoProgress, everywhere, "%d records acknowledged and %d polled, of %d needed",
+			v.Acknowledged, v.Polled, minimum)
 	}
 	return v
 }

@@ -11,10 +11,13 @@ import (
 // play builds a history from operations that run one after another, separated by semicolons.
 // Each is a process, a verb and arguments: records as value@offset, or a number. A verb that
 // ends in ! failed, and one that ends in ? has an unknown outcome.
+//
+// An argument such as t1 names a transaction. The verb "commit" ends it, and "exposed" ends an
+// exposed one; 0>2 is the input that it consumed. "own" lasts for its number of operations.
 func play(t *testing.T, script string) *History {
 	kinds := map[string]Kind{
 		"send": Send, "poll": Poll, "seek": Seek, "latest": Latest,
-		"trim": Trim, "write": Write, "read": Read, "final": Final,
+		"trim": Trim, "write": Write, "read": Read, "final": Final, "scan": Scan, "own": Own,
 	}
 	var h History
 	for i, line := range strings.Split(script, ";") {
@@ -25,19 +28,35 @@ func play(t *testing.T, script string) *History {
 		}
 		verb := strings.TrimRight(words[1], "!?")
 		kind, ok := kinds[verb]
-		if !ok {
+		if !ok && verb != "commit" && verb != "exposed" {
 			t.Fatalf("unknown verb in %q", line)
 		}
 		op := Op{Process: words[0], Kind: kind, Key: "p", Start: now, End: now.Add(time.Millisecond)}
 		op.Outcome = map[string]Outcome{"": OK, "!": Failed, "?": Unknown}[words[1][len(verb):]]
+		end := Transaction{Process: op.Process, Outcome: op.Outcome, Ending: now, Exposed: verb == "exposed"}
 		for _, word := range words[2:] {
+			if _, err := fmt.Sscanf(word, "t%d", &op.Transaction); err == nil {
+				continue
+			}
+			if strings.Contains(word, ">") {
+				end.Input = "input"
+				_, _ = fmt.Sscanf(word, "%d>%d", &end.From, &end.To)
+				continue
+			}
 			value, offset, isRecord := strings.Cut(word, "@")
 			op.Value, _ = strconv.ParseInt(value, 10, 64)
 			if at, _ := strconv.ParseInt(offset, 10, 64); isRecord {
 				op.Records = append(op.Records, Record{Offset: at, Value: op.Value})
 			}
 		}
-		h.Add(op)
+		if kind == Own {
+			op.End = now.Add(time.Duration(op.Value) * time.Second)
+		}
+		if end.ID = op.Transaction; ok {
+			h.Add(op)
+		} else {
+			h.End(end)
+		}
 	}
 	return &h
 }
@@ -55,6 +74,10 @@ func TestEachPlantedAnomalyIsReported(t *testing.T) {
 		"a send 1@0; b send? 2@; c poll 1@0; d poll 2@0":              "inconsistent-offsets",
 		"a send 1@0; c poll 1@0 1@1":                                  "duplicate",
 		"a send! 1@; c poll 1@0":                                      "aborted-read",
+		"a own 2; b own 1":                                            "double-owner",
+		"a own 9; a own 1; b own 1":                                   "double-owner",
+		"a own 1; forgive; a own 2; b own 1":                          "double-owner",
+		"a write 1; c scan 2@0":                                       "phantom",
 		"c poll 7@0":                                                  "phantom",
 		"a send 1@0 2@1; c poll 2@1":                                  "lost-write",
 		"a send 1@0 2@1; f final 1@0":                                 "unseen",
@@ -101,6 +124,9 @@ func TestLegalHistoriesPass(t *testing.T) {
 		"c latest 5; d latest 4; c latest 5",
 		"a read 0; a write? 1; a write 2; a read 2; a read 1",
 		"a write 1; a write 2; forgive; a read 1",
+		"a own 1; b own 1; a own 1",
+		"a own 9; forgive; b own 1",
+		"a write 1; a write 2; a write 3; c scan 1@0 3@2",
 		"a send 1@0; c poll 1@0; forgive; a send 2@0 3@1; c poll 3@1",
 	} {
 		if v := play(t, script).Check(0); len(v.Anomalies) > 0 {
