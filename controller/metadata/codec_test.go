@@ -42,6 +42,7 @@ func everyRecord() []Record {
 		&AddACL{ACL: someACL},
 		&RemoveACL{ACL: someACL},
 		&SetQuotas{Entity: Entity{User: Named("u"), ClientID: DefaultName()}, Values: map[string]float64{"q": 0.5}},
+		&SetGroupSettings{Group: "g", Settings: settings},
 	}
 }
 

@@ -83,6 +83,9 @@ type Image struct {
 	topicCount     int
 	partitionCount int
 
+	groups     *node[*SetGroupSettings]
+	groupCount int
+
 	acls   ACLs
 	quotas Quotas
 }

@@ -30,6 +30,7 @@ const (
 	kindAddACL             kind = 20
 	kindRemoveACL          kind = 21
 	kindSetQuotas          kind = 22
+	kindSetGroupSettings   kind = 30
 )
 
 // level is the lowest cluster level at which a record of this kind may be applied.
@@ -73,6 +74,8 @@ func (k kind) blank() Record {
 		return new(RemoveACL)
 	case kindSetQuotas:
 		return new(SetQuotas)
+	case kindSetGroupSettings:
+		return new(SetGroupSettings)
 	}
 	return nil
 }

@@ -38,6 +38,9 @@ func (m *Image) Snapshot() []byte {
 	for _, id := range slices.Sorted(maps.Keys(m.settings)) {
 		c.write(&SetBrokerSettings{ID: id, Settings: m.settings[id]})
 	}
+	for group, settings := range m.ConfiguredGroups() {
+		c.write(&SetGroupSettings{Group: group, Settings: settings})
+	}
 	for acl := range m.acls.All() {
 		c.write(&AddACL{ACL: acl})
 	}
