@@ -205,7 +205,7 @@ func (l *Log) publish(data []byte, now int64) {
 	l.unsaved.add(int64(len(data)), now)
 	for len(data) > 0 {
 		b := record.Batch(data)
-		l.noteLocked(b, now)
+		l.noteLocked(b[:b.Size()], now)
 		data = data[b.Size():]
 	}
 	l.advanceDurableLocked()

@@ -132,19 +132,13 @@ func compactionCase() crashCase {
 			}
 			must(r.t, r.Sync(53))
 		},
-		operate: func(r *rig) error {
-			r.configure(func(s *config.Topic) { s.Compact, s.SegmentBytes = true, 3000 })
-			if !r.compact(context.Background()) {
-				return errors.New("no pass was completed")
-			}
-			return nil
-		},
+		operate: compactOnce,
 		check: func(r *rig, before string, done bool) {
 			got, all := strings.Fields(r.records()), strings.Fields(before)
 			key := func(text string) string { return text[strings.Index(text, ":"):strings.Index(text, "=")] }
 			for i, text := range all {
 				replaced := slices.ContainsFunc(all[min(i+1, 50):50], func(later string) bool { return key(later) == key(text) })
-				if present := len(got) > 0 && got[0] == text; present && !(done && replaced) {
+				if present := len(got) > 0 && got[0] == text; present && (!done || !replaced) {
 					got = got[1:]
 				} else if present || !replaced {
 					r.t.Fatalf("record %s: present is %t, replaced is %t", text, present, replaced)
@@ -153,6 +147,45 @@ func compactionCase() crashCase {
 			equalList(r.t, "records that were never written", got)
 		},
 	}
+}
+
+// transacted leaves transactions of both outcomes across segments, a checkpoint and a synced tail.
+func transacted(r *rig) {
+	for i := range 18 {
+		id := int64(i % 3)
+		r.transact(id, fmt.Sprintf("k%d=%s", i%5, []string{"aborted", "committed", "committed"}[id]))
+		if i%6 > 2 {
+			r.decide(id, id > 0)
+		}
+		if r.commit(); i == 9 {
+			r.restart()
+		}
+	}
+	must(r.t, r.Sync(math.MaxInt64))
+}
+
+// transactionCase demands that no aborted record shows, and no committed one is hidden.
+func transactionCase(operate func(*rig) error) crashCase {
+	return crashCase{
+		prepare: transacted,
+		operate: operate,
+		check: func(r *rig, _ string, _ bool) {
+			for id := range int64(3) {
+				r.decide(id, id > 0)
+			}
+			want := slices.DeleteFunc(strings.Fields(r.records()), func(s string) bool { return !strings.HasSuffix(s, "=committed") })
+			equal(r.t, "what is committed", r.committed(), strings.Join(want, " "))
+			equal(r.t, "that anything is", len(want) > 2, true)
+		},
+	}
+}
+
+func compactOnce(r *rig) error {
+	r.configure(func(s *config.Topic) { s.Compact, s.SegmentBytes = true, 3000 })
+	if !r.compact(context.Background()) {
+		return errors.New("no pass was completed")
+	}
+	return nil
 }
 
 func crashCases() map[string]crashCase {
@@ -171,6 +204,10 @@ func crashCases() map[string]crashCase {
 		}),
 		"a clean stop": retentionCase(0, func(r *rig) error { return r.m.Close(7) }),
 		"compaction":   compactionCase(),
+
+		"a checkpoint of transactions": transactionCase(func(r *rig) error { return r.flush(false) }),
+		"truncation of markers":        transactionCase(func(r *rig) error { return r.Truncate(12) }),
+		"compaction of transactions":   transactionCase(compactOnce),
 	}
 }
 

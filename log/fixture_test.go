@@ -195,16 +195,24 @@ func (r *rig) records() string {
 	r.t.Helper()
 	var all []string
 	for _, b := range r.batches() {
-		must(r.t, b.Each(func(rec record.Record) bool {
-			text := fmt.Sprintf("%d:%s", rec.Offset, rec.Key)
-			if rec.Value != nil {
-				text += "=" + string(rec.Value)
-			}
-			all = append(all, text)
-			return true
-		}))
+		all = append(all, textsOf(r.t, b, 0)...)
 	}
 	return strings.Join(all, " ")
+}
+
+func textsOf(t testing.TB, b record.Batch, from int64) (texts []string) {
+	t.Helper()
+	must(t, b.Each(func(r record.Record) bool {
+		text := fmt.Sprintf("%d:%s", r.Offset, r.Key)
+		if r.Value != nil {
+			text += "=" + string(r.Value)
+		}
+		if r.Offset >= from {
+			texts = append(texts, text)
+		}
+		return true
+	}))
+	return texts
 }
 
 // bases lists the base offsets of the files with a suffix.

@@ -55,7 +55,7 @@ func (m *model) step() string {
 	case n < 45:
 		for range 1 + m.random.IntN(6) {
 			b := m.nextBatch()
-			appended, err := m.Append(b, m.epoch)
+			appended, err := m.accept(b, m.epoch)
 			must(m.t, err)
 			equal(m.t, "the offset", appended.BaseOffset, m.end())
 			m.all = append(m.all, b)
@@ -85,7 +85,7 @@ func (m *model) step() string {
 		return fmt.Sprint("truncate to ", offset)
 	case n < 72:
 		m.start = m.between(m.start, m.end())
-		m.SetHighWatermark(m.start)
+		m.SetHighWatermark(max(m.start, m.Offsets().HighWatermark))
 		must(m.t, m.DeleteBefore(m.start))
 		m.durable = max(m.durable, m.start)
 		return fmt.Sprint("delete before ", m.start)
@@ -140,14 +140,17 @@ func (m *model) producers() []Producer {
 }
 
 func (m *model) nextBatch() record.Batch {
+	transactional := next(m.producers(), m.between(4, 6))
+	if m.random.IntN(6) == 0 {
+		marker := record.Marker{Commit: m.random.IntN(2) == 0}
+		return marker.Batch(transactional.ID, transactional.Epoch+int16(m.random.IntN(2)), m.end())
+	}
 	builder := record.Builder{Codec: []record.Codec{record.None, record.None, record.Snappy}[m.random.IntN(3)]}
-	if id := m.between(-2, 3); id >= 0 {
-		builder.Producer = &record.Producer{ID: id}
-		for _, p := range m.producers() {
-			if p.ID == id {
-				builder.Producer.BaseSequence = p.LastSequence + 1
-			}
-		}
+	if id := m.between(-2, 6); id > 3 {
+		builder.Producer = transactional
+	} else if id >= 0 {
+		builder.Producer = next(m.producers(), id)
+		builder.Producer.Transactional = false
 	}
 	for range 1 + m.random.IntN(3) {
 		builder.Add(m.end()+m.between(0, 60), []byte("k"), fmt.Appendf(nil, "%0*d", m.random.IntN(80), m.random.Int()))
@@ -156,7 +159,7 @@ func (m *model) nextBatch() record.Batch {
 }
 
 func (m *model) compare() {
-	m.SetHighWatermark(m.between(m.start, m.end()))
+	m.SetHighWatermark(m.between(m.Offsets().HighWatermark, m.end()))
 	at := m.Offsets()
 	equal(m.t, "the range", [2]int64{at.Start, at.End}, [2]int64{m.start, m.end()})
 	equalList(m.t, "producers", m.Producers(), m.producers()...)
@@ -168,6 +171,7 @@ func (m *model) compare() {
 		m.t.Fatal("the log's bytes differ")
 	}
 	m.compareRead(visible, at.HighWatermark)
+	m.compareCommitted(at)
 	m.compareEpochs(visible)
 	m.compareTimes(visible, at.HighWatermark)
 }
@@ -185,6 +189,34 @@ func (m *model) compareRead(visible []record.Batch, highWatermark int64) {
 		(len(want) > 0 && (len(got) < record.Batch(want).Size() || len(got) > max(maxBytes, record.Batch(want).Size()))) {
 		m.t.Fatalf("reading %d bytes at %d below %d gave %d bytes", maxBytes, offset, highWatermark, len(got))
 	}
+}
+
+// compareCommitted looks ahead from each batch for its marker.
+func (m *model) compareCommitted(at Offsets) {
+	from, stable := m.between(m.start, m.end()), at.HighWatermark
+	var want []string
+	for i, b := range m.all {
+		if b.IsControl() {
+			continue
+		}
+		marker := record.Marker{Commit: true}
+		if b.IsTransactional() {
+			n := slices.IndexFunc(m.all[i:], func(c record.Batch) bool { return c.IsControl() && c.ProducerID() == b.ProducerID() })
+			if n < 0 || m.all[i+n].BaseOffset() >= at.HighWatermark {
+				stable = min(stable, b.BaseOffset())
+				break
+			}
+			marker, _, _ = m.all[i+n].Marker()
+		}
+		if marker.Commit && b.LastOffset() < stable {
+			want = append(want, textsOf(m.t, b, from)...)
+		}
+	}
+	if at.LastStable != max(stable, m.start) {
+		m.t.Fatalf("the last stable offset is %d, want %d", at.LastStable, max(stable, m.start))
+	}
+	got := m.committedFrom(from, m.random.IntN(600))
+	equalList(m.t, fmt.Sprint("the committed records from ", from), got, want...)
 }
 
 func (m *model) compareEpochs(visible []record.Batch) {

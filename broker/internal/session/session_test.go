@@ -23,6 +23,7 @@ type client struct {
 	replica     int32
 	leaderEpoch int32
 	maxBytes    int32
+	isolation   int8
 	id, epoch   int32
 	queued      chan struct{}
 	last        *session
@@ -46,6 +47,7 @@ func with(t *testing.T, partitions int32, settings map[string]string, test scena
 func (c *client) fetch(offsets map[int32]int64) string {
 	req := kmsg.NewPtrFetchRequest()
 	req.Version, req.SessionID, req.SessionEpoch = 16, c.id, c.epoch
+	req.IsolationLevel = c.isolation
 	req.ReplicaState.ID, req.ReplicaState.Epoch = c.replica, 1
 	req.MinBytes, req.MaxBytes, req.MaxWaitMillis = 1, c.maxBytes, int32(pollTime.Milliseconds())
 	topic := kmsg.FetchRequestTopic{TopicID: replicatest.TopicID()}
@@ -73,6 +75,9 @@ func (c *client) fetch(offsets map[int32]int64) string {
 				reply = append(reply, fmt.Sprintf("%d:%.20s", e.Partition, e.Err))
 			} else {
 				reply = append(reply, fmt.Sprintf("%d:%d", e.Partition, e.Records.Length))
+			}
+			for _, a := range e.Aborted {
+				reply = append(reply, fmt.Sprintf("aborted=%d@%d", a.ProducerID, a.First))
 			}
 		}
 	})
@@ -206,5 +211,18 @@ func TestAFullCacheMakesRoomForFollowersAndDropsAbandonedSessions(t *testing.T) 
 		if time.Sleep(abandonedAfter); !opens(connect(-1)) {
 			t.Fatal("an abandoned session keeps its slot")
 		}
+	})
+}
+
+func TestAReadCommittedPollWakesWithItsAbortsWhenATransactionEnds(t *testing.T) {
+	with(t, 1, nil, func(_ *testing.T, b *replicatest.Broker, connect func(int32) *client) {
+		b.Change(func(p *metadata.Partition) { p.ISR, p.MinISR = []int32{1}, 1 })
+		c := connect(-1)
+		c.isolation = 1
+		b.Transact(0, 7)
+		c.expect(map[int32]int64{0: 0}, "500ms 0:0")
+		after(100*time.Millisecond, func() { b.Decide(0, 7, false) })
+		c.expect(nil, "100ms 0:146 aborted=7@0")
+		c.expect(map[int32]int64{0: 2}, "500ms")
 	})
 }

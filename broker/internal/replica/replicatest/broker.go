@@ -129,6 +129,26 @@ func (b *Broker) Append(index int32) replica.Promise {
 	return written.Promise
 }
 
+// Transact opens a producer's first transaction with one record.
+func (b *Broker) Transact(index int32, producerID int64) {
+	b.t.Helper()
+	guard, err := b.Replica(index).Guard(log.Claim{ProducerID: producerID})
+	b.check(err)
+	builder := record.Builder{Producer: &record.Producer{ID: producerID, Transactional: true}}
+	builder.Add(time.Now().UnixMilli(), nil, nil)
+	_, err = b.Replica(index).AppendGuarded(builder.Build(), guard, replica.AnyEpoch, true, time.Now())
+	b.check(err)
+}
+
+// Decide appends the marker for Transact.
+func (b *Broker) Decide(index int32, producerID int64, commit bool) replica.Promise {
+	b.t.Helper()
+	marker := record.Marker{Commit: commit}.Batch(producerID, 0, time.Now().UnixMilli())
+	written, err := b.Replica(index).AppendMarker(marker, false, replica.AnyEpoch, time.Now())
+	b.check(err)
+	return written.Promise
+}
+
 // Answer sets what the controller says to each ISR proposal from now on.
 func (b *Broker) Answer(answer error) {
 	b.mu.Lock()
