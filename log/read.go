@@ -43,6 +43,10 @@ func (l *Log) overtaken(v view, err error) bool {
 // range is that batch if atLeastOne is set, and otherwise empty. An offset between the limit and
 // the log's end also gives an empty range.
 //
+// Compaction leaves batches without records, and some clients crash on two in a row or never get
+// past one. So unless the limit is ToEnd, the range starts at a batch with records and stops before
+// such a run. If no records follow, it is the last batch alone, which takes the reader to the limit.
+//
 // The caller must release the range, and check that it is intact after using its bytes.
 func (l *Log) Read(offset int64, maxBytes int, limit Limit, atLeastOne bool) (Range, error) {
 	r, _, err := l.ReadWithAborts(offset, maxBytes, limit, atLeastOne)
@@ -62,7 +66,13 @@ func (l *Log) ReadWithAborts(offset int64, maxBytes int, limit Limit, atLeastOne
 		case offset >= v.limit || (maxBytes <= 0 && !atLeastOne):
 			return Range{More: offset < v.limit}, nil, nil
 		}
-		r, source, err := v.read(offset, maxBytes, atLeastOne)
+		var r Range
+		var source *segment.Segment
+		if limit == ToEnd {
+			r, source, err = v.read(offset, maxBytes, atLeastOne)
+		} else {
+			r, source, err = v.readRecords(offset, maxBytes, atLeastOne)
+		}
 		var aborts []Abort
 		// The list must come from the same view: compaction drops an entry with its records.
 		if limit == ToLastStable && offset < v.abortsEnd && r.Length > 0 {
@@ -90,6 +100,22 @@ func (v view) read(offset int64, maxBytes int, atLeastOne bool) (Range, *segment
 		}
 	}
 	return Range{}, nil, nil
+}
+
+// readRecords is read without the runs of empty batches.
+func (v view) readRecords(offset int64, maxBytes int, atLeastOne bool) (r Range, source *segment.Segment, err error) {
+	for _, s := range v.segments[segmentAt(v.segments, offset):] {
+		var found bool
+		if offset, found, err = s.SkipEmpty(offset, v.limit); err != nil {
+			return Range{}, nil, err
+		} else if found || s.Summary().Next >= v.limit {
+			break
+		}
+	}
+	if r, source, err = v.read(offset, maxBytes, atLeastOne); r.Length > 0 {
+		err = source.CutAtEmptyRun(&r)
+	}
+	return r, source, err
 }
 
 // FindTime returns the first record below the limit that has at least the timestamp.

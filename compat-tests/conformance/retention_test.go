@@ -142,10 +142,11 @@ func TestCompactionKeepsProducersAndReadersGoing(t *testing.T) {
 			return slices.Equal(offsetsOf(c.readAll(topic, 0)), []int64{3, 4})
 		})
 		equal(c, "offset of a retry", write(first, written), 0)
-		// Each producer's last batch stays, without its records.
+		// Each producer's last batch stays, without its records. Ottla does not serve such a run,
+		// which crashes kafka-go.
 		equal(c, "records in each batch",
 			mapped(c.readBatches(topic, 0), func(b batch) int32 { return b.NumRecords }),
-			[]int32{0, 0, 0, 1, 1})
+			differs([]int32{0, 0, 0, 1, 1}, []int32{1, 1}))
 	})
 }
 

@@ -148,7 +148,7 @@ func (s *Segment) Before(offset int64) (Summary, error) {
 		if ok {
 			prefix.MaxTimestamp, prefix.MaxTimestampOffset = newest.value, newest.offset
 		}
-		prefix.Size, prefix.FirstTimestamp = start.value, whole.FirstTimestamp
+		prefix.Size, prefix.FirstTimestamp, prefix.HasEmpty = start.value, whole.FirstTimestamp, whole.HasEmpty
 	}
 	scanner := s.scan(prefix.Size, whole.Size, headersOnly)
 	defer scanner.Close()

@@ -38,6 +38,8 @@ type Summary struct {
 	MaxTimestampOffset int64 // the last offset of the first batch that has MaxTimestamp
 	Created, Appended  int64 // by the broker's clock: the first and the latest append
 
+	HasEmpty bool // it may hold batches that compaction left without records
+
 	Index, TimeIndex, TxnIndex Extent // set by StoreIndexes
 }
 
@@ -70,6 +72,7 @@ func (s *Summary) add(b record.Batch) {
 	if b.MaxTimestamp() > s.MaxTimestamp && b.Count() > 0 {
 		s.MaxTimestamp, s.MaxTimestampOffset = b.MaxTimestamp(), b.LastOffset()
 	}
+	s.HasEmpty = s.HasEmpty || b.Count() == 0
 	s.Next = b.LastOffset() + 1
 	s.Size += int64(b.Size())
 }
