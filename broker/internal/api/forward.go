@@ -16,6 +16,8 @@ const (
 	applyWait = 30 * time.Second
 	// autoCreateWait bounds how long a request that needs a topic waits for its creation.
 	autoCreateWait = 3 * time.Second
+	// uncreatedReportInterval keeps the retries of clients from flooding the log.
+	uncreatedReportInterval = time.Minute
 )
 
 // forward serves the admin APIs that the active controller decides. It answers once this broker
@@ -63,7 +65,20 @@ func (c *call) createTopics(names []string) map[string]int16 {
 		err := kerr.TypedErrorForCode(topic.ErrorCode)
 		if err != nil && !err.Retriable && err.Code != kerr.TopicAlreadyExists.Code {
 			codes[topic.Topic] = err.Code
+			c.reportUncreated(topic)
 		}
 	}
 	return codes
+}
+
+// reportUncreated logs why an internal topic was refused. Clients hear only that no coordinator is
+// available, and retry in silence.
+func (c *call) reportUncreated(topic kmsg.CreateTopicsResponseTopic) {
+	now, last := time.Now().UnixNano(), c.uncreatedReported.Load()
+	if metadata.IsInternal(topic.Topic) && topic.ErrorMessage != nil &&
+		now-last >= int64(uncreatedReportInterval) && c.uncreatedReported.CompareAndSwap(last, now) {
+		c.Logger.Warn("clients wait for an internal topic that cannot be created: "+
+			"start more brokers, or lower its replication factor setting",
+			"topic", topic.Topic, "reason", *topic.ErrorMessage)
+	}
 }

@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -59,6 +60,8 @@ type Handler struct {
 	advertised  []kmsg.ApiVersionsResponseApiKey
 	gate        record.Gate
 	producerIDs producerIDs
+
+	uncreatedReported atomic.Int64 // Unix nanoseconds
 }
 
 // NewBroker returns the handler of a broker's listeners.
