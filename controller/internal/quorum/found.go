@@ -164,7 +164,8 @@ func (q *Quorum) found(answers []answer) (obstacle string, err error) {
 	if q.opts.HasData {
 		return "", errors.New("the data directory holds partitions, but no voter has the metadata " +
 			"that describes them, and a new cluster would delete them; restore the quorum " +
-			"directory, name the cluster's voters in controller.quorum.voters, or use an empty directory")
+			"directory (it is in metadata.log.dir, by default the first of log.dirs), name the " +
+			"cluster's voters in controller.quorum.voters, or use an empty directory")
 	}
 	if ids[0] != q.self.NodeID {
 		return fmt.Sprintf("node %d has yet to found the cluster", ids[0]), nil
