@@ -48,6 +48,8 @@ type Mem struct {
 	process   int // views of earlier processes are dead
 	openFiles int
 	capacity  int64
+	filled    bool
+	share     int64 // of the capacity, while the rest is filled
 	inject    func(Op, string) error
 }
 
@@ -113,7 +115,7 @@ func (m *Mem) Inject(fault func(op Op, path string) error) {
 	m.inject = fault
 }
 
-// SetCapacity sets the size of the volume for [FS.Usage]. Writes do not observe it.
+// SetCapacity sets the size of the volume for [FS.Usage]. Writes observe only [Mem.Fill].
 func (m *Mem) SetCapacity(bytes int64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()

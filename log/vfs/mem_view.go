@@ -210,7 +210,7 @@ func (v *view) SyncDir(dir string) error {
 func (v *view) Usage(dir string) (total, usable int64, err error) {
 	err = v.existing(OpStat, dir, func(entry, *inode) error {
 		total = v.mem.capacity
-		usable = max(0, total-v.mem.root.usedBytes())
+		usable = v.mem.room()
 		return nil
 	})
 	return total, usable, err
@@ -277,6 +277,11 @@ func (f *memFile) WriteAt(p []byte, position int64) (n int, err error) {
 		}
 		if n = len(p); fault != nil && n > 0 {
 			n = f.view.mem.random.IntN(n)
+		}
+		if m := f.view.mem; m.filled {
+			if fits := max(0, int64(len(f.node.data))+m.room()-position); fits < int64(n) {
+				n, fault = int(fits), syscall.ENOSPC
+			}
 		}
 		f.node.write(p[:n], int(position))
 		return fault
