@@ -44,6 +44,12 @@ type Grants struct{ byPrincipal *node[[]ACL] }
 // Of returns the ACLs that name exactly this principal.
 func (g Grants) Of(principal string) []ACL { return g.byPrincipal.get(principal) }
 
+func (g Grants) walk(yield func(ACL) bool) bool {
+	return g.byPrincipal.walk(func(acls []ACL) bool {
+		return !slices.ContainsFunc(acls, func(acl ACL) bool { return !yield(acl) })
+	})
+}
+
 // ACLs returns the cluster's ACLs.
 func (m *Image) ACLs() ACLs { return m.acls }
 
@@ -88,11 +94,7 @@ func (s ACLs) Applying(resourceType kmsg.ACLResourceType, name string) iter.Seq[
 // history of changes alone, so it is the same on every node.
 func (s ACLs) All() iter.Seq[ACL] {
 	return func(yield func(ACL) bool) {
-		each := func(g Grants) bool {
-			return g.byPrincipal.walk(func(acls []ACL) bool {
-				return !slices.ContainsFunc(acls, func(acl ACL) bool { return !yield(acl) })
-			})
-		}
+		each := func(g Grants) bool { return g.walk(yield) }
 		for resourceType := range kmsg.ACLResourceTypeUser + 1 {
 			if trees := s.of(resourceType); !trees.literal.walk(each) || !trees.prefixed.walk(each) {
 				return
@@ -231,37 +233,4 @@ func enum[E ~int8](c *codec, e *E) {
 	} else if c.reading {
 		*e = E(n)
 	}
-}
-
-// ACLsMatching yields the ACLs that a filter of DescribeAcls or DeleteAcls selects.
-func (m *Image) ACLsMatching(f kmsg.DeleteACLsRequestFilter) iter.Seq[ACL] {
-	return func(yield func(ACL) bool) {
-		for acl := range m.acls.All() {
-			if acl.matches(&f) && !yield(acl) {
-				return
-			}
-		}
-	}
-}
-
-func (acl ACL) matches(f *kmsg.DeleteACLsRequestFilter) bool {
-	return (f.ResourceType == kmsg.ACLResourceTypeAny || f.ResourceType == acl.ResourceType) &&
-		(f.Principal == nil || *f.Principal == acl.Principal) &&
-		(f.Host == nil || *f.Host == acl.Host) &&
-		(f.Operation == kmsg.ACLOperationAny || f.Operation == acl.Operation) &&
-		(f.PermissionType == kmsg.ACLPermissionTypeAny || f.PermissionType == acl.Permission) &&
-		acl.matchesName(f.ResourcePatternType, f.ResourceName)
-}
-
-func (acl ACL) matchesName(pattern kmsg.ACLResourcePatternType, name *string) bool {
-	switch {
-	case pattern != kmsg.ACLResourcePatternTypeMatch:
-		return (pattern == kmsg.ACLResourcePatternTypeAny || pattern == acl.Pattern) &&
-			(name == nil || *name == acl.Name)
-	case name == nil:
-		return true
-	case acl.Pattern == kmsg.ACLResourcePatternTypePrefixed:
-		return strings.HasPrefix(*name, acl.Name)
-	}
-	return acl.Name == *name || acl.Name == Wildcard
 }

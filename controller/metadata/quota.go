@@ -68,7 +68,13 @@ func (c *codec) entity(e *Entity) {
 }
 
 // Quotas is the immutable set of a cluster's quotas. Two that are == hold the same.
-type Quotas struct{ byEntity *node[SetQuotas] }
+type Quotas struct {
+	byEntity *node[SetQuotas]
+	count    int
+}
+
+// Len is the number of entities that have quotas.
+func (q Quotas) Len() int { return q.count }
 
 // Quotas returns the cluster's quotas.
 func (m *Image) Quotas() Quotas { return m.quotas }
@@ -119,7 +125,11 @@ func (r *SetQuotas) apply(e *edit) error {
 			return fmt.Errorf("the quota %q of %v is not positive", name, r.Entity)
 		}
 	}
+	if e.quotas.Of(r.Entity) != nil {
+		e.quotas.count--
+	}
 	if key := r.Entity.key(); len(r.Values) > 0 {
+		e.quotas.count++
 		e.quotas.byEntity = e.quotas.byEntity.put(e.owner, key, priorityOfName(key), *r)
 	} else {
 		e.quotas.byEntity = e.quotas.byEntity.remove(e.owner, key)

@@ -68,7 +68,11 @@ func serveChecked[Req kmsg.Request](c *call, req kmsg.Request, handle func(*call
 	if c.Authorizer == nil {
 		return handle(c, req.(Req))
 	}
-	return c.route.who(c, req, func() kmsg.Response { return handle(c, req.(Req)) })
+	return c.route.who(c, req, func() kmsg.Response {
+		resp := handle(c, req.(Req))
+		c.auditChanges(req, resp)
+		return resp
+	})
 }
 
 // may reports whether the client may do op on r. If not, the audit log hears of it.

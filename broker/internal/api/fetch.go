@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla-dev/ottla/broker/internal/acl"
 	"github.com/ottla-dev/ottla/broker/internal/server"
 	"github.com/ottla-dev/ottla/broker/internal/session"
 	"github.com/ottla-dev/ottla/log"
@@ -33,7 +34,11 @@ func fetch(c call, body []byte, out *server.Output) (server.Wait, error) {
 	}
 	f := &c.fetchState
 	f.call, f.readCommitted = c, req.IsolationLevel == 1
-	if err := c.Sessions.Begin(&f.fetch, &req, c.received); err != nil {
+	var rights session.Rights
+	if c.Authorizer != nil {
+		rights = f
+	}
+	if err := c.Sessions.Begin(&f.fetch, &req, rights, c.received); err != nil {
 		return nil, c.countAndReply(&kmsg.FetchResponse{ErrorCode: err.Code}, out)
 	}
 	if f.fetch.Read(c.received) {
@@ -120,6 +125,15 @@ func (f *fetchState) describeError(p *kmsg.FetchResponseTopicPartition, e *sessi
 		f.resp.Brokers = appendBroker(f.resp.Brokers, leader)
 	}
 }
+
+// Principal implements [session.Rights].
+func (f *fetchState) Principal() string { return f.client.Principal }
+
+// MayRead implements [session.Rights].
+func (f *fetchState) MayRead(topic string) bool { return f.may(acl.Read, acl.Topic(topic)) }
+
+// MayReplicate implements [session.Rights].
+func (f *fetchState) MayReplicate() bool { return f.may(acl.ClusterAction, acl.Cluster()) }
 
 // Length implements [protocol.Records].
 func (f *fetchState) Length(partition int) int { return f.records[partition].Length }

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla-dev/ottla/broker/internal/acl"
 	"github.com/ottla-dev/ottla/broker/internal/replica"
 	"github.com/ottla-dev/ottla/broker/internal/server"
 	"github.com/ottla-dev/ottla/controller/metadata"
@@ -73,11 +74,15 @@ func (p *producing) appendAll(req *protocol.Produce) {
 		} else {
 			answer.Topic = strings.Clone(named.Name)
 		}
+		// An unknown id has no name to judge, and gets its own error.
+		allowed := topic == nil && p.header.Version >= 13 || p.may(acl.Write, acl.Topic(answer.Topic))
 		for range named.Count {
 			result := &results[next]
 			result.Default()
 			result.Partition = req.Partitions[next].Partition
-			if err := p.append(topic, req.Partitions[next].Records, req.Transactional, result); err != nil {
+			if !allowed {
+				p.refuse(result, kerr.TopicAuthorizationFailed)
+			} else if err := p.append(topic, req.Partitions[next].Records, req.Transactional, result); err != nil {
 				p.refuse(result, err)
 			}
 			next++

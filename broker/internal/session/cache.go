@@ -59,9 +59,9 @@ func (c *Cache) Len() int {
 }
 
 // acquire returns the session that req opens or continues, for the use of req alone.
-func (c *Cache) acquire(req *kmsg.FetchRequest, follower bool, now time.Time) (*session, *kerr.Error) {
+func (c *Cache) acquire(req *kmsg.FetchRequest, principal string, follower bool, now time.Time) (*session, *kerr.Error) {
 	if req.SessionID == 0 && req.SessionEpoch == closeEpoch {
-		return newSession(req, follower), nil
+		return newSession(req, principal, follower), nil
 	}
 	named := 0
 	for _, topic := range req.Topics {
@@ -70,11 +70,14 @@ func (c *Cache) acquire(req *kmsg.FetchRequest, follower bool, now time.Time) (*
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	s := c.sessions[req.SessionID]
+	if s != nil && s.principal != principal {
+		s = nil // so that nobody can list or close another's session by guessing its id
+	}
 	if req.SessionEpoch == openEpoch || req.SessionEpoch == closeEpoch {
 		if s != nil {
 			c.dropLocked(s)
 		}
-		s = newSession(req, follower)
+		s = newSession(req, principal, follower)
 		if req.SessionEpoch == openEpoch && named > 0 && c.makeRoomLocked(follower, named, now) {
 			c.keepLocked(s)
 		}

@@ -16,10 +16,20 @@ import (
 // maxWait bounds a long poll, whatever the client asks for.
 const maxWait = 10 * time.Minute
 
+// Rights say what the sender of a request may do, as of the moment of asking.
+type Rights interface {
+	Principal() string
+	MayRead(topic string) bool
+	MayReplicate() bool
+}
+
 // A Fetch is one request on its session. It must be ended with Finish.
 type Fetch struct {
 	cache       *Cache
 	session     *session
+	rights      Rights // nil allows everything
+	impostor    bool   // it claims to be a follower, without the right
+	withheld    bool
 	reader      replica.Reader
 	events      replica.Event
 	incremental bool
@@ -30,10 +40,11 @@ type Fetch struct {
 }
 
 // Begin opens or continues the request's session. An error is the answer to the whole request.
-func (c *Cache) Begin(f *Fetch, req *kmsg.FetchRequest, now time.Time) *kerr.Error {
+func (c *Cache) Begin(f *Fetch, req *kmsg.FetchRequest, rights Rights, now time.Time) *kerr.Error {
 	cfg := c.replicas.Config()
 	*f = Fetch{
 		cache:       c,
+		rights:      rights,
 		reader:      readerOf(req),
 		events:      replica.Committed,
 		incremental: req.SessionEpoch != openEpoch && req.SessionEpoch != closeEpoch,
@@ -41,15 +52,31 @@ func (c *Cache) Begin(f *Fetch, req *kmsg.FetchRequest, now time.Time) *kerr.Err
 		deadline:    now.Add(min(time.Duration(req.MaxWaitMillis)*time.Millisecond, maxWait)),
 	}
 	f.minBytes = min(int(req.MinBytes), f.maxBytes)
-	if f.FromFollower() {
+	if f.checkFollower(); f.FromFollower() {
 		f.events |= replica.Appended
 	}
+	var principal string
+	if rights != nil {
+		principal = rights.Principal()
+	}
 	var err *kerr.Error
-	if f.session, err = c.acquire(req, f.FromFollower(), now); err != nil {
+	if f.session, err = c.acquire(req, principal, f.FromFollower(), now); err != nil {
 		return err
 	}
 	f.session.update(req, f.incremental)
 	return nil
+}
+
+// checkFollower keeps a client that poses as a follower from reading as one, or being counted as one.
+func (f *Fetch) checkFollower() {
+	if f.rights != nil && f.FromFollower() && !f.rights.MayReplicate() {
+		f.reader.Follower, f.impostor = -1, true
+	}
+}
+
+// Limit lowers the bytes that the reply may hold. With 0 it holds no records, and comes at once.
+func (f *Fetch) Limit(bytes int) {
+	f.maxBytes, f.minBytes, f.withheld = min(f.maxBytes, bytes), min(f.minBytes, bytes), bytes == 0
 }
 
 // debugReplica is the replica id with which Kafka's verification tool reads any replica.
@@ -81,13 +108,16 @@ func (f *Fetch) FromFollower() bool { return f.reader.Follower >= 0 }
 // Read reads every partition that may have something to say, and reports whether to answer now.
 func (f *Fetch) Read(now time.Time) bool {
 	replicas := f.cache.replicas
-	if f.FromFollower() {
+	if f.checkFollower(); f.FromFollower() {
 		replicas.Serving(f.reader.Follower, true, now)
 		defer func() { replicas.Serving(f.reader.Follower, false, time.Now()) }()
 	}
 	f.nextImage = replicas.NextImage()
 	image := replicas.Image()
 	f.session.collect()
+	if f.rights != nil {
+		f.session.reconsider(image.ACLs())
+	}
 	bytes, urgent := 0, len(f.session.entries) == 0
 	for _, e := range f.session.active {
 		if e.forgotten {
@@ -106,6 +136,11 @@ func (f *Fetch) readEntry(e *Entry, image *metadata.Image, bytes int, now time.T
 	if f.session.byID {
 		topic = image.TopicByID(e.TopicID)
 	}
+	if f.rights != nil && !f.mayRead(e, topic) {
+		e.watch(nil, 0)
+		e.Fetched, e.Err = replica.NothingFetched(), kerr.TopicAuthorizationFailed
+		return
+	}
 	partition, err := f.cache.replicas.Partition(topic, e.Partition)
 	e.watch(partition, f.events)
 	if err != nil {
@@ -117,10 +152,24 @@ func (f *Fetch) readEntry(e *Entry, image *metadata.Image, bytes int, now time.T
 	e.Fetched, e.Err = partition.Fetch(&f.reader, replica.Read{
 		Position:   e.position,
 		MaxBytes:   max(min(e.maxBytes, f.maxBytes-bytes), 0),
-		AtLeastOne: bytes == 0, // or a large batch would block its reader for ever
+		AtLeastOne: bytes == 0 && !f.withheld, // or a large batch would block its reader for ever
 		Fresh:      !e.counted,
 	}, now)
 	e.counted = e.counted || e.Err == nil
+}
+
+// mayRead judges a name whether or not it exists. An unknown id has no name to judge, and gets its
+// own error.
+func (f *Fetch) mayRead(e *Entry, topic *metadata.Topic) bool {
+	switch {
+	case f.impostor:
+		return false
+	case f.FromFollower():
+		return true
+	case !f.session.byID:
+		return f.rights.MayRead(e.Topic)
+	}
+	return topic == nil || f.rights.MayRead(topic.Name)
 }
 
 // urgent reports whether an entry is worth answering for, however few bytes there are.

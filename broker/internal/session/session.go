@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/broker/internal/replica"
+	"github.com/ottla-dev/ottla/controller/metadata"
 	"github.com/ottla-dev/ottla/protocol"
 )
 
@@ -14,10 +15,12 @@ import (
 // partitions report their changes from any goroutine.
 type session struct {
 	lease
-	wasKept  bool
-	byID     bool
-	follower bool
-	entries  map[Key]*Entry
+	wasKept   bool
+	byID      bool
+	follower  bool
+	principal string        // who opened it
+	acls      metadata.ACLs // that its entries were last judged by
+	entries   map[Key]*Entry
 	// active are the entries that the next request must look at, the longest unserved first.
 	active []*Entry
 	// answered is scratch space for the entries of a reply.
@@ -61,12 +64,13 @@ type marks struct {
 
 func usesTopicIDs(req *kmsg.FetchRequest) bool { return req.Version >= 13 }
 
-func newSession(req *kmsg.FetchRequest, follower bool) *session {
+func newSession(req *kmsg.FetchRequest, principal string, follower bool) *session {
 	return &session{
-		byID:     usesTopicIDs(req),
-		follower: follower,
-		entries:  make(map[Key]*Entry),
-		wake:     make(chan struct{}, 1),
+		byID:      usesTopicIDs(req),
+		follower:  follower,
+		principal: principal,
+		entries:   make(map[Key]*Entry),
+		wake:      make(chan struct{}, 1),
 	}
 }
 
@@ -131,6 +135,18 @@ func (s *session) collect() {
 	}
 	clear(s.changed)
 	s.changed = s.changed[:0]
+}
+
+// reconsider activates every entry when the ACLs have changed, so that a consumer hears of a lost
+// right even on a partition that is idle.
+func (s *session) reconsider(acls metadata.ACLs) {
+	if s.acls == acls {
+		return
+	}
+	s.acls = acls
+	for _, e := range s.entries {
+		s.activate(e)
+	}
 }
 
 func (s *session) close() {

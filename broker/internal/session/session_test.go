@@ -27,6 +27,7 @@ type client struct {
 	id, epoch   int32
 	queued      chan struct{}
 	last        *session
+	rights      Rights
 }
 
 // A scenario gets a broker, and a way to connect to it with a replica id.
@@ -62,7 +63,7 @@ func (c *client) fetch(offsets map[int32]int64) string {
 
 	start := time.Now()
 	var f Fetch
-	if err := c.cache.Begin(&f, req, start); err != nil {
+	if err := c.cache.Begin(&f, req, c.rights, start); err != nil {
 		return err.Message
 	}
 	if !f.Read(start) {

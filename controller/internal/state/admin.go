@@ -2,6 +2,7 @@ package state
 
 import (
 	"iter"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -32,6 +33,12 @@ func (v View) Admin(request kmsg.Request) (Decision, kmsg.Response) {
 		return d.incrementalAlterConfigs(req)
 	case *kmsg.UpdateFeaturesRequest:
 		return d.updateFeatures(req)
+	case *kmsg.AlterClientQuotasRequest:
+		return d.alterClientQuotas(req)
+	case *kmsg.CreateACLsRequest:
+		resp = d.createACLs(req)
+	case *kmsg.DeleteACLsRequest:
+		resp = d.deleteACLs(req)
 	case *kmsg.DeleteTopicsRequest:
 		resp = d.deleteTopics(req)
 	case *kmsg.ElectLeadersRequest:
@@ -87,6 +94,16 @@ func fail(request kmsg.Request, refusal *Refusal) kmsg.Response {
 				ResourceType: r.ResourceType, ResourceName: r.ResourceName,
 				ErrorCode: code, ErrorMessage: message,
 			})
+		}
+	case *kmsg.CreateACLsResponse:
+		resp.Results = slices.Repeat([]kmsg.CreateACLsResponseResult{{ErrorCode: code, ErrorMessage: message}},
+			len(request.(*kmsg.CreateACLsRequest).Creations))
+	case *kmsg.DeleteACLsResponse:
+		resp.Results = slices.Repeat([]kmsg.DeleteACLsResponseResult{{ErrorCode: code, ErrorMessage: message}},
+			len(request.(*kmsg.DeleteACLsRequest).Filters))
+	case *kmsg.AlterClientQuotasResponse:
+		for _, entry := range request.(*kmsg.AlterClientQuotasRequest).Entries {
+			resp.Entries = append(resp.Entries, quotaAnswer(entry, refusal))
 		}
 	case *kmsg.ElectLeadersResponse:
 		failElections(request.(*kmsg.ElectLeadersRequest), resp, refusal)

@@ -1,0 +1,208 @@
+package api
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla-dev/ottla/broker/internal/acl"
+)
+
+// maxAuditDetail bounds the description of one change.
+const maxAuditDetail = 2000
+
+// A trail writes the changes of one request to the audit log.
+type trail struct {
+	*call
+	api string
+}
+
+// note logs a change that succeeded, or that timed out and so may yet take effect.
+func (t trail) note(code int16, r acl.Resource, format string, args ...any) {
+	result := "OK"
+	if code == kerr.RequestTimedOut.Code {
+		result = kerr.RequestTimedOut.Message
+	} else if code != 0 {
+		return
+	}
+	detail := fmt.Sprintf(format, args...)
+	t.Audit.Changed(acl.Change{
+		Client: t.client, API: t.api, Resource: r, Detail: detail[:min(len(detail), maxAuditDetail)], Result: result,
+	})
+}
+
+// auditChanges logs what a request has changed. It names configs and users, but never gives a
+// config's value or a credential.
+func (c *call) auditChanges(req kmsg.Request, resp kmsg.Response) {
+	if c.Audit == nil || resp == nil {
+		return
+	}
+	t := trail{c, kmsg.NameForKey(req.Key())}
+	t.topics(req, resp)
+	t.groups(req, resp)
+	t.configs(req, resp)
+	t.security(req, resp)
+	t.cluster(req, resp)
+}
+
+func (t trail) topics(request kmsg.Request, response kmsg.Response) {
+	switch resp := response.(type) {
+	case *kmsg.CreateTopicsResponse:
+		for _, topic := range unlessValidating(request.(*kmsg.CreateTopicsRequest).ValidateOnly, resp.Topics) {
+			t.note(topic.ErrorCode, acl.Topic(topic.Topic), "created")
+		}
+	case *kmsg.CreatePartitionsResponse:
+		for _, topic := range unlessValidating(request.(*kmsg.CreatePartitionsRequest).ValidateOnly, resp.Topics) {
+			t.note(topic.ErrorCode, acl.Topic(topic.Topic), "added partitions")
+		}
+	case *kmsg.DeleteTopicsResponse:
+		for _, topic := range resp.Topics {
+			if topic.Topic != nil {
+				t.note(topic.ErrorCode, acl.Topic(*topic.Topic), "deleted")
+			} else {
+				t.note(topic.ErrorCode, acl.Topic(""), "deleted the topic with id %x", topic.TopicID)
+			}
+		}
+	case *kmsg.DeleteRecordsResponse:
+		for _, topic := range resp.Topics {
+			for _, p := range topic.Partitions {
+				t.note(p.ErrorCode, acl.Topic(topic.Topic), "deleted records of partition %d below %d", p.Partition, p.LowWatermark)
+			}
+		}
+	case *kmsg.ElectLeadersResponse:
+		for _, topic := range resp.Topics {
+			for _, p := range topic.Partitions {
+				t.note(p.ErrorCode, acl.Topic(topic.Topic), "elected a leader of partition %d, by election type %d",
+					p.Partition, request.(*kmsg.ElectLeadersRequest).ElectionType)
+			}
+		}
+	case *kmsg.AlterPartitionAssignmentsResponse:
+		for _, topic := range resp.Topics {
+			for _, p := range topic.Partitions {
+				t.note(p.ErrorCode, acl.Topic(topic.Topic), "changed the reassignment of partition %d", p.Partition)
+			}
+		}
+	}
+}
+
+func unlessValidating[T any](validateOnly bool, items []T) []T {
+	if validateOnly {
+		return nil
+	}
+	return items
+}
+
+func (t trail) groups(request kmsg.Request, response kmsg.Response) {
+	switch resp := response.(type) {
+	case *kmsg.DeleteGroupsResponse:
+		for _, g := range resp.Groups {
+			t.note(g.ErrorCode, acl.Group(g.Group), "deleted")
+		}
+	case *kmsg.OffsetDeleteResponse:
+		for _, topic := range resp.Topics {
+			for _, p := range topic.Partitions {
+				t.note(p.ErrorCode, acl.Group(request.(*kmsg.OffsetDeleteRequest).Group),
+					"deleted the offset of %s-%d", topic.Topic, p.Partition)
+			}
+		}
+	}
+}
+
+func (t trail) configs(request kmsg.Request, response kmsg.Response) {
+	type resource struct {
+		kind kmsg.ConfigResourceType
+		name string
+	}
+	names := make(map[resource][]string)
+	note := func(code int16, r resource, verb string) {
+		owner, _ := ownerOfConfigs(r.kind, r.name)
+		t.note(code, owner, "%s configs of %v %q: %s", verb, r.kind, r.name, strings.Join(names[r], ", "))
+	}
+	switch req := request.(type) {
+	case *kmsg.AlterConfigsRequest:
+		for _, r := range req.Resources {
+			names[resource{r.ResourceType, r.ResourceName}] = each(r.Configs,
+				func(c kmsg.AlterConfigsRequestResourceConfig) string { return c.Name })
+		}
+		for _, r := range unlessValidating(req.ValidateOnly, response.(*kmsg.AlterConfigsResponse).Resources) {
+			note(r.ErrorCode, resource{r.ResourceType, r.ResourceName}, "replaced")
+		}
+	case *kmsg.IncrementalAlterConfigsRequest:
+		for _, r := range req.Resources {
+			names[resource{r.ResourceType, r.ResourceName}] = each(r.Configs,
+				func(c kmsg.IncrementalAlterConfigsRequestResourceConfig) string { return c.Op.String() + " " + c.Name })
+		}
+		for _, r := range unlessValidating(req.ValidateOnly, response.(*kmsg.IncrementalAlterConfigsResponse).Resources) {
+			note(r.ErrorCode, resource{r.ResourceType, r.ResourceName}, "altered")
+		}
+	}
+}
+
+func (t trail) security(request kmsg.Request, response kmsg.Response) {
+	const format = "%s %v %v on %v %v %.300q for %.300q from %.100q"
+	switch resp := response.(type) {
+	case *kmsg.CreateACLsResponse:
+		for i, result := range resp.Results {
+			a := request.(*kmsg.CreateACLsRequest).Creations[i]
+			t.note(result.ErrorCode, acl.Cluster(), format, "added",
+				a.PermissionType, a.Operation, a.ResourcePatternType, a.ResourceType, a.ResourceName, a.Principal, a.Host)
+		}
+	case *kmsg.DeleteACLsResponse:
+		for _, result := range resp.Results {
+			if result.ErrorCode != 0 {
+				t.note(result.ErrorCode, acl.Cluster(), "removed the ACLs that a filter matched")
+			}
+			for _, a := range result.MatchingACLs {
+				t.note(a.ErrorCode, acl.Cluster(), format, "removed",
+					a.PermissionType, a.Operation, a.ResourcePatternType, a.ResourceType, a.ResourceName, a.Principal, a.Host)
+			}
+		}
+	case *kmsg.AlterClientQuotasResponse:
+		req := request.(*kmsg.AlterClientQuotasRequest)
+		for i, entry := range unlessValidating(req.ValidateOnly, resp.Entries) {
+			t.note(entry.ErrorCode, acl.Cluster(), "altered quotas of %s", describeQuotaChange(req.Entries[i]))
+		}
+	case *kmsg.AlterUserSCRAMCredentialsResponse:
+		for _, result := range resp.Results {
+			t.note(result.ErrorCode, acl.Cluster(), "altered the SCRAM credentials of %q", result.User)
+		}
+	}
+}
+
+func describeQuotaChange(entry kmsg.AlterClientQuotasRequestEntry) string {
+	entity := each(entry.Entity, func(part kmsg.AlterClientQuotasRequestEntryEntity) string {
+		if part.Name == nil {
+			return "the default " + part.Type
+		}
+		return fmt.Sprintf("%s %.300q", part.Type, *part.Name)
+	})
+	changes := each(entry.Ops, func(op kmsg.AlterClientQuotasRequestEntryOp) string {
+		if op.Remove {
+			return "no " + op.Key
+		}
+		return fmt.Sprintf("%s=%v", op.Key, op.Value)
+	})
+	return strings.Join(entity, " and ") + ": " + strings.Join(changes, ", ")
+}
+
+func (t trail) cluster(request kmsg.Request, response kmsg.Response) {
+	note := func(format string, args ...any) {
+		t.note(*fieldOf[int16](response, "ErrorCode"), acl.Cluster(), format, args...)
+	}
+	switch req := request.(type) {
+	case *kmsg.UpdateFeaturesRequest:
+		for _, update := range unlessValidating(req.ValidateOnly, req.FeatureUpdates) {
+			note("set the feature %s to %d", update.Feature, update.MaxVersionLevel)
+		}
+	case *kmsg.UnregisterBrokerRequest:
+		note("unregistered broker %d", req.BrokerID)
+	case *kmsg.UnregisterControllerRequest:
+		note("unregistered controller %d", req.ControllerID)
+	case *kmsg.AddRaftVoterRequest:
+		note("added voter %d", req.VoterID)
+	case *kmsg.RemoveRaftVoterRequest:
+		note("removed voter %d", req.VoterID)
+	}
+}
