@@ -35,7 +35,8 @@ type active struct {
 
 	size      sizeLimit
 	suspected map[int32]uint64 // the index at which each sentence on suspicion was carried out
-	awaited   time.Time        // when missing replicas were last logged
+	awaited   []int32          // the brokers that partitions were last seen to wait for
+	awaitedAt time.Time        // when that was last logged
 }
 
 // control makes the node the active controller for each term in which it leads.
@@ -93,12 +94,20 @@ func (a *active) upkeep() {
 		settled := a.brokers.settled()
 		a.carryOut(a.view().RestorePreferred(func(id int32) bool { return settled[id] }))
 	}
-	if partitions, missing := a.brokers.missing(); partitions > 0 && time.Since(a.awaited) > 30*time.Second {
-		a.awaited = time.Now()
+	a.brokers.reviewLogEnds()
+	a.reportAwaited()
+}
+
+// reportAwaited says which brokers keep partitions offline: when that changes, and now and then.
+func (a *active) reportAwaited() {
+	partitions, brokers := a.view().Awaited()
+	if partitions > 0 && (!slices.Equal(brokers, a.awaited) || time.Since(a.awaitedAt) > 30*time.Second) {
+		a.awaitedAt = time.Now()
 		a.log.Warn("partitions have no leader until these brokers return, because any of them may "+
 			"hold the most records; an unclean election would choose without them",
-			"partitions", partitions, "brokers", missing)
+			"partitions", partitions, "brokers", brokers)
 	}
+	a.awaited = brokers
 }
 
 func (a *active) view() state.View {

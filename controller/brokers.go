@@ -263,18 +263,9 @@ func (w *brokerWatch) takeLogEnds() []state.LogEnd {
 	return slices.Collect(maps.Values(w.logEnds))
 }
 
-// missing returns how many partitions wait for brokers that are down, and those brokers. It also
-// has the answers looked at again, in case an election from them failed to commit.
-func (w *brokerWatch) missing() (partitions int, brokers []int32) {
+// reviewLogEnds has the answers looked at again, in case an election from them failed to commit.
+func (w *brokerWatch) reviewLogEnds() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.newLogEnds = len(w.logEnds) > 0
-	for _, r := range w.recoveries {
-		if len(r.Missing) > 0 {
-			partitions++
-			brokers = append(brokers, r.Missing...)
-		}
-	}
-	slices.Sort(brokers)
-	return partitions, slices.Compact(brokers)
 }

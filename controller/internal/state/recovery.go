@@ -54,6 +54,25 @@ func recoveryOf(image *metadata.Image, t *metadata.Topic, index int32) Recovery 
 	return recovery
 }
 
+// Awaited counts the partitions that have no leader until a broker returns, and lists those brokers.
+func (v View) Awaited() (partitions int, brokers []int32) {
+	for t := range v.Image.Topics() {
+		for i, p := range t.Partitions() {
+			if p.Leader != metadata.NoLeader {
+				continue
+			}
+			if missing := slices.Concat(p.ELR, recoveryOf(v.Image, t, i).Missing); len(missing) > 0 {
+				partitions++
+				for _, id := range missing {
+					brokers = with(brokers, id)
+				}
+			}
+		}
+	}
+	slices.Sort(brokers)
+	return partitions, brokers
+}
+
 // Recover elects the replica with the most complete log, for each recovery that has all
 // its answers and misses nobody. Answers from an earlier process or recovery are ignored.
 func (v View) Recover(ends []LogEnd) Decision {
