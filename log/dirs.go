@@ -94,6 +94,7 @@ func (d *Dirs) inspect(dir *dataDir) error {
 	}
 	if !hasMeta {
 		rand.Read(dir.id[:])
+		dir.id[0] &= 0x7f // or its text could start with a dash, which Kafka's tools take for a flag
 		return nil
 	}
 	return d.readMeta(dir)
