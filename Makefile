@@ -6,7 +6,7 @@ DRIVERS := compat-tests/clients/drivers
 # These tests run a broker binary, which Go's test cache knows nothing about.
 COMPAT_TEST := go test -C compat-tests -count=1 -timeout=30m
 
-.PHONY: build lint test reference compat compat-full bench soak mutations
+.PHONY: build lint test reference compat compat-full bench bench-failover saturation soak mutations
 
 build:
 	CGO_ENABLED=0 go build -trimpath -o bin/ottla ./cmd/ottla
@@ -37,11 +37,18 @@ compat:
 
 # One package at a time: each fills the machine by itself.
 compat-full:
-	$(COMPAT_TEST) -v -p=1 -parallel=4 ./clients ./tools ./franzgo ./fault ./bulk
+	$(COMPAT_TEST) -v -p=1 -parallel=4 ./clients ./tools ./franzgo ./fault ./cluster ./bulk
 
 # For a quick look: make bench BENCH_FLAGS='-warm-up=5s -rounds=2'
 bench:
 	$(COMPAT_TEST) ./bench -run='^$$' -bench=CPUPerRecord -benchtime=1x $(BENCH_FLAGS)
+
+# For one row: make bench-failover BENCH_FLAGS='-products=ottla -scenarios=kill'
+bench-failover:
+	$(COMPAT_TEST) -timeout=60m ./bench -run='^$$' -bench=Failover -benchtime=1x $(BENCH_FLAGS)
+
+saturation:
+	$(COMPAT_TEST) -v ./cluster -run=Saturation -saturate=5m
 
 # For other seeds: make soak FIRST=501 SEEDS=5000
 FIRST := 1

@@ -113,7 +113,11 @@ func (c *Client) Committed(group, topic string) map[int32]int64 {
 	c.t.Helper()
 	offsets := map[int32]int64{}
 	Eventually(c.t, func(ctx context.Context) error {
-		fetched, err := c.Admin.FetchOffsets(ctx, group)
+		// For this request franz-go keeps calling a coordinator that it knew, even once that is dead.
+		fresh, err := kgo.NewClient(c.kgo.Opts()...)
+		Must(c.t, err)
+		defer fresh.Close()
+		fetched, err := kadm.NewClient(fresh).FetchOffsets(ctx, group)
 		if err := errors.Join(err, fetched.Error()); err != nil {
 			return fmt.Errorf("fetch the offsets of %s: %w", group, err)
 		}

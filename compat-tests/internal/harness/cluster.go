@@ -24,6 +24,9 @@ type Options struct {
 	Settings map[string]string
 	// NodeSettings are laid over Settings, by node id.
 	NodeSettings map[int32]map[string]string
+	// Relayed puts a proxy in front of every listener, for [Cluster.Impair]. It tells Ottla's nodes
+	// apart by their client ids, so it needs plain text.
+	Relayed bool
 }
 
 // A Role is a value of process.roles.
@@ -41,19 +44,26 @@ type Cluster struct {
 	product Product
 	dir     string
 	shared  map[string]string // settings of every node; fixed once the cluster is prepared
+	relayed bool
+	weather weather
 
 	mu    sync.Mutex
 	nodes []*Node
 }
 
-// Start launches a cluster for one test, and closes it when the test ends. It shows the nodes'
-// logs if the test has failed.
+// Start launches a cluster for one test, and closes it as [CloseAfter] does.
 func Start(t testing.TB, options Options) *Cluster {
 	t.Helper()
 	c, err := Launch(options)
 	if err != nil {
 		t.Fatal(err)
 	}
+	CloseAfter(t, c)
+	return c
+}
+
+// CloseAfter closes a cluster when the test ends. It shows the nodes' logs if the test has failed.
+func CloseAfter(t testing.TB, c *Cluster) {
 	t.Cleanup(func() {
 		logs := c.Logs()
 		if err := c.Close(); err != nil {
@@ -63,7 +73,6 @@ func Start(t testing.TB, options Options) *Cluster {
 			t.Log(logs)
 		}
 	})
-	return c
 }
 
 // Launch starts a cluster and waits until it serves. The caller closes it.
@@ -92,7 +101,7 @@ func Prepare(options Options) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Cluster{product: product, dir: dir}
+	c := &Cluster{product: product, dir: dir, relayed: options.Relayed}
 
 	brokers := max(options.Nodes, 1)
 	roles := slices.Repeat([]Role{Combined}, brokers)

@@ -27,6 +27,7 @@ type Node struct {
 	role                        Role
 	dir                         string
 	client, controller, metrics Port
+	facade                      *facade // nil unless the cluster is relayed
 
 	mu       sync.Mutex
 	settings map[string]string
@@ -40,7 +41,12 @@ func newNode(c *Cluster, id int32, role Role) (*Node, error) {
 	if err := os.Mkdir(n.dir, 0o755); err != nil {
 		return nil, err
 	}
-	for _, port := range []*Port{&n.client, &n.controller, &n.metrics} {
+	ports := []*Port{&n.client, &n.controller, &n.metrics}
+	if c.relayed {
+		n.facade = &facade{close: func() {}}
+		ports = append(ports, &n.facade.client, &n.facade.controller)
+	}
+	for _, port := range ports {
 		var err error
 		if *port, err = ReservePort(); err != nil {
 			return nil, errors.Join(err, n.close())
@@ -52,11 +58,21 @@ func newNode(c *Cluster, id int32, role Role) (*Node, error) {
 // ID returns node.id.
 func (n *Node) ID() int32 { return n.id }
 
-// Addr returns the address of the client listener.
-func (n *Node) Addr() string { return n.client.Addr() }
+// Addr returns the advertised address of the client listener.
+func (n *Node) Addr() string {
+	if n.facade != nil {
+		return n.facade.client.Addr()
+	}
+	return n.client.Addr()
+}
 
-// ControllerAddr returns the address of the controller listener.
-func (n *Node) ControllerAddr() string { return n.controller.Addr() }
+// ControllerAddr returns the advertised address of the controller listener.
+func (n *Node) ControllerAddr() string {
+	if n.facade != nil {
+		return n.facade.controller.Addr()
+	}
+	return n.controller.Addr()
+}
 
 // MetricsAddr returns the address of /metrics, which only Ottla serves.
 func (n *Node) MetricsAddr() string { return n.metrics.Addr() }
@@ -129,9 +145,17 @@ func (n *Node) Spawn() error {
 	defer output.Close()
 	logStart := len(n.Log())
 	cmd.Dir, cmd.Stdout, cmd.Stderr = n.dir, output, output
+	if n.facade != nil {
+		if err := n.raiseFacade(); err != nil {
+			return fmt.Errorf("relay node %d: %w", n.id, err)
+		}
+	}
 	p, err := Spawn(cmd)
 	if err != nil {
 		return fmt.Errorf("start node %d: %w", n.id, err)
+	}
+	if n.facade != nil {
+		go func(closeRelays func()) { <-p.Done(); closeRelays() }(n.facade.close)
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -142,16 +166,20 @@ func (n *Node) Spawn() error {
 func (n *Node) properties() string {
 	var listeners []string
 	if n.role != Controller {
-		listeners = append(listeners, "PLAINTEXT://"+n.Addr())
+		listeners = append(listeners, "PLAINTEXT://"+n.client.Addr())
 	}
 	if n.role != Broker {
-		listeners = append(listeners, "CONTROLLER://"+n.ControllerAddr())
+		listeners = append(listeners, "CONTROLLER://"+n.controller.Addr())
 	}
 	settings := map[string]string{
 		"node.id":       strconv.Itoa(int(n.id)),
 		"process.roles": string(n.role),
 		"listeners":     strings.Join(listeners, ","),
 		"log.dirs":      n.DataDir(),
+	}
+	if n.facade != nil {
+		settings["advertised.listeners"] = strings.NewReplacer(
+			n.client.Addr(), n.Addr(), n.controller.Addr(), n.ControllerAddr()).Replace(settings["listeners"])
 	}
 	if n.cluster.product == Ottla {
 		settings["ottla.metrics.listen"] = n.MetricsAddr()
@@ -308,5 +336,10 @@ func (n *Node) close() error {
 	n.client.Release()
 	n.controller.Release()
 	n.metrics.Release()
+	if n.facade != nil {
+		n.facade.close()
+		n.facade.client.Release()
+		n.facade.controller.Release()
+	}
 	return err
 }
