@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -8,6 +9,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"net"
+	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -27,6 +29,7 @@ type client struct {
 	process *memnet.Process
 	timeout time.Duration // of a request; some clients give up long before others
 
+	strays sync.WaitGroup // of requests sent by double
 	conns  map[int32]net.Conn
 	routes map[place]route
 	epochs map[history.Key]int32 // the highest leader epoch seen: older metadata is ignored
@@ -36,6 +39,20 @@ type client struct {
 type place struct {
 	topic string
 	index int32
+}
+
+func (at place) String() string { return fmt.Sprintf("%s-%d", at.topic, at.index) }
+
+func (at place) compare(other place) int {
+	return cmp.Or(cmp.Compare(at.topic, other.topic), cmp.Compare(at.index, other.index))
+}
+
+// isolation is read_committed for the topics whose transactions are checked.
+func (at place) isolation() int8 {
+	if at.topic == journalTopic || at.topic == tableTopic {
+		return 1
+	}
+	return 0
 }
 
 // A route says where a place is served, as far as a client knows.
@@ -51,6 +68,7 @@ func (c *client) close() {
 	for _, conn := range c.conns {
 		conn.Close()
 	}
+	c.strays.Wait()
 }
 
 // rest waits for about the given time, and reports whether the client should go on.
@@ -99,6 +117,23 @@ func (c *client) call(broker int32, requests ...kmsg.Request) (responses []kmsg.
 	return responses, nil
 }
 
+// double now and then has a copy of a request arrive late, and reports whether it did. That is what
+// becomes of an attempt which times out in a slow network and is repeated on another connection.
+func (c *client) double(broker int32, request kmsg.Request) bool {
+	if c.random.IntN(20) > 0 {
+		return false
+	}
+	delay := upTo(c.random, pick(c.random, 5*time.Millisecond, 100*time.Millisecond, 300*time.Millisecond))
+	stray := &client{world: c.world, ctx: c.ctx, name: c.name, process: c.process, timeout: c.timeout, conns: map[int32]net.Conn{}}
+	c.strays.Go(func() {
+		defer stray.close()
+		if sleep(c.ctx, delay) {
+			_, _ = stray.call(broker, request)
+		}
+	})
+	return true
+}
+
 func readFrame(conn net.Conn) ([]byte, error) {
 	var size [4]byte
 	if _, err := io.ReadFull(conn, size[:]); err != nil {
@@ -131,6 +166,20 @@ func (c *client) check(api string, code int16, expected ...error) error {
 		c.failf("fatal-error: %s got %v from %s", c.name, err, api)
 	}
 	return err
+}
+
+// mayRetry reports whether an error is one that clients answer by trying again.
+func mayRetry(err error) bool {
+	if code, ok := errors.AsType[*kerr.Error](err); ok {
+		return code.Retriable
+	}
+	return err != nil && !errors.Is(err, errImpatient)
+}
+
+// deposed reports whether a route's leader has been replaced. Until it finds out, a coordinator
+// answers from what it last knew, and the protocol gives its clients no epoch to tell by.
+func (c *client) deposed(r route) bool {
+	return c.monitor.image().TopicByID(r.topicID).Partition(r.index).Leader != r.leader
 }
 
 // route finds the leader of a place, asking some broker if it has to.
@@ -195,13 +244,7 @@ func (r receipt) outcome() history.Outcome {
 func (c *client) produce(r route, acks int16, batches ...[]byte) []receipt {
 	requests := make([]kmsg.Request, len(batches))
 	for i, batch := range batches {
-		requests[i] = &kmsg.ProduceRequest{
-			Version: 13, Acks: acks, TimeoutMillis: int32(c.timeout.Milliseconds() * 3 / 4),
-			Topics: []kmsg.ProduceRequestTopic{{
-				TopicID:    r.topicID,
-				Partitions: []kmsg.ProduceRequestTopicPartition{{Partition: r.index, Records: batch}},
-			}},
-		}
+		requests[i] = c.produceRequest(r, acks, batch)
 	}
 	responses, err := c.call(r.leader, requests...)
 	receipts := make([]receipt, len(batches))
@@ -216,12 +259,23 @@ func (c *client) produce(r route, acks int16, batches ...[]byte) []receipt {
 	return receipts
 }
 
+func (c *client) produceRequest(r route, acks int16, batch []byte) *kmsg.ProduceRequest {
+	return &kmsg.ProduceRequest{
+		Version: 13, Acks: acks, TimeoutMillis: int32(c.timeout.Milliseconds() * 3 / 4),
+		Topics: []kmsg.ProduceRequestTopic{{
+			Topic: r.topic, TopicID: r.topicID,
+			Partitions: []kmsg.ProduceRequestTopicPartition{{Partition: r.index, Records: batch}},
+		}},
+	}
+}
+
 // fetch reads from one of the route's replicas, and also returns the offset to fetch next.
 func (c *client) fetch(r route, broker int32, offset int64) (contents, int64, error) {
 	p := kmsg.NewFetchRequestTopicPartition()
 	p.Partition, p.CurrentLeaderEpoch, p.FetchOffset, p.PartitionMaxBytes = r.index, r.leaderEpoch, offset, 8<<10
 	request := kmsg.NewPtrFetchRequest()
 	request.Version, request.MinBytes, request.MaxWaitMillis = 13, 1, int32(c.timeout.Milliseconds()/2)
+	request.IsolationLevel = r.isolation()
 	request.Topics = []kmsg.FetchRequestTopic{{TopicID: r.topicID, Partitions: []kmsg.FetchRequestTopicPartition{p}}}
 	response, err := ask[*kmsg.FetchResponse](c, broker, request)
 	if err == nil {
@@ -235,7 +289,7 @@ func (c *client) fetch(r route, broker int32, offset int64) (contents, int64, er
 		return nil, 0, err
 	}
 	var got contents
-	next, err := got.addAll(answer.RecordBatches, offset)
+	next, err := got.addAll(answer.RecordBatches, offset, answer.AbortedTransactions)
 	if err != nil {
 		c.failf("bad-response: %s fetched %s at %d from broker %d: %v", c.name, r.key, offset, broker, err)
 	}
@@ -250,7 +304,7 @@ const (
 
 func (c *client) listOffset(r route, timestamp int64) (int64, error) {
 	response, err := ask[*kmsg.ListOffsetsResponse](c, r.leader, &kmsg.ListOffsetsRequest{
-		Version: 7, ReplicaID: -1,
+		Version: 7, ReplicaID: -1, IsolationLevel: r.isolation(),
 		Topics: []kmsg.ListOffsetsRequestTopic{{Topic: r.topic, Partitions: []kmsg.ListOffsetsRequestTopicPartition{
 			{Partition: r.index, CurrentLeaderEpoch: r.leaderEpoch, Timestamp: timestamp},
 		}}},
@@ -284,19 +338,20 @@ func (c *client) initProducer() (int64, error) {
 	return response.ProducerID, c.check("InitProducerId", response.ErrorCode)
 }
 
-// findCoordinator is only for its effect of creating the offsets topic.
-func (c *client) findCoordinator() error {
-	response, err := ask[*kmsg.FindCoordinatorResponse](c, c.anyBroker(),
-		&kmsg.FindCoordinatorRequest{Version: 3, CoordinatorKey: c.name})
-	if err != nil {
-		return err
-	}
-	return c.check("FindCoordinator", response.ErrorCode)
+// The kinds of coordinator.
+const (
+	groupCoordinator       = 0
+	transactionCoordinator = 1
+)
+
+// findCoordinator is only for its effect of creating an internal topic.
+func (c *client) findCoordinator(kind int8) {
+	c.administer(&kmsg.FindCoordinatorRequest{Version: 3, CoordinatorKey: c.name, CoordinatorType: kind})
 }
 
-// commit and committed use a group of the client's name.
-func (c *client) commit(coordinator int32, at place, offset int64) error {
-	response, err := ask[*kmsg.OffsetCommitResponse](c, coordinator, &kmsg.OffsetCommitRequest{
+// commit uses a group of the client's name, which has no members.
+func (c *client) commit(coordinator route, at place, offset int64) error {
+	response, err := ask[*kmsg.OffsetCommitResponse](c, coordinator.leader, &kmsg.OffsetCommitRequest{
 		Version: 8, Group: c.name, Generation: -1,
 		Topics: []kmsg.OffsetCommitRequestTopic{{Topic: at.topic, Partitions: []kmsg.OffsetCommitRequestTopicPartition{
 			{Partition: at.index, Offset: offset, LeaderEpoch: -1},
@@ -308,14 +363,17 @@ func (c *client) commit(coordinator int32, at place, offset int64) error {
 	return c.check("OffsetCommit", response.Topics[0].Partitions[0].ErrorCode)
 }
 
-// committed returns 0 if the group has no offset.
-func (c *client) committed(coordinator int32, at place) (int64, error) {
-	response, err := ask[*kmsg.OffsetFetchResponse](c, coordinator, &kmsg.OffsetFetchRequest{
-		Version: 7, Group: c.name,
+// committed returns a group's stable offset, or 0 if it has none.
+func (c *client) committed(coordinator route, group string, at place) (int64, error) {
+	response, err := ask[*kmsg.OffsetFetchResponse](c, coordinator.leader, &kmsg.OffsetFetchRequest{
+		Version: 7, Group: group, RequireStable: true,
 		Topics: []kmsg.OffsetFetchRequestTopic{{Topic: at.topic, Partitions: []int32{at.index}}},
 	})
 	if err == nil {
 		err = c.check("OffsetFetch", response.ErrorCode)
+	}
+	if err == nil && c.deposed(coordinator) {
+		err = errDeposed
 	}
 	if err != nil {
 		return 0, err
@@ -323,40 +381,3 @@ func (c *client) committed(coordinator int32, at place) (int64, error) {
 	p := response.Topics[0].Partitions[0]
 	return max(0, p.Offset), c.check("OffsetFetch", p.ErrorCode)
 }
-
-// administer sends an operator's request to some broker. Its effect shows in the metadata.
-func (c *client) administer(request kmsg.Request) {
-	responses, err := c.call(c.anyBroker(), request)
-	c.logger.Debug("an operator was answered", "response", fmt.Sprintf("%+v", responses), "err", err)
-}
-
-func (c *client) createTopic(name string, partitions, replicas int32, settings map[string]string) {
-	topic := kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: partitions, ReplicationFactor: int16(replicas)}
-	for name, value := range settings {
-		topic.Configs = append(topic.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: name, Value: &value})
-	}
-	c.administer(&kmsg.CreateTopicsRequest{
-		Version: 7, TimeoutMillis: c.adminTimeout(), Topics: []kmsg.CreateTopicsRequestTopic{topic},
-	})
-}
-
-func (c *client) deleteTopic(name string) {
-	c.administer(&kmsg.DeleteTopicsRequest{Version: 5, TimeoutMillis: c.adminTimeout(), TopicNames: []string{name}})
-}
-
-// reassign cancels the partition's reassignment if replicas is nil.
-func (c *client) reassign(p partition, replicas []int32) {
-	request := kmsg.NewPtrAlterPartitionAssignmentsRequest()
-	request.TimeoutMillis = c.adminTimeout()
-	request.Topics = []kmsg.AlterPartitionAssignmentsRequestTopic{{
-		Topic:      p.topic.Name,
-		Partitions: []kmsg.AlterPartitionAssignmentsRequestTopicPartition{{Partition: p.index, Replicas: replicas}},
-	}}
-	c.administer(request)
-}
-
-func (c *client) electPreferred() {
-	c.administer(&kmsg.ElectLeadersRequest{Version: 2, TimeoutMillis: c.adminTimeout()})
-}
-
-func (c *client) adminTimeout() int32 { return int32(c.timeout.Milliseconds() / 2) }

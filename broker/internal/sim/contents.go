@@ -4,8 +4,11 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/protocol/history"
 	"github.com/ottla-dev/ottla/protocol/record"
@@ -38,18 +41,33 @@ type contents []entry
 
 type entry struct {
 	history.Record
-	key string
+	key  string
+	open int64 // the producer whose marker it waits for, or -1
 }
 
+type abortedTransactions = []kmsg.FetchResponseTopicPartitionAbortedTransaction
+
 // addAll adds the records of a fetch response, whose last batch may be cut short, and returns the
-// offset to fetch next.
-func (c *contents) addAll(data []byte, from int64) (next int64, err error) {
+// offset to fetch next. It passes over aborted transactions as the Java consumer does.
+func (c *contents) addAll(data []byte, from int64, aborted abortedTransactions) (next int64, err error) {
+	aborting := map[int64]bool{}
 	for next = from; ; {
 		b, rest, err := record.Next(data)
 		if errors.Is(err, record.ErrShort) {
 			return next, nil
+		} else if err != nil {
+			return next, err
 		}
-		if err == nil {
+		aborted = slices.DeleteFunc(aborted, func(t kmsg.FetchResponseTopicPartitionAbortedTransaction) bool {
+			begun := t.FirstOffset <= b.LastOffset()
+			aborting[t.ProducerID] = aborting[t.ProducerID] || begun
+			return begun
+		})
+		marker, isMarker, err := b.Marker()
+		switch {
+		case isMarker && !marker.Commit:
+			delete(aborting, b.ProducerID())
+		case !b.IsControl() && (!b.IsTransactional() || !aborting[b.ProducerID()]):
 			err = c.add(b, from)
 		}
 		if err != nil {
@@ -59,13 +77,39 @@ func (c *contents) addAll(data []byte, from int64) (next int64, err error) {
 	}
 }
 
+// replay adds a batch of a replica's log. For a read_committed reader it finds what was aborted
+// from the markers, and so owes nothing to the broker's index.
+func (c *contents) replay(b record.Batch, from int64, committed bool) error {
+	if !b.IsControl() {
+		return c.add(b, from)
+	}
+	marker, ok, err := b.Marker()
+	if !ok || !committed {
+		return err
+	}
+	ends := func(e entry) bool { return e.open == b.ProducerID() }
+	if !marker.Commit {
+		*c = slices.DeleteFunc(*c, ends)
+	}
+	for i, e := range *c {
+		if ends(e) {
+			(*c)[i].open = -1
+		}
+	}
+	return nil
+}
+
 // add leaves out the records before from, as a consumer does.
 func (c *contents) add(b record.Batch, from int64) error {
+	open := int64(-1)
+	if b.IsTransactional() {
+		open = b.ProducerID()
+	}
 	malformed := b.Verify()
 	err := b.Each(func(r record.Record) bool {
 		value, err := decode(r.Value)
 		if malformed = errors.Join(malformed, err); r.Offset >= from {
-			*c = append(*c, entry{history.Record{Offset: r.Offset, Value: value}, string(r.Key)})
+			*c = append(*c, entry{history.Record{Offset: r.Offset, Value: value}, string(r.Key), open})
 		}
 		return true
 	})
@@ -73,9 +117,11 @@ func (c *contents) add(b record.Batch, from int64) error {
 }
 
 func (c contents) records() []history.Record {
-	records := make([]history.Record, len(c))
-	for i, e := range c {
-		records[i] = e.Record
+	var records []history.Record
+	for _, e := range c {
+		if e.Value != 0 { // tombstones are all alike
+			records = append(records, e.Record)
+		}
 	}
 	return records
 }
@@ -96,12 +142,14 @@ func (c contents) table() table {
 // record adds a final read of a whole partition to the history.
 func (c contents) record(h *history.History, reader string, p partition) {
 	op := history.Op{Process: reader, Kind: history.Final, Key: p.key(), Start: time.Now(), End: time.Now()}
-	if p.topic.Name != tableTopic {
-		op.Records = c.records()
+	if op.Records = c.records(); p.topic.Name != tableTopic {
 		h.Add(op)
 		return
 	}
+	op.Kind = history.Scan
+	h.Add(op)
 	t := c.table()
+	op.Records = nil
 	for i := range tableKeys {
 		op.Kind, op.Register, op.Value = history.Read, tableKey(i), t[tableKey(i)]
 		h.Add(op)

@@ -5,7 +5,6 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/ottla-dev/ottla/broker/internal/node"
@@ -25,6 +24,9 @@ const (
 	wipe     crash = "wiped disk"
 )
 
+// restartDelay is how long a supervisor waits before it starts a node that has given up.
+const restartDelay = 200 * time.Millisecond
+
 // A machine runs one node, and starts it again whenever it has ended.
 type machine struct {
 	world  *world
@@ -37,7 +39,7 @@ type machine struct {
 	store   *controller.MemStore
 	process *process      // nil while there is none
 	downFor time.Duration // before the next start
-	slowBy  time.Duration // added to every write and sync
+	ailments
 }
 
 // A process is one run of a node.
@@ -50,10 +52,11 @@ type process struct {
 	node       *node.Node // nil until it is ready
 	terminated bool
 	resumed    chan struct{} // nil unless it is paused
-	// trap springs on the disk operation that takes trapIn to zero, and gives its result.
-	trap    func() error
+	// trap springs on the disk operation that takes trapIn to zero.
+	trap    func()
 	trapIn  int
-	damaged bool // an operation was made to fail, so the node may give up
+	damaged bool // it met an I/O error, so it may give up, or need a restart
+	starved bool // it began on a full disk, so it may fail to start
 }
 
 func newMachine(w *world, id int32) *machine {
@@ -134,7 +137,7 @@ func (m *machine) boot() (*process, node.Options) {
 	p.ctx, p.cancel = context.WithCancel(m.world.ctx)
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.process = p
+	m.process, p.starved = p, m.full
 	m.disk.Inject(func(op vfs.Op, _ string) error { return m.diskOperation(p, op) })
 	store := slowStore{m.store, func() error { return m.diskOperation(p, vfs.OpSync) }}
 	return p, node.Options{
@@ -147,8 +150,10 @@ func (m *machine) boot() (*process, node.Options) {
 
 func (m *machine) gaveUp(p *process, err error) {
 	m.mu.Lock()
-	excused := p.damaged || m.process != p
+	excused := p.damaged || p.starved && p.node == nil || m.process != p
+	m.downFor = max(m.downFor, restartDelay)
 	m.mu.Unlock()
+	m.logger.Info("the node has given up", "err", err)
 	if !excused {
 		m.world.failf("node %d stopped by itself: %v", m.id, err)
 	}
@@ -241,68 +246,6 @@ func (m *machine) resume() {
 			p.network.Resume()
 		}
 	})
-}
-
-// setTrap has one of the process's next disk operations call spring first.
-func (m *machine) setTrap(operations int, spring func() error) {
-	m.signal(func(p *process) { p.trap, p.trapIn = spring, operations })
-}
-
-func (m *machine) slowDisk(by time.Duration) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.slowBy = by
-}
-
-// diskOperation takes the time that a disk would. Reads take none, as from the page cache,
-// which lets the monitor read a node's logs while everything else stands still.
-func (m *machine) diskOperation(p *process, op vfs.Op) error {
-	if op == vfs.OpRead || op == vfs.OpOpen || op == vfs.OpStat {
-		return nil
-	}
-	m.mu.Lock()
-	delay := m.slowBy
-	if op == vfs.OpSync || op == vfs.OpSyncDir {
-		delay += m.world.plan.syncTime
-	}
-	delay = upTo(m.random, delay)
-	m.mu.Unlock()
-	if delay > 0 {
-		sleep(p.ctx, delay)
-	}
-
-	m.mu.Lock()
-	resumed, trap := p.resumed, p.trap
-	if p.trapIn--; p.trapIn != 0 || m.process != p {
-		trap = nil
-	}
-	m.mu.Unlock()
-	if resumed != nil {
-		select {
-		case <-resumed:
-		case <-p.ctx.Done():
-		}
-	}
-	if p.ctx.Err() != nil {
-		return syscall.EIO
-	}
-	if trap != nil {
-		return trap()
-	}
-	return nil
-}
-
-// A slowStore puts the quorum's store on the machine's disk.
-type slowStore struct {
-	controller.Store
-	beforeSync func() error
-}
-
-func (s slowStore) Sync() error {
-	if err := s.beforeSync(); err != nil {
-		return err
-	}
-	return s.Store.Sync()
 }
 
 // whileAlive drops what the goroutines of a crashed process log on their way out.

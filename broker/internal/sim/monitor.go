@@ -2,12 +2,14 @@ package sim
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"hash/crc32"
 	"iter"
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing/synctest"
 	"time"
 
@@ -23,6 +25,7 @@ const inspectionInterval = 25 * time.Millisecond
 // A monitor looks inside the nodes, and checks what must hold between them at every moment.
 type monitor struct {
 	*world
+	peeking atomic.Bool // the reads of the moment are the monitor's, and must not fail
 
 	mu        sync.Mutex // guards the fields below; taken before a machine's
 	newest    *metadata.Image
@@ -84,6 +87,8 @@ func partitions(image *metadata.Image) iter.Seq[partition] {
 	}
 }
 
+func (p partition) place() place { return place{p.topic.Name, p.index} }
+
 func (p partition) key() history.Key { return keyOf(p.topic.Name, p.topic.ID, p.index) }
 
 func keyOf(topic string, id [16]byte, index int32) history.Key {
@@ -94,10 +99,12 @@ func (m *monitor) watch() {
 	for sleep(m.ctx, inspectionInterval) {
 		synctest.Wait() // from here on the nodes stand still
 		m.mu.Lock()
+		m.peeking.Store(true)
 		m.gatherImages()
 		for p := range partitions(m.newest) {
 			m.inspect(p)
 		}
+		m.peeking.Store(false)
 		m.mu.Unlock()
 	}
 }
@@ -196,8 +203,10 @@ func (m *monitor) admitLoss(id int32) bool {
 func (m *monitor) inspect(p partition) {
 	l := m.ledger(p)
 	// A node that is ready has registered anew, so its place in the ISR is not left from before.
+	// After a failed sync, the loss shows only once it restarts.
 	maps.DeleteFunc(l.lossy, func(id int32, _ bool) bool {
-		return !slices.Contains(p.Replicas, id) || slices.Contains(p.ISR, id) && m.machine(id).node() != nil
+		back := slices.Contains(p.ISR, id) && m.machine(id).node() != nil && !m.machine(id).damaged()
+		return back || !slices.Contains(p.Replicas, id)
 	})
 	if l.void && len(l.lossy) == 0 && len(p.ISR) == len(p.Replicas) {
 		l.void = false
@@ -255,50 +264,70 @@ func (m *monitor) verify(p partition, id int32, r *replica.Partition, l *ledger,
 	seen, offsets := l.replicas[r], r.Log().Offsets()
 	next := max(min(seen.verified, offsets.End), offsets.Start)
 	compacted := r.Settings().Compact
-	err := eachBatch(r.Log(), next, end, func(b record.Batch) error {
+	batches, err := peek(r.Log(), next, end)
+	for _, b := range batches {
 		found := fingerprint{lastOffset: b.LastOffset(), leaderEpoch: b.LeaderEpoch()}
 		if !compacted {
 			found.checksum = crc32.ChecksumIEEE(b)
 		}
 		if known, ok := l.batches[b.BaseOffset()]; ok && known != found {
-			return fmt.Errorf("offset %d holds %+v, but %+v was committed", b.BaseOffset(), found, known)
+			err = fmt.Errorf("offset %d holds %+v, but %+v was committed", b.BaseOffset(), found, known)
 		}
 		if !compacted && b.BaseOffset() > next {
-			return fmt.Errorf("offsets %d to %d are missing", next, b.BaseOffset()-1)
+			err = fmt.Errorf("offsets %d to %d are missing", next, b.BaseOffset()-1)
 		}
 		l.batches[b.BaseOffset()], next = found, b.LastOffset()+1
-		return b.Verify()
-	})
-	if err != nil {
+	}
+	if err != nil && r.Log().Err() == nil {
 		m.failf("replica-diverged: %s on node %d: %v", p.key(), id, err)
 	}
 	seen.verified = next
 }
 
-// eachBatch visits the batches that hold the offsets from one up to end.
-func eachBatch(l *log.Log, from, end int64, visit func(record.Batch) error) error {
+// peek is readBatches while the nodes stand still. It gives nothing if the read would have to wait
+// for one of them.
+func peek(l *log.Log, from, end int64) ([]record.Batch, error) {
+	if from >= end {
+		return nil, nil
+	}
+	var batches []record.Batch
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		batches, err = readBatches(l, from, end)
+		done <- err
+	}()
+	if synctest.Wait(); len(done) == 0 {
+		return nil, nil
+	}
+	err := <-done
+	return batches, err
+}
+
+// readBatches returns the batches that hold the offsets from one up to end.
+func readBatches(l *log.Log, from, end int64) (batches []record.Batch, err error) {
 	for from < end {
 		records, err := l.Read(from, 1<<20, log.ToEnd, true)
 		if err != nil || records.Length == 0 {
-			return err
+			return batches, err
 		}
 		data := make([]byte, records.Length)
 		_, err = records.File.ReadAt(data, records.Position)
 		records.Release()
 		for err == nil && len(data) > 0 && from < end {
 			var b record.Batch
-			if b, data, err = record.Next(data); err == nil && b.BaseOffset() < end {
-				err = visit(b)
+			if b, data, err = record.Next(data); err != nil {
+				break
 			}
-			if err == nil {
-				from = b.LastOffset() + 1
+			if from, err = b.LastOffset()+1, b.Verify(); b.BaseOffset() < end {
+				batches = append(batches, b)
 			}
 		}
 		if err != nil {
-			return err
+			return batches, err
 		}
 	}
-	return nil
+	return batches, nil
 }
 
 // readReplicas adds what each replica holds at the end to the history, since clients read only
@@ -306,16 +335,21 @@ func eachBatch(l *log.Log, from, end int64, visit func(record.Batch) error) erro
 func (m *monitor) readReplicas() {
 	for p := range partitions(m.image()) {
 		var first table
+		committed := p.place().isolation() > 0
 		for _, id := range p.Replicas {
 			r := m.machine(id).replica(p)
-			if r == nil || p.topic.Name == metadata.OffsetsTopic {
+			if r == nil || metadata.IsInternal(p.topic.Name) {
 				continue
 			}
 			var content contents
 			offsets := r.Log().Offsets()
-			err := eachBatch(r.Log(), offsets.Start, offsets.End, func(b record.Batch) error {
-				return content.add(b, offsets.Start)
-			})
+			batches, err := readBatches(r.Log(), offsets.Start, offsets.End)
+			for _, b := range batches {
+				err = errors.Join(err, content.replay(b, offsets.Start, committed))
+			}
+			if i := slices.IndexFunc(content, func(e entry) bool { return e.open >= 0 }); i >= 0 && committed {
+				m.failf("marker-missing: nothing ends offset %d of %s on node %d", content[i].Offset, p.key(), id)
+			}
 			if err != nil {
 				m.failf("replica-diverged: %s on node %d: %v", p.key(), id, err)
 			}

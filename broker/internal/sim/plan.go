@@ -23,7 +23,18 @@ type plan struct {
 	reckless bool // the faults may go beyond the durability promise
 	syncTime time.Duration
 	settings map[string]string
+
+	groupProtocols []groupProtocol // each member of the group picks one whenever it starts
+	sickDisks      bool
+	transactions   bool
 }
+
+type groupProtocol string
+
+const (
+	classicProtocol  groupProtocol = "classic"
+	consumerProtocol groupProtocol = "consumer"
+)
 
 func newPlan(random *rand.Rand) plan {
 	three, four := plan{voters: 3, firstBroker: 1, brokers: 3}, plan{voters: 3, firstBroker: 1, brokers: 4}
@@ -34,6 +45,8 @@ func newPlan(random *rand.Rand) plan {
 	p.flush = random.IntN(4) == 0
 	p.reckless = random.IntN(4) == 0
 	p.syncTime = pick(random, time.Millisecond, 5*time.Millisecond, 20*time.Millisecond)
+	p.groupProtocols = []groupProtocol{classicProtocol}
+	p.transactions, p.sickDisks = false, false
 
 	// The timers are short so that what they start happens within a run.
 	p.settings = map[string]string{
@@ -46,6 +59,8 @@ func newPlan(random *rand.Rand) plan {
 		"min.insync.replicas":                     "2",
 		"log.cleaner.backoff.ms":                  "500",
 		"offsets.topic.num.partitions":            "1",
+		"group.min.session.timeout.ms":            "1000",
+		"group.initial.rebalance.delay.ms":        pick(random, "0", "300"),
 		"auto.create.topics.enable":               "false",
 		"ottla.metrics.listen":                    "off",
 	}
@@ -57,6 +72,10 @@ func newPlan(random *rand.Rand) plan {
 
 func (p plan) String() string {
 	s := fmt.Sprintf("%d nodes, %d voters, %d brokers", p.nodes(), p.voters, p.brokers)
+	s += fmt.Sprintf(", group protocols %v", p.groupProtocols)
+	if p.transactions {
+		s += ", transactions"
+	}
 	if p.flush {
 		s += ", flush.messages=1"
 	}

@@ -84,8 +84,9 @@ func Run(seed uint64, logs io.Writer) Report {
 	return Report{
 		Problems: w.problems,
 		Stacks:   w.stacks,
-		Summary: fmt.Sprintf("%v: %d faults, %d records acknowledged, %d polled, %d losses excused",
-			w.plan, w.faults, verdict.Acknowledged, verdict.Polled, verdict.Excused),
+		Summary: fmt.Sprintf("%v: %d faults, %d records acknowledged, %d polled, %d losses excused, "+
+			"%d transactions committed, %d mixed up by the old protocol",
+			w.plan, w.faults, verdict.Acknowledged, verdict.Polled, verdict.Excused, verdict.Committed, verdict.Mixed),
 	}
 }
 
@@ -198,7 +199,10 @@ func (w *world) unsettled() string {
 				return fmt.Sprintf("node %d has no replica of %s", id, p.key())
 			}
 			status := replica.Status()
-			if ends = append(ends, status.End); status.LastStable != slices.Max(ends) || status.End != ends[0] {
+			ends = append(ends, status.End)
+			// A marker that was lost beyond the promise leaves its transaction for an operator to abort.
+			hanging := status.LastStable < status.End && !w.history.Forgiven(p.key())
+			if hanging || status.HighWatermark < status.End || status.End != ends[0] {
 				return fmt.Sprintf("%s on node %d is at %+v, and the log ends are %v", p.key(), id, status.Offsets, ends)
 			}
 		}

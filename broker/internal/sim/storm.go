@@ -7,6 +7,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/ottla-dev/ottla/log/vfs"
 )
 
 // A storm is the faults of one run. They overlap freely.
@@ -39,6 +41,9 @@ func (s *storm) rage(length time.Duration) {
 		if s.random.IntN(2) == 0 {
 			faults = append(faults, fault)
 		}
+	}
+	if s.plan.sickDisks {
+		faults = append(faults, s.failDisk, s.fillDisk)
 	}
 	faults = faults[s.random.IntN(2)*min(2, len(faults)-1):]
 	gap := pick(s.random, time.Second, 2*time.Second, 3*time.Second)
@@ -109,10 +114,7 @@ func (s *storm) crash(how crash) {
 			m.crash(how, downFor)
 			continue
 		}
-		m.setTrap(1+s.random.IntN(20), func() error {
-			m.crash(how, downFor)
-			return nil
-		})
+		m.setTrap(1+s.random.IntN(20), func() { m.crash(how, downFor) })
 	}
 }
 
@@ -146,8 +148,34 @@ func (s *storm) pause() {
 
 func (s *storm) slowDisk() {
 	m, by := s.victim(), pick(s.random, 20*time.Millisecond, 200*time.Millisecond, 2*time.Second)
-	m.slowDisk(by)
-	s.during(func() { m.slowDisk(0) }, "slow disk", "node", m.id, "by", by)
+	m.ail(func(a *ailments) { a.slowBy = by })
+	s.during(func() { m.ail(func(a *ailments) { a.slowBy = 0 }) }, "slow disk", "node", m.id, "by", by)
+}
+
+// failDisk ends with a restart, which is what brings a replica back after an I/O error.
+func (s *storm) failDisk() {
+	m, rate := s.victim(), pick(s.random, 0.01, 0.1, 1)
+	failing := pick(s.random, nil, nil, []vfs.Op{vfs.OpWrite}, []vfs.Op{vfs.OpSync, vfs.OpSyncDir},
+		[]vfs.Op{vfs.OpRead, vfs.OpOpen}, []vfs.Op{vfs.OpCreate, vfs.OpRename, vfs.OpRemove, vfs.OpTruncate})
+	gently, downFor := s.random.IntN(2) == 0, s.span()
+	m.ail(func(a *ailments) { a.errorRate, a.failing = rate, failing })
+	s.during(func() {
+		m.ail(func(a *ailments) { a.errorRate = 0 })
+		switch {
+		case !m.damaged():
+		case gently:
+			m.terminate(downFor)
+		default:
+			m.crash(kill, downFor)
+		}
+	}, "failing disk", "node", m.id, "rate", rate, "operations", failing)
+}
+
+// fillDisk leaves too little for producers, or nothing at all. The node must resume by itself.
+func (s *storm) fillDisk() {
+	m, leave := s.victim(), pick[int64](s.random, 0, 2000, 1<<20)
+	m.fill(leave)
+	s.during(func() { m.fill(-1) }, "full disk", "node", m.id, "leaving", leave)
 }
 
 // link picks one direction between a node and another, or the clients.

@@ -1,0 +1,123 @@
+package sim
+
+import (
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/ottla-dev/ottla/controller"
+	"github.com/ottla-dev/ottla/log/vfs"
+)
+
+// ailments are what is wrong with a machine's disk. They outlast its processes.
+type ailments struct {
+	slowBy    time.Duration // added to every write and sync
+	errorRate float64
+	failing   []vfs.Op // the operations that errorRate applies to; all if there are none
+	full      bool
+}
+
+func (m *machine) ail(change func(*ailments)) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	change(&m.ailments)
+}
+
+// fill has another program take all of the disk but some bytes, or with -1 give it back.
+func (m *machine) fill(leave int64) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.disk.Fill(leave)
+	if m.full = leave >= 0; m.full && m.process != nil {
+		m.process.starved = true
+	}
+}
+
+// damaged reports whether the running process has met an I/O error.
+func (m *machine) damaged() (damaged bool) {
+	m.signal(func(p *process) { damaged = p.damaged })
+	return damaged
+}
+
+// setTrap has one of the process's next disk operations call spring first.
+func (m *machine) setTrap(operations int, spring func()) {
+	m.signal(func(p *process) { p.trap, p.trapIn = spring, operations })
+}
+
+// diskOperation takes the time that a disk would, and may fail. Reads take none, as from the page
+// cache, which lets the monitor read a node's logs while everything else stands still.
+func (m *machine) diskOperation(p *process, op vfs.Op) error {
+	if op == vfs.OpRead || op == vfs.OpOpen || op == vfs.OpStat {
+		if m.world.monitor.peeking.Load() {
+			return nil
+		}
+		return m.misfire(p, op)
+	}
+	m.mu.Lock()
+	delay := m.slowBy
+	if op == vfs.OpSync || op == vfs.OpSyncDir {
+		delay += m.world.plan.syncTime
+	}
+	delay = upTo(m.random, delay)
+	m.mu.Unlock()
+	if delay > 0 {
+		sleep(p.ctx, delay)
+	}
+
+	m.mu.Lock()
+	resumed, trap := p.resumed, p.trap
+	if p.trapIn--; p.trapIn != 0 || m.process != p {
+		trap = nil
+	}
+	m.mu.Unlock()
+	if resumed != nil {
+		select {
+		case <-resumed:
+		case <-p.ctx.Done():
+		}
+	}
+	if p.ctx.Err() != nil {
+		return vfs.ErrKilled
+	}
+	if trap != nil {
+		trap()
+	}
+	return m.misfire(p, op)
+}
+
+// misfire decides whether an operation fails. A failed sync loses what it should have written, so
+// it happens only where the plan allows a loss.
+func (m *machine) misfire(p *process, op vfs.Op) error {
+	m.mu.Lock()
+	fails := m.errorRate > 0 && m.process == p && (m.failing == nil || slices.Contains(m.failing, op)) &&
+		m.random.Float64() < m.errorRate
+	m.mu.Unlock()
+	if !fails {
+		return nil
+	}
+	if w := m.world; op == vfs.OpSync && !w.plan.flush {
+		w.monitor.mu.Lock()
+		defer w.monitor.mu.Unlock()
+		if !w.monitor.admitLoss(m.id) {
+			return nil
+		}
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	p.damaged = true
+	m.logger.Warn("FAULT", "kind", "I/O error", "in", op)
+	return syscall.EIO
+}
+
+// A slowStore puts the quorum's store on the machine's disk.
+type slowStore struct {
+	controller.Store
+	beforeSync func() error
+}
+
+func (s slowStore) Sync() error {
+	if err := s.beforeSync(); err != nil {
+		return err
+	}
+	return s.Store.Sync()
+}

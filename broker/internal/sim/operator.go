@@ -1,0 +1,52 @@
+package sim
+
+import (
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// administer sends an operator's request to some broker. Its effect shows in the metadata.
+func (c *client) administer(request kmsg.Request) {
+	responses, err := c.call(c.anyBroker(), request)
+	c.logger.Debug("an operator was answered", "response", fmt.Sprintf("%+v", responses), "err", err)
+}
+
+func (c *client) createTopic(name string, partitions, replicas int32, settings map[string]string) {
+	topic := kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: partitions, ReplicationFactor: int16(replicas)}
+	for name, value := range settings {
+		topic.Configs = append(topic.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: name, Value: &value})
+	}
+	c.administer(&kmsg.CreateTopicsRequest{
+		Version: 7, TimeoutMillis: c.adminTimeout(), Topics: []kmsg.CreateTopicsRequestTopic{topic},
+	})
+}
+
+func (c *client) configureTopic(name string, settings map[string]string) {
+	resource := kmsg.IncrementalAlterConfigsRequestResource{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: name}
+	for name, value := range settings {
+		resource.Configs = append(resource.Configs, kmsg.IncrementalAlterConfigsRequestResourceConfig{Name: name, Value: &value})
+	}
+	c.administer(&kmsg.IncrementalAlterConfigsRequest{Version: 1, Resources: []kmsg.IncrementalAlterConfigsRequestResource{resource}})
+}
+
+func (c *client) deleteTopic(name string) {
+	c.administer(&kmsg.DeleteTopicsRequest{Version: 5, TimeoutMillis: c.adminTimeout(), TopicNames: []string{name}})
+}
+
+// reassign cancels the partition's reassignment if replicas is nil.
+func (c *client) reassign(p partition, replicas []int32) {
+	request := kmsg.NewPtrAlterPartitionAssignmentsRequest()
+	request.TimeoutMillis = c.adminTimeout()
+	request.Topics = []kmsg.AlterPartitionAssignmentsRequestTopic{{
+		Topic:      p.topic.Name,
+		Partitions: []kmsg.AlterPartitionAssignmentsRequestTopicPartition{{Partition: p.index, Replicas: replicas}},
+	}}
+	c.administer(request)
+}
+
+func (c *client) electPreferred() {
+	c.administer(&kmsg.ElectLeadersRequest{Version: 2, TimeoutMillis: c.adminTimeout()})
+}
+
+func (c *client) adminTimeout() int32 { return int32(c.timeout.Milliseconds() / 2) }
