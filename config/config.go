@@ -38,6 +38,7 @@ type Config struct {
 
 	SocketRequestMaxBytes        int
 	ConnectionsMaxIdle           time.Duration // negative is unlimited
+	RequestMemoryBytes           int64
 	MaxConnections               int
 	FetchMaxBytes                int
 	FetchSessionCacheSlots       int

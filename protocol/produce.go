@@ -68,8 +68,13 @@ func (p *Produce) Decode(body []byte, version int16) error {
 	return nil
 }
 
-// Forget drops the references to the frame, so that its buffer can be freed.
+// Forget drops the references to the frame, so that its buffer can be freed. Unusually long
+// lists go too, or an idle connection would keep them.
 func (p *Produce) Forget() {
+	const kept = 2048
+	if cap(p.Topics)+cap(p.Partitions) > kept {
+		p.Topics, p.Partitions = nil, nil
+	}
 	clear(p.Topics)
 	clear(p.Partitions)
 }

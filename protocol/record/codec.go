@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"sync"
 
 	"github.com/klauspost/compress/gzip"
@@ -50,8 +49,12 @@ func ParseCodec(name string) (Codec, bool) {
 // for a request, so whatever could be sent plain can be sent compressed.
 const MaxDecompressed = 128 << 20
 
-// maxPooled is the largest buffer worth keeping for the next batch.
-const maxPooled = 16 << 20
+const (
+	// maxUnmeasured is the most that a batch is inflated to before its size is known.
+	maxUnmeasured = 16 << 20
+	// maxPooled is the largest buffer worth keeping for the next batch.
+	maxPooled = maxUnmeasured + lz4BlockSize
+)
 
 var errInflated = fmt.Errorf("%w: over %d MiB when decompressed; send smaller batches",
 	ErrTooLarge, MaxDecompressed>>20)
@@ -87,19 +90,17 @@ func (w *workspace) release() {
 
 // decompress returns bytes that are valid until the workspace is used again or released.
 func (w *workspace) decompress(codec Codec, data []byte) ([]byte, error) {
-	w.plain = w.plain[:0]
-	var err error
-	switch codec {
-	case Gzip:
-		err = w.readGzip(data)
-	case Snappy:
-		err = w.readSnappy(data)
-	case LZ4:
-		err = w.readLZ4(data)
-	case Zstd:
-		err = w.readZstd(data)
-	default:
+	if codec < Gzip || codec > Zstd {
 		return nil, fmt.Errorf("%w: %v", ErrCodec, codec)
+	}
+	err := w.inflate(codec, data, maxUnmeasured)
+	if errors.Is(err, errInflated) {
+		// A batch this large is measured first, so that refusing it takes no more memory.
+		var size int
+		if size, err = w.measure(codec, data); err == nil {
+			w.plain = make([]byte, 0, size+lz4BlockSize)
+			err = w.inflate(codec, data, size)
+		}
 	}
 	if err != nil && !errors.Is(err, errInflated) {
 		err = fmt.Errorf("%w: bad %v data: %w", ErrInvalid, codec, err)
@@ -107,20 +108,62 @@ func (w *workspace) decompress(codec Codec, data []byte) ([]byte, error) {
 	return w.plain, err
 }
 
+// inflate fills w.plain, and gives up with errInflated when limit is too little.
+func (w *workspace) inflate(codec Codec, data []byte, limit int) error {
+	w.plain = w.plain[:0]
+	switch codec {
+	case Snappy:
+		return eachSnappyBlock(data, func(block []byte, size int) error { return w.readSnappy(block, size, limit) })
+	case Zstd:
+		return w.readZstd(data, limit)
+	}
+	r, err := w.stream(codec, data)
+	if err != nil {
+		return err
+	}
+	return w.readAll(r, limit)
+}
+
+// measure returns the size of data when decompressed, without keeping the result.
+func (w *workspace) measure(codec Codec, data []byte) (size int, err error) {
+	count := func(r io.Reader, err error) (int, error) {
+		if err != nil {
+			return 0, err
+		}
+		n, err := io.Copy(io.Discard, io.LimitReader(r, MaxDecompressed+1))
+		return int(n), err
+	}
+	switch codec {
+	case Snappy:
+		err = eachSnappyBlock(data, func(_ []byte, n int) error { size += n; return nil })
+	case Zstd:
+		decoder := newZstdReader()
+		defer decoder.Close()
+		size, err = count(decoder, decoder.Reset(bytes.NewReader(data)))
+	default:
+		size, err = count(w.stream(codec, data))
+	}
+	if size > MaxDecompressed || errors.Is(err, zstd.ErrDecoderSizeExceeded) {
+		return 0, errInflated
+	}
+	return size, err
+}
+
 // reserve makes room for n more bytes. Doubling keeps the garbage below the final size.
 func (w *workspace) reserve(n int) {
 	if cap(w.plain)-len(w.plain) < n {
-		w.plain = slices.Grow(w.plain, max(n, min(len(w.plain), MaxDecompressed-len(w.plain))))
+		size := max(len(w.plain)+n, min(2*len(w.plain), maxPooled))
+		w.plain = append(make([]byte, 0, size), w.plain...)
 	}
 }
 
-func (w *workspace) readAll(r io.Reader) error {
+func (w *workspace) readAll(r io.Reader, limit int) error {
 	for {
 		w.reserve(lz4BlockSize) // with room for a block, lz4 decodes without a copy
 		n, err := r.Read(w.plain[len(w.plain):cap(w.plain)])
 		w.plain = w.plain[:len(w.plain)+n]
 		switch {
-		case len(w.plain) > MaxDecompressed:
+		case len(w.plain) > limit:
 			return errInflated
 		case err == io.EOF:
 			return nil
@@ -130,39 +173,45 @@ func (w *workspace) readAll(r io.Reader) error {
 	}
 }
 
-func (w *workspace) readGzip(data []byte) error {
+// stream returns a reader of gzip or lz4 data.
+func (w *workspace) stream(codec Codec, data []byte) (io.Reader, error) {
 	w.source.Reset(data)
-	if err := w.gzipReader.Reset(&w.source); err != nil {
-		return err
-	}
-	return w.readAll(&w.gzipReader)
-}
-
-func (w *workspace) readLZ4(data []byte) error {
-	if err := checkLZ4Frame(data); err != nil {
-		return err
+	if codec == Gzip {
+		return &w.gzipReader, w.gzipReader.Reset(&w.source)
 	}
 	if w.lz4Reader == nil {
 		w.lz4Reader = lz4.NewReader(nil)
 	}
-	w.source.Reset(data)
 	w.lz4Reader.Reset(&w.source)
-	return w.readAll(w.lz4Reader)
+	return w.lz4Reader, checkLZ4Frame(data)
 }
 
-func (w *workspace) readZstd(data []byte) (err error) {
+func newZstdReader() *zstd.Decoder {
+	decoder, err := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1),
+		zstd.WithDecoderMaxMemory(MaxDecompressed), zstd.WithDecodeAllCapLimit(true))
+	must(err)
+	return decoder
+}
+
+// readZstd starts again with more room when there is too little, which a workspace that has been
+// in use rarely has to.
+func (w *workspace) readZstd(data []byte, limit int) error {
 	if w.zstdReader == nil {
-		w.zstdReader, err = zstd.NewReader(nil,
-			zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(MaxDecompressed))
-		if err != nil {
+		w.zstdReader = newZstdReader()
+	}
+	for room := 8 * len(data); ; room = 4 * cap(w.plain) {
+		w.reserve(min(room, limit))
+		plain, err := w.zstdReader.DecodeAll(data, w.plain)
+		switch {
+		case err == nil:
+			w.plain = plain
+			return nil
+		case !errors.Is(err, zstd.ErrDecoderSizeExceeded):
 			return err
+		case cap(w.plain) >= limit:
+			return errInflated
 		}
 	}
-	w.plain, err = w.zstdReader.DecodeAll(data, w.plain)
-	if errors.Is(err, zstd.ErrDecoderSizeExceeded) {
-		return errInflated
-	}
-	return err
 }
 
 // Java frames snappy as the xerial library does: this magic, two versions, and then blocks,
@@ -172,16 +221,27 @@ const (
 	xerialHeaderSize = 16
 )
 
-func (w *workspace) readSnappy(data []byte) error {
+// snappyMaxRatio bounds what a block can inflate to: three bytes copy at most 64.
+const snappyMaxRatio = 22
+
+// eachSnappyBlock visits the blocks in data, with the size that each says it inflates to.
+func eachSnappyBlock(data []byte, visit func(block []byte, size int) error) error {
+	sized := func(block []byte) error {
+		size, err := snappy.DecodedLen(block)
+		if err != nil || size/snappyMaxRatio > len(block) {
+			return snappy.ErrCorrupt
+		}
+		return visit(block, size)
+	}
 	if len(data) < xerialHeaderSize || string(data[:len(xerialMagic)]) != xerialMagic {
-		return w.readSnappyBlock(data)
+		return sized(data)
 	}
 	for data = data[xerialHeaderSize:]; len(data) > 0; {
 		if len(data) < 4 || int64(binary.BigEndian.Uint32(data)) > int64(len(data)-4) {
 			return io.ErrUnexpectedEOF
 		}
 		end := 4 + int(binary.BigEndian.Uint32(data))
-		if err := w.readSnappyBlock(data[4:end]); err != nil {
+		if err := sized(data[4:end]); err != nil {
 			return err
 		}
 		data = data[end:]
@@ -189,24 +249,15 @@ func (w *workspace) readSnappy(data []byte) error {
 	return nil
 }
 
-// snappyMaxRatio bounds what a block can inflate to: three bytes copy at most 64.
-const snappyMaxRatio = 22
-
-func (w *workspace) readSnappyBlock(block []byte) error {
-	n, err := snappy.DecodedLen(block)
-	switch {
-	case err != nil:
-		return err
-	case n/snappyMaxRatio > len(block):
-		return snappy.ErrCorrupt
-	case n > MaxDecompressed-len(w.plain):
+func (w *workspace) readSnappy(block []byte, size, limit int) error {
+	start := len(w.plain)
+	if size > limit-start {
 		return errInflated
 	}
-	w.reserve(n)
-	start := len(w.plain)
-	w.plain = w.plain[:start+n]
+	w.reserve(size)
+	w.plain = w.plain[:start+size]
 	// Decode would also accept the extensions of S2, which consumers cannot read.
-	_, err = snappy.DecodeStrict(w.plain[start:], block)
+	_, err := snappy.DecodeStrict(w.plain[start:], block)
 	return err
 }
 
@@ -254,6 +305,6 @@ func writeAll(compressor io.WriteCloser, out *bytes.Buffer, plain []byte) []byte
 // must is for errors that no input can cause: constant options, and writes to memory.
 func must(err error) {
 	if err != nil {
-		panic(fmt.Sprintf("record: compressing: %v", err))
+		panic(fmt.Sprintf("record: setting up a codec, or compressing: %v", err))
 	}
 }

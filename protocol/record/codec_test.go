@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
+	"runtime"
 	"slices"
 	"testing"
 	"testing/synctest"
@@ -80,21 +81,37 @@ func TestFramingsThatJavaCannotReadAreRefused(t *testing.T) {
 	}
 }
 
-func TestInflationIsCapped(t *testing.T) {
-	// A zstd frame of blocks that each repeat one byte 128 Ki times.
-	frame := []byte{0x28, 0xb5, 0x2f, 0xfd, 0, 0x38}
-	for range MaxDecompressed>>17 + 1 {
-		frame = append(frame, 0x02, 0, 0x10, 0)
-	}
-	_, err := Admit(holding(Zstd, 1, append(frame, 1, 0, 0)...), lenient())
-	expectKind(t, err, ErrTooLarge)
-
-	nearlyFull := make([]byte, MaxDecompressed-10, MaxDecompressed+2*lz4BlockSize)
-	for codec, readInto := range map[Codec]func(*workspace, []byte) error{
-		Gzip: (*workspace).readGzip, Snappy: (*workspace).readSnappy, LZ4: (*workspace).readLZ4,
+func TestABatchThatInflatesTooFarIsRefusedWithoutTheMemory(t *testing.T) {
+	var w workspace
+	piece := make([]byte, 1<<20)
+	const pieces = MaxDecompressed>>20 + 1
+	snappy, lz4 := w.compress(Snappy, nil, piece), w.compress(LZ4, nil, piece)
+	const lz4Header, lz4End = 7, 4
+	for codec, payload := range map[Codec][]byte{
+		Gzip:   bytes.Repeat(w.compress(Gzip, nil, piece), pieces),
+		Snappy: slices.Concat(snappy, bytes.Repeat(snappy[xerialHeaderSize:], pieces)),
+		LZ4:    slices.Concat(lz4[:lz4Header], bytes.Repeat(lz4[lz4Header:len(lz4)-lz4End], pieces), make([]byte, lz4End)),
+		// One frame of blocks that each repeat a byte 128 Ki times.
+		Zstd: slices.Concat([]byte{0x28, 0xb5, 0x2f, 0xfd, 0, 0x38}, bytes.Repeat([]byte{2, 0, 0x10, 0}, 8*pieces), []byte{1, 0, 0}),
 	} {
-		payload := build(Builder{Codec: codec}, numbered(1))[HeaderSize:]
-		expectKind(t, readInto(&workspace{plain: nearlyFull}, payload), ErrTooLarge)
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		_, err := Admit(holding(codec, 1, payload...), lenient())
+		runtime.ReadMemStats(&after)
+		expectKind(t, err, ErrTooLarge)
+		if took := after.TotalAlloc - before.TotalAlloc; took > MaxDecompressed*3/4 {
+			t.Errorf("%v: refusing took %d MiB", codec, took>>20)
+		}
+	}
+}
+
+func TestABatchThatHasToBeMeasuredComesOutWhole(t *testing.T) {
+	plain := append(make([]byte, maxUnmeasured), "the end"...)
+	for _, codec := range allCodecs()[1:] {
+		var w workspace
+		if got, err := w.decompress(codec, w.compress(codec, nil, plain)); err != nil || !bytes.Equal(got, plain) {
+			t.Errorf("%v: changed, or %v", codec, err)
+		}
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/ottla-dev/ottla/broker/internal/replica"
+	"github.com/ottla-dev/ottla/broker/internal/server"
 	"github.com/ottla-dev/ottla/controller"
 	"github.com/ottla-dev/ottla/controller/metadata"
 )
@@ -23,6 +24,7 @@ const maxScrapes = 4
 
 // A Snapshot is what a node offers to one scrape.
 type Snapshot struct {
+	Memory   server.Usage
 	Requests *Requests
 	// Quorum and Image are unset while the node is starting, and Replicas too unless it is a broker.
 	Quorum        controller.Status

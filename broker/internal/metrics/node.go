@@ -17,6 +17,9 @@ func (s *scrape) node(node Snapshot) {
 		connections(listener.Connections, listener.Name)
 		sendfileBytes += listener.SendfileBytes
 	}
+	s.gauge("ottla_request_memory_bytes", "Memory charged to requests and replies in flight.")(node.Memory.Bytes)
+	s.gauge("ottla_request_memory_waiting", "Connections that wait for memory.")(node.Memory.Waiting)
+	s.counter("ottla_request_memory_evictions_total", "Stalled connections closed to free memory.")(node.Memory.Evicted)
 	if node.Image != nil {
 		s.controller(node.Quorum, node.Image)
 	}

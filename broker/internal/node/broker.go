@@ -3,6 +3,7 @@ package node
 import (
 	"context"
 	"fmt"
+	"net"
 	"sync"
 	"sync/atomic"
 
@@ -26,6 +27,8 @@ type broker struct {
 	handler *api.Handler
 	ready   chan struct{} // closed once handler is set and the broker is unfenced
 
+	descriptors int64 // how many connections may take
+
 	coordinating map[int32]int32 // partition of the offsets topic to leader epoch
 	stopApplying context.CancelFunc
 	applying     sync.WaitGroup
@@ -35,16 +38,19 @@ type broker struct {
 // the node waits for a quorum or recovers its logs.
 func newBroker(n *Node) *broker {
 	b := &broker{node: n, epoch: -1, ready: make(chan struct{}), coordinating: make(map[int32]int32)}
+	b.descriptors = connectionDescriptors()
 	listeners := n.listenersOf(false)
 	for _, l := range listeners {
-		// Clients must not crowd out replication where that has a listener of its own.
-		exempt := l.Name == n.Config.InterBrokerListener && len(listeners) > 1
-		b.servers = append(b.servers, n.newServer(l, server.Options{
-			Open:          func(client server.Client) server.Session { return b.handler.Open(l.Name, client) },
+		opts := server.Options{
+			Open:          func(client server.Client) (server.Session, error) { return b.handler.Open(l.Name, client), nil },
 			Ready:         b.ready,
-			Full:          func() bool { return !exempt && b.full() },
 			MaxFrameBytes: n.Config.SocketRequestMaxBytes,
-		}))
+		}
+		// Clients must not crowd out replication where that has a listener of its own.
+		if l.Name != n.Config.InterBrokerListener || len(listeners) == 1 {
+			opts.Admit = b.admit
+		}
+		b.servers = append(b.servers, n.newServer(l, opts))
 	}
 	for _, s := range b.servers {
 		s.Start()
@@ -52,7 +58,8 @@ func newBroker(n *Node) *broker {
 	return b
 }
 
-func (b *broker) full() bool {
+// admit rules on a new client connection.
+func (b *broker) admit(net.Addr) (release func(), err error) {
 	cfg := b.node.Config
 	select {
 	case <-b.ready:
@@ -63,7 +70,13 @@ func (b *broker) full() bool {
 	for _, s := range b.servers {
 		connections += s.Connections()
 	}
-	return connections >= int64(cfg.MaxConnections)
+	switch {
+	case connections >= int64(cfg.MaxConnections):
+		return nil, fmt.Errorf("%d are open: raise max.connections or close idle clients", connections)
+	case connections >= b.descriptors:
+		return nil, fmt.Errorf("%d are open, and logs need the other file descriptors: raise ulimit -n", connections)
+	}
+	return nil, nil
 }
 
 // start recovers the logs, registers, and returns once the controller has let the broker serve.

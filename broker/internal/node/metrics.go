@@ -79,7 +79,7 @@ func (n *Node) notReady() string {
 }
 
 func (n *Node) snapshot() metrics.Snapshot {
-	snapshot := metrics.Snapshot{Requests: &n.requests}
+	snapshot := metrics.Snapshot{Requests: &n.requests, Memory: n.budget.Usage()}
 	if !n.serving.Load() {
 		return snapshot
 	}

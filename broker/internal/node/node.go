@@ -40,6 +40,7 @@ type Options struct {
 type Node struct {
 	Options
 	requests metrics.Requests
+	budget   *server.Budget
 
 	// Set while starting. Other goroutines see them through the fields below.
 	listeners         []listener
@@ -62,7 +63,7 @@ type namedServer struct {
 
 // Start returns once the node serves, which in a cluster needs a quorum. ctx bounds only the start.
 func Start(ctx context.Context, opts Options) (*Node, error) {
-	n := &Node{Options: opts, stopped: make(chan struct{})}
+	n := &Node{Options: opts, budget: server.NewBudget(opts.Config.RequestMemoryBytes), stopped: make(chan struct{})}
 	if err := n.start(ctx); err != nil {
 		if n.controller != nil && n.controller.Err() != nil {
 			err = n.controller.Err()
@@ -148,9 +149,9 @@ func (n *Node) startController() error {
 	close(ready)
 	for _, l := range n.listenersOf(true) {
 		s := n.newServer(l, server.Options{
-			Open:          func(client server.Client) server.Session { return handler.Open(l.Name, client) },
+			Open:          func(client server.Client) (server.Session, error) { return handler.Open(l.Name, client), nil },
 			Ready:         ready,
-			Full:          func() bool { return false }, // the quorum must never be locked out
+			Quorum:        true, // and no Admit: the quorum must never be locked out
 			MaxFrameBytes: controller.MaxCallBytes,
 		})
 		n.controllerServers = append(n.controllerServers, s)
@@ -172,7 +173,7 @@ func (n *Node) listenersOf(controller bool) []listener {
 }
 
 func (n *Node) newServer(l listener, opts server.Options) namedServer {
-	opts.Logger = n.Logger.With("listener", l.Name)
+	opts.Logger, opts.Budget = n.Logger.With("listener", l.Name), n.budget
 	if opts.IdleTimeout = n.Config.ConnectionsMaxIdle; opts.IdleTimeout <= 0 {
 		opts.IdleTimeout = math.MaxInt64 / 4
 	}

@@ -16,6 +16,14 @@ const (
 // Each pool holds the first bytes of buffers of one size: pooling a slice would allocate.
 var pools [largestShift - smallestShift + 1]sync.Pool
 
+// bufferSize is the capacity of the buffer that takeBuffer returns for size.
+func bufferSize(size int) int {
+	if size > 1<<largestShift {
+		return size
+	}
+	return 1 << max(bits.Len(uint(size-1)), smallestShift)
+}
+
 // takeBuffer returns an empty buffer with room for size bytes.
 func takeBuffer(size int) []byte {
 	shift := max(bits.Len(uint(size-1)), smallestShift)

@@ -2,12 +2,14 @@ package server
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"net"
 	"os"
 	"runtime/debug"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
@@ -19,12 +21,17 @@ const maxPipelined = 64
 // replier, which starts with the first request that waits, owns out otherwise.
 type conn struct {
 	server  *Server
-	socket  net.Conn
+	raw     net.Conn // beneath any TLS
 	session Session
 	in      input
 	out     Output
 	ctx     context.Context
 	cancel  context.CancelFunc
+
+	account    *account
+	holds      []charge // of the request being handled
+	loginTimer *time.Timer
+	mutedUntil atomic.Pointer[time.Time]
 
 	waits        chan Wait
 	replier      sync.WaitGroup
@@ -34,33 +41,38 @@ type conn struct {
 	onlyProduces bool          // all that is pending is produces
 }
 
-func newConn(s *Server, socket net.Conn) *conn {
-	c := &conn{
-		server:  s,
-		socket:  socket,
-		in:      input{socket: socket, maxFrame: s.opts.MaxFrameBytes, idle: s.opts.IdleTimeout},
-		out:     Output{sink: newSink(socket, s)},
-		drained: make(chan struct{}, 1),
-		queued:  make(chan struct{}, 1),
-	}
+func newConn(s *Server, raw net.Conn) *conn {
+	c := &conn{server: s, raw: raw, drained: make(chan struct{}, 1), queued: make(chan struct{}, 1)}
 	c.ctx, c.cancel = context.WithCancel(s.ctx)
-	c.session = s.opts.Open(Client{Address: socket.RemoteAddr(), Queued: c.queued})
+	c.account = s.opts.Budget.open(c.fail)
+	c.in = input{socket: raw, idle: s.opts.IdleTimeout, account: c.account, take: c.take}
+	c.out = Output{conn: c, sink: newSink(raw, s, c.account)}
 	return c
 }
 
 func (c *conn) run() {
-	context.AfterFunc(c.ctx, func() { c.socket.Close() })
-	err := c.guard(c.read)
+	context.AfterFunc(c.ctx, func() { c.raw.Close() })
+	err := c.guard(func() error {
+		if err := c.open(); err != nil {
+			return err
+		}
+		return c.read()
+	})
 	if err != nil && c.drain() {
 		_ = c.out.Flush() // the requests before the bad one still get their replies
 	}
 	c.fail(err)
+	if c.loginTimer != nil {
+		c.loginTimer.Stop()
+	}
+	c.in.release()
 	if c.waits != nil {
 		close(c.waits)
 		c.replier.Wait()
 	}
-	c.in.release()
 	c.out.discard()
+	c.release(c.holds)
+	c.account.close()
 }
 
 // read serves requests until the client leaves, or until one is refused, which it returns.
@@ -76,42 +88,77 @@ func (c *conn) read() error {
 			}
 			continue
 		}
-		if c.pending.Load() == 0 && c.out.Flush() != nil {
+		if c.flushIfOurs() != nil || !c.sitOutMute() {
 			return nil
 		}
-		err = c.in.fill()
-		if errors.Is(err, os.ErrDeadlineExceeded) && c.pending.Load() > 0 {
-			continue // a client that waits for us is not idle
-		}
-		if err != nil {
+		switch err := c.in.fill(); {
+		case errors.Is(err, os.ErrDeadlineExceeded) && c.pending.Load() > 0:
+			// A client that waits for us is not idle.
+		case errors.Is(err, errStalled):
+			return err
+		case err != nil:
 			return nil
 		}
 	}
 }
 
-func (c *conn) handle(frame []byte) error {
-	produce := len(frame) >= 2 && int16(frame[0])<<8|int16(frame[1]) == kmsg.Produce.Int16()
-	if produce && c.onlyProduces && c.pending.Load() > 0 {
-		return c.overlap(frame)
+// flushIfOurs is what the reader does before it blocks.
+func (c *conn) flushIfOurs() error {
+	if c.pending.Load() > 0 {
+		return nil
 	}
-	if !c.drain() {
+	return c.out.Flush()
+}
+
+func (c *conn) handle(frame []byte) error {
+	key := kmsg.Key(-1)
+	if len(frame) >= 2 {
+		key = kmsg.Key(binary.BigEndian.Uint16(frame))
+	}
+	overlaps := key == kmsg.Produce && c.onlyProduces && c.pending.Load() > 0 && c.mayOverlap()
+	if !overlaps && !c.drain() || !c.sitOutMute() {
 		return errGone
 	}
+	if overlaps {
+		return c.overlap(frame)
+	}
+	if err := c.awaitRoomForReply(key); err != nil {
+		return err
+	}
 	wait, err := c.session.Handle(frame, &c.out)
+	wait = c.releaseAfter(wait)
 	switch {
 	case err != nil:
 		return err
 	case wait != nil:
-		c.onlyProduces = produce
+		c.onlyProduces = key == kmsg.Produce
 		c.enqueue(wait)
 		return nil
 	}
 	return c.out.flushIfLarge()
 }
 
+// sitOutMute waits for as long as [Output.Mute] asked. It reports false if the connection ends.
+func (c *conn) sitOutMute() bool {
+	for c.mutedUntil.Load() != nil {
+		if c.flushIfOurs() != nil {
+			return false
+		}
+		c.account.start(&c.account.reading, time.Now(), parkedPatience)
+		select {
+		case <-time.After(time.Until(*c.mutedUntil.Swap(nil))):
+		case <-c.ctx.Done():
+			return false
+		}
+		c.account.reading.stop()
+		c.in.stepBegan = time.Time{}
+	}
+	return true
+}
+
 // overlap appends a produce while earlier ones wait for their replicas. Its reply keeps its place.
 func (c *conn) overlap(frame []byte) error {
-	var early Output
+	early := Output{conn: c}
 	wait, err := c.session.Handle(frame, &early)
 	if err != nil {
 		return err
@@ -124,7 +171,7 @@ func (c *conn) overlap(frame []byte) error {
 			return nil
 		}
 	}
-	c.enqueue(wait)
+	c.enqueue(c.releaseAfter(wait))
 	return nil
 }
 
@@ -134,6 +181,8 @@ func (c *conn) drain() bool {
 		return true
 	}
 	signal(c.queued)
+	c.account.start(&c.account.reading, time.Now(), parkedPatience)
+	defer c.account.reading.stop()
 	for c.pending.Load() > 0 {
 		select {
 		case <-c.drained:
@@ -180,9 +229,9 @@ func (c *conn) reply() {
 // fail ends the connection, and says why unless the client simply left.
 func (c *conn) fail(err error) {
 	if err != nil && !errors.Is(err, errGone) && c.ctx.Err() == nil {
-		c.server.warn("closed a connection", "client", c.socket.RemoteAddr(), "reason", err)
+		c.server.warn("closed a connection", "client", c.raw.RemoteAddr(), "reason", err)
 	}
-	c.socket.Close() // at once: no later reply may follow a missing one
+	c.raw.Close() // at once: no later reply may follow a missing one
 	c.cancel()
 }
 

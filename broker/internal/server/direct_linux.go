@@ -11,9 +11,12 @@ import (
 )
 
 // A directSocket makes the system calls that package net does not offer.
-type directSocket struct{ raw syscall.RawConn }
+type directSocket struct {
+	raw      syscall.RawConn
+	progress func() // called when the client has made room for more
+}
 
-func newDirectSocket(socket net.Conn) *directSocket {
+func newDirectSocket(socket net.Conn, progress func()) *directSocket {
 	tcp, ok := socket.(*net.TCPConn)
 	if !ok {
 		return nil
@@ -22,7 +25,7 @@ func newDirectSocket(socket net.Conn) *directSocket {
 	if err != nil {
 		return nil
 	}
-	return &directSocket{raw: raw}
+	return &directSocket{raw: raw, progress: progress}
 }
 
 func (d *directSocket) writeMore(bytes []byte) error {
@@ -66,7 +69,9 @@ func (d *directSocket) repeat(length int, write func(socket, done int) (int, err
 			case n == 0:
 				failure = errTruncated
 			default:
-				done += n
+				if done += n; done < length {
+					d.progress()
+				}
 			}
 		}
 		return true

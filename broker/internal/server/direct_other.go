@@ -12,7 +12,7 @@ import (
 // Outside Linux there is no directSocket, and records are copied.
 type directSocket struct{}
 
-func newDirectSocket(net.Conn) *directSocket { return nil }
+func newDirectSocket(net.Conn, func()) *directSocket { return nil }
 
 func (*directSocket) writeMore([]byte) error { return errors.ErrUnsupported }
 

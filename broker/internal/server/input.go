@@ -16,20 +16,38 @@ const (
 	busyBuffer = 256 << 10
 	// shrinkAfter is the silence after which a connection gives a grown buffer back.
 	shrinkAfter = 2 * time.Second
+	// stallTimeout is how long a frame that has begun may take over each progressStep.
+	stallTimeout = 30 * time.Second
 )
 
+var errStalled = fmt.Errorf("it sent part of a request, and then less than %d KiB in %v",
+	progressStep>>10, stallTimeout)
+
+// A frameLimit is the size of the largest frame, with the setting that says so.
+type frameLimit struct {
+	bytes   int
+	setting string
+}
+
 // An input cuts a socket's bytes into frames. Its buffer grows with the bytes that arrive, never
-// with the size that a frame announces.
+// with the size that a frame announces. The smallest buffer is free, so that heartbeats and other
+// short requests never wait for memory.
 type input struct {
-	socket   net.Conn
-	maxFrame int
-	idle     time.Duration
+	socket  net.Conn
+	limit   frameLimit
+	idle    time.Duration
+	account *account
+	take    func(charge) error // may wait
 
 	buffer     []byte
+	charged    charge
 	start, end int // the bytes not yet handed out
 	want       int // the length of the incomplete frame at start, with its prefix
 	filled     bool
-	deadline   deadline
+
+	stepBegan time.Time // zero until we wait for the rest of a frame
+	stepBytes int       // read since then
+	deadline  time.Time // of the socket
 }
 
 // next returns the next frame without its size, or nil if it has not fully arrived.
@@ -39,76 +57,127 @@ func (in *input) next() ([]byte, error) {
 		return nil, nil
 	}
 	size := protocol.Size(in.buffer[in.start:])
-	if size < 0 || size > in.maxFrame {
-		return nil, fmt.Errorf("a request announces %d bytes, and socket.request.max.bytes is %d; "+
-			"is the client speaking TLS or another protocol to this port?", size, in.maxFrame)
+	if size < 0 || size > in.limit.bytes {
+		return nil, fmt.Errorf("a request announces %d bytes, and %s is %d; "+
+			"is the client speaking TLS or another protocol to this port?", size, in.limit.setting, in.limit.bytes)
 	}
 	if in.want += size; in.end-in.start < in.want {
 		return nil, nil
 	}
 	in.start += in.want
+	in.stepBegan = time.Time{}
 	return in.buffer[in.start-size : in.start : in.start], nil
 }
 
 // fill reads more bytes, which invalidates the frames handed out. It returns
 // os.ErrDeadlineExceeded when the client has been silent for the idle timeout.
 func (in *input) fill() error {
-	in.makeRoom()
-	timeout := in.idle
-	shrinkable := in.end == 0 && len(in.buffer) > smallestBuffer && shrinkAfter < in.idle
-	if shrinkable {
-		timeout = shrinkAfter
+	frugal := in.charged.bytes > 0 && in.account.budget.tight(in.charged.share)
+	if err := in.makeRoom(frugal); err != nil {
+		return err
 	}
-	if at, moved := in.deadline.extend(timeout); moved {
-		_ = in.socket.SetReadDeadline(at) // fails only on a closed socket, as the read then does
+	now := time.Now()
+	if in.end > in.start {
+		return in.continueFrame(now, frugal)
 	}
-	n, err := in.socket.Read(in.buffer[in.end:])
-	in.end += n
-	in.filled = in.end == len(in.buffer)
-	if shrinkable && errors.Is(err, os.ErrDeadlineExceeded) {
+	if in.charged.bytes == 0 || in.idle <= shrinkAfter {
+		return in.read(len(in.buffer), now, now.Add(in.idle))
+	}
+	err := in.read(len(in.buffer), now, now.Add(shrinkAfter))
+	if errors.Is(err, os.ErrDeadlineExceeded) {
 		in.release()
-		return nil
-	}
-	if n > 0 {
 		return nil
 	}
 	return err
 }
 
-func (in *input) makeRoom() {
-	held := in.buffer[in.start:in.end]
-	switch {
-	case in.buffer == nil:
-		in.moveTo(takeBuffer(smallestBuffer), held)
-	case len(held) == len(in.buffer), in.filled && len(in.buffer) < busyBuffer:
-		old := in.buffer
-		in.moveTo(takeBuffer(min(4*len(old), max(in.want, busyBuffer))), held)
-		recycle(old)
-	case len(held) == 0, in.start > 0 && in.start+in.want > len(in.buffer):
-		in.moveTo(in.buffer, held)
+func (in *input) continueFrame(now time.Time, frugal bool) error {
+	if in.stepBegan.IsZero() || in.stepBytes >= progressStep {
+		in.stepBegan, in.stepBytes = now, 0
+	}
+	upTo := len(in.buffer)
+	if frugal { // so that the buffer is empty after this frame, and can go back
+		upTo = min(upTo, in.start+in.want)
+	}
+	in.account.start(&in.account.reading, in.stepBegan, clientPatience)
+	err := in.read(upTo, now, in.stepBegan.Add(stallTimeout))
+	in.account.reading.stop()
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		return errStalled
+	}
+	return err
+}
+
+// read waits until due for any bytes. To save moving the socket's timer for every request, a
+// deadline that is too early stays until it strikes.
+func (in *input) read(upTo int, now, due time.Time) error {
+	for move := in.deadline.After(due) || !in.deadline.After(now); ; move = true {
+		if move {
+			in.deadline = due
+			_ = in.socket.SetReadDeadline(due) // fails only on a closed socket, as the read then does
+		}
+		n, err := in.socket.Read(in.buffer[in.end:upTo])
+		in.end += n
+		in.stepBytes += n
+		in.filled = in.end == len(in.buffer)
+		if n > 0 {
+			return nil
+		}
+		if move || !errors.Is(err, os.ErrDeadlineExceeded) {
+			return err
+		}
 	}
 }
 
-func (in *input) moveTo(buffer, held []byte) {
-	in.buffer = buffer[:cap(buffer)]
-	in.start, in.end = 0, copy(in.buffer, held)
+func (in *input) makeRoom(frugal bool) error {
+	held := in.end - in.start
+	switch {
+	case in.buffer == nil, frugal && in.want <= smallestBuffer:
+		in.moveTo(smallestBuffer, charge{})
+	case held == len(in.buffer):
+		return in.grow()
+	case in.filled && len(in.buffer) < busyBuffer && in.growForSpeed():
+	case held == 0, in.start > 0 && in.start+in.want > len(in.buffer):
+		in.start, in.end = 0, copy(in.buffer, in.buffer[in.start:in.end])
+	}
+	return nil
+}
+
+// grow makes room for more of a frame that has filled the buffer.
+func (in *input) grow() error {
+	size := 4 * len(in.buffer)
+	if size > busyBuffer {
+		size = bufferSize(min(2*len(in.buffer), in.want))
+	}
+	c := charge{share: in.account.shareForRequest(in.want), bytes: int64(size)}
+	if err := in.take(c); err != nil {
+		return err
+	}
+	in.moveTo(size, c)
+	in.stepBegan = time.Time{} // any wait was not the client's doing
+	return nil
+}
+
+func (in *input) growForSpeed() bool {
+	size := min(4*len(in.buffer), busyBuffer)
+	c := charge{share: in.account.shareForRequest(in.want), bytes: int64(size)}
+	if in.account.budget.tight(c.share) || !in.account.try(c) {
+		return false
+	}
+	in.moveTo(size, c)
+	return true
+}
+
+// moveTo changes to a buffer that c has paid for.
+func (in *input) moveTo(size int, c charge) {
+	buffer := takeBuffer(size)[:size]
+	held := copy(buffer, in.buffer[in.start:in.end])
+	in.release()
+	in.buffer, in.charged, in.end = buffer, c, held
 }
 
 func (in *input) release() {
 	recycle(in.buffer)
+	in.account.give(&in.charged)
 	in.buffer, in.start, in.end = nil, 0, 0
-}
-
-// A deadline saves moving a socket's timer for every request: it is set a little late, and left
-// alone while it stays in that margin.
-type deadline struct{ at time.Time }
-
-// extend reports where the deadline must be for it to lie timeout ahead, and whether it moved.
-func (d *deadline) extend(timeout time.Duration) (time.Time, bool) {
-	margin := min(timeout/8, time.Minute)
-	if left := time.Until(d.at); left >= timeout && left-timeout <= margin {
-		return d.at, false
-	}
-	d.at = time.Now().Add(timeout).Add(margin)
-	return d.at, true
 }

@@ -31,7 +31,9 @@ func (t *trickle) Read(p []byte) (int, error) {
 
 func trickleInput(data []byte, seed uint64, end error) *input {
 	socket := &trickle{data: data, random: rand.New(rand.NewPCG(seed, 0)), end: end}
-	return &input{socket: socket, maxFrame: 100 << 20, idle: time.Minute}
+	in := &newConn(New(nil, testOptions(nil)), socket).in
+	in.limit.bytes = 100 << 20
+	return in
 }
 
 // reframe reads frames until that fails, and returns them with their sizes put back.

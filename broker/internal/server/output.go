@@ -3,6 +3,8 @@ package server
 import (
 	"errors"
 	"fmt"
+	"time"
+	"unsafe"
 
 	"github.com/ottla-dev/ottla/log"
 	"github.com/ottla-dev/ottla/protocol"
@@ -13,6 +15,10 @@ const (
 	sendfileFrom = 32 << 10
 	// maxBuffered bounds the replies and the copied records that a connection holds in memory.
 	maxBuffered = 1 << 20
+	// frugalBuffered takes its place while memory for replies is tight.
+	frugalBuffered = 16 << 10
+	// keptSplices is the longest list of ranges that is kept for the next reply.
+	keptSplices = 1024
 )
 
 var (
@@ -21,9 +27,11 @@ var (
 )
 
 // An Output collects replies until they are flushed: bytes, with file ranges spliced in between.
-// The zero Output only collects.
+// Without a sink it only collects.
 type Output struct {
+	conn    *conn
 	sink    *sink
+	charged charge
 	buffer  []byte
 	splices []splice
 	spliced int // the total length of splices
@@ -54,7 +62,33 @@ func (o *Output) End(frame Frame, bytes []byte) error {
 	}
 	o.buffer = bytes
 	protocol.SetSize(bytes[frame.at:], len(bytes)-frame.at+o.spliced-frame.spliced)
+	o.charge()
 	return o.err
+}
+
+// charge brings the account up to date with the buffer. A reply cannot wait for memory once it
+// is built, so it makes later requests wait instead.
+func (o *Output) charge() {
+	size := int64(cap(o.buffer) + len(o.splices)*int(unsafe.Sizeof(splice{})))
+	if o.sink == nil || size <= max(o.charged.bytes, 2*smallestBuffer) {
+		return
+	}
+	account, old := o.sink.account, o.charged
+	o.charged = charge{share: account.shareFor(replyShare), bytes: size}
+	account.force(o.charged)
+	account.give(&old)
+}
+
+// overflows reports whether length is more than the connection should collect.
+func (o *Output) overflows(length int) bool {
+	return length > maxBuffered || length > frugalBuffered && o.sink.frugal()
+}
+
+// Mute keeps the connection from starting another request for d. Replies still leave.
+func (o *Output) Mute(d time.Duration) {
+	if d > 0 {
+		o.conn.mutedUntil.Store(new(time.Now().Add(d)))
+	}
 }
 
 // Bytes returns the collected bytes, to be appended to and handed back.
@@ -75,7 +109,7 @@ func (o *Output) AppendRecords(bytes []byte, records log.Range) []byte {
 		records.Release()
 		return bytes
 	}
-	if records.Length >= sendfileFrom || length > maxBuffered {
+	if records.Length >= sendfileFrom || o.overflows(length) {
 		o.splices = append(o.splices, splice{at: len(bytes), records: records})
 		o.spliced += records.Length
 		return bytes
@@ -98,14 +132,16 @@ func (o *Output) AppendRecords(bytes []byte, records log.Range) []byte {
 // Flush writes what has been collected. After one failure nothing more is ever written.
 func (o *Output) Flush() error {
 	if o.err == nil && len(o.buffer) > 0 {
+		o.charge()
 		o.err = o.write()
+		o.sink.account.writing.stop()
 	}
 	o.discard()
 	return o.err
 }
 
 func (o *Output) flushIfLarge() error {
-	if len(o.buffer) < maxBuffered && len(o.splices) == 0 {
+	if !o.overflows(len(o.buffer)) && len(o.splices) == 0 {
 		return nil
 	}
 	return o.Flush()
@@ -135,6 +171,10 @@ func (o *Output) discard() {
 		o.splices[i].records.Release()
 	}
 	clear(o.splices)
+	if cap(o.splices) > keptSplices {
+		o.splices = nil
+	}
 	recycle(o.buffer)
+	o.sink.account.give(&o.charged)
 	o.buffer, o.splices, o.spliced = nil, o.splices[:0], 0
 }

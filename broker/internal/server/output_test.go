@@ -58,7 +58,7 @@ func connected(t *testing.T) (*Output, func() []byte) {
 	t.Cleanup(func() { theirs.Close(); ours.Close() })
 	received := make(chan []byte, 1)
 	go func() { data, _ := io.ReadAll(theirs); received <- data }()
-	out := &Output{sink: newSink(ours, New(listener, testOptions(nil, nil)))}
+	out := &newConn(New(listener, testOptions(nil)), ours).out
 	return out, func() []byte { ours.Close(); return <-received }
 }
 

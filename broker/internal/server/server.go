@@ -4,10 +4,12 @@
 // One goroutine per connection reads into a pooled buffer and handles every whole frame in it
 // inline, then writes the replies at once. A request that has to wait moves to a second goroutine,
 // so that the first still notices a disconnect and can append further produces meanwhile.
+// What all connections hold in memory is bounded by one [Budget].
 package server
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"log/slog"
 	"net"
@@ -27,24 +29,27 @@ type Session interface {
 // It is always run, even when ctx has ended because the connection is gone.
 type Wait func(ctx context.Context, out *Output) error
 
-// A Client describes a connection to its Session.
-type Client struct {
-	Address net.Addr
-	// Queued is signalled when a request has arrived behind one that waits.
-	Queued <-chan struct{}
-}
-
 // Options configure a Server.
 type Options struct {
 	Logger *slog.Logger
-	Open   func(Client) Session
+	// Open starts the session of a new connection. An error closes the connection.
+	Open func(Client) (Session, error)
 	// Ready is closed once requests can be served. Until then connections are turned away, so
 	// that clients try another broker instead of hanging.
 	Ready <-chan struct{}
-	// Full reports whether further connections must be refused.
-	Full          func() bool
+	// Admit, if set, rules on each new connection without blocking. Its release, which may be
+	// nil, is called when the connection has ended.
+	Admit func(net.Addr) (release func(), err error)
+
+	Budget        *Budget
+	Quorum        bool // the listener draws on the budget's reserve
 	MaxFrameBytes int
 	IdleTimeout   time.Duration
+
+	TLS *tls.Config // nil for plain TCP
+	// LoginFrameBytes, if not 0, bounds the frames of a connection until [Client.LoggedIn], which
+	// must come soon.
+	LoginFrameBytes int
 }
 
 // readyGrace covers the moment in which other brokers know that this one serves before it does.
@@ -99,15 +104,29 @@ func (s *Server) accept() {
 			case <-s.ctx.Done():
 				return
 			}
-		case s.opts.Full():
-			s.warn("refused a connection: raise max.connections or close idle clients",
-				"client", socket.RemoteAddr())
-			socket.Close()
 		default:
-			s.connections.Add(1)
-			s.running.Go(func() { s.serve(socket) })
+			s.admit(socket)
 		}
 	}
+}
+
+func (s *Server) admit(socket net.Conn) {
+	var release func()
+	if s.opts.Admit != nil {
+		var err error
+		if release, err = s.opts.Admit(socket.RemoteAddr()); err != nil {
+			s.warn("refused a connection", "client", socket.RemoteAddr(), "reason", err)
+			socket.Close()
+			return
+		}
+	}
+	s.connections.Add(1)
+	s.running.Go(func() {
+		if release != nil {
+			defer release()
+		}
+		s.serve(socket)
+	})
 }
 
 func (s *Server) serve(socket net.Conn) {

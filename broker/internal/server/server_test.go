@@ -8,6 +8,9 @@ import (
 	"io"
 	"log/slog"
 	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -19,22 +22,32 @@ const (
 	produceKey = 0
 	otherKey   = 3
 	testIdle   = time.Minute
+	testBudget = 16 << 20
 )
 
-// A script is a Session that does what each request's body says, and answers with that body.
+// A script is a Session that does what each request's body says, and answers with its start.
 type script struct {
+	mu      sync.Mutex
 	handled []int32 // correlation ids, in order
 	release chan struct{}
 	ended   chan struct{} // closed when a wait sees its connection end
 }
 
-func (s *script) Handle(frame []byte, out *Output) (Wait, error) {
+// scripted is a script on one connection.
+type scripted struct {
+	*script
+	client Client
+}
+
+func (s scripted) Handle(frame []byte, out *Output) (Wait, error) {
 	h, body, err := protocol.ParseHeader(frame)
 	if err != nil {
 		return nil, err
 	}
+	s.mu.Lock()
 	s.handled = append(s.handled, h.CorrelationID)
-	echo := bytes.Clone(body)
+	s.mu.Unlock()
+	echo := bytes.Clone(body[:min(len(body), 10)])
 	reply := func(out *Output) error {
 		frame := out.Begin(h, false)
 		return out.End(frame, append(out.Bytes(), echo...))
@@ -44,6 +57,17 @@ func (s *script) Handle(frame []byte, out *Output) (Wait, error) {
 		return nil, errors.New("refused")
 	case "panic":
 		panic("a bug")
+	case "mute":
+		out.Mute(time.Second)
+	case "follower":
+		s.client.Replicates()
+	case "describe":
+		echo = make([]byte, 1<<20)
+	case "costly":
+		if err := s.client.Hold(testBudget); err != nil {
+			return nil, err
+		}
+		fallthrough
 	case "wait":
 		return func(ctx context.Context, out *Output) error {
 			_ = out.Flush()
@@ -79,15 +103,15 @@ type fixture struct {
 	server   *Server
 	ready    chan struct{}
 	full     bool
+	admitted atomic.Int32
 }
 
-func testOptions(session Session, ready chan struct{}) Options {
+func testOptions(ready chan struct{}) Options {
 	return Options{
 		Logger:        slog.New(slog.DiscardHandler),
-		Open:          func(Client) Session { return session },
 		Ready:         ready,
-		Full:          func() bool { return false },
-		MaxFrameBytes: 4 << 20,
+		Budget:        NewBudget(testBudget),
+		MaxFrameBytes: 100 << 20,
 		IdleTimeout:   testIdle,
 	}
 }
@@ -96,12 +120,24 @@ func withStartingServer(t *testing.T, test func(*testing.T, *fixture)) {
 	synctest.Test(t, func(t *testing.T) {
 		f := &fixture{t: t, listener: make(pipes), ready: make(chan struct{})}
 		f.script = &script{release: make(chan struct{}), ended: make(chan struct{})}
-		opts := testOptions(f.script, f.ready)
-		opts.Full = func() bool { return f.full }
+		opts := testOptions(f.ready)
+		opts.Admit = func(net.Addr) (func(), error) {
+			if f.full {
+				return nil, errors.New("full")
+			}
+			f.admitted.Add(1)
+			return func() { f.admitted.Add(-1) }, nil
+		}
+		opts.Open = func(client Client) (Session, error) { return scripted{f.script, client}, nil }
 		f.server = New(f.listener, opts)
 		f.server.Start()
-		defer f.server.Close()
-		test(t, f)
+		func() {
+			defer f.server.Close()
+			test(t, f)
+		}()
+		if usage := opts.Budget.Usage(); usage.Bytes != 0 || usage.Waiting != 0 || f.admitted.Load() != 0 {
+			t.Errorf("after Close, %d connections are admitted and the budget has %+v", f.admitted.Load(), usage)
+		}
 	})
 }
 
@@ -268,5 +304,43 @@ func TestClientsAreTurnedAwayUntilTheServerIsReadyAndWhileItIsFull(t *testing.T)
 		justInTime.expect(1, "a")
 		f.full = true
 		f.connect().expectClosed()
+	})
+}
+
+func TestAMutedConnectionGetsItsReplyAtOnceAndItsNextOneLate(t *testing.T) {
+	withServer(t, func(t *testing.T, f *fixture) {
+		c, start := f.connect(), time.Now()
+		c.send(request(produceKey, 1, "mute"), request(produceKey, 2, "next"))
+		c.expect(1, "mute")
+		first := time.Since(start)
+		if c.expect(2, "next"); first != 0 || time.Since(start) != time.Second {
+			t.Fatalf("the replies came after %v and %v", first, time.Since(start))
+		}
+	})
+}
+
+func TestAFrameThatOnlyDripsIsGivenUpOn(t *testing.T) {
+	withServer(t, func(t *testing.T, f *fixture) {
+		c, start := f.connect(), time.Now()
+		for _, b := range request(otherKey, 1, string(make([]byte, 100))) {
+			if _, err := c.Write([]byte{b}); err != nil {
+				break
+			}
+			time.Sleep(7 * time.Second)
+		}
+		if took := time.Since(start); took < stallTimeout || took > stallTimeout+7*time.Second {
+			t.Fatalf("closed after %v", took)
+		}
+	})
+}
+
+func TestASlowButSteadyFrameIsServed(t *testing.T) {
+	withServer(t, func(_ *testing.T, f *fixture) {
+		c := f.connect()
+		for piece := range slices.Chunk(padded(1, 8*progressStep), progressStep) {
+			c.send(piece)
+			time.Sleep(stallTimeout / 2)
+		}
+		c.expect(1, padding)
 	})
 }

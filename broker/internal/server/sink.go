@@ -3,6 +3,8 @@ package server
 import (
 	"fmt"
 	"net"
+	"slices"
+	"time"
 
 	"github.com/ottla-dev/ottla/log"
 )
@@ -14,30 +16,43 @@ const copyChunk = 128 << 10
 type sink struct {
 	socket   net.Conn
 	server   *Server
+	account  *account
 	direct   *directSocket // nil where the platform or the socket has no sendfile
-	deadline deadline
+	deadline time.Time
 }
 
-func newSink(socket net.Conn, server *Server) *sink {
-	return &sink{socket: socket, server: server, direct: newDirectSocket(socket)}
+func newSink(socket net.Conn, server *Server, account *account) *sink {
+	s := &sink{socket: socket, server: server, account: account}
+	s.direct = newDirectSocket(socket, s.progress)
+	return s
+}
+
+func (s *sink) frugal() bool { return s.account.budget.tight(s.account.shareFor(replyShare)) }
+
+// progress gives the client time for the next step. To save moving the socket's timer for every
+// reply, its deadline is set a little late, and left alone while it stays in that margin.
+func (s *sink) progress() {
+	now, timeout := time.Now(), s.server.opts.IdleTimeout
+	s.account.start(&s.account.writing, now, clientPatience)
+	if s.deadline.Sub(now) < timeout {
+		s.deadline = now.Add(timeout).Add(min(timeout/8, time.Minute))
+		_ = s.socket.SetWriteDeadline(s.deadline) // fails only on a closed socket, as the write then does
+	}
 }
 
 // write sends bytes. With more, the kernel may hold them back to share a packet with what follows.
 func (s *sink) write(bytes []byte, more bool) error {
-	if len(bytes) == 0 {
-		return nil
-	}
-	if at, moved := s.deadline.extend(s.server.opts.IdleTimeout); moved {
-		_ = s.socket.SetWriteDeadline(at) // fails only on a closed socket, as the write then does
-	}
-	var err error
-	if more && s.direct != nil {
-		err = s.direct.writeMore(bytes)
-	} else {
-		_, err = s.socket.Write(bytes)
-	}
-	if err != nil {
-		return errGone
+	for step := range slices.Chunk(bytes, progressStep) {
+		s.progress()
+		var err error
+		if more && s.direct != nil {
+			err = s.direct.writeMore(step)
+		} else {
+			_, err = s.socket.Write(step)
+		}
+		if err != nil {
+			return errGone
+		}
 	}
 	return nil
 }
@@ -54,10 +69,16 @@ func (s *sink) send(records log.Range) error {
 	if position == end {
 		return nil
 	}
-	buffer := takeBuffer(copyChunk)
+	size := copyChunk
+	if s.frugal() {
+		size = frugalBuffered
+	}
+	buffer, charged := takeBuffer(size), charge{share: s.account.shareFor(replyShare), bytes: int64(size)}
+	s.account.force(charged)
+	defer s.account.give(&charged)
 	defer recycle(buffer)
 	for position < end {
-		chunk := buffer[:min(copyChunk, end-position)]
+		chunk := buffer[:min(int64(size), end-position)]
 		if _, err := records.File.ReadAt(chunk, position); err != nil {
 			return fmt.Errorf("read records: %w", err)
 		}

@@ -1,0 +1,35 @@
+package server
+
+import (
+	"crypto/x509"
+	"net"
+)
+
+// freeBytes is what any request may take besides its frame without being charged.
+const freeBytes = 64 << 10
+
+// A Client describes a connection to its Session. Its methods are for use during Handle.
+type Client struct {
+	Address net.Addr
+	// Certificate is the one that the client presented and that was verified, or nil.
+	Certificate *x509.Certificate
+	// Queued is signalled when a request has arrived behind one that waits.
+	Queued <-chan struct{}
+
+	conn *conn
+}
+
+// Hold charges the memory that the request is about to take, until it has been answered. It may
+// wait, and must come before the reply is begun.
+func (c Client) Hold(bytes int) error {
+	if bytes <= freeBytes {
+		return nil
+	}
+	return c.conn.hold(charge{share: c.conn.account.shareForRequest(bytes), bytes: int64(bytes)})
+}
+
+// LoggedIn lifts the limits of [Options.LoginFrameBytes].
+func (c Client) LoggedIn() { c.conn.loggedIn() }
+
+// Replicates notes that the client is another broker, which draws on the budget's reserve.
+func (c Client) Replicates() { c.conn.account.reserve.CompareAndSwap(0, int32(replicationShare)) }
