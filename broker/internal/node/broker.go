@@ -6,6 +6,7 @@ import (
 	"net"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/ottla-dev/ottla/broker/internal/api"
 	"github.com/ottla-dev/ottla/broker/internal/fetcher"
@@ -59,7 +60,7 @@ func newBroker(n *Node) *broker {
 }
 
 // admit rules on a new client connection.
-func (b *broker) admit(net.Addr) (release func(), err error) {
+func (b *broker) admit(net.Addr) (delay time.Duration, release func(), err error) {
 	cfg := b.node.Config
 	select {
 	case <-b.ready:
@@ -72,11 +73,11 @@ func (b *broker) admit(net.Addr) (release func(), err error) {
 	}
 	switch {
 	case connections >= int64(cfg.MaxConnections):
-		return nil, fmt.Errorf("%d are open: raise max.connections or close idle clients", connections)
+		return 0, nil, fmt.Errorf("%d are open: raise max.connections or close idle clients", connections)
 	case connections >= b.descriptors:
-		return nil, fmt.Errorf("%d are open, and logs need the other file descriptors: raise ulimit -n", connections)
+		return 0, nil, fmt.Errorf("%d are open, and logs need the other file descriptors: raise ulimit -n", connections)
 	}
-	return nil, nil
+	return 0, nil, nil
 }
 
 // start recovers the logs, registers, and returns once the controller has let the broker serve.

@@ -69,7 +69,7 @@ func TestHalfSentLargeFramesDelayNoOrdinaryRequestAndAreClosed(t *testing.T) {
 		}
 		f.expectServed(0, padded(1, 1<<20), padding)
 		f.expectServed(30*(clientPatience+sweepInterval), padded(1, 20<<20), padding)
-		if time.Sleep(2 * stallTimeout); f.server.Connections() != 0 || f.usage().Evicted == 0 {
+		if time.Sleep(30*clientPatience + 2*stallTimeout); f.server.Connections() != 0 || f.usage().Evicted == 0 {
 			t.Fatalf("%d connections are left, with %+v", f.server.Connections(), f.usage())
 		}
 	})

@@ -37,9 +37,9 @@ type Options struct {
 	// Ready is closed once requests can be served. Until then connections are turned away, so
 	// that clients try another broker instead of hanging.
 	Ready <-chan struct{}
-	// Admit, if set, rules on each new connection without blocking. Its release, which may be
-	// nil, is called when the connection has ended.
-	Admit func(net.Addr) (release func(), err error)
+	// Admit, if set, rules on each new connection without blocking. The connection is served after
+	// delay, and release, which may be nil, is called when it has ended.
+	Admit func(net.Addr) (delay time.Duration, release func(), err error)
 
 	Budget        *Budget
 	Quorum        bool // the listener draws on the budget's reserve
@@ -111,10 +111,11 @@ func (s *Server) accept() {
 }
 
 func (s *Server) admit(socket net.Conn) {
+	var delay time.Duration
 	var release func()
 	if s.opts.Admit != nil {
 		var err error
-		if release, err = s.opts.Admit(socket.RemoteAddr()); err != nil {
+		if delay, release, err = s.opts.Admit(socket.RemoteAddr()); err != nil {
 			s.warn("refused a connection", "client", socket.RemoteAddr(), "reason", err)
 			socket.Close()
 			return
@@ -125,13 +126,17 @@ func (s *Server) admit(socket net.Conn) {
 		if release != nil {
 			defer release()
 		}
-		s.serve(socket)
+		s.serve(socket, delay)
 	})
 }
 
-func (s *Server) serve(socket net.Conn) {
+func (s *Server) serve(socket net.Conn, delay time.Duration) {
 	defer s.connections.Add(-1)
 	defer socket.Close()
+	select {
+	case <-time.After(delay):
+	case <-s.ctx.Done():
+	}
 	select {
 	case <-s.opts.Ready:
 		newConn(s, socket).run()

@@ -121,12 +121,12 @@ func withStartingServer(t *testing.T, test func(*testing.T, *fixture)) {
 		f := &fixture{t: t, listener: make(pipes), ready: make(chan struct{})}
 		f.script = &script{release: make(chan struct{}), ended: make(chan struct{})}
 		opts := testOptions(f.ready)
-		opts.Admit = func(net.Addr) (func(), error) {
+		opts.Admit = func(net.Addr) (time.Duration, func(), error) {
 			if f.full {
-				return nil, errors.New("full")
+				return 0, nil, errors.New("full")
 			}
 			f.admitted.Add(1)
-			return func() { f.admitted.Add(-1) }, nil
+			return 0, func() { f.admitted.Add(-1) }, nil
 		}
 		opts.Open = func(client Client) (Session, error) { return scripted{f.script, client}, nil }
 		f.server = New(f.listener, opts)
