@@ -52,8 +52,8 @@ type Claim struct {
 	BumpsEpoch bool // the producer gets a new epoch for each transaction (KIP-890, part 2)
 }
 
-// A Guard lets a batch open a transaction. It is taken before the coordinator is asked, and the
-// producer's next marker voids it, so the answer cannot outlive the transaction that it was about.
+// A Guard lets a batch open a transaction. It is taken before the coordinator is asked, and that
+// transaction's marker voids it, so the answer cannot outlive the transaction that it was about.
 type Guard struct{ claim *pendingClaim }
 
 // Needed is false if the transaction is open already, so that nobody need be asked.
@@ -128,7 +128,11 @@ func (s *State) applyMarker(b record.Batch, now int64) (Ended, bool) {
 	if p.count > 0 {
 		p.batches[p.count-1].Timestamp = p.timestamp // a snapshot has one field for the two
 	}
-	delete(s.claims, id)
+	// A producer that bumps its epoch may begin its next transaction before this marker arrives.
+	// The marker of that one will have a higher epoch.
+	if c := s.claims[id]; c != nil && (!c.BumpsEpoch || c.Epoch < b.ProducerEpoch()) {
+		delete(s.claims, id)
+	}
 	if p.firstOpen == absent {
 		return Ended{}, false
 	}
