@@ -87,16 +87,22 @@ func (c *Coordinator) DeleteGroups(
 func scatter[T any](ctx context.Context, c *Coordinator, ids []string,
 	serve func(s *group.State, i int) T, refuse func(i int, code int16) T,
 ) []T {
-	indexes := map[*groupShard][]int{}
+	return scatterOver(ctx, c.shardOf, ids, serve, refuse)
+}
+
+func scatterOver[M shard.Machine, T any](ctx context.Context, shardOf func(string) *shard.Shard[M],
+	ids []string, serve func(s M, i int) T, refuse func(i int, code int16) T,
+) []T {
+	indexes := map[*shard.Shard[M]][]int{}
 	for i, id := range ids {
-		s := c.shardOf(id)
+		s := shardOf(id)
 		indexes[s] = append(indexes[s], i)
 	}
 	answers := make([]T, len(ids))
 	var calls sync.WaitGroup
 	for s, mine := range indexes {
 		calls.Go(func() {
-			served, err := shard.Do(ctx, s, func(state *group.State) []T {
+			served, err := shard.Do(ctx, s, func(state M) []T {
 				served := make([]T, len(mine))
 				for n, i := range mine {
 					served[n] = serve(state, i)

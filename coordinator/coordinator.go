@@ -1,9 +1,9 @@
-// Package coordinator serves Kafka's group APIs from the partitions of __consumer_offsets that
-// this broker leads.
+// Package coordinator serves Kafka's group and transaction APIs from the partitions of
+// __consumer_offsets and __transaction_state that this broker leads.
 //
-// It checks each request, routes it to its group's shard and shapes the answer for the request's
-// version. The decisions are made in internal/group, and internal/shard makes them durable.
-// docs/groups.md describes the behaviour.
+// It checks each request, routes it to the shard of its group or transactional id and shapes the
+// answer for the request's version. The decisions are made in internal/group and internal/txn, and
+// internal/shard makes them durable. docs/groups.md and docs/transactions.md describe the behaviour.
 //
 // Every API method blocks until its answer is due. A request takes effect even if its context has
 // ended, which only stops the wait. The coordinator keeps the request's strings.
@@ -25,7 +25,7 @@ import (
 
 const offsetsTopic = "__consumer_offsets"
 
-// A Log is one partition of __consumer_offsets for one tenure as its leader.
+// A Log is one partition of an internal topic for one tenure as its leader.
 type Log = shard.Log
 
 // Topics is the cluster's current metadata. It must not be older than the metadata that led to a
@@ -115,11 +115,15 @@ func PartitionFor(key string, partitions int32) int32 {
 
 // shardOf returns nil if this broker is not the group's coordinator.
 func (c *Coordinator) shardOf(id string) *groupShard {
-	_, partitions, ok := c.topics.Lookup(offsetsTopic)
+	return shardFor(c.groups, c.topics, offsetsTopic, id)
+}
+
+func shardFor[M shard.Machine](set *shard.Set[M], topics Topics, topic, id string) *shard.Shard[M] {
+	_, partitions, ok := topics.Lookup(topic)
 	if !ok || partitions <= 0 {
 		return nil
 	}
-	return c.groups.Get(PartitionFor(id, partitions))
+	return set.Get(PartitionFor(id, partitions))
 }
 
 // storable reports whether text fits the records' and the older responses' 16-bit lengths.

@@ -11,10 +11,13 @@ import (
 // OffsetsTopic holds the groups and their committed offsets.
 const OffsetsTopic = "__consumer_offsets"
 
+// TransactionsTopic holds the state of each transactional id.
+const TransactionsTopic = "__transaction_state"
+
 // IsInternal reports whether name is one of the topics that Kafka reserves for its
 // coordinators.
 func IsInternal(name string) bool {
-	return name == OffsetsTopic || name == "__transaction_state" || name == "__share_group_state"
+	return name == OffsetsTopic || name == TransactionsTopic || name == "__share_group_state"
 }
 
 const maxTopicNameLength = 249

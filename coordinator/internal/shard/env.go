@@ -27,6 +27,7 @@ type Env struct {
 	batches     [][]Record
 	lastSize    int // of the records in the last batch
 	afterCommit []func(error)
+	tasks       []Task
 
 	timers    timerHeap
 	scheduled uint64

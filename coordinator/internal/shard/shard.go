@@ -211,6 +211,9 @@ func (l *loop[M]) round(ctx context.Context, first func()) error {
 	if len(afterCommit) > 0 {
 		l.watch(ctx, l.end, afterCommit)
 	}
+	for _, task := range l.env.DrainTasks() {
+		l.launch(ctx, l.end, task)
+	}
 	return nil
 }
 
