@@ -197,7 +197,7 @@ func (c *cluster) startHost(h *host) {
 		Config: cfg, Logger: slog.New(slog.NewTextHandler(&c.logs, nil)).With("on", h.id),
 		Dial:    func(ctx context.Context, to string) (Conn, error) { return c.network.dial(ctx, p, to) },
 		Address: p.controllerAddress, ClusterID: h.clusterID, DirectoryID: h.directory, HasData: h.hasData,
-		levels: h.levels, snapshotEvery: h.snapshotEvery, maxMetadataBytes: h.maxMetadataBytes,
+		levels: h.levels, SnapshotEvery: h.snapshotEvery, maxMetadataBytes: h.maxMetadataBytes,
 	}
 	if cfg.IsController {
 		opts.Store = h.store

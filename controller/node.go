@@ -64,10 +64,11 @@ type Options struct {
 	DirectoryID [16]byte
 	// HasData says that partitions exist, over which no cluster may be founded.
 	HasData bool
+	// SnapshotEvery is the number of entries between snapshots. Zero chooses the default.
+	SnapshotEvery uint64
 
 	// Tests stand in for other releases, and reach limits sooner.
 	levels           metadata.Levels
-	snapshotEvery    uint64
 	maxMetadataBytes int
 }
 

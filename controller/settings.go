@@ -22,7 +22,7 @@ func (n *Node) quorumOptions() (quorum.Options, error) {
 		Seeds:     cfg.BootstrapServers,
 		ClusterID: cmp.Or(opts.ClusterID, cfg.ClusterID), HasData: opts.HasData,
 		Volunteer:     cfg.IsController && (len(cfg.Voters) > 0 || cfg.QuorumAutoJoin),
-		SnapshotEvery: opts.snapshotEvery,
+		SnapshotEvery: opts.SnapshotEvery,
 	}
 	for _, v := range cfg.Voters {
 		q.Founders = append(q.Founders, quorum.Peer{NodeID: v.ID, Address: v.Address})

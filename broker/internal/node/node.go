@@ -27,13 +27,15 @@ import (
 // leaveTimeout bounds a controlled shutdown, within the 30 s that orchestrators tend to allow.
 const leaveTimeout = 15 * time.Second
 
-// Options are all required.
+// Options are all required, but for SnapshotEvery.
 type Options struct {
 	Config    *config.Config
 	Logger    *slog.Logger
 	FS        vfs.FS
 	Network   Network
 	OpenStore func(path string) (controller.Store, error)
+	// SnapshotEvery is the number of metadata entries between snapshots. Zero chooses the default.
+	SnapshotEvery uint64
 }
 
 // A Node is a running broker, controller, or both.
@@ -115,11 +117,12 @@ func (n *Node) start(ctx context.Context) error {
 
 func (n *Node) startController() error {
 	opts := controller.Options{
-		Config:      n.Config,
-		Logger:      n.Logger,
-		ClusterID:   n.dirs.ClusterID(),
-		DirectoryID: n.dirs.IDs()[0],
-		HasData:     n.dirs.HasPartitions(),
+		Config:        n.Config,
+		Logger:        n.Logger,
+		ClusterID:     n.dirs.ClusterID(),
+		DirectoryID:   n.dirs.IDs()[0],
+		HasData:       n.dirs.HasPartitions(),
+		SnapshotEvery: n.SnapshotEvery,
 		Dial: func(ctx context.Context, address string) (controller.Conn, error) {
 			conn, err := n.dialer().Dial(ctx, address)
 			if err != nil {

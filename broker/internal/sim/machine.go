@@ -141,10 +141,11 @@ func (m *machine) boot() (*process, node.Options) {
 	m.disk.Inject(func(op vfs.Op, _ string) error { return m.diskOperation(p, op) })
 	store := slowStore{m.store, func() error { return m.diskOperation(p, vfs.OpSync) }}
 	return p, node.Options{
-		Logger:    slog.New(whileAlive{m.logger.Handler(), p.ctx}),
-		FS:        m.disk.Mount(),
-		Network:   p.network,
-		OpenStore: func(string) (controller.Store, error) { return store, nil },
+		Logger:        slog.New(whileAlive{m.logger.Handler(), p.ctx}),
+		FS:            m.disk.Mount(),
+		Network:       p.network,
+		OpenStore:     func(string) (controller.Store, error) { return store, nil },
+		SnapshotEvery: m.world.plan.snapshotEvery,
 	}
 }
 

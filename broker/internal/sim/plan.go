@@ -19,10 +19,11 @@ type plan struct {
 	// Nodes are numbered from 1. The first are voters and the last are brokers; some are both.
 	voters, firstBroker, brokers int32
 
-	flush    bool // flush.messages=1, under which a power cut may lose nothing
-	reckless bool // the faults may go beyond the durability promise
-	syncTime time.Duration
-	settings map[string]string
+	flush         bool // flush.messages=1, under which a power cut may lose nothing
+	reckless      bool // the faults may go beyond the durability promise
+	syncTime      time.Duration
+	snapshotEvery uint64 // metadata entries
+	settings      map[string]string
 
 	groupProtocols []groupProtocol // each member of the group picks one whenever it starts
 	sickDisks      bool
@@ -45,6 +46,7 @@ func newPlan(random *rand.Rand) plan {
 	p.flush = random.IntN(4) == 0
 	p.reckless = random.IntN(4) == 0
 	p.syncTime = pick(random, time.Millisecond, 5*time.Millisecond, 20*time.Millisecond)
+	p.snapshotEvery = pick[uint64](random, 3, 10, 4096)
 	p.groupProtocols = []groupProtocol{classicProtocol}
 	p.transactions, p.sickDisks = false, false
 
