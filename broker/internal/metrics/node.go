@@ -67,7 +67,7 @@ func (s *scrape) partitions(replicas *replica.Manager) {
 	atMin := each("kafka_cluster_partition_atminisr", "1 if led here with exactly min.insync.replicas in sync.")
 	underMin := each("kafka_cluster_partition_underminisr", "1 if led here with fewer than min.insync.replicas in sync.")
 
-	var hosted, led, offline, underReplicated, underMinISR int64
+	var hosted, led, offline, uncleanable, underReplicated, underMinISR int64
 	for p := range replicas.All() {
 		status := p.Status()
 		labels := []string{p.ID().Topic, strconv.Itoa(int(p.ID().Partition))}
@@ -82,10 +82,12 @@ func (s *scrape) partitions(replicas *replica.Manager) {
 		hosted++
 		led += leading
 		offline += count(status.Offline)
+		uncleanable += count(p.Log() != nil && p.Log().Uncleanable())
 		underReplicated += leading * count(len(state.ISR) < len(state.Replicas)-len(state.Adding))
 		underMinISR += leading * count(len(state.ISR) < state.MinISR)
 	}
 
+	s.gauge("kafka_log_logcleanermanager_uncleanable_partitions_count", "Replicas whose last compaction failed.")(uncleanable)
 	const prefix = "kafka_server_replicamanager_"
 	s.gauge(prefix+"partitioncount", "Replicas on this broker.")(hosted)
 	s.gauge(prefix+"leadercount", "Partitions led here.")(led)
