@@ -2,6 +2,7 @@ package node
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"sync"
@@ -154,7 +155,7 @@ func (b *broker) registration() controller.Registration {
 // superseded while it worked.
 func (b *broker) applyMetadata(ctx context.Context) {
 	for next := uint64(b.epoch); ctx.Err() == nil; {
-		image, err := b.node.controller.Await(ctx, next)
+		image, err := b.awaitImage(ctx, next)
 		if err != nil {
 			return
 		}
@@ -165,6 +166,21 @@ func (b *broker) applyMetadata(ctx context.Context) {
 		b.node.controller.Applied(image.Index())
 		next = image.Index() + 1
 	}
+}
+
+// awaitImage waits for the image at index. While logs remain to be created, it soon settles for the
+// current one, so that they are tried again.
+func (b *broker) awaitImage(ctx context.Context, index uint64) (*metadata.Image, error) {
+	if !b.Replicas.Postponed() {
+		return b.node.controller.Await(ctx, index)
+	}
+	ctx, cancel := context.WithTimeout(ctx, replica.RetryDelay)
+	defer cancel()
+	image, err := b.node.controller.Await(ctx, index)
+	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		return b.Replicas.Image(), nil
+	}
+	return image, err
 }
 
 // coordinate gives the coordinator the partitions of the offsets topic that this broker leads.

@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"errors"
 	"iter"
 	"slices"
 	"sync"
@@ -43,6 +44,7 @@ func (m *Manager) Apply(image *metadata.Image, prepare func(metadata.Delta, []*P
 
 	// Removals come first: a topic that was created again needs the directory's name.
 	assignments, removed := m.sort(delta, cfg)
+	assignments = m.withPostponed(assignments, image, cfg)
 	m.announced.Store(image)
 	inParallel(removed, func(p **Partition) { (*p).remove(); m.deleteLog((*p).id) })
 	for _, p := range removed {
@@ -52,8 +54,11 @@ func (m *Manager) Apply(image *metadata.Image, prepare func(metadata.Delta, []*P
 		if a.replica == nil {
 			a.replica = m.open(a)
 		}
-		a.replica.setState(a.state)
+		if a.replica != nil {
+			a.replica.setState(a.state)
+		}
 	})
+	assignments = m.postpone(assignments)
 	changed := removed
 	for _, a := range assignments {
 		m.adopt(a.replica)
@@ -115,7 +120,8 @@ func (m *Manager) resolve(topic config.Topic, partition int32) *Settings {
 	}
 }
 
-// open finds or creates the log of a replica. Nobody else can see the replica yet.
+// open finds or creates the log of a replica. Nobody else can see the replica yet. It returns nil
+// if the log has to wait for space or descriptors.
 func (m *Manager) open(a *assignment) *Partition {
 	p := &Partition{manager: m, id: a.id, appendMu: vfs.NewMutex(), state: a.state}
 	p.settings.Store(a.settings)
@@ -126,6 +132,14 @@ func (m *Manager) open(a *assignment) *Partition {
 		err = p.log.Err()
 	} else {
 		p.log, err = m.logs.Create(a.id, a.settings.Topic)
+	}
+	// A leader that has followers gives up its place instead, so that one of them serves meanwhile.
+	if errors.Is(err, log.ErrExhausted) && (a.state.Leader != m.self || len(a.state.ISR) == 1) {
+		if !m.postponed[a.id] {
+			m.logger.Error("cannot create a log yet, and will keep trying",
+				"topic", a.id.Topic, "partition", a.id.Partition, "err", err)
+		}
+		return nil
 	}
 	if err != nil {
 		p.fail(err)

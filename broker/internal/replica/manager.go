@@ -50,6 +50,8 @@ type Manager struct {
 	partitions sync.Map // key to *Partition
 	topics     sync.Map // topic id to *Traffic
 
+	postponed map[log.ID]bool // the logs that could not be created yet; belongs to Apply
+
 	proposals                        proposals
 	contacts                         contacts
 	isolated                         atomic.Bool // neither the controller nor any follower is heard

@@ -2,6 +2,7 @@ package replica
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -202,7 +203,12 @@ func (p *Partition) advanceLocked(now time.Time) {
 
 // sync serves flush.messages. Whatever is appended during one fsync shares the next.
 func (p *Partition) sync() {
-	if err := p.log.Sync(p.log.Offsets().End); err != nil {
+	if err := p.log.Sync(p.log.Offsets().End); errors.Is(err, log.ErrExhausted) {
+		select { // the log is intact, and advanceLocked asks again
+		case <-time.After(RetryDelay):
+		case <-p.manager.ctx.Done():
+		}
+	} else if err != nil {
 		p.fail(err)
 	}
 	p.mu.Lock()
