@@ -69,6 +69,8 @@ type Config struct {
 	OffsetsTopicReplicationFactor int16 // 0 unless the user gave one
 	OffsetsTopicSegmentBytes      int64
 
+	Transactions Transactions
+
 	ReplicaLagTimeMax            time.Duration
 	ReplicaFetchWaitMax          time.Duration
 	ReplicaFetchMaxBytes         int

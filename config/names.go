@@ -101,9 +101,5 @@ var kafkaOnlyNames = strings.Fields(`
 	security.providers socket.connection.setup.timeout.max.ms socket.connection.setup.timeout.ms
 	socket.listen.backlog.size socket.receive.buffer.bytes socket.send.buffer.bytes super.users
 	telemetry.max.bytes transaction.abort.timed.out.transaction.cleanup.interval.ms
-	transaction.max.timeout.ms transaction.partition.verification.enable
-	transaction.remove.expired.transaction.cleanup.interval.ms
-	transaction.state.log.load.buffer.size transaction.state.log.min.isr
-	transaction.state.log.num.partitions transaction.state.log.replication.factor
-	transaction.state.log.segment.bytes transaction.two.phase.commit.enable
-	transactional.id.expiration.ms unstable.api.versions.enable`)
+	transaction.remove.expired.transaction.cleanup.interval.ms transaction.two.phase.commit.enable
+	unstable.api.versions.enable`)

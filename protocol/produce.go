@@ -15,11 +15,11 @@ const FirstFlexibleProduce = 9
 // A Produce is a decoded Produce request. Its strings and records point into the frame, and
 // decoding into it again reuses its lists, so a steady producer costs no allocation.
 type Produce struct {
-	Transactional bool // it names a transactional id
-	Acks          int16
-	TimeoutMillis int32
-	Topics        []ProduceTopic
-	Partitions    []ProducePartition // of all topics, in order
+	TransactionalID string // "" if it names none
+	Acks            int16
+	TimeoutMillis   int32
+	Topics          []ProduceTopic
+	Partitions      []ProducePartition // of all topics, in order
 }
 
 // A ProduceTopic owns the next Count entries of [Produce.Partitions].
@@ -38,7 +38,9 @@ type ProducePartition struct {
 // Decode reads the body of a request. Like Kafka, it ignores bytes that are left over.
 func (p *Produce) Decode(body []byte, version int16) error {
 	r := reader{Reader: kbin.Reader{Src: body}, flexible: version >= FirstFlexibleProduce}
-	p.Transactional = version >= 3 && r.span(r.stringLength()) != nil
+	if p.TransactionalID = ""; version >= 3 {
+		p.TransactionalID = kbin.UnsafeString(r.span(r.stringLength()))
+	}
 	p.Acks = r.Int16()
 	p.TimeoutMillis = r.Int32()
 	p.Topics, p.Partitions = p.Topics[:0], p.Partitions[:0]
@@ -75,6 +77,7 @@ func (p *Produce) Forget() {
 	if cap(p.Topics)+cap(p.Partitions) > kept {
 		p.Topics, p.Partitions = nil, nil
 	}
+	p.TransactionalID = ""
 	clear(p.Topics)
 	clear(p.Partitions)
 }

@@ -2,6 +2,7 @@ package protocol
 
 import (
 	"bytes"
+	"cmp"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -26,7 +27,7 @@ func produceRequest(version int16) *kmsg.ProduceRequest {
 func agree(t *testing.T, got *Produce, want *kmsg.ProduceRequest) {
 	t.Helper()
 	if got.Acks != want.Acks || got.TimeoutMillis != want.TimeoutMillis ||
-		got.Transactional != (want.TransactionID != nil) || len(got.Topics) != len(want.Topics) {
+		got.TransactionalID != *cmp.Or(want.TransactionID, new("")) || len(got.Topics) != len(want.Topics) {
 		t.Fatalf("v%d: got %+v, kmsg %+v", want.Version, got, want)
 	}
 	partitions := got.Partitions

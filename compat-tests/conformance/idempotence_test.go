@@ -75,21 +75,6 @@ func TestInitProducerIDRefusesBadArguments(t *testing.T) {
 	})
 }
 
-func TestTransactionalProducersAreRefusedAtOnce(t *testing.T) {
-	all(kmsg.FindCoordinator).since(1).each(t, func(c *client) {
-		const transactional = 1
-		id := uniqueName()
-		var found kmsg.FindCoordinatorResponseCoordinator
-		c.eventually("the answer is final", func() bool {
-			found = c.findCoordinator(transactional, id)
-			return !kerr.IsRetriable(kerr.ErrorForCode(found.ErrorCode))
-		})
-		c.code("FindCoordinator", found.ErrorCode, differs(nil, kerr.InvalidRequest))
-		c.code("InitProducerId", c.initProducer(producer{-1, -1}, &id).ErrorCode,
-			differs(nil, kerr.InvalidRequest))
-	})
-}
-
 func TestRetriesOfTheLastFiveBatchesGetTheirOriginalOffsets(t *testing.T) {
 	all(kmsg.Produce).since(3).each(t, func(c *client) {
 		topic, p := c.newTopic(1), c.newProducer()

@@ -30,6 +30,7 @@ func nodeSettings(product harness.Product) map[string]string {
 	}
 	if product.IsKafka() {
 		settings["log.initial.task.delay.ms"] = "0"
+		settings["transaction.abort.timed.out.transaction.cleanup.interval.ms"] = "200"
 	}
 	return settings
 }

@@ -40,6 +40,11 @@ func apis() versionTable {
 		{kmsg.DeleteRecords, 0, 2},
 		{kmsg.InitProducerID, 0, 5},
 		{kmsg.OffsetForLeaderEpoch, 0, 4},
+		{kmsg.AddPartitionsToTxn, 0, 5},
+		{kmsg.AddOffsetsToTxn, 0, 4},
+		{kmsg.EndTxn, 0, 5},
+		{kmsg.WriteTxnMarkers, 0, 2},
+		{kmsg.TxnOffsetCommit, 0, 6},
 		{kmsg.DescribeConfigs, 0, 4},
 		{kmsg.AlterConfigs, 0, 2},
 		{kmsg.DescribeLogDirs, 0, 5},
@@ -55,6 +60,8 @@ func apis() versionTable {
 		{kmsg.DescribeCluster, 0, 2},
 		{kmsg.DescribeProducers, 0, 0},
 		{kmsg.UnregisterBroker, 0, 0},
+		{kmsg.DescribeTransactions, 0, 0},
+		{kmsg.ListTransactions, 0, 2},
 		{kmsg.ListConfigResources, 0, 1},
 		{kmsg.DescribeTopicPartitions, 0, 0},
 		{kmsg.AddRaftVoter, 0, 1},
@@ -74,7 +81,7 @@ func lowestOnKafka4(key kmsg.Key) int16 {
 	case kmsg.OffsetCommit, kmsg.CreateTopics, kmsg.OffsetForLeaderEpoch:
 		return 2
 	case kmsg.ListOffsets, kmsg.OffsetFetch, kmsg.DeleteTopics, kmsg.DescribeConfigs,
-		kmsg.DescribeLogDirs:
+		kmsg.DescribeLogDirs, kmsg.WriteTxnMarkers:
 		return 1
 	}
 	return apis()[key].from

@@ -27,16 +27,24 @@ func apiVersions(c *call, req *kmsg.ApiVersionsRequest) kmsg.Response {
 		return resp
 	}
 	resp.ApiKeys = c.advertised
-	resp.SupportedFeatures = []kmsg.ApiVersionsResponseSupportedFeature{
-		{Name: metadata.LevelFeature, MinVersion: metadata.MinLevel, MaxVersion: metadata.MaxLevel},
-	}
-	if level := image.Level(); level > 0 {
-		resp.FinalizedFeaturesEpoch = int64(image.Index())
-		resp.FinalizedFeatures = []kmsg.ApiVersionsResponseFinalizedFeature{
-			{Name: metadata.LevelFeature, MinVersionLevel: level, MaxVersionLevel: level},
+	reportFeatures(resp, image)
+	return resp
+}
+
+func reportFeatures(resp *kmsg.ApiVersionsResponse, image *metadata.Image) {
+	report := func(name string, lowest, highest, level int16) {
+		resp.SupportedFeatures = append(resp.SupportedFeatures,
+			kmsg.ApiVersionsResponseSupportedFeature{Name: name, MinVersion: lowest, MaxVersion: highest})
+		if image.Level() > 0 { // or else the cluster is not founded yet
+			resp.FinalizedFeaturesEpoch = int64(image.Index())
+			resp.FinalizedFeatures = append(resp.FinalizedFeatures,
+				kmsg.ApiVersionsResponseFinalizedFeature{Name: name, MinVersionLevel: level, MaxVersionLevel: level})
 		}
 	}
-	return resp
+	report(metadata.LevelFeature, metadata.MinLevel, metadata.MaxLevel, image.Level())
+	for _, f := range metadata.FixedFeatures() {
+		report(f.Name, f.Level, f.Level, f.Level)
+	}
 }
 
 // refuseApiVersions answers a version that we cannot read, in the layout that every client can,

@@ -8,14 +8,35 @@ import (
 	"github.com/ottla-dev/ottla/coordinator"
 )
 
-const groupCoordinator = 0
+const (
+	groupCoordinator       = 0
+	transactionCoordinator = 1
+)
 
-// findCoordinator serves key 10. A group's coordinator leads its partition of the offsets topic,
-// which the first request creates.
+// coordinatedTopic returns the topic that holds a kind of key, or "".
+func coordinatedTopic(kind int8) string {
+	switch kind {
+	case groupCoordinator:
+		return metadata.OffsetsTopic
+	case transactionCoordinator:
+		return metadata.TransactionsTopic
+	}
+	return ""
+}
+
+// ensureTopic tries to create an internal topic on its first use.
+func (c *call) ensureTopic(name string) {
+	if c.image().Topic(name) == nil {
+		c.createTopics([]string{name})
+	}
+}
+
+// findCoordinator serves key 10. The coordinator of a group or transactional id leads its partition
+// of an internal topic, which the first request creates.
 func findCoordinator(c *call, req *kmsg.FindCoordinatorRequest) kmsg.Response {
 	c.awaitElection()
-	if req.CoordinatorType == groupCoordinator && c.image().Topic(metadata.OffsetsTopic) == nil {
-		c.createTopics([]string{metadata.OffsetsTopic})
+	if topic := coordinatedTopic(req.CoordinatorType); topic != "" {
+		c.ensureTopic(topic)
 	}
 	resp := kmsg.NewPtrFindCoordinatorResponse()
 	if req.Version >= 4 {
@@ -32,15 +53,15 @@ func findCoordinator(c *call, req *kmsg.FindCoordinatorRequest) kmsg.Response {
 
 func (c *call) coordinatorOf(key string, kind int8) kmsg.FindCoordinatorResponseCoordinator {
 	found := kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: -1, Port: -1}
-	if kind != groupCoordinator {
+	if coordinatedTopic(kind) == "" {
 		found.ErrorCode = kerr.InvalidRequest.Code
-		found.ErrorMessage = new("this broker coordinates consumer groups only: " +
-			"transactions and share groups are not supported")
+		found.ErrorMessage = new("this broker coordinates consumer groups and transactions only: " +
+			"share groups are not supported")
 		return found
 	}
 	image := c.image()
 	found.ErrorCode = kerr.CoordinatorNotAvailable.Code
-	if topic := image.Topic(metadata.OffsetsTopic); topic != nil {
+	if topic := image.Topic(coordinatedTopic(kind)); topic != nil {
 		state := topic.Partition(coordinator.PartitionFor(key, topic.PartitionCount()))
 		if leader, ok := c.leaderOf(image, state); ok {
 			found.ErrorCode, found.NodeID, found.Host, found.Port = 0, leader.NodeID, leader.Host, leader.Port

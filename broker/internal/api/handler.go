@@ -16,6 +16,7 @@ import (
 	"github.com/ottla-dev/ottla/broker/internal/auth"
 	"github.com/ottla-dev/ottla/broker/internal/fetcher"
 	"github.com/ottla-dev/ottla/broker/internal/metrics"
+	"github.com/ottla-dev/ottla/broker/internal/relay"
 	"github.com/ottla-dev/ottla/broker/internal/replica"
 	"github.com/ottla-dev/ottla/broker/internal/server"
 	"github.com/ottla-dev/ottla/broker/internal/session"
@@ -49,6 +50,9 @@ type Broker struct {
 	Sessions    *session.Cache
 	Fetchers    *fetcher.Manager
 	Coordinator *coordinator.Coordinator
+
+	Transactions *coordinator.Transactions
+	Relay        *relay.Relay
 }
 
 // A Handler serves one kind of listener: a broker's, or a controller's.

@@ -17,17 +17,24 @@ const allocationWait = 3 * time.Second
 // when it asks for a higher epoch (KIP-360).
 func initProducerID(c *call, req *kmsg.InitProducerIDRequest) kmsg.Response {
 	resp := &kmsg.InitProducerIDResponse{ProducerID: -1, ProducerEpoch: -1}
-	if req.TransactionalID != nil || (req.ProducerID == -1) != (req.ProducerEpoch == -1) {
+	if (req.ProducerID == -1) != (req.ProducerEpoch == -1) {
 		resp.ErrorCode = kerr.InvalidRequest.Code
 		return resp
 	}
-	id, err := c.producerIDs.take(c.ctx, c.Controller)
+	if req.TransactionalID != nil {
+		return c.Transactions.InitProducerID(c.ctx, req, c.newProducerID)
+	}
+	id, err := c.newProducerID(c.ctx)
 	if err != nil {
 		resp.ErrorCode = kerr.CoordinatorLoadInProgress.Code // which every client retries
 		return resp
 	}
 	resp.ProducerID, resp.ProducerEpoch = id, 0
 	return resp
+}
+
+func (h *Handler) newProducerID(ctx context.Context) (int64, error) {
+	return h.producerIDs.take(ctx, h.Controller)
 }
 
 // producerIDs holds the broker's block of ids, or is empty while someone has taken it out. Blocks

@@ -14,14 +14,13 @@ import (
 	"github.com/ottla-dev/ottla/broker/internal/replica"
 	"github.com/ottla-dev/ottla/broker/internal/server"
 	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/log"
 	"github.com/ottla-dev/ottla/protocol"
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
 // maxReplicaWait bounds the wait for replicas, whatever the client asks for.
 const maxReplicaWait = 10 * time.Minute
-
-var errNoTransactions = fmt.Errorf("%w: this broker does not support transactions", kerr.InvalidTxnState)
 
 // A producing is a Produce request after its appends. It no longer refers to the frame.
 type producing struct {
@@ -30,6 +29,18 @@ type producing struct {
 	deadline time.Time
 	resp     kmsg.ProduceResponse
 	awaited  []awaitedWrite
+
+	transactional bool       // it names a transactional id that its client may use
+	unconfirmed   []admitted // these wait for the coordinator, before the request is done with the frame
+}
+
+// An admitted is a valid batch on its way to a partition.
+type admitted struct {
+	topic     *metadata.Topic
+	partition *replica.Partition
+	batch     record.Batch
+	guard     log.Guard // if it is transactional
+	result    *kmsg.ProduceResponseTopicPartition
 }
 
 // An awaitedWrite is appended, but may not be acknowledged yet.
@@ -50,7 +61,12 @@ func produce(c call, body []byte, out *server.Output) (server.Wait, error) {
 	}
 	p := &producing{call: c, acks: req.Acks}
 	p.deadline = c.received.Add(min(time.Duration(req.TimeoutMillis)*time.Millisecond, maxReplicaWait))
+	p.transactional = req.TransactionalID != "" && p.may(acl.Write, acl.TransactionalID(req.TransactionalID))
 	p.appendAll(req)
+	if len(p.unconfirmed) > 0 {
+		_ = out.Flush() // the request takes effect even if its sender has gone
+		p.confirm(req.TransactionalID)
+	}
 	if len(p.awaited) == 0 {
 		return nil, p.finish(out)
 	}
@@ -82,7 +98,7 @@ func (p *producing) appendAll(req *protocol.Produce) {
 			result.Partition = req.Partitions[next].Partition
 			if !allowed {
 				p.refuse(result, kerr.TopicAuthorizationFailed)
-			} else if err := p.append(topic, req.Partitions[next].Records, req.Transactional, result); err != nil {
+			} else if err := p.append(topic, req.Partitions[next].Records, result); err != nil {
 				p.refuse(result, err)
 			}
 			next++
@@ -90,9 +106,7 @@ func (p *producing) appendAll(req *protocol.Produce) {
 	}
 }
 
-func (p *producing) append(topic *metadata.Topic, records []byte, transactional bool,
-	result *kmsg.ProduceResponseTopicPartition,
-) error {
+func (p *producing) append(topic *metadata.Topic, records []byte, result *kmsg.ProduceResponseTopicPartition) error {
 	partition, err := p.Replicas.Partition(topic, result.Partition)
 	switch {
 	case topic == nil && p.header.Version >= 13:
@@ -106,17 +120,28 @@ func (p *producing) append(topic *metadata.Topic, records []byte, transactional 
 	}
 	traffic := partition.Traffic()
 	traffic.Produces.Add(1)
-	batch, err := p.admit(records, partition.Settings(), transactional)
-	var written replica.Written
-	if err == nil {
-		written, err = partition.Append(batch, replica.AnyEpoch, p.acks == -1, p.received)
+	batch, err := p.admit(records, partition.Settings())
+	switch a := (admitted{topic: topic, partition: partition, batch: batch, result: result}); {
+	case err != nil:
+	case batch.IsTransactional():
+		err = p.storeTransactional(a)
+	default:
+		err = p.store(a)
 	}
 	if err != nil {
 		traffic.FailedProduces.Add(1)
+	}
+	return err
+}
+
+func (p *producing) store(a admitted) error {
+	topic, partition, batch, result := a.topic, a.partition, a.batch, a.result
+	written, err := partition.AppendGuarded(batch, a.guard, replica.AnyEpoch, p.acks == -1, p.received)
+	if err != nil {
 		return err
 	}
 	if !written.Duplicate {
-		traffic.CountIn(batch)
+		partition.Traffic().CountIn(batch)
 	}
 	result.BaseOffset, result.LogStartOffset = written.BaseOffset, written.LogStart
 	if batch.IsLogAppendTime() {
@@ -134,7 +159,7 @@ func (p *producing) append(topic *metadata.Topic, records []byte, transactional 
 }
 
 // admit checks the records of one partition in place, and returns the batch to store.
-func (p *producing) admit(records []byte, settings *replica.Settings, transactional bool) (record.Batch, error) {
+func (p *producing) admit(records []byte, settings *replica.Settings) (record.Batch, error) {
 	rules := record.Rules{
 		Now:           p.received,
 		LogAppendTime: settings.LogAppendTime,
@@ -151,14 +176,7 @@ func (p *producing) admit(records []byte, settings *replica.Settings, transactio
 	if p.header.Version < 3 {
 		return record.Convert(records, rules)
 	}
-	batch, err := record.Admit(records, rules)
-	switch {
-	case err != nil || !batch.IsTransactional():
-		return batch, err
-	case transactional:
-		return nil, errNoTransactions
-	}
-	return nil, kerr.TransactionalIDAuthorizationFailed
+	return record.Admit(records, rules)
 }
 
 func (p *producing) refuse(result *kmsg.ProduceResponseTopicPartition, err error) {

@@ -31,7 +31,7 @@ type broker struct {
 
 	descriptors int64 // how many connections may take
 
-	coordinating map[int32]int32 // partition of the offsets topic to leader epoch
+	coordinating map[log.ID]int32 // partition of an internal topic to leader epoch
 	stopApplying context.CancelFunc
 	applying     sync.WaitGroup
 }
@@ -39,7 +39,7 @@ type broker struct {
 // newBroker starts accepting at once, so that clients are turned away, and not left hanging, while
 // the node waits for a quorum or recovers its logs.
 func newBroker(n *Node) *broker {
-	b := &broker{node: n, epoch: -1, ready: make(chan struct{}), coordinating: make(map[int32]int32)}
+	b := &broker{node: n, epoch: -1, ready: make(chan struct{}), coordinating: make(map[log.ID]int32)}
 	b.descriptors = connectionDescriptors()
 	listeners := n.listenersOf(false)
 	for _, l := range listeners {
@@ -97,6 +97,7 @@ func (b *broker) start(ctx context.Context) error {
 		Logger: n.Logger, Replicas: b.Replicas, Dialer: n.dialer(), BrokerEpoch: epoch,
 	})
 	b.Coordinator = coordinator.New(coordinator.Options{Config: n.Config, Logger: n.Logger, Topics: topics{b.Replicas}})
+	b.startTransactions()
 	b.handler = api.NewBroker(n.apiNode(), b.Broker)
 
 	ctx, giveUp := context.WithCancel(ctx)
@@ -183,22 +184,34 @@ func (b *broker) awaitImage(ctx context.Context, index uint64) (*metadata.Image,
 	return image, err
 }
 
-// coordinate gives the coordinator the partitions of the offsets topic that this broker leads.
+// A coordinatorOfTopic serves the partitions of one internal topic.
+type coordinatorOfTopic interface {
+	Lead(partition, leaderEpoch int32, log coordinator.Log)
+	Resign(partition int32)
+}
+
+// coordinate gives the coordinators the partitions of their topics that this broker leads.
 func (b *broker) coordinate(delta metadata.Delta, changed []*replica.Partition) {
 	for _, p := range changed {
-		if p.ID().Topic != metadata.OffsetsTopic {
+		var owner coordinatorOfTopic
+		switch p.ID().Topic {
+		case metadata.OffsetsTopic:
+			owner = b.Coordinator
+		case metadata.TransactionsTopic:
+			owner = b.Transactions
+		default:
 			continue
 		}
-		status, index := p.Status(), p.ID().Partition
-		epoch, coordinating := b.coordinating[index]
+		status, id := p.Status(), p.ID()
+		epoch, coordinating := b.coordinating[id]
 		if coordinating && (!status.Leading || epoch != status.State.LeaderEpoch) {
-			b.Coordinator.Resign(index)
-			delete(b.coordinating, index)
+			owner.Resign(id.Partition)
+			delete(b.coordinating, id)
 			coordinating = false
 		}
 		if epoch = status.State.LeaderEpoch; status.Leading && !coordinating {
-			b.coordinating[index] = epoch
-			b.Coordinator.Lead(index, epoch, api.CoordinatorLog(p, epoch, b.node.Logger))
+			b.coordinating[id] = epoch
+			owner.Lead(id.Partition, epoch, api.CoordinatorLog(p, epoch, b.node.Logger))
 		}
 	}
 	if len(delta.Deleted) > 0 {
@@ -212,6 +225,9 @@ func (b *broker) coordinate(delta metadata.Delta, changed []*replica.Partition) 
 
 // close stops all that writes, and then flushes the logs.
 func (b *broker) close(clean bool) error {
+	if b.Relay != nil {
+		b.Relay.Close() // first, since a connection may be waiting for it
+	}
 	for _, s := range b.servers {
 		s.Close()
 	}
@@ -221,6 +237,7 @@ func (b *broker) close(clean bool) error {
 	if b.stopApplying != nil {
 		b.stopApplying()
 		b.applying.Wait()
+		b.Transactions.Close()
 		b.Coordinator.Close()
 		b.Fetchers.Close()
 	}

@@ -2,7 +2,6 @@ package state
 
 import (
 	"crypto/sha256"
-	"maps"
 	"strconv"
 	"strings"
 
@@ -116,13 +115,8 @@ func (d *draft) checkNewName(name string) *Refusal {
 
 func (d *draft) initialSettings(t kmsg.CreateTopicsRequestTopic) (map[string]string, *Refusal) {
 	settings := map[string]string{}
-	if t.Topic == metadata.OffsetsTopic {
-		maps.Copy(settings, map[string]string{
-			"cleanup.policy":   "compact",
-			"compression.type": "producer",
-			"segment.bytes":    strconv.FormatInt(d.Config.OffsetsTopicSegmentBytes, 10),
-			uncleanSetting:     "false",
-		})
+	if shape, ok := d.coordinatorTopic(t.Topic); ok {
+		settings = shape.settings
 	}
 	var null []string
 	for _, c := range t.Configs {
@@ -153,11 +147,11 @@ func (d *draft) newTopicID(name string) [16]byte {
 }
 
 func (d *draft) partitionCount(t kmsg.CreateTopicsRequestTopic) int {
-	switch {
-	case t.NumPartitions != useDefault:
+	if t.NumPartitions != useDefault {
 		return int(t.NumPartitions)
-	case t.Topic == metadata.OffsetsTopic:
-		return int(d.Config.OffsetsTopicNumPartitions)
+	}
+	if shape, ok := d.coordinatorTopic(t.Topic); ok {
+		return int(shape.partitions)
 	}
 	return int(d.settings().NumPartitions)
 }
@@ -165,8 +159,8 @@ func (d *draft) partitionCount(t kmsg.CreateTopicsRequestTopic) int {
 // chosenFactor is the replication factor of the request or the settings, or useDefault.
 func (d *draft) chosenFactor(t kmsg.CreateTopicsRequestTopic) int {
 	configured := int(d.settings().DefaultReplicationFactor)
-	if t.Topic == metadata.OffsetsTopic {
-		configured = int(d.Config.OffsetsTopicReplicationFactor)
+	if shape, ok := d.coordinatorTopic(t.Topic); ok {
+		configured = int(shape.factor)
 	}
 	if t.ReplicationFactor == useDefault && configured > 0 {
 		return configured

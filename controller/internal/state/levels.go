@@ -57,8 +57,8 @@ const (
 	unsafeDowngrade = 3
 )
 
-// updateFeatures serves key 57, v0-2. The only feature is the cluster's level. One bad
-// update fails them all.
+// updateFeatures serves key 57, v0-2. The only feature that can change is the cluster's level.
+// One bad update fails them all.
 func (d *draft) updateFeatures(req *kmsg.UpdateFeaturesRequest) (Decision, kmsg.Response) {
 	resp := req.ResponseKind().(*kmsg.UpdateFeaturesResponse)
 	for _, update := range req.FeatureUpdates {
@@ -73,7 +73,7 @@ func (d *draft) updateFeatures(req *kmsg.UpdateFeaturesRequest) (Decision, kmsg.
 					"Invalid update version %d for feature %s. %s",
 				update.MaxVersionLevel, update.Feature, obstacle))
 		}
-		if update.MaxVersionLevel > d.Image.Level() {
+		if update.Feature == metadata.LevelFeature && update.MaxVersionLevel > d.Image.Level() {
 			d.add(&metadata.SetLevel{Level: update.MaxVersionLevel})
 		}
 		resp.Results = append(resp.Results, kmsg.UpdateFeaturesResponseResult{Feature: update.Feature})
@@ -84,11 +84,17 @@ func (d *draft) updateFeatures(req *kmsg.UpdateFeaturesRequest) (Decision, kmsg.
 // obstacleTo says why an update cannot be made, or returns "".
 func (d *draft) obstacleTo(update kmsg.UpdateFeaturesRequestFeatureUpdate) string {
 	level, current := update.MaxVersionLevel, d.Image.Level()
+	fixed, isFixed := metadata.FixedLevel(update.Feature)
 	switch {
 	case update.UpgradeType < upgrade || update.UpgradeType > unsafeDowngrade:
 		return "The controller does not support the given upgrade type."
 	case level < 0:
 		return "A feature version cannot be less than 0."
+	case isFixed && level == fixed:
+		return ""
+	case isFixed:
+		return fmt.Sprintf("Local controller %d only supports version %d, under which clients of "+
+			"the older protocols are served too.", d.Config.NodeID, fixed)
 	case update.Feature != metadata.LevelFeature && level == 0:
 		return fmt.Sprintf("Feature %s not found.", update.Feature)
 	case update.Feature != metadata.LevelFeature:

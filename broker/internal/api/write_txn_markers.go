@@ -1,0 +1,112 @@
+package api
+
+import (
+	"context"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/ottla-dev/ottla/broker/internal/replica"
+	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/protocol/record"
+)
+
+const (
+	// markerWait bounds the wait for the replicas of one request's markers.
+	markerWait = 5 * time.Second
+	// maxOffsetsMarkers bounds the markers of one request that wait for the group coordinator at once.
+	maxOffsetsMarkers = 256
+)
+
+type markerResult = kmsg.WriteTxnMarkersResponseMarkerTopicPartition
+
+// A marking is a WriteTxnMarkers request in progress.
+type marking struct {
+	*Handler
+	ctx     context.Context
+	awaited []awaitedMarker
+	offsets errgroup.Group
+}
+
+type awaitedMarker struct {
+	partition *replica.Partition
+	promise   replica.Promise
+	result    *markerResult
+}
+
+// writeTxnMarkers serves key 27, for coordinators and for an operator who aborts a transaction.
+func writeTxnMarkers(c *call, req *kmsg.WriteTxnMarkersRequest) kmsg.Response {
+	return c.WriteMarkers(c.ctx, req)
+}
+
+// WriteMarkers appends every marker first and then waits for the replicas, so that the waits overlap.
+func (h *Handler) WriteMarkers(ctx context.Context, req *kmsg.WriteTxnMarkersRequest) *kmsg.WriteTxnMarkersResponse {
+	ctx, cancel := context.WithTimeout(ctx, markerWait)
+	defer cancel()
+	m := &marking{Handler: h, ctx: ctx}
+	m.offsets.SetLimit(maxOffsetsMarkers)
+	resp := &kmsg.WriteTxnMarkersResponse{Version: req.Version}
+	for _, marker := range req.Markers {
+		answer := kmsg.WriteTxnMarkersResponseMarker{ProducerID: marker.ProducerID}
+		for _, named := range marker.Topics {
+			topic, results := h.image().Topic(named.Topic), make([]markerResult, len(named.Partitions))
+			for i, index := range named.Partitions {
+				results[i].Partition = index
+				m.append(marker, topic, &results[i])
+			}
+			answer.Topics = append(answer.Topics,
+				kmsg.WriteTxnMarkersResponseMarkerTopic{Topic: named.Topic, Partitions: results})
+		}
+		resp.Markers = append(resp.Markers, answer)
+	}
+	for _, write := range m.awaited {
+		m.settle(write.result, write.partition.Await(ctx, write.promise))
+	}
+	_ = m.offsets.Wait() // each has settled its own result
+	return resp
+}
+
+func (m *marking) append(marker kmsg.WriteTxnMarkersRequestMarker, topic *metadata.Topic, result *markerResult) {
+	partition, err := m.Replicas.Partition(topic, result.Partition)
+	if err == nil && (marker.ProducerID < 0 || marker.ProducerEpoch < 0) {
+		err = kerr.InvalidRequest
+	}
+	if err != nil {
+		m.settle(result, err)
+		return
+	}
+	batch := record.Marker{Commit: marker.Committed, CoordinatorEpoch: marker.CoordinatorEpoch}.
+		Batch(marker.ProducerID, marker.ProducerEpoch, time.Now().UnixMilli())
+	write := func(batch record.Batch, tenure int32) (replica.Written, error) {
+		return partition.AppendMarker(batch, marker.TransactionVersion >= 2, tenure, time.Now())
+	}
+	if topic.Name == metadata.OffsetsTopic {
+		m.offsets.Go(func() error {
+			err := m.Coordinator.WriteOffsetsMarker(m.ctx, result.Partition, batch, m.appender(partition, write))
+			m.settle(result, asPartitionError(err))
+			return nil
+		})
+		return
+	}
+	written, err := write(batch, replica.AnyEpoch)
+	if m.settle(result, err); err == nil {
+		partition.Traffic().CountIn(batch)
+		m.awaited = append(m.awaited, awaitedMarker{partition, written.Promise, result})
+	}
+}
+
+func (m *marking) settle(result *markerResult, err error) {
+	if err != nil {
+		result.ErrorCode = kafkaError(err, m.Logger).Code
+	}
+}
+
+// asPartitionError hides the group coordinator from a sender that addressed a partition's leader.
+func asPartitionError(err error) error {
+	if kerr.IsRetriable(err) {
+		return kerr.NotLeaderForPartition
+	}
+	return err
+}
