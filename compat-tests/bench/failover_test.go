@@ -24,6 +24,7 @@ var (
 	productNames  = flag.String("products", "ottla,kafka,kafka-tuned", "the clusters to fail over")
 	scenarioNames = flag.String("scenarios", "kill,kill-controller,restart,freeze,kill-3000", "the faults to measure")
 	tries         = flag.Int("tries", 5, "how many times to cause each fault")
+	calm          = flag.Duration("calm", 5*time.Second, "how long nothing changes before each fault")
 )
 
 const failoverTopic = "paced"
@@ -172,29 +173,36 @@ func (a *arena) measure(s scenario) string {
 	if a.cluster == nil || a.partitions != s.partitions {
 		a.open(s.partitions)
 	}
-	pacers := startPacers(a.b, a.cluster, s.partitions, s.requestTimeout)
-	began, waits := time.Now(), make([][]float64, len(pacers))
+	programs := startPrograms(a.b, a.cluster, s)
+	waits, failures, counted := make([][]float64, len(programs)+1), 0, time.Time{}
 	for try := range *tries {
 		a.balance()
-		a.awaitCaughtUp(pacers)
+		// franz-go puts off a refresh of its metadata until 5 s after the last. One that had seen the
+		// try before would still be making up for that when the fault comes.
+		franz := startFranz(a.b, a.cluster, s)
+		pacers := append(slices.Clone(programs), franz)
+		a.awaitCaughtUp(pacers, *calm)
 		struck := time.Now()
 		mend := s.strike(a, try)
-		a.awaitCaughtUp(pacers)
+		a.awaitCaughtUp(pacers, time.Second)
 		fmt.Printf("%s, %s, try %d:", a.name, s.name, try+1)
 		for i, p := range pacers {
 			longest, _ := p.since(struck)
-			waits[i] = append(waits[i], longest.Seconds())
+			_, failed := p.since(counted)
+			waits[i], failures = append(waits[i], longest.Seconds()), failures+failed
 			fmt.Printf(" %s %.2f s", p.name, longest.Seconds())
 		}
 		fmt.Println()
+		counted = time.Now()
+		franz.stop()
 		drive.Must(a.b, mend())
 	}
-	row, failures := s.name+"\t"+a.name, 0
-	for i, p := range pacers {
-		_, failed := p.since(began)
+	for _, p := range programs {
 		p.stop()
-		failures += failed
-		row += fmt.Sprintf("\t%.2f (%.2f)", median(waits[i]), slices.Max(waits[i]))
+	}
+	row := s.name + "\t" + a.name
+	for _, w := range waits {
+		row += fmt.Sprintf("\t%.2f (%.2f)", median(w), slices.Max(w))
 	}
 	if failures > 0 && a.product == harness.Ottla {
 		a.b.Errorf("%d sends failed in %s", failures, s.name)
@@ -202,10 +210,10 @@ func (a *arena) measure(s scenario) string {
 	return fmt.Sprint(row, "\t", failures)
 }
 
-// awaitCaughtUp waits until every pacer has the outcomes of the next second's records, and no
-// backlog. Every partition has a replica on every node, so that takes a whole failover.
-func (a *arena) awaitCaughtUp(pacers []*pacer) {
-	goal := time.Now().Add(time.Second)
+// awaitCaughtUp waits until every pacer has the outcomes of the records of the time ahead, and no
+// backlog. Every partition has a replica on every node, so after a fault that takes a whole failover.
+func (a *arena) awaitCaughtUp(pacers []*pacer, ahead time.Duration) {
+	goal := time.Now().Add(ahead)
 	drive.Eventually(a.b, func(context.Context) error {
 		for _, p := range pacers {
 			if through := p.through(); through.Before(goal) || time.Since(through) > 250*time.Millisecond {

@@ -39,21 +39,19 @@ type outcome struct {
 	ok          bool
 }
 
-// startPacers starts one on each client, with its defaults but for the request timeout, if that is
-// not zero.
-func startPacers(b *testing.B, c *harness.Cluster, partitions int, requestTimeout time.Duration) []*pacer {
-	args := []string{failoverTopic, fmt.Sprint(partitions), fmt.Sprint(pace.Milliseconds()),
+// startPrograms starts pacers on Java and on librdkafka, with their defaults but for the scenario's
+// request timeout.
+func startPrograms(b *testing.B, c *harness.Cluster, s scenario) []*pacer {
+	args := []string{failoverTopic, fmt.Sprint(s.partitions), fmt.Sprint(pace.Milliseconds()),
 		"bootstrap.servers=" + c.Bootstrap()}
 	java := harness.KafkaCommand(b.Context(), harness.Kafka44, append([]string{"Pacer.java"}, args...)...)
 	python := drive.Pinned("python", append([]string{"pacer.py"}, args...)...)
-	franz := []kgo.Opt{kgo.SeedBrokers(c.Addrs()...), kgo.RecordPartitioner(kgo.ManualPartitioner())}
-	if ms := requestTimeout.Milliseconds(); ms > 0 {
+	if ms := s.requestTimeout.Milliseconds(); ms > 0 {
 		java.Args = append(java.Args, fmt.Sprint("request.timeout.ms=", ms))
-		// These two send one timeout to the broker, and hang up by another.
+		// librdkafka sends one timeout to the broker, and hangs up by another.
 		python.Args = append(python.Args, fmt.Sprint("request.timeout.ms=", ms), fmt.Sprint("socket.timeout.ms=", ms))
-		franz = append(franz, kgo.ProduceRequestTimeout(requestTimeout/2), kgo.RequestTimeoutOverhead(requestTimeout/2))
 	}
-	return []*pacer{startProgram(b, "Java", java), startProgram(b, "librdkafka", python), startFranz(b, partitions, franz)}
+	return []*pacer{startProgram(b, "Java", java), startProgram(b, "librdkafka", python)}
 }
 
 func startProgram(b *testing.B, name string, cmd *exec.Cmd) *pacer {
@@ -63,7 +61,12 @@ func startProgram(b *testing.B, name string, cmd *exec.Cmd) *pacer {
 	return p
 }
 
-func startFranz(b *testing.B, partitions int, options []kgo.Opt) *pacer {
+func startFranz(b *testing.B, c *harness.Cluster, s scenario) *pacer {
+	options := []kgo.Opt{kgo.SeedBrokers(c.Addrs()...), kgo.RecordPartitioner(kgo.ManualPartitioner())}
+	if s.requestTimeout > 0 { // it hangs up after the sum of the two
+		options = append(options,
+			kgo.ProduceRequestTimeout(s.requestTimeout/2), kgo.RequestTimeoutOverhead(s.requestTimeout/2))
+	}
 	client, err := kgo.NewClient(options...)
 	drive.Must(b, err)
 	ctx, cancel := context.WithCancel(b.Context())
@@ -76,7 +79,7 @@ func startFranz(b *testing.B, partitions int, options []kgo.Opt) *pacer {
 	sending.Go(func() {
 		for number := 0; ctx.Err() == nil; number++ {
 			sent := time.Now()
-			record := &kgo.Record{Topic: failoverTopic, Partition: int32(number % partitions), Value: make([]byte, 100)}
+			record := &kgo.Record{Topic: failoverTopic, Partition: int32(number % s.partitions), Value: make([]byte, 100)}
 			client.Produce(ctx, record, func(_ *kgo.Record, err error) {
 				p.note(number, outcome{sent, time.Now(), err == nil})
 			})
