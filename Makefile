@@ -6,7 +6,7 @@ DRIVERS := compat-tests/clients/drivers
 # These tests run a broker binary, which Go's test cache knows nothing about.
 COMPAT_TEST := go test -C compat-tests -count=1 -timeout=30m
 
-.PHONY: build lint test reference compat compat-full bench bench-failover saturation soak mutations
+.PHONY: build lint test reference compat compat-full bench bench-failover saturation faults soak mutations
 
 build:
 	CGO_ENABLED=0 go build -trimpath -o bin/ottla ./cmd/ottla
@@ -49,6 +49,13 @@ bench-failover:
 
 saturation:
 	$(COMPAT_TEST) -v ./cluster -run=Saturation -saturate=5m
+
+# For a longer or another run: make faults DURATION=30m SEED=2
+DURATION := 5m
+SEED := 1
+
+faults:
+	$(COMPAT_TEST) -timeout=0 -v ./fault -run=NoAnomaly -duration=$(DURATION) -seed=$(SEED)
 
 # For other seeds: make soak FIRST=501 SEEDS=5000
 FIRST := 1
