@@ -6,7 +6,7 @@ DRIVERS := compat-tests/clients/drivers
 # These tests run a broker binary, which Go's test cache knows nothing about.
 COMPAT_TEST := go test -C compat-tests -count=1 -timeout=30m
 
-.PHONY: build lint test reference compat compat-full bench bench-failover saturation faults soak mutations
+.PHONY: build lint test fuzz reference compat compat-full bench bench-failover saturation faults soak mutations
 
 build:
 	CGO_ENABLED=0 go build -trimpath -o bin/ottla ./cmd/ottla
@@ -37,7 +37,20 @@ compat:
 
 # One package at a time: each fills the machine by itself.
 compat-full:
-	$(COMPAT_TEST) -v -p=1 -parallel=4 ./clients ./tools ./franzgo ./fault ./cluster ./bulk
+	$(COMPAT_TEST) -v -p=1 -parallel=4 ./clients ./tools ./franzgo ./fault ./cluster ./bulk ./overload
+
+# Go fuzzes one target at a time. For one: make fuzz FUZZ=FuzzLayout
+FUZZTIME := 30s
+FUZZ := Fuzz
+
+fuzz:
+	@set -e; for package in $$(go list ./...); do \
+		targets=$$(go test -list '^$(FUZZ)' $$package); \
+		for target in $$(echo "$$targets" | grep '^Fuzz'); do \
+			echo "$$package $$target"; \
+			go test $$package -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME); \
+		done; \
+	done
 
 # For a quick look: make bench BENCH_FLAGS='-warm-up=5s -rounds=2'
 bench:
