@@ -7,12 +7,18 @@ import (
 	"github.com/ottla-dev/ottla/controller/metadata"
 )
 
-// describeProducers serves key 61. Any replica answers for itself.
+// describeProducers serves key 61. Any replica answers for itself, and once for each partition,
+// or a short request could ask for a huge reply.
 func describeProducers(c *call, req *kmsg.DescribeProducersRequest) kmsg.Response {
 	resp := kmsg.NewPtrDescribeProducersResponse()
+	seen := make(map[topicPartition]bool)
 	for _, topic := range req.Topics {
 		answer := kmsg.DescribeProducersResponseTopic{Topic: topic.Topic}
 		for _, index := range topic.Partitions {
+			if seen[topicPartition{topic.Topic, index}] {
+				continue
+			}
+			seen[topicPartition{topic.Topic, index}] = true
 			producers, err := c.producersOf(topic.Topic, index)
 			answer.Partitions = append(answer.Partitions, kmsg.DescribeProducersResponseTopicPartition{
 				Partition: index, ErrorCode: c.code(err), ActiveProducers: producers,

@@ -14,6 +14,9 @@ import (
 	"github.com/ottla-dev/ottla/protocol"
 )
 
+// keptPartitions is the longest reply whose lists a connection keeps for the next.
+const keptPartitions = 1024
+
 // A fetchState is a connection's Fetch request, of which it has one at a time.
 type fetchState struct {
 	call
@@ -49,7 +52,7 @@ func fetch(c call, body []byte, out *server.Output) (server.Wait, error) {
 
 func (f *fetchState) wait(ctx context.Context, out *server.Output) error {
 	if out.Flush() == nil {
-		f.fetch.Wait(ctx, f.queued)
+		f.fetch.Wait(ctx, f.socket.Queued)
 	}
 	return f.finish(out)
 }
@@ -61,6 +64,9 @@ func (f *fetchState) finish(out *server.Output) error {
 	frame := out.Begin(f.header, f.flexible())
 	bytes := protocol.AppendFetchResponse(out.Bytes(), &f.resp, f)
 	clear(f.records)
+	if f.fetch = (session.Fetch{}); cap(f.partitions) > keptPartitions {
+		f.resp, f.partitions, f.records = kmsg.FetchResponse{}, nil, nil
+	}
 	f.done()
 	return out.End(frame, bytes)
 }

@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -28,10 +29,6 @@ import (
 	"github.com/ottla-dev/ottla/protocol"
 	"github.com/ottla-dev/ottla/protocol/record"
 )
-
-// maxRequestBytes bounds the requests that carry no records. Decoded, they can take 32 times the
-// room.
-const maxRequestBytes = 16 << 20
 
 // A Node is what every listener serves from.
 type Node struct {
@@ -61,6 +58,7 @@ type Handler struct {
 	Broker // zero on a controller listener
 
 	routes      map[int16]*route
+	layouts     sync.Map // layoutKey to *protocol.Layout
 	advertised  []kmsg.ApiVersionsResponseApiKey
 	gate        record.Gate
 	producerIDs producerIDs
@@ -95,7 +93,7 @@ func (h *Handler) image() *metadata.Image {
 
 // Open starts serving a connection to the named listener.
 func (h *Handler) Open(listener string, client server.Client) server.Session {
-	c := &connection{Handler: h, listener: listener, queued: client.Queued}
+	c := &connection{Handler: h, listener: listener, socket: client}
 	c.host = auth.Unknown(listener, client.Address).Host
 	c.setPrincipal(auth.Anonymous)
 	return c
@@ -112,7 +110,8 @@ type connection struct {
 	listener string
 	host     string
 	client   acl.Client
-	queued   <-chan struct{}
+	socket   server.Client
+	served   bool // it has sent a request
 
 	// Reused by each request, since only produces overlap and those only while they wait.
 	produceRequest protocol.Produce
@@ -156,14 +155,17 @@ func (c *connection) Handle(frame []byte, out *server.Output) (server.Wait, erro
 	case header.Version < r.min || header.Version > r.max:
 		return nil, fmt.Errorf("%s version %d is not served: use %d to %d",
 			r.key.Name(), header.Version, r.min, r.max)
-	case r.key != kmsg.Produce && len(body) > maxRequestBytes:
-		return nil, fmt.Errorf("a %s request of %d bytes exceeds the limit of %d",
-			r.key.Name(), len(body), maxRequestBytes)
 	}
 	if request.flexible() {
 		if body, err = protocol.SkipTags(body); err != nil {
 			return nil, request.malformed(err)
 		}
+	}
+	if !c.served {
+		c.noticePeer(header.ClientID)
+	}
+	if err := request.measure(body); err != nil {
+		return nil, err
 	}
 	if r.waits {
 		request.clientID = string(header.ClientID)
@@ -182,9 +184,6 @@ func (c *call) decode(req kmsg.Request, body []byte) error {
 	req.SetVersion(c.header.Version)
 	if err := req.ReadFrom(body); err != nil {
 		return c.malformed(protocol.ErrMalformed)
-	}
-	if len(body) > maxStringBytes && hasLongString(req) {
-		return c.malformed(fmt.Errorf("a string is longer than %d bytes", maxStringBytes))
 	}
 	return nil
 }

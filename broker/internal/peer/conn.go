@@ -18,6 +18,9 @@ import (
 // maxReplyBytes is above any batch, fetch or snapshot that a node sends.
 const maxReplyBytes = 1 << 30
 
+// ClientIDPrefix and the node's id make the client id of its requests.
+const ClientIDPrefix = "ottla-node-"
+
 // A Dialer opens connections to other nodes.
 type Dialer struct {
 	NodeID  int32
@@ -30,7 +33,7 @@ func (d Dialer) Dial(ctx context.Context, address string) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	clientID := fmt.Appendf(nil, "ottla-node-%d", d.NodeID)
+	clientID := fmt.Appendf(nil, "%s%d", ClientIDPrefix, d.NodeID)
 	return &Conn{socket: socket, reader: bufio.NewReader(socket), clientID: clientID}, nil
 }
 
