@@ -20,6 +20,13 @@ const SizeLength = 4
 // never advertised, and lies far above the keys that Kafka assigns.
 const ControllerKey int16 = 30000
 
+// ProbeSize is the size to which a node pads the ApiVersions request that only asks whether another
+// is alive. A TLS listener sees no more of it than that, and then knows not to log it as a mistake.
+const ProbeSize = 333
+
+// TLSAlert is how a TLS listener answers plain text. Clients know it, and tell their users.
+const TLSAlert = "\x15\x03\x03\x00\x02\x02\x0a"
+
 // ErrMalformed reports bytes that do not follow the layout of their API and version.
 var ErrMalformed = errors.New("the message is cut short or malformed")
 

@@ -43,6 +43,7 @@ func everyRecord() []Record {
 		&RemoveACL{ACL: someACL},
 		&SetQuotas{Entity: Entity{User: Named("u"), ClientID: DefaultName()}, Values: map[string]float64{"q": 0.5}},
 		&SetGroupSettings{Group: "g", Settings: settings},
+		&SetSCRAMCredential{User: "u", Mechanism: SCRAMSHA512, Credential: SCRAMCredential{4096, "s", "k", "l"}},
 	}
 }
 

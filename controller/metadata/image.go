@@ -86,6 +86,9 @@ type Image struct {
 	groups     *node[*SetGroupSettings]
 	groupCount int
 
+	credentials     *node[*SetSCRAMCredential]
+	credentialCount int
+
 	acls   ACLs
 	quotas Quotas
 }

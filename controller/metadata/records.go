@@ -30,6 +30,7 @@ const (
 	kindAddACL             kind = 20
 	kindRemoveACL          kind = 21
 	kindSetQuotas          kind = 22
+	kindSetSCRAMCredential kind = 25
 	kindSetGroupSettings   kind = 30
 )
 
@@ -74,6 +75,8 @@ func (k kind) blank() Record {
 		return new(RemoveACL)
 	case kindSetQuotas:
 		return new(SetQuotas)
+	case kindSetSCRAMCredential:
+		return new(SetSCRAMCredential)
 	case kindSetGroupSettings:
 		return new(SetGroupSettings)
 	}

@@ -41,6 +41,9 @@ func (m *Image) Snapshot() []byte {
 	for group, settings := range m.ConfiguredGroups() {
 		c.write(&SetGroupSettings{Group: group, Settings: settings})
 	}
+	for credential := range m.SCRAMCredentials() {
+		c.write(credential)
+	}
 	for acl := range m.acls.All() {
 		c.write(&AddACL{ACL: acl})
 	}

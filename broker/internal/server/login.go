@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 	"time"
+
+	"github.com/ottla-dev/ottla/protocol"
 )
 
 // loginTimeout is how long a client has for the TLS handshake and SASL together.
@@ -22,10 +24,8 @@ func (c *conn) open() error {
 	}
 	if opts.TLS != nil {
 		secured := tls.Server(c.raw, opts.TLS)
-		if err := secured.Handshake(); errors.Is(err, io.EOF) {
-			return errGone // a health check, most likely
-		} else if err != nil {
-			return fmt.Errorf("TLS handshake: %w", err)
+		if err := secured.Handshake(); err != nil {
+			return c.explainHandshake(err)
 		}
 		if chains := secured.ConnectionState().VerifiedChains; len(chains) > 0 {
 			client.Certificate = chains[0][0]
@@ -40,6 +40,21 @@ func (c *conn) open() error {
 	var err error
 	c.session, err = opts.Open(client)
 	return err
+}
+
+func (c *conn) explainHandshake(err error) error {
+	plain, _ := errors.AsType[tls.RecordHeaderError](err)
+	switch {
+	case errors.Is(err, io.EOF):
+		return errGone // a health check, most likely
+	case plain.Conn == nil:
+		return fmt.Errorf("TLS handshake: %w", err)
+	}
+	_, _ = io.WriteString(c.raw, protocol.TLSAlert) // the connection ends either way
+	if protocol.Size(plain.RecordHeader[:]) == protocol.ProbeSize {
+		return errGone
+	}
+	return errors.New("it spoke plain text to a TLS listener: set its security.protocol to SSL or SASL_SSL")
 }
 
 func (c *conn) loggedIn() {

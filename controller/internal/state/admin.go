@@ -35,6 +35,8 @@ func (v View) Admin(request kmsg.Request) (Decision, kmsg.Response) {
 		return d.updateFeatures(req)
 	case *kmsg.AlterClientQuotasRequest:
 		return d.alterClientQuotas(req)
+	case *kmsg.AlterUserSCRAMCredentialsRequest:
+		resp = d.alterSCRAMCredentials(req)
 	case *kmsg.CreateACLsRequest:
 		resp = d.createACLs(req)
 	case *kmsg.DeleteACLsRequest:
@@ -104,6 +106,11 @@ func fail(request kmsg.Request, refusal *Refusal) kmsg.Response {
 	case *kmsg.AlterClientQuotasResponse:
 		for _, entry := range request.(*kmsg.AlterClientQuotasRequest).Entries {
 			resp.Entries = append(resp.Entries, quotaAnswer(entry, refusal))
+		}
+	case *kmsg.AlterUserSCRAMCredentialsResponse:
+		users := credentialUsers(request.(*kmsg.AlterUserSCRAMCredentialsRequest))
+		for user := range distinct(users, users) {
+			resp.Results = append(resp.Results, credentialAnswer(user, refusal))
 		}
 	case *kmsg.ElectLeadersResponse:
 		failElections(request.(*kmsg.ElectLeadersRequest), resp, refusal)
