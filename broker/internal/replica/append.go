@@ -43,6 +43,9 @@ func (p *Partition) AppendGuarded(batch record.Batch, guard log.Guard, tenure in
 	}
 
 	appended, err := p.log.AppendGuarded(batch, guard, p.state.LeaderEpoch)
+	if errors.Is(err, log.ErrTransactionState) && batch.IsTransactional() {
+		return Written{}, errOvertaken
+	}
 	if err != nil {
 		return Written{}, p.noteFailure(err)
 	}

@@ -1,11 +1,20 @@
 package replica
 
 import (
+	"fmt"
 	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/ottla-dev/ottla/log"
 	"github.com/ottla-dev/ottla/protocol/record"
 )
+
+// errOvertaken refuses a batch whose guard a marker has voided. That may have been a late copy of an
+// earlier transaction's marker, so the producer tries again and the coordinator decides. The code
+// is the one that every producer takes for "not written" and retries.
+var errOvertaken = fmt.Errorf("%w: a marker arrived while the transaction was being confirmed",
+	kerr.NotEnoughReplicas)
 
 // Guard begins the check that a transactional batch belongs to an ongoing transaction (KIP-890).
 // If the guard is Needed, the caller asks the coordinator before it calls AppendGuarded.

@@ -45,3 +45,22 @@ func TestOnlyAWritableLeaderTakesGuardsAndMarkers(t *testing.T) {
 		f.wantErr(err, kerr.NotLeaderForPartition)
 	})
 }
+
+func TestABatchThatAMarkerOvertookMayBeSentAgain(t *testing.T) {
+	with(t, nil, func(f *fixture) {
+		builder := record.Builder{Producer: &record.Producer{ID: 7, Transactional: true}}
+		builder.Add(0, nil, nil)
+		batch := builder.Build()
+		guard, err := f.p.Guard(log.Claim{ProducerID: 7})
+		f.wantErr(err, nil)
+		_, err = f.p.AppendMarker(record.Marker{}.Batch(7, 0, 0), false, replica.AnyEpoch, time.Now())
+		f.wantErr(err, nil)
+		_, err = f.p.AppendGuarded(batch, guard, replica.AnyEpoch, true, time.Now())
+		f.wantErr(err, kerr.NotEnoughReplicas)
+
+		guard, err = f.p.Guard(log.Claim{ProducerID: 7})
+		f.wantErr(err, nil)
+		_, err = f.p.AppendGuarded(batch, guard, replica.AnyEpoch, true, time.Now())
+		f.wantErr(err, nil)
+	})
+}
