@@ -182,24 +182,31 @@ func TestReadCommittedSeesOnlyCommittedTransactions(t *testing.T) {
 func TestPipelinedWritesKeepTheirOrderWhileTheFirstIsConfirmed(t *testing.T) {
 	all(kmsg.Produce).since(11).each(t, func(c *client) {
 		c.eachProtocol(func(x *transactor) {
-			c, topic := x.client, x.newTopic(1)
-			if !x.bumps {
-				c.ok("add", x.add(topic))
+			// The second topic's first write arrives while the reply for the first waits for a sync.
+			c, topics := x.client, []topic{x.newTopic(1, "flush.messages=1"), x.newTopic(1)}
+			want := []string{"a", "b", "c"}
+			for _, topic := range topics {
+				if !x.bumps {
+					c.ok("add", x.add(topic))
+				}
 			}
-			want := []string{"a", "b", "c", "d", "e"}
 			var frames []byte
 			for _, value := range want {
-				frames = append(frames, c.frame(x.produceRequest(topic, value))...)
-				x.sequences[topic]++
+				for _, topic := range topics {
+					frames = append(frames, c.frame(x.produceRequest(topic, value))...)
+					x.sequences[topic]++
+				}
 			}
 			c.write(frames)
-			for i := range want {
+			for i := range len(want) * len(topics) {
 				result := c.receiveProduced()
 				c.ok("produce", result.ErrorCode)
-				equal(c, "offset", result.BaseOffset, int64(i))
+				equal(c, "offset", result.BaseOffset, int64(i/len(topics)))
 			}
 			x.finish(commit)
-			equal(c, "records", c.visible(topic), want)
+			for _, topic := range topics {
+				equal(c, "records", c.visible(topic), want)
+			}
 		})
 	})
 }

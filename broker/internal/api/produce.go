@@ -64,7 +64,6 @@ func produce(c call, body []byte, out *server.Output) (server.Wait, error) {
 	p.transactional = req.TransactionalID != "" && p.may(acl.Write, acl.TransactionalID(req.TransactionalID))
 	p.appendAll(req)
 	if len(p.unconfirmed) > 0 {
-		_ = out.Flush() // the request takes effect even if its sender has gone
 		p.confirm(req.TransactionalID)
 	}
 	if len(p.awaited) == 0 {
