@@ -138,7 +138,7 @@ func (c *Client) Scan(topic string, visit func(*kgo.Record)) {
 			delete(ends, partition)
 		}
 	}
-	consumer := Franz(c.t, c.cluster, kgo.ConsumeTopics(topic),
+	consumer := Franz(c.t, c.cluster, kgo.ConsumeTopics(topic), kgo.KeepControlRecords(),
 		kgo.FetchMaxWait(100*time.Millisecond))
 	defer consumer.Close()
 	for ctx := Context(c.t); len(ends) > 0; {
@@ -147,7 +147,7 @@ func (c *Client) Scan(topic string, visit func(*kgo.Record)) {
 			c.t.Fatalf("read %s up to %v: %v", topic, ends, err)
 		}
 		fetches.EachRecord(func(r *kgo.Record) {
-			if r.Offset < ends[r.Partition] {
+			if r.Offset < ends[r.Partition] && !r.Attrs.IsControl() {
 				visit(r)
 			}
 			if r.Offset+1 >= ends[r.Partition] {

@@ -62,9 +62,16 @@ func Start(t testing.TB, options Options) *Cluster {
 	return c
 }
 
-// CloseAfter closes a cluster when the test ends. It shows the nodes' logs if the test has failed.
+// CloseAfter closes a cluster when the test ends. It shows the nodes' logs if the test has failed,
+// and fails it if a request panicked, which a client that reconnects would hide.
 func CloseAfter(t testing.TB, c *Cluster) {
 	t.Cleanup(func() {
+		for _, n := range c.Nodes() {
+			if _, report, found := strings.Cut(n.Log(), "a request ran into a bug"); found {
+				report, _, _ = strings.Cut(report, "\n")
+				t.Errorf("node %d panicked%s", n.ID(), strings.ReplaceAll(report, `\n`, "\n"))
+			}
+		}
 		logs := c.Logs()
 		if err := c.Close(); err != nil {
 			t.Error(err)
