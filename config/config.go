@@ -54,6 +54,9 @@ type Config struct {
 	LogCleanerEnable           bool
 	LogCleanerBackoff          time.Duration
 	LogCleanerDedupeBufferSize int64
+	ScrubInterval              time.Duration
+	ScrubRate                  int64 // bytes a second; 0 is no scrub
+	LogDirMoveRate             int64 // bytes a second; negative is unlimited
 	ProducerIDExpiration       time.Duration
 
 	GroupMinSessionTimeout        time.Duration

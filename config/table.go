@@ -161,6 +161,16 @@ var logRows = []*setting{
 	{name: "log.cleaner.dedupe.buffer.size", kind: long, def: "134217728", valid: atLeast(1024),
 		set: func(c *Config, v value) { c.LogCleanerDedupeBufferSize = v.int64() },
 		doc: "The most memory, in bytes, for the keys of one compaction pass."},
+	{name: "ottla.log.scrub.interval.ms", kind: long, def: "604800000", valid: atLeast(1),
+		set: func(c *Config, v value) { c.ScrubInterval = v.millis() },
+		doc: "How long after it was written or last verified a segment is read again, to find damage."},
+	{name: "ottla.log.scrub.bytes.per.second", kind: long, def: "8388608", valid: atLeast(0),
+		set: func(c *Config, v value) { c.ScrubRate = v.int64() },
+		doc: "The most that the scrub reads, over all directories. 0 turns it off."},
+	{name: "replica.alter.log.dirs.io.max.bytes.per.second", kind: long, valid: atLeast(0),
+		dynamic: true, hidden: true, defDoc: "no limit",
+		set: func(c *Config, v value) { c.LogDirMoveRate = v.limit() },
+		doc: "The bytes a second that are copied to move replicas between this broker's directories."},
 	{name: "producer.id.expiration.ms", kind: integer, def: "86400000", valid: atLeast(1),
 		set: func(c *Config, v value) { c.ProducerIDExpiration = v.millis() },
 		doc: "How long a partition remembers an idle producer, in order to spot its duplicates."},
@@ -264,7 +274,6 @@ var inertRows = []*setting{
 	inert("log.cleaner.io.buffer.size", integer, "524288", atLeast(0)),
 	inert("log.cleaner.io.buffer.load.factor", double, "0.9", rule{}),
 	inert("log.cleaner.io.max.bytes.per.second", double, "", rule{}),
-	inert("replica.alter.log.dirs.io.max.bytes.per.second", long, "", atLeast(0)),
 }
 
 func inert(name string, kind kmsg.ConfigType, def value, valid rule) *setting {

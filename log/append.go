@@ -187,7 +187,7 @@ func (l *Log) write(t tail, data []byte) error {
 		if err := t.active.Append(data[:n], t.policy.IndexInterval, now); err != nil {
 			// Part of the data may be there, and must not be found behind a later append.
 			if trimErr := t.active.Trim(); trimErr != nil && !isExhaustion(trimErr) {
-				return l.failSync(errors.Join(err, trimErr))
+				return l.fail(errors.Join(err, trimErr))
 			}
 			return l.check(err)
 		}

@@ -30,6 +30,7 @@ const (
 	jobSync job = 1 << iota
 	jobRetain
 	jobCheckpoint
+	jobVerify
 	jobReportOffline
 )
 
@@ -102,8 +103,14 @@ func (l *Log) runJobs() {
 	if err := errors.Join(errs...); errors.Is(err, ErrExhausted) { // the others were logged
 		l.logger.Warn("upkeep of the log is put off", "err", err)
 	}
-	if jobs&jobReportOffline != 0 && l.manager.onOffline != nil {
-		l.manager.onOffline(l)
+	if jobs&jobVerify != 0 {
+		l.verifySuspected()
+	}
+	if jobs&jobReportOffline != 0 {
+		if l.manager.onOffline != nil {
+			l.manager.onOffline(l)
+		}
+		l.recordDamage()
 	}
 
 	l.mu.Lock()
@@ -131,6 +138,10 @@ func (m *Manager) start() {
 	m.every(ctx, min(m.config.LogRetentionCheckInterval, m.config.ProducerIDExpiration), func() {
 		m.request(jobRetain, func(*Log) bool { return true })
 	})
+	m.background.Go(func() { m.moveAll(ctx) })
+	if m.config.ScrubRate > 0 {
+		m.every(ctx, min(m.config.ScrubInterval, scrubLookInterval), func() { m.scrub(ctx) })
+	}
 	if m.config.LogCleanerEnable {
 		m.every(ctx, m.config.LogCleanerBackoff, func() { m.compactAll(ctx) })
 	}
@@ -170,7 +181,13 @@ func (m *Manager) sweep() {
 
 func (m *Manager) checkSpace() {
 	for i, usage := range m.Usage() {
-		full := usage.Err == nil && usage.Usable < min(diskReserve, usage.Total/20)
+		if usage.Err != nil {
+			if m.roots[i].err() == nil {
+				m.catalogChanged.Store(true) // which tries the directory
+			}
+			continue
+		}
+		full := usage.Usable < reserveOf(usage.Total)
 		if was := m.roots[i].full.Swap(full); full && !was {
 			m.logger.Error("disk is nearly full, so appends are refused: free space or lower retention",
 				"dir", usage.Path, "usable_bytes", usage.Usable)

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"strings"
 
@@ -67,6 +68,20 @@ func readCatalog(fsys vfs.FS, dir string) (catalog, error) {
 
 func writeCatalog(fsys vfs.FS, dir string, c catalog) error {
 	return vfs.WriteVersioned(fsys, filepath.Join(dir, catalogFile), catalogVersion, c.encode())
+}
+
+// withdrawCleanMark also works on a full disk, which must not keep the broker from starting and
+// making room. It then empties the file, which reads as damaged and so as unclean.
+func withdrawCleanMark(fsys vfs.FS, dir string, c catalog) error {
+	c.cleanEpoch = unclean
+	if err := writeCatalog(fsys, dir, c); !isExhaustion(err) {
+		return err
+	}
+	file, err := fsys.OpenFile(filepath.Join(dir, catalogFile), os.O_WRONLY|os.O_TRUNC)
+	if err != nil {
+		return err
+	}
+	return errors.Join(file.Sync(), file.Close(), fsys.SyncDir(dir))
 }
 
 // topicIDText is Kafka's partition.metadata.

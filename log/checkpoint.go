@@ -73,6 +73,7 @@ type checkpoint struct {
 	segments  []segment.Summary // the last may have grown since
 	epochs    epochTable
 	unsettled unsettledList
+	suspects  []int64 // the bases of segments that were found damaged
 	seen      []int64 // see producer.State.Snapshot
 	producers []byte
 }
@@ -82,6 +83,7 @@ type checkpointHeader struct {
 	Start, HighWatermark int64
 	Compaction           cleaner.Marks
 	Intent               intent
+	Moves                uint32 // between directories
 }
 
 func (c *checkpoint) end() int64 { return c.segments[len(c.segments)-1].Next }
@@ -90,6 +92,7 @@ func (c *checkpoint) encode() ([]byte, error) {
 	var out bytes.Buffer
 	err := errors.Join(binary.Write(&out, binary.BigEndian, c.checkpointHeader),
 		writeList(&out, c.segments), writeList(&out, c.epochs), writeList(&out, c.unsettled),
+		writeList(&out, c.suspects),
 		writeList(&out, c.seen), writeList(&out, c.producers))
 	return out.Bytes(), err
 }
@@ -98,6 +101,7 @@ func decodeCheckpoint(payload []byte) (*checkpoint, error) {
 	c, in := &checkpoint{}, bytes.NewReader(payload)
 	err := errors.Join(binary.Read(in, binary.BigEndian, &c.checkpointHeader),
 		readList(in, &c.segments), readList(in, &c.epochs), readList(in, &c.unsettled),
+		readList(in, &c.suspects),
 		readList(in, &c.seen), readList(in, &c.producers))
 	if err != nil || in.Len() != 0 || len(c.segments) == 0 || c.Intent.Kind > intentSwap {
 		return nil, fmt.Errorf("%s: %w", checkpointFile, vfs.ErrDamaged)
@@ -131,14 +135,17 @@ func readCheckpoint(fsys vfs.FS, dir string) (*checkpoint, error) {
 	return decodeCheckpoint(payload)
 }
 
-func (l *Log) writeCheckpoint(c *checkpoint) error {
+func (c *checkpoint) write(fsys vfs.FS, dir string) error {
 	payload, err := c.encode()
 	if err != nil {
 		return err
 	}
+	return vfs.WriteVersioned(fsys, filepath.Join(dir, checkpointFile), checkpointVersion, payload)
+}
+
+func (l *Log) writeCheckpoint(c *checkpoint) error {
 	l.savedEnd = max(l.savedEnd, c.end()) // even a write that fails may take effect
-	err = vfs.WriteVersioned(l.fsys, filepath.Join(l.path, checkpointFile), checkpointVersion, payload)
-	if err != nil {
+	if err := c.write(l.fsys, l.path); err != nil {
 		return err
 	}
 	l.savedEnd = c.end()
@@ -164,7 +171,7 @@ func (l *Log) draft() *draft {
 	defer l.mu.Unlock()
 	d.checkpointHeader = checkpointHeader{
 		TopicID: l.id.TopicID, Start: l.start, HighWatermark: l.highWatermark,
-		Compaction: l.compaction.marks,
+		Compaction: l.compaction.marks, Moves: l.moves,
 	}
 	d.epochs, d.sources = slices.Clone(l.epochs.before(l.end)), l.segments
 	d.unsettled = slices.Clone(l.unsettled.from(l.highWatermark))
@@ -177,8 +184,13 @@ func (l *Log) draft() *draft {
 
 // checkpoint syncs the log and records its state. The caller holds the maintenance lock.
 func (l *Log) checkpoint() error {
+	_, err := l.saveCheckpoint()
+	return err
+}
+
+func (l *Log) saveCheckpoint() (*draft, error) {
 	if err := l.Err(); err != nil {
-		return err
+		return nil, err
 	}
 	l.writing.Lock()
 	d := l.draft()
@@ -186,17 +198,22 @@ func (l *Log) checkpoint() error {
 	err := l.save(d)
 	if err != nil {
 		l.writing.Lock()
-		if l.snapshots == nil {
-			l.snapshots = d.snapshots
-		} else {
-			maps.Copy(l.snapshots, d.snapshots)
-		}
+		l.takeBack(d)
 		l.writing.Unlock()
-		l.mu.Lock()
-		l.unsaved.any, l.unsaved.urgent = true, true
-		l.mu.Unlock()
 	}
-	return l.check(err)
+	return d, l.check(err)
+}
+
+// takeBack leaves to the next checkpoint what a failed one had. The caller holds the writing lock.
+func (l *Log) takeBack(d *draft) {
+	if l.snapshots == nil {
+		l.snapshots = d.snapshots
+	} else {
+		maps.Copy(l.snapshots, d.snapshots)
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.unsaved.any, l.unsaved.urgent = true, true
 }
 
 // save makes a draft the log's checkpoint, and then deletes the segments that it left out.
@@ -204,6 +221,11 @@ func (l *Log) save(d *draft) error {
 	if err := l.sync(d.end(), true); err != nil {
 		return err
 	}
+	return l.store(d)
+}
+
+// store is save for a draft whose data is synced.
+func (l *Log) store(d *draft) error {
 	// The files below can be rebuilt, so their names may become durable with the checkpoint's.
 	for i, s := range d.sources {
 		var err error

@@ -113,7 +113,7 @@ func (l *Log) compact(ctx context.Context) bool {
 	if ctx.Err() != nil || errors.Is(err, errOvertaken) || l.overtaken(c.view, err) || l.Err() != nil {
 		return false
 	}
-	if _, damaged := errors.AsType[*CorruptError](err); damaged {
+	if IsDamage(err) {
 		_ = l.fail(err) // which reports it
 		return false
 	}
@@ -196,11 +196,12 @@ func (c *compaction) replace(ctx context.Context, pass *cleaner.Pass, sources []
 	if err != nil {
 		return err
 	}
-	changed, err := pass.Copy(ctx, sources, out)
+	out.SetVerified(nowMillis())
+	changed, err := pass.Copy(ctx, sources, out, l.roomToCompact)
 	swapped := false
 	if err == nil && (changed || len(sources) > 1) {
 		out.Seal()
-		if err = out.Sync(); err == nil {
+		if err = errors.Join(out.Sync(), l.roomToCommit()); err == nil {
 			err = c.ifUnchanged(sources, func() error {
 				swapped = true
 				return l.fail(l.swap(sources, out))

@@ -21,8 +21,9 @@ import (
 
 // A crashCase is an operation that is interrupted at each of its file operations in turn.
 type crashCase struct {
-	prepare func(*rig)
-	operate func(*rig) error
+	properties []string
+	prepare    func(*rig)
+	operate    func(*rig) error
 	// check judges the recovered log. before is the log as prepared, and done says that the
 	// operation had returned without an error.
 	check func(r *rig, before string, done bool)
@@ -188,6 +189,22 @@ func compactOnce(r *rig) error {
 	return nil
 }
 
+func moveCase() crashCase {
+	c := appendCase(func(r *rig) { r.fill(12); r.restart(); r.fill(1); must(r.t, r.Sync(13)) }, 13)
+	c.properties, c.operate = []string{twoDirs}, func(r *rig) error {
+		if err := r.moveNow(); err != nil {
+			return err
+		}
+		return appendAndSync(r, 1, "moved")
+	}
+	c.check = func(r *rig, before string, done bool) {
+		if got := r.records(); got != before+newRecords(13, 1, "moved") && (done || got != before) {
+			r.t.Fatalf("the log is %q", got)
+		}
+	}
+	return c
+}
+
 func crashCases() map[string]crashCase {
 	return map[string]crashCase{
 		"first appends":                  appendCase(func(*rig) {}, 0),
@@ -208,6 +225,7 @@ func crashCases() map[string]crashCase {
 		"a checkpoint of transactions": transactionCase(func(r *rig) error { return r.flush(false) }),
 		"truncation of markers":        transactionCase(func(r *rig) error { return r.Truncate(12) }),
 		"compaction of transactions":   transactionCase(compactOnce),
+		"a move to another directory":  moveCase(),
 	}
 }
 
@@ -236,6 +254,16 @@ func TestNoInterruptionBreaksAnOperation(t *testing.T) {
 		{"power cut", kill, func(r *rig, _ int) { r.powerCut() }},
 		{"kill", kill, func(r *rig, _ int) { r.kill() }},
 		{"I/O error", func(*rig) error { return syscall.EIO }, func(r *rig, _ int) { r.powerCut() }},
+		{"I/O error, then a restart and a power cut", func(*rig) error { return syscall.EIO }, func(r *rig, _ int) {
+			r.kill()
+			r.start()
+			must(r.t, r.flush(false))
+			r.powerCut()
+		}},
+		{"no space, then a clean stop", func(*rig) error { return syscall.ENOSPC }, func(r *rig, _ int) {
+			_ = r.m.Close(7) // which fails if the log went offline
+			r.powerCut()
+		}},
 		{"kill, then power cut in recovery", kill, func(r *rig, seed int) {
 			r.kill()
 			r.interrupt(12+seed*7%30, func() error { return kill(r) }, func() { _ = r.open() })
@@ -252,7 +280,7 @@ func TestNoInterruptionBreaksAnOperation(t *testing.T) {
 								t.Logf("interrupted at file operation %d", n)
 							}
 						}()
-						r := newRig(t, uint64(n))
+						r := newRig(t, uint64(n), c.properties...)
 						c.prepare(r)
 						before, settings := r.records(), r.settings
 						var err error
@@ -260,8 +288,8 @@ func TestNoInterruptionBreaksAnOperation(t *testing.T) {
 						if !more {
 							must(t, err)
 						}
-						fault.after(r, n)
 						r.settings = settings
+						fault.after(r, n)
 						r.start()
 						must(t, r.Err())
 						equalList(t, "missing logs", r.m.Missing())

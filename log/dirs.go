@@ -35,10 +35,12 @@ type dataDir struct {
 	clusterID     string // "" until the directory is adopted
 	hasPartitions bool
 	lock          io.Closer
+	failure       error // of its disk
 }
 
 // OpenDirs creates the directories if need be, and locks them. It changes nothing if one belongs
-// to Apache Kafka, to another node or to a newer release. A path may be given twice.
+// to Apache Kafka, to another node or to a newer release. A path may be given twice. The node can do
+// without any but the first, if their disks have failed.
 func OpenDirs(fsys vfs.FS, paths []string, nodeID int32) (*Dirs, error) {
 	d := &Dirs{fsys: fsys, nodeID: nodeID}
 	for _, path := range paths {
@@ -51,8 +53,13 @@ func OpenDirs(fsys vfs.FS, paths []string, nodeID int32) (*Dirs, error) {
 	}
 	// The first look comes before we leave a lock file, the second once nobody else can write.
 	for _, step := range []func(*dataDir) error{d.inspect, d.lock, d.inspect} {
-		for _, dir := range d.dirs {
-			if err := step(dir); err != nil {
+		for i, dir := range d.dirs {
+			if dir.failure != nil {
+				continue
+			}
+			if err := step(dir); i > 0 && isDiskFailure(err) {
+				dir.failure = err
+			} else if err != nil {
 				d.Close()
 				return nil, fmt.Errorf("data directory %q: %w", dir.path, err)
 			}
@@ -185,7 +192,7 @@ func (d *Dirs) Adopt(clusterID string) error {
 		return errors.New("the cluster id is empty")
 	}
 	for _, dir := range d.dirs {
-		if dir.clusterID != "" {
+		if dir.clusterID != "" || dir.failure != nil {
 			continue
 		}
 		if err := d.writeMeta(dir, clusterID); err != nil {
@@ -218,11 +225,13 @@ func (d *Dirs) writeMeta(dir *dataDir, clusterID string) error {
 	return vfs.Replace(d.fsys, filepath.Join(dir.path, metaFile), []byte(text.String()))
 }
 
-// IDs returns each directory's random id. A disk that was wiped gets a new one.
+// IDs returns each working directory's random id. A disk that was wiped gets a new one.
 func (d *Dirs) IDs() [][16]byte {
 	var ids [][16]byte
 	for _, dir := range d.dirs {
-		ids = append(ids, dir.id)
+		if dir.failure == nil {
+			ids = append(ids, dir.id)
+		}
 	}
 	return ids
 }

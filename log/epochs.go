@@ -35,6 +35,14 @@ func (t epochTable) last(offset int64) int32 {
 	return noEpoch
 }
 
+// at is the epoch in which offset was written.
+func (t epochTable) at(offset int64) int32 {
+	if n := sort.Search(len(t), func(i int) bool { return t[i].Offset > offset }); n > 0 {
+		return t[n-1].Epoch
+	}
+	return noEpoch
+}
+
 // extend notes that epoch goes on, or begins, at offset in a log that ends at end.
 func (t epochTable) extend(epoch int32, offset, end int64) epochTable {
 	if t = t.before(end); epoch > t.last(end) {
@@ -89,7 +97,7 @@ func (l *Log) LastEpoch() int32 {
 func (l *Log) EpochAt(offset int64) int32 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.epochs.last(min(offset, l.end) + 1)
+	return l.epochs.at(min(offset, l.end))
 }
 
 // EpochEnd returns the greatest known epoch up to the given one, and where it ends (KIP-279).

@@ -19,8 +19,8 @@ var (
 	ErrTransactionState = producer.ErrTransactionState
 	ErrClosed           = errors.New("log is closed")
 
-	// ErrOffline means that the log is damaged or its disk has failed. It stays so until the
-	// broker restarts.
+	// ErrOffline means that the log is damaged or its disk has failed. It stays so until it
+	// is mended or the broker restarts.
 	ErrOffline = errors.New("log is offline")
 	// ErrExhausted means that disk space or file descriptors ran out. The log is intact, and the
 	// call may be repeated.
@@ -60,10 +60,11 @@ func (l *Log) fail(err error) error {
 		l.err = fmt.Errorf("%w: %w", ErrOffline, err)
 		l.requestLocked(jobReportOffline)
 	}
-	reason := l.err
+	reason, path := l.err, l.path
 	l.mu.Unlock()
 	if first {
-		l.logger.Error("partition is offline", "dir", l.path, "err", err)
+		l.logger.Error("partition is offline", "dir", path, "err", err)
+		l.manager.catalogChanged.Store(true) // which tries the directories
 	}
 	return reason
 }

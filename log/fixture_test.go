@@ -218,7 +218,7 @@ func textsOf(t testing.TB, b record.Batch, from int64) (texts []string) {
 // bases lists the base offsets of the files with a suffix.
 func (r *rig) bases(suffix string) []int64 {
 	r.t.Helper()
-	entries, err := r.disk.Mount().ReadDir(ordersDir)
+	entries, err := r.disk.Mount().ReadDir(r.path)
 	must(r.t, err)
 	var bases []int64
 	for _, entry := range entries {

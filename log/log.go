@@ -54,18 +54,22 @@ const (
 type Log struct {
 	id      ID
 	manager *Manager
-	root    *logDir
-	path    string
 	fsys    vfs.FS
 	logger  *slog.Logger
 	jitter  float64 // this log's share of segment.jitter.ms
 
+	// A move changes these under all three locks, while no sync is running.
+	root  *logDir
+	path  string
+	moves uint32
+
 	// maintenance is held by whatever writes a checkpoint or removes a segment. Appends and
 	// reads never wait for it.
-	maintenance vfs.Mutex
-	dropped     []int64      // segments whose files go after the next checkpoint
-	savedEnd    int64        // no checkpoint on disk goes further
-	savedEpochs []epochStart // as in leader-epoch-checkpoint
+	maintenance    vfs.Mutex
+	dropped        []int64      // segments whose files go after the next checkpoint
+	savedEnd       int64        // no checkpoint on disk goes further
+	savedEpochs    []epochStart // as in leader-epoch-checkpoint
+	damageRecorded bool
 
 	// writing is held across an append, so that its holder sees segments, epochs and producers
 	// that agree.
@@ -91,8 +95,11 @@ type Log struct {
 	savedStart int64 // the start as the checkpoint has it
 	unsaved    unsaved
 	compaction compactionState
-	jobs       job  // asked of the manager's workers
-	queued     bool // or being served by one
+	suspected  int64 // the offset that was last to be verified
+	move       *move // that is wanted
+	switching  bool  // a move can no longer be called off
+	jobs       job   // asked of the manager's workers
+	queued     bool  // or being served by one
 }
 
 func (m *Manager) newLog(id ID, root *logDir) *Log {
@@ -101,7 +108,7 @@ func (m *Manager) newLog(id ID, root *logDir) *Log {
 		logger:      m.logger.With("topic", id.Topic, "partition", id.Partition),
 		jitter:      rand.Float64(),
 		maintenance: vfs.NewMutex(), writing: vfs.NewMutex(),
-		settings: m.defaults,
+		settings: m.defaults, suspected: -1,
 	}
 	l.syncDone.L = &l.mu
 	l.nameChanges = 1 // whoever made or last changed the directory may not have synced it
@@ -113,7 +120,11 @@ func (m *Manager) newLog(id ID, root *logDir) *Log {
 func (l *Log) ID() ID { return l.id }
 
 // Dir is the entry of log.dirs that holds the log.
-func (l *Log) Dir() string { return l.root.path }
+func (l *Log) Dir() string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.root.path
+}
 
 // Size is the bytes of all batches.
 func (l *Log) Size() int64 {

@@ -12,7 +12,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -39,23 +38,29 @@ type Manager struct {
 
 	queue          jobQueue
 	catalogChanged atomic.Bool
+	scrubbed       atomic.Int64
+	moveWanted     chan struct{}
 	stop           context.CancelFunc
 	background     sync.WaitGroup
 
-	mu      sync.Mutex // never held across I/O
-	logs    map[partitionName]*Log
-	busy    map[partitionName]bool // being created or deleted
-	idle    sync.Cond
-	trash   []string                  // directories of deleted logs
-	vacated map[partitionName]*logDir // where they were, until that is durable
-	closed  bool
+	mu        sync.Mutex // never held across I/O
+	logs      map[partitionName]*Log
+	busy      map[partitionName]bool // being created or deleted
+	idle      sync.Cond
+	trash     []string                  // directories of deleted logs
+	vacated   map[partitionName]*logDir // where they were, until that is durable
+	damaged   []string                  // directories that Mend put aside
+	preferred map[partitionName]*logDir // for logs that are yet to be made
+	closed    bool
 }
 
 // A logDir is one entry of log.dirs.
 type logDir struct {
-	path string
-	full atomic.Bool
-	logs int // guarded by the manager's lock
+	path    string
+	full    atomic.Bool
+	failure atomic.Pointer[error]
+	strikes int // how often in a row the catalog could not be written
+	logs    int // guarded by the manager's lock
 }
 
 // A partitionName stands for a directory, which only one topic id can hold at a time.
@@ -150,6 +155,9 @@ func (m *Manager) Create(id ID, settings config.Topic) (*Log, error) {
 
 func (m *Manager) create(id ID) (*Log, error) {
 	root := m.place(id)
+	if err := root.err(); err != nil {
+		return nil, err
+	}
 	l := m.newLog(id, root)
 	err := l.createFiles()
 	m.mu.Lock()
@@ -162,20 +170,20 @@ func (m *Manager) create(id ID) (*Log, error) {
 	return l, nil
 }
 
-// place picks the directory with the fewest logs, among those with room.
+// place picks the directory with the fewest logs, among those that work and have room.
 func (m *Manager) place(id ID) *logDir {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	best := m.roots[0]
-	for _, root := range m.roots[1:] {
-		if full := root.full.Load(); full != best.full.Load() && !full ||
-			full == best.full.Load() && root.logs < best.logs {
-			best = root
-		}
+	best := slices.MinFunc(m.roots, func(a, b *logDir) int {
+		return cmp.Or(cmp.Compare(a.trouble(), b.trouble()), cmp.Compare(a.logs, b.logs))
+	})
+	if root := m.preferred[id.name()]; root != nil && root.err() == nil {
+		best = root
 	}
+	delete(m.preferred, id.name())
 	// While the deletion of a namesake is not durable, a power cut could leave the two in
 	// different directories.
-	if root := m.vacated[id.name()]; root != nil {
+	if root := m.vacated[id.name()]; root != nil && root.err() == nil {
 		best = root
 	}
 	best.logs++
@@ -214,15 +222,31 @@ func (m *Manager) Delete(id ID) error {
 
 func (m *Manager) delete(l *Log) error {
 	l.close()
-	trash := filepath.Join(l.root.path, trashName(l.id))
-	if err := m.fsys.Rename(l.path, trash); err != nil && !errors.Is(err, os.ErrNotExist) {
+	// The name says which log it was, so that a start before the catalog has caught up does not
+	// take it for lost.
+	trash := filepath.Join(l.root.path, markedName(l.id, trashSuffix))
+	if err := m.vacate(l, trash); err != nil {
 		return err
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.trash = append(m.trash, trash)
+	m.catalogChanged.Store(true)
+	return nil
+}
+
+// vacate renames the directory of a closed log, and forgets the log. In a directory that has failed
+// it stays, and goes as a stray if that ever works again.
+func (m *Manager) vacate(l *Log, to string) error {
+	if l.root.err() == nil {
+		if err := m.fsys.Rename(l.path, to); err != nil && !errors.Is(err, os.ErrNotExist) {
+			return err
+		}
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	delete(m.logs, l.id.name())
 	l.root.logs--
-	m.trash = append(m.trash, trash)
 	m.vacated[l.id.name()] = l.root
 	m.catalogChanged.Store(true)
 	return nil
@@ -230,8 +254,10 @@ func (m *Manager) delete(l *Log) error {
 
 // The endings of directories that are no longer logs.
 const (
-	trashSuffix = "-delete"
-	straySuffix = "-stray"
+	trashSuffix   = "-delete"
+	straySuffix   = "-stray"
+	damagedSuffix = "-damaged"
+	futureSuffix  = "-future" // the other copy of a log that is moved
 )
 
 // asideName makes a name that is unique and short enough for any file system.
@@ -239,26 +265,11 @@ func asideName(name, suffix string) string {
 	return name[:min(len(name), 200)] + "." + rand.Text() + suffix
 }
 
-// trashName says which log was deleted, so that a start before the catalog has caught up does not
-// take it for lost.
-func trashName(id ID) string {
-	return asideName(encodeUUID(id.TopicID)+"."+strconv.Itoa(int(id.Partition)), trashSuffix)
-}
-
-func parseTrashName(name string) (ID, bool) {
-	parts := strings.Split(name, ".")
-	if len(parts) != 3 || !strings.HasSuffix(name, trashSuffix) {
-		return ID{}, false
-	}
-	topicID, ok := decodeUUID(parts[0])
-	partition, err := strconv.ParseInt(parts[1], 10, 32)
-	return ID{TopicID: topicID, Partition: int32(partition)}, ok && err == nil
-}
-
 // A DirUsage describes the volume of one entry of log.dirs.
 type DirUsage struct {
 	Path          string
 	Total, Usable int64
+	Full          bool // appends are refused
 	Err           error
 }
 
@@ -266,8 +277,11 @@ type DirUsage struct {
 func (m *Manager) Usage() []DirUsage {
 	var usage []DirUsage
 	for _, root := range m.roots {
-		total, usable, err := m.fsys.Usage(root.path)
-		usage = append(usage, DirUsage{root.path, total, usable, err})
+		u := DirUsage{Path: root.path, Err: root.err(), Full: root.full.Load()}
+		if u.Err == nil {
+			u.Total, u.Usable, u.Err = m.fsys.Usage(root.path)
+		}
+		usage = append(usage, u)
 	}
 	return usage
 }
@@ -287,14 +301,18 @@ func (m *Manager) saveCatalog(cleanEpoch int64) error {
 		}
 		l.mu.Unlock()
 	}
-	for _, root := range m.roots {
-		if err := writeCatalog(m.fsys, root.path, c); err != nil {
-			m.catalogChanged.Store(true)
-			return err
+	var errs []error
+	for _, root := range m.workingRoots() {
+		errs = append(errs, m.noteHealth(root, writeCatalog(m.fsys, root.path, c)))
+	}
+	if err := errors.Join(errs...); err != nil {
+		m.catalogChanged.Store(true)
+		if isExhaustion(err) {
+			m.hollowOut(trash)
 		}
+		return err
 	}
 
-	var errs []error
 	for _, path := range trash {
 		errs = append(errs, m.fsys.RemoveAll(path))
 	}
@@ -330,7 +348,7 @@ func (m *Manager) Close(brokerEpoch int64) error {
 		group.Go(l.shutDown)
 	}
 	err := group.Wait()
-	if err != nil || brokerEpoch < 0 {
+	if err != nil || brokerEpoch < 0 || len(m.workingRoots()) < len(m.roots) {
 		brokerEpoch = unclean
 	}
 	return errors.Join(err, m.saveCatalog(brokerEpoch))
@@ -338,6 +356,7 @@ func (m *Manager) Close(brokerEpoch int64) error {
 
 // shutDown closes the log, and fails unless all that was appended is in its checkpoint.
 func (l *Log) shutDown() error {
+	l.recordDamage()
 	err := l.flush(false)
 	l.close()
 	l.mu.Lock()

@@ -193,14 +193,14 @@ func FuzzCatalog(f *testing.F) {
 
 func FuzzNamesAndTopicIDs(f *testing.F) {
 	f.Add(string(topicIDText(orders.TopicID)))
-	f.Add(trashName(orders))
+	f.Add(markedName(orders, trashSuffix))
 	f.Fuzz(func(t *testing.T, text string) {
 		if id, ok := parseTopicID([]byte(text)); ok {
 			again, _ := parseTopicID(topicIDText(id))
 			equal(t, "the topic id", again, id)
 		}
-		if id, ok := parseTrashName(text); ok {
-			again, _ := parseTrashName(trashName(id))
+		if id, ok := parseMarkedName(text, trashSuffix); ok {
+			again, _ := parseMarkedName(markedName(id, trashSuffix), trashSuffix)
 			equal(t, fmt.Sprint("the log of ", text), again, id)
 		}
 	})

@@ -8,6 +8,7 @@ import (
 	"math"
 	"path/filepath"
 	"slices"
+	"sync"
 	"syscall"
 
 	"golang.org/x/sync/errgroup"
@@ -36,7 +37,8 @@ func Open(dirs *Dirs, opts Options) (*Manager, error) {
 		fsys: dirs.fsys, config: opts.Config, logger: opts.Logger, onOffline: opts.OnOffline,
 		defaults: opts.Config.Topic(nil), files: segment.NewCache(dirs.fsys, descriptorLimit()),
 		logs: map[partitionName]*Log{}, busy: map[partitionName]bool{},
-		vacated: map[partitionName]*logDir{},
+		vacated: map[partitionName]*logDir{}, preferred: map[partitionName]*logDir{},
+		moveWanted: make(chan struct{}, 1),
 	}
 	if m.logger == nil {
 		m.logger = slog.New(slog.DiscardHandler)
@@ -45,6 +47,9 @@ func Open(dirs *Dirs, opts Options) (*Manager, error) {
 	for _, dir := range dirs.dirs {
 		if slices.ContainsFunc(opts.Config.LogDirs, func(p string) bool { return samePath(p, dir.path) }) {
 			m.roots = append(m.roots, &logDir{path: dir.path})
+			if dir.failure != nil {
+				m.failDir(m.roots[len(m.roots)-1], dir.failure)
+			}
 		}
 	}
 	if len(m.roots) == 0 {
@@ -72,60 +77,131 @@ func (m *Manager) load(dirs *Dirs) error {
 	if err != nil {
 		return err
 	}
-	type place struct {
-		root *logDir
-		id   ID
-	}
 	found := map[partitionName]place{}
-	for _, root := range m.roots {
+	for _, root := range m.workingRoots() {
 		entries, err := m.fsys.ReadDir(root.path)
 		if err != nil {
-			return err
+			m.failDir(root, err)
+			continue
 		}
 		for _, entry := range entries {
-			if deleted, ok := parseTrashName(entry.Name()); ok {
-				m.trash = append(m.trash, filepath.Join(root.path, entry.Name()))
-				maps.DeleteFunc(expected, func(id ID, _ bool) bool {
-					return id.TopicID == deleted.TopicID && id.Partition == deleted.Partition
-				})
-			} else if id, ok := dirs.partitionIn(root.path, entry); ok {
-				if other, twice := found[id.name()]; twice {
-					return fmt.Errorf("partition %q is in both %q and %q: remove one", id, other.root.path, root.path)
+			if id, ok := dirs.partitionIn(root.path, entry); ok {
+				if err := m.locate(found, place{root, id}); err != nil {
+					return err
 				}
-				found[id.name()] = place{root, id}
+			} else if gone, ok := m.noteLeftover(filepath.Join(root.path, entry.Name())); ok {
+				maps.DeleteFunc(expected, func(id ID, _ bool) bool {
+					return id.TopicID == gone.TopicID && id.Partition == gone.Partition
+				})
 			}
 		}
 	}
 
+	var broken sync.Map // directory to error
 	var group errgroup.Group
 	group.SetLimit(parallelLogs)
 	for _, p := range found {
-		group.Go(func() error { return m.loadLog(p.root, p.id, expected) })
+		group.Go(func() error {
+			err := m.loadLog(p.root, p.id, expected)
+			if isDiskFailure(err) {
+				broken.Store(p.root, err)
+				return nil
+			}
+			return err
+		})
 	}
 	if err := group.Wait(); err != nil {
 		return err
 	}
+	for root, err := range broken.Range {
+		m.failDir(root.(*logDir), err.(error))
+	}
+	if len(m.workingRoots()) == 0 {
+		return m.roots[0].err()
+	}
+	m.accountFor(expected)
+	m.catalogChanged.Store(true)
+	return nil
+}
+
+// accountFor deals with the logs that should be there and are not.
+func (m *Manager) accountFor(expected map[ID]bool) {
+	failed := slices.IndexFunc(m.roots, func(root *logDir) bool { return root.err() != nil })
+	if failed >= 0 {
+		m.previousEpoch = unclean
+	}
 	for _, id := range slices.SortedFunc(maps.Keys(expected), compareIDs) {
-		if m.Get(id) == nil {
+		switch {
+		case m.Get(id) != nil:
+		case failed >= 0 && m.logs[id.name()] == nil:
+			// It may be in the directory that cannot be read, and must not start again elsewhere.
+			l := m.newLog(id, m.roots[failed])
+			l.established, l.err = true, l.root.err()
+			m.logs[id.name()] = l
+		default:
 			m.logger.Error("partition has vanished from the disk", "topic", id.Topic, "partition", id.Partition)
 			m.missing, m.previousEpoch = append(m.missing, id), unclean
 		}
 	}
-	m.catalogChanged.Store(true)
-	return nil
+}
+
+// A place is a partition's directory. The topic id is yet unknown.
+type place struct {
+	root *logDir
+	id   ID
+}
+
+func (p place) path() string { return filepath.Join(p.root.path, p.id.String()) }
+
+// locate adds a partition to those found. One that is there twice was in the middle of a move.
+func (m *Manager) locate(found map[partitionName]place, p place) error {
+	other, twice := found[p.id.name()]
+	if found[p.id.name()] = p; !twice {
+		return nil
+	}
+	a, errA := readCheckpoint(m.fsys, p.path())
+	b, errB := readCheckpoint(m.fsys, other.path())
+	if errA != nil || errB != nil || a.TopicID != b.TopicID || a.Moves == b.Moves {
+		return fmt.Errorf("partition %q is in both %q and %q: remove one", p.id, other.root.path, p.root.path)
+	}
+	if a.Moves < b.Moves {
+		found[p.id.name()], other, p = other, p, other
+	}
+	if err := m.fsys.SyncDir(p.root.path); err != nil { // the last process may not have
+		return err
+	}
+	return m.discardCopy(other.path(), ID{TopicID: a.TopicID, Partition: p.id.Partition})
+}
+
+// noteLeftover takes charge of a directory that is not a log, and returns the partition whose
+// absence it explains, if any.
+func (m *Manager) noteLeftover(path string) (ID, bool) {
+	name := filepath.Base(path)
+	if id, ok := parseMarkedName(name, damagedSuffix); ok {
+		m.damaged = append(m.damaged, path)
+		return id, true
+	}
+	id, deleted := parseMarkedName(name, trashSuffix)
+	if _, copied := parseMarkedName(name, futureSuffix); deleted || copied {
+		m.trash = append(m.trash, path)
+	}
+	return id, deleted
 }
 
 // takeCatalogs returns the logs that should be there. It withdraws the mark of a clean stop
 // before any log is touched.
 func (m *Manager) takeCatalogs() (map[ID]bool, error) {
 	expected := map[ID]bool{}
-	for i, root := range m.roots {
+	for i, root := range m.workingRoots() {
 		c, err := readCatalog(m.fsys, root.path)
 		if isLost(err) {
 			c, err = catalog{cleanEpoch: unclean}, nil
 		}
-		if err != nil {
+		if errors.Is(err, vfs.ErrNewer) {
 			return nil, err
+		} else if err != nil {
+			m.failDir(root, err)
+			continue
 		}
 		if i == 0 {
 			m.previousEpoch = c.cleanEpoch
@@ -135,9 +211,8 @@ func (m *Manager) takeCatalogs() (map[ID]bool, error) {
 		for _, id := range c.logs {
 			expected[id] = true
 		}
-		c.cleanEpoch = unclean
-		if err := writeCatalog(m.fsys, root.path, c); err != nil {
-			return nil, err
+		if err := withdrawCleanMark(m.fsys, root.path, c); err != nil {
+			m.failDir(root, err)
 		}
 	}
 	return expected, nil
@@ -153,10 +228,10 @@ func (m *Manager) loadLog(root *logDir, id ID, expected map[ID]bool) error {
 	text, err := vfs.ReadFile(m.fsys, filepath.Join(path, topicIDFile))
 	topicID, identified := parseTopicID(text)
 	switch {
+	case saved != nil: // which, unlike the text, has a checksum
+		id.TopicID, identified = saved.TopicID, identified && topicID == saved.TopicID
 	case identified:
 		id.TopicID = topicID
-	case saved != nil:
-		id.TopicID = saved.TopicID
 	case err != nil && !isLost(err):
 		return err
 	case !isLost(savedErr):
@@ -167,17 +242,8 @@ func (m *Manager) loadLog(root *logDir, id ID, expected map[ID]bool) error {
 
 	l := m.newLog(id, root)
 	l.established = identified && (saved != nil || expected[id])
-	r := recovery{Log: l, saved: saved, damaged: errors.Is(savedErr, vfs.ErrDamaged)}
-	if r.damaged {
-		l.logger.Warn("checkpoint is damaged, so the whole log is scanned", "dir", path)
-	}
-	if err = savedErr; err == nil || isLost(err) {
-		err = r.run()
-	}
-	if err != nil {
-		l.logger.Error("partition is offline", "dir", path, "err", err)
-		l.err = fmt.Errorf("%w: %w", ErrOffline, err)
-	} else if !identified {
+	whole := l.recover(saved, savedErr)
+	if !identified {
 		l.unsaved.any, l.unsaved.urgent = true, true // which restores the topic id's file
 	}
 
@@ -185,7 +251,7 @@ func (m *Manager) loadLog(root *logDir, id ID, expected map[ID]bool) error {
 	defer m.mu.Unlock()
 	m.logs[id.name()] = l
 	root.logs++
-	if err != nil || r.lost {
+	if !whole {
 		m.previousEpoch = unclean
 	}
 	return nil

@@ -2,6 +2,7 @@ package log
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"maps"
 	"path/filepath"
@@ -19,11 +20,31 @@ type recovery struct {
 	saved   *checkpoint // nil if there is none
 	damaged bool        // there was one, but it cannot be read
 
-	names      map[string]bool // paths of the files named after a base offset
-	sizes      map[int64]int64 // of the data files, by base
-	failedSync bool
-	settled    bool // the directory has been synced
-	lost       bool // something was cut
+	names   map[string]bool // paths of its files
+	sizes   map[int64]int64 // of the data files, by base
+	settled bool            // the directory has been synced
+	lost    bool            // something was cut
+}
+
+// recover leaves the log in use or offline, and reports whether it is whole.
+func (l *Log) recover(saved *checkpoint, savedErr error) (whole bool) {
+	r := recovery{Log: l, saved: saved, damaged: errors.Is(savedErr, vfs.ErrDamaged)}
+	if r.damaged {
+		l.logger.Warn("checkpoint is damaged, so the whole log is scanned", "dir", l.path)
+	}
+	err := savedErr
+	if err == nil || isLost(err) {
+		err = r.run()
+	}
+	if err == nil {
+		return !r.lost
+	}
+	l.logger.Error("partition is offline", "dir", l.path, "err", err)
+	l.err = fmt.Errorf("%w: %w", ErrOffline, err)
+	if l.damageRecorded = true; IsDamage(err) {
+		l.reportDamage()
+	}
+	return false
 }
 
 func (r *recovery) run() error {
@@ -37,7 +58,7 @@ func (r *recovery) run() error {
 	if r.saved == nil {
 		adopt = r.adoptFirstFile
 	}
-	for _, step := range []func() error{adopt, r.scanTail, r.removeStrays, r.checkIndexes, r.resync} {
+	for _, step := range []func() error{adopt, r.checkSuspects, r.scanTail, r.removeStrays, r.checkIndexes, r.rewriteTail} {
 		if err := step(); err != nil {
 			return err
 		}
@@ -82,28 +103,42 @@ func (r *recovery) fulfilIntent() error {
 	})
 }
 
-func (r *recovery) list() error {
-	entries, err := r.fsys.ReadDir(r.path)
+func (r *recovery) list() (err error) {
+	r.names, r.sizes, err = listSegmentFiles(r.fsys, r.path)
+	return err
+}
+
+// listSegmentFiles returns the paths of all files, and the sizes of the data files by base.
+func listSegmentFiles(fsys vfs.FS, dir string) (names map[string]bool, sizes map[int64]int64, err error) {
+	entries, err := fsys.ReadDir(dir)
 	if err != nil {
-		return err
+		return nil, nil, err
 	}
-	r.names, r.sizes = map[string]bool{}, map[int64]int64{}
+	names, sizes = map[string]bool{}, map[int64]int64{}
 	for _, entry := range entries {
-		r.failedSync = r.failedSync || entry.Name() == failedSyncFile
-		base, suffix, ok := segment.ParseName(entry.Name())
-		if !ok {
-			continue
-		}
-		r.names[filepath.Join(r.path, entry.Name())] = true
-		if suffix == segment.LogSuffix {
+		names[filepath.Join(dir, entry.Name())] = true
+		if base, suffix, _ := segment.ParseName(entry.Name()); suffix == segment.LogSuffix {
 			info, err := entry.Info()
 			if err != nil {
-				return err
+				return nil, nil, err
 			}
-			r.sizes[base] = info.Size()
+			sizes[base] = info.Size()
 		}
 	}
-	return nil
+	return names, sizes, nil
+}
+
+// checkSuspects keeps a log offline for as long as the damage that it was known to have is there.
+func (r *recovery) checkSuspects() error {
+	if r.saved == nil || len(r.saved.suspects) == 0 {
+		return nil
+	}
+	_, found, err := r.knownDamage()
+	if len(found) > 0 {
+		return corruptAt(found[0])
+	}
+	r.unsaved.any, r.unsaved.urgent = true, true
+	return err
 }
 
 func (r *recovery) has(base int64, suffix string) bool {
@@ -117,9 +152,6 @@ func (r *recovery) corrupt(base, position int64, reason string) error {
 // adoptCheckpoint takes the log as far as the checkpoint goes, all of which must be there.
 func (r *recovery) adoptCheckpoint() error {
 	c := r.saved
-	if c.TopicID != r.id.TopicID {
-		return &CorruptError{Path: filepath.Join(r.path, topicIDFile), Reason: "the checkpoint has another topic id"}
-	}
 	for i, sum := range c.segments {
 		switch size, ok := r.sizes[sum.Base]; {
 		case !ok:
@@ -127,7 +159,7 @@ func (r *recovery) adoptCheckpoint() error {
 		case size < sum.Size:
 			return r.corrupt(sum.Base, size, "the file ends before the data that was synced")
 		case size > sum.Size && i < len(c.segments)-1:
-			return r.corrupt(sum.Base, sum.Size, "the file has grown after it was closed")
+			return r.corrupt(sum.Base, sum.Size, grown)
 		}
 		r.segments = append(r.segments, segment.Open(r.manager.files, r.path, sum))
 		if sum.TxnIndex.Bytes > 0 {
@@ -137,6 +169,7 @@ func (r *recovery) adoptCheckpoint() error {
 	r.start, r.savedStart, r.highWatermark = c.Start, c.Start, c.HighWatermark
 	r.end, r.synced, r.savedEnd = c.end(), c.end(), c.end()
 	r.epochs, r.savedEpochs = slices.Clone(c.epochs), c.epochs
+	r.moves = c.Moves
 	r.compaction.marks, r.unsettled = c.Compaction, c.unsettled
 	var err error
 	r.producers, err = producer.Restore(c.producers, c.seen, nowMillis())
@@ -277,19 +310,13 @@ func (r *recovery) checkIndexes() error {
 	return nil
 }
 
-// resync sends to disk what a failed sync left in the page cache alone.
-func (r *recovery) resync() error {
-	if !r.failedSync {
-		return nil
-	}
-	tail := r.segments[segmentAt(r.segments, r.synced):]
-	for _, s := range tail {
-		if err := s.Rewrite(r.synced); err != nil {
+// rewriteTail makes the next sync send all that lies beyond the checkpoint to the disk. If a sync
+// of the last process failed, the page cache has data that the disk lacks, and takes it for written.
+func (r *recovery) rewriteTail() error {
+	for _, s := range r.segments[segmentAt(r.segments, r.synced):] {
+		if err := s.Rewrite(r.synced); err != nil && !isExhaustion(err) {
 			return err
 		}
 	}
-	if err := syncSegments(tail); err != nil {
-		return err
-	}
-	return r.fsys.Remove(filepath.Join(r.path, failedSyncFile))
+	return nil
 }

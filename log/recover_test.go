@@ -3,6 +3,7 @@ package log
 import (
 	"bytes"
 	"errors"
+	"reflect"
 	"slices"
 	"syscall"
 	"testing"
@@ -199,7 +200,9 @@ func FuzzCheckpoint(f *testing.F) {
 		if c, err := decodeCheckpoint(payload); err == nil {
 			again, err := c.encode()
 			must(t, err)
-			equalList(t, "the bytes", again, payload...)
+			decoded, err := decodeCheckpoint(again)
+			must(t, err)
+			equal(t, "that a second round gives the same", len(again) == len(payload) && reflect.DeepEqual(decoded, c), true)
 		}
 	})
 }

@@ -2,7 +2,6 @@ package log
 
 import (
 	"errors"
-	"os"
 	"path/filepath"
 	"sync"
 	"time"
@@ -10,10 +9,6 @@ import (
 	"github.com/ottla-dev/ottla/log/internal/segment"
 	"github.com/ottla-dev/ottla/log/vfs"
 )
-
-// failedSyncFile tells the next start that the page cache may hold data which the disk lacks.
-// It need not be durable, since the danger ends with the page cache.
-const failedSyncFile = "ottla.sync-failed"
 
 // syncState is the part of a Log that tracks what is on disk.
 type syncState struct {
@@ -64,11 +59,7 @@ func (l *Log) syncOnceLocked() error {
 	if err == nil && !established {
 		err = l.establish()
 	}
-	if isExhaustion(err) {
-		err = l.check(err)
-	} else {
-		err = l.failSync(err)
-	}
+	err = l.check(err)
 
 	l.mu.Lock()
 	l.syncing = false
@@ -103,17 +94,6 @@ func (l *Log) establish() error {
 		return err
 	}
 	return l.fsys.SyncDir(l.root.path)
-}
-
-// failSync is fail for an error that may have come from a sync.
-func (l *Log) failSync(err error) error {
-	if _, failedSync := errors.AsType[*segment.SyncError](err); failedSync {
-		marker, markErr := l.fsys.OpenFile(filepath.Join(l.path, failedSyncFile), os.O_WRONLY|os.O_CREATE)
-		if markErr == nil {
-			marker.Close()
-		}
-	}
-	return l.fail(err)
 }
 
 func (l *Log) syncOwedLocked() bool {

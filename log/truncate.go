@@ -38,6 +38,9 @@ func (l *Log) Truncate(offset int64) error {
 	if offset < v.segments[0].Base() {
 		return l.reset(offset)
 	}
+	if err := l.roomToCommit(); err != nil {
+		return err
+	}
 	n := segmentAt(v.segments, offset) + 1
 	kept, removed := slices.Clone(v.segments[:n]), v.segments[n:]
 	prefix, err := kept[n-1].PrepareCut(offset)
@@ -57,7 +60,7 @@ func (l *Log) Truncate(offset int64) error {
 	}
 	l.logger.Info("truncating the log", "from", v.end, "to", prefix.Next)
 	// From here on memory and disk differ, so any failure is final.
-	return l.failSync(l.cut(kept, removed, prefix, producers))
+	return l.fail(l.cut(kept, removed, prefix, producers))
 }
 
 // mayHoldMarker reports whether cutting at offset could open a transaction again.
@@ -198,6 +201,9 @@ func (l *Log) reset(offset int64) error {
 	}
 	if offset < 0 {
 		return ErrOutOfRange
+	}
+	if err := l.roomToCommit(); err != nil {
+		return err
 	}
 	l.logger.Info("emptying the log", "start", v.start, "end", v.end, "restart", offset)
 	l.mu.Lock()

@@ -9,8 +9,10 @@ package record
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"hash/crc32"
+	"io"
 	"math"
 )
 
@@ -95,11 +97,33 @@ func (b Batch) Verify() error {
 	if err := b.checkWhole(); err != nil {
 		return err
 	}
-	if stored, actual := uint32(b.int32(checksumAt)), b.checksum(); stored != actual {
+	return compareChecksums(uint32(b.int32(checksumAt)), b.checksum())
+}
+
+// VerifyFrom checks the checksum of the batch that is all of r, with no memory but the buffer.
+func VerifyFrom(r io.Reader, buffer []byte) error {
+	head := Batch(buffer[:attributesAt])
+	if _, err := io.ReadFull(r, head); errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		return ErrShort
+	} else if err != nil {
+		return err
+	}
+	stored, actual := uint32(head.int32(checksumAt)), crc32.New(crc32.MakeTable(crc32.Castagnoli))
+	if _, err := io.CopyBuffer(actual, r, buffer); err != nil {
+		return err
+	}
+	return compareChecksums(stored, actual.Sum32())
+}
+
+func compareChecksums(stored, actual uint32) error {
+	if stored != actual {
 		return fmt.Errorf("%w: checksum is %08x, but the bytes give %08x", ErrCorrupt, stored, actual)
 	}
 	return nil
 }
+
+// HasCurrentFormat is the cheapest sign that bytes may be a batch.
+func (b Batch) HasCurrentFormat() bool { return b[magicAt] == currentMagic }
 
 func (b Batch) checkWhole() error {
 	_, rest, err := Next(b)

@@ -43,6 +43,14 @@ func (b *Builder) Size() int { return max(HeaderSize, len(b.draft.data)) }
 // Build returns the batch and empties the builder.
 func (b *Builder) Build() Batch { return b.build(0) }
 
+// Empty returns a batch that takes one offset and has no record, as compaction may leave one.
+func Empty() Batch {
+	b := new(Builder).build(0)
+	b.putInt32(lastOffsetDeltaAt, 0)
+	b.seal()
+	return b
+}
+
 func (b *Builder) build(attributes int16) Batch {
 	producer := Producer{ID: -1, Epoch: -1, BaseSequence: -1}
 	if b.Producer != nil {

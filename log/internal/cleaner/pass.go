@@ -98,8 +98,10 @@ func (p *Pass) note(r record.Record) bool {
 
 // Copy writes what is to be kept of the sources to out, and reports whether anything was removed
 // or rewritten. The last batch always leaves its header, so out ends where the sources did and a
-// reader can always get there.
-func (p *Pass) Copy(ctx context.Context, sources []*segment.Segment, out *segment.Segment) (changed bool, err error) {
+// reader can always get there. checkRoom is asked before each write.
+func (p *Pass) Copy(ctx context.Context, sources []*segment.Segment, out *segment.Segment,
+	checkRoom func() error,
+) (changed bool, err error) {
 	end := sources[len(sources)-1].Summary().Next
 	var buffer []byte
 	for _, s := range sources {
@@ -107,6 +109,9 @@ func (p *Pass) Copy(ctx context.Context, sources []*segment.Segment, out *segmen
 		flush := func() error {
 			if out.Summary().Size+int64(len(buffer)) > math.MaxInt32 {
 				return errors.New("the compacted segment would exceed 2 GiB")
+			}
+			if err := checkRoom(); err != nil {
+				return err
 			}
 			err := out.Append(buffer, p.log.Settings.IndexIntervalBytes, appended)
 			buffer = buffer[:0]

@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/ottla-dev/ottla/log/vfs"
 )
@@ -82,7 +83,8 @@ type file struct {
 
 	// syncing serializes syncs. The kernel reports a failure once, so of two overlapping syncs
 	// one could succeed although the data is gone.
-	syncing vfs.Mutex
+	syncing    vfs.Mutex
+	failedRead atomic.Pointer[int64] // where a Range could not be read
 
 	mu      sync.Mutex
 	path    string

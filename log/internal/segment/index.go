@@ -18,8 +18,8 @@ const (
 	timeEntryBytes   = 12
 	pageEntries      = 256 // a search reads this many entries at once rather than one by one
 
-	// rebuildInterval is Kafka's default index.interval.bytes.
-	rebuildInterval = 4096
+	// DefaultIndexInterval is Kafka's default index.interval.bytes.
+	DefaultIndexInterval = 4096
 )
 
 // An Extent is the valid part of an index file. Kafka's format has no checksum, so the log's
@@ -202,7 +202,7 @@ func (s *Segment) verifyLocked() (offsets, times []byte, err error) {
 	scanner := s.scan(0, s.stored.Size, headersOnly)
 	defer scanner.Close()
 	for scanner.Next() {
-		rebuilt.add(scanner.Batch(), rebuildInterval)
+		rebuilt.add(scanner.Batch(), DefaultIndexInterval)
 	}
 	if err := scanner.Err(); err != nil {
 		return nil, nil, err

@@ -33,6 +33,16 @@ func (r Range) Release() {
 	}
 }
 
+// ReadAt reads from the range's file. A failure also fails the segment's next Read, so that its log
+// hears of it.
+func (r Range) ReadAt(data []byte, position int64) error {
+	_, err := r.File.ReadAt(data, position)
+	if err != nil && r.owner != nil && r.Intact() {
+		r.owner.failedRead.Store(new(position))
+	}
+	return err
+}
+
 // Intact reports that no truncation has reached the range. Ask after using its bytes: if it is
 // false they may be a mixture of old and new.
 func (r Range) Intact() bool {
@@ -105,6 +115,9 @@ func (s *Segment) locateRecent(offset int64) (place, bool) {
 // Read returns up to maxBytes from the first batch that ends at or after offset, stopping before
 // the batch that holds limit. If the first batch is larger, it returns that batch or nothing.
 func (s *Segment) Read(offset, limit int64, maxBytes int, atLeastOne bool) (Range, error) {
+	if position := s.data.failedRead.Load(); position != nil {
+		return Range{}, &CorruptError{Path: s.data.name(), Position: *position, Reason: unreadable}
+	}
 	first, err := s.locate(offset)
 	if err != nil {
 		return Range{}, err
@@ -118,7 +131,7 @@ func (s *Segment) Read(offset, limit int64, maxBytes int, atLeastOne bool) (Rang
 		return Range{More: available > 0}, nil
 	}
 	length := min(available, max(int64(maxBytes), first.size))
-	fd, err := s.data.acquire(0)
+	fd, err := s.openData()
 	if err != nil {
 		return Range{}, err
 	}

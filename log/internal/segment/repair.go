@@ -69,7 +69,7 @@ func (s *Segment) Recover(fileSize, now int64, accept func(record.Batch) bool) (
 			return scanner.corrupt("a batch's leader epoch is out of order"), nil
 		}
 		s.mu.Lock()
-		s.addLocked(scanner.Batch(), rebuildInterval, now)
+		s.addLocked(scanner.Batch(), DefaultIndexInterval, now)
 		s.mu.Unlock()
 	}
 	if _, ok := errors.AsType[*CorruptError](scanner.Err()); ok {
@@ -81,12 +81,18 @@ func (s *Segment) Recover(fileSize, now int64, accept func(record.Batch) bool) (
 // Rewrite writes the batches from offset on over themselves. After a failed sync the kernel
 // keeps such pages readable but takes them for clean, and only a new write sends them to disk.
 func (s *Segment) Rewrite(offset int64) error {
-	scanner := s.Batches(offset)
+	at, err := s.locate(offset)
+	if err != nil || at.position == at.segmentSize {
+		return err
+	}
+	scanner := s.scan(at.position, at.segmentSize, wholeBatches)
 	defer scanner.Close()
-	for scanner.Next() {
-		if err := s.data.writeAt(scanner.Batch(), scanner.position); err != nil {
-			return err
+	for err = scanner.err; err == nil && scanner.position < scanner.end; {
+		var data []byte
+		if data, err = scanner.peek(min(bufferBytes, scanner.end-scanner.position)); err == nil {
+			err = s.data.writeAt(data, scanner.position)
+			scanner.position += int64(len(data))
 		}
 	}
-	return scanner.Err()
+	return err
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"sync"
 
 	"github.com/ottla-dev/ottla/log/vfs"
@@ -13,7 +14,16 @@ import (
 const (
 	bufferBytes = 256 << 10
 	// headerReadAhead lets one read span the usual distance between two index entries.
-	headerReadAhead = rebuildInterval + 2*record.HeaderSize
+	headerReadAhead = DefaultIndexInterval + 2*record.HeaderSize
+	// trustedBytes is the most that is allocated on the word of a batch's length.
+	trustedBytes = 4 << 20
+)
+
+// Reasons of a [CorruptError].
+const (
+	outOfOrder  = "a batch's offsets are out of order"
+	badChecksum = "a batch fails its checksum"
+	unreadable  = "the disk cannot read it"
 )
 
 var buffers = sync.Pool{New: func() any { return new([bufferBytes]byte) }}
@@ -53,8 +63,16 @@ type Scanner struct {
 	windowStart int64
 }
 
-func (s *Segment) scan(from, to int64, d depth) Scanner {
+func (s *Segment) openData() (vfs.File, error) {
 	fd, err := s.data.acquire(0)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = &CorruptError{Path: s.data.name(), Reason: "the file is missing"}
+	}
+	return fd, err
+}
+
+func (s *Segment) scan(from, to int64, d depth) Scanner {
+	fd, err := s.openData()
 	return Scanner{
 		segment: s, fd: fd, err: err, depth: d, position: from, end: to, nextOffset: s.base,
 		buffer: buffers.Get().(*[bufferBytes]byte),
@@ -102,22 +120,28 @@ func (c *Scanner) read() (record.Batch, error) {
 		return nil, c.corrupt("a batch is cut short")
 	case b.BaseOffset() < c.nextOffset || b.LastOffset() < b.BaseOffset() ||
 		b.LastOffset()-c.segment.base > MaxSpan:
-		return nil, c.corrupt("a batch's offsets are out of order")
+		return nil, c.corrupt(outOfOrder)
 	case c.depth == headersOnly && !b.IsControl():
 		return b, nil
 	}
-	if b, err = c.peek(int64(b.Size())); err != nil {
+	size := int64(b.Size())
+	if size > trustedBytes {
+		if err := c.verifyInPieces(size); err != nil {
+			return nil, err
+		}
+	}
+	if b, err = c.peek(size); err != nil {
 		return nil, err
 	}
 	if b.Verify() != nil {
-		return nil, c.corrupt("a batch fails its checksum")
+		return nil, c.corrupt(badChecksum)
 	}
 	return b, nil
 }
 
 // peek returns the n bytes at the current position.
 func (c *Scanner) peek(n int64) (record.Batch, error) {
-	if at := c.position - c.windowStart; at+n <= int64(len(c.window)) {
+	if at := c.position - c.windowStart; at >= 0 && at+n <= int64(len(c.window)) {
 		return c.window[at : at+n], nil
 	}
 	switch {
@@ -133,13 +157,13 @@ func (c *Scanner) peek(n int64) (record.Batch, error) {
 	}
 	got, err := c.fd.ReadAt(c.window, c.position)
 	c.window, c.windowStart = c.window[:got], c.position
-	if err != nil && !errors.Is(err, io.EOF) {
+	switch {
+	case int64(got) >= n:
+		return c.window[:n], nil
+	case err != nil && !errors.Is(err, io.EOF):
 		return nil, err
 	}
-	if int64(got) < n {
-		return nil, c.corrupt("a batch is cut short")
-	}
-	return c.window[:n], nil
+	return nil, c.corrupt("a batch is cut short")
 }
 
 func (c *Scanner) corrupt(reason string) error {

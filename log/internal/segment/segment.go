@@ -37,6 +37,7 @@ type Summary struct {
 	MaxTimestamp       int64
 	MaxTimestampOffset int64 // the last offset of the first batch that has MaxTimestamp
 	Created, Appended  int64 // by the broker's clock: the first and the latest append
+	Verified           int64 // likewise: when every batch was last read and found sound, or 0
 
 	HasEmpty bool // it may hold batches that compaction left without records
 

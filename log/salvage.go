@@ -1,0 +1,202 @@
+package log
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/ottla-dev/ottla/log/internal/segment"
+	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/protocol/record"
+)
+
+// droppedPrefix starts the names of the files in which Salvage keeps what it takes out.
+const droppedPrefix = "ottla.dropped-"
+
+// Salvage takes the damage out of a partition of a stopped broker, for good, and returns what that
+// was. Every sound batch keeps its offsets. The broker's last stop no longer counts as clean.
+func Salvage(fsys vfs.FS, path string) (dropped []Damage, err error) {
+	root := filepath.Join(path, "..")
+	c, err := readCatalog(fsys, root)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%q is not in one of Ottla's data directories", path)
+	} else if err != nil && !isLost(err) {
+		return nil, err
+	}
+	lock, err := fsys.Lock(filepath.Join(root, lockFile))
+	if errors.Is(err, vfs.ErrLocked) {
+		return nil, fmt.Errorf("%w: stop it first", err)
+	} else if err != nil {
+		return nil, err
+	}
+	defer lock.Close()
+
+	s, err := Inspect(fsys, path)
+	if err != nil {
+		return nil, err
+	}
+	if dropped, err = s.Verify(); err != nil || len(dropped) == 0 {
+		return nil, err
+	}
+	if err := withdrawCleanMark(fsys, root, c); err != nil {
+		return nil, err
+	}
+	damaged := map[string]bool{}
+	for _, d := range dropped {
+		damaged[d.Path] = true
+		if err := s.keep(d); err != nil {
+			return nil, err
+		}
+	}
+	for i, sum := range s.segments {
+		if damaged[segment.Path(path, sum.Base, segment.LogSuffix)] {
+			if err := s.rewrite(i); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return dropped, nil
+}
+
+// keep copies what can be read of damaged bytes to a file of their own.
+func (s *Stored) keep(d Damage) error {
+	source, err := s.fsys.OpenFile(d.Path, os.O_RDONLY)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer source.Close()
+	kept, err := s.fsys.OpenFile(filepath.Join(s.path, fmt.Sprint(droppedPrefix, d.First)), os.O_WRONLY|os.O_CREATE)
+	if err != nil {
+		return err
+	}
+	if _, err = io.Copy(io.NewOffsetWriter(kept, 0), io.NewSectionReader(source, d.Position, d.Length)); isUnreadable(err) {
+		err = nil
+	}
+	return errors.Join(err, kept.Sync(), kept.Close())
+}
+
+// rewrite replaces a segment as compaction does, so that a crash leaves the old or the new.
+func (s *Stored) rewrite(i int) error {
+	old := s.segments[i]
+	out, err := segment.Create(segment.NewCache(s.fsys, parallelLogs), s.path, old.Base, segment.CleanedSuffix)
+	if err != nil {
+		return err
+	}
+	defer out.Retire()
+	if err := s.copySound(i, out); err != nil {
+		return err
+	}
+	if s.saved == nil {
+		if err := out.Sync(); err != nil {
+			return err
+		}
+		s.segments[i] = out.Summary()
+		return errors.Join(out.Promote(), s.fsys.SyncDir(s.path))
+	}
+	sum := out.Mark()
+	if err := s.copyTail(i, out); err != nil {
+		return err
+	}
+	if s.saved.segments[i], err = out.StoreIndexes(sum); err != nil {
+		return err
+	}
+	s.saved.Intent = intent{intentSwap, old.Base}
+	for _, step := range []func() error{
+		func() error { return s.fsys.SyncDir(s.path) },
+		func() error { return s.saved.write(s.fsys, s.path) },
+		out.Promote,
+		func() error { s.saved.Intent = intent{}; return s.fsys.SyncDir(s.path) },
+	} {
+		if err := step(); err != nil {
+			return err
+		}
+	}
+	return s.saved.write(s.fsys, s.path)
+}
+
+// copySound puts an empty batch in the place of each damage, so that readers pass over its offsets.
+// An abort marker among them is written again: without it the producer's later records would be hidden.
+func (s *Stored) copySound(i int, out *segment.Segment) error {
+	old := s.segments[i]
+	aborts, err := s.abortsOf(old, out)
+	if err != nil {
+		return err
+	}
+	lastEpoch, err := s.epochBefore(i)
+	if err != nil {
+		return err
+	}
+	producerEpochs := map[int64]int16{}
+	put := func(b record.Batch) error {
+		producerEpochs[b.ProducerID()], lastEpoch = b.ProducerEpoch(), b.LeaderEpoch()
+		return out.Append(b, segment.DefaultIndexInterval, old.Appended)
+	}
+	putAt := func(b record.Batch, offset int64) error {
+		b.SetBaseOffset(offset)
+		b.SetLeaderEpoch(max(lastEpoch, s.epochAt(offset)))
+		return put(b)
+	}
+	return s.walkSegment(old, func(_ int64, b record.Batch) error { return put(b) }, func(d Damage) error {
+		for _, a := range aborts {
+			if d.First <= a.Last && a.Last < d.Next {
+				if err := putAt(record.Marker{}.Batch(a.ProducerID, producerEpochs[a.ProducerID], old.Appended), a.Last); err != nil {
+					return err
+				}
+			}
+		}
+		if d.Next == segment.UnknownEnd || out.Summary().Next >= d.Next {
+			return nil
+		}
+		return putAt(record.Empty(), d.Next-1)
+	})
+}
+
+// epochBefore is the leader epoch of the last sound batch before a segment, if no checkpoint knows.
+func (s *Stored) epochBefore(i int) (epoch int32, err error) {
+	epoch = noEpoch
+	for ; s.saved == nil && i > 0 && epoch == noEpoch && err == nil; i-- {
+		err = s.walkSegment(s.segments[i-1], func(_ int64, b record.Batch) error {
+			epoch = b.LeaderEpoch()
+			return nil
+		}, func(Damage) error { return nil })
+	}
+	return max(0, epoch), err
+}
+
+// abortsOf carries a segment's aborted transactions over to its copy.
+func (s *Stored) abortsOf(old segment.Summary, out *segment.Segment) (aborts []Abort, err error) {
+	file := s.open(old)
+	defer file.Retire()
+	err = file.Aborts(0, func(a Abort) bool { aborts = append(aborts, a); return true })
+	if errors.Is(err, segment.ErrAbortsLost) {
+		return nil, fmt.Errorf("segment %d and its %s are both damaged: delete %s, so that all is rebuilt, and try again",
+			old.Base, segment.TxnIndexSuffix, checkpointFile)
+	}
+	out.SetAborts(aborts)
+	return aborts, err
+}
+
+// copyTail adds the sound batches that the last segment holds beyond the checkpoint, and syncs.
+func (s *Stored) copyTail(i int, out *segment.Segment) error {
+	old := s.segments[i]
+	if size := s.sizes[old.Base]; i == len(s.segments)-1 && size > old.Size {
+		file := s.open(old)
+		defer file.Retire()
+		scanner := file.Between(old.Size, size)
+		defer scanner.Close()
+		for scanner.Next() {
+			if err := out.Append(scanner.Batch(), segment.DefaultIndexInterval, old.Appended); err != nil {
+				return err
+			}
+		}
+		if err := scanner.Err(); err != nil && !IsDamage(err) {
+			return err
+		}
+	}
+	return out.Sync()
+}

@@ -1,0 +1,225 @@
+package log
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/ottla-dev/ottla/log/internal/segment"
+	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/protocol/record"
+)
+
+// A Damage is a stretch of a segment that holds no sound batch: its Path, Position and Length, the
+// offsets from First and below Next that it may have held, and the Reason.
+type Damage = segment.Damage
+
+// Stored is a partition's directory as it lies on disk. Looking at it changes nothing.
+type Stored struct {
+	fsys  vfs.FS
+	path  string
+	saved *checkpoint // nil if it is lost
+	// segments are those of the checkpoint, or without one, what the files' names and sizes say.
+	segments []segment.Summary
+	sizes    map[int64]int64
+}
+
+// Inspect reads the directory of a partition that is not in use.
+func Inspect(fsys vfs.FS, path string) (*Stored, error) {
+	_, sizes, err := listSegmentFiles(fsys, path)
+	if err != nil {
+		return nil, err
+	}
+	s := &Stored{fsys: fsys, path: path, sizes: sizes}
+	switch s.saved, err = readCheckpoint(fsys, path); {
+	case err != nil && !isLost(err):
+		return nil, err
+	case err != nil && len(sizes) == 0:
+		return nil, fmt.Errorf("%q is not a partition's directory: it has no segments", path)
+	case err != nil:
+		s.segments = s.filesFrom(0)
+	case s.saved.Intent.Kind != noIntent:
+		return nil, fmt.Errorf("%q was stopped while its segments were being replaced: start the broker to finish that", path)
+	default:
+		s.segments = s.saved.segments
+	}
+	return s, nil
+}
+
+// filesFrom describes the data files from a base on by their names and sizes.
+func (s *Stored) filesFrom(lowest int64) (files []segment.Summary) {
+	for _, base := range slices.Sorted(maps.Keys(s.sizes)) {
+		if base < lowest {
+			continue
+		}
+		if len(files) > 0 {
+			files[len(files)-1].Next = base
+		}
+		sum := segment.Empty(base)
+		sum.Size, sum.Next = s.sizes[base], segment.UnknownEnd
+		files = append(files, sum)
+	}
+	return files
+}
+
+// HasCheckpoint is false if nothing records which of the data was synced.
+func (s *Stored) HasCheckpoint() bool { return s.saved != nil }
+
+// Unsynced counts the bytes beyond the checkpoint. A start checks those, and cuts a torn end.
+func (s *Stored) Unsynced() (bytes int64) {
+	if s.saved == nil {
+		return 0
+	}
+	last := s.segments[len(s.segments)-1]
+	for _, file := range s.filesFrom(last.Base) {
+		bytes += file.Size
+	}
+	return max(0, bytes-last.Size)
+}
+
+func (s *Stored) epochAt(offset int64) int32 {
+	if s.saved == nil || offset >= s.saved.end() {
+		return noEpoch
+	}
+	return s.saved.epochs.at(offset)
+}
+
+// readOnly lets segments be opened on a volume that cannot be written.
+type readOnly struct{ vfs.FS }
+
+func (r readOnly) OpenFile(name string, _ int) (vfs.File, error) {
+	return r.FS.OpenFile(name, os.O_RDONLY)
+}
+
+// open returns a segment for reading, which the caller retires.
+func (s *Stored) open(sum segment.Summary) *segment.Segment {
+	return segment.Open(segment.NewCache(readOnly{s.fsys}, parallelLogs), s.path, sum)
+}
+
+// Verify reads every synced batch and returns all the damage.
+func (s *Stored) Verify() ([]Damage, error) {
+	return s.survey(func(int) bool { return true })
+}
+
+// knownDamage looks only where there is cause: at segments that the checkpoint names as damaged,
+// or whose size contradicts it.
+func (s *Stored) knownDamage() ([]Damage, error) {
+	return s.survey(func(i int) bool {
+		sum := s.segments[i]
+		size, exists := s.sizes[sum.Base]
+		return s.saved == nil || slices.Contains(s.saved.suspects, sum.Base) ||
+			!exists || size < sum.Size || s.hasGrown(i)
+	})
+}
+
+func (s *Stored) hasGrown(i int) bool {
+	return i < len(s.segments)-1 && s.sizes[s.segments[i].Base] > s.segments[i].Size
+}
+
+func (s *Stored) survey(wanted func(i int) bool) (all []Damage, err error) {
+	for i, sum := range s.segments {
+		if !wanted(i) {
+			continue
+		}
+		found, err := s.surveySegment(sum)
+		if err != nil {
+			return nil, err
+		}
+		if all = append(all, found...); s.hasGrown(i) {
+			all = append(all, Damage{
+				Path: segment.Path(s.path, sum.Base, segment.LogSuffix), Position: sum.Size,
+				Length: s.sizes[sum.Base] - sum.Size, First: sum.Next, Next: sum.Next, Reason: grown,
+			})
+		}
+	}
+	return all, nil
+}
+
+const grown = "the file has grown after it was closed"
+
+func (s *Stored) surveySegment(sum segment.Summary) ([]Damage, error) {
+	file := s.open(sum)
+	defer file.Retire()
+	return file.Survey(sum, s.epochAt, func(int) error { return nil })
+}
+
+// Walk visits, in order, the batches that reach an offset and the damage between them, also beyond
+// the checkpoint. It ends with the first error of a visitor.
+func (s *Stored) Walk(from int64, batch func(path string, position int64, b record.Batch) error, damage func(Damage) error) error {
+	segments := s.segments
+	if s.Unsynced() > 0 {
+		last := len(segments) - 1
+		segments = slices.Concat(segments[:last], s.filesFrom(segments[last].Base))
+	}
+	for _, sum := range segments {
+		if sum.Next <= from {
+			continue
+		}
+		path := segment.Path(s.path, sum.Base, segment.LogSuffix)
+		err := s.walkSegment(sum, func(position int64, b record.Batch) error {
+			if b.LastOffset() < from {
+				return nil
+			}
+			return batch(path, position, b)
+		}, damage)
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *Stored) walkSegment(sum segment.Summary, batch func(int64, record.Batch) error, damage func(Damage) error) error {
+	found, err := s.surveySegment(sum)
+	if err != nil {
+		return err
+	}
+	file := s.open(sum)
+	defer file.Retire()
+	var position int64
+	soundUntil := func(end int64) error {
+		if position >= end {
+			return nil
+		}
+		scanner := file.Between(position, end)
+		defer scanner.Close()
+		var err error
+		for err == nil && scanner.Next() {
+			err = batch(position, scanner.Batch())
+			position += int64(scanner.Batch().Size())
+		}
+		return errors.Join(err, scanner.Err())
+	}
+	for _, d := range found {
+		if err := soundUntil(d.Position); err != nil {
+			return err
+		}
+		if err := damage(d); err != nil {
+			return err
+		}
+		position = d.Position + d.Length
+	}
+	return soundUntil(sum.Size)
+}
+
+// PartitionDirs lists the partitions in a data directory. Any other directory stands for itself.
+func PartitionDirs(fsys vfs.FS, dir string) ([]string, error) {
+	entries, err := fsys.ReadDir(dir)
+	if err != nil {
+		return nil, err
+	}
+	if !slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() == catalogFile }) {
+		return []string{dir}, nil
+	}
+	var paths []string
+	for _, entry := range entries {
+		if _, ok := new(Dirs).partitionIn(dir, entry); ok {
+			paths = append(paths, filepath.Join(dir, entry.Name()))
+		}
+	}
+	return paths, nil
+}
