@@ -47,6 +47,7 @@ func apis() versionTable {
 		{kmsg.TxnOffsetCommit, 0, 6},
 		{kmsg.DescribeConfigs, 0, 4},
 		{kmsg.AlterConfigs, 0, 2},
+		{kmsg.AlterReplicaLogDirs, 0, 2},
 		{kmsg.DescribeLogDirs, 0, 5},
 		{kmsg.CreatePartitions, 0, 3},
 		{kmsg.DeleteGroups, 0, 3},
@@ -81,7 +82,7 @@ func lowestOnKafka4(key kmsg.Key) int16 {
 	case kmsg.OffsetCommit, kmsg.CreateTopics, kmsg.OffsetForLeaderEpoch:
 		return 2
 	case kmsg.ListOffsets, kmsg.OffsetFetch, kmsg.DeleteTopics, kmsg.DescribeConfigs,
-		kmsg.DescribeLogDirs, kmsg.WriteTxnMarkers:
+		kmsg.AlterReplicaLogDirs, kmsg.DescribeLogDirs, kmsg.WriteTxnMarkers:
 		return 1
 	}
 	return apis()[key].from

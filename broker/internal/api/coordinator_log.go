@@ -46,7 +46,14 @@ func (l *coordinatorLog) Read(offset int64, maxBytes int) ([]byte, error) {
 	defer records.Release()
 	data := make([]byte, records.Length)
 	if len(data) > 0 {
-		_, err = records.File.ReadAt(data, records.Position)
+		err = records.ReadAt(data, records.Position)
+	}
+	for b, rest, end := record.Next(data); end == nil; b, rest, end = record.Next(rest) {
+		if b.Verify() != nil {
+			l.partition.Log().Suspect(offset) // the load fails; this has the replica replaced
+			break
+		}
+		offset = b.LastOffset() + 1
 	}
 	// Checked last: only a later tenure truncates.
 	if _, deposed := l.partition.LeaderOffsets(l.tenure); deposed != nil {

@@ -45,15 +45,17 @@ func describeLogDirs(c *call, req *kmsg.DescribeLogDirsRequest) kmsg.Response {
 
 func logsIn(dir string, logs []*log.Log) (topics []kmsg.DescribeLogDirsResponseDirTopic) {
 	for _, l := range logs {
-		if l.Dir() != dir {
+		replica := kmsg.DescribeLogDirsResponseDirTopicPartition{Partition: l.ID().Partition, Size: l.Size()}
+		if future, moving := l.Future(); moving && future.Dir == dir {
+			replica.Size, replica.OffsetLag, replica.IsFuture = future.Size, future.Lag, true
+		} else if l.Dir() != dir {
 			continue
 		}
 		if n := len(topics); n == 0 || topics[n-1].Topic != l.ID().Topic {
 			topics = append(topics, kmsg.DescribeLogDirsResponseDirTopic{Topic: l.ID().Topic})
 		}
 		topic := &topics[len(topics)-1]
-		topic.Partitions = append(topic.Partitions,
-			kmsg.DescribeLogDirsResponseDirTopicPartition{Partition: l.ID().Partition, Size: l.Size()})
+		topic.Partitions = append(topic.Partitions, replica)
 	}
 	return topics
 }

@@ -45,6 +45,7 @@ func table() []route {
 		row(kmsg.TxnOffsetCommit, 0, 6, onBroker, guard(guardTxnOffsetCommit), waiting(txnOffsetCommit)),
 		row(kmsg.DescribeConfigs, 0, 4, onBoth, guard(guardDescribeConfigs), inline(describeConfigs)),
 		row(kmsg.AlterConfigs, 0, 2, onBoth, guard(guardAlterConfigs), waiting(forward)),
+		row(kmsg.AlterReplicaLogDirs, 0, 2, onBroker, cluster(acl.Alter), inline(alterReplicaLogDirs)),
 		row(kmsg.DescribeLogDirs, 0, 5, onBroker, cluster(acl.Describe), inline(describeLogDirs)),
 		row(kmsg.CreatePartitions, 0, 3, onBoth, guard(guardCreatePartitions), waiting(forward)),
 		row(kmsg.DeleteGroups, 0, 3, onBroker, guard(guardDeleteGroups), waiting(deleteGroups)),

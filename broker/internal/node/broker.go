@@ -131,7 +131,10 @@ func (b *broker) openLogs() error {
 		return err
 	}
 	b.epoch = b.Logs.PreviousEpoch() // which stays true if we stop before registering
-	b.Replicas = replica.New(replica.Options{Config: n.Config, Logger: n.Logger, Logs: b.Logs, Controller: n.controller})
+	b.Replicas = replica.New(replica.Options{
+		Config: n.Config, Logger: n.Logger, Logs: b.Logs, Controller: n.controller,
+		Committed: fetcher.Committed(n.dialer()),
+	})
 	replicas.Store(b.Replicas)
 	return nil
 }

@@ -44,6 +44,7 @@ func (m *Manager) Apply(image *metadata.Image, prepare func(metadata.Delta, []*P
 
 	// Removals come first: a topic that was created again needs the directory's name.
 	assignments, removed := m.sort(delta, cfg)
+	replaced := m.renewMended(assignments, removed)
 	assignments = m.withPostponed(assignments, image, cfg)
 	m.announced.Store(image)
 	inParallel(removed, func(p **Partition) { (*p).remove(); m.deleteLog((*p).id) })
@@ -59,7 +60,7 @@ func (m *Manager) Apply(image *metadata.Image, prepare func(metadata.Delta, []*P
 		}
 	})
 	assignments = m.postpone(assignments)
-	changed := removed
+	changed := slices.Concat(removed, replaced)
 	for _, a := range assignments {
 		m.adopt(a.replica)
 		changed = append(changed, a.replica)

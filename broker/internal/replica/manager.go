@@ -36,6 +36,7 @@ type Options struct {
 	Logger     *slog.Logger
 	Logs       *log.Manager
 	Controller Controller
+	Committed  FetchCommitted
 }
 
 // A Manager holds the replicas of one broker.
@@ -52,6 +53,7 @@ type Manager struct {
 
 	postponed map[log.ID]bool // the logs that could not be created yet; belongs to Apply
 
+	mending                          mending
 	proposals                        proposals
 	contacts                         contacts
 	isolated                         atomic.Bool // neither the controller nor any follower is heard
@@ -101,6 +103,7 @@ func New(opts Options) *Manager {
 		logs:       opts.Logs,
 		controller: opts.Controller,
 		proposals:  proposals{added: make(chan struct{}, 1)},
+		mending:    mending{fetch: opts.Committed},
 		checkNow:   make(chan struct{}, 1),
 	}
 	m.view.Store(&view{image: metadata.Empty(), config: opts.Config, outdated: make(chan struct{})})
@@ -108,6 +111,7 @@ func New(opts Options) *Manager {
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	m.background(m.propose)
 	m.background(m.watchOver)
+	m.background(m.mendAll)
 	return m
 }
 
@@ -194,6 +198,9 @@ func (m *Manager) LogEnd(topicID [16]byte, partition int32) (lastEpoch int32, en
 	}
 	return p.log.LastEpoch(), p.log.Offsets().End, true
 }
+
+// Logs gives read access to the broker's storage, for inspection.
+func (m *Manager) Logs() *log.Manager { return m.logs }
 
 // All yields every local replica, in no order.
 func (m *Manager) All() iter.Seq[*Partition] { return values[*Partition](&m.partitions) }

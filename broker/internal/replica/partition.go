@@ -145,7 +145,8 @@ func (p *Partition) fail(cause error) {
 	p.notifyLocked(everything)
 	p.mu.Unlock()
 	if first {
-		p.manager.logger.Error("a replica is offline until the broker restarts",
+		p.manager.mending.wanted.Store(true)
+		p.manager.logger.Error("a replica is offline until it is mended or the broker restarts",
 			"topic", p.id.Topic, "partition", p.id.Partition, "err", cause)
 		signal(p.manager.checkNow)
 	}

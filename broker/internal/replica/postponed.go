@@ -13,13 +13,14 @@ import (
 // RetryDelay is the pause before work that ran out of space or descriptors is tried again.
 const RetryDelay = 500 * time.Millisecond
 
-// Postponed reports that some logs could not be created yet, for lack of space or descriptors.
-// The next Apply tries again, even if its image is the same. Only Apply's goroutine may ask.
-func (m *Manager) Postponed() bool { return len(m.postponed) > 0 }
+// Postponed reports that some logs could not be created yet, for lack of space or descriptors, or
+// are being mended. The next Apply tries again, even if its image is the same. Only Apply's
+// goroutine may ask.
+func (m *Manager) Postponed() bool { return len(m.postponed) > 0 || m.mending.active() }
 
 // withPostponed adds the postponed replicas that still belong here.
 func (m *Manager) withPostponed(assignments []assignment, image *metadata.Image, cfg *config.Config) []assignment {
-	if !m.Postponed() {
+	if len(m.postponed) == 0 {
 		return assignments
 	}
 	waiting := maps.Clone(m.postponed)

@@ -85,6 +85,11 @@ func (p *Partition) Fetch(reader *Reader, read Read, now time.Time) (Fetched, er
 	if p.removed || p.state.LeaderEpoch != leaderEpoch {
 		err = kerr.NotLeaderForPartition
 	}
+	if err == nil && records.Length > 0 && reader.Follower >= 0 {
+		if f := p.leading.find(reader.Follower); f != nil {
+			f.served = true
+		}
+	}
 	fetched.setOffsets(p.log.Offsets())
 	p.mu.Unlock()
 	if err != nil {
@@ -157,6 +162,10 @@ func (p *Partition) admitLocked(reader *Reader, read Read, fetched *Fetched, now
 
 func (p *Partition) followerFetchedLocked(f *follower, brokerEpoch int64, at Position, offsets log.Offsets, now time.Time) {
 	f.brokerEpoch = brokerEpoch
+	if f.served && at.Offset == f.end {
+		p.log.Suspect(at.Offset) // it may have refused them: a follower verifies what it gets, and we do not
+	}
+	f.served = false
 	f.fetched(at.Offset, offsets.End, now)
 	if at.LogStart != f.start {
 		f.start = at.LogStart

@@ -34,6 +34,7 @@ type follower struct {
 	brokerEpoch int64
 	start, end  int64
 	cleaned     int64 // how far it has compacted
+	served      bool  // it was sent records from end
 
 	caughtUp     time.Time // when it last held all that the leader did
 	lastFetch    time.Time

@@ -121,7 +121,7 @@ func (o *Output) AppendRecords(bytes []byte, records log.Range) []byte {
 		o.buffer = bytes
 		recycle(old)
 	}
-	if _, err := records.File.ReadAt(bytes[len(bytes):length], records.Position); err != nil {
+	if err := records.ReadAt(bytes[len(bytes):length], records.Position); err != nil {
 		o.err = fmt.Errorf("read records: %w", err)
 	} else if !records.Intact() {
 		o.err = errTruncated

@@ -79,7 +79,7 @@ func (s *sink) send(records log.Range) error {
 	defer recycle(buffer)
 	for position < end {
 		chunk := buffer[:min(int64(size), end-position)]
-		if _, err := records.File.ReadAt(chunk, position); err != nil {
+		if err := records.ReadAt(chunk, position); err != nil {
 			return fmt.Errorf("read records: %w", err)
 		}
 		if err := s.write(chunk, false); err != nil {

@@ -107,7 +107,7 @@ func (v View) Resign(m Member, topicID [16]byte, partition int32, damaged bool) 
 	if damaged {
 		reason += " because its log is damaged"
 		// Without a new epoch the leader could add it again for a fetch from before the damage.
-		r.newLeaderEpoch = r.Leader != metadata.NoLeader && !slices.Contains(r.Offline, m.ID)
+		r.newLeaderEpoch = r.Leader != metadata.NoLeader
 		r.distrust(m.ID)
 		r.Offline = with(r.Offline, m.ID)
 	} else if !r.withdraw(m.ID) {
