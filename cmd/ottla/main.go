@@ -13,6 +13,9 @@ import (
 	"unicode"
 
 	"github.com/spf13/cobra"
+
+	"github.com/ottla-dev/ottla/cmd/internal/cli"
+	"github.com/ottla-dev/ottla/log/vfs"
 )
 
 func main() {
@@ -84,5 +87,6 @@ each beating the one before.`
 		return fmt.Errorf("%w (see %s --help)", err, cmd.CommandPath())
 	})
 	root.AddCommand(newServeCommand(), newDevCommand(), newRecoverCommand(), newVersionCommand())
+	root.AddCommand(cli.NewLogCommand(vfs.OS()))
 	return root
 }
