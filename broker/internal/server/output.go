@@ -131,6 +131,9 @@ func (o *Output) AppendRecords(bytes []byte, records log.Range) []byte {
 
 // Flush writes what has been collected. After one failure nothing more is ever written.
 func (o *Output) Flush() error {
+	if o.sink == nil {
+		return nil // that of an overlapped produce, whose reply must wait for those before it
+	}
 	if o.err == nil && len(o.buffer) > 0 {
 		o.charge()
 		o.err = o.write()
