@@ -32,6 +32,8 @@ func (r *round) startClients(offsets *registers) (stop func()) {
 	idempotent, once := r.newWitness("franz-go", true, false), r.newWitness("sarama", true, false)
 	running.Go(func() { r.produceWithFranz(ctx, idempotent) })
 	running.Go(func() { r.produceWithSarama(ctx, once) })
+	transactional := r.newWitness("franz-go in transactions", true, false)
+	running.Go(func() { r.transact(ctx, transactional) })
 	members := r.newWitness("the group", false, true)
 	for _, name := range []string{"one member", "another member"} {
 		running.Go(func() { r.consumeInGroup(ctx, members, name) })
@@ -86,7 +88,7 @@ func (r *round) produceWithFranz(ctx context.Context, w *witness) {
 	client := r.franz(kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.StopProducerOnDataLossDetected())
 	defer client.Close()
 	for rest(ctx, pace) {
-		n, partition, value := w.begin(time.Now())
+		n, partition, value := w.begin(time.Now(), 0)
 		client.Produce(ctx, &kgo.Record{Topic: r.topic, Partition: partition, Value: value}, func(sent *kgo.Record, err error) {
 			if err == nil {
 				w.end(n, history.OK, sent.Offset, time.Now())
@@ -111,7 +113,7 @@ func (r *round) produceWithSarama(ctx context.Context, w *witness) {
 				continue
 			}
 		}
-		n, partition, value := w.begin(time.Now())
+		n, partition, value := w.begin(time.Now(), 0)
 		_, offset, err := producer.SendMessage(
 			&sarama.ProducerMessage{Topic: r.topic, Partition: partition, Value: sarama.ByteEncoder(value)})
 		switch {
@@ -131,6 +133,7 @@ func (r *round) produceWithSarama(ctx context.Context, w *witness) {
 
 func (r *round) consumeInGroup(ctx context.Context, w *witness, name string) {
 	client := r.franz(kgo.ConsumerGroup(r.topic), kgo.ConsumeTopics(r.topic), kgo.BlockRebalanceOnPoll(),
+		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
 		kgo.SessionTimeout(6*time.Second), kgo.HeartbeatInterval(500*time.Millisecond), kgo.RebalanceTimeout(6*time.Second),
 		kgo.AutoCommitInterval(200*time.Millisecond), kgo.FetchMaxWait(500*time.Millisecond),
 		kgo.OnPartitionsAssigned(func(_ context.Context, _ *kgo.Client, assigned map[string][]int32) {

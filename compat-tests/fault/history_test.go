@@ -26,10 +26,11 @@ const roundLength = time.Minute
 
 func TestFaultsInAClusterCauseNoAnomaly(t *testing.T) {
 	cluster := harness.Start(t, harness.Options{Product: harness.Ottla, Nodes: 3, Relayed: true, Settings: map[string]string{
-		"replica.lag.time.max.ms":      "3000",
-		"offsets.topic.num.partitions": "3",
-		"offsets.topic.segment.bytes":  "1048576",
-		"log.cleaner.backoff.ms":       "1000",
+		"replica.lag.time.max.ms":              "3000",
+		"offsets.topic.num.partitions":         "3",
+		"transaction.state.log.num.partitions": "3",
+		"offsets.topic.segment.bytes":          "1048576",
+		"log.cleaner.backoff.ms":               "1000",
 	}})
 	random := rand.New(rand.NewPCG(*seed, 0))
 	for number, left := 1, *duration; left > 0 && !t.Failed(); number, left = number+1, left-roundLength {
@@ -71,7 +72,9 @@ func (r *round) run(s *storm, length time.Duration) {
 	for partition, end := range ends {
 		for _, n := range r.cluster.Nodes() {
 			final := history.Op{Process: fmt.Sprint("replica ", n.ID()), Kind: history.Final, Key: r.key(partition)}
+			final.Start = time.Now()
 			final.Records = r.readReplica(n, partition, end)
+			final.End = time.Now()
 			r.history.Add(final)
 			if n.ID() == 1 {
 				r.checkNobodySkipped(partition, final.Records)
@@ -83,8 +86,11 @@ func (r *round) run(s *storm, length time.Duration) {
 	for _, anomaly := range verdict.Anomalies {
 		r.t.Error(anomaly)
 	}
-	r.t.Logf("%d faults; %d records acknowledged, %d polled; %d anomalies",
-		s.count, verdict.Acknowledged, verdict.Polled, len(verdict.Anomalies))
+	if verdict.Committed == 0 {
+		r.t.Error("no transaction was committed")
+	}
+	r.t.Logf("%d faults; %d records acknowledged, %d polled, %d transactions committed; %d anomalies",
+		s.count, verdict.Acknowledged, verdict.Polled, verdict.Committed, len(verdict.Anomalies))
 	if !r.t.Failed() {
 		_, err := r.own.Admin.DeleteTopic(drive.Context(r.t), r.topic)
 		drive.Must(r.t, err)
@@ -127,6 +133,7 @@ func (r *round) readReplica(n *harness.Node, partition int32, end int64) (record
 	from.Partition, from.PartitionMaxBytes = partition, 16<<20
 	drive.Eventually(r.t, func(ctx context.Context) error {
 		req := kmsg.NewPtrFetchRequest()
+		req.IsolationLevel = 1 // so a transaction that hangs keeps this read from its end
 		req.Topics = []kmsg.FetchRequestTopic{
 			{TopicID: topics[r.topic].ID, Partitions: []kmsg.FetchRequestTopicPartition{from}},
 		}
@@ -135,7 +142,8 @@ func (r *round) readReplica(n *harness.Node, partition int32, end int64) (record
 			return fmt.Errorf("fetch from node %d: %+v, %w", n.ID(), resp, err)
 		}
 		var fetched kgo.FetchPartition
-		fetched, from.FetchOffset = kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{Offset: from.FetchOffset},
+		fetched, from.FetchOffset = kgo.ProcessFetchPartition(
+			kgo.ProcessFetchPartitionOpts{Offset: from.FetchOffset, IsolationLevel: kgo.ReadCommitted()},
 			&resp.Topics[0].Partitions[0], kgo.DefaultDecompressor(), nil)
 		for _, record := range fetched.Records {
 			if record.Offset < end {

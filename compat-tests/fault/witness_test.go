@@ -43,14 +43,14 @@ func recordOf(r *kgo.Record) history.Record {
 	return history.Record{Offset: r.Offset, Value: value}
 }
 
-// begin notes a send, whose outcome is unknown until it ends.
-func (w *witness) begin(at time.Time) (n int, partition int32, value []byte) {
+// begin notes a send, whose outcome is unknown until it ends. Its transaction may be zero.
+func (w *witness) begin(at time.Time, transaction int64) (n int, partition int32, value []byte) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	n, partition = len(w.sends), int32(len(w.sends)%partitions)
 	w.sends = append(w.sends, history.Op{
 		Process: w.name, Kind: history.Send, Key: w.round.key(partition), Outcome: history.Unknown,
-		Start: at, Records: []history.Record{{Value: w.first + int64(n)}},
+		Start: at, Transaction: transaction, Records: []history.Record{{Value: w.first + int64(n)}},
 	})
 	return n, partition, strconv.AppendInt(nil, w.first+int64(n), 10)
 }
@@ -117,7 +117,7 @@ func (w *witness) Write(data []byte) (int, error) {
 		var a, b, c int64
 		switch fields, _ := fmt.Sscan(string(line), &verb, &a, &b, &c); {
 		case verb == "send" && fields == 2:
-			w.begin(time.UnixMicro(a))
+			w.begin(time.UnixMicro(a), 0)
 		case verb == "ack" && fields == 4:
 			w.end(int(a), history.OK, b, time.UnixMicro(c))
 		case verb == "poll" && fields == 4:
