@@ -15,8 +15,9 @@ import (
 	"github.com/ottla-dev/ottla/compat-tests/internal/harness"
 )
 
-// pace is the pause between a pacer's records.
-const pace = 10 * time.Millisecond
+// The pauses between a pacer's records. Three JVMs that have just started fall behind on two cores
+// at a few hundred requests a second, and then it is that which is measured.
+const javaPace, pace = 10 * time.Millisecond, 50 * time.Millisecond
 
 // A pacer is a producer that sends numbered records of 100 bytes to each partition in turn, whether
 // or not the earlier ones have been acknowledged, and notes how long each waits.
@@ -42,10 +43,12 @@ type outcome struct {
 // startPrograms starts pacers on Java and on librdkafka, with their defaults but for the scenario's
 // request timeout.
 func startPrograms(b *testing.B, c *harness.Cluster, s scenario) []*pacer {
-	args := []string{failoverTopic, fmt.Sprint(s.partitions), fmt.Sprint(pace.Milliseconds()),
-		"bootstrap.servers=" + c.Bootstrap()}
-	java := harness.KafkaCommand(b.Context(), harness.Kafka44, append([]string{"Pacer.java"}, args...)...)
-	python := drive.Pinned("python", append([]string{"pacer.py"}, args...)...)
+	args := func(program string, pace time.Duration) []string {
+		return []string{program, failoverTopic, fmt.Sprint(s.partitions), fmt.Sprint(pace.Milliseconds()),
+			"bootstrap.servers=" + c.Bootstrap()}
+	}
+	java := harness.KafkaCommand(b.Context(), harness.Kafka44, args("Pacer.java", javaPace)...)
+	python := drive.Pinned("python", args("pacer.py", pace)...)
 	if ms := s.requestTimeout.Milliseconds(); ms > 0 {
 		java.Args = append(java.Args, fmt.Sprint("request.timeout.ms=", ms))
 		// librdkafka sends one timeout to the broker, and hangs up by another.
