@@ -112,7 +112,7 @@ func TestCutOffLeaderGivesUpWhatOnlyItHas(t *testing.T) {
 		f.must(hasty.ProduceSync(drive.Context(t), &kgo.Record{Topic: topic, Value: []byte(value)}).FirstErr())
 	}
 	write("replicated")
-	f.checkReplicas(topic)
+	f.checkReplicas()
 
 	f.Impair(func(flow harness.Flow) harness.Impairment {
 		betweenNodes := flow.From != harness.Clients && flow.To != harness.Clients
@@ -125,7 +125,7 @@ func TestCutOffLeaderGivesUpWhatOnlyItHas(t *testing.T) {
 
 	f.Impair(nil)
 	f.awaitLogged(old, "truncating a replica", "from=3 to=2")
-	f.checkReplicas(topic)
+	f.checkReplicas()
 	f.wantValues("committed", "replicated", "next")
 }
 
@@ -168,7 +168,7 @@ func TestLaggingFollowerLeavesTheISRAndTooFewReplicasRefuseWrites(t *testing.T) 
 	f.own.Produce(&kgo.Record{Topic: topic, Value: []byte("two again")})
 	f.awaitTotal(replicaManager+"isrexpands_total", 1)
 	f.must(last.Start())
-	f.checkReplicas(topic)
+	f.checkReplicas()
 	f.wantValues("three copies", "two copies", "two again")
 }
 
@@ -188,7 +188,7 @@ func TestReturningBrokerDropsTopicsThatWereDeletedMeanwhile(t *testing.T) {
 	f.own.Produce(&kgo.Record{Topic: topic, Value: []byte("new")})
 
 	f.must(away.Start())
-	f.checkReplicas(topic)
+	f.checkReplicas()
 	f.wantValues("new")
 	if left := f.segments(away.ID(), "gone", 0); len(left) > 0 {
 		t.Errorf("the deleted topic still has %d bytes", len(left))

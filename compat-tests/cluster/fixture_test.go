@@ -199,18 +199,18 @@ func (f *fixture) awaitVoters(want ...int32) {
 func (f *fixture) checkWritten(w *drive.Writer) {
 	f.t.Helper()
 	f.own.CheckWritten(w)
-	f.checkReplicas(topic)
+	f.checkReplicas()
 }
 
-func (f *fixture) checkReplicas(name string) {
+func (f *fixture) checkReplicas() {
 	f.t.Helper()
-	for _, p := range f.await(f.Node(1), name, inSync) {
+	for _, p := range f.await(f.Node(1), topic, inSync) {
 		drive.Eventually(f.t, func(context.Context) error {
-			leaders := f.segments(p.Leader, name, p.Partition)
+			leaders := f.segments(p.Leader, topic, p.Partition)
 			for _, id := range p.Replicas {
-				if own := f.segments(id, name, p.Partition); len(own) == 0 || !bytes.Equal(own, leaders) {
+				if own := f.segments(id, topic, p.Partition); len(own) == 0 || !bytes.Equal(own, leaders) {
 					return fmt.Errorf("the %d bytes of %s-%d on node %d are not the leader's %d",
-						len(own), name, p.Partition, id, len(leaders))
+						len(own), topic, p.Partition, id, len(leaders))
 				}
 			}
 			return nil

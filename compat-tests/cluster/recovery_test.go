@@ -65,7 +65,7 @@ func TestPartitionWaitsForItsLastReplicasAndTheLogNamesThem(t *testing.T) {
 	f.awaitTotal(kafkaController+"offlinepartitionscount", 1)
 
 	f.must(f.StartAll())
-	f.checkReplicas(topic)
+	f.checkReplicas()
 	f.wantValues("only on 2 and 3")
 }
 
@@ -109,6 +109,6 @@ func TestUncleanElectionServesWhatIsLeft(t *testing.T) {
 	f.own = drive.Connect(t, f.Cluster) // the old producer would find its last record missing
 	f.own.Produce(&kgo.Record{Topic: topic, Value: []byte("after")})
 	f.must(last.Start())
-	f.checkReplicas(topic)
+	f.checkReplicas()
 	f.wantValues("on both", "after")
 }
