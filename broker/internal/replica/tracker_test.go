@@ -6,6 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/ottla-dev/ottla/broker/internal/replica"
 	"github.com/ottla-dev/ottla/controller/metadata"
 )
 
@@ -142,6 +143,32 @@ func TestOnlyTheCurrentProcessOfAServingBrokerJoins(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAFollowerThatHasCaughtUpIsWaitedForUntilItCanBeProposedOrLagsAgain(t *testing.T) {
+	with(t, nil, func(f *fixture) {
+		f.Change(func(p *metadata.Partition) { p.ISR, p.MinISR = []int32{1}, 1 })
+		f.fetch(0, 2, 3)
+		f.wantProposals("[[1 2]]") // one at a time
+		f.Append(0)
+		f.fetch(1, 2)
+		f.wantHighWatermark(0)
+		time.Sleep(maxLag + 10*time.Second)
+		f.wantHighWatermark(1)
+	})
+}
+
+func TestAChangeOfTheISRAloneForgetsNothingOfTheTenure(t *testing.T) {
+	with(t, nil, func(f *fixture) {
+		promise := f.Append(0)
+		f.Append(0)
+		f.fetch(1, 2)
+		f.SetISR(1, 2)
+		f.wantKept(promise, true) // on the strength of the fetch before the change
+		if offsets, err := f.p.LeaderOffsets(replica.AnyEpoch); err != nil || !offsets.Settled {
+			f.t.Errorf("the leader is at %+v, %v, as if it had just been elected", offsets, err)
+		}
+	})
 }
 
 func TestAFollowerThatKeepsUpUnderLoadNeverLags(t *testing.T) {
