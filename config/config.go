@@ -71,6 +71,7 @@ type Config struct {
 	OffsetsTopicNumPartitions     int32
 	OffsetsTopicReplicationFactor int16 // 0 unless the user gave one
 	OffsetsTopicSegmentBytes      int64
+	Consumers                     ConsumerGroups
 
 	Transactions Transactions
 
@@ -285,5 +286,5 @@ func (c *Config) checkTogether() error {
 			return err
 		}
 	}
-	return nil
+	return c.checkConsumerGroups()
 }

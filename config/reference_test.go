@@ -47,6 +47,7 @@ func reference() string {
 		{"Topics", topicRows},
 		{"Log upkeep", logRows},
 		{"Groups and offsets", groupRows},
+		{"Groups of the consumer protocol", consumerGroupRows},
 		{"Replication and failover", clusterRows},
 	} {
 		fmt.Fprintf(&page, "\n## %s\n\n", section.title)

@@ -10,6 +10,7 @@ type Feature struct {
 // newer protocol on seeing them, and the older protocols are served all the same.
 func FixedFeatures() []Feature {
 	return []Feature{
+		{"group.version", 1},
 		{"transaction.version", 2},
 	}
 }

@@ -1,10 +1,6 @@
 package metadata
 
-import (
-	"crypto/sha256"
-	"encoding/binary"
-	"iter"
-)
+import "iter"
 
 // SetGroupSettings replaces the settings of a consumer group, which need not exist. With none, it
 // forgets the group.
@@ -25,8 +21,7 @@ func (r *SetGroupSettings) apply(e *edit) error {
 		e.groupCount--
 	}
 	if len(r.Settings) > 0 {
-		sum := sha256.Sum256([]byte(r.Group))
-		e.groups = e.groups.put(e.owner, r.Group, binary.BigEndian.Uint64(sum[:]), new(*r))
+		e.groups = e.groups.put(e.owner, r.Group, priorityOfName(r.Group), new(*r))
 		e.groupCount++
 	}
 	return nil

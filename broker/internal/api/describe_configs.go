@@ -12,8 +12,8 @@ import (
 	"github.com/ottla-dev/ottla/controller/metadata"
 )
 
-// maxSpareDescriptions bounds how many more resources than there are topics one request gets
-// described. A few bytes ask for kilobytes, and a request may repeat them.
+// maxSpareDescriptions bounds how many more resources than there are topics and groups with
+// settings one request gets described. A few bytes ask for kilobytes, and a request may repeat them.
 const maxSpareDescriptions = 1000
 
 // describeConfigs serves key 32. A node describes topics, the cluster's defaults and itself;
@@ -22,7 +22,7 @@ func describeConfigs(c *call, req *kmsg.DescribeConfigsRequest) kmsg.Response {
 	image := c.image()
 	cfg := c.Config.WithDynamic(image.ClusterSettings(), image.BrokerSettings(c.Config.NodeID)).
 		InClusterOf(len(image.Brokers()))
-	allowed := image.TopicCount() + maxSpareDescriptions
+	allowed := image.TopicCount() + image.ConfiguredGroupCount() + maxSpareDescriptions
 
 	resp := kmsg.NewPtrDescribeConfigsResponse()
 	for _, r := range req.Resources {
@@ -81,7 +81,10 @@ func describeResource(
 		if name == "" {
 			return nil, kerr.InvalidRequest, "the resource needs a name"
 		}
-		return nil, nil, "" // these have no settings
+		if kind == kmsg.ConfigResourceTypeGroupConfig {
+			return cfg.DescribeGroup(image.GroupSettings(name)), nil, ""
+		}
+		return nil, nil, "" // subscriptions to client metrics have no settings
 	}
 	return nil, kerr.InvalidRequest, fmt.Sprintf("there is no resource type %d", int8(kind))
 }

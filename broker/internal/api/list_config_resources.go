@@ -8,8 +8,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// listConfigResources serves key 74 (KIP-1142). Groups and client metrics subscriptions are
-// listed once they have settings, which here they never do. Version 0 asks only for the latter.
+// listConfigResources serves key 74 (KIP-1142). Groups are listed once they have settings.
+// Version 0 asks only for subscriptions to client metrics, of which there are none.
 func listConfigResources(c *call, req *kmsg.ListConfigResourcesRequest) kmsg.Response {
 	resp := kmsg.NewPtrListConfigResourcesResponse()
 	if req.Version == 0 {
@@ -41,6 +41,11 @@ func listConfigResources(c *call, req *kmsg.ListConfigResourcesRequest) kmsg.Res
 			for _, broker := range image.Brokers() {
 				add(kind, strconv.Itoa(int(broker.ID)))
 			}
+		}
+	}
+	if wanted(kmsg.ConfigResourceTypeGroupConfig) {
+		for group := range image.ConfiguredGroups() {
+			add(kmsg.ConfigResourceTypeGroupConfig, group)
 		}
 	}
 	if wanted(kmsg.ConfigResourceTypeTopic) {

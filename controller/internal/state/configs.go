@@ -106,9 +106,11 @@ func (d *draft) alter(a alteration) *Refusal {
 		return d.alterTopic(a)
 	case a.kind == kmsg.ConfigResourceTypeBroker:
 		return d.alterBroker(a)
+	case a.kind == kmsg.ConfigResourceTypeGroupConfig:
+		return d.alterGroup(a)
 	}
 	return refuse(kerr.InvalidRequest,
-		"Unknown resource type %d: only topics and brokers have configs that can be altered.", a.kind)
+		"Unknown resource type %d: only topics, brokers and groups have configs that can be altered.", a.kind)
 }
 
 func (d *draft) alterTopic(a alteration) *Refusal {
@@ -173,6 +175,33 @@ func (d *draft) alterBroker(a alteration) *Refusal {
 		d.effective = nil
 		clear(d.policies)
 	}
+	return nil
+}
+
+// Settings outlive their group and need none, so these are all that bounds them.
+const maxConfiguredGroups, maxConfiguredGroupName = 50_000, 1000
+
+func (d *draft) alterGroup(a alteration) *Refusal {
+	switch {
+	case a.name == "":
+		return refuse(kerr.InvalidRequest, "Default group resources are not allowed.")
+	case len(a.name) > maxConfiguredGroupName:
+		return refuse(kerr.InvalidRequest, "A group with settings needs an id of at most %d bytes.",
+			maxConfiguredGroupName)
+	}
+	current := d.Image.GroupSettings(a.name)
+	settings, refusal := a.applyTo(current, func() []config.Entry { return nil })
+	if refusal == nil {
+		refusal = checkSettings(settings, d.settings().ValidateGroup)
+	}
+	switch {
+	case refusal != nil || maps.Equal(settings, current):
+		return refusal
+	case current == nil && d.Image.ConfiguredGroupCount() >= maxConfiguredGroups:
+		return refuse(kerr.PolicyViolation, "%d groups have settings, which is the limit: delete the "+
+			"settings of groups that are gone.", maxConfiguredGroups)
+	}
+	d.add(&metadata.SetGroupSettings{Group: a.name, Settings: settings})
 	return nil
 }
 

@@ -282,6 +282,8 @@ func (s *script) report(d Decision, err error) {
 			s.printf("delete %s", before.TopicByID(r.ID).Name)
 		case *metadata.SetBrokerSettings:
 			s.printf("settings of %d%s", r.ID, describeSettings(r.Settings, false))
+		case *metadata.SetGroupSettings:
+			s.printf("settings of group %s%s", r.Group, describeSettings(r.Settings, false))
 		case *metadata.PutPartition:
 			s.printf("%s-%d %s", s.Image.TopicByID(r.TopicID).Name, r.Index, describePartition(&r.Partition))
 			if r.Partition.Epoch > 0 {
