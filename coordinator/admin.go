@@ -1,6 +1,7 @@
 package coordinator
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -60,7 +61,7 @@ func (c *Coordinator) DescribeGroups(
 		switch g := &groups[i]; {
 		case g.ErrorCode != kerr.GroupIDNotFound.Code:
 		case req.Version >= 6: // KIP-1043
-			g.ErrorMessage = new(fmt.Sprintf("Group %.1000s not found.", g.Group))
+			g.ErrorMessage = cmp.Or(g.ErrorMessage, new(fmt.Sprintf("Group %.1000s not found.", g.Group)))
 		default:
 			g.ErrorCode = 0
 		}

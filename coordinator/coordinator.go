@@ -12,6 +12,7 @@
 package coordinator
 
 import (
+	"iter"
 	"log/slog"
 	"maps"
 	"math"
@@ -35,19 +36,33 @@ type Topics interface {
 	Name(id [16]byte) (string, bool)
 }
 
+// Metadata is Topics and what else consumer groups follow.
+type Metadata interface {
+	Topics
+	// Version rises whenever the topics may have changed, or who may describe them.
+	Version() uint64
+	// Names yields the topics in order.
+	Names() iter.Seq[string]
+	// Group returns the settings in effect for a consumer group.
+	Group(id string) config.Group
+}
+
 // Options are all required.
 type Options struct {
 	Config *config.Config
 	Logger *slog.Logger
-	Topics Topics
+	Topics Metadata
 }
 
 // A Coordinator is safe for concurrent use.
 type Coordinator struct {
 	config *config.Config
 	logger *slog.Logger
-	topics Topics
+	topics Metadata
 	groups *shard.Set[*group.State]
+
+	counters *group.Counters
+	matches  matchCache
 }
 
 type groupShard = shard.Shard[*group.State]
@@ -60,15 +75,17 @@ func New(options Options) *Coordinator {
 		MaxSize:                cfg.GroupMaxSize,
 		Retention:              cfg.OffsetsRetention,
 		RetentionCheckInterval: cfg.OffsetsRetentionCheckInterval,
+		Consumers:              cfg.Consumers,
 	}
+	counters := new(group.Counters)
 	return &Coordinator{
-		config: cfg, logger: options.Logger, topics: options.Topics,
+		config: cfg, logger: options.Logger, topics: options.Topics, counters: counters,
 		groups: shard.NewSet(shard.Options[*group.State]{
 			Logger:        options.Logger,
 			CommitTimeout: cfg.OffsetsCommitTimeout,
 			ReadBytes:     cfg.OffsetsLoadBufferSize,
 			NewMachine: func(env *shard.Env, logger *slog.Logger) *group.State {
-				return group.New(env, logger, settings, options.Topics)
+				return group.New(env, logger, settings, options.Topics, counters)
 			},
 		}),
 	}

@@ -1,11 +1,15 @@
 package coordinator
 
 import (
+	"iter"
 	"log/slog"
+	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -15,7 +19,25 @@ import (
 )
 
 // topicTable gives every topic two partitions, the internal one included.
-type topicTable struct{ ids sync.Map }
+type topicTable struct {
+	ids     sync.Map
+	version atomic.Uint64
+}
+
+func (t *topicTable) Version() uint64 { return t.version.Load() }
+
+func (t *topicTable) Group(string) config.Group {
+	return config.Group{SessionTimeout: time.Minute, HeartbeatInterval: time.Second}
+}
+
+func (t *topicTable) Names() iter.Seq[string] {
+	var names []string
+	for name := range t.ids.Range {
+		names = append(names, name.(string))
+	}
+	slices.Sort(names)
+	return slices.Values(names)
+}
 
 func (t *topicTable) Lookup(name string) ([16]byte, int32, bool) {
 	if id, ok := t.ids.Load(name); ok {
@@ -107,17 +129,19 @@ func TestPartitionIsKafkasChoice(t *testing.T) {
 func (f *fixture) codes(id string) map[string]int16 {
 	ctx, ids := f.Context(), []string{id}
 	return map[string]int16{
-		"join":          f.JoinGroup(ctx, Client{}, joinRequest(id, "")).ErrorCode,
-		"sync":          f.SyncGroup(ctx, &kmsg.SyncGroupRequest{Group: id}).ErrorCode,
-		"heartbeat":     f.Heartbeat(ctx, &kmsg.HeartbeatRequest{Group: id}).ErrorCode,
-		"leave":         f.LeaveGroup(ctx, &kmsg.LeaveGroupRequest{Group: id}).ErrorCode,
-		"commit":        f.commitOne(9, id, 1),
-		"fetch v1":      f.fetchOne(1, id).ErrorCode,
-		"fetch v7":      f.fetchOne(7, id).ErrorCode,
-		"fetch v10":     f.fetchOne(10, id).ErrorCode,
-		"delete offset": f.OffsetDelete(ctx, &kmsg.OffsetDeleteRequest{Group: id}).ErrorCode,
-		"describe":      f.DescribeGroups(ctx, &kmsg.DescribeGroupsRequest{Groups: ids}).Groups[0].ErrorCode,
-		"delete":        f.DeleteGroups(ctx, &kmsg.DeleteGroupsRequest{Groups: ids}).Groups[0].ErrorCode,
+		"join":               f.JoinGroup(ctx, Client{}, joinRequest(id, "")).ErrorCode,
+		"sync":               f.SyncGroup(ctx, &kmsg.SyncGroupRequest{Group: id}).ErrorCode,
+		"heartbeat":          f.Heartbeat(ctx, &kmsg.HeartbeatRequest{Group: id}).ErrorCode,
+		"leave":              f.LeaveGroup(ctx, &kmsg.LeaveGroupRequest{Group: id}).ErrorCode,
+		"beat":               f.ConsumerGroupHeartbeat(ctx, Client{}, subscribeRequest(id, "t")).ErrorCode,
+		"describe consumers": f.ConsumerGroupDescribe(ctx, &kmsg.ConsumerGroupDescribeRequest{Groups: ids}).Groups[0].ErrorCode,
+		"commit":             f.commitOne(9, id, 1),
+		"fetch v1":           f.fetchOne(1, id).ErrorCode,
+		"fetch v7":           f.fetchOne(7, id).ErrorCode,
+		"fetch v10":          f.fetchOne(10, id).ErrorCode,
+		"delete offset":      f.OffsetDelete(ctx, &kmsg.OffsetDeleteRequest{Group: id}).ErrorCode,
+		"describe":           f.DescribeGroups(ctx, &kmsg.DescribeGroupsRequest{Groups: ids}).Groups[0].ErrorCode,
+		"delete":             f.DeleteGroups(ctx, &kmsg.DeleteGroupsRequest{Groups: ids}).Groups[0].ErrorCode,
 	}
 }
 

@@ -17,8 +17,15 @@ import (
 	"github.com/ottla-dev/ottla/coordinator/internal/shard"
 )
 
-// A Client is the sender of a request: its client id and its IP address.
-type Client struct{ ID, Host string }
+// A Client is the sender of a request.
+type Client struct {
+	ID, Host string // its client id and its IP address
+	// MayDescribe limits the topics that its regular expression can match. Nil allows all.
+	MayDescribe func(topic string) bool
+}
+
+// javaHost is the address as Java prints it. Tools show it unchanged.
+func (c Client) javaHost() string { return "/" + c.Host }
 
 // JoinGroup serves key 11, v0-9.
 func (c *Coordinator) JoinGroup(
@@ -41,10 +48,7 @@ func (c *Coordinator) join(
 	if err := c.checkJoin(req); err != nil {
 		return group.JoinRefusal(req.MemberID, err)
 	}
-	join := group.Join{
-		JoinGroupRequest: req, ClientID: client.ID,
-		ClientHost: "/" + client.Host, // as Java prints an address; tools show it unchanged
-	}
+	join := group.Join{JoinGroupRequest: req, ClientID: client.ID, ClientHost: client.javaHost()}
 	if req.MemberID == "" {
 		join.NewMemberID = newMemberID(*cmp.Or(req.InstanceID, &client.ID))
 	}
@@ -68,7 +72,7 @@ func (c *Coordinator) checkJoin(req *kmsg.JoinGroupRequest) error {
 	case session < c.config.GroupMinSessionTimeout || session > c.config.GroupMaxSessionTimeout:
 		return kerr.InvalidSessionTimeout
 	case !storable(req.ProtocolType), slices.ContainsFunc(req.Protocols, longName),
-		req.InstanceID != nil && !storable(*req.InstanceID):
+		!storable(req.MemberID), req.InstanceID != nil && !storable(*req.InstanceID):
 		return kerr.InvalidRequest
 	}
 	return nil

@@ -13,8 +13,9 @@ import (
 	"github.com/ottla-dev/ottla/coordinator/internal/shard"
 )
 
-// topicIDVersion is the first version of OffsetCommit and OffsetFetch that names topics by id.
-const topicIDVersion = 10
+// The first versions of OffsetCommit and OffsetFetch that serve the consumer protocol, and that
+// name topics by id.
+const memberEpochVersion, topicIDVersion = 9, 10
 
 // OffsetCommit serves key 8, v0-10. Version 0 behaves as version 1 from outside a group.
 func (c *Coordinator) OffsetCommit(
@@ -24,7 +25,8 @@ func (c *Coordinator) OffsetCommit(
 		return c.commit(ctx, group.Commit{
 			Group: req.Group, MemberID: req.MemberID, InstanceID: req.InstanceID,
 			Generation: req.Generation, RetentionMillis: req.RetentionTimeMillis, Offsets: offsets,
-		}, req.Version)
+			KnowsNoEpochs: req.Version < memberEpochVersion,
+		})
 	})
 	return &kmsg.OffsetCommitResponse{Version: req.Version, Topics: topics}
 }
@@ -84,13 +86,13 @@ func (c *Coordinator) commitTopics(
 	return answered
 }
 
-func (c *Coordinator) commit(ctx context.Context, commit group.Commit, version int16) int16 {
+func (c *Coordinator) commit(ctx context.Context, commit group.Commit) int16 {
 	if !storable(commit.Group) {
 		return kerr.InvalidGroupID.Code
 	}
 	verdict, err := shard.Do(ctx, c.shardOf(commit.Group),
 		func(s *group.State) error { return s.Commit(commit) })
-	if version < 9 && errors.Is(verdict, kerr.GroupIDNotFound) {
+	if commit.KnowsNoEpochs && errors.Is(verdict, kerr.GroupIDNotFound) {
 		return kerr.IllegalGeneration.Code
 	}
 	return shard.Code(cmp.Or(err, verdict))
@@ -156,6 +158,11 @@ func (c *Coordinator) fetch(
 	}
 	return scatter(ctx, c, ids,
 		func(s *group.State, i int) kmsg.OffsetFetchResponseGroup {
+			if req.Version >= memberEpochVersion {
+				if err := s.AdmitFetch(ids[i], groups[i].MemberID, groups[i].MemberEpoch); err != nil {
+					return kmsg.OffsetFetchResponseGroup{Group: ids[i], ErrorCode: shard.Code(err)}
+				}
+			}
 			known, refused := c.resolveTopics(groups[i].Topics, req.Version)
 			return kmsg.OffsetFetchResponseGroup{
 				Group: ids[i], Topics: append(s.Fetch(ids[i], known, req.RequireStable), refused...),

@@ -48,7 +48,7 @@ func TestApiVersionsAnnouncesOnlyFeaturesThatWork(t *testing.T) {
 		for _, name := range []string{"transaction.version", "group.version", "share.version"} {
 			finalized := slices.ContainsFunc(response.FinalizedFeatures,
 				func(f kmsg.ApiVersionsResponseFinalizedFeature) bool { return f.Name == name })
-			equal(c, name+" is on", finalized, differs(true, name == "transaction.version"))
+			equal(c, name+" is on", finalized, differs(true, name != "share.version"))
 		}
 		c.check(response.FinalizedFeaturesEpoch >= 0, "features epoch %d", response.FinalizedFeaturesEpoch)
 		level := c.formatLevel()

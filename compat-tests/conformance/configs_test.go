@@ -139,11 +139,10 @@ func TestDescribeConfigsListsABrokersSettings(t *testing.T) {
 	})
 }
 
-func TestOnlyTopicsAndBrokersHaveSettings(t *testing.T) {
+func TestLoggersAndClientMetricsHaveNoSettings(t *testing.T) {
 	latest(kmsg.IncrementalAlterConfigs).each(t, func(c *client) {
 		for r, setting := range map[resource]string{
 			{kmsg.ConfigResourceTypeBrokerLogger, "1"}:           "root=WARN",
-			{kmsg.ConfigResourceTypeGroupConfig, uniqueName()}:   "consumer.session.timeout.ms=50000",
 			{kmsg.ConfigResourceTypeClientMetrics, uniqueName()}: "interval.ms=60000",
 		} {
 			request := editRequest(r, editOf(opSet, setting))

@@ -24,9 +24,11 @@ var target struct {
 // nodeSettings shorten the timers that cases wait for.
 func nodeSettings(product harness.Product) map[string]string {
 	settings := map[string]string{
-		"group.min.session.timeout.ms":    "100",
-		"log.retention.check.interval.ms": "500",
-		"log.cleaner.backoff.ms":          "200",
+		"group.min.session.timeout.ms":             "100",
+		"group.consumer.min.session.timeout.ms":    "100",
+		"group.consumer.min.heartbeat.interval.ms": "10",
+		"log.retention.check.interval.ms":          "500",
+		"log.cleaner.backoff.ms":                   "200",
 	}
 	if product.IsKafka() {
 		settings["log.initial.task.delay.ms"] = "0"

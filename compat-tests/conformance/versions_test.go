@@ -63,6 +63,8 @@ func apis() versionTable {
 		{kmsg.UnregisterBroker, 0, 0},
 		{kmsg.DescribeTransactions, 0, 0},
 		{kmsg.ListTransactions, 0, 2},
+		{kmsg.ConsumerGroupHeartbeat, 0, 1},
+		{kmsg.ConsumerGroupDescribe, 0, 1},
 		{kmsg.ListConfigResources, 0, 1},
 		{kmsg.DescribeTopicPartitions, 0, 0},
 		{kmsg.AddRaftVoter, 0, 1},

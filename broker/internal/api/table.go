@@ -61,6 +61,8 @@ func table() []route {
 		row(kmsg.UnregisterBroker, 0, 0, onBoth, cluster(acl.Alter), waiting(forward)),
 		row(kmsg.DescribeTransactions, 0, 0, onBroker, guard(guardDescribeTransactions), waiting(describeTransactions)),
 		row(kmsg.ListTransactions, 0, 2, onBroker, guard(guardListTransactions), waiting(listTransactions)),
+		row(kmsg.ConsumerGroupHeartbeat, 0, 1, onBroker, guard(guardConsumerGroupHeartbeat), waiting(consumerGroupHeartbeat)),
+		row(kmsg.ConsumerGroupDescribe, 0, 1, onBroker, guard(guardConsumerGroupDescribe), waiting(consumerGroupDescribe)),
 		row(kmsg.ListConfigResources, 0, 1, onBroker, cluster(acl.DescribeConfigs), inline(listConfigResources)),
 		row(kmsg.DescribeTopicPartitions, 0, 0, onBroker, checkedInside, inline(describeTopicPartitions)),
 		row(kmsg.AddRaftVoter, 0, 1, onBoth, cluster(acl.Alter), waiting(forward)),

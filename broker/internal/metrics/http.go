@@ -17,6 +17,7 @@ import (
 	"github.com/ottla-dev/ottla/broker/internal/server"
 	"github.com/ottla-dev/ottla/controller"
 	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/coordinator"
 )
 
 // maxScrapes bounds the scrapes in progress.
@@ -32,6 +33,7 @@ type Snapshot struct {
 	Replicas      *replica.Manager
 	OfflineDirs   int
 	FetchSessions int
+	Groups        coordinator.GroupStats
 	Listeners     []Listener
 }
 

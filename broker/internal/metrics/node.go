@@ -31,6 +31,7 @@ func (s *scrape) node(node Snapshot) {
 	s.gauge("kafka_log_logmanager_offlinelogdirectorycount", "Log directories that cannot be read.")(int64(node.OfflineDirs))
 	s.traffic(node.Replicas)
 	s.partitions(node.Replicas)
+	s.groups(node.Groups)
 	s.storage(node.Replicas)
 }
 

@@ -88,6 +88,7 @@ func (n *Node) snapshot() metrics.Snapshot {
 	if b := n.broker; b != nil {
 		servers = slices.Concat(servers, b.servers)
 		snapshot.Replicas, snapshot.FetchSessions = b.Replicas, b.Sessions.Len()
+		snapshot.Groups = b.Coordinator.GroupStats()
 		for _, dir := range b.Logs.Usage() {
 			if dir.Err != nil {
 				snapshot.OfflineDirs++

@@ -1,6 +1,8 @@
 package group
 
 import (
+	"fmt"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
@@ -9,22 +11,28 @@ import (
 func (s *State) List() []kmsg.ListGroupsResponseGroup {
 	listed := make([]kmsg.ListGroupsResponseGroup, 0, len(s.groups))
 	for _, id := range sortedKeys(s.groups) {
-		c := s.groups[id].classic
+		g := s.groups[id]
+		kind, protocolType := g.kind(), g.classic.protocolType
+		if g.modern() != nil {
+			protocolType = consumerProtocolType
+		}
 		listed = append(listed, kmsg.ListGroupsResponseGroup{
-			Group: id, ProtocolType: c.protocolType, GroupState: string(c.phase), GroupType: "classic",
+			Group: id, ProtocolType: protocolType, GroupState: kind.State, GroupType: kind.Type,
 		})
 	}
 	return listed
 }
 
-// Describe returns a group and its members. One that does not exist is Dead, with
-// GROUP_ID_NOT_FOUND.
+// Describe returns a classic group and its members. Any other is Dead, with GROUP_ID_NOT_FOUND.
 func (s *State) Describe(id string) kmsg.DescribeGroupsResponseGroup {
 	described := kmsg.NewDescribeGroupsResponseGroup()
 	described.Group = id
 	g := s.groups[id]
-	if g == nil {
+	if g == nil || g.modern() != nil {
 		described.State, described.ErrorCode = "Dead", kerr.GroupIDNotFound.Code
+		if g != nil {
+			described.ErrorMessage = new(fmt.Sprintf("Group %.1000s is not a classic group.", id))
+		}
 		return described
 	}
 	c := g.classic
@@ -51,7 +59,7 @@ func (s *State) Delete(id string) error {
 	switch {
 	case g == nil:
 		return kerr.GroupIDNotFound
-	case g.classic.phase != empty:
+	case g.hasMembers():
 		return kerr.NonEmptyGroup
 	}
 	return s.deleteGroup(g)
@@ -65,6 +73,9 @@ func (s *State) deleteGroup(g *group) error {
 		if err != nil {
 			return err
 		}
+	}
+	if err := g.eraseConsumers(); err != nil {
+		return err
 	}
 	if err := s.writeGroup(g.id, nil); err != nil {
 		return err

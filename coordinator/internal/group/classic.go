@@ -10,7 +10,7 @@ import (
 	"github.com/ottla-dev/ottla/coordinator/internal/shard"
 )
 
-// A phase is a classic group's state, spelled as on the wire.
+// A phase is a group's state, spelled as on the wire.
 type phase string
 
 const (
@@ -18,6 +18,10 @@ const (
 	preparing  phase = "PreparingRebalance"  // collecting joins
 	completing phase = "CompletingRebalance" // waiting for the leader's assignment
 	stable     phase = "Stable"
+
+	// A consumer group has these two in place of the second and third.
+	assigning   phase = "Assigning"
+	reconciling phase = "Reconciling"
 )
 
 const consumerProtocolType = "consumer"
@@ -136,9 +140,7 @@ func (c *classic) setTerms(m *member, t terms) {
 func (c *classic) tally(t terms, sign int) {
 	c.bytes += sign * t.size()
 	for _, p := range t.protocols {
-		if c.support[p.name] += sign; c.support[p.name] == 0 {
-			delete(c.support, p.name)
-		}
+		count(c.support, p.name, sign)
 	}
 }
 
@@ -217,7 +219,10 @@ func (c *classic) restore(value *kmsg.GroupMetadataValue) {
 		}
 	}
 	c.readSubscriptions()
-	if len(c.members) > c.state.settings.MaxSize {
+	switch {
+	case len(c.members) > c.state.settings.MaxSize:
 		c.rebalance(cause{reason: "the group is larger than group.max.size"})
+	case len(c.members) > 0 && value.Leader == nil:
+		c.rebalance(cause{reason: "the last member of the consumer protocol is gone"})
 	}
 }

@@ -4,12 +4,15 @@ import (
 	"cmp"
 	"fmt"
 	"log/slog"
+	"regexp"
 	"slices"
 	"testing"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla-dev/ottla/config"
+	"github.com/ottla-dev/ottla/coordinator/internal/assign"
 	"github.com/ottla-dev/ottla/coordinator/internal/shard"
 	"github.com/ottla-dev/ottla/protocol/record"
 )
@@ -24,6 +27,24 @@ func (t topicTable) Lookup(name string) ([16]byte, int32, bool) {
 	return [16]byte{}, 0, false
 }
 
+// metadata adds the rest of [Topics] to a driver's topics.
+type metadata struct {
+	topicTable
+	d *driver
+}
+
+func (m metadata) Version() uint64           { return m.d.version }
+func (m metadata) Group(string) config.Group { return m.d.settings.Consumers.Group }
+
+func (m metadata) Name(id [16]byte) (string, bool) {
+	for name, other := range m.topicTable {
+		if other == id {
+			return name, true
+		}
+	}
+	return "", false
+}
+
 // A driver stands in for the shard runtime, with no goroutines and a clock of its own.
 type driver struct {
 	t        testing.TB
@@ -31,6 +52,7 @@ type driver struct {
 	logger   *slog.Logger
 	topics   topicTable
 	created  byte
+	version  uint64
 
 	now           time.Time
 	maxBatchBytes int
@@ -38,10 +60,11 @@ type driver struct {
 	holding       bool // commits wait for release
 	uncommitted   []func(error)
 
-	log      []entry
-	onRecord func(shard.Record)
-	env      *shard.Env
-	state    *State
+	log       []entry
+	batchEnds []int // positions in log
+	onRecord  func(shard.Record)
+	env       *shard.Env
+	state     *State
 }
 
 func newDriver(t testing.TB, logger *slog.Logger) *driver {
@@ -51,6 +74,10 @@ func newDriver(t testing.TB, logger *slog.Logger) *driver {
 		onRecord: func(shard.Record) {},
 		settings: Settings{
 			MaxSize: 1 << 30, Retention: 24 * time.Hour, RetentionCheckInterval: 10 * time.Minute,
+			Consumers: config.ConsumerGroups{
+				Group:   config.Group{SessionTimeout: 10 * time.Second, HeartbeatInterval: 3 * time.Second},
+				MaxSize: 1 << 30, Assignors: []string{"uniform", "range"}, Upgrade: true, Downgrade: true,
+			},
 		},
 	}
 	d.createTopic("t")
@@ -61,13 +88,19 @@ func newDriver(t testing.TB, logger *slog.Logger) *driver {
 
 func (d *driver) createTopic(name string) {
 	d.created++
+	d.version++
 	d.topics[name] = [16]byte{d.created}
+}
+
+func (d *driver) deleteTopic(name string) {
+	delete(d.topics, name)
+	d.version++
 }
 
 // failover replaces the state with a replay of the log.
 func (d *driver) failover() {
 	d.env, d.uncommitted = &shard.Env{}, nil
-	d.state = New(d.env, d.logger, d.settings, d.topics)
+	d.state = New(d.env, d.logger, d.settings, metadata{d.topics, d}, new(Counters))
 	for _, r := range d.log {
 		if err := d.state.Replay(r.batch()); err != nil {
 			d.t.Fatal(err)
@@ -150,6 +183,7 @@ func (d *driver) round(op func()) {
 	batches, afterCommit := d.env.Drain()
 	for _, batch := range batches {
 		d.appendBatch(batch)
+		d.batchEnds = append(d.batchEnds, len(d.log))
 	}
 	d.uncommitted = append(d.uncommitted, afterCommit...)
 	if !d.holding {
@@ -184,6 +218,10 @@ type client struct {
 	memberID   string
 	generation int32
 	joins      int
+
+	denied []string   // topics that it may not describe
+	owned  assign.Set // what it reads
+	told   assign.Set // what it was last told to read
 }
 
 func (c *client) joinRequest(protocols, topics []string) *kmsg.JoinGroupRequest {
@@ -278,4 +316,86 @@ func (d *driver) deleteOffset(id, topic string, partition int32) (code int16) {
 		}
 	})
 	return code
+}
+
+// beatRequest has only the fields that every heartbeat has. The generation serves as the epoch.
+func (c *client) beatRequest() *kmsg.ConsumerGroupHeartbeatRequest {
+	if c.memberID == "" {
+		c.joins++
+		c.memberID, c.generation = fmt.Sprintf("%s%d", c.name, c.joins), 0
+	}
+	return &kmsg.ConsumerGroupHeartbeatRequest{
+		Group: c.group, MemberID: c.memberID, InstanceID: c.instanceID, MemberEpoch: c.generation,
+		RebalanceTimeoutMillis: -1,
+	}
+}
+
+func reportOf(owned assign.Set) []kmsg.ConsumerGroupHeartbeatRequestTopic {
+	topics := []kmsg.ConsumerGroupHeartbeatRequestTopic{}
+	for id, indexes := range owned.ByTopic() {
+		topics = append(topics, kmsg.ConsumerGroupHeartbeatRequestTopic{TopicID: id, Partitions: indexes})
+	}
+	return topics
+}
+
+// beat sends a heartbeat, and again with a match if the group asks for one.
+func (d *driver) beat(c *client, req *kmsg.ConsumerGroupHeartbeatRequest) *kmsg.ConsumerGroupHeartbeatResponse {
+	b := Beat{ConsumerGroupHeartbeatRequest: req, ClientID: c.name, ClientHost: "/192.0.2.1"}
+	var answer BeatAnswer
+	if d.round(func() { answer = d.state.ConsumerHeartbeat(b) }); answer.Response != nil {
+		return answer.Response
+	}
+	b.Match = &Match{Regex: answer.Regex, Version: d.version}
+	for _, name := range sortedKeys(d.topics) {
+		switch {
+		case !regexp.MustCompile(answer.Regex).MatchString(name):
+		case slices.Contains(c.denied, name):
+			b.Match.Denied = append(b.Match.Denied, name)
+		default:
+			b.Match.Visible = append(b.Match.Visible, name)
+		}
+	}
+	d.round(func() { answer = d.state.ConsumerHeartbeat(b) })
+	return answer.Response
+}
+
+// hear notes a successful answer.
+func (c *client) hear(resp *kmsg.ConsumerGroupHeartbeatResponse) {
+	if c.generation = resp.MemberEpoch; resp.Assignment == nil {
+		return
+	}
+	var topics []kmsg.ConsumerGroupHeartbeatRequestTopic
+	for _, t := range resp.Assignment.Topics {
+		topics = append(topics, kmsg.ConsumerGroupHeartbeatRequestTopic(t))
+	}
+	c.told = ownedPartitions(topics)
+}
+
+// subscription is a classic consumer's metadata.
+func (d *driver) subscription(topics []string, owned assign.Set) []byte {
+	embedded := kmsg.ConsumerMemberMetadata{Version: 1, Topics: topics}
+	for _, t := range d.state.describeSet(owned).TopicPartitions {
+		embedded.OwnedPartitions = append(embedded.OwnedPartitions,
+			kmsg.ConsumerMemberMetadataOwnedPartition{Topic: t.Topic, Partitions: t.Partitions})
+	}
+	return embedded.AppendTo(nil)
+}
+
+func (d *driver) encodeAssignment(partitions assign.Set) []byte {
+	var embedded kmsg.ConsumerMemberAssignment
+	for _, t := range d.state.describeSet(partitions).TopicPartitions {
+		embedded.Topics = append(embedded.Topics, kmsg.ConsumerMemberAssignmentTopic{Topic: t.Topic, Partitions: t.Partitions})
+	}
+	return embedded.AppendTo(nil)
+}
+
+func (d *driver) decodeAssignment(data []byte) (set assign.Set, ok bool) {
+	var embedded kmsg.ConsumerMemberAssignment
+	if embedded.ReadFrom(data) != nil {
+		return nil, false
+	}
+	for _, t := range embedded.Topics {
+		set = d.state.appendPartitions(set, t.Topic, t.Partitions)
+	}
+	return assign.NewSet(set), true
 }

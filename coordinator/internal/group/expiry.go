@@ -33,7 +33,7 @@ func (s *State) expire(g *group) {
 			if at.awaits(orphaned) {
 				return false // the marker brings the group up again
 			}
-			due := s.expiryTime(g.classic, topic, at.value)
+			due := s.expiryTime(g, topic, at.value)
 			if due > now && !at.all(orphaned) {
 				next = min(next, due)
 				return false
@@ -48,9 +48,10 @@ func (s *State) expire(g *group) {
 	}
 	if expired > 0 {
 		s.logger.Info("offsets expired", "group", g.id, "offsets", expired)
+		s.counters.OffsetExpirations.Add(int64(expired))
 	}
 	switch {
-	case len(g.offsets) == 0 && g.classic.phase == empty && len(g.classic.pending) == 0:
+	case len(g.offsets) == 0 && !g.hasMembers() && len(g.classic.pending) == 0:
 		if s.deleteGroup(g) != nil {
 			s.watchExpiry(g)
 		}
@@ -61,19 +62,30 @@ func (s *State) expire(g *group) {
 }
 
 // expiryTime says when an offset expires if its group stays as it is (KIP-211, KIP-496).
-func (s *State) expiryTime(c *classic, topic string, value kmsg.OffsetCommitValue) int64 {
-	unused := c.phase == empty || c.phase == stable && c.subscribed != nil && !c.subscribed[topic]
+func (s *State) expiryTime(g *group, topic string, value kmsg.OffsetCommitValue) int64 {
+	unused, emptySince := g.abandoned(topic)
 	switch {
 	case !unused:
 		return never
 	case value.ExpireTimestamp != -1:
 		return value.ExpireTimestamp
 	}
-	from := value.CommitTimestamp
-	if c.phase == empty && c.protocolType != "" {
-		from = max(from, c.since)
+	return later(max(value.CommitTimestamp, emptySince), s.settings.Retention.Milliseconds())
+}
+
+// abandoned reports whether the group is known not to consume a topic. If it has had members and
+// has none now, emptySince says when the last one went.
+func (g *group) abandoned(topic string) (unused bool, emptySince int64) {
+	switch c, modern := g.classic, g.modern(); {
+	case modern != nil && len(modern.members) == 0:
+		return true, modern.assignedAt
+	case modern != nil:
+		return !modern.consumes(topic), math.MinInt64
+	case c.phase == empty && c.protocolType != "":
+		return true, c.since
+	default:
+		return c.phase == empty || c.phase == stable && c.subscribed != nil && !c.subscribed[topic], math.MinInt64
 	}
-	return later(from, s.settings.Retention.Milliseconds())
 }
 
 // orphanTest returns a test for offsets that belong to a deleted topic of this name. They are

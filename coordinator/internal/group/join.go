@@ -54,21 +54,36 @@ func JoinRefusal(memberID string, err error) *kmsg.JoinGroupResponse {
 
 // Join serves JoinGroup.
 func (s *State) Join(j Join) {
-	if s.groups[j.Group] == nil {
-		if j.MemberID != "" {
-			j.Reply(JoinRefusal(j.MemberID, kerr.UnknownMemberID))
-			return
-		}
-		first := &kmsg.GroupMetadataValue{
-			Version: groupVersion, CurrentStateTimestamp: s.env.Now().UnixMilli(),
-		}
-		if err := s.writeGroup(j.Group, first); err != nil {
+	g := s.groups[j.Group]
+	c := g.modern()
+	switch {
+	case c != nil && len(c.members) > 0:
+		j.Reply(c.classicJoin(j))
+		return
+	case (g == nil || c != nil) && j.MemberID != "":
+		j.Reply(JoinRefusal(j.MemberID, kerr.UnknownMemberID))
+		return
+	case g == nil || c != nil:
+		if err := s.foundClassic(j.Group); err != nil {
 			j.Reply(JoinRefusal("", err))
 			return
 		}
-		s.groups[j.Group].classic.enter(empty)
 	}
 	s.groups[j.Group].classic.join(j)
+}
+
+// foundClassic stores an empty classic group, in place of an empty consumer group if there is one.
+func (s *State) foundClassic(id string) (err error) {
+	first := &kmsg.GroupMetadataValue{Version: groupVersion, CurrentStateTimestamp: s.env.Now().UnixMilli()}
+	if g := s.groups[id]; g.modern() != nil {
+		err = g.eraseConsumers(groupRecord(id, first))
+	} else {
+		err = s.writeGroup(id, first)
+	}
+	if err == nil {
+		s.groups[id].classic.enter(empty)
+	}
+	return err
 }
 
 func (c *classic) join(j Join) {

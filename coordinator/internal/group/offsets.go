@@ -18,6 +18,8 @@ type Commit struct {
 	// RetentionMillis overrides the broker's retention, unless it is -1.
 	RetentionMillis int64
 	Offsets         []Offset
+	// KnowsNoEpochs marks a version of the request that is too old for the consumer protocol.
+	KnowsNoEpochs bool
 
 	transactional bool
 }
@@ -50,6 +52,7 @@ func (s *State) Commit(commit Commit) error {
 	for i := range updates {
 		s.applyOffset(updates[i].key, &updates[i].value)
 	}
+	s.counters.OffsetCommits.Add(int64(len(updates)))
 	s.watchExpiry(s.ensureGroup(commit.Group))
 	return nil
 }
@@ -61,12 +64,8 @@ type offsetUpdate struct {
 
 // prepareCommit checks the sender, and returns what to apply and the records that say so.
 func (s *State) prepareCommit(commit Commit) ([]offsetUpdate, []shard.Record, error) {
-	if g := s.groups[commit.Group]; g != nil {
-		if err := g.classic.admitCommit(commit); err != nil {
-			return nil, nil, err
-		}
-	} else if commit.Generation >= 0 {
-		return nil, nil, kerr.GroupIDNotFound
+	if err := s.admitCommit(commit); err != nil {
+		return nil, nil, err
 	}
 
 	updates := make([]offsetUpdate, 0, len(commit.Offsets))
@@ -88,6 +87,18 @@ func (s *State) prepareCommit(commit Commit) ([]offsetUpdate, []shard.Record, er
 		updates, records = append(updates, update), append(records, r)
 	}
 	return updates, records, nil
+}
+
+func (s *State) admitCommit(commit Commit) error {
+	switch g := s.groups[commit.Group]; {
+	case g.modern() != nil:
+		return g.consumers.admitCommit(commit)
+	case g != nil:
+		return g.classic.admitCommit(commit)
+	case commit.Generation >= 0:
+		return kerr.GroupIDNotFound
+	}
+	return nil
 }
 
 func (s *State) offsetValue(o *Offset, retentionMillis int64) kmsg.OffsetCommitValue {
@@ -204,7 +215,7 @@ func (s *State) DeleteOffsets(req *kmsg.OffsetDeleteRequest) *kmsg.OffsetDeleteR
 			switch _, held := g.offsets[t.Topic][p.Partition]; {
 			case p.Partition < 0 || p.Partition >= count:
 				out.ErrorCode = kerr.UnknownTopicOrPartition.Code
-			case g.classic.consumes(t.Topic):
+			case g.consumes(t.Topic):
 				out.ErrorCode = kerr.GroupSubscribedToTopic.Code
 			case held:
 				if err := s.removeOffset(g, t.Topic, p.Partition); err != nil {

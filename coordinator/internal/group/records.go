@@ -76,6 +76,11 @@ func (s *State) replayRecord(producerID int64, key, value []byte) error {
 			return fmt.Errorf("group record: %w", err)
 		}
 		s.applyGroup(k.Group, v)
+	case epochKeyType, oldTopicsKeyType, profileKeyType, targetEpochKeyType, targetKeyType,
+		holdingKeyType, patternKeyType:
+		if err := s.replayConsumerRecord(key, value); err != nil {
+			return fmt.Errorf("consumer group record of type %d: %w", keyType, err)
+		}
 	default:
 		return fmt.Errorf("record type %d: %w", keyType, errNewer)
 	}
@@ -135,7 +140,7 @@ func (s *State) applyOffset(key offsetKey, value *kmsg.OffsetCommitValue) {
 func (s *State) applyGroup(id string, value *kmsg.GroupMetadataValue) {
 	g := s.ensureGroup(id)
 	g.stored = value
-	if value == nil && len(g.offsets) == 0 {
+	if value == nil && len(g.offsets) == 0 && g.consumers.isBlank() {
 		delete(s.groups, id)
 	}
 }
@@ -149,14 +154,18 @@ func offsetRecord(id, topic string, partition int32, value *kmsg.OffsetCommitVal
 	return r
 }
 
-// writeGroup stores and applies a group's snapshot, or its tombstone if value is nil.
-func (s *State) writeGroup(id string, value *kmsg.GroupMetadataValue) error {
+func groupRecord(id string, value *kmsg.GroupMetadataValue) shard.Record {
 	key := kmsg.GroupMetadataKey{Version: groupKeyType, Group: id}
 	r := shard.Record{Key: key.AppendTo(nil)}
 	if value != nil {
 		r.Value = value.AppendTo(nil)
 	}
-	if err := s.write(id, r); err != nil {
+	return r
+}
+
+// writeGroup stores and applies a group's snapshot, or its tombstone if value is nil.
+func (s *State) writeGroup(id string, value *kmsg.GroupMetadataValue) error {
+	if err := s.write(id, groupRecord(id, value)); err != nil {
 		return err
 	}
 	s.applyGroup(id, value)

@@ -51,8 +51,9 @@ func TestTombstonesRemoveOnlyTheirOwnKey(t *testing.T) {
 
 func TestRefusesRecordsOfNewerVersions(t *testing.T) {
 	for name, batch := range map[string]record.Batch{
-		"type":    batchOf(shard.Record{Key: []byte{0, 3, 0, 1, 'g'}, Value: []byte{0, 0}}),
-		"version": batchOf(shard.Record{Key: []byte{0, 2, 0, 1, 'g'}, Value: []byte{0, 5}}),
+		"type":             batchOf(shard.Record{Key: []byte{0, 9, 0, 1, 'g'}, Value: []byte{0, 0}}),
+		"consumer version": batchOf(shard.Record{Key: []byte{0, 3, 0, 1, 'g'}, Value: []byte{0, 1}}),
+		"version":          batchOf(shard.Record{Key: []byte{0, 2, 0, 1, 'g'}, Value: []byte{0, 5}}),
 	} {
 		if err := newDriver(t, quiet).state.Replay(batch); !errors.Is(err, errNewer) {
 			t.Errorf("%s: got %v", name, err)
@@ -66,7 +67,11 @@ func FuzzReplay(f *testing.F) {
 	for range 200 {
 		w.step()
 	}
-	for _, r := range w.log {
+	mixed := newFleet(f, 1)
+	for range 150 {
+		mixed.step()
+	}
+	for _, r := range append(w.log, mixed.log...) {
 		f.Add(r.Key, r.Value)
 	}
 	twins := kmsg.GroupMetadataValue{Members: make([]kmsg.GroupMetadataValueMember, 2)}

@@ -3,6 +3,7 @@ package group
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"strconv"
@@ -54,6 +55,10 @@ func (s *script) run(t *testing.T) {
 		s.reset(t)
 		s.settings.InitialRebalanceDelay = s.duration("delay", 0)
 		s.settings.MaxSize = s.number("max-size", s.settings.MaxSize)
+		s.settings.Consumers.MaxSize = s.settings.MaxSize
+		s.settings.Consumers.AssignmentInterval = s.duration("assignment-interval", 0)
+		s.settings.Consumers.Upgrade = !s.data.HasArg("no-upgrade")
+		s.settings.Consumers.Downgrade = !s.data.HasArg("no-downgrade")
 		s.maxBatchBytes = s.number("max-batch", s.maxBatchBytes)
 		s.failover()
 	case "failover":
@@ -76,8 +81,10 @@ func (s *script) run(t *testing.T) {
 		s.refusal = kerr.NotEnoughReplicas
 	case "accept-writes":
 		s.refusal = nil
+	case "create-topic":
+		s.createTopic(s.subject())
 	case "recreate-topic", "delete-topic":
-		delete(s.topics, s.subject())
+		s.deleteTopic(s.subject())
 		if s.data.Cmd == "recreate-topic" {
 			s.createTopic(s.subject())
 		}
@@ -97,6 +104,10 @@ func (s *script) runRequest(t *testing.T) {
 		s.runJoin(s.client(s.subject()))
 	case "sync":
 		s.runSync(s.client(s.subject()))
+	case "beat":
+		s.runBeat(s.client(s.subject()))
+	case "members":
+		s.runMembers()
 	case "heartbeat":
 		s.printf("%s", codeName(shard.Code(s.heartbeat(s.client(s.subject())))))
 	case "leave":
@@ -181,6 +192,9 @@ func (s *script) runJoin(c *client) {
 	req.Version = int16(s.number("v", int(req.Version)))
 	req.ProtocolType = s.text("type", req.ProtocolType)
 	req.RebalanceTimeoutMillis = int32(s.duration("rebalance", time.Minute).Milliseconds())
+	if s.data.HasArg("owns") {
+		req.Protocols[0].Metadata = s.subscription(s.list("topics", "t"), s.partitions(s.list("owns")))
+	}
 	s.join(c, req, func(resp *kmsg.JoinGroupResponse) {
 		line := fmt.Sprintf("%s joined: %s id=%s", c.name, codeName(resp.ErrorCode), resp.MemberID)
 		if resp.ErrorCode == 0 {
@@ -198,12 +212,17 @@ func (s *script) runJoin(c *client) {
 
 func (s *script) runSync(c *client) {
 	req := s.syncRequest(c, s.list("omit")...)
+	for i := range req.GroupAssignment {
+		if a := &req.GroupAssignment[i]; s.data.HasArg(a.MemberID) {
+			a.MemberAssignment = s.encodeAssignment(s.partitions(s.list(a.MemberID)))
+		}
+	}
 	if protocol := s.text("protocol", ""); protocol != "" {
 		req.Protocol = &protocol
 	}
 	s.round(func() {
 		s.state.Sync(req, func(resp *kmsg.SyncGroupResponse) {
-			s.printf("%s synced: %s %q", c.name, codeName(resp.ErrorCode), resp.MemberAssignment)
+			s.printf("%s synced: %s %q", c.name, codeName(resp.ErrorCode), s.showAssignment(resp.MemberAssignment))
 		})
 	})
 }
@@ -217,7 +236,11 @@ func (s *script) runAdvance() {
 	for left > 0 {
 		step := left
 		for _, name := range beating {
-			_ = s.heartbeat(s.clients[name])
+			if c := s.clients[name]; errors.Is(s.heartbeat(c), kerr.UnknownMemberID) {
+				if resp := s.beat(c, c.beatRequest()); resp.ErrorCode == 0 {
+					c.hear(resp)
+				}
+			}
 			step = min(left, 5*time.Second)
 		}
 		s.advance(step)
@@ -283,6 +306,8 @@ func (s *script) printRecord(r shard.Record) {
 	var offset kmsg.OffsetCommitValue
 	var value kmsg.GroupMetadataValue
 	switch isOffset := key.ReadFrom(r.Key) == nil; {
+	case r.Key[1] > groupKeyType:
+		s.printConsumerRecord(r)
 	case isOffset && r.Value == nil:
 		s.printf("tombstone %s-%d", key.Topic, key.Partition)
 	case isOffset && offset.ReadFrom(r.Value) == nil:
@@ -292,7 +317,7 @@ func (s *script) printRecord(r shard.Record) {
 	case value.ReadFrom(r.Value) == nil:
 		line := fmt.Sprintf("record group generation=%d", value.Generation)
 		for _, m := range value.Members {
-			line += fmt.Sprintf(" %s=%q", m.MemberID, m.Assignment)
+			line += fmt.Sprintf(" %s=%q", m.MemberID, s.showAssignment(m.Assignment))
 		}
 		s.printf("%s", line)
 	default:

@@ -13,6 +13,9 @@ func (s *State) Heartbeat(req *kmsg.HeartbeatRequest) error {
 	if g == nil {
 		return kerr.UnknownMemberID
 	}
+	if c := g.modern(); c != nil {
+		return c.classicHeartbeat(req)
+	}
 	m, err := g.classic.findCurrent(req.MemberID, req.InstanceID, req.Generation)
 	if err != nil {
 		return err
@@ -50,6 +53,9 @@ func (s *State) Leave(
 	id string, leavers []kmsg.LeaveGroupRequestMember,
 ) []kmsg.LeaveGroupResponseMember {
 	g := s.groups[id]
+	if c := g.modern(); c != nil {
+		return c.classicLeave(leavers)
+	}
 	answers := make([]kmsg.LeaveGroupResponseMember, len(leavers))
 	var why *cause
 	for i, leaver := range leavers {

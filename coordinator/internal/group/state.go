@@ -8,7 +8,8 @@
 // What is durable changes only by applying a record (records.go), live and during loading alike.
 // A classic group's members are durable only as a snapshot, written when a rebalance ends. A
 // rebalance in progress lives in memory: after a failover the members find the last snapshot's
-// generation and join again.
+// generation and join again. A consumer group (KIP-848) is durable throughout, and can have
+// classic members while it migrates.
 package group
 
 import (
@@ -21,6 +22,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/coordinator/internal/shard"
 )
 
@@ -30,11 +32,17 @@ type Settings struct {
 	MaxSize                int
 	Retention              time.Duration
 	RetentionCheckInterval time.Duration
+	Consumers              config.ConsumerGroups
 }
 
 // Topics is the cluster's current metadata.
 type Topics interface {
 	Lookup(name string) (id [16]byte, partitions int32, ok bool)
+	Name(id [16]byte) (string, bool)
+	// Version rises whenever the topics may have changed, or who may describe them.
+	Version() uint64
+	// Group returns the settings in effect for a consumer group.
+	Group(id string) config.Group
 }
 
 // State is a [shard.Machine].
@@ -43,6 +51,7 @@ type State struct {
 	logger   *slog.Logger
 	settings Settings
 	topics   Topics
+	counters *Counters
 
 	started bool // loading is over, so timers may be set
 	groups  map[string]*group
@@ -60,17 +69,18 @@ type State struct {
 // A group is everything kept under one group id. Offsets are apart from membership, since they
 // outlive it and do not depend on the protocol that the members speak.
 type group struct {
-	id      string
-	offsets map[string]map[int32]position // by topic and partition; none is empty
-	stored  *kmsg.GroupMetadataValue      // nil if it has only ever held offsets
-	classic *classic
-	expiry  shard.Timer
+	id        string
+	offsets   map[string]map[int32]position // by topic and partition; none is empty
+	stored    *kmsg.GroupMetadataValue      // the classic group's snapshot, if it has one
+	classic   *classic                      // empty while there is a consumer group
+	consumers *consumerGroup                // see modern
+	expiry    shard.Timer
 }
 
 // New returns an empty state.
-func New(env *shard.Env, logger *slog.Logger, settings Settings, topics Topics) *State {
+func New(env *shard.Env, logger *slog.Logger, settings Settings, topics Topics, counters *Counters) *State {
 	return &State{
-		env: env, logger: logger, settings: settings, topics: topics,
+		env: env, logger: logger, settings: settings, topics: topics, counters: counters,
 		groups: map[string]*group{}, deletedAt: map[string]int64{},
 		transactions: map[int64]map[offsetKey]struct{}{},
 	}
@@ -81,11 +91,17 @@ func (s *State) Start() {
 	s.started = true
 	for _, id := range sortedKeys(s.groups) {
 		g := s.groups[id]
-		if g.stored == nil && len(g.offsets) == 0 {
+		if g.consumers.isBlank() {
+			g.consumers = nil
+		}
+		if g.stored == nil && len(g.offsets) == 0 && g.consumers == nil {
 			delete(s.groups, id) // only its tombstones were left in the log
 			continue
 		}
-		if g.stored != nil {
+		if c := g.modern(); c != nil {
+			c.startTimers()
+			c.downgradeIfReady()
+		} else if g.stored != nil {
 			g.classic.restore(g.stored)
 		}
 		s.watchExpiry(g)
@@ -105,6 +121,20 @@ func (s *State) ensureGroup(id string) *group {
 		s.groups[id] = g
 	}
 	return g
+}
+
+func (g *group) hasMembers() bool {
+	if c := g.modern(); c != nil {
+		return len(c.members) > 0
+	}
+	return g.classic.phase != empty
+}
+
+func (g *group) consumes(topic string) bool {
+	if c := g.modern(); c != nil {
+		return c.consumes(topic)
+	}
+	return g.classic.consumes(topic)
 }
 
 func sortedKeys[K string | int32, V any](m map[K]V) []K { return slices.Sorted(maps.Keys(m)) }

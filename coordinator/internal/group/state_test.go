@@ -183,7 +183,7 @@ func (w *workload) fault(topic string) {
 		w.holding = pick(w, false, true)
 		w.release(pick(w, nil, context.DeadlineExceeded))
 	case 3:
-		if delete(w.topics, topic); pick(w, true, true, false) {
+		if w.deleteTopic(topic); pick(w, true, true, false) {
 			w.createTopic(topic)
 		}
 		w.round(func() { w.state.TopicsDeleted([]string{topic}) })
@@ -284,6 +284,9 @@ func (d *driver) checkInvariants() {
 					transactions[staged.producerID][offsetKey{id, topic, partition}] = struct{}{}
 				}
 			}
+		}
+		if g.consumers != nil {
+			d.checkConsumers(g.consumers)
 		}
 		c := g.classic
 		pending += len(c.pending)

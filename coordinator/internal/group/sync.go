@@ -21,6 +21,10 @@ func (s *State) Sync(req *kmsg.SyncGroupRequest, reply func(*kmsg.SyncGroupRespo
 		reply(SyncRefusal(kerr.UnknownMemberID))
 		return
 	}
+	if c := g.modern(); c != nil {
+		reply(c.classicSync(req))
+		return
+	}
 	c := g.classic
 	m, err := c.findCurrent(req.MemberID, req.InstanceID, req.Generation)
 	switch {
@@ -79,6 +83,7 @@ func (c *classic) storeAssignment(assignments []kmsg.SyncGroupRequestGroupAssign
 // generation, so the snapshot lists the same ones in the same order.
 func (c *classic) becomeStable(value *kmsg.GroupMetadataValue) {
 	c.enter(stable)
+	c.state.counters.ClassicRebalances.Add(1)
 	for i, m := range c.members {
 		m.assignment = value.Members[i].Assignment
 		c.releaseSync(m, c.syncAnswer(m))

@@ -64,13 +64,14 @@ func (s *State) unstage(producerID int64, key offsetKey) {
 // applyMarker ends a producer's transaction. It may have none here: markers are retried, and
 // compaction removes what a transaction wrote before it removes the marker.
 func (s *State) applyMarker(producerID int64, commit bool) {
-	touched := map[string]*group{}
+	touched, committed := map[string]*group{}, int64(0)
 	for key := range s.transactions[producerID] {
 		g := s.groups[key.group]
 		at := g.offsets[key.topic][key.partition]
 		i := slices.IndexFunc(at.staged, func(o stagedOffset) bool { return o.producerID == producerID })
 		if commit && !at.staged[i].overtaken {
 			at.commit(at.staged[i].value, i)
+			committed++
 		}
 		at.staged = slices.Delete(at.staged, i, i+1)
 		g.setPosition(key.topic, key.partition, at)
@@ -78,6 +79,7 @@ func (s *State) applyMarker(producerID int64, commit bool) {
 	}
 	delete(s.transactions, producerID)
 	if s.started {
+		s.counters.OffsetCommits.Add(committed)
 		for _, id := range sortedKeys(touched) {
 			s.watchExpiry(touched[id])
 		}

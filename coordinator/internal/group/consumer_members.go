@@ -1,0 +1,140 @@
+package group
+
+import (
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/ottla-dev/ottla/coordinator/internal/assign"
+	"github.com/ottla-dev/ottla/coordinator/internal/shard"
+)
+
+const (
+	// maxConsumerGroupBytes bounds the memory of a group's profiles. A thousand members that each
+	// name a thousand topics take about half of it.
+	maxConsumerGroupBytes = 128 << 20
+	// evictionRetryDelay is the wait after a removal could not be stored.
+	evictionRetryDelay = time.Second
+)
+
+// The reasons for a new epoch that several requests share.
+const (
+	becauseJoined       = "a member joined"
+	becauseLeft         = "a member left"
+	becauseSubscription = "a member changed its subscription or assignor"
+	becauseTopics       = "the subscribed topics changed"
+)
+
+// startTimers gives every member its timeouts in full: after loading, because it could not reach
+// a coordinator meanwhile.
+func (c *consumerGroup) startTimers() {
+	for _, id := range sortedKeys(c.members) {
+		c.renewSession(c.members[id])
+		c.watchRevocation(c.members[id])
+	}
+}
+
+// admit stores the profile that a member joins with. If its instance id belongs to another member,
+// it takes that one's place and partitions. It returns why the group's epoch would rise.
+func (c *consumerGroup) admit(id string, p *profile) (m *consumer, why string, err error) {
+	m = c.members[id]
+	predecessor := m
+	if p.instanceID != nil && c.byInstance[*p.instanceID] != nil {
+		predecessor = c.byInstance[*p.instanceID]
+	}
+	switch {
+	case m != nil && m != predecessor:
+		return nil, "", Refuse(kerr.InvalidRequest, "Member %s cannot take the instance id of member %s.",
+			id, predecessor.id)
+	case m != nil:
+		why, err = c.update(m, p)
+		return m, why, err
+	case predecessor == nil && len(c.members) >= c.state.settings.Consumers.MaxSize:
+		return nil, "", Refuse(kerr.GroupMaxSizeReached,
+			"The group has the %d members that group.consumer.max.size allows.", len(c.members))
+	}
+	if err := c.checkMemory(p, predecessor); err != nil {
+		return nil, "", err
+	}
+
+	var records []shard.Record
+	var target assign.Set
+	var h holding
+	var seen view
+	if predecessor != nil {
+		records, target = c.memberTombstones(predecessor.id), predecessor.target
+		h = holding{since: predecessor.holding.since}.with(0, predecessor.holding.assigned, nil)
+		if predecessor.profile.regex == p.regex {
+			seen.hidden = predecessor.view.hidden // so that the restart alone changes no plan
+		}
+	}
+	if err := c.write(append(records, c.memberRecords(id, p, target, &h)...)...); err != nil {
+		return nil, "", err
+	}
+	m = c.members[id]
+	m.view = seen
+	c.redigest(m)
+	c.renewSession(m)
+	if predecessor != nil {
+		return m, becauseSubscription, nil
+	}
+	c.mustBump = true
+	return m, becauseJoined, nil
+}
+
+// update stores a member's profile if it has changed, and returns why the group's epoch would rise.
+func (c *consumerGroup) update(m *consumer, p *profile) (why string, err error) {
+	if p.equal(&m.profile) {
+		return becauseTopics, nil
+	}
+	if err := c.checkMemory(p, m); err != nil {
+		return "", err
+	}
+	return becauseSubscription, c.write(c.record(profileKeyType, m.id, p.encode()))
+}
+
+func (c *consumerGroup) checkMemory(p *profile, replaced *consumer) error {
+	total := c.bytes + p.size()
+	if replaced != nil {
+		total -= replaced.profile.size()
+	}
+	if total > maxConsumerGroupBytes {
+		return Refuse(kerr.GroupMaxSizeReached, "The members' subscriptions would take more than %d MiB: "+
+			"subscribe by regular expression, or split the group.", maxConsumerGroupBytes>>20)
+	}
+	return nil
+}
+
+func (c *consumerGroup) renewSession(m *consumer) {
+	timeout := c.state.topics.Group(c.group.id).SessionTimeout
+	if m.profile.classic != nil {
+		timeout = m.profile.classic.sessionTimeout
+	}
+	c.evictAfter(m, &m.session, timeout, "a member's session timed out")
+}
+
+func (c *consumerGroup) evictAfter(m *consumer, timer *shard.Timer, delay time.Duration, why string) {
+	c.state.env.Schedule(timer, delay, func() {
+		if c.remove(why, m) != nil && c.members[m.id] == m {
+			c.evictAfter(m, timer, evictionRetryDelay, why)
+		}
+	})
+}
+
+// remove frees the members' partitions for the others, with one new epoch.
+func (c *consumerGroup) remove(why string, members ...*consumer) error {
+	named := *members[0] // for the log, before its profile is gone
+	for _, m := range members {
+		if err := c.write(c.memberTombstones(m.id)...); err != nil {
+			return err
+		}
+	}
+	if err := c.refresh(why, &named); err != nil {
+		return err
+	}
+	if len(c.members) == 0 {
+		return c.retarget() // which stores when the group became empty
+	}
+	c.downgradeIfReady()
+	return nil
+}

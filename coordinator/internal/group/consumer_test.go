@@ -1,0 +1,408 @@
+package group
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"reflect"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla-dev/ottla/coordinator/internal/assign"
+)
+
+func TestNoPartitionHasTwoReadersAndAllEndUpWithOne(t *testing.T) {
+	mixed, downgrades := 0, 0
+	for seed := range uint64(25) {
+		f := newFleet(t, seed)
+		for step := range 250 {
+			before := f.state.groups["g"].modern()
+			f.step()
+			f.checkReaders()
+			f.checkInvariants()
+			if after := f.state.groups["g"].modern(); after != nil && after.classics > 0 {
+				mixed++
+			} else if after == nil && before != nil {
+				downgrades++
+			}
+			if step%10 == 0 {
+				f.checkReplay()
+			}
+			if t.Failed() {
+				t.Fatalf("seed %d, step %d", seed, step)
+			}
+		}
+		if f.settle(); t.Failed() {
+			t.Fatalf("seed %d", seed)
+		}
+		f.advance(2 * f.settings.Retention)
+		if f.failover(); len(f.state.groups) > 0 {
+			t.Fatalf("seed %d: with every client gone, the log still has %v", seed, f.state.List())
+		}
+	}
+	if mixed < 1000 || downgrades < 5 {
+		t.Errorf("only %d steps had both protocols, with %d downgrades", mixed, downgrades)
+	}
+}
+
+func TestSameHeartbeatsWriteSameLog(t *testing.T) {
+	for seed := range uint64(5) {
+		a, b := newFleet(t, seed), newFleet(t, seed)
+		for range 250 {
+			a.step()
+			b.step()
+		}
+		if !reflect.DeepEqual(a.log, b.log) {
+			t.Fatalf("seed %d: logs of %d and %d records differ", seed, len(a.log), len(b.log))
+		}
+	}
+}
+
+func TestSubscriptionsAreBounded(t *testing.T) {
+	d := newDriver(t, quiet)
+	d.beat(&client{}, &kmsg.ConsumerGroupHeartbeatRequest{Group: "g", MemberID: "first"})
+	c := d.state.groups["g"].consumers
+	c.bytes = maxConsumerGroupBytes - 100 // as if it had that many members
+	resp := d.beat(&client{}, &kmsg.ConsumerGroupHeartbeatRequest{Group: "g", MemberID: "second"})
+	if resp.ErrorCode != kerr.GroupMaxSizeReached.Code || len(c.members) != 1 {
+		t.Errorf("got %s with %d members", codeName(resp.ErrorCode), len(c.members))
+	}
+}
+
+// A fleet is consumers of both protocols in one group. They follow their protocol, but they are
+// slow, miss answers, crash, and come back speaking the other one.
+type fleet struct {
+	*workload
+	readers []*reader
+	fashion []style // what a reader may restart as
+	losing  bool    // the answer to the current request is lost
+}
+
+type style int
+
+const (
+	modern style = iota
+	eager
+	cooperative
+)
+
+type reader struct {
+	*client
+	style  style
+	topics []string
+	regex  string
+	named  map[string]bool // the topics that it has ever asked for by name
+
+	unsure   bool                    // it must send a full heartbeat, or join again
+	outdated bool                    // its topics have changed since it sent its join
+	parked   bool                    // in a classic request
+	joined   *kmsg.JoinGroupResponse // until it syncs
+}
+
+func newFleet(t testing.TB, seed uint64) *fleet {
+	f := &fleet{workload: &workload{driver: newDriver(t, quiet), random: rand.New(rand.NewPCG(seed, 1))}}
+	f.settings.Consumers.AssignmentInterval = pick(f.workload, 0, time.Second)
+	f.maxBatchBytes = pick(f.workload, 800, 1<<20)
+	f.changeFashion()
+	f.failover()
+	for i := range 3 + int(seed%2) {
+		f.readers = append(f.readers, &reader{client: &client{name: string(rune('a' + i)), group: "g"}})
+		f.restart(f.readers[i])
+	}
+	return f
+}
+
+func (f *fleet) changeFashion() {
+	f.fashion = pick(f.workload, []style{cooperative}, []style{eager, cooperative}, []style{modern, modern, cooperative},
+		[]style{modern})
+}
+
+func (f *fleet) restart(r *reader) {
+	*r = reader{
+		client: &client{name: r.name, group: "g", joins: r.joins},
+		style:  pick(f.workload, f.fashion...),
+		topics: pick(f.workload, []string{"t"}, []string{"t", "u"}), unsure: true, named: map[string]bool{},
+	}
+	if r.style == modern {
+		r.instanceID = pick(f.workload, nil, &r.name)
+		r.regex, r.denied = pick(f.workload, "", "."), pick(f.workload, nil, []string{"u"})
+	}
+}
+
+func (f *fleet) step() {
+	r := pick(f.workload, f.readers...)
+	switch n := f.random.IntN(100); {
+	case n < 25 && !slices.Contains(f.fashion, r.style), n < 3:
+		f.stop(r)
+		f.restart(r)
+	case n < 60:
+		f.losing = f.random.IntN(12) == 0
+		f.act(r)
+		f.losing = false
+	case n < 77:
+		r.revoke()
+	case n < 80:
+		f.changeFashion()
+	case n < 82:
+		r.topics, r.unsure, r.outdated = pick(f.workload, []string{"t"}, []string{"u"}), true, true
+	case n < 91:
+		f.advance(pick(f.workload, 300*time.Millisecond, time.Second, time.Second, 4*time.Second))
+	case n < 93:
+		f.refusal = pick[error](f.workload, nil, nil, kerr.NotEnoughReplicas)
+	case n < 95:
+		f.holding = pick(f.workload, false, false, true)
+		f.release(nil)
+	case n < 96:
+		f.deleteTopic("u")
+		f.createTopic("u")
+		for _, r := range f.readers {
+			r.unsure, r.outdated = true, true // a classic leader notices by itself
+		}
+	default:
+		f.crashDuring(r)
+	}
+}
+
+// crashDuring fails over with only some of the batches that a request wrote.
+func (f *fleet) crashDuring(r *reader) {
+	f.batchEnds, f.losing = []int{len(f.log)}, true
+	f.act(r)
+	f.log, f.losing = f.compact(f.log[:pick(f.workload, f.batchEnds...)]), false
+	for _, r := range f.readers {
+		if r.parked {
+			r.parked, r.unsure = false, true
+		}
+	}
+	f.failover()
+}
+
+func (f *fleet) stop(r *reader) {
+	switch {
+	case r.memberID == "" || f.random.IntN(8) == 0: // it crashes
+	case r.style != modern:
+		f.leave(r.client)
+	default:
+		req := r.beatRequest()
+		if req.MemberEpoch = leaveEpoch; r.instanceID != nil && slices.Contains(f.fashion, modern) {
+			req.MemberEpoch = awayEpoch
+		}
+		f.beat(r.client, req)
+	}
+}
+
+// revoke stops reading what the reader was told to give up.
+func (r *reader) revoke() {
+	if !slices.Equal(r.owned, r.told) {
+		r.owned, r.unsure = r.told, true
+	}
+}
+
+func (r *reader) forget() { r.owned, r.told, r.joined, r.unsure = nil, nil, nil, true }
+
+// act sends the reader's next request.
+func (f *fleet) act(r *reader) {
+	switch {
+	case r.style == modern:
+		f.actModern(r)
+	case r.parked:
+	case r.joined != nil:
+		f.actSync(r)
+	case r.unsure:
+		f.actJoin(r)
+	default:
+		r.unsure = f.heartbeat(r.client) != nil
+	}
+}
+
+func (f *fleet) actModern(r *reader) {
+	req := r.beatRequest()
+	if r.unsure {
+		req.Topics, req.RebalanceTimeoutMillis = reportOf(r.owned), 20_000
+		req.SubscribedTopicNames, req.SubscribedTopicRegex = r.topics, &r.regex
+	}
+	for _, name := range req.SubscribedTopicNames {
+		r.named[name] = true
+	}
+	resp := f.beat(r.client, req)
+	switch code := kerr.TypedErrorForCode(resp.ErrorCode); {
+	case f.losing || code == kerr.CoordinatorNotAvailable:
+		r.unsure = true
+	case code != nil:
+		r.forget()
+		r.generation = 0
+	default:
+		r.hear(resp)
+		r.owned, r.unsure = r.owned.With(r.told), false
+		for _, t := range f.state.describeSet(r.told).TopicPartitions {
+			if slices.Contains(r.denied, t.Topic) && !r.named[t.Topic] {
+				f.t.Errorf("%s got topic %s through its regular expression", r.name, t.Topic)
+			}
+		}
+	}
+}
+
+func (f *fleet) actJoin(r *reader) {
+	if r.revoke(); r.style == eager {
+		r.forget()
+	}
+	req, self := r.joinRequest([]string{"p"}, nil), r.client
+	req.RebalanceTimeoutMillis, req.Protocols[0].Metadata = 20_000, f.subscription(r.topics, r.owned)
+	r.parked, r.outdated = true, false
+	f.join(self, req, func(resp *kmsg.JoinGroupResponse) {
+		if r.client != self {
+			return // it has restarted
+		}
+		switch r.parked = false; {
+		case resp.ErrorCode == kerr.UnknownMemberID.Code:
+			r.forget()
+			r.memberID = ""
+		case resp.ErrorCode != 0:
+			r.memberID = req.MemberID
+		case !f.losing:
+			r.joined = resp
+		}
+	})
+}
+
+func (f *fleet) actSync(r *reader) {
+	req, self := &kmsg.SyncGroupRequest{Group: "g", MemberID: r.memberID, Generation: r.generation}, r.client
+	req.GroupAssignment = f.lead(r.joined.Members)
+	r.joined, r.parked = nil, true
+	f.round(func() {
+		f.state.Sync(req, func(resp *kmsg.SyncGroupResponse) {
+			if r.client != self {
+				return
+			}
+			if r.parked = false; resp.ErrorCode == 0 && !f.losing {
+				r.told, _ = f.decodeAssignment(resp.MemberAssignment)
+				r.owned, r.unsure = r.owned.With(r.told), r.outdated
+			}
+		})
+	})
+}
+
+// lead assigns as a cooperative leader does: a partition that must move goes to nobody at first.
+func (f *fleet) lead(joined []kmsg.JoinGroupResponseMember) (assignments []kmsg.SyncGroupRequestGroupAssignment) {
+	var members []assign.Member
+	var claimed assign.Set
+	for _, m := range joined {
+		p, owned, _ := f.state.classicProfile(&member{terms: terms{protocols: []protocol{{"p", m.ProtocolMetadata}}}})
+		members, claimed = append(members, assign.Member{ID: m.MemberID, Topics: p.topics, Current: owned}), claimed.With(owned)
+	}
+	topics := map[string]assign.Topic{"t": {ID: f.topics["t"], Partitions: 4}, "u": {ID: f.topics["u"], Partitions: 4}}
+	for i, target := range assign.Uniform(members, topics) {
+		assignments = append(assignments, kmsg.SyncGroupRequestGroupAssignment{
+			MemberID:         members[i].ID,
+			MemberAssignment: f.encodeAssignment(target.Without(claimed.Without(members[i].Current))),
+		})
+	}
+	return assignments
+}
+
+// checkReaders returns who reads each partition. A reader that the group has removed has stopped,
+// as it does when its own timers run out.
+func (f *fleet) checkReaders() map[assign.Partition]string {
+	g, readers := f.state.groups["g"], map[assign.Partition]string{}
+	for _, r := range f.readers {
+		if c := g.modern(); g == nil || g.classic.byID[r.memberID] == nil && (c == nil || c.members[r.memberID] == nil) {
+			r.owned, r.told, r.unsure = nil, nil, true
+		}
+		for _, p := range r.owned {
+			name, exists := f.state.topics.Name(p.Topic)
+			if other := readers[p]; exists && other != "" {
+				f.t.Errorf("%s and %s both read %s-%d", other, r.name, name, p.Index)
+			} else if exists {
+				readers[p] = r.name
+			}
+		}
+	}
+	return readers
+}
+
+// settle ends the faults, and expects each reader to end up with only its own topics, and each of
+// their partitions with a reader.
+func (f *fleet) settle() {
+	f.refusal, f.holding = nil, false
+	f.release(nil)
+	for range 100 {
+		for _, r := range f.readers {
+			r.revoke()
+			f.act(r)
+			f.checkReaders()
+		}
+		f.advance(500 * time.Millisecond)
+	}
+	readers, wanted := f.checkReaders(), map[string]bool{}
+	for _, r := range f.readers {
+		topics := slices.Clone(r.topics)
+		if r.regex != "" {
+			topics = append(topics, slices.DeleteFunc([]string{"t", "u"}, func(t string) bool { return slices.Contains(r.denied, t) })...)
+		}
+		for _, name := range topics {
+			wanted[name] = true
+		}
+		for _, t := range f.state.describeSet(r.owned).TopicPartitions {
+			if !slices.Contains(topics, t.Topic) {
+				f.t.Errorf("%s still reads %s", r.name, t.Topic)
+			}
+		}
+	}
+	anyModern := slices.ContainsFunc(f.readers, func(r *reader) bool { return r.style == modern })
+	kind := f.state.groups["g"].kind()
+	if len(readers) != 4*len(wanted) || kind.State != string(stable) || (kind.Type == "consumer") != anyModern {
+		f.t.Errorf("the group is %v, and %d partitions of %v are read:\n%s", kind, len(readers), wanted, f.consumerState())
+	}
+}
+
+func (f *fleet) checkReplay() {
+	twin := *f.driver
+	twin.log, twin.refusal = f.compact(f.log), kerr.NotEnoughReplicas
+	twin.failover()
+	if live, replayed := f.consumerState(), twin.consumerState(); live != replayed {
+		f.t.Errorf("in memory:\n%s\nreplayed:\n%s", live, replayed)
+	}
+}
+
+func (d *driver) consumerState() (text string) {
+	c := d.state.groups["g"].modern()
+	if c == nil {
+		return "no consumer group"
+	}
+	text = fmt.Sprintln(c.epoch, c.fingerprint, c.targetEpoch, c.assignedAt, c.holders, sortedKeys(c.byInstance))
+	for _, id := range sortedKeys(c.members) {
+		m := c.members[id]
+		text += fmt.Sprintf("%s %q %v %+v\n", id, m.profile.encode(), m.target, m.holding)
+	}
+	for _, regex := range sortedKeys(c.patterns) {
+		text += fmt.Sprintln(regex, c.patterns[regex].topics)
+	}
+	return text
+}
+
+// checkConsumers recomputes the sums over a consumer group's members.
+func (d *driver) checkConsumers(c *consumerGroup) {
+	recount := newConsumerGroup(d.state, c.group)
+	for id, m := range c.members {
+		if m.records&hasProfile != 0 {
+			recount.applyProfile(id, &m.profile)
+			recount.members[id].view = m.view
+			recount.redigest(recount.members[id])
+		}
+		recount.applyHolding(id, &m.holding)
+		_, expires := m.session.Deadline()
+		_, isHurried := m.revocation.Deadline()
+		if c.live && (!expires || len(m.holding.revoking) > 0 && !isHurried) {
+			d.t.Errorf("nothing will end the wait for %s", id)
+		}
+	}
+	sums := func(c *consumerGroup) string {
+		return fmt.Sprint(c.names, c.regexes, c.assignors, c.support, c.classics, c.bytes, c.digest,
+			c.holders, sortedKeys(c.byInstance))
+	}
+	if sums(c) != sums(recount) {
+		d.t.Errorf("the group has the sums %s, but its members add up to %s", sums(c), sums(recount))
+	}
+}

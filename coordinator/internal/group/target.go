@@ -1,0 +1,93 @@
+package group
+
+import (
+	"encoding/binary"
+	"slices"
+
+	"github.com/ottla-dev/ottla/coordinator/internal/assign"
+)
+
+// refresh raises the group's epoch if the assignor's input has changed since the last one. It goes
+// by a fingerprint and not by events, so it also notices what happened while no coordinator was
+// there, and a change whose new epoch was lost in a failover.
+func (c *consumerGroup) refresh(why string, m *consumer) error {
+	version := c.state.topics.Version()
+	if c.fresh && c.version == version {
+		return nil
+	}
+	for _, regex := range sortedKeys(c.patterns) {
+		if c.regexes[regex] == 0 {
+			if err := c.write(c.record(patternKeyType, regex, nil)); err != nil {
+				return err
+			}
+		}
+	}
+	if fingerprint := c.digest + c.lookUpTopics(); fingerprint != c.fingerprint || c.mustBump {
+		if err := c.write(c.epochRecord(c.epoch+1, fingerprint)); err != nil {
+			return err
+		}
+		c.log("group is rebalancing", why, m)
+		c.state.counters.ConsumerRebalances.Add(1)
+		c.state.watchExpiry(c.group)
+	}
+	c.fresh, c.version, c.mustBump = true, version, false
+	return nil
+}
+
+// lookUpTopics finds the subscribed topics, and returns their share of the fingerprint.
+func (c *consumerGroup) lookUpTopics() (digest uint64) {
+	c.topics, c.topicNames = map[string]assign.Topic{}, map[assign.TopicID]string{}
+	for name := range c.names {
+		digest += c.lookUpTopic(name, "")
+	}
+	for regex, p := range c.patterns {
+		for _, name := range p.topics {
+			digest += c.lookUpTopic(name, regex)
+		}
+	}
+	return digest
+}
+
+func (c *consumerGroup) lookUpTopic(name, regex string) (digest uint64) {
+	id, partitions, exists := c.state.topics.Lookup(name)
+	if !exists {
+		return 0
+	}
+	c.topics[name], c.topicNames[id] = assign.Topic{ID: id, Partitions: partitions}, name
+	return digestOf(append(binary.BigEndian.AppendUint32(id[:], uint32(partitions)), regex...))
+}
+
+// retarget runs the assignor if the target is behind the group, unless it ran too recently
+// (KIP-1263). A lone member has nobody to wait for.
+func (c *consumerGroup) retarget() error {
+	now := c.state.env.Now().UnixMilli()
+	interval := c.state.topics.Group(c.group.id).AssignmentInterval.Milliseconds()
+	// A time in the future is from a coordinator whose clock is ahead, and must not stall this one.
+	tooSoon := c.assignedAt <= now && now < c.assignedAt+interval && len(c.members) > 1
+	if c.targetEpoch >= c.epoch || tooSoon {
+		return nil
+	}
+	ids := sortedKeys(c.members)
+	input := make([]assign.Member, len(ids))
+	for i, id := range ids {
+		m := c.members[id]
+		input[i] = assign.Member{ID: id, InstanceID: m.profile.instanceID, Topics: c.plannedTopics(m), Current: m.target}
+	}
+	// Should a failover leave a mix of old and new targets, the next coordinator finds the target's
+	// epoch behind and starts again. Meanwhile holders keeps two members from sharing a partition.
+	for i, target := range assign.Named(c.assignor())(input, c.topics) {
+		if !slices.Equal(target, input[i].Current) {
+			if err := c.write(c.record(targetKeyType, ids[i], encodeTarget(target))); err != nil {
+				return err
+			}
+		}
+	}
+	return c.write(c.targetEpochRecord(c.epoch, now))
+}
+
+// assignor returns the one with the most votes. The broker's order breaks a tie.
+func (c *consumerGroup) assignor() string {
+	return slices.MaxFunc(c.state.settings.Consumers.Assignors, func(a, b string) int {
+		return c.assignors[a] - c.assignors[b]
+	})
+}
