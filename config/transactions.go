@@ -4,10 +4,11 @@ import "time"
 
 // Transactions holds the settings of transactions and of __transaction_state.
 type Transactions struct {
-	MaxTimeout       time.Duration
-	IDExpiration     time.Duration
-	VerifyPartitions bool
-	LoadBufferSize   int
+	MaxTimeout         time.Duration
+	IDExpiration       time.Duration
+	VerifyPartitions   bool
+	LoadBufferSize     int
+	MaxIDsPerPartition int
 
 	TopicPartitions        int32
 	TopicReplicationFactor int16 // 0 unless the user gave one
@@ -22,6 +23,10 @@ var transactionRows = []*setting{
 	{name: "transactional.id.expiration.ms", kind: integer, def: "604800000", valid: atLeast(1),
 		set: func(c *Config, v value) { c.Transactions.IDExpiration = v.millis() },
 		doc: "How long a transactional id is remembered after its last transaction."},
+	{name: "ottla.max.transactional.ids.per.partition", kind: integer, def: "20000", valid: atLeast(1),
+		set: func(c *Config, v value) { c.Transactions.MaxIDsPerPartition = v.int() },
+		doc: "The most transactional ids in one partition of __transaction_state. Past it, a new id " +
+			"replaces one that has been idle for an hour, or is refused."},
 	{name: "transaction.partition.verification.enable", kind: boolean, def: "true", dynamic: true,
 		set: func(c *Config, v value) { c.Transactions.VerifyPartitions = v.bool() },
 		doc: "Whether a leader confirms that an older producer has added the partition to its " +

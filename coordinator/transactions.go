@@ -65,6 +65,7 @@ func NewTransactions(options TransactionOptions) *Transactions {
 		NewMachine: func(env *shard.Env, logger *slog.Logger) *txn.State {
 			return txn.New(env, logger, txn.Options{
 				Expiration:   options.Config.Transactions.IDExpiration,
+				MaxIDs:       options.Config.Transactions.MaxIDsPerPartition,
 				WriteMarkers: options.WriteMarkers,
 				Counters:     &t.counters,
 			})

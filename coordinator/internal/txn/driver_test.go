@@ -16,7 +16,8 @@ import (
 const (
 	name          = "payments"
 	timeout       = time.Minute
-	expiration    = time.Hour
+	expiration    = 24 * time.Hour
+	maxIDs        = 200
 	patience      = time.Second
 	commit, abort = true, false
 )
@@ -55,7 +56,7 @@ func newDriver(t tester) *driver {
 
 func (d *driver) load(env *shard.Env) *State {
 	s := New(env, slog.New(slog.DiscardHandler), Options{
-		Expiration: expiration, Counters: &d.counters,
+		Expiration: expiration, MaxIDs: maxIDs, Counters: &d.counters,
 		WriteMarkers: func(_ context.Context, decision Decision) { d.written = append(d.written, decision) },
 	})
 	for _, batch := range d.log {

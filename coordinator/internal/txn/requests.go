@@ -45,9 +45,7 @@ func (s *State) settled(req Request, reply func(Result), op func(e *entry)) {
 func (s *State) Init(req Request, timeoutMillis int32, reply func(Result)) {
 	s.settled(req, reply, func(e *entry) {
 		if e == nil {
-			v := stored(kmsg.NewTxnMetadataValue())
-			v.Version, v.ProducerEpoch = valueVersion, reservedEpoch
-			reply(s.restart(&entry{id: req.TransactionalID}, v, req.SpareID, timeoutMillis))
+			reply(s.create(req, timeoutMillis))
 			return
 		}
 		v := e.stored
@@ -68,6 +66,15 @@ func (s *State) Init(req Request, timeoutMillis int32, reply func(Result)) {
 			s.Init(req, timeoutMillis, reply)
 		}
 	})
+}
+
+func (s *State) create(req Request, timeoutMillis int32) Result {
+	if err := s.makeRoom(); err != nil {
+		return Refused(err)
+	}
+	v := stored(kmsg.NewTxnMetadataValue())
+	v.Version, v.ProducerEpoch = valueVersion, reservedEpoch // so that it takes a new producer id
+	return s.restart(&entry{id: req.TransactionalID}, v, req.SpareID, timeoutMillis)
 }
 
 // restart stores v as a producer that has begun nothing.
@@ -129,19 +136,19 @@ func (s *State) Open(id string, p Producer) ([]Topic, error) {
 }
 
 // End commits or aborts under the first protocol, in which the epoch stays as it is. So a repeated
-// request cannot be told from a new one, and succeeds if it agrees with the last outcome.
+// request cannot be told from a new one, and succeeds if it agrees with the last outcome. It
+// never waits, or it might end a transaction that began meanwhile.
 func (s *State) End(req Request, commit bool, reply func(Result)) {
-	s.settled(req, reply, func(e *entry) {
-		err := e.check(req.Producer)
-		switch {
-		case err != nil:
-		case e.stored.State == ongoing:
-			err = s.decide(e, e.stored.ending(commit))
-		case e.stored.State != outcome(commit):
-			err = kerr.InvalidTxnState
-		}
-		reply(Result{Producer{None, None}, err})
-	})
+	e := s.entries[req.TransactionalID]
+	err := e.check(req.Producer)
+	switch {
+	case err != nil:
+	case e.stored.State == ongoing:
+		err = s.decide(e, e.stored.ending(commit))
+	case e.stored.State != e.stored.ending(commit).State && e.stored.State != outcome(commit):
+		err = kerr.InvalidTxnState
+	}
+	reply(Result{Producer{None, None}, err})
 }
 
 func outcome(commit bool) kmsg.TransactionState {

@@ -61,6 +61,18 @@ func TestARetriedEndWaitsAndThenSucceeds(t *testing.T) {
 	equal(t, d.counters.Committed.Load(), 1)
 }
 
+func TestARepeatedEndOfTheFirstProtocolDoesNotWaitIntoTheNextTransaction(t *testing.T) {
+	d := newDriver(t)
+	p := d.begin()
+	d.ok(d.end(p, commit))
+	next := d.add(p, 1)
+	d.ok(d.end(p, commit))
+	d.fails(d.end(p, abort), kerr.InvalidTxnState)
+	d.writeMarkers()
+	d.ok(next)
+	d.wantState("Ongoing")
+}
+
 func TestAWriteIsNotVerifiedOnceItsTransactionIsDecided(t *testing.T) {
 	d := newDriver(t)
 	p := d.begin()

@@ -12,6 +12,8 @@
 package txn
 
 import (
+	"cmp"
+	"container/list"
 	"context"
 	"errors"
 	"log/slog"
@@ -40,6 +42,8 @@ const (
 	retryDelay = 250 * time.Millisecond
 	// maxWaiting bounds the requests that wait for the markers of one transaction.
 	maxWaiting = 64
+	// minIdle is how long an id must have been idle before it gives way to a new one.
+	minIdle = time.Hour
 )
 
 // A Topic names some of a topic's partitions.
@@ -58,6 +62,8 @@ type Decision struct {
 type Options struct {
 	// Expiration is how long an id without an open transaction is remembered.
 	Expiration time.Duration
+	// MaxIDs bounds the ids of the shard.
+	MaxIDs int
 	// WriteMarkers returns once every partition has replicated its marker, or when ctx ends.
 	WriteMarkers func(ctx context.Context, d Decision)
 	Counters     *Counters
@@ -72,6 +78,8 @@ type State struct {
 	logger  *slog.Logger
 	options Options
 	entries map[string]*entry
+	idle    list.List // of the entries without a transaction, the longest idle first
+	warned  time.Time
 }
 
 // An entry is one transactional id.
@@ -80,6 +88,7 @@ type entry struct {
 	stored  stored
 	timer   shard.Timer // for the timeout, the expiry, or a write to try again
 	waiting []*waiter
+	idle    *list.Element
 }
 
 // A waiter is a request that waits for a prepared transaction to complete.
@@ -95,16 +104,18 @@ func New(env *shard.Env, logger *slog.Logger, options Options) *State {
 
 // Start finishes what an earlier coordinator prepared, and resumes the timers where they stood.
 func (s *State) Start() {
-	for _, id := range slices.Sorted(maps.Keys(s.entries)) {
-		s.pursue(s.entries[id])
+	for _, e := range slices.SortedFunc(maps.Values(s.entries), func(a, b *entry) int {
+		return cmp.Or(cmp.Compare(a.stored.LastUpdateTimestamp, b.stored.LastUpdateTimestamp), cmp.Compare(a.id, b.id))
+	}) {
+		s.pursue(e)
 	}
 }
 
 // pursue arranges what happens to e if no request comes.
 func (s *State) pursue(e *entry) {
+	s.release(e)
 	switch v := e.stored; {
 	case v.prepared():
-		s.env.Cancel(&e.timer)
 		s.env.Launch(shard.Task{
 			Run: func(ctx context.Context, leaderEpoch int32) {
 				s.options.WriteMarkers(ctx, v.decision(leaderEpoch))
@@ -115,8 +126,18 @@ func (s *State) pursue(e *entry) {
 		timeout := time.Duration(v.TimeoutMillis) * time.Millisecond
 		s.env.Schedule(&e.timer, s.remaining(v.StartTimestamp, timeout), func() { s.insist(e, s.timeOut) })
 	default:
+		e.idle = s.idle.PushBack(e)
 		delay := s.remaining(v.LastUpdateTimestamp, s.options.Expiration)
 		s.env.Schedule(&e.timer, delay, func() { s.insist(e, s.forget) })
+	}
+}
+
+// release undoes pursue.
+func (s *State) release(e *entry) {
+	s.env.Cancel(&e.timer)
+	if e.idle != nil {
+		s.idle.Remove(e.idle)
+		e.idle = nil
 	}
 }
 
@@ -216,7 +237,27 @@ func (s *State) store(e *entry, v stored) error {
 func (s *State) forget(e *entry) error {
 	err := s.env.Write(shard.Record{Key: key(e.id)})
 	if err == nil {
+		s.release(e)
 		delete(s.entries, e.id)
 	}
 	return err
+}
+
+// makeRoom lets a new id in. Some frameworks use each id once, and would soon be locked out if the
+// old ones stayed until they expire.
+func (s *State) makeRoom() error {
+	if len(s.entries) < s.options.MaxIDs {
+		return nil
+	}
+	if oldest := s.idle.Front(); oldest != nil {
+		if e := oldest.Value.(*entry); s.remaining(e.stored.LastUpdateTimestamp, minIdle) <= 0 {
+			return s.forget(e)
+		}
+	}
+	if s.env.Now().Sub(s.warned) >= time.Minute {
+		s.warned = s.env.Now()
+		s.logger.Warn("refusing new transactional ids: reuse ids, or raise "+
+			"ottla.max.transactional.ids.per.partition", "ids", len(s.entries))
+	}
+	return kerr.PolicyViolation
 }

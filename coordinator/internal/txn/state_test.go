@@ -113,15 +113,41 @@ func TestOnlyAnIdleIDExpires(t *testing.T) {
 	d.fails(d.add(p, 0), kerr.InvalidProducerIDMapping)
 }
 
+// fill starts producers under other ids.
+func (d *driver) fill(count int) {
+	d.round(func() {
+		for range count {
+			d.lastID++
+			d.state.Init(Request{TransactionalID: fmt.Sprint(d.lastID), Producer: nobody, SpareID: d.lastID}, 1, func(Result) {})
+		}
+	})
+}
+
+func TestANewIDPastTheLimitReplacesOnlyOneThatHasLongBeenIdle(t *testing.T) {
+	d := newDriver(t)
+	d.ok(d.end(d.begin(), commit)) // the oldest, but never idle
+	d.advance(time.Minute)
+	d.fill(maxIDs - 2)
+	d.advance(time.Minute)
+	d.fill(1)
+	d.failover()
+	d.advance(minIdle - time.Minute)
+	d.fill(maxIDs - 2)
+	equal(t, len(d.state.List()), maxIDs)
+	equal(t, d.state.Describe("2").ErrorCode, kerr.TransactionalIDNotFound.Code)
+	equal(t, d.state.Describe(fmt.Sprint(d.lastID)).State, "Empty")
+	equal(t, d.state.Describe(fmt.Sprint(maxIDs)).State, "Empty")
+	d.wantState("PrepareCommit")
+	d.round(func() {
+		d.state.Init(Request{TransactionalID: "one more", Producer: nobody}, 1, func(r Result) { d.fails(&r, kerr.PolicyViolation) })
+	})
+}
+
 func TestManyIDsExpireInBatchesThatFit(t *testing.T) {
 	d := newDriver(t)
 	d.maxBatchBytes = 1000
-	d.round(func() {
-		for i := range 200 {
-			d.state.Init(Request{TransactionalID: fmt.Sprint(name, i), Producer: nobody, SpareID: int64(i)}, 1, func(Result) {})
-		}
-	})
-	equal(t, len(d.state.List()), 200)
+	d.fill(maxIDs)
+	equal(t, len(d.state.List()), maxIDs)
 	d.advance(expiration)
 	equal(t, len(d.state.List()), 0)
 	for _, batch := range d.log {

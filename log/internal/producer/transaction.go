@@ -90,7 +90,7 @@ func (p *producer) isOpen(epoch int16) bool {
 	return p != nil && p.firstOpen != absent && p.epoch == epoch
 }
 
-// CheckMarker rules on a marker from a coordinator.
+// CheckMarker rules on a marker from a coordinator, which is to be appended if it passes.
 func (s *State) CheckMarker(b record.Batch, bumpsEpoch bool) error {
 	marker, ok, err := b.Marker()
 	if err != nil {
@@ -111,6 +111,9 @@ func (s *State) CheckMarker(b record.Batch, bumpsEpoch bool) error {
 	case p != nil && marker.CoordinatorEpoch < p.coordinatorEpoch:
 		return fmt.Errorf("%w: producer %d got a marker from epoch %d after one from %d",
 			ErrCoordinatorEpoch, id, marker.CoordinatorEpoch, p.coordinatorEpoch)
+	}
+	if !bumpsEpoch {
+		delete(s.claims, id) // whatever it claimed, the producer has not left this epoch
 	}
 	return nil
 }

@@ -7,19 +7,27 @@ import (
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
-func TestOnlyAProducerThatBumpsItsEpochKeepsItsGuardThroughTheLastMarker(t *testing.T) {
+func TestAGuardOutlivesAMarkerOfItsEpochOnlyIfThatEndedAnEarlierOne(t *testing.T) {
 	const id, epoch = 7, 3
-	for bumps, want := range map[bool]error{true: nil, false: ErrTransactionState} {
+	for _, c := range []struct {
+		claimBumps, markerBumps bool
+		want                    error
+	}{
+		{true, true, nil},
+		{true, false, ErrTransactionState},
+		{false, true, ErrTransactionState},
+	} {
 		var s State
-		guard, err := s.Guard(Claim{ProducerID: id, Epoch: epoch, BumpsEpoch: bumps}, 0)
-		if err != nil {
+		marker := record.Marker{Commit: true}.Batch(id, epoch, 0)
+		guard, err := s.Guard(Claim{ProducerID: id, Epoch: epoch, BumpsEpoch: c.claimBumps}, 0)
+		if err := errors.Join(err, s.CheckMarker(marker, c.markerBumps)); err != nil {
 			t.Fatal(err)
 		}
-		s.Apply(record.Marker{Commit: true}.Batch(id, epoch, 0), 0)
+		s.Apply(marker, 0)
 		builder := record.Builder{Producer: &record.Producer{ID: id, Epoch: epoch, Transactional: true}}
 		builder.Add(0, nil, nil)
-		if _, _, err := s.Check(builder.Build(), guard, false); !errors.Is(err, want) {
-			t.Errorf("bumps %t: got %v, want %v", bumps, err, want)
+		if _, _, err := s.Check(builder.Build(), guard, false); !errors.Is(err, c.want) {
+			t.Errorf("%+v: got %v", c, err)
 		}
 	}
 }
