@@ -42,7 +42,7 @@ type consumerGroup struct {
 	assignors  map[string]int           // votes
 	support    map[string]int           // classic members, by protocol name
 	classics   int
-	bytes      int
+	bytes      int // with those of the patterns
 	digest     uint64
 
 	// The subscribed topics that exist, as of a version of the metadata.
@@ -239,13 +239,19 @@ func count[K comparable](counts map[K]int, key K, change int) {
 
 // size estimates the memory that a member with this profile holds.
 func (p *profile) size() int {
-	const perMember, perTopic = 1024, 32
-	size := perMember + len(p.clientID) + len(p.regex) + len(text(p.instanceID)) + len(text(p.rackID))
-	for _, name := range p.topics {
-		size += perTopic + len(name)
-	}
+	const perMember = 1024
+	size := perMember + len(p.clientID) + len(p.regex) + len(text(p.instanceID)) + len(text(p.rackID)) +
+		sizeOfNames(p.topics)
 	if p.classic != nil {
 		size += p.classic.size()
+	}
+	return size
+}
+
+func sizeOfNames(names []string) (size int) {
+	const perName = 32
+	for _, name := range names {
+		size += perName + len(name)
 	}
 	return size
 }

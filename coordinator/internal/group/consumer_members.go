@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	// maxConsumerGroupBytes bounds the memory of a group's profiles. A thousand members that each
-	// name a thousand topics take about half of it.
+	// maxConsumerGroupBytes bounds the memory of a group's subscriptions. A thousand members that
+	// each name a thousand topics take about half of it.
 	maxConsumerGroupBytes = 128 << 20
 	// evictionRetryDelay is the wait after a removal could not be stored.
 	evictionRetryDelay = time.Second
@@ -53,20 +53,22 @@ func (c *consumerGroup) admit(id string, p *profile) (m *consumer, why string, e
 		return nil, "", Refuse(kerr.GroupMaxSizeReached,
 			"The group has the %d members that group.consumer.max.size allows.", len(c.members))
 	}
-	if err := c.checkMemory(p, predecessor); err != nil {
-		return nil, "", err
-	}
 
+	growth := p.size()
 	var records []shard.Record
 	var target assign.Set
 	var h holding
 	var seen view
 	if predecessor != nil {
+		growth -= predecessor.profile.size()
 		records, target = c.memberTombstones(predecessor.id), predecessor.target
 		h = holding{since: predecessor.holding.since}.with(0, predecessor.holding.assigned, nil)
 		if predecessor.profile.regex == p.regex {
 			seen.hidden = predecessor.view.hidden // so that the restart alone changes no plan
 		}
+	}
+	if err := c.checkGrowth(growth); err != nil {
+		return nil, "", err
 	}
 	if err := c.write(append(records, c.memberRecords(id, p, target, &h)...)...); err != nil {
 		return nil, "", err
@@ -87,20 +89,16 @@ func (c *consumerGroup) update(m *consumer, p *profile) (why string, err error) 
 	if p.equal(&m.profile) {
 		return becauseTopics, nil
 	}
-	if err := c.checkMemory(p, m); err != nil {
+	if err := c.checkGrowth(p.size() - m.profile.size()); err != nil {
 		return "", err
 	}
 	return becauseSubscription, c.write(c.record(profileKeyType, m.id, p.encode()))
 }
 
-func (c *consumerGroup) checkMemory(p *profile, replaced *consumer) error {
-	total := c.bytes + p.size()
-	if replaced != nil {
-		total -= replaced.profile.size()
-	}
-	if total > maxConsumerGroupBytes {
+func (c *consumerGroup) checkGrowth(bytes int) error {
+	if bytes > 0 && c.bytes+bytes > maxConsumerGroupBytes {
 		return Refuse(kerr.GroupMaxSizeReached, "The members' subscriptions would take more than %d MiB: "+
-			"subscribe by regular expression, or split the group.", maxConsumerGroupBytes>>20)
+			"let them share one regular expression, or split the group.", maxConsumerGroupBytes>>20)
 	}
 	return nil
 }

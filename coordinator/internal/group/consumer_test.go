@@ -65,11 +65,56 @@ func TestSubscriptionsAreBounded(t *testing.T) {
 	d := newDriver(t, quiet)
 	d.beat(&client{}, &kmsg.ConsumerGroupHeartbeatRequest{Group: "g", MemberID: "first"})
 	c := d.state.groups["g"].consumers
-	c.bytes = maxConsumerGroupBytes - 100 // as if it had that many members
-	resp := d.beat(&client{}, &kmsg.ConsumerGroupHeartbeatRequest{Group: "g", MemberID: "second"})
-	if resp.ErrorCode != kerr.GroupMaxSizeReached.Code || len(c.members) != 1 {
-		t.Errorf("got %s with %d members", codeName(resp.ErrorCode), len(c.members))
+	c.bytes = maxConsumerGroupBytes - 10 // as if it had that many members
+	for what, req := range map[string]*kmsg.ConsumerGroupHeartbeatRequest{
+		"another member": {Group: "g", MemberID: "second"},
+		"another topic":  {Group: "g", MemberID: "first", SubscribedTopicNames: []string{"t"}},
+		"a pattern":      {Group: "g", MemberID: "first", SubscribedTopicRegex: new(".")},
+	} {
+		if resp := d.beat(&client{}, req); resp.ErrorCode != kerr.GroupMaxSizeReached.Code || c.bytes > maxConsumerGroupBytes {
+			t.Errorf("%s: got %s with %d bytes", what, codeName(resp.ErrorCode), c.bytes)
+		}
 	}
+}
+
+// BenchmarkLargeGroup has 1,000 members on 10,000 partitions, and includes building the batches.
+func BenchmarkLargeGroup(b *testing.B) {
+	d := newDriver(b, quiet)
+	d.settings.Consumers.AssignmentInterval = time.Second
+	for i := range 2500 {
+		d.topics[fmt.Sprint("orders-", i)] = [16]byte{byte(i), byte(i >> 8), 1}
+	}
+	match := &Match{Regex: "orders-.*", Version: d.version, Visible: sortedKeys(d.topics)[:2500]}
+	beat := func(id string, epoch int32) (next int32) {
+		req := &kmsg.ConsumerGroupHeartbeatRequest{Group: "g", MemberID: id, MemberEpoch: epoch, RebalanceTimeoutMillis: -1}
+		beat := Beat{ConsumerGroupHeartbeatRequest: req}
+		if epoch == 0 {
+			req.SubscribedTopicRegex, req.Topics, req.RebalanceTimeoutMillis, beat.Match = &match.Regex, reportOf(nil), 60_000, match
+		}
+		d.round(func() { next = d.state.ConsumerHeartbeat(beat).Response.MemberEpoch })
+		d.log = nil
+		return next
+	}
+	d.settings.Consumers.SessionTimeout = longestSleep
+	for i := range 1000 {
+		beat(fmt.Sprint(i), 0)
+	}
+	d.advance(time.Second)
+	for i := range 2000 {
+		beat(fmt.Sprint(i%1000), 0)
+	}
+	b.Run("heartbeat", func(b *testing.B) {
+		for epoch := beat("0", 0); b.Loop(); {
+			beat("0", epoch)
+		}
+	})
+	b.Run("join-and-leave", func(b *testing.B) {
+		for b.Loop() {
+			d.advance(time.Second)
+			beat("newcomer", 0)
+			beat("newcomer", leaveEpoch)
+		}
+	})
 }
 
 // A fleet is consumers of both protocols in one group. They follow their protocol, but they are
@@ -397,6 +442,9 @@ func (d *driver) checkConsumers(c *consumerGroup) {
 		if c.live && (!expires || len(m.holding.revoking) > 0 && !isHurried) {
 			d.t.Errorf("nothing will end the wait for %s", id)
 		}
+	}
+	for regex, p := range c.patterns {
+		recount.applyPattern(regex, &p.topics)
 	}
 	sums := func(c *consumerGroup) string {
 		return fmt.Sprint(c.names, c.regexes, c.assignors, c.support, c.classics, c.bytes, c.digest,

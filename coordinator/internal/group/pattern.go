@@ -1,6 +1,9 @@
 package group
 
-import "slices"
+import (
+	"cmp"
+	"slices"
+)
 
 // A Match is the result of trying a regular expression on every topic, for one member.
 type Match struct {
@@ -32,16 +35,14 @@ type view struct {
 }
 
 func (c *consumerGroup) applyPattern(regex string, topics *[]string) {
-	c.fresh = false
-	switch {
-	case topics == nil:
+	p := cmp.Or(c.patterns[regex], &pattern{})
+	c.bytes, c.fresh = c.bytes-sizeOfNames(p.topics), false
+	if topics == nil {
 		delete(c.patterns, regex)
-	case c.patterns[regex] == nil:
-		c.patterns[regex] = &pattern{topics: *topics}
-	default:
-		c.patterns[regex].topics = *topics
-		c.patterns[regex].changes++
+		return
 	}
+	p.topics, p.changes = *topics, p.changes+1
+	c.patterns[regex], c.bytes = p, c.bytes+sizeOfNames(p.topics)
 }
 
 // needsMatch reports whether the member's regular expression must be tried on the topics again.
@@ -53,22 +54,10 @@ func (c *consumerGroup) needsMatch(m *consumer) bool {
 
 // adopt takes in a match of the member's regular expression.
 func (c *consumerGroup) adopt(m *consumer, match *Match) error {
-	known := c.patterns[match.Regex]
-	if known == nil || match.Version >= known.version {
-		topics := match.Visible
-		if known != nil {
-			topics = c.withOthersTopics(m, match, known.topics)
-		}
-		if known == nil || !slices.Equal(topics, known.topics) {
-			value := encodePattern(topics, match.Version, c.state.env.Now().UnixMilli())
-			if err := c.write(c.record(patternKeyType, match.Regex, value)); err != nil {
-				return err
-			}
-		}
-		known = c.patterns[match.Regex]
-		known.version = match.Version
+	if err := c.updatePattern(m, match); err != nil {
+		return err
 	}
-
+	known := c.patterns[match.Regex]
 	var hidden []string
 	for _, name := range match.Denied {
 		if has(known.topics, name) {
@@ -84,6 +73,27 @@ func (c *consumerGroup) adopt(m *consumer, match *Match) error {
 		c.redigest(m)
 		c.fresh = false
 	}
+	return nil
+}
+
+func (c *consumerGroup) updatePattern(m *consumer, match *Match) error {
+	known, exists := c.patterns[match.Regex]
+	if !exists {
+		known = &pattern{}
+	}
+	if match.Version < known.version {
+		return nil
+	}
+	if topics := c.withOthersTopics(m, match, known.topics); !exists || !slices.Equal(topics, known.topics) {
+		if err := c.checkGrowth(sizeOfNames(topics) - sizeOfNames(known.topics)); err != nil {
+			return err
+		}
+		value := encodePattern(topics, match.Version, c.state.env.Now().UnixMilli())
+		if err := c.write(c.record(patternKeyType, match.Regex, value)); err != nil {
+			return err
+		}
+	}
+	c.patterns[match.Regex].version = match.Version
 	return nil
 }
 
