@@ -248,7 +248,7 @@ func (a *arena) balance() {
 	a.awaitEverywhere(inSync)
 	drive.Eventually(a.b, func(ctx context.Context) error {
 		err := a.checkEverywhere(ctx, preferred)
-		if err != nil { // Kafka moves at most 1,000 at a time, and refuses the rest
+		if err != nil { // the next check shows whether the election worked
 			_, _ = a.views[0].SeedBrokers()[0].Request(ctx, kmsg.NewPtrElectLeadersRequest())
 			time.Sleep(200 * time.Millisecond)
 		}
