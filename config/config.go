@@ -90,6 +90,8 @@ type Config struct {
 	LeaderImbalanceCheckInterval time.Duration
 	QuorumAutoJoin               bool
 
+	Access
+
 	topic Topic // for a topic without overrides
 
 	// Checked values in canonical form, by name, strongest first. The derived ones are defaults
@@ -269,6 +271,9 @@ func (c *Config) get(name string) (v value, given bool) {
 
 // checkTogether refuses values that are each in range but cannot work together.
 func (c *Config) checkTogether() error {
+	if err := c.checkAccess(); err != nil {
+		return err
+	}
 	if c.topic.RetentionTime == 0 {
 		// In much other software 0 means "no limit". Kafka refuses it too.
 		return invalid(c.candidates(brokerSettings["log.retention.ms"])[0].Name,

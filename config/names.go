@@ -63,18 +63,18 @@ var kafkaOnlyPrefixes = strings.Fields(`
 
 var kafkaOnlyNames = strings.Fields(`
 	add.partitions.to.txn.retry.backoff.max.ms add.partitions.to.txn.retry.backoff.ms
-	allow.everyone.if.no.acl.found alter.config.policy.class.name
+	alter.config.policy.class.name
 	alter.log.dirs.replication.quota.window.num
-	alter.log.dirs.replication.quota.window.size.seconds authorizer.class.name
+	alter.log.dirs.replication.quota.window.size.seconds
 	broker.id.generation.enable client.quota.callback.class config.providers
 	connection.failed.authentication.delay.ms connections.max.reauth.ms
 	controlled.shutdown.max.retries controlled.shutdown.retry.backoff.ms
-	controller.quorum.append.linger.ms 
+	controller.quorum.append.linger.ms
 	controller.quorum.election.backoff.max.ms controller.quorum.election.timeout.ms
 	controller.quorum.fetch.max.bytes controller.quorum.fetch.snapshot.max.bytes
 	controller.quorum.fetch.timeout.ms controller.quorum.request.timeout.ms
-	controller.quorum.retry.backoff.ms controller.quota.window.num
-	controller.quota.window.size.seconds controller.socket.timeout.ms cordoned.log.dirs
+	controller.quorum.retry.backoff.ms
+	controller.socket.timeout.ms cordoned.log.dirs
 	create.topic.policy.class.name delete.records.purgatory.purge.interval.requests
 	early.start.listeners errors.deadletterqueue.auto.create.topics.enable
 	errors.deadletterqueue.topic.name.prefix fetch.purgatory.purge.interval.requests
@@ -86,20 +86,19 @@ var kafkaOnlyNames = strings.Fields(`
 	 leader.imbalance.per.broker.percentage
 	log.dir.failure.timeout.ms log.flush.offset.checkpoint.interval.ms
 	log.flush.start.offset.checkpoint.interval.ms log.message.downconversion.enable
-	log.message.format.version log.message.timestamp.difference.max.ms max.connection.creation.rate
-	max.connections.per.ip max.connections.per.ip.overrides
+	log.message.format.version log.message.timestamp.difference.max.ms
 	metadata.log.max.record.bytes.between.snapshots metadata.log.max.snapshot.interval.ms
 	metadata.log.segment.bytes metadata.log.segment.ms metadata.max.idle.interval.ms
 	metadata.max.retention.bytes metadata.max.retention.ms metric.reporters metrics.num.samples
 	metrics.recording.level metrics.sample.window.ms num.replica.alter.log.dirs.threads
 	offsets.commit.required.acks offsets.topic.compression.codec principal.builder.class
 	producer.purgatory.purge.interval.requests queued.max.request.bytes queued.max.requests
-	quota.window.num quota.window.size.seconds replica.fetch.backoff.ms replica.fetch.min.bytes
+	quota.window.num replica.fetch.backoff.ms replica.fetch.min.bytes
 	replica.high.watermark.checkpoint.interval.ms replica.socket.receive.buffer.bytes
 	replica.socket.timeout.ms replication.quota.window.num replication.quota.window.size.seconds
 	request.timeout.ms reserved.broker.max.id security.inter.broker.protocol security.protocol
 	security.providers socket.connection.setup.timeout.max.ms socket.connection.setup.timeout.ms
-	socket.listen.backlog.size socket.receive.buffer.bytes socket.send.buffer.bytes super.users
+	socket.listen.backlog.size socket.receive.buffer.bytes socket.send.buffer.bytes
 	telemetry.max.bytes transaction.abort.timed.out.transaction.cleanup.interval.ms
 	transaction.remove.expired.transaction.cleanup.interval.ms transaction.two.phase.commit.enable
 	unstable.api.versions.enable`)

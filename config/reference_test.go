@@ -44,6 +44,7 @@ func reference() string {
 	}{
 		{"Node and listeners", nodeRows},
 		{"Clients and topic creation", clientRows},
+		{"ACLs and quotas", accessRows},
 		{"Topics", topicRows},
 		{"Log upkeep", logRows},
 		{"Groups and offsets", groupRows},

@@ -14,6 +14,9 @@ const (
 // anyway would leave open a cluster that its operator believes to be closed. The error never
 // shows the value, which may be a secret.
 func refuseSecurity(name, text string) error {
+	if slices.ContainsFunc(accessRows, func(s *setting) bool { return s.name == name }) {
+		return nil
+	}
 	feature := securityFeature(name)
 	if feature == "" || asksForNothing(name, strings.ToLower(strings.TrimSpace(text))) {
 		return nil
@@ -40,8 +43,8 @@ func securityFeature(name string) string {
 		"client.users", "client.passwords"):
 		return "authentication"
 	case within("authorizer", "super.users", "acl"):
-		return "access control"
-	case within("policy.class.name"):
+		return "such access control"
+	case within("policy.class.name", "client.quota.callback.class"):
 		return "policy plug-ins"
 	case within("security") && name != protocolMapName:
 		return "TLS or authentication"
@@ -56,8 +59,6 @@ func asksForNothing(name, text string) bool {
 	switch name {
 	case "security.inter.broker.protocol", "security.protocol":
 		return text == "" || text == "plaintext"
-	case "allow.everyone.if.no.acl.found":
-		return text == "" || text == "true"
 	case "connections.max.reauth.ms":
 		return text == "" || text == "0"
 	}

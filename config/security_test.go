@@ -8,8 +8,8 @@ import (
 func TestSecuritySettingsStopTheStartWithoutShowingTheirValue(t *testing.T) {
 	for name := range strings.FieldsSeq(`ssl.keystore.password SSL.KEY.PASSWORD ssl_key_password
 		ssl.client.auth sasl.jaas.config sasl.enabled.mechanisms listener.name.out.ssl.key.password
-		listener.name.out.plain.sasl.jaas.config authorizer.class.name super.users
-		allow.everyone.if.no.acl.found principal.builder.class delegation.token.secret.key
+		listener.name.out.plain.sasl.jaas.config super_users
+		principal.builder.class delegation.token.secret.key
 		security.inter.broker.protocol create.topic.policy.class.name client.passwords`) {
 		_, _, err := New(map[string]string{name: "hunter2"})
 		wantError(t, name, err, strings.ToLower(name)+" is a security setting")

@@ -31,7 +31,7 @@ const (
 
 // The table and its indexes are never written after they are built.
 var (
-	table = slices.Concat(nodeRows, clientRows, topicRows, logRows, groupRows, consumerGroupRows, clusterRows,
+	table = slices.Concat(nodeRows, clientRows, accessRows, topicRows, logRows, groupRows, consumerGroupRows, clusterRows,
 		transactionRows, inertRows)
 
 	brokerSettings = indexBy(func(s *setting) string { return s.name })

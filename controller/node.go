@@ -92,7 +92,8 @@ type Node struct {
 	active        watched[*active] // nil unless this node is the active controller
 	session       session
 	unclean       atomic.Uint64
-	commitLatency atomic.Int64 // nanoseconds; only the active controller writes it
+	registeredAt  atomic.Uint64 // the index at which the quorum first answered this controller
+	commitLatency atomic.Int64  // nanoseconds; only the active controller writes it
 }
 
 // Start returns at once, and finds or founds the quorum in the background.

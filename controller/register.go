@@ -152,7 +152,15 @@ func (n *Node) registerController() {
 	c := registerControllerCall{metadata.Controller{
 		ID: n.cfg.NodeID, Address: n.opts.Address, IsBroker: n.cfg.IsBroker, Levels: n.opts.levels,
 	}}
-	if _, err := forward(n.ctx, n, callPatience, c); err != nil {
+	index, err := forward(n.ctx, n, callPatience, c)
+	if err != nil {
 		n.fail(fmt.Errorf("the active controller refused this controller: %w", err))
 	}
+	n.registeredAt.Store(index)
+}
+
+// CaughtUp reports whether this controller has all that was committed before it started.
+func (n *Node) CaughtUp() bool {
+	index := n.registeredAt.Load()
+	return index > 0 && n.image().Index() >= index
 }

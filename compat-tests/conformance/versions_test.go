@@ -45,6 +45,9 @@ func apis() versionTable {
 		{kmsg.EndTxn, 0, 5},
 		{kmsg.WriteTxnMarkers, 0, 2},
 		{kmsg.TxnOffsetCommit, 0, 6},
+		{kmsg.DescribeACLs, 0, 3},
+		{kmsg.CreateACLs, 0, 3},
+		{kmsg.DeleteACLs, 0, 3},
 		{kmsg.DescribeConfigs, 0, 4},
 		{kmsg.AlterConfigs, 0, 2},
 		{kmsg.AlterReplicaLogDirs, 0, 2},
@@ -56,6 +59,8 @@ func apis() versionTable {
 		{kmsg.AlterPartitionAssignments, 0, 1},
 		{kmsg.ListPartitionReassignments, 0, 0},
 		{kmsg.OffsetDelete, 0, 0},
+		{kmsg.DescribeClientQuotas, 0, 1},
+		{kmsg.AlterClientQuotas, 0, 1},
 		{kmsg.DescribeQuorum, 0, 2},
 		{kmsg.UpdateFeatures, 0, 2},
 		{kmsg.DescribeCluster, 0, 2},
@@ -84,7 +89,7 @@ func lowestOnKafka4(key kmsg.Key) int16 {
 	case kmsg.OffsetCommit, kmsg.CreateTopics, kmsg.OffsetForLeaderEpoch:
 		return 2
 	case kmsg.ListOffsets, kmsg.OffsetFetch, kmsg.DeleteTopics, kmsg.DescribeConfigs,
-		kmsg.AlterReplicaLogDirs, kmsg.DescribeLogDirs, kmsg.WriteTxnMarkers:
+		kmsg.AlterReplicaLogDirs, kmsg.DescribeLogDirs, kmsg.WriteTxnMarkers, kmsg.DescribeACLs, kmsg.CreateACLs, kmsg.DeleteACLs:
 		return 1
 	}
 	return apis()[key].from

@@ -9,9 +9,17 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/broker/internal/acl"
+	"github.com/ottla-dev/ottla/broker/internal/quota"
 	"github.com/ottla-dev/ottla/controller"
 	"github.com/ottla-dev/ottla/controller/metadata"
 )
+
+// Access is what limits the clients of a node.
+type Access struct {
+	Authorizer *acl.Authorizer // nil lets everyone do everything
+	Audit      *acl.Audit      // nil if Authorizer is
+	Quotas     *quota.Manager
+}
 
 // An access says who may call an API. Every row of the table has one. On a node with an authorizer
 // it runs in place of the handler, which it reaches through serve. It may first take the items
@@ -96,10 +104,9 @@ func (h *Handler) allows(client acl.Client, op acl.Operation, r acl.Resource) bo
 	if h.isBroker() {
 		return h.Authorizer.Allows(h.Replicas.Announced().ACLs(), client, op, r)
 	}
-	// A controller listens before it has the ACLs, whose absence must not read as "none apply".
-	image := h.image()
+	// A controller listens before it has caught up, when its ACLs may be missing or revoked.
 	return h.Authorizer.IsSuperUser(client) ||
-		image.ClusterID() != "" && h.Authorizer.Allows(image.ACLs(), client, op, r)
+		h.Controller.CaughtUp() && h.Authorizer.Allows(h.image().ACLs(), client, op, r)
 }
 
 // permitted narrows a field of authorized operations to those that the client holds on r.

@@ -44,6 +44,7 @@ func fetch(c call, body []byte, out *server.Output) (server.Wait, error) {
 	if err := c.Sessions.Begin(&f.fetch, &req, rights, c.received); err != nil {
 		return nil, c.countAndReply(&kmsg.FetchResponse{ErrorCode: err.Code}, out)
 	}
+	f.applyQuota()
 	if f.fetch.Read(c.received) {
 		return nil, f.finish(out)
 	}
@@ -54,12 +55,16 @@ func (f *fetchState) wait(ctx context.Context, out *server.Output) error {
 	if out.Flush() == nil {
 		f.fetch.Wait(ctx, f.socket.Queued)
 	}
+	f.resumeWorking()
+	defer f.meters.Worked(f.resumed)
 	return f.finish(out)
 }
 
 func (f *fetchState) finish(out *server.Output) error {
 	f.resp = kmsg.FetchResponse{Version: f.header.Version, Topics: f.resp.Topics[:0]}
 	f.resp.SessionID = f.fetch.Finish(time.Now(), f.describe)
+	f.chargeRecords()
+	f.resp.ThrottleMillis = f.throttle(out)
 	f.out = out
 	frame := out.Begin(f.header, f.flexible())
 	bytes := protocol.AppendFetchResponse(out.Bytes(), &f.resp, f)

@@ -23,7 +23,7 @@ const (
 // forward serves the admin APIs that the active controller decides. It answers once this broker
 // shows the change, so that a client which asks next sees it.
 func forward(c *call, req kmsg.Request) kmsg.Response {
-	return c.admin(c.ctx, req)
+	return c.mutate(c.ctx, req)
 }
 
 // admin returns nil if the node is stopping.
@@ -57,10 +57,11 @@ func (c *call) createTopics(names []string) map[string]int16 {
 	}
 	ctx, cancel := context.WithTimeout(c.ctx, autoCreateWait)
 	defer cancel()
-	resp, _ := c.admin(ctx, req).(*kmsg.CreateTopicsResponse)
+	resp, _ := c.mutate(ctx, req).(*kmsg.CreateTopicsResponse)
 	if resp == nil {
 		return codes
 	}
+	c.auditChanges(req, resp)
 	for _, topic := range resp.Topics {
 		err := kerr.TypedErrorForCode(topic.ErrorCode)
 		if err != nil && !err.Retriable && err.Code != kerr.TopicAlreadyExists.Code {

@@ -17,6 +17,7 @@ import (
 	"github.com/ottla-dev/ottla/broker/internal/auth"
 	"github.com/ottla-dev/ottla/broker/internal/fetcher"
 	"github.com/ottla-dev/ottla/broker/internal/metrics"
+	"github.com/ottla-dev/ottla/broker/internal/quota"
 	"github.com/ottla-dev/ottla/broker/internal/relay"
 	"github.com/ottla-dev/ottla/broker/internal/replica"
 	"github.com/ottla-dev/ottla/broker/internal/server"
@@ -36,8 +37,7 @@ type Node struct {
 	Logger     *slog.Logger
 	Controller *controller.Node
 	Requests   *metrics.Requests
-	Authorizer *acl.Authorizer // nil lets everyone do everything
-	Audit      *acl.Audit      // nil if Authorizer is
+	Access
 }
 
 // A Broker is what only a broker's listeners serve from.
@@ -115,6 +115,8 @@ type connection struct {
 
 	// Reused by each request, since only produces overlap and those only while they wait.
 	produceRequest protocol.Produce
+	lastMeters     *quota.Meters
+	workingSince   time.Time // from when the inline part of the request is charged; zero if it is free
 	fetchState     fetchState
 }
 
@@ -124,6 +126,7 @@ type call struct {
 	route    *route
 	header   protocol.Header // without the client id, which points into the frame
 	received time.Time
+	usage
 	clientID string          // of a request that may wait
 	ctx      context.Context // likewise; ends with the connection
 }
@@ -170,6 +173,8 @@ func (c *connection) Handle(frame []byte, out *server.Output) (server.Wait, erro
 	if r.waits {
 		request.clientID = string(header.ClientID)
 	}
+	request.meter(header.ClientID)
+	defer request.stopWorking()
 	return r.serve(request, body, out)
 }
 
@@ -191,6 +196,11 @@ func (c *call) decode(req kmsg.Request, body []byte) error {
 // reply writes resp, and counts the request as done.
 func (c *call) reply(resp kmsg.Response, out *server.Output) error {
 	resp.SetVersion(c.header.Version)
+	if millis := c.throttle(out); millis > 0 {
+		if resp, ok := resp.(kmsg.SetThrottleResponse); ok {
+			resp.SetThrottle(millis)
+		}
+	}
 	frame := out.Begin(c.header, c.flexible())
 	c.done()
 	return out.End(frame, resp.AppendTo(out.Bytes()))

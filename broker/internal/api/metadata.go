@@ -24,6 +24,7 @@ func describeMetadata(c *call, req *kmsg.MetadataRequest) kmsg.Response {
 		refused = c.createMissing(req)
 	}
 
+	c.resumeWorking()
 	image := c.image()
 	resp := kmsg.NewPtrMetadataResponse()
 	resp.ClusterID, resp.ControllerID = new(image.ClusterID()), c.adminBroker(image)

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/broker/internal/acl"
+	"github.com/ottla-dev/ottla/broker/internal/quota"
 	"github.com/ottla-dev/ottla/broker/internal/replica"
 	"github.com/ottla-dev/ottla/broker/internal/server"
 	"github.com/ottla-dev/ottla/controller/metadata"
@@ -59,11 +60,13 @@ func produce(c call, body []byte, out *server.Output) (server.Wait, error) {
 	if err := req.Decode(body, c.header.Version); err != nil {
 		return nil, c.malformed(err)
 	}
+	c.charge(quota.Produce, len(body))
 	p := &producing{call: c, acks: req.Acks}
 	p.deadline = c.received.Add(min(time.Duration(req.TimeoutMillis)*time.Millisecond, maxReplicaWait))
 	p.transactional = req.TransactionalID != "" && p.may(acl.Write, acl.TransactionalID(req.TransactionalID))
 	p.appendAll(req)
 	if len(p.unconfirmed) > 0 {
+		p.stopWorking()
 		p.confirm(req.TransactionalID)
 	}
 	if len(p.awaited) == 0 {
@@ -95,7 +98,9 @@ func (p *producing) appendAll(req *protocol.Produce) {
 			result := &results[next]
 			result.Default()
 			result.Partition = req.Partitions[next].Partition
-			if !allowed {
+			if !allowed && req.TransactionalID != "" && !p.transactional {
+				p.refuse(result, kerr.TransactionalIDAuthorizationFailed)
+			} else if !allowed {
 				p.refuse(result, kerr.TopicAuthorizationFailed)
 			} else if err := p.append(topic, req.Partitions[next].Records, result); err != nil {
 				p.refuse(result, err)
@@ -230,6 +235,7 @@ func (p *producing) finish(out *server.Output) error {
 		}
 	}
 	if p.acks == 0 {
+		p.throttle(out)
 		p.done()
 		return nil
 	}

@@ -43,6 +43,9 @@ func table() []route {
 		row(kmsg.EndTxn, 0, 5, onBroker, guard(guardEndTxn), waiting(endTxn)),
 		row(kmsg.WriteTxnMarkers, 0, 2, onBroker, guard(guardWriteTxnMarkers), waiting(writeTxnMarkers)),
 		row(kmsg.TxnOffsetCommit, 0, 6, onBroker, guard(guardTxnOffsetCommit), waiting(txnOffsetCommit)),
+		row(kmsg.DescribeACLs, 0, 3, onBoth, cluster(acl.Describe), inline(describeACLs)),
+		row(kmsg.CreateACLs, 0, 3, onBoth, cluster(acl.Alter), waiting(alterACLs)),
+		row(kmsg.DeleteACLs, 0, 3, onBoth, cluster(acl.Alter), waiting(alterACLs)),
 		row(kmsg.DescribeConfigs, 0, 4, onBoth, guard(guardDescribeConfigs), inline(describeConfigs)),
 		row(kmsg.AlterConfigs, 0, 2, onBoth, guard(guardAlterConfigs), waiting(forward)),
 		row(kmsg.AlterReplicaLogDirs, 0, 2, onBroker, cluster(acl.Alter), inline(alterReplicaLogDirs)),
@@ -54,6 +57,8 @@ func table() []route {
 		row(kmsg.AlterPartitionAssignments, 0, 1, onBoth, cluster(acl.Alter), waiting(forward)),
 		row(kmsg.ListPartitionReassignments, 0, 0, onBoth, cluster(acl.Describe), waiting(forward)),
 		row(kmsg.OffsetDelete, 0, 0, onBroker, guard(guardOffsetDelete), waiting(offsetDelete)),
+		row(kmsg.DescribeClientQuotas, 0, 1, onBroker, cluster(acl.DescribeConfigs), inline(describeClientQuotas)),
+		row(kmsg.AlterClientQuotas, 0, 1, onBoth, cluster(acl.AlterConfigs), waiting(forward)),
 		row(kmsg.DescribeQuorum, 0, 2, onBoth, cluster(acl.Describe), waiting(forward)),
 		row(kmsg.UpdateFeatures, 0, 2, onBoth, cluster(acl.Alter), waiting(forward)),
 		row(kmsg.DescribeCluster, 0, 2, onBoth, guard(guardDescribeCluster), inline(describeCluster)),
@@ -134,7 +139,10 @@ func waiting[Req kmsg.Request](handle func(*call, Req) kmsg.Response) handling {
 		return func(ctx context.Context, out *server.Output) error {
 			_ = out.Flush() // the request takes effect even if its sender has gone
 			c.ctx = ctx
-			return c.countAndReply(serveChecked(&c, req, handle), out)
+			resp := serveChecked(&c, req, handle)
+			c.resumeWorking()
+			defer c.meters.Worked(c.resumed)
+			return c.countAndReply(resp, out)
 		}, nil
 	}}
 }

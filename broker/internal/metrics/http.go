@@ -27,6 +27,7 @@ const maxScrapes = 4
 type Snapshot struct {
 	Memory   server.Usage
 	Requests *Requests
+	Access   Access
 	// Quorum and Image are unset while the node is starting, and Replicas too unless it is a broker.
 	Quorum        controller.Status
 	Image         *metadata.Image

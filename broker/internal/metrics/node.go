@@ -11,6 +11,7 @@ import (
 
 func (s *scrape) node(node Snapshot) {
 	node.Requests.collect(s)
+	s.access(node.Access)
 	connections := s.gauge("kafka_server_socket_server_metrics_connection_count", "Open connections.", "listener")
 	var sendfileBytes int64
 	for _, listener := range node.Listeners {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/ottla-dev/ottla/broker/internal/api"
 	"github.com/ottla-dev/ottla/broker/internal/fetcher"
+	"github.com/ottla-dev/ottla/broker/internal/quota"
 	"github.com/ottla-dev/ottla/broker/internal/replica"
 	"github.com/ottla-dev/ottla/broker/internal/server"
 	"github.com/ottla-dev/ottla/broker/internal/session"
@@ -30,6 +31,7 @@ type broker struct {
 	ready   chan struct{} // closed once handler is set and the broker is unfenced
 
 	descriptors int64 // how many connections may take
+	connections *quota.Connections
 
 	coordinating map[log.ID]int32 // partition of an internal topic to leader epoch
 	stopApplying context.CancelFunc
@@ -40,7 +42,7 @@ type broker struct {
 // the node waits for a quorum or recovers its logs.
 func newBroker(n *Node) *broker {
 	b := &broker{node: n, epoch: -1, ready: make(chan struct{}), coordinating: make(map[log.ID]int32)}
-	b.descriptors = connectionDescriptors()
+	b.descriptors, b.connections = connectionDescriptors(), quota.NewConnections()
 	listeners := n.listenersOf(false)
 	for _, l := range listeners {
 		opts := server.Options{
@@ -61,7 +63,7 @@ func newBroker(n *Node) *broker {
 }
 
 // admit rules on a new client connection.
-func (b *broker) admit(net.Addr) (delay time.Duration, release func(), err error) {
+func (b *broker) admit(client net.Addr) (delay time.Duration, release func(), err error) {
 	cfg := b.node.Config
 	select {
 	case <-b.ready:
@@ -78,7 +80,7 @@ func (b *broker) admit(net.Addr) (delay time.Duration, release func(), err error
 	case connections >= b.descriptors:
 		return 0, nil, fmt.Errorf("%d are open, and logs need the other file descriptors: raise ulimit -n", connections)
 	}
-	return 0, nil, nil
+	return b.admitFrom(client, cfg)
 }
 
 // start recovers the logs, registers, and returns once the controller has let the broker serve.

@@ -80,6 +80,7 @@ func (n *Node) notReady() string {
 
 func (n *Node) snapshot() metrics.Snapshot {
 	snapshot := metrics.Snapshot{Requests: &n.requests, Memory: n.budget.Usage()}
+	snapshot.Access = metrics.Access{Audit: n.access.Audit, Quotas: n.access.Quotas}
 	if !n.serving.Load() {
 		return snapshot
 	}
@@ -87,6 +88,7 @@ func (n *Node) snapshot() metrics.Snapshot {
 	servers := n.controllerServers
 	if b := n.broker; b != nil {
 		servers = slices.Concat(servers, b.servers)
+		snapshot.Access.Connections = b.connections
 		snapshot.Replicas, snapshot.FetchSessions = b.Replicas, b.Sessions.Len()
 		snapshot.Groups = b.Coordinator.GroupStats()
 		for _, dir := range b.Logs.Usage() {

@@ -42,6 +42,7 @@ type Options struct {
 type Node struct {
 	Options
 	requests metrics.Requests
+	access   api.Access
 	budget   *server.Budget
 
 	// Set while starting. Other goroutines see them through the fields below.
@@ -65,7 +66,7 @@ type namedServer struct {
 
 // Start returns once the node serves, which in a cluster needs a quorum. ctx bounds only the start.
 func Start(ctx context.Context, opts Options) (*Node, error) {
-	n := &Node{Options: opts, budget: server.NewBudget(opts.Config.RequestMemoryBytes), stopped: make(chan struct{})}
+	n := &Node{Options: opts, access: newAccess(opts.Config, opts.Logger), budget: server.NewBudget(opts.Config.RequestMemoryBytes), stopped: make(chan struct{})}
 	if err := n.start(ctx); err != nil {
 		if n.controller != nil && n.controller.Err() != nil {
 			err = n.controller.Err()
@@ -168,7 +169,7 @@ func (n *Node) dialer() peer.Dialer {
 }
 
 func (n *Node) apiNode() api.Node {
-	return api.Node{Config: n.Config, Logger: n.Logger, Controller: n.controller, Requests: &n.requests}
+	return api.Node{Config: n.Config, Logger: n.Logger, Controller: n.controller, Requests: &n.requests, Access: n.access}
 }
 
 func (n *Node) listenersOf(controller bool) []listener {
@@ -225,6 +226,9 @@ func (n *Node) closeParts(clean bool) error {
 	}
 	for _, s := range n.controllerServers {
 		s.Close()
+	}
+	if n.access.Audit != nil {
+		n.access.Audit.Close()
 	}
 	for _, l := range n.listeners {
 		l.socket.Close() // again, unless the start failed before it had a server

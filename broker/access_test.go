@@ -1,0 +1,182 @@
+package broker_test
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla-dev/ottla/broker"
+)
+
+const anonymous = "User:ANONYMOUS"
+
+// openUntilAnACL are the settings of a node that enforces ACLs, and lets anyone make the first.
+func openUntilAnACL(more map[string]string) map[string]string {
+	settings := map[string]string{
+		"authorizer.class.name":          "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+		"allow.everyone.if.no.acl.found": "true",
+	}
+	maps.Copy(settings, more)
+	return settings
+}
+
+func createACLs(t testing.TB, client *kgo.Client, acls *kadm.ACLBuilder) {
+	t.Helper()
+	for _, result := range must(kadm.NewClient(client).CreateACLs(within(t), acls.ResourcePatternType(kadm.ACLPatternLiteral))) {
+		check(t, result.Err)
+	}
+}
+
+func setQuotas(t testing.TB, client *kgo.Client, entityType string, quotas map[string]float64) {
+	t.Helper()
+	entry := kadm.AlterClientQuotaEntry{Entity: kadm.ClientQuotaEntity{{Type: entityType}}}
+	for name, value := range quotas {
+		entry.Ops = append(entry.Ops, kadm.AlterClientQuotaOp{Key: name, Value: value})
+	}
+	check(t, must(kadm.NewClient(client).AlterClientQuotas(within(t), []kadm.AlterClientQuotaEntry{entry}))[0].Err)
+}
+
+// A journal collects a node's log.
+type journal struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (j *journal) Write(line []byte) (int, error) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.text.Write(line)
+}
+
+func (j *journal) String() string {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.text.String()
+}
+
+func startLogging(t testing.TB, settings map[string]string) (*broker.Broker, *journal) {
+	opts, log := options(t, settings), new(journal)
+	opts.Logger = slog.New(slog.NewTextHandler(log, nil))
+	return start(t, opts), log
+}
+
+func wantAll(t testing.TB, text string, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if !strings.Contains(text, part) {
+			t.Errorf("no %q in:\n%.5000s", part, text)
+		}
+	}
+}
+
+func TestTheAuditLogNamesWhoWasRefusedAndWhoChangedWhatButNoValues(t *testing.T) {
+	b, log := startLogging(t, openUntilAnACL(nil))
+	client, ctx := connect(t, b.Addr(), kgo.AllowAutoTopicCreation()), within(t)
+	admin := kadm.NewClient(client)
+	createTopic(t, client, "orders", nil)
+	produce(t, client, "implicit", "a")
+	must(admin.ValidateCreateTopics(ctx, 1, 1, nil, "rehearsed"))
+	must(admin.AlterBrokerConfigs(ctx, []kadm.AlterConfig{{Name: "tool.token", Value: new("hunter2")}}))
+	setQuotas(t, client, "user", map[string]float64{"producer_byte_rate": 9000})
+	denial := kadm.NewACLs().Topics("orders").Deny(anonymous).Operations(kadm.OpAlter)
+	createACLs(t, client, denial)
+	if err := must(admin.UpdatePartitions(ctx, 2, "orders")).Error(); !errors.Is(err, kerr.TopicAuthorizationFailed) {
+		t.Errorf("adding a partition gave %v", err)
+	}
+	must(admin.DeleteACLs(ctx, denial.DenyHosts()))
+	must(admin.DeleteTopic(ctx, "orders"))
+
+	const who = "principal=User:ANONYMOUS host=127.0.0.1 api="
+	wantAll(t, log.String(),
+		"audit=changed "+who+"CreateTopics resource_type=TOPIC resource=orders detail=created result=OK",
+		"audit=changed "+who+"CreateTopics resource_type=TOPIC resource=implicit",
+		"SET tool.token",
+		"the default user: producer_byte_rate=9000",
+		`added DENY ALTER on LITERAL TOPIC \"orders\" for \"User:ANONYMOUS\" from \"*\"`,
+		"audit=denied "+who+"CreatePartitions operation=ALTER resource_type=TOPIC resource=orders",
+		`removed DENY ALTER on LITERAL TOPIC \"orders\"`,
+		"resource=orders detail=deleted")
+	if text := log.String(); strings.Contains(text, "hunter2") || strings.Contains(text, "rehearsed") {
+		t.Errorf("the log has a value, or a change that was only validated:\n%s", text)
+	}
+	_, page := get(t, b.MetricsAddr(), "/metrics")
+	wantAll(t, page, "ottla_authorization_denials_total 1\n")
+}
+
+func TestOnlyAPrincipalWithClusterActionMaySpeakToTheQuorum(t *testing.T) {
+	port := occupy(t)
+	port.Close()
+	b, log := startLogging(t, openUntilAnACL(map[string]string{
+		"listeners": "PLAINTEXT://127.0.0.1:0,CONTROLLER://" + port.Addr().String(),
+	}))
+	const denied = "api=ControllerCall operation=CLUSTER_ACTION"
+	_, _ = dial(t, port.Addr().String()).Call(within(t), []byte("not a call"))
+	if strings.Contains(log.String(), denied) {
+		t.Fatal("it was refused while the cluster was open to everyone")
+	}
+
+	createACLs(t, connect(t, b.Addr()), kadm.NewACLs().Clusters().Allow(anonymous).Operations(kadm.OpAlter))
+	if _, err := dial(t, port.Addr().String()).Call(within(t), []byte("not a call")); err == nil {
+		t.Error("the call was answered")
+	}
+	wantAll(t, log.String(), denied)
+}
+
+func TestACLsAndQuotasAddNoAllocationToProduceAndFetch(t *testing.T) {
+	plain, guarded := start(t, options(t, nil)), start(t, options(t, openUntilAnACL(nil)))
+	createTopic(t, connect(t, plain.Addr()), "t", nil)
+	client := connect(t, guarded.Addr())
+	createTopic(t, client, "t", nil)
+	createACLs(t, client, kadm.NewACLs().Topics("t", "*").Allow(anonymous).Operations(kadm.OpRead, kadm.OpWrite))
+	setQuotas(t, client, "client-id", map[string]float64{
+		"producer_byte_rate": 1e12, "consumer_byte_rate": 1e12, "request_percentage": 1e6,
+	})
+	for _, req := range []kmsg.Request{produceRequest("t", 1), fetchRequest("t")} {
+		without, _ := cost(dial(t, plain.Addr()), req)
+		if with, _ := cost(dial(t, guarded.Addr()), req); with > without {
+			t.Errorf("%s makes %d allocations in place of %d", kmsg.NameForKey(req.Key()), with, without)
+		}
+	}
+	if values := consume(t, guarded.Addr(), "t", 1); len(values[0]) != 100 {
+		t.Errorf("the produces were not stored: %q", values[0])
+	}
+}
+
+func TestThrottlingShowsInTheMetricsByClient(t *testing.T) {
+	b := start(t, options(t, nil))
+	client := connect(t, b.Addr(), kgo.ClientID("noisy\n"))
+	createTopic(t, client, "t", nil)
+	setQuotas(t, client, "client-id", map[string]float64{"producer_byte_rate": 1})
+	produce(t, client, "t", "a")
+	_, page := get(t, b.MetricsAddr(), "/metrics")
+	wantAll(t, page, `ottla_quota_throttled_requests_total{quota="producer_byte_rate"} 1`+"\n",
+		`ottla_quota_client_throttle_time_ms_total{client_id="noisy\n",quota="producer_byte_rate",user=""} `)
+}
+
+func TestAnAddressGetsItsNumberOfConnectionsBackWhenOneCloses(t *testing.T) {
+	const limit = 3
+	b, log := startLogging(t, map[string]string{"max.connections.per.ip": fmt.Sprint(limit)})
+	ctx, first := within(t), dial(t, b.Addr())
+	check(t, first.Ping(ctx))
+	for range limit - 1 {
+		check(t, dial(t, b.Addr()).Ping(ctx))
+	}
+	if dial(t, b.Addr()).Ping(ctx) == nil {
+		t.Fatal("one connection too many was served")
+	}
+	wantAll(t, log.String(), "max.connections.per.ip")
+	first.Close()
+	for conn := dial(t, b.Addr()); conn.Ping(ctx) != nil; conn = dial(t, b.Addr()) {
+		conn.Close()
+		check(t, ctx.Err())
+	}
+}
