@@ -26,6 +26,7 @@ lint:
 
 test:
 	go test -race ./...
+	go test ./log ./protocol/record # the tests that -race thins out or skips
 	$(COMPAT_TEST) ./internal/... ./conformance/...
 
 reference:

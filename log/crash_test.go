@@ -271,9 +271,9 @@ func TestNoInterruptionBreaksAnOperation(t *testing.T) {
 		}},
 	}
 	for name, c := range crashCases() {
-		for _, fault := range faults {
+		for i, fault := range faults {
 			t.Run(name+"/"+fault.name, func(t *testing.T) {
-				for n, more := 1, true; more && !t.Failed(); n++ {
+				for n, more := 1+2*i%stride, true; more && !t.Failed(); n += stride {
 					synctest.Test(t, func(t *testing.T) {
 						defer func() {
 							if t.Failed() {

@@ -79,7 +79,7 @@ func TestEveryFlippedBitIsTracedToItsBatch(t *testing.T) {
 		r.fill(25)
 		r.stop()
 		for _, batch := range []int64{0, 4, 9} {
-			for bit := range int64(8 * fillBytes) {
+			for bit := int64(0); bit < 8*fillBytes; bit += stride {
 				toggle := func(data []byte) []byte { data[batch*fillBytes+bit/8] ^= 1 << (bit % 8); return data }
 				r.edit(dataFile(10), toggle)
 				found := r.verify()
@@ -339,7 +339,7 @@ func TestNoInterruptionBreaksARepair(t *testing.T) {
 		"salvage": func(r *rig, _ Source) error { r.disk.Kill(); _, err := Salvage(r.disk.Mount(), ordersDir); return err },
 	} {
 		t.Run(name, func(t *testing.T) {
-			for n, more := 1, true; more && !t.Failed(); n++ {
+			for n, more := 1, true; more && !t.Failed(); n += stride {
 				synctest.Test(t, func(t *testing.T) {
 					r := newRig(t, uint64(n))
 					r.fill(25)

@@ -28,7 +28,7 @@ type model struct {
 }
 
 func TestTheLogAgreesWithAList(t *testing.T) {
-	for seed := range uint64(40) {
+	for seed := range uint64(40 / stride) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				m := &model{rig: newRig(t, seed), random: rand.New(rand.NewPCG(seed, 0))}

@@ -282,7 +282,7 @@ func TestAMarkerOutlivesItsRecordsAndThenTheHorizon(t *testing.T) {
 // The log is compacted, restarted and copied to a new replica at random. A consumer must always
 // end with the state that the committed transactions give, and a copy with the same producers.
 func TestCompactionKeepsWhatWasCommitted(t *testing.T) {
-	for seed := range uint64(12) {
+	for seed := range uint64(1 + 11/stride) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			withCompacted(t, func(t *testing.T, r *rig) {
 				random := rand.New(rand.NewPCG(seed, 1))

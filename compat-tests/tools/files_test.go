@@ -1,6 +1,7 @@
 package tools
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -120,4 +121,33 @@ func TestKafkasDecodersReadOffsetsTopic(t *testing.T) {
 	// Kafka hashes the group "billing" to this one of the 50 partitions.
 	drive.Must(t, s.cluster.Node(1).Stop())
 	s.match(s.dump("__consumer_offsets-9/*.log", "--offsets-decoder"), commit, membership)
+}
+
+func TestDumpLogSegmentsReadsTransactions(t *testing.T) {
+	s := newShell(t)
+	s.own.CreateTopic("orders", 1, map[string]string{"segment.bytes": "1048576"})
+	producer := drive.Franz(t, s.cluster, kgo.TransactionalID("till"), kgo.ProducerBatchCompression(kgo.NoCompression()))
+	write := func() {
+		record := &kgo.Record{Topic: "orders", Value: make([]byte, 400_000)}
+		drive.Must(t, producer.ProduceSync(drive.Context(t), record).FirstErr())
+	}
+	// The second transaction is open from offset 2 when the segment rolls, and ends in the next.
+	for _, outcome := range []kgo.TransactionEndTry{kgo.TryCommit, kgo.TryAbort} {
+		drive.Must(t, producer.BeginTransaction())
+		if write(); outcome == kgo.TryAbort {
+			write()
+		}
+		drive.Must(t, producer.EndTransaction(drive.Context(t), outcome))
+	}
+	drive.Eventually(t, func(context.Context) error {
+		if end := s.own.Written("orders"); end != 5 {
+			return fmt.Errorf("the log ends at %d", end)
+		}
+		return nil
+	})
+	drive.Must(t, s.cluster.Node(1).Stop())
+	s.match(s.dump("orders-0/0*", "--deep-iteration"),
+		`^\| offset: 1 .* endTxnMarker: COMMIT coordinatorEpoch: \d+$`, `^\| offset: 4 .* endTxnMarker: ABORT `,
+		`^version: 0 producerId: \d+ firstOffset: 2 lastOffset: 4 lastStableOffset: 5$`,
+		`^producerId: \d+ .* coordinatorEpoch: \d+ currentTxnFirstOffset: OptionalLong\[2\] `)
 }

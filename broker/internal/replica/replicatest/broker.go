@@ -38,6 +38,8 @@ type Broker struct {
 	cutOff    time.Time
 	proposals [][]int32
 	resigned  []bool
+	offered   []byte
+	refusal   error
 }
 
 // Start returns a broker that leads the given number of partitions of Topic, each with replicas 1,
@@ -51,9 +53,9 @@ func Start(t *testing.T, partitions int32, settings map[string]string) *Broker {
 	dirs, err := log.OpenDirs(b.Disk.Mount(), cfg.LogDirs, cfg.NodeID)
 	b.check(err)
 	b.check(dirs.Adopt("cluster"))
-	b.Logs, err = log.Open(dirs, log.Options{Config: cfg, Logger: logger})
+	b.Logs, err = log.Open(dirs, log.Options{Config: cfg, Logger: logger, OnOffline: func(l *log.Log) { b.LogFailed(l) }})
 	b.check(err)
-	b.Manager = replica.New(replica.Options{Config: cfg, Logger: logger, Logs: b.Logs, Controller: b})
+	b.Manager = replica.New(replica.Options{Config: cfg, Logger: logger, Logs: b.Logs, Controller: b, Committed: b.committed})
 	t.Cleanup(func() {
 		b.Close()
 		_ = b.Logs.Close(-1) // fails if the test broke the disk
@@ -154,6 +156,19 @@ func (b *Broker) Answer(answer error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.answer = answer
+}
+
+// Offer sets what another leader answers from now on, when it is asked for batches to mend a log.
+func (b *Broker) Offer(batches []byte, err error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.offered, b.refusal = batches, err
+}
+
+func (b *Broker) committed(context.Context, *metadata.Broker, log.ID, int64) ([]byte, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.offered, b.refusal
 }
 
 // CutOff ends the contact with the controller.

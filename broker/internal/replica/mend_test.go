@@ -1,0 +1,139 @@
+package replica_test
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"syscall"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/ottla-dev/ottla/broker/internal/replica"
+	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/log"
+	"github.com/ottla-dev/ottla/log/vfs"
+)
+
+// damageFirstBatch commits a batch and spoils it, and returns what it was.
+func (f *fixture) damageFirstBatch() []byte {
+	f.Append(0)
+	f.fetch(1, 2, 3)
+	path := f.p.Log().Dir() + "/orders-0/00000000000000000000.log"
+	sound, err := vfs.ReadFile(f.Disk.Mount(), path)
+	f.wantErr(errors.Join(err, f.Disk.Rot(path, 100)), nil)
+	return sound
+}
+
+// resignTo commits this broker's resignation for damage.
+func (f *fixture) resignTo(leader int32) {
+	f.Change(func(p *metadata.Partition) {
+		p.Leader, p.LeaderEpoch, p.ISR, p.Offline = leader, p.LeaderEpoch+1, []int32{2, 3}, []int32{1}
+	})
+}
+
+// settle lets the broker try to mend, and does what a node does about postponed work.
+func (f *fixture) settle() {
+	time.Sleep(10 * time.Second)
+	synctest.Wait()
+	if f.Postponed() {
+		f.Apply(f.Image(), func(metadata.Delta, []*replica.Partition) {})
+	}
+	f.p = f.Replica(0)
+}
+
+func (f *fixture) wantToFollowFrom(offset int64) {
+	f.t.Helper()
+	if at, _, follows := f.p.FollowerPosition(2); !follows || at.Offset != offset || f.Postponed() {
+		f.t.Fatalf("the replica follows: %t, from %d; want from %d", follows, at.Offset, offset)
+	}
+}
+
+func TestAFollowerThatAsksAgainHasTheLeaderVerifyItself(t *testing.T) {
+	with(t, nil, func(f *fixture) {
+		f.damageFirstBatch()
+		f.fetch(0, 2)
+		synctest.Wait()
+		f.wantErr(f.p.Log().Err(), nil)
+		f.fetch(0, 2)
+		synctest.Wait()
+		_, err := f.read(consumer(""), f.at(0))
+		f.wantErr(err, kerr.KafkaStorageError)
+		f.wantResignations("[true]")
+	})
+}
+
+func TestADamagedReplicaIsLeftAloneUntilAnotherLeadsAndAnswers(t *testing.T) {
+	with(t, nil, func(f *fixture) {
+		sound := f.damageFirstBatch()
+		f.Offer(sound, nil)
+		f.p.Log().Suspect(0)
+		for _, step := range []func(){
+			func() {}, // the controller has not heard yet
+			func() { f.resignTo(metadata.NoLeader) },
+			func() { f.Offer(nil, syscall.ECONNREFUSED); f.resignTo(2) },
+		} {
+			step()
+			if f.settle(); !log.IsDamage(f.p.Log().Err()) {
+				t.Fatalf("the log's error is %v", f.p.Log().Err())
+			}
+		}
+		f.Offer(sound, nil)
+		f.settle()
+		f.wantToFollowFrom(1)
+	})
+}
+
+func TestALogThatCannotBePatchedIsKeptUntilTheReplicaIsInSync(t *testing.T) {
+	with(t, nil, func(f *fixture) {
+		f.damageFirstBatch()
+		f.p.Log().Suspect(0)
+		f.resignTo(2)
+		f.settle()
+		f.wantResignations("[true]")
+		f.wantToFollowFrom(0)
+		for _, kept := range []bool{true, false} {
+			f.settle()
+			entries, err := f.Disk.Mount().ReadDir(f.p.Log().Dir())
+			if err != nil || strings.Contains(fmt.Sprint(entries), "-damaged") != kept {
+				t.Fatalf("the directory holds %v (%v)", entries, err)
+			}
+			f.Change(func(p *metadata.Partition) { p.ISR, p.Offline = []int32{1, 2, 3}, nil })
+		}
+	})
+}
+
+func TestAFailedSyncEndsTheReplicaUntilARestart(t *testing.T) {
+	with(t, nil, func(f *fixture) {
+		f.configure(map[string]string{"flush.messages": "1"})
+		f.Disk.Degrade(vfs.Faults{Ops: []vfs.Op{vfs.OpSync}, ErrorRate: 1})
+		f.wantErr(<-f.await(f.Append(0)), kerr.KafkaStorageError)
+		f.Disk.Inject(nil)
+		f.wantResignations("[true]")
+		f.resignTo(2)
+		if f.settle(); !f.p.Status().Offline {
+			t.Fatal("the replica is back")
+		}
+	})
+}
+
+func TestAReplicaThatRanOutOfSpaceInATruncationComesBack(t *testing.T) {
+	with(t, nil, func(f *fixture) {
+		f.Append(0)
+		f.Append(0)
+		f.Elect(2)
+		f.Disk.Inject(func(op vfs.Op, _ string) error {
+			if op == vfs.OpTruncate {
+				return syscall.ENOSPC
+			}
+			return nil
+		})
+		f.wantErr(f.p.Log().Truncate(1), log.ErrOffline)
+		f.Disk.Inject(nil)
+		f.resignTo(2)
+		f.settle()
+		f.wantToFollowFrom(2) // and the leader tells it again where to cut
+	})
+}
