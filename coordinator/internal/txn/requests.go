@@ -110,6 +110,7 @@ func (e *entry) check(p Producer) error {
 
 // Add puts partitions in the producer's transaction, and begins one if none is open.
 func (s *State) Add(req Request, topics []Topic, reply func(Result)) {
+	reply = s.certain(req.TransactionalID, reply)
 	s.settled(req, reply, func(e *entry) {
 		err := e.check(req.Producer)
 		if err == nil && (e.stored.State != ongoing || !containsAll(e.stored.Topics, topics)) {
@@ -139,6 +140,7 @@ func (s *State) Open(id string, p Producer) ([]Topic, error) {
 // request cannot be told from a new one, and succeeds if it agrees with the last outcome. It
 // never waits, or it might end a transaction that began meanwhile.
 func (s *State) End(req Request, commit bool, reply func(Result)) {
+	reply = s.certain(req.TransactionalID, reply)
 	e := s.entries[req.TransactionalID]
 	err := e.check(req.Producer)
 	switch {
@@ -161,6 +163,7 @@ func outcome(commit bool) kmsg.TransactionState {
 // EndAndBump commits or aborts under the second protocol (KIP-890), and returns the producer of the
 // next transaction. Each has an epoch of its own, so nothing that is delayed can join a later one.
 func (s *State) EndAndBump(req Request, commit bool, reply func(Result)) {
+	reply = s.certain(req.TransactionalID, reply)
 	s.settled(req, reply, func(e *entry) {
 		if e != nil && e.stored.owedTo(req.Producer) {
 			reply(s.endAgain(e, commit, req.SpareID))
