@@ -37,6 +37,7 @@ func (s *State) Sync(req *kmsg.SyncGroupRequest, reply func(*kmsg.SyncGroupRespo
 		reply(SyncRefusal(kerr.RebalanceInProgress))
 	case c.phase == stable:
 		c.noteSync(m)
+		c.renewSession(m) // the client counts its session from this answer
 		reply(c.syncAnswer(m))
 	default:
 		c.noteSync(m)
