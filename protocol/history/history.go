@@ -43,6 +43,8 @@ const (
 	Unknown
 )
 
+func (o Outcome) String() string { return [...]string{"ok", "failed", "unknown"}[o] }
+
 // A Record is a value, unique in the history, at an offset.
 type Record struct{ Offset, Value int64 }
 

@@ -26,7 +26,6 @@ type plan struct {
 	settings      map[string]string
 
 	groupProtocols []groupProtocol // each member of the group picks one whenever it starts
-	sickDisks      bool
 	transactions   bool
 }
 
@@ -47,24 +46,32 @@ func newPlan(random *rand.Rand) plan {
 	p.reckless = random.IntN(4) == 0
 	p.syncTime = pick(random, time.Millisecond, 5*time.Millisecond, 20*time.Millisecond)
 	p.snapshotEvery = pick[uint64](random, 3, 10, 4096)
-	p.groupProtocols = []groupProtocol{classicProtocol}
-	p.transactions, p.sickDisks = false, false
+	p.groupProtocols = pick(random, []groupProtocol{classicProtocol}, []groupProtocol{consumerProtocol},
+		[]groupProtocol{classicProtocol, consumerProtocol})
+	// Nothing is promised of transactions once a coordinator or a marker has lost data.
+	p.transactions = !p.reckless && (p.brokers > 1 || p.flush)
 
 	// The timers are short so that what they start happens within a run.
 	p.settings = map[string]string{
-		"broker.session.timeout.ms":               pick(random, "1500", "3000", "6000"),
-		"replica.lag.time.max.ms":                 pick(random, "1000", "2000", "10000"),
-		"replica.fetch.max.bytes":                 pick(random, "500", "1048576"),
-		"leader.imbalance.check.interval.seconds": pick(random, "2", "300"),
-		"log.retention.check.interval.ms":         pick(random, "2000", "300000"),
-		"log.index.interval.bytes":                pick(random, "200", "4096"),
-		"min.insync.replicas":                     "2",
-		"log.cleaner.backoff.ms":                  "500",
-		"offsets.topic.num.partitions":            "1",
-		"group.min.session.timeout.ms":            "1000",
-		"group.initial.rebalance.delay.ms":        pick(random, "0", "300"),
-		"auto.create.topics.enable":               "false",
-		"ottla.metrics.listen":                    "off",
+		"broker.session.timeout.ms":                pick(random, "1500", "3000", "6000"),
+		"replica.lag.time.max.ms":                  pick(random, "1000", "2000", "10000"),
+		"replica.fetch.max.bytes":                  pick(random, "500", "1048576"),
+		"leader.imbalance.check.interval.seconds":  pick(random, "2", "300"),
+		"log.retention.check.interval.ms":          pick(random, "2000", "300000"),
+		"log.index.interval.bytes":                 pick(random, "200", "4096"),
+		"min.insync.replicas":                      "2",
+		"log.cleaner.backoff.ms":                   "500",
+		"offsets.topic.num.partitions":             "1",
+		"group.min.session.timeout.ms":             "1000",
+		"group.initial.rebalance.delay.ms":         pick(random, "0", "300"),
+		"transaction.state.log.num.partitions":     "1",
+		"group.consumer.min.session.timeout.ms":    "1000",
+		"group.consumer.session.timeout.ms":        fmt.Sprint(sessionTimeout.Milliseconds()),
+		"group.consumer.min.heartbeat.interval.ms": "100",
+		"group.consumer.heartbeat.interval.ms":     fmt.Sprint(heartbeatPace.Milliseconds()),
+		"group.consumer.assignment.interval.ms":    pick(random, "0", "1000"),
+		"auto.create.topics.enable":                "false",
+		"ottla.metrics.listen":                     "off",
 	}
 	if p.flush {
 		p.settings["log.flush.interval.messages"] = "1"

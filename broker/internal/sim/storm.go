@@ -36,14 +36,11 @@ func (s *storm) rage(length time.Duration) {
 	faults := []func(){s.kill, s.cutPower}
 	for _, fault := range []func(){
 		s.kill, s.cutPower, s.wipe, s.restart, s.pause, s.block, s.isolate, s.delay, s.reset,
-		s.slowDisk, s.reassign, s.reassign, s.electPreferred, s.recreate,
+		s.slowDisk, s.failDisk, s.fillDisk, s.reassign, s.reassign, s.electPreferred, s.recreate,
 	} {
 		if s.random.IntN(2) == 0 {
 			faults = append(faults, fault)
 		}
-	}
-	if s.plan.sickDisks {
-		faults = append(faults, s.failDisk, s.fillDisk)
 	}
 	faults = faults[s.random.IntN(2)*min(2, len(faults)-1):]
 	gap := pick(s.random, time.Second, 2*time.Second, 3*time.Second)

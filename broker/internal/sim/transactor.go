@@ -104,7 +104,12 @@ func (t *transactor) run() bool {
 		ID: t.work.lastValue.Add(1), Process: t.name, Outcome: history.Failed, Exposed: t.exposed,
 		Input: t.app.name, From: from, To: from + 1 + t.random.Int64N(3),
 	}
-	defer func() { t.history.End(t.current) }()
+	defer func(producer record.Producer) {
+		t.logger.Info("a transaction is over", "client", t.name, "began", t.began.Format(history.Clock),
+			"id", t.current.ID, "producer", producer.ID, "epoch", producer.Epoch, "bumps", t.bumps,
+			"outcome", t.current.Outcome, "err", err)
+		t.history.End(t.current)
+	}(t.producer)
 
 	err = t.write()
 	if t.random.IntN(30) == 0 {
@@ -120,7 +125,7 @@ func (t *transactor) run() bool {
 		return t.end(false) == nil
 	}
 	t.current.Outcome, t.current.Ending = history.Unknown, time.Now()
-	if t.end(true) != nil {
+	if err = t.end(true); err != nil {
 		return false
 	}
 	t.current.Outcome = history.OK
@@ -151,6 +156,9 @@ func (t *transactor) send(at place) error {
 	}
 	if err := t.addPartition(r); err != nil {
 		return err
+	}
+	if at.topic == churnTopic && !t.bumps {
+		return nil // the old protocol names topics, so the batch could land in the next one of that name
 	}
 	producer := t.producer
 	producer.BaseSequence = t.sequences[r.key]

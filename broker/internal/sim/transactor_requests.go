@@ -2,6 +2,7 @@ package sim
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -12,7 +13,7 @@ import (
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
-func transactionsPlace() place { return place{transactionsTopic, 0} }
+func transactionsPlace() place { return place{metadata.TransactionsTopic, 0} }
 
 // inputPlace is the partition whose offset the applications commit.
 func inputPlace() place { return place{ordersTopic, 0} }
@@ -87,11 +88,13 @@ func (t *transactor) addPartition(r route) error {
 	if t.bumps || slices.Contains(t.added, r.key) {
 		return nil
 	}
-	t.added = append(t.added, r.key)
 	_, err := coordinate(t, transactionsPlace(), &kmsg.AddPartitionsToTxnRequest{
 		Version: 3, TransactionalID: t.app.name, ProducerID: t.producer.ID, ProducerEpoch: t.producer.Epoch,
 		Topics: []kmsg.AddPartitionsToTxnRequestTopic{{Topic: r.topic, Partitions: []int32{r.index}}},
 	}, func(r *kmsg.AddPartitionsToTxnResponse) int16 { return r.Topics[0].Partitions[0].ErrorCode })
+	if err == nil {
+		t.added = append(t.added, r.key)
+	}
 	return err
 }
 
@@ -112,7 +115,7 @@ func (t *transactor) produceTransactional(r route, batch record.Batch) receipt {
 	if r.topic == churnTopic { // it may have lost earlier batches, or be another topic by now
 		expected = append(fencing(), kerr.OutOfOrderSequenceNumber)
 	}
-	err = t.judge("Produce", p.ErrorCode, expected...)
+	err = t.judge(fmt.Sprint("Produce to ", r.key), p.ErrorCode, expected...)
 	t.failed(r, err)
 	return receipt{p.BaseOffset, err}
 }

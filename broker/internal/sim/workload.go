@@ -14,11 +14,10 @@ import (
 )
 
 const (
-	ordersTopic       = "orders"  // two partitions that keep everything
-	churnTopic        = "churn"   // trimmed, deleted and created again, with any replication factor
-	tableTopic        = "table"   // compacted
-	journalTopic      = "journal" // two partitions of transactions
-	transactionsTopic = "__transaction_state"
+	ordersTopic  = "orders"  // two partitions that keep everything
+	churnTopic   = "churn"   // trimmed, deleted and created again, with any replication factor
+	tableTopic   = "table"   // compacted
+	journalTopic = "journal" // two partitions of transactions
 
 	// pace is the usual time between one client's operations.
 	pace = 80 * time.Millisecond
@@ -82,7 +81,7 @@ func (w *workload) createTopics() {
 	w.ensure(churnTopic, w.createChurn)
 	w.ensureInternal(metadata.OffsetsTopic, groupCoordinator)
 	if w.plan.transactions {
-		w.ensureInternal(transactionsTopic, transactionCoordinator)
+		w.ensureInternal(metadata.TransactionsTopic, transactionCoordinator)
 		w.ensure(journalTopic, func(c *client) {
 			c.createTopic(journalTopic, 2, replicas, map[string]string{"internal.segment.bytes": pick(c.random, "1000", "1000000")})
 		})
@@ -183,7 +182,7 @@ func (w *workload) unservedSince(since time.Time) string {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for p := range partitions(image) {
-		if p.topic.Name != transactionsTopic && !w.served[string(p.key())].After(since) {
+		if p.topic.Name != metadata.TransactionsTopic && !w.served[string(p.key())].After(since) {
 			return fmt.Sprintf("%s takes no writes: %+v", p.key(), *p.Partition)
 		}
 	}
