@@ -1,6 +1,7 @@
 package broker_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -8,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -15,6 +17,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/broker"
+	"github.com/ottla-dev/ottla/broker/internal/node"
+	"github.com/ottla-dev/ottla/broker/internal/peer"
 )
 
 const anonymous = "User:ANONYMOUS"
@@ -129,6 +133,34 @@ func TestOnlyAPrincipalWithClusterActionMaySpeakToTheQuorum(t *testing.T) {
 		t.Error("the call was answered")
 	}
 	wantAll(t, log.String(), denied)
+}
+
+func TestAControllerThatHasNotCaughtUpIsNotOpenToEveryone(t *testing.T) {
+	own, silent := occupy(t), occupy(t)
+	own.Close()
+	opts := options(t, openUntilAnACL(map[string]string{
+		"process.roles": "controller", "node.id": "1", "listeners": "CONTROLLER://" + own.Addr().String(),
+		"controller.quorum.voters": fmt.Sprintf("1@%s,2@%s", own.Addr(), silent.Addr()),
+	}))
+	ctx, cancel := context.WithCancel(within(t))
+	result := make(chan error, 1)
+	go func() { _, err := broker.Start(ctx, opts); result <- err }()
+	defer func() { cancel(); <-result }()
+
+	dialer := peer.Dialer{Connect: node.TCP{}.Dial}
+	conn, err := dialer.Dial(ctx, own.Addr().String())
+	for ; err != nil; conn, err = dialer.Dial(ctx, own.Addr().String()) {
+		if time.Sleep(time.Millisecond); len(result) > 0 {
+			t.Fatal("the node does not listen")
+		}
+	}
+	defer conn.Close()
+	var resp kmsg.CreateACLsResponse
+	req := &kmsg.CreateACLsRequest{Creations: make([]kmsg.CreateACLsRequestCreation, 1)}
+	check(t, resp.ReadFrom(must(conn.Receive(must(conn.Send(req))))))
+	if err := kerr.ErrorForCode(resp.Results[0].ErrorCode); !errors.Is(err, kerr.ClusterAuthorizationFailed) {
+		t.Errorf("creating an ACL gave %v", err)
+	}
 }
 
 func TestACLsAndQuotasAddNoAllocationToProduceAndFetch(t *testing.T) {

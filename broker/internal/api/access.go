@@ -172,6 +172,9 @@ func refusal(req kmsg.Request, cause *kerr.Error) kmsg.Response {
 	if resp := controller.Refuse(req, cause, refusalMessage(cause)); resp != nil {
 		return resp
 	}
+	if req, ok := req.(*kmsg.AlterReplicaLogDirsRequest); ok {
+		return refuseMoves(req, cause)
+	}
 	resp := req.ResponseKind()
 	code := fieldOf[int16](resp, "ErrorCode")
 	if code == nil {

@@ -78,6 +78,12 @@ func (t trail) topics(request kmsg.Request, response kmsg.Response) {
 					p.Partition, request.(*kmsg.ElectLeadersRequest).ElectionType)
 			}
 		}
+	case *kmsg.AlterReplicaLogDirsResponse:
+		for _, topic := range resp.Topics {
+			for _, p := range topic.Partitions {
+				t.note(p.ErrorCode, acl.Topic(topic.Topic), "set the directory of partition %d", p.Partition)
+			}
+		}
 	case *kmsg.AlterPartitionAssignmentsResponse:
 		for _, topic := range resp.Topics {
 			for _, p := range topic.Partitions {

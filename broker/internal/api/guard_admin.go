@@ -174,6 +174,19 @@ func guardIncrementalAlterConfigs(
 	return resp
 }
 
+func refuseMoves(req *kmsg.AlterReplicaLogDirsRequest, cause *kerr.Error) kmsg.Response {
+	resp := kmsg.NewPtrAlterReplicaLogDirsResponse()
+	for _, dir := range req.Dirs {
+		for _, t := range dir.Topics {
+			resp.Topics = append(resp.Topics, kmsg.AlterReplicaLogDirsResponseTopic{Topic: t.Topic, Partitions: each(t.Partitions,
+				func(partition int32) kmsg.AlterReplicaLogDirsResponseTopicPartition {
+					return kmsg.AlterReplicaLogDirsResponseTopicPartition{Partition: partition, ErrorCode: cause.Code}
+				})})
+		}
+	}
+	return resp
+}
+
 // guardDescribeCluster lets anyone list the brokers, as Metadata does, but only administrators the
 // controllers.
 func guardDescribeCluster(

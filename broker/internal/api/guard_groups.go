@@ -17,7 +17,7 @@ func guardFindCoordinator(
 		switch req.CoordinatorType {
 		case groupCoordinator:
 			op, resource, cause = acl.Describe, acl.Group(key), kerr.GroupAuthorizationFailed
-		case groupCoordinator + 1:
+		case transactionCoordinator:
 			op, resource, cause = acl.Describe, acl.TransactionalID(key), kerr.TransactionalIDAuthorizationFailed
 		}
 		if c.may(op, resource) {
