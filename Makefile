@@ -38,7 +38,7 @@ compat:
 
 # One package at a time: each fills the machine by itself.
 compat-full:
-	$(COMPAT_TEST) -v -p=1 -parallel=4 ./clients ./tools ./franzgo ./fault ./cluster ./bulk ./overload
+	$(COMPAT_TEST) -v -p=1 -parallel=4 ./clients ./tools ./franzgo ./frameworks ./fault ./cluster ./bulk ./overload
 
 # Go fuzzes one target at a time. For one: make fuzz FUZZ=FuzzLayout
 FUZZTIME := 30s

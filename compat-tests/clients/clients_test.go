@@ -17,6 +17,8 @@ type client struct {
 	codecs  []string
 	// autoCreates says that the client can create a topic only by asking about it.
 	autoCreates bool
+	// serverAssigns makes it use the consumer protocol of KIP-848.
+	serverAssigns bool
 }
 
 // allCodecs is indexed by the codec's number in a record batch.
@@ -56,6 +58,18 @@ func allClients(t *testing.T) []client {
 
 func TestClientsOnOneBroker(t *testing.T)    { testClients(t, 1) }
 func TestClientsOnThreeBrokers(t *testing.T) { testClients(t, 3) }
+
+func TestConsumerProtocolOnThreeBrokers(t *testing.T) {
+	for _, c := range allClients(t) {
+		if c.name == "java" || c.name == "confluent-kafka" {
+			t.Run(c.name, func(t *testing.T) {
+				t.Parallel()
+				c.serverAssigns, c.codecs = true, []string{"none"}
+				testClient(t, c, 3)
+			})
+		}
+	}
+}
 
 func testClients(t *testing.T, brokers int) {
 	for _, c := range allClients(t) {

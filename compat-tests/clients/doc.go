@@ -11,7 +11,8 @@
 // BOOTSTRAP is a comma-separated list of addresses. produce sends the lines "KEY VALUE" of its
 // standard input, and exits 0 once all are acknowledged. consume starts from the group's commits,
 // or else from the beginning, prints "PARTITION OFFSET KEY VALUE" for each record, commits as it
-// goes, outlives a restart of the brokers, and leaves the group on SIGTERM.
+// goes, outlives a restart of the brokers, and leaves the group on SIGTERM. The Java and
+// confluent-kafka drivers use the protocol that the environment's GROUP_PROTOCOL names.
 //
 // Drivers keep their client's defaults, but for acks=all and timers that would slow the test.
 package clients

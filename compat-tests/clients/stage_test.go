@@ -4,12 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
 	"testing"
 
-	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ottla-dev/ottla/compat-tests/internal/drive"
@@ -39,6 +39,9 @@ func (s *stage) start(input, command string, args ...string) *drive.Program {
 	s.t.Helper()
 	cmd := s.client.command(append([]string{command, s.cluster.Bootstrap(), topic}, args...)...)
 	cmd.Stdin = strings.NewReader(input)
+	if s.client.serverAssigns {
+		cmd.Env = append(cmd.Environ(), "GROUP_PROTOCOL=consumer")
+	}
 	return drive.Start(s.t, cmd)
 }
 
@@ -150,23 +153,45 @@ func (s *stage) awaitShares(members ...*member) {
 		for _, m := range members {
 			m.MustBeRunning()
 		}
-		groups, err := s.own.Admin.DescribeGroups(ctx, members[0].group)
+		describe := s.classicShares
+		if s.client.serverAssigns {
+			describe = s.consumerShares
+		}
+		state, shares, err := describe(ctx, members[0].group)
 		if err != nil {
 			return err
 		}
-		return takeShares(groups[members[0].group], members)
+		return takeShares(state, shares, members)
 	})
 }
 
-func takeShares(group kadm.DescribedGroup, members []*member) error {
+// classicShares returns a group's state, and its members' partitions by client id.
+func (s *stage) classicShares(ctx context.Context, group string) (string, map[string][]int32, error) {
+	groups, err := s.own.Admin.DescribeGroups(ctx, group)
 	shares := map[string][]int32{}
-	for _, described := range group.Members {
+	for _, described := range groups[group].Members {
+		if _, twice := shares[described.ClientID]; twice {
+			err = fmt.Errorf("%s is in the group twice", described.ClientID)
+		}
 		shares[described.ClientID] = nil
 		if assignment, ok := described.Assigned.AsConsumer(); ok && len(assignment.Topics) > 0 {
 			shares[described.ClientID] = assignment.Topics[0].Partitions
 		}
 	}
-	settled := group.State == "Stable" && len(group.Members) == len(members)
+	return groups[group].State, shares, errors.Join(err, groups[group].Err)
+}
+
+func (s *stage) consumerShares(ctx context.Context, group string) (string, map[string][]int32, error) {
+	groups, err := s.own.Admin.DescribeConsumerGroups(ctx, group)
+	shares := map[string][]int32{}
+	for _, described := range groups[group].Members {
+		shares[described.ClientID] = slices.Sorted(maps.Keys(described.Assignment[topic]))
+	}
+	return groups[group].State, shares, errors.Join(err, groups[group].Err)
+}
+
+func takeShares(state string, shares map[string][]int32, members []*member) error {
+	settled := state == "Stable" && len(shares) == len(members)
 	var assigned []int32
 	for _, m := range members {
 		var known bool
@@ -176,8 +201,7 @@ func takeShares(group kadm.DescribedGroup, members []*member) error {
 	}
 	slices.Sort(assigned)
 	if !settled || !slices.Equal(assigned, []int32{0, 1, 2, 3}) {
-		return errors.Join(group.Err, fmt.Errorf("the group is %q with %d members and the shares %v",
-			group.State, len(group.Members), shares))
+		return fmt.Errorf("the group is %q with the shares %v", state, shares)
 	}
 	return nil
 }

@@ -3,6 +3,7 @@ import java.io.InputStreamReader;
 import java.nio.charset.StandardCharsets;
 import java.time.Duration;
 import java.util.ArrayList;
+import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
@@ -55,13 +56,17 @@ public class Driver {
     }
 
     static void consume(String bootstrap, String topic, String group, String clientId) {
-        Map<String, Object> settings = Map.of(
+        String protocol = System.getenv().getOrDefault("GROUP_PROTOCOL", "classic");
+        var settings = new HashMap<String, Object>(Map.of(
             "bootstrap.servers", bootstrap,
             "group.id", group,
+            "group.protocol", protocol,
             "client.id", clientId,
             "auto.offset.reset", "earliest",
-            "auto.commit.interval.ms", 200,
-            "heartbeat.interval.ms", 500);
+            "auto.commit.interval.ms", 200));
+        if (protocol.equals("classic")) {
+            settings.put("heartbeat.interval.ms", 500);
+        }
         var text = new StringDeserializer();
         var closed = new CompletableFuture<Void>();
         try (var consumer = new KafkaConsumer<>(settings, text, text)) {

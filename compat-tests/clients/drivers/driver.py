@@ -1,5 +1,6 @@
 """Drives confluent-kafka or kafka-python, as the first argument says. See ../doc.go."""
 
+import os
 import signal
 import sys
 import threading
@@ -46,14 +47,16 @@ class ConfluentKafka:
 
     def consume(self, group, client_id):
         stop = on_sigterm()
+        protocol = os.environ.get("GROUP_PROTOCOL", "classic")
         consumer = confluent_kafka.Consumer(
             self.settings
+            | ({"heartbeat.interval.ms": 500} if protocol == "classic" else {})
             | {
                 "group.id": group,
                 "client.id": client_id,
                 "auto.offset.reset": "earliest",
                 "auto.commit.interval.ms": 200,
-                "heartbeat.interval.ms": 500,
+                "group.protocol": protocol,
                 "check.crcs": True,
             }
         )
