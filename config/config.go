@@ -28,6 +28,7 @@ type Config struct {
 
 	Listeners           []Listener // all that this node binds
 	InterBrokerListener string     // "" on a node that is only a controller
+	ControllerListener  string     // through which it reaches the controllers
 	Voters              []Voter    // with BootstrapServers empty too, this node alone is the quorum
 	BootstrapServers    []string
 
@@ -92,6 +93,8 @@ type Config struct {
 
 	Access
 
+	protections map[string]Protection // by listener
+
 	topic Topic // for a topic without overrides
 
 	// Checked values in canonical form, by name, strongest first. The derived ones are defaults
@@ -109,7 +112,7 @@ func New(properties map[string]string) (cfg *Config, warnings []string, err erro
 		if err := refuseSecurity(name, text); err != nil {
 			return nil, nil, err
 		}
-		s := brokerSettings[name]
+		s, _ := rowOf(name)
 		switch {
 		case s == nil && isKafkaOnly(name):
 			ineffective = append(ineffective, plain(name))
@@ -122,7 +125,7 @@ func New(properties map[string]string) (cfg *Config, warnings []string, err erro
 				return nil, nil, err
 			}
 			if earlier, ok := c.static[name]; ok && earlier != v {
-				return nil, nil, invalid(name, "is set twice, to %q and %q: keep one", earlier, v)
+				return nil, nil, invalid(name, "is set twice, to different values: keep one")
 			}
 			c.static[name] = v
 			if !s.effective() && v != s.def {
@@ -141,7 +144,7 @@ func New(properties map[string]string) (cfg *Config, warnings []string, err erro
 	if err := c.checkTogether(); err != nil {
 		return nil, nil, err
 	}
-	return c, warnings, nil
+	return c, append(warnings, c.protectionWarnings()...), nil
 }
 
 // WithDynamic returns c with the dynamic settings of the cluster and of this broker laid over
@@ -175,8 +178,11 @@ func ValidateDynamic(settings map[string]string, perBroker bool) error {
 		if err := refuseSecurity(name, settings[name]); err != nil {
 			return err
 		}
-		s := brokerSettings[name]
+		s, _ := rowOf(name)
 		switch {
+		case s != nil && s.perListener:
+			return invalid(name, "is a security setting, which cannot be changed while the broker runs; "+
+				"keystores and truststores are read again when their files change")
 		case s == nil && isKafkaOnly(name):
 			return invalid(name, "has no effect in Ottla and cannot be set")
 		case s == nil:

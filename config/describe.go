@@ -69,11 +69,18 @@ func (c *Config) DescribeBroker() []Entry {
 	for _, s := range brokerSettings {
 		synonyms := c.synonyms(s)
 		e := s.entry(s.name, nil, synonyms)
-		if len(synonyms) > 0 {
+		if len(synonyms) > 0 && !e.Sensitive {
 			e.Value = &synonyms[0].Value
 		}
 		e.ReadOnly = !s.dynamic
 		if !s.hidden || e.Source != kmsg.ConfigSourceDefaultConfig {
+			entries = append(entries, e)
+		}
+	}
+	for name, v := range c.static {
+		if s, target := rowOf(name); target != "" {
+			e := s.entry(name, new(string(v)), []Synonym{{name, string(v), kmsg.ConfigSourceStaticBrokerConfig}})
+			e.ReadOnly = true
 			entries = append(entries, e)
 		}
 	}
@@ -119,6 +126,12 @@ func (s *setting) entry(name string, v *string, synonyms []Synonym) Entry {
 		Synonyms: synonyms, Doc: s.doc}
 	if len(synonyms) > 0 {
 		e.Source = synonyms[0].Source
+	}
+	if e.Sensitive = s.isSecret(); e.Sensitive {
+		e.Value = nil
+		for i := range synonyms {
+			synonyms[i].Value = ""
+		}
 	}
 	return e
 }

@@ -30,7 +30,7 @@ func settingOf(variable string) string {
 func (l *loader) addEnvironment() error {
 	if strings.Contains(os.Getenv("KAFKA_OPTS"), "java.security.auth.login.config") {
 		return errors.New("KAFKA_OPTS names a JAAS file that would not be honoured, since Ottla " +
-			"has no authentication: remove it to run without")
+			"reads no such files: move its entries to sasl.jaas.config")
 	}
 	seen := map[string]assignment{}
 	for _, pair := range slices.Sorted(slices.Values(os.Environ())) {

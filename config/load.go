@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 
@@ -103,7 +104,18 @@ func (l *loader) addFile(path string) error {
 		}
 		values[name], l.origins[name] = a.text, a.origin
 	}
+	l.warnIfPublic(path, assignments)
 	return l.merged.MergeConfigMap(values)
+}
+
+func (l *loader) warnIfPublic(path string, assignments []assignment) {
+	hasSecret := slices.ContainsFunc(assignments, func(a assignment) bool {
+		row, _ := rowOf(canonicalName(a.name))
+		return row != nil && row.kind == password
+	})
+	if info, err := os.Stat(path); hasSecret && err == nil && info.Mode().Perm()&0o004 != 0 {
+		l.warnings = append(l.warnings, plain(path)+" holds secrets that every user of this machine can read: run chmod o-r on it")
+	}
 }
 
 // ParseOverrides reads the values of --override. Of two for one name, the last wins.

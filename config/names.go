@@ -67,7 +67,6 @@ var kafkaOnlyNames = strings.Fields(`
 	alter.log.dirs.replication.quota.window.num
 	alter.log.dirs.replication.quota.window.size.seconds
 	broker.id.generation.enable client.quota.callback.class config.providers
-	connection.failed.authentication.delay.ms connections.max.reauth.ms
 	controlled.shutdown.max.retries controlled.shutdown.retry.backoff.ms
 	controller.quorum.append.linger.ms
 	controller.quorum.election.backoff.max.ms controller.quorum.election.timeout.ms
@@ -83,7 +82,7 @@ var kafkaOnlyNames = strings.Fields(`
 	group.coordinator.rebalance.protocols group.coordinator.threads
 	initial.broker.registration.timeout.ms inter.broker.protocol.version
 	kafka.metrics.polling.interval.secs kafka.metrics.reporters
-	 leader.imbalance.per.broker.percentage
+	leader.imbalance.per.broker.percentage
 	log.dir.failure.timeout.ms log.flush.offset.checkpoint.interval.ms
 	log.flush.start.offset.checkpoint.interval.ms log.message.downconversion.enable
 	log.message.format.version log.message.timestamp.difference.max.ms
@@ -91,12 +90,12 @@ var kafkaOnlyNames = strings.Fields(`
 	metadata.log.segment.bytes metadata.log.segment.ms metadata.max.idle.interval.ms
 	metadata.max.retention.bytes metadata.max.retention.ms metric.reporters metrics.num.samples
 	metrics.recording.level metrics.sample.window.ms num.replica.alter.log.dirs.threads
-	offsets.commit.required.acks offsets.topic.compression.codec principal.builder.class
+	offsets.commit.required.acks offsets.topic.compression.codec
 	producer.purgatory.purge.interval.requests queued.max.request.bytes queued.max.requests
 	quota.window.num replica.fetch.backoff.ms replica.fetch.min.bytes
 	replica.high.watermark.checkpoint.interval.ms replica.socket.receive.buffer.bytes
 	replica.socket.timeout.ms replication.quota.window.num replication.quota.window.size.seconds
-	request.timeout.ms reserved.broker.max.id security.inter.broker.protocol security.protocol
+	request.timeout.ms reserved.broker.max.id security.protocol
 	security.providers socket.connection.setup.timeout.max.ms socket.connection.setup.timeout.ms
 	socket.listen.backlog.size socket.receive.buffer.bytes socket.send.buffer.bytes
 	telemetry.max.bytes transaction.abort.timed.out.transaction.cleanup.interval.ms

@@ -5,11 +5,6 @@ import (
 	"strings"
 )
 
-const (
-	plaintext       = "PLAINTEXT"
-	protocolMapName = "listener.security.protocol.map"
-)
-
 // refuseSecurity refuses a setting that asks for protection which Ottla does not give. Starting
 // anyway would leave open a cluster that its operator believes to be closed. The error never
 // shows the value, which may be a secret.
@@ -18,7 +13,7 @@ func refuseSecurity(name, text string) error {
 		return nil
 	}
 	feature := securityFeature(name)
-	if feature == "" || asksForNothing(name, strings.ToLower(strings.TrimSpace(text))) {
+	if row, _ := rowOf(name); row != nil || feature == "" || asksForNothing(name, strings.ToLower(strings.TrimSpace(text))) {
 		return nil
 	}
 	return invalid(name, "is a security setting that would not be honoured, since Ottla has no %s: "+
@@ -37,73 +32,24 @@ func securityFeature(name string) string {
 	switch {
 	case strings.HasPrefix(name, "zookeeper."):
 		return "" // protects a connection that is never made
-	case within("ssl", "tls"):
-		return "TLS"
-	case within("sasl", "jaas", "delegation.token", "principal.builder", "max.reauth",
-		"client.users", "client.passwords"):
-		return "authentication"
+	case within("kerberos", "gssapi"):
+		return "Kerberos"
+	case within("delegation.token"):
+		return "delegation tokens"
+	case within("ssl", "tls", "sasl", "jaas", "principal.builder", "security") && within("class", "provider", "providers"):
+		return "way to run Java classes"
+	case within("ssl", "tls", "sasl", "jaas", "max.reauth", "client.users", "client.passwords"):
+		return "such setting"
 	case within("authorizer", "super.users", "acl"):
 		return "such access control"
 	case within("policy.class.name", "client.quota.callback.class"):
 		return "policy plug-ins"
-	case within("security") && name != protocolMapName:
-		return "TLS or authentication"
+	case within("security"):
+		return "such setting"
 	}
 	return ""
 }
 
 func asksForNothing(name, text string) bool {
-	if strings.HasSuffix(name, "ssl.client.auth") {
-		return text == "" || text == "none"
-	}
-	switch name {
-	case "security.inter.broker.protocol", "security.protocol":
-		return text == "" || text == "plaintext"
-	case "connections.max.reauth.ms":
-		return text == "" || text == "0"
-	}
-	return text == ""
-}
-
-// checkProtocols makes sure that every listener in use is meant to be PLAINTEXT. The map may
-// list others, as the one in Kafka's stock file does.
-func (c *Config) checkProtocols() error {
-	protocols := map[string]string{}
-	for _, item := range splitList(strings.ToUpper(string(c.static[protocolMapName]))) {
-		name, protocol, _ := strings.Cut(item, ":")
-		name, protocol = strings.TrimSpace(name), strings.TrimSpace(protocol)
-		if !slices.Contains([]string{plaintext, "SSL", "SASL_PLAINTEXT", "SASL_SSL"}, protocol) {
-			return invalid(protocolMapName, "has %q, but each entry must be NAME:PROTOCOL, "+
-				"such as INTERNAL:PLAINTEXT", clip(item))
-		}
-		if earlier, ok := protocols[name]; ok && earlier != protocol {
-			return invalid(protocolMapName, "gives %q two protocols: keep one", clip(name))
-		}
-		protocols[name] = protocol
-	}
-
-	// A node that is only a broker binds no controller listener, but it connects to one.
-	used := controllerNames(c.static[controllersName])
-	for _, l := range c.Listeners {
-		used = append(used, l.Name)
-	}
-	for _, name := range used {
-		protocol, mapped := protocols[name]
-		soundsSecure := strings.Contains(name, "SSL") || strings.Contains(name, "SASL") ||
-			strings.Contains(name, "TLS")
-		switch {
-		case mapped && protocol != plaintext:
-			return invalid(protocolMapName, "makes the listener %q %s, but Ottla has no TLS or "+
-				"authentication: use PLAINTEXT to run without", clip(name), protocol)
-		case !mapped && soundsSecure:
-			return invalid(listenersName, "has the listener %q, but Ottla has no TLS or "+
-				"authentication: use PLAINTEXT to run without", clip(name))
-		case !mapped && len(protocols) > 0 && name != plaintext &&
-			!slices.Contains(controllerNames(c.static[controllersName]), name):
-			// Perhaps a misspelt entry that was meant to protect it.
-			return invalid(protocolMapName, "has no entry for the listener %s: add %s:PLAINTEXT",
-				name, name)
-		}
-	}
-	return nil
+	return text == "" || name == "security.protocol" && text == "plaintext"
 }

@@ -7,10 +7,10 @@ import (
 
 func TestSecuritySettingsStopTheStartWithoutShowingTheirValue(t *testing.T) {
 	for name := range strings.FieldsSeq(`ssl.keystore.password SSL.KEY.PASSWORD ssl_key_password
-		ssl.client.auth sasl.jaas.config sasl.enabled.mechanisms listener.name.out.ssl.key.password
+		sasl.jaas.config listener.name.out.ssl.key.password
 		listener.name.out.plain.sasl.jaas.config super_users
-		principal.builder.class delegation.token.secret.key
-		security.inter.broker.protocol create.topic.policy.class.name client.passwords`) {
+		delegation.token.secret.key
+		create.topic.policy.class.name client.passwords`) {
 		_, _, err := New(map[string]string{name: "hunter2"})
 		wantError(t, name, err, strings.ToLower(name)+" is a security setting")
 		if err != nil && strings.Contains(err.Error(), "hunter2") {
@@ -19,18 +19,18 @@ func TestSecuritySettingsStopTheStartWithoutShowingTheirValue(t *testing.T) {
 	}
 }
 
-func TestListenersThatShouldBeProtectedAreRefused(t *testing.T) {
+func TestListenersThatShouldBeProtectedAreRefusedWithoutTheMeans(t *testing.T) {
 	const protocols = " listener.security.protocol.map="
 	wantRefused(t, map[string]string{
-		"listeners=SSL://:9093":                                                     "has no TLS",
-		"listeners=PLAINTEXT://:1,sasl_plaintext://:2":                              "has no TLS",
-		"advertised.listeners=SASL_SSL://h:1":                                       "has no TLS",
-		"listeners=OUT://:1" + protocols + "out:sasl_ssl":                           `makes the listener "OUT" SASL_SSL`,
-		"listeners=OUT://:1" + protocols + "OUTT:SSL":                               "has no entry for the listener OUT",
-		protocols + "PLAINTEXT:SSL,PLAINTEXT:PLAINTEXT":                             "two protocols",
-		protocols + "PLAINTEXT:TLS":                                                 "must be NAME:PROTOCOL",
-		threeVoters + "node.id=4 controller.listener.names=Q" + protocols + "Q:SSL": `listener "Q" SSL`,
-		threeVoters + "node.id=4" + protocols + "CONTROLLER:SSL":                    `listener "CONTROLLER" SSL`,
+		"listeners=SSL://:9093":                                                          "SSL needs a key",
+		"listeners=PLAINTEXT://:1,sasl_plaintext://:2":                                   "SASL_PLAINTEXT needs some of",
+		"advertised.listeners=SASL_SSL://h:1":                                            "SASL_SSL needs a key",
+		"listeners=OUT://:1" + protocols + "out:sasl_ssl":                                "OUT needs a key",
+		"listeners=OUT://:1" + protocols + "OUTT:SSL":                                    "has no entry for the listener OUT",
+		protocols + "PLAINTEXT:SSL,PLAINTEXT:PLAINTEXT":                                  "two protocols",
+		protocols + "PLAINTEXT:TLS":                                                      "must be NAME:PROTOCOL",
+		threeVoters + "node.id=4 controller.listener.names=Q" + protocols + "Q:SASL_SSL": "needs a username",
+		threeVoters + "node.id=4" + protocols + "CONTROLLER:SASL_SSL":                    "needs a username",
 	})
 }
 

@@ -33,6 +33,8 @@ type setting struct {
 	dynamic bool
 	// hidden keeps the setting out of descriptions unless it is set.
 	hidden bool
+	// perListener lets the name follow listener.name.NAME., for that listener alone.
+	perListener bool
 
 	// standsFor makes this row a weaker name for another, in units of scale if that is not 0.
 	standsFor string
@@ -51,11 +53,14 @@ func (s *setting) effective() bool {
 	return s.set != nil || s.setTopic != nil || s.topology || s.standsFor != ""
 }
 
+// isSecret reports whether the value is never to be shown. A URL may hold a password.
+func (s *setting) isSecret() bool { return s.kind == password || s.name == jwksName }
+
 // blankIsUnset reports whether "name=" in a file just leaves the setting out. For a number, a
 // choice or the place of the data it is more likely a variable that a template failed to fill in.
 func (s *setting) blankIsUnset() bool {
 	return s.def == "" && s.name != "log.dirs" &&
-		(s.kind == kmsg.ConfigTypeString || s.kind == kmsg.ConfigTypeList)
+		(s.kind == kmsg.ConfigTypeString || s.kind == kmsg.ConfigTypeList || s.kind == password)
 }
 
 // A rule narrows the values of a type. For a list it applies to each item.
@@ -104,6 +109,9 @@ func (s *setting) parse(name, text string) (value, error) {
 	if err == nil && s.valid.check != nil {
 		err = s.valid.check(v)
 	}
+	if err != nil && s.isSecret() {
+		return "", invalid(name, "%v", err)
+	}
 	if err != nil {
 		return "", invalid(name, "is %q but %v", clip(text), err)
 	}
@@ -124,6 +132,8 @@ func (s *setting) canonical(text string) (value, error) {
 		return s.wholeNumber(text)
 	case kmsg.ConfigTypeDouble:
 		return s.fraction(text)
+	case password:
+		return value(text), nil // PEM has line breaks
 	case kmsg.ConfigTypeList:
 		items := splitList(text)
 		if s.valid.choices != nil && text != "" && len(items) <= strings.Count(text, ",") {

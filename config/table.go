@@ -32,7 +32,7 @@ const (
 // The table and its indexes are never written after they are built.
 var (
 	table = slices.Concat(nodeRows, clientRows, accessRows, topicRows, logRows, groupRows, consumerGroupRows, clusterRows,
-		transactionRows, inertRows)
+		transactionRows, tlsRows, saslRows, javaRows, inertRows)
 
 	brokerSettings = indexBy(func(s *setting) string { return s.name })
 	topicSettings  = indexBy(func(s *setting) string { return s.topic })
@@ -79,7 +79,7 @@ var nodeRows = []*setting{
 	{name: "advertised.listeners", kind: list, topology: true, defDoc: "as listeners",
 		doc: "The address that clients and other nodes are told to use for each listener."},
 	{name: "listener.security.protocol.map", kind: text, topology: true,
-		doc: "The protocol of each listener, as NAME:PROTOCOL pairs. Those in use must be PLAINTEXT."},
+		doc: "The protocol of each listener, as NAME:PROTOCOL pairs: PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL."},
 	{name: "inter.broker.listener.name", kind: text, topology: true,
 		defDoc: "PLAINTEXT, or the first client listener",
 		doc:    "The listener through which brokers replicate."},

@@ -30,8 +30,8 @@ const (
 // keeps its data. Their defaults and their checks depend on one another.
 func (c *Config) placeInCluster() error {
 	for _, step := range []func() error{
-		c.readQuorum, c.readListeners, c.readAdvertised, c.checkProtocols, c.readRoles,
-		c.readInterBroker, c.readMetrics, c.readDirectories,
+		c.readQuorum, c.readListeners, c.readAdvertised, c.readRoles,
+		c.readInterBroker, c.readProtections, c.readMetrics, c.readDirectories,
 	} {
 		if err := step(); err != nil {
 			return err
@@ -224,7 +224,7 @@ func (c *Config) readInterBroker() error {
 			names = append(names, l.Name)
 		}
 	}
-	c.derived[name] = value(names[max(0, slices.Index(names, plaintext))])
+	c.derived[name] = value(names[max(0, slices.Index(names, cmp.Or(string(c.static[brokerProtocolName]), plaintext)))])
 	v, _ := c.get(name)
 	if c.InterBrokerListener = strings.ToUpper(string(v)); !slices.Contains(names, c.InterBrokerListener) {
 		return invalid(name, "is %q but must be one of the client listeners: %s",

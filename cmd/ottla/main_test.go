@@ -207,7 +207,7 @@ func TestMistakesGetOneLineAndChangeNothing(t *testing.T) {
 		"--\x1b[2J":                                      `--\x1b[2J`,
 		"--override ssl.key.password=hunter2":            "ssl.key.password is a security setting",
 		"--override a=b key.password=hunter2":            "--override key.password=VALUE",
-		"KAFKA_LISTENERS=SASL_SSL://:0":                  "KAFKA_LISTENERS: listeners has",
+		"KAFKA_LISTENERS=SASL_SSL://:0":                  "listener SASL_SSL needs a key",
 		"--data-dir=":                                    "--data-dir is empty",
 		"--listen 9092":                                  "--listen is",
 		"--log-level loud":                               "debug, info, warn or error",

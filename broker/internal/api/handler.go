@@ -36,6 +36,7 @@ type Node struct {
 	Config     *config.Config
 	Logger     *slog.Logger
 	Controller *controller.Node
+	Security   map[string]*auth.Listener // by name
 	Requests   *metrics.Requests
 	Access
 }
@@ -92,11 +93,11 @@ func (h *Handler) image() *metadata.Image {
 }
 
 // Open starts serving a connection to the named listener.
-func (h *Handler) Open(listener string, client server.Client) server.Session {
+func (h *Handler) Open(listener string, client server.Client) (server.Session, error) {
 	c := &connection{Handler: h, listener: listener, socket: client}
-	c.host = auth.Unknown(listener, client.Address).Host
+	c.host = auth.HostOf(client.Address)
 	c.setPrincipal(auth.Anonymous)
-	return c
+	return c, c.authenticate()
 }
 
 // setPrincipal says whose rights and quotas the following requests are served under.
@@ -107,6 +108,7 @@ func (c *connection) setPrincipal(principal string) {
 // A connection is what the requests of one client share.
 type connection struct {
 	*Handler
+	loginState
 	listener string
 	host     string
 	client   acl.Client
@@ -131,12 +133,8 @@ type call struct {
 	ctx      context.Context // likewise; ends with the connection
 }
 
-// Handle implements [server.Session].
-func (c *connection) Handle(frame []byte, out *server.Output) (server.Wait, error) {
-	header, body, err := protocol.ParseHeader(frame)
-	if err != nil {
-		return nil, fmt.Errorf("request header: %w", err)
-	}
+// dispatch serves a request that the connection's login allows.
+func (c *connection) dispatch(header protocol.Header, body []byte, out *server.Output) (server.Wait, error) {
 	if header.Key == protocol.ControllerKey && header.Version == 0 && !c.isBroker() {
 		if !c.holds(acl.ClusterAction, acl.Cluster()) {
 			c.deny("ControllerCall", acl.ClusterAction, acl.Cluster())
@@ -160,6 +158,7 @@ func (c *connection) Handle(frame []byte, out *server.Output) (server.Wait, erro
 			r.key.Name(), header.Version, r.min, r.max)
 	}
 	if request.flexible() {
+		var err error
 		if body, err = protocol.SkipTags(body); err != nil {
 			return nil, request.malformed(err)
 		}

@@ -7,21 +7,22 @@ import (
 	"net/netip"
 )
 
+const userPrefix = "User:"
+
 // Anonymous is the principal of a connection that proves nothing about itself.
-const Anonymous = "User:ANONYMOUS"
+const Anonymous = userPrefix + "ANONYMOUS"
 
-// An Identity says who sends the requests of a connection.
-type Identity struct {
-	Principal string // such as User:alice; it never changes once a request has been served
-	Host      string // the client's IP address
-	Listener  string
-}
-
-// Unknown returns the identity of a client that has only connected.
-func Unknown(listener string, address net.Addr) Identity {
+// HostOf returns a client's IP address, as ACLs and quotas name it.
+func HostOf(address net.Addr) string {
 	host, _, _ := net.SplitHostPort(address.String())
 	if ip, err := netip.ParseAddr(host); err == nil {
-		host = ip.Unmap().WithZone("").String()
+		return ip.Unmap().WithZone("").String()
 	}
-	return Identity{Principal: Anonymous, Host: host, Listener: listener}
+	return host
+}
+
+// IsLoopback reports whether only this machine can reach host.
+func IsLoopback(host string) bool {
+	ip, err := netip.ParseAddr(host)
+	return host == "localhost" || err == nil && ip.IsLoopback()
 }

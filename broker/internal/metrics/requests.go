@@ -14,6 +14,8 @@ import (
 // Requests counts what a node's listeners serve. Handlers look their API up once, so that a request
 // costs a few atomic additions.
 type Requests struct {
+	FailedLogins atomic.Int64
+
 	mu   sync.Mutex
 	apis map[kmsg.Key]*API
 }
@@ -57,6 +59,7 @@ func (a *API) Failed(code int16) {
 }
 
 func (r *Requests) collect(s *scrape) {
+	s.counter("kafka_server_socket_server_metrics_failed_authentication_total", "SASL logins that were refused.")(r.FailedLogins.Load())
 	requests := s.counter("kafka_network_requestmetrics_requests_total", "Requests served.", "request", "version")
 	errors := s.counter("kafka_network_requestmetrics_errors_total", "Error codes in replies.", "request", "error")
 	summary := prometheus.NewDesc("kafka_network_requestmetrics_totaltimems",

@@ -46,7 +46,7 @@ func newBroker(n *Node) *broker {
 	listeners := n.listenersOf(false)
 	for _, l := range listeners {
 		opts := server.Options{
-			Open:          func(client server.Client) (server.Session, error) { return b.handler.Open(l.Name, client), nil },
+			Open:          func(client server.Client) (server.Session, error) { return b.handler.Open(l.Name, client) },
 			Ready:         b.ready,
 			MaxFrameBytes: n.Config.SocketRequestMaxBytes,
 		}

@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/ottla-dev/ottla/broker/internal/api"
+	"github.com/ottla-dev/ottla/broker/internal/auth"
 	"github.com/ottla-dev/ottla/broker/internal/metrics"
-	"github.com/ottla-dev/ottla/broker/internal/peer"
 	"github.com/ottla-dev/ottla/broker/internal/replica"
 	"github.com/ottla-dev/ottla/broker/internal/server"
 	"github.com/ottla-dev/ottla/config"
@@ -47,6 +47,7 @@ type Node struct {
 
 	// Set while starting. Other goroutines see them through the fields below.
 	listeners         []listener
+	security          map[string]*auth.Listener // by listener name
 	metricsPort       *metricsPort
 	dirs              *log.Dirs
 	controller        *controller.Node
@@ -80,7 +81,10 @@ func Start(ctx context.Context, opts Options) (*Node, error) {
 }
 
 func (n *Node) start(ctx context.Context) error {
-	// Ports come first, so that a busy one leaves the disk untouched.
+	// Keys and ports come first, so that a mistake in either leaves the disk untouched.
+	if err := n.openSecurity(); err != nil {
+		return err
+	}
 	for _, configured := range n.Config.Listeners {
 		l, err := bind(n.Network, configured)
 		if err != nil {
@@ -125,7 +129,7 @@ func (n *Node) startController() error {
 		HasData:       n.dirs.HasPartitions(),
 		SnapshotEvery: n.SnapshotEvery,
 		Dial: func(ctx context.Context, address string) (controller.Conn, error) {
-			conn, err := n.dialer().Dial(ctx, address)
+			conn, err := n.dialerOf(n.Config.ControllerListener).Reach(ctx, address)
 			if err != nil {
 				return nil, err
 			}
@@ -153,7 +157,7 @@ func (n *Node) startController() error {
 	close(ready)
 	for _, l := range n.listenersOf(true) {
 		s := n.newServer(l, server.Options{
-			Open:          func(client server.Client) (server.Session, error) { return handler.Open(l.Name, client), nil },
+			Open:          func(client server.Client) (server.Session, error) { return handler.Open(l.Name, client) },
 			Ready:         ready,
 			Quorum:        true, // and no Admit: the quorum must never be locked out
 			MaxFrameBytes: controller.MaxCallBytes,
@@ -164,12 +168,8 @@ func (n *Node) startController() error {
 	return nil
 }
 
-func (n *Node) dialer() peer.Dialer {
-	return peer.Dialer{NodeID: n.Config.NodeID, Connect: n.Network.Dial}
-}
-
 func (n *Node) apiNode() api.Node {
-	return api.Node{Config: n.Config, Logger: n.Logger, Controller: n.controller, Requests: &n.requests, Access: n.access}
+	return api.Node{Config: n.Config, Logger: n.Logger, Controller: n.controller, Requests: &n.requests, Security: n.security, Access: n.access}
 }
 
 func (n *Node) listenersOf(controller bool) []listener {
@@ -178,6 +178,7 @@ func (n *Node) listenersOf(controller bool) []listener {
 
 func (n *Node) newServer(l listener, opts server.Options) namedServer {
 	opts.Logger, opts.Budget = n.Logger.With("listener", l.Name), n.budget
+	n.secure(l.Name, &opts)
 	if opts.IdleTimeout = n.Config.ConnectionsMaxIdle; opts.IdleTimeout <= 0 {
 		opts.IdleTimeout = math.MaxInt64 / 4
 	}
@@ -239,6 +240,7 @@ func (n *Node) closeParts(clean bool) error {
 	if n.dirs != nil {
 		errs = append(errs, n.dirs.Close())
 	}
+	n.closeSecurity()
 	if n.metricsPort != nil {
 		n.metricsPort.close()
 	}

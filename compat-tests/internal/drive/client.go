@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -19,13 +20,18 @@ type Client struct {
 	t       testing.TB
 	cluster *harness.Cluster
 	kgo     *kgo.Client
+	options []kgo.Opt // of every client that it starts
 }
 
 // Connect returns a client that lasts until the test ends.
-func Connect(t testing.TB, cluster *harness.Cluster) *Client {
+func Connect(t testing.TB, cluster *harness.Cluster, options ...kgo.Opt) *Client {
 	t.Helper()
-	client := Franz(t, cluster, kgo.ProducerBatchCompression(kgo.NoCompression()))
-	return &Client{Admin: kadm.NewClient(client), t: t, cluster: cluster, kgo: client}
+	client := Franz(t, cluster, append([]kgo.Opt{kgo.ProducerBatchCompression(kgo.NoCompression())}, options...)...)
+	return &Client{Admin: kadm.NewClient(client), t: t, cluster: cluster, kgo: client, options: options}
+}
+
+func (c *Client) another(options ...kgo.Opt) *kgo.Client {
+	return Franz(c.t, c.cluster, slices.Concat(c.options, options)...)
 }
 
 // Franz returns a franz-go client that is quick to notice changes and expects brokers to restart.
@@ -138,7 +144,7 @@ func (c *Client) Scan(topic string, visit func(*kgo.Record)) {
 			delete(ends, partition)
 		}
 	}
-	consumer := Franz(c.t, c.cluster, kgo.ConsumeTopics(topic), kgo.KeepControlRecords(),
+	consumer := c.another(kgo.ConsumeTopics(topic), kgo.KeepControlRecords(),
 		kgo.FetchMaxWait(100*time.Millisecond))
 	defer consumer.Close()
 	for ctx := Context(c.t); len(ends) > 0; {

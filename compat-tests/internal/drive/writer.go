@@ -40,7 +40,7 @@ func (c *Client) StartWriter(topic string, id int, pause time.Duration, options 
 	w := &Writer{t: c.t, topic: topic, id: id}
 	partitions := len(c.EndOffsets(topic))
 	w.counts, w.offsets = make([]atomic.Int64, partitions), make([][]int64, partitions)
-	w.client = Franz(c.t, c.cluster, append([]kgo.Opt{
+	w.client = c.another(append([]kgo.Opt{
 		kgo.DefaultProduceTopic(topic), kgo.RecordPartitioner(kgo.ManualPartitioner()),
 		kgo.MaxBufferedRecords(window), kgo.ProducerBatchMaxBytes(16 << 10), kgo.ProducerLinger(0),
 		// Otherwise the client would answer a refused sequence by starting over as a new producer.

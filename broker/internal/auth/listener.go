@@ -1,0 +1,149 @@
+package auth
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"log/slog"
+	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/ottla-dev/ottla/config"
+	"github.com/ottla-dev/ottla/log/vfs"
+)
+
+// Options are all required.
+type Options struct {
+	Protection config.Protection
+	Logger     *slog.Logger
+	FS         vfs.FS
+	Dial       func(ctx context.Context, address string) (net.Conn, error) // for a JWKS
+}
+
+// A Listener secures the connections of one listener name: those that this node accepts, and those
+// that it makes to the same listener of other nodes.
+type Listener struct {
+	Options
+	keyring    *keyring // nil without TLS
+	mechanisms []mechanism
+	own        ownLogin
+
+	lastWarning atomic.Int64 // Unix nanoseconds
+	stop        context.CancelFunc
+	background  sync.WaitGroup
+}
+
+// Open reads the listener's keys, and keeps them up to date until Close.
+func Open(opts Options) (*Listener, error) {
+	l := &Listener{Options: opts}
+	var ctx context.Context
+	ctx, l.stop = context.WithCancel(context.Background())
+	err := l.openTLS(ctx)
+	if err == nil && opts.Protection.SASL != nil {
+		err = l.openSASL(ctx)
+	}
+	if err != nil {
+		l.Close()
+		return nil, err
+	}
+	return l, nil
+}
+
+func (l *Listener) openTLS(ctx context.Context) error {
+	if l.Protection.TLS == nil {
+		return nil
+	}
+	l.keyring = &keyring{settings: l.Protection.TLS, fsys: l.FS, logger: l.Logger}
+	if _, err := l.keyring.load(); err != nil {
+		return err
+	}
+	l.keyring.warnIfPublic()
+	l.background.Go(func() {
+		for sleep(ctx, renewalInterval) {
+			l.keyring.renew()
+		}
+	})
+	return nil
+}
+
+func (l *Listener) openSASL(ctx context.Context) (err error) {
+	for _, settings := range l.Protection.SASL.Mechanisms {
+		m := mechanism{Mechanism: settings}
+		switch m.Name {
+		case config.Plain:
+			m.begin = newPlain(m.Users)
+		case config.OAuthBearer:
+			m.begin, err = l.newOAuth(ctx, m.OAuth)
+		default:
+			m.begin, err = newSCRAM(m.Name, m.Users)
+		}
+		if err != nil {
+			return err
+		}
+		l.mechanisms = append(l.mechanisms, m)
+	}
+	l.own, err = newOwnLogin(l.Protection.SASL.Own)
+	return err
+}
+
+// Close stops the renewals.
+func (l *Listener) Close() {
+	l.stop()
+	l.background.Wait()
+}
+
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// ServerTLS returns the configuration for accepted connections, or nil for plain TCP.
+func (l *Listener) ServerTLS() *tls.Config {
+	if l.keyring == nil {
+		return nil
+	}
+	return l.keyring.serverConfig()
+}
+
+// CertificateExpiry is zero for a listener without a certificate.
+func (l *Listener) CertificateExpiry() time.Time {
+	if l.keyring == nil {
+		return time.Time{}
+	}
+	return l.keyring.expiry()
+}
+
+// Authenticates reports whether every client must prove who it is.
+func (l *Listener) Authenticates() bool {
+	p := l.Protection
+	return p.SASL != nil || p.TLS != nil && p.TLS.ClientAuth == tls.RequireAndVerifyClientCert
+}
+
+// Declares reports whether the settings give the user a password for the mechanism.
+func (l *Listener) Declares(mechanismName, user string) bool {
+	return slices.ContainsFunc(l.mechanisms, func(m mechanism) bool { return m.Name == mechanismName && m.Users[user] != "" })
+}
+
+// PrincipalOf names the holder of a verified certificate, which may be nil.
+func (l *Listener) PrincipalOf(certificate *x509.Certificate) (string, error) {
+	if certificate == nil {
+		return Anonymous, nil
+	}
+	subject, err := subjectName(certificate.RawSubject)
+	if err != nil {
+		return "", err
+	}
+	name, ok := l.Protection.TLS.Rules.Apply(subject)
+	if !ok {
+		return "", fmt.Errorf("no rule in ssl.principal.mapping.rules matches %.300q", subject)
+	}
+	return userPrefix + name, nil
+}

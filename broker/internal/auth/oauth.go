@@ -1,0 +1,96 @@
+package auth
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/golang-jwt/jwt/v5"
+
+	"github.com/ottla-dev/ottla/config"
+	"github.com/ottla-dev/ottla/controller/metadata"
+)
+
+// invalidToken is all that a client learns, first as a challenge and then as the error (RFC 7628).
+const invalidToken = `{"status":"invalid_token"}`
+
+// A validator checks the JWTs of one listener.
+type validator struct {
+	settings config.OAuth
+	parser   *jwt.Parser
+	keys     *jwks
+}
+
+func (l *Listener) newOAuth(ctx context.Context, settings config.OAuth) (beginFunc, error) {
+	keys, err := l.openJWKS(ctx, settings)
+	if err != nil {
+		return nil, err
+	}
+	v := &validator{settings: settings, keys: keys, parser: jwt.NewParser(
+		// Not "none", and not HMAC, with which a public key would serve as the secret.
+		jwt.WithValidMethods(strings.Fields("RS256 RS384 RS512 PS256 PS384 PS512 ES256 ES384 ES512 EdDSA")),
+		jwt.WithIssuer(settings.Issuer), jwt.WithAudience(settings.Audiences...),
+		jwt.WithExpirationRequired(), jwt.WithLeeway(settings.ClockSkew),
+	)}
+	return func(*metadata.Image) exchange { return &oauthExchange{validator: v} }, nil
+}
+
+func (v *validator) validate(token string) (*proof, error) {
+	claims := jwt.MapClaims{}
+	if _, err := v.parser.ParseWithClaims(token, claims, v.keys.find); err != nil {
+		return nil, err
+	}
+	user, _ := claims[v.settings.SubjectClaim].(string)
+	if strings.TrimSpace(user) == "" {
+		return nil, fmt.Errorf("the token lacks the claim %q", v.settings.SubjectClaim)
+	}
+	expiry, _ := claims.GetExpirationTime() // the parser has required it
+	if expires := expiry.Time; expires.After(time.Now()) {
+		return &proof{user: user, expires: expires}, nil
+	}
+	return &proof{user: user, expires: expiry.Add(v.settings.ClockSkew)}, nil
+}
+
+type oauthExchange struct {
+	*validator
+	failure error // held until the client has acknowledged the challenge
+}
+
+var oauthHeader = regexp.MustCompile(`^[ny],(?:a=(` + saslName + `))?,$`)
+
+// parseInitialResponse ignores the extensions (KIP-342), which nothing here gives a meaning.
+func parseInitialResponse(message string) (identity, token string, ok bool) {
+	header, pairs, _ := strings.Cut(message, "\x01")
+	parts := oauthHeader.FindStringSubmatch(header)
+	if parts == nil {
+		return "", "", false
+	}
+	for pair := range strings.SplitSeq(pairs, "\x01") {
+		if value, found := strings.CutPrefix(pair, "auth="); found {
+			scheme, token, _ := strings.Cut(value, " ")
+			return unescapeName(parts[1]), strings.TrimSpace(token), strings.EqualFold(scheme, "Bearer")
+		}
+	}
+	return "", "", false
+}
+
+func (o *oauthExchange) step(message []byte) ([]byte, *proof, error) {
+	if o.failure != nil {
+		return nil, nil, refuse(invalidToken, "%.300q", o.failure)
+	}
+	identity, token, ok := parseInitialResponse(string(message))
+	if !ok {
+		return nil, nil, refuse(invalidCredentials(config.OAuthBearer), "the message is malformed")
+	}
+	proven, err := o.validate(token)
+	if err == nil && identity != "" && identity != proven.user {
+		err = errors.New("the token is for another user than the client asked to act as")
+	}
+	if o.failure = err; err != nil {
+		return []byte(invalidToken), nil, nil
+	}
+	return []byte{}, proven, nil
+}

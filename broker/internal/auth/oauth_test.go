@@ -1,0 +1,153 @@
+package auth
+
+import (
+	"crypto/ed25519"
+	"encoding/base64"
+	"encoding/pem"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/golang-jwt/jwt/v5"
+
+	"github.com/ottla-dev/ottla/config"
+	"github.com/ottla-dev/ottla/log/vfs"
+)
+
+type signer struct {
+	id     string
+	public ed25519.PublicKey
+	key    ed25519.PrivateKey
+}
+
+func newSigner(id string) signer {
+	public, key, _ := ed25519.GenerateKey(nil)
+	return signer{id, public, key}
+}
+
+func (s signer) unsigned(method jwt.SigningMethod, changes jwt.MapClaims) *jwt.Token {
+	claims := jwt.MapClaims{"iss": "issuer", "aud": "brokers", "sub": "alice", "exp": time.Now().Add(time.Hour).Unix()}
+	maps.Copy(claims, changes)
+	token := jwt.NewWithClaims(method, claims)
+	token.Header["kid"] = s.id
+	return token
+}
+
+func (s signer) token(changes jwt.MapClaims) string {
+	return must(s.unsigned(jwt.SigningMethodEdDSA, changes).SignedString(s.key))
+}
+
+// keySet also lists a key of an unknown type.
+func keySet(s signer) []byte {
+	return fmt.Appendf(nil, `{"keys":[{"kty":"new"},{"kty":"OKP","crv":"Ed25519","kid":%q,"x":%q}]}`,
+		s.id, base64.RawURLEncoding.EncodeToString(s.public))
+}
+
+func publish(t testing.TB, fsys vfs.FS, s signer) { check(t, vfs.Replace(fsys, "/jwks", keySet(s))) }
+
+func tokenSettings(url string) settings {
+	return settings{
+		"sasl.enabled.mechanisms": "OAUTHBEARER", "sasl.oauthbearer.jwks.endpoint.url": url,
+		"sasl.oauthbearer.expected.issuer": "issuer", "sasl.oauthbearer.expected.audience": "others,brokers",
+	}
+}
+
+func bear(login *Login, token string) (string, error) {
+	return present(login, config.OAuthBearer, "n,,\x01auth=Bearer "+token+"\x01\x01", "\x01")
+}
+
+func TestOnlyAValidTokenLogsInAndOnlyUntilItExpires(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		fsys, s := vfs.NewMem(1).Mount(), newSigner("one")
+		publish(t, fsys, s)
+		l, _ := open(t, fsys, "SASL_PLAINTEXT", tokenSettings("file:///jwks"), settings{"sasl.oauthbearer.sub.claim.name": "azp"})
+		expiring := func(in time.Duration) string {
+			return s.token(jwt.MapClaims{"azp": "app", "aud": []string{"x", "brokers"}, "exp": time.Now().Add(in).Unix()})
+		}
+		for in, lifetime := range map[time.Duration]time.Duration{time.Minute: time.Minute, -10 * time.Second: 20 * time.Second} {
+			login := l.NewLogin()
+			if principal, err := bear(login, expiring(in)); principal != "User:app" || login.Lifetime() != lifetime {
+				t.Errorf("a token that expires in %v made it %q for %v: %v", in, principal, login.Lifetime(), err)
+			}
+		}
+		for reason, token := range map[string]string{
+			"expired":               expiring(-31 * time.Second),
+			"lacks the claim":       s.token(nil),
+			"signature is invalid":  newSigner("one").token(nil),
+			"method none":           must(s.unsigned(jwt.SigningMethodNone, nil).SignedString(jwt.UnsafeAllowNoneSignatureType)),
+			"method HS256":          must(s.unsigned(jwt.SigningMethodHS256, nil).SignedString([]byte(s.public))),
+			"invalid audience":      s.token(jwt.MapClaims{"aud": "x"}),
+			"iss claim is required": s.token(jwt.MapClaims{"iss": ""}),
+		} {
+			_, err := bear(l.NewLogin(), token)
+			if wantError(t, reason, err, reason); err != nil && strings.Contains(err.Error(), token) {
+				t.Errorf("%s: the token is in the error", reason)
+			}
+		}
+	})
+}
+
+func TestKeysFollowTheIssuerWithoutClientsBeingAbleToHammerIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		disk, one, two := vfs.NewMem(1), newSigner("one"), newSigner("two")
+		fsys := disk.Mount()
+		publish(t, fsys, one)
+		l, log := open(t, fsys, "SASL_PLAINTEXT", tokenSettings("file:/jwks"))
+		expect := func(when string, s signer, accepted bool) {
+			t.Helper()
+			if _, err := bear(l.NewLogin(), s.token(nil)); (err == nil) != accepted {
+				t.Fatalf("%s, key %s gave %v", when, s.id, err)
+			}
+		}
+		publish(t, fsys, two)
+		expect("on first sight", two, true)
+		expect("once withdrawn", one, false)
+
+		check(t, fsys.Remove("/jwks"))
+		for range 100 {
+			time.Sleep(jwksRest / 10)
+			expect("while the issuer is down", two, true)
+			expect("while the issuer is down", one, false)
+		}
+		if reads := log.count("cannot read the keys"); reads == 0 || reads > 10 {
+			t.Errorf("the keys were read %d times", reads)
+		}
+
+		publish(t, fsys, two)
+		time.Sleep(3 * jwksRest)
+		publish(t, fsys, one)
+		time.Sleep(time.Hour)
+		expect("after the hourly read", two, false)
+	})
+}
+
+func TestKeysComeOverHTTPSFromAnIssuerThatWasDownAtTheStart(t *testing.T) {
+	s := newSigner("one")
+	var up atomic.Bool
+	issuer := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if !up.Load() && r.URL.Path != "/elsewhere" {
+			http.Redirect(w, r, "/elsewhere", http.StatusFound)
+			return
+		}
+		_, _ = w.Write(keySet(s))
+	}))
+	defer issuer.Close()
+	fsys := vfs.NewMem(1).Mount()
+	check(t, vfs.Replace(fsys, "/ca.pem", pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: issuer.Certificate().Raw})))
+	l, log := open(t, fsys, "SASL_PLAINTEXT", tokenSettings(issuer.URL),
+		settings{"sasl.jaas.config": modules + `oauthbearer.OAuthBearerLoginModule required ssl.truststore.location="/ca.pem";`})
+	if log.count("HTTP status 302") != 1 {
+		t.Error("the redirect was followed, or not reported")
+	}
+	up.Store(true)
+	must(bear(l.NewLogin(), s.token(nil)))
+
+	_, _, err := tryOpen(t, fsys, "SASL_PLAINTEXT", tokenSettings("file:/ca.pem"))
+	wantError(t, "a file that is no JWKS", err, "not a JSON Web Key Set")
+}

@@ -1,0 +1,168 @@
+package auth
+
+import (
+	"bytes"
+	"crypto"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	keystore "github.com/pavlo-v-chernykh/keystore-go/v4"
+	"github.com/youmark/pkcs8"
+	pkcs12 "software.sslmate.com/src/go-pkcs12"
+
+	"github.com/ottla-dev/ottla/config"
+)
+
+// The contents of a key store or a trust store.
+type contents struct {
+	key          crypto.PrivateKey
+	certificates []*x509.Certificate
+}
+
+// parseStore goes by the content, as Java does for its own two formats. Without a keyPassword it
+// leaves keys alone, as a trust store's reader must.
+func parseStore(data []byte, password config.Secret, keyPassword *config.Secret) (c contents, err error) {
+	defer func() {
+		if recover() != nil { // the libraries trust the lengths in a file, which may be half written
+			err = errors.New("the file is damaged")
+		}
+	}()
+	switch {
+	case bytes.HasPrefix(data, []byte("\xfe\xed\xfe\xed")):
+		return parseJKS(data, password, keyPassword)
+	case bytes.Contains(data, []byte("-----BEGIN ")):
+		return parsePEM(data, keyPassword)
+	case bytes.HasPrefix(data, []byte{0x30}):
+		return parsePKCS12(data, password)
+	}
+	return contents{}, errors.New("it is not PEM, PKCS12 or JKS")
+}
+
+// pemArmor finds the lines that a properties file joins with their neighbours.
+var pemArmor = regexp.MustCompile(`\s*(-----(?:BEGIN|END) [A-Z0-9 ]+-----)\s*`)
+
+func parsePEM(data []byte, keyPassword *config.Secret) (c contents, err error) {
+	data = pemArmor.ReplaceAll(data, []byte("\n$1\n"))
+	for blocks := bytes.Count(data, []byte("-----BEGIN ")); blocks > 0 && err == nil; blocks-- {
+		var block *pem.Block
+		switch block, data = pem.Decode(data); {
+		case block == nil:
+			err = errors.New("a PEM block is cut short or damaged")
+		case block.Type == "CERTIFICATE":
+			err = c.addCertificate(block.Bytes)
+		case strings.HasSuffix(block.Type, "PRIVATE KEY") && keyPassword != nil:
+			c.key, err = parseKey(block, *keyPassword)
+		}
+	}
+	return c, err
+}
+
+func parseKey(block *pem.Block, password config.Secret) (crypto.PrivateKey, error) {
+	switch {
+	case block.Headers["DEK-Info"] != "":
+		return nil, errors.New("the key has OpenSSL's old encryption: convert it with openssl pkcs8 -topk8")
+	case block.Type == "RSA PRIVATE KEY":
+		return x509.ParsePKCS1PrivateKey(block.Bytes)
+	case block.Type == "EC PRIVATE KEY":
+		return x509.ParseECPrivateKey(block.Bytes)
+	case block.Type != "ENCRYPTED PRIVATE KEY":
+		return x509.ParsePKCS8PrivateKey(block.Bytes)
+	case password == "":
+		return nil, errors.New("the key is encrypted: set ssl.key.password")
+	}
+	key, err := pkcs8.ParsePKCS8PrivateKey(block.Bytes, []byte(password))
+	if err != nil {
+		return nil, fmt.Errorf("cannot decrypt the key (%w): check ssl.key.password, "+
+			"or encrypt it anew with openssl pkcs8 -topk8 -v2 aes256", err)
+	}
+	return key, nil
+}
+
+func (c *contents) addCertificate(der []byte) error {
+	certificate, err := x509.ParseCertificate(der)
+	if err == nil {
+		c.certificates = append(c.certificates, certificate)
+	}
+	return err
+}
+
+func parsePKCS12(data []byte, password config.Secret) (contents, error) {
+	if certificates, err := pkcs12.DecodeTrustStore(data, string(password)); err == nil {
+		return contents{certificates: certificates}, nil
+	}
+	key, leaf, others, err := pkcs12.DecodeChain(data, string(password))
+	if err != nil {
+		return contents{}, fmt.Errorf("%w; check its password, and that it holds one key or only what keytool -importcert added", err)
+	}
+	return contents{key: key, certificates: append(others, leaf)}, nil
+}
+
+func parseJKS(data []byte, password config.Secret, keyPassword *config.Secret) (c contents, err error) {
+	store := keystore.New(keystore.WithOrderedAliases())
+	if err := store.Load(bytes.NewReader(data), []byte(password)); err != nil {
+		return c, fmt.Errorf("%w; check its password", err)
+	}
+	for _, alias := range store.Aliases() {
+		switch {
+		case keyPassword == nil && store.IsTrustedCertificateEntry(alias):
+			entry, _ := store.GetTrustedCertificateEntry(alias) // it is one
+			err = errors.Join(err, c.addCertificate(entry.Certificate.Content))
+		case keyPassword != nil && store.IsPrivateKeyEntry(alias):
+			err = errors.Join(err, c.addJKSKey(store, alias, *keyPassword))
+		}
+	}
+	return c, err
+}
+
+func (c *contents) addJKSKey(store keystore.KeyStore, alias string, password config.Secret) error {
+	if c.key != nil {
+		return errors.New("it holds several keys: keep one")
+	}
+	entry, err := store.GetPrivateKeyEntry(alias, []byte(password))
+	if err != nil {
+		return fmt.Errorf("%w; check ssl.key.password", err)
+	}
+	c.key, err = x509.ParsePKCS8PrivateKey(entry.PrivateKey)
+	for _, certificate := range entry.CertificateChain {
+		err = errors.Join(err, c.addCertificate(certificate.Content))
+	}
+	return err
+}
+
+// chain finds the key's certificate and its issuers, in whatever order the store has them.
+func (c contents) chain() (*tls.Certificate, error) {
+	signer, ok := c.key.(crypto.Signer)
+	if !ok {
+		return nil, errors.New("it holds no RSA, ECDSA or Ed25519 key; a key in a PEM file of its own goes in ottla.ssl.key.location")
+	}
+	public := signer.Public().(interface{ Equal(crypto.PublicKey) bool })
+	next := slices.IndexFunc(c.certificates, func(x *x509.Certificate) bool { return public.Equal(x.PublicKey) })
+	if next < 0 {
+		return nil, errors.New("it holds no certificate for the key")
+	}
+	chain := &tls.Certificate{PrivateKey: c.key, Leaf: c.certificates[next]}
+	for rest := slices.Clone(c.certificates); next >= 0; {
+		last := rest[next]
+		chain.Certificate = append(chain.Certificate, last.Raw)
+		rest = slices.DeleteFunc(rest, last.Equal)
+		next = slices.IndexFunc(rest, func(x *x509.Certificate) bool { return bytes.Equal(x.RawSubject, last.RawIssuer) })
+	}
+	return chain, nil
+}
+
+func (c contents) pool() (*x509.CertPool, error) {
+	if len(c.certificates) == 0 {
+		return nil, errors.New("it holds no certificates")
+	}
+	pool := x509.NewCertPool()
+	for _, certificate := range c.certificates {
+		pool.AddCert(certificate)
+	}
+	return pool, nil
+}

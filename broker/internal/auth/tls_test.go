@@ -1,0 +1,94 @@
+package auth
+
+import (
+	"crypto/ed25519"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"net"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/ottla-dev/ottla/log/vfs"
+)
+
+// selfSigned returns a key and a certificate for the host name, as PEM.
+func selfSigned(name string, lifetime time.Duration) []byte {
+	public, private, _ := ed25519.GenerateKey(nil)
+	template := &x509.Certificate{Subject: pkix.Name{CommonName: name}, DNSNames: []string{name}, NotAfter: time.Now().Add(lifetime)}
+	return append(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: must(x509.MarshalPKCS8PrivateKey(private))}),
+		pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: must(x509.CreateCertificate(rand.Reader, template, template, public, private))})...)
+}
+
+// handshake connects one listener to another, and returns the name on the server's certificate.
+func handshake(t *testing.T, client, server *Listener, address string) (string, error) {
+	ours, theirs := net.Pipe()
+	defer ours.Close()
+	defer theirs.Close()
+	check(t, ours.SetDeadline(time.Now().Add(time.Millisecond))) // a pipe cannot take an alert while both write
+	go func() { _ = tls.Server(theirs, server.ServerTLS()).Handshake() }()
+	conn, err := client.Encrypt(t.Context(), ours, address)
+	if err != nil {
+		return "", err
+	}
+	return conn.(*tls.Conn).ConnectionState().PeerCertificates[0].Subject.CommonName, nil
+}
+
+func TestRenewedFilesAreUsedAndBadOnesAreNot(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		fsys, first := vfs.NewMem(1).Mount(), selfSigned("first", time.Hour)
+		check(t, vfs.Replace(fsys, "/node.pem", first))
+		l, log := open(t, fsys, "SSL", settings{"ssl.keystore.location": "/node.pem", "ssl.truststore.location": "/node.pem"})
+		for _, step := range []struct {
+			content []byte
+			serves  string
+		}{
+			{selfSigned("half", time.Hour)[:200], "first"},
+			{selfSigned("expired", -time.Hour), "first"},
+			{selfSigned("second", time.Hour), "second"},
+			{nil, "second"},
+			{first, "first"},
+		} {
+			check(t, vfs.Replace(fsys, "/node.pem", step.content))
+			time.Sleep(5 * renewalInterval)
+			if name, err := handshake(t, l, l, step.serves+":1"); name != step.serves {
+				t.Fatalf("got %q, %v, want %q", name, err, step.serves)
+			}
+		}
+		if log.count("keeping the old") != 3 || log.count("renewed") != 2 {
+			t.Errorf("the log has:\n%s", &log.text)
+		}
+	})
+}
+
+func TestAnotherNodeMustHaveATrustedCertificateForItsName(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		own, stranger := string(selfSigned("node", time.Hour)), string(selfSigned("node", time.Hour))
+		with := func(keystore string, more settings) *Listener {
+			l, _ := open(t, vfs.OS(), "SSL", settings{"ssl.keystore.key": keystore, "ssl.truststore.certificates": own}, more)
+			return l
+		}
+		strict, lax := with(own, nil), with(own, settings{"ssl.endpoint.identification.algorithm": ""})
+		for name, c := range map[string]struct {
+			client, server *Listener
+			address        string
+			accepted       bool
+		}{
+			"as it should be":            {strict, strict, "node:1", true},
+			"another name":               {strict, strict, "other:1", false},
+			"another name, unchecked":    {lax, strict, "other:1", true},
+			"a stranger":                 {strict, with(stranger, nil), "node:1", false},
+			"a stranger, name unchecked": {lax, with(stranger, nil), "node:1", false},
+			"no common version": {
+				with(own, settings{"ssl.enabled.protocols": "TLSv1.2"}), with(own, settings{"ssl.enabled.protocols": "TLSv1.3"}), "node:1", false,
+			},
+		} {
+			if _, err := handshake(t, c.client, c.server, c.address); (err == nil) != c.accepted {
+				t.Errorf("%s: %v", name, err)
+			}
+		}
+	})
+}

@@ -1,0 +1,180 @@
+package config
+
+import (
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+const (
+	plaintext       = "PLAINTEXT"
+	protocolMapName = "listener.security.protocol.map"
+	listenerPrefix  = "listener.name."
+)
+
+var protocols = []string{plaintext, "SSL", "SASL_PLAINTEXT", "SASL_SSL"}
+
+// rowOf returns the row of a broker setting, which a security setting has under a listener's prefix
+// too. target is then the listener's name in lower case, perhaps with a mechanism.
+func rowOf(name string) (row *setting, target string) {
+	rest, prefixed := strings.CutPrefix(name, listenerPrefix)
+	for i := 0; prefixed && i < len(rest); i++ {
+		if s := brokerSettings[rest[i+1:]]; rest[i] == '.' && s != nil && s.perListener {
+			return s, rest[:i]
+		}
+	}
+	return brokerSettings[name], ""
+}
+
+// readProtocols returns the protocol of each listener that the node binds or connects to. The map
+// may list others, as the one in Kafka's stock file does.
+func (c *Config) readProtocols() (used map[string]string, mapped []string, err error) {
+	given := map[string]string{}
+	for _, item := range splitList(strings.ToUpper(string(c.static[protocolMapName]))) {
+		name, protocol, _ := strings.Cut(item, ":")
+		name, protocol = strings.TrimSpace(name), strings.TrimSpace(protocol)
+		if !slices.Contains(protocols, protocol) {
+			return nil, nil, invalid(protocolMapName, "has %q, but each entry must be NAME:PROTOCOL, "+
+				"such as INTERNAL:PLAINTEXT", clip(item))
+		}
+		if earlier, ok := given[name]; ok && earlier != protocol {
+			return nil, nil, invalid(protocolMapName, "gives %q two protocols: keep one", clip(name))
+		}
+		given[name] = protocol
+	}
+
+	names := []string{c.ControllerListener}
+	for _, l := range c.Listeners {
+		names = append(names, l.Name)
+	}
+	used = map[string]string{}
+	for _, name := range names {
+		soundsSecure := strings.Contains(name, "SSL") || strings.Contains(name, "SASL") || strings.Contains(name, "TLS")
+		switch {
+		case given[name] != "":
+			used[name] = given[name]
+		case slices.Contains(protocols, name):
+			used[name] = name
+		case soundsSecure, len(given) > 0 && !slices.Contains(controllerNames(c.static[controllersName]), name):
+			// Perhaps a misspelt entry was meant to protect it.
+			return nil, nil, invalid(protocolMapName, "has no entry for the listener %s: add it, with one of %s",
+				plain(name), strings.Join(protocols, ", "))
+		default:
+			used[name] = plaintext
+		}
+	}
+	return used, slices.Collect(maps.Keys(given)), nil
+}
+
+// readProtections works out how each listener is secured.
+func (c *Config) readProtections() error {
+	// A node that is only a broker binds no controller listener, but it connects to one.
+	c.ControllerListener = controllerNames(c.static[controllersName])[0]
+	if i := slices.IndexFunc(c.Listeners, func(l Listener) bool { return l.Controller }); i >= 0 {
+		c.ControllerListener = c.Listeners[i].Name
+	}
+	used, mapped, err := c.readProtocols()
+	if err != nil {
+		return err
+	}
+	if err := c.checkTargets(slices.Concat(mapped, slices.Collect(maps.Keys(used)))); err != nil {
+		return err
+	}
+	if v, ok := c.static[brokerProtocolName]; ok && c.IsBroker && string(v) != used[c.InterBrokerListener] {
+		return invalid(brokerProtocolName, "is %s, but brokers replicate through the listener %s, which is %s: "+
+			"remove it, and set inter.broker.listener.name", v, c.InterBrokerListener, used[c.InterBrokerListener])
+	}
+	c.protections = map[string]Protection{}
+	for _, name := range slices.Sorted(maps.Keys(used)) {
+		if c.protections[name], err = (scope{Config: c, listener: name}).protection(used[name]); err != nil {
+			return err
+		}
+	}
+	return c.checkHonoured()
+}
+
+func (s scope) protection(protocol string) (p Protection, err error) {
+	bound := slices.ContainsFunc(s.Listeners, func(l Listener) bool { return l.Name == s.listener })
+	withSASL := strings.HasPrefix(protocol, "SASL")
+	if strings.HasSuffix(protocol, "SSL") {
+		if p.TLS, err = s.readTLS(bound, withSASL); err != nil {
+			return p, err
+		}
+	}
+	if withSASL {
+		ownName := map[string]string{s.InterBrokerListener: brokerMechanism, s.ControllerListener: quorumMechanism}[s.listener]
+		p.SASL, err = s.readSASL(bound, ownName)
+	}
+	return p, err
+}
+
+// placeholder is how Kafka's config.providers refer to a value that is kept elsewhere.
+var placeholder = regexp.MustCompile(`\$\{\w+:[^}]*\}`)
+
+// checkTargets refuses what would otherwise leave a listener open, or give it a guessable password.
+func (c *Config) checkTargets(listeners []string) error {
+	var targets []string
+	for _, listener := range listeners {
+		targets = append(targets, strings.ToLower(listener))
+		for _, mechanism := range mechanisms {
+			targets = append(targets, strings.ToLower(listener+"."+mechanism))
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(c.static)) {
+		switch row, target := rowOf(name); {
+		case target != "" && !slices.Contains(targets, target):
+			return invalid(name, "is a security setting for %q, which is no listener of this node, or no mechanism "+
+				"that Ottla has; in a variable's name, write __ for _ and ___ for -", clip(target))
+		case target != "" && !slices.Contains(listeners, strings.ToUpper(target)) && !appliesToMechanism(row.name):
+			return invalid(name, "is a security setting of a whole listener: take the mechanism out of its name")
+		case row.perListener && placeholder.MatchString(string(c.static[name])):
+			return invalid(name, "refers to a config provider, which Ottla lacks: give the value itself, "+
+				"in a private file or a variable")
+		}
+	}
+	return nil
+}
+
+func appliesToMechanism(name string) bool {
+	return strings.HasPrefix(name, "sasl.oauthbearer.") ||
+		slices.Contains([]string{jaasName, validatorName, "connections.max.reauth.ms"}, name)
+}
+
+// checkHonoured refuses a setting for TLS or SASL where no listener that it applies to has that.
+// A node that is only a controller may share its settings with the brokers.
+func (c *Config) checkHonoured() error {
+	for _, name := range slices.Sorted(maps.Keys(c.static)) {
+		row, target := rowOf(name)
+		if !c.IsBroker || !row.perListener || row.hidden || c.static[name] == row.def {
+			continue
+		}
+		feature, concerned, honoured := "SASL", false, false
+		if slices.Contains(tlsRows, row) {
+			feature = "TLS"
+		}
+		for listener, p := range c.protections {
+			if target == "" || strings.HasPrefix(target+".", strings.ToLower(listener)+".") {
+				concerned = true
+				honoured = honoured || feature == "TLS" && p.TLS != nil || feature == "SASL" && p.SASL != nil
+			}
+		}
+		if concerned && !honoured {
+			return invalid(name, "is a security setting that would not be honoured, since no listener that it applies "+
+				"to uses %s: see %s, or remove it to run without", feature, protocolMapName)
+		}
+	}
+	return nil
+}
+
+// protectionWarnings names what is allowed but is unlikely to be meant.
+func (c *Config) protectionWarnings() (warnings []string) {
+	for _, l := range c.Listeners {
+		s, p := scope{Config: c, listener: l.Name}, c.protections[l.Name]
+		if v, givenAs := s.lookUp(clientAuthName); p.TLS != nil && p.SASL != nil && v != "none" && givenAs == clientAuthName {
+			warnings = append(warnings, "as in Kafka, "+clientAuthName+" does not apply to the SASL_SSL listener "+l.Name+
+				": set "+s.prefix()+clientAuthName+" to ask for certificates there")
+		}
+	}
+	return warnings
+}
