@@ -69,6 +69,9 @@ func newClassic(s *State, g *group) *classic {
 func (c *classic) enter(p phase) {
 	c.phase, c.since = p, c.state.env.Now().UnixMilli()
 	c.delaying, c.storing = false, false
+	if p == stable || p == empty {
+		c.group.history.end(c.state.env.Now(), done)
+	}
 	c.state.watchExpiry(c.group)
 }
 
@@ -113,6 +116,7 @@ func (c *classic) add(m *member) {
 
 // remove forgets a member and answers its parked requests. The caller sees to the rebalance.
 func (c *classic) remove(m *member) {
+	c.recordWait(m, gone)
 	c.answerJoin(m, JoinRefusal("", kerr.UnknownMemberID))
 	c.answerSync(m, SyncRefusal(kerr.UnknownMemberID))
 	c.setMustSync(m, false)

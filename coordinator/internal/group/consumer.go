@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -67,6 +68,8 @@ type consumer struct {
 	session    shard.Timer
 	revocation shard.Timer // for a classic member, the deadline of the request that it owes
 	mustSync   bool        // a classic member between its JoinGroup and its SyncGroup
+
+	awaitedSince time.Time // for the history: when the rebalance began that has it revoking
 }
 
 type memberRecords uint8

@@ -122,7 +122,9 @@ func (c *consumerGroup) evictAfter(m *consumer, timer *shard.Timer, delay time.D
 // remove frees the members' partitions for the others, with one new epoch.
 func (c *consumerGroup) remove(why string, members ...*consumer) error {
 	named := *members[0] // for the log, before its profile is gone
+	defer c.recordIfSettled()
 	for _, m := range members {
+		c.group.history.note(c.waitFor(m, gone))
 		if err := c.write(c.memberTombstones(m.id)...); err != nil {
 			return err
 		}

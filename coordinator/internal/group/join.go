@@ -41,6 +41,7 @@ func (j Join) cause(reason string, m *member) cause {
 
 // A pendingMember has been given an id and is expected to join with it.
 type pendingMember struct {
+	since   int64 // Unix milliseconds
 	id      string
 	classic *classic
 	timeout shard.Timer
@@ -159,7 +160,7 @@ func (c *classic) supports(protocolType string, t terms) bool {
 
 func (c *classic) addPending(id string, timeout time.Duration) {
 	s := c.state
-	p := &pendingMember{id: id, classic: c}
+	p := &pendingMember{id: id, classic: c, since: s.env.Now().UnixMilli()}
 	c.pending[id], p.place = p, s.pending.PushBack(p)
 	s.env.Schedule(&p.timeout, timeout, p.abandon)
 	if s.pending.Len() > maxPending {
@@ -168,6 +169,7 @@ func (c *classic) addPending(id string, timeout time.Duration) {
 }
 
 func (p *pendingMember) abandon() {
+	p.classic.group.history.note(p.waitFor(gone))
 	p.classic.removePending(p)
 	p.classic.endJoinPhaseIfReady()
 }
@@ -280,6 +282,7 @@ func (c *classic) joinAnswer(m *member) *kmsg.JoinGroupResponse {
 }
 
 func (c *classic) parkJoin(m *member, reply func(*kmsg.JoinGroupResponse)) {
+	c.recordWait(m, answered)
 	// An earlier join would otherwise hold its connection for ever.
 	c.answerJoin(m, JoinRefusal(m.id, kerr.RebalanceInProgress))
 	m.joining = reply

@@ -10,7 +10,7 @@ import (
 // minJoinExtension keeps a group whose members ask for no rebalance timeout from spinning.
 const minJoinExtension = time.Second
 
-// A cause says, for the log, why a group rebalances or loses a member.
+// A cause says, for the log and the history, why a group rebalances or loses a member.
 type cause struct {
 	reason       string
 	member       *member // nil if no one member is behind it
@@ -37,6 +37,7 @@ func (c *classic) rebalance(why cause) {
 		return
 	}
 	c.log("group is rebalancing", why)
+	c.recordRebalance(why)
 	if c.phase == completing {
 		c.abandonAssignment(kerr.RebalanceInProgress)
 	}
@@ -82,6 +83,8 @@ func (c *classic) endJoinPhase() {
 				reason: "a member did not join within the rebalance timeout", member: m,
 			})
 			c.remove(m)
+		} else {
+			c.recordWait(m, gone) // a static member keeps its place, but has not come either
 		}
 	}
 	if len(c.members) == 0 {

@@ -72,9 +72,11 @@ func (c *consumerGroup) reconcile(m *consumer, r report, why string) error {
 	if next.equal(m.holding) {
 		return nil
 	}
+	c.recordStep(m, next)
 	if err := c.write(c.record(holdingKeyType, m.id, next.encode())); err != nil {
 		return err
 	}
+	c.recordIfSettled()
 	c.watchRevocation(m)
 	return nil
 }

@@ -106,6 +106,8 @@ func (s *script) runRequest(t *testing.T) {
 		s.runSync(s.client(s.subject()))
 	case "beat":
 		s.runBeat(s.client(s.subject()))
+	case "history":
+		s.runHistory()
 	case "members":
 		s.runMembers()
 	case "heartbeat":

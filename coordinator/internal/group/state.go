@@ -75,6 +75,7 @@ type group struct {
 	classic   *classic                      // empty while there is a consumer group
 	consumers *consumerGroup                // see modern
 	expiry    shard.Timer
+	history   history
 }
 
 // New returns an empty state.

@@ -53,6 +53,7 @@ func (s *State) Sync(req *kmsg.SyncGroupRequest, reply func(*kmsg.SyncGroupRespo
 // storeAssignment writes the leader's decision. No member learns of it before it is committed.
 // A member that the leader left out gets an empty assignment.
 func (c *classic) storeAssignment(assignments []kmsg.SyncGroupRequestGroupAssignment) {
+	c.recordWait(c.byID[c.leader], answered)
 	byMember := map[string][]byte{}
 	for _, a := range assignments {
 		byMember[a.MemberID] = a.MemberAssignment

@@ -27,6 +27,7 @@ func (c *consumerGroup) refresh(why string, m *consumer) error {
 			return err
 		}
 		c.log("group is rebalancing", why, m)
+		c.recordRebalance(why, m)
 		c.state.counters.ConsumerRebalances.Add(1)
 		c.state.watchExpiry(c.group)
 	}
