@@ -17,6 +17,7 @@ import (
 
 	"github.com/ottla-dev/ottla/broker/internal/sim/memnet"
 	"github.com/ottla-dev/ottla/protocol/history"
+	"github.com/ottla-dev/ottla/protocol/record"
 )
 
 // A client speaks the protocol itself and never retries on its own, so that it knows exactly
@@ -290,7 +291,8 @@ func (c *client) fetch(r route, broker int32, offset int64) (contents, int64, er
 	}
 	var got contents
 	next, err := got.addAll(answer.RecordBatches, offset, answer.AbortedTransactions)
-	if err != nil {
+	// Until the broker has found the damage, it is the consumer that refuses it.
+	if err != nil && (!errors.Is(err, record.ErrCorrupt) || !c.monitor.rotten(r.key, broker)) {
 		c.failf("bad-response: %s fetched %s at %d from broker %d: %v", c.name, r.key, offset, broker, err)
 	}
 	return got, next, err

@@ -55,7 +55,11 @@ func (c *contents) addAll(data []byte, from int64, aborted abortedTransactions) 
 		b, rest, err := record.Next(data)
 		if errors.Is(err, record.ErrShort) {
 			return next, nil
-		} else if err != nil {
+		}
+		if err == nil {
+			err = b.Verify()
+		}
+		if err != nil {
 			return next, err
 		}
 		aborted = slices.DeleteFunc(aborted, func(t kmsg.FetchResponseTopicPartitionAbortedTransaction) bool {
@@ -105,7 +109,7 @@ func (c *contents) add(b record.Batch, from int64) error {
 	if b.IsTransactional() {
 		open = b.ProducerID()
 	}
-	malformed := b.Verify()
+	var malformed error
 	err := b.Each(func(r record.Record) bool {
 		value, err := decode(r.Value)
 		if malformed = errors.Join(malformed, err); r.Offset >= from {

@@ -1,12 +1,15 @@
 package sim
 
 import (
+	"path/filepath"
 	"slices"
 	"syscall"
 	"time"
 
+	"github.com/ottla-dev/ottla/broker/internal/replica"
 	"github.com/ottla-dev/ottla/controller"
 	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/protocol/record"
 )
 
 // ailments are what is wrong with a machine's disk. They outlast its processes.
@@ -33,6 +36,36 @@ func (m *machine) fill(leave int64) {
 	}
 }
 
+// rot flips a bit at the end of one of a replica's batches, where the checksum covers it.
+func (m *machine) rot(r *replica.Partition) {
+	m.world.monitor.peeking.Store(true)
+	defer m.world.monitor.peeking.Store(false)
+	m.mu.Lock()
+	disk := m.disk
+	m.mu.Unlock()
+	type spot struct {
+		path     string
+		position int
+	}
+	var spots []spot
+	fsys, dir := disk.Mount(), filepath.Join(r.Log().Dir(), r.ID().String())
+	files, _ := fsys.ReadDir(dir) // what cannot be read is spared
+	for _, file := range files {
+		path := filepath.Join(dir, file.Name())
+		if filepath.Ext(path) != ".log" {
+			continue
+		}
+		data, _ := vfs.ReadFile(fsys, path)
+		for _, rest, err := record.Next(data); err == nil; _, rest, err = record.Next(rest) {
+			spots = append(spots, spot{path, len(data) - len(rest) - 1})
+		}
+	}
+	if len(spots) > 0 {
+		at := pick(m.world.random(), spots...)
+		m.logger.Warn("FAULT", "kind", "bit rot", "file", at.path, "byte", at.position, "err", disk.Rot(at.path, int64(at.position)))
+	}
+}
+
 // damaged reports whether the running process has met an I/O error.
 func (m *machine) damaged() (damaged bool) {
 	m.signal(func(p *process) { damaged = p.damaged })
@@ -47,7 +80,7 @@ func (m *machine) setTrap(operations int, spring func()) {
 // diskOperation takes the time that a disk would, and may fail. Reads take none, as from the page
 // cache, which lets the monitor read a node's logs while everything else stands still.
 func (m *machine) diskOperation(p *process, op vfs.Op) error {
-	if op == vfs.OpRead || op == vfs.OpOpen || op == vfs.OpStat {
+	if op == vfs.OpRead || op == vfs.OpOpen || op == vfs.OpStat || op == vfs.OpReadDir {
 		if m.world.monitor.peeking.Load() {
 			return nil
 		}

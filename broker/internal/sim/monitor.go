@@ -15,7 +15,6 @@ import (
 
 	"github.com/ottla-dev/ottla/broker/internal/replica"
 	"github.com/ottla-dev/ottla/controller/metadata"
-	"github.com/ottla-dev/ottla/log"
 	"github.com/ottla-dev/ottla/protocol/history"
 	"github.com/ottla-dev/ottla/protocol/record"
 )
@@ -52,6 +51,9 @@ type ledger struct {
 
 	// lossy holds the replicas that may have lost data, until they are back in the ISR.
 	lossy map[int32]bool
+	// rotten is the node, if any, whose replica had a bit flipped. Nobody knows when it will be
+	// mended, so it stays lossy.
+	rotten int32
 	// void is set from when too many are lossy until all are in sync again.
 	void bool
 }
@@ -200,13 +202,32 @@ func (m *monitor) admitLoss(id int32) bool {
 	return true
 }
 
+// admitRot reports whether a replica may be damaged, which takes that no other has lost data.
+func (m *monitor) admitRot(p partition, id int32) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	l := m.ledger(p)
+	if p.MinISR < 2 || l.void || len(l.lossy) > 0 {
+		return false
+	}
+	l.rotten, l.lossy[id] = id, true
+	return true
+}
+
+// rotten reports whether a node's replica of a partition has had a bit flipped.
+func (m *monitor) rotten(key history.Key, id int32) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.ledgers[key] != nil && m.ledgers[key].rotten == id
+}
+
 func (m *monitor) inspect(p partition) {
 	l := m.ledger(p)
 	// A node that is ready has registered anew, so its place in the ISR is not left from before.
 	// After a failed sync, the loss shows only once it restarts.
 	maps.DeleteFunc(l.lossy, func(id int32, _ bool) bool {
 		back := slices.Contains(p.ISR, id) && m.machine(id).node() != nil && !m.machine(id).damaged()
-		return back || !slices.Contains(p.Replicas, id)
+		return id != l.rotten && (back || !slices.Contains(p.Replicas, id))
 	})
 	if l.void && len(l.lossy) == 0 && len(p.ISR) == len(p.Replicas) {
 		l.void = false
@@ -265,6 +286,9 @@ func (m *monitor) verify(p partition, id int32, r *replica.Partition, l *ledger,
 	next := max(min(seen.verified, offsets.End), offsets.Start)
 	compacted := r.Settings().Compact
 	batches, err := peek(r.Log(), next, end)
+	if id == l.rotten && errors.Is(err, record.ErrCorrupt) {
+		err = nil
+	}
 	for _, b := range batches {
 		found := fingerprint{lastOffset: b.LastOffset(), leaderEpoch: b.LeaderEpoch()}
 		if !compacted {
@@ -282,84 +306,4 @@ func (m *monitor) verify(p partition, id int32, r *replica.Partition, l *ledger,
 		m.failf("replica-diverged: %s on node %d: %v", p.key(), id, err)
 	}
 	seen.verified = next
-}
-
-// peek is readBatches while the nodes stand still. It gives nothing if the read would have to wait
-// for one of them.
-func peek(l *log.Log, from, end int64) ([]record.Batch, error) {
-	if from >= end {
-		return nil, nil
-	}
-	var batches []record.Batch
-	done := make(chan error, 1)
-	go func() {
-		var err error
-		batches, err = readBatches(l, from, end)
-		done <- err
-	}()
-	if synctest.Wait(); len(done) == 0 {
-		return nil, nil
-	}
-	err := <-done
-	return batches, err
-}
-
-// readBatches returns the batches that hold the offsets from one up to end.
-func readBatches(l *log.Log, from, end int64) (batches []record.Batch, err error) {
-	for from < end {
-		records, err := l.Read(from, 1<<20, log.ToEnd, true)
-		if err != nil || records.Length == 0 {
-			return batches, err
-		}
-		data := make([]byte, records.Length)
-		_, err = records.File.ReadAt(data, records.Position)
-		records.Release()
-		for err == nil && len(data) > 0 && from < end {
-			var b record.Batch
-			if b, data, err = record.Next(data); err != nil {
-				break
-			}
-			if from, err = b.LastOffset()+1, b.Verify(); b.BaseOffset() < end {
-				batches = append(batches, b)
-			}
-		}
-		if err != nil {
-			return batches, err
-		}
-	}
-	return batches, nil
-}
-
-// readReplicas adds what each replica holds at the end to the history, since clients read only
-// some of them. Replicas of the compacted topic must also agree on every key.
-func (m *monitor) readReplicas() {
-	for p := range partitions(m.image()) {
-		var first table
-		committed := p.place().isolation() > 0
-		for _, id := range p.Replicas {
-			r := m.machine(id).replica(p)
-			if r == nil || metadata.IsInternal(p.topic.Name) {
-				continue
-			}
-			var content contents
-			offsets := r.Log().Offsets()
-			batches, err := readBatches(r.Log(), offsets.Start, offsets.End)
-			for _, b := range batches {
-				err = errors.Join(err, content.replay(b, offsets.Start, committed))
-			}
-			if i := slices.IndexFunc(content, func(e entry) bool { return e.open >= 0 }); i >= 0 && committed {
-				m.failf("marker-missing: nothing ends offset %d of %s on node %d", content[i].Offset, p.key(), id)
-			}
-			if err != nil {
-				m.failf("replica-diverged: %s on node %d: %v", p.key(), id, err)
-			}
-			content.record(&m.history, fmt.Sprint("node ", id), p)
-			if first == nil {
-				first = content.table()
-			} else if !maps.Equal(first, content.table()) {
-				m.failf("replica-diverged: %s holds %v on node %d, but %v on node %d",
-					p.key(), content.table(), id, first, p.Replicas[0])
-			}
-		}
-	}
 }

@@ -52,6 +52,20 @@ func mutations() []mutation {
 			"s.log.AwaitCommitted(ctx, end)", "ctx.Err()"},
 		{"give a new leader's stale latest offset", replica + "read.go",
 			"offsets.HighWatermark >= leading.epochStart", "leading != nil"},
+		{"remove a tombstone that a replica has not seen", replica + "tracker.go",
+			"own = min(own, t.followers[i].cleaned)", "_ = i"},
+		{"read past an open transaction", "log/transactions.go",
+			"min(l.highWatermark, l.producers.FirstOpen())", "l.highWatermark"},
+		{"leave aborted transactions unlisted", "log/read.go",
+			"offset < v.abortsEnd &&", "false &&"},
+		{"let an aborted record displace another", "log/internal/cleaner/pass.go",
+			"!aborted && !b.IsControl()", "(aborted || !aborted) && !b.IsControl()"},
+		{"take a late batch without asking its coordinator", "broker/internal/api/transactions.go",
+			"|| h.Replicas.Config().Transactions.VerifyPartitions", ""},
+		{"give an offset that a transaction is changing", "coordinator/internal/group/offsets.go",
+			"case requireStable &&", "case false &&"},
+		{"assign a partition before it is revoked", "coordinator/internal/group/reconcile.go",
+			"own || c.holders[p] == 0", "own || true"},
 	}
 }
 

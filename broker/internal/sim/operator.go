@@ -45,6 +45,12 @@ func (c *client) reassign(p partition, replicas []int32) {
 	c.administer(request)
 }
 
+func (c *client) moveLog(p partition, broker int32, dir string) {
+	_, _ = c.call(broker, &kmsg.AlterReplicaLogDirsRequest{Version: 2, Dirs: []kmsg.AlterReplicaLogDirsRequestDir{{
+		Dir: dir, Topics: []kmsg.AlterReplicaLogDirsRequestDirTopic{{Topic: p.topic.Name, Partitions: []int32{p.index}}},
+	}}})
+}
+
 func (c *client) electPreferred() {
 	c.administer(&kmsg.ElectLeadersRequest{Version: 2, TimeoutMillis: c.adminTimeout()})
 }

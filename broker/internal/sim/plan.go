@@ -25,6 +25,7 @@ type plan struct {
 	snapshotEvery uint64 // metadata entries
 	settings      map[string]string
 
+	logDirs        []string
 	groupProtocols []groupProtocol // each member of the group picks one whenever it starts
 	transactions   bool
 }
@@ -46,6 +47,7 @@ func newPlan(random *rand.Rand) plan {
 	p.reckless = random.IntN(4) == 0
 	p.syncTime = pick(random, time.Millisecond, 5*time.Millisecond, 20*time.Millisecond)
 	p.snapshotEvery = pick[uint64](random, 3, 10, 4096)
+	p.logDirs = pick(random, []string{"/data"}, []string{"/data", "/more"})
 	p.groupProtocols = pick(random, []groupProtocol{classicProtocol}, []groupProtocol{consumerProtocol},
 		[]groupProtocol{classicProtocol, consumerProtocol})
 	// Nothing is promised of transactions once a coordinator or a marker has lost data.
@@ -70,6 +72,7 @@ func newPlan(random *rand.Rand) plan {
 		"group.consumer.min.heartbeat.interval.ms": "100",
 		"group.consumer.heartbeat.interval.ms":     fmt.Sprint(heartbeatPace.Milliseconds()),
 		"group.consumer.assignment.interval.ms":    pick(random, "0", "1000"),
+		"ottla.log.scrub.interval.ms":              pick(random, "2000", "5000"),
 		"auto.create.topics.enable":                "false",
 		"ottla.metrics.listen":                     "off",
 	}
@@ -122,7 +125,7 @@ func (p plan) properties(id int32) map[string]string {
 		"listeners":                 strings.Join(listeners, ","),
 		"controller.listener.names": "CONTROLLER",
 		"controller.quorum.voters":  strings.Join(voters, ","),
-		"log.dirs":                  "/data",
+		"log.dirs":                  strings.Join(p.logDirs, ","),
 	}
 	maps.Copy(properties, p.settings)
 	return properties

@@ -199,6 +199,11 @@ func (w *world) unsettled() string {
 				return fmt.Sprintf("node %d has no replica of %s", id, p.key())
 			}
 			status := replica.Status()
+			if w.monitor.rotten(p.key(), id) && replica.Log() != nil {
+				if _, err := readBatches(replica.Log(), status.Start, status.End); err != nil {
+					return fmt.Sprintf("%s on node %d is not mended: %v", p.key(), id, err)
+				}
+			}
 			ends = append(ends, status.End)
 			// A marker that was lost beyond the promise leaves its transaction for an operator to abort.
 			hanging := status.LastStable < status.End && !w.history.Forgiven(p.key())

@@ -36,7 +36,7 @@ func (s *storm) rage(length time.Duration) {
 	faults := []func(){s.kill, s.cutPower}
 	for _, fault := range []func(){
 		s.kill, s.cutPower, s.wipe, s.restart, s.pause, s.block, s.isolate, s.delay, s.reset,
-		s.slowDisk, s.failDisk, s.fillDisk, s.reassign, s.reassign, s.electPreferred, s.recreate,
+		s.slowDisk, s.failDisk, s.fillDisk, s.rot, s.moveLog, s.reassign, s.reassign, s.electPreferred, s.recreate,
 	} {
 		if s.random.IntN(2) == 0 {
 			faults = append(faults, fault)
@@ -61,7 +61,7 @@ func (s *storm) rage(length time.Duration) {
 // victim favours the nodes whose loss matters most.
 func (s *storm) victim() *machine {
 	candidates := []*machine{pick(s.random, s.machines...), pick(s.random, s.machines...)}
-	if p := pick(s.random, slices.Collect(partitions(s.monitor.image()))...); p.Leader >= 0 {
+	if p := s.anyPartition(); p.Leader >= 0 {
 		candidates = append(candidates, s.machine(p.Leader))
 	}
 	for _, m := range s.machines {
@@ -175,6 +175,16 @@ func (s *storm) fillDisk() {
 	s.during(func() { m.fill(-1) }, "full disk", "node", m.id, "leaving", leave)
 }
 
+// rot flips a bit in one replica. Damage to every copy would need an operator, so it keeps
+// within the promise.
+func (s *storm) rot() {
+	p := s.anyPartition()
+	m := s.machine(pick(s.random, p.Replicas...))
+	if r := m.replica(p); r != nil && r.Log() != nil && !s.plan.reckless && s.monitor.admitRot(p, m.id) {
+		m.rot(r)
+	}
+}
+
 // link picks one direction between a node and another, or the clients.
 func (s *storm) link() (from, to int32) {
 	from, to = s.victim().id, pick(s.random, s.machines...).id
@@ -236,7 +246,7 @@ func (s *storm) administer(command func(*client), kind string, details ...any) {
 // reassign moves a partition to other brokers, or cancels its move. It may change the
 // replication factor, but not to below two, so that the promise stays what it was.
 func (s *storm) reassign() {
-	p := pick(s.random, slices.Collect(partitions(s.monitor.image()))...)
+	p := s.anyPartition()
 	var replicas []int32
 	if !p.Reassigning() || s.random.IntN(2) == 0 {
 		replicas = s.plan.brokerIDs()
@@ -244,6 +254,16 @@ func (s *storm) reassign() {
 		replicas = replicas[:min(len(replicas), pick(s.random, 2, 3, 3, 3))]
 	}
 	s.administer(func(c *client) { c.reassign(p, replicas) }, "reassignment", "partition", p.key(), "to", replicas)
+}
+
+func (s *storm) moveLog() {
+	p := s.anyPartition()
+	broker, dir := pick(s.random, p.Replicas...), pick(s.random, s.plan.logDirs...)
+	s.administer(func(c *client) { c.moveLog(p, broker, dir) }, "log move", "partition", p.key(), "node", broker, "to", dir)
+}
+
+func (s *storm) anyPartition() partition {
+	return pick(s.random, slices.Collect(partitions(s.monitor.image()))...)
 }
 
 func (s *storm) electPreferred() { s.administer((*client).electPreferred, "preferred election") }

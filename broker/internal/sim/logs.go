@@ -1,0 +1,93 @@
+package sim
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"testing/synctest"
+
+	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/log"
+	"github.com/ottla-dev/ottla/protocol/record"
+)
+
+// peek is readBatches while the nodes stand still. It gives nothing if the read would have to wait
+// for one of them.
+func peek(l *log.Log, from, end int64) ([]record.Batch, error) {
+	if from >= end {
+		return nil, nil
+	}
+	var batches []record.Batch
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		batches, err = readBatches(l, from, end)
+		done <- err
+	}()
+	if synctest.Wait(); len(done) == 0 {
+		return nil, nil
+	}
+	err := <-done
+	return batches, err
+}
+
+// readBatches returns the batches that hold the offsets from one up to end.
+func readBatches(l *log.Log, from, end int64) (batches []record.Batch, err error) {
+	for from < end {
+		records, err := l.Read(from, 1<<20, log.ToEnd, true)
+		if err != nil || records.Length == 0 {
+			return batches, err
+		}
+		data := make([]byte, records.Length)
+		_, err = records.File.ReadAt(data, records.Position)
+		records.Release()
+		for err == nil && len(data) > 0 && from < end {
+			var b record.Batch
+			if b, data, err = record.Next(data); err != nil {
+				break
+			}
+			if from, err = b.LastOffset()+1, b.Verify(); err == nil && b.BaseOffset() < end {
+				batches = append(batches, b)
+			}
+		}
+		if err != nil {
+			return batches, err
+		}
+	}
+	return batches, nil
+}
+
+// readReplicas adds what each replica holds at the end to the history, since clients read only
+// some of them. Replicas of the compacted topic must also agree on every key.
+func (m *monitor) readReplicas() {
+	for p := range partitions(m.image()) {
+		var first table
+		committed := p.place().isolation() > 0
+		for _, id := range p.Replicas {
+			r := m.machine(id).replica(p)
+			if r == nil || metadata.IsInternal(p.topic.Name) {
+				continue
+			}
+			var content contents
+			offsets := r.Log().Offsets()
+			batches, err := readBatches(r.Log(), offsets.Start, offsets.End)
+			for _, b := range batches {
+				err = errors.Join(err, content.replay(b, offsets.Start, committed))
+			}
+			if i := slices.IndexFunc(content, func(e entry) bool { return e.open >= 0 }); i >= 0 && committed {
+				m.failf("marker-missing: nothing ends offset %d of %s on node %d", content[i].Offset, p.key(), id)
+			}
+			if err != nil {
+				m.failf("replica-diverged: %s on node %d: %v", p.key(), id, err)
+			}
+			content.record(&m.history, fmt.Sprint("node ", id), p)
+			if first == nil {
+				first = content.table()
+			} else if !maps.Equal(first, content.table()) {
+				m.failf("replica-diverged: %s holds %v on node %d, but %v on node %d",
+					p.key(), content.table(), id, first, p.Replicas[0])
+			}
+		}
+	}
+}
