@@ -3,14 +3,12 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/signal"
-	"strconv"
-	"strings"
 	"syscall"
 	"time"
-	"unicode"
 
 	"github.com/spf13/cobra"
 
@@ -26,10 +24,10 @@ func main() {
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
 	go func() {
 		awaitSecondSignal(signals, stop)
-		fail("stopped at once by a second signal; the next start will recover the logs")
+		fail(errors.New("stopped at once by a second signal; the next start will recover the logs"))
 	}()
 	if err := newRootCommand().ExecuteContext(ctx); err != nil {
-		fail(err.Error())
+		fail(err)
 	}
 }
 
@@ -49,22 +47,9 @@ func awaitSecondSignal(signals <-chan os.Signal, stop func()) {
 	}
 }
 
-func fail(message string) {
-	fmt.Fprintln(os.Stderr, "ottla:", oneLine(message))
-	os.Exit(1)
-}
-
-// oneLine joins the lines of a combined error, and escapes whatever could steer a terminal.
-func oneLine(message string) string {
-	var line strings.Builder
-	for _, r := range strings.ReplaceAll(strings.TrimSpace(message), "\n", "; ") {
-		if unicode.IsPrint(r) {
-			line.WriteRune(r)
-		} else {
-			line.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		}
-	}
-	return line.String()
+func fail(err error) {
+	fmt.Fprintln(os.Stderr, "ottla:", cli.OneLine(err.Error()))
+	os.Exit(cli.ExitCode(err))
 }
 
 func newRootCommand() *cobra.Command {
@@ -78,15 +63,17 @@ each beating the one before.`
 	root.Example = `  ottla
   ottla server.properties --override num.partitions=6
   ottla --listen :9092 --data-dir /var/lib/ottla
-  ottla dev --brokers 3`
-	root.Version = version()
+  ottla dev --brokers 3
+  ottla produce greetings hello && ottla consume greetings`
+	root.Version = cli.Version()
 	root.SetVersionTemplate("{{.Version}}\n")
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.SuggestionsMinimumDistance = 2
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w (see %s --help)", err, cmd.CommandPath())
 	})
-	root.AddCommand(newServeCommand(), newDevCommand(), newRecoverCommand(), newVersionCommand())
+	root.AddCommand(newServeCommand(), newDevCommand(), newRecoverCommand(), cli.NewVersionCommand())
 	root.AddCommand(cli.NewLogCommand(vfs.OS()))
+	root.AddCommand(cli.ClientCommands()...)
 	return root
 }

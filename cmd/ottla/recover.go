@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/ottla-dev/ottla/cmd/internal/cli"
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/controller"
 	"github.com/ottla-dev/ottla/log"
@@ -73,7 +74,7 @@ func recoverQuorum(cfg *config.Config, apply bool) (recovery controller.Recovery
 
 func reportRecovery(out io.Writer, r controller.Recovery, applied bool) {
 	fmt.Fprintf(out, "Cluster: %s\nNode:    %d\nVoters:  %v\nTerm:    %d\nIndex:   %d\n\n",
-		oneLine(r.ClusterID), r.NodeID, r.Voters, r.Term, r.Index)
+		cli.OneLine(r.ClusterID), r.NodeID, r.Voters, r.Term, r.Index)
 	if applied {
 		fmt.Fprintf(out, "Node %d is now the only voter. Start it, then the other nodes.\n", r.NodeID)
 	} else {

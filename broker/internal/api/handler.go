@@ -143,6 +143,9 @@ func (c *connection) dispatch(header protocol.Header, body []byte, out *server.O
 		}
 		return c.controllerCall(header, bytes.Clone(body)), nil
 	}
+	if header.Key == protocol.RebalancesKey && c.isBroker() {
+		return c.rebalances(header, body)
+	}
 	r := c.routes[header.Key]
 	if r == nil {
 		return nil, fmt.Errorf("API %d (%s) is not served on this listener",

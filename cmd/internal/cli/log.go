@@ -1,4 +1,3 @@
-// Package cli holds the commands of ottla that administer a cluster or look at its files.
 package cli
 
 import (
@@ -6,8 +5,6 @@ import (
 	"fmt"
 	"io"
 	"path/filepath"
-	"strconv"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -74,7 +71,7 @@ func verify(out io.Writer, fsys vfs.FS, path string) (found []log.Damage, sound 
 		found, err = stored.Verify()
 	}
 	if err != nil {
-		fmt.Fprintf(out, "%s: cannot be verified: %s\n", text(path), text(err.Error()))
+		fmt.Fprintf(out, "%s: cannot be verified: %s\n", printable(path), printable(err.Error()))
 		return nil, false
 	}
 	verdict := "sound"
@@ -86,7 +83,7 @@ func verify(out io.Writer, fsys vfs.FS, path string) (found []log.Damage, sound 
 	} else if unsynced := stored.Unsynced(); unsynced > 0 {
 		verdict += fmt.Sprintf("; %d bytes beyond its checkpoint are left to the broker's next start", unsynced)
 	}
-	fmt.Fprintf(out, "%s: %s\n", text(path), verdict)
+	fmt.Fprintf(out, "%s: %s\n", printable(path), verdict)
 	listDamage(out, found)
 	return found, len(found) == 0
 }
@@ -129,10 +126,10 @@ but not once they are given up.`,
 				return err
 			}
 			if len(dropped) == 0 {
-				fmt.Fprintf(out, "%s: sound, so nothing was changed\n", text(args[0]))
+				fmt.Fprintf(out, "%s: sound, so nothing was changed\n", printable(args[0]))
 				return nil
 			}
-			fmt.Fprintf(out, "%s: gave up\n", text(args[0]))
+			fmt.Fprintf(out, "%s: gave up\n", printable(args[0]))
 			listDamage(out, dropped)
 			fmt.Fprintln(out, "Start the broker to serve the rest.")
 			return nil
@@ -140,12 +137,4 @@ but not once they are given up.`,
 	}
 	cmd.Flags().BoolVar(&apply, "apply", false, "make the change, rather than only report")
 	return cmd
-}
-
-// text keeps a name from steering the terminal.
-func text(s string) string {
-	if strings.ContainsFunc(s, func(r rune) bool { return !strconv.IsPrint(r) || r == '\uFFFD' }) {
-		return strconv.Quote(s)
-	}
-	return s
 }

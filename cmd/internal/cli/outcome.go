@@ -1,0 +1,73 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+)
+
+// outcomes is the view of a command that does one thing to each of several names.
+type outcomes struct {
+	DryRun  bool      `json:"dry_run"`
+	Results []outcome `json:"results"`
+
+	kind string // topic, group or user
+	errs []error
+}
+
+type outcome struct {
+	Name   string `json:"name"`
+	Status string `json:"status"` // created, altered, deleted, unchanged or failed
+	Detail string `json:"detail,omitempty"`
+}
+
+func (o *outcomes) add(name, status, detail string) {
+	o.Results = append(o.Results, outcome{name, status, detail})
+}
+
+func (o *outcomes) fail(name string, err error) {
+	o.add(name, "failed", err.Error())
+	o.errs = append(o.errs, fmt.Errorf("%s %q: %w", o.kind, name, err))
+}
+
+// record adds a success, or else the failure.
+func (o *outcomes) record(name, status, detail string, err error) {
+	if err != nil {
+		o.fail(name, err)
+	} else {
+		o.add(name, status, detail)
+	}
+}
+
+func (o *outcomes) done() (view, error) { return o, errors.Join(o.errs...) }
+
+// render leaves the failures to the error message.
+func (o *outcomes) render(p *page) {
+	var lines *table
+	for _, r := range o.Results {
+		line := fmt.Sprintf("%s %s %s", verbFor(r.Status, o.DryRun), o.kind, r.Name)
+		if r.Detail != "" {
+			line += " (" + r.Detail + ")"
+		}
+		if r.Status != "failed" {
+			if lines == nil {
+				lines = p.fields()
+			}
+			lines.row(line + ".")
+		}
+	}
+}
+
+func verbFor(status string, dryRun bool) string {
+	verbs := map[string][2]string{
+		"created": {"Created", "Would create"}, "altered": {"Altered", "Would alter"},
+		"deleted": {"Deleted", "Would delete"}, "unchanged": {"Skipped", "Would skip"},
+	}[status]
+	if dryRun {
+		return verbs[1]
+	}
+	return verbs[0]
+}
+
+// distinct sorts names and drops repeats, which a broker would refuse.
+func distinct(names []string) []string { return slices.Compact(slices.Sorted(slices.Values(names))) }

@@ -1,0 +1,61 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+)
+
+const maxSecretBytes = 64 << 10
+
+// readSecretFile reads a password or a token. Neither is ever a flag, since other users of a
+// machine can see the arguments of its processes.
+func readSecretFile(flag, path string) (string, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return "", usagef("%s: %w", flag, err)
+	}
+	defer file.Close()
+	return readSecret(flag, file)
+}
+
+func readSecret(source string, r io.Reader) (string, error) {
+	content, err := io.ReadAll(io.LimitReader(r, maxSecretBytes+1))
+	secret := strings.TrimRight(strings.TrimPrefix(string(content), "\uFEFF"), "\r\n")
+	switch {
+	case err != nil:
+		return "", usagef("%s: %w", source, err)
+	case secret == "":
+		return "", usagef("%s is empty", source)
+	case len(content) > maxSecretBytes || strings.Contains(secret, "\n"):
+		return "", usagef("%s must be one line of at most %d bytes", source, maxSecretBytes)
+	}
+	return secret, nil
+}
+
+// askSecret reads a line, unseen, from standard input, which must be a terminal.
+func askSecret(cmd *cobra.Command, prompt string) (string, error) {
+	descriptor := int(cmd.InOrStdin().(*os.File).Fd())
+	state, err := term.GetState(descriptor)
+	if err != nil {
+		return "", err
+	}
+	fmt.Fprint(cmd.ErrOrStderr(), prompt, ": ")
+	defer fmt.Fprintln(cmd.ErrOrStderr())
+	typed := make(chan []byte, 1)
+	go func() { // if it is interrupted, it ends with the process
+		line, _ := term.ReadPassword(descriptor) // which is empty after an error
+		typed <- line
+	}()
+	select {
+	case line := <-typed:
+		return readSecret("the password", strings.NewReader(string(line)))
+	case <-cmd.Context().Done():
+		_ = term.Restore(descriptor, state) // there is no better way to bring the echo back
+		return "", errInterrupted
+	}
+}

@@ -1,0 +1,185 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+)
+
+func newTopicCommand(a *app) *cobra.Command {
+	return parent("topic", "Create, list, describe, alter and delete topics",
+		newTopicCreate(a), newTopicList(a), newTopicDescribe(a), newTopicAlter(a), newTopicDelete(a))
+}
+
+func (s *session) topicNames(ctx context.Context) ([]string, error) {
+	topics, err := s.admin.ListTopics(ctx)
+	return topics.Names(), err
+}
+
+// settingsFlag collects name=value pairs. A value may hold commas, as cleanup.policy does.
+type settingsFlag map[string]*string
+
+func (f settingsFlag) String() string { return "" }
+func (f settingsFlag) Type() string   { return "name=value" }
+
+func (f settingsFlag) Set(pair string) error {
+	name, value, found := strings.Cut(pair, "=")
+	if !found || name == "" {
+		return fmt.Errorf("it must be name=value")
+	}
+	f[name] = &value
+	return nil
+}
+
+func newTopicCreate(a *app) *cobra.Command {
+	var partitions int32
+	var replicas int16
+	var ifNotExists, dryRun bool
+	settings := settingsFlag{}
+	cmd := &cobra.Command{
+		Use:   "create TOPIC...",
+		Short: "Create topics",
+		Example: `  ottla topic create orders
+  ottla topic create orders payments --partitions 12 --replicas 3
+  ottla topic create prices --set cleanup.policy=compact --if-not-exists`,
+		Args: names(1, unlimited), ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: a.run(func(ctx context.Context, s *session, args []string) (view, error) {
+			create := s.admin.CreateTopics
+			if dryRun {
+				create = s.admin.ValidateCreateTopics
+			}
+			const brokerDefault = -1
+			if !s.cmd.Flag("partitions").Changed {
+				partitions = brokerDefault
+			}
+			if !s.cmd.Flag("replicas").Changed {
+				replicas = brokerDefault
+			}
+			created, err := create(ctx, partitions, replicas, settings, distinct(args)...)
+			if err != nil {
+				return nil, err
+			}
+			results := &outcomes{kind: "topic", DryRun: dryRun}
+			for _, t := range created.Sorted() {
+				var shape string
+				if t.NumPartitions > 0 { // or else the user may not describe it
+					shape = counted(t.NumPartitions, "partition") + ", " + counted(int(t.ReplicationFactor), "replica")
+				}
+				if ifNotExists && refusedAs(t.Err, kerr.TopicAlreadyExists) {
+					results.add(t.Topic, "unchanged", "it exists")
+				} else {
+					results.record(t.Topic, "created", shape, refusal(t.Err, t.ErrMessage))
+				}
+			}
+			return results.done()
+		}),
+	}
+	flags := cmd.Flags()
+	flags.Int32VarP(&partitions, "partitions", "p", 0, "give each topic `N` partitions (default: the broker's)")
+	flags.Int16VarP(&replicas, "replicas", "r", 0, "keep `N` copies of each partition (default: the broker's)")
+	flags.Var(settings, "set", "give the topics a setting; may be repeated")
+	flags.BoolVar(&ifNotExists, "if-not-exists", false, "leave a topic that exists as it is, and succeed")
+	registerDryRun(cmd, &dryRun)
+	return cmd
+}
+
+type topicList []listedTopic
+
+type listedTopic struct {
+	Name       string `json:"name"`
+	Partitions int    `json:"partitions"`
+	Replicas   int    `json:"replicas"`
+	Internal   bool   `json:"internal"`
+}
+
+func (l topicList) render(p *page) {
+	t := p.table("TOPIC", "PARTITIONS", "REPLICAS")
+	for _, topic := range l {
+		t.row(topic.Name, topic.Partitions, topic.Replicas)
+	}
+}
+
+func newTopicList(a *app) *cobra.Command {
+	var internal bool
+	cmd := &cobra.Command{
+		Use: "list", Aliases: []string{"ls"},
+		Short:   "List topics",
+		Example: "  ottla topic list\n  ottla topic list --output json | jq -r '.[].name'",
+		Args:    names(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: a.run(func(ctx context.Context, s *session, _ []string) (view, error) {
+			topics, err := s.admin.ListTopicsWithInternal(ctx)
+			if err != nil {
+				return nil, err
+			}
+			list := topicList{}
+			for _, t := range topics.Sorted() {
+				if internal || !t.IsInternal {
+					list = append(list, listedTopic{t.Topic, len(t.Partitions), len(t.Partitions[0].Replicas), t.IsInternal})
+				}
+			}
+			return list, nil
+		}),
+	}
+	cmd.Flags().BoolVar(&internal, "internal", false, "include the broker's own topics")
+	return cmd
+}
+
+func newTopicDelete(a *app) *cobra.Command {
+	var ifExists, dryRun bool
+	cmd := &cobra.Command{
+		Use:     "delete TOPIC...",
+		Short:   "Delete topics, with all their records",
+		Example: "  ottla topic delete orders --dry-run\n  ottla topic delete orders payments --if-exists",
+		Args:    names(1, unlimited), ValidArgsFunction: a.complete((*session).topicNames),
+		RunE: a.run(func(ctx context.Context, s *session, args []string) (view, error) {
+			results := &outcomes{kind: "topic", DryRun: dryRun}
+			for _, name := range distinct(args) {
+				detail, err := s.deleteTopic(ctx, name, dryRun)
+				if ifExists && refusedAs(err, kerr.UnknownTopicOrPartition) {
+					results.add(name, "unchanged", "it does not exist")
+				} else {
+					results.record(name, "deleted", detail, err)
+				}
+			}
+			return results.done()
+		}),
+	}
+	cmd.Flags().BoolVar(&ifExists, "if-exists", false, "succeed if a topic does not exist")
+	registerDryRun(cmd, &dryRun)
+	return cmd
+}
+
+// deleteTopic returns, in a dry run, what would be lost.
+func (s *session) deleteTopic(ctx context.Context, name string, dryRun bool) (string, error) {
+	described, err := s.admin.Metadata(kadm.WithAuthorizedOps(ctx), name)
+	if err != nil {
+		return "", err
+	}
+	topic := described.Topics[name]
+	switch {
+	case topic.Err != nil:
+		return "", topic.Err
+	case topic.IsInternal:
+		return "", fmt.Errorf("it holds the cluster's own state, and this command does not delete it")
+	case !dryRun:
+		deleted, err := s.admin.DeleteTopic(ctx, name)
+		return "", refusal(err, deleted.ErrMessage)
+	case !slices.Contains(topic.AuthorizedOperations, kadm.OpDelete):
+		return "", kerr.TopicAuthorizationFailed
+	}
+	lost := counted(len(topic.Partitions), "partition")
+	spans := s.knownSpans(ctx, described.Topics)
+	if len(spans) < len(topic.Partitions) {
+		return lost, nil
+	}
+	var records int64
+	for _, held := range spans {
+		records += held.end - held.start
+	}
+	return lost + ", up to " + counted(records, "record"), nil
+}

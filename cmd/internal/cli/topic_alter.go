@@ -1,0 +1,164 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+
+	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kadm"
+)
+
+// An alteration is what the flags of "ottla topic alter" ask for.
+type alteration struct {
+	set        settingsFlag
+	unset      []string
+	partitions int32
+	dryRun     bool
+}
+
+type topicChanges struct {
+	Topic   string   `json:"topic"`
+	DryRun  bool     `json:"dry_run"`
+	Changes []change `json:"changes"`
+}
+
+type change struct {
+	Name string  `json:"name"` // a setting, or partitions
+	From *string `json:"from"`
+	To   *string `json:"to"` // nil for the default
+}
+
+func newTopicAlter(a *app) *cobra.Command {
+	alter := alteration{set: settingsFlag{}}
+	cmd := &cobra.Command{
+		Use:   "alter TOPIC",
+		Short: "Change a topic's settings, or add partitions",
+		Long: `Change a topic's settings, or add partitions.
+
+Partitions cannot be taken away again, and with more of them most keys go to another than before.`,
+		Example: `  ottla topic alter orders --set retention.ms=86400000 --unset cleanup.policy
+  ottla topic alter orders --partitions 24 --dry-run`,
+		Args: names(1, 1), ValidArgsFunction: a.complete((*session).topicNames),
+		PreRunE: func(cmd *cobra.Command, _ []string) error {
+			if cmd.Flag("partitions").Changed && alter.partitions < 1 {
+				return usagef("--partitions is %d but must be positive", alter.partitions)
+			}
+			if len(alter.set)+len(alter.unset) == 0 && alter.partitions == 0 {
+				return usagef("say what to change, with --set, --unset or --partitions")
+			}
+			return nil
+		},
+		RunE: a.run(alter.run),
+	}
+	flags := cmd.Flags()
+	flags.Var(alter.set, "set", "give the topic a setting; may be repeated")
+	flags.StringSliceVar(&alter.unset, "unset", nil, "return the setting `name` to its default; may be repeated")
+	flags.Int32VarP(&alter.partitions, "partitions", "p", 0, "raise the number of partitions to `N`")
+	registerDryRun(cmd, &alter.dryRun)
+	return cmd
+}
+
+func (a *alteration) run(ctx context.Context, s *session, args []string) (view, error) {
+	topic, err := s.topic(ctx, args[0])
+	if err != nil {
+		return nil, err
+	}
+	result := topicChanges{Topic: topic.Topic, DryRun: a.dryRun}
+	if result.Changes, err = a.settingChanges(ctx, s, topic.Topic); err != nil {
+		return nil, fmt.Errorf("topic %q: %w", topic.Topic, err)
+	}
+	settings := slices.Clone(result.Changes)
+	grows := a.partitions > 0 && int(a.partitions) != len(topic.Partitions)
+	if grows {
+		result.Changes = append(result.Changes,
+			change{"partitions", new(strconv.Itoa(len(topic.Partitions))), new(strconv.Itoa(int(a.partitions)))})
+	}
+	// A pass that only checks comes first, so that a mistake in one part leaves the other undone.
+	for _, onlyCheck := range slices.Compact([]bool{true, a.dryRun}) {
+		if len(settings) > 0 {
+			err = s.alterSettings(ctx, topic.Topic, settings, onlyCheck)
+		}
+		if err == nil && grows {
+			err = s.growTopic(ctx, topic.Topic, int(a.partitions), onlyCheck)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("topic %q: %w", topic.Topic, err)
+		}
+	}
+	return result, nil
+}
+
+func (a *alteration) settingChanges(ctx context.Context, s *session, topic string) ([]change, error) {
+	changes := []change{}
+	if len(a.set)+len(a.unset) == 0 {
+		return changes, nil
+	}
+	settings, err := s.topicSettings(ctx, topic)
+	if err != nil {
+		return nil, err
+	}
+	current := make(map[string]*string)
+	for _, setting := range settings {
+		current[setting.Name] = setting.Value
+	}
+	for _, name := range slices.Sorted(maps.Keys(a.set)) {
+		changes = append(changes, change{name, current[name], a.set[name]})
+	}
+	for _, name := range distinct(a.unset) {
+		if _, known := current[name]; !known { // which a broker lets pass
+			return nil, fmt.Errorf("it has no setting %q: see ottla topic describe --all-settings", name)
+		}
+		changes = append(changes, change{name, current[name], nil})
+	}
+	return changes, nil
+}
+
+func (s *session) alterSettings(ctx context.Context, topic string, changes []change, onlyCheck bool) error {
+	var edits []kadm.AlterConfig
+	for _, c := range changes {
+		edit := kadm.AlterConfig{Op: kadm.SetConfig, Name: c.Name, Value: c.To}
+		if c.To == nil {
+			edit.Op = kadm.DeleteConfig
+		}
+		edits = append(edits, edit)
+	}
+	alter := s.admin.AlterTopicConfigs
+	if onlyCheck {
+		alter = s.admin.ValidateAlterTopicConfigs
+	}
+	answers, err := alter(ctx, edits, topic)
+	if err == nil {
+		_, err = answers.On(topic, func(r *kadm.AlterConfigsResponse) error { return refusal(r.Err, r.ErrMessage) })
+	}
+	return err
+}
+
+func (s *session) growTopic(ctx context.Context, topic string, partitions int, onlyCheck bool) error {
+	grow := s.admin.UpdatePartitions
+	if onlyCheck {
+		grow = s.admin.ValidateUpdatePartitions
+	}
+	answers, err := grow(ctx, partitions, topic)
+	if err != nil {
+		return err
+	}
+	return refusal(answers[topic].Err, answers[topic].ErrMessage)
+}
+
+func (c topicChanges) render(p *page) {
+	if len(c.Changes) == 0 {
+		p.line("Topic %s is that way already.", c.Topic)
+		return
+	}
+	t := p.table("WHAT", "FROM", "TO")
+	for _, change := range c.Changes {
+		if change.To == nil {
+			change.To = new("(default)")
+		}
+		t.row(change.Name, change.From, change.To)
+	}
+	p.line("%s topic %s.", verbFor("altered", c.DryRun), c.Topic)
+}

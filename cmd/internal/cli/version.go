@@ -1,0 +1,44 @@
+package cli
+
+import (
+	"fmt"
+	"runtime"
+	"runtime/debug"
+
+	"github.com/spf13/cobra"
+)
+
+// NewVersionCommand returns "ottla version".
+func NewVersionCommand() *cobra.Command {
+	var format outputFormat
+	cmd := &cobra.Command{
+		Use: "version", Short: "Print the version", Example: "  ottla version --output json",
+		Args: names(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(cmd *cobra.Command, _ []string) error { return format.print(cmd.OutOrStdout(), thisBuild()) },
+	}
+	format.register(cmd)
+	cmd.SetFlagErrorFunc(misused)
+	return cmd
+}
+
+// Version returns the line that "ottla version" prints.
+func Version() string { return thisBuild().String() }
+
+type build struct {
+	Version  string `json:"version"`
+	Go       string `json:"go"`
+	Platform string `json:"platform"`
+}
+
+// thisBuild uses what the Go toolchain stamps into the binary: the tag, or else the commit.
+func thisBuild() build {
+	b := build{Version: "(devel)", Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		b.Version = info.Main.Version
+	}
+	return b
+}
+
+func (b build) String() string { return fmt.Sprintf("ottla %s %s %s", b.Version, b.Go, b.Platform) }
+
+func (b build) render(p *page) { p.line("%s", b) }
