@@ -67,6 +67,7 @@ func produce(c call, body []byte, out *server.Output) (server.Wait, error) {
 	p.appendAll(req)
 	if len(p.unconfirmed) > 0 {
 		p.stopWorking()
+		_ = out.Flush() // the request takes effect even if its sender has gone
 		p.confirm(req.TransactionalID)
 	}
 	if len(p.awaited) == 0 {

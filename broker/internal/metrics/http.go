@@ -35,6 +35,7 @@ type Snapshot struct {
 	OfflineDirs   int
 	FetchSessions int
 	Groups        coordinator.GroupStats
+	Transactions  Transactions
 	Listeners     []Listener
 }
 

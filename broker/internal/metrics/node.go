@@ -33,6 +33,7 @@ func (s *scrape) node(node Snapshot) {
 	s.traffic(node.Replicas)
 	s.partitions(node.Replicas)
 	s.groups(node.Groups)
+	s.transactions(node.Transactions, node.Replicas)
 	s.storage(node.Replicas)
 }
 

@@ -91,6 +91,7 @@ func (n *Node) snapshot() metrics.Snapshot {
 		snapshot.Access.Connections = b.connections
 		snapshot.Replicas, snapshot.FetchSessions = b.Replicas, b.Sessions.Len()
 		snapshot.Groups = b.Coordinator.GroupStats()
+		snapshot.Transactions = metrics.Transactions{Decisions: b.Transactions.Counters(), Relay: b.Relay.Stats()}
 		for _, dir := range b.Logs.Usage() {
 			if dir.Err != nil {
 				snapshot.OfflineDirs++

@@ -1,0 +1,49 @@
+package metrics
+
+import (
+	"strconv"
+	"time"
+
+	"github.com/ottla-dev/ottla/broker/internal/relay"
+	"github.com/ottla-dev/ottla/broker/internal/replica"
+	"github.com/ottla-dev/ottla/coordinator"
+)
+
+// lateMargin is how far past the longest timeout an open transaction counts as late, as in Kafka.
+const lateMargin = 5 * time.Minute
+
+// Transactions are a broker's figures on transactions.
+type Transactions struct {
+	Decisions *coordinator.TransactionCounters
+	Relay     relay.Stats
+}
+
+func (s *scrape) transactions(t Transactions, replicas *replica.Manager) {
+	decided := s.counter("ottla_transactions_total", "Transactions decided by this coordinator.", "outcome")
+	decided(t.Decisions.Committed.Load(), "committed")
+	decided(t.Decisions.Aborted.Load(), "aborted")
+	s.counter("ottla_transactions_timed_out_total", "Those aborted for their timeout.")(t.Decisions.TimedOut.Load())
+	s.gauge("ottla_transactions_completing", "Decided transactions that lack some markers.")(t.Relay.Completing)
+	s.counter("ottla_transaction_marker_retries_total", "Markers that had to be sent again.")(t.Relay.MarkerRetries)
+	s.counter("ottla_transaction_unconfirmed_writes_total", "Writes that no coordinator confirmed.")(t.Relay.Refusals)
+
+	lag := s.gauge("kafka_cluster_partition_laststableoffsetlag",
+		"Offsets of a partition led here that an open transaction holds back.", "topic", "partition")
+	var late int64
+	var idlest time.Duration
+	for p := range replicas.All() {
+		status := p.Status()
+		if !status.Leading || status.Offline || status.LastStable == status.HighWatermark {
+			continue
+		}
+		lag(status.HighWatermark-status.LastStable, p.ID().Topic, strconv.Itoa(int(p.ID().Partition)))
+		if written, open := p.Log().OldestTransaction(); open {
+			idlest = max(idlest, time.Since(written))
+			late += count(time.Since(written) > replicas.Config().Transactions.MaxTimeout+lateMargin)
+		}
+	}
+	s.gauge("ottla_transaction_blocking_idle_seconds",
+		"The longest that a transaction which holds readers back has not written.")(int64(idlest.Seconds()))
+	s.gauge("kafka_server_replicamanager_partitionswithlatetransactionscount",
+		"Partitions led here with a transaction that should have timed out.")(late)
+}
