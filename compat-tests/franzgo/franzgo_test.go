@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -14,9 +15,9 @@ import (
 )
 
 // required lists the tests that talk to a broker and must pass. They are named because a test
-// skips itself when the broker lacks an API, and a skip would pass for success. The suite's other
-// tests of a broker need transactions, SASL, the newer group types or a refusal of Produce v2.
+// skips itself when the broker lacks an API, and a skip would pass for success.
 var required = []string{
+	"Test848RegexBrokerResolves",
 	"TestAddRemovePartitions",
 	"TestClient_Produce",
 	"TestClient_ProduceLargeMessages",
@@ -28,6 +29,10 @@ var required = []string{
 	"TestGroupETL/cooperative-sticky",
 	"TestGroupETL/cooperative-sticky/static",
 	"TestGroupETL/range",
+	"TestGroupETL/range/848",
+	"TestGroupETL/sticky/848",
+	"TestGroupETL/sticky/848/static",
+	"TestGroupSimple/848",
 	"TestGroupSimple/classic",
 	"TestHookPollStart",
 	"TestIssue325",
@@ -46,17 +51,25 @@ var required = []string{
 	"TestPauseIssueOct2023",
 	"TestPing",
 	"TestPooling",
+	"TestTxnEtl/cooperative-sticky",
+	"TestTxnEtl/cooperative-sticky/static",
+	"TestTxnEtl/range",
+	"TestTxnEtl/range/848",
+	"TestTxnEtl/sticky/848",
+	"TestTxnEtl/sticky/848/static",
 	"TestUnknownGroupOffsetFetchPinned",
 }
+
+// excuses matches the only reasons for which any other test may skip itself.
+var excuses = regexp.MustCompile(`share groups|skipping SCRAM|skipping OAUTHBEARER|still takes produce v2`)
 
 func TestSuiteOnOneBroker(t *testing.T)    { testSuite(t, 1) }
 func TestSuiteOnThreeBrokers(t *testing.T) { testSuite(t, 3) }
 
 func testSuite(t *testing.T, brokers int) {
 	cluster := harness.Start(t, harness.Options{Nodes: brokers})
-	// Everything runs but the test of transactions, which does not skip itself.
 	cmd := exec.Command("go", "test", "-json", "-count=1", "-timeout=10m", "-parallel=8",
-		"-skip=^TestTxnEtl$", "github.com/twmb/franz-go/pkg/kgo")
+		"github.com/twmb/franz-go/pkg/kgo")
 	cmd.Env = append(os.Environ(), "KGO_SEEDS="+cluster.Bootstrap(),
 		fmt.Sprint("KGO_TEST_RF=", brokers), "KGO_TEST_RECORDS=50000")
 	var stdout, stderr strings.Builder
@@ -69,8 +82,8 @@ func testSuite(t *testing.T, brokers int) {
 	counts := map[string]int{}
 	for name, r := range results {
 		counts[r.outcome]++
-		if r.outcome == "fail" {
-			t.Errorf("%s failed:\n%s", name, drive.Tail(r.output.String()))
+		if r.outcome == "fail" || r.outcome == "skip" && !excuses.MatchString(r.output.String()) {
+			t.Errorf("%s ended as %q:\n%s", name, r.outcome, drive.Tail(r.output.String()))
 		}
 	}
 	for _, name := range required {
