@@ -122,6 +122,10 @@ func TestAlterClientQuotasRefusals(t *testing.T) {
 		} {
 			c.code(what, code, kerr.InvalidRequest)
 		}
+		named := alterQuotasRequest(entity{"ip": new("localhost")}, setQuota(connectionRate, 5))
+		named.ValidateOnly = true
+		c.code("a host name", only(c, call[*kmsg.AlterClientQuotasResponse](c, named).Entries).ErrorCode,
+			differs(nil, kerr.InvalidRequest))
 		c.ok("an address", c.alterQuotas(entity{"ip": &address}, setQuota(connectionRate, 5)))
 		c.applied("it shows", func() bool { return len(c.quotas(true, exactly("ip", address))) == 1 })
 		equal(c, "stored for the user", c.quotas(false, exactly("user", name)), nil)

@@ -1,0 +1,158 @@
+package conformance
+
+import (
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla-dev/ottla/compat-tests/internal/harness"
+)
+
+// A guardedNode enforces ACLs. Its usual listeners are the super user's, and two more take logins.
+type guardedNode struct {
+	admin, adminController string
+	users, usersController string
+	taken                  atomic.Int32
+}
+
+const (
+	guardedUsers    = 400
+	guardedPassword = "guarded"
+)
+
+// TestWithAnAuthorizer starts a node of its own, since the shared one lets everyone do everything.
+func TestWithAnAuthorizer(t *testing.T) {
+	g := startGuardedNode(t)
+	t.Run("RightsTable", g.testRightsTable)
+	t.Run("EveryAPIHasARow", g.testEveryAPIHasARow)
+	t.Run("ACLsAreStoredAndFiltered", g.testACLsAreStoredAndFiltered)
+	t.Run("BadACLsAreRefused", g.testBadACLsAreRefused)
+	t.Run("Rules", g.testRules)
+	t.Run("ListsShowOnlyWhatMayBeDescribed", g.testLists)
+	t.Run("AuthorizedOperations", g.testAuthorizedOperations)
+	t.Run("IDsRevealNoNames", g.testIDsRevealNoNames)
+	t.Run("ARequestIsServedInPart", g.testPartlyAllowed)
+	t.Run("AFetchSessionLosesARevokedRight", g.testRevokedRight)
+	t.Run("APatternMatchesOnlyWhatMayBeDescribed", g.testPatternSubscription)
+	t.Run("OldDescribeLogDirsIsRefusedWithAnEmptyList", g.testOldDescribeLogDirs)
+	t.Run("ByteQuotas", g.testByteQuotas)
+	t.Run("RequestQuota", g.testRequestQuota)
+	t.Run("MutationQuota", g.testMutationQuota)
+}
+
+func startGuardedNode(t *testing.T) *guardedNode {
+	must := func(err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	reserve := func() string {
+		port, err := harness.ReservePort()
+		must(err)
+		t.Cleanup(port.Release)
+		return port.Addr()
+	}
+	cluster, err := harness.Prepare(harness.Options{Settings: nodeSettings(target.product)})
+	must(err)
+	node := cluster.Node(nodeID)
+	t.Cleanup(func() {
+		if t.Failed() {
+			showErrors(node.Log())
+		}
+		must(cluster.Close())
+	})
+	g := &guardedNode{
+		admin: node.Addr(), adminController: node.ControllerAddr(), users: reserve(), usersController: reserve(),
+	}
+
+	var logins strings.Builder
+	for i := range guardedUsers {
+		fmt.Fprintf(&logins, " user_u%d=%q", i+1, guardedPassword)
+	}
+	jaas := "org.apache.kafka.common.security.plain.PlainLoginModule required" + logins.String() + ";"
+	node.Configure(map[string]string{
+		"listeners": fmt.Sprintf("PLAINTEXT://%s,CONTROLLER://%s,USERS://%s,OPERATORS://%s",
+			g.admin, g.adminController, g.users, g.usersController),
+		"controller.listener.names":  "CONTROLLER,OPERATORS",
+		"inter.broker.listener.name": "PLAINTEXT",
+		"listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT," +
+			"USERS:SASL_PLAINTEXT,OPERATORS:SASL_PLAINTEXT",
+		"sasl.enabled.mechanisms":                        "PLAIN",
+		"listener.name.users.plain.sasl.jaas.config":     jaas,
+		"listener.name.operators.plain.sasl.jaas.config": jaas,
+		"authorizer.class.name":                          "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+		"super.users":                                    "User:ANONYMOUS",
+		"offsets.topic.num.partitions":                   "2",
+		"transaction.state.log.num.partitions":           "2",
+	})
+	must(cluster.StartAll())
+
+	for _, address := range []string{g.admin, g.adminController, g.users, g.usersController} {
+		target.advertised[address], err = askVersions(address)
+		must(err)
+		t.Cleanup(func() { delete(target.advertised, address) }) // only the shared node must be covered
+	}
+	return g
+}
+
+// each is [span.each] for a client of the super user.
+func (g *guardedNode) each(t *testing.T, s span, body func(*client)) {
+	s.each(t, func(c *client) { body(c.at(g.admin)) })
+}
+
+// A user has no rights until it is given some.
+type user string
+
+func (g *guardedNode) newUser() user { return user(fmt.Sprintf("u%d", g.taken.Add(1))) }
+
+func (u user) principal() string { return "User:" + string(u) }
+
+// login returns a client with the same pin on a new connection of the user.
+func (c *client) login(address string, u user) *client {
+	c.Helper()
+	c = c.at(address)
+	handshake := &kmsg.SASLHandshakeRequest{Version: 1, Mechanism: "PLAIN"}
+	c.write(c.link.frame(handshake))
+	c.ok("handshake", receive[*kmsg.SASLHandshakeResponse](c).ErrorCode)
+	c.write(c.link.frame(&kmsg.SASLAuthenticateRequest{SASLAuthBytes: []byte("\x00" + u + "\x00" + guardedPassword)}))
+	c.ok("log in", receive[*kmsg.SASLAuthenticateResponse](c).ErrorCode)
+	return c
+}
+
+// as makes a user with the given ACLs, and logs in as it.
+func (g *guardedNode) as(c *client, acls ...aclBinding) (*client, user) {
+	c.Helper()
+	u := g.newUser()
+	g.grant(c, mapped(acls, func(a aclBinding) aclBinding { return a.of(u.principal()) })...)
+	return c.login(g.users, u), u
+}
+
+// grant creates ACLs, and returns once both the broker and the controller enforce them.
+func (g *guardedNode) grant(c *client, acls ...aclBinding) {
+	c.Helper()
+	if len(acls) == 0 {
+		return
+	}
+	for _, result := range c.at(g.admin).unpinned().createACLs(acls...) {
+		c.ok("create an ACL", result.ErrorCode)
+	}
+	g.await(c, acls[len(acls)-1], 1)
+}
+
+func (g *guardedNode) revoke(c *client, a aclBinding) {
+	c.Helper()
+	only(c, c.at(g.admin).unpinned().deleteACLs(a.filter()).MatchingACLs)
+	g.await(c, a, 0)
+}
+
+func (g *guardedNode) await(c *client, a aclBinding, count int) {
+	c.Helper()
+	for _, address := range []string{g.admin, g.adminController} {
+		c := c.at(address).unpinned()
+		c.applied("the ACLs are in force", func() bool { return len(c.describeACLs(a.filter())) == count })
+	}
+}
