@@ -38,7 +38,7 @@ var consumerGroupRows = []*setting{
 			"On a group: consumer.assignment.interval.ms."},
 	groupBound("group.consumer.min.assignment.interval.ms", "0", 0, "The lowest assignment interval of any group."),
 	groupBound("group.consumer.max.assignment.interval.ms", "15000", 0, "The highest assignment interval of any group."),
-	{name: "group.consumer.max.size", kind: integer, def: maxInt, valid: atLeast(1),
+	{name: "group.consumer.max.size", kind: integer, def: "20000", valid: atLeast(1),
 		set: func(c *Config, v value) { c.Consumers.MaxSize = v.int() },
 		doc: "The most members in one group."},
 	{name: "group.consumer.assignors", kind: list, def: "uniform,range", valid: oneOf("uniform", "range"),

@@ -81,11 +81,17 @@ func retentionStart(segments []*segment.Segment, size, committed int64, s *confi
 	return start
 }
 
+// crowdedExpiration is still far longer than a client retries a batch by default.
+const crowdedExpiration = 15 * time.Minute
+
 func (l *Log) expireProducers(after time.Duration) {
 	l.writing.Lock()
 	defer l.writing.Unlock()
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if l.producers.IsCrowded() {
+		after = min(after, crowdedExpiration)
+	}
 	if l.producers.Expire(nowMillis()-after.Milliseconds()) > 0 {
 		l.unsaved.any = true
 	}

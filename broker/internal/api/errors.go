@@ -35,6 +35,8 @@ func kafkaError(err error, logger *slog.Logger) *kerr.Error {
 		return kerr.NotLeaderForPartition
 	case errors.Is(err, log.ErrOffline), errors.Is(err, log.ErrExhausted):
 		return kerr.KafkaStorageError
+	case errors.Is(err, log.ErrCrowded):
+		return kerr.PolicyViolation
 	case errors.Is(err, log.ErrSequence):
 		return kerr.OutOfOrderSequenceNumber
 	case errors.Is(err, log.ErrProducerEpoch):

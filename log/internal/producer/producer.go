@@ -15,6 +15,7 @@ import (
 // The reasons for refusing a batch.
 var (
 	ErrSequence = errors.New("sequence number is out of order")
+	ErrCrowded  = errors.New("the partition has too many producers")
 	ErrEpoch    = errors.New("producer epoch is older than the latest seen")
 
 	ErrCoordinatorEpoch = errors.New("transaction coordinator has been replaced")
@@ -23,6 +24,9 @@ var (
 
 // absent is Kafka's value for an offset, sequence or epoch that there is none of.
 const absent = -1
+
+// MaxProducers bounds the producers that a partition remembers.
+const MaxProducers = 100_000
 
 // window is how many batches are remembered: as many as a producer may have in flight.
 const window = 5
@@ -78,6 +82,10 @@ func (s *State) Check(b record.Batch, guard Guard, logIsNew bool) (original Stor
 	p, sequenced := s.producers[id], b.BaseSequence() >= 0
 	if err := p.checkEpoch(id, epoch); err != nil {
 		return Stored{}, false, err
+	}
+	if p == nil && sequenced && len(s.producers) >= MaxProducers {
+		return Stored{}, false, fmt.Errorf("%w: %d have written to it lately; "+
+			"keep a producer open instead of making one for each record", ErrCrowded, MaxProducers)
 	}
 	if p != nil && p.epoch == epoch && sequenced {
 		for _, stored := range p.remembered() {
@@ -171,6 +179,9 @@ func (p *producer) remember(batch Stored) {
 	p.batches[p.count] = batch
 	p.count++
 }
+
+// IsCrowded reports whether idle producers should go early, to keep room for new ones.
+func (s *State) IsCrowded() bool { return len(s.producers) >= MaxProducers/2 }
 
 // Expire forgets the producers that were last seen at or before the time and have no transaction
 // open, and counts them.
