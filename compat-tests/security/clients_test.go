@@ -42,8 +42,7 @@ type attempt struct {
 const (
 	wrongPlain = "Invalid username or password"
 	wrongSCRAM = "invalid credentials with SASL mechanism SCRAM"
-	// franz-go and kafka-python give up on seeing the challenge that carries the status.
-	badToken = "invalid_token|unexpected data in oauth response"
+	badToken = "invalid_token"
 	anyError = "."
 )
 
@@ -154,6 +153,9 @@ func (s stage) check(t *testing.T, name string, try client) {
 	outcomes := try(t, attempts)
 	for _, a := range attempts {
 		outcome := outcomes[a.Name]
+		if name == "kafkajs" && a.refusal == badToken {
+			a.refusal = "Closed connection" // it takes the challenge that carries the status for a success
+		}
 		t.Logf("%s: %.200s", a.Name, outcome)
 		if (outcome == "ok") != (a.refusal == "") || !regexp.MustCompile(a.refusal).MatchString(outcome) {
 			t.Errorf("%s ended with %q, want %q", a.Name, outcome, a.refusal)

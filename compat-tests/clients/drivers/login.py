@@ -1,7 +1,10 @@
 """Logs in with kafka-python. ../../security/doc.go describes the input and the output."""
 
+import io
 import json
+import logging
 import sys
+import time
 
 from kafka import KafkaProducer
 from kafka.net.sasl.oauth import AbstractTokenProvider
@@ -25,7 +28,7 @@ def write(attempt):
         sasl_plain_username=attempt["user"],
         sasl_plain_password=attempt["secret"],
         sasl_oauth_token_provider=FixedToken(attempt["secret"]),
-        bootstrap_timeout_ms=attempt["patienceMs"],
+        bootstrap_timeout_ms=2000,
         max_block_ms=attempt["patienceMs"],
     )
     try:
@@ -34,10 +37,21 @@ def write(attempt):
         producer.close()
 
 
+def outcome(attempt):
+    # The client retries a refused login until it times out, and gives the reason only in its log.
+    log = io.StringIO()
+    logging.basicConfig(stream=log, level=logging.WARNING, force=True)
+    deadline = time.monotonic() + attempt["patienceMs"] / 1000
+    while True:
+        try:
+            write(attempt)
+            return "ok"
+        except Exception as error:
+            report = f"{error!r} {log.getvalue()!r}"
+            refused = "AuthenticationFailed" in report or "AuthorizationFailed" in report
+            if refused or time.monotonic() > deadline:
+                return report
+
+
 for attempt in json.load(sys.stdin):
-    try:
-        write(attempt)
-        outcome = "ok"
-    except Exception as error:
-        outcome = repr(error)
-    print(attempt["name"], outcome, sep="\t")
+    print(attempt["name"], outcome(attempt), sep="\t")
