@@ -17,6 +17,9 @@ func TestStatusAndHealthFollowAnOutage(t *testing.T) {
 	sh.ok("cluster status").shows("Topics: 3 Partitions: 5", fmt.Sprintf("%d %s east up", lost.ID(), lost.Addr()), "active")
 
 	lost.Kill()
+	for partition := range int32(3) {
+		cluster.Leader("loose", partition) // so that the survivors both know
+	}
 	eventually(t, "the controller to be missed", func() bool { return sh.run("cluster health").has("controller_down") })
 	sh.ok("cluster status").shows(fmt.Sprintf("%d %s east down 0 5 - -", lost.ID(), lost.Addr()), fmt.Sprint(lost.ID(), " down"))
 	sh.run("cluster health -o json").exits(7).shows(`"healthy": false`,

@@ -30,20 +30,25 @@ func (s *session) rebalances(ctx context.Context, m membership) ([]protocol.Reba
 	return reply.Rebalances, errors.Join(err, kerr.ErrorForCode(reply.ErrorCode))
 }
 
+// noticeableWaitMillis keeps round trips out of the text. The JSON has every wait.
+const noticeableWaitMillis = 100
+
 func renderRebalances(p *page, rebalances []protocol.Rebalance) {
-	t := p.table("REBALANCE", "TOOK", "STATE", "CAUSE", "HELD UP BY")
+	t := p.table("REBALANCE", "TOOK", "STATE", "CAUSE")
 	for _, r := range rebalances {
-		cause, holder := r.Reason, ""
+		cause := r.Reason
 		if r.CausedBy != nil {
 			cause += ": " + describeMember(*r.CausedBy)
 		}
+		t.row(r.Started.Local().Format(time.DateTime), formatMillis(r.Millis), r.State, cause)
 		if r.ClientReason != "" {
-			cause += fmt.Sprintf(" (%.60s)", r.ClientReason)
+			t.remark("it said: " + r.ClientReason)
 		}
-		if len(r.HeldUpBy) > 0 {
-			holder = describeWait(r.HeldUpBy[0])
+		for _, w := range r.HeldUpBy {
+			if w.Millis >= noticeableWaitMillis {
+				t.remark("held up: " + describeWait(w))
+			}
 		}
-		t.row(r.Started.Local().Format(time.DateTime), formatMillis(r.Millis), r.State, cause, holder)
 	}
 }
 

@@ -6,6 +6,8 @@ import (
 	"slices"
 )
 
+var errAbsent = failf(exitNotFound, "it does not exist")
+
 // outcomes is the view of a command that does one thing to each of several names.
 type outcomes struct {
 	DryRun  bool      `json:"dry_run"`
@@ -26,6 +28,9 @@ func (o *outcomes) add(name, status, detail string) {
 }
 
 func (o *outcomes) fail(name string, err error) {
+	if codeOf(err) == exitNotFound {
+		err = errAbsent
+	}
 	o.add(name, "failed", err.Error())
 	o.errs = append(o.errs, fmt.Errorf("%s %q: %w", o.kind, name, err))
 }

@@ -125,6 +125,13 @@ func (t *table) row(cells ...any) {
 	t.rows = append(t.rows, row)
 }
 
+// remark continues the last column of the last row on a line of its own.
+func (t *table) remark(text string) {
+	row := make([]string, len(t.rows[len(t.rows)-1]))
+	row[len(row)-1] = "  " + printable(text)
+	t.rows = append(t.rows, row)
+}
+
 func ifKnown[T any](value *T, format func(T) string) string {
 	if value == nil {
 		return ""

@@ -2,7 +2,7 @@ package cli
 
 import (
 	"context"
-	"fmt"
+	"errors"
 	"slices"
 	"strings"
 
@@ -30,7 +30,7 @@ func (f settingsFlag) Type() string   { return "name=value" }
 func (f settingsFlag) Set(pair string) error {
 	name, value, found := strings.Cut(pair, "=")
 	if !found || name == "" {
-		return fmt.Errorf("it must be name=value")
+		return errors.New("it must be name=value")
 	}
 	f[name] = &value
 	return nil
@@ -165,7 +165,7 @@ func (s *session) deleteTopic(ctx context.Context, name string, dryRun bool) (st
 	case topic.Err != nil:
 		return "", topic.Err
 	case topic.IsInternal:
-		return "", fmt.Errorf("it holds the cluster's own state, and this command does not delete it")
+		return "", errors.New("it holds the cluster's own state, and this command does not delete it")
 	case !dryRun:
 		deleted, err := s.admin.DeleteTopic(ctx, name)
 		return "", refusal(err, deleted.ErrMessage)

@@ -25,7 +25,7 @@ orders         12          1
 	sh.ok("produce orders a b c")
 	sh.ok("topic delete orders --dry-run").prints("Would delete topic orders (12 partitions, up to 3 records).\n")
 	sh.ok("topic delete orders").prints("Deleted topic orders.\n")
-	sh.run("topic delete orders").exits(5)
+	sh.run("topic delete orders").exits(5, "it does not exist")
 	sh.run("topic describe orders").exits(5, `topic "orders" does not exist`)
 	sh.ok("topic delete orders --if-exists")
 	sh.ok("topic list -o json").json(`[{"name": "a-longer-name", "partitions": 1, "replicas": 1, "internal": false}]`)

@@ -155,7 +155,7 @@ func newUserAlter(a *app) *cobra.Command {
 			user, results := args[0], &outcomes{kind: "user"}
 			existing, err := s.credentials(ctx, user)
 			if err == nil && len(existing) == 0 {
-				err = failf(exitNotFound, "it does not exist")
+				err = errAbsent
 			} else if err == nil {
 				err = s.setPassword(ctx, user, password.value, existing)
 			}
@@ -184,7 +184,7 @@ func newUserDelete(a *app) *cobra.Command {
 				case len(existing) == 0 && ifExists:
 					results.add(user, "unchanged", "it does not exist")
 				case len(existing) == 0:
-					results.fail(user, failf(exitNotFound, "it does not exist"))
+					results.fail(user, errAbsent)
 				case dryRun:
 					results.add(user, "deleted", mechanismsOf(existing))
 				default:
