@@ -38,7 +38,7 @@ compat:
 
 # One package at a time: each fills the machine by itself.
 compat-full:
-	$(COMPAT_TEST) -v -p=1 -parallel=4 ./clients ./tools ./franzgo ./frameworks ./fault ./cluster ./bulk ./overload ./security
+	$(COMPAT_TEST) -v -p=1 -parallel=4 ./clients ./tools ./franzgo ./transactions ./frameworks ./fault ./cluster ./bulk ./overload ./security
 
 # Go fuzzes one target at a time. For one: make fuzz FUZZ=FuzzLayout
 FUZZTIME := 30s

@@ -52,6 +52,7 @@ func reference() string {
 		{"Log upkeep", logRows},
 		{"Groups and offsets", groupRows},
 		{"Groups of the consumer protocol", consumerGroupRows},
+		{"Transactions", transactionRows},
 		{"Replication and failover", clusterRows},
 	} {
 		fmt.Fprintf(&page, "\n## %s\n\n", section.title)
