@@ -92,7 +92,7 @@ func (r *round) produceWithFranz(ctx context.Context, w *witness) {
 		client.Produce(ctx, &kgo.Record{Topic: r.topic, Partition: partition, Value: value}, func(sent *kgo.Record, err error) {
 			if err == nil {
 				w.end(n, history.OK, sent.Offset, time.Now())
-			} else if ctx.Err() == nil {
+			} else if ctx.Err() == nil && !r.t.Failed() { // the rest would fail alike
 				r.t.Errorf("%s: %v", w.name, err)
 			}
 		})

@@ -102,7 +102,8 @@ func (r *round) awaitProgress() {
 	ends := r.own.EndOffsets(r.topic)
 	drive.Eventually(r.t, func(context.Context) error {
 		for _, w := range r.witnesses {
-			if err := w.past(ends); err != nil {
+			// A client that has already failed the test will get no further.
+			if err := w.past(ends); err != nil && !r.t.Failed() {
 				return err
 			}
 		}
