@@ -37,6 +37,13 @@ func TestRecoveryFromALostMajority(t *testing.T) {
 			t.Error("recovery lost a topic, or will use a number again")
 		}
 
+		// As far as it knows it is in every ISR, but it left them, and node 1 has more records.
+		c.hosts[1].logEnd = 10
+		time.Sleep(10 * time.Second)
+		if !allPartitions(func(p *metadata.Partition) bool { return p.Leader < 0 })(survivor.image()) {
+			t.Error("the survivor leads on the strength of its own stale metadata")
+		}
+
 		// An old voter that comes back is kept out, and told what to do.
 		c.start(1)
 		time.Sleep(5 * time.Second)
@@ -47,8 +54,8 @@ func TestRecoveryFromALostMajority(t *testing.T) {
 		c.wipe(2)
 		c.start(1, 2)
 		c.awaitVoters(1, 2, 3)
-		c.within(time.Second, "every partition has a leader", c.everywhere(c.running(),
-			allPartitions(func(p *metadata.Partition) bool { return p.Leader >= 0 })))
+		c.within(time.Second, "the longest log leads", c.everywhere(c.running(),
+			allPartitions(func(p *metadata.Partition) bool { return p.Leader == 1 })))
 	})
 }
 

@@ -27,7 +27,8 @@ Stop every surviving controller and run this on each, with the settings that it 
 It changes nothing and reports how far that node's metadata goes. Then run it with --apply
 on one node only: the one with the highest term, or among those the highest index.
 
-Metadata changes that only the lost voters had are gone afterwards.`,
+Metadata changes that only the lost voters had are gone afterwards. A replicated partition
+has no leader until each of its brokers has started again, even empty, or is unregistered.`,
 		Args: cobra.ArbitraryArgs,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			settings, _, err := node.load(cmd, args)

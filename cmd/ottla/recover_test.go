@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 func TestASurvivorServesAloneAfterRecovery(t *testing.T) {
@@ -17,6 +19,7 @@ func TestASurvivorServesAloneAfterRecovery(t *testing.T) {
 		log.dirs=data-dev/broker-2
 		listeners=PLAINTEXT://%s,CONTROLLER://%s
 		controller.quorum.voters=1@%s,2@%[2]s,3@%[4]s
+		min.insync.replicas=1
 		ottla.metrics.listen=off`, ports[1], ports[4], ports[3], ports[5]))
 	for range 2 { // the first report changed nothing
 		report := start(t, dir, "recover-quorum", "survivor.properties").succeeds()
@@ -27,6 +30,13 @@ func TestASurvivorServesAloneAfterRecovery(t *testing.T) {
 	start(t, dir, "recover-quorum", "survivor.properties", "--apply").succeeds()
 
 	survivor := start(t, dir, "survivor.properties")
+	client, _ := connect(t, survivor.address())
+	for _, lost := range []int32{1, 3} { // or the partitions would wait to compare logs with them
+		resp, err := (&kmsg.UnregisterBrokerRequest{BrokerID: lost}).RequestWith(t.Context(), client)
+		if err != nil || resp.ErrorCode != 0 {
+			t.Fatalf("unregistering broker %d gave %+v, %v", lost, resp, err)
+		}
+	}
 	wantKept(t, survivor.address())
 	survivor.stop()
 }

@@ -145,12 +145,21 @@ const (
 // SkipAhead is for a quorum that was rebuilt from a minority, whose log may lack the last
 // decisions. It moves every partition's epochs and the producer ids past any that those
 // can plausibly have used, so that none is used for two things.
+//
+// Its ISRs may be just as stale, and a leader elected from one would have the others
+// truncate what it lacks. So no replica is trusted until all their logs are compared.
 func (v View) SkipAhead() Decision {
 	d := v.draft()
+	for _, b := range v.Image.Brokers() {
+		fenced := *b
+		fenced.Fenced = true
+		d.add(&metadata.PutBroker{Broker: fenced})
+	}
 	d.add(&metadata.ReserveProducerIDs{Next: v.Image.NextProducerID() + producerIDGap})
 	d.sweep("the quorum was rebuilt from a minority", func(r *revision) {
 		r.LeaderEpoch += epochGap
 		r.Epoch += epochGap
+		r.Leader, r.ISR, r.ELR, r.LastKnownELR = metadata.NoLeader, nil, nil, r.Replicas
 	})
 	return d.Decision
 }
