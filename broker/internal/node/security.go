@@ -2,10 +2,12 @@ package node
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/ottla-dev/ottla/broker/internal/auth"
 	"github.com/ottla-dev/ottla/broker/internal/peer"
 	"github.com/ottla-dev/ottla/broker/internal/server"
+	"github.com/ottla-dev/ottla/config"
 )
 
 // openSecurity loads the keys of every listener that the node binds or connects to.
@@ -32,11 +34,15 @@ func (n *Node) openSecurity() error {
 }
 
 func (n *Node) warnOfOpenDoors() {
+	authenticates := func(l config.Listener) bool { return n.security[l.Name].Authenticates() }
+	if !n.Config.Authorize && slices.ContainsFunc(n.Config.Listeners, authenticates) {
+		n.Logger.Warn("whoever logs in may do everything, and even act as a node: set authorizer.class.name")
+	}
 	for _, l := range n.Config.Listeners {
 		logger := n.Logger.With("listener", l.Name)
 		switch p := n.Config.Protection(l.Name); {
 		case auth.IsLoopback(l.Host):
-		case !n.security[l.Name].Authenticates():
+		case !authenticates(l):
 			logger.Warn("listening beyond loopback without authentication: anyone who can reach the port can use it; " +
 				"see docs/security.md")
 		case p.TLS == nil:

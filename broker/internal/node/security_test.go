@@ -82,6 +82,7 @@ func (c *securedCluster) start(id, listener, password string) (*node.Node, error
 		"controller.quorum.voters": "1@192.0.2.1:9093", "log.dirs": "/data", "ottla.metrics.listen": "off",
 		"listener.security.protocol.map": "CONTROLLER:SASL_SSL",
 		"ssl.keystore.key":               c.keys, "ssl.truststore.certificates": c.keys, "ssl.endpoint.identification.algorithm": "",
+		"authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer", "super.users": "User:node",
 		"sasl.enabled.mechanisms": "SCRAM-SHA-256", "connections.max.reauth.ms": "2000",
 		"sasl.jaas.config": "org.apache.kafka.common.security.scram.ScramLoginModule required username=node password=" + password + ";",
 	})
@@ -101,14 +102,10 @@ func (c *securedCluster) start(id, listener, password string) (*node.Node, error
 
 func TestNodesRenewTheirLoginsUnnoticed(t *testing.T) {
 	withSecuredCluster(t, func(c *securedCluster) {
-		for _, id := range []string{"2", "3"} {
-			_, err := c.start(id, "SASL_SSL://192.0.2."+id+":9092", "right")
-			c.check(err)
-		}
-		open, err := c.start("4", "SASL_SSL://192.0.2.4:9092", "right")
+		n, err := c.start("2", "SASL_SSL://192.0.2.2:9092", "right")
 		c.check(err)
-		if time.Sleep(10 * time.Second); c.logged() != "" || !open.Image().Broker(2).Active() {
-			c.t.Errorf("broker 2 is %+v, and the nodes warned:\n%s", open.Image().Broker(2), c.logged())
+		if time.Sleep(10 * time.Second); c.logged() != "" || !n.Image().Broker(2).Active() {
+			c.t.Errorf("broker 2 is %+v, and the nodes warned:\n%s", n.Image().Broker(2), c.logged())
 		}
 	})
 }

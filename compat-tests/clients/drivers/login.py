@@ -7,6 +7,7 @@ import sys
 import time
 
 from kafka import KafkaProducer
+from kafka.errors import KafkaError
 from kafka.net.sasl.oauth import AbstractTokenProvider
 
 
@@ -46,7 +47,7 @@ def outcome(attempt):
         try:
             write(attempt)
             return "ok"
-        except Exception as error:
+        except KafkaError as error:
             report = f"{error!r} {log.getvalue()!r}"
             refused = "AuthenticationFailed" in report or "AuthorizationFailed" in report
             if refused or time.monotonic() > deadline:
