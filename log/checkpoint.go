@@ -23,6 +23,7 @@ const (
 
 // A checkpoint costs some seven fsyncs, so it is taken only when enough has gathered that a
 // restart would notice: a lot, or a fair amount some time ago, or anything long ago.
+// Data that was synced counts as a fair amount: beyond a checkpoint, damage passes for a torn end.
 const (
 	checkpointBytes     = 256 << 20
 	checkpointFairBytes = 1 << 20
@@ -34,6 +35,7 @@ const (
 type unsaved struct {
 	any    bool
 	urgent bool // a segment was rolled or an index rebuilt
+	synced bool // some of the bytes were
 	bytes  int64
 	since  int64 // when the first of them was appended
 }
@@ -48,7 +50,7 @@ func (u *unsaved) add(bytes, now int64) {
 func (u *unsaved) due(now int64) bool {
 	age := time.Duration(now-u.since) * time.Millisecond
 	return u.urgent || u.bytes >= checkpointBytes ||
-		(u.bytes >= checkpointFairBytes && age >= checkpointFairAge) ||
+		((u.bytes >= checkpointFairBytes || u.synced) && age >= checkpointFairAge) ||
 		(u.bytes > 0 && age >= checkpointAge)
 }
 

@@ -33,6 +33,8 @@ func (l *Log) sync(end int64, withNames bool) error {
 	var names uint64
 	if withNames {
 		names = l.nameChanges
+	} else {
+		l.unsaved.synced = l.unsaved.bytes > 0
 	}
 	for l.err == nil && (l.synced < min(end, l.end) || l.namesSynced < names) {
 		if l.syncing {

@@ -139,3 +139,15 @@ func TestABackgroundCheckpointBoundsWhatARestartReads(t *testing.T) {
 		equal(t, "the offsets", r.Offsets(), want)
 	})
 }
+
+func TestSyncedDataSoonHasACheckpointSoThatDamageIsNotTakenForATornEnd(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		r.fill(5)
+		must(t, r.Sync(5))
+		time.Sleep(checkpointFairAge + 2*sweepInterval)
+		r.kill()
+		r.edit(dataFile(0), cutTo(250))
+		r.start()
+		r.wantDamaged()
+	})
+}
