@@ -245,7 +245,7 @@ func (r *rig) interrupt(n int, fault func() error, work func()) bool {
 }
 
 func TestNoInterruptionBreaksAnOperation(t *testing.T) {
-	kill := func(r *rig) error { r.disk.Kill(); return nil }
+	kill := func(r *rig) error { r.disk.Kill(); return vfs.ErrKilled }
 	faults := []struct {
 		name   string
 		strike func(*rig) error
@@ -311,7 +311,7 @@ func (r *rig) checkTidy() {
 	equalList(r.t, "data files", r.bases(segment.LogSuffix), bases...)
 	equalList(r.t, "cleaned files", r.bases(segment.CleanedSuffix))
 	for _, b := range r.batches() {
-		found := record.Batch(r.readBytes(b.LastOffset(), 1, ToEnd, true))
+		found := record.Batch(r.readBytes(b.LastOffset(), 1, ToEnd))
 		equal(r.t, "the batch that an offset leads to", found.BaseOffset(), b.BaseOffset())
 	}
 	r.fill(1)

@@ -43,7 +43,7 @@ func (r *rig) reads(limit Limit) string {
 	var reads []string
 	for offset := r.Offsets().Start; offset < r.Offsets().End; {
 		var read strings.Builder
-		for data := r.readBytes(offset, math.MaxInt32, limit, true); len(data) > 0; {
+		for data := r.readBytes(offset, math.MaxInt32, limit); len(data) > 0; {
 			b, rest, err := record.Next(data)
 			must(r.t, err)
 			read.WriteByte(".x"[b.Count()])

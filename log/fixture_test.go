@@ -164,9 +164,9 @@ func bytesOf(t testing.TB, r Range) []byte {
 	return data
 }
 
-func (r *rig) readBytes(offset int64, maxBytes int, limit Limit, atLeastOne bool) []byte {
+func (r *rig) readBytes(offset int64, maxBytes int, limit Limit) []byte {
 	r.t.Helper()
-	found, err := r.Read(offset, maxBytes, limit, atLeastOne)
+	found, err := r.Read(offset, maxBytes, limit, true)
 	must(r.t, err)
 	return bytesOf(r.t, found)
 }
@@ -176,7 +176,7 @@ func (r *rig) batches() []record.Batch {
 	r.t.Helper()
 	var all []record.Batch
 	for offset := r.Offsets().Start; offset < r.Offsets().End; {
-		data := r.readBytes(offset, math.MaxInt32, ToEnd, true)
+		data := r.readBytes(offset, math.MaxInt32, ToEnd)
 		if len(data) == 0 {
 			r.t.Fatalf("nothing to read at %d of %+v", offset, r.Offsets())
 		}

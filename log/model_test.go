@@ -184,7 +184,7 @@ func (m *model) compareRead(visible []record.Batch, highWatermark int64) {
 			want = append(want, b...)
 		}
 	}
-	got := m.readBytes(offset, maxBytes, ToHighWatermark, true)
+	got := m.readBytes(offset, maxBytes, ToHighWatermark)
 	if !bytes.HasPrefix(want, got) ||
 		(len(want) > 0 && (len(got) < record.Batch(want).Size() || len(got) > max(maxBytes, record.Batch(want).Size()))) {
 		m.t.Fatalf("reading %d bytes at %d below %d gave %d bytes", maxBytes, offset, highWatermark, len(got))

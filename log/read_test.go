@@ -56,7 +56,7 @@ func TestAReadKeepsToItsLimits(t *testing.T) {
 func TestAReadInAGapGoesOnToTheNextBatch(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		must(t, r.AppendReplicated(slices.Concat(placed(0, 0, "a=1"), placed(50, 0, "b="+string(make([]byte, 950)))), 0))
-		equal(t, "the batch's offset", record.Batch(r.readBytes(1, 1, ToEnd, true)).BaseOffset(), 50)
+		equal(t, "the batch's offset", record.Batch(r.readBytes(1, 1, ToEnd)).BaseOffset(), 50)
 	})
 }
 
@@ -86,14 +86,14 @@ func TestEveryOffsetAndTimeIsFoundThroughALargeStoredIndex(t *testing.T) {
 		}
 		r.restart()
 		for i := range int64(1200) {
-			equal(t, "the batch read", record.Batch(r.readBytes(i, 1, ToEnd, true)).BaseOffset(), i)
+			equal(t, "the batch read", record.Batch(r.readBytes(i, 1, ToEnd)).BaseOffset(), i)
 		}
 		for i := int64(0); i < 1200; i += 7 {
 			found, _, err := r.FindTime(max(0, 10*i-5), ToEnd)
 			must(t, err)
 			equal(t, "the record found", found, Found{Offset: i, Timestamp: 10 * i})
 		}
-		if reads := r.count(func() { r.readBytes(777, 1, ToEnd, true) })[vfs.OpRead]; reads > 6 {
+		if reads := r.count(func() { r.readBytes(777, 1, ToEnd) })[vfs.OpRead]; reads > 6 {
 			t.Errorf("a lookup took %d reads", reads)
 		}
 	})

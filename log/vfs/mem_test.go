@@ -10,9 +10,10 @@ import (
 	"testing"
 )
 
-func write(t *testing.T, fsys FS, name string, position int64, data []byte) File {
+// writeA writes to the file "a", and leaves it open.
+func writeA(t *testing.T, fsys FS, position int64, data []byte) File {
 	t.Helper()
-	file, err := fsys.OpenFile(name, os.O_RDWR|os.O_CREATE)
+	file, err := fsys.OpenFile("a", os.O_RDWR|os.O_CREATE)
 	check(t, err)
 	_, err = file.WriteAt(data, position)
 	check(t, err)
@@ -44,11 +45,11 @@ func TestPowerCutKeepsOnlyWhatPOSIXPromises(t *testing.T) {
 		want    []string
 	}{
 		{"file and name synced", func(_ *Mem, f FS) {
-			check(t, write(t, f, "a", 0, x).Sync(), f.SyncDir("/"))
+			check(t, writeA(t, f, 0, x).Sync(), f.SyncDir("/"))
 		}, []string{"a=x"}},
-		{"name not synced", func(_ *Mem, f FS) { check(t, write(t, f, "a", 0, x).Sync()) }, []string{"", "a=x"}},
+		{"name not synced", func(_ *Mem, f FS) { check(t, writeA(t, f, 0, x).Sync()) }, []string{"", "a=x"}},
 		{"data not synced", func(_ *Mem, f FS) {
-			check(t, write(t, f, "a", 0, x).Close(), f.SyncDir("/"))
+			check(t, writeA(t, f, 0, x).Close(), f.SyncDir("/"))
 		}, []string{"a=", "a=\x00", "a=x"}},
 		{"parent not synced", func(_ *Mem, f FS) {
 			check(t, f.MkdirAll("d"), Replace(f, "d/a", x))
@@ -63,14 +64,14 @@ func TestPowerCutKeepsOnlyWhatPOSIXPromises(t *testing.T) {
 			check(t, f.MkdirAll("d"), Replace(f, "a", x), f.Rename("a", "b"), f.Rename("b", "d/c"), f.SyncDir("d"))
 		}, []string{"d(c=x)"}},
 		{"truncation not synced", func(_ *Mem, f FS) {
-			check(t, Replace(f, "a", []byte("xyz")), write(t, f, "a", 0, nil).Truncate(1))
+			check(t, Replace(f, "a", []byte("xyz")), writeA(t, f, 0, nil).Truncate(1))
 		}, []string{"a=x", "a=xyz"}},
 		{"a kill syncs nothing", func(m *Mem, f FS) {
-			check(t, write(t, f, "a", 0, x).Sync())
+			check(t, writeA(t, f, 0, x).Sync())
 			m.Kill()
 		}, []string{"", "a=x"}},
 		{"a failed sync is not made good by the next", func(m *Mem, f FS) {
-			file := write(t, f, "a", 0, x)
+			file := writeA(t, f, 0, x)
 			m.Inject(func(Op, string) error { m.Inject(nil); return syscall.EIO })
 			if err := file.Sync(); !errors.Is(err, syscall.EIO) {
 				t.Fatalf("got %v", err)
@@ -89,7 +90,7 @@ func TestPowerCutTearsUnsyncedBlocksButSparesSyncedBytes(t *testing.T) {
 	hole := false
 	for _, state := range outcomes(t, func(_ *Mem, f FS) {
 		check(t, Replace(f, "a", synced))
-		write(t, f, "a", 100, tail)
+		writeA(t, f, 100, tail)
 	}) {
 		data := []byte(state)[len("a="):]
 		if !bytes.HasPrefix(data, synced) {
@@ -105,7 +106,7 @@ func TestPowerCutTearsUnsyncedBlocksButSparesSyncedBytes(t *testing.T) {
 func TestKillEndsTheProcessButKeepsThePageCache(t *testing.T) {
 	mem := NewMem(1)
 	old := mem.Mount()
-	file := write(t, old, "a", 0, []byte("x"))
+	file := writeA(t, old, 0, []byte("x"))
 	lock, err := old.Lock("lock")
 	check(t, err)
 	if n := mem.OpenFiles(); n != 2 {
@@ -126,7 +127,7 @@ func TestKillEndsTheProcessButKeepsThePageCache(t *testing.T) {
 
 func TestAFailedWriteStoresAPrefix(t *testing.T) {
 	mem := NewMem(1)
-	file := write(t, mem.Mount(), "a", 0, nil)
+	file := writeA(t, mem.Mount(), 0, nil)
 	mem.Inject(func(op Op, path string) error {
 		if op == OpWrite && path == "a" {
 			return syscall.ENOSPC
