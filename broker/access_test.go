@@ -145,7 +145,12 @@ func TestAControllerThatHasNotCaughtUpIsNotOpenToEveryone(t *testing.T) {
 	ctx, cancel := context.WithCancel(within(t))
 	result := make(chan error, 1)
 	go func() { _, err := broker.Start(ctx, opts); result <- err }()
-	defer func() { cancel(); <-result }()
+	defer func() {
+		cancel()
+		if err := <-result; !errors.Is(err, context.Canceled) {
+			t.Errorf("the start gave %v", err)
+		}
+	}()
 
 	dialer := peer.Dialer{Connect: node.TCP{}.Dial}
 	conn, err := dialer.Dial(ctx, own.Addr().String())

@@ -24,7 +24,7 @@ func guardCreateTopics(
 		}
 		answer := kmsg.NewCreateTopicsResponseTopic()
 		answer.Topic, answer.ErrorCode = t.Topic, kerr.TopicAuthorizationFailed.Code
-		answer.ErrorMessage = new("Authorization failed.")
+		answer.ErrorMessage, answer.Configs = new("Authorization failed."), []kmsg.CreateTopicsResponseTopicConfig{}
 		return &answer
 	})
 	resp := serveAny(req, req.Topics, serve)
@@ -74,15 +74,15 @@ func guardDeleteTopics(
 }
 
 func (c *call) refuseDeletion(name string) *kmsg.DeleteTopicsResponseTopic {
-	cause := kerr.TopicAuthorizationFailed
 	visible := c.holds(acl.Describe, acl.Topic(name))
 	switch {
 	case c.may(acl.Delete, acl.Topic(name)) && c.may(acl.Describe, acl.Topic(name)):
 		return nil
 	case visible && c.newestImage().Topic(name) == nil:
-		cause = kerr.UnknownTopicOrPartition
+		return &kmsg.DeleteTopicsResponseTopic{Topic: &name, ErrorCode: kerr.UnknownTopicOrPartition.Code}
 	}
-	return &kmsg.DeleteTopicsResponseTopic{Topic: &name, ErrorCode: cause.Code}
+	cause := kerr.TopicAuthorizationFailed
+	return &kmsg.DeleteTopicsResponseTopic{Topic: &name, ErrorCode: cause.Code, ErrorMessage: new(refusalMessage(cause))}
 }
 
 func (c *call) refuseDeletionByID(id [16]byte) *kmsg.DeleteTopicsResponseTopic {
