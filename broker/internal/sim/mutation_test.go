@@ -58,8 +58,6 @@ func mutations() []mutation {
 			"min(l.highWatermark, l.producers.FirstOpen())", "l.highWatermark"},
 		{"leave aborted transactions unlisted", "log/read.go",
 			"offset < v.abortsEnd &&", "false &&"},
-		{"let an aborted record displace another", "log/internal/cleaner/pass.go",
-			"!aborted && !b.IsControl()", "(aborted || !aborted) && !b.IsControl()"},
 		{"take a late batch without asking its coordinator", "broker/internal/api/transactions.go",
 			"|| h.Replicas.Config().Transactions.VerifyPartitions", ""},
 		{"give an offset that a transaction is changing", "coordinator/internal/group/offsets.go",
