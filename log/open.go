@@ -237,7 +237,11 @@ func (m *Manager) loadLog(root *logDir, id ID, expected map[ID]bool) error {
 	case !isLost(savedErr):
 		return savedErr
 	default:
-		return m.quarantine(path)
+		if err := m.quarantine(path); err != nil {
+			return err
+		}
+		// The log may be created again in another directory, and must not come back here too.
+		return m.fsys.SyncDir(root.path)
 	}
 
 	l := m.newLog(id, root)
