@@ -42,8 +42,8 @@ type attempt struct {
 const (
 	wrongPlain = "Invalid username or password"
 	wrongSCRAM = "invalid credentials with SASL mechanism SCRAM"
-	badToken = "invalid_token"
-	anyError = "."
+	badToken   = "invalid_token"
+	anyError   = "."
 )
 
 // A stage is a node with a listener for SASL over TLS, and one for client certificates.
