@@ -26,6 +26,7 @@ type Registration struct {
 	// PreviousEpoch is the broker epoch of the clean stop before, or -1.
 	PreviousEpoch int64
 	Directories   [][16]byte
+	Topics        [][16]byte // the ids of those that it has logs of
 	LogEnd        LogEndFunc
 }
 
@@ -33,6 +34,7 @@ type registerBrokerCall struct {
 	Broker        metadata.Broker
 	PreviousEpoch int64
 	HasData       bool
+	Topics        [][16]byte `json:",omitempty"`
 	// Replaces is the registration that the sender knows of, or zero. It keeps a delayed call from
 	// a process that has died from displacing that process's successor.
 	Replaces int64
@@ -56,6 +58,11 @@ func (c registerBrokerCall) serve(ctx context.Context, a *active) (int64, error)
 			return state.Decision{}, wire.Refuse(kerr.InconsistentClusterID, "this broker last ran at "+
 				"metadata index %d, but the quorum is only at %d, so it was founded again under the same "+
 				"cluster id and would delete this broker's partitions", c.PreviousEpoch, v.Image.Index())
+		case old == nil && c.holdsOnlyUnknownTopics(v.Image):
+			return state.Decision{}, wire.Refuse(kerr.InconsistentClusterID, "the quorum knows neither this "+
+				"broker nor any of its %d topics, and would delete them; it may have been founded again under "+
+				"the same cluster id. Bring back the controllers' metadata, or empty log.dirs to join without "+
+				"these topics", len(c.Topics))
 		}
 		return v.RegisterBroker(c.Broker, c.PreviousEpoch)
 	})
@@ -70,6 +77,13 @@ func (c registerBrokerCall) serve(ctx context.Context, a *active) (int64, error)
 		a.log.Info("registered a broker", "broker", b.ID, "epoch", b.Epoch, "address", b.InterBroker)
 	}
 	return b.Epoch, nil
+}
+
+// holdsOnlyUnknownTopics tells a broker of an earlier quorum with this cluster id from one that was
+// unregistered. Its previous epoch does not: a crash leaves none, and a new quorum soon passes it.
+func (c registerBrokerCall) holdsOnlyUnknownTopics(image *metadata.Image) bool {
+	known := func(id [16]byte) bool { return image.TopicByID(id) != nil }
+	return len(c.Topics) > 0 && !slices.ContainsFunc(c.Topics, known)
 }
 
 // fencePredecessor deals with a process that came back at its old address with a new disk. It
@@ -101,7 +115,7 @@ func (n *Node) Register(ctx context.Context, r Registration) (brokerEpoch int64,
 			ID: n.cfg.NodeID, Rack: n.cfg.Rack, Endpoints: r.Endpoints, InterBroker: r.InterBroker,
 			Directories: r.Directories, Levels: n.opts.levels,
 		},
-		PreviousEpoch: r.PreviousEpoch, HasData: n.opts.HasData,
+		PreviousEpoch: r.PreviousEpoch, HasData: n.opts.HasData, Topics: r.Topics,
 	}
 	_, _ = rand.Read(c.Broker.Incarnation[:]) // never fails
 	if _, err := n.quorum.Await(ctx, quorum.View.HasLeader); err != nil {

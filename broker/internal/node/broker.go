@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -147,6 +148,10 @@ func (b *broker) registration() controller.Registration {
 		Directories:   b.node.dirs.IDs(),
 		LogEnd:        b.Replicas.LogEnd,
 	}
+	for _, l := range b.Logs.Logs() {
+		r.Topics = append(r.Topics, l.ID().TopicID)
+	}
+	r.Topics = slices.Compact(r.Topics) // the logs come by name
 	for _, l := range b.node.listenersOf(false) {
 		r.Endpoints = append(r.Endpoints,
 			metadata.Endpoint{Listener: l.Name, Host: l.AdvertisedHost, Port: int32(l.AdvertisedPort)})
