@@ -157,6 +157,12 @@ func (w *brokerWatch) disconnected(id int32) {
 	nudge(w.look)
 }
 
+func (w *brokerWatch) resigned(id int32) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.tracker.Resigned(id)
+}
+
 func (w *brokerWatch) tasks(m state.Member) tasks {
 	news, _ := w.news.get() // first, so that a change in between is sent again
 	w.mu.Lock()

@@ -60,6 +60,22 @@ func TestBrokerRejoinsAndTakesItsPartitionsBackOnlyAfterAWhile(t *testing.T) {
 	})
 }
 
+// A leader that its followers cannot reach still follows them well, and sends its heartbeats.
+func TestLeaderThatGaveUpIsNotPutBackAtOnce(t *testing.T) {
+	inTrio(t, func(c *cluster) {
+		time.Sleep(10 * time.Second) // in good health
+		topic := c.hosts[1].image().Topic("t")
+		old := topic.Partition(0).Leader
+		leads := c.everywhere(c.running(), func(m *metadata.Image) bool { return m.Topic("t").Partition(0).Leader == old })
+		c.must(c.hosts[old].Resign(c.t.Context(), topic.ID, 0, false))
+		time.Sleep(5 * time.Second)
+		c.awaitFullISRs()
+		if leads() {
+			c.t.Error("it leads again at once")
+		}
+	})
+}
+
 // undisturbed fails the test if a partition changes while f runs or in the seconds after it.
 func (c *cluster) undisturbed(f func()) {
 	c.t.Helper()

@@ -80,7 +80,11 @@ func (resignCall) kind() wire.Kind { return wire.KindResign }
 
 func (c resignCall) serve(ctx context.Context, a *active) (uint64, error) {
 	return a.decide(ctx, func(v state.View) (state.Decision, error) {
-		return v.Resign(c.From, c.TopicID, c.Partition, c.Damaged)
+		d, err := v.Resign(c.From, c.TopicID, c.Partition, c.Damaged)
+		if !c.Damaged && len(d.Records) > 0 {
+			a.brokers.resigned(c.From.ID)
+		}
+		return d, err
 	})
 }
 

@@ -35,6 +35,9 @@ const (
 	leniencyStep     = 500 * time.Millisecond
 	maxLeniency      = 3 * time.Second
 	forgiveAfter     = 10 * time.Minute
+
+	// probation is how long a broker that could not serve as a leader gets no leadership back.
+	probation = 5 * time.Minute
 )
 
 // A Probe asks whether a broker answers. Its verdict counts only if the broker has sent no
@@ -64,6 +67,7 @@ type session struct {
 
 	silent    time.Duration // since the last heartbeat
 	healthy   time.Duration // since it was last fenced or sentenced
+	probation time.Duration // what is left of it
 	sentenced time.Duration // how silent it was when it was sentenced on suspicion; zero if not
 
 	disconnected bool
@@ -147,6 +151,14 @@ func (t *Tracker) Missed(id int32) {
 	}
 }
 
+// Resigned records that a broker gave up a partition which it could not serve. Its heartbeats say
+// nothing of that fault, and a broker that its followers cannot reach is in sync again at once.
+func (t *Tracker) Resigned(id int32) {
+	if s := t.session(id); s != nil {
+		s.probation = probation
+	}
+}
+
 // Watching reports whether the passing of time matters.
 func (t *Tracker) Watching() bool {
 	return len(t.sessions) > 1 || len(t.sessions) == 1 && !t.sessions[0].local
@@ -161,6 +173,7 @@ func (t *Tracker) Advance() (newSuspect bool) {
 			s.silent += Tick
 		}
 		newSuspect = newSuspect || !was && s.suspect()
+		s.probation = max(s.probation-Tick, 0)
 		if s.Fenced || s.sentenced > 0 {
 			continue
 		}
@@ -276,5 +289,5 @@ func (t *Tracker) Present(id int32) bool { return t.Responsive(id) && t.session(
 
 // Settled reports whether a broker has been serving without trouble for at least d.
 func (t *Tracker) Settled(id int32, d time.Duration) bool {
-	return t.Present(id) && t.session(id).healthy >= d
+	return t.Present(id) && t.session(id).healthy >= d && t.session(id).probation == 0
 }
