@@ -144,6 +144,12 @@ func (m *monitor) gatherImages() {
 }
 
 func (m *monitor) checkSuccession(before, after *metadata.Image) {
+	// Every other check goes by the topics that exist, and would not miss one.
+	for topic := range before.Topics() {
+		if topic.Name != churnTopic && after.TopicByID(topic.ID) == nil {
+			m.failf("metadata-forked: topic %s is gone at index %d, and nobody deleted it", topic.Name, after.Index())
+		}
+	}
 	for p := range partitions(after) {
 		was := before.TopicByID(p.topic.ID).Partition(p.index)
 		sameEpoch := was != nil && p.LeaderEpoch == was.LeaderEpoch
