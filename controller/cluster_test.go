@@ -303,7 +303,7 @@ func (c *cluster) kill(ids ...int32) {
 	for _, id := range ids {
 		h := c.hosts[id]
 		h.store.PowerCut()
-		c.must(h.Node.Close())
+		c.must(h.Close())
 		h.broker.Wait()
 	}
 }

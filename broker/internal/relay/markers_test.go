@@ -32,7 +32,6 @@ func (f *fixture) wantCompleting(want int64) {
 func TestAMarkerIsSentUntilItsPartitionTakesItAndNoOtherIsRepeated(t *testing.T) {
 	withRelay(t, func(f *fixture) {
 		var taken [3]atomic.Int32
-		take := func(_ int32, p Partition) *kerr.Error { taken[p.Index].Add(1); return nil }
 		for i, refusal := range []*kerr.Error{
 			kerr.KafkaStorageError, kerr.UnknownTopicOrPartition, kerr.NotEnoughReplicas,
 			kerr.TransactionCoordinatorFenced, kerr.ClusterAuthorizationFailed,
@@ -41,7 +40,8 @@ func TestAMarkerIsSentUntilItsPartitionTakesItAndNoOtherIsRepeated(t *testing.T)
 				if broker == 3 {
 					return refusal
 				}
-				return take(broker, p)
+				taken[p.Index].Add(1)
+				return nil
 			})
 			if i == 0 {
 				f.decide(0, 1, 2)
