@@ -67,8 +67,12 @@ type pendingClaim struct {
 
 // Guard begins the verification of a batch.
 func (s *State) Guard(c Claim, now int64) (Guard, error) {
+	if c.ProducerID < 0 { // no marker could end it
+		return Guard{}, fmt.Errorf("%w: %d is not a producer id; get one with InitProducerId",
+			ErrTransactionState, c.ProducerID)
+	}
 	p := s.producers[c.ProducerID]
-	if err := p.checkEpoch(c.ProducerID, c.Epoch); err != nil || c.ProducerID < 0 || p.isOpen(c.Epoch) {
+	if err := p.checkEpoch(c.ProducerID, c.Epoch); err != nil || p.isOpen(c.Epoch) {
 		return Guard{}, err
 	}
 	pending := s.claims[c.ProducerID]

@@ -31,3 +31,12 @@ func TestAGuardOutlivesAMarkerOfItsEpochOnlyIfThatEndedAnEarlierOne(t *testing.T
 		}
 	}
 }
+
+func TestATransactionNeedsAProducerID(t *testing.T) {
+	for _, id := range []int64{-1, -2} {
+		var s State
+		if _, err := s.Guard(Claim{ProducerID: id}, 0); !errors.Is(err, ErrTransactionState) {
+			t.Errorf("producer %d got %v", id, err)
+		}
+	}
+}
