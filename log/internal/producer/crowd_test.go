@@ -36,3 +36,28 @@ func TestAFullPartitionRefusesOnlyNewProducersUntilSomeExpire(t *testing.T) {
 		t.Errorf("after an expiry, one more got %v", err)
 	}
 }
+
+func TestClaimsThatNoCoordinatorConfirmsAreBounded(t *testing.T) {
+	const known, stranger = MaxProducers, MaxProducers + 1
+	var s State
+	s.Apply(record.Marker{}.Batch(known, 0, 0), 0)
+	claim := func(id, now int64) error {
+		_, err := s.Guard(Claim{ProducerID: id}, now)
+		return err
+	}
+	for id := range int64(MaxProducers) {
+		if err := claim(id, 0); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if err := claim(stranger, 0); !errors.Is(err, ErrCrowded) || !s.IsCrowded() {
+		t.Errorf("one more got %v, and crowded is %v", err, s.IsCrowded())
+	}
+	if err := errors.Join(claim(7, 0), claim(known, 0)); err != nil {
+		t.Errorf("a retry, or a producer that has written, got %v", err)
+	}
+	s.Expire(0)
+	if err := claim(stranger, 1); err != nil {
+		t.Errorf("after an expiry, one more got %v", err)
+	}
+}

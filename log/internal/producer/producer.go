@@ -181,7 +181,7 @@ func (p *producer) remember(batch Stored) {
 }
 
 // IsCrowded reports whether idle producers should go early, to keep room for new ones.
-func (s *State) IsCrowded() bool { return len(s.producers) >= MaxProducers/2 }
+func (s *State) IsCrowded() bool { return max(len(s.producers), len(s.claims)) >= MaxProducers/2 }
 
 // Expire forgets the producers that were last seen at or before the time and have no transaction
 // open, and counts them.

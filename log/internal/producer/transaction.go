@@ -77,6 +77,9 @@ func (s *State) Guard(c Claim, now int64) (Guard, error) {
 	}
 	pending := s.claims[c.ProducerID]
 	switch {
+	case pending == nil && p == nil && len(s.claims) >= MaxProducers:
+		return Guard{}, fmt.Errorf("%w: %d have lately begun a transaction in it and stored nothing",
+			ErrCrowded, len(s.claims))
 	case pending == nil:
 		if s.claims == nil {
 			s.claims = map[int64]*pendingClaim{}
