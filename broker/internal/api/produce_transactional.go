@@ -63,6 +63,7 @@ func (p *producing) confirm(transactionalID string) {
 	}
 	for _, a := range held {
 		claim.Partitions = append(claim.Partitions, relay.Partition{Topic: a.topic.Name, Index: a.result.Partition})
+		claim.CoordinatorEpoch = max(claim.CoordinatorEpoch, a.guard.CoordinatorEpoch)
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), min(max(time.Until(p.deadline), minConfirmWait), confirmWait))
 	defer cancel()

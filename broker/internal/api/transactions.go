@@ -88,7 +88,7 @@ func txnOffsetCommit(c *call, req *kmsg.TxnOffsetCommitRequest) kmsg.Response {
 			ctx, cancel := context.WithTimeout(c.ctx, confirmWait)
 			defer cancel()
 			verdicts := c.Relay.Confirm(ctx, relay.Claim{
-				TransactionalID: req.TransactionalID, Add: d.bumpsEpoch,
+				TransactionalID: req.TransactionalID, Add: d.bumpsEpoch, CoordinatorEpoch: guard.CoordinatorEpoch,
 				Producer:   coordinator.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch},
 				Partitions: []relay.Partition{{Topic: metadata.OffsetsTopic, Index: index}},
 			})

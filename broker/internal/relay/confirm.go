@@ -30,6 +30,9 @@ type Claim struct {
 	// producer has added them itself.
 	Add        bool
 	Partitions []Partition
+	// CoordinatorEpoch is the highest in the producer's markers there. Only a coordinator at least
+	// that new is asked: an older one could confirm a transaction that has ended.
+	CoordinatorEpoch int32
 }
 
 // Confirm checks a claim with its coordinator, and outlasts a change of coordinator for as long as
@@ -77,17 +80,20 @@ func (r *Relay) inquire(ctx context.Context, claim Claim) (map[Partition]int16, 
 	if topic == nil {
 		return nil, kerr.CoordinatorNotAvailable
 	}
-	leader := topic.Partition(coordinator.PartitionFor(claim.TransactionalID, topic.PartitionCount())).Leader
+	state := topic.Partition(coordinator.PartitionFor(claim.TransactionalID, topic.PartitionCount()))
+	if state.LeaderEpoch < claim.CoordinatorEpoch {
+		return nil, kerr.NotCoordinator
+	}
 	asked := inquiry{
 		TransactionalID: claim.TransactionalID, ProducerID: claim.Producer.ID, ProducerEpoch: claim.Producer.Epoch,
 		VerifyOnly: !claim.Add, Topics: byTopic[kmsg.AddPartitionsToTxnRequestTransactionTopic](claim.Partitions),
 	}
 	var answer inquiryAnswer
 	var err error
-	if leader == r.options.NodeID {
+	if state.Leader == r.options.NodeID {
 		answer = r.options.AddPartitions(ctx, inquiryRequest(asked)).Transactions[0]
 	} else {
-		answer, err = r.inquiries.deliver(ctx, leader, asked, len(claim.Partitions))
+		answer, err = r.inquiries.deliver(ctx, state.Leader, asked, len(claim.Partitions))
 	}
 	codes := make(map[Partition]int16, len(claim.Partitions))
 	for _, topic := range answer.Topics {

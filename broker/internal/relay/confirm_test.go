@@ -64,3 +64,25 @@ func TestCloseEndsAConfirmationAtOnce(t *testing.T) {
 		}
 	})
 }
+
+func TestACoordinatorOlderThanTheLastMarkerIsNotAsked(t *testing.T) {
+	withRelay(t, func(f *fixture) {
+		f.answerWith(func(broker int32, _ Partition) *kerr.Error {
+			if broker == 2 {
+				return nil // it has not heard that its successor ended the transaction
+			}
+			return kerr.TransactionAbortable
+		})
+		verdicts := make(chan []error, 1)
+		go func() {
+			verdicts <- f.Confirm(f.Context(), Claim{
+				TransactionalID: "id", Partitions: []Partition{{"orders", 0}}, CoordinatorEpoch: 1,
+			})
+		}()
+		synctest.Wait()
+		f.elect(transactionsID, 0, 3)
+		if got := (<-verdicts)[0]; !errors.Is(got, kerr.TransactionAbortable) {
+			f.Errorf("got %v", got)
+		}
+	})
+}

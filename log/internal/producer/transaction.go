@@ -54,7 +54,12 @@ type Claim struct {
 
 // A Guard lets a batch open a transaction. It is taken before the coordinator is asked, and that
 // transaction's marker voids it, so the answer cannot outlive the transaction that it was about.
-type Guard struct{ claim *pendingClaim }
+type Guard struct {
+	claim *pendingClaim
+	// CoordinatorEpoch is that of the producer's last marker. An earlier coordinator may take the
+	// transaction that this ended for open, and must not be asked.
+	CoordinatorEpoch int32
+}
 
 // Needed is false if the transaction is open already, so that nobody need be asked.
 func (g Guard) Needed() bool { return g.claim != nil }
@@ -90,7 +95,11 @@ func (s *State) Guard(c Claim, now int64) (Guard, error) {
 		pending.Claim = c
 	}
 	pending.seen = now
-	return Guard{pending}, nil
+	guard := Guard{claim: pending, CoordinatorEpoch: absent}
+	if p != nil {
+		guard.CoordinatorEpoch = p.coordinatorEpoch
+	}
+	return guard, nil
 }
 
 func (p *producer) isOpen(epoch int16) bool {

@@ -40,3 +40,13 @@ func TestATransactionNeedsAProducerID(t *testing.T) {
 		}
 	}
 }
+
+func TestAGuardNamesTheCoordinatorOfTheLastMarker(t *testing.T) {
+	var s State
+	s.Apply(record.Marker{CoordinatorEpoch: 5}.Batch(7, 0, 0), 0)
+	for id, want := range map[int64]int32{7: 5, 8: absent} {
+		if guard, err := s.Guard(Claim{ProducerID: id}, 0); err != nil || guard.CoordinatorEpoch != want {
+			t.Errorf("producer %d: got epoch %d and %v, want %d", id, guard.CoordinatorEpoch, err, want)
+		}
+	}
+}
