@@ -25,4 +25,5 @@ func TestAFatalRefusalWaitsForAWriteThatChangesNothing(t *testing.T) {
 
 	d.refusal = kerr.NotEnoughReplicas
 	d.fails(d.endAndBump(p, commit), kerr.NotEnoughReplicas)
+	d.fails(d.init(Producer{p.ID, p.Epoch + 1}), kerr.NotEnoughReplicas)
 }

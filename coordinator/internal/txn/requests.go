@@ -43,6 +43,7 @@ func (s *State) settled(req Request, reply func(Result), op func(e *entry)) {
 // before it. A running one names itself, and gets the next epoch (KIP-360). Either way, an open
 // transaction is aborted first.
 func (s *State) Init(req Request, timeoutMillis int32, reply func(Result)) {
+	reply = s.certain(req.TransactionalID, reply)
 	s.settled(req, reply, func(e *entry) {
 		if e == nil {
 			reply(s.create(req, timeoutMillis))
