@@ -1,6 +1,7 @@
 package coordinator
 
 import (
+	"errors"
 	"regexp"
 	"regexp/syntax"
 	"slices"
@@ -76,26 +77,31 @@ func (c *Coordinator) match(regex string, client Client) (*group.Match, error) {
 	return match, nil
 }
 
-// compileSubscription returns a test for the whole of a name. Kafka's syntax is RE2, like Go's.
+// compileSubscription is compileWhole with a refusal for a group's member.
 func compileSubscription(regex string) (matches func(name string) bool, err error) {
-	invalid := func(why string) error {
-		return group.Refuse(kerr.InvalidRegularExpression,
-			"SubscribedTopicRegex `%.200s` is not a valid regular expression: %s.", regex, why)
+	if matches, err = compileWhole(regex); err != nil {
+		return nil, group.Refuse(kerr.InvalidRegularExpression,
+			"SubscribedTopicRegex `%.200s` is not a valid regular expression: %s.", regex, err.Error())
 	}
+	return matches, nil
+}
+
+// compileWhole returns a test for the whole of a name. Kafka's syntax is RE2, like Go's.
+func compileWhole(regex string) (matches func(name string) bool, err error) {
 	if !storable(regex) {
-		return nil, invalid("it is longer than 32767 bytes")
+		return nil, errors.New("it is longer than 32767 bytes")
 	}
 	parsed, err := syntax.Parse(regex, syntax.Perl)
 	if err != nil {
-		return nil, invalid(err.Error())
+		return nil, err
 	}
 	if steps(parsed) > maxRegexSteps {
-		return nil, invalid("its repetitions make it too large")
+		return nil, errors.New("its repetitions make it too large")
 	}
 	// The parsed form has no open quotation or flag that could swallow the anchor.
 	compiled, err := regexp.Compile(`\A(?:` + parsed.String() + `)\z`)
 	if err != nil {
-		return nil, invalid(err.Error())
+		return nil, err
 	}
 	return compiled.MatchString, nil
 }

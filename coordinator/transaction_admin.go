@@ -2,7 +2,6 @@ package coordinator
 
 import (
 	"context"
-	"regexp"
 	"slices"
 	"time"
 
@@ -62,19 +61,18 @@ func (t *Transactions) ListTransactions(
 
 // transactionFilter returns a test for all of the request's filters.
 func transactionFilter(req *kmsg.ListTransactionsRequest, now time.Time) (func(txn.Description) bool, error) {
-	var pattern *regexp.Regexp
+	matches := func(string) bool { return true }
 	if text := req.TransactionalIDPattern; text != nil && *text != "" {
 		var err error
-		if pattern, err = regexp.Compile(*text); err != nil {
+		if matches, err = compileWhole(*text); err != nil {
 			return nil, err
 		}
-		pattern.Longest()
 	}
 	hasState, hasProducer := anyOf(req.StateFilters), anyOf(req.ProducerIDFilters)
 	return func(d txn.Description) bool {
 		return hasState(d.State) && hasProducer(d.ProducerID) &&
 			(req.DurationFilterMillis < 0 || now.UnixMilli()-d.StartTimestamp > req.DurationFilterMillis) &&
-			(pattern == nil || pattern.FindString(d.TransactionalID) == d.TransactionalID)
+			matches(d.TransactionalID)
 	}, nil
 }
 

@@ -131,3 +131,18 @@ func TestInitProducerIDRefusesWhatItCannotServe(t *testing.T) {
 		}
 	})
 }
+
+func TestAPatternOfTransactionalIDsIsWholeAndBounded(t *testing.T) {
+	withTransaction(t, func(f *txnFixture) {
+		list := func(pattern string) *kmsg.ListTransactionsResponse {
+			return f.txns.ListTransactions(f.Context(),
+				&kmsg.ListTransactionsRequest{DurationFilterMillis: -1, TransactionalIDPattern: &pattern})
+		}
+		for pattern, want := range map[string]int{"": 1, "x|" + here: 1, "x*": 0} {
+			if got := len(list(pattern).TransactionStates); got != want {
+				f.Errorf("%q lists %d ids, want %d", pattern, got, want)
+			}
+		}
+		f.wantCode("too large", list(strings.Repeat("a{1000}", 100)).ErrorCode, kerr.InvalidRegularExpression)
+	})
+}
