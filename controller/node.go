@@ -215,6 +215,7 @@ type Status struct {
 	Voters                 []Voter
 	CommitLatency          time.Duration // a moving average over the entries that this process proposed
 	UncleanElections       uint64        // made by this process
+	Traffic                wire.Traffic  // of this process's calls to controllers
 }
 
 // A Voter is a voting member of the quorum. Its address is "" if it has no controller listener.
@@ -227,6 +228,7 @@ func (n *Node) Status() Status {
 		Active: v.Leading, State: cmp.Or(v.Ballot.State, "observer"), LeaderID: -1, VoteID: -1,
 		Term: v.Term, CommitIndex: v.Applied, LastIndex: max(v.Applied, v.Ballot.LastIndex),
 		CommitLatency: time.Duration(n.commitLatency.Load()), UncleanElections: n.unclean.Load(),
+		Traffic: n.pool.Traffic(),
 	}
 	if v.Ballot.Vote.RaftID != 0 {
 		s.VoteID = v.Ballot.Vote.NodeID

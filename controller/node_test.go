@@ -99,6 +99,10 @@ func TestStatusShowsEachNodesPartInTheQuorum(t *testing.T) {
 		c.isolate(follower, true)
 		c.within(5*time.Second, "the isolated voter campaigns",
 			func() bool { return c.hosts[follower].Status().State == "prospective" })
+		if n := c.hosts[follower].Status().Traffic; n.Responses == 0 || n.Requests <= n.Responses ||
+			n.BytesOut <= n.Requests || n.BytesIn <= n.Responses {
+			t.Errorf("after calls that were answered, and some that were not: %+v", n)
+		}
 	})
 }
 

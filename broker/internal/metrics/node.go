@@ -139,6 +139,12 @@ func (s *scrape) controller(quorum controller.Status, image *metadata.Image) {
 		quorum.CommitLatency.Round(time.Millisecond).Milliseconds())
 	s.gauge(raft+"current_epoch", "The quorum's term.")(int64(quorum.Term))
 	s.gauge(raft+"high_watermark", "The last committed entry of the metadata log.")(int64(quorum.CommitIndex))
+
+	const channel = "kafka_server_raftchannelmetrics_"
+	s.counter(channel+"request_total", "Calls that this node made to controllers.")(quorum.Traffic.Requests)
+	s.counter(channel+"response_total", "Calls to controllers that were answered.")(quorum.Traffic.Responses)
+	s.counter(channel+"outgoing_byte_total", "Bytes of the calls to controllers.")(quorum.Traffic.BytesOut)
+	s.counter(channel+"incoming_byte_total", "Bytes of the controllers' answers.")(quorum.Traffic.BytesIn)
 }
 
 func count(condition bool) int64 {

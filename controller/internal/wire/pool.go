@@ -24,8 +24,19 @@ const maxIdlePerAddress = 6
 type Pool struct {
 	dial Dialer
 
-	mu   sync.Mutex
-	idle map[string][]Conn // nil once closed
+	mu      sync.Mutex
+	idle    map[string][]Conn // nil once closed
+	traffic Traffic
+}
+
+// Traffic counts the calls that a Pool has finished, and their bytes without the framing.
+type Traffic struct{ Requests, Responses, BytesOut, BytesIn int64 }
+
+// Traffic returns the counts so far.
+func (p *Pool) Traffic() Traffic {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.traffic
 }
 
 // NewPool returns a pool without connections.
@@ -52,6 +63,12 @@ func (p *Pool) use(ctx context.Context, address string, conn Conn, request []byt
 	reply, err := conn.Call(ctx, request)
 	var doomed []Conn
 	p.mu.Lock()
+	p.traffic.Requests++
+	p.traffic.BytesOut += int64(len(request))
+	if err == nil {
+		p.traffic.Responses++
+		p.traffic.BytesIn += int64(len(reply))
+	}
 	switch {
 	case err != nil: // whatever broke this connection has probably broken the others
 		doomed = append(p.idle[address], conn)
