@@ -117,6 +117,9 @@ func New(properties map[string]string) (cfg *Config, warnings []string, err erro
 		case s == nil && isKafkaOnly(name):
 			ineffective = append(ineffective, plain(name))
 		case s == nil:
+			if meant := misspeltSecurity(name); meant != "" {
+				return nil, nil, invalid(name, "looks like a security setting, which would not be honoured; did you mean %s?", meant)
+			}
 			warnings = append(warnings, unknownWarning(name))
 		case len(splitList(text)) == 0 && s.blankIsUnset():
 		default:

@@ -142,11 +142,11 @@ func appliesToMechanism(name string) bool {
 }
 
 // checkHonoured refuses a setting for TLS or SASL where no listener that it applies to has that.
-// A node that is only a controller may share its settings with the brokers.
+// A node that is only a controller may share the brokers' settings, but not ignore its own listener's.
 func (c *Config) checkHonoured() error {
 	for _, name := range slices.Sorted(maps.Keys(c.static)) {
 		row, target := rowOf(name)
-		if !c.IsBroker || !row.perListener || row.hidden || c.static[name] == row.def {
+		if !c.IsBroker && target == "" || !row.perListener || row.hidden || c.static[name] == row.def {
 			continue
 		}
 		feature, concerned, honoured := "SASL", false, false

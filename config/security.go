@@ -50,6 +50,22 @@ func securityFeature(name string) string {
 	return ""
 }
 
+// misspeltSecurity returns the security setting that an unknown name is a slip or two away from.
+func misspeltSecurity(name string) string {
+	const slips = 2
+	if clip(name) != name {
+		return ""
+	}
+	names := []string{protocolMapName, "authorizer.class.name", "super.users", "allow.everyone.if.no.acl.found"}
+	for _, s := range slices.Concat(tlsRows, saslRows) {
+		names = append(names, s.name)
+	}
+	if i := slices.IndexFunc(names, func(meant string) bool { return editDistance(name, meant) <= slips }); i >= 0 {
+		return names[i]
+	}
+	return ""
+}
+
 func asksForNothing(name, text string) bool {
 	return text == "" || name == "security.protocol" && text == "plaintext"
 }

@@ -34,6 +34,24 @@ func TestListenersThatShouldBeProtectedAreRefusedWithoutTheMeans(t *testing.T) {
 	})
 }
 
+func TestASlipInTheNameOfASecuritySettingStopsTheStart(t *testing.T) {
+	wantRefused(t, map[string]string{
+		"authoriser.class.name=" + standardAuthorizer: "did you mean authorizer.class.name?",
+		"connections.max.reath.ms=1000":               "did you mean connections.max.reauth.ms?",
+		"sll.client.auth=required":                    "did you mean ssl.client.auth?",
+		"listener.securty.protocol.map=PLAINTEXT:SSL": "did you mean listener.security.protocol.map?",
+	})
+}
+
+func TestAControllerIgnoresTheBrokersSecuritySettingsButNotThoseOfItsListener(t *testing.T) {
+	const controller = "process.roles=controller listeners=CONTROLLER://:9093 "
+	mustNew(t, controller+"ssl.keystore.location=node.pem listener.security.protocol.map=OUT:SSL listener.name.out.ssl.client.auth=required")
+	wantRefused(t, map[string]string{
+		controller + "listener.name.controller.ssl.client.auth=required":      "uses TLS",
+		controller + "listener.name.controller.sasl.enabled.mechanisms=PLAIN": "uses SASL",
+	})
+}
+
 func TestSecuritySettingsThatAskForNothingAreAccepted(t *testing.T) {
 	c := mustNew(t, `security.inter.broker.protocol=PLAINTEXT ssl.client.auth=none
 		authorizer.class.name= allow.everyone.if.no.acl.found=true zookeeper.ssl.client.enable=true
