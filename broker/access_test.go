@@ -15,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/sasl/plain"
 
 	"github.com/ottla-dev/ottla/broker"
 	"github.com/ottla-dev/ottla/broker/internal/node"
@@ -197,6 +198,23 @@ func TestThrottlingShowsInTheMetricsByClient(t *testing.T) {
 	_, page := get(t, b.MetricsAddr(), "/metrics")
 	wantAll(t, page, `ottla_quota_throttled_requests_total{quota="producer_byte_rate"} 1`+"\n",
 		`ottla_quota_client_throttle_time_ms_total{client_id="noisy\n",quota="producer_byte_rate",user=""} `)
+}
+
+func TestAClientThatHasNotLoggedInUsesNobodysQuota(t *testing.T) {
+	b := start(t, options(t, map[string]string{
+		"listeners": "SASL_PLAINTEXT://127.0.0.1:0", "sasl.enabled.mechanisms": "PLAIN",
+		"sasl.jaas.config":      "org.apache.kafka.common.security.plain.PlainLoginModule required user_admin=secret;",
+		"authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer", "super.users": "User:admin",
+	}))
+	admin := connect(t, b.Addr(), kgo.SASL(plain.Auth{User: "admin", Pass: "secret"}.AsMechanism()))
+	setQuotas(t, admin, "client-id", map[string]float64{"request_percentage": 1e-9})
+	stranger := dial(t, b.Addr())
+	for range 2 { // a request's time is charged after its reply
+		resp := must(stranger.Request(within(t), &kmsg.ApiVersionsRequest{Version: 2})).(*kmsg.ApiVersionsResponse)
+		if resp.ThrottleMillis != 0 {
+			t.Errorf("the quota of its client id owes %d ms", resp.ThrottleMillis)
+		}
+	}
 }
 
 func TestAnAddressGetsItsNumberOfConnectionsBackWhenOneCloses(t *testing.T) {

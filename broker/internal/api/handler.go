@@ -113,7 +113,7 @@ type connection struct {
 	host     string
 	client   acl.Client
 	socket   server.Client
-	served   bool // it has sent a request
+	served   bool // it has sent a request, other than those of its first login
 
 	// Reused by each request, since only produces overlap and those only while they wait.
 	produceRequest protocol.Produce
@@ -166,7 +166,7 @@ func (c *connection) dispatch(header protocol.Header, body []byte, out *server.O
 			return nil, request.malformed(err)
 		}
 	}
-	if !c.served {
+	if !c.served && c.isKnown() {
 		c.noticePeer(header.ClientID)
 	}
 	if err := request.measure(body); err != nil {
@@ -175,7 +175,9 @@ func (c *connection) dispatch(header protocol.Header, body []byte, out *server.O
 	if r.waits {
 		request.clientID = string(header.ClientID)
 	}
-	request.meter(header.ClientID)
+	if c.isKnown() {
+		request.meter(header.ClientID)
+	}
 	defer request.stopWorking()
 	return r.serve(request, body, out)
 }

@@ -56,11 +56,15 @@ func (c *connection) Handle(frame []byte, out *server.Output) (server.Wait, erro
 	return wait, err
 }
 
+// isKnown is false until the first login. Till then the client is not even ANONYMOUS: it holds none
+// of that user's rights, and cannot use up the quota of a client id that it names.
+func (c *connection) isKnown() bool { return c.login == nil || c.login.Principal() != "" }
+
 func (c *connection) isPartOfLogin(key kmsg.Key) bool {
 	if c.login.Exchanging() {
 		return key == kmsg.SASLAuthenticate
 	}
-	return key == kmsg.SASLHandshake || key == kmsg.ApiVersions && c.login.Principal() == ""
+	return key == kmsg.SASLHandshake || key == kmsg.ApiVersions && !c.isKnown()
 }
 
 // saslHandshake serves key 17. On a connection that has logged in, it starts a re-authentication.
@@ -112,14 +116,13 @@ func (c *connection) rawToken(token []byte, out *server.Output) error {
 }
 
 func (c *connection) step(token []byte) ([]byte, error) {
-	first := c.login.Principal() == ""
+	first := !c.isKnown()
 	answer, err := c.login.Step(token)
 	switch {
 	case err != nil:
 		c.Requests.FailedLogins.Add(1)
 	case first && !c.login.Exchanging():
 		c.setPrincipal(c.login.Principal())
-		c.served = false // so that it is judged as who it now is
 		c.socket.LoggedIn()
 	}
 	return answer, err

@@ -94,7 +94,8 @@ func TestShortRequestsAndFollowersGoOnWhileClientsWaitForMemory(t *testing.T) {
 	})
 }
 
-func TestUnreadRepliesAreBoundedAndStopNoProducer(t *testing.T) {
+func TestUnreadRepliesAreBoundedAndStopNoProducerOrLogin(t *testing.T) {
+	const handshakeKey, authenticateKey = 17, 36
 	withServer(t, func(t *testing.T, f *fixture) {
 		for range 12 {
 			f.connect().send(bytes.Repeat(request(otherKey, 1, "describe"), 10))
@@ -103,6 +104,8 @@ func TestUnreadRepliesAreBoundedAndStopNoProducer(t *testing.T) {
 			t.Fatalf("the requests were not held back: %+v", usage)
 		}
 		f.expectServed(0, padded(1, 1<<20), padding)
+		f.expectServed(0, request(handshakeKey, 1, "login"), "login")
+		f.expectServed(0, request(authenticateKey, 1, "login"), "login")
 		f.expectServed(4*clientPatience, request(otherKey, 1, "now"), "now")
 	})
 }

@@ -51,10 +51,12 @@ func (c *conn) release(holds []charge) {
 }
 
 // awaitRoomForReply holds back a request whose reply could be of any size, while replies that
-// have not been read fill their share. The data path and heartbeats go on.
+// have not been read fill their share. The data path and heartbeats go on, and so do logins: another
+// node can draw on the reserve only after its own.
 func (c *conn) awaitRoomForReply(key kmsg.Key) error {
 	switch key {
-	case kmsg.Produce, kmsg.Fetch, kmsg.Heartbeat, kmsg.ConsumerGroupHeartbeat, kmsg.ApiVersions:
+	case kmsg.Produce, kmsg.Fetch, kmsg.Heartbeat, kmsg.ConsumerGroupHeartbeat, kmsg.ApiVersions,
+		kmsg.SASLHandshake, kmsg.SASLAuthenticate:
 		return nil
 	}
 	if c.account.shareFor(replyShare) != replyShare || !c.account.budget.exhausted(replyShare) {
