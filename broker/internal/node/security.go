@@ -35,8 +35,13 @@ func (n *Node) openSecurity() error {
 
 func (n *Node) warnOfOpenDoors() {
 	authenticates := func(l config.Listener) bool { return n.security[l.Name].Authenticates() }
-	if !n.Config.Authorize && slices.ContainsFunc(n.Config.Listeners, authenticates) {
+	secured := slices.ContainsFunc(n.Config.Listeners, authenticates)
+	if secured && !n.Config.Authorize {
 		n.Logger.Warn("whoever logs in may do everything, and even act as a node: set authorizer.class.name")
+	}
+	if secured && n.Config.MetricsListenIsDefault && !auth.IsLoopback(n.Config.Listeners[0].Host) {
+		n.Logger.Warn("the metrics port has no login, and shows the names of topics and users to anyone who can reach it: "+
+			"choose its address with ottla.metrics.listen", "address", n.Config.MetricsListen)
 	}
 	for _, l := range n.Config.Listeners {
 		logger := n.Logger.With("listener", l.Name)

@@ -31,6 +31,7 @@ type securedCluster struct {
 	t       *testing.T
 	network *memnet.Network
 	keys    string
+	metrics string // ottla.metrics.listen
 
 	mu  sync.Mutex
 	log bytes.Buffer // the warnings of all nodes
@@ -57,7 +58,7 @@ func (c *securedCluster) check(err error) {
 
 func withSecuredCluster(t *testing.T, test func(*securedCluster)) {
 	synctest.Test(t, func(t *testing.T) {
-		c := &securedCluster{t: t, network: memnet.New(1)}
+		c := &securedCluster{t: t, network: memnet.New(1), metrics: "off"}
 		public, private, _ := ed25519.GenerateKey(nil)
 		template := &x509.Certificate{NotAfter: time.Now().Add(time.Hour)}
 		certificate, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
@@ -79,7 +80,7 @@ func (c *securedCluster) host(id string) *memnet.Process {
 func (c *securedCluster) start(id, listener, password string) (*node.Node, error) {
 	cfg, _, err := config.New(map[string]string{
 		"node.id": id, "listeners": listener, "process.roles": map[bool]string{true: "controller", false: "broker"}[id == "1"],
-		"controller.quorum.voters": "1@192.0.2.1:9093", "log.dirs": "/data", "ottla.metrics.listen": "off",
+		"controller.quorum.voters": "1@192.0.2.1:9093", "log.dirs": "/data", "ottla.metrics.listen": c.metrics,
 		"listener.security.protocol.map": "CONTROLLER:SASL_SSL",
 		"ssl.keystore.key":               c.keys, "ssl.truststore.certificates": c.keys, "ssl.endpoint.identification.algorithm": "",
 		"authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer", "super.users": "User:node",
@@ -154,4 +155,16 @@ func TestListeningBeyondLoopbackWithoutAuthenticationIsWarnedOf(t *testing.T) {
 			c.t.Errorf("the nodes warned:\n%s", c.logged())
 		}
 	})
+}
+
+func TestASecuredNodeWarnsOfAMetricsPortThatNobodyChose(t *testing.T) {
+	for address, want := range map[string]bool{"": true, "192.0.2.2:9644": false} {
+		withSecuredCluster(t, func(c *securedCluster) {
+			c.metrics = address
+			_, err := c.start("2", "SASL_SSL://192.0.2.2:9092", "right")
+			if c.check(err); strings.Contains(c.logged(), "the metrics port has no login") != want {
+				c.t.Errorf("with the address %q the nodes warned:\n%s", address, c.logged())
+			}
+		})
+	}
 }
