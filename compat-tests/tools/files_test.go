@@ -113,12 +113,13 @@ func TestKafkasDecodersReadOffsetsTopic(t *testing.T) {
 	const commit = `"group":"billing","topic":"orders","partition":0}.*"offset":6,`
 	const membership = `"group":"billing"}.*"protocolType":"consumer",.*"clientId":"till"`
 
-	read := fmt.Sprintf("console-consumer --topic __consumer_offsets --from-beginning"+
+	// Kafka hashes the group "billing" to this one of the 50 partitions. Naming it keeps the reader
+	// out of a group of its own, whose records would count towards the maximum.
+	read := fmt.Sprintf("console-consumer --topic __consumer_offsets --partition 9 --offset earliest"+
 		" --max-messages %d --formatter org.apache.kafka.tools.consumer.", stored)
 	s.want(read+"OffsetsMessageFormatter", commit)
 	s.want(read+"GroupMetadataMessageFormatter", membership)
 
-	// Kafka hashes the group "billing" to this one of the 50 partitions.
 	drive.Must(t, s.cluster.Node(1).Stop())
 	s.match(s.dump("__consumer_offsets-9/*.log", "--offsets-decoder"), commit, membership)
 }
