@@ -53,6 +53,21 @@ func TestAReadKeepsToItsLimits(t *testing.T) {
 	})
 }
 
+func TestARangeCanBeCutToWholeBatches(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		r.fill(25)
+		for _, offset := range []int64{0, 3, 20} {
+			for maxBytes := 10; maxBytes <= 500; maxBytes += 10 {
+				got, err := r.Read(offset, maxBytes, ToEnd, true)
+				must(t, err)
+				got.DropPartialBatch()
+				got.Release()
+				equal(t, "the length", got.Length, max(100, maxBytes/100*100))
+			}
+		}
+	})
+}
+
 func TestAReadInAGapGoesOnToTheNextBatch(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		must(t, r.AppendReplicated(slices.Concat(placed(0, 0, "a=1"), placed(50, 0, "b="+string(make([]byte, 950)))), 0))

@@ -150,10 +150,10 @@ func TestAQuotaOf5MBASecondHoldsWhileAnotherClientRunsFree(t *testing.T) {
 	time.Sleep(measured)
 	for _, f := range flows {
 		elapsed := time.Since(start).Seconds()
-		rate := float64(f.wire.Load()) / elapsed
+		rate, values := float64(f.wire.Load())/elapsed, float64(f.values.Load())/elapsed
 		t.Logf("%s: %.2f MB/s, %.2f of them values; told to pause %d times",
-			f.name, rate/1e6, float64(f.values.Load())/elapsed/1e6, f.pauses.Load())
-		if f.limited && (rate < 0.9*quota || rate > 1.1*quota) || !f.limited && (f.pauses.Load() > 0 || rate < 2*quota) {
+			f.name, rate/1e6, values/1e6, f.pauses.Load())
+		if f.limited && (values < 0.9*quota || rate > 1.1*quota) || !f.limited && (f.pauses.Load() > 0 || rate < 2*quota) {
 			t.Errorf("the %s is out of bounds", f.name)
 		}
 	}

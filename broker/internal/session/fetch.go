@@ -29,6 +29,7 @@ type Fetch struct {
 	session     *session
 	rights      Rights // nil allows everything
 	impostor    bool   // it claims to be a follower, without the right
+	metered     bool   // the reader pays for each byte
 	withheld    bool
 	reader      replica.Reader
 	events      replica.Event
@@ -74,8 +75,10 @@ func (f *Fetch) checkFollower() {
 	}
 }
 
-// Limit lowers the bytes that the reply may hold. With 0 it holds no records, and comes at once.
+// Limit lowers the bytes that the reply may hold, and spends none of them on a part of a batch, which
+// the reader would throw away. With 0 the reply holds no records, and comes at once.
 func (f *Fetch) Limit(bytes int) {
+	f.metered = true
 	f.maxBytes, f.minBytes, f.withheld = min(f.maxBytes, bytes), min(f.minBytes, bytes), bytes == 0
 }
 
@@ -222,6 +225,9 @@ func (f *Fetch) Finish(now time.Time, answer func([]*Entry)) (sessionID int32) {
 	for _, e := range s.active {
 		news := e.Records.Length > 0 || e.redirects() || e.marks() != e.told
 		if !e.forgotten && (news || !f.incremental) {
+			if f.metered {
+				e.Records.DropPartialBatch()
+			}
 			s.answered = append(s.answered, e)
 			e.count(f.FromFollower())
 		} else {

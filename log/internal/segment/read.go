@@ -15,8 +15,9 @@ type Range struct {
 	Length   int
 	More     bool // there is data to read after it
 
-	owner *file
-	since *cut
+	source *Segment
+	owner  *file
+	since  *cut
 }
 
 // A cut is one truncation in a segment's history. The newest is kept by the segment, and older
@@ -55,6 +56,27 @@ func (r Range) Intact() bool {
 		}
 	}
 	return true
+}
+
+// DropPartialBatch shortens a range that ends inside a batch. It costs a look at the index, and
+// only saves bytes, so if that fails the range stays as it is.
+func (r *Range) DropPartialBatch() {
+	if !r.More || r.Length == 0 {
+		return
+	}
+	s, limit := r.source, r.Position+int64(r.Length)
+	start, _, err := s.floor(&s.offsets, func(e entry) bool { return e.value < limit })
+	if err != nil {
+		return
+	}
+	scanner := s.scan(max(start.value, r.Position), s.Summary().Size, headersOnly)
+	defer scanner.Close()
+	for scanner.Next() && scanner.position < limit {
+		if scanner.position > r.Position && scanner.position+int64(scanner.Batch().Size()) > limit {
+			r.Length = int(scanner.position - r.Position)
+			return
+		}
+	}
 }
 
 // Invalidate tells the ranges that reach beyond position that they are no longer intact.
@@ -137,7 +159,7 @@ func (s *Segment) Read(offset, limit int64, maxBytes int, atLeastOne bool) (Rang
 	}
 	return Range{
 		File: fd, Position: first.position, Length: int(length), More: length < available,
-		owner: s.data, since: s.lastCut.Load(),
+		source: s, owner: s.data, since: s.lastCut.Load(),
 	}, nil
 }
 
