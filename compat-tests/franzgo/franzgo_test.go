@@ -63,13 +63,19 @@ var required = []string{
 // excuses matches the only reasons for which any other test may skip itself.
 var excuses = regexp.MustCompile(`share groups|skipping SCRAM|skipping OAUTHBEARER|still takes produce v2`)
 
+// testLine matches what a test itself says, which its clients' logs would push out of sight.
+var testLine = regexp.MustCompile(`(?m)^\s+\w+_test\.go:\d+: .*`)
+
 func TestSuiteOnOneBroker(t *testing.T)    { testSuite(t, 1) }
 func TestSuiteOnThreeBrokers(t *testing.T) { testSuite(t, 3) }
 
 func testSuite(t *testing.T, brokers int) {
 	cluster := harness.Start(t, harness.Options{Nodes: brokers})
-	cmd := exec.Command("go", "test", "-json", "-count=1", "-timeout=10m", "-parallel=8",
-		"github.com/twmb/franz-go/pkg/kgo")
+	cmd := exec.Command("go", "test", "-json", "-count=1", "-timeout=10m", "-parallel=8")
+	if brokers > 1 {
+		cmd.Args = append(cmd.Args, mendForClusters(t))
+	}
+	cmd.Args = append(cmd.Args, module+"/pkg/kgo")
 	cmd.Env = append(os.Environ(), "KGO_SEEDS="+cluster.Bootstrap(),
 		fmt.Sprint("KGO_TEST_RF=", brokers), "KGO_TEST_RECORDS=50000")
 	var stdout, stderr strings.Builder
@@ -83,7 +89,8 @@ func testSuite(t *testing.T, brokers int) {
 	for name, r := range results {
 		counts[r.outcome]++
 		if r.outcome == "fail" || r.outcome == "skip" && !excuses.MatchString(r.output.String()) {
-			t.Errorf("%s ended as %q:\n%s", name, r.outcome, drive.Tail(r.output.String()))
+			said := strings.Join(testLine.FindAllString(r.output.String(), 20), "\n")
+			t.Errorf("%s ended as %q:\n%s\n%s", name, r.outcome, said, drive.Tail(r.output.String()))
 		}
 	}
 	for _, name := range required {

@@ -1,0 +1,46 @@
+package franzgo
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/ottla-dev/ottla/compat-tests/internal/drive"
+)
+
+const module = "github.com/twmb/franz-go"
+
+// Test848RegexBrokerResolves stops polling once it has seen as many topics as it wants, but it also
+// consumes __consumer_offsets, and counts that. So it fails whenever the brokers of its two topics
+// answer in different polls. The mended loop waits for the wanted topics themselves.
+const (
+	racyLoop   = "for len(seen) < len(want) && ctx.Err() == nil {"
+	mendedLoop = "for slices.ContainsFunc(want, func(topic string) bool { return !seen[topic] }) && ctx.Err() == nil {"
+)
+
+// mendForClusters returns a flag for go test that replaces franz-go with a mended copy.
+func mendForClusters(t *testing.T) string {
+	dir := t.TempDir()
+	original := strings.TrimSpace(drive.Run(t, exec.Command("go", "list", "-m", "-f", "{{.Dir}}", module)))
+	copied := filepath.Join(dir, "franz-go")
+	drive.Must(t, os.CopyFS(copied, os.DirFS(original)))
+
+	path := filepath.Join(copied, "pkg", "kgo", "consumer_test.go")
+	source, err := os.ReadFile(path)
+	drive.Must(t, err)
+	if strings.Count(string(source), racyLoop) != 1 {
+		t.Fatalf("this franz-go no longer has one %q: update or remove the patch", racyLoop)
+	}
+	drive.Must(t, os.WriteFile(path, []byte(strings.Replace(string(source), racyLoop, mendedLoop, 1)), 0o644))
+
+	for _, name := range []string{"go.mod", "go.sum"} {
+		content, err := os.ReadFile(filepath.Join("..", name))
+		drive.Must(t, err)
+		drive.Must(t, os.WriteFile(filepath.Join(dir, name), content, 0o644))
+	}
+	modfile := filepath.Join(dir, "go.mod")
+	drive.Run(t, exec.Command("go", "mod", "edit", "-replace", module+"="+copied, modfile))
+	return "-modfile=" + modfile
+}
