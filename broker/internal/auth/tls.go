@@ -26,7 +26,7 @@ type keyring struct {
 	current  atomic.Pointer[keys]
 
 	// Only load and renew use these.
-	seen      [3][]byte // the keystore, the key and the truststore
+	seen      [3][]byte // the keystore, the key and the truststore in use
 	complaint string
 }
 
@@ -58,7 +58,6 @@ func (k *keyring) load() (changed bool, err error) {
 	if k.current.Load() != nil && slices.EqualFunc(data[:], k.seen[:], bytes.Equal) {
 		return false, nil
 	}
-	k.seen = data
 	var next keys
 	if store := k.settings.Keystore; store.IsSet() {
 		if next.certificate, err = parseCertificate(slices.Concat(data[0], data[1]), store.Password, k.settings.Key.Password); err != nil {
@@ -70,6 +69,7 @@ func (k *keyring) load() (changed bool, err error) {
 			return false, blame("truststore", store, err)
 		}
 	}
+	k.seen = data
 	k.current.Store(&next)
 	return true, nil
 }
@@ -80,10 +80,15 @@ func parseCertificate(data []byte, password, keyPassword config.Secret) (*tls.Ce
 		return nil, err
 	}
 	chain, err := c.chain()
-	if err == nil && time.Now().After(chain.Leaf.NotAfter) {
+	switch now := time.Now(); {
+	case err != nil:
+		return nil, err
+	case now.After(chain.Leaf.NotAfter):
 		return nil, fmt.Errorf("its certificate expired at %s", chain.Leaf.NotAfter.Format(time.RFC3339))
+	case now.Before(chain.Leaf.NotBefore):
+		return nil, fmt.Errorf("its certificate is not valid before %s", chain.Leaf.NotBefore.Format(time.RFC3339))
 	}
-	return chain, err
+	return chain, nil
 }
 
 func parseAuthorities(data []byte, store config.Store) (*x509.CertPool, error) {

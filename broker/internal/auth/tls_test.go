@@ -17,8 +17,13 @@ import (
 
 // selfSigned returns a key and a certificate for the host name, as PEM.
 func selfSigned(name string, lifetime time.Duration) []byte {
+	return selfSignedFrom(name, time.Time{}, lifetime)
+}
+
+func selfSignedFrom(name string, from time.Time, lifetime time.Duration) []byte {
 	public, private, _ := ed25519.GenerateKey(nil)
-	template := &x509.Certificate{Subject: pkix.Name{CommonName: name}, DNSNames: []string{name}, NotAfter: time.Now().Add(lifetime)}
+	template := &x509.Certificate{Subject: pkix.Name{CommonName: name}, DNSNames: []string{name},
+		NotBefore: from, NotAfter: time.Now().Add(lifetime)}
 	return append(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: must(x509.MarshalPKCS8PrivateKey(private))}),
 		pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: must(x509.CreateCertificate(rand.Reader, template, template, public, private))})...)
 }
@@ -88,6 +93,21 @@ func TestAnotherNodeMustHaveATrustedCertificateForItsName(t *testing.T) {
 		} {
 			if _, err := handshake(t, c.client, c.server, c.address); (err == nil) != c.accepted {
 				t.Errorf("%s: %v", name, err)
+			}
+		}
+	})
+}
+
+func TestARenewedCertificateWaitsUntilItIsValid(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		fsys := vfs.NewMem(1).Mount()
+		check(t, vfs.Replace(fsys, "/node.pem", selfSigned("first", time.Hour)))
+		l, _ := open(t, fsys, "SSL", settings{"ssl.keystore.location": "/node.pem", "ssl.truststore.location": "/node.pem"})
+		check(t, vfs.Replace(fsys, "/node.pem", selfSignedFrom("early", time.Now().Add(8*renewalInterval), time.Hour)))
+		for _, want := range []string{"first", "early"} {
+			time.Sleep(5 * renewalInterval)
+			if name, err := handshake(t, l, l, want+":1"); name != want {
+				t.Fatalf("got %q, %v, want %q", name, err, want)
 			}
 		}
 	})
