@@ -98,6 +98,7 @@ func TestTheAuditLogNamesWhoWasRefusedAndWhoChangedWhatButNoValues(t *testing.T)
 		t.Errorf("adding a partition gave %v", err)
 	}
 	must(admin.DeleteACLs(ctx, denial.DenyHosts()))
+	must(admin.WriteTxnMarkers(ctx, kadm.TxnMarkers{ProducerID: 7, Topics: kadm.TopicsSet{"orders": {0: {}}}}))
 	must(admin.DeleteTopic(ctx, "orders"))
 
 	const who = "principal=User:ANONYMOUS host=127.0.0.1 api="
@@ -109,6 +110,7 @@ func TestTheAuditLogNamesWhoWasRefusedAndWhoChangedWhatButNoValues(t *testing.T)
 		`added DENY ALTER on LITERAL TOPIC \"orders\" for \"User:ANONYMOUS\" from \"*\"`,
 		"audit=denied "+who+"CreatePartitions operation=ALTER resource_type=TOPIC resource=orders",
 		`removed DENY ALTER on LITERAL TOPIC \"orders\"`,
+		`resource=orders detail="ended the transaction of producer 7 in partition 0"`,
 		"resource=orders detail=deleted")
 	if text := log.String(); strings.Contains(text, "hunter2") || strings.Contains(text, "rehearsed") {
 		t.Errorf("the log has a value, or a change that was only validated:\n%s", text)

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/broker/internal/acl"
+	"github.com/ottla-dev/ottla/broker/internal/peer"
 )
 
 // maxAuditDetail bounds the description of one change.
@@ -45,6 +46,7 @@ func (c *call) auditChanges(req kmsg.Request, resp kmsg.Response) {
 	t.configs(req, resp)
 	t.security(req, resp)
 	t.cluster(req, resp)
+	t.markers(resp)
 }
 
 func (t trail) topics(request kmsg.Request, response kmsg.Response) {
@@ -210,5 +212,21 @@ func (t trail) cluster(request kmsg.Request, response kmsg.Response) {
 		note("added voter %d", req.VoterID)
 	case *kmsg.RemoveRaftVoterRequest:
 		note("removed voter %d", req.VoterID)
+	}
+}
+
+// markers notes the transactions that an administrator has ended, but not the coordinators' routine.
+func (t trail) markers(response kmsg.Response) {
+	resp, ok := response.(*kmsg.WriteTxnMarkersResponse)
+	if !ok || strings.HasPrefix(t.clientID, peer.ClientIDPrefix) && t.holds(acl.ClusterAction, acl.Cluster()) {
+		return
+	}
+	for _, m := range resp.Markers {
+		for _, topic := range m.Topics {
+			for _, p := range topic.Partitions {
+				t.note(p.ErrorCode, acl.Topic(topic.Topic), "ended the transaction of producer %d in partition %d",
+					m.ProducerID, p.Partition)
+			}
+		}
 	}
 }
