@@ -52,7 +52,8 @@ func Open(path string) (Store, error) {
 func explain(action, path string, err error) error {
 	if errors.Is(err, ErrDamaged) {
 		return fmt.Errorf("%s %s: %w; if a majority of the other voters is running, remove the file "+
-			"and this node will rejoin, and otherwise restore it from a backup", action, path, err)
+			"and this node will rejoin; otherwise copy every broker's log.dirs before you restore it from a backup, "+
+			"since brokers delete the topics that the backup lacks", action, path, err)
 	}
 	return fmt.Errorf("%s %s: %w", action, path, err)
 }
