@@ -88,8 +88,14 @@ func TestEveryAPIAnswersARequestThatNamesNothing(t *testing.T) {
 		t.Run(key.Name(), func(t *testing.T) {
 			all(key).each(t, func(c *client) {
 				request := key.Request()
-				if produce, ok := request.(*kmsg.ProduceRequest); ok {
-					produce.Acks = 1
+				switch request := request.(type) {
+				case *kmsg.ProduceRequest:
+					request.Acks = 1
+				case *kmsg.DescribeACLsRequest: // Kafka closes the connection over a filter of zeros
+					request.ResourceType, request.ResourcePatternType = kmsg.ACLResourceTypeAny, kmsg.ACLResourcePatternTypeLiteral
+					request.Operation, request.PermissionType = kmsg.ACLOperationAny, kmsg.ACLPermissionTypeAny
+				case *kmsg.AddPartitionsToTxnRequest: // and never answers an empty list of transactions
+					request.Transactions = differs(make([]kmsg.AddPartitionsToTxnRequestTransaction, 1), nil)
 				}
 				c.send(request)
 				// Read without receive: this asserts too little to count as coverage of a version.
