@@ -86,6 +86,7 @@ type checkpointHeader struct {
 	Compaction           cleaner.Marks
 	Intent               intent
 	Moves                uint32 // between directories
+	Remade               int64  // when the log was made, if a directory was out of reach then
 }
 
 func (c *checkpoint) end() int64 { return c.segments[len(c.segments)-1].Next }
@@ -173,7 +174,7 @@ func (l *Log) draft() *draft {
 	defer l.mu.Unlock()
 	d.checkpointHeader = checkpointHeader{
 		TopicID: l.id.TopicID, Start: l.start, HighWatermark: l.highWatermark,
-		Compaction: l.compaction.marks, Moves: l.moves,
+		Compaction: l.compaction.marks, Moves: l.moves, Remade: l.remade,
 	}
 	d.epochs, d.sources = slices.Clone(l.epochs.before(l.end)), l.segments
 	d.unsettled = slices.Clone(l.unsettled.from(l.highWatermark))

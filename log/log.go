@@ -63,6 +63,8 @@ type Log struct {
 	path  string
 	moves uint32
 
+	remade int64 // see checkpointHeader
+
 	// maintenance is held by whatever writes a checkpoint or removes a segment. Appends and
 	// reads never wait for it.
 	maintenance    vfs.Mutex

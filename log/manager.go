@@ -160,6 +160,9 @@ func (m *Manager) create(id ID) (*Log, error) {
 	}
 	l := m.newLog(id, root)
 	err := l.createFiles()
+	if err == nil && len(m.workingRoots()) < len(m.roots) {
+		err = l.supersede()
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if err != nil {

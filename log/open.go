@@ -145,34 +145,6 @@ func (m *Manager) accountFor(expected map[ID]bool) {
 	}
 }
 
-// A place is a partition's directory. The topic id is yet unknown.
-type place struct {
-	root *logDir
-	id   ID
-}
-
-func (p place) path() string { return filepath.Join(p.root.path, p.id.String()) }
-
-// locate adds a partition to those found. One that is there twice was in the middle of a move.
-func (m *Manager) locate(found map[partitionName]place, p place) error {
-	other, twice := found[p.id.name()]
-	if found[p.id.name()] = p; !twice {
-		return nil
-	}
-	a, errA := readCheckpoint(m.fsys, p.path())
-	b, errB := readCheckpoint(m.fsys, other.path())
-	if errA != nil || errB != nil || a.TopicID != b.TopicID || a.Moves == b.Moves {
-		return fmt.Errorf("partition %q is in both %q and %q: remove one", p.id, other.root.path, p.root.path)
-	}
-	if a.Moves < b.Moves {
-		found[p.id.name()], other, p = other, p, other
-	}
-	if err := m.fsys.SyncDir(p.root.path); err != nil { // the last process may not have
-		return err
-	}
-	return m.discardCopy(other.path(), ID{TopicID: a.TopicID, Partition: p.id.Partition})
-}
-
 // noteLeftover takes charge of a directory that is not a log, and returns the partition whose
 // absence it explains, if any.
 func (m *Manager) noteLeftover(path string) (ID, bool) {

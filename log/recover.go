@@ -169,7 +169,7 @@ func (r *recovery) adoptCheckpoint() error {
 	r.start, r.savedStart, r.highWatermark = c.Start, c.Start, c.HighWatermark
 	r.end, r.synced, r.savedEnd = c.end(), c.end(), c.end()
 	r.epochs, r.savedEpochs = slices.Clone(c.epochs), c.epochs
-	r.moves = c.Moves
+	r.moves, r.remade = c.Moves, c.Remade
 	r.compaction.marks, r.unsettled = c.Compaction, c.unsettled
 	var err error
 	r.producers, err = producer.Restore(c.producers, c.seen, nowMillis())
