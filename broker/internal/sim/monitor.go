@@ -8,13 +8,13 @@ import (
 	"iter"
 	"maps"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"testing/synctest"
 	"time"
 
 	"github.com/ottla-dev/ottla/broker/internal/replica"
 	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/log/vfs"
 	"github.com/ottla-dev/ottla/protocol/history"
 	"github.com/ottla-dev/ottla/protocol/record"
 )
@@ -26,7 +26,9 @@ type monitor struct {
 	*world
 	peeking atomic.Bool // the reads of the moment are the monitor's, and must not fail
 
-	mu        sync.Mutex // guards the fields below; taken before a machine's
+	// mu guards the fields below, and is taken before a machine's. It is held across synctest.Wait,
+	// which would never return while another goroutine waited for a sync.Mutex.
+	mu        vfs.Mutex
 	newest    *metadata.Image
 	snapshots map[uint64][]byte // what the metadata was at each index
 	compared  map[*metadata.Image]bool
@@ -36,6 +38,7 @@ type monitor struct {
 func newMonitor(w *world) *monitor {
 	return &monitor{
 		world:     w,
+		mu:        vfs.NewMutex(),
 		newest:    metadata.Empty(),
 		snapshots: map[uint64][]byte{},
 		compared:  map[*metadata.Image]bool{},
