@@ -214,10 +214,12 @@ func (a *arena) measure(s scenario) string {
 // backlog. Every partition has a replica on every node, so after a fault that takes a whole failover.
 func (a *arena) awaitCaughtUp(pacers []*pacer, ahead time.Duration) {
 	goal := time.Now().Add(ahead)
+	// With thousands of partitions, three JVMs on two cores stay a second or two behind even in peace.
+	backlog := max(250*time.Millisecond, time.Duration(a.partitions)*time.Millisecond)
 	drive.Eventually(a.b, func(context.Context) error {
 		for _, p := range pacers {
-			if through := p.through(); through.Before(goal) || time.Since(through) > 250*time.Millisecond {
-				return fmt.Errorf("%s has got as far as %v", p.name, through)
+			if through := p.through(); through.Before(goal) || time.Since(through) > backlog {
+				return fmt.Errorf("%s is %v behind", p.name, time.Since(through))
 			}
 		}
 		return nil
