@@ -1,5 +1,6 @@
 """Drives confluent-kafka or kafka-python, as the first argument says. See ../doc.go."""
 
+import contextlib
 import os
 import signal
 import sys
@@ -91,7 +92,7 @@ class KafkaPython:
         producer.close()
 
     def consume(self, group, client_id):
-        stop = on_sigterm()
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
         consumer = kafka.KafkaConsumer(
             self.topic,
             bootstrap_servers=self.servers,
@@ -101,15 +102,18 @@ class KafkaPython:
             auto_commit_interval_ms=200,
             heartbeat_interval_ms=500,
         )
-        while not stop.is_set():
-            try:
-                polled = consumer.poll(timeout_ms=200)
-            except kafka.errors.KafkaConnectionError as error:  # the broker is restarting
-                print(error, file=sys.stderr)
-                continue
-            for records in polled.values():
-                for record in records:
-                    show(record.partition, record.offset, record.key, record.value)
+        with contextlib.suppress(KeyboardInterrupt):
+            while True:
+                # If a poll times out during a rejoin that then succeeds, kafka-python 3.0.12 never
+                # takes its assignment or sends a heartbeat. So no poll may time out.
+                try:
+                    polled = consumer.poll(timeout_ms=3_600_000)
+                except kafka.errors.KafkaConnectionError as error:  # the broker is restarting
+                    print(error, file=sys.stderr)
+                    continue
+                for records in polled.values():
+                    for record in records:
+                        show(record.partition, record.offset, record.key, record.value)
         consumer.close()
 
 
