@@ -91,6 +91,15 @@ func (l *Log) Mendable() bool {
 	return l.root.err() == nil && (IsDamage(l.err) || isExhaustion(l.err))
 }
 
+// Unreadable reports that the log is offline because of its disk, and may be whole all the same.
+func (l *Log) Unreadable() bool {
+	err := l.Err()
+	if corrupt, ok := errors.AsType[*CorruptError](err); ok {
+		return corrupt.Unreadable()
+	}
+	return err != nil && !l.Mendable()
+}
+
 // Mend repairs a damaged log. It writes the source's batches over the damaged ones if they are the
 // same bytes. If not, as after compaction, it puts the whole log aside, to be copied afresh. The
 // caller must have made sure that nobody counts on this replica.

@@ -64,6 +64,8 @@ func TestOneErrorTakesOnlyItsOwnLogOffline(t *testing.T) {
 		wantError(t, appendTo(other), ErrOffline)
 		time.Sleep(time.Minute)
 		equal(t, "that it would be mended", other.Mendable(), false)
+		equal(t, "that it may be whole", other.Unreadable(), true)
+		equal(t, "that a sound log is unreadable", r.Unreadable(), false)
 		r.fill(1)
 	})
 }

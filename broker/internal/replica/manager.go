@@ -193,7 +193,10 @@ func (m *Manager) LogFailed(failed *log.Log) {
 // LogEnd says how far the local replica of a partition reaches, for an election that compares logs.
 func (m *Manager) LogEnd(topicID [16]byte, partition int32) (lastEpoch int32, end int64, ok bool) {
 	p := m.Find(topicID, partition)
-	if p == nil || p.Status().Offline {
+	switch {
+	case p != nil && p.log != nil && p.log.Unreadable():
+		return -1, metadata.Unreadable, true
+	case p == nil || p.Status().Offline:
 		return -1, -1, false
 	}
 	return p.log.LastEpoch(), p.log.Offsets().End, true

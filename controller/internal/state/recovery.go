@@ -22,7 +22,7 @@ type LogEnd struct {
 	Partition, LeaderEpoch int32 // of the Recovery
 	From                   Member
 	LastEpoch              int32 // of the last batch; -1 if there is none
-	End                    int64 // -1 if there is no log
+	End                    int64 // -1 if there is no log or a damaged one; or metadata.Unreadable
 }
 
 // Recoveries lists the partitions that wait for Recover.
@@ -43,11 +43,12 @@ func recoveryOf(image *metadata.Image, t *metadata.Topic, index int32) Recovery 
 	p := t.Partition(index)
 	recovery := Recovery{TopicID: t.ID, Partition: index, LeaderEpoch: p.LeaderEpoch}
 	for _, id := range p.Replicas {
-		// No answer will come from a damaged log, or from a broker that was unregistered.
-		gone := image.Broker(id) == nil || slices.Contains(p.Offline, id)
-		if canLead(image, p, id) {
+		// An offline log cannot lead, but may be whole. No answer will come from a broker that was
+		// unregistered.
+		trusted := image.Broker(id) != nil && slices.Contains(p.LastKnownELR, id)
+		if canLead(image, p, id) || trusted && image.Broker(id).Active() {
 			recovery.Ask = append(recovery.Ask, id)
-		} else if !gone && slices.Contains(p.LastKnownELR, id) {
+		} else if trusted {
 			recovery.Missing = append(recovery.Missing, id)
 		}
 	}
@@ -92,13 +93,13 @@ func (v View) Recover(ends []LogEnd) Decision {
 		var logs []LogEnd
 		for _, id := range recovery.Ask {
 			q := question{recovery.TopicID, recovery.Partition, recovery.LeaderEpoch, id}
-			if end, ok := answers[q]; ok {
+			if end, ok := answers[q]; ok && end.End != metadata.Unreadable {
 				logs = append(logs, end)
 			}
 		}
 		if len(recovery.Missing) == 0 && len(logs) == len(recovery.Ask) {
 			r := d.revise(v.Image.TopicByID(recovery.TopicID), recovery.Partition)
-			r.electByLog(logs)
+			r.electByLog(slices.DeleteFunc(logs, func(l LogEnd) bool { return slices.Contains(r.Offline, l.From.ID) }))
 			records = d.conclude(records, r, "every trusted replica stopped uncleanly")
 		}
 	}

@@ -35,6 +35,9 @@ type CorruptError struct {
 	Reason   string
 }
 
+// Unreadable reports that the bytes could not be read, and so are not known to be wrong.
+func (e *CorruptError) Unreadable() bool { return e.Reason == unreadable }
+
 func (e *CorruptError) Error() string {
 	return fmt.Sprintf("%s is damaged at byte %d: %s", e.Path, e.Position, e.Reason)
 }
