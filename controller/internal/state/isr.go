@@ -106,8 +106,9 @@ func (v View) Resign(m Member, topicID [16]byte, partition int32, damaged bool) 
 	reason := fmt.Sprintf("broker %d resigned", m.ID)
 	if damaged {
 		reason += " because its log is damaged"
-		// Without a new epoch the leader could add it again for a fetch from before the damage.
-		r.newLeaderEpoch = r.Leader != metadata.NoLeader
+		// Without a new epoch the leader could add it again for a fetch from before the damage,
+		// and a recovery would go by what it said of its log then.
+		r.newLeaderEpoch = r.Leader != metadata.NoLeader || !slices.Contains(r.Offline, m.ID)
 		r.distrust(m.ID)
 		r.Offline = with(r.Offline, m.ID)
 	} else if !r.withdraw(m.ID) {
