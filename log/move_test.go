@@ -2,11 +2,8 @@ package log
 
 import (
 	"context"
-	"errors"
-	"slices"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/ottla-dev/ottla/config"
@@ -117,16 +114,4 @@ func TestALogIsMadeWhereItWasAskedFor(t *testing.T) {
 		must(t, r.m.Move(ID{Topic: "later"}, "/data/", nil))
 		equal(t, "its directory", r.create("later").Dir(), "/data")
 	}, twoDirs)
-}
-
-func TestTwoCopiesThatNoMoveExplainsStopTheStart(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t, 1, twoDirs)
-		r.fill(1)
-		r.stop()
-		must(t, r.fs.MkdirAll("/second/orders-0"))
-		if err := r.open(); err == nil || errors.Is(err, ErrOffline) || !slices.Contains(strings.Fields(err.Error()), "both") {
-			t.Fatalf("the start gave %v", err)
-		}
-	})
 }

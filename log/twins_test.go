@@ -1,6 +1,8 @@
 package log
 
 import (
+	"errors"
+	"strings"
 	"testing"
 
 	"github.com/ottla-dev/ottla/log/vfs"
@@ -47,8 +49,8 @@ func TestTwoLogsOfOnePartitionWithNothingToChooseByStopTheStart(t *testing.T) {
 		fsys, copied := r.disk.Mount(), "/second/"+orders.String()
 		must(t, fsys.MkdirAll(copied))
 		must(t, vfs.Replace(fsys, copied+"/00000000000000000000.log", placed(0, 0, "a=1")))
-		if r.open() == nil {
-			t.Error("the start chose one")
+		if err := r.open(); err == nil || errors.Is(err, ErrOffline) || !strings.Contains(err.Error(), "in both") {
+			t.Errorf("the start gave %v", err)
 		}
 	}, twoDirs)
 }
