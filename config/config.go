@@ -36,6 +36,7 @@ type Config struct {
 	MetadataDir            string
 	MetricsListen          string // "" is off
 	MetricsListenIsDefault bool
+	MetricsProfiling       bool
 
 	SocketRequestMaxBytes        int
 	ConnectionsMaxIdle           time.Duration // negative is unlimited

@@ -105,6 +105,9 @@ var nodeRows = []*setting{
 	{name: "ottla.metrics.listen", kind: text, topology: true,
 		defDoc: "port 9644 on the first listener's host",
 		doc:    "The host:port of /metrics, /healthz and /readyz, or off."},
+	{name: "ottla.metrics.profiling", kind: boolean, def: "false",
+		set: func(c *Config, v value) { c.MetricsProfiling = v.bool() },
+		doc: "Whether the metrics port serves Go's profiles under /debug/pprof/, to anyone who reaches it."},
 }
 
 var clientRows = []*setting{

@@ -47,7 +47,7 @@ type Listener struct {
 
 // Handler serves /metrics, /healthz and /readyz. notReady says why the node cannot serve clients
 // now, or returns "".
-func Handler(snapshot func() Snapshot, notReady func() string, logger *slog.Logger) http.Handler {
+func Handler(snapshot func() Snapshot, notReady func() string, profiling bool, logger *slog.Logger) http.Handler {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(
 		collectors.NewGoCollector(),
@@ -70,6 +70,13 @@ func Handler(snapshot func() Snapshot, notReady func() string, logger *slog.Logg
 			return
 		}
 		_, _ = io.WriteString(w, "ok\n")
+	})
+	mux.HandleFunc("GET /debug/pprof/{name...}", func(w http.ResponseWriter, r *http.Request) {
+		if !profiling {
+			http.Error(w, "Profiling is off: start the node with ottla.metrics.profiling=true.", http.StatusNotFound)
+			return
+		}
+		serveProfile(w, r)
 	})
 	return mux
 }

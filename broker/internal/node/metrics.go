@@ -39,7 +39,7 @@ func (n *Node) serveMetrics() (*metricsPort, error) {
 		return nil, nil
 	}
 	port := &metricsPort{address: socket.Addr(), done: make(chan struct{}), server: &http.Server{
-		Handler:        metrics.Handler(n.snapshot, n.notReady, n.Logger),
+		Handler:        metrics.Handler(n.snapshot, n.notReady, n.Config.MetricsProfiling, n.Logger),
 		ReadTimeout:    10 * time.Second,
 		WriteTimeout:   time.Minute,
 		IdleTimeout:    2 * time.Minute,
