@@ -92,6 +92,8 @@ type Config struct {
 	LeaderImbalanceCheckInterval time.Duration
 	QuorumAutoJoin               bool
 
+	Balancing Balancing
+
 	Access
 
 	protections map[string]Protection // by listener

@@ -54,6 +54,7 @@ func reference() string {
 		{"Groups of the consumer protocol", consumerGroupRows},
 		{"Transactions", transactionRows},
 		{"Replication and failover", clusterRows},
+		{"Balancing", balanceRows},
 	} {
 		fmt.Fprintf(&page, "\n## %s\n\n", section.title)
 		forTopics := section.rows[0].topic != ""

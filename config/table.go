@@ -32,7 +32,7 @@ const (
 // The table and its indexes are never written after they are built.
 var (
 	table = slices.Concat(nodeRows, clientRows, accessRows, topicRows, logRows, groupRows, consumerGroupRows, clusterRows,
-		transactionRows, tlsRows, saslRows, javaRows, inertRows)
+		balanceRows, transactionRows, tlsRows, saslRows, javaRows, inertRows)
 
 	brokerSettings = indexBy(func(s *setting) string { return s.name })
 	topicSettings  = indexBy(func(s *setting) string { return s.topic })
