@@ -21,7 +21,6 @@ import (
 )
 
 var (
-	productNames  = flag.String("products", "ottla,kafka,kafka-tuned", "the clusters to fail over")
 	scenarioNames = flag.String("scenarios", "kill,kill-controller,restart,freeze,kill-3000", "the faults to measure")
 	tries         = flag.Int("tries", 5, "how many times to cause each fault")
 	calm          = flag.Duration("calm", 5*time.Second, "how long nothing changes before each fault")
@@ -112,21 +111,6 @@ func BenchmarkFailover(b *testing.B) {
 	fmt.Fprintln(table, strings.Join(rows, "\n"))
 	drive.Must(b, table.Flush())
 	b.ReportMetric(0, "ns/op")
-}
-
-func pick[T subject | scenario](b *testing.B, names string, all []T, nameOf func(T) string) (chosen []T) {
-	var known []string
-	for _, item := range all {
-		known = append(known, nameOf(item))
-	}
-	for name := range strings.SplitSeq(names, ",") {
-		i := slices.Index(known, name)
-		if i < 0 {
-			b.Fatalf("%q is none of %s", name, strings.Join(known, ", "))
-		}
-		chosen = append(chosen, all[i])
-	}
-	return chosen
 }
 
 // An arena is one subject's cluster, which serves for every scenario with as many partitions.

@@ -1,0 +1,107 @@
+package bench
+
+import (
+	"time"
+
+	"github.com/ottla-dev/ottla/compat-tests/internal/load"
+)
+
+// A round ends before the kernel would make a broker wait for the disk.
+const (
+	roundTime  = 2 * time.Second
+	roundBytes = 900 << 20
+)
+
+// The numbers of records that fill a batch.
+const recordsIn16KiB, recordsIn256KiB = 148, 2383
+
+// saturatingWorkloads returns those in which the load generator goes flat out.
+func saturatingWorkloads() []workload {
+	medium := load.Shape{Connections: 4, InFlight: 5, Batches: 1, Records: recordsIn16KiB}
+	large, zstd, replicated := medium, medium, medium
+	large.Records, zstd.Zstd, replicated.Connections = recordsIn256KiB, true, 3
+	targets := func(rate, cpu float64) []figure { return []figure{throughput(rate), cpuPerRecord(cpu)} }
+	return []workload{{
+		name: "256k", title: "256 KiB batches", figures: targets(1.4, 1.7),
+		prepare: flood{shape: large, partitions: 16, recreated: true}.prepare,
+	}, {
+		name: "16k", title: "16 KiB batches", figures: targets(2, 2.5),
+		prepare: flood{shape: medium, partitions: 16, recreated: true}.prepare,
+	}, {
+		name: "zstd", title: "16 KiB batches, zstd", figures: targets(1.8, 2.2),
+		prepare: flood{shape: zstd, partitions: 16, recreated: true}.prepare,
+	}, {
+		name: "single", title: "One record a request", figures: targets(1.8, 2.3),
+		prepare: flood{shape: load.Shape{Connections: 64, InFlight: 1, Batches: 1, Records: 1}, partitions: 16}.prepare,
+	}, {
+		name: "keyed", title: "Keyed, 1,000 partitions", figures: targets(3, 3.5),
+		prepare: flood{
+			shape: load.Shape{Connections: 8, InFlight: 5, Batches: 50, Records: 2, Keyed: true}, partitions: 1000,
+		}.prepare,
+	}, {
+		name: "flush", title: "flush.messages=1", figures: targets(3, 0),
+		prepare: flood{
+			shape: load.Shape{Connections: 8, InFlight: 5, Batches: 1, Records: 10}, partitions: 4,
+			settings: map[string]string{"flush.messages": "1"},
+		}.prepare,
+	}, {
+		name: "replicated-16k", title: "Three replicas, 16 KiB batches", figures: targets(4, 4), nodes: 3,
+		prepare: flood{shape: replicated, partitions: 12, recreated: true}.prepare,
+	}, {
+		name: "replicated-single", title: "Three replicas, one record a request", figures: targets(5, 5), nodes: 3,
+		prepare: flood{shape: load.Shape{Connections: 3, InFlight: 5, Batches: 1, Records: 1}, partitions: 12}.prepare,
+	}, {
+		name: "replay", title: "Replay from the page cache", figures: targets(1, 1.1),
+		prepare: func(c *contender) func() sample { return prepareReplay(c, medium) },
+	}}
+}
+
+// A flood is producers that write to one topic as fast as it takes their records.
+type flood struct {
+	shape      load.Shape
+	partitions int32
+	settings   map[string]string // of the topic
+	recreated  bool              // each round has a new topic
+}
+
+func (f flood) prepare(c *contender) func() sample {
+	copies := int64(len(c.cluster.Addrs()))
+	var producers *load.Producers
+	var from map[int32]int64 // where the latest round began
+	expected := int64(roundBytes)
+	c.finally(func() { c.readBack(producers, from) })
+	return func() sample {
+		if producers != nil && f.recreated {
+			producers.Close()
+			c.removeTopic(producers.Topic)
+		}
+		if producers == nil || f.recreated {
+			producers = c.producers(c.newTopic(f.partitions, f.settings), f.shape)
+			c.produce(producers, f.opening(copies))
+		}
+		from = producers.Acknowledged()
+		c.warmMemory(expected * 5 / 4)
+		s, o := c.produce(producers, load.Limit{Duration: roundTime, Bytes: roundBytes / copies})
+		expected = o.Bytes * copies
+		return s
+	}
+}
+
+// opening is a run that touches every partition, so that the round after it finds the files open
+// and the followers fetching. They learn of a new topic as much as half a second late.
+func (f flood) opening(brokers int64) load.Limit {
+	const recordSize = 110
+	return load.Limit{Bytes: 2 * brokers * int64(int(f.partitions)*f.shape.Records*recordSize)}
+}
+
+func prepareReplay(c *contender, shape load.Shape) func() sample {
+	producers := c.producers(c.newTopic(16, nil), shape)
+	c.produce(producers, load.Limit{Bytes: roundBytes})
+	writeBack()
+	c.finally(func() { c.readBack(producers, nil) })
+	readers, ends := c.readers(producers.Topic, 4), producers.Acknowledged()
+	return func() sample {
+		s, _ := c.rates(func() (load.Outcome, error) { return readers.Run(nil, ends, load.Limit{Duration: roundTime}) })
+		return s
+	}
+}

@@ -1,0 +1,11 @@
+package bench
+
+import "slices"
+
+// workloads returns all that make bench runs, in the order of the report.
+func workloads() []workload {
+	return slices.Concat(
+		saturatingWorkloads(),
+		perfTestWorkloads(),
+	)
+}
