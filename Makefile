@@ -26,7 +26,7 @@ lint:
 
 test:
 	go test -race ./...
-	go test ./log ./protocol/record # the tests that -race thins out or skips
+	go test ./broker ./log ./protocol/record # the tests that -race thins out or skips
 	$(COMPAT_TEST) ./internal/... ./conformance/...
 
 reference:

@@ -171,26 +171,6 @@ func TestAControllerThatHasNotCaughtUpIsNotOpenToEveryone(t *testing.T) {
 	}
 }
 
-func TestACLsAndQuotasAddNoAllocationToProduceAndFetch(t *testing.T) {
-	plain, guarded := start(t, options(t, nil)), start(t, options(t, openUntilAnACL(nil)))
-	createTopic(t, connect(t, plain.Addr()), "t", nil)
-	client := connect(t, guarded.Addr())
-	createTopic(t, client, "t", nil)
-	createACLs(t, client, kadm.NewACLs().Topics("t", "*").Allow(anonymous).Operations(kadm.OpRead, kadm.OpWrite))
-	setQuotas(t, client, "client-id", map[string]float64{
-		"producer_byte_rate": 1e12, "consumer_byte_rate": 1e12, "request_percentage": 1e6,
-	})
-	for _, req := range []kmsg.Request{produceRequest("t", 1), fetchRequest("t")} {
-		without, _ := cost(dial(t, plain.Addr()), req)
-		if with, _ := cost(dial(t, guarded.Addr()), req); with > without {
-			t.Errorf("%s makes %d allocations in place of %d", kmsg.NameForKey(req.Key()), with, without)
-		}
-	}
-	if values := consume(t, guarded.Addr(), "t", 1); len(values[0]) != 100 {
-		t.Errorf("the produces were not stored: %q", values[0])
-	}
-}
-
 func TestThrottlingShowsInTheMetricsByClient(t *testing.T) {
 	b := start(t, options(t, nil))
 	client := connect(t, b.Addr(), kgo.ClientID("noisy\n"))

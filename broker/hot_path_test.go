@@ -1,49 +1,35 @@
+//go:build !race
+
+// Under the race detector sync.Pool drops what it is given at random, so allocations cannot be counted.
+
 package broker_test
 
 import (
 	"runtime"
 	"slices"
 	"testing"
-	"time"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/broker/internal/peer"
-	"github.com/ottla-dev/ottla/protocol/record"
 )
 
-func produceRequest(topic string, records int) *kmsg.ProduceRequest {
-	var builder record.Builder
-	for range records {
-		builder.Add(time.Now().UnixMilli(), nil, make([]byte, 100))
-	}
-	return &kmsg.ProduceRequest{Version: 9, Acks: -1, TimeoutMillis: 10_000, Topics: []kmsg.ProduceRequestTopic{
-		{Topic: topic, Partitions: []kmsg.ProduceRequestTopicPartition{{Records: builder.Build()}}},
-	}}
-}
-
-func fetchRequest(topic string) *kmsg.FetchRequest {
-	req, partition := kmsg.NewPtrFetchRequest(), kmsg.NewFetchRequestTopicPartition()
-	req.Version, partition.PartitionMaxBytes = 12, 1
-	req.Topics = []kmsg.FetchRequestTopic{{Topic: topic, Partitions: []kmsg.FetchRequestTopicPartition{partition}}}
-	return req
-}
-
-// cost is the median of what the whole process allocates for one request. The median leaves out
-// buffers that grow once, and what the node does in the background.
+// cost is what the whole process allocates for one request, on average, in the cheapest of several
+// runs. That leaves out buffers that grow once, and what the node does in the background.
 func cost(conn *peer.Conn, req kmsg.Request) (allocations, bytes uint64) {
-	const rounds = 101
+	const runs, requests = 10, 20
 	var counts, sizes []uint64
 	var before, after runtime.MemStats
-	for range rounds {
+	for range runs {
 		runtime.ReadMemStats(&before)
-		must(conn.Receive(must(conn.Send(req))))
+		for range requests {
+			must(conn.Receive(must(conn.Send(req))))
+		}
 		runtime.ReadMemStats(&after)
 		counts, sizes = append(counts, after.Mallocs-before.Mallocs), append(sizes, after.TotalAlloc-before.TotalAlloc)
 	}
-	slices.Sort(counts)
-	slices.Sort(sizes)
-	return counts[rounds/2], sizes[rounds/2]
+	return (slices.Min(counts) + requests/2) / requests, slices.Min(sizes) / requests
 }
 
 func TestWhatARequestAllocatesDoesNotGrowWithItsBatch(t *testing.T) {
@@ -62,5 +48,25 @@ func TestWhatARequestAllocatesDoesNotGrowWithItsBatch(t *testing.T) {
 		if reply := must(conn.Receive(must(conn.Send(fetchRequest(topic))))); len(reply) < 100*records {
 			t.Fatalf("the batch of %d records was not stored and served: %x", records, reply)
 		}
+	}
+}
+
+func TestACLsAndQuotasAddNoAllocationToProduceAndFetch(t *testing.T) {
+	plain, guarded := start(t, options(t, nil)), start(t, options(t, openUntilAnACL(nil)))
+	createTopic(t, connect(t, plain.Addr()), "t", nil)
+	client := connect(t, guarded.Addr())
+	createTopic(t, client, "t", nil)
+	createACLs(t, client, kadm.NewACLs().Topics("t", "*").Allow(anonymous).Operations(kadm.OpRead, kadm.OpWrite))
+	setQuotas(t, client, "client-id", map[string]float64{
+		"producer_byte_rate": 1e12, "consumer_byte_rate": 1e12, "request_percentage": 1e6,
+	})
+	for _, req := range []kmsg.Request{produceRequest("t", 1), fetchRequest("t")} {
+		without, _ := cost(dial(t, plain.Addr()), req)
+		if with, _ := cost(dial(t, guarded.Addr()), req); with > without {
+			t.Errorf("%s makes %d allocations in place of %d", kmsg.NameForKey(req.Key()), with, without)
+		}
+	}
+	if values := consume(t, guarded.Addr(), "t", 1); len(values[0]) != 100 {
+		t.Errorf("the produces were not stored: %q", values[0])
 	}
 }
