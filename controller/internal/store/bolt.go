@@ -16,7 +16,12 @@ import (
 	"github.com/ottla-dev/ottla/log/vfs"
 )
 
-const bucket = "raft"
+// The snapshot has a bucket to itself. bbolt rewrites a whole leaf for a change to any of its keys,
+// so beside the vote it would be written again with every entry.
+const (
+	logBucket      = "raft"
+	snapshotBucket = "snapshot"
+)
 
 type bolt struct {
 	db     *bbolt.DB
@@ -96,13 +101,8 @@ func guard(f func() error) (err error) {
 func (b *bolt) Load() (state State, err error) {
 	err = guard(func() error {
 		return b.db.View(func(tx *bbolt.Tx) error {
-			return tx.ForEach(func(name []byte, values *bbolt.Bucket) (err error) {
-				if string(name) != bucket {
-					return fmt.Errorf("%w: unknown bucket %q", ErrDamaged, name)
-				}
-				state, err = read(boltTable{values})
-				return err
-			})
+			state, err = read(boltTable{tx})
+			return err
 		})
 	})
 	if err != nil {
@@ -117,13 +117,7 @@ func (b *bolt) Sync() error {
 	staged := b.staged
 	b.staged = nil
 	err := guard(func() error {
-		return b.db.Update(func(tx *bbolt.Tx) error {
-			values, err := tx.CreateBucketIfNotExists([]byte(bucket))
-			if err != nil {
-				return err
-			}
-			return write(boltTable{values}, staged)
-		})
+		return b.db.Update(func(tx *bbolt.Tx) error { return write(boltTable{tx}, staged) })
 	})
 	if err != nil {
 		return explain("write", b.db.Path(), err)
@@ -133,23 +127,45 @@ func (b *bolt) Sync() error {
 
 func (b *bolt) Close() error { return b.db.Close() }
 
-type boltTable struct{ values *bbolt.Bucket }
+type boltTable struct{ tx *bbolt.Tx }
 
-func (t boltTable) put(key, value []byte) error { return t.values.Put(key, value) }
+func (t boltTable) bucketOf(key []byte) (*bbolt.Bucket, error) {
+	if key[0] == keySnapshot {
+		return t.tx.CreateBucketIfNotExists([]byte(snapshotBucket))
+	}
+	return t.tx.CreateBucketIfNotExists([]byte(logBucket))
+}
+
+func (t boltTable) put(key, value []byte) error {
+	values, err := t.bucketOf(key)
+	if err != nil {
+		return err
+	}
+	return values.Put(key, value)
+}
 
 func (t boltTable) each(visit func(key, value []byte) error) error {
-	return t.values.ForEach(visit)
+	return t.tx.ForEach(func(name []byte, values *bbolt.Bucket) error {
+		if string(name) != logBucket && string(name) != snapshotBucket {
+			return fmt.Errorf("%w: unknown bucket %q", ErrDamaged, name)
+		}
+		return values.ForEach(visit)
+	})
 }
 
 func (t boltTable) drop(first, last []byte) error {
+	values, err := t.bucketOf(first)
+	if err != nil {
+		return err
+	}
 	// Deleting under a cursor makes it skip keys.
 	var keys [][]byte
-	c := t.values.Cursor()
+	c := values.Cursor()
 	for key, _ := c.Seek(first); key != nil && bytes.Compare(key, last) <= 0; key, _ = c.Next() {
 		keys = append(keys, bytes.Clone(key))
 	}
 	for _, key := range keys {
-		if err := t.values.Delete(key); err != nil {
+		if err := values.Delete(key); err != nil {
 			return err
 		}
 	}

@@ -188,3 +188,20 @@ func FuzzRead(f *testing.F) {
 		}
 	})
 }
+
+func TestAnEntryDoesNotWriteTheSnapshotAgain(t *testing.T) {
+	s, err := Open(filepath.Join(t.TempDir(), "raft.db"))
+	must(t, err)
+	defer s.Close()
+	first := founded()
+	first.Snapshot.Data = make([]byte, 1<<20)
+	s.Write(first)
+	must(t, s.Sync())
+	before := s.(*bolt).db.Stats()
+	s.Write(Update{Hard: hard(1, 4), Entries: entries(1, 5, 5)})
+	must(t, s.Sync())
+	after := s.(*bolt).db.Stats()
+	if written := after.TxStats.GetPageAlloc() - before.TxStats.GetPageAlloc(); written > 1<<18 {
+		t.Fatalf("one entry wrote %d bytes", written)
+	}
+}
