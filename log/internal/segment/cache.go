@@ -2,6 +2,7 @@ package segment
 
 import (
 	"errors"
+	"fmt"
 	"maps"
 	"os"
 	"slices"
@@ -50,11 +51,13 @@ func (c *Cache) CloseIdle() {
 	}
 }
 
-// shrink closes files until the limit holds, preferring those that need no sync.
+// shrink closes files until the limit holds, preferring those that need no sync. It runs in the
+// middle of appends and reads, so it waits for the disk only if it finds nothing else.
 func (c *Cache) shrink() {
 	for {
 		sample := c.surplusSample()
 		if !slices.ContainsFunc(sample, (*file).closeIfClean) &&
+			!slices.ContainsFunc(sample, (*file).closeUnsynced) &&
 			!slices.ContainsFunc(sample, (*file).evict) {
 			return
 		}
@@ -68,7 +71,7 @@ func (c *Cache) surplusSample() []*file {
 	if len(c.open) <= c.limit {
 		return nil
 	}
-	var sample []*file
+	sample := make([]*file, 0, evictionSample)
 	for f := range c.open {
 		if sample = append(sample, f); len(sample) == evictionSample {
 			break
@@ -77,12 +80,28 @@ func (c *Cache) surplusSample() []*file {
 	return sample
 }
 
+// A span is the positions from one up to another. The zero value is empty.
+type span struct{ from, to int64 }
+
+func (s span) empty() bool { return s.from >= s.to }
+
+func (s span) join(other span) span {
+	switch {
+	case other.empty():
+		return s
+	case s.empty():
+		return other
+	}
+	return span{min(s.from, other.from), max(s.to, other.to)}
+}
+
 // A file is a name that is open while it is needed.
 type file struct {
-	cache *Cache
+	cache   *Cache
+	batches *Segment // whose data it is; nil for an index
 
 	// syncing serializes syncs. The kernel reports a failure once, so of two overlapping syncs
-	// one could succeed although the data is gone.
+	// one could succeed although the data is gone. A truncation takes it too.
 	syncing    vfs.Mutex
 	failedRead atomic.Pointer[int64] // where a Range could not be read
 
@@ -95,6 +114,10 @@ type file struct {
 	changes uint64 // counts writes and truncations
 	synced  uint64 // how many of those are on disk
 	failure error  // of a sync, which is never tried again
+
+	// written covers the writes since the last sync, and doubted those of them whose descriptor was
+	// closed. A write error that the kernel meets after that may never be reported.
+	written, doubted span
 }
 
 func (c *Cache) file(path string) *file {
@@ -160,9 +183,10 @@ func (f *file) release() {
 }
 
 // markChanged must follow the change, so that a sync that counts it also covers it.
-func (f *file) markChanged() {
+func (f *file) markChanged(written span) {
 	f.mu.Lock()
 	f.changes++
+	f.written = f.written.join(written)
 	f.mu.Unlock()
 }
 
@@ -172,19 +196,27 @@ func (f *file) writeAt(data []byte, position int64) error {
 		return err
 	}
 	defer f.release()
-	_, err = fd.WriteAt(data, position)
-	f.markChanged()
-	return err
+	if _, err = fd.WriteAt(data, position); err != nil {
+		f.markChanged(span{})
+		return err
+	}
+	f.markChanged(span{position, position + int64(len(data))})
+	return nil
 }
 
 func (f *file) truncate(size int64) error {
+	f.syncing.Lock()
+	defer f.syncing.Unlock()
+	f.mu.Lock()
+	f.written.to, f.doubted.to = min(f.written.to, size), min(f.doubted.to, size)
+	f.mu.Unlock()
 	fd, err := f.acquire(0)
 	if err != nil {
 		return err
 	}
 	defer f.release()
 	err = fd.Truncate(size)
-	f.markChanged()
+	f.markChanged(span{})
 	return err
 }
 
@@ -202,6 +234,12 @@ func (f *file) sync() error {
 		return err
 	}
 	defer f.release()
+	if err := f.dispelDoubt(); err != nil {
+		return err
+	}
+	f.mu.Lock()
+	changes, f.written = f.changes, span{}
+	f.mu.Unlock()
 	err = fd.Sync()
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -212,8 +250,28 @@ func (f *file) sync() error {
 	return f.failure
 }
 
-// evict syncs and closes the file, unless it is in use. A write error that the kernel meets
-// after the last descriptor is closed may never be reported.
+// dispelDoubt makes the next sync answer for the doubted batches too. The caller holds syncing, and
+// keeps the file open.
+func (f *file) dispelDoubt() error {
+	f.mu.Lock()
+	doubted := f.doubted
+	f.mu.Unlock()
+	if doubted.empty() {
+		return nil
+	}
+	err := f.batches.rewriteSound(doubted)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if _, lost := errors.AsType[*CorruptError](err); lost {
+		f.failure = &SyncError{Err: fmt.Errorf("a write never reached the disk: %s", err.Error())}
+		return f.failure
+	} else if err == nil {
+		f.doubted = span{}
+	}
+	return err
+}
+
+// evict syncs and closes the file, unless it is in use.
 func (f *file) evict() bool {
 	// While we hold a use, the sync need not open the file, which could evict in its turn.
 	f.mu.Lock()
@@ -230,14 +288,19 @@ func (f *file) evict() bool {
 	return f.closeIfClean()
 }
 
-func (f *file) closeIfClean() bool {
+func (f *file) closeIfClean() bool { return f.closeIfIdle(false) }
+
+// closeUnsynced works only for batches, whose checksums will show whether they were written.
+func (f *file) closeUnsynced() bool { return f.closeIfIdle(f.batches != nil) }
+
+func (f *file) closeIfIdle(evenUnsynced bool) bool {
 	f.mu.Lock()
 	fd := f.fd
-	if fd == nil || f.users > 0 || (f.changes != f.synced && !f.retired) {
+	if fd == nil || f.users > 0 || (f.changes != f.synced && !f.retired && !evenUnsynced) {
 		f.mu.Unlock()
 		return false
 	}
-	f.fd = nil
+	f.fd, f.doubted = nil, f.written
 	f.cache.mu.Lock()
 	delete(f.cache.open, f)
 	f.cache.mu.Unlock()

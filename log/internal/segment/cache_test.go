@@ -2,6 +2,7 @@ package segment
 
 import (
 	"errors"
+	"os"
 	"syscall"
 	"testing"
 
@@ -58,21 +59,87 @@ func TestTheCacheKeepsToItsLimitButSparesFilesInUse(t *testing.T) {
 	}
 }
 
-func TestASyncThatFailsAtEvictionReachesTheFilesOwner(t *testing.T) {
-	disk := vfs.NewMem(1)
+func failSyncs(disk *vfs.Mem) {
 	disk.Inject(func(op vfs.Op, _ string) error {
 		if op == vfs.OpSync {
 			return syscall.EIO
 		}
 		return nil
 	})
-	segments := written(t, disk, 3)
-	disk.Inject(nil)
+}
+
+func wantFailedSyncs(t *testing.T, s *Segment) {
+	t.Helper()
 	for range 2 {
-		err := errors.Join(segments[0].Sync(), segments[1].Sync())
+		err := s.Sync()
 		if _, failed := errors.AsType[*SyncError](err); !failed {
-			t.Fatalf("the owners' syncs give %v", err)
+			t.Fatalf("the owner's sync gives %v", err)
 		}
+	}
+}
+
+func TestASyncThatFailsAtEvictionReachesTheFilesOwner(t *testing.T) {
+	disk := vfs.NewMem(1)
+	s := written(t, disk, 1)[0]
+	failSyncs(disk)
+	s.data.evict()
+	disk.Inject(nil)
+	wantFailedSyncs(t, s)
+}
+
+func TestAppendsToMoreFilesThanMayBeOpenDoNotWaitForTheDisk(t *testing.T) {
+	disk := vfs.NewMem(1)
+	disk.Inject(func(op vfs.Op, path string) error {
+		if op == vfs.OpSync {
+			t.Errorf("%s was synced", path)
+		}
+		return nil
+	})
+	written(t, disk, 20)
+}
+
+// closedAndNeverWritten returns a segment whose batch the kernel failed to write while nobody had
+// the file open to hear of it.
+func closedAndNeverWritten(t *testing.T, disk *vfs.Mem) *Segment {
+	s := written(t, disk, 1)[0]
+	other, err := disk.Mount().OpenFile(s.data.name(), os.O_RDWR)
+	if err != nil || !s.data.closeUnsynced() || disk.Mount().SyncDir("/") != nil {
+		t.Fatal("cannot set the file up: ", err)
+	}
+	defer other.Close()
+	failSyncs(disk)
+	_ = other.Sync()
+	disk.Inject(nil)
+	return s
+}
+
+func TestASyncWritesAgainWhatWasClosedUnsynced(t *testing.T) {
+	disk := vfs.NewMem(1)
+	s := closedAndNeverWritten(t, disk)
+	if err := s.Sync(); err != nil {
+		t.Fatal(err)
+	}
+	disk.PowerCut()
+	data, err := vfs.ReadFile(disk.Mount(), s.data.name())
+	if err != nil || int64(len(data)) != s.Summary().Size || record.Batch(data).Verify() != nil {
+		t.Fatalf("the disk holds %x: %v", data, err)
+	}
+}
+
+func TestASyncFailsIfWhatWasClosedUnsyncedIsGone(t *testing.T) {
+	disk := vfs.NewMem(1)
+	s := closedAndNeverWritten(t, disk)
+	if err := disk.Rot(s.data.name(), s.Summary().Size-1); err != nil {
+		t.Fatal(err)
+	}
+	wantFailedSyncs(t, s)
+}
+
+func TestWhatWasCutIsNotWrittenAgain(t *testing.T) {
+	s := closedAndNeverWritten(t, vfs.NewMem(1))
+	s.Shorten(Empty(0))
+	if err := s.Trim(); err != nil {
+		t.Fatal(err)
 	}
 }
 

@@ -60,7 +60,7 @@ func (s *Segment) Recover(fileSize, now int64, accept func(record.Batch) bool) (
 	if fileSize == known.Size {
 		return nil, nil
 	}
-	s.data.markChanged() // the process that wrote these bytes may not have synced them
+	s.data.markChanged(span{known.Size, fileSize}) // the process that wrote these bytes may not have synced them
 	scanner := s.scan(known.Size, fileSize, wholeBatches)
 	defer scanner.Close()
 	scanner.nextOffset = known.Next
@@ -85,7 +85,24 @@ func (s *Segment) Rewrite(offset int64) error {
 	if err != nil || at.position == at.segmentSize {
 		return err
 	}
-	scanner := s.scan(at.position, at.segmentSize, wholeBatches)
+	return s.rewrite(span{at.position, at.segmentSize})
+}
+
+// rewriteSound is rewrite for batches that the page cache may have dropped unwritten. It checks them
+// afterwards, when they can no longer be dropped.
+func (s *Segment) rewriteSound(batches span) error {
+	if err := s.rewrite(batches); err != nil {
+		return err
+	}
+	scanner := s.scan(batches.from, batches.to, wholeBatches)
+	defer scanner.Close()
+	for scanner.Next() {
+	}
+	return scanner.Err()
+}
+
+func (s *Segment) rewrite(batches span) (err error) {
+	scanner := s.scan(batches.from, batches.to, wholeBatches)
 	defer scanner.Close()
 	for err = scanner.err; err == nil && scanner.position < scanner.end; {
 		var data []byte

@@ -153,6 +153,7 @@ func Open(cache *Cache, dir string, summary Summary) *Segment {
 			lastTime:    summary.MaxTimestamp,
 		},
 	}
+	s.data.batches = s
 	s.lastCut.Store(&cut{})
 	return s
 }
