@@ -203,6 +203,7 @@ func (l *Log) publish(data []byte, now int64) {
 	defer l.mu.Unlock()
 	l.size += int64(len(data))
 	l.unsaved.add(int64(len(data)), now)
+	l.announceDueLocked()
 	for len(data) > 0 {
 		b := record.Batch(data)
 		l.noteLocked(b[:b.Size()], now)
@@ -236,7 +237,7 @@ func (l *Log) roll(base int64) (*segment.Segment, error) {
 	l.activeLocked().Seal()
 	l.segments = append(l.segments, next)
 	l.nameChanges++
-	l.unsaved.any, l.unsaved.urgent = true, true
+	l.saveSoonLocked()
 	return next, nil
 }
 

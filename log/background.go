@@ -176,7 +176,23 @@ func (m *Manager) request(j job, wanted func(*Log) bool) {
 func (m *Manager) sweep() {
 	m.checkSpace()
 	now := nowMillis()
-	m.request(jobCheckpoint, func(l *Log) bool { return l.unsaved.due(now) })
+	if now < m.nextCheckpoint.Load() {
+		return
+	}
+	m.nextCheckpoint.Store(never)
+	m.request(jobCheckpoint, func(l *Log) bool {
+		l.announceDueLocked()
+		return l.unsaved.dueAt() <= now
+	})
+}
+
+// announceDueLocked must follow whatever brings a log's checkpoint forward. Sweeps look at no log
+// until one is due.
+func (l *Log) announceDueLocked() {
+	earliest, due := &l.manager.nextCheckpoint, l.unsaved.dueAt()
+	for old := earliest.Load(); due < old && !earliest.CompareAndSwap(old, due); {
+		old = earliest.Load()
+	}
 }
 
 func (m *Manager) checkSpace() {
@@ -194,14 +210,5 @@ func (m *Manager) checkSpace() {
 		} else if was && !full {
 			m.logger.Info("disk has room again", "dir", usage.Path)
 		}
-	}
-}
-
-func (m *Manager) updateCatalog() {
-	if !m.catalogChanged.Load() {
-		return
-	}
-	if err := m.saveCatalog(unclean); err != nil {
-		m.logger.Warn("cannot update the catalog of logs", "err", err)
 	}
 }

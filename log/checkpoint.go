@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"path/filepath"
 	"slices"
 	"time"
@@ -47,11 +48,25 @@ func (u *unsaved) add(bytes, now int64) {
 	u.any, u.bytes = true, u.bytes+bytes
 }
 
-func (u *unsaved) due(now int64) bool {
-	age := time.Duration(now-u.since) * time.Millisecond
-	return u.urgent || u.bytes >= checkpointBytes ||
-		((u.bytes >= checkpointFairBytes || u.synced) && age >= checkpointFairAge) ||
-		(u.bytes > 0 && age >= checkpointAge)
+const never = math.MaxInt64
+
+// dueAt is when a checkpoint should be taken if nothing more happens.
+func (u *unsaved) dueAt() int64 {
+	switch {
+	case u.urgent || u.bytes >= checkpointBytes:
+		return 0
+	case u.bytes >= checkpointFairBytes || u.synced:
+		return u.since + checkpointFairAge.Milliseconds()
+	case u.bytes > 0:
+		return u.since + checkpointAge.Milliseconds()
+	}
+	return never
+}
+
+// saveSoonLocked has the next sweep take a checkpoint.
+func (l *Log) saveSoonLocked() {
+	l.unsaved.any, l.unsaved.urgent = true, true
+	l.announceDueLocked()
 }
 
 // An intent is a change to the segment files that a checkpoint has committed to. The checkpoint
@@ -216,7 +231,7 @@ func (l *Log) takeBack(d *draft) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.unsaved.any, l.unsaved.urgent = true, true
+	l.saveSoonLocked()
 }
 
 // save makes a draft the log's checkpoint, and then deletes the segments that it left out.
@@ -300,7 +315,7 @@ func (l *Log) flush(onlyIfDue bool) error {
 	l.maintenance.Lock()
 	defer l.maintenance.Unlock()
 	l.mu.Lock()
-	wanted := l.unsaved.due(nowMillis()) || (l.unsaved.any && !onlyIfDue) ||
+	wanted := l.unsaved.dueAt() <= nowMillis() || (l.unsaved.any && !onlyIfDue) ||
 		slices.ContainsFunc(l.segments, (*segment.Segment).Stale)
 	err := l.err
 	l.mu.Unlock()

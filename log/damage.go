@@ -243,6 +243,8 @@ func (m *Manager) reopen(l *Log) (next *Log, err error) {
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		m.logs[l.id.name()] = next
+		m.nextCheckpoint.Store(0) // its recovery may call for one
+		m.recatalog(l.id)
 		return nil
 	})
 	return next, err

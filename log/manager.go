@@ -37,7 +37,9 @@ type Manager struct {
 	missing       []ID
 
 	queue          jobQueue
+	nextCheckpoint atomic.Int64 // no log is due for one before this time
 	catalogChanged atomic.Bool
+	uncatalogued   uncatalogued
 	scrubbed       atomic.Int64
 	moveWanted     chan struct{}
 	stop           context.CancelFunc
@@ -251,7 +253,7 @@ func (m *Manager) vacate(l *Log, to string) error {
 	delete(m.logs, l.id.name())
 	l.root.logs--
 	m.vacated[l.id.name()] = l.root
-	m.catalogChanged.Store(true)
+	m.recatalog(l.id)
 	return nil
 }
 
@@ -287,45 +289,6 @@ func (m *Manager) Usage() []DirUsage {
 		usage = append(usage, u)
 	}
 	return usage
-}
-
-// saveCatalog records the logs as they are now, and then removes the deleted ones' files.
-// Calls must not overlap.
-func (m *Manager) saveCatalog(cleanEpoch int64) error {
-	m.catalogChanged.Store(false)
-	m.mu.Lock()
-	trash := slices.Clone(m.trash)
-	m.mu.Unlock()
-	c := catalog{cleanEpoch: cleanEpoch}
-	for _, l := range m.Logs() {
-		l.mu.Lock()
-		if l.established {
-			c.logs = append(c.logs, l.id)
-		}
-		l.mu.Unlock()
-	}
-	var errs []error
-	for _, root := range m.workingRoots() {
-		errs = append(errs, m.noteHealth(root, writeCatalog(m.fsys, root.path, c)))
-	}
-	if err := errors.Join(errs...); err != nil {
-		m.catalogChanged.Store(true)
-		if isExhaustion(err) {
-			m.hollowOut(trash)
-		}
-		return err
-	}
-
-	for _, path := range trash {
-		errs = append(errs, m.fsys.RemoveAll(path))
-	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.trash = m.trash[len(trash):]
-	if len(m.trash) == 0 {
-		clear(m.vacated)
-	}
-	return errors.Join(errs...)
 }
 
 // Close stops the background work, and syncs and closes every log. If all of that succeeds and

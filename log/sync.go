@@ -35,6 +35,7 @@ func (l *Log) sync(end int64, withNames bool) error {
 		names = l.nameChanges
 	} else {
 		l.unsaved.synced = l.unsaved.bytes > 0
+		l.announceDueLocked()
 	}
 	for l.err == nil && (l.synced < min(end, l.end) || l.namesSynced < names) {
 		if l.syncing {
@@ -70,7 +71,7 @@ func (l *Log) syncOnceLocked() error {
 		return err
 	}
 	if !established {
-		l.manager.catalogChanged.Store(true)
+		l.manager.recatalog(l.id)
 	}
 	l.namesSynced, l.established = names, true
 	if cuts == l.cuts {

@@ -169,6 +169,6 @@ func (l *Log) rebuildAborts(segments []*segment.Segment, end int64) error {
 	last.SetAborts(aborts)
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.unsaved.any, l.unsaved.urgent = true, true
+	l.saveSoonLocked()
 	return nil
 }
