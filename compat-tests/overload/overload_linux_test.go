@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/zstd"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -30,6 +31,7 @@ const (
 	idleClients    = 5000
 	stalledReaders = 200
 	stalledSenders = 200
+	inflaters      = 20
 	memoryLimit    = 512_000_000
 
 	// The stalled readers ask for this topic, whose batches are short enough to be copied.
@@ -101,6 +103,9 @@ func TestAGoodClientIsServedInBoundedMemoryBesideBadOnes(t *testing.T) {
 	}
 	stillServes("batches that inflate")
 
+	storeAndLookUpLargeBatches(t, node)
+	stillServes("batches that just fit")
+
 	var claimants sync.WaitGroup
 	for _, request := range millionsOfElements() {
 		conn := dial(t, node)
@@ -122,6 +127,36 @@ func TestAGoodClientIsServedInBoundedMemoryBesideBadOnes(t *testing.T) {
 	t.Logf("%d records were written and read back meanwhile", client.CheckWritten(writer))
 	if peak := peakMemory(t, node); peak >= memoryLimit {
 		t.Errorf("the broker's peak resident memory was %d MB", peak/1e6)
+	}
+}
+
+// storeAndLookUpLargeBatches has many connections at once make the broker inflate a batch that is
+// within the limit: some by sending it, and some by looking up a time in it.
+func storeAndLookUpLargeBatches(t *testing.T, node *harness.Node) {
+	record := kmsg.Record{Value: make([]byte, 120<<20)}
+	record.Length = int32(len(record.AppendTo(nil)) - 1) // less the one byte of a length of 0
+	encoder, err := zstd.NewWriter(nil)
+	drive.Must(t, err)
+	produce := produceBatch(4, encoder.EncodeAll(record.AppendTo(nil), nil))
+	lookUp := &kmsg.ListOffsetsRequest{Version: 1, ReplicaID: -1, Topics: []kmsg.ListOffsetsRequestTopic{
+		{Topic: "bombs", Partitions: []kmsg.ListOffsetsRequestTopicPartition{{}}},
+	}}
+	for _, request := range []kmsg.Request{produce, lookUp} {
+		conns := make([]net.Conn, inflaters)
+		for i := range conns {
+			conns[i] = dial(t, node)
+			send(t, conns[i], frame(request))
+		}
+		for _, conn := range conns {
+			switch reply := receive(t, conn, request).(type) {
+			case *kmsg.ProduceResponse:
+				drive.Must(t, kerr.ErrorForCode(reply.Topics[0].Partitions[0].ErrorCode))
+			case *kmsg.ListOffsetsResponse:
+				if found := reply.Topics[0].Partitions[0]; found.ErrorCode != 0 || found.Offset != 0 {
+					t.Fatalf("the lookup gave %+v", found)
+				}
+			}
+		}
 	}
 }
 
@@ -155,6 +190,11 @@ func send(t *testing.T, conn net.Conn, data []byte) {
 func ask(t *testing.T, conn net.Conn, request kmsg.Request) kmsg.Response {
 	t.Helper()
 	send(t, conn, frame(request))
+	return receive(t, conn, request)
+}
+
+func receive(t *testing.T, conn net.Conn, request kmsg.Request) kmsg.Response {
+	t.Helper()
 	var size uint32
 	drive.Must(t, binary.Read(conn, binary.BigEndian, &size))
 	reply := make([]byte, size)

@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math"
-	"runtime"
 	"time"
 )
 
@@ -25,28 +24,6 @@ type Rules struct {
 
 	Recompress bool // store the batch with Codec, whatever the producer chose
 	Codec      Codec
-
-	Gate Gate
-}
-
-// A Gate bounds how many batches are being decompressed at once. A small request can inflate
-// to [MaxDecompressed], so without one the memory in use would grow with the connections.
-// A broker has one for all its producers. The zero Gate lets everyone through.
-type Gate struct{ slots chan struct{} }
-
-// NewGate returns a gate as wide as the processors that could do the work.
-func NewGate() Gate { return Gate{slots: make(chan struct{}, runtime.GOMAXPROCS(0))} }
-
-func (g Gate) enter() {
-	if g.slots != nil {
-		g.slots <- struct{}{}
-	}
-}
-
-func (g Gate) leave() {
-	if g.slots != nil {
-		<-g.slots
-	}
 }
 
 // Admit checks the records of one partition of a produce request (v3 and later), and returns
@@ -62,11 +39,18 @@ func Admit(data []byte, rules Rules) (Batch, error) {
 	if err := checkHeader(b, rules); err != nil {
 		return nil, err
 	}
-	if b.Codec() != None || rules.target(None) != None {
-		rules.Gate.enter()
-		defer rules.Gate.leave()
+	if b.Codec() == None && rules.target(None) == None {
+		return admitRecords(b, b[HeaderSize:], None, rules)
 	}
-	return admitRecords(b, b.Codec(), rules)
+	var admitted Batch
+	err = inTurn(func(w *workspace) error {
+		plain, err := b.plain(w)
+		if err == nil {
+			admitted, err = admitRecords(b, plain, b.Codec(), rules)
+		}
+		return err
+	})
+	return admitted, err
 }
 
 func (r *Rules) target(produced Codec) Codec {
@@ -148,15 +132,10 @@ func checkHeader(b Batch, rules Rules) error {
 
 // admitRecords checks the records of a batch whose header is sound. produced is the codec that
 // they arrived in.
-func admitRecords(b Batch, produced Codec, rules Rules) (Batch, error) {
+func admitRecords(b Batch, plain []byte, produced Codec, rules Rules) (Batch, error) {
 	codec := rules.target(produced)
 	if produced == None {
 		rules.MaxInflatedRecord = 0
-	}
-	plain, w, err := b.plain()
-	defer w.release()
-	if err != nil {
-		return nil, err
 	}
 	maxTimestamp, numbered, err := checkRecords(b, plain, rules)
 	if err != nil {

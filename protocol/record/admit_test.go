@@ -6,7 +6,6 @@ import (
 	"reflect"
 	"slices"
 	"testing"
-	"testing/synctest"
 	"time"
 )
 
@@ -231,30 +230,6 @@ func TestAdmitRecompressesOnlyForAnotherCodec(t *testing.T) {
 	}
 }
 
-func TestOnlyCompressedBatchesWaitAtTheGate(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		rules := lenient()
-		rules.Gate = NewGate()
-		for range cap(rules.Gate.slots) {
-			rules.Gate.enter()
-		}
-		admitted := make(chan Codec, 2)
-		for _, codec := range []Codec{Zstd, None} {
-			go func() {
-				if _, err := Admit(build(Builder{Codec: codec}, numbered(1)), rules); err == nil {
-					admitted <- codec
-				}
-			}()
-		}
-		synctest.Wait()
-		if len(admitted) != 1 || <-admitted != None {
-			t.Error("a full gate should stop the compressed batch, and only that")
-		}
-		rules.Gate.leave()
-		<-admitted
-	})
-}
-
 // Whatever is admitted must be readable by a client, with offsets that count up from 0.
 func checkAdmitted(t *testing.T, b Batch) {
 	ours, theirs := read(t, b), consume(t, b)
@@ -289,7 +264,6 @@ func FuzzAdmit(f *testing.F) {
 
 func BenchmarkAdmit(b *testing.B) {
 	records, rules := numbered(160), lenient()
-	rules.Gate = NewGate()
 	for _, codec := range allCodecs() {
 		b.Run(codec.String(), func(b *testing.B) {
 			data := build(Builder{Codec: codec}, records)

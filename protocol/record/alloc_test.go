@@ -7,7 +7,6 @@ import "testing"
 // The race detector makes pools drop items at random, so this is built without it.
 func TestAdmitDoesNotAllocate(t *testing.T) {
 	rules := lenient()
-	rules.Gate = NewGate()
 	for name, data := range framings(t, numbered(2000)) {
 		allocations := testing.AllocsPerRun(20, func() {
 			if _, err := Admit(data, rules); err != nil {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"sync"
 
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/snappy"
@@ -62,6 +61,7 @@ var errInflated = fmt.Errorf("%w: over %d MiB when decompressed; send smaller ba
 // A workspace holds a buffer and the codecs' state, each made on first use. All of them work
 // on the calling goroutine, so a workspace needs no closing and may pass between brokers.
 type workspace struct {
+	large  bool // it takes batches above maxUnmeasured
 	plain  []byte
 	source bytes.Reader
 
@@ -73,19 +73,12 @@ type workspace struct {
 	zstdWriter *zstd.Encoder
 }
 
-var workspaces = sync.Pool{New: func() any { return new(workspace) }}
-
-func newWorkspace() *workspace { return workspaces.Get().(*workspace) }
-
-func (w *workspace) release() {
-	if w == nil {
-		return
+// limit is the most that the workspace inflates to.
+func (w *workspace) limit() int {
+	if w.large {
+		return MaxDecompressed
 	}
-	w.source.Reset(nil)
-	if cap(w.plain) > maxPooled {
-		w.plain = nil
-	}
-	workspaces.Put(w)
+	return maxUnmeasured
 }
 
 // decompress returns bytes that are valid until the workspace is used again or released.
@@ -93,14 +86,17 @@ func (w *workspace) decompress(codec Codec, data []byte) ([]byte, error) {
 	if codec < Gzip || codec > Zstd {
 		return nil, fmt.Errorf("%w: %v", ErrCodec, codec)
 	}
-	err := w.inflate(codec, data, maxUnmeasured)
-	if errors.Is(err, errInflated) {
+	size := maxUnmeasured
+	var err error
+	if w.large {
 		// A batch this large is measured first, so that refusing it takes no more memory.
-		var size int
 		if size, err = w.measure(codec, data); err == nil {
-			w.plain = make([]byte, 0, size+lz4BlockSize)
-			err = w.inflate(codec, data, size)
+			w.plain = w.plain[:0]
+			w.reserve(size + lz4BlockSize)
 		}
+	}
+	if err == nil {
+		err = w.inflate(codec, data, size)
 	}
 	if err != nil && !errors.Is(err, errInflated) {
 		err = fmt.Errorf("%w: bad %v data: %w", ErrInvalid, codec, err)

@@ -108,7 +108,7 @@ func TestABatchThatInflatesTooFarIsRefusedWithoutTheMemory(t *testing.T) {
 func TestABatchThatHasToBeMeasuredComesOutWhole(t *testing.T) {
 	plain := append(make([]byte, maxUnmeasured), "the end"...)
 	for _, codec := range allCodecs()[1:] {
-		var w workspace
+		w := workspace{large: true}
 		if got, err := w.decompress(codec, w.compress(codec, nil, plain)); err != nil || !bytes.Equal(got, plain) {
 			t.Errorf("%v: changed, or %v", codec, err)
 		}

@@ -15,12 +15,15 @@ func (b Batch) Filter(deleteHorizon int64, keep func(Record) bool) (Batch, error
 	if err := b.Verify(); err != nil {
 		return nil, err
 	}
-	plain, w, err := b.plain()
-	defer w.release()
-	if err != nil {
-		return nil, err
-	}
+	var filtered Batch
+	err := b.withPlain(func(plain []byte) (err error) {
+		filtered, err = b.filter(plain, deleteHorizon, keep)
+		return err
+	})
+	return filtered, err
+}
 
+func (b Batch) filter(plain []byte, deleteHorizon int64, keep func(Record) bool) (Batch, error) {
 	// The horizon is the base of every timestamp, so it must be known before writing begins.
 	kept := make([]bool, 0, 512)
 	dropped, expires := false, false

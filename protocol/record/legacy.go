@@ -36,19 +36,24 @@ func Convert(messageSet []byte, rules Rules) (Batch, error) {
 	case first[magicAt] == currentMagic:
 		return Admit(messageSet, rules)
 	}
-	rules.Gate.enter()
-	defer rules.Gate.leave()
-	c := converter{magic: first[magicAt]}
-	if err := c.addAll(messageSet, false); err != nil {
-		return nil, err
-	}
-	return admitRecords(c.builder.Build(), c.codec, rules)
+	var admitted Batch
+	err = inTurn(func(w *workspace) error {
+		c := converter{workspace: w, magic: first[magicAt]}
+		err := c.addAll(messageSet, false)
+		if err == nil {
+			b := c.builder.Build()
+			admitted, err = admitRecords(b, b[HeaderSize:], c.codec, rules)
+		}
+		return err
+	})
+	return admitted, err
 }
 
 type converter struct {
-	builder Builder
-	magic   byte  // of the first message, and so of all
-	codec   Codec // of the last wrapper
+	workspace *workspace
+	builder   Builder
+	magic     byte  // of the first message, and so of all
+	codec     Codec // of the last wrapper
 }
 
 func (c *converter) addAll(messageSet []byte, wrapped bool) error {
@@ -76,7 +81,7 @@ func (c *converter) addAll(messageSet []byte, wrapped bool) error {
 				return err
 			}
 		}
-		if c.builder.Size() > MaxDecompressed {
+		if c.builder.Size() > c.workspace.limit() {
 			return errInflated
 		}
 		messageSet = rest
@@ -91,9 +96,7 @@ func (c *converter) unwrap(wrapper message) error {
 	if wrapper.codec == LZ4 && wrapper.magic == 0 {
 		wrapper.value = repairLZ4Header(wrapper.value)
 	}
-	w := newWorkspace()
-	defer w.release()
-	inner, err := w.decompress(wrapper.codec, wrapper.value)
+	inner, err := c.workspace.decompress(wrapper.codec, wrapper.value)
 	if err != nil {
 		return err
 	}

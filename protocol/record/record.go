@@ -34,35 +34,43 @@ func (r Record) Headers() iter.Seq[RecordHeader] {
 }
 
 // Each calls visit for each record in order, until it returns false. It does not check the
-// checksum: see [Batch.Verify].
+// checksum: see [Batch.Verify]. Compressed batches take turns, so visit must not read another.
 func (b Batch) Each(visit func(Record) bool) error {
 	if err := b.checkWhole(); err != nil {
 		return err
 	}
-	plain, w, err := b.plain()
-	defer w.release()
-	if err != nil {
-		return err
-	}
-	c := b.cursor(plain)
-	var r Record
-	for c.next(&r) {
-		if !visit(r) {
-			return nil
+	return b.withPlain(func(plain []byte) error {
+		c := b.cursor(plain)
+		var r Record
+		for c.next(&r) {
+			if !visit(r) {
+				return nil
+			}
 		}
-	}
-	return c.err()
+		return c.err()
+	})
 }
 
-// plain returns the batch's records uncompressed. They are valid until the workspace, which
-// may be nil, is released.
-func (b Batch) plain() ([]byte, *workspace, error) {
-	if b.Codec() == None || len(b) == HeaderSize {
-		return b[HeaderSize:], nil, nil
+// withPlain lends the batch's records, uncompressed, to use.
+func (b Batch) withPlain(use func(plain []byte) error) error {
+	if b.Codec() == None {
+		return use(b[HeaderSize:])
 	}
-	w := newWorkspace()
-	plain, err := w.decompress(b.Codec(), b[HeaderSize:])
-	return plain, w, err
+	return inTurn(func(w *workspace) error {
+		plain, err := b.plain(w)
+		if err != nil {
+			return err
+		}
+		return use(plain)
+	})
+}
+
+// plain returns the batch's records uncompressed. They are valid until w is used again.
+func (b Batch) plain(w *workspace) ([]byte, error) {
+	if b.Codec() == None || len(b) == HeaderSize {
+		return b[HeaderSize:], nil
+	}
+	return w.decompress(b.Codec(), b[HeaderSize:])
 }
 
 // A cursor walks the uncompressed records of a batch.

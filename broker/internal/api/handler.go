@@ -28,7 +28,6 @@ import (
 	"github.com/ottla-dev/ottla/coordinator"
 	"github.com/ottla-dev/ottla/log"
 	"github.com/ottla-dev/ottla/protocol"
-	"github.com/ottla-dev/ottla/protocol/record"
 )
 
 // A Node is what every listener serves from.
@@ -61,7 +60,6 @@ type Handler struct {
 	routes      map[int16]*route
 	layouts     sync.Map // layoutKey to *protocol.Layout
 	advertised  []kmsg.ApiVersionsResponseApiKey
-	gate        record.Gate
 	producerIDs producerIDs
 
 	uncreatedReported atomic.Int64 // Unix nanoseconds
@@ -69,7 +67,7 @@ type Handler struct {
 
 // NewBroker returns the handler of a broker's listeners.
 func NewBroker(node Node, broker Broker) *Handler {
-	h := &Handler{Node: node, Broker: broker, gate: record.NewGate(), producerIDs: newProducerIDs()}
+	h := &Handler{Node: node, Broker: broker, producerIDs: newProducerIDs()}
 	h.buildRoutes(onBroker)
 	return h
 }

@@ -173,7 +173,6 @@ func (p *producing) admit(records []byte, settings *replica.Settings) (record.Ba
 		MaxBefore:     settings.TimestampBeforeMax,
 		MaxAfter:      settings.TimestampAfterMax,
 		MaxBytes:      settings.MaxMessageBytes,
-		Gate:          p.gate,
 
 		MaxInflatedRecord: settings.MaxDecompressedBytes,
 	}
