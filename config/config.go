@@ -64,6 +64,8 @@ type Config struct {
 	GroupMinSessionTimeout        time.Duration
 	GroupMaxSessionTimeout        time.Duration
 	GroupInitialRebalanceDelay    time.Duration
+	MaxGroupsPerPartition         int
+	MaxOffsetsPerPartition        int
 	GroupMaxSize                  int
 	OffsetMetadataMaxBytes        int
 	OffsetsCommitTimeout          time.Duration

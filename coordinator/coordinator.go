@@ -73,6 +73,8 @@ func New(options Options) *Coordinator {
 	settings := group.Settings{
 		InitialRebalanceDelay:  cfg.GroupInitialRebalanceDelay,
 		MaxSize:                cfg.GroupMaxSize,
+		MaxGroups:              cfg.MaxGroupsPerPartition,
+		MaxOffsets:             cfg.MaxOffsetsPerPartition,
 		Retention:              cfg.OffsetsRetention,
 		RetentionCheckInterval: cfg.OffsetsRetentionCheckInterval,
 		Consumers:              cfg.Consumers,

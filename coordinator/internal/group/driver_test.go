@@ -73,6 +73,7 @@ func newDriver(t testing.TB, logger *slog.Logger) *driver {
 		now:      time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC),
 		onRecord: func(shard.Record) {},
 		settings: Settings{
+			MaxGroups: 1 << 30, MaxOffsets: 1 << 30,
 			MaxSize: 1 << 30, Retention: 24 * time.Hour, RetentionCheckInterval: 10 * time.Minute,
 			Consumers: config.ConsumerGroups{
 				Group:   config.Group{SessionTimeout: 10 * time.Second, HeartbeatInterval: 3 * time.Second},

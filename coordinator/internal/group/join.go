@@ -75,6 +75,9 @@ func (s *State) Join(j Join) {
 
 // foundClassic stores an empty classic group, in place of an empty consumer group if there is one.
 func (s *State) foundClassic(id string) (err error) {
+	if err := s.roomForGroup(id); err != nil {
+		return err
+	}
 	first := &kmsg.GroupMetadataValue{Version: groupVersion, CurrentStateTimestamp: s.env.Now().UnixMilli()}
 	if g := s.groups[id]; g.modern() != nil {
 		err = g.eraseConsumers(groupRecord(id, first))

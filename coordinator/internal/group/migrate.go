@@ -13,6 +13,9 @@ import (
 // upgrade makes a consumer group under an id that has none. The members of a classic group there
 // carry on in it with what they own, and their generation becomes their epoch.
 func (s *State) upgrade(id string) (*consumerGroup, error) {
+	if err := s.roomForGroup(id); err != nil {
+		return nil, err
+	}
 	existed := s.groups[id] != nil
 	g := s.ensureGroup(id)
 	err := g.eraseConsumers()

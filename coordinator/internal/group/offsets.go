@@ -67,6 +67,9 @@ func (s *State) prepareCommit(commit Commit) ([]offsetUpdate, []shard.Record, er
 	if err := s.admitCommit(commit); err != nil {
 		return nil, nil, err
 	}
+	if err := s.roomForOffsets(commit); err != nil {
+		return nil, nil, err
+	}
 
 	updates := make([]offsetUpdate, 0, len(commit.Offsets))
 	records := make([]shard.Record, 0, len(commit.Offsets))

@@ -33,7 +33,9 @@ func (p position) all(test func(kmsg.OffsetCommitValue) bool) bool {
 }
 
 // setPosition stores p, or forgets the partition if p holds nothing.
-func (g *group) setPosition(topic string, partition int32, p position) {
+func (s *State) setPosition(g *group, topic string, partition int32, p position) {
+	before := len(g.offsets[topic])
+	defer func() { s.positions += len(g.offsets[topic]) - before }()
 	if !p.committed && len(p.staged) == 0 {
 		if delete(g.offsets[topic], partition); len(g.offsets[topic]) == 0 {
 			delete(g.offsets, topic)

@@ -127,12 +127,12 @@ func (s *State) applyOffset(key offsetKey, value *kmsg.OffsetCommitValue) {
 		g := s.ensureGroup(key.group)
 		at := g.offsets[key.topic][key.partition]
 		at.commit(*value, len(at.staged))
-		g.setPosition(key.topic, key.partition, at)
+		s.setPosition(g, key.topic, key.partition, at)
 	} else if g := s.groups[key.group]; g != nil {
 		for _, staged := range g.offsets[key.topic][key.partition].staged {
 			s.unstage(staged.producerID, key)
 		}
-		g.setPosition(key.topic, key.partition, position{})
+		s.setPosition(g, key.topic, key.partition, position{})
 	}
 }
 

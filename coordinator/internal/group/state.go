@@ -30,6 +30,7 @@ import (
 type Settings struct {
 	InitialRebalanceDelay  time.Duration
 	MaxSize                int
+	MaxGroups, MaxOffsets  int // of one shard
 	Retention              time.Duration
 	RetentionCheckInterval time.Duration
 	Consumers              config.ConsumerGroups
@@ -56,6 +57,9 @@ type State struct {
 	started bool // loading is over, so timers may be set
 	groups  map[string]*group
 	pending list.List // of *pendingMember, oldest first, over all groups
+
+	positions  int // in the offsets of all groups
+	warnedFull time.Time
 
 	// transactions has, by producer id, the positions in which its open transaction staged offsets.
 	transactions map[int64]map[offsetKey]struct{}

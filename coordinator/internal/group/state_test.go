@@ -273,9 +273,10 @@ func (d *driver) membership(id string) string {
 
 // checkInvariants recomputes what the groups keep up to date step by step.
 func (d *driver) checkInvariants() {
-	pending, transactions := 0, map[int64]map[offsetKey]struct{}{}
+	pending, positions, transactions := 0, 0, map[int64]map[offsetKey]struct{}{}
 	for id, g := range d.state.groups {
 		for topic, partitions := range g.offsets {
+			positions += len(partitions)
 			for partition, at := range partitions {
 				for _, staged := range at.staged {
 					if transactions[staged.producerID] == nil {
@@ -321,6 +322,9 @@ func (d *driver) checkInvariants() {
 	}
 	if !reflect.DeepEqual(transactions, d.state.transactions) {
 		d.t.Errorf("the groups have staged %v, the shard %v", transactions, d.state.transactions)
+	}
+	if positions != d.state.positions {
+		d.t.Errorf("the groups have %d offsets, the shard %d", positions, d.state.positions)
 	}
 	if pending != d.state.pending.Len() {
 		d.t.Errorf("the groups have %d pending members, the shard %d", pending, d.state.pending.Len())

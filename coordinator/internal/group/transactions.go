@@ -47,7 +47,7 @@ func (s *State) stageOffset(producerID int64, key offsetKey, value kmsg.OffsetCo
 	at := g.offsets[key.topic][key.partition]
 	at.staged = slices.DeleteFunc(at.staged, func(o stagedOffset) bool { return o.producerID == producerID })
 	at.staged = append(at.staged, stagedOffset{producerID: producerID, value: value})
-	g.setPosition(key.topic, key.partition, at)
+	s.setPosition(g, key.topic, key.partition, at)
 	if s.transactions[producerID] == nil {
 		s.transactions[producerID] = map[offsetKey]struct{}{}
 	}
@@ -74,7 +74,7 @@ func (s *State) applyMarker(producerID int64, commit bool) {
 			committed++
 		}
 		at.staged = slices.Delete(at.staged, i, i+1)
-		g.setPosition(key.topic, key.partition, at)
+		s.setPosition(g, key.topic, key.partition, at)
 		touched[g.id] = g
 	}
 	delete(s.transactions, producerID)
