@@ -94,6 +94,34 @@ func TestEveryFlippedBitIsTracedToItsBatch(t *testing.T) {
 	})
 }
 
+func TestNoFlippedOffsetOrEpochPassesTheCheckOfHeaders(t *testing.T) {
+	const baseOffsetEnd, epochAt, epochEnd = 8, 12, 16
+	for _, batch := range []int64{0, 1, 2, 3, 9} { // at a segment's ends, and at and between index entries
+		for _, at := range []int64{0, baseOffsetEnd - 1, epochAt, epochEnd - 1} {
+			for _, bit := range []byte{1, 2, 0x80} {
+				withRig(t, func(t *testing.T, r *rig) {
+					r.fill(25)
+					r.restart()
+					must(t, r.CheckHeaders(10+batch, fillBytes))
+					r.edit(dataFile(10), func(data []byte) []byte { data[batch*fillBytes+at] ^= bit; return data })
+					if err := r.CheckHeaders(10+batch, fillBytes); !IsDamage(err) {
+						t.Errorf("bit %#x of byte %d of batch %d gave %v", bit, at, batch, err)
+					}
+				})
+			}
+		}
+	}
+}
+
+func TestTheCheckOfHeadersTakesGapsAndEpochsAsTheyWereWritten(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		must(t, r.AppendReplicated(slices.Concat(placed(2, 0, "a=1"), placed(5, 2, "b=2", "c=3"), placed(9, 3, "d=4")), 3))
+		for offset := range int64(11) {
+			must(t, r.CheckHeaders(offset, 1<<20))
+		}
+	})
+}
+
 func TestADamagedLengthSetsNoMemoryAside(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		r.configure(func(s *config.Topic) { s.SegmentBytes = 1 << 30 })

@@ -92,14 +92,23 @@ func (l *Log) ReadWithAborts(offset int64, maxBytes int, limit Limit, atLeastOne
 }
 
 func (v view) read(offset int64, maxBytes int, atLeastOne bool) (Range, *segment.Segment, error) {
+	s := v.source(offset)
+	if s == nil {
+		return Range{}, nil, nil
+	}
+	r, err := s.Read(offset, v.limit, maxBytes, atLeastOne)
+	r.More = r.More || s.Summary().Next < v.limit
+	return r, s, err
+}
+
+// source returns the first segment with a batch that ends at or after offset, or nil.
+func (v view) source(offset int64) *segment.Segment {
 	for _, s := range v.segments[segmentAt(v.segments, offset):] {
 		if sum := s.Summary(); sum.Next > offset && sum.Size > 0 {
-			r, err := s.Read(offset, v.limit, maxBytes, atLeastOne)
-			r.More = r.More || sum.Next < v.limit
-			return r, s, err
+			return s
 		}
 	}
-	return Range{}, nil, nil
+	return nil
 }
 
 // readRecords is read without the runs of empty batches.

@@ -119,9 +119,29 @@ func (l *Log) verifySuspected() {
 	if err != nil || offset < v.start || offset >= v.end {
 		return
 	}
-	s := v.segments[segmentAt(v.segments, offset)]
-	want, epochAt := l.describe(s)
-	l.judge(v, s.Check(want, offset, int64(l.manager.config.ReplicaFetchMaxBytes), epochAt))
+	if s := v.source(offset); s != nil {
+		want, epochAt := l.describe(s)
+		l.judge(v, s.Check(want, offset, int64(l.manager.config.ReplicaFetchMaxBytes), epochAt))
+	}
+}
+
+// CheckHeaders verifies the base offsets and leader epochs in what a read from offset has returned. A
+// follower cannot: no checksum covers them, and it would take a wrong one for the work of compaction
+// or of an election. Damage takes the log offline.
+func (l *Log) CheckHeaders(offset int64, bytes int) error {
+	l.mu.Lock()
+	v, epochs := l.viewLocked(ToEnd), slices.Clone(l.epochs)
+	l.mu.Unlock()
+	epochAt := func(offset int64) int32 {
+		if offset >= v.end {
+			return noEpoch // appended since, perhaps in a new epoch
+		}
+		return epochs.at(offset)
+	}
+	if s := v.source(offset); s != nil {
+		l.judge(v, s.CheckHeaders(s.Summary(), offset, int64(bytes), epochAt))
+	}
+	return l.Err()
 }
 
 // describe returns what a segment should hold.

@@ -65,6 +65,21 @@ func TestAFollowerThatAsksAgainHasTheLeaderVerifyItself(t *testing.T) {
 	})
 }
 
+func TestAFollowerThatCatchesUpIsNotSentAWrongBaseOffset(t *testing.T) {
+	with(t, nil, func(f *fixture) {
+		f.Append(0)
+		f.fetch(1, 2)
+		f.SetISR(1, 2)
+		f.fetch(0, 3)
+		f.wantErr(f.Disk.Rot(f.p.Log().Dir()+"/orders-0/00000000000000000000.log", 7), nil)
+		_, err := f.read(follower(3), f.at(0))
+		if !log.IsDamage(err) {
+			t.Fatalf("the fetch gave %v", err)
+		}
+		f.wantResignations("[true]")
+	})
+}
+
 func TestADamagedReplicaIsLeftAloneUntilAnotherLeadsAndAnswers(t *testing.T) {
 	with(t, nil, func(f *fixture) {
 		sound := f.damageFirstBatch()

@@ -78,6 +78,10 @@ func (p *Partition) Fetch(reader *Reader, read Read, now time.Time) (Fetched, er
 		return fetched, nil
 	}
 	records, aborted, err := p.log.ReadWithAborts(read.Offset, read.MaxBytes, reader.Limit, read.AtLeastOne)
+	if err == nil && fetched.CatchingUp && records.Length > 0 {
+		// What an in-sync follower reads was written moments ago. This may have lain on the disk.
+		err = p.log.CheckHeaders(read.Offset, records.Length)
+	}
 
 	// The role may have changed during the read, and the log with it. And the offsets are taken
 	// last, so that no record lies beyond the high watermark that goes with it.

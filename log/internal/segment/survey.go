@@ -202,15 +202,27 @@ func (v *survey) resume(damaged int64) (record.Batch, int64, error) {
 	return nil, v.end, nil
 }
 
-// Check verifies at least the given bytes from the batch that holds offset, and the batch after.
+// Check verifies at least the given bytes from the batch that holds offset. It includes the batch on
+// either side, since only its neighbours can show that a batch's base offset is wrong.
 func (s *Segment) Check(want Summary, offset, bytes int64, epochAt EpochAt) error {
-	scanner := s.Batches(offset)
+	return s.check(want, offset, bytes, epochAt, wholeBatches)
+}
+
+// CheckHeaders is Check for only the fields that a batch's checksum leaves out.
+func (s *Segment) CheckHeaders(want Summary, offset, bytes int64, epochAt EpochAt) error {
+	return s.check(want, offset, bytes, epochAt, headersOnly)
+}
+
+func (s *Segment) check(want Summary, offset, bytes int64, epochAt EpochAt, d depth) error {
+	scanner := s.scanFrom(offset-1, d)
 	defer scanner.Close()
-	for limit := scanner.position + bytes; scanner.Next() && scanner.position < want.Size; {
+	for limit := int64(-1); scanner.Next() && scanner.position < want.Size; {
 		if reason := misplaced(scanner.Batch(), want, epochAt); reason != "" {
 			return scanner.corrupt(reason)
 		}
-		if scanner.position > limit {
+		if limit < 0 {
+			limit = scanner.position + int64(scanner.Batch().Size()) + bytes
+		} else if scanner.position > limit {
 			break
 		}
 	}
