@@ -100,11 +100,11 @@ func (a *active) upkeep() {
 
 // reportAwaited says which brokers keep partitions offline: when that changes, and now and then.
 func (a *active) reportAwaited() {
-	partitions, brokers := a.view().Awaited()
+	partitions, brokers := a.view().Awaited(a.brokers.allLogEnds())
 	if partitions > 0 && (!slices.Equal(brokers, a.awaited) || time.Since(a.awaitedAt) > 30*time.Second) {
 		a.awaitedAt = time.Now()
-		a.log.Warn("partitions have no leader until these brokers return, because any of them may "+
-			"hold the most records; an unclean election would choose without them",
+		a.log.Warn("partitions have no leader until these brokers return with logs that they can read, "+
+			"because any of them may hold the most records; an unclean election would choose without them",
 			"partitions", partitions, "brokers", brokers)
 	}
 	a.awaited = brokers

@@ -269,6 +269,12 @@ func (w *brokerWatch) takeLogEnds() []state.LogEnd {
 	return slices.Collect(maps.Values(w.logEnds))
 }
 
+func (w *brokerWatch) allLogEnds() []state.LogEnd {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return slices.Collect(maps.Values(w.logEnds))
+}
+
 // reviewLogEnds has the answers looked at again, in case an election from them failed to commit.
 func (w *brokerWatch) reviewLogEnds() {
 	w.mu.Lock()

@@ -208,7 +208,7 @@ func (c *cluster) startHost(h *host) {
 	c.network.listen(p, p.brokerAddress, p.controllerAddress)
 	registration := Registration{
 		InterBroker: p.brokerAddress, PreviousEpoch: h.cleanEpoch, Directories: [][16]byte{h.directory},
-		LogEnd: func([16]byte, int32) (int32, int64, bool) { return 0, h.logEnd, true },
+		LogEnd: func([16]byte, int32) (int32, int64, LogState) { return 0, h.logEnd, LogReadable },
 	}
 	h.cleanEpoch = -1
 	p.broker.Go(func() { c.runBroker(h, p, registration) })

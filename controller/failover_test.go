@@ -67,7 +67,7 @@ func TestLeaderThatGaveUpIsNotPutBackAtOnce(t *testing.T) {
 		topic := c.hosts[1].image().Topic("t")
 		old := topic.Partition(0).Leader
 		leads := c.everywhere(c.running(), func(m *metadata.Image) bool { return m.Topic("t").Partition(0).Leader == old })
-		c.must(c.hosts[old].Resign(c.t.Context(), topic.ID, 0, false))
+		c.must(c.hosts[old].Resign(c.t.Context(), []PartitionID{{TopicID: topic.ID}}, false))
 		time.Sleep(5 * time.Second)
 		c.awaitFullISRs()
 		if leads() {

@@ -35,7 +35,7 @@ func FuzzServe(f *testing.F) {
 	seedCall(f, registerControllerCall{metadata.Controller{ID: 2, Levels: levels}})
 	seedCall(f, heartbeatCall{From: from, Park: true, Testimony: []testimony{{}}, LogEnds: []state.LogEnd{{}}})
 	seedCall(f, changeISRCall{from, []ISRChange{{ISR: []Member{from}}}})
-	seedCall(f, resignCall{From: from})
+	seedCall(f, resignCall{From: from, Partitions: []PartitionID{{}}})
 	seedCall(f, producerIDsCall{from})
 	seedCall(f, leaveCall{from})
 	seedCall(f, adminCall{19, 7, createRequest("u", 1, 1).AppendTo(nil), time.Second})

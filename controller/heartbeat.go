@@ -219,10 +219,7 @@ func (n *Node) sendReports(logEnd LogEndFunc) {
 		})
 		for _, q := range questions {
 			end := state.LogEnd{TopicID: q.TopicID, Partition: q.Partition, LeaderEpoch: q.LeaderEpoch}
-			var ok bool
-			if end.LastEpoch, end.End, ok = logEnd(q.TopicID, q.Partition); !ok {
-				end.LastEpoch, end.End = -1, -1
-			}
+			end.LastEpoch, end.End, end.State = logEnd(q.TopicID, q.Partition)
 			h.LogEnds = append(h.LogEnds, end)
 		}
 		if _, ok := n.beat(h); !ok {

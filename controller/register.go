@@ -16,8 +16,18 @@ import (
 	"github.com/ottla-dev/ottla/controller/metadata"
 )
 
-// A LogEndFunc says where this broker's replica of a partition ends, if it has one.
-type LogEndFunc = func(topicID [16]byte, partition int32) (lastEpoch int32, end int64, ok bool)
+// A LogEndFunc says where this broker's replica of a partition ends, if its log is readable.
+type LogEndFunc = func(topicID [16]byte, partition int32) (lastEpoch int32, end int64, state LogState)
+
+// A LogState says whether a replica's log can be compared with others.
+type LogState = state.LogState
+
+// The states of a log.
+const (
+	LogReadable   = state.LogReadable
+	LogLost       = state.LogLost
+	LogUnreadable = state.LogUnreadable
+)
 
 // A Registration describes this process's broker.
 type Registration struct {

@@ -15,6 +15,8 @@ type (
 	ISRChange = state.ISRChange
 	// A Member is one process of one broker.
 	Member = state.Member
+	// A PartitionID names a partition.
+	PartitionID = state.PartitionID
 )
 
 // member waits for Register, since the broker may see its registration in an image first.
@@ -70,17 +72,16 @@ func (n *Node) ChangeISR(ctx context.Context, changes []ISRChange) ([]error, err
 }
 
 type resignCall struct {
-	From      Member
-	TopicID   [16]byte
-	Partition int32
-	Damaged   bool
+	From       Member
+	Partitions []PartitionID
+	Damaged    bool
 }
 
 func (resignCall) kind() wire.Kind { return wire.KindResign }
 
 func (c resignCall) serve(ctx context.Context, a *active) (uint64, error) {
 	return a.decide(ctx, func(v state.View) (state.Decision, error) {
-		d, err := v.Resign(c.From, c.TopicID, c.Partition, c.Damaged)
+		d, err := v.Resign(c.From, c.Partitions, c.Damaged)
 		if !c.Damaged && len(d.Records) > 0 {
 			a.brokers.resigned(c.From.ID)
 		}
@@ -88,12 +89,12 @@ func (c resignCall) serve(ctx context.Context, a *active) (uint64, error) {
 	})
 }
 
-// Resign takes this broker's replica out of the ISR and the leadership. A damaged one also leaves
-// the eligible replicas; an undamaged one resigns only if another can lead.
-func (n *Node) Resign(ctx context.Context, topicID [16]byte, partition int32, damaged bool) error {
+// Resign takes this broker's replicas out of the ISR and the leadership, in one commit. A damaged one
+// also leaves the eligible replicas; an undamaged one resigns only if another can lead.
+func (n *Node) Resign(ctx context.Context, partitions []PartitionID, damaged bool) error {
 	self, err := n.member(ctx)
 	if err == nil {
-		_, err = forward(ctx, n, callPatience, resignCall{self, topicID, partition, damaged})
+		_, err = forward(ctx, n, callPatience, resignCall{self, partitions, damaged})
 	}
 	return err
 }

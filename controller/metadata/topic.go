@@ -156,7 +156,3 @@ func (p *Partition) Equal(q *Partition) bool {
 		slices.Equal(p.Adding, q.Adding) && slices.Equal(p.Removing, q.Removing) &&
 		slices.Equal(p.Offline, q.Offline)
 }
-
-// Unreadable stands for the end of a log that is offline but not known to be damaged. It may hold
-// records that no other replica has, so an election that compares logs waits for it.
-const Unreadable = -2

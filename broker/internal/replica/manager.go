@@ -26,7 +26,7 @@ import (
 // A Controller rules on what a leader asks for.
 type Controller interface {
 	ChangeISR(ctx context.Context, changes []controller.ISRChange) ([]error, error)
-	Resign(ctx context.Context, topicID [16]byte, partition int32, damaged bool) error
+	Resign(ctx context.Context, partitions []controller.PartitionID, damaged bool) error
 	LastContact() time.Time
 }
 
@@ -191,15 +191,15 @@ func (m *Manager) LogFailed(failed *log.Log) {
 }
 
 // LogEnd says how far the local replica of a partition reaches, for an election that compares logs.
-func (m *Manager) LogEnd(topicID [16]byte, partition int32) (lastEpoch int32, end int64, ok bool) {
+func (m *Manager) LogEnd(topicID [16]byte, partition int32) (lastEpoch int32, end int64, state controller.LogState) {
 	p := m.Find(topicID, partition)
 	switch {
 	case p != nil && p.log != nil && p.log.Unreadable():
-		return -1, metadata.Unreadable, true
+		return 0, 0, controller.LogUnreadable
 	case p == nil || p.Status().Offline:
-		return -1, -1, false
+		return 0, 0, controller.LogLost
 	}
-	return p.log.LastEpoch(), p.log.Offsets().End, true
+	return p.log.LastEpoch(), p.log.Offsets().End, controller.LogReadable
 }
 
 // Logs gives read access to the broker's storage, for inspection.

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/ottla-dev/ottla/controller"
 	"github.com/ottla-dev/ottla/controller/metadata"
 	"github.com/ottla-dev/ottla/log"
 )
@@ -124,7 +125,7 @@ func (m *Manager) mend(p *Partition, state mend) {
 		// The metadata may show an earlier resignation, since which the leader may have asked to
 		// take this replica back. Only a new one makes sure that nobody counts on its log.
 		ctx, cancel := context.WithTimeout(m.ctx, controllerTimeout)
-		err = m.controller.Resign(ctx, p.id.TopicID, p.id.Partition, true)
+		err = m.controller.Resign(ctx, []controller.PartitionID{p.partitionID()}, true)
 		cancel()
 		state.resigned = err == nil
 	}

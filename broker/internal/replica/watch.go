@@ -2,9 +2,12 @@ package replica
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/ottla-dev/ottla/controller"
 )
 
 const (
@@ -112,18 +115,37 @@ func (m *Manager) checkIsolation(now time.Time, lease time.Duration) {
 func (m *Manager) scan(now time.Time, judgeLag bool) {
 	since := now.Add(-m.Config().ReplicaLagTimeMax)
 	excused := func(id int32) bool { return !judgeLag || m.contacts.keptWaiting(id, since, now) }
-	ctx, cancel := context.WithTimeout(m.ctx, stallAfter)
-	defer cancel()
+	var failed, stuck []controller.PartitionID
 	for p := range m.All() {
 		if lagging := p.check(now, excused); lagging != nil {
 			m.logger.Warn("removing followers from the ISR: they have lagged for replica.lag.time.max.ms",
 				"topic", p.id.Topic, "partition", p.id.Partition, "followers", lagging)
 		}
-		if damaged, ok := p.shouldResign(since, now); ok && ctx.Err() == nil {
-			// The condition outlasts a failed call, so the next scan tries again.
-			_ = m.controller.Resign(ctx, p.id.TopicID, p.id.Partition, damaged)
+		if damaged, ok := p.shouldResign(since, now); ok && damaged {
+			failed = append(failed, p.partitionID())
+		} else if ok {
+			stuck = append(stuck, p.partitionID())
 		}
 	}
+	m.resign(failed, true)
+	m.resign(stuck, false)
+}
+
+// resign gives up many replicas in one call, since a disk takes thousands with it. The cause outlasts
+// a call that fails, so the next scan tries again.
+func (m *Manager) resign(partitions []controller.PartitionID, damaged bool) {
+	for some := range slices.Chunk(partitions, maxProposals) {
+		ctx, cancel := context.WithTimeout(m.ctx, stallAfter)
+		err := m.controller.Resign(ctx, some, damaged)
+		cancel()
+		if errors.Is(err, context.DeadlineExceeded) {
+			return
+		}
+	}
+}
+
+func (p *Partition) partitionID() controller.PartitionID {
+	return controller.PartitionID{TopicID: p.id.TopicID, Partition: p.id.Partition}
 }
 
 // drift is what the log changes by itself, through retention and compaction.

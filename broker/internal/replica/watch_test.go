@@ -1,7 +1,9 @@
 package replica_test
 
 import (
+	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/ottla-dev/ottla/broker/internal/replica"
@@ -37,4 +39,19 @@ func TestALeaderResignsIfItsDiskStallsButNotIfItIsSlow(t *testing.T) {
 			f.wantResignations("[]")
 		})
 	}
+}
+
+func TestTheReplicasOfAFailedDiskResignTogether(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const partitions = 40
+		b := replicatest.Start(t, partitions, nil)
+		b.Disk.Inject(func(vfs.Op, string) error { return syscall.EIO })
+		if _, err := b.Replica(0).Append(replicatest.Batch(1), replica.AnyEpoch, false, time.Now()); err == nil {
+			t.Fatal("the append did not fail")
+		}
+		time.Sleep(10 * time.Second)
+		if most := b.MostResigned(); most != partitions {
+			t.Errorf("at most %d of %d replicas resigned in one call", most, partitions)
+		}
+	})
 }

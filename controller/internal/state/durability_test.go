@@ -126,7 +126,7 @@ func (w *world) disturb(b *modelBroker) {
 	case 1:
 		w.commit(w.Suspect("suspected", b.ID))
 	case 2:
-		w.try(w.Resign(b.Member, w.topicID, 0, false))
+		w.try(w.Resign(b.Member, []PartitionID{{TopicID: w.topicID}}, false))
 	case 3:
 		w.commit(w.RestorePreferred(func(int32) bool { return true }))
 	case 4:

@@ -90,31 +90,48 @@ func describeISRChange(left, joined []int32) string {
 	return "the leader confirmed the ISR"
 }
 
-// Resign takes the sender's replica out of the ISR and the leadership. A damaged one also
+// A PartitionID names a partition.
+type PartitionID struct {
+	TopicID   [16]byte
+	Partition int32
+}
+
+// Resign takes the sender's replicas out of the ISR and the leadership. A damaged one also
 // leaves the ELR, and cannot be elected until it rejoins the ISR or its broker restarts.
-// An undamaged leader may go only if it has a successor.
-func (v View) Resign(m Member, topicID [16]byte, partition int32, damaged bool) (Decision, error) {
+// An undamaged leader may go only if it has a successor; it is an error if then none goes.
+func (v View) Resign(m Member, partitions []PartitionID, damaged bool) (Decision, error) {
 	if err := v.CheckBroker(m); err != nil {
 		return Decision{}, err
 	}
-	t := v.Image.TopicByID(topicID)
-	if p := t.Partition(partition); p == nil || !slices.Contains(p.Replicas, m.ID) {
-		return Decision{}, nil // deleted or moved: it has nothing left to give up
-	}
-	d := v.draft()
-	r := d.revise(t, partition)
 	reason := fmt.Sprintf("broker %d resigned", m.ID)
 	if damaged {
 		reason += " because its log is damaged"
-		// Without a new epoch the leader could add it again for a fetch from before the damage,
-		// and a recovery would go by what it said of its log then.
-		r.newLeaderEpoch = r.Leader != metadata.NoLeader || !slices.Contains(r.Offline, m.ID)
-		r.distrust(m.ID)
-		r.Offline = with(r.Offline, m.ID)
-	} else if !r.withdraw(m.ID) {
-		return Decision{}, refuse(kerr.EligibleLeadersNotAvailable,
-			"no other replica of %s-%d can lead", t.Name, partition)
 	}
-	d.save(r, reason)
+	d, seen := v.draft(), map[PartitionID]bool{}
+	var records []metadata.Record
+	var refusal error
+	for _, id := range partitions {
+		t := v.Image.TopicByID(id.TopicID)
+		if p := t.Partition(id.Partition); p == nil || !slices.Contains(p.Replicas, m.ID) || seen[id] {
+			continue // deleted or moved: it has nothing left to give up
+		}
+		seen[id] = true
+		r := d.revise(t, id.Partition)
+		if damaged {
+			// Without a new epoch the leader could add it again for a fetch from before the damage,
+			// and a recovery would go by what it said of its log then.
+			r.newLeaderEpoch = r.Leader != metadata.NoLeader || !slices.Contains(r.Offline, m.ID)
+			r.distrust(m.ID)
+			r.Offline = with(r.Offline, m.ID)
+		} else if !r.withdraw(m.ID) {
+			refusal = refuse(kerr.EligibleLeadersNotAvailable, "no other replica of %s-%d can lead", t.Name, id.Partition)
+			continue
+		}
+		records = d.conclude(records, r, reason)
+	}
+	if len(records) == 0 {
+		return Decision{}, refusal
+	}
+	d.add(records...)
 	return d.Decision, nil
 }

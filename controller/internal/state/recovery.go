@@ -21,8 +21,45 @@ type LogEnd struct {
 	TopicID                [16]byte
 	Partition, LeaderEpoch int32 // of the Recovery
 	From                   Member
-	LastEpoch              int32 // of the last batch; -1 if there is none
-	End                    int64 // -1 if there is no log or a damaged one; or metadata.Unreadable
+	State                  LogState
+	LastEpoch              int32 // of a readable log's last batch; -1 if there is none
+	End                    int64 // of a readable log
+}
+
+// A LogState says whether a replica's log can be compared with others.
+type LogState uint8
+
+// The states of a log. Their numbers travel between nodes.
+const (
+	LogReadable LogState = iota
+	// LogLost is a log that does not exist, or whose bytes are known to be wrong.
+	LogLost
+	// LogUnreadable is offline because of its disk. It may hold records that no other replica has, so
+	// an election that compares logs waits for it.
+	LogUnreadable
+)
+
+type question struct {
+	topicID                        [16]byte
+	partition, leaderEpoch, broker int32
+}
+
+func (r Recovery) question(broker int32) question {
+	return question{r.TopicID, r.Partition, r.LeaderEpoch, broker}
+}
+
+// answers leaves out those of earlier processes, and puts a lost log below an empty one.
+func (v View) answers(ends []LogEnd) map[question]LogEnd {
+	answers := make(map[question]LogEnd, len(ends))
+	for _, end := range ends {
+		if end.State == LogLost {
+			end.LastEpoch, end.End = -1, -1
+		}
+		if v.CheckBroker(end.From) == nil {
+			answers[question{end.TopicID, end.Partition, end.LeaderEpoch, end.From.ID}] = end
+		}
+	}
+	return answers
 }
 
 // Recoveries lists the partitions that wait for Recover.
@@ -56,13 +93,17 @@ func recoveryOf(image *metadata.Image, t *metadata.Topic, index int32) Recovery 
 }
 
 // Awaited counts the partitions that have no leader until a broker returns, and lists those brokers.
-func (v View) Awaited() (partitions int, brokers []int32) {
+// Among them are live ones that have answered that they cannot read their log.
+func (v View) Awaited(ends []LogEnd) (partitions int, brokers []int32) {
+	answers := v.answers(ends)
 	for t := range v.Image.Topics() {
 		for i, p := range t.Partitions() {
 			if p.Leader != metadata.NoLeader {
 				continue
 			}
-			if missing := slices.Concat(p.ELR, recoveryOf(v.Image, t, i).Missing); len(missing) > 0 {
+			r := recoveryOf(v.Image, t, i)
+			unreadable := slices.DeleteFunc(r.Ask, func(id int32) bool { return answers[r.question(id)].State != LogUnreadable })
+			if missing := slices.Concat(p.ELR, r.Missing, unreadable); len(missing) > 0 {
 				partitions++
 				for _, id := range missing {
 					brokers = with(brokers, id)
@@ -77,23 +118,13 @@ func (v View) Awaited() (partitions int, brokers []int32) {
 // Recover elects the replica with the most complete log, for each recovery that has all
 // its answers and misses nobody. Answers from an earlier process or recovery are ignored.
 func (v View) Recover(ends []LogEnd) Decision {
-	type question struct {
-		topicID                        [16]byte
-		partition, leaderEpoch, broker int32
-	}
-	answers := make(map[question]LogEnd, len(ends))
-	for _, end := range ends {
-		if v.CheckBroker(end.From) == nil {
-			answers[question{end.TopicID, end.Partition, end.LeaderEpoch, end.From.ID}] = end
-		}
-	}
+	answers := v.answers(ends)
 	d := v.draft()
 	var records []metadata.Record
 	for _, recovery := range v.Recoveries() {
 		var logs []LogEnd
 		for _, id := range recovery.Ask {
-			q := question{recovery.TopicID, recovery.Partition, recovery.LeaderEpoch, id}
-			if end, ok := answers[q]; ok && end.End != metadata.Unreadable {
+			if end, ok := answers[recovery.question(id)]; ok && end.State != LogUnreadable {
 				logs = append(logs, end)
 			}
 		}

@@ -141,9 +141,7 @@ func (s *script) run(command string, a args, input string) {
 	case "change-isr":
 		s.changeISR(a)
 	case "resign":
-		topic, index := splitPartition(a.words[0])
-		sender := s.sender(a, a.number("from", -1))
-		s.report(s.Resign(sender, s.Image.Topic(topic).ID, index, a.has("damaged")))
+		s.resign(a)
 	case "recover":
 		s.recover(a)
 	case "restore-preferred":
@@ -243,20 +241,43 @@ func (s *script) changeISR(a args) {
 	}
 }
 
-// recover answers every recovery with arguments of the form broker=(last epoch,end).
+func (s *script) resign(a args) {
+	var partitions []PartitionID
+	for _, word := range a.words {
+		if strings.Contains(word, "-") {
+			topic, index := splitPartition(word)
+			partitions = append(partitions, PartitionID{s.Image.Topic(topic).ID, index})
+		}
+	}
+	s.report(s.Resign(s.sender(a, a.number("from", -1)), partitions, a.has("damaged")))
+}
+
+// recover answers every recovery with arguments of the form broker=(last epoch,end), or by naming
+// the broker in lost=(...) or unreadable=(...).
 func (s *script) recover(a args) {
 	var ends []LogEnd
 	for _, r := range s.Recoveries() {
 		s.printf("ask=%v missing=%v", r.Ask, r.Missing)
 		for _, id := range r.Ask {
-			if log := a.ids(fmt.Sprint(id)); len(log) > 0 {
-				ends = append(ends, LogEnd{
-					TopicID: r.TopicID, Partition: r.Partition, From: s.sender(a, id),
-					LeaderEpoch: a.number("leader-epoch", r.LeaderEpoch),
-					LastEpoch:   log[0], End: int64(log[1]),
-				})
+			end := LogEnd{
+				TopicID: r.TopicID, Partition: r.Partition, From: s.sender(a, id),
+				LeaderEpoch: a.number("leader-epoch", r.LeaderEpoch),
 			}
+			switch log := a.ids(fmt.Sprint(id)); {
+			case slices.Contains(a.ids("lost"), id):
+				end.State = LogLost
+			case slices.Contains(a.ids("unreadable"), id):
+				end.State = LogUnreadable
+			case len(log) > 0:
+				end.LastEpoch, end.End = log[0], int64(log[1])
+			default:
+				continue
+			}
+			ends = append(ends, end)
 		}
+	}
+	if partitions, brokers := s.Awaited(ends); a.has("awaited") {
+		s.printf("%d partitions wait for %v", partitions, brokers)
 	}
 	s.report(s.Recover(ends), nil)
 }

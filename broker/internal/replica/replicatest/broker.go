@@ -33,13 +33,14 @@ type Broker struct {
 	Logs *log.Manager
 	t    *testing.T
 
-	mu        sync.Mutex
-	answer    error
-	cutOff    time.Time
-	proposals [][]int32
-	resigned  []bool
-	offered   []byte
-	refusal   error
+	mu           sync.Mutex
+	answer       error
+	cutOff       time.Time
+	proposals    [][]int32
+	resigned     []bool
+	mostResigned int
+	offered      []byte
+	refusal      error
 }
 
 // Start returns a broker that leads the given number of partitions of Topic, each with replicas 1,
@@ -189,6 +190,13 @@ func (b *Broker) Requests() (proposals [][]int32, resigned []bool) {
 	return proposals, resigned
 }
 
+// MostResigned is the most partitions that were given up in one call.
+func (b *Broker) MostResigned() int {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.mostResigned
+}
+
 // ChangeISR implements [replica.Controller].
 func (b *Broker) ChangeISR(_ context.Context, changes []controller.ISRChange) ([]error, error) {
 	b.mu.Lock()
@@ -204,10 +212,10 @@ func (b *Broker) ChangeISR(_ context.Context, changes []controller.ISRChange) ([
 }
 
 // Resign implements [replica.Controller].
-func (b *Broker) Resign(_ context.Context, _ [16]byte, _ int32, damaged bool) error {
+func (b *Broker) Resign(_ context.Context, partitions []controller.PartitionID, damaged bool) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.resigned = append(b.resigned, damaged)
+	b.resigned, b.mostResigned = append(b.resigned, damaged), max(b.mostResigned, len(partitions))
 	return nil
 }
 
