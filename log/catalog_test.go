@@ -38,7 +38,7 @@ func TestAChangeToALargeCatalogWritesOnlyItself(t *testing.T) {
 		r.powerCut()
 		r.remove("/data/added-0")
 		must(t, r.open())
-		equalList(t, "missing logs", r.m.Missing(), added.ID())
+		equalList(t, "missing logs", r.vanished, added.ID().Topic)
 		r.stop()
 		equal(t, "that a stop leaves amendments", slices.Contains(r.names("/data"), amendmentsFile), false)
 	})
@@ -84,7 +84,7 @@ func TestACrashWhileAmendmentsAreFoldedMissesNoDeletedLog(t *testing.T) {
 			reached = steps.Load() >= step
 			r.powerCut()
 			must(t, r.open())
-			equalList(t, "missing logs", r.m.Missing())
+			equalList(t, "missing logs", r.vanished)
 		})
 	}
 }

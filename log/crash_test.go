@@ -292,7 +292,7 @@ func TestNoInterruptionBreaksAnOperation(t *testing.T) {
 						fault.after(r, n)
 						r.start()
 						must(t, r.Err())
-						equalList(t, "missing logs", r.m.Missing())
+						equalList(t, "missing logs", r.vanished)
 						c.check(r, before, err == nil)
 						r.checkTidy()
 					})

@@ -1,8 +1,10 @@
 package log
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"math"
 	"os"
 	"slices"
@@ -31,6 +33,7 @@ type rig struct {
 	dirs     *Dirs
 	m        *Manager
 	reported chan *Log // by OnOffline
+	vanished []string  // the topics that the last start has logged as such
 }
 
 // newRig starts a rig whose segments hold about 1,000 bytes and whose records never expire.
@@ -64,8 +67,30 @@ func (r *rig) open() (err error) {
 	if r.dirs, err = OpenDirs(r.fs, r.config.LogDirs, 1); err != nil {
 		return err
 	}
-	r.m, err = Open(r.dirs, Options{Config: r.config, OnOffline: func(l *Log) { r.reported <- l }})
+	r.vanished = nil
+	logger := slog.New(vanishedLogs{slog.DiscardHandler, r})
+	r.m, err = Open(r.dirs, Options{Config: r.config, Logger: logger, OnOffline: func(l *Log) { r.reported <- l }})
 	return err
+}
+
+// vanishedLogs is a log handler that fills rig.vanished.
+type vanishedLogs struct {
+	slog.Handler
+	rig *rig
+}
+
+func (vanishedLogs) Enabled(_ context.Context, level slog.Level) bool {
+	return level >= slog.LevelError
+}
+
+func (h vanishedLogs) Handle(_ context.Context, r slog.Record) error {
+	r.Attrs(func(a slog.Attr) bool {
+		if a.Key == "topic" && strings.Contains(r.Message, "vanished") {
+			h.rig.vanished = append(h.rig.vanished, a.Value.String())
+		}
+		return true
+	})
+	return nil
 }
 
 func (r *rig) start() {

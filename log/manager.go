@@ -34,7 +34,6 @@ type Manager struct {
 	roots     []*logDir
 
 	previousEpoch int64
-	missing       []ID
 
 	queue          jobQueue
 	nextCheckpoint atomic.Int64 // no log is due for one before this time
@@ -81,9 +80,6 @@ func compareIDs(a, b ID) int {
 // PreviousEpoch is the broker epoch that the last process closed with. It is -1 if that one
 // crashed, or if anything has been lost or damaged since.
 func (m *Manager) PreviousEpoch() int64 { return m.previousEpoch }
-
-// Missing lists the logs that had synced data, were not deleted, and were gone at Open.
-func (m *Manager) Missing() []ID { return m.missing }
 
 // Logs returns every log, also those that are offline, by name.
 func (m *Manager) Logs() []*Log {

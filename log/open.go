@@ -140,7 +140,7 @@ func (m *Manager) accountFor(expected map[ID]bool) {
 			m.logs[id.name()] = l
 		default:
 			m.logger.Error("partition has vanished from the disk", "topic", id.Topic, "partition", id.Partition)
-			m.missing, m.previousEpoch = append(m.missing, id), unclean
+			m.previousEpoch = unclean
 		}
 	}
 }

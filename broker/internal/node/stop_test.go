@@ -1,39 +1,22 @@
 package node_test
 
 import (
-	"log/slog"
-	"net/netip"
+	"errors"
+	"strings"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
 
-	"github.com/ottla-dev/ottla/broker/internal/node"
-	"github.com/ottla-dev/ottla/broker/internal/sim/memnet"
-	"github.com/ottla-dev/ottla/config"
-	"github.com/ottla-dev/ottla/controller"
+	"github.com/ottla-dev/ottla/broker/internal/replica"
+	"github.com/ottla-dev/ottla/broker/internal/replica/replicatest"
 	"github.com/ottla-dev/ottla/log/vfs"
 )
 
 func TestASecondStopWaitsForTheFirstWhileTimePasses(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		cfg, _, err := config.New(map[string]string{
-			"listeners": "PLAINTEXT://192.0.2.1:9092", "log.dirs": "/data", "ottla.metrics.listen": "off",
-		})
-		if err != nil {
-			t.Fatal(err)
-		}
-		disk := vfs.NewMem(1)
-		n, err := node.Start(t.Context(), node.Options{
-			Config:    cfg,
-			Logger:    slog.New(slog.DiscardHandler),
-			FS:        disk.Mount(),
-			Network:   memnet.New(1).Start(netip.MustParseAddr("192.0.2.1")),
-			OpenStore: func(string) (controller.Store, error) { return controller.NewMemStore(), nil },
-		})
-		if err != nil {
-			t.Fatal(err)
-		}
-		disk.Inject(func(vfs.Op, string) error {
+		n := startLone(t, nil)
+		n.disk.Inject(func(vfs.Op, string) error {
 			time.Sleep(time.Second)
 			return nil
 		})
@@ -49,6 +32,23 @@ func TestASecondStopWaitsForTheFirstWhileTimePasses(t *testing.T) {
 		}
 		if err := <-closed; err != nil {
 			t.Error(err)
+		}
+	})
+}
+
+func TestAStopReportsALogThatIsOffline(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := startLone(t, nil)
+		n.createTopic("t")
+		p, err := n.Replicas().Partition(n.Image().Topic("t"), 0)
+		n.check(err)
+		n.disk.Inject(func(vfs.Op, string) error { return syscall.EIO })
+		if _, err := p.Append(replicatest.Batch(1), replica.AnyEpoch, false, time.Now()); err == nil {
+			t.Fatal("the append did not fail")
+		}
+		n.disk.Inject(nil)
+		if err := n.Close(); !errors.Is(err, syscall.EIO) || !strings.Contains(err.Error(), `"t-0"`) {
+			t.Errorf("the stop gave %v", err)
 		}
 	})
 }

@@ -1,0 +1,64 @@
+package node_test
+
+import (
+	"log/slog"
+	"maps"
+	"net/netip"
+	"testing"
+	"testing/synctest"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla-dev/ottla/broker/internal/node"
+	"github.com/ottla-dev/ottla/broker/internal/peer"
+	"github.com/ottla-dev/ottla/broker/internal/sim/memnet"
+	"github.com/ottla-dev/ottla/config"
+	"github.com/ottla-dev/ottla/controller"
+	"github.com/ottla-dev/ottla/log/vfs"
+)
+
+// A lone node runs on a disk and a network in memory, inside a synctest bubble.
+type lone struct {
+	*node.Node
+	t       *testing.T
+	disk    *vfs.Mem
+	network node.Network
+}
+
+func startLone(t *testing.T, more map[string]string) lone {
+	t.Helper()
+	n := lone{t: t, disk: vfs.NewMem(1), network: memnet.New(1).Start(netip.MustParseAddr("192.0.2.1"))}
+	settings := map[string]string{
+		"listeners": "PLAINTEXT://192.0.2.1:9092", "log.dirs": "/data", "ottla.metrics.listen": "off",
+	}
+	maps.Copy(settings, more)
+	cfg, _, err := config.New(settings)
+	n.check(err)
+	n.Node, err = node.Start(t.Context(), node.Options{
+		Config: cfg, Logger: slog.New(slog.DiscardHandler), FS: n.disk.Mount(), Network: n.network,
+		OpenStore: func(string) (controller.Store, error) { return controller.NewMemStore(), nil },
+	})
+	n.check(err)
+	t.Cleanup(n.Abort)
+	return n
+}
+
+func (n lone) check(err error) {
+	n.t.Helper()
+	if err != nil {
+		n.t.Fatal(err)
+	}
+}
+
+// createTopic asks for a topic's metadata, and lets the node do all that follows.
+func (n lone) createTopic(name string) {
+	n.t.Helper()
+	conn, err := peer.Dialer{Connect: n.network.Dial}.Dial(n.t.Context(), n.Addr())
+	n.check(err)
+	defer conn.Close()
+	sent, err := conn.Send(&kmsg.MetadataRequest{Version: 1, Topics: []kmsg.MetadataRequestTopic{{Topic: &name}}})
+	n.check(err)
+	_, err = conn.Receive(sent)
+	n.check(err)
+	synctest.Wait()
+}
