@@ -4,6 +4,7 @@ package drive
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"os/exec"
 	"path/filepath"
@@ -48,9 +49,7 @@ func Pinned(tool string, args ...string) *exec.Cmd {
 	root, err := harness.RepositoryRoot()
 	script := filepath.Join(root, "compat-tests", "pinned", "run")
 	cmd := exec.Command(script, append([]string{tool}, args...)...)
-	if err != nil {
-		cmd.Err = err
-	}
+	cmd.Err = cmp.Or(err, harness.Install(script, "--install", tool))
 	return cmd
 }
 

@@ -7,6 +7,7 @@
 package harness
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -99,11 +100,11 @@ func buildOttla() (string, error) {
 // Start the command with [Spawn] if it runs in the background.
 func KafkaCommand(ctx context.Context, release Product, args ...string) *exec.Cmd {
 	root, err := RepositoryRoot()
-	cmd := exec.CommandContext(ctx, filepath.Join(root, "compat-tests", "kafka", "kafka"), args...)
-	if err != nil {
-		cmd.Err = err
-	}
-	cmd.Env = append(os.Environ(), "KAFKA_RELEASE="+strings.TrimPrefix(string(release), "kafka-"))
+	script := filepath.Join(root, "compat-tests", "kafka", "kafka")
+	choice := "KAFKA_RELEASE=" + strings.TrimPrefix(string(release), "kafka-")
+	cmd := exec.CommandContext(ctx, script, args...)
+	cmd.Env = append(os.Environ(), choice)
+	cmd.Err = cmp.Or(err, Install("env", choice, script, "install"))
 	return cmd
 }
 
