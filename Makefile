@@ -41,6 +41,7 @@ compat-full:
 	$(COMPAT_TEST) -v -p=1 -parallel=4 ./clients ./tools ./franzgo ./transactions ./frameworks ./fault ./cluster ./bulk ./overload ./security
 
 # Go fuzzes one target at a time. For one: make fuzz FUZZ=FuzzLayout
+# Left to its default, the fuzzer spends a minute on shrinking each new input.
 FUZZTIME := 30s
 FUZZ := Fuzz
 
@@ -49,7 +50,7 @@ fuzz:
 		targets=$$(go test -list '^$(FUZZ)' $$package); \
 		for target in $$(echo "$$targets" | grep '^Fuzz'); do \
 			echo "$$package $$target"; \
-			go test $$package -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME); \
+			go test $$package -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 10x; \
 		done; \
 	done
 
