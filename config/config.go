@@ -49,6 +49,7 @@ type Config struct {
 	NumPartitions            int32
 	DefaultReplicationFactor int16 // 0 unless the user gave one
 	AutoCreateTopics         bool
+	StartTopics              []StartTopic
 	DeleteTopicEnable        bool
 	MaxPartitions            int
 

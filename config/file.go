@@ -45,31 +45,37 @@ func (d *document) errorf(line int, format string, args ...any) error {
 }
 
 func readFile(path string) ([]assignment, error) {
-	data, err := readAtMost(path, maxFileSize+1)
-	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-		err = pathErr.Err
-	}
+	data, err := readBounded(path)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the settings file %s: %w", plain(path), err)
 	}
 	return parseFile(path, data)
 }
 
-func readAtMost(path string, size int64) ([]byte, error) {
+// readBounded reads enough to tell that a file is too large. Its error does not name the file.
+func readBounded(path string) (data []byte, err error) {
 	f, err := os.Open(path)
-	if err != nil {
-		return nil, err
+	if err == nil {
+		defer f.Close()
+		data, err = io.ReadAll(io.LimitReader(f, maxFileSize+1))
 	}
-	defer f.Close()
-	return io.ReadAll(io.LimitReader(f, size))
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		err = pathErr.Err
+	}
+	return data, err
+}
+
+func readText(path string) (string, error) {
+	data, err := readBounded(path)
+	if err != nil {
+		return "", err
+	}
+	return decodeText(data)
 }
 
 // parseFile chooses the format by the extension. Anything unknown is a properties file.
 func parseFile(path string, data []byte) ([]assignment, error) {
 	d := &document{path: path}
-	if len(data) > maxFileSize {
-		return nil, d.errorf(0, "this is larger than 1 MiB, too large for a settings file")
-	}
 	text, err := decodeText(data)
 	if err != nil {
 		return nil, d.errorf(0, "%v", err)
@@ -89,6 +95,9 @@ func parseFile(path string, data []byte) ([]assignment, error) {
 
 // decodeText returns UTF-8 with plain line ends, however an editor saved the file.
 func decodeText(data []byte) (string, error) {
+	if len(data) > maxFileSize {
+		return "", errors.New("this is larger than 1 MiB, too large for a settings file")
+	}
 	unmarked := unicode.UTF8
 	if !utf8.Valid(data) {
 		unmarked = charmap.Windows1252 // covers Latin-1, in which Java reads properties

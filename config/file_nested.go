@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/pelletier/go-toml/v2"
+	"github.com/pelletier/go-toml/v2/unstable"
 	"go.yaml.in/yaml/v3"
 )
 
@@ -125,9 +127,9 @@ func (d *document) parseJSON(text string) error {
 }
 
 func (d *document) parseTOML(text string) error {
+	lines, line := tomlLines(text)
 	var tables map[string]any
 	if err := toml.Unmarshal([]byte(text), &tables); err != nil {
-		line := 0
 		if decodeErr, ok := errors.AsType[*toml.DecodeError](err); ok {
 			line, _ = decodeErr.Position()
 		}
@@ -135,21 +137,50 @@ func (d *document) parseTOML(text string) error {
 		problem, _, _ := strings.Cut(strings.TrimPrefix(err.Error(), "toml: "), `"`)
 		return d.errorf(line, "this is not valid TOML: %s", plain(problem))
 	}
-	return d.flatten(tomlNode(tables), nil, new(maxNodes))
+	return d.flatten(tomlNode(tables, "", 0, lines), nil, new(maxNodes))
 }
 
-func tomlNode(v any) *yaml.Node {
-	n := &yaml.Node{}
+// tomlLines returns the line of each key, by its full name after a dot, and the first line that
+// repeats a key. The decoder tells neither.
+func tomlLines(text string) (lines map[string]int, repeat int) {
+	var parser unstable.Parser
+	parser.Reset([]byte(text))
+	lines = map[string]int{}
+	table, line, counted := "", 1, uint32(0)
+	for parser.NextExpression() {
+		expression, name := parser.Expression(), ""
+		if expression.Kind == unstable.KeyValue {
+			name = table
+		}
+		for key := expression.Key(); key.Next(); {
+			name = clip(name + "." + string(key.Node().Data))
+			line += strings.Count(text[counted:key.Node().Raw.Offset], "\n")
+			counted = key.Node().Raw.Offset
+		}
+		if expression.Kind != unstable.KeyValue {
+			table = name
+		}
+		if lines[name] != 0 && repeat == 0 {
+			repeat = line
+		}
+		lines[name] = line
+	}
+	return lines, repeat
+}
+
+// tomlNode gives what has no line of its own that of the table or list that it is in.
+func tomlNode(v any, name string, line int, lines map[string]int) *yaml.Node {
+	n := &yaml.Node{Line: cmp.Or(lines[name], line)}
 	switch v := v.(type) {
 	case map[string]any:
 		n.Kind = yaml.MappingNode
 		for _, key := range slices.Sorted(maps.Keys(v)) {
-			n.Content = append(n.Content, tomlNode(key), tomlNode(v[key]))
+			n.Content = append(n.Content, &yaml.Node{Value: key}, tomlNode(v[key], clip(name+"."+key), n.Line, lines))
 		}
 	case []any:
 		n.Kind = yaml.SequenceNode
 		for _, item := range v {
-			n.Content = append(n.Content, tomlNode(item))
+			n.Content = append(n.Content, tomlNode(item, name, n.Line, lines))
 		}
 	default:
 		n.Kind, n.Value = yaml.ScalarNode, fmt.Sprint(v)

@@ -42,6 +42,54 @@ func TestFilesMeanTheSameHoweverTheyAreSaved(t *testing.T) {
 	}
 }
 
+// savedForms returns the ways in which editors and people save the same text.
+func savedForms(clean string, names ...string) map[string]string {
+	utf16 := func(order unicode.Endianness) string {
+		encoded, _ := unicode.UTF16(order, unicode.UseBOM).NewEncoder().String(strings.ReplaceAll(clean, "\n", "\r\n"))
+		return encoded
+	}
+	upper := clean
+	for _, name := range names {
+		upper = strings.ReplaceAll(upper, name, strings.ToUpper(name))
+	}
+	return map[string]string{
+		"clean": clean, "byte order mark": "\ufeff" + clean, "upper case": upper,
+		"UTF-16LE": utf16(unicode.LittleEndian), "UTF-16BE": utf16(unicode.BigEndian),
+		"Latin-1":         strings.ReplaceAll(clean, "ü", "\xfc"),
+		"CRLF":            strings.ReplaceAll(clean, "\n", "\r\n"),
+		"CR":              strings.ReplaceAll(clean, "\n", "\r"),
+		"trailing spaces": strings.ReplaceAll(clean, "\n", "  \n"),
+		"no-break spaces": strings.ReplaceAll(clean, " ", "\u00a0"),
+		"no last newline": strings.TrimSuffix(clean, "\n"),
+	}
+}
+
+// Each sample has a list that continues on a second line, and a number in quotes on line 4.
+func TestEveryFormatMeansTheSameAndNamesItsLinesInEveryForm(t *testing.T) {
+	setEnvironment(t, "")
+	for file, clean := range map[string]string{
+		"f.properties": "listeners = A://:1,\\\n  B://:2\nbroker.rack = zürich\nnum.partitions = \"7\"\n",
+		"f.yaml":       "listeners: A://:1,\n  B://:2\nbroker.rack: zürich\nnum.partitions: \"7\"\n",
+		"f.toml":       "listeners = ['A://:1',\n  'B://:2']\nbroker.rack = 'zürich'\nnum.partitions = \"7\"\n",
+		"f.json":       "{\"listeners\": [\"A://:1\",\n  \"B://:2\"],\n\"broker.rack\": \"zürich\",\n\"num.partitions\": \"7\"}\n",
+	} {
+		broken := savedForms(strings.Replace(clean, "7", "x", 1), "listeners", "num.partitions")
+		for form, content := range savedForms(clean, "listeners", "num.partitions") {
+			t.Run(file+"/"+form, func(t *testing.T) {
+				got, warnings, err := Load(Sources{File: writeFile(t, file, content)})
+				if err != nil || len(warnings) > 0 {
+					t.Fatal(warnings, err)
+				}
+				if c, _, _ := New(got); formatListeners(c.Listeners) != "A://:1,B://:2" || c.Rack != "zürich" || c.NumPartitions != 7 {
+					t.Errorf("got %q", got)
+				}
+				_, _, err = Load(Sources{File: writeFile(t, file, broken[form])})
+				wantError(t, form, err, file+`:4: num.partitions is "x"`)
+			})
+		}
+	}
+}
+
 func TestYAMLValuesStayAsWritten(t *testing.T) {
 	setEnvironment(t, "")
 	path := writeFile(t, "a.yaml", "num.partitions: 010\nbroker.rack: 1e3\nottla.metrics.listen: off")
@@ -67,6 +115,10 @@ func TestBrokenFilesNameTheLineButNotItsContent(t *testing.T) {
 		{"f.json", "{\n\"a\": \"hunter2\",\n}", "f.json:3: this is not valid JSON"},
 		{"f.json", "", "not valid JSON"},
 		{"f.toml", "a = 1\nb = hunter2", "f.toml:2: this is not valid TOML"},
+		{"f.toml", "[t]\na = 1\n\na = 'hunter2'", "f.toml:4: this is not valid TOML"},
+		{"f.toml", "a = 'x,\\\n  hunter2'", "f.toml:1: this is not valid TOML"},
+		{"f.json", "{\n\"a\": \"x,\\\n  hunter2\"}", "f.json:2: this is not valid JSON"},
+		{"f.json", "{\n'a': 'hunter2'}", "f.json:2: this is not valid JSON"},
 	} {
 		_, err := parseFile(c.name, []byte(c.content))
 		wantError(t, clip(c.content), err, c.want)

@@ -2,8 +2,11 @@ package config
 
 import (
 	"errors"
+	"maps"
 	"regexp"
+	"slices"
 	"strings"
+	"unicode"
 )
 
 // A loginModule is the one entry of a sasl.jaas.config.
@@ -24,20 +27,39 @@ var (
 )
 
 func parseJAAS(text string) (loginModule, error) {
-	head := jaasHead.FindStringSubmatch(text)
-	if head == nil {
+	module, rest, ok := cutLoginModule(text)
+	if !ok || strings.TrimSpace(rest) != "" {
 		return loginModule{}, errJAAS
 	}
-	module := loginModule{class: head[1], options: map[string]string{}}
-	for text = text[len(head[0]):]; strings.TrimSpace(text) != ";"; {
+	return module, nil
+}
+
+// cutLoginModule reads the module at the start of text, up to its semicolon.
+func cutLoginModule(text string) (module loginModule, rest string, ok bool) {
+	head := jaasHead.FindStringSubmatch(text)
+	if head == nil {
+		return module, "", false
+	}
+	module = loginModule{class: head[1], options: map[string]string{}}
+	for text = text[len(head[0]):]; ; {
 		option := jaasOption.FindStringSubmatch(text)
 		if option == nil {
-			return loginModule{}, errJAAS
+			rest, ok = strings.CutPrefix(strings.TrimLeftFunc(text, unicode.IsSpace), ";")
+			return module, rest, ok
 		}
 		module.options[unquoteJAAS(option[1])] = unquoteJAAS(option[2])
 		text = text[len(option[0]):]
 	}
-	return module, nil
+}
+
+// text is the module as a value of sasl.jaas.config.
+func (m loginModule) text() string {
+	escape := strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace
+	words := []string{m.class, "required"}
+	for _, name := range slices.Sorted(maps.Keys(m.options)) {
+		words = append(words, `"`+escape(name)+`"="`+escape(m.options[name])+`"`)
+	}
+	return strings.Join(words, " ") + ";"
 }
 
 func unquoteJAAS(token string) string {

@@ -51,6 +51,13 @@ func Load(from Sources) (properties map[string]string, warnings []string, err er
 	if err := l.addCommandLine(from); err != nil {
 		return nil, nil, l.locate(err)
 	}
+	if err := l.addImageSecurity(); err != nil {
+		return nil, nil, l.locate(err)
+	}
+	if l.has("zookeeper.connect") && !l.has(votersName) && !l.has(bootstrapName) {
+		l.warnings = append(l.warnings, l.origins["zookeeper.connect"]+": Ottla does not use ZooKeeper, so this node is "+
+			"a cluster by itself; to join others, set "+votersName)
+	}
 
 	properties = map[string]string{}
 	for name := range l.origins {
@@ -68,11 +75,18 @@ func Load(from Sources) (properties map[string]string, warnings []string, err er
 	return properties, l.warnings, nil
 }
 
-func (l *loader) get(name string) string { return unquote(l.merged.GetString(name)) }
+func (l *loader) get(name string) string { return l.merged.GetString(name) }
+func (l *loader) has(name string) bool   { return l.get(name) != "" }
 
 func (l *loader) set(name, text, origin string) {
 	l.merged.Set(name, text)
 	l.origins[name] = origin
+}
+
+func (l *loader) setDefault(name, text, origin string) {
+	if !l.has(name) {
+		l.set(name, text, origin)
+	}
 }
 
 // locate says where the setting that err blames was set.
@@ -94,26 +108,27 @@ func (l *loader) addFile(path string) error {
 	if len(assignments) == 0 {
 		l.warnings = append(l.warnings, plain(path)+" has no settings")
 	}
-	values := map[string]any{}
+	values, hasSecret := map[string]any{}, false
 	for _, a := range assignments {
-		name := canonicalName(a.name)
+		name, text := canonicalName(a.name), unquote(a.text)
 		// The last one wins, as in Kafka: people append to the stock file.
-		if earlier, ok := values[name]; ok && earlier != a.text {
+		if earlier, ok := values[name]; ok && earlier != text {
 			l.warnings = append(l.warnings, fmt.Sprintf("%s: %q replaces the value from %s",
 				a.origin, clip(name), l.origins[name]))
 		}
-		values[name], l.origins[name] = a.text, a.origin
+		values[name], l.origins[name] = text, a.origin
+		if row, _ := rowOf(name); row != nil && row.kind == password {
+			hasSecret = true
+		}
 	}
-	l.warnIfPublic(path, assignments)
+	if hasSecret {
+		l.warnIfPublic(path)
+	}
 	return l.merged.MergeConfigMap(values)
 }
 
-func (l *loader) warnIfPublic(path string, assignments []assignment) {
-	hasSecret := slices.ContainsFunc(assignments, func(a assignment) bool {
-		row, _ := rowOf(canonicalName(a.name))
-		return row != nil && row.kind == password
-	})
-	if info, err := os.Stat(path); hasSecret && err == nil && info.Mode().Perm()&0o004 != 0 {
+func (l *loader) warnIfPublic(path string) {
+	if info, err := os.Stat(path); err == nil && info.Mode().Perm()&0o004 != 0 {
 		l.warnings = append(l.warnings, plain(path)+" holds secrets that every user of this machine can read: run chmod o-r on it")
 	}
 }

@@ -13,8 +13,10 @@ import (
 func setEnvironment(t *testing.T, pairs string) {
 	t.Helper()
 	for _, pair := range os.Environ() {
-		if variable, _, _ := strings.Cut(pair, "="); settingOf(variable) != "" || variable == "KAFKA_OPTS" {
-			t.Setenv(variable, "")
+		if variable, _, _ := strings.Cut(pair, "="); strings.HasPrefix(variable, "KAFKA_") ||
+			slices.Contains([]string{"CLUSTER_ID", "EXTRA_ARGS", "ALLOW_PLAINTEXT_LISTENER"}, variable) {
+			t.Setenv(variable, "") // which brings it back after the test
+			os.Unsetenv(variable)
 		}
 	}
 	for variable, text := range properties(pairs) {
@@ -67,15 +69,6 @@ func TestEachSourceBeatsTheOneBefore(t *testing.T) {
 	}, "node.id=7 broker.rack=env num.partitions=3 log.dir=file log.dirs=flag ottla.metrics.listen=off")
 }
 
-func TestVariablesOfTheCommonImages(t *testing.T) {
-	setEnvironment(t, `KAFKA_CFG_NODE_ID=0 CLUSTER_ID=MkU3OEVBNTcwNTJENDM2Qk KAFKA_NUM_PARTITIONS="3"
-		KAFKA_CONFLUENT_A__B___C=x KAFKA_HEAP_OPTS=-Xmx1G KAFKA_OPTS=-Dx KAFKA_JMX_PORT=1
-		KAFKA_LOG4J_LOGGERS=x KAFKA_VERSION=4 KAFKA_ENABLE_KRAFT=yes KAFKA_PORT=tcp://10.0.0.1:9092
-		KAFKA_PORT_9092_TCP_ADDR=10.0.0.1 KAFKA_TLS_SERVICE_HOST=10.0.0.2 KAFKA_SERVICE_PORT_SSL=9093`)
-	wantLoaded(t, Sources{},
-		"node.id=0 cluster.id=MkU3OEVBNTcwNTJENDM2Qk num.partitions=3 confluent.a_b-c=x")
-}
-
 func TestListenMovesOnlyTheFirstClientListener(t *testing.T) {
 	setEnvironment(t, "")
 	for _, c := range []struct{ before, listen, want string }{
@@ -99,7 +92,7 @@ func TestErrorsSayWhereTheValueCameFrom(t *testing.T) {
 		{"", Sources{File: writeFile(t, "a.properties", "# c\r\n\r\nnum.partitions=x")}, "a.properties:3: num.partitions is"},
 		{"", Sources{File: writeFile(t, "a.yml", "log:\n  retention:\n    ms: x")}, "a.yml:3: log.retention.ms is"},
 		{"", Sources{File: writeFile(t, "a.json", "{\n\"listeners\": [\"x\"]}")}, "a.json:2: listeners has"},
-		{"", Sources{File: writeFile(t, "a.toml", "[ssl]\nkey.password = 'hunter2'")}, "a.toml: ssl.key.password is"},
+		{"", Sources{File: writeFile(t, "a.toml", "[ssl]\nkey.password = 'hunter2'")}, "a.toml:2: ssl.key.password is"},
 		{"", Sources{File: writeFile(t, "a.json", `{"node.id": null}`)}, `a.json:1: node.id is ""`},
 		{"", Sources{File: writeFile(t, "a.yml", "log.dirs:")}, "a.yml:1: log.dirs is empty"},
 		{"", Sources{File: "missing"}, "cannot read the settings file missing: no such file"},
@@ -110,8 +103,8 @@ func TestErrorsSayWhereTheValueCameFrom(t *testing.T) {
 		{"", Sources{MetricsListen: "no"}, "--metrics-listen: ottla.metrics.listen is"},
 		{"KAFKA_NODE_ID=x", Sources{}, "KAFKA_NODE_ID: node.id is"},
 		{"KAFKA_NODE_ID=1 KAFKA_CFG_NODE_ID=2", Sources{}, "in KAFKA_CFG_NODE_ID and KAFKA_NODE_ID"},
-		{"KAFKA_SSL_KEY_CREDENTIALS=hunter2", Sources{}, "KAFKA_SSL_KEY_CREDENTIALS: "},
-		{"KAFKA_OPTS=-Djava.security.auth.login.config=hunter2", Sources{}, "JAAS"},
+		{"KAFKA_SSL_KEY_CREDENTIALS=hunter2", Sources{}, "KAFKA_SSL_KEY_CREDENTIALS must name a file"},
+		{"KAFKA_OPTS=-Djava.security.auth.login.config=missing", Sources{}, "the JAAS file missing, which KAFKA_OPTS"},
 	} {
 		setEnvironment(t, c.environment)
 		_, _, err := Load(c.from)

@@ -126,7 +126,7 @@ func (s scope) store(location, password string, inline ...string) (Store, error)
 }
 
 func (s scope) readTLS(bound, withSASL bool) (*TLS, error) {
-	t := &TLS{VerifyHostName: s.value("ssl.endpoint.identification.algorithm") != ""}
+	t := &TLS{VerifyHostName: s.value(hostCheckName) != ""}
 	t.Rules, _ = parseMappingRules(string(s.value("ssl.principal.mapping.rules"))) // checked by its row
 	var errs [3]error
 	t.Keystore, errs[0] = s.store(keystoreName, "ssl.keystore.password", "ssl.keystore.key", "ssl.keystore.certificate.chain")

@@ -153,8 +153,8 @@ func FuzzJAAS(f *testing.F) {
 	f.Add(plainModule+`a=b c="d\"" 'e'='f';`, `pass"; \word`)
 	f.Fuzz(func(t *testing.T, text, password string) {
 		_, _ = parseJAAS(text)
-		quoted := strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(password)
-		if module, err := parseJAAS(plainModule + `p="` + quoted + `";`); err != nil || module.options["p"] != password {
+		written := loginModule{moduleOf(Plain), map[string]string{"p": password}}.text()
+		if module, err := parseJAAS(written); err != nil || module.options["p"] != password {
 			t.Errorf("%q came back as %q, %v", password, module.options["p"], err)
 		}
 	})

@@ -44,6 +44,11 @@ func (c *Config) readProtocols() (used map[string]string, mapped []string, err e
 		given[name] = protocol
 	}
 
+	// A node that is only a broker binds no controller listener, but it connects to one.
+	c.ControllerListener = controllerNames(c.static[controllersName])[0]
+	if i := slices.IndexFunc(c.Listeners, func(l Listener) bool { return l.Controller }); i >= 0 {
+		c.ControllerListener = c.Listeners[i].Name
+	}
 	names := []string{c.ControllerListener}
 	for _, l := range c.Listeners {
 		names = append(names, l.Name)
@@ -69,11 +74,6 @@ func (c *Config) readProtocols() (used map[string]string, mapped []string, err e
 
 // readProtections works out how each listener is secured.
 func (c *Config) readProtections() error {
-	// A node that is only a broker binds no controller listener, but it connects to one.
-	c.ControllerListener = controllerNames(c.static[controllersName])[0]
-	if i := slices.IndexFunc(c.Listeners, func(l Listener) bool { return l.Controller }); i >= 0 {
-		c.ControllerListener = c.Listeners[i].Name
-	}
 	used, mapped, err := c.readProtocols()
 	if err != nil {
 		return err
@@ -146,7 +146,7 @@ func appliesToMechanism(name string) bool {
 func (c *Config) checkHonoured() error {
 	for _, name := range slices.Sorted(maps.Keys(c.static)) {
 		row, target := rowOf(name)
-		if !c.IsBroker && target == "" || !row.perListener || row.hidden || c.static[name] == row.def {
+		if !c.IsBroker && target == "" || !row.perListener || row.hidden || c.static[name] == row.def || c.static[name] == "" {
 			continue
 		}
 		feature, concerned, honoured := "SASL", false, false

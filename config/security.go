@@ -30,15 +30,15 @@ func securityFeature(name string) string {
 		})
 	}
 	switch {
-	case strings.HasPrefix(name, "zookeeper."):
-		return "" // protects a connection that is never made
+	case strings.HasPrefix(name, "zookeeper."), strings.HasPrefix(name, "password.encoder."):
+		return "" // protects what goes to ZooKeeper, which nothing does
 	case within("kerberos", "gssapi"):
 		return "Kerberos"
 	case within("delegation.token"):
 		return "delegation tokens"
 	case within("ssl", "tls", "sasl", "jaas", "principal.builder", "security") && within("class", "provider", "providers"):
 		return "way to run Java classes"
-	case within("ssl", "tls", "sasl", "jaas", "max.reauth", "client.users", "client.passwords"):
+	case within("ssl", "tls", "sasl", "jaas", "max.reauth", "client.users", "password", "passwords", "keystore", "truststore"):
 		return "such setting"
 	case within("authorizer", "super.users", "acl"):
 		return "such access control"

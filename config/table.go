@@ -136,6 +136,7 @@ var clientRows = []*setting{
 	{name: "auto.create.topics.enable", kind: boolean, def: "true",
 		set: func(c *Config, v value) { c.AutoCreateTopics = v.bool() },
 		doc: "Whether a client may create a topic just by asking for it."},
+	createTopicsRow,
 	{name: "delete.topic.enable", kind: boolean, def: "true",
 		set: func(c *Config, v value) { c.DeleteTopicEnable = v.bool() },
 		doc: "Whether topics can be deleted."},

@@ -62,7 +62,7 @@ var tlsRows = perListener([]*setting{
 		doc: "The versions of TLS."},
 	{name: "ssl.cipher.suites", kind: list, defDoc: "those that Go holds to be secure",
 		doc: "The cipher suites, by their IANA names. Of the three in TLS 1.3, list all or none."},
-	{name: "ssl.endpoint.identification.algorithm", kind: text, def: "https",
+	{name: hostCheckName, kind: text, def: "https",
 		valid: rule{text: "`https`, or empty", check: func(v value) error {
 			if !slices.Contains([]value{"https", "HTTPS", ""}, v) {
 				return errors.New("must be https or empty")
@@ -103,7 +103,7 @@ var saslRows = slices.Concat(perListener([]*setting{
 
 // javaRows choose among Java's implementations. Only values that mean what Ottla does are allowed.
 var javaRows = perListener([]*setting{
-	javaChoice("ssl.keystore.type", "JKS", "PKCS12", "PEM"), // the file's content decides
+	javaChoice(keystoreTypeName, "JKS", "PKCS12", "PEM"), // the file's content decides
 	javaChoice("ssl.truststore.type", "JKS", "PKCS12", "PEM"),
 	javaChoice("ssl.protocol", "TLS", "TLSv1.2", "TLSv1.3"),
 	javaChoice("ssl.keymanager.algorithm", "SunX509", "PKIX"),

@@ -117,6 +117,7 @@ func (b *broker) start(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("wait for the controller to let this broker serve: %w", err)
 	}
+	b.createStartTopics(ctx, applyCtx)
 	close(b.ready)
 	return nil
 }
