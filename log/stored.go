@@ -18,6 +18,9 @@ import (
 // offsets from First and below Next that it may have held, and the Reason.
 type Damage = segment.Damage
 
+// UnknownEnd is the Next of a Damage that nothing records the end of.
+const UnknownEnd = segment.UnknownEnd
+
 // Stored is a partition's directory as it lies on disk. Looking at it changes nothing.
 type Stored struct {
 	fsys  vfs.FS

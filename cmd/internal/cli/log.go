@@ -3,7 +3,6 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"io"
 	"path/filepath"
 
 	"github.com/spf13/cobra"
@@ -14,17 +13,94 @@ import (
 
 // NewLogCommand returns "ottla log", which works on the partitions in fsys.
 func NewLogCommand(fsys vfs.FS) *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "log",
-		Short: "Verify, print or repair the files of partitions",
-		Args:  cobra.NoArgs,
-		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
-	}
-	cmd.AddCommand(newVerifyCommand(fsys), newDumpCommand(fsys), newRepairCommand(fsys))
+	var format outputFormat
+	cmd := parent("log", "Verify, print or repair the files of partitions",
+		newVerifyCommand(fsys, &format), newDumpCommand(fsys, &format), newRepairCommand(fsys, &format))
+	format.register(cmd)
+	cmd.SetFlagErrorFunc(misused)
 	return cmd
 }
 
-func newVerifyCommand(fsys vfs.FS) *cobra.Command {
+// A flaw is damage to a segment.
+type flaw struct {
+	File        string `json:"file"`
+	Position    int64  `json:"position"`
+	Bytes       int64  `json:"bytes"`
+	FirstOffset int64  `json:"first_offset"`
+	LastOffset  *int64 `json:"last_offset"` // below the first if it held none
+	Reason      string `json:"reason"`
+
+	text string
+}
+
+func flawOf(d log.Damage) flaw {
+	d.Path = filepath.Base(d.Path)
+	f := flaw{File: d.Path, Position: d.Position, Bytes: d.Length, FirstOffset: d.First, Reason: d.Reason, text: d.String()}
+	if d.Next != log.UnknownEnd {
+		f.LastOffset = new(d.Next - 1)
+	}
+	return f
+}
+
+// A verdict is the state of one partition's files.
+type verdict struct {
+	Path          string `json:"path"`
+	Status        string `json:"status"` // sound, damaged, unreadable or repaired
+	Error         string `json:"error,omitempty"`
+	HasCheckpoint *bool  `json:"has_checkpoint,omitempty"`
+	UnsyncedBytes int64  `json:"unsynced_bytes,omitempty"`
+	Damage        []flaw `json:"damage"`
+
+	summary, advice string
+}
+
+func soundVerdict(path string) verdict {
+	return verdict{Path: path, Status: "sound", summary: "sound", Damage: []flaw{}}
+}
+
+func (v *verdict) add(found []log.Damage, status, summary string) {
+	for _, d := range found {
+		v.Status, v.summary, v.Damage = status, summary, append(v.Damage, flawOf(d))
+	}
+}
+
+func (v verdict) render(p *page) {
+	lines := p.fields()
+	lines.row(v.Path + ": " + v.summary)
+	for _, f := range v.Damage {
+		lines.remark(f.text)
+	}
+	if v.advice != "" {
+		lines.row(v.advice)
+	}
+}
+
+func verify(fsys vfs.FS, path string) verdict {
+	v := soundVerdict(path)
+	var found []log.Damage
+	stored, err := log.Inspect(fsys, path)
+	if err == nil {
+		found, err = stored.Verify()
+	}
+	if err != nil {
+		v.Status, v.Error, v.summary = "unreadable", err.Error(), "cannot be verified: "+err.Error()
+		return v
+	}
+	v.add(found, "damaged", "DAMAGED")
+	if v.HasCheckpoint = new(stored.HasCheckpoint()); !*v.HasCheckpoint {
+		v.summary += "; it has no checkpoint, so a flaw at its end may be a write that a crash cut short"
+	} else if v.UnsyncedBytes = stored.Unsynced(); v.UnsyncedBytes > 0 {
+		v.summary += fmt.Sprintf("; %d bytes beyond its checkpoint are left to the broker's next start", v.UnsyncedBytes)
+	}
+	return v
+}
+
+// verdicts are printed together only as JSON. As text, each appears as soon as it is known.
+type verdicts []verdict
+
+func (verdicts) render(*page) {}
+
+func newVerifyCommand(fsys vfs.FS, format *outputFormat) *cobra.Command {
 	return &cobra.Command{
 		Use:   "verify DIR...",
 		Short: "Read every batch, and list what is damaged",
@@ -36,8 +112,8 @@ a file while it is read; run it again before you believe that.
 
 A broker mends damage by itself while another replica leads. If there is none, restore the file
 from a backup and restart, or see "ottla log repair --help".`,
-		Example: "  ottla log verify /var/lib/ottla\n  ottla log verify /var/lib/ottla/orders-0",
-		Args:    cobra.MinimumNArgs(1),
+		Example: "  ottla log verify /var/lib/ottla\n  ottla log verify /var/lib/ottla/orders-0 --output json",
+		Args:    names(1, unlimited),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			var partitions []string
 			for _, dir := range args {
@@ -47,55 +123,30 @@ from a backup and restart, or see "ottla log repair --help".`,
 				}
 				partitions = append(partitions, found...)
 			}
-			failed := 0
+			all, failed := verdicts{}, 0
 			for _, path := range partitions {
-				if err := cmd.Context().Err(); err != nil {
-					return err
+				if cmd.Context().Err() != nil {
+					return errInterrupted
 				}
-				if _, sound := verify(cmd.OutOrStdout(), fsys, path); !sound {
+				v := verify(fsys, path)
+				if v.Status != "sound" {
 					failed++
 				}
+				if format.isJSON() {
+					all = append(all, v)
+				} else if err := format.print(cmd.OutOrStdout(), v); err != nil {
+					return err
+				}
 			}
-			if failed > 0 {
-				return fmt.Errorf("%d of %d partitions are damaged or cannot be read", failed, len(partitions))
+			if err := format.print(cmd.OutOrStdout(), all); err != nil || failed == 0 {
+				return err
 			}
-			return nil
+			return fmt.Errorf("%d of %d partitions are damaged or cannot be read", failed, len(partitions))
 		},
 	}
 }
 
-// verify reports on one partition.
-func verify(out io.Writer, fsys vfs.FS, path string) (found []log.Damage, sound bool) {
-	stored, err := log.Inspect(fsys, path)
-	if err == nil {
-		found, err = stored.Verify()
-	}
-	if err != nil {
-		fmt.Fprintf(out, "%s: cannot be verified: %s\n", printable(path), printable(err.Error()))
-		return nil, false
-	}
-	verdict := "sound"
-	if len(found) > 0 {
-		verdict = "DAMAGED"
-	}
-	if !stored.HasCheckpoint() {
-		verdict += "; it has no checkpoint, so a flaw at its end may be a write that a crash cut short"
-	} else if unsynced := stored.Unsynced(); unsynced > 0 {
-		verdict += fmt.Sprintf("; %d bytes beyond its checkpoint are left to the broker's next start", unsynced)
-	}
-	fmt.Fprintf(out, "%s: %s\n", printable(path), verdict)
-	listDamage(out, found)
-	return found, len(found) == 0
-}
-
-func listDamage(out io.Writer, found []log.Damage) {
-	for _, d := range found {
-		d.Path = filepath.Base(d.Path)
-		fmt.Fprintf(out, "  %s\n", d)
-	}
-}
-
-func newRepairCommand(fsys vfs.FS) *cobra.Command {
+func newRepairCommand(fsys vfs.FS, format *outputFormat) *cobra.Command {
 	var apply bool
 	cmd := &cobra.Command{
 		Use:   "repair PARTITION-DIR",
@@ -109,30 +160,29 @@ bytes are kept in the directory, as ottla.dropped-OFFSET.
 Do not use it while another replica has the records: the broker fetches them from there by itself,
 but not once they are given up.`,
 		Example: "  ottla log repair /var/lib/ottla/orders-0 --apply",
-		Args:    cobra.ExactArgs(1),
+		Args:    names(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			out := cmd.OutOrStdout()
 			if !apply {
-				found, sound := verify(out, fsys, args[0])
-				if len(found) > 0 {
-					fmt.Fprintln(out, "Nothing was changed. Add --apply to give up these records for good.")
-				} else if !sound {
-					return errors.New("the partition cannot be read")
+				v := verify(fsys, args[0])
+				if len(v.Damage) > 0 {
+					v.advice = "Nothing was changed. Add --apply to give up these records for good."
 				}
-				return nil
+				if err := format.print(cmd.OutOrStdout(), v); err != nil || v.Error == "" {
+					return err
+				}
+				return errors.New("the partition cannot be read")
 			}
 			dropped, err := log.Salvage(fsys, args[0])
 			if err != nil {
 				return err
 			}
-			if len(dropped) == 0 {
-				fmt.Fprintf(out, "%s: sound, so nothing was changed\n", printable(args[0]))
-				return nil
+			v := soundVerdict(args[0])
+			if v.add(dropped, "repaired", "gave up"); len(dropped) == 0 {
+				v.summary += ", so nothing was changed"
+			} else {
+				v.advice = "Start the broker to serve the rest."
 			}
-			fmt.Fprintf(out, "%s: gave up\n", printable(args[0]))
-			listDamage(out, dropped)
-			fmt.Fprintln(out, "Start the broker to serve the rest.")
-			return nil
+			return format.print(cmd.OutOrStdout(), v)
 		},
 	}
 	cmd.Flags().BoolVar(&apply, "apply", false, "make the change, rather than only report")

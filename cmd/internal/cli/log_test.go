@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
@@ -105,6 +107,30 @@ func TestDumpEscapesRecordsAndGoesOnAfterDamage(t *testing.T) {
 		"  offsets=1-1 position=75 bytes=75 records=1 leader_epoch=4 timestamp=1000 codec=uncompressed",
 		`    offset=1 timestamp=1000 key=null value="\x1b[1m" "h":null`,
 		"error: the partition is damaged")
+}
+
+func TestLogCommandsPrintJSON(t *testing.T) {
+	s := newStopped(t)
+	s.must(s.disk.Rot(segment, 140))
+	const flaw = `{"file":"00000000000000000000.log","position":75,"bytes":75,"first_offset":1,"last_offset":1,` +
+		`"reason":"a batch fails its checksum"}`
+	s.expect("dump -o json --records --from 1 "+orders, `{"damage":`+flaw+`}`,
+		`{"batch":{"file":"00000000000000000000.log","first_offset":2,"last_offset":2,"position":150,"bytes":75,"records":1,`+
+			`"leader_epoch":4,"timestamp":1000,"codec":"uncompressed","transactional":false,"producer":null,"marker":null}}`,
+		`{"record":{"offset":2,"timestamp":1000,"key":null,"value":"\u001b[2m","headers":[{"key":"h","value":null}]}}`,
+		"error: the partition is damaged")
+
+	indented := func(compact string) string {
+		var out bytes.Buffer
+		s.must(json.Indent(&out, []byte(compact), "", "  "))
+		return out.String()
+	}
+	damaged := `{"path":"/data/orders-0","status":"damaged","has_checkpoint":true,"damage":[` + flaw + `]}`
+	s.expect("verify -o json /data",
+		indented(`[`+damaged+`,{"path":"/data/other-0","status":"sound","has_checkpoint":false,"damage":[]}]`),
+		"error: 1 of 2 partitions are damaged or cannot be read")
+	s.expect("repair -o json "+orders, indented(damaged))
+	s.expect("repair -o json --apply "+orders, indented(`{"path":"/data/orders-0","status":"repaired","damage":[`+flaw+`]}`))
 }
 
 func TestAWrongDirectoryIsRefused(t *testing.T) {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"runtime"
 	"runtime/debug"
@@ -30,12 +31,16 @@ type build struct {
 	Platform string `json:"platform"`
 }
 
-// thisBuild uses what the Go toolchain stamps into the binary: the tag, or else the commit.
+// release is set by the linker, for the archives and the image.
+var release string
+
+// thisBuild otherwise uses what the Go toolchain stamps into the binary: the tag, or else the commit.
 func thisBuild() build {
 	b := build{Version: "(devel)", Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
 	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
 		b.Version = info.Main.Version
 	}
+	b.Version = cmp.Or(release, b.Version)
 	return b
 }
 
