@@ -6,6 +6,7 @@ import "slices"
 func workloads() []workload {
 	return slices.Concat(
 		saturatingWorkloads(),
+		trickleWorkloads(),
 		perfTestWorkloads(),
 	)
 }
