@@ -5,8 +5,6 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
-	"log/slog"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -34,6 +32,7 @@ type active struct {
 	brokers *brokerWatch
 
 	size      sizeLimit
+	balancer  balancer
 	suspected map[int32]uint64 // the index at which each sentence on suspicion was carried out
 	awaited   []int32          // the brokers that partitions were last seen to wait for
 	awaitedAt time.Time        // when that was last logged
@@ -84,6 +83,8 @@ func (a *active) run() {
 			job()
 		case <-upkeep:
 			a.upkeep()
+		case <-a.balancer.due:
+			a.balance()
 		}
 	}
 }
@@ -93,6 +94,9 @@ func (a *active) upkeep() {
 	if a.cfg.AutoLeaderRebalance {
 		settled := a.brokers.settled()
 		a.carryOut(a.view().RestorePreferred(func(id int32) bool { return settled[id] }))
+	}
+	if a.balancer.due == nil {
+		a.balance()
 	}
 	a.brokers.reviewLogEnds()
 	a.reportAwaited()
@@ -174,7 +178,7 @@ func (a *active) commit(d state.Decision) error {
 	if brokersChanged || a.brokers.asking() || slices.ContainsFunc(d.Changes, leaderless) {
 		a.brokers.ask(a.view())
 	}
-	a.logElections(d.Changes)
+	a.logChanges(d.Changes)
 	return nil
 }
 
@@ -217,37 +221,5 @@ func (a *active) unfenceReady() {
 		if decision, err := a.view().Unfence(m); err == nil && a.carryOut(decision) {
 			a.log.Info("a broker is serving", "broker", m.ID, "epoch", m.BrokerEpoch)
 		}
-	}
-}
-
-// logElections writes one line for each reason, since a failure can move thousands of leaders.
-// Each partition has a line of its own at debug level, or as a warning if it may have lost data.
-func (a *active) logElections(changes []state.Change) {
-	const maxNamed = 10
-	moves, counts := map[string][]string{}, map[string]int{}
-	for _, c := range changes {
-		if c.Before == nil || c.After == nil {
-			continue
-		}
-		level, message := slog.LevelDebug, "changed a partition"
-		if c.Unclean {
-			a.unclean.Add(1)
-			level, message = slog.LevelWarn, "elected a leader that may lack acknowledged records"
-		}
-		if a.log.Enabled(a.ctx, level) {
-			a.log.Log(a.ctx, level, message, "topic", c.Topic, "partition", c.Partition,
-				"leader", c.After.Leader, "isr", c.After.ISR, "reason", c.Reason)
-		}
-		if c.Before.Leader == c.After.Leader {
-			continue
-		}
-		if counts[c.Reason]++; counts[c.Reason] <= maxNamed {
-			moves[c.Reason] = append(moves[c.Reason],
-				fmt.Sprintf("%s-%d:%d>%d", c.Topic, c.Partition, c.Before.Leader, c.After.Leader))
-		}
-	}
-	for _, reason := range slices.Sorted(maps.Keys(moves)) {
-		a.log.Info("changed partition leaders",
-			"reason", reason, "partitions", counts[reason], "first", moves[reason])
 	}
 }

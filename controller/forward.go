@@ -43,6 +43,7 @@ func (n *Node) handleCalls() {
 	handle[producerIDsCall](n)
 	handle[adminCall](n)
 	handle[leaveCall](n)
+	handle[balanceCall](n)
 }
 
 func handle[Call call[Reply], Reply any](n *Node) {

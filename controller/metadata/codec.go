@@ -78,7 +78,7 @@ func (c *codec) take(n int) []byte {
 	return taken
 }
 
-func number[N int | int16 | int32 | int64](c *codec, n *N) {
+func number[N int | ~int16 | int32 | int64](c *codec, n *N) {
 	if !c.reading {
 		c.data = binary.AppendVarint(c.data, int64(*n))
 		return

@@ -20,7 +20,7 @@ func everyRecord() []Record {
 		&Found{ClusterID: "cluster", Level: 1},
 		&SetLevel{Level: 2},
 		&PutBroker{Broker: Broker{
-			ID: 300, Epoch: 1 << 40, Incarnation: id, Fenced: true, ShuttingDown: true, Rack: "r",
+			ID: 300, Epoch: 1 << 40, Incarnation: id, Fenced: true, ShuttingDown: true, Draining: true, Rack: "r",
 			Endpoints:   []Endpoint{{Listener: "L", Host: "h", Port: 9092}},
 			InterBroker: "h:9092", Directories: [][16]byte{id}, Levels: Levels{Min: 1, Max: 2},
 		}},
@@ -34,7 +34,7 @@ func everyRecord() []Record {
 		&PutPartition{TopicID: id, Partition: Partition{
 			Leader: NoLeader, LeaderEpoch: 5, Epoch: 6, Replicas: []int32{1, 2}, ISR: []int32{3},
 			ELR: []int32{4}, LastKnownELR: []int32{5}, Adding: []int32{6}, Removing: []int32{7},
-			Offline: []int32{8}, MinISR: 2, Recovering: true,
+			Offline: []int32{8}, MinISR: 2, Recovering: true, Pinned: true, Move: MoveDrain, Factor: 3,
 		}},
 		&DeleteTopic{ID: id},
 		&RemoveBroker{ID: 300},

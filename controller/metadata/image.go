@@ -42,6 +42,7 @@ type Broker struct {
 	Incarnation  [16]byte // random for each process start
 	Fenced       bool
 	ShuttingDown bool
+	Draining     bool // it loses its replicas and gets no more; this outlasts a restart
 	Rack         string
 	Endpoints    []Endpoint
 	InterBroker  string // host:port

@@ -113,6 +113,7 @@ func (r *PutBroker) code(c *codec) {
 	c.id(&b.Incarnation)
 	c.flag(&b.Fenced)
 	c.flag(&b.ShuttingDown)
+	c.flag(&b.Draining)
 	c.text(&b.Rack)
 	list(c, &b.Endpoints, func(c *codec, e *Endpoint) {
 		c.text(&e.Listener)
@@ -222,6 +223,9 @@ func (r *PutPartition) code(c *codec) {
 	}
 	number(c, &p.MinISR)
 	c.flag(&p.Recovering)
+	c.flag(&p.Pinned)
+	number(c, &p.Move)
+	number(c, &p.Factor)
 }
 
 // ReserveProducerIDs marks every producer id below Next as given out.

@@ -121,7 +121,7 @@ type Partition struct {
 	LeaderEpoch int32 // rises with each change of leader, and when replicas are removed
 	Epoch       int32 // rises with every change
 
-	Replicas []int32 // the preferred leader first; includes Adding and Removing
+	Replicas []int32 // the preferred leader first; includes Adding, and ends with Removing
 	ISR      []int32
 
 	// ELR holds the eligible leader replicas (KIP-966). They left an ISR that was, or
@@ -139,6 +139,13 @@ type Partition struct {
 
 	// Recovering is set by an unclean election, until the leader reports (KIP-704).
 	Recovering bool
+
+	// Pinned is set once a client has named the replicas. They then move only when they must.
+	Pinned bool
+	// Move is the reason for the reassignment in progress, or zero.
+	Move MoveReason
+	// Factor is a replication factor that the partition has yet to reach, or zero.
+	Factor int
 }
 
 // Reassigning reports whether a reassignment is in progress.
@@ -151,6 +158,7 @@ func (p *Partition) Equal(q *Partition) bool {
 	}
 	return p.Leader == q.Leader && p.LeaderEpoch == q.LeaderEpoch && p.Epoch == q.Epoch &&
 		p.MinISR == q.MinISR && p.Recovering == q.Recovering &&
+		p.Pinned == q.Pinned && p.Move == q.Move && p.Factor == q.Factor &&
 		slices.Equal(p.Replicas, q.Replicas) && slices.Equal(p.ISR, q.ISR) &&
 		slices.Equal(p.ELR, q.ELR) && slices.Equal(p.LastKnownELR, q.LastKnownELR) &&
 		slices.Equal(p.Adding, q.Adding) && slices.Equal(p.Removing, q.Removing) &&

@@ -144,6 +144,9 @@ func (c *connection) dispatch(header protocol.Header, body []byte, out *server.O
 	if header.Key == protocol.RebalancesKey && c.isBroker() {
 		return c.rebalances(header, body)
 	}
+	if header.Key == protocol.BalanceKey && c.isBroker() {
+		return c.balance(header, body)
+	}
 	r := c.routes[header.Key]
 	if r == nil {
 		return nil, fmt.Errorf("API %d (%s) is not served on this listener",

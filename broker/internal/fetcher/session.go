@@ -48,7 +48,7 @@ type followed struct {
 	replica     *replica.Partition
 	inSession   bool
 	sent        replica.Position
-	throttled   bool
+	throttle    *replica.Throttle
 	pausedUntil time.Time
 	failing     bool
 }
@@ -144,9 +144,10 @@ func (s *session) syncChanged() {
 func (s *session) describe(req *kmsg.FetchRequest, f *followed, now time.Time) (resting bool) {
 	key := keyOf(f.replica)
 	at, inSync, follows := f.replica.FollowerPosition(s.leader)
-	f.throttled = follows && !inSync && f.replica.Settings().ThrottledAsFollower
-	resting = follows && now.Before(f.pausedUntil) ||
-		f.throttled && s.Replicas.FollowerThrottle().Delay(now) > 0
+	if f.throttle = nil; follows && !inSync {
+		f.throttle = f.replica.FollowerThrottle()
+	}
+	resting = follows && now.Before(f.pausedUntil) || f.throttle.Delay(now) > 0
 	if !follows {
 		delete(s.partitions, key)
 	}
@@ -207,9 +208,7 @@ func (s *session) replicate(f *followed, reply *kmsg.FetchResponseTopicPartition
 		return // newer metadata, here or there, will put it right
 	}
 	s.changed[f] = struct{}{}
-	if f.throttled {
-		s.Replicas.FollowerThrottle().Charge(len(reply.RecordBatches), now)
-	}
+	f.throttle.Charge(len(reply.RecordBatches), now)
 	err := f.replica.Replicate(f.sent, reply)
 	if err == nil || errors.Is(err, replica.ErrStaleReply) {
 		f.failing = false

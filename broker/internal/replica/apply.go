@@ -35,9 +35,9 @@ func (m *Manager) Apply(image *metadata.Image, prepare func(metadata.Delta, []*P
 	cfg := last.config
 	if delta.Settings {
 		cfg = cfg.WithDynamic(image.ClusterSettings(), image.BrokerSettings(m.self))
-		m.leaderThrottle.setRate(cfg.LeaderThrottledRate)
-		m.followerThrottle.setRate(cfg.FollowerThrottledRate)
 	}
+	m.leaderThrottles.setRates(cfg.LeaderThrottledRate, cfg.Balancing.Rate)
+	m.followerThrottles.setRates(cfg.FollowerThrottledRate, cfg.Balancing.Rate)
 	if last.image.Index() == 0 {
 		m.deleteStrays(image)
 	}

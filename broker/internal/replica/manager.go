@@ -53,13 +53,13 @@ type Manager struct {
 
 	postponed map[log.ID]bool // the logs that could not be created yet; belongs to Apply
 
-	mending                          mending
-	proposals                        proposals
-	contacts                         contacts
-	isolated                         atomic.Bool // neither the controller nor any follower is heard
-	leaderThrottle, followerThrottle Throttle
-	shrinks, expands                 atomic.Int64
-	checkNow                         chan struct{}
+	mending                            mending
+	proposals                          proposals
+	contacts                           contacts
+	isolated                           atomic.Bool // neither the controller nor any follower is heard
+	leaderThrottles, followerThrottles throttles
+	shrinks, expands                   atomic.Int64
+	checkNow                           chan struct{}
 
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -216,9 +216,6 @@ func values[V *Partition | *Traffic](m *sync.Map) iter.Seq[V] {
 		m.Range(func(_, value any) bool { return yield(value.(V)) })
 	}
 }
-
-// FollowerThrottle limits what this broker fetches for replicas that are catching up.
-func (m *Manager) FollowerThrottle() *Throttle { return &m.followerThrottle }
 
 // ISRChanges counts the times that an ISR led from here lost, and gained, members.
 func (m *Manager) ISRChanges() (shrinks, expands int64) { return m.shrinks.Load(), m.expands.Load() }

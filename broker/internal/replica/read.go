@@ -66,15 +66,15 @@ func NothingFetched() Fetched {
 func (p *Partition) Fetch(reader *Reader, read Read, now time.Time) (Fetched, error) {
 	fetched := NothingFetched()
 	p.mu.Lock()
-	leaderEpoch := p.state.LeaderEpoch
+	leaderEpoch, copying := p.state.LeaderEpoch, p.state.Copying(reader.Follower)
 	err := p.admitLocked(reader, read, &fetched, now)
 	p.mu.Unlock()
 	if err != nil || fetched.Diverged || fetched.PreferredReplica >= 0 {
 		return fetched, err
 	}
 
-	throttled := fetched.CatchingUp && p.Settings().ThrottledAsLeader
-	if throttled && p.manager.leaderThrottle.Delay(now) > 0 {
+	throttle := p.manager.leaderThrottles.choose(fetched.CatchingUp && p.Settings().ThrottledAsLeader, copying)
+	if throttle.Delay(now) > 0 {
 		return fetched, nil
 	}
 	records, aborted, err := p.log.ReadWithAborts(read.Offset, read.MaxBytes, reader.Limit, read.AtLeastOne)
@@ -100,9 +100,7 @@ func (p *Partition) Fetch(reader *Reader, read Read, now time.Time) (Fetched, er
 		records.Release()
 		return fetched, p.noteFailure(err)
 	}
-	if throttled {
-		p.manager.leaderThrottle.Charge(records.Length, now)
-	}
+	throttle.Charge(records.Length, now)
 	fetched.Records, fetched.Aborted = records, aborted
 	return fetched, nil
 }

@@ -8,8 +8,35 @@ import (
 // throttleBurst is how much unused allowance a Throttle saves up.
 const throttleBurst = time.Second
 
+// throttles are a broker's limits in one direction: for the replicas that a topic's settings name,
+// and for those that the controller has added.
+type throttles struct{ named, balancing Throttle }
+
+func (t *throttles) setRates(named, balancing int64) {
+	t.named.setRate(named)
+	t.balancing.setRate(balancing)
+}
+
+// choose prefers balancing, since a list of names may be left over from a move whose rate is lifted.
+func (t *throttles) choose(named, balancing bool) *Throttle {
+	switch {
+	case balancing:
+		return &t.balancing
+	case named:
+		return &t.named
+	}
+	return nil
+}
+
+// FollowerThrottle limits what is fetched for this replica while it is outside the ISR.
+func (p *Partition) FollowerThrottle() *Throttle {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.manager.followerThrottles.choose(p.Settings().ThrottledAsFollower, p.state.Copying(p.manager.self))
+}
+
 // A Throttle limits the bytes per second of replicas that are catching up. Bytes are charged after
-// they were moved, since a batch cannot be split. The zero Throttle has no limit.
+// they were moved, since a batch cannot be split. A nil or zero Throttle has no limit.
 type Throttle struct {
 	mu   sync.Mutex
 	rate int64     // bytes per second; no limit unless positive
@@ -26,6 +53,9 @@ func (t *Throttle) setRate(rate int64) {
 
 // Delay is how long to wait before moving more bytes.
 func (t *Throttle) Delay(now time.Time) time.Duration {
+	if t == nil {
+		return 0
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return max(t.paid.Sub(now), 0)
@@ -33,6 +63,9 @@ func (t *Throttle) Delay(now time.Time) time.Duration {
 
 // Charge counts bytes that were moved.
 func (t *Throttle) Charge(bytes int, now time.Time) {
+	if t == nil {
+		return
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.rate <= 0 {

@@ -287,6 +287,12 @@ func (t *Tracker) Responsive(id int32) bool {
 // Present reports whether a broker is responsive and has sent this controller a heartbeat.
 func (t *Tracker) Present(id int32) bool { return t.Responsive(id) && t.session(id).heard }
 
+// Absent reports whether a broker is fenced, and has sent no heartbeat for at least d.
+func (t *Tracker) Absent(id int32, d time.Duration) bool {
+	s := t.session(id)
+	return s != nil && s.Fenced && s.overdue() && s.silent >= d
+}
+
 // Settled reports whether a broker has been serving without trouble for at least d.
 func (t *Tracker) Settled(id int32, d time.Duration) bool {
 	return t.Present(id) && t.session(id).healthy >= d && t.session(id).probation == 0

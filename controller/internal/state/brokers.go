@@ -58,6 +58,7 @@ func (v View) RegisterBroker(b metadata.Broker, previousEpoch int64) (Decision, 
 
 	d := v.draft()
 	b.Epoch, b.Fenced, b.ShuttingDown = 0, true, false
+	b.Draining = old != nil && old.Draining
 	d.add(&metadata.PutBroker{Broker: b})
 	d.sweep(reason, func(r *revision) {
 		r.Offline = without(r.Offline, b.ID)

@@ -91,7 +91,7 @@ func (d *draft) createTopic(t kmsg.CreateTopicsRequestTopic) *Refusal {
 	}
 	if refusal == nil {
 		d.add(record)
-		d.addPartitions(d.Image.Topic(t.Topic), lists)
+		d.addPartitions(d.Image.Topic(t.Topic), lists, len(t.ReplicaAssignment) > 0)
 	}
 	return refusal
 }
@@ -273,7 +273,7 @@ func (d *draft) extendTopic(req kmsg.CreatePartitionsRequestTopic) *Refusal {
 		return refuse(kerr.InvalidReplicaAssignment, "Attempted to add %d additional partition(s), "+
 			"but only %d assignment(s) were specified.", more, len(req.Assignment))
 	}
-	factor := targetFactor(t.Partition(0))
+	factor := intendedFactor(t.Partition(0))
 	var lists [][]int32
 	for i, a := range req.Assignment {
 		if refusal := d.checkNewPartition(have+int32(i), a.Replicas, factor); refusal != nil {
@@ -286,7 +286,7 @@ func (d *draft) extendTopic(req kmsg.CreatePartitionsRequestTopic) *Refusal {
 		lists, refusal = d.place(t, more, factor)
 	}
 	if refusal == nil {
-		d.addPartitions(t, lists)
+		d.addPartitions(t, lists, req.Assignment != nil)
 	}
 	return refusal
 }

@@ -127,6 +127,11 @@ func (r *revision) settle() {
 	if r.Reassigning() {
 		r.completeReassignment()
 	}
+	if !r.Reassigning() {
+		if r.Move = 0; r.Factor == len(r.Replicas) {
+			r.Factor = 0
+		}
+	}
 	// Replicas that are still being added do not count, or starting a move could make a
 	// partition unwritable.
 	r.MinISR = r.policy.minISRFor(len(r.Replicas) - len(r.Adding))

@@ -15,7 +15,8 @@ import (
 // added and this one does not want is in both lists: it may hold the only complete copy,
 // so it stays until the move ends either way.
 
-func (r *revision) reassign(target []int32) {
+func (r *revision) reassign(target []int32, reason metadata.MoveReason) {
+	r.Move = reason
 	origin := without(r.Replicas, r.Adding...)
 	r.Removing = slices.Sorted(slices.Values(without(r.Replicas, target...)))
 	r.Replicas = slices.Concat(target, r.Removing)
@@ -25,7 +26,7 @@ func (r *revision) reassign(target []int32) {
 // completeReassignment ends the move if that is safe. It does not wait for a replica
 // that merely stays, unless the partition will have fewer than before.
 func (r *revision) completeReassignment() {
-	target := without(r.Replicas, r.Removing...)
+	target := r.Target()
 	awaited := without(r.Adding, r.Removing...)
 	if len(target) < len(r.Replicas)-len(r.Adding) {
 		awaited = target
@@ -94,32 +95,30 @@ func (d *draft) alterReassignment(topic string, index int32, target []int32, any
 		return refuse(kerr.UnknownTopicOrPartition, "Unable to find partition %s:%d.", topic, index)
 	}
 	r := d.revise(t, index)
-	factor := targetFactor(r.before)
+	r.Pinned, r.Factor = true, 0 // or the balancer would undo a move, or repeat a cancelled one
+	factor := len(r.Target())
 	if target == nil {
 		if refusal := r.cancelReassignment(); refusal != nil {
 			return refusal
 		}
 		d.save(r, "a client cancelled the reassignment")
 	} else {
-		if refusal := d.checkAssignment(target); refusal != nil {
+		if refusal := d.checkAssignment(target, r.Replicas); refusal != nil {
 			return refusal
 		}
 		if !anyFactor && len(target) != factor {
 			return refuse(kerr.InvalidReplicationFactor,
 				"The replication factor is changed from %d to %d", factor, len(target))
 		}
-		r.reassign(target)
+		r.reassign(target, metadata.MoveManual)
 		d.save(r, "a client asked for a reassignment")
 	}
-	if t.Grows && targetFactor(&r.Partition) < min(factor, defaultFactor) {
+	if t.Grows && len(r.Target()) < min(factor, defaultFactor) {
 		// Someone has chosen a lower factor, and growing would undo that.
 		d.add(&metadata.UpdateTopic{ID: t.ID, Settings: t.Settings})
 	}
 	return nil
 }
-
-// targetFactor is the replication factor once any move is over.
-func targetFactor(p *metadata.Partition) int { return len(p.Replicas) - len(p.Removing) }
 
 // listReassignments serves key 46, v0. Like Kafka, it passes over what does not exist.
 func (d *draft) listReassignments(req *kmsg.ListPartitionReassignmentsRequest) kmsg.Response {

@@ -18,12 +18,15 @@ const defaultFactor = 3
 func (d *draft) expectedFactor() (int, *Refusal) {
 	voters := 0
 	for _, id := range d.Voters {
+		if b := d.Image.Broker(id); b != nil && b.Draining {
+			continue
+		}
 		// Until a voter says otherwise, it is taken to have the roles of this one.
 		if c := d.Image.Controller(id); c != nil && c.IsBroker || c == nil && d.Config.IsBroker {
 			voters++
 		}
 	}
-	registered := len(d.Image.Brokers())
+	registered := len(d.staying())
 	factor := min(defaultFactor, max(voters, registered, 1))
 	if registered < factor {
 		return 0, refuse(kerr.LeaderNotAvailable, "The default replication factor is %d, but only "+
@@ -33,8 +36,8 @@ func (d *draft) expectedFactor() (int, *Refusal) {
 	return factor, nil
 }
 
-// checkAssignment checks a replica list that a client chose.
-func (d *draft) checkAssignment(replicas []int32) *Refusal {
+// checkAssignment checks a replica list that a client chose in place of current.
+func (d *draft) checkAssignment(replicas, current []int32) *Refusal {
 	const prefix = "The manual partition assignment includes "
 	if len(replicas) == 0 {
 		return refuse(kerr.InvalidReplicaAssignment, prefix+"an empty replica list.")
@@ -45,6 +48,9 @@ func (d *draft) checkAssignment(replicas []int32) *Refusal {
 			return refuse(kerr.InvalidReplicaAssignment,
 				prefix+"broker %d, but no such broker is registered.", id)
 		}
+		if d.Image.Broker(id).Draining && !slices.Contains(current, id) {
+			return refuse(kerr.InvalidReplicaAssignment, prefix+"broker %d, which is being drained.", id)
+		}
 		if i > 0 && id == sorted[i-1] {
 			return refuse(kerr.InvalidReplicaAssignment, prefix+"the broker %d more than once.", id)
 		}
@@ -54,7 +60,7 @@ func (d *draft) checkAssignment(replicas []int32) *Refusal {
 
 // checkNewPartition checks the replica list that a client chose for a new partition.
 func (d *draft) checkNewPartition(index int32, replicas []int32, factor int) *Refusal {
-	if refusal := d.checkAssignment(replicas); refusal != nil {
+	if refusal := d.checkAssignment(replicas, nil); refusal != nil {
 		return refusal
 	}
 	if len(replicas) != factor {
@@ -77,10 +83,14 @@ func (d *draft) active(ids []int32) []int32 {
 
 // place chooses replicas for count more partitions of t, which is nil for a new topic.
 func (d *draft) place(t *metadata.Topic, count, factor int) ([][]int32, *Refusal) {
-	brokers := d.Image.Brokers()
+	brokers := d.staying()
 	if !slices.ContainsFunc(brokers, (*metadata.Broker).Active) {
 		return nil, refuse(kerr.InvalidReplicationFactor, "Unable to replicate the partition %d "+
 			"time(s): All brokers are currently fenced or in controlled shutdown.", factor)
+	}
+	if draining := len(d.Image.Brokers()) - len(brokers); factor > len(brokers) && draining > 0 {
+		return nil, refuse(kerr.InvalidReplicationFactor, "Unable to replicate the partition %d time(s): "+
+			"%d of the %d registered broker(s) are being drained.", factor, draining, draining+len(brokers))
 	}
 	if factor > len(brokers) {
 		return nil, refuse(kerr.InvalidReplicationFactor, "Unable to replicate the partition %d "+
@@ -98,14 +108,14 @@ func (d *draft) placement(t *metadata.Topic, among []*metadata.Broker) *placemen
 	var existing [][]int32
 	if t != nil {
 		for _, p := range t.Partitions() {
-			existing = append(existing, without(p.Replicas, p.Removing...))
+			existing = append(existing, p.Target())
 		}
 	}
 	return placement.New(brokers, existing, d.Image.PartitionCount())
 }
 
 // addPartitions appends partitions to a topic. Each list must have an active broker.
-func (d *draft) addPartitions(t *metadata.Topic, lists [][]int32) {
+func (d *draft) addPartitions(t *metadata.Topic, lists [][]int32, pinned bool) {
 	policy := d.policy(t.Settings)
 	records := make([]metadata.Record, len(lists))
 	for i, replicas := range lists {
@@ -114,7 +124,7 @@ func (d *draft) addPartitions(t *metadata.Topic, lists [][]int32) {
 			TopicID: t.ID, Index: t.PartitionCount() + int32(i),
 			Partition: metadata.Partition{
 				Leader: isr[0], Replicas: slices.Clone(replicas), ISR: isr,
-				MinISR: policy.minISRFor(len(replicas)),
+				MinISR: policy.minISRFor(len(replicas)), Pinned: pinned,
 			},
 		}
 	}
@@ -148,17 +158,18 @@ func (d *draft) growAll() {
 
 // grow uses only live brokers, since a move cannot end without all its targets.
 func (d *draft) grow(t *metadata.Topic) {
-	brokers := slices.Clone(d.Image.Brokers())
+	brokers := d.staying()
 	factor := min(defaultFactor, len(brokers))
 	brokers = slices.DeleteFunc(brokers, func(b *metadata.Broker) bool { return !b.Active() })
 	if len(brokers) < factor {
 		return
 	}
 	placer := d.placement(t, brokers)
+	unusable := func(id int32) bool { return !slices.Contains(brokers, d.Image.Broker(id)) }
 	for i, p := range t.Partitions() {
-		if len(p.Replicas) < factor && !p.Reassigning() && containsAll(d.active(p.Replicas), p.Replicas) {
+		if len(p.Replicas) < factor && !p.Reassigning() && !slices.ContainsFunc(p.Replicas, unusable) {
 			r := d.revise(t, i)
-			r.reassign(placer.Extend(p.Replicas, factor))
+			r.reassign(placer.Extend(p.Replicas, factor), metadata.MoveFactor)
 			d.save(r, "the cluster has room for more replicas")
 		}
 	}

@@ -38,6 +38,7 @@ const (
 	KindProducerIDs
 	KindAdmin
 	KindLeave
+	KindBalance
 )
 
 // An Error is a refusal by the node that was called. It matches Kafka's error of the same code.

@@ -1,0 +1,73 @@
+package controller
+
+import (
+	"cmp"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+
+	"github.com/ottla-dev/ottla/controller/internal/state"
+)
+
+// logChanges gives the reason for every election, change of an ISR and move. Elections and ISRs
+// get one line for each reason, since a failure can change thousands. Each partition has a line of
+// its own at debug level, or as a warning if it may have lost data.
+func (a *active) logChanges(changes []state.Change) {
+	leaders, isrs := digest{}, digest{}
+	for _, c := range changes {
+		if c.Before == nil || c.After == nil {
+			continue
+		}
+		level, message := slog.LevelDebug, "changed a partition"
+		if c.Unclean {
+			a.unclean.Add(1)
+			level, message = slog.LevelWarn, "elected a leader that may lack acknowledged records"
+		}
+		if a.log.Enabled(a.ctx, level) {
+			a.log.Log(a.ctx, level, message, "topic", c.Topic, "partition", c.Partition,
+				"leader", c.After.Leader, "isr", c.After.ISR, "reason", c.Reason)
+		}
+		a.logMove(c)
+		if c.Before.Leader != c.After.Leader {
+			leaders.add(c, func() string { return fmt.Sprintf("%d>%d", c.Before.Leader, c.After.Leader) })
+		}
+		if !slices.Equal(c.Before.ISR, c.After.ISR) {
+			isrs.add(c, func() string { return fmt.Sprintf("%v>%v", c.Before.ISR, c.After.ISR) })
+		}
+	}
+	leaders.write(a.log, "changed partition leaders")
+	isrs.write(a.log, "changed in-sync replicas")
+}
+
+func (a *active) logMove(c state.Change) {
+	switch from, to := c.Before.Target(), c.After.Target(); {
+	case !slices.Equal(from, to):
+		a.log.Info("moving a partition", "topic", c.Topic, "partition", c.Partition,
+			"from", from, "to", to, "reason", c.Reason)
+	case c.Before.Reassigning() && !c.After.Reassigning():
+		a.log.Info("moved a partition", "topic", c.Topic, "partition", c.Partition, "to", to)
+	}
+}
+
+// A digest counts partitions by reason, and names the first few.
+type digest map[string]*tally
+
+type tally struct {
+	count int
+	first []string
+}
+
+func (d digest) add(c state.Change, detail func() string) {
+	const maxNamed = 10
+	t := cmp.Or(d[c.Reason], new(tally))
+	if d[c.Reason], t.count = t, t.count+1; t.count <= maxNamed {
+		t.first = append(t.first, fmt.Sprintf("%s-%d:%s", c.Topic, c.Partition, detail()))
+	}
+}
+
+func (d digest) write(log *slog.Logger, message string) {
+	for _, reason := range slices.Sorted(maps.Keys(d)) {
+		log.Info(message, "reason", reason, "partitions", d[reason].count, "first", d[reason].first)
+	}
+}

@@ -1,0 +1,43 @@
+package balance
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/ottla-dev/ottla/controller/metadata"
+)
+
+// spanRacks moves replicas out of a rack that has at least two more of them than another. While
+// only some brokers name a rack it does nothing, since the others may be anywhere.
+func (l *layout) spanRacks(yield func(Move) bool) bool {
+	if slices.ContainsFunc(l.ready, func(b *broker) bool { return b.rack == "" }) {
+		return true
+	}
+	for i := range l.partitions {
+		for p := &l.partitions[i]; ; {
+			from := l.mostCrowded(p.replicas)
+			crowd := l.inRack(p.replicas, from.rack)
+			if crowd < 2 || !l.movable(p) {
+				break
+			}
+			to := l.bestAddition(p, p.replicas)
+			if to == nil || crowd-l.inRack(p.replicas, to.rack) < 2 {
+				break
+			}
+			if !yield(l.move(p, replaced(p.replicas, from.id, to.id), metadata.MoveRacks)) {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+// mostCrowded returns the fullest broker of the rack that has most of the replicas.
+func (l *layout) mostCrowded(replicas []int32) *broker {
+	return l.brokers[slices.MaxFunc(replicas, func(x, y int32) int {
+		a, b := l.brokers[x], l.brokers[y]
+		return cmp.Or(
+			cmp.Compare(l.inRack(replicas, a.rack), l.inRack(replicas, b.rack)),
+			cmp.Compare(a.replicas, b.replicas))
+	})]
+}

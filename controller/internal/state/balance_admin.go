@@ -1,0 +1,115 @@
+package state
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/ottla-dev/ottla/controller/internal/balance"
+	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/protocol"
+)
+
+// Steer decides a request of [protocol.BalanceKey]. The report is of the state afterwards, even in
+// a dry run. It plans every move, and so had better be made where it holds up no decision.
+func (v View) Steer(
+	req protocol.BalanceRequest, c balance.Conditions,
+) (_ Decision, reply func() protocol.BalanceReply, _ error) {
+	d := v.draft()
+	if refusal := d.steer(req, c); refusal != nil {
+		return Decision{}, nil, refusal
+	}
+	return d.decided(req.DryRun), func() protocol.BalanceReply {
+		return protocol.BalanceReply{Changed: len(d.Records) > 0, Report: d.report(req, c)}
+	}, nil
+}
+
+func (d *draft) steer(req protocol.BalanceRequest, c balance.Conditions) *Refusal {
+	for _, id := range req.Brokers {
+		if d.Image.Broker(id) == nil {
+			return refuse(kerr.BrokerIDNotRegistered, "broker %d is not registered", id)
+		}
+	}
+	t := d.Image.Topic(req.Topic)
+	if t == nil && (req.Topic != "" || req.Action == protocol.BalanceSetFactor || req.Action == protocol.BalanceUnpin) {
+		return refuse(kerr.UnknownTopicOrPartition, "there is no topic %.300q", req.Topic)
+	}
+	switch req.Action {
+	case protocol.BalanceStatus:
+	case protocol.BalanceStep:
+		d.step(c)
+	case protocol.BalanceDrain:
+		d.setDraining(req.Brokers, true)
+		return d.checkDrain()
+	case protocol.BalanceUndrain:
+		d.setDraining(req.Brokers, false)
+	case protocol.BalanceSetFactor:
+		return d.setFactor(t, req.Factor)
+	case protocol.BalanceUnpin:
+		d.reviseAll(t, "a client unpinned the topic", func(r *revision) { r.Pinned = false })
+	default:
+		return refuse(kerr.InvalidRequest, "this release has no balancing action %.100q", req.Action)
+	}
+	return nil
+}
+
+func (d *draft) step(c balance.Conditions) {
+	c, _ = d.asked(c)
+	d.balance(c)
+	elections := d.RestorePreferred(func(int32) bool { return c.Optional })
+	d.add(elections.Records...)
+	d.Changes = append(d.Changes, elections.Changes...)
+}
+
+func (d *draft) setDraining(ids []int32, draining bool) {
+	for _, id := range ids {
+		if b := *d.Image.Broker(id); b.Draining != draining {
+			b.Draining = draining
+			d.add(&metadata.PutBroker{Broker: b})
+		}
+	}
+}
+
+// checkDrain refuses a drain that could never end.
+func (d *draft) checkDrain() *Refusal {
+	left := len(d.staying())
+	if left == 0 {
+		return refuse(kerr.InvalidRequest, "no broker would be left: add one first")
+	}
+	for t := range d.Image.Topics() {
+		for _, p := range t.Partitions() {
+			if factor := intendedFactor(p); factor > left {
+				return refuse(kerr.InvalidReplicationFactor, "topic %s has %d replicas, and only %d broker(s) "+
+					"would be left: add a broker, or lower its replication factor", t.Name, factor, left)
+			}
+		}
+	}
+	return nil
+}
+
+// intendedFactor is the replication factor once all that is planned is done.
+func intendedFactor(p *metadata.Partition) int { return cmp.Or(p.Factor, len(p.Target())) }
+
+func (d *draft) setFactor(t *metadata.Topic, factor int) *Refusal {
+	if brokers := len(d.staying()); factor < 1 || factor > brokers {
+		return refuse(kerr.InvalidReplicationFactor, "the replication factor is %d, but must be from 1 to %d, "+
+			"the number of brokers that are not being drained", factor, brokers)
+	}
+	d.reviseAll(t, fmt.Sprintf("a client set the replication factor to %d", factor),
+		func(r *revision) { r.Factor = factor })
+	if t.Grows {
+		d.add(&metadata.UpdateTopic{ID: t.ID, Settings: t.Settings})
+	}
+	return nil
+}
+
+func (d *draft) reviseAll(t *metadata.Topic, reason string, change func(*revision)) {
+	var records []metadata.Record
+	for i := range t.PartitionCount() {
+		r := d.revise(t, i)
+		change(r)
+		records = d.conclude(records, r, reason)
+	}
+	d.add(records...)
+}
