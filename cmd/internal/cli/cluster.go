@@ -13,13 +13,16 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla-dev/ottla/protocol"
 )
 
 // voterSilence is how long a controller may go without calling the active one and still count as up.
 const voterSilence = 3 * time.Second
 
 func newClusterCommand(a *app) *cobra.Command {
-	return parent("cluster", "Show the state and the health of the cluster", newClusterStatus(a), newClusterHealth(a))
+	return parent("cluster", "Show, balance and drain the brokers",
+		newClusterStatus(a), newClusterHealth(a), newClusterBalance(a), newClusterDrain(a))
 }
 
 func newClusterStatus(a *app) *cobra.Command {
@@ -36,6 +39,7 @@ func newClusterStatus(a *app) *cobra.Command {
 			if status.quorumErr != nil {
 				warn(s.cmd, "the controllers are not shown: %v", s.explain(status.quorumErr))
 			}
+			status.markDraining(s)
 			return status, nil
 		}),
 	}
@@ -59,6 +63,7 @@ type brokerStatus struct {
 	Address   string  `json:"address"`
 	Rack      *string `json:"rack"`
 	State     string  `json:"state"` // up or down
+	Draining  bool    `json:"draining"`
 	Leaders   int     `json:"leaders"`
 	Replicas  int     `json:"replicas"`
 	Bytes     *int64  `json:"bytes"`
@@ -129,6 +134,19 @@ func (c *clusterStatus) countBrokers(live kadm.BrokerDetails, registered []kmsg.
 	c.Brokers = slices.SortedFunc(maps.Values(byID), func(a, b *brokerStatus) int { return cmp.Compare(a.ID, b.ID) })
 }
 
+// markDraining needs the controller, and so does not ask where that has not answered.
+func (c *clusterStatus) markDraining(s *session) {
+	if c.quorumErr != nil {
+		return
+	}
+	reply, _ := s.steer(protocol.BalanceRequest{Action: protocol.BalanceStatus}) // Kafka has no drains
+	for _, b := range c.Brokers {
+		b.Draining = slices.ContainsFunc(reply.Report.Brokers, func(share protocol.BrokerShare) bool {
+			return share.ID == b.ID && share.Draining
+		})
+	}
+}
+
 func (c *clusterStatus) askQuorum(ctx context.Context, s *session) error {
 	resp, err := (&kmsg.DescribeQuorumRequest{Topics: []kmsg.DescribeQuorumRequestTopic{
 		{Topic: "__cluster_metadata", Partitions: []kmsg.DescribeQuorumRequestTopicPartition{{}}},
@@ -173,7 +191,7 @@ func (c *clusterStatus) render(p *page) {
 
 	t := p.table("BROKER", "ADDRESS", "RACK", "STATE", "LEADERS", "REPLICAS", "SIZE", "FREE")
 	for _, b := range c.Brokers {
-		t.row(b.ID, b.Address, b.Rack, b.State, b.Leaders, b.Replicas,
+		t.row(b.ID, b.Address, b.Rack, describeState(b.State == "up", b.Draining, b.Replicas), b.Leaders, b.Replicas,
 			ifKnown(b.Bytes, formatBytes), ifKnown(b.FreeBytes, formatBytes))
 	}
 	if len(c.Controllers) > 0 {

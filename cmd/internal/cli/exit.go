@@ -82,7 +82,8 @@ func codeOf(err error) int {
 		kerr.ClusterAuthorizationFailed, kerr.TransactionalIDAuthorizationFailed,
 		kerr.SaslAuthenticationFailed, kerr.UnsupportedSaslMechanism, kerr.IllegalSaslState):
 		return exitDenied
-	case refusedAs(err, kerr.UnknownTopicOrPartition, kerr.UnknownTopicID, kerr.GroupIDNotFound, kerr.ResourceNotFound):
+	case refusedAs(err, kerr.UnknownTopicOrPartition, kerr.UnknownTopicID, kerr.GroupIDNotFound, kerr.ResourceNotFound,
+		kerr.BrokerIDNotRegistered):
 		return exitNotFound
 	case refusedAs(err, kerr.TopicAlreadyExists):
 		return exitExists

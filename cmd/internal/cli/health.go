@@ -145,12 +145,15 @@ func (h *health) checkNodes(c *clusterStatus) {
 func (h *health) checkPartitions(ctx context.Context, s *session, topics kadm.TopicDetails) {
 	var short []kadm.PartitionDetail
 	var affected []string
+	adding := s.addedReplicas(ctx, topics)
 	for _, topic := range topics.Sorted() {
 		for _, p := range topic.Partitions.Sorted() {
 			switch {
 			case p.Leader < 0:
 				h.note("no_leader", "it cannot be read or written", partitionID{p.Topic, p.Partition}.String())
-			case len(p.ISR) < len(p.Replicas):
+			case slices.ContainsFunc(p.Replicas, func(id int32) bool {
+				return !slices.Contains(p.ISR, id) && !slices.Contains(adding[p.Topic][p.Partition].AddingReplicas, id)
+			}):
 				short, affected = append(short, p), append(affected, p.Topic)
 			default:
 				h.inSync++
@@ -165,6 +168,21 @@ func (h *health) checkPartitions(ctx context.Context, s *session, topics kadm.To
 			h.note("under_replicated", "a replica is behind or away", name)
 		}
 	}
+}
+
+// addedReplicas returns the moves in progress, if the user may see them. A replica that is still
+// being copied is no sign of trouble.
+func (s *session) addedReplicas(ctx context.Context, topics kadm.TopicDetails) kadm.ListPartitionReassignmentsResponses {
+	var behind kadm.TopicsSet
+	topics.EachPartition(func(p kadm.PartitionDetail) {
+		if len(p.ISR) < len(p.Replicas) {
+			behind.Add(p.Topic, p.Partition)
+		}
+	})
+	ctx, cancel := s.briefly(ctx)
+	defer cancel()
+	moving, _ := s.admin.ListPartitionReassignments(ctx, behind)
+	return moving
 }
 
 // minISRs returns the min.insync.replicas of those topics whose settings the user may see.

@@ -67,6 +67,9 @@ func verbFor(status string, dryRun bool) string {
 	verbs := map[string][2]string{
 		"created": {"Created", "Would create"}, "altered": {"Altered", "Would alter"},
 		"deleted": {"Deleted", "Would delete"}, "unchanged": {"Skipped", "Would skip"},
+		"drained": {"Drained", "Would drain"}, "cancelled": {"Cancelled", "Would cancel"},
+		"enabled": {"Enabled", "Would enable"}, "disabled": {"Disabled", "Would disable"},
+		"unpinned": {"Unpinned", "Would unpin"},
 	}[status]
 	if dryRun {
 		return verbs[1]

@@ -9,6 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kadm"
+
+	"github.com/ottla-dev/ottla/protocol"
 )
 
 // An alteration is what the flags of "ottla topic alter" ask for.
@@ -16,17 +18,20 @@ type alteration struct {
 	set        settingsFlag
 	unset      []string
 	partitions int32
-	dryRun     bool
+	factor     int
+	moveFlags
 }
 
 type topicChanges struct {
 	Topic   string   `json:"topic"`
 	DryRun  bool     `json:"dry_run"`
 	Changes []change `json:"changes"`
+	// Moves is what remains of a change of the replication factor.
+	Moves *protocol.BalanceReport `json:"moves,omitempty"`
 }
 
 type change struct {
-	Name string  `json:"name"` // a setting, or partitions
+	Name string  `json:"name"` // a setting, partitions or replicas
 	From *string `json:"from"`
 	To   *string `json:"to"` // nil for the default
 }
@@ -35,19 +40,24 @@ func newTopicAlter(a *app) *cobra.Command {
 	alter := alteration{set: settingsFlag{}}
 	cmd := &cobra.Command{
 		Use:   "alter TOPIC",
-		Short: "Change a topic's settings, or add partitions",
-		Long: `Change a topic's settings, or add partitions.
+		Short: "Change a topic's settings or replication factor, or add partitions",
+		Long: `Change a topic's settings or replication factor, or add partitions.
 
-Partitions cannot be taken away again, and with more of them most keys go to another than before.`,
+Partitions cannot be taken away again, and with more of them most keys go to another than before.
+A new replication factor is waited for, and is reached even if this command is interrupted.`,
 		Example: `  ottla topic alter orders --set retention.ms=86400000 --unset cleanup.policy
-  ottla topic alter orders --partitions 24 --dry-run`,
+  ottla topic alter orders --partitions 24 --dry-run
+  ottla topic alter orders --replicas 3`,
 		Args: names(1, 1), ValidArgsFunction: a.complete((*session).topicNames),
 		PreRunE: func(cmd *cobra.Command, _ []string) error {
 			if cmd.Flag("partitions").Changed && alter.partitions < 1 {
 				return usagef("--partitions is %d but must be positive", alter.partitions)
 			}
-			if len(alter.set)+len(alter.unset) == 0 && alter.partitions == 0 {
-				return usagef("say what to change, with --set, --unset or --partitions")
+			if cmd.Flag("replicas").Changed && alter.factor < 1 {
+				return usagef("--replicas is %d but must be positive", alter.factor)
+			}
+			if len(alter.set)+len(alter.unset) == 0 && alter.partitions == 0 && alter.factor == 0 {
+				return usagef("say what to change, with --set, --unset, --partitions or --replicas")
 			}
 			return nil
 		},
@@ -57,7 +67,8 @@ Partitions cannot be taken away again, and with more of them most keys go to ano
 	flags.Var(alter.set, "set", "give the topic a setting; may be repeated")
 	flags.StringSliceVar(&alter.unset, "unset", nil, "return the setting `name` to its default; may be repeated")
 	flags.Int32VarP(&alter.partitions, "partitions", "p", 0, "raise the number of partitions to `N`")
-	registerDryRun(cmd, &alter.dryRun)
+	flags.IntVarP(&alter.factor, "replicas", "r", 0, "give every partition `N` replicas")
+	alter.register(cmd)
 	return cmd
 }
 
@@ -76,6 +87,7 @@ func (a *alteration) run(ctx context.Context, s *session, args []string) (view, 
 		result.Changes = append(result.Changes,
 			change{"partitions", new(strconv.Itoa(len(topic.Partitions))), new(strconv.Itoa(int(a.partitions)))})
 	}
+	var replicas protocol.BalanceReply
 	// A pass that only checks comes first, so that a mistake in one part leaves the other undone.
 	for _, onlyCheck := range slices.Compact([]bool{true, a.dryRun}) {
 		if len(settings) > 0 {
@@ -84,11 +96,37 @@ func (a *alteration) run(ctx context.Context, s *session, args []string) (view, 
 		if err == nil && grows {
 			err = s.growTopic(ctx, topic.Topic, int(a.partitions), onlyCheck)
 		}
+		if err == nil && a.factor > 0 {
+			replicas, err = s.steer(protocol.BalanceRequest{
+				Action: protocol.BalanceSetFactor, Topic: topic.Topic, Factor: a.factor, DryRun: onlyCheck,
+			})
+		}
 		if err != nil {
 			return nil, fmt.Errorf("topic %q: %w", topic.Topic, err)
 		}
 	}
-	return result, nil
+	if a.factor > 0 {
+		err = a.awaitFactor(s, topic, replicas.Report, &result)
+	}
+	return result, err
+}
+
+func (a *alteration) awaitFactor(
+	s *session, topic kadm.TopicDetail, report protocol.BalanceReport, result *topicChanges,
+) (err error) {
+	for _, p := range topic.Partitions.Sorted() {
+		if len(p.Replicas) != a.factor {
+			result.Changes = append(result.Changes,
+				change{"replicas", new(strconv.Itoa(len(p.Replicas))), new(strconv.Itoa(a.factor))})
+			break
+		}
+	}
+	if !a.dryRun && !a.noWait {
+		report, err = s.follow("changing replicas",
+			protocol.BalanceRequest{Action: protocol.BalanceStatus, Topic: topic.Topic}, report)
+	}
+	result.Moves = &report
+	return err
 }
 
 func (a *alteration) settingChanges(ctx context.Context, s *session, topic string) ([]change, error) {
@@ -159,6 +197,9 @@ func (c topicChanges) render(p *page) {
 			change.To = new("(default)")
 		}
 		t.row(change.Name, change.From, change.To)
+	}
+	if c.Moves != nil {
+		renderMoves(p, *c.Moves)
 	}
 	p.line("%s topic %s.", verbFor("altered", c.DryRun), c.Topic)
 }

@@ -1,0 +1,170 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/ottla-dev/ottla/protocol"
+)
+
+const (
+	movesInterval = 250 * time.Millisecond
+	shownMoves    = 20 // in each state
+)
+
+// steer sends a request through Ottla's own API to the first seed that answers. Each request has
+// --timeout to itself.
+func (s *session) steer(req protocol.BalanceRequest) (reply protocol.BalanceReply, err error) {
+	body, err := json.Marshal(req)
+	if err != nil {
+		return reply, err
+	}
+	seed, err := s.firstUsableSeed(s.cmd.Context())
+	if err != nil {
+		return reply, err
+	}
+	ctx, cancel := context.WithTimeout(s.cmd.Context(), s.timeout)
+	defer cancel()
+	conn, _, err := s.connectDirect(ctx, seed)
+	if err != nil {
+		return reply, failf(exitUnreachable, "%s: %w", seed, err)
+	}
+	defer conn.close()
+	if body, err = conn.call(protocol.BalanceKey, 0, false, body); ctx.Err() != nil {
+		return reply, ctx.Err()
+	} else if err != nil {
+		return reply, failf(exitUnreachable, "%s hung up on a request for balancing, and may not be Ottla: %w", seed, err)
+	}
+	if err := json.Unmarshal(body, &reply); err != nil {
+		return reply, err
+	}
+	return reply, refusal(kerr.ErrorForCode(reply.ErrorCode), reply.ErrorMessage)
+}
+
+// moves is the view of a command that moves replicas.
+type moves struct {
+	DryRun bool `json:"dry_run"`
+	protocol.BalanceReport
+
+	outcome string
+}
+
+// moveFlags are those of every command that moves replicas.
+type moveFlags struct{ dryRun, noWait bool }
+
+func (f *moveFlags) register(cmd *cobra.Command) {
+	registerDryRun(cmd, &f.dryRun)
+	cmd.Flags().BoolVar(&f.noWait, "no-wait", false, "return at once, and leave the replicas to move in the background")
+}
+
+func remaining(r protocol.BalanceReport) int { return r.Running + r.Waiting + r.Blocked }
+
+// follow repeats req until no move remains. A large replica may take hours, so --timeout bounds
+// only the time without an answer, or with nothing that runs.
+func (s *session) follow(
+	label string, req protocol.BalanceRequest, report protocol.BalanceReport,
+) (protocol.BalanceReport, error) {
+	ctx, total := s.cmd.Context(), remaining(report)
+	bar := newProgress(s.cmd.ErrOrStderr(), label, int64(total), false)
+	defer bar.end()
+	s.learnSeeds(ctx)
+	for lively := time.Now(); remaining(report) > 0 || report.Paused != ""; {
+		select {
+		case <-time.After(movesInterval):
+		case <-ctx.Done():
+			return report, failf(exitInterrupted, "interrupted; the moves that have begun go on")
+		}
+		reply, err := s.steer(req)
+		if err == nil {
+			if reply.Report.Running > 0 || remaining(reply.Report) < remaining(report) {
+				lively = time.Now()
+			}
+			report = reply.Report
+			bar.set(int64(min(max(total-remaining(report), 0), total-1)))
+		}
+		switch overdue := time.Since(lively) > s.timeout; {
+		case err != nil && (overdue || ExitCode(s.explain(err)) != exitUnreachable):
+			return report, err
+		case overdue && (remaining(report) > 0 || report.Paused != ""):
+			return report, failf(exitUnhealthy, "nothing has moved for %v: %s", s.timeout, obstacleOf(report))
+		}
+	}
+	return report, nil
+}
+
+// learnSeeds adds the advertised addresses to the seed, since the moves may outlast that broker.
+func (s *session) learnSeeds(ctx context.Context) {
+	ctx, cancel := s.briefly(ctx)
+	defer cancel()
+	described, _ := s.admin.BrokerMetadata(ctx) // or else the seed must do
+	for _, b := range described.Brokers {
+		s.seeds = distinct(append(s.seeds, addressOf(b.Host, b.Port)))
+	}
+}
+
+func obstacleOf(r protocol.BalanceReport) string {
+	if i := slices.IndexFunc(r.Moves, func(m protocol.Move) bool { return m.Obstacle != "" }); i >= 0 {
+		m := r.Moves[i]
+		return fmt.Sprintf("%v is blocked, because %s", partitionID{m.Topic, m.Partition}, m.Obstacle)
+	}
+	if r.Paused != "" {
+		return r.Paused
+	}
+	return "see ottla cluster health"
+}
+
+func (m moves) render(p *page) {
+	renderMoves(p, m.BalanceReport)
+	planned := func(now, then int) string {
+		if now == then {
+			return fmt.Sprint(now)
+		}
+		return fmt.Sprintf("%d -> %d", now, then)
+	}
+	t := p.table("BROKER", "STATE", "REPLICAS", "LEADERS", "PINNED")
+	for _, b := range m.Brokers {
+		t.row(b.ID, describeState(b.Up, b.Draining, b.Replicas),
+			planned(b.Replicas, b.PlannedReplicas), planned(b.Leaders, b.PlannedLeaders), b.Pinned)
+	}
+	if m.outcome != "" {
+		p.line("%s", m.outcome)
+	}
+}
+
+func describeState(up, draining bool, replicas int) string {
+	state := "down"
+	if up {
+		state = "up"
+	}
+	switch {
+	case draining && replicas == 0:
+		return state + ", drained"
+	case draining:
+		return state + ", draining"
+	}
+	return state
+}
+
+func renderMoves(p *page, r protocol.BalanceReport) {
+	if remaining(r) == 0 {
+		return
+	}
+	t, shown := p.table("PARTITION", "FROM", "TO", "REASON", "STATE"), map[protocol.MoveState]int{}
+	for _, m := range r.Moves {
+		if shown[m.State]++; shown[m.State] > shownMoves {
+			continue
+		}
+		state := string(m.State)
+		if m.Obstacle != "" {
+			state += ": " + m.Obstacle
+		}
+		t.row(partitionID{m.Topic, m.Partition}, m.From, m.To, m.Reason, state)
+	}
+	p.line("Moves: %d running, %d waiting, %d blocked.", r.Running, r.Waiting, r.Blocked)
+}
