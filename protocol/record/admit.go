@@ -174,8 +174,11 @@ func checkRecords(b Batch, plain []byte, rules Rules) (maxTimestamp int64, numbe
 	maxTimestamp, numbered = NoTimestamp, true
 	var rejected RejectedError
 	var r Record
-	c := b.cursor(plain)
-	for c.next(&r) {
+	c, s := b.cursor(plain), newSkimmer(b, &rules, earliest, latest)
+	for {
+		if maxTimestamp = max(maxTimestamp, s.skim(&c)); !c.next(&r) {
+			break
+		}
 		index := c.read - 1
 		if rules.MaxInflatedRecord > 0 && c.length > rules.MaxInflatedRecord {
 			return 0, false, fmt.Errorf("%w: record %d has %d bytes, but max.decompressed.message.bytes is %d",

@@ -98,7 +98,7 @@ func (b Batch) cursor(plain []byte) cursor {
 
 // next reads a record into r. It returns false at the end, and at a malformed record.
 //
-// Every produced record passes here, so varint and field are kept small enough to inline.
+// Compaction passes every record here, so varint and field are kept small enough to inline.
 func (c *cursor) next(r *Record) bool {
 	length, at := varint(c.data, c.at, intSize)
 	if c.read >= c.count || length <= 0 || length > int64(len(c.data)-at) {
