@@ -43,6 +43,7 @@ type input struct {
 	charged    charge
 	start, end int // the bytes not yet handed out
 	want       int // the length of the incomplete frame at start, with its prefix
+	last       int // likewise, of the latest frame that was handed out
 	filled     bool
 
 	stepBegan time.Time // zero until we wait for the rest of a frame
@@ -64,7 +65,7 @@ func (in *input) next() ([]byte, error) {
 	if in.want += size; in.end-in.start < in.want {
 		return nil, nil
 	}
-	in.start += in.want
+	in.start, in.last = in.start+in.want, in.want
 	in.stepBegan = time.Time{}
 	return in.buffer[in.start-size : in.start : in.start], nil
 }
@@ -83,7 +84,7 @@ func (in *input) fill() error {
 	if in.charged.bytes == 0 || in.idle <= shrinkAfter {
 		return in.read(len(in.buffer), now, now.Add(in.idle))
 	}
-	err := in.read(len(in.buffer), now, now.Add(shrinkAfter))
+	err := in.read(in.reach(in.last), now, now.Add(shrinkAfter))
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		in.release()
 		return nil
@@ -95,7 +96,7 @@ func (in *input) continueFrame(now time.Time, frugal bool) error {
 	if in.stepBegan.IsZero() || in.stepBytes >= progressStep {
 		in.stepBegan, in.stepBytes = now, 0
 	}
-	upTo := len(in.buffer)
+	upTo := in.reach(in.want)
 	if frugal { // so that the buffer is empty after this frame, and can go back
 		upTo = min(upTo, in.start+in.want)
 	}
@@ -106,6 +107,15 @@ func (in *input) continueFrame(now time.Time, frugal bool) error {
 		return errStalled
 	}
 	return err
+}
+
+// reach says how far to read for a frame of the given length. If the buffer has no room for a second
+// one like it, most of that would only have to be moved to the front.
+func (in *input) reach(length int) int {
+	if length > max(len(in.buffer), busyBuffer)/2 {
+		return min(len(in.buffer), in.start+length+smallestBuffer)
+	}
+	return len(in.buffer)
 }
 
 // read waits until due for any bytes. To save moving the socket's timer for every request, a

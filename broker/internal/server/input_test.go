@@ -86,3 +86,17 @@ func FuzzFrames(f *testing.F) {
 		}
 	})
 }
+
+func TestLargeFramesAreReadIntoPlaceRatherThanMovedThere(t *testing.T) {
+	frame := request(otherKey, 1, string(make([]byte, 300<<10)))
+	in := trickleInput(bytes.Repeat(frame, 20), 1, io.EOF)
+	for frames := 0; frames < 20; {
+		if got, err := in.next(); got == nil && (err != nil || in.fill() != nil) {
+			t.Fatalf("the input ended after %d frames: %v", frames, err)
+		} else if got != nil {
+			if frames++; in.end-in.start > smallestBuffer {
+				t.Fatalf("%d bytes were read beyond frame %d", in.end-in.start, frames)
+			}
+		}
+	}
+}
