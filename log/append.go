@@ -184,6 +184,7 @@ func (l *Log) write(t tail, data []byte) error {
 			}
 			continue
 		}
+		t.active.Reserve(n)
 		if err := t.active.Append(data[:n], t.policy.IndexInterval, now); err != nil {
 			// Part of the data may be there, and must not be found behind a later append.
 			if trimErr := t.active.Trim(); trimErr != nil && !isExhaustion(trimErr) {
@@ -233,8 +234,12 @@ func (l *Log) roll(base int64) (*segment.Segment, error) {
 	}
 	l.snapshotProducers(base)
 	l.mu.Lock()
+	sealed := l.activeLocked()
+	l.mu.Unlock()
+	sealed.Unreserve()
+	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.activeLocked().Seal()
+	sealed.Seal()
 	l.segments = append(l.segments, next)
 	l.nameChanges++
 	l.saveSoonLocked()

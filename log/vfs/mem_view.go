@@ -310,6 +310,8 @@ func (f *memFile) Size() (size int64, err error) {
 	return size, err
 }
 
+func (*memFile) Reserve(int64, int64) {}
+
 func (f *memFile) Sync() error {
 	return f.view.attempt(OpSync, f.path, func(fault error) error {
 		switch {

@@ -15,3 +15,5 @@ func lockFile(file *os.File) error {
 
 // blockUnit is the size of the blocks that statfs counts.
 func blockUnit(volume *unix.Statfs_t) int64 { return int64(volume.Bsize) }
+
+func (osFile) Reserve(int64, int64) {}

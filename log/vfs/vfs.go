@@ -45,5 +45,8 @@ type File interface {
 	io.Closer
 	Size() (int64, error)
 	Truncate(size int64) error
+	// Reserve hints that length bytes will be written from position on. It may set disk space aside,
+	// which Truncate gives back, but changes neither the file's size nor its contents.
+	Reserve(position, length int64)
 	Sync() error
 }

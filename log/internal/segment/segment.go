@@ -93,6 +93,8 @@ type Segment struct {
 	data    *file
 	lastCut atomic.Pointer[cut]
 
+	reserved int64 // the position up to which disk space was asked for; the writer's
+
 	// indexIO is held while the index files are read or written. It is taken before mu.
 	indexIO  vfs.Mutex
 	verified bool // the stored entries are known to match their checksums
