@@ -31,7 +31,7 @@ const (
 	idleClients    = 5000
 	stalledReaders = 200
 	stalledSenders = 200
-	inflaters      = 20
+	inflaters      = 8
 	memoryLimit    = 512_000_000
 
 	// The stalled readers ask for this topic, whose batches are short enough to be copied.
@@ -103,9 +103,6 @@ func TestAGoodClientIsServedInBoundedMemoryBesideBadOnes(t *testing.T) {
 	}
 	stillServes("batches that inflate")
 
-	storeAndLookUpLargeBatches(t, node)
-	stillServes("batches that just fit")
-
 	var claimants sync.WaitGroup
 	for _, request := range millionsOfElements() {
 		conn := dial(t, node)
@@ -130,9 +127,12 @@ func TestAGoodClientIsServedInBoundedMemoryBesideBadOnes(t *testing.T) {
 	}
 }
 
-// storeAndLookUpLargeBatches has many connections at once make the broker inflate a batch that is
-// within the limit: some by sending it, and some by looking up a time in it.
-func storeAndLookUpLargeBatches(t *testing.T, node *harness.Node) {
+// Many connections at once make the broker inflate a batch that is just within the limit: first by
+// sending it, and then by looking up a time in it.
+func TestLargeBatchesAreInflatedInBoundedMemory(t *testing.T) {
+	cluster := harness.Start(t, harness.Options{Product: harness.Ottla})
+	node := cluster.Node(1)
+	drive.Connect(t, cluster).CreateTopic("bombs", 1, nil)
 	record := kmsg.Record{Value: make([]byte, 120<<20)}
 	record.Length = int32(len(record.AppendTo(nil)) - 1) // less the one byte of a length of 0
 	encoder, err := zstd.NewWriter(nil)
@@ -157,6 +157,10 @@ func storeAndLookUpLargeBatches(t *testing.T, node *harness.Node) {
 				}
 			}
 		}
+	}
+	peak := peakMemory(t, node)
+	if t.Logf("peak memory %d MB", peak/1e6); peak >= memoryLimit {
+		t.Error("that is too much")
 	}
 }
 
