@@ -103,3 +103,20 @@ func TestNoPowerCutMakesOurDirectoryLookForeign(t *testing.T) {
 		r.stop()
 	}
 }
+
+func FuzzMetaProperties(f *testing.F) {
+	f.Add("version=1\nnode.id=1\ncluster.id=x\ndirectory.id=" + encodeUUID(orders.TopicID))
+	f.Add("version=${version}\nnode.id=\\u12")
+	f.Fuzz(func(t *testing.T, text string) {
+		fsys := vfs.NewMem(1).Mount()
+		adopted(t, fsys, "/data", "cluster", 1)
+		must(t, vfs.Replace(fsys, "/data/"+metaFile, []byte(text)))
+		dirs, err := OpenDirs(fsys, []string{"/data"}, 1)
+		if err != nil {
+			equal(t, "that the refusal names the directory", strings.Contains(err.Error(), "/data"), true)
+			return
+		}
+		equal(t, "that an accepted directory has a cluster", dirs.ClusterID() != "", true)
+		must(t, dirs.Close())
+	})
+}

@@ -151,3 +151,26 @@ func TestKeysComeOverHTTPSFromAnIssuerThatWasDownAtTheStart(t *testing.T) {
 	_, _, err := tryOpen(t, fsys, "SASL_PLAINTEXT", tokenSettings("file:/ca.pem"))
 	wantError(t, "a file that is no JWKS", err, "not a JSON Web Key Set")
 }
+
+// Whatever the issuer publishes, a token that nobody has signed is refused, and nothing panics.
+func FuzzJWKS(f *testing.F) {
+	f.Add(keySet(newSigner("one")))
+	f.Add([]byte(`{"keys":[{"kty":"RSA","kid":"one","n":"AQAB","e":"AQAB"},{"kty":"oct","kid":"one","k":"AQAB"}]}`))
+	f.Add([]byte(`{"keys":[{"kty":"EC","kid":"one","crv":"P-256","x":"AQAB","y":"AQAB"}]}`))
+	var forged []string
+	for _, method := range []jwt.SigningMethod{jwt.SigningMethodEdDSA, jwt.SigningMethodRS256, jwt.SigningMethodES256} {
+		text := must(signer{id: "one"}.unsigned(method, nil).SigningString())
+		forged = append(forged, text+"."+base64.RawURLEncoding.EncodeToString([]byte(strings.Repeat("\x01", 64))))
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		keys, err := parseJWKS(t.Context(), data)
+		if err != nil {
+			return
+		}
+		for _, token := range forged {
+			if _, err := jwt.Parse(token, keys.Keyfunc); err == nil {
+				t.Errorf("%s was accepted", token)
+			}
+		}
+	})
+}

@@ -4,6 +4,7 @@ import (
 	"log/slog"
 	"maps"
 	"net/netip"
+	"strings"
 	"testing"
 	"testing/synctest"
 
@@ -23,11 +24,14 @@ type lone struct {
 	t       *testing.T
 	disk    *vfs.Mem
 	network node.Network
+	errors  *strings.Builder // what it has logged as such, to be read once it has stopped
 }
 
 func startLone(t *testing.T, more map[string]string) lone {
 	t.Helper()
 	n := lone{t: t, disk: vfs.NewMem(1), network: memnet.New(1).Start(netip.MustParseAddr("192.0.2.1"))}
+	n.errors = new(strings.Builder)
+	logger := slog.New(slog.NewTextHandler(n.errors, &slog.HandlerOptions{Level: slog.LevelError}))
 	settings := map[string]string{
 		"listeners": "PLAINTEXT://192.0.2.1:9092", "log.dirs": "/data", "ottla.metrics.listen": "off",
 	}
@@ -35,7 +39,7 @@ func startLone(t *testing.T, more map[string]string) lone {
 	cfg, _, err := config.New(settings)
 	n.check(err)
 	n.Node, err = node.Start(t.Context(), node.Options{
-		Config: cfg, Logger: slog.New(slog.DiscardHandler), FS: n.disk.Mount(), Network: n.network,
+		Config: cfg, Logger: logger, FS: n.disk.Mount(), Network: n.network,
 		OpenStore: func(string) (controller.Store, error) { return controller.NewMemStore(), nil },
 	})
 	n.check(err)
