@@ -36,6 +36,12 @@ type contender struct {
 
 // start replaces the contender's cluster with a new one of its product.
 func (c *contender) start(options harness.Options) {
+	c.lay(options)
+	c.launch()
+}
+
+// lay is start without the launch.
+func (c *contender) lay(options harness.Options) {
 	c.stop()
 	// These make Kafka remove a deleted topic's files at once, as Ottla does.
 	settings := map[string]string{"log.segment.delete.delay.ms": "20", "log.initial.task.delay.ms": "0"}
@@ -44,12 +50,17 @@ func (c *contender) start(options harness.Options) {
 	}
 	maps.Copy(settings, options.Settings)
 	options.Product, options.Settings = c.product, settings
-	cluster, err := harness.Launch(options)
+	cluster, err := harness.Prepare(options)
 	drive.Must(c.b, err)
-	c.cluster, c.own, c.client = cluster, drive.Connect(c.b, cluster), drive.Franz(c.b, cluster)
+	c.cluster = cluster
+}
+
+func (c *contender) launch() {
+	drive.Must(c.b, c.cluster.StartAll())
+	c.own, c.client = drive.Connect(c.b, c.cluster), drive.Franz(c.b, c.cluster)
 	drive.Eventually(c.b, func(ctx context.Context) error {
 		brokers, err := c.own.Admin.ListBrokers(ctx)
-		if err == nil && len(brokers) < len(cluster.Addrs()) {
+		if err == nil && len(brokers) < len(c.cluster.Addrs()) {
 			err = fmt.Errorf("only %d brokers are known", len(brokers))
 		}
 		return err
@@ -58,18 +69,22 @@ func (c *contender) start(options harness.Options) {
 
 // stop ends the contender's cluster, if it has one, and removes its files.
 func (c *contender) stop() {
-	if c.cluster == nil {
-		return
+	if cluster := c.cluster; cluster != nil {
+		c.leave()
+		if err := cluster.Close(); err != nil {
+			c.b.Error(err)
+		}
 	}
+}
+
+// leave disconnects from the cluster, which the caller closes.
+func (c *contender) leave() {
 	if c.b.Failed() {
 		c.b.Log(c.cluster.Logs())
 	}
 	if c.client != nil {
 		c.own.Admin.Close()
 		c.client.Close()
-	}
-	if err := c.cluster.Close(); err != nil {
-		c.b.Error(err)
 	}
 	c.cluster, c.own, c.client = nil, nil, nil
 }
@@ -97,6 +112,20 @@ func (c *contender) cpuTime() (total time.Duration) {
 		total += spent
 	}
 	return total
+}
+
+const megabyte = 1e6
+
+// resident returns the bytes of memory that the first node has in use.
+func (c *contender) resident() float64 { return float64(c.counter("status", "VmRSS") << 10) }
+
+// readFromDisk returns the bytes that the first node has read and did not find in the page cache.
+func (c *contender) readFromDisk() int64 { return c.counter("io", "read_bytes") }
+
+func (c *contender) counter(file, name string) int64 {
+	value, err := processCounter(c.cluster.Node(1).PID(), file, name)
+	drive.Must(c.b, err)
+	return value
 }
 
 // rates measures a run of the load generator.
@@ -156,9 +185,15 @@ func (c *contender) producers(topic string, shape load.Shape) *load.Producers {
 	return producers
 }
 
-// produce measures a run, and checks that each partition ends after what it has acknowledged.
+// produce measures a run, and checks that it is stored.
 func (c *contender) produce(producers *load.Producers, limit load.Limit) (sample, load.Outcome) {
 	s, o := c.rates(func() (load.Outcome, error) { return producers.Run(limit) })
+	c.checkStored(producers)
+	return s, o
+}
+
+// checkStored checks that each partition ends after what it has acknowledged.
+func (c *contender) checkStored(producers *load.Producers) {
 	ends := c.own.EndOffsets(producers.Topic)
 	for partition, acknowledged := range producers.Acknowledged() {
 		if ends[partition] != acknowledged {
@@ -166,7 +201,6 @@ func (c *contender) produce(producers *load.Producers, limit load.Limit) (sample
 				c.product, acknowledged, partition, ends[partition])
 		}
 	}
-	return s, o
 }
 
 func (c *contender) readers(topic string, connections int) *load.Readers {

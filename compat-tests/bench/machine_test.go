@@ -26,6 +26,19 @@ func processTime(pid int) (time.Duration, error) {
 	return time.Duration(spent.Nano()), err
 }
 
+// processCounter returns the number on a named line in one of a process's files under /proc.
+func processCounter(pid int, file, name string) (value int64, err error) {
+	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, file))
+	if err != nil {
+		return 0, err
+	}
+	_, rest, _ := strings.Cut(string(text), "\n"+name+":")
+	if _, err := fmt.Sscan(rest, &value); err != nil {
+		return 0, fmt.Errorf("read %s of process %d: %w", name, pid, err)
+	}
+	return value, nil
+}
+
 func openFiles(pid int) (paths []string) {
 	descriptors, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid)) // the pattern is sound
 	for _, descriptor := range descriptors {

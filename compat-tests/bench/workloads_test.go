@@ -7,6 +7,9 @@ func workloads() []workload {
 	return slices.Concat(
 		saturatingWorkloads(),
 		trickleWorkloads(),
+		[]workload{startWorkload()},
+		partitionWorkloads(),
 		perfTestWorkloads(),
+		[]workload{enduranceWorkload()},
 	)
 }

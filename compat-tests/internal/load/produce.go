@@ -102,6 +102,9 @@ func (ps *Producers) Acknowledged() map[int32]int64 {
 	return counts
 }
 
+// BatchSize is the bytes of a batch. With zstd they differ a little from one to the next.
+func (ps *Producers) BatchSize() int64 { return int64(ps.all[0].bodies[0].batchSize()) }
+
 // Close closes the connections.
 func (ps *Producers) Close() {
 	for _, p := range ps.all {
@@ -139,17 +142,13 @@ func (p *producer) run(start time.Time, limit Limit) (o Outcome, err error) {
 	due := start.Add(time.Duration(p.share * float64(interval)))
 	began := make([]time.Time, p.shape.InFlight)
 	var sent, answered int
-	var lastFull time.Time // when a response last made room
 	room := func() bool { return sent-answered < p.shape.InFlight }
 	for {
 		now := time.Now()
 		more := func() bool { return !limit.reached(max(now.Sub(start), due.Sub(start)), o.Bytes) }
 		for ; room() && more() && !due.After(now); sent, due = sent+1, due.Add(interval) {
 			o.Bytes += p.queue(now)
-			began[sent%len(began)] = now // a timer that fires late is not the broker's doing
-			if due.Before(lastFull) {
-				began[sent%len(began)] = due
-			}
+			began[sent%len(began)] = due
 		}
 		if err := p.flush(now); err != nil {
 			return o, err
@@ -172,11 +171,7 @@ func (p *producer) run(start time.Time, limit Limit) (o Outcome, err error) {
 			}
 			o.Records += records
 			if interval > 0 {
-				now := time.Now()
-				o.Latencies = append(o.Latencies, now.Sub(began[answered%len(began)]))
-				if !room() {
-					lastFull = now
-				}
+				o.Latencies = append(o.Latencies, time.Since(began[answered%len(began)]))
 			}
 			answered++
 		}

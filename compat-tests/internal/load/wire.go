@@ -43,8 +43,8 @@ func (l Limit) reached(elapsed time.Duration, bytes int64) bool {
 // An Outcome is what a run had acknowledged, or read.
 type Outcome struct {
 	Records, Bytes int64
-	// Latencies has one entry for each request of a run with a rate, in ascending order. A request
-	// that had to wait for room among those in flight counts from when it was due.
+	// Latencies has one entry for each request of a run with a rate, in ascending order. Each
+	// counts from when the request was due, however late it was sent.
 	Latencies []time.Duration
 }
 
@@ -56,14 +56,18 @@ func together[T *producer | *reader](parts []T, run func(T) (Outcome, error)) (O
 		group.Go(func() { outcomes[i], errs[i] = run(part) })
 	}
 	group.Wait()
-	var total Outcome
+	return Sum(outcomes...), errors.Join(errs...)
+}
+
+// Sum adds outcomes up.
+func Sum(outcomes ...Outcome) (total Outcome) {
 	for _, o := range outcomes {
 		total.Records += o.Records
 		total.Bytes += o.Bytes
 		total.Latencies = append(total.Latencies, o.Latencies...)
 	}
 	slices.Sort(total.Latencies)
-	return total, errors.Join(errs...)
+	return total
 }
 
 // A leader is a broker with the partitions of a topic that it leads.
