@@ -1,8 +1,10 @@
 package state
 
 import (
+	"iter"
 	"maps"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -81,12 +83,24 @@ func (d *draft) alterAll(all []alteration) []*Refusal {
 			refusals[i] = d.alter(a)
 		}
 	}
-	if len(d.Records) > 0 {
-		// In the same entry, so that no image has one min ISR in its settings and another
-		// in its partitions.
-		d.sweep("a client changed the settings", nil)
-	}
+	// In the same entry, so that no image has one min ISR in its settings and another
+	// in its partitions.
+	d.sweepTopics(d.reconfigured(), "a client changed the settings", nil)
 	return refusals
+}
+
+// reconfigured yields the topics whose effective settings the records may have changed.
+func (d *draft) reconfigured() iter.Seq[*metadata.Topic] {
+	var topics []*metadata.Topic
+	for _, record := range d.Records {
+		switch record := record.(type) {
+		case *metadata.UpdateTopic:
+			topics = append(topics, d.Image.TopicByID(record.ID))
+		case *metadata.SetBrokerSettings:
+			return d.Image.Topics()
+		}
+	}
+	return slices.Values(topics)
 }
 
 func (d *draft) alter(a alteration) *Refusal {

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"iter"
 	"slices"
 
 	"github.com/ottla-dev/ottla/controller/metadata"
@@ -77,9 +78,13 @@ func (d *draft) save(r *revision, reason string) {
 
 // sweep settles every partition, after passing it to change unless that is nil.
 func (d *draft) sweep(reason string, change func(*revision)) {
+	d.sweepTopics(d.Image.Topics(), reason, change)
+}
+
+func (d *draft) sweepTopics(topics iter.Seq[*metadata.Topic], reason string, change func(*revision)) {
 	var records []metadata.Record
 	var r revision
-	for t := range d.Image.Topics() {
+	for t := range topics {
 		p := d.policy(t.Settings)
 		for i := range t.PartitionCount() {
 			if r = d.revision(t, i, p); change != nil {
