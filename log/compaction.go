@@ -161,6 +161,7 @@ func (c *compaction) run(ctx context.Context) error {
 	return c.ifUnchanged(nil, func() error {
 		l.mu.Lock()
 		l.compaction.marks = pass.Marks()
+		l.manager.trims.Add(1)
 		l.mu.Unlock()
 		return l.checkpoint()
 	})

@@ -40,6 +40,7 @@ type Manager struct {
 	catalogChanged atomic.Bool
 	uncatalogued   uncatalogued
 	scrubbed       atomic.Int64
+	trims          atomic.Uint64
 	moveWanted     chan struct{}
 	stop           context.CancelFunc
 	background     sync.WaitGroup
@@ -93,6 +94,9 @@ func (m *Manager) unorderedLogs() []*Log {
 	defer m.mu.Unlock()
 	return slices.AppendSeq(make([]*Log, 0, len(m.logs)), maps.Values(m.logs))
 }
+
+// Trims counts the times that the start or the CleanedOffset of any log has moved up.
+func (m *Manager) Trims() uint64 { return m.trims.Load() }
 
 // Get returns a log, or nil.
 func (m *Manager) Get(id ID) *Log {

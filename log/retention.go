@@ -37,6 +37,7 @@ func (l *Log) advanceStart(offset int64) error {
 	}
 	l.mu.Lock()
 	l.start = max(l.start, offset)
+	l.manager.trims.Add(1)
 	l.highWatermark = max(l.highWatermark, l.start)
 	l.epochs = l.epochs.from(l.start)
 	n := segmentAt(l.segments, l.start)

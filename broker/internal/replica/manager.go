@@ -50,6 +50,7 @@ type Manager struct {
 	announced  atomic.Pointer[metadata.Image]
 	partitions sync.Map // key to *Partition
 	topics     sync.Map // topic id to *Traffic
+	watched    sync.Map // *Partition to itself, for those that each scan looks at
 
 	postponed map[log.ID]bool // the logs that could not be created yet; belongs to Apply
 

@@ -106,6 +106,7 @@ func (p *Partition) setState(state *metadata.Partition) {
 		leading.update(state, now)
 	}
 	p.state, p.leading = state, leading
+	p.enlistLocked()
 	if leading != nil {
 		if state.Recovering && leading.proposal == nil {
 			leading.proposeSame() // tells the controller that the uncleanly elected leader serves
@@ -133,6 +134,7 @@ func (p *Partition) remove() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.removed, p.leading = true, nil
+	p.enlistLocked()
 	p.notifyLocked(everything)
 }
 
@@ -142,6 +144,7 @@ func (p *Partition) fail(cause error) {
 	p.mu.Lock()
 	first := !p.offline && !p.removed
 	p.offline = true
+	p.enlistLocked()
 	p.notifyLocked(everything)
 	p.mu.Unlock()
 	if first {

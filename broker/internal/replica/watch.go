@@ -3,6 +3,7 @@ package replica
 import (
 	"context"
 	"errors"
+	"iter"
 	"slices"
 	"sync"
 	"time"
@@ -79,6 +80,7 @@ func (m *Manager) watchOver() {
 	defer ticker.Stop()
 	lastTick := time.Now()
 	awakeSince, lastScan := lastTick, lastTick
+	var lastTrims uint64
 	for {
 		urgent := false
 		select {
@@ -94,8 +96,12 @@ func (m *Manager) watchOver() {
 		}
 		m.checkIsolation(now, cfg.BrokerSessionTimeout)
 		if urgent || now.Sub(lastScan) >= min(cfg.ReplicaLagTimeMax/4, 5*time.Second) {
-			lastScan = now
-			m.scan(now, now.Sub(awakeSince) > cfg.ReplicaFetchWaitMax+stallAfter)
+			replicas, trims := values[*Partition](&m.watched), m.logs.Trims()
+			if trims != lastTrims {
+				replicas = m.All() // any of them may have drifted
+			}
+			lastScan, lastTrims = now, trims
+			m.scan(replicas, now, now.Sub(awakeSince) > cfg.ReplicaFetchWaitMax+stallAfter)
 		}
 		lastTick = time.Now()
 	}
@@ -112,11 +118,22 @@ func (m *Manager) checkIsolation(now time.Time, lease time.Duration) {
 	m.reconsiderAll()
 }
 
-func (m *Manager) scan(now time.Time, judgeLag bool) {
+// enlistLocked follows a change of role. Time alone does nothing to a sound follower, or to a leader
+// without followers, so scans pass them by.
+func (p *Partition) enlistLocked() {
+	if p.offline && !p.removed || p.leading != nil && len(p.state.Replicas) > 1 {
+		p.manager.watched.Store(p, p)
+	} else {
+		p.manager.watched.Delete(p)
+		p.disk = diskProgress{}
+	}
+}
+
+func (m *Manager) scan(replicas iter.Seq[*Partition], now time.Time, judgeLag bool) {
 	since := now.Add(-m.Config().ReplicaLagTimeMax)
 	excused := func(id int32) bool { return !judgeLag || m.contacts.keptWaiting(id, since, now) }
 	var failed, stuck []controller.PartitionID
-	for p := range m.All() {
+	for p := range replicas {
 		if lagging := p.check(now, excused); lagging != nil {
 			m.logger.Warn("removing followers from the ISR: they have lagged for replica.lag.time.max.ms",
 				"topic", p.id.Topic, "partition", p.id.Partition, "followers", lagging)
@@ -182,7 +199,6 @@ func (p *Partition) shouldResign(since, now time.Time) (damaged, ok bool) {
 		return true, !p.removed && !slices.Contains(p.state.Offline, p.manager.self)
 	}
 	if p.leading == nil {
-		p.disk = diskProgress{}
 		return false, false
 	}
 	p.disk.observe(p.appendMu.Held() || p.syncing, p.log.Offsets().Durable, now)
