@@ -6,10 +6,17 @@ DRIVERS := compat-tests/clients/drivers
 # These tests run a broker binary, which Go's test cache knows nothing about.
 COMPAT_TEST := go test -C compat-tests -count=1 -timeout=30m
 
-.PHONY: build lint test fuzz reference compat compat-full bench bench-failover saturation faults soak mutations
+.PHONY: build dist lint test fuzz reference compat compat-full bench bench-failover saturation faults soak mutations
 
 build:
 	CGO_ENABLED=0 go build -trimpath -o bin/ottla ./cmd/ottla
+
+# For one archive: make dist PLATFORMS=linux/arm64 VERSION=v1.2.3
+PLATFORMS := linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+DIST := dist
+
+dist:
+	.ci/dist '$(DIST)' $(PLATFORMS)
 
 lint:
 	@unformatted=$$(gofmt -l .) && test -z "$$unformatted" || { echo "run gofmt -w on: $$unformatted"; exit 1; }
@@ -22,7 +29,7 @@ lint:
 	$(PINNED) ruff check --no-cache .
 	$(PINNED) ruff format --no-cache --check compat-tests
 	cd $(DRIVERS) && $(PINNED) eslint .
-	grep -rlIE '^#!.*[/ ](ba)?sh$$' .ci compat-tests | xargs $(PINNED) shellcheck
+	grep -rlIE '^#!.*[/ ](ba)?sh$$' .ci compat-tests config | xargs $(PINNED) shellcheck
 
 test:
 	go test -race ./...
@@ -38,7 +45,7 @@ compat:
 
 # One package at a time: each fills the machine by itself.
 compat-full:
-	$(COMPAT_TEST) -v -p=1 -parallel=4 ./clients ./tools ./franzgo ./transactions ./frameworks ./fault ./cluster ./bulk ./overload ./security
+	$(COMPAT_TEST) -v -p=1 -parallel=4 ./clients ./tools ./franzgo ./transactions ./frameworks ./fault ./cluster ./bulk ./overload ./security ./deploy
 
 # Go fuzzes one target at a time. For one: make fuzz FUZZ=FuzzLayout
 # Left to its default, the fuzzer spends a minute on shrinking each new input.
