@@ -68,14 +68,17 @@ func (f flood) prepare(c *contender) func() sample {
 	copies := int64(len(c.cluster.Addrs()))
 	var producers *load.Producers
 	var from map[int32]int64 // where the latest round began
-	expected := int64(roundBytes)
+	expected, counted := int64(roundBytes), 0
 	c.finally(func() { c.readBack(producers, from) })
-	return func() sample {
+	discard := func() {
 		if producers != nil && f.recreated {
 			producers.Close()
 			c.removeTopic(producers.Topic)
+			producers = nil
 		}
-		if producers == nil || f.recreated {
+	}
+	return func() sample {
+		if discard(); producers == nil {
 			producers = c.producers(c.newTopic(f.partitions, f.settings), f.shape)
 			c.produce(producers, f.opening(copies))
 		}
@@ -83,6 +86,12 @@ func (f flood) prepare(c *contender) func() sample {
 		c.warmMemory(expected * 5 / 4)
 		s, o := c.produce(producers, load.Limit{Duration: roundTime, Bytes: roundBytes / copies})
 		expected = o.Bytes * copies
+		if !c.warming {
+			counted++
+		}
+		if counted != *rounds { // the last is read back; no other need ever reach the disk
+			discard()
+		}
 		return s
 	}
 }
