@@ -61,9 +61,9 @@ fuzz:
 		done; \
 	done
 
-# For a quick look: make bench BENCH_FLAGS='-warm-up=5s -rounds=2'
+# For a quick look: make bench BENCH_FLAGS='-workloads=16k -products=ottla'
 bench:
-	$(COMPAT_TEST) ./bench -run='^$$' -bench=CPUPerRecord -benchtime=1x $(BENCH_FLAGS)
+	$(COMPAT_TEST) -timeout=3h ./bench -run='^$$' -bench=Workloads -benchtime=1x $(BENCH_FLAGS)
 
 # For one row: make bench-failover BENCH_FLAGS='-products=ottla -scenarios=kill'
 bench-failover:
