@@ -179,7 +179,7 @@ func TestThrottlingShowsInTheMetricsByClient(t *testing.T) {
 	produce(t, client, "t", "a")
 	_, page := get(t, b.MetricsAddr(), "/metrics")
 	wantAll(t, page, `ottla_quota_throttled_requests_total{quota="producer_byte_rate"} 1`+"\n",
-		`ottla_quota_client_throttle_time_ms_total{client_id="noisy\n",quota="producer_byte_rate",user=""} `)
+		`ottla_quota_client_throttle_seconds_total{client_id="noisy\n",quota="producer_byte_rate",user=""} `)
 }
 
 func TestAClientThatHasNotLoggedInUsesNobodysQuota(t *testing.T) {

@@ -42,5 +42,5 @@ func TestARegexSubscriptionFollowsTheMembersACLs(t *testing.T) {
 		t.Errorf("naming the topic gave %v", kerr.ErrorForCode(resp.ErrorCode))
 	}
 	_, page := get(t, b.MetricsAddr(), "/metrics")
-	wantAll(t, page, `consumer_group_count{state="Reconciling"} 1`+"\n", "consumer_group_rebalance_count 3\n")
+	wantAll(t, page, `ottla_consumer_groups{state="Reconciling"} 1`+"\n", `ottla_group_rebalances_total{protocol="consumer"} 3`+"\n")
 }

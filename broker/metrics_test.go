@@ -10,9 +10,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ottla-dev/ottla/broker"
+	"github.com/ottla-dev/ottla/broker/internal/lag"
 )
 
 func TestMetricsCountTheTrafficAndAreAllDocumented(t *testing.T) {
@@ -46,6 +48,11 @@ func TestMetricsCountTheTrafficAndAreAllDocumented(t *testing.T) {
 			t.Errorf("the metrics lack %s", line)
 		}
 	}
+
+	var offsets kadm.Offsets
+	offsets.AddOffset("t", 0, 1, -1)
+	check(t, kadm.NewClient(client).CommitAllOffsets(within(t), "g", offsets))
+	_, page = get(t, b.MetricsAddr(), "/metrics") // now with a group's too
 	manual := string(must(os.ReadFile("../docs/metrics.md")))
 	for _, name := range regexp.MustCompile(`# TYPE ((?:kafka|ottla)_\w+)`).FindAllStringSubmatch(page, -1) {
 		if !strings.Contains(manual, "`"+name[1]+"`") {
@@ -55,6 +62,17 @@ func TestMetricsCountTheTrafficAndAreAllDocumented(t *testing.T) {
 	for _, path := range []string{"/healthz", "/readyz"} {
 		if status, body := get(t, b.MetricsAddr(), path); status != http.StatusOK {
 			t.Errorf("%s: %d %s", path, status, body)
+		}
+	}
+}
+
+func TestOnlyNodesMayAskABrokerForOffsets(t *testing.T) {
+	for superUsers, allowed := range map[string]bool{"User:ANONYMOUS": true, "User:admin": false} {
+		b := start(t, options(t, map[string]string{
+			"authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer", "super.users": superUsers,
+		}))
+		if reply, err := dial(t, b.Addr()).CallKey(within(t), lag.Key, []byte{0}); (err == nil) != allowed {
+			t.Errorf("with super.users=%s: %q, %v", superUsers, reply, err)
 		}
 	}
 }
@@ -77,6 +95,9 @@ func TestANodeThatWaitsForItsQuorumIsHealthyButNotReady(t *testing.T) {
 	}
 	if status, body := get(t, metrics.Addr().String(), "/readyz"); status != 503 || !strings.Contains(body, "quorum") {
 		t.Errorf("/readyz: %d %s", status, body)
+	}
+	if status, body := get(t, metrics.Addr().String(), "/metrics/cluster"); status != 503 || !strings.Contains(body, "starting") {
+		t.Errorf("/metrics/cluster: %d %s", status, body)
 	}
 	cancel()
 	if err := <-result; !errors.Is(err, context.Canceled) {

@@ -3,7 +3,6 @@
 package api
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"log/slog"
@@ -16,6 +15,7 @@ import (
 	"github.com/ottla-dev/ottla/broker/internal/acl"
 	"github.com/ottla-dev/ottla/broker/internal/auth"
 	"github.com/ottla-dev/ottla/broker/internal/fetcher"
+	"github.com/ottla-dev/ottla/broker/internal/lag"
 	"github.com/ottla-dev/ottla/broker/internal/metrics"
 	"github.com/ottla-dev/ottla/broker/internal/quota"
 	"github.com/ottla-dev/ottla/broker/internal/relay"
@@ -57,6 +57,8 @@ type Handler struct {
 	Node
 	Broker // zero on a controller listener
 
+	Lag *lag.Source // nil on a controller listener
+
 	routes      map[int16]*route
 	layouts     sync.Map // layoutKey to *protocol.Layout
 	advertised  []kmsg.ApiVersionsResponseApiKey
@@ -68,6 +70,7 @@ type Handler struct {
 // NewBroker returns the handler of a broker's listeners.
 func NewBroker(node Node, broker Broker) *Handler {
 	h := &Handler{Node: node, Broker: broker, producerIDs: newProducerIDs()}
+	h.Lag = lag.NewSource(broker.Replicas, broker.Coordinator)
 	h.buildRoutes(onBroker)
 	return h
 }
@@ -134,12 +137,10 @@ type call struct {
 // dispatch serves a request that the connection's login allows.
 func (c *connection) dispatch(header protocol.Header, body []byte, out *server.Output) (server.Wait, error) {
 	if header.Key == protocol.ControllerKey && header.Version == 0 && !c.isBroker() {
-		if !c.holds(acl.ClusterAction, acl.Cluster()) {
-			c.deny("ControllerCall", acl.ClusterAction, acl.Cluster())
-			return nil, fmt.Errorf("%q may not act as a node of the cluster: if it is one, add it to super.users",
-				c.client.Principal)
-		}
-		return c.controllerCall(header, bytes.Clone(body)), nil
+		return c.nodeCall("ControllerCall", header, body, c.Controller.Serve)
+	}
+	if header.Key == lag.Key && header.Version == 0 && c.isBroker() {
+		return c.nodeCall("Lag", header, body, c.Lag.Serve)
 	}
 	if header.Key == protocol.RebalancesKey && c.isBroker() {
 		return c.rebalances(header, body)
@@ -212,19 +213,3 @@ func (c *call) reply(resp kmsg.Response, out *server.Output) error {
 }
 
 func (c *call) done() { c.route.stats.Served(c.header.Version, time.Since(c.received)) }
-
-// controllerCall serves the private API between the nodes of a cluster.
-func (c *connection) controllerCall(header protocol.Header, request []byte) server.Wait {
-	header.ClientID = nil
-	return func(ctx context.Context, out *server.Output) error {
-		if err := out.Flush(); err != nil {
-			return err
-		}
-		answer, err := c.Controller.Serve(ctx, request)
-		if err != nil {
-			return fmt.Errorf("call from another node: %w", err)
-		}
-		frame := out.Begin(header, false)
-		return out.End(frame, append(out.Bytes(), answer...))
-	}
-}

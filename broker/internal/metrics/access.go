@@ -29,14 +29,14 @@ func (s *scrape) access(a Access) {
 		return
 	}
 	replies := s.counter("ottla_quota_throttled_requests_total", "Requests after which a client had to pause.", "quota")
-	total := s.counter("ottla_quota_throttle_time_ms_total", "The sum of those pauses.", "quota")
+	total := s.block("counter", "ottla_quota_throttle_seconds_total", "The sum of those pauses.", "quota")
 	for _, t := range a.Quotas.Totals() {
 		replies(t.Replies, t.Kind.String())
-		total(t.Time.Milliseconds(), t.Kind.String())
+		total.fraction(t.Time.Seconds(), t.Kind.String())
 	}
-	byClient := s.counter("ottla_quota_client_throttle_time_ms_total",
+	byClient := s.block("counter", "ottla_quota_client_throttle_seconds_total",
 		"The pauses of the clients that were throttled most.", "quota", "user", "client_id")
 	for _, t := range a.Quotas.MostThrottled(maxThrottledClients) {
-		byClient(t.Time.Milliseconds(), t.Kind.String(), t.User, t.ClientID)
+		byClient.fraction(t.Time.Seconds(), t.Kind.String(), t.User, t.ClientID)
 	}
 }

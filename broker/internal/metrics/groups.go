@@ -8,8 +8,7 @@ import (
 
 // groups reports the groups that this broker coordinates. Every state has a series, even at 0.
 func (s *scrape) groups(stats coordinator.GroupStats) {
-	const prefix = "kafka_server_group_coordinator_metrics_"
-	total := s.gauge(prefix+"group_count", "Groups coordinated here.", "protocol")
+	total := s.gauge("ottla_groups", "Groups coordinated here.", "protocol")
 	var classic, consumer int64
 	for _, state := range []string{"Empty", "PreparingRebalance", "CompletingRebalance", "Stable"} {
 		groups := stats.Groups[coordinator.GroupKind{Type: "classic", State: state}]
@@ -17,7 +16,7 @@ func (s *scrape) groups(stats coordinator.GroupStats) {
 			"Classic groups in the state "+state+".")(groups)
 		classic += groups
 	}
-	byState := s.gauge(prefix+"consumer_group_count", "Groups of the consumer protocol.", "state")
+	byState := s.gauge("ottla_consumer_groups", "Groups of the consumer protocol.", "state")
 	for _, state := range []string{"Empty", "Assigning", "Reconciling", "Stable"} {
 		groups := stats.Groups[coordinator.GroupKind{Type: "consumer", State: state}]
 		byState(groups, state)
@@ -26,8 +25,10 @@ func (s *scrape) groups(stats coordinator.GroupStats) {
 	total(classic, "classic")
 	total(consumer, "consumer")
 
-	s.counter(prefix+"group_completed_rebalance_count", "Rebalances that classic groups completed.")(stats.ClassicRebalances)
-	s.counter(prefix+"consumer_group_rebalance_count", "New epochs of consumer groups.")(stats.ConsumerRebalances)
-	s.counter(prefix+"offset_commit_count", "Offsets committed, one for each partition.")(stats.OffsetCommits)
-	s.counter(prefix+"offset_expiration_count", "Offsets that expired.")(stats.OffsetExpirations)
+	rebalances := s.counter("ottla_group_rebalances_total",
+		"Rebalances that classic groups completed, and new epochs of consumer groups.", "protocol")
+	rebalances(stats.ClassicRebalances, "classic")
+	rebalances(stats.ConsumerRebalances, "consumer")
+	s.counter("ottla_group_offset_commits_total", "Offsets committed, one for each partition.")(stats.OffsetCommits)
+	s.counter("ottla_group_offset_expirations_total", "Offsets that expired.")(stats.OffsetExpirations)
 }

@@ -6,13 +6,17 @@ package metrics
 
 import (
 	"io"
-	"log/slog"
 	"net/http"
+	"strings"
+	"time"
 
+	"github.com/klauspost/compress/gzip"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
+	dto "github.com/prometheus/client_model/go"
+	"github.com/prometheus/common/expfmt"
 
+	"github.com/ottla-dev/ottla/broker/internal/lag"
 	"github.com/ottla-dev/ottla/broker/internal/replica"
 	"github.com/ottla-dev/ottla/broker/internal/server"
 	"github.com/ottla-dev/ottla/controller"
@@ -25,14 +29,15 @@ const maxScrapes = 4
 
 // A Snapshot is what a node offers to one scrape.
 type Snapshot struct {
+	ID       int32
 	Memory   server.Usage
 	Requests *Requests
 	Access   Access
-	// Quorum and Image are unset while the node is starting, and Replicas too unless it is a broker.
+	// Quorum, Image and Surveyor are unset while the node is starting, and Replicas too unless it is a broker.
 	Quorum        controller.Status
 	Image         *metadata.Image
+	Surveyor      lag.Surveyor
 	Replicas      *replica.Manager
-	OfflineDirs   int
 	FetchSessions int
 	Groups        coordinator.GroupStats
 	Transactions  Transactions
@@ -45,22 +50,14 @@ type Listener struct {
 	Connections, SendfileBytes int64
 }
 
-// Handler serves /metrics, /healthz and /readyz. notReady says why the node cannot serve clients
-// now, or returns "".
-func Handler(snapshot func() Snapshot, notReady func() string, profiling bool, logger *slog.Logger) http.Handler {
-	registry := prometheus.NewRegistry()
-	registry.MustRegister(
-		collectors.NewGoCollector(),
-		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
-		collector(snapshot),
-	)
+// Handler serves /metrics, /metrics/cluster, /healthz, /readyz and, with profiling, /debug/pprof/.
+// notReady says why the node cannot serve clients now, or returns "".
+func Handler(snapshot func() Snapshot, notReady func() string, profiling bool) http.Handler {
+	p := &pages{snapshot: snapshot, scrapes: make(chan struct{}, maxScrapes), process: prometheus.NewRegistry()}
+	p.process.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{
-		MaxRequestsInFlight: maxScrapes,
-		// A topic that is re-created during a scrape may show twice; that costs only its sample.
-		ErrorHandling: promhttp.ContinueOnError,
-		ErrorLog:      slog.NewLogLogger(logger.Handler(), slog.LevelWarn),
-	}))
+	mux.Handle("GET /metrics", p.limited(p.node))
+	mux.Handle("GET /metrics/cluster", p.limited(p.cluster))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
 		_, _ = io.WriteString(w, "ok\n")
 	})
@@ -81,42 +78,65 @@ func Handler(snapshot func() Snapshot, notReady func() string, profiling bool, l
 	return mux
 }
 
-// A collector is unchecked, in Prometheus's terms: which metrics it has depends on the node's roles.
-type collector func() Snapshot
-
-func (collector) Describe(chan<- *prometheus.Desc) {}
-
-func (c collector) Collect(metrics chan<- prometheus.Metric) {
-	var s scrape
-	s.node(c())
-	for _, metric := range s.metrics {
-		metrics <- metric
-	}
+// pages serves the two pages of metrics.
+type pages struct {
+	snapshot    func() Snapshot
+	scrapes     chan struct{}
+	process     *prometheus.Registry
+	metadataLog rate
 }
 
-// A scrape gathers its metrics first, so that no lock waits for the reader.
-type scrape struct{ metrics []prometheus.Metric }
-
-// A family adds a sample with the given label values.
-type family func(value int64, labels ...string)
-
-func (s *scrape) add(metric prometheus.Metric) { s.metrics = append(s.metrics, metric) }
-
-func (s *scrape) gauge(name, help string, labels ...string) family {
-	return s.family(prometheus.GaugeValue, name, help, labels)
-}
-
-func (s *scrape) counter(name, help string, labels ...string) family {
-	return s.family(prometheus.CounterValue, name, help, labels)
-}
-
-func (s *scrape) family(kind prometheus.ValueType, name, help string, labels []string) family {
-	desc := prometheus.NewDesc(name, help, labels, nil)
-	return func(value int64, labels ...string) {
-		metric, err := prometheus.NewConstMetric(desc, kind, float64(value), labels...)
-		if err != nil {
-			metric = prometheus.NewInvalidMetric(desc, err)
+func (p *pages) limited(serve http.HandlerFunc) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		select {
+		case p.scrapes <- struct{}{}:
+			defer func() { <-p.scrapes }()
+			serve(w, r)
+		default:
+			http.Error(w, "Too many scrapes are in progress: try again later.", http.StatusServiceUnavailable)
 		}
-		s.add(metric)
 	}
+}
+
+func (p *pages) node(w http.ResponseWriter, r *http.Request) {
+	var s scrape
+	node := p.snapshot()
+	s.node(node)
+	if node.Image != nil {
+		s.metadataRates(node.Quorum, p.metadataLog.perSecond(node.Quorum.LastIndex, time.Now()))
+		s.exporter(r.Context(), node, ownShare(node))
+	}
+	own := prometheus.NewRegistry()
+	own.MustRegister(s.distributions)
+	families, _ := prometheus.Gatherers{p.process, own}.Gather() // what could be gathered is still served
+	send(w, r, &s, families)
+}
+
+func (p *pages) cluster(w http.ResponseWriter, r *http.Request) {
+	node := p.snapshot()
+	if node.Image == nil {
+		http.Error(w, "This node is starting, and does not know the cluster yet.", http.StatusServiceUnavailable)
+		return
+	}
+	var s scrape
+	s.exporter(r.Context(), node, wholeCluster)
+	send(w, r, &s, nil)
+}
+
+// send gives up on the first error, which means that the reader has gone.
+func send(w http.ResponseWriter, r *http.Request, s *scrape, families []*dto.MetricFamily) {
+	w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
+	var out io.Writer = w
+	if strings.Contains(r.Header.Get("Accept-Encoding"), "gzip") {
+		w.Header().Set("Content-Encoding", "gzip")
+		zipped, _ := gzip.NewWriterLevel(w, gzip.BestSpeed) // the level is valid
+		defer zipped.Close()
+		out = zipped
+	}
+	for _, family := range families {
+		if _, err := expfmt.MetricFamilyToText(out, family); err != nil {
+			return
+		}
+	}
+	_ = s.writeTo(out)
 }

@@ -12,6 +12,7 @@ import (
 func (s *scrape) node(node Snapshot) {
 	node.Requests.collect(s)
 	s.access(node.Access)
+	s.diskTraffic()
 	connections := s.gauge("kafka_server_socket_server_metrics_connection_count", "Open connections.", "listener")
 	var sendfileBytes int64
 	for _, listener := range node.Listeners {
@@ -29,7 +30,6 @@ func (s *scrape) node(node Snapshot) {
 	}
 	s.counter("ottla_fetch_sendfile_bytes_total", "Record bytes sent straight from files.")(sendfileBytes)
 	s.gauge("kafka_server_fetchsessioncache_numincrementalfetchsessions", "Fetch sessions kept.")(int64(node.FetchSessions))
-	s.gauge("kafka_log_logmanager_offlinelogdirectorycount", "Log directories that cannot be read.")(int64(node.OfflineDirs))
 	s.traffic(node.Replicas)
 	s.partitions(node.Replicas)
 	s.groups(node.Groups)
@@ -87,11 +87,11 @@ func (s *scrape) partitions(replicas *replica.Manager) {
 		led += leading
 		offline += count(status.Offline)
 		uncleanable += count(p.Log() != nil && p.Log().Uncleanable())
-		underReplicated += leading * count(len(state.ISR) < len(state.Replicas)-len(state.Adding))
+		underReplicated += leading * count(isUnderReplicated(state))
 		underMinISR += leading * count(len(state.ISR) < state.MinISR)
 	}
 
-	s.gauge("kafka_log_logcleanermanager_uncleanable_partitions_count", "Replicas whose last compaction failed.")(uncleanable)
+	s.gauge("ottla_log_uncleanable_replicas", "Replicas whose last compaction failed.")(uncleanable)
 	const prefix = "kafka_server_replicamanager_"
 	s.gauge(prefix+"partitioncount", "Replicas on this broker.")(hosted)
 	s.gauge(prefix+"leadercount", "Partitions led here.")(led)
@@ -145,6 +145,17 @@ func (s *scrape) controller(quorum controller.Status, image *metadata.Image) {
 	s.counter(channel+"response_total", "Calls to controllers that were answered.")(quorum.Traffic.Responses)
 	s.counter(channel+"outgoing_byte_total", "Bytes of the calls to controllers.")(quorum.Traffic.BytesOut)
 	s.counter(channel+"incoming_byte_total", "Bytes of the controllers' answers.")(quorum.Traffic.BytesIn)
+}
+
+// metadataRates reports the growth of the metadata log as Kafka does: the quorum's leader appends,
+// and the others fetch.
+func (s *scrape) metadataRates(quorum controller.Status, perSecond float64) {
+	appended, fetched := 0.0, perSecond
+	if quorum.State == "leader" {
+		appended, fetched = perSecond, 0
+	}
+	s.block("gauge", "kafka_server_raftmetrics_append_records_rate", "Metadata entries a second, as leader.").fraction(appended)
+	s.block("gauge", "kafka_server_raftmetrics_fetch_records_rate", "Metadata entries a second, from the leader.").fraction(fetched)
 }
 
 func count(condition bool) int64 {

@@ -92,8 +92,9 @@ func (r *Requests) collect(s *scrape) {
 		for limit := 64 * time.Microsecond; limit < 2*time.Minute; limit *= 4 {
 			buckets[limit.Seconds()] = current.below(limit)
 		}
-		s.add(prometheus.MustNewConstSummary(summary, total, micros/1e3, quantiles, name))
-		s.add(prometheus.MustNewConstHistogram(histogram, total, micros/1e6, buckets, name))
+		s.distributions = append(s.distributions,
+			prometheus.MustNewConstSummary(summary, total, micros/1e3, quantiles, name),
+			prometheus.MustNewConstHistogram(histogram, total, micros/1e6, buckets, name))
 	}
 }
 

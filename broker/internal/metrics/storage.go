@@ -1,16 +1,27 @@
 package metrics
 
 import (
+	"runtime"
+	"syscall"
+
 	"github.com/ottla-dev/ottla/broker/internal/replica"
 	"github.com/ottla-dev/ottla/log"
 )
 
 func (s *scrape) storage(replicas *replica.Manager) {
 	logs := replicas.Logs()
-	var full, damaged int64
+	size := s.gauge("ottla_log_directory_size_bytes", "The size of a log directory's volume.", "directory")
+	free := s.gauge("ottla_log_directory_free_bytes", "What the broker may still use of it.", "directory")
+	var offline, full, damaged int64
 	for _, dir := range logs.Usage() {
+		offline += count(dir.Err != nil)
 		full += count(dir.Full)
+		if dir.Err == nil {
+			size(dir.Total, dir.Path)
+			free(dir.Usable, dir.Path)
+		}
 	}
+	s.gauge("kafka_log_logmanager_offlinelogdirectorycount", "Log directories that cannot be read.")(offline)
 	for p := range replicas.All() {
 		damaged += count(p.Log() != nil && log.IsDamage(p.Log().Err()))
 	}
@@ -18,4 +29,17 @@ func (s *scrape) storage(replicas *replica.Manager) {
 	s.gauge("ottla_log_damaged_replicas", "Replicas that are offline because their files are damaged.")(damaged)
 	s.counter("ottla_log_mended_replicas_total", "Offline replicas that were brought back.")(replicas.Mended())
 	s.counter("ottla_log_scrubbed_bytes_total", "Bytes that the scrub has found sound.")(logs.Scrubbed())
+}
+
+// diskTraffic reports what the process has moved to and from disks, past the page cache. Only Linux
+// counts that in blocks of a known size.
+func (s *scrape) diskTraffic() {
+	const blockSize = 512
+	var usage syscall.Rusage
+	if runtime.GOOS != "linux" || syscall.Getrusage(syscall.RUSAGE_SELF, &usage) != nil {
+		return
+	}
+	// Gauges, as Strimzi's rules type them.
+	s.gauge("kafka_server_kafkaserver_linux_disk_read_bytes", "Bytes read from disks so far.")(usage.Inblock * blockSize)
+	s.gauge("kafka_server_kafkaserver_linux_disk_write_bytes", "Bytes written for disks so far.")(usage.Oublock * blockSize)
 }

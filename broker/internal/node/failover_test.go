@@ -3,6 +3,7 @@ package node_test
 import (
 	"fmt"
 	"log/slog"
+	"maps"
 	"net/netip"
 	"sync"
 	"testing"
@@ -24,18 +25,21 @@ type trio struct {
 	t         *testing.T
 	client    peer.Dialer
 	processes [4]*memnet.Process // by node id
+	journal   journal
 }
 
 func trioAddress(id int32) netip.Addr { return netip.AddrFrom4([4]byte{192, 0, 2, byte(id)}) }
 
-func inTrio(t *testing.T, test func(*trio)) {
+func inTrio(t *testing.T, test func(*trio)) { inTrioWith(t, nil, test) }
+
+func inTrioWith(t *testing.T, settings map[string]string, test func(*trio)) {
 	synctest.Test(t, func(t *testing.T) {
 		network := memnet.New(1)
 		c := &trio{t: t, client: peer.Dialer{Connect: network.Start(trioAddress(100)).Dial}}
 		var starting sync.WaitGroup
 		for id := int32(1); id <= 3; id++ {
 			c.processes[id] = network.Start(trioAddress(id))
-			starting.Go(func() { c.start(id) })
+			starting.Go(func() { c.start(id, settings) })
 		}
 		starting.Wait()
 		c.ask(1, &kmsg.CreateTopicsRequest{Topics: []kmsg.CreateTopicsRequestTopic{
@@ -46,16 +50,18 @@ func inTrio(t *testing.T, test func(*trio)) {
 	})
 }
 
-func (c *trio) start(id int32) {
-	cfg, _, err := config.New(map[string]string{
-		"node.id": fmt.Sprint(id), "ottla.metrics.listen": "off",
+func (c *trio) start(id int32, more map[string]string) {
+	settings := map[string]string{
+		"node.id":                  fmt.Sprint(id),
 		"listeners":                fmt.Sprintf("PLAINTEXT://%s:9092,CONTROLLER://%[1]s:9093", trioAddress(id)),
 		"controller.quorum.voters": "1@192.0.2.1:9093,2@192.0.2.2:9093,3@192.0.2.3:9093",
-	})
+	}
+	maps.Copy(settings, more)
+	cfg, _, err := config.New(settings)
 	var n *node.Node
 	if err == nil {
 		n, err = node.Start(c.t.Context(), node.Options{
-			Config: cfg, Logger: slog.New(slog.DiscardHandler), FS: vfs.NewMem(1).Mount(), Network: c.processes[id],
+			Config: cfg, Logger: slog.New(slog.NewJSONHandler(&c.journal, nil)), FS: vfs.NewMem(1).Mount(), Network: c.processes[id],
 			OpenStore: func(string) (controller.Store, error) { return controller.NewMemStore(), nil },
 		})
 	}

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/net/netutil"
 
+	"github.com/ottla-dev/ottla/broker/internal/lag"
 	"github.com/ottla-dev/ottla/broker/internal/metrics"
 )
 
@@ -39,7 +40,7 @@ func (n *Node) serveMetrics() (*metricsPort, error) {
 		return nil, nil
 	}
 	port := &metricsPort{address: socket.Addr(), done: make(chan struct{}), server: &http.Server{
-		Handler:        metrics.Handler(n.snapshot, n.notReady, n.Config.MetricsProfiling, n.Logger),
+		Handler:        metrics.Handler(n.snapshot, n.notReady, n.Config.MetricsProfiling),
 		ReadTimeout:    10 * time.Second,
 		WriteTimeout:   time.Minute,
 		IdleTimeout:    2 * time.Minute,
@@ -79,12 +80,14 @@ func (n *Node) notReady() string {
 }
 
 func (n *Node) snapshot() metrics.Snapshot {
-	snapshot := metrics.Snapshot{Requests: &n.requests, Memory: n.budget.Usage()}
+	snapshot := metrics.Snapshot{ID: n.Config.NodeID, Requests: &n.requests, Memory: n.budget.Usage()}
 	snapshot.Access = metrics.Access{Audit: n.access.Audit, Quotas: n.access.Quotas}
 	if !n.serving.Load() {
 		return snapshot
 	}
 	snapshot.Quorum, snapshot.Image = n.controller.Status(), n.Image()
+	// A node that is only a controller has no settings for the brokers' listener, and tries its own.
+	snapshot.Surveyor = lag.Surveyor{Dialer: n.dialerOf(n.Config.ControllerListener)}
 	servers := n.controllerServers
 	if b := n.broker; b != nil {
 		servers = slices.Concat(servers, b.servers)
@@ -92,11 +95,7 @@ func (n *Node) snapshot() metrics.Snapshot {
 		snapshot.Replicas, snapshot.FetchSessions = b.Replicas, b.Sessions.Len()
 		snapshot.Groups = b.Coordinator.GroupStats()
 		snapshot.Transactions = metrics.Transactions{Decisions: b.Transactions.Counters(), Relay: b.Relay.Stats()}
-		for _, dir := range b.Logs.Usage() {
-			if dir.Err != nil {
-				snapshot.OfflineDirs++
-			}
-		}
+		snapshot.Surveyor = lag.Surveyor{Dialer: n.dialer(), Local: b.handler.Lag}
 	}
 	for _, s := range servers {
 		snapshot.Listeners = append(snapshot.Listeners,

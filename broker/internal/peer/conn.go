@@ -84,6 +84,11 @@ func (c *Conn) Close() error { return c.raw.Close() }
 
 // Call delivers an opaque request to the controller of the other node and returns its answer.
 func (c *Conn) Call(ctx context.Context, request []byte) ([]byte, error) {
+	return c.CallKey(ctx, protocol.ControllerKey, request)
+}
+
+// CallKey is Call for version 0 of any private API.
+func (c *Conn) CallKey(ctx context.Context, key int16, request []byte) ([]byte, error) {
 	if err := c.secure(ctx); err != nil {
 		return nil, err
 	}
@@ -91,7 +96,7 @@ func (c *Conn) Call(ctx context.Context, request []byte) ([]byte, error) {
 		if err := c.renewLogin(); err != nil {
 			return Sent{}, err
 		}
-		sent := c.begin(protocol.ControllerKey, 0, false)
+		sent := c.begin(key, 0, false)
 		c.out = append(c.out, request...)
 		return sent, c.flush()
 	}, c.Receive)

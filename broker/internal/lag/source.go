@@ -1,0 +1,156 @@
+package lag
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/ottla-dev/ottla/broker/internal/replica"
+	"github.com/ottla-dev/ottla/coordinator"
+)
+
+const (
+	// lookupTime is how long one request may spend reading timestamps from disk.
+	lookupTime = 1500 * time.Millisecond
+	// maxRemembered bounds each of the two generations of remembered timestamps.
+	maxRemembered = 100_000
+	rememberFor   = 5 * time.Minute
+)
+
+// A Source answers for one broker's groups and for the partitions that it leads.
+type Source struct {
+	replicas    *replica.Manager
+	coordinator *coordinator.Coordinator
+
+	// turn is held while timestamps are read, so scrapes take at most one thread from the disks.
+	turn chan struct{}
+	// A group that stands still is asked about again and again, and its record may be on a cold disk.
+	recent, older map[place]int64
+	rotated       time.Time
+}
+
+// A place names one record for good: within a leader epoch nothing committed is written again.
+type place struct {
+	probe
+	leaderEpoch int32
+}
+
+// NewSource returns the Source of a broker.
+func NewSource(replicas *replica.Manager, groups *coordinator.Coordinator) *Source {
+	return &Source{replicas: replicas, coordinator: groups, turn: make(chan struct{}, 1)}
+}
+
+// Serve answers a request made under [Key].
+func (s *Source) Serve(ctx context.Context, request []byte) ([]byte, error) {
+	switch {
+	case len(request) == 1 && request[0] == askGroups:
+		return json.Marshal(s.groups(ctx))
+	case len(request) > 0 && request[0] == askProbes:
+		probes, err := decode[probe](request[1:])
+		if err != nil {
+			return nil, err
+		}
+		return encode(nil, s.read(ctx, probes)), nil
+	}
+	return nil, errors.New("the request asks neither for groups nor about partitions")
+}
+
+func (s *Source) groups(ctx context.Context) groupsReply {
+	all, partitions := s.coordinator.Progress(ctx)
+	slices.SortFunc(all, func(a, b coordinator.GroupProgress) int { return strings.Compare(a.ID, b.ID) })
+	reply, image, room := groupsReply{Partitions: partitions}, s.replicas.Announced(), maxOffsets
+	for _, progress := range all {
+		g := Group{ID: []byte(progress.ID), Members: progress.Members, Offsets: map[string][]int64{}}
+		for name, committed := range progress.Offsets {
+			topic := image.Topic(name)
+			if topic == nil {
+				continue
+			}
+			if room -= int(topic.PartitionCount()); room < 0 {
+				return groupsReply{Groups: reply.Groups}
+			}
+			offsets := slices.Repeat([]int64{NoOffset}, int(topic.PartitionCount()))
+			for partition, offset := range committed {
+				if partition >= 0 && int(partition) < len(offsets) {
+					offsets[partition] = max(offset, NoOffset)
+				}
+			}
+			g.Offsets[name] = offsets
+		}
+		reply.Groups = append(reply.Groups, g)
+	}
+	return reply
+}
+
+func (s *Source) read(ctx context.Context, probes []probe) []Reading {
+	type lookup struct {
+		place
+		replica *replica.Partition
+		reading *Reading
+	}
+	var lookups []lookup
+	readings := make([]Reading, len(probes))
+	for i, at := range probes {
+		readings[i].End = notLeading
+		p := s.replicas.Find(at.TopicID, at.Partition)
+		if p == nil {
+			continue
+		}
+		offsets, err := p.LeaderOffsets(replica.AnyEpoch)
+		if err != nil || !offsets.Settled {
+			continue
+		}
+		readings[i] = Reading{Start: offsets.Start, End: offsets.HighWatermark}
+		if unread := max(at.Offset, offsets.Start); at.Offset != NoOffset && unread < offsets.HighWatermark {
+			at.Offset, readings[i].AgeMillis = unread, notLookedUp
+			lookups = append(lookups, lookup{place{at, offsets.LeaderEpoch}, p, &readings[i]})
+		}
+	}
+	if len(lookups) == 0 {
+		return readings
+	}
+
+	ctx, cancel := context.WithTimeout(ctx, lookupTime)
+	defer cancel()
+	select {
+	case s.turn <- struct{}{}:
+		defer func() { <-s.turn }()
+	case <-ctx.Done():
+		return readings
+	}
+	for _, l := range lookups {
+		l.reading.AgeMillis = s.age(ctx, l.replica, l.place)
+	}
+	return readings
+}
+
+// age needs the turn. Once ctx has ended it knows only what is remembered.
+func (s *Source) age(ctx context.Context, p *replica.Partition, at place) int64 {
+	timestamp, known := s.recent[at]
+	if !known {
+		timestamp, known = s.older[at]
+	}
+	if !known {
+		if ctx.Err() != nil {
+			return notLookedUp
+		}
+		var err error
+		if timestamp, known, err = p.Log().TimestampFrom(at.Offset); err != nil {
+			return notLookedUp
+		} else if !known {
+			return 0 // only markers are unread
+		}
+	}
+	now := time.Now()
+	if len(s.recent) >= maxRemembered || now.Sub(s.rotated) >= rememberFor {
+		s.older, s.recent, s.rotated = s.recent, map[place]int64{}, now
+	}
+	s.recent[at] = timestamp
+	if timestamp < 0 {
+		return noTimestamp
+	}
+	return max(0, now.UnixMilli()-timestamp)
+}

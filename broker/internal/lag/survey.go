@@ -1,0 +1,185 @@
+package lag
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/ottla-dev/ottla/broker/internal/peer"
+	"github.com/ottla-dev/ottla/controller/metadata"
+)
+
+// roundTime is how long brokers have for each of a survey's two rounds. Both fit in the 10 s that
+// Prometheus allows a scrape by default.
+const roundTime = 3 * time.Second
+
+// A Surveyor asks brokers on behalf of one node.
+type Surveyor struct {
+	Dialer peer.Dialer
+	Local  *Source // nil unless the node is a broker
+}
+
+// A Survey is what the brokers said.
+type Survey struct {
+	Groups []Group
+	// Partial is set if anything that was asked for is missing.
+	Partial bool
+	// Unanswered has the brokers that failed, and how.
+	Unanswered map[int32]error
+
+	readings map[probe]Reading
+}
+
+// Reading describes a partition as a consumer at offset sees it. With NoOffset it has no age.
+func (s *Survey) Reading(topic *metadata.Topic, partition int32, offset int64) (Reading, bool) {
+	reading, ok := s.readings[probe{topic.ID, partition, offset}]
+	return reading, ok
+}
+
+// Survey covers the groups that the chosen brokers coordinate and the partitions that they lead.
+// chosen is also asked about [metadata.NoLeader].
+func (s Surveyor) Survey(ctx context.Context, image *metadata.Image, chosen func(broker int32) bool) *Survey {
+	run := &surveying{Surveyor: s, image: image, found: Survey{Unanswered: map[int32]error{}, readings: map[probe]Reading{}}}
+	run.askCoordinators(ctx, chosen)
+	run.askLeaders(ctx, chosen)
+	return &run.found
+}
+
+// A surveying is a survey in progress.
+type surveying struct {
+	Surveyor
+	image *metadata.Image
+	mu    sync.Mutex // guards found during a round
+	found Survey
+}
+
+func (s *surveying) askCoordinators(ctx context.Context, chosen func(int32) bool) {
+	topic := s.image.Topic(metadata.OffsetsTopic)
+	if topic == nil {
+		return
+	}
+	led := map[int32]int{}
+	for _, p := range topic.Partitions() {
+		if chosen(p.Leader) {
+			led[p.Leader]++
+		}
+	}
+	seen := map[string]bool{} // a group that is moving may come from two brokers
+	s.round(ctx, slices.Collect(maps.Keys(led)), func(broker int32, ask asker) error {
+		body, err := ask([]byte{askGroups})
+		if err != nil {
+			return err
+		}
+		var reply groupsReply
+		if err := json.Unmarshal(body, &reply); err != nil {
+			return err
+		}
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.found.Partial = s.found.Partial || reply.Partitions != led[broker]
+		for _, g := range reply.Groups {
+			if !seen[string(g.ID)] {
+				seen[string(g.ID)], s.found.Groups = true, append(s.found.Groups, g)
+			}
+		}
+		return nil
+	})
+}
+
+func (s *surveying) askLeaders(ctx context.Context, chosen func(int32) bool) {
+	probes := s.probes(chosen)
+	s.round(ctx, slices.Collect(maps.Keys(probes)), func(broker int32, ask asker) error {
+		for chunk := range slices.Chunk(probes[broker], maxProbes) {
+			body, err := ask(encode([]byte{askProbes}, chunk))
+			if err != nil {
+				return err
+			}
+			readings, err := decode[Reading](body)
+			if err != nil {
+				return err
+			}
+			if len(readings) != len(chunk) {
+				return fmt.Errorf("%d readings came for %d partitions", len(readings), len(chunk))
+			}
+			s.note(chunk, readings)
+		}
+		return nil
+	})
+}
+
+// probes returns what to ask each leader.
+func (s *surveying) probes(chosen func(int32) bool) map[int32][]probe {
+	probes := map[int32][]probe{}
+	for topic := range s.image.Topics() {
+		for i, p := range topic.Partitions() {
+			if chosen(p.Leader) {
+				probes[p.Leader] = append(probes[p.Leader], probe{topic.ID, i, NoOffset})
+			}
+		}
+	}
+	for _, g := range s.found.Groups {
+		for name, offsets := range g.Offsets {
+			topic := s.image.Topic(name)
+			for i, offset := range offsets {
+				if p := topic.Partition(int32(i)); p != nil && offset != NoOffset {
+					probes[p.Leader] = append(probes[p.Leader], probe{topic.ID, int32(i), offset})
+				}
+			}
+		}
+	}
+	return probes
+}
+
+func (s *surveying) note(probes []probe, readings []Reading) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for i, reading := range readings {
+		s.found.Partial = s.found.Partial || reading.End == notLeading || reading.AgeMillis == notLookedUp
+		if reading.End != notLeading {
+			s.found.readings[probes[i]] = reading
+		}
+	}
+}
+
+// An asker sends a request to one broker's Source.
+type asker func(request []byte) ([]byte, error)
+
+// round talks to brokers all at once, but not to one that has failed before.
+func (s *surveying) round(ctx context.Context, brokers []int32, talk func(broker int32, ask asker) error) {
+	ctx, cancel := context.WithTimeout(ctx, roundTime)
+	defer cancel()
+	s.found.Partial = s.found.Partial || slices.Contains(brokers, metadata.NoLeader)
+	brokers = slices.DeleteFunc(brokers, func(id int32) bool { return id == metadata.NoLeader || s.found.Unanswered[id] != nil })
+	var talks sync.WaitGroup
+	for _, broker := range brokers {
+		talks.Go(func() {
+			if err := talk(broker, func(request []byte) ([]byte, error) { return s.ask(ctx, broker, request) }); err != nil {
+				s.mu.Lock()
+				defer s.mu.Unlock()
+				s.found.Partial, s.found.Unanswered[broker] = true, err
+			}
+		})
+	}
+	talks.Wait()
+}
+
+// ask keeps no connection: scrapes are seconds apart, and a fresh one cannot have gone stale.
+func (s *surveying) ask(ctx context.Context, id int32, request []byte) ([]byte, error) {
+	if id == s.Dialer.NodeID && s.Local != nil {
+		return s.Local.Serve(ctx, request)
+	}
+	broker := s.image.Broker(id)
+	if broker == nil {
+		return nil, fmt.Errorf("broker %d is not registered", id)
+	}
+	conn, err := s.Dialer.Reach(ctx, broker.InterBroker)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	return conn.CallKey(ctx, Key, request)
+}

@@ -1,0 +1,79 @@
+// Package lag finds out how far consumer groups are behind. A group's offsets are with its
+// coordinator and the ends of its partitions with their leaders, so a [Surveyor] on the node that is
+// scraped asks the [Source] of each broker concerned: first for groups, then about partitions. In
+// that order a commit is never newer than the end that it is compared with.
+package lag
+
+import (
+	"encoding/binary"
+	"fmt"
+)
+
+// Key is the private API key under which brokers serve a [Source] to other nodes. It is never
+// advertised. In version 0, the only one, the request's first byte says what it asks.
+const Key int16 = 30003
+
+const (
+	askGroups byte = iota // nothing follows; the reply is a groupsReply in JSON
+	askProbes             // probes follow; the reply has a Reading for each
+)
+
+const (
+	// maxProbes keeps a request under 2 MiB, which a broker reads with the small ones.
+	maxProbes = 50_000
+	// maxOffsets bounds the positions that one broker reports, and so the size of a scrape.
+	maxOffsets = 250_000
+)
+
+type groupsReply struct {
+	Groups []Group `json:"groups"`
+	// Partitions is how many partitions of __consumer_offsets are reported in full.
+	Partitions int `json:"partitions"`
+}
+
+// A Group is a consumer group of either protocol.
+type Group struct {
+	ID      []byte `json:"id"` // which need not be UTF-8
+	Members int    `json:"members"`
+	// Offsets has, for each topic with a commit, every partition's offset or NoOffset.
+	Offsets map[string][]int64 `json:"offsets"`
+}
+
+// NoOffset stands for a partition without a commit.
+const NoOffset = -1
+
+// A probe asks a leader about a partition, as a consumer at Offset sees it.
+type probe struct {
+	TopicID   [16]byte
+	Partition int32
+	Offset    int64 // or NoOffset
+}
+
+// A Reading is a leader's answer about a partition.
+type Reading struct {
+	Start, End int64 // End is the high watermark
+	// AgeMillis is how old the first unread record is: 0 if there is none, negative if it is unknown.
+	AgeMillis int64
+}
+
+const (
+	notLeading = -1 // as End
+
+	noTimestamp = -1 // as AgeMillis: the record has none
+	notLookedUp = -2 // likewise: time ran out, or the log could not be read
+)
+
+func encode[T probe | Reading](prefix []byte, items []T) []byte {
+	data, _ := binary.Append(prefix, binary.BigEndian, items) // both types have a fixed size
+	return data
+}
+
+func decode[T probe | Reading](data []byte) ([]T, error) {
+	size := binary.Size(new(T))
+	if len(data)%size != 0 || len(data)/size > maxProbes {
+		return nil, fmt.Errorf("%d bytes are not up to %d entries of %d bytes", len(data), maxProbes, size)
+	}
+	items := make([]T, len(data)/size)
+	_, err := binary.Decode(data, binary.BigEndian, items)
+	return items, err
+}
