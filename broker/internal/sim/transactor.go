@@ -95,6 +95,10 @@ func (t *transactor) run() bool {
 	if err != nil {
 		return false
 	}
+	if last := t.current; last.Outcome == history.OK && from < last.To && !t.exposed {
+		// The history would show this only if the transaction that begins here were committed too.
+		t.failf("%s: %s found its offset stable at %d, but %v had committed %d", history.StaleRead, t.name, from, last, last.To)
+	}
 	if t.exposed {
 		t.current.Exposed = true // its stray request may join the one that begins here
 		t.history.End(t.current)
