@@ -33,6 +33,7 @@ type monitor struct {
 	snapshots map[uint64][]byte // what the metadata was at each index
 	compared  map[*metadata.Image]bool
 	ledgers   map[history.Key]*ledger
+	moves     int // that the controller was seen to begin by itself
 }
 
 func newMonitor(w *world) *monitor {
@@ -155,6 +156,9 @@ func (m *monitor) checkSuccession(before, after *metadata.Image) {
 	}
 	for p := range partitions(after) {
 		was := before.TopicByID(p.topic.ID).Partition(p.index)
+		if was != nil && p.Move != metadata.MoveManual && p.Move != was.Move {
+			m.moves++
+		}
 		sameEpoch := was != nil && p.LeaderEpoch == was.LeaderEpoch
 		switch {
 		case p.Leader >= 0 && !slices.Contains(p.ISR, p.Leader):

@@ -28,6 +28,9 @@ type plan struct {
 	logDirs        []string
 	groupProtocols []groupProtocol // each member of the group picks one whenever it starts
 	transactions   bool
+
+	meddling bool // an operator drains brokers and changes replication factors
+	racks    int32
 }
 
 type groupProtocol string
@@ -76,6 +79,13 @@ func newPlan(random *rand.Rand) plan {
 		"auto.create.topics.enable":                "false",
 		"ottla.metrics.listen":                     "off",
 	}
+	p.meddling, p.racks = random.IntN(3) > 0, pick[int32](random, 1, 1, 2, 3)
+	maps.Copy(p.settings, map[string]string{
+		"ottla.balance.delay.ms":         pick(random, "0", "2000"),
+		"ottla.balance.rebuild.delay.ms": pick(random, "0", "1000", "900000"),
+		"ottla.balance.max.moves":        pick(random, "1", "8"),
+		"ottla.balance.bytes.per.second": pick(random, "100000", "0"),
+	})
 	if p.flush {
 		p.settings["log.flush.interval.messages"] = "1"
 	}
@@ -125,6 +135,7 @@ func (p plan) properties(id int32) map[string]string {
 		"listeners":                 strings.Join(listeners, ","),
 		"controller.listener.names": "CONTROLLER",
 		"controller.quorum.voters":  strings.Join(voters, ","),
+		"broker.rack":               fmt.Sprint("rack-", id%p.racks),
 		"log.dirs":                  strings.Join(p.logDirs, ","),
 	}
 	maps.Copy(properties, p.settings)

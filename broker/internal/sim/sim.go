@@ -84,9 +84,10 @@ func Run(seed uint64, logs io.Writer) Report {
 	return Report{
 		Problems: w.problems,
 		Stacks:   w.stacks,
-		Summary: fmt.Sprintf("%v: %d faults, %d records acknowledged, %d polled, %d losses excused, "+
+		Summary: fmt.Sprintf("%v: %d faults, %d planned moves, %d records acknowledged, %d polled, %d losses excused, "+
 			"%d transactions committed, %d mixed up by the old protocol",
-			w.plan, w.faults, verdict.Acknowledged, verdict.Polled, verdict.Excused, verdict.Committed, verdict.Mixed),
+			w.plan, w.faults, w.monitor.moves, verdict.Acknowledged, verdict.Polled,
+			verdict.Excused, verdict.Committed, verdict.Mixed),
 	}
 }
 
@@ -106,6 +107,8 @@ func (w *world) play() history.Verdict {
 	healed := time.Now()
 	w.await("service", func() string { return work.unservedSince(healed) })
 	stopClients()
+	w.await("settling", w.unsettled) // first, since only a mended partition is evened out
+	work.balance()
 	w.await("settling", w.unsettled)
 	work.readEverything()
 	w.monitor.readReplicas()
@@ -179,7 +182,7 @@ func (w *world) unrecovered() string {
 		}
 	}
 	for p := range partitions(image) {
-		if p.Leader < 0 || len(p.ISR) < len(p.Replicas) || p.Reassigning() || p.Recovering {
+		if p.Leader < 0 || len(p.ISR) < len(p.Replicas) || p.Reassigning() || p.Recovering || unmoved(image, p) {
 			return fmt.Sprintf("%s is %+v", p.key(), *p.Partition)
 		}
 	}

@@ -43,6 +43,10 @@ func (s *storm) rage(length time.Duration) {
 		}
 	}
 	faults = faults[s.random.IntN(2)*min(2, len(faults)-1):]
+	if s.plan.meddling {
+		operator := s.work.newClient(s.ctx, "operator")
+		s.lasting.Go(func() { s.meddle(operator) })
+	}
 	gap := pick(s.random, time.Second, 2*time.Second, 3*time.Second)
 	for {
 		pick(s.random, faults...)()

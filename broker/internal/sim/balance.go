@@ -1,0 +1,85 @@
+package sim
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/protocol"
+)
+
+// steer sends a request about balancing to some broker.
+func (c *client) steer(req protocol.BalanceRequest) (report protocol.BalanceReport, err error) {
+	ctx, cancel := context.WithTimeout(c.ctx, 3*time.Second)
+	defer cancel()
+	conn, err := c.process.Dial(ctx, address(c.anyBroker(), brokerPort))
+	if err != nil {
+		return report, err
+	}
+	context.AfterFunc(ctx, func() { conn.Close() })
+	body, err := json.Marshal(req)
+	if err != nil {
+		return report, err
+	}
+	header := protocol.Header{Key: protocol.BalanceKey, ClientID: []byte(c.name)}
+	frame := append(protocol.AppendRequestHeader(nil, header, false), body...)
+	protocol.SetSize(frame, len(frame))
+	if _, err = conn.Write(frame); err == nil {
+		frame, err = readFrame(conn)
+	}
+	if err != nil {
+		return report, err
+	}
+	var reply protocol.BalanceReply
+	if body, err = protocol.ParseResponse(frame, header, false); err != nil || json.Unmarshal(body, &reply) != nil {
+		c.failf("bad-response: %+v was answered with %q", req, frame)
+	}
+	return reply.Report, kerr.ErrorForCode(reply.ErrorCode)
+}
+
+// meddle is an operator who drains brokers and changes replication factors while the storm lasts.
+// Like a reassignment, it leaves at least two replicas, so that the promise stays what it was.
+func (s *storm) meddle(c *client) {
+	defer c.close()
+	for c.rest(time.Second) {
+		broker := []int32{c.anyBroker()}
+		topic := pick(c.random, slices.Collect(s.monitor.image().Topics())...).Name
+		req := pick(c.random,
+			protocol.BalanceRequest{Action: protocol.BalanceDrain, Brokers: broker},
+			protocol.BalanceRequest{Action: protocol.BalanceDrain, Brokers: broker},
+			protocol.BalanceRequest{Action: protocol.BalanceUndrain, Brokers: s.plan.brokerIDs()},
+			protocol.BalanceRequest{Action: protocol.BalanceSetFactor, Topic: topic, Factor: pick(c.random, 2, 3, 3, 4)},
+			protocol.BalanceRequest{Action: protocol.BalanceUnpin, Topic: topic},
+			protocol.BalanceRequest{Action: protocol.BalanceStep})
+		s.logger.Warn("FAULT", "kind", "balancing", "request", fmt.Sprintf("%+v", req))
+		_, err := c.steer(req)
+		c.logger.Debug("an operator was answered", "err", err)
+	}
+}
+
+// unmoved reports whether p has yet to make a move that was asked for, and that there are brokers for.
+func unmoved(image *metadata.Image, p partition) bool {
+	spare := slices.ContainsFunc(image.Brokers(), func(b *metadata.Broker) bool {
+		return !b.Draining && !slices.Contains(p.Replicas, b.ID)
+	})
+	draining := slices.ContainsFunc(p.Replicas, func(id int32) bool { return image.Broker(id).Draining })
+	return p.Factor != 0 || draining && spare
+}
+
+// balance sees the remaining moves through, so that none begins while the replicas are compared.
+func (w *workload) balance() {
+	c := w.newClient(w.ctx, "operator")
+	defer c.close()
+	w.await("balance", func() string {
+		report, err := c.steer(protocol.BalanceRequest{Action: protocol.BalanceStep})
+		if err != nil || report.Paused != "" || report.Running+report.Waiting > 0 {
+			return fmt.Sprintf("%+v, %v", report, err)
+		}
+		return ""
+	})
+}
