@@ -39,6 +39,7 @@ func TestFailover(t *testing.T) {
 				c.within(tt.limit, "all know the new leaders", c.everywhere(c.others(victim), ledWithout(victim)))
 				c.logged(tt.reason)
 				c.logged("changed partition leaders", fmt.Sprintf("broker %d failed", victim))
+				c.logged("changed in-sync replicas", fmt.Sprintf("broker %d failed", victim))
 			})
 		})
 	}

@@ -97,3 +97,23 @@ func TestADrainThatCannotGoOnSaysWhy(t *testing.T) {
 	cluster.Node(4).Restart()
 	waiter.exits(0)
 }
+
+func TestMovesNeedTheRightToAlterTheCluster(t *testing.T) {
+	stranger, admin, _ := startGuarded(t)
+	admin.fed("pw").ok("user create alice")
+	admin.ok("topic create orders")
+	alice := stranger.as("alice", "pw")
+	alice.run("cluster balance --dry-run").exits(4)
+
+	admin.ok("acl create --principal alice --cluster --operation describe")
+	admin.ok("acl create --principal alice --topic orders --operation all")
+	alice.ok("cluster balance --dry-run")
+	changes := []string{"cluster balance", "cluster balance --unpin orders", "cluster drain 1 --undo", "topic alter orders -r 1"}
+	for _, line := range append(changes, "cluster drain 1", "cluster drain 1 --dry-run", "cluster balance --auto off") {
+		alice.run(line).exits(4)
+	}
+	admin.ok("acl create --principal alice --cluster --operation alter")
+	for _, line := range changes {
+		alice.ok(line)
+	}
+}
