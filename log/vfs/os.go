@@ -20,12 +20,16 @@ func OS() FS { return osFS{} }
 
 type osFS struct{}
 
+// OpenFile avoids os.OpenFile, which spends five system calls on offering each file to the poller.
 func (osFS) OpenFile(name string, flag int) (File, error) {
-	file, err := os.OpenFile(name, flag, fileMode)
-	if err != nil {
-		return nil, err
+	for {
+		switch fd, err := unix.Open(name, flag|unix.O_CLOEXEC, fileMode); {
+		case err == nil:
+			return osFile{os.NewFile(uintptr(fd), name)}, nil
+		case !errors.Is(err, unix.EINTR):
+			return nil, &fs.PathError{Op: "open", Path: name, Err: err}
+		}
 	}
-	return osFile{file}, nil
 }
 
 func (osFS) MkdirAll(dir string) error                 { return os.MkdirAll(dir, dirMode) }
