@@ -33,7 +33,8 @@ func cost(conn *peer.Conn, req kmsg.Request) (allocations, bytes uint64) {
 }
 
 func TestWhatARequestAllocatesDoesNotGrowWithItsBatch(t *testing.T) {
-	const maxAllocations, maxBytes = 30, 8 << 10
+	const maxBytes = 8 << 10
+	limits := map[kmsg.Key]uint64{kmsg.Produce: 2, kmsg.Fetch: 30}
 	b := start(t, options(t, nil))
 	client, conn := connect(t, b.Addr()), dial(t, b.Addr())
 	for topic, records := range map[string]int{"small": 1, "large": 2000} {
@@ -41,7 +42,7 @@ func TestWhatARequestAllocatesDoesNotGrowWithItsBatch(t *testing.T) {
 		for _, req := range []kmsg.Request{produceRequest(topic, records), fetchRequest(topic)} {
 			allocations, bytes := cost(conn, req)
 			t.Logf("%s of %d records: %d allocations, %d bytes", kmsg.NameForKey(req.Key()), records, allocations, bytes)
-			if allocations > maxAllocations || bytes > maxBytes {
+			if maxAllocations := limits[kmsg.Key(req.Key())]; allocations > maxAllocations || bytes > maxBytes {
 				t.Errorf("that is more than %d allocations or %d bytes", maxAllocations, maxBytes)
 			}
 		}

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -29,10 +31,26 @@ type producing struct {
 	acks     int16
 	deadline time.Time
 	resp     kmsg.ProduceResponse
+	results  []kmsg.ProduceResponseTopicPartition // of all topics in resp
 	awaited  []awaitedWrite
 
 	transactional bool       // it names a transactional id that its client may use
 	unconfirmed   []admitted // these wait for the coordinator, before the request is done with the frame
+}
+
+var producings = sync.Pool{New: func() any { return new(producing) }}
+
+// recycle keeps p's lists for another request, unless they are unusually long.
+func (p *producing) recycle() {
+	const kept = 2048
+	if cap(p.resp.Topics)+cap(p.results) > kept {
+		return
+	}
+	clear(p.resp.Topics)
+	clear(p.results)
+	clear(p.awaited)
+	*p = producing{resp: kmsg.ProduceResponse{Topics: p.resp.Topics[:0]}, results: p.results[:0], awaited: p.awaited[:0]}
+	producings.Put(p)
 }
 
 // An admitted is a valid batch on its way to a partition.
@@ -61,7 +79,8 @@ func produce(c call, body []byte, out *server.Output) (server.Wait, error) {
 		return nil, c.malformed(err)
 	}
 	c.charge(quota.Produce, len(body))
-	p := &producing{call: c, acks: req.Acks}
+	p := producings.Get().(*producing)
+	p.call, p.acks = c, req.Acks
 	p.deadline = c.received.Add(min(time.Duration(req.TimeoutMillis)*time.Millisecond, maxReplicaWait))
 	p.transactional = req.TransactionalID != "" && p.may(acl.Write, acl.TransactionalID(req.TransactionalID))
 	p.appendAll(req)
@@ -78,12 +97,12 @@ func produce(c call, body []byte, out *server.Output) (server.Wait, error) {
 
 func (p *producing) appendAll(req *protocol.Produce) {
 	image := p.image()
-	p.resp.Topics = make([]kmsg.ProduceResponseTopic, len(req.Topics))
-	results := make([]kmsg.ProduceResponseTopicPartition, len(req.Partitions))
+	p.resp.Topics = slices.Grow(p.resp.Topics, len(req.Topics))[:len(req.Topics)]
+	p.results = slices.Grow(p.results, len(req.Partitions))[:len(req.Partitions)]
 	next := 0
 	for i, named := range req.Topics {
 		answer := &p.resp.Topics[i]
-		answer.TopicID, answer.Partitions = named.ID, results[next:next+named.Count]
+		answer.TopicID, answer.Partitions = named.ID, p.results[next:next+named.Count]
 		topic := image.Topic(named.Name)
 		if p.header.Version >= 13 {
 			topic = image.TopicByID(named.ID)
@@ -96,7 +115,7 @@ func (p *producing) appendAll(req *protocol.Produce) {
 		// An unknown id has no name to judge, and gets its own error.
 		allowed := topic == nil && p.header.Version >= 13 || p.may(acl.Write, acl.Topic(answer.Topic))
 		for range named.Count {
-			result := &results[next]
+			result := &p.results[next]
 			result.Default()
 			result.Partition = req.Partitions[next].Partition
 			if !allowed && req.TransactionalID != "" && !p.transactional {
@@ -218,7 +237,9 @@ func (p *producing) wait(ctx context.Context, out *server.Output) error {
 	return p.finish(out)
 }
 
+// finish replies, after which p must not be used.
 func (p *producing) finish(out *server.Output) error {
+	defer p.recycle()
 	for i := range p.resp.Topics {
 		topic := &p.resp.Topics[i]
 		for j := range topic.Partitions {
