@@ -1,24 +1,34 @@
 package vfs
 
+import "sync/atomic"
+
 // A Mutex is a lock that may be held across I/O. A goroutine that waits for a [sync.Mutex]
 // stops the fake clock of testing/synctest, so a slow simulated disk would never finish;
-// one that waits for a channel does not. Copies share the lock. The zero value is unusable.
-type Mutex struct{ held chan struct{} }
+// one that waits for a channel does not. It must not be copied after use. The zero value is unusable.
+type Mutex struct {
+	wanted   atomic.Int32 // by the holder and the waiters; without waiters the channel is not touched
+	handOver chan struct{}
+}
 
 // NewMutex returns an unlocked Mutex.
-func NewMutex() Mutex { return Mutex{held: make(chan struct{}, 1)} }
+func NewMutex() Mutex { return Mutex{handOver: make(chan struct{}, 1)} }
 
-// Lock waits for the lock. Waiters get it in order of arrival.
-func (m Mutex) Lock() { m.held <- struct{}{} }
+// Lock waits for the lock. Waiters get it in the order in which they fell asleep.
+func (m *Mutex) Lock() {
+	if m.wanted.Add(1) > 1 {
+		<-m.handOver
+	}
+}
 
 // Held reports whether anyone has the lock at this moment.
-func (m Mutex) Held() bool { return len(m.held) > 0 }
+func (m *Mutex) Held() bool { return m.wanted.Load() > 0 }
 
 // Unlock releases the lock, which must be held.
-func (m Mutex) Unlock() {
-	select {
-	case <-m.held:
-	default:
+func (m *Mutex) Unlock() {
+	switch waiters := m.wanted.Add(-1); {
+	case waiters > 0:
+		m.handOver <- struct{}{}
+	case waiters < 0:
 		panic("vfs: unlock of an unlocked Mutex")
 	}
 }

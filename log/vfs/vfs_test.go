@@ -8,7 +8,9 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -183,4 +185,24 @@ func TestTimePassesWhileAMutexIsAwaited(t *testing.T) {
 			t.Fatalf("waited %v", waited)
 		}
 	})
+}
+
+func TestAMutexHasOneHolderAtATime(t *testing.T) {
+	const holders, turns = 8, 200
+	m, count := NewMutex(), 0
+	var group sync.WaitGroup
+	for range holders {
+		group.Go(func() {
+			for range turns {
+				m.Lock()
+				seen := count
+				runtime.Gosched()
+				count = seen + 1
+				m.Unlock()
+			}
+		})
+	}
+	if group.Wait(); count != holders*turns || m.Held() {
+		t.Fatalf("counted %d turns; held: %v", count, m.Held())
+	}
 }
