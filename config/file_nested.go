@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode"
 
 	"github.com/pelletier/go-toml/v2"
 	"github.com/pelletier/go-toml/v2/unstable"
@@ -39,12 +40,23 @@ func (d *document) parseYAML(text string) error {
 			// The message stops short of anything that it quotes from the file.
 			m := append(yamlProblem.FindStringSubmatch(err.Error()), "", "", "")
 			line, _ := strconv.Atoi(m[1])
-			return d.errorf(line, "this is not valid YAML: %s", strings.TrimSpace(m[2]))
+			return d.errorf(cmp.Or(line, yamlLine(text, err)), "this is not valid YAML: %s", strings.TrimSpace(m[2]))
 		}
 		if err := d.flatten(root.Content[0], nil, &budget); err != nil {
 			return err
 		}
 	}
+}
+
+// yamlLine finds the line of an error that names none, as also those on the first line do.
+func yamlLine(text string, err error) int {
+	at := 0
+	if _, anchor, found := strings.Cut(err.Error(), "unknown anchor '"); found {
+		at = strings.Index(text, "*"+strings.TrimSuffix(anchor, "' referenced"))
+	} else if strings.Contains(err.Error(), "control characters") {
+		at = strings.IndexFunc(text, func(r rune) bool { return unicode.IsControl(r) && !unicode.IsSpace(r) })
+	}
+	return 1 + strings.Count(text[:max(at, 0)], "\n")
 }
 
 func (d *document) flatten(n *yaml.Node, path []string, budget *int) error {

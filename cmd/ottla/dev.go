@@ -41,7 +41,8 @@ func newDevCommand() *cobra.Command {
 
 The brokers take consecutive ports from --listen. The first three are controllers too,
 on the ports after those. KAFKA_* variables are not read.`,
-		Args: cobra.NoArgs,
+		Example: "  ottla dev\n  ottla dev --brokers 5 --listen localhost:19092 --override num.partitions=6",
+		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			logger, err := logs.logger(cmd)
 			if err != nil {

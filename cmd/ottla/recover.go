@@ -3,7 +3,6 @@ package main
 import (
 	"errors"
 	"fmt"
-	"io"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -18,6 +17,7 @@ import (
 func newRecoverCommand() *cobra.Command {
 	var node nodeFlags
 	var apply bool
+	var report func(controller.Recovery, bool) error
 	cmd := &cobra.Command{
 		Use:   "recover-quorum [FILE]",
 		Short: "Make a stopped controller the only voter, after a majority is lost for good",
@@ -29,7 +29,8 @@ on one node only: the one with the highest term, or among those the highest inde
 
 Metadata changes that only the lost voters had are gone afterwards. A replicated partition
 has no leader until each of its brokers has started again, even empty, or is unregistered.`,
-		Args: cobra.ArbitraryArgs,
+		Example: "  ottla recover-quorum server.properties --output json\n  ottla recover-quorum server.properties --apply",
+		Args:    cobra.ArbitraryArgs,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			settings, _, err := node.load(cmd, args)
 			if err != nil {
@@ -43,11 +44,11 @@ has no leader until each of its brokers has started again, even empty, or is unr
 			if err != nil {
 				return err
 			}
-			reportRecovery(cmd.OutOrStdout(), recovery, apply)
-			return nil
+			return report(recovery, apply)
 		},
 	}
 	node.register(cmd)
+	report = cli.RecoveryPrinter(cmd)
 	cmd.Flags().BoolVar(&apply, "apply", false, "make the change, rather than only report")
 	return cmd
 }
@@ -71,15 +72,4 @@ func recoverQuorum(cfg *config.Config, apply bool) (recovery controller.Recovery
 	}
 	defer func() { err = errors.Join(err, store.Close()) }()
 	return controller.Recover(cfg, store, apply)
-}
-
-func reportRecovery(out io.Writer, r controller.Recovery, applied bool) {
-	fmt.Fprintf(out, "Cluster: %s\nNode:    %d\nVoters:  %v\nTerm:    %d\nIndex:   %d\n\n",
-		cli.OneLine(r.ClusterID), r.NodeID, r.Voters, r.Term, r.Index)
-	if applied {
-		fmt.Fprintf(out, "Node %d is now the only voter. Start it, then the other nodes.\n", r.NodeID)
-	} else {
-		fmt.Fprintln(out,
-			"Nothing was changed. Add --apply on the one survivor with the highest term, then index.")
-	}
 }

@@ -27,7 +27,10 @@ func TestASurvivorServesAloneAfterRecovery(t *testing.T) {
 			t.Fatalf("the report is:\n%s", report)
 		}
 	}
-	start(t, dir, "recover-quorum", "survivor.properties", "--apply").succeeds()
+	report := start(t, dir, "recover-quorum", "survivor.properties", "--apply", "--output", "json").succeeds()
+	if !strings.Contains(report, `"node": 2,`) || !strings.Contains(report, `"applied": true`) {
+		t.Fatalf("the report is:\n%s", report)
+	}
 
 	survivor := start(t, dir, "survivor.properties")
 	client, _ := connect(t, survivor.address())

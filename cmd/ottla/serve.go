@@ -16,9 +16,10 @@ func newServeCommand() *cobra.Command {
 	var node nodeFlags
 	var logs logFlags
 	cmd := &cobra.Command{
-		Use:   "serve [FILE]",
-		Short: "Run a node (the default command)",
-		Args:  cobra.ArbitraryArgs,
+		Use:     "serve [FILE]",
+		Short:   "Run a node (the default command)",
+		Example: "  ottla serve server.properties\n  ottla serve --listen :9092 --data-dir /var/lib/ottla --log-format json",
+		Args:    cobra.ArbitraryArgs,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			logger, err := logs.logger(cmd)
 			if err != nil {
