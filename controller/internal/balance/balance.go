@@ -49,6 +49,7 @@ func Plan(image *metadata.Image, c Conditions) iter.Seq[Move] {
 // A layout is where the replicas will be after the moves so far.
 type layout struct {
 	brokers    map[int32]*broker // all that are registered or have a replica
+	recent     [256]*broker      // by the id's last byte: the map alone would take half of a plan's time
 	ready      []*broker         // those that may be given replicas, by id
 	partitions []partition
 }
@@ -94,12 +95,14 @@ func newLayout(image *metadata.Image, c Conditions) *layout {
 }
 
 func (l *layout) broker(id int32) *broker {
-	b := l.brokers[id]
-	if b == nil {
-		b = &broker{id: id}
-		l.brokers[id] = b
+	recent := &l.recent[uint8(id)]
+	if *recent == nil || (*recent).id != id {
+		if l.brokers[id] == nil {
+			l.brokers[id] = &broker{id: id}
+		}
+		*recent = l.brokers[id]
 	}
-	return b
+	return *recent
 }
 
 func (l *layout) count(replicas []int32, sign int) {
@@ -122,7 +125,7 @@ func (l *layout) move(p *partition, to []int32, reason metadata.MoveReason) Move
 // count as one rack.
 func (l *layout) inRack(replicas []int32, rack string) (n int) {
 	for _, id := range replicas {
-		if b := l.brokers[id]; b.rack == rack && b.leaving == 0 {
+		if b := l.broker(id); b.rack == rack && b.leaving == 0 {
 			n++
 		}
 	}
@@ -137,7 +140,7 @@ func (l *layout) movable(p *partition) bool {
 	}
 	return !slices.ContainsFunc(p.replicas, func(id int32) bool {
 		behind := slices.Contains(p.Replicas, id) && !slices.Contains(p.ISR, id) && !p.Copying(id)
-		return behind || !l.brokers[id].ready
+		return behind || !l.broker(id).ready
 	})
 }
 

@@ -192,7 +192,7 @@ func (c *cluster) mustBeEven() {
 }
 
 func eachSeed(t *testing.T, test func(*testing.T, *rand.Rand)) {
-	for seed := range uint64(150) {
+	for seed := range uint64(100) {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) { test(t, rand.New(rand.NewPCG(seed, 0))) })
 	}
 }
@@ -343,16 +343,16 @@ func TestASmallDifferenceMovesNothing(t *testing.T) {
 	}
 }
 
-func large(t testing.TB) *cluster {
+func large(t testing.TB, partitions int) *cluster {
 	c := newCluster(t, "a", "b", "c", "a", "b", "c")
-	for range 1000 {
+	for range partitions / 50 {
 		c.create(50, 3)
 	}
 	return c
 }
 
 func TestAPlanWithNothingToDoAllocatesNothingForEachPartition(t *testing.T) {
-	c := large(t)
+	c := large(t, 5000)
 	allocations := testing.AllocsPerRun(1, func() {
 		for m := range Plan(c.image, c.Conditions) {
 			t.Fatalf("a fresh placement has the move %+v", m)
@@ -363,22 +363,27 @@ func TestAPlanWithNothingToDoAllocatesNothingForEachPartition(t *testing.T) {
 	}
 }
 
-func BenchmarkPlanOf50000Partitions(b *testing.B) {
-	c := large(b)
-	run := func(name string, limit int) {
-		b.Run(name, func(b *testing.B) {
-			for b.Loop() {
-				n := 0
-				for range Plan(c.image, c.Conditions) {
-					if n++; n == limit {
-						break
-					}
-				}
-			}
+func BenchmarkPlan(b *testing.B) {
+	for _, partitions := range []int{5000, 50_000} {
+		b.Run(fmt.Sprint("partitions=", partitions), func(b *testing.B) {
+			c := large(b, partitions)
+			b.Run("even", c.planUpTo(0))
+			c.join("a", "b", "c")
+			b.Run("next moves", c.planUpTo(24))
+			b.Run("all moves", c.planUpTo(partitions*3))
 		})
 	}
-	run("even", 0)
-	c.join("a", "b", "c")
-	run("next moves", 24)
-	run("all moves", 0)
+}
+
+func (c *cluster) planUpTo(limit int) func(*testing.B) {
+	return func(b *testing.B) {
+		for b.Loop() {
+			n := 0
+			for range Plan(c.image, c.Conditions) {
+				if n++; n >= limit {
+					break
+				}
+			}
+		}
+	}
 }

@@ -31,7 +31,10 @@ type holding struct {
 }
 
 // A cursor is how far one broker's partitions have been searched for another broker.
-type cursor struct{ pass, next int }
+type cursor struct {
+	pass, next int
+	possible   bool // a partition was seen that could be passed, if only in a later pass
+}
 
 func (l *layout) even(s share, yield func(Move) bool) bool {
 	e := evening{layout: l, share: s}
@@ -116,10 +119,16 @@ func (e *evening) find(from, to *broker) *partition {
 	for held := e.held[from]; c.pass < passes; c.pass, c.next = c.pass+1, 0 {
 		for ; c.next < len(held); c.next++ {
 			p := held[c.next]
-			if slices.Contains(e.share.holders(p), from.id) && e.share.canPass(p, from, to) &&
-				suits(c.pass, e.ofTopic[holding{p.topic, from.id}], e.ofTopic[holding{p.topic, to.id}]) {
+			if !slices.Contains(e.share.holders(p), from.id) || !e.share.canPass(p, from, to) {
+				continue
+			}
+			c.possible = true
+			if suits(c.pass, e.ofTopic[holding{p.topic, from.id}], e.ofTopic[holding{p.topic, to.id}]) {
 				return p
 			}
+		}
+		if !c.possible {
+			break
 		}
 	}
 	return nil
@@ -136,7 +145,7 @@ func (e *evening) index() {
 		movable := e.movable(p)
 		for _, id := range e.share.holders(p) {
 			if e.ofTopic[holding{p.topic, id}]++; movable {
-				lists[e.brokers[id]] = append(lists[e.brokers[id]], p)
+				lists[e.broker(id)] = append(lists[e.broker(id)], p)
 			}
 		}
 	}

@@ -34,10 +34,10 @@ func (l *layout) spanRacks(yield func(Move) bool) bool {
 
 // mostCrowded returns the fullest broker of the rack that has most of the replicas.
 func (l *layout) mostCrowded(replicas []int32) *broker {
-	return l.brokers[slices.MaxFunc(replicas, func(x, y int32) int {
-		a, b := l.brokers[x], l.brokers[y]
+	return l.broker(slices.MaxFunc(replicas, func(x, y int32) int {
+		a, b := l.broker(x), l.broker(y)
 		return cmp.Or(
 			cmp.Compare(l.inRack(replicas, a.rack), l.inRack(replicas, b.rack)),
 			cmp.Compare(a.replicas, b.replicas))
-	})]
+	}))
 }

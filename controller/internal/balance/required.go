@@ -44,7 +44,7 @@ func (l *layout) need(p *partition) (reason metadata.MoveReason) {
 		reason = metadata.MoveFactor
 	}
 	for _, id := range p.replicas {
-		if leaving := l.brokers[id].leaving; leaving != 0 && (reason == 0 || leaving < reason) {
+		if leaving := l.broker(id).leaving; leaving != 0 && (reason == 0 || leaving < reason) {
 			reason = leaving
 		}
 	}
@@ -61,7 +61,7 @@ func (l *layout) mended(p *partition) []int32 {
 	}
 	for _, leaving := range []metadata.MoveReason{metadata.MoveRebuild, metadata.MoveDrain} {
 		for i, id := range to {
-			if l.brokers[id].leaving != leaving {
+			if l.broker(id).leaving != leaving {
 				continue
 			}
 			if b := l.bestAddition(p, to); b != nil {
@@ -82,7 +82,7 @@ func (l *layout) mended(p *partition) []int32 {
 // mostDispensable picks the replica to drop. The preferred leader stays if that costs no safety.
 func (l *layout) mostDispensable(p *partition, replicas []int32) int32 {
 	return slices.MaxFunc(replicas, func(x, y int32) int {
-		a, b := l.brokers[x], l.brokers[y]
+		a, b := l.broker(x), l.broker(y)
 		return cmp.Or(
 			compareBools(a.leaving != 0, b.leaving != 0),
 			compareBools(!slices.Contains(p.ISR, x), !slices.Contains(p.ISR, y)),
