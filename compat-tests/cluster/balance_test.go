@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"os/exec"
@@ -9,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/compat-tests/internal/drive"
@@ -22,6 +24,14 @@ func (f *fixture) ottla(n *harness.Node, line string) string {
 	f.must(err)
 	args := append(strings.Fields(line), "-b", n.Addr(), "--timeout", drive.Patience.String())
 	return drive.Run(f.t, exec.Command(binary, args...))
+}
+
+func (f *fixture) setRate(bytesPerSecond string) {
+	f.t.Helper()
+	answers, err := f.own.Admin.AlterBrokerConfigs(drive.Context(f.t),
+		[]kadm.AlterConfig{{Name: "ottla.balance.bytes.per.second", Value: &bytesPerSecond}})
+	f.must(err)
+	f.must(answers[0].Err)
 }
 
 // awaitEven waits until every partition has three replicas in sync, and until the brokers have them
@@ -73,6 +83,20 @@ func TestClusterBalancesNewBrokersDrainsOneAndRebuildsADeadVoter(t *testing.T) {
 	f.awaitEven(1, 2, 3, 4, 5)
 	w.AwaitProgress()
 
+	// At this rate no move can end.
+	f.setRate("1")
+	f.ottla(f.Node(1), "cluster drain 5 --no-wait")
+	drive.Eventually(t, func(context.Context) error {
+		var moves int64
+		for _, voter := range f.Nodes()[:3] {
+			moves += f.metric(voter, `ottla_balance_moves{reason="drain"}`)
+		}
+		if moves == 0 {
+			return errors.New("the metrics show no move")
+		}
+		return nil
+	})
+	f.setRate("0")
 	if said := f.ottla(f.Node(5), "cluster drain 5"); !strings.Contains(said, "Drained broker 5.") {
 		t.Fatalf("the drain said:\n%s", said)
 	}
@@ -86,6 +110,7 @@ func TestClusterBalancesNewBrokersDrainsOneAndRebuildsADeadVoter(t *testing.T) {
 	f.awaitEven(survivors...)
 	w.AwaitProgress()
 	f.own.CheckWritten(w)
+	f.awaitTotal("ottla_balance_draining_brokers", 1)
 
 	for _, reason := range []string{"evening out the brokers' replicas", "is being drained", "broker is gone"} {
 		if !slices.ContainsFunc(f.Nodes(), func(n *harness.Node) bool { return strings.Contains(n.Log(), reason) }) {

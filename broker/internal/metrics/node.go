@@ -24,6 +24,7 @@ func (s *scrape) node(node Snapshot) {
 	s.counter("ottla_request_memory_evictions_total", "Stalled connections closed to free memory.")(node.Memory.Evicted)
 	if node.Image != nil {
 		s.controller(node.Quorum, node.Image)
+		s.balance(node.Quorum, node.Image)
 	}
 	if node.Replicas == nil {
 		return
