@@ -245,6 +245,7 @@ func (r *rig) interrupt(n int, fault func() error, work func()) bool {
 }
 
 func TestNoInterruptionBreaksAnOperation(t *testing.T) {
+	const starved = "I/O error with one descriptor"
 	kill := func(r *rig) error { r.disk.Kill(); return vfs.ErrKilled }
 	faults := []struct {
 		name   string
@@ -260,6 +261,7 @@ func TestNoInterruptionBreaksAnOperation(t *testing.T) {
 			must(r.t, r.flush(false))
 			r.powerCut()
 		}},
+		{starved, func(*rig) error { return syscall.EIO }, func(r *rig, _ int) { r.powerCut() }},
 		{"no space, then a clean stop", func(*rig) error { return syscall.ENOSPC }, func(r *rig, _ int) {
 			_ = r.m.Close(7) // which fails if the log went offline
 			r.powerCut()
@@ -281,6 +283,9 @@ func TestNoInterruptionBreaksAnOperation(t *testing.T) {
 							}
 						}()
 						r := newRig(t, uint64(n), c.properties...)
+						if fault.name == starved {
+							r.starve()
+						}
 						c.prepare(r)
 						before, settings := r.records(), r.settings
 						var err error

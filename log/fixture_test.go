@@ -25,15 +25,16 @@ const ordersDir = "/data/orders-0"
 // A rig is one broker's storage, on a disk in memory, with the log of orders.
 type rig struct {
 	*Log
-	t        testing.TB
-	disk     *vfs.Mem
-	fs       vfs.FS
-	config   *config.Config
-	settings config.Topic
-	dirs     *Dirs
-	m        *Manager
-	reported chan *Log // by OnOffline
-	vanished []string  // the topics that the last start has logged as such
+	t         testing.TB
+	disk      *vfs.Mem
+	fs        vfs.FS
+	config    *config.Config
+	settings  config.Topic
+	dirs      *Dirs
+	m         *Manager
+	openFiles int       // the most from the next start on, if not zero
+	reported  chan *Log // by OnOffline
+	vanished  []string  // the topics that the last start has logged as such
 }
 
 // newRig starts a rig whose segments hold about 1,000 bytes and whose records never expire.
@@ -69,7 +70,7 @@ func (r *rig) open() (err error) {
 	}
 	r.vanished = nil
 	logger := slog.New(vanishedLogs{slog.DiscardHandler, r})
-	r.m, err = Open(r.dirs, Options{Config: r.config, Logger: logger, OnOffline: func(l *Log) { r.reported <- l }})
+	r.m, err = Open(r.dirs, Options{Config: r.config, openFiles: r.openFiles, Logger: logger, OnOffline: func(l *Log) { r.reported <- l }})
 	return err
 }
 
@@ -111,6 +112,12 @@ func (r *rig) restart() {
 	r.t.Helper()
 	r.stop()
 	r.start()
+}
+
+// starve leaves the logs one descriptor, so that files are closed all the time, synced or not.
+func (r *rig) starve() {
+	r.openFiles = 1
+	r.restart()
 }
 
 func (r *rig) kill() {

@@ -32,6 +32,9 @@ func TestTheLogAgreesWithAList(t *testing.T) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				m := &model{rig: newRig(t, seed), random: rand.New(rand.NewPCG(seed, 0))}
+				if seed%2 == 1 {
+					m.starve()
+				}
 				for range 120 {
 					t.Log(m.step())
 					m.compare()

@@ -1,6 +1,7 @@
 package log
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -28,6 +29,8 @@ type Options struct {
 	// OnOffline, if set, is called on one of the manager's goroutines when a log goes offline
 	// after Open. It must not close the manager.
 	OnOffline func(*Log)
+
+	openFiles int // lower than the process's limit allows, for tests
 }
 
 // Open recovers every log in those of the directories that log.dirs names. A log that is damaged
@@ -35,7 +38,7 @@ type Options struct {
 func Open(dirs *Dirs, opts Options) (*Manager, error) {
 	m := &Manager{
 		fsys: dirs.fsys, config: opts.Config, logger: opts.Logger, onOffline: opts.OnOffline,
-		defaults: opts.Config.Topic(nil), files: segment.NewCache(dirs.fsys, descriptorLimit()),
+		defaults: opts.Config.Topic(nil), files: segment.NewCache(dirs.fsys, cmp.Or(opts.openFiles, descriptorLimit())),
 		logs: map[partitionName]*Log{}, busy: map[partitionName]bool{},
 		vacated: map[partitionName]*logDir{}, preferred: map[partitionName]*logDir{},
 		moveWanted: make(chan struct{}, 1),
