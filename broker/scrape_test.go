@@ -69,7 +69,7 @@ func BenchmarkScrape(b *testing.B) {
 			var scrapes, beside, alone []time.Duration
 			for range rounds * b.N {
 				advance()
-				beside = append(beside, during(func() { scrapes = append(scrapes, timeScrape(b, node.MetricsAddr(), path)) })...)
+				beside = append(beside, during(func() { scrapes = append(scrapes, timeScrape(node.MetricsAddr(), path)) })...)
 				alone = append(alone, during(func() { time.Sleep(scrapes[len(scrapes)-1]) })...)
 			}
 			_, page := get(b, node.MetricsAddr(), path)
@@ -86,7 +86,7 @@ func BenchmarkScrape(b *testing.B) {
 }
 
 // timeScrape asks for gzip and unpacks it, as Prometheus does.
-func timeScrape(b *testing.B, address, path string) time.Duration {
+func timeScrape(address, path string) time.Duration {
 	began := time.Now()
 	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
 	resp := must(client.Get("http://" + address + path))

@@ -4,14 +4,10 @@ package bulk
 import (
 	"bufio"
 	"bytes"
-	"context"
 	"crypto/sha256"
-	"encoding/json"
 	"fmt"
 	"io"
 	"io/fs"
-	"net/http"
-	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -31,7 +27,14 @@ func TestGoSourcesComeBackUnchangedBySendfile(t *testing.T) {
 		"segment.bytes":     strconv.Itoa(32 << 20), // so that the read crosses segments
 		"max.message.bytes": strconv.Itoa(8 << 20),  // generated files have very long lines
 	})
-	prometheus := startPrometheus(t, cluster.Node(1).MetricsAddr())
+	prometheus := drive.StartPrometheus(t, fmt.Sprintf(`
+scrape_configs:
+  - job_name: ottla
+    scrape_interval: 2s
+    static_configs:
+      - targets: [%q]
+`, cluster.Node(1).MetricsAddr()))
+	prometheus.Await(t, "up == 1")
 	text := gatherGoSources(t)
 	t.Logf("%d lines, %d bytes, SHA-256 %x", text.lines, text.size, text.sum)
 
@@ -58,7 +61,7 @@ func TestGoSourcesComeBackUnchangedBySendfile(t *testing.T) {
 		// Only small ranges, such as the last one of a segment, are copied.
 		fmt.Sprintf("sum(ottla_fetch_sendfile_bytes_total) > 0.99 * %s", bytesOut),
 	} {
-		drive.Eventually(t, func(ctx context.Context) error { return holds(ctx, prometheus, claim) })
+		prometheus.Await(t, claim)
 	}
 }
 
@@ -96,52 +99,4 @@ func gatherGoSources(t *testing.T) text {
 	}
 	result.sum = sum.Sum(nil)
 	return result
-}
-
-// startPrometheus starts a server that scrapes target, and returns its address.
-func startPrometheus(t *testing.T, target string) string {
-	port, err := harness.ReservePort()
-	drive.Must(t, err)
-	t.Cleanup(port.Release)
-	dir := t.TempDir()
-	config := filepath.Join(dir, "prometheus.yml")
-	drive.Must(t, os.WriteFile(config, fmt.Appendf(nil, `
-scrape_configs:
-  - job_name: ottla
-    scrape_interval: 2s
-    static_configs:
-      - targets: [%q]
-`, target), 0o644))
-	server := drive.Start(t, drive.Pinned("prometheus", "--config.file="+config,
-		"--storage.tsdb.path="+filepath.Join(dir, "data"), "--web.listen-address="+port.Addr()))
-	drive.Eventually(t, func(ctx context.Context) error {
-		server.MustBeRunning()
-		return holds(ctx, port.Addr(), "up == 1")
-	})
-	return port.Addr()
-}
-
-// holds asks Prometheus for a comparison, which yields a sample only if it is true.
-func holds(ctx context.Context, prometheus, comparison string) error {
-	address := "http://" + prometheus + "/api/v1/query?query=" + url.QueryEscape(comparison)
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
-	if err != nil {
-		return err
-	}
-	response, err := http.DefaultClient.Do(request)
-	if err != nil {
-		return err
-	}
-	defer response.Body.Close()
-	var answer struct {
-		Error string
-		Data  struct{ Result []json.RawMessage }
-	}
-	if err := json.NewDecoder(response.Body).Decode(&answer); err != nil {
-		return fmt.Errorf("read the answer of Prometheus: %w", err)
-	}
-	if len(answer.Data.Result) == 0 {
-		return fmt.Errorf("it is not true in Prometheus that %s %s", comparison, answer.Error)
-	}
-	return nil
 }

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -107,6 +108,7 @@ func TestSecuredClusterFailsOverAndRenewsItsCertificatesUnderLoad(t *testing.T) 
 
 	s.checkOutsiders()
 	s.checkTools()
+	s.checkClusterMetrics()
 	s.checkSecrecy()
 }
 
@@ -256,6 +258,26 @@ ssl.truststore.location=%s
 	drive.Must(s.t, drive.Franz(s.t, s.Cluster, s.as("carol")...).Ping(drive.Context(s.t)))
 }
 
+func (s *secured) scrape(n *harness.Node, path string) string {
+	response, err := http.Get("http://" + n.MetricsAddr() + path)
+	drive.Must(s.t, err)
+	page, err := io.ReadAll(response.Body)
+	drive.Must(s.t, errors.Join(err, response.Body.Close()))
+	return string(page)
+}
+
+// checkClusterMetrics has each node log in to the others to ask for their offsets.
+func (s *secured) checkClusterMetrics() {
+	s.awaitOnEveryNode(func(_ context.Context, n *harness.Node) error {
+		page := s.scrape(n, "/metrics/cluster")
+		ends := regexp.MustCompile(`kafka_topic_partition_current_offset\{.*"orders"\} [1-9]`).FindAllString(page, -1)
+		if len(ends) != 6 || !strings.Contains(page, "\nottla_scrape_partial 0\n") {
+			return fmt.Errorf("node %d does not see the whole cluster:\n%.2000s", n.ID(), page)
+		}
+		return nil
+	})
+}
+
 func (s *secured) checkSecrecy() {
 	described, err := s.admin.Admin.DescribeBrokerConfigs(drive.Context(s.t), 1)
 	drive.Must(s.t, errors.Join(err, described[0].Err))
@@ -267,11 +289,7 @@ func (s *secured) checkSecrecy() {
 		}
 	}
 	for _, n := range s.Nodes() {
-		response, err := http.Get("http://" + n.MetricsAddr() + "/metrics")
-		drive.Must(s.t, err)
-		_, err = io.Copy(&shown, response.Body)
-		drive.Must(s.t, errors.Join(err, response.Body.Close()))
-		shown.WriteString(n.Log())
+		shown.WriteString(s.scrape(n, "/metrics") + n.Log())
 	}
 	for line := range strings.Lines(shown.String()) {
 		if strings.Contains(line, "-secret") || strings.Contains(line, "PRIVATE KEY") {

@@ -77,8 +77,8 @@ func (c *trio) commit(client *kgo.Client, group string, offsets ...int64) {
 	}
 }
 
-func ofGroup(name, group string, partition int) string {
-	return fmt.Sprintf(`kafka_consumergroup_%s{consumergroup=%q,partition="%d",topic="orders"}`, name, group, partition)
+func ofBilling(name string, partition int) string {
+	return fmt.Sprintf(`kafka_consumergroup_%s{consumergroup="billing",partition="%d",topic="orders"}`, name, partition)
 }
 
 func TestLagIsCountedInRecordsAndInSeconds(t *testing.T) {
@@ -94,7 +94,7 @@ func TestLagIsCountedInRecordsAndInSeconds(t *testing.T) {
 		}
 		wantAge := func(page map[string]float64, since time.Time) {
 			c.t.Helper()
-			if got, want := page[ofGroup("lag_seconds", "billing", 0)], time.Since(since).Seconds(); got < want-1 || got > want+1 {
+			if got, want := page[ofBilling("lag_seconds", 0)], time.Since(since).Seconds(); got < want-1 || got > want+1 {
 				c.t.Errorf("the lag is %v s, want %v", got, want)
 			}
 		}
@@ -102,9 +102,9 @@ func TestLagIsCountedInRecordsAndInSeconds(t *testing.T) {
 			time.Sleep(2 * time.Second)
 			page := c.scrape(id, "/metrics/cluster")
 			c.wantSamples(page, map[string]float64{
-				ofGroup("lag", "billing", 0): 2, ofGroup("current_offset", "billing", 0): 1,
-				ofGroup("lag", "billing", 1): 0, ofGroup("lag_seconds", "billing", 1): 0,
-				ofGroup("lag", "billing", 2): -1, ofGroup("current_offset", "billing", 2): -1,
+				ofBilling("lag", 0): 2, ofBilling("current_offset", 0): 1,
+				ofBilling("lag", 1): 0, ofBilling("lag_seconds", 1): 0,
+				ofBilling("lag", 2): -1, ofBilling("current_offset", 2): -1,
 				`kafka_consumergroup_lag_sum{consumergroup="billing",topic="orders"}`:            2,
 				`kafka_consumergroup_current_offset_sum{consumergroup="billing",topic="orders"}`: 4,
 				`kafka_topic_partition_current_offset{partition="2",topic="orders"}`:             3,
