@@ -40,7 +40,7 @@ func (v View) Conditions(vitals Vitals) balance.Conditions {
 	}
 	// This keeps a rolling restart, or a cluster that is still forming, from being evened out.
 	c.Optional = settings.Automatic && !slices.ContainsFunc(staying, func(b *metadata.Broker) bool {
-		return !slices.Contains(c.Gone, b.ID) && !(b.Active() && vitals.Settled(b.ID, settings.Delay))
+		return !slices.Contains(c.Gone, b.ID) && (!b.Active() || !vitals.Settled(b.ID, settings.Delay))
 	})
 	return c
 }
