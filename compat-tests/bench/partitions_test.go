@@ -4,11 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -90,8 +90,8 @@ func growthFigures() (figures []figure) {
 func prepareGrowth(c *contender) func() sample {
 	idle := &contender{b: c.b, product: c.product}
 	resting := startWide(idle)
-	c.finally(idle.stop)
 	c.b.Cleanup(idle.stop)
+	c.finally(resting.abandon)
 	resting.create(10)
 	return func() sample {
 		var small, large sample
@@ -124,23 +124,35 @@ type wide struct {
 
 func startWide(c *contender) wide {
 	writeBack()
-	c.start(harness.Options{})
+	// No topic is deleted beside Kafka here, so its chores need not begin while it recovers.
+	c.start(harness.Options{Settings: map[string]string{"log.initial.task.delay.ms": ""}})
 	return wide{c, map[string]map[int32]int64{}}
 }
 
 // abandon kills the broker and empties its files, before the kernel writes them. They are removed
 // only when the workload ends: ext4 can be slow to make files just after many were removed.
 func (w wide) abandon() {
-	cluster := w.cluster
-	w.b.Cleanup(func() { drive.Must(w.b, cluster.Close()) })
+	cluster, data := w.cluster, w.cluster.Node(1).DataDir()
+	w.b.Cleanup(func() { drive.Must(w.b, errors.Join(sideBySide(data, "*", os.RemoveAll), cluster.Close())) })
 	drive.Must(w.b, cluster.KillAll())
 	w.leave()
-	drive.Must(w.b, filepath.WalkDir(cluster.Node(1).DataDir(), func(path string, entry fs.DirEntry, err error) error {
-		if err != nil || entry.IsDir() {
-			return err
-		}
-		return os.Truncate(path, 0)
-	}))
+	drive.Must(w.b, sideBySide(data, "wide-*/*", func(path string) error { return os.Truncate(path, 0) }))
+}
+
+// sideBySide works on many files at once, since a disk may be told of each block that is freed.
+func sideBySide(dir, pattern string, work func(path string) error) error {
+	paths, _ := filepath.Glob(filepath.Join(dir, pattern)) // the patterns are sound
+	errs := make([]error, 16)
+	var group sync.WaitGroup
+	for worker := range errs {
+		group.Go(func() {
+			for i := worker; i < len(paths) && errs[worker] == nil; i += len(errs) {
+				errs[worker] = work(paths[i])
+			}
+		})
+	}
+	group.Wait()
+	return errors.Join(errs...)
 }
 
 // create returns how long it takes until all partitions of as many new topics are served.
