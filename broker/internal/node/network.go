@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"syscall"
 
+	"github.com/ottla-dev/ottla/broker/internal/socket"
 	"github.com/ottla-dev/ottla/config"
 )
 
@@ -25,13 +26,18 @@ type TCP struct{}
 func (TCP) Listen(address string) (net.Listener, error) {
 	var lc net.ListenConfig
 	lc.SetMultipathTCP(false) // Go's default, which makes sendfile slower
-	return lc.Listen(context.Background(), "tcp", address)
+	l, err := lc.Listen(context.Background(), "tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	return socket.Listener{Listener: l}, nil
 }
 
 // Dial connects to host:port.
 func (TCP) Dial(ctx context.Context, address string) (net.Conn, error) {
 	var dialer net.Dialer
-	return dialer.DialContext(ctx, "tcp", address)
+	conn, err := dialer.DialContext(ctx, "tcp", address)
+	return socket.Quiet(conn), err
 }
 
 // A listener is a bound port, with its advertised address complete.

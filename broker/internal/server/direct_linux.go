@@ -17,7 +17,7 @@ type directSocket struct {
 }
 
 func newDirectSocket(socket net.Conn, progress func()) *directSocket {
-	tcp, ok := socket.(*net.TCPConn)
+	tcp, ok := socket.(syscall.Conn)
 	if !ok {
 		return nil
 	}

@@ -1,0 +1,110 @@
+//go:build amd64 || arm64
+
+package socket
+
+import (
+	"io"
+	"net"
+	"os"
+	"sync"
+	"syscall"
+	"unsafe"
+)
+
+// maxWrite bounds the copy that one call makes, during which its goroutine cannot be preempted.
+const maxWrite = 1 << 20
+
+// A conn is a TCP connection with its own Read and Write.
+type conn struct {
+	net.Conn
+	raw              syscall.RawConn
+	reading, writing transfer
+}
+
+// A transfer is the state of a Read or Write, kept here so that neither allocates.
+type transfer struct {
+	mu    sync.Mutex
+	step  func(fd uintptr) (finished bool)
+	bytes []byte
+	done  int
+	errno syscall.Errno
+}
+
+func wrap(tcp *net.TCPConn) net.Conn {
+	raw, err := tcp.SyscallConn()
+	if err != nil {
+		return tcp
+	}
+	c := &conn{Conn: tcp, raw: raw}
+	c.reading.step, c.writing.step = c.reading.read, c.writing.write
+	return c
+}
+
+// SyscallConn implements [syscall.Conn], for sendfile.
+func (c *conn) SyscallConn() (syscall.RawConn, error) { return c.raw, nil }
+
+func (c *conn) Read(bytes []byte) (int, error) {
+	if len(bytes) == 0 {
+		return 0, nil
+	}
+	n, err := c.reading.run(c.raw.Read, bytes)
+	if n == 0 && err == nil {
+		return 0, io.EOF
+	}
+	return n, c.describe("read", err)
+}
+
+func (c *conn) Write(bytes []byte) (int, error) {
+	n, err := c.writing.run(c.raw.Write, bytes)
+	return n, c.describe("write", err)
+}
+
+// describe gives err the form that package net would.
+func (c *conn) describe(op string, err error) error {
+	switch cause := err.(type) { //nolint:errorlint // neither is wrapped
+	case nil:
+		return nil
+	case *net.OpError:
+		err = cause.Err
+	case syscall.Errno:
+		err = os.NewSyscallError(op, cause)
+	}
+	return &net.OpError{Op: op, Net: "tcp", Source: c.LocalAddr(), Addr: c.RemoteAddr(), Err: err}
+}
+
+// run has poll call step whenever the socket may be ready, until that reports the end.
+func (t *transfer) run(poll func(func(uintptr) bool) error, bytes []byte) (int, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.bytes, t.done, t.errno = bytes, 0, 0
+	err := poll(t.step)
+	if t.bytes = nil; err == nil && t.errno != 0 {
+		err = t.errno
+	}
+	return t.done, err
+}
+
+func (t *transfer) read(fd uintptr) bool {
+	t.call(syscall.SYS_RECVFROM, fd, t.bytes, 0)
+	return t.errno != syscall.EAGAIN
+}
+
+func (t *transfer) write(fd uintptr) bool {
+	for t.errno = 0; t.done < len(t.bytes) && t.errno == 0; {
+		rest := t.bytes[t.done:]
+		t.call(syscall.SYS_SENDTO, fd, rest[:min(len(rest), maxWrite)], syscall.MSG_NOSIGNAL)
+	}
+	return t.errno != syscall.EAGAIN
+}
+
+func (t *transfer) call(trap, fd uintptr, bytes []byte, flags uintptr) {
+	for {
+		n, _, errno := syscall.RawSyscall6(trap, fd, uintptr(unsafe.Pointer(&bytes[0])), uintptr(len(bytes)), flags, 0, 0)
+		if t.errno = errno; errno == 0 {
+			t.done += int(n)
+		}
+		if errno != syscall.EINTR {
+			return
+		}
+	}
+}

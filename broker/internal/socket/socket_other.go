@@ -1,0 +1,7 @@
+//go:build !linux || !(amd64 || arm64)
+
+package socket
+
+import "net"
+
+func wrap(tcp *net.TCPConn) net.Conn { return tcp }
