@@ -118,6 +118,7 @@ type connection struct {
 
 	// Reused by each request, since only produces overlap and those only while they wait.
 	produceRequest protocol.Produce
+	burst          replica.Burst
 	lastMeters     *quota.Meters
 	workingSince   time.Time // from when the inline part of the request is charged; zero if it is free
 	fetchState     fetchState

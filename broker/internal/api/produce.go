@@ -86,6 +86,7 @@ func produce(c call, body []byte, out *server.Output) (server.Wait, error) {
 	p.appendAll(req)
 	if len(p.unconfirmed) > 0 {
 		p.stopWorking()
+		p.Pause()
 		_ = out.Flush() // the request takes effect even if its sender has gone
 		p.confirm(req.TransactionalID)
 	}
@@ -94,6 +95,9 @@ func produce(c call, body []byte, out *server.Output) (server.Wait, error) {
 	}
 	return p.wait, nil
 }
+
+// Pause implements [server.Session].
+func (c *connection) Pause() { c.burst.End() }
 
 func (p *producing) appendAll(req *protocol.Produce) {
 	image := p.image()
@@ -160,7 +164,7 @@ func (p *producing) append(topic *metadata.Topic, records []byte, result *kmsg.P
 
 func (p *producing) store(a admitted) error {
 	topic, partition, batch, result := a.topic, a.partition, a.batch, a.result
-	written, err := partition.AppendGuarded(batch, a.guard, replica.AnyEpoch, p.acks == -1, p.received)
+	written, err := p.burst.Append(partition, batch, a.guard, p.acks == -1, p.received)
 	if err != nil {
 		return err
 	}

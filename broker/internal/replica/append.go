@@ -36,6 +36,13 @@ func (p *Partition) Append(batch record.Batch, tenure int32, replicated bool, no
 func (p *Partition) AppendGuarded(batch record.Batch, guard log.Guard, tenure int32, replicated bool,
 	now time.Time,
 ) (Written, error) {
+	return p.append(nil, batch, guard, tenure, replicated, now)
+}
+
+// append tells the followers at once if burst is nil.
+func (p *Partition) append(burst *Burst, batch record.Batch, guard log.Guard, tenure int32, replicated bool,
+	now time.Time,
+) (Written, error) {
 	p.appendMu.Lock()
 	defer p.appendMu.Unlock()
 	if err := p.Writable(tenure, replicated); err != nil {
@@ -49,16 +56,21 @@ func (p *Partition) AppendGuarded(batch record.Batch, guard log.Guard, tenure in
 	if err != nil {
 		return Written{}, p.noteFailure(err)
 	}
-	return p.announce(appended, replicated, now), nil
+	return p.announce(burst, appended, replicated, now), nil
 }
 
 // announce tells followers and readers of an append. The caller holds appendMu.
-func (p *Partition) announce(appended log.Appended, replicated bool, now time.Time) Written {
+func (p *Partition) announce(burst *Burst, appended log.Appended, replicated bool, now time.Time) Written {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if !appended.Duplicate {
 		p.leading.appended(appended.BaseOffset, now)
-		p.notifyLocked(Appended)
+		if burst != nil && len(p.leading.followers) > 0 {
+			burst.partitions = append(burst.partitions, p)
+			p.notifyLocked(Gathered)
+		} else {
+			p.notifyLocked(Appended)
+		}
 		p.advanceLocked(now)
 	}
 	// A duplicate waits like a new write: the original may not be replicated yet.

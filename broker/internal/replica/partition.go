@@ -243,6 +243,7 @@ type Event uint8
 const (
 	Appended  Event = 1 << iota // the log end moved
 	Committed                   // the high watermark moved
+	Gathered                    // the log end moved within a [Burst], whose end brings Appended
 	synced
 	trimmed // a follower's log start moved
 
@@ -250,7 +251,7 @@ const (
 )
 
 // A Watcher is told of changes, under the partition's lock: it must not block or call back.
-type Watcher interface{ Changed() }
+type Watcher interface{ Changed(Event) }
 
 type subscription struct {
 	watcher Watcher
@@ -274,7 +275,7 @@ func (p *Partition) Unwatch(w Watcher) {
 func (p *Partition) notifyLocked(event Event) {
 	for _, s := range p.watchers {
 		if s.events&event != 0 {
-			s.watcher.Changed()
+			s.watcher.Changed(event)
 		}
 	}
 }
@@ -282,7 +283,7 @@ func (p *Partition) notifyLocked(event Event) {
 // A wakeup is the Watcher of a goroutine that waits on one partition.
 type wakeup chan struct{}
 
-func (w wakeup) Changed() { signal(w) }
+func (w wakeup) Changed(Event) { signal(w) }
 
 // await waits until done reports true or an error, asking again after each of the events.
 func (p *Partition) await(ctx context.Context, events Event, done func() (bool, error)) error {

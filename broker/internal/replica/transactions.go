@@ -37,5 +37,5 @@ func (p *Partition) AppendMarker(marker record.Batch, bumpsEpoch bool, tenure in
 	if err != nil {
 		return Written{}, p.noteFailure(err)
 	}
-	return p.announce(appended, true, now), nil
+	return p.announce(nil, appended, true, now), nil
 }

@@ -84,7 +84,7 @@ func TestScansLookOnlyAtLeadersThatHaveFollowers(t *testing.T) {
 
 type changeCounter struct{ atomic.Int64 }
 
-func (c *changeCounter) Changed() { c.Add(1) }
+func (c *changeCounter) Changed(replica.Event) { c.Add(1) }
 
 func TestTheWatchersOfALoneLeaderHearOfRetention(t *testing.T) {
 	with(t, nil, func(f *fixture) {

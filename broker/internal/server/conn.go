@@ -56,6 +56,7 @@ func (c *conn) run() {
 		if err := c.open(); err != nil {
 			return err
 		}
+		defer c.session.Pause()
 		return c.read()
 	})
 	if err != nil && c.drain() {
@@ -104,6 +105,7 @@ func (c *conn) read() error {
 
 // flushIfOurs is what the reader does before it blocks.
 func (c *conn) flushIfOurs() error {
+	c.session.Pause()
 	if c.pending.Load() > 0 {
 		return nil
 	}
@@ -180,6 +182,7 @@ func (c *conn) drain() bool {
 	if c.pending.Load() == 0 {
 		return true
 	}
+	c.session.Pause()
 	signal(c.queued)
 	c.account.start(&c.account.reading, time.Now(), parkedPatience)
 	defer c.account.reading.stop()
@@ -202,7 +205,9 @@ func (c *conn) enqueue(wait Wait) {
 		c.waits = make(chan Wait, maxPipelined)
 		c.replier.Go(c.reply)
 	}
-	c.pending.Add(1)
+	if c.pending.Add(1) >= maxPipelined {
+		c.session.Pause()
+	}
 	c.waits <- wait
 }
 

@@ -23,6 +23,8 @@ type Session interface {
 	// Handle serves one frame, which is valid only during the call. It writes the reply to out,
 	// or returns a Wait that will. An error closes the connection.
 	Handle(frame []byte, out *Output) (Wait, error)
+	// Pause says that the next frame may be a while. It comes on the goroutine that calls Handle.
+	Pause()
 }
 
 // A Wait finishes a request whose reply is not ready. It must call [Output.Flush] before it blocks.

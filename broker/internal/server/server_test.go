@@ -29,6 +29,7 @@ const (
 type script struct {
 	mu      sync.Mutex
 	handled []int32 // correlation ids, in order
+	pauses  []int   // how many had been handled at each
 	release chan struct{}
 	ended   chan struct{} // closed when a wait sees its connection end
 }
@@ -81,6 +82,12 @@ func (s scripted) Handle(frame []byte, out *Output) (Wait, error) {
 		}, nil
 	}
 	return nil, reply(out)
+}
+
+func (s scripted) Pause() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.pauses = append(s.pauses, len(s.handled))
 }
 
 // pipes is a listener in memory.
@@ -219,6 +226,23 @@ func TestProducesOverlapButOtherRequestsWaitTheirTurn(t *testing.T) {
 		c.expect(4, "wait")
 		c.expect(5, "now")
 	})
+}
+
+func TestTheSessionHearsOfEveryPauseAndOfNoneBetweenFrames(t *testing.T) {
+	waits := request(produceKey, 1, "wait")
+	for name, frames := range map[string][][]byte{
+		"no more bytes":      {waits, waits, waits},
+		"another API's turn": {waits, waits, request(otherKey, 1, "now")},
+		"a full pipeline":    {bytes.Repeat(waits, 2*maxPipelined)},
+		"the end":            {request(produceKey, 1, "now"), request(produceKey, 1, "refuse")},
+	} {
+		withServer(t, func(t *testing.T, f *fixture) {
+			f.connect().send(frames...)
+			if len(f.pauses) < 2 || f.pauses[1] < 2 || f.pauses[len(f.pauses)-1] != len(f.handled) {
+				t.Errorf("%s: paused after %v of %d frames", name, f.pauses, len(f.handled))
+			}
+		})
+	}
 }
 
 func TestOverlappingProducesAreBounded(t *testing.T) {

@@ -54,7 +54,7 @@ func (c *Cache) Begin(f *Fetch, req *kmsg.FetchRequest, rights Rights, now time.
 	}
 	f.minBytes = min(int(req.MinBytes), f.maxBytes)
 	if f.checkFollower(); f.FromFollower() {
-		f.events |= replica.Appended
+		f.events |= replica.Appended | replica.Gathered
 	}
 	var principal string
 	if rights != nil {
@@ -64,6 +64,7 @@ func (c *Cache) Begin(f *Fetch, req *kmsg.FetchRequest, rights Rights, now time.
 	if f.session, err = c.acquire(req, principal, f.FromFollower(), now); err != nil {
 		return err
 	}
+	f.session.commitsCanWait.Store(f.FromFollower() && !cfg.RackAwareReplicaSelector)
 	f.session.update(req, f.incremental)
 	return nil
 }

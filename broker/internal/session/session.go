@@ -25,6 +25,8 @@ type session struct {
 	active []*Entry
 	// answered is scratch space for the entries of a reply.
 	answered []*Entry
+	// commitsCanWait is set for a follower that serves no consumers.
+	commitsCanWait atomic.Bool
 
 	mu      sync.Mutex
 	changed []*Entry // since they were last moved to active
@@ -155,15 +157,18 @@ func (s *session) close() {
 	}
 }
 
-// Changed implements [replica.Watcher].
-func (e *Entry) Changed() {
-	if e.reported.Load() || e.reported.Swap(true) {
+// Changed implements [replica.Watcher]. The next read looks at the entry, but only a change that
+// may be worth an answer prompts that read.
+func (e *Entry) Changed(event replica.Event) {
+	s := e.session
+	if !e.reported.Load() && !e.reported.Swap(true) {
+		s.mu.Lock()
+		s.changed = append(s.changed, e)
+		s.mu.Unlock()
+	}
+	if event == replica.Gathered || event == replica.Committed && s.commitsCanWait.Load() {
 		return
 	}
-	s := e.session
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.changed = append(s.changed, e)
 	select {
 	case s.wake <- struct{}{}:
 	default:

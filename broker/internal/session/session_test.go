@@ -10,8 +10,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla-dev/ottla/broker/internal/replica"
 	"github.com/ottla-dev/ottla/broker/internal/replica/replicatest"
 	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/log"
 )
 
 const pollTime = 500 * time.Millisecond
@@ -108,6 +110,52 @@ func TestAFollowerIsWokenByAnAppendAndAConsumerByItsCommit(t *testing.T) {
 		connect(-1).expect(map[int32]int64{0: 0}, "200ms 0:173")
 		time.Sleep(time.Second)
 	})
+}
+
+func TestOneReplyCarriesAllOfABurst(t *testing.T) {
+	for name, test := range map[string]struct {
+		end  time.Duration
+		want string
+	}{
+		"at its end":                         {30 * time.Millisecond, "30ms 0:173 1:173"},
+		"when the wait ends, if it is stuck": {time.Minute, "500ms 0:173 1:173"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			with(t, 2, nil, func(t *testing.T, b *replicatest.Broker, connect func(int32) *client) {
+				c := connect(2)
+				c.fetch(map[int32]int64{0: 0, 1: 0})
+				var burst replica.Burst
+				began := time.Now()
+				go func() {
+					for index := range int32(2) {
+						time.Sleep(10 * time.Millisecond)
+						if _, err := burst.Append(b.Replica(index), replicatest.Batch(100), log.Guard{}, true, time.Now()); err != nil {
+							t.Error(err)
+						}
+					}
+					time.Sleep(test.end - time.Since(began))
+					burst.End()
+				}()
+				c.expect(nil, test.want)
+				time.Sleep(test.end)
+			})
+		})
+	}
+}
+
+func TestACommitWakesOnlyAFollowerThatServesConsumers(t *testing.T) {
+	for selector, wakes := range map[string]int{"": 0, "org.apache.kafka.common.replica.RackAwareReplicaSelector": 1} {
+		with(t, 1, map[string]string{"replica.selector.class": selector}, func(t *testing.T, b *replicatest.Broker, connect func(int32) *client) {
+			b.Append(0)
+			first := connect(2)
+			first.fetch(map[int32]int64{0: 1})
+			connect(3).fetch(map[int32]int64{0: 1})
+			if got := len(first.last.wake); got != wakes {
+				t.Errorf("with selector %q there are %d wake-ups", selector, got)
+			}
+			first.expect(nil, []string{"500ms 0:0", "0s 0:0"}[wakes])
+		})
+	}
 }
 
 func TestARequestLooksOnlyAtThePartitionsThatChanged(t *testing.T) {
