@@ -42,7 +42,7 @@ func chart(all []result) string {
 				continue
 			}
 			colour := "#2f81f7"
-			if ratio < s.Target {
+			if _, met := s.verdict(); met == missed {
 				colour = "#e08a1e"
 			}
 			text(&bars, left-8, y+12, "end", s.Name)

@@ -86,9 +86,11 @@ func (s series) ratio() (float64, bool) {
 	return ratio, ratio > 0 && !math.IsInf(ratio, 0)
 }
 
+const missed = "NO"
+
 // verdict returns the target in words and whether it is met, as far as the run can tell.
 func (s series) verdict() (target, met string) {
-	words := map[bool]string{true: "yes", false: "NO"}
+	words := map[bool]string{true: "yes", false: missed}
 	switch {
 	case s.Target != 0:
 		ratio, known := s.ratio()
