@@ -43,8 +43,7 @@ func (c *contender) start(options harness.Options) {
 // lay is start without the launch.
 func (c *contender) lay(options harness.Options) {
 	c.stop()
-	// These make Kafka remove a deleted topic's files at once, as Ottla does.
-	settings := map[string]string{"log.segment.delete.delay.ms": "20", "log.initial.task.delay.ms": "0"}
+	settings := map[string]string{}
 	if *profileDir != "" {
 		settings["ottla.metrics.profiling"] = "true"
 	}
@@ -160,7 +159,14 @@ func (c *contender) newTopic(partitions int32, settings map[string]string) strin
 	return topic
 }
 
-// removeTopic returns once the brokers have removed the topic's files and closed them.
+// promptDeletes returns settings that make Kafka remove deleted files at once, as Ottla does. Kafka
+// then looks for such files fifty times a second, so only workloads that delete something have them.
+func promptDeletes() map[string]string {
+	return map[string]string{"log.segment.delete.delay.ms": "20", "log.initial.task.delay.ms": "0"}
+}
+
+// removeTopic returns once the brokers have removed the topic's files and closed them. The cluster
+// needs [promptDeletes].
 func (c *contender) removeTopic(topic string) {
 	_, err := c.own.Admin.DeleteTopic(drive.Context(c.b), topic)
 	drive.Must(c.b, err)

@@ -29,9 +29,11 @@ const (
 )
 
 func enduranceWorkload() workload {
+	settings := promptDeletes()
+	settings["log.retention.check.interval.ms"], settings["log.cleaner.backoff.ms"] = "5000", "5000"
 	return workload{
 		name: "endurance", title: "20 MB/s with retention, compaction and a cold replay", apart: true, rounds: 1,
-		settings: map[string]string{"log.retention.check.interval.ms": "5000", "log.cleaner.backoff.ms": "5000"},
+		settings: settings,
 		figures: []figure{
 			{name: medianFigure, unit: "ms"},
 			{name: p99Figure, unit: "ms", target: 1},

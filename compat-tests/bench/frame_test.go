@@ -159,11 +159,11 @@ func (w workload) compare(b *testing.B, products []harness.Product, r *result) {
 		slices.Reverse(contenders) // so that a drift of the machine favours neither
 	}
 	for _, c := range contenders {
-		for _, check := range c.checks {
-			check()
-		}
 		if *profileDir != "" && c.product == harness.Ottla && !w.cold && !w.ownCluster {
 			c.profile(fromRoot(b, *profileDir))
+		}
+		for _, check := range c.checks { // no round can follow them
+			check()
 		}
 		c.stop()
 	}

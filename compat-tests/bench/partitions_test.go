@@ -124,8 +124,7 @@ type wide struct {
 
 func startWide(c *contender) wide {
 	writeBack()
-	// No topic is deleted beside Kafka here, so its chores need not begin while it recovers.
-	c.start(harness.Options{Settings: map[string]string{"log.initial.task.delay.ms": ""}})
+	c.start(harness.Options{})
 	return wide{c, map[string]map[int32]int64{}}
 }
 

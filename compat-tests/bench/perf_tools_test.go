@@ -32,7 +32,7 @@ func perfTestWorkloads() []workload {
 		}
 	}
 	return []workload{{
-		name: "perf", title: "Kafka's perf tests", figures: figures(1, 1.5, 1.1),
+		name: "perf", title: "Kafka's perf tests", figures: figures(1, 1.5, 1.1), settings: promptDeletes(),
 		prepare: func(c *contender) func() sample {
 			return perfTools{c, []string{"--bootstrap-server", c.cluster.Bootstrap()}}.round
 		},
@@ -48,7 +48,7 @@ func startWithTLS(c *contender) []string {
 	drive.Must(c.b, err)
 	c.b.Cleanup(port.Release)
 	authority := credentials.NewAuthority(c.b, "authority")
-	c.lay(harness.Options{})
+	c.lay(harness.Options{Settings: promptDeletes()})
 	node := c.cluster.Node(1)
 	node.Configure(map[string]string{
 		"listeners":                      fmt.Sprintf("PLAINTEXT://%s,CONTROLLER://%s,SSL://%s", node.Addr(), node.ControllerAddr(), port.Addr()),

@@ -22,13 +22,13 @@ func saturatingWorkloads() []workload {
 	large.Records, zstd.Zstd, replicated.Connections = recordsIn256KiB, true, 3
 	targets := func(rate, cpu float64) []figure { return []figure{throughput(rate), cpuPerRecord(cpu)} }
 	return []workload{{
-		name: "256k", title: "256 KiB batches", figures: targets(1.4, 1.7),
+		name: "256k", title: "256 KiB batches", figures: targets(1.4, 1.7), settings: promptDeletes(),
 		prepare: flood{shape: large, partitions: 16, recreated: true}.prepare,
 	}, {
-		name: "16k", title: "16 KiB batches", figures: targets(2, 2.5),
+		name: "16k", title: "16 KiB batches", figures: targets(2, 2.5), settings: promptDeletes(),
 		prepare: flood{shape: medium, partitions: 16, recreated: true}.prepare,
 	}, {
-		name: "zstd", title: "16 KiB batches, zstd", figures: targets(1.8, 2.2),
+		name: "zstd", title: "16 KiB batches, zstd", figures: targets(1.8, 2.2), settings: promptDeletes(),
 		prepare: flood{shape: zstd, partitions: 16, recreated: true}.prepare,
 	}, {
 		name: "single", title: "One record a request", figures: targets(1.8, 2.3),
@@ -45,7 +45,8 @@ func saturatingWorkloads() []workload {
 			settings: map[string]string{"flush.messages": "1"},
 		}.prepare,
 	}, {
-		name: "replicated-16k", title: "Three replicas, 16 KiB batches", figures: targets(4, 4), nodes: 3,
+		name: "replicated-16k", title: "Three replicas, 16 KiB batches", figures: targets(4, 4),
+		nodes: 3, settings: promptDeletes(),
 		prepare: flood{shape: replicated, partitions: 12, recreated: true}.prepare,
 	}, {
 		name: "replicated-single", title: "Three replicas, one record a request", figures: targets(5, 5), nodes: 3,

@@ -53,6 +53,9 @@ func firstRecord(c *contender) sample {
 	consumer := client(kgo.ConsumeTopics(topic), kgo.ConsumerGroup(topic))
 	defer consumer.Close()
 	fetches := consumer.PollFetches(ctx)
+	for fetches.NumRecords() == 0 && rejoins(fetches) {
+		fetches = consumer.PollFetches(ctx)
+	}
 	elapsed := time.Since(start)
 	if records := fetches.Records(); len(records) != 1 || string(records[0].Value) != value {
 		c.b.Fatalf("the group read %d records: %v", len(records), fetches.Err())

@@ -82,8 +82,7 @@ func (t *trickle) run(records int) []time.Duration {
 		fetches := t.consumer.PollFetches(ctx)
 		now := time.Since(t.began)
 		drive.Must(t.b, context.Cause(ctx))
-		// The client joins again by itself, as it has to while Kafka loads a new coordinator.
-		if _, rejoins := errors.AsType[*kgo.ErrGroupSession](fetches.Err()); !rejoins {
+		if !rejoins(fetches) {
 			drive.Must(t.b, fetches.Err())
 		}
 		for r := range fetches.RecordsAll() {
@@ -96,6 +95,13 @@ func (t *trickle) run(records int) []time.Duration {
 		t.b.Fatalf("%s delivered %d records for %d that were sent", t.product, len(latencies), records)
 	}
 	return latencies
+}
+
+// rejoins reports whether a poll's error only says that the client joins its group again, as it has
+// to while Kafka loads a new coordinator.
+func rejoins(fetches kgo.Fetches) bool {
+	_, found := errors.AsType[*kgo.ErrGroupSession](fetches.Err())
+	return found
 }
 
 func (t *trickle) send(ctx context.Context, records int, fail func(error)) {
