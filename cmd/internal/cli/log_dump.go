@@ -55,7 +55,10 @@ changed. The exit status is 1 if it met damage. As JSON, each line is a batch, a
 			out := bufio.NewWriter(cmd.OutOrStdout())
 			d.out = out
 			err = stored.Walk(d.from, func(path string, position int64, b record.Batch) error {
-				return errors.Join(cmd.Context().Err(), d.batch(path, position, b))
+				if cmd.Context().Err() != nil {
+					return errInterrupted
+				}
+				return d.batch(path, position, b)
 			}, d.damage)
 			if errors.Is(err, errDumped) {
 				err = nil
@@ -109,8 +112,8 @@ type dumpedMarker struct {
 type dumpedRecord struct {
 	Offset    int64 `json:"offset"`
 	Timestamp int64 `json:"timestamp"`
-	jsonHeader
-	Headers []jsonHeader `json:"headers"`
+	jsonPair
+	Headers []jsonPair `json:"headers"`
 }
 
 func (b dumpedBatch) String() string {
@@ -185,7 +188,7 @@ func (d *dump) batch(path string, position int64, b record.Batch) error {
 }
 
 func (d *dump) record(path string, r record.Record) error {
-	dumped := dumpedRecord{r.Offset, r.Timestamp, encodePair(r.Key, r.Value), []jsonHeader{}}
+	dumped := dumpedRecord{r.Offset, r.Timestamp, encodePair(r.Key, r.Value), []jsonPair{}}
 	var text strings.Builder
 	fmt.Fprintf(&text, "  offset=%d timestamp=%d key=%s value=%s", r.Offset, r.Timestamp, quoted(r.Key), quoted(r.Value))
 	for h := range r.Headers() {
@@ -193,12 +196,6 @@ func (d *dump) record(path string, r record.Record) error {
 		fmt.Fprintf(&text, " %s:%s", quoted(h.Key), quoted(h.Value))
 	}
 	return d.print(path, dumpLine{Record: &dumped}, text.String())
-}
-
-func encodePair(key, value []byte) (pair jsonHeader) {
-	pair.Key, pair.KeyBase64 = encodeBytes(key)
-	pair.Value, pair.ValueBase64 = encodeBytes(value)
-	return pair
 }
 
 func quoted(field []byte) string {

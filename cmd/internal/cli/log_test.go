@@ -2,9 +2,11 @@ package cli
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"strings"
 	"testing"
 
@@ -131,6 +133,21 @@ func TestLogCommandsPrintJSON(t *testing.T) {
 		"error: 1 of 2 partitions are damaged or cannot be read")
 	s.expect("repair -o json "+orders, indented(damaged))
 	s.expect("repair -o json --apply "+orders, indented(`{"path":"/data/orders-0","status":"repaired","damage":[`+flaw+`]}`))
+}
+
+func TestAnInterruptedLogCommandHasItsExitCode(t *testing.T) {
+	s := newStopped(t)
+	ctx, interrupt := context.WithCancel(t.Context())
+	interrupt()
+	for _, name := range []string{"verify", "dump"} {
+		cmd := NewLogCommand(s.disk.Mount())
+		cmd.SetArgs([]string{name, orders})
+		cmd.SetOut(io.Discard)
+		cmd.SetErr(io.Discard)
+		if err := cmd.ExecuteContext(ctx); ExitCode(err) != exitInterrupted {
+			t.Errorf("ottla log %s: exit code %d, with %v", name, ExitCode(err), err)
+		}
+	}
 }
 
 func TestAWrongDirectoryIsRefused(t *testing.T) {

@@ -15,22 +15,19 @@ import (
 // timeLayout is RFC 3339 at the precision of a record's timestamp.
 const timeLayout = "2006-01-02T15:04:05.000Z07:00"
 
-// A jsonRecord is a line that consume writes and produce reads. Bytes that are not UTF-8 go in
-// the field that ends in _base64, so that nothing is lost on the way.
+// A jsonRecord is a line that consume writes and produce reads.
 type jsonRecord struct {
-	Topic       string  `json:"topic"`
-	Partition   int32   `json:"partition"`
-	Offset      int64   `json:"offset"`
-	Timestamp   *int64  `json:"timestamp"` // Unix milliseconds
-	Key         *string `json:"key"`
-	KeyBase64   string  `json:"key_base64,omitempty"`
-	Value       *string `json:"value"`
-	ValueBase64 string  `json:"value_base64,omitempty"`
-
-	Headers []jsonHeader `json:"headers"`
+	Topic     string `json:"topic"`
+	Partition int32  `json:"partition"`
+	Offset    int64  `json:"offset"`
+	Timestamp *int64 `json:"timestamp"` // Unix milliseconds
+	jsonPair
+	Headers []jsonPair `json:"headers"`
 }
 
-type jsonHeader struct {
+// A jsonPair is the key and value of a record or a header. Bytes that are not UTF-8 go in the field
+// that ends in _base64, so that nothing is lost on the way.
+type jsonPair struct {
 	Key         *string `json:"key"`
 	KeyBase64   string  `json:"key_base64,omitempty"`
 	Value       *string `json:"value"`
@@ -40,16 +37,18 @@ type jsonHeader struct {
 func encodeRecord(r *kgo.Record) ([]byte, error) {
 	j := jsonRecord{
 		Topic: r.Topic, Partition: r.Partition, Offset: r.Offset, Timestamp: new(r.Timestamp.UnixMilli()),
-		Headers: make([]jsonHeader, len(r.Headers)),
+		jsonPair: encodePair(r.Key, r.Value), Headers: make([]jsonPair, len(r.Headers)),
 	}
-	j.Key, j.KeyBase64 = encodeBytes(r.Key)
-	j.Value, j.ValueBase64 = encodeBytes(r.Value)
 	for i, header := range r.Headers {
-		h := &j.Headers[i]
-		h.Key, h.KeyBase64 = encodeBytes(append([]byte{}, header.Key...))
-		h.Value, h.ValueBase64 = encodeBytes(header.Value)
+		j.Headers[i] = encodePair(append([]byte{}, header.Key...), header.Value)
 	}
 	return encodeJSON(j, "")
+}
+
+func encodePair(key, value []byte) (pair jsonPair) {
+	pair.Key, pair.KeyBase64 = encodeBytes(key)
+	pair.Value, pair.ValueBase64 = encodeBytes(value)
+	return pair
 }
 
 func encodeBytes(raw []byte) (plain *string, encoded string) {
