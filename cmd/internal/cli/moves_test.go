@@ -13,6 +13,10 @@ import (
 // byHand keeps the cluster from moving anything unasked.
 func byHand() brokertest.Option { return brokertest.Setting("ottla.balance.enable", "false") }
 
+// awaitBrokers waits until every broker knows as much of a topic as the one that knows most. A
+// command asks whichever answers first.
+func awaitBrokers(cluster *brokertest.Cluster, topic string) { cluster.Leader(topic, 0) }
+
 func (r result) report() (report protocol.BalanceReport) {
 	r.t.Helper()
 	check(r.t, json.Unmarshal([]byte(r.stdout), &report))
@@ -20,14 +24,15 @@ func (r result) report() (report protocol.BalanceReport) {
 }
 
 func TestDrainEmptiesABrokerAndBalanceFillsItAgain(t *testing.T) {
-	sh, _ := start(t, brokertest.Nodes(4), byHand())
+	sh, cluster := start(t, brokertest.Nodes(4), byHand())
 	sh.ok("topic create orders -p 8 -r 3")
+	awaitBrokers(cluster, "orders")
 	sh.ok("produce orders tea coffee")
 	sh.ok("cluster drain 4 --dry-run").shows("0 running, 6 waiting", "4 up, draining 6 -> 0 2 -> 0", "Would drain broker 4.")
 	sh.ok("cluster status").lacks("drain")
 
 	sh.ok("cluster drain 4").shows("1 up 8", "4 up, drained 0 0", "Drained broker 4.")
-	sh.ok("cluster status").shows("up, drained 0 0")
+	eventually(t, "a broker to learn of the last move", func() bool { return sh.ok("cluster status").has("up, drained 0 0") })
 	sh.run("topic create wide -r 4").exits(1, "1 of the 4 registered broker(s) are being drained")
 	sh.run("cluster drain 3").exits(1, "topic orders has 3 replicas, and only 2 broker(s) would be left")
 	sh.run("cluster drain 9").exits(5, "broker 9 is not registered")
@@ -49,8 +54,9 @@ func TestDrainEmptiesABrokerAndBalanceFillsItAgain(t *testing.T) {
 }
 
 func TestAlterChangesTheReplicationFactor(t *testing.T) {
-	sh, _ := start(t, brokertest.Nodes(3), byHand())
+	sh, cluster := start(t, brokertest.Nodes(3), byHand())
 	sh.ok("topic create orders -p 3 -r 1")
+	awaitBrokers(cluster, "orders")
 	sh.ok("produce orders tea")
 	sh.ok("topic alter orders -r 3 --dry-run").shows("replicas 1 3", "factor waiting", "Would alter")
 	sh.run("topic alter orders -r 4 -p 4").exits(1, "must be from 1 to 3")
@@ -68,6 +74,7 @@ func TestAThrottledMoveShowsAsRunningAndIsNoProblem(t *testing.T) {
 	sh, cluster := start(t, brokertest.Nodes(2), byHand(),
 		brokertest.Setting("ottla.balance.bytes.per.second", "1"), brokertest.Setting("replica.fetch.max.bytes", "100"))
 	sh.ok("topic create orders -p 1 -r 1")
+	awaitBrokers(cluster, "orders")
 	for range 3 { // the first batch passes, and takes an hour to pay for
 		sh.ok("produce orders", strings.Repeat("tea ", 50_000))
 	}
