@@ -118,7 +118,7 @@ func Prepare(options Options) (*Cluster, error) {
 	}
 	var voters []string
 	for i, role := range roles {
-		n, err := c.PrepareNode(role, options.NodeSettings[int32(i+1)])
+		n, err := c.prepareNode(role, options.NodeSettings[int32(i+1)])
 		if err != nil {
 			return nil, errors.Join(err, c.Close())
 		}
@@ -159,8 +159,8 @@ func kafkaSettings(brokers int) map[string]string {
 	return settings
 }
 
-// PrepareNode adds a node with the next id and the cluster's voters, and does not start it.
-func (c *Cluster) PrepareNode(role Role, settings map[string]string) (*Node, error) {
+// prepareNode adds a node, and does not start it.
+func (c *Cluster) prepareNode(role Role, settings map[string]string) (*Node, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	n, err := newNode(c, int32(len(c.nodes)+1), role)
@@ -172,9 +172,9 @@ func (c *Cluster) PrepareNode(role Role, settings map[string]string) (*Node, err
 	return n, nil
 }
 
-// AddNode adds a node as [Cluster.PrepareNode] does, starts it and waits until it serves.
+// AddNode adds a node with the next id and the cluster's voters, starts it and waits until it serves.
 func (c *Cluster) AddNode(role Role, settings map[string]string) (*Node, error) {
-	n, err := c.PrepareNode(role, settings)
+	n, err := c.prepareNode(role, settings)
 	if err != nil {
 		return nil, err
 	}

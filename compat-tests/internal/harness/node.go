@@ -264,23 +264,6 @@ func (n *Node) Kill() error {
 	return p.Kill()
 }
 
-// AwaitExit waits for a node that is expected to stop by itself, and returns its exit code.
-func (n *Node) AwaitExit() (int, error) {
-	p := n.release()
-	if p == nil {
-		return 0, fmt.Errorf("node %d is not running", n.id)
-	}
-	select {
-	case <-p.Done():
-	case <-time.After(patience):
-		return 0, errors.Join(fmt.Errorf("node %d did not stop\n%s", n.id, n.logTail()), p.Kill())
-	}
-	if exit, ok := errors.AsType[*exec.ExitError](p.Wait()); ok {
-		return exit.ExitCode(), nil
-	}
-	return 0, p.Wait()
-}
-
 func (n *Node) endedError(p *Process) error {
 	outcome := "exit status 0"
 	if err := p.Wait(); err != nil {
