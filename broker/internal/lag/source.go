@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/ottla-dev/ottla/broker/internal/replica"
+	"github.com/ottla-dev/ottla/controller/metadata"
 	"github.com/ottla-dev/ottla/coordinator"
 )
 
@@ -47,7 +48,8 @@ func NewSource(replicas *replica.Manager, groups *coordinator.Coordinator) *Sour
 func (s *Source) Serve(ctx context.Context, request []byte) ([]byte, error) {
 	switch {
 	case len(request) == 1 && request[0] == askGroups:
-		return json.Marshal(s.groups(ctx))
+		all, partitions := s.coordinator.Progress(ctx)
+		return json.Marshal(reportGroups(all, partitions, s.replicas.Announced()))
 	case len(request) > 0 && request[0] == askProbes:
 		probes, err := decode[probe](request[1:])
 		if err != nil {
@@ -58,31 +60,44 @@ func (s *Source) Serve(ctx context.Context, request []byte) ([]byte, error) {
 	return nil, errors.New("the request asks neither for groups nor about partitions")
 }
 
-func (s *Source) groups(ctx context.Context) groupsReply {
-	all, partitions := s.coordinator.Progress(ctx)
+// reportGroups takes the groups by name, so that the same ones are left out of every scrape if they
+// do not all fit in maxOffsets.
+func reportGroups(all []coordinator.GroupProgress, partitions int, image *metadata.Image) groupsReply {
 	slices.SortFunc(all, func(a, b coordinator.GroupProgress) int { return strings.Compare(a.ID, b.ID) })
-	reply, image, room := groupsReply{Partitions: partitions}, s.replicas.Announced(), maxOffsets
+	reply, room := groupsReply{Partitions: partitions}, maxOffsets
 	for _, progress := range all {
-		g := Group{ID: []byte(progress.ID), Members: progress.Members, Offsets: map[string][]int64{}}
-		for name, committed := range progress.Offsets {
-			topic := image.Topic(name)
-			if topic == nil {
-				continue
+		span := 0
+		for name := range progress.Offsets {
+			if topic := image.Topic(name); topic != nil {
+				span += int(topic.PartitionCount())
 			}
-			if room -= int(topic.PartitionCount()); room < 0 {
-				return groupsReply{Groups: reply.Groups}
-			}
-			offsets := slices.Repeat([]int64{NoOffset}, int(topic.PartitionCount()))
-			for partition, offset := range committed {
-				if partition >= 0 && int(partition) < len(offsets) {
-					offsets[partition] = max(offset, NoOffset)
-				}
-			}
-			g.Offsets[name] = offsets
 		}
-		reply.Groups = append(reply.Groups, g)
+		if span > room {
+			reply.Partitions = 0
+			continue // a wide group must not hide the narrow ones after it
+		}
+		room -= span
+		reply.Groups = append(reply.Groups, reportGroup(progress, image))
 	}
 	return reply
+}
+
+func reportGroup(progress coordinator.GroupProgress, image *metadata.Image) Group {
+	g := Group{ID: []byte(progress.ID), Members: progress.Members, Offsets: map[string][]int64{}}
+	for name, committed := range progress.Offsets {
+		topic := image.Topic(name)
+		if topic == nil {
+			continue
+		}
+		offsets := slices.Repeat([]int64{NoOffset}, int(topic.PartitionCount()))
+		for partition, offset := range committed {
+			if partition >= 0 && int(partition) < len(offsets) {
+				offsets[partition] = max(offset, NoOffset)
+			}
+		}
+		g.Offsets[name] = offsets
+	}
+	return g
 }
 
 func (s *Source) read(ctx context.Context, probes []probe) []Reading {

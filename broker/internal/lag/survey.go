@@ -34,6 +34,8 @@ type Survey struct {
 	readings map[probe]Reading
 }
 
+func newSurvey() Survey { return Survey{Unanswered: map[int32]error{}, readings: map[probe]Reading{}} }
+
 // Reading describes a partition as a consumer at offset sees it. With NoOffset it has no age.
 func (s *Survey) Reading(topic *metadata.Topic, partition int32, offset int64) (Reading, bool) {
 	reading, ok := s.readings[probe{topic.ID, partition, offset}]
@@ -43,9 +45,9 @@ func (s *Survey) Reading(topic *metadata.Topic, partition int32, offset int64) (
 // Survey covers the groups that the chosen brokers coordinate and the partitions that they lead.
 // chosen is also asked about [metadata.NoLeader].
 func (s Surveyor) Survey(ctx context.Context, image *metadata.Image, chosen func(broker int32) bool) *Survey {
-	run := &surveying{Surveyor: s, image: image, found: Survey{Unanswered: map[int32]error{}, readings: map[probe]Reading{}}}
+	run := &surveying{Surveyor: s, image: image, found: newSurvey()}
 	run.askCoordinators(ctx, chosen)
-	run.askLeaders(ctx, chosen)
+	run.askLeaders(ctx, run.probes(chosen))
 	return &run.found
 }
 
@@ -90,8 +92,7 @@ func (s *surveying) askCoordinators(ctx context.Context, chosen func(int32) bool
 	})
 }
 
-func (s *surveying) askLeaders(ctx context.Context, chosen func(int32) bool) {
-	probes := s.probes(chosen)
+func (s *surveying) askLeaders(ctx context.Context, probes map[int32][]probe) {
 	s.round(ctx, slices.Collect(maps.Keys(probes)), func(broker int32, ask asker) error {
 		for chunk := range slices.Chunk(probes[broker], maxProbes) {
 			body, err := ask(encode([]byte{askProbes}, chunk))
@@ -170,7 +171,7 @@ func (s *surveying) round(ctx context.Context, brokers []int32, talk func(broker
 // ask keeps no connection: scrapes are seconds apart, and a fresh one cannot have gone stale.
 func (s *surveying) ask(ctx context.Context, id int32, request []byte) ([]byte, error) {
 	if id == s.Dialer.NodeID && s.Local != nil {
-		return s.Local.Serve(ctx, request)
+		return s.askLocal(ctx, request)
 	}
 	broker := s.image.Broker(id)
 	if broker == nil {
@@ -182,4 +183,21 @@ func (s *surveying) ask(ctx context.Context, id int32, request []byte) ([]byte, 
 	}
 	defer conn.Close()
 	return conn.CallKey(ctx, Key, request)
+}
+
+// askLocal ends with ctx even if the Source is stuck on a disk, which only the holder of its turn can be.
+func (s *surveying) askLocal(ctx context.Context, request []byte) ([]byte, error) {
+	var reply []byte
+	failure := make(chan error, 1)
+	go func() {
+		var err error
+		reply, err = s.Local.Serve(ctx, request)
+		failure <- err
+	}()
+	select {
+	case err := <-failure:
+		return reply, err
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
 }
