@@ -158,6 +158,14 @@ func sift[Item, Answer any](items *[]Item, refuse func(Item) *Answer) (answers [
 	return answers
 }
 
+// serveAny spares the handler a request of which [sift] has left no item.
+func serveAny[Item any, Resp kmsg.Response](req kmsg.Request, left []Item, serve func() Resp) Resp {
+	if len(left) == 0 {
+		return req.ResponseKind().(Resp)
+	}
+	return serve()
+}
+
 // each returns the answer to every item.
 func each[Item, Answer any](items []Item, answer func(Item) Answer) []Answer {
 	answers := make([]Answer, len(items))

@@ -38,14 +38,6 @@ func guardCreateTopics(
 	return resp
 }
 
-// serveAny spares the controller a request of which no item is left.
-func serveAny[Item any, Resp kmsg.Response](req kmsg.Request, left []Item, serve func() Resp) Resp {
-	if len(left) == 0 {
-		return req.ResponseKind().(Resp)
-	}
-	return serve()
-}
-
 func guardDeleteTopics(
 	c *call, req *kmsg.DeleteTopicsRequest, serve func() *kmsg.DeleteTopicsResponse,
 ) *kmsg.DeleteTopicsResponse {

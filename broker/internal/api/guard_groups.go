@@ -32,10 +32,7 @@ func guardFindCoordinator(
 		return serve()
 	}
 	refused := sift(&req.CoordinatorKeys, refuse)
-	resp := kmsg.NewPtrFindCoordinatorResponse()
-	if len(req.CoordinatorKeys) > 0 { // or else a client without rights could create the internal topics
-		resp = serve()
-	}
+	resp := serveAny(req, req.CoordinatorKeys, serve) // or else a client without rights could create the internal topics
 	resp.Coordinators = append(resp.Coordinators, refused...)
 	return resp
 }

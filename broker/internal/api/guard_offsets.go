@@ -35,10 +35,7 @@ func guardOffsetCommit(
 				return kmsg.OffsetCommitResponseTopicPartition{Partition: p.Partition, ErrorCode: code}
 			})}
 	})
-	resp := kmsg.NewPtrOffsetCommitResponse()
-	if len(req.Topics) > 0 {
-		resp = serve()
-	}
+	resp := serveAny(req, req.Topics, serve)
 	resp.Topics = append(refused, resp.Topics...)
 	return resp
 }

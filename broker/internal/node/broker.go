@@ -4,11 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/ottla-dev/ottla/broker/internal/api"
 	"github.com/ottla-dev/ottla/broker/internal/fetcher"
@@ -61,27 +59,6 @@ func newBroker(n *Node) *broker {
 		s.Start()
 	}
 	return b
-}
-
-// admit rules on a new client connection.
-func (b *broker) admit(client net.Addr) (delay time.Duration, release func(), err error) {
-	cfg := b.node.Config
-	select {
-	case <-b.ready:
-		cfg = b.Replicas.Config()
-	default:
-	}
-	var connections int64
-	for _, s := range b.servers {
-		connections += s.Connections()
-	}
-	switch {
-	case connections >= int64(cfg.MaxConnections):
-		return 0, nil, fmt.Errorf("%d are open: raise max.connections or close idle clients", connections)
-	case connections >= b.descriptors:
-		return 0, nil, fmt.Errorf("%d are open, and logs need the other file descriptors: raise ulimit -n", connections)
-	}
-	return b.admitFrom(client, cfg)
 }
 
 // start recovers the logs, registers, and returns once the controller has let the broker serve.
@@ -257,21 +234,4 @@ func (b *broker) close(clean bool) error {
 		b.epoch = -1
 	}
 	return b.Logs.Close(b.epoch)
-}
-
-// topics shows the coordinator metadata that is never older than what it is told to act on.
-type topics struct{ replicas *replica.Manager }
-
-func (t topics) Lookup(name string) (id [16]byte, partitions int32, ok bool) {
-	if topic := t.replicas.Announced().Topic(name); topic != nil {
-		return topic.ID, topic.PartitionCount(), true
-	}
-	return id, 0, false
-}
-
-func (t topics) Name(id [16]byte) (string, bool) {
-	if topic := t.replicas.Announced().TopicByID(id); topic != nil {
-		return topic.Name, true
-	}
-	return "", false
 }

@@ -67,7 +67,12 @@ type namedServer struct {
 
 // Start returns once the node serves, which in a cluster needs a quorum. ctx bounds only the start.
 func Start(ctx context.Context, opts Options) (*Node, error) {
-	n := &Node{Options: opts, access: newAccess(opts.Config, opts.Logger), budget: server.NewBudget(opts.Config.RequestMemoryBytes), stopped: make(chan struct{})}
+	n := &Node{
+		Options: opts,
+		access:  newAccess(opts.Config, opts.Logger),
+		budget:  server.NewBudget(opts.Config.RequestMemoryBytes),
+		stopped: make(chan struct{}),
+	}
 	if err := n.start(ctx); err != nil {
 		if n.controller != nil && n.controller.Err() != nil {
 			err = n.controller.Err()

@@ -50,7 +50,7 @@ type Manager struct {
 	announced  atomic.Pointer[metadata.Image]
 	partitions sync.Map // key to *Partition
 	topics     sync.Map // topic id to *Traffic
-	watched    sync.Map // *Partition to itself, for those that each scan looks at
+	scanned    sync.Map // *Partition to itself, for those that each scan looks at
 
 	postponed map[log.ID]bool // the logs that could not be created yet; belongs to Apply
 
@@ -111,7 +111,7 @@ func New(opts Options) *Manager {
 	m.announced.Store(metadata.Empty())
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	m.background(m.propose)
-	m.background(m.watchOver)
+	m.background(m.patrol)
 	m.background(m.mendAll)
 	return m
 }

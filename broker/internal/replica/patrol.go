@@ -5,77 +5,18 @@ import (
 	"errors"
 	"iter"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/ottla-dev/ottla/controller"
 )
 
-const (
-	watchInterval = time.Second
-	// A fetch that keeps this broker busy for longer than stallAfter shows a fault of our own.
-	stallAfter = time.Second
-)
+const patrolInterval = time.Second
 
-// contacts records how the fetches of each follower broker are going.
-type contacts struct {
-	mu      sync.Mutex
-	brokers map[int32]contact
-}
-
-type contact struct {
-	heard   time.Time // when its last fetch arrived
-	busy    time.Time // since when we have been reading for it; zero if we are not
-	stalled time.Time // when such a read last took too long
-}
-
-// Serving notes that this broker starts, or with false has finished, reading for a follower.
-func (m *Manager) Serving(follower int32, busy bool, now time.Time) {
-	if m.Image().Broker(follower) == nil {
-		return
-	}
-	m.contacts.mu.Lock()
-	defer m.contacts.mu.Unlock()
-	if m.contacts.brokers == nil {
-		m.contacts.brokers = make(map[int32]contact)
-	}
-	c := m.contacts.brokers[follower]
-	switch {
-	case busy:
-		c.heard, c.busy = now, now
-		m.isolated.Store(false)
-	case !c.busy.IsZero() && now.Sub(c.busy) > stallAfter:
-		c.stalled, c.busy = now, time.Time{}
-	default:
-		c.busy = time.Time{}
-	}
-	m.contacts.brokers[follower] = c
-}
-
-// keptWaiting reports whether a follower has been held up by this broker since the given time.
-func (c *contacts) keptWaiting(follower int32, since, now time.Time) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	contact := c.brokers[follower]
-	return contact.stalled.After(since) || !contact.busy.IsZero() && now.Sub(contact.busy) > stallAfter
-}
-
-func (c *contacts) lastHeard() (last time.Time) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, contact := range c.brokers {
-		if contact.heard.After(last) {
-			last = contact.heard
-		}
-	}
-	return last
-}
-
-// watchOver does what no request prompts: it finds followers that lag, replicas that should give
+// patrol does what no request prompts: it finds followers that lag, replicas that should give
 // up their place, and that this broker has been cut off.
-func (m *Manager) watchOver() {
+func (m *Manager) patrol() {
 	cfg := m.Config()
-	interval := min(watchInterval, max(cfg.ReplicaLagTimeMax/4, 10*time.Millisecond))
+	interval := min(patrolInterval, max(cfg.ReplicaLagTimeMax/4, 10*time.Millisecond))
 	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
 	lastTick := time.Now()
@@ -96,7 +37,7 @@ func (m *Manager) watchOver() {
 		}
 		m.checkIsolation(now, cfg.BrokerSessionTimeout)
 		if urgent || now.Sub(lastScan) >= min(cfg.ReplicaLagTimeMax/4, 5*time.Second) {
-			replicas, trims := values[*Partition](&m.watched), m.logs.Trims()
+			replicas, trims := values[*Partition](&m.scanned), m.logs.Trims()
 			if trims != lastTrims {
 				replicas = m.All() // any of them may have drifted
 			}
@@ -122,9 +63,9 @@ func (m *Manager) checkIsolation(now time.Time, lease time.Duration) {
 // without followers, so scans pass them by.
 func (p *Partition) enlistLocked() {
 	if p.offline && !p.removed || p.leading != nil && len(p.state.Replicas) > 1 {
-		p.manager.watched.Store(p, p)
+		p.manager.scanned.Store(p, p)
 	} else {
-		p.manager.watched.Delete(p)
+		p.manager.scanned.Delete(p)
 		p.disk = diskProgress{}
 	}
 }

@@ -1,0 +1,44 @@
+package node
+
+import (
+	"fmt"
+	"math"
+	"net"
+	"net/netip"
+	"syscall"
+	"time"
+
+	"github.com/ottla-dev/ottla/controller/metadata"
+)
+
+// admit rules on a new client connection: by the broker's totals, then by address and by rate.
+func (b *broker) admit(client net.Addr) (delay time.Duration, release func(), err error) {
+	cfg := b.node.Config
+	var quotas metadata.Quotas
+	select {
+	case <-b.ready:
+		cfg, quotas = b.Replicas.Config(), b.Replicas.Image().Quotas()
+	default:
+	}
+	var connections int64
+	for _, s := range b.servers {
+		connections += s.Connections()
+	}
+	switch {
+	case connections >= int64(cfg.MaxConnections):
+		return 0, nil, fmt.Errorf("%d are open: raise max.connections or close idle clients", connections)
+	case connections >= b.descriptors:
+		return 0, nil, fmt.Errorf("%d are open, and logs need the other file descriptors: raise ulimit -n", connections)
+	}
+	address, _ := netip.ParseAddrPort(client.String()) // any that is not IP counts as one
+	return b.connections.Admit(address.Addr().Unmap().WithZone(""), cfg, quotas)
+}
+
+// connectionDescriptors is how many of the process's file descriptors clients may take. The logs
+// keep up to half open, but at most 65,535, and a sixteenth is left for the other nodes and the rest.
+func connectionDescriptors() int64 {
+	limit := syscall.Rlimit{Cur: 256}
+	_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit)
+	all := int64(min(limit.Cur, math.MaxInt32))
+	return all - min(all/2, math.MaxUint16) - all/16
+}
