@@ -16,6 +16,7 @@ import (
 	"github.com/ottla-dev/ottla/broker/internal/quota"
 	"github.com/ottla-dev/ottla/broker/internal/replica"
 	"github.com/ottla-dev/ottla/broker/internal/server"
+	"github.com/ottla-dev/ottla/broker/internal/socket"
 	"github.com/ottla-dev/ottla/controller/metadata"
 	"github.com/ottla-dev/ottla/log"
 	"github.com/ottla-dev/ottla/protocol"
@@ -200,7 +201,11 @@ func (p *producing) admit(records []byte, settings *replica.Settings) (record.Ba
 		MaxInflatedRecord: settings.MaxDecompressedBytes,
 	}
 	rules.Codec, rules.Recompress = record.ParseCodec(settings.Compression)
-	if p.header.Version < 3 {
+	legacy := p.header.Version < 3
+	if legacy || rules.Recompress || len(records) >= record.HeaderSize && record.Batch(records).Codec() != record.None {
+		socket.ExpectLongWork() // a short batch may inflate to a long one
+	}
+	if legacy {
 		return record.Convert(records, rules)
 	}
 	return record.Admit(records, rules)

@@ -10,6 +10,7 @@ import (
 	"github.com/ottla-dev/ottla/broker/internal/acl"
 	"github.com/ottla-dev/ottla/broker/internal/metrics"
 	"github.com/ottla-dev/ottla/broker/internal/server"
+	"github.com/ottla-dev/ottla/broker/internal/socket"
 )
 
 // table lists every API that is served, and so every API that is advertised. The versions are
@@ -125,6 +126,9 @@ func hotRow(key kmsg.Key, lowest, highest int16, serve serveFunc) route {
 // inline adapts a handler that answers at once, and keeps nothing of its request.
 func inline[Req kmsg.Request](handle func(*call, Req) kmsg.Response) handling {
 	return handling{checks: true, serve: func(c call, body []byte, out *server.Output) (server.Wait, error) {
+		if c.route.key != kmsg.ApiVersions { // with which idle nodes ping each other
+			socket.ExpectLongWork()
+		}
 		req := c.route.key.Request()
 		if err := c.decode(req, body); err != nil {
 			return nil, err

@@ -5,8 +5,9 @@
 // again. A non-blocking socket never blocks, so on Linux its calls are made unannounced. Waiting,
 // deadlines and closing stay with package net.
 //
-// The price: if a request finds the process idle and then only computes, other connections wait
-// until it ends, makes any other system call or wakes a goroutine, or until the next timer.
+// The price: if a request finds the process idle and then only computes, nothing polls the other
+// connections until it ends, makes any other system call or wakes a goroutine, or until the next
+// timer. So work that a client can make long begins with [ExpectLongWork].
 package socket
 
 import "net"

@@ -40,6 +40,10 @@ func wrap(tcp *net.TCPConn) net.Conn {
 	return c
 }
 
+// ExpectLongWork wakes the runtime's monitor, which has other connections served while the caller
+// computes. Any announced system call does that, and this is the cheapest.
+func ExpectLongWork() { _, _, _ = syscall.Syscall(syscall.SYS_GETPID, 0, 0, 0) }
+
 // SyscallConn implements [syscall.Conn], for sendfile.
 func (c *conn) SyscallConn() (syscall.RawConn, error) { return c.raw, nil }
 
