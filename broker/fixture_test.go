@@ -5,8 +5,10 @@ import (
 	"io"
 	"log/slog"
 	"maps"
+	"math/rand/v2"
 	"net"
 	"net/http"
+	"strconv"
 	"testing"
 	"time"
 
@@ -113,9 +115,16 @@ func get(t testing.TB, address, path string) (status int, body string) {
 	return resp.StatusCode, string(must(io.ReadAll(resp.Body)))
 }
 
-// occupy binds a loopback port until the test ends, or until the listener is closed.
+// occupy binds a loopback port until the test ends, or until the listener is closed. The port lies
+// below those that the kernel hands out, so no other test takes it once it is closed.
 func occupy(t testing.TB) net.Listener {
-	listener := must(net.Listen("tcp", "127.0.0.1:0"))
-	t.Cleanup(func() { listener.Close() })
-	return listener
+	t.Helper()
+	for range 100 {
+		if listener, err := net.Listen("tcp", "127.0.0.1:"+strconv.Itoa(16000+rand.IntN(4000))); err == nil {
+			t.Cleanup(func() { listener.Close() })
+			return listener
+		}
+	}
+	t.Fatal("no free port")
+	return nil
 }
