@@ -1,12 +1,15 @@
 package broker_test
 
 import (
+	"errors"
 	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
@@ -27,5 +30,30 @@ func TestTheLogSaysOnceWhyGroupsHaveNoCoordinator(t *testing.T) {
 	check(t, err)
 	if n := strings.Count(string(text), "replication factor of 3 cannot be reached"); n != 1 {
 		t.Fatalf("the cause is logged %d times:\n%s", n, text)
+	}
+}
+
+// Were it left to the log to refuse, the coordinator would drop all groups of the partition and
+// load them again, at each of the client's retries.
+func TestACommitLargerThanASegmentIsRefusedBeforeItIsWritten(t *testing.T) {
+	const partitions, metadataBytes = 40, 30_000
+	b := start(t, options(t, map[string]string{
+		"offsets.topic.num.partitions": "1", "offsets.topic.segment.bytes": "1048576",
+		"message.max.bytes": "4000000", "offset.metadata.max.bytes": "30000",
+	}))
+	admin := kadm.NewClient(connect(t, b.Addr()))
+	topic := must(admin.CreateTopic(within(t), partitions, -1, nil, "t"))
+	commit := func(count int32) error {
+		var offsets kadm.Offsets
+		for partition := range count {
+			offsets.Add(kadm.Offset{
+				Topic: topic.Topic, Partition: partition, LeaderEpoch: -1, Metadata: strings.Repeat("m", metadataBytes),
+			})
+		}
+		return admin.CommitAllOffsets(within(t), "group", offsets)
+	}
+	check(t, commit(partitions/2))
+	if err := commit(partitions); !errors.Is(err, kerr.UnknownServerError) {
+		t.Errorf("got %v, want UNKNOWN_SERVER_ERROR", err)
 	}
 }

@@ -37,7 +37,12 @@ func (l *coordinatorLog) Bounds() (start, end int64) {
 	return offsets.Start, offsets.End
 }
 
-func (l *coordinatorLog) MaxBatchBytes() int { return l.partition.Settings().MaxMessageBytes }
+// MaxBatchBytes heeds segment.bytes too: a batch that only the log refuses makes the coordinator
+// load the whole partition again.
+func (l *coordinatorLog) MaxBatchBytes() int {
+	settings := l.partition.Settings()
+	return int(min(int64(settings.MaxMessageBytes), settings.SegmentBytes))
+}
 
 func (l *coordinatorLog) Writable() error { return l.translate(l.partition.Writable(l.tenure, true)) }
 

@@ -204,6 +204,7 @@ func (s *State) write(id string, records ...shard.Record) error {
 // tooLarge logs the one clue: the client sees only UNKNOWN_SERVER_ERROR.
 func (s *State) tooLarge(id string) error {
 	s.logger.Warn("a group's write does not fit in one batch; "+
-		"raise max.message.bytes of __consumer_offsets", "group", id, "limit", s.env.Capacity())
+		"raise the lower of max.message.bytes and segment.bytes of __consumer_offsets",
+		"group", id, "limit", s.env.Capacity())
 	return kerr.MessageTooLarge
 }

@@ -223,8 +223,9 @@ func (s *State) store(e *entry, v stored) error {
 	}
 	if errors.Is(err, kerr.MessageTooLarge) {
 		// The client sees only UNKNOWN_SERVER_ERROR, so this line is the one clue.
-		s.logger.Warn("a transaction's partitions do not fit in one batch; raise max.message.bytes "+
-			"of __transaction_state", "transactional_id", e.id, "limit", s.env.Capacity())
+		s.logger.Warn("a transaction's partitions do not fit in one batch; raise the lower of "+
+			"max.message.bytes and segment.bytes of __transaction_state",
+			"transactional_id", e.id, "limit", s.env.Capacity())
 	}
 	if err != nil {
 		return err
