@@ -7,8 +7,14 @@ import "context"
 func Survey[M Machine, T any](ctx context.Context, set *Set[M], op func(M) T) (results []T) {
 	shards, asked := set.All(), 0
 	answers := make(chan T, len(shards))
+	ask := func(machine M) {
+		// A shard that was stuck would otherwise work off every survey since, before any client.
+		if ctx.Err() == nil {
+			answers <- op(machine)
+		}
+	}
 	for _, s := range shards {
-		if s.serving.Load() && s.Post(func(machine M) { answers <- op(machine) }) {
+		if s.serving.Load() && s.Post(ask) {
 			asked++
 		}
 	}
