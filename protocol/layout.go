@@ -11,12 +11,12 @@ import (
 )
 
 const (
-	// MaxItems bounds the list entries and tagged fields of one request, at all depths together.
-	MaxItems = 250_000
+	// maxItems bounds the list entries and tagged fields of one request, at all depths together.
+	maxItems = 250_000
 
-	// MaxStringBytes is the longest string that every version can carry. Flexible versions could
+	// maxStringBytes is the longest string that every version can carry. Flexible versions could
 	// bring in a longer one, which, once stored, would break the replies to older clients.
-	MaxStringBytes = math.MaxInt16
+	maxStringBytes = math.MaxInt16
 
 	// maxTagBytes bounds a tagged field, which is measured by its length alone. Those in use hold
 	// an id or two.
@@ -24,8 +24,8 @@ const (
 )
 
 var (
-	errTooManyItems = fmt.Errorf("the request has more than %d list entries: split it", MaxItems)
-	errLongString   = fmt.Errorf("a string is longer than %d bytes", MaxStringBytes)
+	errTooManyItems = fmt.Errorf("the request has more than %d list entries: split it", maxItems)
+	errLongString   = fmt.Errorf("a string is longer than %d bytes", maxStringBytes)
 )
 
 // A Layout describes one version of a request just well enough to walk it without allocating.
@@ -73,7 +73,7 @@ func (w *walker) walk(f *field) {
 	case fixedField:
 		w.Span(f.size)
 	case stringField:
-		if len(w.span(w.stringLength())) > MaxStringBytes {
+		if len(w.span(w.stringLength())) > maxStringBytes {
 			w.err = errLongString
 		}
 	case bytesField:
@@ -107,7 +107,7 @@ func (w *walker) tags() {
 }
 
 func (w *walker) add(items int) int {
-	if w.items += max(items, 0); w.items > MaxItems {
+	if w.items += max(items, 0); w.items > maxItems {
 		w.err = errTooManyItems
 	}
 	return items

@@ -76,25 +76,25 @@ func TestALayoutCountsEntriesAtEveryDepthAndRefusesTooMany(t *testing.T) {
 		return req
 	}
 	tagged := &kmsg.HeartbeatRequest{Version: 4}
-	tagged.UnknownTags.Set(7, make([]byte, MaxItems))
+	tagged.UnknownTags.Set(7, make([]byte, maxItems))
 	for name, c := range map[string]struct {
 		req   kmsg.Request
 		items int
 		err   error
 	}{
 		"nested":         {req: fetch(3, 4), items: 3 + 3*4},
-		"at the limit":   {req: fetch(MaxItems, 0), items: MaxItems},
-		"one list":       {req: fetch(MaxItems+1, 0), err: errTooManyItems},
-		"many lists":     {req: fetch(1000, MaxItems/1000), err: errTooManyItems},
+		"at the limit":   {req: fetch(maxItems, 0), items: maxItems},
+		"one list":       {req: fetch(maxItems+1, 0), err: errTooManyItems},
+		"many lists":     {req: fetch(1000, maxItems/1000), err: errTooManyItems},
 		"a long tag":     {req: tagged, err: errTooManyItems},
-		"longest string": {req: &kmsg.HeartbeatRequest{Version: 4, Group: strings.Repeat("g", MaxStringBytes)}},
+		"longest string": {req: &kmsg.HeartbeatRequest{Version: 4, Group: strings.Repeat("g", maxStringBytes)}},
 	} {
 		items, err := NewLayout(kmsg.Key(c.req.Key()), c.req.GetVersion()).Count(c.req.AppendTo(nil))
 		if !errors.Is(err, c.err) || err == nil && items != c.items {
 			t.Errorf("%s: %d items and %v, want %d and %v", name, items, err, c.items, c.err)
 		}
 	}
-	long := kbin.AppendCompactBytes(nil, make([]byte, MaxStringBytes+1)) // kmsg would not write it
+	long := kbin.AppendCompactBytes(nil, make([]byte, maxStringBytes+1)) // kmsg would not write it
 	if _, err := NewLayout(kmsg.Heartbeat, 4).Count(long); !errors.Is(err, errLongString) {
 		t.Errorf("a long string: %v", err)
 	}

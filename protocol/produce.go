@@ -6,11 +6,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kbin"
 )
 
-// MaxProduceItems bounds the topics, and the partitions, of one Produce request.
-const MaxProduceItems = 100_000
+// maxProduceItems bounds the topics, and the partitions, of one Produce request.
+const maxProduceItems = 100_000
 
-// FirstFlexibleProduce is the first version of Produce with compact lengths and tags.
-const FirstFlexibleProduce = 9
+// firstFlexibleProduce is the first version of Produce with compact lengths and tags.
+const firstFlexibleProduce = 9
 
 // A Produce is a decoded Produce request. Its strings and records point into the frame, and
 // decoding into it again reuses its lists, so a steady producer costs no allocation.
@@ -37,7 +37,7 @@ type ProducePartition struct {
 
 // Decode reads the body of a request. Like Kafka, it ignores bytes that are left over.
 func (p *Produce) Decode(body []byte, version int16) error {
-	r := reader{Reader: kbin.Reader{Src: body}, flexible: version >= FirstFlexibleProduce}
+	r := reader{Reader: kbin.Reader{Src: body}, flexible: version >= firstFlexibleProduce}
 	if p.TransactionalID = ""; version >= 3 {
 		p.TransactionalID = kbin.UnsafeString(r.span(r.stringLength()))
 	}
@@ -52,8 +52,8 @@ func (p *Produce) Decode(body []byte, version int16) error {
 			topic.Name = kbin.UnsafeString(r.Span(r.stringLength()))
 		}
 		topic.Count = max(r.length(), 0)
-		if len(p.Topics) == MaxProduceItems || topic.Count > MaxProduceItems-len(p.Partitions) {
-			return fmt.Errorf("the request names more than %d topics or partitions", MaxProduceItems)
+		if len(p.Topics) == maxProduceItems || topic.Count > maxProduceItems-len(p.Partitions) {
+			return fmt.Errorf("the request names more than %d topics or partitions", maxProduceItems)
 		}
 		for i := 0; i < topic.Count && r.Ok(); i++ {
 			partition := ProducePartition{Partition: r.Int32(), Records: r.span(r.length())}

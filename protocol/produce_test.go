@@ -74,8 +74,8 @@ func TestASteadyProducerCostsNoAllocationToDecode(t *testing.T) {
 
 func TestAProduceWithTooManyItemsIsRefused(t *testing.T) {
 	for name, topics := range map[string][]kmsg.ProduceRequestTopic{
-		"topics":     make([]kmsg.ProduceRequestTopic, MaxProduceItems+1),
-		"partitions": {{Partitions: make([]kmsg.ProduceRequestTopicPartition, MaxProduceItems+1)}},
+		"topics":     make([]kmsg.ProduceRequestTopic, maxProduceItems+1),
+		"partitions": {{Partitions: make([]kmsg.ProduceRequestTopicPartition, maxProduceItems+1)}},
 	} {
 		req := kmsg.ProduceRequest{Version: 9, Topics: topics}
 		if new(Produce).Decode(req.AppendTo(nil), 9) == nil {

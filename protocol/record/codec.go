@@ -44,9 +44,9 @@ func ParseCodec(name string) (Codec, bool) {
 	return None, false
 }
 
-// MaxDecompressed is the most that a batch may inflate to. It exceeds Kafka's default limit
+// maxDecompressed is the most that a batch may inflate to. It exceeds Kafka's default limit
 // for a request, so whatever could be sent plain can be sent compressed.
-const MaxDecompressed = 128 << 20
+const maxDecompressed = 128 << 20
 
 const (
 	// maxUnmeasured is the most that a batch is inflated to before its size is known.
@@ -56,7 +56,7 @@ const (
 )
 
 var errInflated = fmt.Errorf("%w: over %d MiB when decompressed; send smaller batches",
-	ErrTooLarge, MaxDecompressed>>20)
+	ErrTooLarge, maxDecompressed>>20)
 
 // A workspace holds a buffer and the codecs' state, each made on first use. All of them work
 // on the calling goroutine, so a workspace needs no closing and may pass between brokers.
@@ -76,7 +76,7 @@ type workspace struct {
 // limit is the most that the workspace inflates to.
 func (w *workspace) limit() int {
 	if w.large {
-		return MaxDecompressed
+		return maxDecompressed
 	}
 	return maxUnmeasured
 }
@@ -126,7 +126,7 @@ func (w *workspace) measure(codec Codec, data []byte) (size int, err error) {
 		if err != nil {
 			return 0, err
 		}
-		n, err := io.Copy(io.Discard, io.LimitReader(r, MaxDecompressed+1))
+		n, err := io.Copy(io.Discard, io.LimitReader(r, maxDecompressed+1))
 		return int(n), err
 	}
 	switch codec {
@@ -139,7 +139,7 @@ func (w *workspace) measure(codec Codec, data []byte) (size int, err error) {
 	default:
 		size, err = count(w.stream(codec, data))
 	}
-	if size > MaxDecompressed || errors.Is(err, zstd.ErrDecoderSizeExceeded) {
+	if size > maxDecompressed || errors.Is(err, zstd.ErrDecoderSizeExceeded) {
 		return 0, errInflated
 	}
 	return size, err
@@ -184,7 +184,7 @@ func (w *workspace) stream(codec Codec, data []byte) (io.Reader, error) {
 
 func newZstdReader() *zstd.Decoder {
 	decoder, err := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1),
-		zstd.WithDecoderMaxMemory(MaxDecompressed), zstd.WithDecodeAllCapLimit(true))
+		zstd.WithDecoderMaxMemory(maxDecompressed), zstd.WithDecodeAllCapLimit(true))
 	must(err)
 	return decoder
 }

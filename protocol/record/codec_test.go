@@ -84,7 +84,7 @@ func TestFramingsThatJavaCannotReadAreRefused(t *testing.T) {
 func TestABatchThatInflatesTooFarIsRefusedWithoutTheMemory(t *testing.T) {
 	var w workspace
 	piece := make([]byte, 1<<20)
-	const pieces = MaxDecompressed>>20 + 1
+	const pieces = maxDecompressed>>20 + 1
 	snappy, lz4 := w.compress(Snappy, nil, piece), w.compress(LZ4, nil, piece)
 	const lz4Header, lz4End = 7, 4
 	for codec, payload := range map[Codec][]byte{
@@ -99,7 +99,7 @@ func TestABatchThatInflatesTooFarIsRefusedWithoutTheMemory(t *testing.T) {
 		_, err := Admit(holding(codec, 1, payload...), lenient())
 		runtime.ReadMemStats(&after)
 		expectKind(t, err, ErrTooLarge)
-		if took := after.TotalAlloc - before.TotalAlloc; took > MaxDecompressed*3/4 {
+		if took := after.TotalAlloc - before.TotalAlloc; took > maxDecompressed*3/4 {
 			t.Errorf("%v: refusing took %d MiB", codec, took>>20)
 		}
 	}

@@ -34,7 +34,8 @@ func (r Record) Headers() iter.Seq[RecordHeader] {
 }
 
 // Each calls visit for each record in order, until it returns false. It does not check the
-// checksum: see [Batch.Verify]. Compressed batches take turns, so visit must not read another.
+// checksum: see [Batch.Verify]. Compressed batches take turns with all others in the process, so
+// visit must not read another, and in a broker must not wait for anything.
 func (b Batch) Each(visit func(Record) bool) error {
 	if err := b.checkWhole(); err != nil {
 		return err

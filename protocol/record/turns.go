@@ -7,7 +7,7 @@ import (
 	"weak"
 )
 
-// A short request can inflate to [MaxDecompressed], and so can a stored batch that a lookup by time
+// A short request can inflate to maxDecompressed, and so can a stored batch that a lookup by time
 // meets. So that this memory does not grow with the connections, all of the process takes turns: one
 // batch for each processor up to maxUnmeasured, and a single larger one.
 var (

@@ -1,6 +1,7 @@
 package record
 
 import (
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -56,5 +57,27 @@ func TestLargeBatchesAreInflatedOneAtATimeBesideOrdinaryOnes(t *testing.T) {
 	}
 	if readers.Wait(); visits.Load() != 4 {
 		t.Errorf("4 records were visited %d times", visits.Load())
+	}
+}
+
+// The first try, in an ordinary turn, must leave nothing behind.
+func TestWorkThatIsRunAgainForALargeBatchTakesEffectOnce(t *testing.T) {
+	asked := 0
+	admitted, err := Admit(largeBatch(), lenient())
+	if err == nil {
+		_, err = admitted.Filter(NoTimestamp, func(Record) bool { asked++; return true })
+	}
+	if err != nil || asked != 1 {
+		t.Errorf("a filter was asked about one record %d times: %v", asked, err)
+	}
+
+	// Only the second wrapper makes the conversion too large.
+	half := wrapper(1, LZ4, oldMessage(1, None, testNow, nil, make([]byte, maxUnmeasured/2)))
+	converted, err := Convert(slices.Concat(half, half), lenient())
+	if err != nil {
+		t.Fatal(err)
+	}
+	if converted.Count() != 2 {
+		t.Errorf("2 messages became %d records", converted.Count())
 	}
 }

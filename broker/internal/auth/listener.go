@@ -113,14 +113,6 @@ func (l *Listener) ServerTLS() *tls.Config {
 	return l.keyring.serverConfig()
 }
 
-// CertificateExpiry is zero for a listener without a certificate.
-func (l *Listener) CertificateExpiry() time.Time {
-	if l.keyring == nil {
-		return time.Time{}
-	}
-	return l.keyring.expiry()
-}
-
 // Authenticates reports whether every client must prove who it is.
 func (l *Listener) Authenticates() bool {
 	p := l.Protection

@@ -42,9 +42,6 @@ func refuse(public, format string, args ...any) error {
 	return &Refusal{Public: public, reason: fmt.Sprintf(format, args...)}
 }
 
-// ErrMechanism reports a mechanism that the listener does not offer.
-var ErrMechanism = errors.New("it asked for a SASL mechanism that is not in sasl.enabled.mechanisms")
-
 // A Login is the SASL state of one connection: the first login, and those that renew it (KIP-368).
 type Login struct {
 	listener *Listener
@@ -76,7 +73,7 @@ func (l *Login) Mechanisms() (names []string) {
 func (l *Login) Begin(mechanismName string, image *metadata.Image) error {
 	i := slices.Index(l.Mechanisms(), mechanismName)
 	if i < 0 {
-		return fmt.Errorf("%w: %.30q", ErrMechanism, mechanismName)
+		return fmt.Errorf("it asked for a SASL mechanism that is not in sasl.enabled.mechanisms: %.30q", mechanismName)
 	}
 	l.asked = &l.listener.mechanisms[i]
 	l.exchange = l.asked.begin(image)

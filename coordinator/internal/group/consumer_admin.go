@@ -11,7 +11,7 @@ import (
 // DescribeRefusal is the answer for a group that ConsumerGroupDescribe cannot describe.
 func DescribeRefusal(id string, err error) kmsg.ConsumerGroupDescribeResponseGroup {
 	described := kmsg.NewConsumerGroupDescribeResponseGroup()
-	described.Group, described.ErrorCode, described.ErrorMessage = id, shard.Code(err), Explanation(err)
+	described.Group, described.ErrorCode, described.ErrorMessage = id, shard.Code(err), explanation(err)
 	return described
 }
 

@@ -34,7 +34,7 @@ type BeatAnswer struct {
 
 // BeatRefusal is the answer to a heartbeat that failed.
 func BeatRefusal(err error) *kmsg.ConsumerGroupHeartbeatResponse {
-	return &kmsg.ConsumerGroupHeartbeatResponse{ErrorCode: shard.Code(err), ErrorMessage: Explanation(err)}
+	return &kmsg.ConsumerGroupHeartbeatResponse{ErrorCode: shard.Code(err), ErrorMessage: explanation(err)}
 }
 
 // ConsumerHeartbeat serves ConsumerGroupHeartbeat.
