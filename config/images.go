@@ -108,7 +108,11 @@ func (l *loader) addBitnamiTLS(o layout) error {
 		return nil
 	}
 	// That image asks for certificates unless it is told not to, and its users rely on that.
-	l.setDefault(clientAuthName, "required", "the default of KAFKA_TLS_CLIENT_AUTH")
+	for listener, protocol := range o.protocols {
+		if protocol == "SSL" && !l.has(clientAuthName) {
+			l.setDefault(scope{listener: listener}.prefix()+clientAuthName, "required", "the default of KAFKA_TLS_CLIENT_AUTH")
+		}
+	}
 
 	extension := map[bool]string{false: ".jks", true: ".pem"}[isPEM]
 	mounted := cmp.Or(getenv("KAFKA_MOUNTED_CONF_DIR"), "/bitnami/kafka/config")

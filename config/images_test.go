@@ -93,6 +93,23 @@ func TestBitnamisCertificatesAreFoundAndClientsNeedTheirOwn(t *testing.T) {
 	}
 }
 
+func TestBitnamisDefaultAsksForCertificatesOnlyWhereNobodyLogsIn(t *testing.T) {
+	setEnvironment(t, `KAFKA_CFG_LISTENERS=SSL://:1,SASL_SSL://:2 KAFKA_CLIENT_PASSWORDS=p
+		KAFKA_CFG_SSL_KEYSTORE_LOCATION=/k KAFKA_TLS_TRUSTSTORE_FILE=/t`)
+	settings, _, err := Load(Sources{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	c, warnings, err := New(settings)
+	if err != nil || len(warnings) > 0 {
+		t.Fatal(warnings, err)
+	}
+	if alone, withSASL := c.Protection("SSL").TLS.ClientAuth, c.Protection("SASL_SSL").TLS.ClientAuth; alone != tls.RequireAndVerifyClientCert ||
+		withSASL != tls.NoClientCert {
+		t.Errorf("SSL has %v, and SASL_SSL %v", alone, withSASL)
+	}
+}
+
 func TestBitnamisUsersGetInOnlyWhereTheyBelong(t *testing.T) {
 	setEnvironment(t, saslNode+`KAFKA_CLIENT_USERS=a;b KAFKA_INTER_BROKER_PASSWORD=i KAFKA_CONTROLLER_USER=c
 		KAFKA_CONTROLLER_PASSWORD=q KAFKA_CFG_SASL_MECHANISM_CONTROLLER_PROTOCOL=PLAIN
