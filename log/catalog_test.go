@@ -13,6 +13,12 @@ import (
 	"github.com/ottla-dev/ottla/log/vfs"
 )
 
+// awaitCatalog also waits for the update that falls on its last instant, which would race the test.
+func awaitCatalog() {
+	time.Sleep(2 * sweepInterval)
+	synctest.Wait()
+}
+
 // crowd gives the broker so many logs that it amends its catalog, which then lists orders.
 func (r *rig) crowd() {
 	must(r.t, appendTo(r.Log))
@@ -20,7 +26,7 @@ func (r *rig) crowd() {
 		_, err := r.m.Create(ID{Topic: "crowd", Partition: partition}, r.settings)
 		must(r.t, err)
 	}
-	time.Sleep(2 * sweepInterval)
+	awaitCatalog()
 }
 
 func TestAChangeToALargeCatalogWritesOnlyItself(t *testing.T) {
@@ -34,7 +40,7 @@ func TestAChangeToALargeCatalogWritesOnlyItself(t *testing.T) {
 		})
 		added := r.create("added")
 		must(t, errors.Join(appendTo(added), r.m.Delete(orders)))
-		time.Sleep(2 * sweepInterval)
+		awaitCatalog()
 		r.powerCut()
 		r.remove("/data/added-0")
 		must(t, r.open())
@@ -49,12 +55,12 @@ func TestTooManyAmendmentsAreFoldedIntoTheCatalog(t *testing.T) {
 		r.crowd()
 		added := r.create("added")
 		must(t, appendTo(added))
-		time.Sleep(2 * sweepInterval)
+		awaitCatalog()
 		equal(t, "that there are amendments", slices.Contains(r.names("/data"), amendmentsFile), true)
 		for partition := range int32(maxAmendments) {
 			r.m.recatalog(ID{Topic: "crowd", Partition: partition})
 		}
-		time.Sleep(2 * sweepInterval)
+		awaitCatalog()
 		equal(t, "that there are amendments", slices.Contains(r.names("/data"), amendmentsFile), false)
 		c, err := readCatalog(r.fs, "/data")
 		must(t, err)
@@ -70,7 +76,7 @@ func TestACrashWhileAmendmentsAreFoldedMissesNoDeletedLog(t *testing.T) {
 			r.crowd()
 			added := r.create("added")
 			must(t, appendTo(added))
-			time.Sleep(2 * sweepInterval)
+			awaitCatalog()
 			must(t, r.m.Delete(added.ID()))
 			r.m.uncatalogued.set(nil)
 			var steps atomic.Int64
@@ -80,8 +86,10 @@ func TestACrashWhileAmendmentsAreFoldedMissesNoDeletedLog(t *testing.T) {
 				}
 				return nil
 			})
-			time.Sleep(2 * sweepInterval)
-			reached = steps.Load() >= step
+			awaitCatalog()
+			if reached = steps.Load() >= step; !reached && step == 1 {
+				t.Fatal("the amendments were not folded")
+			}
 			r.powerCut()
 			must(t, r.open())
 			equalList(t, "missing logs", r.vanished)
