@@ -6,8 +6,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
-	"strings"
 	"syscall"
 
 	"github.com/ottla-dev/ottla/log/internal/segment"
@@ -278,19 +276,4 @@ func (m *Manager) DiscardDamaged(replaced func(topicID [16]byte, partition int32
 		m.catalogChanged.Store(true)
 		return true
 	})
-}
-
-// markedName names a directory that is no longer, or not yet, a log, but says whose it is.
-func markedName(id ID, suffix string) string {
-	return asideName(encodeUUID(id.TopicID)+"."+strconv.Itoa(int(id.Partition)), suffix)
-}
-
-func parseMarkedName(name, suffix string) (ID, bool) {
-	parts := strings.Split(name, ".")
-	if len(parts) != 3 || !strings.HasSuffix(name, suffix) {
-		return ID{}, false
-	}
-	topicID, ok := decodeUUID(parts[0])
-	partition, err := strconv.ParseInt(parts[1], 10, 32)
-	return ID{TopicID: topicID, Partition: int32(partition)}, ok && err == nil
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -255,19 +254,6 @@ func (m *Manager) vacate(l *Log, to string) error {
 	m.vacated[l.id.name()] = l.root
 	m.recatalog(l.id)
 	return nil
-}
-
-// The endings of directories that are no longer logs.
-const (
-	trashSuffix   = "-delete"
-	straySuffix   = "-stray"
-	damagedSuffix = "-damaged"
-	futureSuffix  = "-future" // the other copy of a log that is moved
-)
-
-// asideName makes a name that is unique and short enough for any file system.
-func asideName(name, suffix string) string {
-	return name[:min(len(name), 200)] + "." + rand.Text() + suffix
 }
 
 // A DirUsage describes the volume of one entry of log.dirs.

@@ -19,33 +19,33 @@ func TestAFullPartitionRefusesOnlyNewProducersUntilSomeExpire(t *testing.T) {
 		return b
 	}
 	var s State
-	for id := range int64(MaxProducers) {
-		if s.IsCrowded() != (id >= MaxProducers/2) {
+	for id := range int64(maxProducers) {
+		if s.IsCrowded() != (id >= maxProducers/2) {
 			t.Fatalf("with %d producers, crowded is %v", id, s.IsCrowded())
 		}
 		s.Apply(from(id), id)
 	}
-	if _, _, err := s.Check(from(MaxProducers), Guard{}, false); !errors.Is(err, ErrCrowded) {
+	if _, _, err := s.Check(from(maxProducers), Guard{}, false); !errors.Is(err, ErrCrowded) {
 		t.Errorf("one more got %v", err)
 	}
 	if _, duplicate, err := s.Check(from(7), Guard{}, false); !duplicate {
 		t.Errorf("the retry of a known one got %v", err)
 	}
 	s.Expire(0)
-	if _, _, err := s.Check(from(MaxProducers), Guard{}, false); err != nil {
+	if _, _, err := s.Check(from(maxProducers), Guard{}, false); err != nil {
 		t.Errorf("after an expiry, one more got %v", err)
 	}
 }
 
 func TestClaimsThatNoCoordinatorConfirmsAreBounded(t *testing.T) {
-	const known, stranger = MaxProducers, MaxProducers + 1
+	const known, stranger = maxProducers, maxProducers + 1
 	var s State
 	s.Apply(record.Marker{}.Batch(known, 0, 0), 0)
 	claim := func(id, now int64) error {
 		_, err := s.Guard(Claim{ProducerID: id}, now)
 		return err
 	}
-	for id := range int64(MaxProducers) {
+	for id := range int64(maxProducers) {
 		if err := claim(id, 0); err != nil {
 			t.Fatal(err)
 		}

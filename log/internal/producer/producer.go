@@ -25,8 +25,8 @@ var (
 // absent is Kafka's value for an offset, sequence or epoch that there is none of.
 const absent = -1
 
-// MaxProducers bounds the producers that a partition remembers.
-const MaxProducers = 100_000
+// maxProducers bounds the producers that a partition remembers.
+const maxProducers = 100_000
 
 // window is how many batches are remembered: as many as a producer may have in flight.
 const window = 5
@@ -83,9 +83,9 @@ func (s *State) Check(b record.Batch, guard Guard, logIsNew bool) (original Stor
 	if err := p.checkEpoch(id, epoch); err != nil {
 		return Stored{}, false, err
 	}
-	if p == nil && sequenced && len(s.producers) >= MaxProducers {
+	if p == nil && sequenced && len(s.producers) >= maxProducers {
 		return Stored{}, false, fmt.Errorf("%w: %d have written to it lately; "+
-			"keep a producer open instead of making one for each record", ErrCrowded, MaxProducers)
+			"keep a producer open instead of making one for each record", ErrCrowded, maxProducers)
 	}
 	if p != nil && p.epoch == epoch && sequenced {
 		for _, stored := range p.remembered() {
@@ -181,7 +181,7 @@ func (p *producer) remember(batch Stored) {
 }
 
 // IsCrowded reports whether idle producers should go early, to keep room for new ones.
-func (s *State) IsCrowded() bool { return max(len(s.producers), len(s.claims)) >= MaxProducers/2 }
+func (s *State) IsCrowded() bool { return max(len(s.producers), len(s.claims)) >= maxProducers/2 }
 
 // Expire forgets the producers that were last seen at or before the time and have no transaction
 // open, and counts them.

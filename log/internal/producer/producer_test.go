@@ -75,7 +75,7 @@ func TestAnyDamageToASnapshotIsNoticed(t *testing.T) {
 		flipped := bytes.Clone(data)
 		flipped[i] ^= 1
 		for _, damaged := range [][]byte{flipped, data[:i]} {
-			if _, err := Restore(damaged, nil, 0); !errors.Is(err, ErrSnapshot) {
+			if _, err := Restore(damaged, nil, 0); !errors.Is(err, errSnapshot) {
 				t.Fatalf("damage at byte %d gives %v", i, err)
 			}
 		}

@@ -17,8 +17,8 @@ const (
 	entryBytes      = 46
 )
 
-// ErrSnapshot means that a snapshot cannot be used, and the log must be replayed instead.
-var ErrSnapshot = errors.New("producer snapshot is damaged")
+// errSnapshot means that a snapshot cannot be used, and the log must be replayed instead.
+var errSnapshot = errors.New("producer snapshot is damaged")
 
 // Snapshot encodes the state in Kafka's format, and returns when each producer was last seen,
 // for which that format has no place.
@@ -62,7 +62,7 @@ func Restore(data []byte, seen []int64, now int64) (State, error) {
 	if len(data) < headerBytes || be.Uint16(data) != snapshotVersion ||
 		be.Uint32(data[2:]) != checksum(data) ||
 		int64(be.Uint32(data[checkedFrom:]))*entryBytes != int64(len(data)-headerBytes) {
-		return State{}, ErrSnapshot
+		return State{}, errSnapshot
 	}
 	var s State
 	for e := data[headerBytes:]; len(e) > 0; e = e[entryBytes:] {

@@ -82,7 +82,7 @@ func (s *State) Guard(c Claim, now int64) (Guard, error) {
 	}
 	pending := s.claims[c.ProducerID]
 	switch {
-	case pending == nil && p == nil && len(s.claims) >= MaxProducers:
+	case pending == nil && p == nil && len(s.claims) >= maxProducers:
 		return Guard{}, fmt.Errorf("%w: %d have lately begun a transaction in it and stored nothing",
 			ErrCrowded, len(s.claims))
 	case pending == nil:

@@ -142,6 +142,16 @@ func (c *Scanner) read() (record.Batch, error) {
 	return b, nil
 }
 
+// verifyInPieces checks a large batch before memory is set aside for it: its length may be damaged.
+func (c *Scanner) verifyInPieces(size int64) error {
+	c.window = nil
+	err := record.VerifyFrom(io.NewSectionReader(c.fd, c.position, size), c.buffer[:])
+	if errors.Is(err, record.ErrCorrupt) {
+		return c.corrupt(badChecksum)
+	}
+	return err
+}
+
 // peek returns the n bytes at the current position.
 func (c *Scanner) peek(n int64) (record.Batch, error) {
 	if at := c.position - c.windowStart; at >= 0 && at+n <= int64(len(c.window)) {

@@ -3,7 +3,6 @@ package segment
 import (
 	"errors"
 	"fmt"
-	"io"
 	"math"
 	"syscall"
 
@@ -248,14 +247,4 @@ func (s *Segment) SetVerified(now int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.summary.Verified = now
-}
-
-// verifyInPieces checks a large batch before memory is set aside for it: its length may be damaged.
-func (c *Scanner) verifyInPieces(size int64) error {
-	c.window = nil
-	err := record.VerifyFrom(io.NewSectionReader(c.fd, c.position, size), c.buffer[:])
-	if errors.Is(err, record.ErrCorrupt) {
-		return c.corrupt(badChecksum)
-	}
-	return err
 }

@@ -1,0 +1,35 @@
+package log
+
+import (
+	"crypto/rand"
+	"strconv"
+	"strings"
+)
+
+// The endings of directories that are no longer logs.
+const (
+	trashSuffix   = "-delete"
+	straySuffix   = "-stray"
+	damagedSuffix = "-damaged"
+	futureSuffix  = "-future" // the other copy of a log that is moved
+)
+
+// asideName makes a name that is unique and short enough for any file system.
+func asideName(name, suffix string) string {
+	return name[:min(len(name), 200)] + "." + rand.Text() + suffix
+}
+
+// markedName names a directory that is no longer, or not yet, a log, but says whose it is.
+func markedName(id ID, suffix string) string {
+	return asideName(encodeUUID(id.TopicID)+"."+strconv.Itoa(int(id.Partition)), suffix)
+}
+
+func parseMarkedName(name, suffix string) (ID, bool) {
+	parts := strings.Split(name, ".")
+	if len(parts) != 3 || !strings.HasSuffix(name, suffix) {
+		return ID{}, false
+	}
+	topicID, ok := decodeUUID(parts[0])
+	partition, err := strconv.ParseInt(parts[1], 10, 32)
+	return ID{TopicID: topicID, Partition: int32(partition)}, ok && err == nil
+}
