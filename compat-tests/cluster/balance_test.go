@@ -83,7 +83,7 @@ func TestClusterBalancesNewBrokersDrainsOneAndRebuildsADeadVoter(t *testing.T) {
 	f.awaitEven(1, 2, 3, 4, 5)
 	w.AwaitProgress()
 
-	// At this rate no move can end.
+	// At this rate a broker starts no more copies after its first fetch, so the drain cannot end.
 	f.setRate("1")
 	f.ottla(f.Node(1), "cluster drain 5 --no-wait")
 	drive.Eventually(t, func(context.Context) error {

@@ -80,6 +80,11 @@ func (p *Partition) extend(reply *kmsg.FetchResponseTopicPartition) error {
 		p.log.SetRemovalLimit(limit)
 	}
 	offsets := p.log.Offsets()
+	if p.state.Copying(p.manager.self) {
+		p.mu.Lock()
+		p.backlog.update(offsets.End, reply.HighWatermark)
+		p.mu.Unlock()
+	}
 	highWatermark := max(offsets.HighWatermark, min(reply.HighWatermark, offsets.End))
 	if highWatermark > offsets.HighWatermark {
 		p.mu.Lock()

@@ -40,6 +40,7 @@ type Partition struct {
 	offline  bool                // the log has failed
 	syncing  bool
 	drift    drift
+	backlog  backlog // of a follower that the controller has added
 	disk     diskProgress
 	watchers []subscription
 }

@@ -66,14 +66,17 @@ func NothingFetched() Fetched {
 func (p *Partition) Fetch(reader *Reader, read Read, now time.Time) (Fetched, error) {
 	fetched := NothingFetched()
 	p.mu.Lock()
-	leaderEpoch, copying := p.state.LeaderEpoch, p.state.Copying(reader.Follower)
+	leaderEpoch := p.state.LeaderEpoch
 	err := p.admitLocked(reader, read, &fetched, now)
+	var throttle *Throttle
+	if fetched.CatchingUp {
+		throttle = p.leaderThrottleLocked(p.leading.find(reader.Follower), read.Offset, now)
+	}
 	p.mu.Unlock()
 	if err != nil || fetched.Diverged || fetched.PreferredReplica >= 0 {
 		return fetched, err
 	}
 
-	throttle := p.manager.leaderThrottles.choose(fetched.CatchingUp && p.Settings().ThrottledAsLeader, copying)
 	if throttle.Delay(now) > 0 {
 		return fetched, nil
 	}

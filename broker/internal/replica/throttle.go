@@ -32,7 +32,45 @@ func (t *throttles) choose(named, balancing bool) *Throttle {
 func (p *Partition) FollowerThrottle() *Throttle {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.manager.followerThrottles.choose(p.Settings().ThrottledAsFollower, p.state.Copying(p.manager.self))
+	copying := p.state.Copying(p.manager.self)
+	if copying && p.backlog.outgrown {
+		return nil
+	}
+	return p.manager.followerThrottles.choose(p.Settings().ThrottledAsFollower, copying)
+}
+
+// leaderThrottleLocked returns what limits the fetch from offset of f, which is outside the ISR.
+func (p *Partition) leaderThrottleLocked(f *follower, offset int64, now time.Time) *Throttle {
+	copying := p.state.Copying(f.id)
+	if copying {
+		// Once it has caught up the high watermark waits for it, and so would the producers.
+		if f.backlog.update(offset, p.log.Offsets().End); f.backlog.outgrown || p.leading.recentlyCaughtUp(f, now) {
+			return nil
+		}
+	}
+	return p.manager.leaderThrottles.choose(p.Settings().ThrottledAsLeader, copying)
+}
+
+// A backlog is the part of a copy that the balancing throttle limits: as many records as the
+// replica lacked at first. What is written meanwhile passes on top of that, or the copy of a
+// partition that grows faster than the rate would never end.
+type backlog struct {
+	known    bool
+	offset   int64 // where the replica last stood
+	left     int64
+	outgrown bool // it lacks more than is left, or nothing, so its next fetch is not limited
+}
+
+// update notes that the replica stands at offset, in a log that has reached end.
+func (b *backlog) update(offset, end int64) {
+	lag := end - offset
+	switch {
+	case !b.known, lag <= 0:
+		b.left = lag
+	case !b.outgrown:
+		b.left -= offset - b.offset
+	}
+	b.known, b.offset, b.outgrown = true, offset, lag > b.left || lag <= 0
 }
 
 // A Throttle limits the bytes per second of replicas that are catching up. Bytes are charged after

@@ -35,6 +35,7 @@ type follower struct {
 	start, end  int64
 	cleaned     int64 // how far it has compacted
 	served      bool  // it was sent records from end
+	backlog     backlog
 
 	caughtUp     time.Time // when it last held all that the leader did
 	lastFetch    time.Time
