@@ -1,12 +1,9 @@
 package metadata
 
 import (
-	"crypto/sha256"
-	"encoding/binary"
 	"fmt"
 	"iter"
 	"slices"
-	"strings"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
@@ -109,46 +106,6 @@ func (s ACLs) Patterns(resourceType kmsg.ACLResourceType) iter.Seq[Grants] {
 		trees := s.of(resourceType)
 		_ = trees.literal.walk(yield) && trees.prefixed.walk(yield)
 	}
-}
-
-// walkPrefixes yields the values whose keys, none of them empty, start name. The longest such key
-// is the greatest key up to name, or else is shared between the two.
-func (n *node[V]) walkPrefixes(name string, yield func(V) bool) {
-	for name != "" {
-		found := n.floor(name)
-		switch {
-		case found == nil:
-			return
-		case !strings.HasPrefix(name, found.key):
-			shared := 0
-			for name[shared] == found.key[shared] {
-				shared++
-			}
-			name = name[:shared]
-		case yield(found.value):
-			name = name[:len(found.key)-1]
-		default:
-			return
-		}
-	}
-}
-
-// floor returns the node with the greatest key that is not above key, or nil.
-func (n *node[V]) floor(key string) (found *node[V]) {
-	for n != nil {
-		if n.key > key {
-			n = n.left
-		} else {
-			found, n = n, n.right
-		}
-	}
-	return found
-}
-
-// priorityOfName is for keys that only administrators choose.
-func priorityOfName(name string) uint64 {
-	sum := sha256.Sum256([]byte(name))
-	return binary.BigEndian.Uint64(sum[:])
 }
 
 // AddACL adds an ACL that the image does not hold.

@@ -4,7 +4,6 @@ import (
 	"crypto/hmac"
 	"crypto/sha256"
 	"crypto/sha512"
-	"encoding/binary"
 	"fmt"
 	"hash"
 	"iter"
@@ -87,8 +86,7 @@ func (r *SetSCRAMCredential) apply(e *edit) error {
 		e.credentialCount--
 	}
 	if r.Credential != (SCRAMCredential{}) {
-		sum := sha256.Sum256([]byte(key))
-		e.credentials = e.credentials.put(e.owner, key, binary.BigEndian.Uint64(sum[:]), new(*r))
+		e.credentials = e.credentials.put(e.owner, key, priorityOfName(key), new(*r))
 		e.credentialCount++
 	}
 	return nil

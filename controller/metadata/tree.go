@@ -3,6 +3,7 @@ package metadata
 import (
 	"crypto/sha256"
 	"encoding/binary"
+	"strings"
 )
 
 // An owner stands for one call of Apply. What that call made, no reader has seen yet,
@@ -30,6 +31,12 @@ func priorityOf(topicID [16]byte) uint64 {
 	return binary.BigEndian.Uint64(sum[:])
 }
 
+// priorityOfName is for keys that only administrators choose.
+func priorityOfName(name string) uint64 {
+	sum := sha256.Sum256([]byte(name))
+	return binary.BigEndian.Uint64(sum[:])
+}
+
 func (n *node[V]) above(m *node[V]) bool {
 	return n.priority > m.priority || n.priority == m.priority && n.key < m.key
 }
@@ -51,6 +58,40 @@ func (n *node[V]) get(key string) (value V) {
 
 func (n *node[V]) walk(yield func(V) bool) bool {
 	return n == nil || n.left.walk(yield) && yield(n.value) && n.right.walk(yield)
+}
+
+// walkPrefixes yields the values whose keys, none of them empty, start name. The longest such key
+// is the greatest key up to name, or else is shared between the two.
+func (n *node[V]) walkPrefixes(name string, yield func(V) bool) {
+	for name != "" {
+		found := n.floor(name)
+		switch {
+		case found == nil:
+			return
+		case !strings.HasPrefix(name, found.key):
+			shared := 0
+			for name[shared] == found.key[shared] {
+				shared++
+			}
+			name = name[:shared]
+		case yield(found.value):
+			name = name[:len(found.key)-1]
+		default:
+			return
+		}
+	}
+}
+
+// floor returns the node with the greatest key that is not above key, or nil.
+func (n *node[V]) floor(key string) (found *node[V]) {
+	for n != nil {
+		if n.key > key {
+			n = n.left
+		} else {
+			found, n = n, n.right
+		}
+	}
+	return found
 }
 
 // with returns n with the given children, copying it unless it belongs to o.

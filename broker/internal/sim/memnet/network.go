@@ -62,7 +62,7 @@ func New(seed uint64) *Network {
 	return n
 }
 
-// Block holds back what from sends to to, until Unblock or Heal. A dial needs both directions.
+// Block holds back what from sends to to, until Unblock. A dial needs both directions.
 func (n *Network) Block(from, to netip.Addr) {
 	n.change(func() {
 		if l := n.link(from, to); l.blockedAt.IsZero() {
@@ -79,15 +79,6 @@ func (n *Network) Unblock(from, to netip.Addr) {
 // Delay adds to the latency of what from sends to to from now on.
 func (n *Network) Delay(from, to netip.Addr, delay time.Duration) {
 	n.change(func() { n.link(from, to).delay = delay })
-}
-
-// Heal ends every block and delay.
-func (n *Network) Heal() {
-	n.change(func() {
-		for _, l := range n.links {
-			*l = link{}
-		}
-	})
 }
 
 // Reset breaks a machine's connections at both ends, as a restarted proxy or firewall would.

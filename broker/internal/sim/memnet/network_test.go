@@ -76,7 +76,7 @@ func TestBytesKeepTheirOrderWhenADelayEnds(t *testing.T) {
 	withPair(t, func(p pair) {
 		p.network.Delay(p.clientIP, p.serverIP, 1500*time.Millisecond)
 		p.send(p.client, "slow ")
-		p.network.Heal()
+		p.network.Delay(p.clientIP, p.serverIP, 0)
 		p.send(p.client, "fast")
 		p.expect(p.client.Close(), nil)
 		p.receive(p.server, "", os.ErrDeadlineExceeded)
