@@ -1,12 +1,18 @@
 package main
 
 import (
+	"errors"
 	"maps"
 	"math/rand/v2"
 	"net"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
 )
 
 // freePorts returns count consecutive addresses, from below the range that the kernel gives to
@@ -77,7 +83,15 @@ func wantDescribedDefaults(t *testing.T, addresses string) {
 	if _, err := admin.CreateTopic(t.Context(), 1, 1, nil, "single"); err != nil {
 		t.Fatal(err)
 	}
-	topics, topicErr := admin.DescribeTopicConfigs(t.Context(), "t", "single")
+	// Any broker may answer, and only the one that created a topic is sure to know of it yet.
+	unknown := func(r kadm.ResourceConfig) bool { return errors.Is(r.Err, kerr.UnknownTopicOrPartition) }
+	var topics kadm.ResourceConfigs
+	var topicErr error
+	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(5 * time.Millisecond) {
+		if topics, topicErr = admin.DescribeTopicConfigs(t.Context(), "t", "single"); !slices.ContainsFunc(topics, unknown) {
+			break
+		}
+	}
 	brokers, brokerErr := admin.DescribeBrokerConfigs(t.Context(), 4)
 	got := map[string]string{}
 	for _, resource := range append(topics, brokers...) {

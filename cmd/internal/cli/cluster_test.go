@@ -12,8 +12,8 @@ func TestStatusAndHealthFollowAnOutage(t *testing.T) {
 	sh.ok("topic create loose -p 3")
 	sh.ok("topic create strict --set min.insync.replicas=3")
 	sh.ok("topic create lone -r 1")
+	lost := cluster.Leader("lone", 0) // which waits until every broker knows the three topics
 	sh.ok("cluster health --wait 1m").prints("Healthy: 3 brokers up, 5 partitions in sync.\n")
-	lost := cluster.Leader("lone", 0)
 	sh.ok("cluster status").shows("Topics: 3 Partitions: 5", fmt.Sprintf("%d %s east up", lost.ID(), lost.Addr()), "active")
 
 	lost.Kill()

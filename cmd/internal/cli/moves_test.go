@@ -65,6 +65,7 @@ func TestAlterChangesTheReplicationFactor(t *testing.T) {
 
 	sh.ok("topic alter orders -r 3").shows("replicas 1 3", "Altered topic orders.")
 	sh.ok("cluster balance --dry-run").shows("1 up 3 1 0 2 up 3 1 0 3 up 3 1 0")
+	awaitBrokers(cluster, "orders")
 	sh.ok("topic alter orders -r 3").shows("that way already")
 	sh.ok("topic alter orders -r 1 -o json").shows(`"name": "replicas", "from": "3", "to": "1"`, `"running": 0`)
 	sh.ok("consume orders").prints("tea\n")
@@ -86,6 +87,7 @@ func TestAThrottledMoveShowsAsRunningAndIsNoProblem(t *testing.T) {
 	sh.ok("cluster health --wait 1m")
 	sh.ok("cluster balance --dry-run").shows(fmt.Sprintf("orders-0 %d %[1]d,%d factor running", leader, 3-leader))
 
+	awaitBrokers(cluster, "orders")
 	sh.ok("topic alter orders -r 1").shows("replicas 2 1") // which ends the move
 	sh.ok("cluster balance --dry-run").lacks("running")
 }
