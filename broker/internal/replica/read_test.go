@@ -113,30 +113,6 @@ func TestAConsumerIsSentToAnInSyncFollowerInItsRack(t *testing.T) {
 	})
 }
 
-func TestOnlyAFollowerThatIsCatchingUpIsThrottled(t *testing.T) {
-	with(t, nil, func(f *fixture) {
-		f.configure(map[string]string{"leader.replication.throttled.replicas": "0:1"})
-		f.Commit(&metadata.SetBrokerSettings{ID: 1, Settings: map[string]string{"leader.replication.throttled.rate": "100"}})
-		f.SetISR(1, 2)
-		for range 10 {
-			f.Append(0)
-		}
-		f.fetch(10, 2)
-		served := func(id int32) int {
-			fetched, _ := f.read(follower(id), f.at(0))
-			return fetched.Records.Length
-		}
-		size := served(3)
-		time.Sleep(time.Duration(size/100-2) * time.Second)
-		if size == 0 || served(3) > 0 || served(2) == 0 {
-			f.t.Fatalf("after %d bytes, the wrong follower is held back", size)
-		}
-		if time.Sleep(2 * time.Second); served(3) == 0 {
-			f.t.Fatal("it is held back for longer than the rate demands")
-		}
-	})
-}
-
 func TestTombstonesAreKeptUntilEveryReplicaHasCompactedPastThem(t *testing.T) {
 	with(t, nil, func(f *fixture) {
 		f.configure(map[string]string{"cleanup.policy": "compact", "segment.ms": "1000", "min.cleanable.dirty.ratio": "0"})

@@ -30,6 +30,38 @@ func (f *fixture) copyOne(offset int64) bool {
 	return fetched.Records.Length > 0
 }
 
+// served returns how many bytes a follower gets from the start of the log.
+func (f *fixture) served(id int32) int {
+	fetched, _ := f.read(follower(id), f.at(0))
+	return fetched.Records.Length
+}
+
+// wantOnlyThirdThrottled checks that follower 3 is held to 100 bytes a second, and follower 2 is not.
+func (f *fixture) wantOnlyThirdThrottled() {
+	f.t.Helper()
+	size := f.served(3)
+	time.Sleep(time.Duration(size/100-2) * time.Second)
+	if size == 0 || f.served(3) > 0 || f.served(2) == 0 {
+		f.t.Fatalf("after %d bytes, the wrong follower is held back", size)
+	}
+	if time.Sleep(2 * time.Second); f.served(3) == 0 {
+		f.t.Fatal("it is held back for longer than the rate demands")
+	}
+}
+
+func TestOnlyAFollowerThatIsCatchingUpIsThrottled(t *testing.T) {
+	with(t, nil, func(f *fixture) {
+		f.configure(map[string]string{"leader.replication.throttled.replicas": "0:1"})
+		f.Commit(&metadata.SetBrokerSettings{ID: 1, Settings: map[string]string{"leader.replication.throttled.rate": "100"}})
+		f.SetISR(1, 2)
+		for range 10 {
+			f.Append(0)
+		}
+		f.fetch(10, 2)
+		f.wantOnlyThirdThrottled()
+	})
+}
+
 func TestOnlyAReplicaThatTheControllerAddsHasTheBalancingThrottle(t *testing.T) {
 	with(t, nil, func(f *fixture) {
 		f.setBalancingRate(100)
@@ -38,23 +70,12 @@ func TestOnlyAReplicaThatTheControllerAddsHasTheBalancingThrottle(t *testing.T) 
 			f.Append(0)
 		}
 		f.fetch(10, 2)
-		served := func(id int32) int {
-			fetched, _ := f.read(follower(id), f.at(0))
-			return fetched.Records.Length
-		}
 		f.Change(func(p *metadata.Partition) { p.Adding = []int32{3} })
-		if served(3); served(3) == 0 {
+		if f.served(3); f.served(3) == 0 {
 			f.t.Fatal("a manual move is held back")
 		}
 		f.Change(func(p *metadata.Partition) { p.Move = metadata.MoveDrain })
-		size := served(3)
-		time.Sleep(time.Duration(size/100-2) * time.Second)
-		if size == 0 || served(3) > 0 || served(2) == 0 {
-			f.t.Fatalf("after %d bytes, the wrong follower is held back", size)
-		}
-		if time.Sleep(2 * time.Second); served(3) == 0 {
-			f.t.Fatal("it is held back for longer than the rate demands")
-		}
+		f.wantOnlyThirdThrottled()
 
 		f.Elect(2)
 		f.Change(func(p *metadata.Partition) { p.ISR, p.Adding = []int32{2, 3}, []int32{1} })
