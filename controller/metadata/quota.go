@@ -115,6 +115,9 @@ func (r *SetQuotas) code(c *codec) {
 		r.Values = make(map[string]float64)
 		for _, p := range pairs {
 			r.Values[p.name] = math.Float64frombits(uint64(p.bits))
+			if math.IsNaN(r.Values[p.name]) {
+				c.fail()
+			}
 		}
 	}
 }
