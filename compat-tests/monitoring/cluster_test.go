@@ -101,7 +101,7 @@ func (w *watched) checkLag(t *testing.T) {
 		labels := fmt.Sprintf(`{consumergroup=%q,partition=%q,topic=%q}`, group, partition, topic)
 		lines = append(lines, "kafka_consumergroup_lag"+labels+" "+lag, "kafka_consumergroup_current_offset"+labels+" "+committed,
 			fmt.Sprintf(`kafka_topic_partition_current_offset{partition=%q,topic=%q} %s`, partition, topic, end))
-		w.prometheus.Await(t, "sum(kafka_consumergroup_lag" + labels + ") == " + lag)
+		w.prometheus.Await(t, "sum(kafka_consumergroup_lag"+labels+") == "+lag)
 		w.prometheus.Await(t, fmt.Sprintf("sgn(sum(kafka_consumergroup_lag_seconds%s)) == sgn(vector(%s))", labels, lag))
 	}
 	for _, n := range w.Nodes() {
@@ -182,7 +182,7 @@ func (w *watched) checkDashboard(t *testing.T) {
 
 func (w *watched) checkAlerts(t *testing.T) {
 	for _, trouble := range troubles { // the rules' own test makes these series up
-		w.prometheus.Await(t, trouble.metric + `{job="ottla"}`)
+		w.prometheus.Await(t, trouble.metric+`{job="ottla"}`)
 	}
 	// Two alerts are true of a healthy cluster if this machine's disk is full, or if it is very slow.
 	const quiet = `count(up == 1) == 3 unless on () ALERTS{alertname!~"OttlaDiskFilling|OttlaConsumerLagging"}`

@@ -19,12 +19,3 @@ func Quiet(c net.Conn) net.Conn {
 	}
 	return c
 }
-
-// A Listener makes the connections that it accepts [Quiet].
-type Listener struct{ net.Listener }
-
-// Accept implements [net.Listener].
-func (l Listener) Accept() (net.Conn, error) {
-	c, err := l.Listener.Accept()
-	return Quiet(c), err
-}
