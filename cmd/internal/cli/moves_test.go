@@ -13,9 +13,9 @@ import (
 // byHand keeps the cluster from moving anything unasked.
 func byHand() brokertest.Option { return brokertest.Setting("ottla.balance.enable", "false") }
 
-// awaitBrokers waits until every broker knows as much of a topic as the one that knows most. A
+// awaitOrders waits until every broker knows as much of a topic as the one that knows most. A
 // command asks whichever answers first.
-func awaitBrokers(cluster *brokertest.Cluster, topic string) { cluster.Leader(topic, 0) }
+func awaitOrders(cluster *brokertest.Cluster) { cluster.Leader("orders", 0) }
 
 func (r result) report() (report protocol.BalanceReport) {
 	r.t.Helper()
@@ -26,7 +26,7 @@ func (r result) report() (report protocol.BalanceReport) {
 func TestDrainEmptiesABrokerAndBalanceFillsItAgain(t *testing.T) {
 	sh, cluster := start(t, brokertest.Nodes(4), byHand())
 	sh.ok("topic create orders -p 8 -r 3")
-	awaitBrokers(cluster, "orders")
+	awaitOrders(cluster)
 	sh.ok("produce orders tea coffee")
 	sh.ok("cluster drain 4 --dry-run").shows("0 running, 6 waiting", "4 up, draining 6 -> 0 2 -> 0", "Would drain broker 4.")
 	sh.ok("cluster status").lacks("drain")
@@ -56,7 +56,7 @@ func TestDrainEmptiesABrokerAndBalanceFillsItAgain(t *testing.T) {
 func TestAlterChangesTheReplicationFactor(t *testing.T) {
 	sh, cluster := start(t, brokertest.Nodes(3), byHand())
 	sh.ok("topic create orders -p 3 -r 1")
-	awaitBrokers(cluster, "orders")
+	awaitOrders(cluster)
 	sh.ok("produce orders tea")
 	sh.ok("topic alter orders -r 3 --dry-run").shows("replicas 1 3", "factor waiting", "Would alter")
 	sh.run("topic alter orders -r 4 -p 4").exits(1, "must be from 1 to 3")
@@ -65,7 +65,7 @@ func TestAlterChangesTheReplicationFactor(t *testing.T) {
 
 	sh.ok("topic alter orders -r 3").shows("replicas 1 3", "Altered topic orders.")
 	sh.ok("cluster balance --dry-run").shows("1 up 3 1 0 2 up 3 1 0 3 up 3 1 0")
-	awaitBrokers(cluster, "orders")
+	awaitOrders(cluster)
 	sh.ok("topic alter orders -r 3").shows("that way already")
 	sh.ok("topic alter orders -r 1 -o json").shows(`"name": "replicas", "from": "3", "to": "1"`, `"running": 0`)
 	sh.ok("consume orders").prints("tea\n")
@@ -75,7 +75,7 @@ func TestAThrottledMoveShowsAsRunningAndIsNoProblem(t *testing.T) {
 	sh, cluster := start(t, brokertest.Nodes(2), byHand(),
 		brokertest.Setting("ottla.balance.bytes.per.second", "1"), brokertest.Setting("replica.fetch.max.bytes", "100"))
 	sh.ok("topic create orders -p 1 -r 1")
-	awaitBrokers(cluster, "orders")
+	awaitOrders(cluster)
 	for range 3 { // the first batch passes, and takes an hour to pay for
 		sh.ok("produce orders", strings.Repeat("tea ", 50_000))
 	}
@@ -87,7 +87,7 @@ func TestAThrottledMoveShowsAsRunningAndIsNoProblem(t *testing.T) {
 	sh.ok("cluster health --wait 1m")
 	sh.ok("cluster balance --dry-run").shows(fmt.Sprintf("orders-0 %d %[1]d,%d factor running", leader, 3-leader))
 
-	awaitBrokers(cluster, "orders")
+	awaitOrders(cluster)
 	sh.ok("topic alter orders -r 1").shows("replicas 2 1") // which ends the move
 	sh.ok("cluster balance --dry-run").lacks("running")
 }
