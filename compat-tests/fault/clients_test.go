@@ -46,9 +46,6 @@ func (r *round) startClients(offsets *registers) (stop func()) {
 			p.Kill()
 		}
 		running.Wait()
-		for _, w := range r.witnesses {
-			w.testify()
-		}
 	}
 }
 

@@ -68,8 +68,8 @@ func (r *round) run(s *storm, length time.Duration) {
 	r.awaitProgress()
 	stop()
 	offsets.readAll()
-	ends := r.own.EndOffsets(r.topic)
-	for partition, end := range ends {
+	stored := map[int64]int64{} // offsets by value
+	for partition, end := range r.own.EndOffsets(r.topic) {
 		for _, n := range r.cluster.Nodes() {
 			final := history.Op{Process: fmt.Sprint("replica ", n.ID()), Kind: history.Final, Key: r.key(partition)}
 			final.Start = time.Now()
@@ -78,8 +78,14 @@ func (r *round) run(s *storm, length time.Duration) {
 			r.history.Add(final)
 			if n.ID() == 1 {
 				r.checkNobodySkipped(partition, final.Records)
+				for _, record := range final.Records {
+					stored[record.Value] = record.Offset
+				}
 			}
 		}
+	}
+	for _, w := range r.witnesses {
+		w.testify(stored)
 	}
 
 	verdict := r.history.Check(int(10 * length.Seconds()))

@@ -19,7 +19,8 @@ def say(*words):
 def report(n, failure, record):
     if failure is not None:
         sys.exit(f"send {n} failed: {failure}")
-    say("ack", n, record.offset(), now())
+    offset = record.offset()
+    say("ack", n, confluent_kafka.OFFSET_INVALID if offset is None else offset, now())
 
 
 def main(bootstrap, topic, partitions, first, pause):

@@ -91,11 +91,22 @@ func (w *witness) past(offsets map[int32]int64) error {
 	return nil
 }
 
-// testify adds the sends to the history, in the order in which they began.
-func (w *witness) testify() {
+// untold is librdkafka's offset for a batch whose own reply was an error, but which it knows to be
+// stored because the next was acknowledged.
+const untold = -1001
+
+// testify adds the sends to the history, in the order in which they began. One whose offset was
+// untold must be among the stored values, and is judged by the offset that it has there.
+func (w *witness) testify(stored map[int64]int64) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, send := range w.sends {
+		if record := &send.Records[0]; record.Offset == untold {
+			var found bool
+			if record.Offset, found = stored[record.Value]; !found {
+				w.round.t.Errorf("%s was told that %d is stored, and it is not", w.name, record.Value)
+			}
+		}
 		w.round.history.Add(send)
 	}
 }
