@@ -143,6 +143,7 @@ func (m *Manager) open(a *assignment) *Partition {
 		return nil
 	}
 	if err != nil {
+		p.awaitsRoom = p.log == nil && errors.Is(err, log.ErrExhausted)
 		p.fail(err)
 	}
 	return p

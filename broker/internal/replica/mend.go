@@ -111,10 +111,10 @@ func (m *Manager) needsNoOldCopy(topicID [16]byte, partition int32) bool {
 func (p *Partition) mendable() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if !p.offline || p.removed || p.log == nil || !slices.Contains(p.state.Offline, p.manager.self) {
+	if !p.offline || p.removed || !slices.Contains(p.state.Offline, p.manager.self) {
 		return false
 	}
-	return p.state.Leader != metadata.NoLeader && p.log.Mendable()
+	return p.state.Leader != metadata.NoLeader && (p.awaitsRoom || p.log != nil && p.log.Mendable())
 }
 
 func (m *Manager) mend(p *Partition, state mend) {
@@ -129,7 +129,7 @@ func (m *Manager) mend(p *Partition, state mend) {
 		cancel()
 		state.resigned = err == nil
 	}
-	if err == nil {
+	if err == nil && !p.awaitsRoom {
 		err = m.logs.Mend(p.log, func(offset int64) ([]byte, error) {
 			leader := m.Image().Broker(p.Status().State.Leader)
 			if leader == nil || leader.ID == m.self {

@@ -22,11 +22,12 @@ const AnyEpoch int32 = -1
 //
 // Lock order is appendMu, then mu, with no network call or wait for followers under either.
 type Partition struct {
-	manager  *Manager
-	id       log.ID
-	log      *log.Log // set once; nil if it could not be created
-	traffic  *Traffic
-	settings atomic.Pointer[Settings]
+	manager    *Manager
+	id         log.ID
+	log        *log.Log // set once; nil if it could not be created
+	awaitsRoom bool     // it is nil for lack of space or descriptors
+	traffic    *Traffic
+	settings   atomic.Pointer[Settings]
 
 	// appendMu serializes appends, truncation and role changes, so that a deposed leader cannot
 	// finish a write after its role has changed. It is held across disk writes, so fetches never

@@ -49,6 +49,25 @@ func TestALogIsCreatedOnceThereAreDescriptorsAgain(t *testing.T) {
 	})
 }
 
+func TestALeaderThatCouldNotCreateItsLogComesBackAsAFollower(t *testing.T) {
+	with(t, nil, func(f *fixture) {
+		state := metadata.Partition{Leader: 1, Replicas: []int32{1, 2}, ISR: []int32{1, 2}, MinISR: 1}
+		f.runOutOfDescriptors()
+		f.Commit(&metadata.PutPartition{TopicID: replicatest.TopicID(), Index: 1, Partition: state})
+		state.Leader, state.LeaderEpoch, state.Epoch, state.ISR, state.Offline = 2, 1, 1, []int32{2}, []int32{1}
+		f.Commit(&metadata.PutPartition{TopicID: replicatest.TopicID(), Index: 1, Partition: state})
+		if _, _, follows := f.Replica(1).FollowerPosition(2); follows {
+			t.Fatal("a replica without a log follows")
+		}
+
+		f.Disk.Inject(nil)
+		f.settle()
+		if _, _, follows := f.Replica(1).FollowerPosition(2); !follows || f.Postponed() {
+			t.Fatal("want a follower, and nothing left to do")
+		}
+	})
+}
+
 func TestASyncOutlastsALackOfDescriptors(t *testing.T) {
 	with(t, nil, func(f *fixture) {
 		f.Append(0) // which opens the segment
