@@ -33,7 +33,7 @@ type Env struct {
 	scheduled uint64
 }
 
-// Now is the time of the current round.
+// Now is when the current round began, or took its latest call.
 func (e *Env) Now() time.Time { return e.now }
 
 // Capacity is the largest total Size that one Write accepts.

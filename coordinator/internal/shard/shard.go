@@ -237,6 +237,9 @@ func (l *loop[M]) acceptWaiting() bool {
 }
 
 func (l *loop[M]) accept(c *call[M]) {
+	// The round may have stalled since it began. A session that was timed from then would end
+	// before its member expects.
+	l.env.now = time.Now()
 	// Whatever was posted before this call was made must be visible to it.
 	for range len(l.posts) {
 		(<-l.posts)(l.machine)

@@ -300,6 +300,18 @@ func TestWaitingWritersShareAnAppend(t *testing.T) {
 	})
 }
 
+func TestACallNeverSeesATimeBeforeItWasMade(t *testing.T) {
+	withShard(t, func(f *fixture) {
+		f.Get(0).Post(func(*notebook) { time.Sleep(2 * time.Second) }) // the round stalls
+		time.Sleep(time.Second)
+		made := time.Now()
+		seen, err := Do(f.Context(), f.Get(0), func(n *notebook) time.Time { return n.env.Now() })
+		if err != nil || seen.Before(made) {
+			f.Errorf("a call made at %v saw %v, %v", made, seen, err)
+		}
+	})
+}
+
 func TestStuckDiskDoesNotHoldCallers(t *testing.T) {
 	withShard(t, func(f *fixture) {
 		gate := make(chan struct{})
