@@ -78,6 +78,8 @@ func startFleet(t *testing.T) *fleet {
 	f := &fleet{t: t, cluster: harness.Start(t, harness.Options{Nodes: 3, Settings: map[string]string{
 		"group.consumer.heartbeat.interval.ms": "500", "group.consumer.min.heartbeat.interval.ms": "500",
 		"offsets.topic.num.partitions": "3",
+		// Java's consumer cannot commit if the coordinator moves back just as it closes.
+		"auto.leader.rebalance.enable": "false",
 	}})}
 	f.own = drive.Connect(t, f.cluster)
 	f.own.CreateTopic(topic, migratingPartitions, nil)

@@ -81,9 +81,9 @@ func Start(t testing.TB, cmd *exec.Cmd) *Program {
 		t.Fatalf("%s: %v", p.name, err)
 	}
 	t.Cleanup(func() {
-		running := p.running()
+		suspect := p.running() || p.process.Wait() != nil
 		p.Kill()
-		if running && t.Failed() {
+		if suspect && t.Failed() {
 			t.Logf("%s ends with:\n%s", p.name, Tail(p.Stderr()))
 		}
 	})

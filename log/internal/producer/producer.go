@@ -43,12 +43,42 @@ type producer struct {
 	coordinatorEpoch int32 // of the last marker
 	count            int
 	batches          [window]Stored // the oldest first; a marker of a new epoch leaves none
+	leaderEpoch      int32          // of the last batch
+	inherited        []Stored       // see inherit
 	firstOpen        int64          // where the open transaction began
 	timestamp        int64          // of the last batch or marker
 	seen             int64          // by the broker's clock, which a producer's timestamps cannot upset
 }
 
 func (p *producer) remembered() []Stored { return p.batches[:p.count] }
+
+// original finds the batch that b repeats.
+func (p *producer) original(b record.Batch) (Stored, bool) {
+	for _, batches := range [...][]Stored{p.remembered(), p.inherited} {
+		for _, stored := range batches {
+			if stored.BaseSequence == b.BaseSequence() && stored.LastSequence == b.LastSequence() {
+				return stored, true
+			}
+		}
+	}
+	return Stored{}, false
+}
+
+// inherit keeps the batches that were the latest at the last few changes of leader. A client can
+// send any number to the new leader while it still waits for the old one's replies, and retries
+// those only afterwards. Snapshots leave them out. They go long before sequences come round again.
+func (p *producer) inherit(b record.Batch) {
+	const changes, halfOfAllSequences = 3, 1 << 30
+	if p.leaderEpoch != b.LeaderEpoch() {
+		p.leaderEpoch = b.LeaderEpoch()
+		all := slices.Concat(p.inherited, p.remembered())
+		p.inherited = all[max(0, len(all)-changes*window):]
+	}
+	if len(p.inherited) > 0 &&
+		(b.BaseSequence() < 0 || (b.LastSequence()-p.inherited[0].BaseSequence)&math.MaxInt32 > halfOfAllSequences) {
+		p.inherited = nil
+	}
+}
 
 func (p *producer) last() Stored {
 	if p.count == 0 {
@@ -88,10 +118,8 @@ func (s *State) Check(b record.Batch, guard Guard, logIsNew bool) (original Stor
 			"keep a producer open instead of making one for each record", ErrCrowded, maxProducers)
 	}
 	if p != nil && p.epoch == epoch && sequenced {
-		for _, stored := range p.remembered() {
-			if stored.BaseSequence == b.BaseSequence() && stored.LastSequence == b.LastSequence() {
-				return stored, true, nil
-			}
+		if stored, found := p.original(b); found {
+			return stored, true, nil
 		}
 	}
 	if b.IsTransactional() && !p.isOpen(epoch) && (!guard.Needed() || guard.claim != s.claims[id]) {
@@ -138,6 +166,7 @@ func (s *State) Apply(b record.Batch, now int64) (Ended, bool) {
 		return s.applyMarker(b, now)
 	}
 	p := s.touch(id, b.ProducerEpoch(), b.MaxTimestamp(), now)
+	p.inherit(b)
 	p.remember(Stored{
 		BaseOffset: b.BaseOffset(), LastOffset: b.LastOffset(), Timestamp: b.MaxTimestamp(),
 		BaseSequence: b.BaseSequence(), LastSequence: b.LastSequence(),
@@ -163,7 +192,7 @@ func (s *State) touch(id int64, epoch int16, timestamp, now int64) *producer {
 		s.producers[id] = p
 	}
 	if p.epoch != epoch {
-		p.epoch, p.count, p.batches = epoch, 0, [window]Stored{}
+		p.epoch, p.count, p.batches, p.inherited = epoch, 0, [window]Stored{}, nil
 	}
 	p.timestamp, p.seen = timestamp, now
 	return p

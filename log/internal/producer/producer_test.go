@@ -18,6 +18,7 @@ func batch(id int64, epoch int16, sequence int32, records int, offset int64) rec
 	}
 	b := builder.Build()
 	b.SetBaseOffset(offset)
+	b.SetLeaderEpoch(0)
 	return b
 }
 
@@ -64,6 +65,30 @@ func TestBatchesMustComeInSequence(t *testing.T) {
 		if restored, err := Restore(data, seen, -1); err != nil || !reflect.DeepEqual(restored, s) {
 			t.Fatalf("%s: the snapshot gives another state, or %v", step.name, err)
 		}
+	}
+}
+
+func TestWhatTheOldLeaderTookIsRecognisedLongAfter(t *testing.T) {
+	var s State
+	store := func(sequence, leaderEpoch int32) {
+		b := batch(1, 0, sequence, 1, 1000+int64(sequence))
+		b.SetLeaderEpoch(leaderEpoch)
+		s.Apply(b, 0)
+	}
+	for sequence := range int32(60) {
+		store(sequence, sequence/20)
+	}
+	for sequence := range int32(60) {
+		original, duplicate, err := s.Check(batch(1, 0, sequence, 1, 0), Guard{}, false)
+		if want := sequence%20 >= 20-window; duplicate != want || want && original.BaseOffset != 1000+int64(sequence) {
+			t.Errorf("a retry of %d gave %+v, %t, %v", sequence, original, duplicate, err)
+		}
+	}
+
+	store(math.MaxInt32, 2)
+	store(14, 2)
+	if _, duplicate, err := s.Check(batch(1, 0, 15, 1, 0), Guard{}, false); duplicate || err != nil {
+		t.Errorf("a sequence that has come round again gave %t, %v", duplicate, err)
 	}
 }
 
