@@ -20,6 +20,7 @@ public class Witness {
         Map<String, Object> settings = Map.of(
             "bootstrap.servers", args[0],
             "request.timeout.ms", 2000,
+            "metadata.max.age.ms", 100, // it hears of a new leader before the old one answers
             "auto.offset.reset", "none",
             "isolation.level", "read_committed");
         new Thread(() -> consume(settings, topic, partitions)).start();
