@@ -136,6 +136,7 @@ func (r *round) readReplica(n *harness.Node, partition int32, end int64) (record
 	defer client.Close()
 	topics, err := r.own.Admin.ListTopics(drive.Context(r.t), r.topic)
 	drive.Must(r.t, err)
+	seen := map[string]*kgo.Record{} // to tell a client's second write from a broker's
 	from := kmsg.NewFetchRequestTopicPartition()
 	from.Partition, from.PartitionMaxBytes = partition, 16<<20
 	drive.Eventually(r.t, func(ctx context.Context) error {
@@ -155,6 +156,10 @@ func (r *round) readReplica(n *harness.Node, partition int32, end int64) (record
 		for _, record := range fetched.Records {
 			if record.Offset < end {
 				records = append(records, recordOf(record))
+				if first, twice := seen[string(record.Value)]; twice && first.Offset != record.Offset {
+					r.t.Logf("%s is stored with producer epochs %d and %d", record.Value, first.ProducerEpoch, record.ProducerEpoch)
+				}
+				seen[string(record.Value)] = record
 			}
 		}
 		if from.FetchOffset < end {
