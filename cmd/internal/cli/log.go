@@ -124,11 +124,15 @@ from a backup and restart, or see "ottla log repair --help".`,
 				partitions = append(partitions, found...)
 			}
 			all, failed := verdicts{}, 0
-			for _, path := range partitions {
+			bar := newProgress(cmd.ErrOrStderr(), "verifying", int64(len(partitions)), false)
+			defer bar.end()
+			for done, path := range partitions {
 				if cmd.Context().Err() != nil {
 					return errInterrupted
 				}
+				bar.redraw(int64(done))
 				v := verify(fsys, path)
+				bar.end() // to make room for the verdict
 				if v.Status != "sound" {
 					failed++
 				}

@@ -76,6 +76,14 @@ func (p *progress) set(done int64) {
 	}
 }
 
+// redraw is set for a bar that was taken off the screen, and cannot wait for its next turn.
+func (p *progress) redraw(done int64) {
+	if p != nil {
+		progressbar.OptionThrottle(0)(p.bar)
+		p.set(done)
+	}
+}
+
 func (p *progress) relabel(label string) {
 	if p != nil {
 		p.bar.Describe(printable(label))

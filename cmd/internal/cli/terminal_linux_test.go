@@ -9,6 +9,9 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/ottla-dev/ottla/cmd/internal/cli"
+	"github.com/ottla-dev/ottla/log/vfs"
 )
 
 // A terminal is a pseudo-terminal of the test's own.
@@ -101,5 +104,21 @@ func TestProgressShowsOnlyOnATerminal(t *testing.T) {
 	}
 	if saved, _ := os.ReadFile(path); string(saved) != "a\nb\nc\n" {
 		t.Errorf("saved %q", saved)
+	}
+}
+
+func TestVerifyShowsItsProgress(t *testing.T) {
+	dir, term := t.TempDir(), openTerminal(t)
+	for _, partition := range []string{"orders-0", "orders-1"} {
+		check(t, os.Mkdir(filepath.Join(dir, partition), 0o755))
+		check(t, os.WriteFile(filepath.Join(dir, partition, "00000000000000000000.log"), nil, 0o644))
+	}
+	cmd := cli.NewLogCommand(vfs.OS())
+	cmd.SetArgs([]string{"verify", dir + "/orders-0", dir + "/orders-1"})
+	cmd.SetOut(term.device)
+	cmd.SetErr(term.device)
+	check(t, cmd.Execute())
+	if shown := term.close(); !strings.Contains(shown, "1/2") || !strings.Contains(shown, "\r"+dir+"/orders-0: sound") {
+		t.Errorf("the terminal showed %q", shown)
 	}
 }
