@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"fmt"
 	"path/filepath"
 	"slices"
 	"syscall"
@@ -36,34 +37,52 @@ func (m *machine) fill(leave int64) {
 	}
 }
 
-// rot flips a bit at the end of one of a replica's batches, where the checksum covers it.
-func (m *machine) rot(r *replica.Partition) {
+// A storedBatch is a batch, and where in a file it ends.
+type storedBatch struct {
+	record.Batch
+	path string
+	end  int
+}
+
+// stored returns all that is in a replica's files, below the start of its log too.
+func (m *machine) stored(r *replica.Partition) (disk *vfs.Mem, batches []storedBatch) {
 	m.world.monitor.peeking.Store(true)
 	defer m.world.monitor.peeking.Store(false)
 	m.mu.Lock()
-	disk := m.disk
+	disk = m.disk
 	m.mu.Unlock()
-	type spot struct {
-		path     string
-		position int
-	}
-	var spots []spot
 	fsys, dir := disk.Mount(), filepath.Join(r.Log().Dir(), r.ID().String())
-	files, _ := fsys.ReadDir(dir) // what cannot be read is spared
+	files, _ := fsys.ReadDir(dir) // what cannot be read is left out
 	for _, file := range files {
 		path := filepath.Join(dir, file.Name())
 		if filepath.Ext(path) != ".log" {
 			continue
 		}
 		data, _ := vfs.ReadFile(fsys, path)
-		for _, rest, err := record.Next(data); err == nil; _, rest, err = record.Next(rest) {
-			spots = append(spots, spot{path, len(data) - len(rest) - 1})
+		for b, rest, err := record.Next(data); err == nil; b, rest, err = record.Next(rest) {
+			batches = append(batches, storedBatch{b, path, len(data) - len(rest)})
 		}
 	}
-	if len(spots) > 0 {
-		at := pick(m.world.random(), spots...)
-		m.logger.Warn("FAULT", "kind", "bit rot", "file", at.path, "byte", at.position, "err", disk.Rot(at.path, int64(at.position)))
+	return disk, batches
+}
+
+// rot flips a bit at the end of one of a replica's batches, where the checksum covers it.
+func (m *machine) rot(r *replica.Partition) {
+	if disk, batches := m.stored(r); len(batches) > 0 {
+		b := pick(m.world.random(), batches...)
+		m.logger.Warn("FAULT", "kind", "bit rot", "file", b.path, "byte", b.end-1, "err", disk.Rot(b.path, int64(b.end-1)))
 	}
+}
+
+// verify finds what the scrub has yet to, and will take the replica offline for.
+func (m *machine) verify(r *replica.Partition) error {
+	_, batches := m.stored(r)
+	for _, b := range batches {
+		if err := b.Verify(); err != nil {
+			return fmt.Errorf("%s, before byte %d: %w", b.path, b.end, err)
+		}
+	}
+	return nil
 }
 
 // damaged reports whether the running process has met an I/O error.

@@ -8,6 +8,7 @@ package sim
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -203,7 +204,8 @@ func (w *world) unsettled() string {
 			}
 			status := replica.Status()
 			if w.monitor.rotten(p.key(), id) && replica.Log() != nil {
-				if _, err := readBatches(replica.Log(), status.Start, status.End); err != nil {
+				_, err := readBatches(replica.Log(), status.Start, status.End)
+				if err = errors.Join(err, w.machine(id).verify(replica)); err != nil {
 					return fmt.Sprintf("%s on node %d is not mended: %v", p.key(), id, err)
 				}
 			}
