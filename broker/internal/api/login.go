@@ -50,8 +50,8 @@ func (c *connection) Handle(frame []byte, out *server.Output) (server.Wait, erro
 		return nil, err
 	}
 	wait, err := c.dispatch(header, body, out)
-	if err == nil {
-		err = c.refused
+	if err == nil && c.refused != nil {
+		err = server.Explained{Cause: c.refused}
 	}
 	return wait, err
 }

@@ -59,10 +59,13 @@ func (c *conn) run() {
 		defer c.session.Pause()
 		return c.read()
 	})
-	if err != nil && c.drain() {
-		_ = c.out.Flush() // the requests before the bad one still get their replies
+	// The requests before the bad one still get their replies.
+	flushed := err != nil && c.drain() && c.out.Flush() == nil
+	c.report(err)
+	if _, explained := errors.AsType[Explained](err); explained && flushed {
+		c.linger()
 	}
-	c.fail(err)
+	c.fail(nil)
 	if c.loginTimer != nil {
 		c.loginTimer.Stop()
 	}
@@ -231,11 +234,16 @@ func (c *conn) reply() {
 	}
 }
 
-// fail ends the connection, and says why unless the client simply left.
-func (c *conn) fail(err error) {
+// report says why the connection ends, unless the client simply left.
+func (c *conn) report(err error) {
 	if err != nil && !errors.Is(err, errGone) && c.ctx.Err() == nil {
 		c.server.warn("closed a connection", "client", c.raw.RemoteAddr(), "reason", err)
 	}
+}
+
+// fail ends the connection.
+func (c *conn) fail(err error) {
+	c.report(err)
 	c.raw.Close() // at once: no later reply may follow a missing one
 	c.cancel()
 }

@@ -15,6 +15,22 @@ const loginTimeout = 10 * time.Second
 
 var errLoginTimeout = fmt.Errorf("it did not log in within %v", loginTimeout)
 
+// lingerTime is how long a client has to read the reply that refuses it. Some drop what they have
+// just read if the connection's end comes with it.
+const lingerTime = 250 * time.Millisecond
+
+// Explained is an error of [Session.Handle] whose cause the last reply has told the client.
+type Explained struct{ Cause error }
+
+func (e Explained) Error() string { return e.Cause.Error() }
+
+// linger waits for the client to close the connection first, and ignores what it sends.
+func (c *conn) linger() {
+	if c.raw.SetReadDeadline(time.Now().Add(lingerTime)) == nil {
+		_, _ = io.CopyN(io.Discard, c.raw, freeBytes) // the connection ends either way
+	}
+}
+
 // open secures the connection, if the listener asks for that, and starts its session.
 func (c *conn) open() error {
 	opts := &c.server.opts

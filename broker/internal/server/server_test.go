@@ -56,6 +56,8 @@ func (s scripted) Handle(frame []byte, out *Output) (Wait, error) {
 	switch string(body) {
 	case "refuse":
 		return nil, errors.New("refused")
+	case "explain":
+		return nil, errors.Join(reply(out), Explained{Cause: errors.New("refused")})
 	case "panic":
 		panic("a bug")
 	case "mute":
@@ -202,6 +204,19 @@ func TestRepliesToRequestsThatArriveTogetherLeaveInOneWrite(t *testing.T) {
 		c.send(request(otherKey, 1, "a"), request(produceKey, 2, "b"), request(otherKey, 3, "c"))
 		if n, err := c.Read(make([]byte, 100)); n != 3*9 {
 			t.Fatalf("one read gave %d bytes, %v", n, err)
+		}
+	})
+}
+
+func TestAnExplainedRefusalIsReadBeforeTheConnectionEnds(t *testing.T) {
+	withServer(t, func(t *testing.T, f *fixture) {
+		c, began := f.connect(), time.Now()
+		c.send(request(otherKey, 1, "explain"))
+		c.expect(1, "explain")
+		c.send(request(otherKey, 2, "now"))
+		c.expectClosed()
+		if took := time.Since(began); took != lingerTime || len(f.handled) != 1 {
+			t.Errorf("it ended after %v, and handled %v", took, f.handled)
 		}
 	})
 }
