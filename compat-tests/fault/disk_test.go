@@ -210,12 +210,7 @@ func startWithTwoDirs(t *testing.T) (*harness.Cluster, string) {
 	second := filepath.Join(t.TempDir(), "disk")
 	cluster, err := harness.Prepare(harness.Options{})
 	drive.Must(t, err)
-	t.Cleanup(func() {
-		if t.Failed() {
-			t.Log(cluster.Logs())
-		}
-		drive.Must(t, cluster.Close())
-	})
+	harness.CloseAfter(t, cluster)
 	node := cluster.Node(1)
 	node.Configure(map[string]string{"log.dirs": node.DataDir() + "," + second})
 	drive.Must(t, node.Start())
