@@ -26,6 +26,7 @@ func apiVersions(c *call, req *kmsg.ApiVersionsRequest) kmsg.Response {
 		resp.ErrorCode = kerr.RebootstrapRequired.Code // it meant to reach another node (KIP-1242)
 		return resp
 	}
+	c.rdkafka = isLibrdkafka(req.ClientSoftwareName, req.ClientSoftwareVersion)
 	resp.ApiKeys = c.advertised
 	reportFeatures(resp, image)
 	return resp

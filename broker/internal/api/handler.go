@@ -63,6 +63,7 @@ type Handler struct {
 	layouts     sync.Map // layoutKey to *protocol.Layout
 	advertised  []kmsg.ApiVersionsResponseApiKey
 	producerIDs producerIDs
+	departures  departures
 
 	uncreatedReported atomic.Int64 // Unix nanoseconds
 }
@@ -115,10 +116,12 @@ type connection struct {
 	client   acl.Client
 	socket   server.Client
 	served   bool // it has sent a request, other than those of its first login
+	rdkafka  bool // see departureGrace
 
 	// Reused by each request, since only produces overlap and those only while they wait.
 	produceRequest protocol.Produce
 	burst          replica.Burst
+	setbacks       setbacks
 	lastMeters     *quota.Meters
 	workingSince   time.Time // from when the inline part of the request is charged; zero if it is free
 	fetchState     fetchState

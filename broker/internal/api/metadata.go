@@ -29,7 +29,7 @@ func describeMetadata(c *call, req *kmsg.MetadataRequest) kmsg.Response {
 	resp := kmsg.NewPtrMetadataResponse()
 	resp.ClusterID, resp.ControllerID = new(image.ClusterID()), c.adminBroker(image)
 	for _, broker := range image.Brokers() {
-		if a, ok := c.addressOf(broker); ok && isLive(broker) {
+		if a, ok := c.addressOf(broker); ok && (isLive(broker) || c.rdkafka && c.departures.isRecent(broker.ID)) {
 			resp.Brokers = append(resp.Brokers, a)
 		}
 	}

@@ -128,7 +128,7 @@ func (p *producing) appendAll(req *protocol.Produce) {
 			} else if !allowed {
 				p.refuse(result, kerr.TopicAuthorizationFailed)
 			} else if err := p.append(topic, req.Partitions[next].Records, result); err != nil {
-				p.refuse(result, err)
+				p.refuse(result, p.setbacks.explain(topic, result.Partition, err))
 			}
 			next++
 		}
@@ -169,6 +169,7 @@ func (p *producing) store(a admitted) error {
 	if err != nil {
 		return err
 	}
+	p.setbacks.overcome(topic, result.Partition)
 	if !written.Duplicate {
 		partition.Traffic().CountIn(batch)
 	}

@@ -149,6 +149,9 @@ func (b *broker) applyMetadata(ctx context.Context) {
 			return
 		}
 		b.Replicas.Apply(image, func(delta metadata.Delta, changed []*replica.Partition) {
+			if delta.Brokers {
+				b.handler.NoteBrokers(image)
+			}
 			b.Fetchers.Assign(changed)
 			b.coordinate(delta, changed)
 		})

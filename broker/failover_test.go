@@ -1,0 +1,89 @@
+package broker_test
+
+import (
+	"errors"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla-dev/ottla/broker/brokertest"
+	"github.com/ottla-dev/ottla/broker/internal/peer"
+	"github.com/ottla-dev/ottla/protocol/record"
+)
+
+func TestLibrdkafkaIsToldOfADeadBrokerForSomeSecondsMore(t *testing.T) {
+	t.Parallel()
+	cluster := brokertest.Start(t, brokertest.Nodes(3))
+	introduce := func(name, version string) *peer.Conn {
+		conn, req := dial(t, cluster.Node(1).Addr()), kmsg.NewPtrApiVersionsRequest()
+		req.Version, req.ClientSoftwareName, req.ClientSoftwareVersion = 3, name, version
+		must(conn.Request(within(t), req))
+		return conn
+	}
+	listed := func(conn *peer.Conn) bool {
+		resp := must(conn.Request(within(t), &kmsg.MetadataRequest{Version: 9})).(*kmsg.MetadataResponse)
+		return slices.ContainsFunc(resp.Brokers, func(b kmsg.MetadataResponseBroker) bool { return b.NodeID == 3 })
+	}
+	awaitUnlisted := func(conn *peer.Conn) {
+		for ctx := within(t); listed(conn); time.Sleep(20 * time.Millisecond) {
+			check(t, ctx.Err())
+		}
+	}
+
+	cluster.Node(3).Kill()
+	awaitUnlisted(introduce("apache-kafka-java", "4.4.0"))
+	for name, version := range map[string]string{
+		"librdkafka": "2.16.1", "confluent-kafka-go": "2.16.1", "karafka": "2.5.0-rdkafka-ruby-v0.22",
+	} {
+		if !listed(introduce(name, version)) {
+			t.Errorf("%s lost the broker at once", name)
+		}
+	}
+	awaitUnlisted(introduce("librdkafka", "2.16.1"))
+}
+
+func TestBatchesBehindARefusedOneAreToldToRetryToo(t *testing.T) {
+	t.Parallel()
+	cluster := brokertest.Start(t, brokertest.Nodes(3), brokertest.Setting("min.insync.replicas", "3"),
+		brokertest.Setting("auto.leader.rebalance.enable", "false"))
+	cluster.CreateTopic("orders", 1)
+	leader := cluster.Leader("orders", 0)
+	conn, follower := dial(t, leader.Addr()), cluster.Node(leader.ID()%3+1)
+	send := func(sequence int32) error {
+		builder := record.Builder{Producer: &record.Producer{ID: 7, BaseSequence: sequence}}
+		builder.Add(time.Now().UnixMilli(), nil, nil)
+		req := produceRequest("orders", 1)
+		req.Topics[0].Partitions[0].Records = builder.Build()
+		resp := must(conn.Request(within(t), req)).(*kmsg.ProduceResponse)
+		return kerr.ErrorForCode(resp.Topics[0].Partitions[0].ErrorCode)
+	}
+	expect := func(want error, sequences ...int32) {
+		t.Helper()
+		for _, sequence := range sequences {
+			if err := send(sequence); !errors.Is(err, want) {
+				t.Fatalf("batch %d got %v, want %v", sequence, err, want)
+			}
+		}
+	}
+	refuse := func(sequence int32) {
+		follower.Stop()
+		for ctx := within(t); !errors.Is(send(0), kerr.NotEnoughReplicas); {
+			check(t, ctx.Err())
+		}
+		expect(kerr.NotEnoughReplicas, sequence)
+		follower.Restart()
+	}
+
+	expect(nil, 0)
+	refuse(1)
+	expect(kerr.NotEnoughReplicas, 2)
+	expect(nil, 1, 2)
+	expect(kerr.OutOfOrderSequenceNumber, 4)
+
+	refuse(3)
+	expect(kerr.NotEnoughReplicas, 4, 5, 6, 7)
+	expect(kerr.OutOfOrderSequenceNumber, 8)
+}
