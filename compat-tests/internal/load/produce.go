@@ -122,6 +122,7 @@ type producer struct {
 	sequences    []int32 // by index in partitions
 	acknowledged []int64 // by partition
 	correlation  uint32
+	renewed      time.Time // when the connection's deadline was last moved
 
 	// The requests to send: out, with large bodies left out and spliced in when it is written.
 	out     []byte
@@ -225,7 +226,14 @@ func (p *producer) flush(now time.Time) error {
 	}
 	vectors = append(vectors, p.out[from:])
 	p.out, p.splices, p.vectors = p.out[:0], p.splices[:0], vectors
-	if err := p.conn.SetDeadline(now.Add(patience)); err != nil {
+	if now.Sub(p.renewed) > time.Second { // since moving a timer for each request shows in the figures
+		p.renewed = now
+		if err := p.conn.SetDeadline(now.Add(patience)); err != nil {
+			return err
+		}
+	}
+	if len(vectors) == 1 {
+		_, err := p.conn.Write(vectors[0])
 		return err
 	}
 	_, err := p.vectors.WriteTo(p.conn) // which uses the slice up
