@@ -62,16 +62,9 @@ func Start(t testing.TB, options Options) *Cluster {
 	return c
 }
 
-// CloseAfter closes a cluster when the test ends. It shows the nodes' logs if the test has failed,
-// and fails it if a request panicked, which a client that reconnects would hide.
+// CloseAfter closes a cluster when the test ends, and shows the nodes' logs if the test has failed.
 func CloseAfter(t testing.TB, c *Cluster) {
 	t.Cleanup(func() {
-		for _, n := range c.Nodes() {
-			if _, report, found := strings.Cut(n.Log(), "a request ran into a bug"); found {
-				report, _, _ = strings.Cut(report, "\n")
-				t.Errorf("node %d panicked%s", n.ID(), strings.ReplaceAll(report, `\n`, "\n"))
-			}
-		}
 		logs := c.Logs()
 		if err := c.Close(); err != nil {
 			t.Error(err)
@@ -181,9 +174,6 @@ func (c *Cluster) AddNode(role Role, settings map[string]string) (*Node, error) 
 	return n, n.Start()
 }
 
-// Product returns what the cluster runs.
-func (c *Cluster) Product() Product { return c.product }
-
 // Nodes returns every node, running or not, in order of id.
 func (c *Cluster) Nodes() []*Node {
 	c.mu.Lock()
@@ -247,7 +237,8 @@ func (c *Cluster) Logs() string {
 	return logs.String()
 }
 
-// Close kills the nodes and removes their files. It reports any node that had ended by itself.
+// Close kills the nodes and removes their files. It reports any node that had ended by itself, and
+// any request that panicked.
 func (c *Cluster) Close() error {
-	return errors.Join(c.each((*Node).close), os.RemoveAll(c.dir))
+	return errors.Join(c.each((*Node).close), c.each((*Node).panicked), os.RemoveAll(c.dir))
 }

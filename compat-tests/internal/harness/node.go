@@ -314,6 +314,17 @@ func (n *Node) logTail() string {
 	return fmt.Sprintf("--- the log of node %d ends:\n%s", n.id, tail)
 }
 
+// panicked reports the first request that panicked. The node only closes that connection, which a
+// client that reconnects would hide, and a test of a malformed request would take for a refusal.
+func (n *Node) panicked() error {
+	_, report, found := strings.Cut(n.Log(), "a request ran into a bug")
+	if !found {
+		return nil
+	}
+	report, _, _ = strings.Cut(report, "\n")
+	return fmt.Errorf("node %d panicked%s", n.id, strings.ReplaceAll(report, `\n`, "\n"))
+}
+
 func (n *Node) close() error {
 	err := n.Kill()
 	n.client.Release()
