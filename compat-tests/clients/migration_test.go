@@ -52,9 +52,9 @@ func TestGroupChangesProtocolUnderLoad(t *testing.T) {
 
 			writer.Finish()
 			ends := f.own.EndOffsets(topic)
-			f.await("every record is read", func(l ledger) bool { return maps.Equal(l.next, ends) })
+			final := f.await("every record is read", func(l ledger) bool { return maps.Equal(l.next, ends) })
 			t.Logf("%d records were each read once, and partitions changed hands %d times",
-				f.own.Written(topic), f.ledger().handovers)
+				f.own.Written(topic), final.handovers)
 		})
 	}
 }
@@ -146,15 +146,18 @@ func (f *fleet) awaitSettled(groupType string) {
 	})
 }
 
-func (f *fleet) await(what string, holds func(ledger) bool) {
+// await goes on through a violation, which may be only a report that is late. A real one stays in
+// the history, and fails the test when patience runs out.
+func (f *fleet) await(what string, holds func(ledger) bool) (l ledger) {
 	f.t.Helper()
-	drive.Eventually(f.t, func(context.Context) error {
+	drive.Eventually(f.t, func(context.Context) (err error) {
 		time.Sleep(200 * time.Millisecond) // reading the whole history takes a while
-		if l := f.ledger(); !holds(l) {
+		if l, err = f.ledger(); err == nil && !holds(l) {
 			return fmt.Errorf("gave up waiting until %s: %+v", what, l)
 		}
-		return nil
+		return err
 	})
+	return l
 }
 
 // A ledger is the outcome of the members' reports.
@@ -171,8 +174,8 @@ type event struct {
 	offset       int64
 }
 
-// ledger fails the test if a partition has had two owners, or a record was skipped or repeated.
-func (f *fleet) ledger() ledger {
+// ledger fails if a partition has had two owners, or a record was skipped or repeated.
+func (f *fleet) ledger() (ledger, error) {
 	f.t.Helper()
 	l := ledger{owners: map[int32]string{}, next: map[int32]int64{}}
 	for _, e := range f.events() {
@@ -186,10 +189,10 @@ func (f *fleet) ledger() ledger {
 		case e.kind == "read" && owner == e.member && e.offset == l.next[e.partition]:
 			l.next[e.partition]++
 		default:
-			f.t.Fatalf("%+v, while %q owned the partition at offset %d", e, owner, l.next[e.partition])
+			return l, fmt.Errorf("%+v, while %q owned the partition at offset %d", e, owner, l.next[e.partition])
 		}
 	}
-	return l
+	return l, nil
 }
 
 // events returns the reports in the order in which they were made. It leaves out the latest, since
