@@ -152,7 +152,9 @@ func TestListOffsetsRefusals(t *testing.T) {
 	all(kmsg.ListOffsets).each(t, func(c *client) {
 		topic := c.newTopic(1)
 		refused := func(what string, request *kmsg.ListOffsetsRequest, want *kerr.Error) {
-			for _, got := range only(c, call[*kmsg.ListOffsetsResponse](c, request).Topics).Partitions {
+			answers := only(c, call[*kmsg.ListOffsetsResponse](c, request).Topics).Partitions
+			c.check(len(answers) > 0, "%s: no partition is answered", what)
+			for _, got := range answers {
 				c.code(what, got.ErrorCode, want)
 				equal(c, what, []int64{got.Offset, got.Timestamp, int64(len(got.OldStyleOffsets))},
 					[]int64{-1, -1, 0})
