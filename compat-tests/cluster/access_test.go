@@ -22,15 +22,13 @@ func TestACLsHoldOnEveryBrokerAtOnceAndQuotasSpareReplication(t *testing.T) {
 		"super.users":           "User:ANONYMOUS",
 	}})
 	drive.Must(t, err)
-	t.Cleanup(func() { drive.Must(t, cluster.Close()) })
+	harness.CloseAfter(t, cluster)
 	var logins []string
 	for _, n := range cluster.Nodes()[:3] {
-		port, err := harness.ReservePort()
-		drive.Must(t, err)
-		t.Cleanup(port.Release)
-		logins = append(logins, port.Addr())
+		address := drive.FreeAddr(t)
+		logins = append(logins, address)
 		n.Configure(map[string]string{
-			"listeners":                      fmt.Sprintf("PLAINTEXT://%s,USERS://%s", n.Addr(), port.Addr()),
+			"listeners":                      fmt.Sprintf("PLAINTEXT://%s,USERS://%s", n.Addr(), address),
 			"listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,USERS:SASL_PLAINTEXT",
 			"sasl.enabled.mechanisms":        "PLAIN",
 			"listener.name.users.plain.sasl.jaas.config": "org.apache.kafka.common.security.plain.PlainLoginModule " +

@@ -7,8 +7,6 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"io"
-	"net/http"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -126,16 +124,13 @@ func (f *fixture) other(n *harness.Node) *harness.Node { return f.Node(n.ID()%3 
 // metric returns a series of a node's /metrics.
 func (f *fixture) metric(n *harness.Node, series string) int64 {
 	f.t.Helper()
-	resp, err := http.Get("http://" + n.MetricsAddr() + "/metrics")
+	page, err := drive.Scrape(drive.Context(f.t), n, "/metrics")
 	f.must(err)
-	defer resp.Body.Close()
-	page, err := io.ReadAll(resp.Body)
-	f.must(err)
-	match := regexp.MustCompile(`(?m)^` + regexp.QuoteMeta(series) + ` (\S+)$`).FindSubmatch(page)
+	match := regexp.MustCompile(`(?m)^` + regexp.QuoteMeta(series) + ` (\S+)$`).FindStringSubmatch(page)
 	if match == nil {
 		f.t.Fatalf("node %d does not export %s", n.ID(), series)
 	}
-	value, err := strconv.ParseFloat(string(match[1]), 64)
+	value, err := strconv.ParseFloat(match[1], 64)
 	f.must(err)
 	return int64(value)
 }

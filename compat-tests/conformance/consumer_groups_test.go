@@ -256,13 +256,9 @@ func TestConsumerGroupsAreListedAndDeletedLikeOthers(t *testing.T) {
 		c.code("DescribeGroups", c.describeGroup(m.group).ErrorCode, kerr.GroupIDNotFound)
 
 		for t, want := range map[topic]*kerr.Error{m.topic: kerr.GroupSubscribedToTopic, other: nil} {
-			deleted := call[*kmsg.OffsetDeleteResponse](c, &kmsg.OffsetDeleteRequest{
-				Group: m.group,
-				Topics: []kmsg.OffsetDeleteRequestTopic{
-					{Topic: t.name, Partitions: []kmsg.OffsetDeleteRequestTopicPartition{{Partition: 0}}},
-				},
-			})
-			c.code("OffsetDelete", only(c, only(c, deleted.Topics).Partitions).ErrorCode, want)
+			groupCode, partitionCode := c.deleteOffset(m.group, t, 0)
+			c.ok("OffsetDelete", groupCode)
+			c.code("OffsetDelete", partitionCode, want)
 		}
 		remove := func() int16 {
 			return only(c, call[*kmsg.DeleteGroupsResponse](c, &kmsg.DeleteGroupsRequest{Groups: []string{m.group}}).Groups).ErrorCode

@@ -8,6 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla-dev/ottla/compat-tests/internal/drive"
 	"github.com/ottla-dev/ottla/compat-tests/internal/harness"
 )
 
@@ -44,29 +45,17 @@ func TestWithAnAuthorizer(t *testing.T) {
 }
 
 func startGuardedNode(t *testing.T) *guardedNode {
-	must := func(err error) {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
-	reserve := func() string {
-		port, err := harness.ReservePort()
-		must(err)
-		t.Cleanup(port.Release)
-		return port.Addr()
-	}
 	cluster, err := harness.Prepare(harness.Options{Settings: nodeSettings(target.product)})
-	must(err)
+	drive.Must(t, err)
 	node := cluster.Node(nodeID)
 	t.Cleanup(func() {
 		if t.Failed() {
 			showErrors(node.Log())
 		}
-		must(cluster.Close())
+		drive.Must(t, cluster.Close())
 	})
 	g := &guardedNode{
-		admin: node.Addr(), adminController: node.ControllerAddr(), users: reserve(), usersController: reserve(),
+		admin: node.Addr(), adminController: node.ControllerAddr(), users: drive.FreeAddr(t), usersController: drive.FreeAddr(t),
 	}
 
 	var logins strings.Builder
@@ -89,11 +78,11 @@ func startGuardedNode(t *testing.T) *guardedNode {
 		"offsets.topic.num.partitions":                   "2",
 		"transaction.state.log.num.partitions":           "2",
 	})
-	must(cluster.StartAll())
+	drive.Must(t, cluster.StartAll())
 
 	for _, address := range []string{g.admin, g.adminController, g.users, g.usersController} {
 		target.advertised[address], err = askVersions(address)
-		must(err)
+		drive.Must(t, err)
 		t.Cleanup(func() { delete(target.advertised, address) }) // only the shared node must be covered
 	}
 	return g

@@ -318,8 +318,7 @@ func transactionRights() []rightsRow {
 			return s.initTransactions()
 		}, write).as("Transactional"),
 		needs(all(kmsg.Produce).since(3), func(s *scene) kmsg.Request {
-			const transactional = 1 << 4
-			b := batchOf("a").from(s.prepared(s.begin), 0).with(func(b *batch) { b.Attributes |= transactional })
+			b := batchOf("a").from(s.prepared(s.begin), 0).with(func(b *batch) { b.Attributes |= transactionalFlag })
 			request := produceRequest(s.topic, 0, b.encode())
 			request.TransactionID = &s.transaction
 			return request

@@ -41,7 +41,7 @@ func (n network) resolve(from, host, port string) string {
 		n.t.Fatalf("%s names %s, which is no service", from, host)
 	}
 	if n.addresses[host+":"+port] == "" {
-		n.addresses[host+":"+port] = freeAddress(n.t)
+		n.addresses[host+":"+port] = drive.FreeAddr(n.t)
 	}
 	return n.addresses[host+":"+port]
 }

@@ -74,14 +74,6 @@ func shell(dir string, variables []string, script string) *exec.Cmd {
 	return command(dir, variables, "bash", "-e", "-o", "pipefail", "-c", script)
 }
 
-func freeAddress(t *testing.T) string {
-	t.Helper()
-	port, err := harness.ReservePort()
-	drive.Must(t, err)
-	t.Cleanup(port.Release)
-	return port.Addr()
-}
-
 func awaitOutput(t *testing.T, p *drive.Program, text string) {
 	t.Helper()
 	drive.Eventually(t, func(context.Context) error {

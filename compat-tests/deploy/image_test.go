@@ -24,7 +24,7 @@ func newContainer(t *testing.T, binary string, variables ...string) *container {
 	root, err := filepath.EvalSymlinks(t.TempDir())
 	drive.Must(t, err)
 	drive.Run(t, command("", nil, inRepository(t, "config/deploy/image/install"), binary, root))
-	metrics := find(t, "Dockerfile", `^ENV (\w+=):9644$`) + freeAddress(t)
+	metrics := find(t, "Dockerfile", `^ENV (\w+=):9644$`) + drive.FreeAddr(t)
 	return &container{t, root, append([]string{metrics}, variables...)}
 }
 
@@ -70,7 +70,7 @@ func TestTheImageFindsTheDataAndSettingsOfEachOfKafkas(t *testing.T) {
 
 // The variables, the script and the awaited line are those of Testcontainers' KafkaContainer.
 func TestTheImageAnswersToTestcontainersAndToKafkasHealthChecks(t *testing.T) {
-	client, internal, controller := freeAddress(t), freeAddress(t), freeAddress(t)
+	client, internal, controller := drive.FreeAddr(t), drive.FreeAddr(t), drive.FreeAddr(t)
 	c := newContainer(t, ottlaBinary(t), strings.Fields(`CLUSTER_ID=4L6g3nShT-eMCtK--X86sw KAFKA_NODE_ID=1
 		KAFKA_LISTENERS=PLAINTEXT://`+client+`,BROKER://`+internal+`,CONTROLLER://`+controller+`
 		KAFKA_ADVERTISED_LISTENERS=PLAINTEXT://`+client+`,BROKER://`+internal+`
@@ -107,7 +107,7 @@ func TestTheImageAnswersToTestcontainersAndToKafkasHealthChecks(t *testing.T) {
 }
 
 func TestATopicToCreateWaitsForItsBrokers(t *testing.T) {
-	client, controller := freeAddress(t), freeAddress(t)
+	client, controller := drive.FreeAddr(t), drive.FreeAddr(t)
 	voters := "KAFKA_CONTROLLER_QUORUM_VOTERS=1@" + controller
 	first := newContainer(t, ottlaBinary(t), voters, "KAFKA_NODE_ID=1", "KAFKA_CREATE_TOPICS=now:1:1,later:1:2",
 		"KAFKA_LISTENERS=PLAINTEXT://"+client+",CONTROLLER://"+controller)
@@ -118,7 +118,7 @@ func TestATopicToCreateWaitsForItsBrokers(t *testing.T) {
 	first.start()
 	drive.Run(t, describe("now"))
 	wantFailure(t, describe("later"), "later")
-	newContainer(t, ottlaBinary(t), voters, "KAFKA_NODE_ID=2", "KAFKA_LISTENERS=PLAINTEXT://"+freeAddress(t)).start()
+	newContainer(t, ottlaBinary(t), voters, "KAFKA_NODE_ID=2", "KAFKA_LISTENERS=PLAINTEXT://"+drive.FreeAddr(t)).start()
 	drive.Eventually(t, func(context.Context) error { return describe("later").Run() })
 }
 
@@ -144,7 +144,7 @@ func wantOnlyAliceIn(t *testing.T, address, mechanism string, authority *credent
 
 func TestApachesVariablesProtectAListener(t *testing.T) {
 	t.Parallel()
-	address, secrets := freeAddress(t), t.TempDir()
+	address, secrets := drive.FreeAddr(t), t.TempDir()
 	authority := credentials.NewAuthority(t, "authority")
 	write(t, secrets+"/jaas.conf", "KafkaServer {\r\n  "+credentials.Package+"plain.PlainLoginModule required\r\n  user_alice=\"right\";\r\n};\r\n")
 	c := newContainer(t, ottlaBinary(t), "KAFKA_LISTENERS=SASL_SSL://"+address, "KAFKA_SASL_ENABLED_MECHANISMS=PLAIN",
@@ -158,7 +158,7 @@ func TestApachesVariablesProtectAListener(t *testing.T) {
 
 func TestBitnamisVariablesProtectAListener(t *testing.T) {
 	t.Parallel()
-	address, internal, controller, mounted := freeAddress(t), freeAddress(t), freeAddress(t), t.TempDir()
+	address, internal, controller, mounted := drive.FreeAddr(t), drive.FreeAddr(t), drive.FreeAddr(t), t.TempDir()
 	authority := credentials.NewAuthority(t, "authority")
 	own := authority.Issue(t, "node", time.Hour)
 	drive.Must(t, os.Mkdir(mounted+"/certs", 0o700))

@@ -87,7 +87,7 @@ func TestAnotherModuleUsesBrokertestAsItsPageSays(t *testing.T) {
 
 func TestTheSystemdUnitStartsANodeWithTheSampleSettings(t *testing.T) {
 	const unit, sample = "config/deploy/ottla.service", "config/deploy/server.properties"
-	dir, address := t.TempDir(), freeAddress(t)
+	dir, address := t.TempDir(), drive.FreeAddr(t)
 	state := "/var/lib/" + find(t, unit, `^StateDirectory=(.+)`) // which alone the service may write
 	moved := strings.NewReplacer("/usr/local/bin/ottla", ottlaBinary(t), "/etc/ottla", dir, state, dir+"/state", "localhost:9092", address)
 	write(t, filepath.Join(dir, "server.properties"), moved.Replace(read(t, inRepository(t, sample))))

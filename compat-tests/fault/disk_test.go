@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -102,14 +100,7 @@ func (a *archive) wantRecords(without ...int64) {
 func awaitMetric(t *testing.T, node *harness.Node, line string) {
 	t.Helper()
 	drive.Eventually(t, func(ctx context.Context) error {
-		request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+node.MetricsAddr()+"/metrics", nil)
-		drive.Must(t, err)
-		response, err := http.DefaultClient.Do(request)
-		if err != nil {
-			return err
-		}
-		defer response.Body.Close()
-		if page, err := io.ReadAll(response.Body); err != nil || !strings.Contains(string(page), "\n"+line+"\n") {
+		if page, err := drive.Scrape(ctx, node, "/metrics"); err != nil || !strings.Contains(page, "\n"+line+"\n") {
 			return errors.Join(fmt.Errorf("node %d does not report %q", node.ID(), line), err)
 		}
 		return nil

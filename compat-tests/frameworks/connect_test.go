@@ -114,10 +114,7 @@ type worker struct {
 }
 
 func newWorker(t *testing.T, cluster *harness.Cluster) *worker {
-	port, err := harness.ReservePort()
-	drive.Must(t, err)
-	t.Cleanup(port.Release)
-	url := "http://" + port.Addr()
+	url := "http://" + drive.FreeAddr(t)
 	return &worker{t: t, url: url, settings: writeSettings(t, `
 		bootstrap.servers=`+cluster.Bootstrap()+`
 		listeners=`+url+`

@@ -5,8 +5,6 @@ package monitoring
 import (
 	"context"
 	"fmt"
-	"io"
-	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -39,22 +37,16 @@ func write(t *testing.T, text string) string {
 // awaitPage waits until one of a node's pages is whole and has all the given lines.
 func awaitPage(t *testing.T, n *harness.Node, path string, lines ...string) (page string) {
 	t.Helper()
-	drive.Eventually(t, func(ctx context.Context) error {
-		request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+n.MetricsAddr()+path, nil)
-		drive.Must(t, err)
-		response, err := http.DefaultClient.Do(request)
-		if err != nil {
+	drive.Eventually(t, func(ctx context.Context) (err error) {
+		if page, err = drive.Scrape(ctx, n, path); err != nil {
 			return err
 		}
-		defer response.Body.Close()
-		body, err := io.ReadAll(response.Body)
-		page = string(body)
 		for _, line := range append(lines, "ottla_scrape_partial 0") {
 			if !strings.Contains(page, "\n"+line+"\n") {
 				return fmt.Errorf("%s of node %d lacks %s:\n%s", path, n.ID(), line, drive.Tail(page))
 			}
 		}
-		return err
+		return nil
 	})
 	return page
 }

@@ -6,8 +6,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"io"
-	"net/http"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -258,18 +256,13 @@ ssl.truststore.location=%s
 	drive.Must(s.t, drive.Franz(s.t, s.Cluster, s.as("carol")...).Ping(drive.Context(s.t)))
 }
 
-func (s *secured) scrape(n *harness.Node, path string) string {
-	response, err := http.Get("http://" + n.MetricsAddr() + path)
-	drive.Must(s.t, err)
-	page, err := io.ReadAll(response.Body)
-	drive.Must(s.t, errors.Join(err, response.Body.Close()))
-	return string(page)
-}
-
 // checkClusterMetrics has each node log in to the others to ask for their offsets.
 func (s *secured) checkClusterMetrics() {
-	s.awaitOnEveryNode(func(_ context.Context, n *harness.Node) error {
-		page := s.scrape(n, "/metrics/cluster")
+	s.awaitOnEveryNode(func(ctx context.Context, n *harness.Node) error {
+		page, err := drive.Scrape(ctx, n, "/metrics/cluster")
+		if err != nil {
+			return err
+		}
 		ends := regexp.MustCompile(`kafka_topic_partition_current_offset\{.*"orders"\} [1-9]`).FindAllString(page, -1)
 		if len(ends) != 6 || !strings.Contains(page, "\nottla_scrape_partial 0\n") {
 			return fmt.Errorf("node %d does not see the whole cluster:\n%.2000s", n.ID(), page)
@@ -289,7 +282,9 @@ func (s *secured) checkSecrecy() {
 		}
 	}
 	for _, n := range s.Nodes() {
-		shown.WriteString(s.scrape(n, "/metrics") + n.Log())
+		page, err := drive.Scrape(drive.Context(s.t), n, "/metrics")
+		drive.Must(s.t, err)
+		shown.WriteString(page + n.Log())
 	}
 	for line := range strings.Lines(shown.String()) {
 		if strings.Contains(line, "-secret") || strings.Contains(line, "PRIVATE KEY") {

@@ -21,11 +21,8 @@ func (i *Issuer) StartNode(t *testing.T, protocols map[string]string, settings .
 	listeners := "PLAINTEXT://" + node.Addr() + ",CONTROLLER://" + node.ControllerAddr()
 	protocolMap := "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT"
 	for _, name := range slices.Sorted(maps.Keys(protocols)) {
-		port, err := harness.ReservePort()
-		drive.Must(t, err)
-		t.Cleanup(port.Release)
-		addresses[name] = port.Addr()
-		listeners += "," + name + "://" + port.Addr()
+		addresses[name] = drive.FreeAddr(t)
+		listeners += "," + name + "://" + addresses[name]
 		protocolMap += "," + name + ":" + protocols[name]
 	}
 	node.Configure(map[string]string{"listeners": listeners, "listener.security.protocol.map": protocolMap})

@@ -44,6 +44,15 @@ func Must(t testing.TB, err error) {
 	}
 }
 
+// FreeAddr returns a loopback address that is reserved until the test ends.
+func FreeAddr(t testing.TB) string {
+	t.Helper()
+	port, err := harness.ReservePort()
+	Must(t, err)
+	t.Cleanup(port.Release)
+	return port.Addr()
+}
+
 // Pinned prepares a run of a tool that compat-tests/pinned/run installs.
 func Pinned(tool string, args ...string) *exec.Cmd {
 	root, err := harness.RepositoryRoot()

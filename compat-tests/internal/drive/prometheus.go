@@ -9,8 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
-
-	"github.com/ottla-dev/ottla/compat-tests/internal/harness"
 )
 
 // A Prometheus is a real server, which runs until the test ends.
@@ -21,14 +19,11 @@ type Prometheus struct {
 
 // StartPrometheus starts a server with the given prometheus.yml.
 func StartPrometheus(t testing.TB, settings string) *Prometheus {
-	port, err := harness.ReservePort()
-	Must(t, err)
-	t.Cleanup(port.Release)
-	dir := t.TempDir()
+	address, dir := FreeAddr(t), t.TempDir()
 	file := filepath.Join(dir, "prometheus.yml")
 	Must(t, os.WriteFile(file, []byte(settings), 0o644))
-	return &Prometheus{address: port.Addr(), server: Start(t, Pinned("prometheus", "--config.file="+file,
-		"--storage.tsdb.path="+filepath.Join(dir, "data"), "--web.listen-address="+port.Addr()))}
+	return &Prometheus{address: address, server: Start(t, Pinned("prometheus", "--config.file="+file,
+		"--storage.tsdb.path="+filepath.Join(dir, "data"), "--web.listen-address="+address))}
 }
 
 // Await waits until a query yields a sample. A comparison does so only if it is true.
