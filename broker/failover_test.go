@@ -2,7 +2,6 @@ package broker_test
 
 import (
 	"errors"
-	"slices"
 	"testing"
 	"time"
 
@@ -10,40 +9,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/broker/brokertest"
-	"github.com/ottla-dev/ottla/broker/internal/peer"
 	"github.com/ottla-dev/ottla/protocol/record"
 )
-
-func TestLibrdkafkaIsToldOfADeadBrokerForSomeSecondsMore(t *testing.T) {
-	t.Parallel()
-	cluster := brokertest.Start(t, brokertest.Nodes(3))
-	introduce := func(name, version string) *peer.Conn {
-		conn, req := dial(t, cluster.Node(1).Addr()), kmsg.NewPtrApiVersionsRequest()
-		req.Version, req.ClientSoftwareName, req.ClientSoftwareVersion = 3, name, version
-		must(conn.Request(within(t), req))
-		return conn
-	}
-	listed := func(conn *peer.Conn) bool {
-		resp := must(conn.Request(within(t), &kmsg.MetadataRequest{Version: 9})).(*kmsg.MetadataResponse)
-		return slices.ContainsFunc(resp.Brokers, func(b kmsg.MetadataResponseBroker) bool { return b.NodeID == 3 })
-	}
-	awaitUnlisted := func(conn *peer.Conn) {
-		for ctx := within(t); listed(conn); time.Sleep(20 * time.Millisecond) {
-			check(t, ctx.Err())
-		}
-	}
-
-	cluster.Node(3).Kill()
-	awaitUnlisted(introduce("apache-kafka-java", "4.4.0"))
-	for name, version := range map[string]string{
-		"librdkafka": "2.16.1", "confluent-kafka-go": "2.16.1", "karafka": "2.5.0-rdkafka-ruby-v0.22",
-	} {
-		if !listed(introduce(name, version)) {
-			t.Errorf("%s lost the broker at once", name)
-		}
-	}
-	awaitUnlisted(introduce("librdkafka", "2.16.1"))
-}
 
 func TestBatchesBehindARefusedOneAreToldToRetryToo(t *testing.T) {
 	t.Parallel()

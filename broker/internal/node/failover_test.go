@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"maps"
 	"net/netip"
+	"slices"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -146,4 +147,46 @@ func TestAFrozenLeaderIsReplacedInAboutASecond(t *testing.T) {
 			}
 		})
 	}
+}
+
+// lists reports whether node 1 names a broker to a client that introduces itself with that software.
+func (c *trio) lists(id int32, name, version string) bool {
+	c.t.Helper()
+	ctx := c.t.Context()
+	conn, err := c.client.Dial(ctx, fmt.Sprint(trioAddress(1), ":9092"))
+	if err != nil {
+		c.t.Fatal(err)
+	}
+	defer conn.Close()
+	introduction := kmsg.NewPtrApiVersionsRequest()
+	introduction.Version, introduction.ClientSoftwareName, introduction.ClientSoftwareVersion = 3, name, version
+	if _, err := conn.Request(ctx, introduction); err != nil {
+		c.t.Fatal(err)
+	}
+	resp, err := conn.Request(ctx, &kmsg.MetadataRequest{Version: 9})
+	if err != nil {
+		c.t.Fatal(err)
+	}
+	brokers := resp.(*kmsg.MetadataResponse).Brokers
+	return slices.ContainsFunc(brokers, func(b kmsg.MetadataResponseBroker) bool { return b.NodeID == id })
+}
+
+func TestLibrdkafkaIsToldOfADeadBrokerForSomeSecondsMore(t *testing.T) {
+	inTrio(t, func(c *trio) {
+		c.processes[3].Kill()
+		if time.Sleep(time.Second); c.lists(3, "apache-kafka-java", "4.4.0") {
+			c.t.Error("another client is still told of the broker")
+		}
+		time.Sleep(7 * time.Second)
+		for name, version := range map[string]string{
+			"librdkafka": "2.16.1", "confluent-kafka-go": "2.16.1", "karafka": "2.5.0-rdkafka-ruby-v0.22",
+		} {
+			if !c.lists(3, name, version) {
+				c.t.Errorf("%s lost the broker within 8 s", name)
+			}
+		}
+		if time.Sleep(2 * time.Second); c.lists(3, "librdkafka", "2.16.1") {
+			c.t.Error("librdkafka is still told of the broker after 10 s")
+		}
+	})
 }

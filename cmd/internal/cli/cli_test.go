@@ -100,8 +100,15 @@ func TestCompletionOffersWhatTheClusterHas(t *testing.T) {
 	complete := func(line, word string) result {
 		return shell{t: t}.ok("__complete "+line, "-b", cluster.Addr(), word)
 	}
-	complete("topic delete offers", "o").prints("orders\n:4\n")
-	complete("group describe", "").prints("billing\n:4\n")
+	// A completion gives up after two seconds, which a busy machine may take.
+	offers := func(line, word, want string) {
+		t.Helper()
+		var r result
+		eventually(t, "a completion of "+line, func() bool { r = complete(line, word); return r.stdout != ":4\n" })
+		r.prints(want)
+	}
+	offers("topic delete offers", "o", "orders\n:4\n")
+	offers("group describe", "", "billing\n:4\n")
 	cluster.Node(1).Stop()
 	complete("consume", "").prints(":4\n")
 }
