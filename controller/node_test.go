@@ -177,7 +177,9 @@ func TestISRChangesAreAnsweredOneByOne(t *testing.T) {
 			})
 		}
 		results, err := h.ChangeISR(c.t.Context(), changes)
-		c.must(err)
+		if err != nil || len(results) != len(changes) {
+			c.t.Fatalf("%d changes gave %v, %v", len(changes), results, err)
+		}
 		for i, result := range results {
 			var want error
 			if topic.Partition(int32(i)).Leader != h.id {

@@ -54,7 +54,11 @@ func TestDeleteGroupsAnswersEachInOrder(t *testing.T) {
 		f.commitOne(9, "d", 1)
 		req := &kmsg.DeleteGroupsRequest{Groups: []string{"d", elsewhere, here, "f"}}
 		want := []*kerr.Error{nil, kerr.NotCoordinator, kerr.NonEmptyGroup, kerr.GroupIDNotFound}
-		for i, got := range f.DeleteGroups(f.Context(), req).Groups {
+		answers := f.DeleteGroups(f.Context(), req).Groups
+		if len(answers) != len(want) {
+			f.Fatalf("the answers are %+v", answers)
+		}
+		for i, got := range answers {
 			f.wantCode(got.Group, got.ErrorCode, want[i])
 		}
 		if got := f.fetchOne(9, "d"); got.Offset != -1 {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -58,8 +59,10 @@ func TestConsumeReadsEveryPartitionOfEveryTopicOnce(t *testing.T) {
 	if len(read) != 6000 || len(seen) != 6000 {
 		t.Errorf("read %d records, of which %d differ", len(read), len(seen))
 	}
-	if others := strings.Trim(sh.ok("consume a -p 2,5 --format %p").stdout, "25"); others != "" {
-		t.Errorf("also read partitions %s", others)
+	partitions := []byte(sh.ok("consume a -p 2,5 --format %p").stdout)
+	slices.Sort(partitions)
+	if got := string(slices.Compact(partitions)); got != "25" {
+		t.Errorf("read the partitions %q, want 2 and 5", got)
 	}
 }
 

@@ -41,7 +41,11 @@ func TestDrainEmptiesABrokerAndBalanceFillsItAgain(t *testing.T) {
 	sh.ok("cluster drain 4 --undo").shows("Cancelled the drain of broker 4.")
 	sh.ok("cluster drain 4 --undo").shows("There is no drain")
 	sh.ok("cluster balance --dry-run").shows("replicas waiting", "4 up 0 -> 6 0 -> 2", "Automatic balancing is off.")
-	for _, b := range sh.ok("cluster balance -o json").report().Brokers {
+	brokers := sh.ok("cluster balance -o json").report().Brokers
+	if len(brokers) != 4 {
+		t.Errorf("the report has the brokers %+v", brokers)
+	}
+	for _, b := range brokers {
 		if b.Replicas != 6 || b.Leaders != 2 {
 			t.Errorf("after balancing: %+v", b)
 		}

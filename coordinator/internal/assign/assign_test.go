@@ -178,10 +178,12 @@ func TestUniformGivesANewcomerSomeOfEveryTopic(t *testing.T) {
 		g.join(1, 1)
 		g.assign(Uniform)
 	}
+	var counts []int
 	for _, indexes := range g.members[1].Current.ByTopic() {
-		if len(indexes) != 4 {
-			t.Fatalf("the newcomer got %v", g.members[1].Current)
-		}
+		counts = append(counts, len(indexes))
+	}
+	if !slices.Equal(counts, []int{4, 4, 4}) {
+		t.Fatalf("the newcomer got %v", g.members[1].Current)
 	}
 }
 
