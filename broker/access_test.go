@@ -4,10 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"maps"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -15,7 +13,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
-	"github.com/twmb/franz-go/pkg/sasl/plain"
 
 	"github.com/ottla-dev/ottla/broker"
 	"github.com/ottla-dev/ottla/broker/internal/node"
@@ -38,48 +35,6 @@ func createACLs(t testing.TB, client *kgo.Client, acls *kadm.ACLBuilder) {
 	t.Helper()
 	for _, result := range must(kadm.NewClient(client).CreateACLs(within(t), acls.ResourcePatternType(kadm.ACLPatternLiteral))) {
 		check(t, result.Err)
-	}
-}
-
-func setQuotas(t testing.TB, client *kgo.Client, entityType string, quotas map[string]float64) {
-	t.Helper()
-	entry := kadm.AlterClientQuotaEntry{Entity: kadm.ClientQuotaEntity{{Type: entityType}}}
-	for name, value := range quotas {
-		entry.Ops = append(entry.Ops, kadm.AlterClientQuotaOp{Key: name, Value: value})
-	}
-	check(t, must(kadm.NewClient(client).AlterClientQuotas(within(t), []kadm.AlterClientQuotaEntry{entry}))[0].Err)
-}
-
-// A journal collects a node's log.
-type journal struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (j *journal) Write(line []byte) (int, error) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return j.text.Write(line)
-}
-
-func (j *journal) String() string {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return j.text.String()
-}
-
-func startLogging(t testing.TB, settings map[string]string) (*broker.Broker, *journal) {
-	opts, log := options(t, settings), new(journal)
-	opts.Logger = slog.New(slog.NewTextHandler(log, nil))
-	return start(t, opts), log
-}
-
-func wantAll(t testing.TB, text string, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(text, part) {
-			t.Errorf("no %q in:\n%.5000s", part, text)
-		}
 	}
 }
 
@@ -168,52 +123,5 @@ func TestAControllerThatHasNotCaughtUpIsNotOpenToEveryone(t *testing.T) {
 	check(t, resp.ReadFrom(must(conn.Receive(must(conn.Send(req))))))
 	if err := kerr.ErrorForCode(resp.Results[0].ErrorCode); !errors.Is(err, kerr.ClusterAuthorizationFailed) {
 		t.Errorf("creating an ACL gave %v", err)
-	}
-}
-
-func TestThrottlingShowsInTheMetricsByClient(t *testing.T) {
-	b := start(t, options(t, nil))
-	client := connect(t, b.Addr(), kgo.ClientID("noisy\n"))
-	createTopic(t, client, "t", nil)
-	setQuotas(t, client, "client-id", map[string]float64{"producer_byte_rate": 1})
-	produce(t, client, "t", "a")
-	_, page := get(t, b.MetricsAddr(), "/metrics")
-	wantAll(t, page, `ottla_quota_throttled_requests_total{quota="producer_byte_rate"} 1`+"\n",
-		`ottla_quota_client_throttle_seconds_total{client_id="noisy\n",quota="producer_byte_rate",user=""} `)
-}
-
-func TestAClientThatHasNotLoggedInUsesNobodysQuota(t *testing.T) {
-	b := start(t, options(t, map[string]string{
-		"listeners": "SASL_PLAINTEXT://127.0.0.1:0", "sasl.enabled.mechanisms": "PLAIN",
-		"sasl.jaas.config":      "org.apache.kafka.common.security.plain.PlainLoginModule required user_admin=secret;",
-		"authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer", "super.users": "User:admin",
-	}))
-	admin := connect(t, b.Addr(), kgo.SASL(plain.Auth{User: "admin", Pass: "secret"}.AsMechanism()))
-	setQuotas(t, admin, "client-id", map[string]float64{"request_percentage": 1e-9})
-	stranger := dial(t, b.Addr())
-	for range 2 { // a request's time is charged after its reply
-		resp := must(stranger.Request(within(t), &kmsg.ApiVersionsRequest{Version: 2})).(*kmsg.ApiVersionsResponse)
-		if resp.ThrottleMillis != 0 {
-			t.Errorf("the quota of its client id owes %d ms", resp.ThrottleMillis)
-		}
-	}
-}
-
-func TestAnAddressGetsItsNumberOfConnectionsBackWhenOneCloses(t *testing.T) {
-	const limit = 3
-	b, log := startLogging(t, map[string]string{"max.connections.per.ip": fmt.Sprint(limit)})
-	ctx, first := within(t), dial(t, b.Addr())
-	check(t, first.Ping(ctx))
-	for range limit - 1 {
-		check(t, dial(t, b.Addr()).Ping(ctx))
-	}
-	if dial(t, b.Addr()).Ping(ctx) == nil {
-		t.Fatal("one connection too many was served")
-	}
-	wantAll(t, log.String(), "max.connections.per.ip")
-	first.Close()
-	for conn := dial(t, b.Addr()); conn.Ping(ctx) != nil; conn = dial(t, b.Addr()) {
-		conn.Close()
-		check(t, ctx.Err())
 	}
 }

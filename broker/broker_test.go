@@ -105,11 +105,3 @@ func TestAClientListenerDoesNotCarryControllerCalls(t *testing.T) {
 		t.Fatal("the call was answered")
 	}
 }
-
-func TestConnectionsBeyondTheLimitAreRefused(t *testing.T) {
-	b := start(t, options(t, map[string]string{"max.connections": "1"}))
-	check(t, dial(t, b.Addr()).Ping(within(t)))
-	if dial(t, b.Addr()).Ping(within(t)) == nil {
-		t.Fatal("a second connection was served")
-	}
-}

@@ -9,6 +9,8 @@ import (
 	"net"
 	"net/http"
 	"strconv"
+	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -61,6 +63,39 @@ func start(t testing.TB, opts broker.Options) *broker.Broker {
 	check(t, err)
 	t.Cleanup(func() { check(t, b.Close()) })
 	return b
+}
+
+// A journal collects a node's log.
+type journal struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (j *journal) Write(line []byte) (int, error) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.text.Write(line)
+}
+
+func (j *journal) String() string {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.text.String()
+}
+
+func startLogging(t testing.TB, settings map[string]string) (*broker.Broker, *journal) {
+	opts, log := options(t, settings), new(journal)
+	opts.Logger = slog.New(slog.NewTextHandler(log, nil))
+	return start(t, opts), log
+}
+
+func wantAll(t testing.TB, text string, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if !strings.Contains(text, part) {
+			t.Errorf("no %q in:\n%.5000s", part, text)
+		}
+	}
 }
 
 func connect(t testing.TB, address string, opts ...kgo.Opt) *kgo.Client {

@@ -123,10 +123,7 @@ func TestBrokenFilesNameTheLineButNotItsContent(t *testing.T) {
 		{"f.json", "{\n'a': 'hunter2'}", "f.json:2: this is not valid JSON"},
 	} {
 		_, err := parseFile(c.name, []byte(c.content))
-		wantError(t, clip(c.content), err, c.want)
-		if err != nil && strings.Contains(err.Error(), "hunter2") {
-			t.Errorf("the secret is in %q", err)
-		}
+		wantDiscreetError(t, clip(c.content), err, c.want)
 	}
 }
 

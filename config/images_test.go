@@ -26,9 +26,7 @@ func mustLoad(t *testing.T) *Config {
 func wantLoadError(t *testing.T, input, want string) {
 	t.Helper()
 	_, _, err := Load(Sources{})
-	if wantError(t, input, err, want); err != nil && strings.Contains(err.Error(), "hunter2") {
-		t.Errorf("the secret is in %q", err)
-	}
+	wantDiscreetError(t, input, err, want)
 }
 
 // wantUsers compares the users of each of a listener's mechanisms, as NAME=password pairs.

@@ -108,10 +108,7 @@ func TestErrorsSayWhereTheValueCameFrom(t *testing.T) {
 	} {
 		setEnvironment(t, c.environment)
 		_, _, err := Load(c.from)
-		wantError(t, c.environment, err, c.want)
-		if err != nil && strings.Contains(err.Error(), "hunter2") {
-			t.Errorf("the secret is in %q", err)
-		}
+		wantDiscreetError(t, c.environment, err, c.want)
 	}
 }
 

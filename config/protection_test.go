@@ -102,9 +102,7 @@ func TestSecuritySettingsThatCannotBeHonouredStopTheStart(t *testing.T) {
 		{"security.inter.broker.protocol", "SSL", "which is SASL_PLAINTEXT"},
 	} {
 		_, _, err := secured(map[string]string{c[0]: c[1]})
-		if wantError(t, c[0]+"="+c[1], err, c[2]); err != nil && strings.Contains(err.Error(), "hunter2") {
-			t.Errorf("the secret is in %q", err)
-		}
+		wantDiscreetError(t, c[0]+"="+c[1], err, c[2])
 	}
 }
 

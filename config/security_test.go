@@ -12,10 +12,7 @@ func TestSecuritySettingsStopTheStartWithoutShowingTheirValue(t *testing.T) {
 		delegation.token.secret.key
 		create.topic.policy.class.name client.passwords`) {
 		_, _, err := New(map[string]string{name: "hunter2"})
-		wantError(t, name, err, strings.ToLower(name)+" is a security setting")
-		if err != nil && strings.Contains(err.Error(), "hunter2") {
-			t.Errorf("the secret is in %q", err)
-		}
+		wantDiscreetError(t, name, err, strings.ToLower(name)+" is a security setting")
 	}
 }
 

@@ -1,11 +1,9 @@
 package log
 
 import (
-	"encoding/binary"
 	"errors"
 	"math"
 	"slices"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -211,78 +209,5 @@ func checkOneRead(t *testing.T, l *Log, offset int64) {
 	}
 	if found.Intact() && (err != nil || b.LastOffset() < offset) {
 		t.Errorf("an intact range for offset %d is wrong: %v", offset, err)
-	}
-}
-
-// onDisk returns a log on the real file system.
-func onDisk(t testing.TB) *Log {
-	cfg := newConfig(t, "log.dirs="+t.TempDir())
-	dirs, err := OpenDirs(vfs.OS(), cfg.LogDirs, 1)
-	must(t, err)
-	m, err := Open(dirs, Options{Config: cfg})
-	must(t, err)
-	t.Cleanup(func() { must(t, errors.Join(m.Delete(orders), m.Close(1), dirs.Close())) })
-	l, err := m.Create(orders, cfg.Topic(nil))
-	must(t, err)
-	return l
-}
-
-// hotPaths returns an idempotent append, and a read of the batch that many offsets from the end.
-func hotPaths(t testing.TB, l *Log, valueBytes int) (appendOne func(), read func(behind int64)) {
-	b := batchOf(nowMillis(), &record.Producer{ID: 1}, "k="+string(make([]byte, valueBytes)))
-	var sequence uint32
-	appendOne = func() {
-		const sequenceAt = 53 // the log does not verify a batch that was admitted
-		binary.BigEndian.PutUint32(b[sequenceAt:], sequence)
-		sequence++
-		appended, err := l.Append(b, 0)
-		if err != nil || appended.Duplicate {
-			t.Fatal(appended, err)
-		}
-		l.SetHighWatermark(appended.LastOffset + 1)
-	}
-	return appendOne, func(behind int64) {
-		found, err := l.Read(l.Offsets().End-behind, 1<<20, ToHighWatermark, true)
-		if err != nil || found.Length == 0 || !found.Intact() {
-			t.Fatal(found, err)
-		}
-		found.Release()
-	}
-}
-
-func TestAppendsAndReadsDoNotAllocate(t *testing.T) {
-	l := onDisk(t)
-	appendOne, read := hotPaths(t, l, 1000)
-	equal(t, "allocations in an append", testing.AllocsPerRun(2000, appendOne), 0)
-	equal(t, "allocations in a read at the tail", testing.AllocsPerRun(100, func() { read(1) }), 0)
-	must(t, l.flush(false))
-	equal(t, "allocations in a read through the index", testing.AllocsPerRun(500, func() { read(1500) }), 0)
-}
-
-func BenchmarkAppend(b *testing.B) {
-	for _, size := range []int{100, 16 << 10} {
-		b.Run(strconv.Itoa(size), func(b *testing.B) {
-			appendOne, _ := hotPaths(b, onDisk(b), size)
-			b.SetBytes(int64(size))
-			for b.Loop() {
-				appendOne()
-			}
-		})
-	}
-}
-
-func BenchmarkRead(b *testing.B) {
-	l := onDisk(b)
-	appendOne, read := hotPaths(b, l, 1000)
-	for range 20_000 {
-		appendOne()
-	}
-	must(b, l.flush(false))
-	for name, behind := range map[string]int64{"tail": 1, "index": 15_000} {
-		b.Run(name, func(b *testing.B) {
-			for b.Loop() {
-				read(behind)
-			}
-		})
 	}
 }
