@@ -125,3 +125,18 @@ func TestAControllerThatHasNotCaughtUpIsNotOpenToEveryone(t *testing.T) {
 		t.Errorf("creating an ACL gave %v", err)
 	}
 }
+
+func TestARefusedLoginIsNotCutOffTogetherWithItsReply(t *testing.T) {
+	b := start(t, options(t, map[string]string{
+		"listeners": "SASL_PLAINTEXT://127.0.0.1:0", "sasl.enabled.mechanisms": "PLAIN",
+		"sasl.jaas.config": "org.apache.kafka.common.security.plain.PlainLoginModule required user_admin=secret;",
+	}))
+	conn, began := dial(t, b.Addr()), time.Now()
+	resp := must(conn.Request(within(t), &kmsg.SASLHandshakeRequest{Version: 1, Mechanism: "GSSAPI"}))
+	if code := resp.(*kmsg.SASLHandshakeResponse).ErrorCode; code != kerr.UnsupportedSaslMechanism.Code {
+		t.Fatalf("the handshake got error %d", code)
+	}
+	if err := conn.Ping(within(t)); err == nil || time.Since(began) < 250*time.Millisecond {
+		t.Errorf("after %v the next request got %v", time.Since(began), err)
+	}
+}

@@ -19,8 +19,9 @@ func TestBatchesBehindARefusedOneAreToldToRetryToo(t *testing.T) {
 	cluster.CreateTopic("orders", 1)
 	leader := cluster.Leader("orders", 0)
 	conn, follower := dial(t, leader.Addr()), cluster.Node(leader.ID()%3+1)
+	producer := int64(7)
 	send := func(sequence int32) error {
-		builder := record.Builder{Producer: &record.Producer{ID: 7, BaseSequence: sequence}}
+		builder := record.Builder{Producer: &record.Producer{ID: producer, BaseSequence: sequence}}
 		builder.Add(time.Now().UnixMilli(), nil, nil)
 		req := produceRequest("orders", 1)
 		req.Topics[0].Partitions[0].Records = builder.Build()
@@ -37,8 +38,11 @@ func TestBatchesBehindARefusedOneAreToldToRetryToo(t *testing.T) {
 	}
 	refuse := func(sequence int32) {
 		follower.Stop()
-		for ctx := within(t); !errors.Is(send(0), kerr.NotEnoughReplicas); {
-			check(t, ctx.Err())
+		for ctx := within(t); ; check(t, ctx.Err()) {
+			resp := must(conn.Request(ctx, produceRequest("orders", 1))).(*kmsg.ProduceResponse)
+			if resp.Topics[0].Partitions[0].ErrorCode == kerr.NotEnoughReplicas.Code {
+				break
+			}
 		}
 		expect(kerr.NotEnoughReplicas, sequence)
 		follower.Restart()
@@ -53,4 +57,9 @@ func TestBatchesBehindARefusedOneAreToldToRetryToo(t *testing.T) {
 	refuse(3)
 	expect(kerr.NotEnoughReplicas, 4, 5, 6, 7)
 	expect(kerr.OutOfOrderSequenceNumber, 8)
+
+	producer++ // one that the partition does not know could start at any sequence
+	refuse(0)
+	expect(kerr.NotEnoughReplicas, 1)
+	expect(nil, 0, 1)
 }

@@ -36,7 +36,7 @@ func (c *connection) leaderOf(image *metadata.Image, state *metadata.Partition) 
 	return c.addressOf(image.Broker(state.Leader))
 }
 
-// isLive reports whether clients are told of a broker. One that is shutting down still serves.
+// isLive reports whether a broker serves clients. One that is shutting down still does.
 func isLive(broker *metadata.Broker) bool { return broker != nil && !broker.Fenced }
 
 // offlineReplicas lists the replicas that this client could not be served by.

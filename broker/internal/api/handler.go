@@ -96,7 +96,7 @@ func (h *Handler) image() *metadata.Image {
 
 // Open starts serving a connection to the named listener.
 func (h *Handler) Open(listener string, client server.Client) (server.Session, error) {
-	c := &connection{Handler: h, listener: listener, socket: client}
+	c := &connection{Handler: h, listener: listener, socket: client, setbacks: setbacks{}}
 	c.host = auth.HostOf(client.Address)
 	c.setPrincipal(auth.Anonymous)
 	return c, c.authenticate()

@@ -128,7 +128,7 @@ func (p *producing) appendAll(req *protocol.Produce) {
 			} else if !allowed {
 				p.refuse(result, kerr.TopicAuthorizationFailed)
 			} else if err := p.append(topic, req.Partitions[next].Records, result); err != nil {
-				p.refuse(result, p.setbacks.explain(topic, result.Partition, err))
+				p.turnAway(topic, req.Partitions[next].Records, result, err)
 			}
 			next++
 		}
@@ -165,11 +165,13 @@ func (p *producing) append(topic *metadata.Topic, records []byte, result *kmsg.P
 
 func (p *producing) store(a admitted) error {
 	topic, partition, batch, result := a.topic, a.partition, a.batch, a.result
+	at, _ := placeOf(topic, result.Partition, batch)
+	a.guard.Behind = p.setbacks.holdBack(at)
 	written, err := p.burst.Append(partition, batch, a.guard, p.acks == -1, p.received)
 	if err != nil {
 		return err
 	}
-	p.setbacks.overcome(topic, result.Partition)
+	delete(p.setbacks, at.stream)
 	if !written.Duplicate {
 		partition.Traffic().CountIn(batch)
 	}
@@ -210,6 +212,19 @@ func (p *producing) admit(records []byte, settings *replica.Settings) (record.Ba
 		return record.Convert(records, rules)
 	}
 	return record.Admit(records, rules)
+}
+
+// turnAway refuses a batch that was not appended.
+func (p *producing) turnAway(topic *metadata.Topic, records []byte, result *kmsg.ProduceResponseTopicPartition, err error) {
+	switch at, sequenced := placeOf(topic, result.Partition, records); {
+	case !sequenced || p.header.Version < 3:
+		p.refuse(result, err)
+	case errors.Is(err, log.ErrSequence):
+		p.refuse(result, p.setbacks.excuse(at, err))
+	default:
+		p.refuse(result, err)
+		p.setbacks.note(at, result.ErrorCode)
+	}
 }
 
 func (p *producing) refuse(result *kmsg.ProduceResponseTopicPartition, err error) {

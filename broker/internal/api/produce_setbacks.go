@@ -1,13 +1,13 @@
 package api
 
 import (
-	"errors"
 	"fmt"
+	"math"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/ottla-dev/ottla/controller/metadata"
-	"github.com/ottla-dev/ottla/log"
+	"github.com/ottla-dev/ottla/protocol/record"
 )
 
 const (
@@ -16,57 +16,76 @@ const (
 	maxSetbacks   = 1024
 )
 
-// setbacks are the partitions whose last batch from a connection was refused for a passing reason.
-// If that has passed when the batches behind it arrive, they are out of sequence, and are told the
-// same reason. OUT_OF_ORDER_SEQUENCE_NUMBER would have librdkafka raise its epoch, and store again
-// all that it has written and not yet had acknowledged.
-type setbacks map[setbackKey]setback
+// setbacks are the batches of one connection that were refused for a passing reason. If that has
+// passed when the batches behind them arrive, those are out of sequence, and are told the same
+// reason. OUT_OF_ORDER_SEQUENCE_NUMBER would have librdkafka raise its epoch, and store again all
+// that it has written and not yet had acknowledged.
+type setbacks map[stream]setback
 
-type setbackKey struct {
+// A stream is the batches that share a sequence.
+type stream struct {
 	topic     [16]byte
+	producer  int64
 	partition int32
+	epoch     int16
 }
 
 type setback struct {
-	reason *kerr.Error
-	left   int
+	sequence int32
+	code     int16
+	left     int8 // how many gaps it may still excuse
 }
 
-// explain notes a refusal, and returns the error to tell the client. The topic may be nil.
-func (s *setbacks) explain(topic *metadata.Topic, partition int32, err error) error {
-	if topic == nil {
+// A place is where a batch stands in its stream.
+type place struct {
+	stream
+	sequence int32
+}
+
+// placeOf reports false unless the records, which may be invalid, are an idempotent producer's.
+func placeOf(topic *metadata.Topic, partition int32, records []byte) (place, bool) {
+	b := record.Batch(records)
+	if topic == nil || len(b) < record.HeaderSize || b.ProducerID() < 0 {
+		return place{}, false
+	}
+	return place{stream{topic.ID, b.ProducerID(), partition, b.ProducerEpoch()}, b.BaseSequence()}, true
+}
+
+// holdBack reports whether an earlier batch has to be sent again first.
+func (s setbacks) holdBack(at place) bool {
+	first, found := s[at.stream]
+	distance := (at.sequence - first.sequence) & math.MaxInt32
+	return found && distance > 0 && distance < math.MaxInt32/2
+}
+
+// note remembers a refusal, if its reason can pass.
+func (s setbacks) note(at place, code int16) {
+	if code != kerr.NotEnoughReplicas.Code && code != kerr.NotLeaderForPartition.Code && code != kerr.KafkaStorageError.Code {
+		return
+	}
+	first, found := s[at.stream]
+	if !s.holdBack(at) {
+		first.sequence = at.sequence
+	}
+	if !found && len(s) == maxSetbacks {
+		for other := range s { // most are stale by now, such as those of leaders that moved
+			delete(s, other)
+			break
+		}
+	}
+	s[at.stream] = setback{first.sequence, code, batchesBehind}
+}
+
+// excuse returns the error to give a batch that is out of sequence.
+func (s setbacks) excuse(at place, err error) error {
+	if !s.holdBack(at) {
 		return err
 	}
-	key := setbackKey{topic.ID, partition}
-	last, found := (*s)[key]
-	switch reason := passingReason(err); {
-	case reason != nil && (found || len(*s) < maxSetbacks):
-		if *s == nil {
-			*s = setbacks{}
-		}
-		(*s)[key] = setback{reason, batchesBehind}
-	case last.left > 0 && errors.Is(err, log.ErrSequence):
-		(*s)[key] = setback{last.reason, last.left - 1}
-		return fmt.Errorf("%w: the batch before this one was refused, and must be sent again first", last.reason)
+	first := s[at.stream]
+	if first.left--; first.left > 0 {
+		s[at.stream] = first
+	} else {
+		delete(s, at.stream)
 	}
-	return err
-}
-
-// overcome notes that a batch was stored.
-func (s setbacks) overcome(topic *metadata.Topic, partition int32) {
-	if len(s) > 0 {
-		delete(s, setbackKey{topic.ID, partition})
-	}
-}
-
-func passingReason(err error) *kerr.Error {
-	switch {
-	case errors.Is(err, kerr.NotEnoughReplicas):
-		return kerr.NotEnoughReplicas
-	case errors.Is(err, kerr.NotLeaderForPartition), errors.Is(err, log.ErrClosed):
-		return kerr.NotLeaderForPartition
-	case errors.Is(err, kerr.KafkaStorageError), errors.Is(err, log.ErrOffline), errors.Is(err, log.ErrExhausted):
-		return kerr.KafkaStorageError
-	}
-	return nil
+	return fmt.Errorf("%w: an earlier batch was refused, and must be sent again first", kerr.ErrorForCode(first.code))
 }

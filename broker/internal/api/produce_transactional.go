@@ -74,7 +74,7 @@ func (p *producing) confirm(transactionalID string) {
 		}
 		if err != nil {
 			held[i].partition.Traffic().FailedProduces.Add(1)
-			p.refuse(held[i].result, err)
+			p.turnAway(held[i].topic, held[i].batch, held[i].result, err)
 		}
 	}
 }

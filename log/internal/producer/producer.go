@@ -125,7 +125,7 @@ func (s *State) Check(b record.Batch, guard Guard, logIsNew bool) (original Stor
 	if b.IsTransactional() && !p.isOpen(epoch) && (!guard.Needed() || guard.claim != s.claims[id]) {
 		return Stored{}, false, fmt.Errorf("%w: producer %d has no ongoing transaction", ErrTransactionState, id)
 	}
-	if due := s.due(p, b, logIsNew); sequenced && b.BaseSequence() != due {
+	if due := s.due(p, b, logIsNew || guard.Behind); sequenced && b.BaseSequence() != due {
 		return Stored{}, false, fmt.Errorf("%w: producer %d sent %d where %d was due",
 			ErrSequence, id, b.BaseSequence(), due)
 	}
@@ -136,7 +136,7 @@ func (s *State) Check(b record.Batch, guard Guard, logIsNew bool) (original Stor
 }
 
 // due is the sequence that the batch must have.
-func (s *State) due(p *producer, b record.Batch, logIsNew bool) int32 {
+func (s *State) due(p *producer, b record.Batch, mustBeFirst bool) int32 {
 	if p != nil {
 		if p.epoch != b.ProducerEpoch() {
 			return 0
@@ -146,7 +146,7 @@ func (s *State) due(p *producer, b record.Batch, logIsNew bool) int32 {
 	// An unknown producer's state may have expired, so any sequence will do, unless something
 	// shows that an earlier batch is still to be retried.
 	switch claim := s.claims[b.ProducerID()]; {
-	case logIsNew, claim != nil && claim.BumpsEpoch:
+	case mustBeFirst, claim != nil && claim.BumpsEpoch:
 		return 0
 	case claim != nil && claim.Sequence >= 0:
 		return min(claim.Sequence, b.BaseSequence())

@@ -59,6 +59,9 @@ type Guard struct {
 	// CoordinatorEpoch is that of the producer's last marker. An earlier coordinator may take the
 	// transaction that this ended for open, and must not be asked.
 	CoordinatorEpoch int32
+	// Behind is for the caller to set, with or without a transaction, if an earlier batch of the
+	// producer was refused and is still to be retried.
+	Behind bool
 }
 
 // Needed is false if the transaction is open already, so that nobody need be asked.
