@@ -108,6 +108,7 @@ func (w *world) play() history.Verdict {
 	healed := time.Now()
 	w.await("service", func() string { return work.unservedSince(healed) })
 	stopClients()
+	w.await("silence", w.unsilent)
 	w.await("settling", w.unsettled) // first, since only a mended partition is evened out
 	work.balance()
 	w.await("settling", w.unsettled)
@@ -167,6 +168,14 @@ func (w *world) unready() string {
 		if m.serving() == nil {
 			return fmt.Sprintf("node %d is not ready", m.id)
 		}
+	}
+	return ""
+}
+
+// unsilent objects while a node could still act on a request whose client has gone.
+func (w *world) unsilent() string {
+	if w.network.Connected(ip(clientsID)) {
+		return "a client's connection is still open"
 	}
 	return ""
 }

@@ -93,6 +93,13 @@ func (n *Network) Reset(ip netip.Addr) {
 	})
 }
 
+// Connected reports whether any process has yet to close a connection with a machine.
+func (n *Network) Connected(ip netip.Addr) bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return slices.ContainsFunc(n.conns, func(c *conn) bool { return c.remote.Addr() == ip })
+}
+
 // change makes a change that any waiter may care about.
 func (n *Network) change(apply func()) {
 	n.mu.Lock()
