@@ -33,6 +33,7 @@ type Manager struct {
 	roots     []*logDir
 
 	previousEpoch int64
+	unread        *logDir // one that had failed by the end of the start, if any
 
 	queue          jobQueue
 	nextCheckpoint atomic.Int64 // no log is due for one before this time

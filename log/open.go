@@ -131,20 +131,25 @@ func (m *Manager) load(dirs *Dirs) error {
 func (m *Manager) accountFor(expected map[ID]bool) {
 	failed := slices.IndexFunc(m.roots, func(root *logDir) bool { return root.err() != nil })
 	if failed >= 0 {
-		m.previousEpoch = unclean
+		m.previousEpoch, m.unread = unclean, m.roots[failed]
 	}
 	for _, id := range slices.SortedFunc(maps.Keys(expected), compareIDs) {
-		switch {
-		case m.Get(id) != nil:
-		case failed >= 0 && m.logs[id.name()] == nil:
-			// It may be in the directory that cannot be read, and must not start again elsewhere.
-			l := m.newLog(id, m.roots[failed])
-			l.established, l.err = true, l.root.err()
-			m.logs[id.name()] = l
-		default:
+		if m.Expect(id); m.Get(id) == nil {
 			m.logger.Error("partition has vanished from the disk", "topic", id.Topic, "partition", id.Partition)
 			m.previousEpoch = unclean
 		}
+	}
+}
+
+// Expect says that a log existed before the start. If it was not found and a directory could not be
+// read, it may be there, and must not start again elsewhere: an offline log takes its place.
+func (m *Manager) Expect(id ID) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.unread != nil && m.logs[id.name()] == nil {
+		l := m.newLog(id, m.unread)
+		l.established, l.err = true, l.root.err()
+		m.logs[id.name()] = l
 	}
 }
 

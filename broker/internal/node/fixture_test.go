@@ -22,7 +22,9 @@ import (
 type lone struct {
 	*node.Node
 	t       *testing.T
+	config  *config.Config
 	disk    *vfs.Mem
+	store   controller.Store
 	network node.Network
 	errors  *strings.Builder // what it has logged as such, to be read once it has stopped
 }
@@ -30,20 +32,28 @@ type lone struct {
 func startLone(t *testing.T, more map[string]string) lone {
 	t.Helper()
 	n := lone{t: t, disk: vfs.NewMem(1), network: memnet.New(1).Start(netip.MustParseAddr("192.0.2.1"))}
-	n.errors = new(strings.Builder)
-	logger := slog.New(slog.NewTextHandler(n.errors, &slog.HandlerOptions{Level: slog.LevelError}))
+	n.errors, n.store = new(strings.Builder), controller.NewMemStore()
 	settings := map[string]string{
 		"listeners": "PLAINTEXT://192.0.2.1:9092", "log.dirs": "/data", "ottla.metrics.listen": "off",
 	}
 	maps.Copy(settings, more)
-	cfg, _, err := config.New(settings)
+	var err error
+	n.config, _, err = config.New(settings)
 	n.check(err)
-	n.Node, err = node.Start(t.Context(), node.Options{
-		Config: cfg, Logger: logger, FS: n.disk.Mount(), Network: n.network,
-		OpenStore: func(string) (controller.Store, error) { return controller.NewMemStore(), nil },
+	return n.start()
+}
+
+// start returns a new process on the same disk.
+func (n lone) start() lone {
+	n.t.Helper()
+	logger := slog.New(slog.NewTextHandler(n.errors, &slog.HandlerOptions{Level: slog.LevelError}))
+	var err error
+	n.Node, err = node.Start(n.t.Context(), node.Options{
+		Config: n.config, Logger: logger, FS: n.disk.Mount(), Network: n.network,
+		OpenStore: func(string) (controller.Store, error) { return n.store, nil },
 	})
 	n.check(err)
-	t.Cleanup(n.Abort)
+	n.t.Cleanup(n.Abort)
 	return n
 }
 

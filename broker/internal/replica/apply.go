@@ -38,12 +38,16 @@ func (m *Manager) Apply(image *metadata.Image, prepare func(metadata.Delta, []*P
 	}
 	m.leaderThrottles.setRates(cfg.LeaderThrottledRate, cfg.Balancing.Rate)
 	m.followerThrottles.setRates(cfg.FollowerThrottledRate, cfg.Balancing.Rate)
-	if last.image.Index() == 0 {
+	first := last.image.Index() == 0
+	if first {
 		m.deleteStrays(image)
 	}
 
 	// Removals come first: a topic that was created again needs the directory's name.
 	assignments, removed := m.sort(delta, cfg)
+	if first {
+		m.expectTrusted(assignments)
+	}
 	replaced := m.renewMended(assignments, removed)
 	assignments = m.withPostponed(assignments, image, cfg)
 	m.announced.Store(image)
@@ -199,6 +203,16 @@ func (m *Manager) deleteStrays(image *metadata.Image) {
 			m.logger.Info("deleting a log that no longer belongs to this broker",
 				"topic", id.Topic, "partition", id.Partition)
 			m.deleteLog(id)
+		}
+	}
+}
+
+// expectTrusted names the logs that an election counts on, since the logs' own catalog lacks those
+// that were never synced. An empty one in their place could have a shorter log elected.
+func (m *Manager) expectTrusted(assignments []assignment) {
+	for _, a := range assignments {
+		if slices.Contains(slices.Concat(a.state.ISR, a.state.ELR, a.state.LastKnownELR), m.self) {
+			m.logs.Expect(a.id)
 		}
 	}
 }

@@ -1,0 +1,46 @@
+package node_test
+
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/ottla-dev/ottla/broker/internal/replica"
+	"github.com/ottla-dev/ottla/controller"
+	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/protocol/record"
+)
+
+func TestALogThatWasNeverSyncedIsNotReplacedWhileItsDirectoryIsOutOfReach(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := startLone(t, map[string]string{"log.dirs": "/data,/second", "num.partitions": "2"})
+		n.createTopic("t")
+		topic := n.Image().Topic("t")
+		for p := range n.Replicas().All() { // one in each directory
+			var builder record.Builder
+			builder.Add(time.Now().UnixMilli(), nil, nil)
+			_, err := p.Append(builder.Build(), replica.AnyEpoch, true, time.Now())
+			n.check(err)
+		}
+		restart := func(faults vfs.Faults) (records int64, unreadable int) {
+			n.disk.Kill()
+			n.Abort()
+			n.disk.Degrade(faults)
+			n = n.start()
+			for partition := range topic.PartitionCount() {
+				_, end, state := n.Replicas().LogEnd(topic.ID, partition)
+				if records += end; state == controller.LogUnreadable {
+					unreadable++
+				}
+			}
+			return records, unreadable
+		}
+
+		if records, unreadable := restart(vfs.Faults{Under: "/second", ErrorRate: 1}); records != 1 || unreadable != 1 {
+			t.Errorf("without the directory there are %d records and %d unreadable logs", records, unreadable)
+		}
+		if records, unreadable := restart(vfs.Faults{}); records != 2 || unreadable != 0 {
+			t.Errorf("with it back there are %d records and %d unreadable logs", records, unreadable)
+		}
+	})
+}
