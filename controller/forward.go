@@ -40,6 +40,7 @@ func (n *Node) handleCalls() {
 	handle[heartbeatCall](n)
 	handle[changeISRCall](n)
 	handle[resignCall](n)
+	handle[reinstateCall](n)
 	handle[producerIDsCall](n)
 	handle[adminCall](n)
 	handle[leaveCall](n)

@@ -99,6 +99,26 @@ func (n *Node) Resign(ctx context.Context, partitions []PartitionID, damaged boo
 	return err
 }
 
+type reinstateCall struct {
+	From       Member
+	Partitions []PartitionID
+}
+
+func (reinstateCall) kind() wire.Kind { return wire.KindReinstate }
+
+func (c reinstateCall) serve(ctx context.Context, a *active) (uint64, error) {
+	return a.decide(ctx, func(v state.View) (state.Decision, error) { return v.Reinstate(c.From, c.Partitions) })
+}
+
+// Reinstate makes replicas that resigned as damaged candidates again, where there is no leader.
+func (n *Node) Reinstate(ctx context.Context, partitions []PartitionID) error {
+	self, err := n.member(ctx)
+	if err == nil {
+		_, err = forward(ctx, n, callPatience, reinstateCall{self, partitions})
+	}
+	return err
+}
+
 type producerIDsCall struct{ From Member }
 
 type producerIDs struct {

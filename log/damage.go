@@ -95,7 +95,7 @@ func (l *Log) Unreadable() bool {
 	if corrupt, ok := errors.AsType[*CorruptError](err); ok {
 		return corrupt.Unreadable()
 	}
-	return err != nil && !l.Mendable()
+	return isExhaustion(err) || err != nil && !l.Mendable()
 }
 
 // Mend repairs a damaged log. It writes the source's batches over the damaged ones if they are the
@@ -106,7 +106,8 @@ func (l *Log) Unreadable() bool {
 func (m *Manager) Mend(l *Log, source Source) error {
 	l.recordDamage()
 	var err error
-	if IsDamage(l.Err()) {
+	damaged := IsDamage(l.Err())
+	if damaged {
 		err = l.patch(source)
 	} else {
 		err = l.roomToCompact() // recovery alone completes the change, but not on a disk still full
@@ -115,7 +116,7 @@ func (m *Manager) Mend(l *Log, source Source) error {
 		if l, err = m.reopen(l); err != nil {
 			return err
 		}
-		if err = l.Err(); IsDamage(err) {
+		if err = l.Err(); damaged && IsDamage(err) {
 			_ = m.putAside(l, err) // or else the successor is mended in its turn
 		}
 		return nil

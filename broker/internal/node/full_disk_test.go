@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -11,6 +12,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla-dev/ottla/broker/internal/replica"
+	"github.com/ottla-dev/ottla/log"
+	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/protocol/record"
 )
 
 func TestOnANearlyFullDiskOnlyProducersWait(t *testing.T) {
@@ -51,5 +57,35 @@ func TestOnANearlyFullDiskOnlyProducersWait(t *testing.T) {
 		}}
 		_, err := deletion.RequestWith(ctx, consumer)
 		n.check(errors.Join(err, <-waiting))
+	})
+}
+
+func TestASoleReplicaThatRanOutOfSpaceInMidChangeLeadsAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := startLone(t, nil)
+		n.createTopic("t")
+		partition := func() *replica.Partition { return n.Replicas().Find(n.Image().Topic("t").ID, 0) }
+		for range 2 {
+			var builder record.Builder
+			builder.Add(time.Now().UnixMilli(), nil, nil)
+			_, err := partition().Append(builder.Build(), replica.AnyEpoch, true, time.Now())
+			n.check(err)
+		}
+		n.disk.Inject(func(op vfs.Op, _ string) error {
+			if op == vfs.OpTruncate {
+				return syscall.ENOSPC
+			}
+			return nil
+		})
+		if err := partition().Log().Truncate(1); !errors.Is(err, log.ErrOffline) || !partition().Log().Unreadable() {
+			t.Fatalf("the truncation gave %v, and an election would not wait for the log", err)
+		}
+
+		n.disk.Inject(nil)
+		time.Sleep(time.Minute)
+		n.check(partition().Writable(replica.AnyEpoch, true))
+		if status := partition().Status(); status.End == 0 || status.State.LeaderEpoch == 0 {
+			t.Errorf("it came back as %+v", status)
+		}
 	})
 }

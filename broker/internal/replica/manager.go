@@ -27,6 +27,7 @@ import (
 type Controller interface {
 	ChangeISR(ctx context.Context, changes []controller.ISRChange) ([]error, error)
 	Resign(ctx context.Context, partitions []controller.PartitionID, damaged bool) error
+	Reinstate(ctx context.Context, partitions []controller.PartitionID) error
 	LastContact() time.Time
 }
 

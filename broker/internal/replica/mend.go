@@ -76,7 +76,7 @@ func (g *mending) takeDone() (done []*Partition) {
 // Mended counts the replicas that were offline and have been brought back.
 func (m *Manager) Mended() int64 { return m.mending.count.Load() }
 
-// mendAll brings back, one at a time, the offline replicas that another replica has taken over from.
+// mendAll brings back the offline replicas, one at a time.
 func (m *Manager) mendAll() {
 	ticker := time.NewTicker(RetryDelay)
 	defer ticker.Stop()
@@ -106,15 +106,28 @@ func (m *Manager) needsNoOldCopy(topicID [16]byte, partition int32) bool {
 		(state == nil || !slices.Contains(state.Replicas, m.self) || slices.Contains(state.ISR, m.self))
 }
 
-// mendable is true for damage, and for a log that ran out of space at a moment when it could not
-// wait. After any other error the disk itself is in doubt, and the operator has to look.
+// mendable is true for damage once another replica leads, and for a log that ran out of space at a
+// moment when it could not wait. After any other error the disk itself is in doubt, and the operator
+// has to look.
 func (p *Partition) mendable() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if !p.offline || p.removed || !slices.Contains(p.state.Offline, p.manager.self) {
 		return false
 	}
-	return p.state.Leader != metadata.NoLeader && (p.awaitsRoom || p.log != nil && p.log.Mendable())
+	return p.awaitsRoom ||
+		p.log != nil && p.log.Mendable() && (p.state.Leader != metadata.NoLeader || !log.IsDamage(p.log.Err()))
+}
+
+// stranded is true for a mended replica that has no leader to catch up with.
+func (p *Partition) stranded() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.strandedLocked()
+}
+
+func (p *Partition) strandedLocked() bool {
+	return !p.offline && !p.removed && p.state.Leader == metadata.NoLeader && slices.Contains(p.state.Offline, p.manager.self)
 }
 
 func (m *Manager) mend(p *Partition, state mend) {
@@ -158,7 +171,7 @@ func (m *Manager) renewMended(assignments []assignment, removed []*Partition) (r
 			m.postponed[p.id] = true
 		}
 		m.mending.count.Add(1)
-		m.logger.Info("a replica is back, and catches up with its leader", "topic", p.id.Topic, "partition", p.id.Partition)
+		m.logger.Info("a replica is back", "topic", p.id.Topic, "partition", p.id.Partition)
 		replaced = append(replaced, p)
 	}
 	return replaced

@@ -62,7 +62,7 @@ func (m *Manager) checkIsolation(now time.Time, lease time.Duration) {
 // enlistLocked follows a change of role. Time alone does nothing to a sound follower, or to a leader
 // without followers, so scans pass them by.
 func (p *Partition) enlistLocked() {
-	if p.offline && !p.removed || p.leading != nil && len(p.state.Replicas) > 1 {
+	if p.offline && !p.removed || p.strandedLocked() || p.leading != nil && len(p.state.Replicas) > 1 {
 		p.manager.scanned.Store(p, p)
 	} else {
 		p.manager.scanned.Delete(p)
@@ -73,7 +73,7 @@ func (p *Partition) enlistLocked() {
 func (m *Manager) scan(replicas iter.Seq[*Partition], now time.Time, judgeLag bool) {
 	since := now.Add(-m.Config().ReplicaLagTimeMax)
 	excused := func(id int32) bool { return !judgeLag || m.contacts.keptWaiting(id, since, now) }
-	var failed, stuck []controller.PartitionID
+	var failed, stuck, stranded []controller.PartitionID
 	for p := range replicas {
 		if lagging := p.check(now, excused); lagging != nil {
 			m.logger.Warn("removing followers from the ISR: they have lagged for replica.lag.time.max.ms",
@@ -83,18 +83,25 @@ func (m *Manager) scan(replicas iter.Seq[*Partition], now time.Time, judgeLag bo
 			failed = append(failed, p.partitionID())
 		} else if ok {
 			stuck = append(stuck, p.partitionID())
+		} else if p.stranded() {
+			stranded = append(stranded, p.partitionID())
 		}
 	}
-	m.resign(failed, true)
-	m.resign(stuck, false)
+	m.report(failed, func(ctx context.Context, some []controller.PartitionID) error {
+		return m.controller.Resign(ctx, some, true)
+	})
+	m.report(stuck, func(ctx context.Context, some []controller.PartitionID) error {
+		return m.controller.Resign(ctx, some, false)
+	})
+	m.report(stranded, m.controller.Reinstate)
 }
 
-// resign gives up many replicas in one call, since a disk takes thousands with it. The cause outlasts
+// report names many replicas in one call, since a disk takes thousands with it. The cause outlasts
 // a call that fails, so the next scan tries again.
-func (m *Manager) resign(partitions []controller.PartitionID, damaged bool) {
+func (m *Manager) report(partitions []controller.PartitionID, call func(context.Context, []controller.PartitionID) error) {
 	for some := range slices.Chunk(partitions, maxProposals) {
 		ctx, cancel := context.WithTimeout(m.ctx, stallAfter)
-		err := m.controller.Resign(ctx, some, damaged)
+		err := call(ctx, some)
 		cancel()
 		if errors.Is(err, context.DeadlineExceeded) {
 			return

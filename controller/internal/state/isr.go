@@ -97,7 +97,7 @@ type PartitionID struct {
 }
 
 // Resign takes the sender's replicas out of the ISR and the leadership. A damaged one also
-// leaves the ELR, and cannot be elected until it rejoins the ISR or its broker restarts.
+// leaves the ELR, and cannot be elected until it rejoins the ISR, is reinstated or its broker restarts.
 // An undamaged leader may go only if it has a successor; it is an error if then none goes.
 func (v View) Resign(m Member, partitions []PartitionID, damaged bool) (Decision, error) {
 	if err := v.CheckBroker(m); err != nil {
@@ -121,6 +121,7 @@ func (v View) Resign(m Member, partitions []PartitionID, damaged bool) (Decision
 			// Without a new epoch the leader could add it again for a fetch from before the damage,
 			// and a recovery would go by what it said of its log then.
 			r.newLeaderEpoch = r.Leader != metadata.NoLeader || !slices.Contains(r.Offline, m.ID)
+			r.newEpoch = true // the sender waits for new metadata
 			r.distrust(m.ID)
 			r.Offline = with(r.Offline, m.ID)
 		} else if !r.withdraw(m.ID) {
@@ -131,6 +132,29 @@ func (v View) Resign(m Member, partitions []PartitionID, damaged bool) (Decision
 	}
 	if len(records) == 0 {
 		return Decision{}, refusal
+	}
+	d.add(records...)
+	return d.Decision, nil
+}
+
+// Reinstate is for replicas that resigned, work again, and have no leader to take them back. It does
+// for them what a restart of their broker would.
+func (v View) Reinstate(m Member, partitions []PartitionID) (Decision, error) {
+	if err := v.CheckBroker(m); err != nil {
+		return Decision{}, err
+	}
+	d, seen := v.draft(), map[PartitionID]bool{}
+	var records []metadata.Record
+	for _, id := range partitions {
+		t := v.Image.TopicByID(id.TopicID)
+		p := t.Partition(id.Partition)
+		if p == nil || p.Leader != metadata.NoLeader || !slices.Contains(p.Offline, m.ID) || seen[id] {
+			continue
+		}
+		seen[id] = true
+		r := d.revise(t, id.Partition)
+		r.Offline, r.newLeaderEpoch = without(r.Offline, m.ID), true // so that a recovery asks again
+		records = d.conclude(records, r, fmt.Sprintf("the log of broker %d works again", m.ID))
 	}
 	d.add(records...)
 	return d.Decision, nil

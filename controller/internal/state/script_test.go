@@ -141,7 +141,9 @@ func (s *script) run(command string, a args, input string) {
 	case "change-isr":
 		s.changeISR(a)
 	case "resign":
-		s.resign(a)
+		s.report(s.Resign(s.sender(a, a.number("from", -1)), s.partitionIDs(a), a.has("damaged")))
+	case "reinstate":
+		s.report(s.Reinstate(s.sender(a, a.number("from", -1)), s.partitionIDs(a)))
 	case "recover":
 		s.recover(a)
 	case "restore-preferred":
@@ -241,15 +243,14 @@ func (s *script) changeISR(a args) {
 	}
 }
 
-func (s *script) resign(a args) {
-	var partitions []PartitionID
+func (s *script) partitionIDs(a args) (partitions []PartitionID) {
 	for _, word := range a.words {
 		if strings.Contains(word, "-") {
 			topic, index := splitPartition(word)
 			partitions = append(partitions, PartitionID{s.Image.Topic(topic).ID, index})
 		}
 	}
-	s.report(s.Resign(s.sender(a, a.number("from", -1)), partitions, a.has("damaged")))
+	return partitions
 }
 
 // recover answers every recovery with arguments of the form broker=(last epoch,end), or by naming

@@ -39,6 +39,7 @@ const (
 	KindAdmin
 	KindLeave
 	KindBalance
+	KindReinstate
 )
 
 // An Error is a refusal by the node that was called. It matches Kafka's error of the same code.

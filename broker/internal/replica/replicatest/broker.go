@@ -219,6 +219,9 @@ func (b *Broker) Resign(_ context.Context, partitions []controller.PartitionID, 
 	return nil
 }
 
+// Reinstate implements [replica.Controller].
+func (*Broker) Reinstate(context.Context, []controller.PartitionID) error { return nil }
+
 // LastContact implements [replica.Controller].
 func (b *Broker) LastContact() time.Time {
 	b.mu.Lock()
