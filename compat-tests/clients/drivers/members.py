@@ -39,9 +39,12 @@ class Member(threading.Thread):
             record = self.consumer.poll(0.1)
             if record is None:
                 continue
-            if record.error():
-                raise confluent_kafka.KafkaException(record.error())
-            self.report("read", record.partition(), record.offset())
+            error = record.error()
+            if error is None:
+                self.report("read", record.partition(), record.offset())
+            elif error.code() != confluent_kafka.KafkaError.REBALANCE_IN_PROGRESS:
+                # That one answers a join that waited while the group was converted.
+                raise confluent_kafka.KafkaException(error)
         self.consumer.close()
         self.report("closed")
 
