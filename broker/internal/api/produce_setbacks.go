@@ -3,6 +3,7 @@ package api
 import (
 	"fmt"
 	"math"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -14,6 +15,8 @@ const (
 	// batchesBehind is how many more an idempotent producer may have in flight behind one batch.
 	batchesBehind = 4
 	maxSetbacks   = 1024
+	// setbackLife ends one whose batch was sent again elsewhere, long before its producer can expire.
+	setbackLife = 30 * time.Second
 )
 
 // setbacks are the batches of one connection that were refused for a passing reason. If that has
@@ -34,6 +37,7 @@ type setback struct {
 	sequence int32
 	code     int16
 	left     int8 // how many gaps it may still excuse
+	since    time.Time
 }
 
 // A place is where a batch stands in its stream.
@@ -55,7 +59,7 @@ func placeOf(topic *metadata.Topic, partition int32, records []byte) (place, boo
 func (s setbacks) holdBack(at place) bool {
 	first, found := s[at.stream]
 	distance := (at.sequence - first.sequence) & math.MaxInt32
-	return found && distance > 0 && distance < math.MaxInt32/2
+	return found && distance > 0 && distance < math.MaxInt32/2 && time.Since(first.since) < setbackLife
 }
 
 // note remembers a refusal, if its reason can pass.
@@ -73,7 +77,7 @@ func (s setbacks) note(at place, code int16) {
 			break
 		}
 	}
-	s[at.stream] = setback{first.sequence, code, batchesBehind}
+	s[at.stream] = setback{first.sequence, code, batchesBehind, time.Now()}
 }
 
 // excuse returns the error to give a batch that is out of sequence.

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"math"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -43,4 +45,14 @@ func TestSetbacksAreBoundedAndTheNewestIsKept(t *testing.T) {
 			t.Fatalf("after partition %d there are %d, and its own is %+v", partition, len(s), s[at])
 		}
 	}
+}
+
+func TestASetbackExpires(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := setbacks{}
+		s.note(place{}, kerr.NotLeaderForPartition.Code)
+		if time.Sleep(setbackLife); s.holdBack(place{sequence: 1}) {
+			t.Error("it still holds batches back")
+		}
+	})
 }
