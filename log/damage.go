@@ -263,6 +263,16 @@ func (m *Manager) putAside(l *Log, why error) error {
 	})
 }
 
+// KeepsDamaged reports whether a log of the partition has been put aside, and not yet discarded.
+func (m *Manager) KeepsDamaged(topicID [16]byte, partition int32) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.ContainsFunc(m.damaged, func(path string) bool {
+		id, _ := parseMarkedName(filepath.Base(path), damagedSuffix)
+		return id.TopicID == topicID && id.Partition == partition
+	})
+}
+
 // DiscardDamaged deletes the logs that Mend put aside, if replaced says that their partitions no
 // longer need them.
 func (m *Manager) DiscardDamaged(replaced func(topicID [16]byte, partition int32) bool) {

@@ -148,6 +148,9 @@ func (m *Manager) open(a *assignment) *Partition {
 	}
 	if err != nil {
 		p.awaitsRoom = p.log == nil && errors.Is(err, log.ErrExhausted)
+		if !log.IsDamage(err) {
+			p.mendFrom = time.Now().Add(mendRetry)
+		}
 		p.fail(err)
 	}
 	return p

@@ -196,7 +196,7 @@ func (m *Manager) LogFailed(failed *log.Log) {
 func (m *Manager) LogEnd(topicID [16]byte, partition int32) (lastEpoch int32, end int64, state controller.LogState) {
 	p := m.Find(topicID, partition)
 	switch {
-	case p != nil && p.log != nil && p.log.Unreadable():
+	case p != nil && p.log != nil && p.log.Unreadable(), m.awaitsReinstatement(topicID, partition):
 		return 0, 0, controller.LogUnreadable
 	case p == nil || p.Status().Offline:
 		return 0, 0, controller.LogLost

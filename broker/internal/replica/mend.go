@@ -112,22 +112,29 @@ func (m *Manager) needsNoOldCopy(topicID [16]byte, partition int32) bool {
 func (p *Partition) mendable() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if !p.offline || p.removed || !slices.Contains(p.state.Offline, p.manager.self) {
+	if !p.offline || !p.resignedLocked() || time.Now().Before(p.mendFrom) {
 		return false
 	}
 	return p.awaitsRoom ||
 		p.log != nil && p.log.Mendable() && (p.state.Leader != metadata.NoLeader || !log.IsDamage(p.log.Err()))
 }
 
-// stranded is true for a mended replica that has no leader to catch up with.
-func (p *Partition) stranded() bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.strandedLocked()
+// resignedLocked is true from the controller's note of a failure until the replica is a candidate again.
+func (p *Partition) resignedLocked() bool {
+	return !p.removed && slices.Contains(p.state.Offline, p.manager.self)
 }
 
-func (p *Partition) strandedLocked() bool {
-	return !p.offline && !p.removed && p.state.Leader == metadata.NoLeader && slices.Contains(p.state.Offline, p.manager.self)
+// awaitsReinstatement is true for a mended replica that has no leader to catch up with, also while it
+// is being renewed. It is false for one that was being copied afresh: electing that would discard
+// the damaged log, which holds more.
+func (m *Manager) awaitsReinstatement(topicID [16]byte, partition int32) bool {
+	topic := m.Image().TopicByID(topicID)
+	state := topic.Partition(partition)
+	if state == nil || state.Leader != metadata.NoLeader || !slices.Contains(state.Offline, m.self) {
+		return false
+	}
+	l := m.logs.Get(log.ID{Topic: topic.Name, TopicID: topicID, Partition: partition})
+	return l != nil && l.Err() == nil && !m.logs.KeepsDamaged(topicID, partition)
 }
 
 func (m *Manager) mend(p *Partition, state mend) {

@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/ottla-dev/ottla/broker/internal/replica"
+	"github.com/ottla-dev/ottla/controller"
 	"github.com/ottla-dev/ottla/controller/metadata"
 	"github.com/ottla-dev/ottla/log"
 	"github.com/ottla-dev/ottla/log/vfs"
@@ -151,4 +152,23 @@ func TestAReplicaThatRanOutOfSpaceInATruncationComesBack(t *testing.T) {
 		f.settle()
 		f.wantToFollowFrom(2) // and the leader tells it again where to cut
 	})
+}
+
+func TestWithNoLeaderOnlyAReplicaThatIsWholeAgainIsWaitedFor(t *testing.T) {
+	for _, patched := range []bool{true, false} {
+		with(t, nil, func(f *fixture) {
+			if sound := f.damageFirstBatch(); patched {
+				f.Offer(sound, nil)
+			}
+			f.p.Log().Suspect(0)
+			f.resignTo(2)
+			f.settle()
+			f.resignTo(metadata.NoLeader)
+			f.settle()
+			_, _, state := f.LogEnd(f.p.ID().TopicID, 0)
+			if asked := f.AskedToReinstate.Load(); asked != patched || (state == controller.LogUnreadable) != patched {
+				t.Errorf("patched: %t; it asked to be reinstated: %t, and reports log state %d", patched, asked, state)
+			}
+		})
+	}
 }

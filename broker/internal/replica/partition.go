@@ -24,8 +24,9 @@ const AnyEpoch int32 = -1
 type Partition struct {
 	manager    *Manager
 	id         log.ID
-	log        *log.Log // set once; nil if it could not be created
-	awaitsRoom bool     // it is nil for lack of space or descriptors
+	log        *log.Log  // set once; nil if it could not be created
+	awaitsRoom bool      // it is nil for lack of space or descriptors
+	mendFrom   time.Time // paces the mending of a log that fails again as it is opened
 	traffic    *Traffic
 	settings   atomic.Pointer[Settings]
 

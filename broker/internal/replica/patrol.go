@@ -62,7 +62,7 @@ func (m *Manager) checkIsolation(now time.Time, lease time.Duration) {
 // enlistLocked follows a change of role. Time alone does nothing to a sound follower, or to a leader
 // without followers, so scans pass them by.
 func (p *Partition) enlistLocked() {
-	if p.offline && !p.removed || p.strandedLocked() || p.leading != nil && len(p.state.Replicas) > 1 {
+	if p.offline && !p.removed || p.resignedLocked() || p.leading != nil && len(p.state.Replicas) > 1 {
 		p.manager.scanned.Store(p, p)
 	} else {
 		p.manager.scanned.Delete(p)
@@ -83,7 +83,7 @@ func (m *Manager) scan(replicas iter.Seq[*Partition], now time.Time, judgeLag bo
 			failed = append(failed, p.partitionID())
 		} else if ok {
 			stuck = append(stuck, p.partitionID())
-		} else if p.stranded() {
+		} else if !damaged && m.awaitsReinstatement(p.id.TopicID, p.id.Partition) {
 			stranded = append(stranded, p.partitionID())
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -32,6 +33,8 @@ type Broker struct {
 	Disk *vfs.Mem
 	Logs *log.Manager
 	t    *testing.T
+
+	AskedToReinstate atomic.Bool
 
 	mu           sync.Mutex
 	answer       error
@@ -220,7 +223,10 @@ func (b *Broker) Resign(_ context.Context, partitions []controller.PartitionID, 
 }
 
 // Reinstate implements [replica.Controller].
-func (*Broker) Reinstate(context.Context, []controller.PartitionID) error { return nil }
+func (b *Broker) Reinstate(context.Context, []controller.PartitionID) error {
+	b.AskedToReinstate.Store(true)
+	return nil
+}
 
 // LastContact implements [replica.Controller].
 func (b *Broker) LastContact() time.Time {
