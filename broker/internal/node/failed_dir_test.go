@@ -3,12 +3,9 @@ package node_test
 import (
 	"testing"
 	"testing/synctest"
-	"time"
 
-	"github.com/ottla-dev/ottla/broker/internal/replica"
 	"github.com/ottla-dev/ottla/controller"
 	"github.com/ottla-dev/ottla/log/vfs"
-	"github.com/ottla-dev/ottla/protocol/record"
 )
 
 func TestALogThatWasNeverSyncedIsNotReplacedWhileItsDirectoryIsOutOfReach(t *testing.T) {
@@ -17,10 +14,7 @@ func TestALogThatWasNeverSyncedIsNotReplacedWhileItsDirectoryIsOutOfReach(t *tes
 		n.createTopic("t")
 		topic := n.Image().Topic("t")
 		for p := range n.Replicas().All() { // one in each directory
-			var builder record.Builder
-			builder.Add(time.Now().UnixMilli(), nil, nil)
-			_, err := p.Append(builder.Build(), replica.AnyEpoch, true, time.Now())
-			n.check(err)
+			n.appendTo(p)
 		}
 		restart := func(faults vfs.Faults) (records int64, unreadable int) {
 			n.disk.Kill()

@@ -7,15 +7,18 @@ import (
 	"strings"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/broker/internal/node"
 	"github.com/ottla-dev/ottla/broker/internal/peer"
+	"github.com/ottla-dev/ottla/broker/internal/replica"
 	"github.com/ottla-dev/ottla/broker/internal/sim/memnet"
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/controller"
 	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/protocol/record"
 )
 
 // A lone node runs on a disk and a network in memory, inside a synctest bubble.
@@ -75,4 +78,13 @@ func (n lone) createTopic(name string) {
 	_, err = conn.Receive(sent)
 	n.check(err)
 	synctest.Wait()
+}
+
+// appendTo writes one record to a partition that the node leads.
+func (n lone) appendTo(p *replica.Partition) {
+	n.t.Helper()
+	var builder record.Builder
+	builder.Add(time.Now().UnixMilli(), nil, nil)
+	_, err := p.Append(builder.Build(), replica.AnyEpoch, true, time.Now())
+	n.check(err)
 }

@@ -16,7 +16,6 @@ import (
 	"github.com/ottla-dev/ottla/broker/internal/replica"
 	"github.com/ottla-dev/ottla/log"
 	"github.com/ottla-dev/ottla/log/vfs"
-	"github.com/ottla-dev/ottla/protocol/record"
 )
 
 func TestOnANearlyFullDiskOnlyProducersWait(t *testing.T) {
@@ -66,10 +65,7 @@ func TestASoleReplicaThatRanOutOfSpaceInMidChangeLeadsAgain(t *testing.T) {
 		n.createTopic("t")
 		partition := func() *replica.Partition { return n.Replicas().Find(n.Image().Topic("t").ID, 0) }
 		for range 2 {
-			var builder record.Builder
-			builder.Add(time.Now().UnixMilli(), nil, nil)
-			_, err := partition().Append(builder.Build(), replica.AnyEpoch, true, time.Now())
-			n.check(err)
+			n.appendTo(partition())
 		}
 		n.disk.Inject(func(op vfs.Op, _ string) error {
 			if op == vfs.OpTruncate {
