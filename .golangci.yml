@@ -4,11 +4,17 @@ linters:
   enable:
     - copyloopvar
     - errorlint
+    - forbidigo
     - gochecknoinits
     - misspell
     - nolintlint
     - unconvert
     - unparam
+  settings:
+    forbidigo:
+      forbid:
+        - pattern: ^synctest\.Test$
+          msg: call testkit.Bubble, which keeps the race detector from crashing
   exclusions:
     presets:
       - std-error-handling

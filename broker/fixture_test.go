@@ -10,7 +10,6 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -21,6 +20,7 @@ import (
 	"github.com/ottla-dev/ottla/broker"
 	"github.com/ottla-dev/ottla/broker/internal/node"
 	"github.com/ottla-dev/ottla/broker/internal/peer"
+	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 // patience bounds every wait. Nothing takes this long unless it is broken.
@@ -65,26 +65,8 @@ func start(t testing.TB, opts broker.Options) *broker.Broker {
 	return b
 }
 
-// A journal collects a node's log.
-type journal struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (j *journal) Write(line []byte) (int, error) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return j.text.Write(line)
-}
-
-func (j *journal) String() string {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return j.text.String()
-}
-
-func startLogging(t testing.TB, settings map[string]string) (*broker.Broker, *journal) {
-	opts, log := options(t, settings), new(journal)
+func startLogging(t testing.TB, settings map[string]string) (*broker.Broker, *testkit.Journal) {
+	opts, log := options(t, settings), new(testkit.Journal)
 	opts.Logger = slog.New(slog.NewTextHandler(log, nil))
 	return start(t, opts), log
 }

@@ -12,7 +12,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -20,6 +19,7 @@ import (
 
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 // A cluster runs real Nodes on fake time. Its brokers hold no records: they act on each image at
@@ -28,7 +28,7 @@ type cluster struct {
 	t       *testing.T
 	network network
 	hosts   map[int32]*host
-	logs    logBuffer
+	logs    testkit.Journal
 
 	mu     sync.Mutex
 	images map[uint64][]byte // what each index has looked like, on any node
@@ -78,26 +78,9 @@ func (s *slowStore) Sync() error {
 	return s.MemStore.Sync()
 }
 
-type logBuffer struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (b *logBuffer) Write(p []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.Write(p)
-}
-
-func (b *logBuffer) String() string {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.String()
-}
-
 func inCluster(t *testing.T, test func(c *cluster)) {
 	t.Helper()
-	synctest.Test(t, func(t *testing.T) {
+	testkit.Bubble(t, func(t *testing.T) {
 		c := &cluster{t: t, hosts: map[int32]*host{}, images: map[uint64][]byte{}}
 		c.network.listeners, c.network.cut = map[string]*process{}, map[[2]int32]bool{}
 		defer func() {

@@ -8,7 +8,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -16,6 +15,7 @@ import (
 
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/coordinator/internal/shard/shardtest"
+	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 // topicTable gives every topic two partitions, the internal one included.
@@ -82,7 +82,7 @@ func newFixture(t testing.TB) *fixture {
 }
 
 func withCoordinator(t *testing.T, test func(*fixture)) {
-	synctest.Test(t, func(t *testing.T) { test(newFixture(t)) })
+	testkit.Bubble(t, func(t *testing.T) { test(newFixture(t)) })
 }
 
 // wire returns a message as its receiver sees it at the given version.

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 // awaitCatalog also waits for the update that falls on its last instant, which would race the test.
@@ -71,7 +72,7 @@ func TestTooManyAmendmentsAreFoldedIntoTheCatalog(t *testing.T) {
 // The log is listed by an amendment, which has to go before the directory that excuses its absence.
 func TestACrashWhileAmendmentsAreFoldedMissesNoDeletedLog(t *testing.T) {
 	for step, reached := int64(1), true; reached; step++ {
-		synctest.Test(t, func(t *testing.T) {
+		testkit.Bubble(t, func(t *testing.T) {
 			r := newRig(t, uint64(step))
 			r.crowd()
 			added := r.create("added")

@@ -10,13 +10,13 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/log/internal/segment"
 	"github.com/ottla-dev/ottla/log/vfs"
 	"github.com/ottla-dev/ottla/protocol/record"
+	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 // A crashCase is an operation that is interrupted at each of its file operations in turn.
@@ -276,7 +276,7 @@ func TestNoInterruptionBreaksAnOperation(t *testing.T) {
 		for i, fault := range faults {
 			t.Run(name+"/"+fault.name, func(t *testing.T) {
 				for n, more := 1+2*i%stride, true; more && !t.Failed(); n += stride {
-					synctest.Test(t, func(t *testing.T) {
+					testkit.Bubble(t, func(t *testing.T) {
 						defer func() {
 							if t.Failed() {
 								t.Logf("interrupted at file operation %d", n)

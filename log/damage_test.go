@@ -16,6 +16,7 @@ import (
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/log/internal/segment"
 	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 const scrubOften = "ottla.log.scrub.interval.ms=60000"
@@ -368,7 +369,7 @@ func TestNoInterruptionBreaksARepair(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			for n, more := 1, true; more && !t.Failed(); n += stride {
-				synctest.Test(t, func(t *testing.T) {
+				testkit.Bubble(t, func(t *testing.T) {
 					r := newRig(t, uint64(n))
 					r.fill(25)
 					other, source := r.twin()

@@ -10,12 +10,12 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"testing/synctest"
 
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/log/internal/segment"
 	"github.com/ottla-dev/ottla/log/vfs"
 	"github.com/ottla-dev/ottla/protocol/record"
+	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 var orders = ID{Topic: "orders", TopicID: [16]byte{1}}
@@ -49,7 +49,7 @@ func newRig(t testing.TB, seed uint64, properties ...string) *rig {
 
 // withRig runs a test on a fake clock.
 func withRig(t *testing.T, test func(t *testing.T, r *rig), properties ...string) {
-	synctest.Test(t, func(t *testing.T) { test(t, newRig(t, 1, properties...)) })
+	testkit.Bubble(t, func(t *testing.T) { test(t, newRig(t, 1, properties...)) })
 }
 
 func newConfig(t testing.TB, properties ...string) *config.Config {

@@ -6,12 +6,12 @@ import (
 	"sync"
 	"syscall"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"go.uber.org/goleak"
 
 	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -94,7 +94,7 @@ func TestADeletedLogIsRemovedAndNotMissed(t *testing.T) {
 func TestATopicThatIsCreatedAgainNeverServesTheOldRecords(t *testing.T) {
 	again := ID{Topic: "orders", TopicID: [16]byte{2}}
 	for seed := range uint64(20) {
-		synctest.Test(t, func(t *testing.T) {
+		testkit.Bubble(t, func(t *testing.T) {
 			r := newRig(t, seed, "log.dirs=/data,/second")
 			r.fill(15)
 			for partition := range int32(2) { // after which the second directory is the emptier

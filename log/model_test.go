@@ -13,6 +13,7 @@ import (
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/log/internal/producer"
 	"github.com/ottla-dev/ottla/protocol/record"
+	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 // A model is the plainest log there is: a list of batches. It drives a rig with random
@@ -30,7 +31,7 @@ type model struct {
 func TestTheLogAgreesWithAList(t *testing.T) {
 	for seed := range uint64(40 / stride) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
+			testkit.Bubble(t, func(t *testing.T) {
 				m := &model{rig: newRig(t, seed), random: rand.New(rand.NewPCG(seed, 0))}
 				if seed%2 == 1 {
 					m.starve()

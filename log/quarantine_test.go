@@ -3,12 +3,13 @@ package log
 import (
 	"io/fs"
 	"testing"
-	"testing/synctest"
+
+	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 func TestNoPowerCutBringsBackADirectoryThatWasPutAside(t *testing.T) {
 	for seed := range uint64(20) {
-		synctest.Test(t, func(t *testing.T) {
+		testkit.Bubble(t, func(t *testing.T) {
 			r := newRig(t, seed)
 			r.fill(1)
 			r.kill()

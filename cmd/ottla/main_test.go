@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"io/fs"
@@ -11,10 +10,11 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 // The tests run the test binary itself as ottla, so that signals and exit codes are real.
@@ -31,28 +31,10 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-// output collects what a process writes.
-type output struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (o *output) Write(p []byte) (int, error) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.text.Write(p)
-}
-
-func (o *output) String() string {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.text.String()
-}
-
 type process struct {
 	t              *testing.T
 	cmd            *exec.Cmd
-	stdout, stderr output
+	stdout, stderr testkit.Journal
 	exited         chan struct{}
 }
 
@@ -85,7 +67,7 @@ func start(t *testing.T, dir string, args ...string) *process {
 }
 
 // await waits until the process has written want, and returns the rest of that line.
-func (p *process) await(o *output, want string) string {
+func (p *process) await(o *testkit.Journal, want string) string {
 	p.t.Helper()
 	for exited := false; ; {
 		if _, after, found := strings.Cut(o.String(), want); found && strings.Contains(after, "\n") {

@@ -15,6 +15,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 // anyPort keeps a node away from the default ports.
@@ -168,7 +170,7 @@ func TestASecondSignalExitsAtOnce(t *testing.T) {
 }
 
 func TestASignalThatArrivesTwiceCountsOnce(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testkit.Bubble(t, func(t *testing.T) {
 		signals := make(chan os.Signal, 2)
 		stopped, forced := false, false
 		go func() {

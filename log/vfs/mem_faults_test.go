@@ -5,8 +5,9 @@ import (
 	"os"
 	"syscall"
 	"testing"
-	"testing/synctest"
 	"time"
+
+	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 func TestAFilledDiskStoresWhatFitsUntilSomethingIsDeleted(t *testing.T) {
@@ -36,7 +37,7 @@ func TestAFilledDiskStoresWhatFitsUntilSomethingIsDeleted(t *testing.T) {
 }
 
 func TestADegradedDiskIsSlowAndFailsOnlyWhereItIsTold(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testkit.Bubble(t, func(t *testing.T) {
 		disk, start := NewMem(1), time.Now()
 		disk.Degrade(Faults{Under: "/bad", Ops: []Op{OpSync}, ErrorRate: 1, MaxDelay: time.Second})
 		if err := Replace(disk.Mount(), "/good", nil); err != nil || time.Since(start) != 0 {

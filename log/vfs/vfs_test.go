@@ -13,10 +13,11 @@ import (
 	"sync"
 	"syscall"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 func check(t *testing.T, errs ...error) {
@@ -176,7 +177,7 @@ func TestUsageCountsWhatIsStored(t *testing.T) {
 }
 
 func TestTimePassesWhileAMutexIsAwaited(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testkit.Bubble(t, func(t *testing.T) {
 		m, start := NewMutex(), time.Now()
 		m.Lock()
 		time.AfterFunc(time.Hour, m.Unlock)

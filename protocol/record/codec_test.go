@@ -7,11 +7,12 @@ import (
 	"runtime"
 	"slices"
 	"testing"
-	"testing/synctest"
 
 	"github.com/klauspost/compress/s2"
 	"github.com/pierrec/lz4/v4"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 func lz4Frame(t *testing.T, plain []byte, options ...lz4.Option) []byte {
@@ -129,7 +130,7 @@ func TestAWorkspacePassesBetweenBubbles(t *testing.T) {
 	var w workspace
 	plain := build(Builder{}, numbered(3000))
 	for range 2 {
-		synctest.Test(t, func(t *testing.T) {
+		testkit.Bubble(t, func(t *testing.T) {
 			for _, codec := range allCodecs()[1:] {
 				if got, err := w.decompress(codec, w.compress(codec, nil, plain)); err != nil || !bytes.Equal(got, plain) {
 					t.Errorf("%v: changed, or %v", codec, err)

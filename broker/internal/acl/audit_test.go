@@ -4,37 +4,24 @@ import (
 	"fmt"
 	"log/slog"
 	"strings"
-	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/ottla-dev/ottla/protocol/testkit"
 )
-
-// A journal collects lines, which the end of a window writes from a goroutine of its own.
-type journal struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (j *journal) Write(line []byte) (int, error) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return j.text.Write(line)
-}
 
 // withAudit gives a test an audit log, and a way to count the lines that hold a text.
 func withAudit(t *testing.T, test func(a *Audit, expect func(text string, want int))) {
-	synctest.Test(t, func(t *testing.T) {
-		var log journal
+	testkit.Bubble(t, func(t *testing.T) {
+		var log testkit.Journal
 		a := NewAudit(slog.New(slog.NewTextHandler(&log, nil)))
 		defer a.Close()
 		test(a, func(text string, want int) {
 			t.Helper()
 			synctest.Wait()
-			log.mu.Lock()
-			defer log.mu.Unlock()
-			if got := strings.Count(log.text.String(), text); got != want {
-				t.Errorf("%d lines have %q, want %d, in:\n%.2000s", got, text, want, &log.text)
+			if got := log.Count(text); got != want {
+				t.Errorf("%d lines have %q, want %d, in:\n%.2000s", got, text, want, &log)
 			}
 		})
 	})

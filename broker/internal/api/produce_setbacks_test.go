@@ -4,12 +4,12 @@ import (
 	"errors"
 	"math"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/ottla-dev/ottla/log"
+	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 func TestOnlyAGapBehindAPassingRefusalIsExcused(t *testing.T) {
@@ -48,7 +48,7 @@ func TestSetbacksAreBoundedAndTheNewestIsKept(t *testing.T) {
 }
 
 func TestASetbackExpires(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testkit.Bubble(t, func(t *testing.T) {
 		s := setbacks{}
 		s.note(place{}, kerr.NotLeaderForPartition.Code)
 		if time.Sleep(setbackLife); s.holdBack(place{sequence: 1}) {

@@ -1,19 +1,18 @@
 package auth
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"log/slog"
 	"maps"
 	"net"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/controller/metadata"
 	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 type settings = map[string]string
@@ -41,26 +40,8 @@ func wantError(t *testing.T, what string, err error, part string) {
 	}
 }
 
-// A journal is a log that can be read while it is written.
-type journal struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (j *journal) Write(p []byte) (int, error) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return j.text.Write(p)
-}
-
-func (j *journal) count(part string) int {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return strings.Count(j.text.String(), part)
-}
-
 // tryOpen opens a listener that is named after its protocol.
-func tryOpen(t testing.TB, fsys vfs.FS, protocol string, given ...settings) (*Listener, *journal, error) {
+func tryOpen(t testing.TB, fsys vfs.FS, protocol string, given ...settings) (*Listener, *testkit.Journal, error) {
 	all := settings{"listeners": protocol + "://localhost:1", "connection.failed.authentication.delay.ms": "0"}
 	if protocol == "SSL" {
 		delete(all, "connection.failed.authentication.delay.ms")
@@ -70,7 +51,7 @@ func tryOpen(t testing.TB, fsys vfs.FS, protocol string, given ...settings) (*Li
 	}
 	cfg, _, err := config.New(all)
 	check(t, err)
-	log := new(journal)
+	log := new(testkit.Journal)
 	l, err := Open(Options{
 		Protection: cfg.Protection(protocol), Logger: slog.New(slog.NewTextHandler(log, nil)), FS: fsys,
 		Dial: func(ctx context.Context, address string) (net.Conn, error) {
@@ -83,7 +64,7 @@ func tryOpen(t testing.TB, fsys vfs.FS, protocol string, given ...settings) (*Li
 	return l, log, err
 }
 
-func open(t testing.TB, fsys vfs.FS, protocol string, given ...settings) (*Listener, *journal) {
+func open(t testing.TB, fsys vfs.FS, protocol string, given ...settings) (*Listener, *testkit.Journal) {
 	t.Helper()
 	l, log, err := tryOpen(t, fsys, protocol, given...)
 	check(t, err)

@@ -8,12 +8,12 @@ import (
 	"errors"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/controller/metadata"
 	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 func passwords(own string) settings {
@@ -83,7 +83,7 @@ func TestTheFinalSCRAMMessageMustEndInOurNonce(t *testing.T) {
 }
 
 func TestALoginLastsItsSessionAndARefusalIsHeldBack(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testkit.Bubble(t, func(t *testing.T) {
 		l, _ := open(t, vfs.OS(), "SASL_PLAINTEXT", passwords("node-secret"),
 			settings{"connections.max.reauth.ms": "60000", "connection.failed.authentication.delay.ms": "250"})
 		login := l.NewLogin()

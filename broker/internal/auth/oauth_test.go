@@ -11,13 +11,13 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/golang-jwt/jwt/v5"
 
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 type signer struct {
@@ -63,7 +63,7 @@ func bear(login *Login, token string) (string, error) {
 }
 
 func TestOnlyAValidTokenLogsInAndOnlyUntilItExpires(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testkit.Bubble(t, func(t *testing.T) {
 		fsys, s := vfs.NewMem(1).Mount(), newSigner("one")
 		publish(t, fsys, s)
 		l, _ := open(t, fsys, "SASL_PLAINTEXT", tokenSettings("file:///jwks"), settings{"sasl.oauthbearer.sub.claim.name": "azp"})
@@ -94,7 +94,7 @@ func TestOnlyAValidTokenLogsInAndOnlyUntilItExpires(t *testing.T) {
 }
 
 func TestKeysFollowTheIssuerWithoutClientsBeingAbleToHammerIt(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testkit.Bubble(t, func(t *testing.T) {
 		disk, one, two := vfs.NewMem(1), newSigner("one"), newSigner("two")
 		fsys := disk.Mount()
 		publish(t, fsys, one)
@@ -115,7 +115,7 @@ func TestKeysFollowTheIssuerWithoutClientsBeingAbleToHammerIt(t *testing.T) {
 			expect("while the issuer is down", two, true)
 			expect("while the issuer is down", one, false)
 		}
-		if reads := log.count("cannot read the keys"); reads == 0 || reads > 10 {
+		if reads := log.Count("cannot read the keys"); reads == 0 || reads > 10 {
 			t.Errorf("the keys were read %d times", reads)
 		}
 
@@ -142,7 +142,7 @@ func TestKeysComeOverHTTPSFromAnIssuerThatWasDownAtTheStart(t *testing.T) {
 	check(t, vfs.Replace(fsys, "/ca.pem", pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: issuer.Certificate().Raw})))
 	l, log := open(t, fsys, "SASL_PLAINTEXT", tokenSettings(issuer.URL),
 		settings{"sasl.jaas.config": modules + `oauthbearer.OAuthBearerLoginModule required ssl.truststore.location="/ca.pem";`})
-	if log.count("HTTP status 302") != 1 {
+	if log.Count("HTTP status 302") != 1 {
 		t.Error("the redirect was followed, or not reported")
 	}
 	up.Store(true)

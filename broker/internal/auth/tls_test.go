@@ -9,10 +9,10 @@ import (
 	"encoding/pem"
 	"net"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 // selfSigned returns a key and a certificate for the host name, as PEM.
@@ -43,7 +43,7 @@ func handshake(t *testing.T, client, server *Listener, address string) (string, 
 }
 
 func TestRenewedFilesAreUsedAndBadOnesAreNot(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testkit.Bubble(t, func(t *testing.T) {
 		fsys, first := vfs.NewMem(1).Mount(), selfSigned("first", time.Hour)
 		check(t, vfs.Replace(fsys, "/node.pem", first))
 		l, log := open(t, fsys, "SSL", settings{"ssl.keystore.location": "/node.pem", "ssl.truststore.location": "/node.pem"})
@@ -63,14 +63,14 @@ func TestRenewedFilesAreUsedAndBadOnesAreNot(t *testing.T) {
 				t.Fatalf("got %q, %v, want %q", name, err, step.serves)
 			}
 		}
-		if log.count("keeping the old") != 3 || log.count("renewed") != 2 {
-			t.Errorf("the log has:\n%s", &log.text)
+		if log.Count("keeping the old") != 3 || log.Count("renewed") != 2 {
+			t.Errorf("the log has:\n%s", log)
 		}
 	})
 }
 
 func TestAnotherNodeMustHaveATrustedCertificateForItsName(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testkit.Bubble(t, func(t *testing.T) {
 		own, stranger := string(selfSigned("node", time.Hour)), string(selfSigned("node", time.Hour))
 		with := func(keystore string, more settings) *Listener {
 			l, _ := open(t, vfs.OS(), "SSL", settings{"ssl.keystore.key": keystore, "ssl.truststore.certificates": own}, more)
@@ -99,7 +99,7 @@ func TestAnotherNodeMustHaveATrustedCertificateForItsName(t *testing.T) {
 }
 
 func TestARenewedCertificateWaitsUntilItIsValid(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testkit.Bubble(t, func(t *testing.T) {
 		fsys := vfs.NewMem(1).Mount()
 		check(t, vfs.Replace(fsys, "/node.pem", selfSigned("first", time.Hour)))
 		l, _ := open(t, fsys, "SSL", settings{"ssl.keystore.location": "/node.pem", "ssl.truststore.location": "/node.pem"})

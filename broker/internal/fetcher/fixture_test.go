@@ -21,6 +21,7 @@ import (
 	"github.com/ottla-dev/ottla/broker/internal/sim/memnet"
 	"github.com/ottla-dev/ottla/controller/metadata"
 	"github.com/ottla-dev/ottla/protocol"
+	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 const (
@@ -41,7 +42,7 @@ type fixture struct {
 // with runs a test once the first fetch has reached broker 2.
 func with(t *testing.T, settings map[string]string, test func(*fixture, *leader)) {
 	t.Helper()
-	synctest.Test(t, func(t *testing.T) {
+	testkit.Bubble(t, func(t *testing.T) {
 		f := &fixture{Broker: replicatest.Start(t, 2, nil), t: t, network: memnet.New(1)}
 		self := f.network.Start(machine(1))
 		f.fetchers = fetcher.New(fetcher.Options{

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/ottla-dev/ottla/broker/internal/peer"
@@ -14,6 +13,7 @@ import (
 	"github.com/ottla-dev/ottla/controller/metadata"
 	"github.com/ottla-dev/ottla/coordinator"
 	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 func TestOnlyTheGroupsThatDoNotFitAreLeftOut(t *testing.T) {
@@ -55,7 +55,7 @@ func TestOnlyTheGroupsThatDoNotFitAreLeftOut(t *testing.T) {
 
 // withSlowDisk gives test a source, and probes for that many unread records. Each read takes delay.
 func withSlowDisk(t *testing.T, records int64, delay time.Duration, test func(*testing.T, *Source, []probe)) {
-	synctest.Test(t, func(t *testing.T) {
+	testkit.Bubble(t, func(t *testing.T) {
 		b := replicatest.Start(t, 1, nil)
 		b.Change(func(p *metadata.Partition) { p.Replicas, p.ISR, p.MinISR = []int32{1}, []int32{1}, 1 })
 		var probes []probe

@@ -2,14 +2,14 @@ package node_test
 
 import (
 	"testing"
-	"testing/synctest"
 
 	"github.com/ottla-dev/ottla/controller"
 	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 func TestALogThatWasNeverSyncedIsNotReplacedWhileItsDirectoryIsOutOfReach(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testkit.Bubble(t, func(t *testing.T) {
 		n := startLone(t, map[string]string{"log.dirs": "/data,/second", "num.partitions": "2"})
 		n.createTopic("t")
 		topic := n.Image().Topic("t")

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -19,6 +18,7 @@ import (
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/controller"
 	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 // A trio is three nodes with default settings on a fake clock, each the leader of one partition.
@@ -34,7 +34,7 @@ func trioAddress(id int32) netip.Addr { return netip.AddrFrom4([4]byte{192, 0, 2
 func inTrio(t *testing.T, test func(*trio)) { inTrioWith(t, nil, test) }
 
 func inTrioWith(t *testing.T, settings map[string]string, test func(*trio)) {
-	synctest.Test(t, func(t *testing.T) {
+	testkit.Bubble(t, func(t *testing.T) {
 		network := memnet.New(1)
 		c := &trio{t: t, client: peer.Dialer{Connect: network.Start(trioAddress(100)).Dial}}
 		var starting sync.WaitGroup

@@ -6,7 +6,6 @@ import (
 	"net"
 	"syscall"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -16,10 +15,11 @@ import (
 	"github.com/ottla-dev/ottla/broker/internal/replica"
 	"github.com/ottla-dev/ottla/log"
 	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 func TestOnANearlyFullDiskOnlyProducersWait(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testkit.Bubble(t, func(t *testing.T) {
 		n := startLone(t, map[string]string{"offsets.topic.num.partitions": "1"})
 		connect := func(opts ...kgo.Opt) *kgo.Client {
 			client, err := kgo.NewClient(append(opts, kgo.SeedBrokers(n.Addr()), kgo.AllowAutoTopicCreation(),
@@ -60,7 +60,7 @@ func TestOnANearlyFullDiskOnlyProducersWait(t *testing.T) {
 }
 
 func TestASoleReplicaThatRanOutOfSpaceInMidChangeLeadsAgain(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testkit.Bubble(t, func(t *testing.T) {
 		n := startLone(t, nil)
 		n.createTopic("t")
 		partition := func() *replica.Partition { return n.Replicas().Find(n.Image().Topic("t").ID, 0) }

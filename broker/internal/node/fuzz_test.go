@@ -7,7 +7,6 @@ import (
 	"reflect"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -15,6 +14,7 @@ import (
 	"github.com/ottla-dev/ottla/broker/internal/replica"
 	"github.com/ottla-dev/ottla/broker/internal/replica/replicatest"
 	"github.com/ottla-dev/ottla/protocol"
+	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 // anyTopicID stands for the id of the topic t, which differs from run to run.
@@ -79,7 +79,7 @@ func FuzzRequestPairs(f *testing.F) {
 	f.Add(filledRequest(kmsg.JoinGroup.Int16(), 0), append(rebalances[protocol.SizeLength:], 't'))
 
 	f.Fuzz(func(t *testing.T, first, second []byte) {
-		synctest.Test(t, func(t *testing.T) {
+		testkit.Bubble(t, func(t *testing.T) {
 			n := startLone(t, map[string]string{
 				"offsets.topic.num.partitions": "1", "transaction.state.log.num.partitions": "1", "ottla.max.partitions": "20",
 			})

@@ -3,15 +3,15 @@ package node_test
 import (
 	"syscall"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/ottla-dev/ottla/broker/internal/replica"
 	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 func TestATopicCreatedOnAFullDiskIsServedOnceThereIsRoom(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testkit.Bubble(t, func(t *testing.T) {
 		n := startLone(t, nil)
 		n.disk.Inject(func(op vfs.Op, _ string) error {
 			if op == vfs.OpMkdir {

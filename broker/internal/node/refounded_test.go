@@ -5,7 +5,6 @@ import (
 	"log/slog"
 	"strings"
 	"testing"
-	"testing/synctest"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -15,11 +14,12 @@ import (
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/controller"
 	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 // Container setups name the cluster id, so controllers that lose their disks found it again.
 func TestAQuorumThatWasFoundedAgainDeletesNoBrokersLogs(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testkit.Bubble(t, func(t *testing.T) {
 		network := memnet.New(1)
 		start := func(id int32, role, listener string, disk *vfs.Mem, store controller.Store) (*node.Node, error) {
 			cfg, _, err := config.New(map[string]string{

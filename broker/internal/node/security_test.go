@@ -1,7 +1,6 @@
 package node_test
 
 import (
-	"bytes"
 	"context"
 	"crypto/ed25519"
 	"crypto/rand"
@@ -11,9 +10,7 @@ import (
 	"log/slog"
 	"net/netip"
 	"strings"
-	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -24,6 +21,7 @@ import (
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/controller"
 	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 // A securedCluster has a controller, node 1, and room for brokers. Logins last two seconds.
@@ -31,33 +29,19 @@ type securedCluster struct {
 	t       *testing.T
 	network *memnet.Network
 	keys    string
-	metrics string // ottla.metrics.listen
-
-	mu  sync.Mutex
-	log bytes.Buffer // the warnings of all nodes
-}
-
-func (c *securedCluster) Write(p []byte) (int, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.log.Write(p)
-}
-
-func (c *securedCluster) logged() string {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.log.String()
+	metrics string          // ottla.metrics.listen
+	log     testkit.Journal // the warnings of all nodes
 }
 
 func (c *securedCluster) check(err error) {
 	c.t.Helper()
 	if err != nil {
-		c.t.Fatalf("%v\n%s", err, c.logged())
+		c.t.Fatalf("%v\n%s", err, c.log.String())
 	}
 }
 
 func withSecuredCluster(t *testing.T, test func(*securedCluster)) {
-	synctest.Test(t, func(t *testing.T) {
+	testkit.Bubble(t, func(t *testing.T) {
 		c := &securedCluster{t: t, network: memnet.New(1), metrics: "off"}
 		public, private, _ := ed25519.GenerateKey(nil)
 		template := &x509.Certificate{NotAfter: time.Now().Add(time.Hour)}
@@ -92,7 +76,7 @@ func (c *securedCluster) start(id, listener, password string) (*node.Node, error
 	defer cancel()
 	n, err := node.Start(ctx, node.Options{
 		Config: cfg, FS: vfs.NewMem(1).Mount(), Network: c.host(id),
-		Logger:    slog.New(slog.NewTextHandler(c, &slog.HandlerOptions{Level: slog.LevelWarn})),
+		Logger:    slog.New(slog.NewTextHandler(&c.log, &slog.HandlerOptions{Level: slog.LevelWarn})),
 		OpenStore: func(string) (controller.Store, error) { return controller.NewMemStore(), nil },
 	})
 	if err == nil {
@@ -105,8 +89,8 @@ func TestNodesRenewTheirLoginsUnnoticed(t *testing.T) {
 	withSecuredCluster(t, func(c *securedCluster) {
 		n, err := c.start("2", "SASL_SSL://192.0.2.2:9092", "right")
 		c.check(err)
-		if time.Sleep(10 * time.Second); c.logged() != "" || !n.Image().Broker(2).Active() {
-			c.t.Errorf("broker 2 is %+v, and the nodes warned:\n%s", n.Image().Broker(2), c.logged())
+		if time.Sleep(10 * time.Second); c.log.String() != "" || !n.Image().Broker(2).Active() {
+			c.t.Errorf("broker 2 is %+v, and the nodes warned:\n%s", n.Image().Broker(2), c.log.String())
 		}
 	})
 }
@@ -114,7 +98,7 @@ func TestNodesRenewTheirLoginsUnnoticed(t *testing.T) {
 func TestANodeWithAWrongPasswordIsKeptOutAndBothSayWhy(t *testing.T) {
 	withSecuredCluster(t, func(c *securedCluster) {
 		_, err := c.start("2", "SASL_SSL://192.0.2.2:9092", "mistaken")
-		log := c.logged()
+		log := c.log.String()
 		if err == nil || !strings.Contains(log, "cannot authenticate with another node") ||
 			!strings.Contains(log, "wrong password for") || strings.Contains(log, "mistaken") {
 			c.t.Errorf("the start gave %v, and the nodes warned:\n%s", err, log)
@@ -131,8 +115,8 @@ func TestAStrangerCanProbeASecuredListenerButDoNothingElse(t *testing.T) {
 			c.t.Cleanup(func() { conn.Close() })
 			return conn
 		}
-		if c.check(dial().Ping(ctx)); c.logged() != "" {
-			c.t.Errorf("a probe made the node warn:\n%s", c.logged())
+		if c.check(dial().Ping(ctx)); c.log.String() != "" {
+			c.t.Errorf("a probe made the node warn:\n%s", c.log.String())
 		}
 		if _, err := dial().Request(ctx, kmsg.NewPtrDescribeClusterRequest()); err == nil || !strings.Contains(err.Error(), "speaks TLS") {
 			c.t.Errorf("a request in plain text gave %v", err)
@@ -151,8 +135,8 @@ func TestAStrangerCanProbeASecuredListenerButDoNothingElse(t *testing.T) {
 func TestListeningBeyondLoopbackWithoutAuthenticationIsWarnedOf(t *testing.T) {
 	withSecuredCluster(t, func(c *securedCluster) {
 		_, err := c.start("2", "PLAINTEXT://192.0.2.2:9092,SASL_SSL://192.0.2.2:9094", "right")
-		if c.check(err); strings.Count(c.logged(), "without authentication") != 1 || !strings.Contains(c.logged(), "listener=PLAINTEXT") {
-			c.t.Errorf("the nodes warned:\n%s", c.logged())
+		if c.check(err); c.log.Count("without authentication") != 1 || !strings.Contains(c.log.String(), "listener=PLAINTEXT") {
+			c.t.Errorf("the nodes warned:\n%s", c.log.String())
 		}
 	})
 }
@@ -162,8 +146,8 @@ func TestASecuredNodeWarnsOfAMetricsPortThatNobodyChose(t *testing.T) {
 		withSecuredCluster(t, func(c *securedCluster) {
 			c.metrics = address
 			_, err := c.start("2", "SASL_SSL://192.0.2.2:9092", "right")
-			if c.check(err); strings.Contains(c.logged(), "the metrics port has no login") != want {
-				c.t.Errorf("with the address %q the nodes warned:\n%s", address, c.logged())
+			if c.check(err); strings.Contains(c.log.String(), "the metrics port has no login") != want {
+				c.t.Errorf("with the address %q the nodes warned:\n%s", address, c.log.String())
 			}
 		})
 	}

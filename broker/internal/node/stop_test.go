@@ -11,10 +11,11 @@ import (
 	"github.com/ottla-dev/ottla/broker/internal/replica"
 	"github.com/ottla-dev/ottla/broker/internal/replica/replicatest"
 	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 func TestASecondStopWaitsForTheFirstWhileTimePasses(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testkit.Bubble(t, func(t *testing.T) {
 		n := startLone(t, nil)
 		n.disk.Inject(func(vfs.Op, string) error {
 			time.Sleep(time.Second)
@@ -37,7 +38,7 @@ func TestASecondStopWaitsForTheFirstWhileTimePasses(t *testing.T) {
 }
 
 func TestAStopReportsALogThatIsOffline(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testkit.Bubble(t, func(t *testing.T) {
 		n := startLone(t, nil)
 		n.createTopic("t")
 		p, err := n.Replicas().Partition(n.Image().Topic("t"), 0)

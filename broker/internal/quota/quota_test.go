@@ -9,11 +9,11 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 func configOf(t *testing.T, settings map[string]string) *config.Config {
@@ -76,7 +76,7 @@ func TestTheMostSpecificQuotaAppliesAndSaysWhoSharesIt(t *testing.T) {
 func TestConnectionsThatPauseAsToldGetTheirQuotaTogether(t *testing.T) {
 	const rate, seconds = 5e6, 100
 	for _, sizes := range [][]float64{{1000}, {1 << 20}, {16 << 10, 16 << 10, 1 << 20, 8 << 20}} {
-		synctest.Test(t, func(t *testing.T) {
+		testkit.Bubble(t, func(t *testing.T) {
 			m, quotas, end := NewManager(configOf(t, nil)), eachClient(t, rate), time.Now().Add(seconds*time.Second)
 			var sent atomic.Int64
 			var clients sync.WaitGroup
@@ -129,7 +129,7 @@ func TestASteadyConnectionLooksNothingUpAndANewRateOwesNothing(t *testing.T) {
 }
 
 func TestMadeUpIDsShareABucketUntilIdleOnesAreDropped(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testkit.Bubble(t, func(t *testing.T) {
 		m, quotas := NewManager(configOf(t, nil)), eachClient(t, 1)
 		meters := func(last *Meters, id string) *Meters { return m.Meters(last, quotas, "User:u", []byte(id)) }
 		idle, debtor := meters(nil, "idle"), meters(nil, "debtor\xff")
@@ -186,7 +186,7 @@ func TestConnectionsAreLimitedByAddressAndByRate(t *testing.T) {
 			first: "0s 0s 500ms 1s refused", second: "250ms 1s refused",
 		},
 	} {
-		synctest.Test(t, func(t *testing.T) {
+		testkit.Bubble(t, func(t *testing.T) {
 			connections, cfg := NewConnections(), configOf(t, c.settings)
 			first, second := admissions(connections, "192.0.2.1", 5, cfg, c.quotas), admissions(connections, "192.0.2.2", 3, cfg, c.quotas)
 			if first != c.first || second != c.second {

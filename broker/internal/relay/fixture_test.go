@@ -17,6 +17,7 @@ import (
 	"github.com/ottla-dev/ottla/broker/internal/peer"
 	"github.com/ottla-dev/ottla/controller/metadata"
 	"github.com/ottla-dev/ottla/protocol"
+	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 var ordersID, transactionsID = [16]byte{1}, [16]byte{2}
@@ -35,7 +36,7 @@ type fixture struct {
 }
 
 func withRelay(t *testing.T, test func(*fixture)) {
-	synctest.Test(t, func(t *testing.T) {
+	testkit.Bubble(t, func(t *testing.T) {
 		f := &fixture{T: t, image: metadata.Empty(), changed: make(chan struct{})}
 		f.commit(&metadata.Found{ClusterID: "cluster", Level: metadata.MinLevel},
 			&metadata.CreateTopic{Name: "orders", ID: ordersID},

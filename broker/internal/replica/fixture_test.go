@@ -11,6 +11,7 @@ import (
 	"github.com/ottla-dev/ottla/broker/internal/replica/replicatest"
 	"github.com/ottla-dev/ottla/controller/metadata"
 	"github.com/ottla-dev/ottla/log"
+	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 // maxLag is the default of replica.lag.time.max.ms.
@@ -25,7 +26,7 @@ type fixture struct {
 
 func with(t *testing.T, settings map[string]string, test func(*fixture)) {
 	t.Helper()
-	synctest.Test(t, func(t *testing.T) {
+	testkit.Bubble(t, func(t *testing.T) {
 		b := replicatest.Start(t, 1, settings)
 		test(&fixture{Broker: b, t: t, p: b.Replica(0)})
 	})

@@ -4,13 +4,13 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/ottla-dev/ottla/broker/internal/replica"
 	"github.com/ottla-dev/ottla/broker/internal/replica/replicatest"
 	"github.com/ottla-dev/ottla/controller/metadata"
 	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 func TestALeaderResignsIfItsDiskStallsButNotIfItIsSlow(t *testing.T) {
@@ -44,7 +44,7 @@ func TestALeaderResignsIfItsDiskStallsButNotIfItIsSlow(t *testing.T) {
 }
 
 func TestTheReplicasOfAFailedDiskResignTogether(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testkit.Bubble(t, func(t *testing.T) {
 		const partitions = 40
 		b := replicatest.Start(t, partitions, nil)
 		b.Disk.Inject(func(vfs.Op, string) error { return syscall.EIO })

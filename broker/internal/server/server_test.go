@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/ottla-dev/ottla/protocol"
+	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 const (
@@ -126,7 +127,7 @@ func testOptions(ready chan struct{}) Options {
 }
 
 func withStartingServer(t *testing.T, test func(*testing.T, *fixture)) {
-	synctest.Test(t, func(t *testing.T) {
+	testkit.Bubble(t, func(t *testing.T) {
 		f := &fixture{t: t, listener: make(pipes), ready: make(chan struct{})}
 		f.script = &script{release: make(chan struct{}), ended: make(chan struct{})}
 		opts := testOptions(f.ready)

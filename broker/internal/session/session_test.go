@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -14,6 +13,7 @@ import (
 	"github.com/ottla-dev/ottla/broker/internal/replica/replicatest"
 	"github.com/ottla-dev/ottla/controller/metadata"
 	"github.com/ottla-dev/ottla/log"
+	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 const pollTime = 500 * time.Millisecond
@@ -36,7 +36,7 @@ type client struct {
 type scenario func(t *testing.T, b *replicatest.Broker, connect func(replica int32) *client)
 
 func with(t *testing.T, partitions int32, settings map[string]string, test scenario) {
-	synctest.Test(t, func(t *testing.T) {
+	testkit.Bubble(t, func(t *testing.T) {
 		b := replicatest.Start(t, partitions, settings)
 		cache := NewCache(b.Manager)
 		test(t, b, func(replica int32) *client {

@@ -9,8 +9,9 @@ import (
 	"runtime/debug"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
+
+	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 var (
@@ -25,7 +26,7 @@ func TestClusterKeepsItsPromisesUnderFaults(t *testing.T) {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			t.Parallel()
 			defer watchClock(seed).Stop()
-			synctest.Test(t, func(t *testing.T) { simulate(t, seed) })
+			testkit.Bubble(t, func(t *testing.T) { simulate(t, seed) })
 		})
 	}
 }

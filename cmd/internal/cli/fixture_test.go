@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -20,6 +19,7 @@ import (
 
 	"github.com/ottla-dev/ottla/broker/brokertest"
 	"github.com/ottla-dev/ottla/cmd/internal/cli"
+	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 // patience only turns a hang into a failure.
@@ -192,8 +192,7 @@ type job struct {
 	ended     chan struct{}
 	code      int
 
-	mu     sync.Mutex
-	output bytes.Buffer
+	testkit.Journal // both of its outputs
 }
 
 func (s shell) background(line string) *job {
@@ -208,18 +207,6 @@ func (s shell) background(line string) *job {
 		<-j.ended
 	})
 	return j
-}
-
-func (j *job) Write(p []byte) (int, error) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return j.output.Write(p)
-}
-
-func (j *job) String() string {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return j.output.String()
 }
 
 func (j *job) await(text string) {

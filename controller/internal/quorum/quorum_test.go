@@ -15,6 +15,7 @@ import (
 
 	"github.com/ottla-dev/ottla/controller/internal/store"
 	"github.com/ottla-dev/ottla/controller/internal/wire"
+	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 // Whole quorums are tested in package controller. These tests play one member's peer.
@@ -39,7 +40,7 @@ func pair() roster {
 
 // deliverOne gives m to a member of a quorum of two, and returns its answer and how it then ends.
 func deliverOne(t *testing.T, lineage uint64, m []byte) (refusal, failure error) {
-	synctest.Test(t, func(t *testing.T) {
+	testkit.Bubble(t, func(t *testing.T) {
 		disk := store.NewMem()
 		disk.Write(store.Update{RaftID: selfID})
 		if err := saveSnapshot(disk, store.State{}, newSnapshot(1, 1, pair(), nil)); err != nil {

@@ -7,10 +7,11 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 const double = Method[int, int](KindRaft)
@@ -110,7 +111,7 @@ func TestOnlyARefusalMeansDead(t *testing.T) {
 		"resets then refuses": {peer{dialErrors: []error{syscall.ECONNRESET, syscall.ECONNREFUSED}}, Dead},
 		"is frozen":           {peer{hangs: true}, Silent},
 	} {
-		synctest.Test(t, func(t *testing.T) {
+		testkit.Bubble(t, func(t *testing.T) {
 			if got := NewPool(tt.peer.dial).Probe(t.Context(), "peer", time.Second); got != tt.want || tt.peer.open != 0 {
 				t.Errorf("a peer that %s: got %d, want %d; %d connections open", name, got, tt.want, tt.peer.open)
 			}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/ottla-dev/ottla/coordinator/internal/shard/shardtest"
 	"github.com/ottla-dev/ottla/protocol/record"
+	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 // A notebook is the simplest machine: the list of words written to it.
@@ -63,7 +64,7 @@ func (l *countingLog) Writable() error {
 
 // withShard runs test with partition 0 led in epoch 1.
 func withShard(t *testing.T, test func(*fixture)) {
-	synctest.Test(t, func(t *testing.T) {
+	testkit.Bubble(t, func(t *testing.T) {
 		f := &fixture{T: t, log: &countingLog{Log: shardtest.NewLog()}}
 		f.Set = NewSet(Options[*notebook]{
 			Logger: slog.New(slog.DiscardHandler), CommitTimeout: commitTimeout, ReadBytes: 100,

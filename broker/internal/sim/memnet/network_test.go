@@ -10,8 +10,9 @@ import (
 	"os"
 	"syscall"
 	"testing"
-	"testing/synctest"
 	"time"
+
+	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 const serverAddress = "192.0.2.2:9092"
@@ -26,7 +27,7 @@ type pair struct {
 }
 
 func withPair(t *testing.T, test func(p pair)) {
-	synctest.Test(t, func(t *testing.T) {
+	testkit.Bubble(t, func(t *testing.T) {
 		p := pair{T: t, network: New(1), clientIP: netip.MustParseAddr("192.0.2.1"), serverIP: netip.MustParseAddr("192.0.2.2")}
 		p.dialer, p.process = p.network.Start(p.clientIP), p.network.Start(p.serverIP)
 		listener, err := p.process.Listen(serverAddress)

@@ -1,0 +1,27 @@
+package testkit
+
+import (
+	"strings"
+	"sync"
+)
+
+// A Journal collects a log or the output of a process, and can be read while it is written.
+type Journal struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (j *Journal) Write(p []byte) (int, error) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.text.Write(p)
+}
+
+func (j *Journal) String() string {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.text.String()
+}
+
+// Count says how often part has been written.
+func (j *Journal) Count(part string) int { return strings.Count(j.String(), part) }
