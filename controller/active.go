@@ -98,8 +98,8 @@ func (a *active) upkeep() {
 	if a.balancer.due == nil {
 		a.balance()
 	}
-	a.brokers.reviewLogEnds()
 	a.reportAwaited()
+	a.brokers.reviewLogEnds()
 }
 
 // reportAwaited says which brokers keep partitions offline: when that changes, and now and then.

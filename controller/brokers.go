@@ -276,8 +276,15 @@ func (w *brokerWatch) allLogEnds() []state.LogEnd {
 }
 
 // reviewLogEnds has the answers looked at again, in case an election from them failed to commit.
+// Brokers that could not read their logs are asked again, since that may have passed.
 func (w *brokerWatch) reviewLogEnds() {
 	w.mu.Lock()
-	defer w.mu.Unlock()
+	answered := len(w.logEnds)
+	maps.DeleteFunc(w.logEnds, func(_ logEndKey, end state.LogEnd) bool { return end.State == state.LogUnreadable })
+	askAgain := len(w.logEnds) < answered
 	w.newLogEnds = len(w.logEnds) > 0
+	w.mu.Unlock()
+	if askAgain {
+		w.announce()
+	}
 }

@@ -47,6 +47,7 @@ type host struct {
 	maxMetadataBytes int
 	applyDelay       time.Duration
 	logEnd           int64
+	logState         atomic.Uint32
 }
 
 type disk struct {
@@ -191,7 +192,7 @@ func (c *cluster) startHost(h *host) {
 	c.network.listen(p, p.brokerAddress, p.controllerAddress)
 	registration := Registration{
 		InterBroker: p.brokerAddress, PreviousEpoch: h.cleanEpoch, Directories: [][16]byte{h.directory},
-		LogEnd: func([16]byte, int32) (int32, int64, LogState) { return 0, h.logEnd, LogReadable },
+		LogEnd: func([16]byte, int32) (int32, int64, LogState) { return 0, h.logEnd, LogState(h.logState.Load()) },
 	}
 	h.cleanEpoch = -1
 	p.broker.Go(func() { c.runBroker(h, p, registration) })

@@ -248,6 +248,23 @@ func TestAfterEveryReplicaCrashedTheLongestLogLeads(t *testing.T) {
 	})
 }
 
+func TestAReplicaThatCouldNotReadItsLogIsAskedAgain(t *testing.T) {
+	inTrio(t, func(c *cluster) {
+		c.kill(1, 2, 3)
+		c.hosts[1].logEnd, c.hosts[2].logEnd = 10, 20
+		c.hosts[3].logState.Store(uint32(LogUnreadable))
+		c.start(1, 2, 3)
+		time.Sleep(10 * time.Second)
+		if !allPartitions(func(p *metadata.Partition) bool { return p.Leader < 0 })(c.hosts[1].image()) {
+			t.Fatal("a leader was chosen without the third log")
+		}
+		c.logged("logs that they can read", "brokers=[3]")
+		c.hosts[3].logState.Store(uint32(LogLost))
+		c.within(2*time.Second, "the longest log leads", c.everywhere(c.running(),
+			allPartitions(func(p *metadata.Partition) bool { return p.Leader == 2 })))
+	})
+}
+
 func TestBrokerIsFencedUntilItHasActedOnItsRegistration(t *testing.T) {
 	inTrio(t, func(c *cluster) {
 		c.configure(4, "broker", voters(1, 2, 3)).applyDelay = 2 * time.Second

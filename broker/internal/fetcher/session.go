@@ -147,7 +147,7 @@ func (s *session) describe(req *kmsg.FetchRequest, f *followed, now time.Time) (
 	if f.throttle = nil; follows && !inSync {
 		f.throttle = f.replica.FollowerThrottle()
 	}
-	resting = follows && now.Before(f.pausedUntil) || f.throttle.Delay(now) > 0
+	resting = follows && (now.Before(f.pausedUntil) || f.replica.NeedsSync()) || f.throttle.Delay(now) > 0
 	if !follows {
 		delete(s.partitions, key)
 	}

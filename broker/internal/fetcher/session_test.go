@@ -1,6 +1,8 @@
 package fetcher_test
 
 import (
+	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -118,6 +120,29 @@ func TestWithFlushMessagesAPositionIsReportedOnlyOnceItIsSynced(t *testing.T) {
 		time.Sleep(moment)
 		l.want("#1 0@1/1") // in the same session: its own disk is no reason to hang up
 	})
+}
+
+func TestAReplicaThatHasNoRoomToSyncRestsUntilItHas(t *testing.T) {
+	for _, lack := range []error{syscall.EMFILE, syscall.ENOSPC} {
+		with(t, map[string]string{"flush.messages": "1"}, func(f *fixture, l *leader) {
+			l.want(bothEmpty)
+			f.Disk.Inject(func(_ vfs.Op, path string) error {
+				if strings.Contains(path, "partition.metadata") {
+					return lack
+				}
+				return nil
+			})
+			l.answer(batch(0, 0))
+			l.want("#1 -0")
+			time.Sleep(time.Second)
+			l.answer()
+			l.want("#2")
+			f.Disk.Inject(nil)
+			time.Sleep(time.Second)
+			l.answer()
+			l.want("#3 0@1/1")
+		})
+	}
 }
 
 func TestOnlyAReplicaOutsideTheISRIsThrottled(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla-dev/ottla/log"
 	"github.com/ottla-dev/ottla/protocol"
 )
 
@@ -42,9 +43,10 @@ func (p *Partition) NeedsSync() bool {
 	return offsets.Durable < offsets.End
 }
 
-// Sync puts the whole log on disk. If it cannot, the replica goes offline.
+// Sync puts the whole log on disk. If space or descriptors ran out, NeedsSync stays true. Any other
+// failure takes the replica offline.
 func (p *Partition) Sync() {
-	if err := p.log.Sync(p.log.Offsets().End); err != nil {
+	if err := p.log.Sync(p.log.Offsets().End); err != nil && !errors.Is(err, log.ErrExhausted) {
 		p.fail(err)
 	}
 }

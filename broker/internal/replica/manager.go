@@ -194,14 +194,22 @@ func (m *Manager) LogFailed(failed *log.Log) {
 
 // LogEnd says how far the local replica of a partition reaches, for an election that compares logs.
 func (m *Manager) LogEnd(topicID [16]byte, partition int32) (lastEpoch int32, end int64, state controller.LogState) {
-	p := m.Find(topicID, partition)
+	p, l := m.Find(topicID, partition), m.logOf(topicID, partition) // while a replica is renewed, only l is there
 	switch {
-	case p != nil && p.log != nil && p.log.Unreadable(), m.awaitsReinstatement(topicID, partition):
+	case l != nil && l.Unreadable(), m.awaitsReinstatement(topicID, partition):
 		return 0, 0, controller.LogUnreadable
 	case p == nil || p.Status().Offline:
 		return 0, 0, controller.LogLost
 	}
 	return p.log.LastEpoch(), p.log.Offsets().End, controller.LogReadable
+}
+
+func (m *Manager) logOf(topicID [16]byte, partition int32) *log.Log {
+	topic := m.Image().TopicByID(topicID)
+	if topic == nil {
+		return nil
+	}
+	return m.logs.Get(log.ID{Topic: topic.Name, TopicID: topicID, Partition: partition})
 }
 
 // Logs gives read access to the broker's storage, for inspection.

@@ -100,7 +100,7 @@ func (m *Manager) mendAll() {
 
 // needsNoOldCopy reports whether a replica whose damaged log was put aside is whole again, or gone.
 func (m *Manager) needsNoOldCopy(topicID [16]byte, partition int32) bool {
-	image := m.Image()
+	image := m.Announced() // Image may not yet show the resignation on which the log was put aside
 	state := image.TopicByID(topicID).Partition(partition)
 	return image.Index() > 0 &&
 		(state == nil || !slices.Contains(state.Replicas, m.self) || slices.Contains(state.ISR, m.self))
@@ -128,12 +128,11 @@ func (p *Partition) resignedLocked() bool {
 // is being renewed. It is false for one that was being copied afresh: electing that would discard
 // the damaged log, which holds more.
 func (m *Manager) awaitsReinstatement(topicID [16]byte, partition int32) bool {
-	topic := m.Image().TopicByID(topicID)
-	state := topic.Partition(partition)
+	state := m.Image().TopicByID(topicID).Partition(partition)
 	if state == nil || state.Leader != metadata.NoLeader || !slices.Contains(state.Offline, m.self) {
 		return false
 	}
-	l := m.logs.Get(log.ID{Topic: topic.Name, TopicID: topicID, Partition: partition})
+	l := m.logOf(topicID, partition)
 	return l != nil && l.Err() == nil && !m.logs.KeepsDamaged(topicID, partition)
 }
 

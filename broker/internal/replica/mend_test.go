@@ -3,6 +3,7 @@ package replica_test
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -117,6 +118,51 @@ func TestALogThatCannotBePatchedIsKeptUntilTheReplicaIsInSync(t *testing.T) {
 				t.Fatalf("the directory holds %v (%v)", entries, err)
 			}
 			f.Change(func(p *metadata.Partition) { p.ISR, p.Offline = []int32{1, 2, 3}, nil })
+		}
+	})
+}
+
+func TestALogThatWasPutAsideIsNotDiscardedOnOlderMetadata(t *testing.T) {
+	with(t, nil, func(f *fixture) {
+		f.damageFirstBatch()
+		f.p.Log().Suspect(0)
+		id := f.p.ID().TopicID
+		state := *f.Image().TopicByID(id).Partition(0)
+		state.Leader, state.LeaderEpoch, state.Epoch, state.ISR, state.Offline = 2, 1, 1, []int32{2, 3}, []int32{1}
+		resigned, err := f.Image().Apply(f.Image().Index()+1,
+			[]metadata.Record{&metadata.PutPartition{TopicID: id, Partition: state}})
+		f.wantErr(err, nil)
+		f.Apply(resigned, func(metadata.Delta, []*replica.Partition) { time.Sleep(10 * time.Second) })
+		if !f.Logs.KeepsDamaged(id, 0) {
+			t.Error("the damaged log is gone, and nothing was copied")
+		}
+	})
+}
+
+func TestALogThatStillHasNoRoomWhenItIsOpenedAgainIsNeverCalledLost(t *testing.T) {
+	with(t, nil, func(f *fixture) {
+		f.Append(0)
+		f.Append(0)
+		f.wantErr(f.p.Log().Sync(2), nil)
+		f.Elect(2)
+		id := f.p.ID().TopicID
+		var answers []controller.LogState
+		f.Disk.Inject(func(op vfs.Op, path string) error {
+			if op == vfs.OpMkdir { // of the new partition, while the old one is being renewed
+				_, _, state := f.LogEnd(id, 0)
+				answers = append(answers, state)
+			} else if op == vfs.OpTruncate || op == vfs.OpOpen && strings.Contains(path, "orders-0/0") && f.p.Log().Err() != nil {
+				return syscall.ENOSPC
+			}
+			return nil
+		})
+		f.wantErr(f.p.Log().Truncate(1), log.ErrOffline)
+		f.resignTo(metadata.NoLeader)
+		time.Sleep(10 * time.Second)
+		f.Commit(&metadata.PutPartition{TopicID: id, Index: 1,
+			Partition: metadata.Partition{Leader: 1, Replicas: []int32{1}, ISR: []int32{1}, MinISR: 1}})
+		if f.Mended() != 1 || !slices.Equal(answers, []controller.LogState{controller.LogUnreadable}) {
+			t.Errorf("it was opened again %d times, and meanwhile reported the log states %v", f.Mended(), answers)
 		}
 	})
 }

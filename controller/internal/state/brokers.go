@@ -61,7 +61,11 @@ func (v View) RegisterBroker(b metadata.Broker, previousEpoch int64) (Decision, 
 	b.Draining = old != nil && old.Draining
 	d.add(&metadata.PutBroker{Broker: b})
 	d.sweep(reason, func(r *revision) {
-		r.Offline = without(r.Offline, b.ID)
+		// A replica that an election would trust may have put its log aside, and hold a part of a
+		// copy. Only its broker knows, and asks for Reinstate if it has not.
+		if len(r.Replicas) == 1 || !slices.Contains(r.LastKnownELR, b.ID) {
+			r.Offline = without(r.Offline, b.ID)
+		}
 		if !clean {
 			r.distrust(b.ID)
 		}

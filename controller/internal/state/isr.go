@@ -97,7 +97,7 @@ type PartitionID struct {
 }
 
 // Resign takes the sender's replicas out of the ISR and the leadership. A damaged one also
-// leaves the ELR, and cannot be elected until it rejoins the ISR, is reinstated or its broker restarts.
+// leaves the ELR, and cannot be elected until it rejoins the ISR or is reinstated.
 // An undamaged leader may go only if it has a successor; it is an error if then none goes.
 func (v View) Resign(m Member, partitions []PartitionID, damaged bool) (Decision, error) {
 	if err := v.CheckBroker(m); err != nil {
@@ -137,8 +137,8 @@ func (v View) Resign(m Member, partitions []PartitionID, damaged bool) (Decision
 	return d.Decision, nil
 }
 
-// Reinstate is for replicas that resigned, work again, and have no leader to take them back. It does
-// for them what a restart of their broker would.
+// Reinstate is for replicas that resigned, work again, and have no leader to take them back. It makes
+// them candidates again.
 func (v View) Reinstate(m Member, partitions []PartitionID) (Decision, error) {
 	if err := v.CheckBroker(m); err != nil {
 		return Decision{}, err
