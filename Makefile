@@ -29,7 +29,7 @@ lint:
 	$(PINNED) ruff check --no-cache .
 	$(PINNED) ruff format --no-cache --check compat-tests
 	cd $(DRIVERS) && $(PINNED) eslint .
-	grep -rlIE '^#!.*[/ ](ba)?sh$$' .ci compat-tests config | xargs $(PINNED) shellcheck
+	grep -rlIE '^#!.*[/ ](ba)?sh$$' .ci broker compat-tests config | xargs $(PINNED) shellcheck
 
 test:
 	go test -race ./...

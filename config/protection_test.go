@@ -90,6 +90,7 @@ func TestSecuritySettingsThatCannotBeHonouredStopTheStart(t *testing.T) {
 		{"sasl.jaas.config", scramModule + ";", "needs a username and a password"},
 		{"sasl.mechanism.inter.broker.protocol", "PLAIN", "does not offer"},
 		{"sasl.mechanism.controller.protocol", "OAUTHBEARER", "must be one of"},
+		{"sasl.mechanism.controller.protocol", "SCRAM-SHA-512", "the listener CONTROLLER is SSL"},
 		{"listener.name.out.sasl.enabled.mechanisms", "OAUTHBEARER", "jwks.endpoint.url is not set"},
 		{"sasl.oauthbearer.jwks.endpoint.url", "ftp://u:hunter2@h", "must start with https://"},
 		{"ssl.keystore.location", "-", "CONTROLLER needs a key"},
@@ -104,6 +105,14 @@ func TestSecuritySettingsThatCannotBeHonouredStopTheStart(t *testing.T) {
 		_, _, err := secured(map[string]string{c[0]: c[1]})
 		wantDiscreetError(t, c[0]+"="+c[1], err, c[2])
 	}
+}
+
+func TestAMechanismForBrokersThatDoNotLogInStopsTheStart(t *testing.T) {
+	_, _, err := secured(map[string]string{
+		"listener.security.protocol.map":       "IN:PLAINTEXT,OUT:SASL_SSL,CONTROLLER:SSL",
+		"sasl.mechanism.inter.broker.protocol": "SCRAM-SHA-512",
+	})
+	wantDiscreetError(t, "a mechanism without SASL", err, "the listener IN is PLAINTEXT")
 }
 
 func TestCipherSuitesOfTLS12AloneSwitchOffTLS13(t *testing.T) {

@@ -102,9 +102,12 @@ func (s scope) protection(protocol string) (p Protection, err error) {
 			return p, err
 		}
 	}
+	ownName := map[string]string{s.InterBrokerListener: brokerMechanism, s.ControllerListener: quorumMechanism}[s.listener]
 	if withSASL {
-		ownName := map[string]string{s.InterBrokerListener: brokerMechanism, s.ControllerListener: quorumMechanism}[s.listener]
 		p.SASL, err = s.readSASL(bound, ownName)
+	} else if s.static[ownName] != "" {
+		err = invalid(ownName, "is a security setting that would not be honoured, since the listener %s is %s: "+
+			"give it SASL in %s, or remove the setting to run without", s.listener, protocol, protocolMapName)
 	}
 	return p, err
 }

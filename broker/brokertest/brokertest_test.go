@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"os"
 	"slices"
 	"strings"
 	"syscall"
@@ -123,7 +124,8 @@ func TestIsolatedNodeIsSilentUntilItIsReconnected(t *testing.T) {
 	produce(t, old, 0)
 
 	old.Isolate()
-	if err := connect(t, old.Addr()).Ping(within(t, 100*time.Millisecond)); !errors.Is(err, context.DeadlineExceeded) {
+	err := connect(t, old.Addr()).Ping(within(t, 100*time.Millisecond))
+	if !errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, os.ErrDeadlineExceeded) { // the second ends a dial
 		t.Fatalf("a ping of the isolated node: %v", err)
 	}
 	produce(t, cluster.Leader("orders", 0), 1)

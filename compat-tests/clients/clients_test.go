@@ -26,7 +26,11 @@ var allCodecs = []string{"none", "gzip", "snappy", "lz4", "zstd"}
 
 func kcat() client {
 	return client{name: "kcat", codecs: allCodecs, autoCreates: true,
-		command: func(args ...string) *exec.Cmd { return exec.Command("drivers/kcat", args...) }}
+		command: func(args ...string) *exec.Cmd {
+			cmd := exec.Command("drivers/kcat", args...)
+			cmd.Err = drive.Pinned("kcat").Err // installs it, before any wait for its work begins
+			return cmd
+		}}
 }
 
 func allClients(t *testing.T) []client {

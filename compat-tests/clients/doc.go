@@ -14,5 +14,6 @@
 // goes, outlives a restart of the brokers, and leaves the group on SIGTERM. The Java and
 // confluent-kafka drivers use the protocol that the environment's GROUP_PROTOCOL names.
 //
-// Drivers keep their client's defaults, but for acks=all and timers that would slow the test.
+// Drivers keep their client's defaults, but for acks=all, idempotence, checks of CRCs, and timers
+// that would slow the test.
 package clients

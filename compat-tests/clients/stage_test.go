@@ -122,8 +122,9 @@ type member struct {
 	*drive.Program
 	t           *testing.T
 	group, name string
-	share       []int32 // its partitions, as the coordinator last told
-	checked     int     // how many bytes of its output are accounted for
+	share       []int32         // its partitions, as the coordinator last told
+	checked     int             // how many bytes of its output are accounted for
+	seen        map[string]bool // the lines of the last check
 	mayRepeat   bool
 }
 
@@ -138,10 +139,12 @@ func (m *member) unchecked() []string {
 	return lines[:len(lines)-1]
 }
 
+func (m *member) excuses(line string) bool { return m.mayRepeat && m.seen[line] }
+
 func (m *member) leave() {
 	m.t.Helper()
 	m.Stop()
-	if extra := m.unchecked(); len(extra) > 0 {
+	if extra := slices.DeleteFunc(m.unchecked(), m.excuses); len(extra) > 0 {
 		m.t.Fatalf("%s read %d records too many, first %q", m.name, len(extra), extra[0])
 	}
 }
@@ -246,15 +249,15 @@ func (m *member) mustHaveRead(records []*kgo.Record) {
 			total++
 		}
 	}
-	seen := map[string]bool{}
+	m.seen = map[string]bool{}
 	// The commit can overtake the output on its way through the pipe.
 	drive.Eventually(m.t, func(context.Context) error {
 		for _, line := range m.unchecked() {
 			m.checked += len(line)
-			if seen[line] && m.mayRepeat {
+			if m.excuses(line) {
 				continue
 			}
-			seen[line] = true
+			m.seen[line] = true
 			partition, _, _ := strings.Cut(line, " ")
 			next := want[partition]
 			if len(next) == 0 || next[0] != line {
@@ -263,8 +266,8 @@ func (m *member) mustHaveRead(records []*kgo.Record) {
 			}
 			want[partition] = next[1:]
 		}
-		if len(seen) < total {
-			return fmt.Errorf("%s read %d of %d records", m.name, len(seen), total)
+		if len(m.seen) < total {
+			return fmt.Errorf("%s read %d of %d records", m.name, len(m.seen), total)
 		}
 		return nil
 	})

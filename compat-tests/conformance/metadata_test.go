@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -120,8 +121,12 @@ func TestMetadataCreatesTopicsUnlessToldNotTo(t *testing.T) {
 		request := metadataRequest(uniqueName())
 		request.AllowAutoTopicCreation = true
 		// Kafka only starts the creation, and the client has to ask again.
+		// Ottla waits up to 3 s for it, and then has the client ask again too.
+		asked := time.Now()
 		got := only(c, c.metadata(request).Topics)
-		c.code("first answer", got.ErrorCode, differs(kerr.UnknownTopicOrPartition, nil))
+		if got.ErrorCode != kerr.LeaderNotAvailable.Code || time.Since(asked) < 3*time.Second {
+			c.code("first answer", got.ErrorCode, differs(kerr.UnknownTopicOrPartition, nil))
+		}
 		c.served(text(got.Topic), 1)
 
 		request.Topics[0].Topic = new("no spaces")

@@ -98,6 +98,7 @@ func TestTheImageAnswersToTestcontainersAndToKafkasHealthChecks(t *testing.T) {
 		wantAll(t, drive.Run(t, c.exec(line)), want)
 	}
 	wantFailure(t, c.exec("/usr/bin/kafka-topics --delete --topic a"+server), "lacks --delete")
+	wantFailure(t, c.exec("/usr/bin/kafka-topics --list --topic a"+server), "not with --list")
 	wantFailure(t, c.exec("/usr/bin/kafka-topics --list --command-config f"+server), "OTTLA_")
 
 	node.Stop()

@@ -36,9 +36,7 @@ def main(bootstrap, topic, partitions, first, pause):
             "check.crcs": True,
         }
     )
-    consumer.assign(
-        [confluent_kafka.TopicPartition(topic, p, 0) for p in range(partitions)]
-    )
+    consumer.assign([confluent_kafka.TopicPartition(topic, p, 0) for p in range(partitions)])
     for n in itertools.count():
         say("send", now())
         producer.produce(
@@ -54,6 +52,8 @@ def main(bootstrap, topic, partitions, first, pause):
                 say("poll", record.partition(), record.offset(), int(record.value()))
             elif error.code() in FATAL:
                 sys.exit(f"the consumer failed: {error}")
+            else:
+                print(error, file=sys.stderr)
 
 
 FATAL = (

@@ -165,8 +165,11 @@ func (p *producing) append(topic *metadata.Topic, records []byte, result *kmsg.P
 
 func (p *producing) store(a admitted) error {
 	topic, partition, batch, result := a.topic, a.partition, a.batch, a.result
-	at, _ := placeOf(topic, result.Partition, batch)
-	a.guard.Behind = p.setbacks.holdBack(at)
+	var at place
+	if len(p.setbacks) > 0 {
+		at, _ = placeOf(topic, result.Partition, batch)
+		a.guard.Behind = p.setbacks.holdBack(at)
+	}
 	written, err := p.burst.Append(partition, batch, a.guard, p.acks == -1, p.received)
 	if err != nil {
 		return err

@@ -214,7 +214,7 @@ func (m *Manager) deleteStrays(image *metadata.Image) {
 // that were never synced. An empty one in their place could have a shorter log elected.
 func (m *Manager) expectTrusted(assignments []assignment) {
 	for _, a := range assignments {
-		if slices.Contains(slices.Concat(a.state.ISR, a.state.ELR, a.state.LastKnownELR), m.self) {
+		if s := a.state; slices.Contains(s.ISR, m.self) || slices.Contains(s.ELR, m.self) || slices.Contains(s.LastKnownELR, m.self) {
 			m.logs.Expect(a.id)
 		}
 	}

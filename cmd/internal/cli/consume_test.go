@@ -70,7 +70,7 @@ func TestConsumeEndsThoughTheLastOffsetsYieldNothing(t *testing.T) {
 	sh, cluster := start(t)
 	cluster.CreateTopic("ledger", 1)
 	write := func(id string) *kgo.Client {
-		client := connect(t, cluster, kgo.TransactionalID(id), kgo.DefaultProduceTopic("ledger"))
+		client := connect(t, cluster, kgo.TransactionalID(id), kgo.TransactionTimeout(10*time.Minute), kgo.DefaultProduceTopic("ledger"))
 		check(t, client.BeginTransaction())
 		check(t, client.ProduceSync(within(t), kgo.StringRecord(id)).FirstErr())
 		return client

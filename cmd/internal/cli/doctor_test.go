@@ -36,7 +36,7 @@ func TestDoctorSaysWhatToAdvertise(t *testing.T) {
 
 	other.Node(1).Stop()
 	sh.run("doctor -o json").exits(7).shows(`"healthy": false`, `"broker": 1, "status": "failed", "step": "connect"`)
-	sh.with("--timeout", "2s").run("topic create orders").exits(3, "broker 1 advertises "+other.Addr(), "ottla doctor")
+	sh.run("topic create orders").exits(3, "broker 1 advertises "+other.Addr(), "ottla doctor")
 }
 
 func TestDoctorRecognisesWhatIsNoUsableBroker(t *testing.T) {

@@ -88,9 +88,13 @@ func TestDescribeSaysWhoCausedARebalanceAndWhoHoldsItUp(t *testing.T) {
 		slow.AllowRebalance()
 		eventually(t, "the rebalance to end", func() bool { return !sh.ok("group describe", duty).has("running") })
 		described := sh.ok("group describe", duty).shows("done a member joined: newcomer@127.0.0.1")
-		if !regexp.MustCompile(`newcomer@.*\n(.*it said.*\n)?.*held up: slow@127.0.0.1 \S+ took \S+ to ` + duty).MatchString(described.stdout) {
-			t.Errorf("the slow member is not named in\n%s", described.stdout)
+		// A member's longest wait is shown, and the leader of a classic group also assigns.
+		longest := map[string]string{"join": "(join|assign)", "revoke": "(revoke)"}[duty]
+		held := regexp.MustCompile(`newcomer@.*\n(?:.*it said.*\n)?.*held up: slow@127.0.0.1 \S+ took \S+ to ` + longest).
+			FindStringSubmatch(described.stdout)
+		if held == nil {
+			t.Fatalf("the slow member is not named in\n%s", described.stdout)
 		}
-		sh.ok("group describe -o json", duty).shows(`"client_id": "slow", "host": "127.0.0.1" }, "for": "` + duty)
+		sh.ok("group describe -o json", duty).shows(`"client_id": "slow", "host": "127.0.0.1" }, "for": "` + held[1])
 	}
 }

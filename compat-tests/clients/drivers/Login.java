@@ -21,7 +21,9 @@ public class Login {
     for (JsonNode attempt : new ObjectMapper().readTree(System.in)) {
       String name = attempt.get("name").asText();
       String outcome = "ok";
-      try (var producer = new KafkaProducer<>(settings(attempt), new StringSerializer(), new StringSerializer())) {
+      // Made outside the try, so that a fault in its settings cannot pass for a refusal by the broker.
+      var producer = new KafkaProducer<>(settings(attempt), new StringSerializer(), new StringSerializer());
+      try (producer) {
         producer.send(new ProducerRecord<>(attempt.get("topic").asText(), name)).get();
       } catch (Exception error) {
         outcome = error.toString().replace('\n', ' ');

@@ -280,8 +280,13 @@ func (n *Node) Restart() error {
 	return n.Start()
 }
 
-// Pause freezes the node with SIGSTOP.
-func (n *Node) Pause() error { return n.signal(syscall.SIGSTOP) }
+// Pause freezes the node with SIGSTOP. On Linux it returns once every thread stands still.
+func (n *Node) Pause() error {
+	if err := n.signal(syscall.SIGSTOP); err != nil {
+		return err
+	}
+	return awaitStop(n.PID())
+}
 
 // Resume ends a pause.
 func (n *Node) Resume() error { return n.signal(syscall.SIGCONT) }

@@ -8,7 +8,14 @@ import confluent_kafka
 
 def poll(consumer):
     while True:
-        records = [r for r in consumer.consume(500, 0.05) if not r.error()]
+        records = []
+        for record in consumer.consume(500, 0.05):
+            if (error := record.error()) is None:
+                records.append(record)
+            elif error.fatal():
+                raise confluent_kafka.KafkaException(error)
+            else:
+                print(error, file=sys.stderr)
         if records:
             return records
 
