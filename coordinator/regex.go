@@ -2,6 +2,7 @@ package coordinator
 
 import (
 	"errors"
+	"fmt"
 	"regexp"
 	"regexp/syntax"
 	"slices"
@@ -16,9 +17,14 @@ const (
 	// maxRegexSteps bounds a compiled expression, and with it the time that a topic name takes. A
 	// list of names as long as a record's key can hold fits.
 	maxRegexSteps = 50_000
+	// maxWideClasses bounds what takes kilobytes or milliseconds to parse from a few bytes.
+	maxWideClasses = 16
 	// maxCachedMatches bounds the topic names in a matchCache, each entry counting as entryCost more.
 	maxCachedMatches, entryCost = 1 << 20, 2048
 )
+
+// wideClass finds a Unicode class, and the end of a range that may reach far beyond ASCII.
+var wideClass = regexp.MustCompile(`\\[pP]|-\\x\{|-[^[:ascii:]]`)
 
 // A matchCache has the topics that match each regular expression, for the newest version of the
 // metadata. All the members of a group ask for the same one after each change.
@@ -91,6 +97,9 @@ func compileWhole(regex string) (matches func(name string) bool, err error) {
 	if !storable(regex) {
 		return nil, errors.New("it is longer than 32767 bytes")
 	}
+	if len(wideClass.FindAllStringIndex(regex, maxWideClasses+1)) > maxWideClasses {
+		return nil, fmt.Errorf("it has more than %d Unicode classes and ranges", maxWideClasses)
+	}
 	parsed, err := syntax.Parse(regex, syntax.Perl)
 	if err != nil {
 		return nil, err
@@ -98,8 +107,12 @@ func compileWhole(regex string) (matches func(name string) bool, err error) {
 	if steps(parsed) > maxRegexSteps {
 		return nil, errors.New("its repetitions make it too large")
 	}
-	// The parsed form has no open quotation or flag that could swallow the anchor.
-	compiled, err := regexp.Compile(`\A(?:` + parsed.String() + `)\z`)
+	// Its parentheses are balanced, so only an open quotation can swallow the anchor. Printing the
+	// parsed form would close that, but takes milliseconds for each negated class.
+	compiled, err := regexp.Compile(`\A(?:` + regex + `)\z`)
+	if err != nil {
+		compiled, err = regexp.Compile(`\A(?:` + regex + `\E)\z`)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -30,6 +30,9 @@ func readSubscription(metadata []byte) (s kmsg.ConsumerMemberMetadata, ok bool) 
 	return kmsg.ConsumerMemberMetadata{Topics: sortedKeys(topics)}, ok
 }
 
+// fitsBatch comes before classicProfile, since a subscription takes many times its size once read.
+func (s *State) fitsBatch(t terms) bool { return len(t.protocols[0].metadata) <= s.env.Capacity() }
+
 // classicProfile also returns the partitions that the member says it owns. One that rebalances
 // eagerly has given up all of them before it joins.
 func (s *State) classicProfile(m *member) (p *profile, owned assign.Set, ok bool) {
@@ -72,6 +75,9 @@ func (c *consumerGroup) classicJoin(j Join) *kmsg.JoinGroupResponse {
 	id, t := cmp.Or(j.MemberID, j.NewMemberID), newTerms(j.SessionTimeoutMillis, j.RebalanceTimeoutMillis, j.Protocols)
 	if !c.acceptsClassic(j.ProtocolType, t) {
 		return JoinRefusal(j.MemberID, kerr.InconsistentGroupProtocol)
+	}
+	if !c.state.fitsBatch(t) {
+		return JoinRefusal(j.MemberID, kerr.GroupMaxSizeReached)
 	}
 	p, owned, ok := c.state.classicProfile(
 		&member{instanceID: j.InstanceID, clientID: j.ClientID, clientHost: j.ClientHost, terms: t})

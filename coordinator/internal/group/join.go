@@ -80,7 +80,10 @@ func (s *State) foundClassic(id string) (err error) {
 	}
 	first := &kmsg.GroupMetadataValue{Version: groupVersion, CurrentStateTimestamp: s.env.Now().UnixMilli()}
 	if g := s.groups[id]; g.modern() != nil {
-		err = g.eraseConsumers(groupRecord(id, first))
+		first.ProtocolType = consumerProtocolType // it has had members, so its offsets count from now
+		if err = g.eraseConsumers(groupRecord(id, first)); err == nil {
+			g.classic.restore(first)
+		}
 	} else {
 		err = s.writeGroup(id, first)
 	}

@@ -69,3 +69,22 @@ func wantRefusal(t *testing.T, got, want error) {
 		t.Fatalf("got %v, want %v", got, want)
 	}
 }
+
+func TestASubscriptionThatCouldNeverBeStoredIsRefusedUnread(t *testing.T) {
+	d := newDriver(t, quiet)
+	d.beat(&client{}, &kmsg.ConsumerGroupHeartbeatRequest{Group: "modern", MemberID: "first"})
+	names := make([]string, 2<<20)
+	join := func(group string) (code int16) {
+		c := &client{name: "a", group: group}
+		d.join(c, c.joinRequest([]string{"range"}, names), func(resp *kmsg.JoinGroupResponse) { code = resp.ErrorCode })
+		return code
+	}
+	if code := join("modern"); code != kerr.GroupMaxSizeReached.Code {
+		t.Errorf("the join gave %s", codeName(code))
+	}
+	join("classic") // which holds it until the rebalance ends
+	resp := d.beat(&client{}, &kmsg.ConsumerGroupHeartbeatRequest{Group: "classic", MemberID: "second"})
+	if resp.ErrorCode != kerr.GroupIDNotFound.Code || !strings.Contains(*resp.ErrorMessage, "larger than a batch") {
+		t.Errorf("the upgrade gave %s", codeName(resp.ErrorCode))
+	}
+}

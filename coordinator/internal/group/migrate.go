@@ -50,11 +50,13 @@ func (c *consumerGroup) succeed(old *classic) error {
 			return err
 		}
 	}
-	epoch := int32(firstEpoch)
+	epoch, emptySince := int32(firstEpoch), int64(0)
 	if len(members) > 0 {
 		epoch = max(old.generation, firstEpoch)
+	} else if old.protocolType != "" {
+		emptySince = old.since // its offsets go on counting from then, should nobody join after all
 	}
-	records := []shard.Record{c.epochRecord(epoch, 0), c.targetEpochRecord(epoch, 0)}
+	records := []shard.Record{c.epochRecord(epoch, 0), c.targetEpochRecord(epoch, emptySince)}
 	if c.group.stored != nil {
 		records = append(records, groupRecord(c.group.id, nil))
 	}
@@ -99,6 +101,9 @@ func (c *consumerGroup) inherit(old *classic) ([][]shard.Record, error) {
 
 	var members [][]shard.Record
 	for i, m := range old.members {
+		if !c.state.fitsBatch(m.terms) {
+			return nil, refuse("a member's subscription is larger than a batch")
+		}
 		p, owned, ok := c.state.classicProfile(m)
 		if !ok {
 			return nil, refuse("a member's subscription cannot be read")
