@@ -18,6 +18,10 @@ const (
 	// bring in a longer one, which, once stored, would break the replies to older clients.
 	maxStringBytes = math.MaxInt16
 
+	// nameBytesPerItem makes the entries below a long name count once more for each so many of its
+	// bytes, since the name is looked up for each of them. No topic's name is that long.
+	nameBytesPerItem = 1 << 10
+
 	// maxTagBytes bounds a tagged field, which is measured by its length alone. Those in use hold
 	// an id or two.
 	maxTagBytes = 1 << 10
@@ -64,8 +68,9 @@ func (l *Layout) Count(body []byte) (items int, err error) {
 
 type walker struct {
 	reader
-	items int
-	err   error
+	items     int
+	nameBytes int // of the strings so far in the structs that enclose the position
+	err       error
 }
 
 func (w *walker) walk(f *field) {
@@ -73,14 +78,17 @@ func (w *walker) walk(f *field) {
 	case fixedField:
 		w.Span(f.size)
 	case stringField:
-		if len(w.span(w.stringLength())) > maxStringBytes {
+		size := len(w.span(w.stringLength()))
+		if w.nameBytes += size; size > maxStringBytes {
 			w.err = errLongString
 		}
 	case bytesField:
 		w.span(w.length())
 	case listField:
-		for n := w.add(w.length()); n > 0 && w.going(); n-- {
+		n, enclosing := w.add(w.length()), w.nameBytes
+		for w.add(n * (enclosing / nameBytesPerItem)); n > 0 && w.going(); n-- {
 			w.walk(&f.parts[0])
+			w.nameBytes = enclosing
 		}
 	case optionalField:
 		if w.Int8() != -1 {

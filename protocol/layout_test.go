@@ -77,6 +77,12 @@ func TestALayoutCountsEntriesAtEveryDepthAndRefusesTooMany(t *testing.T) {
 	}
 	tagged := &kmsg.HeartbeatRequest{Version: 4}
 	tagged.UnknownTags.Set(7, make([]byte, maxItems))
+	named := func(bytes, partitions int) kmsg.Request {
+		return &kmsg.DescribeProducersRequest{Topics: []kmsg.DescribeProducersRequestTopic{
+			{Topic: strings.Repeat("t", bytes), Partitions: make([]int32, partitions)},
+			{Topic: "short", Partitions: make([]int32, partitions)},
+		}}
+	}
 	for name, c := range map[string]struct {
 		req   kmsg.Request
 		items int
@@ -86,6 +92,8 @@ func TestALayoutCountsEntriesAtEveryDepthAndRefusesTooMany(t *testing.T) {
 		"at the limit":   {req: fetch(maxItems, 0), items: maxItems},
 		"one list":       {req: fetch(maxItems+1, 0), err: errTooManyItems},
 		"many lists":     {req: fetch(1000, maxItems/1000), err: errTooManyItems},
+		"a long name":    {req: named(4<<10, 10), items: 2 + 10*5 + 10},
+		"a longer name":  {req: named(maxStringBytes, 10_000), err: errTooManyItems},
 		"a long tag":     {req: tagged, err: errTooManyItems},
 		"longest string": {req: &kmsg.HeartbeatRequest{Version: 4, Group: strings.Repeat("g", maxStringBytes)}},
 	} {

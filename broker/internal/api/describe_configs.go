@@ -12,9 +12,14 @@ import (
 	"github.com/ottla-dev/ottla/controller/metadata"
 )
 
-// maxSpareDescriptions bounds how many more resources than there are topics and groups with
-// settings one request gets described. A few bytes ask for kilobytes, and a request may repeat them.
-const maxSpareDescriptions = 1000
+// A few bytes of a request ask for kilobytes.
+const (
+	// maxSpareDescriptions bounds how many more resources than there are topics and groups with
+	// settings one request gets described.
+	maxSpareDescriptions = 1000
+	// maxBrokerDescriptions bounds those of brokers among them, which are ten times as large.
+	maxBrokerDescriptions = 100
+)
 
 // describeConfigs serves key 32. A node describes topics, the cluster's defaults and itself;
 // clients send a question about another broker to that broker.
@@ -23,6 +28,7 @@ func describeConfigs(c *call, req *kmsg.DescribeConfigsRequest) kmsg.Response {
 	cfg := c.Config.WithDynamic(image.ClusterSettings(), image.BrokerSettings(c.Config.NodeID)).
 		InClusterOf(len(image.Brokers()))
 	allowed := image.TopicCount() + image.ConfiguredGroupCount() + maxSpareDescriptions
+	brokers := 0
 
 	resp := kmsg.NewPtrDescribeConfigsResponse()
 	for _, r := range req.Resources {
@@ -30,7 +36,10 @@ func describeConfigs(c *call, req *kmsg.DescribeConfigsRequest) kmsg.Response {
 		out.ResourceType, out.ResourceName = r.ResourceType, r.ResourceName
 		var entries []config.Entry
 		code, message := kerr.InvalidRequest, "the request repeats its resources too often"
-		if allowed > 0 {
+		if r.ResourceType == kmsg.ConfigResourceTypeBroker {
+			brokers++
+		}
+		if allowed > 0 && (r.ResourceType != kmsg.ConfigResourceTypeBroker || brokers <= maxBrokerDescriptions) {
 			entries, code, message = describeResource(cfg, image, r.ResourceType, r.ResourceName)
 		}
 		if out.ErrorMessage = &message; code != nil {

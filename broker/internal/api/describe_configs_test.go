@@ -30,18 +30,21 @@ func TestARequestCannotMultiplyOneDescriptionWithoutBound(t *testing.T) {
 	}
 	defer client.Close()
 
-	req := kmsg.NewPtrDescribeConfigsRequest()
-	req.Resources = slices.Repeat([]kmsg.DescribeConfigsRequestResource{{
-		ResourceType: kmsg.ConfigResourceTypeBroker, ResourceName: "1", ConfigNames: []string{"node.id"},
-	}}, 1001)
-	resp, err := req.RequestWith(t.Context(), client.SeedBrokers()[0])
-	if err != nil {
-		t.Fatal(err)
-	}
-	if last := resp.Resources[999]; last.ErrorCode != 0 || len(last.Configs) != 1 {
-		t.Errorf("within the bound: %+v", last)
-	}
-	if extra := resp.Resources[1000]; extra.ErrorCode != kerr.InvalidRequest.Code || len(extra.Configs) != 0 {
-		t.Errorf("beyond the bound: %+v", extra)
+	for bound, resource := range map[int]kmsg.DescribeConfigsRequestResource{
+		100:  {ResourceType: kmsg.ConfigResourceTypeBroker, ResourceName: "1", ConfigNames: []string{"node.id"}},
+		1000: {ResourceType: kmsg.ConfigResourceTypeGroupConfig, ResourceName: "g", ConfigNames: []string{"consumer.session.timeout.ms"}},
+	} {
+		req := kmsg.NewPtrDescribeConfigsRequest()
+		req.Resources = slices.Repeat([]kmsg.DescribeConfigsRequestResource{resource}, bound+1)
+		resp, err := req.RequestWith(t.Context(), client.SeedBrokers()[0])
+		if err != nil {
+			t.Fatal(err)
+		}
+		if last := resp.Resources[bound-1]; last.ErrorCode != 0 || len(last.Configs) != 1 {
+			t.Errorf("within the bound of %d: %+v", bound, last)
+		}
+		if extra := resp.Resources[bound]; extra.ErrorCode != kerr.InvalidRequest.Code || len(extra.Configs) != 0 {
+			t.Errorf("beyond the bound of %d: %+v", bound, extra)
+		}
 	}
 }

@@ -51,7 +51,7 @@ func listOffsets(c *call, req *kmsg.ListOffsetsRequest) kmsg.Response {
 		answer := kmsg.ListOffsetsResponseTopic{Topic: topic.Topic}
 		for _, p := range topic.Partitions {
 			result := kmsg.ListOffsetsResponseTopicPartition{Partition: p.Partition, Timestamp: -1, Offset: -1, LeaderEpoch: -1}
-			if req.Version > 0 && mentions[topicPartition{topic.Topic, p.Partition}] > 1 {
+			if mentions[topicPartition{topic.Topic, p.Partition}] > 1 {
 				result.ErrorCode = kerr.InvalidRequest.Code
 			} else {
 				result.ErrorCode = c.code(c.listOffset(req, topic.Topic, p, &result))

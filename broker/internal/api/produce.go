@@ -23,8 +23,18 @@ import (
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
-// maxReplicaWait bounds the wait for replicas, whatever the client asks for.
-const maxReplicaWait = 10 * time.Minute
+const (
+	// maxReplicaWait bounds the wait for replicas, whatever the client asks for.
+	maxReplicaWait = 10 * time.Minute
+	// maxInflating bounds the time that one request spends on batches that inflate.
+	maxInflating = 30 * time.Second
+	// maxListedRecords bounds the rejected records that one reply names.
+	maxListedRecords = 1000
+)
+
+// errTooMuchWork is retriable, and a retry lacks the batches that were stored.
+var errTooMuchWork = fmt.Errorf("%w: the batches before this one took all that one request may: send it again",
+	kerr.RequestTimedOut)
 
 // A producing is a Produce request after its appends. It no longer refers to the frame.
 type producing struct {
@@ -34,9 +44,11 @@ type producing struct {
 	resp     kmsg.ProduceResponse
 	results  []kmsg.ProduceResponseTopicPartition // of all topics in resp
 	awaited  []awaitedWrite
+	listed   int // rejected records in resp
 
 	transactional bool       // it names a transactional id that its client may use
 	unconfirmed   []admitted // these wait for the coordinator, before the request is done with the frame
+	rebuiltBytes  int        // of those among them that are copies
 }
 
 var producings = sync.Pool{New: func() any { return new(producing) }}
@@ -59,6 +71,7 @@ type admitted struct {
 	topic     *metadata.Topic
 	partition *replica.Partition
 	batch     record.Batch
+	rebuilt   bool      // the batch is not in the frame
 	guard     log.Guard // if it is transactional
 	result    *kmsg.ProduceResponseTopicPartition
 }
@@ -153,6 +166,7 @@ func (p *producing) append(topic *metadata.Topic, records []byte, result *kmsg.P
 	switch a := (admitted{topic: topic, partition: partition, batch: batch, result: result}); {
 	case err != nil:
 	case batch.IsTransactional():
+		a.rebuilt = &batch[0] != &records[0]
 		err = p.storeTransactional(a)
 	default:
 		err = p.store(a)
@@ -209,6 +223,9 @@ func (p *producing) admit(records []byte, settings *replica.Settings) (record.Ba
 	rules.Codec, rules.Recompress = record.ParseCodec(settings.Compression)
 	legacy := p.header.Version < 3
 	if legacy || rules.Recompress || len(records) >= record.HeaderSize && record.Batch(records).Codec() != record.None {
+		if time.Since(p.received) > maxInflating {
+			return nil, errTooMuchWork
+		}
 		socket.ExpectLongWork() // a short batch may inflate to a long one
 	}
 	if legacy {
@@ -240,7 +257,8 @@ func (p *producing) refuse(result *kmsg.ProduceResponseTopicPartition, err error
 		result.ErrorMessage = new(err.Error())
 	}
 	if rejected, ok := errors.AsType[*record.RejectedError](err); ok {
-		for _, r := range rejected.Records {
+		for _, r := range rejected.Records[:min(len(rejected.Records), maxListedRecords-p.listed)] {
+			p.listed++
 			result.ErrorRecords = append(result.ErrorRecords,
 				kmsg.ProduceResponseTopicPartitionErrorRecord{RelativeOffset: r.Index, ErrorMessage: &r.Reason})
 		}

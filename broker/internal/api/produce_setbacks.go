@@ -64,7 +64,9 @@ func (s setbacks) holdBack(at place) bool {
 
 // note remembers a refusal, if its reason can pass.
 func (s setbacks) note(at place, code int16) {
-	if code != kerr.NotEnoughReplicas.Code && code != kerr.NotLeaderForPartition.Code && code != kerr.KafkaStorageError.Code {
+	switch code {
+	case kerr.NotEnoughReplicas.Code, kerr.NotLeaderForPartition.Code, kerr.KafkaStorageError.Code, kerr.RequestTimedOut.Code:
+	default:
 		return
 	}
 	first, found := s[at.stream]

@@ -14,8 +14,12 @@ import (
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
-// minConfirmWait is the coordinator's time to answer a produce whose own timeout is shorter.
-const minConfirmWait = time.Second
+const (
+	// minConfirmWait is the coordinator's time to answer a produce whose own timeout is shorter.
+	minConfirmWait = time.Second
+	// maxRebuiltBytes bounds the copies that are held back, which the memory budget does not see.
+	maxRebuiltBytes = 16 << 20
+)
 
 var errTwoProducers = fmt.Errorf("%w: the request has transactional batches of several producers",
 	kerr.InvalidProducerIDMapping)
@@ -45,11 +49,15 @@ func (p *producing) storeTransactional(a admitted) error {
 	switch {
 	case err != nil:
 		return err
-	case p.mustAsk(a.guard, p.dialect()):
-		p.unconfirmed = append(p.unconfirmed, a)
-		return nil
+	case !p.mustAsk(a.guard, p.dialect()):
+		return p.store(a)
+	case a.rebuilt && p.rebuiltBytes >= maxRebuiltBytes:
+		return errTooMuchWork
+	case a.rebuilt:
+		p.rebuiltBytes += cap(a.batch)
 	}
-	return p.store(a)
+	p.unconfirmed = append(p.unconfirmed, a)
+	return nil
 }
 
 // confirm asks the coordinator once about all that was held back, and stores what it accepts. The

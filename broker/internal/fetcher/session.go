@@ -106,7 +106,7 @@ func (s *session) request(now time.Time) *kmsg.FetchRequest {
 			s.changed[f] = struct{}{}
 		}
 	}
-	s.syncChanged()
+	s.syncChanged(now)
 
 	cfg := s.Replicas.Config()
 	req := kmsg.NewPtrFetchRequest()
@@ -125,12 +125,16 @@ func (s *session) request(now time.Time) *kmsg.FetchRequest {
 }
 
 // syncChanged serves flush.messages: the offset that we fetch from vouches for all below it.
-func (s *session) syncChanged() {
+func (s *session) syncChanged(now time.Time) {
 	var syncs sync.WaitGroup
 	started := 0
 	for f := range s.changed {
-		if _, _, ok := f.replica.FollowerPosition(s.leader); ok && f.replica.NeedsSync() {
-			syncs.Go(f.replica.Sync)
+		if _, _, ok := f.replica.FollowerPosition(s.leader); ok && f.replica.NeedsSync() && !now.Before(f.pausedUntil) {
+			syncs.Go(func() {
+				if err := f.replica.Sync(); err != nil {
+					s.pause(f, err, now)
+				}
+			})
 			if started++; started%maxParallelSyncs == 0 {
 				syncs.Wait()
 			}
@@ -214,7 +218,11 @@ func (s *session) replicate(f *followed, reply *kmsg.FetchResponseTopicPartition
 		f.failing = false
 		return
 	}
-	// One bad partition must not hold up the others.
+	s.pause(f, err, now)
+}
+
+// pause keeps one bad partition from holding up the others.
+func (s *session) pause(f *followed, err error, now time.Time) {
 	if !f.failing {
 		s.Logger.Error("cannot replicate a partition; retrying", "topic", f.replica.ID().Topic,
 			"partition", f.replica.ID().Partition, "leader", s.leader, "offset", f.sent.Offset, "err", err)

@@ -141,6 +141,9 @@ func TestAReplicaThatHasNoRoomToSyncRestsUntilItHas(t *testing.T) {
 			time.Sleep(time.Second)
 			l.answer()
 			l.want("#3 0@1/1")
+			if f.log.Count(lack.Error()) != 1 {
+				t.Errorf("the log should give the cause once:\n%s", &f.log)
+			}
 		})
 	}
 }

@@ -67,16 +67,20 @@ func (n lone) check(err error) {
 	}
 }
 
-// createTopic asks for a topic's metadata, and lets the node do all that follows.
-func (n lone) createTopic(name string) {
+func (n lone) ask(req kmsg.Request) kmsg.Response {
 	n.t.Helper()
 	conn, err := peer.Dialer{Connect: n.network.Dial}.Dial(n.t.Context(), n.Addr())
 	n.check(err)
 	defer conn.Close()
-	sent, err := conn.Send(&kmsg.MetadataRequest{Version: 1, Topics: []kmsg.MetadataRequestTopic{{Topic: &name}}})
+	resp, err := conn.Request(n.t.Context(), req)
 	n.check(err)
-	_, err = conn.Receive(sent)
-	n.check(err)
+	return resp
+}
+
+// createTopic asks for a topic's metadata, and lets the node do all that follows.
+func (n lone) createTopic(name string) {
+	n.t.Helper()
+	n.ask(&kmsg.MetadataRequest{Version: 1, Topics: []kmsg.MetadataRequestTopic{{Topic: &name}}})
 	synctest.Wait()
 }
 

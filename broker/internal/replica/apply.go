@@ -77,6 +77,9 @@ func (m *Manager) Apply(image *metadata.Image, prepare func(metadata.Delta, []*P
 	if delta.Brokers {
 		m.reconsiderAll()
 	}
+	if first {
+		signal(m.checkNow) // a replica may be waited for, and an unclean election would pass it over
+	}
 }
 
 // sort finds the changed partitions that belong here, and the replicas that no longer do.

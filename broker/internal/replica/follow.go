@@ -45,10 +45,12 @@ func (p *Partition) NeedsSync() bool {
 
 // Sync puts the whole log on disk. If space or descriptors ran out, NeedsSync stays true. Any other
 // failure takes the replica offline.
-func (p *Partition) Sync() {
-	if err := p.log.Sync(p.log.Offsets().End); err != nil && !errors.Is(err, log.ErrExhausted) {
+func (p *Partition) Sync() error {
+	err := p.log.Sync(p.log.Offsets().End)
+	if err != nil && !errors.Is(err, log.ErrExhausted) {
 		p.fail(err)
 	}
+	return err
 }
 
 // Replicate applies the leader's answer to a fetch from the given position.

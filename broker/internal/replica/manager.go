@@ -62,6 +62,7 @@ type Manager struct {
 	leaderThrottles, followerThrottles throttles
 	shrinks, expands                   atomic.Int64
 	checkNow                           chan struct{}
+	partialCopyWarned                  time.Time // belongs to patrol
 
 	ctx     context.Context
 	cancel  context.CancelFunc

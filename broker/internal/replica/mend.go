@@ -124,16 +124,21 @@ func (p *Partition) resignedLocked() bool {
 	return !p.removed && slices.Contains(p.state.Offline, p.manager.self)
 }
 
-// awaitsReinstatement is true for a mended replica that has no leader to catch up with, also while it
-// is being renewed. It is false for one that was being copied afresh: electing that would discard
-// the damaged log, which holds more.
-func (m *Manager) awaitsReinstatement(topicID [16]byte, partition int32) bool {
+// stranded is true for a mended replica that has no leader to catch up with, also while it is being
+// renewed.
+func (m *Manager) stranded(topicID [16]byte, partition int32) bool {
 	state := m.Image().TopicByID(topicID).Partition(partition)
 	if state == nil || state.Leader != metadata.NoLeader || !slices.Contains(state.Offline, m.self) {
 		return false
 	}
 	l := m.logOf(topicID, partition)
-	return l != nil && l.Err() == nil && !m.logs.KeepsDamaged(topicID, partition)
+	return l != nil && l.Err() == nil
+}
+
+// awaitsReinstatement is false for a stranded replica that was being copied afresh: electing that
+// would discard the damaged log, which holds more.
+func (m *Manager) awaitsReinstatement(topicID [16]byte, partition int32) bool {
+	return m.stranded(topicID, partition) && !m.logs.KeepsDamaged(topicID, partition)
 }
 
 func (m *Manager) mend(p *Partition, state mend) {

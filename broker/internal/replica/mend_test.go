@@ -3,6 +3,7 @@ package replica_test
 import (
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strings"
 	"syscall"
@@ -215,6 +216,23 @@ func TestWithNoLeaderOnlyAReplicaThatIsWholeAgainIsWaitedFor(t *testing.T) {
 			if asked := f.AskedToReinstate.Load(); asked != patched || (state == controller.LogUnreadable) != patched {
 				t.Errorf("patched: %t; it asked to be reinstated: %t, and reports log state %d", patched, asked, state)
 			}
+			if warnings := f.Journal.Count("a partial copy"); (warnings == 1) == patched || warnings > 1 {
+				t.Errorf("patched: %t; it logged:\n%s", patched, &f.Journal)
+			}
 		})
 	}
+}
+
+func TestAWholeReplicaAsksToBeReinstatedAsSoonAsItsBrokerStarts(t *testing.T) {
+	with(t, nil, func(f *fixture) {
+		f.resignTo(metadata.NoLeader)
+		restarted := replica.New(replica.Options{Config: f.Config(), Logger: slog.New(slog.DiscardHandler), Logs: f.Logs, Controller: f.Broker})
+		defer restarted.Close()
+		synctest.Wait()
+		f.AskedToReinstate.Store(false)
+		restarted.Apply(f.Image(), func(metadata.Delta, []*replica.Partition) {})
+		if synctest.Wait(); !f.AskedToReinstate.Load() {
+			t.Error("it waits for its first scan")
+		}
+	})
 }

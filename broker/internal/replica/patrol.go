@@ -85,6 +85,11 @@ func (m *Manager) scan(replicas iter.Seq[*Partition], now time.Time, judgeLag bo
 			stuck = append(stuck, p.partitionID())
 		} else if !damaged && m.awaitsReinstatement(p.id.TopicID, p.id.Partition) {
 			stranded = append(stranded, p.partitionID())
+		} else if !damaged && m.stranded(p.id.TopicID, p.id.Partition) && now.Sub(m.partialCopyWarned) > time.Minute {
+			m.logger.Warn("a partition has no leader, and this replica is a partial copy that will not be elected; "+
+				"its older log is in a directory that ends in -damaged: see docs/storage.md",
+				"topic", p.id.Topic, "partition", p.id.Partition)
+			m.partialCopyWarned = now
 		}
 	}
 	m.report(failed, func(ctx context.Context, some []controller.PartitionID) error {

@@ -25,7 +25,10 @@ const (
 	// abandonedAfter is how long an unused session is kept.
 	abandonedAfter = 2 * time.Minute
 	// maxCachedPartitions bounds the partitions of all kept sessions together.
+	// Those of followers may grow on to twice as many.
 	maxCachedPartitions = 1 << 20
+	// maxKeptNameBytes is more than any topic's name has.
+	maxKeptNameBytes = 255
 )
 
 // A Cache holds a broker's fetch sessions.
@@ -109,7 +112,11 @@ func (c *Cache) release(s *session, now time.Time) int32 {
 		c.partitions += len(s.entries) - s.counted
 		s.counted = len(s.entries)
 	}
-	if s.id == 0 || len(s.entries) == 0 || c.partitions > maxCachedPartitions && !s.follower {
+	limit := maxCachedPartitions
+	if s.follower {
+		limit *= 2
+	}
+	if s.id == 0 || len(s.entries) == 0 || s.longName || c.partitions > limit {
 		c.dropLocked(s)
 	}
 	return s.id

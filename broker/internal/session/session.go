@@ -18,6 +18,7 @@ type session struct {
 	wasKept   bool
 	byID      bool
 	follower  bool
+	longName  bool          // it has one that is not worth keeping
 	principal string        // who opened it
 	acls      metadata.ACLs // that its entries were last judged by
 	entries   map[Key]*Entry
@@ -79,6 +80,7 @@ func newSession(req *kmsg.FetchRequest, principal string, follower bool) *sessio
 // update takes the partitions that a request adds, moves or forgets.
 func (s *session) update(req *kmsg.FetchRequest, incremental bool) {
 	for _, topic := range req.Topics {
+		s.longName = s.longName || len(topic.Topic) > maxKeptNameBytes
 		for i := range topic.Partitions {
 			p := &topic.Partitions[i]
 			key := Key{Topic: topic.Topic, TopicID: topic.TopicID, Partition: p.Partition}

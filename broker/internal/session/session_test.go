@@ -263,6 +263,20 @@ func TestAFullCacheMakesRoomForFollowersAndDropsAbandonedSessions(t *testing.T) 
 	})
 }
 
+func TestAFollowersSessionCannotGrowWithoutBound(t *testing.T) {
+	with(t, 2, nil, func(t *testing.T, _ *replicatest.Broker, connect func(int32) *client) {
+		follower := connect(2)
+		follower.fetch(map[int32]int64{0: 0})
+		follower.cache.partitions = 2 * maxCachedPartitions // as if others had that many
+		if follower.fetch(nil); follower.id == 0 {
+			t.Fatal("the session was dropped within the bound")
+		}
+		if follower.fetch(map[int32]int64{1: 0}); follower.id != 0 {
+			t.Error("the session is kept")
+		}
+	})
+}
+
 func TestAReadCommittedPollWakesWithItsAbortsWhenATransactionEnds(t *testing.T) {
 	with(t, 1, nil, func(_ *testing.T, b *replicatest.Broker, connect func(int32) *client) {
 		b.Change(func(p *metadata.Partition) { p.ISR, p.MinISR = []int32{1}, 1 })

@@ -19,6 +19,7 @@ import (
 	"github.com/ottla-dev/ottla/log"
 	"github.com/ottla-dev/ottla/log/vfs"
 	"github.com/ottla-dev/ottla/protocol/record"
+	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 // Topic is the one topic that a Broker starts with.
@@ -34,6 +35,7 @@ type Broker struct {
 	Logs *log.Manager
 	t    *testing.T
 
+	Journal          testkit.Journal
 	AskedToReinstate atomic.Bool
 
 	mu           sync.Mutex
@@ -51,7 +53,7 @@ type Broker struct {
 func Start(t *testing.T, partitions int32, settings map[string]string) *Broker {
 	t.Helper()
 	b := &Broker{Disk: vfs.NewMem(1), t: t}
-	logger := slog.New(slog.DiscardHandler)
+	logger := slog.New(slog.NewTextHandler(&b.Journal, nil))
 	cfg, _, err := config.New(settings)
 	b.check(err)
 	dirs, err := log.OpenDirs(b.Disk.Mount(), cfg.LogDirs, cfg.NodeID)
