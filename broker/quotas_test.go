@@ -1,10 +1,12 @@
 package broker_test
 
 import (
+	"errors"
 	"fmt"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/sasl/plain"
@@ -28,6 +30,23 @@ func TestThrottlingShowsInTheMetricsByClient(t *testing.T) {
 	_, page := get(t, b.MetricsAddr(), "/metrics")
 	wantAll(t, page, `ottla_quota_throttled_requests_total{quota="producer_byte_rate"} 1`+"\n",
 		`ottla_quota_client_throttle_seconds_total{client_id="noisy\n",quota="producer_byte_rate",user=""} `)
+}
+
+func TestARefusedTopicDoesNotRefillTheQuotaOfPartitionChanges(t *testing.T) {
+	b := start(t, options(t, nil))
+	setQuotas(t, connect(t, b.Addr()), "client-id", map[string]float64{"controller_mutation_rate": 0.001})
+	create := func(version int16, topic string, partitions int32) error {
+		resp := must(dial(t, b.Addr()).Request(within(t), &kmsg.CreateTopicsRequest{Version: version, TimeoutMillis: 60_000,
+			Topics: []kmsg.CreateTopicsRequestTopic{{Topic: topic, NumPartitions: partitions, ReplicationFactor: 1}}}))
+		return kerr.ErrorForCode(resp.(*kmsg.CreateTopicsResponse).Topics[0].ErrorCode)
+	}
+	check(t, create(7, "first", 1))
+	if err := create(5, "huge", 1<<20); err == nil { // a version that is forwarded despite the debt
+		t.Fatal("a million partitions were created")
+	}
+	if err := create(7, "second", 1); !errors.Is(err, kerr.ThrottlingQuotaExceeded) {
+		t.Errorf("the next topic got %v", err)
+	}
 }
 
 func TestAClientThatHasNotLoggedInUsesNobodysQuota(t *testing.T) {

@@ -53,7 +53,7 @@ func (c *Config) readProtocols() (used map[string]string, mapped []string, err e
 	for _, l := range c.Listeners {
 		names = append(names, l.Name)
 	}
-	used = map[string]string{}
+	used, mapped = map[string]string{}, slices.Collect(maps.Keys(given))
 	for _, name := range names {
 		soundsSecure := strings.Contains(name, "SSL") || strings.Contains(name, "SASL") || strings.Contains(name, "TLS")
 		switch {
@@ -61,7 +61,8 @@ func (c *Config) readProtocols() (used map[string]string, mapped []string, err e
 			used[name] = given[name]
 		case slices.Contains(protocols, name):
 			used[name] = name
-		case soundsSecure, len(given) > 0 && !slices.Contains(controllerNames(c.static[controllersName]), name):
+		case soundsSecure, len(given) > 0 && !slices.Contains(controllerNames(c.static[controllersName]), name),
+			slices.ContainsFunc(mapped, func(m string) bool { return !slices.Contains(names, m) && editDistance(m, name) <= 2 }):
 			// Perhaps a misspelt entry was meant to protect it.
 			return nil, nil, invalid(protocolMapName, "has no entry for the listener %s: add it, with one of %s",
 				plain(name), strings.Join(protocols, ", "))
@@ -69,7 +70,7 @@ func (c *Config) readProtocols() (used map[string]string, mapped []string, err e
 			used[name] = plaintext
 		}
 	}
-	return used, slices.Collect(maps.Keys(given)), nil
+	return used, mapped, nil
 }
 
 // readProtections works out how each listener is secured.
@@ -77,6 +78,9 @@ func (c *Config) readProtections() error {
 	used, mapped, err := c.readProtocols()
 	if err != nil {
 		return err
+	}
+	if c.IsBroker { // a controller may share the brokers' file, and a broker the controllers'
+		mapped = controllerNames(c.static[controllersName])
 	}
 	if err := c.checkTargets(slices.Concat(mapped, slices.Collect(maps.Keys(used)))); err != nil {
 		return err

@@ -25,6 +25,8 @@ func TestListenersThatShouldBeProtectedAreRefusedWithoutTheMeans(t *testing.T) {
 		"listeners=OUT://:1" + protocols + "out:sasl_ssl":                                "OUT needs a key",
 		"listeners=OUT://:1" + protocols + "OUTT:SSL":                                    "has no entry for the listener OUT",
 		protocols + "PLAINTEXT:SSL,PLAINTEXT:PLAINTEXT":                                  "two protocols",
+		threeVoters + "node.id=4" + protocols + "CONTROLER:SSL":                          "has no entry for the listener CONTROLLER",
+		protocols + "SSL:SSL listener.name.ssl.ssl.client.auth=required":                 "no listener of this node",
 		protocols + "PLAINTEXT:TLS":                                                      "must be NAME:PROTOCOL",
 		threeVoters + "node.id=4 controller.listener.names=Q" + protocols + "Q:SASL_SSL": "needs a username",
 		threeVoters + "node.id=4" + protocols + "CONTROLLER:SASL_SSL":                    "needs a username",

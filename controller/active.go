@@ -196,7 +196,12 @@ func (a *active) carryOut(d state.Decision) bool {
 }
 
 func (a *active) fenceFailed() {
-	for _, s := range a.brokers.sentences() {
+	sentences := a.brokers.sentences()
+	var suspects []int32
+	for _, s := range sentences {
+		suspects = append(suspects, s.Broker)
+	}
+	for _, s := range sentences {
 		if !s.Certain && a.suspected[s.Broker] == a.image().Index() {
 			continue
 		}
@@ -204,7 +209,7 @@ func (a *active) fenceFailed() {
 		decision, message := a.view().Fence(reason, s.Broker), "fenced a broker"
 		orphans := func(c state.Change) bool { return c.Before.Leader == s.Broker && c.After.Leader < 0 }
 		if !s.Certain && slices.ContainsFunc(decision.Changes, orphans) {
-			decision = a.view().Suspect(reason, s.Broker)
+			decision = a.view().Suspect(reason, s.Broker, suspects...)
 			message = "a broker keeps only the partitions that no other can lead"
 		}
 		if a.carryOut(decision) {

@@ -210,6 +210,27 @@ func TestSuspectKeepsThePartitionsThatNobodyElseCanLead(t *testing.T) {
 	})
 }
 
+func TestTwoSuspectsDoNotHandALeadershipBackAndForth(t *testing.T) {
+	inTrio(t, func(c *cluster) {
+		c.configure(4, "broker", voters(1, 2, 3))
+		c.configure(5, "broker", voters(1, 2, 3))
+		c.start(4, 5)
+		c.awaitServing(4, 5)
+		req := createRequest("shared", -1, -1)
+		req.Topics[0].Configs = []kmsg.CreateTopicsRequestTopicConfig{{Name: "min.insync.replicas", Value: new("2")}}
+		req.Topics[0].ReplicaAssignment = []kmsg.CreateTopicsRequestTopicReplicaAssignment{{Replicas: []int32{4, 5}}}
+		c.admin(1, req)
+		c.create(1, "single", 5, 1)
+		c.isolate(4, true)
+		c.isolate(5, true)
+		time.Sleep(4 * time.Second)
+		c.logged("keeps only the partitions")
+		if epoch := c.hosts[1].image().Topic("shared").Partition(0).LeaderEpoch; epoch > 2 {
+			t.Errorf("the leader changed %d times", epoch)
+		}
+	})
+}
+
 func TestControlledShutdownMovesLeadersAndTheQuorumFirst(t *testing.T) {
 	inTrio(t, func(c *cluster) {
 		for range 3 {

@@ -198,6 +198,23 @@ func TestVoterRemovedWhileDownLearnsItAndCanBeAddedAgain(t *testing.T) {
 	})
 }
 
+func TestVoterRemovedWhileItsWipedDiskCatchesUpStaysRemoved(t *testing.T) {
+	inTrio(t, func(c *cluster) {
+		leader, wiped := c.leader(), c.follower()
+		c.kill(wiped)
+		c.wipe(wiped)
+		c.hosts[wiped].store.delay.Store(int64(100 * time.Millisecond))
+		c.start(wiped)
+		c.within(10*time.Second, "it learns", func() bool { return c.logs.Count("adding a learner") > 0 })
+		anyDisk := &kmsg.RemoveRaftVoterRequest{VoterID: wiped}
+		c.must(kerr.ErrorForCode(c.admin(leader, anyDisk).(*kmsg.RemoveRaftVoterResponse).ErrorCode))
+		if time.Sleep(time.Minute); c.logs.Count("replacing a voter's lost disk") > 0 {
+			t.Fatal("the removal came too late to show anything")
+		}
+		c.awaitVoters(c.others(wiped)...)
+	})
+}
+
 func TestRemovalThatWouldEndTheQuorumIsRefused(t *testing.T) {
 	inTrio(t, func(c *cluster) {
 		c.kill(3)

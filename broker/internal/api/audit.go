@@ -20,11 +20,11 @@ type trail struct {
 	api string
 }
 
-// note logs a change that succeeded, or that timed out and so may yet take effect.
+// note logs a change that succeeded, or whose wait ended and that may yet take effect.
 func (t trail) note(code int16, r acl.Resource, format string, args ...any) {
 	result := "OK"
-	if code == kerr.RequestTimedOut.Code {
-		result = kerr.RequestTimedOut.Message
+	if code == kerr.RequestTimedOut.Code || code == kerr.CoordinatorNotAvailable.Code {
+		result = kerr.TypedErrorForCode(code).Message
 	} else if code != 0 {
 		return
 	}
@@ -109,10 +109,19 @@ func (t trail) groups(request kmsg.Request, response kmsg.Response) {
 			t.note(g.ErrorCode, acl.Group(g.Group), "deleted")
 		}
 	case *kmsg.OffsetDeleteResponse:
+		const format = "deleted the offset of %s-%d"
+		req := request.(*kmsg.OffsetDeleteRequest)
+		if resp.ErrorCode != 0 { // and then the response names nothing
+			for _, topic := range req.Topics {
+				for _, p := range topic.Partitions {
+					t.note(resp.ErrorCode, acl.Group(req.Group), format, topic.Topic, p.Partition)
+				}
+			}
+			return
+		}
 		for _, topic := range resp.Topics {
 			for _, p := range topic.Partitions {
-				t.note(p.ErrorCode, acl.Group(request.(*kmsg.OffsetDeleteRequest).Group),
-					"deleted the offset of %s-%d", topic.Topic, p.Partition)
+				t.note(p.ErrorCode, acl.Group(req.Group), format, topic.Topic, p.Partition)
 			}
 		}
 	}

@@ -18,7 +18,8 @@ func (c *call) mutate(ctx context.Context, req kmsg.Request) kmsg.Response {
 	if c.meters.Bucket(quota.Mutations) == nil {
 		return c.admin(ctx, req)
 	}
-	m := mutation{call: c, image: c.image(), paid: make(map[string]int)}
+	m := mutation{call: c, image: c.image(), owed: make(map[string]int)}
+	defer m.settle()
 	switch req := req.(type) {
 	case *kmsg.CreateTopicsRequest:
 		return m.createTopics(ctx, req)
@@ -36,7 +37,8 @@ type mutation struct {
 	*call
 	image  *metadata.Image
 	strict bool
-	paid   map[string]int // by topic
+	owed   map[string]int // by topic
+	paid   float64        // less than that where the debt reached its bound
 }
 
 const overQuota = "The throttling quota has been exceeded."
@@ -54,16 +56,24 @@ func (m *mutation) pay(topic string, partitions int) bool {
 		m.charged = quota.Mutations
 	}
 	partitions = min(partitions, m.Config.MaxPartitions) // a larger number is refused anyway
-	m.paid[topic] += partitions
-	bucket.Take(float64(partitions), now)
+	m.owed[topic] += partitions
+	m.paid += bucket.Take(float64(partitions), now)
 	return true
 }
 
-func (m *mutation) settle(topic string, code int16) {
+func (m *mutation) answered(topic string, code int16) {
 	if code != 0 && code != kerr.RequestTimedOut.Code {
-		m.meters.Bucket(quota.Mutations).Take(-float64(m.paid[topic]), time.Now())
-		delete(m.paid, topic)
+		delete(m.owed, topic)
 	}
+}
+
+// settle leaves the client charged for the topics that did not fail.
+func (m *mutation) settle() {
+	due := -m.paid
+	for _, partitions := range m.owed {
+		due += float64(partitions)
+	}
+	m.meters.Bucket(quota.Mutations).Take(due, time.Now())
 }
 
 func (m *mutation) createTopics(ctx context.Context, req *kmsg.CreateTopicsRequest) kmsg.Response {
@@ -85,7 +95,7 @@ func (m *mutation) createTopics(ctx context.Context, req *kmsg.CreateTopicsReque
 		return nil
 	}
 	for _, t := range resp.Topics {
-		m.settle(t.Topic, t.ErrorCode)
+		m.answered(t.Topic, t.ErrorCode)
 	}
 	resp.Topics = append(resp.Topics, refused...)
 	return resp
@@ -107,7 +117,7 @@ func (m *mutation) createPartitions(ctx context.Context, req *kmsg.CreatePartiti
 		return nil
 	}
 	for _, t := range resp.Topics {
-		m.settle(t.Topic, t.ErrorCode)
+		m.answered(t.Topic, t.ErrorCode)
 	}
 	resp.Topics = append(resp.Topics, refused...)
 	return resp
@@ -136,7 +146,7 @@ func (m *mutation) deleteTopics(ctx context.Context, req *kmsg.DeleteTopicsReque
 	}
 	for _, t := range resp.Topics {
 		if t.Topic != nil {
-			m.settle(*t.Topic, t.ErrorCode)
+			m.answered(*t.Topic, t.ErrorCode)
 		}
 	}
 	resp.Topics = append(resp.Topics, refused...)

@@ -50,7 +50,7 @@ func (l *Listener) openJWKS(ctx context.Context, settings config.OAuth) (*jwks, 
 	}
 	report := func(err error) {
 		if err != nil && ctx.Err() == nil {
-			l.Logger.Warn("cannot read the keys of OAUTHBEARER tokens; trying again", "url", address.Redacted(), "err", err)
+			l.Logger.Warn("cannot read the keys of OAUTHBEARER tokens; trying again", "url", withoutSecrets(address), "err", err)
 		}
 	}
 	// An issuer that is down must not keep the node down with it, but a bad file is a mistake.
@@ -61,6 +61,11 @@ func (l *Listener) openJWKS(ctx context.Context, settings config.OAuth) (*jwks, 
 	k.reading.Store(new(make(chan struct{})))
 	l.background.Go(func() { k.follow(ctx, settings.Refresh, err != nil, report) })
 	return k, nil
+}
+
+// withoutSecrets leaves out the user and the query, either of which may hold a token.
+func withoutSecrets(address *url.URL) string {
+	return (&url.URL{Scheme: address.Scheme, Host: address.Host, Path: address.Path}).String()
 }
 
 func (l *Listener) downloader(address *url.URL, truststore config.Store) (func(context.Context) ([]byte, error), error) {
@@ -80,7 +85,7 @@ func (l *Listener) downloader(address *url.URL, truststore config.Store) (func(c
 		}
 	}
 	if address.Scheme == "http" && !IsLoopback(address.Hostname()) {
-		l.Logger.Warn("whoever can alter the traffic from the JWKS can log in as anyone: use https", "url", address.Redacted())
+		l.Logger.Warn("whoever can alter the traffic from the JWKS can log in as anyone: use https", "url", withoutSecrets(address))
 	}
 	return func(ctx context.Context) ([]byte, error) {
 		ctx, cancel := context.WithTimeout(ctx, jwksTimeout)

@@ -124,7 +124,7 @@ func (s *session) request(now time.Time) *kmsg.FetchRequest {
 	return req
 }
 
-// syncChanged serves flush.messages: the offset that we fetch from vouches for all below it.
+// syncChanged serves flush.messages and moves: the offset that we fetch from vouches for all below it.
 func (s *session) syncChanged(now time.Time) {
 	var syncs sync.WaitGroup
 	started := 0

@@ -1,7 +1,9 @@
 package fetcher_test
 
 import (
+	"fmt"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -9,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla-dev/ottla/broker/internal/replica/replicatest"
 	"github.com/ottla-dev/ottla/controller/metadata"
 	"github.com/ottla-dev/ottla/log/vfs"
 	"github.com/ottla-dev/ottla/protocol"
@@ -146,6 +149,43 @@ func TestAReplicaThatHasNoRoomToSyncRestsUntilItHas(t *testing.T) {
 			}
 		})
 	}
+}
+
+// The end of a move deletes the old replica, which may have had these records on disk for weeks.
+func TestAnAddedReplicaSyncsItsCopyBeforeItShowsThatItHasCaughtUp(t *testing.T) {
+	with(t, nil, func(f *fixture, l *leader) {
+		l.want(bothEmpty)
+		f.change(func(p *metadata.Partition) { p.ISR, p.Adding = []int32{2, 3}, []int32{1} }, 0)
+		l.want("ping")
+		l.want("#1")
+		var syncs atomic.Int32
+		f.Disk.Inject(func(op vfs.Op, path string) error {
+			if op == vfs.OpSync && strings.HasSuffix(path, ".log") {
+				syncs.Add(1)
+			}
+			return nil
+		})
+		for offset, step := range []struct {
+			highWatermark int64
+			bytes         int
+			syncs         int32
+		}{
+			{4, 1000, 0},
+			{4, 9 << 20, 1}, // in steps, so that none holds up the other partitions for long
+			{4, 1000, 1},
+			{4, 1000, 2},
+			{5, 1000, 2}, // a sync for each would keep it behind a busy leader
+		} {
+			b, reply := replicatest.Batch(step.bytes), nothing(0)
+			b.SetBaseOffset(int64(offset))
+			b.SetLeaderEpoch(1)
+			reply.RecordBatches, reply.HighWatermark = b, step.highWatermark
+			l.answer(reply)
+			if l.want(fmt.Sprintf("#%d 0@%d/1", offset+2, offset+1)); syncs.Load() != step.syncs {
+				t.Fatalf("%d syncs before it reported offset %d, want %d", syncs.Load(), offset+1, step.syncs)
+			}
+		}
+	})
 }
 
 func TestOnlyAReplicaOutsideTheISRIsThrottled(t *testing.T) {

@@ -26,16 +26,18 @@ func newBucket(rate float64, burst time.Duration, now time.Time) *Bucket {
 }
 
 // Take charges for units, whether or not the bucket holds them. A negative number gives some back.
-func (b *Bucket) Take(units float64, now time.Time) {
+// It returns what it charged, which is less where the debt reaches its bound.
+func (b *Bucket) Take(units float64, now time.Time) (charged float64) {
 	if b == nil {
-		return
+		return 0
 	}
 	elapsed, most := int64(now.Sub(b.origin)), b.burst+maxDebt
 	cost := int64(max(min(units/b.rate*float64(time.Second), float64(most)), -float64(most)))
 	for {
 		old := b.earnedBy.Load()
-		if b.earnedBy.CompareAndSwap(old, min(max(old, elapsed)+cost, elapsed+int64(most))) {
-			return
+		from := max(old, elapsed)
+		if to := min(from+cost, elapsed+int64(most)); b.earnedBy.CompareAndSwap(old, to) {
+			return time.Duration(to-from).Seconds() * b.rate
 		}
 	}
 }

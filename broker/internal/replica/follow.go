@@ -37,17 +37,24 @@ func (p *Partition) FollowerPosition(leader int32) (at Position, inSync, ok bool
 	return at, slices.Contains(p.state.ISR, p.manager.self), true
 }
 
-// NeedsSync reports whether flush.messages demands a Sync before the leader may learn the position.
+// NeedsSync reports whether flush.messages, or a move, demands a Sync before the leader may learn
+// the position.
 func (p *Partition) NeedsSync() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	offsets := p.log.Offsets()
-	return offsets.Durable < offsets.End
+	return offsets.Durable < offsets.End || p.joining() && !p.copySync.synced
 }
 
 // Sync puts the whole log on disk. If space or descriptors ran out, NeedsSync stays true. Any other
 // failure takes the replica offline.
 func (p *Partition) Sync() error {
 	err := p.log.Sync(p.log.Offsets().End)
-	if err != nil && !errors.Is(err, log.ErrExhausted) {
+	if err == nil {
+		p.mu.Lock()
+		p.copySync.synced, p.copySync.bytes = true, 0
+		p.mu.Unlock()
+	} else if !errors.Is(err, log.ErrExhausted) {
 		p.fail(err)
 	}
 	return err
@@ -84,9 +91,12 @@ func (p *Partition) extend(reply *kmsg.FetchResponseTopicPartition) error {
 		p.log.SetRemovalLimit(limit)
 	}
 	offsets := p.log.Offsets()
-	if p.state.Copying(p.manager.self) {
+	if p.joining() {
 		p.mu.Lock()
-		p.backlog.update(offsets.End, reply.HighWatermark)
+		p.copySync.received(len(reply.RecordBatches), offsets.End >= reply.HighWatermark)
+		if p.state.Copying(p.manager.self) {
+			p.backlog.update(offsets.End, reply.HighWatermark)
+		}
 		p.mu.Unlock()
 	}
 	highWatermark := max(offsets.HighWatermark, min(reply.HighWatermark, offsets.End))

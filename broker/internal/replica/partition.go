@@ -43,6 +43,7 @@ type Partition struct {
 	syncing  bool
 	drift    drift
 	backlog  backlog // of a follower that the controller has added
+	copySync copySync
 	disk     diskProgress
 	watchers []subscription
 }

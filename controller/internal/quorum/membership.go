@@ -131,6 +131,8 @@ func (r *raftNode) reconcileMember(m member) (changed bool) {
 		r.change(now.with(member{c.Peer, m.Role}), step(pb.ConfChangeUpdateNode, m.RaftID))
 	case m.Role != learner:
 		return false
+	case slices.Contains(now.Removed, m.NodeID): // it was to replace a voter that has been removed since
+		r.change(now.without(m.RaftID), step(pb.ConfChangeRemoveNode, m.RaftID))
 	case !r.live(m.Peer):
 		superseded := c.RaftID != m.RaftID && r.live(c.Peer)
 		gone := time.Since(c.heard) > forgetAfter && time.Since(r.election.since) > forgetAfter

@@ -106,10 +106,17 @@ func (v View) Fence(reason string, ids ...int32) Decision {
 }
 
 // Suspect is for a broker that may yet be alive. It leaves the ISRs, but stays unfenced
-// and keeps each leadership that nobody else could take.
-func (v View) Suspect(reason string, id int32) Decision {
+// and keeps each leadership that nobody else could take. Other suspects take none, or two
+// would hand one back and forth.
+func (v View) Suspect(reason string, id int32, suspects ...int32) Decision {
 	d := v.draft()
-	d.sweep(reason, func(r *revision) { r.withdraw(id) })
+	d.sweep(reason, func(r *revision) {
+		if r.Leader == id {
+			r.handOver(suspects...)
+		} else {
+			r.leaveISR(id)
+		}
+	})
 	return d.Decision
 }
 

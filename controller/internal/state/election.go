@@ -60,8 +60,8 @@ func (r *revision) electUnclean() {
 }
 
 // handOver takes the leader out of the ISR, but only if another can take over without loss.
-func (r *revision) handOver() bool {
-	successor, ok := r.firstOf(r.ISR, r.ELR)
+func (r *revision) handOver(except ...int32) bool {
+	successor, ok := r.firstOf(without(r.ISR, except...), without(r.ELR, except...))
 	if ok {
 		r.leaveISR(r.Leader)
 		r.lead(successor)

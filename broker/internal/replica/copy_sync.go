@@ -1,0 +1,28 @@
+package replica
+
+import "slices"
+
+// copySyncBytes keeps each sync of a copy short, since the other partitions from that leader wait for it.
+const copySyncBytes = 8 << 20
+
+// copySync has a replica that a move has added put its copy on disk before the leader learns that it
+// has caught up. That ends the move and deletes the old replica, which may have held the only
+// synced copy. What arrives later is recent, and no more at risk than any other write.
+type copySync struct {
+	synced   bool // false at first, for what an earlier process copied
+	caughtUp bool // it stays true, since a sync for each fetch would keep it behind a busy leader
+	bytes    int  // since the last sync
+}
+
+func (c *copySync) received(bytes int, caughtUp bool) {
+	if c.bytes += bytes; c.bytes >= copySyncBytes || caughtUp && !c.caughtUp {
+		c.synced = false
+	}
+	c.caughtUp = c.caughtUp || caughtUp
+}
+
+// joining reports whether a move has added this replica, which is not in the ISR yet. The caller
+// holds either lock.
+func (p *Partition) joining() bool {
+	return slices.Contains(p.state.Adding, p.manager.self) && !slices.Contains(p.state.ISR, p.manager.self)
+}
