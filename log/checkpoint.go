@@ -290,13 +290,35 @@ func (l *Log) removeDropped() error {
 	return l.fsys.SyncDir(l.path)
 }
 
+// A change has been made in memory, and the files have yet to follow.
+type change struct {
+	intent
+	carryOut func() error
+}
+
 // commit saves a draft with an intent, carries that out, and saves it without.
 func (l *Log) commit(d *draft, what intent, carryOut func() error) error {
-	d.Intent = what
-	if err := l.save(d); err != nil {
+	l.unfinished = &change{what, carryOut}
+	if err := l.sync(d.end(), true); err != nil {
 		return err
 	}
-	return l.fulfil(&d.checkpoint, carryOut)
+	return l.storeWithUnfinished(d)
+}
+
+// storeWithUnfinished is store for a draft that may show a change which the files do not.
+func (l *Log) storeWithUnfinished(d *draft) error {
+	if l.unfinished == nil {
+		return l.store(d)
+	}
+	d.Intent = l.unfinished.intent
+	err := l.store(d)
+	if err == nil {
+		err = l.fulfil(&d.checkpoint, l.unfinished.carryOut)
+	}
+	if err == nil {
+		l.unfinished = nil
+	}
+	return err
 }
 
 func (l *Log) fulfil(c *checkpoint, carryOut func() error) error {

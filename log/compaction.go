@@ -237,6 +237,7 @@ func (l *Log) swap(sources []*segment.Segment, out *segment.Segment) error {
 	i := slices.Index(l.segments, sources[0])
 	l.setSegmentsLocked(slices.Concat(l.segments[:i], []*segment.Segment{out}, l.segments[i+len(sources):]))
 	l.nameChanges++
+	l.swaps++
 	l.mu.Unlock()
 	d := l.draft()
 	l.writing.Unlock()

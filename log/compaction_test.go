@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -243,6 +244,70 @@ func TestAChangeToTheLogOvertakesItsCompaction(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestDamageThatIsFoundInTheMiddleOfASwapCostsNoOtherSegment(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		for _, key := range []string{"a", "b", "c"} {
+			r.commit(key+"=1", key+"=2")
+			r.seal()
+		}
+		r.commit("d=1")
+		r.restart()
+		r.edit(dataFile(6), flip(65))
+		merging := false
+		r.disk.Inject(func(op vfs.Op, path string) error {
+			if op == vfs.OpSync && strings.HasSuffix(path, segment.CleanedSuffix) {
+				merging = true
+			} else if op == vfs.OpSyncDir && merging {
+				_ = r.fail(&CorruptError{Path: dataFile(6), Reason: "as the scrub would find"})
+			}
+			return nil
+		})
+		if compactOnce(r) == nil {
+			t.Fatal("the damage came too late to show anything")
+		}
+		synctest.Wait()
+		r.kill()
+		equal(t, "stretches of damage", len(r.verify()), 1)
+		r.edit(dataFile(6), flip(65)) // as from a backup
+		r.start()
+		equal(t, "the log", r.records(), "1:a=2 3:b=2 5:c=2 6:d=1")
+	})
+}
+
+// The swap rewrites the list of aborts in place, without those whose records it has removed.
+func TestAReadThatASwapOvertakesShowsNoAbortedRecord(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		r.transact(1, "a=aborted")
+		r.decide(1, abort)
+		r.transact(1, "b=1")
+		r.decide(1, commit)
+		r.seal()
+		r.transact(2, "c=aborted") // the last batch of a producer's epoch stays, and so does its abort
+		_, err := r.AppendMarker(record.Marker{}.Batch(2, next(r.Producers(), 2).Epoch, nowMillis()), max(0, r.LastEpoch()), false)
+		must(t, err)
+		r.seal()
+		r.restart()
+		equal(t, "what is committed", r.committed(), "2:b=1")
+
+		var copied atomic.Bool
+		reading, swapped, read := make(chan struct{}), make(chan struct{}), make(chan string)
+		r.disk.Inject(func(op vfs.Op, path string) error {
+			if op == vfs.OpSync && strings.HasSuffix(path, segment.CleanedSuffix) && !copied.Swap(true) {
+				go func() { read <- strings.Join(r.committedFrom(0, 1000), " ") }()
+				<-reading
+			} else if op == vfs.OpRead && strings.HasSuffix(path, segment.TxnIndexSuffix) && copied.Load() {
+				r.disk.Inject(nil)
+				close(reading)
+				<-swapped
+			}
+			return nil
+		})
+		must(t, compactOnce(r))
+		close(swapped)
+		equal(t, "what the reader got", <-read, "2:b=1")
+	})
 }
 
 func TestAFailedCompactionSparesOtherLogsAndIsTriedAgain(t *testing.T) {

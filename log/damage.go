@@ -45,10 +45,10 @@ func (l *Log) recordDamage() {
 	}
 	err := syncSegments(d.sources)
 	if err == nil {
-		err = l.establish()
+		err = l.establish() // which also syncs the names in the directory
 	}
 	if err == nil {
-		err = l.store(d)
+		err = l.storeWithUnfinished(d)
 	}
 	if err != nil {
 		l.logger.Error("cannot record that the log is damaged", "dir", l.path, "err", err)

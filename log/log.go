@@ -68,6 +68,7 @@ type Log struct {
 	// maintenance is held by whatever writes a checkpoint or removes a segment. Appends and
 	// reads never wait for it.
 	maintenance    vfs.Mutex
+	unfinished     *change      // whose commit has begun, and has not ended
 	dropped        []int64      // segments whose files go after the next checkpoint
 	savedEnd       int64        // no checkpoint on disk goes further
 	savedEpochs    []epochStart // as in leader-epoch-checkpoint
@@ -87,6 +88,7 @@ type Log struct {
 	size       int64
 	epochs     epochTable
 	cuts       uint64 // counts truncations, so that a read or sync can tell that it raced one
+	swaps      uint64 // likewise for compaction, which rewrites a segment's indexes in place
 
 	start, highWatermark, durable, end int64
 

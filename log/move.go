@@ -21,8 +21,10 @@ var ErrUnknownDir = errors.New("directory is not one of log.dirs")
 
 const (
 	// lastRoundBytes is how little must be left to copy before appends are held for the rest.
-	lastRoundBytes = 4 << 20
-	copyBytes      = 256 << 10
+	// From the third round on it doubles, up to maxLastRoundBytes, or a busy log would never get there.
+	lastRoundBytes    = 4 << 20
+	maxLastRoundBytes = 64 << 20
+	copyBytes         = 256 << 10
 )
 
 // A move copies a log to another directory while the log is in use.
@@ -139,7 +141,7 @@ func (mv *move) run(ctx context.Context) error {
 	if err := l.fsys.MkdirAll(mv.path); err != nil {
 		return err
 	}
-	for {
+	for round, allowed := 1, int64(lastRoundBytes); ; round++ {
 		l.maintenance.Lock()
 		d, err := l.saveCheckpoint()
 		cuts := l.cuts // which changes only under the maintenance lock
@@ -152,7 +154,10 @@ func (mv *move) run(ctx context.Context) error {
 		if v, _ := l.view(ToEnd); err != nil && v.cuts == cuts && !slices.ContainsFunc(d.sources, v.lacks) {
 			return err
 		}
-		if done, err := mv.finish(); done || err != nil {
+		if round >= 3 {
+			allowed = min(2*allowed, maxLastRoundBytes)
+		}
+		if done, err := mv.finish(allowed); done || err != nil {
 			return err
 		}
 	}
@@ -256,8 +261,8 @@ func copyRange(fsys vfs.FS, source, target string, from, to int64, pace func(byt
 	return errors.Join(out.Truncate(to), out.Sync())
 }
 
-// finish copies the rest and switches over, with appends held, unless too much is left.
-func (mv *move) finish() (done bool, err error) {
+// finish copies the rest and switches over, with appends held, unless more is left than allowed.
+func (mv *move) finish(allowed int64) (done bool, err error) {
 	l := mv.log
 	l.maintenance.Lock()
 	defer l.maintenance.Unlock()
@@ -273,7 +278,7 @@ func (mv *move) finish() (done bool, err error) {
 			left -= mv.copied[s].Size
 		}
 	}
-	if left > lastRoundBytes {
+	if left > allowed {
 		return false, nil
 	}
 	d := l.draft()
@@ -310,7 +315,8 @@ func (mv *move) switchOver(d *draft, home string) error {
 		err = l.fsys.SyncDir(mv.to.path)
 	}
 	if err != nil {
-		return l.fail(err)
+		// The cause is kept as text: if it showed as exhaustion, the log would be mended in its old place.
+		return l.fail(errors.New("only a restart can tell which directory has the log now: " + err.Error()))
 	}
 	var segments []*segment.Segment
 	for _, sum := range d.segments {

@@ -3,10 +3,12 @@ package log
 import (
 	"context"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
 	"github.com/ottla-dev/ottla/config"
+	"github.com/ottla-dev/ottla/log/vfs"
 )
 
 func rateOf(bytes int64) func() int64 { return func() int64 { return bytes } }
@@ -113,5 +115,61 @@ func TestALogIsMadeWhereItWasAskedFor(t *testing.T) {
 		}
 		must(t, r.m.Move(ID{Topic: "later"}, "/data/", nil))
 		equal(t, "its directory", r.create("later").Dir(), "/data")
+	}, twoDirs)
+}
+
+// failAtTheSwitch leaves a whole copy under the log's name in the second directory.
+func (r *rig) failAtTheSwitch(cause error) {
+	r.fill(3)
+	r.failOn(vfs.OpSyncDir, "/second", cause)
+	wantError(r.t, r.moveNow(), ErrOffline)
+	r.disk.Inject(nil)
+}
+
+func TestALogWhoseMoveMayHaveTakenEffectStaysOfflineUntilAStartDecides(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		r.failAtTheSwitch(syscall.EMFILE)
+		equal(t, "that it may be opened again in the old place", r.Mendable(), false)
+		r.kill()
+		r.start()
+		equal(t, "batches", len(r.batches()), 3)
+		r.wantOnlyIn("/second", "/data")
+	}, twoDirs)
+}
+
+func TestACopyThatWasOutOfReachDoesNotReplaceALogThatHasGrown(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		r.failAtTheSwitch(syscall.EIO)
+		r.kill()
+		r.failOn(vfs.OpReadDir, "/second", syscall.EIO)
+		r.start()
+		r.fill(1)
+		r.kill()
+		if err := r.open(); err == nil || !strings.Contains(err.Error(), "is in both") {
+			t.Errorf("the start gave %v", err)
+		}
+		r.kill()
+		must(t, r.disk.Mount().RemoveAll("/second/orders-0"))
+		r.start()
+		equal(t, "batches", len(r.batches()), 4)
+	}, twoDirs)
+}
+
+func TestAMoveEndsThoughEachRoundLeavesMuchToCopy(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		r.configure(func(s *config.Topic) { s.SegmentBytes = 1 << 30 })
+		rounds := 0
+		r.disk.Inject(func(op vfs.Op, path string) error {
+			// The copy's sync, except in the last round, when appends are held.
+			if op == vfs.OpSync && strings.HasPrefix(path, "/second") && strings.HasSuffix(path, ".log") && !r.writing.Held() {
+				if rounds++; rounds > 10 {
+					return syscall.EIO
+				}
+				r.commit("large=" + strings.Repeat("x", lastRoundBytes))
+			}
+			return nil
+		})
+		must(t, r.moveNow())
+		equal(t, "the log's directory", r.Dir(), "/second")
 	}, twoDirs)
 }

@@ -18,7 +18,7 @@ type view struct {
 	segments          []*segment.Segment
 	start, limit, end int64
 	abortsEnd         int64
-	cuts              uint64
+	cuts, swaps       uint64
 }
 
 func (l *Log) view(limit Limit) (view, error) {
@@ -28,13 +28,24 @@ func (l *Log) view(limit Limit) (view, error) {
 }
 
 func (l *Log) viewLocked(limit Limit) view {
-	return view{l.segments, l.start, l.limitLocked(limit), l.end, l.abortsEnd, l.cuts}
+	return view{l.segments, l.start, l.limitLocked(limit), l.end, l.abortsEnd, l.cuts, l.swaps}
 }
 
 // overtaken reports that what a read found in v means nothing, not even if it was damage.
 func (l *Log) overtaken(v view, err error) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	return l.overtakenLocked(v, err)
+}
+
+// outdated is overtaken for a read that has used indexes, which after a swap may be another segment's.
+func (l *Log) outdated(v view, err error) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.swaps != v.swaps || l.overtakenLocked(v, err)
+}
+
+func (l *Log) overtakenLocked(v view, err error) bool {
 	return l.cuts != v.cuts || errors.Is(err, segment.ErrRetired)
 }
 
@@ -81,7 +92,7 @@ func (l *Log) ReadWithAborts(offset int64, maxBytes int, limit Limit, atLeastOne
 				aborts, err = l.aborts(v, offset, min(end, v.limit))
 			}
 		}
-		overtaken := l.overtaken(v, err)
+		overtaken := l.outdated(v, err)
 		if err == nil && !overtaken {
 			return r, aborts, nil
 		}
@@ -168,7 +179,7 @@ func (l *Log) find(limit Limit, search func(view) (Found, bool, error)) (Found, 
 		if err != nil {
 			return Found{}, false, err
 		}
-		if hit, ok, err := search(v); !l.overtaken(v, err) {
+		if hit, ok, err := search(v); !l.outdated(v, err) {
 			return hit, ok, l.check(err)
 		}
 	}

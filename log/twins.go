@@ -1,10 +1,10 @@
 package log
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path/filepath"
-	"strings"
 
 	"github.com/ottla-dev/ottla/log/internal/segment"
 )
@@ -36,27 +36,38 @@ type twin struct {
 	checkpointHeader
 	saved bool // it has a checkpoint
 	blank bool // it has neither that nor records
+	// The base and size of its last data file.
+	lastBase, lastSize int64
 }
 
 func (m *Manager) inspect(p place) (twin, error) {
-	c, err := readCheckpoint(m.fsys, p.path())
-	if err == nil {
-		return twin{place: p, checkpointHeader: c.checkpointHeader, saved: true}, nil
+	t := twin{place: p, blank: true}
+	if c, err := readCheckpoint(m.fsys, p.path()); err == nil {
+		t.checkpointHeader, t.saved, t.blank = c.checkpointHeader, true, false
 	} else if !isLost(err) {
-		return twin{}, err
+		return t, err
 	}
 	entries, err := m.fsys.ReadDir(p.path())
 	for _, entry := range entries {
+		base, suffix, ok := segment.ParseName(entry.Name())
+		if !ok || suffix != segment.LogSuffix {
+			continue
+		}
 		info, err := entry.Info()
-		if err != nil || strings.HasSuffix(entry.Name(), segment.LogSuffix) && info.Size() > 0 {
-			return twin{place: p}, err
+		if err != nil {
+			return t, err
+		}
+		if t.blank = t.blank && info.Size() == 0; base >= t.lastBase {
+			t.lastBase, t.lastSize = base, info.Size()
 		}
 	}
-	return twin{place: p, blank: true}, err
+	return t, err
 }
 
+// movedFrom is false if the other has grown beyond this one, as it does while this one is out of reach.
 func (t twin) movedFrom(other twin) bool {
-	return t.saved && other.saved && t.TopicID == other.TopicID && t.Remade == other.Remade && t.Moves > other.Moves
+	return t.saved && other.saved && t.TopicID == other.TopicID && t.Remade == other.Remade && t.Moves > other.Moves &&
+		cmp.Or(cmp.Compare(t.lastBase, other.lastBase), cmp.Compare(t.lastSize, other.lastSize)) >= 0
 }
 
 func (t twin) outranks(other twin) bool {

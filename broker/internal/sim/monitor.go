@@ -215,12 +215,13 @@ func (m *monitor) admitLoss(id int32) bool {
 	return true
 }
 
-// admitRot reports whether a replica may be damaged, which takes that no other has lost data.
+// admitRot reports whether a replica may be damaged, which takes that no other has lost data, and
+// that something is committed: a damaged log is not given up for an empty one.
 func (m *monitor) admitRot(p partition, id int32) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	l := m.ledger(p)
-	if p.MinISR < 2 || l.void || len(l.lossy) > 0 {
+	if p.MinISR < 2 || l.void || len(l.lossy) > 0 || l.end == 0 {
 		return false
 	}
 	l.rotten, l.lossy[id] = id, true

@@ -76,6 +76,9 @@ func (a *app) run(act action) func(*cobra.Command, []string) error {
 		ctx, cancel := context.WithTimeout(cmd.Context(), a.target.timeout)
 		defer cancel()
 		result, err := act(ctx, s, args)
+		if err == nil {
+			err = cmd.Context().Err() // an interrupt leaves gaps in what a command can do without
+		}
 		return errors.Join(s.explain(err), a.format.print(cmd.OutOrStdout(), result))
 	}
 }

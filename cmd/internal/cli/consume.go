@@ -107,6 +107,9 @@ func (c *consumption) run(ctx context.Context) (err error) {
 	}
 	// Markers take offsets too, and one may be the last of a partition.
 	options = append(options, kgo.KeepControlRecords(), kgo.FetchMaxWait(pollPatience), kgo.FetchIsolationLevel(c.isolation()))
+	// A whole reply has to arrive within one deadline, also over a slow link.
+	options = append(options, kgo.FetchMaxBytes(2<<20),
+		kgo.RequestTimeoutOverhead(min(max(c.timeout/3, 100*time.Millisecond), 10*time.Minute)))
 	if c.reader, err = c.newClient(options...); err != nil {
 		return err
 	}

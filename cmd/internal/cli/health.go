@@ -104,6 +104,9 @@ func (r *route) checkHealth(cmd *cobra.Command) (*health, error) {
 	h := &health{Problems: []problem{}, brokers: len(c.Brokers), partitions: c.Partitions}
 	h.checkNodes(c)
 	h.checkPartitions(ctx, s, c.topics)
+	if cmd.Context().Err() != nil {
+		return nil, errInterrupted // and not the problems that it has caused
+	}
 	h.Healthy = len(h.Problems) == 0
 	return h, nil
 }

@@ -82,7 +82,7 @@ func (s *session) follow(
 		}
 		reply, err := s.steer(req)
 		if err == nil {
-			if reply.Report.Running > 0 || remaining(reply.Report) < remaining(report) {
+			if reply.Report.Running > 0 || remaining(reply.Report) < remaining(report) || s.queued(reply.Report) {
 				lively = time.Now()
 			}
 			report = reply.Report
@@ -96,6 +96,15 @@ func (s *session) follow(
 		}
 	}
 	return report, nil
+}
+
+// queued reports whether the moves of a report wait for others that run, and that it leaves out.
+func (s *session) queued(r protocol.BalanceReport) bool {
+	if r.Waiting == 0 {
+		return false
+	}
+	all, err := s.steer(protocol.BalanceRequest{Action: protocol.BalanceStatus})
+	return err == nil && all.Report.Running > 0
 }
 
 // learnSeeds adds the advertised addresses to the seed, since the moves may outlast that broker.

@@ -1,13 +1,16 @@
 package cli_test
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/ottla-dev/ottla/broker/brokertest"
 	"github.com/ottla-dev/ottla/protocol"
+	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 // byHand keeps the cluster from moving anything unasked.
@@ -94,6 +97,27 @@ func TestAThrottledMoveShowsAsRunningAndIsNoProblem(t *testing.T) {
 	awaitOrders(cluster)
 	sh.ok("topic alter orders -r 1").shows("replicas 2 1") // which ends the move
 	sh.ok("cluster balance --dry-run").lacks("running")
+}
+
+func TestAMoveThatIsQueuedBehindAnotherIsWaitedFor(t *testing.T) {
+	sh, cluster := start(t, brokertest.Nodes(2), byHand(), brokertest.Setting("ottla.balance.max.moves", "1"),
+		brokertest.Setting("ottla.balance.bytes.per.second", "1"), brokertest.Setting("replica.fetch.max.bytes", "100"))
+	sh.ok("topic create orders other -p 2 -r 1")
+	awaitOrders(cluster)
+	cluster.Leader("other", 0)
+	for i := range 6 { // each broker gets a copy that takes hours
+		sh.ok(fmt.Sprint("produce orders -p ", i%2), strings.Repeat("tea ", 50_000))
+	}
+	sh.ok("topic alter orders -r 2 --no-wait")
+	eventually(t, "both copies to run", func() bool { return sh.ok("cluster balance --dry-run -o json").report().Running == 2 })
+
+	ctx, cancel := context.WithTimeout(t.Context(), 4*time.Second)
+	defer cancel()
+	var output testkit.Journal
+	execute(ctx, sh.with("--timeout", "2s").args("topic alter other -r 2"), nil, &output, &output)
+	if output.Count("nothing has moved") > 0 {
+		t.Errorf("it gave up:\n%s", &output)
+	}
 }
 
 func TestADrainThatCannotGoOnSaysWhy(t *testing.T) {

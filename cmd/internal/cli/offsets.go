@@ -68,8 +68,14 @@ func partitionsOf(topic kadm.TopicDetail, chosen []int32) ([]partitionID, error)
 
 // spans returns what the partitions hold. Along with an error it returns those that it knows.
 func (s *session) spans(ctx context.Context, ids []partitionID, committed bool) (map[partitionID]span, error) {
+	return s.spansWithin(ctx, ctx, ids, committed)
+}
+
+// spansWithin gives the starts a context of their own, so that a silent leader can leave time for
+// the ends of the others.
+func (s *session) spansWithin(ctx, forStarts context.Context, ids []partitionID, committed bool) (map[partitionID]span, error) {
 	// In this order, retention cannot make a span end before it starts.
-	starts, startErr := s.listOffsets(ctx, ids, earliestOffset, false)
+	starts, startErr := s.listOffsets(forStarts, ids, earliestOffset, false)
 	ends, endErr := s.listOffsets(ctx, sortedIDs(starts), latestOffset, committed)
 	spans := make(map[partitionID]span, len(ends))
 	for id, end := range ends {
@@ -90,7 +96,9 @@ func (s *session) knownSpans(ctx context.Context, topics kadm.TopicDetails) map[
 	}
 	ctx, cancel := context.WithTimeout(ctx, s.timeout/2)
 	defer cancel()
-	spans, err := s.spans(ctx, led, false)
+	forStarts, cancelStarts := s.briefly(ctx)
+	defer cancelStarts()
+	spans, err := s.spansWithin(ctx, forStarts, led, false)
 	if err != nil {
 		warn(s.cmd, "some offsets are not known: %v", s.explain(err))
 	}

@@ -188,6 +188,9 @@ func (p *production) send(ctx context.Context, abort context.CancelCauseFunc, s 
 		if err != nil {
 			return err
 		}
+		if batchBytes(record) > int(p.maxBytes) { // the client would find out only among the lines around it
+			return errors.New("its batch is larger than --max-bytes")
+		}
 		p.sent.Add(1)
 		own := number
 		s.client.Produce(ctx, record, func(_ *kgo.Record, err error) {
@@ -215,12 +218,22 @@ func (p *production) send(ctx context.Context, abort context.CancelCauseFunc, s 
 	return nil
 }
 
+// batchBytes is the most that a batch takes which holds r alone.
+func batchBytes(r *kgo.Record) int {
+	const framing, perHeader = 90, 10
+	size := framing + len(r.Key) + len(r.Value)
+	for _, h := range r.Headers {
+		size += perHeader + len(h.Key) + len(h.Value)
+	}
+	return size
+}
+
 func (p *production) refused(line int, err error) error {
 	switch {
 	case refusedAs(err, kerr.UnknownTopicOrPartition):
 		return failf(exitNotFound, "topic %q does not exist: see ottla topic create", p.topic)
 	case refusedAs(err, kerr.MessageTooLarge):
-		return fmt.Errorf("line %d: its batch is larger than --max-bytes or the topic's max.message.bytes", line)
+		return fmt.Errorf("line %d: its batch is larger than the topic's max.message.bytes", line)
 	}
 	return fmt.Errorf("line %d: %w", line, err)
 }

@@ -59,6 +59,15 @@ func TestLargeRecordsNeedRoomOnBothSides(t *testing.T) {
 	sh.ok("consume blobs --format %V").prints("1049576")
 }
 
+func TestProduceStoresExactlyTheLinesBeforeOneThatIsTooLarge(t *testing.T) {
+	sh, _ := start(t)
+	line := func(value string) string { return `{"value": "` + value + "\"}\n" }
+	sh.fed(line("a")+line("b")+line(strings.Repeat("x", 2000))+line("c")).
+		run("produce notes --input json --max-bytes 1024").exits(1, "line 3", "--max-bytes", "(2 records acknowledged)")
+	sh.ok("consume notes").prints("a\nb\n")
+	sh.ok("produce notes --max-bytes 1024", strings.Repeat("x", 1024-90))
+}
+
 func TestProduceNamesATopicThatCannotBeCreated(t *testing.T) {
 	sh, _ := start(t, brokertest.Setting("auto.create.topics.enable", "false"))
 	sh.run("produce absent v").exits(5, "ottla topic create")

@@ -6,6 +6,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"strings"
 	"syscall"
@@ -166,6 +167,8 @@ func (r *route) diagnose(ctx context.Context, address string, failed step, err e
 	case failed == stepLogin && codeOf(err) == exitDenied:
 		problem, fix := loginProblem(err)
 		return found(failed, problem, fix)
+	case failed == stepLogin && (errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)):
+		return found(stepGreet, "it closes the connection in the middle of the login", "it may be stopping: see its log")
 	case failed == stepLogin:
 		return found(failed, "the login failed: "+err.Error(), "check the --sasl flags, and the broker's log")
 	case r.tls == nil && answersTLS(ctx, address):
