@@ -153,7 +153,7 @@ func New(properties map[string]string) (cfg *Config, warnings []string, err erro
 	if err := c.checkTogether(); err != nil {
 		return nil, nil, err
 	}
-	return c, append(warnings, c.protectionWarnings()...), nil
+	return c, slices.Concat(warnings, c.roleWarnings(), c.protectionWarnings()), nil
 }
 
 // WithDynamic returns c with the dynamic settings of the cluster and of this broker laid over
@@ -209,6 +209,11 @@ func ValidateDynamic(settings map[string]string, perBroker bool) error {
 	}
 	return checkCompactionLags(settings, brokerSettings,
 		"log.cleaner.min.compaction.lag.ms", "log.cleaner.max.compaction.lag.ms")
+}
+
+// CheckDynamic refuses dynamic settings that New would refuse as static ones.
+func (c *Config) CheckDynamic(cluster, broker map[string]string) error {
+	return c.WithDynamic(cluster, broker).checkTogether()
 }
 
 // IsList reports whether the topic or broker setting is a list, to which IncrementalAlterConfigs

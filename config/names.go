@@ -29,6 +29,9 @@ func suggest(name string, names []string) string {
 	name = clip(name)
 	nearest, least := "", len(name)/3+2
 	for _, candidate := range names {
+		if max(len(name)-len(candidate), len(candidate)-len(name)) >= least {
+			continue
+		}
 		if d := editDistance(name, candidate); d < least {
 			nearest, least = candidate, d
 		}

@@ -261,6 +261,9 @@ func (v value) limit() int64 {
 	return -1
 }
 
+// rate is limit for bytes a second, where 0 is as slow as can be.
+func (v value) rate() int64 { return cmp.Or(v.limit(), 1) }
+
 // millisLimit is limit for a time.
 func (v value) millisLimit() time.Duration {
 	if v.limit() < 0 || v.millis() == century {

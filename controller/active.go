@@ -31,11 +31,12 @@ type active struct {
 	chores  chan struct{} // something has been learned about the brokers
 	brokers *brokerWatch
 
-	size      sizeLimit
-	balancer  balancer
-	suspected map[int32]uint64 // the index at which each sentence on suspicion was carried out
-	awaited   []int32          // the brokers that partitions were last seen to wait for
-	awaitedAt time.Time        // when that was last logged
+	size         sizeLimit
+	balancer     balancer
+	suspected    map[int32]uint64 // the index at which each sentence on suspicion was carried out
+	suspectCount int
+	awaited      []int32   // the brokers that partitions were last seen to wait for
+	awaitedAt    time.Time // when that was last logged
 }
 
 // control makes the node the active controller for each term in which it leads.
@@ -201,6 +202,10 @@ func (a *active) fenceFailed() {
 	for _, s := range sentences {
 		suspects = append(suspects, s.Broker)
 	}
+	if len(suspects) < a.suspectCount {
+		clear(a.suspected) // the one that is back may take over from the others
+	}
+	a.suspectCount = len(suspects)
 	for _, s := range sentences {
 		if !s.Certain && a.suspected[s.Broker] == a.image().Index() {
 			continue

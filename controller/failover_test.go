@@ -228,6 +228,11 @@ func TestTwoSuspectsDoNotHandALeadershipBackAndForth(t *testing.T) {
 		if epoch := c.hosts[1].image().Topic("shared").Partition(0).LeaderEpoch; epoch > 2 {
 			t.Errorf("the leader changed %d times", epoch)
 		}
+		back := 9 - c.hosts[1].image().Topic("shared").Partition(0).Leader
+		c.isolate(back, false)
+		c.within(time.Second, "the one that is back takes over", func() bool {
+			return c.hosts[1].image().Topic("shared").Partition(0).Leader == back
+		})
 	})
 }
 

@@ -61,9 +61,12 @@ func (s ACLs) of(resourceType kmsg.ACLResourceType) aclTrees {
 }
 
 // Contains reports whether the set holds exactly acl.
-func (s ACLs) Contains(acl ACL) bool {
+func (s ACLs) Contains(acl ACL) bool { return slices.Contains(s.Beside(acl), acl) }
+
+// Beside returns the ACLs that have the resource pattern and the principal of acl.
+func (s ACLs) Beside(acl ACL) []ACL {
 	trees := s.of(acl.ResourceType)
-	return slices.Contains((*trees.with(acl.Pattern)).get(acl.Name).Of(acl.Principal), acl)
+	return (*trees.with(acl.Pattern)).get(acl.Name).Of(acl.Principal)
 }
 
 func (t *aclTrees) with(pattern kmsg.ACLResourcePatternType) **node[Grants] {

@@ -3,6 +3,7 @@ package metadata
 import (
 	"errors"
 	"iter"
+	"slices"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -22,20 +23,38 @@ func CheckACLFilter(f kmsg.DeleteACLsRequestFilter) error {
 	return nil
 }
 
-// NamesOnePattern reports whether the ACLs that f selects are found without reading all others.
-func NamesOnePattern(f kmsg.DeleteACLsRequestFilter) bool {
-	return f.ResourceType != kmsg.ACLResourceTypeAny && f.ResourceName != nil &&
-		f.ResourcePatternType >= kmsg.ACLResourcePatternTypeLiteral
+// ofOnePattern returns the only ACLs that f can select, if it names one resource pattern.
+func (s ACLs) ofOnePattern(f kmsg.DeleteACLsRequestFilter) (iter.Seq[ACL], bool) {
+	if f.ResourceType == kmsg.ACLResourceTypeAny || f.ResourceName == nil ||
+		f.ResourcePatternType < kmsg.ACLResourcePatternTypeLiteral {
+		return nil, false
+	}
+	trees := s.of(f.ResourceType)
+	grants := (*trees.with(f.ResourcePatternType)).get(*f.ResourceName)
+	if f.Principal != nil {
+		return slices.Values(grants.Of(*f.Principal)), true
+	}
+	return func(yield func(ACL) bool) { grants.walk(yield) }, true
+}
+
+// Candidates counts the ACLs that [Image.ACLsMatching] reads for a filter.
+func (s ACLs) Candidates(f kmsg.DeleteACLsRequestFilter) (n int) {
+	some, ok := s.ofOnePattern(f)
+	if !ok {
+		return s.Len()
+	}
+	for range some {
+		n++
+	}
+	return n
 }
 
 // ACLsMatching yields the ACLs that a filter of DescribeAcls or DeleteAcls selects.
 func (m *Image) ACLsMatching(f kmsg.DeleteACLsRequestFilter) iter.Seq[ACL] {
 	return func(yield func(ACL) bool) {
-		candidates := m.acls.All()
-		if NamesOnePattern(f) {
-			trees := m.acls.of(f.ResourceType)
-			grants := (*trees.with(f.ResourcePatternType)).get(*f.ResourceName)
-			candidates = func(yield func(ACL) bool) { grants.walk(yield) }
+		candidates, ok := m.acls.ofOnePattern(f)
+		if !ok {
+			candidates = m.acls.All()
 		}
 		for acl := range candidates {
 			if acl.matches(&f) && !yield(acl) {

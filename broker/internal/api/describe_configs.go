@@ -104,7 +104,8 @@ func describeTopicConfigs(cfg *config.Config, topic *metadata.Topic) []config.En
 	entries := cfg.DescribeTopic(topic.Settings)
 	minISR := strconv.Itoa(topic.Partition(0).MinISR)
 	for i, e := range entries {
-		if e.Name == "min.insync.replicas" && e.Source == kmsg.ConfigSourceDefaultConfig {
+		ignored := e.Source == kmsg.ConfigSourceStaticBrokerConfig && !cfg.IsController // the controllers' holds
+		if e.Name == "min.insync.replicas" && (e.Source == kmsg.ConfigSourceDefaultConfig || ignored) {
 			entries[i].Value = &minISR
 			entries[i].Synonyms = []config.Synonym{{Name: e.Name, Value: minISR, Source: e.Source}}
 		}

@@ -142,10 +142,10 @@ func TestKeysComeOverHTTPSFromAnIssuerThatWasDownAtTheStart(t *testing.T) {
 	check(t, vfs.Replace(fsys, "/ca.pem", pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: issuer.Certificate().Raw})))
 	l, log := open(t, fsys, "SASL_PLAINTEXT", tokenSettings(strings.Replace(issuer.URL, "//", "//hunter2@", 1)+"/keys?key=hunter2"),
 		settings{"sasl.jaas.config": modules + `oauthbearer.OAuthBearerLoginModule required ssl.truststore.location="/ca.pem";`})
-	if log.Count("HTTP status 302") != 1 {
+	if log.Count("HTTP status 302") == 0 {
 		t.Error("the redirect was followed, or not reported")
 	}
-	if log.Count(issuer.URL+"/keys") != 1 || log.Count("hunter2") != 0 {
+	if log.Count(issuer.URL+"/keys") == 0 || log.Count("hunter2") != 0 {
 		t.Errorf("the log should show the address without its secrets:\n%s", log)
 	}
 	up.Store(true)

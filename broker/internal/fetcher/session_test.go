@@ -188,6 +188,24 @@ func TestAnAddedReplicaSyncsItsCopyBeforeItShowsThatItHasCaughtUp(t *testing.T) 
 	})
 }
 
+func TestAReplicaThatAMoveLeavesAsTheOnlyOneSyncsBeforeItRejoins(t *testing.T) {
+	with(t, nil, func(f *fixture, l *leader) {
+		l.want(bothEmpty)
+		l.answer(batch(0, 0))
+		l.want("#1 0@1/1")
+		var synced atomic.Bool
+		f.Disk.Inject(func(op vfs.Op, path string) error {
+			synced.CompareAndSwap(false, op == vfs.OpSync && strings.HasSuffix(path, ".log"))
+			return nil
+		})
+		f.change(func(p *metadata.Partition) { p.ISR, p.Removing = []int32{2, 3}, []int32{2, 3} }, 0)
+		l.want("ping")
+		if l.want("#2"); !synced.Load() {
+			t.Error("it asks again without a sync")
+		}
+	})
+}
+
 func TestOnlyAReplicaOutsideTheISRIsThrottled(t *testing.T) {
 	with(t, map[string]string{"follower.replication.throttled.replicas": "*"}, func(f *fixture, l *leader) {
 		f.Commit(&metadata.SetBrokerSettings{ID: 1, Settings: map[string]string{

@@ -5,7 +5,7 @@ import "slices"
 // copySyncBytes keeps each sync of a copy short, since the other partitions from that leader wait for it.
 const copySyncBytes = 8 << 20
 
-// copySync has a replica that a move has added put its copy on disk before the leader learns that it
+// copySync has a replica that a move waits for put its copy on disk before the leader learns that it
 // has caught up. That ends the move and deletes the old replica, which may have held the only
 // synced copy. What arrives later is recent, and no more at risk than any other write.
 type copySync struct {
@@ -21,8 +21,7 @@ func (c *copySync) received(bytes int, caughtUp bool) {
 	c.caughtUp = c.caughtUp || caughtUp
 }
 
-// joining reports whether a move has added this replica, which is not in the ISR yet. The caller
-// holds either lock.
+// joining reports whether this replica is outside the ISR during a move. The caller holds either lock.
 func (p *Partition) joining() bool {
-	return slices.Contains(p.state.Adding, p.manager.self) && !slices.Contains(p.state.ISR, p.manager.self)
+	return p.state.Reassigning() && !slices.Contains(p.state.ISR, p.manager.self)
 }

@@ -52,7 +52,7 @@ func (p *Partition) Sync() error {
 	err := p.log.Sync(p.log.Offsets().End)
 	if err == nil {
 		p.mu.Lock()
-		p.copySync.synced, p.copySync.bytes = true, 0
+		p.copySync.synced, p.copySync.bytes = p.joining(), 0
 		p.mu.Unlock()
 	} else if !errors.Is(err, log.ErrExhausted) {
 		p.fail(err)

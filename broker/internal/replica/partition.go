@@ -107,7 +107,9 @@ func (p *Partition) setState(state *metadata.Partition) {
 		p.manager.countISRChange(p.state.ISR, state.ISR)
 		leading.update(state, now)
 	}
-	p.state, p.leading = state, leading
+	if p.state, p.leading = state, leading; !p.joining() {
+		p.copySync = copySync{}
+	}
 	p.enlistLocked()
 	if leading != nil {
 		if state.Recovering && leading.proposal == nil {

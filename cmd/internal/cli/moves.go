@@ -81,8 +81,14 @@ func (s *session) follow(
 			return report, failf(exitInterrupted, "interrupted; the moves that have begun go on")
 		}
 		reply, err := s.steer(req)
+		running := reply.Report.Running
+		if err == nil && running == 0 && reply.Report.Waiting > 0 { // perhaps for moves that req leaves out
+			var all protocol.BalanceReply
+			all, err = s.steer(protocol.BalanceRequest{Action: protocol.BalanceStatus})
+			running = all.Report.Running
+		}
 		if err == nil {
-			if reply.Report.Running > 0 || remaining(reply.Report) < remaining(report) || s.queued(reply.Report) {
+			if running > 0 || remaining(reply.Report) < remaining(report) {
 				lively = time.Now()
 			}
 			report = reply.Report
@@ -96,15 +102,6 @@ func (s *session) follow(
 		}
 	}
 	return report, nil
-}
-
-// queued reports whether the moves of a report wait for others that run, and that it leaves out.
-func (s *session) queued(r protocol.BalanceReport) bool {
-	if r.Waiting == 0 {
-		return false
-	}
-	all, err := s.steer(protocol.BalanceRequest{Action: protocol.BalanceStatus})
-	return err == nil && all.Report.Running > 0
 }
 
 // learnSeeds adds the advertised addresses to the seed, since the moves may outlast that broker.

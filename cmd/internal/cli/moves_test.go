@@ -114,8 +114,8 @@ func TestAMoveThatIsQueuedBehindAnotherIsWaitedFor(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), 4*time.Second)
 	defer cancel()
 	var output testkit.Journal
-	execute(ctx, sh.with("--timeout", "2s").args("topic alter other -r 2"), nil, &output, &output)
-	if output.Count("nothing has moved") > 0 {
+	code := execute(ctx, sh.with("--timeout", "2s").args("topic alter other -r 2"), nil, &output, &output)
+	if ctx.Err() == nil && code != 3 { // which is right if the broker does take 2 s to answer
 		t.Errorf("it gave up:\n%s", &output)
 	}
 }

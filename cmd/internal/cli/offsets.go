@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -68,18 +69,18 @@ func partitionsOf(topic kadm.TopicDetail, chosen []int32) ([]partitionID, error)
 
 // spans returns what the partitions hold. Along with an error it returns those that it knows.
 func (s *session) spans(ctx context.Context, ids []partitionID, committed bool) (map[partitionID]span, error) {
-	return s.spansWithin(ctx, ctx, ids, committed)
-}
-
-// spansWithin gives the starts a context of their own, so that a silent leader can leave time for
-// the ends of the others.
-func (s *session) spansWithin(ctx, forStarts context.Context, ids []partitionID, committed bool) (map[partitionID]span, error) {
-	// In this order, retention cannot make a span end before it starts.
-	starts, startErr := s.listOffsets(forStarts, ids, earliestOffset, false)
-	ends, endErr := s.listOffsets(ctx, sortedIDs(starts), latestOffset, committed)
+	// Side by side, or a silent leader would leave no time for the ends of the others.
+	var starts map[partitionID]int64
+	var startErr error
+	var asking sync.WaitGroup
+	asking.Go(func() { starts, startErr = s.listOffsets(ctx, ids, earliestOffset, false) })
+	ends, endErr := s.listOffsets(ctx, ids, latestOffset, committed)
+	asking.Wait()
 	spans := make(map[partitionID]span, len(ends))
 	for id, end := range ends {
-		spans[id] = span{starts[id], max(end, starts[id])}
+		if start, known := starts[id]; known {
+			spans[id] = span{start, max(end, start)} // retention may have passed the end since
+		}
 	}
 	return spans, cmp.Or(startErr, endErr)
 }
@@ -96,9 +97,7 @@ func (s *session) knownSpans(ctx context.Context, topics kadm.TopicDetails) map[
 	}
 	ctx, cancel := context.WithTimeout(ctx, s.timeout/2)
 	defer cancel()
-	forStarts, cancelStarts := s.briefly(ctx)
-	defer cancelStarts()
-	spans, err := s.spansWithin(ctx, forStarts, led, false)
+	spans, err := s.spans(ctx, led, false)
 	if err != nil {
 		warn(s.cmd, "some offsets are not known: %v", s.explain(err))
 	}

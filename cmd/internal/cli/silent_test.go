@@ -24,7 +24,7 @@ func withFourLeaders(t *testing.T) (shell, *brokertest.Cluster) {
 
 func TestOneSilentLeaderHidesOnlyItsOwnOffsets(t *testing.T) {
 	_, cluster := withFourLeaders(t)
-	known := cli.SpanCounter(t, cluster.Node(1).Addr(), "orders", 20*time.Second)
+	known := cli.SpanCounter(t, cluster.Node(1).Addr(), "orders", 12*time.Second)
 	eventually(t, "every leader to answer", func() bool { return known() == 4 })
 	cluster.Node(4).Isolate()
 	if n := known(); n != 3 {

@@ -55,6 +55,38 @@ func TestOneRequestChangesABoundedNumberOfACLs(t *testing.T) {
 	}
 }
 
+func TestACLsOnOneResourceCostABoundedEffort(t *testing.T) {
+	image, err := metadata.Empty().Apply(1, []metadata.Record{&metadata.Found{ClusterID: "cluster", Level: 1}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	var creations []kmsg.CreateACLsRequestCreation
+	for i := range maxACLsBeside + 1 {
+		creations = append(creations, kmsg.CreateACLsRequestCreation{
+			ResourceType: kmsg.ACLResourceTypeTopic, ResourceName: "t", Principal: "User:a", Host: fmt.Sprint("host", i),
+			ResourcePatternType: kmsg.ACLResourcePatternTypeLiteral,
+			Operation:           kmsg.ACLOperationRead, PermissionType: kmsg.ACLPermissionTypeAllow,
+		})
+	}
+	d, resp := View{Image: image}.Admin(&kmsg.CreateACLsRequest{Creations: creations})
+	if last := resp.(*kmsg.CreateACLsResponse).Results[maxACLsBeside]; len(d.Records) != maxACLsBeside || last.ErrorCode != kerr.PolicyViolation.Code {
+		t.Fatalf("%d were created, and the last got code %d", len(d.Records), last.ErrorCode)
+	}
+
+	filters := slices.Repeat([]kmsg.DeleteACLsRequestFilter{{
+		ResourceType: kmsg.ACLResourceTypeTopic, ResourceName: new("t"), Host: new("absent"),
+		ResourcePatternType: kmsg.ACLResourcePatternTypeLiteral,
+		Operation:           kmsg.ACLOperationAny, PermissionType: kmsg.ACLPermissionTypeAny,
+	}}, maxACLComparisons/maxACLsBeside+1)
+	if image, err = image.Apply(2, d.Records); err != nil {
+		t.Fatal(err)
+	}
+	_, resp = View{Image: image}.Admin(&kmsg.DeleteACLsRequest{Filters: filters})
+	if results := resp.(*kmsg.DeleteACLsResponse).Results; results[0].ErrorCode != 0 || results[len(results)-1].ErrorCode != kerr.PolicyViolation.Code {
+		t.Errorf("the first filter got code %d, and the last %d", results[0].ErrorCode, results[len(results)-1].ErrorCode)
+	}
+}
+
 func TestAnAddressHasOneQuotaHoweverItIsSpelt(t *testing.T) {
 	for spelling, want := range map[string]string{
 		"2001:DB8:0:0:0:0:0:1": "2001:db8::1", "::ffff:192.0.2.7": "192.0.2.7", "app.example": "",

@@ -15,6 +15,8 @@ const (
 	maxACLChanges = 10_000
 	// maxACLs bounds the ACLs of a cluster.
 	maxACLs = 500_000
+	// maxACLsBeside bounds those of one principal on one resource pattern, which each change copies.
+	maxACLsBeside = 1000
 	// maxACLComparisons bounds the work of one request, whose filters may each read every ACL.
 	maxACLComparisons = 20_000_000
 )
@@ -36,6 +38,9 @@ func (d *draft) createACLs(req *kmsg.CreateACLsRequest) kmsg.Response {
 		case acls.Len() >= maxACLs:
 			refusal = refuse(kerr.PolicyViolation, "The cluster has %d ACLs, which is the limit. "+
 				"Replace some by prefixed ones.", maxACLs)
+		case len(acls.Beside(acl)) >= maxACLsBeside:
+			refusal = refuse(kerr.PolicyViolation, "The principal has %d ACLs on this resource, which is the limit. "+
+				"Replace hosts by ranges such as 192.0.2.0/24.", maxACLsBeside)
 		default:
 			d.add(&metadata.AddACL{ACL: acl})
 		}
@@ -81,8 +86,8 @@ func (d *draft) deleteACLs(req *kmsg.DeleteACLsRequest) kmsg.Response {
 	before := d.Image
 	changes, comparisons := 0, 0
 	for _, filter := range req.Filters {
-		if !metadata.NamesOnePattern(filter) {
-			comparisons += before.ACLs().Len()
+		if comparisons <= maxACLComparisons {
+			comparisons += before.ACLs().Candidates(filter)
 		}
 		var matches []metadata.ACL
 		var refusal *Refusal

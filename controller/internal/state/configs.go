@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"iter"
 	"maps"
 	"math"
@@ -179,7 +180,9 @@ func (d *draft) alterBroker(a alteration) *Refusal {
 		return refuse(kerr.InvalidConfig,
 			"Broker-level min.insync.replicas cannot be altered while ELR is enabled.")
 	}
-	validate := func(s map[string]string) error { return config.ValidateDynamic(s, perBroker) }
+	validate := func(s map[string]string) error {
+		return cmp.Or(config.ValidateDynamic(s, perBroker), d.checkTogether(id, s))
+	}
 	if refusal := checkSettings(settings, validate); refusal != nil {
 		refusal.Code = kerr.InvalidRequest
 		return refusal
@@ -190,6 +193,20 @@ func (d *draft) alterBroker(a alteration) *Refusal {
 		clear(d.policies)
 	}
 	return nil
+}
+
+// checkTogether looks at what would hold on each broker that new settings for id concern.
+func (d *draft) checkTogether(id int32, settings map[string]string) error {
+	if id != metadata.AllBrokers {
+		return d.Config.CheckDynamic(d.Image.ClusterSettings(), settings)
+	}
+	err := d.Config.CheckDynamic(settings, nil)
+	for _, b := range d.Image.Brokers() {
+		if own := d.Image.BrokerSettings(b.ID); err == nil && len(own) > 0 {
+			err = d.Config.CheckDynamic(settings, own)
+		}
+	}
+	return err
 }
 
 // Settings outlive their group and need none, so these are all that bounds them.

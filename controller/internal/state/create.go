@@ -31,7 +31,7 @@ func (d *draft) createTopics(req *kmsg.CreateTopicsRequest) (Decision, kmsg.Resp
 		if len(t.ReplicaAssignment) > 0 {
 			total += int64(len(t.ReplicaAssignment))
 		} else {
-			total += int64(max(d.partitionCount(t), 0))
+			total += int64(max(d.partitionCount(t), 1))
 		}
 	}
 	if total > maxPartitionsPerRequest {
