@@ -30,6 +30,7 @@ type brokerWatch struct {
 	image    *metadata.Image // as of the last change to the brokers
 	applied  map[state.Member]uint64
 	fencedAt map[int32]uint64
+	stalled  map[int32]state.Member // as their last heartbeats said
 
 	recoveries []state.Recovery
 	askedAt    uint64
@@ -49,7 +50,7 @@ func newBrokerWatch(a *active, lost quorum.Peer) *brokerWatch {
 	w := &brokerWatch{
 		a: a, look: make(chan struct{}, 1), image: metadata.Empty(),
 		tracker: liveness.New(a.term, a.cfg.BrokerHeartbeatInterval, a.cfg.BrokerSessionTimeout),
-		applied: map[state.Member]uint64{}, fencedAt: map[int32]uint64{},
+		applied: map[state.Member]uint64{}, fencedAt: map[int32]uint64{}, stalled: map[int32]state.Member{},
 	}
 	w.news.set(a.term << 32) // unlike any number that a broker has from an earlier term
 	w.sync(a.image())
@@ -127,6 +128,9 @@ func (w *brokerWatch) sync(image *metadata.Image) {
 func (w *brokerWatch) heard(h heartbeatCall) {
 	w.mu.Lock()
 	w.tracker.Heard(h.From.ID, h.From.BrokerEpoch, h.Interval, h.local)
+	if delete(w.stalled, h.From.ID); h.Stalled {
+		w.stalled[h.From.ID] = h.From
+	}
 	advanced := h.Applied > w.applied[h.From]
 	if advanced {
 		w.applied[h.From] = h.Applied
@@ -145,7 +149,7 @@ func (w *brokerWatch) heard(h heartbeatCall) {
 	if advanced {
 		w.progress.set(struct{}{})
 	}
-	if b != nil && b.Fenced || len(h.Testimony) > 0 || len(h.LogEnds) > 0 {
+	if b != nil && b.Fenced || h.Stalled || len(h.Testimony) > 0 || len(h.LogEnds) > 0 {
 		nudge(w.a.chores)
 	}
 }
@@ -180,7 +184,14 @@ func (w *brokerWatch) tasks(m state.Member) tasks {
 func (w *brokerWatch) sentences() []liveness.Sentence {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.tracker.Sentences()
+	sentences := w.tracker.Sentences()
+	serves := func(b *metadata.Broker) bool { return b.Active() && w.stalled[b.ID] != memberOf(b) }
+	for id, m := range w.stalled {
+		if b := w.image.Broker(id); b != nil && memberOf(b) == m && !b.Fenced && slices.ContainsFunc(w.image.Brokers(), serves) {
+			sentences = append(sentences, liveness.Sentence{Broker: id, Certain: true, Reason: "a disk holds up its metadata"})
+		}
+	}
+	return sentences
 }
 
 // ready lists the fenced brokers that have acted on their registration and on their fencing. A

@@ -28,6 +28,7 @@ type heartbeatCall struct {
 
 	Testimony []testimony    `json:",omitempty"`
 	LogEnds   []state.LogEnd `json:",omitempty"`
+	Stalled   bool           `json:",omitempty"` // see [Node.Stalled]
 
 	local bool // does not survive the wire
 }
@@ -96,6 +97,7 @@ func (a *active) checkBroker(m state.Member) error {
 type session struct {
 	self    watched[state.Member] // its epoch is zero until the broker has registered
 	applied watched[uint64]
+	stalled watched[bool]
 	// inbox is what the controller has asked for and not yet been sent.
 	inbox watched[inbox]
 
@@ -116,6 +118,10 @@ func (n *Node) Applied(index uint64) {
 	n.session.applied.update(func(applied *uint64) { *applied = max(*applied, index) })
 }
 
+// Stalled says whether a disk keeps the broker from acting on metadata. It is then fenced, unless
+// it is the last broker that serves.
+func (n *Node) Stalled(stalled bool) { n.session.stalled.set(stalled) }
+
 // LastContact is when the active controller last answered this node's broker.
 func (n *Node) LastContact() time.Time {
 	if n.quorum.View().Leading {
@@ -135,6 +141,7 @@ func (s *session) touch() {
 // beat sends one heartbeat, and reports false if there should be no more.
 func (n *Node) beat(h heartbeatCall) (tasks, bool) {
 	h.From, _ = n.session.self.get()
+	h.Stalled, _ = n.session.stalled.get()
 	h.Interval, h.local = min(n.cfg.BrokerHeartbeatInterval, maxHeartbeatInterval), true
 	t, err := forward(n.ctx, n, h.Interval+heartbeatPatience, h)
 	switch {
@@ -196,13 +203,16 @@ func (n *Node) witness(p liveness.Probe) {
 func (n *Node) sendReports(logEnd LogEndFunc) {
 	s := &n.session
 	var reported uint64
+	var wasStalled bool
 	for {
 		applied, advanced := s.applied.get()
+		stalled, changed := s.stalled.get()
 		in, delivered := s.inbox.get()
 		answerable := len(in.questions) > 0 && applied >= in.index
-		if applied == reported && !answerable && len(in.testimony) == 0 {
+		if applied == reported && stalled == wasStalled && !answerable && len(in.testimony) == 0 {
 			select {
 			case <-advanced:
+			case <-changed:
 			case <-delivered:
 			case <-n.ctx.Done():
 				return
@@ -225,6 +235,6 @@ func (n *Node) sendReports(logEnd LogEndFunc) {
 		if _, ok := n.beat(h); !ok {
 			return
 		}
-		reported = applied
+		reported, wasStalled = applied, stalled
 	}
 }

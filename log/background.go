@@ -110,7 +110,9 @@ func (l *Log) runJobs() {
 		if l.manager.onOffline != nil {
 			l.manager.onOffline(l)
 		}
-		l.recordDamage()
+		if err := l.recordDamage(); err != nil {
+			l.logger.Error("do not restart the broker before there is room, or it may cut the log at the damage", "err", err)
+		}
 	}
 
 	l.mu.Lock()
@@ -175,6 +177,11 @@ func (m *Manager) request(j job, wanted func(*Log) bool) {
 
 func (m *Manager) sweep() {
 	m.checkSpace()
+	if m.damageUnrecorded.Swap(false) {
+		for _, l := range m.unorderedLogs() {
+			_ = l.recordDamage() // which has the next sweep try again
+		}
+	}
 	now := nowMillis()
 	if now < m.nextCheckpoint.Load() {
 		return

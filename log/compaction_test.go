@@ -343,3 +343,21 @@ func TestTheCleanerReportsBitRotAndDoesNotCoverItUp(t *testing.T) {
 		}
 	})
 }
+
+// No checksum covers a base offset, and no later batch of the file contradicts that of the last.
+func TestADamagedOffsetDoesNotMakeAnOldValueTheNewest(t *testing.T) {
+	withCompacted(t, func(t *testing.T, r *rig) {
+		r.put(batchOf(1, nil, "k=old"))
+		r.seal()
+		r.commit("k=new")
+		r.seal()
+		r.edit(dataFile(0), flip(5))
+		if r.clean(); !IsDamage(r.Err()) {
+			t.Errorf("the log's error is %v", r.Err())
+		}
+		r.kill()
+		r.edit(dataFile(0), flip(5)) // as from a backup
+		r.start()
+		equal(t, "the log", r.records(), "0:k=old 1:k=new")
+	})
+}

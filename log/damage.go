@@ -29,14 +29,17 @@ func corruptAt(d Damage) error {
 
 // recordDamage takes a last checkpoint of a log that was found damaged while in use. That keeps a
 // restart from serving the damage, or from cutting the log there as if it were a torn end.
-func (l *Log) recordDamage() {
+// It fails only if space or descriptors are out, and then the sweeps try again.
+func (l *Log) recordDamage() error {
+	corrupt, ok := errors.AsType[*CorruptError](l.Err())
+	if !ok {
+		return nil
+	}
 	l.maintenance.Lock()
 	defer l.maintenance.Unlock()
-	corrupt, ok := errors.AsType[*CorruptError](l.Err())
-	if !ok || l.damageRecorded {
-		return
+	if l.damageRecorded || !IsDamage(l.Err()) { // or it has been closed meanwhile
+		return nil
 	}
-	l.damageRecorded = true
 	l.writing.Lock()
 	d := l.draft()
 	l.writing.Unlock()
@@ -50,10 +53,18 @@ func (l *Log) recordDamage() {
 	if err == nil {
 		err = l.storeWithUnfinished(d)
 	}
-	if err != nil {
+	if isExhaustion(err) {
+		l.writing.Lock()
+		l.takeBack(d)
+		l.writing.Unlock()
+		l.manager.damageUnrecorded.Store(true)
+		return fmt.Errorf("cannot record yet that the log is damaged: %w", err)
+	} else if err != nil {
 		l.logger.Error("cannot record that the log is damaged", "dir", l.path, "err", err)
 	}
+	l.damageRecorded = true
 	l.reportDamage()
+	return nil
 }
 
 func (l *Log) knownDamage() (*Stored, []Damage, error) {
@@ -104,8 +115,10 @@ func (l *Log) Unreadable() bool {
 //
 // Unless there is an error, l is closed, and Get returns its successor or nil.
 func (m *Manager) Mend(l *Log, source Source) error {
-	l.recordDamage()
-	var err error
+	err := l.recordDamage()
+	if err != nil {
+		return err
+	}
 	damaged := IsDamage(l.Err())
 	if damaged {
 		err = l.patch(source)

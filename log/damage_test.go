@@ -176,6 +176,22 @@ func TestDamageThatIsKnownIsNeitherServedNorCutAfterARestart(t *testing.T) {
 	}, scrubOften)
 }
 
+func TestDamageThatIsFoundOnAFullDiskIsRecordedOnceThereIsRoom(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		r.fill(5) // which no checkpoint covers yet
+		r.edit(dataFile(0), flip(190))
+		r.failOn(vfs.OpCreate, vfs.TempSuffix, syscall.ENOSPC)
+		r.awaitScrub()
+		r.wantDamaged()
+		wantError(t, r.m.Mend(r.Log, nil), syscall.ENOSPC)
+		r.disk.Inject(nil)
+		time.Sleep(2 * sweepInterval)
+		r.powerCut()
+		r.start()
+		r.wantDamaged() // and not cut there, as a torn end would be
+	}, scrubOften)
+}
+
 func TestTheScrubRebuildsIndexesThatRotAfterTheirFirstUse(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		transacted(r)

@@ -35,25 +35,27 @@ type Manager struct {
 	previousEpoch int64
 	unread        *logDir // one that had failed by the end of the start, if any
 
-	queue          jobQueue
-	nextCheckpoint atomic.Int64 // no log is due for one before this time
-	catalogChanged atomic.Bool
-	uncatalogued   uncatalogued
-	scrubbed       atomic.Int64
-	trims          atomic.Uint64
-	moveWanted     chan struct{}
-	stop           context.CancelFunc
-	background     sync.WaitGroup
+	queue            jobQueue
+	nextCheckpoint   atomic.Int64 // no log is due for one before this time
+	catalogChanged   atomic.Bool
+	damageUnrecorded atomic.Bool // for some log, since there was no room
+	uncatalogued     uncatalogued
+	scrubbed         atomic.Int64
+	trims            atomic.Uint64
+	moveWanted       chan struct{}
+	stop             context.CancelFunc
+	background       sync.WaitGroup
 
-	mu        sync.Mutex // never held across I/O
-	logs      map[partitionName]*Log
-	busy      map[partitionName]bool // being created or deleted
-	idle      sync.Cond
-	trash     []string                  // directories of deleted logs
-	vacated   map[partitionName]*logDir // where they were, until that is durable
-	damaged   []string                  // directories that Mend put aside
-	preferred map[partitionName]*logDir // for logs that are yet to be made
-	closed    bool
+	mu         sync.Mutex // never held across I/O
+	logs       map[partitionName]*Log
+	busy       map[partitionName]bool // being created or deleted
+	idle       sync.Cond
+	trash      []string                  // directories of deleted logs
+	leftBehind map[partitionName]string  // the copies that moves could not discard
+	vacated    map[partitionName]*logDir // where they were, until that is durable
+	damaged    []string                  // directories that Mend put aside
+	preferred  map[partitionName]*logDir // for logs that are yet to be made
+	closed     bool
 }
 
 // A logDir is one entry of log.dirs.
@@ -156,6 +158,9 @@ func (m *Manager) Create(id ID, settings config.Topic) (*Log, error) {
 }
 
 func (m *Manager) create(id ID) (*Log, error) {
+	if err := m.discardLeftBehind(id); err != nil {
+		return nil, err
+	}
 	root := m.place(id)
 	if err := root.err(); err != nil {
 		return nil, err
@@ -309,8 +314,7 @@ func (m *Manager) Close(brokerEpoch int64) error {
 
 // shutDown closes the log, and fails unless all that was appended is in its checkpoint.
 func (l *Log) shutDown() error {
-	l.recordDamage()
-	err := l.flush(false)
+	err := errors.Join(l.recordDamage(), l.flush(false))
 	l.close()
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -315,6 +315,7 @@ func (mv *move) switchOver(d *draft, home string) error {
 		err = l.fsys.SyncDir(mv.to.path)
 	}
 	if err != nil {
+		m.noteLeftBehind(l.id, home)
 		// The cause is kept as text: if it showed as exhaustion, the log would be mended in its old place.
 		return l.fail(errors.New("only a restart can tell which directory has the log now: " + err.Error()))
 	}
@@ -335,7 +336,34 @@ func (mv *move) switchOver(d *draft, home string) error {
 	mv.to.logs++
 	m.mu.Unlock()
 	l.logger.Info("moved the log", "from", from.path, "to", mv.to.path)
-	return m.discardCopy(old, l.id)
+	if err = m.discardCopy(old, l.id); err != nil {
+		m.noteLeftBehind(l.id, old)
+	}
+	return err
+}
+
+func (m *Manager) noteLeftBehind(id ID, path string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.leftBehind[id.name()] = path
+}
+
+// discardLeftBehind keeps a new log from being taken for the namesake of which a move left a copy.
+// In a directory that has failed, supersede does that.
+func (m *Manager) discardLeftBehind(id ID) error {
+	m.mu.Lock()
+	path, found := m.leftBehind[id.name()]
+	m.mu.Unlock()
+	if !found || !slices.ContainsFunc(m.workingRoots(), func(root *logDir) bool { return samePath(root.path, filepath.Dir(path)) }) {
+		return nil
+	}
+	if err := m.discardCopy(path, id); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	delete(m.leftBehind, id.name())
+	return nil
 }
 
 // discardCopy durably gives up a directory whose log has moved on.

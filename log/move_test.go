@@ -173,3 +173,31 @@ func TestAMoveEndsThoughEachRoundLeavesMuchToCopy(t *testing.T) {
 		equal(t, "the log's directory", r.Dir(), "/second")
 	}, twoDirs)
 }
+
+func TestANewLogDoesNotTakeOverWhatAMoveLeftBehind(t *testing.T) {
+	for _, dir := range []string{"/data", "/second"} {
+		withRig(t, func(t *testing.T, r *rig) {
+			r.fill(3)
+			r.failOn(vfs.OpRename, ordersDir, syscall.ENOSPC)
+			wantError(t, r.moveNow(), syscall.ENOSPC)
+			r.disk.Inject(nil)
+			must(t, r.m.Delete(orders))
+			time.Sleep(time.Minute)
+
+			again := orders
+			again.TopicID[0]++
+			must(t, r.m.Move(again, dir, nil))
+			var err error
+			r.Log, err = r.m.Create(again, r.settings)
+			must(t, err)
+			r.commit("new=1")
+			must(t, r.Sync(1))
+			r.powerCut()
+			must(t, r.open())
+			if r.Log = r.m.Get(again); r.Log == nil {
+				t.Fatalf("the log in %s is gone", dir)
+			}
+			equal(t, "the log", r.records(), "0:new=1")
+		}, twoDirs)
+	}
+}

@@ -40,7 +40,8 @@ func Open(dirs *Dirs, opts Options) (*Manager, error) {
 		fsys: dirs.fsys, config: opts.Config, logger: opts.Logger, onOffline: opts.OnOffline,
 		defaults: opts.Config.Topic(nil), files: segment.NewCache(dirs.fsys, cmp.Or(opts.openFiles, descriptorLimit())),
 		logs: map[partitionName]*Log{}, busy: map[partitionName]bool{},
-		vacated: map[partitionName]*logDir{}, preferred: map[partitionName]*logDir{},
+		leftBehind: map[partitionName]string{},
+		vacated:    map[partitionName]*logDir{}, preferred: map[partitionName]*logDir{},
 		moveWanted: make(chan struct{}, 1),
 	}
 	if m.logger == nil {

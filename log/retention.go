@@ -8,6 +8,13 @@ import (
 	"github.com/ottla-dev/ottla/log/internal/segment"
 )
 
+// SavedStart is the start that the log would have after a crash.
+func (l *Log) SavedStart() int64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return min(l.savedStart, l.start)
+}
+
 // DeleteBefore durably moves the log's start up to offset, which must not be above the high
 // watermark, and deletes the segments that lie wholly below it.
 func (l *Log) DeleteBefore(offset int64) error {

@@ -130,12 +130,18 @@ func checkHeader(b Batch, rules Rules) error {
 	return nil
 }
 
+// maxRecordGrowth is the most that a new offset delta and a delete horizon add to a record.
+const maxRecordGrowth = 14
+
 // admitRecords checks the records of a batch whose header is sound. produced is the codec that
 // they arrived in.
 func admitRecords(b Batch, plain []byte, produced Codec, rules Rules) (Batch, error) {
 	codec := rules.target(produced)
 	if produced == None {
 		rules.MaxInflatedRecord = 0
+	}
+	if codec != None && len(plain)+maxRecordGrowth*int(b.Count()) > maxDecompressed && int(b.Count()) <= len(plain) {
+		return nil, errInflated
 	}
 	maxTimestamp, numbered, err := checkRecords(b, plain, rules)
 	if err != nil {

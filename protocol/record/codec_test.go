@@ -106,6 +106,17 @@ func TestABatchThatInflatesTooFarIsRefusedWithoutTheMemory(t *testing.T) {
 	}
 }
 
+// Renumbering and a delete horizon lengthen records, and what is stored must still be readable.
+func TestABatchIsRefusedIfRewritingCouldTakeItPastTheLimit(t *testing.T) {
+	b := new(Builder)
+	for range 100 {
+		b.Add(0, nil, nil)
+	}
+	plain := make([]byte, maxDecompressed-1000) // untouched, since the size alone decides
+	_, err := admitRecords(b.Build(), plain, Zstd, lenient())
+	expectKind(t, err, ErrTooLarge)
+}
+
 func TestABatchThatHasToBeMeasuredComesOutWhole(t *testing.T) {
 	plain := append(make([]byte, maxUnmeasured), "the end"...)
 	for _, codec := range allCodecs()[1:] {

@@ -1,6 +1,8 @@
 package fetcher_test
 
 import (
+	"net"
+	"slices"
 	"testing"
 	"time"
 
@@ -62,6 +64,28 @@ func TestASilentConnectionIsGivenUp(t *testing.T) {
 			t.Error("it asked again on the same connection")
 		}
 	})
+}
+
+func TestAReplyThatArrivesSlowlyIsWaitedFor(t *testing.T) {
+	with(t, nil, func(f *fixture, l *leader) {
+		l.want(bothEmpty)
+		l.fetch.conn = trickle{l.fetch.conn}
+		l.answer(batch(0, 0))
+		f.wantEnd(0, 1)
+	})
+}
+
+// A trickle takes a second for each 100 bytes.
+type trickle struct{ net.Conn }
+
+func (c trickle) Write(frame []byte) (int, error) {
+	for piece := range slices.Chunk(frame, 100) {
+		time.Sleep(time.Second)
+		if _, err := c.Conn.Write(piece); err != nil {
+			return 0, err
+		}
+	}
+	return len(frame), nil
 }
 
 // Metadata replies are held back for a moment after such a loss, since an election is coming.

@@ -29,6 +29,7 @@ func openLink(ctx context.Context, conn *peer.Conn, wake <-chan struct{}, patien
 	l := &link{conn: conn, patience: patience, turn: make(chan struct{}, 1)}
 	ctx, l.stop = context.WithCancel(ctx)
 	l.watchdog = time.AfterFunc(patience, l.stop)
+	conn.Progress = func() { l.watchdog.Reset(patience) } // a slow link is not a silent one
 	context.AfterFunc(ctx, func() { conn.Close() })
 	l.nudger.Go(func() {
 		for {

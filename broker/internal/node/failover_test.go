@@ -26,6 +26,7 @@ type trio struct {
 	t         *testing.T
 	client    peer.Dialer
 	processes [4]*memnet.Process // by node id
+	disks     [4]*vfs.Mem
 	journal   journal
 }
 
@@ -39,7 +40,7 @@ func inTrioWith(t *testing.T, settings map[string]string, test func(*trio)) {
 		c := &trio{t: t, client: peer.Dialer{Connect: network.Start(trioAddress(100)).Dial}}
 		var starting sync.WaitGroup
 		for id := int32(1); id <= 3; id++ {
-			c.processes[id] = network.Start(trioAddress(id))
+			c.processes[id], c.disks[id] = network.Start(trioAddress(id)), vfs.NewMem(1)
 			starting.Go(func() { c.start(id, settings) })
 		}
 		starting.Wait()
@@ -62,7 +63,7 @@ func (c *trio) start(id int32, more map[string]string) {
 	var n *node.Node
 	if err == nil {
 		n, err = node.Start(c.t.Context(), node.Options{
-			Config: cfg, Logger: slog.New(slog.NewJSONHandler(&c.journal, nil)), FS: vfs.NewMem(1).Mount(), Network: c.processes[id],
+			Config: cfg, Logger: slog.New(slog.NewJSONHandler(&c.journal, nil)), FS: c.disks[id].Mount(), Network: c.processes[id],
 			OpenStore: func(string) (controller.Store, error) { return controller.NewMemStore(), nil },
 		})
 	}

@@ -36,11 +36,11 @@ func (j *journal) take() (lines []string) {
 }
 
 func (c *trio) connect(options ...kgo.Opt) *kgo.Client {
-	client, err := kgo.NewClient(append(options,
+	client, err := kgo.NewClient(append([]kgo.Opt{
 		kgo.SeedBrokers("192.0.2.1:9092", "192.0.2.2:9092", "192.0.2.3:9092"),
 		kgo.RecordPartitioner(kgo.ManualPartitioner()),
 		kgo.Dialer(func(ctx context.Context, _, address string) (net.Conn, error) { return c.client.Connect(ctx, address) }),
-	)...)
+	}, options...)...)
 	if err != nil {
 		c.t.Fatal(err)
 	}

@@ -58,6 +58,9 @@ func (d Dialer) Reach(ctx context.Context, address string) (*Conn, error) {
 
 // A Conn carries one call at a time, and is dead after any error. Only Close may run beside a call.
 type Conn struct {
+	// Progress, if set, is called whenever a part of a reply has arrived and more is to come.
+	Progress func()
+
 	raw, socket   net.Conn // the second may be TLS over the first
 	reader        *bufio.Reader
 	clientID      []byte
@@ -169,10 +172,16 @@ func (c *Conn) receive(sent Sent) ([]byte, error) {
 	c.in = c.in[:0]
 	for total := protocol.SizeLength + size; len(c.in) < total; {
 		have := len(c.in)
-		step := min(total-have, max(have, cap(c.in)-have, 1<<20))
-		c.in = slices.Grow(c.in, step)[:have+step]
-		if _, err := io.ReadFull(c.reader, c.in[have:]); err != nil {
+		if have == cap(c.in) {
+			c.in = slices.Grow(c.in, min(total-have, max(have, 1<<20)))
+		}
+		c.in = c.in[:min(total, cap(c.in))]
+		n, err := io.ReadAtLeast(c.reader, c.in[have:], 1)
+		if err != nil {
 			return nil, err
+		}
+		if c.in = c.in[:have+n]; len(c.in) < total && c.Progress != nil {
+			c.Progress()
 		}
 	}
 	return protocol.ParseResponse(c.in[protocol.SizeLength:], sent.header, sent.flexible)

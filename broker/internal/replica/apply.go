@@ -51,17 +51,21 @@ func (m *Manager) Apply(image *metadata.Image, prepare func(metadata.Delta, []*P
 	replaced := m.renewMended(assignments, removed)
 	assignments = m.withPostponed(assignments, image, cfg)
 	m.announced.Store(image)
-	inParallel(removed, func(p **Partition) { (*p).remove(); m.deleteLog((*p).id) })
+	inParallel(removed, func(p **Partition) {
+		m.watchStep((*p).id, func() { (*p).remove(); m.deleteLog((*p).id) })
+	})
 	for _, p := range removed {
 		m.forget(p)
 	}
 	inParallel(assignments, func(a *assignment) {
-		if a.replica == nil {
-			a.replica = m.open(a)
-		}
-		if a.replica != nil {
-			a.replica.setState(a.state)
-		}
+		m.watchStep(a.id, func() {
+			if a.replica == nil {
+				a.replica = m.open(a)
+			}
+			if a.replica != nil {
+				a.replica.setState(a.state)
+			}
+		})
 	})
 	assignments = m.postpone(assignments)
 	changed := slices.Concat(removed, replaced)

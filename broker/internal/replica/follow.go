@@ -28,7 +28,7 @@ func (p *Partition) FollowerPosition(leader int32) (at Position, inSync, ok bool
 		LeaderEpoch: p.state.LeaderEpoch,
 		Offset:      offsets.End,
 		LastEpoch:   p.log.LastEpoch(),
-		LogStart:    offsets.Start,
+		LogStart:    p.log.SavedStart(),
 		Cleaned:     -1,
 	}
 	if p.Settings().Compact {
@@ -106,7 +106,7 @@ func (p *Partition) extend(reply *kmsg.FetchResponseTopicPartition) error {
 		p.notifyLocked(Committed)
 		p.mu.Unlock()
 	}
-	if start := min(reply.LogStartOffset, highWatermark); start > offsets.Start {
+	if start := min(reply.LogStartOffset, highWatermark); start > p.log.SavedStart() {
 		return p.log.DeleteBefore(start)
 	}
 	return nil
@@ -127,6 +127,9 @@ func (p *Partition) truncate(leader EpochEnd) error {
 	}
 	report("truncating a replica to match its leader", "topic", p.id.Topic, "partition", p.id.Partition,
 		"from", offsets.End, "to", offset, "high_watermark", offsets.HighWatermark)
+	if offset == offsets.End && offsets.Start == offsets.End {
+		return p.log.Reset(offset) // there is nothing to cut but the epoch of records that have expired
+	}
 	return p.log.Truncate(offset)
 }
 

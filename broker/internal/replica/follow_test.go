@@ -1,6 +1,7 @@
 package replica_test
 
 import (
+	"syscall"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -10,6 +11,7 @@ import (
 	"github.com/ottla-dev/ottla/broker/internal/replica/replicatest"
 	"github.com/ottla-dev/ottla/controller/metadata"
 	"github.com/ottla-dev/ottla/log"
+	"github.com/ottla-dev/ottla/log/vfs"
 )
 
 // reply is a leader's answer with one batch, at offset and in epoch.
@@ -116,6 +118,48 @@ func TestAReplicaThatMovesAwayIsDeleted(t *testing.T) {
 		_, err := f.Partition(f.Image().Topic(replicatest.Topic), 0)
 		if f.wantErr(err, kerr.NotLeaderForPartition); len(f.Logs.Logs()) > 0 {
 			f.t.Fatal("its log is still there")
+		}
+	})
+}
+
+func TestAnEmptyFollowerForgetsAnEpochThatItsLeaderNeverHad(t *testing.T) {
+	with(t, nil, func(f *fixture) {
+		f.Append(0)
+		f.Elect(2)
+		trimmed := reply(1, 1, 2)
+		trimmed.LogStartOffset = 2
+		f.wantErr(f.p.Replicate(f.position(), trimmed), nil)
+		f.Elect(2)
+		f.wantPosition(2, 1)
+		diverged := kmsg.NewFetchResponseTopicPartition()
+		diverged.DivergingEpoch.Epoch, diverged.DivergingEpoch.EndOffset = 0, 9 // elected uncleanly
+		f.wantErr(f.p.Replicate(f.position(), &diverged), nil)
+		f.wantPosition(2, -1)
+	})
+}
+
+// The leader answers DeleteRecords on the strength of it.
+func TestAFollowerReportsOnlyALogStartThatItHasSaved(t *testing.T) {
+	with(t, nil, func(f *fixture) {
+		f.Elect(2)
+		f.wantErr(f.p.Replicate(f.position(), reply(0, 1, 1)), nil)
+		f.wantErr(f.p.Replicate(f.position(), reply(1, 1, 2)), nil)
+		f.wantErr(f.p.Sync(), nil)
+		trimmed := kmsg.NewFetchResponseTopicPartition()
+		trimmed.HighWatermark, trimmed.LogStartOffset = 2, 1
+		f.Disk.Inject(func(op vfs.Op, _ string) error {
+			if op == vfs.OpCreate {
+				return syscall.ENOSPC
+			}
+			return nil
+		})
+		f.wantErr(f.p.Replicate(f.position(), &trimmed), log.ErrExhausted)
+		if start := f.position().LogStart; start != 0 {
+			t.Errorf("it reports the start %d, which a restart would forget", start)
+		}
+		f.Disk.Inject(nil)
+		if f.wantErr(f.p.Replicate(f.position(), &trimmed), nil); f.position().LogStart != 1 {
+			t.Error("it did not try again")
 		}
 	})
 }

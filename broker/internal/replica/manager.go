@@ -29,6 +29,7 @@ type Controller interface {
 	Resign(ctx context.Context, partitions []controller.PartitionID, damaged bool) error
 	Reinstate(ctx context.Context, partitions []controller.PartitionID) error
 	LastContact() time.Time
+	Stalled(stalled bool)
 }
 
 // Options configure a Manager.
@@ -56,6 +57,7 @@ type Manager struct {
 	postponed map[log.ID]bool // the logs that could not be created yet; belongs to Apply
 
 	mending                            mending
+	stalls                             stalls
 	proposals                          proposals
 	contacts                           contacts
 	isolated                           atomic.Bool // neither the controller nor any follower is heard
@@ -107,6 +109,7 @@ func New(opts Options) *Manager {
 		controller: opts.Controller,
 		proposals:  proposals{added: make(chan struct{}, 1)},
 		mending:    mending{fetch: opts.Committed},
+		stalls:     stalls{report: opts.Controller.Stalled},
 		checkNow:   make(chan struct{}, 1),
 	}
 	m.view.Store(&view{image: metadata.Empty(), config: opts.Config, outdated: make(chan struct{})})

@@ -51,11 +51,14 @@ func (m *Manager) patrol() {
 func (m *Manager) checkIsolation(now time.Time, lease time.Duration) {
 	lease = max(lease, 2*m.Config().ReplicaFetchWaitMax) // an idle follower is heard that rarely
 	isolated := now.Sub(m.controller.LastContact()) > lease && now.Sub(m.contacts.lastHeard()) > lease
-	if m.isolated.Swap(isolated) || !isolated || m.Image().Index() == 0 {
+	outOfTouch := isolated || m.stalls.any() // either way, it would not learn that it has been replaced
+	if m.isolated.Swap(outOfTouch) || !outOfTouch || m.Image().Index() == 0 {
 		return
 	}
-	m.logger.Warn("neither the controller nor any follower has been heard: "+
-		"replicated partitions are not served from here until one is", "for", lease)
+	if isolated {
+		m.logger.Warn("neither the controller nor any follower has been heard: "+
+			"replicated partitions are not served from here until one is", "for", lease)
+	}
 	m.reconsiderAll()
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"math"
 	"sync"
 
 	"github.com/ottla-dev/ottla/log/vfs"
@@ -57,6 +58,7 @@ type Scanner struct {
 	depth         depth
 	position, end int64 // position is the current batch's
 	nextOffset    int64
+	endOffset     int64 // which no batch reaches
 	batch         record.Batch
 	err           error
 
@@ -78,7 +80,8 @@ func (s *Segment) scan(from, to int64, d depth) Scanner {
 	fd, err := s.openData()
 	return Scanner{
 		segment: s, fd: fd, err: err, depth: d, position: from, end: to, nextOffset: s.base,
-		buffer: buffers.Get().(*[bufferBytes]byte),
+		endOffset: math.MaxInt64,
+		buffer:    buffers.Get().(*[bufferBytes]byte),
 	}
 }
 
@@ -94,7 +97,9 @@ func (s *Segment) scanFrom(offset int64, d depth) Scanner {
 	if err != nil {
 		return Scanner{err: err}
 	}
-	return s.scan(at.position, at.segmentSize, d)
+	scanner := s.scan(at.position, at.segmentSize, d)
+	scanner.endOffset = s.Summary().Next
+	return scanner
 }
 
 // Next moves to the next batch. It returns false at the end and after an error.
@@ -122,7 +127,7 @@ func (c *Scanner) read() (record.Batch, error) {
 	case int64(b.Size()) > c.end-c.position:
 		return nil, c.corrupt("a batch is cut short")
 	case b.BaseOffset() < c.nextOffset || b.LastOffset() < b.BaseOffset() ||
-		b.LastOffset()-c.segment.base > MaxSpan:
+		b.LastOffset()-c.segment.base > MaxSpan || b.LastOffset() >= c.endOffset:
 		return nil, c.corrupt(outOfOrder)
 	case c.depth == headersOnly && !b.IsControl():
 		return b, nil

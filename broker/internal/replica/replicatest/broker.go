@@ -177,6 +177,9 @@ func (b *Broker) committed(context.Context, *metadata.Broker, log.ID, int64) ([]
 	return b.offered, b.refusal
 }
 
+// Stalled implements [replica.Controller], and goes unheard.
+func (b *Broker) Stalled(bool) {}
+
 // CutOff ends the contact with the controller.
 func (b *Broker) CutOff() {
 	b.mu.Lock()
