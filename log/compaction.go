@@ -144,7 +144,7 @@ func (c *compaction) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	pass := cleaner.NewPass(c.state, anchors, aborts, l.manager.config.LogCleanerDedupeBufferSize)
+	pass := cleaner.NewPass(c.state, anchors, l.epochStarts(), aborts, l.manager.config.LogCleanerDedupeBufferSize)
 	if err := pass.Map(ctx, segments); err != nil {
 		return err
 	}

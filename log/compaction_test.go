@@ -149,6 +149,35 @@ func TestANewReplicaLearnsTheProducersFromACompactedLog(t *testing.T) {
 	})
 }
 
+// Should the copy come to lead, it tells the others where to cut what was never committed.
+func TestANewReplicaLearnsWhereEachEpochEndsFromACompactedLog(t *testing.T) {
+	for start, want := range map[int64][]int64{0: {2, 4, 6}, 3: {3, 4, 6}, 5: {5, 5, 6}} {
+		withCompacted(t, func(t *testing.T, r *rig) {
+			for offset := range int32(8) {
+				_, err := r.Append(batchOf(1, nil, "a=1"), offset/2)
+				must(t, err)
+			}
+			r.seal()
+			r.clean()
+			must(t, r.DeleteBefore(start))
+			follower := newRig(t, 2)
+			must(t, follower.Reset(start))
+			must(t, follower.AppendReplicated(slices.Concat(r.batches()...), 3))
+			var ends []int64
+			for epoch := range int32(3) {
+				_, end := follower.EpochEnd(epoch)
+				ends = append(ends, end)
+			}
+			for epoch, end := range ends {
+				// Below the start it cannot know, and may only have a follower cut too much.
+				if end > want[epoch] || end < want[epoch] && end != start {
+					t.Errorf("from offset %d the epochs end at %v, want %v", start, ends, want)
+				}
+			}
+		})
+	}
+}
+
 func TestMarkersTakeNoPartInCompaction(t *testing.T) {
 	withCompacted(t, func(t *testing.T, r *rig) {
 		const markerKey = "\x00\x00\x00\x01"

@@ -100,8 +100,20 @@ func (l *Log) EpochAt(offset int64) int32 {
 	return l.epochs.at(min(offset, l.end))
 }
 
+// epochStarts returns the offsets at which an epoch took over from another, or may have.
+func (l *Log) epochStarts() (offsets []int64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, e := range l.epochs {
+		if e.Epoch > 0 {
+			offsets = append(offsets, e.Offset)
+		}
+	}
+	return offsets
+}
+
 // EpochEnd returns the greatest known epoch up to the given one, and where it ends (KIP-279).
-// An epoch older than all ends where the first begins. One newer than all gives -1 and -1.
+// An epoch older than all ends where the first begins, or at a start above 0. One newer than all gives -1 and -1.
 func (l *Log) EpochEnd(epoch int32) (found int32, end int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -114,6 +126,9 @@ func (l *Log) EpochEnd(epoch int32) (found int32, end int64) {
 		return epoch, l.end
 	case next > 0:
 		epoch = t[next-1].Epoch
+	case l.start > 0:
+		// A copy of a compacted log does not know what was written before its first batch.
+		return epoch, l.start
 	}
 	return epoch, max(t[next].Offset, l.start)
 }

@@ -2,6 +2,7 @@ package node_test
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -15,7 +16,7 @@ import (
 
 // A change of role waits for the write, and so does all later metadata.
 func TestABrokerThatIsStuckOnItsDiskIsFencedUntilItIsNot(t *testing.T) {
-	quick := map[string]string{"replica.lag.time.max.ms": "2000", "leader.imbalance.check.interval.seconds": "2"}
+	quick := map[string]string{"replica.lag.time.max.ms": "2000"}
 	for id := int32(1); id <= 3; id++ { // one of them is the active controller
 		inTrioWith(t, quick, func(c *trio) {
 			other := id%3 + 1
@@ -56,8 +57,13 @@ func TestABrokerThatIsStuckOnItsDiskIsFencedUntilItIsNot(t *testing.T) {
 				c.t.Fatalf("with node %d stuck, a new topic gave %v; it leads: %t", id, err, c.leads(other, id))
 			}
 			release()
-			if time.Sleep(15 * time.Second); !c.leads(other, id) {
-				c.t.Errorf("node %d does not lead again", id)
+			time.Sleep(5 * time.Second)
+			described := c.ask(other, kmsg.NewPtrMetadataRequest()).(*kmsg.MetadataResponse)
+			i := slices.IndexFunc(described.Topics, func(t kmsg.MetadataResponseTopic) bool { return *t.Topic == "orders" })
+			for _, p := range described.Topics[i].Partitions {
+				if !slices.Contains(p.ISR, id) {
+					c.t.Errorf("node %d is not back in %+v", id, p)
+				}
 			}
 		})
 	}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/ottla-dev/ottla/log/internal/producer"
 	"github.com/ottla-dev/ottla/log/internal/segment"
@@ -27,6 +28,7 @@ type digest [16]byte
 type Pass struct {
 	log          Log
 	anchors      producer.Anchors
+	epochStarts  []int64
 	transactions transactions
 	maxKeys      int
 	latest       map[digest]int64
@@ -35,10 +37,11 @@ type Pass struct {
 }
 
 // NewPass prepares a pass whose key map takes at most about mapBytes. Anchors keep their header
-// even if they lose every record. aborts are all that overlap the segments.
-func NewPass(log Log, anchors producer.Anchors, aborts []segment.Abort, mapBytes int64) *Pass {
+// even if they lose every record, and so do the batches at epochStarts, which rise: from those a
+// new replica learns where each leader epoch began. aborts are all that overlap the segments.
+func NewPass(log Log, anchors producer.Anchors, epochStarts []int64, aborts []segment.Abort, mapBytes int64) *Pass {
 	p := &Pass{
-		log: log, anchors: anchors, transactions: newTransactions(aborts),
+		log: log, anchors: anchors, epochStarts: epochStarts, transactions: newTransactions(aborts),
 		maxKeys: int(max(1, mapBytes/bytesPerKey)),
 		latest:  map[digest]int64{}, salted: make([]byte, saltBytes),
 		marks: Marks{Cleaned: log.firstDirty()},
@@ -122,7 +125,8 @@ func (p *Pass) Copy(ctx context.Context, sources []*segment.Segment, out *segmen
 			if err != nil {
 				return err
 			}
-			if kept.Count() == 0 && b.LastOffset() != end-1 && !p.anchors.Hold(b) {
+			_, startsEpoch := slices.BinarySearch(p.epochStarts, b.BaseOffset())
+			if kept.Count() == 0 && b.LastOffset() != end-1 && !p.anchors.Hold(b) && !startsEpoch {
 				changed = true
 				return nil
 			}
