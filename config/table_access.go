@@ -108,7 +108,7 @@ func (c *Config) checkAccess() error {
 	}
 	if c.MaxConnectionsPerIP == 0 && len(c.MaxConnectionsOverrides) == 0 {
 		return invalid("max.connections.per.ip", "is 0, which lets nobody connect: "+
-			"name those who may in max.connections.per.ip.overrides")
+			"name those who may in max.connections.per.ip.overrides, in the same place")
 	}
 	return nil
 }

@@ -202,7 +202,7 @@ func (w *brokerWatch) ready() []state.Member {
 	var ready []state.Member
 	for _, b := range w.image.Brokers() {
 		caughtUp := w.applied[memberOf(b)] >= max(uint64(b.Epoch), w.fencedAt[b.ID])
-		if b.Fenced && !b.ShuttingDown && caughtUp && w.tracker.Present(b.ID) {
+		if b.Fenced && !b.ShuttingDown && caughtUp && w.stalled[b.ID] != memberOf(b) && w.tracker.Present(b.ID) {
 			ready = append(ready, memberOf(b))
 		}
 	}

@@ -71,7 +71,7 @@ func (h heartbeatCall) serve(ctx context.Context, a *active) (tasks, error) {
 	}
 	parked := ctx
 	// The controller's own broker cannot die without it, so it need not wake while idle.
-	if t := a.brokers.tasks(h.From); !h.local || len(t.Probes) > 0 || len(t.Questions) > 0 {
+	if t := a.brokers.tasks(h.From); !h.local || h.Stalled || len(t.Probes) > 0 || len(t.Questions) > 0 {
 		var cancel context.CancelFunc
 		parked, cancel = context.WithTimeout(ctx, h.Interval)
 		defer cancel()

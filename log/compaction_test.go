@@ -165,8 +165,11 @@ func TestANewReplicaLearnsWhereEachEpochEndsFromACompactedLog(t *testing.T) {
 			must(t, follower.AppendReplicated(slices.Concat(r.batches()...), 3))
 			var ends []int64
 			for epoch := range int32(3) {
-				_, end := follower.EpochEnd(epoch)
+				_, end := follower.SureEpochEnd(epoch)
 				ends = append(ends, end)
+				if _, told := follower.EpochEnd(epoch); told < want[epoch] {
+					t.Errorf("from offset %d a consumer is told that epoch %d was cut at %d", start, epoch, told)
+				}
 			}
 			for epoch, end := range ends {
 				// Below the start it cannot know, and may only have a follower cut too much.

@@ -113,8 +113,14 @@ func (l *Log) epochStarts() (offsets []int64) {
 }
 
 // EpochEnd returns the greatest known epoch up to the given one, and where it ends (KIP-279).
-// An epoch older than all ends where the first begins, or at a start above 0. One newer than all gives -1 and -1.
-func (l *Log) EpochEnd(epoch int32) (found int32, end int64) {
+// An epoch older than all ends where the first begins. One newer than all gives -1 and -1.
+func (l *Log) EpochEnd(epoch int32) (found int32, end int64) { return l.epochEnd(epoch, false) }
+
+// SureEpochEnd is EpochEnd for a follower, which may cut too much but never too little. A copy of a
+// compacted log does not know in which epoch the offsets between its start and its first batch were.
+func (l *Log) SureEpochEnd(epoch int32) (found int32, end int64) { return l.epochEnd(epoch, true) }
+
+func (l *Log) epochEnd(epoch int32, sure bool) (found int32, end int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	t := l.epochs
@@ -126,8 +132,7 @@ func (l *Log) EpochEnd(epoch int32) (found int32, end int64) {
 		return epoch, l.end
 	case next > 0:
 		epoch = t[next-1].Epoch
-	case l.start > 0:
-		// A copy of a compacted log does not know what was written before its first batch.
+	case sure && l.start > 0: // from 0, the first batch of every epoch but 0 is there
 		return epoch, l.start
 	}
 	return epoch, max(t[next].Offset, l.start)

@@ -197,7 +197,7 @@ func (m *Manager) reconfigure(image *metadata.Image, delta metadata.Delta, cfg *
 		for p := range m.replicasOf(topic) {
 			if p.log != nil && p.Settings().Topic != settings {
 				p.settings.Store(m.resolve(settings, p.id.Partition))
-				p.log.Configure(settings)
+				m.watchStep(p.id, func() { p.log.Configure(settings) }) // which may sync
 				p.reconsider(time.Now())
 			}
 		}

@@ -51,7 +51,8 @@ func (m *Manager) patrol() {
 func (m *Manager) checkIsolation(now time.Time, lease time.Duration) {
 	lease = max(lease, 2*m.Config().ReplicaFetchWaitMax) // an idle follower is heard that rarely
 	isolated := now.Sub(m.controller.LastContact()) > lease && now.Sub(m.contacts.lastHeard()) > lease
-	outOfTouch := isolated || m.stalls.any() // either way, it would not learn that it has been replaced
+	// A stalled broker hears the controller, but would not act on the news that it has been replaced.
+	outOfTouch := isolated || m.stalls.any() && now.Sub(m.contacts.lastHeard()) > lease
 	if m.isolated.Swap(outOfTouch) || !outOfTouch || m.Image().Index() == 0 {
 		return
 	}

@@ -137,7 +137,11 @@ func (p *Partition) admitLocked(reader *Reader, read Read, fetched *Fetched, now
 		return log.ErrOutOfRange
 	}
 	if read.LastEpoch >= 0 {
-		epoch, end := p.log.EpochEnd(read.LastEpoch)
+		epochEnd := p.log.EpochEnd
+		if f != nil {
+			epochEnd = p.log.SureEpochEnd
+		}
+		epoch, end := epochEnd(read.LastEpoch)
 		if end < 0 {
 			return log.ErrOutOfRange
 		}
