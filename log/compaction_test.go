@@ -133,6 +133,22 @@ func TestATombstoneGoesAfterItsTimeAndOnceEveryReplicaHasCompacted(t *testing.T)
 	})
 }
 
+// A reader of this replica may have seen the value that the tombstone deletes a moment ago.
+func TestATombstoneThatAnotherReplicaStampedLongAgoGetsItsTimeAgain(t *testing.T) {
+	withCompacted(t, func(t *testing.T, r *rig) {
+		r.commit("a=1")
+		stamped, err := placed(1, 0, "a").Filter(nowMillis()-1, func(record.Record) bool { return true })
+		must(t, err)
+		must(t, r.AppendReplicated(stamped, 0))
+		r.SetRemovalLimit(2)
+		r.seal()
+		time.Sleep(59 * time.Minute)
+		equal(t, "the log before the time", r.records(), "1:a")
+		time.Sleep(3 * time.Minute)
+		equal(t, "the log", r.records(), "")
+	})
+}
+
 func TestANewReplicaLearnsTheProducersFromACompactedLog(t *testing.T) {
 	withCompacted(t, func(t *testing.T, r *rig) {
 		for sequence := range int32(8) {

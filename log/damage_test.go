@@ -357,6 +357,25 @@ func TestSalvageDoesNotLetALostAbortMarkerHideLaterRecords(t *testing.T) {
 	})
 }
 
+func TestACopyOfASalvagedLogLearnsWhereItsEpochsBegan(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		r.commit("a=1")
+		second := int(r.Size())
+		_, err := r.Append(batchOf(1, nil, "b=1", "b=2", "b=3"), 1)
+		must(t, err)
+		r.commit("c=1")
+		r.stop()
+		r.edit(dataFile(0), flip(second+65))
+		_, err = Salvage(r.disk.Mount(), ordersDir)
+		must(t, err)
+		r.start()
+		follower := newRig(t, 2)
+		must(t, follower.AppendReplicated(slices.Concat(r.batches()...), 1))
+		_, end := follower.EpochEnd(0)
+		equal(t, "the end of epoch 0", end, 1)
+	})
+}
+
 func FuzzSurvey(f *testing.F) {
 	f.Add([]byte(slices.Concat(placed(0, 0, "a=1"), placed(7, 1, "b=2", "c")[3:], placed(9, 1, "d=4"))))
 	f.Fuzz(func(t *testing.T, data []byte) {

@@ -5,8 +5,10 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/ottla-dev/ottla/log/internal/segment"
 	"github.com/ottla-dev/ottla/log/vfs"
@@ -121,6 +123,7 @@ func (s *Stored) rewrite(i int) error {
 
 // copySound puts an empty batch in the place of each damage, so that readers pass over its offsets.
 // An abort marker among them is written again: without it the producer's later records would be hidden.
+// So is the start of a leader epoch, for the replicas that will copy this one.
 func (s *Stored) copySound(i int, out *segment.Segment) error {
 	old := s.segments[i]
 	aborts, err := s.abortsOf(old, out)
@@ -142,11 +145,22 @@ func (s *Stored) copySound(i int, out *segment.Segment) error {
 		return put(b)
 	}
 	return s.walkSegment(old, func(_ int64, b record.Batch) error { return put(b) }, func(d Damage) error {
+		standIns := map[int64]record.Batch{}
+		if s.saved != nil {
+			for _, e := range s.saved.epochs {
+				if e.Epoch > 0 && d.First <= e.Offset && e.Offset < min(d.Next, old.Next) {
+					standIns[e.Offset] = record.Empty()
+				}
+			}
+		}
 		for _, a := range aborts {
 			if d.First <= a.Last && a.Last < d.Next {
-				if err := putAt(record.Marker{}.Batch(a.ProducerID, producerEpochs[a.ProducerID], old.Appended), a.Last); err != nil {
-					return err
-				}
+				standIns[a.Last] = record.Marker{}.Batch(a.ProducerID, producerEpochs[a.ProducerID], old.Appended)
+			}
+		}
+		for _, offset := range slices.Sorted(maps.Keys(standIns)) {
+			if err := putAt(standIns[offset], offset); err != nil {
+				return err
 			}
 		}
 		if d.Next == segment.UnknownEnd || out.Summary().Next >= d.Next {

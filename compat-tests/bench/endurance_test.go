@@ -25,7 +25,8 @@ const (
 	historyBytes                            = 256 << 20
 
 	medianFigure, p99Figure, p999Figure = "produce p50", "produce p99", "produce p99.9"
-	growthFigure                        = "memory, last quarter against second"
+	growthFigure                        = "resident memory, last quarter against second"
+	ownGrowthFigure                     = "anonymous memory, last quarter against second"
 )
 
 func enduranceWorkload() workload {
@@ -39,7 +40,8 @@ func enduranceWorkload() workload {
 			{name: p99Figure, unit: "ms", target: 1},
 			{name: p999Figure, unit: "ms"},
 			residentMemory(0),
-			{name: growthFigure, bound: 1.1},
+			{name: growthFigure}, // which moves as the kernel evicts the pages of the binary and reads them again
+			{name: ownGrowthFigure, bound: 1.1},
 		},
 		prepare: func(c *contender) func() sample { return newEndurance(c).round },
 	}
@@ -84,7 +86,7 @@ func (e endurance) round() sample {
 	var expiring, compacted load.Outcome
 	var replayed int64
 	var errs [3]error
-	var memory []float64
+	var memory, anonymous []float64
 	e.measure(func() {
 		ctx, cancel := context.WithTimeout(e.b.Context(), length)
 		defer cancel()
@@ -95,6 +97,7 @@ func (e endurance) round() sample {
 		group.Go(func() { replayed, errs[2] = e.replayCold(ctx) })
 		for ; ctx.Err() == nil; time.Sleep(time.Second) {
 			memory = append(memory, e.resident()/megabyte)
+			anonymous = append(anonymous, float64(e.counter("status", "RssAnon")))
 		}
 	})
 	drive.Must(e.b, errors.Join(errs[:]...))
@@ -108,10 +111,11 @@ func (e endurance) round() sample {
 	latency := func(share float64) float64 {
 		return produced.Latencies[int(share*float64(len(produced.Latencies)))].Seconds() * 1e3
 	}
-	last := median(memory[len(memory)-quarter:])
+	last := func(samples []float64) float64 { return median(samples[len(samples)-quarter:]) }
+	growth := func(samples []float64) float64 { return last(samples) / median(samples[quarter:2*quarter]) }
 	return sample{
 		medianFigure: latency(0.5), p99Figure: latency(0.99), p999Figure: latency(0.999),
-		memoryFigure: last, growthFigure: last / median(memory[quarter:2*quarter]),
+		memoryFigure: last(memory), growthFigure: growth(memory), ownGrowthFigure: growth(anonymous),
 	}
 }
 

@@ -7,8 +7,8 @@ package record
 // records keep their offsets and timestamps. If none is kept it is a bare header with Count 0.
 // If nothing changes it is b itself; otherwise it is newly allocated.
 //
-// If a tombstone or a marker is kept and the batch has no delete horizon yet, deleteHorizon
-// becomes its horizon, unless that is [NoTimestamp].
+// If a tombstone or a marker is kept, deleteHorizon becomes the batch's horizon. With [NoTimestamp]
+// it keeps any that it has.
 //
 // A batch that fails [Batch.Verify] is refused, so damage never gets a fresh checksum.
 func (b Batch) Filter(deleteHorizon int64, keep func(Record) bool) (Batch, error) {
@@ -41,7 +41,7 @@ func (b Batch) filter(plain []byte, deleteHorizon int64, keep func(Record) bool)
 
 	var d draft
 	d.baseTimestamp, d.hasHorizon = b.DeleteHorizon()
-	if expires && !d.hasHorizon && deleteHorizon != NoTimestamp {
+	if expires && deleteHorizon != NoTimestamp {
 		d.baseTimestamp, d.hasHorizon = deleteHorizon, true
 	} else if !dropped {
 		return b, nil

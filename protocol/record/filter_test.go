@@ -35,7 +35,7 @@ func TestFilterKeepsTheBatchsIdentityAndItsRecordsPlaces(t *testing.T) {
 			for _, r := range read(t, b) {
 				if keep[r.Offset] = rapid.IntRange(0, 3).Draw(t, "keep") > 0; keep[r.Offset] {
 					want = append(want, r)
-					if r.Value == nil && wantHorizon == NoTimestamp {
+					if r.Value == nil {
 						wantHorizon = testNow + round
 					}
 				}

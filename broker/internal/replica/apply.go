@@ -40,7 +40,7 @@ func (m *Manager) Apply(image *metadata.Image, prepare func(metadata.Delta, []*P
 	m.followerThrottles.setRates(cfg.FollowerThrottledRate, cfg.Balancing.Rate)
 	first := last.image.Index() == 0
 	if first {
-		m.deleteStrays(image)
+		m.deleteStrays(image, cfg)
 	}
 
 	// Removals come first: a topic that was created again needs the directory's name.
@@ -205,13 +205,18 @@ func (m *Manager) reconfigure(image *metadata.Image, delta metadata.Delta, cfg *
 }
 
 // deleteStrays removes the logs that were deleted or moved away while this broker was down.
-func (m *Manager) deleteStrays(image *metadata.Image) {
+func (m *Manager) deleteStrays(image *metadata.Image, cfg *config.Config) {
 	for _, stray := range m.logs.Logs() {
 		id := stray.ID()
-		state := image.TopicByID(id.TopicID).Partition(id.Partition)
-		if state == nil || !slices.Contains(state.Replicas, m.self) {
+		topic := image.TopicByID(id.TopicID)
+		switch state := topic.Partition(id.Partition); {
+		case state == nil || !slices.Contains(state.Replicas, m.self):
 			m.logger.Info("deleting a log that no longer belongs to this broker",
 				"topic", id.Topic, "partition", id.Partition)
+			m.deleteLog(id)
+		case slices.Contains(state.Adding, m.self) && !m.trusted(state) && cfg.Topic(topic.Settings).Compact:
+			// It may have been moved away and back, and no tombstone or marker waited for it in between.
+			m.logger.Info("starting the copy of a compacted log again", "topic", id.Topic, "partition", id.Partition)
 			m.deleteLog(id)
 		}
 	}
@@ -221,10 +226,15 @@ func (m *Manager) deleteStrays(image *metadata.Image) {
 // that were never synced. An empty one in their place could have a shorter log elected.
 func (m *Manager) expectTrusted(assignments []assignment) {
 	for _, a := range assignments {
-		if s := a.state; slices.Contains(s.ISR, m.self) || slices.Contains(s.ELR, m.self) || slices.Contains(s.LastKnownELR, m.self) {
+		if m.trusted(a.state) {
 			m.logs.Expect(a.id)
 		}
 	}
+}
+
+// trusted reports whether an election may count on this broker's replica.
+func (m *Manager) trusted(p *metadata.Partition) bool {
+	return slices.Contains(p.ISR, m.self) || slices.Contains(p.ELR, m.self) || slices.Contains(p.LastKnownELR, m.self)
 }
 
 func (m *Manager) deleteLog(id log.ID) {

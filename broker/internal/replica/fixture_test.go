@@ -3,6 +3,7 @@ package replica_test
 import (
 	"errors"
 	"fmt"
+	"log/slog"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -112,4 +113,13 @@ func later(wait func() error) <-chan error {
 	go func() { result <- wait() }()
 	synctest.Wait()
 	return result
+}
+
+// restarted returns a new manager of the same logs, which has acted on its first metadata.
+func (f *fixture) restarted() *replica.Manager {
+	m := replica.New(replica.Options{Config: f.Config(), Logger: slog.New(slog.DiscardHandler), Logs: f.Logs, Controller: f.Broker})
+	f.t.Cleanup(m.Close)
+	m.Apply(f.Image(), func(metadata.Delta, []*replica.Partition) {})
+	synctest.Wait()
+	return m
 }

@@ -3,7 +3,6 @@ package replica_test
 import (
 	"errors"
 	"fmt"
-	"log/slog"
 	"slices"
 	"strings"
 	"syscall"
@@ -226,12 +225,8 @@ func TestWithNoLeaderOnlyAReplicaThatIsWholeAgainIsWaitedFor(t *testing.T) {
 func TestAWholeReplicaAsksToBeReinstatedAsSoonAsItsBrokerStarts(t *testing.T) {
 	with(t, nil, func(f *fixture) {
 		f.resignTo(metadata.NoLeader)
-		restarted := replica.New(replica.Options{Config: f.Config(), Logger: slog.New(slog.DiscardHandler), Logs: f.Logs, Controller: f.Broker})
-		defer restarted.Close()
-		synctest.Wait()
 		f.AskedToReinstate.Store(false)
-		restarted.Apply(f.Image(), func(metadata.Delta, []*replica.Partition) {})
-		if synctest.Wait(); !f.AskedToReinstate.Load() {
+		if f.restarted(); !f.AskedToReinstate.Load() {
 			t.Error("it waits for its first scan")
 		}
 	})

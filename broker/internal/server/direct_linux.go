@@ -3,6 +3,7 @@ package server
 import (
 	"errors"
 	"net"
+	"os"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -35,23 +36,23 @@ func (d *directSocket) writeMore(bytes []byte) error {
 	return err
 }
 
-// sendfile returns how many bytes it could send. The position is explicit because many
-// connections share one descriptor.
-func (d *directSocket) sendfile(file vfs.File, position int64, length int) (sent int) {
+// sendfile returns how many bytes it could send, and whether the client then stopped reading. The
+// position is explicit because many connections share one descriptor.
+func (d *directSocket) sendfile(file vfs.File, position int64, length int) (sent int, timedOut bool) {
 	osFile, ok := file.(syscall.Conn)
 	if !ok {
-		return 0
+		return 0, false
 	}
 	raw, err := osFile.SyscallConn()
 	if err != nil {
-		return 0
+		return 0, false
 	}
 	_ = raw.Control(func(source uintptr) {
-		sent, _ = d.repeat(length, func(socket, done int) (int, error) {
+		sent, err = d.repeat(length, func(socket, done int) (int, error) {
 			return unix.Sendfile(socket, int(source), &position, length-done)
 		})
 	})
-	return sent
+	return sent, errors.Is(err, os.ErrDeadlineExceeded)
 }
 
 // repeat calls write, waiting whenever the socket is full, until length bytes are done.

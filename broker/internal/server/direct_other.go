@@ -16,4 +16,4 @@ func newDirectSocket(net.Conn, func()) *directSocket { return nil }
 
 func (*directSocket) writeMore([]byte) error { return errors.ErrUnsupported }
 
-func (*directSocket) sendfile(vfs.File, int64, int) int { return 0 }
+func (*directSocket) sendfile(vfs.File, int64, int) (int, bool) { return 0, false }

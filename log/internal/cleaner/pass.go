@@ -157,11 +157,13 @@ func (p *Pass) filter(b record.Batch) (record.Batch, error) {
 	// A tombstone's time starts to run once all that it deletes is gone (KIP-534), and a marker's
 	// once all of its transaction is.
 	mapped := b.LastOffset() < p.marks.Cleaned
+	horizon, stamped := b.DeleteHorizon()
+	// A stamp that was copied from another replica says nothing of what this one has removed.
+	stamped = stamped && b.LastOffset() < p.log.firstDirty()
 	newHorizon := int64(record.NoTimestamp)
-	if mapped {
+	if mapped && !stamped {
 		newHorizon = p.log.Now + p.log.Settings.DeleteRetention.Milliseconds()
 	}
-	horizon, stamped := b.DeleteHorizon()
 	expired := mapped && stamped && p.log.expired(b.LastOffset(), horizon)
 
 	hasTombstone := false
