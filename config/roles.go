@@ -15,6 +15,9 @@ var controllersOnly = strings.Fields(`
 	transaction.state.log.replication.factor transaction.state.log.segment.bytes
 	unclean.leader.election.enable`)
 
+// IsForControllers reports whether a setting does nothing on a node that is only a broker.
+func IsForControllers(name string) bool { return slices.Contains(controllersOnly, name) }
+
 // roleWarnings names the settings that do nothing on a node that is only a broker.
 func (c *Config) roleWarnings() []string {
 	misplaced := slices.DeleteFunc(slices.Clone(controllersOnly), func(name string) bool {

@@ -123,7 +123,7 @@ func (s *Stored) rewrite(i int) error {
 
 // copySound puts an empty batch in the place of each damage, so that readers pass over its offsets.
 // An abort marker among them is written again: without it the producer's later records would be hidden.
-// So is the start of a leader epoch, for the replicas that will copy this one.
+// The start of a leader epoch is written again too, for the replicas that will copy this one.
 func (s *Stored) copySound(i int, out *segment.Segment) error {
 	old := s.segments[i]
 	aborts, err := s.abortsOf(old, out)

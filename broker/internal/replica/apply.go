@@ -204,7 +204,8 @@ func (m *Manager) reconfigure(image *metadata.Image, delta metadata.Delta, cfg *
 	}
 }
 
-// deleteStrays removes the logs that were deleted or moved away while this broker was down.
+// deleteStrays removes the logs that were deleted or moved away while this broker was down, and
+// unfinished copies of compacted logs.
 func (m *Manager) deleteStrays(image *metadata.Image, cfg *config.Config) {
 	for _, stray := range m.logs.Logs() {
 		id := stray.ID()
@@ -214,6 +215,7 @@ func (m *Manager) deleteStrays(image *metadata.Image, cfg *config.Config) {
 			m.logger.Info("deleting a log that no longer belongs to this broker",
 				"topic", id.Topic, "partition", id.Partition)
 			m.deleteLog(id)
+		case state.Leader == metadata.NoLeader: // whatever is here may be all that is left
 		case slices.Contains(state.Adding, m.self) && !m.trusted(state) && cfg.Topic(topic.Settings).Compact:
 			// It may have been moved away and back, and no tombstone or marker waited for it in between.
 			m.logger.Info("starting the copy of a compacted log again", "topic", id.Topic, "partition", id.Partition)

@@ -60,7 +60,7 @@ type Manager struct {
 	stalls                             stalls
 	proposals                          proposals
 	contacts                           contacts
-	isolated                           atomic.Bool // neither the controller nor any follower is heard
+	isolated                           atomic.Bool // no follower is heard, and the controller is not heard or not acted on
 	leaderThrottles, followerThrottles throttles
 	shrinks, expands                   atomic.Int64
 	checkNow                           chan struct{}

@@ -7,6 +7,8 @@ import (
 	"net/netip"
 	"strings"
 	"time"
+
+	"github.com/ottla-dev/ottla/config"
 )
 
 const (
@@ -139,6 +141,7 @@ func (p plan) properties(id int32) map[string]string {
 		"log.dirs":                  strings.Join(p.logDirs, ","),
 	}
 	maps.Copy(properties, p.settings)
+	maps.DeleteFunc(properties, func(name, _ string) bool { return id > p.voters && config.IsForControllers(name) })
 	return properties
 }
 

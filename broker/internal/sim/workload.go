@@ -102,7 +102,7 @@ func (w *workload) ensureInternal(topic string, coordinator int8) {
 	c := w.newClient(w.ctx, "operator")
 	defer c.close()
 	w.await("topic configuration", func() string {
-		if w.monitor.image().Topic(topic).Settings["internal.segment.bytes"] != "" {
+		if t := w.monitor.image().Topic(topic); t != nil && t.Settings["internal.segment.bytes"] != "" {
 			return ""
 		}
 		c.configureTopic(topic, eagerCompaction())
