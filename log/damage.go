@@ -287,17 +287,24 @@ func (m *Manager) KeepsDamaged(topicID [16]byte, partition int32) bool {
 }
 
 // DiscardDamaged deletes the logs that Mend put aside, if replaced says that their partitions no
-// longer need them.
+// longer need them. They lose their names at once, or after a crash a whole copy would pass for a
+// partial one.
 func (m *Manager) DiscardDamaged(replaced func(topicID [16]byte, partition int32) bool) {
 	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.damaged = slices.DeleteFunc(m.damaged, func(path string) bool {
+	kept := slices.Clone(m.damaged)
+	m.mu.Unlock()
+	for _, path := range kept {
 		id, _ := parseMarkedName(filepath.Base(path), damagedSuffix)
 		if !replaced(id.TopicID, id.Partition) {
-			return false
+			continue
 		}
-		m.trash = append(m.trash, path)
-		m.catalogChanged.Store(true)
-		return true
-	})
+		err := m.discardCopy(path, id)
+		m.mu.Lock()
+		m.damaged = slices.DeleteFunc(m.damaged, func(other string) bool { return other == path })
+		if err != nil { // a full disk may have no room for a new name
+			m.trash = append(m.trash, path)
+			m.catalogChanged.Store(true)
+		}
+		m.mu.Unlock()
+	}
 }

@@ -83,6 +83,9 @@ func (m *Manager) mendAll() {
 	for {
 		select {
 		case <-ticker.C:
+		case <-m.NextImage(): // which may show a replica back in the ISR
+			m.logs.DiscardDamaged(m.needsNoOldCopy)
+			continue
 		case <-m.ctx.Done():
 			return
 		}

@@ -122,6 +122,21 @@ func TestALogThatCannotBePatchedIsKeptUntilTheReplicaIsInSync(t *testing.T) {
 	})
 }
 
+func TestALogThatWasPutAsideDoesNotOutliveACrashJustAfterTheReplicaIsInSync(t *testing.T) {
+	with(t, nil, func(f *fixture) {
+		f.damageFirstBatch()
+		f.p.Log().Suspect(0)
+		f.resignTo(2)
+		f.settle()
+		f.Change(func(p *metadata.Partition) { p.ISR, p.Offline = []int32{1, 2, 3}, nil })
+		f.Disk.PowerCut()
+		entries, err := f.Disk.Mount().ReadDir(f.p.Log().Dir())
+		if err != nil || strings.Contains(fmt.Sprint(entries), "-damaged") {
+			t.Errorf("the directory holds %v (%v)", entries, err)
+		}
+	})
+}
+
 func TestALogThatWasPutAsideIsNotDiscardedOnOlderMetadata(t *testing.T) {
 	with(t, nil, func(f *fixture) {
 		f.damageFirstBatch()

@@ -65,7 +65,7 @@ func Start(t *testing.T, partitions int32, settings map[string]string) *Broker {
 	t.Cleanup(func() {
 		b.Close()
 		_ = b.Logs.Close(-1) // fails if the test broke the disk
-		b.check(dirs.Close())
+		_ = dirs.Close()     // likewise
 	})
 
 	records := []metadata.Record{
