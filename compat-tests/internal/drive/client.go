@@ -138,7 +138,11 @@ func (c *Client) Committed(group, topic string) map[int32]int64 {
 // Scan visits every record that a topic holds now, each partition's in order.
 func (c *Client) Scan(topic string, visit func(*kgo.Record)) {
 	c.t.Helper()
-	ends := c.EndOffsets(topic)
+	c.scanTo(topic, c.EndOffsets(topic), visit)
+}
+
+func (c *Client) scanTo(topic string, ends map[int32]int64, visit func(*kgo.Record)) {
+	c.t.Helper()
 	for partition, start := range c.StartOffsets(topic) {
 		if start == ends[partition] {
 			delete(ends, partition)

@@ -116,7 +116,7 @@ func (c *Client) CheckWritten(writers ...*Writer) (total int64) {
 		next[w.id] = map[int32]int{}
 	}
 	ends := map[int32]int64{}
-	c.Scan(writers[0].topic, func(r *kgo.Record) {
+	c.scanTo(writers[0].topic, c.endsCovering(writers), func(r *kgo.Record) {
 		if r.Offset != ends[r.Partition] {
 			c.t.Fatalf("partition %d skips from offset %d to %d", r.Partition, ends[r.Partition], r.Offset)
 		}
@@ -141,4 +141,23 @@ func (c *Client) CheckWritten(writers ...*Writer) (total int64) {
 		}
 	}
 	return total
+}
+
+// endsCovering returns end offsets that lie beyond all acknowledged records. A leader that has just
+// woken from a freeze gives older ones, until it learns that it was replaced.
+func (c *Client) endsCovering(writers []*Writer) (ends map[int32]int64) {
+	c.t.Helper()
+	Eventually(c.t, func(context.Context) error {
+		ends = c.EndOffsets(writers[0].topic)
+		for _, w := range writers {
+			for partition, offsets := range w.offsets {
+				if end := ends[int32(partition)]; len(offsets) > 0 && end <= offsets[len(offsets)-1] {
+					return fmt.Errorf("partition %d ends at %d, but a record was acknowledged at %d",
+						partition, end, offsets[len(offsets)-1])
+				}
+			}
+		}
+		return nil
+	})
+	return ends
 }
