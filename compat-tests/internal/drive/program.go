@@ -3,18 +3,17 @@
 package drive
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/ottla-dev/ottla/compat-tests/internal/harness"
+	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 // Patience bounds every wait. It is far more than any needs, so that a slow machine passes.
@@ -73,7 +72,7 @@ type Program struct {
 	t              testing.TB
 	name           string
 	process        *harness.Process
-	stdout, stderr output
+	stdout, stderr testkit.Journal
 }
 
 // Start starts cmd. If the test fails while it runs, the end of its standard error is shown.
@@ -159,22 +158,4 @@ func (p *Program) awaitEnd() {
 func Tail(log string) string {
 	lines := strings.SplitAfter(log, "\n")
 	return strings.Join(lines[max(0, len(lines)-40):], "")
-}
-
-// output is a buffer that can be read while a process writes to it.
-type output struct {
-	mu     sync.Mutex
-	buffer bytes.Buffer
-}
-
-func (o *output) Write(data []byte) (int, error) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.buffer.Write(data)
-}
-
-func (o *output) String() string {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.buffer.String()
 }

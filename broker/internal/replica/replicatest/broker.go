@@ -4,6 +4,7 @@ package replicatest
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"slices"
 	"sync"
@@ -64,8 +65,10 @@ func Start(t *testing.T, partitions int32, settings map[string]string) *Broker {
 	b.Manager = replica.New(replica.Options{Config: cfg, Logger: logger, Logs: b.Logs, Controller: b, Committed: b.committed})
 	t.Cleanup(func() {
 		b.Close()
-		_ = b.Logs.Close(-1) // fails if the test broke the disk
-		_ = dirs.Close()     // likewise
+		_ = b.Logs.Close(-1)                                     // fails if the test broke the disk
+		if err := dirs.Close(); !errors.Is(err, vfs.ErrKilled) { // as after a power cut
+			b.check(err)
+		}
 	})
 
 	records := []metadata.Record{
