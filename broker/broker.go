@@ -21,7 +21,7 @@ import (
 	"github.com/ottla-dev/ottla/broker/internal/node"
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/controller"
-	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/internal/vfs"
 )
 
 // Options configure a broker. With none it serves on localhost:9092 and keeps its data in ./data.

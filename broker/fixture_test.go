@@ -20,7 +20,7 @@ import (
 	"github.com/ottla-dev/ottla/broker"
 	"github.com/ottla-dev/ottla/broker/internal/node"
 	"github.com/ottla-dev/ottla/broker/internal/peer"
-	"github.com/ottla-dev/ottla/protocol/testkit"
+	"github.com/ottla-dev/ottla/internal/testkit"
 )
 
 // patience bounds every wait. Nothing takes this long unless it is broken.

@@ -14,12 +14,14 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ottla-dev/ottla/protocol"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/controller/metadata"
-	"github.com/ottla-dev/ottla/protocol/testkit"
+	"github.com/ottla-dev/ottla/internal/testkit"
 )
 
 // A cluster runs real Nodes on fake time. Its brokers hold no records: they act on each image at
@@ -52,7 +54,7 @@ type host struct {
 
 type disk struct {
 	store      *slowStore
-	directory  [16]byte
+	directory  protocol.TopicID
 	clusterID  string
 	hasData    bool
 	cleanEpoch int64
@@ -192,7 +194,9 @@ func (c *cluster) startHost(h *host) {
 	c.network.listen(p, p.brokerAddress, p.controllerAddress)
 	registration := Registration{
 		InterBroker: p.brokerAddress, PreviousEpoch: h.cleanEpoch, Directories: [][16]byte{h.directory},
-		LogEnd: func([16]byte, int32) (int32, int64, LogState) { return 0, h.logEnd, LogState(h.logState.Load()) },
+		LogEnd: func(protocol.TopicID, int32) (int32, int64, LogState) {
+			return 0, h.logEnd, LogState(h.logState.Load())
+		},
 	}
 	h.cleanEpoch = -1
 	p.broker.Go(func() { c.runBroker(h, p, registration) })

@@ -9,6 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ottla-dev/ottla/protocol"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/ottla-dev/ottla/controller/internal/liveness"
@@ -43,7 +45,7 @@ type tasks struct {
 
 // A question asks where a replica's log ends.
 type question struct {
-	TopicID     [16]byte
+	TopicID     protocol.TopicID
 	Partition   int32
 	LeaderEpoch int32
 }

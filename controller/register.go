@@ -8,6 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ottla-dev/ottla/protocol"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/ottla-dev/ottla/controller/internal/quorum"
@@ -17,7 +19,7 @@ import (
 )
 
 // A LogEndFunc says where this broker's replica of a partition ends, if its log is readable.
-type LogEndFunc = func(topicID [16]byte, partition int32) (lastEpoch int32, end int64, state LogState)
+type LogEndFunc = func(topicID protocol.TopicID, partition int32) (lastEpoch int32, end int64, state LogState)
 
 // A LogState says whether a replica's log can be compared with others.
 type LogState = state.LogState
@@ -36,7 +38,7 @@ type Registration struct {
 	// PreviousEpoch is the broker epoch of the clean stop before, or -1.
 	PreviousEpoch int64
 	Directories   [][16]byte
-	Topics        [][16]byte // the ids of those that it has logs of
+	Topics        []protocol.TopicID // the ids of those that it has logs of
 	LogEnd        LogEndFunc
 }
 
@@ -44,7 +46,7 @@ type registerBrokerCall struct {
 	Broker        metadata.Broker
 	PreviousEpoch int64
 	HasData       bool
-	Topics        [][16]byte `json:",omitempty"`
+	Topics        []protocol.TopicID `json:",omitempty"`
 	// Replaces is the registration that the sender knows of, or zero. It keeps a delayed call from
 	// a process that has died from displacing that process's successor.
 	Replaces int64
@@ -92,7 +94,7 @@ func (c registerBrokerCall) serve(ctx context.Context, a *active) (int64, error)
 // holdsOnlyUnknownTopics tells a broker of an earlier quorum with this cluster id from one that was
 // unregistered. Its previous epoch does not: a crash leaves none, and a new quorum soon passes it.
 func (c registerBrokerCall) holdsOnlyUnknownTopics(image *metadata.Image) bool {
-	known := func(id [16]byte) bool { return image.TopicByID(id) != nil }
+	known := func(id protocol.TopicID) bool { return image.TopicByID(id) != nil }
 	return len(c.Topics) > 0 && !slices.ContainsFunc(c.Topics, known)
 }
 

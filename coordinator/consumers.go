@@ -3,9 +3,10 @@ package coordinator
 import (
 	"context"
 	"crypto/rand"
-	"encoding/base64"
 	"slices"
 	"strings"
+
+	"github.com/ottla-dev/ottla/protocol"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -35,7 +36,7 @@ func (c *Coordinator) beat(
 	if req.MemberID == "" { // from v1 the client chooses it (KIP-1082)
 		var id [16]byte
 		rand.Read(id[:])
-		req.MemberID = base64.RawURLEncoding.EncodeToString(id[:])
+		req.MemberID = protocol.FormatUUID(id)
 	}
 	beat := group.Beat{ConsumerGroupHeartbeatRequest: &req, ClientID: client.ID, ClientHost: client.javaHost()}
 	// A third attempt is needed only if another request changes the member's subscription meanwhile.

@@ -5,6 +5,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/ottla-dev/ottla/protocol"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -39,7 +41,7 @@ func TestRegexFollowsNewTopicsThatTheMemberMayDescribe(t *testing.T) {
 			f.Errorf("at first: %v", got)
 		}
 		for i, name := range []string{"t-new", "t-secret", "not-t"} {
-			f.topics.ids.Store(name, [16]byte{byte(2 + i)})
+			f.topics.ids.Store(name, protocol.TopicID{byte(2 + i)})
 		}
 		f.topics.version.Add(1)
 		next := f.ConsumerGroupHeartbeat(f.Context(), client, &kmsg.ConsumerGroupHeartbeatRequest{

@@ -19,6 +19,8 @@ import (
 	"slices"
 	"unicode/utf16"
 
+	"github.com/ottla-dev/ottla/protocol"
+
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/coordinator/internal/group"
 	"github.com/ottla-dev/ottla/coordinator/internal/shard"
@@ -32,8 +34,8 @@ type Log = shard.Log
 // Topics is the cluster's current metadata. It must not be older than the metadata that led to a
 // call of Lead or TopicsDeleted, since the offsets of topics that it lacks are removed.
 type Topics interface {
-	Lookup(name string) (id [16]byte, partitions int32, ok bool)
-	Name(id [16]byte) (string, bool)
+	Lookup(name string) (id protocol.TopicID, partitions int32, ok bool)
+	Name(id protocol.TopicID) (string, bool)
 }
 
 // Metadata is Topics and what else consumer groups follow.
@@ -102,7 +104,7 @@ func (c *Coordinator) Lead(partition, leaderEpoch int32, log Log) {
 func (c *Coordinator) Resign(partition int32) { c.groups.Resign(partition) }
 
 // TopicsDeleted removes the offsets of deleted topics, given by name and id. It does not wait.
-func (c *Coordinator) TopicsDeleted(ids map[string][16]byte) {
+func (c *Coordinator) TopicsDeleted(ids map[string]protocol.TopicID) {
 	names := slices.Collect(maps.Keys(ids))
 	for _, s := range c.groups.All() {
 		if !s.Post(func(state *group.State) { state.TopicsDeleted(names) }) {

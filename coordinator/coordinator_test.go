@@ -10,12 +10,14 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ottla-dev/ottla/protocol"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/coordinator/internal/shard/shardtest"
-	"github.com/ottla-dev/ottla/protocol/testkit"
+	"github.com/ottla-dev/ottla/internal/testkit"
 )
 
 // topicTable gives every topic two partitions, the internal one included.
@@ -39,14 +41,14 @@ func (t *topicTable) Names() iter.Seq[string] {
 	return slices.Values(names)
 }
 
-func (t *topicTable) Lookup(name string) ([16]byte, int32, bool) {
+func (t *topicTable) Lookup(name string) (protocol.TopicID, int32, bool) {
 	if id, ok := t.ids.Load(name); ok {
-		return id.([16]byte), 2, true
+		return id.(protocol.TopicID), 2, true
 	}
-	return [16]byte{}, 0, false
+	return protocol.TopicID{}, 0, false
 }
 
-func (t *topicTable) Name(id [16]byte) (name string, ok bool) {
+func (t *topicTable) Name(id protocol.TopicID) (name string, ok bool) {
 	for key, value := range t.ids.Range {
 		if value == id {
 			return key.(string), true
@@ -58,7 +60,7 @@ func (t *topicTable) Name(id [16]byte) (name string, ok bool) {
 // The fixture leads partition 0 of two, which holds the first of these groups.
 const here, elsewhere = "b", "a"
 
-func topicID() [16]byte { return [16]byte{1} }
+func topicID() protocol.TopicID { return protocol.TopicID{1} }
 
 type fixture struct {
 	testing.TB
@@ -73,7 +75,7 @@ func newFixture(t testing.TB) *fixture {
 		t.Fatal(err)
 	}
 	f := &fixture{TB: t, topics: &topicTable{}, log: shardtest.NewLog()}
-	f.topics.ids.Store(offsetsTopic, [16]byte{9})
+	f.topics.ids.Store(offsetsTopic, protocol.TopicID{9})
 	f.topics.ids.Store("t", topicID())
 	f.Coordinator = New(Options{Config: cfg, Logger: slog.New(slog.DiscardHandler), Topics: f.topics})
 	t.Cleanup(f.Close)

@@ -5,6 +5,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/ottla-dev/ottla/protocol"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
@@ -92,7 +94,7 @@ func TestCommitJudgesEachPartition(t *testing.T) {
 				{Partition: 1, Metadata: new(strings.Repeat("x", 4097))},
 			}
 			req.Topics = append(req.Topics, kmsg.OffsetCommitRequestTopic{
-				Topic: "absent", TopicID: [16]byte{7}, Partitions: req.Topics[0].Partitions[:1],
+				Topic: "absent", TopicID: protocol.TopicID{7}, Partitions: req.Topics[0].Partitions[:1],
 			})
 			var got []int16
 			for _, topic := range f.OffsetCommit(f.Context(), wire(f, test.version, req)).Topics {
@@ -142,8 +144,8 @@ func TestRecreatedTopicStartsWithoutOffsets(t *testing.T) {
 		req := commitRequest(here, 5)
 		req.Version, req.RetentionTimeMillis = 2, 1_000_000 // stored without a topic id
 		f.OffsetCommit(f.Context(), req)
-		f.topics.ids.Store("t", [16]byte{2})
-		f.TopicsDeleted(map[string][16]byte{"t": topicID()})
+		f.topics.ids.Store("t", protocol.TopicID{2})
+		f.TopicsDeleted(map[string]protocol.TopicID{"t": topicID()})
 		if got := f.fetchOne(7, here); got.Offset != -1 {
 			f.Errorf("the new topic has offset %d", got.Offset)
 		}

@@ -3,6 +3,8 @@ package coordinator
 import (
 	"reflect"
 	"testing"
+
+	"github.com/ottla-dev/ottla/protocol"
 )
 
 func TestProgressHasOnlyTheOffsetsThatAFetchWouldServe(t *testing.T) {
@@ -20,7 +22,7 @@ func TestProgressHasOnlyTheOffsetsThatAFetchWouldServe(t *testing.T) {
 			f.Fatal(err)
 		}
 		want("after its commit", map[string]map[int32]int64{"t": {0: 5}})
-		f.topics.ids.Store("t", [16]byte{2})
+		f.topics.ids.Store("t", protocol.TopicID{2})
 		want("with a new topic of the same name", map[string]map[int32]int64{})
 	})
 }

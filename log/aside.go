@@ -4,6 +4,8 @@ import (
 	"crypto/rand"
 	"strconv"
 	"strings"
+
+	"github.com/ottla-dev/ottla/protocol"
 )
 
 // The endings of directories that are no longer logs.
@@ -21,7 +23,7 @@ func asideName(name, suffix string) string {
 
 // markedName names a directory that is no longer, or not yet, a log, but says whose it is.
 func markedName(id ID, suffix string) string {
-	return asideName(encodeUUID(id.TopicID)+"."+strconv.Itoa(int(id.Partition)), suffix)
+	return asideName(protocol.FormatUUID(id.TopicID)+"."+strconv.Itoa(int(id.Partition)), suffix)
 }
 
 func parseMarkedName(name, suffix string) (ID, bool) {
@@ -29,7 +31,7 @@ func parseMarkedName(name, suffix string) (ID, bool) {
 	if len(parts) != 3 || !strings.HasSuffix(name, suffix) {
 		return ID{}, false
 	}
-	topicID, ok := decodeUUID(parts[0])
+	topicID, ok := protocol.ParseUUID(parts[0])
 	partition, err := strconv.ParseInt(parts[1], 10, 32)
 	return ID{TopicID: topicID, Partition: int32(partition)}, ok && err == nil
 }

@@ -11,7 +11,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/protocol"
+
+	"github.com/ottla-dev/ottla/internal/vfs"
 )
 
 const (
@@ -114,7 +116,7 @@ func cutID(in []byte) (id ID, rest []byte, ok bool) {
 		return ID{}, nil, false
 	}
 	partition := int32(binary.BigEndian.Uint32(in[partitionAt:]))
-	return ID{Topic: string(rest[:length]), TopicID: [16]byte(in), Partition: partition}, rest[length:], true
+	return ID{Topic: string(rest[:length]), TopicID: protocol.TopicID(in), Partition: partition}, rest[length:], true
 }
 
 // readCatalog returns a directory's catalog with its amendments.
@@ -172,10 +174,10 @@ func withdrawCleanMark(fsys vfs.FS, dir string, c catalog) error {
 }
 
 // topicIDText is Kafka's partition.metadata.
-func topicIDText(id [16]byte) []byte { return []byte(topicIDPrefix + encodeUUID(id)) }
+func topicIDText(id protocol.TopicID) []byte { return []byte(topicIDPrefix + protocol.FormatUUID(id)) }
 
-func parseTopicID(text []byte) ([16]byte, bool) {
+func parseTopicID(text []byte) (protocol.TopicID, bool) {
 	rest, ok := strings.CutPrefix(string(text), topicIDPrefix)
-	id, valid := decodeUUID(strings.TrimSpace(rest))
+	id, valid := protocol.ParseUUID(strings.TrimSpace(rest))
 	return id, ok && valid
 }

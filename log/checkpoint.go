@@ -11,9 +11,11 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ottla-dev/ottla/protocol"
+
+	"github.com/ottla-dev/ottla/internal/vfs"
 	"github.com/ottla-dev/ottla/log/internal/cleaner"
 	"github.com/ottla-dev/ottla/log/internal/segment"
-	"github.com/ottla-dev/ottla/log/vfs"
 )
 
 const (
@@ -96,7 +98,7 @@ type checkpoint struct {
 }
 
 type checkpointHeader struct {
-	TopicID              [16]byte
+	TopicID              protocol.TopicID
 	Start, HighWatermark int64
 	Compaction           cleaner.Marks
 	Intent               intent

@@ -14,9 +14,11 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/ottla-dev/ottla/protocol"
+
 	"github.com/ottla-dev/ottla/config"
+	"github.com/ottla-dev/ottla/internal/vfs"
 	"github.com/ottla-dev/ottla/log/internal/segment"
-	"github.com/ottla-dev/ottla/log/vfs"
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
@@ -268,7 +270,7 @@ func TestAChangeToTheLogOvertakesItsCompaction(t *testing.T) {
 		"policy":     {func(r *rig) { r.configure(func(s *config.Topic) { s.Compact = false }) }, "0:a=1 1:b=1 2:a=2 3:a=3"},
 		"another topic of the name": {func(r *rig) {
 			var err error
-			r.Log, err = r.m.Create(ID{Topic: "orders", TopicID: [16]byte{2}}, r.settings)
+			r.Log, err = r.m.Create(ID{Topic: "orders", TopicID: protocol.TopicID{2}}, r.settings)
 			must(r.t, err)
 		}, ""},
 	} {

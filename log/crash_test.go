@@ -13,10 +13,10 @@ import (
 	"time"
 
 	"github.com/ottla-dev/ottla/config"
+	"github.com/ottla-dev/ottla/internal/testkit"
+	"github.com/ottla-dev/ottla/internal/vfs"
 	"github.com/ottla-dev/ottla/log/internal/segment"
-	"github.com/ottla-dev/ottla/log/vfs"
 	"github.com/ottla-dev/ottla/protocol/record"
-	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 // A crashCase is an operation that is interrupted at each of its file operations in turn.

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"syscall"
 
+	"github.com/ottla-dev/ottla/protocol"
+
 	"github.com/ottla-dev/ottla/log/internal/segment"
 	"github.com/ottla-dev/ottla/protocol/record"
 )
@@ -277,7 +279,7 @@ func (m *Manager) putAside(l *Log, why error) error {
 }
 
 // KeepsDamaged reports whether a log of the partition has been put aside, and not yet discarded.
-func (m *Manager) KeepsDamaged(topicID [16]byte, partition int32) bool {
+func (m *Manager) KeepsDamaged(topicID protocol.TopicID, partition int32) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return slices.ContainsFunc(m.damaged, func(path string) bool {
@@ -289,7 +291,7 @@ func (m *Manager) KeepsDamaged(topicID [16]byte, partition int32) bool {
 // DiscardDamaged deletes the logs that Mend put aside, if replaced says that their partitions no
 // longer need them. They lose their names at once, or after a crash a whole copy would pass for a
 // partial one.
-func (m *Manager) DiscardDamaged(replaced func(topicID [16]byte, partition int32) bool) {
+func (m *Manager) DiscardDamaged(replaced func(topicID protocol.TopicID, partition int32) bool) {
 	m.mu.Lock()
 	kept := slices.Clone(m.damaged)
 	m.mu.Unlock()

@@ -13,10 +13,12 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/ottla-dev/ottla/protocol"
+
 	"github.com/ottla-dev/ottla/config"
+	"github.com/ottla-dev/ottla/internal/testkit"
+	"github.com/ottla-dev/ottla/internal/vfs"
 	"github.com/ottla-dev/ottla/log/internal/segment"
-	"github.com/ottla-dev/ottla/log/vfs"
-	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 const scrubOften = "ottla.log.scrub.interval.ms=60000"
@@ -298,7 +300,7 @@ func TestALogThatCannotBePatchedIsKeptUntilItIsReplaced(t *testing.T) {
 				r.kill()
 				must(t, r.open())
 				for _, replaced := range []bool{false, true} {
-					r.m.DiscardDamaged(func([16]byte, int32) bool { return replaced })
+					r.m.DiscardDamaged(func(protocol.TopicID, int32) bool { return replaced })
 					time.Sleep(2 * sweepInterval)
 					equal(t, "that it is kept", strings.Contains(fmt.Sprint(r.names("/data")), damagedSuffix), !replaced)
 				}

@@ -2,7 +2,6 @@ package log
 
 import (
 	"crypto/rand"
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"io"
@@ -12,9 +11,11 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/ottla-dev/ottla/protocol"
+
 	"github.com/magiconair/properties"
 
-	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/internal/vfs"
 )
 
 const (
@@ -129,7 +130,7 @@ func (d *Dirs) readMeta(dir *dataDir) error {
 	if err != nil {
 		return fmt.Errorf("%s is damaged: %w", metaFile, err)
 	}
-	id, idOK := decodeUUID(meta.GetString("directory.id", ""))
+	id, idOK := protocol.ParseUUID(meta.GetString("directory.id", ""))
 	nodeID, clusterID := meta.GetString("node.id", ""), meta.GetString("cluster.id", "")
 	switch other := d.ClusterID(); {
 	case meta.GetString("version", "") != "1" || !idOK || nodeID == "" || clusterID == "":
@@ -215,7 +216,7 @@ func (d *Dirs) writeMeta(dir *dataDir, clusterID string) error {
 	meta := properties.NewProperties()
 	meta.DisableExpansion, meta.WriteSeparator = true, "="
 	meta.MustSet("cluster.id", clusterID)
-	meta.MustSet("directory.id", encodeUUID(dir.id))
+	meta.MustSet("directory.id", protocol.FormatUUID(dir.id))
 	meta.MustSet("node.id", strconv.Itoa(int(d.nodeID)))
 	meta.MustSet("version", "1")
 	var text strings.Builder
@@ -251,14 +252,4 @@ func (d *Dirs) Close() error {
 		}
 	}
 	return errors.Join(errs...)
-}
-
-func encodeUUID(id [16]byte) string { return base64.RawURLEncoding.EncodeToString(id[:]) }
-
-func decodeUUID(text string) ([16]byte, bool) {
-	raw, err := base64.RawURLEncoding.DecodeString(text)
-	if err != nil || len(raw) != 16 {
-		return [16]byte{}, false
-	}
-	return [16]byte(raw), true
 }

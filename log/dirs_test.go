@@ -5,7 +5,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/protocol"
+
+	"github.com/ottla-dev/ottla/internal/vfs"
 )
 
 func adopted(t *testing.T, fsys vfs.FS, path, clusterID string, nodeID int32) {
@@ -105,7 +107,7 @@ func TestNoPowerCutMakesOurDirectoryLookForeign(t *testing.T) {
 }
 
 func FuzzMetaProperties(f *testing.F) {
-	f.Add("version=1\nnode.id=1\ncluster.id=x\ndirectory.id=" + encodeUUID(orders.TopicID))
+	f.Add("version=1\nnode.id=1\ncluster.id=x\ndirectory.id=" + protocol.FormatUUID(orders.TopicID))
 	f.Add("version=${version}\nnode.id=\\u12")
 	f.Fuzz(func(t *testing.T, text string) {
 		fsys := vfs.NewMem(1).Mount()

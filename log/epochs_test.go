@@ -4,7 +4,9 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/protocol"
+
+	"github.com/ottla-dev/ottla/internal/vfs"
 )
 
 func (r *rig) epochEnd(epoch int32) epochStart {
@@ -77,7 +79,7 @@ func TestKafkasTextFiles(t *testing.T) {
 			ordersDir + "/leader-epoch-checkpoint": "0\n2\n2 0\n5 1\n",
 			ordersDir + "/partition.metadata":      "version: 0\ntopic_id: AQAAAAAAAAAAAAAAAAAAAA",
 			"/data/meta.properties": "cluster.id=MkU3OEVBNTcwNTJENDM2Qk\ndirectory.id=" +
-				encodeUUID(r.dirs.IDs()[0]) + "\nnode.id=1\nversion=1\n",
+				protocol.FormatUUID(r.dirs.IDs()[0]) + "\nnode.id=1\nversion=1\n",
 		} {
 			got, err := vfs.ReadFile(r.fs, path)
 			must(t, err)

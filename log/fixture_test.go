@@ -11,14 +11,16 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/ottla-dev/ottla/protocol"
+
 	"github.com/ottla-dev/ottla/config"
+	"github.com/ottla-dev/ottla/internal/testkit"
+	"github.com/ottla-dev/ottla/internal/vfs"
 	"github.com/ottla-dev/ottla/log/internal/segment"
-	"github.com/ottla-dev/ottla/log/vfs"
 	"github.com/ottla-dev/ottla/protocol/record"
-	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
-var orders = ID{Topic: "orders", TopicID: [16]byte{1}}
+var orders = ID{Topic: "orders", TopicID: protocol.TopicID{1}}
 
 const ordersDir = "/data/orders-0"
 

@@ -7,8 +7,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ottla-dev/ottla/protocol"
+
 	"github.com/ottla-dev/ottla/config"
-	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/internal/vfs"
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
@@ -16,7 +18,7 @@ const twoDirs = "log.dirs=/data,/second"
 
 func (r *rig) create(topic string) *Log {
 	r.t.Helper()
-	l, err := r.m.Create(ID{Topic: topic, TopicID: [16]byte{9, topic[0]}}, r.settings)
+	l, err := r.m.Create(ID{Topic: topic, TopicID: protocol.TopicID{9, topic[0]}}, r.settings)
 	must(r.t, err)
 	return l
 }

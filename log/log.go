@@ -10,16 +10,19 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ottla-dev/ottla/protocol"
+
 	"github.com/ottla-dev/ottla/config"
+	"github.com/ottla-dev/ottla/internal/iomutex"
+	"github.com/ottla-dev/ottla/internal/vfs"
 	"github.com/ottla-dev/ottla/log/internal/producer"
 	"github.com/ottla-dev/ottla/log/internal/segment"
-	"github.com/ottla-dev/ottla/log/vfs"
 )
 
 // An ID names a partition. A topic that is deleted and created again has a new TopicID.
 type ID struct {
 	Topic     string
-	TopicID   [16]byte
+	TopicID   protocol.TopicID
 	Partition int32
 }
 
@@ -67,7 +70,7 @@ type Log struct {
 
 	// maintenance is held by whatever writes a checkpoint or removes a segment. Appends and
 	// reads never wait for it.
-	maintenance    vfs.Mutex
+	maintenance    iomutex.Mutex
 	unfinished     *change      // whose commit has begun, and has not ended
 	dropped        []int64      // segments whose files go after the next checkpoint
 	savedEnd       int64        // no checkpoint on disk goes further
@@ -76,7 +79,7 @@ type Log struct {
 
 	// writing is held across an append, so that its holder sees segments, epochs and producers
 	// that agree.
-	writing   vfs.Mutex
+	writing   iomutex.Mutex
 	producers producer.State   // a batch or expiry changes it under mu as well
 	snapshots map[int64][]byte // the producers at segments' bases, until a checkpoint writes them
 
@@ -111,7 +114,7 @@ func (m *Manager) newLog(id ID, root *logDir) *Log {
 		id: id, manager: m, root: root, path: filepath.Join(root.path, id.String()), fsys: m.fsys,
 		logger:      m.logger.With("topic", id.Topic, "partition", id.Partition),
 		jitter:      rand.Float64(),
-		maintenance: vfs.NewMutex(), writing: vfs.NewMutex(),
+		maintenance: iomutex.New(), writing: iomutex.New(),
 		settings: m.defaults, suspected: -1,
 	}
 	l.syncDone.L = &l.mu

@@ -8,10 +8,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ottla-dev/ottla/protocol"
+
 	"go.uber.org/goleak"
 
-	"github.com/ottla-dev/ottla/log/vfs"
-	"github.com/ottla-dev/ottla/protocol/testkit"
+	"github.com/ottla-dev/ottla/internal/testkit"
+	"github.com/ottla-dev/ottla/internal/vfs"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -78,7 +80,7 @@ func TestADeletedLogIsRemovedAndNotMissed(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		r.fill(15)
 		r.restart()
-		must(t, r.m.Delete(ID{Topic: "orders", TopicID: [16]byte{2}}))
+		must(t, r.m.Delete(ID{Topic: "orders", TopicID: protocol.TopicID{2}}))
 		must(t, r.Err())
 		must(t, r.m.Delete(orders))
 		_, err := r.Read(0, 1, ToEnd, true)
@@ -92,7 +94,7 @@ func TestADeletedLogIsRemovedAndNotMissed(t *testing.T) {
 }
 
 func TestATopicThatIsCreatedAgainNeverServesTheOldRecords(t *testing.T) {
-	again := ID{Topic: "orders", TopicID: [16]byte{2}}
+	again := ID{Topic: "orders", TopicID: protocol.TopicID{2}}
 	for seed := range uint64(20) {
 		testkit.Bubble(t, func(t *testing.T) {
 			r := newRig(t, seed, "log.dirs=/data,/second")

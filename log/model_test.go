@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"github.com/ottla-dev/ottla/config"
+	"github.com/ottla-dev/ottla/internal/testkit"
 	"github.com/ottla-dev/ottla/log/internal/producer"
 	"github.com/ottla-dev/ottla/protocol/record"
-	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 // A model is the plainest log there is: a list of batches. It drives a rig with random

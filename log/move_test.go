@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/ottla-dev/ottla/config"
-	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/internal/vfs"
 )
 
 func rateOf(bytes int64) func() int64 { return func() int64 { return bytes } }

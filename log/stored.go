@@ -9,8 +9,8 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/ottla-dev/ottla/internal/vfs"
 	"github.com/ottla-dev/ottla/log/internal/segment"
-	"github.com/ottla-dev/ottla/log/vfs"
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 

@@ -6,8 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ottla-dev/ottla/internal/vfs"
 	"github.com/ottla-dev/ottla/log/internal/segment"
-	"github.com/ottla-dev/ottla/log/vfs"
 )
 
 // syncState is the part of a Log that tracks what is on disk.

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/ottla-dev/ottla/config"
-	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/internal/vfs"
 )
 
 // slowSyncs makes each sync of the first data file take a second, and counts them.

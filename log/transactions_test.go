@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/ottla-dev/ottla/config"
+	"github.com/ottla-dev/ottla/internal/vfs"
 	"github.com/ottla-dev/ottla/log/internal/segment"
-	"github.com/ottla-dev/ottla/log/vfs"
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 

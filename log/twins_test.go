@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/internal/vfs"
 )
 
 func TestALogMadeWhileADirectoryIsOutOfReachReplacesItsNamesakeThere(t *testing.T) {

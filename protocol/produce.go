@@ -24,8 +24,8 @@ type Produce struct {
 
 // A ProduceTopic owns the next Count entries of [Produce.Partitions].
 type ProduceTopic struct {
-	Name  string   // before version 13
-	ID    [16]byte // from version 13
+	Name  string  // before version 13
+	ID    TopicID // from version 13
 	Count int
 }
 

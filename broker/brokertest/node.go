@@ -10,7 +10,7 @@ import (
 	"github.com/ottla-dev/ottla/broker/internal/node"
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/controller"
-	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/internal/vfs"
 )
 
 // A Node is one broker of a [Cluster]. It keeps its address and its data until the test ends.

@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ottla-dev/ottla/protocol/testkit"
+	"github.com/ottla-dev/ottla/internal/testkit"
 )
 
 // The tests run the test binary itself as ottla, so that signals and exit codes are real.

@@ -10,8 +10,8 @@ import (
 	"github.com/ottla-dev/ottla/cmd/internal/cli"
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/controller"
+	"github.com/ottla-dev/ottla/internal/vfs"
 	"github.com/ottla-dev/ottla/log"
-	"github.com/ottla-dev/ottla/log/vfs"
 )
 
 func newRecoverCommand() *cobra.Command {

@@ -12,7 +12,7 @@ import (
 
 	"github.com/ottla-dev/ottla/compat-tests/internal/drive"
 	"github.com/ottla-dev/ottla/compat-tests/internal/harness"
-	"github.com/ottla-dev/ottla/protocol/history"
+	"github.com/ottla-dev/ottla/internal/history"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/ottla-dev/ottla/protocol/history"
+	"github.com/ottla-dev/ottla/internal/history"
 )
 
 // valuesEach is how many values a witness has to itself.

@@ -6,6 +6,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/ottla-dev/ottla/protocol"
 )
 
 // Apply returns the image that follows from the entry at a Raft index, and leaves m as
@@ -17,7 +19,7 @@ func (m *Image) Apply(index uint64, records []Record) (*Image, error) {
 	if index < m.index {
 		return nil, fmt.Errorf("metadata entry %d comes after entry %d", index, m.index)
 	}
-	e := edit{Image: new(*m), owner: new(owner), owned: make(map[[16]byte]*Topic)}
+	e := edit{Image: new(*m), owner: new(owner), owned: make(map[protocol.TopicID]*Topic)}
 	e.index = index
 	for i, r := range records {
 		if needed := r.kind().level(); needed > e.level {
@@ -35,11 +37,11 @@ func (m *Image) Apply(index uint64, records []Record) (*Image, error) {
 type edit struct {
 	*Image
 	owner *owner
-	owned map[[16]byte]*Topic // the topics that this edit made or copied
+	owned map[protocol.TopicID]*Topic // the topics that this edit made or copied
 }
 
 // topic returns a topic that may be changed in place.
-func (e *edit) topic(id [16]byte) (*Topic, error) {
+func (e *edit) topic(id protocol.TopicID) (*Topic, error) {
 	if t := e.owned[id]; t != nil {
 		return t, nil
 	}

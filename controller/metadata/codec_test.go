@@ -11,11 +11,13 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/ottla-dev/ottla/protocol"
 )
 
 // everyRecord is a history that has each kind of record, with every field set.
 func everyRecord() []Record {
-	id, settings := [16]byte{0: 0xaa, 15: 0xbb}, map[string]string{"b": "2", "a": ""}
+	id, settings := protocol.TopicID{0: 0xaa, 15: 0xbb}, map[string]string{"b": "2", "a": ""}
 	return []Record{
 		&Found{ClusterID: "cluster", Level: 1},
 		&SetLevel{Level: 2},

@@ -17,6 +17,8 @@ import (
 	"cmp"
 	"iter"
 	"slices"
+
+	"github.com/ottla-dev/ottla/protocol"
 )
 
 // The format levels that this release can run at. The cluster's level gates every
@@ -131,7 +133,7 @@ func (m *Image) BrokerSettings(id int32) map[string]string { return m.settings[i
 func (m *Image) Topic(name string) *Topic { return m.byName.get(name) }
 
 // TopicByID returns nil if there is no topic with that id.
-func (m *Image) TopicByID(id [16]byte) *Topic { return m.byID.get(string(id[:])) }
+func (m *Image) TopicByID(id protocol.TopicID) *Topic { return m.byID.get(string(id[:])) }
 
 // Topics yields the topics by name.
 func (m *Image) Topics() iter.Seq[*Topic] {

@@ -10,9 +10,11 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/ottla-dev/ottla/protocol"
 )
 
-func topicID(n int) (id [16]byte) {
+func topicID(n int) (id protocol.TopicID) {
 	binary.BigEndian.PutUint64(id[8:], uint64(n))
 	return id
 }
@@ -26,7 +28,7 @@ func apply(t testing.TB, m *Image, records ...Record) *Image {
 	return next
 }
 
-func partitionRecord(id [16]byte, index, epoch int32) *PutPartition {
+func partitionRecord(id protocol.TopicID, index, epoch int32) *PutPartition {
 	return &PutPartition{TopicID: id, Index: index, Partition: Partition{
 		Leader: 1, Epoch: epoch, Replicas: []int32{1, 2}, ISR: []int32{1}, MinISR: 1,
 	}}
@@ -49,7 +51,7 @@ func filled(t testing.TB, topics int, partitions int32) *Image {
 type model map[string]modelTopic
 
 type modelTopic struct {
-	id      [16]byte
+	id      protocol.TopicID
 	setting string
 	epochs  []int32
 }

@@ -1,5 +1,7 @@
 package metadata
 
+import "github.com/ottla-dev/ottla/protocol"
+
 // A Record is one change to the metadata. Each holds the new value whole, so that applying
 // it takes no decision.
 //
@@ -168,7 +170,7 @@ func (r *SetBrokerSettings) code(c *codec) {
 // CreateTopic adds a topic. Its partitions follow in the same entry.
 type CreateTopic struct {
 	Name     string
-	ID       [16]byte
+	ID       protocol.TopicID
 	Settings map[string]string
 	Grows    bool
 }
@@ -176,34 +178,34 @@ type CreateTopic struct {
 func (*CreateTopic) kind() kind { return kindCreateTopic }
 func (r *CreateTopic) code(c *codec) {
 	c.text(&r.Name)
-	c.id(&r.ID)
+	c.id((*[16]byte)(&r.ID))
 	c.settings(&r.Settings)
 	c.flag(&r.Grows)
 }
 
 // UpdateTopic replaces what can change of a topic, other than its partitions.
 type UpdateTopic struct {
-	ID       [16]byte
+	ID       protocol.TopicID
 	Settings map[string]string
 	Grows    bool
 }
 
 func (*UpdateTopic) kind() kind { return kindUpdateTopic }
 func (r *UpdateTopic) code(c *codec) {
-	c.id(&r.ID)
+	c.id((*[16]byte)(&r.ID))
 	c.settings(&r.Settings)
 	c.flag(&r.Grows)
 }
 
 // DeleteTopic removes a topic with its partitions and settings.
-type DeleteTopic struct{ ID [16]byte }
+type DeleteTopic struct{ ID protocol.TopicID }
 
 func (*DeleteTopic) kind() kind      { return kindDeleteTopic }
-func (r *DeleteTopic) code(c *codec) { c.id(&r.ID) }
+func (r *DeleteTopic) code(c *codec) { c.id((*[16]byte)(&r.ID)) }
 
 // PutPartition appends a partition to its topic, or replaces one with a later epoch.
 type PutPartition struct {
-	TopicID   [16]byte
+	TopicID   protocol.TopicID
 	Index     int32
 	Partition Partition
 }
@@ -211,7 +213,7 @@ type PutPartition struct {
 func (*PutPartition) kind() kind { return kindPutPartition }
 func (r *PutPartition) code(c *codec) {
 	p := &r.Partition
-	c.id(&r.TopicID)
+	c.id((*[16]byte)(&r.TopicID))
 	number(c, &r.Index)
 	number(c, &p.Leader)
 	number(c, &p.LeaderEpoch)

@@ -6,6 +6,8 @@ import (
 	"iter"
 	"slices"
 	"strings"
+
+	"github.com/ottla-dev/ottla/protocol"
 )
 
 // OffsetsTopic holds the groups and their committed offsets.
@@ -58,7 +60,7 @@ const pageSize = 128
 // A Topic is one incarnation of a name: deleted and created again, it has another ID.
 type Topic struct {
 	Name     string
-	ID       [16]byte
+	ID       protocol.TopicID
 	Settings map[string]string // overrides only
 
 	// Grows marks an internal topic whose replication factor nobody chose. It gains

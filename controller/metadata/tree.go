@@ -4,6 +4,8 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"strings"
+
+	"github.com/ottla-dev/ottla/protocol"
 )
 
 // An owner stands for one call of Apply. What that call made, no reader has seen yet,
@@ -26,7 +28,7 @@ type node[V any] struct {
 
 // priorityOf derives a topic's priority from its id, which no client chooses, so no
 // choice of names can unbalance a tree.
-func priorityOf(topicID [16]byte) uint64 {
+func priorityOf(topicID protocol.TopicID) uint64 {
 	sum := sha256.Sum256(topicID[:])
 	return binary.BigEndian.Uint64(sum[:])
 }

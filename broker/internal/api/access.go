@@ -5,6 +5,8 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/ottla-dev/ottla/protocol"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -124,8 +126,8 @@ func (c *call) permitted(operations int32, r acl.Resource) int32 {
 
 // topicRefusal returns the code for a topic on which the client may not do op, or 0. A request
 // that names topics by id has an empty name.
-func (c *call) topicRefusal(op acl.Operation, name string, id [16]byte) int16 {
-	if name == "" && id != [16]byte{} {
+func (c *call) topicRefusal(op acl.Operation, name string, id protocol.TopicID) int16 {
+	if name == "" && id != (protocol.TopicID{}) {
 		topic := c.newestImage().TopicByID(id)
 		if topic == nil { // and must not reach the handler, which may know the id by then
 			return kerr.UnknownTopicID.Code

@@ -4,6 +4,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla-dev/ottla/protocol"
+
 	"github.com/ottla-dev/ottla/broker/internal/acl"
 )
 
@@ -46,7 +48,7 @@ func guardDeleteTopics(
 	}
 	refused := append(sift(&req.TopicNames, c.refuseDeletion), sift(&req.Topics,
 		func(t kmsg.DeleteTopicsRequestTopic) *kmsg.DeleteTopicsResponseTopic {
-			switch hasID := t.TopicID != [16]byte{}; {
+			switch hasID := t.TopicID != (protocol.TopicID{}); {
 			case t.Topic != nil && !hasID:
 				return c.refuseDeletion(*t.Topic)
 			case t.Topic == nil && hasID:
@@ -77,7 +79,7 @@ func (c *call) refuseDeletion(name string) *kmsg.DeleteTopicsResponseTopic {
 	return &kmsg.DeleteTopicsResponseTopic{Topic: &name, ErrorCode: cause.Code, ErrorMessage: new(refusalMessage(cause))}
 }
 
-func (c *call) refuseDeletionByID(id [16]byte) *kmsg.DeleteTopicsResponseTopic {
+func (c *call) refuseDeletionByID(id protocol.TopicID) *kmsg.DeleteTopicsResponseTopic {
 	code := c.topicRefusal(acl.Delete, "", id)
 	if code == 0 {
 		return nil

@@ -5,6 +5,8 @@ import (
 	"maps"
 	"time"
 
+	"github.com/ottla-dev/ottla/protocol"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -46,12 +48,12 @@ func describeMetadata(c *call, req *kmsg.MetadataRequest) kmsg.Response {
 	}
 	type identity struct {
 		name string
-		id   [16]byte
+		id   protocol.TopicID
 	}
 	seen := make(map[identity]bool, len(req.Topics)) // or a short request could ask for a huge reply
 	for _, named := range req.Topics {
 		id := identity{id: named.TopicID}
-		if named.Topic != nil && named.TopicID == [16]byte{} {
+		if named.Topic != nil && named.TopicID == (protocol.TopicID{}) {
 			id.name = *named.Topic
 		}
 		if !seen[id] {
@@ -82,7 +84,7 @@ func (c *call) createMissing(req *kmsg.MetadataRequest) map[string]int16 {
 	var names []string
 	for _, named := range req.Topics {
 		switch name := named.Topic; {
-		case name == nil || named.TopicID != [16]byte{} || image.Topic(*name) != nil:
+		case name == nil || named.TopicID != protocol.TopicID{} || image.Topic(*name) != nil:
 		case metadata.CheckTopicName(*name) != nil || !c.holds(acl.Describe, acl.Topic(*name)):
 		case c.mayCreate(*name):
 			names = append(names, *name)
@@ -94,10 +96,10 @@ func (c *call) createMissing(req *kmsg.MetadataRequest) map[string]int16 {
 	return codes
 }
 
-func (c *call) describeNamed(image *metadata.Image, name string, id [16]byte, req *kmsg.MetadataRequest,
+func (c *call) describeNamed(image *metadata.Image, name string, id protocol.TopicID, req *kmsg.MetadataRequest,
 	refused map[string]int16,
 ) kmsg.MetadataResponseTopic {
-	byID := id != [16]byte{}
+	byID := id != protocol.TopicID{}
 	topic := image.Topic(name)
 	if byID {
 		topic = image.TopicByID(id)

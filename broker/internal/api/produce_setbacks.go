@@ -5,6 +5,8 @@ import (
 	"math"
 	"time"
 
+	"github.com/ottla-dev/ottla/protocol"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/ottla-dev/ottla/controller/metadata"
@@ -27,7 +29,7 @@ type setbacks map[stream]setback
 
 // A stream is the batches that share a sequence.
 type stream struct {
-	topic     [16]byte
+	topic     protocol.TopicID
 	producer  int64
 	partition int32
 	epoch     int16

@@ -8,8 +8,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/ottla-dev/ottla/internal/testkit"
 	"github.com/ottla-dev/ottla/log"
-	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 func TestOnlyAGapBehindAPassingRefusalIsExcused(t *testing.T) {

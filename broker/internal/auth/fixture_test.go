@@ -11,8 +11,8 @@ import (
 
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/controller/metadata"
-	"github.com/ottla-dev/ottla/log/vfs"
-	"github.com/ottla-dev/ottla/protocol/testkit"
+	"github.com/ottla-dev/ottla/internal/testkit"
+	"github.com/ottla-dev/ottla/internal/vfs"
 )
 
 type settings = map[string]string

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/ottla-dev/ottla/config"
-	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/internal/vfs"
 )
 
 // Options are all required.

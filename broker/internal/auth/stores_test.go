@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/ottla-dev/ottla/config"
-	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/internal/vfs"
 )
 
 func stored(name string) string { return string(must(os.ReadFile(filepath.Join("testdata", name)))) }

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/ottla-dev/ottla/config"
-	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/internal/vfs"
 )
 
 // renewalInterval is how often a listener looks at its files.

@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ottla-dev/ottla/log/vfs"
-	"github.com/ottla-dev/ottla/protocol/testkit"
+	"github.com/ottla-dev/ottla/internal/testkit"
+	"github.com/ottla-dev/ottla/internal/vfs"
 )
 
 // selfSigned returns a key and a certificate for the host name, as PEM.

@@ -20,8 +20,8 @@ import (
 	"github.com/ottla-dev/ottla/broker/internal/replica/replicatest"
 	"github.com/ottla-dev/ottla/broker/internal/sim/memnet"
 	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/internal/testkit"
 	"github.com/ottla-dev/ottla/protocol"
-	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 const (

@@ -39,7 +39,7 @@ type session struct {
 }
 
 type partitionKey struct {
-	topicID   [16]byte
+	topicID   protocol.TopicID
 	partition int32
 }
 

@@ -13,7 +13,7 @@ import (
 
 	"github.com/ottla-dev/ottla/broker/internal/replica/replicatest"
 	"github.com/ottla-dev/ottla/controller/metadata"
-	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/internal/vfs"
 	"github.com/ottla-dev/ottla/protocol"
 )
 

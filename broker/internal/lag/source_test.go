@@ -7,20 +7,22 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ottla-dev/ottla/protocol"
+
 	"github.com/ottla-dev/ottla/broker/internal/peer"
 	"github.com/ottla-dev/ottla/broker/internal/replica"
 	"github.com/ottla-dev/ottla/broker/internal/replica/replicatest"
 	"github.com/ottla-dev/ottla/controller/metadata"
 	"github.com/ottla-dev/ottla/coordinator"
-	"github.com/ottla-dev/ottla/log/vfs"
-	"github.com/ottla-dev/ottla/protocol/testkit"
+	"github.com/ottla-dev/ottla/internal/testkit"
+	"github.com/ottla-dev/ottla/internal/vfs"
 )
 
 func TestOnlyTheGroupsThatDoNotFitAreLeftOut(t *testing.T) {
 	const wide = 1000
 	records := []metadata.Record{&metadata.Found{ClusterID: "cluster", Level: metadata.MinLevel}}
 	for name, partitions := range map[string]int32{"wide": wide, "narrow": 1} {
-		id := [16]byte{name[0]}
+		id := protocol.TopicID{name[0]}
 		records = append(records, &metadata.CreateTopic{Name: name, ID: id})
 		for index := range partitions {
 			state := metadata.Partition{Leader: 1, Replicas: []int32{1}, ISR: []int32{1}, MinISR: 1}

@@ -7,6 +7,8 @@ package lag
 import (
 	"encoding/binary"
 	"fmt"
+
+	"github.com/ottla-dev/ottla/protocol"
 )
 
 // Key is the private API key under which brokers serve a [Source] to other nodes. It is never
@@ -44,7 +46,7 @@ const NoOffset = -1
 
 // A probe asks a leader about a partition, as a consumer at Offset sees it.
 type probe struct {
-	TopicID   [16]byte
+	TopicID   protocol.TopicID
 	Partition int32
 	Offset    int64 // or NoOffset
 }

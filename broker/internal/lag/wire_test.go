@@ -3,10 +3,12 @@ package lag
 import (
 	"bytes"
 	"testing"
+
+	"github.com/ottla-dev/ottla/protocol"
 )
 
 func FuzzProbes(f *testing.F) {
-	f.Add(encode(nil, []probe{{TopicID: [16]byte{1}, Partition: 2, Offset: NoOffset}}))
+	f.Add(encode(nil, []probe{{TopicID: protocol.TopicID{1}, Partition: 2, Offset: NoOffset}}))
 	f.Add([]byte("short"))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		if probes, err := decode[probe](data); err == nil && !bytes.Equal(encode(nil, probes), data) {

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/ottla-dev/ottla/protocol"
+
 	"github.com/ottla-dev/ottla/broker/internal/api"
 	"github.com/ottla-dev/ottla/broker/internal/fetcher"
 	"github.com/ottla-dev/ottla/broker/internal/quota"
@@ -206,7 +208,7 @@ func (b *broker) coordinate(delta metadata.Delta, changed []*replica.Partition) 
 		}
 	}
 	if len(delta.Deleted) > 0 {
-		ids := make(map[string][16]byte, len(delta.Deleted))
+		ids := make(map[string]protocol.TopicID, len(delta.Deleted))
 		for _, topic := range delta.Deleted {
 			ids[topic.Name] = topic.ID
 		}

@@ -4,8 +4,8 @@ import (
 	"testing"
 
 	"github.com/ottla-dev/ottla/controller"
-	"github.com/ottla-dev/ottla/log/vfs"
-	"github.com/ottla-dev/ottla/protocol/testkit"
+	"github.com/ottla-dev/ottla/internal/testkit"
+	"github.com/ottla-dev/ottla/internal/vfs"
 )
 
 func TestALogThatWasNeverSyncedIsNotReplacedWhileItsDirectoryIsOutOfReach(t *testing.T) {

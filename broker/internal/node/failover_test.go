@@ -17,8 +17,8 @@ import (
 	"github.com/ottla-dev/ottla/broker/internal/sim/memnet"
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/controller"
-	"github.com/ottla-dev/ottla/log/vfs"
-	"github.com/ottla-dev/ottla/protocol/testkit"
+	"github.com/ottla-dev/ottla/internal/testkit"
+	"github.com/ottla-dev/ottla/internal/vfs"
 )
 
 // A trio is three nodes with default settings on a fake clock, each the leader of one partition.

@@ -13,8 +13,8 @@ import (
 
 	"github.com/ottla-dev/ottla/broker/internal/replica"
 	"github.com/ottla-dev/ottla/broker/internal/replica/replicatest"
+	"github.com/ottla-dev/ottla/internal/testkit"
 	"github.com/ottla-dev/ottla/protocol"
-	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 // anyTopicID stands for the id of the topic t, which differs from run to run.
@@ -24,8 +24,8 @@ const anyTopicID = "the id of topic."
 func fill(v reflect.Value, name string) {
 	switch kind := v.Kind(); {
 	case !v.CanSet():
-	case v.Type() == reflect.TypeFor[[16]byte]():
-		v.Set(reflect.ValueOf([16]byte([]byte(anyTopicID))))
+	case v.Type() == reflect.TypeFor[protocol.TopicID]():
+		v.Set(reflect.ValueOf(protocol.TopicID([]byte(anyTopicID))))
 	case name == "Records":
 		v.SetBytes(replicatest.Batch(1))
 	case kind == reflect.String:

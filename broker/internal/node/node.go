@@ -20,20 +20,22 @@ import (
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/controller"
 	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/internal/random"
+	"github.com/ottla-dev/ottla/internal/vfs"
 	"github.com/ottla-dev/ottla/log"
-	"github.com/ottla-dev/ottla/log/vfs"
 )
 
 // leaveTimeout bounds a controlled shutdown, within the 30 s that orchestrators tend to allow.
 const leaveTimeout = 15 * time.Second
 
-// Options are all required, but for SnapshotEvery.
+// Options are all required, but for Random and SnapshotEvery.
 type Options struct {
 	Config    *config.Config
 	Logger    *slog.Logger
 	FS        vfs.FS
 	Network   Network
 	OpenStore func(path string) (controller.Store, error)
+	Random    *random.Source // nil for the operating system's
 	// SnapshotEvery is the number of metadata entries between snapshots. Zero chooses the default.
 	SnapshotEvery uint64
 }

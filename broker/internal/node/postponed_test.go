@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/ottla-dev/ottla/broker/internal/replica"
-	"github.com/ottla-dev/ottla/log/vfs"
-	"github.com/ottla-dev/ottla/protocol/testkit"
+	"github.com/ottla-dev/ottla/internal/testkit"
+	"github.com/ottla-dev/ottla/internal/vfs"
 )
 
 func TestATopicCreatedOnAFullDiskIsServedOnceThereIsRoom(t *testing.T) {

@@ -13,8 +13,8 @@ import (
 	"github.com/ottla-dev/ottla/broker/internal/sim/memnet"
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/controller"
-	"github.com/ottla-dev/ottla/log/vfs"
-	"github.com/ottla-dev/ottla/protocol/testkit"
+	"github.com/ottla-dev/ottla/internal/testkit"
+	"github.com/ottla-dev/ottla/internal/vfs"
 )
 
 // Container setups name the cluster id, so controllers that lose their disks found it again.

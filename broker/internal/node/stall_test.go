@@ -11,7 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/internal/vfs"
 )
 
 // A change of role waits for the write, and so does all later metadata.

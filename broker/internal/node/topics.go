@@ -3,6 +3,8 @@ package node
 import (
 	"iter"
 
+	"github.com/ottla-dev/ottla/protocol"
+
 	"github.com/ottla-dev/ottla/broker/internal/replica"
 	"github.com/ottla-dev/ottla/config"
 )
@@ -10,14 +12,14 @@ import (
 // topics shows the coordinator metadata that is never older than what it is told to act on.
 type topics struct{ replicas *replica.Manager }
 
-func (t topics) Lookup(name string) (id [16]byte, partitions int32, ok bool) {
+func (t topics) Lookup(name string) (id protocol.TopicID, partitions int32, ok bool) {
 	if topic := t.replicas.Announced().Topic(name); topic != nil {
 		return topic.ID, topic.PartitionCount(), true
 	}
 	return id, 0, false
 }
 
-func (t topics) Name(id [16]byte) (string, bool) {
+func (t topics) Name(id protocol.TopicID) (string, bool) {
 	if topic := t.replicas.Announced().TopicByID(id); topic != nil {
 		return topic.Name, true
 	}

@@ -13,7 +13,7 @@ import (
 
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/controller/metadata"
-	"github.com/ottla-dev/ottla/protocol/testkit"
+	"github.com/ottla-dev/ottla/internal/testkit"
 )
 
 func configOf(t *testing.T, settings map[string]string) *config.Config {

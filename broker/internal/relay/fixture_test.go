@@ -16,11 +16,11 @@ import (
 
 	"github.com/ottla-dev/ottla/broker/internal/peer"
 	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/internal/testkit"
 	"github.com/ottla-dev/ottla/protocol"
-	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
-var ordersID, transactionsID = [16]byte{1}, [16]byte{2}
+var ordersID, transactionsID = protocol.TopicID{1}, protocol.TopicID{2}
 
 // A fixture is the relay of broker 1 of three. Partition i of "orders" starts on broker i+1, and the
 // one partition of the transaction log on broker 2.
@@ -86,7 +86,7 @@ func (f *fixture) commit(records ...metadata.Record) {
 	synctest.Wait()
 }
 
-func (f *fixture) elect(topic [16]byte, index, leader int32) {
+func (f *fixture) elect(topic protocol.TopicID, index, leader int32) {
 	all := []int32{1, 2, 3}
 	state := metadata.Partition{Leader: leader, Replicas: all, ISR: all, MinISR: 2}
 	if old := f.Announced().TopicByID(topic).Partition(index); old != nil {

@@ -10,8 +10,8 @@ import (
 
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/internal/iomutex"
 	"github.com/ottla-dev/ottla/log"
-	"github.com/ottla-dev/ottla/log/vfs"
 )
 
 // diskWorkers is how many logs are created, or change their role, at a time.
@@ -135,7 +135,7 @@ func (m *Manager) resolve(topic config.Topic, partition int32) *Settings {
 // open finds or creates the log of a replica. Nobody else can see the replica yet. It returns nil
 // if the log has to wait for space or descriptors.
 func (m *Manager) open(a *assignment) *Partition {
-	p := &Partition{manager: m, id: a.id, appendMu: vfs.NewMutex(), state: a.state}
+	p := &Partition{manager: m, id: a.id, appendMu: iomutex.New(), state: a.state}
 	p.settings.Store(a.settings)
 	var err error
 	if p.log = m.logs.Get(a.id); p.log != nil {

@@ -11,8 +11,8 @@ import (
 	"github.com/ottla-dev/ottla/broker/internal/replica"
 	"github.com/ottla-dev/ottla/broker/internal/replica/replicatest"
 	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/internal/testkit"
 	"github.com/ottla-dev/ottla/log"
-	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 // maxLag is the default of replica.lag.time.max.ms.

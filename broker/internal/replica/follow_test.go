@@ -4,14 +4,16 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/ottla-dev/ottla/protocol"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/broker/internal/replica"
 	"github.com/ottla-dev/ottla/broker/internal/replica/replicatest"
 	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/internal/vfs"
 	"github.com/ottla-dev/ottla/log"
-	"github.com/ottla-dev/ottla/log/vfs"
 )
 
 // reply is a leader's answer with one batch, at offset and in epoch.
@@ -95,7 +97,7 @@ func TestAFollowerBehindTheLeadersLogStartBeginsAgainThere(t *testing.T) {
 func TestATopicCreatedAgainInOneStepStartsEmpty(t *testing.T) {
 	with(t, nil, func(f *fixture) {
 		done := f.await(f.Append(0))
-		id := [16]byte{2}
+		id := protocol.TopicID{2}
 		f.Commit(
 			&metadata.DeleteTopic{ID: replicatest.TopicID()},
 			&metadata.CreateTopic{Name: replicatest.Topic, ID: id},

@@ -14,6 +14,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/ottla-dev/ottla/protocol"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/ottla-dev/ottla/config"
@@ -73,7 +75,7 @@ type Manager struct {
 }
 
 type key struct {
-	topicID   [16]byte
+	topicID   protocol.TopicID
 	partition int32
 }
 
@@ -183,7 +185,7 @@ func (m *Manager) Partition(topic *metadata.Topic, partition int32) (*Partition,
 }
 
 // Find returns the local replica of a partition, or nil.
-func (m *Manager) Find(topicID [16]byte, partition int32) *Partition {
+func (m *Manager) Find(topicID protocol.TopicID, partition int32) *Partition {
 	found, _ := m.partitions.Load(key{topicID: topicID, partition: partition})
 	p, _ := found.(*Partition)
 	return p
@@ -197,7 +199,7 @@ func (m *Manager) LogFailed(failed *log.Log) {
 }
 
 // LogEnd says how far the local replica of a partition reaches, for an election that compares logs.
-func (m *Manager) LogEnd(topicID [16]byte, partition int32) (lastEpoch int32, end int64, state controller.LogState) {
+func (m *Manager) LogEnd(topicID protocol.TopicID, partition int32) (lastEpoch int32, end int64, state controller.LogState) {
 	p, l := m.Find(topicID, partition), m.logOf(topicID, partition) // while a replica is renewed, only l is there
 	switch {
 	case l != nil && l.Unreadable(), m.awaitsReinstatement(topicID, partition):
@@ -208,7 +210,7 @@ func (m *Manager) LogEnd(topicID [16]byte, partition int32) (lastEpoch int32, en
 	return p.log.LastEpoch(), p.log.Offsets().End, controller.LogReadable
 }
 
-func (m *Manager) logOf(topicID [16]byte, partition int32) *log.Log {
+func (m *Manager) logOf(topicID protocol.TopicID, partition int32) *log.Log {
 	topic := m.Image().TopicByID(topicID)
 	if topic == nil {
 		return nil

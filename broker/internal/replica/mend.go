@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/ottla-dev/ottla/protocol"
+
 	"github.com/ottla-dev/ottla/controller"
 	"github.com/ottla-dev/ottla/controller/metadata"
 	"github.com/ottla-dev/ottla/log"
@@ -102,7 +104,7 @@ func (m *Manager) mendAll() {
 }
 
 // needsNoOldCopy reports whether a replica whose damaged log was put aside is whole again, or gone.
-func (m *Manager) needsNoOldCopy(topicID [16]byte, partition int32) bool {
+func (m *Manager) needsNoOldCopy(topicID protocol.TopicID, partition int32) bool {
 	image := m.Announced() // Image may not yet show the resignation on which the log was put aside
 	state := image.TopicByID(topicID).Partition(partition)
 	return image.Index() > 0 &&
@@ -129,7 +131,7 @@ func (p *Partition) resignedLocked() bool {
 
 // stranded is true for a mended replica that has no leader to catch up with, also while it is being
 // renewed.
-func (m *Manager) stranded(topicID [16]byte, partition int32) bool {
+func (m *Manager) stranded(topicID protocol.TopicID, partition int32) bool {
 	state := m.Image().TopicByID(topicID).Partition(partition)
 	if state == nil || state.Leader != metadata.NoLeader || !slices.Contains(state.Offline, m.self) {
 		return false
@@ -140,7 +142,7 @@ func (m *Manager) stranded(topicID [16]byte, partition int32) bool {
 
 // awaitsReinstatement is false for a stranded replica that was being copied afresh: electing that
 // would discard the damaged log, which holds more.
-func (m *Manager) awaitsReinstatement(topicID [16]byte, partition int32) bool {
+func (m *Manager) awaitsReinstatement(topicID protocol.TopicID, partition int32) bool {
 	return m.stranded(topicID, partition) && !m.logs.KeepsDamaged(topicID, partition)
 }
 

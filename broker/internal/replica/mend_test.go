@@ -15,8 +15,8 @@ import (
 	"github.com/ottla-dev/ottla/broker/internal/replica"
 	"github.com/ottla-dev/ottla/controller"
 	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/internal/vfs"
 	"github.com/ottla-dev/ottla/log"
-	"github.com/ottla-dev/ottla/log/vfs"
 )
 
 // damageFirstBatch commits a batch and spoils it, and returns what it was.

@@ -10,8 +10,8 @@ import (
 
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/internal/iomutex"
 	"github.com/ottla-dev/ottla/log"
-	"github.com/ottla-dev/ottla/log/vfs"
 )
 
 // AnyEpoch in place of a leader epoch skips the check that it is the current one.
@@ -33,7 +33,7 @@ type Partition struct {
 	// appendMu serializes appends, truncation and role changes, so that a deposed leader cannot
 	// finish a write after its role has changed. It is held across disk writes, so fetches never
 	// take it.
-	appendMu vfs.Mutex
+	appendMu iomutex.Mutex
 
 	mu       sync.Mutex          // guards the fields below; never held across I/O
 	state    *metadata.Partition // writing needs both locks, reading needs either

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/internal/vfs"
 )
 
 // Taking that for a fault of sendfile would give the client the same time again, for a copy.

@@ -6,7 +6,7 @@ import (
 	"errors"
 	"net"
 
-	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/internal/vfs"
 )
 
 // Outside Linux there is no directSocket, and records are copied.

@@ -11,8 +11,8 @@ import (
 	"testing"
 
 	"github.com/ottla-dev/ottla/config"
+	"github.com/ottla-dev/ottla/internal/vfs"
 	"github.com/ottla-dev/ottla/log"
-	"github.com/ottla-dev/ottla/log/vfs"
 	"github.com/ottla-dev/ottla/protocol"
 	"github.com/ottla-dev/ottla/protocol/record"
 )
@@ -34,7 +34,7 @@ func logOf(t *testing.T, fsys vfs.FS, sizes ...int) (*log.Log, [][]byte) {
 	}
 	logs := must(log.Open(dirs, log.Options{Config: cfg, Logger: slog.New(slog.DiscardHandler)}))
 	t.Cleanup(func() { _ = errors.Join(logs.Close(-1), dirs.Close()) })
-	l := must(logs.Create(log.ID{Topic: "t", TopicID: [16]byte{1}}, cfg.Topic(nil)))
+	l := must(logs.Create(log.ID{Topic: "t", TopicID: protocol.TopicID{1}}, cfg.Topic(nil)))
 	var batches [][]byte
 	for _, size := range sizes {
 		value := make([]byte, size)

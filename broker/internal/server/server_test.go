@@ -15,8 +15,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/ottla-dev/ottla/internal/testkit"
 	"github.com/ottla-dev/ottla/protocol"
-	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 const (

@@ -37,7 +37,7 @@ type session struct {
 // A Key names a partition as the client does: by the topic's name, or from version 13 by its id.
 type Key struct {
 	Topic     string
-	TopicID   [16]byte
+	TopicID   protocol.TopicID
 	Partition int32
 }
 

@@ -12,11 +12,13 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ottla-dev/ottla/protocol"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/broker/internal/sim/memnet"
-	"github.com/ottla-dev/ottla/protocol/history"
+	"github.com/ottla-dev/ottla/internal/history"
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
@@ -60,7 +62,7 @@ func (at place) isolation() int8 {
 type route struct {
 	place
 	key                 history.Key
-	topicID             [16]byte
+	topicID             protocol.TopicID
 	leader, leaderEpoch int32
 	replicas            []int32
 }

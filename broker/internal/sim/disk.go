@@ -9,7 +9,7 @@ import (
 
 	"github.com/ottla-dev/ottla/broker/internal/replica"
 	"github.com/ottla-dev/ottla/controller"
-	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/internal/vfs"
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 

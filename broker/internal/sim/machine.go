@@ -12,7 +12,7 @@ import (
 	"github.com/ottla-dev/ottla/broker/internal/sim/memnet"
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/controller"
-	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/internal/vfs"
 )
 
 // A crash is a way for a process to end without warning.

@@ -12,10 +12,12 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/ottla-dev/ottla/protocol"
+
 	"github.com/ottla-dev/ottla/broker/internal/replica"
 	"github.com/ottla-dev/ottla/controller/metadata"
-	"github.com/ottla-dev/ottla/log/vfs"
-	"github.com/ottla-dev/ottla/protocol/history"
+	"github.com/ottla-dev/ottla/internal/history"
+	"github.com/ottla-dev/ottla/internal/iomutex"
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
@@ -28,7 +30,7 @@ type monitor struct {
 
 	// mu guards the fields below, and is taken before a machine's. It is held across synctest.Wait,
 	// which would never return while another goroutine waited for a sync.Mutex.
-	mu        vfs.Mutex
+	mu        iomutex.Mutex
 	newest    *metadata.Image
 	snapshots map[uint64][]byte // what the metadata was at each index
 	compared  map[*metadata.Image]bool
@@ -39,7 +41,7 @@ type monitor struct {
 func newMonitor(w *world) *monitor {
 	return &monitor{
 		world:     w,
-		mu:        vfs.NewMutex(),
+		mu:        iomutex.New(),
 		newest:    metadata.Empty(),
 		snapshots: map[uint64][]byte{},
 		compared:  map[*metadata.Image]bool{},
@@ -97,7 +99,7 @@ func (p partition) place() place { return place{p.topic.Name, p.index} }
 
 func (p partition) key() history.Key { return keyOf(p.topic.Name, p.topic.ID, p.index) }
 
-func keyOf(topic string, id [16]byte, index int32) history.Key {
+func keyOf(topic string, id protocol.TopicID, index int32) history.Key {
 	return history.Key(fmt.Sprintf("%s-%d#%x", topic, index, id[:4]))
 }
 

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ottla-dev/ottla/protocol/history"
+	"github.com/ottla-dev/ottla/internal/history"
 )
 
 var mutate = flag.Bool("mutate", false, "build the broker with each safety rule broken, and simulate it")

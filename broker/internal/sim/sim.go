@@ -20,7 +20,7 @@ import (
 	"time"
 
 	"github.com/ottla-dev/ottla/broker/internal/sim/memnet"
-	"github.com/ottla-dev/ottla/protocol/history"
+	"github.com/ottla-dev/ottla/internal/history"
 )
 
 const (

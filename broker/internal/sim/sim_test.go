@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ottla-dev/ottla/protocol/testkit"
+	"github.com/ottla-dev/ottla/internal/testkit"
 )
 
 var (

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/internal/vfs"
 )
 
 // A storm is the faults of one run. They overlap freely.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/ottla-dev/ottla/broker/internal/sim/memnet"
 	"github.com/ottla-dev/ottla/controller/metadata"
-	"github.com/ottla-dev/ottla/protocol/history"
+	"github.com/ottla-dev/ottla/internal/history"
 )
 
 const (

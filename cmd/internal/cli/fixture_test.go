@@ -19,7 +19,7 @@ import (
 
 	"github.com/ottla-dev/ottla/broker/brokertest"
 	"github.com/ottla-dev/ottla/cmd/internal/cli"
-	"github.com/ottla-dev/ottla/protocol/testkit"
+	"github.com/ottla-dev/ottla/internal/testkit"
 )
 
 // patience only turns a hang into a failure.

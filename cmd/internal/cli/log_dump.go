@@ -12,8 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/ottla-dev/ottla/internal/vfs"
 	"github.com/ottla-dev/ottla/log"
-	"github.com/ottla-dev/ottla/log/vfs"
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 

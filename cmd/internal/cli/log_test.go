@@ -10,9 +10,11 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/ottla-dev/ottla/protocol"
+
 	"github.com/ottla-dev/ottla/config"
+	"github.com/ottla-dev/ottla/internal/vfs"
 	"github.com/ottla-dev/ottla/log"
-	"github.com/ottla-dev/ottla/log/vfs"
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
@@ -35,9 +37,9 @@ func newStopped(t *testing.T) stopped {
 	s.must(err)
 	logs, err := log.Open(dirs, log.Options{Config: cfg})
 	s.must(err)
-	_, err = logs.Create(log.ID{Topic: "other", TopicID: [16]byte{2}}, cfg.Topic(nil))
+	_, err = logs.Create(log.ID{Topic: "other", TopicID: protocol.TopicID{2}}, cfg.Topic(nil))
 	s.must(err)
-	l, err := logs.Create(log.ID{Topic: "orders", TopicID: [16]byte{1}}, cfg.Topic(nil))
+	l, err := logs.Create(log.ID{Topic: "orders", TopicID: protocol.TopicID{1}}, cfg.Topic(nil))
 	s.must(err)
 	for i := range 3 {
 		var builder record.Builder

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/ottla-dev/ottla/broker/brokertest"
+	"github.com/ottla-dev/ottla/internal/testkit"
 	"github.com/ottla-dev/ottla/protocol"
-	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 // byHand keeps the cluster from moving anything unasked.

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ottla-dev/ottla/cmd/internal/cli"
-	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/internal/vfs"
 )
 
 // A terminal is a pseudo-terminal of the test's own.

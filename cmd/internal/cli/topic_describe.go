@@ -2,9 +2,10 @@ package cli
 
 import (
 	"context"
-	"encoding/base64"
 	"slices"
 	"strings"
+
+	"github.com/ottla-dev/ottla/protocol"
 
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -54,7 +55,7 @@ func newTopicDescribe(a *app) *cobra.Command {
 				return nil, err
 			}
 			return topicDescription{
-				Name: topic.Topic, ID: base64.RawURLEncoding.EncodeToString(topic.ID[:]), Internal: topic.IsInternal,
+				Name: topic.Topic, ID: protocol.FormatUUID(topic.ID), Internal: topic.IsInternal,
 				Settings:   listOf(slices.DeleteFunc(settings, func(s topicSetting) bool { return !all && s.Source == "default" })),
 				Partitions: s.describePartitions(ctx, topic),
 			}, nil

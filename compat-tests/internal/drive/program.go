@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/ottla-dev/ottla/compat-tests/internal/harness"
-	"github.com/ottla-dev/ottla/protocol/testkit"
+	"github.com/ottla-dev/ottla/internal/testkit"
 )
 
 // Patience bounds every wait. It is far more than any needs, so that a slow machine passes.

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/ottla-dev/ottla/protocol"
+
 	"github.com/ottla-dev/ottla/controller/internal/placement"
 	"github.com/ottla-dev/ottla/controller/metadata"
 )
@@ -46,7 +48,7 @@ func (c *cluster) change(id int32, change func(*metadata.Broker)) {
 
 func (c *cluster) add(partitions ...metadata.Partition) {
 	n := c.image.TopicCount()
-	id := [16]byte{byte(n), byte(n >> 8), 1}
+	id := protocol.TopicID{byte(n), byte(n >> 8), 1}
 	records := []metadata.Record{&metadata.CreateTopic{Name: fmt.Sprint("t", n), ID: id}}
 	for i, p := range partitions {
 		records = append(records, &metadata.PutPartition{TopicID: id, Index: int32(i), Partition: p})

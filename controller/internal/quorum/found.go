@@ -4,13 +4,14 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/ottla-dev/ottla/protocol"
 
 	pb "go.etcd.io/raft/v3/raftpb"
 
@@ -190,7 +191,7 @@ func newClusterID() string {
 	var id [16]byte
 	_, _ = rand.Read(id[:]) // never fails
 	id[0] &= 0x7f
-	return base64.RawURLEncoding.EncodeToString(id[:])
+	return protocol.FormatUUID(id)
 }
 
 // adopt stores what the node has pulled, so that Raft can start from there.

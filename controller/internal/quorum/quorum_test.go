@@ -15,7 +15,7 @@ import (
 
 	"github.com/ottla-dev/ottla/controller/internal/store"
 	"github.com/ottla-dev/ottla/controller/internal/wire"
-	"github.com/ottla-dev/ottla/protocol/testkit"
+	"github.com/ottla-dev/ottla/internal/testkit"
 )
 
 // Whole quorums are tested in package controller. These tests play one member's peer.

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/ottla-dev/ottla/protocol"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
@@ -108,7 +110,7 @@ func TestSizesAreBounded(t *testing.T) {
 
 func TestATopicCreatedAgainHasAnotherID(t *testing.T) {
 	s := sampleScript(t)
-	seen := map[[16]byte]bool{}
+	seen := map[protocol.TopicID]bool{}
 	for range 100 {
 		id := s.Image.Topic("t").ID
 		if seen[id] || id[0]>>2 == 62 {

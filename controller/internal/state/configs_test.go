@@ -3,6 +3,8 @@ package state
 import (
 	"testing"
 
+	"github.com/ottla-dev/ottla/protocol"
+
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/controller/metadata"
@@ -14,7 +16,7 @@ func TestAlteringATopicLooksAtNoOtherTopic(t *testing.T) {
 	c.join(c.process(0))
 	var records []metadata.Record
 	for i, name := range []string{"altered", "other"} {
-		id, only := [16]byte{byte(1 + i)}, []int32{0}
+		id, only := protocol.TopicID{byte(1 + i)}, []int32{0}
 		records = append(records, &metadata.CreateTopic{Name: name, ID: id},
 			&metadata.PutPartition{TopicID: id, Partition: metadata.Partition{Replicas: only, ISR: only, MinISR: 7}})
 	}

@@ -5,6 +5,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/ottla-dev/ottla/protocol"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -135,9 +137,9 @@ func (d *draft) initialSettings(t kmsg.CreateTopicsRequestTopic) (map[string]str
 
 // newTopicID returns a version 4 UUID. As in Kafka, its base64 form does not start with
 // '-', which tools would take for an option.
-func (d *draft) newTopicID(name string) [16]byte {
+func (d *draft) newTopicID(name string) protocol.TopicID {
 	for sum := sha256.Sum256(append(d.Seed[:], name...)); ; sum = sha256.Sum256(sum[:]) {
-		id := [16]byte(sum[:16])
+		id := protocol.TopicID(sum[:16])
 		id[6], id[8] = id[6]&0x0f|0x40, id[8]&0x3f|0x80
 		const dash = 62
 		if id[0]>>2 != dash && d.Image.TopicByID(id) == nil {

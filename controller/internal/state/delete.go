@@ -4,6 +4,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla-dev/ottla/protocol"
+
 	"github.com/ottla-dev/ottla/controller/metadata"
 )
 
@@ -11,7 +13,7 @@ import (
 type topicRef struct {
 	name  string
 	named bool // the name may be empty and still be given
-	id    [16]byte
+	id    protocol.TopicID
 }
 
 func topicRefs(req *kmsg.DeleteTopicsRequest) (refs []topicRef) {
@@ -74,7 +76,7 @@ func (d *draft) deleteTopics(req *kmsg.DeleteTopicsRequest) kmsg.Response {
 }
 
 func (d *draft) findToDelete(ref topicRef, given map[topicRef]int) (*metadata.Topic, *Refusal) {
-	switch hasID := ref.id != [16]byte{}; {
+	switch hasID := ref.id != (protocol.TopicID{}); {
 	case !ref.named && !hasID:
 		return nil, refuse(kerr.InvalidRequest, "Neither topic name nor id were specified.")
 	case ref.named && hasID:

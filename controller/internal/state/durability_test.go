@@ -6,6 +6,8 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/ottla-dev/ottla/protocol"
+
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/controller/metadata"
@@ -38,7 +40,7 @@ func TestNoCommittedRecordIsLost(t *testing.T) {
 type world struct {
 	*cluster
 	random    *rand.Rand
-	topicID   [16]byte
+	topicID   protocol.TopicID
 	brokers   []*modelBroker // by id
 	delayed   []func()       // messages on their way to the controller
 	logEnds   []LogEnd

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/ottla-dev/ottla/protocol"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/ottla-dev/ottla/controller/metadata"
@@ -12,7 +14,7 @@ import (
 // An ISRChange is a leader's proposal. Only the members that it adds need a BrokerEpoch:
 // the one with which they last fetched.
 type ISRChange struct {
-	TopicID                                [16]byte
+	TopicID                                protocol.TopicID
 	Partition, LeaderEpoch, PartitionEpoch int32
 	ISR                                    []Member
 }
@@ -92,7 +94,7 @@ func describeISRChange(left, joined []int32) string {
 
 // A PartitionID names a partition.
 type PartitionID struct {
-	TopicID   [16]byte
+	TopicID   protocol.TopicID
 	Partition int32
 }
 

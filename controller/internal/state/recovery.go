@@ -4,13 +4,15 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/ottla-dev/ottla/protocol"
+
 	"github.com/ottla-dev/ottla/controller/metadata"
 )
 
 // A Recovery is a partition whose trusted replicas have all crashed, so that only their
 // logs can say which should lead.
 type Recovery struct {
-	TopicID                [16]byte
+	TopicID                protocol.TopicID
 	Partition, LeaderEpoch int32
 	Ask                    []int32 // the live replicas, whose log ends are needed
 	Missing                []int32 // down, and may hold records that nobody else has
@@ -18,7 +20,7 @@ type Recovery struct {
 
 // A LogEnd is a replica's answer to a Recovery.
 type LogEnd struct {
-	TopicID                [16]byte
+	TopicID                protocol.TopicID
 	Partition, LeaderEpoch int32 // of the Recovery
 	From                   Member
 	State                  LogState
@@ -40,7 +42,7 @@ const (
 )
 
 type question struct {
-	topicID                        [16]byte
+	topicID                        protocol.TopicID
 	partition, leaderEpoch, broker int32
 }
 

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/ottla-dev/ottla/protocol"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
@@ -121,7 +123,7 @@ func (s *script) topicToDelete(a args) (t kmsg.DeleteTopicsRequestTopic) {
 		t.Topic = new(a.name())
 	}
 	if of := a.named["id-of"]; of != nil {
-		t.TopicID = [16]byte{0: 1}
+		t.TopicID = protocol.TopicID{0: 1}
 		if topic := s.Image.Topic(of[0]); topic != nil {
 			t.TopicID = topic.ID
 		}

@@ -5,10 +5,12 @@ import (
 	"cmp"
 	"iter"
 	"slices"
+
+	"github.com/ottla-dev/ottla/protocol"
 )
 
 // A TopicID is a topic's id.
-type TopicID = [16]byte
+type TopicID = protocol.TopicID
 
 // A Partition is a partition of one topic. A new topic of the same name has other partitions.
 type Partition struct {

@@ -214,7 +214,7 @@ func (c *classic) restore(value *kmsg.GroupMetadataValue) {
 			clientID: stored.ClientID, clientHost: stored.ClientHost,
 			terms: newTerms(stored.SessionTimeoutMillis, stored.RebalanceTimeoutMillis, nil),
 		}
-		m.protocols = []protocol{{c.protocol, stored.Subscription}}
+		m.protocols = []memberProtocol{{c.protocol, stored.Subscription}}
 		c.add(m)
 		c.renewSession(m)
 		c.phase = stable

@@ -112,7 +112,7 @@ func (c *consumerGroup) classicJoin(j Join) *kmsg.JoinGroupResponse {
 func (c *consumerGroup) acceptsClassic(protocolType string, t terms) bool {
 	settings := c.state.settings.Consumers
 	return (settings.Upgrade || settings.Downgrade) && protocolType == consumerProtocolType &&
-		slices.ContainsFunc(t.protocols, func(p protocol) bool { return c.support[p.name] == c.classics })
+		slices.ContainsFunc(t.protocols, func(p memberProtocol) bool { return c.support[p.name] == c.classics })
 }
 
 func (c *consumerGroup) findClassic(memberID string, instanceID *string, generation int32) (*consumer, error) {

@@ -111,7 +111,7 @@ func (p *profile) encode() []byte {
 		return endStruct(dst, []byte{null}) // without the tag, Kafka would read an empty structure
 	}
 	classic := kbin.AppendInt32([]byte{present}, int32(p.classic.sessionTimeout.Milliseconds()))
-	classic = appendList(classic, p.classic.protocols, func(dst []byte, p protocol) []byte {
+	classic = appendList(classic, p.classic.protocols, func(dst []byte, p memberProtocol) []byte {
 		return endStruct(kbin.AppendCompactBytes(kbin.AppendCompactString(dst, p.name), p.metadata), nil)
 	})
 	return endStruct(dst, endStruct(classic, nil))

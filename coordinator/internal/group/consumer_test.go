@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ottla-dev/ottla/protocol"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -82,7 +84,7 @@ func BenchmarkLargeGroup(b *testing.B) {
 	d := newDriver(b, quiet)
 	d.settings.Consumers.AssignmentInterval = time.Second
 	for i := range 2500 {
-		d.topics[fmt.Sprint("orders-", i)] = [16]byte{byte(i), byte(i >> 8), 1}
+		d.topics[fmt.Sprint("orders-", i)] = protocol.TopicID{byte(i), byte(i >> 8), 1}
 	}
 	match := &Match{Regex: "orders-.*", Version: d.version, Visible: sortedKeys(d.topics)[:2500]}
 	beat := func(id string, epoch int32) (next int32) {
@@ -334,7 +336,7 @@ func (f *fleet) lead(joined []kmsg.JoinGroupResponseMember) (assignments []kmsg.
 	var members []assign.Member
 	var claimed assign.Set
 	for _, m := range joined {
-		p, owned, _ := f.state.classicProfile(&member{terms: terms{protocols: []protocol{{"p", m.ProtocolMetadata}}}})
+		p, owned, _ := f.state.classicProfile(&member{terms: terms{protocols: []memberProtocol{{"p", m.ProtocolMetadata}}}})
 		members, claimed = append(members, assign.Member{ID: m.MemberID, Topics: p.topics, Current: owned}), claimed.With(owned)
 	}
 	topics := map[string]assign.Topic{"t": {ID: f.topics["t"], Partitions: 4}, "u": {ID: f.topics["u"], Partitions: 4}}

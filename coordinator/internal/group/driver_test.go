@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ottla-dev/ottla/protocol"
+
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/config"
@@ -18,13 +20,13 @@ import (
 )
 
 // topicTable gives every topic four partitions.
-type topicTable map[string][16]byte
+type topicTable map[string]protocol.TopicID
 
-func (t topicTable) Lookup(name string) ([16]byte, int32, bool) {
+func (t topicTable) Lookup(name string) (protocol.TopicID, int32, bool) {
 	if id, ok := t[name]; ok {
 		return id, 4, true
 	}
-	return [16]byte{}, 0, false
+	return protocol.TopicID{}, 0, false
 }
 
 // metadata adds the rest of [Topics] to a driver's topics.
@@ -36,7 +38,7 @@ type metadata struct {
 func (m metadata) Version() uint64           { return m.d.version }
 func (m metadata) Group(string) config.Group { return m.d.settings.Consumers.Group }
 
-func (m metadata) Name(id [16]byte) (string, bool) {
+func (m metadata) Name(id protocol.TopicID) (string, bool) {
 	for name, other := range m.topicTable {
 		if other == id {
 			return name, true
@@ -90,7 +92,7 @@ func newDriver(t testing.TB, logger *slog.Logger) *driver {
 func (d *driver) createTopic(name string) {
 	d.created++
 	d.version++
-	d.topics[name] = [16]byte{d.created}
+	d.topics[name] = protocol.TopicID{d.created}
 }
 
 func (d *driver) deleteTopic(name string) {

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ottla-dev/ottla/protocol"
+
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
@@ -95,7 +97,7 @@ func (s *State) orphanTest(topic string) func(kmsg.OffsetCommitValue) bool {
 	id, _, exists := s.topics.Lookup(topic)
 	deletedAt, deleted := s.deletedAt[topic]
 	return func(value kmsg.OffsetCommitValue) bool {
-		if value.TopicID == [16]byte{} {
+		if value.TopicID == (protocol.TopicID{}) {
 			return !exists || deleted && value.CommitTimestamp <= deletedAt
 		}
 		return !exists || value.TopicID != id

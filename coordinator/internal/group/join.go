@@ -159,7 +159,7 @@ func (c *classic) supports(protocolType string, t terms) bool {
 	if c.phase == empty {
 		return protocolType != "" && len(t.protocols) > 0
 	}
-	return protocolType == c.protocolType && slices.ContainsFunc(t.protocols, func(p protocol) bool {
+	return protocolType == c.protocolType && slices.ContainsFunc(t.protocols, func(p memberProtocol) bool {
 		return c.support[p.name] == len(c.members)
 	})
 }

@@ -33,10 +33,10 @@ type member struct {
 type terms struct {
 	sessionTimeout   time.Duration
 	rebalanceTimeout time.Duration
-	protocols        []protocol // best first, with distinct names
+	protocols        []memberProtocol // best first, with distinct names
 }
 
-type protocol struct {
+type memberProtocol struct {
 	name     string
 	metadata []byte
 }
@@ -50,7 +50,7 @@ func newTerms(sessionMillis, rebalanceMillis int32, offered []kmsg.JoinGroupRequ
 	for _, p := range offered {
 		if !seen[p.Name] {
 			seen[p.Name] = true
-			t.protocols = append(t.protocols, protocol{p.Name, bytes.Clone(p.Metadata)})
+			t.protocols = append(t.protocols, memberProtocol{p.Name, bytes.Clone(p.Metadata)})
 		}
 	}
 	return t
@@ -66,7 +66,7 @@ func (t terms) metadata(name string) []byte {
 }
 
 func (t terms) sameProtocols(other terms) bool {
-	return slices.EqualFunc(t.protocols, other.protocols, func(a, b protocol) bool {
+	return slices.EqualFunc(t.protocols, other.protocols, func(a, b memberProtocol) bool {
 		return a.name == b.name && bytes.Equal(a.metadata, b.metadata)
 	})
 }

@@ -162,7 +162,7 @@ func (c *consumerGroup) downgradeIfReady() {
 			clientHost: m.profile.clientHost, terms: *m.profile.classic,
 		})
 	}
-	if !slices.ContainsFunc(members[0].protocols, func(p protocol) bool { return c.support[p.name] == c.classics }) {
+	if !slices.ContainsFunc(members[0].protocols, func(p memberProtocol) bool { return c.support[p.name] == c.classics }) {
 		return // only a log that was written elsewhere can have such members
 	}
 	for _, m := range members {

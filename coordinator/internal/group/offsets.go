@@ -3,6 +3,8 @@ package group
 import (
 	"math"
 
+	"github.com/ottla-dev/ottla/protocol"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -31,7 +33,7 @@ func (c Commit) anonymous() bool { return c.Generation < 0 && c.MemberID == "" &
 // An Offset is one partition of a [Commit].
 type Offset struct {
 	Topic       string
-	TopicID     [16]byte
+	TopicID     protocol.TopicID
 	Partition   int32
 	Offset      int64
 	LeaderEpoch int32

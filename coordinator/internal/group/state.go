@@ -20,6 +20,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ottla-dev/ottla/protocol"
+
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/config"
@@ -38,8 +40,8 @@ type Settings struct {
 
 // Topics is the cluster's current metadata.
 type Topics interface {
-	Lookup(name string) (id [16]byte, partitions int32, ok bool)
-	Name(id [16]byte) (string, bool)
+	Lookup(name string) (id protocol.TopicID, partitions int32, ok bool)
+	Name(id protocol.TopicID) (string, bool)
 	// Version rises whenever the topics may have changed, or who may describe them.
 	Version() uint64
 	// Group returns the settings in effect for a consumer group.

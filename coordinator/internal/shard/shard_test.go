@@ -15,8 +15,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/ottla-dev/ottla/coordinator/internal/shard/shardtest"
+	"github.com/ottla-dev/ottla/internal/testkit"
 	"github.com/ottla-dev/ottla/protocol/record"
-	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 // A notebook is the simplest machine: the list of words written to it.

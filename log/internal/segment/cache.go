@@ -5,7 +5,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/internal/vfs"
 )
 
 // evictionSample is how many open files are considered when one must be closed.

@@ -6,7 +6,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/internal/vfs"
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 

@@ -7,7 +7,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/internal/iomutex"
+	"github.com/ottla-dev/ottla/internal/vfs"
 )
 
 // ErrRetired means that the segment left its log while it was being looked at. The caller
@@ -36,7 +37,7 @@ type file struct {
 
 	// syncing serializes syncs. The kernel reports a failure once, so of two overlapping syncs
 	// one could succeed although the data is gone. A truncation takes it too.
-	syncing    vfs.Mutex
+	syncing    iomutex.Mutex
 	failedRead atomic.Pointer[int64] // where a Range could not be read
 
 	mu      sync.Mutex
@@ -55,7 +56,7 @@ type file struct {
 }
 
 func (c *Cache) file(path string) *file {
-	return &file{cache: c, path: path, syncing: vfs.NewMutex()}
+	return &file{cache: c, path: path, syncing: iomutex.New()}
 }
 
 // acquire opens the file, with any extra flags, if need be. It stays open until release.

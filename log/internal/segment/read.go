@@ -3,7 +3,7 @@ package segment
 import (
 	"sync/atomic"
 
-	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/internal/vfs"
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 

@@ -8,7 +8,7 @@ import (
 	"math"
 	"sync"
 
-	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/internal/vfs"
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 

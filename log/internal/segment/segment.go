@@ -16,7 +16,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/ottla-dev/ottla/log/vfs"
+	"github.com/ottla-dev/ottla/internal/iomutex"
+	"github.com/ottla-dev/ottla/internal/vfs"
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
@@ -96,7 +97,7 @@ type Segment struct {
 	reserved int64 // the position up to which disk space was asked for; the writer's
 
 	// indexIO is held while the index files are read or written. It is taken before mu.
-	indexIO  vfs.Mutex
+	indexIO  iomutex.Mutex
 	verified bool // the stored entries are known to match their checksums
 
 	mu sync.Mutex
@@ -144,7 +145,7 @@ func Open(cache *Cache, dir string, summary Summary) *Segment {
 		dir:     dir,
 		base:    base,
 		data:    cache.file(Path(dir, base, LogSuffix)),
-		indexIO: vfs.NewMutex(),
+		indexIO: iomutex.New(),
 		stored:  summary,
 		aborts:  abortIndex{indexFile: indexAt(TxnIndexSuffix, summary.TxnIndex)},
 		contents: contents{

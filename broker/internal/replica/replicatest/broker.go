@@ -13,21 +13,23 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/ottla-dev/ottla/protocol"
+
 	"github.com/ottla-dev/ottla/broker/internal/replica"
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/controller"
 	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/internal/testkit"
+	"github.com/ottla-dev/ottla/internal/vfs"
 	"github.com/ottla-dev/ottla/log"
-	"github.com/ottla-dev/ottla/log/vfs"
 	"github.com/ottla-dev/ottla/protocol/record"
-	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 // Topic is the one topic that a Broker starts with.
 const Topic = "orders"
 
 // TopicID is its id.
-func TopicID() [16]byte { return [16]byte{1} }
+func TopicID() protocol.TopicID { return protocol.TopicID{1} }
 
 // A Broker is broker 1 of a cluster of three, all in their first broker epoch, which is 1.
 type Broker struct {

@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ottla-dev/ottla/protocol/testkit"
+	"github.com/ottla-dev/ottla/internal/testkit"
 )
 
 const serverAddress = "192.0.2.2:9092"

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ottla-dev/ottla/protocol/testkit"
+	"github.com/ottla-dev/ottla/internal/testkit"
 )
 
 func TestAFilledDiskStoresWhatFitsUntilSomethingIsDeleted(t *testing.T) {

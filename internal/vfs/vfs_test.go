@@ -8,16 +8,11 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"runtime"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
-	"time"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/ottla-dev/ottla/protocol/testkit"
 )
 
 func check(t *testing.T, errs ...error) {
@@ -174,36 +169,4 @@ func TestUsageCountsWhatIsStored(t *testing.T) {
 			t.Fatalf("%d of %d usable, %v", usable, total, err)
 		}
 	})
-}
-
-func TestTimePassesWhileAMutexIsAwaited(t *testing.T) {
-	testkit.Bubble(t, func(t *testing.T) {
-		m, start := NewMutex(), time.Now()
-		m.Lock()
-		time.AfterFunc(time.Hour, m.Unlock)
-		m.Lock()
-		if waited := time.Since(start); waited != time.Hour {
-			t.Fatalf("waited %v", waited)
-		}
-	})
-}
-
-func TestAMutexHasOneHolderAtATime(t *testing.T) {
-	const holders, turns = 8, 200
-	m, count := NewMutex(), 0
-	var group sync.WaitGroup
-	for range holders {
-		group.Go(func() {
-			for range turns {
-				m.Lock()
-				seen := count
-				runtime.Gosched()
-				count = seen + 1
-				m.Unlock()
-			}
-		})
-	}
-	if group.Wait(); count != holders*turns || m.Held() {
-		t.Fatalf("counted %d turns; held: %v", count, m.Held())
-	}
 }

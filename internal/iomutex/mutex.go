@@ -1,4 +1,5 @@
-package vfs
+// Package iomutex has a lock that may be held across I/O.
+package iomutex
 
 import "sync/atomic"
 
@@ -10,8 +11,8 @@ type Mutex struct {
 	handOver chan struct{}
 }
 
-// NewMutex returns an unlocked Mutex.
-func NewMutex() Mutex { return Mutex{handOver: make(chan struct{}, 1)} }
+// New returns an unlocked Mutex.
+func New() Mutex { return Mutex{handOver: make(chan struct{}, 1)} }
 
 // Lock waits for the lock. Waiters get it in the order in which they fell asleep.
 func (m *Mutex) Lock() {
@@ -29,6 +30,6 @@ func (m *Mutex) Unlock() {
 	case waiters > 0:
 		m.handOver <- struct{}{}
 	case waiters < 0:
-		panic("vfs: unlock of an unlocked Mutex")
+		panic("iomutex: unlock of an unlocked Mutex")
 	}
 }
