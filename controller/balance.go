@@ -2,7 +2,6 @@ package controller
 
 import (
 	"context"
-	"errors"
 	"reflect"
 	"slices"
 	"time"
@@ -87,9 +86,6 @@ func (c balanceCall) serve(ctx context.Context, a *active) (protocol.BalanceRepl
 		}
 		return d, err
 	})
-	if refusal, ok := errors.AsType[*state.Refusal](err); ok {
-		err = wire.Refuse(refusal.Code, "%s", refusal.Message)
-	}
 	if err != nil {
 		return protocol.BalanceReply{}, err
 	}

@@ -91,9 +91,9 @@ func TestAnAddressHasOneQuotaHoweverItIsSpelt(t *testing.T) {
 	for spelling, want := range map[string]string{
 		"2001:DB8:0:0:0:0:0:1": "2001:db8::1", "::ffff:192.0.2.7": "192.0.2.7", "app.example": "",
 	} {
-		entity, refusal := entityOf([]kmsg.AlterClientQuotasRequestEntryEntity{{Type: metadata.IPEntity, Name: &spelling}})
-		if entity.IP.Name != want || (refusal != nil) != (want == "") {
-			t.Errorf("%s: %q, %v", spelling, entity.IP.Name, refusal)
+		entity, refused := entityOf([]kmsg.AlterClientQuotasRequestEntryEntity{{Type: metadata.IPEntity, Name: &spelling}})
+		if entity.IP.Name != want || (refused != nil) != (want == "") {
+			t.Errorf("%s: %q, %v", spelling, entity.IP.Name, refused)
 		}
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/internal/refusal"
 )
 
 const (
@@ -24,7 +25,7 @@ const (
 // createACLs serves key 30, v0-3. An ACL that exists is a success.
 func (d *draft) createACLs(req *kmsg.CreateACLsRequest) kmsg.Response {
 	if len(req.Creations) > maxACLChanges {
-		return fail(req, refuse(kerr.PolicyViolation, "Create at most %d ACLs in one request.", maxACLChanges))
+		return fail(req, refusal.New(kerr.PolicyViolation, "Create at most %d ACLs in one request.", maxACLChanges))
 	}
 	resp := req.ResponseKind().(*kmsg.CreateACLsResponse)
 	for _, c := range req.Creations {
@@ -32,27 +33,29 @@ func (d *draft) createACLs(req *kmsg.CreateACLsRequest) kmsg.Response {
 			ResourceType: c.ResourceType, Name: c.ResourceName, Pattern: c.ResourcePatternType,
 			Principal: c.Principal, Host: c.Host, Operation: c.Operation, Permission: c.PermissionType,
 		}
-		refusal := checkACL(acl)
+		refused := checkACL(acl)
 		switch acls := d.Image.ACLs(); {
-		case refusal != nil || acls.Contains(acl):
+		case refused != nil || acls.Contains(acl):
 		case acls.Len() >= maxACLs:
-			refusal = refuse(kerr.PolicyViolation, "The cluster has %d ACLs, which is the limit. "+
+			refused = refusal.New(kerr.PolicyViolation, "The cluster has %d ACLs, which is the limit. "+
 				"Replace some by prefixed ones.", maxACLs)
 		case len(acls.Beside(acl)) >= maxACLsBeside:
-			refusal = refuse(kerr.PolicyViolation, "The principal has %d ACLs on this resource, which is the limit. "+
+			refused = refusal.New(kerr.PolicyViolation, "The principal has %d ACLs on this resource, which is the limit. "+
 				"Replace hosts by ranges such as 192.0.2.0/24.", maxACLsBeside)
 		default:
 			d.add(&metadata.AddACL{ACL: acl})
 		}
 		var result kmsg.CreateACLsResponseResult
-		result.ErrorCode, result.ErrorMessage = refusal.wire()
+		result.ErrorCode, result.ErrorMessage = refused.Fields()
 		resp.Results = append(resp.Results, result)
 	}
 	return resp
 }
 
-func checkACL(acl metadata.ACL) *Refusal {
-	invalid := func(format string, args ...any) *Refusal { return refuse(kerr.InvalidRequest, format, args...) }
+func checkACL(acl metadata.ACL) *refusal.Error {
+	invalid := func(format string, args ...any) *refusal.Error {
+		return refusal.New(kerr.InvalidRequest, format, args...)
+	}
 	switch {
 	case acl.ResourceType < kmsg.ACLResourceTypeTopic || acl.ResourceType > kmsg.ACLResourceTypeUser:
 		return invalid("Invalid resourceType %v", acl.ResourceType)
@@ -90,17 +93,17 @@ func (d *draft) deleteACLs(req *kmsg.DeleteACLsRequest) kmsg.Response {
 			comparisons += before.ACLs().Candidates(filter)
 		}
 		var matches []metadata.ACL
-		var refusal *Refusal
+		var refused *refusal.Error
 		if err := metadata.CheckACLFilter(filter); err != nil {
-			refusal = refuse(kerr.InvalidRequest, "%v", err)
+			refused = refusal.New(kerr.InvalidRequest, "%v", err)
 		} else if comparisons > maxACLComparisons {
-			refusal = refuse(kerr.PolicyViolation, "Too many filters in one request; send the rest in another.")
+			refused = refusal.New(kerr.PolicyViolation, "Too many filters in one request; send the rest in another.")
 		} else {
-			matches, refusal = matchingACLs(before, filter, maxACLChanges-changes)
+			matches, refused = matchingACLs(before, filter, maxACLChanges-changes)
 		}
 		changes += len(matches)
 		var result kmsg.DeleteACLsResponseResult
-		result.ErrorCode, result.ErrorMessage = refusal.wire()
+		result.ErrorCode, result.ErrorMessage = refused.Fields()
 		for _, acl := range matches {
 			if d.Image.ACLs().Contains(acl) {
 				d.add(&metadata.RemoveACL{ACL: acl})
@@ -115,11 +118,11 @@ func (d *draft) deleteACLs(req *kmsg.DeleteACLsRequest) kmsg.Response {
 	return resp
 }
 
-func matchingACLs(image *metadata.Image, filter kmsg.DeleteACLsRequestFilter, limit int) ([]metadata.ACL, *Refusal) {
+func matchingACLs(image *metadata.Image, filter kmsg.DeleteACLsRequestFilter, limit int) ([]metadata.ACL, *refusal.Error) {
 	var matches []metadata.ACL
 	for acl := range image.ACLsMatching(filter) {
 		if len(matches) == limit {
-			return nil, refuse(kerr.InvalidRequest,
+			return nil, refusal.New(kerr.InvalidRequest,
 				"Cannot remove more than %d acls in a single delete operation.", maxACLChanges)
 		}
 		matches = append(matches, acl)

@@ -6,6 +6,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla-dev/ottla/internal/refusal"
 )
 
 // maxRequestSize bounds the work of one decision, during which no broker can be fenced.
@@ -18,7 +20,7 @@ const maxRequestSize = 8 << 20
 func (v View) Admin(request kmsg.Request) (Decision, kmsg.Response) {
 	if len(request.AppendTo(nil)) > maxRequestSize {
 		return Decision{}, fail(request,
-			refuse(kerr.PolicyViolation, "The request exceeds %d MiB; split it.", maxRequestSize>>20))
+			refusal.New(kerr.PolicyViolation, "The request exceeds %d MiB; split it.", maxRequestSize>>20))
 	}
 	d := v.draft()
 	var resp kmsg.Response
@@ -60,11 +62,11 @@ func (v View) Admin(request kmsg.Request) (Decision, kmsg.Response) {
 // Fail returns the response in which the request and each of its items failed, or nil if
 // the request is not one that Admin serves.
 func Fail(request kmsg.Request, code *kerr.Error, message string) kmsg.Response {
-	return fail(request, &Refusal{Code: code, Message: message})
+	return fail(request, refusal.New(code, "%s", message))
 }
 
-func fail(request kmsg.Request, refusal *Refusal) kmsg.Response {
-	code, message := refusal.wire()
+func fail(request kmsg.Request, refused *refusal.Error) kmsg.Response {
+	code, message := refused.Fields()
 	response := request.ResponseKind()
 	switch resp := response.(type) {
 	case *kmsg.CreateTopicsResponse:
@@ -81,7 +83,7 @@ func fail(request kmsg.Request, refusal *Refusal) kmsg.Response {
 		}
 	case *kmsg.DeleteTopicsResponse:
 		for _, ref := range topicRefs(request.(*kmsg.DeleteTopicsRequest)) {
-			resp.Topics = append(resp.Topics, ref.answer(refusal))
+			resp.Topics = append(resp.Topics, ref.answer(refused))
 		}
 	case *kmsg.AlterConfigsResponse:
 		for _, r := range request.(*kmsg.AlterConfigsRequest).Resources {
@@ -105,17 +107,17 @@ func fail(request kmsg.Request, refusal *Refusal) kmsg.Response {
 			len(request.(*kmsg.DeleteACLsRequest).Filters))
 	case *kmsg.AlterClientQuotasResponse:
 		for _, entry := range request.(*kmsg.AlterClientQuotasRequest).Entries {
-			resp.Entries = append(resp.Entries, quotaAnswer(entry, refusal))
+			resp.Entries = append(resp.Entries, quotaAnswer(entry, refused))
 		}
 	case *kmsg.AlterUserSCRAMCredentialsResponse:
 		users := credentialUsers(request.(*kmsg.AlterUserSCRAMCredentialsRequest))
 		for user := range distinct(users, users) {
-			resp.Results = append(resp.Results, credentialAnswer(user, refusal))
+			resp.Results = append(resp.Results, credentialAnswer(user, refused))
 		}
 	case *kmsg.ElectLeadersResponse:
-		failElections(request.(*kmsg.ElectLeadersRequest), resp, refusal)
+		failElections(request.(*kmsg.ElectLeadersRequest), resp, refused)
 	case *kmsg.AlterPartitionAssignmentsResponse:
-		failReassignments(request.(*kmsg.AlterPartitionAssignmentsRequest), resp, refusal)
+		failReassignments(request.(*kmsg.AlterPartitionAssignmentsRequest), resp, refused)
 	case *kmsg.ListPartitionReassignmentsResponse:
 		resp.ErrorCode, resp.ErrorMessage = code, message
 	case *kmsg.UpdateFeaturesResponse:
@@ -130,8 +132,8 @@ func fail(request kmsg.Request, refusal *Refusal) kmsg.Response {
 	return response
 }
 
-func failElections(req *kmsg.ElectLeadersRequest, resp *kmsg.ElectLeadersResponse, refusal *Refusal) {
-	code, message := refusal.wire()
+func failElections(req *kmsg.ElectLeadersRequest, resp *kmsg.ElectLeadersResponse, refused *refusal.Error) {
+	code, message := refused.Fields()
 	resp.ErrorCode = code
 	for _, t := range req.Topics {
 		topic := kmsg.ElectLeadersResponseTopic{Topic: t.Topic}
@@ -146,9 +148,9 @@ func failElections(req *kmsg.ElectLeadersRequest, resp *kmsg.ElectLeadersRespons
 
 func failReassignments(
 	req *kmsg.AlterPartitionAssignmentsRequest, resp *kmsg.AlterPartitionAssignmentsResponse,
-	refusal *Refusal,
+	refused *refusal.Error,
 ) {
-	resp.ErrorCode, resp.ErrorMessage = refusal.wire()
+	resp.ErrorCode, resp.ErrorMessage = refused.Fields()
 	for _, t := range req.Topics {
 		topic := kmsg.AlterPartitionAssignmentsResponseTopic{Topic: t.Topic}
 		for _, p := range t.Partitions {

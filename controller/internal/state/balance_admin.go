@@ -8,6 +8,7 @@ import (
 
 	"github.com/ottla-dev/ottla/controller/internal/balance"
 	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/internal/refusal"
 	"github.com/ottla-dev/ottla/protocol"
 )
 
@@ -17,23 +18,23 @@ func (v View) Steer(
 	req protocol.BalanceRequest, c balance.Conditions,
 ) (_ Decision, reply func() protocol.BalanceReply, _ error) {
 	d := v.draft()
-	if refusal := d.steer(req, c); refusal != nil {
-		return Decision{}, nil, refusal
+	if refused := d.steer(req, c); refused != nil {
+		return Decision{}, nil, refused
 	}
 	return d.decided(req.DryRun), func() protocol.BalanceReply {
 		return protocol.BalanceReply{Changed: len(d.Records) > 0, Report: d.report(req, c)}
 	}, nil
 }
 
-func (d *draft) steer(req protocol.BalanceRequest, c balance.Conditions) *Refusal {
+func (d *draft) steer(req protocol.BalanceRequest, c balance.Conditions) *refusal.Error {
 	for _, id := range req.Brokers {
 		if d.Image.Broker(id) == nil {
-			return refuse(kerr.BrokerIDNotRegistered, "broker %d is not registered", id)
+			return refusal.New(kerr.BrokerIDNotRegistered, "broker %d is not registered", id)
 		}
 	}
 	t := d.Image.Topic(req.Topic)
 	if t == nil && (req.Topic != "" || req.Action == protocol.BalanceSetFactor || req.Action == protocol.BalanceUnpin) {
-		return refuse(kerr.UnknownTopicOrPartition, "there is no topic %.300q", req.Topic)
+		return refusal.New(kerr.UnknownTopicOrPartition, "there is no topic %.300q", req.Topic)
 	}
 	switch req.Action {
 	case protocol.BalanceStatus:
@@ -49,7 +50,7 @@ func (d *draft) steer(req protocol.BalanceRequest, c balance.Conditions) *Refusa
 	case protocol.BalanceUnpin:
 		d.reviseAll(t, "a client unpinned the topic", func(r *revision) { r.Pinned = false })
 	default:
-		return refuse(kerr.InvalidRequest, "this release has no balancing action %.100q", req.Action)
+		return refusal.New(kerr.InvalidRequest, "this release has no balancing action %.100q", req.Action)
 	}
 	return nil
 }
@@ -72,15 +73,15 @@ func (d *draft) setDraining(ids []int32, draining bool) {
 }
 
 // checkDrain refuses a drain that could never end.
-func (d *draft) checkDrain() *Refusal {
+func (d *draft) checkDrain() *refusal.Error {
 	left := len(d.staying())
 	if left == 0 {
-		return refuse(kerr.InvalidRequest, "no broker would be left: add one first")
+		return refusal.New(kerr.InvalidRequest, "no broker would be left: add one first")
 	}
 	for t := range d.Image.Topics() {
 		for _, p := range t.Partitions() {
 			if factor := intendedFactor(p); factor > left {
-				return refuse(kerr.InvalidReplicationFactor, "topic %s has %d replicas, and only %d broker(s) "+
+				return refusal.New(kerr.InvalidReplicationFactor, "topic %s has %d replicas, and only %d broker(s) "+
 					"would be left: add a broker, or lower its replication factor", t.Name, factor, left)
 			}
 		}
@@ -91,9 +92,9 @@ func (d *draft) checkDrain() *Refusal {
 // intendedFactor is the replication factor once all that is planned is done.
 func intendedFactor(p *metadata.Partition) int { return cmp.Or(p.Factor, len(p.Target())) }
 
-func (d *draft) setFactor(t *metadata.Topic, factor int) *Refusal {
+func (d *draft) setFactor(t *metadata.Topic, factor int) *refusal.Error {
 	if brokers := len(d.staying()); factor < 1 || factor > brokers {
-		return refuse(kerr.InvalidReplicationFactor, "the replication factor is %d, but must be from 1 to %d, "+
+		return refusal.New(kerr.InvalidReplicationFactor, "the replication factor is %d, but must be from 1 to %d, "+
 			"the number of brokers that are not being drained", factor, brokers)
 	}
 	d.reviseAll(t, fmt.Sprintf("a client set the replication factor to %d", factor),

@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/internal/refusal"
 )
 
 // A Member is one process of a broker.
@@ -21,9 +22,9 @@ type Member struct {
 func (v View) CheckBroker(m Member) error {
 	switch b := v.Image.Broker(m.ID); {
 	case b == nil:
-		return refuse(kerr.BrokerIDNotRegistered, "broker %d is not registered", m.ID)
+		return refusal.New(kerr.BrokerIDNotRegistered, "broker %d is not registered", m.ID)
 	case b.Epoch != m.BrokerEpoch:
-		return refuse(kerr.StaleBrokerEpoch, "broker %d is registered with epoch %d, not %d: "+
+		return refusal.New(kerr.StaleBrokerEpoch, "broker %d is registered with epoch %d, not %d: "+
 			"another process has taken its node.id", m.ID, b.Epoch, m.BrokerEpoch)
 	}
 	return nil
@@ -44,7 +45,7 @@ func (v View) RegisterBroker(b metadata.Broker, previousEpoch int64) (Decision, 
 	// A process locks its directories, so one that holds any of them proves the old one dead.
 	inherited := func(dir [16]byte) bool { return slices.Contains(old.Directories, dir) }
 	if old != nil && !old.Fenced && !slices.ContainsFunc(b.Directories, inherited) {
-		return Decision{}, refuse(kerr.DuplicateBrokerRegistration, "broker %d is already running "+
+		return Decision{}, refusal.New(kerr.DuplicateBrokerRegistration, "broker %d is already running "+
 			"at %q with another data directory; give each node its own node.id", b.ID, old.InterBroker)
 	}
 	clean := old != nil && old.Epoch == previousEpoch &&
@@ -148,7 +149,7 @@ func (v View) ShutDown(m Member) (Decision, error) {
 func (d *draft) unregisterBroker(req *kmsg.UnregisterBrokerRequest) kmsg.Response {
 	id := req.BrokerID
 	if d.Image.Broker(id) == nil {
-		return fail(req, refuse(kerr.BrokerIDNotRegistered,
+		return fail(req, refusal.New(kerr.BrokerIDNotRegistered,
 			"Broker ID %d is not currently registered", id))
 	}
 	d.add(&metadata.RemoveBroker{ID: id})
@@ -165,7 +166,7 @@ func (v View) AllocateProducerIDs(m Member) (_ Decision, first int64, count int3
 	}
 	first = v.Image.NextProducerID()
 	if first > math.MaxInt64-producerIDBlock {
-		return Decision{}, 0, 0, refuse(kerr.UnknownServerError, "the producer ids are used up")
+		return Decision{}, 0, 0, refusal.New(kerr.UnknownServerError, "the producer ids are used up")
 	}
 	d := v.draft()
 	d.add(&metadata.ReserveProducerIDs{Next: first + producerIDBlock})

@@ -14,6 +14,7 @@ import (
 
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/internal/refusal"
 )
 
 // An alteration is one resource of either request that alters configs.
@@ -42,9 +43,9 @@ func (d *draft) alterConfigs(req *kmsg.AlterConfigsRequest) (Decision, kmsg.Resp
 		all = append(all, a)
 	}
 	resp := req.ResponseKind().(*kmsg.AlterConfigsResponse)
-	for i, refusal := range d.alterAll(all) {
+	for i, refused := range d.alterAll(all) {
 		out := kmsg.AlterConfigsResponseResource{ResourceType: all[i].kind, ResourceName: all[i].name}
-		out.ErrorCode, out.ErrorMessage = refusal.wire()
+		out.ErrorCode, out.ErrorMessage = refused.Fields()
 		resp.Resources = append(resp.Resources, out)
 	}
 	return d.decided(req.ValidateOnly), resp
@@ -60,26 +61,26 @@ func (d *draft) incrementalAlterConfigs(
 			alteration{resource: resource{r.ResourceType, r.ResourceName}, edits: r.Configs})
 	}
 	resp := req.ResponseKind().(*kmsg.IncrementalAlterConfigsResponse)
-	for i, refusal := range d.alterAll(all) {
+	for i, refused := range d.alterAll(all) {
 		out := kmsg.IncrementalAlterConfigsResponseResource{
 			ResourceType: all[i].kind, ResourceName: all[i].name,
 		}
-		out.ErrorCode, out.ErrorMessage = refusal.wire()
+		out.ErrorCode, out.ErrorMessage = refused.Fields()
 		resp.Resources = append(resp.Resources, out)
 	}
 	return d.decided(req.ValidateOnly), resp
 }
 
-func (d *draft) alterAll(all []alteration) []*Refusal {
+func (d *draft) alterAll(all []alteration) []*refusal.Error {
 	var resources []resource
 	for _, a := range all {
 		resources = append(resources, a.resource)
 	}
 	twice := repeated(resources)
-	refusals := make([]*Refusal, len(all))
+	refusals := make([]*refusal.Error, len(all))
 	for i, a := range all {
 		if twice[a.resource] {
-			refusals[i] = refuse(kerr.InvalidRequest, "Each resource must appear at most once.")
+			refusals[i] = refusal.New(kerr.InvalidRequest, "Each resource must appear at most once.")
 		} else {
 			refusals[i] = d.alter(a)
 		}
@@ -104,7 +105,7 @@ func (d *draft) reconfigured() iter.Seq[*metadata.Topic] {
 	return slices.Values(topics)
 }
 
-func (d *draft) alter(a alteration) *Refusal {
+func (d *draft) alter(a alteration) *refusal.Error {
 	var names, null []string
 	for _, edit := range a.edits {
 		names = append(names, edit.Name)
@@ -114,9 +115,9 @@ func (d *draft) alter(a alteration) *Refusal {
 	}
 	switch {
 	case len(repeated(names)) > 0:
-		return refuse(kerr.InvalidRequest, "Error due to duplicate config keys")
+		return refusal.New(kerr.InvalidRequest, "Error due to duplicate config keys")
 	case null != nil:
-		return refuse(kerr.InvalidRequest, "Null value not supported for : %s", strings.Join(null, ", "))
+		return refusal.New(kerr.InvalidRequest, "Null value not supported for : %s", strings.Join(null, ", "))
 	case a.kind == kmsg.ConfigResourceTypeTopic:
 		return d.alterTopic(a)
 	case a.kind == kmsg.ConfigResourceTypeBroker:
@@ -124,33 +125,33 @@ func (d *draft) alter(a alteration) *Refusal {
 	case a.kind == kmsg.ConfigResourceTypeGroupConfig:
 		return d.alterGroup(a)
 	}
-	return refuse(kerr.InvalidRequest,
+	return refusal.New(kerr.InvalidRequest,
 		"Unknown resource type %d: only topics, brokers and groups have configs that can be altered.", a.kind)
 }
 
-func (d *draft) alterTopic(a alteration) *Refusal {
+func (d *draft) alterTopic(a alteration) *refusal.Error {
 	if a.name == "" {
-		return refuse(kerr.InvalidRequest, "Default topic resources are not allowed.")
+		return refusal.New(kerr.InvalidRequest, "Default topic resources are not allowed.")
 	}
 	if err := metadata.CheckTopicName(a.name); err != nil {
-		return refuse(kerr.InvalidTopicException, "%v", err)
+		return refusal.New(kerr.InvalidTopicException, "%v", err)
 	}
 	t := d.Image.Topic(a.name)
 	var current map[string]string
 	if t != nil {
 		current = t.Settings
 	}
-	settings, refusal := a.applyTo(current, func() []config.Entry {
+	settings, refused := a.applyTo(current, func() []config.Entry {
 		return d.settings().DescribeTopic(nil)
 	})
-	if refusal == nil {
-		refusal = checkSettings(settings, config.ValidateTopic)
+	if refused == nil {
+		refused = checkSettings(settings, config.ValidateTopic)
 	}
 	switch {
-	case refusal != nil:
-		return refusal
+	case refused != nil:
+		return refused
 	case t == nil: // Kafka checks this last
-		return refuse(kerr.UnknownTopicOrPartition, "The topic '%s' does not exist.", a.name)
+		return refusal.New(kerr.UnknownTopicOrPartition, "The topic '%s' does not exist.", a.name)
 	case !maps.Equal(settings, current):
 		d.add(&metadata.UpdateTopic{ID: t.ID, Settings: settings, Grows: t.Grows})
 	}
@@ -158,34 +159,34 @@ func (d *draft) alterTopic(a alteration) *Refusal {
 }
 
 // alterBroker alters one node's settings or, with an empty name, the cluster's defaults.
-func (d *draft) alterBroker(a alteration) *Refusal {
+func (d *draft) alterBroker(a alteration) *refusal.Error {
 	id := metadata.AllBrokers
 	if a.name != "" {
 		parsed, err := strconv.ParseInt(a.name, 10, 32)
 		if err != nil {
-			return refuse(kerr.InvalidRequest, "Node id must be an integer, but it is: %s", a.name)
+			return refusal.New(kerr.InvalidRequest, "Node id must be an integer, but it is: %s", a.name)
 		}
 		if id = int32(parsed); d.Image.Broker(id) == nil && d.Image.Controller(id) == nil {
-			return refuse(kerr.InvalidRequest, "No node with id %d found.", id)
+			return refusal.New(kerr.InvalidRequest, "No node with id %d found.", id)
 		}
 	}
 	current, perBroker := d.Image.BrokerSettings(id), id != metadata.AllBrokers
-	settings, refusal := a.applyTo(current, func() []config.Entry {
+	settings, refused := a.applyTo(current, func() []config.Entry {
 		return d.Config.WithDynamic(d.Image.ClusterSettings(), nil).DescribeBroker()
 	})
-	if refusal != nil {
-		return refusal
+	if refused != nil {
+		return refused
 	}
 	if _, ok := settings[minISRSetting]; ok && perBroker {
-		return refuse(kerr.InvalidConfig,
+		return refusal.New(kerr.InvalidConfig,
 			"Broker-level min.insync.replicas cannot be altered while ELR is enabled.")
 	}
 	validate := func(s map[string]string) error {
 		return cmp.Or(config.ValidateDynamic(s, perBroker), d.checkTogether(id, s))
 	}
-	if refusal := checkSettings(settings, validate); refusal != nil {
-		refusal.Code = kerr.InvalidRequest
-		return refusal
+	if refused := checkSettings(settings, validate); refused != nil {
+		refused.Code = kerr.InvalidRequest
+		return refused
 	}
 	if !maps.Equal(settings, current) {
 		d.add(&metadata.SetBrokerSettings{ID: id, Settings: settings})
@@ -212,24 +213,24 @@ func (d *draft) checkTogether(id int32, settings map[string]string) error {
 // Settings outlive their group and need none, so these are all that bounds them.
 const maxConfiguredGroups, maxConfiguredGroupName = 50_000, 1000
 
-func (d *draft) alterGroup(a alteration) *Refusal {
+func (d *draft) alterGroup(a alteration) *refusal.Error {
 	switch {
 	case a.name == "":
-		return refuse(kerr.InvalidRequest, "Default group resources are not allowed.")
+		return refusal.New(kerr.InvalidRequest, "Default group resources are not allowed.")
 	case len(a.name) > maxConfiguredGroupName:
-		return refuse(kerr.InvalidRequest, "A group with settings needs an id of at most %d bytes.",
+		return refusal.New(kerr.InvalidRequest, "A group with settings needs an id of at most %d bytes.",
 			maxConfiguredGroupName)
 	}
 	current := d.Image.GroupSettings(a.name)
-	settings, refusal := a.applyTo(current, func() []config.Entry { return nil })
-	if refusal == nil {
-		refusal = checkSettings(settings, d.settings().ValidateGroup)
+	settings, refused := a.applyTo(current, func() []config.Entry { return nil })
+	if refused == nil {
+		refused = checkSettings(settings, d.settings().ValidateGroup)
 	}
 	switch {
-	case refusal != nil || maps.Equal(settings, current):
-		return refusal
+	case refused != nil || maps.Equal(settings, current):
+		return refused
 	case current == nil && d.Image.ConfiguredGroupCount() >= maxConfiguredGroups:
-		return refuse(kerr.PolicyViolation, "%d groups have settings, which is the limit: delete the "+
+		return refusal.New(kerr.PolicyViolation, "%d groups have settings, which is the limit: delete the "+
 			"settings of groups that are gone.", maxConfiguredGroups)
 	}
 	d.add(&metadata.SetGroupSettings{Group: a.name, Settings: settings})
@@ -240,7 +241,7 @@ func (d *draft) alterGroup(a alteration) *Refusal {
 // that the resource inherits.
 func (a alteration) applyTo(
 	current map[string]string, inherited func() []config.Entry,
-) (map[string]string, *Refusal) {
+) (map[string]string, *refusal.Error) {
 	settings := map[string]string{}
 	if !a.replace {
 		maps.Copy(settings, current)
@@ -253,7 +254,7 @@ func (a alteration) applyTo(
 			delete(settings, edit.Name)
 		case kmsg.IncrementalAlterConfigOpAppend, kmsg.IncrementalAlterConfigOpSubtract:
 			if !config.IsList(edit.Name) {
-				return nil, refuse(kerr.InvalidConfig,
+				return nil, refusal.New(kerr.InvalidConfig,
 					"Can't %s to key %s because its type is not LIST.", edit.Op, edit.Name)
 			}
 			list, ok := settings[edit.Name]
@@ -262,7 +263,7 @@ func (a alteration) applyTo(
 			}
 			settings[edit.Name] = editList(list, edit)
 		default:
-			return nil, refuse(kerr.InvalidRequest, "Unknown operations type %d", edit.Op)
+			return nil, refusal.New(kerr.InvalidRequest, "Unknown operations type %d", edit.Op)
 		}
 	}
 	return settings, nil
@@ -311,21 +312,21 @@ const maxSettingLength = math.MaxInt16
 // maxSettingsSize bounds what one resource can store, since brokers accept any name.
 const maxSettingsSize = 1 << 20
 
-func checkSettings(settings map[string]string, validate func(map[string]string) error) *Refusal {
+func checkSettings(settings map[string]string, validate func(map[string]string) error) *refusal.Error {
 	size := 0
 	for name, value := range settings {
 		if max(len(name), len(value)) > maxSettingLength {
-			return refuse(kerr.InvalidConfig, "The configuration value cannot be added because it "+
+			return refusal.New(kerr.InvalidConfig, "The configuration value cannot be added because it "+
 				"exceeds the maximum value size of %d bytes.", maxSettingLength)
 		}
 		size += len(name) + len(value)
 	}
 	if size > maxSettingsSize {
-		return refuse(kerr.InvalidConfig, "The configs of one resource would take %d bytes, "+
+		return refusal.New(kerr.InvalidConfig, "The configs of one resource would take %d bytes, "+
 			"and at most %d are allowed.", size, maxSettingsSize)
 	}
 	if err := validate(settings); err != nil {
-		return refuse(kerr.InvalidConfig, "%v", err)
+		return refusal.New(kerr.InvalidConfig, "%v", err)
 	}
 	return nil
 }

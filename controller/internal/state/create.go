@@ -1,12 +1,15 @@
 package state
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"strconv"
 	"strings"
 
+	"github.com/ottla-dev/ottla/internal/refusal"
 	"github.com/ottla-dev/ottla/protocol"
 
+	"github.com/google/uuid"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -38,17 +41,17 @@ func (d *draft) createTopics(req *kmsg.CreateTopicsRequest) (Decision, kmsg.Resp
 	}
 	if total > maxPartitionsPerRequest {
 		return Decision{}, fail(req,
-			refuse(kerr.PolicyViolation, "Excessively large number of partitions per request."))
+			refusal.New(kerr.PolicyViolation, "Excessively large number of partitions per request."))
 	}
 	resp := req.ResponseKind().(*kmsg.CreateTopicsResponse)
 	for t, duplicate := range distinct(req.Topics, names) {
-		refusal := refuse(kerr.InvalidRequest, "Duplicate topic name.")
+		refused := refusal.New(kerr.InvalidRequest, "Duplicate topic name.")
 		if !duplicate {
-			refusal = d.createTopic(t)
+			refused = d.createTopic(t)
 		}
 		out := kmsg.NewCreateTopicsResponseTopic()
 		out.Topic = t.Topic
-		if out.ErrorCode, out.ErrorMessage = refusal.wire(); refusal == nil {
+		if out.ErrorCode, out.ErrorMessage = refused.Fields(); refused == nil {
 			d.describeCreated(&out)
 		}
 		resp.Topics = append(resp.Topics, out)
@@ -72,50 +75,50 @@ func (d *draft) describeCreated(out *kmsg.CreateTopicsResponseTopic) {
 	}
 }
 
-func (d *draft) createTopic(t kmsg.CreateTopicsRequestTopic) *Refusal {
-	if refusal := d.checkNewName(t.Topic); refusal != nil {
-		return refusal
+func (d *draft) createTopic(t kmsg.CreateTopicsRequestTopic) *refusal.Error {
+	if refused := d.checkNewName(t.Topic); refused != nil {
+		return refused
 	}
-	settings, refusal := d.initialSettings(t)
-	if refusal != nil {
-		return refusal
+	settings, refused := d.initialSettings(t)
+	if refused != nil {
+		return refused
 	}
 	record := &metadata.CreateTopic{Name: t.Topic, ID: d.newTopicID(t.Topic), Settings: settings}
 	var lists [][]int32
 	if len(t.ReplicaAssignment) > 0 {
-		lists, refusal = d.assigned(t)
+		lists, refused = d.assigned(t)
 	} else {
-		lists, refusal = d.placed(t)
+		lists, refused = d.placed(t)
 		record.Grows = metadata.IsInternal(t.Topic) && d.chosenFactor(t) == useDefault
 	}
-	if refusal == nil {
-		refusal = d.checkRoom(len(lists))
+	if refused == nil {
+		refused = d.checkRoom(len(lists))
 	}
-	if refusal == nil {
+	if refused == nil {
 		d.add(record)
 		d.addPartitions(d.Image.Topic(t.Topic), lists, len(t.ReplicaAssignment) > 0)
 	}
-	return refusal
+	return refused
 }
 
-func (d *draft) checkNewName(name string) *Refusal {
+func (d *draft) checkNewName(name string) *refusal.Error {
 	if name == quorumTopic {
-		return refuse(kerr.InvalidRequest, "Creation of internal topic %s is prohibited.", name)
+		return refusal.New(kerr.InvalidRequest, "Creation of internal topic %s is prohibited.", name)
 	}
 	if err := metadata.CheckTopicName(name); err != nil {
-		return refuse(kerr.InvalidTopicException, "%v", err)
+		return refusal.New(kerr.InvalidTopicException, "%v", err)
 	}
 	if d.Image.Topic(name) != nil {
-		return refuse(kerr.TopicAlreadyExists, "Topic '%s' already exists.", name)
+		return refusal.New(kerr.TopicAlreadyExists, "Topic '%s' already exists.", name)
 	}
 	if other := d.Image.Collision(name); other != "" {
-		return refuse(kerr.InvalidTopicException,
+		return refusal.New(kerr.InvalidTopicException,
 			"Topic '%s' collides with existing topic: %s", name, other)
 	}
 	return nil
 }
 
-func (d *draft) initialSettings(t kmsg.CreateTopicsRequestTopic) (map[string]string, *Refusal) {
+func (d *draft) initialSettings(t kmsg.CreateTopicsRequestTopic) (map[string]string, *refusal.Error) {
 	settings := map[string]string{}
 	if shape, ok := d.coordinatorTopic(t.Topic); ok {
 		settings = shape.settings
@@ -129,20 +132,19 @@ func (d *draft) initialSettings(t kmsg.CreateTopicsRequestTopic) (map[string]str
 		}
 	}
 	if null != nil {
-		return nil, refuse(kerr.InvalidConfig,
+		return nil, refusal.New(kerr.InvalidConfig,
 			"Null value not supported for topic configs: %s", strings.Join(null, ","))
 	}
 	return settings, checkSettings(settings, config.ValidateTopic)
 }
 
-// newTopicID returns a version 4 UUID. As in Kafka, its base64 form does not start with
-// '-', which tools would take for an option.
+// newTopicID returns a version 4 UUID that depends only on the seed and the name. As in Kafka,
+// its base64 form does not start with '-', which tools would take for an option.
 func (d *draft) newTopicID(name string) protocol.TopicID {
 	for sum := sha256.Sum256(append(d.Seed[:], name...)); ; sum = sha256.Sum256(sum[:]) {
-		id := protocol.TopicID(sum[:16])
-		id[6], id[8] = id[6]&0x0f|0x40, id[8]&0x3f|0x80
-		const dash = 62
-		if id[0]>>2 != dash && d.Image.TopicByID(id) == nil {
+		drawn, _ := uuid.NewRandomFromReader(bytes.NewReader(sum[:])) // sum is long enough
+		id := protocol.TopicID(drawn)
+		if id.String()[0] != '-' && d.Image.TopicByID(id) == nil {
 			return id
 		}
 	}
@@ -171,58 +173,58 @@ func (d *draft) chosenFactor(t kmsg.CreateTopicsRequestTopic) int {
 }
 
 // placed returns the replica lists for a topic whose creator left them to us.
-func (d *draft) placed(t kmsg.CreateTopicsRequestTopic) ([][]int32, *Refusal) {
+func (d *draft) placed(t kmsg.CreateTopicsRequestTopic) ([][]int32, *refusal.Error) {
 	count, factor := d.partitionCount(t), d.chosenFactor(t)
 	switch {
 	case factor <= 0 && factor != useDefault:
-		return nil, refuse(kerr.InvalidReplicationFactor,
+		return nil, refusal.New(kerr.InvalidReplicationFactor,
 			"Replication factor must be larger than 0, or -1 to use the default value.")
 	case count <= 0:
-		return nil, refuse(kerr.InvalidPartitions,
+		return nil, refusal.New(kerr.InvalidPartitions,
 			"Number of partitions was set to an invalid non-positive value.")
 	case factor == useDefault:
-		var refusal *Refusal
-		if factor, refusal = d.expectedFactor(); refusal != nil {
-			return nil, refusal
+		var refused *refusal.Error
+		if factor, refused = d.expectedFactor(); refused != nil {
+			return nil, refused
 		}
 	}
 	return d.place(nil, count, factor)
 }
 
 // assigned returns the replica lists that a topic's creator chose, by partition.
-func (d *draft) assigned(t kmsg.CreateTopicsRequestTopic) ([][]int32, *Refusal) {
+func (d *draft) assigned(t kmsg.CreateTopicsRequestTopic) ([][]int32, *refusal.Error) {
 	const notDefault = "A manual partition assignment was specified, but %s was not set to -1."
 	if t.ReplicationFactor != useDefault {
-		return nil, refuse(kerr.InvalidRequest, notDefault, "replication factor")
+		return nil, refusal.New(kerr.InvalidRequest, notDefault, "replication factor")
 	}
 	if t.NumPartitions != useDefault {
-		return nil, refuse(kerr.InvalidRequest, notDefault, "numPartitions")
+		return nil, refusal.New(kerr.InvalidRequest, notDefault, "numPartitions")
 	}
 	byIndex := map[int32][]int32{}
 	for _, a := range t.ReplicaAssignment {
 		if byIndex[a.Partition] != nil {
-			return nil, refuse(kerr.InvalidReplicaAssignment,
+			return nil, refusal.New(kerr.InvalidReplicaAssignment,
 				"Found multiple manual partition assignments for partition %d", a.Partition)
 		}
 		factor := len(t.ReplicaAssignment[0].Replicas)
-		if refusal := d.checkNewPartition(a.Partition, a.Replicas, factor); refusal != nil {
-			return nil, refusal
+		if refused := d.checkNewPartition(a.Partition, a.Replicas, factor); refused != nil {
+			return nil, refused
 		}
 		byIndex[a.Partition] = a.Replicas
 	}
 	lists := make([][]int32, len(byIndex))
 	for i := range lists {
 		if lists[i] = byIndex[int32(i)]; lists[i] == nil {
-			return nil, refuse(kerr.InvalidReplicaAssignment,
+			return nil, refusal.New(kerr.InvalidReplicaAssignment,
 				"partitions should be a consecutive 0-based integer sequence")
 		}
 	}
 	return lists, nil
 }
 
-func (d *draft) checkRoom(more int) *Refusal {
+func (d *draft) checkRoom(more int) *refusal.Error {
 	if have, limit := d.Image.PartitionCount(), d.settings().MaxPartitions; have+more > limit {
-		return refuse(kerr.PolicyViolation, "The cluster has %d partitions, and %d more would exceed "+
+		return refusal.New(kerr.PolicyViolation, "The cluster has %d partitions, and %d more would exceed "+
 			"its limit of %d. Delete topics, or raise ottla.max.partitions.", have, more, limit)
 	}
 	return nil
@@ -239,56 +241,56 @@ func (d *draft) createPartitions(req *kmsg.CreatePartitionsRequest) (Decision, k
 		}
 	}
 	if total > maxPartitionsPerRequest {
-		return Decision{}, fail(req, refuse(kerr.PolicyViolation,
+		return Decision{}, fail(req, refusal.New(kerr.PolicyViolation,
 			"Excessively large number of additional partitions per request."))
 	}
 	resp := req.ResponseKind().(*kmsg.CreatePartitionsResponse)
 	for t, duplicate := range distinct(req.Topics, names) {
-		refusal := refuse(kerr.InvalidRequest, "Duplicate topic name.")
+		refused := refusal.New(kerr.InvalidRequest, "Duplicate topic name.")
 		if !duplicate {
-			refusal = d.extendTopic(t)
+			refused = d.extendTopic(t)
 		}
 		out := kmsg.CreatePartitionsResponseTopic{Topic: t.Topic}
-		out.ErrorCode, out.ErrorMessage = refusal.wire()
+		out.ErrorCode, out.ErrorMessage = refused.Fields()
 		resp.Topics = append(resp.Topics, out)
 	}
 	return d.decided(req.ValidateOnly), resp
 }
 
-func (d *draft) extendTopic(req kmsg.CreatePartitionsRequestTopic) *Refusal {
+func (d *draft) extendTopic(req kmsg.CreatePartitionsRequestTopic) *refusal.Error {
 	t := d.Image.Topic(req.Topic)
 	if t == nil {
-		return &Refusal{Code: kerr.UnknownTopicOrPartition}
+		return refusal.Of(kerr.UnknownTopicOrPartition)
 	}
 	have := t.PartitionCount()
 	more := int(req.Count) - int(have)
 	switch {
 	case more == 0:
-		return refuse(kerr.InvalidPartitions, "Topic already has %d partition(s).", have)
+		return refusal.New(kerr.InvalidPartitions, "Topic already has %d partition(s).", have)
 	case more < 0:
-		return refuse(kerr.InvalidPartitions, "The topic %s currently has %d partition(s); "+
+		return refusal.New(kerr.InvalidPartitions, "The topic %s currently has %d partition(s); "+
 			"%d would not be an increase.", t.Name, have, req.Count)
 	case metadata.IsInternal(t.Name):
-		return refuse(kerr.InvalidPartitions, "The partitions of %s are fixed: with more, its keys "+
+		return refusal.New(kerr.InvalidPartitions, "The partitions of %s are fixed: with more, its keys "+
 			"would hash to other partitions, and what is stored under them would be lost.", t.Name)
 	case req.Assignment != nil && len(req.Assignment) != more:
-		return refuse(kerr.InvalidReplicaAssignment, "Attempted to add %d additional partition(s), "+
+		return refusal.New(kerr.InvalidReplicaAssignment, "Attempted to add %d additional partition(s), "+
 			"but only %d assignment(s) were specified.", more, len(req.Assignment))
 	}
 	factor := intendedFactor(t.Partition(0))
 	var lists [][]int32
 	for i, a := range req.Assignment {
-		if refusal := d.checkNewPartition(have+int32(i), a.Replicas, factor); refusal != nil {
-			return refusal
+		if refused := d.checkNewPartition(have+int32(i), a.Replicas, factor); refused != nil {
+			return refused
 		}
 		lists = append(lists, a.Replicas)
 	}
-	refusal := d.checkRoom(more)
-	if refusal == nil && lists == nil {
-		lists, refusal = d.place(t, more, factor)
+	refused := d.checkRoom(more)
+	if refused == nil && lists == nil {
+		lists, refused = d.place(t, more, factor)
 	}
-	if refusal == nil {
+	if refused == nil {
 		d.addPartitions(t, lists, req.Assignment != nil)
 	}
-	return refusal
+	return refused
 }

@@ -4,6 +4,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla-dev/ottla/internal/refusal"
 	"github.com/ottla-dev/ottla/protocol"
 
 	"github.com/ottla-dev/ottla/controller/metadata"
@@ -33,12 +34,12 @@ func topicRefs(req *kmsg.DeleteTopicsRequest) (refs []topicRef) {
 	return refs
 }
 
-func (ref topicRef) answer(refusal *Refusal) kmsg.DeleteTopicsResponseTopic {
+func (ref topicRef) answer(refused *refusal.Error) kmsg.DeleteTopicsResponseTopic {
 	out := kmsg.DeleteTopicsResponseTopic{TopicID: ref.id}
 	if ref.named {
 		out.Topic = &ref.name
 	}
-	out.ErrorCode, out.ErrorMessage = refusal.wire()
+	out.ErrorCode, out.ErrorMessage = refused.Fields()
 	return out
 }
 
@@ -46,9 +47,9 @@ func (ref topicRef) answer(refusal *Refusal) kmsg.DeleteTopicsResponseTopic {
 func (d *draft) deleteTopics(req *kmsg.DeleteTopicsRequest) kmsg.Response {
 	if !d.Config.DeleteTopicEnable {
 		if req.Version < 3 { // these clients do not know TOPIC_DELETION_DISABLED
-			return fail(req, &Refusal{Code: kerr.InvalidRequest})
+			return fail(req, refusal.Of(kerr.InvalidRequest))
 		}
-		return fail(req, refuse(kerr.TopicDeletionDisabled,
+		return fail(req, refusal.New(kerr.TopicDeletionDisabled,
 			"Topic deletion is disabled: delete.topic.enable is false."))
 	}
 	refs := topicRefs(req)
@@ -59,45 +60,45 @@ func (d *draft) deleteTopics(req *kmsg.DeleteTopicsRequest) kmsg.Response {
 	resp := req.ResponseKind().(*kmsg.DeleteTopicsResponse)
 	var records []metadata.Record
 	for ref := range distinct(refs, refs) {
-		t, refusal := d.findToDelete(ref, given)
+		t, refused := d.findToDelete(ref, given)
 		if t != nil {
 			if !ref.named && given[topicRef{name: t.Name, named: true}] == 1 {
 				continue // refused under its name
 			}
 			ref = topicRef{name: t.Name, named: true, id: t.ID}
 		}
-		if refusal == nil {
+		if refused == nil {
 			records = append(records, &metadata.DeleteTopic{ID: t.ID})
 		}
-		resp.Topics = append(resp.Topics, ref.answer(refusal))
+		resp.Topics = append(resp.Topics, ref.answer(refused))
 	}
 	d.add(records...)
 	return resp
 }
 
-func (d *draft) findToDelete(ref topicRef, given map[topicRef]int) (*metadata.Topic, *Refusal) {
+func (d *draft) findToDelete(ref topicRef, given map[topicRef]int) (*metadata.Topic, *refusal.Error) {
 	switch hasID := ref.id != (protocol.TopicID{}); {
 	case !ref.named && !hasID:
-		return nil, refuse(kerr.InvalidRequest, "Neither topic name nor id were specified.")
+		return nil, refusal.New(kerr.InvalidRequest, "Neither topic name nor id were specified.")
 	case ref.named && hasID:
-		return nil, refuse(kerr.InvalidRequest, "You may not specify both topic name and topic id.")
+		return nil, refusal.New(kerr.InvalidRequest, "You may not specify both topic name and topic id.")
 	case given[ref] > 1 && hasID:
-		return nil, refuse(kerr.InvalidRequest, "Duplicate topic id.")
+		return nil, refusal.New(kerr.InvalidRequest, "Duplicate topic id.")
 	case given[ref] > 1:
-		return nil, refuse(kerr.InvalidRequest, "Duplicate topic name.")
+		return nil, refusal.New(kerr.InvalidRequest, "Duplicate topic name.")
 	case hasID:
 		if t := d.Image.TopicByID(ref.id); t != nil {
 			return t, nil
 		}
-		return nil, refuse(kerr.UnknownTopicID, "This server does not host this topic ID.")
+		return nil, refusal.New(kerr.UnknownTopicID, "This server does not host this topic ID.")
 	}
 	t := d.Image.Topic(ref.name)
 	if t == nil {
-		return nil, refuse(kerr.UnknownTopicOrPartition,
+		return nil, refusal.New(kerr.UnknownTopicOrPartition,
 			"This server does not host this topic-partition.")
 	}
 	if given[topicRef{id: t.ID}] > 0 {
-		return t, refuse(kerr.InvalidRequest,
+		return t, refusal.New(kerr.InvalidRequest,
 			"The provided topic name maps to an ID that was already supplied.")
 	}
 	return t, nil

@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/internal/refusal"
 )
 
 // canLead reports whether a replica is able to serve, whatever its log holds.
@@ -109,7 +110,7 @@ const (
 // electLeaders serves key 43, v0-2.
 func (d *draft) electLeaders(req *kmsg.ElectLeadersRequest) kmsg.Response {
 	if req.ElectionType != preferredElection && req.ElectionType != uncleanElection {
-		return fail(req, refuse(kerr.InvalidRequest, "Unknown election type %d", req.ElectionType))
+		return fail(req, refusal.New(kerr.InvalidRequest, "Unknown election type %d", req.ElectionType))
 	}
 	topics := req.Topics
 	if topics == nil {
@@ -122,12 +123,12 @@ func (d *draft) electLeaders(req *kmsg.ElectLeadersRequest) kmsg.Response {
 	for _, t := range topics {
 		topic := kmsg.ElectLeadersResponseTopic{Topic: t.Topic}
 		for _, index := range t.Partitions {
-			refusal := d.electLeader(t.Topic, index, req.ElectionType)
-			if req.Topics == nil && refusal != nil && refusal.Code == kerr.ElectionNotNeeded {
+			refused := d.electLeader(t.Topic, index, req.ElectionType)
+			if req.Topics == nil && refused != nil && refused.Code == kerr.ElectionNotNeeded {
 				continue
 			}
 			out := kmsg.ElectLeadersResponseTopicPartition{Partition: index}
-			out.ErrorCode, out.ErrorMessage = refusal.wire()
+			out.ErrorCode, out.ErrorMessage = refused.Fields()
 			topic.Partitions = append(topic.Partitions, out)
 		}
 		resp.Topics = append(resp.Topics, topic)
@@ -135,24 +136,24 @@ func (d *draft) electLeaders(req *kmsg.ElectLeadersRequest) kmsg.Response {
 	return resp
 }
 
-func (d *draft) electLeader(topic string, index int32, electionType int8) *Refusal {
+func (d *draft) electLeader(topic string, index int32, electionType int8) *refusal.Error {
 	t := d.Image.Topic(topic)
 	switch p := t.Partition(index); {
 	case t == nil:
-		return refuse(kerr.UnknownTopicOrPartition, "No such topic as %s", topic)
+		return refusal.New(kerr.UnknownTopicOrPartition, "No such topic as %s", topic)
 	case p == nil:
-		return refuse(kerr.UnknownTopicOrPartition, "No such partition as %s-%d", topic, index)
+		return refusal.New(kerr.UnknownTopicOrPartition, "No such partition as %s-%d", topic, index)
 	case p.Leader == p.Replicas[0], electionType == uncleanElection && p.Leader != metadata.NoLeader:
-		return refuse(kerr.ElectionNotNeeded, "Leader election not needed for topic partition.")
+		return refusal.New(kerr.ElectionNotNeeded, "Leader election not needed for topic partition.")
 	}
 	r := d.revise(t, index)
 	if electionType == uncleanElection {
 		if r.electUnclean(); r.Leader == metadata.NoLeader {
-			return refuse(kerr.EligibleLeadersNotAvailable,
+			return refusal.New(kerr.EligibleLeadersNotAvailable,
 				"Eligible topic partition leaders are not available.")
 		}
 	} else if !r.electPreferred() {
-		return refuse(kerr.PreferredLeaderNotAvailable, "The preferred leader was not available.")
+		return refusal.New(kerr.PreferredLeaderNotAvailable, "The preferred leader was not available.")
 	}
 	d.save(r, "a client asked for an election")
 	return nil

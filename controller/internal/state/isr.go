@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/ottla-dev/ottla/internal/refusal"
 	"github.com/ottla-dev/ottla/protocol"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -111,7 +112,7 @@ func (v View) Resign(m Member, partitions []PartitionID, damaged bool) (Decision
 	}
 	d, seen := v.draft(), map[PartitionID]bool{}
 	var records []metadata.Record
-	var refusal error
+	var refused error
 	for _, id := range partitions {
 		t := v.Image.TopicByID(id.TopicID)
 		if p := t.Partition(id.Partition); p == nil || !slices.Contains(p.Replicas, m.ID) || seen[id] {
@@ -127,13 +128,13 @@ func (v View) Resign(m Member, partitions []PartitionID, damaged bool) (Decision
 			r.distrust(m.ID)
 			r.Offline = with(r.Offline, m.ID)
 		} else if !r.withdraw(m.ID) {
-			refusal = refuse(kerr.EligibleLeadersNotAvailable, "no other replica of %s-%d can lead", t.Name, id.Partition)
+			refused = refusal.New(kerr.EligibleLeadersNotAvailable, "no other replica of %s-%d can lead", t.Name, id.Partition)
 			continue
 		}
 		records = d.conclude(records, r, reason)
 	}
 	if len(records) == 0 {
-		return Decision{}, refusal
+		return Decision{}, refused
 	}
 	d.add(records...)
 	return d.Decision, nil

@@ -8,16 +8,17 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/internal/refusal"
 )
 
 func (v View) checkNode(role string, id int32, levels metadata.Levels) error {
 	switch level := v.Image.Level(); {
 	case level == 0:
-		return refuse(kerr.NotController, "the cluster is not founded yet")
+		return refusal.New(kerr.NotController, "the cluster is not founded yet")
 	case id < 0:
-		return refuse(kerr.InvalidRegistration, "%s id %d is negative", role, id)
+		return refusal.New(kerr.InvalidRegistration, "%s id %d is negative", role, id)
 	case !levels.Contains(level):
-		return refuse(kerr.UnsupportedVersion, "%s %d supports %s %d to %d, but the cluster is at %d; "+
+		return refusal.New(kerr.UnsupportedVersion, "%s %d supports %s %d to %d, but the cluster is at %d; "+
 			"run a release of Ottla that supports it",
 			role, id, metadata.LevelFeature, levels.Min, levels.Max, level)
 	}
@@ -40,10 +41,10 @@ func (v View) RegisterController(c metadata.Controller) (Decision, error) {
 func (d *draft) unregisterController(req *kmsg.UnregisterControllerRequest) kmsg.Response {
 	switch id := req.ControllerID; {
 	case id == d.Config.NodeID:
-		return fail(req, refuse(kerr.InvalidRequest,
+		return fail(req, refusal.New(kerr.InvalidRequest,
 			"Controller cannot unregister itself while it is active."))
 	case d.Image.Controller(id) == nil:
-		return fail(req, refuse(kerr.ControllerIDNotRegistered,
+		return fail(req, refusal.New(kerr.ControllerIDNotRegistered,
 			"Controller ID %d is not currently registered.", id))
 	}
 	d.add(&metadata.RemoveController{ID: req.ControllerID})
@@ -68,7 +69,7 @@ func (d *draft) updateFeatures(req *kmsg.UpdateFeaturesRequest) (Decision, kmsg.
 			}
 		}
 		if obstacle := d.obstacleTo(update); obstacle != "" {
-			return Decision{}, fail(req, refuse(kerr.InvalidUpdateVersion,
+			return Decision{}, fail(req, refusal.New(kerr.InvalidUpdateVersion,
 				"The update failed for all features since the following feature had an error: "+
 					"Invalid update version %d for feature %s. %s",
 				update.MaxVersionLevel, update.Feature, obstacle))

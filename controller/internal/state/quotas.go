@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/internal/refusal"
 )
 
 // maxQuotaEntities bounds the users, client ids and addresses that have quotas.
@@ -17,7 +18,7 @@ const maxQuotaEntities = 200_000
 // alterClientQuotas serves key 49, v0-1. Each entity changes wholly or not at all.
 func (d *draft) alterClientQuotas(req *kmsg.AlterClientQuotasRequest) (Decision, kmsg.Response) {
 	entities := make([]metadata.Entity, len(req.Entries))
-	refusals := make([]*Refusal, len(req.Entries))
+	refusals := make([]*refusal.Error, len(req.Entries))
 	for i, entry := range req.Entries {
 		entities[i], refusals[i] = entityOf(entry.Entity)
 	}
@@ -27,7 +28,7 @@ func (d *draft) alterClientQuotas(req *kmsg.AlterClientQuotasRequest) (Decision,
 		switch {
 		case refusals[i] != nil:
 		case twice[entities[i]]:
-			refusals[i] = refuse(kerr.InvalidRequest, "Each entity must appear at most once.")
+			refusals[i] = refusal.New(kerr.InvalidRequest, "Each entity must appear at most once.")
 		default:
 			refusals[i] = d.alterQuotas(entities[i], entry.Ops)
 		}
@@ -36,18 +37,18 @@ func (d *draft) alterClientQuotas(req *kmsg.AlterClientQuotasRequest) (Decision,
 	return d.decided(req.ValidateOnly), resp
 }
 
-func quotaAnswer(entry kmsg.AlterClientQuotasRequestEntry, refusal *Refusal) kmsg.AlterClientQuotasResponseEntry {
+func quotaAnswer(entry kmsg.AlterClientQuotasRequestEntry, refused *refusal.Error) kmsg.AlterClientQuotasResponseEntry {
 	var answer kmsg.AlterClientQuotasResponseEntry
-	answer.ErrorCode, answer.ErrorMessage = refusal.wire()
+	answer.ErrorCode, answer.ErrorMessage = refused.Fields()
 	for _, part := range entry.Entity {
 		answer.Entity = append(answer.Entity, kmsg.AlterClientQuotasResponseEntryEntity{Type: part.Type, Name: part.Name})
 	}
 	return answer
 }
 
-func entityOf(parts []kmsg.AlterClientQuotasRequestEntryEntity) (entity metadata.Entity, _ *Refusal) {
-	invalid := func(format string, args ...any) (metadata.Entity, *Refusal) {
-		return metadata.Entity{}, refuse(kerr.InvalidRequest, format, args...)
+func entityOf(parts []kmsg.AlterClientQuotasRequestEntryEntity) (entity metadata.Entity, _ *refusal.Error) {
+	invalid := func(format string, args ...any) (metadata.Entity, *refusal.Error) {
+		return metadata.Entity{}, refusal.New(kerr.InvalidRequest, format, args...)
 	}
 	for _, given := range parts {
 		switch part := entity.Part(given.Type); {
@@ -78,27 +79,27 @@ func entityOf(parts []kmsg.AlterClientQuotasRequestEntryEntity) (entity metadata
 	return entity, nil
 }
 
-func (d *draft) alterQuotas(entity metadata.Entity, ops []kmsg.AlterClientQuotasRequestEntryOp) *Refusal {
+func (d *draft) alterQuotas(entity metadata.Entity, ops []kmsg.AlterClientQuotasRequestEntryOp) *refusal.Error {
 	current := d.Image.Quotas().Of(entity)
 	values, seen := map[string]float64{}, map[string]bool{}
 	maps.Copy(values, current)
 	for _, op := range ops {
 		if seen[op.Key] {
-			return refuse(kerr.InvalidRequest, "Duplicate quota key %s", op.Key)
+			return refusal.New(kerr.InvalidRequest, "Duplicate quota key %s", op.Key)
 		}
 		if seen[op.Key] = true; op.Remove {
 			delete(values, op.Key)
 			continue
 		}
-		if refusal := checkQuota(entity, op.Key, op.Value); refusal != nil {
-			return refusal
+		if refused := checkQuota(entity, op.Key, op.Value); refused != nil {
+			return refused
 		}
 		values[op.Key] = op.Value
 	}
 	switch {
 	case maps.Equal(values, current):
 	case current == nil && d.Image.Quotas().Len() >= maxQuotaEntities:
-		return refuse(kerr.PolicyViolation, "%d entities have quotas, which is the limit. "+
+		return refusal.New(kerr.PolicyViolation, "%d entities have quotas, which is the limit. "+
 			"Replace some by a default.", maxQuotaEntities)
 	default:
 		d.add(&metadata.SetQuotas{Entity: entity, Values: values})
@@ -106,7 +107,7 @@ func (d *draft) alterQuotas(entity metadata.Entity, ops []kmsg.AlterClientQuotas
 	return nil
 }
 
-func checkQuota(entity metadata.Entity, name string, value float64) *Refusal {
+func checkQuota(entity metadata.Entity, name string, value float64) *refusal.Error {
 	var most float64
 	whole := true
 	switch ip := entity.IP.Present; {
@@ -117,17 +118,17 @@ func checkQuota(entity metadata.Entity, name string, value float64) *Refusal {
 	case !ip && (name == metadata.RequestPercentage || name == metadata.ControllerMutationRate):
 		most, whole = math.MaxFloat64, false
 	default:
-		return refuse(kerr.InvalidRequest, "Invalid configuration key %s", name)
+		return refusal.New(kerr.InvalidRequest, "Invalid configuration key %s", name)
 	}
 	switch {
 	case math.IsNaN(value) || math.IsInf(value, 0):
-		return refuse(kerr.InvalidRequest, "Quota %s must be a finite number", name)
+		return refusal.New(kerr.InvalidRequest, "Quota %s must be a finite number", name)
 	case value <= 0:
-		return refuse(kerr.InvalidRequest, "Quota %s must be greater than 0", name)
+		return refusal.New(kerr.InvalidRequest, "Quota %s must be greater than 0", name)
 	case value > most:
-		return refuse(kerr.InvalidRequest, "Proposed value for %s is too large.", name)
+		return refusal.New(kerr.InvalidRequest, "Proposed value for %s is too large.", name)
 	case whole && value != math.Trunc(value):
-		return refuse(kerr.InvalidRequest, "%s cannot be a fractional value.", name)
+		return refusal.New(kerr.InvalidRequest, "%s cannot be a fractional value.", name)
 	}
 	return nil
 }

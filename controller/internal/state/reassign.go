@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/internal/refusal"
 )
 
 // A reassignment grows the replica list, waits for the new replicas, and only then
@@ -43,9 +44,9 @@ func (r *revision) completeReassignment() {
 	}
 }
 
-func (r *revision) cancelReassignment() *Refusal {
+func (r *revision) cancelReassignment() *refusal.Error {
 	if !r.Reassigning() {
-		return &Refusal{Code: kerr.NoReassignmentInProgress}
+		return refusal.Of(kerr.NoReassignmentInProgress)
 	}
 	complete := slices.Concat(r.ISR, r.ELR, r.LastKnownELR)
 	kept := without(complete, r.Adding...)
@@ -55,11 +56,11 @@ func (r *revision) cancelReassignment() *Refusal {
 		return nil
 	}
 	if _, ok := r.firstOf(r.ISR, r.ELR); !ok && r.Leader == metadata.NoLeader {
-		return refuse(kerr.InvalidReplicaAssignment, "Unable to revert partition assignment for %s:%d "+
+		return refusal.New(kerr.InvalidReplicaAssignment, "Unable to revert partition assignment for %s:%d "+
 			"because it would require an unclean leader election.", r.topic.Name, r.index)
 	}
 	if len(kept) < r.MinISR {
-		return refuse(kerr.InvalidReplicaAssignment, "Unable to revert partition assignment for %s:%d "+
+		return refusal.New(kerr.InvalidReplicaAssignment, "Unable to revert partition assignment for %s:%d "+
 			"because fewer than min.insync.replicas (%d) complete copies would remain. "+
 			"Reassign it to %v instead, which waits for them to catch up.",
 			r.topic.Name, r.index, r.MinISR, r.Replicas)
@@ -75,9 +76,9 @@ func (d *draft) alterReassignments(req *kmsg.AlterPartitionAssignmentsRequest) k
 		topic := kmsg.AlterPartitionAssignmentsResponseTopic{Topic: t.Topic}
 		for _, p := range t.Partitions {
 			out := kmsg.AlterPartitionAssignmentsResponseTopicPartition{Partition: p.Partition}
-			refusal := d.alterReassignment(t.Topic, p.Partition, p.Replicas,
+			refused := d.alterReassignment(t.Topic, p.Partition, p.Replicas,
 				resp.AllowReplicationFactorChange)
-			out.ErrorCode, out.ErrorMessage = refusal.wire()
+			out.ErrorCode, out.ErrorMessage = refused.Fields()
 			topic.Partitions = append(topic.Partitions, out)
 		}
 		resp.Topics = append(resp.Topics, topic)
@@ -86,28 +87,28 @@ func (d *draft) alterReassignments(req *kmsg.AlterPartitionAssignmentsRequest) k
 }
 
 // alterReassignment starts or replaces a move, or cancels it if target is nil.
-func (d *draft) alterReassignment(topic string, index int32, target []int32, anyFactor bool) *Refusal {
+func (d *draft) alterReassignment(topic string, index int32, target []int32, anyFactor bool) *refusal.Error {
 	t := d.Image.Topic(topic)
 	if t == nil {
-		return refuse(kerr.UnknownTopicOrPartition, "Unable to find a topic named %s.", topic)
+		return refusal.New(kerr.UnknownTopicOrPartition, "Unable to find a topic named %s.", topic)
 	}
 	if t.Partition(index) == nil {
-		return refuse(kerr.UnknownTopicOrPartition, "Unable to find partition %s:%d.", topic, index)
+		return refusal.New(kerr.UnknownTopicOrPartition, "Unable to find partition %s:%d.", topic, index)
 	}
 	r := d.revise(t, index)
 	r.Pinned, r.Factor = true, 0 // or the balancer would undo a move, or repeat a cancelled one
 	factor := len(r.Target())
 	if target == nil {
-		if refusal := r.cancelReassignment(); refusal != nil {
-			return refusal
+		if refused := r.cancelReassignment(); refused != nil {
+			return refused
 		}
 		d.save(r, "a client cancelled the reassignment")
 	} else {
-		if refusal := d.checkAssignment(target, r.Replicas); refusal != nil {
-			return refusal
+		if refused := d.checkAssignment(target, r.Replicas); refused != nil {
+			return refused
 		}
 		if !anyFactor && len(target) != factor {
-			return refuse(kerr.InvalidReplicationFactor,
+			return refusal.New(kerr.InvalidReplicationFactor,
 				"The replication factor is changed from %d to %d", factor, len(target))
 		}
 		r.reassign(target, metadata.MoveManual)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/ottla-dev/ottla/controller/internal/placement"
 	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/internal/refusal"
 )
 
 // defaultFactor is the replication factor that nobody chose, given enough brokers.
@@ -15,7 +16,7 @@ const defaultFactor = 3
 // expectedFactor returns the default replication factor for this cluster. It counts the
 // voters that are brokers even before they register, so that a topic created in a
 // cluster's first moments does not end up with a single replica.
-func (d *draft) expectedFactor() (int, *Refusal) {
+func (d *draft) expectedFactor() (int, *refusal.Error) {
 	voters := 0
 	for _, id := range d.Voters {
 		if b := d.Image.Broker(id); b != nil && b.Draining {
@@ -29,7 +30,7 @@ func (d *draft) expectedFactor() (int, *Refusal) {
 	registered := len(d.staying())
 	factor := min(defaultFactor, max(voters, registered, 1))
 	if registered < factor {
-		return 0, refuse(kerr.LeaderNotAvailable, "The default replication factor is %d, but only "+
+		return 0, refusal.New(kerr.LeaderNotAvailable, "The default replication factor is %d, but only "+
 			"%d broker(s) have registered so far. Try again when the others have started.",
 			factor, registered)
 	}
@@ -37,39 +38,39 @@ func (d *draft) expectedFactor() (int, *Refusal) {
 }
 
 // checkAssignment checks a replica list that a client chose in place of current.
-func (d *draft) checkAssignment(replicas, current []int32) *Refusal {
+func (d *draft) checkAssignment(replicas, current []int32) *refusal.Error {
 	const prefix = "The manual partition assignment includes "
 	if len(replicas) == 0 {
-		return refuse(kerr.InvalidReplicaAssignment, prefix+"an empty replica list.")
+		return refusal.New(kerr.InvalidReplicaAssignment, prefix+"an empty replica list.")
 	}
 	sorted := slices.Sorted(slices.Values(replicas))
 	for i, id := range sorted {
 		if d.Image.Broker(id) == nil {
-			return refuse(kerr.InvalidReplicaAssignment,
+			return refusal.New(kerr.InvalidReplicaAssignment,
 				prefix+"broker %d, but no such broker is registered.", id)
 		}
 		if d.Image.Broker(id).Draining && !slices.Contains(current, id) {
-			return refuse(kerr.InvalidReplicaAssignment, prefix+"broker %d, which is being drained.", id)
+			return refusal.New(kerr.InvalidReplicaAssignment, prefix+"broker %d, which is being drained.", id)
 		}
 		if i > 0 && id == sorted[i-1] {
-			return refuse(kerr.InvalidReplicaAssignment, prefix+"the broker %d more than once.", id)
+			return refusal.New(kerr.InvalidReplicaAssignment, prefix+"the broker %d more than once.", id)
 		}
 	}
 	return nil
 }
 
 // checkNewPartition checks the replica list that a client chose for a new partition.
-func (d *draft) checkNewPartition(index int32, replicas []int32, factor int) *Refusal {
-	if refusal := d.checkAssignment(replicas, nil); refusal != nil {
-		return refusal
+func (d *draft) checkNewPartition(index int32, replicas []int32, factor int) *refusal.Error {
+	if refused := d.checkAssignment(replicas, nil); refused != nil {
+		return refused
 	}
 	if len(replicas) != factor {
-		return refuse(kerr.InvalidReplicaAssignment, "The manual partition assignment includes a "+
+		return refusal.New(kerr.InvalidReplicaAssignment, "The manual partition assignment includes a "+
 			"partition with %d replica(s), but this is not consistent with previous partitions, "+
 			"which have %d replica(s).", len(replicas), factor)
 	}
 	if len(d.active(replicas)) == 0 {
-		return refuse(kerr.InvalidReplicaAssignment, "All brokers specified in the manual partition "+
+		return refusal.New(kerr.InvalidReplicaAssignment, "All brokers specified in the manual partition "+
 			"assignment for partition %d are fenced or in controlled shutdown.", index)
 	}
 	return nil
@@ -82,18 +83,18 @@ func (d *draft) active(ids []int32) []int32 {
 }
 
 // place chooses replicas for count more partitions of t, which is nil for a new topic.
-func (d *draft) place(t *metadata.Topic, count, factor int) ([][]int32, *Refusal) {
+func (d *draft) place(t *metadata.Topic, count, factor int) ([][]int32, *refusal.Error) {
 	brokers := d.staying()
 	if !slices.ContainsFunc(brokers, (*metadata.Broker).Active) {
-		return nil, refuse(kerr.InvalidReplicationFactor, "Unable to replicate the partition %d "+
+		return nil, refusal.New(kerr.InvalidReplicationFactor, "Unable to replicate the partition %d "+
 			"time(s): All brokers are currently fenced or in controlled shutdown.", factor)
 	}
 	if draining := len(d.Image.Brokers()) - len(brokers); factor > len(brokers) && draining > 0 {
-		return nil, refuse(kerr.InvalidReplicationFactor, "Unable to replicate the partition %d time(s): "+
+		return nil, refusal.New(kerr.InvalidReplicationFactor, "Unable to replicate the partition %d time(s): "+
 			"%d of the %d registered broker(s) are being drained.", factor, draining, draining+len(brokers))
 	}
 	if factor > len(brokers) {
-		return nil, refuse(kerr.InvalidReplicationFactor, "Unable to replicate the partition %d "+
+		return nil, refusal.New(kerr.InvalidReplicationFactor, "Unable to replicate the partition %d "+
 			"time(s): The target replication factor of %[1]d cannot be reached because only %d "+
 			"broker(s) are registered.", factor, len(brokers))
 	}

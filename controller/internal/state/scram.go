@@ -5,6 +5,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/internal/refusal"
 )
 
 const (
@@ -20,21 +21,21 @@ func (d *draft) alterSCRAMCredentials(req *kmsg.AlterUserSCRAMCredentialsRequest
 	users := credentialUsers(req)
 	twice, done := repeated(users), map[string]bool{}
 	for i, user := range users {
-		var refusal *Refusal
+		var refused *refusal.Error
 		switch {
 		case done[user]:
 			continue
 		case user == "":
-			refusal = refuse(kerr.UnacceptableCredential, "Username must not be empty")
+			refused = refusal.New(kerr.UnacceptableCredential, "Username must not be empty")
 		case twice[user]:
-			refusal = refuse(kerr.DuplicateResource, "A user credential cannot be altered twice in the same request")
+			refused = refusal.New(kerr.DuplicateResource, "A user credential cannot be altered twice in the same request")
 		case i < len(req.Deletions):
-			refusal = d.deleteCredential(user, metadata.SCRAMMechanism(req.Deletions[i].Mechanism))
+			refused = d.deleteCredential(user, metadata.SCRAMMechanism(req.Deletions[i].Mechanism))
 		default:
-			refusal = d.putCredential(req.Upsertions[i-len(req.Deletions)])
+			refused = d.putCredential(req.Upsertions[i-len(req.Deletions)])
 		}
 		done[user] = true
-		resp.Results = append(resp.Results, credentialAnswer(user, refusal))
+		resp.Results = append(resp.Results, credentialAnswer(user, refused))
 	}
 	return resp
 }
@@ -50,43 +51,43 @@ func credentialUsers(req *kmsg.AlterUserSCRAMCredentialsRequest) (users []string
 	return users
 }
 
-func credentialAnswer(user string, refusal *Refusal) kmsg.AlterUserSCRAMCredentialsResponseResult {
+func credentialAnswer(user string, refused *refusal.Error) kmsg.AlterUserSCRAMCredentialsResponseResult {
 	result := kmsg.AlterUserSCRAMCredentialsResponseResult{User: user}
-	result.ErrorCode, result.ErrorMessage = refusal.wire()
+	result.ErrorCode, result.ErrorMessage = refused.Fields()
 	return result
 }
 
-func unknownMechanism() *Refusal {
-	return refuse(kerr.UnsupportedSaslMechanism, "Unknown SCRAM mechanism")
+func unknownMechanism() *refusal.Error {
+	return refusal.New(kerr.UnsupportedSaslMechanism, "Unknown SCRAM mechanism")
 }
 
-func (d *draft) deleteCredential(user string, mechanism metadata.SCRAMMechanism) *Refusal {
+func (d *draft) deleteCredential(user string, mechanism metadata.SCRAMMechanism) *refusal.Error {
 	switch {
 	case !mechanism.Valid():
 		return unknownMechanism()
 	case d.Image.SCRAMCredential(user, mechanism) == nil:
-		return refuse(kerr.ResourceNotFound, "Attempt to delete a user credential that does not exist")
+		return refusal.New(kerr.ResourceNotFound, "Attempt to delete a user credential that does not exist")
 	}
 	d.add(&metadata.SetSCRAMCredential{User: user, Mechanism: mechanism})
 	return nil
 }
 
-func (d *draft) putCredential(u kmsg.AlterUserSCRAMCredentialsRequestUpsertion) *Refusal {
+func (d *draft) putCredential(u kmsg.AlterUserSCRAMCredentialsRequestUpsertion) *refusal.Error {
 	mechanism := metadata.SCRAMMechanism(u.Mechanism)
 	switch {
 	case !mechanism.Valid():
 		return unknownMechanism()
 	case u.Iterations < metadata.MinSCRAMIterations:
-		return refuse(kerr.UnacceptableCredential, "Too few iterations")
+		return refusal.New(kerr.UnacceptableCredential, "Too few iterations")
 	case u.Iterations > metadata.MaxSCRAMIterations:
-		return refuse(kerr.UnacceptableCredential, "Too many iterations")
+		return refusal.New(kerr.UnacceptableCredential, "Too many iterations")
 	case len(u.Name) > maxCredentialText || len(u.Salt) > maxCredentialText:
-		return refuse(kerr.UnacceptableCredential, "A name or a salt may have at most %d bytes.", maxCredentialText)
+		return refusal.New(kerr.UnacceptableCredential, "A name or a salt may have at most %d bytes.", maxCredentialText)
 	case len(u.Salt) == 0 || len(u.SaltedPassword) != mechanism.Hash().Size():
 		// With an empty one, for instance, anyone could log in.
-		return refuse(kerr.UnacceptableCredential, "The salt is empty, or the salted password is no hash of this mechanism.")
+		return refusal.New(kerr.UnacceptableCredential, "The salt is empty, or the salted password is no hash of this mechanism.")
 	case d.Image.SCRAMCredentialCount() >= maxCredentials && d.Image.SCRAMCredential(u.Name, mechanism) == nil:
-		return refuse(kerr.PolicyViolation, "The cluster has %d SCRAM credentials, which is the limit.", maxCredentials)
+		return refusal.New(kerr.PolicyViolation, "The cluster has %d SCRAM credentials, which is the limit.", maxCredentials)
 	}
 	d.add(&metadata.SetSCRAMCredential{User: u.Name, Mechanism: mechanism, Credential: metadata.SCRAMCredential{
 		Iterations: u.Iterations,

@@ -9,8 +9,10 @@ import (
 	"testing"
 
 	"github.com/cockroachdb/datadriven"
+	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/internal/refusal"
 )
 
 // TestScripts runs the scenarios in testdata. After a deliberate change,
@@ -238,7 +240,7 @@ func (s *script) changeISR(a args) {
 	s.report(d, err)
 	for _, err := range errs {
 		if err != nil {
-			s.printf("error %s", strings.Split(err.Error(), ":")[0])
+			s.printf("error %s", codeName(err))
 		}
 	}
 }
@@ -285,9 +287,13 @@ func (s *script) recover(a args) {
 
 func (s *script) printf(format string, args ...any) { fmt.Fprintf(&s.out, format+"\n", args...) }
 
+func codeName(err error) string { return kerr.TypedErrorForCode(refusal.Code(err)).Message }
+
 // report commits a decision and prints it.
 func (s *script) report(d Decision, err error) {
-	if err != nil {
+	if refusal.Message(err) != nil {
+		s.printf("error %s: %v", codeName(err), err)
+	} else if err != nil {
 		s.printf("error %v", err)
 	}
 	before := s.Image

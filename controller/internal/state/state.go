@@ -21,9 +21,6 @@ package state
 
 import (
 	"fmt"
-	"strings"
-
-	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/controller/metadata"
@@ -50,44 +47,6 @@ type Change struct {
 	Before, After *metadata.Partition
 	Reason        string
 	Unclean       bool // an election that may have lost acknowledged records
-}
-
-// A Refusal is a Kafka error code with its cause.
-type Refusal struct {
-	Code    *kerr.Error
-	Message string // may be empty
-}
-
-func (r *Refusal) Error() string {
-	if r.Message == "" {
-		return r.Code.Error()
-	}
-	return r.Code.Message + ": " + r.Message
-}
-
-// Unwrap returns the code.
-func (r *Refusal) Unwrap() error { return r.Code }
-
-func refuse(code *kerr.Error, format string, args ...any) *Refusal {
-	return &Refusal{Code: code, Message: fmt.Sprintf(format, args...)}
-}
-
-// maxMessageLength keeps a message that quotes a client's text within what a response can carry.
-const maxMessageLength = 2000
-
-// wire returns the two error fields of a response. Nil is success.
-func (r *Refusal) wire() (code int16, message *string) {
-	switch {
-	case r == nil:
-		return 0, nil
-	case r.Message == "":
-		return r.Code.Code, nil
-	case len(r.Message) > maxMessageLength:
-		const half = maxMessageLength / 2 // the cause may be at either end
-		short := r.Message[:half] + "..." + r.Message[len(r.Message)-half:]
-		return r.Code.Code, new(strings.ToValidUTF8(short, ""))
-	}
-	return r.Code.Code, &r.Message
 }
 
 // A draft is a decision in the making. Its Image includes the records so far, so that
