@@ -59,7 +59,7 @@ func (c *Cluster) await(what string, done func(*metadata.Image) bool) {
 	c.poll(what, func() bool {
 		var agreed *metadata.Image
 		for _, n := range c.serving() {
-			image := n.run.node.Replicas().Image()
+			image := n.run.node.BrokerImage()
 			if agreed != nil && image.Index() != agreed.Index() {
 				return false
 			}

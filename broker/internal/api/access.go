@@ -5,15 +5,13 @@ import (
 	"reflect"
 	"slices"
 
-	"github.com/ottla-dev/ottla/protocol"
-
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/broker/internal/acl"
 	"github.com/ottla-dev/ottla/broker/internal/quota"
 	"github.com/ottla-dev/ottla/controller"
-	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/protocol"
 )
 
 // Access is what limits the clients of a node.
@@ -104,7 +102,7 @@ func (c *connection) holds(op acl.Operation, r acl.Resource) bool {
 
 func (h *Handler) allows(client acl.Client, op acl.Operation, r acl.Resource) bool {
 	if h.isBroker() {
-		return h.Authorizer.Allows(h.Replicas.Announced().ACLs(), client, op, r)
+		return h.Authorizer.Allows(h.Metadata.Image().ACLs(), client, op, r)
 	}
 	// A controller listens before it has caught up, when its ACLs may be missing or revoked.
 	return h.Authorizer.IsSuperUser(client) ||
@@ -128,7 +126,7 @@ func (c *call) permitted(operations int32, r acl.Resource) int32 {
 // that names topics by id has an empty name.
 func (c *call) topicRefusal(op acl.Operation, name string, id protocol.TopicID) int16 {
 	if name == "" && id != (protocol.TopicID{}) {
-		topic := c.newestImage().TopicByID(id)
+		topic := c.image().TopicByID(id)
 		if topic == nil { // and must not reach the handler, which may know the id by then
 			return kerr.UnknownTopicID.Code
 		}
@@ -138,13 +136,6 @@ func (c *call) topicRefusal(op acl.Operation, name string, id protocol.TopicID) 
 		return 0
 	}
 	return kerr.TopicAuthorizationFailed.Code
-}
-
-func (h *Handler) newestImage() *metadata.Image {
-	if h.isBroker() {
-		return h.Replicas.Announced()
-	}
-	return h.image()
 }
 
 // sift takes the items that have an answer out of a request's list, and returns those answers.

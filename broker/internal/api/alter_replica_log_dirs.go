@@ -51,9 +51,9 @@ func (c *call) moveReplica(key topicPartition, dir string) error {
 	if errors.Is(absent, kerr.UnknownTopicOrPartition) {
 		return absent
 	}
-	replicas := c.Replicas // c does not outlive the request
+	cache := c.Metadata // c does not outlive the request
 	id := log.ID{Topic: topic.Name, TopicID: topic.ID, Partition: key.partition}
-	err := c.Logs.Move(id, dir, func() int64 { return replicas.Config().LogDirMoveRate })
+	err := c.Logs.Move(id, dir, func() int64 { return cache.Config().LogDirMoveRate })
 	if err == nil && absent != nil {
 		return kerr.ReplicaNotAvailable // but a reassignment that brings it here will use the directory
 	}

@@ -129,7 +129,7 @@ func (f *fetchState) describeError(p *kmsg.FetchResponseTopicPartition, e *sessi
 	if !moved || f.header.Version < 16 {
 		return
 	}
-	image := f.Replicas.Announced()
+	image := f.Metadata.Image()
 	state := image.TopicByID(e.TopicID).Partition(e.Partition)
 	if leader, ok := f.leaderOf(image, state); ok { // KIP-951
 		p.CurrentLeader.LeaderID, p.CurrentLeader.LeaderEpoch = state.Leader, state.LeaderEpoch

@@ -36,7 +36,7 @@ func (c *call) admin(ctx context.Context, req kmsg.Request) kmsg.Response {
 		ctx, cancel := context.WithTimeout(ctx, applyWait)
 		defer cancel()
 		// The change is committed either way, so the answer stands.
-		_ = c.Replicas.AwaitImage(ctx, func(image *metadata.Image) bool { return image.Index() >= index })
+		_ = c.Metadata.AwaitIndex(ctx, index)
 	}
 	return resp
 }

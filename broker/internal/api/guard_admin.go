@@ -72,7 +72,7 @@ func (c *call) refuseDeletion(name string) *kmsg.DeleteTopicsResponseTopic {
 	switch {
 	case c.may(acl.Delete, acl.Topic(name)) && c.may(acl.Describe, acl.Topic(name)):
 		return nil
-	case visible && c.newestImage().Topic(name) == nil:
+	case visible && c.image().Topic(name) == nil:
 		return &kmsg.DeleteTopicsResponseTopic{Topic: &name, ErrorCode: kerr.UnknownTopicOrPartition.Code}
 	}
 	cause := kerr.TopicAuthorizationFailed
@@ -85,7 +85,7 @@ func (c *call) refuseDeletionByID(id protocol.TopicID) *kmsg.DeleteTopicsRespons
 		return nil
 	}
 	answer := &kmsg.DeleteTopicsResponseTopic{TopicID: id, ErrorCode: code}
-	if topic := c.newestImage().TopicByID(id); topic != nil && c.holds(acl.Describe, acl.Topic(topic.Name)) {
+	if topic := c.image().TopicByID(id); topic != nil && c.holds(acl.Describe, acl.Topic(topic.Name)) {
 		answer.Topic = &topic.Name
 	}
 	return answer

@@ -96,7 +96,7 @@ func guardOffsetFetch(
 	for i := range resp.Groups {
 		g := &resp.Groups[i]
 		g.Topics = slices.DeleteFunc(g.Topics, func(t kmsg.OffsetFetchResponseGroupTopic) bool {
-			if topic := c.newestImage().TopicByID(t.TopicID); t.Topic == "" && topic != nil {
+			if topic := c.image().TopicByID(t.TopicID); t.Topic == "" && topic != nil {
 				t.Topic = topic.Name
 			}
 			return !c.holds(acl.Describe, acl.Topic(t.Topic))

@@ -31,7 +31,7 @@ func guardInitProducerID(
 	switch {
 	case req.TransactionalID != nil:
 		code = c.transactionRefusal(*req.TransactionalID)
-	case c.Authorizer.AllowsSome(c.newestImage().ACLs(), c.client, acl.Write, kmsg.ACLResourceTypeTopic):
+	case c.Authorizer.AllowsSome(c.image().ACLs(), c.client, acl.Write, kmsg.ACLResourceTypeTopic):
 	case !c.may(acl.IdempotentWrite, acl.Cluster()):
 		code = kerr.ClusterAuthorizationFailed.Code
 	}

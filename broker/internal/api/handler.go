@@ -16,6 +16,7 @@ import (
 	"github.com/ottla-dev/ottla/broker/internal/auth"
 	"github.com/ottla-dev/ottla/broker/internal/fetcher"
 	"github.com/ottla-dev/ottla/broker/internal/lag"
+	"github.com/ottla-dev/ottla/broker/internal/metacache"
 	"github.com/ottla-dev/ottla/broker/internal/metrics"
 	"github.com/ottla-dev/ottla/broker/internal/quota"
 	"github.com/ottla-dev/ottla/broker/internal/relay"
@@ -42,6 +43,7 @@ type Node struct {
 
 // A Broker is what only a broker's listeners serve from.
 type Broker struct {
+	Metadata    *metacache.Cache
 	Logs        *log.Manager
 	Replicas    *replica.Manager
 	Sessions    *session.Cache
@@ -71,7 +73,7 @@ type Handler struct {
 // NewBroker returns the handler of a broker's listeners.
 func NewBroker(node Node, broker Broker) *Handler {
 	h := &Handler{Node: node, Broker: broker, producerIDs: newProducerIDs()}
-	h.Lag = lag.NewSource(broker.Replicas, broker.Coordinator)
+	h.Lag = lag.NewSource(broker.Metadata, broker.Replicas, broker.Coordinator)
 	h.buildRoutes(onBroker)
 	return h
 }
@@ -85,10 +87,10 @@ func NewController(node Node) *Handler {
 
 func (h *Handler) isBroker() bool { return h.Replicas != nil }
 
-// image returns the metadata to answer from. A broker shows only what it has acted on.
+// image returns the metadata to answer from.
 func (h *Handler) image() *metadata.Image {
 	if h.isBroker() {
-		return h.Replicas.Image()
+		return h.Metadata.Image()
 	}
 	image, _ := h.Controller.Await(context.Background(), 0) // every image is that new
 	return image

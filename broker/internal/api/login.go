@@ -75,7 +75,7 @@ func saslHandshake(c *call, req *kmsg.SASLHandshakeRequest) kmsg.Response {
 		return resp
 	}
 	resp.SupportedMechanisms = c.login.Mechanisms()
-	if c.refused = c.login.Begin(req.Mechanism, c.newestImage()); c.refused != nil {
+	if c.refused = c.login.Begin(req.Mechanism, c.image()); c.refused != nil {
 		resp.ErrorCode = kerr.UnsupportedSaslMechanism.Code
 		c.Requests.FailedLogins.Add(1)
 	}

@@ -5,13 +5,12 @@ import (
 	"maps"
 	"time"
 
-	"github.com/ottla-dev/ottla/protocol"
-
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/broker/internal/acl"
 	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/protocol"
 )
 
 // electionWait is how long after losing a leader this broker holds back its metadata. A client
@@ -72,7 +71,7 @@ func (c *call) awaitElection() {
 	ctx, cancel := context.WithDeadline(c.ctx, lost.Add(electionWait))
 	defer cancel()
 	// If no election comes, the metadata that we have is right.
-	_ = c.Replicas.AwaitImage(ctx, func(image *metadata.Image) bool {
+	_ = c.Metadata.Await(ctx, func(image *metadata.Image) bool {
 		return c.Fetchers.LastLoss(image).Before(lost)
 	})
 }

@@ -311,7 +311,7 @@ func (p *producing) finish(out *server.Output) error {
 
 // pointToLeader spares the client a Metadata request (KIP-951).
 func (p *producing) pointToLeader(topic string, result *kmsg.ProduceResponseTopicPartition) {
-	image := p.Replicas.Announced()
+	image := p.Metadata.Image()
 	state := image.Topic(topic).Partition(result.Partition)
 	leader, ok := p.leaderOf(image, state)
 	if !ok {

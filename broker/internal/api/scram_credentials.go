@@ -13,7 +13,7 @@ import (
 // describeUserSCRAMCredentials serves key 50. Without a list of users it describes all. Those that
 // the settings declare are not among them.
 func describeUserSCRAMCredentials(c *call, req *kmsg.DescribeUserSCRAMCredentialsRequest) kmsg.Response {
-	image := c.newestImage()
+	image := c.image()
 	var users []string
 	asked := map[string]int{}
 	for _, user := range req.Users {

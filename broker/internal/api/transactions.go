@@ -49,7 +49,7 @@ type dialect struct {
 
 // mustAsk reports whether the coordinator has to confirm a write before its append.
 func (h *Handler) mustAsk(guard log.Guard, d dialect) bool {
-	return guard.Needed() && (d.bumpsEpoch || h.Replicas.Config().Transactions.VerifyPartitions)
+	return guard.Needed() && (d.bumpsEpoch || h.Metadata.Config().Transactions.VerifyPartitions)
 }
 
 // refusal puts the coordinator's verdict on a write, which may be nil, in the terms of its producer.
@@ -74,7 +74,7 @@ func (d dialect) refusal(verdict error, retry *kerr.Error) error {
 func txnOffsetCommit(c *call, req *kmsg.TxnOffsetCommitRequest) kmsg.Response {
 	d := dialect{knowsAbortable: req.Version >= 4, bumpsEpoch: req.Version >= 5}
 	return c.Coordinator.TxnOffsetCommit(c.ctx, req, func(index int32) (coordinator.Appender, error) {
-		partition, err := c.Replicas.Partition(c.Replicas.Announced().Topic(metadata.OffsetsTopic), index)
+		partition, err := c.Replicas.Partition(c.Metadata.Image().Topic(metadata.OffsetsTopic), index)
 		if err != nil {
 			return nil, kerr.NotCoordinator
 		}

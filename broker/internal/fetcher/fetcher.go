@@ -122,7 +122,7 @@ func (f *fetcher) run(ctx context.Context) {
 
 // follow fetches over one connection, until it breaks or nothing is left to follow.
 func (f *fetcher) follow(ctx context.Context) error {
-	broker := f.Replicas.Announced().Broker(f.leader)
+	broker := f.Metadata.Image().Broker(f.leader)
 	if broker == nil {
 		return errNoLeader
 	}
@@ -132,7 +132,7 @@ func (f *fetcher) follow(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	link := openLink(ctx, conn, f.wake, f.Replicas.Config().ReplicaFetchWaitMax+replyMargin)
+	link := openLink(ctx, conn, f.wake, f.Metadata.Config().ReplicaFetchWaitMax+replyMargin)
 	defer link.close()
 	for !f.session.empty() {
 		reply, err := link.fetch(f.session.request(time.Now()))

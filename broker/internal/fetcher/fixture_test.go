@@ -47,7 +47,7 @@ func with(t *testing.T, settings map[string]string, test func(*fixture, *leader)
 		f := &fixture{Broker: replicatest.Start(t, 2, nil), t: t, network: memnet.New(1)}
 		self := f.network.Start(machine(1))
 		f.fetchers = fetcher.New(fetcher.Options{
-			Logger: slog.New(slog.NewTextHandler(&f.log, nil)), Replicas: f.Manager, BrokerEpoch: brokerEpoch,
+			Logger: slog.New(slog.NewTextHandler(&f.log, nil)), Metadata: f.Cache, BrokerEpoch: brokerEpoch,
 			Dialer: peer.Dialer{NodeID: 1, Connect: self.Dial},
 		})
 		defer f.fetchers.Close()

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ottla-dev/ottla/broker/internal/metacache"
 	"github.com/ottla-dev/ottla/broker/internal/peer"
 	"github.com/ottla-dev/ottla/broker/internal/replica"
 	"github.com/ottla-dev/ottla/controller/metadata"
@@ -16,7 +17,7 @@ import (
 // Options configure a Manager.
 type Options struct {
 	Logger      *slog.Logger
-	Replicas    *replica.Manager
+	Metadata    *metacache.Cache
 	Dialer      peer.Dialer
 	BrokerEpoch int64
 }
@@ -62,7 +63,7 @@ func (m *Manager) Assign(changed []*replica.Partition) {
 		}
 		status := p.Status()
 		if leader := status.State.Leader; !status.Removed && leader != metadata.NoLeader &&
-			leader != m.opts.Replicas.Config().NodeID {
+			leader != m.opts.Metadata.Config().NodeID {
 			m.leaders[p] = leader
 			m.fetcherLocked(leader).review(p)
 		}

@@ -108,7 +108,7 @@ func (s *session) request(now time.Time) *kmsg.FetchRequest {
 	}
 	s.syncChanged(now)
 
-	cfg := s.Replicas.Config()
+	cfg := s.Metadata.Config()
 	req := kmsg.NewPtrFetchRequest()
 	req.Version = fetchVersion
 	req.ReplicaState.ID, req.ReplicaState.Epoch = cfg.NodeID, s.BrokerEpoch
@@ -172,7 +172,7 @@ func (s *session) add(req *kmsg.FetchRequest, key partitionKey, at replica.Posit
 	p.Partition = key.partition
 	p.CurrentLeaderEpoch, p.LastFetchedEpoch = at.LeaderEpoch, at.LastEpoch
 	p.FetchOffset, p.LogStartOffset = at.Offset, at.LogStart
-	p.PartitionMaxBytes = int32(s.Replicas.Config().ReplicaFetchMaxBytes)
+	p.PartitionMaxBytes = int32(s.Metadata.Config().ReplicaFetchMaxBytes)
 	if at.Cleaned >= 0 {
 		protocol.SetOffsetTag(&p.UnknownTags, protocol.CompactionTag, at.Cleaned)
 	}

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ottla-dev/ottla/broker/internal/metacache"
 	"github.com/ottla-dev/ottla/broker/internal/replica"
 	"github.com/ottla-dev/ottla/controller/metadata"
 	"github.com/ottla-dev/ottla/coordinator"
@@ -23,6 +24,7 @@ const (
 
 // A Source answers for one broker's groups and for the partitions that it leads.
 type Source struct {
+	metadata    *metacache.Cache
 	replicas    *replica.Manager
 	coordinator *coordinator.Coordinator
 
@@ -40,8 +42,8 @@ type place struct {
 }
 
 // NewSource returns the Source of a broker.
-func NewSource(replicas *replica.Manager, groups *coordinator.Coordinator) *Source {
-	return &Source{replicas: replicas, coordinator: groups, turn: make(chan struct{}, 1)}
+func NewSource(cache *metacache.Cache, replicas *replica.Manager, groups *coordinator.Coordinator) *Source {
+	return &Source{metadata: cache, replicas: replicas, coordinator: groups, turn: make(chan struct{}, 1)}
 }
 
 // Serve answers a request made under [Key].
@@ -49,7 +51,7 @@ func (s *Source) Serve(ctx context.Context, request []byte) ([]byte, error) {
 	switch {
 	case len(request) == 1 && request[0] == askGroups:
 		all, partitions := s.coordinator.Progress(ctx)
-		return json.Marshal(reportGroups(all, partitions, s.replicas.Announced()))
+		return json.Marshal(reportGroups(all, partitions, s.metadata.Image()))
 	case len(request) > 0 && request[0] == askProbes:
 		probes, err := decode[probe](request[1:])
 		if err != nil {

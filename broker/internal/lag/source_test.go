@@ -7,8 +7,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ottla-dev/ottla/protocol"
-
 	"github.com/ottla-dev/ottla/broker/internal/peer"
 	"github.com/ottla-dev/ottla/broker/internal/replica"
 	"github.com/ottla-dev/ottla/broker/internal/replica/replicatest"
@@ -16,6 +14,7 @@ import (
 	"github.com/ottla-dev/ottla/coordinator"
 	"github.com/ottla-dev/ottla/internal/testkit"
 	"github.com/ottla-dev/ottla/internal/vfs"
+	"github.com/ottla-dev/ottla/protocol"
 )
 
 func TestOnlyTheGroupsThatDoNotFitAreLeftOut(t *testing.T) {
@@ -75,7 +74,7 @@ func withSlowDisk(t *testing.T, records int64, delay time.Duration, test func(*t
 			return nil
 		})
 		defer b.Disk.Inject(nil)
-		test(t, NewSource(b.Manager, nil), probes)
+		test(t, NewSource(b.Cache, b.Manager, nil), probes)
 	})
 }
 

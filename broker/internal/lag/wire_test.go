@@ -20,7 +20,7 @@ func FuzzProbes(f *testing.F) {
 func TestAMalformedRequestIsRefused(t *testing.T) {
 	tooMany := encode([]byte{askProbes}, make([]probe, maxProbes+1))
 	for _, request := range [][]byte{nil, {9}, {askGroups, 0}, {askProbes, 0}, tooMany} {
-		if _, err := NewSource(nil, nil).Serve(t.Context(), request); err == nil {
+		if _, err := NewSource(nil, nil, nil).Serve(t.Context(), request); err == nil {
 			t.Errorf("%.8x was served", request)
 		}
 	}

@@ -14,8 +14,9 @@ const lateMargin = 5 * time.Minute
 
 // Transactions are a broker's figures on transactions.
 type Transactions struct {
-	Decisions *coordinator.TransactionCounters
-	Relay     relay.Stats
+	MaxTimeout time.Duration // transaction.max.timeout.ms
+	Decisions  *coordinator.TransactionCounters
+	Relay      relay.Stats
 }
 
 func (s *scrape) transactions(t Transactions, replicas *replica.Manager) {
@@ -39,7 +40,7 @@ func (s *scrape) transactions(t Transactions, replicas *replica.Manager) {
 		lag(status.HighWatermark-status.LastStable, p.ID().Topic, strconv.Itoa(int(p.ID().Partition)))
 		if written, open := p.Log().OldestTransaction(); open {
 			idlest = max(idlest, time.Since(written))
-			late += count(time.Since(written) > replicas.Config().Transactions.MaxTimeout+lateMargin)
+			late += count(time.Since(written) > t.MaxTimeout+lateMargin)
 		}
 	}
 	s.gauge("ottla_transaction_blocking_idle_seconds",

@@ -17,7 +17,7 @@ func (b *broker) admit(client net.Addr) (delay time.Duration, release func(), er
 	var quotas metadata.Quotas
 	select {
 	case <-b.ready:
-		cfg, quotas = b.Replicas.Config(), b.Replicas.Image().Quotas()
+		cfg, quotas = b.Metadata.Config(), b.Metadata.Image().Quotas()
 	default:
 	}
 	var connections int64

@@ -8,10 +8,9 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/ottla-dev/ottla/protocol"
-
 	"github.com/ottla-dev/ottla/broker/internal/api"
 	"github.com/ottla-dev/ottla/broker/internal/fetcher"
+	"github.com/ottla-dev/ottla/broker/internal/metacache"
 	"github.com/ottla-dev/ottla/broker/internal/quota"
 	"github.com/ottla-dev/ottla/broker/internal/replica"
 	"github.com/ottla-dev/ottla/broker/internal/server"
@@ -20,6 +19,7 @@ import (
 	"github.com/ottla-dev/ottla/controller/metadata"
 	"github.com/ottla-dev/ottla/coordinator"
 	"github.com/ottla-dev/ottla/log"
+	"github.com/ottla-dev/ottla/protocol"
 )
 
 // A broker is the part of a node that stores records and serves clients.
@@ -43,6 +43,7 @@ type broker struct {
 // the node waits for a quorum or recovers its logs.
 func newBroker(n *Node) *broker {
 	b := &broker{node: n, epoch: -1, ready: make(chan struct{}), coordinating: make(map[log.ID]int32)}
+	b.Metadata = metacache.New(n.Config)
 	b.descriptors, b.connections = connectionDescriptors(), quota.NewConnections()
 	listeners := n.listenersOf(false)
 	for _, l := range listeners {
@@ -74,11 +75,11 @@ func (b *broker) start(ctx context.Context) error {
 		return fmt.Errorf("register with the controller: %w", err)
 	}
 	b.epoch = epoch
-	b.Sessions = session.NewCache(b.Replicas)
+	b.Sessions = session.NewCache(b.Metadata, b.Replicas, n.Random.Fork("fetch sessions"))
 	b.Fetchers = fetcher.New(fetcher.Options{
-		Logger: n.Logger, Replicas: b.Replicas, Dialer: n.dialer(), BrokerEpoch: epoch,
+		Logger: n.Logger, Metadata: b.Metadata, Dialer: n.dialer(), BrokerEpoch: epoch,
 	})
-	b.Coordinator = coordinator.New(coordinator.Options{Config: n.Config, Logger: n.Logger, Topics: topics{b.Replicas}})
+	b.Coordinator = coordinator.New(coordinator.Options{Config: n.Config, Logger: n.Logger, Topics: b.Metadata})
 	b.startTransactions()
 	b.handler = api.NewBroker(n.apiNode(), b.Broker)
 
@@ -90,7 +91,7 @@ func (b *broker) start(ctx context.Context) error {
 		defer giveUp()
 		b.applyMetadata(applyCtx)
 	})
-	err = b.Replicas.AwaitImage(ctx, func(image *metadata.Image) bool {
+	err = b.Metadata.Await(ctx, func(image *metadata.Image) bool {
 		return image.Broker(n.Config.NodeID).Active()
 	})
 	if err != nil {
@@ -115,7 +116,7 @@ func (b *broker) openLogs() error {
 	}
 	b.epoch = b.Logs.PreviousEpoch() // which stays true if we stop before registering
 	b.Replicas = replica.New(replica.Options{
-		Config: n.Config, Logger: n.Logger, Logs: b.Logs, Controller: n.controller,
+		Metadata: b.Metadata, Logger: n.Logger, Logs: b.Logs, Controller: n.controller,
 		Committed: fetcher.Committed(n.dialer()),
 	})
 	replicas.Store(b.Replicas)
@@ -172,7 +173,7 @@ func (b *broker) awaitImage(ctx context.Context, index uint64) (*metadata.Image,
 	defer cancel()
 	image, err := b.node.controller.Await(ctx, index)
 	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		return b.Replicas.Image(), nil
+		return b.Metadata.Image(), nil
 	}
 	return image, err
 }

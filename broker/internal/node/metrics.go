@@ -73,7 +73,7 @@ func (n *Node) notReady() string {
 		return "stopping"
 	case !n.serving.Load():
 		return "starting: recovering logs, or waiting for the metadata quorum"
-	case n.broker != nil && !n.broker.Replicas.Image().Broker(n.Config.NodeID).Active():
+	case n.broker != nil && !n.broker.Metadata.Image().Broker(n.Config.NodeID).Active():
 		return "fenced: the controller has not been hearing from this broker"
 	}
 	return ""
@@ -94,7 +94,10 @@ func (n *Node) snapshot() metrics.Snapshot {
 		snapshot.Access.Connections = b.connections
 		snapshot.Replicas, snapshot.FetchSessions = b.Replicas, b.Sessions.Len()
 		snapshot.Groups = b.Coordinator.GroupStats()
-		snapshot.Transactions = metrics.Transactions{Decisions: b.Transactions.Counters(), Relay: b.Relay.Stats()}
+		snapshot.Transactions = metrics.Transactions{
+			MaxTimeout: b.Metadata.Config().Transactions.MaxTimeout,
+			Decisions:  b.Transactions.Counters(), Relay: b.Relay.Stats(),
+		}
 		snapshot.Surveyor = lag.Surveyor{Dialer: n.dialer(), Local: b.handler.Lag}
 	}
 	for _, s := range servers {

@@ -267,6 +267,9 @@ func (n *Node) Image() *metadata.Image {
 	return image
 }
 
+// BrokerImage returns the metadata that a broker serves by.
+func (n *Node) BrokerImage() *metadata.Image { return n.broker.Metadata.Image() }
+
 // Replicas returns a broker's replicas, for inspection.
 func (n *Node) Replicas() *replica.Manager { return n.broker.Replicas }
 

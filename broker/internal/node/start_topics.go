@@ -9,7 +9,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/config"
-	"github.com/ottla-dev/ottla/controller/metadata"
 )
 
 const (
@@ -42,7 +41,7 @@ func (b *broker) tryTopics(ctx context.Context, topics []config.StartTopic, leve
 	req.Version, req.TimeoutMillis = 7, int32(startTopicTimeout.Milliseconds())
 	missing := map[string]config.StartTopic{}
 	for _, t := range topics {
-		if b.Replicas.Image().Topic(t.Name) != nil {
+		if b.Metadata.Image().Topic(t.Name) != nil {
 			continue
 		}
 		topic := kmsg.CreateTopicsRequestTopic{Topic: t.Name, NumPartitions: t.Partitions, ReplicationFactor: t.Replicas}
@@ -77,6 +76,6 @@ func (b *broker) tryTopics(ctx context.Context, topics []config.StartTopic, leve
 	ctx, cancel := context.WithTimeout(ctx, startTopicTimeout)
 	defer cancel()
 	// The topics are committed either way.
-	_ = b.Replicas.AwaitImage(ctx, func(image *metadata.Image) bool { return image.Index() >= index })
+	_ = b.Metadata.AwaitIndex(ctx, index)
 	return waiting
 }

@@ -14,7 +14,7 @@ import (
 func (b *broker) startTransactions() {
 	n := b.node
 	b.Relay = relay.New(relay.Options{
-		NodeID: n.Config.NodeID, Logger: n.Logger, Cluster: b.Replicas, Dialer: n.dialer(),
+		NodeID: n.Config.NodeID, Logger: n.Logger, Metadata: b.Metadata, Dialer: n.dialer(),
 		AddPartitions: func(ctx context.Context, req *kmsg.AddPartitionsToTxnRequest) *kmsg.AddPartitionsToTxnResponse {
 			return b.Transactions.AddPartitionsToTxn(ctx, req)
 		},
@@ -23,6 +23,6 @@ func (b *broker) startTransactions() {
 		},
 	})
 	b.Transactions = coordinator.NewTransactions(coordinator.TransactionOptions{
-		Config: n.Config, Logger: n.Logger, Topics: topics{b.Replicas}, WriteMarkers: b.Relay.WriteMarkers,
+		Config: n.Config, Logger: n.Logger, Topics: b.Metadata, WriteMarkers: b.Relay.WriteMarkers,
 	})
 }

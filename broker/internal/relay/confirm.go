@@ -43,7 +43,7 @@ func (r *Relay) Confirm(ctx context.Context, claim Claim) []error {
 	defer context.AfterFunc(r.ctx, cancel)()
 	verdicts := make([]error, len(claim.Partitions))
 	for pauses := (backoff{}); ; {
-		changed := r.options.Cluster.NextImage()
+		changed := r.options.Metadata.Next()
 		codes, err := r.inquire(ctx, claim)
 		again := false
 		for i, p := range claim.Partitions {
@@ -76,7 +76,7 @@ func isVerdict(err error) bool {
 }
 
 func (r *Relay) inquire(ctx context.Context, claim Claim) (map[Partition]int16, error) {
-	topic := r.options.Cluster.Announced().Topic(metadata.TransactionsTopic)
+	topic := r.options.Metadata.Image().Topic(metadata.TransactionsTopic)
 	if topic == nil {
 		return nil, kerr.CoordinatorNotAvailable
 	}

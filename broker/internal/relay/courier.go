@@ -112,7 +112,7 @@ func (c *courier[Q, A]) handOver(ctx context.Context, broker int32, p *parcel[Q,
 
 // addressOf returns "" for a broker that does not serve.
 func (r *Relay) addressOf(id int32) (address string, epoch int64) {
-	broker := r.options.Cluster.Announced().Broker(id)
+	broker := r.options.Metadata.Image().Broker(id)
 	if broker == nil || broker.Fenced {
 		return "", 0
 	}
@@ -149,7 +149,7 @@ func (c *courier[Q, A]) routeTo(broker int32) *route[Q, A] {
 // awaitDeparture returns when the broker is fenced or has restarted, or the relay closes.
 func (r *Relay) awaitDeparture(broker int32, epoch int64) {
 	for r.ctx.Err() == nil {
-		changed := r.options.Cluster.NextImage()
+		changed := r.options.Metadata.Next()
 		if address, current := r.addressOf(broker); address == "" || current != epoch {
 			return
 		}

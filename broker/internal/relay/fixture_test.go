@@ -14,7 +14,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla-dev/ottla/broker/internal/metacache"
 	"github.com/ottla-dev/ottla/broker/internal/peer"
+	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/controller/metadata"
 	"github.com/ottla-dev/ottla/internal/testkit"
 	"github.com/ottla-dev/ottla/protocol"
@@ -27,17 +29,16 @@ var ordersID, transactionsID = protocol.TopicID{1}, protocol.TopicID{2}
 type fixture struct {
 	*testing.T
 	*Relay
+	cache           *metacache.Cache
 	dials, requests atomic.Int32
 
-	mu      sync.Mutex
-	image   *metadata.Image
-	changed chan struct{}
-	answer  func(broker int32, p Partition) *kerr.Error // may block
+	mu     sync.Mutex
+	answer func(broker int32, p Partition) *kerr.Error // may block
 }
 
 func withRelay(t *testing.T, test func(*fixture)) {
 	testkit.Bubble(t, func(t *testing.T) {
-		f := &fixture{T: t, image: metadata.Empty(), changed: make(chan struct{})}
+		f := &fixture{T: t, cache: metacache.New(&config.Config{})}
 		f.commit(&metadata.Found{ClusterID: "cluster", Level: metadata.MinLevel},
 			&metadata.CreateTopic{Name: "orders", ID: ordersID},
 			&metadata.CreateTopic{Name: metadata.TransactionsTopic, ID: transactionsID})
@@ -49,7 +50,7 @@ func withRelay(t *testing.T, test func(*fixture)) {
 		}
 		f.elect(transactionsID, 0, 2)
 		f.Relay = New(Options{
-			NodeID: 1, Logger: slog.New(slog.DiscardHandler), Cluster: f, Dialer: peer.Dialer{Connect: f.connect},
+			NodeID: 1, Logger: slog.New(slog.DiscardHandler), Metadata: f.cache, Dialer: peer.Dialer{Connect: f.connect},
 			AddPartitions: func(_ context.Context, req *kmsg.AddPartitionsToTxnRequest) *kmsg.AddPartitionsToTxnResponse {
 				return f.respond(1, req).(*kmsg.AddPartitionsToTxnResponse)
 			},
@@ -62,41 +63,26 @@ func withRelay(t *testing.T, test func(*fixture)) {
 	})
 }
 
-func (f *fixture) Announced() *metadata.Image {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.image
-}
-
-func (f *fixture) NextImage() <-chan struct{} {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.changed
-}
-
 func (f *fixture) commit(records ...metadata.Record) {
-	image, err := f.Announced().Apply(f.Announced().Index()+1, records)
+	image, err := f.cache.Image().Apply(f.cache.Image().Index()+1, records)
 	if err != nil {
 		f.Fatal(err)
 	}
-	f.mu.Lock()
-	close(f.changed)
-	f.image, f.changed = image, make(chan struct{})
-	f.mu.Unlock()
+	f.cache.Publish(f.cache.Prepare(image))
 	synctest.Wait()
 }
 
 func (f *fixture) elect(topic protocol.TopicID, index, leader int32) {
 	all := []int32{1, 2, 3}
 	state := metadata.Partition{Leader: leader, Replicas: all, ISR: all, MinISR: 2}
-	if old := f.Announced().TopicByID(topic).Partition(index); old != nil {
+	if old := f.cache.Image().TopicByID(topic).Partition(index); old != nil {
 		state.Epoch, state.LeaderEpoch = old.Epoch+1, old.LeaderEpoch+1
 	}
 	f.commit(&metadata.PutPartition{TopicID: topic, Index: index, Partition: state})
 }
 
 func (f *fixture) fence(id int32) {
-	broker := *f.Announced().Broker(id)
+	broker := *f.cache.Image().Broker(id)
 	broker.Fenced = true
 	f.commit(&metadata.PutBroker{Broker: broker})
 }

@@ -45,7 +45,7 @@ func (r *Relay) WriteMarkers(ctx context.Context, d coordinator.Decision) {
 	}
 	var pauses backoff
 	for warned := time.Now(); ; {
-		changed := r.options.Cluster.NextImage()
+		changed := r.options.Metadata.Next()
 		failed, cause := r.attemptMarkers(ctx, d, remaining)
 		if len(failed) == 0 || !pauses.wait(ctx, changed) {
 			return
@@ -66,7 +66,7 @@ func (r *Relay) WriteMarkers(ctx context.Context, d coordinator.Decision) {
 func (r *Relay) attemptMarkers(
 	ctx context.Context, d coordinator.Decision, partitions []Partition,
 ) (failed []Partition, cause error) {
-	image := r.options.Cluster.Announced()
+	image := r.options.Metadata.Image()
 	byLeader := map[int32][]Partition{}
 	for _, p := range partitions {
 		if state := image.Topic(p.Topic).Partition(p.Index); state != nil {

@@ -13,8 +13,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla-dev/ottla/broker/internal/metacache"
 	"github.com/ottla-dev/ottla/broker/internal/peer"
-	"github.com/ottla-dev/ottla/controller/metadata"
 )
 
 const (
@@ -22,20 +22,12 @@ const (
 	maxPause   = 500 * time.Millisecond
 )
 
-// A Cluster is the metadata that says where to send.
-type Cluster interface {
-	// Announced is never older than the metadata that made this broker a coordinator.
-	Announced() *metadata.Image
-	// NextImage returns a channel that is closed on the next change.
-	NextImage() <-chan struct{}
-}
-
 // Options are all required.
 type Options struct {
-	NodeID  int32
-	Logger  *slog.Logger
-	Cluster Cluster
-	Dialer  peer.Dialer
+	NodeID   int32
+	Logger   *slog.Logger
+	Metadata *metacache.Cache
+	Dialer   peer.Dialer
 	// AddPartitions and WriteMarkers serve the requests for this broker.
 	AddPartitions func(context.Context, *kmsg.AddPartitionsToTxnRequest) *kmsg.AddPartitionsToTxnResponse
 	WriteMarkers  func(context.Context, *kmsg.WriteTxnMarkersRequest) *kmsg.WriteTxnMarkersResponse

@@ -30,15 +30,11 @@ type assignment struct {
 // must include this broker's registration: older metadata could make it lead, or delete, what it
 // should not.
 func (m *Manager) Apply(image *metadata.Image, prepare func(metadata.Delta, []*Partition)) {
-	last := m.view.Load()
-	delta := metadata.Diff(last.image, image)
-	cfg := last.config
-	if delta.Settings {
-		cfg = cfg.WithDynamic(image.ClusterSettings(), image.BrokerSettings(m.self))
-	}
+	update := m.metadata.Prepare(image)
+	delta, cfg := update.Delta, update.Config
 	m.leaderThrottles.setRates(cfg.LeaderThrottledRate, cfg.Balancing.Rate)
 	m.followerThrottles.setRates(cfg.FollowerThrottledRate, cfg.Balancing.Rate)
-	first := last.image.Index() == 0
+	first := m.metadata.Image().Index() == 0
 	if first {
 		m.deleteStrays(image, cfg)
 	}
@@ -50,7 +46,6 @@ func (m *Manager) Apply(image *metadata.Image, prepare func(metadata.Delta, []*P
 	}
 	replaced := m.renewMended(assignments, removed)
 	assignments = m.withPostponed(assignments, image, cfg)
-	m.announced.Store(image)
 	inParallel(removed, func(p **Partition) {
 		m.watchStep((*p).id, func() { (*p).remove(); m.deleteLog((*p).id) })
 	})
@@ -74,10 +69,8 @@ func (m *Manager) Apply(image *metadata.Image, prepare func(metadata.Delta, []*P
 		changed = append(changed, a.replica)
 	}
 	m.reconfigure(image, delta, cfg)
+	m.metadata.Publish(update)
 	prepare(delta, changed)
-
-	m.view.Store(&view{image: image, config: cfg, outdated: make(chan struct{})})
-	close(last.outdated)
 	if delta.Brokers {
 		m.reconsiderAll()
 	}

@@ -22,7 +22,7 @@ type contact struct {
 
 // Serving notes that this broker starts, or with false has finished, reading for a follower.
 func (m *Manager) Serving(follower int32, busy bool, now time.Time) {
-	if m.Image().Broker(follower) == nil {
+	if m.metadata.Image().Broker(follower) == nil {
 		return
 	}
 	m.contacts.mu.Lock()

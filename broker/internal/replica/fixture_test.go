@@ -8,6 +8,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/ottla-dev/ottla/broker/internal/metacache"
 	"github.com/ottla-dev/ottla/broker/internal/replica"
 	"github.com/ottla-dev/ottla/broker/internal/replica/replicatest"
 	"github.com/ottla-dev/ottla/controller/metadata"
@@ -117,7 +118,7 @@ func later(wait func() error) <-chan error {
 
 // restarted returns a new manager of the same logs, which has acted on its first metadata.
 func (f *fixture) restarted() *replica.Manager {
-	m := replica.New(replica.Options{Config: f.Config(), Logger: slog.New(slog.DiscardHandler), Logs: f.Logs, Controller: f.Broker})
+	m := replica.New(replica.Options{Metadata: metacache.New(f.Config()), Logger: slog.New(slog.DiscardHandler), Logs: f.Logs, Controller: f.Broker})
 	f.t.Cleanup(m.Close)
 	m.Apply(f.Image(), func(metadata.Delta, []*replica.Partition) {})
 	synctest.Wait()

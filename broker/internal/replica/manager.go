@@ -14,14 +14,13 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/ottla-dev/ottla/protocol"
-
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/ottla-dev/ottla/config"
+	"github.com/ottla-dev/ottla/broker/internal/metacache"
 	"github.com/ottla-dev/ottla/controller"
 	"github.com/ottla-dev/ottla/controller/metadata"
 	"github.com/ottla-dev/ottla/log"
+	"github.com/ottla-dev/ottla/protocol"
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
@@ -36,7 +35,7 @@ type Controller interface {
 
 // Options configure a Manager.
 type Options struct {
-	Config     *config.Config
+	Metadata   *metacache.Cache
 	Logger     *slog.Logger
 	Logs       *log.Manager
 	Controller Controller
@@ -46,12 +45,11 @@ type Options struct {
 // A Manager holds the replicas of one broker.
 type Manager struct {
 	self       int32
+	metadata   *metacache.Cache
 	logger     *slog.Logger
 	logs       *log.Manager
 	controller Controller
 
-	view       atomic.Pointer[view]
-	announced  atomic.Pointer[metadata.Image]
 	partitions sync.Map // key to *Partition
 	topics     sync.Map // topic id to *Traffic
 	scanned    sync.Map // *Partition to itself, for those that each scan looks at
@@ -79,13 +77,6 @@ type key struct {
 	partition int32
 }
 
-// A view is the metadata that the replicas have been brought in line with.
-type view struct {
-	image    *metadata.Image
-	config   *config.Config
-	outdated chan struct{} // closed when the next view is published
-}
-
 // Traffic counts what clients have done with a topic on this broker.
 type Traffic struct {
 	Topic                         string
@@ -105,7 +96,8 @@ func (t *Traffic) CountIn(batch record.Batch) {
 // New returns a Manager that holds no replica until the first Apply.
 func New(opts Options) *Manager {
 	m := &Manager{
-		self:       opts.Config.NodeID,
+		self:       opts.Metadata.Config().NodeID,
+		metadata:   opts.Metadata,
 		logger:     opts.Logger,
 		logs:       opts.Logs,
 		controller: opts.Controller,
@@ -114,8 +106,6 @@ func New(opts Options) *Manager {
 		stalls:     stalls{report: opts.Controller.Stalled},
 		checkNow:   make(chan struct{}, 1),
 	}
-	m.view.Store(&view{image: metadata.Empty(), config: opts.Config, outdated: make(chan struct{})})
-	m.announced.Store(metadata.Empty())
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	m.background(m.propose)
 	m.background(m.patrol)
@@ -140,34 +130,6 @@ func (m *Manager) background(work func()) bool {
 	}
 	m.running.Go(work)
 	return true
-}
-
-// Image returns the metadata that the replicas act on.
-func (m *Manager) Image() *metadata.Image { return m.view.Load().image }
-
-// Announced returns the metadata that the replicas are being brought in line with. It explains a
-// role change that Image does not show yet.
-func (m *Manager) Announced() *metadata.Image { return m.announced.Load() }
-
-// Config returns the broker's settings, the dynamic ones included.
-func (m *Manager) Config() *config.Config { return m.view.Load().config }
-
-// NextImage returns a channel that is closed when Image changes. Call it before Image.
-func (m *Manager) NextImage() <-chan struct{} { return m.view.Load().outdated }
-
-// AwaitImage waits until Image satisfies done.
-func (m *Manager) AwaitImage(ctx context.Context, done func(*metadata.Image) bool) error {
-	for {
-		current := m.view.Load()
-		if done(current.image) {
-			return nil
-		}
-		select {
-		case <-current.outdated:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
 }
 
 // Partition finds the local replica of a partition of topic, which may be nil.
@@ -211,7 +173,7 @@ func (m *Manager) LogEnd(topicID protocol.TopicID, partition int32) (lastEpoch i
 }
 
 func (m *Manager) logOf(topicID protocol.TopicID, partition int32) *log.Log {
-	topic := m.Image().TopicByID(topicID)
+	topic := m.metadata.Image().TopicByID(topicID)
 	if topic == nil {
 		return nil
 	}
@@ -250,14 +212,14 @@ func (m *Manager) countISRChange(before, after []int32) {
 
 // eligible reports whether the process that fetched may join an ISR (KIP-841, KIP-903).
 func (m *Manager) eligible(id int32, brokerEpoch int64) bool {
-	broker := m.Image().Broker(id)
+	broker := m.metadata.Image().Broker(id)
 	return broker.Active() && broker.Epoch == brokerEpoch
 }
 
 // superseded reports whether a broker has registered again since the given epoch.
 func (m *Manager) superseded(id int32, brokerEpoch int64) bool {
-	broker := m.Image().Broker(id)
+	broker := m.metadata.Image().Broker(id)
 	return brokerEpoch >= 0 && broker != nil && brokerEpoch < broker.Epoch
 }
 
-func (m *Manager) alive(id int32) bool { return m.Image().Broker(id).Active() }
+func (m *Manager) alive(id int32) bool { return m.metadata.Image().Broker(id).Active() }

@@ -8,11 +8,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/ottla-dev/ottla/protocol"
-
 	"github.com/ottla-dev/ottla/controller"
 	"github.com/ottla-dev/ottla/controller/metadata"
 	"github.com/ottla-dev/ottla/log"
+	"github.com/ottla-dev/ottla/protocol"
 )
 
 // mendRetry is the pause after an attempt to mend a replica has failed.
@@ -85,7 +84,7 @@ func (m *Manager) mendAll() {
 	for {
 		select {
 		case <-ticker.C:
-		case <-m.NextImage(): // which may show a replica back in the ISR
+		case <-m.metadata.Next(): // which may show a replica back in the ISR
 			m.logs.DiscardDamaged(m.needsNoOldCopy)
 			continue
 		case <-m.ctx.Done():
@@ -105,7 +104,7 @@ func (m *Manager) mendAll() {
 
 // needsNoOldCopy reports whether a replica whose damaged log was put aside is whole again, or gone.
 func (m *Manager) needsNoOldCopy(topicID protocol.TopicID, partition int32) bool {
-	image := m.Announced() // Image may not yet show the resignation on which the log was put aside
+	image := m.metadata.Image() // Image may not yet show the resignation on which the log was put aside
 	state := image.TopicByID(topicID).Partition(partition)
 	return image.Index() > 0 &&
 		(state == nil || !slices.Contains(state.Replicas, m.self) || slices.Contains(state.ISR, m.self))
@@ -132,7 +131,7 @@ func (p *Partition) resignedLocked() bool {
 // stranded is true for a mended replica that has no leader to catch up with, also while it is being
 // renewed.
 func (m *Manager) stranded(topicID protocol.TopicID, partition int32) bool {
-	state := m.Image().TopicByID(topicID).Partition(partition)
+	state := m.metadata.Image().TopicByID(topicID).Partition(partition)
 	if state == nil || state.Leader != metadata.NoLeader || !slices.Contains(state.Offline, m.self) {
 		return false
 	}
@@ -160,7 +159,7 @@ func (m *Manager) mend(p *Partition, state mend) {
 	}
 	if err == nil && !p.awaitsRoom {
 		err = m.logs.Mend(p.log, func(offset int64) ([]byte, error) {
-			leader := m.Image().Broker(p.Status().State.Leader)
+			leader := m.metadata.Image().Broker(p.Status().State.Leader)
 			if leader == nil || leader.ID == m.self {
 				return nil, errors.New("no other replica leads")
 			}

@@ -128,7 +128,7 @@ func (p *Partition) beginTenure(state *metadata.Partition, now time.Time) *track
 		p.fail(err)
 		return nil
 	}
-	return newTracker(state, start, p.manager.Config().ReplicaLagTimeMax, now)
+	return newTracker(state, start, p.manager.metadata.Config().ReplicaLagTimeMax, now)
 }
 
 // remove ends the replica's service, before its log is deleted.

@@ -15,7 +15,7 @@ const patrolInterval = time.Second
 // patrol does what no request prompts: it finds followers that lag, replicas that should give
 // up their place, and that this broker has been cut off.
 func (m *Manager) patrol() {
-	cfg := m.Config()
+	cfg := m.metadata.Config()
 	interval := min(patrolInterval, max(cfg.ReplicaLagTimeMax/4, 10*time.Millisecond))
 	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
@@ -49,11 +49,11 @@ func (m *Manager) patrol() {
 }
 
 func (m *Manager) checkIsolation(now time.Time, lease time.Duration) {
-	lease = max(lease, 2*m.Config().ReplicaFetchWaitMax) // an idle follower is heard that rarely
+	lease = max(lease, 2*m.metadata.Config().ReplicaFetchWaitMax) // an idle follower is heard that rarely
 	isolated := now.Sub(m.controller.LastContact()) > lease && now.Sub(m.contacts.lastHeard()) > lease
 	// A stalled broker hears the controller, but would not act on the news that it has been replaced.
 	outOfTouch := isolated || m.stalls.any() && now.Sub(m.contacts.lastHeard()) > lease
-	if m.isolated.Swap(outOfTouch) || !outOfTouch || m.Image().Index() == 0 {
+	if m.isolated.Swap(outOfTouch) || !outOfTouch || m.metadata.Image().Index() == 0 {
 		return
 	}
 	if isolated {
@@ -75,7 +75,7 @@ func (p *Partition) enlistLocked() {
 }
 
 func (m *Manager) scan(replicas iter.Seq[*Partition], now time.Time, judgeLag bool) {
-	since := now.Add(-m.Config().ReplicaLagTimeMax)
+	since := now.Add(-m.metadata.Config().ReplicaLagTimeMax)
 	excused := func(id int32) bool { return !judgeLag || m.contacts.keptWaiting(id, since, now) }
 	var failed, stuck, stranded []controller.PartitionID
 	for p := range replicas {

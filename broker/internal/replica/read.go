@@ -194,13 +194,13 @@ func (p *Partition) followerFetchedLocked(f *follower, brokerEpoch int64, at Pos
 // nearestLocked picks the most caught-up in-sync follower in a consumer's rack, or -1 if the
 // leader should serve it.
 func (p *Partition) nearestLocked(rack string, offset int64) int32 {
-	cfg := p.manager.Config()
+	cfg := p.manager.metadata.Config()
 	if !cfg.RackAwareReplicaSelector || cfg.Rack == rack {
 		return -1
 	}
 	nearest := follower{id: -1, end: unknown}
 	for _, f := range p.leading.followers {
-		broker := p.manager.Image().Broker(f.id)
+		broker := p.manager.metadata.Image().Broker(f.id)
 		holds := p.leading.inSync(f.id) && f.start <= offset && offset <= f.end
 		if holds && f.end > nearest.end && broker != nil && broker.Rack == rack {
 			nearest = f

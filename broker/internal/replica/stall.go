@@ -32,7 +32,7 @@ func (s *stalls) any() bool {
 // watchStep runs a step of Apply that may wait for the disk of one log.
 func (m *Manager) watchStep(id log.ID, step func()) {
 	counted := make(chan struct{})
-	timer := time.AfterFunc(m.Config().ReplicaLagTimeMax, func() {
+	timer := time.AfterFunc(m.metadata.Config().ReplicaLagTimeMax, func() {
 		defer close(counted)
 		m.logger.Error("a disk has held up this broker's metadata for replica.lag.time.max.ms; "+
 			"it asks to be fenced until the disk answers", "topic", id.Topic, "partition", id.Partition)

@@ -14,7 +14,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla-dev/ottla/broker/internal/metacache"
 	"github.com/ottla-dev/ottla/broker/internal/replica"
+	"github.com/ottla-dev/ottla/internal/random"
 )
 
 const (
@@ -33,7 +35,9 @@ const (
 
 // A Cache holds a broker's fetch sessions.
 type Cache struct {
+	metadata *metacache.Cache
 	replicas *replica.Manager
+	random   *rand.Rand // for session ids; guarded by mu
 
 	mu         sync.Mutex // guards the fields below, and each session's lease
 	sessions   map[int32]*session
@@ -50,8 +54,8 @@ type lease struct {
 }
 
 // NewCache returns an empty cache.
-func NewCache(replicas *replica.Manager) *Cache {
-	return &Cache{replicas: replicas, sessions: make(map[int32]*session)}
+func NewCache(cache *metacache.Cache, replicas *replica.Manager, source *random.Source) *Cache {
+	return &Cache{metadata: cache, replicas: replicas, random: rand.New(source), sessions: make(map[int32]*session)}
 }
 
 // Len is the number of kept sessions.
@@ -124,7 +128,7 @@ func (c *Cache) release(s *session, now time.Time) int32 {
 
 func (c *Cache) keepLocked(s *session) {
 	for s.id == 0 || c.sessions[s.id] != nil {
-		s.id = rand.Int32()
+		s.id = c.random.Int32()
 	}
 	s.wasKept, s.inUse, s.nextEpoch = true, true, 1
 	c.sessions[s.id] = s
@@ -152,7 +156,7 @@ func (c *Cache) makeRoomLocked(follower bool, partitions int, now time.Time) boo
 			oldest = s
 		}
 	}
-	slots := c.replicas.Config().FetchSessionCacheSlots
+	slots := c.metadata.Config().FetchSessionCacheSlots
 	if follower && oldest != nil && len(c.sessions) >= slots {
 		c.dropLocked(oldest)
 	}

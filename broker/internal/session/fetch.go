@@ -42,7 +42,7 @@ type Fetch struct {
 
 // Begin opens or continues the request's session. An error is the answer to the whole request.
 func (c *Cache) Begin(f *Fetch, req *kmsg.FetchRequest, rights Rights, now time.Time) *kerr.Error {
-	cfg := c.replicas.Config()
+	cfg := c.metadata.Config()
 	*f = Fetch{
 		cache:       c,
 		rights:      rights,
@@ -116,8 +116,8 @@ func (f *Fetch) Read(now time.Time) bool {
 		replicas.Serving(f.reader.Follower, true, now)
 		defer func() { replicas.Serving(f.reader.Follower, false, time.Now()) }()
 	}
-	f.nextImage = replicas.NextImage()
-	image := replicas.Image()
+	f.nextImage = f.cache.metadata.Next()
+	image := f.cache.metadata.Image()
 	f.session.collect()
 	if f.rights != nil {
 		f.session.reconsider(image.ACLs())
@@ -190,7 +190,7 @@ func (f *Fetch) urgent(e *Entry) bool {
 	}
 	return e.Diverged || e.told.known && e.LogStart != e.told.logStart ||
 		// A follower that serves consumers must hear of a new high watermark at once.
-		e.HighWatermark != e.told.highWatermark && f.cache.replicas.Config().RackAwareReplicaSelector
+		e.HighWatermark != e.told.highWatermark && f.cache.metadata.Config().RackAwareReplicaSelector
 }
 
 // Wait reads again after each change, until it is time to answer or ctx ends. A follower ends its

@@ -38,7 +38,7 @@ type scenario func(t *testing.T, b *replicatest.Broker, connect func(replica int
 func with(t *testing.T, partitions int32, settings map[string]string, test scenario) {
 	testkit.Bubble(t, func(t *testing.T) {
 		b := replicatest.Start(t, partitions, settings)
-		cache := NewCache(b.Manager)
+		cache := NewCache(b.Cache, b.Manager, nil)
 		test(t, b, func(replica int32) *client {
 			return &client{t: t, cache: cache, replica: replica, maxBytes: 1 << 20, queued: make(chan struct{}, 1)}
 		})

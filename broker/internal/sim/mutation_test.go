@@ -59,7 +59,7 @@ func mutations() []mutation {
 		{"leave aborted transactions unlisted", "log/read.go",
 			"offset < v.abortsEnd &&", "false &&"},
 		{"take a late batch without asking its coordinator", "broker/internal/api/transactions.go",
-			"|| h.Replicas.Config().Transactions.VerifyPartitions", ""},
+			"|| h.Metadata.Config().Transactions.VerifyPartitions", ""},
 		{"give an offset that a transaction is changing", "coordinator/internal/group/offsets.go",
 			"case requireStable &&", "case false &&"},
 		{"assign a partition before it is revoked", "coordinator/internal/group/reconcile.go",

@@ -13,8 +13,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/ottla-dev/ottla/protocol"
-
+	"github.com/ottla-dev/ottla/broker/internal/metacache"
 	"github.com/ottla-dev/ottla/broker/internal/replica"
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/controller"
@@ -22,6 +21,7 @@ import (
 	"github.com/ottla-dev/ottla/internal/testkit"
 	"github.com/ottla-dev/ottla/internal/vfs"
 	"github.com/ottla-dev/ottla/log"
+	"github.com/ottla-dev/ottla/protocol"
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
@@ -34,6 +34,7 @@ func TopicID() protocol.TopicID { return protocol.TopicID{1} }
 // A Broker is broker 1 of a cluster of three, all in their first broker epoch, which is 1.
 type Broker struct {
 	*replica.Manager
+	*metacache.Cache
 	Disk *vfs.Mem
 	Logs *log.Manager
 	t    *testing.T
@@ -64,7 +65,8 @@ func Start(t *testing.T, partitions int32, settings map[string]string) *Broker {
 	b.check(dirs.Adopt("cluster"))
 	b.Logs, err = log.Open(dirs, log.Options{Config: cfg, Logger: logger, OnOffline: func(l *log.Log) { b.LogFailed(l) }})
 	b.check(err)
-	b.Manager = replica.New(replica.Options{Config: cfg, Logger: logger, Logs: b.Logs, Controller: b, Committed: b.committed})
+	b.Cache = metacache.New(cfg)
+	b.Manager = replica.New(replica.Options{Metadata: b.Cache, Logger: logger, Logs: b.Logs, Controller: b, Committed: b.committed})
 	t.Cleanup(func() {
 		b.Close()
 		_ = b.Logs.Close(-1)                                     // fails if the test broke the disk
