@@ -14,7 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ottla-dev/ottla/broker"
-	"github.com/ottla-dev/ottla/broker/internal/lag"
+	"github.com/ottla-dev/ottla/protocol"
 )
 
 func TestMetricsCountTheTrafficAndAreAllDocumented(t *testing.T) {
@@ -71,7 +71,7 @@ func TestOnlyNodesMayAskABrokerForOffsets(t *testing.T) {
 		b := start(t, options(t, map[string]string{
 			"authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer", "super.users": superUsers,
 		}))
-		if reply, err := dial(t, b.Addr()).CallKey(within(t), lag.Key, []byte{0}); (err == nil) != allowed {
+		if reply, err := dial(t, b.Addr()).CallKey(within(t), protocol.LagKey, []byte{0}); (err == nil) != allowed {
 			t.Errorf("with super.users=%s: %q, %v", superUsers, reply, err)
 		}
 	}

@@ -1,11 +1,5 @@
 package protocol
 
-// BalanceKey is the private API key that steers the moves of replicas which the controller plans.
-// Like [ControllerKey] it is never advertised. In version 0, the only one, the body of the request
-// is a [BalanceRequest] in JSON, and that of the reply a [BalanceReply]. Any broker serves it, and
-// every action may be repeated.
-const BalanceKey int16 = 30002
-
 // A BalanceAction is what a [BalanceRequest] asks for.
 type BalanceAction string
 

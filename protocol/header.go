@@ -16,10 +16,6 @@ import (
 // SizeLength is the length of the prefix that gives a frame's size.
 const SizeLength = 4
 
-// ControllerKey is the private API key that carries calls between controllers and brokers. It is
-// never advertised, and lies far above the keys that Kafka assigns.
-const ControllerKey int16 = 30000
-
 // ProbeSize is the size to which a node pads the ApiVersions request that only asks whether another
 // is alive. A TLS listener sees no more of it than that, and then knows not to log it as a mistake.
 const ProbeSize = 333

@@ -2,11 +2,6 @@ package protocol
 
 import "time"
 
-// RebalancesKey is the private API key that asks a group's coordinator for its last rebalances.
-// Like [ControllerKey] it is never advertised. In version 0, the only one, the body of the request
-// is the group's id, and that of the reply a [RebalancesReply] in JSON.
-const RebalancesKey int16 = 30001
-
 // A RebalancesReply has a Kafka error code, or else the rebalances, oldest first.
 type RebalancesReply struct {
 	ErrorCode  int16       `json:"error_code"`

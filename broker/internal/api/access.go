@@ -85,7 +85,7 @@ func serveChecked[Req kmsg.Request](c *call, req kmsg.Request, handle func(*call
 
 // may reports whether the client may do op on r. If not, the audit log hears of it.
 func (c *call) may(op acl.Operation, r acl.Resource) bool {
-	return c.holds(op, r) || c.deny(c.route.key.Name(), op, r)
+	return c.holds(op, r) || c.deny(c.route.name(), op, r)
 }
 
 // deny always returns false.

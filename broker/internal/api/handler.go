@@ -142,22 +142,10 @@ type call struct {
 
 // dispatch serves a request that the connection's login allows.
 func (c *connection) dispatch(header protocol.Header, body []byte, out *server.Output) (server.Wait, error) {
-	if header.Key == protocol.ControllerKey && header.Version == 0 && !c.isBroker() {
-		return c.nodeCall("ControllerCall", header, body, c.Controller.Serve)
-	}
-	if header.Key == lag.Key && header.Version == 0 && c.isBroker() {
-		return c.nodeCall("Lag", header, body, c.Lag.Serve)
-	}
-	if header.Key == protocol.RebalancesKey && c.isBroker() {
-		return c.rebalances(header, body)
-	}
-	if header.Key == protocol.BalanceKey && c.isBroker() {
-		return c.balance(header, body)
-	}
 	r := c.routes[header.Key]
 	if r == nil {
 		return nil, fmt.Errorf("API %d (%s) is not served on this listener",
-			header.Key, kmsg.NameForKey(header.Key))
+			header.Key, protocol.KeyName(header.Key))
 	}
 	request := call{connection: c, route: r, header: header, received: time.Now()}
 	request.header.ClientID = nil
@@ -166,7 +154,7 @@ func (c *connection) dispatch(header protocol.Header, body []byte, out *server.O
 		return nil, request.refuseApiVersions(out)
 	case header.Version < r.min || header.Version > r.max:
 		return nil, fmt.Errorf("%s version %d is not served: use %d to %d",
-			r.key.Name(), header.Version, r.min, r.max)
+			r.name(), header.Version, r.min, r.max)
 	}
 	if request.flexible() {
 		var err error
@@ -183,7 +171,7 @@ func (c *connection) dispatch(header protocol.Header, body []byte, out *server.O
 	if r.waits {
 		request.clientID = string(header.ClientID)
 	}
-	if c.isKnown() {
+	if c.isKnown() && !r.unmetered {
 		request.meter(header.ClientID)
 	}
 	defer request.stopWorking()
@@ -193,7 +181,7 @@ func (c *connection) dispatch(header protocol.Header, body []byte, out *server.O
 func (c *call) flexible() bool { return c.header.Version >= c.route.firstFlexible }
 
 func (c *call) malformed(err error) error {
-	return fmt.Errorf("%s version %d: %w", c.route.key.Name(), c.header.Version, err)
+	return fmt.Errorf("%s version %d: %w", c.route.name(), c.header.Version, err)
 }
 
 // decode reads the request's body with kmsg. Byte fields of the result point into body.

@@ -34,7 +34,7 @@ func (c *call) layout() *protocol.Layout {
 
 // measure refuses a body that is past a limit, and charges what decoding it will take.
 func (c *call) measure(body []byte) error {
-	if len(body) <= unmeasuredBytes {
+	if len(body) <= unmeasuredBytes || c.route.private {
 		return nil
 	}
 	copied := len(body)

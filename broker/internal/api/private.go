@@ -1,41 +1,81 @@
 package api
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
-	"time"
+	"math"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla-dev/ottla/broker/internal/acl"
 	"github.com/ottla-dev/ottla/broker/internal/server"
-	"github.com/ottla-dev/ottla/protocol"
 )
 
-// servePrivate serves version 0 of an API that only Ottla's command line calls, and whose reply is
-// JSON. To quotas it is one more request of the API that it is like.
-func servePrivate[Reply any](
-	c *connection, header protocol.Header, like kmsg.Key, answer func(context.Context) Reply,
-) (server.Wait, error) {
-	if header.Version != 0 {
-		return nil, fmt.Errorf("version %d of the private API %d is newer than this broker", header.Version, header.Key)
+// privateRow is the row of one of Ottla's own APIs. It is not advertised, has no request metrics,
+// and bounds the size of its own requests.
+func privateRow(key, lowest, highest int16, on listeners, h handling) route {
+	return route{
+		key: kmsg.Key(key), min: lowest, max: highest, on: on, handling: h,
+		private: true, firstFlexible: math.MaxInt16,
 	}
-	request := call{connection: c, route: c.routes[like.Int16()], received: time.Now()}
-	request.meter(header.ClientID)
-	defer request.stopWorking()
-	header.ClientID = nil
+}
+
+// nodesOnly adapts the handler of calls between nodes, which need ClusterAction and count against
+// no quota. A caller without the right is disconnected, and so is one whose call fails. The handler
+// may block until its call's context ends.
+func nodesOnly(handle func(c *call, request []byte) ([]byte, error)) handling {
+	serve := func(c call, body []byte, _ *server.Output) (server.Wait, error) {
+		if !c.may(acl.ClusterAction, acl.Cluster()) {
+			return nil, fmt.Errorf("%q may not act as a node of the cluster: if it is one, add it to super.users",
+				c.client.Principal)
+		}
+		request := bytes.Clone(body)
+		return c.awaitPrivate(func() ([]byte, error) {
+			reply, err := handle(&c, request)
+			if err != nil {
+				return nil, fmt.Errorf("call from another node: %w", err)
+			}
+			return reply, nil
+		}), nil
+	}
+	return handling{serve: serve, unmetered: true}
+}
+
+// jsonReply adapts the handler of an API that Ottla's command line calls. The guard checks the
+// client's rights, and calls serve if they suffice. The handler may block until its call's context ends.
+func jsonReply[Req, Reply any](
+	decode func(body []byte) (Req, error),
+	guard func(c *call, req Req, serve func() Reply) Reply,
+	handle func(*call, Req) Reply,
+) handling {
+	return handling{serve: func(c call, body []byte, _ *server.Output) (server.Wait, error) {
+		req, err := decode(body)
+		if err != nil {
+			return nil, c.malformed(err)
+		}
+		return c.awaitPrivate(func() ([]byte, error) {
+			reply := guard(&c, req, func() Reply { return handle(&c, req) })
+			c.resumeWorking()
+			return json.Marshal(reply)
+		}), nil
+	}}
+}
+
+// awaitPrivate returns the part of a private request that may block. answer gives the reply's body.
+func (c *call) awaitPrivate(answer func() ([]byte, error)) server.Wait {
 	return func(ctx context.Context, out *server.Output) error {
 		if err := out.Flush(); err != nil {
 			return err
 		}
-		reply := answer(ctx)
-		request.resumeWorking()
-		encoded, err := json.Marshal(reply)
+		c.ctx = ctx
+		body, err := answer()
 		if err != nil {
 			return err
 		}
-		request.throttle(out)
-		frame := out.Begin(header, false)
-		return out.End(frame, append(out.Bytes(), encoded...))
-	}, nil
+		c.throttle(out)
+		frame := out.Begin(c.header, c.flexible())
+		return out.End(frame, append(out.Bytes(), body...))
+	}
 }

@@ -1,29 +1,30 @@
 package api
 
 import (
-	"context"
 	"fmt"
 	"math"
 
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/broker/internal/acl"
-	"github.com/ottla-dev/ottla/broker/internal/server"
 	"github.com/ottla-dev/ottla/protocol"
 )
 
-// rebalances serves the private [protocol.RebalancesKey], v0, to those who may describe the group.
-func (c *connection) rebalances(header protocol.Header, body []byte) (server.Wait, error) {
+// rebalances serves the private [protocol.RebalancesKey].
+func rebalances(c *call, group string) protocol.RebalancesReply {
+	return c.Coordinator.Rebalances(c.ctx, group)
+}
+
+func decodeRebalances(body []byte) (group string, err error) {
 	if len(body) > math.MaxInt16 {
-		return nil, fmt.Errorf("a request for a group's rebalances names it in more than %d bytes", math.MaxInt16)
+		return "", fmt.Errorf("the group's id exceeds %d bytes", math.MaxInt16)
 	}
-	id := string(body)
-	allowed := c.holds(acl.Describe, acl.Group(id)) || c.deny("Rebalances", acl.Describe, acl.Group(id))
-	return servePrivate(c, header, kmsg.DescribeGroups, func(ctx context.Context) protocol.RebalancesReply {
-		if !allowed {
-			return protocol.RebalancesReply{ErrorCode: kerr.GroupAuthorizationFailed.Code}
-		}
-		return c.Coordinator.Rebalances(ctx, id)
-	})
+	return string(body), nil
+}
+
+func guardRebalances(c *call, group string, serve func() protocol.RebalancesReply) protocol.RebalancesReply {
+	if !c.may(acl.Describe, acl.Group(group)) {
+		return protocol.RebalancesReply{ErrorCode: kerr.GroupAuthorizationFailed.Code}
+	}
+	return serve()
 }

@@ -11,9 +11,10 @@ import (
 	"github.com/ottla-dev/ottla/broker/internal/metrics"
 	"github.com/ottla-dev/ottla/broker/internal/server"
 	"github.com/ottla-dev/ottla/broker/internal/socket"
+	"github.com/ottla-dev/ottla/protocol"
 )
 
-// table lists every API that is served, and so every API that is advertised. The versions are
+// table lists every API that is served. All but the private ones are advertised. The versions are
 // ours, never kmsg's: a version is added here once all of its fields work. The lowest stay at 0,
 // where Kafka 4 has raised them, because clients in use still send those.
 //
@@ -78,6 +79,11 @@ func table() []route {
 		row(kmsg.AddRaftVoter, 0, 1, onBoth, cluster(acl.Alter), waiting(forward)),
 		row(kmsg.RemoveRaftVoter, 0, 0, onBoth, cluster(acl.Alter), waiting(forward)),
 		row(kmsg.UnregisterController, 0, 0, onBoth, cluster(acl.Alter), waiting(forward)),
+
+		privateRow(protocol.ControllerKey, 0, 0, onController, nodesOnly(controllerCall)),
+		privateRow(protocol.RebalancesKey, 0, 0, onBroker, jsonReply(decodeRebalances, guardRebalances, rebalances)),
+		privateRow(protocol.BalanceKey, 0, 0, onBroker, jsonReply(decodeBalance, guardBalance, balance)),
+		privateRow(protocol.LagKey, 0, 0, onBroker, nodesOnly(lagCall)),
 	}
 }
 
@@ -96,17 +102,21 @@ type route struct {
 	min, max int16
 	on       listeners
 	who      access
+	private  bool // see privateRow
 	handling
 
 	firstFlexible int16
-	stats         *metrics.API
+	stats         *metrics.API // nil if it is private
 }
+
+func (r *route) name() string { return protocol.KeyName(r.key.Int16()) }
 
 // A handling serves the body of a request, as [server.Session] describes.
 type handling struct {
-	serve  serveFunc
-	waits  bool
-	checks bool // it applies its row's access
+	serve     serveFunc
+	waits     bool
+	checks    bool // it applies its row's access
+	unmetered bool // no quota applies
 }
 
 type serveFunc func(c call, body []byte, out *server.Output) (server.Wait, error)
@@ -169,9 +179,12 @@ func (h *Handler) buildRoutes(on listeners) {
 		if r.on&on == 0 {
 			continue
 		}
+		h.routes[r.key.Int16()] = &r
+		if r.private {
+			continue
+		}
 		r.firstFlexible = firstFlexible(r.key)
 		r.stats = h.Requests.API(r.key)
-		h.routes[r.key.Int16()] = &r
 		h.advertised = append(h.advertised,
 			kmsg.ApiVersionsResponseApiKey{ApiKey: r.key.Int16(), MinVersion: r.min, MaxVersion: r.max})
 	}

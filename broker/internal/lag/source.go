@@ -46,7 +46,7 @@ func NewSource(cache *metacache.Cache, replicas *replica.Manager, groups *coordi
 	return &Source{metadata: cache, replicas: replicas, coordinator: groups, turn: make(chan struct{}, 1)}
 }
 
-// Serve answers a request made under [Key].
+// Serve answers a request made under protocol.LagKey.
 func (s *Source) Serve(ctx context.Context, request []byte) ([]byte, error) {
 	switch {
 	case len(request) == 1 && request[0] == askGroups:

@@ -11,6 +11,7 @@ import (
 
 	"github.com/ottla-dev/ottla/broker/internal/peer"
 	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/protocol"
 )
 
 // roundTime is how long brokers have for each of a survey's two rounds. Both fit in the 10 s that
@@ -182,7 +183,7 @@ func (s *surveying) ask(ctx context.Context, id int32, request []byte) ([]byte, 
 		return nil, err
 	}
 	defer conn.Close()
-	return conn.CallKey(ctx, Key, request)
+	return conn.CallKey(ctx, protocol.LagKey, request)
 }
 
 // askLocal ends with ctx even if the Source is stuck on a disk, which only the holder of its turn can be.

@@ -11,10 +11,7 @@ import (
 	"github.com/ottla-dev/ottla/protocol"
 )
 
-// Key is the private API key under which brokers serve a [Source] to other nodes. It is never
-// advertised. In version 0, the only one, the request's first byte says what it asks.
-const Key int16 = 30003
-
+// In version 0 of [protocol.LagKey], the first byte of a request says what it asks.
 const (
 	askGroups byte = iota // nothing follows; the reply is a groupsReply in JSON
 	askProbes             // probes follow; the reply has a Reading for each

@@ -1,0 +1,11 @@
+package api
+
+// controllerCall serves the private protocol.ControllerKey.
+func controllerCall(c *call, request []byte) ([]byte, error) {
+	return c.Controller.Serve(c.ctx, request)
+}
+
+// lagCall serves the private protocol.LagKey.
+func lagCall(c *call, request []byte) ([]byte, error) {
+	return c.Lag.Serve(c.ctx, request)
+}

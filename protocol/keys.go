@@ -1,0 +1,34 @@
+package protocol
+
+import "github.com/twmb/franz-go/pkg/kmsg"
+
+// The keys of Ottla's own APIs. They lie far above the keys that Kafka assigns, are never
+// advertised in ApiVersions, and have no tagged fields in their headers.
+const (
+	// ControllerKey carries Raft messages, and the calls of any node to a controller.
+	ControllerKey int16 = 30000
+	// RebalancesKey asks a group's coordinator for its last rebalances. In version 0 the request is
+	// the group's id, and the reply a [RebalancesReply] in JSON.
+	RebalancesKey int16 = 30001
+	// BalanceKey steers the moves of replicas that the controller plans. In version 0 the request is
+	// a [BalanceRequest] in JSON, and the reply a [BalanceReply]. Any broker serves it, and every
+	// action may be repeated.
+	BalanceKey int16 = 30002
+	// LagKey asks a broker for the offsets that another node's scrape of metrics needs.
+	LagKey int16 = 30003
+)
+
+// KeyName returns the name of an API, whether it is Kafka's or Ottla's, or "Unknown".
+func KeyName(key int16) string {
+	switch key {
+	case ControllerKey:
+		return "ControllerCall"
+	case RebalancesKey:
+		return "Rebalances"
+	case BalanceKey:
+		return "Balance"
+	case LagKey:
+		return "Lag"
+	}
+	return kmsg.NameForKey(key)
+}
