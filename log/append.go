@@ -228,7 +228,7 @@ func (l *Log) noteLocked(b record.Batch, now int64) {
 
 // roll starts a new segment, without a sync. The caller holds the writing lock.
 func (l *Log) roll(base int64) (*segment.Segment, error) {
-	next, err := segment.Create(l.manager.files, l.path, base, segment.LogSuffix)
+	next, err := segment.Create(l.home.Load().files, l.path, base, segment.LogSuffix)
 	if err != nil {
 		return nil, l.check(err)
 	}

@@ -107,9 +107,6 @@ func (l *Log) runJobs() {
 		l.verifySuspected()
 	}
 	if jobs&jobReportOffline != 0 {
-		if l.manager.onOffline != nil {
-			l.manager.onOffline(l)
-		}
 		if err := l.recordDamage(); err != nil {
 			l.logger.Error("do not restart the broker before there is room, or it may cut the log at the damage", "err", err)
 		}
@@ -136,7 +133,11 @@ func (m *Manager) start() {
 	m.checkSpace()
 	m.every(ctx, sweepInterval, m.sweep)
 	m.every(ctx, sweepInterval, m.updateCatalog)
-	m.every(ctx, idleFileAge, m.files.CloseIdle)
+	for _, root := range m.roots {
+		m.every(ctx, idleFileAge, root.files.CloseIdle)
+		m.background.Go(func() { m.watchForStalls(ctx, root) })
+		m.background.Go(func() { root.notices.deliver(ctx) })
+	}
 	m.every(ctx, min(m.config.LogRetentionCheckInterval, m.config.ProducerIDExpiration), func() {
 		m.request(jobRetain, func(*Log) bool { return true })
 	})
@@ -203,7 +204,12 @@ func (l *Log) announceDueLocked() {
 }
 
 func (m *Manager) checkSpace() {
-	for i, usage := range m.Usage() {
+	for i, root := range m.roots {
+		usage := DirUsage{Path: root.path, Err: root.err()}
+		if usage.Err == nil {
+			usage.Total, usage.Usable, usage.Err = root.fsys.Usage(root.path)
+		}
+		root.usage.Store(&usage)
 		if usage.Err != nil {
 			if m.roots[i].err() == nil {
 				m.catalogChanged.Store(true) // which tries the directory

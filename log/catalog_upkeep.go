@@ -59,20 +59,20 @@ func (m *Manager) saveCatalog(cleanEpoch int64) error {
 	trash, whole := slices.Clone(m.trash), m.closed || len(m.logs) <= maxAmendments
 	m.mu.Unlock()
 
-	var write func(dir string) error
+	var write func(dir *logDir) error
 	if changed := m.uncatalogued.get(); changed == nil || whole {
 		m.uncatalogued.set(map[ID]bool{})
 		c := m.catalog(cleanEpoch)
-		write = func(dir string) error { return writeCatalog(m.fsys, dir, c) }
+		write = func(dir *logDir) error { return writeCatalog(dir.fsys, dir.path, c) }
 	} else {
 		for id := range changed {
 			changed[id] = m.Get(id).catalogued()
 		}
-		write = func(dir string) error { return writeAmendments(m.fsys, dir, changed) }
+		write = func(dir *logDir) error { return writeAmendments(dir.fsys, dir.path, changed) }
 	}
 	var errs []error
 	for _, root := range m.workingRoots() {
-		errs = append(errs, m.noteHealth(root, write(root.path)))
+		errs = append(errs, m.noteHealth(root, write(root)))
 	}
 	if err := errors.Join(errs...); err != nil {
 		m.uncatalogued.set(nil)

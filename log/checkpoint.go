@@ -165,7 +165,7 @@ func (c *checkpoint) write(fsys vfs.FS, dir string) error {
 
 func (l *Log) writeCheckpoint(c *checkpoint) error {
 	l.savedEnd = max(l.savedEnd, c.end()) // even a write that fails may take effect
-	if err := c.write(l.fsys, l.path); err != nil {
+	if err := c.write(l.home.Load().fsys, l.path); err != nil {
 		return err
 	}
 	l.savedEnd = c.end()
@@ -253,13 +253,13 @@ func (l *Log) store(d *draft) error {
 			return err
 		}
 		if snapshot, ok := d.snapshots[s.Base()]; ok {
-			if err := vfs.Replace(l.fsys, segment.Path(l.path, s.Base(), segment.SnapshotSuffix), snapshot); err != nil {
+			if err := vfs.Replace(l.home.Load().fsys, segment.Path(l.path, s.Base(), segment.SnapshotSuffix), snapshot); err != nil {
 				return err
 			}
 		}
 	}
 	if !slices.Equal(d.epochs, l.savedEpochs) {
-		if err := vfs.Replace(l.fsys, filepath.Join(l.path, epochFile), d.epochs.text()); err != nil {
+		if err := vfs.Replace(l.home.Load().fsys, filepath.Join(l.path, epochFile), d.epochs.text()); err != nil {
 			return err
 		}
 		l.savedEpochs = d.epochs
@@ -284,12 +284,12 @@ func (l *Log) removeDropped() error {
 		return nil
 	}
 	for _, base := range slices.Backward(l.dropped) {
-		if err := segment.Remove(l.fsys, l.path, base); err != nil {
+		if err := segment.Remove(l.home.Load().fsys, l.path, base); err != nil {
 			return err
 		}
 	}
 	l.dropped = nil
-	return l.fsys.SyncDir(l.path)
+	return l.home.Load().fsys.SyncDir(l.path)
 }
 
 // A change has been made in memory, and the files have yet to follow.
@@ -327,7 +327,7 @@ func (l *Log) fulfil(c *checkpoint, carryOut func() error) error {
 	if err := carryOut(); err != nil {
 		return err
 	}
-	if err := l.fsys.SyncDir(l.path); err != nil {
+	if err := l.home.Load().fsys.SyncDir(l.path); err != nil {
 		return err
 	}
 	c.Intent = intent{}

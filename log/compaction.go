@@ -113,7 +113,7 @@ func (l *Log) compact(ctx context.Context) bool {
 	if ctx.Err() != nil || errors.Is(err, errOvertaken) || l.overtaken(c.view, err) || l.Err() != nil {
 		return false
 	}
-	if IsDamage(err) {
+	if isDamage(err) {
 		_ = l.fail(err) // which reports it
 		return false
 	}
@@ -190,7 +190,7 @@ func (c *compaction) replace(ctx context.Context, pass *cleaner.Pass, sources []
 	err := c.ifUnchanged(sources, func() (err error) {
 		// An earlier swap's intent must be durably gone before its file name is used again.
 		if err = l.sync(0, true); err == nil {
-			out, err = segment.Create(l.manager.files, l.path, sources[0].Base(), segment.CleanedSuffix)
+			out, err = segment.Create(l.home.Load().files, l.path, sources[0].Base(), segment.CleanedSuffix)
 		}
 		return err
 	})
@@ -223,7 +223,7 @@ func (l *Log) abandon(out *segment.Segment) error {
 	if l.Err() != nil {
 		return nil
 	}
-	if err := l.fsys.Remove(segment.Path(l.path, out.Base(), segment.CleanedSuffix)); !errors.Is(err, fs.ErrNotExist) {
+	if err := l.home.Load().fsys.Remove(segment.Path(l.path, out.Base(), segment.CleanedSuffix)); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	return nil

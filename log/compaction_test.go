@@ -402,7 +402,7 @@ func TestADamagedOffsetDoesNotMakeAnOldValueTheNewest(t *testing.T) {
 		r.commit("k=new")
 		r.seal()
 		r.edit(dataFile(0), flip(5))
-		if r.clean(); !IsDamage(r.Err()) {
+		if r.clean(); !isDamage(r.Err()) {
 			t.Errorf("the log's error is %v", r.Err())
 		}
 		r.kill()

@@ -5,10 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"syscall"
-
-	"github.com/ottla-dev/ottla/protocol"
 
 	"github.com/ottla-dev/ottla/log/internal/segment"
 	"github.com/ottla-dev/ottla/protocol/record"
@@ -17,8 +14,8 @@ import (
 // maxReported bounds the stretches of damage that are logged for one partition.
 const maxReported = 20
 
-// IsDamage tells the error of a log whose files are damaged from that of a disk that has failed.
-func IsDamage(err error) bool {
+// isDamage tells the error of a log whose files are damaged from that of a disk that has failed.
+func isDamage(err error) bool {
 	_, damaged := errors.AsType[*CorruptError](err)
 	return damaged
 }
@@ -39,7 +36,7 @@ func (l *Log) recordDamage() error {
 	}
 	l.maintenance.Lock()
 	defer l.maintenance.Unlock()
-	if l.damageRecorded || !IsDamage(l.Err()) { // or it has been closed meanwhile
+	if l.damageRecorded || !isDamage(l.Err()) { // or it has been closed meanwhile
 		return nil
 	}
 	l.writing.Lock()
@@ -70,7 +67,7 @@ func (l *Log) recordDamage() error {
 }
 
 func (l *Log) knownDamage() (*Stored, []Damage, error) {
-	stored, err := Inspect(l.fsys, l.path)
+	stored, err := Inspect(l.home.Load().fsys, l.path)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -94,34 +91,18 @@ type Source func(offset int64) ([]byte, error)
 // errUnlike means that a source's bytes cannot stand in for the damaged ones.
 var errUnlike = errors.New("the other replica's batches differ")
 
-// Mendable reports whether the log is offline for damage, or because space or descriptors ran out
-// in the middle of a change, in a directory that works.
-func (l *Log) Mendable() bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.root.err() == nil && (IsDamage(l.err) || isExhaustion(l.err))
-}
-
-// Unreadable reports that the log is offline because of its disk, and may be whole all the same.
-func (l *Log) Unreadable() bool {
-	err := l.Err()
-	if corrupt, ok := errors.AsType[*CorruptError](err); ok {
-		return corrupt.Unreadable()
-	}
-	return isExhaustion(err) || err != nil && !l.Mendable()
-}
-
-// Mend repairs a damaged log. It writes the source's batches over the damaged ones if they are the
+// Repair brings back a log whose Health is Repairable. It writes the source's batches over the damaged ones if they are the
 // same bytes. If not, as after compaction, it puts the whole log aside, to be copied afresh. The
 // caller must have made sure that nobody counts on this replica.
 //
-// Unless there is an error, l is closed, and Get returns its successor or nil.
-func (m *Manager) Mend(l *Log, source Source) error {
+// Unless there is an error, l is closed, and Get returns its successor. If Get returns nil
+// the log was set aside, and the next Create gives a Partial one.
+func (m *Manager) Repair(l *Log, source Source) error {
 	err := l.recordDamage()
 	if err != nil {
 		return err
 	}
-	damaged := IsDamage(l.Err())
+	damaged := isDamage(l.Err())
 	if damaged {
 		err = l.patch(source)
 	} else {
@@ -131,7 +112,7 @@ func (m *Manager) Mend(l *Log, source Source) error {
 		if l, err = m.reopen(l); err != nil {
 			return err
 		}
-		if err = l.Err(); damaged && IsDamage(err) {
+		if err = l.Err(); damaged && isDamage(err) {
 			_ = m.putAside(l, err) // or else the successor is mended in its turn
 		}
 		return nil
@@ -206,7 +187,7 @@ func (l *Log) overwrite(path string, data []byte, position int64) error {
 	if err := l.Err(); errors.Is(err, ErrClosed) {
 		return err // the directory may be another log's by now
 	}
-	file, err := l.fsys.OpenFile(path, os.O_RDWR|os.O_CREATE)
+	file, err := l.home.Load().fsys.OpenFile(path, os.O_RDWR|os.O_CREATE)
 	if err != nil {
 		return err
 	}
@@ -219,7 +200,7 @@ func (l *Log) overwrite(path string, data []byte, position int64) error {
 		err = file.Sync()
 	}
 	// After a failed sync the page cache would show the patch, and the disk not have it.
-	if err = errors.Join(err, file.Close(), l.fsys.SyncDir(l.path)); err != nil {
+	if err = errors.Join(err, file.Close(), l.home.Load().fsys.SyncDir(l.path)); err != nil {
 		return fmt.Errorf("%w: %w", errUnlike, err)
 	}
 	return nil
@@ -252,6 +233,7 @@ func (m *Manager) reopen(l *Log) (next *Log, err error) {
 			return err
 		}
 		next = m.newLog(l.id, l.root)
+		next.partial.Store(l.Partial())
 		next.established = saved != nil
 		next.recover(saved, err)
 		m.mu.Lock()
@@ -274,39 +256,7 @@ func (m *Manager) putAside(l *Log, why error) error {
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		m.damaged = append(m.damaged, aside)
+		m.reserveLocked(l.id)
 		return nil
 	})
-}
-
-// KeepsDamaged reports whether a log of the partition has been put aside, and not yet discarded.
-func (m *Manager) KeepsDamaged(topicID protocol.TopicID, partition int32) bool {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return slices.ContainsFunc(m.damaged, func(path string) bool {
-		id, _ := parseMarkedName(filepath.Base(path), damagedSuffix)
-		return id.TopicID == topicID && id.Partition == partition
-	})
-}
-
-// DiscardDamaged deletes the logs that Mend put aside, if replaced says that their partitions no
-// longer need them. They lose their names at once, or after a crash a whole copy would pass for a
-// partial one.
-func (m *Manager) DiscardDamaged(replaced func(topicID protocol.TopicID, partition int32) bool) {
-	m.mu.Lock()
-	kept := slices.Clone(m.damaged)
-	m.mu.Unlock()
-	for _, path := range kept {
-		id, _ := parseMarkedName(filepath.Base(path), damagedSuffix)
-		if !replaced(id.TopicID, id.Partition) {
-			continue
-		}
-		err := m.discardCopy(path, id)
-		m.mu.Lock()
-		m.damaged = slices.DeleteFunc(m.damaged, func(other string) bool { return other == path })
-		if err != nil { // a full disk may have no room for a new name
-			m.trash = append(m.trash, path)
-			m.catalogChanged.Store(true)
-		}
-		m.mu.Unlock()
-	}
 }

@@ -13,8 +13,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/ottla-dev/ottla/protocol"
-
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/internal/testkit"
 	"github.com/ottla-dev/ottla/internal/vfs"
@@ -45,7 +43,7 @@ func (r *rig) twin() (*rig, Source) {
 
 func (r *rig) wantDamaged() {
 	r.t.Helper()
-	if _, err := r.Read(r.Offsets().Start, 1, ToEnd, true); !IsDamage(err) || !r.Mendable() {
+	if _, err := r.Read(r.Offsets().Start, 1, ToEnd, true); !isDamage(err) || !r.Health().Repairable() {
 		r.t.Fatalf("a read gives %v", err)
 	}
 }
@@ -107,7 +105,7 @@ func TestNoFlippedOffsetOrEpochPassesTheCheckOfHeaders(t *testing.T) {
 					r.restart()
 					must(t, r.CheckHeaders(10+batch, fillBytes))
 					r.edit(dataFile(10), func(data []byte) []byte { data[batch*fillBytes+at] ^= bit; return data })
-					if err := r.CheckHeaders(10+batch, fillBytes); !IsDamage(err) {
+					if err := r.CheckHeaders(10+batch, fillBytes); !isDamage(err) {
 						t.Errorf("bit %#x of byte %d of batch %d gave %v", bit, at, batch, err)
 					}
 				})
@@ -185,7 +183,7 @@ func TestDamageThatIsFoundOnAFullDiskIsRecordedOnceThereIsRoom(t *testing.T) {
 		r.failOn(vfs.OpCreate, vfs.TempSuffix, syscall.ENOSPC)
 		r.awaitScrub()
 		r.wantDamaged()
-		wantError(t, r.m.Mend(r.Log, nil), syscall.ENOSPC)
+		wantError(t, r.m.Repair(r.Log, nil), syscall.ENOSPC)
 		r.disk.Inject(nil)
 		time.Sleep(2 * sweepInterval)
 		r.powerCut()
@@ -239,8 +237,8 @@ func TestARangeThatCannotBeReadTakesTheLogOffline(t *testing.T) {
 
 // mendAll mends the log for as long as the scrub or a start finds damage.
 func (r *rig) mendAll(source Source) error {
-	for r.awaitScrub(); r.Log != nil && r.Mendable(); r.awaitScrub() {
-		if err := r.m.Mend(r.Log, source); err != nil {
+	for r.awaitScrub(); r.Log != nil && r.Health().Repairable(); r.awaitScrub() {
+		if err := r.m.Repair(r.Log, source); err != nil {
 			return err
 		}
 		r.Log = r.m.Get(orders)
@@ -261,7 +259,7 @@ func TestMendingRestoresTheVeryBytes(t *testing.T) {
 				r.wantDamaged()
 				unreachable := errors.New("unreachable")
 				if name != "a segment that has grown" {
-					wantError(t, r.m.Mend(r.Log, func(int64) ([]byte, error) { return nil, unreachable }), unreachable)
+					wantError(t, r.m.Repair(r.Log, func(int64) ([]byte, error) { return nil, unreachable }), unreachable)
 				}
 				must(t, r.mendAll(source))
 				r.powerCut()
@@ -300,7 +298,12 @@ func TestALogThatCannotBePatchedIsKeptUntilItIsReplaced(t *testing.T) {
 				r.kill()
 				must(t, r.open())
 				for _, replaced := range []bool{false, true} {
-					r.m.DiscardDamaged(func(protocol.TopicID, int32) bool { return replaced })
+					l, err := r.m.Create(orders, r.settings)
+					must(t, err)
+					if replaced {
+						must(t, r.m.MarkComplete(orders))
+					}
+					equal(t, "that the copy is partial", l.Partial(), !replaced)
 					time.Sleep(2 * sweepInterval)
 					equal(t, "that it is kept", strings.Contains(fmt.Sprint(r.names("/data")), damagedSuffix), !replaced)
 				}
@@ -401,7 +404,7 @@ func FuzzSurvey(f *testing.F) {
 // An interrupted repair must leave the damage known or gone, and can be done again.
 func TestNoInterruptionBreaksARepair(t *testing.T) {
 	for name, repair := range map[string]func(*rig, Source) error{
-		"mend":    func(r *rig, source Source) error { return r.m.Mend(r.Log, source) },
+		"mend":    func(r *rig, source Source) error { return r.m.Repair(r.Log, source) },
 		"salvage": func(r *rig, _ Source) error { r.disk.Kill(); _, err := Salvage(r.disk.Mount(), ordersDir); return err },
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -60,6 +60,7 @@ func (l *Log) fail(err error) error {
 	if first {
 		l.err = fmt.Errorf("%w: %w", ErrOffline, err)
 		l.requestLocked(jobReportOffline)
+		l.root.notices.add(func() { l.manager.opts.OnOffline(l) })
 	}
 	reason, path := l.err, l.path
 	l.mu.Unlock()

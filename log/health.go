@@ -31,6 +31,8 @@ func (d *logDir) err() error {
 func (d *logDir) trouble() int {
 	switch {
 	case d.err() != nil:
+		return 3
+	case d.stalled.Load():
 		return 2
 	case d.full.Load():
 		return 1
@@ -60,6 +62,7 @@ func (m *Manager) failDir(root *logDir, cause error) {
 	root.failure.Store(new(fmt.Errorf("%w: directory %q has failed: %w", ErrOffline, root.path, cause)))
 	m.logger.Error("log directory is offline: repair or replace its disk, or take it out of log.dirs, and restart",
 		"dir", root.path, "err", cause)
+	root.notices.add(func() { m.opts.OnDirChanged(root.path) })
 	for _, l := range m.Logs() {
 		if l.Dir() == root.path {
 			_ = l.fail(fmt.Errorf("its directory has failed: %w", cause)) // which reports it
@@ -86,7 +89,7 @@ func reserveOf(total int64) int64 { return min(diskReserve, total/20) }
 // checkRoom fails unless a fraction of the disk's reserve is left.
 func (l *Log) checkRoom(divisor int64) error {
 	dir := l.Dir()
-	if total, usable, err := l.fsys.Usage(dir); err == nil && usable < reserveOf(total)/divisor {
+	if total, usable, err := l.home.Load().fsys.Usage(dir); err == nil && usable < reserveOf(total)/divisor {
 		return fmt.Errorf("%w: the disk of %q is nearly full", ErrExhausted, dir)
 	}
 	return nil

@@ -65,9 +65,8 @@ func TestOneErrorTakesOnlyItsOwnLogOffline(t *testing.T) {
 		r.failOn(vfs.OpSync, "other-0/00000000000000000000.log", syscall.EIO)
 		wantError(t, appendTo(other), ErrOffline)
 		time.Sleep(time.Minute)
-		equal(t, "that it would be mended", other.Mendable(), false)
-		equal(t, "that it may be whole", other.Unreadable(), true)
-		equal(t, "that a sound log is unreadable", r.Unreadable(), false)
+		equal(t, "its health", other.Health(), DiskFailed)
+		equal(t, "a sound log's health", r.Health(), Healthy)
 		r.fill(1)
 	})
 }

@@ -8,13 +8,13 @@ import (
 	"sort"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ottla-dev/ottla/protocol"
 
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/internal/iomutex"
-	"github.com/ottla-dev/ottla/internal/vfs"
 	"github.com/ottla-dev/ottla/log/internal/producer"
 	"github.com/ottla-dev/ottla/log/internal/segment"
 )
@@ -57,7 +57,8 @@ const (
 type Log struct {
 	id      ID
 	manager *Manager
-	fsys    vfs.FS
+	home    atomic.Pointer[logDir]
+	partial atomic.Bool
 	logger  *slog.Logger
 	jitter  float64 // this log's share of segment.jitter.ms
 
@@ -111,12 +112,13 @@ type Log struct {
 
 func (m *Manager) newLog(id ID, root *logDir) *Log {
 	l := &Log{
-		id: id, manager: m, root: root, path: filepath.Join(root.path, id.String()), fsys: m.fsys,
+		id: id, manager: m, root: root, path: filepath.Join(root.path, id.String()),
 		logger:      m.logger.With("topic", id.Topic, "partition", id.Partition),
-		jitter:      rand.Float64(),
+		jitter:      rand.New(m.opts.Random.Fork(id.String())).Float64(),
 		maintenance: iomutex.New(), writing: iomutex.New(),
 		settings: m.defaults, suspected: -1,
 	}
+	l.home.Store(root)
 	l.syncDone.L = &l.mu
 	l.nameChanges = 1 // whoever made or last changed the directory may not have synced it
 	l.compaction.removalLimit = math.MaxInt64
@@ -141,7 +143,7 @@ func (l *Log) Size() int64 {
 }
 
 // Configure puts the topic's settings into effect. Nothing is deleted or compacted before the
-// first call. If flush.messages demands it of data that is already there, Configure syncs.
+// first call. It does no I/O: a sync that flush.messages now demands happens in the background.
 func (l *Log) Configure(settings config.Topic) {
 	l.mu.Lock()
 	if settings.FlushInterval != l.settings.FlushInterval {
@@ -150,11 +152,10 @@ func (l *Log) Configure(settings config.Topic) {
 	l.settings, l.configured = settings, true
 	l.armFlushLocked()
 	l.advanceDurableLocked()
-	owed, end := l.syncOwedLocked(), l.end
-	l.mu.Unlock()
-	if owed {
-		_ = l.Sync(end) // a failure shows in Err, or in the next Sync
+	if l.syncOwedLocked() {
+		l.requestLocked(jobSync)
 	}
+	l.mu.Unlock()
 }
 
 // Offsets returns the log's marks as of one moment.

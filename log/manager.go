@@ -24,13 +24,12 @@ import (
 
 // A Manager owns a broker's logs and the goroutines that look after them.
 type Manager struct {
-	fsys      vfs.FS
-	config    *config.Config
-	defaults  config.Topic
-	logger    *slog.Logger
-	onOffline func(*Log)
-	files     *segment.Cache
-	roots     []*logDir
+	fsys     vfs.FS
+	config   *config.Config
+	defaults config.Topic
+	logger   *slog.Logger
+	opts     Options
+	roots    []*logDir
 
 	previousEpoch int64
 	unread        *logDir // one that had failed by the end of the start, if any
@@ -55,12 +54,18 @@ type Manager struct {
 	vacated    map[partitionName]*logDir // where they were, until that is durable
 	damaged    []string                  // directories that Mend put aside
 	preferred  map[partitionName]*logDir // for logs that are yet to be made
+	reserved   map[partitionName]reservation
 	closed     bool
 }
 
 // A logDir is one entry of log.dirs.
 type logDir struct {
 	path    string
+	fsys    *vfs.Watch
+	files   *segment.Cache
+	stalled atomic.Bool
+	notices notices
+	usage   atomic.Pointer[DirUsage]
 	full    atomic.Bool
 	failure atomic.Pointer[error]
 	strikes int // how often in a row the catalog could not be written
@@ -161,50 +166,36 @@ func (m *Manager) create(id ID) (*Log, error) {
 	if err := m.discardLeftBehind(id); err != nil {
 		return nil, err
 	}
-	root := m.place(id)
-	if err := root.err(); err != nil {
-		return nil, err
-	}
+	m.mu.Lock()
+	root := m.reserveLocked(id)
+	m.reserved[id.name()] = reservation{id: id, root: root, creating: true}
+	m.mu.Unlock()
 	l := m.newLog(id, root)
-	err := l.createFiles()
+	l.partial.Store(len(m.oldCopiesOf(id)) > 0)
+	err := root.err()
+	if err == nil {
+		err = l.createFiles()
+	}
 	if err == nil && len(m.workingRoots()) < len(m.roots) {
 		err = l.supersede()
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if err != nil {
-		root.logs--
+		m.reserved[id.name()] = reservation{id: id, root: root}
 		return nil, err
 	}
+	delete(m.reserved, id.name())
+	delete(m.preferred, id.name())
 	m.logs[id.name()] = l
 	return l, nil
 }
 
-// place picks the directory with the fewest logs, among those that work and have room.
-func (m *Manager) place(id ID) *logDir {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	best := slices.MinFunc(m.roots, func(a, b *logDir) int {
-		return cmp.Or(cmp.Compare(a.trouble(), b.trouble()), cmp.Compare(a.logs, b.logs))
-	})
-	if root := m.preferred[id.name()]; root != nil && root.err() == nil {
-		best = root
-	}
-	delete(m.preferred, id.name())
-	// While the deletion of a namesake is not durable, a power cut could leave the two in
-	// different directories.
-	if root := m.vacated[id.name()]; root != nil && root.err() == nil {
-		best = root
-	}
-	best.logs++
-	return best
-}
-
 func (l *Log) createFiles() error {
-	if err := l.fsys.MkdirAll(l.path); err != nil {
+	if err := l.home.Load().fsys.MkdirAll(l.path); err != nil {
 		return err
 	}
-	file, err := l.fsys.OpenFile(filepath.Join(l.path, topicIDFile), os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
+	file, err := l.home.Load().fsys.OpenFile(filepath.Join(l.path, topicIDFile), os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
 	if err != nil {
 		return err
 	}
@@ -212,22 +203,30 @@ func (l *Log) createFiles() error {
 	if err := errors.Join(err, file.Close()); err != nil {
 		return err
 	}
-	first, err := segment.Create(l.manager.files, l.path, 0, segment.LogSuffix)
+	first, err := segment.Create(l.home.Load().files, l.path, 0, segment.LogSuffix)
 	l.segments = []*segment.Segment{first}
 	return err
 }
 
 // Delete closes a log, if it exists, and renames its directory. The files go in the background.
+// It also gives up a reservation of DirFor, and discards any old copy that Repair set aside.
 func (m *Manager) Delete(id ID) error {
 	l, err := m.claim(id.name())
 	if err != nil {
 		return err
 	}
 	defer m.unclaim(id.name())
-	if l == nil || l.id != id {
-		return nil
+	m.mu.Lock()
+	if m.reserved[id.name()].id == id {
+		m.releaseLocked(id.name())
 	}
-	return m.delete(l)
+	m.mu.Unlock()
+	if l != nil && l.id == id {
+		if err := m.delete(l); err != nil {
+			return err
+		}
+	}
+	return m.discardOldCopies(id)
 }
 
 func (m *Manager) delete(l *Log) error {
@@ -249,7 +248,7 @@ func (m *Manager) delete(l *Log) error {
 // it stays, and goes as a stray if that ever works again.
 func (m *Manager) vacate(l *Log, to string) error {
 	if l.root.err() == nil {
-		if err := m.fsys.Rename(l.path, to); err != nil && !errors.Is(err, os.ErrNotExist) {
+		if err := l.root.fsys.Rename(l.path, to); err != nil && !errors.Is(err, os.ErrNotExist) {
 			return err
 		}
 	}
@@ -267,17 +266,16 @@ type DirUsage struct {
 	Path          string
 	Total, Usable int64
 	Full          bool // appends are refused
+	Stalled       bool // the sizes may be old
 	Err           error
 }
 
-// Usage describes each log directory.
+// Usage describes each log directory, with sizes that are up to a second old. It does no I/O.
 func (m *Manager) Usage() []DirUsage {
 	var usage []DirUsage
 	for _, root := range m.roots {
-		u := DirUsage{Path: root.path, Err: root.err(), Full: root.full.Load()}
-		if u.Err == nil {
-			u.Total, u.Usable, u.Err = m.fsys.Usage(root.path)
-		}
+		u := *root.usage.Load()
+		u.Err, u.Full, u.Stalled = cmp.Or(root.err(), u.Err), root.full.Load(), root.health() == DirStalled
 		usage = append(usage, u)
 	}
 	return usage

@@ -137,8 +137,8 @@ func (m *Manager) moveAll(ctx context.Context) {
 func (mv *move) run(ctx context.Context) error {
 	l := mv.log
 	mv.path = filepath.Join(mv.to.path, markedName(l.id, futureSuffix))
-	defer func() { _ = l.fsys.RemoveAll(mv.path) }() // or else the next start does
-	if err := l.fsys.MkdirAll(mv.path); err != nil {
+	defer func() { _ = l.home.Load().fsys.RemoveAll(mv.path) }() // or else the next start does
+	if err := l.home.Load().fsys.MkdirAll(mv.path); err != nil {
 		return err
 	}
 	for round, allowed := 1, int64(lastRoundBytes); ; round++ {
@@ -187,7 +187,7 @@ func (mv *move) copy(d *draft, cuts uint64, pace func(bytes int) error) error {
 	for _, s := range slices.Collect(maps.Keys(mv.copied)) {
 		if cuts != mv.cuts || current.lacks(s) {
 			delete(mv.copied, s)
-			if err := segment.Remove(l.fsys, mv.path, s.Base()); err != nil {
+			if err := segment.Remove(l.home.Load().fsys, mv.path, s.Base()); err != nil {
 				return err
 			}
 		}
@@ -217,14 +217,14 @@ func (mv *move) copySegment(sum segment.Summary, from int64, pace func(bytes int
 		return segment.Path(l.path, sum.Base, suffix), segment.Path(mv.path, sum.Base, suffix)
 	}
 	source, target := paths(segment.LogSuffix)
-	if err := copyRange(l.fsys, source, target, from, sum.Size, pace); err != nil {
+	if err := copyRange(l.home.Load().fsys, source, target, from, sum.Size, pace); err != nil {
 		return err
 	}
 	for _, suffix := range []string{segment.IndexSuffix, segment.TimeIndexSuffix, segment.TxnIndexSuffix, segment.SnapshotSuffix} {
 		source, target := paths(suffix)
-		info, err := l.fsys.Stat(source)
+		info, err := l.home.Load().fsys.Stat(source)
 		if err == nil {
-			err = copyRange(l.fsys, source, target, 0, info.Size(), func(int) error { return nil })
+			err = copyRange(l.home.Load().fsys, source, target, 0, info.Size(), func(int) error { return nil })
 		}
 		if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, io.EOF) { // what is wrong gets rebuilt
 			return err
@@ -291,11 +291,11 @@ func (mv *move) finish(allowed int64) (done bool, err error) {
 	}
 	d.Moves++
 	home := filepath.Join(mv.to.path, l.id.String())
-	if _, err := l.fsys.Stat(home); !errors.Is(err, fs.ErrNotExist) {
+	if _, err := l.home.Load().fsys.Stat(home); !errors.Is(err, fs.ErrNotExist) {
 		return false, errors.Join(fmt.Errorf("%q may be in the way", home), err)
 	}
-	err = errors.Join(vfs.Replace(l.fsys, filepath.Join(mv.path, topicIDFile), topicIDText(l.id.TopicID)),
-		vfs.Replace(l.fsys, filepath.Join(mv.path, epochFile), d.epochs.text()), d.write(l.fsys, mv.path))
+	err = errors.Join(vfs.Replace(l.home.Load().fsys, filepath.Join(mv.path, topicIDFile), topicIDText(l.id.TopicID)),
+		vfs.Replace(l.home.Load().fsys, filepath.Join(mv.path, epochFile), d.epochs.text()), d.write(l.home.Load().fsys, mv.path))
 	if err != nil {
 		return false, err
 	}
@@ -310,9 +310,9 @@ func (mv *move) switchOver(d *draft, home string) error {
 	l.mu.Lock()
 	l.switching = true
 	l.mu.Unlock()
-	err := l.fsys.Rename(mv.path, home)
+	err := l.home.Load().fsys.Rename(mv.path, home)
 	if err == nil {
-		err = l.fsys.SyncDir(mv.to.path)
+		err = l.home.Load().fsys.SyncDir(mv.to.path)
 	}
 	if err != nil {
 		m.noteLeftBehind(l.id, home)
@@ -321,11 +321,12 @@ func (mv *move) switchOver(d *draft, home string) error {
 	}
 	var segments []*segment.Segment
 	for _, sum := range d.segments {
-		segments = append(segments, segment.Open(m.files, home, sum))
+		segments = append(segments, segment.Open(mv.to.files, home, sum))
 	}
 	l.mu.Lock()
 	from, old := l.root, l.path
 	l.root, l.path, l.moves, l.switching = mv.to, home, d.Moves, false
+	l.home.Store(mv.to)
 	l.setSegmentsLocked(segments)
 	l.mu.Unlock()
 	for _, s := range d.sources {
@@ -335,6 +336,7 @@ func (mv *move) switchOver(d *draft, home string) error {
 	from.logs--
 	mv.to.logs++
 	m.mu.Unlock()
+	mv.to.notices.add(func() { m.opts.OnMoved(l) })
 	l.logger.Info("moved the log", "from", from.path, "to", mv.to.path)
 	if err = m.discardCopy(old, l.id); err != nil {
 		m.noteLeftBehind(l.id, old)

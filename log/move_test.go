@@ -129,7 +129,7 @@ func (r *rig) failAtTheSwitch(cause error) {
 func TestALogWhoseMoveMayHaveTakenEffectStaysOfflineUntilAStartDecides(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		r.failAtTheSwitch(syscall.EMFILE)
-		equal(t, "that it may be opened again in the old place", r.Mendable(), false)
+		equal(t, "that it may be opened again in the old place", r.Health().Repairable(), false)
 		r.kill()
 		r.start()
 		equal(t, "batches", len(r.batches()), 3)

@@ -15,7 +15,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ottla-dev/ottla/config"
+	"github.com/ottla-dev/ottla/internal/random"
 	"github.com/ottla-dev/ottla/internal/vfs"
+	"github.com/ottla-dev/ottla/internal/wait"
 	"github.com/ottla-dev/ottla/log/internal/segment"
 )
 
@@ -26,9 +28,19 @@ const parallelLogs = 16
 type Options struct {
 	Config *config.Config
 	Logger *slog.Logger
-	// OnOffline, if set, is called on one of the manager's goroutines when a log goes offline
-	// after Open. It must not close the manager.
+	// Level is the cluster's format level, or 0 while that is unknown. It must not block.
+	Level  func() int16
+	Random *random.Source
+
+	// The callbacks are optional. They are called without locks held, on a goroutine of the
+	// directory that does no I/O, and should not wait for the disk themselves.
+
+	// OnOffline follows a log's going offline after Open.
 	OnOffline func(*Log)
+	// OnMoved follows a change of a log's Dir.
+	OnMoved func(*Log)
+	// OnDirChanged follows a change of a directory's DirHealth.
+	OnDirChanged func(dir string)
 
 	openFiles int // lower than the process's limit allows, for tests
 }
@@ -36,9 +48,18 @@ type Options struct {
 // Open recovers every log in those of the directories that log.dirs names. A log that is damaged
 // does not stop the others: it is there, but offline.
 func Open(dirs *Dirs, opts Options) (*Manager, error) {
+	if opts.OnOffline == nil {
+		opts.OnOffline = func(*Log) {}
+	}
+	if opts.OnMoved == nil {
+		opts.OnMoved = func(*Log) {}
+	}
+	if opts.OnDirChanged == nil {
+		opts.OnDirChanged = func(string) {}
+	}
 	m := &Manager{
-		fsys: dirs.fsys, config: opts.Config, logger: opts.Logger, onOffline: opts.OnOffline,
-		defaults: opts.Config.Topic(nil), files: segment.NewCache(dirs.fsys, cmp.Or(opts.openFiles, descriptorLimit())),
+		fsys: dirs.fsys, config: opts.Config, logger: opts.Logger, opts: opts,
+		defaults: opts.Config.Topic(nil), reserved: map[partitionName]reservation{},
 		logs: map[partitionName]*Log{}, busy: map[partitionName]bool{},
 		leftBehind: map[partitionName]string{},
 		vacated:    map[partitionName]*logDir{}, preferred: map[partitionName]*logDir{},
@@ -50,7 +71,9 @@ func Open(dirs *Dirs, opts Options) (*Manager, error) {
 	m.idle.L, m.queue.ready.L = &m.mu, &m.queue.mu
 	for _, dir := range dirs.dirs {
 		if slices.ContainsFunc(opts.Config.LogDirs, func(p string) bool { return samePath(p, dir.path) }) {
-			m.roots = append(m.roots, &logDir{path: dir.path})
+			root := &logDir{path: dir.path, fsys: vfs.NewWatch(dirs.fsys), notices: notices{ready: wait.NewSignal()}}
+			root.files = segment.NewCache(root.fsys, cmp.Or(opts.openFiles, descriptorLimit()/len(opts.Config.LogDirs)))
+			m.roots = append(m.roots, root)
 			if dir.failure != nil {
 				m.failDir(m.roots[len(m.roots)-1], dir.failure)
 			}
@@ -227,6 +250,7 @@ func (m *Manager) loadLog(root *logDir, id ID, expected map[ID]bool) error {
 
 	l := m.newLog(id, root)
 	l.established = identified && (saved != nil || expected[id])
+	l.partial.Store(len(m.oldCopiesOf(id)) > 0)
 	whole := l.recover(saved, savedErr)
 	if !identified {
 		l.unsaved.any, l.unsaved.urgent = true, true // which restores the topic id's file

@@ -174,7 +174,7 @@ func TestReadersRaceEveryKindOfChange(t *testing.T) {
 	}
 	repeat(func(int64) { r.compact(t.Context()) })
 	repeat(func(int64) { _ = errors.Join(r.Sync(math.MaxInt64), r.flush(false)) })
-	repeat(func(int64) { r.m.files.CloseIdle() })
+	repeat(func(int64) { r.root.files.CloseIdle() })
 	repeat(func(int64) { _ = r.DeleteBefore(r.Offsets().HighWatermark - 60) })
 	for round := range int64(150) {
 		for i := range 12 {

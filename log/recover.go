@@ -41,7 +41,7 @@ func (l *Log) recover(saved *checkpoint, savedErr error) (whole bool) {
 	}
 	l.logger.Error("partition is offline", "dir", l.path, "err", err)
 	l.err = fmt.Errorf("%w: %w", ErrOffline, err)
-	if l.damageRecorded = true; IsDamage(err) {
+	if l.damageRecorded = true; isDamage(err) {
 		l.reportDamage()
 	}
 	return false
@@ -79,7 +79,7 @@ func (r *recovery) settle() error {
 		return nil
 	}
 	r.settled = true
-	return r.fsys.SyncDir(r.path)
+	return r.home.Load().fsys.SyncDir(r.path)
 }
 
 func (r *recovery) fulfilIntent() error {
@@ -94,7 +94,7 @@ func (r *recovery) fulfilIntent() error {
 		if what.Kind == intentReset {
 			return r.wipe(what.Base)
 		}
-		err := r.fsys.Rename(segment.Path(r.path, what.Base, segment.CleanedSuffix),
+		err := r.home.Load().fsys.Rename(segment.Path(r.path, what.Base, segment.CleanedSuffix),
 			segment.Path(r.path, what.Base, segment.LogSuffix))
 		if errors.Is(err, fs.ErrNotExist) {
 			return nil // it was done already
@@ -104,7 +104,7 @@ func (r *recovery) fulfilIntent() error {
 }
 
 func (r *recovery) list() (err error) {
-	r.names, r.sizes, err = listSegmentFiles(r.fsys, r.path)
+	r.names, r.sizes, err = listSegmentFiles(r.home.Load().fsys, r.path)
 	return err
 }
 
@@ -161,7 +161,7 @@ func (r *recovery) adoptCheckpoint() error {
 		case size > sum.Size && i < len(c.segments)-1:
 			return r.corrupt(sum.Base, sum.Size, grown)
 		}
-		r.segments = append(r.segments, segment.Open(r.manager.files, r.path, sum))
+		r.segments = append(r.segments, segment.Open(r.home.Load().files, r.path, sum))
 		if sum.TxnIndex.Bytes > 0 {
 			r.abortsEnd = sum.Next
 		}
@@ -185,9 +185,9 @@ func (r *recovery) adoptFirstFile() (err error) {
 			base = bases[0]
 		}
 	}
-	first := segment.Open(r.manager.files, r.path, segment.Empty(base))
+	first := segment.Open(r.home.Load().files, r.path, segment.Empty(base))
 	if _, ok := r.sizes[base]; !ok {
-		if first, err = segment.Create(r.manager.files, r.path, base, segment.LogSuffix); err != nil {
+		if first, err = segment.Create(r.home.Load().files, r.path, base, segment.LogSuffix); err != nil {
 			return err
 		}
 	}
@@ -223,7 +223,7 @@ func (r *recovery) scanTail() error {
 			return r.cutTail(flaw, later)
 		}
 		active.Seal()
-		active = segment.Open(r.manager.files, r.path, segment.Empty(later[0]))
+		active = segment.Open(r.home.Load().files, r.path, segment.Empty(later[0]))
 		r.segments, later = append(r.segments, active), later[1:]
 		r.snapshotProducers(active.Base())
 		r.unsaved.any, r.unsaved.urgent = true, true
@@ -280,7 +280,7 @@ func (r *recovery) removeStrays() error {
 		if err := r.settle(); err != nil {
 			return err
 		}
-		if err := r.fsys.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if err := r.home.Load().fsys.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 		removed = true
@@ -288,7 +288,7 @@ func (r *recovery) removeStrays() error {
 	if !removed {
 		return nil
 	}
-	return r.fsys.SyncDir(r.path) // the names may be used again
+	return r.home.Load().fsys.SyncDir(r.path) // the names may be used again
 }
 
 // checkIndexes rebuilds the indexes that are missing, or that an unfinished compaction may have

@@ -208,7 +208,7 @@ func (s *Stored) copyTail(i int, out *segment.Segment) error {
 				return err
 			}
 		}
-		if err := scanner.Err(); err != nil && !IsDamage(err) {
+		if err := scanner.Err(); err != nil && !isDamage(err) {
 			return err
 		}
 	}

@@ -57,7 +57,7 @@ func (l *Log) syncOnceLocked() error {
 
 	err := syncSegments(segments)
 	if err == nil && syncNames {
-		err = l.fsys.SyncDir(l.path)
+		err = l.home.Load().fsys.SyncDir(l.path)
 	}
 	if err == nil && !established {
 		err = l.establish()
@@ -93,10 +93,10 @@ func syncSegments(segments []*segment.Segment) error {
 // establish does the syncs that creation put off: without its topic id and its place in the
 // parent directory, synced data would be of no use.
 func (l *Log) establish() error {
-	if err := vfs.Replace(l.fsys, filepath.Join(l.path, topicIDFile), topicIDText(l.id.TopicID)); err != nil {
+	if err := vfs.Replace(l.home.Load().fsys, filepath.Join(l.path, topicIDFile), topicIDText(l.id.TopicID)); err != nil {
 		return err
 	}
-	return l.fsys.SyncDir(l.root.path)
+	return l.home.Load().fsys.SyncDir(l.root.path)
 }
 
 func (l *Log) syncOwedLocked() bool {

@@ -82,7 +82,9 @@ func TestFlushMessagesCoversWhatAKilledProcessLeftUnsynced(t *testing.T) {
 		r.configure(func(s *config.Topic) { s.FlushMessages = 1 })
 		r.fill(200)
 		r.kill()
-		r.start() // a retry of any of them would now be acknowledged
+		r.start()
+		synctest.Wait()
+		equal(t, "the durable end", r.Offsets().Durable, 200) // so a retry of any would be acknowledged
 		r.powerCut()
 		r.start()
 		equal(t, "the end", r.Offsets().End, 200)

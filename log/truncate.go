@@ -143,7 +143,7 @@ func eachHeader(segments []*segment.Segment, from, end int64, visit func(b recor
 
 // producersBefore returns the latest usable record of the producers up to end, and its offset.
 func (l *Log) producersBefore(segments []*segment.Segment, end int64) (producer.State, int64, error) {
-	c, err := readCheckpoint(l.fsys, l.path)
+	c, err := readCheckpoint(l.home.Load().fsys, l.path)
 	if err != nil && !isLost(err) {
 		return producer.State{}, 0, err
 	}
@@ -171,7 +171,7 @@ func (l *Log) producersBefore(segments []*segment.Segment, end int64) (producer.
 func (l *Log) readSnapshot(base int64) (state producer.State, ok bool, err error) {
 	data, ok := l.snapshots[base]
 	if !ok {
-		data, err = vfs.ReadFile(l.fsys, segment.Path(l.path, base, segment.SnapshotSuffix))
+		data, err = vfs.ReadFile(l.home.Load().fsys, segment.Path(l.path, base, segment.SnapshotSuffix))
 		if err != nil && !isLost(err) {
 			return state, false, err
 		}
@@ -208,7 +208,7 @@ func (l *Log) reset(offset int64) error {
 	l.logger.Info("emptying the log", "start", v.start, "end", v.end, "restart", offset)
 	l.mu.Lock()
 	l.producers, l.snapshots, l.unsettled, l.abortsEnd = producer.State{}, nil, nil, 0
-	l.setSegmentsLocked([]*segment.Segment{segment.Open(l.manager.files, l.path, segment.Empty(offset))})
+	l.setSegmentsLocked([]*segment.Segment{segment.Open(l.home.Load().files, l.path, segment.Empty(offset))})
 	l.cuts++
 	l.start, l.highWatermark, l.durable, l.synced, l.end = offset, offset, offset, offset, offset
 	l.epochs, l.compaction.marks = nil, cleaner.Marks{}
@@ -219,17 +219,17 @@ func (l *Log) reset(offset int64) error {
 
 // wipe deletes every segment's files and makes an empty data file at base.
 func (l *Log) wipe(base int64) error {
-	entries, err := l.fsys.ReadDir(l.path)
+	entries, err := l.home.Load().fsys.ReadDir(l.path)
 	if err != nil {
 		return err
 	}
 	for _, entry := range entries {
 		if _, _, ok := segment.ParseName(entry.Name()); ok {
-			if err := l.fsys.Remove(filepath.Join(l.path, entry.Name())); err != nil {
+			if err := l.home.Load().fsys.Remove(filepath.Join(l.path, entry.Name())); err != nil {
 				return err
 			}
 		}
 	}
-	_, err = segment.Create(l.manager.files, l.path, base, segment.LogSuffix)
+	_, err = segment.Create(l.home.Load().files, l.path, base, segment.LogSuffix)
 	return err
 }

@@ -33,7 +33,7 @@ func describeLogDirs(c *call, req *kmsg.DescribeLogDirsRequest) kmsg.Response {
 		if absolute, err := filepath.Abs(usage.Path); err == nil {
 			dir.Dir = absolute
 		}
-		if usage.Err != nil {
+		if usage.Err != nil || usage.Stalled {
 			dir.ErrorCode = kerr.KafkaStorageError.Code
 		} else {
 			dir.TotalBytes, dir.UsableBytes, dir.Topics = usage.Total, usage.Usable, logsIn(usage.Path, logs)

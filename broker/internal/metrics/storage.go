@@ -5,7 +5,6 @@ import (
 	"syscall"
 
 	"github.com/ottla-dev/ottla/broker/internal/replica"
-	"github.com/ottla-dev/ottla/log"
 )
 
 func (s *scrape) storage(replicas *replica.Manager) {
@@ -13,8 +12,10 @@ func (s *scrape) storage(replicas *replica.Manager) {
 	size := s.gauge("ottla_log_directory_size_bytes", "The size of a log directory's volume.", "directory")
 	free := s.gauge("ottla_log_directory_free_bytes", "What the broker may still use of it.", "directory")
 	var offline, full, damaged int64
+	stalled := s.gauge("ottla_log_directory_stalled", "1 while a log directory's disk does not answer.", "directory")
 	for _, dir := range logs.Usage() {
 		offline += count(dir.Err != nil)
+		stalled(count(dir.Stalled), dir.Path)
 		full += count(dir.Full)
 		if dir.Err == nil {
 			size(dir.Total, dir.Path)
@@ -23,7 +24,7 @@ func (s *scrape) storage(replicas *replica.Manager) {
 	}
 	s.gauge("kafka_log_logmanager_offlinelogdirectorycount", "Log directories that cannot be read.")(offline)
 	for p := range replicas.All() {
-		damaged += count(p.Log() != nil && log.IsDamage(p.Log().Err()))
+		damaged += count(p.Log() != nil && p.Log().Health().NeedsSource())
 	}
 	s.gauge("ottla_log_full_directories", "Log directories that refuse produces for lack of space.")(full)
 	s.gauge("ottla_log_damaged_replicas", "Replicas that are offline because their files are damaged.")(damaged)

@@ -148,7 +148,7 @@ func (m *Manager) open(a *assignment) *Partition {
 	}
 	if err != nil {
 		p.awaitsRoom = p.log == nil && errors.Is(err, log.ErrExhausted)
-		if !log.IsDamage(err) {
+		if p.log == nil || !p.log.Health().NeedsSource() {
 			p.mendFrom = time.Now().Add(mendRetry)
 		}
 		p.fail(err)

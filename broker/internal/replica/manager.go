@@ -164,7 +164,7 @@ func (m *Manager) LogFailed(failed *log.Log) {
 func (m *Manager) LogEnd(topicID protocol.TopicID, partition int32) (lastEpoch int32, end int64, state controller.LogState) {
 	p, l := m.Find(topicID, partition), m.logOf(topicID, partition) // while a replica is renewed, only l is there
 	switch {
-	case l != nil && l.Unreadable(), m.awaitsReinstatement(topicID, partition):
+	case l != nil && l.Health() != log.Healthy && l.Health() != log.Damaged, m.awaitsReinstatement(topicID, partition):
 		return 0, 0, controller.LogUnreadable
 	case p == nil || p.Status().Offline:
 		return 0, 0, controller.LogLost

@@ -85,12 +85,12 @@ func (m *Manager) mendAll() {
 		select {
 		case <-ticker.C:
 		case <-m.metadata.Next(): // which may show a replica back in the ISR
-			m.logs.DiscardDamaged(m.needsNoOldCopy)
+			m.discardOldCopies()
 			continue
 		case <-m.ctx.Done():
 			return
 		}
-		m.logs.DiscardDamaged(m.needsNoOldCopy)
+		m.discardOldCopies()
 		if !m.mending.wanted.Load() {
 			continue
 		}
@@ -98,6 +98,19 @@ func (m *Manager) mendAll() {
 			if state := m.mending.get(p); !state.done && !time.Now().Before(state.retryAt) && p.mendable() {
 				m.mend(p, state)
 			}
+		}
+	}
+}
+
+func (m *Manager) discardOldCopies() {
+	for _, id := range m.logs.OldCopies() {
+		if !m.needsNoOldCopy(id.TopicID, id.Partition) {
+			continue
+		}
+		if l := m.logOf(id.TopicID, id.Partition); l != nil {
+			_ = m.logs.MarkComplete(l.ID()) // tried again at the next tick
+		} else {
+			_ = m.logs.Delete(id)
 		}
 	}
 }
@@ -120,7 +133,7 @@ func (p *Partition) mendable() bool {
 		return false
 	}
 	return p.awaitsRoom ||
-		p.log != nil && p.log.Mendable() && (p.state.Leader != metadata.NoLeader || !log.IsDamage(p.log.Err()))
+		p.log != nil && p.log.Health().Repairable() && (p.state.Leader != metadata.NoLeader || !p.log.Health().NeedsSource())
 }
 
 // resignedLocked is true from the controller's note of a failure until the replica is a candidate again.
@@ -142,7 +155,8 @@ func (m *Manager) stranded(topicID protocol.TopicID, partition int32) bool {
 // awaitsReinstatement is false for a stranded replica that was being copied afresh: electing that
 // would discard the damaged log, which holds more.
 func (m *Manager) awaitsReinstatement(topicID protocol.TopicID, partition int32) bool {
-	return m.stranded(topicID, partition) && !m.logs.KeepsDamaged(topicID, partition)
+	l := m.logOf(topicID, partition)
+	return m.stranded(topicID, partition) && l != nil && !l.Partial()
 }
 
 func (m *Manager) mend(p *Partition, state mend) {
@@ -158,7 +172,7 @@ func (m *Manager) mend(p *Partition, state mend) {
 		state.resigned = err == nil
 	}
 	if err == nil && !p.awaitsRoom {
-		err = m.logs.Mend(p.log, func(offset int64) ([]byte, error) {
+		err = m.logs.Repair(p.log, func(offset int64) ([]byte, error) {
 			leader := m.metadata.Image().Broker(p.Status().State.Leader)
 			if leader == nil || leader.ID == m.self {
 				return nil, errors.New("no other replica leads")

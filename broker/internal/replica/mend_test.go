@@ -75,7 +75,7 @@ func TestAFollowerThatCatchesUpIsNotSentAWrongBaseOffset(t *testing.T) {
 		f.fetch(0, 3)
 		f.wantErr(f.Disk.Rot(f.p.Log().Dir()+"/orders-0/00000000000000000000.log", 7), nil)
 		_, err := f.read(follower(3), f.at(0))
-		if !log.IsDamage(err) {
+		if err == nil || f.p.Log().Health() != log.Damaged {
 			t.Fatalf("the fetch gave %v", err)
 		}
 		f.wantResignations("[true]")
@@ -93,7 +93,7 @@ func TestADamagedReplicaIsLeftAloneUntilAnotherLeadsAndAnswers(t *testing.T) {
 			func() { f.Offer(nil, syscall.ECONNREFUSED); f.resignTo(2) },
 		} {
 			step()
-			if f.settle(); !log.IsDamage(f.p.Log().Err()) {
+			if f.settle(); f.p.Log().Health() != log.Damaged {
 				t.Fatalf("the log's error is %v", f.p.Log().Err())
 			}
 		}
@@ -148,7 +148,7 @@ func TestALogThatWasPutAsideIsNotDiscardedOnOlderMetadata(t *testing.T) {
 			[]metadata.Record{&metadata.PutPartition{TopicID: id, Partition: state}})
 		f.wantErr(err, nil)
 		f.Apply(resigned, func(metadata.Delta, []*replica.Partition) { time.Sleep(10 * time.Second) })
-		if !f.Logs.KeepsDamaged(id, 0) {
+		if len(f.Logs.OldCopies()) == 0 {
 			t.Error("the damaged log is gone, and nothing was copied")
 		}
 	})

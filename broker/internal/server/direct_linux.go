@@ -49,6 +49,7 @@ func (d *directSocket) sendfile(file vfs.File, position int64, length int) (sent
 	}
 	_ = raw.Control(func(source uintptr) {
 		sent, err = d.repeat(length, func(socket, done int) (int, error) {
+			defer vfs.Begin(file).End() // the socket never blocks, so this waits only for the disk
 			return unix.Sendfile(socket, int(source), &position, length-done)
 		})
 	})
