@@ -6,10 +6,16 @@ DRIVERS := compat-tests/clients/drivers
 # These tests run a broker binary, which Go's test cache knows nothing about.
 COMPAT_TEST := go test -C compat-tests -count=1 -timeout=30m
 
-.PHONY: build dist lint test fuzz reference compat compat-full bench bench-failover saturation faults soak mutations
+.PHONY: build generate dist lint test fuzz reference compat compat-full bench bench-failover saturation faults soak mutations
 
 build:
 	CGO_ENABLED=0 go build -trimpath -o bin/ottla ./cmd/ottla
+
+# The generated files are committed, so that building needs Go alone.
+generate:
+	go build -o bin/protoc-gen-go google.golang.org/protobuf/cmd/protoc-gen-go
+	git ls-files --cached --others --exclude-standard '*.proto' | \
+		xargs $(PINNED) protoc --plugin=bin/protoc-gen-go --go_out=. --go_opt=paths=source_relative
 
 # For one archive: make dist PLATFORMS=linux/arm64 VERSION=v1.2.3
 PLATFORMS := linux/amd64 linux/arm64 darwin/amd64 darwin/arm64

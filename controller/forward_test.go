@@ -14,6 +14,7 @@ import (
 	"github.com/ottla-dev/ottla/controller/internal/state"
 	"github.com/ottla-dev/ottla/controller/internal/wire"
 	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/internal/format"
 )
 
 // anyLineage stands for the quorum's random one in the fuzzer's inputs.
@@ -30,7 +31,7 @@ func seedCall[Call call[Reply], Reply any](f *testing.F, c Call) {
 // No call panics, hangs or commits an entry that cannot be applied.
 func FuzzServe(f *testing.F) {
 	from := Member{ID: 1, BrokerEpoch: 4}
-	levels := metadata.Levels{Min: metadata.MinLevel, Max: metadata.MaxLevel}
+	levels := metadata.Levels{Min: format.MinLevel, Max: format.MaxLevel}
 	seedCall(f, registerBrokerCall{Broker: metadata.Broker{ID: 2, Levels: levels}})
 	seedCall(f, registerControllerCall{metadata.Controller{ID: 2, Levels: levels}})
 	seedCall(f, heartbeatCall{From: from, Park: true, Testimony: []testimony{{}}, LogEnds: []state.LogEnd{{}}})

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/internal/format"
 )
 
 // A machine turns the committed log into images.
@@ -18,8 +19,8 @@ func newMachine(levels metadata.Levels) *machine {
 	return m
 }
 
-func (m *machine) Found(index uint64, clusterID string) ([]byte, error) {
-	first := &metadata.Found{ClusterID: clusterID, Level: m.levels.Max}
+func (m *machine) Found(index uint64, clusterID string, level format.Level) ([]byte, error) {
+	first := &metadata.Found{ClusterID: clusterID, Level: level}
 	image, err := metadata.Empty().Apply(index, []metadata.Record{first})
 	if err != nil {
 		return nil, err

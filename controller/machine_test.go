@@ -9,10 +9,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/internal/format"
 )
 
 func TestRollingUpgradeThenOlderNodesAreRefused(t *testing.T) {
-	const next = metadata.MaxLevel + 1
+	const next = format.MaxLevel + 1
 	inTrio(t, func(c *cluster) {
 		c.configure(4, "broker", voters(1, 2, 3))
 		c.start(4)
@@ -20,7 +21,7 @@ func TestRollingUpgradeThenOlderNodesAreRefused(t *testing.T) {
 		raise := func() error {
 			return kerr.ErrorForCode(c.admin(1, &kmsg.UpdateFeaturesRequest{
 				FeatureUpdates: []kmsg.UpdateFeaturesRequestFeatureUpdate{
-					{Feature: metadata.LevelFeature, MaxVersionLevel: next, UpgradeType: 1},
+					{Feature: metadata.LevelFeature, MaxVersionLevel: int16(next), UpgradeType: 1},
 				},
 			}).(*kmsg.UpdateFeaturesResponse).ErrorCode)
 		}
@@ -31,7 +32,7 @@ func TestRollingUpgradeThenOlderNodesAreRefused(t *testing.T) {
 		}
 		for _, id := range c.running() {
 			c.expect(raise(), kerr.InvalidUpdateVersion)
-			restart(id, metadata.Levels{Min: metadata.MinLevel, Max: next})
+			restart(id, metadata.Levels{Min: format.MinLevel, Max: next})
 			c.awaitServing(1, 2, 3, 4)
 			c.create(id, fmt.Sprint("during-", id), 1, 3)
 		}
@@ -53,7 +54,7 @@ func TestRollingUpgradeThenOlderNodesAreRefused(t *testing.T) {
 func TestReleaseThatHasDroppedTheClustersLevelIsRefused(t *testing.T) {
 	inTrio(t, func(c *cluster) {
 		c.kill(3)
-		c.hosts[3].levels = metadata.Levels{Min: metadata.MaxLevel + 1, Max: metadata.MaxLevel + 1}
+		c.hosts[3].levels = metadata.Levels{Min: format.MaxLevel + 1, Max: format.MaxLevel + 1}
 		c.start(3)
 		c.awaitFailure(3, "run a release of Ottla that supports it")
 	})

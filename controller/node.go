@@ -23,6 +23,7 @@ import (
 	"github.com/ottla-dev/ottla/controller/internal/store"
 	"github.com/ottla-dev/ottla/controller/internal/wire"
 	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/internal/format"
 )
 
 type (
@@ -66,6 +67,9 @@ type Options struct {
 	HasData bool
 	// SnapshotEvery is the number of entries between snapshots. Zero chooses the default.
 	SnapshotEvery uint64
+	// FoundingLevel is the highest format level at which this node founds a cluster. Zero chooses
+	// the highest that it supports.
+	FoundingLevel format.Level
 
 	// Tests stand in for other releases, and reach limits sooner.
 	levels           metadata.Levels
@@ -103,7 +107,7 @@ func Start(opts Options) (*Node, error) {
 		return nil, errors.New("a node needs a metadata store if and only if it is a controller")
 	}
 	if opts.levels == (metadata.Levels{}) {
-		opts.levels = metadata.Levels{Min: metadata.MinLevel, Max: metadata.MaxLevel}
+		opts.levels = metadata.Levels{Min: format.MinLevel, Max: format.MaxLevel}
 	}
 	opts.maxMetadataBytes = cmp.Or(opts.maxMetadataBytes, maxMetadataBytes)
 	n := &Node{

@@ -5,6 +5,7 @@ import (
 	"github.com/ottla-dev/ottla/controller/internal/quorum"
 	"github.com/ottla-dev/ottla/controller/internal/state"
 	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/internal/format"
 )
 
 // A Recovery describes the metadata that a stopped voter holds. Of several survivors, the one
@@ -19,7 +20,7 @@ type Recovery struct {
 // Recover reads the store of a stopped voter. If apply is set it then makes that node the only
 // voter, for when a majority is lost for good. Changes that only the lost voters held are gone.
 func Recover(cfg *config.Config, store Store, apply bool) (Recovery, error) {
-	m := newMachine(metadata.Levels{Min: metadata.MinLevel, Max: metadata.MaxLevel})
+	m := newMachine(metadata.Levels{Min: format.MinLevel, Max: format.MaxLevel})
 	s, err := quorum.ReadSurvivor(store, m)
 	if err != nil {
 		return Recovery{}, err

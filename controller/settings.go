@@ -23,6 +23,7 @@ func (n *Node) quorumOptions() (quorum.Options, error) {
 		ClusterID: cmp.Or(opts.ClusterID, cfg.ClusterID), HasData: opts.HasData,
 		Volunteer:     cfg.IsController && (len(cfg.Voters) > 0 || cfg.QuorumAutoJoin),
 		SnapshotEvery: opts.SnapshotEvery,
+		FoundingLevel: cmp.Or(opts.FoundingLevel, opts.levels.Max),
 	}
 	for _, v := range cfg.Voters {
 		q.Founders = append(q.Founders, quorum.Peer{NodeID: v.ID, Address: v.Address})

@@ -123,8 +123,8 @@ func TestMetadataQuorumFeaturesAndUnregistering(t *testing.T) {
 	s.want("cluster unregister --id 1", "^Broker 1 is no longer registered")
 	s.want("cluster list-endpoints --include-fenced-brokers", `\AID .*\n2 .*\n3 .*\n4 .*\n\z`)
 
-	s.match(s.prefixed("features", "describe"), `^Feature: ottla.version .*FinalizedVersionLevel: 1 `)
-	s.match(s.prefixed("features", "upgrade --feature ottla.version=1"), "^ottla.version was upgraded to 1")
+	s.match(s.prefixed("features", "describe"), `^Feature: ottla.version .*FinalizedVersionLevel: 2 `)
+	s.match(s.prefixed("features", "upgrade --feature ottla.version=2"), "^ottla.version was upgraded to 2")
 
 	// Voters 2, 3 and 4 are left, so any one of them can fail.
 	drive.Must(t, s.cluster.Node(2).Kill())

@@ -18,24 +18,18 @@ import (
 	"iter"
 	"slices"
 
+	"github.com/ottla-dev/ottla/internal/format"
 	"github.com/ottla-dev/ottla/protocol"
-)
-
-// The format levels that this release can run at. The cluster's level gates every
-// record, file and peer message, and is raised only once every node supports the new one.
-const (
-	MinLevel int16 = 1
-	MaxLevel int16 = 1
 )
 
 // LevelFeature is the name of the cluster's level in Kafka's feature APIs (KIP-584).
 const LevelFeature = "ottla.version"
 
 // Levels is the range of format levels that a node supports.
-type Levels struct{ Min, Max int16 }
+type Levels struct{ Min, Max format.Level }
 
 // Contains reports whether the node can run at level.
-func (l Levels) Contains(level int16) bool { return l.Min <= level && level <= l.Max }
+func (l Levels) Contains(level format.Level) bool { return l.Min <= level && level <= l.Max }
 
 // A Broker is the registration of one broker process.
 type Broker struct {
@@ -74,7 +68,7 @@ type Controller struct {
 type Image struct {
 	index          uint64
 	clusterID      string
-	level          int16
+	level          format.Level
 	nextProducerID int64
 
 	brokers     []*Broker                   // by id
@@ -106,7 +100,7 @@ func (m *Image) Index() uint64 { return m.index }
 func (m *Image) ClusterID() string { return m.clusterID }
 
 // Level is the cluster's format level, 0 until it is founded.
-func (m *Image) Level() int16 { return m.level }
+func (m *Image) Level() format.Level { return m.level }
 
 // NextProducerID is the lowest producer id that no broker has been given.
 func (m *Image) NextProducerID() int64 { return m.nextProducerID }

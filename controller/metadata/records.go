@@ -1,6 +1,9 @@
 package metadata
 
-import "github.com/ottla-dev/ottla/protocol"
+import (
+	"github.com/ottla-dev/ottla/internal/format"
+	"github.com/ottla-dev/ottla/protocol"
+)
 
 // A Record is one change to the metadata. Each holds the new value whole, so that applying
 // it takes no decision.
@@ -37,7 +40,7 @@ const (
 )
 
 // level is the lowest cluster level at which a record of this kind may be applied.
-func (k kind) level() int16 {
+func (k kind) level() format.Level {
 	if k == kindFound {
 		return 0
 	}
@@ -88,7 +91,7 @@ func (k kind) blank() Record {
 // Found is the first record of a cluster.
 type Found struct {
 	ClusterID string
-	Level     int16
+	Level     format.Level
 }
 
 func (*Found) kind() kind { return kindFound }
@@ -98,7 +101,7 @@ func (r *Found) code(c *codec) {
 }
 
 // SetLevel raises the cluster's format level.
-type SetLevel struct{ Level int16 }
+type SetLevel struct{ Level format.Level }
 
 func (*SetLevel) kind() kind      { return kindSetLevel }
 func (r *SetLevel) code(c *codec) { number(c, &r.Level) }

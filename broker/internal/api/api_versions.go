@@ -8,6 +8,7 @@ import (
 
 	"github.com/ottla-dev/ottla/broker/internal/server"
 	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/internal/format"
 )
 
 // softwareName is what a client's name and version must look like (KIP-511).
@@ -42,7 +43,7 @@ func reportFeatures(resp *kmsg.ApiVersionsResponse, image *metadata.Image) {
 				kmsg.ApiVersionsResponseFinalizedFeature{Name: name, MinVersionLevel: level, MaxVersionLevel: level})
 		}
 	}
-	report(metadata.LevelFeature, metadata.MinLevel, metadata.MaxLevel, image.Level())
+	report(metadata.LevelFeature, int16(format.MinLevel), int16(format.MaxLevel), int16(image.Level()))
 	for _, f := range metadata.FixedFeatures() {
 		report(f.Name, f.Level, f.Level, f.Level)
 	}

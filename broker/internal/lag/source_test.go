@@ -12,6 +12,7 @@ import (
 	"github.com/ottla-dev/ottla/broker/internal/replica/replicatest"
 	"github.com/ottla-dev/ottla/controller/metadata"
 	"github.com/ottla-dev/ottla/coordinator"
+	"github.com/ottla-dev/ottla/internal/format"
 	"github.com/ottla-dev/ottla/internal/testkit"
 	"github.com/ottla-dev/ottla/internal/vfs"
 	"github.com/ottla-dev/ottla/protocol"
@@ -19,7 +20,7 @@ import (
 
 func TestOnlyTheGroupsThatDoNotFitAreLeftOut(t *testing.T) {
 	const wide = 1000
-	records := []metadata.Record{&metadata.Found{ClusterID: "cluster", Level: metadata.MinLevel}}
+	records := []metadata.Record{&metadata.Found{ClusterID: "cluster", Level: format.MinLevel}}
 	for name, partitions := range map[string]int32{"wide": wide, "narrow": 1} {
 		id := protocol.TopicID{name[0]}
 		records = append(records, &metadata.CreateTopic{Name: name, ID: id})

@@ -20,6 +20,7 @@ import (
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/controller"
 	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/internal/format"
 	"github.com/ottla-dev/ottla/internal/random"
 	"github.com/ottla-dev/ottla/internal/vfs"
 	"github.com/ottla-dev/ottla/log"
@@ -28,7 +29,7 @@ import (
 // leaveTimeout bounds a controlled shutdown, within the 30 s that orchestrators tend to allow.
 const leaveTimeout = 15 * time.Second
 
-// Options are all required, but for Random and SnapshotEvery.
+// Options are all required, but for Random, SnapshotEvery and FoundingLevel.
 type Options struct {
 	Config    *config.Config
 	Logger    *slog.Logger
@@ -38,6 +39,9 @@ type Options struct {
 	Random    *random.Source // nil for the operating system's
 	// SnapshotEvery is the number of metadata entries between snapshots. Zero chooses the default.
 	SnapshotEvery uint64
+	// FoundingLevel is the highest format level at which this node founds a cluster. Zero chooses
+	// the highest that it supports.
+	FoundingLevel format.Level
 }
 
 // A Node is a running broker, controller, or both.
@@ -135,6 +139,7 @@ func (n *Node) startController() error {
 		DirectoryID:   n.dirs.IDs()[0],
 		HasData:       n.dirs.HasPartitions(),
 		SnapshotEvery: n.SnapshotEvery,
+		FoundingLevel: n.FoundingLevel,
 		Dial: func(ctx context.Context, address string) (controller.Conn, error) {
 			conn, err := n.dialerOf(n.Config.ControllerListener).Reach(ctx, address)
 			if err != nil {

@@ -18,6 +18,7 @@ import (
 	"github.com/ottla-dev/ottla/broker/internal/peer"
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/internal/format"
 	"github.com/ottla-dev/ottla/internal/testkit"
 	"github.com/ottla-dev/ottla/protocol"
 )
@@ -39,7 +40,7 @@ type fixture struct {
 func withRelay(t *testing.T, test func(*fixture)) {
 	testkit.Bubble(t, func(t *testing.T) {
 		f := &fixture{T: t, cache: metacache.New(&config.Config{})}
-		f.commit(&metadata.Found{ClusterID: "cluster", Level: metadata.MinLevel},
+		f.commit(&metadata.Found{ClusterID: "cluster", Level: format.MinLevel},
 			&metadata.CreateTopic{Name: "orders", ID: ordersID},
 			&metadata.CreateTopic{Name: metadata.TransactionsTopic, ID: transactionsID})
 		for id := int32(1); id <= 3; id++ {

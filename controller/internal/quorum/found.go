@@ -172,7 +172,7 @@ func (q *Quorum) found(answers []answer) (obstacle string, err error) {
 		return fmt.Sprintf("node %d has yet to found the cluster", ids[0]), nil
 	}
 	founding.ClusterID = cmp.Or(founding.ClusterID, newClusterID())
-	state, err := q.opts.Machine.Found(1, founding.ClusterID)
+	state, err := q.opts.Machine.Found(1, founding.ClusterID, q.opts.FoundingLevel)
 	if err != nil {
 		return "", err
 	}

@@ -22,6 +22,7 @@ import (
 
 	"github.com/ottla-dev/ottla/controller/internal/store"
 	"github.com/ottla-dev/ottla/controller/internal/wire"
+	"github.com/ottla-dev/ottla/internal/format"
 )
 
 // Options describe one node.
@@ -40,6 +41,8 @@ type Options struct {
 	Volunteer bool
 	// ClusterID, if not empty, is the only cluster that this node may be part of.
 	ClusterID string
+	// FoundingLevel is the highest format level at which this node founds a cluster.
+	FoundingLevel format.Level
 	// HasData forbids founding: the node holds partitions that a new cluster would not know.
 	HasData bool
 	// SnapshotEvery is the number of entries between snapshots. Zero chooses the default.

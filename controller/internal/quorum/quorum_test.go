@@ -15,6 +15,7 @@ import (
 
 	"github.com/ottla-dev/ottla/controller/internal/store"
 	"github.com/ottla-dev/ottla/controller/internal/wire"
+	"github.com/ottla-dev/ottla/internal/format"
 	"github.com/ottla-dev/ottla/internal/testkit"
 )
 
@@ -22,10 +23,10 @@ import (
 
 type noMachine struct{}
 
-func (noMachine) Found(uint64, string) ([]byte, error) { return nil, nil }
-func (noMachine) Apply(uint64, []byte) error           { return nil }
-func (noMachine) Snapshot() []byte                     { return nil }
-func (noMachine) Restore([]byte) error                 { return nil }
+func (noMachine) Found(uint64, string, format.Level) ([]byte, error) { return nil, nil }
+func (noMachine) Apply(uint64, []byte) error                         { return nil }
+func (noMachine) Snapshot() []byte                                   { return nil }
+func (noMachine) Restore([]byte) error                               { return nil }
 
 const (
 	testLineage       = 5

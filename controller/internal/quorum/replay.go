@@ -5,13 +5,15 @@ import (
 
 	pb "go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/ottla-dev/ottla/internal/format"
 )
 
 // A Machine is the state that the quorum replicates. One goroutine calls it. An error stops the
 // node, because skipping an entry would leave it with a different state from the others.
 type Machine interface {
 	// Found returns the snapshot with which a new cluster begins at index.
-	Found(index uint64, clusterID string) ([]byte, error)
+	Found(index uint64, clusterID string, level format.Level) ([]byte, error)
 	// Apply is called for every committed index in turn. The quorum's own entries have no data.
 	Apply(index uint64, data []byte) error
 	Snapshot() []byte

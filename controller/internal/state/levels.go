@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/internal/format"
 	"github.com/ottla-dev/ottla/internal/refusal"
 )
 
@@ -74,8 +75,9 @@ func (d *draft) updateFeatures(req *kmsg.UpdateFeaturesRequest) (Decision, kmsg.
 					"Invalid update version %d for feature %s. %s",
 				update.MaxVersionLevel, update.Feature, obstacle))
 		}
-		if update.Feature == metadata.LevelFeature && update.MaxVersionLevel > d.Image.Level() {
-			d.add(&metadata.SetLevel{Level: update.MaxVersionLevel})
+		level := format.Level(update.MaxVersionLevel)
+		if update.Feature == metadata.LevelFeature && level > d.Image.Level() {
+			d.add(&metadata.SetLevel{Level: level})
 		}
 		resp.Results = append(resp.Results, kmsg.UpdateFeaturesResponseResult{Feature: update.Feature})
 	}
@@ -84,14 +86,14 @@ func (d *draft) updateFeatures(req *kmsg.UpdateFeaturesRequest) (Decision, kmsg.
 
 // obstacleTo says why an update cannot be made, or returns "".
 func (d *draft) obstacleTo(update kmsg.UpdateFeaturesRequestFeatureUpdate) string {
-	level, current := update.MaxVersionLevel, d.Image.Level()
+	level, current := format.Level(update.MaxVersionLevel), d.Image.Level()
 	fixed, isFixed := metadata.FixedLevel(update.Feature)
 	switch {
 	case update.UpgradeType < upgrade || update.UpgradeType > unsafeDowngrade:
 		return "The controller does not support the given upgrade type."
 	case level < 0:
 		return "A feature version cannot be less than 0."
-	case isFixed && level == fixed:
+	case isFixed && update.MaxVersionLevel == fixed:
 		return ""
 	case isFixed:
 		return fmt.Sprintf("Local controller %d only supports version %d, under which clients of "+

@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/internal/format"
 	"github.com/ottla-dev/ottla/internal/refusal"
 )
 
@@ -77,7 +78,9 @@ func (a args) number(name string, otherwise int32) int32 {
 func (a args) id() int32 { return numbers(a.words)[0] }
 
 func (a args) levels() metadata.Levels {
-	return metadata.Levels{Min: int16(a.number("min-level", 1)), Max: int16(a.number("max-level", 1))}
+	return metadata.Levels{
+		Min: format.Level(a.number("min-level", 1)), Max: format.Level(a.number("max-level", 1)),
+	}
 }
 
 func (a args) settings() map[string]string {

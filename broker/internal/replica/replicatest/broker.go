@@ -18,6 +18,7 @@ import (
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/controller"
 	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/internal/format"
 	"github.com/ottla-dev/ottla/internal/testkit"
 	"github.com/ottla-dev/ottla/internal/vfs"
 	"github.com/ottla-dev/ottla/log"
@@ -76,7 +77,7 @@ func Start(t *testing.T, partitions int32, settings map[string]string) *Broker {
 	})
 
 	records := []metadata.Record{
-		&metadata.Found{ClusterID: "cluster", Level: metadata.MinLevel},
+		&metadata.Found{ClusterID: "cluster", Level: format.MinLevel},
 		&metadata.CreateTopic{Name: Topic, ID: TopicID()},
 	}
 	all := []int32{1, 2, 3}
