@@ -19,7 +19,7 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
 	"github.com/ottla-dev/ottla/broker"
-	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/config"
 )
 
 // storedData is a data directory that the first release wrote. Every later one must open it.
@@ -142,7 +142,7 @@ func TestOpensTheDataOfTheFirstRelease(t *testing.T) {
 		same(t, "committed", listing(t, committed, "transactions"), "0:a=kept 4:end=kept")
 		same(t, "all", listing(t, connectAs(t, b, "admin"), "transactions"), "0:a=kept 2:b=aborted 4:end=kept")
 		// The coordinator forgets an id after some days, so only its record is there for good.
-		state := readUntil(t, connectAs(t, b, "admin"), metadata.TransactionsTopic, func(*kgo.Record) bool { return true })
+		state := readUntil(t, connectAs(t, b, "admin"), config.TransactionsTopic, func(*kgo.Record) bool { return true })
 		same(t, "the id is stored", strings.HasSuffix(string(state[0].Key), "teller"), true)
 		transact(t, connectAs(t, b, "admin", kgo.TransactionalID("teller")), "c=new", kgo.TryCommit)
 	})

@@ -43,6 +43,10 @@ type Topic struct {
 	UncleanLeaderElection bool
 	LeaderThrottled       Replicas
 	FollowerThrottled     Replicas
+
+	// Essential lets the log use the reserve of a full disk. It follows from the topic's name, and
+	// users cannot set it. See [InternalTopic].
+	Essential bool
 }
 
 // Replicas is a set of a topic's replicas: "*" for all, or "partition:broker" pairs with commas

@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/controller/metadata"
 )
 
@@ -124,7 +125,7 @@ func TestSingleNodeWithDataGrowsToThreeVoters(t *testing.T) {
 	inCluster(t, func(c *cluster) {
 		c.startAlone()
 		c.create(1, "t", 1, 1)
-		c.create(1, metadata.OffsetsTopic, -1, -1)
+		c.create(1, config.OffsetsTopic, -1, -1)
 		c.stop(1)
 		for _, id := range []int32{1, 2, 3} {
 			c.configure(id, both, voters(1, 2, 3))
@@ -134,7 +135,7 @@ func TestSingleNodeWithDataGrowsToThreeVoters(t *testing.T) {
 		c.start(1)
 		c.awaitVoters(1, 2, 3)
 		c.within(5*time.Second, "the offsets have three replicas", func() bool {
-			return len(c.hosts[2].image().Topic(metadata.OffsetsTopic).Partition(0).ISR) == 3
+			return len(c.hosts[2].image().Topic(config.OffsetsTopic).Partition(0).ISR) == 3
 		})
 		c.kill(1)
 		c.create(2, "after", 1, 2)

@@ -26,8 +26,6 @@ import (
 	"github.com/ottla-dev/ottla/coordinator/internal/shard"
 )
 
-const offsetsTopic = "__consumer_offsets"
-
 // A Log is one partition of an internal topic for one tenure as its leader.
 type Log = shard.Log
 
@@ -136,7 +134,7 @@ func PartitionFor(key string, partitions int32) int32 {
 
 // shardOf returns nil if this broker is not the group's coordinator.
 func (c *Coordinator) shardOf(id string) *groupShard {
-	return shardFor(c.groups, c.topics, offsetsTopic, id)
+	return shardFor(c.groups, c.topics, config.OffsetsTopic, id)
 }
 
 func shardFor[M shard.Machine](set *shard.Set[M], topics Topics, topic, id string) *shard.Shard[M] {

@@ -75,7 +75,7 @@ func newFixture(t testing.TB) *fixture {
 		t.Fatal(err)
 	}
 	f := &fixture{TB: t, topics: &topicTable{}, log: shardtest.NewLog()}
-	f.topics.ids.Store(offsetsTopic, protocol.TopicID{9})
+	f.topics.ids.Store(config.OffsetsTopic, protocol.TopicID{9})
 	f.topics.ids.Store("t", topicID())
 	f.Coordinator = New(Options{Config: cfg, Logger: slog.New(slog.DiscardHandler), Topics: f.topics})
 	t.Cleanup(f.Close)

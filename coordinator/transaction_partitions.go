@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/coordinator/internal/shard"
 	"github.com/ottla-dev/ottla/coordinator/internal/txn"
 )
@@ -153,11 +154,11 @@ func (t *Transactions) AddOffsetsToTxn(
 	ctx context.Context, req *kmsg.AddOffsetsToTxnRequest,
 ) *kmsg.AddOffsetsToTxnResponse {
 	resp := &kmsg.AddOffsetsToTxnResponse{Version: req.Version, ErrorCode: kerr.CoordinatorNotAvailable.Code}
-	if _, partitions, ok := t.topics.Lookup(offsetsTopic); ok && partitions > 0 {
+	if _, partitions, ok := t.topics.Lookup(config.OffsetsTopic); ok && partitions > 0 {
 		partition := PartitionFor(req.Group, partitions)
 		r := request(req.TransactionalID, req.ProducerID, req.ProducerEpoch, markerPatience)
-		codeOf := t.add(ctx, r, []txn.Topic{{Topic: offsetsTopic, Partitions: []int32{partition}}}, req.Version >= 2)
-		resp.ErrorCode = codeOf(offsetsTopic, partition)
+		codeOf := t.add(ctx, r, []txn.Topic{{Topic: config.OffsetsTopic, Partitions: []int32{partition}}}, req.Version >= 2)
+		resp.ErrorCode = codeOf(config.OffsetsTopic, partition)
 	}
 	return resp
 }

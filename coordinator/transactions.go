@@ -14,8 +14,6 @@ import (
 	"github.com/ottla-dev/ottla/coordinator/internal/txn"
 )
 
-const transactionsTopic = "__transaction_state"
-
 const (
 	// markerPatience is how long a producer's request waits for the markers of its last transaction.
 	markerPatience = 3 * time.Second
@@ -59,7 +57,7 @@ type Transactions struct {
 func NewTransactions(options TransactionOptions) *Transactions {
 	t := &Transactions{config: options.Config, topics: options.Topics}
 	t.shards = shard.NewSet(shard.Options[*txn.State]{
-		Logger:        options.Logger.With("topic", transactionsTopic),
+		Logger:        options.Logger.With("topic", config.TransactionsTopic),
 		CommitTimeout: commitTimeout,
 		ReadBytes:     options.Config.Transactions.LoadBufferSize,
 		NewMachine: func(env *shard.Env, logger *slog.Logger) *txn.State {
@@ -90,7 +88,7 @@ func (t *Transactions) Counters() *TransactionCounters { return &t.counters }
 
 // shardOf returns nil if this broker is not the id's coordinator.
 func (t *Transactions) shardOf(id string) *shard.Shard[*txn.State] {
-	return shardFor(t.shards, t.topics, transactionsTopic, id)
+	return shardFor(t.shards, t.topics, config.TransactionsTopic, id)
 }
 
 // A step is one request to the state of a transactional id.

@@ -9,6 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/protocol"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -30,7 +31,7 @@ type txnFixture struct {
 func withTransaction(t *testing.T, test func(*txnFixture)) {
 	withCoordinator(t, func(groups *fixture) {
 		f := &txnFixture{fixture: groups, txnLog: shardtest.NewLog(), decided: make(chan Decision)}
-		f.topics.ids.Store(transactionsTopic, protocol.TopicID{8})
+		f.topics.ids.Store(config.TransactionsTopic, protocol.TopicID{8})
 		f.txns = NewTransactions(TransactionOptions{
 			Config: f.config, Logger: slog.New(slog.DiscardHandler), Topics: f.topics,
 			WriteMarkers: func(ctx context.Context, d Decision) {

@@ -10,18 +10,6 @@ import (
 	"github.com/ottla-dev/ottla/protocol"
 )
 
-// OffsetsTopic holds the groups and their committed offsets.
-const OffsetsTopic = "__consumer_offsets"
-
-// TransactionsTopic holds the state of each transactional id.
-const TransactionsTopic = "__transaction_state"
-
-// IsInternal reports whether name is one of the topics that Kafka reserves for its
-// coordinators.
-func IsInternal(name string) bool {
-	return name == OffsetsTopic || name == TransactionsTopic || name == "__share_group_state"
-}
-
 const maxTopicNameLength = 249
 
 // CheckTopicName says why name cannot be a topic's, in Kafka's words. A name that

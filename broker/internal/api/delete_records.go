@@ -8,7 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/broker/internal/replica"
-	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/config"
 )
 
 // deleteRecords serves key 21. It answers once every live replica has moved its log start.
@@ -27,7 +27,7 @@ func deleteRecords(c *call, req *kmsg.DeleteRecordsRequest) kmsg.Response {
 			d := deletion{result: &results[j]}
 			var err error
 			if d.partition, err = c.Replicas.Partition(c.image().Topic(topic.Topic), p.Partition); err == nil {
-				if err = kerr.InvalidTopicException; !metadata.IsInternal(topic.Topic) {
+				if err = kerr.InvalidTopicException; !config.IsInternalTopic(topic.Topic) {
 					d.promise, err = d.partition.DeleteBefore(p.Offset)
 				}
 			}

@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/broker/internal/acl"
+	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/controller/metadata"
 )
 
@@ -72,7 +73,7 @@ func (c *call) undescribed(name string, cause *kerr.Error) kmsg.DescribeTopicPar
 	answer := kmsg.NewDescribeTopicPartitionsResponseTopic()
 	answer.ErrorCode, answer.Topic = cause.Code, &name
 	if cause != kerr.TopicAuthorizationFailed {
-		answer.IsInternal = metadata.IsInternal(name)
+		answer.IsInternal = config.IsInternalTopic(name)
 		answer.AuthorizedOperations = c.permitted(topicOperations, acl.Topic(name))
 	}
 	return answer
@@ -82,7 +83,7 @@ func (c *call) describePage(image *metadata.Image, topic *metadata.Topic, first,
 	answer := kmsg.DescribeTopicPartitionsResponseTopic{
 		Topic:                &topic.Name,
 		TopicID:              topic.ID,
-		IsInternal:           metadata.IsInternal(topic.Name),
+		IsInternal:           config.IsInternalTopic(topic.Name),
 		AuthorizedOperations: c.permitted(topicOperations, acl.Topic(topic.Name)),
 	}
 	for index := first; index < first+count; index++ {

@@ -4,25 +4,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/coordinator"
 )
-
-const (
-	groupCoordinator       = 0
-	transactionCoordinator = 1
-)
-
-// coordinatedTopic returns the topic that holds a kind of key, or "".
-func coordinatedTopic(kind int8) string {
-	switch kind {
-	case groupCoordinator:
-		return metadata.OffsetsTopic
-	case transactionCoordinator:
-		return metadata.TransactionsTopic
-	}
-	return ""
-}
 
 // ensureTopic tries to create an internal topic on its first use.
 func (c *call) ensureTopic(name string) {
@@ -35,8 +19,8 @@ func (c *call) ensureTopic(name string) {
 // of an internal topic, which the first request creates.
 func findCoordinator(c *call, req *kmsg.FindCoordinatorRequest) kmsg.Response {
 	c.awaitElection()
-	if topic := coordinatedTopic(req.CoordinatorType); topic != "" {
-		c.ensureTopic(topic)
+	if internal, ok := config.CoordinatorTopic(req.CoordinatorType); ok {
+		c.ensureTopic(internal.Name)
 	}
 	resp := kmsg.NewPtrFindCoordinatorResponse()
 	if req.Version >= 4 {
@@ -53,7 +37,8 @@ func findCoordinator(c *call, req *kmsg.FindCoordinatorRequest) kmsg.Response {
 
 func (c *call) coordinatorOf(key string, kind int8) kmsg.FindCoordinatorResponseCoordinator {
 	found := kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: -1, Port: -1}
-	if coordinatedTopic(kind) == "" {
+	internal, ok := config.CoordinatorTopic(kind)
+	if !ok {
 		found.ErrorCode = kerr.InvalidRequest.Code
 		found.ErrorMessage = new("this broker coordinates consumer groups and transactions only: " +
 			"share groups are not supported")
@@ -61,7 +46,7 @@ func (c *call) coordinatorOf(key string, kind int8) kmsg.FindCoordinatorResponse
 	}
 	image := c.image()
 	found.ErrorCode = kerr.CoordinatorNotAvailable.Code
-	if topic := image.Topic(coordinatedTopic(kind)); topic != nil {
+	if topic := image.Topic(internal.Name); topic != nil {
 		state := topic.Partition(coordinator.PartitionFor(key, topic.PartitionCount()))
 		if leader, ok := c.leaderOf(image, state); ok {
 			found.ErrorCode, found.NodeID, found.Host, found.Port = 0, leader.NodeID, leader.Host, leader.Port

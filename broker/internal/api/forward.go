@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/controller/metadata"
 )
 
@@ -76,7 +77,7 @@ func (c *call) createTopics(names []string) map[string]int16 {
 // available, and retry in silence.
 func (c *call) reportUncreated(topic kmsg.CreateTopicsResponseTopic) {
 	now, last := time.Now().UnixNano(), c.uncreatedReported.Load()
-	if metadata.IsInternal(topic.Topic) && topic.ErrorMessage != nil &&
+	if config.IsInternalTopic(topic.Topic) && topic.ErrorMessage != nil &&
 		now-last >= int64(uncreatedReportInterval) && c.uncreatedReported.CompareAndSwap(last, now) {
 		c.Logger.Warn("clients wait for an internal topic that cannot be created: "+
 			"start more brokers, or lower its replication factor setting",

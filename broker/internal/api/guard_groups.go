@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/broker/internal/acl"
+	"github.com/ottla-dev/ottla/config"
 )
 
 func guardFindCoordinator(
@@ -14,11 +15,9 @@ func guardFindCoordinator(
 ) *kmsg.FindCoordinatorResponse {
 	refuse := func(key string) *kmsg.FindCoordinatorResponseCoordinator {
 		op, resource, cause := acl.ClusterAction, acl.Cluster(), kerr.ClusterAuthorizationFailed
-		switch req.CoordinatorType {
-		case groupCoordinator:
-			op, resource, cause = acl.Describe, acl.Group(key), kerr.GroupAuthorizationFailed
-		case transactionCoordinator:
-			op, resource, cause = acl.Describe, acl.TransactionalID(key), kerr.TransactionalIDAuthorizationFailed
+		if internal, ok := config.CoordinatorTopic(req.CoordinatorType); ok {
+			op, cause = acl.Describe, internal.Coordinator.Denied
+			resource = acl.Resource{Type: internal.Coordinator.Resource, Name: key}
 		}
 		if c.may(op, resource) {
 			return nil

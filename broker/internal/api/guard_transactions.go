@@ -8,7 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/broker/internal/acl"
-	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/config"
 )
 
 // transactionRefusal returns the code for a transactional id that the client may not write with,
@@ -55,7 +55,7 @@ func guardAddPartitionsToTxn(
 	refused, image := whole != 0, c.image()
 	answers := each(req.Topics, func(t kmsg.AddPartitionsToTxnRequestTopic) kmsg.AddPartitionsToTxnResponseTopic {
 		code := whole
-		if code == 0 && (metadata.IsInternal(t.Topic) || !c.may(acl.Write, acl.Topic(t.Topic))) {
+		if code == 0 && (config.IsInternalTopic(t.Topic) || !c.may(acl.Write, acl.Topic(t.Topic))) {
 			code, refused = kerr.TopicAuthorizationFailed.Code, true
 		}
 		return kmsg.AddPartitionsToTxnResponseTopic{Topic: t.Topic, Partitions: each(t.Partitions,

@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/broker/internal/acl"
+	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/controller/metadata"
 	"github.com/ottla-dev/ottla/protocol"
 )
@@ -104,7 +105,7 @@ func (c *call) describeNamed(image *metadata.Image, name string, id protocol.Top
 		topic = image.TopicByID(id)
 	}
 	answer := kmsg.NewMetadataResponseTopic()
-	answer.Topic, answer.TopicID, answer.IsInternal = &name, id, metadata.IsInternal(name)
+	answer.Topic, answer.TopicID, answer.IsInternal = &name, id, config.IsInternalTopic(name)
 	switch {
 	case byID && req.Version < 12: // the field is there, but was never served
 		answer.ErrorCode = kerr.InvalidRequest.Code
@@ -131,7 +132,7 @@ func (c *call) describeNamed(image *metadata.Image, name string, id protocol.Top
 
 func (c *call) describeTopic(image *metadata.Image, topic *metadata.Topic, req *kmsg.MetadataRequest) kmsg.MetadataResponseTopic {
 	answer := kmsg.NewMetadataResponseTopic()
-	answer.Topic, answer.TopicID, answer.IsInternal = &topic.Name, topic.ID, metadata.IsInternal(topic.Name)
+	answer.Topic, answer.TopicID, answer.IsInternal = &topic.Name, topic.ID, config.IsInternalTopic(topic.Name)
 	if req.IncludeTopicAuthorizedOperations {
 		answer.AuthorizedOperations = c.permitted(topicOperations, acl.Topic(topic.Name))
 	}

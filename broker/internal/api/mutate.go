@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/broker/internal/quota"
+	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/controller/metadata"
 )
 
@@ -47,7 +48,7 @@ const overQuota = "The throttling quota has been exceeded."
 func (m *mutation) pay(topic string, partitions int) bool {
 	bucket, now := m.meters.Bucket(quota.Mutations), time.Now()
 	switch {
-	case partitions <= 0 || metadata.IsInternal(topic):
+	case partitions <= 0 || config.IsInternalTopic(topic):
 		return true
 	case m.strict && bucket.Debt(now) > 0:
 		m.charged = quota.Mutations

@@ -17,6 +17,7 @@ import (
 	"github.com/ottla-dev/ottla/broker/internal/replica"
 	"github.com/ottla-dev/ottla/broker/internal/server"
 	"github.com/ottla-dev/ottla/broker/internal/socket"
+	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/controller/metadata"
 	"github.com/ottla-dev/ottla/log"
 	"github.com/ottla-dev/ottla/protocol"
@@ -157,7 +158,7 @@ func (p *producing) append(topic *metadata.Topic, records []byte, result *kmsg.P
 		return err
 	case p.acks < -1 || p.acks > 1:
 		return kerr.InvalidRequiredAcks
-	case metadata.IsInternal(topic.Name):
+	case config.IsInternalTopic(topic.Name):
 		return kerr.InvalidTopicException
 	}
 	traffic := partition.Traffic()

@@ -11,7 +11,7 @@ import (
 
 	"github.com/ottla-dev/ottla/broker/internal/relay"
 	"github.com/ottla-dev/ottla/broker/internal/replica"
-	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/coordinator"
 	"github.com/ottla-dev/ottla/log"
 	"github.com/ottla-dev/ottla/protocol/record"
@@ -25,7 +25,7 @@ func addPartitionsToTxn(c *call, req *kmsg.AddPartitionsToTxnRequest) kmsg.Respo
 }
 
 func addOffsetsToTxn(c *call, req *kmsg.AddOffsetsToTxnRequest) kmsg.Response {
-	c.ensureTopic(metadata.OffsetsTopic) // a producer may get here before any consumer has
+	c.ensureTopic(config.OffsetsTopic) // a producer may get here before any consumer has
 	return c.Transactions.AddOffsetsToTxn(c.ctx, req)
 }
 
@@ -74,7 +74,7 @@ func (d dialect) refusal(verdict error, retry *kerr.Error) error {
 func txnOffsetCommit(c *call, req *kmsg.TxnOffsetCommitRequest) kmsg.Response {
 	d := dialect{knowsAbortable: req.Version >= 4, bumpsEpoch: req.Version >= 5}
 	return c.Coordinator.TxnOffsetCommit(c.ctx, req, func(index int32) (coordinator.Appender, error) {
-		partition, err := c.Replicas.Partition(c.Metadata.Image().Topic(metadata.OffsetsTopic), index)
+		partition, err := c.Replicas.Partition(c.Metadata.Image().Topic(config.OffsetsTopic), index)
 		if err != nil {
 			return nil, kerr.NotCoordinator
 		}
@@ -90,7 +90,7 @@ func txnOffsetCommit(c *call, req *kmsg.TxnOffsetCommitRequest) kmsg.Response {
 			verdicts := c.Relay.Confirm(ctx, relay.Claim{
 				TransactionalID: req.TransactionalID, Add: d.bumpsEpoch, CoordinatorEpoch: guard.CoordinatorEpoch,
 				Producer:   coordinator.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch},
-				Partitions: []relay.Partition{{Topic: metadata.OffsetsTopic, Index: index}},
+				Partitions: []relay.Partition{{Topic: config.OffsetsTopic, Index: index}},
 			})
 			if verdicts[0] != nil {
 				return nil, d.refusal(verdicts[0], kerr.CoordinatorLoadInProgress)

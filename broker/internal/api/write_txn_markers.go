@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ottla-dev/ottla/broker/internal/replica"
+	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/controller/metadata"
 	"github.com/ottla-dev/ottla/protocol/record"
 )
@@ -82,7 +83,7 @@ func (m *marking) append(marker kmsg.WriteTxnMarkersRequestMarker, topic *metada
 	write := func(batch record.Batch, tenure int32) (replica.Written, error) {
 		return partition.AppendMarker(batch, marker.TransactionVersion >= 2, tenure, time.Now())
 	}
-	if topic.Name == metadata.OffsetsTopic {
+	if topic.Name == config.OffsetsTopic {
 		m.offsets.Go(func() error {
 			err := m.Coordinator.WriteOffsetsMarker(m.ctx, result.Partition, batch, m.appender(partition, write))
 			m.settle(result, asPartitionError(err))

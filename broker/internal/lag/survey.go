@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/ottla-dev/ottla/broker/internal/peer"
+	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/controller/metadata"
 	"github.com/ottla-dev/ottla/protocol"
 )
@@ -61,7 +62,7 @@ type surveying struct {
 }
 
 func (s *surveying) askCoordinators(ctx context.Context, chosen func(int32) bool) {
-	topic := s.image.Topic(metadata.OffsetsTopic)
+	topic := s.image.Topic(config.OffsetsTopic)
 	if topic == nil {
 		return
 	}

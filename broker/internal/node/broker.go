@@ -15,6 +15,7 @@ import (
 	"github.com/ottla-dev/ottla/broker/internal/replica"
 	"github.com/ottla-dev/ottla/broker/internal/server"
 	"github.com/ottla-dev/ottla/broker/internal/session"
+	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/controller"
 	"github.com/ottla-dev/ottla/controller/metadata"
 	"github.com/ottla-dev/ottla/coordinator"
@@ -34,7 +35,8 @@ type broker struct {
 	descriptors int64 // how many connections may take
 	connections *quota.Connections
 
-	coordinating map[log.ID]int32 // partition of an internal topic to leader epoch
+	coordinators map[string]coordinatorOfTopic // by the name of their internal topic
+	coordinating map[log.ID]int32              // partition of an internal topic to leader epoch
 	stopApplying context.CancelFunc
 	applying     sync.WaitGroup
 }
@@ -81,6 +83,10 @@ func (b *broker) start(ctx context.Context) error {
 	})
 	b.Coordinator = coordinator.New(coordinator.Options{Config: n.Config, Logger: n.Logger, Topics: b.Metadata})
 	b.startTransactions()
+	b.coordinators = map[string]coordinatorOfTopic{
+		config.OffsetsTopic:      b.Coordinator,
+		config.TransactionsTopic: b.Transactions,
+	}
 	b.handler = api.NewBroker(n.apiNode(), b.Broker)
 
 	ctx, giveUp := context.WithCancel(ctx)
@@ -187,13 +193,8 @@ type coordinatorOfTopic interface {
 // coordinate gives the coordinators the partitions of their topics that this broker leads.
 func (b *broker) coordinate(delta metadata.Delta, changed []*replica.Partition) {
 	for _, p := range changed {
-		var owner coordinatorOfTopic
-		switch p.ID().Topic {
-		case metadata.OffsetsTopic:
-			owner = b.Coordinator
-		case metadata.TransactionsTopic:
-			owner = b.Transactions
-		default:
+		owner := b.coordinators[p.ID().Topic]
+		if owner == nil {
 			continue
 		}
 		status, id := p.Status(), p.ID()

@@ -8,7 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/coordinator"
 )
 
@@ -76,7 +76,7 @@ func isVerdict(err error) bool {
 }
 
 func (r *Relay) inquire(ctx context.Context, claim Claim) (map[Partition]int16, error) {
-	topic := r.options.Metadata.Image().Topic(metadata.TransactionsTopic)
+	topic := r.options.Metadata.Image().Topic(config.TransactionsTopic)
 	if topic == nil {
 		return nil, kerr.CoordinatorNotAvailable
 	}

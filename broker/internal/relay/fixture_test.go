@@ -42,7 +42,7 @@ func withRelay(t *testing.T, test func(*fixture)) {
 		f := &fixture{T: t, cache: metacache.New(&config.Config{})}
 		f.commit(&metadata.Found{ClusterID: "cluster", Level: format.MinLevel},
 			&metadata.CreateTopic{Name: "orders", ID: ordersID},
-			&metadata.CreateTopic{Name: metadata.TransactionsTopic, ID: transactionsID})
+			&metadata.CreateTopic{Name: config.TransactionsTopic, ID: transactionsID})
 		for id := int32(1); id <= 3; id++ {
 			f.commit(&metadata.PutBroker{Broker: metadata.Broker{ID: id, InterBroker: strconv.Itoa(int(id))}})
 		}

@@ -86,7 +86,7 @@ func (m *Manager) sort(delta metadata.Delta, cfg *config.Config) (kept []assignm
 	}
 	for _, change := range delta.Changed {
 		topic := change.Topic
-		settings := sync.OnceValue(func() config.Topic { return cfg.Topic(topic.Settings) })
+		settings := sync.OnceValue(func() config.Topic { return cfg.NamedTopic(topic.Name, topic.Settings) })
 		for _, index := range change.Partitions {
 			a := assignment{
 				id:      log.ID{Topic: topic.Name, TopicID: topic.ID, Partition: index},
@@ -186,7 +186,7 @@ func (m *Manager) reconfigure(image *metadata.Image, delta metadata.Delta, cfg *
 		}
 	}
 	for _, topic := range topics {
-		settings := cfg.Topic(topic.Settings)
+		settings := cfg.NamedTopic(topic.Name, topic.Settings)
 		for p := range m.replicasOf(topic) {
 			if p.log != nil && p.Settings().Topic != settings {
 				p.settings.Store(m.resolve(settings, p.id.Partition))

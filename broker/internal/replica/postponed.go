@@ -30,7 +30,7 @@ func (m *Manager) withPostponed(assignments []assignment, image *metadata.Image,
 	for id := range waiting {
 		topic := image.TopicByID(id.TopicID)
 		if state := topic.Partition(id.Partition); state != nil && slices.Contains(state.Replicas, m.self) {
-			settings := m.resolve(cfg.Topic(topic.Settings), id.Partition)
+			settings := m.resolve(cfg.NamedTopic(topic.Name, topic.Settings), id.Partition)
 			assignments = append(assignments, assignment{id: id, state: state, settings: settings})
 		}
 	}

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"testing/synctest"
 
-	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/log"
 	"github.com/ottla-dev/ottla/protocol/record"
 )
@@ -66,7 +66,7 @@ func (m *monitor) readReplicas() {
 		committed := p.place().isolation() > 0
 		for _, id := range p.Replicas {
 			r := m.machine(id).replica(p)
-			if r == nil || metadata.IsInternal(p.topic.Name) {
+			if r == nil || config.IsInternalTopic(p.topic.Name) {
 				continue
 			}
 			var content contents

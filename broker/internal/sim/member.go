@@ -10,7 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/internal/history"
 )
 
@@ -99,7 +99,7 @@ func (m *member) renew(sent time.Time) {
 
 // tell sends a request to the group's coordinator. code finds the error code of its response.
 func tell[R kmsg.Response](m *member, request kmsg.Request, code func(R) int16) (response R, err error) {
-	r, ok := m.route(place{metadata.OffsetsTopic, 0})
+	r, ok := m.route(place{config.OffsetsTopic, 0})
 	if !ok {
 		return response, kerr.CoordinatorNotAvailable
 	}

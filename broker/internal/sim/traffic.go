@@ -7,7 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/internal/history"
 	"github.com/ottla-dev/ottla/protocol/record"
 )
@@ -181,7 +181,7 @@ func (w *workload) scanTable(c *client) {
 
 func (w *workload) commitOffsets(c *client, at place) {
 	for next := int64(1); c.rest(2 * pace); next++ {
-		r, ok := c.route(place{metadata.OffsetsTopic, 0})
+		r, ok := c.route(place{config.OffsetsTopic, 0})
 		if !ok {
 			continue
 		}
@@ -238,7 +238,7 @@ func (w *workload) readEverything() {
 	c := w.newClient(w.ctx, "final reader")
 	defer c.close()
 	for p := range partitions(w.monitor.image()) {
-		if metadata.IsInternal(p.topic.Name) {
+		if config.IsInternalTopic(p.topic.Name) {
 			continue
 		}
 		w.await("final read", func() string {

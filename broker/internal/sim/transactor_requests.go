@@ -9,11 +9,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
-func transactionsPlace() place { return place{metadata.TransactionsTopic, 0} }
+func transactionsPlace() place { return place{config.TransactionsTopic, 0} }
 
 // inputPlace is the partition whose offset the applications commit.
 func inputPlace() place { return place{ordersTopic, 0} }
@@ -73,7 +73,7 @@ func (t *transactor) init() error {
 // position waits until the application's offset is stable, and returns it.
 func (t *transactor) position() (offset int64, err error) {
 	err = t.retry(func() error {
-		r, ok := t.route(place{metadata.OffsetsTopic, 0})
+		r, ok := t.route(place{config.OffsetsTopic, 0})
 		if !ok {
 			return kerr.CoordinatorNotAvailable
 		}
@@ -134,7 +134,7 @@ func (t *transactor) sendOffset() error {
 		}
 	}
 	input := inputPlace()
-	_, err := coordinate(t, place{metadata.OffsetsTopic, 0}, &kmsg.TxnOffsetCommitRequest{
+	_, err := coordinate(t, place{config.OffsetsTopic, 0}, &kmsg.TxnOffsetCommitRequest{
 		Version: t.version(4), TransactionalID: t.app.name, Group: t.app.name, Generation: -1,
 		ProducerID: t.producer.ID, ProducerEpoch: t.producer.Epoch,
 		Topics: []kmsg.TxnOffsetCommitRequestTopic{{Topic: input.topic, Partitions: []kmsg.TxnOffsetCommitRequestTopicPartition{

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/ottla-dev/ottla/broker/internal/sim/memnet"
-	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/internal/history"
 )
 
@@ -79,9 +79,9 @@ func (w *workload) createTopics() {
 		c.createTopic(tableTopic, 1, replicas, eagerCompaction())
 	})
 	w.ensure(churnTopic, w.createChurn)
-	w.ensureInternal(metadata.OffsetsTopic, groupCoordinator)
+	w.ensureInternal(config.OffsetsTopic, groupCoordinator)
 	if w.plan.transactions {
-		w.ensureInternal(metadata.TransactionsTopic, transactionCoordinator)
+		w.ensureInternal(config.TransactionsTopic, transactionCoordinator)
 		w.ensure(journalTopic, func(c *client) {
 			c.createTopic(journalTopic, 2, replicas, map[string]string{"internal.segment.bytes": pick(c.random, "1000", "1000000")})
 		})
@@ -182,7 +182,7 @@ func (w *workload) unservedSince(since time.Time) string {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for p := range partitions(image) {
-		if p.topic.Name != metadata.TransactionsTopic && !w.served[string(p.key())].After(since) {
+		if p.topic.Name != config.TransactionsTopic && !w.served[string(p.key())].After(since) {
 			return fmt.Sprintf("%s takes no writes: %+v", p.key(), *p.Partition)
 		}
 	}

@@ -89,7 +89,7 @@ func (d *draft) createTopic(t kmsg.CreateTopicsRequestTopic) *refusal.Error {
 		lists, refused = d.assigned(t)
 	} else {
 		lists, refused = d.placed(t)
-		record.Grows = metadata.IsInternal(t.Topic) && d.chosenFactor(t) == useDefault
+		record.Grows = config.IsInternalTopic(t.Topic) && d.chosenFactor(t) == useDefault
 	}
 	if refused == nil {
 		refused = d.checkRoom(len(lists))
@@ -120,8 +120,8 @@ func (d *draft) checkNewName(name string) *refusal.Error {
 
 func (d *draft) initialSettings(t kmsg.CreateTopicsRequestTopic) (map[string]string, *refusal.Error) {
 	settings := map[string]string{}
-	if shape, ok := d.coordinatorTopic(t.Topic); ok {
-		settings = shape.settings
+	if shape, ok := d.Config.InternalTopicShape(t.Topic); ok {
+		settings = shape.Settings
 	}
 	var null []string
 	for _, c := range t.Configs {
@@ -154,8 +154,8 @@ func (d *draft) partitionCount(t kmsg.CreateTopicsRequestTopic) int {
 	if t.NumPartitions != useDefault {
 		return int(t.NumPartitions)
 	}
-	if shape, ok := d.coordinatorTopic(t.Topic); ok {
-		return int(shape.partitions)
+	if shape, ok := d.Config.InternalTopicShape(t.Topic); ok {
+		return int(shape.Partitions)
 	}
 	return int(d.settings().NumPartitions)
 }
@@ -163,8 +163,8 @@ func (d *draft) partitionCount(t kmsg.CreateTopicsRequestTopic) int {
 // chosenFactor is the replication factor of the request or the settings, or useDefault.
 func (d *draft) chosenFactor(t kmsg.CreateTopicsRequestTopic) int {
 	configured := int(d.settings().DefaultReplicationFactor)
-	if shape, ok := d.coordinatorTopic(t.Topic); ok {
-		configured = int(shape.factor)
+	if shape, ok := d.Config.InternalTopicShape(t.Topic); ok {
+		configured = int(shape.ReplicationFactor)
 	}
 	if t.ReplicationFactor == useDefault && configured > 0 {
 		return configured
@@ -270,7 +270,7 @@ func (d *draft) extendTopic(req kmsg.CreatePartitionsRequestTopic) *refusal.Erro
 	case more < 0:
 		return refusal.New(kerr.InvalidPartitions, "The topic %s currently has %d partition(s); "+
 			"%d would not be an increase.", t.Name, have, req.Count)
-	case metadata.IsInternal(t.Name):
+	case config.IsInternalTopic(t.Name):
 		return refusal.New(kerr.InvalidPartitions, "The partitions of %s are fixed: with more, its keys "+
 			"would hash to other partitions, and what is stored under them would be lost.", t.Name)
 	case req.Assignment != nil && len(req.Assignment) != more:
