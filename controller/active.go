@@ -3,7 +3,6 @@ package controller
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"fmt"
 	"slices"
 	"sync"
@@ -116,9 +115,7 @@ func (a *active) reportAwaited() {
 }
 
 func (a *active) view() state.View {
-	v := state.View{Image: a.image(), Config: a.cfg, Voters: quorum.NodeIDs(a.quorum.View().Voters)}
-	_, _ = rand.Read(v.Seed[:]) // never fails
-	return v
+	return state.View{Image: a.image(), Config: a.cfg, Voters: quorum.NodeIDs(a.quorum.View().Voters)}
 }
 
 // decide runs rule on the newest state and commits its decision. It returns an index whose image

@@ -127,6 +127,7 @@ func (a *active) alter(
 ) (kmsg.Response, uint64, error) {
 	var resp kmsg.Response
 	index, err := a.decide(ctx, func(v state.View) (d state.Decision, _ error) {
+		_, _ = a.topicIDs.Read(v.Seed[:]) // never fails
 		d, resp = v.Admin(req)
 		return d, a.size.check(v.Image, d)
 	})

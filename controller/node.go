@@ -24,6 +24,7 @@ import (
 	"github.com/ottla-dev/ottla/controller/internal/wire"
 	"github.com/ottla-dev/ottla/controller/metadata"
 	"github.com/ottla-dev/ottla/internal/format"
+	"github.com/ottla-dev/ottla/internal/random"
 )
 
 type (
@@ -70,6 +71,9 @@ type Options struct {
 	// FoundingLevel is the highest format level at which this node founds a cluster. Zero chooses
 	// the highest that it supports.
 	FoundingLevel format.Level
+	// Random gives the ids of topics, of this process and of a new cluster. Nil is the operating
+	// system's. No two processes may have the same stream, even one after the other.
+	Random *random.Source
 
 	// Tests stand in for other releases, and reach limits sooner.
 	levels           metadata.Levels
@@ -78,13 +82,14 @@ type Options struct {
 
 // A Node is one process's part in the control of the cluster. It is safe for concurrent use.
 type Node struct {
-	opts    Options
-	cfg     *config.Config
-	log     *slog.Logger
-	pool    *wire.Pool
-	mux     wire.Mux
-	quorum  *quorum.Quorum
-	machine *machine
+	opts     Options
+	cfg      *config.Config
+	log      *slog.Logger
+	pool     *wire.Pool
+	mux      wire.Mux
+	quorum   *quorum.Quorum
+	machine  *machine
+	topicIDs *random.Source
 
 	ctx     context.Context // ends on Close or failure, which is its cause
 	stop    context.CancelCauseFunc
@@ -113,6 +118,7 @@ func Start(opts Options) (*Node, error) {
 	n := &Node{
 		opts: opts, cfg: cfg, log: opts.Logger, pool: wire.NewPool(opts.Dial), mux: wire.Mux{},
 		machine: newMachine(opts.levels), failed: make(chan struct{}),
+		topicIDs: opts.Random.Fork("topic ids"),
 	}
 	quorumOptions, err := n.quorumOptions()
 	if err != nil {

@@ -2,7 +2,6 @@ package controller
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"slices"
@@ -129,7 +128,7 @@ func (n *Node) Register(ctx context.Context, r Registration) (brokerEpoch int64,
 		},
 		PreviousEpoch: r.PreviousEpoch, HasData: n.opts.HasData, Topics: r.Topics,
 	}
-	_, _ = rand.Read(c.Broker.Incarnation[:]) // never fails
+	c.Broker.Incarnation = n.opts.Random.Fork("incarnation").UUID()
 	if _, err := n.quorum.Await(ctx, quorum.View.HasLeader); err != nil {
 		return 0, context.Cause(ctx)
 	}

@@ -140,6 +140,7 @@ func (n *Node) startController() error {
 		HasData:       n.dirs.HasPartitions(),
 		SnapshotEvery: n.SnapshotEvery,
 		FoundingLevel: n.FoundingLevel,
+		Random:        n.Random.Fork("controller"),
 		Dial: func(ctx context.Context, address string) (controller.Conn, error) {
 			conn, err := n.dialerOf(n.Config.ControllerListener).Reach(ctx, address)
 			if err != nil {

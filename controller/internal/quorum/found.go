@@ -3,7 +3,6 @@ package quorum
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"slices"
@@ -17,6 +16,7 @@ import (
 
 	"github.com/ottla-dev/ottla/controller/internal/store"
 	"github.com/ottla-dev/ottla/controller/internal/wire"
+	"github.com/ottla-dev/ottla/internal/random"
 )
 
 // An answer is what came back from one address.
@@ -140,7 +140,8 @@ func (q *Quorum) found(answers []answer) (obstacle string, err error) {
 	if q.opts.Store == nil || !slices.Contains(ids, q.self.NodeID) {
 		return "no quorum answers, and only the nodes in controller.quorum.voters can found one", nil
 	}
-	founding := roster{ClusterID: q.opts.ClusterID, Lineage: randomID()}.with(member{q.self, voter})
+	source := q.opts.Random.Fork("founding")
+	founding := roster{ClusterID: q.opts.ClusterID, Lineage: randomID(source)}.with(member{q.self, voter})
 	for _, id := range ids {
 		if id == q.self.NodeID {
 			continue
@@ -171,7 +172,7 @@ func (q *Quorum) found(answers []answer) (obstacle string, err error) {
 	if ids[0] != q.self.NodeID {
 		return fmt.Sprintf("node %d has yet to found the cluster", ids[0]), nil
 	}
-	founding.ClusterID = cmp.Or(founding.ClusterID, newClusterID())
+	founding.ClusterID = cmp.Or(founding.ClusterID, newClusterID(source))
 	state, err := q.opts.Machine.Found(1, founding.ClusterID, q.opts.FoundingLevel)
 	if err != nil {
 		return "", err
@@ -187,9 +188,9 @@ func (q *Quorum) found(answers []answer) (obstacle string, err error) {
 
 // newClusterID has Kafka's form. Like Kafka's it never starts with a dash, which tools would take
 // for a flag.
-func newClusterID() string {
+func newClusterID(source *random.Source) string {
 	var id [16]byte
-	_, _ = rand.Read(id[:]) // never fails
+	_, _ = source.Read(id[:]) // never fails
 	id[0] &= 0x7f
 	return protocol.FormatUUID(id)
 }

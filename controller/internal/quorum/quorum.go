@@ -10,8 +10,6 @@ package quorum
 
 import (
 	"context"
-	"crypto/rand"
-	"encoding/binary"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -23,6 +21,7 @@ import (
 	"github.com/ottla-dev/ottla/controller/internal/store"
 	"github.com/ottla-dev/ottla/controller/internal/wire"
 	"github.com/ottla-dev/ottla/internal/format"
+	"github.com/ottla-dev/ottla/internal/random"
 )
 
 // Options describe one node.
@@ -32,6 +31,7 @@ type Options struct {
 	Machine Machine
 	Pool    *wire.Pool
 	Logger  *slog.Logger
+	Random  *random.Source // for the ids of this disk and of a cluster that it founds
 
 	// Founders are the nodes that may found a cluster together, by node id and address.
 	Founders []Peer
@@ -150,7 +150,7 @@ func (q *Quorum) load() error {
 			return err
 		}
 		if state.RaftID == 0 {
-			state.RaftID = randomID()
+			state.RaftID = randomID(q.opts.Random.Fork("raft id"))
 			q.opts.Store.Write(store.Update{RaftID: state.RaftID})
 			// A node that founds alone tells nobody its id before the founding record is synced.
 			if !q.alone() {
@@ -197,11 +197,7 @@ func (q *Quorum) checkCluster(clusterID, source string) error {
 }
 
 // randomID is never zero, nor one of the highest values, which Raft reserves.
-func randomID() uint64 {
-	var b [8]byte
-	_, _ = rand.Read(b[:]) // never fails
-	return binary.BigEndian.Uint64(b[:])>>1 | 1
-}
+func randomID(source *random.Source) uint64 { return source.Uint64()>>1 | 1 }
 
 // View returns the newest view.
 func (q *Quorum) View() View {

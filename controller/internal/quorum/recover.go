@@ -55,7 +55,7 @@ func (s *Survivor) Rebuild(data []byte) error {
 	if err := machine.Apply(index, data); err != nil {
 		return err
 	}
-	alone := roster{ClusterID: s.replay.roster.ClusterID, Lineage: randomID()}.with(member{s.self, voter})
+	alone := roster{ClusterID: s.replay.roster.ClusterID, Lineage: randomID(nil)}.with(member{s.self, voter})
 	term := max(s.Term, s.stored.Hard.GetTerm()) + 1
 	return saveSnapshot(s.store, s.stored, newSnapshot(index, term, alone, machine.Snapshot()))
 }
