@@ -1,6 +1,6 @@
 // Package protocol holds the parts of Kafka's wire format that kmsg leaves to a server: request
 // and response headers, a Produce decoder that does not allocate, and a Fetch encoder that leaves
-// record bytes in their files.
+// record bytes in their files. [Client] is the other end, for those who cannot use a client library.
 //
 // This package is exported for the broker's use and may change in any release.
 package protocol

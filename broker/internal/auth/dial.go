@@ -6,26 +6,54 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"time"
 
+	"github.com/twmb/franz-go/pkg/sasl"
+	saslplain "github.com/twmb/franz-go/pkg/sasl/plain"
 	"github.com/xdg-go/scram"
 
 	"github.com/ottla-dev/ottla/config"
 )
 
-// ownLogin is how this node logs in to others. One SCRAM client serves all its connections, since
-// that remembers the keys which it has derived.
-type ownLogin struct {
-	config.Credential
-	scram *scram.Client
+// newOwnLogin returns how this node logs in to others, or nil if it does not.
+func newOwnLogin(credential config.Credential) (sasl.Mechanism, error) {
+	switch credential.Mechanism {
+	case "":
+		return nil, nil
+	case config.Plain:
+		return saslplain.Auth{User: credential.Username, Pass: string(credential.Password)}.AsMechanism(), nil
+	}
+	client, err := scramClient(credential.Mechanism, credential.Username, credential.Password)
+	return scramLogin{credential.Mechanism, client}, err
 }
 
-func newOwnLogin(credential config.Credential) (own ownLogin, err error) {
-	own.Credential = credential
-	if own.Mechanism != "" && own.Mechanism != config.Plain {
-		own.scram, err = scramClient(own.Mechanism, own.Username, own.Password)
+// A scramLogin serves all of a node's connections with one client, which remembers the keys that
+// it has derived. franz-go's would derive them again for each connection.
+type scramLogin struct {
+	name   string
+	client *scram.Client
+}
+
+func (s scramLogin) Name() string { return s.name }
+
+func (s scramLogin) Authenticate(context.Context, string) (sasl.Session, []byte, error) {
+	session := scramSession{s.client.NewConversation()}
+	_, first, err := session.Challenge(nil)
+	return session, first, err
+}
+
+type scramSession struct{ conversation *scram.ClientConversation }
+
+func (s scramSession) Challenge(answer []byte) (done bool, token []byte, err error) {
+	next, err := s.conversation.Step(string(answer))
+	switch {
+	case err != nil:
+		return false, nil, fmt.Errorf("SCRAM: %w", err)
+	case s.conversation.Valid():
+		return true, nil, nil
+	case s.conversation.Done():
+		return false, nil, errors.New("SCRAM: the other node does not know the password")
 	}
-	return own, err
+	return false, []byte(next), nil
 }
 
 // Encrypt starts TLS on a connection to another node, if the listener has TLS.
@@ -41,39 +69,14 @@ func (l *Listener) Encrypt(ctx context.Context, socket net.Conn, address string)
 	return secured, nil
 }
 
-// OwnMechanism is "" if this node does not log in to the others.
-func (l *Listener) OwnMechanism() string { return l.own.Mechanism }
-
-// Prove logs in to another node. exchange sends it a token and returns its answer.
-func (l *Listener) Prove(exchange func(token []byte) ([]byte, error)) error {
-	if l.own.scram == nil {
-		_, err := exchange([]byte("\x00" + l.own.Username + "\x00" + string(l.own.Password)))
-		return err
-	}
-	conversation := l.own.scram.NewConversation()
-	for answer := []byte(nil); ; {
-		token, err := conversation.Step(string(answer))
-		switch {
-		case err != nil:
-			return fmt.Errorf("SCRAM: %w", err)
-		case conversation.Valid():
-			return nil
-		case conversation.Done():
-			return errors.New("SCRAM: the other node does not know the password")
-		}
-		if answer, err = exchange([]byte(token)); err != nil {
-			return err
-		}
-	}
-}
+// OwnLogin is nil if this node does not log in to the others.
+func (l *Listener) OwnLogin() sasl.Mechanism { return l.own }
 
 // Refused tells the operator that a node would not let this one in. Callers retry such calls
 // quietly, as they do when a node is down.
 func (l *Listener) Refused(address string, err error) {
-	const interval = 10 * time.Second
-	now, last := time.Now().UnixNano(), l.lastWarning.Load()
-	if now-last >= int64(interval) && l.lastWarning.CompareAndSwap(last, now) {
+	l.refusedWarning.Do(func() {
 		l.Logger.Warn("cannot authenticate with another node: compare the ssl and sasl settings of both",
 			"address", address, "err", err)
-	}
+	})
 }

@@ -19,6 +19,7 @@ import (
 
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/internal/vfs"
+	"github.com/ottla-dev/ottla/internal/wait"
 )
 
 const (
@@ -157,7 +158,7 @@ func (k *jwks) follow(ctx context.Context, interval time.Duration, failed bool, 
 		failed = err != nil
 		report(err)
 		close(*k.reading.Load())
-		if !sleep(ctx, rest) {
+		if !wait.Sleep(ctx, rest) {
 			return
 		}
 		k.reading.Store(new(make(chan struct{})))

@@ -9,11 +9,14 @@ import (
 	"net"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
+
+	"github.com/twmb/franz-go/pkg/sasl"
+	"golang.org/x/time/rate"
 
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/internal/vfs"
+	"github.com/ottla-dev/ottla/internal/wait"
 )
 
 // Options are all required.
@@ -30,16 +33,16 @@ type Listener struct {
 	Options
 	keyring    *keyring // nil without TLS
 	mechanisms []mechanism
-	own        ownLogin
+	own        sasl.Mechanism // nil if this node does not log in
 
-	lastWarning atomic.Int64 // Unix nanoseconds
-	stop        context.CancelFunc
-	background  sync.WaitGroup
+	refusedWarning rate.Sometimes
+	stop           context.CancelFunc
+	background     sync.WaitGroup
 }
 
 // Open reads the listener's keys, and keeps them up to date until Close.
 func Open(opts Options) (*Listener, error) {
-	l := &Listener{Options: opts}
+	l := &Listener{Options: opts, refusedWarning: rate.Sometimes{Interval: 10 * time.Second}}
 	var ctx context.Context
 	ctx, l.stop = context.WithCancel(context.Background())
 	err := l.openTLS(ctx)
@@ -63,7 +66,7 @@ func (l *Listener) openTLS(ctx context.Context) error {
 	}
 	l.keyring.warnIfPublic()
 	l.background.Go(func() {
-		for sleep(ctx, renewalInterval) {
+		for wait.Sleep(ctx, renewalInterval) {
 			l.keyring.renew()
 		}
 	})
@@ -94,15 +97,6 @@ func (l *Listener) openSASL(ctx context.Context) (err error) {
 func (l *Listener) Close() {
 	l.stop()
 	l.background.Wait()
-}
-
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }
 
 // ServerTLS returns the configuration for accepted connections, or nil for plain TCP.

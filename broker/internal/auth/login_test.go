@@ -1,6 +1,7 @@
 package auth
 
 import (
+	"context"
 	"crypto/pbkdf2"
 	"crypto/sha256"
 	"crypto/subtle"
@@ -25,14 +26,26 @@ func passwords(own string) settings {
 	}
 }
 
+// prove runs l's own login. exchange takes each token to the other node, and returns its answer.
+func prove(l *Listener, exchange func(token []byte) ([]byte, error)) error {
+	session, token, err := l.OwnLogin().Authenticate(context.Background(), "")
+	for done := false; err == nil && !done; {
+		var answer []byte
+		if answer, err = exchange(token); err == nil {
+			done, token, err = session.Challenge(answer)
+		}
+	}
+	return err
+}
+
 func TestANodeLogsInToAnotherOnlyWithItsPassword(t *testing.T) {
 	server, _ := open(t, vfs.OS(), "SASL_PLAINTEXT", passwords("node-secret"))
 	for _, mechanism := range []string{config.Plain, config.ScramSHA256, config.ScramSHA512} {
 		for password, want := range map[string]string{"node-secret": "User:node", "wrong-secret": ""} {
 			client, _ := open(t, vfs.OS(), "SASL_PLAINTEXT", passwords(password), settings{"sasl.mechanism.inter.broker.protocol": mechanism})
 			login := server.NewLogin()
-			check(t, login.Begin(client.OwnMechanism(), metadata.Empty()))
-			if err := client.Prove(login.Step); want == "" {
+			check(t, login.Begin(client.OwnLogin().Name(), metadata.Empty()))
+			if err := prove(client, login.Step); want == "" {
 				wantError(t, mechanism, err, mechanism+` authentication failed: wrong password for "node"`)
 			} else {
 				check(t, err)
@@ -48,7 +61,7 @@ func TestANodeDistrustsAServerThatCannotProveItKnowsThePassword(t *testing.T) {
 	l, _ := open(t, vfs.OS(), "SASL_PLAINTEXT", passwords("node-secret"), settings{"sasl.mechanism.inter.broker.protocol": config.ScramSHA256})
 	login := l.NewLogin()
 	check(t, login.Begin(config.ScramSHA256, metadata.Empty()))
-	err := l.Prove(func(token []byte) ([]byte, error) {
+	err := prove(l, func(token []byte) ([]byte, error) {
 		if strings.HasPrefix(string(token), "c=") {
 			return []byte("v=AAAA"), nil
 		}

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/broker/internal/peer"
+	"github.com/ottla-dev/ottla/protocol"
 )
 
 // A link is a connection whose fetch can be cut short. The leader answers a waiting fetch as soon
@@ -19,17 +20,17 @@ type link struct {
 	stop     context.CancelFunc
 	nudger   sync.WaitGroup
 
-	turn    chan struct{} // held while writing to conn, and guards the fields below
-	waiting bool          // a fetch is out
-	hurry   bool          // the fetch that is out, or else the next, should be cut short
-	pings   []peer.Sent   // whose replies follow that of the fetch
+	turn    chan struct{}   // held while writing to conn, and guards the fields below
+	waiting bool            // a fetch is out
+	hurry   bool            // the fetch that is out, or else the next, should be cut short
+	pings   []protocol.Sent // whose replies follow that of the fetch
 }
 
 func openLink(ctx context.Context, conn *peer.Conn, wake <-chan struct{}, patience time.Duration) *link {
 	l := &link{conn: conn, patience: patience, turn: make(chan struct{}, 1)}
 	ctx, l.stop = context.WithCancel(ctx)
 	l.watchdog = time.AfterFunc(patience, l.stop)
-	conn.Progress = func() { l.watchdog.Reset(patience) } // a slow link is not a silent one
+	conn.OnProgress(func() { l.watchdog.Reset(patience) }) // a slow link is not a silent one
 	context.AfterFunc(ctx, func() { conn.Close() })
 	l.nudger.Go(func() {
 		for {
@@ -66,8 +67,8 @@ func (l *link) locked(change func()) {
 // fetch returns the leader's reply, whose records are valid until the next call.
 func (l *link) fetch(req *kmsg.FetchRequest) (*kmsg.FetchResponse, error) {
 	l.watchdog.Reset(l.patience)
-	var sent peer.Sent
-	var pings []peer.Sent
+	var sent protocol.Sent
+	var pings []protocol.Sent
 	var err error
 	l.locked(func() {
 		pings, l.pings = l.pings, nil

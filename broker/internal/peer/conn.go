@@ -3,13 +3,9 @@
 package peer
 
 import (
-	"bufio"
 	"context"
 	"fmt"
-	"io"
 	"net"
-	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -50,23 +46,19 @@ func (d Dialer) Reach(ctx context.Context, address string) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Conn{raw: socket, address: address, security: d.Security}
-	c.clientID = fmt.Appendf(nil, "%s%d", ClientIDPrefix, d.NodeID)
-	c.use(socket)
+	c := &Conn{socket: socket, address: address, security: d.Security}
+	c.clientID = fmt.Sprintf("%s%d", ClientIDPrefix, d.NodeID)
+	c.client = protocol.NewClient(socket, c.clientID, maxReplyBytes)
 	return c, nil
 }
 
 // A Conn carries one call at a time, and is dead after any error. Only Close may run beside a call.
+// To what a [protocol.Client] does, it adds TLS, a login that renews itself, and calls that end
+// with their context.
 type Conn struct {
-	// Progress, if set, is called whenever a part of a reply has arrived and more is to come.
-	Progress func()
-
-	raw, socket   net.Conn // the second may be TLS over the first
-	reader        *bufio.Reader
-	clientID      []byte
-	correlationID int32
-	out, in       []byte
-	unanswered    atomic.Int32
+	socket   net.Conn // below TLS, so that closing it never waits
+	client   *protocol.Client
+	clientID string
 
 	address  string
 	security Security
@@ -74,16 +66,12 @@ type Conn struct {
 	renewAt  time.Time // zero if the login does not expire
 }
 
-func (c *Conn) use(socket net.Conn) { c.socket, c.reader = socket, bufio.NewReader(socket) }
-
-// A Sent is a request whose reply has not been read.
-type Sent struct {
-	header   protocol.Header
-	flexible bool
-}
-
 // Close ends the connection and fails a call in progress.
-func (c *Conn) Close() error { return c.raw.Close() }
+func (c *Conn) Close() error { return c.socket.Close() }
+
+// OnProgress has f called whenever a part of a reply has arrived and more is to come. It is for a
+// connection from [Dialer.Dial].
+func (c *Conn) OnProgress(f func()) { c.client.Progress = f }
 
 // Call delivers an opaque request to the controller of the other node and returns its answer.
 func (c *Conn) Call(ctx context.Context, request []byte) ([]byte, error) {
@@ -91,117 +79,69 @@ func (c *Conn) Call(ctx context.Context, request []byte) ([]byte, error) {
 }
 
 // CallKey is Call for version 0 of any private API.
-func (c *Conn) CallKey(ctx context.Context, key int16, request []byte) ([]byte, error) {
-	if err := c.secure(ctx); err != nil {
-		return nil, err
-	}
-	reply, err := c.roundTrip(ctx, func() (Sent, error) {
-		if err := c.renewLogin(); err != nil {
-			return Sent{}, err
-		}
-		sent := c.begin(key, 0, false)
-		c.out = append(c.out, request...)
-		return sent, c.flush()
-	}, c.Receive)
-	c.in = nil // the caller keeps the reply
+func (c *Conn) CallKey(ctx context.Context, key int16, request []byte) (reply []byte, err error) {
+	err = c.call(ctx, func() (err error) {
+		reply, err = c.client.Call(key, request)
+		return err
+	})
 	return reply, err
+}
+
+// Request sends one of Kafka's requests, at the version that it has, and returns the response.
+func (c *Conn) Request(ctx context.Context, req kmsg.Request) (resp kmsg.Response, err error) {
+	err = c.call(ctx, func() (err error) {
+		resp, err = protocol.Request[kmsg.Response](c.client, req)
+		return err
+	})
+	return resp, err
 }
 
 // Ping checks that the other node answers.
 func (c *Conn) Ping(ctx context.Context) error {
 	if !c.secured {
-		return c.probe(ctx)
+		return c.within(ctx, c.client.Probe)
 	}
-	_, err := c.roundTrip(ctx, c.SendPing, c.Receive)
+	_, err := c.Request(ctx, kmsg.NewPtrApiVersionsRequest())
 	return err
 }
 
-func (c *Conn) roundTrip(ctx context.Context, send func() (Sent, error), receive func(Sent) ([]byte, error)) ([]byte, error) {
-	stop := context.AfterFunc(ctx, func() { c.raw.Close() })
-	sent, err := send()
-	var reply []byte
-	if err == nil {
-		reply, err = receive(sent)
+// call runs one exchange, with a login that is valid.
+func (c *Conn) call(ctx context.Context, exchange func() error) error {
+	if err := c.secure(ctx); err != nil {
+		return err
 	}
+	return c.report(c.within(ctx, func() error {
+		if err := c.renewLogin(ctx); err != nil {
+			return err
+		}
+		return exchange()
+	}))
+}
+
+// within closes the connection if ctx ends before work does.
+func (c *Conn) within(ctx context.Context, work func() error) error {
+	stop := context.AfterFunc(ctx, func() { c.Close() })
+	err := work()
 	if !stop() {
-		return nil, ctx.Err()
+		return ctx.Err()
 	}
-	return reply, err
+	return err
 }
 
-// Send writes a request. It may run beside a Receive, so that requests can be pipelined.
-func (c *Conn) Send(req kmsg.Request) (Sent, error) {
-	if err := c.renewLogin(); err != nil {
-		return Sent{}, err
+// Send writes a request. It may run beside a Receive, so that requests can be pipelined. Only Close
+// ends a wait in either.
+func (c *Conn) Send(req kmsg.Request) (protocol.Sent, error) {
+	if err := c.renewLogin(context.Background()); err != nil {
+		return protocol.Sent{}, c.report(err)
 	}
-	return c.send(req)
-}
-
-func (c *Conn) send(req kmsg.Request) (Sent, error) {
-	sent := c.begin(req.Key(), req.GetVersion(), req.IsFlexible())
-	c.out = req.AppendTo(c.out)
-	return sent, c.flush()
+	return c.client.Send(req)
 }
 
 // SendPing sends the cheapest request that every listener answers.
-func (c *Conn) SendPing() (Sent, error) { return c.Send(kmsg.NewPtrApiVersionsRequest()) }
+func (c *Conn) SendPing() (protocol.Sent, error) { return c.Send(kmsg.NewPtrApiVersionsRequest()) }
 
 // Receive reads the body of the next reply, which is valid until the next Receive.
-func (c *Conn) Receive(sent Sent) ([]byte, error) {
-	body, err := c.receive(sent)
-	if err != nil {
-		return nil, c.report(err)
-	}
-	return body, nil
-}
-
-func (c *Conn) receive(sent Sent) ([]byte, error) {
-	defer c.unanswered.Add(-1)
-	prefix, err := c.reader.Peek(protocol.SizeLength)
-	if err != nil {
-		return nil, err
-	}
-	if string(prefix) == protocol.TLSAlert[:protocol.SizeLength] {
-		return nil, errSpeaksTLS
-	}
-	size := protocol.Size(prefix)
-	if size < 0 || size > maxReplyBytes {
-		return nil, fmt.Errorf("the reply announces %d bytes: is that an Ottla listener?", size)
-	}
-	// The buffer grows with the bytes that arrive, in case the size is nonsense.
-	c.in = c.in[:0]
-	for total := protocol.SizeLength + size; len(c.in) < total; {
-		have := len(c.in)
-		if have == cap(c.in) {
-			c.in = slices.Grow(c.in, min(total-have, max(have, 1<<20)))
-		}
-		c.in = c.in[:min(total, cap(c.in))]
-		n, err := io.ReadAtLeast(c.reader, c.in[have:], 1)
-		if err != nil {
-			return nil, err
-		}
-		if c.in = c.in[:have+n]; len(c.in) < total && c.Progress != nil {
-			c.Progress()
-		}
-	}
-	return protocol.ParseResponse(c.in[protocol.SizeLength:], sent.header, sent.flexible)
-}
-
-func (c *Conn) begin(key, version int16, flexible bool) Sent {
-	c.correlationID++
-	c.unanswered.Add(1)
-	h := protocol.Header{
-		Key: key, Version: version, CorrelationID: c.correlationID, ClientID: c.clientID,
-	}
-	c.out = protocol.AppendRequestHeader(c.out[:0], h, flexible)
-	return Sent{header: h, flexible: flexible}
-}
-
-func (c *Conn) flush() error {
-	protocol.SetSize(c.out, len(c.out))
-	_, err := c.socket.Write(c.out)
-	if cap(c.out) > 1<<20 {
-		c.out = nil // a snapshot's worth of memory is not kept for heartbeats
-	}
-	return err
+func (c *Conn) Receive(sent protocol.Sent) ([]byte, error) {
+	body, err := c.client.Receive(sent)
+	return body, c.report(err)
 }

@@ -3,6 +3,7 @@ package sim
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -17,7 +18,7 @@ import (
 func (c *client) steer(req protocol.BalanceRequest) (report protocol.BalanceReport, err error) {
 	ctx, cancel := context.WithTimeout(c.ctx, 3*time.Second)
 	defer cancel()
-	conn, err := c.process.Dial(ctx, address(c.anyBroker(), brokerPort))
+	conn, err := c.connect(ctx, c.anyBroker())
 	if err != nil {
 		return report, err
 	}
@@ -26,18 +27,13 @@ func (c *client) steer(req protocol.BalanceRequest) (report protocol.BalanceRepo
 	if err != nil {
 		return report, err
 	}
-	header := protocol.Header{Key: protocol.BalanceKey, ClientID: []byte(c.name)}
-	frame := append(protocol.AppendRequestHeader(nil, header, false), body...)
-	protocol.SetSize(frame, len(frame))
-	if _, err = conn.Write(frame); err == nil {
-		frame, err = readFrame(conn)
-	}
-	if err != nil {
+	body, err = conn.Call(protocol.BalanceKey, body)
+	if err != nil && !errors.Is(err, protocol.ErrNotKafka) {
 		return report, err
 	}
 	var reply protocol.BalanceReply
-	if body, err = protocol.ParseResponse(frame, header, false); err != nil || json.Unmarshal(body, &reply) != nil {
-		c.failf("bad-response: %+v was answered with %q", req, frame)
+	if err != nil || json.Unmarshal(body, &reply) != nil {
+		c.failf("bad-response: %+v was answered with %q: %v", req, body, err)
 	}
 	return reply.Report, kerr.ErrorForCode(reply.ErrorCode)
 }

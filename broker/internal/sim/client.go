@@ -3,12 +3,10 @@ package sim
 import (
 	"cmp"
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
-	"net"
 	"sync"
 	"time"
 
@@ -33,7 +31,7 @@ type client struct {
 	timeout time.Duration // of a request; some clients give up long before others
 
 	strays sync.WaitGroup // of requests sent by double
-	conns  map[int32]net.Conn
+	conns  map[int32]*connection
 	routes map[place]route
 	epochs map[history.Key]int32 // the highest leader epoch seen: older metadata is ignored
 }
@@ -79,6 +77,21 @@ func (c *client) rest(about time.Duration) bool { return sleep(c.ctx, upTo(c.ran
 
 func (c *client) anyBroker() int32 { return pick(c.random, c.plan.brokerIDs()...) }
 
+// A connection goes to one broker.
+type connection struct {
+	io.Closer
+	*protocol.Client
+}
+
+func (c *client) connect(ctx context.Context, broker int32) (*connection, error) {
+	const maxReplyBytes = 64 << 20
+	socket, err := c.process.Dial(ctx, address(broker, brokerPort))
+	if err != nil {
+		return nil, err
+	}
+	return &connection{socket, protocol.NewClient(socket, c.name, maxReplyBytes)}, nil
+}
+
 // call writes all the requests and then reads their responses. After an error it returns those
 // that it got.
 func (c *client) call(broker int32, requests ...kmsg.Request) (responses []kmsg.Response, err error) {
@@ -86,7 +99,7 @@ func (c *client) call(broker int32, requests ...kmsg.Request) (responses []kmsg.
 	defer cancel()
 	conn := c.conns[broker]
 	if conn == nil {
-		if conn, err = c.process.Dial(ctx, address(broker, brokerPort)); err != nil {
+		if conn, err = c.connect(ctx, broker); err != nil {
 			return nil, err
 		}
 		c.conns[broker] = conn
@@ -98,22 +111,20 @@ func (c *client) call(broker int32, requests ...kmsg.Request) (responses []kmsg.
 			delete(c.conns, broker)
 		}
 	}()
-	formatter := kmsg.NewRequestFormatter(kmsg.FormatterClientID(c.name))
+	sent := make([]protocol.Sent, len(requests))
 	for i, request := range requests {
-		if _, err := conn.Write(formatter.AppendRequest(nil, request, int32(i))); err != nil {
+		if sent[i], err = conn.Send(request); err != nil {
 			return nil, err
 		}
 	}
 	for i, request := range requests {
-		frame, err := readFrame(conn)
+		response := request.ResponseKind()
+		err := conn.ReceiveResponse(sent[i], response)
+		if errors.Is(err, protocol.ErrNotKafka) {
+			c.failf("bad-response: broker %d answered %T: %v", broker, request, err)
+		}
 		if err != nil {
 			return responses, err
-		}
-		// Every request here has a flexible version, whose header ends with a count of tags.
-		response := request.ResponseKind()
-		if len(frame) < 5 || binary.BigEndian.Uint32(frame) != uint32(i) || response.ReadFrom(frame[5:]) != nil {
-			c.failf("bad-response: broker %d answered %T with %x", broker, request, frame)
-			return responses, io.ErrUnexpectedEOF
 		}
 		responses = append(responses, response)
 	}
@@ -127,7 +138,7 @@ func (c *client) double(broker int32, request kmsg.Request) bool {
 		return false
 	}
 	delay := upTo(c.random, pick(c.random, 5*time.Millisecond, 100*time.Millisecond, 300*time.Millisecond))
-	stray := &client{world: c.world, ctx: c.ctx, name: c.name, process: c.process, timeout: c.timeout, conns: map[int32]net.Conn{}}
+	stray := &client{world: c.world, ctx: c.ctx, name: c.name, process: c.process, timeout: c.timeout, conns: map[int32]*connection{}}
 	c.strays.Go(func() {
 		defer stray.close()
 		if sleep(c.ctx, delay) {
@@ -135,16 +146,6 @@ func (c *client) double(broker int32, request kmsg.Request) bool {
 		}
 	})
 	return true
-}
-
-func readFrame(conn net.Conn) ([]byte, error) {
-	var size [4]byte
-	if _, err := io.ReadFull(conn, size[:]); err != nil {
-		return nil, err
-	}
-	frame := make([]byte, binary.BigEndian.Uint32(size[:]))
-	_, err := io.ReadFull(conn, frame)
-	return frame, err
 }
 
 // ask is call for one request.

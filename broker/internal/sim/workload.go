@@ -3,7 +3,6 @@ package sim
 import (
 	"context"
 	"fmt"
-	"net"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -51,7 +50,7 @@ func (w *workload) newClient(ctx context.Context, name string) *client {
 	return &client{
 		world: w.world, ctx: ctx, name: name, random: random, process: w.process,
 		timeout: pick(random, 500*time.Millisecond, time.Second, 3*time.Second),
-		conns:   map[int32]net.Conn{}, routes: map[place]route{}, epochs: map[history.Key]int32{},
+		conns:   map[int32]*connection{}, routes: map[place]route{}, epochs: map[history.Key]int32{},
 	}
 }
 

@@ -21,7 +21,7 @@ func (s *session) rebalances(ctx context.Context, m membership) ([]protocol.Reba
 		return nil, err
 	}
 	defer conn.close()
-	body, err := conn.call(protocol.RebalancesKey, 0, false, []byte(m.Name))
+	body, err := conn.Call(protocol.RebalancesKey, []byte(m.Name))
 	if err != nil {
 		return nil, fmt.Errorf("the coordinator does not give them, and may not be Ottla: %w", err)
 	}

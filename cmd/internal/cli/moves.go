@@ -36,7 +36,7 @@ func (s *session) steer(req protocol.BalanceRequest) (reply protocol.BalanceRepl
 		return reply, failf(exitUnreachable, "%s: %w", seed, err)
 	}
 	defer conn.close()
-	if body, err = conn.call(protocol.BalanceKey, 0, false, body); ctx.Err() != nil {
+	if body, err = conn.Call(protocol.BalanceKey, body); ctx.Err() != nil {
 		return reply, ctx.Err()
 	} else if err != nil {
 		return reply, failf(exitUnreachable, "%s hung up on a request for balancing, and may not be Ottla: %w", seed, err)

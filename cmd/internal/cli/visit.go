@@ -13,6 +13,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla-dev/ottla/protocol"
 )
 
 // A step is one of those that a client takes before a broker serves it, in their order.
@@ -112,7 +114,7 @@ func (v *visit) inspect(conn *directConn, expected *identity) (failed step, err 
 		return stepGreet, errControllerListener
 	}
 	req := &kmsg.MetadataRequest{Version: 4, Topics: []kmsg.MetadataRequestTopic{}}
-	if v.metadata, err = exchange[*kmsg.MetadataResponse](conn, req); err != nil {
+	if v.metadata, err = protocol.Request[*kmsg.MetadataResponse](conn.Client, req); err != nil {
 		return stepGreet, err
 	}
 	if expected == nil {
@@ -125,7 +127,7 @@ func (v *visit) inspect(conn *directConn, expected *identity) (failed step, err 
 	if conn.versions[kmsg.ApiVersions.Int16()] < checksIdentity {
 		return 0, nil
 	}
-	resp, err := exchange[*kmsg.ApiVersionsResponse](conn, &kmsg.ApiVersionsRequest{
+	resp, err := protocol.Request[*kmsg.ApiVersionsResponse](conn.Client, &kmsg.ApiVersionsRequest{
 		Version: checksIdentity, ClientSoftwareName: clientID, ClientSoftwareVersion: "1",
 		ClusterID: &expected.cluster, NodeID: expected.node,
 	})
@@ -171,9 +173,9 @@ func (r *route) diagnose(ctx context.Context, address string, failed step, err e
 		return found(stepGreet, "it closes the connection in the middle of the login", "it may be stopping: see its log")
 	case failed == stepLogin:
 		return found(failed, "the login failed: "+err.Error(), "check the --sasl flags, and the broker's log")
-	case r.tls == nil && answersTLS(ctx, address):
+	case r.tls == nil && (errors.Is(err, protocol.ErrSpeaksTLS) || answersTLS(ctx, address)):
 		return found(stepTLS, "the listener uses TLS", "add --tls, or --tls-ca for a private authority")
-	case errors.Is(err, errNotKafka):
+	case errors.Is(err, protocol.ErrNotKafka):
 		return found(failed, err.Error(), "check the port")
 	}
 	if offered := r.mechanismsAt(ctx, address); len(offered) > 0 {
@@ -236,6 +238,6 @@ func (r *route) mechanismsAt(ctx context.Context, address string) []string {
 		return nil
 	}
 	defer conn.close()
-	offered, _ := conn.handshake("") // which every listener refuses
+	offered, _ := conn.Handshake("") // which every listener refuses
 	return offered
 }

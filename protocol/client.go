@@ -1,0 +1,183 @@
+package protocol
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"sync/atomic"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+var (
+	// ErrNotKafka reports a reply that has a bad size, answers another request or cannot be decoded.
+	ErrNotKafka = errors.New("what answers there does not speak the Kafka protocol")
+	// ErrSpeaksTLS reports that plain text was answered with [TLSAlert].
+	ErrSpeaksTLS = errors.New("the listener speaks TLS, and the settings say that it does not")
+)
+
+// bufferStep is how much memory a Client takes on the word of a size prefix alone, and how much it
+// keeps for writing.
+const bufferStep = 1 << 20
+
+// A Client sends requests over one connection and reads their replies. It never connects, retries
+// or times out: the caller owns the connection, and closes it to end a wait. After any error the
+// Client is of no further use.
+//
+// To pipeline, call Send for each request, and then Receive or ReceiveResponse for each in the same
+// order. One Send may run beside one Receive. All other methods need the Client to be [Client.Idle].
+type Client struct {
+	// Progress, if set, is called whenever a part of a reply has arrived and more is to come.
+	Progress func()
+
+	id            []byte
+	maxReplyBytes int
+	unanswered    atomic.Int32
+
+	writer        io.Writer
+	out           []byte
+	correlationID int32 // of the next request
+
+	reader *bufio.Reader
+	in     []byte // lent to the caller of Receive
+}
+
+// NewClient returns a Client whose requests carry id, and which refuses larger replies than
+// maxReplyBytes.
+func NewClient(conn io.ReadWriter, id string, maxReplyBytes int) *Client {
+	return &Client{
+		id: []byte(id), maxReplyBytes: maxReplyBytes, writer: conn, reader: bufio.NewReader(conn),
+		// The first request then holds a newline, without which a web server would never answer it.
+		correlationID: '\n',
+	}
+}
+
+// A Sent is a request whose reply has not been read.
+type Sent struct {
+	header   Header
+	flexible bool
+}
+
+// Idle reports whether every reply has been read.
+func (c *Client) Idle() bool { return c.unanswered.Load() == 0 }
+
+// Send writes a request, at the version that it carries.
+func (c *Client) Send(req kmsg.Request) (Sent, error) {
+	sent := c.begin(Sent{Header{Key: req.Key(), Version: req.GetVersion()}, req.IsFlexible()})
+	c.out = req.AppendTo(c.out)
+	return sent, c.flush()
+}
+
+// Receive returns the body of the next reply. It does not allocate: the next Receive overwrites
+// the body, and no other method does.
+func (c *Client) Receive(sent Sent) ([]byte, error) { return c.receive(sent, &c.in) }
+
+// ReceiveResponse decodes the next reply into resp, which the caller may keep.
+func (c *Client) ReceiveResponse(sent Sent, resp kmsg.Response) error {
+	body, err := c.receive(sent, new([]byte))
+	if err != nil {
+		return err
+	}
+	resp.SetVersion(sent.header.Version)
+	if resp.ReadFrom(body) != nil {
+		return fmt.Errorf("%w: its answer to %s is malformed", ErrNotKafka, kmsg.NameForKey(resp.Key()))
+	}
+	return nil
+}
+
+// Request sends a request and returns its response, of the type that goes with the request.
+func Request[Response kmsg.Response](c *Client, req kmsg.Request) (Response, error) {
+	resp := req.ResponseKind().(Response)
+	sent, err := c.Send(req)
+	if err != nil {
+		return resp, err
+	}
+	return resp, c.ReceiveResponse(sent, resp)
+}
+
+// Call sends body to version 0 of one of Ottla's private APIs, and returns the body of the reply,
+// which the caller may keep.
+func (c *Client) Call(key int16, body []byte) ([]byte, error) {
+	sent := c.begin(Sent{header: Header{Key: key}})
+	c.out = append(c.out, body...)
+	if err := c.flush(); err != nil {
+		return nil, err
+	}
+	return c.receive(sent, new([]byte))
+}
+
+// Probe checks, without credentials, that a listener of any kind answers: see [ProbeSize].
+func (c *Client) Probe() error {
+	header := len(AppendRequestHeader(nil, Header{ClientID: c.id}, false)) - SizeLength
+	_, err := c.Call(kmsg.ApiVersions.Int16(), make([]byte, max(0, ProbeSize-header)))
+	if errors.Is(err, ErrSpeaksTLS) {
+		return nil
+	}
+	return err
+}
+
+// begin completes the header of a request, and starts its frame in c.out.
+func (c *Client) begin(sent Sent) Sent {
+	sent.header.CorrelationID, sent.header.ClientID = c.correlationID, c.id
+	c.correlationID++
+	c.unanswered.Add(1)
+	c.out = AppendRequestHeader(c.out[:0], sent.header, sent.flexible)
+	return sent
+}
+
+func (c *Client) flush() error {
+	SetSize(c.out, len(c.out))
+	_, err := c.writer.Write(c.out)
+	if cap(c.out) > bufferStep {
+		c.out = nil // a snapshot's worth of memory is not kept for heartbeats
+	}
+	return err
+}
+
+// receive reads a frame into *buffer, and returns its body.
+func (c *Client) receive(sent Sent, buffer *[]byte) ([]byte, error) {
+	defer c.unanswered.Add(-1)
+	frame, err := c.readFrame((*buffer)[:0])
+	if err != nil {
+		return nil, err
+	}
+	*buffer = frame
+	body, err := ParseResponse(frame[SizeLength:], sent.header, sent.flexible)
+	if err != nil {
+		return nil, fmt.Errorf("%w: its reply is not to the request that was sent", ErrNotKafka)
+	}
+	return body, nil
+}
+
+// readFrame appends a frame, with its size, to an empty slice.
+func (c *Client) readFrame(frame []byte) ([]byte, error) {
+	prefix, err := c.reader.Peek(SizeLength)
+	if err != nil {
+		return nil, err
+	}
+	if string(prefix) == TLSAlert[:SizeLength] {
+		return nil, ErrSpeaksTLS
+	}
+	size := Size(prefix)
+	if size < 0 || size > c.maxReplyBytes {
+		return nil, fmt.Errorf("%w: its reply begins with %q", ErrNotKafka, prefix)
+	}
+	// The buffer grows with the bytes that arrive, in case the size is nonsense.
+	for total := SizeLength + size; len(frame) < total; {
+		have := len(frame)
+		if have == cap(frame) {
+			frame = slices.Grow(frame, min(total-have, max(have, bufferStep)))
+		}
+		n, err := io.ReadAtLeast(c.reader, frame[have:min(total, cap(frame))], 1)
+		if err != nil {
+			return nil, err
+		}
+		frame = frame[:have+n]
+		if len(frame) < total && c.Progress != nil {
+			c.Progress()
+		}
+	}
+	return frame, nil
+}
