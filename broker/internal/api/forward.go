@@ -9,7 +9,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/config"
-	"github.com/ottla-dev/ottla/controller/metadata"
 )
 
 const (
