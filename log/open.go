@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ottla-dev/ottla/config"
+	"github.com/ottla-dev/ottla/internal/format"
 	"github.com/ottla-dev/ottla/internal/random"
 	"github.com/ottla-dev/ottla/internal/vfs"
 	"github.com/ottla-dev/ottla/internal/wait"
@@ -29,7 +30,7 @@ type Options struct {
 	Config *config.Config
 	Logger *slog.Logger
 	// Level is the cluster's format level, or 0 while that is unknown. It must not block.
-	Level  func() int16
+	Level  func() format.Level
 	Random *random.Source
 
 	// The callbacks are optional. They are called without locks held, on a goroutine of the

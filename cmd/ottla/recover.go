@@ -11,7 +11,7 @@ import (
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/controller"
 	"github.com/ottla-dev/ottla/internal/vfs"
-	"github.com/ottla-dev/ottla/log"
+	"github.com/ottla-dev/ottla/log/store"
 )
 
 func newRecoverCommand() *cobra.Command {
@@ -61,7 +61,7 @@ func recoverQuorum(cfg *config.Config, apply bool) (recovery controller.Recovery
 			"or its --data-dir (%w)", cfg.MetadataDir, err)
 	}
 	// The lock shows that the node is stopped, and keeps it so.
-	dirs, err := log.OpenDirs(vfs.OS(), []string{cfg.MetadataDir}, cfg.NodeID)
+	dirs, err := store.OpenDirs(vfs.OS(), []string{cfg.MetadataDir}, cfg.NodeID)
 	if err != nil {
 		return recovery, err
 	}

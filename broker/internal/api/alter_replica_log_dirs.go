@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/log"
+	"github.com/ottla-dev/ottla/log/store"
 )
 
 // alterReplicaLogDirs serves key 34. It answers once the moves have begun; DescribeLogDirs shows
@@ -41,7 +42,7 @@ func alterReplicaLogDirs(c *call, req *kmsg.AlterReplicaLogDirsRequest) kmsg.Res
 }
 
 func (c *call) moveReplica(key topicPartition, dir string) error {
-	if err := c.Logs.CheckDir(dir); errors.Is(err, log.ErrUnknownDir) {
+	if err := c.Logs.CheckDir(dir); errors.Is(err, store.ErrUnknownDir) {
 		return kerr.LogDirNotFound
 	} else if err != nil {
 		return err

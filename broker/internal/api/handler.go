@@ -27,7 +27,7 @@ import (
 	"github.com/ottla-dev/ottla/controller"
 	"github.com/ottla-dev/ottla/controller/metadata"
 	"github.com/ottla-dev/ottla/coordinator"
-	"github.com/ottla-dev/ottla/log"
+	"github.com/ottla-dev/ottla/log/store"
 	"github.com/ottla-dev/ottla/protocol"
 )
 
@@ -44,7 +44,7 @@ type Node struct {
 // A Broker is what only a broker's listeners serve from.
 type Broker struct {
 	Metadata    *metacache.Cache
-	Logs        *log.Manager
+	Logs        *store.Store
 	Replicas    *replica.Manager
 	Sessions    *session.Cache
 	Fetchers    *fetcher.Manager

@@ -19,7 +19,9 @@ import (
 	"github.com/ottla-dev/ottla/controller"
 	"github.com/ottla-dev/ottla/controller/metadata"
 	"github.com/ottla-dev/ottla/coordinator"
+	"github.com/ottla-dev/ottla/internal/format"
 	"github.com/ottla-dev/ottla/log"
+	"github.com/ottla-dev/ottla/log/store"
 	"github.com/ottla-dev/ottla/protocol"
 )
 
@@ -112,7 +114,8 @@ func (b *broker) openLogs() error {
 	n := b.node
 	var replicas atomic.Pointer[replica.Manager]
 	var err error
-	b.Logs, err = log.Open(n.dirs, log.Options{Config: n.Config, Logger: n.Logger, OnOffline: func(failed *log.Log) {
+	level := func() format.Level { return b.Metadata.Image().Level() }
+	b.Logs, err = store.Open(n.dirs, store.Options{Config: n.Config, Logger: n.Logger, Level: level, OnOffline: func(failed *log.Log) {
 		if m := replicas.Load(); m != nil { // or else the replica finds out when it opens
 			m.LogFailed(failed)
 		}

@@ -23,7 +23,7 @@ import (
 	"github.com/ottla-dev/ottla/internal/format"
 	"github.com/ottla-dev/ottla/internal/random"
 	"github.com/ottla-dev/ottla/internal/vfs"
-	"github.com/ottla-dev/ottla/log"
+	"github.com/ottla-dev/ottla/log/store"
 )
 
 // leaveTimeout bounds a controlled shutdown, within the 30 s that orchestrators tend to allow.
@@ -55,7 +55,7 @@ type Node struct {
 	listeners         []listener
 	security          map[string]*auth.Listener // by listener name
 	metricsPort       *metricsPort
-	dirs              *log.Dirs
+	dirs              *store.Dirs
 	controller        *controller.Node
 	controllerServers []namedServer
 	broker            *broker
@@ -108,7 +108,7 @@ func (n *Node) start(ctx context.Context) error {
 		return err
 	}
 	paths := append([]string{n.Config.MetadataDir}, n.Config.LogDirs...)
-	if n.dirs, err = log.OpenDirs(n.FS, paths, n.Config.NodeID); err != nil {
+	if n.dirs, err = store.OpenDirs(n.FS, paths, n.Config.NodeID); err != nil {
 		return err
 	}
 	if err := n.startController(); err != nil {

@@ -20,6 +20,7 @@ import (
 	"github.com/ottla-dev/ottla/controller"
 	"github.com/ottla-dev/ottla/controller/metadata"
 	"github.com/ottla-dev/ottla/log"
+	"github.com/ottla-dev/ottla/log/store"
 	"github.com/ottla-dev/ottla/protocol"
 	"github.com/ottla-dev/ottla/protocol/record"
 )
@@ -37,7 +38,7 @@ type Controller interface {
 type Options struct {
 	Metadata   *metacache.Cache
 	Logger     *slog.Logger
-	Logs       *log.Manager
+	Logs       *store.Store
 	Controller Controller
 	Committed  FetchCommitted
 }
@@ -47,7 +48,7 @@ type Manager struct {
 	self       int32
 	metadata   *metacache.Cache
 	logger     *slog.Logger
-	logs       *log.Manager
+	logs       *store.Store
 	controller Controller
 
 	partitions sync.Map // key to *Partition
@@ -181,7 +182,7 @@ func (m *Manager) logOf(topicID protocol.TopicID, partition int32) *log.Log {
 }
 
 // Logs gives read access to the broker's storage, for inspection.
-func (m *Manager) Logs() *log.Manager { return m.logs }
+func (m *Manager) Logs() *store.Store { return m.logs }
 
 // All yields every local replica, in no order.
 func (m *Manager) All() iter.Seq[*Partition] { return values[*Partition](&m.partitions) }

@@ -13,6 +13,7 @@ import (
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/internal/vfs"
 	"github.com/ottla-dev/ottla/log"
+	"github.com/ottla-dev/ottla/log/store"
 	"github.com/ottla-dev/ottla/protocol"
 	"github.com/ottla-dev/ottla/protocol/record"
 )
@@ -28,11 +29,11 @@ func must[T any](value T, err error) T {
 func logOf(t *testing.T, fsys vfs.FS, sizes ...int) (*log.Log, [][]byte) {
 	dir := t.TempDir()
 	cfg, _, _ := config.New(map[string]string{"log.dirs": dir})
-	dirs := must(log.OpenDirs(fsys, cfg.LogDirs, cfg.NodeID))
+	dirs := must(store.OpenDirs(fsys, cfg.LogDirs, cfg.NodeID))
 	if err := dirs.Adopt("cluster"); err != nil {
 		t.Fatal(err)
 	}
-	logs := must(log.Open(dirs, log.Options{Config: cfg, Logger: slog.New(slog.DiscardHandler)}))
+	logs := must(store.Open(dirs, store.Options{Config: cfg, Logger: slog.New(slog.DiscardHandler)}))
 	t.Cleanup(func() { _ = errors.Join(logs.Close(-1), dirs.Close()) })
 	l := must(logs.Create(log.ID{Topic: "t", TopicID: protocol.TopicID{1}}, cfg.Topic(nil)))
 	var batches [][]byte

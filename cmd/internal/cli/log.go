@@ -9,6 +9,7 @@ import (
 
 	"github.com/ottla-dev/ottla/internal/vfs"
 	"github.com/ottla-dev/ottla/log"
+	"github.com/ottla-dev/ottla/log/store"
 )
 
 // NewLogCommand returns "ottla log", which works on the partitions in fsys.
@@ -117,7 +118,7 @@ from a backup and restart, or see "ottla log repair --help".`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			var partitions []string
 			for _, dir := range args {
-				found, err := log.PartitionDirs(fsys, dir)
+				found, err := store.PartitionDirs(fsys, dir)
 				if err != nil {
 					return err
 				}
@@ -176,7 +177,7 @@ but not once they are given up.`,
 				}
 				return errors.New("the partition cannot be read")
 			}
-			dropped, err := log.Salvage(fsys, args[0])
+			dropped, err := store.Salvage(fsys, args[0])
 			if err != nil {
 				return err
 			}

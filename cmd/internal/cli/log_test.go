@@ -15,6 +15,7 @@ import (
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/internal/vfs"
 	"github.com/ottla-dev/ottla/log"
+	"github.com/ottla-dev/ottla/log/store"
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
@@ -33,9 +34,9 @@ func newStopped(t *testing.T) stopped {
 	s := stopped{t, vfs.NewMem(1)}
 	cfg, _, err := config.New(map[string]string{"log.dirs": "/data"})
 	s.must(err)
-	dirs, err := log.OpenDirs(s.disk.Mount(), cfg.LogDirs, 1)
+	dirs, err := store.OpenDirs(s.disk.Mount(), cfg.LogDirs, 1)
 	s.must(err)
-	logs, err := log.Open(dirs, log.Options{Config: cfg})
+	logs, err := store.Open(dirs, store.Options{Config: cfg})
 	s.must(err)
 	_, err = logs.Create(log.ID{Topic: "other", TopicID: protocol.TopicID{2}}, cfg.Topic(nil))
 	s.must(err)
@@ -91,7 +92,7 @@ func TestRepairGivesUpOnlyTheDamageAndOnlyWhenTold(t *testing.T) {
 	s.must(s.disk.Rot(segment, 140))
 	s.expect("repair "+orders, orders+": DAMAGED", damage, "Nothing was changed. Add --apply to give up these records for good.")
 
-	running, err := log.OpenDirs(s.disk.Mount(), []string{"/data"}, 1)
+	running, err := store.OpenDirs(s.disk.Mount(), []string{"/data"}, 1)
 	s.must(err)
 	s.expect("repair --apply "+orders, "error: lock /data/.lock: locked by another broker: stop it first")
 	s.must(running.Close())

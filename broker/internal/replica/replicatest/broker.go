@@ -22,6 +22,7 @@ import (
 	"github.com/ottla-dev/ottla/internal/testkit"
 	"github.com/ottla-dev/ottla/internal/vfs"
 	"github.com/ottla-dev/ottla/log"
+	"github.com/ottla-dev/ottla/log/store"
 	"github.com/ottla-dev/ottla/protocol"
 	"github.com/ottla-dev/ottla/protocol/record"
 )
@@ -37,7 +38,7 @@ type Broker struct {
 	*replica.Manager
 	*metacache.Cache
 	Disk *vfs.Mem
-	Logs *log.Manager
+	Logs *store.Store
 	t    *testing.T
 
 	Journal          testkit.Journal
@@ -61,10 +62,10 @@ func Start(t *testing.T, partitions int32, settings map[string]string) *Broker {
 	logger := slog.New(slog.NewTextHandler(&b.Journal, nil))
 	cfg, _, err := config.New(settings)
 	b.check(err)
-	dirs, err := log.OpenDirs(b.Disk.Mount(), cfg.LogDirs, cfg.NodeID)
+	dirs, err := store.OpenDirs(b.Disk.Mount(), cfg.LogDirs, cfg.NodeID)
 	b.check(err)
 	b.check(dirs.Adopt("cluster"))
-	b.Logs, err = log.Open(dirs, log.Options{Config: cfg, Logger: logger, OnOffline: func(l *log.Log) { b.LogFailed(l) }})
+	b.Logs, err = store.Open(dirs, store.Options{Config: cfg, Logger: logger, OnOffline: func(l *log.Log) { b.LogFailed(l) }})
 	b.check(err)
 	b.Cache = metacache.New(cfg)
 	b.Manager = replica.New(replica.Options{Metadata: b.Cache, Logger: logger, Logs: b.Logs, Controller: b, Committed: b.committed})
