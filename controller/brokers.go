@@ -12,6 +12,7 @@ import (
 	"github.com/ottla-dev/ottla/controller/internal/state"
 	"github.com/ottla-dev/ottla/controller/internal/wire"
 	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/internal/wait"
 )
 
 // A brokerWatch is what the active controller knows of the brokers beyond the metadata. It never
@@ -36,6 +37,11 @@ type brokerWatch struct {
 	askedAt    uint64
 	logEnds    map[logEndKey]state.LogEnd
 	newLogEnds bool
+	// A log that is unreadable may only be still opening, so its broker is asked again and again.
+	// Its last answer stands meanwhile.
+	askAgain   map[logEndKey]bool
+	askAgainAt *time.Timer
+	askPause   wait.Backoff
 }
 
 type logEndKey struct {
@@ -52,6 +58,9 @@ func newBrokerWatch(a *active, lost quorum.Peer) *brokerWatch {
 		tracker: liveness.New(a.term, a.cfg.BrokerHeartbeatInterval, a.cfg.BrokerSessionTimeout),
 		applied: map[state.Member]uint64{}, fencedAt: map[int32]uint64{}, stalled: map[int32]state.Member{},
 	}
+	w.askAgain, w.askAgainAt = map[logEndKey]bool{}, time.NewTimer(time.Hour)
+	w.askAgainAt.Stop()
+	w.askPause = wait.Backoff{First: 20 * time.Millisecond, Max: time.Second}
 	w.news.set(a.term << 32) // unlike any number that a broker has from an earlier term
 	w.sync(a.image())
 	if lost.RaftID != 0 {
@@ -84,6 +93,8 @@ func (w *brokerWatch) run() {
 		case <-a.ctx.Done():
 			return
 		case <-w.look:
+		case <-w.askAgainAt.C:
+			w.repeatQuestions()
 		case <-ticks:
 			w.mu.Lock()
 			newSuspect := w.tracker.Advance()
@@ -138,12 +149,7 @@ func (w *brokerWatch) heard(h heartbeatCall) {
 	for _, t := range h.Testimony {
 		w.tracker.Testified(h.From.ID, t.Probe, t.Verdict)
 	}
-	for _, end := range h.LogEnds {
-		if end.From = h.From; w.logEnds != nil {
-			q := question{end.TopicID, end.Partition, end.LeaderEpoch}
-			w.logEnds[logEndKey{q, h.From}], w.newLogEnds = end, true
-		}
-	}
+	w.answeredLocked(h.From, h.LogEnds)
 	b := w.image.Broker(h.From.ID)
 	w.mu.Unlock()
 	if advanced {
@@ -174,7 +180,8 @@ func (w *brokerWatch) tasks(m state.Member) tasks {
 	t := tasks{News: news, Probes: w.tracker.ProbesFor(m.ID), Index: w.askedAt}
 	for _, r := range w.recoveries {
 		q := question{r.TopicID, r.Partition, r.LeaderEpoch}
-		if _, answered := w.logEnds[logEndKey{q, m}]; !answered && slices.Contains(r.Ask, m.ID) {
+		_, answered := w.logEnds[logEndKey{q, m}]
+		if (!answered || w.askAgain[logEndKey{q, m}]) && slices.Contains(r.Ask, m.ID) {
 			t.Questions = append(t.Questions, q)
 		}
 	}
@@ -287,15 +294,42 @@ func (w *brokerWatch) allLogEnds() []state.LogEnd {
 }
 
 // reviewLogEnds has the answers looked at again, in case an election from them failed to commit.
-// Brokers that could not read their logs are asked again, since that may have passed.
 func (w *brokerWatch) reviewLogEnds() {
 	w.mu.Lock()
-	answered := len(w.logEnds)
-	maps.DeleteFunc(w.logEnds, func(_ logEndKey, end state.LogEnd) bool { return end.State == state.LogUnreadable })
-	askAgain := len(w.logEnds) < answered
+	defer w.mu.Unlock()
 	w.newLogEnds = len(w.logEnds) > 0
-	w.mu.Unlock()
-	if askAgain {
-		w.announce()
+}
+
+func (w *brokerWatch) answeredLocked(from state.Member, ends []state.LogEnd) {
+	if w.logEnds == nil {
+		return
 	}
+	unreadable := false
+	for _, end := range ends {
+		end.From = from
+		key := logEndKey{question{end.TopicID, end.Partition, end.LeaderEpoch}, from}
+		if end.State == state.LogUnreadable {
+			unreadable = true
+			if w.logEnds[key].State != state.LogUnreadable {
+				w.askPause.Reset()
+			}
+		}
+		w.logEnds[key], w.newLogEnds = end, true
+		delete(w.askAgain, key)
+	}
+	if unreadable {
+		w.askAgainAt.Reset(w.askPause.Next())
+	}
+}
+
+func (w *brokerWatch) repeatQuestions() {
+	w.mu.Lock()
+	clear(w.askAgain)
+	for key, end := range w.logEnds {
+		if end.State == state.LogUnreadable {
+			w.askAgain[key] = true
+		}
+	}
+	w.mu.Unlock()
+	w.announce()
 }

@@ -68,7 +68,8 @@ func TestLeaderThatGaveUpIsNotPutBackAtOnce(t *testing.T) {
 		topic := c.hosts[1].image().Topic("t")
 		old := topic.Partition(0).Leader
 		leads := c.everywhere(c.running(), func(m *metadata.Image) bool { return m.Topic("t").Partition(0).Leader == old })
-		c.must(c.hosts[old].Resign(c.t.Context(), []PartitionID{{TopicID: topic.ID}}, false))
+		_, err := c.hosts[old].Withdraw(c.t.Context(), []PartitionID{{TopicID: topic.ID}})
+		c.must(err)
 		time.Sleep(5 * time.Second)
 		c.awaitFullISRs()
 		if leads() {
@@ -288,6 +289,20 @@ func TestAReplicaThatCouldNotReadItsLogIsAskedAgain(t *testing.T) {
 		c.hosts[3].logState.Store(uint32(LogLost))
 		c.within(2*time.Second, "the longest log leads", c.everywhere(c.running(),
 			allPartitions(func(p *metadata.Partition) bool { return p.Leader == 2 })))
+	})
+}
+
+func TestAReplicaThatIsStillOpeningIsAskedAgainSoon(t *testing.T) {
+	inTrio(t, func(c *cluster) {
+		c.kill(1, 2, 3)
+		c.hosts[3].logEnd = 10
+		c.hosts[3].logState.Store(uint32(LogUnreadable))
+		c.start(1, 2, 3)
+		c.awaitServing(1, 2, 3)
+		time.Sleep(50 * time.Millisecond)
+		c.hosts[3].logState.Store(uint32(LogReadable))
+		c.within(150*time.Millisecond, "the longest log leads", c.everywhere(c.running(),
+			allPartitions(func(p *metadata.Partition) bool { return p.Leader == 3 })))
 	})
 }
 

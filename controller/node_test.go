@@ -196,8 +196,11 @@ func TestDamagedReplicaResigns(t *testing.T) {
 	inTrio(t, func(c *cluster) {
 		topic := c.hosts[1].image().Topic("t")
 		leader := topic.Partition(0).Leader
-		c.must(c.hosts[leader].Resign(c.t.Context(), []PartitionID{{TopicID: topic.ID}}, true))
-		if p := c.hosts[c.leader()].image().Topic("t").Partition(0); p.Leader == leader || p.Leader < 0 {
+		index, err := c.hosts[leader].Resign(c.t.Context(), []PartitionID{{TopicID: topic.ID}})
+		c.must(err)
+		image, err := c.hosts[leader].Await(c.t.Context(), index)
+		c.must(err)
+		if p := image.Topic("t").Partition(0); p.Leader == leader || p.Leader < 0 {
 			t.Errorf("after %d resigned: %+v", leader, p)
 		}
 	})

@@ -89,14 +89,25 @@ func (c resignCall) serve(ctx context.Context, a *active) (uint64, error) {
 	})
 }
 
-// Resign takes this broker's replicas out of the ISR and the leadership, in one commit. A damaged one
-// also leaves the eligible replicas; an undamaged one resigns only if another can lead.
-func (n *Node) Resign(ctx context.Context, partitions []PartitionID, damaged bool) error {
+// Resign takes this broker's damaged replicas out of the leadership, the ISR and the eligible
+// replicas, in one commit. Every image from the returned index on shows the outcome.
+func (n *Node) Resign(ctx context.Context, partitions []PartitionID) (index uint64, err error) {
 	self, err := n.member(ctx)
-	if err == nil {
-		_, err = forward(ctx, n, callPatience, resignCall{self, partitions, damaged})
+	if err != nil {
+		return 0, err
 	}
-	return err
+	return forward(ctx, n, callPatience, resignCall{From: self, Partitions: partitions, Damaged: true})
+}
+
+// Withdraw takes replicas that are whole but cannot serve out of the leadership and the ISR, in one
+// commit. A leader stays if no other replica can lead. If then nothing changes, the error is
+// ELIGIBLE_LEADERS_NOT_AVAILABLE. Every image from the returned index on shows the outcome.
+func (n *Node) Withdraw(ctx context.Context, partitions []PartitionID) (index uint64, err error) {
+	self, err := n.member(ctx)
+	if err != nil {
+		return 0, err
+	}
+	return forward(ctx, n, callPatience, resignCall{From: self, Partitions: partitions})
 }
 
 type reinstateCall struct {
@@ -110,13 +121,14 @@ func (c reinstateCall) serve(ctx context.Context, a *active) (uint64, error) {
 	return a.decide(ctx, func(v state.View) (state.Decision, error) { return v.Reinstate(c.From, c.Partitions) })
 }
 
-// Reinstate makes replicas that resigned as damaged candidates again, where there is no leader.
-func (n *Node) Reinstate(ctx context.Context, partitions []PartitionID) error {
+// Reinstate makes replicas that resigned candidates again, where there is no leader. Every image
+// from the returned index on shows the outcome.
+func (n *Node) Reinstate(ctx context.Context, partitions []PartitionID) (index uint64, err error) {
 	self, err := n.member(ctx)
-	if err == nil {
-		_, err = forward(ctx, n, callPatience, reinstateCall{self, partitions})
+	if err != nil {
+		return 0, err
 	}
-	return err
+	return forward(ctx, n, callPatience, reinstateCall{self, partitions})
 }
 
 type producerIDsCall struct{ From Member }

@@ -28,8 +28,9 @@ import (
 // A Controller rules on what a leader asks for.
 type Controller interface {
 	ChangeISR(ctx context.Context, changes []controller.ISRChange) ([]error, error)
-	Resign(ctx context.Context, partitions []controller.PartitionID, damaged bool) error
-	Reinstate(ctx context.Context, partitions []controller.PartitionID) error
+	Resign(ctx context.Context, partitions []controller.PartitionID) (index uint64, err error)
+	Withdraw(ctx context.Context, partitions []controller.PartitionID) (index uint64, err error)
+	Reinstate(ctx context.Context, partitions []controller.PartitionID) (index uint64, err error)
 	LastContact() time.Time
 	Stalled(stalled bool)
 }

@@ -167,7 +167,7 @@ func (m *Manager) mend(p *Partition, state mend) {
 		// The metadata may show an earlier resignation, since which the leader may have asked to
 		// take this replica back. Only a new one makes sure that nobody counts on its log.
 		ctx, cancel := context.WithTimeout(m.ctx, controllerTimeout)
-		err = m.controller.Resign(ctx, []controller.PartitionID{p.partitionID()}, true)
+		_, err = m.controller.Resign(ctx, []controller.PartitionID{p.partitionID()})
 		cancel()
 		state.resigned = err == nil
 	}

@@ -96,21 +96,17 @@ func (m *Manager) scan(replicas iter.Seq[*Partition], now time.Time, judgeLag bo
 			m.partialCopyWarned = now
 		}
 	}
-	m.report(failed, func(ctx context.Context, some []controller.PartitionID) error {
-		return m.controller.Resign(ctx, some, true)
-	})
-	m.report(stuck, func(ctx context.Context, some []controller.PartitionID) error {
-		return m.controller.Resign(ctx, some, false)
-	})
+	m.report(failed, m.controller.Resign)
+	m.report(stuck, m.controller.Withdraw)
 	m.report(stranded, m.controller.Reinstate)
 }
 
 // report names many replicas in one call, since a disk takes thousands with it. The cause outlasts
 // a call that fails, so the next scan tries again.
-func (m *Manager) report(partitions []controller.PartitionID, call func(context.Context, []controller.PartitionID) error) {
+func (m *Manager) report(partitions []controller.PartitionID, call func(context.Context, []controller.PartitionID) (uint64, error)) {
 	for some := range slices.Chunk(partitions, maxProposals) {
 		ctx, cancel := context.WithTimeout(m.ctx, stallAfter)
-		err := call(ctx, some)
+		_, err := call(ctx, some)
 		cancel()
 		if errors.Is(err, context.DeadlineExceeded) {
 			return

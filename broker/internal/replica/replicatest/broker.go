@@ -229,17 +229,25 @@ func (b *Broker) ChangeISR(_ context.Context, changes []controller.ISRChange) ([
 }
 
 // Resign implements [replica.Controller].
-func (b *Broker) Resign(_ context.Context, partitions []controller.PartitionID, damaged bool) error {
+func (b *Broker) Resign(_ context.Context, partitions []controller.PartitionID) (uint64, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.resigned, b.mostResigned = append(b.resigned, damaged), max(b.mostResigned, len(partitions))
-	return nil
+	b.resigned, b.mostResigned = append(b.resigned, true), max(b.mostResigned, len(partitions))
+	return 0, nil
+}
+
+// Withdraw implements [replica.Controller].
+func (b *Broker) Withdraw(_ context.Context, partitions []controller.PartitionID) (uint64, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.resigned, b.mostResigned = append(b.resigned, false), max(b.mostResigned, len(partitions))
+	return 0, nil
 }
 
 // Reinstate implements [replica.Controller].
-func (b *Broker) Reinstate(context.Context, []controller.PartitionID) error {
+func (b *Broker) Reinstate(context.Context, []controller.PartitionID) (uint64, error) {
 	b.AskedToReinstate.Store(true)
-	return nil
+	return 0, nil
 }
 
 // LastContact implements [replica.Controller].
