@@ -19,10 +19,10 @@ import (
 	"github.com/ottla-dev/ottla/broker/internal/metacache"
 	"github.com/ottla-dev/ottla/broker/internal/metrics"
 	"github.com/ottla-dev/ottla/broker/internal/quota"
-	"github.com/ottla-dev/ottla/broker/internal/relay"
 	"github.com/ottla-dev/ottla/broker/internal/replica"
 	"github.com/ottla-dev/ottla/broker/internal/server"
 	"github.com/ottla-dev/ottla/broker/internal/session"
+	"github.com/ottla-dev/ottla/broker/internal/transaction"
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/controller"
 	"github.com/ottla-dev/ottla/controller/metadata"
@@ -51,7 +51,8 @@ type Broker struct {
 	Coordinator *coordinator.Coordinator
 
 	Transactions *coordinator.Transactions
-	Relay        *relay.Relay
+	Verifier     *transaction.Verifier
+	Markers      *transaction.MarkerWriter
 }
 
 // A Handler serves one kind of listener: a broker's, or a controller's.

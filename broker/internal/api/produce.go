@@ -48,7 +48,7 @@ type producing struct {
 	listed   int // rejected records in resp
 
 	transactional bool       // it names a transactional id that its client may use
-	unconfirmed   []admitted // these wait for the coordinator, before the request is done with the frame
+	unverified    []admitted // these wait for the coordinator, before the request is done with the frame
 	rebuiltBytes  int        // of those among them that are copies
 }
 
@@ -99,11 +99,11 @@ func produce(c call, body []byte, out *server.Output) (server.Wait, error) {
 	p.deadline = c.received.Add(min(time.Duration(req.TimeoutMillis)*time.Millisecond, maxReplicaWait))
 	p.transactional = req.TransactionalID != "" && p.may(acl.Write, acl.TransactionalID(req.TransactionalID))
 	p.appendAll(req)
-	if len(p.unconfirmed) > 0 {
+	if len(p.unverified) > 0 {
 		p.stopWorking()
 		p.Pause()
 		_ = out.Flush() // the request takes effect even if its sender has gone
-		p.confirm(req.TransactionalID)
+		p.verify(req.TransactionalID)
 	}
 	if len(p.awaited) == 0 {
 		return nil, p.finish(out)
@@ -253,8 +253,9 @@ func (p *producing) refuse(result *kmsg.ProduceResponseTopicPartition, err error
 	result.ErrorCode = forOldClient(code, p.header.Version >= 4)
 	result.BaseOffset, result.LogAppendTime = -1, -1
 	p.route.stats.Failed(result.ErrorCode)
-	// A bare code has nothing to add, and a storage error is for the operator's eyes.
-	if errors.Unwrap(err) != nil && code != kerr.KafkaStorageError.Code {
+	// A bare code has nothing to add, and a storage error or a bug is for the operator's eyes.
+	internal := code == kerr.KafkaStorageError.Code || code == kerr.UnknownServerError.Code
+	if errors.Unwrap(err) != nil && !internal {
 		result.ErrorMessage = new(err.Error())
 	}
 	if rejected, ok := errors.AsType[*record.RejectedError](err); ok {

@@ -4,8 +4,8 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/ottla-dev/ottla/broker/internal/relay"
 	"github.com/ottla-dev/ottla/broker/internal/replica"
+	"github.com/ottla-dev/ottla/broker/internal/transaction"
 	"github.com/ottla-dev/ottla/coordinator"
 )
 
@@ -16,7 +16,8 @@ const lateMargin = 5 * time.Minute
 type Transactions struct {
 	MaxTimeout time.Duration // transaction.max.timeout.ms
 	Decisions  *coordinator.TransactionCounters
-	Relay      relay.Stats
+	Markers    *transaction.MarkerSender
+	Verifier   *transaction.Verifier
 }
 
 func (s *scrape) transactions(t Transactions, replicas *replica.Manager) {
@@ -24,9 +25,9 @@ func (s *scrape) transactions(t Transactions, replicas *replica.Manager) {
 	decided(t.Decisions.Committed.Load(), "committed")
 	decided(t.Decisions.Aborted.Load(), "aborted")
 	s.counter("ottla_transactions_timed_out_total", "Those aborted for their timeout.")(t.Decisions.TimedOut.Load())
-	s.gauge("ottla_transactions_completing", "Decided transactions that lack some markers.")(t.Relay.Completing)
-	s.counter("ottla_transaction_marker_retries_total", "Markers that had to be sent again.")(t.Relay.MarkerRetries)
-	s.counter("ottla_transaction_unconfirmed_writes_total", "Writes that no coordinator confirmed.")(t.Relay.Refusals)
+	s.gauge("ottla_transactions_completing", "Decided transactions that lack some markers.")(t.Markers.Completing())
+	s.counter("ottla_transaction_marker_retries_total", "Markers that had to be sent again.")(t.Markers.Retries())
+	s.counter("ottla_transaction_unconfirmed_writes_total", "Writes that no coordinator confirmed.")(t.Verifier.Failures())
 
 	lag := s.gauge("kafka_cluster_partition_laststableoffsetlag",
 		"Offsets of a partition led here that an open transaction holds back.", "topic", "partition")

@@ -15,6 +15,7 @@ import (
 	"github.com/ottla-dev/ottla/broker/internal/replica"
 	"github.com/ottla-dev/ottla/broker/internal/server"
 	"github.com/ottla-dev/ottla/broker/internal/session"
+	"github.com/ottla-dev/ottla/broker/internal/transaction"
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/controller"
 	"github.com/ottla-dev/ottla/controller/metadata"
@@ -37,6 +38,7 @@ type broker struct {
 	descriptors int64 // how many connections may take
 	connections *quota.Connections
 
+	markerSender *transaction.MarkerSender
 	coordinators map[string]coordinatorOfTopic // by the name of their internal topic
 	coordinating map[log.ID]int32              // partition of an internal topic to leader epoch
 	stopApplying context.CancelFunc
@@ -209,7 +211,7 @@ func (b *broker) coordinate(delta metadata.Delta, changed []*replica.Partition) 
 		}
 		if epoch = status.State.LeaderEpoch; status.Leading && !coordinating {
 			b.coordinating[id] = epoch
-			owner.Lead(id.Partition, epoch, api.CoordinatorLog(p, epoch, b.node.Logger))
+			owner.Lead(id.Partition, epoch, transaction.CoordinatorLog(p, epoch, b.node.Logger))
 		}
 	}
 	if len(delta.Deleted) > 0 {
@@ -223,8 +225,9 @@ func (b *broker) coordinate(delta metadata.Delta, changed []*replica.Partition) 
 
 // close stops all that writes, and then flushes the logs.
 func (b *broker) close(clean bool) error {
-	if b.Relay != nil {
-		b.Relay.Close() // first, since a connection may be waiting for it
+	if b.Verifier != nil {
+		b.Verifier.Close() // first, since a connection may be waiting for it
+		b.markerSender.Close()
 	}
 	for _, s := range b.servers {
 		s.Close()

@@ -96,7 +96,7 @@ func (n *Node) snapshot() metrics.Snapshot {
 		snapshot.Groups = b.Coordinator.GroupStats()
 		snapshot.Transactions = metrics.Transactions{
 			MaxTimeout: b.Metadata.Config().Transactions.MaxTimeout,
-			Decisions:  b.Transactions.Counters(), Relay: b.Relay.Stats(),
+			Decisions:  b.Transactions.Counters(), Markers: b.markerSender, Verifier: b.Verifier,
 		}
 		snapshot.Surveyor = lag.Surveyor{Dialer: n.dialer(), Local: b.handler.Lag}
 	}

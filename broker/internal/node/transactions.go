@@ -1,28 +1,24 @@
 package node
 
 import (
-	"context"
-
-	"github.com/twmb/franz-go/pkg/kmsg"
-
-	"github.com/ottla-dev/ottla/broker/internal/relay"
+	"github.com/ottla-dev/ottla/broker/internal/transaction"
 	"github.com/ottla-dev/ottla/coordinator"
 )
 
-// startTransactions makes the transaction coordinator and its relay. They call each other, and the
-// handler, only once a partition is led or a request served.
+// startTransactions makes the transaction coordinator, and what joins it to the partitions. It needs
+// the replicas and the group coordinator.
 func (b *broker) startTransactions() {
 	n := b.node
-	b.Relay = relay.New(relay.Options{
+	options := transaction.Options{
 		NodeID: n.Config.NodeID, Logger: n.Logger, Metadata: b.Metadata, Dialer: n.dialer(),
-		AddPartitions: func(ctx context.Context, req *kmsg.AddPartitionsToTxnRequest) *kmsg.AddPartitionsToTxnResponse {
-			return b.Transactions.AddPartitionsToTxn(ctx, req)
-		},
-		WriteMarkers: func(ctx context.Context, req *kmsg.WriteTxnMarkersRequest) *kmsg.WriteTxnMarkersResponse {
-			return b.handler.WriteMarkers(ctx, req)
-		},
-	})
+	}
+	b.Markers = &transaction.MarkerWriter{
+		Logger: n.Logger, Metadata: b.Metadata, Replicas: b.Replicas, Groups: b.Coordinator,
+	}
+	b.markerSender = transaction.NewMarkerSender(options, b.Markers)
 	b.Transactions = coordinator.NewTransactions(coordinator.TransactionOptions{
-		Config: n.Config, Logger: n.Logger, Topics: b.Metadata, WriteMarkers: b.Relay.WriteMarkers,
+		Config: n.Config, Logger: n.Logger, Topics: b.Metadata,
+		WriteMarkers: b.markerSender.WriteMarkers,
 	})
+	b.Verifier = transaction.NewVerifier(options, b.Replicas, b.Transactions)
 }

@@ -1,4 +1,4 @@
-package api
+package transaction
 
 import (
 	"context"
@@ -7,29 +7,30 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/ottla-dev/ottla/broker/internal/errcode"
 	"github.com/ottla-dev/ottla/broker/internal/replica"
 	"github.com/ottla-dev/ottla/coordinator"
 	"github.com/ottla-dev/ottla/log"
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
-// CoordinatorLog makes the coordinator a client of a partition, for one tenure as its leader. It
-// gets the errors that a producer would.
+// CoordinatorLog makes the coordinator a client of a partition, for one leader epoch. It gets
+// the errors that a producer would.
 func CoordinatorLog(partition *replica.Partition, leaderEpoch int32, logger *slog.Logger) coordinator.Log {
-	return &coordinatorLog{partition: partition, tenure: leaderEpoch, logger: logger}
+	return &coordinatorLog{partition: partition, leaderEpoch: leaderEpoch, logger: logger}
 }
 
 type coordinatorLog struct {
-	partition *replica.Partition
-	tenure    int32
-	logger    *slog.Logger
+	partition   *replica.Partition
+	leaderEpoch int32
+	logger      *slog.Logger
 }
 
 func (l *coordinatorLog) translate(err error) error {
 	if err == nil {
 		return nil
 	}
-	return kafkaError(err, l.logger)
+	return errcode.Of(err, l.logger)
 }
 
 func (l *coordinatorLog) Bounds() (start, end int64) {
@@ -44,7 +45,9 @@ func (l *coordinatorLog) MaxBatchBytes() int {
 	return int(min(int64(settings.MaxMessageBytes), settings.SegmentBytes))
 }
 
-func (l *coordinatorLog) Writable() error { return l.translate(l.partition.Writable(l.tenure, true)) }
+func (l *coordinatorLog) Writable() error {
+	return l.translate(l.partition.Writable(l.leaderEpoch, true))
+}
 
 func (l *coordinatorLog) Read(offset int64, maxBytes int) ([]byte, error) {
 	records, err := l.partition.Log().Read(offset, maxBytes, log.ToEnd, true)
@@ -60,15 +63,15 @@ func (l *coordinatorLog) Read(offset int64, maxBytes int) ([]byte, error) {
 		}
 		offset = b.LastOffset() + 1
 	}
-	// Checked last: only a later tenure truncates.
-	if _, deposed := l.partition.LeaderOffsets(l.tenure); deposed != nil {
+	// Checked last: only a later leader epoch truncates.
+	if _, deposed := l.partition.LeaderOffsets(l.leaderEpoch); deposed != nil {
 		return nil, kerr.NotLeaderForPartition
 	}
 	return data, l.translate(err)
 }
 
 func (l *coordinatorLog) Append(batch record.Batch) (end int64, err error) {
-	written, err := l.partition.Append(batch, l.tenure, true, time.Now())
+	written, err := l.partition.Append(batch, l.leaderEpoch, true, time.Now())
 	if err == nil {
 		l.partition.Traffic().CountIn(batch)
 	}
@@ -76,7 +79,7 @@ func (l *coordinatorLog) Append(batch record.Batch) (end int64, err error) {
 }
 
 func (l *coordinatorLog) AwaitCommitted(ctx context.Context, end int64) error {
-	err := l.partition.Await(ctx, replica.Promise{LeaderEpoch: l.tenure, End: end, Replicated: true})
+	err := l.partition.Await(ctx, replica.Promise{LeaderEpoch: l.leaderEpoch, End: end, Replicated: true})
 	if err != nil && ctx.Err() != nil {
 		return ctx.Err()
 	}

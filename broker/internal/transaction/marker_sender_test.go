@@ -1,4 +1,4 @@
-package relay
+package transaction
 
 import (
 	"sync"
@@ -15,7 +15,7 @@ import (
 
 // decide starts writing markers to partitions of "orders", and lets that get as far as it can.
 func (f *fixture) decide(partitions ...int32) {
-	go f.WriteMarkers(f.Context(), coordinator.Decision{
+	go f.sender.WriteMarkers(f.Context(), coordinator.Decision{
 		Topics: []coordinator.TransactionTopic{{Topic: "orders", Partitions: partitions}},
 	})
 	synctest.Wait()
@@ -24,13 +24,13 @@ func (f *fixture) decide(partitions ...int32) {
 func (f *fixture) wantCompleting(want int64) {
 	f.Helper()
 	synctest.Wait()
-	if got := f.Stats().Completing; got != want {
+	if got := f.sender.Completing(); got != want {
 		f.Fatalf("%d transactions are completing, want %d", got, want)
 	}
 }
 
 func TestAMarkerIsSentUntilItsPartitionTakesItAndNoOtherIsRepeated(t *testing.T) {
-	withRelay(t, func(f *fixture) {
+	withBroker(t, func(f *fixture) {
 		var taken [3]atomic.Int32
 		for i, refusal := range []*kerr.Error{
 			kerr.KafkaStorageError, kerr.UnknownTopicOrPartition, kerr.NotEnoughReplicas,
@@ -62,7 +62,7 @@ func TestAMarkerIsSentUntilItsPartitionTakesItAndNoOtherIsRepeated(t *testing.T)
 }
 
 func TestADeletedTopicAndALaterEpochNeedNoMarker(t *testing.T) {
-	withRelay(t, func(f *fixture) {
+	withBroker(t, func(f *fixture) {
 		f.answerWith(func(int32, Partition) *kerr.Error { return kerr.InvalidProducerEpoch })
 		f.decide(0, 1)
 		f.wantCompleting(0)
@@ -75,7 +75,7 @@ func TestADeletedTopicAndALaterEpochNeedNoMarker(t *testing.T) {
 }
 
 func TestAHungLeaderIsLeftAsSoonAsItIsFenced(t *testing.T) {
-	withRelay(t, func(f *fixture) {
+	withBroker(t, func(f *fixture) {
 		f.answerWith(func(broker int32, _ Partition) *kerr.Error {
 			if broker == 2 {
 				<-f.Context().Done()
@@ -90,7 +90,7 @@ func TestAHungLeaderIsLeftAsSoonAsItIsFenced(t *testing.T) {
 }
 
 func TestMarkersThatWaitShareRequestsOnBoundedConnections(t *testing.T) {
-	withRelay(t, func(f *fixture) {
+	withBroker(t, func(f *fixture) {
 		const transactions = 2 * maxItems
 		var gate sync.WaitGroup
 		gate.Add(1)
@@ -100,7 +100,7 @@ func TestMarkersThatWaitShareRequestsOnBoundedConnections(t *testing.T) {
 		}
 		gate.Done()
 		f.wantCompleting(0)
-		if dials, requests := f.dials.Load(), f.requests.Load(); dials != maxLanes || requests > 2*maxLanes+2 {
+		if dials, requests := f.dials.Load(), f.requests.Load(); dials != maxConnections || requests > 2*maxConnections+2 {
 			f.Errorf("%d transactions took %d connections and %d requests", transactions, dials, requests)
 		}
 	})

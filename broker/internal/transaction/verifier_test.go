@@ -1,4 +1,4 @@
-package relay
+package transaction
 
 import (
 	"context"
@@ -10,20 +10,23 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 )
 
-// confirm starts asking about partitions 0 and 1 of "orders", with a minute to spare.
-func (f *fixture) confirm() chan []error {
-	verdicts := make(chan []error, 1)
+// verify starts asking about partitions 0 and 1 of "orders", with a minute to spare.
+func (f *fixture) verify() chan []error {
+	results := make(chan []error, 1)
 	go func() {
 		ctx, cancel := context.WithTimeout(f.Context(), time.Minute)
 		defer cancel()
-		verdicts <- f.Confirm(ctx, Claim{TransactionalID: "id", Partitions: []Partition{{"orders", 0}, {"orders", 1}}})
+		results <- f.verifier.Verify(ctx, Write{
+			Client:          ProduceClient(11),
+			TransactionalID: "id", Partitions: []Partition{{"orders", 0}, {"orders", 1}},
+		})
 	}()
 	synctest.Wait()
-	return verdicts
+	return results
 }
 
-func TestAConfirmationFollowsTheCoordinator(t *testing.T) {
-	withRelay(t, func(f *fixture) {
+func TestAVerificationFollowsTheCoordinator(t *testing.T) {
+	withBroker(t, func(f *fixture) {
 		f.answerWith(func(broker int32, p Partition) *kerr.Error {
 			switch {
 			case broker == 2:
@@ -33,55 +36,57 @@ func TestAConfirmationFollowsTheCoordinator(t *testing.T) {
 			}
 			return nil
 		})
-		verdicts := f.confirm()
+		results := f.verify()
 		f.elect(transactionsID, 0, 1)
-		if got := <-verdicts; got[0] != nil || !errors.Is(got[1], kerr.TransactionAbortable) {
+		if got := <-results; got[0] != nil || !errors.Is(got[1], kerr.TransactionAbortable) {
 			f.Errorf("got %v", got)
 		}
 	})
 }
 
-func TestTroubleAtTheCoordinatorIsNeverPassedOffAsAVerdict(t *testing.T) {
-	withRelay(t, func(f *fixture) {
+func TestTroubleAtTheCoordinatorIsNeverPassedOffAsItsAnswer(t *testing.T) {
+	withBroker(t, func(f *fixture) {
 		for _, trouble := range []*kerr.Error{
 			kerr.NotCoordinator, kerr.CoordinatorLoadInProgress, kerr.ConcurrentTransactions, kerr.OperationNotAttempted,
 		} {
 			f.answerWith(func(int32, Partition) *kerr.Error { return trouble })
-			if got := (<-f.confirm())[0]; !errors.Is(got, ErrUnconfirmed) || errors.Is(got, trouble) {
+			if got := (<-f.verify())[0]; !errors.Is(got, kerr.NotEnoughReplicas) || errors.Is(got, trouble) {
 				f.Errorf("%s became %v", trouble.Message, got)
 			}
 		}
 	})
 }
 
-func TestCloseEndsAConfirmationAtOnce(t *testing.T) {
-	withRelay(t, func(f *fixture) {
+func TestCloseEndsAVerificationAtOnce(t *testing.T) {
+	withBroker(t, func(f *fixture) {
 		f.answerWith(func(int32, Partition) *kerr.Error { <-f.Context().Done(); return nil })
-		verdicts := f.confirm()
-		f.Close()
-		if synctest.Wait(); len(verdicts) == 0 {
+		results := f.verify()
+		f.verifier.Close()
+		synctest.Wait()
+		if len(results) == 0 {
 			f.Error("it still waits")
 		}
 	})
 }
 
 func TestACoordinatorOlderThanTheLastMarkerIsNotAsked(t *testing.T) {
-	withRelay(t, func(f *fixture) {
+	withBroker(t, func(f *fixture) {
 		f.answerWith(func(broker int32, _ Partition) *kerr.Error {
 			if broker == 2 {
 				return nil // it has not heard that its successor ended the transaction
 			}
 			return kerr.TransactionAbortable
 		})
-		verdicts := make(chan []error, 1)
+		results := make(chan []error, 1)
 		go func() {
-			verdicts <- f.Confirm(f.Context(), Claim{
+			results <- f.verifier.Verify(f.Context(), Write{
+				Client:          ProduceClient(11),
 				TransactionalID: "id", Partitions: []Partition{{"orders", 0}}, CoordinatorEpoch: 1,
 			})
 		}()
 		synctest.Wait()
 		f.elect(transactionsID, 0, 3)
-		if got := (<-verdicts)[0]; !errors.Is(got, kerr.TransactionAbortable) {
+		if got := (<-results)[0]; !errors.Is(got, kerr.TransactionAbortable) {
 			f.Errorf("got %v", got)
 		}
 	})

@@ -1,4 +1,4 @@
-package relay
+package transaction
 
 import (
 	"context"
@@ -25,11 +25,12 @@ import (
 
 var ordersID, transactionsID = protocol.TopicID{1}, protocol.TopicID{2}
 
-// A fixture is the relay of broker 1 of three. Partition i of "orders" starts on broker i+1, and the
+// A fixture is broker 1 of three. Partition i of "orders" starts on broker i+1, and the
 // one partition of the transaction log on broker 2.
 type fixture struct {
 	*testing.T
-	*Relay
+	verifier        *Verifier
+	sender          *MarkerSender
 	cache           *metacache.Cache
 	dials, requests atomic.Int32
 
@@ -37,7 +38,7 @@ type fixture struct {
 	answer func(broker int32, p Partition) *kerr.Error // may block
 }
 
-func withRelay(t *testing.T, test func(*fixture)) {
+func withBroker(t *testing.T, test func(*fixture)) {
 	testkit.Bubble(t, func(t *testing.T) {
 		f := &fixture{T: t, cache: metacache.New(&config.Config{})}
 		f.commit(&metadata.Found{ClusterID: "cluster", Level: format.MinLevel},
@@ -50,18 +51,27 @@ func withRelay(t *testing.T, test func(*fixture)) {
 			f.elect(ordersID, index, index+1)
 		}
 		f.elect(transactionsID, 0, 2)
-		f.Relay = New(Options{
-			NodeID: 1, Logger: slog.New(slog.DiscardHandler), Metadata: f.cache, Dialer: peer.Dialer{Connect: f.connect},
-			AddPartitions: func(_ context.Context, req *kmsg.AddPartitionsToTxnRequest) *kmsg.AddPartitionsToTxnResponse {
-				return f.respond(1, req).(*kmsg.AddPartitionsToTxnResponse)
-			},
-			WriteMarkers: func(_ context.Context, req *kmsg.WriteTxnMarkersRequest) *kmsg.WriteTxnMarkersResponse {
-				return f.respond(1, req).(*kmsg.WriteTxnMarkersResponse)
-			},
-		})
-		defer f.Close()
+		options := Options{
+			NodeID: 1, Logger: slog.New(slog.DiscardHandler), Metadata: f.cache,
+			Dialer: peer.Dialer{Connect: f.connect},
+		}
+		f.verifier, f.sender = NewVerifier(options, nil, f), NewMarkerSender(options, f)
+		defer f.verifier.Close()
+		defer f.sender.Close()
 		test(f)
 	})
+}
+
+func (f *fixture) AddPartitionsToTxn(
+	_ context.Context, req *kmsg.AddPartitionsToTxnRequest,
+) *kmsg.AddPartitionsToTxnResponse {
+	return f.respond(1, req).(*kmsg.AddPartitionsToTxnResponse)
+}
+
+func (f *fixture) WriteTxnMarkers(
+	_ context.Context, req *kmsg.WriteTxnMarkersRequest,
+) *kmsg.WriteTxnMarkersResponse {
+	return f.respond(1, req).(*kmsg.WriteTxnMarkersResponse)
 }
 
 func (f *fixture) commit(records ...metadata.Record) {
@@ -128,7 +138,7 @@ func (f *fixture) respond(broker int32, req kmsg.Request) kmsg.Response {
 			})
 		}
 		resp.Transactions = append(resp.Transactions,
-			inquiryAnswer{Topics: []kmsg.AddPartitionsToTxnResponseTransactionTopic{topic}})
+			verificationAnswer{Topics: []kmsg.AddPartitionsToTxnResponseTransactionTopic{topic}})
 	}
 	return resp
 }

@@ -1,14 +1,19 @@
-package relay
+package transaction
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/time/rate"
 
+	"github.com/ottla-dev/ottla/broker/internal/metacache"
 	"github.com/ottla-dev/ottla/coordinator"
 )
 
@@ -24,49 +29,77 @@ type (
 	markerAnswer = kmsg.WriteTxnMarkersResponseMarker
 )
 
-// A Partition is a partition by its topic's name.
-type Partition struct {
-	Topic string
-	Index int32
+// A MarkerSender takes the markers of this broker's transaction coordinator to the leaders of their
+// partitions. It is safe for concurrent use.
+type MarkerSender struct {
+	nodeID   int32
+	logger   *slog.Logger
+	metadata *metacache.Cache
+	local    LocalLeader
+	remote   *channel[marker, markerAnswer]
+
+	completing, retries atomic.Int64
 }
 
-var errUnanswered = errors.New("the answer leaves the partition out")
+// A LocalLeader writes the markers of the partitions that this broker leads. See [MarkerWriter].
+type LocalLeader interface {
+	WriteTxnMarkers(context.Context, *kmsg.WriteTxnMarkersRequest) *kmsg.WriteTxnMarkersResponse
+}
+
+// NewMarkerSender returns a sender that connects on demand.
+func NewMarkerSender(options Options, local LocalLeader) *MarkerSender {
+	return &MarkerSender{
+		nodeID: options.NodeID, logger: options.Logger, metadata: options.Metadata, local: local,
+		remote: newChannel(options.Metadata, options.Dialer, exchangeMarkers),
+	}
+}
+
+// Close ends the connections to other brokers, and waits for their goroutines.
+func (s *MarkerSender) Close() { s.remote.close() }
+
+// Completing returns the number of transactions whose markers are being written.
+func (s *MarkerSender) Completing() int64 { return s.completing.Load() }
+
+// Retries counts the markers that had to be sent again.
+func (s *MarkerSender) Retries() int64 { return s.retries.Load() }
 
 // WriteMarkers returns once every partition has replicated its marker or has been deleted, or when
 // ctx ends. It never gives up on a partition, whose readers would then wait for ever.
-func (r *Relay) WriteMarkers(ctx context.Context, d coordinator.Decision) {
-	r.completing.Add(1)
-	defer r.completing.Add(-1)
+func (s *MarkerSender) WriteMarkers(ctx context.Context, d coordinator.Decision) {
+	s.completing.Add(1)
+	defer s.completing.Add(-1)
 	var remaining []Partition
 	for _, topic := range d.Topics {
 		for _, index := range topic.Partitions {
 			remaining = append(remaining, Partition{topic.Topic, index})
 		}
 	}
-	var pauses backoff
-	for warned := time.Now(); ; {
-		changed := r.options.Metadata.Next()
-		failed, cause := r.attemptMarkers(ctx, d, remaining)
-		if len(failed) == 0 || !pauses.wait(ctx, changed) {
+	backoff, started, warnings := newBackoff(), time.Now(), rate.Sometimes{Interval: warnAfter}
+	for {
+		changed := s.metadata.Next()
+		failed, cause := s.attemptMarkers(ctx, d, remaining)
+		if len(failed) == 0 || !pause(ctx, backoff, changed) {
 			return
 		}
 		remaining = failed
-		r.markerRetries.Add(int64(len(failed)))
-		if time.Since(warned) >= warnAfter {
-			warned = time.Now()
-			r.options.Logger.Warn("a transaction cannot end until its partitions take its markers; still trying",
+		s.retries.Add(int64(len(failed)))
+		if time.Since(started) < warnAfter {
+			continue
+		}
+		warnings.Do(func() {
+			s.logger.Warn("a transaction cannot end until its partitions take its markers; still trying",
 				"producer_id", d.Producer.ID, "partitions", len(failed),
 				"topic", failed[0].Topic, "partition", failed[0].Index, "err", cause)
-		}
+		})
 	}
 }
 
 // attemptMarkers tries all leaders at once. It returns the partitions that are left, with those of
 // a topic together, and why the first is.
-func (r *Relay) attemptMarkers(
+func (s *MarkerSender) attemptMarkers(
 	ctx context.Context, d coordinator.Decision, partitions []Partition,
 ) (failed []Partition, cause error) {
-	image := r.options.Metadata.Image()
+	image := s.metadata.Image()
 	byLeader := map[int32][]Partition{}
 	for _, p := range partitions {
 		if state := image.Topic(p.Topic).Partition(p.Index); state != nil {
@@ -78,7 +111,7 @@ func (r *Relay) attemptMarkers(
 	failures := map[Partition]error{}
 	for leader, led := range byLeader {
 		sending.Go(func() {
-			codes, err := r.sendMarkers(ctx, leader, d, led)
+			codes, err := s.sendMarkers(ctx, leader, d, led)
 			mu.Lock()
 			defer mu.Unlock()
 			for _, p := range led {
@@ -90,27 +123,13 @@ func (r *Relay) attemptMarkers(
 	for _, p := range partitions {
 		// A partition that has seen a later epoch has seen this transaction end.
 		if err := failures[p]; err != nil && !errors.Is(err, kerr.InvalidProducerEpoch) {
-			if failed = append(failed, p); cause == nil {
-				cause = err
-			}
+			failed, cause = append(failed, p), cmp.Or(cause, err)
 		}
 	}
 	return failed, cause
 }
 
-// outcome is what became of p in a request that ended with err.
-func outcome(codes map[Partition]int16, p Partition, err error) error {
-	switch code, answered := codes[p]; {
-	case err != nil:
-		return err
-	case !answered:
-		return errUnanswered
-	default:
-		return kerr.ErrorForCode(code)
-	}
-}
-
-func (r *Relay) sendMarkers(
+func (s *MarkerSender) sendMarkers(
 	ctx context.Context, leader int32, d coordinator.Decision, partitions []Partition,
 ) (map[Partition]int16, error) {
 	m := marker{
@@ -123,10 +142,10 @@ func (r *Relay) sendMarkers(
 	}
 	var answer markerAnswer
 	var err error
-	if leader == r.options.NodeID {
-		answer = r.options.WriteMarkers(ctx, markersRequest(m)).Markers[0]
+	if leader == s.nodeID {
+		answer = s.local.WriteTxnMarkers(ctx, markersRequest(m)).Markers[0]
 	} else {
-		answer, err = r.markers.deliver(ctx, leader, m, len(partitions))
+		answer, err = s.remote.deliver(ctx, leader, m, len(partitions))
 	}
 	codes := make(map[Partition]int16, len(partitions))
 	for _, topic := range answer.Topics {
@@ -147,19 +166,4 @@ func exchangeMarkers(send sender, markers []marker) ([]markerAnswer, error) {
 		return nil, err
 	}
 	return resp.(*kmsg.WriteTxnMarkersResponse).Markers, nil
-}
-
-// byTopic lists partitions as a request does, with one entry for each run of the same topic.
-func byTopic[T kmsg.WriteTxnMarkersRequestMarkerTopic | kmsg.AddPartitionsToTxnRequestTransactionTopic](
-	partitions []Partition,
-) []T {
-	var topics []T
-	var run coordinator.TransactionTopic
-	for i, p := range partitions {
-		run.Topic, run.Partitions = p.Topic, append(run.Partitions, p.Index)
-		if i+1 == len(partitions) || partitions[i+1].Topic != p.Topic {
-			topics, run.Partitions = append(topics, T(run)), nil
-		}
-	}
-	return topics
 }
