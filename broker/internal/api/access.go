@@ -2,7 +2,6 @@ package api
 
 import (
 	"fmt"
-	"reflect"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -10,7 +9,6 @@ import (
 
 	"github.com/ottla-dev/ottla/broker/internal/acl"
 	"github.com/ottla-dev/ottla/broker/internal/quota"
-	"github.com/ottla-dev/ottla/controller"
 	"github.com/ottla-dev/ottla/protocol"
 )
 
@@ -21,46 +19,45 @@ type Access struct {
 	Quotas     *quota.Manager
 }
 
-// An access says who may call an API. Every row of the table has one. On a node with an authorizer
+// An access says who may call the API whose request is Req. Every row of the table has one, and does
+// not compile unless it is for the same request as the row's handler. On a node with an authorizer
 // it runs in place of the handler, which it reaches through serve. It may first take the items
 // that it refuses out of req. A nil response closes the connection.
-type access func(c *call, req kmsg.Request, serve func() kmsg.Response) kmsg.Response
+type access[Req kmsg.Request] func(c *call, req Req, serve func() kmsg.Response) kmsg.Response
 
 // anyone is the access of an API that needs no rights.
-func anyone(_ *call, _ kmsg.Request, serve func() kmsg.Response) kmsg.Response { return serve() }
+func anyone[Req kmsg.Request](_ *call, _ Req, serve func() kmsg.Response) kmsg.Response {
+	return serve()
+}
 
-// checkedInside is the access of an API whose handler calls [call.may] itself, because it is on a
-// hot path or because only it knows which resources a request touches.
-func checkedInside(_ *call, _ kmsg.Request, serve func() kmsg.Response) kmsg.Response { return serve() }
+// checkedInside is the access of an API whose handler calls [call.may] itself, because only it knows
+// which resources a request touches.
+func checkedInside[Req kmsg.Request](_ *call, _ Req, serve func() kmsg.Response) kmsg.Response {
+	return serve()
+}
 
-// cluster is the access of an API that needs one right on the cluster for the whole request.
-func cluster(op acl.Operation) access {
-	return func(c *call, req kmsg.Request, serve func() kmsg.Response) kmsg.Response {
+// cluster is the access of an API that needs one right on the cluster for the whole request. refuse
+// returns the response in which all of it failed.
+func cluster[Req kmsg.Request](op acl.Operation, refuse func(Req, *kerr.Error) kmsg.Response) access[Req] {
+	return func(c *call, req Req, serve func() kmsg.Response) kmsg.Response {
 		if c.may(op, acl.Cluster()) {
 			return serve()
 		}
-		return refusal(req, kerr.ClusterAuthorizationFailed)
+		return refuse(req, kerr.ClusterAuthorizationFailed)
 	}
 }
 
-// onGroup is the access of an API that needs one right on the group in its field Group.
-func onGroup(op acl.Operation) access {
-	return func(c *call, req kmsg.Request, serve func() kmsg.Response) kmsg.Response {
-		if c.may(op, acl.Group(*fieldOf[string](req, "Group"))) {
-			return serve()
-		}
-		return refusal(req, kerr.GroupAuthorizationFailed)
-	}
-}
+// admin is [cluster] for an API that the controller decides.
+func admin[Req kmsg.Request](op acl.Operation) access[Req] { return cluster(op, refuseForwarded[Req]) }
 
-// guard is the access of an API with rules of its own, which are in the files guard_*.go.
-func guard[Req kmsg.Request, Resp kmsg.Response](rules func(*call, Req, func() Resp) Resp) access {
-	return func(c *call, req kmsg.Request, serve func() kmsg.Response) kmsg.Response {
+// guard is the access of an API with rules of its own, which stand beside its handler.
+func guard[Req kmsg.Request, Resp kmsg.Response](rules func(*call, Req, func() Resp) Resp) access[Req] {
+	return func(c *call, req Req, serve func() kmsg.Response) kmsg.Response {
 		stopping := false
-		resp := rules(c, req.(Req), func() Resp {
+		resp := rules(c, req, func() Resp {
 			resp := serve()
-			if stopping = resp == nil; stopping {
-				resp = req.ResponseKind()
+			if resp == nil {
+				resp, stopping = req.ResponseKind(), true
 			}
 			return resp.(Resp)
 		})
@@ -72,12 +69,12 @@ func guard[Req kmsg.Request, Resp kmsg.Response](rules func(*call, Req, func() R
 }
 
 // serveChecked runs a handler under its row's access.
-func serveChecked[Req kmsg.Request](c *call, req kmsg.Request, handle func(*call, Req) kmsg.Response) kmsg.Response {
+func serveChecked[Req kmsg.Request](c *call, req Req, who access[Req], handle handler[Req]) kmsg.Response {
 	if c.Authorizer == nil {
-		return handle(c, req.(Req))
+		return handle(c, req)
 	}
-	return c.route.who(c, req, func() kmsg.Response {
-		resp := handle(c, req.(Req))
+	return who(c, req, func() kmsg.Response {
+		resp := handle(c, req)
 		c.auditChanges(req, resp)
 		return resp
 	})
@@ -97,16 +94,7 @@ func (c *connection) deny(api string, op acl.Operation, r acl.Resource) bool {
 // holds is [call.may] where a lack of the right is no refusal: to filter a list, or to try one of
 // two rights that each suffice.
 func (c *connection) holds(op acl.Operation, r acl.Resource) bool {
-	return c.Authorizer == nil || c.allows(c.client, op, r)
-}
-
-func (h *Handler) allows(client acl.Client, op acl.Operation, r acl.Resource) bool {
-	if h.isBroker() {
-		return h.Authorizer.Allows(h.Metadata.Image().ACLs(), client, op, r)
-	}
-	// A controller listens before it has caught up, when its ACLs may be missing or revoked.
-	return h.Authorizer.IsSuperUser(client) ||
-		h.Controller.CaughtUp() && h.Authorizer.Allows(h.image().ACLs(), client, op, r)
+	return c.Authorizer == nil || c.role.allows(c.client, op, r)
 }
 
 // permitted narrows a field of authorized operations to those that the client holds on r.
@@ -168,28 +156,8 @@ func each[Item, Answer any](items []Item, answer func(Item) Answer) []Answer {
 	return answers
 }
 
-// refusal returns the response in which the whole request failed, or nil if it has no such form.
-func refusal(req kmsg.Request, cause *kerr.Error) kmsg.Response {
-	if resp := controller.Refuse(req, cause, refusalMessage(cause)); resp != nil {
-		return resp
-	}
-	if req, ok := req.(*kmsg.AlterReplicaLogDirsRequest); ok {
-		return refuseMoves(req, cause)
-	}
-	resp := req.ResponseKind()
-	code := fieldOf[int16](resp, "ErrorCode")
-	if code == nil {
-		return nil
-	}
-	*code = cause.Code
-	if message := fieldOf[*string](resp, "ErrorMessage"); message != nil {
-		*message = new(refusalMessage(cause))
-	}
-	return resp
-}
-
-// refusalMessage is Kafka's text, which its tools print and scripts match on.
-func refusalMessage(cause *kerr.Error) string {
+// denialMessage is Kafka's text, which its tools print and scripts match on.
+func denialMessage(cause *kerr.Error) string {
 	resource := "Cluster"
 	switch cause {
 	case kerr.TopicAuthorizationFailed:
@@ -202,11 +170,22 @@ func refusalMessage(cause *kerr.Error) string {
 	return fmt.Sprintf("%s authorization failed.", resource)
 }
 
-// fieldOf returns a field of a kmsg message, or nil if it has none of that name.
-func fieldOf[T any](message interface{ Key() int16 }, name string) *T {
-	field := reflect.ValueOf(message).Elem().FieldByName(name)
-	if !field.IsValid() {
-		return nil
+// groupRefusal returns the code for a group on which the client may not do op, or 0.
+func (c *call) groupRefusal(op acl.Operation, id string) int16 {
+	if c.may(op, acl.Group(id)) {
+		return 0
 	}
-	return field.Addr().Interface().(*T)
+	return kerr.GroupAuthorizationFailed.Code
+}
+
+// transactionRefusal returns the code for a transactional id that the client may not write with,
+// or for one of the groups whose offsets it may not commit, or 0.
+func (c *call) transactionRefusal(id string, groups ...string) int16 {
+	if !c.may(acl.Write, acl.TransactionalID(id)) {
+		return kerr.TransactionalIDAuthorizationFailed.Code
+	}
+	if slices.ContainsFunc(groups, func(group string) bool { return !c.may(acl.Read, acl.Group(group)) }) {
+		return kerr.GroupAuthorizationFailed.Code
+	}
+	return 0
 }

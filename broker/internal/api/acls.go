@@ -12,7 +12,7 @@ const noAuthorizer = "No Authorizer is configured: set authorizer.class.name to 
 
 // alterACLs serves keys 30 and 31. Without an authorizer it refuses, so that nobody believes in
 // ACLs that are not enforced.
-func alterACLs(c *call, req kmsg.Request) kmsg.Response {
+func alterACLs[Req kmsg.Request](c *call, req Req) kmsg.Response {
 	if c.Authorizer == nil {
 		return controller.Refuse(req, kerr.SecurityDisabled, noAuthorizer)
 	}
@@ -46,4 +46,10 @@ func describeACLs(c *call, req *kmsg.DescribeACLsRequest) kmsg.Response {
 		})
 	}
 	return resp
+}
+
+func refuseDescribeACLs(_ *kmsg.DescribeACLsRequest, cause *kerr.Error) kmsg.Response {
+	return &kmsg.DescribeACLsResponse{
+		ErrorCode: cause.Code, ErrorMessage: new(denialMessage(cause)),
+	}
 }

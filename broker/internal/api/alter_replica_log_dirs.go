@@ -12,7 +12,7 @@ import (
 
 // alterReplicaLogDirs serves key 34. It answers once the moves have begun; DescribeLogDirs shows
 // how far they are. Of several directories for one partition the last counts.
-func alterReplicaLogDirs(c *call, req *kmsg.AlterReplicaLogDirsRequest) kmsg.Response {
+func (b *BrokerHandler) alterReplicaLogDirs(c *call, req *kmsg.AlterReplicaLogDirsRequest) kmsg.Response {
 	var partitions []topicPartition
 	dirs := make(map[topicPartition]string)
 	for _, dir := range req.Dirs {
@@ -35,28 +35,40 @@ func alterReplicaLogDirs(c *call, req *kmsg.AlterReplicaLogDirsRequest) kmsg.Res
 		}
 		topic := &resp.Topics[places[key.topic]]
 		topic.Partitions = append(topic.Partitions, kmsg.AlterReplicaLogDirsResponseTopicPartition{
-			Partition: key.partition, ErrorCode: c.code(c.moveReplica(key, dirs[key])),
+			Partition: key.partition, ErrorCode: c.code(b.moveReplica(key, dirs[key])),
 		})
 	}
 	return resp
 }
 
-func (c *call) moveReplica(key topicPartition, dir string) error {
-	if err := c.Logs.CheckDir(dir); errors.Is(err, store.ErrUnknownDir) {
+func (b *BrokerHandler) moveReplica(key topicPartition, dir string) error {
+	if err := b.Logs.CheckDir(dir); errors.Is(err, store.ErrUnknownDir) {
 		return kerr.LogDirNotFound
 	} else if err != nil {
 		return err
 	}
-	topic := c.image().Topic(key.topic)
-	_, absent := c.Replicas.Partition(topic, key.partition)
+	topic := b.image().Topic(key.topic)
+	_, absent := b.Replicas.Partition(topic, key.partition)
 	if errors.Is(absent, kerr.UnknownTopicOrPartition) {
 		return absent
 	}
-	cache := c.Metadata // c does not outlive the request
 	id := log.ID{Topic: topic.Name, TopicID: topic.ID, Partition: key.partition}
-	err := c.Logs.Move(id, dir, func() int64 { return cache.Config().LogDirMoveRate })
+	err := b.Logs.Move(id, dir, func() int64 { return b.Metadata.Config().LogDirMoveRate })
 	if err == nil && absent != nil {
 		return kerr.ReplicaNotAvailable // but a reassignment that brings it here will use the directory
 	}
 	return err
+}
+
+func refuseMoves(req *kmsg.AlterReplicaLogDirsRequest, cause *kerr.Error) kmsg.Response {
+	resp := kmsg.NewPtrAlterReplicaLogDirsResponse()
+	for _, dir := range req.Dirs {
+		for _, t := range dir.Topics {
+			resp.Topics = append(resp.Topics, kmsg.AlterReplicaLogDirsResponseTopic{Topic: t.Topic, Partitions: each(t.Partitions,
+				func(partition int32) kmsg.AlterReplicaLogDirsResponseTopicPartition {
+					return kmsg.AlterReplicaLogDirsResponseTopicPartition{Partition: partition, ErrorCode: cause.Code}
+				})})
+		}
+	}
+	return resp
 }

@@ -205,22 +205,23 @@ func describeQuotaChange(entry kmsg.AlterClientQuotasRequestEntry) string {
 }
 
 func (t trail) cluster(request kmsg.Request, response kmsg.Response) {
-	note := func(format string, args ...any) {
-		t.note(*fieldOf[int16](response, "ErrorCode"), acl.Cluster(), format, args...)
-	}
-	switch req := request.(type) {
-	case *kmsg.UpdateFeaturesRequest:
+	switch resp := response.(type) {
+	case *kmsg.UpdateFeaturesResponse:
+		req := request.(*kmsg.UpdateFeaturesRequest)
 		for _, update := range unlessValidating(req.ValidateOnly, req.FeatureUpdates) {
-			note("set the feature %s to %d", update.Feature, update.MaxVersionLevel)
+			t.note(resp.ErrorCode, acl.Cluster(), "set the feature %s to %d",
+				update.Feature, update.MaxVersionLevel)
 		}
-	case *kmsg.UnregisterBrokerRequest:
-		note("unregistered broker %d", req.BrokerID)
-	case *kmsg.UnregisterControllerRequest:
-		note("unregistered controller %d", req.ControllerID)
-	case *kmsg.AddRaftVoterRequest:
-		note("added voter %d", req.VoterID)
-	case *kmsg.RemoveRaftVoterRequest:
-		note("removed voter %d", req.VoterID)
+	case *kmsg.UnregisterBrokerResponse:
+		t.note(resp.ErrorCode, acl.Cluster(), "unregistered broker %d",
+			request.(*kmsg.UnregisterBrokerRequest).BrokerID)
+	case *kmsg.UnregisterControllerResponse:
+		t.note(resp.ErrorCode, acl.Cluster(), "unregistered controller %d",
+			request.(*kmsg.UnregisterControllerRequest).ControllerID)
+	case *kmsg.AddRaftVoterResponse:
+		t.note(resp.ErrorCode, acl.Cluster(), "added voter %d", request.(*kmsg.AddRaftVoterRequest).VoterID)
+	case *kmsg.RemoveRaftVoterResponse:
+		t.note(resp.ErrorCode, acl.Cluster(), "removed voter %d", request.(*kmsg.RemoveRaftVoterRequest).VoterID)
 	}
 }
 

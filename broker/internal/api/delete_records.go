@@ -7,12 +7,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla-dev/ottla/broker/internal/acl"
 	"github.com/ottla-dev/ottla/broker/internal/replica"
 	"github.com/ottla-dev/ottla/config"
 )
 
 // deleteRecords serves key 21. It answers once every live replica has moved its log start.
-func deleteRecords(c *call, req *kmsg.DeleteRecordsRequest) kmsg.Response {
+func (b *BrokerHandler) deleteRecords(c *call, req *kmsg.DeleteRecordsRequest) kmsg.Response {
 	resp := &kmsg.DeleteRecordsResponse{Topics: make([]kmsg.DeleteRecordsResponseTopic, len(req.Topics))}
 	type deletion struct {
 		partition *replica.Partition
@@ -26,10 +27,13 @@ func deleteRecords(c *call, req *kmsg.DeleteRecordsRequest) kmsg.Response {
 		for j, p := range topic.Partitions {
 			d := deletion{result: &results[j]}
 			var err error
-			if d.partition, err = c.Replicas.Partition(c.image().Topic(topic.Topic), p.Partition); err == nil {
-				if err = kerr.InvalidTopicException; !config.IsInternalTopic(topic.Topic) {
-					d.promise, err = d.partition.DeleteBefore(p.Offset)
-				}
+			d.partition, err = b.Replicas.Partition(c.image().Topic(topic.Topic), p.Partition)
+			switch {
+			case err != nil:
+			case config.IsInternalTopic(topic.Topic):
+				err = kerr.InvalidTopicException
+			default:
+				d.promise, err = d.partition.DeleteBefore(p.Offset)
 			}
 			d.result.Partition, d.result.LowWatermark, d.result.ErrorCode = p.Partition, -1, c.code(err)
 			if err == nil {
@@ -42,9 +46,29 @@ func deleteRecords(c *call, req *kmsg.DeleteRecordsRequest) kmsg.Response {
 	defer cancel()
 	for _, d := range deletions {
 		lowWatermark, err := d.partition.AwaitDeleted(ctx, d.promise)
-		if d.result.ErrorCode = c.code(err); err == nil {
+		d.result.ErrorCode = c.code(err)
+		if err == nil {
 			d.result.LowWatermark = lowWatermark
 		}
 	}
+	return resp
+}
+
+func guardDeleteRecords(
+	c *call, req *kmsg.DeleteRecordsRequest, serve func() *kmsg.DeleteRecordsResponse,
+) *kmsg.DeleteRecordsResponse {
+	refused := sift(&req.Topics, func(t kmsg.DeleteRecordsRequestTopic) *kmsg.DeleteRecordsResponseTopic {
+		if c.may(acl.Delete, acl.Topic(t.Topic)) {
+			return nil
+		}
+		return &kmsg.DeleteRecordsResponseTopic{Topic: t.Topic, Partitions: each(t.Partitions,
+			func(p kmsg.DeleteRecordsRequestTopicPartition) kmsg.DeleteRecordsResponseTopicPartition {
+				return kmsg.DeleteRecordsResponseTopicPartition{
+					Partition: p.Partition, ErrorCode: kerr.TopicAuthorizationFailed.Code, LowWatermark: -1,
+				}
+			})}
+	})
+	resp := serve()
+	resp.Topics = append(resp.Topics, refused...)
 	return resp
 }

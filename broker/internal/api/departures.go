@@ -26,8 +26,8 @@ type departures struct {
 }
 
 // NoteBrokers must be given each image in which a broker changed.
-func (h *Handler) NoteBrokers(image *metadata.Image) {
-	d := &h.departures
+func (b *BrokerHandler) NoteBrokers(image *metadata.Image) {
+	d := &b.departures
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	next := make(map[int32]time.Time, len(image.Brokers()))

@@ -77,3 +77,9 @@ func checkQuotaFilter(components []kmsg.DescribeClientQuotasRequestComponent) (c
 	}
 	return nil, ""
 }
+
+func refuseDescribeClientQuotas(_ *kmsg.DescribeClientQuotasRequest, cause *kerr.Error) kmsg.Response {
+	return &kmsg.DescribeClientQuotasResponse{
+		ErrorCode: cause.Code, ErrorMessage: new(denialMessage(cause)),
+	}
+}

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla-dev/ottla/broker/internal/acl"
 	"github.com/ottla-dev/ottla/controller/metadata"
 )
 
@@ -17,34 +18,11 @@ const (
 	controllerEndpoints = 2
 )
 
-// describeCluster serves key 60. Each kind of listener lists the nodes of its own kind.
-func describeCluster(c *call, req *kmsg.DescribeClusterRequest) kmsg.Response {
-	resp := kmsg.NewPtrDescribeClusterResponse()
-	own, name := int8(controllerEndpoints), "controller"
-	if c.isBroker() {
-		own, name = brokerEndpoints, "broker"
-	}
-	if req.EndpointType != own {
-		resp.ErrorMessage = new(fmt.Sprintf("this is a %s listener, and cannot list endpoints of type %d",
-			name, req.EndpointType))
-		switch {
-		case req.Version == 0:
-			resp.ErrorCode = kerr.InvalidRequest.Code
-		case req.EndpointType == brokerEndpoints || req.EndpointType == controllerEndpoints:
-			resp.ErrorCode = kerr.MismatchedEndpointType.Code
-		default:
-			resp.ErrorCode = kerr.UnsupportedEndpointType.Code
-		}
-		return resp
-	}
-
+// describeBrokers serves key 60 on a broker's listeners.
+func describeBrokers(c *call, req *kmsg.DescribeClusterRequest) kmsg.Response {
 	image := c.image()
-	resp.EndpointType, resp.ClusterID = own, image.ClusterID()
-	if req.IncludeClusterAuthorizedOperations {
-		resp.ClusterAuthorizedOperations = clusterOperations
-	}
-	if !c.isBroker() {
-		resp.ControllerID, resp.Brokers = c.Controller.Status().LeaderID, controllersOf(image)
+	resp := describeCluster(req, image, brokerEndpoints, "broker")
+	if resp.ErrorCode != 0 {
 		return resp
 	}
 	resp.ControllerID = c.adminBroker(image)
@@ -58,6 +36,41 @@ func describeCluster(c *call, req *kmsg.DescribeClusterRequest) kmsg.Response {
 	return resp
 }
 
+// describeControllers serves key 60 on a controller's listeners.
+func describeControllers(c *call, req *kmsg.DescribeClusterRequest) kmsg.Response {
+	image := c.image()
+	resp := describeCluster(req, image, controllerEndpoints, "controller")
+	if resp.ErrorCode == 0 {
+		resp.ControllerID, resp.Brokers = c.Controller.Status().LeaderID, controllersOf(image)
+	}
+	return resp
+}
+
+// describeCluster returns the answer without its nodes. A listener lists only those of its own kind.
+func describeCluster(
+	req *kmsg.DescribeClusterRequest, image *metadata.Image, own int8, name string,
+) *kmsg.DescribeClusterResponse {
+	resp := kmsg.NewPtrDescribeClusterResponse()
+	if req.EndpointType != own {
+		resp.ErrorMessage = new(fmt.Sprintf("this is a %s listener, and cannot list endpoints of type %d",
+			name, req.EndpointType))
+		switch {
+		case req.Version == 0:
+			resp.ErrorCode = kerr.InvalidRequest.Code
+		case req.EndpointType == brokerEndpoints || req.EndpointType == controllerEndpoints:
+			resp.ErrorCode = kerr.MismatchedEndpointType.Code
+		default:
+			resp.ErrorCode = kerr.UnsupportedEndpointType.Code
+		}
+		return resp
+	}
+	resp.EndpointType, resp.ClusterID = own, image.ClusterID()
+	if req.IncludeClusterAuthorizedOperations {
+		resp.ClusterAuthorizedOperations = clusterOperations
+	}
+	return resp
+}
+
 func controllersOf(image *metadata.Image) []kmsg.DescribeClusterResponseBroker {
 	var nodes []kmsg.DescribeClusterResponseBroker
 	for _, registered := range image.Controllers() {
@@ -67,4 +80,35 @@ func controllersOf(image *metadata.Image) []kmsg.DescribeClusterResponseBroker {
 		}
 	}
 	return nodes
+}
+
+// guardDescribeBrokers lets anyone list the brokers, as Metadata does.
+func guardDescribeBrokers(
+	c *call, req *kmsg.DescribeClusterRequest, serve func() *kmsg.DescribeClusterResponse,
+) *kmsg.DescribeClusterResponse {
+	resp := serve()
+	if req.IncludeClusterAuthorizedOperations && resp.ErrorCode == 0 {
+		resp.ClusterAuthorizedOperations = c.clusterOperations()
+	}
+	return resp
+}
+
+// guardDescribeControllers lets only administrators list the controllers.
+func guardDescribeControllers(
+	c *call, req *kmsg.DescribeClusterRequest, serve func() *kmsg.DescribeClusterResponse,
+) *kmsg.DescribeClusterResponse {
+	if c.may(acl.Alter, acl.Cluster()) {
+		return guardDescribeBrokers(c, req, serve)
+	}
+	resp, cause := kmsg.NewPtrDescribeClusterResponse(), kerr.ClusterAuthorizationFailed
+	resp.ErrorCode, resp.ErrorMessage = cause.Code, new(denialMessage(cause))
+	return resp
+}
+
+// clusterOperations tells a client nothing unless it may describe the cluster.
+func (c *call) clusterOperations() int32 {
+	if !c.holds(acl.Describe, acl.Cluster()) {
+		return 0
+	}
+	return c.permitted(clusterOperations, acl.Cluster())
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla-dev/ottla/broker/internal/acl"
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/controller/metadata"
 )
@@ -42,7 +43,8 @@ func describeConfigs(c *call, req *kmsg.DescribeConfigsRequest) kmsg.Response {
 		if allowed > 0 && (r.ResourceType != kmsg.ConfigResourceTypeBroker || brokers <= maxBrokerDescriptions) {
 			entries, code, message = describeResource(cfg, image, r.ResourceType, r.ResourceName)
 		}
-		if out.ErrorMessage = &message; code != nil {
+		out.ErrorMessage = &message
+		if code != nil {
 			out.ErrorCode = code.Code
 		} else if len(entries) > 0 {
 			allowed--
@@ -136,4 +138,22 @@ func wireConfig(
 		out.ConfigSynonyms = append(out.ConfigSynonyms, synonym)
 	}
 	return out
+}
+
+func guardDescribeConfigs(
+	c *call, req *kmsg.DescribeConfigsRequest, serve func() *kmsg.DescribeConfigsResponse,
+) *kmsg.DescribeConfigsResponse {
+	refused := sift(&req.Resources, func(r kmsg.DescribeConfigsRequestResource) *kmsg.DescribeConfigsResponseResource {
+		answer := c.refuseConfigs(acl.DescribeConfigs, r.ResourceType, r.ResourceName)
+		if answer == nil {
+			return nil
+		}
+		return &kmsg.DescribeConfigsResponseResource{
+			ResourceType: r.ResourceType, ResourceName: r.ResourceName,
+			ErrorCode: answer.ErrorCode, ErrorMessage: answer.ErrorMessage,
+		}
+	})
+	resp := serve()
+	resp.Resources = append(resp.Resources, refused...)
+	return resp
 }

@@ -12,14 +12,14 @@ import (
 )
 
 // describeLogDirs serves key 35. A null list of topics asks for all.
-func describeLogDirs(c *call, req *kmsg.DescribeLogDirsRequest) kmsg.Response {
+func (b *BrokerHandler) describeLogDirs(c *call, req *kmsg.DescribeLogDirsRequest) kmsg.Response {
 	wanted := make(map[topicPartition]bool)
 	for _, topic := range req.Topics {
 		for _, partition := range topic.Partitions {
 			wanted[topicPartition{topic.Topic, partition}] = true
 		}
 	}
-	logs := slices.DeleteFunc(c.Logs.Logs(), func(l *log.Log) bool {
+	logs := slices.DeleteFunc(b.Logs.Logs(), func(l *log.Log) bool {
 		return req.Topics != nil && !wanted[topicPartition{l.ID().Topic, l.ID().Partition}]
 	})
 	slices.SortFunc(logs, func(a, b *log.Log) int {
@@ -27,7 +27,7 @@ func describeLogDirs(c *call, req *kmsg.DescribeLogDirsRequest) kmsg.Response {
 	})
 
 	resp := kmsg.NewPtrDescribeLogDirsResponse()
-	for _, usage := range c.Logs.Usage() {
+	for _, usage := range b.Logs.Usage() {
 		dir := kmsg.NewDescribeLogDirsResponseDir()
 		dir.Dir = usage.Path
 		if absolute, err := filepath.Abs(usage.Path); err == nil {
@@ -58,4 +58,8 @@ func logsIn(dir string, logs []*log.Log) (topics []kmsg.DescribeLogDirsResponseD
 		topic.Partitions = append(topic.Partitions, replica)
 	}
 	return topics
+}
+
+func refuseDescribeLogDirs(_ *kmsg.DescribeLogDirsRequest, cause *kerr.Error) kmsg.Response {
+	return &kmsg.DescribeLogDirsResponse{ErrorCode: cause.Code}
 }

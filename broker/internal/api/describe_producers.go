@@ -4,12 +4,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla-dev/ottla/broker/internal/acl"
 	"github.com/ottla-dev/ottla/controller/metadata"
 )
 
 // describeProducers serves key 61. Any replica answers for itself, and once for each partition,
 // or a short request could ask for a huge reply.
-func describeProducers(c *call, req *kmsg.DescribeProducersRequest) kmsg.Response {
+func (b *BrokerHandler) describeProducers(c *call, req *kmsg.DescribeProducersRequest) kmsg.Response {
 	resp := kmsg.NewPtrDescribeProducersResponse()
 	seen := make(map[topicPartition]bool)
 	for _, topic := range req.Topics {
@@ -19,7 +20,7 @@ func describeProducers(c *call, req *kmsg.DescribeProducersRequest) kmsg.Respons
 				continue
 			}
 			seen[topicPartition{topic.Topic, index}] = true
-			producers, err := c.producersOf(topic.Topic, index)
+			producers, err := b.producersOf(topic.Topic, index)
 			answer.Partitions = append(answer.Partitions, kmsg.DescribeProducersResponseTopicPartition{
 				Partition: index, ErrorCode: c.code(err), ActiveProducers: producers,
 			})
@@ -29,11 +30,11 @@ func describeProducers(c *call, req *kmsg.DescribeProducersRequest) kmsg.Respons
 	return resp
 }
 
-func (c *call) producersOf(topic string, index int32) ([]kmsg.DescribeProducersResponseTopicPartitionActiveProducer, error) {
+func (b *BrokerHandler) producersOf(topic string, index int32) ([]kmsg.DescribeProducersResponseTopicPartitionActiveProducer, error) {
 	if metadata.CheckTopicName(topic) != nil {
 		return nil, kerr.InvalidTopicException
 	}
-	partition, err := c.Replicas.Partition(c.image().Topic(topic), index)
+	partition, err := b.Replicas.Partition(b.image().Topic(topic), index)
 	if err != nil {
 		return nil, err
 	}
@@ -52,4 +53,24 @@ func (c *call) producersOf(topic string, index int32) ([]kmsg.DescribeProducersR
 		})
 	}
 	return producers, nil
+}
+
+func guardDescribeProducers(
+	c *call, req *kmsg.DescribeProducersRequest, serve func() *kmsg.DescribeProducersResponse,
+) *kmsg.DescribeProducersResponse {
+	refused := sift(&req.Topics, func(t kmsg.DescribeProducersRequestTopic) *kmsg.DescribeProducersResponseTopic {
+		if metadata.CheckTopicName(t.Topic) != nil || c.may(acl.Read, acl.Topic(t.Topic)) {
+			return nil
+		}
+		return &kmsg.DescribeProducersResponseTopic{Topic: t.Topic, Partitions: each(t.Partitions,
+			func(partition int32) kmsg.DescribeProducersResponseTopicPartition {
+				return kmsg.DescribeProducersResponseTopicPartition{
+					Partition: partition, ErrorCode: kerr.TopicAuthorizationFailed.Code,
+					ErrorMessage: new(denialMessage(kerr.TopicAuthorizationFailed)),
+				}
+			})}
+	})
+	resp := serve()
+	resp.Topics = append(resp.Topics, refused...)
+	return resp
 }

@@ -60,7 +60,8 @@ func describeTopicPartitions(c *call, req *kmsg.DescribeTopicPartitionsRequest) 
 		default:
 			count := max(min(topic.PartitionCount()-first, room), 0)
 			resp.Topics = append(resp.Topics, c.describePage(image, topic, first, count))
-			if room -= count; first+count < topic.PartitionCount() {
+			room -= count
+			if first+count < topic.PartitionCount() {
 				resp.NextCursor = &kmsg.DescribeTopicPartitionsResponseNextCursor{Topic: name, Partition: first + count}
 				return resp
 			}

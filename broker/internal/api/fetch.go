@@ -30,7 +30,7 @@ type fetchState struct {
 }
 
 // fetch serves key 1. It answers inline if there is enough to say, and otherwise waits.
-func fetch(c call, body []byte, out *server.Output) (server.Wait, error) {
+func (b *BrokerHandler) fetch(c call, body []byte, out *server.Output) (server.Wait, error) {
 	var req kmsg.FetchRequest
 	if err := c.decode(&req, body); err != nil {
 		return nil, err
@@ -41,7 +41,7 @@ func fetch(c call, body []byte, out *server.Output) (server.Wait, error) {
 	if c.Authorizer != nil {
 		rights = f
 	}
-	if err := c.Sessions.Begin(&f.fetch, &req, rights, c.received); err != nil {
+	if err := b.Sessions.Begin(&f.fetch, &req, rights, c.received); err != nil {
 		return nil, c.countAndReply(&kmsg.FetchResponse{ErrorCode: err.Code}, out)
 	}
 	f.applyQuota()
@@ -69,7 +69,8 @@ func (f *fetchState) finish(out *server.Output) error {
 	frame := out.Begin(f.header, f.flexible())
 	bytes := protocol.AppendFetchResponse(out.Bytes(), &f.resp, f)
 	clear(f.records)
-	if f.fetch = (session.Fetch{}); cap(f.partitions) > keptPartitions {
+	f.fetch = (session.Fetch{})
+	if cap(f.partitions) > keptPartitions {
 		f.resp, f.partitions, f.records = kmsg.FetchResponse{}, nil, nil
 	}
 	f.done()
@@ -129,7 +130,7 @@ func (f *fetchState) describeError(p *kmsg.FetchResponseTopicPartition, e *sessi
 	if !moved || f.header.Version < 16 {
 		return
 	}
-	image := f.Metadata.Image()
+	image := f.image()
 	state := image.TopicByID(e.TopicID).Partition(e.Partition)
 	if leader, ok := f.leaderOf(image, state); ok { // KIP-951
 		p.CurrentLeader.LeaderID, p.CurrentLeader.LeaderEpoch = state.Leader, state.LeaderEpoch

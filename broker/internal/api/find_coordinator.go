@@ -4,23 +4,17 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla-dev/ottla/broker/internal/acl"
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/coordinator"
 )
 
-// ensureTopic tries to create an internal topic on its first use.
-func (c *call) ensureTopic(name string) {
-	if c.image().Topic(name) == nil {
-		c.createTopics([]string{name})
-	}
-}
-
 // findCoordinator serves key 10. The coordinator of a group or transactional id leads its partition
 // of an internal topic, which the first request creates.
-func findCoordinator(c *call, req *kmsg.FindCoordinatorRequest) kmsg.Response {
-	c.awaitElection()
+func (b *BrokerHandler) findCoordinator(c *call, req *kmsg.FindCoordinatorRequest) kmsg.Response {
+	b.awaitElection(c)
 	if internal, ok := config.CoordinatorTopic(req.CoordinatorType); ok {
-		c.ensureTopic(internal.Name)
+		b.ensureTopic(c, internal.Name)
 	}
 	resp := kmsg.NewPtrFindCoordinatorResponse()
 	if req.Version >= 4 {
@@ -53,4 +47,30 @@ func (c *call) coordinatorOf(key string, kind int8) kmsg.FindCoordinatorResponse
 		}
 	}
 	return found
+}
+
+func guardFindCoordinator(
+	c *call, req *kmsg.FindCoordinatorRequest, serve func() *kmsg.FindCoordinatorResponse,
+) *kmsg.FindCoordinatorResponse {
+	refuse := func(key string) *kmsg.FindCoordinatorResponseCoordinator {
+		op, resource, cause := acl.ClusterAction, acl.Cluster(), kerr.ClusterAuthorizationFailed
+		if internal, ok := config.CoordinatorTopic(req.CoordinatorType); ok {
+			op, cause = acl.Describe, internal.Coordinator.Denied
+			resource = acl.Resource{Type: internal.Coordinator.Resource, Name: key}
+		}
+		if c.may(op, resource) {
+			return nil
+		}
+		return &kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: -1, Port: -1, ErrorCode: cause.Code}
+	}
+	if req.Version < 4 {
+		if refused := refuse(req.CoordinatorKey); refused != nil {
+			return &kmsg.FindCoordinatorResponse{ErrorCode: refused.ErrorCode, NodeID: -1, Port: -1}
+		}
+		return serve()
+	}
+	refused := sift(&req.CoordinatorKeys, refuse)
+	resp := serveAny(req, req.CoordinatorKeys, serve) // or else a client without rights could create the internal topics
+	resp.Coordinators = append(resp.Coordinators, refused...)
+	return resp
 }

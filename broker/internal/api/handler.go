@@ -1,33 +1,28 @@
 // Package api turns requests into calls on the replicas, the coordinator and the controller, and
-// their results into responses. table.go lists what is served; each API has a file.
+// their results into responses. table.go lists what is served; each API, or
+// small family of them, has a file with its handler and the guard that checks its client's rights.
 package api
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/broker/internal/acl"
 	"github.com/ottla-dev/ottla/broker/internal/auth"
-	"github.com/ottla-dev/ottla/broker/internal/fetcher"
-	"github.com/ottla-dev/ottla/broker/internal/lag"
-	"github.com/ottla-dev/ottla/broker/internal/metacache"
 	"github.com/ottla-dev/ottla/broker/internal/metrics"
 	"github.com/ottla-dev/ottla/broker/internal/quota"
 	"github.com/ottla-dev/ottla/broker/internal/replica"
 	"github.com/ottla-dev/ottla/broker/internal/server"
-	"github.com/ottla-dev/ottla/broker/internal/session"
-	"github.com/ottla-dev/ottla/broker/internal/transaction"
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/controller"
 	"github.com/ottla-dev/ottla/controller/metadata"
-	"github.com/ottla-dev/ottla/coordinator"
-	"github.com/ottla-dev/ottla/log/store"
 	"github.com/ottla-dev/ottla/protocol"
 )
 
@@ -41,61 +36,44 @@ type Node struct {
 	Access
 }
 
-// A Broker is what only a broker's listeners serve from.
-type Broker struct {
-	Metadata    *metacache.Cache
-	Logs        *store.Store
-	Replicas    *replica.Manager
-	Sessions    *session.Cache
-	Fetchers    *fetcher.Manager
-	Coordinator *coordinator.Coordinator
-
-	Transactions *coordinator.Transactions
-	Verifier     *transaction.Verifier
-	Markers      *transaction.MarkerWriter
-}
-
-// A Handler serves one kind of listener: a broker's, or a controller's.
+// A Handler serves one kind of listener: a broker's, or a controller's. It has only what both kinds
+// of node have. The APIs that need more are methods of [BrokerHandler], which a controller lacks.
 type Handler struct {
 	Node
-	Broker // zero on a controller listener
+	role role
 
-	Lag *lag.Source // nil on a controller listener
-
-	routes      map[int16]*route
-	layouts     sync.Map // layoutKey to *protocol.Layout
-	advertised  []kmsg.ApiVersionsResponseApiKey
-	producerIDs producerIDs
-	departures  departures
-
-	uncreatedReported atomic.Int64 // Unix nanoseconds
+	routes     map[int16]*route
+	layouts    sync.Map // layoutKey to *protocol.Layout
+	advertised []kmsg.ApiVersionsResponseApiKey
 }
 
-// NewBroker returns the handler of a broker's listeners.
-func NewBroker(node Node, broker Broker) *Handler {
-	h := &Handler{Node: node, Broker: broker, producerIDs: newProducerIDs()}
-	h.Lag = lag.NewSource(broker.Metadata, broker.Replicas, broker.Coordinator)
-	h.buildRoutes(onBroker)
-	return h
+// A role is what the APIs that both kinds of listener serve do differently on each.
+type role interface {
+	// image returns the metadata to answer from.
+	image() *metadata.Image
+	// allows asks the node's authorizer, which it must have.
+	allows(client acl.Client, op acl.Operation, r acl.Resource) bool
+	// awaitApplied waits, within a bound, until image shows the change committed at index.
+	awaitApplied(ctx context.Context, index uint64)
 }
 
-// NewController returns the handler of a controller's listeners.
-func NewController(node Node) *Handler {
-	h := &Handler{Node: node}
-	h.buildRoutes(onController)
-	return h
-}
-
-func (h *Handler) isBroker() bool { return h.Replicas != nil }
-
-// image returns the metadata to answer from.
-func (h *Handler) image() *metadata.Image {
-	if h.isBroker() {
-		return h.Metadata.Image()
+func newHandler(node Node, role role, routes []route) *Handler {
+	h := &Handler{Node: node, role: role, routes: make(map[int16]*route)}
+	slices.SortFunc(routes, func(a, b route) int { return cmp.Compare(a.key, b.key) })
+	for _, r := range routes {
+		h.routes[r.key.Int16()] = &r
+		if r.private {
+			continue
+		}
+		r.firstFlexible = firstFlexible(r.key)
+		r.stats = h.Requests.API(r.key)
+		h.advertised = append(h.advertised,
+			kmsg.ApiVersionsResponseApiKey{ApiKey: r.key.Int16(), MinVersion: r.min, MaxVersion: r.max})
 	}
-	image, _ := h.Controller.Await(context.Background(), 0) // every image is that new
-	return image
+	return h
 }
+
+func (h *Handler) image() *metadata.Image { return h.role.image() }
 
 // Open starts serving a connection to the named listener.
 func (h *Handler) Open(listener string, client server.Client) (server.Session, error) {
@@ -159,7 +137,8 @@ func (c *connection) dispatch(header protocol.Header, body []byte, out *server.O
 	}
 	if request.flexible() {
 		var err error
-		if body, err = protocol.SkipTags(body); err != nil {
+		body, err = protocol.SkipTags(body)
+		if err != nil {
 			return nil, request.malformed(err)
 		}
 	}

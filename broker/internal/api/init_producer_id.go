@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla-dev/ottla/broker/internal/acl"
 	"github.com/ottla-dev/ottla/controller"
 )
 
@@ -15,16 +16,16 @@ const allocationWait = 3 * time.Second
 
 // initProducerID serves key 22. A producer that is only idempotent gets a new id each time, also
 // when it asks for a higher epoch (KIP-360).
-func initProducerID(c *call, req *kmsg.InitProducerIDRequest) kmsg.Response {
+func (b *BrokerHandler) initProducerID(c *call, req *kmsg.InitProducerIDRequest) kmsg.Response {
 	resp := &kmsg.InitProducerIDResponse{ProducerID: -1, ProducerEpoch: -1}
 	if (req.ProducerID == -1) != (req.ProducerEpoch == -1) {
 		resp.ErrorCode = kerr.InvalidRequest.Code
 		return resp
 	}
 	if req.TransactionalID != nil {
-		return c.Transactions.InitProducerID(c.ctx, req, c.newProducerID)
+		return b.Transactions.InitProducerID(c.ctx, req, b.newProducerID)
 	}
-	id, err := c.newProducerID(c.ctx)
+	id, err := b.newProducerID(c.ctx)
 	if err != nil {
 		resp.ErrorCode = kerr.CoordinatorLoadInProgress.Code // which every client retries
 		return resp
@@ -33,8 +34,8 @@ func initProducerID(c *call, req *kmsg.InitProducerIDRequest) kmsg.Response {
 	return resp
 }
 
-func (h *Handler) newProducerID(ctx context.Context) (int64, error) {
-	return h.producerIDs.take(ctx, h.Controller)
+func (b *BrokerHandler) newProducerID(ctx context.Context) (int64, error) {
+	return b.producerIDs.take(ctx, b.Controller)
 }
 
 // producerIDs holds the broker's block of ids, or is empty while someone has taken it out. Blocks
@@ -68,4 +69,22 @@ func (ids producerIDs) take(ctx context.Context, source *controller.Node) (int64
 	}
 	block.next++
 	return block.next - 1, nil
+}
+
+// guardInitProducerID gives an idempotent producer its id if it may write anywhere (KIP-679).
+func guardInitProducerID(
+	c *call, req *kmsg.InitProducerIDRequest, serve func() *kmsg.InitProducerIDResponse,
+) *kmsg.InitProducerIDResponse {
+	var code int16
+	switch {
+	case req.TransactionalID != nil:
+		code = c.transactionRefusal(*req.TransactionalID)
+	case c.Authorizer.AllowsSome(c.image().ACLs(), c.client, acl.Write, kmsg.ACLResourceTypeTopic):
+	case !c.may(acl.IdempotentWrite, acl.Cluster()):
+		code = kerr.ClusterAuthorizationFailed.Code
+	}
+	if code != 0 {
+		return &kmsg.InitProducerIDResponse{ErrorCode: code, ProducerID: -1, ProducerEpoch: -1}
+	}
+	return serve()
 }

@@ -55,3 +55,7 @@ func listConfigResources(c *call, req *kmsg.ListConfigResourcesRequest) kmsg.Res
 	}
 	return resp
 }
+
+func refuseListConfigResources(_ *kmsg.ListConfigResourcesRequest, cause *kerr.Error) kmsg.Response {
+	return &kmsg.ListConfigResourcesResponse{ErrorCode: cause.Code}
+}

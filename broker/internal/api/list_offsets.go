@@ -4,6 +4,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla-dev/ottla/broker/internal/acl"
 	"github.com/ottla-dev/ottla/broker/internal/replica"
 	"github.com/ottla-dev/ottla/log"
 )
@@ -39,7 +40,7 @@ type topicPartition struct {
 }
 
 // listOffsets serves key 2.
-func listOffsets(c *call, req *kmsg.ListOffsetsRequest) kmsg.Response {
+func (b *BrokerHandler) listOffsets(c *call, req *kmsg.ListOffsetsRequest) kmsg.Response {
 	mentions := make(map[topicPartition]int)
 	for _, topic := range req.Topics {
 		for _, p := range topic.Partitions {
@@ -54,7 +55,7 @@ func listOffsets(c *call, req *kmsg.ListOffsetsRequest) kmsg.Response {
 			if mentions[topicPartition{topic.Topic, p.Partition}] > 1 {
 				result.ErrorCode = kerr.InvalidRequest.Code
 			} else {
-				result.ErrorCode = c.code(c.listOffset(req, topic.Topic, p, &result))
+				result.ErrorCode = c.code(b.listOffset(req, topic.Topic, p, &result))
 			}
 			if result.ErrorCode == kerr.OffsetNotAvailable.Code && req.Version < 5 {
 				result.ErrorCode = kerr.LeaderNotAvailable.Code
@@ -66,13 +67,13 @@ func listOffsets(c *call, req *kmsg.ListOffsetsRequest) kmsg.Response {
 	return resp
 }
 
-func (c *call) listOffset(req *kmsg.ListOffsetsRequest, topic string, p kmsg.ListOffsetsRequestTopicPartition,
+func (b *BrokerHandler) listOffset(req *kmsg.ListOffsetsRequest, topic string, p kmsg.ListOffsetsRequestTopicPartition,
 	result *kmsg.ListOffsetsResponseTopicPartition,
 ) error {
 	if version, known := firstVersionFor(p.Timestamp); !known || req.Version < version {
 		return kerr.UnsupportedVersion
 	}
-	partition, offsets, err := c.leader(topic, p.Partition, p.CurrentLeaderEpoch)
+	partition, offsets, err := b.leader(topic, p.Partition, p.CurrentLeaderEpoch)
 	if err != nil {
 		return err
 	}
@@ -126,11 +127,34 @@ func oldStyleOffsets(l *log.Log, p kmsg.ListOffsetsRequestTopicPartition, end in
 }
 
 // leader finds a partition that this broker leads in the given epoch.
-func (c *call) leader(topic string, index, leaderEpoch int32) (*replica.Partition, replica.LeaderOffsets, error) {
-	partition, err := c.Replicas.Partition(c.image().Topic(topic), index)
+func (b *BrokerHandler) leader(topic string, index, leaderEpoch int32) (*replica.Partition, replica.LeaderOffsets, error) {
+	partition, err := b.Replicas.Partition(b.image().Topic(topic), index)
 	if err != nil {
 		return nil, replica.LeaderOffsets{}, err
 	}
 	offsets, err := partition.LeaderOffsets(leaderEpoch)
 	return partition, offsets, err
+}
+
+func guardListOffsets(
+	c *call, req *kmsg.ListOffsetsRequest, serve func() *kmsg.ListOffsetsResponse,
+) *kmsg.ListOffsetsResponse {
+	if req.ReplicaID != -1 && !c.holds(acl.ClusterAction, acl.Cluster()) {
+		req.ReplicaID = -1 // only a replica learns what lies above the high watermark
+	}
+	refused := sift(&req.Topics, func(t kmsg.ListOffsetsRequestTopic) *kmsg.ListOffsetsResponseTopic {
+		if c.may(acl.Describe, acl.Topic(t.Topic)) {
+			return nil
+		}
+		return &kmsg.ListOffsetsResponseTopic{Topic: t.Topic, Partitions: each(t.Partitions,
+			func(p kmsg.ListOffsetsRequestTopicPartition) kmsg.ListOffsetsResponseTopicPartition {
+				return kmsg.ListOffsetsResponseTopicPartition{
+					Partition: p.Partition, ErrorCode: kerr.TopicAuthorizationFailed.Code,
+					Timestamp: -1, Offset: -1, LeaderEpoch: -1,
+				}
+			})}
+	})
+	resp := serve()
+	resp.Topics = append(resp.Topics, refused...)
+	return resp
 }

@@ -23,7 +23,8 @@ type loginState struct {
 // authenticate learns who the client is, or sets up the login that will tell.
 func (c *connection) authenticate() error {
 	listener := c.Security[c.listener]
-	if c.login = listener.NewLogin(); c.login != nil {
+	c.login = listener.NewLogin()
+	if c.login != nil {
 		return nil
 	}
 	principal, err := listener.PrincipalOf(c.socket.Certificate)
@@ -75,7 +76,8 @@ func saslHandshake(c *call, req *kmsg.SASLHandshakeRequest) kmsg.Response {
 		return resp
 	}
 	resp.SupportedMechanisms = c.login.Mechanisms()
-	if c.refused = c.login.Begin(req.Mechanism, c.image()); c.refused != nil {
+	c.refused = c.login.Begin(req.Mechanism, c.image())
+	if c.refused != nil {
 		resp.ErrorCode = kerr.UnsupportedSaslMechanism.Code
 		c.Requests.FailedLogins.Add(1)
 	}

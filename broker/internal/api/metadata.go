@@ -19,11 +19,11 @@ import (
 const electionWait = 300 * time.Millisecond
 
 // describeMetadata serves key 3. A topic that it creates can be used as soon as it answers.
-func describeMetadata(c *call, req *kmsg.MetadataRequest) kmsg.Response {
-	c.awaitElection()
+func (b *BrokerHandler) describeMetadata(c *call, req *kmsg.MetadataRequest) kmsg.Response {
+	b.awaitElection(c)
 	var refused map[string]int16
 	if c.Config.AutoCreateTopics && (req.AllowAutoTopicCreation || req.Version < 4) {
-		refused = c.createMissing(req)
+		refused = b.createMissing(c, req)
 	}
 
 	c.resumeWorking()
@@ -31,7 +31,7 @@ func describeMetadata(c *call, req *kmsg.MetadataRequest) kmsg.Response {
 	resp := kmsg.NewPtrMetadataResponse()
 	resp.ClusterID, resp.ControllerID = new(image.ClusterID()), c.adminBroker(image)
 	for _, broker := range image.Brokers() {
-		if a, ok := c.addressOf(broker); ok && (isLive(broker) || c.rdkafka && c.departures.isRecent(broker.ID)) {
+		if a, ok := c.addressOf(broker); ok && (isLive(broker) || c.rdkafka && b.departures.isRecent(broker.ID)) {
 			resp.Brokers = append(resp.Brokers, a)
 		}
 	}
@@ -64,22 +64,22 @@ func describeMetadata(c *call, req *kmsg.MetadataRequest) kmsg.Response {
 	return resp
 }
 
-func (c *call) awaitElection() {
-	lost := c.Fetchers.LastLoss(c.image())
+func (b *BrokerHandler) awaitElection(c *call) {
+	lost := b.Fetchers.LastLoss(c.image())
 	if time.Since(lost) >= electionWait {
 		return
 	}
 	ctx, cancel := context.WithDeadline(c.ctx, lost.Add(electionWait))
 	defer cancel()
 	// If no election comes, the metadata that we have is right.
-	_ = c.Metadata.Await(ctx, func(image *metadata.Image) bool {
-		return c.Fetchers.LastLoss(image).Before(lost)
+	_ = b.Metadata.Await(ctx, func(image *metadata.Image) bool {
+		return b.Fetchers.LastLoss(image).Before(lost)
 	})
 }
 
 // createMissing creates the topics that the client names and may create. It returns the code for
 // each that may still be missing.
-func (c *call) createMissing(req *kmsg.MetadataRequest) map[string]int16 {
+func (b *BrokerHandler) createMissing(c *call, req *kmsg.MetadataRequest) map[string]int16 {
 	image, codes := c.image(), make(map[string]int16)
 	var names []string
 	for _, named := range req.Topics {
@@ -92,7 +92,7 @@ func (c *call) createMissing(req *kmsg.MetadataRequest) map[string]int16 {
 			codes[*name] = kerr.TopicAuthorizationFailed.Code
 		}
 	}
-	maps.Copy(codes, c.createTopics(names))
+	maps.Copy(codes, b.createTopics(c, names))
 	return codes
 }
 

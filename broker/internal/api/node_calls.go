@@ -6,6 +6,6 @@ func controllerCall(c *call, request []byte) ([]byte, error) {
 }
 
 // lagCall serves the private protocol.LagKey.
-func lagCall(c *call, request []byte) ([]byte, error) {
-	return c.Lag.Serve(c.ctx, request)
+func (b *BrokerHandler) lagCall(c *call, request []byte) ([]byte, error) {
+	return b.Lag.Serve(c.ctx, request)
 }

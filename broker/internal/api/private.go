@@ -15,9 +15,9 @@ import (
 
 // privateRow is the row of one of Ottla's own APIs. It is not advertised, has no request metrics,
 // and bounds the size of its own requests.
-func privateRow(key, lowest, highest int16, on listeners, h handling) route {
+func privateRow(key, lowest, highest int16, h handling) route {
 	return route{
-		key: kmsg.Key(key), min: lowest, max: highest, on: on, handling: h,
+		key: kmsg.Key(key), min: lowest, max: highest, handling: h,
 		private: true, firstFlexible: math.MaxInt16,
 	}
 }

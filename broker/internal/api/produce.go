@@ -40,6 +40,7 @@ var errTooMuchWork = fmt.Errorf("%w: the batches before this one took all that o
 // A producing is a Produce request after its appends. It no longer refers to the frame.
 type producing struct {
 	call
+	broker   *BrokerHandler
 	acks     int16
 	deadline time.Time
 	resp     kmsg.ProduceResponse
@@ -87,7 +88,7 @@ type awaitedWrite struct {
 
 // produce serves key 0. It appends inline, so that a connection's batches keep their order, and
 // leaves only the wait for the replicas, or for the disk, to later.
-func produce(c call, body []byte, out *server.Output) (server.Wait, error) {
+func (b *BrokerHandler) produce(c call, body []byte, out *server.Output) (server.Wait, error) {
 	req := &c.produceRequest
 	defer req.Forget()
 	if err := req.Decode(body, c.header.Version); err != nil {
@@ -95,7 +96,7 @@ func produce(c call, body []byte, out *server.Output) (server.Wait, error) {
 	}
 	c.charge(quota.Produce, len(body))
 	p := producings.Get().(*producing)
-	p.call, p.acks = c, req.Acks
+	p.call, p.broker, p.acks = c, b, req.Acks
 	p.deadline = c.received.Add(min(time.Duration(req.TimeoutMillis)*time.Millisecond, maxReplicaWait))
 	p.transactional = req.TransactionalID != "" && p.may(acl.Write, acl.TransactionalID(req.TransactionalID))
 	p.appendAll(req)
@@ -150,7 +151,7 @@ func (p *producing) appendAll(req *protocol.Produce) {
 }
 
 func (p *producing) append(topic *metadata.Topic, records []byte, result *kmsg.ProduceResponseTopicPartition) error {
-	partition, err := p.Replicas.Partition(topic, result.Partition)
+	partition, err := p.broker.Replicas.Partition(topic, result.Partition)
 	switch {
 	case topic == nil && p.header.Version >= 13:
 		return kerr.UnknownTopicID
@@ -313,7 +314,7 @@ func (p *producing) finish(out *server.Output) error {
 
 // pointToLeader spares the client a Metadata request (KIP-951).
 func (p *producing) pointToLeader(topic string, result *kmsg.ProduceResponseTopicPartition) {
-	image := p.Metadata.Image()
+	image := p.image()
 	state := image.Topic(topic).Partition(result.Partition)
 	leader, ok := p.leaderOf(image, state)
 	if !ok {

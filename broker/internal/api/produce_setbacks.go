@@ -90,7 +90,8 @@ func (s setbacks) excuse(at place, err error) error {
 		return err
 	}
 	first := s[at.stream]
-	if first.left--; first.left > 0 {
+	first.left--
+	if first.left > 0 {
 		s[at.stream] = first
 	} else {
 		delete(s, at.stream)

@@ -28,7 +28,8 @@ func TestOnlyAGapBehindAPassingRefusalIsExcused(t *testing.T) {
 		"another epoch":        {kerr.NotEnoughReplicas, place{stream{epoch: 1}, 3}, false},
 	} {
 		s, want := setbacks{}, log.ErrSequence
-		if s.note(place{sequence: math.MaxInt32 - 1}, c.refusal.Code); c.excused {
+		s.note(place{sequence: math.MaxInt32 - 1}, c.refusal.Code)
+		if c.excused {
 			want = c.refusal
 		}
 		if got := s.excuse(c.later, log.ErrSequence); !errors.Is(got, want) {
@@ -41,7 +42,8 @@ func TestSetbacksAreBoundedAndTheNewestIsKept(t *testing.T) {
 	s := setbacks{}
 	for partition := range int32(2 * maxSetbacks) {
 		at := stream{partition: partition}
-		if s.note(place{at, 0}, kerr.NotLeaderForPartition.Code); len(s) > maxSetbacks || !s.holdBack(place{at, 1}) {
+		s.note(place{at, 0}, kerr.NotLeaderForPartition.Code)
+		if len(s) > maxSetbacks || !s.holdBack(place{at, 1}) {
 			t.Fatalf("after partition %d there are %d, and its own is %+v", partition, len(s), s[at])
 		}
 	}
@@ -51,7 +53,8 @@ func TestASetbackExpires(t *testing.T) {
 	testkit.Bubble(t, func(t *testing.T) {
 		s := setbacks{}
 		s.note(place{}, kerr.NotLeaderForPartition.Code)
-		if time.Sleep(setbackLife); s.holdBack(place{sequence: 1}) {
+		time.Sleep(setbackLife)
+		if s.holdBack(place{sequence: 1}) {
 			t.Error("it still holds batches back")
 		}
 	})

@@ -46,7 +46,7 @@ func (p *producing) storeTransactional(a admitted) error {
 	switch {
 	case err != nil:
 		return err
-	case !p.Verifier.MustVerify(a.guard, client):
+	case !p.broker.Verifier.MustVerify(a.guard, client):
 		return p.store(a)
 	case a.rebuilt && p.rebuiltBytes >= maxRebuiltBytes:
 		return errTooMuchWork
@@ -73,7 +73,7 @@ func (p *producing) verify(transactionalID string) {
 	timeout := min(max(time.Until(p.deadline), minVerifyWait), transaction.MaxVerifyWait)
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
-	for i, err := range p.Verifier.Verify(ctx, write) {
+	for i, err := range p.broker.Verifier.Verify(ctx, write) {
 		if err == nil {
 			err = p.store(held[i])
 		}

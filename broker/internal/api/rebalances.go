@@ -11,8 +11,8 @@ import (
 )
 
 // rebalances serves the private [protocol.RebalancesKey].
-func rebalances(c *call, group string) protocol.RebalancesReply {
-	return c.Coordinator.Rebalances(c.ctx, group)
+func (b *BrokerHandler) rebalances(c *call, group string) protocol.RebalancesReply {
+	return b.Coordinator.Rebalances(c.ctx, group)
 }
 
 func decodeRebalances(body []byte) (group string, err error) {

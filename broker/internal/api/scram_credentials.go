@@ -17,7 +17,8 @@ func describeUserSCRAMCredentials(c *call, req *kmsg.DescribeUserSCRAMCredential
 	var users []string
 	asked := map[string]int{}
 	for _, user := range req.Users {
-		if asked[user.Name]++; asked[user.Name] == 1 {
+		asked[user.Name]++
+		if asked[user.Name] == 1 {
 			users = append(users, user.Name)
 		}
 	}
@@ -85,4 +86,10 @@ func (h *Handler) declares(user string, mechanism metadata.SCRAMMechanism) bool 
 		}
 	}
 	return false
+}
+
+func refuseDescribeUserSCRAMCredentials(_ *kmsg.DescribeUserSCRAMCredentialsRequest, cause *kerr.Error) kmsg.Response {
+	return &kmsg.DescribeUserSCRAMCredentialsResponse{
+		ErrorCode: cause.Code, ErrorMessage: new(denialMessage(cause)),
+	}
 }

@@ -32,7 +32,7 @@ type broker struct {
 	node    *Node
 	epoch   int64 // negative until the logs are open
 	servers []namedServer
-	handler *api.Handler
+	handler *api.BrokerHandler
 	ready   chan struct{} // closed once handler is set and the broker is unfenced
 
 	descriptors int64 // how many connections may take

@@ -10,58 +10,9 @@ import (
 	"github.com/ottla-dev/ottla/broker/internal/acl"
 )
 
-// groupRefusal returns the code for a group on which the client may not do op, or 0.
-func (c *call) groupRefusal(op acl.Operation, id string) int16 {
-	if c.may(op, acl.Group(id)) {
-		return 0
-	}
-	return kerr.GroupAuthorizationFailed.Code
-}
-
-func guardOffsetCommit(
-	c *call, req *kmsg.OffsetCommitRequest, serve func() *kmsg.OffsetCommitResponse,
-) *kmsg.OffsetCommitResponse {
-	whole := c.groupRefusal(acl.Read, req.Group)
-	refused := sift(&req.Topics, func(t kmsg.OffsetCommitRequestTopic) *kmsg.OffsetCommitResponseTopic {
-		code := whole
-		if code == 0 {
-			code = c.topicRefusal(acl.Read, t.Topic, t.TopicID)
-		}
-		if code == 0 {
-			return nil
-		}
-		return &kmsg.OffsetCommitResponseTopic{Topic: t.Topic, TopicID: t.TopicID, Partitions: each(t.Partitions,
-			func(p kmsg.OffsetCommitRequestTopicPartition) kmsg.OffsetCommitResponseTopicPartition {
-				return kmsg.OffsetCommitResponseTopicPartition{Partition: p.Partition, ErrorCode: code}
-			})}
-	})
-	resp := serveAny(req, req.Topics, serve)
-	resp.Topics = append(refused, resp.Topics...)
-	return resp
-}
-
-func guardOffsetDelete(
-	c *call, req *kmsg.OffsetDeleteRequest, serve func() *kmsg.OffsetDeleteResponse,
-) *kmsg.OffsetDeleteResponse {
-	if code := c.groupRefusal(acl.Delete, req.Group); code != 0 {
-		return &kmsg.OffsetDeleteResponse{ErrorCode: code}
-	}
-	refused := sift(&req.Topics, func(t kmsg.OffsetDeleteRequestTopic) *kmsg.OffsetDeleteResponseTopic {
-		if c.may(acl.Read, acl.Topic(t.Topic)) {
-			return nil
-		}
-		return &kmsg.OffsetDeleteResponseTopic{Topic: t.Topic, Partitions: each(t.Partitions,
-			func(p kmsg.OffsetDeleteRequestTopicPartition) kmsg.OffsetDeleteResponseTopicPartition {
-				return kmsg.OffsetDeleteResponseTopicPartition{
-					Partition: p.Partition, ErrorCode: kerr.TopicAuthorizationFailed.Code,
-				}
-			})}
-	})
-	resp := serve()
-	if resp.ErrorCode == 0 {
-		resp.Topics = append(refused, resp.Topics...)
-	}
-	return resp
+// offsetFetch serves key 9.
+func (b *BrokerHandler) offsetFetch(c *call, req *kmsg.OffsetFetchRequest) kmsg.Response {
+	return b.Coordinator.OffsetFetch(c.ctx, req)
 }
 
 // guardOffsetFetch refuses the topics that are named, and leaves the others out of an answer for

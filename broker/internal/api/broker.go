@@ -1,0 +1,71 @@
+package api
+
+import (
+	"context"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/ottla-dev/ottla/broker/internal/acl"
+	"github.com/ottla-dev/ottla/broker/internal/fetcher"
+	"github.com/ottla-dev/ottla/broker/internal/lag"
+	"github.com/ottla-dev/ottla/broker/internal/metacache"
+	"github.com/ottla-dev/ottla/broker/internal/replica"
+	"github.com/ottla-dev/ottla/broker/internal/session"
+	"github.com/ottla-dev/ottla/broker/internal/transaction"
+	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/coordinator"
+	"github.com/ottla-dev/ottla/log/store"
+)
+
+// applyWait bounds the wait for this broker to act on a change that has been committed.
+const applyWait = 30 * time.Second
+
+// A Broker is what only a broker's listeners serve from.
+type Broker struct {
+	Metadata    *metacache.Cache
+	Logs        *store.Store
+	Replicas    *replica.Manager
+	Sessions    *session.Cache
+	Fetchers    *fetcher.Manager
+	Coordinator *coordinator.Coordinator
+
+	Transactions *coordinator.Transactions
+	Verifier     *transaction.Verifier
+	Markers      *transaction.MarkerWriter
+}
+
+// A BrokerHandler serves a broker's listeners.
+type BrokerHandler struct {
+	*Handler
+	Broker
+	Lag *lag.Source
+
+	producerIDs producerIDs
+	departures  departures
+	uncreated   rate.Sometimes // see reportUncreated
+}
+
+// NewBroker returns the handler of a broker's listeners.
+func NewBroker(node Node, broker Broker) *BrokerHandler {
+	b := &BrokerHandler{
+		Broker:      broker,
+		Lag:         lag.NewSource(broker.Metadata, broker.Replicas, broker.Coordinator),
+		producerIDs: newProducerIDs(),
+		uncreated:   rate.Sometimes{Interval: uncreatedReportInterval},
+	}
+	b.Handler = newHandler(node, b, append(sharedTable(), b.table()...))
+	return b
+}
+
+func (b *BrokerHandler) image() *metadata.Image { return b.Metadata.Image() }
+
+func (b *BrokerHandler) allows(client acl.Client, op acl.Operation, r acl.Resource) bool {
+	return b.Authorizer.Allows(b.image().ACLs(), client, op, r)
+}
+
+func (b *BrokerHandler) awaitApplied(ctx context.Context, index uint64) {
+	ctx, cancel := context.WithTimeout(ctx, applyWait)
+	defer cancel()
+	_ = b.Metadata.AwaitIndex(ctx, index) // the change is committed either way, so the answer stands
+}
