@@ -160,7 +160,11 @@ func (a *active) commit(d state.Decision) error {
 		a.log.Error("a decision of the controller is invalid, and was dropped", "err", err)
 		return err
 	}
-	entry, proposed := metadata.Encode(d.Records), time.Now()
+	entry, err := metadata.Encode(before.Level(), d.Records)
+	if err != nil {
+		return err
+	}
+	proposed := time.Now()
 	if _, err := a.quorum.Propose(a.ctx, a.term, entry); err != nil {
 		return err
 	}

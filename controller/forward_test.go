@@ -26,6 +26,7 @@ func seedCall[Call call[Reply], Reply any](f *testing.F, c Call) {
 		f.Fatal(err)
 	}
 	f.Add(append([]byte{1, byte(c.kind())}, body...))
+	f.Add(append([]byte{2, byte(c.kind())}, body...))
 }
 
 // No call panics, hangs or commits an entry that cannot be applied.

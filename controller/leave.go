@@ -27,16 +27,16 @@ func (leaveCall) kind() wire.Kind { return wire.KindLeave }
 
 // serve returns the index of the handover. Partitions that nobody else can lead are served until
 // the others have taken up theirs.
-func (c leaveCall) serve(ctx context.Context, a *active) (uint64, error) {
+func (c leaveCall) serve(ctx context.Context, a *active) (committed, error) {
 	index, err := a.decide(ctx, func(v state.View) (state.Decision, error) { return v.ShutDown(c.From) })
 	if err != nil {
-		return 0, err
+		return committed{}, err
 	}
 	a.brokers.awaitApplied(ctx, index, handoverLimit)
 	_, err = a.decide(ctx, func(v state.View) (state.Decision, error) {
 		return v.Fence(fmt.Sprintf("broker %d shut down", c.From.ID), c.From.ID), v.CheckBroker(c.From)
 	})
-	return index, err
+	return committedAt(index, err)
 }
 
 // Leave prepares a controlled shutdown: it moves this broker's leaderships, waits until the other
@@ -66,7 +66,7 @@ func (n *Node) handOver(ctx context.Context, self Member) error {
 			}
 		}
 	})
-	index, err := forward(ctx, n, callPatience, leaveCall{self})
+	handover, err := forward(ctx, n, callPatience, leaveCall{self})
 	if err != nil {
 		return err
 	}
@@ -74,7 +74,7 @@ func (n *Node) handOver(ctx context.Context, self Member) error {
 	if slices.ContainsFunc(n.image().Brokers(), successor) {
 		ctx, cancel := context.WithTimeout(ctx, stepDownLimit)
 		defer cancel()
-		_, _ = n.session.applied.await(ctx, func(applied uint64) bool { return applied >= index })
+		_, _ = n.session.applied.await(ctx, func(applied uint64) bool { return applied >= handover.Index })
 	}
 	return nil
 }

@@ -43,6 +43,11 @@ func (m *machine) Apply(index uint64, data []byte) error {
 	return m.publish(image)
 }
 
+func (m *machine) Level() format.Level {
+	image, _ := m.image.get()
+	return image.Level()
+}
+
 func (m *machine) Snapshot() []byte {
 	image, _ := m.image.get()
 	return image.Snapshot()

@@ -63,8 +63,7 @@ func TestReleaseThatHasDroppedTheClustersLevelIsRefused(t *testing.T) {
 func TestUnknownRecordStopsReplay(t *testing.T) {
 	inCluster(t, func(c *cluster) {
 		h := c.startAlone()
-		entry := metadata.Encode([]metadata.Record{&metadata.RemoveBroker{ID: 9}})
-		entry[len(entry)-2] = 0x7f // the kind
+		entry := []byte{2, 0x0a, 3, 0xa2, 0x06, 0} // one record, of the kind with field number 100
 		_, _ = h.quorum.Propose(c.t.Context(), h.Status().Term, entry)
 		c.awaitFailure(1, "apply metadata entry")
 	})

@@ -30,5 +30,9 @@ func Recover(cfg *config.Config, store Store, apply bool) (Recovery, error) {
 	if !apply {
 		return found, nil
 	}
-	return found, s.Rebuild(metadata.Encode(state.View{Image: image, Config: cfg}.SkipAhead().Records))
+	entry, err := metadata.Encode(image.Level(), state.View{Image: image, Config: cfg}.SkipAhead().Records)
+	if err != nil {
+		return found, err
+	}
+	return found, s.Rebuild(entry)
 }

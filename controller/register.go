@@ -53,9 +53,9 @@ type registerBrokerCall struct {
 
 func (registerBrokerCall) kind() wire.Kind { return wire.KindRegisterBroker }
 
-func (c registerBrokerCall) serve(ctx context.Context, a *active) (int64, error) {
+func (c registerBrokerCall) serve(ctx context.Context, a *active) (registerBrokerReply, error) {
 	if err := c.fencePredecessor(ctx, a); err != nil {
-		return 0, err
+		return registerBrokerReply{}, err
 	}
 	fresh := false
 	_, err := a.decide(ctx, func(v state.View) (state.Decision, error) {
@@ -78,16 +78,17 @@ func (c registerBrokerCall) serve(ctx context.Context, a *active) (int64, error)
 		return v.RegisterBroker(c.Broker, c.PreviousEpoch)
 	})
 	if err != nil {
-		return 0, err
+		return registerBrokerReply{}, err
 	}
 	b := a.image().Broker(c.Broker.ID)
 	if b == nil || b.Incarnation != c.Broker.Incarnation {
-		return 0, wire.Refuse(kerr.StaleBrokerEpoch, "the registration has already been replaced")
+		return registerBrokerReply{}, wire.Refuse(kerr.StaleBrokerEpoch,
+			"the registration has already been replaced")
 	}
 	if fresh {
 		a.log.Info("registered a broker", "broker", b.ID, "epoch", b.Epoch, "address", b.InterBroker)
 	}
-	return b.Epoch, nil
+	return registerBrokerReply{b.Epoch}, nil
 }
 
 // holdsOnlyUnknownTopics tells a broker of an earlier quorum with this cluster id from one that was
@@ -137,7 +138,9 @@ func (n *Node) Register(ctx context.Context, r Registration) (brokerEpoch int64,
 		if old := n.image().Broker(n.cfg.NodeID); old != nil {
 			c.Replaces = old.Epoch
 		}
-		if brokerEpoch, err = forward(ctx, n, callPatience, c); err == nil {
+		reply, err := forward(ctx, n, callPatience, c)
+		if err == nil {
+			brokerEpoch = reply.BrokerEpoch
 			break
 		}
 		if ctx.Err() != nil {
@@ -166,10 +169,10 @@ type registerControllerCall struct{ Controller metadata.Controller }
 
 func (registerControllerCall) kind() wire.Kind { return wire.KindRegisterController }
 
-func (c registerControllerCall) serve(ctx context.Context, a *active) (uint64, error) {
-	return a.decide(ctx, func(v state.View) (state.Decision, error) {
+func (c registerControllerCall) serve(ctx context.Context, a *active) (committed, error) {
+	return committedAt(a.decide(ctx, func(v state.View) (state.Decision, error) {
 		return v.RegisterController(c.Controller)
-	})
+	}))
 }
 
 // registerController records the levels that this release supports, which an upgrade checks.
@@ -177,11 +180,11 @@ func (n *Node) registerController() {
 	c := registerControllerCall{metadata.Controller{
 		ID: n.cfg.NodeID, Address: n.opts.Address, IsBroker: n.cfg.IsBroker, Levels: n.opts.levels,
 	}}
-	index, err := forward(n.ctx, n, callPatience, c)
+	reply, err := forward(n.ctx, n, callPatience, c)
 	if err != nil {
 		n.fail(fmt.Errorf("the active controller refused this controller: %w", err))
 	}
-	n.registeredAt.Store(index)
+	n.registeredAt.Store(reply.Index)
 }
 
 // CaughtUp reports whether this controller has all that was committed before it started.

@@ -33,20 +33,20 @@ type changeISRCall struct {
 
 func (changeISRCall) kind() wire.Kind { return wire.KindChangeISR }
 
-func (c changeISRCall) serve(ctx context.Context, a *active) ([]int16, error) {
+func (c changeISRCall) serve(ctx context.Context, a *active) (changeISRReply, error) {
 	var refusals []error
 	_, err := a.decide(ctx, func(v state.View) (d state.Decision, err error) {
 		d, refusals, err = v.ChangeISR(c.From, c.Changes)
 		return d, err
 	})
 	if err != nil {
-		return nil, err
+		return changeISRReply{}, err
 	}
 	codes := make([]int16, len(refusals))
 	for i, refusal := range refusals {
 		codes[i] = wire.Code(refusal)
 	}
-	return codes, nil
+	return changeISRReply{codes}, nil
 }
 
 // ChangeISR proposes new in-sync replicas, and returns nil or a *kerr.Error for each change. The
@@ -57,15 +57,15 @@ func (n *Node) ChangeISR(ctx context.Context, changes []ISRChange) ([]error, err
 	if err != nil {
 		return nil, err
 	}
-	codes, err := forward(ctx, n, callPatience, changeISRCall{self, changes})
+	reply, err := forward(ctx, n, callPatience, changeISRCall{self, changes})
 	if err != nil {
 		return nil, err
 	}
-	if len(codes) != len(changes) {
+	if len(reply.Codes) != len(changes) {
 		return nil, errors.New("the controller did not answer every change of in-sync replicas")
 	}
-	results := make([]error, len(codes))
-	for i, code := range codes {
+	results := make([]error, len(reply.Codes))
+	for i, code := range reply.Codes {
 		results[i] = kerr.ErrorForCode(code)
 	}
 	return results, nil
@@ -79,14 +79,14 @@ type resignCall struct {
 
 func (resignCall) kind() wire.Kind { return wire.KindResign }
 
-func (c resignCall) serve(ctx context.Context, a *active) (uint64, error) {
-	return a.decide(ctx, func(v state.View) (state.Decision, error) {
+func (c resignCall) serve(ctx context.Context, a *active) (committed, error) {
+	return committedAt(a.decide(ctx, func(v state.View) (state.Decision, error) {
 		d, err := v.Resign(c.From, c.Partitions, c.Damaged)
 		if !c.Damaged && len(d.Records) > 0 {
 			a.brokers.resigned(c.From.ID)
 		}
 		return d, err
-	})
+	}))
 }
 
 // Resign takes this broker's damaged replicas out of the leadership, the ISR and the eligible
@@ -96,7 +96,8 @@ func (n *Node) Resign(ctx context.Context, partitions []PartitionID) (index uint
 	if err != nil {
 		return 0, err
 	}
-	return forward(ctx, n, callPatience, resignCall{From: self, Partitions: partitions, Damaged: true})
+	reply, err := forward(ctx, n, callPatience, resignCall{From: self, Partitions: partitions, Damaged: true})
+	return reply.Index, err
 }
 
 // Withdraw takes replicas that are whole but cannot serve out of the leadership and the ISR, in one
@@ -107,7 +108,8 @@ func (n *Node) Withdraw(ctx context.Context, partitions []PartitionID) (index ui
 	if err != nil {
 		return 0, err
 	}
-	return forward(ctx, n, callPatience, resignCall{From: self, Partitions: partitions})
+	reply, err := forward(ctx, n, callPatience, resignCall{From: self, Partitions: partitions})
+	return reply.Index, err
 }
 
 type reinstateCall struct {
@@ -117,8 +119,10 @@ type reinstateCall struct {
 
 func (reinstateCall) kind() wire.Kind { return wire.KindReinstate }
 
-func (c reinstateCall) serve(ctx context.Context, a *active) (uint64, error) {
-	return a.decide(ctx, func(v state.View) (state.Decision, error) { return v.Reinstate(c.From, c.Partitions) })
+func (c reinstateCall) serve(ctx context.Context, a *active) (committed, error) {
+	return committedAt(a.decide(ctx, func(v state.View) (state.Decision, error) {
+		return v.Reinstate(c.From, c.Partitions)
+	}))
 }
 
 // Reinstate makes replicas that resigned candidates again, where there is no leader. Every image
@@ -128,7 +132,8 @@ func (n *Node) Reinstate(ctx context.Context, partitions []PartitionID) (index u
 	if err != nil {
 		return 0, err
 	}
-	return forward(ctx, n, callPatience, reinstateCall{self, partitions})
+	reply, err := forward(ctx, n, callPatience, reinstateCall{self, partitions})
+	return reply.Index, err
 }
 
 type producerIDsCall struct{ From Member }

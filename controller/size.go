@@ -6,10 +6,12 @@ import (
 	"github.com/ottla-dev/ottla/controller/internal/state"
 	"github.com/ottla-dev/ottla/controller/internal/wire"
 	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/internal/format"
 )
 
 // MaxCallBytes is the largest call that a controller listener must take. A snapshot travels in one
-// call, where its encoding makes it a third larger.
+// call. The encoding of format level 1 makes it a third larger there, and raising the level makes
+// the snapshot itself larger, but less than twice as large.
 const MaxCallBytes = 2 * maxMetadataBytes
 
 // maxMetadataBytes is as far as clients can grow the metadata. What the cluster adds by itself,
@@ -20,7 +22,8 @@ const maxMetadataBytes = 64 << 20
 // snapshot only when a bound that costs nothing to keep says that the limit may be near.
 type sizeLimit struct {
 	limit int
-	bound int // the last size measured, plus every entry since; zero before the first measurement
+	bound int          // the last size measured, plus every entry since; zero before the first measurement
+	level format.Level // of the last measurement, since each level has its own encoding
 }
 
 func (s *sizeLimit) committed(entryBytes int) {
@@ -35,9 +38,13 @@ func (s *sizeLimit) check(image *metadata.Image, d state.Decision) error {
 	if len(d.Records) == len(d.Changes) {
 		return nil
 	}
-	entryBytes := len(metadata.Encode(d.Records))
-	if s.bound == 0 || s.bound+entryBytes > s.limit {
-		s.bound = len(image.Snapshot())
+	entry, err := metadata.Encode(image.Level(), d.Records)
+	if err != nil {
+		return err
+	}
+	entryBytes := len(entry)
+	if s.level != image.Level() || s.bound+entryBytes > s.limit {
+		s.bound, s.level = len(image.Snapshot()), image.Level()
 	}
 	if s.bound+entryBytes <= s.limit {
 		return nil

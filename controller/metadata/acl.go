@@ -114,9 +114,6 @@ func (s ACLs) Patterns(resourceType kmsg.ACLResourceType) iter.Seq[Grants] {
 // AddACL adds an ACL that the image does not hold.
 type AddACL struct{ ACL ACL }
 
-func (*AddACL) kind() kind      { return kindAddACL }
-func (r *AddACL) code(c *codec) { c.acl(&r.ACL) }
-
 func (r *AddACL) apply(e *edit) error {
 	if err := r.ACL.checkShape(); err != nil {
 		return err
@@ -131,9 +128,6 @@ func (r *AddACL) apply(e *edit) error {
 
 // RemoveACL removes an ACL that the image holds.
 type RemoveACL struct{ ACL ACL }
-
-func (*RemoveACL) kind() kind      { return kindRemoveACL }
-func (r *RemoveACL) code(c *codec) { c.acl(&r.ACL) }
 
 func (r *RemoveACL) apply(e *edit) error {
 	if !e.acls.Contains(r.ACL) {
@@ -174,23 +168,4 @@ func (acl ACL) checkShape() error {
 		return fmt.Errorf("the ACL %v names no resource", acl)
 	}
 	return nil
-}
-
-func (c *codec) acl(acl *ACL) {
-	enum(c, &acl.ResourceType)
-	c.text(&acl.Name)
-	enum(c, &acl.Pattern)
-	c.text(&acl.Principal)
-	c.text(&acl.Host)
-	enum(c, &acl.Operation)
-	enum(c, &acl.Permission)
-}
-
-func enum[E ~int8](c *codec, e *E) {
-	n := int16(*e)
-	if number(c, &n); int16(E(n)) != n {
-		c.fail()
-	} else if c.reading {
-		*e = E(n)
-	}
 }

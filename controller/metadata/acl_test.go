@@ -26,7 +26,7 @@ func setOf(acls []ACL) map[ACL]bool {
 func TestACLsThatApplyAreThoseAScanFinds(t *testing.T) {
 	names := rapid.StringMatching(`[ab*]{1,4}`)
 	rapid.Check(t, func(r *rapid.T) {
-		image, model := fullImage(t), map[ACL]bool{}
+		image, model := imageWithATopic(t), map[ACL]bool{}
 		for range rapid.IntRange(1, 60).Draw(r, "changes") {
 			acl := someACL
 			acl.Name = names.Draw(r, "name")
@@ -67,7 +67,7 @@ func TestACLsThatApplyAreThoseAScanFinds(t *testing.T) {
 
 func TestQuotasSurviveASnapshotAndGoWithTheirLastValue(t *testing.T) {
 	named, fallback := Entity{User: Named("")}, Entity{User: DefaultName()}
-	image := apply(t, fullImage(t),
+	image := apply(t, imageWithATopic(t),
 		&SetQuotas{Entity: named, Values: map[string]float64{ProducerByteRate: 1}},
 		&SetQuotas{Entity: fallback, Values: map[string]float64{ProducerByteRate: 2}})
 	image, err := Restore(image.Snapshot())

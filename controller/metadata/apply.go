@@ -22,9 +22,9 @@ func (m *Image) Apply(index uint64, records []Record) (*Image, error) {
 	e := edit{Image: new(*m), owner: new(owner), owned: make(map[protocol.TopicID]*Topic)}
 	e.index = index
 	for i, r := range records {
-		if needed := r.kind().level(); needed > e.level {
-			return nil, fmt.Errorf("metadata entry %d: record %d (%T) needs level %d, "+
-				"but the cluster is at level %d", index, i, r, needed, e.level)
+		if _, founds := r.(*Found); !founds && e.level == 0 {
+			return nil, fmt.Errorf("metadata entry %d: record %d (%T) comes before the cluster is founded",
+				index, i, r)
 		}
 		if err := r.apply(&e); err != nil {
 			return nil, fmt.Errorf("metadata entry %d: record %d (%T): %w", index, i, r, err)
@@ -47,7 +47,7 @@ func (e *edit) topic(id protocol.TopicID) (*Topic, error) {
 	}
 	shared := e.TopicByID(id)
 	if shared == nil {
-		return nil, fmt.Errorf("there is no topic with id %x", id)
+		return nil, fmt.Errorf("there is no topic with id %s", id)
 	}
 	t := new(*shared)
 	t.pages = slices.Clone(t.pages)
@@ -124,7 +124,7 @@ func (r *CreateTopic) apply(e *edit) error {
 		return fmt.Errorf("%q is not a topic name", r.Name)
 	}
 	if e.Topic(r.Name) != nil || e.TopicByID(r.ID) != nil || e.Collision(r.Name) != "" {
-		return fmt.Errorf("the name %q or the id %x is taken", r.Name, r.ID)
+		return fmt.Errorf("the name %q or the id %s is taken", r.Name, r.ID)
 	}
 	e.link(&Topic{Name: r.Name, ID: r.ID, Settings: r.Settings, Grows: r.Grows})
 	if strings.ContainsAny(r.Name, "._") {

@@ -1,11 +1,11 @@
 package metadata
 
 import (
-	"encoding/binary"
+	"bytes"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
+
+	"github.com/ottla-dev/ottla/internal/format"
 )
 
 var (
@@ -16,143 +16,55 @@ var (
 	errDamaged = errors.New("the metadata is damaged")
 )
 
-// entryVersion is the first byte of an entry. Records follow to its end, each a kind
-// and then its fields. Numbers are zigzag varints; strings, lists and maps start with
-// their length; maps are sorted by key.
-const entryVersion = 1
+// The first byte of an entry names its encoding: see level1.go and level2.go.
+const (
+	entryLevel1 = 1
+	entryLevel2 = 2
+)
 
-// Encode returns the bytes of one Raft entry.
-func Encode(records []Record) []byte {
-	c := codec{data: []byte{entryVersion}}
-	for _, r := range records {
-		c.write(r)
+// An appender adds one record to the end of an entry.
+type appender func(entry []byte, r Record) []byte
+
+func encodingAt(level format.Level) (version byte, appendRecord appender) {
+	if level < format.Level2 {
+		return entryLevel1, appendLevel1
 	}
-	return c.data
+	return entryLevel2, appendLevel2
 }
 
-// Decode reverses [Encode]. The records keep no reference to data.
+// Encode returns the bytes of one Raft entry, for a cluster that is at level before that entry. So
+// the entry that raises the level can be read by a node that it stops.
+//
+// A record or a field that the level cannot hold is refused, and not dropped.
+func Encode(level format.Level, records []Record) ([]byte, error) {
+	version, appendRecord := encodingAt(level)
+	entry := []byte{version}
+	for _, r := range records {
+		start := len(entry)
+		entry = appendRecord(entry, r)
+		if version == entryLevel1 && !holdsWhole(entry[start:], r) {
+			return nil, level.Require(format.Level2, "this change to the metadata")
+		}
+	}
+	return entry, nil
+}
+
+// holdsWhole reports whether data, in the encoding of level 1, has lost nothing of r.
+func holdsWhole(data []byte, r Record) bool {
+	kept, err := decodeLevel1(data)
+	return err == nil && len(kept) == 1 && bytes.Equal(appendLevel2(nil, kept[0]), appendLevel2(nil, r))
+}
+
+// Decode reverses [Encode], at any level. The records keep no reference to data.
 func Decode(data []byte) ([]Record, error) {
 	if len(data) == 0 || data[0] == 0 {
 		return nil, fmt.Errorf("%w: an entry has no version", errDamaged)
 	}
-	if data[0] > entryVersion {
-		return nil, fmt.Errorf("entry version %d: %w", data[0], ErrNewer)
+	switch data[0] {
+	case entryLevel1:
+		return decodeLevel1(data[1:])
+	case entryLevel2:
+		return decodeLevel2(data[1:])
 	}
-	var records []Record
-	for c := (codec{data: data[1:], reading: true}); len(c.data) > 0; {
-		k := kind(c.take(1)[0])
-		r := k.blank()
-		if r == nil {
-			return nil, fmt.Errorf("record %d is of kind %d: %w", len(records), k, ErrNewer)
-		}
-		if r.code(&c); c.failed {
-			return nil, fmt.Errorf("%w: record %d (%T) is malformed", errDamaged, len(records), r)
-		}
-		records = append(records, r)
-	}
-	return records, nil
-}
-
-// A codec either appends fields to data or, when reading, consumes them from it.
-// Writing never modifies a field, since images share them.
-type codec struct {
-	data    []byte
-	reading bool
-	failed  bool
-}
-
-func (c *codec) write(r Record) {
-	c.data = append(c.data, byte(r.kind()))
-	r.code(c)
-}
-
-func (c *codec) fail() { c.data, c.failed = nil, true }
-
-func (c *codec) take(n int) []byte {
-	if n > len(c.data) {
-		c.fail()
-		return nil
-	}
-	taken := c.data[:n]
-	c.data = c.data[n:]
-	return taken
-}
-
-func number[N int | ~int16 | int32 | int64](c *codec, n *N) {
-	if !c.reading {
-		c.data = binary.AppendVarint(c.data, int64(*n))
-		return
-	}
-	value, size := binary.Varint(c.data)
-	if size <= 0 || int64(N(value)) != value {
-		c.fail()
-		return
-	}
-	*n, c.data = N(value), c.data[size:]
-}
-
-// length writes n, or returns the length read. Every element takes at least a byte,
-// which bounds what a damaged length can allocate.
-func (c *codec) length(n int) int {
-	number(c, &n)
-	if c.reading && (n < 0 || n > len(c.data)) {
-		c.fail()
-		return 0
-	}
-	return n
-}
-
-func (c *codec) flag(b *bool) {
-	var n int
-	if *b {
-		n = 1
-	}
-	number(c, &n)
-	if n != 0 && n != 1 {
-		c.fail()
-	} else if c.reading {
-		*b = n == 1
-	}
-}
-
-func (c *codec) id(id *[16]byte) {
-	if c.reading {
-		copy(id[:], c.take(len(id)))
-	} else {
-		c.data = append(c.data, id[:]...)
-	}
-}
-
-func (c *codec) text(s *string) {
-	if n := c.length(len(*s)); c.reading {
-		*s = string(c.take(n))
-	} else {
-		c.data = append(c.data, *s...)
-	}
-}
-
-func list[E any](c *codec, elements *[]E, element func(*codec, *E)) {
-	if n := c.length(len(*elements)); c.reading && n > 0 {
-		*elements = make([]E, n)
-	}
-	for i := range *elements {
-		element(c, &(*elements)[i])
-	}
-}
-
-func (c *codec) settings(m *map[string]string) {
-	var pairs [][2]string
-	for _, name := range slices.Sorted(maps.Keys(*m)) {
-		pairs = append(pairs, [2]string{name, (*m)[name]})
-	}
-	list(c, &pairs, func(c *codec, pair *[2]string) {
-		c.text(&pair[0])
-		c.text(&pair[1])
-	})
-	if c.reading && len(pairs) > 0 {
-		*m = make(map[string]string)
-		for _, pair := range pairs {
-			(*m)[pair[0]] = pair[1]
-		}
-	}
+	return nil, fmt.Errorf("entry version %d: %w", data[0], ErrNewer)
 }

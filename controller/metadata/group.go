@@ -9,12 +9,6 @@ type SetGroupSettings struct {
 	Settings map[string]string
 }
 
-func (*SetGroupSettings) kind() kind { return kindSetGroupSettings }
-func (r *SetGroupSettings) code(c *codec) {
-	c.text(&r.Group)
-	c.settings(&r.Settings)
-}
-
 func (r *SetGroupSettings) apply(e *edit) error {
 	if e.groups.get(r.Group) != nil {
 		e.groups = e.groups.remove(e.owner, r.Group)

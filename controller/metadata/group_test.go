@@ -8,7 +8,7 @@ import (
 
 func TestGroupSettingsSurviveASnapshotUntilEmptied(t *testing.T) {
 	first, second := map[string]string{"a": "1"}, map[string]string{"a": "2"}
-	image := apply(t, fullImage(t), &SetGroupSettings{"g", first}, &SetGroupSettings{"h", first})
+	image := apply(t, imageWithATopic(t), &SetGroupSettings{"g", first}, &SetGroupSettings{"h", first})
 	restored, err := Restore(apply(t, image, &SetGroupSettings{"g", second}, &SetGroupSettings{Group: "h"}).Snapshot())
 	if err != nil {
 		t.Fatal(err)

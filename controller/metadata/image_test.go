@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/ottla-dev/ottla/internal/format"
 	"github.com/ottla-dev/ottla/protocol"
 )
 
@@ -168,7 +169,7 @@ func TestRandomHistoriesMatchAModel(t *testing.T) {
 				for range random.IntN(8) {
 					records = append(records, next.step(random)...)
 				}
-				decoded, err := Decode(Encode(records))
+				decoded, err := Decode(encode(t, format.MaxLevel, records...))
 				if err != nil {
 					t.Fatal(err)
 				}
@@ -264,7 +265,7 @@ func TestApplyRefusesRecordsThatDoNotFollow(t *testing.T) {
 
 func TestARecordAboveTheClusterLevelIsRefused(t *testing.T) {
 	_, err := Empty().Apply(1, []Record{&PutBroker{}})
-	if err == nil || !strings.Contains(err.Error(), "needs level 1") {
+	if err == nil || !strings.Contains(err.Error(), "before the cluster is founded") {
 		t.Errorf("got %v", err)
 	}
 }

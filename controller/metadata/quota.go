@@ -3,9 +3,6 @@ package metadata
 import (
 	"fmt"
 	"iter"
-	"maps"
-	"math"
-	"slices"
 )
 
 // The quotas that can be set, by Kafka's names.
@@ -59,14 +56,6 @@ func (e Entity) key() string {
 	return string(c.data)
 }
 
-func (c *codec) entity(e *Entity) {
-	for _, part := range [...]*EntityName{&e.User, &e.ClientID, &e.IP} {
-		c.flag(&part.Present)
-		c.flag(&part.Default)
-		c.text(&part.Name)
-	}
-}
-
 // Quotas is the immutable set of a cluster's quotas. Two that are == hold the same.
 type Quotas struct {
 	byEntity *node[SetQuotas]
@@ -93,33 +82,6 @@ func (q Quotas) All() iter.Seq2[Entity, map[string]float64] {
 type SetQuotas struct {
 	Entity Entity
 	Values map[string]float64
-}
-
-func (*SetQuotas) kind() kind { return kindSetQuotas }
-
-func (r *SetQuotas) code(c *codec) {
-	type pair struct {
-		name string
-		bits int64
-	}
-	var pairs []pair
-	for _, name := range slices.Sorted(maps.Keys(r.Values)) {
-		pairs = append(pairs, pair{name, int64(math.Float64bits(r.Values[name]))})
-	}
-	c.entity(&r.Entity)
-	list(c, &pairs, func(c *codec, p *pair) {
-		c.text(&p.name)
-		number(c, &p.bits)
-	})
-	if c.reading && len(pairs) > 0 {
-		r.Values = make(map[string]float64)
-		for _, p := range pairs {
-			r.Values[p.name] = math.Float64frombits(uint64(p.bits))
-			if math.IsNaN(r.Values[p.name]) {
-				c.fail()
-			}
-		}
-	}
 }
 
 func (r *SetQuotas) apply(e *edit) error {

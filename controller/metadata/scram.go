@@ -62,16 +62,6 @@ type SetSCRAMCredential struct {
 	Credential SCRAMCredential
 }
 
-func (*SetSCRAMCredential) kind() kind { return kindSetSCRAMCredential }
-func (r *SetSCRAMCredential) code(c *codec) {
-	c.text(&r.User)
-	number(c, (*int16)(&r.Mechanism))
-	number(c, &r.Credential.Iterations)
-	c.text(&r.Credential.Salt)
-	c.text(&r.Credential.StoredKey)
-	c.text(&r.Credential.ServerKey)
-}
-
 func credentialKey(user string, mechanism SCRAMMechanism) string {
 	return user + string([]byte{0, byte(mechanism)})
 }

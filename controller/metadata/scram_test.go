@@ -6,7 +6,7 @@ import (
 
 func TestCredentialsAreKeptByUserAndMechanismAndSurviveASnapshot(t *testing.T) {
 	old, current := SCRAMCredential{4096, "a", "b", "c"}, SCRAMCredential{8192, "d", "e", "f"}
-	before := apply(t, fullImage(t),
+	before := apply(t, imageWithATopic(t),
 		&SetSCRAMCredential{"alice", SCRAMSHA256, old}, &SetSCRAMCredential{"alice", SCRAMSHA512, old},
 		&SetSCRAMCredential{"bob", SCRAMSHA256, old})
 	after, err := Restore(apply(t, before,

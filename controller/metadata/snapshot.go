@@ -19,44 +19,49 @@ func checksum(data []byte) uint32 {
 	return crc32.Checksum(data, crc32.MakeTable(crc32.Castagnoli))
 }
 
-// Snapshot encodes the image. Equal images give equal bytes.
+// Snapshot encodes the image, in the format of its own level. Equal images give equal bytes.
 func (m *Image) Snapshot() []byte {
-	header := binary.BigEndian.AppendUint64([]byte{snapshotVersion}, m.index)
-	c := codec{data: append(header, entryVersion)}
+	version, appendRecord := encodingAt(m.level)
+	data := append(binary.BigEndian.AppendUint64([]byte{snapshotVersion}, m.index), version)
+	m.eachRecord(func(r Record) { data = appendRecord(data, r) })
+	return binary.BigEndian.AppendUint32(data, checksum(data))
+}
+
+// eachRecord visits the records that rebuild the image from nothing.
+func (m *Image) eachRecord(visit func(Record)) {
 	if m.clusterID != "" {
-		c.write(&Found{ClusterID: m.clusterID, Level: m.level})
+		visit(&Found{ClusterID: m.clusterID, Level: m.level})
 	}
 	if m.nextProducerID > 0 {
-		c.write(&ReserveProducerIDs{Next: m.nextProducerID})
+		visit(&ReserveProducerIDs{Next: m.nextProducerID})
 	}
 	for _, controller := range m.controllers {
-		c.write(&PutController{Controller: *controller})
+		visit(&PutController{Controller: *controller})
 	}
 	for _, broker := range m.brokers {
-		c.write(&PutBroker{Broker: *broker})
+		visit(&PutBroker{Broker: *broker})
 	}
 	for _, id := range slices.Sorted(maps.Keys(m.settings)) {
-		c.write(&SetBrokerSettings{ID: id, Settings: m.settings[id]})
+		visit(&SetBrokerSettings{ID: id, Settings: m.settings[id]})
 	}
 	for group, settings := range m.ConfiguredGroups() {
-		c.write(&SetGroupSettings{Group: group, Settings: settings})
+		visit(&SetGroupSettings{Group: group, Settings: settings})
 	}
 	for credential := range m.SCRAMCredentials() {
-		c.write(credential)
+		visit(credential)
 	}
 	for acl := range m.acls.All() {
-		c.write(&AddACL{ACL: acl})
+		visit(&AddACL{ACL: acl})
 	}
 	for entity, values := range m.quotas.All() {
-		c.write(&SetQuotas{Entity: entity, Values: values})
+		visit(&SetQuotas{Entity: entity, Values: values})
 	}
 	for t := range m.Topics() {
-		c.write(&CreateTopic{Name: t.Name, ID: t.ID, Settings: t.Settings, Grows: t.Grows})
+		visit(&CreateTopic{Name: t.Name, ID: t.ID, Settings: t.Settings, Grows: t.Grows})
 		for i, p := range t.Partitions() {
-			c.write(&PutPartition{TopicID: t.ID, Index: i, Partition: *p})
+			visit(&PutPartition{TopicID: t.ID, Index: i, Partition: *p})
 		}
 	}
-	return binary.BigEndian.AppendUint32(c.data, checksum(c.data))
 }
 
 // Restore reverses [Image.Snapshot].

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ottla-dev/ottla/controller/internal/wire"
+	"github.com/ottla-dev/ottla/internal/format"
 )
 
 // fetchMethod asks a node where it stands. Observers pull the log with it, founders find each
@@ -44,10 +45,15 @@ type fetchReply struct {
 	From      Peer
 	ClusterID string
 	Lineage   uint64 // zero if the node has found no quorum yet
+	// Level is the cluster's format level, so that a node which is behind asks for the snapshot in
+	// that level's encoding. The first release sends none.
+	Level format.Level `json:",omitempty"`
 
 	// For founding.
 	Founders []int32 `json:",omitempty"`
 	HasData  bool    `json:",omitempty"`
+	// FoundingLevel is the highest level at which the node founds. The first release sends none.
+	FoundingLevel format.Level `json:",omitempty"`
 
 	Term    uint64
 	Leader  Peer
@@ -82,6 +88,9 @@ func (q *Quorum) fetch(
 	case request.Lineage != 0 && reply.Lineage != 0 && reply.Lineage != request.Lineage:
 		return reply, foreignError(reply.ClusterID, q.View().roster.ClusterID)
 	}
+	if request.Lineage != 0 {
+		q.opts.Pool.RaiseLevel(reply.Level)
+	}
 	q.book.reached(reply.From, address)
 	return reply, nil
 }
@@ -110,6 +119,7 @@ func (q *Quorum) serveFetch(ctx context.Context, request fetchRequest) (fetchRep
 		return fetchReply{
 			From: q.self, ClusterID: q.opts.ClusterID,
 			Founders: NodeIDs(q.opts.Founders), HasData: q.opts.HasData,
+			FoundingLevel: q.opts.FoundingLevel,
 		}, nil
 	}
 	ours := request.Lineage == v.roster.Lineage
@@ -126,7 +136,7 @@ func (q *Quorum) serveFetch(ctx context.Context, request fetchRequest) (fetchRep
 		})
 	}
 	reply := fetchReply{
-		From: q.self, ClusterID: v.roster.ClusterID, Lineage: v.roster.Lineage,
+		From: q.self, ClusterID: v.roster.ClusterID, Lineage: v.roster.Lineage, Level: v.level,
 		Term: v.Term, Leader: v.Leader, Applied: v.Applied,
 		Member: v.raft != nil, Listed: v.roster.has(request.From.RaftID),
 	}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/ottla-dev/ottla/controller/internal/store"
 	"github.com/ottla-dev/ottla/controller/internal/wire"
+	"github.com/ottla-dev/ottla/internal/format"
 	"github.com/ottla-dev/ottla/internal/random"
 )
 
@@ -109,6 +110,7 @@ func (q *Quorum) join(ctx context.Context, answers []answer) (obstacle string, e
 			continue
 		}
 		ours = true
+		q.opts.Pool.RaiseLevel(a.Level)
 		if a.Member && a.Applied > best.Applied {
 			best = a
 		}
@@ -142,6 +144,7 @@ func (q *Quorum) found(answers []answer) (obstacle string, err error) {
 	}
 	source := q.opts.Random.Fork("founding")
 	founding := roster{ClusterID: q.opts.ClusterID, Lineage: randomID(source)}.with(member{q.self, voter})
+	level := q.opts.FoundingLevel
 	for _, id := range ids {
 		if id == q.self.NodeID {
 			continue
@@ -162,6 +165,7 @@ func (q *Quorum) found(answers []answer) (obstacle string, err error) {
 			return fmt.Sprintf("node %d holds partitions of an earlier cluster", id), nil
 		}
 		founding = founding.with(member{a.From, voter})
+		level = min(level, max(a.FoundingLevel, format.Level1))
 	}
 	if q.opts.HasData {
 		return "", errors.New("the data directory holds partitions, but no voter has the metadata " +
@@ -173,13 +177,13 @@ func (q *Quorum) found(answers []answer) (obstacle string, err error) {
 		return fmt.Sprintf("node %d has yet to found the cluster", ids[0]), nil
 	}
 	founding.ClusterID = cmp.Or(founding.ClusterID, newClusterID(source))
-	state, err := q.opts.Machine.Found(1, founding.ClusterID, q.opts.FoundingLevel)
+	state, err := q.opts.Machine.Found(1, founding.ClusterID, level)
 	if err != nil {
 		return "", err
 	}
-	q.log.Info("founding a cluster", "cluster", founding.ClusterID, "voters", ids)
+	q.log.Info("founding a cluster", "cluster", founding.ClusterID, "voters", ids, "level", level)
 	// Nothing may see the new cluster id before it is durable.
-	snapshot := newSnapshot(1, 1, founding, state)
+	snapshot := newSnapshot(1, 1, level, founding, state)
 	if err := saveSnapshot(q.opts.Store, store.State{}, snapshot); err != nil {
 		return "", err
 	}

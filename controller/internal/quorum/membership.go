@@ -173,7 +173,7 @@ func step(kind pb.ConfChangeType, raftID uint64) *pb.ConfChangeSingle {
 }
 
 func (r *raftNode) change(next roster, steps ...*pb.ConfChangeSingle) {
-	change := &pb.ConfChangeV2{Changes: steps, Context: next.encode()}
+	change := &pb.ConfChangeV2{Changes: steps, Context: next.encode(r.replay.machine.Level())}
 	if len(steps) > 1 {
 		change.Transition = pb.ConfChangeTransitionJointExplicit.Enum()
 	}

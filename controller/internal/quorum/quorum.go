@@ -41,7 +41,8 @@ type Options struct {
 	Volunteer bool
 	// ClusterID, if not empty, is the only cluster that this node may be part of.
 	ClusterID string
-	// FoundingLevel is the highest format level at which this node founds a cluster.
+	// FoundingLevel is the highest format level at which this node founds a cluster. A new
+	// cluster gets the lowest of its founders' levels.
 	FoundingLevel format.Level
 	// HasData forbids founding: the node holds partitions that a new cluster would not know.
 	HasData bool
@@ -71,6 +72,7 @@ type View struct {
 	Changed <-chan struct{}
 
 	roster roster
+	level  format.Level
 	raft   *raftNode // nil on an observer
 }
 
@@ -251,7 +253,10 @@ func (q *Quorum) publish(edit func(*View)) {
 
 // publishReplay is publish for the goroutine that owns the replay.
 func (q *Quorum) publishReplay(edit func(*View)) {
+	level := q.replay.machine.Level()
+	q.opts.Pool.RaiseLevel(level)
 	q.publish(func(v *View) {
+		v.level = level
 		if v.Applied != q.replay.index {
 			v.Applied, v.roster, v.Voters = q.replay.index, q.replay.roster, q.replay.roster.voters()
 		}

@@ -25,6 +25,7 @@ type noMachine struct{}
 
 func (noMachine) Found(uint64, string, format.Level) ([]byte, error) { return nil, nil }
 func (noMachine) Apply(uint64, []byte) error                         { return nil }
+func (noMachine) Level() format.Level                                { return format.MaxLevel }
 func (noMachine) Snapshot() []byte                                   { return nil }
 func (noMachine) Restore([]byte) error                               { return nil }
 
@@ -44,7 +45,7 @@ func deliverOne(t *testing.T, lineage uint64, m []byte) (refusal, failure error)
 	testkit.Bubble(t, func(t *testing.T) {
 		disk := store.NewMem()
 		disk.Write(store.Update{RaftID: selfID})
-		if err := saveSnapshot(disk, store.State{}, newSnapshot(1, 1, pair(), nil)); err != nil {
+		if err := saveSnapshot(disk, store.State{}, newSnapshot(1, 1, format.MaxLevel, pair(), nil)); err != nil {
 			t.Fatal(err)
 		}
 		q := New(Options{
@@ -99,7 +100,7 @@ func TestRejoiningKeepsTheVoteAndWhatWasAcknowledged(t *testing.T) {
 	for snapshotTerm, wantEntries := range map[uint64]int{2: 1, 3: 0} {
 		disk := store.NewMem()
 		disk.Write(store.Update{
-			RaftID: selfID, Snapshot: newSnapshot(1, 1, pair(), nil),
+			RaftID: selfID, Snapshot: newSnapshot(1, 1, format.MaxLevel, pair(), nil),
 			Hard: &pb.HardState{Term: new(uint64(4)), Vote: new(uint64(partnerID))},
 			Entries: []*pb.Entry{
 				{Index: new(uint64(2)), Term: new(uint64(2))}, {Index: new(uint64(3)), Term: new(uint64(2))},
@@ -107,7 +108,7 @@ func TestRejoiningKeepsTheVoteAndWhatWasAcknowledged(t *testing.T) {
 		})
 		synced := disk.Sync()
 		before, loaded := disk.Load()
-		saved := saveSnapshot(disk, before, newSnapshot(2, snapshotTerm, pair(), nil))
+		saved := saveSnapshot(disk, before, newSnapshot(2, snapshotTerm, format.MaxLevel, pair(), nil))
 		after, err := disk.Load()
 		if err := errors.Join(synced, loaded, saved, err); err != nil {
 			t.Fatal(err)
@@ -125,21 +126,6 @@ func FuzzRaftMessage(f *testing.F) {
 	f.Fuzz(func(t *testing.T, m []byte) {
 		if refusal, failure := deliverOne(t, testLineage, m); refusal != nil && failure != nil {
 			t.Errorf("a message that was refused (%v) stopped the node: %v", refusal, failure)
-		}
-	})
-}
-
-func FuzzDecodeRoster(f *testing.F) {
-	f.Add(append(pair().encode(), "rest"...))
-	f.Add([]byte{rosterVersion + 1})
-	f.Fuzz(func(t *testing.T, data []byte) {
-		r, _, err := decodeRoster(data)
-		if err != nil {
-			return
-		}
-		again, rest, err := decodeRoster(r.encode())
-		if err != nil || len(rest) > 0 || data[0] > rosterVersion || !proto.Equal(again.confState(), r.confState()) {
-			t.Errorf("%+v came back as %+v, %v", r, again, err)
 		}
 	})
 }

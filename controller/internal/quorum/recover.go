@@ -57,5 +57,6 @@ func (s *Survivor) Rebuild(data []byte) error {
 	}
 	alone := roster{ClusterID: s.replay.roster.ClusterID, Lineage: randomID(nil)}.with(member{s.self, voter})
 	term := max(s.Term, s.stored.Hard.GetTerm()) + 1
-	return saveSnapshot(s.store, s.stored, newSnapshot(index, term, alone, machine.Snapshot()))
+	snapshot := newSnapshot(index, term, machine.Level(), alone, machine.Snapshot())
+	return saveSnapshot(s.store, s.stored, snapshot)
 }

@@ -16,6 +16,8 @@ type Machine interface {
 	Found(index uint64, clusterID string, level format.Level) ([]byte, error)
 	// Apply is called for every committed index in turn. The quorum's own entries have no data.
 	Apply(index uint64, data []byte) error
+	// Level is the cluster's format level as of the last index applied.
+	Level() format.Level
 	Snapshot() []byte
 	Restore(snapshot []byte) error
 }
@@ -64,12 +66,14 @@ func (r *replay) restore(s *pb.Snapshot) error {
 }
 
 func (r *replay) snapshot() *pb.Snapshot {
-	return newSnapshot(r.index, r.term, r.roster, r.machine.Snapshot())
+	return newSnapshot(r.index, r.term, r.machine.Level(), r.roster, r.machine.Snapshot())
 }
 
-func newSnapshot(index, term uint64, members roster, state []byte) *pb.Snapshot {
+func newSnapshot(
+	index, term uint64, level format.Level, members roster, state []byte,
+) *pb.Snapshot {
 	return &pb.Snapshot{
-		Data:     append(members.encode(), state...),
+		Data:     append(members.encode(level), state...),
 		Metadata: &pb.SnapshotMetadata{Index: &index, Term: &term, ConfState: members.confState()},
 	}
 }

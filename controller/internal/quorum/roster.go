@@ -2,10 +2,6 @@ package quorum
 
 import (
 	"cmp"
-	"encoding/binary"
-	"encoding/json"
-	"errors"
-	"fmt"
 	"slices"
 
 	pb "go.etcd.io/raft/v3/raftpb"
@@ -21,7 +17,7 @@ type Peer struct {
 }
 
 // A role is a member's part in Raft. These numbers are stored.
-type role int8
+type role int32
 
 const (
 	learner  role = iota
@@ -121,34 +117,6 @@ func (r roster) confState() *pb.ConfState {
 		}
 	}
 	return state
-}
-
-const rosterVersion = 1
-
-// encode writes a version byte, the length of the JSON that follows, and that JSON. In a snapshot
-// the state machine's bytes come next.
-func (r roster) encode() []byte {
-	text, _ := json.Marshal(r) // numbers and strings cannot fail
-	return append(binary.BigEndian.AppendUint32([]byte{rosterVersion}, uint32(len(text))), text...)
-}
-
-func decodeRoster(data []byte) (r roster, rest []byte, err error) {
-	const header = 5
-	if len(data) > 0 && data[0] > rosterVersion {
-		return r, nil, fmt.Errorf("the quorum's membership has version %d, and this release reads %d; "+
-			"upgrade this node", data[0], rosterVersion)
-	}
-	if len(data) < header || uint64(binary.BigEndian.Uint32(data[1:])) > uint64(len(data)-header) {
-		return r, nil, errors.New("the quorum's membership is cut short")
-	}
-	end := header + int(binary.BigEndian.Uint32(data[1:]))
-	if err := json.Unmarshal(data[header:end], &r); err != nil {
-		return r, nil, fmt.Errorf("the quorum's membership is unreadable: %w", err)
-	}
-	if r.Lineage == 0 || len(r.voters()) == 0 || r.has(0) {
-		return r, nil, errors.New("the quorum's membership is incomplete")
-	}
-	return r, data[end:], nil
 }
 
 // NodeIDs lists the node ids of peers.

@@ -114,7 +114,7 @@ func TestATopicCreatedAgainHasAnotherID(t *testing.T) {
 	for range 100 {
 		id := s.Image.Topic("t").ID
 		if seen[id] || id[0]>>2 == 62 {
-			t.Fatalf("id %x was used before, or starts with '-' in base64", id)
+			t.Fatalf("id %s was used before, or starts with '-' in base64", id)
 		}
 		seen[id] = true
 		s.line("delete", "t")

@@ -105,7 +105,11 @@ func (c *cluster) commit(d Decision) {
 	if len(d.Records) == 0 {
 		return
 	}
-	records, err := metadata.Decode(metadata.Encode(d.Records))
+	entry, err := metadata.Encode(c.Image.Level(), d.Records)
+	if err != nil {
+		c.t.Fatal(err)
+	}
+	records, err := metadata.Decode(entry)
 	if err != nil {
 		c.t.Fatal(err)
 	}

@@ -1,22 +1,26 @@
 // Package wire carries calls between controllers and brokers.
 //
-// A request is a version byte, a byte that names the method, and the argument as JSON. A reply is
-// a version byte, a zero and the result as JSON, or a version byte, a one and an [Error] as JSON.
-// Unknown fields are ignored, so a release may add a field that older ones can do without. Any
-// other change takes a new version, which a node may send only once the cluster's format level
-// says that every node reads it.
+// A request is a version byte, a byte that names the method, and the argument. A reply is a version
+// byte, and then a zero and the result, or a one and an [Error]. A node sends requests in the
+// version of the cluster's format level, and answers each in the version in which it came. So two
+// nodes understand each other while only one of them knows that the level has risen.
+//
+// # Adding a field
+//
+// Arguments and results are structs, written as JSON objects. Those that carry Raft's bytes are
+// protobuf from version 2 on. Both encodings skip unknown fields and leave missing ones zero, so to
+// add a field, add it to the struct, and let zero mean what was meant before. If a receiver that
+// skips the field would act wrongly, set it only at a format level at which every node knows it.
+// Never rename a field or change its type.
 package wire
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 )
-
-const version = 1
 
 const (
 	replyResult = 0
@@ -78,78 +82,84 @@ type Method[Request, Reply any] Kind
 func (m Method[Request, Reply]) Call(
 	ctx context.Context, pool *Pool, address string, request Request,
 ) (reply Reply, err error) {
-	frame, err := encode(byte(m), request)
-	if err != nil {
-		return reply, err
+	v := pool.version()
+	frame, err := m.send(ctx, pool, address, v, request)
+	if err == nil && v > version1 && len(frame) > 0 && version(frame[0]) == version1 {
+		// The node runs a release that the cluster has left behind. Raft's messages must still reach
+		// it, because the entry that raised the level is what makes it stop and say so.
+		frame, err = m.send(ctx, pool, address, version1, request)
 	}
-	if frame, err = pool.call(ctx, address, frame); err != nil {
+	if err != nil {
 		return reply, err
 	}
 	err = decodeReply(frame, &reply)
 	return reply, err
 }
 
+func (m Method[Request, Reply]) send(
+	ctx context.Context, pool *Pool, address string, v version, request Request,
+) ([]byte, error) {
+	frame, err := encode(v, byte(m), &request)
+	if err != nil {
+		return nil, err
+	}
+	return pool.call(ctx, address, frame)
+}
+
 // Handle makes mux answer the method with handler.
 func (m Method[Request, Reply]) Handle(
 	mux Mux, handler func(context.Context, Request) (Reply, error),
 ) {
-	mux[Kind(m)] = func(ctx context.Context, body []byte) ([]byte, error) {
+	mux[Kind(m)] = func(ctx context.Context, v version, body []byte) ([]byte, error) {
 		var request Request
-		if err := json.Unmarshal(body, &request); err != nil {
+		if err := decode(v, body, &request); err != nil {
 			return nil, fmt.Errorf("malformed peer request of kind %d: %w", m, err)
 		}
 		reply, err := handler(ctx, request)
 		if err != nil {
-			return encodeError(err)
+			return encodeError(v, err)
 		}
-		return encode(replyResult, reply)
+		return encode(v, replyResult, &reply)
 	}
 }
 
 // A Mux holds a node's handlers. It must not change once it serves.
-type Mux map[Kind]func(ctx context.Context, body []byte) ([]byte, error)
+type Mux map[Kind]func(ctx context.Context, v version, body []byte) ([]byte, error)
 
 // Serve answers one request. An error means that it was malformed, and costs the connection.
 func (mux Mux) Serve(ctx context.Context, request []byte) ([]byte, error) {
-	if len(request) < 2 {
+	if len(request) < headerBytes {
 		return nil, errors.New("malformed peer request: it has no header")
 	}
-	if request[0] != version {
-		return encodeError(versionError(request[0]))
+	v := version(request[0])
+	if err := v.check(); err != nil {
+		return encodeError(version1, err)
 	}
 	handler, ok := mux[Kind(request[1])]
 	if !ok {
-		return encodeError(Refuse(kerr.UnsupportedVersion,
+		return encodeError(v, Refuse(kerr.UnsupportedVersion,
 			"this node does not know peer requests of kind %d; upgrade it", request[1]))
 	}
-	return handler(ctx, request[2:])
+	return handler(ctx, v, request[headerBytes:])
 }
 
-func versionError(got byte) error {
-	return Refuse(kerr.UnsupportedVersion,
-		"a peer message has version %d where %d is expected; upgrade the older node", got, version)
-}
-
-func encode[Body any](tag byte, body Body) ([]byte, error) {
-	text, err := json.Marshal(body)
-	return append([]byte{version, tag}, text...), err
-}
-
-func encodeError(err error) ([]byte, error) {
-	return encode(replyError, Error{Code: Code(err), Message: err.Error()})
+func encodeError(v version, err error) ([]byte, error) {
+	return encode(v, replyError, &Error{Code: Code(err), Message: err.Error()})
 }
 
 func decodeReply[Reply any](frame []byte, reply *Reply) error {
-	switch {
-	case len(frame) < 2:
+	if len(frame) < headerBytes {
 		return errors.New("malformed peer reply: it has no header")
-	case frame[0] != version:
-		return versionError(frame[0])
-	case frame[1] == replyResult:
-		return json.Unmarshal(frame[2:], reply)
+	}
+	v, body := version(frame[0]), frame[headerBytes:]
+	if err := v.check(); err != nil {
+		return err
+	}
+	if frame[1] == replyResult {
+		return decode(v, body, reply)
 	}
 	var refusal Error
-	if err := json.Unmarshal(frame[2:], &refusal); err != nil {
+	if err := decode(v, body, &refusal); err != nil {
 		return fmt.Errorf("malformed peer reply: %w", err)
 	}
 	return &refusal

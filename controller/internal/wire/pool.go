@@ -3,6 +3,8 @@ package wire
 import (
 	"context"
 	"sync"
+
+	"github.com/ottla-dev/ottla/internal/format"
 )
 
 // A Conn is a connection to another node. It takes one call at a time, returns when the call's
@@ -27,6 +29,7 @@ type Pool struct {
 	mu      sync.Mutex
 	idle    map[string][]Conn // nil once closed
 	traffic Traffic
+	level   format.Level // the highest that the cluster is known to have reached
 }
 
 // Traffic counts the calls that a Pool has finished, and their bytes without the framing.

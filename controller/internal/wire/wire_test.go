@@ -90,7 +90,7 @@ func TestPoolReusesConnectionsAndRedialsBrokenOnes(t *testing.T) {
 }
 
 func TestNewerMessagesAreRefusedClearly(t *testing.T) {
-	for _, request := range [][]byte{{version + 1, byte(KindRaft), '1'}, {version, 200, '1'}} {
+	for _, request := range [][]byte{{3, byte(KindRaft), '1'}, {1, 200, '1'}, {2, 200, '1'}} {
 		frame, err := newPeer().mux.Serve(t.Context(), request)
 		if err == nil {
 			err = decodeReply(frame, new(int))
@@ -120,8 +120,8 @@ func TestOnlyARefusalMeansDead(t *testing.T) {
 }
 
 func FuzzFrames(f *testing.F) {
-	f.Add([]byte{version, byte(KindRaft), '2'})
-	f.Add(append([]byte{version, replyError}, `{"Code":41,"Message":"no"}`...))
+	f.Add([]byte{1, byte(KindRaft), '2'})
+	f.Add(append([]byte{2, replyError}, `{"Code":41,"Message":"no"}`...))
 	f.Fuzz(func(t *testing.T, frame []byte) {
 		if decodeReply(frame, new(int)) == nil && frame[1] != replyResult {
 			t.Error("an error was taken for a result")
