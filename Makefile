@@ -6,7 +6,7 @@ DRIVERS := compat-tests/clients/drivers
 # These tests run a broker binary, which Go's test cache knows nothing about.
 COMPAT_TEST := go test -C compat-tests -count=1 -timeout=30m
 
-.PHONY: build generate dist lint test fuzz reference compat compat-full bench bench-failover saturation faults soak mutations
+.PHONY: build generate dist lint test fuzz reference compat compat-full bench bench-failover saturation faults soak replay mutations
 
 build:
 	CGO_ENABLED=0 go build -trimpath -o bin/ottla ./cmd/ottla
@@ -29,6 +29,7 @@ lint:
 	go vet ./...
 	GOOS=darwin go vet ./...
 	$(PINNED) golangci-lint run ./...
+	go test -count=1 ./broker/internal/sim -run FitsTheSources -compile
 	go vet -C compat-tests ./...
 	GOOS=darwin go vet -C compat-tests ./...
 	cd compat-tests && $(PINNED) golangci-lint run ./...
@@ -85,12 +86,26 @@ SEED := 1
 faults:
 	$(COMPAT_TEST) -timeout=0 -v ./fault -run=NoAnomaly -duration=$(DURATION) -seed=$(SEED)
 
-# For other seeds: make soak FIRST=501 SEEDS=5000
-FIRST := 1
+SIMULATE := go test -count=1 -timeout=0 -v ./broker/internal/sim
+
+# How many runs may go into shrinking the plan of one failure.
+SHRINK := 60
+
+# FIRST=0 takes new seeds. To repeat a soak: make soak FIRST=501 SEEDS=5000
+FIRST := 0
 SEEDS := 500
 
 soak:
-	go test -count=1 -timeout=0 -v ./broker/internal/sim -run UnderFaults -first=$(FIRST) -seeds=$(SEEDS)
+	$(SIMULATE) -run Soak -first=$(FIRST) -seeds=$(SEEDS) -shrink=$(SHRINK)
 
+# For the same faults with other seeds too: make replay PLAN=seed-7.yaml TRIES=50
+TRIES := 1
+
+replay: SHRINK := 0
+replay:
+	$(SIMULATE) -run Replay -plan='$(abspath $(or $(PLAN),$(error name a saved plan: make replay PLAN=FILE)))' -tries=$(TRIES) -shrink=$(SHRINK)
+
+# For one planted bug: make mutations BUG=Raft
+mutations: SHRINK := 20
 mutations:
-	go test -count=1 -timeout=60m -v ./broker/internal/sim -run BrokenRule -mutate
+	$(SIMULATE) -run 'IsCaught/$(BUG)' -mutate -shrink=$(SHRINK)

@@ -38,24 +38,21 @@ func (c *client) steer(req protocol.BalanceRequest) (report protocol.BalanceRepo
 	return reply.Report, kerr.ErrorForCode(reply.ErrorCode)
 }
 
-// meddle is an operator who drains brokers and changes replication factors while the storm lasts.
-// Like a reassignment, it leaves at least two replicas, so that the promise stays what it was.
-func (s *storm) meddle(c *client) {
-	defer c.close()
-	for c.rest(time.Second) {
-		broker := []int32{c.anyBroker()}
-		topic := pick(c.random, slices.Collect(s.monitor.image().Topics())...).Name
-		req := pick(c.random,
-			protocol.BalanceRequest{Action: protocol.BalanceDrain, Brokers: broker},
-			protocol.BalanceRequest{Action: protocol.BalanceDrain, Brokers: broker},
-			protocol.BalanceRequest{Action: protocol.BalanceUndrain, Brokers: s.plan.brokerIDs()},
-			protocol.BalanceRequest{Action: protocol.BalanceSetFactor, Topic: topic, Factor: pick(c.random, 2, 3, 3, 4)},
-			protocol.BalanceRequest{Action: protocol.BalanceUnpin, Topic: topic},
-			protocol.BalanceRequest{Action: protocol.BalanceStep})
-		s.logger.Warn("FAULT", "kind", "balancing", "request", fmt.Sprintf("%+v", req))
-		_, err := c.steer(req)
-		c.logger.Debug("an operator was answered", "err", err)
+// rebalance sends the request about balancing that a fault stands for.
+func (c *client) rebalance(st strike) {
+	req := protocol.BalanceRequest{Action: protocol.BalanceStep}
+	switch st.Kind {
+	case drain:
+		req = protocol.BalanceRequest{Action: protocol.BalanceDrain, Brokers: []int32{st.machine.id}}
+	case undrain:
+		req = protocol.BalanceRequest{Action: protocol.BalanceUndrain, Brokers: c.plan.brokerIDs()}
+	case setFactor:
+		req = protocol.BalanceRequest{Action: protocol.BalanceSetFactor, Topic: st.Partition.topic, Factor: st.Factor}
+	case unpin:
+		req = protocol.BalanceRequest{Action: protocol.BalanceUnpin, Topic: st.Partition.topic}
 	}
+	_, err := c.steer(req)
+	c.logger.Debug("an operator was answered", "err", err)
 }
 
 // unmoved reports whether p has yet to make a move that was asked for, and that there are brokers for.
@@ -69,7 +66,7 @@ func unmoved(image *metadata.Image, p partition) bool {
 
 // balance sees the remaining moves through, so that none begins while the replicas are compared.
 func (w *workload) balance() {
-	c := w.newClient(w.ctx, "operator")
+	c := w.newClient(w.ctx, "balancing operator")
 	defer c.close()
 	w.await("balance", func() string {
 		report, err := c.steer(protocol.BalanceRequest{Action: protocol.BalanceStep})

@@ -1,12 +1,14 @@
 package sim
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"strconv"
 	"sync"
 	"time"
 
@@ -16,6 +18,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/broker/internal/sim/memnet"
+	"github.com/ottla-dev/ottla/config"
+	"github.com/ottla-dev/ottla/coordinator"
 	"github.com/ottla-dev/ottla/internal/history"
 	"github.com/ottla-dev/ottla/protocol/record"
 )
@@ -44,14 +48,41 @@ type place struct {
 
 func (at place) String() string { return fmt.Sprintf("%s-%d", at.topic, at.index) }
 
+// IsZero leaves a place out of a plan that does not name one.
+func (at place) IsZero() bool { return at == place{} }
+
+func (at place) MarshalText() ([]byte, error) { return []byte(at.String()), nil }
+
+func (at *place) UnmarshalText(text []byte) error {
+	cut := bytes.LastIndexByte(text, '-')
+	index, err := strconv.ParseUint(string(text[cut+1:]), 10, 31)
+	if cut < 1 || err != nil {
+		return fmt.Errorf("%q is not a partition, such as orders-0", text)
+	}
+	*at = place{string(text[:cut]), int32(index)}
+	return nil
+}
+
+// groupPlace is the partition that holds a group.
+func (c Cluster) groupPlace(group string) place {
+	return place{config.OffsetsTopic, coordinator.PartitionFor(group, c.number(offsetsPartitionsSetting))}
+}
+
+// transactionPlace is the partition that holds a transactional id.
+func (c Cluster) transactionPlace(id string) place {
+	return place{config.TransactionsTopic, coordinator.PartitionFor(id, c.number(transactionPartitionsSetting))}
+}
+
 func (at place) compare(other place) int {
 	return cmp.Or(cmp.Compare(at.topic, other.topic), cmp.Compare(at.index, other.index))
 }
 
+const readCommitted = 1
+
 // isolation is read_committed for the topics whose transactions are checked.
 func (at place) isolation() int8 {
 	if at.topic == journalTopic || at.topic == tableTopic {
-		return 1
+		return readCommitted
 	}
 	return 0
 }
@@ -273,14 +304,19 @@ func (c *client) produceRequest(r route, acks int16, batch []byte) *kmsg.Produce
 	}
 }
 
-// fetch reads from one of the route's replicas, and also returns the offset to fetch next.
-func (c *client) fetch(r route, broker int32, offset int64) (contents, int64, error) {
+func (r route) fetchTopic(offset int64) kmsg.FetchRequestTopic {
 	p := kmsg.NewFetchRequestTopicPartition()
 	p.Partition, p.CurrentLeaderEpoch, p.FetchOffset, p.PartitionMaxBytes = r.index, r.leaderEpoch, offset, 8<<10
+	return kmsg.FetchRequestTopic{TopicID: r.topicID, Partitions: []kmsg.FetchRequestTopicPartition{p}}
+}
+
+// fetch reads from one of the route's replicas, and also returns the offset to fetch next.
+func (c *client) fetch(r route, broker int32, offset int64) (contents, int64, error) {
 	request := kmsg.NewPtrFetchRequest()
 	request.Version, request.MinBytes, request.MaxWaitMillis = 13, 1, int32(c.timeout.Milliseconds()/2)
 	request.IsolationLevel = r.isolation()
-	request.Topics = []kmsg.FetchRequestTopic{{TopicID: r.topicID, Partitions: []kmsg.FetchRequestTopicPartition{p}}}
+	request.Topics = []kmsg.FetchRequestTopic{r.fetchTopic(offset)}
+	sent := time.Now()
 	response, err := ask[*kmsg.FetchResponse](c, broker, request)
 	if err == nil {
 		err = c.check("Fetch", response.ErrorCode)
@@ -288,15 +324,24 @@ func (c *client) fetch(r route, broker int32, offset int64) (contents, int64, er
 	if err != nil {
 		return nil, 0, err
 	}
-	answer := response.Topics[0].Partitions[0]
+	return c.unpack(fetchPosition{r, offset}, broker, response.Topics[0].Partitions[0], sent)
+}
+
+// unpack returns the records in the answer to a fetch, and the offset to fetch next.
+func (c *client) unpack(
+	from fetchPosition, broker int32, answer kmsg.FetchResponseTopicPartition, sent time.Time,
+) (contents, int64, error) {
 	if err := c.check("Fetch", answer.ErrorCode, kerr.OffsetOutOfRange); err != nil {
 		return nil, 0, err
 	}
 	var got contents
-	next, err := got.addAll(answer.RecordBatches, offset, answer.AbortedTransactions)
-	// Until the broker has found the damage, it is the consumer that refuses it.
-	if err != nil && (!errors.Is(err, record.ErrCorrupt) || !c.monitor.rotten(r.key, broker)) {
-		c.failf("bad-response: %s fetched %s at %d from broker %d: %v", c.name, r.key, offset, broker, err)
+	next, err := got.addAll(answer.RecordBatches, from.offset, answer.AbortedTransactions)
+	// Until the broker has found damage, it is the consumer that refuses it.
+	switch damage := c.monitor.damageSince(from.route, broker, sent); {
+	case damage != nil && damage.position < baseOffsetEnd:
+		return nil, 0, record.ErrCorrupt // which no real client could tell
+	case damage == nil && err != nil:
+		c.failf("bad-response: %s fetched %s at %d from broker %d: %v", c.name, from.key, from.offset, broker, err)
 	}
 	return got, next, err
 }
@@ -355,8 +400,8 @@ func (c *client) findCoordinator(kind int8) {
 }
 
 // commit uses a group of the client's name, which has no members.
-func (c *client) commit(coordinator route, at place, offset int64) error {
-	response, err := ask[*kmsg.OffsetCommitResponse](c, coordinator.leader, &kmsg.OffsetCommitRequest{
+func (c *client) commit(r route, at place, offset int64) error {
+	response, err := ask[*kmsg.OffsetCommitResponse](c, r.leader, &kmsg.OffsetCommitRequest{
 		Version: 8, Group: c.name, Generation: -1,
 		Topics: []kmsg.OffsetCommitRequestTopic{{Topic: at.topic, Partitions: []kmsg.OffsetCommitRequestTopicPartition{
 			{Partition: at.index, Offset: offset, LeaderEpoch: -1},
@@ -369,15 +414,15 @@ func (c *client) commit(coordinator route, at place, offset int64) error {
 }
 
 // committed returns a group's stable offset, or 0 if it has none.
-func (c *client) committed(coordinator route, group string, at place) (int64, error) {
-	response, err := ask[*kmsg.OffsetFetchResponse](c, coordinator.leader, &kmsg.OffsetFetchRequest{
+func (c *client) committed(r route, group string, at place) (int64, error) {
+	response, err := ask[*kmsg.OffsetFetchResponse](c, r.leader, &kmsg.OffsetFetchRequest{
 		Version: 7, Group: group, RequireStable: true,
 		Topics: []kmsg.OffsetFetchRequestTopic{{Topic: at.topic, Partitions: []int32{at.index}}},
 	})
 	if err == nil {
 		err = c.check("OffsetFetch", response.ErrorCode)
 	}
-	if err == nil && c.deposed(coordinator) {
+	if err == nil && c.deposed(r) {
 		err = errDeposed
 	}
 	if err != nil {

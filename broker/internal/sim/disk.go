@@ -1,30 +1,46 @@
 package sim
 
 import (
-	"fmt"
 	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
-	"github.com/ottla-dev/ottla/broker/internal/replica"
 	"github.com/ottla-dev/ottla/controller"
 	"github.com/ottla-dev/ottla/internal/vfs"
-	"github.com/ottla-dev/ottla/protocol/record"
 )
 
-// ailments are what is wrong with a machine's disk. They outlast its processes.
-type ailments struct {
-	slowBy    time.Duration // added to every write and sync
-	errorRate float64
-	failing   []vfs.Op // the operations that errorRate applies to; all if there are none
-	full      bool
+// A diskFault is a slow, hung or failing disk. It outlasts the machine's processes.
+type diskFault struct {
+	Fault
+	ended chan struct{}
 }
 
-func (m *machine) ail(change func(*ailments)) {
+func (f *diskFault) affects(op vfs.Op, path string) bool {
+	return f.Operations.include(op) && (f.Dir == "" || path == f.Dir || strings.HasPrefix(path, f.Dir+"/"))
+}
+
+// degrade begins a fault of the disk. A failing disk ends with a restart, which is what brings a
+// replica back after an I/O error.
+func (m *machine) degrade(f Fault) (end func()) {
+	fault := &diskFault{f, make(chan struct{})}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	change(&m.ailments)
+	m.diskFaults = append(m.diskFaults, fault)
+	return func() {
+		m.mu.Lock()
+		m.diskFaults = slices.DeleteFunc(slices.Clone(m.diskFaults), func(other *diskFault) bool { return other == fault })
+		m.mu.Unlock()
+		close(fault.ended)
+		switch {
+		case f.Kind != failingDisk || !m.metError():
+		case f.Restart == sigterm:
+			m.terminate(f.For / 2)
+		default:
+			m.crash(kill, f.For/2)
+		}
+	}
 }
 
 // fill has another program take all of the disk but some bytes, or with -1 give it back.
@@ -32,63 +48,16 @@ func (m *machine) fill(leave int64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.disk.Fill(leave)
-	if m.full = leave >= 0; m.full && m.process != nil {
+	m.full = leave >= 0
+	if m.full && m.process != nil {
 		m.process.starved = true
 	}
 }
 
-// A storedBatch is a batch, and where in a file it ends.
-type storedBatch struct {
-	record.Batch
-	path string
-	end  int
-}
-
-// stored returns all that is in a replica's files, below the start of its log too.
-func (m *machine) stored(r *replica.Partition) (disk *vfs.Mem, batches []storedBatch) {
-	m.world.monitor.peeking.Store(true)
-	defer m.world.monitor.peeking.Store(false)
-	m.mu.Lock()
-	disk = m.disk
-	m.mu.Unlock()
-	fsys, dir := disk.Mount(), filepath.Join(r.Log().Dir(), r.ID().String())
-	files, _ := fsys.ReadDir(dir) // what cannot be read is left out
-	for _, file := range files {
-		path := filepath.Join(dir, file.Name())
-		if filepath.Ext(path) != ".log" {
-			continue
-		}
-		data, _ := vfs.ReadFile(fsys, path)
-		for b, rest, err := record.Next(data); err == nil; b, rest, err = record.Next(rest) {
-			batches = append(batches, storedBatch{b, path, len(data) - len(rest)})
-		}
-	}
-	return disk, batches
-}
-
-// rot flips a bit at the end of one of a replica's batches, where the checksum covers it.
-func (m *machine) rot(r *replica.Partition) {
-	if disk, batches := m.stored(r); len(batches) > 0 {
-		b := pick(m.world.random(), batches...)
-		m.logger.Warn("FAULT", "kind", "bit rot", "file", b.path, "byte", b.end-1, "err", disk.Rot(b.path, int64(b.end-1)))
-	}
-}
-
-// verify finds what the scrub has yet to, and will take the replica offline for.
-func (m *machine) verify(r *replica.Partition) error {
-	_, batches := m.stored(r)
-	for _, b := range batches {
-		if err := b.Verify(); err != nil {
-			return fmt.Errorf("%s, before byte %d: %w", b.path, b.end, err)
-		}
-	}
-	return nil
-}
-
-// damaged reports whether the running process has met an I/O error.
-func (m *machine) damaged() (damaged bool) {
-	m.signal(func(p *process) { damaged = p.damaged })
-	return damaged
+// metError reports whether the running process has met an I/O error.
+func (m *machine) metError() (met bool) {
+	m.signal(func(p *process) { met = p.metError })
+	return met
 }
 
 // setTrap has one of the process's next disk operations call spring first.
@@ -96,29 +65,70 @@ func (m *machine) setTrap(operations int, spring func()) {
 	m.signal(func(p *process) { p.trap, p.trapIn = spring, operations })
 }
 
-// diskOperation takes the time that a disk would, and may fail. Reads take none, as from the page
-// cache, which lets the monitor read a node's logs while everything else stands still.
-func (m *machine) diskOperation(p *process, op vfs.Op) error {
-	if op == vfs.OpRead || op == vfs.OpOpen || op == vfs.OpStat || op == vfs.OpReadDir {
-		if m.world.monitor.peeking.Load() {
-			return nil
-		}
-		return m.misfire(p, op)
+// direct turns a path into one that meets no fault and takes no time, for the simulation's own use.
+// A node's paths are all absolute, and a relative path names the same file.
+func direct(path string) string { return strings.TrimPrefix(path, "/") }
+
+// diskOperation takes the time that a disk would, and may fail. On a sound disk reads take none, as
+// from the page cache. Those of the monitor never do, so that everything else can stand still.
+func (m *machine) diskOperation(p *process, op vfs.Op, path string) error {
+	if !filepath.IsAbs(path) || isRead(op) && m.world.monitor.peeking.Load() {
+		return nil
+	}
+	m.awaitDisk(p, op, path)
+	if !isRead(op) {
+		m.beforeChange(p)
+	}
+	if p.ctx.Err() != nil {
+		return vfs.ErrKilled
+	}
+	return m.misfire(p, op, path)
+}
+
+func (m *machine) awaitDisk(p *process, op vfs.Op, path string) {
+	var longest time.Duration
+	if syncs.include(op) {
+		longest = m.world.plan.SyncTime
 	}
 	m.mu.Lock()
-	delay := m.slowBy
-	if op == vfs.OpSync || op == vfs.OpSyncDir {
-		delay += m.world.plan.syncTime
-	}
-	delay = upTo(m.random, delay)
+	faults := m.diskFaults
 	m.mu.Unlock()
-	if delay > 0 {
+	for _, f := range faults {
+		switch {
+		case !f.affects(op, path):
+		case f.Kind == slowDisk:
+			m.countByOperation(op, slowReads, slowWrites)
+			longest += f.By
+		case f.Kind == hungDisk:
+			m.countByOperation(op, hungReads, hungWrites)
+			select {
+			case <-f.ended:
+			case <-p.ctx.Done():
+			}
+		}
+	}
+	if longest > 0 {
+		m.mu.Lock()
+		delay := upTo(m.random, longest)
+		m.mu.Unlock()
 		sleep(p.ctx, delay)
 	}
+}
 
+func (m *machine) countByOperation(op vfs.Op, read, write event) {
+	if isRead(op) {
+		m.world.count(read)
+	} else {
+		m.world.count(write)
+	}
+}
+
+// beforeChange holds up a paused process, and springs its trap.
+func (m *machine) beforeChange(p *process) {
 	m.mu.Lock()
 	resumed, trap := p.resumed, p.trap
-	if p.trapIn--; p.trapIn != 0 || m.process != p {
+	p.trapIn--
+	if p.trapIn != 0 || m.process != p {
 		trap = nil
 	}
 	m.mu.Unlock()
@@ -128,36 +138,41 @@ func (m *machine) diskOperation(p *process, op vfs.Op) error {
 		case <-p.ctx.Done():
 		}
 	}
-	if p.ctx.Err() != nil {
-		return vfs.ErrKilled
-	}
-	if trap != nil {
+	if trap != nil && p.ctx.Err() == nil {
 		trap()
 	}
-	return m.misfire(p, op)
 }
 
 // misfire decides whether an operation fails. A failed sync loses what it should have written, so
 // it happens only where the plan allows a loss.
-func (m *machine) misfire(p *process, op vfs.Op) error {
+func (m *machine) misfire(p *process, op vfs.Op, path string) error {
+	var cause *diskFault
 	m.mu.Lock()
-	fails := m.errorRate > 0 && m.process == p && (m.failing == nil || slices.Contains(m.failing, op)) &&
-		m.random.Float64() < m.errorRate
+	for _, f := range m.diskFaults {
+		if f.Kind == failingDisk && m.process == p && f.affects(op, path) && m.random.Float64() < f.Rate {
+			cause = f
+		}
+	}
 	m.mu.Unlock()
-	if !fails {
+	if cause == nil {
 		return nil
 	}
-	if w := m.world; op == vfs.OpSync && !w.plan.flush {
+	w := m.world
+	if op == vfs.OpSync && !w.plan.Flush {
 		w.monitor.mu.Lock()
 		defer w.monitor.mu.Unlock()
 		if !w.monitor.admitLoss(m.id) {
 			return nil
 		}
 	}
+	w.count(ioErrors)
+	if cause.Dir != "" && cause.Dir != w.plan.MetadataDir {
+		w.count(ioErrorsInOneDir)
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	p.damaged = true
-	m.logger.Warn("FAULT", "kind", "I/O error", "in", op)
+	p.metError = true
+	m.logger.Warn("FAULT", "what", "I/O error", "in", op, "path", path)
 	return syscall.EIO
 }
 

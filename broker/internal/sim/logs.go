@@ -65,13 +65,13 @@ func (m *monitor) readReplicas() {
 		var first table
 		committed := p.place().isolation() > 0
 		for _, id := range p.Replicas {
-			r := m.machine(id).replica(p)
-			if r == nil || config.IsInternalTopic(p.topic.Name) {
+			stored := m.machine(id).log(p)
+			if stored == nil || config.IsInternalTopic(p.topic.Name) {
 				continue
 			}
 			var content contents
-			offsets := r.Log().Offsets()
-			batches, err := readBatches(r.Log(), offsets.Start, offsets.End)
+			offsets := stored.Offsets()
+			batches, err := readBatches(stored, offsets.Start, offsets.End)
 			for _, b := range batches {
 				err = errors.Join(err, content.replay(b, offsets.Start, committed))
 			}

@@ -2,6 +2,8 @@ package sim
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"log/slog"
 	"math/rand/v2"
 	"sync"
@@ -12,16 +14,9 @@ import (
 	"github.com/ottla-dev/ottla/broker/internal/sim/memnet"
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/controller"
+	"github.com/ottla-dev/ottla/internal/random"
 	"github.com/ottla-dev/ottla/internal/vfs"
-)
-
-// A crash is a way for a process to end without warning.
-type crash string
-
-const (
-	kill     crash = "kill -9"
-	powerCut crash = "power cut"
-	wipe     crash = "wiped disk"
+	"github.com/ottla-dev/ottla/log"
 )
 
 // restartDelay is how long a supervisor waits before it starts a node that has given up.
@@ -33,13 +28,15 @@ type machine struct {
 	id     int32
 	logger *slog.Logger
 
-	mu      sync.Mutex // guards the fields below and those of the process; never held across a wait
-	random  *rand.Rand
-	disk    *vfs.Mem
-	store   *controller.MemStore
-	process *process      // nil while there is none
-	downFor time.Duration // before the next start
-	ailments
+	mu         sync.Mutex // guards the fields below and those of the process; never held across a wait
+	random     *rand.Rand
+	disk       *vfs.Mem
+	store      *controller.MemStore
+	process    *process      // nil while there is none
+	downFor    time.Duration // before the next start
+	starts     int
+	diskFaults []*diskFault // replaced and never changed in place, so a copy can be read unlocked
+	full       bool
 }
 
 // A process is one run of a node.
@@ -53,14 +50,15 @@ type process struct {
 	terminated bool
 	resumed    chan struct{} // nil unless it is paused
 	// trap springs on the disk operation that takes trapIn to zero.
-	trap    func()
-	trapIn  int
-	damaged bool // it met an I/O error, so it may give up, or need a restart
-	starved bool // it began on a full disk, so it may fail to start
+	trap     func()
+	trapIn   int
+	metError bool // so it may give up, or need a restart
+	starved  bool // it began on a full disk, so it may fail to start
 }
 
 func newMachine(w *world, id int32) *machine {
-	m := &machine{world: w, id: id, logger: w.logger.With("node", id), random: w.random()}
+	m := &machine{world: w, id: id, logger: w.logger.With("node", id)}
+	m.random = stream(w.plan.Seed, fmt.Sprint("machine ", id))
 	m.replaceDisk()
 	return m
 }
@@ -92,6 +90,25 @@ func (m *machine) replica(p partition) *replica.Partition {
 	return nil
 }
 
+// log returns nil unless the node serves, and has a log of the partition open.
+func (m *machine) log(p partition) *log.Log {
+	if r := m.replica(p); r != nil {
+		return r.Log()
+	}
+	return nil
+}
+
+func (m *machine) isActiveController() bool {
+	n := m.node()
+	return n != nil && n.IsActiveController()
+}
+
+func (m *machine) currentDisk() *vfs.Mem {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.disk
+}
+
 func (m *machine) supervise() {
 	for down := time.Duration(0); sleep(m.world.ctx, down); {
 		m.run()
@@ -105,7 +122,7 @@ func (m *machine) supervise() {
 func (m *machine) run() {
 	cfg, warnings, err := config.New(m.world.plan.properties(m.id))
 	if err != nil || len(warnings) > 0 {
-		m.world.failf("the settings of node %d: %v, %v", m.id, warnings, err)
+		m.world.failf("bad-plan: the settings of node %d: %v, %v", m.id, warnings, err)
 		return
 	}
 	p, opts := m.boot()
@@ -138,30 +155,36 @@ func (m *machine) boot() (*process, node.Options) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.process, p.starved = p, m.full
-	m.disk.Inject(func(op vfs.Op, _ string) error { return m.diskOperation(p, op) })
-	store := slowStore{m.store, func() error { return m.diskOperation(p, vfs.OpSync) }}
+	m.starts++
+	plan := m.world.plan
+	m.disk.Inject(func(op vfs.Op, path string) error { return m.diskOperation(p, op, path) })
+	store := slowStore{m.store, func() error {
+		return m.diskOperation(p, vfs.OpSync, controller.StorePath(plan.MetadataDir))
+	}}
 	return p, node.Options{
 		Logger:        slog.New(whileAlive{m.logger.Handler(), p.ctx}),
 		FS:            m.disk.Mount(),
 		Network:       p.network,
 		OpenStore:     func(string) (controller.Store, error) { return store, nil },
-		SnapshotEvery: m.world.plan.snapshotEvery,
+		SnapshotEvery: plan.SnapshotEvery,
+		FoundingLevel: plan.Level,
+		Random:        random.Seeded(plan.Seed).Fork(fmt.Sprint("start ", m.starts, " of node ", m.id)),
 	}
 }
 
 func (m *machine) gaveUp(p *process, err error) {
 	m.mu.Lock()
-	excused := p.damaged || p.starved && p.node == nil || m.process != p
+	excused := p.metError || p.starved && p.node == nil || m.process != p
 	m.downFor = max(m.downFor, restartDelay)
 	m.mu.Unlock()
 	m.logger.Info("the node has given up", "err", err)
 	if !excused {
-		m.world.failf("node %d stopped by itself: %v", m.id, err)
+		m.world.failf("stopped: node %d gave up: %v", m.id, err)
 	}
 }
 
 // end cuts a process off from the world. Whatever its goroutines do afterwards has no effect.
-func (m *machine) end(p *process, how crash) {
+func (m *machine) end(p *process, how kind) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.process == p {
@@ -169,7 +192,7 @@ func (m *machine) end(p *process, how crash) {
 	}
 }
 
-func (m *machine) cut(how crash) {
+func (m *machine) cut(how kind) {
 	p := m.process
 	m.process = nil
 	// The network goes first, so that nobody hears of the failures that the rest causes.
@@ -194,21 +217,43 @@ func (m *machine) cut(how crash) {
 	}
 }
 
-// crash ends the process, if there is one, and keeps the next from starting for a while. It
-// does nothing if the loss of data that it may cause is more than the plan allows.
-func (m *machine) crash(how crash, downFor time.Duration) {
+// crash ends the process, if there is one, and keeps the next from starting for a while. It is
+// only a kill if the loss of data that it may cause is more than the plan allows.
+func (m *machine) crash(how kind, downFor time.Duration) {
 	w := m.world
 	w.monitor.mu.Lock()
 	defer w.monitor.mu.Unlock()
-	lossy := how == wipe || how == powerCut && !w.plan.flush
+	lossy := how == wipe || how == powerCut && !w.plan.Flush
 	if lossy && !w.monitor.admitLoss(m.id) {
 		how = kill
 	}
-	m.logger.Warn("FAULT", "kind", how, "for", downFor)
+	m.logger.Warn("the process crashes", "how", how)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.downFor = downFor
 	m.cut(how)
+}
+
+// replaceDir is crash for a machine that comes back with one log directory empty.
+func (m *machine) replaceDir(dir string, downFor time.Duration) {
+	w := m.world
+	w.monitor.mu.Lock()
+	defer w.monitor.mu.Unlock()
+	admitted := w.monitor.admitLoss(m.id)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.downFor = downFor
+	m.cut(kill)
+	if !admitted {
+		m.logger.Warn("the process crashes", "how", kill)
+		return
+	}
+	fsys := m.disk.Mount()
+	if err := errors.Join(fsys.RemoveAll(direct(dir)), fsys.SyncDir(".")); err != nil {
+		w.failf("bad-plan: node %d cannot be given a new disk: %v", m.id, err)
+	}
+	m.logger.Warn("the process crashes", "how", wipe, "dir", dir)
+	w.count(dirsWiped)
 }
 
 // signal acts on the running process, if there is one.
@@ -222,7 +267,8 @@ func (m *machine) signal(change func(*process)) {
 
 func (m *machine) terminate(downFor time.Duration) {
 	m.signal(func(p *process) {
-		if m.downFor = downFor; !p.terminated {
+		m.downFor = downFor
+		if !p.terminated {
 			p.terminated = true
 			close(p.term)
 		}

@@ -10,7 +10,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/internal/history"
 )
 
@@ -52,7 +51,7 @@ func (w *workload) belong(c *client) {
 	instance := pick(c.random, nil, nil, &c.name)
 	for c.rest(3 * pace) {
 		m := &member{client: c, work: w, instance: instance, owned: map[place]time.Time{}}
-		if pick(c.random, w.plan.groupProtocols...) == classicProtocol {
+		if pick(c.random, w.plan.GroupProtocols...) == classicProtocol {
 			m.liveClassic()
 		} else {
 			m.liveConsumer()
@@ -99,7 +98,7 @@ func (m *member) renew(sent time.Time) {
 
 // tell sends a request to the group's coordinator. code finds the error code of its response.
 func tell[R kmsg.Response](m *member, request kmsg.Request, code func(R) int16) (response R, err error) {
-	r, ok := m.route(place{config.OffsetsTopic, 0})
+	r, ok := m.route(m.plan.groupPlace(groupName))
 	if !ok {
 		return response, kerr.CoordinatorNotAvailable
 	}

@@ -14,7 +14,7 @@ const protocolType, assignor = "consumer", "shuffle"
 func (m *member) liveClassic() {
 	for {
 		m.keep(nil)
-		err := m.rebalance()
+		err := m.join()
 		for err == nil {
 			if !m.process() {
 				m.leaveClassic()
@@ -28,7 +28,7 @@ func (m *member) liveClassic() {
 	}
 }
 
-func (m *member) rebalance() error {
+func (m *member) join() error {
 	subscribed := kmsg.ConsumerMemberMetadata{Version: 3, Topics: subscribedTopics(), Generation: m.generation}
 	timeout := int32(sessionTimeout.Milliseconds())
 	joined, err := tell(m, &kmsg.JoinGroupRequest{

@@ -2,7 +2,6 @@ package sim
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"hash/crc32"
 	"iter"
@@ -18,7 +17,6 @@ import (
 	"github.com/ottla-dev/ottla/controller/metadata"
 	"github.com/ottla-dev/ottla/internal/history"
 	"github.com/ottla-dev/ottla/internal/iomutex"
-	"github.com/ottla-dev/ottla/protocol/record"
 )
 
 const inspectionInterval = 25 * time.Millisecond
@@ -26,7 +24,8 @@ const inspectionInterval = 25 * time.Millisecond
 // A monitor looks inside the nodes, and checks what must hold between them at every moment.
 type monitor struct {
 	*world
-	peeking atomic.Bool // the reads of the moment are the monitor's, and must not fail
+	peeking    atomic.Bool // the reads of the moment are the monitor's, and must not fail
+	raiseAsked atomic.Bool // an operator has asked for a higher format level
 
 	// mu guards the fields below, and is taken before a machine's. It is held across synctest.Wait,
 	// which would never return while another goroutine waited for a sync.Mutex.
@@ -35,7 +34,6 @@ type monitor struct {
 	snapshots map[uint64][]byte // what the metadata was at each index
 	compared  map[*metadata.Image]bool
 	ledgers   map[history.Key]*ledger
-	moves     int // that the controller was seen to begin by itself
 }
 
 func newMonitor(w *world) *monitor {
@@ -51,15 +49,15 @@ func newMonitor(w *world) *monitor {
 
 // A ledger is what is known to be committed in a partition.
 type ledger struct {
-	end      int64
-	batches  map[int64]fingerprint // by base offset
-	replicas map[*replica.Partition]*progress
+	end        int64
+	batches    map[int64]fingerprint // by base offset
+	timestamps map[int64]time.Time   // by last offset, for the topic that has retention
+	replicas   map[*replica.Partition]*progress
 
 	// lossy holds the replicas that may have lost data, until they are back in the ISR.
 	lossy map[int32]bool
-	// rotten is the node, if any, whose replica had a bit flipped. Nobody knows when it will be
-	// mended, so it stays lossy.
-	rotten int32
+	// damages are oldest first. Only the last may be unmended.
+	damages []*damage
 	// void is set from when too many are lossy until all are in sync again.
 	void bool
 }
@@ -125,6 +123,13 @@ func (m *monitor) image() *metadata.Image {
 	return m.newest
 }
 
+// find looks a partition up in the newest metadata.
+func (m *monitor) find(at place) (partition, bool) {
+	topic := m.image().Topic(at.topic)
+	state := topic.Partition(at.index)
+	return partition{state, topic, at.index}, state != nil
+}
+
 // gatherImages demands that there be one history of the metadata.
 func (m *monitor) gatherImages() {
 	for _, machine := range m.machines {
@@ -150,6 +155,7 @@ func (m *monitor) gatherImages() {
 }
 
 func (m *monitor) checkSuccession(before, after *metadata.Image) {
+	m.checkLevel(before, after)
 	// Every other check goes by the topics that exist, and would not miss one.
 	for topic := range before.Topics() {
 		if topic.Name != churnTopic && after.TopicByID(topic.ID) == nil {
@@ -159,7 +165,7 @@ func (m *monitor) checkSuccession(before, after *metadata.Image) {
 	for p := range partitions(after) {
 		was := before.TopicByID(p.topic.ID).Partition(p.index)
 		if was != nil && p.Move != metadata.MoveManual && p.Move != was.Move {
-			m.moves++
+			m.count(plannedMoves)
 		}
 		sameEpoch := was != nil && p.LeaderEpoch == was.LeaderEpoch
 		switch {
@@ -184,27 +190,42 @@ func (m *monitor) ledger(p partition) *ledger {
 
 func (l *ledger) forget() {
 	l.end, l.batches, l.replicas = 0, map[int64]fingerprint{}, map[*replica.Partition]*progress{}
+	l.timestamps = map[int64]time.Time{}
 }
 
 // admitLoss is told, under mu, that a node is about to lose data, and may refuse.
 //
 // The promise is that nothing acknowledged is lost while fewer than min ISR replicas lose data.
-// With a min ISR of one that promises nothing, so such partitions do not hold a fault back.
+// With a min ISR of one that promises nothing, so such partitions do not hold a fault back. Beside
+// a damaged replica one more may lose data, as long as a third is in sync.
 func (m *monitor) admitLoss(id int32) bool {
 	m.gatherImages()
 	var struck, beyond []partition
+	afterDamage := false
 	for p := range partitions(m.newest) {
 		if !slices.Contains(p.Replicas, id) {
 			continue
 		}
 		struck = append(struck, p)
-		lossy := maps.Clone(m.ledger(p).lossy)
-		if lossy[id] = true; len(lossy) >= p.MinISR {
-			if p.MinISR > 1 && !m.plan.reckless {
-				return false
-			}
+		l := m.ledger(p)
+		lossy := maps.Clone(l.lossy)
+		lossy[id] = true
+		others := len(lossy)
+		if i := slices.IndexFunc(p.Replicas, l.isDamaged); i >= 0 {
+			lossy[p.Replicas[i]] = true
+		}
+		switch {
+		case len(lossy) < p.MinISR:
+		case others < p.MinISR && slices.ContainsFunc(p.ISR, func(id int32) bool { return !lossy[id] }):
+			afterDamage = afterDamage || !l.lossy[id]
+		case p.MinISR > 1 && !m.plan.Reckless:
+			return false
+		default:
 			beyond = append(beyond, p)
 		}
+	}
+	if afterDamage {
+		m.count(lossesAfterDamage)
 	}
 	for _, p := range struck {
 		m.ledger(p).lossy[id] = true
@@ -217,34 +238,15 @@ func (m *monitor) admitLoss(id int32) bool {
 	return true
 }
 
-// admitRot reports whether a replica may be damaged, which takes that no other has lost data, and
-// that something is committed: a damaged log is not given up for an empty one.
-func (m *monitor) admitRot(p partition, id int32) bool {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	l := m.ledger(p)
-	if p.MinISR < 2 || l.void || len(l.lossy) > 0 || l.end == 0 {
-		return false
-	}
-	l.rotten, l.lossy[id] = id, true
-	return true
-}
-
-// rotten reports whether a node's replica of a partition has had a bit flipped.
-func (m *monitor) rotten(key history.Key, id int32) bool {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return m.ledgers[key] != nil && m.ledgers[key].rotten == id
-}
-
 func (m *monitor) inspect(p partition) {
 	l := m.ledger(p)
 	// A node that is ready has registered anew, so its place in the ISR is not left from before.
 	// After a failed sync, the loss shows only once it restarts.
 	maps.DeleteFunc(l.lossy, func(id int32, _ bool) bool {
-		back := slices.Contains(p.ISR, id) && m.machine(id).node() != nil && !m.machine(id).damaged()
-		return id != l.rotten && (back || !slices.Contains(p.Replicas, id))
+		back := slices.Contains(p.ISR, id) && m.machine(id).node() != nil && !m.machine(id).metError()
+		return back || !slices.Contains(p.Replicas, id)
 	})
+	m.checkMended(p, l)
 	if l.void && len(l.lossy) == 0 && len(p.ISR) == len(p.Replicas) {
 		l.void = false
 		l.forget()
@@ -259,7 +261,7 @@ func (m *monitor) inspect(p partition) {
 		}
 	}
 	for _, id := range slices.Concat(p.ISR, p.ELR) {
-		if r := m.machine(id).replica(p); r != nil && !l.lossy[id] {
+		if r := m.machine(id).replica(p); r != nil && !l.lossy[id] && !l.isDamaged(id) {
 			m.checkComplete(p, id, r, l)
 		}
 	}
@@ -271,23 +273,26 @@ func (m *monitor) checkOffsets(p partition, id int32, r *replica.Partition, l *l
 	}
 	now, last := r.Status(), l.replicas[r].last
 	l.replicas[r].last = now
-	sameTenure := last.Leading && now.Leading && last.State.LeaderEpoch == now.State.LeaderEpoch
+	sameEpoch := last.Leading && now.Leading && last.State.LeaderEpoch == now.State.LeaderEpoch
 	switch {
-	case now.Offline || now.Removed:
+	case now.Offline || now.Removed || r.Log() == nil:
 	case !slices.IsSorted([]int64{now.Start, now.LastStable, now.HighWatermark, now.End}):
 		m.failf("offsets-disordered: %s on node %d is at %+v", p.key(), id, now.Offsets)
-	case sameTenure && now.HighWatermark < last.HighWatermark:
+	case sameEpoch && now.HighWatermark < last.HighWatermark:
 		m.failf("high-watermark-fell: from %d to %d on the leader of %s", last.HighWatermark, now.HighWatermark, p.key())
 	default:
 		m.verify(p, id, r, l, now.HighWatermark)
 		l.end = max(l.end, now.HighWatermark)
+		if sameEpoch && now.Start > last.Start && p.topic.Name == expiringTopic {
+			m.checkRetention(p, r, l, now)
+		}
 	}
 }
 
 // checkComplete demands that a replica which could be elected hold every committed record.
 func (m *monitor) checkComplete(p partition, id int32, r *replica.Partition, l *ledger) {
 	switch status := r.Status(); {
-	case status.Offline || status.Removed || l.replicas[r] == nil:
+	case status.Offline || status.Removed || r.Log() == nil || l.replicas[r] == nil:
 	case status.End < l.end:
 		m.failf("committed-missing: %s is committed up to %d, but ends at %d on node %d: %+v",
 			p.key(), l.end, status.End, id, *p.Partition)
@@ -298,13 +303,14 @@ func (m *monitor) checkComplete(p partition, id int32, r *replica.Partition, l *
 
 // verify demands that a replica agree with the ledger below end, and extends the ledger.
 func (m *monitor) verify(p partition, id int32, r *replica.Partition, l *ledger, end int64) {
-	seen, offsets := l.replicas[r], r.Log().Offsets()
+	stored := r.Log()
+	if stored == nil || l.isDamaged(id) {
+		return
+	}
+	seen, offsets := l.replicas[r], stored.Offsets()
 	next := max(min(seen.verified, offsets.End), offsets.Start)
 	compacted := r.Settings().Compact
-	batches, err := peek(r.Log(), next, end)
-	if id == l.rotten && errors.Is(err, record.ErrCorrupt) {
-		err = nil
-	}
+	batches, err := peek(stored, next, end)
 	for _, b := range batches {
 		found := fingerprint{lastOffset: b.LastOffset(), leaderEpoch: b.LeaderEpoch()}
 		if !compacted {
@@ -317,8 +323,11 @@ func (m *monitor) verify(p partition, id int32, r *replica.Partition, l *ledger,
 			err = fmt.Errorf("offsets %d to %d are missing", next, b.BaseOffset()-1)
 		}
 		l.batches[b.BaseOffset()], next = found, b.LastOffset()+1
+		if p.topic.Name == expiringTopic {
+			l.timestamps[b.LastOffset()] = time.UnixMilli(b.MaxTimestamp())
+		}
 	}
-	if err != nil && r.Log().Err() == nil {
+	if err != nil && stored.Err() == nil {
 		m.failf("replica-diverged: %s on node %d: %v", p.key(), id, err)
 	}
 	seen.verified = next

@@ -2,20 +2,19 @@ package sim
 
 import (
 	"bytes"
-	"encoding/json"
 	"flag"
-	"fmt"
-	"os"
-	"os/exec"
 	"path/filepath"
-	"regexp"
-	"strings"
+	"slices"
 	"testing"
 
+	"github.com/ottla-dev/ottla/broker/internal/sim/overlay"
 	"github.com/ottla-dev/ottla/internal/history"
 )
 
-var mutate = flag.Bool("mutate", false, "build the broker with each safety rule broken, and simulate it")
+var (
+	mutate  = flag.Bool("mutate", false, "build the broker with each planted bug, and simulate it")
+	compile = flag.Bool("compile", false, "compile each planted bug, and do not only look for its text")
+)
 
 // A mutation breaks one safety rule, by replacing text that occurs once in a source file.
 type mutation struct {
@@ -67,66 +66,86 @@ func mutations() []mutation {
 	}
 }
 
-// apply returns the path of the source file and its mutated text.
-func (m mutation) apply(t *testing.T) (path, text string) {
+func findMutation(t *testing.T, name string) mutation {
+	i := slices.IndexFunc(mutations(), func(m mutation) bool { return m.name == name })
+	if i < 0 {
+		t.Fatalf("no planted bug is named %q", name)
+	}
+	return mutations()[i]
+}
+
+// plant adds the mutation to an overlay, and returns the directory of its package.
+func (m mutation) plant(t *testing.T, changes overlay.Overlay) (dir string) {
 	path, err := filepath.Abs(filepath.Join("../../..", m.file))
+	if err == nil {
+		err = changes.Replace(path, m.old, m.new)
+	}
 	if err != nil {
-		t.Fatal(err)
+		t.Fatalf("bring the mutation %q up to date: %v", m.name, err)
 	}
-	source, err := os.ReadFile(path)
-	if err != nil {
-		t.Fatal(err)
-	}
-	if n := strings.Count(string(source), m.old); n != 1 {
-		t.Fatalf("%q occurs %d times in %s: bring the mutation %q up to date", m.old, n, m.file, m.name)
-	}
-	return path, strings.Replace(string(source), m.old, m.new, 1)
+	return filepath.Dir(path)
 }
 
-// build compiles this package's tests with the mutation laid over the sources, which stay as
-// they are.
-func (m mutation) build(t *testing.T) (binary string) {
-	dir := t.TempDir()
-	original, text := m.apply(t)
-	mutant, overlay, binary := filepath.Join(dir, "mutant.go"), filepath.Join(dir, "overlay"), filepath.Join(dir, "sim")
-	replacements, err := json.Marshal(map[string]map[string]string{"Replace": {original: mutant}})
-	if err != nil {
-		t.Fatal(err)
-	}
-	for name, content := range map[string][]byte{mutant: []byte(text), overlay: replacements} {
-		if err := os.WriteFile(name, content, 0o600); err != nil {
-			t.Fatal(err)
-		}
-	}
-	out, err := exec.CommandContext(t.Context(), "go", "test", "-c", "-vet=off", "-overlay", overlay, "-o", binary).CombinedOutput()
-	if err != nil {
-		t.Fatalf("%v\n%s", err, out)
-	}
-	return binary
-}
-
-// Without -mutate this only checks that every mutation still fits the sources.
-func TestEachBrokenRuleIsCaught(t *testing.T) {
-	const step, lastSeed = 4, 1000
-	// Only a finding about the data counts. A cluster that hangs or crashes proves less.
-	finding := regexp.MustCompile(`(?m)seed \d+:\n\s+((?:[a-z]+-[a-z-]+|duplicate|phantom|unseen|vanished|undeleted)(?::| in ).*)$`)
+// Only the package with the bug is compiled, which takes a moment.
+func TestEachPlantedBugFitsTheSources(t *testing.T) {
 	for _, m := range mutations() {
 		t.Run(m.name, func(t *testing.T) {
-			if m.apply(t); !*mutate {
-				return
+			t.Parallel()
+			changes := overlay.Overlay{}
+			dir := m.plant(t, changes)
+			if *compile {
+				runGo(t, changes, "build", dir)
 			}
-			binary := m.build(t)
-			for first := 1; first <= lastSeed; first += step {
-				run := exec.CommandContext(t.Context(), binary, "-test.run=UnderFaults", "-test.timeout=10m",
-					fmt.Sprint("-first=", first), fmt.Sprint("-seeds=", step))
-				run.Env = append(os.Environ(), "TMPDIR="+filepath.Dir(binary))
-				out, _ := run.CombinedOutput() // a failure is what we hope for
-				if found := finding.FindSubmatch(out); found != nil && !bytes.HasPrefix(found[1], []byte(history.NoProgress)) {
-					t.Logf("caught within %d seeds: %s", first+step-1, found[1])
-					return
-				}
-			}
-			t.Errorf("%d seeds did not notice", lastSeed)
 		})
 	}
+}
+
+func TestEachPlantedBugIsCaughtAndItsPlanShowsItAgain(t *testing.T) {
+	if !*mutate {
+		t.Skip("make mutations runs this")
+	}
+	const replays, needed = 10, 9
+	for _, m := range mutations() {
+		t.Run(m.name, func(t *testing.T) {
+			t.Parallel()
+			s := buildSimulator(t, m.name)
+			whole := s.catch(t, m)
+			path, small := s.shrinkAndSave(t, m.name, whole)
+			shown, identical := 0, 0
+			var first []byte
+			for range replays {
+				report, logs := s.run(t, readPlan(t, path))
+				if report.Class() == small.Report.Class() {
+					shown++
+				}
+				logs = bytes.TrimSuffix(logs, slices.Concat(report.Stacks, []byte("PASS\n"))) // stacks hold addresses
+				if first == nil {
+					first = logs
+				}
+				if bytes.Equal(logs, first) {
+					identical++
+				}
+			}
+			t.Logf("seed %d, %d of %d faults, shown in %d of %d replays, %d with the same log: %.200s", whole.Plan.Seed,
+				len(small.Plan.Faults), len(whole.Plan.Faults), shown, replays, identical, small.Report.Problems[0])
+			if shown < needed {
+				t.Errorf("%s must show its problem in %d replays", path, needed)
+			}
+		})
+	}
+}
+
+// catch runs seeds until a check finds something. A cluster that is stuck or crashes proves less.
+func (s simulator) catch(t *testing.T, m mutation) Failure {
+	const lastSeed = 1000
+	vague := []string{"", "stuck", "hang", "crash", "stopped", string(history.NoProgress)}
+	for seed := uint64(1); seed <= lastSeed; seed++ {
+		plan := Draw(seed)
+		plan.PlantedBug = m.name
+		if report, _ := s.run(t, plan); !slices.Contains(vague, report.Class()) {
+			return Failure{plan, report}
+		}
+	}
+	t.Fatalf("%d seeds did not notice", lastSeed)
+	return Failure{}
 }

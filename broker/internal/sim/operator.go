@@ -30,12 +30,16 @@ func (c *client) configureTopic(name string, settings map[string]string) {
 	c.administer(&kmsg.IncrementalAlterConfigsRequest{Version: 1, Resources: []kmsg.IncrementalAlterConfigsRequestResource{resource}})
 }
 
-func (c *client) deleteTopic(name string) {
-	c.administer(&kmsg.DeleteTopicsRequest{Version: 5, TimeoutMillis: c.adminTimeout(), TopicNames: []string{name}})
+// recreate deletes a topic and creates it again.
+func (c *client) recreate(st strike) {
+	c.administer(&kmsg.DeleteTopicsRequest{Version: 5, TimeoutMillis: c.adminTimeout(), TopicNames: []string{churnTopic}})
+	c.createTopic(churnTopic, 1, int32(st.Factor), map[string]string{
+		segmentBytesSetting: "2000", "min.insync.replicas": fmt.Sprint(st.MinISR),
+	})
 }
 
-// reassign cancels the partition's reassignment if replicas is nil.
-func (c *client) reassign(p partition, replicas []int32) {
+func (c *client) reassign(st strike) {
+	p, replicas := st.partition, st.Replicas
 	request := kmsg.NewPtrAlterPartitionAssignmentsRequest()
 	request.TimeoutMillis = c.adminTimeout()
 	request.Topics = []kmsg.AlterPartitionAssignmentsRequestTopic{{
@@ -45,13 +49,14 @@ func (c *client) reassign(p partition, replicas []int32) {
 	c.administer(request)
 }
 
-func (c *client) moveLog(p partition, broker int32, dir string) {
-	_, _ = c.call(broker, &kmsg.AlterReplicaLogDirsRequest{Version: 2, Dirs: []kmsg.AlterReplicaLogDirsRequestDir{{
-		Dir: dir, Topics: []kmsg.AlterReplicaLogDirsRequestDirTopic{{Topic: p.topic.Name, Partitions: []int32{p.index}}},
+func (c *client) moveLog(st strike) {
+	p := st.partition
+	_, _ = c.call(st.machine.id, &kmsg.AlterReplicaLogDirsRequest{Version: 2, Dirs: []kmsg.AlterReplicaLogDirsRequestDir{{
+		Dir: st.Dir, Topics: []kmsg.AlterReplicaLogDirsRequestDirTopic{{Topic: p.topic.Name, Partitions: []int32{p.index}}},
 	}}})
 }
 
-func (c *client) electPreferred() {
+func (c *client) electPreferred(strike) {
 	c.administer(&kmsg.ElectLeadersRequest{Version: 2, TimeoutMillis: c.adminTimeout()})
 }
 

@@ -1,154 +1,264 @@
 package sim
 
 import (
+	"bytes"
+	"errors"
 	"fmt"
-	"maps"
-	"math/rand/v2"
-	"net/netip"
-	"strings"
+	"slices"
+	"strconv"
 	"time"
 
-	"github.com/ottla-dev/ottla/config"
+	"go.yaml.in/yaml/v3"
+
+	"github.com/ottla-dev/ottla/internal/vfs"
 )
+
+// A Plan is all that is decided before a run. Nothing in it depends on how the run goes, so a plan
+// can be saved, edited and run again, and taking one fault out leaves the others as they were.
+type Plan struct {
+	// Seed decides what the plan leaves open: what the clients send, the latencies, what a power cut
+	// loses, and the broker's own random values.
+	Seed uint64 `yaml:"seed"`
+	// PlantedBug names the mutation that the broker was built with, if any.
+	PlantedBug string `yaml:"planted_bug,omitempty"`
+
+	Cluster `yaml:"cluster"`
+
+	// Alone is a hung or failing directory that strikes the healthy cluster before the storm, and
+	// lasts until the cluster has shown that it costs only its own replicas.
+	Alone *Fault `yaml:"alone,omitempty"`
+	// Storm is how long the faults keep coming. All of them end with it.
+	Storm  time.Duration `yaml:"storm"`
+	Faults []Fault       `yaml:"faults"` // in the order of their times
+}
+
+// A Fault is one thing that happens to the cluster. Its kind says which of the other fields count.
+type Fault struct {
+	At   time.Duration `yaml:"at,omitempty"` // since the storm began
+	Kind kind          `yaml:"kind"`
+	// AfterFound makes the fault wait until a replica of Partition is offline, and this much longer.
+	AfterFound time.Duration `yaml:"after_found,omitempty"`
+
+	Node      target `yaml:"node,omitempty"`
+	Peer      target `yaml:"peer,omitempty"`      // the other end of a link
+	Direction string `yaml:"direction,omitempty"` // in, out or both, as seen from Node
+	Partition place  `yaml:"partition,omitempty"` // also the one whose roles the targets name
+	Dir       string `yaml:"dir,omitempty"`       // all of a node's directories if it is empty
+
+	For time.Duration `yaml:"for,omitempty"` // how long it lasts, or the node stays down
+	By  time.Duration `yaml:"by,omitempty"`  // the delay of a link, or the longest of a disk
+
+	// InOperation delays a crash until the node's disk operation of this number, counted from now.
+	InOperation int        `yaml:"in_operation,omitempty"`
+	Operations  operations `yaml:"operations,omitempty"`
+	Rate        float64    `yaml:"rate,omitempty"`    // the share of the operations that fail
+	Restart     kind       `yaml:"restart,omitempty"` // how a node that met an I/O error is ended
+	Leave       int64      `yaml:"leave,omitempty"`   // the bytes that are free on a full disk
+
+	Batch float64 `yaml:"batch,omitempty"` // where in the log a bit flips, from 0 up to 1
+	Byte  int     `yaml:"byte,omitempty"`  // where in that batch, modulo its size
+
+	Replicas []int32 `yaml:"replicas,omitempty"` // none cancels a reassignment
+	Factor   int     `yaml:"factor,omitempty"`
+	MinISR   int     `yaml:"min_isr,omitempty"`
+}
+
+type kind string
+
+// The kinds of fault. docs/simulation.md describes them.
+const (
+	kill     kind = "kill -9"
+	powerCut kind = "power cut"
+	wipe     kind = "wiped disk"
+	sigterm  kind = "SIGTERM"
+	pause    kind = "pause"
+
+	block     kind = "one-way partition"
+	isolation kind = "isolation"
+	delay     kind = "delay"
+	reset     kind = "reset"
+
+	slowDisk    kind = "slow disk"
+	hungDisk    kind = "hung disk"
+	failingDisk kind = "failing disk"
+	fullDisk    kind = "full disk"
+	bitRot      kind = "bit rot"
+
+	logMove           kind = "log move"
+	reassignment      kind = "reassignment"
+	preferredElection kind = "preferred election"
+	recreation        kind = "topic re-creation"
+	drain             kind = "drain"
+	undrain           kind = "undrain"
+	setFactor         kind = "set factor"
+	unpin             kind = "unpin"
+	balanceStep       kind = "balance step"
+	removeVoter       kind = "remove voter"
+	addVoter          kind = "add voter"
+	raiseLevel        kind = "raise level"
+)
+
+// A target is a node's id, or a role that is looked up when the fault strikes.
+type target string
 
 const (
-	brokerPort     = 9092
-	controllerPort = 9093
+	activeController target = "active controller"
+	leader           target = "leader"
+	firstFollower    target = "first follower"
+	lastFollower     target = "last follower"
+	// The undamaged replicas are those of the partition that have had no bit flipped.
+	firstUndamaged target = "first undamaged"
+	lastUndamaged  target = "last undamaged"
+	clients        target = "clients" // only as a peer
 )
 
-// A plan is what a seed decides before the cluster starts.
-type plan struct {
-	// Nodes are numbered from 1. The first are voters and the last are brokers; some are both.
-	voters, firstBroker, brokers int32
+func nodeTarget(id int32) target { return target(fmt.Sprint(id)) }
 
-	flush         bool // flush.messages=1, under which a power cut may lose nothing
-	reckless      bool // the faults may go beyond the durability promise
-	syncTime      time.Duration
-	snapshotEvery uint64 // metadata entries
-	settings      map[string]string
-
-	logDirs        []string
-	groupProtocols []groupProtocol // each member of the group picks one whenever it starts
-	transactions   bool
-
-	meddling bool // an operator drains brokers and changes replication factors
-	racks    int32
+// id returns zero for a role.
+func (t target) id() int32 {
+	id, _ := strconv.ParseInt(string(t), 10, 32)
+	return int32(id)
 }
 
-type groupProtocol string
+func (t target) needsPartition() bool {
+	return slices.Contains([]target{leader, firstFollower, lastFollower, firstUndamaged, lastUndamaged}, t)
+}
+
+// operations names the file operations that a bad disk affects. Empty means all.
+type operations string
 
 const (
-	classicProtocol  groupProtocol = "classic"
-	consumerProtocol groupProtocol = "consumer"
+	reads  operations = "reads"
+	writes operations = "writes"
+	syncs  operations = "syncs"
+	// changes are all that are not reads, which is what a frozen file system holds up.
+	changes operations = "changes"
+	// names are the operations that create, rename, shorten or remove a file.
+	names operations = "names"
 )
 
-func newPlan(random *rand.Rand) plan {
-	three, four := plan{voters: 3, firstBroker: 1, brokers: 3}, plan{voters: 3, firstBroker: 1, brokers: 4}
-	p := pick(random, three, three, three, three, four, four, four,
-		plan{voters: 1, firstBroker: 1, brokers: 1},
-		plan{voters: 3, firstBroker: 3, brokers: 3},
-		plan{voters: 5, firstBroker: 1, brokers: 5})
-	p.flush = random.IntN(4) == 0
-	p.reckless = random.IntN(4) == 0
-	p.syncTime = pick(random, time.Millisecond, 5*time.Millisecond, 20*time.Millisecond)
-	p.snapshotEvery = pick[uint64](random, 3, 10, 4096)
-	p.logDirs = pick(random, []string{"/data"}, []string{"/data", "/more"})
-	p.groupProtocols = pick(random, []groupProtocol{classicProtocol}, []groupProtocol{consumerProtocol},
-		[]groupProtocol{classicProtocol, consumerProtocol})
-	// Nothing is promised of transactions once a coordinator or a marker has lost data.
-	p.transactions = !p.reckless && (p.brokers > 1 || p.flush)
-
-	// The timers are short so that what they start happens within a run.
-	p.settings = map[string]string{
-		"broker.session.timeout.ms":                pick(random, "1500", "3000", "6000"),
-		"replica.lag.time.max.ms":                  pick(random, "1000", "2000", "10000"),
-		"replica.fetch.max.bytes":                  pick(random, "500", "1048576"),
-		"leader.imbalance.check.interval.seconds":  pick(random, "2", "300"),
-		"log.retention.check.interval.ms":          pick(random, "2000", "300000"),
-		"log.index.interval.bytes":                 pick(random, "200", "4096"),
-		"min.insync.replicas":                      "2",
-		"log.cleaner.backoff.ms":                   "500",
-		"offsets.topic.num.partitions":             "1",
-		"group.min.session.timeout.ms":             "1000",
-		"group.initial.rebalance.delay.ms":         pick(random, "0", "300"),
-		"transaction.state.log.num.partitions":     "1",
-		"group.consumer.min.session.timeout.ms":    "1000",
-		"group.consumer.session.timeout.ms":        fmt.Sprint(sessionTimeout.Milliseconds()),
-		"group.consumer.min.heartbeat.interval.ms": "100",
-		"group.consumer.heartbeat.interval.ms":     fmt.Sprint(heartbeatPace.Milliseconds()),
-		"group.consumer.assignment.interval.ms":    pick(random, "0", "1000"),
-		"ottla.log.scrub.interval.ms":              pick(random, "2000", "5000"),
-		"auto.create.topics.enable":                "false",
-		"ottla.metrics.listen":                     "off",
+func (o operations) include(op vfs.Op) bool {
+	switch o {
+	case reads:
+		return isRead(op)
+	case writes:
+		return op == vfs.OpWrite
+	case syncs:
+		return op == vfs.OpSync || op == vfs.OpSyncDir
+	case changes:
+		return !isRead(op)
+	case names:
+		return op == vfs.OpCreate || op == vfs.OpRename || op == vfs.OpRemove || op == vfs.OpTruncate
 	}
-	p.meddling, p.racks = random.IntN(3) > 0, pick[int32](random, 1, 1, 2, 3)
-	maps.Copy(p.settings, map[string]string{
-		"ottla.balance.delay.ms":         pick(random, "0", "2000"),
-		"ottla.balance.rebuild.delay.ms": pick(random, "0", "1000", "900000"),
-		"ottla.balance.max.moves":        pick(random, "1", "8"),
-		"ottla.balance.bytes.per.second": pick(random, "100000", "0"),
-	})
-	if p.flush {
-		p.settings["log.flush.interval.messages"] = "1"
-	}
-	return p
+	return true
 }
 
-func (p plan) String() string {
-	s := fmt.Sprintf("%d nodes, %d voters, %d brokers", p.nodes(), p.voters, p.brokers)
-	s += fmt.Sprintf(", group protocols %v", p.groupProtocols)
-	if p.transactions {
-		s += ", transactions"
-	}
-	if p.flush {
-		s += ", flush.messages=1"
-	}
-	if p.reckless {
-		s += ", reckless"
-	}
-	return s
+func isRead(op vfs.Op) bool {
+	return op == vfs.OpRead || op == vfs.OpOpen || op == vfs.OpStat || op == vfs.OpReadDir
 }
 
-func (p plan) nodes() int32 { return p.firstBroker + p.brokers - 1 }
-
-func (p plan) brokerIDs() []int32 {
-	ids := make([]int32, p.brokers)
-	for i := range ids {
-		ids[i] = p.firstBroker + int32(i)
-	}
-	return ids
+// MarshalYAML puts a fault on one line.
+func (f Fault) MarshalYAML() (any, error) {
+	type fields Fault
+	var node yaml.Node
+	err := node.Encode(fields(f))
+	node.Style = yaml.FlowStyle
+	return &node, err
 }
 
-// properties is the configuration of one node.
-func (p plan) properties(id int32) map[string]string {
-	var roles, listeners, voters []string
-	if id >= p.firstBroker {
-		roles, listeners = append(roles, "broker"), append(listeners, "PLAINTEXT://"+address(id, brokerPort))
-	}
-	if id <= p.voters {
-		roles, listeners = append(roles, "controller"), append(listeners, "CONTROLLER://"+address(id, controllerPort))
-	}
-	for voter := int32(1); voter <= p.voters; voter++ {
-		voters = append(voters, fmt.Sprintf("%d@%s", voter, address(voter, controllerPort)))
-	}
-	properties := map[string]string{
-		"node.id":                   fmt.Sprint(id),
-		"process.roles":             strings.Join(roles, ","),
-		"listeners":                 strings.Join(listeners, ","),
-		"controller.listener.names": "CONTROLLER",
-		"controller.quorum.voters":  strings.Join(voters, ","),
-		"broker.rack":               fmt.Sprint("rack-", id%p.racks),
-		"log.dirs":                  strings.Join(p.logDirs, ","),
-	}
-	maps.Copy(properties, p.settings)
-	maps.DeleteFunc(properties, func(name, _ string) bool { return id > p.voters && config.IsForControllers(name) })
-	return properties
+func (f Fault) String() string { return string(bytes.TrimSpace(marshal(f))) }
+
+// Marshal returns the plan as YAML.
+func (p Plan) Marshal() []byte { return marshal(p) }
+
+func marshal[T Plan | Fault](value T) []byte {
+	text, _ := yaml.Marshal(value) // every field has a type that it can encode
+	return text
 }
 
-// clientsID stands for the machine that all clients run on.
-const clientsID = 100
+// ParsePlan reads what Marshal wrote, which somebody may have edited since.
+func ParsePlan(text []byte) (Plan, error) {
+	var p Plan
+	decoder := yaml.NewDecoder(bytes.NewReader(text))
+	decoder.KnownFields(true)
+	if err := decoder.Decode(&p); err != nil {
+		return Plan{}, err
+	}
+	return p, p.validate()
+}
 
-// ip is in the range that is reserved for documentation. Nothing here opens a real socket.
-func ip(id int32) netip.Addr { return netip.AddrFrom4([4]byte{192, 0, 2, byte(id)}) }
+// Bounds on a plan.
+const (
+	maxNodes      = 9
+	maxPartitions = 50 // of an internal topic
+)
 
-func address(id int32, port uint16) string { return netip.AddrPortFrom(ip(id), port).String() }
+// validate leaves the settings of nodes and topics to the broker, which refuses those that are wrong.
+func (p Plan) validate() error {
+	inOrder := func(numbers ...int32) bool { return slices.IsSorted(numbers) }
+	switch {
+	case !inOrder(1, p.Brokers, maxNodes), !inOrder(1, p.FirstBroker, p.Controllers+1),
+		!inOrder(1, p.Voters, p.Controllers, p.nodes(), maxNodes):
+		return fmt.Errorf("the cluster needs a voter, a broker, a role for each node, and at most %d nodes", maxNodes)
+	case p.Racks < 1, len(p.LogDirs) == 0, len(p.GroupProtocols) == 0, p.SyncTime < 0:
+		return errors.New("the cluster needs racks, log_dirs, group_protocols and a sync_time")
+	case p.lagTime() <= 0:
+		return fmt.Errorf("the settings need %s", lagTimeSetting)
+	case !inOrder(1, p.number(offsetsPartitionsSetting), maxPartitions),
+		!inOrder(1, p.number(transactionPartitionsSetting), maxPartitions):
+		return fmt.Errorf("%s and %s must be from 1 to %d",
+			offsetsPartitionsSetting, transactionPartitionsSetting, maxPartitions)
+	case !slices.IsSortedFunc(p.Faults, compareTimes):
+		return errors.New("the faults must be in the order of their times")
+	case p.Alone != nil && (p.Alone.Dir == "" || p.Alone.Kind != hungDisk && p.Alone.Kind != failingDisk):
+		return fmt.Errorf("only a %s or a %s with a dir can strike alone", hungDisk, failingDisk)
+	}
+	faults := p.Faults
+	if p.Alone != nil {
+		faults = append([]Fault{*p.Alone}, faults...)
+	}
+	for _, f := range faults {
+		if err := p.validateFault(f); err != nil {
+			return fmt.Errorf("%v: %w", f, err)
+		}
+	}
+	return nil
+}
+
+func (p Plan) validateFault(f Fault) error {
+	exists := func(t target) bool {
+		return t == activeController || t.needsPartition() || 1 <= t.id() && t.id() <= p.nodes()
+	}
+	action, known := actions()[f.Kind]
+	needsPartition := action.needsPartition || f.Node.needsPartition() || f.Peer.needsPartition() || f.AfterFound > 0
+	switch {
+	case !known:
+		return errors.New("there is no such kind")
+	case action.needsNode && !exists(f.Node):
+		return errors.New("there is no such node")
+	case (f.Kind == block || f.Kind == delay) && f.Peer != clients && !exists(f.Peer):
+		return errors.New("there is no such peer")
+	case needsPartition && !slices.Contains(p.places(), f.Partition):
+		return errors.New("there is no such partition")
+	case f.Dir != "" && !slices.Contains(p.dirs(), f.Dir):
+		return errors.New("there is no such dir")
+	case !slices.Contains([]operations{"", reads, writes, syncs, changes, names}, f.Operations):
+		return errors.New("there are no such operations")
+	case !slices.Contains([]string{"", "in", "out", "both"}, f.Direction):
+		return errors.New("there is no such direction")
+	case f.Kind == failingDisk && f.Restart != kill && f.Restart != sigterm:
+		return fmt.Errorf("restart must be %s or %s", kill, sigterm)
+	case min(f.At, f.For, f.By) < 0, f.Byte < 0, f.Leave < 0, !(0 <= f.Batch && f.Batch < 1):
+		return errors.New("a number is out of range")
+	}
+	return nil
+}
+
+func (p Plan) count(k kind) (n int32) {
+	for _, f := range p.Faults {
+		if f.Kind == k {
+			n++
+		}
+	}
+	return n
+}

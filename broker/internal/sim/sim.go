@@ -1,14 +1,14 @@
 // Package sim runs whole clusters of the real broker in one process, on a simulated clock,
 // network and disks, and hurts them. docs/simulation.md describes the faults and the checks.
 //
-// A seed fixes the cluster, its settings and the choice of faults. It does not fix the order in
-// which Go runs goroutines, so two runs of a seed are alike but not the same.
+// A run follows a [Plan], which is drawn from a seed before the run begins. The plan fixes the
+// cluster, the faults and every random value. It does not fix the order in which Go runs goroutines:
+// a test binary that is built with package overlay's runtime does, and then repeats a run exactly.
 package sim
 
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -21,12 +21,12 @@ import (
 
 	"github.com/ottla-dev/ottla/broker/internal/sim/memnet"
 	"github.com/ottla-dev/ottla/internal/history"
+	"github.com/ottla-dev/ottla/internal/random"
 )
 
 const (
-	// calmTime comes before the faults, and stormTime is how long they keep coming.
-	calmTime  = 500 * time.Millisecond
-	stormTime = 12 * time.Second
+	// calmTime comes before the faults.
+	calmTime = 500 * time.Millisecond
 	// patience is how long a cluster without faults may take over anything.
 	patience = 90 * time.Second
 	// minimumRecords must be acknowledged, and as many polled, or the run proves nothing.
@@ -35,40 +35,40 @@ const (
 
 // A Report is the outcome of one run.
 type Report struct {
-	Problems []string // empty if the run passed
-	Summary  string
-	Stacks   []byte // of the run's goroutines, if it got stuck
+	Problems  []string // empty if the run passed
+	Counts    Counts
+	StormTime time.Duration // how much of the storm had passed at the end of the run
+	Stacks    []byte        // of the run's goroutines, if it got stuck
 }
 
 // A world is one run.
 type world struct {
-	seed     uint64
-	plan     plan
-	logger   *slog.Logger
-	network  *memnet.Network
-	machines []*machine // by node id, from 1
-	history  history.History
-	monitor  *monitor
-	stacks   []byte
+	plan       Plan
+	logger     *slog.Logger
+	network    *memnet.Network
+	machines   []*machine // by node id, from 1
+	history    history.History
+	monitor    *monitor
+	stacks     []byte
+	stormBegan time.Time
 
 	ctx    context.Context // ends at the first problem
 	cancel context.CancelFunc
 
 	mu       sync.Mutex // guards the fields below; never held across a wait
 	problems []string
-	streams  uint64
-	faults   int
+	counts   Counts
+	ended    time.Time // when the first problem was found
 }
 
 // Run simulates one cluster from its founding to its shutdown, and writes what every node logs
 // and every fault to logs. It must be called in a testing/synctest bubble.
-func Run(seed uint64, logs io.Writer) Report {
-	w := &world{seed: seed, logger: newLogger(logs), network: memnet.New(seed)}
+func Run(plan Plan, logs io.Writer) Report {
+	w := &world{plan: plan, logger: newLogger(logs), network: memnet.New(plan.Seed), counts: Counts{}}
 	w.ctx, w.cancel = context.WithCancel(context.Background())
 	defer w.cancel()
-	w.plan = newPlan(w.random())
 	w.monitor = newMonitor(w)
-	w.logger.Info("simulating", "seed", seed, "plan", w.plan)
+	w.logger.Info("simulating", "seed", plan.Seed, "cluster", plan.Cluster)
 
 	var running sync.WaitGroup
 	for id := range w.plan.nodes() {
@@ -82,14 +82,10 @@ func Run(seed uint64, logs io.Writer) Report {
 	w.cancel()
 	running.Wait()
 
-	return Report{
-		Problems: w.problems,
-		Stacks:   w.stacks,
-		Summary: fmt.Sprintf("%v: %d faults, %d planned moves, %d records acknowledged, %d polled, %d losses excused, "+
-			"%d transactions committed, %d mixed up by the old protocol",
-			w.plan, w.faults, w.monitor.moves, verdict.Acknowledged, verdict.Polled,
-			verdict.Excused, verdict.Committed, verdict.Mixed),
-	}
+	w.counts[recordsAcknowledged], w.counts[recordsPolled] = verdict.Acknowledged, verdict.Polled
+	w.counts[transactionsCommitted], w.counts[transactionsMixed] = verdict.Committed, verdict.Mixed
+	w.counts[lossesExcused] = verdict.Excused
+	return Report{Problems: w.problems, Counts: w.counts, StormTime: max(0, w.ended.Sub(w.stormBegan)), Stacks: w.stacks}
 }
 
 // play is the story of a run. Once there is a problem, its remaining steps return at once.
@@ -100,11 +96,17 @@ func (w *world) play() history.Verdict {
 	stopClients := work.start()
 	sleep(w.ctx, calmTime)
 
-	newStorm(w, work).rage(stormTime)
+	storm := &storm{world: w, work: work}
+	if w.plan.Alone != nil {
+		storm.strikeAlone(*w.plan.Alone)
+	}
+	w.stormBegan = time.Now()
+	storm.run()
 
 	w.logger.Info("the faults are over")
 	w.await("recovery", w.unrecovered)
 	work.ensure(churnTopic, work.createChurn)
+	work.finishUpgrade()
 	healed := time.Now()
 	w.await("service", func() string { return work.unservedSince(healed) })
 	stopClients()
@@ -113,7 +115,9 @@ func (w *world) play() history.Verdict {
 	work.balance()
 	w.await("settling", w.unsettled)
 	work.readEverything()
+	work.readVoters()
 	w.monitor.readReplicas()
+	w.monitor.recordExpiry()
 	if w.ctx.Err() != nil {
 		return history.Verdict{}
 	}
@@ -136,17 +140,28 @@ func (w *world) report(format string, args ...any) {
 	w.logger.Error("PROBLEM", "what", problem)
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	if len(w.problems) == 0 {
+		w.ended = time.Now()
+	}
 	w.problems = append(w.problems, problem)
 	w.cancel()
 }
 
 // await waits until nothing is in the way, and fails the run if that takes too long.
 func (w *world) await(goal string, obstacle func() string) {
-	deadline := time.Now().Add(patience)
-	for obstacle() != "" && sleep(w.ctx, 50*time.Millisecond) {
-		if time.Now().After(deadline) {
+	w.awaitWithin(patience, "stuck: no "+goal, obstacle)
+}
+
+func (w *world) awaitWithin(limit time.Duration, problem string, obstacle func() string) {
+	deadline := time.Now().Add(limit)
+	for {
+		found := obstacle()
+		if found != "" && time.Now().After(deadline) {
 			w.stacks = goroutines()
-			w.failf("stuck: no %s within %v: %s", goal, patience, obstacle())
+			w.failf("%s: after %v, %s", problem, limit, found)
+		}
+		if found == "" || !sleep(w.ctx, 50*time.Millisecond) {
+			return
 		}
 	}
 }
@@ -205,6 +220,9 @@ func (w *world) unsettled() string {
 		return obstacle
 	}
 	for p := range partitions(w.monitor.image()) {
+		if w.monitor.stillDamaged(p) {
+			return fmt.Sprintf("%s on node %d is not mended", p.key(), w.monitor.lastDamaged(p))
+		}
 		var ends []int64
 		for _, id := range p.Replicas {
 			replica := w.machine(id).replica(p)
@@ -212,11 +230,8 @@ func (w *world) unsettled() string {
 				return fmt.Sprintf("node %d has no replica of %s", id, p.key())
 			}
 			status := replica.Status()
-			if w.monitor.rotten(p.key(), id) && replica.Log() != nil {
-				_, err := readBatches(replica.Log(), status.Start, status.End)
-				if err = errors.Join(err, w.machine(id).verify(replica)); err != nil {
-					return fmt.Sprintf("%s on node %d is not mended: %v", p.key(), id, err)
-				}
+			if obstacle := overdue(p, id, replica); obstacle != "" {
+				return obstacle
 			}
 			ends = append(ends, status.End)
 			// A marker that was lost beyond the promise leaves its transaction for an operator to abort.
@@ -231,13 +246,12 @@ func (w *world) unsettled() string {
 
 func (w *world) machine(id int32) *machine { return w.machines[id-1] }
 
-// random returns a new stream, so that one part's draws do not disturb another's.
-func (w *world) random() *rand.Rand {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.streams++
-	return rand.New(rand.NewPCG(w.seed, w.streams))
+// stream returns the random values of one user, which no other's draws disturb.
+func stream(seed uint64, user string) *rand.Rand {
+	return rand.New(rand.NewPCG(seed, random.Seeded(seed).Fork(user).Uint64()))
 }
+
+func oneIn(random *rand.Rand, n int) bool { return random.IntN(n) == 0 }
 
 func pick[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
 

@@ -138,20 +138,30 @@ func (w *workload) consume(c *client, at place) {
 		op := c.begin(history.Poll, r)
 		got, next, err := c.fetch(r, pick(c.random, r.leader, r.leader, pick(c.random, r.replicas...)), positions[r.key])
 		if errors.Is(err, kerr.OffsetOutOfRange) {
-			w.mu.Lock()
-			start := w.trimmed[r.key]
-			w.mu.Unlock()
-			// Unless a trim explains it, starting over shows in the history as going back.
-			if positions[r.key] < start {
-				c.finish(c.begin(history.Seek, r), history.OK)
-			}
-			positions[r.key] = start
+			positions[r.key] = w.resetPosition(c, fetchPosition{r, positions[r.key]})
 		}
 		if !c.failed(r, err) && len(got) > 0 {
 			op.Records, positions[r.key] = got.records(), next
 			c.finish(op, history.OK)
 		}
 	}
+}
+
+// resetPosition returns where a consumer goes on whose position is out of range. Unless a deletion
+// explains that, starting over shows in the history as going back.
+func (w *workload) resetPosition(c *client, from fetchPosition) int64 {
+	w.mu.Lock()
+	start := w.trimmed[from.key]
+	w.mu.Unlock()
+	if from.topic == expiringTopic {
+		// Each replica deletes in its own time, so the leader may still have what a follower lacks.
+		first, _ := c.listOffset(from.route, earliest)
+		start = max(first, from.offset)
+	}
+	if from.offset < start {
+		c.finish(c.begin(history.Seek, from.route), history.OK)
+	}
+	return start
 }
 
 func (w *workload) writeTable(c *client) {
@@ -179,9 +189,10 @@ func (w *workload) scanTable(c *client) {
 	}
 }
 
+// commitOffsets uses the group of the client's name.
 func (w *workload) commitOffsets(c *client, at place) {
 	for next := int64(1); c.rest(2 * pace); next++ {
-		r, ok := c.route(place{config.OffsetsTopic, 0})
+		r, ok := c.route(w.plan.groupPlace(c.name))
 		if !ok {
 			continue
 		}
@@ -193,8 +204,11 @@ func (w *workload) commitOffsets(c *client, at place) {
 		c.finish(read, history.OK)
 
 		write, outcome := c.begin(history.Write, r), history.OK
-		if write.Value = next; c.failed(r, c.commit(r, at, next)) {
+		write.Value = next
+		if c.failed(r, c.commit(r, at, next)) {
 			outcome = history.Unknown
+		} else if r.index > 0 {
+			c.count(laterCoordinatorCommits)
 		}
 		w.finishWrite(c, write, outcome)
 	}

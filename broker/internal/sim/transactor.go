@@ -134,6 +134,9 @@ func (t *transactor) run() bool {
 	}
 	t.current.Outcome = history.OK
 	t.work.serve(t.app.name, t.began)
+	if t.plan.transactionPlace(t.app.name).index > 0 {
+		t.count(laterCoordinatorCommits)
+	}
 	return true
 }
 

@@ -9,11 +9,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/protocol/record"
 )
-
-func transactionsPlace() place { return place{config.TransactionsTopic, 0} }
 
 // inputPlace is the partition whose offset the applications commit.
 func inputPlace() place { return place{ordersTopic, 0} }
@@ -51,7 +48,7 @@ func coordinate[R kmsg.Response](t *transactor, at place, request kmsg.Request, 
 
 func (t *transactor) init() error {
 	return t.retry(func() error {
-		r, ok := t.route(transactionsPlace())
+		r, ok := t.route(t.plan.transactionPlace(t.app.name))
 		if !ok {
 			return kerr.CoordinatorNotAvailable
 		}
@@ -73,7 +70,7 @@ func (t *transactor) init() error {
 // position waits until the application's offset is stable, and returns it.
 func (t *transactor) position() (offset int64, err error) {
 	err = t.retry(func() error {
-		r, ok := t.route(place{config.OffsetsTopic, 0})
+		r, ok := t.route(t.plan.groupPlace(t.app.name))
 		if !ok {
 			return kerr.CoordinatorNotAvailable
 		}
@@ -88,7 +85,7 @@ func (t *transactor) addPartition(r route) error {
 	if t.bumps || slices.Contains(t.added, r.key) {
 		return nil
 	}
-	_, err := coordinate(t, transactionsPlace(), &kmsg.AddPartitionsToTxnRequest{
+	_, err := coordinate(t, t.plan.transactionPlace(t.app.name), &kmsg.AddPartitionsToTxnRequest{
 		Version: 3, TransactionalID: t.app.name, ProducerID: t.producer.ID, ProducerEpoch: t.producer.Epoch,
 		Topics: []kmsg.AddPartitionsToTxnRequestTopic{{Topic: r.topic, Partitions: []int32{r.index}}},
 	}, func(r *kmsg.AddPartitionsToTxnResponse) int16 { return r.Topics[0].Partitions[0].ErrorCode })
@@ -125,7 +122,7 @@ var errImpatient = errors.New("gave up waiting")
 
 func (t *transactor) sendOffset() error {
 	if !t.bumps {
-		_, err := coordinate(t, transactionsPlace(), &kmsg.AddOffsetsToTxnRequest{
+		_, err := coordinate(t, t.plan.transactionPlace(t.app.name), &kmsg.AddOffsetsToTxnRequest{
 			Version: 3, TransactionalID: t.app.name, Group: t.app.name,
 			ProducerID: t.producer.ID, ProducerEpoch: t.producer.Epoch,
 		}, func(r *kmsg.AddOffsetsToTxnResponse) int16 { return r.ErrorCode })
@@ -134,7 +131,7 @@ func (t *transactor) sendOffset() error {
 		}
 	}
 	input := inputPlace()
-	_, err := coordinate(t, place{config.OffsetsTopic, 0}, &kmsg.TxnOffsetCommitRequest{
+	_, err := coordinate(t, t.plan.groupPlace(t.app.name), &kmsg.TxnOffsetCommitRequest{
 		Version: t.version(4), TransactionalID: t.app.name, Group: t.app.name, Generation: -1,
 		ProducerID: t.producer.ID, ProducerEpoch: t.producer.Epoch,
 		Topics: []kmsg.TxnOffsetCommitRequestTopic{{Topic: input.topic, Partitions: []kmsg.TxnOffsetCommitRequestTopicPartition{
@@ -148,7 +145,7 @@ func (t *transactor) end(commit bool) error {
 	if !t.bumps && len(t.added) == 0 {
 		return nil // the coordinator has not heard of it
 	}
-	response, err := coordinate(t, transactionsPlace(), &kmsg.EndTxnRequest{
+	response, err := coordinate(t, t.plan.transactionPlace(t.app.name), &kmsg.EndTxnRequest{
 		Version: t.version(4), TransactionalID: t.app.name, Commit: commit,
 		ProducerID: t.producer.ID, ProducerEpoch: t.producer.Epoch,
 	}, func(r *kmsg.EndTxnResponse) int16 { return r.ErrorCode })

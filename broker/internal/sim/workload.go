@@ -3,6 +3,7 @@ package sim
 import (
 	"context"
 	"fmt"
+	"maps"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,10 +14,11 @@ import (
 )
 
 const (
-	ordersTopic  = "orders"  // two partitions that keep everything
-	churnTopic   = "churn"   // trimmed, deleted and created again, with any replication factor
-	tableTopic   = "table"   // compacted
-	journalTopic = "journal" // two partitions of transactions
+	ordersTopic   = "orders"   // two partitions that keep everything
+	churnTopic    = "churn"    // trimmed, deleted and created again, with any replication factor
+	tableTopic    = "table"    // compacted
+	journalTopic  = "journal"  // two partitions of transactions
+	expiringTopic = "expiring" // with retention by time, by size or by both
 
 	// pace is the usual time between one client's operations.
 	pace = 80 * time.Millisecond
@@ -46,7 +48,7 @@ func newWorkload(w *world) *workload {
 }
 
 func (w *workload) newClient(ctx context.Context, name string) *client {
-	random := w.random()
+	random := stream(w.plan.Seed, name)
 	return &client{
 		world: w.world, ctx: ctx, name: name, random: random, process: w.process,
 		timeout: pick(random, 500*time.Millisecond, time.Second, 3*time.Second),
@@ -56,7 +58,7 @@ func (w *workload) newClient(ctx context.Context, name string) *client {
 
 // ensure repeats create until the topic exists.
 func (w *workload) ensure(topic string, create func(*client)) {
-	c := w.newClient(w.ctx, "operator")
+	c := w.newClient(w.ctx, "creator of "+topic)
 	defer c.close()
 	w.await("topic creation", func() string {
 		if w.monitor.image().Topic(topic) != nil {
@@ -68,29 +70,38 @@ func (w *workload) ensure(topic string, create func(*client)) {
 }
 
 func (w *workload) createTopics() {
-	replicas := min(3, w.plan.brokers)
+	replicas := min(3, w.plan.Brokers)
 	w.ensure(ordersTopic, func(c *client) {
-		c.createTopic(ordersTopic, 2, replicas, map[string]string{
-			"internal.segment.bytes": pick(c.random, "2000", "10000", "1000000"),
-		})
+		c.createTopic(ordersTopic, 2, replicas, w.plan.Topics[ordersTopic])
 	})
 	w.ensure(tableTopic, func(c *client) {
 		c.createTopic(tableTopic, 1, replicas, eagerCompaction())
 	})
 	w.ensure(churnTopic, w.createChurn)
-	w.ensureInternal(config.OffsetsTopic, groupCoordinator)
-	if w.plan.transactions {
-		w.ensureInternal(config.TransactionsTopic, transactionCoordinator)
-		w.ensure(journalTopic, func(c *client) {
-			c.createTopic(journalTopic, 2, replicas, map[string]string{"internal.segment.bytes": pick(c.random, "1000", "1000000")})
+	if w.plan.hasRetention() {
+		w.ensure(expiringTopic, func(c *client) {
+			c.createTopic(expiringTopic, 1, replicas, w.topicSettings(expiringTopic, expiringSegmentBytes))
 		})
 	}
+	w.ensureInternal(config.OffsetsTopic, groupCoordinator)
+	if w.plan.Transactions {
+		w.ensureInternal(config.TransactionsTopic, transactionCoordinator)
+		w.ensure(journalTopic, func(c *client) {
+			c.createTopic(journalTopic, 2, replicas, w.plan.Topics[journalTopic])
+		})
+	}
+}
+
+func (w *workload) topicSettings(topic string, segmentBytes int) map[string]string {
+	settings := map[string]string{segmentBytesSetting: fmt.Sprint(segmentBytes)}
+	maps.Copy(settings, w.plan.Topics[topic])
+	return settings
 }
 
 // eagerCompaction has a topic cleaned many times within a run.
 func eagerCompaction() map[string]string {
 	return map[string]string{
-		"cleanup.policy": "compact", "internal.segment.bytes": "2000",
+		"cleanup.policy": "compact", segmentBytesSetting: "2000",
 		"min.cleanable.dirty.ratio": "0.1", "delete.retention.ms": "200",
 	}
 }
@@ -98,10 +109,10 @@ func eagerCompaction() map[string]string {
 // ensureInternal also has coordinators load from compacted logs.
 func (w *workload) ensureInternal(topic string, coordinator int8) {
 	w.ensure(topic, func(c *client) { c.findCoordinator(coordinator) })
-	c := w.newClient(w.ctx, "operator")
+	c := w.newClient(w.ctx, "configurer of "+topic)
 	defer c.close()
 	w.await("topic configuration", func() string {
-		if t := w.monitor.image().Topic(topic); t != nil && t.Settings["internal.segment.bytes"] != "" {
+		if t := w.monitor.image().Topic(topic); t != nil && t.Settings[segmentBytesSetting] != "" {
 			return ""
 		}
 		c.configureTopic(topic, eagerCompaction())
@@ -110,9 +121,7 @@ func (w *workload) ensureInternal(topic string, coordinator int8) {
 }
 
 func (w *workload) createChurn(c *client) {
-	c.createTopic(churnTopic, 1, 1+c.random.Int32N(min(3, w.plan.brokers)), map[string]string{
-		"internal.segment.bytes": "2000", "min.insync.replicas": pick(c.random, "1", "2", "2", "3"),
-	})
+	c.createTopic(churnTopic, 1, 1+c.random.Int32N(min(3, w.plan.Brokers)), w.topicSettings(churnTopic, 2000))
 }
 
 // start runs the clients until stop is called.
@@ -131,7 +140,7 @@ func (w *workload) start() (stop func()) {
 	run("other producer", func(c *client) { w.produce(c, first, churn) })
 	run("idempotent producer", func(c *client) { w.produceExactlyOnce(c, second) })
 	lasting := []place{first, second}
-	if w.plan.transactions {
+	if w.plan.Transactions {
 		lasting = append(lasting, place{journalTopic, 0}, place{journalTopic, 1})
 		for _, name := range []string{"old application", "new application"} {
 			app, bumps := &application{name: name}, name == "new application"
@@ -140,9 +149,15 @@ func (w *workload) start() (stop func()) {
 			run("rival of the "+name, func(c *client) { w.transact(c, app, c.random.IntN(2) == 0, true) })
 		}
 	}
-	for _, at := range append([]place{churn}, lasting...) {
+	read := append([]place{churn}, lasting...)
+	if expiring := (place{expiringTopic, 0}); w.plan.hasRetention() {
+		run("expiring producer", func(c *client) { w.produce(c, expiring) })
+		read = append(read, expiring)
+	}
+	for _, at := range read {
 		run(fmt.Sprint("consumer of ", at), func(c *client) { w.consume(c, at) })
 	}
+	run("session consumer", func(c *client) { w.consumeInSessions(c, read) })
 	for i := range 3 {
 		run(fmt.Sprint("member ", i+1), w.belong)
 	}
@@ -151,12 +166,23 @@ func (w *workload) start() (stop func()) {
 	}
 	run("table writer", w.writeTable)
 	run("table scanner", w.scanTable)
-	run("committer", func(c *client) { w.commitOffsets(c, first) })
+	for index := range w.plan.number(offsetsPartitionsSetting) {
+		run(w.committerOf(index), func(c *client) { w.commitOffsets(c, first) })
+	}
 	run("watcher", func(c *client) { w.watchLatest(c, lasting...) })
 	run("trimmer", func(c *client) { w.trim(c, churn) })
 	return func() {
 		cancel()
 		running.Wait()
+	}
+}
+
+// committerOf returns the name of a group that the given partition of the offsets topic holds.
+func (w *workload) committerOf(index int32) string {
+	for i := 1; ; i++ {
+		if name := fmt.Sprint("committer ", i); w.plan.groupPlace(name).index == index {
+			return name
+		}
 	}
 }
 
@@ -175,18 +201,21 @@ func (w *workload) serve(service string, began time.Time) {
 	w.served[service] = began
 }
 
-// unservedSince names a partition, group or application that has had no success since a time.
-func (w *workload) unservedSince(since time.Time) string {
-	image := w.monitor.image()
+func (w *workload) servedSince(service string, since time.Time) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for p := range partitions(image) {
-		if p.topic.Name != config.TransactionsTopic && !w.served[string(p.key())].After(since) {
+	return w.served[service].After(since)
+}
+
+// unservedSince names a partition, group or application that has had no success since a time.
+func (w *workload) unservedSince(since time.Time) string {
+	for p := range partitions(w.monitor.image()) {
+		if p.topic.Name != config.TransactionsTopic && !w.servedSince(string(p.key()), since) {
 			return fmt.Sprintf("%s takes no writes: %+v", p.key(), *p.Partition)
 		}
 	}
 	for _, service := range w.demanded {
-		if !w.served[service].After(since) {
+		if !w.servedSince(service, since) {
 			return service + " commits nothing"
 		}
 	}

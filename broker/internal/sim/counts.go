@@ -1,0 +1,69 @@
+package sim
+
+import (
+	"fmt"
+	"strings"
+)
+
+// An event is something that runs count, to show that a fault or a check really met the broker.
+type event string
+
+const (
+	faultsStruck               event = "faults"
+	crashesInOperation         event = "crashes between two file operations"
+	dirsWiped                  event = "directories wiped beside another"
+	slowReads                  event = "slow reads"
+	slowWrites                 event = "slow writes"
+	hungReads                  event = "hung reads"
+	hungWrites                 event = "hung writes"
+	ioErrors                   event = "I/O errors"
+	ioErrorsInOneDir           event = "I/O errors in one directory beside another"
+	dirsStruckAlone            event = "bad directories contained"
+	bitsFlipped                event = "bits flipped"
+	bitsFlippedOutsideChecksum event = "bits flipped outside the checksum"
+	lossesAfterDamage          event = "second losses beside a damaged replica"
+	deletionsByTime            event = "deletions by retention.ms"
+	deletionsBySize            event = "deletions by retention.bytes"
+	incrementalFetches         event = "incremental fetches of several partitions"
+	sessionsLost               event = "fetch sessions lost"
+	laterCoordinatorCommits    event = "commits through a coordinator's partition above 0"
+	votersRemoved              event = "voters removed"
+	votersAdded                event = "voters added"
+	levelsRaised               event = "levels raised"
+	plannedMoves               event = "moves that the controller planned"
+	recordsAcknowledged        event = "records acknowledged"
+	recordsPolled              event = "records polled"
+	lossesExcused              event = "lost records excused"
+	transactionsCommitted      event = "transactions committed"
+	transactionsMixed          event = "transactions mixed up by the old protocol"
+)
+
+func events() []event {
+	return []event{
+		faultsStruck, crashesInOperation, dirsWiped, slowReads, slowWrites, hungReads, hungWrites,
+		ioErrors, ioErrorsInOneDir, dirsStruckAlone, bitsFlipped, bitsFlippedOutsideChecksum,
+		lossesAfterDamage, deletionsByTime, deletionsBySize, incrementalFetches, sessionsLost,
+		laterCoordinatorCommits, votersRemoved, votersAdded, levelsRaised, plannedMoves,
+		recordsAcknowledged, recordsPolled, lossesExcused, transactionsCommitted, transactionsMixed,
+	}
+}
+
+// Counts says how often each event happened.
+type Counts map[event]int
+
+// String leaves out what never happened.
+func (c Counts) String() string {
+	var parts []string
+	for _, e := range events() {
+		if c[e] > 0 {
+			parts = append(parts, fmt.Sprint(c[e], " ", e))
+		}
+	}
+	return strings.Join(parts, ", ")
+}
+
+func (w *world) count(e event) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.counts[e]++
+}

@@ -1,0 +1,271 @@
+package sim
+
+import (
+	"cmp"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/ottla-dev/ottla/internal/format"
+	"github.com/ottla-dev/ottla/protocol/record"
+)
+
+const stormTime = 12 * time.Second
+
+// Draw returns the plan of a seed.
+func Draw(seed uint64) Plan {
+	d := &drawer{Plan: Plan{Seed: seed, Storm: stormTime}, random: stream(seed, "plan")}
+	d.Cluster = drawCluster(d.random)
+	if oneIn(d.random, 5) {
+		d.drawAlone()
+	}
+	d.drawStorm()
+	if !oneIn(d.random, 3) {
+		d.drawBalancing()
+	}
+	if d.Level < format.MaxLevel && !oneIn(d.random, 4) {
+		d.now = d.upTo(stormTime)
+		d.add(Fault{Kind: raiseLevel})
+	}
+	d.Faults = slices.DeleteFunc(d.Faults, func(f Fault) bool { return f.At >= stormTime })
+	slices.SortStableFunc(d.Faults, compareTimes)
+	return d.Plan
+}
+
+func compareTimes(a, b Fault) int { return cmp.Compare(a.At, b.At) }
+
+// A drawer makes up a plan.
+type drawer struct {
+	Plan
+	random *rand.Rand
+	now    time.Duration // the time of the faults that are being drawn
+}
+
+// add takes the time of f as relative to now.
+func (d *drawer) add(f Fault) {
+	f.At += d.now
+	d.Faults = append(d.Faults, f)
+}
+
+// upTo gives whole milliseconds, which are easier to read.
+func (d *drawer) upTo(limits ...time.Duration) time.Duration {
+	return upTo(d.random, pick(d.random, limits...)).Round(time.Millisecond)
+}
+
+// span is how long a fault lasts: less than any timeout, or more than most.
+func (d *drawer) span() time.Duration {
+	return d.upTo(50*time.Millisecond, time.Second, 2*time.Second, 6*time.Second)
+}
+
+func (d *drawer) anyNode() target   { return nodeTarget(1 + d.random.Int32N(d.nodes())) }
+func (d *drawer) anyBroker() target { return nodeTarget(pick(d.random, d.brokerIDs()...)) }
+func (d *drawer) anyPlace() place   { return pick(d.random, d.places()...) }
+
+func (d *drawer) anyReplica() target { return pick(d.random, leader, firstFollower, lastFollower) }
+
+// against begins a fault. It favours the nodes whose loss matters most.
+func (d *drawer) against(k kind) Fault {
+	f := Fault{Kind: k, Node: pick(d.random, d.anyNode(), d.anyNode(), leader, activeController), For: d.span()}
+	if f.Node == leader {
+		f.Partition = d.anyPlace()
+	}
+	return f
+}
+
+func (d *drawer) drawAlone() {
+	f := Fault{Kind: hungDisk, Node: d.anyBroker(), Dir: pick(d.random, d.dirs()...)}
+	if f.Dir != d.MetadataDir && oneIn(d.random, 3) {
+		f.Kind, f.Rate, f.Restart = failingDisk, 1, pick(d.random, kill, sigterm)
+	} else {
+		f.Operations = pick(d.random, "", changes, reads)
+	}
+	d.Alone = &f
+	d.Settings[lagTimeSetting] = "1000" // the fault lasts for a multiple of it
+}
+
+// drawStorm leaves some kinds out of each run: a bug that needs two of them to meet is found sooner
+// in a run that has little else.
+func (d *drawer) drawStorm() {
+	kills, powerCuts := func() { d.drawStop(kill) }, func() { d.drawStop(powerCut) }
+	simple := func(k kind) func() { return func() { d.add(d.against(k)) } }
+	kinds := []func(){kills, powerCuts}
+	for _, draw := range []func(){
+		kills, powerCuts, func() { d.drawStop(sigterm) }, d.drawWipe, simple(pause),
+		func() { d.drawLink(block) }, func() { d.drawLink(delay) }, d.drawIsolation, d.drawReset,
+		d.drawSlowDisk, d.drawHungDisk, d.drawFailingDisk, d.drawFullDisk, d.drawRot, d.drawRot,
+		d.drawLogMove, d.drawReassignment, d.drawReassignment, d.drawRecreation, d.drawVoters,
+		func() { d.add(Fault{Kind: preferredElection}) },
+	} {
+		if oneIn(d.random, 2) {
+			kinds = append(kinds, draw)
+		}
+	}
+	if oneIn(d.random, 2) {
+		kinds = kinds[min(2, len(kinds)-1):]
+	}
+	gap := pick(d.random, time.Second, 2*time.Second, 3*time.Second)
+	// Many bugs need a second blow while the first is being dealt with.
+	for d.now = 0; d.now < stormTime; d.now += d.upTo(gap, gap, 300*time.Millisecond, 20*time.Millisecond) {
+		pick(d.random, kinds...)()
+	}
+}
+
+// drawStop hits mostly one node, and now and then two, or all.
+func (d *drawer) drawStop(k kind) {
+	switch d.random.IntN(8) {
+	case 0:
+		for _, i := range d.random.Perm(int(d.nodes())) {
+			d.add(Fault{Kind: k, Node: nodeTarget(int32(i + 1)), For: d.span()})
+		}
+	case 1:
+		d.add(d.against(k))
+		d.add(d.against(k))
+	default:
+		f := d.against(k)
+		// A strike by the clock seldom falls between two disk operations.
+		if k != sigterm && oneIn(d.random, 2) {
+			f.InOperation = 1 + d.random.IntN(20)
+		}
+		d.add(f)
+	}
+}
+
+func (d *drawer) drawWipe() {
+	f := d.against(wipe)
+	if len(d.LogDirs) > 1 && oneIn(d.random, 2) {
+		f.Dir = pick(d.random, d.dirsWithoutMetadata()...)
+	}
+	d.add(f)
+}
+
+func (d *drawer) drawLink(k kind) {
+	f := d.against(k)
+	f.Peer = pick(d.random, d.anyNode(), d.anyNode(), d.anyNode(), clients)
+	f.Direction = pick(d.random, "in", "out")
+	if k == delay {
+		f.By = d.upTo(50*time.Millisecond, time.Second)
+	}
+	d.add(f)
+}
+
+func (d *drawer) drawIsolation() {
+	f := d.against(isolation)
+	f.Direction = pick(d.random, "in", "out", "both", "both")
+	d.add(f)
+}
+
+func (d *drawer) drawReset() {
+	f := d.against(reset)
+	f.For = 0
+	d.add(f)
+}
+
+// againstDisk begins a fault of one directory, or of all that a node has.
+func (d *drawer) againstDisk(k kind, affected ...operations) Fault {
+	f := d.against(k)
+	f.Dir = pick(d.random, append(d.dirs(), "")...)
+	f.Operations = pick(d.random, affected...)
+	return f
+}
+
+func (d *drawer) drawSlowDisk() {
+	f := d.againstDisk(slowDisk, "", changes, changes, reads)
+	f.By = pick(d.random, 20*time.Millisecond, 200*time.Millisecond, 2*time.Second)
+	d.add(f)
+}
+
+func (d *drawer) drawHungDisk() {
+	f := d.againstDisk(hungDisk, "", changes, reads, syncs)
+	f.For = d.upTo(2*time.Second, 8*time.Second)
+	d.add(f)
+}
+
+func (d *drawer) drawFailingDisk() {
+	f := d.againstDisk(failingDisk, "", "", writes, syncs, reads, names)
+	f.Rate, f.Restart = pick(d.random, 0.01, 0.1, 1), pick(d.random, kill, sigterm)
+	d.add(f)
+}
+
+func (d *drawer) drawFullDisk() {
+	f := d.against(fullDisk)
+	f.Leave = pick[int64](d.random, 0, 2000, 1<<20)
+	d.add(f)
+}
+
+// drawRot often adds a second loss, which comes before the damage is found or during its repair.
+func (d *drawer) drawRot() {
+	at := d.anyPlace()
+	d.add(Fault{
+		Kind: bitRot, Node: d.anyReplica(), Partition: at, Batch: float64(d.random.IntN(100)) / 100,
+		// The fields that the checksum leaves out are a small part of a batch, and the hardest.
+		Byte: d.random.IntN(pick(d.random, checksummedFrom, record.HeaderSize, 400)),
+	})
+	if oneIn(d.random, 3) {
+		return
+	}
+	second := Fault{
+		Kind: pick(d.random, wipe, powerCut), Node: pick(d.random, firstUndamaged, lastUndamaged),
+		Partition: at, For: d.span(),
+	}
+	if oneIn(d.random, 3) {
+		second.At = d.upTo(2 * time.Second)
+	} else {
+		second.AfterFound = time.Millisecond + d.upTo(30*time.Millisecond, 300*time.Millisecond)
+	}
+	d.add(second)
+	if oneIn(d.random, 2) {
+		// With the remaining replica down too, the controller has to choose among all three.
+		second.Kind, second.For = kill, d.span()
+		second.Node = map[target]target{firstUndamaged: lastUndamaged, lastUndamaged: firstUndamaged}[second.Node]
+		d.add(second)
+	}
+}
+
+func (d *drawer) drawLogMove() {
+	d.add(Fault{Kind: logMove, Node: d.anyReplica(), Partition: d.anyPlace(), Dir: pick(d.random, d.LogDirs...)})
+}
+
+// drawReassignment may change the replication factor, but not to below two, so that the promise
+// stays what it was. Some moves are cancelled or replaced while they run.
+func (d *drawer) drawReassignment() {
+	replicas := func() []int32 {
+		ids := d.brokerIDs()
+		d.random.Shuffle(len(ids), func(i, j int) { ids[i], ids[j] = ids[j], ids[i] })
+		return ids[:min(len(ids), pick(d.random, 2, 3, 3, 3))]
+	}
+	f := Fault{Kind: reassignment, Partition: d.anyPlace(), Replicas: replicas()}
+	d.add(f)
+	if oneIn(d.random, 3) {
+		f.At, f.Replicas = d.upTo(50*time.Millisecond, time.Second), pick(d.random, nil, replicas())
+		d.add(f)
+	}
+}
+
+func (d *drawer) drawRecreation() {
+	d.add(Fault{Kind: recreation, Factor: 1 + d.random.IntN(int(min(3, d.Brokers))), MinISR: pick(d.random, 1, 2, 2, 3)})
+}
+
+func (d *drawer) drawVoters() {
+	if d.Controllers > d.Voters && oneIn(d.random, 2) {
+		d.add(Fault{Kind: addVoter})
+		return
+	}
+	d.add(Fault{Kind: removeVoter, Node: pick(d.random, nodeTarget(1+d.random.Int32N(d.Controllers)), activeController)})
+	if !oneIn(d.random, 4) {
+		d.add(Fault{Kind: addVoter, At: d.span()})
+	}
+}
+
+// drawBalancing is an operator who drains brokers and changes replication factors. Like a
+// reassignment, that leaves at least two replicas.
+func (d *drawer) drawBalancing() {
+	for d.now = d.upTo(2 * time.Second); d.now < stormTime; d.now += d.upTo(2 * time.Second) {
+		d.add(pick(d.random,
+			Fault{Kind: drain, Node: d.anyBroker()},
+			Fault{Kind: drain, Node: d.anyBroker()},
+			Fault{Kind: undrain},
+			Fault{Kind: setFactor, Partition: d.anyPlace(), Factor: pick(d.random, 2, 3, 3, 4)},
+			Fault{Kind: unpin, Partition: d.anyPlace()},
+			Fault{Kind: balanceStep}))
+	}
+}
