@@ -1,0 +1,81 @@
+package lifecycle
+
+// An Action is work that [Step] asks for.
+type Action uint8
+
+const (
+	none Action = iota
+
+	// Open finds the log, or creates it. It ends with [Opened] or [NotCreated].
+	Open
+	// Repair patches the log from the leader, or else sets it aside so that the next Open creates a
+	// partial copy. It ends with [Done] or [Failed], as do the next four.
+	Repair
+	// Complete removes the partial mark, and discards the log that was set aside.
+	Complete
+	// Resign takes the replica out of the ISR and lists it as offline. Like the other two calls to
+	// the controller, it is done only when the [Assigned] event that shows its effect has been passed.
+	Resign
+	// Withdraw takes the replica out of the ISR and the leadership, but leaves it trusted as far as
+	// a replica on a fenced broker would be.
+	Withdraw
+	// Reinstate makes a replica that has resigned a candidate again, in a partition without a leader.
+	Reinstate
+
+	// Delete removes the log and any that was set aside. Its end is not reported.
+	Delete
+	// RetrySoon starts a short pause, which ends with [RetryDue].
+	RetrySoon
+	// RetryLater starts a long one.
+	RetryLater
+)
+
+func (a Action) String() string {
+	return [...]string{
+		"none", "Open", "Repair", "Complete", "Resign", "Withdraw", "Reinstate",
+		"Delete", "RetrySoon", "RetryLater",
+	}[a]
+}
+
+// A Fault is what is wrong with a log. Each leads to the state of the same name.
+type Fault State
+
+// The faults of a log.
+const (
+	NoFault        = Fault(Online)
+	LogDamaged     = Fault(Damaged)
+	LogUnreadable  = Fault(Unreadable)
+	LogInterrupted = Fault(Interrupted)
+	LogDiskFailed  = Fault(DiskFailed)
+	LogUnusable    = Fault(Unusable)
+)
+
+// An Event is something that has happened to a replica. The types below are all there are.
+type Event interface {
+	// apply notes the event in r, and returns the pause or deletion that it calls for, if any.
+	apply(r *Replica) Action
+}
+
+type (
+	// Assigned brings the metadata's latest word on the replica.
+	Assigned Assignment
+	// Unassigned says that the partition was deleted, or moved away from this broker.
+	Unassigned struct{}
+	// Opened ends an Open that gave a log.
+	Opened struct {
+		Fault   Fault
+		Partial bool
+	}
+	// NotCreated ends an Open that gave none.
+	NotCreated struct{ ForLackOfRoom bool }
+	// LogFailed says that the log has gone out of use.
+	LogFailed struct{ Fault Fault }
+	// DirChanged says whether the replica's log directory is stalled now.
+	DirChanged struct{ Stalled bool }
+	// Done ends an action that has had its effect.
+	Done struct{ Action Action }
+	// Failed ends an action that may or may not have had it.
+	Failed struct{ Action Action }
+	// RetryDue ends a pause.
+	RetryDue struct{}
+)

@@ -1,0 +1,135 @@
+package lifecycle
+
+// A State is where a replica stands in its life on this broker.
+type State uint8
+
+const (
+	// Opening waits for its log to be found or created.
+	Opening State = iota
+	// NoRoom has no log, because space or descriptors ran out. Creating it is tried again.
+	NoRoom
+	// Online has a whole log, and leads or follows as the metadata says.
+	Online
+	// Rejoining has a whole log, but has resigned. It follows until it is back in the ISR.
+	Rejoining
+	// Copying has a partial copy in place of a damaged log. It follows until it is back in the ISR.
+	Copying
+	// Damaged has a log with bytes that are known to be wrong. The leader's batches repair it.
+	Damaged
+	// Unreadable has a log in which a read failed. It is repaired like Damaged, but may be whole.
+	Unreadable
+	// Interrupted has a whole log that ran out of room in the middle of a change. It is repaired
+	// without another replica.
+	Interrupted
+	// DiskFailed has a log that may be whole, on a disk that cannot be trusted until a restart.
+	DiskFailed
+	// Unusable has no log, or one that contradicts the metadata.
+	Unusable
+	// Removed no longer belongs to this broker.
+	Removed
+)
+
+func (s State) String() string {
+	return [...]string{
+		"Opening", "NoRoom", "Online", "Rejoining", "Copying",
+		"Damaged", "Unreadable", "Interrupted", "DiskFailed", "Unusable", "Removed",
+	}[s]
+}
+
+// HasLog reports whether the replica has a log that is in use.
+func (s State) HasLog() bool { return s == Online || s == Rejoining || s == Copying }
+
+// Failed reports whether the replica is offline because of its log.
+func (s State) Failed() bool { return s >= Damaged && s <= Unusable }
+
+// A Leader says who leads the partition.
+type Leader uint8
+
+// The leaders that a replica tells apart.
+const (
+	Nobody Leader = iota
+	Self
+	Another
+)
+
+// An Assignment is what the metadata says about this broker's replica.
+type Assignment struct {
+	Leader Leader
+	InISR  bool
+	// Trusted replicas are those that an election counts on: the ISR, the eligible leader replicas
+	// and the last known ones.
+	Trusted bool
+	// Resigned replicas are listed as offline. The controller elects none of them until it has
+	// joined the ISR or been reinstated.
+	Resigned bool
+	// OthersInISR says that the ISR has a member besides this replica.
+	OthersInISR bool
+}
+
+// A Replica is the life cycle of one replica. It is a value, and only [Step] makes new ones.
+type Replica struct {
+	state      State
+	assignment Assignment
+	stalled    bool // its log directory does not answer
+	marked     bool // its log carries the partial mark
+
+	resignation resignation
+	disk, call  Action // those that are under way
+	pausing     bool   // no disk action begins before RetryDue
+}
+
+// A resignation is the progress of the one that a failed replica sends before it is repaired.
+type resignation uint8
+
+const (
+	unsent resignation = iota
+	sent
+	committed
+)
+
+// State returns the replica's state.
+func (r Replica) State() State { return r.state }
+
+// Stalled reports whether the replica's log directory does not answer.
+func (r Replica) Stalled() bool { return r.stalled }
+
+// Serves reports whether the log may be read and written now.
+func (r Replica) Serves() bool { return r.state.HasLog() && !r.stalled }
+
+// Leads reports whether the replica is the leader. A stalled leader stays one, though it does not serve.
+func (r Replica) Leads() bool { return r.state == Online && r.assignment.Leader == Self }
+
+// Stranded reports a partial copy that has no leader to complete it, which needs an operator if it lasts.
+func (r Replica) Stranded() bool { return r.state == Copying && r.assignment.Leader == Nobody }
+
+// A Candidacy is a replica's part in an election that compares logs.
+type Candidacy uint8
+
+const (
+	// Electable has a whole log, whose end may be compared with the others.
+	Electable Candidacy = iota
+	// Awaited cannot be compared now, but may hold records that no other replica has.
+	Awaited
+	// Lost has nothing to offer, and the election goes on without it.
+	Lost
+)
+
+func (c Candidacy) String() string { return [...]string{"Electable", "Awaited", "Lost"}[c] }
+
+// Candidacy says whether the replica may be elected.
+func (r Replica) Candidacy() Candidacy {
+	switch r.state {
+	case NoRoom, Copying, Damaged, Unusable, Removed:
+		return Lost
+	case Online:
+		if !r.stalled {
+			return Electable
+		}
+	case Opening, Rejoining, Unreadable, Interrupted, DiskFailed:
+	}
+	// A hung disk must not hold up an election that has no need of it.
+	if r.stalled && !r.assignment.Trusted {
+		return Lost
+	}
+	return Awaited
+}
