@@ -19,8 +19,13 @@ func (b *BrokerHandler) describeLogDirs(c *call, req *kmsg.DescribeLogDirsReques
 			wanted[topicPartition{topic.Topic, partition}] = true
 		}
 	}
+	// Logs are created and deleted a moment after the metadata says so.
+	for p := range b.Replicas.All() {
+		p.AwaitReady()
+	}
 	logs := slices.DeleteFunc(b.Logs.Logs(), func(l *log.Log) bool {
-		return req.Topics != nil && !wanted[topicPartition{l.ID().Topic, l.ID().Partition}]
+		removed := b.Replicas.Find(l.ID().TopicID, l.ID().Partition) == nil
+		return removed || req.Topics != nil && !wanted[topicPartition{l.ID().Topic, l.ID().Partition}]
 	})
 	slices.SortFunc(logs, func(a, b *log.Log) int {
 		return cmp.Or(cmp.Compare(a.ID().Topic, b.ID().Topic), cmp.Compare(a.ID().Partition, b.ID().Partition))

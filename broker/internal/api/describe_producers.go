@@ -38,11 +38,12 @@ func (b *BrokerHandler) producersOf(topic string, index int32) ([]kmsg.DescribeP
 	if err != nil {
 		return nil, err
 	}
-	if partition.Status().Offline {
-		return nil, kerr.KafkaStorageError
+	l, err := partition.ServingLog()
+	if err != nil {
+		return nil, err
 	}
 	var producers []kmsg.DescribeProducersResponseTopicPartitionActiveProducer
-	for _, p := range partition.Log().Producers() {
+	for _, p := range l.Producers() {
 		producers = append(producers, kmsg.DescribeProducersResponseTopicPartitionActiveProducer{
 			ProducerID:            p.ID,
 			ProducerEpoch:         int32(p.Epoch),

@@ -20,6 +20,7 @@ const keptPartitions = 1024
 // A fetchState is a connection's Fetch request, of which it has one at a time.
 type fetchState struct {
 	call
+	broker        *BrokerHandler
 	fetch         session.Fetch
 	readCommitted bool
 
@@ -36,7 +37,7 @@ func (b *BrokerHandler) fetch(c call, body []byte, out *server.Output) (server.W
 		return nil, err
 	}
 	f := &c.fetchState
-	f.call, f.readCommitted = c, req.IsolationLevel == 1
+	f.call, f.broker, f.readCommitted = c, b, req.IsolationLevel == 1
 	var rights session.Rights
 	if c.Authorizer != nil {
 		rights = f
@@ -131,7 +132,7 @@ func (f *fetchState) describeError(p *kmsg.FetchResponseTopicPartition, e *sessi
 		return
 	}
 	image := f.image()
-	state := image.TopicByID(e.TopicID).Partition(e.Partition)
+	state := f.broker.Replicas.LatestState(image.TopicByID(e.TopicID), e.Partition)
 	if leader, ok := f.leaderOf(image, state); ok { // KIP-951
 		p.CurrentLeader.LeaderID, p.CurrentLeader.LeaderEpoch = state.Leader, state.LeaderEpoch
 		f.resp.Brokers = appendBroker(f.resp.Brokers, leader)

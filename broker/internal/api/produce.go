@@ -315,7 +315,7 @@ func (p *producing) finish(out *server.Output) error {
 // pointToLeader spares the client a Metadata request (KIP-951).
 func (p *producing) pointToLeader(topic string, result *kmsg.ProduceResponseTopicPartition) {
 	image := p.image()
-	state := image.Topic(topic).Partition(result.Partition)
+	state := p.broker.Replicas.LatestState(image.Topic(topic), result.Partition)
 	leader, ok := p.leaderOf(image, state)
 	if !ok {
 		return

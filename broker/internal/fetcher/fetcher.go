@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/ottla-dev/ottla/broker/internal/replica"
+	"github.com/ottla-dev/ottla/internal/wait"
 )
 
 const (
@@ -21,7 +22,7 @@ const (
 
 var errNoLeader = errors.New("the leader is not registered")
 
-// A fetcher follows the partitions of one leader. Its own goroutine owns the session.
+// A fetcher follows the partitions of one route. Its own goroutine owns the session.
 type fetcher struct {
 	Options
 	leader  int32
@@ -30,16 +31,16 @@ type fetcher struct {
 	mu      sync.Mutex
 	reviews map[*replica.Partition]struct{} // replicas whose state changed since the last request
 	lost    time.Time                       // when the connection broke; zero while it works
-	wake    chan struct{}                   // signalled when there are reviews
+	wake    wait.Signal                     // signalled when there are reviews
 }
 
-func newFetcher(opts Options, leader int32) *fetcher {
+func newFetcher(opts Options, r route) *fetcher {
 	return &fetcher{
 		Options: opts,
-		leader:  leader,
-		session: newSession(opts, leader),
+		leader:  r.leader,
+		session: newSession(opts, r),
 		reviews: make(map[*replica.Partition]struct{}),
-		wake:    make(chan struct{}, 1),
+		wake:    wait.NewSignal(),
 	}
 }
 
@@ -54,10 +55,7 @@ func (f *fetcher) interrupt() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if len(f.reviews) > 0 {
-		select {
-		case f.wake <- struct{}{}:
-		default:
-		}
+		f.wake.Notify()
 	}
 }
 
@@ -87,14 +85,15 @@ func (f *fetcher) setLost(lost bool) bool {
 	if lost != f.lost.IsZero() {
 		return false
 	}
-	if f.lost = (time.Time{}); lost {
+	f.lost = time.Time{}
+	if lost {
 		f.lost = time.Now()
 	}
 	return true
 }
 
 func (f *fetcher) run(ctx context.Context) {
-	backoff := minBackoff
+	backoff := wait.Backoff{First: minBackoff, Max: maxBackoff}
 	for ctx.Err() == nil {
 		f.takeReviews()
 		var retry <-chan time.Time
@@ -104,10 +103,10 @@ func (f *fetcher) run(ctx context.Context) {
 				continue
 			}
 			if f.setLost(true) {
-				backoff = minBackoff
+				backoff.Reset()
 				f.Logger.Info("cannot fetch from a leader; retrying", "leader", f.leader, "err", err)
 			}
-			retry, backoff = time.After(backoff), min(2*backoff, maxBackoff)
+			retry = time.After(backoff.Next())
 		} else {
 			f.setLost(false)
 		}
@@ -144,10 +143,7 @@ func (f *fetcher) follow(ctx context.Context) error {
 			return err
 		}
 		if f.session.unkept() { // the leader answers such requests at once if they name nothing
-			select {
-			case <-time.After(restInterval):
-			case <-ctx.Done():
-			}
+			wait.Sleep(ctx, restInterval)
 		}
 		f.takeReviews()
 	}

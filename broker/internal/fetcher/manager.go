@@ -1,5 +1,6 @@
 // Package fetcher copies records from the leaders of the partitions that this broker follows: one
-// loop, one connection and one fetch session for each leader.
+// loop, one connection and one fetch session for each leader and log directory. A loop writes what it
+// has fetched before it asks for more, so a directory that hangs stops only its own.
 package fetcher
 
 import (
@@ -25,21 +26,27 @@ type Options struct {
 // A Manager runs the fetchers of one broker.
 type Manager struct {
 	opts    Options
-	leaders map[*replica.Partition]int32 // belongs to Assign
+	routes  map[*replica.Partition]route // belongs to Assign
 	ctx     context.Context
 	cancel  context.CancelFunc
 	running sync.WaitGroup
 
 	mu       sync.Mutex
-	fetchers map[int32]*fetcher
+	fetchers map[route]*fetcher
+}
+
+// A route is the way that records take: from a leader into one of this broker's log directories.
+type route struct {
+	leader int32
+	dir    string
 }
 
 // New returns a Manager that follows nothing yet.
 func New(opts Options) *Manager {
 	m := &Manager{
 		opts:     opts,
-		leaders:  make(map[*replica.Partition]int32),
-		fetchers: make(map[int32]*fetcher),
+		routes:   make(map[*replica.Partition]route),
+		fetchers: make(map[route]*fetcher),
 	}
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	return m
@@ -56,16 +63,15 @@ func (m *Manager) Assign(changed []*replica.Partition) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, p := range changed {
-		// The old leader's fetcher finds out by itself that the replica is no longer its own.
-		if old, ok := m.leaders[p]; ok {
+		// The old fetcher finds out by itself that the replica is no longer its own.
+		if old, ok := m.routes[p]; ok {
 			m.fetchers[old].review(p)
-			delete(m.leaders, p)
+			delete(m.routes, p)
 		}
 		status := p.Status()
-		if leader := status.State.Leader; !status.Removed && leader != metadata.NoLeader &&
-			leader != m.opts.Metadata.Config().NodeID {
-			m.leaders[p] = leader
-			m.fetcherLocked(leader).review(p)
+		if !status.Removed && !status.Leading && status.State.Leader != metadata.NoLeader {
+			m.routes[p] = route{leader: status.State.Leader, dir: status.Dir}
+			m.fetcherLocked(m.routes[p]).review(p)
 		}
 	}
 	for _, f := range m.fetchers {
@@ -73,11 +79,11 @@ func (m *Manager) Assign(changed []*replica.Partition) {
 	}
 }
 
-func (m *Manager) fetcherLocked(leader int32) *fetcher {
-	f := m.fetchers[leader]
+func (m *Manager) fetcherLocked(r route) *fetcher {
+	f := m.fetchers[r]
 	if f == nil {
-		f = newFetcher(m.opts, leader)
-		m.fetchers[leader] = f
+		f = newFetcher(m.opts, r)
+		m.fetchers[r] = f
 		m.running.Go(func() { f.run(m.ctx) })
 	}
 	return f
@@ -88,8 +94,8 @@ func (m *Manager) fetcherLocked(leader int32) *fetcher {
 func (m *Manager) LastLoss(image *metadata.Image) (last time.Time) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for id, f := range m.fetchers {
-		if lost := f.lostAt(); lost.After(last) && image.Broker(id).Active() {
+	for r, f := range m.fetchers {
+		if lost := f.lostAt(); lost.After(last) && image.Broker(r.leader).Active() {
 			last = lost
 		}
 	}

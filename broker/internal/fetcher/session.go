@@ -29,7 +29,7 @@ const (
 // tells it only what has changed since.
 type session struct {
 	Options
-	leader    int32
+	route
 	id, epoch int32
 	sentNone  bool // the last request opened a session without naming a partition
 
@@ -46,6 +46,7 @@ type partitionKey struct {
 // followed is a replica and its place in the session.
 type followed struct {
 	replica     *replica.Partition
+	moved       bool // to another log directory, whose fetcher takes it over
 	inSession   bool
 	sent        replica.Position
 	throttle    *replica.Throttle
@@ -53,10 +54,10 @@ type followed struct {
 	failing     bool
 }
 
-func newSession(opts Options, leader int32) *session {
+func newSession(opts Options, r route) *session {
 	return &session{
 		Options:    opts,
-		leader:     leader,
+		route:      r,
 		partitions: make(map[partitionKey]*followed),
 		changed:    make(map[*followed]struct{}),
 	}
@@ -81,7 +82,14 @@ func (s *session) review(p *replica.Partition) {
 	if f.replica != p && !p.Status().Removed { // it was moved away from this broker and back
 		f.replica, f.sent = p, replica.Position{Offset: -1}
 	}
+	f.moved = f.replica.Status().Dir != s.dir
 	s.changed[f] = struct{}{}
+}
+
+// position says where to fetch a replica from. It reports false unless that is this session's job.
+func (s *session) position(f *followed) (at replica.Position, inSync, follows bool) {
+	at, inSync, follows = f.replica.FollowerPosition(s.leader)
+	return at, inSync, follows && !f.moved
 }
 
 // restart makes the next request a full one, and reports whether there is anything to follow.
@@ -89,7 +97,7 @@ func (s *session) restart(now time.Time) bool {
 	s.epoch, s.refreshedAt = 0, now
 	clear(s.changed)
 	for key, f := range s.partitions {
-		if _, _, ok := f.replica.FollowerPosition(s.leader); !ok {
+		if _, _, ok := s.position(f); !ok {
 			delete(s.partitions, key)
 			continue
 		}
@@ -129,13 +137,14 @@ func (s *session) syncChanged(now time.Time) {
 	var syncs sync.WaitGroup
 	started := 0
 	for f := range s.changed {
-		if _, _, ok := f.replica.FollowerPosition(s.leader); ok && f.replica.NeedsSync() && !now.Before(f.pausedUntil) {
+		if _, _, ok := s.position(f); ok && f.replica.NeedsSync() && !now.Before(f.pausedUntil) {
 			syncs.Go(func() {
 				if err := f.replica.Sync(); err != nil {
 					s.pause(f, err, now)
 				}
 			})
-			if started++; started%maxParallelSyncs == 0 {
+			started++
+			if started%maxParallelSyncs == 0 {
 				syncs.Wait()
 			}
 		}
@@ -147,8 +156,9 @@ func (s *session) syncChanged(now time.Time) {
 // must be looked at again.
 func (s *session) describe(req *kmsg.FetchRequest, f *followed, now time.Time) (resting bool) {
 	key := keyOf(f.replica)
-	at, inSync, follows := f.replica.FollowerPosition(s.leader)
-	if f.throttle = nil; follows && !inSync {
+	at, inSync, follows := s.position(f)
+	f.throttle = nil
+	if follows && !inSync {
 		f.throttle = f.replica.FollowerThrottle()
 	}
 	resting = follows && (now.Before(f.pausedUntil) || f.replica.NeedsSync()) || f.throttle.Delay(now) > 0
@@ -201,7 +211,8 @@ func (s *session) apply(reply *kmsg.FetchResponse) error {
 			}
 		}
 	}
-	if s.id, s.epoch = reply.SessionID, s.epoch%math.MaxInt32+1; s.id == 0 {
+	s.id, s.epoch = reply.SessionID, s.epoch%math.MaxInt32+1
+	if s.id == 0 {
 		s.restart(now)
 	}
 	return nil

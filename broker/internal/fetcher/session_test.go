@@ -117,7 +117,7 @@ func TestWithFlushMessagesAPositionIsReportedOnlyOnceItIsSynced(t *testing.T) {
 			return nil
 		})
 		l.answer(batch(0, 0))
-		time.Sleep(time.Minute)
+		time.Sleep(20 * time.Second)
 		l.want("nothing")
 		close(slowDisk)
 		time.Sleep(moment)

@@ -2,7 +2,6 @@ package node
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -23,7 +22,6 @@ import (
 	"github.com/ottla-dev/ottla/internal/format"
 	"github.com/ottla-dev/ottla/log"
 	"github.com/ottla-dev/ottla/log/store"
-	"github.com/ottla-dev/ottla/protocol"
 )
 
 // A broker is the part of a node that stores records and serves clients.
@@ -40,7 +38,7 @@ type broker struct {
 
 	markerSender *transaction.MarkerSender
 	coordinators map[string]coordinatorOfTopic // by the name of their internal topic
-	coordinating map[log.ID]int32              // partition of an internal topic to leader epoch
+	coordinating map[*replica.Partition]int32  // the leader epoch in which each is coordinated
 	stopApplying context.CancelFunc
 	applying     sync.WaitGroup
 }
@@ -48,7 +46,7 @@ type broker struct {
 // newBroker starts accepting at once, so that clients are turned away, and not left hanging, while
 // the node waits for a quorum or recovers its logs.
 func newBroker(n *Node) *broker {
-	b := &broker{node: n, epoch: -1, ready: make(chan struct{}), coordinating: make(map[log.ID]int32)}
+	b := &broker{node: n, epoch: -1, ready: make(chan struct{}), coordinating: make(map[*replica.Partition]int32)}
 	b.Metadata = metacache.New(n.Config)
 	b.descriptors, b.connections = connectionDescriptors(), quota.NewConnections()
 	listeners := n.listenersOf(false)
@@ -97,10 +95,15 @@ func (b *broker) start(ctx context.Context) error {
 	defer giveUp()
 	var applyCtx context.Context
 	applyCtx, b.stopApplying = context.WithCancel(context.Background())
+	b.Replicas.OnChange(func(changed []*replica.Partition) {
+		b.Fetchers.Assign(changed)
+		b.coordinate(changed)
+	})
 	b.applying.Go(func() {
 		defer giveUp()
 		b.applyMetadata(applyCtx)
 	})
+	b.applying.Go(func() { b.reportApplied(applyCtx) })
 	err = b.Metadata.Await(ctx, func(image *metadata.Image) bool {
 		return image.Broker(n.Config.NodeID).Active()
 	})
@@ -115,13 +118,26 @@ func (b *broker) start(ctx context.Context) error {
 func (b *broker) openLogs() error {
 	n := b.node
 	var replicas atomic.Pointer[replica.Manager]
-	var err error
-	level := func() format.Level { return b.Metadata.Image().Level() }
-	b.Logs, err = store.Open(n.dirs, store.Options{Config: n.Config, Logger: n.Logger, Level: level, OnOffline: func(failed *log.Log) {
-		if m := replicas.Load(); m != nil { // or else the replica finds out when it opens
-			m.LogFailed(failed)
+	// Until there are replicas nobody needs to be told: each looks at its log when it opens it.
+	logChanged := func(l *log.Log) {
+		if m := replicas.Load(); m != nil {
+			m.LogChanged(l)
 		}
-	}})
+	}
+	var err error
+	b.Logs, err = store.Open(n.dirs, store.Options{
+		Config:    n.Config,
+		Logger:    n.Logger,
+		Random:    n.Random.Fork("logs"),
+		Level:     func() format.Level { return b.Metadata.Image().Level() },
+		OnOffline: logChanged,
+		OnMoved:   logChanged,
+		OnDirChanged: func(dir string) {
+			if m := replicas.Load(); m != nil {
+				m.DirChanged(dir)
+			}
+		},
+	})
 	if err != nil {
 		return err
 	}
@@ -154,75 +170,6 @@ func (b *broker) registration() controller.Registration {
 	return r
 }
 
-// applyMetadata acts on each image from the broker's own registration on. It skips those that were
-// superseded while it worked.
-func (b *broker) applyMetadata(ctx context.Context) {
-	for next := uint64(b.epoch); ctx.Err() == nil; {
-		image, err := b.awaitImage(ctx, next)
-		if err != nil {
-			return
-		}
-		b.Replicas.Apply(image, func(delta metadata.Delta, changed []*replica.Partition) {
-			if delta.Brokers {
-				b.handler.NoteBrokers(image)
-			}
-			b.Fetchers.Assign(changed)
-			b.coordinate(delta, changed)
-		})
-		b.node.controller.Applied(image.Index())
-		next = image.Index() + 1
-	}
-}
-
-// awaitImage waits for the image at index. While logs remain to be created, it soon settles for the
-// current one, so that they are tried again.
-func (b *broker) awaitImage(ctx context.Context, index uint64) (*metadata.Image, error) {
-	if !b.Replicas.Postponed() {
-		return b.node.controller.Await(ctx, index)
-	}
-	ctx, cancel := context.WithTimeout(ctx, replica.RetryDelay)
-	defer cancel()
-	image, err := b.node.controller.Await(ctx, index)
-	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		return b.Metadata.Image(), nil
-	}
-	return image, err
-}
-
-// A coordinatorOfTopic serves the partitions of one internal topic.
-type coordinatorOfTopic interface {
-	Lead(partition, leaderEpoch int32, log coordinator.Log)
-	Resign(partition int32)
-}
-
-// coordinate gives the coordinators the partitions of their topics that this broker leads.
-func (b *broker) coordinate(delta metadata.Delta, changed []*replica.Partition) {
-	for _, p := range changed {
-		owner := b.coordinators[p.ID().Topic]
-		if owner == nil {
-			continue
-		}
-		status, id := p.Status(), p.ID()
-		epoch, coordinating := b.coordinating[id]
-		if coordinating && (!status.Leading || epoch != status.State.LeaderEpoch) {
-			owner.Resign(id.Partition)
-			delete(b.coordinating, id)
-			coordinating = false
-		}
-		if epoch = status.State.LeaderEpoch; status.Leading && !coordinating {
-			b.coordinating[id] = epoch
-			owner.Lead(id.Partition, epoch, transaction.CoordinatorLog(p, epoch, b.node.Logger))
-		}
-	}
-	if len(delta.Deleted) > 0 {
-		ids := make(map[string]protocol.TopicID, len(delta.Deleted))
-		for _, topic := range delta.Deleted {
-			ids[topic.Name] = topic.ID
-		}
-		b.Coordinator.TopicsDeleted(ids)
-	}
-}
-
 // close stops all that writes, and then flushes the logs.
 func (b *broker) close(clean bool) error {
 	if b.Verifier != nil {
@@ -238,6 +185,7 @@ func (b *broker) close(clean bool) error {
 	if b.stopApplying != nil {
 		b.stopApplying()
 		b.applying.Wait()
+		b.Replicas.OnChange(func([]*replica.Partition) {})
 		b.Transactions.Close()
 		b.Coordinator.Close()
 		b.Fetchers.Close()

@@ -85,3 +85,23 @@ func TestASoleReplicaThatRanOutOfSpaceInMidChangeLeadsAgain(t *testing.T) {
 		}
 	})
 }
+
+func TestATopicCreatedOnAFullDiskIsServedOnceThereIsRoom(t *testing.T) {
+	testkit.Bubble(t, func(t *testing.T) {
+		n := startLone(t, nil)
+		n.disk.Inject(func(op vfs.Op, _ string) error {
+			if op == vfs.OpMkdir {
+				return syscall.ENOSPC
+			}
+			return nil
+		})
+		n.createTopic("t")
+		time.Sleep(time.Minute)
+
+		n.disk.Inject(nil)
+		time.Sleep(2 * replica.RetryDelay)
+		p, err := n.Replicas().Partition(n.Image().Topic("t"), 0)
+		n.check(err)
+		n.check(p.Writable(replica.AnyEpoch, true))
+	})
+}

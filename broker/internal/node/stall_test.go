@@ -14,53 +14,89 @@ import (
 	"github.com/ottla-dev/ottla/internal/vfs"
 )
 
-// A change of role waits for the write, and so does all later metadata.
-func TestABrokerThatIsStuckOnItsDiskIsFencedUntilItIsNot(t *testing.T) {
-	quick := map[string]string{"replica.lag.time.max.ms": "2000"}
+// writeAll writes a record with acks=all to each of the first partitions of a topic.
+func (c *trio) writeAll(topic string, partitions int32, limit time.Duration) (err error) {
+	ctx, cancel := context.WithTimeout(c.t.Context(), limit)
+	defer cancel()
+	results := make(chan error, partitions)
+	for partition := range partitions {
+		// A client of its own, so that a request which hangs is not in front of the others.
+		client := c.connect(kgo.DisableIdempotentWrite())
+		client.Produce(ctx, &kgo.Record{Topic: topic, Partition: partition}, func(_ *kgo.Record, err error) { results <- err })
+	}
+	for i := int32(0); i < partitions && err == nil; i++ {
+		select {
+		case err = <-results:
+		case <-ctx.Done():
+			err = ctx.Err()
+		}
+	}
+	return err
+}
+
+func (c *trio) partitionsOf(via int32, topic string) []kmsg.MetadataResponseTopicPartition {
+	req := &kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: &topic}}}
+	return c.ask(via, req).(*kmsg.MetadataResponse).Topics[0].Partitions
+}
+
+// partitionsIn lists the partitions of a topic that a node keeps in a log directory.
+func (c *trio) partitionsIn(id int32, dir, topic string) (partitions []int32) {
+	for _, d := range c.ask(id, kmsg.NewPtrDescribeLogDirsRequest()).(*kmsg.DescribeLogDirsResponse).Dirs {
+		for _, t := range d.Topics {
+			for _, p := range t.Partitions {
+				if d.Dir == dir && t.Topic == topic {
+					partitions = append(partitions, p.Partition)
+				}
+			}
+		}
+	}
+	return partitions
+}
+
+func TestAHungLogDirectoryCostsOnlyItsOwnReplicas(t *testing.T) {
+	const partitions = 12
+	settings := map[string]string{"replica.lag.time.max.ms": "2000", "log.dirs": "/sound,/hung"}
+	create := func(c *trio, via int32, topic string) {
+		c.ask(via, &kmsg.CreateTopicsRequest{TimeoutMillis: 10_000, Topics: []kmsg.CreateTopicsRequestTopic{
+			{Topic: topic, NumPartitions: partitions, ReplicationFactor: 3},
+		}})
+		time.Sleep(time.Second)
+	}
 	for id := int32(1); id <= 3; id++ { // one of them is the active controller
-		inTrioWith(t, quick, func(c *trio) {
-			other := id%3 + 1
-			client := c.connect(kgo.DisableIdempotentWrite())
-			write := func(topic string, limit time.Duration) (err error) {
-				ctx, cancel := context.WithTimeout(c.t.Context(), limit)
-				defer cancel()
-				results := make(chan error, 3)
-				for partition := range int32(3) {
-					client.Produce(ctx, &kgo.Record{Topic: topic, Partition: partition}, func(_ *kgo.Record, err error) { results <- err })
-				}
-				for i := 0; i < 3 && err == nil; i++ {
-					select {
-					case err = <-results:
-					case <-ctx.Done():
-						err = ctx.Err()
-					}
-				}
-				return err
+		inTrioWith(t, settings, func(c *trio) {
+			create(c, id, "spread")
+			before, affected := c.partitionsOf(id, "spread"), c.partitionsIn(id, "/hung", "spread")
+			if len(affected) == 0 || len(affected) == partitions {
+				c.t.Fatalf("the directory holds the partitions %v", affected)
 			}
 			hung := make(chan struct{})
 			release := sync.OnceFunc(func() { close(hung) })
 			defer release()
 			c.disks[id].Inject(func(op vfs.Op, path string) error {
-				if op == vfs.OpWrite && strings.Contains(path, "orders-0") {
+				if op == vfs.OpWrite && strings.HasPrefix(path, "/hung") {
 					<-hung
 				}
 				return nil
 			})
-			_ = write("orders", time.Second) // which hangs
-			time.Sleep(10 * time.Second)
+			_ = c.writeAll("spread", partitions, time.Second) // some of which hang
+			time.Sleep(5 * time.Second)
 
-			c.ask(other, &kmsg.CreateTopicsRequest{TimeoutMillis: 10_000, Topics: []kmsg.CreateTopicsRequestTopic{
-				{Topic: "later", NumPartitions: 3, ReplicationFactor: 2},
-			}})
-			client = c.connect(kgo.DisableIdempotentWrite(), kgo.SeedBrokers(trioAddress(other).String()+":9092"))
-			if err := write("later", 10*time.Second); err != nil || c.leads(other, id) {
-				c.t.Fatalf("with node %d stuck, a new topic gave %v; it leads: %t", id, err, c.leads(other, id))
+			create(c, id, "later")
+			for _, topic := range []string{"spread", "later"} {
+				if err := c.writeAll(topic, partitions, time.Second); err != nil {
+					c.t.Fatalf("with a directory of node %d hung, writing to %s gave %v", id, topic, err)
+				}
 			}
+			for i, p := range c.partitionsOf(id, "spread") {
+				lost := slices.Contains(affected, p.Partition)
+				if slices.Contains(p.ISR, id) == lost || !lost && p.LeaderEpoch != before[i].LeaderEpoch {
+					c.t.Errorf("node %d has %v in its hung directory, and %+v has become %+v", id, affected, before[i], p)
+				}
+			}
+
 			release()
 			time.Sleep(5 * time.Second)
-			described := c.ask(other, kmsg.NewPtrMetadataRequest()).(*kmsg.MetadataResponse)
-			i := slices.IndexFunc(described.Topics, func(t kmsg.MetadataResponseTopic) bool { return *t.Topic == "orders" })
-			for _, p := range described.Topics[i].Partitions {
+			for _, p := range slices.Concat(c.partitionsOf(id, "spread"), c.partitionsOf(id, "later")) {
 				if !slices.Contains(p.ISR, id) {
 					c.t.Errorf("node %d is not back in %+v", id, p)
 				}

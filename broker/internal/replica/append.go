@@ -43,26 +43,32 @@ func (p *Partition) AppendGuarded(batch record.Batch, guard log.Guard, tenure in
 func (p *Partition) append(burst *Burst, batch record.Batch, guard log.Guard, tenure int32, replicated bool,
 	now time.Time,
 ) (Written, error) {
-	p.appendMu.Lock()
-	defer p.appendMu.Unlock()
-	if err := p.Writable(tenure, replicated); err != nil {
+	w, err := p.beginWrite(func() error { return p.writableLocked(tenure, replicated) })
+	if err != nil {
 		return Written{}, err
 	}
-
-	appended, err := p.log.AppendGuarded(batch, guard, p.state.LeaderEpoch)
+	appended, err := w.log.AppendGuarded(batch, guard, w.leaderEpoch)
 	if errors.Is(err, log.ErrTransactionState) && batch.IsTransactional() {
-		return Written{}, errOvertaken
+		err = errOvertaken
 	}
 	if err != nil {
-		return Written{}, p.noteFailure(err)
+		return Written{}, p.endWrite(w, err)
 	}
-	return p.announce(burst, appended, replicated, now), nil
+	return p.endAppend(burst, appended, tenure, replicated, now)
 }
 
-// announce tells followers and readers of an append. The caller holds appendMu.
-func (p *Partition) announce(burst *Burst, appended log.Appended, replicated bool, now time.Time) Written {
+// endAppend ends the write of an append, and tells followers and readers of it.
+func (p *Partition) endAppend(burst *Burst, appended log.Appended, tenure int32, replicated bool,
+	now time.Time,
+) (Written, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.endWriteLocked()
+	// The role may have changed during the write. If this replica leads all the same, the batch is
+	// part of the log with which its new epoch began.
+	if p.leading == nil || tenure != AnyEpoch && tenure != p.state.LeaderEpoch {
+		return Written{}, kerr.NotLeaderForPartition
+	}
 	if !appended.Duplicate {
 		p.leading.appended(appended.BaseOffset, now)
 		if burst != nil && len(p.leading.followers) > 0 {
@@ -76,24 +82,20 @@ func (p *Partition) announce(burst *Burst, appended log.Appended, replicated boo
 	// A duplicate waits like a new write: the original may not be replicated yet.
 	promise := Promise{LeaderEpoch: p.state.LeaderEpoch, End: appended.LastOffset + 1, Replicated: replicated}
 	offsets := p.log.Offsets()
-	return Written{Appended: appended, Promise: promise, LogStart: offsets.Start, Kept: promise.keptBy(offsets)}
+	return Written{Appended: appended, Promise: promise, LogStart: offsets.Start, Kept: promise.keptBy(offsets)}, nil
 }
 
 // Writable returns the error that Append would be refused with now, if any.
 func (p *Partition) Writable(tenure int32, replicated bool) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	return p.writableLocked(tenure, replicated)
+}
+
+func (p *Partition) writableLocked(tenure int32, replicated bool) error {
 	leading, err := p.tenureLocked(tenure)
 	if err == nil && replicated && leading.underMinISR() {
 		return kerr.NotEnoughReplicas
-	}
-	return err
-}
-
-// noteFailure takes the replica offline if err says that its log is, and returns err.
-func (p *Partition) noteFailure(err error) error {
-	if errors.Is(err, log.ErrOffline) {
-		p.fail(err)
 	}
 	return err
 }
@@ -130,28 +132,30 @@ func (p *Partition) Await(ctx context.Context, promise Promise) error {
 // DeleteBefore moves the leader's log start up to offset, or to the high watermark if that is -1.
 // It returns the promise that [Partition.AwaitDeleted] waits for.
 func (p *Partition) DeleteBefore(offset int64) (Promise, error) {
-	p.appendMu.Lock()
-	defer p.appendMu.Unlock()
-	if _, err := p.LeaderOffsets(AnyEpoch); err != nil {
+	w, err := p.beginWrite(func() error { return p.writableLocked(AnyEpoch, false) })
+	if err != nil {
 		return Promise{}, err
 	}
-	if !p.Settings().Delete {
-		return Promise{}, kerr.PolicyViolation
-	}
-	highWatermark := p.log.Offsets().HighWatermark
+	highWatermark := w.log.Offsets().HighWatermark
 	if offset == -1 {
 		offset = highWatermark
 	}
-	if offset < 0 || offset > highWatermark {
-		return Promise{}, kerr.OffsetOutOfRange
+	switch {
+	case !p.Settings().Delete:
+		err = kerr.PolicyViolation
+	case offset < 0 || offset > highWatermark:
+		err = kerr.OffsetOutOfRange
+	default:
+		err = w.log.DeleteBefore(offset)
 	}
-	if err := p.log.DeleteBefore(offset); err != nil {
-		return Promise{}, p.noteFailure(err)
+	if err != nil {
+		return Promise{}, p.endWrite(w, err)
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.endWriteLocked()
 	p.notifyLocked(everything)
-	return Promise{LeaderEpoch: p.state.LeaderEpoch, End: offset}, nil
+	return Promise{LeaderEpoch: w.leaderEpoch, End: offset}, nil
 }
 
 // AwaitDeleted waits until every live replica has dropped the records, so that no failover brings

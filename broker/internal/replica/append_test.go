@@ -124,6 +124,7 @@ func TestAFailedLogFailsItsWritersAndGivesUpItsPlace(t *testing.T) {
 		f.Change(func(p *metadata.Partition) {
 			p.Leader, p.LeaderEpoch, p.ISR, p.Offline = 2, 1, []int32{2, 3}, []int32{1}
 		})
+		f.Requests() // it asked again until the metadata showed the outcome
 		time.Sleep(maxLag)
 		f.wantResignations("[]")
 		if _, _, follows := f.p.FollowerPosition(2); follows {
@@ -158,8 +159,8 @@ func TestALeaderThatHearsFromNobodyStopsServing(t *testing.T) {
 	with(t, nil, func(f *fixture) {
 		f.CutOff()
 		for range 60 { // without a controller, live followers are enough
-			f.Serving(2, true, time.Now())
-			f.Serving(2, false, time.Now())
+			f.BeginRead(2, time.Now())
+			f.EndRead(2, time.Now())
 			time.Sleep(time.Second)
 			f.wantErr(f.p.Writable(replica.AnyEpoch, true), nil)
 		}

@@ -1,110 +1,112 @@
 package replica
 
 import (
-	"errors"
+	"context"
 	"iter"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
+	"github.com/ottla-dev/ottla/broker/internal/metacache"
+	"github.com/ottla-dev/ottla/broker/internal/replica/lifecycle"
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/controller/metadata"
-	"github.com/ottla-dev/ottla/internal/iomutex"
 	"github.com/ottla-dev/ottla/log"
 )
 
-// diskWorkers is how many logs are created, or change their role, at a time.
-const diskWorkers = 16
-
-// An assignment is a replica that the metadata places on this broker.
-type assignment struct {
-	id       log.ID
-	state    *metadata.Partition
-	settings *Settings
-	replica  *Partition // nil until it is opened
-}
-
-// Apply brings the replicas in line with image, passes those whose state changed or that were
-// removed to prepare, and then publishes image. Only one goroutine may call it, and the first image
-// must include this broker's registration: older metadata could make it lead, or delete, what it
-// should not.
-func (m *Manager) Apply(image *metadata.Image, prepare func(metadata.Delta, []*Partition)) {
+// Apply brings the replicas in line with image, makes that the current one, and returns what it
+// changed. It does no I/O: logs are created and deleted afterwards, by the workers of their
+// directories.
+//
+// The first image must include this broker's registration. Older metadata could make it lead, or
+// delete, what it should not.
+func (m *Manager) Apply(image *metadata.Image) metadata.Delta {
+	m.applying.Lock()
+	defer m.applying.Unlock()
 	update := m.metadata.Prepare(image)
 	delta, cfg := update.Delta, update.Config
 	m.leaderThrottles.setRates(cfg.LeaderThrottledRate, cfg.Balancing.Rate)
 	m.followerThrottles.setRates(cfg.FollowerThrottledRate, cfg.Balancing.Rate)
-	first := m.metadata.Image().Index() == 0
-	if first {
+	if m.metadata.Image().Index() == 0 {
 		m.deleteStrays(image, cfg)
+		m.expectTrusted(image)
 	}
 
-	// Removals come first: a topic that was created again needs the directory's name.
-	assignments, removed := m.sort(delta, cfg)
-	if first {
-		m.expectTrusted(assignments)
+	// Deletions come first: a topic that was created again needs the name of the old one's logs.
+	var removed []*Partition
+	for _, topic := range delta.Deleted {
+		for p := range m.replicasOf(topic) {
+			p.remove(nil)
+			removed = append(removed, p)
+		}
 	}
-	replaced := m.renewMended(assignments, removed)
-	assignments = m.withPostponed(assignments, image, cfg)
-	inParallel(removed, func(p **Partition) {
-		m.watchStep((*p).id, func() { (*p).remove(); m.deleteLog((*p).id) })
-	})
-	for _, p := range removed {
+	for _, change := range delta.Changed {
+		removed = append(removed, m.assign(change.Topic, change.Partitions, cfg)...)
+	}
+	m.reconfigure(update)
+	m.metadata.Publish(update)
+
+	for _, p := range removed { // until now they have told clients where their partitions went
 		m.forget(p)
 	}
-	inParallel(assignments, func(a *assignment) {
-		m.watchStep(a.id, func() {
-			if a.replica == nil {
-				a.replica = m.open(a)
-			}
-			if a.replica != nil {
-				a.replica.setState(a.state)
-			}
-		})
-	})
-	assignments = m.postpone(assignments)
-	changed := slices.Concat(removed, replaced)
-	for _, a := range assignments {
-		m.adopt(a.replica)
-		changed = append(changed, a.replica)
-	}
-	m.reconfigure(image, delta, cfg)
-	m.metadata.Publish(update)
-	prepare(delta, changed)
+	m.announceLocked()
 	if delta.Brokers {
 		m.reconsiderAll()
 	}
-	if first {
-		signal(m.checkNow) // a replica may be waited for, and an unclean election would pass it over
-	}
+	return delta
 }
 
-// sort finds the changed partitions that belong here, and the replicas that no longer do.
-func (m *Manager) sort(delta metadata.Delta, cfg *config.Config) (kept []assignment, removed []*Partition) {
-	for _, topic := range delta.Deleted {
-		removed = slices.AppendSeq(removed, m.replicasOf(topic))
-	}
-	for _, change := range delta.Changed {
-		topic := change.Topic
-		settings := sync.OnceValue(func() config.Topic { return cfg.NamedTopic(topic.Name, topic.Settings) })
-		for _, index := range change.Partitions {
-			a := assignment{
-				id:      log.ID{Topic: topic.Name, TopicID: topic.ID, Partition: index},
-				state:   topic.Partition(index),
-				replica: m.Find(topic.ID, index),
-			}
-			switch here := slices.Contains(a.state.Replicas, m.self); {
-			case here && a.replica == nil:
-				a.settings = m.resolve(settings(), index)
-				kept = append(kept, a)
-			case here:
-				kept = append(kept, a)
-			case a.replica != nil:
-				removed = append(removed, a.replica)
-			}
+// assign acts on the given partitions of a topic, and returns the replicas that have moved away.
+func (m *Manager) assign(topic *metadata.Topic, partitions []int32, cfg *config.Config) (removed []*Partition) {
+	settings := sync.OnceValue(func() config.Topic { return cfg.NamedTopic(topic.Name, topic.Settings) })
+	for _, index := range partitions {
+		p, state := m.Find(topic.ID, index), topic.Partition(index)
+		switch here := slices.Contains(state.Replicas, m.self); {
+		case here && p == nil:
+			m.add(log.ID{Topic: topic.Name, TopicID: topic.ID, Partition: index}, state, settings())
+		case here:
+			p.mu.Lock()
+			p.assignLocked(state)
+			p.mu.Unlock()
+		case p != nil:
+			p.remove(state)
+			removed = append(removed, p)
 		}
 	}
-	return kept, removed
+	return removed
+}
+
+func (m *Manager) add(id log.ID, state *metadata.Partition, settings config.Topic) {
+	p := &Partition{manager: m, id: id, turn: make(chan struct{}, 1)}
+	p.settings.Store(m.resolve(settings, id.Partition))
+	traffic, _ := m.topics.LoadOrStore(id.TopicID, &Traffic{Topic: id.Topic})
+	p.traffic = traffic.(*Traffic)
+	p.traffic.replicas++
+
+	// It is listed before it looks at its directory, so that it misses no change of that.
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	m.partitions.Store(key{topicID: id.TopicID, partition: id.Partition}, p)
+	p.assignLocked(state)
+	p.locateLocked()
+}
+
+// remove ends the replica's service and has its log deleted. state is nil if the partition is gone.
+func (p *Partition) remove(state *metadata.Partition) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if state != nil {
+		p.state = state
+	}
+	p.stepLocked(lifecycle.Unassigned{}, nil)
+}
+
+func (m *Manager) forget(p *Partition) {
+	m.partitions.Delete(key{topicID: p.id.TopicID, partition: p.id.Partition})
+	p.traffic.replicas--
+	if p.traffic.replicas == 0 {
+		m.topics.Delete(p.id.TopicID)
+	}
 }
 
 func (m *Manager) replicasOf(topic *metadata.Topic) iter.Seq[*Partition] {
@@ -125,132 +127,82 @@ func (m *Manager) resolve(topic config.Topic, partition int32) *Settings {
 	}
 }
 
-// open finds or creates the log of a replica. Nobody else can see the replica yet. It returns nil
-// if the log has to wait for space or descriptors.
-func (m *Manager) open(a *assignment) *Partition {
-	p := &Partition{manager: m, id: a.id, appendMu: iomutex.New(), state: a.state}
-	p.settings.Store(a.settings)
-	var err error
-	if p.log = m.logs.Get(a.id); p.log != nil {
-		p.log.SetRemovalLimit(0) // before Configure lets the cleaner in
-		p.log.Configure(a.settings.Topic)
-		err = p.log.Err()
-	} else {
-		p.log, err = m.logs.Create(a.id, a.settings.Topic)
-	}
-	// A leader that has followers gives up its place instead, so that one of them serves meanwhile.
-	if errors.Is(err, log.ErrExhausted) && (a.state.Leader != m.self || len(a.state.ISR) == 1) {
-		if !m.postponed[a.id] {
-			m.logger.Error("cannot create a log yet, and will keep trying",
-				"topic", a.id.Topic, "partition", a.id.Partition, "err", err)
-		}
-		return nil
-	}
-	if err != nil {
-		p.awaitsRoom = p.log == nil && errors.Is(err, log.ErrExhausted)
-		if p.log == nil || !p.log.Health().NeedsSource() {
-			p.mendFrom = time.Now().Add(mendRetry)
-		}
-		p.fail(err)
-	}
-	return p
-}
-
-// adopt makes a replica visible to requests, unless it is already.
-func (m *Manager) adopt(p *Partition) {
-	if p.traffic != nil {
-		return
-	}
-	traffic, _ := m.topics.LoadOrStore(p.id.TopicID, &Traffic{Topic: p.id.Topic})
-	p.traffic = traffic.(*Traffic)
-	p.traffic.replicas++
-	m.partitions.Store(key{topicID: p.id.TopicID, partition: p.id.Partition}, p)
-}
-
-func (m *Manager) forget(p *Partition) {
-	m.partitions.Delete(key{topicID: p.id.TopicID, partition: p.id.Partition})
-	if p.traffic.replicas--; p.traffic.replicas == 0 {
-		m.topics.Delete(p.id.TopicID)
-	}
-}
-
-// reconfigure gives the logs the settings that delta may have changed.
-func (m *Manager) reconfigure(image *metadata.Image, delta metadata.Delta, cfg *config.Config) {
+// reconfigure gives the replicas the settings that an update may have changed.
+func (m *Manager) reconfigure(update metacache.Update) {
 	var topics []*metadata.Topic
-	if delta.Settings {
-		topics = slices.Collect(image.Topics())
-	}
-	for _, change := range delta.Changed {
-		if change.Settings && !delta.Settings {
-			topics = append(topics, change.Topic)
+	if update.Delta.Settings {
+		topics = slices.Collect(update.Image.Topics())
+	} else {
+		for _, change := range update.Delta.Changed {
+			if change.Settings {
+				topics = append(topics, change.Topic)
+			}
 		}
 	}
 	for _, topic := range topics {
-		settings := cfg.NamedTopic(topic.Name, topic.Settings)
+		settings := update.Config.NamedTopic(topic.Name, topic.Settings)
 		for p := range m.replicasOf(topic) {
-			if p.log != nil && p.Settings().Topic != settings {
-				p.settings.Store(m.resolve(settings, p.id.Partition))
-				m.watchStep(p.id, func() { p.log.Configure(settings) }) // which may sync
-				p.reconsider(time.Now())
+			if p.Settings().Topic != settings {
+				p.configure(m.resolve(settings, p.id.Partition))
 			}
 		}
 	}
 }
 
-// deleteStrays removes the logs that were deleted or moved away while this broker was down, and
-// unfinished copies of compacted logs.
-func (m *Manager) deleteStrays(image *metadata.Image, cfg *config.Config) {
-	for _, stray := range m.logs.Logs() {
-		id := stray.ID()
-		topic := image.TopicByID(id.TopicID)
-		switch state := topic.Partition(id.Partition); {
-		case state == nil || !slices.Contains(state.Replicas, m.self):
-			m.logger.Info("deleting a log that no longer belongs to this broker",
-				"topic", id.Topic, "partition", id.Partition)
-			m.deleteLog(id)
-		case state.Leader == metadata.NoLeader: // whatever is here may be all that is left
-		case slices.Contains(state.Adding, m.self) && !m.trusted(state) && cfg.Topic(topic.Settings).Compact:
-			// It may have been moved away and back, and no tombstone or marker waited for it in between.
-			m.logger.Info("starting the copy of a compacted log again", "topic", id.Topic, "partition", id.Partition)
-			m.deleteLog(id)
+func (p *Partition) configure(settings *Settings) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.settings.Store(settings)
+	if p.life.State().HasLog() { // or else the log gets them when it is opened
+		p.log.Configure(settings.Topic)
+		p.reconsiderLocked(time.Now())
+	}
+}
+
+// OnChange sets who is told of replicas whose role, state or directory has changed, or that were
+// removed. The calls never overlap, must not wait, and come only when the current image shows the
+// change. Once OnChange has returned, whoever was told before is not called again.
+func (m *Manager) OnChange(announce func(changed []*Partition)) {
+	m.applying.Lock()
+	defer m.applying.Unlock()
+	m.announce = announce
+}
+
+// announceChanges announces what has changed between one Apply and the next.
+func (m *Manager) announceChanges() {
+	for {
+		select {
+		case <-m.changed.added:
+		case <-m.ctx.Done():
+			return
+		}
+		m.applying.Lock()
+		m.announceLocked()
+		m.applying.Unlock()
+	}
+}
+
+func (m *Manager) announceLocked() {
+	for changed := m.changed.take(); len(changed) > 0; changed = m.changed.take() {
+		m.announce(changed)
+		if len(changed) < maxBatch {
+			return
 		}
 	}
 }
 
-// expectTrusted names the logs that an election counts on, since the logs' own catalog lacks those
-// that were never synced. An empty one in their place could have a shorter log elected.
-func (m *Manager) expectTrusted(assignments []assignment) {
-	for _, a := range assignments {
-		if m.trusted(a.state) {
-			m.logs.Expect(a.id)
-		}
-	}
-}
-
-// trusted reports whether an election may count on this broker's replica.
-func (m *Manager) trusted(p *metadata.Partition) bool {
-	return slices.Contains(p.ISR, m.self) || slices.Contains(p.ELR, m.self) || slices.Contains(p.LastKnownELR, m.self)
-}
-
-func (m *Manager) deleteLog(id log.ID) {
-	if m.logs.Get(id) == nil {
-		return
-	}
-	if err := m.logs.Delete(id); err != nil {
-		m.logger.Error("cannot delete a log; the next start tries again",
-			"topic", id.Topic, "partition", id.Partition, "err", err)
-	}
-}
-
-func inParallel[T assignment | *Partition](items []T, work func(*T)) {
-	var next atomic.Int64
-	var workers sync.WaitGroup
-	for range min(diskWorkers, len(items)) {
-		workers.Go(func() {
-			for i := next.Add(1) - 1; i < int64(len(items)); i = next.Add(1) - 1 {
-				work(&items[i])
-			}
+// AwaitStarted waits until each replica has opened its log, and has resigned if it must. A broker
+// that was unfenced sooner could be elected with a log that is damaged or partial.
+func (m *Manager) AwaitStarted(ctx context.Context) error {
+	for p := range m.All() {
+		err := p.await(ctx, stepped, func() (bool, error) {
+			p.mu.Lock()
+			defer p.mu.Unlock()
+			return !p.life.Starting(), nil
 		})
+		if err != nil {
+			return err
+		}
 	}
-	workers.Wait()
+	return nil
 }

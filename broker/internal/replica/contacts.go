@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"slices"
 	"sync"
 	"time"
 )
@@ -11,36 +12,45 @@ const stallAfter = time.Second
 // contacts records how the fetches of each follower broker are going.
 type contacts struct {
 	mu      sync.Mutex
-	brokers map[int32]contact
+	brokers map[int32]*contact
 }
 
 type contact struct {
-	heard   time.Time // when its last fetch arrived
-	busy    time.Time // since when we have been reading for it; zero if we are not
-	stalled time.Time // when such a read last took too long
+	heard   time.Time   // when its last fetch arrived
+	reads   []time.Time // when the reads began that are under way for it, one for each connection
+	stalled time.Time   // when such a read last took too long
 }
 
-// Serving notes that this broker starts, or with false has finished, reading for a follower.
-func (m *Manager) Serving(follower int32, busy bool, now time.Time) {
+// BeginRead notes that this broker starts reading for a follower. EndRead must follow.
+func (m *Manager) BeginRead(follower int32, now time.Time) {
 	if m.metadata.Image().Broker(follower) == nil {
 		return
 	}
 	m.contacts.mu.Lock()
 	defer m.contacts.mu.Unlock()
-	if m.contacts.brokers == nil {
-		m.contacts.brokers = make(map[int32]contact)
-	}
 	c := m.contacts.brokers[follower]
-	switch {
-	case busy:
-		c.heard, c.busy = now, now
-		m.isolated.Store(false)
-	case !c.busy.IsZero() && now.Sub(c.busy) > stallAfter:
-		c.stalled, c.busy = now, time.Time{}
-	default:
-		c.busy = time.Time{}
+	if c == nil {
+		c = new(contact)
+		m.contacts.brokers[follower] = c
 	}
-	m.contacts.brokers[follower] = c
+	c.heard, c.reads = now, append(c.reads, now)
+	m.isolated.Store(false)
+}
+
+// EndRead ends the read for a follower that began at the given time.
+func (m *Manager) EndRead(follower int32, began time.Time) {
+	m.contacts.mu.Lock()
+	defer m.contacts.mu.Unlock()
+	c := m.contacts.brokers[follower]
+	if c == nil {
+		return
+	}
+	if i := slices.Index(c.reads, began); i >= 0 {
+		c.reads = slices.Delete(c.reads, i, i+1)
+	}
+	if now := time.Now(); now.Sub(began) > stallAfter {
+		c.stalled = now
+	}
 }
 
 // keptWaiting reports whether a follower has been held up by this broker since the given time.
@@ -48,7 +58,15 @@ func (c *contacts) keptWaiting(follower int32, since, now time.Time) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	contact := c.brokers[follower]
-	return contact.stalled.After(since) || !contact.busy.IsZero() && now.Sub(contact.busy) > stallAfter
+	if contact == nil {
+		return false
+	}
+	// A read that never ends is no excuse for ever. After one period its directory counts as stalled
+	// and is no longer read, and the follower gets a second period to catch up elsewhere.
+	oldest := since.Add(-now.Sub(since))
+	return contact.stalled.After(since) || slices.ContainsFunc(contact.reads, func(began time.Time) bool {
+		return now.Sub(began) > stallAfter && began.After(oldest)
+	})
 }
 
 func (c *contacts) lastHeard() (last time.Time) {

@@ -21,7 +21,7 @@ func (c *copySync) received(bytes int, caughtUp bool) {
 	c.caughtUp = c.caughtUp || caughtUp
 }
 
-// joining reports whether this replica is outside the ISR during a move. The caller holds either lock.
-func (p *Partition) joining() bool {
+// joiningLocked reports whether this replica is outside the ISR during a move.
+func (p *Partition) joiningLocked() bool {
 	return p.state.Reassigning() && !slices.Contains(p.state.ISR, p.manager.self)
 }

@@ -3,6 +3,8 @@ package replica
 import (
 	"context"
 	"slices"
+
+	"github.com/ottla-dev/ottla/internal/wait"
 )
 
 // An Event is a kind of change that a [Watcher] can ask for. All watchers hear of role changes.
@@ -15,6 +17,7 @@ const (
 	Gathered                    // the log end moved within a [Burst], whose end brings Appended
 	synced
 	trimmed // a follower's log start moved
+	stepped // the life cycle took an event
 
 	everything = ^Event(0)
 )
@@ -50,13 +53,13 @@ func (p *Partition) notifyLocked(event Event) {
 }
 
 // A wakeup is the Watcher of a goroutine that waits on one partition.
-type wakeup chan struct{}
+type wakeup wait.Signal
 
-func (w wakeup) Changed(Event) { signal(w) }
+func (w wakeup) Changed(Event) { wait.Signal(w).Notify() }
 
 // await waits until done reports true or an error, asking again after each of the events.
 func (p *Partition) await(ctx context.Context, events Event, done func() (bool, error)) error {
-	wake := make(wakeup, 1)
+	wake := wakeup(wait.NewSignal())
 	p.Watch(wake, events)
 	defer p.Unwatch(wake)
 	for {
@@ -68,12 +71,5 @@ func (p *Partition) await(ctx context.Context, events Event, done func() (bool, 
 		case <-ctx.Done():
 			return ctx.Err()
 		}
-	}
-}
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
 	}
 }

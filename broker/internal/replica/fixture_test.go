@@ -116,11 +116,17 @@ func later(wait func() error) <-chan error {
 	return result
 }
 
+func (f *fixture) restartOptions() replica.Options {
+	return replica.Options{
+		Metadata: metacache.New(f.Config()), Logger: slog.New(slog.DiscardHandler), Logs: f.Logs, Controller: f.Broker,
+	}
+}
+
 // restarted returns a new manager of the same logs, which has acted on its first metadata.
 func (f *fixture) restarted() *replica.Manager {
-	m := replica.New(replica.Options{Metadata: metacache.New(f.Config()), Logger: slog.New(slog.DiscardHandler), Logs: f.Logs, Controller: f.Broker})
+	m := replica.New(f.restartOptions())
 	f.t.Cleanup(m.Close)
-	m.Apply(f.Image(), func(metadata.Delta, []*replica.Partition) {})
-	synctest.Wait()
+	m.Apply(f.Image())
+	f.wantErr(m.AwaitStarted(f.t.Context()), nil)
 	return m
 }

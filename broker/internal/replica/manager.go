@@ -1,8 +1,3 @@
-// Package replica gives each of a broker's logs its role. A leader takes appends, tracks its
-// followers, moves the high watermark and proposes ISR changes; a follower applies what its leader
-// sends. Roles come only from committed metadata, through [Manager.Apply].
-//
-// Errors that Kafka's protocol defines are *kerr.Error values. The log's own errors pass through.
 package replica
 
 import (
@@ -19,7 +14,7 @@ import (
 	"github.com/ottla-dev/ottla/broker/internal/metacache"
 	"github.com/ottla-dev/ottla/controller"
 	"github.com/ottla-dev/ottla/controller/metadata"
-	"github.com/ottla-dev/ottla/log"
+	"github.com/ottla-dev/ottla/internal/wait"
 	"github.com/ottla-dev/ottla/log/store"
 	"github.com/ottla-dev/ottla/protocol"
 	"github.com/ottla-dev/ottla/protocol/record"
@@ -32,7 +27,6 @@ type Controller interface {
 	Withdraw(ctx context.Context, partitions []controller.PartitionID) (index uint64, err error)
 	Reinstate(ctx context.Context, partitions []controller.PartitionID) (index uint64, err error)
 	LastContact() time.Time
-	Stalled(stalled bool)
 }
 
 // Options configure a Manager.
@@ -46,27 +40,31 @@ type Options struct {
 
 // A Manager holds the replicas of one broker.
 type Manager struct {
-	self       int32
-	metadata   *metacache.Cache
-	logger     *slog.Logger
-	logs       *store.Store
-	controller Controller
+	self           int32
+	metadata       *metacache.Cache
+	logger         *slog.Logger
+	logs           *store.Store
+	controller     Controller
+	fetchCommitted FetchCommitted
 
 	partitions sync.Map // key to *Partition
 	topics     sync.Map // topic id to *Traffic
-	scanned    sync.Map // *Partition to itself, for those that each scan looks at
+	// replicatedLeaders holds the leaders that have followers, each as its own key. Only their ISRs
+	// change with time, so the periodic check looks at no other replica.
+	replicatedLeaders sync.Map
 
-	postponed map[log.ID]bool // the logs that could not be created yet; belongs to Apply
+	applying sync.Mutex // held by Apply, and while changes are announced
+	announce func(changed []*Partition)
 
-	mending                            mending
-	stalls                             stalls
-	proposals                          proposals
+	disks     *diskWorkers
+	reports   reports
+	proposals *queue // leaders whose ISR proposal has yet to be sent
+	changed   *queue // replicas that have yet to be announced
+
 	contacts                           contacts
-	isolated                           atomic.Bool // no follower is heard, and the controller is not heard or not acted on
+	isolated                           atomic.Bool // neither the controller nor any follower is heard
 	leaderThrottles, followerThrottles throttles
-	shrinks, expands                   atomic.Int64
-	checkNow                           chan struct{}
-	partialCopyWarned                  time.Time // belongs to patrol
+	shrinks, expands, mended           atomic.Int64
 
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -98,20 +96,24 @@ func (t *Traffic) CountIn(batch record.Batch) {
 // New returns a Manager that holds no replica until the first Apply.
 func New(opts Options) *Manager {
 	m := &Manager{
-		self:       opts.Metadata.Config().NodeID,
-		metadata:   opts.Metadata,
-		logger:     opts.Logger,
-		logs:       opts.Logs,
-		controller: opts.Controller,
-		proposals:  proposals{added: make(chan struct{}, 1)},
-		mending:    mending{fetch: opts.Committed},
-		stalls:     stalls{report: opts.Controller.Stalled},
-		checkNow:   make(chan struct{}, 1),
+		self:           opts.Metadata.Config().NodeID,
+		metadata:       opts.Metadata,
+		logger:         opts.Logger,
+		logs:           opts.Logs,
+		controller:     opts.Controller,
+		fetchCommitted: opts.Committed,
+		announce:       func([]*Partition) {},
+		reports:        newReports(opts.Controller),
+		proposals:      newQueue(wait.NewSignal()),
+		changed:        newQueue(wait.NewSignal()),
+		contacts:       contacts{brokers: make(map[int32]*contact)},
 	}
+	m.disks = newDiskWorkers(opts.Logs.DirFor, m.background)
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	m.background(m.propose)
-	m.background(m.patrol)
-	m.background(m.mendAll)
+	m.background(m.sendReports)
+	m.background(m.checkISRs)
+	m.background(m.announceChanges)
 	return m
 }
 
@@ -134,8 +136,18 @@ func (m *Manager) background(work func()) bool {
 	return true
 }
 
-// Partition finds the local replica of a partition of topic, which may be nil.
+// Partition finds the local replica of a partition of topic, which may be nil. It waits a moment
+// for one that is about to serve: see [Partition.AwaitReady].
 func (m *Manager) Partition(topic *metadata.Topic, partition int32) (*Partition, error) {
+	p, err := m.PartitionNow(topic, partition)
+	if err == nil {
+		p.AwaitReady()
+	}
+	return p, err
+}
+
+// PartitionNow is Partition without the wait.
+func (m *Manager) PartitionNow(topic *metadata.Topic, partition int32) (*Partition, error) {
 	if topic == nil {
 		return nil, kerr.UnknownTopicOrPartition
 	}
@@ -148,6 +160,20 @@ func (m *Manager) Partition(topic *metadata.Topic, partition int32) (*Partition,
 	return nil, kerr.NotLeaderForPartition
 }
 
+// LatestState returns the metadata of a partition of topic, or nil. A replica takes its role a moment
+// before the image shows it, so this is where to look for the leader after a replica has refused.
+func (m *Manager) LatestState(topic *metadata.Topic, partition int32) *metadata.Partition {
+	if p, err := m.PartitionNow(topic, partition); err == nil {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		return p.state
+	}
+	if topic == nil {
+		return nil
+	}
+	return m.metadata.Image().TopicByID(topic.ID).Partition(partition)
+}
+
 // Find returns the local replica of a partition, or nil.
 func (m *Manager) Find(topicID protocol.TopicID, partition int32) *Partition {
 	found, _ := m.partitions.Load(key{topicID: topicID, partition: partition})
@@ -155,32 +181,17 @@ func (m *Manager) Find(topicID protocol.TopicID, partition int32) *Partition {
 	return p
 }
 
-// LogFailed takes the replica of a log out of service.
-func (m *Manager) LogFailed(failed *log.Log) {
-	if p := m.Find(failed.ID().TopicID, failed.ID().Partition); p != nil && p.log == failed {
-		p.fail(failed.Err())
-	}
-}
-
 // LogEnd says how far the local replica of a partition reaches, for an election that compares logs.
 func (m *Manager) LogEnd(topicID protocol.TopicID, partition int32) (lastEpoch int32, end int64, state controller.LogState) {
-	p, l := m.Find(topicID, partition), m.logOf(topicID, partition) // while a replica is renewed, only l is there
-	switch {
-	case l != nil && l.Health() != log.Healthy && l.Health() != log.Damaged, m.awaitsReinstatement(topicID, partition):
-		return 0, 0, controller.LogUnreadable
-	case p == nil || p.Status().Offline:
+	p := m.Find(topicID, partition)
+	if p == nil {
 		return 0, 0, controller.LogLost
 	}
-	return p.log.LastEpoch(), p.log.Offsets().End, controller.LogReadable
+	return p.logEnd()
 }
 
-func (m *Manager) logOf(topicID protocol.TopicID, partition int32) *log.Log {
-	topic := m.metadata.Image().TopicByID(topicID)
-	if topic == nil {
-		return nil
-	}
-	return m.logs.Get(log.ID{Topic: topic.Name, TopicID: topicID, Partition: partition})
-}
+// Mended counts the replicas that were offline and have been brought back.
+func (m *Manager) Mended() int64 { return m.mended.Load() }
 
 // Logs gives read access to the broker's storage, for inspection.
 func (m *Manager) Logs() *store.Store { return m.logs }

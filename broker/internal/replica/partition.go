@@ -8,44 +8,46 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/ottla-dev/ottla/broker/internal/replica/lifecycle"
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/controller/metadata"
-	"github.com/ottla-dev/ottla/internal/iomutex"
+	"github.com/ottla-dev/ottla/internal/wait"
 	"github.com/ottla-dev/ottla/log"
 )
 
 // AnyEpoch in place of a leader epoch skips the check that it is the current one.
 const AnyEpoch int32 = -1
 
-// A Partition is this broker's replica of one partition. Handlers, the fetcher and the metadata
-// loop all call into it.
+// A Partition is this broker's replica of one partition. Handlers, the fetcher, the metadata loop and
+// the disk workers all call into it.
 //
-// Lock order is appendMu, then mu, with no network call or wait for followers under either.
+// Its life cycle says what it may do, and every change of that goes through stepLocked. While the
+// life cycle has a log, log is that one. leading is set while the life cycle leads, except that a new
+// leader epoch first waits for a write of an earlier one: see [write].
 type Partition struct {
-	manager    *Manager
-	id         log.ID
-	log        *log.Log  // set once; nil if it could not be created
-	awaitsRoom bool      // it is nil for lack of space or descriptors
-	mendFrom   time.Time // paces the mending of a log that fails again as it is opened
-	traffic    *Traffic
-	settings   atomic.Pointer[Settings]
+	manager  *Manager
+	id       log.ID
+	traffic  *Traffic
+	settings atomic.Pointer[Settings]
+	pending  atomic.Pointer[pendingRole] // written under mu
 
-	// appendMu serializes appends, truncation and role changes, so that a deposed leader cannot
-	// finish a write after its role has changed. It is held across disk writes, so fetches never
-	// take it.
-	appendMu iomutex.Mutex
+	// turn holds a token while somebody has the write turn. It is kept across disk writes, so reads
+	// and changes of role never ask for it.
+	turn chan struct{}
 
-	mu       sync.Mutex          // guards the fields below; never held across I/O
-	state    *metadata.Partition // writing needs both locks, reading needs either
-	leading  *tracker            // likewise; nil unless we lead
-	removed  bool                // likewise
-	offline  bool                // the log has failed
-	syncing  bool
-	drift    drift
-	backlog  backlog // of a follower that the controller has added
-	copySync copySync
-	disk     diskProgress
-	watchers []subscription
+	mu          sync.Mutex // guards the fields below; never held across I/O
+	life        lifecycle.Replica
+	state       *metadata.Partition
+	log         *log.Log // nil until it is first opened; a repair replaces it
+	dir         string   // the log directory that holds the log, or will
+	leading     *tracker
+	writing     write         // the one that has the turn, or zero
+	roleChanged chan struct{} // for those who wait for the turn; nil if nobody has
+	syncing     bool
+	trimMarks   trimMarks
+	backlog     backlog // of a follower that the controller has added
+	copySync    copySync
+	watchers    []subscription
 }
 
 // Settings are a topic's effective settings, with the replication throttles resolved for this
@@ -67,104 +69,56 @@ func (p *Partition) Traffic() *Traffic { return p.traffic }
 // A Status is a snapshot of a replica.
 type Status struct {
 	log.Offsets
-	State            *metadata.Partition
-	Leading, Offline bool
-	Removed          bool
-	Size             int64
+	State *metadata.Partition
+	Dir   string
+	// Leading says that the metadata names this replica as the leader, whether or not it can serve.
+	Leading bool
+	// Offline says that its log has failed, or could not be created.
+	Offline bool
+	Removed bool
+	Size    int64
 }
 
 // Status describes the replica as it is now.
 func (p *Partition) Status() Status {
 	p.mu.Lock()
-	status := Status{State: p.state, Leading: p.leading != nil, Offline: p.offline, Removed: p.removed}
-	p.mu.Unlock()
+	defer p.mu.Unlock()
+	life := p.life.State()
+	status := Status{
+		State:   p.state,
+		Dir:     p.dir,
+		Leading: p.state.Leader == p.manager.self && life != lifecycle.Removed,
+		// Between a repair and the opening of its result, the replica still has the failed log.
+		Offline: life.Failed() || life == lifecycle.NoRoom || life == lifecycle.Opening && p.log != nil,
+		Removed: life == lifecycle.Removed,
+	}
 	if p.log != nil {
 		status.Offsets, status.Size = p.log.Offsets(), p.log.Size()
 	}
 	return status
 }
 
-// Log gives read access to the replica's log, for inspection. It is nil if it could not be created.
-func (p *Partition) Log() *log.Log { return p.log }
-
-// setState takes the role that the controller has committed. Waiters of an earlier tenure fail
-// from here on, which is before the fetcher can truncate anything.
-func (p *Partition) setState(state *metadata.Partition) {
-	p.appendMu.Lock()
-	defer p.appendMu.Unlock()
-	now := time.Now()
-	leading := p.leading
-	switch {
-	case state.Leader != p.manager.self || p.log == nil:
-		leading = nil
-	case leading == nil || state.LeaderEpoch != p.state.LeaderEpoch:
-		leading = p.beginTenure(state, now)
-	}
-
+// Log gives read access to the replica's log, for inspection. It may have failed, and is nil until
+// it has been opened.
+func (p *Partition) Log() *log.Log {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if leading != nil && leading == p.leading {
-		p.manager.countISRChange(p.state.ISR, state.ISR)
-		leading.update(state, now)
-	}
-	if p.state, p.leading = state, leading; !p.joining() {
-		p.copySync = copySync{}
-	}
-	p.enlistLocked()
-	if leading != nil {
-		if state.Recovering && leading.proposal == nil {
-			leading.proposeSame() // tells the controller that the uncleanly elected leader serves
-			p.manager.proposals.add(p)
-		}
-		p.advanceLocked(now)
-	}
-	p.shareCleanedLocked()
-	p.notifyLocked(everything)
+	return p.log
 }
 
-func (p *Partition) beginTenure(state *metadata.Partition, now time.Time) *tracker {
-	start, err := p.log.BeginEpoch(state.LeaderEpoch)
-	if err != nil {
-		p.fail(err)
-		return nil
-	}
-	return newTracker(state, start, p.manager.metadata.Config().ReplicaLagTimeMax, now)
-}
-
-// remove ends the replica's service, before its log is deleted.
-func (p *Partition) remove() {
-	p.appendMu.Lock()
-	defer p.appendMu.Unlock()
+// ServingLog is Log for a request. It fails unless the replica serves, as a leader or a follower.
+func (p *Partition) ServingLog() (*log.Log, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.removed, p.leading = true, nil
-	p.enlistLocked()
-	p.notifyLocked(everything)
-}
-
-// fail takes the replica out of service after its log has failed. The manager then takes it out
-// of the ISR.
-func (p *Partition) fail(cause error) {
-	p.mu.Lock()
-	first := !p.offline && !p.removed
-	p.offline = true
-	p.enlistLocked()
-	p.notifyLocked(everything)
-	p.mu.Unlock()
-	if first {
-		p.manager.mending.wanted.Store(true)
-		p.manager.logger.Error("a replica is offline until it is mended or the broker restarts",
-			"topic", p.id.Topic, "partition", p.id.Partition, "err", cause)
-		signal(p.manager.checkNow)
-	}
+	return p.log, p.checkLocked(AnyEpoch)
 }
 
 // checkLocked reports why the replica cannot serve a request made in the given leader epoch.
 func (p *Partition) checkLocked(leaderEpoch int32) error {
-	switch {
-	case p.removed:
+	switch life := p.life.State(); {
+	case life == lifecycle.Removed, life == lifecycle.Opening:
 		return kerr.NotLeaderForPartition
-	case p.offline:
+	case !p.life.Serves():
 		return kerr.KafkaStorageError
 	case leaderEpoch == AnyEpoch:
 		return nil
@@ -199,8 +153,9 @@ func (p *Partition) tenureLocked(leaderEpoch int32) (*tracker, error) {
 // advanceLocked raises a leader's high watermark as far as its replicas allow.
 func (p *Partition) advanceLocked(now time.Time) {
 	offsets := p.log.Offsets()
-	if offsets.Durable < offsets.End && !p.syncing && !p.offline {
-		p.syncing = p.manager.background(p.sync)
+	if offsets.Durable < offsets.End && !p.syncing {
+		l := p.log
+		p.syncing = p.manager.background(func() { p.sync(l) })
 	}
 	highWatermark := p.leading.highWatermark(offsets.Durable, p.manager.eligible, now)
 	if highWatermark > offsets.HighWatermark {
@@ -210,14 +165,10 @@ func (p *Partition) advanceLocked(now time.Time) {
 }
 
 // sync serves flush.messages. Whatever is appended during one fsync shares the next.
-func (p *Partition) sync() {
-	if err := p.log.Sync(p.log.Offsets().End); errors.Is(err, log.ErrExhausted) {
-		select { // the log is intact, and advanceLocked asks again
-		case <-time.After(RetryDelay):
-		case <-p.manager.ctx.Done():
-		}
-	} else if err != nil {
-		p.fail(err)
+func (p *Partition) sync(l *log.Log) {
+	err := p.noteFailure(l, l.Sync(l.Offsets().End))
+	if err != nil && !errors.Is(err, log.ErrOffline) {
+		wait.Sleep(p.manager.ctx, RetryDelay) // the log is intact, and advanceLocked asks again
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -232,7 +183,7 @@ func (p *Partition) sync() {
 // replica that was away would keep a value whose tombstone it never saw.
 func (p *Partition) shareCleanedLocked() {
 	switch {
-	case p.log == nil:
+	case !p.life.State().HasLog():
 	case p.leading != nil:
 		p.log.SetRemovalLimit(p.leading.cleaned(p.log.CleanedOffset()))
 	default:

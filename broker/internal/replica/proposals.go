@@ -3,54 +3,18 @@ package replica
 import (
 	"context"
 	"errors"
-	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/ottla-dev/ottla/controller"
+	"github.com/ottla-dev/ottla/internal/wait"
 )
 
 const (
-	maxProposals      = 5000 // in one call
 	controllerTimeout = 5 * time.Second
 	proposalBackoff   = 50 * time.Millisecond
 )
-
-// proposals queues the partitions whose ISR proposal is waiting to be sent. A partition has one
-// proposal at a time, which bounds the queue.
-type proposals struct {
-	mu     sync.Mutex
-	queue  []*Partition
-	queued map[*Partition]bool
-	added  chan struct{}
-}
-
-func (q *proposals) add(p *Partition) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if q.queued == nil {
-		q.queued = make(map[*Partition]bool)
-	}
-	if !q.queued[p] {
-		q.queued[p] = true
-		q.queue = append(q.queue, p)
-	}
-	signal(q.added)
-}
-
-func (q *proposals) take() []*Partition {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	taken := q.queue[:min(len(q.queue), maxProposals)]
-	if q.queue = q.queue[len(taken):]; len(q.queue) > 0 {
-		signal(q.added)
-	}
-	for _, p := range taken {
-		delete(q.queued, p)
-	}
-	return taken
-}
 
 // propose sends the proposals to the controller, many in one call. What it accepts comes back as
 // metadata.
@@ -62,10 +26,7 @@ func (m *Manager) propose() {
 			return
 		}
 		if !m.send(m.proposals.take()) {
-			select {
-			case <-time.After(proposalBackoff):
-			case <-m.ctx.Done():
-			}
+			wait.Sleep(m.ctx, proposalBackoff)
 		}
 	}
 }

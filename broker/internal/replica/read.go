@@ -1,10 +1,12 @@
 package replica
 
 import (
+	"context"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/ottla-dev/ottla/broker/internal/replica/lifecycle"
 	"github.com/ottla-dev/ottla/log"
 )
 
@@ -66,7 +68,7 @@ func NothingFetched() Fetched {
 func (p *Partition) Fetch(reader *Reader, read Read, now time.Time) (Fetched, error) {
 	fetched := NothingFetched()
 	p.mu.Lock()
-	leaderEpoch := p.state.LeaderEpoch
+	l, leaderEpoch := p.log, p.state.LeaderEpoch
 	err := p.admitLocked(reader, read, &fetched, now)
 	var throttle *Throttle
 	if fetched.CatchingUp {
@@ -80,28 +82,28 @@ func (p *Partition) Fetch(reader *Reader, read Read, now time.Time) (Fetched, er
 	if throttle.Delay(now) > 0 {
 		return fetched, nil
 	}
-	records, aborted, err := p.log.ReadWithAborts(read.Offset, read.MaxBytes, reader.Limit, read.AtLeastOne)
+	records, aborted, err := l.ReadWithAborts(read.Offset, read.MaxBytes, reader.Limit, read.AtLeastOne)
 	if err == nil && fetched.CatchingUp && records.Length > 0 {
 		// What an in-sync follower reads was written moments ago. This may have lain on the disk.
-		err = p.log.CheckHeaders(read.Offset, records.Length)
+		err = l.CheckHeaders(read.Offset, records.Length)
 	}
 
 	// The role may have changed during the read, and the log with it. And the offsets are taken
 	// last, so that no record lies beyond the high watermark that goes with it.
 	p.mu.Lock()
-	if p.removed || p.state.LeaderEpoch != leaderEpoch {
+	if p.life.State() == lifecycle.Removed || p.state.LeaderEpoch != leaderEpoch {
 		err = kerr.NotLeaderForPartition
 	}
-	if err == nil && records.Length > 0 && reader.Follower >= 0 {
+	if err == nil && records.Length > 0 && reader.Follower >= 0 && p.leading != nil {
 		if f := p.leading.find(reader.Follower); f != nil {
 			f.served = true
 		}
 	}
-	fetched.setOffsets(p.log.Offsets())
+	fetched.setOffsets(l.Offsets())
 	p.mu.Unlock()
 	if err != nil {
 		records.Release()
-		return fetched, p.noteFailure(err)
+		return fetched, p.noteFailure(l, err)
 	}
 	throttle.Charge(records.Length, now)
 	fetched.Records, fetched.Aborted = records, aborted
@@ -232,4 +234,24 @@ func (p *Partition) LeaderOffsets(leaderEpoch int32) (LeaderOffsets, error) {
 		LeaderEpoch: p.state.LeaderEpoch,
 		Settled:     offsets.HighWatermark >= leading.epochStart,
 	}, nil
+}
+
+// AwaitLeading waits until the replica serves as the leader of the given epoch, which the metadata
+// has named it. It fails once that epoch has ended, or the log has failed.
+func (p *Partition) AwaitLeading(ctx context.Context, leaderEpoch int32) (offsets log.Offsets, err error) {
+	err = p.await(ctx, stepped, func() (bool, error) {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		switch life := p.life.State(); {
+		case life == lifecycle.Removed, p.state.LeaderEpoch != leaderEpoch:
+			return false, kerr.NotLeaderForPartition
+		case life.Failed():
+			return false, kerr.KafkaStorageError
+		case p.leading == nil:
+			return false, nil
+		}
+		offsets = p.log.Offsets()
+		return true, nil
+	})
+	return offsets, err
 }

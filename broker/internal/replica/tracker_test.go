@@ -199,13 +199,27 @@ func TestLagCountsFromTheAppendThatAFollowerMissed(t *testing.T) {
 func TestTimeSpentWaitingForTheLeaderIsNotLag(t *testing.T) {
 	with(t, nil, func(f *fixture) {
 		f.Append(0)
-		f.Serving(2, true, time.Now())
-		f.Serving(3, true, time.Now())
-		time.Sleep(2 * maxLag)
-		f.Serving(2, false, time.Now())
-		f.Serving(3, false, time.Now())
+		began := time.Now()
+		f.BeginRead(2, began)
+		f.BeginRead(3, began)
+		time.Sleep(maxLag)
+		f.BeginRead(2, time.Now()) // for another of its log directories
+		f.EndRead(2, time.Now())
+		time.Sleep(maxLag * 3 / 4)
+		f.EndRead(2, began)
+		f.EndRead(3, began)
 		time.Sleep(maxLag / 2)
 		f.wantProposals("[]")
+	})
+}
+
+func TestAReadThatNeverEndsExcusesAFollowerOnlyForAWhile(t *testing.T) {
+	with(t, nil, func(f *fixture) {
+		f.Append(0)
+		f.fetch(1, 3)
+		f.BeginRead(2, time.Now())
+		time.Sleep(2*maxLag + 10*time.Second)
+		f.wantProposals("[[1 3]]")
 	})
 }
 

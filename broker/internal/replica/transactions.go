@@ -22,20 +22,19 @@ func (p *Partition) Guard(claim log.Claim) (log.Guard, error) {
 	if err := p.Writable(AnyEpoch, false); err != nil {
 		return log.Guard{}, err
 	}
-	return p.log.Guard(claim)
+	return p.Log().Guard(claim)
 }
 
 // AppendMarker is Append, to all in-sync replicas, for the marker that ends a transaction.
 // bumpsEpoch says that the transaction ran under transaction.version 2.
 func (p *Partition) AppendMarker(marker record.Batch, bumpsEpoch bool, tenure int32, now time.Time) (Written, error) {
-	p.appendMu.Lock()
-	defer p.appendMu.Unlock()
-	if err := p.Writable(tenure, true); err != nil {
+	w, err := p.beginWrite(func() error { return p.writableLocked(tenure, true) })
+	if err != nil {
 		return Written{}, err
 	}
-	appended, err := p.log.AppendMarker(marker, p.state.LeaderEpoch, bumpsEpoch)
+	appended, err := w.log.AppendMarker(marker, w.leaderEpoch, bumpsEpoch)
 	if err != nil {
-		return Written{}, p.noteFailure(err)
+		return Written{}, p.endWrite(w, err)
 	}
-	return p.announce(nil, appended, true, now), nil
+	return p.endAppend(nil, appended, tenure, true, now)
 }

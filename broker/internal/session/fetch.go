@@ -112,9 +112,10 @@ func (f *Fetch) FromFollower() bool { return f.reader.Follower >= 0 }
 // Read reads every partition that may have something to say, and reports whether to answer now.
 func (f *Fetch) Read(now time.Time) bool {
 	replicas := f.cache.replicas
-	if f.checkFollower(); f.FromFollower() {
-		replicas.Serving(f.reader.Follower, true, now)
-		defer func() { replicas.Serving(f.reader.Follower, false, time.Now()) }()
+	f.checkFollower()
+	if follower := f.reader.Follower; follower >= 0 {
+		replicas.BeginRead(follower, now)
+		defer replicas.EndRead(follower, now)
 	}
 	f.nextImage = f.cache.metadata.Next()
 	image := f.cache.metadata.Image()
@@ -145,13 +146,16 @@ func (f *Fetch) readEntry(e *Entry, image *metadata.Image, bytes int, now time.T
 		e.Fetched, e.Err = replica.NothingFetched(), kerr.TopicAuthorizationFailed
 		return
 	}
-	partition, err := f.cache.replicas.Partition(topic, e.Partition)
+	partition, err := f.cache.replicas.PartitionNow(topic, e.Partition)
 	e.watch(partition, f.events)
 	if err != nil {
 		if e.Fetched, e.Err = replica.NothingFetched(), err; topic == nil && f.session.byID {
 			e.Err = kerr.UnknownTopicID
 		}
 		return
+	}
+	if !f.FromFollower() { // a follower is not answered for an error, and hears when the replica serves
+		partition.AwaitReady()
 	}
 	e.Fetched, e.Err = partition.Fetch(&f.reader, replica.Read{
 		Position:   e.position,

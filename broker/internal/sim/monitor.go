@@ -11,6 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/ottla-dev/ottla/log"
 	"github.com/ottla-dev/ottla/protocol"
 
 	"github.com/ottla-dev/ottla/broker/internal/replica"
@@ -70,6 +71,7 @@ type fingerprint struct {
 
 // progress is what was last seen of one replica in one process.
 type progress struct {
+	log      *log.Log
 	verified int64 // its log matched the ledger up to here
 	last     replica.Status
 }
@@ -268,8 +270,8 @@ func (m *monitor) inspect(p partition) {
 }
 
 func (m *monitor) checkOffsets(p partition, id int32, r *replica.Partition, l *ledger) {
-	if l.replicas[r] == nil {
-		l.replicas[r] = new(progress)
+	if l.replicas[r] == nil || l.replicas[r].log != r.Log() { // a repair replaces the log
+		l.replicas[r] = &progress{log: r.Log()}
 	}
 	now, last := r.Status(), l.replicas[r].last
 	l.replicas[r].last = now

@@ -27,10 +27,10 @@ func mutations() []mutation {
 	return []mutation{
 		{"acknowledge before replication", replica + "append.go",
 			"offsets.HighWatermark >= promise.End", "offsets.End >= promise.End"},
-		{"truncate to the high watermark", replica + "partition.go",
-			"\t\tleading = nil\n",
-			"\t\tleading = nil\nif p.log != nil && state.LeaderEpoch != p.state.LeaderEpoch {\n" +
-				"_ = p.log.Truncate(p.log.Offsets().HighWatermark)\n}\n"},
+		{"truncate to the high watermark", replica + "role.go",
+			"\tp.state = state\n",
+			"if p.life.Serves() && state.Leader != p.manager.self && state.LeaderEpoch != p.state.LeaderEpoch {\n" +
+				"go p.log.Truncate(p.log.Offsets().HighWatermark)\n}\np.state = state\n"},
 		{"skip the Raft fsync", "controller/internal/quorum/raft.go",
 			"ready.MustSync ||", ""},
 		{"ignore an unclean shutdown", "controller/internal/state/brokers.go",

@@ -33,9 +33,12 @@ func (l *coordinatorLog) translate(err error) error {
 	return errcode.Of(err, l.logger)
 }
 
-func (l *coordinatorLog) Bounds() (start, end int64) {
-	offsets := l.partition.Log().Offsets()
-	return offsets.Start, offsets.End
+func (l *coordinatorLog) Bounds(ctx context.Context) (start, end int64, err error) {
+	offsets, err := l.partition.AwaitLeading(ctx, l.leaderEpoch)
+	if err != nil && ctx.Err() != nil {
+		return 0, 0, ctx.Err()
+	}
+	return offsets.Start, offsets.End, l.translate(err)
 }
 
 // MaxBatchBytes heeds segment.bytes too: a batch that only the log refuses makes the coordinator

@@ -21,7 +21,10 @@ const replicaPollInterval = 100 * time.Millisecond
 // Stopping at the high watermark would not do: a new leader's may trail what the old leader
 // acknowledged. Nor may the rest be served early, since another failover could erase it.
 func (s *Shard[M]) load(machine M) (end int64, err error) {
-	start, end := s.log.Bounds()
+	start, end, err := s.log.Bounds(s.tenure)
+	if err != nil {
+		return 0, err
+	}
 	if start < end {
 		select {
 		case s.loading <- struct{}{}:

@@ -17,8 +17,9 @@ import (
 // A Log is one partition for one tenure as its leader. Once that ends, every call fails.
 // Errors are the *kerr.Error that a producer would get, or the context's.
 type Log interface {
-	// Bounds returns the log start and the log end.
-	Bounds() (start, end int64)
+	// Bounds waits until the partition serves, and returns the log start and the log end. It comes
+	// before any other call.
+	Bounds(ctx context.Context) (start, end int64, err error)
 	// Read returns at least one whole batch, or nothing at the log end. The last may be partial.
 	Read(offset int64, maxBytes int) ([]byte, error)
 	// Writable returns the error with which Append would refuse any batch now, or nil.

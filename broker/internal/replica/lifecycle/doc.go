@@ -3,24 +3,24 @@
 //
 // # States
 //
-//	            no room                 any other error
-//	   NoRoom <--------- Opening ---------------------> Unusable
-//	      |               |   ^
-//	      +---------------+   +------------------------------------+
-//	              | opened                                         | repaired
-//	      +-------+-----------+-------------------+                |
-//	      | whole             | whole, resigned   | partial        |
-//	      v                   v                   v                |
-//	   Online <---------> Rejoining            Copying             |
-//	      ^ |                 |                  | |               |
-//	      +-|-----------------|------------------+ |               |
-//	        |                 |  back in the ISR   |               |
-//	        +-----------------+--------------------+               |
-//	                          | the log fails                      |
-//	          +---------------+------------+-------------+         |
-//	          v               v            v             v         |
-//	      DiskFailed       Damaged     Unreadable   Interrupted    |
-//	                          +------------+-------------+---------+
+//	         no room                 any other error
+//	NoRoom <--------- Opening ---------------------> Unusable
+//	   |               |   ^
+//	   +---------------+   +------------------------------------+
+//	           | opened                                         | repaired
+//	   +-------+-----------+-------------------+                |
+//	   | whole             | whole, resigned   | partial        |
+//	   v                   v                   v                |
+//	Online <---------> Rejoining            Copying             |
+//	   ^ |                 |                  | |               |
+//	   +-|-----------------|------------------+ |               |
+//	     |                 |  back in the ISR   |               |
+//	     +-----------------+--------------------+               |
+//	                       | the log fails                      |
+//	       +---------------+------------+-------------+         |
+//	       v               v            v             v         |
+//	   DiskFailed       Damaged     Unreadable   Interrupted    |
+//	                       +------------+-------------+---------+
 //
 // A log that has failed by the time it is opened goes straight to the last row. Every state ends in
 // Removed when the partition is deleted or moved away. A restart begins at Opening again, and is the

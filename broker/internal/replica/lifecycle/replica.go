@@ -99,6 +99,10 @@ func (r Replica) Serves() bool { return r.state.HasLog() && !r.stalled }
 // Leads reports whether the replica is the leader. A stalled leader stays one, though it does not serve.
 func (r Replica) Leads() bool { return r.state == Online && r.assignment.Leader == Self }
 
+// Starting reports that the controller may not know yet what it must about the replica's log: the
+// log has yet to be opened, or a resignation is on its way.
+func (r Replica) Starting() bool { return r.state == Opening || r.call == Resign }
+
 // Stranded reports a partial copy that has no leader to complete it, which needs an operator if it lasts.
 func (r Replica) Stranded() bool { return r.state == Copying && r.assignment.Leader == Nobody }
 

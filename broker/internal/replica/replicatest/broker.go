@@ -65,7 +65,13 @@ func Start(t *testing.T, partitions int32, settings map[string]string) *Broker {
 	dirs, err := store.OpenDirs(b.Disk.Mount(), cfg.LogDirs, cfg.NodeID)
 	b.check(err)
 	b.check(dirs.Adopt("cluster"))
-	b.Logs, err = store.Open(dirs, store.Options{Config: cfg, Logger: logger, OnOffline: func(l *log.Log) { b.LogFailed(l) }})
+	b.Logs, err = store.Open(dirs, store.Options{
+		Config:       cfg,
+		Logger:       logger,
+		OnOffline:    func(l *log.Log) { b.LogChanged(l) },
+		OnMoved:      func(l *log.Log) { b.LogChanged(l) },
+		OnDirChanged: func(dir string) { b.DirChanged(dir) },
+	})
 	b.check(err)
 	b.Cache = metacache.New(cfg)
 	b.Manager = replica.New(replica.Options{Metadata: b.Cache, Logger: logger, Logs: b.Logs, Controller: b, Committed: b.committed})
@@ -105,7 +111,7 @@ func (b *Broker) Commit(records ...metadata.Record) {
 	b.t.Helper()
 	image, err := b.Image().Apply(b.Image().Index()+1, records)
 	b.check(err)
-	b.Apply(image, func(metadata.Delta, []*replica.Partition) {})
+	b.Apply(image)
 	synctest.Wait()
 }
 
@@ -186,9 +192,6 @@ func (b *Broker) committed(context.Context, *metadata.Broker, log.ID, int64) ([]
 	return b.offered, b.refusal
 }
 
-// Stalled implements [replica.Controller], and goes unheard.
-func (b *Broker) Stalled(bool) {}
-
 // CutOff ends the contact with the controller.
 func (b *Broker) CutOff() {
 	b.mu.Lock()
@@ -199,6 +202,7 @@ func (b *Broker) CutOff() {
 // Requests returns the ISRs proposed since the last call, and for each resignation whether it was
 // for damage. A request that was repeated shows once.
 func (b *Broker) Requests() (proposals [][]int32, resigned []bool) {
+	time.Sleep(20 * time.Millisecond) // resignations are gathered for a moment
 	synctest.Wait()
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -65,10 +65,10 @@ func (l *Log) Drop(i int) {
 
 func (l *Log) MaxBatchBytes() int { return 64 << 10 }
 
-func (l *Log) Bounds() (start, end int64) {
+func (l *Log) Bounds(context.Context) (start, end int64, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return 0, l.end
+	return 0, l.end, nil
 }
 
 func (l *Log) Read(offset int64, maxBytes int) ([]byte, error) {

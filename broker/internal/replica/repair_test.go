@@ -3,8 +3,8 @@ package replica_test
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -36,19 +36,15 @@ func (f *fixture) resignTo(leader int32) {
 	})
 }
 
-// settle lets the broker try to mend, and does what a node does about postponed work.
+// settle lets the broker try to repair the replica.
 func (f *fixture) settle() {
 	time.Sleep(10 * time.Second)
 	synctest.Wait()
-	if f.Postponed() {
-		f.Apply(f.Image(), func(metadata.Delta, []*replica.Partition) {})
-	}
-	f.p = f.Replica(0)
 }
 
 func (f *fixture) wantToFollowFrom(offset int64) {
 	f.t.Helper()
-	if at, _, follows := f.p.FollowerPosition(2); !follows || at.Offset != offset || f.Postponed() {
+	if at, _, follows := f.p.FollowerPosition(2); !follows || at.Offset != offset {
 		f.t.Fatalf("the replica follows: %t, from %d; want from %d", follows, at.Offset, offset)
 	}
 }
@@ -137,21 +133,29 @@ func TestALogThatWasPutAsideDoesNotOutliveACrashJustAfterTheReplicaIsInSync(t *t
 	})
 }
 
-func TestALogThatWasPutAsideIsNotDiscardedOnOlderMetadata(t *testing.T) {
-	with(t, nil, func(f *fixture) {
-		f.damageFirstBatch()
-		f.p.Log().Suspect(0)
-		id := f.p.ID().TopicID
-		state := *f.Image().TopicByID(id).Partition(0)
-		state.Leader, state.LeaderEpoch, state.Epoch, state.ISR, state.Offline = 2, 1, 1, []int32{2, 3}, []int32{1}
-		resigned, err := f.Image().Apply(f.Image().Index()+1,
-			[]metadata.Record{&metadata.PutPartition{TopicID: id, Partition: state}})
-		f.wantErr(err, nil)
-		f.Apply(resigned, func(metadata.Delta, []*replica.Partition) { time.Sleep(10 * time.Second) })
-		if len(f.Logs.OldCopies()) == 0 {
-			t.Error("the damaged log is gone, and nothing was copied")
-		}
-	})
+func TestALogThatWasPutAsideGoesWithItsPartition(t *testing.T) {
+	for _, restart := range []bool{false, true} {
+		with(t, nil, func(f *fixture) {
+			f.damageFirstBatch()
+			f.p.Log().Suspect(0)
+			f.resignTo(2)
+			f.settle()
+			if len(f.Logs.OldCopies()) != 1 {
+				t.Fatal("the damaged log was not put aside")
+			}
+			if restart {
+				f.Close()
+			}
+			f.Change(func(p *metadata.Partition) { p.Replicas, p.Offline = []int32{2, 3}, nil })
+			if restart {
+				f.restarted()
+			}
+			f.settle()
+			if len(f.Logs.OldCopies()) != 0 || len(f.Logs.Logs()) != 0 {
+				t.Errorf("after a restart: %t; the logs %v and %v are left", restart, f.Logs.Logs(), f.Logs.OldCopies())
+			}
+		})
+	}
 }
 
 func TestALogThatStillHasNoRoomWhenItIsOpenedAgainIsNeverCalledLost(t *testing.T) {
@@ -160,24 +164,26 @@ func TestALogThatStillHasNoRoomWhenItIsOpenedAgainIsNeverCalledLost(t *testing.T
 		f.Append(0)
 		f.wantErr(f.p.Log().Sync(2), nil)
 		f.Elect(2)
-		id := f.p.ID().TopicID
-		var answers []controller.LogState
+		first := f.p.Log()
+		var failed atomic.Bool
 		f.Disk.Inject(func(op vfs.Op, path string) error {
-			if op == vfs.OpMkdir { // of the new partition, while the old one is being renewed
-				_, _, state := f.LogEnd(id, 0)
-				answers = append(answers, state)
-			} else if op == vfs.OpTruncate || op == vfs.OpOpen && strings.Contains(path, "orders-0/0") && f.p.Log().Err() != nil {
+			if op == vfs.OpTruncate || op == vfs.OpOpen && strings.Contains(path, "orders-0/0") && failed.Load() {
+				time.Sleep(50 * time.Millisecond)
+				failed.Store(true)
 				return syscall.ENOSPC
 			}
 			return nil
 		})
-		f.wantErr(f.p.Log().Truncate(1), log.ErrOffline)
+		f.wantErr(first.Truncate(1), log.ErrOffline)
 		f.resignTo(metadata.NoLeader)
-		time.Sleep(10 * time.Second)
-		f.Commit(&metadata.PutPartition{TopicID: id, Index: 1,
-			Partition: metadata.Partition{Leader: 1, Replicas: []int32{1}, ISR: []int32{1}, MinISR: 1}})
-		if f.Mended() != 1 || !slices.Equal(answers, []controller.LogState{controller.LogUnreadable}) {
-			t.Errorf("it was opened again %d times, and meanwhile reported the log states %v", f.Mended(), answers)
+		for range 1000 {
+			time.Sleep(10 * time.Millisecond)
+			if _, _, state := f.LogEnd(f.p.ID().TopicID, 0); state != controller.LogUnreadable {
+				t.Fatalf("it reports the log state %d", state)
+			}
+		}
+		if f.p.Log() == first || f.Mended() != 0 {
+			t.Errorf("want the log opened again, in vain; %d were mended", f.Mended())
 		}
 	})
 }
@@ -240,9 +246,33 @@ func TestWithNoLeaderOnlyAReplicaThatIsWholeAgainIsWaitedFor(t *testing.T) {
 func TestAWholeReplicaAsksToBeReinstatedAsSoonAsItsBrokerStarts(t *testing.T) {
 	with(t, nil, func(f *fixture) {
 		f.resignTo(metadata.NoLeader)
+		f.Close()
 		f.AskedToReinstate.Store(false)
-		if f.restarted(); !f.AskedToReinstate.Load() {
-			t.Error("it waits for its first scan")
+		f.restarted()
+		time.Sleep(50 * time.Millisecond)
+		if !f.AskedToReinstate.Load() {
+			t.Error("it has not asked")
 		}
+	})
+}
+
+func TestAStartingBrokerWaitsForTheResignationOfADamagedReplica(t *testing.T) {
+	with(t, nil, func(f *fixture) {
+		f.damageFirstBatch()
+		f.Close()
+		f.p.Log().Suspect(0)
+		synctest.Wait()
+		m := replica.New(f.restartOptions())
+		defer m.Close()
+		m.Apply(f.Image())
+		started := later(func() error { return m.AwaitStarted(f.t.Context()) })
+		f.settle()
+		f.wantResignations("[true]")
+		if len(started) > 0 {
+			t.Fatal("it has started although the metadata still counts on the replica")
+		}
+		f.resignTo(2)
+		m.Apply(f.Image())
+		f.wantErr(<-started, nil)
 	})
 }

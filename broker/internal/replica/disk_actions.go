@@ -1,0 +1,106 @@
+package replica
+
+import (
+	"context"
+	"errors"
+
+	"github.com/ottla-dev/ottla/broker/internal/replica/lifecycle"
+	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/log"
+)
+
+// A FetchCommitted asks a broker, as a consumer would, for the batches of a partition that it leads.
+// It is a [log.Source] for that partition.
+type FetchCommitted func(ctx context.Context, leader *metadata.Broker, id log.ID, offset int64) ([]byte, error)
+
+var errNoSource = errors.New("no other replica leads")
+
+// onDisk has the workers of the replica's directory run an action, unless by then the replica has
+// been removed or the Manager closed.
+func (p *Partition) onDisk(action lifecycle.Action, run func()) {
+	p.manager.disks.add(diskTask{id: p.id, repair: action == lifecycle.Repair, run: func() {
+		if p.manager.ctx.Err() == nil && !p.Status().Removed {
+			run()
+		}
+	}})
+}
+
+// open carries out [lifecycle.Open].
+func (p *Partition) open() {
+	m := p.manager
+	var err error
+	l := m.logs.Get(p.id)
+	if l == nil {
+		l, err = m.logs.Create(p.id, p.Settings().Topic)
+	}
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if err != nil {
+		p.stepLocked(lifecycle.NotCreated{ForLackOfRoom: errors.Is(err, log.ErrExhausted)}, err)
+		return
+	}
+	repaired := p.log != nil
+	p.log = l
+	l.SetRemovalLimit(0) // before Configure lets the cleaner in
+	l.Configure(p.Settings().Topic)
+	p.stepLocked(lifecycle.Opened{Fault: faultOf(l.Health()), Partial: l.Partial()}, l.Err())
+	p.locateLocked()
+	if repaired && p.life.State().HasLog() {
+		m.mended.Add(1)
+		p.logger().Info("a replica is back")
+	}
+}
+
+// repair carries out [lifecycle.Repair].
+func (p *Partition) repair() {
+	m := p.manager
+	l := p.Log()
+	err := m.logs.Repair(l, func(offset int64) ([]byte, error) {
+		status := p.Status()
+		leader := m.metadata.Image().Broker(status.State.Leader)
+		if leader == nil || leader.ID == m.self || status.Removed {
+			return nil, errNoSource
+		}
+		return m.fetchCommitted(m.ctx, leader, p.id, offset)
+	})
+	if err != nil && m.ctx.Err() == nil {
+		p.logger().Warn("cannot mend a replica yet", "err", err)
+	}
+	p.finish(lifecycle.Repair, err)
+	if err != nil {
+		p.logFailed(l) // its directory may have failed while it was closed for the repair
+	}
+}
+
+// complete carries out [lifecycle.Complete].
+func (p *Partition) complete() {
+	p.finish(lifecycle.Complete, p.manager.logs.MarkComplete(p.id))
+}
+
+// deleteLog deletes a log and any that was set aside for it, after the tasks that it has waiting.
+func (m *Manager) deleteLog(id log.ID) {
+	m.disks.add(diskTask{id: id, run: func() {
+		if err := m.logs.Delete(id); err != nil {
+			m.logger.Error("cannot delete a log; the next start tries again",
+				"topic", id.Topic, "partition", id.Partition, "err", err)
+		}
+	}})
+}
+
+func faultOf(health log.Health) lifecycle.Fault {
+	switch health {
+	case log.Healthy:
+		return lifecycle.NoFault
+	case log.NoRoom:
+		return lifecycle.LogInterrupted
+	case log.Damaged:
+		return lifecycle.LogDamaged
+	case log.Unreadable:
+		return lifecycle.LogUnreadable
+	case log.DiskFailed:
+		return lifecycle.LogDiskFailed
+	case log.Closed:
+	}
+	return lifecycle.LogUnusable
+}

@@ -1,0 +1,200 @@
+package replica
+
+import (
+	"errors"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/ottla-dev/ottla/broker/internal/replica/lifecycle"
+	"github.com/ottla-dev/ottla/controller"
+	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/log"
+	"github.com/ottla-dev/ottla/log/store"
+)
+
+const (
+	// RetryDelay is the pause before work that ran out of space or descriptors is tried again.
+	RetryDelay = 500 * time.Millisecond
+	// repairRetryDelay is the pause after a repair has failed.
+	repairRetryDelay = 5 * time.Second
+)
+
+// stepLocked passes an event to the life cycle, and acts on the outcome. cause is the error behind
+// the event, if there is one.
+func (p *Partition) stepLocked(event lifecycle.Event, cause error) {
+	before := p.life
+	var actions []lifecycle.Action
+	p.life, actions = lifecycle.Step(before, event)
+	for _, action := range actions {
+		p.begin(action)
+	}
+	p.logChangeLocked(before, cause)
+
+	_, assigned := event.(lifecycle.Assigned)
+	if assigned || p.life.State() != before.State() || p.life.Stalled() != before.Stalled() {
+		p.takeRoleLocked()
+	} else {
+		p.notifyLocked(stepped)
+	}
+}
+
+func (p *Partition) step(event lifecycle.Event) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.stepLocked(event, nil)
+}
+
+// begin hands an action to whoever carries it out. It does not wait.
+func (p *Partition) begin(action lifecycle.Action) {
+	m := p.manager
+	switch action {
+	case lifecycle.Open:
+		p.onDisk(action, p.open)
+	case lifecycle.Repair:
+		p.onDisk(action, p.repair)
+	case lifecycle.Complete:
+		p.onDisk(action, p.complete)
+	case lifecycle.Delete:
+		m.deleteLog(p.id)
+	case lifecycle.Resign:
+		m.reports.resign.waiting.add(p)
+	case lifecycle.Withdraw:
+		m.reports.withdraw.waiting.add(p)
+	case lifecycle.Reinstate:
+		m.reports.reinstate.waiting.add(p)
+	case lifecycle.RetrySoon:
+		time.AfterFunc(RetryDelay, func() { p.step(lifecycle.RetryDue{}) })
+	case lifecycle.RetryLater:
+		time.AfterFunc(repairRetryDelay, func() { p.step(lifecycle.RetryDue{}) })
+	}
+}
+
+// finish reports the end of an action.
+func (p *Partition) finish(action lifecycle.Action, err error) {
+	if err != nil {
+		p.step(lifecycle.Failed{Action: action})
+	} else {
+		p.step(lifecycle.Done{Action: action})
+	}
+}
+
+func (p *Partition) logChangeLocked(before lifecycle.Replica, cause error) {
+	switch state := p.life.State(); {
+	case state.Failed() && !before.State().Failed():
+		p.logger().Error("a replica is offline until it is mended or the broker restarts",
+			"state", state, "err", cause)
+	case state == lifecycle.NoRoom && before.State() != state:
+		p.logger().Error("cannot create a log yet, and will keep trying", "err", cause)
+	case p.life.Stranded() && !before.Stranded():
+		p.logger().Warn("a partition has no leader, and this replica is a partial copy that will not be elected; " +
+			"its older log is in a directory that ends in -damaged: see docs/storage.md")
+	}
+}
+
+func (p *Partition) logger() *slog.Logger {
+	return p.manager.logger.With("topic", p.id.Topic, "partition", p.id.Partition)
+}
+
+// assignmentOf reads what the life cycle needs from a partition's metadata.
+func assignmentOf(state *metadata.Partition, self int32) lifecycle.Assignment {
+	inISR := slices.Contains(state.ISR, self)
+	a := lifecycle.Assignment{
+		Leader:      lifecycle.Another,
+		InISR:       inISR,
+		Trusted:     inISR || slices.Contains(state.ELR, self) || slices.Contains(state.LastKnownELR, self),
+		Resigned:    slices.Contains(state.Offline, self),
+		OthersInISR: slices.ContainsFunc(state.ISR, func(id int32) bool { return id != self }),
+	}
+	switch state.Leader {
+	case self:
+		a.Leader = lifecycle.Self
+	case metadata.NoLeader:
+		a.Leader = lifecycle.Nobody
+	}
+	return a
+}
+
+// noteFailure takes the replica offline if err says that its log l is, and returns err.
+func (p *Partition) noteFailure(l *log.Log, err error) error {
+	if errors.Is(err, log.ErrOffline) {
+		p.logFailed(l)
+	}
+	return err
+}
+
+func (p *Partition) logFailed(l *log.Log) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.log == l {
+		p.checkLogLocked()
+	}
+}
+
+// checkLogLocked tells the life cycle if the log has a fault. A closed log is left to whoever closed
+// it, which is a repair or a deletion.
+func (p *Partition) checkLogLocked() {
+	if health := p.log.Health(); health != log.Healthy && health != log.Closed {
+		p.stepLocked(lifecycle.LogFailed{Fault: faultOf(health)}, p.log.Err())
+	}
+}
+
+// locateLocked notes which log directory the replica depends on, and whether that answers.
+func (p *Partition) locateLocked() {
+	logs, dir := p.manager.logs, p.dir
+	switch state := p.life.State(); {
+	case state == lifecycle.Removed:
+		return
+	case state == lifecycle.Opening, state == lifecycle.NoRoom:
+		dir = logs.DirFor(p.id)
+	case p.log != nil:
+		dir = p.log.Dir()
+	}
+	if dir != p.dir {
+		p.dir = dir
+		p.manager.changed.add(p)
+	}
+	if stalled := logs.DirHealth(dir) == store.DirStalled; stalled != p.life.Stalled() {
+		p.stepLocked(lifecycle.DirChanged{Stalled: stalled}, nil)
+	}
+}
+
+// LogChanged must follow a log's going offline, or its move to another directory.
+func (m *Manager) LogChanged(l *log.Log) {
+	if p := m.Find(l.ID().TopicID, l.ID().Partition); p != nil {
+		p.checkStorage()
+	}
+}
+
+// DirChanged must follow a change of a log directory's health.
+func (m *Manager) DirChanged(dir string) {
+	m.disks.redispatch(dir)
+	for p := range m.All() {
+		p.checkStorage()
+	}
+}
+
+func (p *Partition) checkStorage() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.locateLocked()
+	if p.log != nil {
+		p.checkLogLocked()
+	}
+}
+
+// logEnd is the replica's answer to an election that compares logs.
+func (p *Partition) logEnd() (lastEpoch int32, end int64, state controller.LogState) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.log != nil {
+		p.checkLogLocked() // the notice of a failure may still be on its way
+	}
+	switch candidacy := p.life.Candidacy(); {
+	case candidacy == lifecycle.Lost:
+		return 0, 0, controller.LogLost
+	case candidacy == lifecycle.Awaited, p.earlierWriteLocked():
+		return 0, 0, controller.LogUnreadable
+	}
+	return p.log.LastEpoch(), p.log.Offsets().End, controller.LogReadable
+}

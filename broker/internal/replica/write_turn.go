@@ -1,0 +1,85 @@
+package replica
+
+import "github.com/ottla-dev/ottla/log"
+
+// A write is an append, a truncation or a deletion of records that has the partition's write turn.
+//
+// A change of role does not wait for it, since it may hang. Instead the replica neither leads nor
+// reports a position in the new leader epoch until the write has ended. So a deposed leader's last
+// append, or a follower's last truncation, cannot change a log that others already count on.
+type write struct {
+	log         *log.Log
+	leaderEpoch int32
+}
+
+// beginWrite waits for the write turn. It gives up if allowed, which is called with p.mu held,
+// returns an error. Otherwise the caller must call endWriteLocked.
+func (p *Partition) beginWrite(allowed func() error) (write, error) {
+	if err := p.awaitTurn(allowed); err != nil {
+		return write{}, err
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if err := allowed(); err != nil {
+		<-p.turn
+		return write{}, err
+	}
+	p.writing = write{log: p.log, leaderEpoch: p.state.LeaderEpoch}
+	return p.writing, nil
+}
+
+// awaitTurn looks again after each change of role, so that nobody stays behind a write that hangs
+// once the replica has been replaced or its directory has stalled.
+func (p *Partition) awaitTurn(allowed func() error) error {
+	select {
+	case p.turn <- struct{}{}:
+		return nil
+	default:
+	}
+	for {
+		roleChanged, err := p.nextRoleChange(allowed)
+		if err != nil {
+			return err
+		}
+		select {
+		case p.turn <- struct{}{}:
+			return nil
+		case <-roleChanged:
+		}
+	}
+}
+
+func (p *Partition) nextRoleChange(allowed func() error) (<-chan struct{}, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if err := allowed(); err != nil && !p.gettingReadyLocked() {
+		return nil, err
+	}
+	if p.roleChanged == nil {
+		p.roleChanged = make(chan struct{})
+	}
+	return p.roleChanged, nil
+}
+
+// endWriteLocked passes the turn on, and takes any role that has waited for the write.
+func (p *Partition) endWriteLocked() {
+	awaited := p.earlierWriteLocked()
+	p.writing = write{}
+	if awaited {
+		p.takeRoleLocked()
+	}
+	<-p.turn
+}
+
+// endWrite is endWriteLocked for a write that has nothing to announce. It returns err.
+func (p *Partition) endWrite(w write, err error) error {
+	p.mu.Lock()
+	p.endWriteLocked()
+	p.mu.Unlock()
+	return p.noteFailure(w.log, err)
+}
+
+// earlierWriteLocked reports whether a write that began in an earlier leader epoch is still under way.
+func (p *Partition) earlierWriteLocked() bool {
+	return p.writing.log != nil && p.writing.leaderEpoch != p.state.LeaderEpoch
+}
