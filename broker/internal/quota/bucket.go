@@ -21,7 +21,8 @@ type Bucket struct {
 	delayed  atomic.Int64 // the sum of the throttle times that it has caused
 }
 
-func newBucket(rate float64, burst time.Duration, now time.Time) *Bucket {
+// NewBucket returns a full Bucket. rate is in units a second, and must be positive.
+func NewBucket(rate float64, burst time.Duration, now time.Time) *Bucket {
 	return &Bucket{rate: rate, burst: burst, origin: now}
 }
 

@@ -85,7 +85,7 @@ func atRate(b *Bucket, rate float64, burst time.Duration, now time.Time) *Bucket
 	case rate <= 0:
 		return nil
 	case b == nil || b.rate != rate:
-		return newBucket(rate, burst, now)
+		return NewBucket(rate, burst, now)
 	}
 	return b
 }

@@ -138,7 +138,7 @@ func (m *Manager) bucketLocked(o owner, now time.Time) *Bucket {
 		if o.kind == Mutations {
 			burst = m.config.MutationWindow * time.Duration(m.config.MutationWindows)
 		}
-		m.buckets[o] = newBucket(o.rate, burst, now)
+		m.buckets[o] = NewBucket(o.rate, burst, now)
 	}
 	return m.buckets[o]
 }

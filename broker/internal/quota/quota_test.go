@@ -98,7 +98,7 @@ func TestConnectionsThatPauseAsToldGetTheirQuotaTogether(t *testing.T) {
 
 func TestIdlenessSavesUpOneWindowAndDebtIsBounded(t *testing.T) {
 	start := time.Now()
-	b, later := newBucket(100, time.Second, start), start.Add(time.Hour)
+	b, later := NewBucket(100, time.Second, start), start.Add(time.Hour)
 	if b.Take(300, later); b.Debt(later) != 2*time.Second {
 		t.Errorf("the debt is %v", b.Debt(later))
 	}
@@ -136,7 +136,7 @@ func TestMadeUpIDsShareABucketUntilIdleOnesAreDropped(t *testing.T) {
 		debtor.Bucket(Produce).Take(100, time.Now())
 		debtor.Throttle(Produce)
 		for i := range maxBuckets {
-			m.buckets[owner{clientID: metadata.Named(fmt.Sprint(i))}] = newBucket(1, time.Second, time.Now())
+			m.buckets[owner{clientID: metadata.Named(fmt.Sprint(i))}] = NewBucket(1, time.Second, time.Now())
 		}
 		if meters(nil, "a").Bucket(Produce) != meters(nil, "b").Bucket(Produce) {
 			t.Error("the buckets are not bounded")

@@ -13,7 +13,7 @@
 //
 //  1. Manager.applying, or a Partition's write turn. Nobody holds both.
 //  2. Partition.mu, of one partition at a time.
-//  3. The locks of the queues, the throttles and the watchers.
+//  3. The locks of the queues and the watchers.
 //  4. The locks in packages store and log that are never held across I/O.
 //
 // Only the write turn is held across I/O, and then the log takes its own I/O locks below it. No lock

@@ -1,8 +1,10 @@
 package replica
 
 import (
-	"sync"
+	"sync/atomic"
 	"time"
+
+	"github.com/ottla-dev/ottla/broker/internal/quota"
 )
 
 // throttleBurst is how much unused allowance a Throttle saves up.
@@ -44,7 +46,8 @@ func (p *Partition) leaderThrottleLocked(f *follower, offset int64, now time.Tim
 	copying := p.state.Copying(f.id)
 	if copying {
 		// Once it has caught up the high watermark waits for it, and so would the producers.
-		if f.backlog.update(offset, p.log.Offsets().End); f.backlog.outgrown || p.leading.recentlyCaughtUp(f, now) {
+		f.backlog.update(offset, p.log.Offsets().End)
+		if f.backlog.outgrown || p.leading.recentlyCaughtUp(f, now) {
 			return nil
 		}
 	}
@@ -76,16 +79,19 @@ func (b *backlog) update(offset, end int64) {
 // A Throttle limits the bytes per second of replicas that are catching up. Bytes are charged after
 // they were moved, since a batch cannot be split. A nil or zero Throttle has no limit.
 type Throttle struct {
-	mu   sync.Mutex
-	rate int64     // bytes per second; no limit unless positive
-	paid time.Time // when the bytes charged so far are paid for
+	rate   int64 // bytes per second; no limit unless positive. It belongs to Apply.
+	bucket atomic.Pointer[quota.Bucket]
 }
 
 func (t *Throttle) setRate(rate int64) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if rate != t.rate {
-		t.rate, t.paid = rate, time.Time{}
+	if rate == t.rate {
+		return
+	}
+	t.rate = rate
+	if rate > 0 {
+		t.bucket.Store(quota.NewBucket(float64(rate), throttleBurst, time.Now()))
+	} else {
+		t.bucket.Store(nil)
 	}
 }
 
@@ -94,23 +100,12 @@ func (t *Throttle) Delay(now time.Time) time.Duration {
 	if t == nil {
 		return 0
 	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return max(t.paid.Sub(now), 0)
+	return t.bucket.Load().Debt(now)
 }
 
 // Charge counts bytes that were moved.
 func (t *Throttle) Charge(bytes int, now time.Time) {
-	if t == nil {
-		return
+	if t != nil {
+		t.bucket.Load().Take(float64(bytes), now)
 	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.rate <= 0 {
-		return
-	}
-	if oldest := now.Add(-throttleBurst); t.paid.Before(oldest) {
-		t.paid = oldest
-	}
-	t.paid = t.paid.Add(time.Duration(bytes) * time.Second / time.Duration(t.rate))
 }
