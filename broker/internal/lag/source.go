@@ -52,14 +52,20 @@ func (s *Source) Serve(ctx context.Context, request []byte) ([]byte, error) {
 	case len(request) == 1 && request[0] == askGroups:
 		all, partitions := s.coordinator.Progress(ctx)
 		return json.Marshal(reportGroups(all, partitions, s.metadata.Image()))
+	case len(request) > 0 && request[0] == askFixedProbes:
+		return s.serveProbes(ctx, fixedCodec{}, request[1:])
 	case len(request) > 0 && request[0] == askProbes:
-		probes, err := decode[probe](request[1:])
-		if err != nil {
-			return nil, err
-		}
-		return encode(nil, s.read(ctx, probes)), nil
+		return s.serveProbes(ctx, protobufCodec{}, request[1:])
 	}
 	return nil, errors.New("the request asks neither for groups nor about partitions")
+}
+
+func (s *Source) serveProbes(ctx context.Context, codec probeCodec, body []byte) ([]byte, error) {
+	probes, err := codec.probes(body)
+	if err != nil {
+		return nil, err
+	}
+	return codec.encodeReadings(s.read(ctx, probes)), nil
 }
 
 // reportGroups takes the groups by name, so that the same ones are left out of every scrape if they

@@ -102,7 +102,7 @@ func TestASlowDiskYieldsMoreTimestampsWithEachRequest(t *testing.T) {
 func TestAStalledDiskHoldsUpNoScrapeOfItsOwnNode(t *testing.T) {
 	withSlowDisk(t, 1, time.Minute, func(t *testing.T, s *Source, probes []probe) {
 		survey := func() Survey {
-			run := &surveying{Surveyor: Surveyor{Dialer: peer.Dialer{NodeID: 1}, Local: s}, found: newSurvey()}
+			run := &surveying{Surveyor: Surveyor{Dialer: peer.Dialer{NodeID: 1}, Local: s}, image: metadata.Empty(), found: newSurvey()}
 			began := time.Now()
 			run.askLeaders(t.Context(), map[int32][]probe{1: probes})
 			if took := time.Since(began); took > roundTime || !run.found.Partial {

@@ -95,13 +95,14 @@ func (s *surveying) askCoordinators(ctx context.Context, chosen func(int32) bool
 }
 
 func (s *surveying) askLeaders(ctx context.Context, probes map[int32][]probe) {
+	codec := probeCodecAt(s.image.Level())
 	s.round(ctx, slices.Collect(maps.Keys(probes)), func(broker int32, ask asker) error {
 		for chunk := range slices.Chunk(probes[broker], maxProbes) {
-			body, err := ask(encode([]byte{askProbes}, chunk))
+			body, err := ask(codec.appendProbes([]byte{codec.ask()}, chunk))
 			if err != nil {
 				return err
 			}
-			readings, err := decode[Reading](body)
+			readings, err := codec.readings(body)
 			if err != nil {
 				return err
 			}

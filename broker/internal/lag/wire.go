@@ -4,17 +4,13 @@
 // that order a commit is never newer than the end that it is compared with.
 package lag
 
-import (
-	"encoding/binary"
-	"fmt"
-
-	"github.com/ottla-dev/ottla/protocol"
-)
+import "github.com/ottla-dev/ottla/protocol"
 
 // In version 0 of [protocol.LagKey], the first byte of a request says what it asks.
 const (
-	askGroups byte = iota // nothing follows; the reply is a groupsReply in JSON
-	askProbes             // probes follow; the reply has a Reading for each
+	askGroups      byte = iota // nothing follows; the reply is a groupsReply in JSON
+	askFixedProbes             // probes follow, and the reply has a Reading for each: see fixedCodec
+	askProbes                  // the same from format level 2 on: see protobufCodec
 )
 
 const (
@@ -61,18 +57,3 @@ const (
 	noTimestamp = -1 // as AgeMillis: the record has none
 	notLookedUp = -2 // likewise: time ran out, or the log could not be read
 )
-
-func encode[T probe | Reading](prefix []byte, items []T) []byte {
-	data, _ := binary.Append(prefix, binary.BigEndian, items) // both types have a fixed size
-	return data
-}
-
-func decode[T probe | Reading](data []byte) ([]T, error) {
-	size := binary.Size(new(T))
-	if len(data)%size != 0 || len(data)/size > maxProbes {
-		return nil, fmt.Errorf("%d bytes are not up to %d entries of %d bytes", len(data), maxProbes, size)
-	}
-	items := make([]T, len(data)/size)
-	_, err := binary.Decode(data, binary.BigEndian, items)
-	return items, err
-}
