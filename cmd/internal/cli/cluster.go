@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla-dev/ottla/internal/format"
 	"github.com/ottla-dev/ottla/protocol"
 )
 
@@ -21,8 +22,9 @@ import (
 const voterSilence = 3 * time.Second
 
 func newClusterCommand(a *app) *cobra.Command {
-	return parent("cluster", "Show, balance and drain the brokers",
-		newClusterStatus(a), newClusterHealth(a), newClusterBalance(a), newClusterDrain(a))
+	return parent("cluster", "Show, balance, drain and upgrade the brokers",
+		newClusterStatus(a), newClusterHealth(a), newClusterBalance(a), newClusterDrain(a),
+		newClusterUpgrade(a))
 }
 
 func newClusterStatus(a *app) *cobra.Command {
@@ -40,6 +42,7 @@ func newClusterStatus(a *app) *cobra.Command {
 				warn(s.cmd, "the controllers are not shown: %v", s.explain(status.quorumErr))
 			}
 			status.markDraining(s)
+			status.askFormatLevel(ctx, s)
 			return status, nil
 		}),
 	}
@@ -48,6 +51,7 @@ func newClusterStatus(a *app) *cobra.Command {
 type clusterStatus struct {
 	ID               string              `json:"id"`
 	ActiveController *int32              `json:"active_controller"`
+	FormatLevel      *format.Level       `json:"format_level"`
 	Topics           int                 `json:"topics"`
 	Partitions       int                 `json:"partitions"`
 	Brokers          []*brokerStatus     `json:"brokers"`
@@ -134,6 +138,15 @@ func (c *clusterStatus) countBrokers(live kadm.BrokerDetails, registered []kmsg.
 	c.Brokers = slices.SortedFunc(maps.Values(byID), func(a, b *brokerStatus) int { return cmp.Compare(a.ID, b.ID) })
 }
 
+// askFormatLevel leaves the level unknown if the cluster does not say, as Kafka does not.
+func (c *clusterStatus) askFormatLevel(ctx context.Context, s *session) {
+	ctx, cancel := s.briefly(ctx)
+	defer cancel()
+	if level, _, err := s.formatLevel(ctx); err == nil {
+		c.FormatLevel = &level
+	}
+}
+
 // markDraining needs the controller, and so does not ask where that has not answered.
 func (c *clusterStatus) markDraining(s *session) {
 	if c.quorumErr != nil {
@@ -186,6 +199,9 @@ func (c *clusterStatus) askQuorum(ctx context.Context, s *session) error {
 func (c *clusterStatus) render(p *page) {
 	f := p.fields()
 	f.row("Cluster:", c.ID)
+	if c.FormatLevel != nil {
+		f.row("Format level:", *c.FormatLevel)
+	}
 	f.row("Topics:", c.Topics)
 	f.row("Partitions:", c.Partitions)
 

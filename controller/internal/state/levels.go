@@ -3,6 +3,7 @@ package state
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -107,22 +108,28 @@ func (d *draft) obstacleTo(update kmsg.UpdateFeaturesRequestFeatureUpdate) strin
 	case level > current && update.UpgradeType != upgrade:
 		return "Can't downgrade to a newer version."
 	}
-	// Fenced brokers count too: one that could not come back would take its replicas with it.
-	for _, b := range d.Image.Brokers() {
-		if !b.Levels.Contains(level) {
-			return fmt.Sprintf("Broker %d only supports versions %d-%d", b.ID, b.Levels.Min, b.Levels.Max)
+	return strings.Join(d.holdouts(level), "; ")
+}
+
+// holdouts names every node that may not support level. Fenced brokers count too: one that could
+// not come back would take its replicas with it.
+func (d *draft) holdouts(level format.Level) []string {
+	var all []string
+	check := func(role string, id int32, levels metadata.Levels) {
+		if !levels.Contains(level) {
+			all = append(all, fmt.Sprintf("%s %d only supports versions %d-%d", role, id, levels.Min, levels.Max))
 		}
 	}
+	for _, b := range d.Image.Brokers() {
+		check("Broker", b.ID, b.Levels)
+	}
 	for _, c := range d.Image.Controllers() {
-		if !c.Levels.Contains(level) {
-			return fmt.Sprintf("Controller %d only supports versions %d-%d",
-				c.ID, c.Levels.Min, c.Levels.Max)
-		}
+		check("Controller", c.ID, c.Levels)
 	}
 	for _, id := range slices.Sorted(slices.Values(d.Voters)) {
 		if d.Image.Controller(id) == nil {
-			return fmt.Sprintf("Controller %d has not registered, and may not support this feature", id)
+			all = append(all, fmt.Sprintf("Controller %d has not registered, and may not support this feature", id))
 		}
 	}
-	return ""
+	return all
 }
