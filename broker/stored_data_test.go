@@ -16,13 +16,17 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
 	"github.com/ottla-dev/ottla/broker"
 	"github.com/ottla-dev/ottla/config"
+	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/internal/format"
 )
 
-// storedData is a data directory that the first release wrote. Every later one must open it.
+// storedData is a data directory that the first release, commit 4497165, wrote. Every later one
+// must open it.
 const storedData = "testdata/first-release.tar.gz"
 
 // startOnStoredData runs a node on dir. Offsets never expire there, and only admin may do everything.
@@ -96,10 +100,56 @@ func unpack(t *testing.T, archive string) string {
 }
 
 func TestOpensTheDataOfTheFirstRelease(t *testing.T) {
-	if *writeStoredData {
-		rewriteStoredData(t)
+	dir := unpack(t, storedData)
+	// Each stage checks all that was stored, and then writes a record after those of the last.
+	nextOffset := int64(len(storedCodecs) + 1)
+	stage := func(name string, b *broker.Broker, level format.Level) {
+		t.Run(name, func(t *testing.T) {
+			same(t, "the format level", formatLevel(t, b), level)
+			checkStoredData(t, b, nextOffset)
+		})
+		nextOffset++
 	}
-	b := startOnStoredData(t, unpack(t, storedData), false)
+	b := startOnStoredData(t, dir, false)
+	stage("as it was left", b, format.Level1)
+	check(t, b.Close())
+
+	b = startOnStoredData(t, dir, false)
+	stage("after a restart", b, format.Level1)
+	raise := kmsg.UpdateFeaturesRequest{FeatureUpdates: []kmsg.UpdateFeaturesRequestFeatureUpdate{
+		{Feature: metadata.LevelFeature, MaxVersionLevel: int16(format.MaxLevel), UpgradeType: 1},
+	}}
+	check(t, kerr.ErrorForCode(must(raise.RequestWith(within(t), connectAs(t, b, "admin"))).ErrorCode))
+	stage("after the level is raised", b, format.MaxLevel)
+	check(t, b.Close())
+
+	stage("after a restart at the new level", startOnStoredData(t, dir, false), format.MaxLevel)
+}
+
+func TestOpensTheDataThatItWrote(t *testing.T) {
+	dir := writeStoredData(t)
+	if *archiveTo != "" {
+		pack(t, dir, *archiveTo)
+	}
+	b := startOnStoredData(t, dir, false)
+	same(t, "the format level", formatLevel(t, b), format.MaxLevel)
+	checkStoredData(t, b, int64(len(storedCodecs)+1))
+}
+
+func formatLevel(t *testing.T, b *broker.Broker) format.Level {
+	req := kmsg.NewPtrApiVersionsRequest()
+	req.ClientSoftwareName, req.ClientSoftwareVersion = "test", "1"
+	for _, feature := range must(req.RequestWith(within(t), connectAs(t, b, "admin"))).FinalizedFeatures {
+		if feature.Name == metadata.LevelFeature {
+			return format.Level(feature.MaxVersionLevel)
+		}
+	}
+	return 0
+}
+
+// checkStoredData looks for all that writeStoredData stores. It adds a transaction, and a record
+// that must get nextOffset.
+func checkStoredData(t *testing.T, b *broker.Broker, nextOffset int64) {
 	admin, ctx := kadm.NewClient(connectAs(t, b, "admin")), within(t)
 
 	t.Run("topics and settings", func(t *testing.T) {
@@ -168,7 +218,7 @@ func TestOpensTheDataOfTheFirstRelease(t *testing.T) {
 	t.Run("the logs go on", func(t *testing.T) {
 		r := keyed("codecs", "new=1")
 		check(t, connectAs(t, b, "admin").ProduceSync(ctx, r).FirstErr())
-		same(t, "offset", r.Offset, 6)
+		same(t, "offset", r.Offset, nextOffset)
 		old := readUntil(t, connectAs(t, b, "admin"), "codecs", func(r *kgo.Record) bool { return r.Offset == 5 })
 		same(t, "an old producer's id is given out again",
 			slices.ContainsFunc(old, func(o *kgo.Record) bool { return o.ProducerID == r.ProducerID }), false)

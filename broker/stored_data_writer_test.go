@@ -7,7 +7,6 @@ import (
 	"errors"
 	"flag"
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -20,8 +19,8 @@ import (
 	"github.com/ottla-dev/ottla/broker"
 )
 
-// Once a release has written the archive, it must stay as it is: a new format gets one beside it.
-var writeStoredData = flag.Bool("write-stored-data", false, "write "+storedData+" afresh before opening it")
+// Once a release has written an archive, it must stay as it is: the next gets one beside it.
+var archiveTo = flag.String("archive-stored-data", "", "keep the data that this version writes in this `file`")
 
 const afterCompaction = "2:a=2 3:b 4:c=1 5:end=1"
 
@@ -69,20 +68,22 @@ func transact(t *testing.T, client *kgo.Client, pair string, end kgo.Transaction
 	check(t, client.EndTransaction(within(t), end))
 }
 
-func rewriteStoredData(t *testing.T) {
-	dir := t.TempDir()
+func writeStoredData(t *testing.T) (dir string) {
+	dir = t.TempDir()
 	b := startOnStoredData(t, dir, true)
 	storeMetadata(t, b)
 	storeRecords(t, b)
 	storeGroups(t, b)
 	check(t, b.Close())
+	return dir
+}
 
+func pack(t *testing.T, dir, path string) {
 	var archive bytes.Buffer
 	compressed := gzip.NewWriter(&archive)
 	entries := tar.NewWriter(compressed)
 	check(t, errors.Join(entries.AddFS(os.DirFS(dir)), entries.Close(), compressed.Close()))
-	check(t, os.MkdirAll(filepath.Dir(storedData), 0o755))
-	check(t, os.WriteFile(storedData, archive.Bytes(), 0o644))
+	check(t, os.WriteFile(path, archive.Bytes(), 0o644))
 }
 
 func storeMetadata(t *testing.T, b *broker.Broker) {
