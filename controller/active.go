@@ -8,9 +8,12 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/ottla-dev/ottla/controller/internal/quorum"
 	"github.com/ottla-dev/ottla/controller/internal/state"
 	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/internal/wait"
 )
 
 const upkeepInterval = time.Second
@@ -26,16 +29,16 @@ type active struct {
 	ctx     context.Context // ends with the term
 	workers sync.WaitGroup
 
-	jobs    chan func()   // unbuffered: each caller is a request that some connection holds
-	chores  chan struct{} // something has been learned about the brokers
+	jobs    chan func() // unbuffered: each caller is a request that some connection holds
+	chores  wait.Signal // something has been learned about the brokers
 	brokers *brokerWatch
 
-	size         sizeLimit
-	balancer     balancer
-	suspected    map[int32]uint64 // the index at which each sentence on suspicion was carried out
-	suspectCount int
-	awaited      []int32   // the brokers that partitions were last seen to wait for
-	awaitedAt    time.Time // when that was last logged
+	size           sizeLimit
+	balancer       balancer
+	suspected      map[int32]uint64 // the index at which each failure on suspicion was acted on
+	suspectCount   int
+	awaited        []int32         // the brokers that partitions were last seen to wait for
+	awaitedWarning *rate.Sometimes // replaced whenever those change
 }
 
 // control makes the node the active controller for each term in which it leads.
@@ -47,7 +50,7 @@ func (n *Node) control() {
 		}
 		ctx, cancel := context.WithCancel(n.ctx)
 		a := &active{
-			Node: n, term: v.Term, ctx: ctx, jobs: make(chan func()), chores: make(chan struct{}, 1),
+			Node: n, term: v.Term, ctx: ctx, jobs: make(chan func()), chores: wait.NewSignal(),
 			size: sizeLimit{limit: n.opts.maxMetadataBytes}, suspected: map[int32]uint64{},
 		}
 		a.brokers = newBrokerWatch(a, v.Lost)
@@ -69,7 +72,7 @@ func (a *active) run() {
 	for a.ctx.Err() == nil {
 		a.fenceFailed()
 		a.unfenceReady()
-		if ends := a.brokers.takeLogEnds(); len(ends) > 0 {
+		if ends := a.brokers.logEnds.take(); len(ends) > 0 {
 			a.carryOut(a.view().Recover(ends))
 		}
 		upkeep := ticker.C
@@ -92,26 +95,37 @@ func (a *active) run() {
 func (a *active) upkeep() {
 	a.carryOut(a.view().Grow())
 	if a.cfg.AutoLeaderRebalance {
-		settled := a.brokers.settled()
-		a.carryOut(a.view().RestorePreferred(func(id int32) bool { return settled[id] }))
+		a.carryOut(a.view().RestorePreferred(a.settled()))
 	}
 	if a.balancer.due == nil {
 		a.balance()
 	}
-	a.reportAwaited()
-	a.brokers.reviewLogEnds()
+	a.reportAwaited(a.brokers.logEnds.review())
+}
+
+// settled returns a test of whether a broker has been well for long enough to lead again.
+func (a *active) settled() func(id int32) bool {
+	settled := map[int32]bool{}
+	for _, b := range a.image().Brokers() {
+		settled[b.ID] = a.brokers.Settled(b.ID, a.cfg.LeaderImbalanceCheckInterval)
+	}
+	return func(id int32) bool { return settled[id] }
 }
 
 // reportAwaited says which brokers keep partitions offline: when that changes, and now and then.
-func (a *active) reportAwaited() {
-	partitions, brokers := a.view().Awaited(a.brokers.allLogEnds())
-	if partitions > 0 && (!slices.Equal(brokers, a.awaited) || time.Since(a.awaitedAt) > 30*time.Second) {
-		a.awaitedAt = time.Now()
+func (a *active) reportAwaited(ends []state.LogEnd) {
+	partitions, brokers := a.view().Awaited(ends)
+	if !slices.Equal(brokers, a.awaited) {
+		a.awaited, a.awaitedWarning = brokers, &rate.Sometimes{Interval: 30 * time.Second}
+	}
+	if partitions == 0 {
+		return
+	}
+	a.awaitedWarning.Do(func() {
 		a.log.Warn("partitions have no leader until these brokers return with logs that they can read, "+
 			"because any of them may hold the most records; an unclean election would choose without them",
 			"partitions", partitions, "brokers", brokers)
-	}
-	a.awaited = brokers
+	})
 }
 
 func (a *active) view() state.View {
@@ -177,7 +191,7 @@ func (a *active) commit(d state.Decision) error {
 		a.brokers.sync(after)
 	}
 	leaderless := func(c state.Change) bool { return c.After != nil && c.After.Leader < 0 }
-	if brokersChanged || a.brokers.asking() || slices.ContainsFunc(d.Changes, leaderless) {
+	if brokersChanged || a.brokers.logEnds.asking() || slices.ContainsFunc(d.Changes, leaderless) {
 		a.brokers.ask(a.view())
 	}
 	a.logChanges(d.Changes)
@@ -191,46 +205,47 @@ func (a *active) carryOut(d state.Decision) bool {
 		return false
 	}
 	if err := a.commit(d); err != nil {
-		time.AfterFunc(upkeepInterval, func() { nudge(a.chores) })
+		time.AfterFunc(upkeepInterval, a.chores.Notify)
 		return false
 	}
 	return true
 }
 
 func (a *active) fenceFailed() {
-	sentences := a.brokers.sentences()
+	failures := a.brokers.failures()
 	var suspects []int32
-	for _, s := range sentences {
-		suspects = append(suspects, s.Broker)
+	for _, f := range failures {
+		suspects = append(suspects, f.Broker)
 	}
 	if len(suspects) < a.suspectCount {
 		clear(a.suspected) // the one that is back may take over from the others
 	}
 	a.suspectCount = len(suspects)
-	for _, s := range sentences {
-		if !s.Certain && a.suspected[s.Broker] == a.image().Index() {
+	for _, f := range failures {
+		if !f.Certain && a.suspected[f.Broker] == a.image().Index() {
 			continue
 		}
-		reason := fmt.Sprintf("broker %d failed: %s", s.Broker, s.Reason)
-		decision, message := a.view().Fence(reason, s.Broker), "fenced a broker"
-		orphans := func(c state.Change) bool { return c.Before.Leader == s.Broker && c.After.Leader < 0 }
-		if !s.Certain && slices.ContainsFunc(decision.Changes, orphans) {
-			decision = a.view().Suspect(reason, s.Broker, suspects...)
+		reason := fmt.Sprintf("broker %d failed: %s", f.Broker, f.Reason)
+		decision, message := a.view().Fence(reason, f.Broker), "fenced a broker"
+		orphans := func(c state.Change) bool { return c.Before.Leader == f.Broker && c.After.Leader < 0 }
+		if !f.Certain && slices.ContainsFunc(decision.Changes, orphans) {
+			decision = a.view().Suspect(reason, f.Broker, suspects...)
 			message = "a broker keeps only the partitions that no other can lead"
 		}
 		if a.carryOut(decision) {
-			a.log.Warn(message, "broker", s.Broker, "reason", s.Reason)
+			a.log.Warn(message, "broker", f.Broker, "reason", f.Reason)
 		} else if len(decision.Records) > 0 {
 			continue
 		}
-		a.suspected[s.Broker] = a.image().Index()
+		a.suspected[f.Broker] = a.image().Index()
 	}
 }
 
 func (a *active) unfenceReady() {
-	for _, m := range a.brokers.ready() {
-		if decision, err := a.view().Unfence(m); err == nil && a.carryOut(decision) {
-			a.log.Info("a broker is serving", "broker", m.ID, "epoch", m.BrokerEpoch)
+	for _, b := range a.brokers.ready() {
+		decision, err := a.view().Unfence(memberOf(b))
+		if err == nil && a.carryOut(decision) {
+			a.log.Info("a broker is serving", "broker", b.ID, "epoch", b.Epoch)
 		}
 	}
 }

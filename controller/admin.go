@@ -11,6 +11,7 @@ import (
 
 	"github.com/ottla-dev/ottla/controller/internal/state"
 	"github.com/ottla-dev/ottla/controller/internal/wire"
+	"github.com/ottla-dev/ottla/internal/refusal"
 )
 
 const (
@@ -56,7 +57,7 @@ func (n *Node) Admin(ctx context.Context, req kmsg.Request) (kmsg.Response, uint
 	case n.ctx.Err() != nil:
 		return nil, 0, context.Cause(n.ctx)
 	case ctx.Err() != nil:
-		err = wire.Refuse(kerr.RequestTimedOut, "the metadata quorum did not answer within %v, and "+
+		err = refusal.New(kerr.RequestTimedOut, "the metadata quorum did not answer within %v, and "+
 			"the request may yet take effect; check that a majority of the voters is running", timeout)
 	}
 	if resp = failAdmin(req, err); resp == nil {
@@ -67,7 +68,7 @@ func (n *Node) Admin(ctx context.Context, req kmsg.Request) (kmsg.Response, uint
 
 // failAdmin returns nil for a request that is not the controller's.
 func failAdmin(req kmsg.Request, err error) kmsg.Response {
-	code, message := kerr.TypedErrorForCode(wire.Code(err)), err.Error()
+	code, message := kerr.TypedErrorForCode(refusal.Code(err)), err.Error()
 	switch req := req.(type) {
 	case *kmsg.DescribeQuorumRequest:
 		return failDescribeQuorum(req, code, message)
@@ -84,12 +85,12 @@ func (adminCall) kind() wire.Kind { return wire.KindAdmin }
 func (c adminCall) decode() (kmsg.Request, error) {
 	req := kmsg.RequestForKey(c.Key)
 	if req == nil || c.Version < 0 || c.Version > req.MaxVersion() || failAdmin(req, errors.ErrUnsupported) == nil {
-		return nil, wire.Refuse(kerr.UnsupportedVersion,
+		return nil, refusal.New(kerr.UnsupportedVersion,
 			"the active controller does not serve version %d of API %d", c.Version, c.Key)
 	}
 	req.SetVersion(c.Version)
 	if err := req.ReadFrom(c.Body); err != nil {
-		return nil, wire.Refuse(kerr.InvalidRequest, "malformed request: %v", err)
+		return nil, refusal.New(kerr.InvalidRequest, "malformed request: %v", err)
 	}
 	return req, nil
 }

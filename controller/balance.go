@@ -12,6 +12,7 @@ import (
 	"github.com/ottla-dev/ottla/controller/internal/state"
 	"github.com/ottla-dev/ottla/controller/internal/wire"
 	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/internal/refusal"
 	"github.com/ottla-dev/ottla/protocol"
 )
 
@@ -58,20 +59,6 @@ func (a *active) balance() {
 	}
 }
 
-// Settled implements [state.Vitals].
-func (w *brokerWatch) Settled(id int32, d time.Duration) bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.tracker.Settled(id, d)
-}
-
-// Absent implements [state.Vitals].
-func (w *brokerWatch) Absent(id int32, d time.Duration) bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.tracker.Absent(id, d)
-}
-
 type balanceCall struct{ Request protocol.BalanceRequest }
 
 func (balanceCall) kind() wire.Kind { return wire.KindBalance }
@@ -81,7 +68,8 @@ func (c balanceCall) serve(ctx context.Context, a *active) (protocol.BalanceRepl
 	var decided []metadata.Record
 	index, err := a.decide(ctx, func(v state.View) (d state.Decision, err error) {
 		d, reply, err = v.Steer(c.Request, v.Conditions(a.brokers))
-		if decided = d.Records; len(decided) > 0 && a.balancer.due == nil {
+		decided = d.Records
+		if len(decided) > 0 && a.balancer.due == nil {
 			a.balancer.due = time.After(0)
 		}
 		return d, err
@@ -108,8 +96,8 @@ func (n *Node) Balance(ctx context.Context, req protocol.BalanceRequest) protoco
 		return reply
 	}
 	if ctx.Err() != nil || n.ctx.Err() != nil {
-		err = wire.Refuse(kerr.RequestTimedOut, "the metadata quorum did not answer, and the request may "+
+		err = refusal.New(kerr.RequestTimedOut, "the metadata quorum did not answer, and the request may "+
 			"yet take effect; check that a majority of the voters is running")
 	}
-	return protocol.BalanceReply{ErrorCode: wire.Code(err), ErrorMessage: err.Error()}
+	return protocol.BalanceReply{ErrorCode: refusal.Code(err), ErrorMessage: err.Error()}
 }

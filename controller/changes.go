@@ -61,7 +61,9 @@ type tally struct {
 func (d digest) add(c state.Change, detail func() string) {
 	const maxNamed = 10
 	t := cmp.Or(d[c.Reason], new(tally))
-	if d[c.Reason], t.count = t, t.count+1; t.count <= maxNamed {
+	d[c.Reason] = t
+	t.count++
+	if t.count <= maxNamed {
 		t.first = append(t.first, fmt.Sprintf("%s-%d:%s", c.Topic, c.Partition, detail()))
 	}
 }

@@ -62,6 +62,7 @@ type disk struct {
 
 type process struct {
 	*Node
+	*Client
 	id                               int32
 	controllerAddress, brokerAddress string
 	alive                            context.Context
@@ -70,14 +71,16 @@ type process struct {
 	epoch                            atomic.Int64
 }
 
-// A slowStore takes time to sync.
+// A slowStore takes time to sync, and does not finish while it is hung.
 type slowStore struct {
 	*MemStore
 	delay atomic.Int64
+	hung  watched[bool]
 }
 
 func (s *slowStore) Sync() error {
 	time.Sleep(time.Millisecond + time.Duration(s.delay.Load()))
+	_, _ = s.hung.await(context.Background(), func(hung bool) bool { return !hung })
 	return s.MemStore.Sync()
 }
 
@@ -190,6 +193,7 @@ func (c *cluster) startHost(h *host) {
 	}
 	p.Node, err = Start(opts)
 	c.must(err)
+	p.Client = NewClient(p.Node)
 	h.process = p
 	c.network.listen(p, p.brokerAddress, p.controllerAddress)
 	registration := Registration{
@@ -291,6 +295,7 @@ func (c *cluster) kill(ids ...int32) {
 	for _, id := range ids {
 		h := c.hosts[id]
 		h.store.PowerCut()
+		h.store.hung.set(false)
 		c.must(h.Close())
 		h.broker.Wait()
 	}
@@ -301,6 +306,7 @@ func (c *cluster) stop(id int32) {
 	c.t.Helper()
 	h := c.hosts[id]
 	c.must(h.Leave(c.t.Context()))
+	h.Abdicate(c.t.Context())
 	c.kill(id)
 	h.cleanEpoch = h.epoch.Load()
 }

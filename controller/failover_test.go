@@ -45,6 +45,23 @@ func TestFailover(t *testing.T) {
 	}
 }
 
+// Between the reply to one heartbeat and the arrival of the next, none is parked.
+func TestADeathIsNoticedAtOnceWhereverItFallsBetweenHeartbeats(t *testing.T) {
+	for delay := time.Duration(0); delay <= 3*latency; delay += latency / 2 {
+		inTrio(t, func(c *cluster) {
+			time.Sleep(time.Second)
+			victim := c.hosts[c.follower()]
+			for last := victim.LastContact(); victim.LastContact().Equal(last); {
+				time.Sleep(latency / 2)
+			}
+			time.Sleep(victim.cfg.BrokerHeartbeatInterval + delay) // around the next reply
+			c.kill(victim.id)
+			c.within(20*time.Millisecond, fmt.Sprint("its partitions move, with a delay of ", delay),
+				c.everywhere(c.running(), ledWithout(victim.id)))
+		})
+	}
+}
+
 func TestBrokerRejoinsAndTakesItsPartitionsBackOnlyAfterAWhile(t *testing.T) {
 	inTrio(t, func(c *cluster) {
 		victim := c.follower()
@@ -242,6 +259,7 @@ func TestControlledShutdownMovesLeadersAndTheQuorumFirst(t *testing.T) {
 		for range 3 {
 			victim, began := c.leader(), time.Now()
 			c.must(c.hosts[victim].Leave(c.t.Context()))
+			c.hosts[victim].Abdicate(c.t.Context())
 			if took := time.Since(began); took > 50*time.Millisecond {
 				t.Errorf("leaving took %v", took)
 			}

@@ -44,7 +44,9 @@ func (c *cluster) runFaults(random *rand.Rand) {
 	heal := func() {
 		for _, id := range all {
 			c.isolate(id, false)
-			if c.hosts[id].store.delay.Store(0); !slices.Contains(c.running(), id) {
+			c.hosts[id].store.delay.Store(0)
+			c.hosts[id].store.hung.set(false)
+			if !slices.Contains(c.running(), id) {
 				c.start(id)
 			}
 		}
@@ -59,7 +61,7 @@ func (c *cluster) runFaults(random *rand.Rand) {
 			}
 		})
 		time.Sleep(time.Duration(random.IntN(8000)) * time.Microsecond)
-		switch victim := pick(c.running()); random.IntN(10) {
+		switch victim := pick(c.running()); random.IntN(11) {
 		case 0, 1:
 			c.kill(victim)
 			if len(c.running()) == 0 || random.IntN(2) == 0 {
@@ -81,6 +83,9 @@ func (c *cluster) runFaults(random *rand.Rand) {
 			c.kill(victim)
 			c.wipe(victim)
 			c.start(victim)
+		case 7:
+			c.hosts[victim].store.hung.set(true)
+			time.Sleep(time.Duration(random.IntN(10_000)) * time.Millisecond)
 		default:
 			heal()
 		}

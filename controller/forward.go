@@ -9,6 +9,8 @@ import (
 
 	"github.com/ottla-dev/ottla/controller/internal/quorum"
 	"github.com/ottla-dev/ottla/controller/internal/wire"
+	"github.com/ottla-dev/ottla/internal/refusal"
+	"github.com/ottla-dev/ottla/internal/wait"
 )
 
 // A call is a request that only the active controller can serve, from whichever node it is made.
@@ -31,7 +33,7 @@ const (
 )
 
 func errNotActive() error {
-	return wire.Refuse(kerr.NotController, "this node is not the active controller")
+	return refusal.New(kerr.NotController, "this node is not the active controller")
 }
 
 func (n *Node) handleCalls() {
@@ -65,7 +67,8 @@ func serveHere[Reply any](ctx context.Context, n *Node, c call[Reply]) (reply Re
 		if a != nil && a.ctx.Err() == nil {
 			ctx, cancel := either(ctx, a.ctx)
 			defer cancel()
-			if reply, err = c.serve(ctx, a); err != nil && a.ctx.Err() != nil {
+			reply, err = c.serve(ctx, a)
+			if err != nil && a.ctx.Err() != nil {
 				err = errNotActive()
 			}
 			return reply, err
@@ -90,21 +93,21 @@ func forward[Call call[Reply], Reply any](
 ) (reply Reply, err error) {
 	ctx, cancel := n.bind(ctx)
 	defer cancel()
-	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
+	pause := wait.Backoff{First: 5 * time.Millisecond, Max: 100 * time.Millisecond}
+	for {
 		v, _ := n.quorum.Await(ctx, quorum.View.HasLeader)
 		if ctx.Err() != nil {
 			return reply, context.Cause(ctx)
 		}
-		var refusal *wire.Error
 		if v.Local {
 			reply, err = serveHere(ctx, n, c)
-		} else if reply, err = callLeader(ctx, n, v, patience, c); err != nil && !errors.As(err, &refusal) {
-			err = errNotActive()
+		} else {
+			reply, err = callLeader(ctx, n, v, patience, c)
 		}
 		if !errors.Is(err, kerr.NotController) {
 			return reply, err
 		}
-		timer := time.NewTimer(pause)
+		timer := time.NewTimer(pause.Next())
 		select {
 		case <-v.Changed:
 		case <-timer.C:
@@ -114,6 +117,7 @@ func forward[Call call[Reply], Reply any](
 	}
 }
 
+// callLeader gives NOT_CONTROLLER for a call that got no answer, so that it is made again.
 func callLeader[Call call[Reply], Reply any](
 	ctx context.Context, n *Node, v quorum.View, patience time.Duration, c Call,
 ) (Reply, error) {
@@ -121,6 +125,10 @@ func callLeader[Call call[Reply], Reply any](
 	defer cancel()
 	defer context.AfterFunc(v.TermOver, func() { time.AfterFunc(lastWords, cancel) })()
 	address := n.quorum.Address(v.Leader)
-	return wire.Method[envelope[Call], Reply](c.kind()).
+	reply, err := wire.Method[envelope[Call], Reply](c.kind()).
 		Call(limited, n.pool, address, envelope[Call]{v.Lineage(), c})
+	if _, refused := errors.AsType[*refusal.Error](err); err != nil && !refused {
+		err = errNotActive()
+	}
+	return reply, err
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/ottla-dev/ottla/controller/internal/wire"
 	"github.com/ottla-dev/ottla/controller/metadata"
 	"github.com/ottla-dev/ottla/internal/format"
+	"github.com/ottla-dev/ottla/internal/refusal"
 )
 
 // anyLineage stands for the quorum's random one in the fuzzer's inputs.
@@ -35,7 +36,7 @@ func FuzzServe(f *testing.F) {
 	levels := metadata.Levels{Min: format.MinLevel, Max: format.MaxLevel}
 	seedCall(f, registerBrokerCall{Broker: metadata.Broker{ID: 2, Levels: levels}})
 	seedCall(f, registerControllerCall{metadata.Controller{ID: 2, Levels: levels}})
-	seedCall(f, heartbeatCall{From: from, Park: true, Testimony: []testimony{{}}, LogEnds: []state.LogEnd{{}}})
+	seedCall(f, heartbeatCall{From: from, Park: true, Probed: []probeResult{{}}, LogEnds: []state.LogEnd{{}}})
 	seedCall(f, changeISRCall{from, []ISRChange{{ISR: []Member{from}}}})
 	seedCall(f, resignCall{From: from, Partitions: []PartitionID{{}}})
 	seedCall(f, producerIDsCall{from})
@@ -51,7 +52,7 @@ func FuzzServe(f *testing.F) {
 			if err == nil && len(reply) < 2 {
 				c.t.Errorf("the reply is %q", reply)
 			}
-			if err := h.Err(); err != nil && wire.Code(err) == kerr.UnknownServerError.Code {
+			if err := h.Err(); err != nil && refusal.Code(err) == kerr.UnknownServerError.Code {
 				c.t.Errorf("the node stopped: %v", err)
 			}
 		})

@@ -71,15 +71,26 @@ func (w *network) dial(ctx context.Context, from *process, address string) (Conn
 	if to.alive.Err() != nil || address != to.controllerAddress && address != to.brokerAddress {
 		return nil, syscall.ECONNREFUSED
 	}
-	return &testConn{w, from, to}, nil
+	open, hangUp := context.WithCancel(to.alive)
+	return &testConn{w, from, to, open, hangUp}, nil
 }
 
 type testConn struct {
 	network  *network
 	from, to *process
+	open     context.Context // as the side that serves sees it
+	hangUp   context.CancelFunc
 }
 
-func (c *testConn) Close() error { return nil }
+// Close is seen by the other side only if that news can reach it.
+func (c *testConn) Close() error {
+	c.network.mu.Lock()
+	defer c.network.mu.Unlock()
+	if !c.network.cut[[2]int32{c.from.id, c.to.id}] {
+		c.hangUp()
+	}
+	return nil
+}
 
 func (c *testConn) Ping(ctx context.Context) error {
 	_, err := c.roundTrip(ctx, func(context.Context) ([]byte, error) { return nil, nil })
@@ -98,22 +109,15 @@ func (c *testConn) roundTrip(
 	if err := errors.Join(w.cross(ctx, c.from.id, c.to.id), c.from.alive.Err()); err != nil {
 		return nil, err
 	}
-	// The other side sees the connection close only if that news can reach it.
-	open, hangUp := context.WithCancel(c.to.alive)
-	defer func() {
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		if w.calls++; !w.cut[[2]int32{c.from.id, c.to.id}] {
-			hangUp()
-		}
-	}()
+	w.mu.Lock()
+	w.calls++
+	w.mu.Unlock()
 	var reply []byte
 	var err error
 	done := make(chan struct{})
 	w.serving.Go(func() {
 		defer close(done)
-		defer hangUp()
-		reply, err = serve(open)
+		reply, err = serve(c.open)
 	})
 	select {
 	case <-done:

@@ -1,7 +1,8 @@
 // Package controller keeps the cluster's metadata. Every node runs a [Node], which follows the
 // committed metadata log, publishes it as images, and forwards requests to the active controller.
 // The node that leads the Raft quorum is that controller: it watches the brokers, and turns
-// requests and failures into entries of the log, one at a time.
+// requests and failures into entries of the log, one at a time. A node that is a broker also runs a
+// [Client], which speaks for the broker to whichever node is the active controller.
 //
 // docs/clusters.md describes founding, membership and failover.
 //
@@ -16,7 +17,6 @@ import (
 	"path/filepath"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/controller/internal/quorum"
@@ -99,7 +99,6 @@ type Node struct {
 	failure sync.Once
 
 	active        watched[*active] // nil unless this node is the active controller
-	session       session
 	unclean       atomic.Uint64
 	registeredAt  atomic.Uint64 // the index at which the quorum first answered this controller
 	commitLatency atomic.Int64  // nanoseconds; only the active controller writes it
@@ -168,7 +167,8 @@ func (n *Node) Err() error {
 	}
 }
 
-// Close stops the node without telling anyone. A controlled shutdown calls Leave first.
+// Close stops the node without telling anyone. A controlled shutdown first calls [Client.Leave]
+// and Abdicate.
 func (n *Node) Close() error {
 	n.spawnMu.Lock()
 	n.stop(ErrClosed)
@@ -186,16 +186,27 @@ func (n *Node) bind(ctx context.Context) (context.Context, context.CancelFunc) {
 	return either(ctx, n.ctx)
 }
 
-// Serve answers a call from another node. It may park, and takes the end of ctx to mean that the
-// caller's connection has closed. After an error the connection should be closed.
-func (n *Node) Serve(ctx context.Context, request []byte) ([]byte, error) {
-	ctx, cancel := n.bind(ctx)
+// Serve answers a call from another node, and may park. connection must last as long as the caller's
+// connection does, and then end. After an error the connection should be closed.
+func (n *Node) Serve(connection context.Context, request []byte) ([]byte, error) {
+	ctx, cancel := n.bind(context.WithValue(connection, connectionKey{}, connection))
 	defer cancel()
 	reply, err := n.mux.Serve(ctx, request)
 	if ctx.Err() != nil || n.ctx.Err() != nil {
 		return nil, ErrClosed // and not a refusal, which the caller would take as final
 	}
 	return reply, err
+}
+
+type connectionKey struct{}
+
+// connectionOf returns the context of the connection that a call came over, which outlasts the
+// call's own. That of a call from this process never ends.
+func connectionOf(ctx context.Context) context.Context {
+	if connection, ok := ctx.Value(connectionKey{}).(context.Context); ok {
+		return connection
+	}
+	return context.Background()
 }
 
 // Await returns the newest committed image once its index is at least index. Every image from
@@ -212,42 +223,4 @@ func (n *Node) Await(ctx context.Context, index uint64) (*metadata.Image, error)
 func (n *Node) image() *metadata.Image {
 	image, _ := n.machine.image.get()
 	return image
-}
-
-// Status is what a node knows of the quorum.
-type Status struct {
-	Active                 bool   // this node is the active controller
-	State                  string // leader, follower, candidate, prospective, unattached or observer
-	LeaderID               int32  // -1 while none is known
-	VoteID                 int32  // -1 if this node has cast none in this term
-	Term                   uint64
-	CommitIndex, LastIndex uint64
-	Voters                 []Voter
-	CommitLatency          time.Duration // a moving average over the entries that this process proposed
-	UncleanElections       uint64        // made by this process
-	Traffic                wire.Traffic  // of this process's calls to controllers
-}
-
-// A Voter is a voting member of the quorum. Its address is "" if it has no controller listener.
-type Voter = config.Voter
-
-// Status returns at once.
-func (n *Node) Status() Status {
-	v := n.quorum.View()
-	s := Status{
-		Active: v.Leading, State: cmp.Or(v.Ballot.State, "observer"), LeaderID: -1, VoteID: -1,
-		Term: v.Term, CommitIndex: v.Applied, LastIndex: max(v.Applied, v.Ballot.LastIndex),
-		CommitLatency: time.Duration(n.commitLatency.Load()), UncleanElections: n.unclean.Load(),
-		Traffic: n.pool.Traffic(),
-	}
-	if v.Ballot.Vote.RaftID != 0 {
-		s.VoteID = v.Ballot.Vote.NodeID
-	}
-	if v.HasLeader() {
-		s.LeaderID = v.Leader.NodeID
-	}
-	for _, p := range v.Voters {
-		s.Voters = append(s.Voters, Voter{ID: p.NodeID, Address: p.Address})
-	}
-	return s
 }

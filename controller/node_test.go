@@ -49,9 +49,9 @@ func TestIdleSingleNodeDoesNothing(t *testing.T) {
 		c.create(1, "t", 1, 1)
 		time.Sleep(time.Second)
 		contact := func() time.Time {
-			h.session.mu.Lock()
-			defer h.session.mu.Unlock()
-			return h.session.lastContact
+			h.Client.mu.Lock()
+			defer h.Client.mu.Unlock()
+			return h.Client.lastContact
 		}
 		index, heartbeat := h.image().Index(), contact()
 		time.Sleep(24 * time.Hour)

@@ -5,13 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
+	"github.com/ottla-dev/ottla/internal/refusal"
 	"github.com/ottla-dev/ottla/protocol"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/ottla-dev/ottla/controller/internal/quorum"
 	"github.com/ottla-dev/ottla/controller/internal/state"
 	"github.com/ottla-dev/ottla/controller/internal/wire"
 	"github.com/ottla-dev/ottla/controller/metadata"
@@ -63,14 +62,14 @@ func (c registerBrokerCall) serve(ctx context.Context, a *active) (registerBroke
 		fresh = old == nil || old.Incarnation != c.Broker.Incarnation
 		switch {
 		case fresh && old != nil && old.Epoch != c.Replaces:
-			return state.Decision{}, wire.Refuse(kerr.StaleBrokerEpoch,
+			return state.Decision{}, refusal.New(kerr.StaleBrokerEpoch,
 				"broker %d has registered since, with epoch %d", old.ID, old.Epoch)
 		case c.HasData && c.PreviousEpoch > int64(v.Image.Index()):
-			return state.Decision{}, wire.Refuse(kerr.InconsistentClusterID, "this broker last ran at "+
+			return state.Decision{}, refusal.New(kerr.InconsistentClusterID, "this broker last ran at "+
 				"metadata index %d, but the quorum is only at %d, so it was founded again under the same "+
 				"cluster id and would delete this broker's partitions", c.PreviousEpoch, v.Image.Index())
 		case old == nil && c.holdsOnlyUnknownTopics(v.Image):
-			return state.Decision{}, wire.Refuse(kerr.InconsistentClusterID, "the quorum knows neither this "+
+			return state.Decision{}, refusal.New(kerr.InconsistentClusterID, "the quorum knows neither this "+
 				"broker nor any of its %d topics, and would delete them; it may have been founded again under "+
 				"the same cluster id. Bring back the controllers' metadata, or empty log.dirs to join without "+
 				"these topics", len(c.Topics))
@@ -82,7 +81,7 @@ func (c registerBrokerCall) serve(ctx context.Context, a *active) (registerBroke
 	}
 	b := a.image().Broker(c.Broker.ID)
 	if b == nil || b.Incarnation != c.Broker.Incarnation {
-		return registerBrokerReply{}, wire.Refuse(kerr.StaleBrokerEpoch,
+		return registerBrokerReply{}, refusal.New(kerr.StaleBrokerEpoch,
 			"the registration has already been replaced")
 	}
 	if fresh {
@@ -114,55 +113,6 @@ func (c registerBrokerCall) fencePredecessor(ctx context.Context, a *active) err
 		return nil
 	}
 	return err
-}
-
-// Register enters this process's broker in the metadata, fenced, and returns its broker epoch,
-// which is the index of that entry. It tries until ctx ends. From then on the node sends
-// heartbeats. It may be called once.
-func (n *Node) Register(ctx context.Context, r Registration) (brokerEpoch int64, err error) {
-	ctx, cancel := n.bind(ctx)
-	defer cancel()
-	c := registerBrokerCall{
-		Broker: metadata.Broker{
-			ID: n.cfg.NodeID, Rack: n.cfg.Rack, Endpoints: r.Endpoints, InterBroker: r.InterBroker,
-			Directories: r.Directories, Levels: n.opts.levels,
-		},
-		PreviousEpoch: r.PreviousEpoch, HasData: n.opts.HasData, Topics: r.Topics,
-	}
-	c.Broker.Incarnation = n.opts.Random.Fork("incarnation").UUID()
-	if _, err := n.quorum.Await(ctx, quorum.View.HasLeader); err != nil {
-		return 0, context.Cause(ctx)
-	}
-	warnAt := time.Now().Add(time.Second)
-	for pause := time.Millisecond; ; pause = min(2*pause, 200*time.Millisecond) {
-		if old := n.image().Broker(n.cfg.NodeID); old != nil {
-			c.Replaces = old.Epoch
-		}
-		reply, err := forward(ctx, n, callPatience, c)
-		if err == nil {
-			brokerEpoch = reply.BrokerEpoch
-			break
-		}
-		if ctx.Err() != nil {
-			return 0, context.Cause(ctx)
-		}
-		if !errors.Is(err, kerr.StaleBrokerEpoch) && !errors.Is(err, kerr.DuplicateBrokerRegistration) {
-			err = fmt.Errorf("the controller refused this broker: %w", err)
-			n.fail(err)
-			return 0, err
-		}
-		if time.Now().After(warnAt) {
-			warnAt = time.Now().Add(10 * time.Second)
-			n.log.Warn("waiting to register: is another process running with this node.id?", "err", err)
-		}
-		wire.Sleep(ctx, pause)
-	}
-	n.session.probing = map[int32]bool{}
-	n.session.touch()
-	n.session.self.set(state.Member{ID: n.cfg.NodeID, BrokerEpoch: brokerEpoch})
-	n.spawn(n.sendHeartbeats)
-	n.spawn(func() { n.sendReports(r.LogEnd) })
-	return brokerEpoch, nil
 }
 
 type registerControllerCall struct{ Controller metadata.Controller }

@@ -18,7 +18,7 @@ func (n *Node) quorumOptions() (quorum.Options, error) {
 	}
 	q := quorum.Options{
 		Self:  quorum.Peer{NodeID: cfg.NodeID, Address: opts.Address, Directory: opts.DirectoryID},
-		Store: opts.Store, Machine: n.machine, Pool: n.pool, Logger: n.log,
+		Store: opts.Store, Dir: cfg.MetadataDir, Machine: n.machine, Pool: n.pool, Logger: n.log,
 		Random:    opts.Random.Fork("quorum"),
 		Seeds:     cfg.BootstrapServers,
 		ClusterID: cmp.Or(opts.ClusterID, cfg.ClusterID), HasData: opts.HasData,

@@ -4,9 +4,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/ottla-dev/ottla/controller/internal/state"
-	"github.com/ottla-dev/ottla/controller/internal/wire"
 	"github.com/ottla-dev/ottla/controller/metadata"
 	"github.com/ottla-dev/ottla/internal/format"
+	"github.com/ottla-dev/ottla/internal/refusal"
 )
 
 // MaxCallBytes is the largest call that a controller listener must take. A snapshot travels in one
@@ -54,7 +54,7 @@ func (s *sizeLimit) check(image *metadata.Image, d state.Decision) error {
 		return err
 	}
 	if size := len(after.Snapshot()); size > max(s.limit, s.bound) {
-		return wire.Refuse(kerr.PolicyViolation, "the cluster's metadata would take %d bytes, and the "+
+		return refusal.New(kerr.PolicyViolation, "the cluster's metadata would take %d bytes, and the "+
 			"limit is %d; delete topics or settings that are no longer needed", size, s.limit)
 	}
 	return nil

@@ -11,7 +11,7 @@ import (
 
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/controller/internal/quorum"
-	"github.com/ottla-dev/ottla/controller/internal/wire"
+	"github.com/ottla-dev/ottla/internal/refusal"
 )
 
 // metadataTopic is the name under which Kafka's tools ask for the quorum.
@@ -100,7 +100,7 @@ func (a *active) addVoter(ctx context.Context, req *kmsg.AddRaftVoterRequest) er
 		return err
 	}
 	if len(req.Listeners) == 0 {
-		return wire.Refuse(kerr.InvalidRequest, "the request names no listener for the new voter")
+		return refusal.New(kerr.InvalidRequest, "the request names no listener for the new voter")
 	}
 	return a.quorum.AddVoter(ctx, req.VoterID, req.VoterDirectoryID)
 }
@@ -115,11 +115,11 @@ func (a *active) removeVoter(ctx context.Context, req *kmsg.RemoveRaftVoterReque
 
 func (a *active) checkVoterRequest(clusterID *string, voterID int32) error {
 	if ours := a.image().ClusterID(); clusterID != nil && *clusterID != ours {
-		return wire.Refuse(kerr.InconsistentClusterID,
+		return refusal.New(kerr.InconsistentClusterID,
 			"the request is for cluster %.100q, but this is cluster %q", *clusterID, ours)
 	}
 	if voterID < 0 {
-		return wire.Refuse(kerr.InvalidRequest, "%d is not a node id", voterID)
+		return refusal.New(kerr.InvalidRequest, "%d is not a node id", voterID)
 	}
 	return nil
 }

@@ -62,11 +62,3 @@ func either(ctx, other context.Context) (context.Context, context.CancelFunc) {
 		cancel(nil)
 	}
 }
-
-// nudge wakes the goroutine that waits on c, which has room for one signal.
-func nudge(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}

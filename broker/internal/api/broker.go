@@ -13,6 +13,7 @@ import (
 	"github.com/ottla-dev/ottla/broker/internal/replica"
 	"github.com/ottla-dev/ottla/broker/internal/session"
 	"github.com/ottla-dev/ottla/broker/internal/transaction"
+	"github.com/ottla-dev/ottla/controller"
 	"github.com/ottla-dev/ottla/controller/metadata"
 	"github.com/ottla-dev/ottla/coordinator"
 	"github.com/ottla-dev/ottla/log/store"
@@ -23,6 +24,8 @@ const applyWait = 30 * time.Second
 
 // A Broker is what only a broker's listeners serve from.
 type Broker struct {
+	ControllerClient *controller.Client
+
 	Metadata    *metacache.Cache
 	Logs        *store.Store
 	Replicas    *replica.Manager

@@ -35,7 +35,7 @@ func (b *BrokerHandler) initProducerID(c *call, req *kmsg.InitProducerIDRequest)
 }
 
 func (b *BrokerHandler) newProducerID(ctx context.Context) (int64, error) {
-	return b.producerIDs.take(ctx, b.Controller)
+	return b.producerIDs.take(ctx, b.ControllerClient)
 }
 
 // producerIDs holds the broker's block of ids, or is empty while someone has taken it out. Blocks
@@ -50,7 +50,7 @@ func newProducerIDs() producerIDs {
 	return ids
 }
 
-func (ids producerIDs) take(ctx context.Context, source *controller.Node) (int64, error) {
+func (ids producerIDs) take(ctx context.Context, source *controller.Client) (int64, error) {
 	ctx, cancel := context.WithTimeout(ctx, allocationWait)
 	defer cancel()
 	var block idBlock

@@ -43,7 +43,7 @@ func (b *broker) reportApplied(ctx context.Context) {
 	cancel()
 	for {
 		next := b.Metadata.Next()
-		b.node.controller.Applied(b.Metadata.Image().Index())
+		b.ControllerClient.Applied(b.Metadata.Image().Index())
 		select {
 		case <-next:
 		case <-ctx.Done():

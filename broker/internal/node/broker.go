@@ -47,7 +47,7 @@ type broker struct {
 // the node waits for a quorum or recovers its logs.
 func newBroker(n *Node) *broker {
 	b := &broker{node: n, epoch: -1, ready: make(chan struct{}), coordinating: make(map[*replica.Partition]int32)}
-	b.Metadata = metacache.New(n.Config)
+	b.Metadata, b.ControllerClient = metacache.New(n.Config), controller.NewClient(n.controller)
 	b.descriptors, b.connections = connectionDescriptors(), quota.NewConnections()
 	listeners := n.listenersOf(false)
 	for _, l := range listeners {
@@ -74,7 +74,7 @@ func (b *broker) start(ctx context.Context) error {
 	if err := b.openLogs(); err != nil {
 		return err
 	}
-	epoch, err := n.controller.Register(ctx, b.registration())
+	epoch, err := b.ControllerClient.Register(ctx, b.registration())
 	if err != nil {
 		return fmt.Errorf("register with the controller: %w", err)
 	}
@@ -143,7 +143,7 @@ func (b *broker) openLogs() error {
 	}
 	b.epoch = b.Logs.PreviousEpoch() // which stays true if we stop before registering
 	b.Replicas = replica.New(replica.Options{
-		Metadata: b.Metadata, Logger: n.Logger, Logs: b.Logs, Controller: n.controller,
+		Metadata: b.Metadata, Logger: n.Logger, Logs: b.Logs, Controller: b.ControllerClient,
 		Committed: fetcher.Committed(n.dialer()),
 	})
 	replicas.Store(b.Replicas)
@@ -171,7 +171,7 @@ func (b *broker) registration() controller.Registration {
 }
 
 // close stops all that writes, and then flushes the logs.
-func (b *broker) close(clean bool) error {
+func (b *broker) close(how stopMode) error {
 	if b.Verifier != nil {
 		b.Verifier.Close() // first, since a connection may be waiting for it
 		b.markerSender.Close()
@@ -191,7 +191,7 @@ func (b *broker) close(clean bool) error {
 		b.Fetchers.Close()
 	}
 	b.Replicas.Close()
-	if !clean {
+	if how == stopAsCrash {
 		b.epoch = -1
 	}
 	return b.Logs.Close(b.epoch)

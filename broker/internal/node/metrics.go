@@ -67,14 +67,20 @@ func (n *Node) MetricsAddr() string {
 	return n.metricsPort.address.String()
 }
 
+// notReady says why the node should be sent no clients, or returns "".
 func (n *Node) notReady() string {
 	switch {
 	case n.stopping.Load():
 		return "stopping"
 	case !n.serving.Load():
 		return "starting: recovering logs, or waiting for the metadata quorum"
-	case n.broker != nil && !n.broker.Metadata.Image().Broker(n.Config.NodeID).Active():
-		return "fenced: the controller has not been hearing from this broker"
+	}
+	// This comes first, because a node that is behind cannot see in its metadata that it is fenced.
+	if err := n.controller.Stale(); err != nil {
+		return "stale: " + err.Error()
+	}
+	if n.broker != nil && !n.broker.Metadata.Image().Broker(n.Config.NodeID).Active() {
+		return "fenced: the controller has not been hearing from this broker, or it fell behind the metadata"
 	}
 	return ""
 }

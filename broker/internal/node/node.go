@@ -10,7 +10,6 @@ import (
 	"math"
 	"slices"
 	"sync/atomic"
-	"time"
 
 	"github.com/ottla-dev/ottla/broker/internal/api"
 	"github.com/ottla-dev/ottla/broker/internal/auth"
@@ -25,9 +24,6 @@ import (
 	"github.com/ottla-dev/ottla/internal/vfs"
 	"github.com/ottla-dev/ottla/log/store"
 )
-
-// leaveTimeout bounds a controlled shutdown, within the 30 s that orchestrators tend to allow.
-const leaveTimeout = 15 * time.Second
 
 // Options are all required, but for Random, SnapshotEvery and FoundingLevel.
 type Options struct {
@@ -83,7 +79,7 @@ func Start(ctx context.Context, opts Options) (*Node, error) {
 		if n.controller != nil && n.controller.Err() != nil {
 			err = n.controller.Err()
 		}
-		_ = n.stop(false, true, nil) // why the start failed matters more
+		_ = n.stop(stopWithoutHandover, nil) // why the start failed matters more
 		return nil, err
 	}
 	n.serving.Store(true)
@@ -196,68 +192,6 @@ func (n *Node) newServer(l listener, opts server.Options) namedServer {
 		opts.IdleTimeout = math.MaxInt64 / 4
 	}
 	return namedServer{name: l.Name, Server: server.New(l.socket, opts)}
-}
-
-// stopOnFailure ends a node that the cluster has disowned, or whose metadata store has failed.
-func (n *Node) stopOnFailure() {
-	select {
-	case <-n.controller.Failed():
-		_ = n.stop(false, true, n.controller.Err()) // Close reports it
-	case <-n.stopped:
-	}
-}
-
-// Close hands the node's work to others, flushes the logs and stops. It returns why the node
-// stopped by itself, if it did.
-func (n *Node) Close() error { return n.stop(n.Config.ControlledShutdown, true, nil) }
-
-// Abort stops the node as a crash would: nobody is told, and the stop is not marked as clean.
-func (n *Node) Abort() { _ = n.stop(false, false, nil) }
-
-// stop does its work once. A later call waits for the first.
-func (n *Node) stop(leave, clean bool, cause error) error {
-	if n.stopping.Swap(true) {
-		<-n.stopped
-		return n.err
-	}
-	defer close(n.stopped)
-	if leave {
-		ctx, cancel := context.WithTimeout(context.Background(), leaveTimeout)
-		defer cancel()
-		if err := n.controller.Leave(ctx); err != nil {
-			n.Logger.Warn("stopping without handing over first", "err", err)
-		}
-	}
-	n.err = errors.Join(cause, n.closeParts(clean))
-	return n.err
-}
-
-// closeParts closes what has been started, the users of a part before the part.
-func (n *Node) closeParts(clean bool) error {
-	var errs []error
-	if n.broker != nil {
-		errs = append(errs, n.broker.close(clean))
-	}
-	for _, s := range n.controllerServers {
-		s.Close()
-	}
-	if n.access.Audit != nil {
-		n.access.Audit.Close()
-	}
-	for _, l := range n.listeners {
-		l.socket.Close() // again, unless the start failed before it had a server
-	}
-	if n.controller != nil {
-		errs = append(errs, n.controller.Close())
-	}
-	if n.dirs != nil {
-		errs = append(errs, n.dirs.Close())
-	}
-	n.closeSecurity()
-	if n.metricsPort != nil {
-		n.metricsPort.close()
-	}
-	return errors.Join(errs...)
 }
 
 // Done is closed once the node has stopped.

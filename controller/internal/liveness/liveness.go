@@ -1,13 +1,15 @@
-// Package liveness decides which brokers have failed. It is pure: the caller reports heartbeats,
-// the results of probes and the passing of time, and carries out the sentences.
+// Package liveness decides which brokers have failed, and which may serve again. It is pure: the
+// caller reports heartbeats, the results of probes and the passing of time, and acts on the answers.
 //
-// A broker loses its partitions in one of three ways:
+// A broker loses its partitions in one of four ways:
 //
 //   - Its heartbeat connection closed, or it is overdue, and its listener refuses connections.
 //   - It is overdue, and neither the controller nor any of a few witnesses can reach it.
 //   - It sent no heartbeat for the whole session timeout.
+//   - It sends heartbeats, but for the whole session timeout it has lacked committed metadata and
+//     has applied none, while another broker keeps up. It may have been elected without knowing.
 //
-// A wrong sentence costs an election but no acknowledged record, since that rests on epochs.
+// A wrong decision costs an election but no acknowledged record, since that rests on epochs.
 package liveness
 
 import (
@@ -29,16 +31,25 @@ const (
 	lateness     = 200 * time.Millisecond
 	maxWitnesses = 3
 
-	// A broker that comes back within falseAlarmWithin of its sentence was only slow, and is
-	// given longer next time, until it has been well for forgiveAfter.
+	// A broker that comes back within falseAlarmWithin of failing on suspicion was only slow. It
+	// is given more grace next time, until it has been well for forgiveAfter.
 	falseAlarmWithin = 2 * time.Second
-	leniencyStep     = 500 * time.Millisecond
-	maxLeniency      = 3 * time.Second
+	graceStep        = 500 * time.Millisecond
+	maxGrace         = 3 * time.Second
 	forgiveAfter     = 10 * time.Minute
 
 	// probation is how long a broker that could not serve as a leader gets no leadership back.
 	probation = 5 * time.Minute
 )
+
+// A Heartbeat is a sign of life from one process of a broker.
+type Heartbeat struct {
+	Broker   int32
+	Epoch    int64
+	Interval time.Duration // within which the next one is due
+	Applied  uint64        // the index of the newest metadata on which the broker has acted
+	Local    bool          // it came from the controller's own process
+}
 
 // A Probe asks whether a broker answers. Its verdict counts only if the broker has sent no
 // heartbeat since, which Round shows.
@@ -48,8 +59,8 @@ type Probe struct {
 	Round   uint64
 }
 
-// A Sentence takes a broker's partitions away.
-type Sentence struct {
+// A Failure says that a broker should lose its partitions.
+type Failure struct {
 	Broker int32
 	Reason string
 	// Certain is unset while the broker is only suspected. It should then keep the partitions
@@ -57,27 +68,36 @@ type Sentence struct {
 	Certain bool
 }
 
+// A session is what is known of one registration.
 type session struct {
 	*metadata.Broker
 	round    uint64
 	heard    bool
-	local    bool // in the controller's own process, so it cannot fail alone
+	local    bool // in the controller's own process, so it cannot die alone
 	interval time.Duration
-	leniency time.Duration
+	grace    time.Duration
 
 	silent    time.Duration // since the last heartbeat
-	healthy   time.Duration // since it was last fenced or sentenced
+	healthy   time.Duration // since it was last fenced or failed
 	probation time.Duration // what is left of it
-	sentenced time.Duration // how silent it was when it was sentenced on suspicion; zero if not
+	failedAt  time.Duration // how silent it was when it failed on suspicion; zero if it has not
+
+	applied  uint64
+	stuck    time.Duration // for which it has lacked committed metadata, and applied none
+	outrun   time.Duration // the part of that in which another broker kept up
+	fencedAt uint64        // an index whose image shows its latest fencing
 
 	disconnected bool
 	probing      bool
 	verdict      wire.Verdict
-	testimony    map[int32]wire.Verdict
+	witnessed    map[int32]wire.Verdict // by witness
 }
 
-func (s *session) overdue() bool { return s.silent >= s.interval+lateness+s.leniency }
-func (s *session) suspect() bool { return !s.Fenced && s.overdue() }
+func (s *session) overdue() bool    { return s.silent >= s.interval+lateness+s.grace }
+func (s *session) suspect() bool    { return !s.Fenced && s.overdue() }
+func (s *session) responsive() bool { return !s.overdue() && s.verdict != wire.Dead }
+func (s *session) present() bool    { return s.heard && s.responsive() }
+func (s *session) keepsUp() bool    { return s.present() && s.stuck < lateness }
 
 // A Tracker follows the brokers for one term of one controller.
 type Tracker struct {
@@ -101,14 +121,19 @@ func (t *Tracker) session(id int32) *session {
 	return nil
 }
 
-func (t *Tracker) newRound(s *session) {
-	t.rounds++
-	s.round, s.silent, s.sentenced = t.rounds, 0, 0
-	s.disconnected, s.probing, s.verdict, s.testimony = false, false, 0, nil
+// timeoutOf is the session timeout, but never so short that one late heartbeat reaches it.
+func (t *Tracker) timeoutOf(s *session) time.Duration {
+	return max(t.timeout, 2*s.interval+lateness)
 }
 
-// Sync adopts the registered brokers. A new registration starts with a full session.
-func (t *Tracker) Sync(brokers []*metadata.Broker) {
+func (t *Tracker) newRound(s *session) {
+	t.rounds++
+	s.round, s.silent, s.failedAt = t.rounds, 0, 0
+	s.disconnected, s.probing, s.verdict, s.witnessed = false, false, 0, nil
+}
+
+// Sync adopts the brokers of the image at index. A new registration starts with a full session.
+func (t *Tracker) Sync(brokers []*metadata.Broker, index uint64) {
 	sessions := make([]*session, len(brokers))
 	for i, b := range brokers {
 		s := t.session(b.ID)
@@ -116,25 +141,31 @@ func (t *Tracker) Sync(brokers []*metadata.Broker) {
 			s = &session{interval: t.interval}
 			t.newRound(s)
 		}
-		if s.Broker = b; b.Fenced {
-			s.healthy = 0
+		if b.Fenced && (s.Broker == nil || !s.Fenced) {
+			s.fencedAt, s.healthy = index, 0
 		}
+		s.Broker = b
 		sessions[i] = s
 	}
 	t.sessions = sessions
 }
 
-// Heard records a heartbeat.
-func (t *Tracker) Heard(id int32, epoch int64, interval time.Duration, local bool) {
-	s := t.session(id)
-	if s == nil || s.Epoch != epoch {
-		return
+// Heard records a heartbeat, and reports whether the broker has applied more than was known.
+func (t *Tracker) Heard(h Heartbeat) (advanced bool) {
+	s := t.session(h.Broker)
+	if s == nil || s.Epoch != h.Epoch {
+		return false
 	}
-	if s.sentenced > 0 && s.silent-s.sentenced < falseAlarmWithin {
-		s.leniency = min(s.leniency+leniencyStep, maxLeniency)
+	if s.failedAt > 0 && s.silent-s.failedAt < falseAlarmWithin {
+		s.grace = min(s.grace+graceStep, maxGrace)
 	}
 	t.newRound(s)
-	s.heard, s.interval, s.local = true, interval, local
+	s.heard, s.interval, s.local = true, h.Interval, h.Local
+	if h.Applied <= s.applied {
+		return false
+	}
+	s.applied, s.stuck, s.outrun = h.Applied, 0, 0
+	return true
 }
 
 // Disconnected records that a heartbeat's connection closed. That alone proves nothing.
@@ -151,9 +182,9 @@ func (t *Tracker) Missed(id int32) {
 	}
 }
 
-// Resigned records that a broker gave up a partition which it could not serve. Its heartbeats say
+// Withdrew records that a broker gave up a partition which it could not serve. Its heartbeats say
 // nothing of that fault, and a broker that its followers cannot reach is in sync again at once.
-func (t *Tracker) Resigned(id int32) {
+func (t *Tracker) Withdrew(id int32) {
 	if s := t.session(id); s != nil {
 		s.probation = probation
 	}
@@ -165,20 +196,30 @@ func (t *Tracker) Watching() bool {
 }
 
 // Advance moves time on by one Tick, however long that took. A controller that was paused or
-// starved therefore holds none of the lost time against the brokers.
-func (t *Tracker) Advance() (newSuspect bool) {
+// starved therefore holds none of the lost time against the brokers. committed is the index of the
+// newest metadata.
+func (t *Tracker) Advance(committed uint64) (newSuspect bool) {
+	anyKeepsUp := t.anyKeepsUp()
 	for _, s := range t.sessions {
 		was := s.suspect()
 		if !s.local {
 			s.silent += Tick
 		}
 		newSuspect = newSuspect || !was && s.suspect()
+		// A broker that is not heard from may have applied anything.
+		if s.present() && s.applied < committed {
+			s.stuck += Tick
+			if anyKeepsUp {
+				s.outrun += Tick
+			}
+		}
 		s.probation = max(s.probation-Tick, 0)
-		if s.Fenced || s.sentenced > 0 {
+		if s.Fenced || s.failedAt > 0 {
 			continue
 		}
-		if s.healthy += Tick; s.healthy >= forgiveAfter {
-			s.leniency = 0
+		s.healthy += Tick
+		if s.healthy >= forgiveAfter {
+			s.grace = 0
 		}
 	}
 	return newSuspect
@@ -218,45 +259,56 @@ func (t *Tracker) witnesses() []int32 {
 func (t *Tracker) ProbesFor(witness int32) []Probe {
 	var probes []Probe
 	for _, s := range t.sessions {
-		if s.suspect() && s.sentenced == 0 && slices.Contains(t.witnesses(), witness) {
+		if s.suspect() && s.failedAt == 0 && slices.Contains(t.witnesses(), witness) {
 			probes = append(probes, Probe{s.ID, s.InterBroker, s.round})
 		}
 	}
 	return probes
 }
 
-// Testified records the result of a witness's probe.
-func (t *Tracker) Testified(witness int32, p Probe, verdict wire.Verdict) {
+// Witnessed records the result of a witness's probe.
+func (t *Tracker) Witnessed(witness int32, p Probe, verdict wire.Verdict) {
 	s := t.session(p.Broker)
 	if s == nil || s.round != p.Round {
 		return
 	}
-	if s.testimony == nil {
-		s.testimony = map[int32]wire.Verdict{}
+	if s.witnessed == nil {
+		s.witnessed = map[int32]wire.Verdict{}
 	}
-	s.testimony[witness] = verdict
+	s.witnessed[witness] = verdict
 }
 
-// Sentences returns those that stand now. Each is repeated until its broker is fenced or heard.
-func (t *Tracker) Sentences() []Sentence {
-	var sentences []Sentence
+// Failures returns those that stand now. Each is repeated until its broker is fenced or recovers.
+func (t *Tracker) Failures() []Failure {
+	var failures []Failure
 	for _, s := range t.sessions {
+		f := Failure{Broker: s.ID, Certain: true}
 		switch {
 		case s.Fenced:
+			continue
 		case s.verdict == wire.Dead:
-			sentences = append(sentences, Sentence{s.ID, "its process is gone", true})
-		case s.silent >= max(t.timeout, 2*s.interval+lateness):
-			sentences = append(sentences,
-				Sentence{s.ID, fmt.Sprintf("it sent no heartbeat for %v", s.silent), true})
-		case s.sentenced > 0 || t.confirmed(s):
-			if s.sentenced == 0 {
-				s.sentenced, s.healthy = s.silent, 0
+			f.Reason = "its process is gone"
+		case s.silent >= t.timeoutOf(s):
+			f.Reason = fmt.Sprintf("it sent no heartbeat for %v", s.silent)
+		case s.outrun >= t.timeoutOf(s) && t.anyKeepsUp():
+			f.Reason = fmt.Sprintf("it has applied no metadata for %v; its disk may hang", s.stuck)
+		case s.failedAt > 0 || t.confirmed(s):
+			if s.failedAt == 0 {
+				s.failedAt, s.healthy = s.silent, 0
 			}
-			sentences = append(sentences,
-				Sentence{s.ID, "it stopped answering the controller and its peers", false})
+			f.Reason, f.Certain = "it stopped answering the controller and its peers", false
+		default:
+			continue
 		}
+		failures = append(failures, f)
 	}
-	return sentences
+	return failures
+}
+
+// anyKeepsUp reports whether some broker could act on an election. If none could, fencing would
+// only take away what still works.
+func (t *Tracker) anyKeepsUp() bool {
+	return slices.ContainsFunc(t.sessions, func(s *session) bool { return s.Active() && s.keepsUp() })
 }
 
 func (t *Tracker) confirmed(s *session) bool {
@@ -266,7 +318,7 @@ func (t *Tracker) confirmed(s *session) bool {
 	// When most brokers fall silent together, the fault is more likely on this side.
 	var suspects, serving int
 	for _, other := range t.sessions {
-		if !other.Fenced && other.sentenced == 0 {
+		if !other.Fenced && other.failedAt == 0 {
 			serving++
 			if other.overdue() {
 				suspects++
@@ -274,18 +326,41 @@ func (t *Tracker) confirmed(s *session) bool {
 		}
 	}
 	return 2*suspects <= serving && !slices.ContainsFunc(t.witnesses(), func(id int32) bool {
-		return s.testimony[id] != wire.Silent && s.testimony[id] != wire.Dead
+		return s.witnessed[id] != wire.Silent && s.witnessed[id] != wire.Dead
 	})
 }
 
-// Responsive reports whether a broker is not overdue.
-func (t *Tracker) Responsive(id int32) bool {
-	s := t.session(id)
-	return s != nil && !s.overdue() && s.verdict != wire.Dead
+// Ready lists the fenced brokers that may serve. Each has acted on its registration and on its
+// fencing, which a heartbeat from a broker that has since died does not show, and is not stuck on
+// anything later.
+func (t *Tracker) Ready() []*metadata.Broker {
+	var ready []*metadata.Broker
+	for _, s := range t.sessions {
+		if s.Fenced && !s.ShuttingDown && s.applied >= s.fencedAt && s.keepsUp() {
+			ready = append(ready, s.Broker)
+		}
+	}
+	return ready
 }
 
-// Present reports whether a broker is responsive and has sent this controller a heartbeat.
-func (t *Tracker) Present(id int32) bool { return t.Responsive(id) && t.session(id).heard }
+// AllApplied reports whether every active broker that is responsive has acted on index.
+func (t *Tracker) AllApplied(index uint64) bool {
+	return !slices.ContainsFunc(t.sessions, func(s *session) bool {
+		return s.Active() && s.responsive() && s.applied < index
+	})
+}
+
+// Fenced reports whether a broker is registered and fenced.
+func (t *Tracker) Fenced(id int32) bool {
+	s := t.session(id)
+	return s != nil && s.Fenced
+}
+
+// Responsive reports whether a broker is neither overdue nor known to be dead.
+func (t *Tracker) Responsive(id int32) bool {
+	s := t.session(id)
+	return s != nil && s.responsive()
+}
 
 // Absent reports whether a broker is fenced, and has sent no heartbeat for at least d.
 func (t *Tracker) Absent(id int32, d time.Duration) bool {
@@ -295,5 +370,6 @@ func (t *Tracker) Absent(id int32, d time.Duration) bool {
 
 // Settled reports whether a broker has been serving without trouble for at least d.
 func (t *Tracker) Settled(id int32, d time.Duration) bool {
-	return t.Present(id) && t.session(id).healthy >= d && t.session(id).probation == 0
+	s := t.session(id)
+	return s != nil && s.keepsUp() && s.healthy >= d && s.probation == 0
 }

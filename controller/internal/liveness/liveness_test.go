@@ -24,15 +24,19 @@ func brokers(count int32) (all []*metadata.Broker) {
 
 func track(count int32) *Tracker {
 	t := New(1, interval, timeout)
-	t.Sync(brokers(count))
+	t.Sync(brokers(count), 1)
 	return t
 }
 
+func heartbeatOf(id int32) Heartbeat {
+	return Heartbeat{Broker: id, Epoch: 1, Interval: interval, Applied: 1}
+}
+
 // run keeps all but the quiet brokers sending heartbeats, answers each probe at once, and returns
-// how long it took for a sentence to fall.
+// how long it took for one to fail.
 func (t *Tracker) run(limit time.Duration, quiet []int32, own wire.Verdict, seen ...wire.Verdict) time.Duration {
 	for passed := Tick; passed <= limit; passed += Tick {
-		t.Advance()
+		t.Advance(1)
 		for _, p := range t.StartProbes() {
 			t.Probed(p, own)
 		}
@@ -40,19 +44,19 @@ func (t *Tracker) run(limit time.Duration, quiet []int32, own wire.Verdict, seen
 			if slices.Contains(quiet, s.ID) {
 				continue
 			}
-			t.Heard(s.ID, 1, interval, false)
+			t.Heard(heartbeatOf(s.ID))
 			for _, p := range t.ProbesFor(s.ID) {
-				t.Testified(s.ID, p, seen[int(s.ID)%len(seen)])
+				t.Witnessed(s.ID, p, seen[int(s.ID)%len(seen)])
 			}
 		}
-		if len(t.Sentences()) > 0 {
+		if len(t.Failures()) > 0 {
 			return passed
 		}
 	}
 	return never
 }
 
-func TestWhatItTakesToSentenceAQuietBroker(t *testing.T) {
+func TestWhatItTakesForAQuietBrokerToFail(t *testing.T) {
 	const overdue = interval + lateness
 	silent := []wire.Verdict{wire.Silent}
 	for name, tt := range map[string]struct {
@@ -73,7 +77,7 @@ func TestWhatItTakesToSentenceAQuietBroker(t *testing.T) {
 	} {
 		tracker := track(tt.brokers)
 		after := tracker.run(time.Minute, tt.quiet, tt.own, tt.seen...)
-		if got := tracker.Sentences(); after != tt.after || len(got) != len(tt.quiet) || got[0].Certain != tt.certain {
+		if got := tracker.Failures(); after != tt.after || len(got) != len(tt.quiet) || got[0].Certain != tt.certain {
 			t.Errorf("%s: after %v: %+v", name, after, got)
 		}
 	}
@@ -84,7 +88,7 @@ func TestClosedConnectionIsProbedButProvesNothing(t *testing.T) {
 		tracker := track(3)
 		tracker.Disconnected(1)
 		tracker.Probed(tracker.StartProbes()[0], verdict)
-		if got := tracker.Sentences(); len(got) != want {
+		if got := tracker.Failures(); len(got) != want {
 			t.Errorf("verdict %d: %+v", verdict, got)
 		}
 	}
@@ -92,14 +96,15 @@ func TestClosedConnectionIsProbedButProvesNothing(t *testing.T) {
 
 func TestVerdictIsVoidAfterAHeartbeatOrARestart(t *testing.T) {
 	for _, event := range []func(*Tracker){
-		func(t *Tracker) { t.Heard(0, 1, interval, false) },
-		func(t *Tracker) { t.Sync([]*metadata.Broker{{ID: 0, Epoch: 2}}) },
+		func(t *Tracker) { t.Heard(heartbeatOf(0)) },
+		func(t *Tracker) { t.Sync([]*metadata.Broker{{ID: 0, Epoch: 2}}, 2) },
 	} {
 		tracker := track(1)
 		tracker.Disconnected(0)
 		probe := tracker.StartProbes()[0]
 		event(tracker)
-		if tracker.Probed(probe, wire.Dead); len(tracker.Sentences()) > 0 {
+		tracker.Probed(probe, wire.Dead)
+		if len(tracker.Failures()) > 0 {
 			t.Error("an old verdict counted")
 		}
 	}
@@ -108,23 +113,36 @@ func TestVerdictIsVoidAfterAHeartbeatOrARestart(t *testing.T) {
 func TestFalseAlarmsLengthenTheWaitUntilTheyAreForgiven(t *testing.T) {
 	tracker := track(3)
 	alarm := func() time.Duration {
-		defer tracker.Heard(0, 1, interval, false)
+		defer tracker.Heard(heartbeatOf(0))
 		return tracker.run(timeout, []int32{0}, wire.Silent, wire.Silent)
 	}
 	first, second := alarm(), alarm()
 	if tracker.Settled(0, Tick) {
-		t.Error("it counts as settled just after a sentence")
+		t.Error("it counts as settled just after a failure")
 	}
 	tracker.run(forgiveAfter, nil, wire.Alive)
-	if third := alarm(); second != first+leniencyStep || third != first {
-		t.Errorf("sentences came after %v, %v and %v", first, second, third)
+	if third := alarm(); second != first+graceStep || third != first {
+		t.Errorf("failures came after %v, %v and %v", first, second, third)
 	}
 }
 
 func TestControllersOwnBrokerNeedsNoHeartbeats(t *testing.T) {
 	tracker := track(1)
-	tracker.Heard(0, 1, interval, true)
+	tracker.Heard(Heartbeat{Epoch: 1, Interval: interval, Applied: 1, Local: true})
 	if tracker.Watching() || tracker.run(2*timeout, []int32{0}, wire.Dead) != never {
 		t.Error("the controller watches its own process")
+	}
+}
+
+func TestABrokerThatWithdrewSettlesOnlyAfterItsProbation(t *testing.T) {
+	tracker := track(1)
+	tracker.Withdrew(0)
+	tracker.run(probation-Tick, nil, wire.Alive)
+	if tracker.Settled(0, time.Second) {
+		t.Error("settled during the probation")
+	}
+	tracker.run(Tick, nil, wire.Alive)
+	if !tracker.Settled(0, time.Second) {
+		t.Error("not settled after the probation")
 	}
 }

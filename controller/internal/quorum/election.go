@@ -10,6 +10,7 @@ import (
 	"go.etcd.io/raft/v3/tracker"
 
 	"github.com/ottla-dev/ottla/controller/internal/wire"
+	"github.com/ottla-dev/ottla/internal/wait"
 )
 
 // Elections do not wait for Raft's timeout. Each follower keeps a call parked at the leader, and
@@ -24,6 +25,8 @@ const (
 	// ballotTime is what a candidate is given to win. It doubles with each term that elects
 	// nobody, so that slow disks cannot keep every ballot from finishing.
 	ballotTime = 200 * time.Millisecond
+	// abdicationLimit bounds a handover, which may wait for this node's disk and for its heir's.
+	abdicationLimit = 2 * time.Second
 )
 
 type election struct {
@@ -112,7 +115,7 @@ func (r *raftNode) watchLeader() {
 			r.watch(v)
 		default:
 			if !r.awaitFor(r.ctx, fetchPatience, View.HasLeader).HasLeader() {
-				r.lookAround(&complaints)
+				r.lookAround(complaints)
 			}
 			continue
 		}
@@ -151,7 +154,7 @@ func (r *raftNode) watch(v View) {
 		r.book.failed(v.Leader, address)
 		_ = r.do(ctx, func() { r.forget(v, reason) }) // fails only if the term is over
 	}
-	wire.Sleep(ctx, rankGap)
+	wait.Sleep(ctx, rankGap)
 }
 
 func (r *raftNode) forget(v View, reason string) {
@@ -170,8 +173,8 @@ func (r *raftNode) lookAround(complaints *reminder) {
 			r.leaveIfRemoved(a.fetchReply)
 		}
 	}
-	if r.ctx.Err() == nil && !r.View().HasLeader() && complaints.due() {
-		r.warnNoLeader(answers)
+	if r.ctx.Err() == nil && !r.View().HasLeader() {
+		complaints.remind(func() { r.noteNoLeader(answers) })
 	}
 }
 
@@ -186,13 +189,18 @@ func (r *raftNode) leaveIfRemoved(reply fetchReply) {
 // Abdicate hands Raft's leadership to another voter if this node has it and one is there to take
 // it, and returns once that voter leads or the time for it is up.
 func (q *Quorum) Abdicate(ctx context.Context, reason string) {
+	if !q.View().Leading {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, abdicationLimit)
+	defer cancel()
 	started := false
 	err := q.ask(ctx, func(r *raftNode, done chan error) {
 		started = r.transfer(reason)
 		done <- nil
 	})
 	if err == nil && started {
-		q.awaitFor(ctx, time.Second, func(v View) bool {
+		_, _ = q.Await(ctx, func(v View) bool {
 			return v.HasLeader() && v.Leader.RaftID != q.self.RaftID
 		})
 	}

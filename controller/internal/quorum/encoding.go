@@ -129,7 +129,7 @@ func (reply *fetchReply) AppendBinary(data []byte) ([]byte, error) {
 		Level: int32(reply.Level), FoundingLevel: int32(reply.FoundingLevel),
 		Founders: reply.Founders, HasData: reply.HasData,
 		Term: reply.Term, Leader: reply.Leader.toProto(), Applied: reply.Applied,
-		Member: reply.Member, Listed: reply.Listed,
+		Member: reply.Member, Listed: reply.Listed, StalledDir: []byte(reply.StalledDir),
 		Trimmed: reply.Trimmed, Snapshot: reply.Snapshot, Entries: reply.Entries,
 	})
 }
@@ -149,7 +149,8 @@ func (reply *fetchReply) UnmarshalBinary(data []byte) error {
 		Level: format.Level(m.Level), FoundingLevel: format.Level(m.FoundingLevel),
 		Founders: m.Founders, HasData: m.HasData,
 		Term: m.Term, Leader: leader, Applied: m.Applied, Member: m.Member, Listed: m.Listed,
-		Trimmed: m.Trimmed, Snapshot: m.Snapshot, Entries: m.Entries,
+		StalledDir: string(m.StalledDir),
+		Trimmed:    m.Trimmed, Snapshot: m.Snapshot, Entries: m.Entries,
 	}
 	return errors.Join(fromErr, leaderErr)
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/ottla-dev/ottla/controller/internal/wire"
 	"github.com/ottla-dev/ottla/internal/format"
+	"github.com/ottla-dev/ottla/internal/refusal"
 )
 
 // fetchMethod asks a node where it stands. Observers pull the log with it, founders find each
@@ -60,6 +61,8 @@ type fetchReply struct {
 	Applied uint64
 	Member  bool // it keeps the log, and can serve it
 	Listed  bool // its roster names the sender
+	// StalledDir is the node's metadata directory, if its disk does not answer.
+	StalledDir string `json:",omitempty"`
 
 	Trimmed  bool     `json:",omitempty"` // the entries are gone: ask for the snapshot
 	Snapshot []byte   `json:",omitempty"`
@@ -90,6 +93,7 @@ func (q *Quorum) fetch(
 	}
 	if request.Lineage != 0 {
 		q.opts.Pool.RaiseLevel(reply.Level)
+		q.noteCommitted(reply)
 	}
 	q.book.reached(reply.From, address)
 	return reply, nil
@@ -114,7 +118,7 @@ func (q *Quorum) serveFetch(ctx context.Context, request fetchRequest) (fetchRep
 	v := q.View()
 	if v.roster.Lineage == 0 {
 		if q.alone() {
-			return fetchReply{}, wire.Refuse(kerr.NotController, "it is still starting")
+			return fetchReply{}, refusal.New(kerr.NotController, "it is still starting")
 		}
 		return fetchReply{
 			From: q.self, ClusterID: q.opts.ClusterID,
@@ -140,6 +144,9 @@ func (q *Quorum) serveFetch(ctx context.Context, request fetchRequest) (fetchRep
 		Term: v.Term, Leader: v.Leader, Applied: v.Applied,
 		Member: v.raft != nil, Listed: v.roster.has(request.From.RaftID),
 	}
+	if v.Stalled {
+		reply.StalledDir = q.opts.Dir
+	}
 	if v.raft == nil || !request.Entries || request.Applied >= v.Applied ||
 		!ours && request.Lineage != 0 {
 		return reply, nil
@@ -153,7 +160,8 @@ func (reply *fetchReply) fill(log *raft.MemoryStorage, request fetchRequest) err
 		reply.Entries, err = marshalAll(entries)
 		return err
 	}
-	if reply.Trimmed = !request.Snapshot; reply.Trimmed {
+	if !request.Snapshot {
+		reply.Trimmed = true
 		return nil
 	}
 	snapshot, err := log.Snapshot()

@@ -13,11 +13,12 @@ import (
 	"github.com/ottla-dev/ottla/protocol"
 
 	pb "go.etcd.io/raft/v3/raftpb"
+	"golang.org/x/time/rate"
 
 	"github.com/ottla-dev/ottla/controller/internal/store"
-	"github.com/ottla-dev/ottla/controller/internal/wire"
 	"github.com/ottla-dev/ottla/internal/format"
 	"github.com/ottla-dev/ottla/internal/random"
+	"github.com/ottla-dev/ottla/internal/wait"
 )
 
 // An answer is what came back from one address.
@@ -65,7 +66,8 @@ func describe(answers []answer) string {
 // discover returns once the node has a first snapshot: from a running quorum or by founding one.
 func (q *Quorum) discover(ctx context.Context) error {
 	complaints := newReminder()
-	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 200*time.Millisecond) {
+	pause := wait.Backoff{First: 5 * time.Millisecond, Max: 200 * time.Millisecond}
+	for {
 		answers := q.survey(ctx)
 		var obstacle string
 		var err error
@@ -80,10 +82,10 @@ func (q *Quorum) discover(ctx context.Context) error {
 		if obstacle == "" {
 			break
 		}
-		if complaints.due() {
+		complaints.remind(func() {
 			q.log.Warn("waiting for the metadata quorum", "because", obstacle, "peers", describe(answers))
-		}
-		if !wire.Sleep(ctx, pause) {
+		})
+		if !pause.Sleep(ctx) {
 			return ctx.Err()
 		}
 	}
@@ -227,15 +229,18 @@ func saveSnapshot(s store.Store, stored store.State, snapshot *pb.Snapshot) erro
 }
 
 // A reminder spaces out the warnings about a condition that lasts.
-type reminder struct{ next time.Time }
+type reminder struct {
+	from      time.Time
+	sometimes rate.Sometimes
+}
 
 // newReminder stays quiet for as long as an ordinary start or election may take.
-func newReminder() reminder { return reminder{next: time.Now().Add(2 * time.Second)} }
+func newReminder() *reminder {
+	return &reminder{time.Now().Add(2 * time.Second), rate.Sometimes{Interval: 10 * time.Second}}
+}
 
-func (r *reminder) due() bool {
-	if time.Now().Before(r.next) {
-		return false
+func (r *reminder) remind(warn func()) {
+	if !time.Now().Before(r.from) {
+		r.sometimes.Do(warn)
 	}
-	r.next = time.Now().Add(10 * time.Second)
-	return true
 }

@@ -12,7 +12,7 @@ import (
 	pb "go.etcd.io/raft/v3/raftpb"
 	"go.etcd.io/raft/v3/tracker"
 
-	"github.com/ottla-dev/ottla/controller/internal/wire"
+	"github.com/ottla-dev/ottla/internal/refusal"
 )
 
 const (
@@ -213,14 +213,14 @@ func (q *Quorum) AddVoter(ctx context.Context, nodeID int32, directory [16]byte)
 		case votes && asked:
 			return true, nil
 		case votes:
-			return false, wire.Refuse(kerr.DuplicateVoter, "node %d is already a voter", nodeID)
+			return false, refusal.New(kerr.DuplicateVoter, "node %d is already a voter", nodeID)
 		case c.RaftID == 0 || !r.live(c.Peer):
 			if time.Since(waited) > liveWithin {
-				return false, wire.Refuse(kerr.RequestTimedOut, "node %d is not following the quorum; "+
+				return false, refusal.New(kerr.RequestTimedOut, "node %d is not following the quorum; "+
 					"start it with the controller role and the quorum's address", nodeID)
 			}
 		case !sameDirectory(directory, c.Directory):
-			return false, wire.Refuse(kerr.InvalidRequest,
+			return false, refusal.New(kerr.InvalidRequest,
 				"node %d is running with a different metadata directory", nodeID)
 		case r.admissible(c):
 			r.addLearner(c.Peer)
@@ -243,14 +243,14 @@ func (q *Quorum) RemoveVoter(ctx context.Context, nodeID int32, directory [16]by
 		case !votes && asked:
 			return true, nil
 		case !votes || !sameDirectory(directory, m.Directory):
-			return false, wire.Refuse(kerr.VoterNotFound,
+			return false, refusal.New(kerr.VoterNotFound,
 				"no voter has node id %d and this directory id; the voters are %v",
 				nodeID, NodeIDs(now.voters()))
 		case remaining == 0:
-			return false, wire.Refuse(kerr.InvalidRequest, "node %d is the only voter", nodeID)
+			return false, refusal.New(kerr.InvalidRequest, "node %d is the only voter", nodeID)
 		case len(live) <= remaining/2:
 			if time.Since(waited) > liveWithin {
-				return false, wire.Refuse(kerr.InvalidRequest, "without node %d only %v of %d voters "+
+				return false, refusal.New(kerr.InvalidRequest, "without node %d only %v of %d voters "+
 					"would be running, which is no majority; remove the stopped voters first",
 					nodeID, NodeIDs(live), remaining)
 			}

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/ottla-dev/ottla/controller/internal/wire"
+	"github.com/ottla-dev/ottla/internal/wait"
 )
 
 // shunFor is how long an observer makes do with a follower after the leader failed to answer.
@@ -45,10 +45,12 @@ func (q *Quorum) observe(ctx context.Context) error {
 		}
 		if ok && reply.Member && reply.Leader.RaftID != 0 {
 			complaints = newReminder()
-		} else if complaints.due() {
-			q.publish(func(v *View) { v.Leader = Peer{} })
-			q.warnNoLeader(q.survey(ctx))
+			continue
 		}
+		complaints.remind(func() {
+			q.publish(func(v *View) { v.Leader = Peer{} })
+			q.noteNoLeader(q.survey(ctx))
+		})
 	}
 	q.log.Info("joining the metadata quorum", "index", q.replay.index)
 	return q.adopt()
@@ -60,7 +62,7 @@ func (o *observer) pull(ctx context.Context) (fetchReply, bool) {
 		all := o.book.everywhere(o.replay.roster, o.self)
 		o.turn++
 		if len(all) == 0 || o.turn%len(all) == 0 {
-			wire.Sleep(ctx, fetchPark/4) // once a round, so as not to spin on refusals
+			wait.Sleep(ctx, fetchPark/4) // once a round, so as not to spin on refusals
 		}
 		if len(all) == 0 {
 			return fetchReply{}, false
@@ -100,7 +102,9 @@ func (o *observer) pull(ctx context.Context) (fetchReply, bool) {
 	return reply, true
 }
 
-func (q *Quorum) warnNoLeader(answers []answer) {
+// noteNoLeader is called now and then while the node knows of no leader.
+func (q *Quorum) noteNoLeader(answers []answer) {
+	q.forgetCommitted(answers)
 	voters := q.View().Voters
 	q.log.Warn("the metadata quorum has no leader: topics, leaders and in-sync replicas cannot "+
 		"change until a majority of the voters are up and reach each other",

@@ -22,12 +22,14 @@ import (
 	"github.com/ottla-dev/ottla/controller/internal/wire"
 	"github.com/ottla-dev/ottla/internal/format"
 	"github.com/ottla-dev/ottla/internal/random"
+	"github.com/ottla-dev/ottla/internal/refusal"
 )
 
 // Options describe one node.
 type Options struct {
 	Self    Peer        // without a Raft id, which comes from the store
 	Store   store.Store // nil on a plain broker
+	Dir     string      // where the store is, for messages
 	Machine Machine
 	Pool    *wire.Pool
 	Logger  *slog.Logger
@@ -66,6 +68,8 @@ type View struct {
 	Voters  []Peer
 	// Ballot is for display: a change to it alone does not close Changed.
 	Ballot Ballot
+	// Stalled is set while the store's disk does not answer. Like Ballot, it closes no Changed.
+	Stalled bool
 	// TermOver is done once a later term is seen.
 	TermOver context.Context
 	// Changed is closed when there is a newer view.
@@ -74,6 +78,8 @@ type View struct {
 	roster roster
 	level  format.Level
 	raft   *raftNode // nil on an observer
+
+	lag lag
 }
 
 // A Ballot is a voter's own state in Raft. It is zero on a node that does not vote.
@@ -115,6 +121,9 @@ func New(opts Options, mux wire.Mux) *Quorum {
 		self:    opts.Self,
 		replay:  replay{machine: opts.Machine},
 		changed: make(chan struct{}),
+	}
+	if opts.Store != nil {
+		q.opts.Store = watchedStore{opts.Store, q}
 	}
 	q.view.Changed = q.changed
 	q.view.TermOver, q.endTerm = context.WithCancel(context.Background())
@@ -193,7 +202,7 @@ func (q *Quorum) checkCluster(clusterID, source string) error {
 	if q.opts.ClusterID == "" || q.opts.ClusterID == clusterID {
 		return nil
 	}
-	return wire.Refuse(kerr.InconsistentClusterID,
+	return refusal.New(kerr.InconsistentClusterID,
 		"this node belongs to cluster %q, but %s belongs to cluster %q; check the cluster id, "+
 			"the quorum's addresses and the data directory", q.opts.ClusterID, source, clusterID)
 }
@@ -238,6 +247,7 @@ func (q *Quorum) publish(edit func(*View)) {
 	v := &q.view
 	edit(v)
 	v.Local = v.HasLeader() && v.Leader.RaftID == q.self.RaftID
+	v.lag.update(*v, time.Now())
 	if v.Term == old.Term && v.Leader == old.Leader && v.Leading == old.Leading &&
 		v.Applied == old.Applied && v.raft == old.raft {
 		return

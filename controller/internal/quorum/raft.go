@@ -15,7 +15,7 @@ import (
 	pb "go.etcd.io/raft/v3/raftpb"
 
 	"github.com/ottla-dev/ottla/controller/internal/store"
-	"github.com/ottla-dev/ottla/controller/internal/wire"
+	"github.com/ottla-dev/ottla/internal/refusal"
 )
 
 const (
@@ -32,7 +32,7 @@ const (
 
 // errNotLeader also ends a proposal whose leader lost its place. That one may still commit.
 func errNotLeader() error {
-	return wire.Refuse(kerr.NotController, "this node is not the active controller")
+	return refusal.New(kerr.NotController, "this node is not the active controller")
 }
 
 // A raftNode is one spell as a member. The goroutine in run owns its fields; others hand it
@@ -203,7 +203,7 @@ func (q *Quorum) ask(ctx context.Context, f func(r *raftNode, done chan error)) 
 // error other than POLICY_VIOLATION the entry may or may not commit.
 func (q *Quorum) Propose(ctx context.Context, term uint64, data []byte) (uint64, error) {
 	if len(data) > maxEntryBytes {
-		return 0, wire.Refuse(kerr.PolicyViolation, "the change takes %d bytes of metadata, and "+
+		return 0, refusal.New(kerr.PolicyViolation, "the change takes %d bytes of metadata, and "+
 			"the limit is %d; split the request", len(data), maxEntryBytes)
 	}
 	p := &proposal{}
@@ -230,10 +230,11 @@ func (q *Quorum) Propose(ctx context.Context, term uint64, data []byte) (uint64,
 func (r *raftNode) drain() error {
 	for {
 		if !r.node.HasReady() {
-			if r.reconcile(); !r.node.HasReady() {
-				r.publishState()
-				return nil
-			}
+			r.reconcile()
+		}
+		if !r.node.HasReady() {
+			r.publishState()
+			return nil
 		}
 		ready := r.node.Ready()
 		r.noteLeadership()
@@ -353,8 +354,12 @@ func (r *raftNode) noteLeadership() {
 func (r *raftNode) publishState() {
 	leader, ballot := r.peer(r.leader), r.ballot()
 	r.publishReplay(func(v *View) {
-		v.Term, v.Leader, v.Leading, v.Lost, v.raft = r.term, leader, r.leading, r.election.lost, r
-		v.Ballot = ballot
+		v.Ballot, v.raft = ballot, r
+		// After a stall the view may be in a later term than Raft is yet. It must not go back: a
+		// controller whose term has ended may have left a proposal under way.
+		if r.term >= v.Term {
+			v.Term, v.Leader, v.Leading, v.Lost = r.term, leader, r.leading, r.election.lost
+		}
 	})
 }
 

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ottla-dev/ottla/controller/internal/wire"
+	"github.com/ottla-dev/ottla/internal/refusal"
 )
 
 const raftMethod = wire.Method[raftFrame, struct{}](wire.KindRaft)
@@ -122,16 +123,16 @@ func (r *raftNode) closeStaleLinks() {
 func (q *Quorum) serveRaft(ctx context.Context, frame raftFrame) (struct{}, error) {
 	v := q.View()
 	if v.raft == nil || frame.Lineage != v.roster.Lineage {
-		return struct{}{}, wire.Refuse(kerr.InconsistentClusterID, "it is not a member of this quorum")
+		return struct{}{}, refusal.New(kerr.InconsistentClusterID, "it is not a member of this quorum")
 	}
 	messages := make([]*pb.Message, len(frame.Messages))
 	for i, data := range frame.Messages {
 		m := &pb.Message{}
 		if proto.Unmarshal(data, m) != nil || !travels(m) || m.GetFrom() != frame.From.RaftID {
-			return struct{}{}, wire.Refuse(kerr.InvalidRequest, "malformed Raft message")
+			return struct{}{}, refusal.New(kerr.InvalidRequest, "malformed Raft message")
 		}
 		if m.GetTo() != q.self.RaftID {
-			return struct{}{}, wire.Refuse(kerr.InvalidVoterKey, "the message is for another node or disk")
+			return struct{}{}, refusal.New(kerr.InvalidVoterKey, "the message is for another node or disk")
 		}
 		messages[i] = m
 	}

@@ -1,7 +1,7 @@
 // Package wire carries calls between controllers and brokers.
 //
 // A request is a version byte, a byte that names the method, and the argument. A reply is a version
-// byte, and then a zero and the result, or a one and an [Error]. A node sends requests in the
+// byte, and then a zero and the result, or a one and a refusal. A node sends requests in the
 // version of the cluster's format level, and answers each in the version in which it came. So two
 // nodes understand each other while only one of them knows that the level has risen.
 //
@@ -15,11 +15,14 @@
 package wire
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/ottla-dev/ottla/internal/refusal"
 )
 
 const (
@@ -46,38 +49,16 @@ const (
 	KindReinstate
 )
 
-// An Error is a refusal by the node that was called. It matches Kafka's error of the same code.
-type Error struct {
+// A refusalBody is a [refusal.Error] on the wire.
+type refusalBody struct {
 	Code    int16
 	Message string
-}
-
-// Refuse returns an Error with the code of kind.
-func Refuse(kind *kerr.Error, format string, args ...any) error {
-	return &Error{Code: kind.Code, Message: fmt.Sprintf(format, args...)}
-}
-
-func (e *Error) Error() string { return e.Message }
-func (e *Error) Unwrap() error { return kerr.ErrorForCode(e.Code) }
-
-// Code returns the Kafka error code that err carries.
-func Code(err error) int16 {
-	var known *kerr.Error
-	switch {
-	case err == nil:
-		return 0
-	case errors.As(err, &known):
-		return known.Code
-	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, context.Canceled):
-		return kerr.RequestTimedOut.Code
-	}
-	return kerr.UnknownServerError.Code
 }
 
 // A Method ties a Kind to the types of its argument and result.
 type Method[Request, Reply any] Kind
 
-// Call calls the method on the node at address. If that node refuses, the error is an [Error];
+// Call calls the method on the node at address. If that node refuses, the error is a [refusal.Error];
 // after any other error the call may or may not have taken effect.
 func (m Method[Request, Reply]) Call(
 	ctx context.Context, pool *Pool, address string, request Request,
@@ -137,14 +118,14 @@ func (mux Mux) Serve(ctx context.Context, request []byte) ([]byte, error) {
 	}
 	handler, ok := mux[Kind(request[1])]
 	if !ok {
-		return encodeError(v, Refuse(kerr.UnsupportedVersion,
+		return encodeError(v, refusal.New(kerr.UnsupportedVersion,
 			"this node does not know peer requests of kind %d; upgrade it", request[1]))
 	}
 	return handler(ctx, v, request[headerBytes:])
 }
 
 func encodeError(v version, err error) ([]byte, error) {
-	return encode(v, replyError, &Error{Code: Code(err), Message: err.Error()})
+	return encode(v, replyError, &refusalBody{Code: refusal.Code(err), Message: err.Error()})
 }
 
 func decodeReply[Reply any](frame []byte, reply *Reply) error {
@@ -158,9 +139,10 @@ func decodeReply[Reply any](frame []byte, reply *Reply) error {
 	if frame[1] == replyResult {
 		return decode(v, body, reply)
 	}
-	var refusal Error
-	if err := decode(v, body, &refusal); err != nil {
+	var refused refusalBody
+	if err := decode(v, body, &refused); err != nil {
 		return fmt.Errorf("malformed peer reply: %w", err)
 	}
-	return &refusal
+	return refusal.New(cmp.Or(kerr.TypedErrorForCode(refused.Code), kerr.UnknownServerError),
+		"%s", refused.Message)
 }

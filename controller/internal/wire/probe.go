@@ -5,6 +5,8 @@ import (
 	"errors"
 	"syscall"
 	"time"
+
+	"github.com/ottla-dev/ottla/internal/wait"
 )
 
 // A Verdict is what a probe found.
@@ -22,7 +24,8 @@ func (p *Pool) Probe(ctx context.Context, address string, patience time.Duration
 	ctx, cancel := Patiently(ctx, patience)
 	defer cancel()
 	// A dying process may accept a connection and then reset it, so only a refusal ends the tries.
-	for pause := 2 * time.Millisecond; ; pause *= 2 {
+	pause := wait.Backoff{First: 2 * time.Millisecond, Max: patience}
+	for {
 		conn, err := p.dial(ctx, address)
 		if errors.Is(err, syscall.ECONNREFUSED) {
 			return Dead
@@ -34,7 +37,7 @@ func (p *Pool) Probe(ctx context.Context, address string, patience time.Duration
 		if err == nil {
 			return Alive
 		}
-		if !Sleep(ctx, pause) {
+		if !pause.Sleep(ctx) {
 			return Silent
 		}
 	}
@@ -45,26 +48,14 @@ func (p *Pool) Probe(ctx context.Context, address string, patience time.Duration
 func Patiently(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
 	const step = 100 * time.Millisecond
 	ctx, cancel := context.WithCancel(ctx)
-	var wait func(left time.Duration)
-	wait = func(left time.Duration) {
+	var count func(left time.Duration)
+	count = func(left time.Duration) {
 		if left <= 0 {
 			cancel()
 		} else if ctx.Err() == nil {
-			time.AfterFunc(min(left, step), func() { wait(left - step) })
+			time.AfterFunc(min(left, step), func() { count(left - step) })
 		}
 	}
-	wait(limit)
+	count(limit)
 	return ctx, cancel
-}
-
-// Sleep waits for d, and reports false if ctx ends first.
-func Sleep(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return ctx.Err() == nil
-	case <-ctx.Done():
-		return false
-	}
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/ottla-dev/ottla/internal/format"
+	"github.com/ottla-dev/ottla/internal/refusal"
 )
 
 // A version is the first byte of a frame, and says how its body is encoded.
@@ -55,7 +56,7 @@ func (v version) check() error {
 	if v == version1 || v == version2 {
 		return nil
 	}
-	return Refuse(kerr.UnsupportedVersion,
+	return refusal.New(kerr.UnsupportedVersion,
 		"a peer message has version %d, and this release reads %d to %d; upgrade the older node",
 		v, version1, version2)
 }

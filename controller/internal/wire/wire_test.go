@@ -11,6 +11,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/ottla-dev/ottla/internal/refusal"
 	"github.com/ottla-dev/ottla/internal/testkit"
 )
 
@@ -29,7 +30,7 @@ func newPeer() *peer {
 	p := &peer{mux: Mux{}}
 	double.Handle(p.mux, func(_ context.Context, n int) (int, error) {
 		if n < 0 {
-			return 0, Refuse(kerr.InvalidRequest, "%d is negative", n)
+			return 0, refusal.New(kerr.InvalidRequest, "%d is negative", n)
 		}
 		return 2 * n, nil
 	})
@@ -130,8 +131,8 @@ func FuzzFrames(f *testing.F) {
 		if err != nil {
 			return
 		}
-		var refusal *Error
-		if err := decodeReply(reply, new(int)); err != nil && !errors.As(err, &refusal) {
+		var refused *refusal.Error
+		if err := decodeReply(reply, new(int)); err != nil && !errors.As(err, &refused) {
 			t.Errorf("the reply %q is unreadable: %v", reply, err)
 		}
 	})

@@ -292,6 +292,7 @@ type FetchReply struct {
 	Entries       [][]byte               `protobuf:"bytes,13,rep,name=entries,proto3" json:"entries,omitempty"`   // each a raftpb.Entry
 	Level         int32                  `protobuf:"varint,14,opt,name=level,proto3" json:"level,omitempty"`
 	FoundingLevel int32                  `protobuf:"varint,15,opt,name=founding_level,json=foundingLevel,proto3" json:"founding_level,omitempty"`
+	StalledDir    []byte                 `protobuf:"bytes,16,opt,name=stalled_dir,json=stalledDir,proto3" json:"stalled_dir,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -431,6 +432,13 @@ func (x *FetchReply) GetFoundingLevel() int32 {
 	return 0
 }
 
+func (x *FetchReply) GetStalledDir() []byte {
+	if x != nil {
+		return x.StalledDir
+	}
+	return nil
+}
+
 var File_controller_internal_quorum_quorumpb_quorum_proto protoreflect.FileDescriptor
 
 const file_controller_internal_quorum_quorumpb_quorum_proto_rawDesc = "" +
@@ -453,7 +461,7 @@ const file_controller_internal_quorum_quorumpb_quorum_proto_rawDesc = "" +
 	"\tRaftFrame\x12&\n" +
 	"\x04from\x18\x01 \x01(\v2\x12.ottla.quorum.PeerR\x04from\x12\x18\n" +
 	"\alineage\x18\x02 \x01(\x06R\alineage\x12\x1a\n" +
-	"\bmessages\x18\x03 \x03(\fR\bmessages\"\xbb\x03\n" +
+	"\bmessages\x18\x03 \x03(\fR\bmessages\"\xdc\x03\n" +
 	"\n" +
 	"FetchReply\x12&\n" +
 	"\x04from\x18\x01 \x01(\v2\x12.ottla.quorum.PeerR\x04from\x12\x1d\n" +
@@ -472,7 +480,9 @@ const file_controller_internal_quorum_quorumpb_quorum_proto_rawDesc = "" +
 	"\bsnapshot\x18\f \x01(\fR\bsnapshot\x12\x18\n" +
 	"\aentries\x18\r \x03(\fR\aentries\x12\x14\n" +
 	"\x05level\x18\x0e \x01(\x05R\x05level\x12%\n" +
-	"\x0efounding_level\x18\x0f \x01(\x05R\rfoundingLevelB@Z>github.com/ottla-dev/ottla/controller/internal/quorum/quorumpbb\x06proto3"
+	"\x0efounding_level\x18\x0f \x01(\x05R\rfoundingLevel\x12\x1f\n" +
+	"\vstalled_dir\x18\x10 \x01(\fR\n" +
+	"stalledDirB@Z>github.com/ottla-dev/ottla/controller/internal/quorum/quorumpbb\x06proto3"
 
 var (
 	file_controller_internal_quorum_quorumpb_quorum_proto_rawDescOnce sync.Once

@@ -1,0 +1,93 @@
+package node
+
+import (
+	"context"
+	"errors"
+)
+
+// A stopMode is one of the ways in which a node stops.
+type stopMode uint8
+
+const (
+	// stopAfterHandover moves the node's leaderships and the quorum to others, and then stops as
+	// stopWithoutHandover does. The controller bounds the handover to 12 s, within the 30 s that
+	// orchestrators tend to allow.
+	stopAfterHandover stopMode = iota
+	// stopWithoutHandover tells nobody, but flushes the logs and marks the stop as clean.
+	stopWithoutHandover
+	// stopAsCrash tells nobody, and leaves the next start to find an unclean stop.
+	stopAsCrash
+)
+
+// Close hands the node's work to others, flushes the logs and stops. It returns why the node
+// stopped by itself, if it did.
+func (n *Node) Close() error {
+	if n.Config.ControlledShutdown {
+		return n.stop(stopAfterHandover, nil)
+	}
+	return n.stop(stopWithoutHandover, nil)
+}
+
+// Abort stops the node as a crash would: nobody is told, and the stop is not marked as clean.
+func (n *Node) Abort() { _ = n.stop(stopAsCrash, nil) }
+
+// stopOnFailure ends a node that the cluster has disowned, or whose metadata store has failed.
+func (n *Node) stopOnFailure() {
+	select {
+	case <-n.controller.Failed():
+		_ = n.stop(stopWithoutHandover, n.controller.Err()) // Close reports it
+	case <-n.stopped:
+	}
+}
+
+// stop does its work once. A later call waits for the first.
+func (n *Node) stop(how stopMode, cause error) error {
+	if n.stopping.Swap(true) {
+		<-n.stopped
+		return n.err
+	}
+	defer close(n.stopped)
+	if how == stopAfterHandover {
+		n.handOver()
+	}
+	n.err = errors.Join(cause, n.closeParts(how))
+	return n.err
+}
+
+func (n *Node) handOver() {
+	ctx := context.Background()
+	if n.broker != nil {
+		if err := n.broker.ControllerClient.Leave(ctx); err != nil {
+			n.Logger.Warn("stopping without handing over first", "err", err)
+		}
+	}
+	n.controller.Abdicate(ctx)
+}
+
+// closeParts closes what has been started, the users of a part before the part.
+func (n *Node) closeParts(how stopMode) error {
+	var errs []error
+	if n.broker != nil {
+		errs = append(errs, n.broker.close(how))
+	}
+	for _, s := range n.controllerServers {
+		s.Close()
+	}
+	if n.access.Audit != nil {
+		n.access.Audit.Close()
+	}
+	for _, l := range n.listeners {
+		l.socket.Close() // again, unless the start failed before it had a server
+	}
+	if n.controller != nil {
+		errs = append(errs, n.controller.Close())
+	}
+	if n.dirs != nil {
+		errs = append(errs, n.dirs.Close())
+	}
+	n.closeSecurity()
+	if n.metricsPort != nil {
+		n.metricsPort.close()
+	}
+	return errors.Join(errs...)
+}

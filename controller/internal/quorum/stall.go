@@ -1,0 +1,104 @@
+package quorum
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/ottla-dev/ottla/controller/internal/store"
+	"github.com/ottla-dev/ottla/controller/internal/wire"
+	"github.com/ottla-dev/ottla/internal/wait"
+)
+
+// A member's Raft goroutine waits for every sync, so while its disk hangs it learns nothing: it
+// applies no entry, and hears of no election. If it leads, its Raft heartbeats stop too, and the
+// others elect a successor after Raft's own timeout.
+//
+// The rest of the node goes on, and must not act on that old knowledge. So while a sync is stalled,
+// a second goroutine asks the other voters who leads and how far they are, and publishes that. The
+// node then stops acting as the controller, sends its calls and its observers to the new leader, and
+// knows that its metadata is stale. It gives up nothing before another leader exists, so a quorum
+// whose disks are all slow keeps its leader.
+
+// stallAfter is how long a sync may take. From then on the followers may elect another leader.
+const stallAfter = electionTicks * tickInterval
+
+// A watchedStore is a Store whose syncs are watched for stalls.
+type watchedStore struct {
+	store.Store
+	quorum *Quorum
+}
+
+func (s watchedStore) Sync() error {
+	syncing, synced := context.WithCancel(context.Background())
+	var watcher sync.WaitGroup
+	watcher.Go(func() { s.quorum.watchSync(syncing) })
+	defer watcher.Wait()
+	defer synced()
+	return s.Store.Sync()
+}
+
+// watchSync returns when ctx ends, as it does with the sync.
+func (q *Quorum) watchSync(ctx context.Context) {
+	began := time.Now()
+	patient, cancel := wire.Patiently(ctx, stallAfter)
+	defer cancel()
+	<-patient.Done()
+	if ctx.Err() != nil {
+		return
+	}
+	q.log.Warn("the disk of the metadata directory does not answer; until it does, this node "+
+		"cannot vote or learn of changes", "dir", q.opts.Dir)
+	q.publish(func(v *View) { v.Stalled = true })
+	for ctx.Err() == nil {
+		if q.View().Lineage() != 0 {
+			q.followOthers(q.survey(ctx))
+		}
+		wait.Sleep(ctx, fetchPark)
+	}
+	q.publish(func(v *View) { v.Stalled = false })
+	q.log.Info("the disk of the metadata directory answers again",
+		"dir", q.opts.Dir, "after", time.Since(began).Round(time.Millisecond))
+}
+
+// followOthers publishes the newest leader that another node knows.
+func (q *Quorum) followOthers(answers []answer) {
+	q.publish(func(v *View) {
+		for _, a := range answers {
+			if a.err != nil || a.Leader.RaftID == 0 || a.Leader.NodeID == q.self.NodeID {
+				continue
+			}
+			if a.Term > v.Term || a.Term == v.Term && !v.HasLeader() {
+				v.Term, v.Leader, v.Leading = a.Term, a.Leader, false
+			}
+		}
+	})
+}
+
+// A StalledDir is a metadata directory whose disk does not answer.
+type StalledDir struct {
+	NodeID int32
+	Path   string
+}
+
+// StalledDirs lists those of this node and of the voters that answer it, by node id. It needs no
+// leader.
+func (q *Quorum) StalledDirs(ctx context.Context) []StalledDir {
+	var dirs []StalledDir
+	v := q.View()
+	if v.Stalled {
+		dirs = append(dirs, StalledDir{q.opts.Self.NodeID, q.opts.Dir})
+	}
+	if v.Lineage() == 0 {
+		return dirs
+	}
+	for _, a := range q.survey(ctx) {
+		if a.err == nil && a.StalledDir != "" {
+			dirs = append(dirs, StalledDir{a.From.NodeID, a.StalledDir})
+		}
+	}
+	slices.SortFunc(dirs, func(a, b StalledDir) int { return cmp.Compare(a.NodeID, b.NodeID) })
+	return slices.Compact(dirs) // a node may answer at several addresses
+}
