@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"time"
 
 	"github.com/ottla-dev/ottla/log/internal/segment"
 	"github.com/ottla-dev/ottla/protocol/record"
@@ -25,41 +24,33 @@ type tail struct {
 	policy    segment.Policy
 }
 
-// tail refuses an append to a nearly full disk, unless it is essential.
-func (l *Log) tail(essential bool) (tail, error) {
+// A priority says whether an append may use the reserve of a nearly full disk.
+type priority uint8
+
+const (
+	asTopic   priority = iota // only if the topic is essential
+	essential                 // whatever the topic
+)
+
+func (l *Log) tail(priority priority) (tail, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.err != nil {
-		return tail{}, l.err
+	if l.status.err != nil {
+		return tail{}, l.status.err
 	}
-	if l.root.full.Load() && !essential {
-		return tail{}, fmt.Errorf("%w: the disk of %q is nearly full", ErrExhausted, l.root.path)
+	if dir := l.place.Load().dir; dir.Host.Full() && priority != essential && !l.settings.Essential {
+		return tail{}, nearlyFull(dir)
 	}
-	return tail{l.activeLocked(), l.end, l.epochs.last(l.end), l.policyLocked()}, nil
+	end := l.offsets.end
+	return tail{l.segments.active(), end, l.epochs.last(end), l.settings.policy()}, nil
 }
 
-func (l *Log) policyLocked() segment.Policy {
-	s := &l.settings
-	jitter := time.Duration(l.jitter * float64(min(s.SegmentJitter, s.SegmentTime)))
-	return segment.Policy{
-		MaxBytes:      min(s.SegmentBytes, math.MaxInt32),
-		MaxAge:        (s.SegmentTime - jitter).Milliseconds(),
-		MaxIndexBytes: s.SegmentIndexBytes,
-		IndexInterval: s.IndexIntervalBytes,
-	}
-}
-
-// Append gives a batch from a client its offsets and epoch, in place, and writes it. The batch
-// must have passed [record.Admit].
-func (l *Log) Append(b record.Batch, leaderEpoch int32) (Appended, error) {
-	return l.AppendGuarded(b, Guard{}, leaderEpoch)
-}
-
-// AppendGuarded is Append for a batch that may open a transaction.
+// AppendGuarded gives a batch from a client its offsets and epoch, in place, and writes it. The batch
+// must have passed [record.Admit]. Only a batch that opens a transaction needs a guard.
 func (l *Log) AppendGuarded(b record.Batch, guard Guard, leaderEpoch int32) (Appended, error) {
 	l.writing.Lock()
 	defer l.writing.Unlock()
-	t, err := l.tail(l.isEssential())
+	t, err := l.tail(asTopic)
 	if err != nil {
 		return Appended{}, err
 	}
@@ -73,17 +64,11 @@ func (l *Log) AppendGuarded(b record.Batch, guard Guard, leaderEpoch int32) (App
 	if duplicate {
 		return Appended{original.BaseOffset, original.LastOffset, original.Timestamp, true}, nil
 	}
-	return l.place(t, b, leaderEpoch)
+	return l.appendAtEnd(t, b, leaderEpoch)
 }
 
-// isEssential reports whether the log may use a disk's reserve: consumers have to commit offsets,
-// and transactions to end, while producers wait for room.
-func (l *Log) isEssential() bool {
-	return l.id.Topic == "__consumer_offsets" || l.id.Topic == "__transaction_state"
-}
-
-// place writes a batch at the log's end.
-func (l *Log) place(t tail, b record.Batch, leaderEpoch int32) (Appended, error) {
+// appendAtEnd writes a batch at the log's end.
+func (l *Log) appendAtEnd(t tail, b record.Batch, leaderEpoch int32) (Appended, error) {
 	if leaderEpoch < t.lastEpoch {
 		return Appended{}, staleEpochError(leaderEpoch, t.lastEpoch)
 	}
@@ -155,7 +140,7 @@ func follows(b record.Batch, end int64, lastEpoch int32) error {
 func (l *Log) appendSound(data []byte) error {
 	l.writing.Lock()
 	defer l.writing.Unlock()
-	t, err := l.tail(l.isEssential())
+	t, err := l.tail(asTopic)
 	if err != nil {
 		return err
 	}
@@ -178,16 +163,17 @@ func (l *Log) write(t tail, data []byte) error {
 			if sum.Size == 0 {
 				base = record.Batch(data).BaseOffset()
 			}
-			var err error
-			if t.active, err = l.roll(base); err != nil {
+			next, err := l.roll(base)
+			if err != nil {
 				return err
 			}
+			t.active = next
 			continue
 		}
 		t.active.Reserve(n)
 		if err := t.active.Append(data[:n], t.policy.IndexInterval, now); err != nil {
 			// Part of the data may be there, and must not be found behind a later append.
-			if trimErr := t.active.Trim(); trimErr != nil && !isExhaustion(trimErr) {
+			if trimErr := t.active.Trim(); trimErr != nil && !IsExhaustion(trimErr) {
 				return l.fail(errors.Join(err, trimErr))
 			}
 			return l.check(err)
@@ -202,7 +188,7 @@ func (l *Log) write(t tail, data []byte) error {
 func (l *Log) publish(data []byte, now int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.size += int64(len(data))
+	l.segments.size += int64(len(data))
 	l.unsaved.add(int64(len(data)), now)
 	l.announceDueLocked()
 	for len(data) > 0 {
@@ -222,26 +208,26 @@ func (l *Log) noteLocked(b record.Batch, now int64) {
 	if ended, ok := l.producers.Apply(b, now); ok {
 		l.endLocked(ended)
 	}
-	l.epochs = l.epochs.extend(b.LeaderEpoch(), b.BaseOffset(), l.end)
-	l.end = b.LastOffset() + 1
+	l.epochs = l.epochs.extend(b.LeaderEpoch(), b.BaseOffset(), l.offsets.end)
+	l.offsets.end = b.LastOffset() + 1
 }
 
 // roll starts a new segment, without a sync. The caller holds the writing lock.
 func (l *Log) roll(base int64) (*segment.Segment, error) {
-	next, err := segment.Create(l.home.Load().files, l.path, base, segment.LogSuffix)
+	next, err := l.place.Load().createSegment(base, segment.LogSuffix)
 	if err != nil {
 		return nil, l.check(err)
 	}
 	l.snapshotProducers(base)
 	l.mu.Lock()
-	sealed := l.activeLocked()
+	sealed := l.segments.active()
 	l.mu.Unlock()
 	sealed.Unreserve()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	sealed.Seal()
-	l.segments = append(l.segments, next)
-	l.nameChanges++
+	l.segments.all = append(l.segments.all, next)
+	l.syncs.nameChanges++
 	l.saveSoonLocked()
 	return next, nil
 }
@@ -251,8 +237,8 @@ func (l *Log) rollIfAt(end int64) error {
 	l.writing.Lock()
 	defer l.writing.Unlock()
 	l.mu.Lock()
-	err := l.err
-	wanted := err == nil && l.end == end && l.activeLocked().Base() < end
+	err := l.status.err
+	wanted := err == nil && l.offsets.end == end && l.segments.active().Base() < end
 	l.mu.Unlock()
 	if wanted {
 		_, err = l.roll(end)

@@ -1,13 +1,13 @@
 package log
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io/fs"
 	"slices"
 	"time"
 
+	"github.com/ottla-dev/ottla/log/internal/checkpoint"
 	"github.com/ottla-dev/ottla/log/internal/cleaner"
 	"github.com/ottla-dev/ottla/log/internal/segment"
 )
@@ -15,9 +15,7 @@ import (
 // compactionRetry is how long a log whose compaction failed is left alone.
 const compactionRetry = 5 * time.Minute
 
-// errOvertaken ends a compaction whose log was truncated, shortened or reconfigured meanwhile.
-var errOvertaken = errors.New("the log has changed")
-
+// compactionState is how far a log has been compacted, and how far it may be.
 type compactionState struct {
 	marks        cleaner.Marks
 	removalLimit int64
@@ -28,7 +26,7 @@ type compactionState struct {
 func (l *Log) CleanedOffset() int64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return max(l.compaction.marks.Cleaned, l.start)
+	return max(l.compaction.marks.Cleaned, l.offsets.start)
 }
 
 // SetRemovalLimit keeps the tombstones and markers at and above offset, however old. The caller
@@ -47,73 +45,58 @@ func (l *Log) Uncleanable() bool {
 	return !l.compaction.failedAt.IsZero()
 }
 
-// compactAll compacts the logs that are due, the dirtiest first, until none is.
-func (m *Manager) compactAll(ctx context.Context) {
-	type candidate struct {
-		log   *Log
-		dirty float64
-	}
-	for progress := true; progress; {
-		var due []candidate
-		for _, l := range m.unorderedLogs() {
-			if c := l.planCompaction(); c.plan.Clean || c.plan.Roll {
-				due = append(due, candidate{l, c.plan.Dirty})
-			}
-		}
-		slices.SortFunc(due, func(a, b candidate) int { return cmp.Compare(b.dirty, a.dirty) })
-		progress = false
-		for _, c := range due {
-			if ctx.Err() != nil {
-				return
-			}
-			progress = c.log.compact(ctx) || progress
-		}
-	}
-}
-
 // A compaction is a plan and the state of the log that it was made for.
 type compaction struct {
 	log   *Log
+	place *place
 	view  view
 	state cleaner.Log
 	plan  cleaner.Plan
 }
 
-func (l *Log) planCompaction() compaction {
+// CompactionDue reports whether Compact has work, and the share of the log that is dirty.
+func (h Handle) CompactionDue() (dirty float64, due bool) {
+	c := h.planCompaction()
+	return c.plan.Dirty, c.plan.Clean || c.plan.Roll
+}
+
+func (h Handle) planCompaction() compaction {
+	l := h.Log
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	failedAt := l.compaction.failedAt
-	if l.err != nil || !l.configured || !l.settings.Compact ||
+	if l.status.err != nil || !l.settings.known || !l.settings.Compact ||
 		(!failedAt.IsZero() && time.Since(failedAt) < compactionRetry) {
 		return compaction{}
 	}
-	c := compaction{log: l, view: l.viewLocked(ToLastStable)}
+	c := compaction{log: l, place: l.place.Load(), view: l.viewLocked(ToLastStable)}
 	c.state = cleaner.Log{
-		Start: l.start, LastStable: c.view.limit, RemovalLimit: l.compaction.removalLimit,
-		Marks: l.compaction.marks, Settings: l.settings, Now: nowMillis(),
+		Start: l.offsets.start, LastStable: c.view.limit, RemovalLimit: l.compaction.removalLimit,
+		Marks: l.compaction.marks, Settings: l.settings.Topic, Now: nowMillis(),
 	}
-	for _, s := range l.segments {
+	for _, s := range l.segments.all {
 		c.state.Segments = append(c.state.Segments, s.Summary())
 	}
 	c.plan = c.state.Plan()
 	return c
 }
 
-// compact does what is due, and reports whether it completed a pass.
-func (l *Log) compact(ctx context.Context) bool {
-	c := l.planCompaction()
-	rolled := c.plan.Roll && l.rollIfAt(c.view.end) == nil
+// Compact does what is due, with at most mapBytes of memory for keys, and reports whether it
+// completed a pass. It does nothing if the log has moved out of dir. Calls for one dir must not overlap.
+func (h Handle) Compact(ctx context.Context, dir *Dir, mapBytes int64) bool {
+	l, c := h.Log, h.planCompaction()
+	rolled := c.plan.Roll && c.place.dir == dir && l.rollIfAt(c.view.end) == nil
 	if rolled {
-		c = l.planCompaction()
+		c = h.planCompaction()
 	}
-	if !c.plan.Clean {
+	if !c.plan.Clean || c.place.dir != dir {
 		return false
 	}
-	err := c.run(ctx)
-	if ctx.Err() != nil || errors.Is(err, errOvertaken) || l.overtaken(c.view, err) || l.Err() != nil {
+	err := c.run(ctx, mapBytes)
+	if ctx.Err() != nil || errors.Is(err, ErrOvertaken) || l.overtaken(c.view, err) || l.Err() != nil {
 		return false
 	}
-	if isDamage(err) {
+	if isCorrupt(err) {
 		_ = l.fail(err) // which reports it
 		return false
 	}
@@ -131,7 +114,7 @@ func (l *Log) compact(ctx context.Context) bool {
 
 // run holds no lock while it reads and writes, and checks before each change to the log that
 // what it read is still there.
-func (c *compaction) run(ctx context.Context) error {
+func (c *compaction) run(ctx context.Context, mapBytes int64) error {
 	l, segments := c.log, c.view.segments[:c.plan.Segments]
 	// Until a swap commits, recovery needs its sources to reach the segments after them.
 	if err := l.Sync(c.view.segments[len(segments)].Base()); err != nil {
@@ -144,7 +127,7 @@ func (c *compaction) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	pass := cleaner.NewPass(c.state, anchors, l.epochStarts(), aborts, l.manager.config.LogCleanerDedupeBufferSize)
+	pass := cleaner.NewPass(c.state, anchors, l.epochStarts(), aborts, mapBytes)
 	if err := pass.Map(ctx, segments); err != nil {
 		return err
 	}
@@ -161,9 +144,10 @@ func (c *compaction) run(ctx context.Context) error {
 	return c.ifUnchanged(nil, func() error {
 		l.mu.Lock()
 		l.compaction.marks = pass.Marks()
-		l.manager.trims.Add(1)
+		l.host().Notify(l, Trimmed)
 		l.mu.Unlock()
-		return l.checkpoint()
+		_, err := l.checkpoint()
+		return err
 	})
 }
 
@@ -174,11 +158,12 @@ func (c *compaction) ifUnchanged(sources []*segment.Segment, change func() error
 	defer l.maintenance.Unlock()
 	l.mu.Lock()
 	// Retention takes from the front, so the first source stands for them all.
-	unchanged := l.err == nil && l.cuts == c.view.cuts && l.settings == c.state.Settings &&
-		(len(sources) == 0 || slices.Contains(l.segments, sources[0]))
+	unchanged := l.status.err == nil && l.segments.cuts == c.view.cuts && l.place.Load() == c.place &&
+		l.settings.Topic == c.state.Settings &&
+		(len(sources) == 0 || slices.Contains(l.segments.all, sources[0]))
 	l.mu.Unlock()
 	if !unchanged {
-		return errOvertaken
+		return ErrOvertaken
 	}
 	return change()
 }
@@ -189,8 +174,9 @@ func (c *compaction) replace(ctx context.Context, pass *cleaner.Pass, sources []
 	var out *segment.Segment
 	err := c.ifUnchanged(sources, func() (err error) {
 		// An earlier swap's intent must be durably gone before its file name is used again.
-		if err = l.sync(0, true); err == nil {
-			out, err = segment.Create(l.home.Load().files, l.path, sources[0].Base(), segment.CleanedSuffix)
+		err = l.syncWithNames(0)
+		if err == nil {
+			out, err = c.place.createSegment(sources[0].Base(), segment.CleanedSuffix)
 		}
 		return err
 	})
@@ -198,32 +184,35 @@ func (c *compaction) replace(ctx context.Context, pass *cleaner.Pass, sources []
 		return err
 	}
 	out.SetVerified(nowMillis())
-	changed, err := pass.Copy(ctx, sources, out, l.roomToCompact)
+	changed, err := pass.Copy(ctx, sources, out, c.place.roomToCompact)
 	swapped := false
 	if err == nil && (changed || len(sources) > 1) {
 		out.Seal()
-		if err = errors.Join(out.Sync(), l.roomToCommit()); err == nil {
+		err = errors.Join(out.Sync(), c.place.roomToCommit())
+		if err == nil {
 			err = c.ifUnchanged(sources, func() error {
 				swapped = true
-				return l.fail(l.swap(sources, out))
+				return c.swap(sources, out)
 			})
 		}
 	}
 	if swapped {
 		return err
 	}
-	return errors.Join(err, l.abandon(out))
+	return errors.Join(err, c.abandon(out))
 }
 
 // abandon deletes a cleaned file, unless the directory is no longer the log's.
-func (l *Log) abandon(out *segment.Segment) error {
+func (c *compaction) abandon(out *segment.Segment) error {
+	l := c.log
 	out.Retire()
 	l.maintenance.Lock()
 	defer l.maintenance.Unlock()
-	if l.Err() != nil {
+	if l.Err() != nil || l.place.Load() != c.place {
 		return nil
 	}
-	if err := l.home.Load().fsys.Remove(segment.Path(l.path, out.Base(), segment.CleanedSuffix)); !errors.Is(err, fs.ErrNotExist) {
+	path := c.place.segmentFile(out.Base(), segment.CleanedSuffix)
+	if err := c.place.dir.FS.Remove(path); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	return nil
@@ -231,17 +220,20 @@ func (l *Log) abandon(out *segment.Segment) error {
 
 // swap commits with the checkpoint that names out as its intent. Before that, recovery deletes
 // the cleaned file; after it, recovery completes the swap.
-func (l *Log) swap(sources []*segment.Segment, out *segment.Segment) error {
+func (c *compaction) swap(sources []*segment.Segment, out *segment.Segment) error {
+	l := c.log
 	l.writing.Lock()
 	l.mu.Lock()
-	i := slices.Index(l.segments, sources[0])
-	l.setSegmentsLocked(slices.Concat(l.segments[:i], []*segment.Segment{out}, l.segments[i+len(sources):]))
-	l.nameChanges++
-	l.swaps++
+	all := l.segments.all
+	i := slices.Index(all, sources[0])
+	l.segments.set(slices.Concat(all[:i], []*segment.Segment{out}, all[i+len(sources):]))
+	l.syncs.nameChanges++
+	l.segments.swaps++
 	l.mu.Unlock()
 	d := l.draft()
 	l.writing.Unlock()
 	sources[0].Retire() // its names pass to out
-	l.drop(sources[1:])
-	return l.commit(d, intent{intentSwap, out.Base()}, out.Promote)
+	l.checkpoints.drop(sources[1:])
+	intent := checkpoint.Intent{Kind: checkpoint.Swap, Base: out.Base()}
+	return l.commit(d, change{intent: intent, carryOut: out.Promote})
 }

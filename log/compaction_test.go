@@ -1,4 +1,4 @@
-package log
+package log_test
 
 import (
 	"errors"
@@ -14,6 +14,9 @@ import (
 	"testing/synctest"
 	"time"
 
+	. "github.com/ottla-dev/ottla/log"
+	. "github.com/ottla-dev/ottla/log/internal/logtest"
+
 	"github.com/ottla-dev/ottla/protocol"
 
 	"github.com/ottla-dev/ottla/config"
@@ -25,7 +28,7 @@ import (
 // withCompacted runs a test on a topic that is compacted eagerly, and keeps tombstones an hour.
 func withCompacted(t *testing.T, test func(*testing.T, *rig), properties ...string) {
 	withRig(t, func(t *testing.T, r *rig) {
-		r.configure(func(s *config.Topic) {
+		r.Reconfigure(func(s *config.Topic) {
 			s.Compact, s.Delete, s.MinCleanableRatio, s.DeleteRetention = true, false, 0, time.Hour
 		})
 		test(t, r)
@@ -34,30 +37,30 @@ func withCompacted(t *testing.T, test func(*testing.T, *rig), properties ...stri
 
 // seal commits what was appended and starts a new segment.
 func (r *rig) seal() {
-	r.commit()
-	must(r.t, r.rollIfAt(r.Offsets().End))
+	r.Commit()
+	Must(r.T, RollIfAt(r.Log, r.Offsets().End))
 }
 
 // clean lets the cleaner come round.
 func (r *rig) clean() {
-	time.Sleep(r.config.LogCleanerBackoff)
+	time.Sleep(r.Config.LogCleanerBackoff)
 	synctest.Wait()
 }
 
 func TestCompactionKeepsTheLastRecordOfEachKey(t *testing.T) {
 	withCompacted(t, func(t *testing.T, r *rig) {
-		r.put(batchOf(1, nil, "a=1", "b=1", "c="))
+		r.Put(BatchOf(1, nil, "a=1", "b=1", "c="))
 		r.seal()
-		r.commit("a=2", "b=2", "a=3")
+		r.Commit("a=2", "b=2", "a=3")
 		r.seal()
-		r.commit("b=3")
+		r.Commit("b=3")
 		r.clean()
-		r.restart()
-		equal(t, "the log", r.records(), "2:c= 4:b=2 5:a=3 6:b=3")
-		equalList(t, "segments", r.bases(segment.LogSuffix), 0, 6)
-		equal(t, "the cleaned offset", r.CleanedOffset(), 6)
-		equal(t, "the size", r.Size(), int64(len(slices.Concat(r.batches()...))))
-		equal(t, "writes of an idle cleaner", r.count(r.clean)[vfs.OpWrite], 1) // the catalog
+		r.Restart()
+		Equal(t, "the log", r.Records(), "2:c= 4:b=2 5:a=3 6:b=3")
+		EqualList(t, "segments", r.Bases(segment.LogSuffix), 0, 6)
+		Equal(t, "the cleaned offset", r.CleanedOffset(), 6)
+		Equal(t, "the size", r.Size(), int64(len(slices.Concat(r.Batches()...))))
+		Equal(t, "writes of an idle cleaner", r.Count(r.clean)[vfs.OpWrite], 1) // the catalog
 	})
 }
 
@@ -68,33 +71,33 @@ func TestCompactionWaits(t *testing.T) {
 			func(r *rig) { r.SetHighWatermark(3) },
 		},
 		"for min.compaction.lag.ms": {
-			func(r *rig) { r.configure(func(s *config.Topic) { s.MinCompactionLag = time.Minute }) },
+			func(r *rig) { r.Reconfigure(func(s *config.Topic) { s.MinCompactionLag = time.Minute }) },
 			func(*rig) { time.Sleep(time.Minute) },
 		},
 		"for min.cleanable.dirty.ratio, but not beyond max.compaction.lag.ms": {
 			func(r *rig) {
-				r.configure(func(s *config.Topic) { s.MinCleanableRatio, s.MaxCompactionLag = 0.5, time.Minute })
+				r.Reconfigure(func(s *config.Topic) { s.MinCleanableRatio, s.MaxCompactionLag = 0.5, time.Minute })
 			},
 			func(*rig) { time.Sleep(time.Minute) },
 		},
 		"for the policy": {
-			func(r *rig) { r.configure(func(s *config.Topic) { s.Compact = false }) },
-			func(r *rig) { r.configure(func(s *config.Topic) { s.Compact = true }) },
+			func(r *rig) { r.Reconfigure(func(s *config.Topic) { s.Compact = false }) },
+			func(r *rig) { r.Reconfigure(func(s *config.Topic) { s.Compact = true }) },
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			withCompacted(t, func(t *testing.T, r *rig) {
-				r.commit("a=1", "b=1")
+				r.Commit("a=1", "b=1")
 				r.seal()
 				r.clean()
-				r.commit("a=2")
+				r.Commit("a=2")
 				r.seal()
 				c.hold(r)
 				r.clean()
-				equal(t, "the log while held", r.records(), "0:a=1 1:b=1 2:a=2")
+				Equal(t, "the log while held", r.Records(), "0:a=1 1:b=1 2:a=2")
 				c.release(r)
 				r.clean()
-				equal(t, "the log", r.records(), "1:b=1 2:a=2")
+				Equal(t, "the log", r.Records(), "1:b=1 2:a=2")
 			})
 		})
 	}
@@ -102,68 +105,68 @@ func TestCompactionWaits(t *testing.T) {
 
 func TestMaxCompactionLagReachesAnIdleActiveSegment(t *testing.T) {
 	withCompacted(t, func(t *testing.T, r *rig) {
-		r.configure(func(s *config.Topic) { s.MaxCompactionLag = time.Minute })
-		r.commit("a=1", "a=2")
+		r.Reconfigure(func(s *config.Topic) { s.MaxCompactionLag = time.Minute })
+		r.Commit("a=1", "a=2")
 		time.Sleep(time.Minute)
 		r.clean()
-		equal(t, "the log", r.records(), "1:a=2")
+		Equal(t, "the log", r.Records(), "1:a=2")
 	})
 }
 
 func TestATombstoneGoesAfterItsTimeAndOnceEveryReplicaHasCompacted(t *testing.T) {
 	withCompacted(t, func(t *testing.T, r *rig) {
-		written := nowMillis()
-		r.commit("a=1", "a")
+		written := Now()
+		r.Commit("a=1", "a")
 		time.Sleep(2 * time.Hour) // the time runs from the first compaction, not from the write
 		r.seal()
 		r.clean()
 		time.Sleep(59 * time.Minute)
-		r.restart()
+		r.Restart()
 		r.clean()
-		equal(t, "the log before the time", r.records(), "1:a")
+		Equal(t, "the log before the time", r.Records(), "1:a")
 		found, _, err := r.FindMaxTime(ToEnd)
-		must(t, err)
-		equal(t, "the tombstone's timestamp", found.Timestamp, written)
+		Must(t, err)
+		Equal(t, "the tombstone's timestamp", found.Timestamp, written)
 
 		r.SetRemovalLimit(1)
 		time.Sleep(time.Hour)
-		equal(t, "the log while a replica lags", r.records(), "1:a")
+		Equal(t, "the log while a replica lags", r.Records(), "1:a")
 		r.SetRemovalLimit(2)
 		r.clean()
-		equal(t, "the log", r.records(), "")
-		equal(t, "the last offset that a reader reaches", r.batches()[0].LastOffset(), 1)
+		Equal(t, "the log", r.Records(), "")
+		Equal(t, "the last offset that a reader reaches", r.Batches()[0].LastOffset(), 1)
 	})
 }
 
 // A reader of this replica may have seen the value that the tombstone deletes a moment ago.
 func TestATombstoneThatAnotherReplicaStampedLongAgoGetsItsTimeAgain(t *testing.T) {
 	withCompacted(t, func(t *testing.T, r *rig) {
-		r.commit("a=1")
-		stamped, err := placed(1, 0, "a").Filter(nowMillis()-1, func(record.Record) bool { return true })
-		must(t, err)
-		must(t, r.AppendReplicated(stamped, 0))
+		r.Commit("a=1")
+		stamped, err := Placed(1, 0, "a").Filter(Now()-1, func(record.Record) bool { return true })
+		Must(t, err)
+		Must(t, r.AppendReplicated(stamped, 0))
 		r.SetRemovalLimit(2)
 		r.seal()
 		time.Sleep(59 * time.Minute)
-		equal(t, "the log before the time", r.records(), "1:a")
+		Equal(t, "the log before the time", r.Records(), "1:a")
 		time.Sleep(3 * time.Minute)
-		equal(t, "the log", r.records(), "")
+		Equal(t, "the log", r.Records(), "")
 	})
 }
 
 func TestANewReplicaLearnsTheProducersFromACompactedLog(t *testing.T) {
 	withCompacted(t, func(t *testing.T, r *rig) {
 		for sequence := range int32(8) {
-			r.put(sequenced(3, sequence))
+			r.Put(sequenced(3, sequence))
 		}
-		r.commit("a=2")
+		r.Commit("a=2")
 		r.seal()
 		r.clean()
-		equal(t, "the log", r.records(), "8:a=2")
+		Equal(t, "the log", r.Records(), "8:a=2")
 		follower := newRig(t, 2)
-		must(t, follower.AppendReplicated(slices.Concat(r.batches()...), 0))
-		equalList(t, "producers", follower.Producers(), r.Producers()...)
-		equal(t, "the offset of a retry", follower.put(sequenced(3, 3)).BaseOffset, 3)
+		Must(t, follower.AppendReplicated(slices.Concat(r.Batches()...), 0))
+		EqualList(t, "producers", follower.Producers(), r.Producers()...)
+		Equal(t, "the offset of a retry", follower.Put(sequenced(3, 3)).BaseOffset, 3)
 	})
 }
 
@@ -172,15 +175,15 @@ func TestANewReplicaLearnsWhereEachEpochEndsFromACompactedLog(t *testing.T) {
 	for start, want := range map[int64][]int64{0: {2, 4, 6}, 3: {3, 4, 6}, 5: {5, 5, 6}} {
 		withCompacted(t, func(t *testing.T, r *rig) {
 			for offset := range int32(8) {
-				_, err := r.Append(batchOf(1, nil, "a=1"), offset/2)
-				must(t, err)
+				_, err := r.Append(BatchOf(1, nil, "a=1"), offset/2)
+				Must(t, err)
 			}
 			r.seal()
 			r.clean()
-			must(t, r.DeleteBefore(start))
+			Must(t, r.DeleteBefore(start))
 			follower := newRig(t, 2)
-			must(t, follower.Reset(start))
-			must(t, follower.AppendReplicated(slices.Concat(r.batches()...), 3))
+			Must(t, follower.Reset(start))
+			Must(t, follower.AppendReplicated(slices.Concat(r.Batches()...), 3))
 			var ends []int64
 			for epoch := range int32(3) {
 				_, end := follower.SureEpochEnd(epoch)
@@ -202,15 +205,15 @@ func TestANewReplicaLearnsWhereEachEpochEndsFromACompactedLog(t *testing.T) {
 func TestMarkersTakeNoPartInCompaction(t *testing.T) {
 	withCompacted(t, func(t *testing.T, r *rig) {
 		const markerKey = "\x00\x00\x00\x01"
-		marker := func() { r.put(record.Marker{Commit: true}.Batch(-1, 0, nowMillis())) }
+		marker := func() { r.Put(record.Marker{Commit: true}.Batch(-1, 0, Now())) }
 		marker()
-		r.commit(markerKey + "=1")
+		r.Commit(markerKey + "=1")
 		marker()
 		r.seal()
-		want := r.records()
+		want := r.Records()
 		r.clean()
-		equal(t, "the log", r.records(), want)
-		equal(t, "the cleaned offset", r.CleanedOffset(), 3)
+		Equal(t, "the log", r.Records(), want)
+		Equal(t, "the cleaned offset", r.CleanedOffset(), 3)
 	})
 }
 
@@ -218,7 +221,7 @@ func TestMarkersTakeNoPartInCompaction(t *testing.T) {
 func TestCompactionInLittleMemoryKeepsEveryKeysValue(t *testing.T) {
 	for seed := range uint64(6) {
 		withCompacted(t, func(t *testing.T, r *rig) {
-			r.configure(func(s *config.Topic) { s.DeleteRetention = 20 * time.Second })
+			r.Reconfigure(func(s *config.Topic) { s.DeleteRetention = 20 * time.Second })
 			random, want := rand.New(rand.NewPCG(seed, 0)), map[string]string{}
 			for range 60 {
 				builder := record.Builder{Codec: []record.Codec{record.None, record.Snappy}[random.IntN(2)]}
@@ -229,20 +232,20 @@ func TestCompactionInLittleMemoryKeepsEveryKeysValue(t *testing.T) {
 						value = nil
 						delete(want, key)
 					}
-					builder.Add(nowMillis(), []byte(key), value)
+					builder.Add(Now(), []byte(key), value)
 				}
-				r.put(builder.Build())
-				r.commit()
+				r.Put(builder.Build())
+				r.Commit()
 				if random.IntN(8) == 0 {
 					r.clean()
-					r.kill()
-					r.start()
-					equalList(t, "live records", liveRecords(r.records()), slices.Sorted(maps.Values(want))...)
+					r.Kill()
+					r.Start()
+					EqualList(t, "live records", liveRecords(r.Records()), slices.Sorted(maps.Values(want))...)
 				}
 			}
 			r.seal()
 			time.Sleep(time.Minute)
-			equalList(t, "records", slices.Sorted(strings.FieldsSeq(r.records())), slices.Sorted(maps.Values(want))...)
+			EqualList(t, "records", slices.Sorted(strings.FieldsSeq(r.Records())), slices.Sorted(maps.Values(want))...)
 		}, "log.cleaner.dedupe.buffer.size=1024")
 	}
 }
@@ -265,32 +268,32 @@ func TestAChangeToTheLogOvertakesItsCompaction(t *testing.T) {
 		change func(*rig)
 		want   string
 	}{
-		"truncation": {func(r *rig) { must(r.t, r.Truncate(2)) }, "0:a=1 1:b=1"},
-		"deletion":   {func(r *rig) { must(r.t, r.DeleteBefore(2)) }, "2:a=2 3:a=3"},
-		"policy":     {func(r *rig) { r.configure(func(s *config.Topic) { s.Compact = false }) }, "0:a=1 1:b=1 2:a=2 3:a=3"},
+		"truncation": {func(r *rig) { Must(r.T, r.Truncate(2)) }, "0:a=1 1:b=1"},
+		"deletion":   {func(r *rig) { Must(r.T, r.DeleteBefore(2)) }, "2:a=2 3:a=3"},
+		"policy":     {func(r *rig) { r.Reconfigure(func(s *config.Topic) { s.Compact = false }) }, "0:a=1 1:b=1 2:a=2 3:a=3"},
 		"another topic of the name": {func(r *rig) {
 			var err error
-			r.Log, err = r.m.Create(ID{Topic: "orders", TopicID: protocol.TopicID{2}}, r.settings)
-			must(r.t, err)
+			r.Log, err = r.Store.Create(ID{Topic: "orders", TopicID: protocol.TopicID{2}}, r.Settings)
+			Must(r.T, err)
 		}, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
 			withCompacted(t, func(t *testing.T, r *rig) {
-				r.commit("a=1", "b=1")
+				r.Commit("a=1", "b=1")
 				r.seal()
-				r.commit("a=2", "a=3")
+				r.Commit("a=2", "a=3")
 				r.seal()
 				var once sync.Once
-				r.disk.Inject(func(op vfs.Op, path string) error {
+				r.Disk.Inject(func(op vfs.Op, path string) error {
 					if op == vfs.OpSync && strings.HasSuffix(path, segment.CleanedSuffix) {
 						once.Do(func() { c.change(r) })
 					}
 					return nil
 				})
-				equal(t, "the pass completed", r.compact(t.Context()), false)
-				equal(t, "the log", r.records(), c.want)
-				equalList(t, "cleaned files", r.bases(segment.CleanedSuffix))
-				equal(t, "uncleanable", r.Uncleanable(), false)
+				Equal(t, "the pass completed", r.compact(t.Context()), false)
+				Equal(t, "the log", r.Records(), c.want)
+				EqualList(t, "cleaned files", r.Bases(segment.CleanedSuffix))
+				Equal(t, "uncleanable", r.Uncleanable(), false)
 			})
 		})
 	}
@@ -299,18 +302,18 @@ func TestAChangeToTheLogOvertakesItsCompaction(t *testing.T) {
 func TestDamageThatIsFoundInTheMiddleOfASwapCostsNoOtherSegment(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		for _, key := range []string{"a", "b", "c"} {
-			r.commit(key+"=1", key+"=2")
+			r.Commit(key+"=1", key+"=2")
 			r.seal()
 		}
-		r.commit("d=1")
-		r.restart()
-		r.edit(dataFile(6), flip(65))
+		r.Commit("d=1")
+		r.Restart()
+		r.Edit(DataFile(6), Flip(65))
 		merging := false
-		r.disk.Inject(func(op vfs.Op, path string) error {
+		r.Disk.Inject(func(op vfs.Op, path string) error {
 			if op == vfs.OpSync && strings.HasSuffix(path, segment.CleanedSuffix) {
 				merging = true
 			} else if op == vfs.OpSyncDir && merging {
-				_ = r.fail(&CorruptError{Path: dataFile(6), Reason: "as the scrub would find"})
+				FailWith(r.Log, &CorruptError{Path: DataFile(6), Reason: "as the scrub would find"})
 			}
 			return nil
 		})
@@ -318,11 +321,11 @@ func TestDamageThatIsFoundInTheMiddleOfASwapCostsNoOtherSegment(t *testing.T) {
 			t.Fatal("the damage came too late to show anything")
 		}
 		synctest.Wait()
-		r.kill()
-		equal(t, "stretches of damage", len(r.verify()), 1)
-		r.edit(dataFile(6), flip(65)) // as from a backup
-		r.start()
-		equal(t, "the log", r.records(), "1:a=2 3:b=2 5:c=2 6:d=1")
+		r.Kill()
+		Equal(t, "stretches of damage", len(r.verify()), 1)
+		r.Edit(DataFile(6), Flip(65)) // as from a backup
+		r.Start()
+		Equal(t, "the log", r.Records(), "1:a=2 3:b=2 5:c=2 6:d=1")
 	})
 }
 
@@ -335,60 +338,60 @@ func TestAReadThatASwapOvertakesShowsNoAbortedRecord(t *testing.T) {
 		r.decide(1, commit)
 		r.seal()
 		r.transact(2, "c=aborted") // the last batch of a producer's epoch stays, and so does its abort
-		_, err := r.AppendMarker(record.Marker{}.Batch(2, next(r.Producers(), 2).Epoch, nowMillis()), max(0, r.LastEpoch()), false)
-		must(t, err)
+		_, err := r.AppendMarker(record.Marker{}.Batch(2, next(r.Producers(), 2).Epoch, Now()), max(0, r.LastEpoch()), false)
+		Must(t, err)
 		r.seal()
-		r.restart()
-		equal(t, "what is committed", r.committed(), "2:b=1")
+		r.Restart()
+		Equal(t, "what is committed", r.committed(), "2:b=1")
 
 		var copied atomic.Bool
 		reading, swapped, read := make(chan struct{}), make(chan struct{}), make(chan string)
-		r.disk.Inject(func(op vfs.Op, path string) error {
+		r.Disk.Inject(func(op vfs.Op, path string) error {
 			if op == vfs.OpSync && strings.HasSuffix(path, segment.CleanedSuffix) && !copied.Swap(true) {
 				go func() { read <- strings.Join(r.committedFrom(0, 1000), " ") }()
 				<-reading
 			} else if op == vfs.OpRead && strings.HasSuffix(path, segment.TxnIndexSuffix) && copied.Load() {
-				r.disk.Inject(nil)
+				r.Disk.Inject(nil)
 				close(reading)
 				<-swapped
 			}
 			return nil
 		})
-		must(t, compactOnce(r))
+		Must(t, compactOnce(r))
 		close(swapped)
-		equal(t, "what the reader got", <-read, "2:b=1")
+		Equal(t, "what the reader got", <-read, "2:b=1")
 	})
 }
 
 func TestAFailedCompactionSparesOtherLogsAndIsTriedAgain(t *testing.T) {
 	withCompacted(t, func(t *testing.T, r *rig) {
-		other := *r
+		other := rig{&Rig{T: t}}
 		var err error
-		other.Log, err = r.m.Create(ID{Topic: "other"}, r.settings)
-		must(t, err)
+		other.Log, err = r.Store.Create(ID{Topic: "other"}, r.Settings)
+		Must(t, err)
 		for _, r := range []*rig{r, &other} {
-			r.commit("a=1", "a=2")
+			r.Commit("a=1", "a=2")
 			r.seal()
 		}
-		r.failOn(vfs.OpWrite, segment.Path(ordersDir, 0, segment.CleanedSuffix), syscall.ENOSPC)
+		r.FailOn(vfs.OpWrite, segment.Path(OrdersDir, 0, segment.CleanedSuffix), syscall.ENOSPC)
 		r.clean()
-		equalList(t, "the logs", []string{r.records(), other.records()}, "0:a=1 1:a=2", "1:a=2")
-		equalList(t, "uncleanable", []bool{r.Uncleanable(), other.Uncleanable()}, true, false)
-		r.disk.Inject(nil)
+		EqualList(t, "the logs", []string{r.Records(), other.Records()}, "0:a=1 1:a=2", "1:a=2")
+		EqualList(t, "uncleanable", []bool{r.Uncleanable(), other.Uncleanable()}, true, false)
+		r.Disk.Inject(nil)
 		time.Sleep(compactionRetry)
 		r.clean()
-		equal(t, "the log", r.records(), "1:a=2")
-		equal(t, "uncleanable", r.Uncleanable(), false)
+		Equal(t, "the log", r.Records(), "1:a=2")
+		Equal(t, "uncleanable", r.Uncleanable(), false)
 	})
 }
 
 func TestTheCleanerReportsBitRotAndDoesNotCoverItUp(t *testing.T) {
 	withCompacted(t, func(t *testing.T, r *rig) {
-		r.put(batchOf(1, nil, "a=1", "a=2"))
+		r.Put(BatchOf(1, nil, "a=1", "a=2"))
 		r.seal()
-		r.edit(dataFile(0), flip(68))
+		r.Edit(DataFile(0), Flip(68))
 		r.clean()
-		if _, corrupt := errors.AsType[*CorruptError]((<-r.reported).Err()); !corrupt {
+		if _, corrupt := errors.AsType[*CorruptError]((<-r.Reported).Err()); !corrupt {
 			t.Fatalf("the log's error is %v", r.Err())
 		}
 	})
@@ -397,17 +400,17 @@ func TestTheCleanerReportsBitRotAndDoesNotCoverItUp(t *testing.T) {
 // No checksum covers a base offset, and no later batch of the file contradicts that of the last.
 func TestADamagedOffsetDoesNotMakeAnOldValueTheNewest(t *testing.T) {
 	withCompacted(t, func(t *testing.T, r *rig) {
-		r.put(batchOf(1, nil, "k=old"))
+		r.Put(BatchOf(1, nil, "k=old"))
 		r.seal()
-		r.commit("k=new")
+		r.Commit("k=new")
 		r.seal()
-		r.edit(dataFile(0), flip(5))
-		if r.clean(); !isDamage(r.Err()) {
+		r.Edit(DataFile(0), Flip(5))
+		if r.clean(); !IsCorrupt(r.Err()) {
 			t.Errorf("the log's error is %v", r.Err())
 		}
-		r.kill()
-		r.edit(dataFile(0), flip(5)) // as from a backup
-		r.start()
-		equal(t, "the log", r.records(), "0:k=old 1:k=new")
+		r.Kill()
+		r.Edit(DataFile(0), Flip(5)) // as from a backup
+		r.Start()
+		Equal(t, "the log", r.Records(), "0:k=old 1:k=new")
 	})
 }

@@ -1,4 +1,4 @@
-package log
+package log_test
 
 import (
 	"context"
@@ -7,10 +7,12 @@ import (
 	"math"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
+
+	. "github.com/ottla-dev/ottla/log"
+	. "github.com/ottla-dev/ottla/log/internal/logtest"
 
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/internal/testkit"
@@ -31,15 +33,15 @@ type crashCase struct {
 
 // filled leaves 25 batches in a checkpoint and 12 more that are only synced.
 func filled(r *rig) {
-	r.fill(25)
-	r.restart()
-	r.fill(12)
-	must(r.t, r.Sync(37))
+	r.Fill(25)
+	r.Restart()
+	r.Fill(12)
+	Must(r.T, r.Sync(37))
 }
 
 func appendAndSync(r *rig, n int, value string) error {
 	for range n {
-		if _, err := r.Append(batchOf(nowMillis(), nil, "new="+value), 1); err != nil {
+		if _, err := r.Append(BatchOf(Now(), nil, "new="+value), 1); err != nil {
 			return err
 		}
 	}
@@ -68,9 +70,9 @@ func appendCase(prepare func(*rig), end int) crashCase {
 		prepare: prepare,
 		operate: func(r *rig) error { return appendAndSync(r, 9, value) },
 		check: func(r *rig, before string, done bool) {
-			got, all := r.records(), strings.TrimSpace(before+newRecords(end, 9, value))
+			got, all := r.Records(), strings.TrimSpace(before+newRecords(end, 9, value))
 			if !isPrefix(before, got) || !isPrefix(got, all) || (done && got != all) {
-				r.t.Fatalf("the log is %q", got)
+				r.T.Fatalf("the log is %q", got)
 			}
 		},
 	}
@@ -87,10 +89,10 @@ func truncateCase(offset int) crashCase {
 			return appendAndSync(r, 7, value)
 		},
 		check: func(r *rig, before string, done bool) {
-			got, kept := r.records(), firstRecords(before, offset)
+			got, kept := r.Records(), firstRecords(before, offset)
 			after := kept + newRecords(offset, 7, value)
 			if !isPrefix(kept, got) || (!isPrefix(got, before) && !isPrefix(got, after)) || (done && got != after) {
-				r.t.Fatalf("the log is %q", got)
+				r.T.Fatalf("the log is %q", got)
 			}
 		},
 	}
@@ -101,8 +103,8 @@ func resetCase(offset int64) crashCase {
 		prepare: filled,
 		operate: func(r *rig) error { return r.Reset(offset) },
 		check: func(r *rig, before string, done bool) {
-			if at := r.Offsets(); (at.Start != offset || at.End != offset) && (done || r.records() != before) {
-				r.t.Fatalf("the offsets are %+v", at)
+			if at := r.Offsets(); (at.Start != offset || at.End != offset) && (done || r.Records() != before) {
+				r.T.Fatalf("the offsets are %+v", at)
 			}
 		},
 	}
@@ -113,9 +115,9 @@ func retentionCase(start int, operate func(*rig) error) crashCase {
 		prepare: filled,
 		operate: operate,
 		check: func(r *rig, before string, done bool) {
-			equal(r.t, "the end", r.Offsets().End, 37)
-			if got := r.records(); got != strings.Join(strings.Fields(before)[start:], " ") && (done || got != before) {
-				r.t.Fatalf("the log is %q", got)
+			Equal(r.T, "the end", r.Offsets().End, 37)
+			if got := r.Records(); got != strings.Join(strings.Fields(before)[start:], " ") && (done || got != before) {
+				r.T.Fatalf("the log is %q", got)
 			}
 		},
 	}
@@ -126,26 +128,26 @@ func compactionCase() crashCase {
 	return crashCase{
 		prepare: func(r *rig) {
 			for i := range 53 {
-				r.commit(fmt.Sprintf("%04d=%028d", i%7+i/20*3, i))
+				r.Commit(fmt.Sprintf("%04d=%028d", i%7+i/20*3, i))
 				if i == 25 {
-					r.restart()
+					r.Restart()
 				}
 			}
-			must(r.t, r.Sync(53))
+			Must(r.T, r.Sync(53))
 		},
 		operate: compactOnce,
 		check: func(r *rig, before string, done bool) {
-			got, all := strings.Fields(r.records()), strings.Fields(before)
+			got, all := strings.Fields(r.Records()), strings.Fields(before)
 			key := func(text string) string { return text[strings.Index(text, ":"):strings.Index(text, "=")] }
 			for i, text := range all {
 				replaced := slices.ContainsFunc(all[min(i+1, 50):50], func(later string) bool { return key(later) == key(text) })
 				if present := len(got) > 0 && got[0] == text; present && (!done || !replaced) {
 					got = got[1:]
 				} else if present || !replaced {
-					r.t.Fatalf("record %s: present is %t, replaced is %t", text, present, replaced)
+					r.T.Fatalf("record %s: present is %t, replaced is %t", text, present, replaced)
 				}
 			}
-			equalList(r.t, "records that were never written", got)
+			EqualList(r.T, "records that were never written", got)
 		},
 	}
 }
@@ -158,11 +160,11 @@ func transacted(r *rig) {
 		if i%6 > 2 {
 			r.decide(id, id > 0)
 		}
-		if r.commit(); i == 9 {
-			r.restart()
+		if r.Commit(); i == 9 {
+			r.Restart()
 		}
 	}
-	must(r.t, r.Sync(math.MaxInt64))
+	Must(r.T, r.Sync(math.MaxInt64))
 }
 
 // transactionCase demands that no aborted record shows, and no committed one is hidden.
@@ -174,15 +176,15 @@ func transactionCase(operate func(*rig) error) crashCase {
 			for id := range int64(3) {
 				r.decide(id, id > 0)
 			}
-			want := slices.DeleteFunc(strings.Fields(r.records()), func(s string) bool { return !strings.HasSuffix(s, "=committed") })
-			equal(r.t, "what is committed", r.committed(), strings.Join(want, " "))
-			equal(r.t, "that anything is", len(want) > 2, true)
+			want := slices.DeleteFunc(strings.Fields(r.Records()), func(s string) bool { return !strings.HasSuffix(s, "=committed") })
+			Equal(r.T, "what is committed", r.committed(), strings.Join(want, " "))
+			Equal(r.T, "that anything is", len(want) > 2, true)
 		},
 	}
 }
 
 func compactOnce(r *rig) error {
-	r.configure(func(s *config.Topic) { s.Compact, s.SegmentBytes = true, 3000 })
+	r.Reconfigure(func(s *config.Topic) { s.Compact, s.SegmentBytes = true, 3000 })
 	if !r.compact(context.Background()) {
 		return errors.New("no pass was completed")
 	}
@@ -190,16 +192,16 @@ func compactOnce(r *rig) error {
 }
 
 func moveCase() crashCase {
-	c := appendCase(func(r *rig) { r.fill(12); r.restart(); r.fill(1); must(r.t, r.Sync(13)) }, 13)
-	c.properties, c.operate = []string{twoDirs}, func(r *rig) error {
+	c := appendCase(func(r *rig) { r.Fill(12); r.Restart(); r.Fill(1); Must(r.T, r.Sync(13)) }, 13)
+	c.properties, c.operate = []string{TwoDirs}, func(r *rig) error {
 		if err := r.moveNow(); err != nil {
 			return err
 		}
 		return appendAndSync(r, 1, "moved")
 	}
 	c.check = func(r *rig, before string, done bool) {
-		if got := r.records(); got != before+newRecords(13, 1, "moved") && (done || got != before) {
-			r.t.Fatalf("the log is %q", got)
+		if got := r.Records(); got != before+newRecords(13, 1, "moved") && (done || got != before) {
+			r.T.Fatalf("the log is %q", got)
 		}
 	}
 	return c
@@ -216,66 +218,51 @@ func crashCases() map[string]crashCase {
 		"reset beyond the end":           resetCase(100),
 		"deletion of records":            retentionCase(31, func(r *rig) error { return r.DeleteBefore(31) }),
 		"expiry of every segment": retentionCase(37, func(r *rig) error {
-			r.configure(func(s *config.Topic) { s.RetentionBytes = 0 })
-			return r.retain()
+			r.Reconfigure(func(s *config.Topic) { s.RetentionBytes = 0 })
+			return r.Handle().Retain()
 		}),
-		"a clean stop": retentionCase(0, func(r *rig) error { return r.m.Close(7) }),
+		"a clean stop": retentionCase(0, func(r *rig) error { return r.Store.Close(7) }),
 		"compaction":   compactionCase(),
 
-		"a checkpoint of transactions": transactionCase(func(r *rig) error { return r.flush(false) }),
+		"a checkpoint of transactions": transactionCase(func(r *rig) error { return r.Handle().Checkpoint() }),
 		"truncation of markers":        transactionCase(func(r *rig) error { return r.Truncate(12) }),
 		"compaction of transactions":   transactionCase(compactOnce),
 		"a move to another directory":  moveCase(),
 	}
 }
 
-// interrupt calls fault in place of the nth file operation of work, and reports whether there
-// was one.
-func (r *rig) interrupt(n int, fault func() error, work func()) bool {
-	var count atomic.Int64
-	r.disk.Inject(func(vfs.Op, string) error {
-		if count.Add(1) == int64(n) {
-			return fault()
-		}
-		return nil
-	})
-	work()
-	r.disk.Inject(nil)
-	return count.Load() >= int64(n)
-}
-
 func TestNoInterruptionBreaksAnOperation(t *testing.T) {
 	const starved = "I/O error with one descriptor"
-	kill := func(r *rig) error { r.disk.Kill(); return vfs.ErrKilled }
+	kill := func(r *rig) error { r.Disk.Kill(); return vfs.ErrKilled }
 	faults := []struct {
 		name   string
 		strike func(*rig) error
 		after  func(r *rig, seed int)
 	}{
-		{"power cut", kill, func(r *rig, _ int) { r.powerCut() }},
-		{"kill", kill, func(r *rig, _ int) { r.kill() }},
-		{"I/O error", func(*rig) error { return syscall.EIO }, func(r *rig, _ int) { r.powerCut() }},
+		{"power cut", kill, func(r *rig, _ int) { r.PowerCut() }},
+		{"kill", kill, func(r *rig, _ int) { r.Kill() }},
+		{"I/O error", func(*rig) error { return syscall.EIO }, func(r *rig, _ int) { r.PowerCut() }},
 		{"I/O error, then a restart and a power cut", func(*rig) error { return syscall.EIO }, func(r *rig, _ int) {
-			r.kill()
-			r.start()
-			must(r.t, r.flush(false))
-			r.powerCut()
+			r.Kill()
+			r.Start()
+			Must(r.T, r.Handle().Checkpoint())
+			r.PowerCut()
 		}},
-		{starved, func(*rig) error { return syscall.EIO }, func(r *rig, _ int) { r.powerCut() }},
+		{starved, func(*rig) error { return syscall.EIO }, func(r *rig, _ int) { r.PowerCut() }},
 		{"no space, then a clean stop", func(*rig) error { return syscall.ENOSPC }, func(r *rig, _ int) {
-			_ = r.m.Close(7) // which fails if the log went offline
-			r.powerCut()
+			_ = r.Store.Close(7) // which fails if the log went offline
+			r.PowerCut()
 		}},
 		{"kill, then power cut in recovery", kill, func(r *rig, seed int) {
-			r.kill()
-			r.interrupt(12+seed*7%30, func() error { return kill(r) }, func() { _ = r.open() })
-			r.powerCut()
+			r.Kill()
+			r.Interrupt(12+seed*7%30, func() error { return kill(r) }, func() { _ = r.Open() })
+			r.PowerCut()
 		}},
 	}
 	for name, c := range crashCases() {
 		for i, fault := range faults {
 			t.Run(name+"/"+fault.name, func(t *testing.T) {
-				for n, more := 1+2*i%stride, true; more && !t.Failed(); n += stride {
+				for n, more := 1+2*i%Stride, true; more && !t.Failed(); n += Stride {
 					testkit.Bubble(t, func(t *testing.T) {
 						defer func() {
 							if t.Failed() {
@@ -284,20 +271,20 @@ func TestNoInterruptionBreaksAnOperation(t *testing.T) {
 						}()
 						r := newRig(t, uint64(n), c.properties...)
 						if fault.name == starved {
-							r.starve()
+							r.Starve()
 						}
 						c.prepare(r)
-						before, settings := r.records(), r.settings
+						before, settings := r.Records(), r.Settings
 						var err error
-						more = r.interrupt(n, func() error { return fault.strike(r) }, func() { err = c.operate(r) })
+						more = r.Interrupt(n, func() error { return fault.strike(r) }, func() { err = c.operate(r) })
 						if !more {
-							must(t, err)
+							Must(t, err)
 						}
-						r.settings = settings
+						r.Settings = settings
 						fault.after(r, n)
-						r.start()
-						must(t, r.Err())
-						equalList(t, "missing logs", r.vanished)
+						r.Start()
+						Must(t, r.Err())
+						EqualList(t, "missing logs", r.Vanished)
 						c.check(r, before, err == nil)
 						r.checkTidy()
 					})
@@ -310,31 +297,31 @@ func TestNoInterruptionBreaksAnOperation(t *testing.T) {
 // checkTidy demands that a recovered log has no files to spare, and goes on working.
 func (r *rig) checkTidy() {
 	var bases []int64
-	for _, s := range r.segments {
+	for _, s := range SegmentsOf(r.Log) {
 		bases = append(bases, s.Base())
 	}
-	equalList(r.t, "data files", r.bases(segment.LogSuffix), bases...)
-	equalList(r.t, "cleaned files", r.bases(segment.CleanedSuffix))
-	for _, b := range r.batches() {
-		found := record.Batch(r.readBytes(b.LastOffset(), 1, ToEnd))
-		equal(r.t, "the batch that an offset leads to", found.BaseOffset(), b.BaseOffset())
+	EqualList(r.T, "data files", r.Bases(segment.LogSuffix), bases...)
+	EqualList(r.T, "cleaned files", r.Bases(segment.CleanedSuffix))
+	for _, b := range r.Batches() {
+		found := record.Batch(r.ReadBytes(b.LastOffset(), 1, ToEnd))
+		Equal(r.T, "the batch that an offset leads to", found.BaseOffset(), b.BaseOffset())
 	}
-	r.fill(1)
-	must(r.t, r.Sync(math.MaxInt64))
-	want := r.records()
-	r.powerCut()
-	r.start()
-	equal(r.t, "the log after another power cut", r.records(), want)
+	r.Fill(1)
+	Must(r.T, r.Sync(math.MaxInt64))
+	want := r.Records()
+	r.PowerCut()
+	r.Start()
+	Equal(r.T, "the log after another power cut", r.Records(), want)
 }
 
 func TestAKillLosesNothingAndABackgroundSyncFollows(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
-		r.fill(5)
-		r.kill()
-		r.start()
+		r.Fill(5)
+		r.Kill()
+		r.Start()
 		time.Sleep(checkpointAge + 2*sweepInterval)
-		r.powerCut()
-		r.start()
-		equal(t, "the end", r.Offsets().End, 5)
+		r.PowerCut()
+		r.Start()
+		Equal(t, "the end", r.Offsets().End, 5)
 	})
 }

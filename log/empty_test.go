@@ -1,9 +1,12 @@
-package log
+package log_test
 
 import (
 	"math"
 	"strings"
 	"testing"
+
+	. "github.com/ottla-dev/ottla/log"
+	. "github.com/ottla-dev/ottla/log/internal/logtest"
 
 	"github.com/ottla-dev/ottla/protocol/record"
 )
@@ -22,18 +25,18 @@ func TestOnlyFollowersAreServedRunsOfEmptyBatches(t *testing.T) {
 			for _, kind := range c.log {
 				end := r.Offsets().End
 				if kind == '|' {
-					must(t, r.rollIfAt(end))
+					Must(t, RollIfAt(r.Log, end))
 					continue
 				}
-				b, err := placed(end, 0, "a=1").Filter(record.NoTimestamp, func(record.Record) bool { return kind == 'x' })
-				must(t, err)
-				must(t, r.AppendReplicated(b, 0))
+				b, err := Placed(end, 0, "a=1").Filter(record.NoTimestamp, func(record.Record) bool { return kind == 'x' })
+				Must(t, err)
+				Must(t, r.AppendReplicated(b, 0))
 			}
 			r.SetHighWatermark(math.MaxInt64)
-			r.restart()
-			equal(t, "a follower's reads of "+c.log, r.reads(ToEnd), strings.TrimSuffix(c.log, "|"))
-			equal(t, "a consumer's reads of "+c.log, r.reads(ToHighWatermark), c.consumer)
-			equal(t, "a read_committed consumer's reads of "+c.log, r.reads(ToLastStable), c.consumer)
+			r.Restart()
+			Equal(t, "a follower's reads of "+c.log, r.reads(ToEnd), strings.TrimSuffix(c.log, "|"))
+			Equal(t, "a consumer's reads of "+c.log, r.reads(ToHighWatermark), c.consumer)
+			Equal(t, "a read_committed consumer's reads of "+c.log, r.reads(ToLastStable), c.consumer)
 		})
 	}
 }
@@ -43,14 +46,14 @@ func (r *rig) reads(limit Limit) string {
 	var reads []string
 	for offset := r.Offsets().Start; offset < r.Offsets().End; {
 		var read strings.Builder
-		for data := r.readBytes(offset, math.MaxInt32, limit); len(data) > 0; {
+		for data := r.ReadBytes(offset, math.MaxInt32, limit); len(data) > 0; {
 			b, rest, err := record.Next(data)
-			must(r.t, err)
+			Must(r.T, err)
 			read.WriteByte(".x"[b.Count()])
 			data, offset = rest, b.LastOffset()+1
 		}
 		if read.Len() == 0 {
-			r.t.Fatalf("nothing to read at %d", offset)
+			r.T.Fatalf("nothing to read at %d", offset)
 		}
 		reads = append(reads, read.String())
 	}

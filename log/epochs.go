@@ -4,19 +4,16 @@ import (
 	"fmt"
 	"slices"
 	"sort"
+
+	"github.com/ottla-dev/ottla/log/internal/checkpoint"
 )
 
 // noEpoch is Kafka's undefined leader epoch.
 const noEpoch = -1
 
-type epochStart struct {
-	Epoch  int32
-	Offset int64
-}
-
 // An epochTable says where each leader epoch began (KIP-101). Both fields rise. Only the last
 // epoch can be without batches.
-type epochTable []epochStart
+type epochTable []checkpoint.EpochStart
 
 // before returns the epochs that began below offset.
 func (t epochTable) before(offset int64) epochTable {
@@ -29,7 +26,8 @@ func (t epochTable) before(offset int64) epochTable {
 
 // last is the newest epoch that began below offset.
 func (t epochTable) last(offset int64) int32 {
-	if t = t.before(offset); len(t) > 0 {
+	t = t.before(offset)
+	if len(t) > 0 {
 		return t[len(t)-1].Epoch
 	}
 	return noEpoch
@@ -45,8 +43,9 @@ func (t epochTable) at(offset int64) int32 {
 
 // extend notes that epoch goes on, or begins, at offset in a log that ends at end.
 func (t epochTable) extend(epoch int32, offset, end int64) epochTable {
-	if t = t.before(end); epoch > t.last(end) {
-		return append(t, epochStart{epoch, offset})
+	t = t.before(end)
+	if epoch > t.last(end) {
+		return append(t, checkpoint.EpochStart{Epoch: epoch, Offset: offset})
 	}
 	return t
 }
@@ -72,13 +71,13 @@ func (t epochTable) text() []byte {
 func (l *Log) BeginEpoch(epoch int32) (startOffset int64, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.err != nil {
-		return 0, l.err
+	if l.status.err != nil {
+		return 0, l.status.err
 	}
-	if last := l.epochs.last(l.end); epoch < max(0, last) {
+	if last := l.epochs.last(l.offsets.end); epoch < max(0, last) {
 		return 0, staleEpochError(epoch, last)
 	}
-	l.epochs = l.epochs.extend(epoch, l.end, l.end)
+	l.epochs = l.epochs.extend(epoch, l.offsets.end, l.offsets.end)
 	return l.epochs[len(l.epochs)-1].Offset, nil
 }
 
@@ -90,14 +89,14 @@ func staleEpochError(epoch, last int32) error {
 func (l *Log) LastEpoch() int32 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.epochs.last(l.end)
+	return l.epochs.last(l.offsets.end)
 }
 
 // EpochAt is the leader epoch in which offset was or will be written, or -1.
 func (l *Log) EpochAt(offset int64) int32 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.epochs.at(min(offset, l.end))
+	return l.epochs.at(min(offset, l.offsets.end))
 }
 
 // epochStarts returns the offsets at which an epoch took over from another, or may have.
@@ -114,26 +113,33 @@ func (l *Log) epochStarts() (offsets []int64) {
 
 // EpochEnd returns the greatest known epoch up to the given one, and where it ends (KIP-279).
 // An epoch older than all ends where the first begins. One newer than all gives -1 and -1.
-func (l *Log) EpochEnd(epoch int32) (found int32, end int64) { return l.epochEnd(epoch, false) }
+func (l *Log) EpochEnd(epoch int32) (found int32, end int64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.epochs.endOf(epoch, l.offsets)
+}
 
 // SureEpochEnd is EpochEnd for a follower, which may cut too much but never too little. A copy of a
 // compacted log does not know in which epoch the offsets between its start and its first batch were.
-func (l *Log) SureEpochEnd(epoch int32) (found int32, end int64) { return l.epochEnd(epoch, true) }
-
-func (l *Log) epochEnd(epoch int32, sure bool) (found int32, end int64) {
+func (l *Log) SureEpochEnd(epoch int32) (found int32, end int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	t := l.epochs
+	// In a log that starts at 0, the first batch of every epoch but 0 is there.
+	if t := l.epochs; len(t) > 0 && 0 <= epoch && epoch < t[0].Epoch && l.offsets.start > 0 {
+		return epoch, l.offsets.start
+	}
+	return l.epochs.endOf(epoch, l.offsets)
+}
+
+func (t epochTable) endOf(epoch int32, log offsets) (found int32, end int64) {
 	next := sort.Search(len(t), func(i int) bool { return t[i].Epoch > epoch })
 	switch {
 	case epoch < 0 || len(t) == 0 || epoch > t[len(t)-1].Epoch:
 		return noEpoch, -1
 	case next == len(t):
-		return epoch, l.end
+		return epoch, log.end
 	case next > 0:
 		epoch = t[next-1].Epoch
-	case sure && l.start > 0: // from 0, the first batch of every epoch but 0 is there
-		return epoch, l.start
 	}
-	return epoch, max(t[next].Offset, l.start)
+	return epoch, max(t[next].Offset, log.start)
 }

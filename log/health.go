@@ -3,100 +3,120 @@ package log
 import (
 	"errors"
 	"fmt"
-	"io/fs"
-	"path/filepath"
-	"slices"
-	"syscall"
+	"strconv"
 )
 
-// maxStrikes is how often in a row a directory may fail to take its catalog. Writing that is the
-// test of a directory, after any of its logs has met an error.
-const maxStrikes = 3
+// Health says whether a log is in use, and if not, what can bring it back.
+type Health uint8
 
-// isDiskFailure tells a disk that is broken or gone from a mistake in the settings.
-func isDiskFailure(err error) bool {
-	return slices.ContainsFunc([]error{syscall.EIO, syscall.EROFS, syscall.ENODEV, syscall.ENXIO, syscall.ESTALE, fs.ErrPermission},
-		func(failure error) bool { return errors.Is(err, failure) })
-}
+const (
+	// Healthy is a log in use. Its directory may be full or stalled all the same.
+	Healthy Health = iota
+	// NoRoom is offline because space or descriptors ran out in the middle of a change. It is
+	// whole, and a repair brings it back without another replica.
+	NoRoom
+	// Damaged is offline because some of its bytes are known to be wrong.
+	Damaged
+	// Unreadable is offline because a read failed in a directory that works. It is repaired like a
+	// damaged log, but may be whole.
+	Unreadable
+	// DiskFailed is offline for any other error, or because its directory has failed. It may be
+	// whole, and stays offline until the broker restarts.
+	DiskFailed
+	// Closed was deleted, shut down or replaced. A log is also closed while a repair replaces it,
+	// and goes back to its earlier health if that fails.
+	Closed
+)
 
-// err is an [ErrOffline] once the directory has failed.
-func (d *logDir) err() error {
-	if failure := d.failure.Load(); failure != nil {
-		return *failure
+func (h Health) String() string {
+	names := [...]string{"Healthy", "NoRoom", "Damaged", "Unreadable", "DiskFailed", "Closed"}
+	if int(h) < len(names) {
+		return names[h]
 	}
-	return nil
+	return "Health(" + strconv.Itoa(int(h)) + ")"
 }
 
-// trouble ranks directories for a new log: the lower the better.
-func (d *logDir) trouble() int {
+// NeedsSource reports whether only another replica's batches can repair the log.
+func (h Health) NeedsSource() bool { return h == Damaged || h == Unreadable }
+
+// Repairable reports whether a repair can bring the log back.
+func (h Health) Repairable() bool { return h == NoRoom || h.NeedsSource() }
+
+// healthAfter classifies the error that takes a log offline.
+func healthAfter(err error) Health {
+	corrupt, found := errors.AsType[*CorruptError](err)
 	switch {
-	case d.err() != nil:
-		return 3
-	case d.stalled.Load():
-		return 2
-	case d.full.Load():
-		return 1
+	case found && corrupt.Unreadable():
+		return Unreadable
+	case found:
+		return Damaged
+	case IsExhaustion(err):
+		return NoRoom
 	}
-	return 0
+	return DiskFailed
 }
 
-func (m *Manager) workingRoots() []*logDir {
-	return slices.DeleteFunc(slices.Clone(m.roots), func(root *logDir) bool { return root.err() != nil })
+// status is whether a log is in use. The first failure decides its health, and only closing the log
+// changes that again. err is nil exactly while it is Healthy.
+type status struct {
+	health Health
+	err    error
+
+	damageRecorded bool // a restart will find the damage too
 }
 
-// noteHealth takes the outcome of writing a directory's catalog, and returns it.
-func (m *Manager) noteHealth(root *logDir, err error) error {
+func (s *status) owesDamageRecord() bool { return s.health.NeedsSource() && !s.damageRecorded }
+
+// Health never waits for the disk.
+func (l *Log) Health() Health {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.status.health.Repairable() && l.host().Err() != nil {
+		return DiskFailed
+	}
+	return l.status.health
+}
+
+// Err returns nil while the log is in use, and afterwards an [ErrOffline] or [ErrClosed].
+func (l *Log) Err() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.status.err
+}
+
+// check handles the outcome of file operations that are safe to repeat.
+func (l *Log) check(err error) error {
+	if err == nil || errors.Is(err, ErrExhausted) {
+		return err
+	}
+	if IsExhaustion(err) {
+		return fmt.Errorf("%w: %w", ErrExhausted, err)
+	}
+	return l.fail(err)
+}
+
+// fail takes the log offline, unless err is nil, and returns why the log is out of use.
+func (l *Log) fail(err error) error {
 	if err == nil {
-		root.strikes = 0
-	} else if !isExhaustion(err) {
-		if root.strikes++; root.strikes == maxStrikes {
-			m.failDir(root, err)
+		return nil
+	}
+	return l.failAs(healthAfter(err), err)
+}
+
+func (l *Log) failAs(health Health, cause error) error {
+	l.mu.Lock()
+	first := l.status.err == nil
+	if first {
+		l.status = status{health: health, err: fmt.Errorf("%w: %w", ErrOffline, cause)}
+		if l.status.owesDamageRecord() {
+			l.requestLocked(jobRecordDamage)
 		}
+		l.host().Notify(l, WentOffline)
+	}
+	err := l.status.err
+	l.mu.Unlock()
+	if first {
+		l.logger.Error("partition is offline", "dir", l.place.Load().path, "err", cause)
 	}
 	return err
 }
-
-// failDir takes a directory out of use until the broker restarts, with all its logs: idle ones
-// would otherwise go on leading.
-func (m *Manager) failDir(root *logDir, cause error) {
-	root.failure.Store(new(fmt.Errorf("%w: directory %q has failed: %w", ErrOffline, root.path, cause)))
-	m.logger.Error("log directory is offline: repair or replace its disk, or take it out of log.dirs, and restart",
-		"dir", root.path, "err", cause)
-	root.notices.add(func() { m.opts.OnDirChanged(root.path) })
-	for _, l := range m.Logs() {
-		if l.Dir() == root.path {
-			_ = l.fail(fmt.Errorf("its directory has failed: %w", cause)) // which reports it
-		}
-	}
-}
-
-// hollowOut frees the space of deleted logs on a disk too full for the catalog. Their names have to
-// stay until that is written.
-func (m *Manager) hollowOut(trash []string) {
-	for _, path := range trash {
-		if m.fsys.SyncDir(filepath.Dir(path)) != nil {
-			continue
-		}
-		entries, _ := m.fsys.ReadDir(path) // all of this is tried again
-		for _, entry := range entries {
-			_ = m.fsys.RemoveAll(filepath.Join(path, entry.Name()))
-		}
-	}
-}
-
-func reserveOf(total int64) int64 { return min(diskReserve, total/20) }
-
-// checkRoom fails unless a fraction of the disk's reserve is left.
-func (l *Log) checkRoom(divisor int64) error {
-	dir := l.Dir()
-	if total, usable, err := l.home.Load().fsys.Usage(dir); err == nil && usable < reserveOf(total)/divisor {
-		return fmt.Errorf("%w: the disk of %q is nearly full", ErrExhausted, dir)
-	}
-	return nil
-}
-
-// roomToCompact leaves half of the reserve to the metadata and the internal topics.
-func (l *Log) roomToCompact() error { return l.checkRoom(2) }
-
-// roomToCommit comes before a change that cannot be put off once it has begun.
-func (l *Log) roomToCommit() error { return l.checkRoom(32) }

@@ -1,4 +1,4 @@
-package log
+package log_test
 
 import (
 	"encoding/binary"
@@ -6,32 +6,36 @@ import (
 	"strconv"
 	"testing"
 
+	. "github.com/ottla-dev/ottla/log"
+	. "github.com/ottla-dev/ottla/log/internal/logtest"
+	"github.com/ottla-dev/ottla/log/store"
+
 	"github.com/ottla-dev/ottla/internal/vfs"
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
 // onDisk returns a log on the real file system.
 func onDisk(t testing.TB) *Log {
-	cfg := newConfig(t, "log.dirs="+t.TempDir())
-	dirs, err := OpenDirs(vfs.OS(), cfg.LogDirs, 1)
-	must(t, err)
-	m, err := Open(dirs, Options{Config: cfg})
-	must(t, err)
-	t.Cleanup(func() { must(t, errors.Join(m.Delete(orders), m.Close(1), dirs.Close())) })
-	l, err := m.Create(orders, cfg.Topic(nil))
-	must(t, err)
+	cfg := NewConfig(t, "log.dirs="+t.TempDir())
+	dirs, err := store.OpenDirs(vfs.OS(), cfg.LogDirs, 1)
+	Must(t, err)
+	m, err := store.Open(dirs, store.Options{Config: cfg})
+	Must(t, err)
+	t.Cleanup(func() { Must(t, errors.Join(m.Delete(Orders), m.Close(1), dirs.Close())) })
+	l, err := m.Create(Orders, cfg.Topic(nil))
+	Must(t, err)
 	return l
 }
 
 // hotPaths returns an idempotent append, and a read of the batch that many offsets from the end.
 func hotPaths(t testing.TB, l *Log, valueBytes int) (appendOne func(), read func(behind int64)) {
-	b := batchOf(nowMillis(), &record.Producer{ID: 1}, "k="+string(make([]byte, valueBytes)))
+	b := BatchOf(Now(), &record.Producer{ID: 1}, "k="+string(make([]byte, valueBytes)))
 	var sequence uint32
 	appendOne = func() {
 		const sequenceAt = 53 // the log does not verify a batch that was admitted
 		binary.BigEndian.PutUint32(b[sequenceAt:], sequence)
 		sequence++
-		appended, err := l.Append(b, 0)
+		appended, err := l.AppendGuarded(b, Guard{}, 0)
 		if err != nil || appended.Duplicate {
 			t.Fatal(appended, err)
 		}
@@ -49,10 +53,10 @@ func hotPaths(t testing.TB, l *Log, valueBytes int) (appendOne func(), read func
 func TestAppendsAndReadsDoNotAllocate(t *testing.T) {
 	l := onDisk(t)
 	appendOne, read := hotPaths(t, l, 1000)
-	equal(t, "allocations in an append", testing.AllocsPerRun(2000, appendOne), 0)
-	equal(t, "allocations in a read at the tail", testing.AllocsPerRun(100, func() { read(1) }), 0)
-	must(t, l.flush(false))
-	equal(t, "allocations in a read through the index", testing.AllocsPerRun(500, func() { read(1500) }), 0)
+	Equal(t, "allocations in an append", testing.AllocsPerRun(2000, appendOne), 0)
+	Equal(t, "allocations in a read at the tail", testing.AllocsPerRun(100, func() { read(1) }), 0)
+	Must(t, Handle{Log: l}.Checkpoint())
+	Equal(t, "allocations in a read through the index", testing.AllocsPerRun(500, func() { read(1500) }), 0)
 }
 
 func BenchmarkAppend(b *testing.B) {
@@ -73,7 +77,7 @@ func BenchmarkRead(b *testing.B) {
 	for range 20_000 {
 		appendOne()
 	}
-	must(b, l.flush(false))
+	Must(b, Handle{Log: l}.Checkpoint())
 	for name, behind := range map[string]int64{"tail": 1, "index": 15_000} {
 		b.Run(name, func(b *testing.B) {
 			for b.Loop() {

@@ -1,4 +1,4 @@
-package log
+package log_test
 
 import (
 	"bytes"
@@ -9,6 +9,9 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	. "github.com/ottla-dev/ottla/log"
+	. "github.com/ottla-dev/ottla/log/internal/logtest"
 
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/internal/testkit"
@@ -29,12 +32,12 @@ type model struct {
 }
 
 func TestTheLogAgreesWithAList(t *testing.T) {
-	for seed := range uint64(40 / stride) {
+	for seed := range uint64(40 / Stride) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			testkit.Bubble(t, func(t *testing.T) {
 				m := &model{rig: newRig(t, seed), random: rand.New(rand.NewPCG(seed, 0))}
 				if seed%2 == 1 {
-					m.starve()
+					m.Starve()
 				}
 				for range 120 {
 					t.Log(m.step())
@@ -60,8 +63,8 @@ func (m *model) step() string {
 		for range 1 + m.random.IntN(6) {
 			b := m.nextBatch()
 			appended, err := m.accept(b, m.epoch)
-			must(m.t, err)
-			equal(m.t, "the offset", appended.BaseOffset, m.end())
+			Must(m.T, err)
+			Equal(m.T, "the offset", appended.BaseOffset, m.end())
 			m.all = append(m.all, b)
 		}
 		return "append"
@@ -73,37 +76,37 @@ func (m *model) step() string {
 			b.SetLeaderEpoch(m.epoch)
 			m.all, data = append(m.all, b), append(data, b...)
 		}
-		must(m.t, m.AppendReplicated(data, m.epoch))
+		Must(m.T, m.AppendReplicated(data, m.epoch))
 		return "replicate"
 	case n < 60:
 		m.epoch++
 		start, err := m.BeginEpoch(m.epoch)
-		must(m.t, err)
-		equal(m.t, "the epoch's start", start, m.end())
+		Must(m.T, err)
+		Equal(m.T, "the epoch's start", start, m.end())
 		return "begin an epoch"
 	case n < 68:
 		offset := m.between(max(m.start, m.end()-40), m.end())
-		must(m.t, m.Truncate(offset))
+		Must(m.T, m.Truncate(offset))
 		m.epoch++
 		m.cut(offset)
 		return fmt.Sprint("truncate to ", offset)
 	case n < 72:
 		m.start = m.between(m.start, m.end())
 		m.SetHighWatermark(max(m.start, m.Offsets().HighWatermark))
-		must(m.t, m.DeleteBefore(m.start))
+		Must(m.T, m.DeleteBefore(m.start))
 		m.durable = max(m.durable, m.start)
 		return fmt.Sprint("delete before ", m.start)
 	case n < 73:
 		m.floor = m.between(0, m.end()+10)
-		must(m.t, m.Reset(m.floor))
+		Must(m.T, m.Reset(m.floor))
 		m.all, m.start, m.durable = nil, m.floor, m.floor
 		return fmt.Sprint("reset to ", m.floor)
 	case n < 78:
-		must(m.t, m.Sync(m.end()))
+		Must(m.T, m.Sync(m.end()))
 		m.durable = m.end()
 		return "sync"
 	case n < 83:
-		m.configure(func(s *config.Topic) {
+		m.Reconfigure(func(s *config.Topic) {
 			s.SegmentBytes, s.IndexIntervalBytes = m.between(400, 4000), m.between(0, 500)
 		})
 		return "configure"
@@ -112,18 +115,18 @@ func (m *model) step() string {
 		synctest.Wait()
 		return "wait"
 	case n < 92:
-		m.restart()
+		m.Restart()
 		m.durable = m.end()
 		return "restart"
 	case n < 96:
-		m.kill()
-		m.rig.start()
+		m.Kill()
+		m.rig.Start()
 		return "kill"
 	}
-	m.powerCut()
-	m.rig.start()
+	m.PowerCut()
+	m.rig.Start()
 	if end := m.Offsets().End; end < m.durable {
-		m.t.Fatalf("the log ends at %d, but %d was durable", end, m.durable)
+		m.T.Fatalf("the log ends at %d, but %d was durable", end, m.durable)
 	}
 	m.cut(m.Offsets().End)
 	m.epoch++
@@ -165,14 +168,14 @@ func (m *model) nextBatch() record.Batch {
 func (m *model) compare() {
 	m.SetHighWatermark(m.between(m.Offsets().HighWatermark, m.end()))
 	at := m.Offsets()
-	equal(m.t, "the range", [2]int64{at.Start, at.End}, [2]int64{m.start, m.end()})
-	equalList(m.t, "producers", m.Producers(), m.producers()...)
+	Equal(m.T, "the range", [2]int64{at.Start, at.End}, [2]int64{m.start, m.end()})
+	EqualList(m.T, "producers", m.Producers(), m.producers()...)
 	visible := slices.DeleteFunc(slices.Clone(m.all), func(b record.Batch) bool { return b.LastOffset() < m.start })
 	if len(visible) == 0 {
 		return
 	}
-	if !bytes.Equal(slices.Concat(m.batches()...), slices.Concat(visible...)) {
-		m.t.Fatal("the log's bytes differ")
+	if !bytes.Equal(slices.Concat(m.Batches()...), slices.Concat(visible...)) {
+		m.T.Fatal("the log's bytes differ")
 	}
 	m.compareRead(visible, at.HighWatermark)
 	m.compareCommitted(at)
@@ -188,10 +191,10 @@ func (m *model) compareRead(visible []record.Batch, highWatermark int64) {
 			want = append(want, b...)
 		}
 	}
-	got := m.readBytes(offset, maxBytes, ToHighWatermark)
+	got := m.ReadBytes(offset, maxBytes, ToHighWatermark)
 	if !bytes.HasPrefix(want, got) ||
 		(len(want) > 0 && (len(got) < record.Batch(want).Size() || len(got) > max(maxBytes, record.Batch(want).Size()))) {
-		m.t.Fatalf("reading %d bytes at %d below %d gave %d bytes", maxBytes, offset, highWatermark, len(got))
+		m.T.Fatalf("reading %d bytes at %d below %d gave %d bytes", maxBytes, offset, highWatermark, len(got))
 	}
 }
 
@@ -213,23 +216,23 @@ func (m *model) compareCommitted(at Offsets) {
 			marker, _, _ = m.all[i+n].Marker()
 		}
 		if marker.Commit && b.LastOffset() < stable {
-			want = append(want, textsOf(m.t, b, from)...)
+			want = append(want, TextsOf(m.T, b, from)...)
 		}
 	}
 	if at.LastStable != max(stable, m.start) {
-		m.t.Fatalf("the last stable offset is %d, want %d", at.LastStable, max(stable, m.start))
+		m.T.Fatalf("the last stable offset is %d, want %d", at.LastStable, max(stable, m.start))
 	}
 	got := m.committedFrom(from, m.random.IntN(600))
-	equalList(m.t, fmt.Sprint("the committed records from ", from), got, want...)
+	EqualList(m.T, fmt.Sprint("the committed records from ", from), got, want...)
 }
 
 func (m *model) compareEpochs(visible []record.Batch) {
-	equal(m.t, "the last epoch", m.LastEpoch(), visible[len(visible)-1].LeaderEpoch())
+	Equal(m.T, "the last epoch", m.LastEpoch(), visible[len(visible)-1].LeaderEpoch())
 	for i, b := range visible {
-		equal(m.t, "a batch's epoch", m.EpochAt(b.LastOffset()), b.LeaderEpoch())
+		Equal(m.T, "a batch's epoch", m.EpochAt(b.LastOffset()), b.LeaderEpoch())
 		if i == len(visible)-1 || visible[i+1].LeaderEpoch() != b.LeaderEpoch() {
 			epoch, end := m.EpochEnd(b.LeaderEpoch())
-			equal(m.t, "an epoch's end", epochStart{epoch, end}, epochStart{b.LeaderEpoch(), b.LastOffset() + 1})
+			Equal(m.T, "an epoch's end", epochEnd{Epoch: epoch, Offset: end}, epochEnd{Epoch: b.LeaderEpoch(), Offset: b.LastOffset() + 1})
 		}
 	}
 }
@@ -239,7 +242,7 @@ func (m *model) compareTimes(visible []record.Batch, highWatermark int64) {
 	none := Found{Timestamp: math.MinInt64}
 	first, greatest := none, none
 	for _, b := range visible {
-		must(m.t, b.Each(func(r record.Record) bool {
+		Must(m.T, b.Each(func(r record.Record) bool {
 			if r.Offset < m.start || b.LastOffset() >= highWatermark {
 				return true
 			}
@@ -254,12 +257,12 @@ func (m *model) compareTimes(visible []record.Batch, highWatermark int64) {
 		}))
 	}
 	result := func(found Found, ok bool, err error) Found {
-		must(m.t, err)
+		Must(m.T, err)
 		if !ok {
 			return none
 		}
 		return found
 	}
-	equal(m.t, fmt.Sprint("the first record from time ", timestamp), result(m.FindTime(timestamp, ToHighWatermark)), first)
-	equal(m.t, "the latest record", result(m.FindMaxTime(ToHighWatermark)), greatest)
+	Equal(m.T, fmt.Sprint("the first record from time ", timestamp), result(m.FindTime(timestamp, ToHighWatermark)), first)
+	Equal(m.T, "the latest record", result(m.FindMaxTime(ToHighWatermark)), greatest)
 }

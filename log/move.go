@@ -1,89 +1,82 @@
 package log
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
-	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"sync/atomic"
 
-	"github.com/ottla-dev/ottla/internal/vfs"
 	"github.com/ottla-dev/ottla/log/internal/segment"
 )
 
-// ErrUnknownDir means that a path is not one of log.dirs.
-var ErrUnknownDir = errors.New("directory is not one of log.dirs")
-
+// lastRoundBytes is how little must be left to copy before appends are held for the rest. From the
+// third round on it doubles, up to maxLastRoundBytes, or a busy log would never get there.
 const (
-	// lastRoundBytes is how little must be left to copy before appends are held for the rest.
-	// From the third round on it doubles, up to maxLastRoundBytes, or a busy log would never get there.
 	lastRoundBytes    = 4 << 20
 	maxLastRoundBytes = 64 << 20
-	copyBytes         = 256 << 10
 )
 
-// A move copies a log to another directory while the log is in use.
-type move struct {
-	log  *Log
-	to   *logDir
-	pace pacer
-	path string // of the copy, until it takes the log's name
-
-	cuts      uint64
-	copied    map[*segment.Segment]segment.Summary
-	size, end atomic.Int64
+// moveState is the move that is wanted for a log, if any.
+type moveState struct {
+	wanted    *Move
+	switching bool // a move can no longer be called off
 }
 
-// Move has a partition's log moved to one of log.dirs in the background, at a rate in bytes a second
-// that may change. It replaces an earlier move. If there is no log yet, that is where it will be made.
-func (m *Manager) Move(id ID, dir string, rate func() int64) error {
-	to, err := m.root(dir)
-	if err != nil {
-		return err
-	}
-	m.mu.Lock()
-	l := m.logs[id.name()]
-	if l == nil || l.id != id {
-		m.preferred[id.name()] = to
-		m.mu.Unlock()
-		return nil
-	}
-	m.mu.Unlock()
+// A Move takes a log to another directory while the log is in use.
+//
+// It copies in rounds, each up to a checkpoint, and holds appends only for the last. It commits by
+// giving the copy the log's name: of two directories with one name, a start takes the one that has
+// moved more often.
+type Move struct {
+	To   *Dir
+	Rate func() int64 // in bytes a second
 
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	switch {
-	case l.err != nil:
-		return l.err
-	case l.root == to && !l.switching:
-		l.move = nil
-	case l.move == nil || l.move.to != to:
-		l.move = &move{log: l, to: to, pace: pacer{rate: rate}}
-		select {
-		case m.moveWanted <- struct{}{}:
-		default:
-		}
+	log       *Log
+	size, end atomic.Int64 // of the copy
+}
+
+// A Mover is the store's part in a move.
+type Mover interface {
+	// Prepare makes the directory of the copy.
+	Prepare() error
+	// Pace holds the copy to its rate. An error ends the move.
+	Pace(bytes int) error
+	// Await runs work that writes to the destination. If that stalls it returns an error, and
+	// leaves work running.
+	Await(work func() error) error
+	// Commit durably gives the copy the log's name. After an error that may have happened or not.
+	Commit() error
+}
+
+// MoveTo replaces the move that is wanted. A move to the log's own directory calls it off.
+func (h Handle) MoveTo(to *Dir, rate func() int64) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	switch m := &h.move; {
+	case h.status.err != nil:
+		return h.status.err
+	case h.place.Load().dir == to && !m.switching:
+		m.wanted = nil
+	case m.wanted == nil || m.wanted.To != to:
+		m.wanted = &Move{To: to, Rate: rate, log: h.Log}
 	}
 	return nil
 }
 
-// CheckDir fails unless dir is one of log.dirs, and works.
-func (m *Manager) CheckDir(dir string) error {
-	_, err := m.root(dir)
-	return err
+// WantedMove returns the move that is to be run, or nil.
+func (h Handle) WantedMove() *Move {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.wantedMoveLocked()
 }
 
-func (m *Manager) root(dir string) (*logDir, error) {
-	i := slices.IndexFunc(m.roots, func(root *logDir) bool { return filepath.IsAbs(dir) && samePath(root.path, dir) })
-	if i < 0 {
-		return nil, ErrUnknownDir
+func (l *Log) wantedMoveLocked() *Move {
+	if mv := l.move.wanted; mv != nil && mv.To != l.place.Load().dir {
+		return mv
 	}
-	return m.roots[i], m.roots[i].err()
+	return nil
 }
 
 // A Future is the copy that a move is making.
@@ -96,189 +89,86 @@ type Future struct {
 func (l *Log) Future() (Future, bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.move == nil || l.move.to == l.root {
+	mv := l.wantedMoveLocked()
+	if mv == nil {
 		return Future{}, false
 	}
-	return Future{l.move.to.path, l.move.size.Load(), max(0, l.end-max(l.start, l.move.end.Load()))}, true
+	lag := l.offsets.end - l.offsets.clamp(mv.end.Load())
+	return Future{Dir: mv.To.Path, Size: mv.size.Load(), Lag: lag}, true
 }
 
-// moveAll serves the moves one at a time, so that they share the rate.
-func (m *Manager) moveAll(ctx context.Context) {
-	for {
-		select {
-		case <-m.moveWanted:
-		case <-ctx.Done():
-			return
-		}
-		for _, l := range m.Logs() {
-			l.mu.Lock()
-			mv, from := l.move, l.root
-			l.mu.Unlock()
-			if mv == nil {
-				continue
-			}
-			var err error
-			if mv.to != from {
-				err = mv.run(ctx)
-			}
-			l.mu.Lock()
-			if l.move == mv {
-				l.move = nil
-			}
-			l.mu.Unlock()
-			if err != nil && !errors.Is(err, errOvertaken) && ctx.Err() == nil {
-				l.logger.Error("cannot move the log", "from", from.path, "to", mv.to.path, "err", err)
-				m.catalogChanged.Store(true) // which tries the directories
-			}
-		}
-	}
-}
-
-func (mv *move) run(ctx context.Context) error {
+// Run makes the copy at path, and switches the log over to it. It fails with [ErrOvertaken] if the
+// move is called off, or the log closed. Either way the move is no longer wanted afterwards.
+func (mv *Move) Run(path string, mover Mover) error {
+	defer mv.forget()
 	l := mv.log
-	mv.path = filepath.Join(mv.to.path, markedName(l.id, futureSuffix))
-	defer func() { _ = l.home.Load().fsys.RemoveAll(mv.path) }() // or else the next start does
-	if err := l.home.Load().fsys.MkdirAll(mv.path); err != nil {
+	c := newCopier(mv, path)
+	if err := mover.Await(mover.Prepare); err != nil {
 		return err
 	}
+	pace := func(bytes int) error { return errors.Join(mover.Pace(bytes), mv.check()) }
 	for round, allowed := 1, int64(lastRoundBytes); ; round++ {
 		l.maintenance.Lock()
-		d, err := l.saveCheckpoint()
-		cuts := l.cuts // which changes only under the maintenance lock
+		d, err := l.checkpoint()
+		before, _ := l.view(ToEnd)
 		l.maintenance.Unlock()
 		if err != nil {
 			return err
 		}
-		// Files may go or shrink meanwhile. The next round then no longer asks for them.
-		err = mv.copy(d, cuts, func(bytes int) error { return errors.Join(mv.pace.pay(ctx, bytes), mv.wanted()) })
-		if v, _ := l.view(ToEnd); err != nil && v.cuts == cuts && !slices.ContainsFunc(d.sources, v.lacks) {
+		err = mover.Await(func() error {
+			err := c.copy(d, before.cuts, pace)
+			// Files may go or shrink meanwhile. The next round then no longer asks for them.
+			if v, _ := l.view(ToEnd); v.cuts != before.cuts || slices.ContainsFunc(d.sources, v.lacks) {
+				return nil
+			}
+			return err
+		})
+		if err != nil {
 			return err
 		}
 		if round >= 3 {
 			allowed = min(2*allowed, maxLastRoundBytes)
 		}
-		if done, err := mv.finish(allowed); done || err != nil {
+		if done, err := mv.finish(c, mover, allowed); done || err != nil {
 			return err
 		}
 	}
 }
 
-func (v view) lacks(s *segment.Segment) bool { return v.segments[segmentAt(v.segments, s.Base())] != s }
-
-func (mv *move) wanted() error {
+func (mv *Move) forget() {
 	mv.log.mu.Lock()
 	defer mv.log.mu.Unlock()
+	if mv.log.move.wanted == mv {
+		mv.log.move.wanted = nil
+	}
+}
+
+// check fails if the move should not go on.
+func (mv *Move) check() error {
+	l := mv.log
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	switch {
-	case mv.log.move != mv || errors.Is(mv.log.err, ErrClosed):
-		return errOvertaken
-	case mv.to.full.Load():
-		return fmt.Errorf("%w: the disk of %q is nearly full", ErrExhausted, mv.to.path)
+	case l.move.wanted != mv || l.status.health == Closed:
+		return ErrOvertaken
+	case mv.To.Host.Full():
+		return nearlyFull(mv.To)
 	}
-	return mv.log.err
-}
-
-// copy durably brings the copy's segments in line with a checkpoint.
-func (mv *move) copy(d *draft, cuts uint64, pace func(bytes int) error) error {
-	l := mv.log
-	if mv.copied == nil {
-		mv.copied = map[*segment.Segment]segment.Summary{}
-	}
-	current := view{segments: d.sources}
-	for _, s := range slices.Collect(maps.Keys(mv.copied)) {
-		if cuts != mv.cuts || current.lacks(s) {
-			delete(mv.copied, s)
-			if err := segment.Remove(l.home.Load().fsys, mv.path, s.Base()); err != nil {
-				return err
-			}
-		}
-	}
-	mv.cuts = cuts
-	mv.size.Store(0)
-	for i, s := range d.sources {
-		have, begun := mv.copied[s]
-		want := d.segments[i]
-		mv.size.Add(have.Size)
-		if have.Verified = want.Verified; !begun || have != want {
-			mv.copied[s] = segment.Summary{Size: have.Size} // so that its files are removed in any case
-			err := mv.copySegment(want, have.Size, func(bytes int) error { mv.size.Add(int64(bytes)); return pace(bytes) })
-			if err != nil {
-				return err
-			}
-			mv.copied[s] = want
-		}
-		mv.end.Store(want.Next)
-	}
-	return nil
-}
-
-func (mv *move) copySegment(sum segment.Summary, from int64, pace func(bytes int) error) error {
-	l := mv.log
-	paths := func(suffix string) (string, string) {
-		return segment.Path(l.path, sum.Base, suffix), segment.Path(mv.path, sum.Base, suffix)
-	}
-	source, target := paths(segment.LogSuffix)
-	if err := copyRange(l.home.Load().fsys, source, target, from, sum.Size, pace); err != nil {
-		return err
-	}
-	for _, suffix := range []string{segment.IndexSuffix, segment.TimeIndexSuffix, segment.TxnIndexSuffix, segment.SnapshotSuffix} {
-		source, target := paths(suffix)
-		info, err := l.home.Load().fsys.Stat(source)
-		if err == nil {
-			err = copyRange(l.home.Load().fsys, source, target, 0, info.Size(), func(int) error { return nil })
-		}
-		if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, io.EOF) { // what is wrong gets rebuilt
-			return err
-		}
-	}
-	return nil
-}
-
-// copyRange durably makes target end with the bytes [from, to) of source.
-func copyRange(fsys vfs.FS, source, target string, from, to int64, pace func(bytes int) error) (err error) {
-	in, err := fsys.OpenFile(source, os.O_RDONLY)
-	if err != nil {
-		return err
-	}
-	defer in.Close()
-	out, err := fsys.OpenFile(target, os.O_WRONLY|os.O_CREATE)
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, out.Close()) }()
-	buffer := make([]byte, min(copyBytes, max(0, to-from)))
-	for ; from < to; from += int64(len(buffer)) {
-		buffer = buffer[:min(int64(len(buffer)), to-from)]
-		if n, err := in.ReadAt(buffer, from); n < len(buffer) {
-			return err
-		}
-		if _, err := out.WriteAt(buffer, from); err != nil {
-			return err
-		}
-		if err := pace(len(buffer)); err != nil {
-			return err
-		}
-	}
-	return errors.Join(out.Truncate(to), out.Sync())
+	return l.status.err
 }
 
 // finish copies the rest and switches over, with appends held, unless more is left than allowed.
-func (mv *move) finish(allowed int64) (done bool, err error) {
+func (mv *Move) finish(c *copier, mover Mover, allowed int64) (done bool, err error) {
 	l := mv.log
 	l.maintenance.Lock()
 	defer l.maintenance.Unlock()
 	l.writing.Lock()
 	defer l.writing.Unlock()
-	if err := mv.wanted(); err != nil {
+	if err := mv.check(); err != nil {
 		return false, err
 	}
 	v, _ := l.view(ToEnd)
-	var left int64
-	for _, s := range v.segments {
-		if left += s.Summary().Size; v.cuts == mv.cuts {
-			left -= mv.copied[s].Size
-		}
-	}
-	if left > allowed {
+	if c.left(v) > allowed {
 		return false, nil
 	}
 	d := l.draft()
@@ -286,101 +176,46 @@ func (mv *move) finish(allowed int64) (done bool, err error) {
 		l.takeBack(d)
 		return false, l.check(err)
 	}
-	if err := mv.copy(d, v.cuts, func(int) error { return nil }); err != nil {
-		return false, err
-	}
 	d.Moves++
-	home := filepath.Join(mv.to.path, l.id.String())
-	if _, err := l.home.Load().fsys.Stat(home); !errors.Is(err, fs.ErrNotExist) {
-		return false, errors.Join(fmt.Errorf("%q may be in the way", home), err)
-	}
-	err = errors.Join(vfs.Replace(l.home.Load().fsys, filepath.Join(mv.path, topicIDFile), topicIDText(l.id.TopicID)),
-		vfs.Replace(l.home.Load().fsys, filepath.Join(mv.path, epochFile), d.epochs.text()), d.write(l.home.Load().fsys, mv.path))
+	next := &place{dir: mv.To, path: filepath.Join(mv.To.Path, l.id.String()), moves: d.Moves}
+	err = mover.Await(func() error {
+		if _, err := mv.To.FS.Stat(next.path); !errors.Is(err, fs.ErrNotExist) {
+			return errors.Join(fmt.Errorf("%q may be in the way", next.path), err)
+		}
+		return c.complete(d, v.cuts)
+	})
 	if err != nil {
 		return false, err
 	}
-	return true, mv.switchOver(d, home)
+	return true, mv.switchOver(d, next, mover)
 }
 
-// switchOver commits with the rename of the copy: of two directories with one name, a start takes
-// the one that has moved more often. If it is unknown whether that took effect, the log goes
-// offline while both are still the same.
-func (mv *move) switchOver(d *draft, home string) error {
-	l, m := mv.log, mv.log.manager
+// switchOver commits the move. If it is unknown whether that took effect, the log goes offline
+// while both copies are still the same. No repair may then open it again in its old place.
+func (mv *Move) switchOver(d *draft, next *place, mover Mover) error {
+	l := mv.log
 	l.mu.Lock()
-	l.switching = true
+	l.move.switching = true
 	l.mu.Unlock()
-	err := l.home.Load().fsys.Rename(mv.path, home)
-	if err == nil {
-		err = l.home.Load().fsys.SyncDir(mv.to.path)
-	}
-	if err != nil {
-		m.noteLeftBehind(l.id, home)
-		// The cause is kept as text: if it showed as exhaustion, the log would be mended in its old place.
-		return l.fail(errors.New("only a restart can tell which directory has the log now: " + err.Error()))
+	if err := mover.Commit(); err != nil {
+		err = fmt.Errorf("only a restart can tell which directory has the log now: %w", err)
+		return l.failAs(DiskFailed, err)
 	}
 	var segments []*segment.Segment
-	for _, sum := range d.segments {
-		segments = append(segments, segment.Open(mv.to.files, home, sum))
+	for _, sum := range d.Segments {
+		segments = append(segments, next.openSegment(sum))
 	}
 	l.mu.Lock()
-	from, old := l.root, l.path
-	l.root, l.path, l.moves, l.switching = mv.to, home, d.Moves, false
-	l.home.Store(mv.to)
-	l.setSegmentsLocked(segments)
+	l.place.Store(next)
+	l.move.switching = false
+	l.segments.set(segments)
+	l.segments.swaps++
+	if l.jobs.waiting() {
+		next.dir.Host.Schedule(Handle{l})
+	}
 	l.mu.Unlock()
 	for _, s := range d.sources {
 		s.Retire()
 	}
-	m.mu.Lock()
-	from.logs--
-	mv.to.logs++
-	m.mu.Unlock()
-	mv.to.notices.add(func() { m.opts.OnMoved(l) })
-	l.logger.Info("moved the log", "from", from.path, "to", mv.to.path)
-	if err = m.discardCopy(old, l.id); err != nil {
-		m.noteLeftBehind(l.id, old)
-	}
-	return err
-}
-
-func (m *Manager) noteLeftBehind(id ID, path string) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.leftBehind[id.name()] = path
-}
-
-// discardLeftBehind keeps a new log from being taken for the namesake of which a move left a copy.
-// In a directory that has failed, supersede does that.
-func (m *Manager) discardLeftBehind(id ID) error {
-	m.mu.Lock()
-	path, found := m.leftBehind[id.name()]
-	m.mu.Unlock()
-	if !found || !slices.ContainsFunc(m.workingRoots(), func(root *logDir) bool { return samePath(root.path, filepath.Dir(path)) }) {
-		return nil
-	}
-	if err := m.discardCopy(path, id); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	delete(m.leftBehind, id.name())
-	return nil
-}
-
-// discardCopy durably gives up a directory whose log has moved on.
-func (m *Manager) discardCopy(path string, id ID) error {
-	root := filepath.Dir(path)
-	trash := filepath.Join(root, markedName(id, futureSuffix)) // which, unlike a deletion, excuses no absence
-	if err := m.fsys.Rename(path, trash); err != nil {
-		return err
-	}
-	if err := m.fsys.SyncDir(root); err != nil {
-		return err
-	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.trash = append(m.trash, trash)
-	m.catalogChanged.Store(true)
 	return nil
 }

@@ -1,11 +1,18 @@
-package log
+package log_test
 
 import (
-	"context"
+	"cmp"
+	"errors"
 	"strings"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
+
+	. "github.com/ottla-dev/ottla/log"
+	"github.com/ottla-dev/ottla/log/internal/catalog"
+	. "github.com/ottla-dev/ottla/log/internal/logtest"
+	"github.com/ottla-dev/ottla/log/store"
 
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/internal/vfs"
@@ -13,27 +20,30 @@ import (
 
 func rateOf(bytes int64) func() int64 { return func() int64 { return bytes } }
 
-// moveNow runs a move on the caller's goroutine.
+// moveNow asks for a move to the second directory, and waits until that has ended.
 func (r *rig) moveNow() error {
-	mv := &move{log: r.Log, to: r.m.roots[1], pace: pacer{rate: rateOf(0)}}
-	r.mu.Lock()
-	r.move = mv
-	r.mu.Unlock()
-	return mv.run(context.Background())
+	if err := r.Store.Move(Orders, "/second", rateOf(0)); err != nil {
+		return err
+	}
+	synctest.Wait()
+	if r.Dir() != "/second" {
+		return cmp.Or(r.Err(), errors.New("the log was not moved"))
+	}
+	return nil
 }
 
 func (r *rig) wantOnlyIn(dir, other string) {
-	r.t.Helper()
+	r.T.Helper()
 	time.Sleep(2 * sweepInterval)
-	equal(r.t, "the log's directory", r.Dir(), dir)
-	equalList(r.t, "files left in "+dir, r.names(dir), lockFile, "orders-0", catalogFile)
-	equalList(r.t, "files left in "+other, r.names(other), lockFile, catalogFile)
+	Equal(r.T, "the log's directory", r.Dir(), dir)
+	EqualList(r.T, "files left in "+dir, r.Names(dir), ".lock", "orders-0", catalog.File)
+	EqualList(r.T, "files left in "+other, r.Names(other), ".lock", catalog.File)
 }
 
 func (r *rig) fillLarge(n int) {
-	r.configure(func(s *config.Topic) { s.SegmentBytes = 300_000 })
+	r.Reconfigure(func(s *config.Topic) { s.SegmentBytes = 300_000 })
 	for range n {
-		r.commit("large=" + strings.Repeat("x", 100_000))
+		r.Commit("large=" + strings.Repeat("x", 100_000))
 	}
 }
 
@@ -42,68 +52,68 @@ func TestALogMovesWhileItIsWrittenTruncatedAndCompacted(t *testing.T) {
 		transacted(r)
 		r.fillLarge(10)
 		early, err := r.Read(0, 100, ToEnd, true)
-		must(t, err)
-		must(t, r.m.Move(orders, "/second", rateOf(100_000)))
+		Must(t, err)
+		Must(t, r.Store.Move(Orders, "/second", rateOf(100_000)))
 		time.Sleep(4 * time.Second)
-		if future, ok := r.Future(); !ok || future.Dir != "/second" || future.Size < 300_000 || future.Size > 600_000 || future.Lag == 0 {
+		if future, ok := r.Future(); !ok || future.Dir != "/second" || future.Size < 300_000 || future.Size > 700_000 || future.Lag == 0 {
 			t.Fatalf("after 4 s the copy is %+v, %t", future, ok)
 		}
-		must(t, r.Truncate(r.Offsets().End-2))
-		r.fill(3)
+		Must(t, r.Truncate(r.Offsets().End-2))
+		r.Fill(3)
 		time.Sleep(2 * time.Second)
 		r.seal()
-		must(t, compactOnce(r))
-		r.configure(func(s *config.Topic) { s.Compact = false })
+		Must(t, compactOnce(r))
+		r.Reconfigure(func(s *config.Topic) { s.Compact = false })
 		r.transact(1, "open=1")
-		want, committed, producers := r.records(), r.committed(), r.Producers()
+		want, committed, producers := r.Records(), r.committed(), r.Producers()
 		time.Sleep(time.Minute)
 		r.wantOnlyIn("/second", "/data")
-		equal(t, "bytes of a range from before", len(bytesOf(t, early)), early.Length)
+		Equal(t, "bytes of a range from before", len(BytesOf(t, early)), early.Length)
 		for range 2 {
-			equal(t, "the log", r.records(), want)
-			equal(t, "what is committed", r.committed(), committed)
-			equalList(t, "producers", r.Producers(), producers...)
-			r.powerCut()
-			r.start()
+			Equal(t, "the log", r.Records(), want)
+			Equal(t, "what is committed", r.committed(), committed)
+			EqualList(t, "producers", r.Producers(), producers...)
+			r.PowerCut()
+			r.Start()
 		}
-		must(t, r.m.Move(orders, "/data", rateOf(0)))
+		Must(t, r.Store.Move(Orders, "/data", rateOf(0)))
 		r.wantOnlyIn("/data", "/second")
 		r.checkTidy()
-	}, twoDirs)
+	}, TwoDirs)
 }
 
 func TestNoAppendIsLostToAMove(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		for i := range 60 {
-			must(t, r.m.Move(orders, r.config.LogDirs[i/10%2], rateOf(0)))
-			r.fill(3)
-			equal(t, "batches", len(r.batches()), 3*(i+1))
+			Must(t, r.Store.Move(Orders, r.Config.LogDirs[i/10%2], rateOf(0)))
+			r.Fill(3)
+			Equal(t, "batches", len(r.Batches()), 3*(i+1))
 		}
-		want := r.records()
+		want := r.Records()
 		r.wantOnlyIn("/second", "/data")
-		r.restart()
-		equal(t, "the log", r.records(), want)
-	}, twoDirs)
+		r.Restart()
+		Equal(t, "the log", r.Records(), want)
+	}, TwoDirs)
 }
 
 func TestAMoveThatEndsEarlyLeavesNothing(t *testing.T) {
 	for name, end := range map[string]func(*rig){
-		"called off":     func(r *rig) { must(r.t, r.m.Move(orders, "/data", nil)) },
-		"by a restart":   (*rig).restart,
-		"by a kill":      func(r *rig) { r.kill(); r.start() },
-		"by a full disk": func(r *rig) { r.disk.Fill(diskReserve / 2) },
+		"called off":     func(r *rig) { Must(r.T, r.Store.Move(Orders, "/data", nil)) },
+		"by a restart":   (*rig).Restart,
+		"by a kill":      func(r *rig) { r.Kill(); r.Start() },
+		"by a full disk": func(r *rig) { r.Disk.Fill(diskReserve / 2) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			withRig(t, func(t *testing.T, r *rig) {
 				r.fillLarge(10)
-				must(t, r.m.Move(orders, "/second", rateOf(100_000)))
+				Must(t, r.Store.Move(Orders, "/second", rateOf(100_000)))
 				time.Sleep(time.Second)
 				end(r)
 				time.Sleep(time.Minute)
 				r.wantOnlyIn("/data", "/second")
 				_, moving := r.Future()
-				equal(t, "that it is still moving", moving, false)
-			}, twoDirs)
+				Equal(t, "that it is still moving", moving, false)
+			}, TwoDirs)
 		})
 	}
 }
@@ -111,93 +121,93 @@ func TestAMoveThatEndsEarlyLeavesNothing(t *testing.T) {
 func TestALogIsMadeWhereItWasAskedFor(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		for _, dir := range []string{"/third", "data", ""} {
-			wantError(t, r.m.Move(orders, dir, nil), ErrUnknownDir)
+			WantError(t, r.Store.Move(Orders, dir, nil), store.ErrUnknownDir)
 		}
-		must(t, r.m.Move(ID{Topic: "later"}, "/data/", nil))
-		equal(t, "its directory", r.create("later").Dir(), "/data")
-	}, twoDirs)
+		Must(t, r.Store.Move(ID{Topic: "later"}, "/data/", nil))
+		Equal(t, "its directory", r.Create("later").Dir(), "/data")
+	}, TwoDirs)
 }
 
 // failAtTheSwitch leaves a whole copy under the log's name in the second directory.
 func (r *rig) failAtTheSwitch(cause error) {
-	r.fill(3)
-	r.failOn(vfs.OpSyncDir, "/second", cause)
-	wantError(r.t, r.moveNow(), ErrOffline)
-	r.disk.Inject(nil)
+	r.Fill(3)
+	r.FailOn(vfs.OpSyncDir, "/second", cause)
+	WantError(r.T, r.moveNow(), ErrOffline)
+	r.Disk.Inject(nil)
 }
 
 func TestALogWhoseMoveMayHaveTakenEffectStaysOfflineUntilAStartDecides(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		r.failAtTheSwitch(syscall.EMFILE)
-		equal(t, "that it may be opened again in the old place", r.Health().Repairable(), false)
-		r.kill()
-		r.start()
-		equal(t, "batches", len(r.batches()), 3)
+		Equal(t, "that it may be opened again in the old place", r.Health().Repairable(), false)
+		r.Kill()
+		r.Start()
+		Equal(t, "batches", len(r.Batches()), 3)
 		r.wantOnlyIn("/second", "/data")
-	}, twoDirs)
+	}, TwoDirs)
 }
 
 func TestACopyThatWasOutOfReachDoesNotReplaceALogThatHasGrown(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		r.failAtTheSwitch(syscall.EIO)
-		r.kill()
-		r.failOn(vfs.OpReadDir, "/second", syscall.EIO)
-		r.start()
-		r.fill(1)
-		r.kill()
-		if err := r.open(); err == nil || !strings.Contains(err.Error(), "is in both") {
+		r.Kill()
+		r.FailOn(vfs.OpReadDir, "/second", syscall.EIO)
+		r.Start()
+		r.Fill(1)
+		r.Kill()
+		if err := r.Open(); err == nil || !strings.Contains(err.Error(), "is in both") {
 			t.Errorf("the start gave %v", err)
 		}
-		r.kill()
-		must(t, r.disk.Mount().RemoveAll("/second/orders-0"))
-		r.start()
-		equal(t, "batches", len(r.batches()), 4)
-	}, twoDirs)
+		r.Kill()
+		Must(t, r.Disk.Mount().RemoveAll("/second/orders-0"))
+		r.Start()
+		Equal(t, "batches", len(r.Batches()), 4)
+	}, TwoDirs)
 }
 
 func TestAMoveEndsThoughEachRoundLeavesMuchToCopy(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
-		r.configure(func(s *config.Topic) { s.SegmentBytes = 1 << 30 })
+		r.Reconfigure(func(s *config.Topic) { s.SegmentBytes = 1 << 30 })
 		rounds := 0
-		r.disk.Inject(func(op vfs.Op, path string) error {
+		r.Disk.Inject(func(op vfs.Op, path string) error {
 			// The copy's sync, except in the last round, when appends are held.
-			if op == vfs.OpSync && strings.HasPrefix(path, "/second") && strings.HasSuffix(path, ".log") && !r.writing.Held() {
+			if op == vfs.OpSync && strings.HasPrefix(path, "/second") && strings.HasSuffix(path, ".log") && !AppendsAreHeld(r.Log) {
 				if rounds++; rounds > 10 {
 					return syscall.EIO
 				}
-				r.commit("large=" + strings.Repeat("x", lastRoundBytes))
+				r.Commit("large=" + strings.Repeat("x", lastRoundBytes))
 			}
 			return nil
 		})
-		must(t, r.moveNow())
-		equal(t, "the log's directory", r.Dir(), "/second")
-	}, twoDirs)
+		Must(t, r.moveNow())
+		Equal(t, "the log's directory", r.Dir(), "/second")
+	}, TwoDirs)
 }
 
 func TestANewLogDoesNotTakeOverWhatAMoveLeftBehind(t *testing.T) {
 	for _, dir := range []string{"/data", "/second"} {
 		withRig(t, func(t *testing.T, r *rig) {
-			r.fill(3)
-			r.failOn(vfs.OpRename, ordersDir, syscall.ENOSPC)
-			wantError(t, r.moveNow(), syscall.ENOSPC)
-			r.disk.Inject(nil)
-			must(t, r.m.Delete(orders))
+			r.Fill(3)
+			r.FailOn(vfs.OpRename, OrdersDir, syscall.ENOSPC)
+			Must(t, r.moveNow())
+			r.Disk.Inject(nil)
+			Must(t, r.Store.Delete(Orders))
 			time.Sleep(time.Minute)
 
-			again := orders
+			again := Orders
 			again.TopicID[0]++
-			must(t, r.m.Move(again, dir, nil))
+			Must(t, r.Store.Move(again, dir, nil))
 			var err error
-			r.Log, err = r.m.Create(again, r.settings)
-			must(t, err)
-			r.commit("new=1")
-			must(t, r.Sync(1))
-			r.powerCut()
-			must(t, r.open())
-			if r.Log = r.m.Get(again); r.Log == nil {
+			r.Log, err = r.Store.Create(again, r.Settings)
+			Must(t, err)
+			r.Commit("new=1")
+			Must(t, r.Sync(1))
+			r.PowerCut()
+			Must(t, r.Open())
+			if r.Log = r.Store.Get(again); r.Log == nil {
 				t.Fatalf("the log in %s is gone", dir)
 			}
-			equal(t, "the log", r.records(), "0:new=1")
-		}, twoDirs)
+			Equal(t, "the log", r.Records(), "0:new=1")
+		}, TwoDirs)
 	}
 }

@@ -24,12 +24,17 @@ type view struct {
 func (l *Log) view(limit Limit) (view, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.viewLocked(limit), l.err
+	return l.viewLocked(limit), l.status.err
 }
 
 func (l *Log) viewLocked(limit Limit) view {
-	return view{l.segments, l.start, l.limitLocked(limit), l.end, l.abortsEnd, l.cuts, l.swaps}
+	return view{
+		segments: l.segments.all, start: l.offsets.start, limit: l.limitLocked(limit), end: l.offsets.end,
+		abortsEnd: l.transactions.abortsEnd, cuts: l.segments.cuts, swaps: l.segments.swaps,
+	}
 }
+
+func (v view) lacks(s *segment.Segment) bool { return v.segments[segmentAt(v.segments, s.Base())] != s }
 
 // overtaken reports that what a read found in v means nothing, not even if it was damage.
 func (l *Log) overtaken(v view, err error) bool {
@@ -42,11 +47,11 @@ func (l *Log) overtaken(v view, err error) bool {
 func (l *Log) outdated(v view, err error) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.swaps != v.swaps || l.overtakenLocked(v, err)
+	return l.segments.swaps != v.swaps || l.overtakenLocked(v, err)
 }
 
 func (l *Log) overtakenLocked(v view, err error) bool {
-	return l.cuts != v.cuts || errors.Is(err, segment.ErrRetired)
+	return l.segments.cuts != v.cuts || errors.Is(err, segment.ErrRetired)
 }
 
 // Read returns at most maxBytes of one segment, from the batch that holds offset or else the
@@ -88,7 +93,8 @@ func (l *Log) ReadWithAborts(offset int64, maxBytes int, limit Limit, atLeastOne
 		// The list must come from the same view: compaction drops an entry with its records.
 		if limit == ToLastStable && offset < v.abortsEnd && r.Length > 0 {
 			var end int64
-			if end, err = source.EndOf(r); err == nil {
+			end, err = source.EndOf(r)
+			if err == nil {
 				aborts, err = l.aborts(v, offset, min(end, v.limit))
 			}
 		}
@@ -96,7 +102,8 @@ func (l *Log) ReadWithAborts(offset int64, maxBytes int, limit Limit, atLeastOne
 		if err == nil && !overtaken {
 			return r, aborts, nil
 		}
-		if r.Release(); !overtaken {
+		r.Release()
+		if !overtaken {
 			return Range{}, nil, l.check(err)
 		}
 	}
@@ -126,13 +133,15 @@ func (v view) source(offset int64) *segment.Segment {
 func (v view) readRecords(offset int64, maxBytes int, atLeastOne bool) (r Range, source *segment.Segment, err error) {
 	for _, s := range v.segments[segmentAt(v.segments, offset):] {
 		var found bool
-		if offset, found, err = s.SkipEmpty(offset, v.limit); err != nil {
+		offset, found, err = s.SkipEmpty(offset, v.limit)
+		if err != nil {
 			return Range{}, nil, err
 		} else if found || s.Summary().Next >= v.limit {
 			break
 		}
 	}
-	if r, source, err = v.read(offset, maxBytes, atLeastOne); r.Length > 0 {
+	r, source, err = v.read(offset, maxBytes, atLeastOne)
+	if r.Length > 0 {
 		err = source.CutAtEmptyRun(&r)
 	}
 	return r, source, err

@@ -1,4 +1,4 @@
-package log
+package log_test
 
 import (
 	"errors"
@@ -9,6 +9,9 @@ import (
 	"testing"
 	"time"
 
+	. "github.com/ottla-dev/ottla/log"
+	. "github.com/ottla-dev/ottla/log/internal/logtest"
+
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/internal/vfs"
 	"github.com/ottla-dev/ottla/log/internal/segment"
@@ -17,8 +20,8 @@ import (
 
 func TestAReadKeepsToItsLimits(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
-		r.fill(25)
-		must(t, r.DeleteBefore(2))
+		r.Fill(25)
+		Must(t, r.DeleteBefore(2))
 		r.SetHighWatermark(15)
 		for _, c := range []struct {
 			name       string
@@ -53,14 +56,14 @@ func TestAReadKeepsToItsLimits(t *testing.T) {
 
 func TestARangeCanBeCutToWholeBatches(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
-		r.fill(25)
+		r.Fill(25)
 		for _, offset := range []int64{0, 3, 20} {
 			for maxBytes := 10; maxBytes <= 500; maxBytes += 10 {
 				got, err := r.Read(offset, maxBytes, ToEnd, true)
-				must(t, err)
+				Must(t, err)
 				got.DropPartialBatch()
 				got.Release()
-				equal(t, "the length", got.Length, max(100, maxBytes/100*100))
+				Equal(t, "the length", got.Length, max(100, maxBytes/100*100))
 			}
 		}
 	})
@@ -68,45 +71,45 @@ func TestARangeCanBeCutToWholeBatches(t *testing.T) {
 
 func TestAReadInAGapGoesOnToTheNextBatch(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
-		must(t, r.AppendReplicated(slices.Concat(placed(0, 0, "a=1"), placed(50, 0, "b="+string(make([]byte, 950)))), 0))
-		equal(t, "the batch's offset", record.Batch(r.readBytes(1, 1, ToEnd)).BaseOffset(), 50)
+		Must(t, r.AppendReplicated(slices.Concat(Placed(0, 0, "a=1"), Placed(50, 0, "b="+string(make([]byte, 950)))), 0))
+		Equal(t, "the batch's offset", record.Batch(r.ReadBytes(1, 1, ToEnd)).BaseOffset(), 50)
 	})
 }
 
 func TestReadersNearTheTailTouchNoFile(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
-		r.configure(func(s *config.Topic) { s.SegmentBytes = 1 << 20 })
-		r.fill(1000)
-		must(t, r.flush(false))
+		r.Reconfigure(func(s *config.Topic) { s.SegmentBytes = 1 << 20 })
+		r.Fill(1000)
+		Must(t, r.Handle().Checkpoint())
 		r.SetHighWatermark(990)
-		ops := r.count(func() {
+		ops := r.Count(func() {
 			for _, limit := range []Limit{ToEnd, ToHighWatermark} {
 				found, err := r.Read(900, 1<<20, limit, true)
-				must(t, err)
-				equal(t, "the position", found.Position, 900*fillBytes)
+				Must(t, err)
+				Equal(t, "the position", found.Position, 900*FillBytes)
 				found.Release()
 			}
 		})
-		equal(t, "kinds of file operation", len(ops), 0)
+		Equal(t, "kinds of file operation", len(ops), 0)
 	})
 }
 
 func TestEveryOffsetAndTimeIsFoundThroughALargeStoredIndex(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
-		r.configure(func(s *config.Topic) { s.SegmentBytes, s.IndexIntervalBytes = 1<<20, 0 })
+		r.Reconfigure(func(s *config.Topic) { s.SegmentBytes, s.IndexIntervalBytes = 1<<20, 0 })
 		for i := range int64(1200) {
-			r.put(batchOf(10*i, nil, "a=1"))
+			r.Put(BatchOf(10*i, nil, "a=1"))
 		}
-		r.restart()
+		r.Restart()
 		for i := range int64(1200) {
-			equal(t, "the batch read", record.Batch(r.readBytes(i, 1, ToEnd)).BaseOffset(), i)
+			Equal(t, "the batch read", record.Batch(r.ReadBytes(i, 1, ToEnd)).BaseOffset(), i)
 		}
 		for i := int64(0); i < 1200; i += 7 {
 			found, _, err := r.FindTime(max(0, 10*i-5), ToEnd)
-			must(t, err)
-			equal(t, "the record found", found, Found{Offset: i, Timestamp: 10 * i})
+			Must(t, err)
+			Equal(t, "the record found", found, Found{Offset: i, Timestamp: 10 * i})
 		}
-		if reads := r.count(func() { r.readBytes(777, 1, ToEnd) })[vfs.OpRead]; reads > 6 {
+		if reads := r.Count(func() { r.ReadBytes(777, 1, ToEnd) })[vfs.OpRead]; reads > 6 {
 			t.Errorf("a lookup took %d reads", reads)
 		}
 	})
@@ -114,41 +117,41 @@ func TestEveryOffsetAndTimeIsFoundThroughALargeStoredIndex(t *testing.T) {
 
 func TestARangeOutlivesDeletionButNotTruncation(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
-		r.fill(25)
+		r.Fill(25)
 		read := func(offset int64) Range {
-			found, err := r.Read(offset, 2*fillBytes, ToEnd, true)
-			must(t, err)
+			found, err := r.Read(offset, 2*FillBytes, ToEnd, true)
+			Must(t, err)
 			return found
 		}
 		deleted, below, across, later := read(0), read(13), read(14), read(20)
-		must(t, r.DeleteBefore(10))
-		must(t, r.Truncate(15))
-		r.fill(3)
+		Must(t, r.DeleteBefore(10))
+		Must(t, r.Truncate(15))
+		r.Fill(3)
 		rewritten := read(14)
-		equalList(t, "intact ranges",
+		EqualList(t, "intact ranges",
 			[]bool{deleted.Intact(), below.Intact(), across.Intact(), later.Intact(), rewritten.Intact()},
 			true, true, false, false, true)
-		must(t, record.Batch(bytesOf(t, deleted)[:fillBytes]).Verify())
+		Must(t, record.Batch(BytesOf(t, deleted)[:FillBytes]).Verify())
 		for _, found := range []Range{below, across, later, rewritten} {
 			found.Release()
 		}
-		r.stop()
-		equal(t, "open files", r.disk.OpenFiles(), 0)
+		r.Stop()
+		Equal(t, "open files", r.Disk.OpenFiles(), 0)
 	})
 }
 
 func TestOffsetsBeforeListsSegmentStarts(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
-		r.fill(20)
+		r.Fill(20)
 		time.Sleep(time.Minute)
-		r.fill(5)
-		must(t, r.DeleteBefore(3))
+		r.Fill(5)
+		Must(t, r.DeleteBefore(3))
 		for timestamp, want := range map[int64][]int64{
-			-1: {25, 20, 10}, -2: {3}, nowMillis() - 1: {10, 3}, 5: nil,
+			-1: {25, 20, 10}, -2: {3}, Now() - 1: {10, 3}, 5: nil,
 		} {
 			got, err := r.OffsetsBefore(timestamp, 3)
-			must(t, err)
-			equalList(t, "offsets", got, want...)
+			Must(t, err)
+			EqualList(t, "offsets", got, want...)
 		}
 	})
 }
@@ -156,7 +159,7 @@ func TestOffsetsBeforeListsSegmentStarts(t *testing.T) {
 // Readers never lock out writers, so they must notice by themselves what happened under them.
 func TestReadersRaceEveryKindOfChange(t *testing.T) {
 	r := newRig(t, 1)
-	r.configure(func(s *config.Topic) { s.Compact, s.MinCleanableRatio = true, 0 })
+	r.Reconfigure(func(s *config.Topic) { s.Compact, s.MinCleanableRatio = true, 0 })
 	var stop atomic.Bool
 	var others sync.WaitGroup
 	defer others.Wait()
@@ -173,22 +176,22 @@ func TestReadersRaceEveryKindOfChange(t *testing.T) {
 		repeat(func(i int64) { checkOneRead(t, r.Log, r.Offsets().End-i%40) })
 	}
 	repeat(func(int64) { r.compact(t.Context()) })
-	repeat(func(int64) { _ = errors.Join(r.Sync(math.MaxInt64), r.flush(false)) })
-	repeat(func(int64) { r.root.files.CloseIdle() })
+	repeat(func(int64) { _ = errors.Join(r.Sync(math.MaxInt64), r.Handle().Checkpoint()) })
+	repeat(func(int64) { DirOf(r.Log).Files.CloseIdle() })
 	repeat(func(int64) { _ = r.DeleteBefore(r.Offsets().HighWatermark - 60) })
 	for round := range int64(150) {
 		for i := range 12 {
-			r.put(batchOf(round, nil, string(rune('a'+i%5))+"="+string(make([]byte, round%50))))
+			r.Put(BatchOf(round, nil, string(rune('a'+i%5))+"="+string(make([]byte, round%50))))
 		}
 		r.SetHighWatermark(r.Offsets().End - 8)
-		must(t, r.Truncate(r.Offsets().End-round%8))
+		Must(t, r.Truncate(r.Offsets().End-round%8))
 	}
 	stop.Store(true)
 	others.Wait()
-	want := r.records()
-	r.restart()
-	equal(t, "the log", r.records(), want)
-	equalList(t, "cleaned files", r.bases(segment.CleanedSuffix))
+	want := r.Records()
+	r.Restart()
+	Equal(t, "the log", r.Records(), want)
+	EqualList(t, "cleaned files", r.Bases(segment.CleanedSuffix))
 }
 
 func checkOneRead(t *testing.T, l *Log, offset int64) {

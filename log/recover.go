@@ -7,47 +7,104 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/ottla-dev/ottla/internal/vfs"
+	"github.com/ottla-dev/ottla/log/internal/checkpoint"
 	"github.com/ottla-dev/ottla/log/internal/producer"
 	"github.com/ottla-dev/ottla/log/internal/segment"
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
-// A recovery brings a log back from its directory, before anyone else can see the log.
-type recovery struct {
-	*Log
-	saved   *checkpoint // nil if there is none
-	damaged bool        // there was one, but it cannot be read
+// ErrNoTopicID means that nothing in a partition's directory says which topic it belongs to.
+var ErrNoTopicID = errors.New("the directory has no topic id")
 
-	names   map[string]bool // paths of its files
-	sizes   map[int64]int64 // of the data files, by base
-	settled bool            // the directory has been synced
-	lost    bool            // something was cut
+// A Recovery brings a log back from its directory. Nobody else can see the log until Run returns,
+// so it takes no locks.
+type Recovery struct {
+	log   *Log
+	place *place
+
+	saved      *checkpoint.Checkpoint // nil if there is none
+	savedErr   error                  // why there is none
+	identified bool                   // the topic id's own file is intact
+
+	names       map[string]bool // paths of its files
+	sizes       map[int64]int64 // of the data files, by base
+	namesSynced bool
+	lost        bool // something was cut
 }
 
-// recover leaves the log in use or offline, and reports whether it is whole.
-func (l *Log) recover(saved *checkpoint, savedErr error) (whole bool) {
-	r := recovery{Log: l, saved: saved, damaged: errors.Is(savedErr, vfs.ErrDamaged)}
-	if r.damaged {
-		l.logger.Warn("checkpoint is damaged, so the whole log is scanned", "dir", l.path)
+// Identify reads whose log a partition's directory holds. It changes nothing.
+func Identify(dir *Dir, topic string, partition int32) (*Recovery, error) {
+	id := ID{Topic: topic, Partition: partition}
+	r := &Recovery{place: &place{dir: dir, path: filepath.Join(dir.Path, id.String())}}
+	r.saved, _, r.savedErr = checkpoint.Read(dir.FS, r.place.path)
+	if errors.Is(r.savedErr, vfs.ErrNewer) {
+		return nil, r.savedErr
 	}
-	err := savedErr
-	if err == nil || isLost(err) {
-		err = r.run()
+	text, err := vfs.ReadFile(dir.FS, r.place.file(topicIDFile))
+	id.TopicID, r.identified = parseTopicID(text)
+	switch {
+	case r.saved != nil: // which, unlike the text, has a checksum
+		r.identified = r.identified && id.TopicID == r.saved.TopicID
+		id.TopicID, r.place.moves = r.saved.TopicID, r.saved.Moves
+	case r.identified:
+	case err != nil && !vfs.IsLost(err):
+		return nil, err
+	case !vfs.IsLost(r.savedErr):
+		return nil, r.savedErr
+	default:
+		return nil, ErrNoTopicID
+	}
+	r.log = newLog(id, dir)
+	r.log.place.Store(r.place)
+	if err := r.log.partial.load(r.place); err != nil {
+		return nil, err
+	}
+	return r, nil
+}
+
+// HoldsNothing reports that a file is one that Create makes, and has no records or none that
+// anybody could miss.
+func HoldsNothing(file fs.FileInfo) bool {
+	name := strings.TrimSuffix(file.Name(), vfs.TempSuffix)
+	return !file.IsDir() && (file.Size() == 0 || name == topicIDFile || name == partialFile)
+}
+
+// ID names the log.
+func (r *Recovery) ID() ID { return r.log.id }
+
+// Run returns the log, in use or offline, and reports whether it is whole.
+func (r *Recovery) Run(past Past) (h Handle, whole bool) {
+	l := r.log
+	l.syncs.established = r.identified && (r.saved != nil || past.Listed)
+	if past.OldCopy {
+		l.partial.partial.Store(true)
+	}
+	if r.checkpointDamaged() {
+		l.logger.Warn("checkpoint is damaged, so the whole log is scanned", "dir", r.place.path)
+	}
+	err := r.savedErr
+	if err == nil || vfs.IsLost(err) {
+		err = r.recover()
 	}
 	if err == nil {
-		return !r.lost
+		return Handle{l}, !r.lost
 	}
-	l.logger.Error("partition is offline", "dir", l.path, "err", err)
-	l.err = fmt.Errorf("%w: %w", ErrOffline, err)
-	if l.damageRecorded = true; isDamage(err) {
-		l.reportDamage()
+	l.logger.Error("partition is offline", "dir", r.place.path, "err", err)
+	l.status = status{
+		health: healthAfter(err), err: fmt.Errorf("%w: %w", ErrOffline, err), damageRecorded: true,
 	}
-	return false
+	if isCorrupt(err) {
+		Handle{l}.reportDamage()
+	}
+	return Handle{l}, false
 }
 
-func (r *recovery) run() error {
+func (r *Recovery) checkpointDamaged() bool { return errors.Is(r.savedErr, vfs.ErrDamaged) }
+
+func (r *Recovery) recover() error {
 	if err := r.fulfilIntent(); err != nil {
 		return err
 	}
@@ -58,44 +115,48 @@ func (r *recovery) run() error {
 	if r.saved == nil {
 		adopt = r.adoptFirstFile
 	}
-	for _, step := range []func() error{adopt, r.checkSuspects, r.scanTail, r.removeStrays, r.checkIndexes, r.rewriteTail} {
+	for _, step := range []func() error{
+		adopt, r.checkSuspects, r.scanTail, r.removeStrays, r.checkIndexes, r.rewriteTail,
+	} {
 		if err := step(); err != nil {
 			return err
 		}
 	}
-	r.start = min(r.start, r.end)
-	r.highWatermark = max(r.start, min(r.highWatermark, r.end))
-	r.durable = r.end
-	changes := r.unsaved
-	r.setSegmentsLocked(r.segments)
-	r.unsaved = changes
+	l := r.log
+	l.offsets.start = min(l.offsets.start, l.offsets.end)
+	l.offsets.highWatermark = l.offsets.clamp(l.offsets.highWatermark)
+	l.offsets.durable = l.offsets.end
+	l.segments.set(l.segments.all) // which counts their bytes
+	if !r.identified {
+		l.unsaved.urge() // which restores the topic id's file
+	}
 	return nil
 }
 
-// settle must precede any change that relies on the checkpoint, whose name the last process may
+// syncNames must precede any change that relies on the checkpoint, whose name the last process may
 // not have synced: a power cut could otherwise bring back an older one, but not its files.
-func (r *recovery) settle() error {
-	if r.settled {
+func (r *Recovery) syncNames() error {
+	if r.namesSynced {
 		return nil
 	}
-	r.settled = true
-	return r.home.Load().fsys.SyncDir(r.path)
+	r.namesSynced = true
+	return r.place.syncNames()
 }
 
-func (r *recovery) fulfilIntent() error {
-	if r.saved == nil || r.saved.Intent.Kind == noIntent {
+func (r *Recovery) fulfilIntent() error {
+	if r.saved == nil || r.saved.Intent.Kind == checkpoint.NoIntent {
 		return nil
 	}
-	if err := r.settle(); err != nil {
+	if err := r.syncNames(); err != nil {
 		return err
 	}
 	what := r.saved.Intent
-	return r.fulfil(r.saved, func() error {
-		if what.Kind == intentReset {
-			return r.wipe(what.Base)
+	return r.log.checkpoints.fulfil(r.place, r.saved, func() error {
+		if what.Kind == checkpoint.Reset {
+			return r.place.wipe(what.Base)
 		}
-		err := r.home.Load().fsys.Rename(segment.Path(r.path, what.Base, segment.CleanedSuffix),
-			segment.Path(r.path, what.Base, segment.LogSuffix))
+		err := r.place.dir.FS.Rename(r.place.segmentFile(what.Base, segment.CleanedSuffix),
+			r.place.segmentFile(what.Base, segment.LogSuffix))
 		if errors.Is(err, fs.ErrNotExist) {
 			return nil // it was done already
 		}
@@ -103,8 +164,8 @@ func (r *recovery) fulfilIntent() error {
 	})
 }
 
-func (r *recovery) list() (err error) {
-	r.names, r.sizes, err = listSegmentFiles(r.home.Load().fsys, r.path)
+func (r *Recovery) list() (err error) {
+	r.names, r.sizes, err = listSegmentFiles(r.place.dir.FS, r.place.path)
 	return err
 }
 
@@ -129,82 +190,84 @@ func listSegmentFiles(fsys vfs.FS, dir string) (names map[string]bool, sizes map
 }
 
 // checkSuspects keeps a log offline for as long as the damage that it was known to have is there.
-func (r *recovery) checkSuspects() error {
-	if r.saved == nil || len(r.saved.suspects) == 0 {
+func (r *Recovery) checkSuspects() error {
+	if r.saved == nil || len(r.saved.Suspects) == 0 {
 		return nil
 	}
-	_, found, err := r.knownDamage()
+	_, found, err := knownDamage(r.place)
 	if len(found) > 0 {
 		return corruptAt(found[0])
 	}
-	r.unsaved.any, r.unsaved.urgent = true, true
+	r.log.unsaved.urge()
 	return err
 }
 
-func (r *recovery) has(base int64, suffix string) bool {
-	return r.names[segment.Path(r.path, base, suffix)]
+func (r *Recovery) has(base int64, suffix string) bool {
+	return r.names[r.place.segmentFile(base, suffix)]
 }
 
-func (r *recovery) corrupt(base, position int64, reason string) error {
-	return &CorruptError{Path: segment.Path(r.path, base, segment.LogSuffix), Position: position, Reason: reason}
+func (r *Recovery) corrupt(base, position int64, reason string) error {
+	return &CorruptError{Path: r.place.segmentFile(base, segment.LogSuffix), Position: position, Reason: reason}
 }
 
 // adoptCheckpoint takes the log as far as the checkpoint goes, all of which must be there.
-func (r *recovery) adoptCheckpoint() error {
+func (r *Recovery) adoptCheckpoint() error {
 	c := r.saved
-	for i, sum := range c.segments {
+	for i, sum := range c.Segments {
 		switch size, ok := r.sizes[sum.Base]; {
 		case !ok:
 			return r.corrupt(sum.Base, 0, "the file is missing")
 		case size < sum.Size:
 			return r.corrupt(sum.Base, size, "the file ends before the data that was synced")
-		case size > sum.Size && i < len(c.segments)-1:
+		case size > sum.Size && i < len(c.Segments)-1:
 			return r.corrupt(sum.Base, sum.Size, grown)
 		}
-		r.segments = append(r.segments, segment.Open(r.home.Load().files, r.path, sum))
+		r.log.segments.all = append(r.log.segments.all, r.place.openSegment(sum))
 		if sum.TxnIndex.Bytes > 0 {
-			r.abortsEnd = sum.Next
+			r.log.transactions.abortsEnd = sum.Next
 		}
 	}
-	r.start, r.savedStart, r.highWatermark = c.Start, c.Start, c.HighWatermark
-	r.end, r.synced, r.savedEnd = c.end(), c.end(), c.end()
-	r.epochs, r.savedEpochs = slices.Clone(c.epochs), c.epochs
-	r.moves, r.remade = c.Moves, c.Remade
-	r.compaction.marks, r.unsettled = c.Compaction, c.unsettled
+	l := r.log
+	l.offsets = offsets{start: c.Start, highWatermark: c.HighWatermark, end: c.End()}
+	l.syncs.end = c.End()
+	l.checkpoints.adopt(c)
+	l.epochs, l.compaction.marks = slices.Clone(c.Epochs), c.Compaction
+	l.transactions.unreplicated = c.Unreplicated
 	var err error
-	r.producers, err = producer.Restore(c.producers, c.seen, nowMillis())
+	l.producers, err = producer.Restore(c.Producers, c.Seen, nowMillis())
 	return err
 }
 
 // adoptFirstFile prepares to scan everything.
-func (r *recovery) adoptFirstFile() (err error) {
+func (r *Recovery) adoptFirstFile() (err error) {
 	var base int64
 	if bases := r.bases(); len(bases) > 0 {
 		// A log that was never synced began at 0, and a later first file means a hole.
-		if r.established || r.damaged || r.has(bases[0], segment.IndexSuffix) {
+		if r.log.syncs.established || r.checkpointDamaged() || r.has(bases[0], segment.IndexSuffix) {
 			base = bases[0]
 		}
 	}
-	first := segment.Open(r.home.Load().files, r.path, segment.Empty(base))
+	first := r.place.openSegment(segment.Empty(base))
 	if _, ok := r.sizes[base]; !ok {
-		if first, err = segment.Create(r.home.Load().files, r.path, base, segment.LogSuffix); err != nil {
+		first, err = r.place.createSegment(base, segment.LogSuffix)
+		if err != nil {
 			return err
 		}
 	}
-	r.segments = []*segment.Segment{first}
-	r.start, r.end, r.synced = base, base, base
-	r.lost = r.established || r.damaged
-	r.unsaved = unsaved{any: r.lost, urgent: r.damaged}
-	r.producers, _, err = r.readSnapshot(base)
-	r.producers.ForgetOpen() // compaction may have taken their markers; what is left of them opens them again
+	r.log.segments.all = []*segment.Segment{first}
+	r.log.offsets.start, r.log.offsets.end, r.log.syncs.end = base, base, base
+	r.lost = r.log.syncs.established || r.checkpointDamaged()
+	r.log.unsaved = unsaved{touched: r.lost, urgent: r.checkpointDamaged()}
+	r.log.producers, _, err = r.log.readSnapshot(base)
+	r.log.producers.ForgetOpen() // compaction may have taken their markers; what is left of them opens them again
 	return err
 }
 
-func (r *recovery) bases() []int64 { return slices.Sorted(maps.Keys(r.sizes)) }
+func (r *Recovery) bases() []int64 { return slices.Sorted(maps.Keys(r.sizes)) }
 
 // scanTail takes in what was written after the checkpoint, up to the first flaw.
-func (r *recovery) scanTail() error {
-	active := r.activeLocked()
+func (r *Recovery) scanTail() error {
+	active := r.log.segments.active()
 	later := slices.DeleteFunc(r.bases(), func(base int64) bool { return base <= active.Base() })
 	for {
 		flaw, err := r.scanSegment(active)
@@ -212,7 +275,7 @@ func (r *recovery) scanTail() error {
 			return err
 		}
 		// Files that overlap are sources that compaction had yet to delete.
-		later = slices.DeleteFunc(later, func(base int64) bool { return base < r.end })
+		later = slices.DeleteFunc(later, func(base int64) bool { return base < r.log.offsets.end })
 		if flaw == nil && len(later) == 0 {
 			return nil
 		}
@@ -223,10 +286,10 @@ func (r *recovery) scanTail() error {
 			return r.cutTail(flaw, later)
 		}
 		active.Seal()
-		active = segment.Open(r.home.Load().files, r.path, segment.Empty(later[0]))
-		r.segments, later = append(r.segments, active), later[1:]
-		r.snapshotProducers(active.Base())
-		r.unsaved.any, r.unsaved.urgent = true, true
+		active = r.place.openSegment(segment.Empty(later[0]))
+		r.log.segments.all, later = append(r.log.segments.all, active), later[1:]
+		r.log.snapshotProducers(active.Base())
+		r.log.unsaved.urge()
 	}
 }
 
@@ -235,52 +298,52 @@ func continues(previous segment.Summary, base int64) bool {
 	return base == previous.Next || (previous.Size == 0 && base-previous.Next > segment.MaxSpan/2)
 }
 
-func (r *recovery) scanSegment(s *segment.Segment) (flaw, err error) {
+func (r *Recovery) scanSegment(s *segment.Segment) (flaw, err error) {
 	now := nowMillis()
 	return s.Recover(r.sizes[s.Base()], now, func(b record.Batch) bool {
-		if follows(b, r.end, r.epochs.last(r.end)) != nil {
+		if follows(b, r.log.offsets.end, r.log.epochs.last(r.log.offsets.end)) != nil {
 			return false
 		}
-		r.noteLocked(b, now)
-		r.unsaved.add(int64(b.Size()), now)
+		r.log.noteLocked(b, now)
+		r.log.unsaved.add(int64(b.Size()), now)
 		return true
 	})
 }
 
-func (r *recovery) cutTail(flaw error, later []int64) error {
-	if r.damaged && len(later) > 0 {
+func (r *Recovery) cutTail(flaw error, later []int64) error {
+	if r.checkpointDamaged() && len(later) > 0 {
 		return flaw // whole segments are at stake, and nothing says that they were unsynced
 	}
-	r.logger.Warn("cutting the unsynced end of the log", "end", r.end, "later_segments", len(later), "flaw", flaw)
-	r.lost, r.dropped = true, later
-	if err := r.settle(); err != nil {
+	r.log.logger.Warn("cutting the unsynced end of the log", "end", r.log.offsets.end, "later_segments", len(later), "flaw", flaw)
+	r.lost, r.log.checkpoints.dropped = true, later
+	if err := r.syncNames(); err != nil {
 		return err
 	}
-	if err := r.removeDropped(); err != nil {
+	if err := r.log.checkpoints.removeDropped(r.place); err != nil {
 		return err
 	}
-	return r.activeLocked().Trim()
+	return r.log.segments.active().Trim()
 }
 
 // removeStrays deletes the files of segments that are not part of the log.
-func (r *recovery) removeStrays() error {
+func (r *Recovery) removeStrays() error {
 	removed := false
 	for _, path := range slices.Sorted(maps.Keys(r.names)) {
 		base, suffix, _ := segment.ParseName(filepath.Base(path))
 		switch suffix {
 		case segment.LogSuffix, segment.IndexSuffix, segment.TimeIndexSuffix, segment.TxnIndexSuffix,
 			segment.SnapshotSuffix:
-			if r.segments[segmentAt(r.segments, base)].Base() == base {
+			if r.log.segments.all[segmentAt(r.log.segments.all, base)].Base() == base {
 				continue
 			}
 		case segment.CleanedSuffix, segment.SnapshotSuffix + vfs.TempSuffix:
 		default:
 			continue // not ours
 		}
-		if err := r.settle(); err != nil {
+		if err := r.syncNames(); err != nil {
 			return err
 		}
-		if err := r.home.Load().fsys.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if err := r.place.dir.FS.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 		removed = true
@@ -288,33 +351,33 @@ func (r *recovery) removeStrays() error {
 	if !removed {
 		return nil
 	}
-	return r.home.Load().fsys.SyncDir(r.path) // the names may be used again
+	return r.place.syncNames() // the names may be used again
 }
 
 // checkIndexes rebuilds the indexes that are missing, or that an unfinished compaction may have
 // overwritten. Other damage is found when an index is first used.
-func (r *recovery) checkIndexes() error {
+func (r *Recovery) checkIndexes() error {
 	if r.saved == nil {
 		return nil
 	}
-	for i, sum := range r.saved.segments {
+	for i, sum := range r.saved.Segments {
 		complete := r.has(sum.Base, segment.IndexSuffix) && r.has(sum.Base, segment.TimeIndexSuffix)
 		if sum.Size == 0 || (complete && !r.has(sum.Base, segment.CleanedSuffix)) {
 			continue
 		}
-		if err := r.segments[i].LoadIndexes(); err != nil {
+		if err := r.log.segments.all[i].LoadIndexes(); err != nil {
 			return err
 		}
-		r.unsaved.any, r.unsaved.urgent = true, true
+		r.log.unsaved.urge()
 	}
 	return nil
 }
 
 // rewriteTail makes the next sync send all that lies beyond the checkpoint to the disk. If a sync
 // of the last process failed, the page cache has data that the disk lacks, and takes it for written.
-func (r *recovery) rewriteTail() error {
-	for _, s := range r.segments[segmentAt(r.segments, r.synced):] {
-		if err := s.Rewrite(r.synced); err != nil && !isExhaustion(err) {
+func (r *Recovery) rewriteTail() error {
+	for _, s := range r.log.segments.from(r.log.syncs.end) {
+		if err := s.Rewrite(r.log.syncs.end); err != nil && !IsExhaustion(err) {
 			return err
 		}
 	}

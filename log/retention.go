@@ -12,16 +12,13 @@ import (
 func (l *Log) SavedStart() int64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return min(l.savedStart, l.start)
+	return min(l.checkpoints.savedStart.Load(), l.offsets.start)
 }
 
 // DeleteBefore durably moves the log's start up to offset, which must not be above the high
 // watermark, and deletes the segments that lie wholly below it.
 func (l *Log) DeleteBefore(offset int64) error {
-	l.mu.Lock()
-	done, err := offset <= l.savedStart, l.err
-	l.mu.Unlock()
-	if done || err != nil {
+	if err := l.Err(); err != nil || offset <= l.checkpoints.savedStart.Load() {
 		return err
 	}
 	l.maintenance.Lock()
@@ -43,27 +40,28 @@ func (l *Log) advanceStart(offset int64) error {
 		return err
 	}
 	l.mu.Lock()
-	l.start = max(l.start, offset)
-	l.manager.trims.Add(1)
-	l.highWatermark = max(l.highWatermark, l.start)
-	l.epochs = l.epochs.from(l.start)
-	n := segmentAt(l.segments, l.start)
-	expired := l.segments[:n]
-	l.setSegmentsLocked(slices.Clone(l.segments[n:]))
+	l.offsets.raiseStart(offset)
+	l.host().Notify(l, Trimmed)
+	l.epochs = l.epochs.from(l.offsets.start)
+	n := segmentAt(l.segments.all, l.offsets.start)
+	expired := l.segments.all[:n]
+	l.segments.set(slices.Clone(l.segments.all[n:]))
 	l.mu.Unlock()
-	l.drop(expired)
-	return l.checkpoint()
+	l.checkpoints.drop(expired)
+	_, err := l.checkpoint()
+	return err
 }
 
-// retain deletes the segments that retention.ms and retention.bytes no longer cover.
-func (l *Log) retain() error {
+// Retain deletes the segments that retention.ms and retention.bytes no longer cover.
+func (h Handle) Retain() error {
+	l := h.Log
 	l.maintenance.Lock()
 	defer l.maintenance.Unlock()
 	l.mu.Lock()
-	start, err := l.start, l.err
+	start, err := l.offsets.start, l.status.err
 	offset := start
-	if err == nil && l.configured && l.settings.Delete {
-		offset = retentionStart(l.segments, l.size, l.highWatermark, &l.settings, nowMillis())
+	if err == nil && l.settings.known && l.settings.Delete {
+		offset = retentionStart(l.segments.all, l.segments.size, l.offsets.highWatermark, &l.settings.Topic, nowMillis())
 	}
 	l.mu.Unlock()
 	if offset <= start {
@@ -92,7 +90,8 @@ func retentionStart(segments []*segment.Segment, size, committed int64, s *confi
 // crowdedExpiration is still far longer than a client retries a batch by default.
 const crowdedExpiration = 15 * time.Minute
 
-func (l *Log) expireProducers(after time.Duration) {
+func (h Handle) expireProducers(after time.Duration) {
+	l := h.Log
 	l.writing.Lock()
 	defer l.writing.Unlock()
 	l.mu.Lock()
@@ -101,6 +100,6 @@ func (l *Log) expireProducers(after time.Duration) {
 		after = min(after, crowdedExpiration)
 	}
 	if l.producers.Expire(nowMillis()-after.Milliseconds()) > 0 {
-		l.unsaved.any = true
+		l.unsaved.touch()
 	}
 }

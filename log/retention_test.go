@@ -1,8 +1,11 @@
-package log
+package log_test
 
 import (
 	"testing"
 	"time"
+
+	. "github.com/ottla-dev/ottla/log"
+	. "github.com/ottla-dev/ottla/log/internal/logtest"
 
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/log/internal/segment"
@@ -28,18 +31,18 @@ func TestRetentionDeletesWholeCommittedSegments(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			withRig(t, func(t *testing.T, r *rig) {
 				for _, n := range []int{10, 10, 10, 5} {
-					r.fill(n)
+					r.Fill(n)
 					time.Sleep(time.Hour)
 				}
 				r.SetHighWatermark(c.highWatermark)
-				r.configure(c.change)
+				r.Reconfigure(c.change)
 				time.Sleep(6 * time.Minute)
-				r.powerCut()
-				r.start()
-				equalList(t, "segments", r.bases(segment.LogSuffix), c.want...)
-				equal(t, "the start", r.Offsets().Start, c.want[0])
-				equal(t, "the size", r.Size(), (35-c.want[0])*fillBytes)
-				equal(t, "the next offset", r.put(placed(0, 0, "a=1")).BaseOffset, 35)
+				r.PowerCut()
+				r.Start()
+				EqualList(t, "segments", r.Bases(segment.LogSuffix), c.want...)
+				Equal(t, "the start", r.Offsets().Start, c.want[0])
+				Equal(t, "the size", r.Size(), (35-c.want[0])*FillBytes)
+				Equal(t, "the next offset", r.Put(Placed(0, 0, "a=1")).BaseOffset, 35)
 			})
 		})
 	}
@@ -47,40 +50,40 @@ func TestRetentionDeletesWholeCommittedSegments(t *testing.T) {
 
 func TestRecordsWithoutTimestampsExpireByTheirArrival(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
-		r.configure(func(s *config.Topic) { s.RetentionTime = time.Minute })
-		r.put(batchOf(record.NoTimestamp, nil, "a=1"))
-		r.commit()
+		r.Reconfigure(func(s *config.Topic) { s.RetentionTime = time.Minute })
+		r.Put(BatchOf(record.NoTimestamp, nil, "a=1"))
+		r.Commit()
 		time.Sleep(55 * time.Second)
-		r.restart()
+		r.Restart()
 		time.Sleep(3 * time.Second)
-		equal(t, "the start before the time", r.Offsets().Start, 0)
+		Equal(t, "the start before the time", r.Offsets().Start, 0)
 		time.Sleep(5 * time.Second)
-		equal(t, "the start after the time", r.Offsets().Start, 1)
+		Equal(t, "the start after the time", r.Offsets().Start, 1)
 	}, checkEverySecond)
 }
 
 func TestALogIsLeftAloneUntilItsSettingsAreKnown(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		for range 30 {
-			r.commit("a=1")
+			r.Commit("a=1")
 		}
-		want := r.records()
-		r.stop()
-		must(t, r.open())
-		r.Log = r.m.Get(orders)
+		want := r.Records()
+		r.Stop()
+		Must(t, r.Open())
+		r.Log = r.Store.Get(Orders)
 		time.Sleep(time.Minute)
-		equal(t, "the log", r.records(), want)
+		Equal(t, "the log", r.Records(), want)
 	}, checkEverySecond, "log.retention.ms=1", "log.cleanup.policy=compact,delete")
 }
 
 func TestOnlyCommittedRecordsCanBeDeleted(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
-		r.fill(5)
+		r.Fill(5)
 		r.SetHighWatermark(3)
-		wantError(t, r.DeleteBefore(4), ErrOutOfRange)
-		must(t, r.DeleteBefore(3))
-		equal(t, "kinds of file operation in a repeat", len(r.count(func() { must(t, r.DeleteBefore(3)) })), 0)
+		WantError(t, r.DeleteBefore(4), ErrOutOfRange)
+		Must(t, r.DeleteBefore(3))
+		Equal(t, "kinds of file operation in a repeat", len(r.Count(func() { Must(t, r.DeleteBefore(3)) })), 0)
 		r.SetHighWatermark(0)
-		equal(t, "the offsets", r.Offsets(), Offsets{3, 3, 3, 5, 5})
+		Equal(t, "the offsets", r.Offsets(), Offsets{3, 3, 3, 5, 5})
 	})
 }

@@ -9,8 +9,9 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"syscall"
 
-	"github.com/ottla-dev/ottla/internal/vfs"
+	"github.com/ottla-dev/ottla/log/internal/checkpoint"
 	"github.com/ottla-dev/ottla/log/internal/segment"
 	"github.com/ottla-dev/ottla/protocol/record"
 )
@@ -18,49 +19,24 @@ import (
 // droppedPrefix starts the names of the files in which Salvage keeps what it takes out.
 const droppedPrefix = "ottla.dropped-"
 
-// Salvage takes the damage out of a partition of a stopped broker, for good, and returns what that
-// was. Every sound batch keeps its offsets. The broker's last stop no longer counts as clean.
-func Salvage(fsys vfs.FS, path string) (dropped []Damage, err error) {
-	root := filepath.Join(path, "..")
-	c, err := readCatalog(fsys, root)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("%q is not in one of Ottla's data directories", path)
-	} else if err != nil && !isLost(err) {
-		return nil, err
-	}
-	lock, err := fsys.Lock(filepath.Join(root, lockFile))
-	if errors.Is(err, vfs.ErrLocked) {
-		return nil, fmt.Errorf("%w: stop it first", err)
-	} else if err != nil {
-		return nil, err
-	}
-	defer lock.Close()
-
-	s, err := Inspect(fsys, path)
-	if err != nil {
-		return nil, err
-	}
-	if dropped, err = s.Verify(); err != nil || len(dropped) == 0 {
-		return nil, err
-	}
-	if err := withdrawCleanMark(fsys, root, c); err != nil {
-		return nil, err
-	}
+// Salvage takes the damage that Verify found out of the log, for good. Every sound batch keeps its
+// offsets. The caller has made sure that no broker uses the directory.
+func (s *Stored) Salvage(dropped []Damage) error {
 	damaged := map[string]bool{}
 	for _, d := range dropped {
 		damaged[d.Path] = true
 		if err := s.keep(d); err != nil {
-			return nil, err
+			return err
 		}
 	}
 	for i, sum := range s.segments {
-		if damaged[segment.Path(path, sum.Base, segment.LogSuffix)] {
+		if damaged[segment.Path(s.path, sum.Base, segment.LogSuffix)] {
 			if err := s.rewrite(i); err != nil {
-				return nil, err
+				return err
 			}
 		}
 	}
-	return dropped, nil
+	return nil
 }
 
 // keep copies what can be read of damaged bytes to a file of their own.
@@ -76,7 +52,8 @@ func (s *Stored) keep(d Damage) error {
 	if err != nil {
 		return err
 	}
-	if _, err = io.Copy(io.NewOffsetWriter(kept, 0), io.NewSectionReader(source, d.Position, d.Length)); isUnreadable(err) {
+	_, err = io.Copy(io.NewOffsetWriter(kept, 0), io.NewSectionReader(source, d.Position, d.Length))
+	if errors.Is(err, syscall.EIO) {
 		err = nil
 	}
 	return errors.Join(err, kept.Sync(), kept.Close())
@@ -85,7 +62,7 @@ func (s *Stored) keep(d Damage) error {
 // rewrite replaces a segment as compaction does, so that a crash leaves the old or the new.
 func (s *Stored) rewrite(i int) error {
 	old := s.segments[i]
-	out, err := segment.Create(segment.NewCache(s.fsys, parallelLogs), s.path, old.Base, segment.CleanedSuffix)
+	out, err := segment.Create(segment.NewCache(s.fsys, storedFiles), s.path, old.Base, segment.CleanedSuffix)
 	if err != nil {
 		return err
 	}
@@ -104,21 +81,22 @@ func (s *Stored) rewrite(i int) error {
 	if err := s.copyTail(i, out); err != nil {
 		return err
 	}
-	if s.saved.segments[i], err = out.StoreIndexes(sum); err != nil {
+	s.saved.Segments[i], err = out.StoreIndexes(sum)
+	if err != nil {
 		return err
 	}
-	s.saved.Intent = intent{intentSwap, old.Base}
+	s.saved.Intent = checkpoint.Intent{Kind: checkpoint.Swap, Base: old.Base}
 	for _, step := range []func() error{
 		func() error { return s.fsys.SyncDir(s.path) },
-		func() error { return s.saved.write(s.fsys, s.path) },
+		func() error { return s.saved.Write(s.fsys, s.path, s.level) },
 		out.Promote,
-		func() error { s.saved.Intent = intent{}; return s.fsys.SyncDir(s.path) },
+		func() error { s.saved.Intent = checkpoint.Intent{}; return s.fsys.SyncDir(s.path) },
 	} {
 		if err := step(); err != nil {
 			return err
 		}
 	}
-	return s.saved.write(s.fsys, s.path)
+	return s.saved.Write(s.fsys, s.path, s.level)
 }
 
 // copySound puts an empty batch in the place of each damage, so that readers pass over its offsets.
@@ -147,7 +125,7 @@ func (s *Stored) copySound(i int, out *segment.Segment) error {
 	return s.walkSegment(old, func(_ int64, b record.Batch) error { return put(b) }, func(d Damage) error {
 		standIns := map[int64]record.Batch{}
 		if s.saved != nil {
-			for _, e := range s.saved.epochs {
+			for _, e := range s.saved.Epochs {
 				if e.Epoch > 0 && d.First <= e.Offset && e.Offset < min(d.Next, old.Next) {
 					standIns[e.Offset] = record.Empty()
 				}
@@ -189,7 +167,7 @@ func (s *Stored) abortsOf(old segment.Summary, out *segment.Segment) (aborts []A
 	err = file.Aborts(0, func(a Abort) bool { aborts = append(aborts, a); return true })
 	if errors.Is(err, segment.ErrAbortsLost) {
 		return nil, fmt.Errorf("segment %d and its %s are both damaged: delete %s, so that all is rebuilt, and try again",
-			old.Base, segment.TxnIndexSuffix, checkpointFile)
+			old.Base, segment.TxnIndexSuffix, checkpoint.File)
 	}
 	out.SetAborts(aborts)
 	return aborts, err
@@ -208,7 +186,7 @@ func (s *Stored) copyTail(i int, out *segment.Segment) error {
 				return err
 			}
 		}
-		if err := scanner.Err(); err != nil && !isDamage(err) {
+		if err := scanner.Err(); err != nil && !isCorrupt(err) {
 			return err
 		}
 	}

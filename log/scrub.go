@@ -1,7 +1,6 @@
 package log
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -10,93 +9,57 @@ import (
 	"github.com/ottla-dev/ottla/log/internal/segment"
 )
 
-const (
-	// scrubLookInterval is how often, at least, the segments are checked for one that is due.
-	scrubLookInterval = time.Minute
-	// paceBytes is the step in which slow work rests. Opening a segment counts as one.
-	paceBytes = 64 << 10
-)
+// A Scrub is a segment that is due to be read and checked.
+type Scrub struct {
+	Handle
+	Verified int64 // when that was last done, or else when the segment was made
 
-// A pacer holds background work to a rate in bytes a second. A rate below 1 is no limit.
-type pacer struct {
-	rate   func() int64
-	unpaid int64
+	segment *segment.Segment
 }
 
-func (p *pacer) pay(ctx context.Context, bytes int) error {
-	if p.unpaid += int64(bytes); p.unpaid < paceBytes {
+// Scrubs lists the segments that have not been verified since a time.
+func (h Handle) Scrubs(since time.Time) (due []Scrub) {
+	v, err := h.view(ToEnd)
+	if err != nil {
 		return nil
 	}
-	if rate := p.rate(); rate > 0 {
-		rest := time.NewTimer(time.Duration(p.unpaid) * time.Second / time.Duration(rate))
-		defer rest.Stop()
-		select {
-		case <-rest.C:
-		case <-ctx.Done():
+	for _, s := range v.segments {
+		sum := s.Summary()
+		if verified := max(sum.Verified, sum.Created); sum.Size > 0 && verified <= since.UnixMilli() {
+			due = append(due, Scrub{Handle: h, Verified: verified, segment: s})
 		}
 	}
-	p.unpaid = 0
-	return ctx.Err()
+	return due
 }
 
-// Scrubbed counts the bytes that the background scrub has found sound.
-func (m *Manager) Scrubbed() int64 { return m.scrubbed.Load() }
-
-// scrub verifies the segments that are due, first those that have waited longest.
-func (m *Manager) scrub(ctx context.Context) {
-	type candidate struct {
-		log      *Log
-		segment  *segment.Segment
-		verified int64
-	}
-	var due []candidate
-	before := nowMillis() - m.config.ScrubInterval.Milliseconds()
-	for _, l := range m.Logs() {
-		v, err := l.view(ToEnd)
-		if err != nil {
-			continue
-		}
-		for _, s := range v.segments {
-			if sum := s.Summary(); sum.Size > 0 && max(sum.Verified, sum.Created) <= before {
-				due = append(due, candidate{l, s, max(sum.Verified, sum.Created)})
-			}
-		}
-	}
-	slices.SortStableFunc(due, func(a, b candidate) int { return cmp.Compare(a.verified, b.verified) })
-	pace := pacer{rate: func() int64 { return m.config.ScrubRate }}
-	for _, c := range due {
-		if pace.pay(ctx, paceBytes) != nil {
-			return
-		}
-		if v, err := c.log.view(ToEnd); err == nil && !v.lacks(c.segment) {
-			c.log.judge(v, c.log.scrub(ctx, c.segment, &pace))
-		}
+// Run verifies the segment, if it is still part of the log, and takes the log offline if it is
+// damaged. It calls pace after each sound batch, and stops if that returns [context.Canceled].
+func (s Scrub) Run(pace func(bytes int) error) {
+	if v, err := s.view(ToEnd); err == nil && !v.lacks(s.segment) {
+		s.judge(v, s.verify(pace))
 	}
 }
 
-func (l *Log) scrub(ctx context.Context, s *segment.Segment, pace *pacer) error {
-	began := nowMillis()
-	want, epochAt := l.describe(s)
-	found, err := s.Survey(want, epochAt, func(bytes int) error {
-		l.manager.scrubbed.Add(int64(bytes))
-		return pace.pay(ctx, bytes)
-	})
+func (s Scrub) verify(pace func(bytes int) error) error {
+	l, began := s.Log, nowMillis()
+	want, epochAt := l.describe(s.segment)
+	found, err := s.segment.Survey(want, epochAt, pace)
 	if len(found) > 0 {
 		return corruptAt(found[0])
 	}
 	if err == nil {
-		err = s.CheckIndexes()
+		err = s.segment.CheckIndexes()
 	}
 	if errors.Is(err, segment.ErrAbortsLost) {
-		err = l.restoreAborts(s)
+		err = l.restoreAborts(s.segment)
 	}
 	if err != nil {
 		return err
 	}
-	s.SetVerified(began)
+	s.segment.SetVerified(began)
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.unsaved.any = true
+	l.unsaved.touch()
 	return nil
 }
 
@@ -105,15 +68,16 @@ func (l *Log) scrub(ctx context.Context, s *segment.Segment, pace *pacer) error 
 func (l *Log) Suspect(offset int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.err == nil && l.suspected != offset {
-		l.suspected = offset
+	if l.status.err == nil && l.jobs.suspected != offset {
+		l.jobs.suspected = offset
 		l.requestLocked(jobVerify)
 	}
 }
 
-func (l *Log) verifySuspected() {
+func (h Handle) verifySuspected() {
+	l := h.Log
 	l.mu.Lock()
-	offset := l.suspected
+	offset := l.jobs.suspected
 	l.mu.Unlock()
 	v, err := l.view(ToEnd)
 	if err != nil || offset < v.start || offset >= v.end {
@@ -121,7 +85,8 @@ func (l *Log) verifySuspected() {
 	}
 	if s := v.source(offset); s != nil {
 		want, epochAt := l.describe(s)
-		l.judge(v, s.Check(want, offset, int64(l.manager.config.ReplicaFetchMaxBytes), epochAt))
+		reach := int64(l.place.Load().dir.Config.ReplicaFetchMaxBytes)
+		l.judge(v, s.Check(want, offset, reach, epochAt))
 	}
 }
 

@@ -3,13 +3,13 @@ package log
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 
+	"github.com/ottla-dev/ottla/internal/format"
 	"github.com/ottla-dev/ottla/internal/vfs"
+	"github.com/ottla-dev/ottla/log/internal/checkpoint"
 	"github.com/ottla-dev/ottla/log/internal/segment"
 	"github.com/ottla-dev/ottla/protocol/record"
 )
@@ -21,11 +21,15 @@ type Damage = segment.Damage
 // UnknownEnd is the Next of a Damage that nothing records the end of.
 const UnknownEnd = segment.UnknownEnd
 
-// Stored is a partition's directory as it lies on disk. Looking at it changes nothing.
+// storedFiles is how many files of a [Stored] segment are open at once, at most.
+const storedFiles = 16
+
+// Stored is a partition's directory as it lies on disk. Only Salvage changes it.
 type Stored struct {
 	fsys  vfs.FS
 	path  string
-	saved *checkpoint // nil if it is lost
+	saved *checkpoint.Checkpoint // nil if it is lost
+	level format.Level           // at which that was written
 	// segments are those of the checkpoint, or without one, what the files' names and sizes say.
 	segments []segment.Summary
 	sizes    map[int64]int64
@@ -38,17 +42,18 @@ func Inspect(fsys vfs.FS, path string) (*Stored, error) {
 		return nil, err
 	}
 	s := &Stored{fsys: fsys, path: path, sizes: sizes}
-	switch s.saved, err = readCheckpoint(fsys, path); {
-	case err != nil && !isLost(err):
+	s.saved, s.level, err = checkpoint.Read(fsys, path)
+	switch {
+	case err != nil && !vfs.IsLost(err):
 		return nil, err
 	case err != nil && len(sizes) == 0:
 		return nil, fmt.Errorf("%q is not a partition's directory: it has no segments", path)
 	case err != nil:
 		s.segments = s.filesFrom(0)
-	case s.saved.Intent.Kind != noIntent:
+	case s.saved.Intent.Kind != checkpoint.NoIntent:
 		return nil, fmt.Errorf("%q was stopped while its segments were being replaced: start the broker to finish that", path)
 	default:
-		s.segments = s.saved.segments
+		s.segments = s.saved.Segments
 	}
 	return s, nil
 }
@@ -85,10 +90,10 @@ func (s *Stored) Unsynced() (bytes int64) {
 }
 
 func (s *Stored) epochAt(offset int64) int32 {
-	if s.saved == nil || offset >= s.saved.end() {
+	if s.saved == nil || offset >= s.saved.End() {
 		return noEpoch
 	}
-	return s.saved.epochs.at(offset)
+	return epochTable(s.saved.Epochs).at(offset)
 }
 
 // readOnly lets segments be opened on a volume that cannot be written.
@@ -100,7 +105,7 @@ func (r readOnly) OpenFile(name string, _ int) (vfs.File, error) {
 
 // open returns a segment for reading, which the caller retires.
 func (s *Stored) open(sum segment.Summary) *segment.Segment {
-	return segment.Open(segment.NewCache(readOnly{s.fsys}, parallelLogs), s.path, sum)
+	return segment.Open(segment.NewCache(readOnly{s.fsys}, storedFiles), s.path, sum)
 }
 
 // Verify reads every synced batch and returns all the damage.
@@ -114,7 +119,7 @@ func (s *Stored) knownDamage() ([]Damage, error) {
 	return s.survey(func(i int) bool {
 		sum := s.segments[i]
 		size, exists := s.sizes[sum.Base]
-		return s.saved == nil || slices.Contains(s.saved.suspects, sum.Base) ||
+		return s.saved == nil || slices.Contains(s.saved.Suspects, sum.Base) ||
 			!exists || size < sum.Size || s.hasGrown(i)
 	})
 }
@@ -132,7 +137,8 @@ func (s *Stored) survey(wanted func(i int) bool) (all []Damage, err error) {
 		if err != nil {
 			return nil, err
 		}
-		if all = append(all, found...); s.hasGrown(i) {
+		all = append(all, found...)
+		if s.hasGrown(i) {
 			all = append(all, Damage{
 				Path: segment.Path(s.path, sum.Base, segment.LogSuffix), Position: sum.Size,
 				Length: s.sizes[sum.Base] - sum.Size, First: sum.Next, Next: sum.Next, Reason: grown,
@@ -207,22 +213,4 @@ func (s *Stored) walkSegment(sum segment.Summary, batch func(int64, record.Batch
 		position = d.Position + d.Length
 	}
 	return soundUntil(sum.Size)
-}
-
-// PartitionDirs lists the partitions in a data directory. Any other directory stands for itself.
-func PartitionDirs(fsys vfs.FS, dir string) ([]string, error) {
-	entries, err := fsys.ReadDir(dir)
-	if err != nil {
-		return nil, err
-	}
-	if !slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() == catalogFile }) {
-		return []string{dir}, nil
-	}
-	var paths []string
-	for _, entry := range entries {
-		if _, ok := new(Dirs).partitionIn(dir, entry); ok {
-			paths = append(paths, filepath.Join(dir, entry.Name()))
-		}
-	}
-	return paths, nil
 }

@@ -1,138 +1,122 @@
 package log
 
 import (
-	"errors"
-	"path/filepath"
 	"sync"
 	"time"
-
-	"github.com/ottla-dev/ottla/internal/vfs"
-	"github.com/ottla-dev/ottla/log/internal/segment"
 )
 
-// syncState is the part of a Log that tracks what is on disk.
+// syncState tracks what of a log is on disk. One sync runs at a time, without the log's mutex, and
+// covers all that was written before it began.
 type syncState struct {
-	synced   int64 // every offset below is durable
-	syncing  bool
-	syncDone sync.Cond
+	end     int64 // every offset below is durable
+	running bool
+	done    sync.Cond
 
 	nameChanges, namesSynced uint64 // count changes to the directory
 	established              bool   // the directory's own name and the topic id are durable
 
-	flushTimer *time.Timer // for flush.ms
-	flushArmed bool
+	timer *time.Timer // for flush.ms; it runs only while there is unsynced data
+	armed bool
+}
+
+func (s *syncState) stopTimer() {
+	if s.armed {
+		s.timer.Stop()
+		s.armed = false
+	}
 }
 
 // Sync returns once every offset below end is on disk. Callers that overlap share one fsync,
 // and appends go on during it.
-func (l *Log) Sync(end int64) error { return l.sync(end, false) }
-
-func (l *Log) sync(end int64, withNames bool) error {
+func (l *Log) Sync(end int64) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	var names uint64
-	if withNames {
-		names = l.nameChanges
-	} else {
-		l.unsaved.synced = l.unsaved.bytes > 0
-		l.announceDueLocked()
-	}
-	for l.err == nil && (l.synced < min(end, l.end) || l.namesSynced < names) {
-		if l.syncing {
-			l.syncDone.Wait()
+	l.unsaved.synced = l.unsaved.bytes > 0
+	l.announceDueLocked()
+	return l.syncLocked(end, 0)
+}
+
+// syncWithNames also makes the names of all files durable, even of those that hold nothing below end.
+func (l *Log) syncWithNames(end int64) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.syncLocked(end, l.syncs.nameChanges)
+}
+
+func (l *Log) syncLocked(end int64, names uint64) error {
+	s := &l.syncs
+	for l.status.err == nil && (s.end < min(end, l.offsets.end) || s.namesSynced < names) {
+		if s.running {
+			s.done.Wait()
 		} else if err := l.syncOnceLocked(); err != nil {
 			return err
 		}
 	}
-	return l.err
+	return l.status.err
 }
 
 // syncOnceLocked syncs all that was written so far. It releases mu meanwhile.
 func (l *Log) syncOnceLocked() error {
-	end, cuts, names := l.end, l.cuts, l.nameChanges
-	segments := l.segments[segmentAt(l.segments, l.synced):]
-	syncNames, established := names != l.namesSynced, l.established
-	l.syncing = true
+	s, p := &l.syncs, l.place.Load()
+	end, cuts, segments := l.offsets.end, l.segments.cuts, l.segments.from(s.end)
+	names, namesSynced, established := s.nameChanges, s.namesSynced, s.established
+	s.running = true
 	l.mu.Unlock()
 
 	err := syncSegments(segments)
-	if err == nil && syncNames {
-		err = l.home.Load().fsys.SyncDir(l.path)
+	if err == nil && names != namesSynced {
+		err = p.syncNames()
 	}
 	if err == nil && !established {
-		err = l.establish()
+		err = p.establish(l.id.TopicID)
 	}
 	err = l.check(err)
 
 	l.mu.Lock()
-	l.syncing = false
-	l.syncDone.Broadcast()
+	s.running = false
+	s.done.Broadcast()
 	if err != nil {
 		return err
 	}
+	s.namesSynced, s.established = names, true
 	if !established {
-		l.manager.recatalog(l.id)
+		p.dir.Host.Notify(l, Established)
 	}
-	l.namesSynced, l.established = names, true
-	if cuts == l.cuts {
-		l.synced = max(l.synced, end)
+	if cuts == l.segments.cuts {
+		s.end = max(s.end, end)
 		l.advanceDurableLocked()
 	}
 	return nil
 }
 
-func syncSegments(segments []*segment.Segment) error {
-	for _, s := range segments {
-		if err := s.Sync(); err != nil && !errors.Is(err, segment.ErrRetired) {
-			return err
-		}
-	}
-	return nil
-}
-
-// establish does the syncs that creation put off: without its topic id and its place in the
-// parent directory, synced data would be of no use.
-func (l *Log) establish() error {
-	if err := vfs.Replace(l.home.Load().fsys, filepath.Join(l.path, topicIDFile), topicIDText(l.id.TopicID)); err != nil {
-		return err
-	}
-	return l.home.Load().fsys.SyncDir(l.root.path)
-}
-
 func (l *Log) syncOwedLocked() bool {
-	return l.settings.FlushMessages >= 0 && l.end-l.synced >= max(1, l.settings.FlushMessages)
+	limit := l.settings.FlushMessages
+	return limit >= 0 && l.offsets.end-l.syncs.end >= max(1, limit)
 }
 
 func (l *Log) advanceDurableLocked() {
 	if l.syncOwedLocked() {
-		l.durable = max(l.durable, l.synced)
+		l.offsets.durable = max(l.offsets.durable, l.syncs.end)
 	} else {
-		l.durable = l.end
+		l.offsets.durable = l.offsets.end
 	}
 }
 
-// armFlushLocked starts the flush.ms timer, which runs only while there is unsynced data.
+// armFlushLocked starts the flush.ms timer, if there is unsynced data.
 func (l *Log) armFlushLocked() {
-	interval := l.settings.FlushInterval
-	if interval < 0 || l.flushArmed || l.synced >= l.end || l.err != nil {
+	s, interval := &l.syncs, l.settings.FlushInterval
+	if interval < 0 || s.armed || s.end >= l.offsets.end || l.status.err != nil {
 		return
 	}
-	l.flushArmed = true
-	if l.flushTimer != nil {
-		l.flushTimer.Reset(interval)
+	s.armed = true
+	if s.timer != nil {
+		s.timer.Reset(interval)
 		return
 	}
-	l.flushTimer = time.AfterFunc(interval, func() {
+	s.timer = time.AfterFunc(interval, func() {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		l.flushArmed = false
+		s.armed = false
 		l.requestLocked(jobSync)
 	})
-}
-
-func (l *Log) disarmFlushLocked() {
-	if l.flushArmed {
-		l.flushTimer.Stop()
-		l.flushArmed = false
-	}
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ottla-dev/ottla/log/internal/checkpoint"
 	"github.com/ottla-dev/ottla/log/internal/producer"
 	"github.com/ottla-dev/ottla/log/internal/segment"
 	"github.com/ottla-dev/ottla/protocol/record"
@@ -27,20 +28,20 @@ func (l *Log) Guard(c Claim) (Guard, error) {
 	return l.producers.Guard(c, nowMillis())
 }
 
-// AppendMarker is Append for the control batch that ends a transaction. bumpsEpoch says that the
+// AppendMarker appends the control batch that ends a transaction. bumpsEpoch says that the
 // transaction used the second protocol of KIP-890, whose markers carry a later epoch than its
 // records. A nearly full disk does not refuse it, since readers wait for it.
 func (l *Log) AppendMarker(b record.Batch, leaderEpoch int32, bumpsEpoch bool) (Appended, error) {
 	l.writing.Lock()
 	defer l.writing.Unlock()
-	t, err := l.tail(true)
+	t, err := l.tail(essential)
 	if err == nil {
 		err = l.producers.CheckMarker(b, bumpsEpoch)
 	}
 	if err != nil {
 		return Appended{}, err
 	}
-	return l.place(t, b, leaderEpoch)
+	return l.appendAtEnd(t, b, leaderEpoch)
 }
 
 // OldestTransaction says when the producer of the oldest open transaction last wrote here.
@@ -51,46 +52,50 @@ func (l *Log) OldestTransaction() (time.Time, bool) {
 	return time.UnixMilli(seen), ok
 }
 
-// An unsettled transaction has a marker that is not yet below the high watermark, and so may still
-// be truncated and come out otherwise. Checkpoints store the fields in this order.
-type unsettled struct{ First, Marker int64 }
+// endedTransactions is what reads need to know about the transactions that have a marker. The open
+// ones are part of the producers' state.
+type endedTransactions struct {
+	unreplicated unreplicatedList
+	abortsEnd    int64 // no abort marker lies at or above it
+}
 
-// An unsettledList rises in both fields: a transaction that lies within a later one is left out,
-// since it holds nothing back that the other does not.
-type unsettledList []unsettled
+// An unreplicatedList has the transactions whose marker is not yet below the high watermark, and so
+// may still be truncated and come out otherwise. It rises in both offsets: a transaction that lies
+// within a later one is left out, since it holds nothing back that the other does not.
+type unreplicatedList []checkpoint.Transaction
 
-func (u unsettledList) add(t unsettled) unsettledList {
+func (u unreplicatedList) add(t checkpoint.Transaction) unreplicatedList {
 	for len(u) > 0 && u[len(u)-1].First >= t.First {
 		u = u[:len(u)-1]
 	}
 	return append(u, t)
 }
 
-func (u unsettledList) from(highWatermark int64) unsettledList {
+func (u unreplicatedList) from(highWatermark int64) unreplicatedList {
 	for len(u) > 0 && u[0].Marker < highWatermark {
 		u = u[1:]
 	}
 	return u
 }
 
-func (u unsettledList) before(end int64) unsettledList {
-	return slices.DeleteFunc(u, func(t unsettled) bool { return t.Marker >= end })
+func (u unreplicatedList) before(end int64) unreplicatedList {
+	return slices.DeleteFunc(u, func(t checkpoint.Transaction) bool { return t.Marker >= end })
 }
 
 func (l *Log) lastStableLocked() int64 {
-	stable := min(l.highWatermark, l.producers.FirstOpen())
-	if waiting := l.unsettled.from(l.highWatermark); len(waiting) > 0 {
+	stable := min(l.offsets.highWatermark, l.producers.FirstOpen())
+	if waiting := l.transactions.unreplicated.from(l.offsets.highWatermark); len(waiting) > 0 {
 		stable = min(stable, waiting[0].First)
 	}
-	return max(stable, l.start)
+	return max(stable, l.offsets.start)
 }
 
 // endLocked takes note of a marker, before the log's end moves past it.
 func (l *Log) endLocked(t producer.Ended) {
-	l.unsettled = l.unsettled.add(unsettled{t.First, t.Marker})
+	l.transactions.unreplicated = l.transactions.unreplicated.add(checkpoint.Transaction{First: t.First, Marker: t.Marker})
 	if t.Aborted {
-		l.activeLocked().AddAbort(abortOf(t, &l.producers))
-		l.abortsEnd = t.Marker + 1
+		l.segments.active().AddAbort(abortOf(t, &l.producers))
+		l.transactions.abortsEnd = t.Marker + 1
 	}
 }
 
@@ -116,7 +121,8 @@ func (l *Log) aborts(v view, from, to int64) ([]Abort, error) {
 		}
 		err := s.Aborts(from, visit)
 		if errors.Is(err, segment.ErrAbortsLost) {
-			if err = l.restoreAborts(s); err == nil {
+			err = l.restoreAborts(s)
+			if err == nil {
 				found = found[:before]
 				err = s.Aborts(from, visit)
 			}

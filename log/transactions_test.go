@@ -1,4 +1,4 @@
-package log
+package log_test
 
 import (
 	"encoding/binary"
@@ -10,6 +10,9 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	. "github.com/ottla-dev/ottla/log"
+	. "github.com/ottla-dev/ottla/log/internal/logtest"
 
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/internal/vfs"
@@ -47,27 +50,27 @@ func (r *rig) accept(b record.Batch, leaderEpoch int32) (Appended, error) {
 
 // transact appends a batch to a producer's transaction.
 func (r *rig) transact(id int64, records ...string) {
-	r.t.Helper()
-	_, err := r.accept(batchOf(nowMillis(), next(r.Producers(), id), records...), max(0, r.LastEpoch()))
-	must(r.t, err)
+	r.T.Helper()
+	_, err := r.accept(BatchOf(Now(), next(r.Producers(), id), records...), max(0, r.LastEpoch()))
+	Must(r.T, err)
 }
 
 // decide ends a producer's transaction, and bumps its epoch.
 func (r *rig) decide(id int64, outcome bool) {
-	r.t.Helper()
-	marker := record.Marker{Commit: outcome, CoordinatorEpoch: 3}.Batch(id, next(r.Producers(), id).Epoch+1, nowMillis())
+	r.T.Helper()
+	marker := record.Marker{Commit: outcome, CoordinatorEpoch: 3}.Batch(id, next(r.Producers(), id).Epoch+1, Now())
 	_, err := r.AppendMarker(marker, max(0, r.LastEpoch()), true)
-	must(r.t, err)
+	Must(r.T, err)
 }
 
 // committedFrom reads as Kafka's consumer does with read_committed, in fetches of maxBytes.
 func (r *rig) committedFrom(offset int64, maxBytes int) []string {
-	r.t.Helper()
+	r.T.Helper()
 	var all []string
 	for {
 		found, aborts, err := r.ReadWithAborts(offset, maxBytes, ToLastStable, true)
-		must(r.t, err)
-		data := bytesOf(r.t, found)
+		Must(r.T, err)
+		data := BytesOf(r.T, found)
 		if len(data) == 0 {
 			return all
 		}
@@ -81,7 +84,7 @@ func (r *rig) committedFrom(offset int64, maxBytes int) []string {
 				delete(hidden, b.ProducerID())
 			}
 			if !b.IsControl() && (!b.IsTransactional() || !hidden[b.ProducerID()]) {
-				all = append(all, textsOf(r.t, b, offset)...)
+				all = append(all, TextsOf(r.T, b, offset)...)
 			}
 			offset = b.LastOffset() + 1
 		}
@@ -89,7 +92,7 @@ func (r *rig) committedFrom(offset int64, maxBytes int) []string {
 }
 
 func (r *rig) committed() string {
-	r.t.Helper()
+	r.T.Helper()
 	r.SetHighWatermark(math.MaxInt64)
 	return strings.Join(r.committedFrom(r.Offsets().Start, 200), " ")
 }
@@ -97,7 +100,7 @@ func (r *rig) committed() string {
 // outline lists the batches as "offset:records", or "offset:marker".
 func (r *rig) outline() string {
 	var all []string
-	for _, b := range r.batches() {
+	for _, b := range r.Batches() {
 		if b.IsControl() && b.Count() > 0 {
 			all = append(all, fmt.Sprint(b.BaseOffset(), ":marker"))
 		} else {
@@ -109,18 +112,18 @@ func (r *rig) outline() string {
 
 func TestTheLastStableOffsetWaitsForAReplicatedMarker(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
-		r.commit("a=0")
+		r.Commit("a=0")
 		r.transact(1, "b=1")
 		r.transact(2, "c=2")
-		r.commit("d=3")
-		equal(t, "with two open, the last stable offset", r.Offsets().LastStable, 1)
+		r.Commit("d=3")
+		Equal(t, "with two open, the last stable offset", r.Offsets().LastStable, 1)
 		r.decide(1, commit)
-		r.restart()
-		equal(t, "with the marker unreplicated, the last stable offset", r.Offsets().LastStable, 1)
-		equal(t, "what is committed", r.committed(), "0:a=0 1:b=1")
+		r.Restart()
+		Equal(t, "with the marker unreplicated, the last stable offset", r.Offsets().LastStable, 1)
+		Equal(t, "what is committed", r.committed(), "0:a=0 1:b=1")
 		r.decide(2, abort)
-		equal(t, "what is committed", r.committed(), "0:a=0 1:b=1 3:d=3")
-		equal(t, "the last stable offset", r.Offsets().LastStable, 6)
+		Equal(t, "what is committed", r.committed(), "0:a=0 1:b=1 3:d=3")
+		Equal(t, "the last stable offset", r.Offsets().LastStable, 6)
 	})
 }
 
@@ -131,75 +134,75 @@ func TestAReadListsExactlyTheAbortsThatOverlapIt(t *testing.T) {
 		r.decide(2, abort)
 		r.transact(2, "kept=3")
 		r.decide(2, commit)
-		r.fill(30)
+		r.Fill(30)
 		r.decide(1, abort) // three segments later
-		r.commit()
+		r.Commit()
 		long, short := Abort{ProducerID: 1, Last: 35, LastStable: 36}, Abort{ProducerID: 2, First: 1, Last: 2}
 		for range 2 {
 			for offset, want := range map[int64][]Abort{0: {long}, 1: {short, long}, 3: {long}, 35: {long}} {
 				found, aborts, err := r.ReadWithAborts(offset, 1, ToLastStable, true)
 				found.Release()
-				must(t, err)
-				equalList(t, fmt.Sprint("the aborts at ", offset), aborts, want...)
+				Must(t, err)
+				EqualList(t, fmt.Sprint("the aborts at ", offset), aborts, want...)
 			}
-			r.restart()
+			r.Restart()
 		}
-		equalList(t, "segments with a .txnindex", r.bases(segment.TxnIndexSuffix), 0, 31)
-		stored, err := vfs.ReadFile(r.fs, segment.Path(ordersDir, 31, segment.TxnIndexSuffix))
-		must(t, err)
+		EqualList(t, "segments with a .txnindex", r.Bases(segment.TxnIndexSuffix), 0, 31)
+		stored, err := vfs.ReadFile(r.FS, segment.Path(OrdersDir, 31, segment.TxnIndexSuffix))
+		Must(t, err)
 		want, err := binary.Append([]byte{0, 0}, binary.BigEndian, []int64{1, 0, 35, 36})
-		must(t, err)
-		equalList(t, "the bytes of the entry", stored, want...)
+		Must(t, err)
+		EqualList(t, "the bytes of the entry", stored, want...)
 	})
 }
 
 func TestManyAbortsAreSearchedInTheirFile(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
-		r.configure(func(s *config.Topic) { s.SegmentBytes = 1 << 20 })
+		r.Reconfigure(func(s *config.Topic) { s.SegmentBytes = 1 << 20 })
 		for range 700 {
 			r.transact(1, "k=v")
 			r.decide(1, abort)
 		}
-		r.commit()
-		r.restart()
+		r.Commit()
+		r.Restart()
 		for offset := int64(0); offset < 1400; offset += 7 {
 			found, aborts, err := r.ReadWithAborts(offset, 1, ToLastStable, true)
 			found.Release()
-			must(t, err)
+			Must(t, err)
 			first := offset - offset%2
-			equalList(t, "the aborts", aborts, Abort{ProducerID: 1, First: first, Last: first + 1, LastStable: first + 2})
+			EqualList(t, "the aborts", aborts, Abort{ProducerID: 1, First: first, Last: first + 1, LastStable: first + 2})
 		}
 	})
 }
 
 func TestALostIndexOfAbortsIsRebuilt(t *testing.T) {
-	path := segment.Path(ordersDir, 10, segment.TxnIndexSuffix)
+	path := segment.Path(OrdersDir, 10, segment.TxnIndexSuffix)
 	for name, damage := range map[string]func(*rig){
-		"flipped": func(r *rig) { r.edit(path, flip(9)) },
-		"emptied": func(r *rig) { r.edit(path, func([]byte) []byte { return nil }) },
-		"deleted": func(r *rig) { must(r.t, r.disk.Mount().Remove(path)) },
+		"flipped": func(r *rig) { r.Edit(path, Flip(9)) },
+		"emptied": func(r *rig) { r.Edit(path, func([]byte) []byte { return nil }) },
+		"deleted": func(r *rig) { Must(r.T, r.Disk.Mount().Remove(path)) },
 	} {
 		for _, truncate := range []bool{false, true} {
 			t.Run(fmt.Sprint(name, ", truncating ", truncate), func(t *testing.T) {
 				withRig(t, func(t *testing.T, r *rig) {
 					r.transact(1, "aborted=0")
-					r.fill(12)
+					r.Fill(12)
 					r.decide(1, abort)
 					want := r.committed()
 					r.transact(1, "open=14")
-					r.stop()
-					stored, err := vfs.ReadFile(r.fs, path)
-					must(t, err)
+					r.Stop()
+					stored, err := vfs.ReadFile(r.FS, path)
+					Must(t, err)
 					damage(r)
-					r.start()
+					r.Start()
 					if truncate {
-						must(t, r.Truncate(14))
+						Must(t, r.Truncate(14))
 					}
-					equal(t, "what is committed", r.committed(), want)
-					r.restart()
-					rebuilt, err := vfs.ReadFile(r.fs, path)
-					must(t, err)
-					equalList(t, "the bytes of the index", rebuilt, stored...)
+					Equal(t, "what is committed", r.committed(), want)
+					r.Restart()
+					rebuilt, err := vfs.ReadFile(r.FS, path)
+					Must(t, err)
+					EqualList(t, "the bytes of the index", rebuilt, stored...)
 				})
 			})
 		}
@@ -209,15 +212,15 @@ func TestALostIndexOfAbortsIsRebuilt(t *testing.T) {
 func TestTruncatingAMarkerOpensItsTransactionAgain(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		r.transact(1, "a=0")
-		r.commit()
+		r.Commit()
 		r.decide(1, abort)
 		time.Sleep(3 * time.Minute)
-		equalList(t, "producers that have not expired", r.Producers())
-		r.restart()
-		must(t, r.Truncate(1))
-		equal(t, "the last stable offset", r.Offsets().LastStable, 0)
+		EqualList(t, "producers that have not expired", r.Producers())
+		r.Restart()
+		Must(t, r.Truncate(1))
+		Equal(t, "the last stable offset", r.Offsets().LastStable, 0)
 		r.decide(1, commit)
-		equal(t, "what is committed", r.committed(), "0:a=0")
+		Equal(t, "what is committed", r.committed(), "0:a=0")
 	}, "producer.id.expiration.ms=60000")
 }
 
@@ -225,33 +228,33 @@ func TestDeletingItsStartKeepsATransactionOpen(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		r.transact(1, "a=0")
 		began := time.Now()
-		r.fill(20)
+		r.Fill(20)
 		r.transact(1, "b=21")
-		r.commit()
-		must(t, r.DeleteBefore(21))
+		r.Commit()
+		Must(t, r.DeleteBefore(21))
 		time.Sleep(time.Minute)
-		r.restart()
-		equal(t, "the offsets", r.Offsets(), Offsets{Start: 21, LastStable: 21, HighWatermark: 22, Durable: 22, End: 22})
-		equal(t, "the transaction's start", r.Producers()[0].TransactionStart, 0)
+		r.Restart()
+		Equal(t, "the offsets", r.Offsets(), Offsets{Start: 21, LastStable: 21, HighWatermark: 22, Durable: 22, End: 22})
+		Equal(t, "the transaction's start", r.Producers()[0].TransactionStart, 0)
 		since, open := r.OldestTransaction()
-		equal(t, "that it is open since it last wrote", open && since.Equal(began), true)
+		Equal(t, "that it is open since it last wrote", open && since.Equal(began), true)
 		r.decide(1, abort)
-		equal(t, "what is committed", r.committed(), "")
+		Equal(t, "what is committed", r.committed(), "")
 	})
 }
 
 func TestUndecidedAndAbortedRecordsDisplaceNothing(t *testing.T) {
 	withCompacted(t, func(t *testing.T, r *rig) {
-		r.commit("a=kept")
+		r.Commit("a=kept")
 		r.transact(1, "a=aborted")
 		r.seal()
 		r.clean()
-		equal(t, "the log", r.outline(), "0:1 1:1")
+		Equal(t, "the log", r.outline(), "0:1 1:1")
 		r.decide(1, abort)
 		r.seal()
 		r.clean()
-		equal(t, "the log", r.outline(), "0:1 2:marker")
-		equal(t, "what is committed", r.committed(), "0:a=kept")
+		Equal(t, "the log", r.outline(), "0:1 2:marker")
+		Equal(t, "what is committed", r.committed(), "0:a=kept")
 	})
 }
 
@@ -259,34 +262,34 @@ func TestAMarkerOutlivesItsRecordsAndThenTheHorizon(t *testing.T) {
 	withCompacted(t, func(t *testing.T, r *rig) {
 		markerKey := "\x00\x00\x00\x01"
 		r.transact(1, "a=1")
-		r.fill(12)
+		r.Fill(12)
 		r.decide(1, commit)
 		r.decide(1, abort) // which takes over as the record of the producer's epoch
-		r.commit(markerKey + "=x")
+		r.Commit(markerKey + "=x")
 		r.seal()
 		hasMarker := func() bool {
 			time.Sleep(2 * time.Hour)
 			return strings.Contains(r.outline(), " 13:marker")
 		}
-		equal(t, "that the marker stays with its record", hasMarker(), true)
+		Equal(t, "that the marker stays with its record", hasMarker(), true)
 		r.SetRemovalLimit(13)
-		r.commit("a=2")
+		r.Commit("a=2")
 		r.seal()
-		equal(t, "that the marker waits for every replica", hasMarker(), true)
+		Equal(t, "that the marker waits for every replica", hasMarker(), true)
 		r.SetRemovalLimit(17)
-		equal(t, "that the marker stays after that", hasMarker(), false)
-		equal(t, "that the producer's last marker stays", strings.Contains(r.outline(), " 14:marker"), true)
+		Equal(t, "that the marker stays after that", hasMarker(), false)
+		Equal(t, "that the producer's last marker stays", strings.Contains(r.outline(), " 14:marker"), true)
 	})
 }
 
 // The log is compacted, restarted and copied to a new replica at random. A consumer must always
 // end with the state that the committed transactions give, and a copy with the same producers.
 func TestCompactionKeepsWhatWasCommitted(t *testing.T) {
-	for seed := range uint64(1 + 11/stride) {
+	for seed := range uint64(1 + 11/Stride) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			withCompacted(t, func(t *testing.T, r *rig) {
 				random := rand.New(rand.NewPCG(seed, 1))
-				r.configure(func(s *config.Topic) { s.DeleteRetention = 20 * time.Second })
+				r.Reconfigure(func(s *config.Topic) { s.DeleteRetention = 20 * time.Second })
 				var written []string
 				open, aborted := map[int64][]int{}, map[int]bool{}
 				decide := func(id int64) {
@@ -307,7 +310,7 @@ func TestCompactionKeepsWhatWasCommitted(t *testing.T) {
 						case n < 9:
 							decide(id)
 						default:
-							r.commit()
+							r.Commit()
 							r.clean()
 						}
 					}
@@ -316,7 +319,7 @@ func TestCompactionKeepsWhatWasCommitted(t *testing.T) {
 					}
 					r.seal()
 					r.clean()
-					r.restart()
+					r.Restart()
 					var want []string
 					for i, text := range written {
 						if !aborted[i] {
@@ -324,10 +327,10 @@ func TestCompactionKeepsWhatWasCommitted(t *testing.T) {
 						}
 					}
 					replica := newRig(t, seed)
-					must(t, replica.AppendReplicated(slices.Concat(r.batches()...), 0))
-					equalList(t, "a new replica's producers", replica.Producers(), r.Producers()...)
+					Must(t, replica.AppendReplicated(slices.Concat(r.Batches()...), 0))
+					EqualList(t, "a new replica's producers", replica.Producers(), r.Producers()...)
 					for _, l := range []*rig{r, replica} {
-						equal(t, "the state", stateOf(strings.Fields(l.committed())), stateOf(want))
+						Equal(t, "the state", stateOf(strings.Fields(l.committed())), stateOf(want))
 					}
 				}
 			}, fmt.Sprint("log.cleaner.dedupe.buffer.size=", []int{1024, 1 << 20}[seed%2]))

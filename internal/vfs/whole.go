@@ -17,6 +17,9 @@ var (
 	ErrNewer = errors.New("file was written by a newer release of Ottla")
 )
 
+// IsLost tells a file that is missing or damaged from one that merely could not be read.
+func IsLost(err error) bool { return errors.Is(err, os.ErrNotExist) || errors.Is(err, ErrDamaged) }
+
 // TempSuffix ends the name of the file that [Replace] writes first. A crash can leave one
 // behind; the next Replace reuses it.
 const TempSuffix = ".tmp"

@@ -43,7 +43,7 @@ func logOf(t *testing.T, fsys vfs.FS, sizes ...int) (*log.Log, [][]byte) {
 		var builder record.Builder
 		builder.Add(1, nil, value)
 		batch := builder.Build()
-		must(l.Append(batch, 0))
+		must(l.AppendGuarded(batch, log.Guard{}, 0))
 		batches = append(batches, batch)
 	}
 	return l, batches
@@ -98,7 +98,7 @@ func TestAReplyWhoseRecordsWereTruncatedIsNeverCompleted(t *testing.T) {
 		if err := l.Truncate(0); err != nil {
 			t.Fatal(err)
 		}
-		must(l.Append(batches[0], 1))
+		must(l.AppendGuarded(batches[0], log.Guard{}, 1))
 		out, received := connected(t)
 		frame := out.Begin(protocol.Header{}, false)
 		_ = out.End(frame, append(out.AppendRecords(out.Bytes(), records), "tags"...))

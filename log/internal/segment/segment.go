@@ -28,7 +28,6 @@ const MaxSpan = math.MaxInt32
 const recentBatches = 256
 
 // A Summary describes a segment, or a prefix of one. Times are Unix milliseconds.
-// Checkpoints store the fields in this order.
 type Summary struct {
 	Base int64
 	Next int64 // one past the last batch; Base if there is none

@@ -1,0 +1,124 @@
+package log
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/ottla-dev/ottla/log/internal/segment"
+)
+
+// A Handle is a log as its store holds it. It adds what no user of the log may do: to end its life,
+// and to run its background work.
+type Handle struct{ *Log }
+
+// A Past is what the store knows about a partition, and the partition's directory does not say.
+type Past struct {
+	// Listed means that a catalog lists the log, so it once had synced data.
+	Listed bool
+	// OldCopy means that a damaged log of the partition was set aside, which makes this one Partial.
+	OldCopy bool
+	// Namesake means that an earlier log of this name may survive in another directory.
+	Namesake bool
+}
+
+// Create makes an empty log. Unless its past calls for a durable note, nothing is synced until its
+// data first is.
+func Create(dir *Dir, id ID, past Past) (Handle, error) {
+	h := Handle{newLog(id, dir)}
+	p := h.place.Load()
+	if err := p.create(id.TopicID); err != nil {
+		return Handle{}, err
+	}
+	if err := removePartialMark(p); err != nil { // of an earlier attempt that failed
+		return Handle{}, err
+	}
+	h.partial.partial.Store(past.OldCopy)
+	if err := h.partial.save(p); err != nil {
+		return Handle{}, err
+	}
+	first, err := p.createSegment(0, segment.LogSuffix)
+	if err != nil {
+		return Handle{}, err
+	}
+	h.segments.set([]*segment.Segment{first})
+	if !past.Namesake {
+		return h, nil
+	}
+	h.checkpoints.remade = nowMillis()
+	h.unsaved.touch()
+	if err := h.Checkpoint(); err != nil {
+		h.Close()
+		return Handle{}, err
+	}
+	return h, nil
+}
+
+// OutOfReach returns an offline log that stands for one in a directory that has failed.
+func OutOfReach(dir *Dir, id ID, past Past) Handle {
+	l := newLog(id, dir)
+	l.status = status{health: DiskFailed, err: dir.Host.Err()}
+	l.syncs.established = true
+	l.partial.partial.Store(past.OldCopy)
+	return Handle{l}
+}
+
+// Established reports that the log has been synced, so that its absence would be a loss.
+func (h Handle) Established() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.syncs.established
+}
+
+// Fail takes the log offline until the broker restarts. It does no I/O.
+func (h Handle) Fail(cause error) { _ = h.failAs(DiskFailed, cause) }
+
+// Close ends the log's use of its files, without a sync.
+func (h Handle) Close() { h.close() }
+
+func (h Handle) close() (before status) {
+	h.maintenance.Lock()
+	defer h.maintenance.Unlock()
+	h.writing.Lock()
+	defer h.writing.Unlock()
+	h.mu.Lock()
+	before = h.status
+	h.status = status{health: Closed, err: ErrClosed}
+	h.syncs.stopTimer()
+	for h.syncs.running {
+		h.syncs.done.Wait()
+	}
+	segments := h.segments.all
+	h.mu.Unlock()
+	for _, s := range segments {
+		s.Retire()
+	}
+	return before
+}
+
+// CloseFor closes an offline log, so that replace can put something else in its place. If that
+// fails, the log has its earlier health again.
+func (h Handle) CloseFor(replace func() error) error {
+	before := h.close()
+	err := replace()
+	if err != nil {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		h.status = before
+	}
+	return err
+}
+
+// ShutDown closes the log, and fails unless all that was appended is in its checkpoint.
+func (h Handle) ShutDown() error {
+	err := errors.Join(h.recordDamage(), h.Checkpoint())
+	h.Close()
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if err == nil && h.syncs.end < h.offsets.end {
+		err = errors.New("it was appended to while it was being closed")
+	}
+	if err != nil {
+		return fmt.Errorf("closing %q: %w", h.id, err)
+	}
+	return nil
+}

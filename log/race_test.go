@@ -1,7 +1,0 @@
-//go:build race
-
-package log
-
-// stride thins out the exhaustive tests, which run on one goroutine and which the race detector
-// makes ten times slower. make test also runs them in full without it.
-const stride = 11

@@ -1,0 +1,142 @@
+package store
+
+import (
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/ottla-dev/ottla/log"
+	"github.com/ottla-dev/ottla/log/internal/catalog"
+)
+
+const (
+	// maxAmendments is how many logs may change before the catalog is written whole again. A broker
+	// with no more logs than that always writes it whole.
+	maxAmendments = 1000
+
+	// maxFailedWrites is how often in a row a directory may fail to take its catalog. Writing that is
+	// the test of a directory, after any of its logs has met an error.
+	maxFailedWrites = 3
+)
+
+// A catalogCopy is the state of one directory's copy of the catalog. Each directory writes its own,
+// so one that hangs falls behind the others. Writes do not overlap.
+type catalogCopy struct {
+	saved        atomic.Uint64 // how many of the store's catalogChanges are on disk
+	wanted       atomic.Bool   // a write is due although nothing has changed
+	failedWrites int           // in a row
+
+	mu      sync.Mutex
+	amended map[log.ID]bool // came or went since the last whole write; nil if the next has to be whole
+}
+
+func (c *catalogCopy) amend(id log.ID) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(c.amended) == maxAmendments {
+		c.amended = nil
+	} else if c.amended != nil {
+		c.amended[id] = true
+	}
+}
+
+// rewrite has the whole catalog written soon.
+func (c *catalogCopy) rewrite() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.amended = nil
+	c.wanted.Store(true)
+}
+
+// beginWrite returns the logs to write amendments for, or nil if the write has to be whole.
+func (c *catalogCopy) beginWrite() catalog.Amendments {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.wanted.Store(false)
+	amended := maps.Clone(c.amended)
+	if amended == nil {
+		c.amended = map[log.ID]bool{}
+	}
+	return amended
+}
+
+// recatalog follows a change to whether a log belongs in the catalog, and returns its number.
+func (s *Store) recatalog(id log.ID) uint64 {
+	for _, d := range s.dirs {
+		d.catalog.amend(id)
+	}
+	return s.catalogChanges.Add(1)
+}
+
+// catalogued is the number of the last change that every working directory has on disk.
+func (s *Store) catalogued() uint64 {
+	change := s.catalogChanges.Load()
+	for _, d := range s.workingDirs() {
+		change = min(change, d.catalog.saved.Load())
+	}
+	return change
+}
+
+// probe finds out soon whether the directory still works.
+func (d *directory) probe() { d.catalog.wanted.Store(true) }
+
+func (d *directory) updateCatalog() {
+	c := &d.catalog
+	if d.Err() != nil || (!c.wanted.Load() && c.saved.Load() == d.store.catalogChanges.Load()) {
+		return
+	}
+	if d.store.logs.count() <= maxAmendments {
+		c.rewrite()
+	}
+	err := d.writeCatalog(catalog.Unclean)
+	if err == nil {
+		c.failedWrites = 0
+		return
+	}
+	d.complaints.catalog.Do(func() {
+		d.Logger.Warn("cannot update the catalog of logs", "dir", d.Path, "err", err)
+	})
+	if !log.IsExhaustion(err) {
+		c.failedWrites++
+	}
+	if c.failedWrites == maxFailedWrites {
+		d.fail(err)
+	}
+}
+
+// writeCatalog records the logs as they are now.
+func (d *directory) writeCatalog(cleanEpoch int64) error {
+	s := d.store
+	changes := s.catalogChanges.Load()
+	var err error
+	if amendments := d.catalog.beginWrite(); amendments == nil {
+		err = s.wholeCatalog(cleanEpoch).Write(d.FS, d.Path, s.level())
+	} else {
+		for id := range amendments {
+			h, exists := s.logs.get(id)
+			amendments[id] = exists && h.Established()
+		}
+		err = amendments.Write(d.FS, d.Path, s.level())
+	}
+	if err != nil {
+		d.catalog.rewrite()
+		return err
+	}
+	d.catalog.saved.Store(changes)
+	for _, each := range s.dirs {
+		each.trashReady.Notify()
+	}
+	return nil
+}
+
+func (s *Store) wholeCatalog(cleanEpoch int64) catalog.Catalog {
+	c := catalog.Catalog{CleanEpoch: cleanEpoch}
+	for _, h := range s.logs.all() {
+		if h.Established() {
+			c.Logs = append(c.Logs, h.ID())
+		}
+	}
+	slices.SortFunc(c.Logs, log.ID.Compare)
+	return c
+}

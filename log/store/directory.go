@@ -1,0 +1,119 @@
+package store
+
+import (
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/ottla-dev/ottla/internal/format"
+	"github.com/ottla-dev/ottla/internal/iomutex"
+	"github.com/ottla-dev/ottla/internal/vfs"
+	"github.com/ottla-dev/ottla/internal/wait"
+	"github.com/ottla-dev/ottla/log"
+	"github.com/ottla-dev/ottla/log/internal/segment"
+)
+
+// complaintInterval is how often, at most, a directory logs an error that it meets at every try.
+const complaintInterval = time.Minute
+
+// A directory is one entry of log.dirs, and the [log.Host] of the logs in it.
+//
+// All I/O in it goes through its own watch, and its goroutines do I/O in no other directory, except
+// through await.
+type directory struct {
+	log.Dir
+	store *Store
+	watch *vfs.Watch
+
+	condition condition
+	catalog   catalogCopy
+	leftovers leftovers
+	// renaming is held to give a log's name to a move's copy, or to take it from one.
+	renaming iomutex.Mutex
+
+	jobs       queue[log.Handle]
+	notices    queue[func()] // the callbacks that it owes
+	nextSweep  atomic.Int64  // no log has to be swept before this time
+	moveWanted wait.Signal
+	trashReady wait.Signal
+	work       sync.WaitGroup // its goroutines that do I/O, and the calls that are under way in it
+
+	complaints struct{ jobs, damage, catalog, trash rate.Sometimes }
+}
+
+func newDirectory(s *Store, fsys vfs.FS, path string, openFiles int) *directory {
+	d := &directory{
+		store: s, watch: vfs.NewWatch(fsys), renaming: iomutex.New(),
+		moveWanted: wait.NewSignal(), trashReady: wait.NewSignal(),
+	}
+	d.Dir = log.Dir{
+		Path: path, FS: d.watch, Files: segment.NewCache(d.watch, openFiles), Host: d,
+		Config: s.config, Defaults: s.config.Topic(nil), Logger: s.logger, Random: s.opts.Random,
+	}
+	d.condition.init()
+	d.leftovers.init()
+	d.jobs.init()
+	d.notices.init()
+	c := &d.complaints
+	for _, complaint := range []*rate.Sometimes{&c.jobs, &c.damage, &c.catalog, &c.trash} {
+		complaint.Interval = complaintInterval
+	}
+	return d
+}
+
+// dirAt returns the directory whose path is spelled so, or nil.
+func dirAt(dirs []*directory, path string) *directory {
+	for _, d := range dirs {
+		if d.Path == path {
+			return d
+		}
+	}
+	return nil
+}
+
+// logs returns the logs that are in the directory now, in no order.
+func (d *directory) logs() []log.Handle {
+	return slices.DeleteFunc(d.store.logs.all(), func(h log.Handle) bool { return !d.holds(h) })
+}
+
+func (d *directory) holds(h log.Handle) bool { return h.Dir() == d.Path }
+
+// receive catches a log up on what the directory did for its logs while this one was on its way in.
+func (d *directory) receive(h log.Handle) {
+	if err := d.Err(); err != nil {
+		h.Fail(err)
+	}
+	h.Sweep()
+}
+
+// Level implements [log.Host].
+func (d *directory) Level() format.Level { return d.store.level() }
+
+// Schedule implements [log.Host].
+func (d *directory) Schedule(h log.Handle) { d.jobs.push(h) }
+
+// SweepAt implements [log.Host].
+func (d *directory) SweepAt(due int64) {
+	for {
+		next := d.nextSweep.Load()
+		if due >= next || d.nextSweep.CompareAndSwap(next, due) {
+			return
+		}
+	}
+}
+
+// Notify implements [log.Host].
+func (d *directory) Notify(l *log.Log, event log.Event) {
+	switch event {
+	case log.Established:
+		d.store.recatalog(l.ID())
+	case log.Trimmed:
+		d.store.trims.Add(1)
+	case log.WentOffline:
+		d.probe()
+		d.notices.push(func() { d.store.opts.OnOffline(l) })
+	}
+}

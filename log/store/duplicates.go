@@ -1,0 +1,104 @@
+package store
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"path/filepath"
+
+	"github.com/ottla-dev/ottla/internal/vfs"
+	"github.com/ottla-dev/ottla/log"
+	"github.com/ottla-dev/ottla/log/internal/checkpoint"
+	"github.com/ottla-dev/ottla/log/internal/segment"
+)
+
+// A location is a partition's directory. The topic id is yet unknown.
+type location struct {
+	dir *directory
+	id  log.ID
+}
+
+func (at location) path() string { return at.dir.pathOf(at.id) }
+
+// A duplicate is one of two directories for the same partition.
+type duplicate struct {
+	location
+	checkpoint.Checkpoint
+	saved bool // it has a checkpoint
+	blank bool // it has neither that nor records
+	// The base and size of its last data file.
+	lastBase, lastSize int64
+}
+
+func (at location) inspect() (duplicate, error) {
+	d := duplicate{location: at, blank: true}
+	if c, _, err := checkpoint.Read(at.dir.FS, at.path()); err == nil {
+		d.Checkpoint, d.saved, d.blank = *c, true, false
+	} else if !vfs.IsLost(err) {
+		return d, err
+	}
+	entries, err := at.dir.FS.ReadDir(at.path())
+	for _, entry := range entries {
+		base, suffix, ok := segment.ParseName(entry.Name())
+		if !ok || suffix != segment.LogSuffix {
+			continue
+		}
+		info, err := entry.Info()
+		if err != nil {
+			return d, err
+		}
+		d.blank = d.blank && info.Size() == 0
+		if base >= d.lastBase {
+			d.lastBase, d.lastSize = base, info.Size()
+		}
+	}
+	return d, err
+}
+
+// movedFrom is false if the other has grown beyond this one, as it does while this one is out of reach.
+func (d duplicate) movedFrom(other duplicate) bool {
+	sameLog := d.saved && other.saved && d.TopicID == other.TopicID && d.Remade == other.Remade
+	length := cmp.Or(cmp.Compare(d.lastBase, other.lastBase), cmp.Compare(d.lastSize, other.lastSize))
+	return sameLog && d.Moves > other.Moves && length >= 0
+}
+
+func (d duplicate) outranks(other duplicate) bool {
+	return d.movedFrom(other) || d.Remade > other.Remade || other.blank
+}
+
+// locate adds a partition to those found. One that is there twice was in the middle of a move, was
+// made again while its directory was out of reach, or could not be made at the first try.
+func (l *loader) locate(at location) error {
+	name := nameOf(at.id)
+	first, twice := l.found[name]
+	if !twice {
+		l.found[name] = at
+		return nil
+	}
+	kept, errKept := at.inspect()
+	other, errOther := first.inspect()
+	if err := errors.Join(errKept, errOther); err != nil {
+		return err
+	}
+	if !kept.outranks(other) {
+		kept, other = other, kept
+	}
+	if !kept.outranks(other) {
+		return fmt.Errorf("partition %q is in both %q and %q: remove one", at.id, first.dir.Path, at.dir.Path)
+	}
+	l.found[name] = kept.location
+	if err := kept.dir.FS.SyncDir(kept.dir.Path); err != nil { // the last process may not have
+		return err
+	}
+	if kept.movedFrom(other) {
+		return other.dir.discardCopy(other.path(), log.ID{TopicID: kept.TopicID, Partition: at.id.Partition})
+	}
+	aside := filepath.Join(other.dir.Path, asideName(at.id.String(), straySuffix))
+	l.logger.Warn("a partition is in two directories, and the one that is out of date is moved aside",
+		"kept", kept.path(), "from", other.path(), "to", aside)
+	l.distrustLastStop()
+	if err := other.dir.FS.Rename(other.path(), aside); err != nil {
+		return err
+	}
+	return other.dir.FS.SyncDir(other.dir.Path)
+}

@@ -1,0 +1,124 @@
+package store
+
+import (
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/ottla-dev/ottla/log"
+)
+
+// leftovers lists what lies in a directory beside its logs. It does no I/O.
+type leftovers struct {
+	mu        sync.Mutex
+	trash     []*trashed
+	oldCopies map[string]log.ID // by path; the IDs have no topic name
+	// leftBehind has the copies that still bear their log's name after a move.
+	leftBehind map[partitionName]log.ID
+	// vacating has the names that a log has given up, until that is durable. The values tell one
+	// renaming from the next.
+	vacating map[partitionName]string
+}
+
+// A trashed directory is to be removed.
+type trashed struct {
+	path    string
+	change  uint64 // its name stays until the catalogs have this change
+	emptied bool   // belongs to emptyTrash
+}
+
+func (l *leftovers) init() {
+	l.oldCopies = map[string]log.ID{}
+	l.leftBehind, l.vacating = map[partitionName]log.ID{}, map[partitionName]string{}
+}
+
+func (l *leftovers) addTrash(path string, change uint64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.trash = append(l.trash, &trashed{path: path, change: change})
+}
+
+// pending returns the trash, and the renamings that are not durable yet.
+func (l *leftovers) pending() ([]*trashed, map[partitionName]string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Clone(l.trash), maps.Clone(l.vacating)
+}
+
+func (l *leftovers) forgetTrash(removed map[*trashed]bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.trash = slices.DeleteFunc(l.trash, func(t *trashed) bool { return removed[t] })
+}
+
+func (l *leftovers) addVacating(name partitionName, to string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.vacating[name] = to
+}
+
+func (l *leftovers) isVacating(name partitionName) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.vacating[name] != ""
+}
+
+func (l *leftovers) forgetVacating(durable map[partitionName]string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	maps.DeleteFunc(l.vacating, func(name partitionName, to string) bool { return durable[name] == to })
+}
+
+func (l *leftovers) addOldCopy(path string, id log.ID) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.oldCopies[path] = withoutName(id)
+}
+
+func (l *leftovers) oldCopyIDs() []log.ID {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Collect(maps.Values(l.oldCopies))
+}
+
+func (l *leftovers) oldCopiesOf(id log.ID) (paths []string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for path, owner := range l.oldCopies {
+		if owner == withoutName(id) {
+			paths = append(paths, path)
+		}
+	}
+	slices.Sort(paths)
+	return paths
+}
+
+func (l *leftovers) forgetOldCopy(path string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	delete(l.oldCopies, path)
+}
+
+func (l *leftovers) addLeftBehind(id log.ID) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.leftBehind[nameOf(id)] = id
+}
+
+func (l *leftovers) leftBehindAs(name partitionName) (log.ID, bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	id, ok := l.leftBehind[name]
+	return id, ok
+}
+
+func (l *leftovers) keepsLeftBehind(name partitionName) bool {
+	_, ok := l.leftBehindAs(name)
+	return ok
+}
+
+func (l *leftovers) forgetLeftBehind(name partitionName) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	delete(l.leftBehind, name)
+}

@@ -1,0 +1,53 @@
+package store
+
+import "sync"
+
+// A queue hands items to workers in order. Adding never waits, so its users bound it: a log is in
+// the queue of jobs once, and has one notice for going offline and one for each move.
+type queue[T any] struct {
+	mu     sync.Mutex
+	ready  sync.Cond
+	items  []T
+	closed bool
+}
+
+func (q *queue[T]) init() { q.ready.L = &q.mu }
+
+func (q *queue[T]) push(item T) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if !q.closed {
+		q.items = append(q.items, item)
+		q.ready.Signal()
+	}
+}
+
+// serve passes items to work until the queue is closed.
+func (q *queue[T]) serve(work func(T)) {
+	for item, ok := q.pop(); ok; item, ok = q.pop() {
+		work(item)
+	}
+}
+
+func (q *queue[T]) pop() (item T, ok bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for len(q.items) == 0 && !q.closed {
+		q.ready.Wait()
+	}
+	if q.closed {
+		return item, false
+	}
+	item = q.items[0]
+	clear(q.items[:1])
+	q.items = q.items[1:]
+	return item, true
+}
+
+// close drops the items that are left.
+func (q *queue[T]) close() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.closed, q.items = true, nil
+	q.ready.Broadcast()
+}

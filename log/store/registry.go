@@ -1,0 +1,251 @@
+package store
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/ottla-dev/ottla/log"
+)
+
+// A partitionName stands for a directory, which only one topic id can hold at a time.
+type partitionName struct {
+	topic     string
+	partition int32
+}
+
+func nameOf(id log.ID) partitionName { return partitionName{id.Topic, id.Partition} }
+
+// A registry knows which logs exist, and decides where new ones go. It does no I/O, and takes no
+// lock of a log.
+//
+// A name has a log or a reservation, and never both. Either counts towards the load of one
+// directory. Whoever creates, deletes or replaces the log of a name holds the claim on that name.
+type registry struct {
+	dirs []*directory
+
+	mu        sync.Mutex
+	logs      map[partitionName]log.Handle
+	reserved  map[partitionName]reservation
+	preferred map[partitionName]*directory // by AlterReplicaLogDirs, for logs that are yet to be made
+	load      map[*directory]int
+	claimed   map[partitionName]bool
+	unclaimed sync.Cond
+	closed    bool
+}
+
+type reservation struct {
+	id       log.ID
+	dir      *directory
+	creating bool
+}
+
+func (r *registry) init(dirs []*directory) {
+	r.dirs, r.unclaimed.L = dirs, &r.mu
+	r.logs, r.reserved = map[partitionName]log.Handle{}, map[partitionName]reservation{}
+	r.preferred, r.claimed = map[partitionName]*directory{}, map[partitionName]bool{}
+	r.load = map[*directory]int{}
+}
+
+func (r *registry) get(id log.ID) (log.Handle, bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if h, ok := r.logs[nameOf(id)]; ok && h.ID() == id {
+		return h, true
+	}
+	return log.Handle{}, false
+}
+
+func (r *registry) count() int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return len(r.logs)
+}
+
+// all returns the logs in no order.
+func (r *registry) all() []log.Handle {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.AppendSeq(make([]log.Handle, 0, len(r.logs)), maps.Values(r.logs))
+}
+
+// put adds a log in place of its reservation, or of its predecessor in the same directory.
+func (r *registry) put(h log.Handle) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.putLocked(h)
+}
+
+// putIfAbsent is put, unless the name has a log or is about to.
+func (r *registry) putIfAbsent(h log.Handle) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	name := nameOf(h.ID())
+	if _, exists := r.logs[name]; !exists && !r.reserved[name].creating {
+		r.putLocked(h)
+	}
+}
+
+func (r *registry) putLocked(h log.Handle) {
+	name := nameOf(h.ID())
+	r.releaseLocked(name)
+	delete(r.preferred, name)
+	if _, replaced := r.logs[name]; !replaced {
+		r.load[dirAt(r.dirs, h.Dir())]++
+	}
+	r.logs[name] = h
+}
+
+// remove forgets a closed log.
+func (r *registry) remove(h log.Handle) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.logs, nameOf(h.ID()))
+	r.load[dirAt(r.dirs, h.Dir())]--
+}
+
+func (r *registry) countMove(from, to *directory) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.load[from]--
+	r.load[to]++
+}
+
+// claim gives the caller sole charge of a name, and returns the log that has it, if any.
+func (r *registry) claim(name partitionName) (log.Handle, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for r.claimed[name] && !r.closed {
+		r.unclaimed.Wait()
+	}
+	if r.closed {
+		return log.Handle{}, log.ErrClosed
+	}
+	r.claimed[name] = true
+	return r.logs[name], nil
+}
+
+func (r *registry) unclaim(name partitionName) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.claimed, name)
+	r.unclaimed.Broadcast()
+}
+
+// enter counts the caller as work of a directory, for which Close waits, until d.work.Done.
+func (r *registry) enter(d *directory) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.closed {
+		return log.ErrClosed
+	}
+	d.work.Add(1)
+	return nil
+}
+
+// close refuses all later claims and work. It reports false if that has been done before.
+func (r *registry) close() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	first := !r.closed
+	r.closed = true
+	r.unclaimed.Broadcast()
+	return first
+}
+
+func (r *registry) dirFor(id log.ID) *directory {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if h, ok := r.logs[nameOf(id)]; ok { // an earlier topic's log has to be deleted there first
+		return dirAt(r.dirs, h.Dir())
+	}
+	return r.reserveLocked(id)
+}
+
+// getOrPrefer returns a log. If there is none yet, it has it made in a directory.
+func (r *registry) getOrPrefer(id log.ID, d *directory) (log.Handle, bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if h, ok := r.logs[nameOf(id)]; ok && h.ID() == id {
+		return h, true
+	}
+	r.preferred[nameOf(id)] = d
+	return log.Handle{}, false
+}
+
+// beginCreate returns the directory for a new log, which stays the answer until endCreate.
+func (r *registry) beginCreate(id log.ID) *directory {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	d := r.reserveLocked(id)
+	r.reserved[nameOf(id)] = reservation{id: id, dir: d, creating: true}
+	return d
+}
+
+// endCreate leaves the reservation of a log that could not be made.
+func (r *registry) endCreate(id log.ID) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if held, ok := r.reserved[nameOf(id)]; ok {
+		held.creating = false
+		r.reserved[nameOf(id)] = held
+	}
+}
+
+func (r *registry) reserveLocked(id log.ID) *directory {
+	name := nameOf(id)
+	held, reserved := r.reserved[name]
+	if reserved && (held.creating || held.dir.health() == DirHealthy) {
+		held.id = id
+		r.reserved[name] = held
+		return held.dir
+	}
+	best := r.chooseLocked(id)
+	if reserved && held.dir.health() <= best.health() {
+		best = held.dir
+	}
+	// While the removal of a namesake is not durable, a power cut could leave the two in
+	// different directories.
+	for _, d := range r.dirs {
+		if d.Err() == nil && d.leftovers.isVacating(name) {
+			best = d
+		}
+	}
+	r.releaseLocked(name)
+	r.reserved[name] = reservation{id: id, dir: best}
+	r.load[best]++
+	return best
+}
+
+// chooseLocked picks the directory with the fewest logs, among those that work and have room.
+func (r *registry) chooseLocked(id log.ID) *directory {
+	if d := r.preferred[nameOf(id)]; d != nil && d.health() == DirHealthy {
+		return d
+	}
+	// A partial copy stays beside the old copy, so that the two do not depend on different disks.
+	for _, d := range r.dirs {
+		if d.trouble() == 0 && len(d.leftovers.oldCopiesOf(id)) > 0 {
+			return d
+		}
+	}
+	return slices.MinFunc(r.dirs, func(a, b *directory) int {
+		return cmp.Or(cmp.Compare(a.trouble(), b.trouble()), cmp.Compare(r.load[a], r.load[b]))
+	})
+}
+
+// release gives up the reservation for a log, if there is one.
+func (r *registry) release(id log.ID) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.reserved[nameOf(id)].id == id {
+		r.releaseLocked(nameOf(id))
+	}
+}
+
+func (r *registry) releaseLocked(name partitionName) {
+	if held, ok := r.reserved[name]; ok {
+		r.load[held.dir]--
+		delete(r.reserved, name)
+	}
+}

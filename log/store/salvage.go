@@ -1,0 +1,66 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"slices"
+
+	"github.com/ottla-dev/ottla/internal/vfs"
+	"github.com/ottla-dev/ottla/log"
+	"github.com/ottla-dev/ottla/log/internal/catalog"
+)
+
+// Salvage takes the damage out of a partition of a stopped broker, for good, and returns what that
+// was. Every sound batch keeps its offsets. The broker's last stop no longer counts as clean.
+func Salvage(fsys vfs.FS, path string) ([]log.Damage, error) {
+	dir := filepath.Join(path, "..")
+	c, level, err := catalog.Read(fsys, dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%q is not in one of Ottla's data directories", path)
+	} else if err != nil && !vfs.IsLost(err) {
+		return nil, err
+	}
+	lock, err := fsys.Lock(filepath.Join(dir, lockFile))
+	if errors.Is(err, vfs.ErrLocked) {
+		return nil, fmt.Errorf("%w: stop it first", err)
+	} else if err != nil {
+		return nil, err
+	}
+	defer lock.Close()
+
+	stored, err := log.Inspect(fsys, path)
+	if err != nil {
+		return nil, err
+	}
+	dropped, err := stored.Verify()
+	if err != nil || len(dropped) == 0 {
+		return nil, err
+	}
+	if err := c.WriteUnclean(fsys, dir, level); err != nil {
+		return nil, err
+	}
+	if err := stored.Salvage(dropped); err != nil {
+		return nil, err
+	}
+	return dropped, nil
+}
+
+// PartitionDirs lists the partitions in a data directory. Any other directory stands for itself.
+func PartitionDirs(fsys vfs.FS, dir string) ([]string, error) {
+	entries, err := fsys.ReadDir(dir)
+	if err != nil {
+		return nil, err
+	}
+	if !slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() == catalog.File }) {
+		return []string{dir}, nil
+	}
+	var paths []string
+	for _, entry := range entries {
+		if _, ok := new(Dirs).partitionIn(dir, entry); ok {
+			paths = append(paths, filepath.Join(dir, entry.Name()))
+		}
+	}
+	return paths, nil
+}
