@@ -22,6 +22,7 @@ const (
 	bitsFlipped                event = "bits flipped"
 	bitsFlippedOutsideChecksum event = "bits flipped outside the checksum"
 	lossesAfterDamage          event = "second losses beside a damaged replica"
+	runsCutShort               event = "runs cut short by a second loss beyond the promise"
 	deletionsByTime            event = "deletions by retention.ms"
 	deletionsBySize            event = "deletions by retention.bytes"
 	incrementalFetches         event = "incremental fetches of several partitions"
@@ -42,7 +43,7 @@ func events() []event {
 	return []event{
 		faultsStruck, crashesInOperation, dirsWiped, slowReads, slowWrites, hungReads, hungWrites,
 		ioErrors, ioErrorsInOneDir, dirsStruckAlone, bitsFlipped, bitsFlippedOutsideChecksum,
-		lossesAfterDamage, deletionsByTime, deletionsBySize, incrementalFetches, sessionsLost,
+		lossesAfterDamage, runsCutShort, deletionsByTime, deletionsBySize, incrementalFetches, sessionsLost,
 		laterCoordinatorCommits, votersRemoved, votersAdded, levelsRaised, plannedMoves,
 		recordsAcknowledged, recordsPolled, lossesExcused, transactionsCommitted, transactionsMixed,
 	}

@@ -15,6 +15,8 @@ import (
 // the magic byte.
 const (
 	baseOffsetEnd   = 8
+	leaderEpochFrom = 12
+	leaderEpochEnd  = 16
 	checksummedFrom = 17
 )
 
@@ -22,9 +24,23 @@ const (
 // damaged bytes are gone from its disk and it is in sync again.
 type damage struct {
 	node     int32
-	batch    []byte // as it is with the bit flipped
-	position int    // in the batch
+	batch    record.Batch // as it is with the bit flipped
+	position int          // in the batch
 	mended   time.Time
+}
+
+// isIn reports whether the contents of a segment have the damage.
+func (d *damage) isIn(segment []byte) bool {
+	if d.position < leaderEpochFrom || d.position >= leaderEpochEnd {
+		return bytes.Contains(segment, d.batch)
+	}
+	// Compaction carries a wrong leader epoch over into what it leaves of the batch.
+	for b, rest, err := record.Next(segment); err == nil; b, rest, err = record.Next(rest) {
+		if b.BaseOffset() == d.batch.BaseOffset() && b.LeaderEpoch() == d.batch.LeaderEpoch() {
+			return true
+		}
+	}
+	return false
 }
 
 // unmended returns the damage that a partition has now, or nil.
@@ -104,28 +120,37 @@ func (m *monitor) rot(st strike) {
 	}
 }
 
-// checkMended notes when a partition's damage is over.
+// checkMended notes when a partition's damage is over. Deleting the replica does not end it, since
+// a power cut may bring the files back.
 func (m *monitor) checkMended(p partition, l *ledger) {
 	d := l.unmended()
-	if d == nil {
+	if d == nil || !slices.Contains(p.ISR, d.node) {
 		return
 	}
 	machine := m.machine(d.node)
-	if slices.Contains(p.Replicas, d.node) {
-		r := machine.replica(p)
-		if r == nil || r.Status().Offline || !slices.Contains(p.ISR, d.node) {
-			return
-		}
-		delete(l.replicas, r) // so that all of it is compared again
-	}
-	if !machine.holds(p, d.batch) {
+	if r := machine.replica(p); r != nil && !r.Status().Offline && !machine.holds(p, d) {
 		d.mended = time.Now()
+		delete(l.replicas, r) // so that all of it is compared again
 		machine.logger.Info("the damaged batch is gone", "partition", p.key())
 	}
 }
 
-// holds reports whether some bytes are in a directory that is, or may become, a partition's log.
-func (m *machine) holds(p partition, wanted []byte) bool {
+// checkIntactReplica ends a run whose second loss has gone beyond the promise after all. The replica
+// that was left in sync can drop out of the ISR before the controller knows of either loss. Then no
+// election waits for it, and the partition may lose records or need an operator.
+func (m *monitor) checkIntactReplica(p partition, l *ledger) {
+	intact := func(id int32) bool { return !l.lossy[id] && !l.isDamaged(id) }
+	damaged := slices.ContainsFunc(p.Replicas, l.isDamaged)
+	secondLoss := slices.ContainsFunc(p.Replicas, func(id int32) bool { return l.lossy[id] && !l.isDamaged(id) })
+	if damaged && secondLoss && !slices.ContainsFunc(slices.Concat(p.ISR, p.ELR, p.LastKnownELR), intact) {
+		m.logger.Warn("beyond the durability promise, so the run ends", "partition", p.key())
+		m.count(runsCutShort)
+		m.cancel()
+	}
+}
+
+// holds reports whether a damage is in a directory that is, or may become, a partition's log.
+func (m *machine) holds(p partition, d *damage) bool {
 	fsys := m.currentDisk().Mount()
 	for _, root := range m.world.plan.LogDirs {
 		dirs, _ := fsys.ReadDir(direct(root))
@@ -136,7 +161,7 @@ func (m *machine) holds(p partition, wanted []byte) bool {
 				continue
 			}
 			_, contents := segments(fsys, filepath.Join(root, name))
-			if slices.ContainsFunc(contents, func(data []byte) bool { return bytes.Contains(data, wanted) }) {
+			if slices.ContainsFunc(contents, d.isIn) {
 				return true
 			}
 		}

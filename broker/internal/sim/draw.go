@@ -92,7 +92,7 @@ func (d *drawer) drawStorm() {
 	for _, draw := range []func(){
 		kills, powerCuts, func() { d.drawStop(sigterm) }, d.drawWipe, simple(pause),
 		func() { d.drawLink(block) }, func() { d.drawLink(delay) }, d.drawIsolation, d.drawReset,
-		d.drawSlowDisk, d.drawHungDisk, d.drawFailingDisk, d.drawFullDisk, d.drawRot, d.drawRot,
+		d.drawSlowDisk, d.drawHungDisk, d.drawFailingDisk, d.drawFullDisk, d.drawRot,
 		d.drawLogMove, d.drawReassignment, d.drawReassignment, d.drawRecreation, d.drawVoters,
 		func() { d.add(Fault{Kind: preferredElection}) },
 	} {
@@ -102,6 +102,10 @@ func (d *drawer) drawStorm() {
 	}
 	if oneIn(d.random, 2) {
 		kinds = kinds[min(2, len(kinds)-1):]
+	}
+	// A bit flips only while no replica has lost data, which the other kinds seldom leave time for.
+	if !d.Reckless && d.Brokers > 1 && oneIn(d.random, 5) {
+		kinds = []func(){d.drawRot, d.drawRot, d.drawRot, pick(d.random, kinds...)}
 	}
 	gap := pick(d.random, time.Second, 2*time.Second, 3*time.Second)
 	// Many bugs need a second blow while the first is being dealt with.
@@ -213,7 +217,7 @@ func (d *drawer) drawRot() {
 		second.AfterFound = time.Millisecond + d.upTo(30*time.Millisecond, 300*time.Millisecond)
 	}
 	d.add(second)
-	if oneIn(d.random, 2) {
+	if second.AfterFound > 0 && oneIn(d.random, 2) {
 		// With the remaining replica down too, the controller has to choose among all three.
 		second.Kind, second.For = kill, d.span()
 		second.Node = map[target]target{firstUndamaged: lastUndamaged, lastUndamaged: firstUndamaged}[second.Node]

@@ -198,8 +198,9 @@ func (l *ledger) forget() {
 // admitLoss is told, under mu, that a node is about to lose data, and may refuse.
 //
 // The promise is that nothing acknowledged is lost while fewer than min ISR replicas lose data.
-// With a min ISR of one that promises nothing, so such partitions do not hold a fault back. Beside
-// a damaged replica one more may lose data, as long as a third is in sync.
+// With a min ISR of one that promises nothing, so such partitions hold a fault back only if
+// transactions depend on them. Beside a damaged replica one more may lose data, as long as a third
+// is in sync.
 func (m *monitor) admitLoss(id int32) bool {
 	m.gatherImages()
 	var struck, beyond []partition
@@ -220,7 +221,7 @@ func (m *monitor) admitLoss(id int32) bool {
 		case len(lossy) < p.MinISR:
 		case others < p.MinISR && slices.ContainsFunc(p.ISR, func(id int32) bool { return !lossy[id] }):
 			afterDamage = afterDamage || !l.lossy[id]
-		case p.MinISR > 1 && !m.plan.Reckless:
+		case p.MinISR > 1 && !m.plan.Reckless, m.plan.Transactions && p.topic.Name != churnTopic:
 			return false
 		default:
 			beyond = append(beyond, p)
@@ -242,6 +243,7 @@ func (m *monitor) admitLoss(id int32) bool {
 
 func (m *monitor) inspect(p partition) {
 	l := m.ledger(p)
+	m.checkIntactReplica(p, l)
 	// A node that is ready has registered anew, so its place in the ISR is not left from before.
 	// After a failed sync, the loss shows only once it restarts.
 	maps.DeleteFunc(l.lossy, func(id int32, _ bool) bool {

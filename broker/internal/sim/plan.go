@@ -36,7 +36,8 @@ type Plan struct {
 type Fault struct {
 	At   time.Duration `yaml:"at,omitempty"` // since the storm began
 	Kind kind          `yaml:"kind"`
-	// AfterFound makes the fault wait until a replica of Partition is offline, and this much longer.
+	// AfterFound makes the fault wait until the damaged replica of Partition is offline, and this much
+	// longer.
 	AfterFound time.Duration `yaml:"after_found,omitempty"`
 
 	Node      target `yaml:"node,omitempty"`

@@ -50,7 +50,7 @@ func TestSoak(t *testing.T) {
 	})
 	for _, e := range events() {
 		t.Logf("%9d %s, in %d runs", total[e], e, runsWith[e])
-		if total[e] == 0 && *soakSeeds >= enoughSeeds && e != transactionsMixed {
+		if total[e] == 0 && *soakSeeds >= enoughSeeds && e != transactionsMixed && e != runsCutShort {
 			t.Errorf("no run had %s", e)
 		}
 	}

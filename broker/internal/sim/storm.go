@@ -94,9 +94,14 @@ func (s *storm) run() {
 	}
 }
 
+// strikeOnceFound does nothing if no replica of the fault's partition is damaged.
 func (s *storm) strikeOnceFound(f Fault) {
-	for sleep(s.ctx, 5*time.Millisecond) {
-		if p, ok := s.monitor.find(f.Partition); ok && len(p.Offline) > 0 {
+	for {
+		p, ok := s.monitor.find(f.Partition)
+		if !ok || !s.monitor.stillDamaged(p) {
+			return
+		}
+		if len(p.Offline) > 0 || !sleep(s.ctx, 2*time.Millisecond) {
 			break
 		}
 	}
