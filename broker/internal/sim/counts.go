@@ -21,6 +21,7 @@ const (
 	dirsStruckAlone            event = "bad directories contained"
 	bitsFlipped                event = "bits flipped"
 	bitsFlippedOutsideChecksum event = "bits flipped outside the checksum"
+	partialCopiesSeen          event = "inspections of a partial copy"
 	lossesAfterDamage          event = "second losses beside a damaged replica"
 	runsCutShort               event = "runs cut short by a second loss beyond the promise"
 	deletionsByTime            event = "deletions by retention.ms"
@@ -43,7 +44,7 @@ func events() []event {
 	return []event{
 		faultsStruck, crashesInOperation, dirsWiped, slowReads, slowWrites, hungReads, hungWrites,
 		ioErrors, ioErrorsInOneDir, dirsStruckAlone, bitsFlipped, bitsFlippedOutsideChecksum,
-		lossesAfterDamage, runsCutShort, deletionsByTime, deletionsBySize, incrementalFetches, sessionsLost,
+		partialCopiesSeen, lossesAfterDamage, runsCutShort, deletionsByTime, deletionsBySize, incrementalFetches, sessionsLost,
 		laterCoordinatorCommits, votersRemoved, votersAdded, levelsRaised, plannedMoves,
 		recordsAcknowledged, recordsPolled, lossesExcused, transactionsCommitted, transactionsMixed,
 	}

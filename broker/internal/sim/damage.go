@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ottla-dev/ottla/controller"
 	"github.com/ottla-dev/ottla/internal/vfs"
 	"github.com/ottla-dev/ottla/protocol/record"
 )
@@ -146,6 +147,21 @@ func (m *monitor) checkIntactReplica(p partition, l *ledger) {
 		m.logger.Warn("beyond the durability promise, so the run ends", "partition", p.key())
 		m.count(runsCutShort)
 		m.cancel()
+	}
+}
+
+// checkPartialCopy demands that a copy which has yet to catch up stay out of every election. The
+// damaged log that it replaces may hold records that no other replica has.
+func (m *monitor) checkPartialCopy(p partition, id int32, l *ledger) {
+	n, stored := m.machine(id).serving(), m.machine(id).log(p)
+	if n == nil || stored == nil || !stored.Partial() || stored.Offsets().End >= l.end {
+		return
+	}
+	m.count(partialCopiesSeen)
+	_, end, state := n.Replicas().LogEnd(p.topic.ID, p.index)
+	if state == controller.LogReadable || slices.Contains(p.ISR, id) || slices.Contains(p.ELR, id) {
+		m.failf("partial-electable: %s is committed up to %d, but node %d offers a partial copy that ends at %d: %+v",
+			p.key(), l.end, id, end, *p.Partition)
 	}
 }
 

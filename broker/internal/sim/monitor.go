@@ -264,6 +264,9 @@ func (m *monitor) inspect(p partition) {
 			m.checkOffsets(p, id, r, l)
 		}
 	}
+	for _, id := range p.Replicas {
+		m.checkPartialCopy(p, id, l)
+	}
 	for _, id := range slices.Concat(p.ISR, p.ELR) {
 		if r := m.machine(id).replica(p); r != nil && !l.lossy[id] && !l.isDamaged(id) {
 			m.checkComplete(p, id, r, l)

@@ -63,6 +63,20 @@ func mutations() []mutation {
 			"case requireStable &&", "case false &&"},
 		{"assign a partition before it is revoked", "coordinator/internal/group/reconcile.go",
 			"own || c.holders[p] == 0", "own || true"},
+		{"offer a partial copy to an election", replica + "lifecycle/replica.go",
+			"case NoRoom, Copying, Damaged, Unusable, Removed:", "case Copying:\nreturn Electable\ncase NoRoom, Damaged, Unusable, Removed:"},
+		{"go on leading from a hung directory", replica + "lifecycle/step.go",
+			"case r.stalled || r.state == NoRoom:", "case r.state == NoRoom:"},
+		{"expire a segment that retention.bytes covers", "log/retention.go",
+			"size >= s.RetentionBytes", "size+sum.Size >= s.RetentionBytes"},
+		{"expire a segment that retention.ms covers", "log/retention.go",
+			"s.RetentionTime.Milliseconds()", "s.RetentionTime.Milliseconds()*3/4"},
+		{"forget a session's partition that has more to give", "broker/internal/session/fetch.go",
+			"e.redirects() || e.Records.More ||", "e.redirects() ||"},
+		{"acknowledge the removal of a voter that stays", "controller/voters.go",
+			"a.quorum.RemoveVoter(ctx, req.VoterID, req.VoterDirectoryID)", "ctx.Err()"},
+		{"found a cluster above the level that was asked for", "controller/settings.go",
+			"cmp.Or(opts.FoundingLevel, opts.levels.Max)", "cmp.Or(opts.levels.Max)"},
 	}
 }
 

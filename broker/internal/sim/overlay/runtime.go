@@ -79,7 +79,8 @@ func (o Overlay) hashWithoutAddresses(dir string) error {
 		return fmt.Errorf("%q does not occur in %s", call, dir)
 	}
 	o[filepath.Join(dir, "repeatable.go")] = hashSource
-	return nil
+	// This is the largest capacity whose load can be computed in 16 bits.
+	return o.Replace(filepath.Join(dir, "table.go"), "const maxTableCapacity = 1024", "const maxTableCapacity = 8192")
 }
 
 // drawSource counts the draws afresh at each instant, so that one draw more or less changes nothing
@@ -108,7 +109,7 @@ func (b *synctestBubble) draw() uint64 {
 `
 
 // hashSource gives one hash to all keys that may be addresses, since those differ from run to run.
-// A table of such keys cannot be split, which Go would try at 896 of them.
+// A table of such keys cannot be split, which Go would try at 7,168 of them.
 const hashSource = `package maps
 
 import (
@@ -119,8 +120,8 @@ import (
 func (m *Map) repeatableHash(typ *abi.MapType, key unsafe.Pointer, seed uintptr) uintptr {
 	switch typ.Key.Kind() {
 	case abi.Pointer, abi.Chan, abi.Interface:
-		if m.used > 800 {
-			fatal("a repeatable run allows 800 pointers, channels or interfaces as the keys of a map")
+		if m.used > 7000 {
+			fatal("a repeatable run allows 7,000 pointers, channels or interfaces as the keys of a map")
 		}
 		return 0
 	}
