@@ -31,6 +31,7 @@ type Node struct {
 
 	mu       sync.Mutex
 	settings map[string]string
+	binary   string   // of Ottla, or "" for the one under test
 	process  *Process // nil unless the node is meant to be running
 	logStart int      // where the output of the latest process begins
 }
@@ -90,6 +91,23 @@ func (n *Node) Configure(settings map[string]string) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	maps.Copy(n.settings, settings)
+}
+
+// UseBinary makes the node run another build of Ottla, from its next start.
+func (n *Node) UseBinary(path string) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.binary = path
+}
+
+func (n *Node) ottlaBinary() (string, error) {
+	n.mu.Lock()
+	binary := n.binary
+	n.mu.Unlock()
+	if binary == "" {
+		return OttlaBinary()
+	}
+	return binary, nil
 }
 
 // PID returns the process id, or 0 if the node is not running.
@@ -201,7 +219,7 @@ func (n *Node) properties() string {
 func (n *Node) command() (*exec.Cmd, error) {
 	product := n.cluster.product
 	if product == Ottla {
-		binary, err := OttlaBinary()
+		binary, err := n.ottlaBinary()
 		if err != nil {
 			return nil, err
 		}
