@@ -15,6 +15,7 @@ import (
 	. "github.com/ottla-dev/ottla/log/internal/logtest"
 
 	"github.com/ottla-dev/ottla/config"
+	"github.com/ottla-dev/ottla/internal/format"
 	"github.com/ottla-dev/ottla/internal/testkit"
 	"github.com/ottla-dev/ottla/internal/vfs"
 	"github.com/ottla-dev/ottla/log/internal/segment"
@@ -236,24 +237,30 @@ func TestNoInterruptionBreaksAnOperation(t *testing.T) {
 	kill := func(r *rig) error { r.Disk.Kill(); return vfs.ErrKilled }
 	faults := []struct {
 		name   string
+		level  format.Level
 		strike func(*rig) error
 		after  func(r *rig, seed int)
 	}{
-		{"power cut", kill, func(r *rig, _ int) { r.PowerCut() }},
-		{"kill", kill, func(r *rig, _ int) { r.Kill() }},
-		{"I/O error", func(*rig) error { return syscall.EIO }, func(r *rig, _ int) { r.PowerCut() }},
-		{"I/O error, then a restart and a power cut", func(*rig) error { return syscall.EIO }, func(r *rig, _ int) {
+		{"power cut", 2, kill, func(r *rig, _ int) { r.PowerCut() }},
+		{"power cut at level 1", 1, kill, func(r *rig, _ int) { r.PowerCut() }},
+		{"kill at level 1, then a start at level 2", 1, kill, func(r *rig, _ int) {
+			r.Kill()
+			r.SetLevel(format.Level2)
+		}},
+		{"kill", 2, kill, func(r *rig, _ int) { r.Kill() }},
+		{"I/O error", 2, func(*rig) error { return syscall.EIO }, func(r *rig, _ int) { r.PowerCut() }},
+		{"I/O error, then a restart and a power cut", 2, func(*rig) error { return syscall.EIO }, func(r *rig, _ int) {
 			r.Kill()
 			r.Start()
 			Must(r.T, r.Handle().Checkpoint())
 			r.PowerCut()
 		}},
-		{starved, func(*rig) error { return syscall.EIO }, func(r *rig, _ int) { r.PowerCut() }},
-		{"no space, then a clean stop", func(*rig) error { return syscall.ENOSPC }, func(r *rig, _ int) {
+		{starved, 2, func(*rig) error { return syscall.EIO }, func(r *rig, _ int) { r.PowerCut() }},
+		{"no space, then a clean stop", 2, func(*rig) error { return syscall.ENOSPC }, func(r *rig, _ int) {
 			_ = r.Store.Close(7) // which fails if the log went offline
 			r.PowerCut()
 		}},
-		{"kill, then power cut in recovery", kill, func(r *rig, seed int) {
+		{"kill, then power cut in recovery", 2, kill, func(r *rig, seed int) {
 			r.Kill()
 			r.Interrupt(12+seed*7%30, func() error { return kill(r) }, func() { _ = r.Open() })
 			r.PowerCut()
@@ -269,7 +276,7 @@ func TestNoInterruptionBreaksAnOperation(t *testing.T) {
 								t.Logf("interrupted at file operation %d", n)
 							}
 						}()
-						r := newRig(t, uint64(n), c.properties...)
+						r := &rig{NewRigAt(t, fault.level, uint64(n), c.properties...)}
 						if fault.name == starved {
 							r.Starve()
 						}
