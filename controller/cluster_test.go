@@ -21,6 +21,7 @@ import (
 
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/internal/format"
 	"github.com/ottla-dev/ottla/internal/testkit"
 )
 
@@ -45,6 +46,7 @@ type host struct {
 	*disk
 	*process
 
+	foundingLevel    format.Level
 	snapshotEvery    uint64
 	maxMetadataBytes int
 	applyDelay       time.Duration
@@ -187,6 +189,7 @@ func (c *cluster) startHost(h *host) {
 		Dial:    func(ctx context.Context, to string) (Conn, error) { return c.network.dial(ctx, p, to) },
 		Address: p.controllerAddress, ClusterID: h.clusterID, DirectoryID: h.directory, HasData: h.hasData,
 		levels: h.levels, SnapshotEvery: h.snapshotEvery, maxMetadataBytes: h.maxMetadataBytes,
+		FoundingLevel: h.foundingLevel,
 	}
 	if cfg.IsController {
 		opts.Store = h.store

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/controller/metadata"
 	"github.com/ottla-dev/ottla/internal/format"
@@ -18,25 +17,18 @@ func TestRollingUpgradeThenOlderNodesAreRefused(t *testing.T) {
 		c.configure(4, "broker", voters(1, 2, 3))
 		c.start(4)
 		c.awaitServing(1, 2, 3, 4)
-		raise := func() error {
-			return kerr.ErrorForCode(c.admin(1, &kmsg.UpdateFeaturesRequest{
-				FeatureUpdates: []kmsg.UpdateFeaturesRequestFeatureUpdate{
-					{Feature: metadata.LevelFeature, MaxVersionLevel: int16(next), UpgradeType: 1},
-				},
-			}).(*kmsg.UpdateFeaturesResponse).ErrorCode)
-		}
 		restart := func(id int32, levels metadata.Levels) {
 			c.stop(id)
 			c.hosts[id].levels = levels
 			c.start(id)
 		}
 		for _, id := range c.running() {
-			c.expect(raise(), kerr.InvalidUpdateVersion)
+			c.expect(c.raise(1, next), kerr.InvalidUpdateVersion)
 			restart(id, metadata.Levels{Min: format.MinLevel, Max: next})
 			c.awaitServing(1, 2, 3, 4)
 			c.create(id, fmt.Sprint("during-", id), 1, 3)
 		}
-		c.must(raise())
+		c.must(c.raise(1, next))
 		if !c.everywhere(c.running(), func(m *metadata.Image) bool { return m.Level() == next })() {
 			t.Fatal("the level has not risen everywhere")
 		}

@@ -18,6 +18,7 @@ type network struct {
 	listeners map[string]*process
 	cut       map[[2]int32]bool // from, to
 	calls     int
+	watcher   func(request, reply []byte)
 	serving   sync.WaitGroup
 }
 
@@ -39,6 +40,13 @@ func (w *network) callCount() int {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.calls
+}
+
+// watchCalls shows watcher each call that is answered from now on.
+func (w *network) watchCalls(watcher func(request, reply []byte)) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.watcher = watcher
 }
 
 // cross returns once a packet has arrived, and like TCP keeps trying while the link is cut.
@@ -99,7 +107,13 @@ func (c *testConn) Ping(ctx context.Context) error {
 
 func (c *testConn) Call(ctx context.Context, request []byte) ([]byte, error) {
 	request = slices.Clone(request)
-	return c.roundTrip(ctx, func(ctx context.Context) ([]byte, error) { return c.to.Serve(ctx, request) })
+	reply, err := c.roundTrip(ctx, func(ctx context.Context) ([]byte, error) { return c.to.Serve(ctx, request) })
+	c.network.mu.Lock()
+	defer c.network.mu.Unlock()
+	if err == nil && c.network.watcher != nil {
+		c.network.watcher(request, reply)
+	}
+	return reply, err
 }
 
 func (c *testConn) roundTrip(

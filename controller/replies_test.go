@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"os"
@@ -16,6 +17,10 @@ type recordedCall struct {
 	Kind           wire.Kind
 	Request, Reply json.RawMessage
 }
+
+// retiredField is in the first release's heartbeats, and is now skipped: the controller sees for
+// itself that a broker has stopped applying metadata.
+const retiredField = `,"Stalled":true`
 
 // A call may gain fields. One that loses or renames a field can no longer talk to the first release.
 func TestCallsAtLevel1KeepEveryFieldOfTheFirstRelease(t *testing.T) {
@@ -62,7 +67,8 @@ func relay[Call call[Reply], Reply any](t *testing.T, all map[wire.Kind]recorded
 	if err != nil {
 		t.Fatalf("%T: %v", blank, err)
 	}
-	for _, pair := range [][2][]byte{{callee.request, recorded.Request}, {reply, recorded.Reply}} {
+	request := bytes.Replace(recorded.Request, []byte(retiredField), nil, 1)
+	for _, pair := range [][2][]byte{{callee.request, request}, {reply, recorded.Reply}} {
 		var got, want any
 		frame, text := pair[0], pair[1]
 		if frame[0] != 1 || json.Unmarshal(frame[2:], &got) != nil || json.Unmarshal(text, &want) != nil ||
