@@ -11,7 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/ottla-dev/ottla/coordinator/internal/group"
+	"github.com/ottla-dev/ottla/coordinator/internal/group/machine"
 	"github.com/ottla-dev/ottla/coordinator/internal/shard"
 )
 
@@ -23,7 +23,7 @@ func (c *Coordinator) ListGroups(
 	resp := &kmsg.ListGroupsResponse{Version: req.Version}
 	hasState, hasType := filter(req.StatesFilter), filter(req.TypesFilter)
 	for _, s := range c.groups.All() {
-		listed, err := shard.Do(ctx, s, (*group.State).List)
+		listed, err := shard.Do(ctx, s, (*machine.Groups).List)
 		if code := shard.Code(err); code != 0 && code != kerr.NotCoordinator.Code {
 			return &kmsg.ListGroupsResponse{Version: req.Version, ErrorCode: code}
 		}
@@ -51,7 +51,7 @@ func (c *Coordinator) DescribeGroups(
 ) *kmsg.DescribeGroupsResponse {
 	ids := distinct(req.Groups, func(id string) string { return id })
 	groups := scatter(ctx, c, ids,
-		func(s *group.State, i int) kmsg.DescribeGroupsResponseGroup { return s.Describe(ids[i]) },
+		func(s *machine.Groups, i int) kmsg.DescribeGroupsResponseGroup { return s.Classic.Describe(ids[i]) },
 		func(i int, code int16) kmsg.DescribeGroupsResponseGroup {
 			described := kmsg.NewDescribeGroupsResponseGroup()
 			described.Group, described.ErrorCode = ids[i], code
@@ -77,7 +77,7 @@ func (c *Coordinator) DeleteGroups(
 	result := func(i int, code int16) kmsg.DeleteGroupsResponseGroup {
 		return kmsg.DeleteGroupsResponseGroup{Group: ids[i], ErrorCode: code}
 	}
-	remove := func(s *group.State, i int) kmsg.DeleteGroupsResponseGroup {
+	remove := func(s *machine.Groups, i int) kmsg.DeleteGroupsResponseGroup {
 		return result(i, shard.Code(s.Delete(ids[i])))
 	}
 	return &kmsg.DeleteGroupsResponse{Version: req.Version, Groups: scatter(ctx, c, ids, remove, result)}
@@ -86,7 +86,7 @@ func (c *Coordinator) DeleteGroups(
 // scatter answers for each of several groups, in their order. It makes one call to each shard
 // involved, all at once, so that the waits for commits do not add up.
 func scatter[T any](ctx context.Context, c *Coordinator, ids []string,
-	serve func(s *group.State, i int) T, refuse func(i int, code int16) T,
+	serve func(s *machine.Groups, i int) T, refuse func(i int, code int16) T,
 ) []T {
 	return scatterOver(ctx, c.shardOf, ids, serve, refuse)
 }

@@ -2,59 +2,58 @@ package coordinator
 
 import (
 	"context"
-	"crypto/rand"
 	"slices"
 	"strings"
-
-	"github.com/ottla-dev/ottla/protocol"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/ottla-dev/ottla/coordinator/internal/group"
+	"github.com/ottla-dev/ottla/coordinator/internal/group/consumer"
+	"github.com/ottla-dev/ottla/coordinator/internal/group/machine"
 	"github.com/ottla-dev/ottla/coordinator/internal/shard"
+	"github.com/ottla-dev/ottla/internal/refusal"
+	"github.com/ottla-dev/ottla/protocol"
 )
 
 // ConsumerGroupHeartbeat serves key 68, v0-1 (KIP-848).
 func (c *Coordinator) ConsumerGroupHeartbeat(
 	ctx context.Context, client Client, req *kmsg.ConsumerGroupHeartbeatRequest,
 ) *kmsg.ConsumerGroupHeartbeatResponse {
-	resp, err := c.beat(ctx, client, *req)
+	resp, err := c.consumerHeartbeat(ctx, client, *req)
 	if err != nil {
-		resp = group.BeatRefusal(err)
+		resp = consumer.HeartbeatRefusal(err)
 	}
 	resp.Version = req.Version
 	return resp
 }
 
-func (c *Coordinator) beat(
+func (c *Coordinator) consumerHeartbeat(
 	ctx context.Context, client Client, req kmsg.ConsumerGroupHeartbeatRequest,
 ) (*kmsg.ConsumerGroupHeartbeatResponse, error) {
-	if err := c.checkBeat(&req); err != nil {
+	if err := c.checkConsumerHeartbeat(&req); err != nil {
 		return nil, err
 	}
 	if req.MemberID == "" { // from v1 the client chooses it (KIP-1082)
-		var id [16]byte
-		rand.Read(id[:])
-		req.MemberID = protocol.FormatUUID(id)
+		req.MemberID = protocol.FormatUUID(c.random.UUID())
 	}
-	beat := group.Beat{ConsumerGroupHeartbeatRequest: &req, ClientID: client.ID, ClientHost: client.javaHost()}
+	heartbeat := consumer.Heartbeat{ConsumerGroupHeartbeatRequest: &req, ClientID: client.ID, ClientHost: client.javaHost()}
 	// A third attempt is needed only if another request changes the member's subscription meanwhile.
 	for range 3 {
-		attempt := beat
+		attempt := heartbeat
 		answer, err := shard.Do(ctx, c.shardOf(req.Group),
-			func(s *group.State) group.BeatAnswer { return s.ConsumerHeartbeat(attempt) })
+			func(s *machine.Groups) consumer.HeartbeatAnswer { return s.Consumer.Heartbeat(attempt) })
 		if err != nil || answer.Response != nil {
 			return answer.Response, err
 		}
-		if beat.Match, err = c.match(answer.Regex, client); err != nil {
+		heartbeat.Match, err = c.match(answer.Regex, client)
+		if err != nil {
 			return nil, err
 		}
 	}
 	return nil, kerr.CoordinatorLoadInProgress
 }
 
-func (c *Coordinator) checkBeat(req *kmsg.ConsumerGroupHeartbeatRequest) error {
+func (c *Coordinator) checkConsumerHeartbeat(req *kmsg.ConsumerGroupHeartbeatRequest) error {
 	blank := func(text *string) bool { return text != nil && strings.TrimSpace(*text) == "" }
 	tooLong := func(text *string) bool { return text != nil && !storable(*text) }
 	joining, problem := req.MemberEpoch == 0, ""
@@ -82,9 +81,9 @@ func (c *Coordinator) checkBeat(req *kmsg.ConsumerGroupHeartbeatRequest) error {
 	}
 	switch assignors := c.config.Consumers.Assignors; {
 	case problem != "":
-		return group.Refuse(kerr.InvalidRequest, "%s", problem)
+		return refusal.New(kerr.InvalidRequest, "%s", problem)
 	case req.ServerAssignor != nil && !slices.Contains(assignors, *req.ServerAssignor):
-		return group.Refuse(kerr.UnsupportedAssignor, "ServerAssignor %.200s is not supported. Supported assignors: %s.",
+		return refusal.New(kerr.UnsupportedAssignor, "ServerAssignor %.200s is not supported. Supported assignors: %s.",
 			*req.ServerAssignor, strings.Join(assignors, ", "))
 	}
 	return nil
@@ -96,14 +95,14 @@ func (c *Coordinator) ConsumerGroupDescribe(
 ) *kmsg.ConsumerGroupDescribeResponse {
 	ids := distinct(req.Groups, func(id string) string { return id })
 	groups := scatter(ctx, c, ids,
-		func(s *group.State, i int) kmsg.ConsumerGroupDescribeResponseGroup {
-			return s.DescribeConsumers(ids[i])
+		func(s *machine.Groups, i int) kmsg.ConsumerGroupDescribeResponseGroup {
+			return s.Consumer.Describe(ids[i])
 		},
 		func(i int, code int16) kmsg.ConsumerGroupDescribeResponseGroup {
-			return group.DescribeRefusal(ids[i], kerr.ErrorForCode(code))
+			return consumer.DescribeRefusal(ids[i], kerr.ErrorForCode(code))
 		})
 	if i := slices.Index(ids, ""); i >= 0 {
-		groups[i] = group.DescribeRefusal("", kerr.InvalidGroupID)
+		groups[i] = consumer.DescribeRefusal("", kerr.InvalidGroupID)
 	}
 	return &kmsg.ConsumerGroupDescribeResponse{Version: req.Version, Groups: groups}
 }

@@ -5,12 +5,11 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ottla-dev/ottla/protocol"
-
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/coordinator/internal/shard/shardtest"
+	"github.com/ottla-dev/ottla/protocol"
 )
 
 func subscribeRequest(id, regex string) *kmsg.ConsumerGroupHeartbeatRequest {

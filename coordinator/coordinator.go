@@ -19,11 +19,14 @@ import (
 	"slices"
 	"unicode/utf16"
 
-	"github.com/ottla-dev/ottla/protocol"
-
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/coordinator/internal/group"
+	"github.com/ottla-dev/ottla/coordinator/internal/group/classic"
+	"github.com/ottla-dev/ottla/coordinator/internal/group/machine"
 	"github.com/ottla-dev/ottla/coordinator/internal/shard"
+	"github.com/ottla-dev/ottla/internal/format"
+	"github.com/ottla-dev/ottla/internal/random"
+	"github.com/ottla-dev/ottla/protocol"
 )
 
 // A Log is one partition of an internal topic for one tenure as its leader.
@@ -34,6 +37,8 @@ type Log = shard.Log
 type Topics interface {
 	Lookup(name string) (id protocol.TopicID, partitions int32, ok bool)
 	Name(id protocol.TopicID) (string, bool)
+	// Level is the cluster's format level, which limits what the coordinators may write.
+	Level() format.Level
 }
 
 // Metadata is Topics and what else consumer groups follow.
@@ -47,11 +52,12 @@ type Metadata interface {
 	Group(id string) config.Group
 }
 
-// Options are all required.
+// Options are all required, except Random.
 type Options struct {
 	Config *config.Config
 	Logger *slog.Logger
 	Topics Metadata
+	Random *random.Source // for member ids
 }
 
 // A Coordinator is safe for concurrent use.
@@ -59,35 +65,41 @@ type Coordinator struct {
 	config *config.Config
 	logger *slog.Logger
 	topics Metadata
-	groups *shard.Set[*group.State]
+	random *random.Source
+	groups *shard.Set[*machine.Groups]
 
-	counters *group.Counters
+	counters *machine.Counters
 	matches  matchCache
 }
 
-type groupShard = shard.Shard[*group.State]
+type groupShard = shard.Shard[*machine.Groups]
 
 // New returns a coordinator that leads nothing yet.
 func New(options Options) *Coordinator {
 	cfg := options.Config
-	settings := group.Settings{
-		InitialRebalanceDelay:  cfg.GroupInitialRebalanceDelay,
-		MaxSize:                cfg.GroupMaxSize,
-		MaxGroups:              cfg.MaxGroupsPerPartition,
-		MaxOffsets:             cfg.MaxOffsetsPerPartition,
-		Retention:              cfg.OffsetsRetention,
-		RetentionCheckInterval: cfg.OffsetsRetentionCheckInterval,
-		Consumers:              cfg.Consumers,
+	settings := machine.Settings{
+		Settings: group.Settings{
+			MaxGroups:              cfg.MaxGroupsPerPartition,
+			MaxOffsets:             cfg.MaxOffsetsPerPartition,
+			Retention:              cfg.OffsetsRetention,
+			RetentionCheckInterval: cfg.OffsetsRetentionCheckInterval,
+		},
+		Classic: classic.Settings{
+			InitialRebalanceDelay: cfg.GroupInitialRebalanceDelay, MaxSize: cfg.GroupMaxSize,
+		},
+		Consumer: cfg.Consumers,
 	}
-	counters := new(group.Counters)
+	counters := new(machine.Counters)
 	return &Coordinator{
 		config: cfg, logger: options.Logger, topics: options.Topics, counters: counters,
-		groups: shard.NewSet(shard.Options[*group.State]{
+		random: options.Random,
+		groups: shard.NewSet(shard.Options[*machine.Groups]{
 			Logger:        options.Logger,
+			Level:         options.Topics.Level,
 			CommitTimeout: cfg.OffsetsCommitTimeout,
 			ReadBytes:     cfg.OffsetsLoadBufferSize,
-			NewMachine: func(env *shard.Env, logger *slog.Logger) *group.State {
-				return group.New(env, logger, settings, options.Topics, counters)
+			NewMachine: func(env *shard.Env, logger *slog.Logger) *machine.Groups {
+				return machine.New(env, logger, settings, options.Topics, counters)
 			},
 		}),
 	}
@@ -105,7 +117,7 @@ func (c *Coordinator) Resign(partition int32) { c.groups.Resign(partition) }
 func (c *Coordinator) TopicsDeleted(ids map[string]protocol.TopicID) {
 	names := slices.Collect(maps.Keys(ids))
 	for _, s := range c.groups.All() {
-		if !s.Post(func(state *group.State) { state.TopicsDeleted(names) }) {
+		if !s.Post(func(state *machine.Groups) { state.TopicsDeleted(names) }) {
 			c.logger.Warn("a coordinator is behind; offsets of deleted topics will be removed " +
 				"when it loads or checks for expiry")
 		}

@@ -10,14 +10,14 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ottla-dev/ottla/protocol"
-
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/coordinator/internal/shard/shardtest"
+	"github.com/ottla-dev/ottla/internal/format"
 	"github.com/ottla-dev/ottla/internal/testkit"
+	"github.com/ottla-dev/ottla/protocol"
 )
 
 // topicTable gives every topic two partitions, the internal one included.
@@ -27,6 +27,8 @@ type topicTable struct {
 }
 
 func (t *topicTable) Version() uint64 { return t.version.Load() }
+
+func (t *topicTable) Level() format.Level { return format.MaxLevel }
 
 func (t *topicTable) Group(string) config.Group {
 	return config.Group{SessionTimeout: time.Minute, HeartbeatInterval: time.Second}

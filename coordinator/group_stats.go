@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/ottla-dev/ottla/coordinator/internal/group"
+	"github.com/ottla-dev/ottla/coordinator/internal/group/machine"
 	"github.com/ottla-dev/ottla/coordinator/internal/shard"
 )
 
@@ -30,7 +31,7 @@ func (c *Coordinator) GroupStats() GroupStats {
 		ClassicRebalances: c.counters.ClassicRebalances.Load(), ConsumerRebalances: c.counters.ConsumerRebalances.Load(),
 		OffsetCommits: c.counters.OffsetCommits.Load(), OffsetExpirations: c.counters.OffsetExpirations.Load(),
 	}
-	for _, census := range shard.Survey(ctx, c.groups, (*group.State).Census) {
+	for _, census := range shard.Survey(ctx, c.groups, (*machine.Groups).Census) {
 		for kind, groups := range census {
 			stats.Groups[kind] += int64(groups)
 		}

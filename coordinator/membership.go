@@ -3,9 +3,7 @@ package coordinator
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -13,7 +11,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/ottla-dev/ottla/coordinator/internal/group"
+	"github.com/ottla-dev/ottla/coordinator/internal/group/classic"
+	"github.com/ottla-dev/ottla/coordinator/internal/group/machine"
 	"github.com/ottla-dev/ottla/coordinator/internal/shard"
 )
 
@@ -46,19 +45,19 @@ func (c *Coordinator) join(
 	ctx context.Context, client Client, req *kmsg.JoinGroupRequest,
 ) *kmsg.JoinGroupResponse {
 	if err := c.checkJoin(req); err != nil {
-		return group.JoinRefusal(req.MemberID, err)
+		return classic.JoinRefusal(req.MemberID, err)
 	}
-	join := group.Join{JoinGroupRequest: req, ClientID: client.ID, ClientHost: client.javaHost()}
+	join := classic.Join{JoinGroupRequest: req, ClientID: client.ID, ClientHost: client.javaHost()}
 	if req.MemberID == "" {
-		join.NewMemberID = newMemberID(*cmp.Or(req.InstanceID, &client.ID))
+		join.NewMemberID = c.newMemberID(*cmp.Or(req.InstanceID, &client.ID))
 	}
 	resp, err := shard.Park(ctx, c.shardOf(req.Group),
-		func(s *group.State, reply func(*kmsg.JoinGroupResponse)) {
+		func(s *machine.Groups, reply func(*kmsg.JoinGroupResponse)) {
 			join.Reply = reply
-			s.Join(join)
+			s.Classic.Join(join)
 		})
 	if err != nil {
-		return group.JoinRefusal(req.MemberID, err)
+		return classic.JoinRefusal(req.MemberID, err)
 	}
 	return resp
 }
@@ -79,15 +78,12 @@ func (c *Coordinator) checkJoin(req *kmsg.JoinGroupRequest) error {
 }
 
 // newMemberID has Kafka's form, a prefix and a random UUID. Some assignors rely on the prefix.
-func newMemberID(prefix string) string {
+func (c *Coordinator) newMemberID(prefix string) string {
 	const maxPrefix = 512
 	if len(prefix) > maxPrefix {
 		prefix = strings.ToValidUTF8(prefix[:maxPrefix], "")
 	}
-	var id [16]byte
-	rand.Read(id[:])
-	id[6], id[8] = id[6]&0x0f|0x40, id[8]&0x3f|0x80
-	return fmt.Sprintf("%s-%x-%x-%x-%x-%x", prefix, id[:4], id[4:6], id[6:8], id[8:10], id[10:])
+	return prefix + "-" + c.random.UUID().String()
 }
 
 // SyncGroup serves key 14, v0-5.
@@ -103,10 +99,10 @@ func (c *Coordinator) SyncGroup(
 		err = kerr.InvalidGroupID
 	default:
 		resp, err = shard.Park(ctx, c.shardOf(req.Group),
-			func(s *group.State, reply func(*kmsg.SyncGroupResponse)) { s.Sync(req, reply) })
+			func(s *machine.Groups, reply func(*kmsg.SyncGroupResponse)) { s.Classic.Sync(req, reply) })
 	}
 	if err != nil {
-		resp = group.SyncRefusal(err)
+		resp = classic.SyncRefusal(err)
 	}
 	resp.Version = req.Version
 	return resp
@@ -122,7 +118,7 @@ func (c *Coordinator) Heartbeat(
 		return resp
 	}
 	verdict, err := shard.Do(ctx, c.shardOf(req.Group),
-		func(s *group.State) error { return s.Heartbeat(req) })
+		func(s *machine.Groups) error { return s.Classic.Heartbeat(req) })
 	// Older clients do not expect that error here, and the session restarts after the load anyway.
 	if !errors.Is(err, kerr.CoordinatorLoadInProgress) {
 		resp.ErrorCode = shard.Code(cmp.Or(err, verdict))
@@ -144,7 +140,7 @@ func (c *Coordinator) LeaveGroup(
 		leavers = []kmsg.LeaveGroupRequestMember{{MemberID: req.MemberID}}
 	}
 	answers, err := shard.Do(ctx, c.shardOf(req.Group),
-		func(s *group.State) []kmsg.LeaveGroupResponseMember { return s.Leave(req.Group, leavers) })
+		func(s *machine.Groups) []kmsg.LeaveGroupResponseMember { return s.Classic.Leave(req.Group, leavers) })
 	switch {
 	case err != nil:
 		resp.ErrorCode = shard.Code(err)

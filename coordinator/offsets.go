@@ -10,6 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/coordinator/internal/group"
+	"github.com/ottla-dev/ottla/coordinator/internal/group/machine"
+	"github.com/ottla-dev/ottla/coordinator/internal/group/offsets"
 	"github.com/ottla-dev/ottla/coordinator/internal/shard"
 )
 
@@ -21,10 +23,10 @@ const memberEpochVersion, topicIDVersion = 9, 10
 func (c *Coordinator) OffsetCommit(
 	ctx context.Context, req *kmsg.OffsetCommitRequest,
 ) *kmsg.OffsetCommitResponse {
-	topics := c.commitTopics(req.Topics, req.Version >= topicIDVersion, func(offsets []group.Offset) int16 {
+	topics := c.commitTopics(req.Topics, req.Version >= topicIDVersion, func(accepted []offsets.Offset) int16 {
 		return c.commit(ctx, group.Commit{
 			Group: req.Group, MemberID: req.MemberID, InstanceID: req.InstanceID,
-			Generation: req.Generation, RetentionMillis: req.RetentionTimeMillis, Offsets: offsets,
+			Generation: req.Generation, RetentionMillis: req.RetentionTimeMillis, Offsets: accepted,
 			KnowsNoEpochs: req.Version < memberEpochVersion,
 		})
 	})
@@ -34,15 +36,16 @@ func (c *Coordinator) OffsetCommit(
 // commitTopics refuses the partitions that are wrong in themselves and passes the rest to store.
 // The code that store returns applies to all the partitions that exist.
 func (c *Coordinator) commitTopics(
-	topics []kmsg.OffsetCommitRequestTopic, byID bool, store func([]group.Offset) int16,
+	topics []kmsg.OffsetCommitRequestTopic, byID bool, store func([]offsets.Offset) int16,
 ) (answered []kmsg.OffsetCommitResponseTopic) {
-	var offsets []group.Offset
+	var accepted []offsets.Offset
 	var existing []*kmsg.OffsetCommitResponseTopicPartition
 	for _, t := range topics {
 		name, unknown := t.Topic, kerr.UnknownTopicOrPartition
 		if byID {
 			var ok bool
-			if name, ok = c.topics.Name(t.TopicID); !ok {
+			name, ok = c.topics.Name(t.TopicID)
+			if !ok {
 				unknown = kerr.UnknownTopicID
 			}
 		}
@@ -58,7 +61,7 @@ func (c *Coordinator) commitTopics(
 				continue
 			}
 			existing = append(existing, &answers[i])
-			offset := group.Offset{
+			offset := offsets.Offset{
 				Topic: name, TopicID: id, Partition: p.Partition,
 				Offset: p.Offset, LeaderEpoch: p.LeaderEpoch, Timestamp: p.Timestamp,
 			}
@@ -66,7 +69,7 @@ func (c *Coordinator) commitTopics(
 				offset.Metadata = *p.Metadata
 			}
 			if c.metadataFits(offset.Metadata) {
-				offsets = append(offsets, offset)
+				accepted = append(accepted, offset)
 			} else {
 				answers[i].ErrorCode = kerr.OffsetMetadataTooLarge.Code
 			}
@@ -78,7 +81,7 @@ func (c *Coordinator) commitTopics(
 	if len(existing) == 0 {
 		return answered
 	}
-	if code := store(offsets); code != 0 {
+	if code := store(accepted); code != 0 {
 		for _, answer := range existing {
 			answer.ErrorCode = code
 		}
@@ -91,7 +94,7 @@ func (c *Coordinator) commit(ctx context.Context, commit group.Commit) int16 {
 		return kerr.InvalidGroupID.Code
 	}
 	verdict, err := shard.Do(ctx, c.shardOf(commit.Group),
-		func(s *group.State) error { return s.Commit(commit) })
+		func(s *machine.Groups) error { return s.Commit(commit) })
 	if commit.KnowsNoEpochs && errors.Is(verdict, kerr.GroupIDNotFound) {
 		return kerr.IllegalGeneration.Code
 	}
@@ -157,7 +160,7 @@ func (c *Coordinator) fetch(
 		ids[i] = g.Group
 	}
 	return scatter(ctx, c, ids,
-		func(s *group.State, i int) kmsg.OffsetFetchResponseGroup {
+		func(s *machine.Groups, i int) kmsg.OffsetFetchResponseGroup {
 			if req.Version >= memberEpochVersion {
 				if err := s.AdmitFetch(ids[i], groups[i].MemberID, groups[i].MemberEpoch); err != nil {
 					return kmsg.OffsetFetchResponseGroup{Group: ids[i], ErrorCode: shard.Code(err)}
@@ -165,7 +168,7 @@ func (c *Coordinator) fetch(
 			}
 			known, refused := c.resolveTopics(groups[i].Topics, req.Version)
 			return kmsg.OffsetFetchResponseGroup{
-				Group: ids[i], Topics: append(s.Fetch(ids[i], known, req.RequireStable), refused...),
+				Group: ids[i], Topics: append(s.Offsets().Fetch(ids[i], known, req.RequireStable), refused...),
 			}
 		},
 		func(i int, code int16) kmsg.OffsetFetchResponseGroup {
@@ -195,7 +198,8 @@ func (c *Coordinator) resolveTopics(topics []kmsg.OffsetFetchRequestGroupTopic, 
 		out := kmsg.OffsetFetchRequestGroupTopic{Topic: t.Topic, TopicID: t.TopicID}
 		if version >= topicIDVersion {
 			var ok bool
-			if out.Topic, ok = c.topics.Name(t.TopicID); !ok {
+			out.Topic, ok = c.topics.Name(t.TopicID)
+			if !ok {
 				refused = append(refused, refuseTopic(t, kerr.UnknownTopicID))
 				continue
 			}
@@ -214,7 +218,7 @@ func (c *Coordinator) resolveTopics(topics []kmsg.OffsetFetchRequestGroupTopic, 
 func refuseTopic(t kmsg.OffsetFetchRequestGroupTopic, err error) kmsg.OffsetFetchResponseGroupTopic {
 	answer := kmsg.OffsetFetchResponseGroupTopic{Topic: t.Topic, TopicID: t.TopicID}
 	for _, partition := range t.Partitions {
-		answer.Partitions = append(answer.Partitions, group.NoOffset(partition, err))
+		answer.Partitions = append(answer.Partitions, offsets.NoOffset(partition, err))
 	}
 	return answer
 }
@@ -227,7 +231,7 @@ func (c *Coordinator) OffsetDelete(
 		return &kmsg.OffsetDeleteResponse{Version: req.Version, ErrorCode: kerr.InvalidGroupID.Code}
 	}
 	resp, err := shard.Do(ctx, c.shardOf(req.Group),
-		func(s *group.State) *kmsg.OffsetDeleteResponse { return s.DeleteOffsets(req) })
+		func(s *machine.Groups) *kmsg.OffsetDeleteResponse { return s.DeleteOffsets(req) })
 	if err != nil {
 		resp = &kmsg.OffsetDeleteResponse{ErrorCode: shard.Code(err)}
 	}

@@ -5,10 +5,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ottla-dev/ottla/protocol"
-
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla-dev/ottla/protocol"
 )
 
 // commitRequest commits partition 0 of topic t from outside the group.

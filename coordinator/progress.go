@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/ottla-dev/ottla/coordinator/internal/group"
+	"github.com/ottla-dev/ottla/coordinator/internal/group/machine"
 	"github.com/ottla-dev/ottla/coordinator/internal/shard"
 )
 
@@ -16,6 +17,6 @@ type GroupProgress = group.Progress
 func (c *Coordinator) Progress(ctx context.Context) (groups []GroupProgress, partitions int) {
 	ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
 	defer cancel()
-	answers := shard.Survey(ctx, c.groups, (*group.State).Progress)
+	answers := shard.Survey(ctx, c.groups, (*machine.Groups).Progress)
 	return slices.Concat(answers...), len(answers)
 }

@@ -3,13 +3,13 @@ package coordinator
 import (
 	"context"
 
-	"github.com/ottla-dev/ottla/coordinator/internal/group"
+	"github.com/ottla-dev/ottla/coordinator/internal/group/machine"
 	"github.com/ottla-dev/ottla/protocol"
 )
 
 // Rebalances serves [protocol.RebalancesKey].
 func (c *Coordinator) Rebalances(ctx context.Context, id string) protocol.RebalancesReply {
 	return scatter(ctx, c, []string{id},
-		func(s *group.State, _ int) protocol.RebalancesReply { return s.Rebalances(id) },
+		func(s *machine.Groups, _ int) protocol.RebalancesReply { return s.Rebalances(id) },
 		func(_ int, code int16) protocol.RebalancesReply { return protocol.RebalancesReply{ErrorCode: code} })[0]
 }

@@ -10,7 +10,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/ottla-dev/ottla/coordinator/internal/group"
+	"github.com/ottla-dev/ottla/coordinator/internal/group/consumer"
+	"github.com/ottla-dev/ottla/internal/refusal"
 )
 
 const (
@@ -57,8 +58,8 @@ func (c *matchCache) put(regex string, version uint64, topics []string) {
 
 // match tries a subscription on every topic. It runs on the caller's goroutine, so a costly one
 // holds up only its own connection.
-func (c *Coordinator) match(regex string, client Client) (*group.Match, error) {
-	match := &group.Match{Regex: regex, Version: c.topics.Version()}
+func (c *Coordinator) match(regex string, client Client) (*consumer.Match, error) {
+	match := &consumer.Match{Regex: regex, Version: c.topics.Version()}
 	topics, cached := c.matches.get(regex, match.Version)
 	if !cached {
 		matches, err := compileSubscription(regex)
@@ -85,8 +86,9 @@ func (c *Coordinator) match(regex string, client Client) (*group.Match, error) {
 
 // compileSubscription is compileWhole with a refusal for a group's member.
 func compileSubscription(regex string) (matches func(name string) bool, err error) {
-	if matches, err = compileWhole(regex); err != nil {
-		return nil, group.Refuse(kerr.InvalidRegularExpression,
+	matches, err = compileWhole(regex)
+	if err != nil {
+		return nil, refusal.New(kerr.InvalidRegularExpression,
 			"SubscribedTopicRegex `%.200s` is not a valid regular expression: %s.", regex, err.Error())
 	}
 	return matches, nil

@@ -64,7 +64,8 @@ func transactionFilter(req *kmsg.ListTransactionsRequest, now time.Time) (func(t
 	matches := func(string) bool { return true }
 	if text := req.TransactionalIDPattern; text != nil && *text != "" {
 		var err error
-		if matches, err = compileWhole(*text); err != nil {
+		matches, err = compileWhole(*text)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -58,6 +58,7 @@ func NewTransactions(options TransactionOptions) *Transactions {
 	t := &Transactions{config: options.Config, topics: options.Topics}
 	t.shards = shard.NewSet(shard.Options[*txn.State]{
 		Logger:        options.Logger.With("topic", config.TransactionsTopic),
+		Level:         options.Topics.Level,
 		CommitTimeout: commitTimeout,
 		ReadBytes:     options.Config.Transactions.LoadBufferSize,
 		NewMachine: func(env *shard.Env, logger *slog.Logger) *txn.State {
@@ -107,7 +108,8 @@ func (t *Transactions) run(ctx context.Context, req txn.Request, ids ProducerIDs
 	if !errors.Is(result.Err, txn.ErrNeedsProducerID) {
 		return result
 	}
-	if req.SpareID, err = ids(ctx); err != nil {
+	req.SpareID, err = ids(ctx)
+	if err != nil {
 		return txn.Refused(kerr.CoordinatorLoadInProgress) // which every client retries
 	}
 	return t.run(ctx, req, ids, op)

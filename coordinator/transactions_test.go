@@ -9,13 +9,12 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/ottla-dev/ottla/config"
-	"github.com/ottla-dev/ottla/protocol"
-
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/coordinator/internal/shard/shardtest"
+	"github.com/ottla-dev/ottla/protocol"
 )
 
 // A txnFixture leads the partition of the transaction log that holds the id here, whose producer
@@ -105,7 +104,8 @@ func TestTheNextTransactionBeginsTheMomentThatTheMarkersAreWritten(t *testing.T)
 		go func() { added <- f.add() }()
 		synctest.Wait()
 		<-f.decided
-		if synctest.Wait(); len(added) == 0 {
+		synctest.Wait()
+		if len(added) == 0 {
 			f.Fatal("the request still waits")
 		}
 		f.wantCode("with the markers written", <-added, nil)

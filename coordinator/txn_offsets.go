@@ -8,6 +8,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/coordinator/internal/group"
+	"github.com/ottla-dev/ottla/coordinator/internal/group/machine"
+	"github.com/ottla-dev/ottla/coordinator/internal/group/offsets"
 	"github.com/ottla-dev/ottla/coordinator/internal/shard"
 	"github.com/ottla-dev/ottla/protocol/record"
 )
@@ -34,8 +36,8 @@ func (c *Coordinator) TxnOffsetCommit(
 			})
 		}
 	}
-	answers := c.commitTopics(topics, req.Version >= txnTopicIDVersion, func(offsets []group.Offset) int16 {
-		err := c.stage(ctx, req, offsets, verify)
+	answers := c.commitTopics(topics, req.Version >= txnTopicIDVersion, func(accepted []offsets.Offset) int16 {
+		err := c.stage(ctx, req, accepted, verify)
 		if req.Version < txnTopicIDVersion &&
 			(errors.Is(err, kerr.GroupIDNotFound) || errors.Is(err, kerr.StaleMemberEpoch)) {
 			return kerr.IllegalGeneration.Code
@@ -54,7 +56,7 @@ func (c *Coordinator) TxnOffsetCommit(
 }
 
 func (c *Coordinator) stage(
-	ctx context.Context, req *kmsg.TxnOffsetCommitRequest, offsets []group.Offset,
+	ctx context.Context, req *kmsg.TxnOffsetCommitRequest, accepted []offsets.Offset,
 	verify func(partition int32) (Appender, error),
 ) error {
 	if req.Group == "" || !storable(req.Group) {
@@ -70,9 +72,9 @@ func (c *Coordinator) stage(
 	}
 	commit := group.Commit{
 		Group: req.Group, MemberID: req.MemberID, InstanceID: req.InstanceID,
-		Generation: req.Generation, RetentionMillis: -1, Offsets: offsets,
+		Generation: req.Generation, RetentionMillis: -1, Offsets: accepted,
 	}
-	return shard.Produce(ctx, s, func(state *group.State) (record.Batch, error) {
+	return shard.Produce(ctx, s, func(state *machine.Groups) (record.Batch, error) {
 		return state.PrepareTransactional(commit, req.ProducerID, req.ProducerEpoch)
 	}, write)
 }
@@ -84,5 +86,5 @@ func (c *Coordinator) WriteOffsetsMarker(
 	ctx context.Context, partition int32, marker record.Batch, write Appender,
 ) error {
 	return kerr.ErrorForCode(shard.Code(shard.Produce(ctx, c.groups.Get(partition),
-		func(*group.State) (record.Batch, error) { return marker, nil }, write)))
+		func(*machine.Groups) (record.Batch, error) { return marker, nil }, write)))
 }

@@ -4,6 +4,7 @@ import (
 	"iter"
 
 	"github.com/ottla-dev/ottla/config"
+	"github.com/ottla-dev/ottla/internal/format"
 	"github.com/ottla-dev/ottla/protocol"
 )
 
@@ -24,6 +25,9 @@ func (c *Cache) Name(id protocol.TopicID) (string, bool) {
 	}
 	return "", false
 }
+
+// Level is the cluster's format level.
+func (c *Cache) Level() format.Level { return c.Image().Level() }
 
 // Version rises with every change of the metadata.
 func (c *Cache) Version() uint64 { return c.Image().Index() }

@@ -83,7 +83,9 @@ func (b *broker) start(ctx context.Context) error {
 	b.Fetchers = fetcher.New(fetcher.Options{
 		Logger: n.Logger, Metadata: b.Metadata, Dialer: n.dialer(), BrokerEpoch: epoch,
 	})
-	b.Coordinator = coordinator.New(coordinator.Options{Config: n.Config, Logger: n.Logger, Topics: b.Metadata})
+	b.Coordinator = coordinator.New(coordinator.Options{
+		Config: n.Config, Logger: n.Logger, Topics: b.Metadata, Random: n.Random.Fork("member ids"),
+	})
 	b.startTransactions()
 	b.coordinators = map[string]coordinatorOfTopic{
 		config.OffsetsTopic:      b.Coordinator,

@@ -4,9 +4,13 @@
 // moving a partition safely from one member to the next is the group's job.
 package assign
 
+import (
+	"github.com/ottla-dev/ottla/protocol"
+)
+
 // A Topic is a topic that some member subscribes to.
 type Topic struct {
-	ID         TopicID
+	ID         protocol.TopicID
 	Partitions int32
 }
 

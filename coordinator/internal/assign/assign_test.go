@@ -7,6 +7,8 @@ import (
 	"reflect"
 	"slices"
 	"testing"
+
+	"github.com/ottla-dev/ottla/protocol"
 )
 
 // A group is the input of an assignor.
@@ -20,7 +22,7 @@ type group struct {
 func newGroup(seed uint64, topics int, partitions func(*rand.Rand) int32) *group {
 	g := &group{topics: map[string]Topic{}, random: rand.New(rand.NewPCG(seed, 0))}
 	for t := range topics {
-		g.topics[fmt.Sprint("t", t)] = Topic{TopicID{byte(t), byte(t >> 8), 1}, partitions(g.random)}
+		g.topics[fmt.Sprint("t", t)] = Topic{protocol.TopicID{byte(t), byte(t >> 8), 1}, partitions(g.random)}
 	}
 	return g
 }
@@ -116,7 +118,8 @@ func (g *group) checkEven(t *testing.T) {
 				if slices.Contains(reached, j) || !slices.ContainsFunc(g.members[reached[n]].Current, wants) {
 					continue
 				}
-				if reached = append(reached, j); len(from.Current)-len(to.Current) >= 2 {
+				reached = append(reached, j)
+				if len(from.Current)-len(to.Current) >= 2 {
 					t.Fatalf("%s could relieve %s: %+v", to.ID, from.ID, g)
 				}
 			}
@@ -195,7 +198,7 @@ func TestAssignorsRepairWhatTheyAreGiven(t *testing.T) {
 			for i := range g.members {
 				var claimed []Partition
 				for range 10 {
-					claimed = append(claimed, Partition{TopicID{byte(g.random.IntN(7)), 0, 1}, g.random.Int32N(16) - 2})
+					claimed = append(claimed, Partition{protocol.TopicID{byte(g.random.IntN(7)), 0, 1}, g.random.Int32N(16) - 2})
 				}
 				g.members[i].Current = NewSet(claimed)
 				g.members[i].Topics = append(g.members[i].Topics, "absent")

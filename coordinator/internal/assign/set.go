@@ -9,12 +9,9 @@ import (
 	"github.com/ottla-dev/ottla/protocol"
 )
 
-// A TopicID is a topic's id.
-type TopicID = protocol.TopicID
-
 // A Partition is a partition of one topic. A new topic of the same name has other partitions.
 type Partition struct {
-	Topic TopicID
+	Topic protocol.TopicID
 	Index int32
 }
 
@@ -65,8 +62,8 @@ func (s Set) Without(other Set) Set {
 func (s Set) With(other Set) Set { return NewSet(slices.Concat(s, other)) }
 
 // ByTopic yields each topic with the indexes of its partitions, in a new slice.
-func (s Set) ByTopic() iter.Seq2[TopicID, []int32] {
-	return func(yield func(TopicID, []int32) bool) {
+func (s Set) ByTopic() iter.Seq2[protocol.TopicID, []int32] {
+	return func(yield func(protocol.TopicID, []int32) bool) {
 		for rest := s; len(rest) > 0; {
 			topic := rest[0].Topic
 			var indexes []int32

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 	"sort"
+
+	"github.com/ottla-dev/ottla/protocol"
 )
 
 // Uniform makes the members' partition counts as even as their subscriptions allow.
@@ -57,7 +59,7 @@ type slot struct {
 
 // keep lets the members hold on to what is still theirs, and returns which partitions those are.
 func (b *balancer) keep(members []Member) (taken [][]bool) {
-	numbers := make(map[TopicID]int, len(b.topics))
+	numbers := make(map[protocol.TopicID]int, len(b.topics))
 	for t, topic := range b.topics {
 		numbers[topic.ID], taken = t, append(taken, make([]bool, topic.Partitions))
 	}

@@ -1,56 +1,56 @@
 package group
 
 import (
-	"fmt"
-
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla-dev/ottla/protocol"
 )
 
 // List returns every group, by id.
 func (s *State) List() []kmsg.ListGroupsResponseGroup {
 	listed := make([]kmsg.ListGroupsResponseGroup, 0, len(s.groups))
-	for _, id := range sortedKeys(s.groups) {
-		g := s.groups[id]
-		kind, protocolType := g.kind(), g.classic.protocolType
-		if g.modern() != nil {
-			protocolType = consumerProtocolType
-		}
+	for g := range s.All() {
+		status := g.rules().Status()
 		listed = append(listed, kmsg.ListGroupsResponseGroup{
-			Group: id, ProtocolType: protocolType, GroupState: kind.State, GroupType: kind.Type,
+			Group: g.ID, ProtocolType: status.ProtocolType, GroupState: status.State, GroupType: status.Type,
 		})
 	}
 	return listed
 }
 
-// Describe returns a classic group and its members. Any other is Dead, with GROUP_ID_NOT_FOUND.
-func (s *State) Describe(id string) kmsg.DescribeGroupsResponseGroup {
-	described := kmsg.NewDescribeGroupsResponseGroup()
-	described.Group = id
+// Census counts the groups of each kind.
+func (s *State) Census() map[Kind]int {
+	counts := map[Kind]int{}
+	for _, g := range s.groups {
+		counts[g.rules().Status().Kind]++
+	}
+	return counts
+}
+
+// Progress is how far a group has got.
+type Progress struct {
+	ID      string
+	Members int
+	Offsets map[string]map[int32]int64 // committed, by topic and partition
+}
+
+// Progress describes every group, in no order.
+func (s *State) Progress() []Progress {
+	all := make([]Progress, 0, len(s.groups))
+	for id, g := range s.groups {
+		all = append(all, Progress{ID: id, Members: g.rules().Status().Members, Offsets: s.offsets.Committed(id)})
+	}
+	return all
+}
+
+// Rebalances returns a copy of a group's history, with those whom it waits for now.
+func (s *State) Rebalances(id string) protocol.RebalancesReply {
 	g := s.groups[id]
-	if g == nil || g.modern() != nil {
-		described.State, described.ErrorCode = "Dead", kerr.GroupIDNotFound.Code
-		if g != nil {
-			described.ErrorMessage = new(fmt.Sprintf("Group %.1000s is not a classic group.", id))
-		}
-		return described
+	if g == nil {
+		return protocol.RebalancesReply{ErrorCode: kerr.GroupIDNotFound.Code}
 	}
-	c := g.classic
-	described.State, described.ProtocolType = string(c.phase), c.protocolType
-	if c.phase == stable {
-		described.Protocol = c.protocol
-	}
-	for _, m := range c.members {
-		out := kmsg.DescribeGroupsResponseGroupMember{
-			MemberID: m.id, InstanceID: m.instanceID, ClientID: m.clientID, ClientHost: m.clientHost,
-			MemberAssignment: m.assignment,
-		}
-		if c.phase == stable {
-			out.ProtocolMetadata = m.metadata(c.protocol)
-		}
-		described.Members = append(described.Members, out)
-	}
-	return described
+	return protocol.RebalancesReply{Rebalances: g.History.Report(s.Env.Now(), g.rules().Waits())}
 }
 
 // Delete removes an empty group and its offsets.
@@ -59,30 +59,24 @@ func (s *State) Delete(id string) error {
 	switch {
 	case g == nil:
 		return kerr.GroupIDNotFound
-	case g.hasMembers():
+	case g.rules().Status().State != Empty:
 		return kerr.NonEmptyGroup
 	}
 	return s.deleteGroup(g)
 }
 
 // deleteGroup writes a tombstone for every key of the group, or a replay would bring it back.
-// The group's own goes last, so that a failover in between leaves a group to delete again.
-func (s *State) deleteGroup(g *group) error {
-	for _, topic := range sortedKeys(g.offsets) {
-		err := s.removeOffsets(g, topic, func(position) bool { return true })
-		if err != nil {
+// The offsets go first, so that a failover in between leaves a group to delete again.
+func (s *State) deleteGroup(g *Group) error {
+	if err := s.removeOffsets(s.offsets.Keys(g.ID)...); err != nil {
+		return err
+	}
+	for _, t := range s.types {
+		if err := t.Erase(g); err != nil {
 			return err
 		}
 	}
-	if err := g.eraseConsumers(); err != nil {
-		return err
-	}
-	if err := s.writeGroup(g.id, nil); err != nil {
-		return err
-	}
-	for _, id := range sortedKeys(g.classic.pending) {
-		g.classic.removePending(g.classic.pending[id])
-	}
-	s.env.Cancel(&g.expiry)
+	delete(s.groups, g.ID)
+	s.Env.Cancel(&g.expiry)
 	return nil
 }

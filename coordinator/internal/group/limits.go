@@ -1,14 +1,14 @@
 package group
 
 import (
-	"time"
-
 	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/ottla-dev/ottla/internal/refusal"
 )
 
-// roomForGroup refuses a new group in a shard that is full. A replay knows no limit, so nothing that
+// RoomForGroup refuses a new group in a shard that is full. A replay knows no limit, so nothing that
 // exists is lost to a lowered one.
-func (s *State) roomForGroup(id string) error {
+func (s *State) RoomForGroup(id string) error {
 	if s.groups[id] != nil || len(s.groups) < s.settings.MaxGroups {
 		return nil
 	}
@@ -17,32 +17,26 @@ func (s *State) roomForGroup(id string) error {
 
 // roomForOffsets refuses a commit that adds offsets beyond the limit. Those that exist can always move.
 func (s *State) roomForOffsets(commit Commit) error {
-	if err := s.roomForGroup(commit.Group); err != nil || s.positions+len(commit.Offsets) <= s.settings.MaxOffsets {
+	held := s.offsets.Len()
+	if err := s.RoomForGroup(commit.Group); err != nil || held+len(commit.Offsets) <= s.settings.MaxOffsets {
 		return err
 	}
-	var held map[string]map[int32]position
-	if g := s.groups[commit.Group]; g != nil {
-		held = g.offsets
-	}
 	added := 0
-	for _, o := range commit.Offsets {
-		if _, ok := held[o.Topic][o.Partition]; !ok {
+	for i := range commit.Offsets {
+		if !s.offsets.Has(commit.key(&commit.Offsets[i])) {
 			added++
 		}
 	}
-	if added == 0 || s.positions+added <= s.settings.MaxOffsets {
+	if added == 0 || held+added <= s.settings.MaxOffsets {
 		return nil
 	}
-	return s.full("offsets", s.positions, "ottla.max.offsets.per.partition")
+	return s.full("offsets", held, "ottla.max.offsets.per.partition")
 }
 
 // full also logs, since only the consumer protocol carries the explanation to the client.
 func (s *State) full(what string, held int, setting string) error {
-	err := Refuse(kerr.PolicyViolation, "The coordinator holds %d %s and takes no more. "+
+	err := refusal.New(kerr.PolicyViolation, "The coordinator holds %d %s and takes no more. "+
 		"Delete groups that are not in use, lower offsets.retention.minutes, or raise %s.", held, what, setting)
-	if now := s.env.Now(); now.Sub(s.warnedFull) >= time.Minute {
-		s.warnedFull = now
-		s.logger.Warn("refusing new "+what, "err", err)
-	}
+	s.fullWarning.Do(func() { s.Logger.Warn("refusing new "+what, "err", err) })
 	return err
 }

@@ -1,41 +1,37 @@
-// Package group is the state machine of one partition of __consumer_offsets: the groups that
-// hash to it, their members and their committed offsets.
+// Package group is what the groups of one partition of __consumer_offsets have in common, whatever
+// their type: one space of ids, committed offsets and their expiry, limits, listing and deletion.
 //
-// It is deterministic. Time, timers and the log come from a [shard.Env], random ids come with
-// the request, and nothing depends on map order. Checks run in Kafka's order, because the first
-// error decides what a client does next.
+// How members join and get their work is up to a [Type], and each has a package: classic and
+// consumer. This one knows none of them, and package machine puts them together. To add a type,
+// implement [Type] and [Membership] and register it there.
 //
-// What is durable changes only by applying a record (records.go), live and during loading alike.
-// A classic group's members are durable only as a snapshot, written when a rebalance ends. A
-// rebalance in progress lives in memory: after a failover the members find the last snapshot's
-// generation and join again. A consumer group (KIP-848) is durable throughout, and can have
-// classic members while it migrates.
+// All of these packages are deterministic. Time, timers and the log come from a [shard.Env], random
+// ids come with the request, and nothing depends on map order. Checks run in Kafka's order, because
+// the first error decides what a client does next. What is durable changes only by applying a
+// record, live and during loading alike.
 package group
 
 import (
-	"container/list"
+	"iter"
 	"log/slog"
 	"maps"
-	"math"
 	"slices"
+	"sync/atomic"
 	"time"
 
-	"github.com/ottla-dev/ottla/protocol"
-
-	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/time/rate"
 
 	"github.com/ottla-dev/ottla/config"
+	"github.com/ottla-dev/ottla/coordinator/internal/group/offsets"
 	"github.com/ottla-dev/ottla/coordinator/internal/shard"
+	"github.com/ottla-dev/ottla/protocol"
 )
 
-// Settings are the broker settings that the state machine follows.
+// Settings are the broker settings that all groups follow.
 type Settings struct {
-	InitialRebalanceDelay  time.Duration
-	MaxSize                int
 	MaxGroups, MaxOffsets  int // of one shard
 	Retention              time.Duration
 	RetentionCheckInterval time.Duration
-	Consumers              config.ConsumerGroups
 }
 
 // Topics is the cluster's current metadata.
@@ -48,102 +44,97 @@ type Topics interface {
 	Group(id string) config.Group
 }
 
-// State is a [shard.Machine].
+// Counters are shared by all the shards of a broker.
+type Counters struct{ OffsetCommits, OffsetExpirations atomic.Int64 }
+
+// State is a [shard.Machine]. Its exported fields are for the types, and never change.
 type State struct {
-	env      *shard.Env
-	logger   *slog.Logger
+	Env    *shard.Env
+	Logger *slog.Logger
+	Topics Topics
+
 	settings Settings
-	topics   Topics
 	counters *Counters
+	types    []Type
 
-	started bool // loading is over, so timers may be set
-	groups  map[string]*group
-	pending list.List // of *pendingMember, oldest first, over all groups
+	started bool              // loading is over, so timers may be set
+	groups  map[string]*Group // has every group that has offsets
+	offsets *offsets.Store
 
-	positions  int // in the offsets of all groups
-	warnedFull time.Time
-
-	// transactions has, by producer id, the positions in which its open transaction staged offsets.
-	transactions map[int64]map[offsetKey]struct{}
-
-	// deletedAt names the topics whose offsets may still need tombstones, and when each was
-	// deleted, in Unix milliseconds, or math.MinInt64 if that is not known.
-	deletedAt  map[string]int64
-	purgeRetry shard.Timer
+	purgeRetry  shard.Timer
+	fullWarning rate.Sometimes
 }
 
-// A group is everything kept under one group id. Offsets are apart from membership, since they
-// outlive it and do not depend on the protocol that the members speak.
-type group struct {
-	id        string
-	offsets   map[string]map[int32]position // by topic and partition; none is empty
-	stored    *kmsg.GroupMetadataValue      // the classic group's snapshot, if it has one
-	classic   *classic                      // empty while there is a consumer group
-	consumers *consumerGroup                // see modern
-	expiry    shard.Timer
-	history   history
-}
-
-// New returns an empty state.
+// New returns an empty state with no types.
 func New(env *shard.Env, logger *slog.Logger, settings Settings, topics Topics, counters *Counters) *State {
 	return &State{
-		env: env, logger: logger, settings: settings, topics: topics, counters: counters,
-		groups: map[string]*group{}, deletedAt: map[string]int64{},
-		transactions: map[int64]map[offsetKey]struct{}{},
+		Env: env, Logger: logger, Topics: topics, settings: settings, counters: counters,
+		groups: map[string]*Group{}, offsets: offsets.NewStore(topics),
+		fullWarning: rate.Sometimes{Interval: time.Minute},
 	}
 }
+
+// Register gives the state its types, once and before any record. If several are live under one id,
+// the earliest has it.
+func (s *State) Register(types ...Type) { s.types = types }
 
 // Start brings the loaded groups to life.
 func (s *State) Start() {
 	s.started = true
-	for _, id := range sortedKeys(s.groups) {
-		g := s.groups[id]
-		if g.consumers.isBlank() {
-			g.consumers = nil
+	for g := range s.All() {
+		for i, m := range g.memberships {
+			if m != nil && !m.Stored() {
+				g.memberships[i] = nil // only its tombstones were left in the log
+			}
 		}
-		if g.stored == nil && len(g.offsets) == 0 && g.consumers == nil {
-			delete(s.groups, id) // only its tombstones were left in the log
+		if s.isBlank(g) {
+			delete(s.groups, g.ID)
 			continue
 		}
-		if c := g.modern(); c != nil {
-			c.startTimers()
-			c.downgradeIfReady()
-		} else if g.stored != nil {
-			g.classic.restore(g.stored)
+		if m := g.Membership(); m != nil {
+			m.Start()
 		}
-		s.watchExpiry(g)
-		for topic := range g.offsets {
-			// It may have been deleted while no coordinator was there to see it.
-			s.deletedAt[topic] = math.MinInt64
-		}
+		s.Changed(g)
 	}
+	s.offsets.SuspectAllTopics()
 	s.purgeDeletedTopics()
 }
 
-func (s *State) ensureGroup(id string) *group {
+// Find returns nil if there is no such group.
+func (s *State) Find(id string) *Group { return s.groups[id] }
+
+// All yields the groups by id.
+func (s *State) All() iter.Seq[*Group] {
+	return func(yield func(*Group) bool) {
+		for _, id := range slices.Sorted(maps.Keys(s.groups)) {
+			if !yield(s.groups[id]) {
+				return
+			}
+		}
+	}
+}
+
+// Ensure finds or makes a group. A request asks [State.RoomForGroup] first.
+func (s *State) Ensure(id string) *Group {
 	g := s.groups[id]
 	if g == nil {
-		g = &group{id: id, offsets: map[string]map[int32]position{}}
-		g.classic = newClassic(s, g)
+		g = &Group{ID: id, state: s, memberships: make([]Membership, len(s.types))}
 		s.groups[id] = g
 	}
 	return g
 }
 
-func (g *group) hasMembers() bool {
-	if c := g.modern(); c != nil {
-		return len(c.members) > 0
+// DropIfBlank forgets g if the log holds nothing of it.
+func (s *State) DropIfBlank(g *Group) {
+	if s.isBlank(g) {
+		delete(s.groups, g.ID)
 	}
-	return g.classic.phase != empty
 }
 
-func (g *group) consumes(topic string) bool {
-	if c := g.modern(); c != nil {
-		return c.consumes(topic)
-	}
-	return g.classic.consumes(topic)
+func (s *State) isBlank(g *Group) bool {
+	stored := func(m Membership) bool { return m != nil && m.Stored() }
+	return !slices.ContainsFunc(g.memberships, stored) && !s.offsets.HasGroup(g.ID)
 }
 
-func sortedKeys[K string | int32, V any](m map[K]V) []K { return slices.Sorted(maps.Keys(m)) }
-
-func millis(n int32) time.Duration { return time.Duration(n) * time.Millisecond }
+// Offsets returns the offsets of all groups, for reading.
+func (s *State) Offsets() *offsets.Store { return s.offsets }

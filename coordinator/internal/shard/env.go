@@ -5,6 +5,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/ottla-dev/ottla/internal/format"
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
@@ -17,12 +18,18 @@ func (r Record) Size() int {
 	return framing + len(r.Key) + len(r.Value)
 }
 
+// A Round is what a machine is told at the start of each round.
+type Round struct {
+	Now           time.Time
+	Level         format.Level
+	MaxBatchBytes int
+	Refusal       error // unless it is nil, every Write of the round fails with it
+}
+
 // An Env is all that a machine sees of the world. It does no I/O and reads no clock: its driver
 // supplies both through Begin and Drain. The zero value is ready for Begin.
 type Env struct {
-	now           time.Time
-	maxBatchBytes int
-	refusal       error
+	round Round
 
 	batches     [][]Record
 	lastSize    int // of the records in the last batch
@@ -34,10 +41,14 @@ type Env struct {
 }
 
 // Now is when the current round began, or took its latest call.
-func (e *Env) Now() time.Time { return e.now }
+func (e *Env) Now() time.Time { return e.round.Now }
+
+// Level is the cluster's format level. The machine must write only what every release that runs at
+// that level can read, because any of them may have to load the partition.
+func (e *Env) Level() format.Level { return max(e.round.Level, format.MinLevel) }
 
 // Capacity is the largest total Size that one Write accepts.
-func (e *Env) Capacity() int { return e.maxBatchBytes - record.HeaderSize }
+func (e *Env) Capacity() int { return e.round.MaxBatchBytes - record.HeaderSize }
 
 // Write queues records for the log, all in one batch, so that they survive or vanish together.
 // The machine applies them only if it returns nil.
@@ -45,8 +56,8 @@ func (e *Env) Write(records ...Record) error {
 	if len(records) == 0 {
 		return nil
 	}
-	if e.refusal != nil {
-		return e.refusal
+	if e.round.Refusal != nil {
+		return e.round.Refusal
 	}
 	size := 0
 	for _, r := range records {
@@ -68,10 +79,8 @@ func (e *Env) Write(records ...Record) error {
 // or the wait has failed. It never runs if the machine is dropped first.
 func (e *Env) AfterCommit(next func(error)) { e.afterCommit = append(e.afterCommit, next) }
 
-// Begin starts a round. If refusal is not nil, every Write of the round fails with it.
-func (e *Env) Begin(now time.Time, maxBatchBytes int, refusal error) {
-	e.now, e.maxBatchBytes, e.refusal = now, maxBatchBytes, refusal
-}
+// Begin starts a round.
+func (e *Env) Begin(round Round) { e.round = round }
 
 // Drain ends a round. It returns the batches to append, and what waits for their commit.
 func (e *Env) Drain() (batches []record.Batch, afterCommit []func(error)) {
@@ -83,7 +92,7 @@ func (e *Env) takeBatches() (batches []record.Batch) {
 	for _, records := range e.batches {
 		var builder record.Builder
 		for _, r := range records {
-			builder.Add(e.now.UnixMilli(), r.Key, r.Value)
+			builder.Add(e.round.Now.UnixMilli(), r.Key, r.Value)
 		}
 		batches = append(batches, builder.Build())
 	}

@@ -9,7 +9,7 @@ import (
 func TestOneWriteStaysInOneBatch(t *testing.T) {
 	const maxBatchBytes = 1000
 	var env Env
-	env.Begin(time.Unix(1, 0), maxBatchBytes, nil)
+	env.Begin(Round{Now: time.Unix(1, 0), MaxBatchBytes: maxBatchBytes})
 	r := Record{Key: make([]byte, 100), Value: make([]byte, 100)}
 	for _, count := range []int{1, 2, 2, 4} {
 		if err := env.Write(slices.Repeat([]Record{r}, count)...); err != nil {
@@ -19,7 +19,8 @@ func TestOneWriteStaysInOneBatch(t *testing.T) {
 	batches, _ := env.Drain()
 	var counts []int32
 	for _, batch := range batches {
-		if counts = append(counts, batch.Count()); len(batch) > maxBatchBytes {
+		counts = append(counts, batch.Count())
+		if len(batch) > maxBatchBytes {
 			t.Errorf("a batch has %d bytes", len(batch))
 		}
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/ottla-dev/ottla/internal/wait"
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
@@ -51,9 +52,7 @@ func (s *Shard[M]) awaitLoaded(end int64) error {
 		if first {
 			s.logger.Warn("coordinator waits for in-sync replicas before it serves a partition")
 		}
-		select {
-		case <-time.After(replicaPollInterval):
-		case <-s.tenure.Done():
+		if !wait.Sleep(s.tenure, replicaPollInterval) {
 			return s.tenure.Err()
 		}
 	}
@@ -68,7 +67,8 @@ func (s *Shard[M]) replayRange(offset, end int64, machine M) error {
 		if len(data) == 0 {
 			break // compaction left a gap at the end
 		}
-		if offset, err = replay(data, offset, machine); err != nil {
+		offset, err = replay(data, offset, machine)
+		if err != nil {
 			return fmt.Errorf("replaying offset %d: %w", offset, err)
 		}
 	}

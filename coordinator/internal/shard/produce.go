@@ -40,7 +40,8 @@ func Produce[M Machine](
 // produce returns the log's refusal. Any other failure ends the loop, which answers the caller.
 func (l *loop[M]) produce(batch record.Batch, write Appender) error {
 	// The log must get the records in the order in which the machine applies them.
-	if l.flush(); l.failure != nil {
+	l.flush()
+	if l.failure != nil {
 		return nil
 	}
 	end, err := write(batch, l.leaderEpoch)

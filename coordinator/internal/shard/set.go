@@ -7,6 +7,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/ottla-dev/ottla/internal/format"
 )
 
 // Options configure every shard of a [Set].
@@ -14,6 +16,8 @@ type Options[M Machine] struct {
 	Logger *slog.Logger
 	// NewMachine returns an empty machine. Its Env may be used from Start onwards.
 	NewMachine func(*Env, *slog.Logger) M
+	// Level returns the cluster's current format level.
+	Level func() format.Level
 	// CommitTimeout bounds each wait for the high watermark.
 	CommitTimeout time.Duration
 	// ReadBytes is how much of the log to read at a time while loading.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/ottla-dev/ottla/internal/wait"
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
@@ -73,7 +74,7 @@ func (s *Shard[M]) Partition() int32 { return s.partition }
 
 // run owns the shard until its tenure ends.
 func (s *Shard[M]) run() {
-	delay := firstReloadDelay
+	backoff := wait.Backoff{First: firstReloadDelay, Max: maxReloadDelay}
 	for {
 		began := time.Now()
 		err := s.loadAndServe()
@@ -81,8 +82,9 @@ func (s *Shard[M]) run() {
 			return
 		}
 		if time.Since(began) > maxReloadDelay {
-			delay = firstReloadDelay
+			backoff.Reset()
 		}
+		delay := backoff.Next()
 		// A lost leadership is routine, and the resignation is on its way.
 		if !errors.Is(err, kerr.NotLeaderForPartition) {
 			s.logger.Error("coordinator stopped serving a partition and will load it again",
@@ -91,7 +93,6 @@ func (s *Shard[M]) run() {
 		if !s.refuseFor(delay) {
 			return
 		}
-		delay = min(2*delay, maxReloadDelay)
 	}
 }
 
@@ -117,7 +118,8 @@ func (s *Shard[M]) loadAndServe() error {
 	l := &loop[M]{Shard: s, open: map[*call[M]]struct{}{}, resumed: make(chan func())}
 	l.machine = s.options.NewMachine(&l.env, s.logger)
 	var err error
-	if l.end, err = s.load(l.machine); err != nil {
+	l.end, err = s.load(l.machine)
+	if err != nil {
 		return err
 	}
 	if l.end > 0 {
@@ -184,7 +186,10 @@ func (l *loop[M]) serve(ctx context.Context) error {
 
 // round runs first and whichever calls are waiting, and then appends what they wrote.
 func (l *loop[M]) round(ctx context.Context, first func()) error {
-	l.env.Begin(time.Now(), l.log.MaxBatchBytes(), l.log.Writable())
+	l.env.Begin(Round{
+		Now: time.Now(), Level: l.options.Level(), MaxBatchBytes: l.log.MaxBatchBytes(),
+		Refusal: l.log.Writable(),
+	})
 	first()
 	l.env.FireTimers()
 	if len(l.env.batches) > 0 {
@@ -199,7 +204,8 @@ func (l *loop[M]) round(ctx context.Context, first func()) error {
 		l.env.FireTimers()
 	}
 
-	if l.flush(); l.failure != nil {
+	l.flush()
+	if l.failure != nil {
 		return l.failure
 	}
 	_, afterCommit := l.env.Drain()
@@ -240,7 +246,7 @@ func (l *loop[M]) acceptWaiting() bool {
 func (l *loop[M]) accept(c *call[M]) {
 	// The round may have stalled since it began. A session that was timed from then would end
 	// before its member expects.
-	l.env.now = time.Now()
+	l.env.round.Now = time.Now()
 	// Whatever was posted before this call was made must be visible to it.
 	for range len(l.posts) {
 		(<-l.posts)(l.machine)

@@ -15,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/ottla-dev/ottla/coordinator/internal/shard/shardtest"
+	"github.com/ottla-dev/ottla/internal/format"
 	"github.com/ottla-dev/ottla/internal/testkit"
 	"github.com/ottla-dev/ottla/protocol/record"
 )
@@ -49,6 +50,7 @@ type fixture struct {
 	*Set[*notebook]
 	log   *countingLog
 	loads atomic.Int32
+	level atomic.Int32
 }
 
 // countingLog counts rounds, each of which asks once whether the log is writable.
@@ -68,6 +70,7 @@ func withShard(t *testing.T, test func(*fixture)) {
 		f := &fixture{T: t, log: &countingLog{Log: shardtest.NewLog()}}
 		f.Set = NewSet(Options[*notebook]{
 			Logger: slog.New(slog.DiscardHandler), CommitTimeout: commitTimeout, ReadBytes: 100,
+			Level: func() format.Level { return format.Level(f.level.Load()) },
 			NewMachine: func(env *Env, _ *slog.Logger) *notebook {
 				f.loads.Add(1)
 				return &notebook{env: env}
@@ -387,6 +390,22 @@ func TestShardWakesOnlyForRunningTimers(t *testing.T) {
 		wakeUps := f.log.rounds.Load() - before
 		if wakeUps != 2 || f.readError() != nil || !slices.Equal(fired, []time.Duration{time.Hour, 2 * time.Hour}) {
 			f.Errorf("%d wake-ups, timers fired at %v", wakeUps, fired)
+		}
+	})
+}
+
+func TestAMachineSeesTheLevelRiseWithoutLoadingAgain(t *testing.T) {
+	withShard(t, func(f *fixture) {
+		for _, step := range []struct{ cluster, want format.Level }{
+			{0, format.MinLevel}, // not known yet
+			{format.Level1, format.Level1},
+			{format.Level2, format.Level2},
+		} {
+			f.level.Store(int32(step.cluster))
+			got, err := Do(f.Context(), f.Get(0), func(n *notebook) format.Level { return n.env.Level() })
+			if err != nil || got != step.want || f.loads.Load() != 1 {
+				f.Errorf("at level %d it saw %d after %d loads: %v", step.cluster, got, f.loads.Load(), err)
+			}
 		}
 	})
 }

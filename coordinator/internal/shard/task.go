@@ -2,7 +2,8 @@ package shard
 
 import (
 	"context"
-	"time"
+
+	"github.com/ottla-dev/ottla/internal/wait"
 )
 
 // A Task is work outside the shard that a machine's records call for.
@@ -29,13 +30,12 @@ func (l *loop[M]) launch(ctx context.Context, end int64, t Task) {
 	l.watchers.Go(func() {
 		// Replicas may be missing, or this broker cut off, for a part of the tenure only.
 		for l.awaitCommitted(ctx, end) != nil {
-			select {
-			case <-time.After(replicaPollInterval):
-			case <-ctx.Done():
+			if !wait.Sleep(ctx, replicaPollInterval) {
 				return
 			}
 		}
-		if t.Run(ctx, l.leaderEpoch); ctx.Err() != nil {
+		t.Run(ctx, l.leaderEpoch)
+		if ctx.Err() != nil {
 			return
 		}
 		select {

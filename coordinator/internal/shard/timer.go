@@ -20,7 +20,7 @@ func (t *Timer) Deadline() (at time.Time, running bool) { return t.at, t.slot !=
 // Schedule makes t call fire after delay, replacing its earlier deadline if it has one.
 func (e *Env) Schedule(t *Timer, delay time.Duration, fire func()) {
 	e.scheduled++
-	t.at, t.order, t.fire = e.now.Add(delay), e.scheduled, fire
+	t.at, t.order, t.fire = e.round.Now.Add(delay), e.scheduled, fire
 	if t.slot == 0 {
 		heap.Push(&e.timers, t)
 	} else {
@@ -45,7 +45,7 @@ func (e *Env) NextDeadline() (at time.Time, ok bool) {
 
 // FireTimers runs every timer that is due, including those that become due as it does so.
 func (e *Env) FireTimers() {
-	for len(e.timers) > 0 && !e.timers[0].at.After(e.now) {
+	for len(e.timers) > 0 && !e.timers[0].at.After(e.round.Now) {
 		heap.Pop(&e.timers).(*Timer).fire()
 	}
 }

@@ -76,7 +76,7 @@ func (d *driver) failover() {
 
 func (d *driver) round(op func()) {
 	d.Helper()
-	d.env.Begin(d.now, d.maxBatchBytes, d.refusal)
+	d.env.Begin(shard.Round{Now: d.now, MaxBatchBytes: d.maxBatchBytes, Refusal: d.refusal})
 	op()
 	d.env.FireTimers()
 	batches, _ := d.env.Drain()

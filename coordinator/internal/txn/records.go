@@ -21,8 +21,6 @@ const (
 	roomToPrepare = 32
 )
 
-var errNewer = errors.New("written by a newer version of Ottla; run that version")
-
 func key(id string) []byte {
 	k := kmsg.TxnMetadataKey{Version: keyType, TransactionalID: id}
 	return k.AppendTo(make([]byte, 0, 4+len(id)))
@@ -52,7 +50,7 @@ func (s *State) Replay(batch record.Batch) error {
 
 func (s *State) replayRecord(key, value []byte) error {
 	if len(key) >= 2 && binary.BigEndian.Uint16(key) != keyType {
-		return fmt.Errorf("record type %d: %w", binary.BigEndian.Uint16(key), errNewer)
+		return fmt.Errorf("record type %d: %w", binary.BigEndian.Uint16(key), shard.ErrNewer)
 	}
 	var k kmsg.TxnMetadataKey
 	if err := k.ReadFrom(key); err != nil {
@@ -63,14 +61,14 @@ func (s *State) replayRecord(key, value []byte) error {
 		return nil
 	}
 	if len(value) >= 2 && binary.BigEndian.Uint16(value) > valueVersion {
-		return fmt.Errorf("transaction record version %d: %w", binary.BigEndian.Uint16(value), errNewer)
+		return fmt.Errorf("transaction record version %d: %w", binary.BigEndian.Uint16(value), shard.ErrNewer)
 	}
 	var v kmsg.TxnMetadataValue
 	if err := v.ReadFrom(value); err != nil {
 		return fmt.Errorf("transaction record: %w", err)
 	}
 	if v.State < empty || v.State > completeAbort {
-		return fmt.Errorf("transaction state %d: %w", v.State, errNewer)
+		return fmt.Errorf("transaction state %d: %w", v.State, shard.ErrNewer)
 	}
 	v.Version, v.Topics, v.UnknownTags = valueVersion, union(v.Topics, nil), kmsg.Tags{}
 	s.entries[k.TransactionalID] = &entry{id: k.TransactionalID, stored: stored(v)}

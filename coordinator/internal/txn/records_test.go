@@ -4,6 +4,7 @@ import (
 	"errors"
 	"testing"
 
+	"github.com/ottla-dev/ottla/coordinator/internal/shard"
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
@@ -19,7 +20,7 @@ func TestReplayRefusesWhatANewerVersionWrote(t *testing.T) {
 		"value": batchOf(key(name), []byte{0, 2}),
 		"state": batchOf(key(name), stored{State: 9}.record(name).Value),
 	} {
-		if err := newDriver(t).state.Replay(batch); !errors.Is(err, errNewer) {
+		if err := newDriver(t).state.Replay(batch); !errors.Is(err, shard.ErrNewer) {
 			t.Errorf("%s: got %v", what, err)
 		}
 	}

@@ -24,6 +24,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/time/rate"
 
 	"github.com/ottla-dev/ottla/coordinator/internal/shard"
 )
@@ -79,7 +80,8 @@ type State struct {
 	options Options
 	entries map[string]*entry
 	idle    list.List // of the entries without a transaction, the longest idle first
-	warned  time.Time
+
+	fullWarning rate.Sometimes
 }
 
 // An entry is one transactional id.
@@ -99,7 +101,10 @@ type waiter struct {
 
 // New returns a machine that knows no ids.
 func New(env *shard.Env, logger *slog.Logger, options Options) *State {
-	return &State{env: env, logger: logger, options: options, entries: map[string]*entry{}}
+	return &State{
+		env: env, logger: logger, options: options, entries: map[string]*entry{},
+		fullWarning: rate.Sometimes{Interval: time.Minute},
+	}
 }
 
 // Start finishes what an earlier coordinator prepared, and resumes the timers where they stood.
@@ -255,10 +260,9 @@ func (s *State) makeRoom() error {
 			return s.forget(e)
 		}
 	}
-	if s.env.Now().Sub(s.warned) >= time.Minute {
-		s.warned = s.env.Now()
+	s.fullWarning.Do(func() {
 		s.logger.Warn("refusing new transactional ids: reuse ids, or raise "+
 			"ottla.max.transactional.ids.per.partition", "ids", len(s.entries))
-	}
+	})
 	return kerr.PolicyViolation
 }

@@ -72,7 +72,8 @@ func (v stored) movedTo(id int64) stored {
 }
 
 func (v stored) ending(commit bool) stored {
-	if v.State = prepareAbort; commit {
+	v.State = prepareAbort
+	if commit {
 		v.State = prepareCommit
 	}
 	return v
@@ -82,7 +83,8 @@ func (v stored) completed() stored {
 	if v.NextProducerID != None {
 		v = v.movedTo(v.NextProducerID)
 	}
-	if v.Topics = nil; v.State == prepareCommit {
+	v.Topics = nil
+	if v.State == prepareCommit {
 		v.State = completeCommit
 	} else {
 		v.State = completeAbort

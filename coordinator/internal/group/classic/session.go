@@ -1,0 +1,86 @@
+package classic
+
+import (
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla-dev/ottla/coordinator/internal/shard"
+)
+
+// Heartbeat implements [Server].
+func (c *Group) Heartbeat(req *kmsg.HeartbeatRequest) error {
+	m, err := c.findCurrent(req.MemberID, req.InstanceID, req.Generation)
+	if err != nil {
+		return err
+	}
+	c.renewSession(m)
+	if c.phase == preparing {
+		return kerr.RebalanceInProgress
+	}
+	return nil
+}
+
+func (c *Group) renewSession(m *member) {
+	if m.isNew {
+		return // it is under newMemberTimeout instead
+	}
+	c.state.Env.Schedule(&m.session, m.SessionTimeout, func() {
+		// A parked member cannot send heartbeats. Its session starts again with the answer.
+		if m.joining == nil && m.syncing == nil {
+			c.evict(m, "a member's session timed out")
+		}
+	})
+}
+
+func (c *Group) evict(m *member, reason string) {
+	c.remove(m)
+	why := cause{reason: reason, member: m}
+	if c.phase == preparing {
+		c.log("group lost a member", why)
+	}
+	c.rebalance(why)
+}
+
+// Leave implements [Server], with one rebalance however many members go.
+func (c *Group) Leave(leavers []kmsg.LeaveGroupRequestMember) []kmsg.LeaveGroupResponseMember {
+	answers := make([]kmsg.LeaveGroupResponseMember, len(leavers))
+	var why *cause
+	for i, leaver := range leavers {
+		m, err := c.leave(leaver)
+		if err == nil && why == nil {
+			why = &cause{reason: "a member left", member: m, clientReason: leaver.Reason}
+		}
+		answers[i] = LeaveAnswer(leaver, err)
+	}
+	if why != nil && c.phase != empty {
+		c.rebalance(*why)
+	}
+	return answers
+}
+
+// LeaveAnswer is the answer for one member of a LeaveGroup. err may be nil.
+func LeaveAnswer(leaver kmsg.LeaveGroupRequestMember, err error) kmsg.LeaveGroupResponseMember {
+	return kmsg.LeaveGroupResponseMember{
+		MemberID: leaver.MemberID, InstanceID: leaver.InstanceID, ErrorCode: shard.Code(err),
+	}
+}
+
+// leave returns the member that it removed, which is nil for one that was only pending.
+func (c *Group) leave(leaver kmsg.LeaveGroupRequestMember) (*member, error) {
+	if p := c.pending[leaver.MemberID]; p != nil {
+		c.removePending(p)
+		return nil, nil
+	}
+	memberID := leaver.MemberID
+	if memberID == "" && leaver.InstanceID != nil {
+		// An administrator knows a static member by its instance id alone.
+		if holder := c.byInstance[*leaver.InstanceID]; holder != nil {
+			memberID = holder.ID
+		}
+	}
+	m, err := c.find(memberID, leaver.InstanceID)
+	if err == nil {
+		c.remove(m)
+	}
+	return m, err
+}

@@ -1,0 +1,55 @@
+package offsets
+
+import (
+	"math"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// Never is the expiry time of an offset that is in use.
+const Never = math.MaxInt64
+
+// A Usage says whether a group is known not to consume a topic. If it has had members and has none
+// now, emptySince is when the last one went, in Unix milliseconds. Otherwise it is math.MinInt64.
+type Usage func(topic string) (unused bool, emptySince int64)
+
+// Expired returns those of a group's keys whose offsets are due at now, and when the next will be if
+// the group stays as it is (KIP-211, KIP-496). Times are Unix milliseconds.
+func (s *Store) Expired(id string, now int64, retention time.Duration, usage Usage) (keys []Key, next int64) {
+	next = Never
+	keys = s.keys(id, func(topic string) func(entry) bool {
+		orphaned := s.orphanTest(topic)
+		unused, emptySince := usage(topic)
+		return func(at entry) bool {
+			if at.awaits(orphaned) {
+				return false // the marker brings the group up again
+			}
+			due := int64(Never)
+			if unused {
+				due = expiryTime(at.value, emptySince, retention)
+			}
+			if due > now && !at.all(orphaned) {
+				next = min(next, due)
+				return false
+			}
+			return true
+		}
+	})
+	return keys, next
+}
+
+func expiryTime(value kmsg.OffsetCommitValue, emptySince int64, retention time.Duration) int64 {
+	if value.ExpireTimestamp != -1 {
+		return value.ExpireTimestamp
+	}
+	return later(max(value.CommitTimestamp, emptySince), retention.Milliseconds())
+}
+
+// later adds milliseconds to a time without overflowing.
+func later(at, delay int64) int64 {
+	if delay > 0 && at > math.MaxInt64-delay {
+		return math.MaxInt64
+	}
+	return at + delay
+}
