@@ -177,7 +177,7 @@ func (w *brokerWatch) tasks(m state.Member) (t tasks) {
 	t.Questions, t.Index = w.logEnds.questionsFor(m)
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	t.Probes = w.tracker.ProbesFor(m.ID)
+	t.Probes, t.Fenced = w.tracker.ProbesFor(m.ID), w.tracker.Fenced(m.ID)
 	return t
 }
 

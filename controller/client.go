@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -35,6 +36,7 @@ type Client struct {
 	self    watched[Member] // its epoch is zero until the broker has registered
 	applied watched[uint64]
 	inbox   watched[inbox]
+	fenced  atomic.Bool // as the controller last said
 
 	mu          sync.Mutex // guards the fields below
 	lastContact time.Time
@@ -107,15 +109,24 @@ func (c *Client) Applied(index uint64) {
 	c.applied.update(func(applied *uint64) { *applied = max(*applied, index) })
 }
 
-// LastContact is when the active controller last answered the broker.
+// LastContact is when the broker was last in touch with the active controller. An answer counts
+// only if the controller's decisions reach the broker too.
 func (c *Client) LastContact() time.Time {
-	if c.node.quorum.View().Leading {
+	v := c.node.quorum.View()
+	if v.Leading {
 		return time.Now()
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if current := time.Now().Add(-v.Stale()); current.Before(c.lastContact) {
+		return current
+	}
 	return c.lastContact
 }
+
+// Deposed reports that the controller has fenced the broker while its metadata is stale. The
+// partitions that it believes it leads then have other leaders, if they have other replicas.
+func (c *Client) Deposed() bool { return c.fenced.Load() && c.node.quorum.View().Stale() > 0 }
 
 func (c *Client) noteContact() {
 	c.mu.Lock()

@@ -52,6 +52,7 @@ func (c *Client) sendHeartbeats() {
 			return
 		}
 		news = t.News
+		c.fenced.Store(t.Fenced)
 		for _, p := range t.Probes {
 			c.witness(p)
 		}

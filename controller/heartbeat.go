@@ -33,6 +33,8 @@ type tasks struct {
 	// Questions are to be answered once the broker has acted on Index, and so stopped writing.
 	Questions []question `json:",omitempty"`
 	Index     uint64
+	// Fenced tells a broker what its own metadata may be too old to show.
+	Fenced bool `json:",omitempty"`
 }
 
 // A question asks where a replica's log ends.

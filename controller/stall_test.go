@@ -40,6 +40,9 @@ func TestANodeWhoseMetadataDiskHangsIsFencedUntilItThaws(t *testing.T) {
 				c.within(tt.limit, "the partitions move on", c.everywhere(rest, ledWithout(victim.id)))
 				c.must(c.tryCreate(victim.id, "later", 1, 3))
 				c.expectStalled(victim)
+				if !victim.Deposed() || time.Since(victim.LastContact()) < 2*time.Second {
+					c.t.Errorf("its broker takes itself for a leader, last in touch at %v", victim.LastContact())
+				}
 
 				time.Sleep(time.Minute)
 				c.awaitServing(rest...)

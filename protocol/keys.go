@@ -16,6 +16,9 @@ const (
 	BalanceKey int16 = 30002
 	// LagKey asks a broker for the offsets that another node's scrape of metrics needs.
 	LagKey int16 = 30003
+	// DisksKey asks a broker which disks have failed or hang. In version 0 the request is empty, and
+	// the reply a [DisksReply] in JSON.
+	DisksKey int16 = 30004
 )
 
 // KeyName returns the name of an API, whether it is Kafka's or Ottla's, or "Unknown".
@@ -29,6 +32,8 @@ func KeyName(key int16) string {
 		return "Balance"
 	case LagKey:
 		return "Lag"
+	case DisksKey:
+		return "Disks"
 	}
 	return kmsg.NameForKey(key)
 }

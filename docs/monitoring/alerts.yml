@@ -57,6 +57,20 @@ groups:
         annotations:
           summary: "A log directory or a replica is offline on {{ $labels.instance }}."
 
+      - alert: OttlaDiskStalled
+        expr: ottla_log_directory_stalled{job=~"ottla.*"} > 0 or ottla_metadata_directory_stalled{job=~"ottla.*"} > 0
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: "The disk of {{ $labels.directory }} on {{ $labels.instance }} does not answer."
+
+      - alert: OttlaMetadataStale
+        expr: ottla_metadata_stale{job=~"ottla.*"} > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "Node {{ $labels.instance }} is behind the metadata, and turns clients away."
+
       - alert: OttlaDiskFilling
         expr: ottla_log_directory_free_bytes{job=~"ottla.*"} / ottla_log_directory_size_bytes{job=~"ottla.*"} < 0.15
         for: 5m

@@ -2,7 +2,6 @@ package api
 
 import (
 	"cmp"
-	"path/filepath"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -34,10 +33,7 @@ func (b *BrokerHandler) describeLogDirs(c *call, req *kmsg.DescribeLogDirsReques
 	resp := kmsg.NewPtrDescribeLogDirsResponse()
 	for _, usage := range b.Logs.Usage() {
 		dir := kmsg.NewDescribeLogDirsResponseDir()
-		dir.Dir = usage.Path
-		if absolute, err := filepath.Abs(usage.Path); err == nil {
-			dir.Dir = absolute
-		}
+		dir.Dir = absolute(usage.Path)
 		if usage.Err != nil || usage.Stalled {
 			dir.ErrorCode = kerr.KafkaStorageError.Code
 		} else {

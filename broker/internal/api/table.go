@@ -56,6 +56,7 @@ func (b *BrokerHandler) table() []route {
 
 		privateRow(protocol.RebalancesKey, 0, 0, jsonReply(decodeRebalances, guardRebalances, b.rebalances)),
 		privateRow(protocol.BalanceKey, 0, 0, jsonReply(decodeBalance, guardBalance, balance)),
+		privateRow(protocol.DisksKey, 0, 0, jsonReply(decodeDisks, guardDisks, b.disks)),
 		privateRow(protocol.LagKey, 0, 0, nodesOnly(b.lagCall)),
 	}
 }

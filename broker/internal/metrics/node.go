@@ -131,6 +131,12 @@ func (s *scrape) controller(quorum controller.Status, image *metadata.Image) {
 	s.counter("kafka_controller_controllerstats_uncleanleaderelections_total",
 		"Elections by this process that may have lost records.")(int64(quorum.UncleanElections))
 
+	s.gauge("ottla_metadata_stale", "1 while this node lacks metadata that it knows to be committed.")(count(quorum.Stale))
+	if quorum.MetadataDir != "" {
+		s.gauge("ottla_metadata_directory_stalled", "1 while the metadata directory's disk does not answer.", "directory")(
+			count(quorum.MetadataDirStalled), quorum.MetadataDir)
+	}
+
 	const raft = "kafka_server_raftmetrics_"
 	s.gauge(raft+"current_leader", "The node id of the quorum's leader, or -1.")(int64(quorum.LeaderID))
 	s.gauge(raft+"current_state", "1 for this node's part in the quorum.", "current_state")(1, quorum.State)

@@ -27,6 +27,7 @@ type trio struct {
 	client    peer.Dialer
 	processes [4]*memnet.Process // by node id
 	disks     [4]*vfs.Mem
+	stores    [4]*hangingStore
 	journal   journal
 }
 
@@ -41,6 +42,7 @@ func inTrioWith(t *testing.T, settings map[string]string, test func(*trio)) {
 		var starting sync.WaitGroup
 		for id := int32(1); id <= 3; id++ {
 			c.processes[id], c.disks[id] = network.Start(trioAddress(id)), vfs.NewMem(1)
+			c.stores[id] = &hangingStore{Store: controller.NewMemStore()}
 			starting.Go(func() { c.start(id, settings) })
 		}
 		starting.Wait()
@@ -64,7 +66,7 @@ func (c *trio) start(id int32, more map[string]string) {
 	if err == nil {
 		n, err = node.Start(c.t.Context(), node.Options{
 			Config: cfg, Logger: slog.New(slog.NewJSONHandler(&c.journal, nil)), FS: c.disks[id].Mount(), Network: c.processes[id],
-			OpenStore: func(string) (controller.Store, error) { return controller.NewMemStore(), nil },
+			OpenStore: func(string) (controller.Store, error) { return c.stores[id], nil },
 		})
 	}
 	if err != nil {

@@ -47,13 +47,19 @@ func (m *Manager) checkISRs() {
 
 func (m *Manager) checkIsolation(now time.Time, lease time.Duration) {
 	lease = max(lease, 2*m.metadata.Config().ReplicaFetchWaitMax) // an idle follower is heard that rarely
-	isolated := now.Sub(m.controller.LastContact()) > lease && now.Sub(m.contacts.lastHeard()) > lease
+	unheard := now.Sub(m.controller.LastContact()) > lease && now.Sub(m.contacts.lastHeard()) > lease
+	isolated := unheard || m.controller.Deposed()
 	wasIsolated := m.isolated.Swap(isolated)
 	if wasIsolated || !isolated || m.metadata.Image().Index() == 0 {
 		return
 	}
-	m.logger.Warn("neither the controller nor any follower has been heard: "+
-		"replicated partitions are not served from here until one is", "for", lease)
+	if unheard {
+		m.logger.Warn("neither the controller nor any follower has been heard: "+
+			"replicated partitions are not served from here until one is", "for", lease)
+	} else {
+		m.logger.Warn("this broker was fenced while its metadata is out of date: " +
+			"replicated partitions are not served from here until it has caught up")
+	}
 	m.reconsiderAll()
 }
 

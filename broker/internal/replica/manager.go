@@ -27,6 +27,7 @@ type Controller interface {
 	Withdraw(ctx context.Context, partitions []controller.PartitionID) (index uint64, err error)
 	Reinstate(ctx context.Context, partitions []controller.PartitionID) (index uint64, err error)
 	LastContact() time.Time
+	Deposed() bool
 }
 
 // Options configure a Manager.
@@ -62,7 +63,7 @@ type Manager struct {
 	changed   *queue // replicas that have yet to be announced
 
 	contacts                           contacts
-	isolated                           atomic.Bool // neither the controller nor any follower is heard
+	isolated                           atomic.Bool // others may lead in its place: see checkIsolation
 	leaderThrottles, followerThrottles throttles
 	shrinks, expands, mended           atomic.Int64
 

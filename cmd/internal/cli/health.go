@@ -29,6 +29,7 @@ type health struct {
 type problem struct {
 	Kind     string   `json:"kind"`
 	Subjects []string `json:"subjects"` // node ids, directories or partitions
+	Fix      string   `json:"fix,omitempty"`
 
 	meaning string
 }
@@ -102,6 +103,7 @@ func (r *route) checkHealth(cmd *cobra.Command) (*health, error) {
 		return nil, s.explain(err)
 	}
 	h := &health{Problems: []problem{}, brokers: len(c.Brokers), partitions: c.Partitions}
+	h.noteDisks(s.diskFaults(ctx, c)) // first, since they may be the cause of the rest
 	h.checkNodes(c)
 	h.checkPartitions(ctx, s, c.topics)
 	if cmd.Context().Err() != nil {
@@ -131,16 +133,11 @@ func (h *health) checkNodes(c *clusterStatus) {
 		}
 	}
 	for _, b := range c.Brokers {
-		dirs, answered := c.dirs[b.ID]
+		_, answered := c.dirs[b.ID]
 		if b.State == "down" {
 			h.note("broker_down", "it is registered and does not serve", fmt.Sprint(b.ID))
 		} else if !answered && codeOf(c.dirsErr) != exitDenied {
 			h.note("broker_unreachable", "it does not answer from here; see ottla doctor", fmt.Sprint(b.ID))
-		}
-		for _, dir := range dirs.Sorted() {
-			if dir.Err != nil {
-				h.note("disk_offline", "its replicas are not served", fmt.Sprintf("%d:%s", b.ID, dir.Dir))
-			}
 		}
 	}
 }
@@ -216,5 +213,10 @@ func (h *health) render(p *page) {
 			where += fmt.Sprintf(" and %d more", more)
 		}
 		t.row(found.Kind, found.meaning, where)
+	}
+	for _, found := range h.Problems {
+		if found.Fix != "" {
+			p.line("To fix %s: %s.", found.Kind, found.Fix)
+		}
 	}
 }

@@ -178,12 +178,15 @@ func (r *route) diagnose(ctx context.Context, address string, failed step, err e
 	case errors.Is(err, protocol.ErrNotKafka):
 		return found(failed, err.Error(), "check the port")
 	}
+	if reply, _ := r.askDisks(ctx, address); reply.Stale != "" {
+		return found(stepGreet, reply.Stale, "mend that, and meanwhile give another broker with --bootstrap-server")
+	}
 	if offered := r.mechanismsAt(ctx, address); len(offered) > 0 {
 		return found(stepLogin, "the listener needs a login, by "+strings.Join(offered, " or "),
 			"add --sasl-user and --sasl-mechanism")
 	}
 	return found(stepGreet, "it closes the connection ("+err.Error()+")",
-		"if it is a broker, it may be starting, waiting for a quorum or out of connections: see its log")
+		"if it is a broker, it may be starting, waiting for a quorum, behind the metadata or out of connections: see its log")
 }
 
 func certificateProblem(err error) (problem, fix string) {

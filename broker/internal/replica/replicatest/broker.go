@@ -254,6 +254,9 @@ func (b *Broker) Reinstate(context.Context, []controller.PartitionID) (uint64, e
 	return 0, nil
 }
 
+// Deposed implements [replica.Controller].
+func (b *Broker) Deposed() bool { return false }
+
 // LastContact implements [replica.Controller].
 func (b *Broker) LastContact() time.Time {
 	b.mu.Lock()

@@ -1,0 +1,107 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/ottla-dev/ottla/protocol"
+)
+
+// diskProblems describes each kind of fault, in the order in which they are shown.
+var diskProblems = []struct {
+	fault protocol.DiskFaultKind
+	problem
+}{
+	{protocol.MetadataDirStalled, problem{
+		Kind: "metadata_disk_stalled", meaning: "the node cannot vote or learn of changes",
+		Fix: "check the disk and its mount; the node comes back by itself when the disk answers. " +
+			"If it is lost, restart the node with an empty metadata.log.dir on another disk",
+	}},
+	{protocol.LogDirStalled, problem{
+		Kind: "disk_stalled", meaning: "it does not answer, so its replicas are not served",
+		Fix: "check the disk and its mount; its replicas come back by themselves when it answers. " +
+			"If it is lost, replace it and restart the broker",
+	}},
+	{protocol.LogDirFailed, problem{
+		Kind: "disk_offline", meaning: "its replicas are not served",
+		Fix: "the broker's log has the error; repair or replace the disk, and restart the broker",
+	}},
+}
+
+// askDisks sends Ottla's own request for the faults of disks to one broker.
+func (r *route) askDisks(ctx context.Context, address string) (reply protocol.DisksReply, err error) {
+	conn, _, err := r.connectDirect(ctx, address)
+	if err != nil {
+		return reply, err
+	}
+	defer conn.close()
+	body, err := conn.Call(protocol.DisksKey, nil)
+	if err == nil {
+		err = json.Unmarshal(body, &reply)
+	}
+	return reply, cmp.Or(err, kerr.ErrorForCode(reply.ErrorCode))
+}
+
+// diskFaults lists the directories that nodes cannot use, by node.
+//
+// DescribeLogDirs has one error for a directory that has failed and one that hangs, so each broker
+// that reports any is asked which it is. One that cannot say, such as Kafka, counts as failed. The
+// seed is asked too, since any broker knows of the controllers' disks.
+func (s *session) diskFaults(ctx context.Context, c *clusterStatus) []protocol.DiskFault {
+	type place struct {
+		node       int32
+		dir        string
+		isMetadata bool
+	}
+	kinds, addresses := map[place]protocol.DiskFaultKind{}, map[string]bool{s.seeds[0]: true}
+	for _, b := range c.Brokers {
+		for _, dir := range c.dirs[b.ID] {
+			if dir.Err != nil {
+				kinds[place{node: b.ID, dir: dir.Dir}], addresses[b.Address] = protocol.LogDirFailed, true
+			}
+		}
+	}
+	ctx, cancel := s.briefly(ctx)
+	defer cancel()
+	var mu sync.Mutex
+	var asking sync.WaitGroup
+	for address := range addresses {
+		asking.Go(func() {
+			reply, _ := s.askDisks(ctx, address)
+			mu.Lock()
+			defer mu.Unlock()
+			for _, f := range reply.Faults {
+				kinds[place{f.Node, f.Dir, f.Kind == protocol.MetadataDirStalled}] = f.Kind
+			}
+		})
+	}
+	asking.Wait()
+	var faults []protocol.DiskFault
+	for at, kind := range kinds {
+		faults = append(faults, protocol.DiskFault{Node: at.node, Dir: at.dir, Kind: kind})
+	}
+	slices.SortFunc(faults, func(a, b protocol.DiskFault) int {
+		return cmp.Or(cmp.Compare(a.Node, b.Node), cmp.Compare(a.Dir, b.Dir))
+	})
+	return faults
+}
+
+func (h *health) noteDisks(faults []protocol.DiskFault) {
+	for _, described := range diskProblems {
+		found := described.problem
+		for _, f := range faults {
+			if f.Kind == described.fault {
+				found.Subjects = append(found.Subjects, fmt.Sprintf("%d:%s", f.Node, f.Dir))
+			}
+		}
+		if len(found.Subjects) > 0 {
+			h.Problems = append(h.Problems, found)
+		}
+	}
+}

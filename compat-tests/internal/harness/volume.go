@@ -1,0 +1,95 @@
+package harness
+
+import (
+	"bufio"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+)
+
+// keepVolume mounts a new file system under the directory $1, says so, and removes it all when its
+// input ends. That happens however the test's process ends, so that not even a panic or a timeout
+// leaves a file system frozen, with processes on it that cannot be killed.
+const keepVolume = `
+trap '' INT TERM HUP PIPE
+cd "$1" || exit
+if mkdir mount && truncate -s 1G image && mkfs.ext4 -q -m 0 image && mount -o loop image mount; then
+	echo mounted
+	read -r _
+	fsfreeze --unfreeze mount 2>/dev/null
+	umount --lazy mount || exit
+fi
+cd / && rm -r "$1"
+`
+
+// A Volume is an ext4 file system of one test's own, in a file, whose disk can be made to hang.
+type Volume struct {
+	t     testing.TB
+	mount string
+}
+
+// MountVolume returns an empty Volume that lasts until the test ends. Call it before starting the
+// nodes that use it, so that they end first. It skips the test where volumes cannot be mounted.
+func MountVolume(t testing.TB) *Volume {
+	t.Helper()
+	if _, err := exec.LookPath("fsfreeze"); err != nil || os.Geteuid() != 0 {
+		t.Skip("a disk that hangs needs Linux, root and fsfreeze")
+	}
+	dir, err := os.MkdirTemp("", "ottla-volume-")
+	if err != nil {
+		t.Fatal(err)
+	}
+	var complaints strings.Builder
+	keeper := exec.Command("sh", "-c", keepVolume, "sh", dir)
+	keeper.Stderr, keeper.SysProcAttr = &complaints, &syscall.SysProcAttr{Setpgid: true}
+	input, err := keeper.StdinPipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	output, err := keeper.StdoutPipe()
+	if err == nil {
+		err = keeper.Start()
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	if said, _ := bufio.NewReader(output).ReadString('\n'); said != "mounted\n" {
+		_ = keeper.Wait() // its complaints say more
+		t.Skipf("cannot mount a loop device here: %s", &complaints)
+	}
+	t.Cleanup(func() {
+		input.Close()
+		if err := keeper.Wait(); err != nil {
+			t.Errorf("remove the volume in %s: %v: %s", dir, err, &complaints)
+		}
+	})
+	return &Volume{t: t, mount: filepath.Join(dir, "mount")}
+}
+
+// Dir returns a directory on the volume, which a node may create.
+func (v *Volume) Dir() string { return filepath.Join(v.mount, "data") }
+
+// Freeze makes every write to the volume hang until thaw is called, or the test ends.
+func (v *Volume) Freeze() (thaw func()) {
+	v.t.Helper()
+	v.fsfreeze("--freeze")
+	frozen := true
+	thaw = func() {
+		if frozen {
+			frozen = false
+			v.fsfreeze("--unfreeze")
+		}
+	}
+	v.t.Cleanup(thaw) // before the nodes are killed, which waits for their writes
+	return thaw
+}
+
+func (v *Volume) fsfreeze(action string) {
+	v.t.Helper()
+	if output, err := exec.Command("fsfreeze", action, v.mount).CombinedOutput(); err != nil {
+		v.t.Fatalf("fsfreeze %s: %v: %s", action, err, output)
+	}
+}
