@@ -126,6 +126,19 @@ func (f *fixture) wantTurnsClientsAway(n *harness.Node, dir string) {
 	}
 }
 
+// This is what cluster health advises when the disk does not come back.
+func TestAVoterRejoinsWithAnEmptyMetadataDirectoryAndKeepsItsLogs(t *testing.T) {
+	f := start(t, harness.Options{
+		NodeSettings: map[int32]map[string]string{1: {"metadata.log.dir": t.TempDir()}},
+	})
+	w := f.startWriting()
+	f.must(f.Node(1).Kill())
+	f.Node(1).Configure(map[string]string{"metadata.log.dir": t.TempDir()})
+	f.must(f.Node(1).Start())
+	f.awaitVoters(1, 2, 3)
+	f.checkWritten(w)
+}
+
 // A broker that does not vote keeps no metadata on disk.
 func TestAPlainBrokerWhoseMetadataDiskHangsGoesOnServing(t *testing.T) {
 	f, volumes := startWithMetadataVolumes(t)
@@ -198,15 +211,17 @@ func TestOneHungLogDirectoryOfTwoCostsOnlyItsOwnReplicas(t *testing.T) {
 	w.AwaitProgress()
 
 	thaw, began := volume.Freeze(), time.Now()
-	// Before the broker has called the directory stalled, and afterwards.
-	f.wantDescribesLogDirs(victim, soundDir)
+	// DescribeLogDirs answers promptly also before the broker has called the directory stalled.
+	drive.Eventually(t, func(context.Context) error {
+		if err := f.describeLogDirs(victim, soundDir)[volume.Dir()].Err; !errors.Is(err, kerr.KafkaStorageError) {
+			return fmt.Errorf("the hung directory is described with the error %w", err)
+		}
+		return nil
+	})
 	f.await(other, topic, ledWithout(victim))
 	w.AwaitProgress()
 	t.Logf("its partitions took new records after %v", time.Since(began).Round(100*time.Millisecond))
 	f.awaitLogged(victim, "does not answer", volume.Dir())
-	if dirs := f.wantDescribesLogDirs(victim, soundDir); !errors.Is(dirs[volume.Dir()].Err, kerr.KafkaStorageError) {
-		t.Errorf("the hung directory is described with the error %v", dirs[volume.Dir()].Err)
-	}
 	f.awaitHealth(other, 7, "disk_stalled", "1:"+volume.Dir(), "check the disk")
 	if f.metric(victim, fmt.Sprintf("ottla_log_directory_stalled{directory=%q}", volume.Dir())) != 1 {
 		t.Error("the metrics do not name the directory")
@@ -237,14 +252,14 @@ func TestOneHungLogDirectoryOfTwoCostsOnlyItsOwnReplicas(t *testing.T) {
 	f.own.CheckWritten(w)
 }
 
-// wantDescribesLogDirs requires a prompt answer in which soundDir is in good order.
-func (f *fixture) wantDescribesLogDirs(n *harness.Node, soundDir string) kadm.DescribedLogDirs {
+// describeLogDirs requires a prompt answer in which soundDir is in good order.
+func (f *fixture) describeLogDirs(n *harness.Node, soundDir string) kadm.DescribedLogDirs {
 	f.t.Helper()
 	ctx, cancel := context.WithTimeout(f.t.Context(), 4*time.Second)
 	defer cancel()
 	dirs, err := f.own.Admin.DescribeBrokerLogDirs(ctx, n.ID(), nil)
 	if sound := dirs[soundDir]; err != nil || sound.Err != nil || len(sound.Topics) == 0 {
-		f.t.Errorf("DescribeLogDirs gave %v, and for the sound directory %+v", err, sound)
+		f.t.Fatalf("DescribeLogDirs gave %v, and for the sound directory %+v", err, sound)
 	}
 	return dirs
 }

@@ -79,7 +79,7 @@ func (c *trio) diskFaults(via int32) []protocol.DiskFault {
 	}
 	defer conn.Close()
 	var reply protocol.DisksReply
-	body, err := conn.Call(c.t.Context(), protocol.DisksKey, nil)
+	body, err := conn.CallKey(c.t.Context(), protocol.DisksKey, nil)
 	if err == nil {
 		err = json.Unmarshal(body, &reply)
 	}

@@ -21,7 +21,7 @@ var diskProblems = []struct {
 	{protocol.MetadataDirStalled, problem{
 		Kind: "metadata_disk_stalled", meaning: "the node cannot vote or learn of changes",
 		Fix: "check the disk and its mount; the node comes back by itself when the disk answers. " +
-			"If it is lost, restart the node with an empty metadata.log.dir on another disk",
+			"If it is lost and the other voters have a leader, restart the node with an empty metadata.log.dir",
 	}},
 	{protocol.LogDirStalled, problem{
 		Kind: "disk_stalled", meaning: "it does not answer, so its replicas are not served",

@@ -179,7 +179,7 @@ func (r *route) diagnose(ctx context.Context, address string, failed step, err e
 		return found(failed, err.Error(), "check the port")
 	}
 	if reply, _ := r.askDisks(ctx, address); reply.Stale != "" {
-		return found(stepGreet, reply.Stale, "mend that, and meanwhile give another broker with --bootstrap-server")
+		return found(stepGreet, reply.Stale, "fix that, and meanwhile give another broker with --bootstrap-server")
 	}
 	if offered := r.mechanismsAt(ctx, address); len(offered) > 0 {
 		return found(stepLogin, "the listener needs a login, by "+strings.Join(offered, " or "),
