@@ -1,7 +1,6 @@
 package config
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -10,18 +9,17 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
-	"unicode/utf8"
+	"unicode"
 
 	javaproperties "github.com/magiconair/properties"
-	"golang.org/x/text/encoding/charmap"
-	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/encoding"
+	textunicode "golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
 
 const maxFileSize = 1 << 20
 
-// A document collects the assignments of one file. Viper's own readers would lose their line
-// numbers, and would round 64-bit numbers in JSON.
+// A document collects the assignments of one file.
 type document struct {
 	path        string
 	assignments []assignment
@@ -35,8 +33,16 @@ func (d *document) at(line int) string {
 	return fmt.Sprintf("%s:%d", plain(d.path), line)
 }
 
-func (d *document) add(line int, name, text string) {
+// add refuses a name with a character that cannot be seen. It would look like a setting, and be
+// ignored as unknown.
+func (d *document) add(line int, name, text string) error {
+	for _, r := range name {
+		if !unicode.IsPrint(r) {
+			return d.errorf(line, "a name holds the invisible character %U: remove it", r)
+		}
+	}
 	d.assignments = append(d.assignments, assignment{name, text, d.at(line)})
+	return nil
 }
 
 // errorf must not be given a value from the file, which may be a secret.
@@ -82,37 +88,34 @@ func parseFile(path string, data []byte) ([]assignment, error) {
 	}
 	switch strings.ToLower(filepath.Ext(path)) {
 	case ".yaml", ".yml":
-		err = d.parseYAML(text)
+		err = d.parseNested("yaml", text)
 	case ".json":
-		err = d.parseJSON(text)
+		err = d.parseNested("json", text)
 	case ".toml":
-		err = d.parseTOML(text)
+		err = d.parseNested("toml", text)
 	default:
 		err = d.parseProperties(text)
 	}
 	return d.assignments, err
 }
 
-// decodeText returns UTF-8 with plain line ends, however an editor saved the file.
+// decodeText reads UTF-8, or the UTF-16 that a byte order mark announces.
 func decodeText(data []byte) (string, error) {
 	if len(data) > maxFileSize {
 		return "", errors.New("this is larger than 1 MiB, too large for a settings file")
 	}
-	unmarked := unicode.UTF8
-	if !utf8.Valid(data) {
-		unmarked = charmap.Windows1252 // covers Latin-1, in which Java reads properties
+	text, _, err := transform.Bytes(
+		transform.Chain(textunicode.BOMOverride(transform.Nop), encoding.UTF8Validator), data)
+	if err != nil {
+		return "", errors.New("this is not UTF-8 text: save it as UTF-8")
 	}
-	data, _, err := transform.Bytes(unicode.BOMOverride(unmarked.NewDecoder()), data)
-	if err != nil || bytes.IndexByte(data, 0) >= 0 {
-		return "", errors.New("this is not a text file: save it as UTF-8")
-	}
-	// A byte order mark also turns up where files were joined, and the other two come from
-	// copying out of a web page.
-	return strings.NewReplacer("\r\n", "\n", "\r", "\n", "\ufeff", "", "\u200b", "", "\u00a0", " ").
-		Replace(string(data)), nil
+	return string(text), nil
 }
 
 var (
+	// lineEnd is how a line of a properties file or a JAAS file may end.
+	lineEnd = regexp.MustCompile(`\r\n|\r|\n`)
+
 	trailingComment = regexp.MustCompile(`\s+#.*$`)
 	escapeSequence  = regexp.MustCompile(`\\(u[[:xdigit:]]{4}|.)`)
 	startsSetting   = regexp.MustCompile(`^([\w.]+)\s*=`)
@@ -124,7 +127,7 @@ var (
 func (d *document) parseProperties(text string) error {
 	var logical strings.Builder
 	start := 0 // of the logical line; 0 between two
-	for i, line := range strings.Split(text+"\n", "\n") {
+	for i, line := range append(lineEnd.Split(text, -1), "") {
 		line = strings.TrimSpace(line)
 		isComment := strings.HasPrefix(line, "#") || strings.HasPrefix(line, "!")
 		if isComment || line == "" && start == 0 {
@@ -172,6 +175,5 @@ func (d *document) parseProperty(line int, text string) error {
 			}
 		}
 	}
-	d.add(line, name, v)
-	return nil
+	return d.add(line, strings.TrimSpace(name), v)
 }

@@ -1,201 +1,190 @@
 package config
 
 import (
-	"cmp"
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
-	"unicode"
 
 	"github.com/pelletier/go-toml/v2"
-	"github.com/pelletier/go-toml/v2/unstable"
+	"github.com/spf13/viper"
 	"go.yaml.in/yaml/v3"
 )
 
-// YAML, JSON and TOML may nest a name at its dots, and write a list as a list. Each is read into
-// a yaml.Node, which keeps values as the text that the user wrote.
+// Viper reads YAML, JSON and TOML, which may nest a name at its dots and write a list as a list.
 
-// These bound the work on a YAML file whose aliases multiply or loop.
 const (
-	maxDepth = 16
-	maxNodes = 100_000
+	// keyDelimiter stands between viper's levels. With a dot there, log.dir would be a part of a
+	// table "log", and could not stand beside log.dir.failure.timeout.ms.
+	keyDelimiter = "\x00"
+
+	// These bound the names and values of a file once its nesting and its aliases are spelled out.
+	maxDepth        = 16
+	maxExpandedSize = 4 * maxFileSize
 )
 
-var yamlProblem = regexp.MustCompile(`^yaml: (?:line (\d+): )?([^'"\x60\n]*)`)
-
-func (d *document) parseYAML(text string) error {
-	decoder := yaml.NewDecoder(strings.NewReader(text))
-	budget := maxNodes
-	for {
-		var root yaml.Node
-		if err := decoder.Decode(&root); errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
-			// The message stops short of anything that it quotes from the file.
-			m := append(yamlProblem.FindStringSubmatch(err.Error()), "", "", "")
-			line, _ := strconv.Atoi(m[1])
-			return d.errorf(cmp.Or(line, yamlLine(text, err)), "this is not valid YAML: %s", strings.TrimSpace(m[2]))
+// parseNested adds the settings of a file in one of viper's formats, by name. They have no lines.
+func (d *document) parseNested(format, text string) error {
+	v := viper.NewWithOptions(viper.KeyDelimiter(keyDelimiter), viper.WithDecoderRegistry(decoder(format)))
+	v.SetConfigType(format)
+	if err := v.ReadConfig(strings.NewReader(text)); err != nil {
+		return d.errorf(0, "%s", strings.TrimPrefix(err.Error(), "While parsing config: "))
+	}
+	seen := map[string]string{}
+	for _, key := range slices.Sorted(slices.Values(v.AllKeys())) {
+		name := strings.ReplaceAll(key, keyDelimiter, ".")
+		text, ok := textOf(v.Get(key))
+		if !ok {
+			return d.errorf(0, "each item of %q must be a plain value", clip(name))
 		}
-		if err := d.flatten(root.Content[0], nil, &budget); err != nil {
+		if earlier, repeated := seen[name]; repeated && earlier != text {
+			return d.errorf(0, "%q is set twice, nested in different ways: remove one", clip(name))
+		}
+		seen[name] = text
+		if err := d.add(0, name, text); err != nil {
 			return err
 		}
-	}
-}
-
-// yamlLine finds the line of an error that names none, as also those on the first line do.
-func yamlLine(text string, err error) int {
-	at := 0
-	if _, anchor, found := strings.Cut(err.Error(), "unknown anchor '"); found {
-		at = strings.Index(text, "*"+strings.TrimSuffix(anchor, "' referenced"))
-	} else if strings.Contains(err.Error(), "control characters") {
-		at = strings.IndexFunc(text, func(r rune) bool { return unicode.IsControl(r) && !unicode.IsSpace(r) })
-	}
-	return 1 + strings.Count(text[:max(at, 0)], "\n")
-}
-
-func (d *document) flatten(n *yaml.Node, path []string, budget *int) error {
-	name := strings.Join(path, ".")
-	if *budget -= 1 + len(n.Content) + len(name)/16; *budget < 0 || len(path) > maxDepth {
-		return d.errorf(n.Line, "this is nested or repeated too much for a settings file")
-	}
-	switch {
-	case n.Kind == yaml.AliasNode:
-		return d.flatten(n.Alias, path, budget)
-	case n.Kind == yaml.MappingNode:
-		for pair := range slices.Chunk(n.Content, 2) {
-			inner := append(slices.Clone(path), pair[0].Value)
-			if pair[0].Tag == "!!merge" {
-				inner = path
-			}
-			if err := d.flatten(pair[1], inner, budget); err != nil {
-				return err
-			}
-		}
-	case n.Tag == "!!null":
-		if len(path) > 0 { // else an empty document
-			d.add(n.Line, name, "")
-		}
-	case len(path) == 0:
-		return d.errorf(n.Line, "expected settings by name, such as num.partitions: 3")
-	case n.Kind == yaml.SequenceNode:
-		items := make([]string, len(n.Content))
-		for i, item := range n.Content {
-			if item.Kind == yaml.AliasNode {
-				item = item.Alias
-			}
-			if items[i] = item.Value; item.Kind != yaml.ScalarNode {
-				return d.errorf(item.Line, "each item of %q must be a plain value", clip(name))
-			}
-			*budget -= len(item.Value) / 16
-		}
-		if *budget < 0 {
-			return d.errorf(n.Line, "this list is too long for a settings file")
-		}
-		d.add(n.Line, name, strings.Join(items, ","))
-	default:
-		d.add(n.Line, name, n.Value)
 	}
 	return nil
 }
 
-func (d *document) parseJSON(text string) error {
-	lineAt := func(offset int64) int { return 1 + strings.Count(text[:offset], "\n") }
-	var whole json.RawMessage
-	if syntax, ok := errors.AsType[*json.SyntaxError](json.Unmarshal([]byte(text), &whole)); ok {
-		return d.errorf(lineAt(max(0, syntax.Offset-1)), "this is not valid JSON: %v", syntax)
+// textOf writes a value as a properties file would. It fails for a list of lists or of tables.
+func textOf(value any) (text string, ok bool) {
+	list, isList := value.([]any)
+	if !isList {
+		list = []any{value}
 	}
-	decoder := json.NewDecoder(strings.NewReader(text))
-	decoder.UseNumber()
-	line, counted := 1, int64(0)
-	var next func() *yaml.Node
-	next = func() *yaml.Node {
-		token, _ := decoder.Token() // the text is valid
-		line += strings.Count(text[counted:decoder.InputOffset()], "\n")
-		counted = decoder.InputOffset()
-		n := &yaml.Node{Kind: yaml.ScalarNode, Line: line}
-		switch token {
+	items := make([]string, len(list))
+	for i, item := range list {
+		switch item.(type) {
+		case []any, map[string]any:
+			return "", false
 		case nil:
-			n.Tag = "!!null"
-		case json.Delim('{'), json.Delim('['):
-			if n.Kind = yaml.MappingNode; token == json.Delim('[') {
-				n.Kind = yaml.SequenceNode
-			}
-			for decoder.More() {
-				n.Content = append(n.Content, next())
-			}
-			next() // the closing bracket
 		default:
-			n.Value = fmt.Sprint(token)
+			items[i] = fmt.Sprint(item)
 		}
-		return n
 	}
-	return d.flatten(next(), nil, new(maxNodes))
+	return strings.Join(items, ","), true
 }
 
-func (d *document) parseTOML(text string) error {
-	lines, line := tomlLines(text)
-	var tables map[string]any
-	if err := toml.Unmarshal([]byte(text), &tables); err != nil {
-		if decodeErr, ok := errors.AsType[*toml.DecodeError](err); ok {
-			line, _ = decodeErr.Position()
-		}
-		// The message stops short of anything that it quotes from the file.
-		problem, _, _ := strings.Cut(strings.TrimPrefix(err.Error(), "toml: "), `"`)
-		return d.errorf(line, "this is not valid TOML: %s", plain(problem))
+// A decoder is how viper reads one format. It uses viper's libraries, with options that viper's own
+// decoders lack: those would round a large number in JSON, and read 010 in YAML as 8.
+type decoder string
+
+// Decoder implements [viper.DecoderRegistry].
+func (d decoder) Decoder(string) (viper.Decoder, error) { return d, nil }
+
+// Decode implements [viper.Decoder].
+func (d decoder) Decode(data []byte, settings map[string]any) error {
+	decode := map[decoder]func([]byte, map[string]any) error{
+		"yaml": decodeYAML, "json": decodeJSON, "toml": decodeTOML,
+	}[d]
+	if err := decode(data, settings); err != nil {
+		return fmt.Errorf("this is not valid %s: %w", strings.ToUpper(string(d)), err)
 	}
-	return d.flatten(tomlNode(tables, "", 0, lines), nil, new(maxNodes))
+	if room(settings, 0, 0, maxExpandedSize) < 0 {
+		return errors.New("this is nested or repeated too much for a settings file")
+	}
+	return nil
 }
 
-// tomlLines returns the line of each key, by its full name after a dot, and the first line that
-// repeats a key. The decoder tells neither.
-func tomlLines(text string) (lines map[string]int, repeat int) {
-	var parser unstable.Parser
-	parser.Reset([]byte(text))
-	lines = map[string]int{}
-	table, line, counted := "", 1, uint32(0)
-	for parser.NextExpression() {
-		expression, name := parser.Expression(), ""
-		if expression.Kind == unstable.KeyValue {
-			name = table
-		}
-		for key := expression.Key(); key.Next(); {
-			name = clip(name + "." + string(key.Node().Data))
-			line += strings.Count(text[counted:key.Node().Raw.Offset], "\n")
-			counted = key.Node().Raw.Offset
-		}
-		if expression.Kind != unstable.KeyValue {
-			table = name
-		}
-		if lines[name] != 0 && repeat == 0 {
-			repeat = line
-		}
-		lines[name] = line
+// room returns what is left of size after value, whose name has nameLength bytes.
+func room(value any, depth, nameLength, size int) int {
+	if size < 0 || depth > maxDepth {
+		return -1
 	}
-	return lines, repeat
-}
-
-// tomlNode gives what has no line of its own that of the table or list that it is in.
-func tomlNode(v any, name string, line int, lines map[string]int) *yaml.Node {
-	n := &yaml.Node{Line: cmp.Or(lines[name], line)}
-	switch v := v.(type) {
+	switch value := value.(type) {
 	case map[string]any:
-		n.Kind = yaml.MappingNode
-		for _, key := range slices.Sorted(maps.Keys(v)) {
-			n.Content = append(n.Content, &yaml.Node{Value: key}, tomlNode(v[key], clip(name+"."+key), n.Line, lines))
+		for key, inner := range value {
+			size = room(inner, depth+1, nameLength+len(key)+1, size)
 		}
 	case []any:
-		n.Kind = yaml.SequenceNode
-		for _, item := range v {
-			n.Content = append(n.Content, tomlNode(item, name, n.Line, lines))
+		for _, item := range value {
+			size = room(item, depth+1, 1, size)
 		}
-	default:
-		n.Kind, n.Value = yaml.ScalarNode, fmt.Sprint(v)
+	case map[any]any: // YAML with a key that is null, and so names no setting
+		return -1
+	case string:
+		size -= len(value)
 	}
-	return n
+	return size - nameLength
+}
+
+var errNotByName = errors.New("expected settings by name, such as num.partitions")
+
+func decodeYAML(data []byte, settings map[string]any) error {
+	documents, found := yaml.NewDecoder(bytes.NewReader(data)), false
+	for {
+		var document yaml.Node
+		if err := documents.Decode(&document); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return withoutQuotations(err)
+		}
+		switch root := document.Content[0]; {
+		case root.Tag == "!!null":
+			continue
+		case root.Kind != yaml.MappingNode:
+			return errNotByName
+		case found:
+			return fmt.Errorf("line %d: a second document starts here: remove the ---", document.Line)
+		}
+		found = true
+		keepAsWritten(&document)
+		if err := document.Decode(&settings); err != nil {
+			return withoutQuotations(err)
+		}
+	}
+}
+
+// keepAsWritten makes every value a string, so that a password such as 007 or 1e3 stays what it is.
+func keepAsWritten(n *yaml.Node) {
+	if n.Kind == yaml.ScalarNode && n.Tag != "!!null" && n.Tag != "!!merge" {
+		n.Tag = "!!str"
+	}
+	for _, inner := range n.Content {
+		keepAsWritten(inner)
+	}
+}
+
+func decodeJSON(data []byte, settings map[string]any) error {
+	// Unlike a Decoder, Unmarshal refuses what follows the first value.
+	if syntax, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(data, new(json.RawMessage))); ok {
+		line := 1 + bytes.Count(data[:max(0, syntax.Offset-1)], []byte("\n"))
+		return fmt.Errorf("line %d: %w", line, syntax)
+	}
+	values := json.NewDecoder(bytes.NewReader(data))
+	values.UseNumber()
+	if values.Decode(&settings) != nil {
+		return errNotByName
+	}
+	return nil
+}
+
+func decodeTOML(data []byte, settings map[string]any) error {
+	err := toml.Unmarshal(data, &settings)
+	if err == nil {
+		return nil
+	}
+	if syntax, ok := errors.AsType[*toml.DecodeError](err); ok {
+		line, _ := syntax.Position()
+		return fmt.Errorf("line %d: %w", line, withoutQuotations(err))
+	}
+	return withoutQuotations(err)
+}
+
+var (
+	libraryPrefix = regexp.MustCompile(`^(yaml|toml): (unmarshal errors:\s*)?`)
+	// quotation reaches from the first quotation mark to the last, since what they hold may have some.
+	quotation = regexp.MustCompile("['\"`](.*['\"`]|.*)")
+)
+
+// withoutQuotations leaves out of a parser's error what it quotes from the file, which may be a secret.
+func withoutQuotations(err error) error {
+	first, _, _ := strings.Cut(libraryPrefix.ReplaceAllString(err.Error(), ""), "\n")
+	return errors.New(plain(quotation.ReplaceAllString(first, "...")))
 }

@@ -31,7 +31,7 @@ type jaasEntry struct {
 
 // parseJAASFile returns the sections that are meant for a broker, by their names in lower case.
 func parseJAASFile(path, text string) (map[string][]jaasEntry, error) {
-	text = jaasComment.ReplaceAllStringFunc(text, func(match string) string {
+	text = jaasComment.ReplaceAllStringFunc(lineEnd.ReplaceAllString(text, "\n"), func(match string) string {
 		if match[0] != '/' {
 			return match
 		}

@@ -38,8 +38,7 @@ type loader struct {
 // settings are left out, so that New does not warn about them again.
 func Load(from Sources) (properties map[string]string, warnings []string, err error) {
 	l := &loader{
-		// Kafka's names are flat: to viper a dot would make log.dir a part of a table "log".
-		merged:  viper.NewWithOptions(viper.KeyDelimiter("\x00")),
+		merged:  viper.NewWithOptions(viper.KeyDelimiter(keyDelimiter)),
 		origins: map[string]string{},
 	}
 	if err := l.addFile(from.File); err != nil {

@@ -90,11 +90,11 @@ func TestErrorsSayWhereTheValueCameFrom(t *testing.T) {
 		want        string
 	}{
 		{"", Sources{File: writeFile(t, "a.properties", "# c\r\n\r\nnum.partitions=x")}, "a.properties:3: num.partitions is"},
-		{"", Sources{File: writeFile(t, "a.yml", "log:\n  retention:\n    ms: x")}, "a.yml:3: log.retention.ms is"},
-		{"", Sources{File: writeFile(t, "a.json", "{\n\"listeners\": [\"x\"]}")}, "a.json:2: listeners has"},
-		{"", Sources{File: writeFile(t, "a.toml", "[ssl]\nkey.password = 'hunter2'")}, "a.toml:2: ssl.key.password is"},
-		{"", Sources{File: writeFile(t, "a.json", `{"node.id": null}`)}, `a.json:1: node.id is ""`},
-		{"", Sources{File: writeFile(t, "a.yml", "log.dirs:")}, "a.yml:1: log.dirs is empty"},
+		{"", Sources{File: writeFile(t, "a.yml", "log:\n  retention:\n    ms: x")}, "a.yml: log.retention.ms is"},
+		{"", Sources{File: writeFile(t, "a.json", "{\n\"listeners\": [\"x\"]}")}, "a.json: listeners has"},
+		{"", Sources{File: writeFile(t, "a.toml", "[ssl]\nkey.password = 'hunter2'")}, "a.toml: ssl.key.password is"},
+		{"", Sources{File: writeFile(t, "a.json", `{"node.id": null}`)}, `a.json: node.id is ""`},
+		{"", Sources{File: writeFile(t, "a.yml", "log.dirs:")}, "a.yml: log.dirs is empty"},
 		{"", Sources{File: "missing"}, "cannot read the settings file missing: no such file"},
 		{"", Sources{File: "testdata"}, "is a directory"},
 		{"", Sources{Overrides: []string{"node.id=-1"}}, "--override: node.id is"},
