@@ -31,10 +31,14 @@ const (
 )
 
 // A jwks is the issuer's keys, as last read. They stay in use while the issuer cannot be reached.
+//
+// jwkset has an HTTP client for this job, but it would refuse good logins. Those that arrive
+// together with a new key do not share one read: all but the first wait for its rate limit, or fail.
+// One malformed key fails the whole set, and an answer with no keys replaces the good ones.
 type jwks struct {
 	read    func(context.Context) ([]byte, error)
 	current atomic.Pointer[keyfunc.Keyfunc]
-	demand  chan struct{}                 // asks for a read, at once or after the rest
+	demand  wait.Signal                   // asks for a read, at once or after the rest
 	reading atomic.Pointer[chan struct{}] // closed after the next read, and while the reader rests
 }
 
@@ -43,7 +47,7 @@ func (l *Listener) openJWKS(ctx context.Context, settings config.OAuth) (*jwks, 
 	if err != nil {
 		return nil, err
 	}
-	k := &jwks{demand: make(chan struct{}, 1)}
+	k := &jwks{demand: wait.NewSignal()}
 	if address.Scheme == "file" {
 		k.read = func(context.Context) ([]byte, error) { return vfs.ReadFile(l.FS, address.Path) }
 	} else if k.read, err = l.downloader(address, settings.Truststore); err != nil {
@@ -170,10 +174,7 @@ func (k *jwks) follow(ctx context.Context, interval time.Duration, failed bool, 
 func (k *jwks) find(token *jwt.Token) (any, error) {
 	key, err := k.findNow(token)
 	if done := k.reading.Load(); err != nil {
-		select {
-		case k.demand <- struct{}{}:
-		default:
-		}
+		k.demand.Notify()
 		<-*done
 		return k.findNow(token)
 	}

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -174,6 +175,39 @@ func FuzzJWKS(f *testing.F) {
 			if _, err := jwt.Parse(token, keys.Keyfunc); err == nil {
 				t.Errorf("%s was accepted", token)
 			}
+		}
+	})
+}
+
+func TestLoginsThatArriveTogetherWithANewKeyAllSucceedAtOnce(t *testing.T) {
+	testkit.Bubble(t, func(t *testing.T) {
+		fsys, next := vfs.NewMem(1).Mount(), newSigner("two")
+		publish(t, fsys, newSigner("one"))
+		l, _ := open(t, fsys, "SASL_PLAINTEXT", tokenSettings("file:/jwks"))
+		publish(t, fsys, next)
+		began := time.Now()
+		var logins sync.WaitGroup
+		for range 20 {
+			logins.Go(func() {
+				if _, err := bear(l.NewLogin(), next.token(nil)); err != nil || time.Since(began) > 0 {
+					t.Errorf("after %v: %v", time.Since(began), err)
+				}
+			})
+		}
+		logins.Wait()
+	})
+}
+
+func TestAMalformedKeyOrAnEmptySetCostsNoGoodKey(t *testing.T) {
+	testkit.Bubble(t, func(t *testing.T) {
+		fsys, s := vfs.NewMem(1).Mount(), newSigner("one")
+		malformed := strings.Replace(string(keySet(s)), `{"kty":"new"}`, `{"kty":"RSA","n":"!"}`, 1)
+		check(t, vfs.Replace(fsys, "/jwks", []byte(malformed)))
+		l, log := open(t, fsys, "SASL_PLAINTEXT", tokenSettings("file:/jwks"))
+		check(t, vfs.Replace(fsys, "/jwks", []byte(`{}`)))
+		time.Sleep(time.Hour + time.Second)
+		if _, err := bear(l.NewLogin(), s.token(nil)); err != nil || log.Count("no public key") != 1 {
+			t.Errorf("got %v, and the log has:\n%s", err, log)
 		}
 	})
 }

@@ -7,9 +7,9 @@ package metrics
 import (
 	"io"
 	"net/http"
-	"strings"
 	"time"
 
+	"github.com/klauspost/compress/gzhttp"
 	"github.com/klauspost/compress/gzip"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
@@ -55,9 +55,12 @@ type Listener struct {
 func Handler(snapshot func() Snapshot, notReady func() string, profiling bool) http.Handler {
 	p := &pages{snapshot: snapshot, scrapes: make(chan struct{}, maxScrapes), process: prometheus.NewRegistry()}
 	p.process.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	// Prometheus asks for gzip. A zstd encoder would keep megabytes for the few who ask for that.
+	compressed, _ := gzhttp.NewWrapper( // the options are valid
+		gzhttp.CompressionLevel(gzip.BestSpeed), gzhttp.EnableZstd(false))
 	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", p.limited(p.node))
-	mux.Handle("GET /metrics/cluster", p.limited(p.cluster))
+	mux.Handle("GET /metrics", p.limited(compressed(http.HandlerFunc(p.node))))
+	mux.Handle("GET /metrics/cluster", p.limited(compressed(http.HandlerFunc(p.cluster))))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
 		_, _ = io.WriteString(w, "ok\n")
 	})
@@ -109,7 +112,7 @@ func (p *pages) node(w http.ResponseWriter, r *http.Request) {
 	own := prometheus.NewRegistry()
 	own.MustRegister(s.distributions)
 	families, _ := prometheus.Gatherers{p.process, own}.Gather() // what could be gathered is still served
-	send(w, r, &s, families)
+	send(w, &s, families)
 }
 
 func (p *pages) cluster(w http.ResponseWriter, r *http.Request) {
@@ -120,23 +123,16 @@ func (p *pages) cluster(w http.ResponseWriter, r *http.Request) {
 	}
 	var s scrape
 	s.exporter(r.Context(), node, wholeCluster)
-	send(w, r, &s, nil)
+	send(w, &s, nil)
 }
 
 // send gives up on the first error, which means that the reader has gone.
-func send(w http.ResponseWriter, r *http.Request, s *scrape, families []*dto.MetricFamily) {
+func send(w http.ResponseWriter, s *scrape, families []*dto.MetricFamily) {
 	w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
-	var out io.Writer = w
-	if strings.Contains(r.Header.Get("Accept-Encoding"), "gzip") {
-		w.Header().Set("Content-Encoding", "gzip")
-		zipped, _ := gzip.NewWriterLevel(w, gzip.BestSpeed) // the level is valid
-		defer zipped.Close()
-		out = zipped
-	}
 	for _, family := range families {
-		if _, err := expfmt.MetricFamilyToText(out, family); err != nil {
+		if _, err := expfmt.MetricFamilyToText(w, family); err != nil {
 			return
 		}
 	}
-	_ = s.writeTo(out)
+	_ = s.writeTo(w)
 }

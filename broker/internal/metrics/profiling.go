@@ -10,6 +10,8 @@ import (
 	"strconv"
 	"sync"
 	"time"
+
+	"github.com/ottla-dev/ottla/internal/wait"
 )
 
 const (
@@ -98,8 +100,5 @@ func record(w http.ResponseWriter, r *http.Request, start recorder) {
 		return
 	}
 	defer stop()
-	select {
-	case <-time.After(length):
-	case <-r.Context().Done():
-	}
+	wait.Sleep(r.Context(), length)
 }

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla-dev/ottla/internal/wait"
 )
 
 // maxPipelined bounds the produces of one connection that wait for their replies.
@@ -35,14 +37,14 @@ type conn struct {
 
 	waits        chan Wait
 	replier      sync.WaitGroup
-	pending      atomic.Int32  // waits whose replies are not written yet
-	drained      chan struct{} // signalled when pending falls to zero
-	queued       chan struct{} // see Client.Queued
-	onlyProduces bool          // all that is pending is produces
+	pending      atomic.Int32 // waits whose replies are not written yet
+	drained      wait.Signal  // signalled when pending falls to zero
+	queued       wait.Signal  // see Client.Queued
+	onlyProduces bool         // all that is pending is produces
 }
 
 func newConn(s *Server, raw net.Conn) *conn {
-	c := &conn{server: s, raw: raw, drained: make(chan struct{}, 1), queued: make(chan struct{}, 1)}
+	c := &conn{server: s, raw: raw, drained: wait.NewSignal(), queued: wait.NewSignal()}
 	c.ctx, c.cancel = context.WithCancel(s.ctx)
 	c.account = s.opts.Budget.open(c.fail)
 	c.in = input{socket: raw, idle: s.opts.IdleTimeout, account: c.account, take: c.take}
@@ -130,14 +132,14 @@ func (c *conn) handle(frame []byte) error {
 	if err := c.awaitRoomForReply(key); err != nil {
 		return err
 	}
-	wait, err := c.session.Handle(frame, &c.out)
-	wait = c.releaseAfter(wait)
+	rest, err := c.session.Handle(frame, &c.out)
+	rest = c.releaseAfter(rest)
 	switch {
 	case err != nil:
 		return err
-	case wait != nil:
+	case rest != nil:
 		c.onlyProduces = key == kmsg.Produce
-		c.enqueue(wait)
+		c.enqueue(rest)
 		return nil
 	}
 	return c.out.flushIfLarge()
@@ -150,9 +152,7 @@ func (c *conn) sitOutMute() bool {
 			return false
 		}
 		c.account.start(&c.account.reading, time.Now(), parkedPatience)
-		select {
-		case <-time.After(time.Until(*c.mutedUntil.Swap(nil))):
-		case <-c.ctx.Done():
+		if !wait.Sleep(c.ctx, time.Until(*c.mutedUntil.Swap(nil))) {
 			return false
 		}
 		c.account.reading.stop()
@@ -164,19 +164,19 @@ func (c *conn) sitOutMute() bool {
 // overlap appends a produce while earlier ones wait for their replicas. Its reply keeps its place.
 func (c *conn) overlap(frame []byte) error {
 	early := Output{conn: c}
-	wait, err := c.session.Handle(frame, &early)
+	rest, err := c.session.Handle(frame, &early)
 	if err != nil {
 		return err
 	}
-	if wait == nil {
+	if rest == nil {
 		reply := early.buffer
-		wait = func(_ context.Context, out *Output) error {
+		rest = func(_ context.Context, out *Output) error {
 			out.SetBytes(append(out.Bytes(), reply...))
 			recycle(reply)
 			return nil
 		}
 	}
-	c.enqueue(c.releaseAfter(wait))
+	c.enqueue(c.releaseAfter(rest))
 	return nil
 }
 
@@ -186,7 +186,7 @@ func (c *conn) drain() bool {
 		return true
 	}
 	c.session.Pause()
-	signal(c.queued)
+	c.queued.Notify()
 	c.account.start(&c.account.reading, time.Now(), parkedPatience)
 	defer c.account.reading.stop()
 	for c.pending.Load() > 0 {
@@ -203,7 +203,7 @@ func (c *conn) drain() bool {
 	return true
 }
 
-func (c *conn) enqueue(wait Wait) {
+func (c *conn) enqueue(rest Wait) {
 	if c.waits == nil {
 		c.waits = make(chan Wait, maxPipelined)
 		c.replier.Go(c.reply)
@@ -211,14 +211,14 @@ func (c *conn) enqueue(wait Wait) {
 	if c.pending.Add(1) >= maxPipelined {
 		c.session.Pause()
 	}
-	c.waits <- wait
+	c.waits <- rest
 }
 
 // reply runs the waits in order, and writes the replies of those that end together at once.
 func (c *conn) reply() {
 	var finished int32
-	for wait := range c.waits {
-		if err := c.guard(func() error { return wait(c.ctx, &c.out) }); err != nil {
+	for rest := range c.waits {
+		if err := c.guard(func() error { return rest(c.ctx, &c.out) }); err != nil {
 			c.fail(err)
 		}
 		if finished++; len(c.waits) > 0 && finished < maxPipelined {
@@ -228,7 +228,7 @@ func (c *conn) reply() {
 			c.fail(nil)
 		}
 		if c.pending.Add(-finished) == 0 {
-			signal(c.drained)
+			c.drained.Notify()
 		}
 		finished = 0
 	}
@@ -258,11 +258,4 @@ func (c *conn) guard(serve func() error) (err error) {
 		}
 	}()
 	return serve()
-}
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }

@@ -16,6 +16,10 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/ottla-dev/ottla/internal/wait"
 )
 
 // A Session serves the requests of one connection.
@@ -67,12 +71,12 @@ type Server struct {
 
 	connections   atomic.Int64
 	sendfileBytes atomic.Int64
-	lastWarning   atomic.Int64 // Unix nanoseconds
+	warnings      rate.Sometimes
 }
 
 // New returns a Server that owns listener.
 func New(listener net.Listener, opts Options) *Server {
-	s := &Server{opts: opts, listener: listener}
+	s := &Server{opts: opts, listener: listener, warnings: rate.Sometimes{Interval: time.Second}}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	return s
 }
@@ -101,9 +105,7 @@ func (s *Server) accept() {
 			return
 		case err != nil: // out of descriptors, most likely, which passes
 			s.warn("cannot accept a connection", "err", err)
-			select {
-			case <-time.After(50 * time.Millisecond):
-			case <-s.ctx.Done():
+			if !wait.Sleep(s.ctx, 50*time.Millisecond) {
 				return
 			}
 		default:
@@ -135,10 +137,7 @@ func (s *Server) admit(socket net.Conn) {
 func (s *Server) serve(socket net.Conn, delay time.Duration) {
 	defer s.connections.Add(-1)
 	defer socket.Close()
-	select {
-	case <-time.After(delay):
-	case <-s.ctx.Done():
-	}
+	wait.Sleep(s.ctx, delay)
 	select {
 	case <-s.opts.Ready:
 		newConn(s, socket).run()
@@ -149,8 +148,5 @@ func (s *Server) serve(socket net.Conn, delay time.Duration) {
 
 // warn logs at most once a second, so that a misbehaving client cannot flood the log.
 func (s *Server) warn(message string, attributes ...any) {
-	now, last := time.Now().UnixNano(), s.lastWarning.Load()
-	if now-last >= int64(time.Second) && s.lastWarning.CompareAndSwap(last, now) {
-		s.opts.Logger.Warn(message, attributes...)
-	}
+	s.warnings.Do(func() { s.opts.Logger.Warn(message, attributes...) })
 }

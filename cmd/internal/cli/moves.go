@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/ottla-dev/ottla/internal/wait"
 	"github.com/ottla-dev/ottla/protocol"
 )
 
@@ -75,9 +76,7 @@ func (s *session) follow(
 	defer bar.end()
 	s.learnSeeds(ctx)
 	for lively := time.Now(); remaining(report) > 0 || report.Paused != ""; {
-		select {
-		case <-time.After(movesInterval):
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, movesInterval) {
 			return report, failf(exitInterrupted, "interrupted; the moves that have begun go on")
 		}
 		reply, err := s.steer(req)
