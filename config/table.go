@@ -164,7 +164,7 @@ var logRows = []*setting{
 		doc: "How long the cleaner rests when no log needs compaction."},
 	{name: "log.cleaner.dedupe.buffer.size", kind: long, def: "134217728", valid: atLeast(1024),
 		set: func(c *Config, v value) { c.LogCleanerDedupeBufferSize = v.int64() },
-		doc: "The most memory, in bytes, for the keys of one compaction pass."},
+		doc: "The most memory, in bytes, for the keys of compaction. The log directories share it equally."},
 	{name: "ottla.log.scrub.interval.ms", kind: long, def: "604800000", valid: atLeast(1),
 		set: func(c *Config, v value) { c.ScrubInterval = v.millis() },
 		doc: "How long after it was written or last verified a segment is read again, to find damage."},

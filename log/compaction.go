@@ -140,7 +140,8 @@ func (c *compaction) run(ctx context.Context, mapBytes int64) error {
 		}
 		i += n
 	}
-	l.logger.Debug("compacted the log", "to", pass.Marks().Cleaned, "bytes_before", before, "bytes_after", l.Size())
+	l.logger.Debug("compacted the log",
+		"to", pass.Marks().Cleaned, "bytes_before", before, "bytes_after", l.Size())
 	return c.ifUnchanged(nil, func() error {
 		l.mu.Lock()
 		l.compaction.marks = pass.Marks()

@@ -405,7 +405,8 @@ func TestADamagedOffsetDoesNotMakeAnOldValueTheNewest(t *testing.T) {
 		r.Commit("k=new")
 		r.seal()
 		r.Edit(DataFile(0), Flip(5))
-		if r.clean(); !IsCorrupt(r.Err()) {
+		r.clean()
+		if !IsCorrupt(r.Err()) {
 			t.Errorf("the log's error is %v", r.Err())
 		}
 		r.Kill()

@@ -161,7 +161,8 @@ func transacted(r *rig) {
 		if i%6 > 2 {
 			r.decide(id, id > 0)
 		}
-		if r.Commit(); i == 9 {
+		r.Commit()
+		if i == 9 {
 			r.Restart()
 		}
 	}

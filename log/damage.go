@@ -132,7 +132,8 @@ func (h Handle) patchStretch(d Damage, epochAt segment.EpochAt, source Source) e
 			if err := b.Verify(); err != nil {
 				return fmt.Errorf("offset %d of the other replica: %w", offset, err)
 			}
-			if b.BaseOffset() != offset || int64(b.Count()) != b.LastOffset()+1-offset || b.LeaderEpoch() != epochAt(offset) {
+			uncompacted := b.BaseOffset() == offset && int64(b.Count()) == b.LastOffset()+1-offset
+			if !uncompacted || b.LeaderEpoch() != epochAt(offset) {
 				return ErrUnlike
 			}
 			n, offset = n+b.Size(), b.LastOffset()+1

@@ -319,7 +319,8 @@ func TestSalvageKeepsEverySoundRecordAtItsOffset(t *testing.T) {
 					r.Fill(24)
 					want := strings.Fields(r.Records())
 					r.Stop()
-					if damage(r); !checkpoint {
+					damage(r)
+					if !checkpoint {
 						r.Edit(ordersCheckpoint, Flip(20))
 					}
 					dropped, err := store.Salvage(r.FS, OrdersDir)
@@ -424,7 +425,8 @@ func TestNoInterruptionBreaksARepair(t *testing.T) {
 					synctest.Wait()
 					more = r.Interrupt(n, func() error { r.Disk.Kill(); return nil }, func() { _ = repair(r, source) })
 					r.PowerCut()
-					if r.Start(); r.Err() != nil {
+					r.Start()
+					if r.Err() != nil {
 						r.wantDamaged()
 						Must(t, repair(r, source))
 						r.PowerCut()

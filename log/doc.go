@@ -28,21 +28,18 @@
 //  1. The store's claim on a partition's name, to create, delete or replace its log.
 //  2. Log.maintenance, to write a checkpoint or to remove a segment.
 //  3. Log.writing, to append.
-//  4. The log's turn to sync (syncState.running).
-//  5. One segment's indexIO, and then one file's syncing.
+//  4. The log's turn to sync (syncState.running), or a directory's renaming lock.
+//  5. A segment's indexIO; then a file's syncing; then the syncing of an idle file, to close it.
 //
 // These are never held across I/O, so whatever takes only these never waits for a disk:
 //
 //  6. Log.mu.
 //  7. Either a segment's mu, then a file's mu, then the descriptor cache's mu; or the store's
-//     registry, then any one of the other mutexes of a directory.
-//
-// A directory's renaming lock is held across I/O too. It comes after 1, and nothing above 7 is
-// taken under it.
+//     registry, then any one of the mutexes of a directory.
 //
 // Appends take 3, 6 and 7, and 5 only to make room among the open files. Reads take 5, 6 and 7. A
 // read_committed read that finds a damaged index of aborted transactions takes 2 and 3 to rebuild
-// it. No lock that is held across I/O is shared between directories.
+// it. Each of 1 to 5 belongs to one partition or one directory.
 //
 // This package is not for use outside Ottla and may change in any release.
 package log

@@ -120,11 +120,11 @@ func (m *model) step() string {
 		return "restart"
 	case n < 96:
 		m.Kill()
-		m.rig.Start()
+		m.Start()
 		return "kill"
 	}
 	m.PowerCut()
-	m.rig.Start()
+	m.Start()
 	if end := m.Offsets().End; end < m.durable {
 		m.T.Fatalf("the log ends at %d, but %d was durable", end, m.durable)
 	}

@@ -172,7 +172,8 @@ func TestAMoveEndsThoughEachRoundLeavesMuchToCopy(t *testing.T) {
 		r.Disk.Inject(func(op vfs.Op, path string) error {
 			// The copy's sync, except in the last round, when appends are held.
 			if op == vfs.OpSync && strings.HasPrefix(path, "/second") && strings.HasSuffix(path, ".log") && !AppendsAreHeld(r.Log) {
-				if rounds++; rounds > 10 {
+				rounds++
+				if rounds > 10 {
 					return syscall.EIO
 				}
 				r.Commit("large=" + strings.Repeat("x", lastRoundBytes))
@@ -204,7 +205,8 @@ func TestANewLogDoesNotTakeOverWhatAMoveLeftBehind(t *testing.T) {
 			Must(t, r.Sync(1))
 			r.PowerCut()
 			Must(t, r.Open())
-			if r.Log = r.Store.Get(again); r.Log == nil {
+			r.Log = r.Store.Get(again)
+			if r.Log == nil {
 				t.Fatalf("the log in %s is gone", dir)
 			}
 			Equal(t, "the log", r.Records(), "0:new=1")

@@ -47,7 +47,8 @@ func TestAReadKeepsToItsLimits(t *testing.T) {
 			{"below the start", 1, 5000, ToEnd, true, 0, false, ErrOutOfRange},
 		} {
 			got, err := r.Read(c.offset, c.maxBytes, c.limit, c.atLeastOne)
-			if got.Release(); !errors.Is(err, c.err) || got.Length != c.length || got.More != c.more {
+			got.Release()
+			if !errors.Is(err, c.err) || got.Length != c.length || got.More != c.more {
 				t.Errorf("%s: %d bytes, more %t, error %v", c.name, got.Length, got.More, err)
 			}
 		}
@@ -207,7 +208,8 @@ func checkOneRead(t *testing.T, l *Log, offset int64) {
 		return
 	}
 	b := make(record.Batch, found.Length)
-	if _, err = found.File.ReadAt(b, found.Position); err == nil {
+	_, err = found.File.ReadAt(b, found.Position)
+	if err == nil {
 		err = b.Verify()
 	}
 	if found.Intact() && (err != nil || b.LastOffset() < offset) {

@@ -314,7 +314,8 @@ func (r *Recovery) cutTail(flaw error, later []int64) error {
 	if r.checkpointDamaged() && len(later) > 0 {
 		return flaw // whole segments are at stake, and nothing says that they were unsynced
 	}
-	r.log.logger.Warn("cutting the unsynced end of the log", "end", r.log.offsets.end, "later_segments", len(later), "flaw", flaw)
+	r.log.logger.Warn("cutting the unsynced end of the log",
+		"end", r.log.offsets.end, "later_segments", len(later), "flaw", flaw)
 	r.lost, r.log.checkpoints.dropped = true, later
 	if err := r.syncNames(); err != nil {
 		return err

@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/ottla-dev/ottla/config"
-	"github.com/ottla-dev/ottla/log/internal/segment"
 )
 
 // SavedStart is the start that the log would have after a crash.
@@ -61,7 +60,7 @@ func (h Handle) Retain() error {
 	start, err := l.offsets.start, l.status.err
 	offset := start
 	if err == nil && l.settings.known && l.settings.Delete {
-		offset = retentionStart(l.segments.all, l.segments.size, l.offsets.highWatermark, &l.settings.Topic, nowMillis())
+		offset = l.segments.retentionStart(l.offsets.highWatermark, &l.settings.Topic, nowMillis())
 	}
 	l.mu.Unlock()
 	if offset <= start {
@@ -72,9 +71,9 @@ func (h Handle) Retain() error {
 }
 
 // retentionStart returns the end of the longest prefix of committed segments that may go.
-func retentionStart(segments []*segment.Segment, size, committed int64, s *config.Topic, now int64) int64 {
-	var start int64
-	for _, seg := range segments {
+func (list *segmentList) retentionStart(committed int64, s *config.Topic, now int64) int64 {
+	start, size := int64(0), list.size
+	for _, seg := range list.all {
 		sum := seg.Summary()
 		size -= sum.Size
 		tooOld := s.RetentionTime >= 0 && sum.Newest() < now-s.RetentionTime.Milliseconds()

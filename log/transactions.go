@@ -92,7 +92,8 @@ func (l *Log) lastStableLocked() int64 {
 
 // endLocked takes note of a marker, before the log's end moves past it.
 func (l *Log) endLocked(t producer.Ended) {
-	l.transactions.unreplicated = l.transactions.unreplicated.add(checkpoint.Transaction{First: t.First, Marker: t.Marker})
+	ended := checkpoint.Transaction{First: t.First, Marker: t.Marker}
+	l.transactions.unreplicated = l.transactions.unreplicated.add(ended)
 	if t.Aborted {
 		l.segments.active().AddAbort(abortOf(t, &l.producers))
 		l.transactions.abortsEnd = t.Marker + 1
@@ -100,7 +101,8 @@ func (l *Log) endLocked(t producer.Ended) {
 }
 
 func abortOf(t producer.Ended, after *producer.State) Abort {
-	return Abort{ProducerID: t.ProducerID, First: t.First, Last: t.Marker, LastStable: min(t.Marker+1, after.FirstOpen())}
+	stable := min(t.Marker+1, after.FirstOpen())
+	return Abort{ProducerID: t.ProducerID, First: t.First, Last: t.Marker, LastStable: stable}
 }
 
 // aborts lists the aborted transactions that overlap the offsets [from, to), by their markers.

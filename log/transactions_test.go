@@ -41,7 +41,8 @@ func (r *rig) accept(b record.Batch, leaderEpoch int32) (Appended, error) {
 	var guard Guard
 	if b.IsTransactional() {
 		var err error
-		if guard, err = r.Guard(Claim{ProducerID: b.ProducerID(), Epoch: b.ProducerEpoch(), Sequence: b.BaseSequence()}); err != nil {
+		guard, err = r.Guard(Claim{ProducerID: b.ProducerID(), Epoch: b.ProducerEpoch(), Sequence: b.BaseSequence()})
+		if err != nil {
 			return Appended{}, err
 		}
 	}

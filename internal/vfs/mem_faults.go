@@ -38,7 +38,8 @@ func (m *Mem) Degrade(f Faults) {
 func (m *Mem) Fill(leave int64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.filled = leave >= 0; m.filled {
+	m.filled = leave >= 0
+	if m.filled {
 		m.share = m.root.usedBytes() + leave
 	}
 }

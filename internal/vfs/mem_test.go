@@ -30,7 +30,8 @@ func outcomes(t *testing.T, prepare func(*Mem, FS)) []string {
 		mem.PowerCut()
 		state := tree(t, mem.Mount(), "/")
 		seen[state] = true
-		if mem.PowerCut(); tree(t, mem.Mount(), "/") != state {
+		mem.PowerCut()
+		if tree(t, mem.Mount(), "/") != state {
 			t.Fatalf("seed %d: a second power cut changed the disk", seed)
 		}
 	}

@@ -123,7 +123,8 @@ func (v *view) MkdirAll(dir string) error {
 			if node.entries[name] == nil {
 				v.mem.link(binding{entry{node, name}, newDir()})
 			}
-			if node = node.entries[name]; !node.isDir() {
+			node = node.entries[name]
+			if !node.isDir() {
 				return syscall.ENOTDIR
 			}
 		}
@@ -275,7 +276,8 @@ func (f *memFile) WriteAt(p []byte, position int64) (n int, err error) {
 		if err := f.usable(os.O_RDONLY, position); err != nil {
 			return err
 		}
-		if n = len(p); fault != nil && n > 0 {
+		n = len(p)
+		if fault != nil && n > 0 {
 			n = f.view.mem.random.IntN(n)
 		}
 		if m := f.view.mem; m.filled {

@@ -13,7 +13,8 @@ func TestReplaceLeavesOldOrNewWhereverPowerFails(t *testing.T) {
 		check(t, Replace(mem.Mount(), "f", []byte("old")))
 		remaining := seed % 7
 		mem.Inject(func(Op, string) error {
-			if remaining--; remaining == 0 {
+			remaining--
+			if remaining == 0 {
 				mem.PowerCut()
 			}
 			return nil

@@ -92,7 +92,8 @@ func TestACrashWhileAmendmentsAreFoldedMissesNoDeletedLog(t *testing.T) {
 				return nil
 			})
 			awaitCatalog()
-			if reached = steps.Load() >= step; !reached && step == 1 {
+			reached = steps.Load() >= step
+			if !reached && step == 1 {
 				t.Fatal("the amendments were not folded")
 			}
 			r.PowerCut()

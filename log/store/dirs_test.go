@@ -96,7 +96,8 @@ func TestNoPowerCutMakesOurDirectoryLookForeign(t *testing.T) {
 		r.Settings = r.Config.Topic(nil)
 		more = r.Interrupt(n, func() error { r.Disk.Kill(); return nil }, func() {
 			if dirs, err := store.OpenDirs(r.Disk.Mount(), r.Config.LogDirs, 1); err == nil && dirs.Adopt("c") == nil {
-				if r.Store, err = store.Open(dirs, store.Options{Config: r.Config}); err == nil {
+				r.Store, err = store.Open(dirs, store.Options{Config: r.Config})
+				if err == nil {
 					_, _ = r.Store.Create(Orders, r.Settings)
 				}
 			}

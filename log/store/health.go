@@ -114,7 +114,9 @@ func (s *Store) workingDirs() []*directory {
 
 // isDiskFailure tells a disk that is broken or gone from a mistake in the settings.
 func isDiskFailure(err error) bool {
-	failures := []error{syscall.EIO, syscall.EROFS, syscall.ENODEV, syscall.ENXIO, syscall.ESTALE, fs.ErrPermission}
+	failures := []error{
+		syscall.EIO, syscall.EROFS, syscall.ENODEV, syscall.ENXIO, syscall.ESTALE, fs.ErrPermission,
+	}
 	return slices.ContainsFunc(failures, func(failure error) bool { return errors.Is(err, failure) })
 }
 

@@ -51,7 +51,9 @@ func (d *directory) startWorkers(ctx context.Context) {
 	every(sweepInterval, nil, d.updateCatalog)
 	every(sweepInterval, d.trashReady, func() {
 		if err := d.emptyTrash(); err != nil {
-			d.complaints.trash.Do(func() { d.Logger.Warn("cannot remove deleted logs", "dir", d.Path, "err", err) })
+			d.complaints.trash.Do(func() {
+				d.Logger.Warn("cannot remove deleted logs", "dir", d.Path, "err", err)
+			})
 		}
 	})
 	every(idleFileAge, nil, d.Files.CloseIdle)
@@ -94,7 +96,8 @@ func (d *directory) runJobs(h log.Handle) {
 		})
 	} else if err != nil {
 		d.complaints.jobs.Do(func() {
-			d.Logger.Warn("upkeep of the log is put off", "topic", id.Topic, "partition", id.Partition, "err", err)
+			d.Logger.Warn("upkeep of the log is put off",
+				"topic", id.Topic, "partition", id.Partition, "err", err)
 		})
 	}
 }

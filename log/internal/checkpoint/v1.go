@@ -45,12 +45,8 @@ func encodeV1(c *Checkpoint) []byte {
 		IntentKind: uint8(c.Intent.Kind), IntentBase: c.Intent.Base, Moves: c.Moves, Remade: c.Remade,
 	})
 	out = appendList(out, convert(c.Segments, segmentToV1))
-	out = appendList(out, convert(c.Epochs, func(e EpochStart) epochV1 {
-		return epochV1{Epoch: e.Epoch, Offset: e.Offset}
-	}))
-	out = appendList(out, convert(c.Unreplicated, func(t Transaction) transactionV1 {
-		return transactionV1{First: t.First, Marker: t.Marker}
-	}))
+	out = appendList(out, convert(c.Epochs, func(e EpochStart) epochV1 { return epochV1(e) }))
+	out = appendList(out, convert(c.Unreplicated, func(t Transaction) transactionV1 { return transactionV1(t) }))
 	out = appendList(out, c.Suspects)
 	out = appendList(out, c.Seen)
 	return appendList(out, c.Producers)
@@ -76,32 +72,27 @@ func decodeV1(payload []byte) (*Checkpoint, bool) {
 	c.Intent = Intent{Kind: IntentKind(h.IntentKind), Base: h.IntentBase}
 	c.Moves, c.Remade = h.Moves, h.Remade
 	c.Segments = convert(segments, segmentFromV1)
-	c.Epochs = convert(epochs, func(e epochV1) EpochStart {
-		return EpochStart{Epoch: e.Epoch, Offset: e.Offset}
-	})
-	c.Unreplicated = convert(transactions, func(t transactionV1) Transaction {
-		return Transaction{First: t.First, Marker: t.Marker}
-	})
+	c.Epochs = convert(epochs, func(e epochV1) EpochStart { return EpochStart(e) })
+	c.Unreplicated = convert(transactions, func(t transactionV1) Transaction { return Transaction(t) })
 	return &c, true
 }
 
 func segmentToV1(s segment.Summary) segmentV1 {
-	extent := func(e segment.Extent) extentV1 { return extentV1{Bytes: e.Bytes, Checksum: e.Checksum} }
 	return segmentV1{
 		Base: s.Base, Next: s.Next, Size: s.Size, FirstTimestamp: s.FirstTimestamp,
 		MaxTimestamp: s.MaxTimestamp, MaxTimestampOffset: s.MaxTimestampOffset,
 		Created: s.Created, Appended: s.Appended, Verified: s.Verified, HasEmpty: s.HasEmpty,
-		Index: extent(s.Index), TimeIndex: extent(s.TimeIndex), TxnIndex: extent(s.TxnIndex),
+		Index: extentV1(s.Index), TimeIndex: extentV1(s.TimeIndex), TxnIndex: extentV1(s.TxnIndex),
 	}
 }
 
 func segmentFromV1(s segmentV1) segment.Summary {
-	extent := func(e extentV1) segment.Extent { return segment.Extent{Bytes: e.Bytes, Checksum: e.Checksum} }
 	return segment.Summary{
 		Base: s.Base, Next: s.Next, Size: s.Size, FirstTimestamp: s.FirstTimestamp,
 		MaxTimestamp: s.MaxTimestamp, MaxTimestampOffset: s.MaxTimestampOffset,
 		Created: s.Created, Appended: s.Appended, Verified: s.Verified, HasEmpty: s.HasEmpty,
-		Index: extent(s.Index), TimeIndex: extent(s.TimeIndex), TxnIndex: extent(s.TxnIndex),
+		Index: segment.Extent(s.Index), TimeIndex: segment.Extent(s.TimeIndex),
+		TxnIndex: segment.Extent(s.TxnIndex),
 	}
 }
 

@@ -132,7 +132,8 @@ func (p *Pass) Copy(ctx context.Context, sources []*segment.Segment, out *segmen
 			}
 			p.transactions.copied(kept, out)
 			changed = changed || &kept[0] != &b[0]
-			if buffer = append(buffer, kept...); len(buffer) >= writeBytes {
+			buffer = append(buffer, kept...)
+			if len(buffer) >= writeBytes {
 				return flush()
 			}
 			return nil

@@ -99,7 +99,8 @@ func NewConfig(t testing.TB, properties ...string) *config.Config {
 
 func (r *Rig) Open() (err error) {
 	r.FS, r.Store = r.Disk.Mount(), nil
-	if r.Dirs, err = store.OpenDirs(r.FS, r.Config.LogDirs, 1); err != nil {
+	r.Dirs, err = store.OpenDirs(r.FS, r.Config.LogDirs, 1)
+	if err != nil {
 		return err
 	}
 	r.Vanished = nil

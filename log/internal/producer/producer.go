@@ -221,7 +221,8 @@ func (s *State) Expire(before int64) int {
 	if len(s.producers) == 0 {
 		s.producers = nil // a map never shrinks
 	}
-	if maps.DeleteFunc(s.claims, func(_ int64, c *pendingClaim) bool { return c.seen <= before }); len(s.claims) == 0 {
+	maps.DeleteFunc(s.claims, func(_ int64, c *pendingClaim) bool { return c.seen <= before })
+	if len(s.claims) == 0 {
 		s.claims = nil
 	}
 	return n

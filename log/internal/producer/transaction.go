@@ -160,7 +160,8 @@ func (s *State) applyMarker(b record.Batch, now int64) (Ended, bool) {
 	}
 	ended := Ended{ProducerID: id, First: p.firstOpen, Marker: b.LastOffset(), Aborted: ok && !marker.Commit}
 	p.firstOpen = absent
-	if s.open = slices.DeleteFunc(s.open, func(t openTransaction) bool { return t.producerID == id }); len(s.open) == 0 {
+	s.open = slices.DeleteFunc(s.open, func(t openTransaction) bool { return t.producerID == id })
+	if len(s.open) == 0 {
 		s.open = nil
 	}
 	return ended, true

@@ -106,7 +106,8 @@ func (x *abortIndex) verify() error {
 	if err != nil {
 		return err
 	}
-	if x.verified = ok; !ok {
+	x.verified = ok
+	if !ok {
 		return ErrAbortsLost
 	}
 	if len(stored) > 0 {

@@ -65,7 +65,8 @@ func (c *Cache) surplusSample() []*file {
 	}
 	sample := make([]*file, 0, evictionSample)
 	for f := range c.open {
-		if sample = append(sample, f); len(sample) == evictionSample {
+		sample = append(sample, f)
+		if len(sample) == evictionSample {
 			break
 		}
 	}

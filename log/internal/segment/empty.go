@@ -4,7 +4,8 @@ package segment
 // If the batches from offset to limit are all empty, that is the last of them.
 func (s *Segment) SkipEmpty(offset, limit int64) (next int64, found bool, err error) {
 	if sum := s.Summary(); !sum.HasEmpty {
-		if found = sum.Size > 0 && sum.Next > offset && sum.Base < limit; found {
+		found = sum.Size > 0 && sum.Next > offset && sum.Base < limit
+		if found {
 			offset = max(offset, sum.Base)
 		}
 		return offset, found, nil

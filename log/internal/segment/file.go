@@ -131,7 +131,8 @@ func (f *file) writeAt(data []byte, position int64) error {
 		return err
 	}
 	defer f.release()
-	if _, err = fd.WriteAt(data, position); err != nil {
+	_, err = fd.WriteAt(data, position)
+	if err != nil {
 		f.markChanged(span{})
 		return err
 	}

@@ -97,7 +97,8 @@ func (s *Segment) locate(offset int64) (place, error) {
 	var start entry
 	if offset > s.base {
 		var err error
-		if start, _, err = s.floor(&s.offsets, func(e entry) bool { return e.offset <= offset }); err != nil {
+		start, _, err = s.floor(&s.offsets, func(e entry) bool { return e.offset <= offset })
+		if err != nil {
 			return place{}, err
 		}
 	}
@@ -222,7 +223,8 @@ func (s *Segment) FindMaxTime(from, to int64) (hit Hit, found bool, err error) {
 	if err != nil || prefix.MaxTimestamp < 0 {
 		return Hit{}, false, err
 	}
-	if hit, found, err = s.FindTime(prefix.MaxTimestamp, from, to); found || err != nil {
+	hit, found, err = s.FindTime(prefix.MaxTimestamp, from, to)
+	if found || err != nil {
 		return hit, found, err
 	}
 	// The greatest lies below from, so the index is of no help.

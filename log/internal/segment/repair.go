@@ -106,7 +106,8 @@ func (s *Segment) rewrite(batches span) (err error) {
 	defer scanner.Close()
 	for err = scanner.err; err == nil && scanner.position < scanner.end; {
 		var data []byte
-		if data, err = scanner.peek(min(bufferBytes, scanner.end-scanner.position)); err == nil {
+		data, err = scanner.peek(min(bufferBytes, scanner.end-scanner.position))
+		if err == nil {
 			err = s.data.writeAt(data, scanner.position)
 			scanner.position += int64(len(data))
 		}

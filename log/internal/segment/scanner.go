@@ -138,7 +138,8 @@ func (c *Scanner) read() (record.Batch, error) {
 			return nil, err
 		}
 	}
-	if b, err = c.peek(size); err != nil {
+	b, err = c.peek(size)
+	if err != nil {
 		return nil, err
 	}
 	if b.Verify() != nil {

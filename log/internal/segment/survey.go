@@ -71,7 +71,8 @@ func (s *Segment) Survey(want Summary, epochAt EpochAt, pace func(bytes int) err
 			return nil, err
 		}
 		if b == nil || !v.accept(b, position) {
-			if position, err = v.skip(position, reason); err != nil {
+			position, err = v.skip(position, reason)
+			if err != nil {
 				return nil, err
 			}
 			continue
@@ -97,7 +98,8 @@ func (v *survey) batchAt(position, lowest int64) (b record.Batch, reason string,
 	if err != nil {
 		return nil, unreadable, v.excuse(err)
 	}
-	if reason = misplaced(b, v.want, v.epochAt); reason != "" {
+	reason = misplaced(b, v.want, v.epochAt)
+	if reason != "" {
 		return nil, reason, nil
 	}
 	return b, "", nil
@@ -105,7 +107,8 @@ func (v *survey) batchAt(position, lowest int64) (b record.Batch, reason string,
 
 // excuse returns nil for the error of a bad sector.
 func (v *survey) excuse(err error) error {
-	if v.badSectors++; errors.Is(err, syscall.EIO) && v.badSectors <= maxBadSectors {
+	v.badSectors++
+	if errors.Is(err, syscall.EIO) && v.badSectors <= maxBadSectors {
 		return nil
 	}
 	return err
@@ -129,7 +132,8 @@ func (v *survey) accept(b record.Batch, position int64) bool {
 		}
 		v.note(v.retract(position), position, b.BaseOffset(), outOfOrder) // the other had moved up
 	}
-	if v.leap = nil; b.BaseOffset() > v.next {
+	v.leap = nil
+	if b.BaseOffset() > v.next {
 		v.leap = &leapt{position, v.next, b.LastOffset() + 1 - b.BaseOffset()}
 	}
 	v.next = b.LastOffset() + 1
