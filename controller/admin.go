@@ -60,7 +60,8 @@ func (n *Node) Admin(ctx context.Context, req kmsg.Request) (kmsg.Response, uint
 		err = refusal.New(kerr.RequestTimedOut, "the metadata quorum did not answer within %v, and "+
 			"the request may yet take effect; check that a majority of the voters is running", timeout)
 	}
-	if resp = failAdmin(req, err); resp == nil {
+	resp = failAdmin(req, err)
+	if resp == nil {
 		return nil, 0, fmt.Errorf("the controller does not serve %s", kmsg.NameForKey(req.Key()))
 	}
 	return resp, 0, nil

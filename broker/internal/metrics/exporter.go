@@ -111,7 +111,8 @@ func (s *scrape) consumerGroups(image *metadata.Image, survey *lag.Survey) {
 			complete := true
 			for i, offset := range offsets {
 				labels := []string{id, name, strconv.Itoa(i)}
-				if committed(offset, labels...); offset == lag.NoOffset {
+				committed(offset, labels...)
+				if offset == lag.NoOffset {
 					behind(-1, labels...)
 					continue
 				}
@@ -127,7 +128,8 @@ func (s *scrape) consumerGroups(image *metadata.Image, survey *lag.Survey) {
 					age.fraction(float64(reading.AgeMillis)/1000, labels...)
 				}
 			}
-			if committedSum(offsetTotal, id, name); complete { // a part of the lag would pass for a recovery
+			committedSum(offsetTotal, id, name)
+			if complete { // a part of the lag would pass for a recovery
 				behindSum(lagTotal, id, name)
 			}
 		}

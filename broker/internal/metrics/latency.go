@@ -78,7 +78,8 @@ func (l *latency) quantiles(current *counts, wanted []float64, now time.Time) ma
 	for _, q := range wanted {
 		result[q] = math.NaN()
 		for i, seen := 0, uint64(0); i < bucketCount && total > 0; i++ {
-			if seen += window[i]; float64(seen) >= q*total {
+			seen += window[i]
+			if float64(seen) >= q*total {
 				result[q] = upperBound(i).Seconds() * 1000
 				break
 			}

@@ -188,7 +188,8 @@ func (n *Node) listenersOf(controller bool) []listener {
 func (n *Node) newServer(l listener, opts server.Options) namedServer {
 	opts.Logger, opts.Budget = n.Logger.With("listener", l.Name), n.budget
 	n.secure(l.Name, &opts)
-	if opts.IdleTimeout = n.Config.ConnectionsMaxIdle; opts.IdleTimeout <= 0 {
+	opts.IdleTimeout = n.Config.ConnectionsMaxIdle
+	if opts.IdleTimeout <= 0 {
 		opts.IdleTimeout = math.MaxInt64 / 4
 	}
 	return namedServer{name: l.Name, Server: server.New(l.socket, opts)}

@@ -141,8 +141,9 @@ func TestANodeWhoseMetadataDiskHangsTurnsClientsAwayUntilItThaws(t *testing.T) {
 
 			c.stores[victim].thaw()
 			time.Sleep(10 * time.Second)
-			if status, reason := c.readiness(victim); status != http.StatusOK || !c.leads(victim, victim) {
-				c.t.Errorf("after the thaw, node %d leads nothing or says %q", victim, reason)
+			leader := c.partitionsOf(victim, "orders")[led].Leader
+			if status, reason := c.readiness(victim); status != http.StatusOK || leader != victim {
+				c.t.Errorf("after the thaw, node %d says %q, and node %d leads its partition", victim, reason, leader)
 			}
 		})
 	}

@@ -84,10 +84,12 @@ func newLayout(image *metadata.Image, c Conditions) *layout {
 	}
 	for _, registered := range image.Brokers() {
 		b := l.broker(registered.ID)
-		if b.rack = registered.Rack; registered.Draining {
+		b.rack = registered.Rack
+		if registered.Draining {
 			b.leaving = cmp.Or(b.leaving, metadata.MoveDrain)
 		}
-		if b.ready = registered.Active() && b.leaving == 0; b.ready {
+		b.ready = registered.Active() && b.leaving == 0
+		if b.ready {
 			l.ready = append(l.ready, b)
 		}
 	}

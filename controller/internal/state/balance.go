@@ -31,7 +31,8 @@ func (v View) Conditions(vitals Vitals) balance.Conditions {
 		}
 	}
 	// With most brokers away, the few that are left are unlikely to have room for it all.
-	if c.Rebuild = c.Rebuild && 2*down <= len(staying); c.Rebuild {
+	c.Rebuild = c.Rebuild && 2*down <= len(staying)
+	if c.Rebuild {
 		for _, b := range v.Image.Brokers() {
 			if vitals.Absent(b.ID, settings.RebuildAfter) {
 				c.Gone = append(c.Gone, b.ID)

@@ -22,7 +22,8 @@ type reporter struct {
 func (d *draft) report(req protocol.BalanceRequest, c balance.Conditions) protocol.BalanceReport {
 	r := reporter{req: req, shares: map[int32]*protocol.BrokerShare{}}
 	r.Automatic, r.Moves = d.settings().Balancing.Automatic, []protocol.Move{}
-	if c.Optional = false; req.Topic == "" && len(req.Brokers) == 0 {
+	c.Optional = false
+	if req.Topic == "" && len(req.Brokers) == 0 {
 		c, r.Paused = d.asked(c)
 	}
 	r.Brokers = make([]protocol.BrokerShare, len(d.Image.Brokers()))
@@ -42,7 +43,8 @@ func (d *draft) report(req protocol.BalanceRequest, c balance.Conditions) protoc
 		}
 	}
 	for m := range balance.Plan(d.Image, c) {
-		if r.list(protocol.MoveWaiting, m.From, m); m.To != nil {
+		r.list(protocol.MoveWaiting, m.From, m)
+		if m.To != nil {
 			r.plan(m.From, -1)
 			r.plan(m.To, +1)
 		}
@@ -56,7 +58,8 @@ func (r *reporter) hold(p *metadata.Partition) {
 		if share == nil {
 			continue
 		}
-		if share.Replicas++; i == 0 {
+		share.Replicas++
+		if i == 0 {
 			share.Leaders++
 		}
 		if p.Pinned {
@@ -69,7 +72,8 @@ func (r *reporter) hold(p *metadata.Partition) {
 func (r *reporter) plan(replicas []int32, sign int) {
 	for i, id := range replicas {
 		if share := r.shares[id]; share != nil {
-			if share.PlannedReplicas += sign; i == 0 {
+			share.PlannedReplicas += sign
+			if i == 0 {
 				share.PlannedLeaders += sign
 			}
 		}
@@ -88,7 +92,8 @@ func (r *reporter) list(state protocol.MoveState, brokers []int32, m balance.Mov
 	} else if state == protocol.MoveWaiting {
 		count = &r.Waiting
 	}
-	if *count++; *count <= maxListedMoves {
+	*count++
+	if *count <= maxListedMoves {
 		r.Moves = append(r.Moves, protocol.Move{
 			Topic: m.Topic.Name, Partition: m.Partition, From: m.From, To: m.To,
 			Reason: m.Reason.String(), State: state, Obstacle: m.Obstacle,

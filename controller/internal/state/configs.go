@@ -166,7 +166,8 @@ func (d *draft) alterBroker(a alteration) *refusal.Error {
 		if err != nil {
 			return refusal.New(kerr.InvalidRequest, "Node id must be an integer, but it is: %s", a.name)
 		}
-		if id = int32(parsed); d.Image.Broker(id) == nil && d.Image.Controller(id) == nil {
+		id = int32(parsed)
+		if d.Image.Broker(id) == nil && d.Image.Controller(id) == nil {
 			return refusal.New(kerr.InvalidRequest, "No node with id %d found.", id)
 		}
 	}
@@ -299,7 +300,8 @@ func editList(list string, edit settingEdit) string {
 
 func splitList(list string) (items []string) {
 	for item := range strings.SplitSeq(list, ",") {
-		if item = strings.TrimSpace(item); item != "" {
+		item = strings.TrimSpace(item)
+		if item != "" {
 			items = append(items, item)
 		}
 	}

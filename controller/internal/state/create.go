@@ -51,7 +51,8 @@ func (d *draft) createTopics(req *kmsg.CreateTopicsRequest) (Decision, kmsg.Resp
 		}
 		out := kmsg.NewCreateTopicsResponseTopic()
 		out.Topic = t.Topic
-		if out.ErrorCode, out.ErrorMessage = refused.Fields(); refused == nil {
+		out.ErrorCode, out.ErrorMessage = refused.Fields()
+		if refused == nil {
 			d.describeCreated(&out)
 		}
 		resp.Topics = append(resp.Topics, out)
@@ -184,7 +185,8 @@ func (d *draft) placed(t kmsg.CreateTopicsRequestTopic) ([][]int32, *refusal.Err
 			"Number of partitions was set to an invalid non-positive value.")
 	case factor == useDefault:
 		var refused *refusal.Error
-		if factor, refused = d.expectedFactor(); refused != nil {
+		factor, refused = d.expectedFactor()
+		if refused != nil {
 			return nil, refused
 		}
 	}
@@ -214,7 +216,8 @@ func (d *draft) assigned(t kmsg.CreateTopicsRequestTopic) ([][]int32, *refusal.E
 	}
 	lists := make([][]int32, len(byIndex))
 	for i := range lists {
-		if lists[i] = byIndex[int32(i)]; lists[i] == nil {
+		lists[i] = byIndex[int32(i)]
+		if lists[i] == nil {
 			return nil, refusal.New(kerr.InvalidReplicaAssignment,
 				"partitions should be a consecutive 0-based integer sequence")
 		}

@@ -148,7 +148,8 @@ func (d *draft) electLeader(topic string, index int32, electionType int8) *refus
 	}
 	r := d.revise(t, index)
 	if electionType == uncleanElection {
-		if r.electUnclean(); r.Leader == metadata.NoLeader {
+		r.electUnclean()
+		if r.Leader == metadata.NoLeader {
 			return refusal.New(kerr.EligibleLeadersNotAvailable,
 				"Eligible topic partition leaders are not available.")
 		}

@@ -66,7 +66,8 @@ func (d *draft) updateFeatures(req *kmsg.UpdateFeaturesRequest) (Decision, kmsg.
 	resp := req.ResponseKind().(*kmsg.UpdateFeaturesResponse)
 	for _, update := range req.FeatureUpdates {
 		if req.Version == 0 {
-			if update.UpgradeType = upgrade; update.AllowDowngrade {
+			update.UpgradeType = upgrade
+			if update.AllowDowngrade {
 				update.UpgradeType = safeDowngrade
 			}
 		}

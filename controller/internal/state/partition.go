@@ -87,7 +87,8 @@ func (d *draft) sweepTopics(topics iter.Seq[*metadata.Topic], reason string, cha
 	for t := range topics {
 		p := d.policy(t.Settings)
 		for i := range t.PartitionCount() {
-			if r = d.revision(t, i, p); change != nil {
+			r = d.revision(t, i, p)
+			if change != nil {
 				change(&r)
 			}
 			records = d.conclude(records, &r, reason)
@@ -133,7 +134,8 @@ func (r *revision) settle() {
 		r.completeReassignment()
 	}
 	if !r.Reassigning() {
-		if r.Move = 0; r.Factor == len(r.Replicas) {
+		r.Move = 0
+		if r.Factor == len(r.Replicas) {
 			r.Factor = 0
 		}
 	}

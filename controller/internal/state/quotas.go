@@ -87,7 +87,8 @@ func (d *draft) alterQuotas(entity metadata.Entity, ops []kmsg.AlterClientQuotas
 		if seen[op.Key] {
 			return refusal.New(kerr.InvalidRequest, "Duplicate quota key %s", op.Key)
 		}
-		if seen[op.Key] = true; op.Remove {
+		seen[op.Key] = true
+		if op.Remove {
 			delete(values, op.Key)
 			continue
 		}
