@@ -15,7 +15,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/compat-tests/internal/drive"
 	"github.com/ottla-dev/ottla/compat-tests/internal/harness"
@@ -115,14 +114,24 @@ func (f *fixture) wantTurnsClientsAway(n *harness.Node, dir string) {
 	if described, err := describe(ctx, n, topic); err == nil {
 		f.t.Errorf("it serves the metadata %+v", described)
 	}
-	// A client that starts there moves on to its next seed.
-	client := drive.Franz(f.t, f.Cluster, kgo.SeedBrokers(n.Addr(), f.other(n).Addr()))
-	for range 4 {
-		resp, err := (&kmsg.MetadataRequest{}).RequestWith(ctx, client)
+	// Clients with their default settings move on to their next seed. Each picks its first at random.
+	seeds, lists := []string{n.Addr(), f.other(n).Addr()}, fmt.Sprint("broker ", n.ID(), " at")
+	for range 6 {
+		client, err := kgo.NewClient(kgo.SeedBrokers(seeds...))
 		f.must(err)
-		if slices.ContainsFunc(resp.Brokers, func(b kmsg.MetadataResponseBroker) bool { return b.NodeID == n.ID() }) {
-			f.t.Error("a client was told that the node serves")
+		described, err := kadm.NewClient(client).BrokerMetadata(ctx)
+		client.Close()
+		if err != nil || slices.Contains(described.Brokers.NodeIDs(), n.ID()) {
+			f.t.Errorf("franz-go was told of the brokers %v, or %v", described.Brokers.NodeIDs(), err)
 		}
+		listed := drive.Run(f.t, drive.Pinned("kcat", "-L", "-b", strings.Join(seeds, ",")))
+		if strings.Contains(listed, lists) {
+			f.t.Errorf("librdkafka was told that the node serves:\n%s", listed)
+		}
+	}
+	listed, err := harness.RunKafkaTool(ctx, "", "topics", "--describe", "--bootstrap-server", strings.Join(seeds, ","))
+	if err != nil || strings.Contains(listed, fmt.Sprint("Leader: ", n.ID())) {
+		f.t.Errorf("the Java client was told, with the error %v:\n%s", err, listed)
 	}
 }
 

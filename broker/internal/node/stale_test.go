@@ -119,7 +119,8 @@ func TestANodeWhoseMetadataDiskHangsTurnsClientsAwayUntilItThaws(t *testing.T) {
 			if code := c.produceTo(victim, orders, led); code != kerr.NotLeaderForPartition.Code {
 				c.t.Errorf("node %d answers a write to its old partition with %v", victim, kerr.ErrorForCode(code))
 			}
-			if err := c.writeAll("later", 3, 5*time.Second); err != nil {
+			// This network has no resets, so a client that starts at the victim pauses for 5 s.
+			if err := c.writeAll("later", 3, 10*time.Second); err != nil {
 				c.t.Errorf("with the disk of node %d hung, a new topic gave %v", victim, err)
 			}
 			if status, reason := c.readiness(victim); status == http.StatusOK || !strings.Contains(reason, "/meta") {

@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/config"
+	"github.com/ottla-dev/ottla/internal/wait"
 )
 
 const (
@@ -24,13 +25,8 @@ func (b *broker) createStartTopics(ctx, life context.Context) {
 		return
 	}
 	b.applying.Go(func() {
-		for len(waiting) > 0 {
-			select {
-			case <-life.Done():
-				return
-			case <-time.After(startTopicRetry):
-				waiting = b.tryTopics(life, waiting, slog.LevelDebug)
-			}
+		for len(waiting) > 0 && wait.Sleep(life, startTopicRetry) {
+			waiting = b.tryTopics(life, waiting, slog.LevelDebug)
 		}
 	})
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ottla-dev/ottla/broker/internal/socket"
 	"github.com/ottla-dev/ottla/internal/wait"
 )
 
@@ -66,6 +67,9 @@ func (c *conn) run() {
 	c.report(err)
 	if _, explained := errors.AsType[Explained](err); explained && flushed {
 		c.linger()
+	}
+	if _, reset := errors.AsType[Reset](err); reset {
+		socket.ResetOnClose(c.raw)
 	}
 	c.fail(nil)
 	if c.loginTimer != nil {

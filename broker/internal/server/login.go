@@ -24,6 +24,12 @@ type Explained struct{ Cause error }
 
 func (e Explained) Error() string { return e.Cause.Error() }
 
+// Reset is an error of [Session.Handle] after which the connection is reset, and not closed in the
+// orderly way, so that the client takes it for a fault of this node and not for one of its own.
+type Reset struct{ Cause error }
+
+func (r Reset) Error() string { return r.Cause.Error() }
+
 // linger waits for the client to close the connection first, and ignores what it sends.
 func (c *conn) linger() {
 	if c.raw.SetReadDeadline(time.Now().Add(lingerTime)) == nil {
