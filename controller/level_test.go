@@ -112,21 +112,3 @@ func TestNodesThatMissTheRiseOfTheLevelCatchUp(t *testing.T) {
 		c.within(time.Second, "all have every topic again", complete)
 	})
 }
-
-// Level 2 takes more bytes for the same metadata, so a size that was measured before no longer holds.
-func TestTheSizeLimitHoldsAcrossARiseOfTheLevel(t *testing.T) {
-	const limit = 4000
-	inCluster(t, func(c *cluster) {
-		h := c.configure(1, both, nil)
-		h.foundingLevel, h.maxMetadataBytes = format.Level1, limit
-		c.start(1)
-		c.awaitServing(1)
-		c.create(1, "before", 80, 1)
-		c.must(c.raise(1, format.Level2))
-		for i := 0; c.tryCreate(1, fmt.Sprint("after-", i), 1, 1) == nil; i++ {
-			if size := len(h.image().Snapshot()); size > limit {
-				t.Fatalf("the metadata has grown to %d bytes", size)
-			}
-		}
-	})
-}

@@ -7,6 +7,10 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla-dev/ottla/controller/internal/state"
+	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/internal/format"
 )
 
 func TestClientsCannotGrowTheMetadataPastItsLimit(t *testing.T) {
@@ -44,4 +48,28 @@ func TestClientsCannotGrowTheMetadataPastItsLimit(t *testing.T) {
 		c.admin(via, deletion)
 		c.create(via, "one-more", 10, 3)
 	})
+}
+
+// Level 2 takes more bytes for the same metadata, so a size that was measured before no longer holds.
+func TestTheSizeIsMeasuredAgainWhenTheLevelRises(t *testing.T) {
+	records := []metadata.Record{&metadata.Found{ClusterID: "cluster", Level: format.Level1}}
+	for id := range int32(100) {
+		records = append(records, &metadata.PutController{Controller: metadata.Controller{ID: id}})
+	}
+	before, err := metadata.Empty().Apply(1, records)
+	if err != nil {
+		t.Fatal(err)
+	}
+	after, err := before.Apply(2, []metadata.Record{&metadata.SetLevel{Level: format.Level2}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	size := sizeLimit{limit: len(after.Snapshot())}
+	grow := state.Decision{Records: []metadata.Record{&metadata.ReserveProducerIDs{Next: 1}}}
+	if err := size.check(before, grow); err != nil {
+		t.Errorf("at level 1: %v", err)
+	}
+	if err := size.check(after, grow); !errors.Is(err, kerr.PolicyViolation) {
+		t.Errorf("at level 2: %v", err)
+	}
 }

@@ -77,7 +77,8 @@ func TestQuotasSurviveASnapshotAndGoWithTheirLastValue(t *testing.T) {
 	if a, b := image.Quotas().Of(named), image.Quotas().Of(fallback); a[ProducerByteRate] != 1 || b[ProducerByteRate] != 2 {
 		t.Errorf("the empty name has %v and the default %v", a, b)
 	}
-	if image = apply(t, image, &SetQuotas{Entity: named}, &SetQuotas{Entity: fallback}); image.Quotas() != (Quotas{}) {
+	image = apply(t, image, &SetQuotas{Entity: named}, &SetQuotas{Entity: fallback})
+	if image.Quotas() != (Quotas{}) {
 		t.Error("entities without quotas are kept")
 	}
 }

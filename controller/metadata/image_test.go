@@ -174,7 +174,8 @@ func TestRandomHistoriesMatchAModel(t *testing.T) {
 					t.Fatal(err)
 				}
 				images, models = append(images, apply(t, images[n], records...)), append(models, next)
-				if restored = apply(t, restored, decoded...); n%20 == 0 {
+				restored = apply(t, restored, decoded...)
+				if n%20 == 0 {
 					if restored, err = Restore(restored.Snapshot()); err != nil {
 						t.Fatal(err)
 					}

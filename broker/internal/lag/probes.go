@@ -47,29 +47,21 @@ type (
 func (fixedCodec) ask() byte { return askFixedProbes }
 
 func (fixedCodec) appendProbes(prefix []byte, probes []probe) []byte {
-	return appendFixed(prefix, convert(probes, func(p probe) fixedProbe {
-		return fixedProbe{TopicID: p.TopicID, Partition: p.Partition, Offset: p.Offset}
-	}))
+	return appendFixed(prefix, convert(probes, func(p probe) fixedProbe { return fixedProbe(p) }))
 }
 
 func (fixedCodec) probes(data []byte) ([]probe, error) {
 	items, err := decodeFixed[fixedProbe](data)
-	return convert(items, func(p fixedProbe) probe {
-		return probe{TopicID: p.TopicID, Partition: p.Partition, Offset: p.Offset}
-	}), err
+	return convert(items, func(p fixedProbe) probe { return probe(p) }), err
 }
 
 func (fixedCodec) encodeReadings(readings []Reading) []byte {
-	return appendFixed(nil, convert(readings, func(r Reading) fixedReading {
-		return fixedReading{Start: r.Start, End: r.End, AgeMillis: r.AgeMillis}
-	}))
+	return appendFixed(nil, convert(readings, func(r Reading) fixedReading { return fixedReading(r) }))
 }
 
 func (fixedCodec) readings(data []byte) ([]Reading, error) {
 	items, err := decodeFixed[fixedReading](data)
-	return convert(items, func(r fixedReading) Reading {
-		return Reading{Start: r.Start, End: r.End, AgeMillis: r.AgeMillis}
-	}), err
+	return convert(items, func(r fixedReading) Reading { return Reading(r) }), err
 }
 
 func appendFixed[T fixedProbe | fixedReading](prefix []byte, items []T) []byte {
