@@ -6,6 +6,7 @@ import (
 	"sort"
 
 	"github.com/ottla-dev/ottla/log/internal/checkpoint"
+	"github.com/ottla-dev/ottla/protocol/record"
 )
 
 // noEpoch is Kafka's undefined leader epoch.
@@ -31,6 +32,14 @@ func (t epochTable) last(offset int64) int32 {
 		return t[len(t)-1].Epoch
 	}
 	return noEpoch
+}
+
+// previous is the epoch before the last one.
+func (t epochTable) previous() int32 {
+	if len(t) < 2 {
+		return noEpoch
+	}
+	return t[len(t)-2].Epoch
 }
 
 // at is the epoch in which offset was written.
@@ -90,6 +99,34 @@ func (l *Log) LastEpoch() int32 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.epochs.last(l.offsets.end)
+}
+
+// CutImpossibleEpoch cuts off the last batch if it alone has a leader epoch above the partition's
+// current one. No checksum covers that field, so a recovery takes a damaged one for the start of an
+// epoch. The log could then neither lead nor follow, and would win an election that compares logs.
+func (l *Log) CutImpossibleEpoch(current int32) error {
+	l.mu.Lock()
+	epochs, end := slices.Clone(l.epochs.before(l.offsets.end)), l.offsets.end
+	l.mu.Unlock()
+	if epochs.last(end) <= current || epochs.previous() > current {
+		return nil
+	}
+	start := epochs[len(epochs)-1].Offset
+	records, err := l.Read(start, 1, ToEnd, true)
+	defer records.Release()
+	if err != nil || records.Length == 0 {
+		return err
+	}
+	header := make(record.Batch, record.HeaderSize)
+	if err := records.ReadAt(header, records.Position); err != nil {
+		return l.check(err)
+	}
+	if header.LastOffset()+1 < end {
+		return nil // several batches agree on the epoch, so it is the metadata that is wrong
+	}
+	l.logger.Warn("cutting the last batch of the log, whose leader epoch is damaged",
+		"offset", start, "epoch", epochs.last(end), "current_epoch", current)
+	return l.Truncate(start)
 }
 
 // EpochAt is the leader epoch in which offset was or will be written, or -1.

@@ -33,6 +33,11 @@ type Recovery struct {
 	sizes       map[int64]int64 // of the data files, by base
 	namesSynced bool
 	lost        bool // something was cut
+
+	// No checksum covers a batch's leader epoch. If the scan ends where the epoch falls, and only the
+	// batch before had the higher one, either of the two may be damaged.
+	raisedEpoch   bool // the last batch that the scan took began an epoch
+	doubtfulEpoch bool // and the next one contradicts it
 }
 
 // Identify reads whose log a partition's directory holds. It changes nothing.
@@ -88,6 +93,9 @@ func (r *Recovery) Run(past Past) (h Handle, whole bool) {
 	err := r.savedErr
 	if err == nil || vfs.IsLost(err) {
 		err = r.recover()
+	}
+	if err == nil && r.doubtfulEpoch {
+		err = l.Truncate(l.epochs[len(l.epochs)-1].Offset)
 	}
 	if err == nil {
 		return Handle{l}, !r.lost
@@ -301,9 +309,12 @@ func continues(previous segment.Summary, base int64) bool {
 func (r *Recovery) scanSegment(s *segment.Segment) (flaw, err error) {
 	now := nowMillis()
 	return s.Recover(r.sizes[s.Base()], now, func(b record.Batch) bool {
-		if follows(b, r.log.offsets.end, r.log.epochs.last(r.log.offsets.end)) != nil {
+		epochs, end := r.log.epochs, r.log.offsets.end
+		if follows(b, end, epochs.last(end)) != nil {
+			r.doubtfulEpoch = r.raisedEpoch && follows(b, end, epochs.previous()) == nil
 			return false
 		}
+		r.raisedEpoch = b.LeaderEpoch() > epochs.last(end)
 		r.log.noteLocked(b, now)
 		r.log.unsaved.add(int64(b.Size()), now)
 		return true

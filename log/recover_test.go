@@ -47,6 +47,33 @@ func TestAFlawBeyondTheCheckpointEndsTheLog(t *testing.T) {
 	}
 }
 
+func TestABatchWhoseLeaderEpochWasRaisedBeyondTheCheckpointIsCut(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		filled(r)
+		want, epoch := firstRecords(r.Records(), 27), r.Log.LastEpoch()
+		r.Kill()
+		r.Edit(DataFile(20), Flip(714))
+		r.Start()
+		Equal(t, "the log", r.Records(), want)
+		Equal(t, "the last epoch", r.Log.LastEpoch(), epoch)
+	})
+}
+
+func TestALastBatchOfAnEpochThatNeverWasIsCutButTwoAreKept(t *testing.T) {
+	for batches, wantEnd := range map[int]int64{1: 1, 2: 3} {
+		withRig(t, func(t *testing.T, r *rig) {
+			for _, epoch := range []int32{2, 9, 9}[:1+batches] {
+				_, err := r.Append(BatchOf(Now(), nil, "k=v"), epoch)
+				Must(t, err)
+			}
+			Must(t, r.Log.CutImpossibleEpoch(9))
+			Equal(t, "the end in epoch 9", r.Log.Offsets().End, int64(1+batches))
+			Must(t, r.Log.CutImpossibleEpoch(8))
+			Equal(t, "the end in epoch 8", r.Log.Offsets().End, wantEnd)
+		})
+	}
+}
+
 func TestDamageWithinTheCheckpointIsReportedAndNothingIsCut(t *testing.T) {
 	for name, damage := range map[string]func(*rig){
 		"a segment is gone":         func(r *rig) { r.Remove(DataFile(10)) },

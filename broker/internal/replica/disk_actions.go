@@ -32,6 +32,9 @@ func (p *Partition) open() {
 	l := m.logs.Get(p.id)
 	if l == nil {
 		l, err = m.logs.Create(p.id, p.Settings().Topic)
+	} else if m.logs.PreviousEpoch() < 0 { // so the log's end was scanned, and no election trusts it
+		// If this fails, the log's health says so, or the replica fails when it takes its role.
+		_ = l.CutImpossibleEpoch(p.Status().State.LeaderEpoch)
 	}
 
 	p.mu.Lock()

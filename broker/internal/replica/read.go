@@ -139,17 +139,9 @@ func (p *Partition) admitLocked(reader *Reader, read Read, fetched *Fetched, now
 		return log.ErrOutOfRange
 	}
 	if read.LastEpoch >= 0 {
-		epochEnd := p.log.EpochEnd
-		if f != nil {
-			epochEnd = p.log.SureEpochEnd
-		}
-		epoch, end := epochEnd(read.LastEpoch)
-		if end < 0 {
-			return log.ErrOutOfRange
-		}
-		if epoch < read.LastEpoch || end < read.Offset {
-			fetched.Diverged, fetched.Divergence = true, EpochEnd{Epoch: epoch, Offset: end}
-			return nil
+		fetched.Divergence, fetched.Diverged, err = p.divergenceLocked(reader, read.Position, offsets)
+		if err != nil || fetched.Diverged {
+			return err
 		}
 	}
 	switch {
@@ -169,6 +161,31 @@ func (p *Partition) admitLocked(reader *Reader, read Read, fetched *Fetched, now
 		fetched.PreferredReplica = p.nearestLocked(reader.Rack, read.Offset)
 	}
 	return nil
+}
+
+// divergenceLocked compares the epoch of a reader's last batch with the log. If the reader holds
+// records that the log does not, it says up to where the two can agree.
+func (p *Partition) divergenceLocked(reader *Reader, read Position, offsets log.Offsets) (EpochEnd, bool, error) {
+	epochEnd := p.log.EpochEnd
+	if reader.Follower >= 0 {
+		epochEnd = p.log.SureEpochEnd
+	}
+	epoch, end := epochEnd(read.LastEpoch)
+	switch {
+	case end < 0:
+		return EpochEnd{}, false, log.ErrOutOfRange
+	case epoch < read.LastEpoch || end < read.Offset:
+		return EpochEnd{Epoch: epoch, Offset: end}, true, nil
+	case reader.Follower < 0 || read.Offset <= offsets.Start:
+		return EpochEnd{}, false, nil
+	}
+	// Damage can give a follower's last batch an epoch that began later. It could take no batch of
+	// the true one after that.
+	own := p.log.EpochAt(read.Offset - 1)
+	if own >= 0 && own < read.LastEpoch {
+		return EpochEnd{Epoch: own, Offset: read.Offset}, true, nil
+	}
+	return EpochEnd{}, false, nil
 }
 
 func (p *Partition) followerFetchedLocked(f *follower, brokerEpoch int64, at Position, offsets log.Offsets, now time.Time) {

@@ -134,3 +134,18 @@ func TestTombstonesAreKeptUntilEveryReplicaHasCompactedPastThem(t *testing.T) {
 		}
 	})
 }
+
+func TestAFollowerWhoseLastBatchClaimsALaterEpochIsToldToCutIt(t *testing.T) {
+	with(t, nil, func(f *fixture) {
+		f.Append(0)
+		f.Append(0)
+		f.Elect(1)
+		f.Append(0)
+		at := f.at(1)
+		at.LastEpoch = 1
+		fetched, err := f.read(follower(2), at)
+		if want := (replica.EpochEnd{Epoch: 0, Offset: 1}); err != nil || !fetched.Diverged || fetched.Divergence != want {
+			t.Errorf("it was told %+v (%v)", fetched, err)
+		}
+	})
+}
