@@ -16,6 +16,7 @@ import (
 
 	"github.com/ottla-dev/ottla/internal/vfs"
 	"github.com/ottla-dev/ottla/log"
+	"github.com/ottla-dev/ottla/log/store"
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
@@ -30,7 +31,8 @@ func Of(err error, logger *slog.Logger) *kerr.Error {
 		return kerr.OffsetOutOfRange
 	case errors.Is(err, log.ErrClosed):
 		return kerr.NotLeaderForPartition
-	case errors.Is(err, log.ErrOffline), errors.Is(err, log.ErrExhausted):
+	case errors.Is(err, log.ErrOffline), errors.Is(err, log.ErrExhausted),
+		errors.Is(err, store.ErrStalled):
 		return kerr.KafkaStorageError
 	case errors.Is(err, log.ErrCrowded):
 		return kerr.PolicyViolation

@@ -14,6 +14,7 @@ import (
 
 	"github.com/ottla-dev/ottla/internal/testkit"
 	"github.com/ottla-dev/ottla/log"
+	"github.com/ottla-dev/ottla/log/store"
 )
 
 func TestOnlyTroubleWithStorageIsAStorageError(t *testing.T) {
@@ -26,6 +27,7 @@ func TestOnlyTroubleWithStorageIsAStorageError(t *testing.T) {
 		{kerr.NotEnoughReplicas, kerr.NotEnoughReplicas, ""},
 		{context.Canceled, kerr.RequestTimedOut, ""},
 		{log.ErrOffline, kerr.KafkaStorageError, ""}, // the log has reported it
+		{store.ErrStalled, kerr.KafkaStorageError, ""},
 		{log.ErrExhausted, kerr.KafkaStorageError, ""},
 		{&fs.PathError{Op: "read", Path: "0.log", Err: fs.ErrClosed}, kerr.KafkaStorageError, storage},
 		{syscall.EIO, kerr.KafkaStorageError, storage},
