@@ -127,7 +127,8 @@ func (s *setting) entry(name string, v *string, synonyms []Synonym) Entry {
 	if len(synonyms) > 0 {
 		e.Source = synonyms[0].Source
 	}
-	if e.Sensitive = s.isSecret(); e.Sensitive {
+	e.Sensitive = s.isSecret()
+	if e.Sensitive {
 		e.Value = nil
 		for i := range synonyms {
 			synonyms[i].Value = ""

@@ -81,7 +81,8 @@ func getenv(variable string) string { return unquote(os.Getenv(variable)) }
 
 // valueOf returns what a variable's text means for its setting.
 func valueOf(variable, text string) (string, error) {
-	switch text = unquote(text); variable {
+	text = unquote(text)
+	switch variable {
 	case "KAFKA_SSL_KEYSTORE_FILENAME", "KAFKA_SSL_TRUSTSTORE_FILENAME":
 		return secretPath(text), nil
 	case "KAFKA_SSL_KEY_CREDENTIALS", "KAFKA_SSL_KEYSTORE_CREDENTIALS", "KAFKA_SSL_TRUSTSTORE_CREDENTIALS":

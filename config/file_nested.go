@@ -29,7 +29,8 @@ const (
 
 // parseNested adds the settings of a file in one of viper's formats, by name. They have no lines.
 func (d *document) parseNested(format, text string) error {
-	v := viper.NewWithOptions(viper.KeyDelimiter(keyDelimiter), viper.WithDecoderRegistry(decoder(format)))
+	v := viper.NewWithOptions(viper.KeyDelimiter(keyDelimiter),
+		viper.WithDecoderRegistry(decoder(format)))
 	v.SetConfigType(format)
 	if err := v.ReadConfig(strings.NewReader(text)); err != nil {
 		return d.errorf(0, "%s", strings.TrimPrefix(err.Error(), "While parsing config: "))

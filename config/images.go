@@ -33,7 +33,8 @@ func (l *loader) layout() (o layout, err error) {
 	o.Config = &Config{static: map[string]value{}, derived: map[string]value{}}
 	for _, s := range slices.Concat(nodeRows, saslRows) {
 		if text := l.get(s.name); len(splitList(text)) > 0 {
-			if o.static[s.name], err = s.parse(s.name, s.respell(text)); err != nil {
+			o.static[s.name], err = s.parse(s.name, s.respell(text))
+			if err != nil {
 				return o, err
 			}
 		}
@@ -182,7 +183,8 @@ func (l *loader) addBitnamiUsers(o layout) error {
 		s := scope{listener: listener}
 		switch listener {
 		case o.ControllerListener:
-			if own = controller; l.has(quorumMechanism) {
+			own = controller
+			if l.has(quorumMechanism) {
 				l.setDefault(s.prefix()+mechanismsName, l.get(quorumMechanism), l.origins[quorumMechanism])
 			}
 		case o.InterBrokerListener:

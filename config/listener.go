@@ -29,7 +29,8 @@ func parseListeners(setting string, v value) ([]Listener, error) {
 	var listeners []Listener
 	for _, item := range v.list() {
 		name, address, found := strings.Cut(item, "://")
-		if name = strings.ToUpper(name); !found || !listenerNamePattern.MatchString(name) {
+		name = strings.ToUpper(name)
+		if !found || !listenerNamePattern.MatchString(name) {
 			return nil, invalid(setting, "has %q, but each listener must be NAME://host:port, "+
 				"such as %s", clip(item), defaultListener)
 		}

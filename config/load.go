@@ -137,7 +137,8 @@ func ParseOverrides(overrides []string) (map[string]string, error) {
 	properties := map[string]string{}
 	for i, override := range overrides {
 		name, text, found := strings.Cut(override, "=")
-		if name = canonicalName(name); !found || name == "" {
+		name = canonicalName(name)
+		if !found || name == "" {
 			// By number, since the text may hold a secret.
 			return nil, fmt.Errorf("--override number %d is not of the form name=value", i+1)
 		}
@@ -218,7 +219,8 @@ func unquote(text string) string {
 	items := splitList(text)
 	for i, item := range items {
 		var quoted bool
-		if items[i], quoted = strip(item); !quoted {
+		items[i], quoted = strip(item)
+		if !quoted {
 			text, _ = strip(text)
 			return text
 		}

@@ -195,7 +195,8 @@ func (s scope) readSASL(bound bool, ownName string) (*SASL, error) {
 	offered := s.value(mechanismsName).list()
 	if ownName != "" {
 		var err error
-		if sasl.Own, err = s.readOwnCredential(ownName, offered, bound); err != nil {
+		sasl.Own, err = s.readOwnCredential(ownName, offered, bound)
+		if err != nil {
 			return nil, err
 		}
 	}

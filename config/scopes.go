@@ -91,7 +91,8 @@ func (c *Config) readProtections() error {
 	}
 	c.protections = map[string]Protection{}
 	for _, name := range slices.Sorted(maps.Keys(used)) {
-		if c.protections[name], err = (scope{Config: c, listener: name}).protection(used[name]); err != nil {
+		c.protections[name], err = (scope{Config: c, listener: name}).protection(used[name])
+		if err != nil {
 			return err
 		}
 	}
@@ -102,7 +103,8 @@ func (s scope) protection(protocol string) (p Protection, err error) {
 	bound := slices.ContainsFunc(s.Listeners, func(l Listener) bool { return l.Name == s.listener })
 	withSASL := strings.HasPrefix(protocol, "SASL")
 	if strings.HasSuffix(protocol, "SSL") {
-		if p.TLS, err = s.readTLS(bound, withSASL); err != nil {
+		p.TLS, err = s.readTLS(bound, withSASL)
+		if err != nil {
 			return p, err
 		}
 	}

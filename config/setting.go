@@ -124,7 +124,8 @@ func (s *setting) canonical(text string) (value, error) {
 	}
 	switch s.kind {
 	case kmsg.ConfigTypeBoolean:
-		if text = strings.ToLower(text); text != "true" && text != "false" {
+		text = strings.ToLower(text)
+		if text != "true" && text != "false" {
 			return "", errors.New("must be true or false")
 		}
 		return value(text), nil
@@ -219,7 +220,8 @@ func (s *setting) respell(text string) string {
 func splitList(text string) []string {
 	var items []string
 	for item := range strings.SplitSeq(text, ",") {
-		if item = strings.TrimSpace(item); item != "" {
+		item = strings.TrimSpace(item)
+		if item != "" {
 			items = append(items, item)
 		}
 	}

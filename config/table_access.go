@@ -64,7 +64,8 @@ var accessRows = []*setting{
 // principals splits at semicolons, since a certificate's name has commas.
 func (v value) principals() (principals []string) {
 	for principal := range strings.SplitSeq(string(v), ";") {
-		if principal = strings.TrimSpace(principal); principal != "" {
+		principal = strings.TrimSpace(principal)
+		if principal != "" {
 			principals = append(principals, principal)
 		}
 	}

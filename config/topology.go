@@ -226,7 +226,8 @@ func (c *Config) readInterBroker() error {
 	}
 	c.derived[name] = value(names[max(0, slices.Index(names, cmp.Or(string(c.static[brokerProtocolName]), plaintext)))])
 	v, _ := c.get(name)
-	if c.InterBrokerListener = strings.ToUpper(string(v)); !slices.Contains(names, c.InterBrokerListener) {
+	c.InterBrokerListener = strings.ToUpper(string(v))
+	if !slices.Contains(names, c.InterBrokerListener) {
 		return invalid(name, "is %q but must be one of the client listeners: %s",
 			clip(string(v)), strings.Join(names, ", "))
 	}
@@ -252,7 +253,8 @@ func (c *Config) readMetrics() error {
 func (c *Config) readDirectories() error {
 	dirs, _ := c.get("log.dirs")
 	for _, dir := range dirs.list() {
-		if dir = filepath.Clean(dir); slices.Contains(c.LogDirs, dir) {
+		dir = filepath.Clean(dir)
+		if slices.Contains(c.LogDirs, dir) {
 			return invalid("log.dirs", "names %q twice: remove one", clip(dir))
 		}
 		c.LogDirs = append(c.LogDirs, dir)

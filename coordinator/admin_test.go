@@ -11,7 +11,8 @@ import (
 )
 
 func (f *fixture) describe(version int16, ids ...string) []kmsg.DescribeGroupsResponseGroup {
-	return f.DescribeGroups(f.Context(), &kmsg.DescribeGroupsRequest{Version: version, Groups: ids}).Groups
+	return f.DescribeGroups(f.Context(),
+		&kmsg.DescribeGroupsRequest{Version: version, Groups: ids}).Groups
 }
 
 func TestListGroupsFiltersAcrossShards(t *testing.T) {
@@ -22,7 +23,10 @@ func TestListGroupsFiltersAcrossShards(t *testing.T) {
 		for _, test := range []struct{ states, types, want []string }{
 			{want: []string{here, elsewhere}},
 			{states: []string{" eMPTY"}, want: []string{elsewhere}},
-			{states: []string{"Stable", "CompletingRebalance"}, types: []string{"Classic"}, want: []string{here}},
+			{
+				states: []string{"Stable", "CompletingRebalance"}, types: []string{"Classic"},
+				want: []string{here},
+			},
 			{types: []string{"consumer"}},
 		} {
 			req := &kmsg.ListGroupsRequest{Version: 5, StatesFilter: test.states, TypesFilter: test.types}

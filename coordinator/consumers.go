@@ -36,7 +36,9 @@ func (c *Coordinator) consumerHeartbeat(
 	if req.MemberID == "" { // from v1 the client chooses it (KIP-1082)
 		req.MemberID = protocol.FormatUUID(c.random.UUID())
 	}
-	heartbeat := consumer.Heartbeat{ConsumerGroupHeartbeatRequest: &req, ClientID: client.ID, ClientHost: client.javaHost()}
+	heartbeat := consumer.Heartbeat{
+		ConsumerGroupHeartbeatRequest: &req, ClientID: client.ID, ClientHost: client.javaHost(),
+	}
 	// A third attempt is needed only if another request changes the member's subscription meanwhile.
 	for range 3 {
 		attempt := heartbeat

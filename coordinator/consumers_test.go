@@ -83,7 +83,9 @@ func TestRegexMatchesWholeNames(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		got := slices.DeleteFunc([]string{"a", "ab", "abc"}, func(name string) bool { return !matches(name) })
+		got := slices.DeleteFunc([]string{"a", "ab", "abc"}, func(name string) bool {
+			return !matches(name)
+		})
 		if !slices.Equal(got, want) {
 			t.Errorf("%s matches %v, want %v", regex, got, want)
 		}
@@ -97,7 +99,9 @@ func TestStatsCountGroupsByKind(t *testing.T) {
 		f.ConsumerGroupHeartbeat(f.Context(), Client{}, subscribeRequest(here, "t"))
 		after := f.GroupStats()
 		if before.Groups[GroupKind{Type: "classic", State: "Empty"}] != 1 || before.OffsetCommits != 1 ||
-			after.Groups[GroupKind{Type: "consumer", State: "Stable"}] != 1 || after.ConsumerRebalances != 1 {
+			after.Groups[GroupKind{
+				Type: "consumer", State: "Stable",
+			}] != 1 || after.ConsumerRebalances != 1 {
 			f.Errorf("before: %+v\nafter: %+v", before, after)
 		}
 	})

@@ -2,8 +2,9 @@
 // __consumer_offsets and __transaction_state that this broker leads.
 //
 // It checks each request, routes it to the shard of its group or transactional id and shapes the
-// answer for the request's version. The decisions are made in internal/group and internal/txn, and
-// internal/shard makes them durable. docs/groups.md and docs/transactions.md describe the behaviour.
+// answer for the request's version. The decisions are made in internal/txn and in the packages under
+// internal/group, and internal/shard makes them durable. docs/groups.md and docs/transactions.md
+// describe the behaviour.
 //
 // Every API method blocks until its answer is due. A request takes effect even if its context has
 // ended, which only stops the wait. The coordinator keeps the request's strings.
@@ -29,7 +30,7 @@ import (
 	"github.com/ottla-dev/ottla/protocol"
 )
 
-// A Log is one partition of an internal topic for one tenure as its leader.
+// A Log is one partition of an internal topic for one leader epoch.
 type Log = shard.Log
 
 // Topics is the cluster's current metadata. It must not be older than the metadata that led to a

@@ -133,19 +133,23 @@ func TestPartitionIsKafkasChoice(t *testing.T) {
 func (f *fixture) codes(id string) map[string]int16 {
 	ctx, ids := f.Context(), []string{id}
 	return map[string]int16{
-		"join":               f.JoinGroup(ctx, Client{}, joinRequest(id, "")).ErrorCode,
-		"sync":               f.SyncGroup(ctx, &kmsg.SyncGroupRequest{Group: id}).ErrorCode,
-		"heartbeat":          f.Heartbeat(ctx, &kmsg.HeartbeatRequest{Group: id}).ErrorCode,
-		"leave":              f.LeaveGroup(ctx, &kmsg.LeaveGroupRequest{Group: id}).ErrorCode,
-		"beat":               f.ConsumerGroupHeartbeat(ctx, Client{}, subscribeRequest(id, "t")).ErrorCode,
-		"describe consumers": f.ConsumerGroupDescribe(ctx, &kmsg.ConsumerGroupDescribeRequest{Groups: ids}).Groups[0].ErrorCode,
-		"commit":             f.commitOne(9, id, 1),
-		"fetch v1":           f.fetchOne(1, id).ErrorCode,
-		"fetch v7":           f.fetchOne(7, id).ErrorCode,
-		"fetch v10":          f.fetchOne(10, id).ErrorCode,
-		"delete offset":      f.OffsetDelete(ctx, &kmsg.OffsetDeleteRequest{Group: id}).ErrorCode,
-		"describe":           f.DescribeGroups(ctx, &kmsg.DescribeGroupsRequest{Groups: ids}).Groups[0].ErrorCode,
-		"delete":             f.DeleteGroups(ctx, &kmsg.DeleteGroupsRequest{Groups: ids}).Groups[0].ErrorCode,
+		"join":      f.JoinGroup(ctx, Client{}, joinRequest(id, "")).ErrorCode,
+		"sync":      f.SyncGroup(ctx, &kmsg.SyncGroupRequest{Group: id}).ErrorCode,
+		"heartbeat": f.Heartbeat(ctx, &kmsg.HeartbeatRequest{Group: id}).ErrorCode,
+		"leave":     f.LeaveGroup(ctx, &kmsg.LeaveGroupRequest{Group: id}).ErrorCode,
+		"beat": f.ConsumerGroupHeartbeat(ctx, Client{},
+			subscribeRequest(id, "t")).ErrorCode,
+		"describe consumers": f.ConsumerGroupDescribe(ctx,
+			&kmsg.ConsumerGroupDescribeRequest{Groups: ids}).Groups[0].ErrorCode,
+		"commit":        f.commitOne(9, id, 1),
+		"fetch v1":      f.fetchOne(1, id).ErrorCode,
+		"fetch v7":      f.fetchOne(7, id).ErrorCode,
+		"fetch v10":     f.fetchOne(10, id).ErrorCode,
+		"delete offset": f.OffsetDelete(ctx, &kmsg.OffsetDeleteRequest{Group: id}).ErrorCode,
+		"describe": f.DescribeGroups(ctx,
+			&kmsg.DescribeGroupsRequest{Groups: ids}).Groups[0].ErrorCode,
+		"delete": f.DeleteGroups(ctx,
+			&kmsg.DeleteGroupsRequest{Groups: ids}).Groups[0].ErrorCode,
 	}
 }
 

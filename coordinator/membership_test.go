@@ -43,14 +43,18 @@ func TestMemberLifeAtEveryVersion(t *testing.T) {
 
 			synced := f.SyncGroup(f.Context(), wire(f, min(version, 5), &kmsg.SyncGroupRequest{
 				Group: here, MemberID: id, Generation: 1, ProtocolType: new("consumer"), Protocol: new("range"),
-				GroupAssignment: []kmsg.SyncGroupRequestGroupAssignment{{MemberID: id, MemberAssignment: []byte("x")}},
+				GroupAssignment: []kmsg.SyncGroupRequestGroupAssignment{
+					{MemberID: id, MemberAssignment: []byte("x")},
+				},
 			}))
 			if synced.ErrorCode != 0 || string(synced.MemberAssignment) != "x" {
 				f.Errorf("%s: %+v", at("sync"), synced)
 			}
 
 			f.Lead(0, 2, f.log)
-			beat := wire(f, min(version, 4), &kmsg.HeartbeatRequest{Group: here, MemberID: id, Generation: 1})
+			beat := wire(f, min(version, 4), &kmsg.HeartbeatRequest{
+				Group: here, MemberID: id, Generation: 1,
+			})
 			f.wantCode(at("heartbeat after a reload"), f.Heartbeat(f.Context(), beat).ErrorCode, nil)
 			if host := f.describe(0, here)[0].Members[0].ClientHost; host != "/192.0.2.1" {
 				f.Errorf("host %q", host)
@@ -74,7 +78,9 @@ func TestMemberLifeAtEveryVersion(t *testing.T) {
 func TestFirstJoinVersionWaitsForTheSessionTimeout(t *testing.T) {
 	withCoordinator(t, func(f *fixture) {
 		first := f.joinAt(0, "")
-		f.SyncGroup(f.Context(), &kmsg.SyncGroupRequest{Group: here, MemberID: first.MemberID, Generation: 1})
+		f.SyncGroup(f.Context(), &kmsg.SyncGroupRequest{
+			Group: here, MemberID: first.MemberID, Generation: 1,
+		})
 		began := time.Now()
 		if second := f.joinAt(0, ""); second.Generation != 2 || time.Since(began) != 10*time.Second {
 			f.Errorf("generation %d after %v", second.Generation, time.Since(began))
@@ -103,7 +109,8 @@ func TestMalformedMembershipRequests(t *testing.T) {
 		for _, session := range []int32{-1, 5_999, 1_800_001} {
 			req := joinRequest(here, "")
 			req.SessionTimeoutMillis = session
-			f.wantCode("session", f.JoinGroup(f.Context(), Client{}, req).ErrorCode, kerr.InvalidSessionTimeout)
+			f.wantCode("session", f.JoinGroup(f.Context(), Client{}, req).ErrorCode,
+				kerr.InvalidSessionTimeout)
 		}
 		synced := f.SyncGroup(f.Context(), &kmsg.SyncGroupRequest{Version: 5, Group: here})
 		f.wantCode("sync with no protocol", synced.ErrorCode, kerr.InconsistentGroupProtocol)

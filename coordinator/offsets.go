@@ -168,7 +168,8 @@ func (c *Coordinator) fetch(
 			}
 			known, refused := c.resolveTopics(groups[i].Topics, req.Version)
 			return kmsg.OffsetFetchResponseGroup{
-				Group: ids[i], Topics: append(s.Offsets().Fetch(ids[i], known, req.RequireStable), refused...),
+				Group: ids[i], Topics: append(s.Offsets().Fetch(ids[i], known, req.RequireStable),
+					refused...),
 			}
 		},
 		func(i int, code int16) kmsg.OffsetFetchResponseGroup {

@@ -13,7 +13,8 @@ func TestProgressHasOnlyTheOffsetsThatAFetchWouldServe(t *testing.T) {
 			f.Helper()
 			groups, partitions := f.Progress(f.Context())
 			if partitions != 1 || !reflect.DeepEqual(groups, []GroupProgress{{ID: here, Offsets: offsets}}) {
-				f.Errorf("%s: %+v from %d partitions, want the offsets %v", when, groups, partitions, offsets)
+				f.Errorf("%s: %+v from %d partitions, want the offsets %v", when, groups,
+					partitions, offsets)
 			}
 		}
 		f.wantCode("stage", f.stageOne(4, -1, 5, nil), nil)

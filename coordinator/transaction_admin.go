@@ -35,7 +35,9 @@ func (t *Transactions) ListTransactions(
 ) *kmsg.ListTransactionsResponse {
 	wanted, err := transactionFilter(req, time.Now())
 	if err != nil {
-		return &kmsg.ListTransactionsResponse{Version: req.Version, ErrorCode: kerr.InvalidRegularExpression.Code}
+		return &kmsg.ListTransactionsResponse{
+			Version: req.Version, ErrorCode: kerr.InvalidRegularExpression.Code,
+		}
 	}
 	resp := &kmsg.ListTransactionsResponse{Version: req.Version}
 	for _, name := range distinct(req.StateFilters, func(name string) string { return name }) {
@@ -60,7 +62,9 @@ func (t *Transactions) ListTransactions(
 }
 
 // transactionFilter returns a test for all of the request's filters.
-func transactionFilter(req *kmsg.ListTransactionsRequest, now time.Time) (func(txn.Description) bool, error) {
+func transactionFilter(
+	req *kmsg.ListTransactionsRequest, now time.Time,
+) (func(txn.Description) bool, error) {
 	matches := func(string) bool { return true }
 	if text := req.TransactionalIDPattern; text != nil && *text != "" {
 		var err error

@@ -63,7 +63,9 @@ func (t *Transactions) addForProducer(
 		answers[i].Topic = topic.Topic
 		for _, p := range topic.Partitions {
 			answers[i].Partitions = append(answers[i].Partitions,
-				kmsg.AddPartitionsToTxnResponseTopicPartition{Partition: p, ErrorCode: codeOf(topic.Topic, p)})
+				kmsg.AddPartitionsToTxnResponseTopicPartition{
+					Partition: p, ErrorCode: codeOf(topic.Topic, p),
+				})
 		}
 	}
 	return answers
@@ -118,7 +120,9 @@ func (t *Transactions) unknown(topics []txn.Topic) verdict {
 }
 
 // add takes all of the partitions or none.
-func (t *Transactions) add(ctx context.Context, req txn.Request, topics []txn.Topic, knowsFenced bool) verdict {
+func (t *Transactions) add(
+	ctx context.Context, req txn.Request, topics []txn.Topic, knowsFenced bool,
+) verdict {
 	if refusal := t.unknown(topics); refusal != nil {
 		return refusal
 	}
@@ -153,11 +157,15 @@ func (t *Transactions) verify(ctx context.Context, req txn.Request, topics []txn
 func (t *Transactions) AddOffsetsToTxn(
 	ctx context.Context, req *kmsg.AddOffsetsToTxnRequest,
 ) *kmsg.AddOffsetsToTxnResponse {
-	resp := &kmsg.AddOffsetsToTxnResponse{Version: req.Version, ErrorCode: kerr.CoordinatorNotAvailable.Code}
+	resp := &kmsg.AddOffsetsToTxnResponse{
+		Version: req.Version, ErrorCode: kerr.CoordinatorNotAvailable.Code,
+	}
 	if _, partitions, ok := t.topics.Lookup(config.OffsetsTopic); ok && partitions > 0 {
 		partition := PartitionFor(req.Group, partitions)
 		r := request(req.TransactionalID, req.ProducerID, req.ProducerEpoch, markerPatience)
-		codeOf := t.add(ctx, r, []txn.Topic{{Topic: config.OffsetsTopic, Partitions: []int32{partition}}}, req.Version >= 2)
+		codeOf := t.add(ctx, r, []txn.Topic{
+			{Topic: config.OffsetsTopic, Partitions: []int32{partition}},
+		}, req.Version >= 2)
 		resp.ErrorCode = codeOf(config.OffsetsTopic, partition)
 	}
 	return resp

@@ -147,12 +147,15 @@ func (t *Transactions) InitProducerID(
 }
 
 // EndTxn serves key 26, v0-5. It answers once the decision is replicated, before the markers are.
-func (t *Transactions) EndTxn(ctx context.Context, req *kmsg.EndTxnRequest, ids ProducerIDs) *kmsg.EndTxnResponse {
+func (t *Transactions) EndTxn(
+	ctx context.Context, req *kmsg.EndTxnRequest, ids ProducerIDs,
+) *kmsg.EndTxnResponse {
 	end := (*txn.State).End
 	if req.Version >= 5 {
 		end = (*txn.State).EndAndBump
 	}
-	result := t.run(ctx, request(req.TransactionalID, req.ProducerID, req.ProducerEpoch, markerPatience), ids,
+	result := t.run(ctx, request(req.TransactionalID, req.ProducerID, req.ProducerEpoch,
+		markerPatience), ids,
 		func(s *txn.State, r txn.Request, reply func(txn.Result)) { end(s, r, req.Commit, reply) })
 	return &kmsg.EndTxnResponse{
 		Version: req.Version, ErrorCode: producerCode(result.Err, req.Version >= 2),

@@ -146,6 +146,7 @@ func TestAPatternOfTransactionalIDsIsWholeAndBounded(t *testing.T) {
 				f.Errorf("%q lists %d ids, want %d", pattern, got, want)
 			}
 		}
-		f.wantCode("too large", list(strings.Repeat("a{1000}", 100)).ErrorCode, kerr.InvalidRegularExpression)
+		f.wantCode("too large", list(strings.Repeat("a{1000}", 100)).ErrorCode,
+			kerr.InvalidRegularExpression)
 	})
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
-// An Appender writes a producer's batch to a partition of __consumer_offsets in the given tenure,
+// An Appender writes a producer's batch to a partition of __consumer_offsets in the given leader epoch,
 // under the partition's rules for transactions, and returns the new log end.
 type Appender = shard.Appender
 

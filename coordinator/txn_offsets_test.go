@@ -24,12 +24,15 @@ func (f *fixture) stageOne(version int16, generation int32, offset int64, unveri
 			Partitions: []kmsg.TxnOffsetCommitRequestTopicPartition{{Offset: offset}},
 		}},
 	})
-	resp := f.TxnOffsetCommit(f.Context(), req, func(int32) (Appender, error) { return f.append, unverified })
+	resp := f.TxnOffsetCommit(f.Context(), req, func(int32) (Appender, error) {
+		return f.append, unverified
+	})
 	return resp.Topics[0].Partitions[0].ErrorCode
 }
 
 func (f *fixture) commitTransaction(partition int32) error {
-	return f.WriteOffsetsMarker(f.Context(), partition, record.Marker{Commit: true}.Batch(producerID, 0, 0), f.append)
+	return f.WriteOffsetsMarker(f.Context(), partition,
+		record.Marker{Commit: true}.Batch(producerID, 0, 0), f.append)
 }
 
 func TestTransactionalOffsetsCountFromTheirMarker(t *testing.T) {

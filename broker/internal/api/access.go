@@ -38,7 +38,9 @@ func checkedInside[Req kmsg.Request](_ *call, _ Req, serve func() kmsg.Response)
 
 // cluster is the access of an API that needs one right on the cluster for the whole request. refuse
 // returns the response in which all of it failed.
-func cluster[Req kmsg.Request](op acl.Operation, refuse func(Req, *kerr.Error) kmsg.Response) access[Req] {
+func cluster[Req kmsg.Request](
+	op acl.Operation, refuse func(Req, *kerr.Error) kmsg.Response,
+) access[Req] {
 	return func(c *call, req Req, serve func() kmsg.Response) kmsg.Response {
 		if c.may(op, acl.Cluster()) {
 			return serve()
@@ -69,7 +71,9 @@ func guard[Req kmsg.Request, Resp kmsg.Response](rules func(*call, Req, func() R
 }
 
 // serveChecked runs a handler under its row's access.
-func serveChecked[Req kmsg.Request](c *call, req Req, who access[Req], handle handler[Req]) kmsg.Response {
+func serveChecked[Req kmsg.Request](
+	c *call, req Req, who access[Req], handle handler[Req],
+) kmsg.Response {
 	if c.Authorizer == nil {
 		return handle(c, req)
 	}

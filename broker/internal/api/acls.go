@@ -22,14 +22,18 @@ func alterACLs[Req kmsg.Request](c *call, req Req) kmsg.Response {
 // describeACLs serves key 29.
 func describeACLs(c *call, req *kmsg.DescribeACLsRequest) kmsg.Response {
 	if c.Authorizer == nil {
-		return &kmsg.DescribeACLsResponse{ErrorCode: kerr.SecurityDisabled.Code, ErrorMessage: new(noAuthorizer)}
+		return &kmsg.DescribeACLsResponse{
+			ErrorCode: kerr.SecurityDisabled.Code, ErrorMessage: new(noAuthorizer),
+		}
 	}
 	filter := kmsg.DeleteACLsRequestFilter{
 		ResourceType: req.ResourceType, ResourceName: req.ResourceName, ResourcePatternType: req.ResourcePatternType,
 		Principal: req.Principal, Host: req.Host, Operation: req.Operation, PermissionType: req.PermissionType,
 	}
 	if err := metadata.CheckACLFilter(filter); err != nil {
-		return &kmsg.DescribeACLsResponse{ErrorCode: kerr.InvalidRequest.Code, ErrorMessage: new(err.Error())}
+		return &kmsg.DescribeACLsResponse{
+			ErrorCode: kerr.InvalidRequest.Code, ErrorMessage: new(err.Error()),
+		}
 	}
 	resp := kmsg.NewPtrDescribeACLsResponse()
 	var last *kmsg.DescribeACLsResponseResource

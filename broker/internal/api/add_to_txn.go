@@ -38,7 +38,9 @@ func guardAddPartitionsToTxn(
 				if image.Topic(t.Topic).Partition(partition) == nil {
 					otherwise = kerr.UnknownTopicOrPartition
 				}
-				return kmsg.AddPartitionsToTxnResponseTopicPartition{Partition: partition, ErrorCode: cmp.Or(code, otherwise.Code)}
+				return kmsg.AddPartitionsToTxnResponseTopicPartition{
+					Partition: partition, ErrorCode: cmp.Or(code, otherwise.Code),
+				}
 			})}
 	})
 	if refused {

@@ -31,7 +31,9 @@ func guardIncrementalAlterConfigs(
 }
 
 // refuseConfigs returns nil if the client may do op on those configs.
-func (c *call) refuseConfigs(op acl.Operation, kind kmsg.ConfigResourceType, name string) *kmsg.AlterConfigsResponseResource {
+func (c *call) refuseConfigs(
+	op acl.Operation, kind kmsg.ConfigResourceType, name string,
+) *kmsg.AlterConfigsResponseResource {
 	owner, cause := ownerOfConfigs(kind, name)
 	if c.may(op, owner) {
 		return nil

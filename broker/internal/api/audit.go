@@ -70,7 +70,8 @@ func (t trail) topics(request kmsg.Request, response kmsg.Response) {
 	case *kmsg.DeleteRecordsResponse:
 		for _, topic := range resp.Topics {
 			for _, p := range topic.Partitions {
-				t.note(p.ErrorCode, acl.Topic(topic.Topic), "deleted records of partition %d below %d", p.Partition, p.LowWatermark)
+				t.note(p.ErrorCode, acl.Topic(topic.Topic),
+					"deleted records of partition %d below %d", p.Partition, p.LowWatermark)
 			}
 		}
 	case *kmsg.ElectLeadersResponse:
@@ -83,13 +84,15 @@ func (t trail) topics(request kmsg.Request, response kmsg.Response) {
 	case *kmsg.AlterReplicaLogDirsResponse:
 		for _, topic := range resp.Topics {
 			for _, p := range topic.Partitions {
-				t.note(p.ErrorCode, acl.Topic(topic.Topic), "set the directory of partition %d", p.Partition)
+				t.note(p.ErrorCode, acl.Topic(topic.Topic), "set the directory of partition %d",
+					p.Partition)
 			}
 		}
 	case *kmsg.AlterPartitionAssignmentsResponse:
 		for _, topic := range resp.Topics {
 			for _, p := range topic.Partitions {
-				t.note(p.ErrorCode, acl.Topic(topic.Topic), "changed the reassignment of partition %d", p.Partition)
+				t.note(p.ErrorCode, acl.Topic(topic.Topic),
+					"changed the reassignment of partition %d", p.Partition)
 			}
 		}
 	}
@@ -179,7 +182,8 @@ func (t trail) security(request kmsg.Request, response kmsg.Response) {
 	case *kmsg.AlterClientQuotasResponse:
 		req := request.(*kmsg.AlterClientQuotasRequest)
 		for i, entry := range unlessValidating(req.ValidateOnly, resp.Entries) {
-			t.note(entry.ErrorCode, acl.Cluster(), "altered quotas of %s", describeQuotaChange(req.Entries[i]))
+			t.note(entry.ErrorCode, acl.Cluster(), "altered quotas of %s",
+				describeQuotaChange(req.Entries[i]))
 		}
 	case *kmsg.AlterUserSCRAMCredentialsResponse:
 		for _, result := range resp.Results {
@@ -219,9 +223,11 @@ func (t trail) cluster(request kmsg.Request, response kmsg.Response) {
 		t.note(resp.ErrorCode, acl.Cluster(), "unregistered controller %d",
 			request.(*kmsg.UnregisterControllerRequest).ControllerID)
 	case *kmsg.AddRaftVoterResponse:
-		t.note(resp.ErrorCode, acl.Cluster(), "added voter %d", request.(*kmsg.AddRaftVoterRequest).VoterID)
+		t.note(resp.ErrorCode, acl.Cluster(), "added voter %d",
+			request.(*kmsg.AddRaftVoterRequest).VoterID)
 	case *kmsg.RemoveRaftVoterResponse:
-		t.note(resp.ErrorCode, acl.Cluster(), "removed voter %d", request.(*kmsg.RemoveRaftVoterRequest).VoterID)
+		t.note(resp.ErrorCode, acl.Cluster(), "removed voter %d",
+			request.(*kmsg.RemoveRaftVoterRequest).VoterID)
 	}
 }
 

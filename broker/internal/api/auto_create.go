@@ -36,7 +36,9 @@ func (b *BrokerHandler) createTopics(c *call, names []string) map[string]int16 {
 	req.Version, req.TimeoutMillis = 7, int32(autoCreateWait.Milliseconds())
 	codes := make(map[string]int16)
 	for _, name := range slices.Compact(names) {
-		req.Topics = append(req.Topics, kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: -1, ReplicationFactor: -1})
+		req.Topics = append(req.Topics, kmsg.CreateTopicsRequestTopic{
+			Topic: name, NumPartitions: -1, ReplicationFactor: -1,
+		})
 		codes[name] = kerr.LeaderNotAvailable.Code
 	}
 	ctx, cancel := context.WithTimeout(c.ctx, autoCreateWait)

@@ -13,7 +13,9 @@ func (b *BrokerHandler) joinGroup(c *call, req *kmsg.JoinGroupRequest) kmsg.Resp
 	return b.Coordinator.JoinGroup(c.ctx, coordinator.Client{ID: c.clientID, Host: c.host}, req)
 }
 
-func guardJoinGroup(c *call, req *kmsg.JoinGroupRequest, serve func() *kmsg.JoinGroupResponse) *kmsg.JoinGroupResponse {
+func guardJoinGroup(
+	c *call, req *kmsg.JoinGroupRequest, serve func() *kmsg.JoinGroupResponse,
+) *kmsg.JoinGroupResponse {
 	if c.may(acl.Read, acl.Group(req.Group)) {
 		return serve()
 	}

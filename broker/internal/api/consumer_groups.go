@@ -11,13 +11,17 @@ import (
 )
 
 // consumerGroupHeartbeat serves key 68 (KIP-848).
-func (b *BrokerHandler) consumerGroupHeartbeat(c *call, req *kmsg.ConsumerGroupHeartbeatRequest) kmsg.Response {
+func (b *BrokerHandler) consumerGroupHeartbeat(
+	c *call, req *kmsg.ConsumerGroupHeartbeatRequest,
+) kmsg.Response {
 	client := coordinator.Client{ID: c.clientID, Host: c.host, MayDescribe: c.visibleTopics()}
 	return b.Coordinator.ConsumerGroupHeartbeat(c.ctx, client, req)
 }
 
 // consumerGroupDescribe serves key 69.
-func (b *BrokerHandler) consumerGroupDescribe(c *call, req *kmsg.ConsumerGroupDescribeRequest) kmsg.Response {
+func (b *BrokerHandler) consumerGroupDescribe(
+	c *call, req *kmsg.ConsumerGroupDescribeRequest,
+) kmsg.Response {
 	resp := b.Coordinator.ConsumerGroupDescribe(c.ctx, req)
 	for i := range resp.Groups {
 		if group := &resp.Groups[i]; req.IncludeAuthorizedOperations && group.ErrorCode == 0 {
@@ -65,7 +69,9 @@ func guardConsumerGroupDescribe(
 		}
 		return new(refuse(id, kerr.GroupAuthorizationFailed))
 	})
-	hidden := func(t kmsg.AssignmentTopicPartition) bool { return !c.may(acl.Describe, acl.Topic(t.Topic)) }
+	hidden := func(t kmsg.AssignmentTopicPartition) bool {
+		return !c.may(acl.Describe, acl.Topic(t.Topic))
+	}
 	hasHidden := func(m kmsg.ConsumerGroupDescribeResponseGroupMember) bool {
 		return slices.ContainsFunc(m.Assignment.TopicPartitions, hidden) ||
 			slices.ContainsFunc(m.TargetAssignment.TopicPartitions, hidden)

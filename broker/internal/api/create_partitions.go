@@ -16,14 +16,18 @@ func guardCreatePartitions(
 		if c.may(acl.Alter, acl.Topic(t.Topic)) {
 			return nil
 		}
-		return &kmsg.CreatePartitionsResponseTopic{Topic: t.Topic, ErrorCode: kerr.TopicAuthorizationFailed.Code}
+		return &kmsg.CreatePartitionsResponseTopic{
+			Topic: t.Topic, ErrorCode: kerr.TopicAuthorizationFailed.Code,
+		}
 	})
 	resp := serveAny(req, req.Topics, serve)
 	resp.Topics = append(refused, resp.Topics...)
 	return resp
 }
 
-func (m *mutation) createPartitions(ctx context.Context, req *kmsg.CreatePartitionsRequest) kmsg.Response {
+func (m *mutation) createPartitions(
+	ctx context.Context, req *kmsg.CreatePartitionsRequest,
+) kmsg.Response {
 	m.strict = req.Version >= 3
 	refused := sift(&req.Topics, func(t kmsg.CreatePartitionsRequestTopic) *kmsg.CreatePartitionsResponseTopic {
 		topic := m.image.Topic(t.Topic)

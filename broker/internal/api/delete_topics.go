@@ -46,7 +46,9 @@ func (c *call) refuseDeletion(name string) *kmsg.DeleteTopicsResponseTopic {
 		return &kmsg.DeleteTopicsResponseTopic{Topic: &name, ErrorCode: kerr.UnknownTopicOrPartition.Code}
 	}
 	cause := kerr.TopicAuthorizationFailed
-	return &kmsg.DeleteTopicsResponseTopic{Topic: &name, ErrorCode: cause.Code, ErrorMessage: new(denialMessage(cause))}
+	return &kmsg.DeleteTopicsResponseTopic{
+		Topic: &name, ErrorCode: cause.Code, ErrorMessage: new(denialMessage(cause)),
+	}
 }
 
 func (c *call) refuseDeletionByID(id protocol.TopicID) *kmsg.DeleteTopicsResponseTopic {
@@ -75,7 +77,8 @@ func (m *mutation) deleteTopics(ctx context.Context, req *kmsg.DeleteTopicsReque
 			Topic: t.Topic, TopicID: t.TopicID, ErrorCode: kerr.ThrottlingQuotaExceeded.Code, ErrorMessage: new(overQuota),
 		}
 	}
-	refused := append(sift(&req.Topics, refuse), sift(&req.TopicNames, func(name string) *kmsg.DeleteTopicsResponseTopic {
+	refused := append(sift(&req.Topics,
+		refuse), sift(&req.TopicNames, func(name string) *kmsg.DeleteTopicsResponseTopic {
 		return refuse(kmsg.DeleteTopicsRequestTopic{Topic: &name})
 	})...)
 	resp, ok := m.admin(ctx, req).(*kmsg.DeleteTopicsResponse)

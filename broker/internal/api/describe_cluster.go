@@ -76,7 +76,9 @@ func controllersOf(image *metadata.Image) []kmsg.DescribeClusterResponseBroker {
 	for _, registered := range image.Controllers() {
 		host, port, _ := net.SplitHostPort(registered.Address)
 		if number, err := strconv.ParseUint(port, 10, 16); err == nil {
-			nodes = append(nodes, kmsg.DescribeClusterResponseBroker{NodeID: registered.ID, Host: host, Port: int32(number)})
+			nodes = append(nodes, kmsg.DescribeClusterResponseBroker{
+				NodeID: registered.ID, Host: host, Port: int32(number),
+			})
 		}
 	}
 	return nodes

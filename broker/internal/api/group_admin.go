@@ -15,7 +15,9 @@ func (b *BrokerHandler) listGroups(c *call, req *kmsg.ListGroupsRequest) kmsg.Re
 }
 
 // guardListGroups shows every group to whoever may describe the cluster.
-func guardListGroups(c *call, _ *kmsg.ListGroupsRequest, serve func() *kmsg.ListGroupsResponse) *kmsg.ListGroupsResponse {
+func guardListGroups(
+	c *call, _ *kmsg.ListGroupsRequest, serve func() *kmsg.ListGroupsResponse,
+) *kmsg.ListGroupsResponse {
 	resp := serve()
 	if !c.holds(acl.Describe, acl.Cluster()) {
 		resp.Groups = slices.DeleteFunc(resp.Groups, func(g kmsg.ListGroupsResponseGroup) bool {

@@ -67,7 +67,9 @@ func (p *producing) verify(transactionalID string) {
 		Client: transaction.ProduceClient(p.header.Version),
 	}
 	for _, a := range held {
-		write.Partitions = append(write.Partitions, transaction.Partition{Topic: a.topic.Name, Index: a.result.Partition})
+		write.Partitions = append(write.Partitions, transaction.Partition{
+			Topic: a.topic.Name, Index: a.result.Partition,
+		})
 		write.CoordinatorEpoch = max(write.CoordinatorEpoch, a.guard.CoordinatorEpoch)
 	}
 	timeout := min(max(time.Until(p.deadline), minVerifyWait), transaction.MaxVerifyWait)

@@ -88,7 +88,9 @@ func (h *Handler) declares(user string, mechanism metadata.SCRAMMechanism) bool 
 	return false
 }
 
-func refuseDescribeUserSCRAMCredentials(_ *kmsg.DescribeUserSCRAMCredentialsRequest, cause *kerr.Error) kmsg.Response {
+func refuseDescribeUserSCRAMCredentials(
+	_ *kmsg.DescribeUserSCRAMCredentialsRequest, cause *kerr.Error,
+) kmsg.Response {
 	return &kmsg.DescribeUserSCRAMCredentialsResponse{
 		ErrorCode: cause.Code, ErrorMessage: new(denialMessage(cause)),
 	}

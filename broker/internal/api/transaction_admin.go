@@ -10,7 +10,9 @@ import (
 )
 
 // describeTransactions serves key 65.
-func (b *BrokerHandler) describeTransactions(c *call, req *kmsg.DescribeTransactionsRequest) kmsg.Response {
+func (b *BrokerHandler) describeTransactions(
+	c *call, req *kmsg.DescribeTransactionsRequest,
+) kmsg.Response {
 	return b.Transactions.DescribeTransactions(c.ctx, req)
 }
 

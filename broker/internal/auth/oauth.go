@@ -89,7 +89,8 @@ func (o *oauthExchange) step(message []byte) ([]byte, *proof, error) {
 	if err == nil && identity != "" && identity != proven.user {
 		err = errors.New("the token is for another user than the client asked to act as")
 	}
-	if o.failure = err; err != nil {
+	o.failure = err
+	if err != nil {
 		return []byte(invalidToken), nil, nil
 	}
 	return []byte{}, proven, nil

@@ -105,7 +105,8 @@ func (s *scramExchange) first(message string) ([]byte, error) {
 		return nil, s.refuse("the first message is malformed, or asks for channel binding")
 	}
 	s.header, s.user, s.nonce = parts[1], unescapeName(parts[4]), parts[5]+rand.Text()
-	if s.credential = s.declared[s.user]; s.credential == nil {
+	s.credential = s.declared[s.user]
+	if s.credential == nil {
 		s.credential = s.image.SCRAMCredential(s.user, s.mechanism)
 	}
 	switch {

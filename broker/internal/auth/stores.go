@@ -51,7 +51,8 @@ func parsePEM(data []byte, keyPassword *config.Secret) (c contents, err error) {
 	data = pemArmor.ReplaceAll(data, []byte("\n$1\n"))
 	for blocks := bytes.Count(data, []byte("-----BEGIN ")); blocks > 0 && err == nil; blocks-- {
 		var block *pem.Block
-		switch block, data = pem.Decode(data); {
+		block, data = pem.Decode(data)
+		switch {
 		case block == nil:
 			err = errors.New("a PEM block is cut short or damaged")
 		case block.Type == "CERTIFICATE":

@@ -51,7 +51,8 @@ func (k *keyring) load() (changed bool, err error) {
 	var data [3][]byte
 	names := [...]string{"keystore", "key", "truststore"}
 	for i, store := range []config.Store{k.settings.Keystore, k.settings.Key, k.settings.Truststore} {
-		if data[i], err = readStore(k.fsys, store); err != nil {
+		data[i], err = readStore(k.fsys, store)
+		if err != nil {
 			return false, blame(names[i], store, err)
 		}
 	}
@@ -60,12 +61,14 @@ func (k *keyring) load() (changed bool, err error) {
 	}
 	var next keys
 	if store := k.settings.Keystore; store.IsSet() {
-		if next.certificate, err = parseCertificate(slices.Concat(data[0], data[1]), store.Password, k.settings.Key.Password); err != nil {
+		next.certificate, err = parseCertificate(slices.Concat(data[0], data[1]), store.Password, k.settings.Key.Password)
+		if err != nil {
 			return false, blame("keystore", store, err)
 		}
 	}
 	if store := k.settings.Truststore; store.IsSet() {
-		if next.authorities, err = parseAuthorities(data[2], store); err != nil {
+		next.authorities, err = parseAuthorities(data[2], store)
+		if err != nil {
 			return false, blame("truststore", store, err)
 		}
 	}

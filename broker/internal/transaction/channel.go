@@ -221,7 +221,9 @@ func (c *channel[Q, A]) carry(ctx context.Context, conn *peer.Conn, batch []*que
 	for i, p := range batch {
 		items[i] = p.item
 	}
-	answers, err := c.exchange(func(req kmsg.Request) (kmsg.Response, error) { return conn.Request(ctx, req) }, items)
+	answers, err := c.exchange(func(req kmsg.Request) (kmsg.Response, error) {
+		return conn.Request(ctx, req)
+	}, items)
 	if err == nil && len(answers) != len(items) {
 		err = fmt.Errorf("the broker answered %d of %d transactions", len(answers), len(items))
 	}

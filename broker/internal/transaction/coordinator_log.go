@@ -16,7 +16,9 @@ import (
 
 // CoordinatorLog makes the coordinator a client of a partition, for one leader epoch. It gets
 // the errors that a producer would.
-func CoordinatorLog(partition *replica.Partition, leaderEpoch int32, logger *slog.Logger) coordinator.Log {
+func CoordinatorLog(
+	partition *replica.Partition, leaderEpoch int32, logger *slog.Logger,
+) coordinator.Log {
 	return &coordinatorLog{partition: partition, leaderEpoch: leaderEpoch, logger: logger}
 }
 

@@ -45,7 +45,9 @@ func withBroker(t *testing.T, test func(*fixture)) {
 			&metadata.CreateTopic{Name: "orders", ID: ordersID},
 			&metadata.CreateTopic{Name: config.TransactionsTopic, ID: transactionsID})
 		for id := int32(1); id <= 3; id++ {
-			f.commit(&metadata.PutBroker{Broker: metadata.Broker{ID: id, InterBroker: strconv.Itoa(int(id))}})
+			f.commit(&metadata.PutBroker{
+				Broker: metadata.Broker{ID: id, InterBroker: strconv.Itoa(int(id))},
+			})
 		}
 		for index := range int32(3) {
 			f.elect(ordersID, index, index+1)
@@ -125,7 +127,9 @@ func (f *fixture) respond(broker int32, req kmsg.Request) kmsg.Response {
 					Partition: index, ErrorCode: f.code(broker, topic.Topic, index),
 				})
 			}
-			resp.Markers = append(resp.Markers, markerAnswer{Topics: []kmsg.WriteTxnMarkersResponseMarkerTopic{topic}})
+			resp.Markers = append(resp.Markers, markerAnswer{
+				Topics: []kmsg.WriteTxnMarkersResponseMarkerTopic{topic},
+			})
 		}
 		return resp
 	}

@@ -63,7 +63,8 @@ func (w *MarkerWriter) WriteTxnMarkers(
 	for _, marker := range req.Markers {
 		answer := kmsg.WriteTxnMarkersResponseMarker{ProducerID: marker.ProducerID}
 		for _, named := range marker.Topics {
-			topic, results := w.Metadata.Image().Topic(named.Topic), make([]markerResult, len(named.Partitions))
+			topic, results := w.Metadata.Image().Topic(named.Topic), make([]markerResult,
+				len(named.Partitions))
 			for i, index := range named.Partitions {
 				results[i].Partition = index
 				m.append(marker, topic, &results[i])
@@ -80,7 +81,9 @@ func (w *MarkerWriter) WriteTxnMarkers(
 	return resp
 }
 
-func (m *markerWrites) append(marker kmsg.WriteTxnMarkersRequestMarker, topic *metadata.Topic, result *markerResult) {
+func (m *markerWrites) append(
+	marker kmsg.WriteTxnMarkersRequestMarker, topic *metadata.Topic, result *markerResult,
+) {
 	partition, err := m.Replicas.Partition(topic, result.Partition)
 	if err == nil && (marker.ProducerID < 0 || marker.ProducerEpoch < 0) {
 		err = kerr.InvalidRequest
@@ -96,7 +99,8 @@ func (m *markerWrites) append(marker kmsg.WriteTxnMarkersRequestMarker, topic *m
 	}
 	if topic.Name == config.OffsetsTopic {
 		m.offsets.Go(func() error {
-			err := m.Groups.WriteOffsetsMarker(m.ctx, result.Partition, batch, appender(partition, write, m.Logger))
+			err := m.Groups.WriteOffsetsMarker(m.ctx, result.Partition, batch,
+				appender(partition, write, m.Logger))
 			m.setError(result, asPartitionError(err))
 			return nil
 		})

@@ -22,7 +22,9 @@ type group struct {
 func newGroup(seed uint64, topics int, partitions func(*rand.Rand) int32) *group {
 	g := &group{topics: map[string]Topic{}, random: rand.New(rand.NewPCG(seed, 0))}
 	for t := range topics {
-		g.topics[fmt.Sprint("t", t)] = Topic{protocol.TopicID{byte(t), byte(t >> 8), 1}, partitions(g.random)}
+		g.topics[fmt.Sprint("t", t)] = Topic{
+			protocol.TopicID{byte(t), byte(t >> 8), 1}, partitions(g.random),
+		}
 	}
 	return g
 }
@@ -198,7 +200,9 @@ func TestAssignorsRepairWhatTheyAreGiven(t *testing.T) {
 			for i := range g.members {
 				var claimed []Partition
 				for range 10 {
-					claimed = append(claimed, Partition{protocol.TopicID{byte(g.random.IntN(7)), 0, 1}, g.random.Int32N(16) - 2})
+					claimed = append(claimed, Partition{
+						protocol.TopicID{byte(g.random.IntN(7)), 0, 1}, g.random.Int32N(16) - 2,
+					})
 				}
 				g.members[i].Current = NewSet(claimed)
 				g.members[i].Topics = append(g.members[i].Topics, "absent")
@@ -233,7 +237,8 @@ func BenchmarkAssign(b *testing.B) {
 			probability float64
 		}{{"alike", 1}, {"mixed", 0.05}} {
 			for _, before := range []int{0, 1, 999} {
-				b.Run(fmt.Sprintf("%s/%s/from-%d-members", name, subscriptions.name, before), func(b *testing.B) {
+				b.Run(fmt.Sprintf("%s/%s/from-%d-members", name, subscriptions.name,
+					before), func(b *testing.B) {
 					g := newGroup(0, 100, func(*rand.Rand) int32 { return 100 })
 					g.join(before, subscriptions.probability)
 					g.assign(Named(name))

@@ -22,7 +22,9 @@ func Uniform(members []Member, topics map[string]Topic) []Set {
 		b.byLoad = append(b.byLoad, &holders[i])
 	}
 	taken := b.keep(members)
-	slices.SortStableFunc(b.byLoad, func(x, y *holder) int { return cmp.Compare(len(x.held), len(y.held)) })
+	slices.SortStableFunc(b.byLoad, func(x, y *holder) int {
+		return cmp.Compare(len(x.held), len(y.held))
+	})
 	b.renumber()
 	b.deal(taken)
 	b.level()
@@ -94,7 +96,9 @@ func (b *balancer) deal(taken [][]bool) {
 			wanted = append(wanted, t)
 		}
 	}
-	slices.SortStableFunc(wanted, func(x, y int) int { return cmp.Compare(b.subscribers[x], b.subscribers[y]) })
+	slices.SortStableFunc(wanted, func(x, y int) int {
+		return cmp.Compare(b.subscribers[x], b.subscribers[y])
+	})
 	for _, t := range wanted {
 		for index, isTaken := range taken[t] {
 			if !isTaken {

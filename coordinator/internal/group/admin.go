@@ -39,7 +39,9 @@ type Progress struct {
 func (s *State) Progress() []Progress {
 	all := make([]Progress, 0, len(s.groups))
 	for id, g := range s.groups {
-		all = append(all, Progress{ID: id, Members: g.rules().Status().Members, Offsets: s.offsets.Committed(id)})
+		all = append(all, Progress{
+			ID: id, Members: g.rules().Status().Members, Offsets: s.offsets.Committed(id),
+		})
 	}
 	return all
 }

@@ -66,7 +66,9 @@ type State struct {
 }
 
 // New returns an empty state with no types.
-func New(env *shard.Env, logger *slog.Logger, settings Settings, topics Topics, counters *Counters) *State {
+func New(
+	env *shard.Env, logger *slog.Logger, settings Settings, topics Topics, counters *Counters,
+) *State {
 	return &State{
 		Env: env, Logger: logger, Topics: topics, settings: settings, counters: counters,
 		groups: map[string]*Group{}, offsets: offsets.NewStore(topics),

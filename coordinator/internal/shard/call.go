@@ -59,7 +59,7 @@ func (s *Shard[M]) await(ctx context.Context, run func(l *loop[M], answered func
 			return out.err
 		}
 		return s.awaitCommitted(ctx, out.end)
-	case <-s.tenure.Done(): // the shard itself may be stuck in an append
+	case <-s.leadership.Done(): // the shard itself may be stuck in an append
 		return kerr.NotCoordinator
 	case <-ctx.Done():
 		return ctx.Err()
@@ -95,7 +95,7 @@ func (s *Shard[M]) submit(c *call[M]) error {
 		return nil
 	case <-timer.C:
 		return refusal
-	case <-s.tenure.Done():
+	case <-s.leadership.Done():
 		return kerr.NotCoordinator
 	}
 }
@@ -103,9 +103,9 @@ func (s *Shard[M]) submit(c *call[M]) error {
 func (s *Shard[M]) awaitCommitted(ctx context.Context, end int64) error {
 	ctx, cancel := context.WithTimeout(ctx, s.options.CommitTimeout)
 	defer cancel()
-	defer context.AfterFunc(s.tenure, cancel)()
+	defer context.AfterFunc(s.leadership, cancel)()
 	err := s.log.AwaitCommitted(ctx, end)
-	if s.tenure.Err() != nil {
+	if s.leadership.Err() != nil {
 		// The high watermark may have risen over another leader's records in place of ours.
 		return kerr.NotCoordinator
 	}

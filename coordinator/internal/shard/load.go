@@ -22,15 +22,15 @@ const replicaPollInterval = 100 * time.Millisecond
 // Stopping at the high watermark would not do: a new leader's may trail what the old leader
 // acknowledged. Nor may the rest be served early, since another failover could erase it.
 func (s *Shard[M]) load(machine M) (end int64, err error) {
-	start, end, err := s.log.Bounds(s.tenure)
+	start, end, err := s.log.Bounds(s.leadership)
 	if err != nil {
 		return 0, err
 	}
 	if start < end {
 		select {
 		case s.loading <- struct{}{}:
-		case <-s.tenure.Done():
-			return 0, s.tenure.Err()
+		case <-s.leadership.Done():
+			return 0, s.leadership.Err()
 		}
 		err := s.replayRange(start, end, machine)
 		<-s.loading
@@ -45,21 +45,21 @@ func (s *Shard[M]) load(machine M) (end int64, err error) {
 // That is usual while a cluster starts, and no reason to read the partition again.
 func (s *Shard[M]) awaitLoaded(end int64) error {
 	for first := true; ; first = false {
-		err := s.log.AwaitCommitted(s.tenure, end)
+		err := s.log.AwaitCommitted(s.leadership, end)
 		if !errors.Is(err, kerr.NotEnoughReplicasAfterAppend) {
 			return err
 		}
 		if first {
 			s.logger.Warn("coordinator waits for in-sync replicas before it serves a partition")
 		}
-		if !wait.Sleep(s.tenure, replicaPollInterval) {
-			return s.tenure.Err()
+		if !wait.Sleep(s.leadership, replicaPollInterval) {
+			return s.leadership.Err()
 		}
 	}
 }
 
 func (s *Shard[M]) replayRange(offset, end int64, machine M) error {
-	for offset < end && s.tenure.Err() == nil {
+	for offset < end && s.leadership.Err() == nil {
 		data, err := s.log.Read(offset, s.options.ReadBytes)
 		if err != nil {
 			return fmt.Errorf("reading offset %d: %w", offset, err)
@@ -72,7 +72,7 @@ func (s *Shard[M]) replayRange(offset, end int64, machine M) error {
 			return fmt.Errorf("replaying offset %d: %w", offset, err)
 		}
 	}
-	return s.tenure.Err()
+	return s.leadership.Err()
 }
 
 // replay applies the whole batches in data, which was read at offset from. It returns the offset

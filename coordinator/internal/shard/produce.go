@@ -10,7 +10,7 @@ import (
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
-// An Appender writes a producer's batch to a shard's log in the given tenure, setting its offsets
+// An Appender writes a producer's batch to a shard's log in the given leader epoch, setting its offsets
 // in place, and returns the new log end. Errors are those of a [Log].
 type Appender = func(b record.Batch, leaderEpoch int32) (end int64, err error)
 

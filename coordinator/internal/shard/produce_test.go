@@ -37,7 +37,8 @@ func TestProducedBatchFollowsEarlierWritesOfItsRound(t *testing.T) {
 
 func TestRefusedProducerCostsNoReload(t *testing.T) {
 	withShard(t, func(f *fixture) {
-		f.wantCode(f.produce("late", kerr.InvalidProducerEpoch, func(*notebook) {}), kerr.InvalidProducerEpoch)
+		f.wantCode(f.produce("late", kerr.InvalidProducerEpoch, func(*notebook) {}),
+			kerr.InvalidProducerEpoch)
 		f.wantWords("")
 		if loads := f.loads.Load(); loads != 1 {
 			f.Errorf("loaded %d times", loads)

@@ -41,7 +41,7 @@ func NewSet[M Machine](options Options[M]) *Set[M] {
 	}
 }
 
-// Lead starts a tenure and ends the one before it. It does nothing if the partition is already
+// Lead starts a leadership and ends the one before it. It does nothing if the partition is already
 // led in this epoch or a later one, so a mere change of ISR causes no reload.
 func (set *Set[M]) Lead(partition, leaderEpoch int32, log Log) {
 	set.mu.Lock()
@@ -65,12 +65,12 @@ func (set *Set[M]) Lead(partition, leaderEpoch int32, log Log) {
 		calls:       make(chan *call[M]),
 		posts:       make(chan func(M), maxPosts),
 	}
-	s.tenure, s.resign = context.WithCancel(context.Background())
+	s.leadership, s.resign = context.WithCancel(context.Background())
 	set.shards[partition] = s
 	set.running.Go(s.run)
 }
 
-// Resign ends the partition's tenure. From then on none of its calls succeeds.
+// Resign ends the partition's leadership. From then on none of its calls succeeds.
 func (set *Set[M]) Resign(partition int32) {
 	set.mu.Lock()
 	defer set.mu.Unlock()
@@ -98,7 +98,7 @@ func (set *Set[M]) All() []*Shard[M] {
 	return all
 }
 
-// Close ends every tenure and waits for the shards' goroutines.
+// Close ends every leadership and waits for the shards' goroutines.
 func (set *Set[M]) Close() {
 	set.mu.Lock()
 	for _, s := range set.shards {

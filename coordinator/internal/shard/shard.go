@@ -15,7 +15,7 @@ import (
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
-// A Log is one partition for one tenure as its leader. Once that ends, every call fails.
+// A Log is one partition for one leader epoch. Once that ends, every call fails.
 // Errors are the *kerr.Error that a producer would get, or the context's.
 type Log interface {
 	// Bounds waits until the partition serves, and returns the log start and the log end. It comes
@@ -27,7 +27,7 @@ type Log interface {
 	Writable() error
 	// Append writes b and returns the new log end.
 	Append(b record.Batch) (end int64, err error)
-	// AwaitCommitted waits until the high watermark reaches end within this tenure.
+	// AwaitCommitted waits until the high watermark reaches end within this leader epoch.
 	AwaitCommitted(ctx context.Context, end int64) error
 	// MaxBatchBytes is the size of the largest batch that Append accepts.
 	MaxBatchBytes() int
@@ -52,7 +52,7 @@ const (
 	maxReloadDelay   = 10 * time.Second
 )
 
-// A Shard is a machine and its log, for one tenure.
+// A Shard is a machine and its log, for one leader epoch.
 type Shard[M Machine] struct {
 	log         Log
 	partition   int32
@@ -60,8 +60,8 @@ type Shard[M Machine] struct {
 	logger      *slog.Logger
 	options     Options[M]
 
-	tenure context.Context
-	resign context.CancelFunc
+	leadership context.Context
+	resign     context.CancelFunc
 
 	calls   chan *call[M] // unbuffered: the queue is the callers themselves
 	posts   chan func(M)
@@ -72,13 +72,13 @@ type Shard[M Machine] struct {
 // Partition is the partition of the internal topic that the shard runs on.
 func (s *Shard[M]) Partition() int32 { return s.partition }
 
-// run owns the shard until its tenure ends.
+// run owns the shard until its leadership ends.
 func (s *Shard[M]) run() {
 	backoff := wait.Backoff{First: firstReloadDelay, Max: maxReloadDelay}
 	for {
 		began := time.Now()
 		err := s.loadAndServe()
-		if s.tenure.Err() != nil {
+		if s.leadership.Err() != nil {
 			return
 		}
 		if time.Since(began) > maxReloadDelay {
@@ -96,7 +96,7 @@ func (s *Shard[M]) run() {
 	}
 }
 
-// refuseFor turns callers away for a while, and reports whether the tenure goes on.
+// refuseFor turns callers away for a while, and reports whether the leadership goes on.
 func (s *Shard[M]) refuseFor(delay time.Duration) bool {
 	timer := time.NewTimer(delay)
 	defer timer.Stop()
@@ -106,7 +106,7 @@ func (s *Shard[M]) refuseFor(delay time.Duration) bool {
 			c.done <- outcome{err: kerr.NotCoordinator}
 		case <-timer.C:
 			return true
-		case <-s.tenure.Done():
+		case <-s.leadership.Done():
 			return false
 		}
 	}
@@ -126,7 +126,7 @@ func (s *Shard[M]) loadAndServe() error {
 		s.logger.Info("coordinator loaded a partition", "end", l.end, "took", time.Since(began))
 	}
 
-	ctx, cancel := context.WithCancel(s.tenure)
+	ctx, cancel := context.WithCancel(s.leadership)
 	s.serving.Store(true)
 	err = l.serve(ctx)
 	s.serving.Store(false)

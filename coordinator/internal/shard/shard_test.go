@@ -404,7 +404,8 @@ func TestAMachineSeesTheLevelRiseWithoutLoadingAgain(t *testing.T) {
 			f.level.Store(int32(step.cluster))
 			got, err := Do(f.Context(), f.Get(0), func(n *notebook) format.Level { return n.env.Level() })
 			if err != nil || got != step.want || f.loads.Load() != 1 {
-				f.Errorf("at level %d it saw %d after %d loads: %v", step.cluster, got, f.loads.Load(), err)
+				f.Errorf("at level %d it saw %d after %d loads: %v", step.cluster, got,
+					f.loads.Load(), err)
 			}
 		}
 	})

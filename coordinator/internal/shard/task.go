@@ -28,7 +28,7 @@ func (e *Env) DrainTasks() []Task {
 
 func (l *loop[M]) launch(ctx context.Context, end int64, t Task) {
 	l.watchers.Go(func() {
-		// Replicas may be missing, or this broker cut off, for a part of the tenure only.
+		// Replicas may be missing, or this broker cut off, for a part of the leadership only.
 		for l.awaitCommitted(ctx, end) != nil {
 			if !wait.Sleep(ctx, replicaPollInterval) {
 				return

@@ -136,11 +136,13 @@ func (d *driver) ask(p Producer, op func(Request, func(Result))) *Result {
 }
 
 func (d *driver) init(p Producer) *Result {
-	return d.ask(p, func(req Request, reply func(Result)) { d.state.Init(req, int32(timeout.Milliseconds()), reply) })
+	return d.ask(p,
+		func(req Request, reply func(Result)) { d.state.Init(req, int32(timeout.Milliseconds()), reply) })
 }
 
 func (d *driver) add(p Producer, partitions ...int32) *Result {
-	return d.ask(p, func(req Request, reply func(Result)) { d.state.Add(req, topicT(partitions...), reply) })
+	return d.ask(p,
+		func(req Request, reply func(Result)) { d.state.Add(req, topicT(partitions...), reply) })
 }
 
 func (d *driver) end(p Producer, outcome bool) *Result {

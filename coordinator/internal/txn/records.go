@@ -61,7 +61,8 @@ func (s *State) replayRecord(key, value []byte) error {
 		return nil
 	}
 	if len(value) >= 2 && binary.BigEndian.Uint16(value) > valueVersion {
-		return fmt.Errorf("transaction record version %d: %w", binary.BigEndian.Uint16(value), shard.ErrNewer)
+		return fmt.Errorf("transaction record version %d: %w", binary.BigEndian.Uint16(value),
+			shard.ErrNewer)
 	}
 	var v kmsg.TxnMetadataValue
 	if err := v.ReadFrom(value); err != nil {

@@ -89,11 +89,15 @@ func TestAnExhaustedEpochMovesToANewProducerID(t *testing.T) {
 		request func(*driver, Producer) *Result
 		commits bool
 	}{
-		"commit": {request: func(d *driver, p Producer) *Result { return d.endAndBump(p, commit) }, commits: true},
-		"abort":  {request: func(d *driver, p Producer) *Result { return d.endAndBump(p, abort) }},
-		"bump":   {request: (*driver).init},
+		"commit": {request: func(d *driver, p Producer) *Result {
+			return d.endAndBump(p, commit)
+		}, commits: true},
+		"abort": {request: func(d *driver, p Producer) *Result { return d.endAndBump(p, abort) }},
+		"bump":  {request: (*driver).init},
 		"abort after a timeout": {
-			before: timedOut, request: func(d *driver, p Producer) *Result { return d.endAndBump(p, abort) },
+			before: timedOut, request: func(d *driver, p Producer) *Result {
+				return d.endAndBump(p, abort)
+			},
 		},
 		"bump after a timeout": {before: timedOut, request: (*driver).init},
 	} {

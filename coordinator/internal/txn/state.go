@@ -110,7 +110,8 @@ func New(env *shard.Env, logger *slog.Logger, options Options) *State {
 // Start finishes what an earlier coordinator prepared, and resumes the timers where they stood.
 func (s *State) Start() {
 	for _, e := range slices.SortedFunc(maps.Values(s.entries), func(a, b *entry) int {
-		return cmp.Or(cmp.Compare(a.stored.LastUpdateTimestamp, b.stored.LastUpdateTimestamp), cmp.Compare(a.id, b.id))
+		return cmp.Or(cmp.Compare(a.stored.LastUpdateTimestamp, b.stored.LastUpdateTimestamp),
+			cmp.Compare(a.id, b.id))
 	}) {
 		s.pursue(e)
 	}
@@ -129,7 +130,8 @@ func (s *State) pursue(e *entry) {
 		})
 	case v.State == ongoing:
 		timeout := time.Duration(v.TimeoutMillis) * time.Millisecond
-		s.env.Schedule(&e.timer, s.remaining(v.StartTimestamp, timeout), func() { s.insist(e, s.timeOut) })
+		s.env.Schedule(&e.timer, s.remaining(v.StartTimestamp, timeout),
+			func() { s.insist(e, s.timeOut) })
 	default:
 		e.idle = s.idle.PushBack(e)
 		delay := s.remaining(v.LastUpdateTimestamp, s.options.Expiration)

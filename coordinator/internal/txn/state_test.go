@@ -19,7 +19,9 @@ func TestANewCoordinatorFinishesWhatWasPrepared(t *testing.T) {
 	d.failover()
 	d.advance(2 * timeout) // a decision never times out
 	d.wantState("PrepareCommit")
-	equal(t, d.writeMarkers(), []Decision{{Producer: p, Commit: true, CoordinatorEpoch: 3, Topics: topicT(0, 1, 2)}})
+	equal(t, d.writeMarkers(), []Decision{
+		{Producer: p, Commit: true, CoordinatorEpoch: 3, Topics: topicT(0, 1, 2)},
+	})
 	d.wantState("CompleteCommit")
 	d.failover()
 	equal(t, d.writeMarkers(), nil)
@@ -118,7 +120,9 @@ func (d *driver) fill(count int) {
 	d.round(func() {
 		for range count {
 			d.lastID++
-			d.state.Init(Request{TransactionalID: fmt.Sprint(d.lastID), Producer: nobody, SpareID: d.lastID}, 1, func(Result) {})
+			d.state.Init(Request{
+				TransactionalID: fmt.Sprint(d.lastID), Producer: nobody, SpareID: d.lastID,
+			}, 1, func(Result) {})
 		}
 	})
 }
@@ -139,7 +143,9 @@ func TestANewIDPastTheLimitReplacesOnlyOneThatHasLongBeenIdle(t *testing.T) {
 	equal(t, d.state.Describe(fmt.Sprint(maxIDs)).State, "Empty")
 	d.wantState("PrepareCommit")
 	d.round(func() {
-		d.state.Init(Request{TransactionalID: "one more", Producer: nobody}, 1, func(r Result) { d.fails(&r, kerr.PolicyViolation) })
+		d.state.Init(Request{
+			TransactionalID: "one more", Producer: nobody,
+		}, 1, func(r Result) { d.fails(&r, kerr.PolicyViolation) })
 	})
 }
 
@@ -177,7 +183,9 @@ func TestRandomRequestsEndEveryTransactionOnce(t *testing.T) {
 		var open []int32
 		var holder Producer
 		var promised *bool // what the holder was told of the open transaction
-		some := func() Producer { return known[len(known)-1-rapid.IntRange(0, min(2, len(known)-1)).Draw(t, "age")] }
+		some := func() Producer {
+			return known[len(known)-1-rapid.IntRange(0, min(2, len(known)-1)).Draw(t, "age")]
+		}
 		learn := func(result *Result, isNew bool) {
 			if result.Err != nil {
 				return

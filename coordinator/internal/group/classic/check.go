@@ -47,7 +47,8 @@ func (c *Group) check() error {
 	_, ends := c.deadline.Deadline()
 	switch {
 	case c.sums() != recount.sums():
-		return fmt.Errorf("%s has the sums %s, but its members add up to %s", id, c.sums(), recount.sums())
+		return fmt.Errorf("%s has the sums %s, but its members add up to %s", id, c.sums(),
+			recount.sums())
 	case ends != (c.phase == preparing || c.unsynced > 0):
 		return fmt.Errorf("%s is %s with %d to sync, and deadline %t", id, c.phase, c.unsynced, ends)
 	case c.phase != preparing && (c.byID[c.leader] == nil) != (c.phase == empty):
@@ -68,7 +69,8 @@ func (c *Group) Snapshot() *kmsg.GroupMetadataValue { return c.stored }
 func (c *Group) String() string {
 	text := fmt.Sprintln(c.phase, c.generation, c.protocolType, c.protocol, c.leader, c.subscribed)
 	for _, m := range c.members {
-		text += fmt.Sprintf("%s %s %s %s %v %v %q %q\n", m.ID, *cmp.Or(m.InstanceID, new("-")), m.ClientID,
+		text += fmt.Sprintf("%s %s %s %s %v %v %q %q\n", m.ID, *cmp.Or(m.InstanceID,
+			new("-")), m.ClientID,
 			m.ClientHost, m.SessionTimeout, m.RebalanceTimeout, m.Metadata(c.protocol), m.Assignment)
 	}
 	return text

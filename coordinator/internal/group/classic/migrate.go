@@ -37,7 +37,10 @@ func (s *Type) Handover(g *group.Group) (h Handover) {
 	if c == nil {
 		return h
 	}
-	h = Handover{ProtocolType: c.protocolType, Protocol: c.protocol, Generation: c.generation, Since: c.since}
+	h = Handover{
+		ProtocolType: c.protocolType, Protocol: c.protocol, Generation: c.generation,
+		Since: c.since,
+	}
 	for _, m := range c.members {
 		h.Members = append(h.Members, m.Member)
 	}

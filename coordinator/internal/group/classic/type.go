@@ -105,7 +105,9 @@ func (s *Type) create(id string, host Host) (*Group, error) {
 	if err := s.RoomForGroup(id); err != nil {
 		return nil, err
 	}
-	first := &kmsg.GroupMetadataValue{Version: groupVersion, CurrentStateTimestamp: s.Env.Now().UnixMilli()}
+	first := &kmsg.GroupMetadataValue{
+		Version: groupVersion, CurrentStateTimestamp: s.Env.Now().UnixMilli(),
+	}
 	if host == nil {
 		if err := s.store(id, first); err != nil {
 			return nil, err

@@ -38,7 +38,8 @@ func (c *Group) check() error {
 		recount.applyPattern(regex, &p.topics)
 	}
 	if c.sums() != recount.sums() {
-		return fmt.Errorf("the group has the sums %s, but its members add up to %s", c.sums(), recount.sums())
+		return fmt.Errorf("the group has the sums %s, but its members add up to %s", c.sums(),
+			recount.sums())
 	}
 	return nil
 }
@@ -50,7 +51,8 @@ func (c *Group) sums() string {
 
 // String prints all that a replay must restore.
 func (c *Group) String() string {
-	text := fmt.Sprintln(c.epoch, c.fingerprint, c.targetEpoch, c.assignedAt, c.holders, sortedKeys(c.byInstance))
+	text := fmt.Sprintln(c.epoch, c.fingerprint, c.targetEpoch, c.assignedAt, c.holders,
+		sortedKeys(c.byInstance))
 	for _, id := range sortedKeys(c.members) {
 		m := c.members[id]
 		text += fmt.Sprintf("%s %q %v %+v\n", id, m.metadata.encode(), m.target, m.current)

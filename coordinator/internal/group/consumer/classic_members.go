@@ -68,7 +68,9 @@ func (c *Group) classicAssignment(m *member, partitions assign.Set) []byte {
 	assignment := kmsg.ConsumerMemberAssignment{Version: min(embedded.Version, newestEmbeddedVersion)}
 	for id, indexes := range partitions.ByTopic() {
 		if name, exists := c.state.Topics.Name(id); exists {
-			assignment.Topics = append(assignment.Topics, kmsg.ConsumerMemberAssignmentTopic{Topic: name, Partitions: indexes})
+			assignment.Topics = append(assignment.Topics, kmsg.ConsumerMemberAssignmentTopic{
+				Topic: name, Partitions: indexes,
+			})
 		}
 	}
 	return assignment.AppendTo(nil)
@@ -78,7 +80,8 @@ func (c *Group) classicAssignment(m *member, partitions assign.Set) []byte {
 func (c *Group) Join(j classic.Join) { j.Reply(c.classicJoin(j)) }
 
 func (c *Group) classicJoin(j classic.Join) *kmsg.JoinGroupResponse {
-	id, t := cmp.Or(j.MemberID, j.NewMemberID), classic.NewTerms(j.SessionTimeoutMillis, j.RebalanceTimeoutMillis, j.Protocols)
+	id := cmp.Or(j.MemberID, j.NewMemberID)
+	t := classic.NewTerms(j.SessionTimeoutMillis, j.RebalanceTimeoutMillis, j.Protocols)
 	if !c.acceptsClassic(j.ProtocolType, t) {
 		return classic.JoinRefusal(j.MemberID, kerr.InconsistentGroupProtocol)
 	}
@@ -86,7 +89,9 @@ func (c *Group) classicJoin(j classic.Join) *kmsg.JoinGroupResponse {
 		return classic.JoinRefusal(j.MemberID, kerr.GroupMaxSizeReached)
 	}
 	p, owned, ok := c.state.classicMetadata(
-		classic.Member{InstanceID: j.InstanceID, ClientID: j.ClientID, ClientHost: j.ClientHost, Terms: t})
+		classic.Member{
+			InstanceID: j.InstanceID, ClientID: j.ClientID, ClientHost: j.ClientHost, Terms: t,
+		})
 	switch {
 	case !ok:
 		return classic.JoinRefusal(j.MemberID, kerr.InconsistentGroupProtocol)
@@ -107,7 +112,8 @@ func (c *Group) classicJoin(j classic.Join) *kmsg.JoinGroupResponse {
 		return classic.JoinRefusal(j.MemberID, err)
 	}
 	m.mustSync = true
-	c.evictAfter(m, &m.revocation, t.RebalanceTimeout, "a member did not sync within the rebalance timeout")
+	c.evictAfter(m, &m.revocation, t.RebalanceTimeout,
+		"a member did not sync within the rebalance timeout")
 	return &kmsg.JoinGroupResponse{
 		Generation: m.current.epoch, MemberID: id,
 		ProtocolType: new(classic.ConsumerProtocolType), Protocol: new(t.Protocols[0].Name),

@@ -206,12 +206,15 @@ func (h *currentAssignment) encode() []byte {
 	} else if h.waiting {
 		state = stateUnreleased
 	}
-	dst := kbin.AppendInt8(kbin.AppendInt32(kbin.AppendInt32(newValue(), h.epoch), h.previousEpoch), state)
+	dst := kbin.AppendInt8(kbin.AppendInt32(kbin.AppendInt32(newValue(), h.epoch), h.previousEpoch),
+		state)
 	return endStruct(appendSet(appendSet(dst, h.assigned, h.since), h.revoking, h.since), nil)
 }
 
 func readAssignment(r *valueReader) currentAssignment {
-	h := currentAssignment{epoch: r.Int32(), previousEpoch: r.Int32(), since: map[assign.Partition]int32{}}
+	h := currentAssignment{
+		epoch: r.Int32(), previousEpoch: r.Int32(), since: map[assign.Partition]int32{},
+	}
 	h.waiting = r.Int8() == stateUnreleased
 	h.assigned, h.revoking = readSet(r, h.since, h.epoch), readSet(r, h.since, h.epoch)
 	r.endStruct(nil)

@@ -242,13 +242,15 @@ func (c *Group) find(memberID string, instanceID *string) (*member, error) {
 		if m := c.members[memberID]; m != nil {
 			return m, nil
 		}
-		return nil, refusal.New(kerr.UnknownMemberID, "Member %s is not a member of group %s.", memberID, c.group.ID)
+		return nil, refusal.New(kerr.UnknownMemberID, "Member %s is not a member of group %s.",
+			memberID, c.group.ID)
 	}
 	switch m := c.byInstance[*instanceID]; {
 	case m == nil:
 		return nil, refusal.New(kerr.UnknownMemberID, "Instance id %s is unknown.", *instanceID)
 	case m.id != memberID:
-		return nil, refusal.New(kerr.FencedInstanceID, "Instance id %s now belongs to member %s.", *instanceID, m.id)
+		return nil, refusal.New(kerr.FencedInstanceID, "Instance id %s now belongs to member %s.",
+			*instanceID, m.id)
 	default:
 		return m, nil
 	}

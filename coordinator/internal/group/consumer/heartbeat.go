@@ -37,7 +37,9 @@ type HeartbeatAnswer struct {
 
 // HeartbeatRefusal is the answer to a heartbeat that failed.
 func HeartbeatRefusal(err error) *kmsg.ConsumerGroupHeartbeatResponse {
-	return &kmsg.ConsumerGroupHeartbeatResponse{ErrorCode: shard.Code(err), ErrorMessage: refusal.Message(err)}
+	return &kmsg.ConsumerGroupHeartbeatResponse{
+		ErrorCode: shard.Code(err), ErrorMessage: refusal.Message(err),
+	}
 }
 
 // Heartbeat serves ConsumerGroupHeartbeat.
@@ -72,7 +74,9 @@ func (s *Type) heartbeat(hb Heartbeat) (*kmsg.ConsumerGroupHeartbeatResponse, er
 		return nil, err
 	}
 	if hb.MemberEpoch < 0 {
-		return &kmsg.ConsumerGroupHeartbeatResponse{MemberID: &hb.MemberID, MemberEpoch: hb.MemberEpoch}, c.leave(hb)
+		return &kmsg.ConsumerGroupHeartbeatResponse{
+			MemberID: &hb.MemberID, MemberEpoch: hb.MemberEpoch,
+		}, c.leave(hb)
 	}
 
 	owns := report{given: hb.Topics != nil, owned: ownedPartitions(hb.Topics)}
@@ -188,7 +192,8 @@ func (hb Heartbeat) changesNothing(p *memberMetadata) bool {
 func (hb Heartbeat) applyTo(p memberMetadata) *memberMetadata {
 	p.clientID, p.clientHost, p.classic = hb.ClientID, hb.ClientHost, nil
 	p.instanceID, p.rackID = cmp.Or(hb.InstanceID, p.instanceID), cmp.Or(hb.RackID, p.rackID)
-	p.regex, p.assignor = *cmp.Or(hb.SubscribedTopicRegex, &p.regex), *cmp.Or(hb.ServerAssignor, &p.assignor)
+	p.regex, p.assignor = *cmp.Or(hb.SubscribedTopicRegex,
+		&p.regex), *cmp.Or(hb.ServerAssignor, &p.assignor)
 	if hb.RebalanceTimeoutMillis != -1 {
 		p.rebalanceTimeoutMillis = hb.RebalanceTimeoutMillis
 	}

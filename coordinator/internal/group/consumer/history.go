@@ -43,7 +43,8 @@ func (c *Group) waitFor(m *member, outcome string) protocol.MemberWait {
 		return protocol.MemberWait{}
 	}
 	return protocol.MemberWait{
-		Member: history.Member(m.id, m.metadata.clientID, m.metadata.clientHost), For: history.ToRevoke, Outcome: outcome,
+		Member: history.Member(m.id, m.metadata.clientID,
+			m.metadata.clientHost), For: history.ToRevoke, Outcome: outcome,
 		Millis: c.state.Env.Now().Sub(cmp.Or(m.awaitedSince, r.Started)).Milliseconds(),
 	}
 }

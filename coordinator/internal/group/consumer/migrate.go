@@ -66,8 +66,10 @@ func (c *Group) succeed(old classic.Handover) error {
 // inherit returns the records of each classic member, or why they cannot be in a consumer group.
 func (c *Group) inherit(old classic.Handover) ([][]shard.Record, error) {
 	refuse := func(why string) error {
-		c.state.Logger.Warn("refused to change a group to the consumer protocol", "group", c.group.ID, "why", why)
-		return refusal.New(kerr.GroupIDNotFound, "Cannot upgrade classic group %s to a consumer group: %s.", c.group.ID, why)
+		c.state.Logger.Warn("refused to change a group to the consumer protocol", "group",
+			c.group.ID, "why", why)
+		return refusal.New(kerr.GroupIDNotFound,
+			"Cannot upgrade classic group %s to a consumer group: %s.", c.group.ID, why)
 	}
 	switch settings := c.state.settings; {
 	case len(old.Members) == 0:

@@ -65,7 +65,10 @@ func (c *Group) adopt(m *member, match *Match) error {
 		}
 	}
 	changed := !slices.Equal(hidden, m.view.hidden)
-	m.view = view{known: true, version: match.Version, changes: known.changes, visible: match.Visible, hidden: hidden}
+	m.view = view{
+		known: true, version: match.Version, changes: known.changes, visible: match.Visible,
+		hidden: hidden,
+	}
 	if slices.Equal(match.Visible, known.topics) {
 		m.view.visible = known.topics // one copy for all
 	}
@@ -126,7 +129,9 @@ func (c *Group) plannedTopics(m *member) []string {
 	case len(m.metadata.topics) == 0 && len(m.view.hidden) == 0:
 		return p.topics
 	}
-	matched := slices.DeleteFunc(slices.Clone(p.topics), func(name string) bool { return has(m.view.hidden, name) })
+	matched := slices.DeleteFunc(slices.Clone(p.topics), func(name string) bool {
+		return has(m.view.hidden, name)
+	})
 	return subscription(append(matched, m.metadata.topics...))
 }
 

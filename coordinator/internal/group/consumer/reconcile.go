@@ -43,7 +43,9 @@ func (c *Group) nextAssignment(m *member, r report) currentAssignment {
 
 // with returns the assignment that follows h. Partitions that are new to it date from epoch.
 func (h currentAssignment) with(epoch int32, assigned, revoking assign.Set) currentAssignment {
-	next := currentAssignment{epoch: epoch, previousEpoch: h.previousEpoch, assigned: assigned, revoking: revoking}
+	next := currentAssignment{
+		epoch: epoch, previousEpoch: h.previousEpoch, assigned: assigned, revoking: revoking,
+	}
 	if epoch != h.epoch {
 		next.previousEpoch = h.epoch
 	}

@@ -114,7 +114,9 @@ func (c *Group) targetEpochRecord(epoch int32, assignedAt int64) shard.Record {
 	return c.record(targetEpochKeyType, "", epochValue{epoch, assignedAt}.encode())
 }
 
-func (c *Group) memberRecords(id string, p *memberMetadata, target assign.Set, h *currentAssignment) []shard.Record {
+func (c *Group) memberRecords(
+	id string, p *memberMetadata, target assign.Set, h *currentAssignment,
+) []shard.Record {
 	records := []shard.Record{c.record(metadataKeyType, id, p.encode())}
 	if len(target) > 0 {
 		records = append(records, c.record(targetKeyType, id, encodeTarget(target)))
@@ -124,7 +126,8 @@ func (c *Group) memberRecords(id string, p *memberMetadata, target assign.Set, h
 
 func (c *Group) memberTombstones(id string) []shard.Record {
 	return []shard.Record{
-		c.record(assignmentKeyType, id, nil), c.record(targetKeyType, id, nil), c.record(metadataKeyType, id, nil),
+		c.record(assignmentKeyType, id,
+			nil), c.record(targetKeyType, id, nil), c.record(metadataKeyType, id, nil),
 	}
 }
 

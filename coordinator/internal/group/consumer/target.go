@@ -73,7 +73,10 @@ func (c *Group) retarget() error {
 	input := make([]assign.Member, len(ids))
 	for i, id := range ids {
 		m := c.members[id]
-		input[i] = assign.Member{ID: id, InstanceID: m.metadata.instanceID, Topics: c.plannedTopics(m), Current: m.target}
+		input[i] = assign.Member{
+			ID: id, InstanceID: m.metadata.instanceID, Topics: c.plannedTopics(m),
+			Current: m.target,
+		}
 	}
 	// Should a failover leave a mix of old and new targets, the next coordinator finds the target's
 	// epoch behind and starts again. Meanwhile holders keeps two members from sharing a partition.

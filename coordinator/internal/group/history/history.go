@@ -77,10 +77,14 @@ func (h History) Note(w protocol.MemberWait) {
 	}
 	// A member that is waited for twice counts once, with its longer wait.
 	waits := append(r.HeldUpBy, w)
-	slices.SortStableFunc(waits, func(a, b protocol.MemberWait) int { return cmp.Compare(b.Millis, a.Millis) })
+	slices.SortStableFunc(waits, func(a, b protocol.MemberWait) int {
+		return cmp.Compare(b.Millis, a.Millis)
+	})
 	r.HeldUpBy = nil
 	for _, w := range waits {
-		repeated := slices.ContainsFunc(r.HeldUpBy, func(kept protocol.MemberWait) bool { return kept.Member.ID == w.Member.ID })
+		repeated := slices.ContainsFunc(r.HeldUpBy, func(kept protocol.MemberWait) bool {
+			return kept.Member.ID == w.Member.ID
+		})
 		if !repeated && len(r.HeldUpBy) < keptWaits {
 			r.HeldUpBy = append(r.HeldUpBy, w)
 		}
@@ -96,7 +100,9 @@ func clip(s string) string {
 
 // Member names a member, within the bounds on what is kept.
 func Member(id, clientID, host string) protocol.GroupMember {
-	return protocol.GroupMember{ID: clip(id), ClientID: clip(clientID), Host: strings.TrimPrefix(host, "/")}
+	return protocol.GroupMember{
+		ID: clip(id), ClientID: clip(clientID), Host: strings.TrimPrefix(host, "/"),
+	}
 }
 
 // Report returns a copy in which the running rebalance has its duration so far, and the waits that

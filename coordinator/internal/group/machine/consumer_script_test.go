@@ -40,7 +40,8 @@ func (s *script) runBeat(c *client) {
 	}
 	resp := s.beat(c, req)
 	if resp.ErrorCode != 0 {
-		s.printf("%s", strings.TrimSpace(codeName(resp.ErrorCode)+" "+*cmp.Or(resp.ErrorMessage, new(""))))
+		s.printf("%s",
+			strings.TrimSpace(codeName(resp.ErrorCode)+" "+*cmp.Or(resp.ErrorMessage, new(""))))
 		return
 	}
 	c.hear(resp)

@@ -74,7 +74,9 @@ func BenchmarkLargeGroup(b *testing.B) {
 	}
 	match := &consumer.Match{Regex: "orders-.*", Version: d.version, Visible: sortedKeys(d.topics)[:2500]}
 	beat := func(id string, epoch int32) (next int32) {
-		req := &kmsg.ConsumerGroupHeartbeatRequest{Group: "g", MemberID: id, MemberEpoch: epoch, RebalanceTimeoutMillis: -1}
+		req := &kmsg.ConsumerGroupHeartbeatRequest{
+			Group: "g", MemberID: id, MemberEpoch: epoch, RebalanceTimeoutMillis: -1,
+		}
 		beat := consumer.Heartbeat{ConsumerGroupHeartbeatRequest: req}
 		if epoch == 0 {
 			req.SubscribedTopicRegex, req.Topics, req.RebalanceTimeoutMillis, beat.Match = &match.Regex, reportOf(nil), 60_000, match
@@ -149,7 +151,9 @@ func newFleet(t testing.TB, seed uint64) *fleet {
 }
 
 func (f *fleet) changeFashion() {
-	f.fashion = pick(f.workload, []style{cooperative}, []style{eager, cooperative}, []style{heartbeating, heartbeating, cooperative},
+	f.fashion = pick(f.workload, []style{cooperative}, []style{eager, cooperative}, []style{
+		heartbeating, heartbeating, cooperative,
+	},
 		[]style{heartbeating})
 }
 
@@ -157,7 +161,8 @@ func (f *fleet) restart(r *reader) {
 	*r = reader{
 		client: &client{name: r.name, group: "g", joins: r.joins},
 		style:  pick(f.workload, f.fashion...),
-		topics: pick(f.workload, []string{"t"}, []string{"t", "u"}), unsure: true, named: map[string]bool{},
+		topics: pick(f.workload, []string{"t"},
+			[]string{"t", "u"}), unsure: true, named: map[string]bool{},
 	}
 	if r.style == heartbeating {
 		r.instanceID = pick(f.workload, nil, &r.name)
@@ -304,7 +309,9 @@ func (f *fleet) actJoin(r *reader) {
 }
 
 func (f *fleet) actSync(r *reader) {
-	req, self := &kmsg.SyncGroupRequest{Group: "g", MemberID: r.memberID, Generation: r.generation}, r.client
+	req, self := &kmsg.SyncGroupRequest{
+		Group: "g", MemberID: r.memberID, Generation: r.generation,
+	}, r.client
 	req.GroupAssignment = f.lead(r.joined.Members)
 	r.joined, r.parked = nil, true
 	f.round(func() {
@@ -322,7 +329,9 @@ func (f *fleet) actSync(r *reader) {
 }
 
 // lead assigns as a cooperative leader does: a partition that must move goes to nobody at first.
-func (f *fleet) lead(joined []kmsg.JoinGroupResponseMember) (assignments []kmsg.SyncGroupRequestGroupAssignment) {
+func (f *fleet) lead(
+	joined []kmsg.JoinGroupResponseMember,
+) (assignments []kmsg.SyncGroupRequestGroupAssignment) {
 	var members []assign.Member
 	var claimed assign.Set
 	for _, m := range joined {
@@ -338,7 +347,9 @@ func (f *fleet) lead(joined []kmsg.JoinGroupResponseMember) (assignments []kmsg.
 		members = append(members, assign.Member{ID: m.MemberID, Topics: embedded.Topics, Current: owned})
 		claimed = claimed.With(owned)
 	}
-	topics := map[string]assign.Topic{"t": {ID: f.topics["t"], Partitions: 4}, "u": {ID: f.topics["u"], Partitions: 4}}
+	topics := map[string]assign.Topic{
+		"t": {ID: f.topics["t"], Partitions: 4}, "u": {ID: f.topics["u"], Partitions: 4},
+	}
 	for i, target := range assign.Uniform(members, topics) {
 		assignments = append(assignments, kmsg.SyncGroupRequestGroupAssignment{
 			MemberID:         members[i].ID,
@@ -391,7 +402,9 @@ func (f *fleet) settle() {
 	for _, r := range f.readers {
 		topics := slices.Clone(r.topics)
 		if r.regex != "" {
-			topics = append(topics, slices.DeleteFunc([]string{"t", "u"}, func(t string) bool { return slices.Contains(r.denied, t) })...)
+			topics = append(topics, slices.DeleteFunc([]string{"t", "u"}, func(t string) bool {
+				return slices.Contains(r.denied, t)
+			})...)
 		}
 		for _, name := range topics {
 			wanted[name] = true
@@ -402,10 +415,13 @@ func (f *fleet) settle() {
 			}
 		}
 	}
-	anyHeartbeating := slices.ContainsFunc(f.readers, func(r *reader) bool { return r.style == heartbeating })
+	anyHeartbeating := slices.ContainsFunc(f.readers, func(r *reader) bool {
+		return r.style == heartbeating
+	})
 	kind := f.state.Find("g").Membership().Status().Kind
 	if len(readers) != 4*len(wanted) || kind.State != "Stable" || (kind.Type == "consumer") != anyHeartbeating {
-		f.t.Errorf("the group is %v, and %d partitions of %v are read:\n%s", kind, len(readers), wanted, f.consumerState())
+		f.t.Errorf("the group is %v, and %d partitions of %v are read:\n%s", kind, len(readers),
+			wanted, f.consumerState())
 	}
 }
 

@@ -97,7 +97,9 @@ func newDriver(t testing.TB, logger *slog.Logger) *driver {
 			},
 			Classic: classic.Settings{MaxSize: 1 << 30},
 			Consumer: config.ConsumerGroups{
-				Group:   config.Group{SessionTimeout: 10 * time.Second, HeartbeatInterval: 3 * time.Second},
+				Group: config.Group{
+					SessionTimeout: 10 * time.Second, HeartbeatInterval: 3 * time.Second,
+				},
 				MaxSize: 1 << 30, Assignors: []string{"uniform", "range"}, Upgrade: true, Downgrade: true,
 			},
 		},
@@ -290,7 +292,8 @@ func (d *driver) syncRequest(c *client, omit ...string) *kmsg.SyncGroupRequest {
 	for _, m := range d.state.Classic.Describe(c.group).Members {
 		if !slices.Contains(omit, m.MemberID) {
 			req.GroupAssignment = append(req.GroupAssignment, kmsg.SyncGroupRequestGroupAssignment{
-				MemberID: m.MemberID, MemberAssignment: fmt.Appendf(nil, "%s@%d", m.MemberID, c.generation),
+				MemberID: m.MemberID, MemberAssignment: fmt.Appendf(nil, "%s@%d", m.MemberID,
+					c.generation),
 			})
 		}
 	}
@@ -313,7 +316,9 @@ func (d *driver) leave(c *client) (code int16) {
 }
 
 // commitRequest gives the offsets a retention of their own, unless that is zero.
-func (d *driver) commitRequest(c *client, retention time.Duration, committed []offsets.Offset) group.Commit {
+func (d *driver) commitRequest(
+	c *client, retention time.Duration, committed []offsets.Offset,
+) group.Commit {
 	for i := range committed {
 		committed[i].TopicID = d.topics[committed[i].Topic]
 	}
@@ -363,8 +368,12 @@ func reportOf(owned assign.Set) []kmsg.ConsumerGroupHeartbeatRequestTopic {
 }
 
 // beat sends a heartbeat, and again with a match if the group asks for one.
-func (d *driver) beat(c *client, req *kmsg.ConsumerGroupHeartbeatRequest) *kmsg.ConsumerGroupHeartbeatResponse {
-	b := consumer.Heartbeat{ConsumerGroupHeartbeatRequest: req, ClientID: c.name, ClientHost: "/192.0.2.1"}
+func (d *driver) beat(
+	c *client, req *kmsg.ConsumerGroupHeartbeatRequest,
+) *kmsg.ConsumerGroupHeartbeatResponse {
+	b := consumer.Heartbeat{
+		ConsumerGroupHeartbeatRequest: req, ClientID: c.name, ClientHost: "/192.0.2.1",
+	}
 	var answer consumer.HeartbeatAnswer
 	d.round(func() { answer = d.state.Consumer.Heartbeat(b) })
 	if answer.Response != nil {
@@ -410,7 +419,9 @@ func (d *driver) subscription(topics []string, owned assign.Set) []byte {
 func (d *driver) encodeAssignment(partitions assign.Set) []byte {
 	var embedded kmsg.ConsumerMemberAssignment
 	for _, t := range d.describeSet(partitions).TopicPartitions {
-		embedded.Topics = append(embedded.Topics, kmsg.ConsumerMemberAssignmentTopic{Topic: t.Topic, Partitions: t.Partitions})
+		embedded.Topics = append(embedded.Topics, kmsg.ConsumerMemberAssignmentTopic{
+			Topic: t.Topic, Partitions: t.Partitions,
+		})
 	}
 	return embedded.AppendTo(nil)
 }
@@ -434,7 +445,9 @@ func appendIndexes(to []assign.Partition, topic protocol.TopicID, indexes []int3
 }
 
 // appendPartitions leaves out the topics that do not exist.
-func (d *driver) appendPartitions(to []assign.Partition, topic string, indexes []int32) []assign.Partition {
+func (d *driver) appendPartitions(
+	to []assign.Partition, topic string, indexes []int32,
+) []assign.Partition {
 	if id, exists := d.topics[topic]; exists {
 		return appendIndexes(to, id, indexes)
 	}

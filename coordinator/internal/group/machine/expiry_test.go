@@ -18,7 +18,9 @@ func TestRetentionCountsFromTheLastMemberAcrossAChangeOfProtocol(t *testing.T) {
 		d.join(c, req, func(*kmsg.JoinGroupResponse) {})
 	}
 	joinAsConsumer := func(d *driver, c *client, topics ...string) {
-		d.beat(c, &kmsg.ConsumerGroupHeartbeatRequest{Group: c.group, MemberID: "m", SubscribedTopicNames: topics})
+		d.beat(c, &kmsg.ConsumerGroupHeartbeatRequest{
+			Group: c.group, MemberID: "m", SubscribedTopicNames: topics,
+		})
 	}
 	var tooManyToStore []string
 	for i := range 10_000 {
@@ -36,7 +38,8 @@ func TestRetentionCountsFromTheLastMemberAcrossAChangeOfProtocol(t *testing.T) {
 	} {
 		for _, reload := range []bool{false, true} {
 			d := newDriver(t, quiet)
-			wantRefusal(t, d.commit(&client{group: "g", generation: -1}, 0, offsets.Offset{Topic: "t"}), nil)
+			wantRefusal(t,
+				d.commit(&client{group: "g", generation: -1}, 0, offsets.Offset{Topic: "t"}), nil)
 			d.advance(20 * time.Hour)
 			steps[0](d, &client{name: "a", group: "g"})
 			d.advance(time.Hour) // its session ends
@@ -47,7 +50,8 @@ func TestRetentionCountsFromTheLastMemberAcrossAChangeOfProtocol(t *testing.T) {
 			}
 			d.advance(20 * time.Hour)
 			if d.state.Find("g") == nil {
-				t.Errorf("%s, reloaded %t: the offset expired within 22 hours of the last member", name, reload)
+				t.Errorf("%s, reloaded %t: the offset expired within 22 hours of the last member",
+					name, reload)
 			}
 			d.advance(4 * time.Hour)
 			if d.state.Find("g") != nil {

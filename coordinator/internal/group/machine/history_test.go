@@ -18,7 +18,8 @@ func (s *script) runHistory() {
 		}
 		s.printf("%s", line)
 		for _, w := range r.HeldUpBy {
-			s.printf("  %v for %s to %s: %s", time.Duration(w.Millis)*time.Millisecond, w.Member.ID, w.For, w.Outcome)
+			s.printf("  %v for %s to %s: %s", time.Duration(w.Millis)*time.Millisecond, w.Member.ID,
+				w.For, w.Outcome)
 		}
 	}
 }

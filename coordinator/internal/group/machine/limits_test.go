@@ -14,10 +14,15 @@ import (
 
 func TestAFullShardRefusesOnlyNewGroups(t *testing.T) {
 	for name, found := range map[string]func(*driver, *client) error{
-		"commit":      func(d *driver, c *client) error { return d.commit(c, 0, offsets.Offset{Topic: "t"}) },
-		"transaction": func(d *driver, c *client) error { return d.stage(c, 1, offsets.Offset{Topic: "t"}) },
+		"commit": func(d *driver, c *client) error {
+			return d.commit(c, 0, offsets.Offset{Topic: "t"})
+		},
+		"transaction": func(d *driver, c *client) error {
+			return d.stage(c, 1, offsets.Offset{Topic: "t"})
+		},
 		"join": func(d *driver, c *client) (err error) {
-			d.join(c, c.joinRequest([]string{"range"}, []string{"t"}), func(resp *kmsg.JoinGroupResponse) {
+			d.join(c, c.joinRequest([]string{"range"},
+				[]string{"t"}), func(resp *kmsg.JoinGroupResponse) {
 				if resp.ErrorCode != kerr.MemberIDRequired.Code {
 					err = kerr.ErrorForCode(resp.ErrorCode)
 				}
@@ -34,7 +39,9 @@ func TestAFullShardRefusesOnlyNewGroups(t *testing.T) {
 			var logged strings.Builder
 			d := newDriver(t, slog.New(slog.NewTextHandler(&logged, nil)))
 			d.settings.MaxGroups = 1
-			member := func(group string) *client { return &client{name: "a", group: group, generation: -1} }
+			member := func(group string) *client {
+				return &client{name: "a", group: group, generation: -1}
+			}
 			wantRefusal(t, d.commit(member("old"), 0, offsets.Offset{Topic: "t"}), nil)
 			d.failover()
 			wantRefusal(t, found(d, member("new")), kerr.PolicyViolation)
@@ -77,7 +84,8 @@ func TestASubscriptionThatCouldNeverBeStoredIsRefusedUnread(t *testing.T) {
 	names := make([]string, 2<<20)
 	join := func(group string) (code int16) {
 		c := &client{name: "a", group: group}
-		d.join(c, c.joinRequest([]string{"range"}, names), func(resp *kmsg.JoinGroupResponse) { code = resp.ErrorCode })
+		d.join(c, c.joinRequest([]string{"range"}, names),
+			func(resp *kmsg.JoinGroupResponse) { code = resp.ErrorCode })
 		return code
 	}
 	if code := join("consumer"); code != kerr.GroupMaxSizeReached.Code {

@@ -34,7 +34,9 @@ type Groups struct {
 }
 
 // New returns a machine that has no groups.
-func New(env *shard.Env, logger *slog.Logger, settings Settings, topics group.Topics, counters *Counters) *Groups {
+func New(
+	env *shard.Env, logger *slog.Logger, settings Settings, topics group.Topics, counters *Counters,
+) *Groups {
 	m := &Groups{State: group.New(env, logger, settings.Settings, topics, &counters.Counters)}
 	m.Classic = classic.New(m.State, settings.Classic, &counters.ClassicRebalances)
 	m.Consumer = consumer.New(m.State, m.Classic, settings.Consumer, &counters.ConsumerRebalances)

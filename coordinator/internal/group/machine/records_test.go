@@ -43,7 +43,9 @@ func TestTombstonesRemoveOnlyTheirOwnKey(t *testing.T) {
 	d := newDriver(t, quiet)
 	d.load(
 		offsets.Record(offsets.Key{Group: "absent", Topic: "t", Partition: 0}, nil),
-		offsets.Record(offsets.Key{Group: "g", Topic: "t", Partition: 0}, &kmsg.OffsetCommitValue{Offset: 42}),
+		offsets.Record(offsets.Key{
+			Group: "g", Topic: "t", Partition: 0,
+		}, &kmsg.OffsetCommitValue{Offset: 42}),
 		offsets.Record(offsets.Key{Group: "g", Topic: "t", Partition: 1}, nil),
 		shard.Record{Key: (&kmsg.GroupMetadataKey{Version: groupKeyType, Group: "g"}).AppendTo(nil)},
 	)

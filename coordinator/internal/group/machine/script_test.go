@@ -46,7 +46,8 @@ type script struct {
 }
 
 func (s *script) reset(t *testing.T) {
-	s.driver, s.clients = newDriver(t, slog.New(reasonHandler{slog.DiscardHandler, s})), map[string]*client{}
+	s.driver, s.clients = newDriver(t,
+		slog.New(reasonHandler{slog.DiscardHandler, s})), map[string]*client{}
 	s.onRecord = s.printRecord
 }
 
@@ -187,7 +188,8 @@ func (s *script) runStable() {
 	}
 	s.out.Reset()
 	c := s.classicGroup("g")
-	s.printf("%s generation=%d leader=%s", c.Status().State, c.Snapshot().Generation, *c.Snapshot().Leader)
+	s.printf("%s generation=%d leader=%s", c.Status().State, c.Snapshot().Generation,
+		*c.Snapshot().Leader)
 }
 
 func (s *script) runJoin(c *client) {
@@ -201,7 +203,8 @@ func (s *script) runJoin(c *client) {
 	s.join(c, req, func(resp *kmsg.JoinGroupResponse) {
 		line := fmt.Sprintf("%s joined: %s id=%s", c.name, codeName(resp.ErrorCode), resp.MemberID)
 		if resp.ErrorCode == 0 {
-			line += fmt.Sprintf(" generation=%d %s leader=%s", resp.Generation, *resp.Protocol, resp.LeaderID)
+			line += fmt.Sprintf(" generation=%d %s leader=%s", resp.Generation, *resp.Protocol,
+				resp.LeaderID)
 		}
 		for _, m := range resp.Members {
 			line += " +" + m.MemberID
@@ -225,7 +228,8 @@ func (s *script) runSync(c *client) {
 	}
 	s.round(func() {
 		s.state.Classic.Sync(req, func(resp *kmsg.SyncGroupResponse) {
-			s.printf("%s synced: %s %q", c.name, codeName(resp.ErrorCode), s.showAssignment(resp.MemberAssignment))
+			s.printf("%s synced: %s %q", c.name, codeName(resp.ErrorCode),
+				s.showAssignment(resp.MemberAssignment))
 		})
 	})
 }

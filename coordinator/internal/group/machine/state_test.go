@@ -145,7 +145,10 @@ func (w *workload) step() {
 	case n < 76:
 		sender := pick(w, c, &client{group: pick(w, "g0", "g1", "g2"), generation: -1})
 		_ = w.commit(sender, pick(w, 0, 0, time.Hour),
-			offsets.Offset{Topic: topic, Partition: w.random.Int32N(4), Offset: w.random.Int64N(99), LeaderEpoch: 7},
+			offsets.Offset{
+				Topic: topic, Partition: w.random.Int32N(4), Offset: w.random.Int64N(99),
+				LeaderEpoch: 7,
+			},
 			offsets.Offset{Topic: "t", Partition: w.random.Int32N(4), Metadata: "note"})
 	case n < 79:
 		w.deleteOffset(c.group, topic, w.random.Int32N(4))

@@ -55,7 +55,8 @@ func TestATypeThatTheOthersDoNotKnowKeepsItsGroupIDs(t *testing.T) {
 		c := &client{name: "a", group: "g"}
 		d.round(func() { wantRefusal(t, d.state.WriteAndReplay("g", queueRecord("g", []byte{byte(members)})), nil) })
 		var joined int16
-		d.join(c, c.joinRequest([]string{"range"}, nil), func(resp *kmsg.JoinGroupResponse) { joined = resp.ErrorCode })
+		d.join(c, c.joinRequest([]string{"range"}, nil),
+			func(resp *kmsg.JoinGroupResponse) { joined = resp.ErrorCode })
 		wantRefusal(t, kerr.ErrorForCode(joined), kerr.InconsistentGroupProtocol)
 		wantRefusal(t, d.heartbeat(c), kerr.UnknownMemberID)
 		wantRefusal(t, kerr.ErrorForCode(d.beat(c, c.beatRequest()).ErrorCode), kerr.GroupIDNotFound)

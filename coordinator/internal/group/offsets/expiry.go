@@ -16,7 +16,9 @@ type Usage func(topic string) (unused bool, emptySince int64)
 
 // Expired returns those of a group's keys whose offsets are due at now, and when the next will be if
 // the group stays as it is (KIP-211, KIP-496). Times are Unix milliseconds.
-func (s *Store) Expired(id string, now int64, retention time.Duration, usage Usage) (keys []Key, next int64) {
+func (s *Store) Expired(
+	id string, now int64, retention time.Duration, usage Usage,
+) (keys []Key, next int64) {
 	next = Never
 	keys = s.keys(id, func(topic string) func(entry) bool {
 		orphaned := s.orphanTest(topic)

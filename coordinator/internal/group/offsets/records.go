@@ -56,7 +56,9 @@ func (o *Offset) Value(now, retentionMillis int64) kmsg.OffsetCommitValue {
 
 // Record returns the record that sets an offset, or its tombstone if value is nil.
 func Record(key Key, value *kmsg.OffsetCommitValue) shard.Record {
-	k := kmsg.OffsetCommitKey{Version: keyType, Group: key.Group, Topic: key.Topic, Partition: key.Partition}
+	k := kmsg.OffsetCommitKey{
+		Version: keyType, Group: key.Group, Topic: key.Topic, Partition: key.Partition,
+	}
 	r := shard.Record{Key: k.AppendTo(make([]byte, 0, 10+len(key.Group)+len(key.Topic)))}
 	if value != nil {
 		r.Value = value.AppendTo(make([]byte, 0, 48+len(value.Metadata)))

@@ -10,7 +10,9 @@ import (
 
 func (s *Store) stage(producerID int64, key Key, value kmsg.OffsetCommitValue) {
 	at := s.get(key)
-	at.staged = slices.DeleteFunc(at.staged, func(o stagedOffset) bool { return o.producerID == producerID })
+	at.staged = slices.DeleteFunc(at.staged, func(o stagedOffset) bool {
+		return o.producerID == producerID
+	})
 	at.staged = append(at.staged, stagedOffset{producerID: producerID, value: value})
 	s.set(key, at)
 	if s.transactions[producerID] == nil {
