@@ -14,10 +14,10 @@ import (
 )
 
 // privateRow is the row of one of Ottla's own APIs. It is not advertised, has no request metrics,
-// and bounds the size of its own requests. It serves every version from 0 to highest.
-func privateRow(key, highest int16, h handling) route {
+// and bounds the size of its own requests. It has only version 0.
+func privateRow(key int16, h handling) route {
 	return route{
-		key: kmsg.Key(key), max: highest, handling: h,
+		key: kmsg.Key(key), handling: h,
 		private: true, firstFlexible: math.MaxInt16,
 	}
 }

@@ -54,10 +54,10 @@ func (b *BrokerHandler) table() []route {
 		inline(0, 1, listConfigResources, cluster(acl.DescribeConfigs, refuseListConfigResources)),
 		unlessStale(inline(0, 0, describeTopicPartitions, checkedInside)),
 
-		privateRow(protocol.RebalancesKey, 0, jsonReply(decodeRebalances, guardRebalances, b.rebalances)),
-		privateRow(protocol.BalanceKey, 0, jsonReply(decodeBalance, guardBalance, balance)),
-		privateRow(protocol.DisksKey, 0, jsonReply(decodeDisks, guardDisks, b.disks)),
-		privateRow(protocol.LagKey, 0, nodesOnly(b.lagCall)),
+		privateRow(protocol.RebalancesKey, jsonReply(decodeRebalances, guardRebalances, b.rebalances)),
+		privateRow(protocol.BalanceKey, jsonReply(decodeBalance, guardBalance, balance)),
+		privateRow(protocol.DisksKey, jsonReply(decodeDisks, guardDisks, b.disks)),
+		privateRow(protocol.LagKey, nodesOnly(b.lagCall)),
 	}
 }
 
@@ -66,7 +66,7 @@ func controllerTable() []route {
 	return []route{
 		inline(0, 2, describeControllers, guard(guardDescribeControllers)),
 
-		privateRow(protocol.ControllerKey, 0, nodesOnly(controllerCall)),
+		privateRow(protocol.ControllerKey, nodesOnly(controllerCall)),
 	}
 }
 
