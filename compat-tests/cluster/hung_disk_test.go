@@ -115,7 +115,7 @@ func (f *fixture) wantTurnsClientsAway(n *harness.Node, dir string) {
 		f.t.Errorf("it serves the metadata %+v", described)
 	}
 	// Clients with their default settings move on to their next seed. Each picks its first at random.
-	seeds, lists := []string{n.Addr(), f.other(n).Addr()}, fmt.Sprint("broker ", n.ID(), " at")
+	seeds, leads := []string{n.Addr(), f.other(n).Addr()}, fmt.Sprintf("leader %d,", n.ID())
 	for range 6 {
 		client, err := kgo.NewClient(kgo.SeedBrokers(seeds...))
 		f.must(err)
@@ -125,9 +125,20 @@ func (f *fixture) wantTurnsClientsAway(n *harness.Node, dir string) {
 			f.t.Errorf("franz-go was told of the brokers %v, or %v", described.Brokers.NodeIDs(), err)
 		}
 		listed := drive.Run(f.t, drive.Pinned("kcat", "-L", "-b", strings.Join(seeds, ",")))
-		if strings.Contains(listed, lists) {
-			f.t.Errorf("librdkafka was told that the node serves:\n%s", listed)
+		if strings.Contains(listed, leads) {
+			f.t.Errorf("kcat was told that the node leads:\n%s", listed)
 		}
+	}
+	const listLeaders = `
+import sys
+from confluent_kafka.admin import AdminClient
+for _ in range(6):
+    topics = AdminClient({"bootstrap.servers": sys.argv[1]}).list_topics(timeout=10).topics
+    print([f"leader {p.leader}," for p in topics["orders"].partitions.values()])
+`
+	listed := drive.Run(f.t, drive.Pinned("python", "-c", listLeaders, strings.Join(seeds, ",")))
+	if strings.Contains(listed, leads) {
+		f.t.Errorf("confluent-kafka was told that the node leads:\n%s", listed)
 	}
 	listed, err := harness.RunKafkaTool(ctx, "", "topics", "--describe", "--bootstrap-server", strings.Join(seeds, ","))
 	if err != nil || strings.Contains(listed, fmt.Sprint("Leader: ", n.ID())) {

@@ -28,6 +28,11 @@ func apiVersions(c *call, req *kmsg.ApiVersionsRequest) kmsg.Response {
 		return resp
 	}
 	c.rdkafka = isLibrdkafka(req.ClientSoftwareName, req.ClientSoftwareVersion)
+	// librdkafka repeats a Metadata request on the broker that hung up on it, for as long as it can
+	// connect there. It moves on only from one that fails before that. See unlessStale.
+	if c.rdkafka && c.Controller.Stale() != nil {
+		return nil
+	}
 	resp.ApiKeys = c.advertised
 	reportFeatures(resp, image)
 	return resp

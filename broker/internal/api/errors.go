@@ -8,8 +8,8 @@ import (
 	"github.com/ottla-dev/ottla/broker/internal/errcode"
 )
 
-// errStopping closes the connection of a request that the node can no longer serve.
-var errStopping = errors.New("the node is stopping")
+// errNotServing closes the connection of a request that the node can no longer serve.
+var errNotServing = errors.New("the node is stopping, or its metadata is stale")
 
 // code picks the number that a client sees for err, which may be nil.
 func (c *call) code(err error) int16 {

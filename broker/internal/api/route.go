@@ -87,7 +87,7 @@ func waiting[Req kmsg.Request](lowest, highest int16, handle handler[Req], who a
 
 func (c *call) countAndReply(resp kmsg.Response, out *server.Output) error {
 	if resp == nil {
-		return errStopping
+		return errNotServing
 	}
 	eachErrorCode(resp, c.route.stats.Failed)
 	return c.reply(resp, out)

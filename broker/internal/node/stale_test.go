@@ -102,6 +102,7 @@ func TestANodeWhoseMetadataDiskHangsTurnsClientsAwayUntilItThaws(t *testing.T) {
 	directions := []kmsg.Request{
 		kmsg.NewPtrMetadataRequest(), kmsg.NewPtrDescribeClusterRequest(),
 		kmsg.NewPtrFindCoordinatorRequest(), kmsg.NewPtrDescribeTopicPartitionsRequest(),
+		&kmsg.ApiVersionsRequest{Version: 3, ClientSoftwareName: "librdkafka", ClientSoftwareVersion: "2", NodeID: -1},
 	}
 	for victim := int32(1); victim <= 3; victim++ { // one of them is the active controller
 		inTrioWith(t, map[string]string{"metadata.log.dir": "/meta"}, func(c *trio) {

@@ -2,8 +2,12 @@ package cli_test
 
 import (
 	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
 	"testing"
 
+	"github.com/ottla-dev/ottla/broker"
 	"github.com/ottla-dev/ottla/broker/brokertest"
 )
 
@@ -33,6 +37,21 @@ func TestStatusAndHealthFollowAnOutage(t *testing.T) {
 	shellFor(t, lost.Addr()).run("cluster health --wait 10ms").exits(3)
 	lost.Restart()
 	waiter.exits(0)
+}
+
+func TestHealthNamesALogDirectoryThatFailedAndTheFix(t *testing.T) {
+	second := filepath.Join(t.TempDir(), "disk")
+	b, err := broker.Start(within(t), broker.Options{Logger: slog.New(slog.DiscardHandler), Settings: map[string]string{
+		"listeners": "PLAINTEXT://127.0.0.1:0", "log.dirs": t.TempDir() + "," + second, "ottla.metrics.listen": "off",
+	}})
+	check(t, err)
+	defer b.Close() // which reports the directory
+	sh := shellFor(t, b.Addr())
+	check(t, os.Rename(second, second+".gone"))
+	eventually(t, "the directory to be missed", func() bool { return sh.run("cluster health").has("disk_offline") })
+	sh.run("cluster health").exits(7).shows("1:"+second, "To fix disk_offline")
+	sh.run("cluster health -o json").exits(7).shows(
+		fmt.Sprintf(`"kind": "disk_offline", "subjects": [ "1:%s" ], "fix":`, second))
 }
 
 func TestHealthMissesTheQuorum(t *testing.T) {
