@@ -11,13 +11,13 @@
 //
 // # Lock order
 //
-//  1. Manager.applying, or a Partition's write turn. Nobody holds both.
-//  2. Partition.mu, of one partition at a time.
-//  3. The locks of the queues and the watchers.
-//  4. The locks in packages store and log that are never held across I/O.
+//  1. A Partition's write turn, and below it the log's locks that are held across I/O.
+//  2. Manager.applying, whose holder takes none of those.
+//  3. Partition.mu, of one partition at a time.
+//  4. The locks of the queues and the watchers.
+//  5. The locks in packages log and store that are never held across I/O.
 //
-// Only the write turn is held across I/O, and then the log takes its own I/O locks below it. No lock
-// is held across a network call or a wait for followers.
+// docs/architecture.md lists them all. No lock is held across a network call or a wait for followers.
 //
 // # Errors
 //
