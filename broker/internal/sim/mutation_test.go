@@ -119,11 +119,12 @@ func TestEachPlantedBugIsCaughtAndItsPlanShowsItAgain(t *testing.T) {
 		t.Skip("make mutations runs this")
 	}
 	const replays, needed = 10, 9
+	sound := buildSimulator(t, "")
 	for _, m := range mutations() {
 		t.Run(m.name, func(t *testing.T) {
 			t.Parallel()
 			s := buildSimulator(t, m.name)
-			whole := s.catch(t, m)
+			whole := s.catch(t, m, sound)
 			path, small := s.shrinkAndSave(t, m.name, whole)
 			shown, identical := 0, 0
 			var first []byte
@@ -149,14 +150,19 @@ func TestEachPlantedBugIsCaughtAndItsPlanShowsItAgain(t *testing.T) {
 	}
 }
 
-// catch runs seeds until a check finds something. A cluster that is stuck or crashes proves less.
-func (s simulator) catch(t *testing.T, m mutation) Failure {
+// catch runs seeds until a check finds something that it does not find in the sound broker. A cluster
+// that is stuck or crashes proves less.
+func (s simulator) catch(t *testing.T, m mutation, sound simulator) Failure {
 	const lastSeed = 1000
 	vague := []string{"", "stuck", "hang", "crash", "stopped", string(history.NoProgress)}
 	for seed := uint64(1); seed <= lastSeed; seed++ {
 		plan := Draw(seed)
 		plan.PlantedBug = m.name
-		if report, _ := s.run(t, plan); !slices.Contains(vague, report.Class()) {
+		report, _ := s.run(t, plan)
+		if slices.Contains(vague, report.Class()) {
+			continue
+		}
+		if without, _ := sound.run(t, plan); without.Class() == "" {
 			return Failure{plan, report}
 		}
 	}

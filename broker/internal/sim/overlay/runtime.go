@@ -40,8 +40,11 @@ func repeatableRuntime(src, version string) (Overlay, error) {
 			"func rand() uint64 { if b := getg().bubble; b != nil { return b.draw() }"),
 		// The choice among the ready cases of a select.
 		o.Replace(runtime("select.go"), "cheaprandn(", "randn("),
-		// The order of timers that fire at one instant.
-		o.Replace(runtime("time.go"), "t.rand = cheaprand()", "t.rand = rand32()"),
+		// The order of timers that fire at one instant. A select starts its timers in the order of
+		// their channels' addresses, so those must not draw then.
+		o.Replace(runtime("time.go"), "t.isFake = true\n\t}\n\tt.modify(", "t.isFake, t.rand = true, rand32()\n\t}\n\tt.modify("),
+		o.Replace(runtime("time.go"), "t.rand = cheaprand()",
+			"if t.isChan { t.rand = t.rand*1664525 + 1013904223 } else { t.rand = rand32() }"),
 		// Whether a woken goroutine runs next or last. Those outside the bubble never push in.
 		o.Replace(runtime("proc.go"), "randomizeScheduler && next && randn(2) == 0",
 			"next && (gp.bubble == nil || gp.bubble.draw()%2 == 0)"),
