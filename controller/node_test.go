@@ -49,9 +49,9 @@ func TestIdleSingleNodeDoesNothing(t *testing.T) {
 		c.create(1, "t", 1, 1)
 		time.Sleep(time.Second)
 		contact := func() time.Time {
-			h.Client.mu.Lock()
-			defer h.Client.mu.Unlock()
-			return h.Client.lastContact
+			h.mu.Lock()
+			defer h.mu.Unlock()
+			return h.lastContact
 		}
 		index, heartbeat := h.image().Index(), contact()
 		time.Sleep(24 * time.Hour)

@@ -50,12 +50,12 @@ func TestAFlawBeyondTheCheckpointEndsTheLog(t *testing.T) {
 func TestABatchWhoseLeaderEpochWasRaisedBeyondTheCheckpointIsCut(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		filled(r)
-		want, epoch := firstRecords(r.Records(), 27), r.Log.LastEpoch()
+		want, epoch := firstRecords(r.Records(), 27), r.LastEpoch()
 		r.Kill()
 		r.Edit(DataFile(20), Flip(714))
 		r.Start()
 		Equal(t, "the log", r.Records(), want)
-		Equal(t, "the last epoch", r.Log.LastEpoch(), epoch)
+		Equal(t, "the last epoch", r.LastEpoch(), epoch)
 	})
 }
 
@@ -66,9 +66,9 @@ func TestALastBatchOfAnEpochThatNeverWasIsCutButTwoAreKept(t *testing.T) {
 				_, err := r.Append(BatchOf(Now(), nil, "k=v"), epoch)
 				Must(t, err)
 			}
-			Must(t, r.Log.CutImpossibleEpoch(9))
+			Must(t, r.CutImpossibleEpoch(9))
 			Equal(t, "the end in epoch 9", r.Log.Offsets().End, int64(1+batches))
-			Must(t, r.Log.CutImpossibleEpoch(8))
+			Must(t, r.CutImpossibleEpoch(8))
 			Equal(t, "the end in epoch 8", r.Log.Offsets().End, wantEnd)
 		})
 	}

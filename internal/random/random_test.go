@@ -16,7 +16,8 @@ func TestAForkDependsOnlyOnItsSeedAndName(t *testing.T) {
 
 func TestTheNilSourceNeverRepeats(t *testing.T) {
 	var system *Source
-	if system.Fork("a").UUID() == system.Fork("a").UUID() {
+	first, second := system.Fork("a"), system.Fork("a")
+	if first.UUID() == second.UUID() {
 		t.Error("two draws were the same")
 	}
 }
