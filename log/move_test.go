@@ -66,7 +66,10 @@ func TestALogMovesWhileItIsWrittenTruncatedAndCompacted(t *testing.T) {
 		r.Reconfigure(func(s *config.Topic) { s.Compact = false })
 		r.transact(1, "open=1")
 		want, committed, producers := r.Records(), r.committed(), r.Producers()
-		time.Sleep(time.Minute)
+		for range 6 { // a slow consumer
+			time.Sleep(10 * time.Second)
+			Must(t, early.ReadAt(make([]byte, 1), early.Position))
+		}
 		r.wantOnlyIn("/second", "/data")
 		Equal(t, "bytes of a range from before", len(BytesOf(t, early)), early.Length)
 		for range 2 {

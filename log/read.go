@@ -7,7 +7,7 @@ import (
 	"github.com/ottla-dev/ottla/log/internal/segment"
 )
 
-// A Range is bytes of a segment file, which stays open until Release. See [Log.Read].
+// A Range is bytes of a segment file, and must be released. See [Log.Read].
 type Range = segment.Range
 
 // Found is a record that was looked up by time: its Offset, Timestamp and LeaderEpoch.

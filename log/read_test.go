@@ -208,7 +208,7 @@ func checkOneRead(t *testing.T, l *Log, offset int64) {
 		return
 	}
 	b := make(record.Batch, found.Length)
-	_, err = found.File.ReadAt(b, found.Position)
+	err = found.ReadAt(b, found.Position)
 	if err == nil {
 		err = b.Verify()
 	}

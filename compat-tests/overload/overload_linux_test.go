@@ -75,7 +75,7 @@ func TestAGoodClientIsServedInBoundedMemoryBesideBadOnes(t *testing.T) {
 		conn := dial(t, node)
 		drive.Must(t, conn.SetReadBuffer(4096))
 		// Half get records that are copied into the reply, and half ones that go by sendfile.
-		send(t, conn, bytes.Repeat(frame(fetchBacklog([]int32{1, 1 << 20}[i%2])), 20))
+		send(t, conn, bytes.Repeat(frame(fetchAll(backlog, backlogPartitions, []int32{21_000, 1 << 20}[i%2])), 20))
 	}
 	stillServes("stalled readers")
 
@@ -199,10 +199,20 @@ func ask(t *testing.T, conn net.Conn, request kmsg.Request) kmsg.Response {
 
 func receive(t *testing.T, conn net.Conn, request kmsg.Request) kmsg.Response {
 	t.Helper()
+	return decode(t, beginReply(t, conn), request)
+}
+
+// beginReply waits for the size of a reply, and returns the rest unread.
+func beginReply(t *testing.T, conn net.Conn) io.Reader {
+	t.Helper()
 	var size uint32
 	drive.Must(t, binary.Read(conn, binary.BigEndian, &size))
-	reply := make([]byte, size)
-	_, err := io.ReadFull(conn, reply)
+	return io.LimitReader(conn, int64(size))
+}
+
+func decode(t *testing.T, rest io.Reader, request kmsg.Request) kmsg.Response {
+	t.Helper()
+	reply, err := io.ReadAll(rest)
 	drive.Must(t, err)
 	response := request.ResponseKind()
 	drive.Must(t, response.ReadFrom(reply[4:]))
@@ -217,11 +227,11 @@ func awaitClose(conn net.Conn) error {
 	return errors.Join(errors.New("the broker did not close the connection"), err)
 }
 
-func fetchBacklog(partitionMaxBytes int32) kmsg.Request {
-	request, topic := kmsg.NewPtrFetchRequest(), kmsg.FetchRequestTopic{Topic: backlog}
-	for index := range int32(backlogPartitions) {
+func fetchAll(name string, partitions, partitionMaxBytes int32) kmsg.Request {
+	request, topic := kmsg.NewPtrFetchRequest(), kmsg.FetchRequestTopic{Topic: name}
+	for index := range partitions {
 		partition := kmsg.NewFetchRequestTopicPartition()
-		partition.Partition, partition.PartitionMaxBytes = index, max(partitionMaxBytes, 21_000)
+		partition.Partition, partition.PartitionMaxBytes = index, partitionMaxBytes
 		topic.Partitions = append(topic.Partitions, partition)
 	}
 	request.Version, request.Topics = 11, []kmsg.FetchRequestTopic{topic}

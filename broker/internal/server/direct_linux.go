@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"errors"
 	"net"
 	"os"
@@ -9,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/ottla-dev/ottla/internal/vfs"
+	"github.com/ottla-dev/ottla/log"
 )
 
 // A directSocket makes the system calls that package net does not offer.
@@ -38,22 +40,34 @@ func (d *directSocket) writeMore(bytes []byte) error {
 
 // sendfile returns how many bytes it could send, and whether the client then stopped reading. The
 // position is explicit because many connections share one descriptor.
-func (d *directSocket) sendfile(file vfs.File, position int64, length int) (sent int, timedOut bool) {
+func (d *directSocket) sendfile(records log.Range) (sent int, timedOut bool) {
+	sent, err := d.repeat(records.Length, func(socket, done int) (int, error) {
+		return sendfileOnce(socket, records, done)
+	})
+	return sent, errors.Is(err, os.ErrDeadlineExceeded)
+}
+
+// sendfileOnce has the file open only for the call, and not while the client is waited for.
+func sendfileOnce(socket int, records log.Range, done int) (sent int, err error) {
+	file, err := records.Open()
+	if err != nil {
+		return 0, err
+	}
+	defer records.Close()
 	osFile, ok := file.(syscall.Conn)
 	if !ok {
-		return 0, false
+		return 0, errors.ErrUnsupported
 	}
 	raw, err := osFile.SyscallConn()
 	if err != nil {
-		return 0, false
+		return 0, err
 	}
-	_ = raw.Control(func(source uintptr) {
-		sent, err = d.repeat(length, func(socket, done int) (int, error) {
-			defer vfs.Begin(file).End() // the socket never blocks, so this waits only for the disk
-			return unix.Sendfile(socket, int(source), &position, length-done)
-		})
+	defer vfs.Begin(file).End() // the socket never blocks, so this waits only for the disk
+	position := records.Position + int64(done)
+	closed := raw.Control(func(source uintptr) {
+		sent, err = unix.Sendfile(socket, int(source), &position, records.Length-done)
 	})
-	return sent, errors.Is(err, os.ErrDeadlineExceeded)
+	return sent, cmp.Or(closed, err)
 }
 
 // repeat calls write, waiting whenever the socket is full, until length bytes are done.

@@ -6,7 +6,7 @@ import (
 	"errors"
 	"net"
 
-	"github.com/ottla-dev/ottla/internal/vfs"
+	"github.com/ottla-dev/ottla/log"
 )
 
 // Outside Linux there is no directSocket, and records are copied.
@@ -16,4 +16,4 @@ func newDirectSocket(net.Conn, func()) *directSocket { return nil }
 
 func (*directSocket) writeMore([]byte) error { return errors.ErrUnsupported }
 
-func (*directSocket) sendfile(vfs.File, int64, int) (int, bool) { return 0, false }
+func (*directSocket) sendfile(log.Range) (int, bool) { return 0, false }

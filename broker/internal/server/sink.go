@@ -62,7 +62,7 @@ func (s *sink) send(records log.Range) error {
 	position, end := records.Position, records.Position+int64(records.Length)
 	if s.direct != nil {
 		// If sendfile stops short, the copy below either finishes the job or names the cause.
-		sent, timedOut := s.direct.sendfile(records.File, position, records.Length)
+		sent, timedOut := s.direct.sendfile(records)
 		if s.server.sendfileBytes.Add(int64(sent)); timedOut {
 			return errGone
 		}

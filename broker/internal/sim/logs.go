@@ -40,7 +40,7 @@ func readBatches(l *log.Log, from, end int64) (batches []record.Batch, err error
 			return batches, err
 		}
 		data := make([]byte, records.Length)
-		_, err = records.File.ReadAt(data, records.Position)
+		err = records.ReadAt(data, records.Position)
 		records.Release()
 		for err == nil && len(data) > 0 && from < end {
 			var b record.Batch

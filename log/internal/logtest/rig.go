@@ -234,8 +234,7 @@ func BytesOf(t testing.TB, r log.Range) []byte {
 	defer r.Release()
 	data := make([]byte, r.Length)
 	if r.Length > 0 {
-		_, err := r.File.ReadAt(data, r.Position)
-		Must(t, err)
+		Must(t, r.ReadAt(data, r.Position))
 	}
 	return data
 }

@@ -1,9 +1,11 @@
 package segment
 
 import (
+	"errors"
 	"maps"
 	"slices"
 	"sync"
+	"syscall"
 
 	"github.com/ottla-dev/ottla/internal/vfs"
 )
@@ -12,8 +14,8 @@ import (
 const evictionSample = 16
 
 // A Cache bounds the descriptors that the segments of one broker hold. A file is opened when it
-// is used and closed when it has been idle, or when the limit is reached. Files in use are never
-// closed, so they alone can exceed the limit.
+// is used and closed when it has been idle, or when the limit is reached. Only a file that
+// is being read or written cannot be closed. A [Range] that waits for its client does not count as that.
 type Cache struct {
 	fsys  vfs.FS
 	limit int
@@ -43,24 +45,37 @@ func (c *Cache) CloseIdle() {
 	}
 }
 
+// openFile opens a file. If the process has no descriptor left, the cache gives up its own.
+func (c *Cache) openFile(path string, flags int) (vfs.File, error) {
+	for {
+		fd, err := c.fsys.OpenFile(path, flags)
+		noDescriptor := errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)
+		if !noDescriptor || !closeOneAtOnce(c.sampleAbove(0)) {
+			return fd, err
+		}
+	}
+}
+
 // shrink closes files until the limit holds, preferring those that need no sync. It runs in the
 // middle of appends and reads, so it waits for the disk only if it finds nothing else.
 func (c *Cache) shrink() {
 	for {
-		sample := c.surplusSample()
-		if !slices.ContainsFunc(sample, (*file).closeIfClean) &&
-			!slices.ContainsFunc(sample, (*file).closeUnsynced) &&
-			!slices.ContainsFunc(sample, (*file).evict) {
+		sample := c.sampleAbove(c.limit)
+		if !closeOneAtOnce(sample) && !slices.ContainsFunc(sample, (*file).evict) {
 			return
 		}
 	}
 }
 
-// surplusSample returns some open files, or none if the limit holds.
-func (c *Cache) surplusSample() []*file {
+func closeOneAtOnce(files []*file) bool {
+	return slices.ContainsFunc(files, (*file).closeIfClean) || slices.ContainsFunc(files, (*file).closeUnsynced)
+}
+
+// sampleAbove returns some open files, or none if no more than limit are open.
+func (c *Cache) sampleAbove(limit int) []*file {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if len(c.open) <= c.limit {
+	if len(c.open) <= limit {
 		return nil
 	}
 	sample := make([]*file, 0, evictionSample)

@@ -31,31 +31,77 @@ func written(t *testing.T, disk *vfs.Mem, n int64) []*Segment {
 	return segments
 }
 
-func TestTheCacheKeepsToItsLimitButSparesFilesInUse(t *testing.T) {
+func rangeOf(t *testing.T, s *Segment) Range {
+	t.Helper()
+	r, err := s.Read(s.Base(), s.Base()+1, 1, true)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return r
+}
+
+func TestTheCacheKeepsToItsLimitHoweverManyRangesWait(t *testing.T) {
 	disk := vfs.NewMem(1)
 	segments := written(t, disk, 20)
-	if open := disk.OpenFiles(); open != 2 {
-		t.Fatalf("%d files are open after the writes", open)
-	}
 	var ranges []Range
-	for _, s := range segments[:5] {
-		r, err := s.Read(s.Base(), s.Base()+1, 1, true)
-		if err != nil {
-			t.Fatal(err)
-		}
-		ranges = append(ranges, r)
+	for _, s := range segments {
+		ranges = append(ranges, rangeOf(t, s))
 	}
-	for _, r := range ranges {
-		if _, err := r.File.ReadAt(make([]byte, r.Length), r.Position); err != nil {
-			t.Fatal(err)
+	for i, r := range ranges {
+		b := make(record.Batch, r.Length)
+		if err := r.ReadAt(b, r.Position); err != nil || b.BaseOffset() != int64(i) || disk.OpenFiles() != 2 {
+			t.Fatalf("range %d has offset %d, with %d files open: %v", i, b.BaseOffset(), disk.OpenFiles(), err)
 		}
 		r.Release()
 	}
-	for _, want := range []int{5, 0} {
+	for _, want := range []int{2, 0} {
 		segments[0].data.cache.CloseIdle()
 		if open := disk.OpenFiles(); open != want {
 			t.Fatalf("%d files are open, want %d", open, want)
 		}
+	}
+}
+
+// Otherwise a consumer that has paused would keep the space of a deleted topic.
+func TestARangeOfARetiredSegmentIsReadableUntilItsFileIsIdle(t *testing.T) {
+	disk := vfs.NewMem(1)
+	s := written(t, disk, 1)[0]
+	r := rangeOf(t, s)
+	defer r.Release()
+	s.Retire()
+	data := make([]byte, r.Length)
+	if err := r.ReadAt(data, r.Position); err != nil {
+		t.Fatal(err)
+	}
+	s.data.cache.CloseIdle()
+	s.data.cache.CloseIdle()
+	if err := r.ReadAt(data, r.Position); !errors.Is(err, ErrRetired) || disk.OpenFiles() != 0 {
+		t.Fatalf("got %v, with %d files open", err, disk.OpenFiles())
+	}
+}
+
+func TestTheLastRangeClosesARetiredFile(t *testing.T) {
+	disk := vfs.NewMem(1)
+	s := written(t, disk, 1)[0]
+	r := rangeOf(t, s)
+	s.Retire()
+	r.Release()
+	if open := disk.OpenFiles(); open != 0 {
+		t.Fatalf("%d files are open", open)
+	}
+}
+
+func TestTheCacheGivesUpAFileWhenTheProcessHasNoDescriptorLeft(t *testing.T) {
+	disk := vfs.NewMem(1)
+	segments := written(t, disk, 5)
+	disk.Inject(func(op vfs.Op, _ string) error {
+		if op == vfs.OpOpen && disk.OpenFiles() > 0 {
+			return syscall.EMFILE
+		}
+		return nil
+	})
+	for _, s := range segments {
+		rangeOf(t, s).Release()
 	}
 }
 

@@ -43,7 +43,8 @@ type file struct {
 	mu      sync.Mutex
 	path    string
 	fd      vfs.File // nil while closed
-	users   int
+	users   int      // operations that need fd now
+	ranges  int      // that will want it later; they keep a retired file open, until the cache closes it
 	used    bool
 	retired bool
 	changes uint64 // counts writes and truncations
@@ -76,7 +77,7 @@ func (f *file) acquire(flags int) (vfs.File, error) {
 			return fd, nil
 		}
 
-		fd, err := f.cache.fsys.OpenFile(path, os.O_RDWR|flags)
+		fd, err := f.cache.openFile(path, os.O_RDWR|flags)
 		if f.install(path, fd, err == nil) {
 			if err != nil {
 				return nil, err
@@ -110,9 +111,43 @@ func (f *file) install(path string, fd vfs.File, opened bool) bool {
 func (f *file) release() {
 	f.mu.Lock()
 	f.users--
-	retired := f.retired
+	f.unlockAndCloseIfDone()
+}
+
+// releaseToRange is release for a user that hands out a range of the file.
+func (f *file) releaseToRange() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.users--
+	f.ranges++
+}
+
+// acquireForRange is acquire, and also takes a retired file that is still open.
+func (f *file) acquireForRange() (vfs.File, error) {
+	f.mu.Lock()
+	fd := f.fd
+	if fd != nil {
+		f.users++
+		f.used = true
+	}
 	f.mu.Unlock()
-	if retired {
+	if fd != nil {
+		return fd, nil
+	}
+	return f.acquire(0)
+}
+
+func (f *file) endRange() {
+	f.mu.Lock()
+	f.ranges--
+	f.unlockAndCloseIfDone()
+}
+
+// unlockAndCloseIfDone closes a retired file that nobody wants any more.
+func (f *file) unlockAndCloseIfDone() {
+	done := f.retired && f.ranges == 0
+	f.mu.Unlock()
+	if done {
 		f.closeIfClean()
 	}
 }
@@ -245,12 +280,11 @@ func (f *file) closeIfIdle(evenUnsynced bool) bool {
 	return true
 }
 
-// retire gives up the name. Current users keep the descriptor.
+// retire gives up the name. Current users and ranges keep the descriptor.
 func (f *file) retire() {
 	f.mu.Lock()
 	f.retired = true
-	f.mu.Unlock()
-	f.closeIfClean()
+	f.unlockAndCloseIfDone()
 }
 
 func (f *file) name() string {

@@ -7,10 +7,13 @@ import (
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
-// A Range is bytes of a data file that start at a batch. It keeps the file open, also when the
-// segment is deleted or replaced, until exactly one of its copies is released.
+// A Range is bytes of a data file that start at a batch. Exactly one of its copies must be released.
+//
+// It takes a descriptor only while its bytes are being read, since a fetch may have a range of every
+// partition, and its client may never read them. If the segment is deleted or replaced, the range
+// stays readable until the cache closes the file: when that is idle, or descriptors are short.
+// Afterwards reading it fails with [ErrRetired].
 type Range struct {
-	File     vfs.File
 	Position int64
 	Length   int
 	More     bool // there is data to read after it
@@ -30,15 +33,27 @@ type cut struct {
 // Release gives the file back. It does nothing for the zero Range.
 func (r Range) Release() {
 	if r.owner != nil {
-		r.owner.release()
+		r.owner.endRange()
 	}
 }
+
+// Open returns the range's file, for a use that waits for nothing but the disk. [Range.Close] must
+// follow, unless it fails.
+func (r Range) Open() (vfs.File, error) { return r.owner.acquireForRange() }
+
+// Close ends the use that Open began.
+func (r Range) Close() { r.owner.release() }
 
 // ReadAt reads from the range's file. A failure also fails the segment's next Read, so that its log
 // hears of it.
 func (r Range) ReadAt(data []byte, position int64) error {
-	_, err := r.File.ReadAt(data, position)
-	if err != nil && r.owner != nil && r.Intact() {
+	fd, err := r.Open()
+	if err != nil {
+		return err
+	}
+	defer r.Close()
+	_, err = fd.ReadAt(data, position)
+	if err != nil && r.Intact() {
 		r.owner.failedRead.Store(new(position))
 	}
 	return err
@@ -154,12 +169,12 @@ func (s *Segment) Read(offset, limit int64, maxBytes int, atLeastOne bool) (Rang
 		return Range{More: available > 0}, nil
 	}
 	length := min(available, max(int64(maxBytes), first.size))
-	fd, err := s.openData()
-	if err != nil {
+	if _, err := s.openData(); err != nil {
 		return Range{}, err
 	}
+	s.data.releaseToRange()
 	return Range{
-		File: fd, Position: first.position, Length: int(length), More: length < available,
+		Position: first.position, Length: int(length), More: length < available,
 		source: s, owner: s.data, since: s.lastCut.Load(),
 	}, nil
 }

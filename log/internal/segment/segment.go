@@ -166,7 +166,7 @@ func Create(cache *Cache, dir string, base int64, suffix string) (*Segment, erro
 	s := Open(cache, dir, Empty(base))
 	s.data.path = Path(dir, base, suffix)
 	s.aborts.stale = suffix == CleanedSuffix // the file is its first source's
-	fd, err := cache.fsys.OpenFile(s.data.path, os.O_RDWR|os.O_CREATE|os.O_TRUNC)
+	fd, err := cache.openFile(s.data.path, os.O_RDWR|os.O_CREATE|os.O_TRUNC)
 	if err != nil {
 		return nil, err
 	}
@@ -256,7 +256,7 @@ func (s *Segment) Sync() error { return s.data.sync() }
 // Promote renames a segment that was created with CleanedSuffix over the one that it replaces.
 func (s *Segment) Promote() error { return s.data.rename(Path(s.dir, s.base, LogSuffix)) }
 
-// Retire closes the segment, without a sync, and frees its names. Ranges stay readable.
+// Retire closes the segment, without a sync, and frees its names. Ranges stay readable for a while.
 func (s *Segment) Retire() {
 	s.data.retire()
 	s.offsets.file.retire()
