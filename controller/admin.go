@@ -131,7 +131,10 @@ func (a *active) alter(
 	index, err := a.decide(ctx, func(v state.View) (d state.Decision, _ error) {
 		_, _ = a.topicIDs.Read(v.Seed[:]) // never fails
 		d, resp = v.Admin(req)
-		return d, a.size.check(v.Image, d)
+		if err := a.size.check(v.Image, d); err != nil {
+			return d, err
+		}
+		return d, a.checkRoom(req, d)
 	})
 	if err != nil {
 		return nil, 0, err

@@ -20,6 +20,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/config"
+	"github.com/ottla-dev/ottla/controller/internal/store"
 	"github.com/ottla-dev/ottla/controller/metadata"
 	"github.com/ottla-dev/ottla/internal/format"
 	"github.com/ottla-dev/ottla/internal/testkit"
@@ -73,16 +74,29 @@ type process struct {
 	epoch                            atomic.Int64
 }
 
-// A slowStore takes time to sync, and does not finish while it is hung.
+// A slowStore takes time to sync, and does not finish while it is hung. While it is full it
+// can reserve nothing, and once it is exhausted it cannot sync either.
 type slowStore struct {
 	*MemStore
 	delay atomic.Int64
 	hung  watched[bool]
+
+	full, exhausted atomic.Bool
+}
+
+func (s *slowStore) Reserve(int) error {
+	if s.full.Load() {
+		return store.ErrFull
+	}
+	return nil
 }
 
 func (s *slowStore) Sync() error {
 	time.Sleep(time.Millisecond + time.Duration(s.delay.Load()))
 	_, _ = s.hung.await(context.Background(), func(hung bool) bool { return !hung })
+	if s.exhausted.Load() {
+		return store.ErrFull
+	}
 	return s.MemStore.Sync()
 }
 

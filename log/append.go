@@ -22,27 +22,17 @@ type tail struct {
 	end       int64
 	lastEpoch int32
 	policy    segment.Policy
+	use       Use
 }
 
-// A priority says whether an append may use the reserve of a nearly full disk.
-type priority uint8
-
-const (
-	asTopic   priority = iota // only if the topic is essential
-	essential                 // whatever the topic
-)
-
-func (l *Log) tail(priority priority) (tail, error) {
+func (l *Log) tail() (tail, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.status.err != nil {
 		return tail{}, l.status.err
 	}
-	if dir := l.place.Load().dir; dir.Host.Full() && priority != essential && !l.settings.Essential {
-		return tail{}, nearlyFull(dir)
-	}
 	end := l.offsets.end
-	return tail{l.segments.active(), end, l.epochs.last(end), l.settings.policy()}, nil
+	return tail{l.segments.active(), end, l.epochs.last(end), l.settings.policy(), l.useLocked()}, nil
 }
 
 // AppendGuarded gives a batch from a client its offsets and epoch, in place, and writes it. The batch
@@ -50,7 +40,7 @@ func (l *Log) tail(priority priority) (tail, error) {
 func (l *Log) AppendGuarded(b record.Batch, guard Guard, leaderEpoch int32) (Appended, error) {
 	l.writing.Lock()
 	defer l.writing.Unlock()
-	t, err := l.tail(asTopic)
+	t, err := l.tail()
 	if err != nil {
 		return Appended{}, err
 	}
@@ -140,7 +130,7 @@ func follows(b record.Batch, end int64, lastEpoch int32) error {
 func (l *Log) appendSound(data []byte) error {
 	l.writing.Lock()
 	defer l.writing.Unlock()
-	t, err := l.tail(asTopic)
+	t, err := l.tail()
 	if err != nil {
 		return err
 	}
@@ -152,6 +142,11 @@ func (l *Log) appendSound(data []byte) error {
 
 // write appends whole batches, with one write for each segment that they go to.
 func (l *Log) write(t tail, data []byte) error {
+	dir := l.place.Load().dir
+	if err := dir.claimRoom(t.use, len(data)); err != nil {
+		return err
+	}
+	defer dir.Host.EndClaim(int64(len(data)))
 	now := nowMillis()
 	for len(data) > 0 {
 		n := t.active.Fit(data, t.policy, now)

@@ -184,15 +184,14 @@ func TestAFullDiskRefusesAnAppendAndLeavesNoTrace(t *testing.T) {
 
 func TestANearlyFullDiskStopsAppendsButNotDeletion(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
-		r.Disk.SetCapacity(50_000)
-		for r.Size() < 48_000 {
-			r.Fill(10)
+		r.restartOnDiskOf(50_000)
+		var err error
+		for err == nil {
+			err = AppendTo(r.Log)
 		}
-		time.Sleep(2 * sweepInterval)
-		_, err := r.Append(sequenced(0, 0), 0)
 		WantError(t, err, ErrExhausted)
+		r.SetHighWatermark(r.Offsets().End)
 		Must(t, r.DeleteBefore(r.Offsets().End))
-		time.Sleep(2 * sweepInterval)
 		r.Fill(1)
 	})
 }

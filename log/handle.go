@@ -110,7 +110,7 @@ func (h Handle) CloseFor(replace func() error) error {
 
 // ShutDown closes the log, and fails unless all that was appended is in its checkpoint.
 func (h Handle) ShutDown() error {
-	err := errors.Join(h.recordDamage(), h.Checkpoint())
+	err := errors.Join(h.recordDamage(), h.host().WithSpare(h.Checkpoint))
 	h.Close()
 	h.mu.Lock()
 	defer h.mu.Unlock()

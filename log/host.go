@@ -24,12 +24,18 @@ type Dir struct {
 }
 
 // A Host looks after the logs of one [Dir]. Logs call it with their locks held, so its methods must
-// neither wait nor take a lock of a log.
+// not take a lock of a log. Only Claim and WithSpare may wait, and only for the disk.
 type Host interface {
 	// Err is an [ErrOffline] once the directory has failed.
 	Err() error
 	// Full reports that only the disk's reserve is left.
 	Full() bool
+	// Claim reports whether there is room for a write. If so, EndClaim must follow the write.
+	Claim(use Use, bytes int64) bool
+	EndClaim(bytes int64)
+	// WithSpare runs work that must succeed on a full disk, and writes little. If it finds no room, it is run
+	// again with the space that the host has set aside for this.
+	WithSpare(work func() error) error
 	// Level is the format level to write at.
 	Level() format.Level
 

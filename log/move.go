@@ -106,7 +106,9 @@ func (mv *Move) Run(path string, mover Mover) error {
 	if err := mover.Await(mover.Prepare); err != nil {
 		return err
 	}
-	pace := func(bytes int) error { return errors.Join(mover.Pace(bytes), mv.check()) }
+	pace := func(bytes int) error {
+		return errors.Join(mover.Pace(bytes), mv.check(), mv.To.countRoom(ForRecords, bytes))
+	}
 	for round, allowed := 1, int64(lastRoundBytes); ; round++ {
 		l.maintenance.Lock()
 		d, err := l.checkpoint()

@@ -2,7 +2,6 @@ package log
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -79,32 +78,6 @@ func (p *place) wipe(base int64) error {
 	}
 	_, err = p.createSegment(base, segment.LogSuffix)
 	return err
-}
-
-// maxReserve is the space at which appends stop, to leave room for the checkpoints that retention
-// needs and for the cluster's metadata.
-const maxReserve = 256 << 20
-
-// ReserveOf is how much of a volume is kept from producers: 256 MiB, or a twentieth of a small one.
-func ReserveOf(total int64) int64 { return min(maxReserve, total/20) }
-
-// roomToCompact leaves half of the reserve to the metadata and the internal topics.
-func (p *place) roomToCompact() error { return p.checkRoom(2) }
-
-// roomToCommit comes before a change that cannot be put off once it has begun.
-func (p *place) roomToCommit() error { return p.checkRoom(32) }
-
-// checkRoom fails unless a fraction of the disk's reserve is left.
-func (p *place) checkRoom(divisor int64) error {
-	total, usable, err := p.dir.FS.Usage(p.dir.Path)
-	if err == nil && usable < ReserveOf(total)/divisor {
-		return nearlyFull(p.dir)
-	}
-	return nil
-}
-
-func nearlyFull(dir *Dir) error {
-	return fmt.Errorf("%w: the disk of %q is nearly full", ErrExhausted, dir.Path)
 }
 
 const topicIDPrefix = "version: 0\ntopic_id: "

@@ -27,6 +27,10 @@ func (l *Log) DeleteBefore(offset int64) error {
 
 // advanceStart needs the maintenance lock.
 func (l *Log) advanceStart(offset int64) error {
+	return l.host().WithSpare(func() error { return l.tryAdvanceStart(offset) })
+}
+
+func (l *Log) tryAdvanceStart(offset int64) error {
 	if offset > l.Offsets().HighWatermark {
 		return ErrOutOfRange
 	}

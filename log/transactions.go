@@ -30,17 +30,18 @@ func (l *Log) Guard(c Claim) (Guard, error) {
 
 // AppendMarker appends the control batch that ends a transaction. bumpsEpoch says that the
 // transaction used the second protocol of KIP-890, whose markers carry a later epoch than its
-// records. A nearly full disk does not refuse it, since readers wait for it.
+// records. It may use most of a full disk's reserve, since readers wait for it.
 func (l *Log) AppendMarker(b record.Batch, leaderEpoch int32, bumpsEpoch bool) (Appended, error) {
 	l.writing.Lock()
 	defer l.writing.Unlock()
-	t, err := l.tail(essential)
+	t, err := l.tail()
 	if err == nil {
 		err = l.producers.CheckMarker(b, bumpsEpoch)
 	}
 	if err != nil {
 		return Appended{}, err
 	}
+	t.use = ForMarkers
 	return l.appendAtEnd(t, b, leaderEpoch)
 }
 

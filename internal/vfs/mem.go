@@ -30,6 +30,7 @@ const (
 	OpRead     Op = "read"
 	OpWrite    Op = "write"
 	OpTruncate Op = "truncate"
+	OpAllocate Op = "allocate"
 	OpSync     Op = "sync"
 )
 
@@ -243,6 +244,7 @@ type inode struct {
 
 	data, synced []byte
 	dirty        map[int]bool // by block number
+	allocated    int64        // the space that it owns, if that is more than data takes
 }
 
 func newDir() *inode {
@@ -259,7 +261,7 @@ func (n *inode) isDir() bool     { return n.entries != nil }
 func (n *inode) names() []string { return slices.Sorted(maps.Keys(n.entries)) }
 
 func (n *inode) usedBytes() int64 {
-	used := int64(len(n.data))
+	used := max(int64(len(n.data)), n.allocated)
 	for _, child := range n.entries {
 		used += child.usedBytes()
 	}
@@ -278,6 +280,9 @@ func (n *inode) write(p []byte, position int) {
 }
 
 func (n *inode) truncate(size int) {
+	if size <= len(n.data) {
+		n.allocated = 0
+	}
 	n.touch(min(size, len(n.data)), max(size, len(n.data)))
 	n.data = resized(n.data, size)
 }

@@ -281,7 +281,7 @@ func (f *memFile) WriteAt(p []byte, position int64) (n int, err error) {
 			n = f.view.mem.random.IntN(n)
 		}
 		if m := f.view.mem; m.filled {
-			if fits := max(0, int64(len(f.node.data))+m.room()-position); fits < int64(n) {
+			if fits := max(0, f.node.usedBytes()+m.room()-position); fits < int64(n) {
 				n, fault = int(fits), syscall.ENOSPC
 			}
 		}
@@ -313,6 +313,19 @@ func (f *memFile) Size() (size int64, err error) {
 }
 
 func (*memFile) Reserve(int64, int64) {}
+
+func (f *memFile) Allocate(size int64) error {
+	return f.view.do(OpAllocate, f.path, func() error {
+		if err := f.usable(os.O_RDONLY, size); err != nil {
+			return err
+		}
+		if size > f.node.usedBytes()+f.view.mem.room() {
+			return syscall.ENOSPC
+		}
+		f.node.allocated = max(f.node.allocated, size)
+		return nil
+	})
+}
 
 func (f *memFile) Sync() error {
 	return f.view.attempt(OpSync, f.path, func(fault error) error {

@@ -80,3 +80,13 @@ func (f osFile) Size() (int64, error) {
 	}
 	return info.Size(), nil
 }
+
+// appendZeros is Allocate where the file system has no call for it.
+func (f osFile) appendZeros(size int64) error {
+	end, err := f.Size()
+	zeros := make([]byte, 256<<10)
+	for ; err == nil && end < size; end += int64(len(zeros)) {
+		_, err = f.WriteAt(zeros[:min(int64(len(zeros)), size-end)], end)
+	}
+	return err
+}

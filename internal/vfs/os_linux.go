@@ -1,6 +1,8 @@
 package vfs
 
 import (
+	"errors"
+	"io/fs"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -31,4 +33,17 @@ func (f osFile) Reserve(position, length int64) {
 			_ = unix.Fallocate(int(fd), unix.FALLOC_FL_KEEP_SIZE, position, length)
 		}
 	})
+}
+
+func (f osFile) Allocate(size int64) error {
+	for {
+		switch err := unix.Fallocate(int(f.Fd()), 0, 0, size); {
+		case err == nil:
+			return nil
+		case errors.Is(err, unix.EOPNOTSUPP):
+			return f.appendZeros(size)
+		case !errors.Is(err, unix.EINTR):
+			return &fs.PathError{Op: "allocate", Path: f.Name(), Err: err}
+		}
+	}
 }

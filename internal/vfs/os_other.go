@@ -17,3 +17,5 @@ func lockFile(file *os.File) error {
 func blockUnit(volume *unix.Statfs_t) int64 { return int64(volume.Bsize) }
 
 func (osFile) Reserve(int64, int64) {}
+
+func (f osFile) Allocate(size int64) error { return f.appendZeros(size) }

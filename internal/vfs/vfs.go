@@ -48,5 +48,8 @@ type File interface {
 	// Reserve hints that length bytes will be written from position on. It may set disk space aside,
 	// which Truncate gives back, but changes neither the file's size nor its contents.
 	Reserve(position, length int64)
+	// Allocate makes the file own disk space for its first size bytes, which Truncate gives back. It
+	// may lengthen the file with zeros. A file system that copies on write promises nothing by it.
+	Allocate(size int64) error
 	Sync() error
 }

@@ -179,6 +179,10 @@ func (f *watchedFile) Truncate(size int64) error {
 	return f.watch.do(func() error { return f.file.Truncate(size) })
 }
 
+func (f *watchedFile) Allocate(size int64) error {
+	return f.watch.do(func() error { return f.file.Allocate(size) })
+}
+
 func (f *watchedFile) Reserve(position, length int64) {
 	if !f.watch.detached.Load() {
 		defer f.watch.begin().End()

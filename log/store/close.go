@@ -43,7 +43,7 @@ func (s *Store) Close(brokerEpoch int64) error {
 			return nil
 		}
 		d.catalog.rewrite()
-		return d.writeCatalog(brokerEpoch)
+		return d.WithSpare(func() error { return d.writeCatalog(brokerEpoch) })
 	})
 	c.everywhere((*directory).emptyTrash)
 

@@ -29,6 +29,8 @@ type directory struct {
 	watch *vfs.Watch
 
 	condition condition
+	claims    claims
+	spare     spare
 	catalog   catalogCopy
 	leftovers leftovers
 	// renaming is held to give a log's name to a move's copy, or to take it from one.
@@ -54,6 +56,7 @@ func newDirectory(s *Store, fsys vfs.FS, path string, openFiles int) *directory 
 		Config: s.config, Defaults: s.config.Topic(nil), Logger: s.logger, Random: s.opts.Random,
 	}
 	d.condition.init()
+	d.spare.turn = iomutex.New()
 	d.leftovers.init()
 	d.jobs.init()
 	d.notices.init()

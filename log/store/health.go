@@ -196,24 +196,3 @@ func (s *Store) Usage() []DirUsage {
 	}
 	return usage
 }
-
-func (d *directory) checkSpace() {
-	if d.Err() != nil {
-		d.condition.usage.Store(new(DirUsage))
-		return
-	}
-	total, usable, err := d.FS.Usage(d.Path)
-	d.condition.usage.Store(&DirUsage{Total: total, Usable: usable, Err: err})
-	if err != nil {
-		d.probe()
-		return
-	}
-	full := usable < log.ReserveOf(total)
-	was := d.condition.full.Swap(full)
-	if full && !was {
-		d.Logger.Error("disk is nearly full, so appends are refused: free space or lower retention",
-			"dir", d.Path, "usable_bytes", usable)
-	} else if was && !full {
-		d.Logger.Info("disk has room again", "dir", d.Path)
-	}
-}

@@ -165,7 +165,12 @@ func (l *loader) takeCatalogs() error {
 		for _, id := range c.Logs {
 			l.listed[id] = true
 		}
-		if err := c.WriteUnclean(d.FS, d.Path, l.level()); err != nil {
+		c.CleanEpoch = catalog.Unclean
+		err = d.WithSpare(func() error { return c.Write(d.FS, d.Path, l.level()) })
+		if log.IsExhaustion(err) {
+			err = c.WriteUnclean(d.FS, d.Path, l.level())
+		}
+		if err != nil {
 			d.fail(err)
 		}
 	}

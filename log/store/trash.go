@@ -23,7 +23,8 @@ func (d *directory) vacate(id log.ID, suffix string) (string, error) {
 	if d.Err() != nil {
 		return to, nil
 	}
-	if err := d.FS.Rename(d.pathOf(id), to); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	err := d.WithSpare(func() error { return d.FS.Rename(d.pathOf(id), to) }) // a new name may need a block
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return "", err
 	}
 	d.leftovers.addVacating(nameOf(id), to)

@@ -31,7 +31,7 @@ func (s *Store) startWorkers() {
 	working, s.stopWork = context.WithCancel(context.Background())
 	watching, s.stopWatching = context.WithCancel(context.Background())
 	for _, d := range s.dirs {
-		d.checkSpace()
+		d.tendSpace()
 		d.startWorkers(working)
 		s.watchers.Go(func() { d.watchForStalls(watching) })
 		s.watchers.Go(func() { d.notices.serve(func(call func()) { call() }) })
@@ -107,7 +107,7 @@ func (d *directory) runJobs(h log.Handle) {
 func (d *directory) sweeper() func() {
 	level := d.Level()
 	return func() {
-		d.checkSpace()
+		d.tendSpace()
 		if current := d.Level(); current > level {
 			level = current
 			d.catalog.rewrite()

@@ -51,7 +51,10 @@ func (l *coordinatorLog) MaxBatchBytes() int {
 }
 
 func (l *coordinatorLog) Writable() error {
-	return l.translate(l.partition.Writable(l.leaderEpoch, true))
+	if err := l.partition.Writable(l.leaderEpoch, true); err != nil {
+		return l.translate(err)
+	}
+	return l.translate(l.partition.Log().CheckRoom())
 }
 
 func (l *coordinatorLog) Read(offset int64, maxBytes int) ([]byte, error) {

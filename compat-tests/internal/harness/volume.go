@@ -2,9 +2,11 @@ package harness
 
 import (
 	"bufio"
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -16,7 +18,7 @@ import (
 const keepVolume = `
 trap '' INT TERM HUP PIPE
 cd "$1" || exit
-if mkdir mount && truncate -s 1G image && mkfs.ext4 -q -m 0 image && mount -o loop image mount; then
+if mkdir mount && truncate -s "$2" image && mkfs.ext4 -q -m 0 image && mount -o loop image mount; then
 	echo mounted
 	read -r _
 	fsfreeze --unfreeze mount 2>/dev/null
@@ -35,6 +37,12 @@ type Volume struct {
 // nodes that use it, so that they end first. It skips the test where volumes cannot be mounted.
 func MountVolume(t testing.TB) *Volume {
 	t.Helper()
+	return MountVolumeOf(t, 1<<30)
+}
+
+// MountVolumeOf is [MountVolume] for a volume of the given size.
+func MountVolumeOf(t testing.TB, bytes int64) *Volume {
+	t.Helper()
 	if _, err := exec.LookPath("fsfreeze"); err != nil || os.Geteuid() != 0 {
 		t.Skip("a disk that hangs needs Linux, root and fsfreeze")
 	}
@@ -43,7 +51,7 @@ func MountVolume(t testing.TB) *Volume {
 		t.Fatal(err)
 	}
 	var complaints strings.Builder
-	keeper := exec.Command("sh", "-c", keepVolume, "sh", dir)
+	keeper := exec.Command("sh", "-c", keepVolume, "sh", dir, strconv.FormatInt(bytes, 10))
 	keeper.Stderr, keeper.SysProcAttr = &complaints, &syscall.SysProcAttr{Setpgid: true}
 	input, err := keeper.StdinPipe()
 	if err != nil {
@@ -71,6 +79,41 @@ func MountVolume(t testing.TB) *Volume {
 
 // Dir returns a directory on the volume, which a node may create.
 func (v *Volume) Dir() string { return filepath.Join(v.mount, "data") }
+
+// Usable returns the free bytes.
+func (v *Volume) Usable() int64 {
+	v.t.Helper()
+	var volume syscall.Statfs_t
+	if err := syscall.Statfs(v.mount, &volume); err != nil {
+		v.t.Fatal(err)
+	}
+	return int64(volume.Bavail) * int64(volume.Bsize) //nolint:unconvert // 32 bits on macOS
+}
+
+// Fill takes every free block, as another program might, until the test ends or calls free.
+func (v *Volume) Fill() (free func()) {
+	v.t.Helper()
+	file, err := os.OpenFile(filepath.Join(v.mount, "filler"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		v.t.Fatal(err)
+	}
+	defer file.Close()
+	// After a sync, the file system finds blocks that it had set aside for unwritten data.
+	for _, step := range []int{1 << 20, 1 << 10, 1 << 10} {
+		for zeros := make([]byte, step); err == nil; {
+			_, err = file.Write(zeros)
+		}
+		if !errors.Is(err, syscall.ENOSPC) {
+			v.t.Fatal(err)
+		}
+		err = file.Sync()
+	}
+	return func() {
+		if err := os.Truncate(file.Name(), 0); err != nil {
+			v.t.Error(err)
+		}
+	}
+}
 
 // Freeze makes every write to the volume hang until thaw is called, or the test ends.
 func (v *Volume) Freeze() (thaw func()) {

@@ -103,7 +103,8 @@ type Quorum struct {
 	ready chan struct{} // closed once self has its Raft id
 	self  Peer
 
-	replay replay // belongs to Run
+	replay  replay          // belongs to Run
+	running context.Context // Run's
 
 	mu      sync.Mutex // guards the fields below
 	view    View
@@ -123,7 +124,7 @@ func New(opts Options, mux wire.Mux) *Quorum {
 		changed: make(chan struct{}),
 	}
 	if opts.Store != nil {
-		q.opts.Store = watchedStore{opts.Store, q}
+		q.opts.Store = watchedStore{patientStore{opts.Store, q}, q}
 	}
 	q.view.Changed = q.changed
 	q.view.TermOver, q.endTerm = context.WithCancel(context.Background())
@@ -135,6 +136,7 @@ func New(opts Options, mux wire.Mux) *Quorum {
 // Run takes part in the quorum until ctx ends or the node cannot go on.
 func (q *Quorum) Run(ctx context.Context) error {
 	defer q.publish(func(v *View) { v.Leader, v.Leading, v.raft = Peer{}, false, nil })
+	q.running = ctx
 	err := q.load()
 	if err == nil && q.replay.index == 0 {
 		err = q.discover(ctx)

@@ -408,7 +408,7 @@ func (r *raftNode) trim() error {
 		return nil
 	}
 	snapshot := r.replay.snapshot()
-	r.opts.Store.Write(store.Update{Snapshot: snapshot})
+	r.opts.Store.Write(store.Update{Snapshot: snapshot, Optional: true})
 	if err := r.opts.Store.Sync(); err != nil {
 		return err
 	}

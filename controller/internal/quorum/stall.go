@@ -31,13 +31,19 @@ type watchedStore struct {
 	quorum *Quorum
 }
 
-func (s watchedStore) Sync() error {
+func (s watchedStore) Sync() error { return s.watch(s.Store.Sync) }
+
+func (s watchedStore) Reserve(bytes int) error {
+	return s.watch(func() error { return s.Store.Reserve(bytes) })
+}
+
+func (s watchedStore) watch(write func() error) error {
 	syncing, synced := context.WithCancel(context.Background())
 	var watcher sync.WaitGroup
 	watcher.Go(func() { s.quorum.watchSync(syncing) })
 	defer watcher.Wait()
 	defer synced()
-	return s.Store.Sync()
+	return write()
 }
 
 // watchSync returns when ctx ends, as it does with the sync.

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime/debug"
+	"slices"
 	"time"
 
 	"go.etcd.io/bbolt"
@@ -26,6 +27,8 @@ const (
 type bolt struct {
 	db     *bbolt.DB
 	staged []Update
+
+	allocated int64 // the file is known to own disk space up to here
 }
 
 // Open opens the bbolt file at path, creating it and its directory if need be.
@@ -116,13 +119,20 @@ func (b *bolt) Write(u Update) { b.staged = stage(b.staged, u) }
 func (b *bolt) Sync() error {
 	staged := b.staged
 	b.staged = nil
+	before, _ := b.extent()
 	err := guard(func() error {
 		return b.db.Update(func(tx *bbolt.Tx) error { return write(boltTable{tx}, staged) })
 	})
-	if err != nil {
-		return explain("write", b.db.Path(), err)
+	if err == nil {
+		_ = b.Reserve(0) // if the disk is full, the headroom is there for that
+		return nil
 	}
-	return nil
+	// A transaction that has become visible failed in its last sync, which must not be repeated.
+	if after, _ := b.extent(); after == before && isFull(err) {
+		b.staged = slices.DeleteFunc(staged, func(u Update) bool { return u.Optional })
+		err = fmt.Errorf("%w: %w", ErrFull, err)
+	}
+	return explain("write", b.db.Path(), err)
 }
 
 func (b *bolt) Close() error { return b.db.Close() }

@@ -47,6 +47,9 @@ func (m *Mem) Sync() error {
 	return write(m.synced, staged)
 }
 
+// Reserve implements [Store].
+func (*Mem) Reserve(int) error { return nil }
+
 // Close implements [Store].
 func (m *Mem) Close() error {
 	m.PowerCut()

@@ -17,6 +17,8 @@ var (
 	ErrDamaged = errors.New("the quorum's store is damaged")
 	// ErrNewer means that a later release wrote the store.
 	ErrNewer = errors.New("the quorum's store was written by a newer release of Ottla")
+	// ErrFull means that the store's disk has no room. The store is as it was.
+	ErrFull = errors.New("the disk of the quorum's store is full")
 
 	errClosed = errors.New("the quorum's store is closed")
 )
@@ -27,8 +29,12 @@ type Store interface {
 	Load() (State, error)
 	// Write stages an update, which a crash or Close loses until Sync has returned.
 	Write(Update)
-	// Sync makes the staged updates durable, all or none of them.
+	// Sync makes the staged updates durable, all or none of them. After [ErrFull] they stay staged,
+	// except for those that are optional.
 	Sync() error
+	// Reserve sets disk space aside for that many more bytes, or fails with [ErrFull]. The store
+	// keeps some beyond that, so that it can still be written after another program has filled the disk.
+	Reserve(bytes int) error
 	// Close may be called more than once.
 	Close() error
 }
@@ -48,6 +54,8 @@ type Update struct {
 	Snapshot   *pb.Snapshot // also drops the entries that it covers
 	DiscardLog bool         // drops every entry
 	Entries    []*pb.Entry  // replace the log from the first one's index on
+
+	Optional bool // the store is right without it, as without a snapshot that only shortens the log
 }
 
 // A table is the ordered map under a Store, within one transaction.

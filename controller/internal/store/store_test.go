@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	pb "go.etcd.io/raft/v3/raftpb"
@@ -203,5 +204,22 @@ func TestAnEntryDoesNotWriteTheSnapshotAgain(t *testing.T) {
 	after := s.(*bolt).db.Stats()
 	if written := after.TxStats.GetPageAlloc() - before.TxStats.GetPageAlloc(); written > 1<<18 {
 		t.Fatalf("one entry wrote %d bytes", written)
+	}
+}
+
+func TestTheFileKeepsSpaceBeyondItsPages(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "raft.db")
+	s, err := Open(path)
+	must(t, err)
+	defer s.Close()
+	s.Write(founded())
+	must(t, s.Sync())
+	for _, more := range []int{0, 3 << 20} {
+		must(t, s.Reserve(more))
+		info, err := os.Stat(path)
+		must(t, err)
+		if owned := info.Sys().(*syscall.Stat_t).Blocks * 512; owned < int64(headroom+more) {
+			t.Errorf("with %d bytes reserved, the file owns %d", more, owned)
+		}
 	}
 }

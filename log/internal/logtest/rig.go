@@ -389,7 +389,9 @@ func (r *Rig) Names(dir string) []string {
 	Must(r.T, err)
 	var names []string
 	for _, entry := range entries {
-		names = append(names, entry.Name())
+		if entry.Name() != store.SpareFile { // which holds nothing
+			names = append(names, entry.Name())
+		}
 	}
 	return names
 }

@@ -1,0 +1,35 @@
+package controller
+
+import (
+	"errors"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla-dev/ottla/controller/internal/state"
+	"github.com/ottla-dev/ottla/controller/internal/store"
+	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/internal/refusal"
+)
+
+// smallEntryBytes is ample for what an operator does about a full disk, such as lowering retention.
+const smallEntryBytes = 64 << 10
+
+// checkRoom keeps what is left of a full metadata disk for the requests that can end the shortage.
+func (a *active) checkRoom(req kmsg.Request, d state.Decision) error {
+	key := kmsg.Key(req.Key())
+	if len(d.Records) == 0 || key == kmsg.DeleteTopics {
+		return nil
+	}
+	entry, err := metadata.Encode(a.image().Level(), d.Records)
+	creates := key == kmsg.CreateTopics || key == kmsg.CreatePartitions
+	if err != nil || !creates && len(entry) <= smallEntryBytes {
+		return err
+	}
+	err = a.quorum.Reserve(a.ctx, len(entry))
+	if errors.Is(err, store.ErrFull) {
+		return refusal.New(kerr.KafkaStorageError, "the metadata disk of node %d, the active controller, "+
+			"is full; delete a topic or free some space there", a.cfg.NodeID)
+	}
+	return err
+}
