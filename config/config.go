@@ -57,6 +57,7 @@ type Config struct {
 	LogCleanerEnable           bool
 	LogCleanerBackoff          time.Duration
 	LogCleanerDedupeBufferSize int64
+	VerifyAfter                time.Duration
 	ScrubInterval              time.Duration
 	ScrubRate                  int64 // bytes a second; 0 is no scrub
 	LogDirMoveRate             int64 // bytes a second; negative is unlimited

@@ -173,6 +173,7 @@ func (l *Log) write(t tail, data []byte) error {
 			}
 			return l.check(err)
 		}
+		t.active.TrustAppended(n, l.freshness(now))
 		l.publish(data[:n], now)
 		data = data[n:]
 	}

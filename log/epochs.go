@@ -13,7 +13,8 @@ import (
 const noEpoch = -1
 
 // An epochTable says where each leader epoch began (KIP-101). Both fields rise. Only the last
-// epoch can be without batches.
+// epoch can be without batches. Its elements are never overwritten, so a reader can use it after it
+// has let go of the log's lock.
 type epochTable []checkpoint.EpochStart
 
 // before returns the epochs that began below offset.
@@ -54,7 +55,7 @@ func (t epochTable) at(offset int64) int32 {
 func (t epochTable) extend(epoch int32, offset, end int64) epochTable {
 	t = t.before(end)
 	if epoch > t.last(end) {
-		return append(t, checkpoint.EpochStart{Epoch: epoch, Offset: offset})
+		return append(slices.Clip(t), checkpoint.EpochStart{Epoch: epoch, Offset: offset})
 	}
 	return t
 }
@@ -62,7 +63,7 @@ func (t epochTable) extend(epoch int32, offset, end int64) epochTable {
 // from drops the epochs that ended below start. It keeps the one that ended exactly there, so
 // that a log whose records have all expired still knows its last epoch.
 func (t epochTable) from(start int64) epochTable {
-	return slices.Delete(t, 0, max(0, len(t.before(start))-1))
+	return t[max(0, len(t.before(start))-1):]
 }
 
 // text is Kafka's leader-epoch-checkpoint.
@@ -106,7 +107,7 @@ func (l *Log) LastEpoch() int32 {
 // epoch. The log could then neither lead nor follow, and would win an election that compares logs.
 func (l *Log) CutImpossibleEpoch(current int32) error {
 	l.mu.Lock()
-	epochs, end := slices.Clone(l.epochs.before(l.offsets.end)), l.offsets.end
+	epochs, end := l.epochs.before(l.offsets.end), l.offsets.end
 	l.mu.Unlock()
 	if epochs.last(end) <= current || epochs.previous() > current {
 		return nil

@@ -15,8 +15,8 @@ import (
 )
 
 // onDisk returns a log on the real file system.
-func onDisk(t testing.TB) *Log {
-	cfg := NewConfig(t, "log.dirs="+t.TempDir())
+func onDisk(t testing.TB, properties ...string) *Log {
+	cfg := NewConfig(t, append(properties, "log.dirs="+t.TempDir())...)
 	dirs, err := store.OpenDirs(vfs.OS(), cfg.LogDirs, 1)
 	Must(t, err)
 	m, err := store.Open(dirs, store.Options{Config: cfg})
@@ -57,6 +57,36 @@ func TestAppendsAndReadsDoNotAllocate(t *testing.T) {
 	Equal(t, "allocations in a read at the tail", testing.AllocsPerRun(100, func() { read(1) }), 0)
 	Must(t, Handle{Log: l}.Checkpoint())
 	Equal(t, "allocations in a read through the index", testing.AllocsPerRun(500, func() { read(1500) }), 0)
+}
+
+// verifiedRead returns a read of 1 MiB that is verified every time, from the page cache.
+func verifiedRead(t testing.TB, valueBytes int) func() {
+	l := onDisk(t, "ottla.log.verify.after.ms=0")
+	for b := BatchOf(Now(), nil, "k="+string(make([]byte, valueBytes))); l.Size() < 2<<20; {
+		_, err := l.AppendGuarded(b, Guard{}, 0)
+		Must(t, err)
+	}
+	return func() {
+		found, err := l.Read(0, 1<<20, ToEnd, true)
+		Must(t, err)
+		found.Release()
+	}
+}
+
+func TestVerifyingAReadDoesNotAllocate(t *testing.T) {
+	Equal(t, "allocations", testing.AllocsPerRun(50, verifiedRead(t, 1000)), 0)
+}
+
+func BenchmarkVerifiedRead(b *testing.B) {
+	for _, size := range []int{100, 16 << 10, 500 << 10} {
+		b.Run(strconv.Itoa(size), func(b *testing.B) {
+			read := verifiedRead(b, size)
+			b.SetBytes(1 << 20)
+			for b.Loop() {
+				read()
+			}
+		})
+	}
 }
 
 func BenchmarkAppend(b *testing.B) {

@@ -17,6 +17,7 @@ type Found = segment.Hit
 type view struct {
 	segments          []*segment.Segment
 	start, limit, end int64
+	epochs            epochTable
 	abortsEnd         int64
 	cuts, swaps       uint64
 }
@@ -30,7 +31,7 @@ func (l *Log) view(limit Limit) (view, error) {
 func (l *Log) viewLocked(limit Limit) view {
 	return view{
 		segments: l.segments.all, start: l.offsets.start, limit: l.limitLocked(limit), end: l.offsets.end,
-		abortsEnd: l.transactions.abortsEnd, cuts: l.segments.cuts, swaps: l.segments.swaps,
+		epochs: l.epochs, abortsEnd: l.transactions.abortsEnd, cuts: l.segments.cuts, swaps: l.segments.swaps,
 	}
 }
 
@@ -63,6 +64,8 @@ func (l *Log) overtakenLocked(v view, err error) bool {
 // past one. So unless the limit is ToEnd, the range starts at a batch with records and stops before
 // such a run. If no records follow, it is the last batch alone, which takes the reader to the limit.
 //
+// Batches that were not written or verified lately are verified first. Damage takes the log offline.
+//
 // The caller must release the range, and check that it is intact after using its bytes.
 func (l *Log) Read(offset int64, maxBytes int, limit Limit, atLeastOne bool) (Range, error) {
 	r, _, err := l.ReadWithAborts(offset, maxBytes, limit, atLeastOne)
@@ -89,9 +92,12 @@ func (l *Log) ReadWithAborts(offset int64, maxBytes int, limit Limit, atLeastOne
 		} else {
 			r, source, err = v.readRecords(offset, maxBytes, atLeastOne)
 		}
+		if err == nil && r.Length > 0 {
+			err = source.Verify(&r, l.freshness(nowMillis()), v.epochs.at)
+		}
 		var aborts []Abort
 		// The list must come from the same view: compaction drops an entry with its records.
-		if limit == ToLastStable && offset < v.abortsEnd && r.Length > 0 {
+		if err == nil && limit == ToLastStable && offset < v.abortsEnd && r.Length > 0 {
 			var end int64
 			end, err = source.EndOf(r)
 			if err == nil {
@@ -107,6 +113,10 @@ func (l *Log) ReadWithAborts(offset int64, maxBytes int, limit Limit, atLeastOne
 			return Range{}, nil, l.check(err)
 		}
 	}
+}
+
+func (l *Log) freshness(now int64) segment.Freshness {
+	return segment.Freshness{Now: now, MaxAge: l.place.Load().dir.Config.VerifyAfter.Milliseconds()}
 }
 
 func (v view) read(offset int64, maxBytes int, atLeastOne bool) (Range, *segment.Segment, error) {

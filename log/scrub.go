@@ -3,7 +3,6 @@ package log
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/ottla-dev/ottla/log/internal/segment"
@@ -90,18 +89,19 @@ func (h Handle) verifySuspected() {
 	}
 }
 
-// CheckHeaders verifies the base offsets and leader epochs in what a read from offset has returned. A
-// follower cannot: no checksum covers them, and it would take a wrong one for the work of compaction
-// or of an election. Damage takes the log offline.
+// CheckHeaders verifies the base offsets and leader epochs in what a read from offset has returned,
+// however fresh that is. A follower cannot: no checksum covers them, and it would take a wrong one
+// for the work of compaction or of an election. Damage takes the log offline.
 func (l *Log) CheckHeaders(offset int64, bytes int) error {
-	l.mu.Lock()
-	v, epochs := l.viewLocked(ToEnd), slices.Clone(l.epochs)
-	l.mu.Unlock()
+	v, err := l.view(ToEnd)
+	if err != nil {
+		return err
+	}
 	epochAt := func(offset int64) int32 {
 		if offset >= v.end {
 			return noEpoch // appended since, perhaps in a new epoch
 		}
-		return epochs.at(offset)
+		return v.epochs.at(offset)
 	}
 	if s := v.source(offset); s != nil {
 		l.judge(v, s.CheckHeaders(s.Summary(), offset, int64(bytes), epochAt))
@@ -115,7 +115,7 @@ func (l *Log) describe(s *segment.Segment) (segment.Summary, segment.EpochAt) {
 	defer l.writing.Unlock()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return s.Summary(), slices.Clone(l.epochs).at
+	return s.Summary(), l.epochs.at
 }
 
 // judge takes the log offline for what a look at v found, unless the log has changed under it.

@@ -84,7 +84,7 @@ func (p *Partition) Fetch(reader *Reader, read Read, now time.Time) (Fetched, er
 	}
 	records, aborted, err := l.ReadWithAborts(read.Offset, read.MaxBytes, reader.Limit, read.AtLeastOne)
 	if err == nil && fetched.CatchingUp && records.Length > 0 {
-		// What an in-sync follower reads was written moments ago. This may have lain on the disk.
+		// A copy would keep a wrong offset for good, so this does not rely on the records being fresh.
 		err = l.CheckHeaders(read.Offset, records.Length)
 	}
 
@@ -191,7 +191,7 @@ func (p *Partition) divergenceLocked(reader *Reader, read Position, offsets log.
 func (p *Partition) followerFetchedLocked(f *follower, brokerEpoch int64, at Position, offsets log.Offsets, now time.Time) {
 	f.brokerEpoch = brokerEpoch
 	if f.served && at.Offset == f.end {
-		p.log.Suspect(at.Offset) // it may have refused them: a follower verifies what it gets, and we do not
+		p.log.Suspect(at.Offset) // it may have refused them: a follower verifies even what we have just written
 	}
 	f.served = false
 	f.fetched(at.Offset, offsets.End, now)

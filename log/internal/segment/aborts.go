@@ -31,7 +31,7 @@ type abortIndex struct {
 	stale   bool // the file may hold entries that were taken back
 
 	// These need the segment's indexIO alone.
-	verified   bool
+	verified   checkedAt
 	lastStored int64 // the last marker in the file, once that is verified
 }
 
@@ -69,7 +69,7 @@ func (s *Segment) SetAborts(aborts []Abort) {
 	defer s.indexIO.Unlock()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.aborts.extent, s.aborts.pending, s.aborts.stale, s.aborts.verified = Extent{}, aborts, true, true
+	s.aborts.extent, s.aborts.pending, s.aborts.stale, s.aborts.verified = Extent{}, aborts, true, checkedNow()
 }
 
 // Aborts visits the transactions whose markers lie at or after offset, until visit returns false.
@@ -84,7 +84,7 @@ func (s *Segment) Aborts(offset int64, visit func(Abort) bool) error {
 		defer s.indexIO.Unlock()
 		more, err := x.visitStored(offset, visit)
 		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, io.EOF) {
-			x.verified, err = false, ErrAbortsLost // someone has deleted or cut the file since
+			x.verified, err = 0, ErrAbortsLost // someone has deleted or cut the file since
 		}
 		if err != nil || !more {
 			return err
@@ -106,10 +106,11 @@ func (x *abortIndex) verify() error {
 	if err != nil {
 		return err
 	}
-	x.verified = ok
 	if !ok {
+		x.verified = 0
 		return ErrAbortsLost
 	}
+	x.verified = checkedNow()
 	if len(stored) > 0 {
 		x.lastStored = decodeAbort(stored[len(stored)-abortBytes:]).Last
 	}
@@ -117,7 +118,7 @@ func (x *abortIndex) verify() error {
 }
 
 func (x *abortIndex) visitStored(offset int64, visit func(Abort) bool) (more bool, err error) {
-	if !x.verified {
+	if !x.verified.recent() {
 		if err := x.verify(); err != nil {
 			return false, err
 		}

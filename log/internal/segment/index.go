@@ -9,6 +9,7 @@ import (
 	"os"
 	"slices"
 	"sort"
+	"time"
 
 	"github.com/ottla-dev/ottla/protocol/record"
 )
@@ -20,7 +21,20 @@ const (
 
 	// DefaultIndexInterval is Kafka's default index.interval.bytes.
 	DefaultIndexInterval = 4096
+
+	// recheckAfter is for how long an index file that has matched its checksum is taken to be sound.
+	recheckAfter = time.Minute
 )
+
+// A checkedAt is when an index file matched its checksum, in Unix milliseconds. Zero is never.
+type checkedAt int64
+
+func checkedNow() checkedAt { return checkedAt(time.Now().UnixMilli()) }
+
+func (at checkedAt) recent() bool {
+	age := int64(checkedNow() - at)
+	return age >= 0 && age < recheckAfter.Milliseconds()
+}
 
 // An Extent is the valid part of an index file. Kafka's format has no checksum, so the log's
 // checkpoint keeps one.
@@ -109,36 +123,36 @@ func (x *indexFile) store(data []byte) error {
 	return x.file.writeAt(data, x.extent.Bytes)
 }
 
-// search returns the last stored entry that is before.
-func (x *index) search(base int64, before func(entry) bool) (found entry, ok bool, err error) {
+// search counts the stored entries that are before, and returns the last of them.
+func (x *index) search(base int64, before func(entry) bool) (found entry, low int64, err error) {
 	fd, err := x.file.acquire(0)
 	if err != nil {
-		return entry{}, false, err
+		return entry{}, 0, err
 	}
 	defer x.file.release()
 	buffer := buffers.Get().(*[bufferBytes]byte)
 	defer buffers.Put(buffer)
 	width := x.width()
-	for low, high := int64(0), x.extent.Bytes/width; low < high; {
+	for high := x.extent.Bytes / width; low < high; {
 		first, count := low, high-low
 		if count > pageEntries {
 			first, count = low+count/2, 1
 		}
 		page := buffer[:count*width]
 		if n, err := fd.ReadAt(page, first*width); n < len(page) {
-			return entry{}, false, err
+			return entry{}, 0, err
 		}
 		n := int64(sort.Search(int(count), func(i int) bool {
 			return !before(x.decode(page[int64(i)*width:], base))
 		}))
 		if n > 0 {
-			found, ok, low = x.decode(page[(n-1)*width:], base), true, first+n
+			found, low = x.decode(page[(n-1)*width:], base), first+n
 		}
 		if n < count {
 			high = first + n
 		}
 	}
-	return found, ok, nil
+	return found, low, nil
 }
 
 // countBefore returns how many of the leading entries are before.
@@ -152,25 +166,36 @@ func below(offset int64) func(entry) bool {
 
 // floor returns the last entry of x that is before, if there is one.
 func (s *Segment) floor(x *index, before func(entry) bool) (entry, bool, error) {
-	if e, ok, settled := s.floorInMemory(x, before); settled {
+	e, ok, settled := s.floorInMemory(x, before)
+	if settled {
 		return e, ok, nil
 	}
+	err := s.withIndexes(func() (err error) {
+		e, ok, settled = s.floorInMemory(x, before)
+		if !settled {
+			var count int64
+			e, count, err = x.search(s.base, before)
+			ok = count > 0
+		}
+		return err
+	})
+	return e, ok, err
+}
+
+// withIndexes runs read under indexIO, once the index files are known to be sound.
+func (s *Segment) withIndexes(read func() error) error {
 	s.indexIO.Lock()
 	defer s.indexIO.Unlock()
 	for {
-		if !s.verified {
+		if !s.verified.recent() {
 			if _, _, err := s.verifyLocked(); err != nil {
-				return entry{}, false, err
+				return err
 			}
 		}
-		if e, ok, settled := s.floorInMemory(x, before); settled {
-			return e, ok, nil
+		if err := read(); !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, io.EOF) {
+			return err
 		}
-		e, ok, err := x.search(s.base, before)
-		if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, io.EOF) {
-			return e, ok, err
-		}
-		s.verified = false // someone has deleted or cut the file since
+		s.verified = 0 // someone has deleted or cut the file since
 	}
 }
 
@@ -195,7 +220,7 @@ func (s *Segment) verifyLocked() (offsets, times []byte, err error) {
 		return nil, nil, err
 	}
 	if offsetsOK && timesOK {
-		s.verified = true
+		s.verified = checkedNow()
 		return offsets, times, nil
 	}
 	rebuilt := contents{summary: Empty(s.base), lastTime: record.NoTimestamp}
@@ -218,7 +243,7 @@ func (s *Segment) replaceStored(offsets, times []entry) {
 	defer s.mu.Unlock()
 	s.offsets.extent, s.offsets.pending = Extent{}, append(offsets, s.offsets.pending...)
 	s.times.extent, s.times.pending = Extent{}, append(times, s.times.pending...)
-	s.stored, s.stale, s.verified = Empty(s.base), true, true
+	s.stored, s.stale, s.verified = Empty(s.base), true, checkedNow()
 }
 
 // LoadIndexes moves the stored entries into memory, from the data if the files are damaged or

@@ -18,6 +18,7 @@ type Range struct {
 	Length   int
 	More     bool // there is data to read after it
 
+	first  place
 	source *Segment
 	owner  *file
 	since  *cut
@@ -101,40 +102,51 @@ func (s *Segment) Invalidate(position int64) {
 }
 
 // A place is a batch in the file, or the file's end with a size of 0.
-type place struct{ position, size, segmentSize int64 }
+type place struct {
+	position, size, lastOffset int64
+	segmentSize, segmentNext   int64
+}
 
-// locate finds the first batch that ends at or after offset.
+// locate finds the first batch that ends at or after offset. Damage cannot make it pass over that.
 func (s *Segment) locate(offset int64) (place, error) {
 	at, ok := s.locateRecent(offset)
 	if ok {
 		return at, nil
 	}
-	var start entry
+	at.position, at.lastOffset = 0, -1
 	if offset > s.base {
-		var err error
-		start, _, err = s.floor(&s.offsets, func(e entry) bool { return e.offset <= offset })
+		start, indexed, err := s.floor(&s.offsets, func(e entry) bool { return e.offset <= offset })
 		if err != nil {
 			return place{}, err
+		} else if indexed {
+			at.position, at.lastOffset = start.value, start.offset
 		}
 	}
-	scanner := s.scan(start.value, at.segmentSize, headersOnly)
+	scanner := s.scanPlace(at, headersOnly)
 	defer scanner.Close()
 	for scanner.Next() {
-		if b := scanner.Batch(); b.LastOffset() >= offset {
-			return place{scanner.position, int64(b.Size()), at.segmentSize}, nil
+		b := scanner.Batch()
+		if b.LastOffset() < offset {
+			continue
 		}
+		at.position, at.size, at.lastOffset = scanner.position, int64(b.Size()), b.LastOffset()
+		if b.BaseOffset() > offset && scanner.previous >= 0 {
+			// A wrong length or last offset in the batch before looks like a gap too.
+			return at, s.verifyOne(span{scanner.previous, scanner.position})
+		}
+		return at, nil
 	}
 	if err := scanner.Err(); err != nil {
 		return place{}, err
 	}
-	return place{}, scanner.corrupt("the last batch has the wrong offsets")
+	return place{}, scanner.corrupt(endsEarly)
 }
 
 func (s *Segment) locateRecent(offset int64) (place, bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	size := s.summary.Size
-	at := place{position: size, segmentSize: size}
+	at := place{position: size, segmentSize: size, segmentNext: s.summary.Next}
 	if offset >= s.summary.Next || size == 0 {
 		return at, true
 	}
@@ -142,7 +154,7 @@ func (s *Segment) locateRecent(offset int64) (place, bool) {
 	if i == len(s.recent) || (i == 0 && s.recent[0].value != 0) {
 		return at, false
 	}
-	at.position = s.recent[i].value
+	at.position, at.lastOffset = s.recent[i].value, s.recent[i].offset
 	at.size = size - at.position
 	if i+1 < len(s.recent) {
 		at.size = s.recent[i+1].value - at.position
@@ -175,7 +187,7 @@ func (s *Segment) Read(offset, limit int64, maxBytes int, atLeastOne bool) (Rang
 	s.data.releaseToRange()
 	return Range{
 		Position: first.position, Length: int(length), More: length < available,
-		source: s, owner: s.data, since: s.lastCut.Load(),
+		first: first, source: s, owner: s.data, since: s.lastCut.Load(),
 	}, nil
 }
 
@@ -257,7 +269,8 @@ func (s *Segment) eachRecord(from, to int64, timestamp *int64, visit func(Hit) b
 	scanner := s.Batches(from)
 	defer scanner.Close()
 	more := true
-	for more && scanner.Next() && scanner.Batch().LastOffset() < to {
+	// The scan goes one batch further than the visitor, which shows whether its offsets were right.
+	for scanner.Next() && more && scanner.Batch().LastOffset() < to {
 		b := scanner.Batch()
 		if b.MaxTimestamp() < *timestamp {
 			continue

@@ -34,7 +34,7 @@ func (s *Segment) Shorten(prefix Summary) {
 	}
 	s.aborts.pending = slices.Clone(s.aborts.pending[:endedBefore(s.aborts.pending, prefix.Next)]) // readers may hold it
 	s.summary = prefix
-	s.lastIndexed = min(s.lastIndexed, prefix.Size)
+	s.lastIndexed, s.unindexed = min(s.lastIndexed, prefix.Size), 0
 	s.lastTime = s.stored.MaxTimestamp
 	if n := len(s.times.pending); n > 0 {
 		s.lastTime = s.times.pending[n-1].value

@@ -25,6 +25,8 @@ const (
 	outOfOrder  = "a batch's offsets are out of order"
 	badChecksum = "a batch fails its checksum"
 	unreadable  = "the disk cannot read it"
+	wrongEpoch  = "a batch's leader epoch does not match its offset"
+	endsEarly   = "the segment does not reach its last offset"
 )
 
 var buffers = sync.Pool{New: func() any { return new([bufferBytes]byte) }}
@@ -43,24 +45,34 @@ func (e *CorruptError) Error() string {
 	return fmt.Sprintf("%s is damaged at byte %d: %s", e.Path, e.Position, e.Reason)
 }
 
-type depth bool
+// A depth is how much of each batch a scan looks at.
+type depth uint8
 
 const (
-	headersOnly  depth = false
-	wholeBatches depth = true
+	headersOnly depth = iota
+	checksums         // it verifies whole batches, but may return only their headers
+	wholeBatches
 )
 
 // A Scanner walks over batches and checks them. The checksum covers neither the length nor the
-// base offset, so those must also make sense. It must be closed.
+// base offset, so those must also make sense. A base offset that has risen may show only in the
+// next step. A Scanner must be closed.
 type Scanner struct {
 	segment       *Segment
 	fd            vfs.File
 	depth         depth
+	deepBefore    int64 // of a batch that ends beyond this position, only the header is read
 	position, end int64 // position is the current batch's
+	previous      int64 // the position of the batch before, or -1
 	nextOffset    int64
-	endOffset     int64 // which no batch reaches
 	batch         record.Batch
 	err           error
+
+	// An exact scan knows which offsets the segment should have.
+	exact     bool
+	firstLast int64 // the last offset of the first batch, or -1 at the segment's start
+	endOffset int64 // one past the last batch
+	pins      pins
 
 	buffer      *[bufferBytes]byte
 	large       []byte // for a batch that does not fit the buffer
@@ -80,16 +92,16 @@ func (s *Segment) scan(from, to int64, d depth) Scanner {
 	fd, err := s.openData()
 	return Scanner{
 		segment: s, fd: fd, err: err, depth: d, position: from, end: to, nextOffset: s.base,
-		endOffset: math.MaxInt64,
-		buffer:    buffers.Get().(*[bufferBytes]byte),
+		deepBefore: to, previous: -1, endOffset: math.MaxInt64,
+		buffer: buffers.Get().(*[bufferBytes]byte),
 	}
 }
 
 // Batches scans whole batches, from the one that holds offset or else the next.
 func (s *Segment) Batches(offset int64) Scanner { return s.scanFrom(offset, wholeBatches) }
 
-// Headers is Batches for a caller that needs only the headers. Control batches come whole,
-// and only their checksums are verified.
+// Headers is Batches for a caller that needs only the headers. Control batches and empty ones come
+// whole, and only their checksums are verified.
 func (s *Segment) Headers(offset int64) Scanner { return s.scanFrom(offset, headersOnly) }
 
 func (s *Segment) scanFrom(offset int64, d depth) Scanner {
@@ -97,23 +109,55 @@ func (s *Segment) scanFrom(offset int64, d depth) Scanner {
 	if err != nil {
 		return Scanner{err: err}
 	}
+	return s.scanPlace(at, d)
+}
+
+// scanPlace is an exact scan from a batch to the segment's end.
+func (s *Segment) scanPlace(at place, d depth) Scanner {
 	scanner := s.scan(at.position, at.segmentSize, d)
-	scanner.endOffset = s.Summary().Next
+	scanner.exact, scanner.firstLast, scanner.endOffset = true, at.lastOffset, at.segmentNext
 	return scanner
 }
 
 // Next moves to the next batch. It returns false at the end and after an error.
 func (c *Scanner) Next() bool {
 	if c.batch != nil {
+		c.previous = c.position
 		c.position += int64(c.batch.Size())
 		c.nextOffset = c.batch.LastOffset() + 1
 		c.batch = nil
 	}
-	if c.err != nil || c.position >= c.end {
+	if c.err != nil {
 		return false
 	}
-	c.batch, c.err = c.read()
-	return c.err == nil
+	if c.position >= c.end {
+		if c.exact && c.previous >= 0 && c.nextOffset != c.endOffset {
+			c.err = c.corruptAt(c.previous, endsEarly)
+		}
+		return false
+	}
+	b, err := c.read()
+	if err == nil && c.exact {
+		err = c.checkOffsets(b)
+	}
+	if err == nil {
+		c.batch = b
+	}
+	c.err = err
+	return err == nil
+}
+
+// checkOffsets compares a batch with what is known of its place.
+func (c *Scanner) checkOffsets(b record.Batch) error {
+	switch {
+	case c.previous < 0 && c.firstLast >= 0:
+		if b.LastOffset() != c.firstLast {
+			return c.corrupt(movedBatch)
+		}
+	case b.BaseOffset() > c.nextOffset:
+		return c.checkPins(b)
+	}
+	return nil
 }
 
 func (c *Scanner) read() (record.Batch, error) {
@@ -129,10 +173,16 @@ func (c *Scanner) read() (record.Batch, error) {
 	case b.BaseOffset() < c.nextOffset || b.LastOffset() < b.BaseOffset() ||
 		b.LastOffset()-c.segment.base > MaxSpan || b.LastOffset() >= c.endOffset:
 		return nil, c.corrupt(outOfOrder)
-	case c.depth == headersOnly && !b.IsControl():
+	case c.position+int64(b.Size()) > c.deepBefore, c.depth == headersOnly && !b.IsControl() && b.Count() > 0:
 		return b, nil
 	}
 	size := int64(b.Size())
+	if c.depth == checksums && size > bufferBytes {
+		if err := c.verifyInPieces(size); err != nil {
+			return nil, err
+		}
+		return c.peek(record.HeaderSize)
+	}
 	if size > trustedBytes {
 		if err := c.verifyInPieces(size); err != nil {
 			return nil, err
@@ -148,7 +198,7 @@ func (c *Scanner) read() (record.Batch, error) {
 	return b, nil
 }
 
-// verifyInPieces checks a large batch before memory is set aside for it: its length may be damaged.
+// verifyInPieces checks a large batch with no memory but the buffer. Its length may be damaged.
 func (c *Scanner) verifyInPieces(size int64) error {
 	c.window = nil
 	err := record.VerifyFrom(io.NewSectionReader(c.fd, c.position, size), c.buffer[:])
@@ -169,10 +219,10 @@ func (c *Scanner) peek(n int64) (record.Batch, error) {
 			c.large = make([]byte, n)
 		}
 		c.window = c.large[:n]
-	case c.depth == headersOnly:
+	case c.depth == headersOnly, c.depth == checksums && c.batchesAreLarge():
 		c.window = c.buffer[:min(max(n, headerReadAhead), c.end-c.position)]
 	default:
-		c.window = c.buffer[:min(bufferBytes, c.end-c.position)]
+		c.window = c.buffer[:min(bufferBytes, max(n, c.deepBefore+record.HeaderSize-c.position), c.end-c.position)]
 	}
 	got, err := c.fd.ReadAt(c.window, c.position)
 	c.window, c.windowStart = c.window[:got], c.position
@@ -185,8 +235,15 @@ func (c *Scanner) peek(n int64) (record.Batch, error) {
 	return nil, c.corrupt("a batch is cut short")
 }
 
-func (c *Scanner) corrupt(reason string) error {
-	return &CorruptError{Path: c.segment.data.name(), Position: c.position, Reason: reason}
+// batchesAreLarge goes by the previous one. Reading ahead would then fetch much of each batch twice.
+func (c *Scanner) batchesAreLarge() bool {
+	return c.previous >= 0 && c.position-c.previous > bufferBytes/8
+}
+
+func (c *Scanner) corrupt(reason string) error { return c.corruptAt(c.position, reason) }
+
+func (c *Scanner) corruptAt(position int64, reason string) error {
+	return &CorruptError{Path: c.segment.data.name(), Position: position, Reason: reason}
 }
 
 // Batch is the current batch, or its header. It is valid until Next.

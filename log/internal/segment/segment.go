@@ -97,7 +97,7 @@ type Segment struct {
 
 	// indexIO is held while the index files are read or written. It is taken before mu.
 	indexIO  iomutex.Mutex
-	verified bool // the stored entries are known to match their checksums
+	verified checkedAt // when the stored entries last matched their checksums
 
 	mu sync.Mutex
 	contents
@@ -105,6 +105,7 @@ type Segment struct {
 	stored Summary // the prefix that the index files cover
 	stale  bool    // the index files hold entries that were taken back
 	recent []entry // every one of the latest batches, as in the offset index
+	trust  trust
 }
 
 // contents is what is known about a segment's batches.
@@ -113,18 +114,30 @@ type contents struct {
 	offsets, times index
 	lastIndexed    int64 // position of the newest offset entry
 	lastTime       int64 // timestamp of the newest time entry
+	unindexed      int64 // the size of the last batch, if that is known to have no offset entry
 }
 
 // add indexes as Kafka does: an offset entry pairs a batch's last offset with its position, and
-// with it goes a time entry if the greatest timestamp has risen.
+// with it goes a time entry if the greatest timestamp has risen. It also pins the batches on both
+// sides of a gap.
 func (c *contents) add(b record.Batch, indexInterval int64) {
 	position := c.summary.Size
-	c.summary.add(b)
-	if position-c.lastIndexed > indexInterval {
-		c.offsets.pending = append(c.offsets.pending, entry{b.LastOffset(), position})
-		c.lastIndexed = position
-		c.indexMaxTimestamp()
+	pin := b.BaseOffset() > c.summary.Next && c.offsets.bytes() < maxPinnedBytes
+	if pin && c.unindexed > 0 {
+		c.indexLast(position - c.unindexed)
 	}
+	c.summary.add(b)
+	c.unindexed = int64(b.Size())
+	if pin || position-c.lastIndexed > indexInterval {
+		c.indexLast(position)
+	}
+}
+
+// indexLast makes the entries for the last batch, which begins at position.
+func (c *contents) indexLast(position int64) {
+	c.offsets.pending = append(c.offsets.pending, entry{c.summary.Next - 1, position})
+	c.lastIndexed, c.unindexed = position, 0
+	c.indexMaxTimestamp()
 }
 
 func (c *contents) indexMaxTimestamp() {

@@ -46,6 +46,7 @@ type survey struct {
 	epochAt    EpochAt
 	found      []Damage
 	badSectors int
+	indexLost  bool
 
 	next int64  // one past the last sound batch
 	leap *leapt // that batch, if it did not start where its predecessor ended
@@ -83,7 +84,7 @@ func (s *Segment) Survey(want Summary, epochAt EpochAt, pace func(bytes int) err
 		}
 	}
 	if want.Size > 0 && v.next != want.Next && want.Next != UnknownEnd {
-		v.note(v.retract(want.Size), want.Size, want.Next, "the segment does not reach its last offset")
+		v.note(v.retract(want.Size), want.Size, want.Next, endsEarly)
 	}
 	return v.found, nil
 }
@@ -102,6 +103,13 @@ func (v *survey) batchAt(position, lowest int64) (b record.Batch, reason string,
 	if reason != "" {
 		return nil, reason, nil
 	}
+	if !v.indexLost {
+		moved, err := v.pins.contradict(v.segment, entry{b.LastOffset(), position})
+		if moved {
+			return nil, movedBatch, nil
+		}
+		v.indexLost = err != nil // it is rebuilt from the data, which may be what is damaged
+	}
 	return b, "", nil
 }
 
@@ -118,10 +126,15 @@ func misplaced(b record.Batch, in Summary, epochAt EpochAt) (reason string) {
 	if b.LastOffset() >= in.Next {
 		return "a batch's offsets lie beyond its segment"
 	}
-	if epoch := epochAt(b.BaseOffset()); epoch >= 0 && epoch != b.LeaderEpoch() {
-		return "a batch's leader epoch does not match its offset"
+	if !inItsEpoch(b, epochAt) {
+		return wrongEpoch
 	}
 	return ""
+}
+
+func inItsEpoch(b record.Batch, epochAt EpochAt) bool {
+	epoch := epochAt(b.BaseOffset())
+	return epoch < 0 || epoch == b.LeaderEpoch()
 }
 
 // accept takes a batch that is sound by itself, unless it overlaps the one before.

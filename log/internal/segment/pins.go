@@ -1,0 +1,107 @@
+package segment
+
+import (
+	"github.com/ottla-dev/ottla/protocol/record"
+)
+
+// No checksum covers a batch's base offset. Where offsets are consecutive, the batch's neighbours
+// show that it is wrong. Beside a gap that compaction has left they do not, so every batch there is
+// pinned: it gets an entry in the offset index, whose checksum the checkpoint holds.
+//
+// A batch without an entry proves nothing. The first release pinned none, a full index takes no
+// more, and the last batch before a restart or a truncation is not pinned when a gap follows it.
+
+const (
+	// maxPinnedBytes is the size of an offset index from which on batches are no longer pinned. It is
+	// a million entries, which compaction holds in memory until it has written the segment.
+	maxPinnedBytes = 8 << 20
+	// pinsAtOnce is how many entries a scan reads from the index at a time.
+	pinsAtOnce = 128
+
+	movedBatch = "a batch's offsets do not match the index"
+)
+
+// pins is a cursor over a segment's offset index. The zero value has read nothing.
+type pins struct {
+	covered span // the positions for which entries is complete
+	entries []entry
+}
+
+// contradict reports whether the index has another last offset for the batch at a position.
+func (p *pins) contradict(s *Segment, batch entry) (bool, error) {
+	if batch.value < p.covered.from || batch.value >= p.covered.to {
+		if err := p.load(s, batch.value); err != nil {
+			return false, err
+		}
+	}
+	i := countBefore(p.entries, func(e entry) bool { return e.value < batch.value })
+	return i < len(p.entries) && p.entries[i].value == batch.value && p.entries[i].offset != batch.offset, nil
+}
+
+func (p *pins) load(s *Segment, position int64) error {
+	if p.entries == nil {
+		p.entries = make([]entry, 0, pinsAtOnce)
+	}
+	before := func(e entry) bool { return e.value < position }
+	p.covered = span{}
+	err := s.withIndexes(func() (err error) {
+		p.entries, err = s.offsets.appendStored(p.entries[:0], s.base, before)
+		if err != nil {
+			return err
+		}
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		pending := s.offsets.pending[countBefore(s.offsets.pending, before):]
+		p.entries = append(p.entries, pending[:min(len(pending), pinsAtOnce-len(p.entries))]...)
+		p.covered = span{position, s.summary.Size}
+		return nil
+	})
+	if len(p.entries) == pinsAtOnce && err == nil {
+		p.covered.to = p.entries[pinsAtOnce-1].value + 1
+	}
+	return err
+}
+
+// appendStored adds up to pinsAtOnce of the stored entries that are not before.
+func (x *index) appendStored(entries []entry, base int64, before func(entry) bool) ([]entry, error) {
+	if x.extent.Bytes == 0 {
+		return entries, nil
+	}
+	_, skipped, err := x.search(base, before)
+	if err != nil {
+		return entries, err
+	}
+	fd, err := x.file.acquire(0)
+	if err != nil {
+		return entries, err
+	}
+	defer x.file.release()
+	buffer := buffers.Get().(*[bufferBytes]byte)
+	defer buffers.Put(buffer)
+	width := x.width()
+	page := buffer[:min(pinsAtOnce*width, x.extent.Bytes-skipped*width)]
+	if n, err := fd.ReadAt(page, skipped*width); n < len(page) {
+		return entries, err
+	}
+	for ; len(page) > 0; page = page[width:] {
+		entries = append(entries, x.decode(page, base))
+	}
+	return entries, nil
+}
+
+// checkPins compares a batch that follows a gap, and the one before the gap, with the index.
+func (c *Scanner) checkPins(b record.Batch) error {
+	if c.previous >= 0 {
+		moved, err := c.pins.contradict(c.segment, entry{c.nextOffset - 1, c.previous})
+		if moved {
+			return c.corruptAt(c.previous, movedBatch)
+		} else if err != nil {
+			return err
+		}
+	}
+	moved, err := c.pins.contradict(c.segment, entry{b.LastOffset(), c.position})
+	if moved {
+		return c.corrupt(movedBatch)
+	}
+	return err
+}

@@ -1,0 +1,56 @@
+package segment
+
+import (
+	"errors"
+	"syscall"
+)
+
+// Verify makes sure that a range from [Segment.Read] holds what was written, also in the fields that
+// no checksum covers. It may shorten the range, but never into its first batch. For bytes that are
+// fresh it does no I/O.
+func (s *Segment) Verify(r *Range, f Freshness, epochAt EpochAt) error {
+	end := r.Position + int64(r.Length)
+	s.mu.Lock()
+	sound := s.trust.reach(r.Position, f)
+	s.mu.Unlock()
+	// What was verified for another reader mostly lacks only the batch that this range ends in.
+	if sound < r.Position+max(r.first.size, int64(r.Length)/2) {
+		var err error
+		sound, err = s.verifyBatches(r.first, end, epochAt)
+		if err != nil {
+			return err
+		}
+		s.mu.Lock()
+		s.trust.add(span{r.Position, sound}, f)
+		s.mu.Unlock()
+	}
+	if sound < end {
+		r.Length, r.More = int(sound-r.Position), true
+	}
+	return nil
+}
+
+// verifyBatches checks the batches from first on that lie wholly before a position, and returns where
+// they end. It also reads the next header, since only that shows a base offset that has risen.
+func (s *Segment) verifyBatches(first place, before int64, epochAt EpochAt) (end int64, err error) {
+	scanner := s.scanPlace(first, checksums)
+	defer scanner.Close()
+	scanner.deepBefore = before
+	for scanner.Next() && scanner.position+int64(scanner.Batch().Size()) <= before {
+		if !inItsEpoch(scanner.Batch(), epochAt) {
+			return 0, scanner.corrupt(wrongEpoch)
+		}
+	}
+	if errors.Is(scanner.Err(), syscall.EIO) {
+		return 0, scanner.corrupt(unreadable)
+	}
+	return scanner.position, scanner.Err()
+}
+
+// verifyOne checks the checksum of the batch that fills a span.
+func (s *Segment) verifyOne(batch span) error {
+	scanner := s.scan(batch.from, batch.to, checksums)
+	defer scanner.Close()
+	scanner.Next()
+	return scanner.Err()
+}
