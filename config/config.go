@@ -229,6 +229,7 @@ func IsList(name string) bool {
 
 // fill sets every field that a row of the table binds.
 func (c *Config) fill() {
+	c.topic.DeleteDelay = defaultDeleteDelay
 	for _, s := range table {
 		v, source := c.resolve(s)
 		if s.byCluster && source == kmsg.ConfigSourceDefaultConfig {

@@ -8,7 +8,7 @@ import (
 // controllersOnly are the settings that the active controller reads from its own configuration.
 var controllersOnly = strings.Fields(`
 	auto.leader.rebalance.enable default.replication.factor delete.topic.enable
-	leader.imbalance.check.interval.seconds min.insync.replicas num.partitions
+	leader.imbalance.check.interval.seconds log.segment.delete.delay.ms min.insync.replicas num.partitions
 	offsets.topic.num.partitions offsets.topic.replication.factor offsets.topic.segment.bytes
 	ottla.balance.delay.ms ottla.balance.enable ottla.balance.max.moves ottla.balance.rebuild.delay.ms
 	ottla.max.partitions transaction.state.log.min.isr transaction.state.log.num.partitions

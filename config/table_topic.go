@@ -21,6 +21,15 @@ var topicRows = []*setting{
 	{topic: "retention.bytes", name: "log.retention.bytes", kind: long, def: "-1", dynamic: true,
 		setTopic: func(t *Topic, v value) { t.RetentionBytes = v.limit() },
 		doc:      "The size beyond which a partition drops its oldest segments. -1 is no limit."},
+	{topic: "file.delete.delay.ms", name: "log.segment.delete.delay.ms", kind: long, def: kafkaDeleteDelay,
+		valid: atLeast(0), dynamic: true,
+		setTopic: func(t *Topic, v value) {
+			if v != kafkaDeleteDelay {
+				t.DeleteDelay = v.millis()
+			}
+		},
+		doc: "How long a deleted topic is kept for ottla topic undelete. Kafka's default of 60000 counts " +
+			"as not set, and then it is 24 hours. With 0 a deletion is final."},
 
 	{topic: "segment.bytes", name: "log.segment.bytes", kind: integer, def: "1073741824",
 		valid: atLeast(1 << 20), dynamic: true,
@@ -131,7 +140,6 @@ var topicRows = []*setting{
 	inertTopic("compression.lz4.level", inert("compression.lz4.level", integer, "9", between(1, 17))),
 	inertTopic("compression.zstd.level",
 		inert("compression.zstd.level", integer, "3", between(-131072, 22))),
-	inertTopic("file.delete.delay.ms", inert("log.segment.delete.delay.ms", long, "60000", atLeast(0))),
 	inertTopic("preallocate", inert("log.preallocate", boolean, "false", rule{})),
 	inertTopic("local.retention.bytes", inert("log.local.retention.bytes", long, "-2", atLeast(-2))),
 	inertTopic("local.retention.ms", inert("log.local.retention.ms", long, "-2", atLeast(-2))),

@@ -39,6 +39,9 @@ type Topic struct {
 	MaxCompactionLag  time.Duration // a limit
 	MinCleanableRatio float64
 
+	// DeleteDelay is how long the topic is kept once it is deleted.
+	DeleteDelay time.Duration
+
 	MinISR                int // 0 unless the user gave one
 	UncleanLeaderElection bool
 	LeaderThrottled       Replicas
@@ -48,6 +51,13 @@ type Topic struct {
 	// users cannot set it. See [InternalTopic].
 	Essential bool
 }
+
+const (
+	// kafkaDeleteDelay is Kafka's default for a setting that there only delays the removal of files.
+	// Tools and sample files write it out, so it chooses nothing.
+	kafkaDeleteDelay   = "60000"
+	defaultDeleteDelay = 24 * time.Hour
+)
 
 // Replicas is a set of a topic's replicas: "*" for all, or "partition:broker" pairs with commas
 // between them.

@@ -12,7 +12,7 @@ func TestEachTopicSettingReachesItsField(t *testing.T) {
 		max.decompressed.message.bytes=11 message.timestamp.type=LogAppendTime
 		message.timestamp.before.max.ms=12 message.timestamp.after.max.ms=13 delete.retention.ms=14
 		min.compaction.lag.ms=15 max.compaction.lag.ms=16 min.cleanable.dirty.ratio=0.25
-		min.insync.replicas=17 unclean.leader.election.enable=TRUE
+		file.delete.delay.ms=18 min.insync.replicas=17 unclean.leader.election.enable=TRUE
 		leader.replication.throttled.replicas=* follower.replication.throttled.replicas=0:1`)
 	const ms = time.Millisecond
 	want := Topic{
@@ -22,13 +22,29 @@ func TestEachTopicSettingReachesItsField(t *testing.T) {
 		MaxDecompressedBytes: 11, LogAppendTime: true, TimestampBeforeMax: 12 * ms,
 		TimestampAfterMax: 13 * ms, DeleteRetention: 14 * ms, MinCompactionLag: 15 * ms,
 		MaxCompactionLag: 16 * ms, MinCleanableRatio: 0.25, MinISR: 17, UncleanLeaderElection: true,
-		LeaderThrottled: "*", FollowerThrottled: "0:1",
+		LeaderThrottled: "*", FollowerThrottled: "0:1", DeleteDelay: 18 * ms,
 	}
 	if err := ValidateTopic(overrides); err != nil {
 		t.Error(err)
 	}
 	if got := mustNew(t, "").Topic(overrides); got != want {
 		t.Errorf("got  %+v\nwant %+v", got, want)
+	}
+}
+
+func TestKafkasDefaultDeleteDelayChoosesNothing(t *testing.T) {
+	for _, c := range []struct {
+		broker, topic string
+		want          time.Duration
+	}{
+		{"", "", 24 * time.Hour},
+		{"log.segment.delete.delay.ms=60000", "file.delete.delay.ms=060000", 24 * time.Hour},
+		{"log.segment.delete.delay.ms=5000", "file.delete.delay.ms=60000", 5 * time.Second},
+		{"log.segment.delete.delay.ms=5000", "file.delete.delay.ms=0", 0},
+	} {
+		if got := mustNew(t, c.broker).Topic(properties(c.topic)).DeleteDelay; got != c.want {
+			t.Errorf("with %q and %q it is %v, want %v", c.broker, c.topic, got, c.want)
+		}
 	}
 }
 

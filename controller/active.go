@@ -76,8 +76,9 @@ func (a *active) run() {
 			a.carryOut(a.view().Recover(ends))
 		}
 		upkeep := ticker.C
-		if brokers := a.image().Brokers(); len(brokers) == 1 && brokers[0].ID == a.cfg.NodeID {
-			upkeep = nil // nothing changes by itself on a single node
+		brokers := a.image().Brokers()
+		if len(brokers) == 1 && brokers[0].ID == a.cfg.NodeID && a.image().DeletedTopicCount() == 0 {
+			upkeep = nil // nothing else changes by itself on a single node
 		}
 		select {
 		case <-a.ctx.Done():
@@ -93,6 +94,7 @@ func (a *active) run() {
 }
 
 func (a *active) upkeep() {
+	a.carryOut(a.view().PurgeExpired())
 	a.carryOut(a.view().Grow())
 	if a.cfg.AutoLeaderRebalance {
 		a.carryOut(a.view().RestorePreferred(a.settled()))
@@ -129,7 +131,10 @@ func (a *active) reportAwaited(ends []state.LogEnd) {
 }
 
 func (a *active) view() state.View {
-	return state.View{Image: a.image(), Config: a.cfg, Voters: quorum.NodeIDs(a.quorum.View().Voters)}
+	return state.View{
+		Image: a.image(), Config: a.cfg, Voters: quorum.NodeIDs(a.quorum.View().Voters),
+		Now: time.Now(), IgnoresCase: a.opts.IgnoresCase,
+	}
 }
 
 // decide runs rule on the newest state and commits its decision. It returns an index whose image
@@ -195,6 +200,7 @@ func (a *active) commit(d state.Decision) error {
 		a.brokers.ask(a.view())
 	}
 	a.logChanges(d.Changes)
+	a.logDeletions(before, d.Records)
 	return nil
 }
 

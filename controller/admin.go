@@ -131,7 +131,8 @@ func (a *active) alter(
 	index, err := a.decide(ctx, func(v state.View) (d state.Decision, _ error) {
 		_, _ = a.topicIDs.Read(v.Seed[:]) // never fails
 		d, resp = v.Admin(req)
-		if err := a.size.check(v.Image, d); err != nil {
+		d, err := a.size.fit(v.Image, d)
+		if err != nil {
 			return d, err
 		}
 		return d, a.checkRoom(req, d)

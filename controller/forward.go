@@ -47,6 +47,9 @@ func (n *Node) handleCalls() {
 	handle[adminCall](n)
 	handle[leaveCall](n)
 	handle[balanceCall](n)
+	handle[undeleteCall](n)
+	handle[purgeCall](n)
+	handle[confirmRemovalsCall](n)
 }
 
 func handle[Call call[Reply], Reply any](n *Node) {

@@ -66,6 +66,8 @@ type Options struct {
 	DirectoryID [16]byte
 	// HasData says that partitions exist, over which no cluster may be founded.
 	HasData bool
+	// IgnoresCase says that file names in the node's data directories do.
+	IgnoresCase bool
 	// SnapshotEvery is the number of entries between snapshots. Zero chooses the default.
 	SnapshotEvery uint64
 	// FoundingLevel is the highest format level at which this node founds a cluster. Zero chooses

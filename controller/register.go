@@ -93,7 +93,7 @@ func (c registerBrokerCall) serve(ctx context.Context, a *active) (registerBroke
 // holdsOnlyUnknownTopics tells a broker of an earlier quorum with this cluster id from one that was
 // unregistered. Its previous epoch does not: a crash leaves none, and a new quorum soon passes it.
 func (c registerBrokerCall) holdsOnlyUnknownTopics(image *metadata.Image) bool {
-	known := func(id protocol.TopicID) bool { return image.TopicByID(id) != nil }
+	known := func(id protocol.TopicID) bool { return image.StoredTopic(id) != nil }
 	return len(c.Topics) > 0 && !slices.ContainsFunc(c.Topics, known)
 }
 

@@ -1,6 +1,9 @@
 package controller
 
 import (
+	"errors"
+	"slices"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/ottla-dev/ottla/controller/internal/state"
@@ -32,10 +35,39 @@ func (s *sizeLimit) committed(entryBytes int) {
 	}
 }
 
+// fit is check, but makes room by purging the oldest deleted topics, if that is enough.
+func (s *sizeLimit) fit(image *metadata.Image, d state.Decision) (state.Decision, error) {
+	refused := s.check(image, d)
+	if !errors.Is(refused, kerr.PolicyViolation) {
+		return d, refused
+	}
+	after, err := image.Apply(image.Index()+1, d.Records)
+	if err != nil {
+		return d, err
+	}
+	// Each try costs a snapshot, so each purges four times as many as the last.
+	for oldest, n := after.DeletedTopicsByAge(), 1; len(oldest) > 0; n *= 4 {
+		n = min(n, len(oldest))
+		for _, t := range oldest[:n] {
+			d.Records = append(d.Records, &metadata.DeleteTopic{ID: t.ID})
+		}
+		oldest = oldest[n:]
+		if s.check(image, d) == nil {
+			return d, nil
+		}
+	}
+	return state.Decision{}, refused
+}
+
 // check refuses a decision that would grow image past the limit. One that only revises existing
-// partitions always passes, so that a full cluster can still elect leaders and move replicas.
+// partitions always passes, so that a full cluster can still elect leaders and move replicas. So does
+// a deletion, which is the way to make room.
 func (s *sizeLimit) check(image *metadata.Image, d state.Decision) error {
-	if len(d.Records) == len(d.Changes) {
+	deletes := func(r metadata.Record) bool {
+		_, ok := r.(*metadata.KeepTopic)
+		return ok
+	}
+	if len(d.Records) == len(d.Changes) || slices.ContainsFunc(d.Records, deletes) {
 		return nil
 	}
 	entry, err := metadata.Encode(image.Level(), d.Records)

@@ -15,15 +15,14 @@ package coordinator
 import (
 	"iter"
 	"log/slog"
-	"maps"
 	"math"
-	"slices"
 	"unicode/utf16"
 
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/coordinator/internal/group"
 	"github.com/ottla-dev/ottla/coordinator/internal/group/classic"
 	"github.com/ottla-dev/ottla/coordinator/internal/group/machine"
+	"github.com/ottla-dev/ottla/coordinator/internal/group/offsets"
 	"github.com/ottla-dev/ottla/coordinator/internal/shard"
 	"github.com/ottla-dev/ottla/internal/format"
 	"github.com/ottla-dev/ottla/internal/random"
@@ -34,7 +33,7 @@ import (
 type Log = shard.Log
 
 // Topics is the cluster's current metadata. It must not be older than the metadata that led to a
-// call of Lead or TopicsDeleted, since the offsets of topics that it lacks are removed.
+// call of Lead or TopicsLeft, since the offsets of topics that it lacks are removed.
 type Topics interface {
 	Lookup(name string) (id protocol.TopicID, partitions int32, ok bool)
 	Name(id protocol.TopicID) (string, bool)
@@ -45,6 +44,7 @@ type Topics interface {
 // Metadata is Topics and what else consumer groups follow.
 type Metadata interface {
 	Topics
+	offsets.DeletedTopics
 	// Version rises whenever the topics may have changed, or who may describe them.
 	Version() uint64
 	// Names yields the topics in order.
@@ -114,12 +114,12 @@ func (c *Coordinator) Lead(partition, leaderEpoch int32, log Log) {
 // Resign stops serving a partition and fails its waiting requests. It does not wait.
 func (c *Coordinator) Resign(partition int32) { c.groups.Resign(partition) }
 
-// TopicsDeleted removes the offsets of deleted topics, given by name and id. It does not wait.
-func (c *Coordinator) TopicsDeleted(ids map[string]protocol.TopicID) {
-	names := slices.Collect(maps.Keys(ids))
+// TopicsLeft moves or removes the offsets of topics that were deleted, undeleted or purged. They are
+// given by the names that they had, and their ids. It does not wait.
+func (c *Coordinator) TopicsLeft(ids map[string]protocol.TopicID) {
 	for _, s := range c.groups.All() {
-		if !s.Post(func(state *machine.Groups) { state.TopicsDeleted(names) }) {
-			c.logger.Warn("a coordinator is behind; offsets of deleted topics will be removed " +
+		if !s.Post(func(state *machine.Groups) { state.TopicsLeft(ids) }) {
+			c.logger.Warn("a coordinator is behind; offsets of deleted topics will be dealt with " +
 				"when it loads or checks for expiry")
 		}
 	}

@@ -59,6 +59,14 @@ func (t *topicTable) Name(id protocol.TopicID) (name string, ok bool) {
 	return "", false
 }
 
+func (t *topicTable) Stored(id protocol.TopicID) (name string, deleted bool) {
+	name, _ = t.Name(id)
+	return name, false
+}
+
+func (*topicTable) LastDeleted(string) (protocol.TopicID, bool) { return protocol.TopicID{}, false }
+func (*topicTable) Returning(string) protocol.TopicID           { return protocol.TopicID{} }
+
 // The fixture leads partition 0 of two, which holds the first of these groups.
 const here, elsewhere = "b", "a"
 

@@ -25,4 +25,6 @@ const (
 	LogDirFailed       DiskFaultKind = "log_dir_failed"
 	LogDirStalled      DiskFaultKind = "log_dir_stalled"
 	MetadataDirStalled DiskFaultKind = "metadata_dir_stalled"
+	// StrayDir is a directory with records that the broker has set aside.
+	StrayDir DiskFaultKind = "stray_dir"
 )

@@ -19,6 +19,10 @@ const (
 	// DisksKey asks a broker which disks have failed or hang. In version 0 the request is empty, and
 	// the reply a [DisksReply] in JSON.
 	DisksKey int16 = 30004
+	// TopicsKey lists, undeletes and purges deleted topics, and names a topic's producers. In version 0
+	// the request is a [TopicsRequest] in JSON, and the reply a [TopicsReply]. Any broker serves it, and
+	// every action may be repeated.
+	TopicsKey int16 = 30010
 )
 
 // KeyName returns the name of an API, whether it is Kafka's or Ottla's, or "Unknown".
@@ -34,6 +38,8 @@ func KeyName(key int16) string {
 		return "Lag"
 	case DisksKey:
 		return "Disks"
+	case TopicsKey:
+		return "Topics"
 	}
 	return kmsg.NameForKey(key)
 }

@@ -22,6 +22,7 @@ var troubles = []trouble{
 	{"OttlaUncleanElection", "kafka_controller_controllerstats_uncleanleaderelections_total", "1", "2+1"},
 	{"OttlaStorageFailed", "kafka_log_logmanager_offlinelogdirectorycount", "0", "1"},
 	{"OttlaStorageFailed", "kafka_server_replicamanager_offlinereplicacount", "0", "1"},
+	{"OttlaStrayDirectories", "ottla_log_stray_directories", "0", "1"},
 	{"OttlaDiskStalled", "ottla_log_directory_stalled", "0", "1"},
 	{"OttlaDiskStalled", "ottla_metadata_directory_stalled", "0", "1"},
 	{"OttlaMetadataStale", "ottla_metadata_stale", "0", "1"},

@@ -45,7 +45,7 @@ func (e *edit) topic(id protocol.TopicID) (*Topic, error) {
 	if t := e.owned[id]; t != nil {
 		return t, nil
 	}
-	shared := e.TopicByID(id)
+	shared := e.StoredTopic(id)
 	if shared == nil {
 		return nil, fmt.Errorf("there is no topic with id %s", id)
 	}
@@ -57,9 +57,46 @@ func (e *edit) topic(id protocol.TopicID) (*Topic, error) {
 
 func (e *edit) link(t *Topic) {
 	priority := priorityOf(t.ID)
-	e.byName = e.byName.put(e.owner, t.Name, priority, t)
+	if t.Deleted() {
+		e.deleted = e.deleted.put(e.owner, deletedKey(t), priority, t)
+	} else {
+		e.byName = e.byName.put(e.owner, t.Name, priority, t)
+	}
 	e.byID = e.byID.put(e.owner, string(t.ID[:]), priority, t)
 	e.owned[t.ID] = t
+}
+
+// enter lists and counts a topic that is new, or that withdraw has taken out.
+func (e *edit) enter(t *Topic) {
+	e.link(t)
+	if !t.Deleted() && strings.ContainsAny(t.Name, "._") {
+		e.byMetricName = e.byMetricName.put(e.owner, metricName(t.Name), priorityOf(t.ID), t.Name)
+	}
+	e.count(t, 1, int(t.count))
+}
+
+// withdraw reverses enter.
+func (e *edit) withdraw(t *Topic) {
+	if t.Deleted() {
+		e.deleted = e.deleted.remove(e.owner, deletedKey(t))
+	} else {
+		e.byName = e.byName.remove(e.owner, t.Name)
+		e.byMetricName = e.byMetricName.remove(e.owner, metricName(t.Name))
+	}
+	e.byID = e.byID.remove(e.owner, string(t.ID[:]))
+	delete(e.owned, t.ID)
+	e.count(t, -1, -int(t.count))
+}
+
+// count adds to the totals that t belongs to.
+func (e *edit) count(t *Topic, topics, partitions int) {
+	if t.Deleted() {
+		e.deletedCount += topics
+		e.deletedPartitionCount += partitions
+	} else {
+		e.topicCount += topics
+		e.partitionCount += partitions
+	}
 }
 
 func (r *Found) apply(e *edit) error {
@@ -95,6 +132,7 @@ func (r *PutBroker) apply(e *edit) error {
 
 func (r *RemoveBroker) apply(e *edit) error {
 	e.brokers = withoutMember(e.brokers, r.ID)
+	e.endRemovalsOf(r.ID)
 	return nil
 }
 
@@ -123,14 +161,10 @@ func (r *CreateTopic) apply(e *edit) error {
 	if CheckTopicName(r.Name) != nil {
 		return fmt.Errorf("%q is not a topic name", r.Name)
 	}
-	if e.Topic(r.Name) != nil || e.TopicByID(r.ID) != nil || e.Collision(r.Name) != "" {
+	if e.Topic(r.Name) != nil || e.StoredTopic(r.ID) != nil || e.Collision(r.Name) != "" {
 		return fmt.Errorf("the name %q or the id %s is taken", r.Name, r.ID)
 	}
-	e.link(&Topic{Name: r.Name, ID: r.ID, Settings: r.Settings, Grows: r.Grows})
-	if strings.ContainsAny(r.Name, "._") {
-		e.byMetricName = e.byMetricName.put(e.owner, metricName(r.Name), priorityOf(r.ID), r.Name)
-	}
-	e.topicCount++
+	e.enter(&Topic{Name: r.Name, ID: r.ID, Settings: r.Settings, Grows: r.Grows})
 	return nil
 }
 
@@ -148,12 +182,8 @@ func (r *DeleteTopic) apply(e *edit) error {
 	if err != nil {
 		return err
 	}
-	e.byName = e.byName.remove(e.owner, t.Name)
-	e.byID = e.byID.remove(e.owner, string(t.ID[:]))
-	e.byMetricName = e.byMetricName.remove(e.owner, metricName(t.Name))
-	delete(e.owned, t.ID)
-	e.topicCount--
-	e.partitionCount -= int(t.count)
+	e.withdraw(t)
+	e.notePurge(t)
 	return nil
 }
 
@@ -167,12 +197,14 @@ func (r *PutPartition) apply(e *edit) error {
 	case len(p.Replicas) == 0:
 		return fmt.Errorf("%s-%d has no replicas", t.Name, r.Index)
 	case r.Index == t.count:
-		e.partitionCount++
+		e.count(t, 0, 1)
 	case old == nil:
 		return fmt.Errorf("%s has %d partitions, so %d cannot be the next", t.Name, t.count, r.Index)
 	case p.Epoch <= old.Epoch || p.LeaderEpoch < old.LeaderEpoch:
 		return fmt.Errorf("%s-%d: epoch %d with leader epoch %d does not follow %d with %d",
 			t.Name, r.Index, p.Epoch, p.LeaderEpoch, old.Epoch, old.LeaderEpoch)
+	default:
+		e.noteReplicas(t.ID, r.Index, old.Replicas, p.Replicas)
 	}
 	t.put(e.owner, r.Index, p)
 	return nil

@@ -23,7 +23,9 @@ import (
 )
 
 // everyRecord is a history that has each kind of record. Add new kinds here.
-func everyRecord() []Record { return level1Records() }
+func everyRecord() []Record {
+	return append(level1Records(), &KeepTopic{}, &UndeleteTopic{}, &SetRemoval{})
+}
 
 // level1Records has each record of level 1, with every field of that level set. Never change it.
 func level1Records() []Record {

@@ -6,10 +6,11 @@ import (
 	"slices"
 )
 
-// A Delta is the difference between two images. A topic that was deleted and created
-// again is in both Deleted and Changed, under its two ids: act on Deleted first.
+// A Delta is the difference between two images, deleted topics included. A name may have passed
+// from one topic to another, so act on Deleted and Renamed first.
 type Delta struct {
-	Deleted  []*Topic // as they were
+	Deleted  []*Topic // gone for good; as they were
+	Renamed  []*Topic // deleted and kept, or undeleted; as they were. Changed has them as new topics
 	Changed  []TopicChange
 	Brokers  bool // a registration, or its state
 	Settings bool // the cluster's or any broker's
@@ -36,6 +37,9 @@ func Diff(before, after *Image) Delta {
 		case was == is:
 		case is == nil:
 			delta.Deleted = append(delta.Deleted, was)
+		case was != nil && was.Name != is.Name:
+			delta.Renamed = append(delta.Renamed, was)
+			delta.Changed = append(delta.Changed, diffTopic(nil, is))
 		default:
 			if change := diffTopic(was, is); change.Settings || len(change.Partitions) > 0 {
 				delta.Changed = append(delta.Changed, change)

@@ -75,10 +75,17 @@ type Image struct {
 	controllers []*Controller               // by id
 	settings    map[int32]map[string]string // by broker id, or AllBrokers
 
-	byName, byID   *node[*Topic]
+	byName, byID   *node[*Topic] // only byID has the deleted topics
 	byMetricName   *node[string] // topic names, for those that contain '.' or '_'
 	topicCount     int
 	partitionCount int
+
+	deleted               *node[*Topic] // see deletedKey
+	deletedCount          int
+	deletedPartitionCount int
+
+	removals     *node[*Removal]
+	removalCount int
 
 	groups     *node[*SetGroupSettings]
 	groupCount int
@@ -126,10 +133,15 @@ func (m *Image) BrokerSettings(id int32) map[string]string { return m.settings[i
 // Topic returns nil if there is no topic of that name.
 func (m *Image) Topic(name string) *Topic { return m.byName.get(name) }
 
-// TopicByID returns nil if there is no topic with that id.
-func (m *Image) TopicByID(id protocol.TopicID) *Topic { return m.byID.get(string(id[:])) }
+// TopicByID returns nil if there is no topic with that id, or if it is deleted.
+func (m *Image) TopicByID(id protocol.TopicID) *Topic {
+	if t := m.StoredTopic(id); t != nil && !t.Deleted() {
+		return t
+	}
+	return nil
+}
 
-// Topics yields the topics by name.
+// Topics yields the topics that clients see, by name. See also [Image.StoredTopics].
 func (m *Image) Topics() iter.Seq[*Topic] {
 	return func(yield func(*Topic) bool) { m.byName.walk(yield) }
 }

@@ -41,6 +41,14 @@ func (c *converter) record(message *pb.Record) Record {
 		return &UpdateTopic{ID: c.id(m.Id), Settings: settingsFromProto(m.Settings), Grows: m.Grows}
 	case *pb.Record_DeleteTopic:
 		return &DeleteTopic{ID: c.id(kind.DeleteTopic.Id)}
+	case *pb.Record_KeepTopic:
+		m := kind.KeepTopic
+		return &KeepTopic{ID: c.id(m.Id), At: m.At, Until: m.Until, Returning: m.Returning}
+	case *pb.Record_UndeleteTopic:
+		return &UndeleteTopic{ID: c.id(kind.UndeleteTopic.Id)}
+	case *pb.Record_SetRemoval:
+		m := kind.SetRemoval
+		return &SetRemoval{Removal: Removal{m.Broker, c.id(m.TopicId), m.Partition}, Due: m.Due}
 	case *pb.Record_PutPartition:
 		return c.putPartition(kind.PutPartition)
 	case *pb.Record_ReserveProducerIds:

@@ -63,7 +63,7 @@ type UpdateTopic struct {
 	Grows    bool
 }
 
-// DeleteTopic removes a topic with its partitions and settings.
+// DeleteTopic removes a topic with its partitions and settings, for good. See also [KeepTopic].
 type DeleteTopic struct{ ID protocol.TopicID }
 
 // PutPartition appends a partition to its topic, or replaces one with a later epoch.

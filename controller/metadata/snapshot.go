@@ -56,11 +56,21 @@ func (m *Image) eachRecord(visit func(Record)) {
 	for entity, values := range m.quotas.All() {
 		visit(&SetQuotas{Entity: entity, Values: values})
 	}
-	for t := range m.Topics() {
-		visit(&CreateTopic{Name: t.Name, ID: t.ID, Settings: t.Settings, Grows: t.Grows})
+	for r := range m.Removals() {
+		visit(&SetRemoval{Removal: r, Due: true})
+	}
+	create := func(t *Topic, name string) {
+		visit(&CreateTopic{Name: name, ID: t.ID, Settings: t.Settings, Grows: t.Grows})
 		for i, p := range t.Partitions() {
 			visit(&PutPartition{TopicID: t.ID, Index: i, Partition: *p})
 		}
+	}
+	for t := range m.DeletedTopics() { // first, since each holds its old name for a moment
+		create(t, t.Deletion.Name)
+		visit(&KeepTopic{ID: t.ID, At: t.Deletion.At, Until: t.Deletion.Until, Returning: t.Deletion.Returning})
+	}
+	for t := range m.Topics() {
+		create(t, t.Name)
 	}
 }
 

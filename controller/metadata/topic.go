@@ -55,6 +55,8 @@ type Topic struct {
 	// replicas as brokers join.
 	Grows bool
 
+	Deletion *Deletion // nil unless the topic is deleted, and kept
+
 	pages []*page // all full but the last
 	count int32
 }

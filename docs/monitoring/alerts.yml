@@ -57,6 +57,13 @@ groups:
         annotations:
           summary: "A log directory or a replica is offline on {{ $labels.instance }}."
 
+      - alert: OttlaStrayDirectories
+        expr: ottla_log_stray_directories{job=~"ottla.*"} > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has set aside records that no topic accounts for."
+
       - alert: OttlaDiskStalled
         expr: ottla_log_directory_stalled{job=~"ottla.*"} > 0 or ottla_metadata_directory_stalled{job=~"ottla.*"} > 0
         for: 30s

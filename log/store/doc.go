@@ -9,8 +9,8 @@
 // old copy, and Close. That work waits for the other directory only until it counts as stalled,
 // which is after replica.lag.time.max.ms.
 //
-// Create, Delete, Repair, MarkComplete and Close do I/O. No other method of a [Store] waits for a
-// disk. Package log has the lock order of both packages.
+// Create, Rename, Delete, SetAside, SyncDeletions, Shortfall, Repair, MarkComplete and Close do I/O.
+// No other method of a [Store] waits for a disk. Package log has the lock order of both packages.
 //
 // # What lies beside the logs
 //
@@ -21,7 +21,7 @@
 //   - "-future" is a copy that is not needed, or not yet. It explains nothing, and may go at once.
 //   - "-damaged" is an old copy, which a repair set aside. While it exists, the partition's log is
 //     partial.
-//   - "-stray" is left to the operator.
+//   - "-stray" is left to the operator: it has records, and nothing says that they may go.
 //
 // This package is not for use outside Ottla and may change in any release.
 package store

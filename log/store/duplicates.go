@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"path/filepath"
 
 	"github.com/ottla-dev/ottla/internal/vfs"
 	"github.com/ottla-dev/ottla/log"
@@ -93,12 +92,6 @@ func (l *loader) locate(at location) error {
 	if kept.movedFrom(other) {
 		return other.dir.discardCopy(other.path(), log.ID{TopicID: kept.TopicID, Partition: at.id.Partition})
 	}
-	aside := filepath.Join(other.dir.Path, asideName(at.id.String(), straySuffix))
-	l.logger.Warn("a partition is in two directories, and the one that is out of date is moved aside",
-		"kept", kept.path(), "from", other.path(), "to", aside)
 	l.distrustLastStop()
-	if err := other.dir.FS.Rename(other.path(), aside); err != nil {
-		return err
-	}
-	return other.dir.FS.SyncDir(other.dir.Path)
+	return other.dir.setAside(other.path(), "the partition is also in "+kept.path()+", which is newer")
 }

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/ottla-dev/ottla/log"
 )
@@ -18,17 +19,19 @@ type leftovers struct {
 	// vacating has the names that a log has given up, until that is durable. The values tell one
 	// renaming from the next.
 	vacating map[partitionName]string
+	strays   map[string]bool // by path
 }
 
 // A trashed directory is to be removed.
 type trashed struct {
 	path    string
-	change  uint64 // its name stays until the catalogs have this change
-	emptied bool   // belongs to emptyTrash
+	change  uint64      // its name stays until the catalogs have this change
+	emptied bool        // belongs to emptyTrash
+	tried   atomic.Bool // there has been an attempt to empty it
 }
 
 func (l *leftovers) init() {
-	l.oldCopies = map[string]log.ID{}
+	l.oldCopies, l.strays = map[string]log.ID{}, map[string]bool{}
 	l.leftBehind, l.vacating = map[partitionName]log.ID{}, map[partitionName]string{}
 }
 

@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"maps"
 	"math"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"syscall"
 
@@ -75,6 +77,7 @@ type startState struct {
 	previousEpoch int64
 	level         format.Level // the highest that a catalog was written at
 	unread        *directory   // one that had failed by the end of the start, if any
+	appeared      map[log.ID]bool
 }
 
 // Open recovers every log in those of the directories that log.dirs names. A log that is damaged
@@ -102,6 +105,7 @@ func Open(dirs *Dirs, opts Options) (*Store, error) {
 	}
 	s.logs.init(s.dirs)
 	loader := &loader{Store: s, locked: dirs, listed: map[log.ID]bool{}, found: map[partitionName]location{}}
+	loader.trashed, loader.links = map[log.ID]bool{}, map[string]bool{}
 	if err := loader.load(); err != nil {
 		for _, h := range s.logs.all() {
 			h.Close()
@@ -118,6 +122,10 @@ type loader struct {
 	locked *Dirs
 	listed map[log.ID]bool // the logs that should be there
 	found  map[partitionName]location
+
+	listedIdentities map[identity]bool
+	trashed          map[log.ID]bool // the deleted logs that are not gone yet, without names
+	links            map[string]bool // the paths that are symbolic links
 }
 
 func (l *loader) load() error {
@@ -125,14 +133,20 @@ func (l *loader) load() error {
 	if err := l.takeCatalogs(); err != nil {
 		return err
 	}
+	stoppedCleanly := l.start.previousEpoch != catalog.Unclean
 	for _, d := range l.workingDirs() {
 		if err := l.scan(d, firstChange); err != nil {
 			return err
 		}
 	}
+	l.indexListed()
+	if err := l.separateTwins(); err != nil {
+		return err
+	}
 	if err := l.recoverAll(); err != nil {
 		return err
 	}
+	l.noteAppeared(stoppedCleanly)
 	if len(l.workingDirs()) == 0 {
 		return l.dirs[0].Err()
 	}
@@ -189,6 +203,7 @@ func (l *loader) scan(d *directory, firstChange uint64) error {
 		name := entry.Name()
 		path := filepath.Join(d.Path, name)
 		if id, ok := l.locked.partitionIn(d.Path, entry); ok {
+			l.links[path] = entry.Type()&fs.ModeSymlink != 0
 			if err := l.locate(location{d, id}); err != nil {
 				return err
 			}
@@ -197,10 +212,15 @@ func (l *loader) scan(d *directory, firstChange uint64) error {
 			explained[id] = true
 		} else if id, ok := parseMarkedName(name, trashSuffix); ok {
 			d.addTrash(path, firstChange)
-			explained[id] = true
+			explained[id], l.trashed[id] = true, true
 		} else if _, ok := parseMarkedName(name, futureSuffix); ok {
 			d.addTrash(path, 0)
+		} else if strings.HasSuffix(name, straySuffix) {
+			d.leftovers.addStray(path)
 		}
+	}
+	if strays := d.leftovers.strayPaths(); len(strays) > 0 {
+		l.logger.Warn("directories that were set aside are still there", "count", len(strays), "first", strays[0])
 	}
 	maps.DeleteFunc(l.listed, func(id log.ID, _ bool) bool { return explained[withoutName(id)] })
 	return nil
@@ -244,7 +264,7 @@ func (l *loader) recoverOne(at location) (whole bool, err error) {
 		return false, err
 	}
 	id := recovery.ID()
-	h, whole := recovery.Run(log.Past{Listed: l.listed[id], OldCopy: l.keepsOldCopy(id)})
+	h, whole := recovery.Run(log.Past{Listed: l.wasListed(id), OldCopy: l.keepsOldCopy(id)})
 	l.logs.put(h)
 	at.dir.receive(h)
 	return whole, nil
@@ -253,23 +273,13 @@ func (l *loader) recoverOne(at location) (whole bool, err error) {
 // quarantine puts aside a directory that has no topic id, and so cannot be matched to a topic.
 // A power cut soon after its creation leaves it so; then it is mostly empty, and is removed.
 func (d *directory) quarantine(id log.ID) error {
-	path := d.pathOf(id)
-	entries, err := d.FS.ReadDir(path)
+	blank, err := d.isBlank(id)
 	if err != nil {
 		return err
+	} else if blank {
+		return d.FS.RemoveAll(d.pathOf(id))
 	}
-	for _, entry := range entries {
-		info, err := entry.Info()
-		if err != nil {
-			return err
-		}
-		if !log.HoldsNothing(info) {
-			aside := filepath.Join(d.Path, asideName(id.String(), straySuffix))
-			d.Logger.Warn("directory has no topic id and is moved aside", "from", path, "to", aside)
-			return d.FS.Rename(path, aside)
-		}
-	}
-	return d.FS.RemoveAll(path)
+	return d.setAside(d.pathOf(id), "it has no topic id")
 }
 
 // accountForListed deals with the logs that should be there and are not.
@@ -280,7 +290,7 @@ func (l *loader) accountForListed() {
 	}
 	for _, id := range slices.SortedFunc(maps.Keys(l.listed), log.ID.Compare) {
 		l.Expect(id)
-		if l.Get(id) == nil {
+		if l.Find(id) == nil {
 			l.logger.Error("partition has vanished from the disk", "topic", id.Topic, "partition", id.Partition)
 			l.distrustLastStop()
 		}
@@ -290,7 +300,7 @@ func (l *loader) accountForListed() {
 // Expect says that a log existed before the start. If it was not found and a directory could not be
 // read, it may be there, and must not start again elsewhere: an offline log takes its place.
 func (s *Store) Expect(id log.ID) {
-	if d := s.start.unread; d != nil && s.Get(id) == nil {
+	if d := s.start.unread; d != nil && s.Find(id) == nil {
 		s.logs.putIfAbsent(log.OutOfReach(&d.Dir, id, log.Past{OldCopy: s.keepsOldCopy(id)}))
 	}
 }

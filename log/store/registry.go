@@ -21,16 +21,17 @@ func nameOf(id log.ID) partitionName { return partitionName{id.Topic, id.Partiti
 // lock of a log.
 //
 // A name has a log or a reservation, and never both. Either counts towards the load of one
-// directory. Whoever creates, deletes or replaces the log of a name holds the claim on that name.
+// directory. Whoever creates, deletes or replaces the log of a name holds the claim on its [Family].
 type registry struct {
 	dirs []*directory
 
 	mu        sync.Mutex
 	logs      map[partitionName]log.Handle
+	names     map[identity]partitionName // of the logs
 	reserved  map[partitionName]reservation
 	preferred map[partitionName]*directory // by AlterReplicaLogDirs, for logs that are yet to be made
 	load      map[*directory]int
-	claimed   map[partitionName]bool
+	claimed   map[Family]bool
 	unclaimed sync.Cond
 	closed    bool
 }
@@ -44,8 +45,8 @@ type reservation struct {
 func (r *registry) init(dirs []*directory) {
 	r.dirs, r.unclaimed.L = dirs, &r.mu
 	r.logs, r.reserved = map[partitionName]log.Handle{}, map[partitionName]reservation{}
-	r.preferred, r.claimed = map[partitionName]*directory{}, map[partitionName]bool{}
-	r.load = map[*directory]int{}
+	r.preferred, r.claimed = map[partitionName]*directory{}, map[Family]bool{}
+	r.load, r.names = map[*directory]int{}, map[identity]partitionName{}
 }
 
 func (r *registry) get(id log.ID) (log.Handle, bool) {
@@ -94,14 +95,19 @@ func (r *registry) putLocked(h log.Handle) {
 	if _, replaced := r.logs[name]; !replaced {
 		r.load[dirAt(r.dirs, h.Dir())]++
 	}
-	r.logs[name] = h
+	r.logs[name], r.names[identityOf(h.ID())] = h, name
 }
 
 // remove forgets a closed log.
 func (r *registry) remove(h log.Handle) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.removeLocked(h)
+}
+
+func (r *registry) removeLocked(h log.Handle) {
 	delete(r.logs, nameOf(h.ID()))
+	delete(r.names, identityOf(h.ID()))
 	r.load[dirAt(r.dirs, h.Dir())]--
 }
 
@@ -116,20 +122,20 @@ func (r *registry) countMove(from, to *directory) {
 func (r *registry) claim(name partitionName) (log.Handle, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for r.claimed[name] && !r.closed {
+	for r.claimed[name.family()] && !r.closed {
 		r.unclaimed.Wait()
 	}
 	if r.closed {
 		return log.Handle{}, log.ErrClosed
 	}
-	r.claimed[name] = true
+	r.claimed[name.family()] = true
 	return r.logs[name], nil
 }
 
 func (r *registry) unclaim(name partitionName) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	delete(r.claimed, name)
+	delete(r.claimed, name.family())
 	r.unclaimed.Broadcast()
 }
 
@@ -157,7 +163,10 @@ func (r *registry) close() bool {
 func (r *registry) dirFor(id log.ID) *directory {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if h, ok := r.logs[nameOf(id)]; ok { // an earlier topic's log has to be deleted there first
+	if h := r.findLocked(id); h.Log != nil {
+		return dirAt(r.dirs, h.Dir())
+	}
+	if h, ok := r.logs[nameOf(id)]; ok { // an earlier topic's log has to leave there first
 		return dirAt(r.dirs, h.Dir())
 	}
 	return r.reserveLocked(id)

@@ -68,8 +68,8 @@ func (s *Store) Get(id log.ID) *log.Log {
 // stalls or fails before Create has begun. Delete gives a reservation up.
 func (s *Store) DirFor(id log.ID) string { return s.logs.dirFor(id).Path }
 
-// Create returns the log, configured, and makes it if it does not exist. A log of an earlier
-// topic with the same name is deleted. Nothing is synced until the log's data first is.
+// Create returns the log, configured, and makes it if it does not exist. Whatever else has its
+// name is moved out of the way, and never overwritten. Nothing is synced until the log's data first is.
 func (s *Store) Create(id log.ID, settings config.Topic) (*log.Log, error) {
 	if id.Topic == "" || id.Partition < 0 || strings.ContainsAny(id.Topic, "/\x00") {
 		return nil, fmt.Errorf("%q cannot name a partition's directory", id)
@@ -80,7 +80,7 @@ func (s *Store) Create(id log.ID, settings config.Topic) (*log.Log, error) {
 	}
 	defer s.logs.unclaim(nameOf(id))
 	if h.Log != nil && h.ID() != id {
-		h, err = log.Handle{}, s.delete(h)
+		h, err = log.Handle{}, s.freeName(id)
 	}
 	if h.Log == nil && err == nil {
 		h, err = s.create(id)
@@ -107,7 +107,7 @@ func (s *Store) create(id log.ID) (log.Handle, error) {
 	if err := d.Err(); err != nil {
 		return log.Handle{}, err
 	}
-	if err := d.discardLeftBehind(nameOf(id)); err != nil {
+	if err := d.makeWayFor(id); err != nil {
 		return log.Handle{}, err
 	}
 	past := log.Past{OldCopy: s.keepsOldCopy(id)}
@@ -135,13 +135,12 @@ func (s *Store) dirOf(h log.Handle) *directory { return dirAt(s.dirs, h.Dir()) }
 // Delete closes a log, if it exists, and renames its directory. The files go in the background.
 // It also gives up a reservation of DirFor, and discards any old copy that Repair set aside.
 func (s *Store) Delete(id log.ID) error {
-	h, err := s.logs.claim(nameOf(id))
-	if err != nil {
+	if _, err := s.logs.claim(nameOf(id)); err != nil {
 		return err
 	}
 	defer s.logs.unclaim(nameOf(id))
 	s.logs.release(id)
-	if h.Log != nil && h.ID() == id {
+	if h := s.logs.find(id); h.Log != nil {
 		if err := s.delete(h); err != nil {
 			return err
 		}

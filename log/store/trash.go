@@ -17,7 +17,7 @@ func (d *directory) markedPath(id log.ID, suffix string) string {
 }
 
 // vacate renames the directory of a closed log, without a sync, and returns its new path. In a
-// directory that has failed it stays, and goes as a stray if that ever works again.
+// directory that has failed it stays, for a start that finds it working to judge.
 func (d *directory) vacate(id log.ID, suffix string) (string, error) {
 	to := d.markedPath(id, suffix)
 	if d.Err() != nil {
@@ -72,6 +72,7 @@ func (d *directory) emptyTrash() error {
 		if !t.emptied {
 			err = d.removeContents(t.path)
 			t.emptied = err == nil
+			t.tried.Store(true)
 		}
 		if t.emptied && t.change <= d.store.catalogued() {
 			err = d.FS.RemoveAll(t.path)

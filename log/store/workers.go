@@ -56,6 +56,7 @@ func (d *directory) startWorkers(ctx context.Context) {
 			})
 		}
 	})
+	every(strayCheckInterval, nil, d.forgetRemovedStrays)
 	every(idleFileAge, nil, d.Files.CloseIdle)
 	every(min(cfg.LogRetentionCheckInterval, cfg.ProducerIDExpiration), nil, func() {
 		for _, h := range d.logs() {

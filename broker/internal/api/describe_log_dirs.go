@@ -19,11 +19,12 @@ func (b *BrokerHandler) describeLogDirs(c *call, req *kmsg.DescribeLogDirsReques
 		}
 	}
 	// Logs are created and deleted a moment after the metadata says so.
-	for p := range b.Replicas.All() {
+	for p := range b.Replicas.Visible() {
 		p.AwaitReady()
 	}
 	logs := slices.DeleteFunc(b.Logs.Logs(), func(l *log.Log) bool {
-		removed := b.Replicas.Find(l.ID().TopicID, l.ID().Partition) == nil
+		p := b.Replicas.Find(l.ID().TopicID, l.ID().Partition)
+		removed := p == nil || p.OfDeletedTopic()
 		return removed || req.Topics != nil && !wanted[topicPartition{l.ID().Topic, l.ID().Partition}]
 	})
 	slices.SortFunc(logs, func(a, b *log.Log) int {

@@ -9,6 +9,9 @@ import (
 	"github.com/ottla-dev/ottla/protocol"
 )
 
+// maxListedStrays bounds a reply.
+const maxListedStrays = 1000
+
 // disks serves the private [protocol.DisksKey]. It waits for no disk, and needs no quorum.
 func (b *BrokerHandler) disks(c *call, _ struct{}) (reply protocol.DisksReply) {
 	for _, usage := range b.Logs.Usage() {
@@ -22,6 +25,10 @@ func (b *BrokerHandler) disks(c *call, _ struct{}) (reply protocol.DisksReply) {
 			continue
 		}
 		reply.Faults = append(reply.Faults, fault)
+	}
+	strays := b.Logs.Strays()
+	for _, path := range strays[:min(len(strays), maxListedStrays)] {
+		reply.Faults = append(reply.Faults, protocol.DiskFault{Node: c.Config.NodeID, Dir: absolute(path), Kind: protocol.StrayDir})
 	}
 	for _, dir := range c.Controller.StalledDirs(c.ctx) {
 		reply.Faults = append(reply.Faults,

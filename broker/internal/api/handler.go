@@ -103,6 +103,7 @@ type connection struct {
 	produceRequest protocol.Produce
 	burst          replica.Burst
 	setbacks       setbacks
+	producerNote   producerNote
 	lastMeters     *quota.Meters
 	workingSince   time.Time // from when the inline part of the request is charged; zero if it is free
 	fetchState     fetchState
@@ -144,6 +145,7 @@ func (c *connection) dispatch(header protocol.Header, body []byte, out *server.O
 	}
 	if !c.served && c.isKnown() {
 		c.noticePeer(header.ClientID)
+		c.producerNote.clientID = string(header.ClientID[:min(len(header.ClientID), maxNotedClientID)])
 	}
 	if err := request.measure(body); err != nil {
 		return nil, err

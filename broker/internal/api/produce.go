@@ -164,6 +164,7 @@ func (p *producing) append(topic *metadata.Topic, records []byte, result *kmsg.P
 	}
 	traffic := partition.Traffic()
 	traffic.Produces.Add(1)
+	p.noteProducer(traffic)
 	batch, err := p.admit(records, partition.Settings())
 	switch a := (admitted{topic: topic, partition: partition, batch: batch, result: result}); {
 	case err != nil:

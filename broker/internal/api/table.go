@@ -57,6 +57,7 @@ func (b *BrokerHandler) table() []route {
 		privateRow(protocol.RebalancesKey, jsonReply(decodeRebalances, guardRebalances, b.rebalances)),
 		privateRow(protocol.BalanceKey, jsonReply(decodeBalance, guardBalance, balance)),
 		privateRow(protocol.DisksKey, jsonReply(decodeDisks, guardDisks, b.disks)),
+		privateRow(protocol.TopicsKey, jsonReply(decodeTopics, guardTopics, b.topics)),
 		privateRow(protocol.LagKey, nodesOnly(b.lagCall)),
 	}
 }

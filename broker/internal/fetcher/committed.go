@@ -15,6 +15,8 @@ import (
 )
 
 const (
+	// mendingReplica is Kafka's id for a reader that is no follower, and may read deleted topics here.
+	mendingReplica = -2
 	committedBytes = 8 << 20
 	// committedWait gives a new leader's high watermark the time to reach the last one's.
 	committedWait = 3 * time.Second
@@ -36,7 +38,7 @@ func Committed(dialer peer.Dialer) replica.FetchCommitted {
 		p := kmsg.NewFetchRequestTopicPartition()
 		p.Partition, p.FetchOffset, p.PartitionMaxBytes = id.Partition, offset, committedBytes
 		req := kmsg.NewPtrFetchRequest()
-		req.Version, req.SessionEpoch = fetchVersion, -1
+		req.Version, req.SessionEpoch, req.ReplicaState.ID = fetchVersion, -1, mendingReplica
 		req.MinBytes, req.MaxBytes, req.MaxWaitMillis = 1, committedBytes, int32(committedWait.Milliseconds())
 		req.Topics = []kmsg.FetchRequestTopic{{TopicID: id.TopicID, Partitions: []kmsg.FetchRequestTopicPartition{p}}}
 		reply, err := link.fetch(req)

@@ -48,3 +48,39 @@ func (c *Cache) Group(id string) config.Group {
 	current := c.current.Load()
 	return current.config.Group(current.image.GroupSettings(id))
 }
+
+// Stored finds a topic by its id, even a deleted one that is kept. The name is the one that clients gave
+// it, or "" if there is no such topic.
+func (c *Cache) Stored(id protocol.TopicID) (name string, deleted bool) {
+	switch topic := c.Image().StoredTopic(id); {
+	case topic == nil:
+		return "", false
+	case topic.Deleted():
+		return topic.Deletion.Name, true
+	default:
+		return topic.Name, false
+	}
+}
+
+// LastDeleted finds the latest of the deleted topics that had a name.
+func (c *Cache) LastDeleted(name string) (id protocol.TopicID, ok bool) {
+	for _, topic := range c.Image().DeletedTopicsNamed(name) {
+		id, ok = topic.ID, true
+	}
+	return id, ok
+}
+
+// Returning finds the deleted topic that is about to have a name again, or that has it by now. The id is
+// zero if there is none.
+func (c *Cache) Returning(name string) (id protocol.TopicID) {
+	image := c.Image()
+	if topic := image.Topic(name); topic != nil {
+		return topic.ID
+	}
+	for _, topic := range image.DeletedTopicsNamed(name) {
+		if topic.Deletion.Returning {
+			return topic.ID
+		}
+	}
+	return id
+}

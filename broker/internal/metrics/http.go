@@ -34,14 +34,15 @@ type Snapshot struct {
 	Requests *Requests
 	Access   Access
 	// Quorum, Image and Surveyor are unset while the node is starting, and Replicas too unless it is a broker.
-	Quorum        controller.Status
-	Image         *metadata.Image
-	Surveyor      lag.Surveyor
-	Replicas      *replica.Manager
-	FetchSessions int
-	Groups        coordinator.GroupStats
-	Transactions  Transactions
-	Listeners     []Listener
+	Quorum         controller.Status
+	Image          *metadata.Image
+	Surveyor       lag.Surveyor
+	Replicas       *replica.Manager
+	PurgedForSpace int64
+	FetchSessions  int
+	Groups         coordinator.GroupStats
+	Transactions   Transactions
+	Listeners      []Listener
 }
 
 // A Listener is the traffic of one listener.

@@ -7,6 +7,7 @@ import (
 	"github.com/ottla-dev/ottla/broker/internal/replica"
 	"github.com/ottla-dev/ottla/controller"
 	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/protocol"
 )
 
 func (s *scrape) node(node Snapshot) {
@@ -36,6 +37,7 @@ func (s *scrape) node(node Snapshot) {
 	s.groups(node.Groups)
 	s.transactions(node.Transactions, node.Replicas)
 	s.storage(node.Replicas)
+	s.deleted(node.Replicas, node.PurgedForSpace)
 }
 
 func (s *scrape) traffic(replicas *replica.Manager) {
@@ -50,6 +52,9 @@ func (s *scrape) traffic(replicas *replica.Manager) {
 	fetches := topic("totalfetchrequests", "Partitions in fetch replies.")
 	failedFetches := topic("failedfetchrequests", "Partitions in fetch replies with an error.")
 	for t := range replicas.Traffic() {
+		if protocol.IsDeletedName(t.Topic) {
+			continue
+		}
 		bytesIn(t.BytesIn.Load(), t.Topic)
 		bytesOut(t.BytesOut.Load(), t.Topic)
 		messagesIn(t.MessagesIn.Load(), t.Topic)
@@ -73,7 +78,7 @@ func (s *scrape) partitions(replicas *replica.Manager) {
 	underMin := each("kafka_cluster_partition_underminisr", "1 if led here with fewer than min.insync.replicas in sync.")
 
 	var hosted, led, offline, uncleanable, underReplicated, underMinISR int64
-	for p := range replicas.All() {
+	for p := range replicas.Visible() {
 		status := p.Status()
 		labels := []string{p.ID().Topic, strconv.Itoa(int(p.ID().Partition))}
 		state, leading := status.State, count(status.Leading)
@@ -128,6 +133,7 @@ func (s *scrape) controller(quorum controller.Status, image *metadata.Image) {
 	s.gauge(prefix+"globalpartitioncount", "Partitions in the cluster.")(int64(image.PartitionCount()))
 	s.gauge(prefix+"offlinepartitionscount", "Partitions without a leader.")(leaderless)
 	s.gauge(prefix+"preferredreplicaimbalancecount", "Partitions not led by their preferred replica.")(misplaced)
+	s.gauge("ottla_deleted_topics", "Deleted topics that can still be undeleted.")(int64(image.DeletedTopicCount()))
 	s.counter("kafka_controller_controllerstats_uncleanleaderelections_total",
 		"Elections by this process that may have lost records.")(int64(quorum.UncleanElections))
 

@@ -33,7 +33,7 @@ func (s *scrape) transactions(t Transactions, replicas *replica.Manager) {
 		"Offsets of a partition led here that an open transaction holds back.", "topic", "partition")
 	var late int64
 	var idlest time.Duration
-	for p := range replicas.All() {
+	for p := range replicas.Visible() {
 		status := p.Status()
 		if !status.Leading || status.Offline || status.LastStable == status.HighWatermark {
 			continue

@@ -2,6 +2,7 @@ package node
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/ottla-dev/ottla/broker/internal/replica"
@@ -27,7 +28,7 @@ func (b *broker) applyMetadata(ctx context.Context) {
 		if delta.Brokers {
 			b.handler.NoteBrokers(image)
 		}
-		b.dropOffsetsOf(delta.Deleted)
+		b.settleOffsetsOf(slices.Concat(delta.Deleted, delta.Renamed))
 		next = image.Index() + 1
 	}
 }
@@ -82,13 +83,14 @@ func (b *broker) coordinate(changed []*replica.Partition) {
 	}
 }
 
-func (b *broker) dropOffsetsOf(deleted []*metadata.Topic) {
-	if len(deleted) == 0 {
+// settleOffsetsOf takes topics as they were before they gave up their names.
+func (b *broker) settleOffsetsOf(left []*metadata.Topic) {
+	if len(left) == 0 {
 		return
 	}
-	ids := make(map[string]protocol.TopicID, len(deleted))
-	for _, topic := range deleted {
+	ids := make(map[string]protocol.TopicID, len(left))
+	for _, topic := range left {
 		ids[topic.Name] = topic.ID
 	}
-	b.Coordinator.TopicsDeleted(ids)
+	b.Coordinator.TopicsLeft(ids)
 }

@@ -36,6 +36,8 @@ type broker struct {
 	descriptors int64 // how many connections may take
 	connections *quota.Connections
 
+	purgedForSpace atomic.Int64
+
 	markerSender *transaction.MarkerSender
 	coordinators map[string]coordinatorOfTopic // by the name of their internal topic
 	coordinating map[*replica.Partition]int32  // the leader epoch in which each is coordinated
@@ -106,6 +108,8 @@ func (b *broker) start(ctx context.Context) error {
 		b.applyMetadata(applyCtx)
 	})
 	b.applying.Go(func() { b.reportApplied(applyCtx) })
+	b.applying.Go(func() { b.confirmRemovals(applyCtx) })
+	b.applying.Go(func() { b.purgeForSpace(applyCtx) })
 	err = b.Metadata.Await(ctx, func(image *metadata.Image) bool {
 		return image.Broker(n.Config.NodeID).Active()
 	})

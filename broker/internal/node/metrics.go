@@ -99,6 +99,7 @@ func (n *Node) snapshot() metrics.Snapshot {
 		servers = slices.Concat(servers, b.servers)
 		snapshot.Access.Connections = b.connections
 		snapshot.Replicas, snapshot.FetchSessions = b.Replicas, b.Sessions.Len()
+		snapshot.PurgedForSpace = b.purgedForSpace.Load()
 		snapshot.Groups = b.Coordinator.GroupStats()
 		snapshot.Transactions = metrics.Transactions{
 			MaxTimeout: b.Metadata.Config().Transactions.MaxTimeout,

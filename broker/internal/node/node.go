@@ -134,6 +134,7 @@ func (n *Node) startController() error {
 		ClusterID:     n.dirs.ClusterID(),
 		DirectoryID:   n.dirs.IDs()[0],
 		HasData:       n.dirs.HasPartitions(),
+		IgnoresCase:   n.dirs.IgnoresCase(),
 		SnapshotEvery: n.SnapshotEvery,
 		FoundingLevel: n.FoundingLevel,
 		Random:        n.Random.Fork("controller"),

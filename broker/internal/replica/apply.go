@@ -40,6 +40,9 @@ func (m *Manager) Apply(image *metadata.Image) metadata.Delta {
 			removed = append(removed, p)
 		}
 	}
+	for _, was := range delta.Renamed {
+		m.endRenamed(was, image.StoredTopic(was.ID))
+	}
 	for _, change := range delta.Changed {
 		removed = append(removed, m.assign(change.Topic, change.Partitions, cfg)...)
 	}
@@ -58,7 +61,7 @@ func (m *Manager) Apply(image *metadata.Image) metadata.Delta {
 
 // assign acts on the given partitions of a topic, and returns the replicas that have moved away.
 func (m *Manager) assign(topic *metadata.Topic, partitions []int32, cfg *config.Config) (removed []*Partition) {
-	settings := sync.OnceValue(func() config.Topic { return cfg.NamedTopic(topic.Name, topic.Settings) })
+	settings := sync.OnceValue(func() config.Topic { return settingsOf(topic, cfg) })
 	for _, index := range partitions {
 		p, state := m.Find(topic.ID, index), topic.Partition(index)
 		switch here := slices.Contains(state.Replicas, m.self); {
@@ -131,7 +134,7 @@ func (m *Manager) resolve(topic config.Topic, partition int32) *Settings {
 func (m *Manager) reconfigure(update metacache.Update) {
 	var topics []*metadata.Topic
 	if update.Delta.Settings {
-		topics = slices.Collect(update.Image.Topics())
+		topics = slices.Collect(update.Image.StoredTopics())
 	} else {
 		for _, change := range update.Delta.Changed {
 			if change.Settings {
@@ -140,7 +143,7 @@ func (m *Manager) reconfigure(update metacache.Update) {
 		}
 	}
 	for _, topic := range topics {
-		settings := update.Config.NamedTopic(topic.Name, topic.Settings)
+		settings := settingsOf(topic, update.Config)
 		for p := range m.replicasOf(topic) {
 			if p.Settings().Topic != settings {
 				p.configure(m.resolve(settings, p.id.Partition))

@@ -27,6 +27,9 @@ func (p *Partition) onDisk(action lifecycle.Action, run func()) {
 
 // open carries out [lifecycle.Open].
 func (p *Partition) open() {
+	if !p.takeOverLog() {
+		return
+	}
 	m := p.manager
 	var err error
 	l := m.logs.Get(p.id)

@@ -4,6 +4,7 @@ import (
 	"sync"
 
 	"github.com/ottla-dev/ottla/log"
+	"github.com/ottla-dev/ottla/log/store"
 )
 
 // workersPerDir is how many logs of one directory are created or deleted at a time.
@@ -11,8 +12,8 @@ const workersPerDir = 16
 
 // diskWorkers runs the actions that wait for a disk, apart for each log directory.
 //
-// The tasks of one partition name run one after another in the order in which they were added, even
-// if they belong to different topics of that name: the old topic's log must be deleted before the
+// The tasks of one [store.Family] run one after another in the order in which they were added, even
+// if they belong to different topics of that name: the old topic's log must leave before the
 // new one's can have its directory. A replica has at most one task and its deletion waiting, which
 // bounds the queues. There are workers only while there are tasks.
 type diskWorkers struct {
@@ -20,13 +21,8 @@ type diskWorkers struct {
 	start  func(work func()) bool
 
 	mu    sync.Mutex
-	tasks map[partitionName][]diskTask // the first of each is running, or waits in a pool
+	tasks map[store.Family][]diskTask // the first of each is running, or waits in a pool
 	pools map[poolKey]*pool
-}
-
-type partitionName struct {
-	topic     string
-	partition int32
 }
 
 type diskTask struct {
@@ -43,7 +39,7 @@ type poolKey struct {
 }
 
 type pool struct {
-	waiting []partitionName
+	waiting []store.Family
 	workers int
 }
 
@@ -51,7 +47,7 @@ func newDiskWorkers(dirFor func(log.ID) string, start func(work func()) bool) *d
 	return &diskWorkers{
 		dirFor: dirFor,
 		start:  start,
-		tasks:  make(map[partitionName][]diskTask),
+		tasks:  make(map[store.Family][]diskTask),
 		pools:  make(map[poolKey]*pool),
 	}
 }
@@ -59,7 +55,7 @@ func newDiskWorkers(dirFor func(log.ID) string, start func(work func()) bool) *d
 func (w *diskWorkers) add(task diskTask) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	name := partitionName{topic: task.id.Topic, partition: task.id.Partition}
+	name := store.FamilyOf(task.id)
 	w.tasks[name] = append(w.tasks[name], task)
 	if len(w.tasks[name]) == 1 {
 		w.dispatchLocked(name)
@@ -67,7 +63,7 @@ func (w *diskWorkers) add(task diskTask) {
 }
 
 // dispatchLocked hands the first task of a name to the workers of its directory.
-func (w *diskWorkers) dispatchLocked(name partitionName) {
+func (w *diskWorkers) dispatchLocked(name store.Family) {
 	task := w.tasks[name][0]
 	key, limit := poolKey{dir: w.dirFor(task.id), repair: task.repair}, workersPerDir
 	if task.repair {

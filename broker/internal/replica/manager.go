@@ -84,6 +84,7 @@ type Traffic struct {
 	BytesIn, BytesOut, MessagesIn atomic.Int64
 	Produces, FailedProduces      atomic.Int64
 	Fetches, FailedFetches        atomic.Int64
+	Producers                     RecentProducers
 
 	replicas int // belongs to Apply
 }
@@ -152,7 +153,8 @@ func (m *Manager) PartitionNow(topic *metadata.Topic, partition int32) (*Partiti
 	if topic == nil {
 		return nil, kerr.UnknownTopicOrPartition
 	}
-	if p := m.Find(topic.ID, partition); p != nil {
+	// Under another name it has been deleted or undeleted, which the image is about to show.
+	if p := m.Find(topic.ID, partition); p != nil && p.id.Topic == topic.Name {
 		return p, nil
 	}
 	if topic.Partition(partition) == nil {

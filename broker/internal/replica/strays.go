@@ -8,17 +8,17 @@ import (
 	"github.com/ottla-dev/ottla/log"
 )
 
-// deleteStrays removes the logs that were deleted or moved away while this broker was down, and
-// unfinished copies of compacted logs.
+// deleteStrays dismisses the logs that do not belong to this broker, and removes unfinished copies of
+// compacted logs.
 func (m *Manager) deleteStrays(image *metadata.Image, cfg *config.Config) {
+	dismissed := map[log.ID]bool{} // as old copies are named, since those go with their logs
 	for _, l := range m.logs.Logs() {
 		id := l.ID()
-		topic := image.TopicByID(id.TopicID)
+		topic := image.StoredTopic(id.TopicID)
 		switch state := topic.Partition(id.Partition); {
-		case !m.assigned(state):
-			m.logger.Info("deleting a log that no longer belongs to this broker",
-				"topic", id.Topic, "partition", id.Partition)
-			m.deleteLog(id)
+		case !m.belongs(image, id):
+			m.dismiss(image, id)
+			dismissed[log.ID{TopicID: id.TopicID, Partition: id.Partition}] = true
 		case state.Leader == metadata.NoLeader: // whatever is here may be all that is left
 		case slices.Contains(state.Adding, m.self) && !assignmentOf(state, m.self).Trusted &&
 			cfg.Topic(topic.Settings).Compact:
@@ -28,8 +28,8 @@ func (m *Manager) deleteStrays(image *metadata.Image, cfg *config.Config) {
 		}
 	}
 	for _, id := range m.logs.OldCopies() {
-		if !m.assigned(image.TopicByID(id.TopicID).Partition(id.Partition)) {
-			m.deleteLog(id)
+		if !m.belongs(image, id) && !dismissed[id] {
+			m.dismiss(image, id)
 		}
 	}
 }
@@ -42,7 +42,7 @@ func (m *Manager) assigned(state *metadata.Partition) bool {
 // expectTrusted names the logs that an election counts on, since the store's own catalog lacks those
 // that were never synced. An empty one in their place could have a shorter log elected.
 func (m *Manager) expectTrusted(image *metadata.Image) {
-	for topic := range image.Topics() {
+	for topic := range image.StoredTopics() {
 		for index, state := range topic.Partitions() {
 			if assignmentOf(state, m.self).Trusted {
 				m.logs.Expect(log.ID{Topic: topic.Name, TopicID: topic.ID, Partition: index})

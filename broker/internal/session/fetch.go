@@ -29,6 +29,7 @@ type Fetch struct {
 	session     *session
 	rights      Rights // nil allows everything
 	impostor    bool   // it claims to be a follower, without the right
+	replicates  bool   // it is a broker, to which deleted topics exist
 	metered     bool   // the reader pays for each byte
 	withheld    bool
 	reader      replica.Reader
@@ -56,6 +57,7 @@ func (c *Cache) Begin(f *Fetch, req *kmsg.FetchRequest, rights Rights, now time.
 	if f.checkFollower(); f.FromFollower() {
 		f.events |= replica.Appended | replica.Gathered
 	}
+	f.replicates = f.FromFollower() || req.ReplicaState.ID == debugReplica && (rights == nil || rights.MayReplicate())
 	var principal string
 	if rights != nil {
 		principal = rights.Principal()
@@ -83,7 +85,8 @@ func (f *Fetch) Limit(bytes int) {
 	f.maxBytes, f.minBytes, f.withheld = min(f.maxBytes, bytes), min(f.minBytes, bytes), bytes == 0
 }
 
-// debugReplica is the replica id with which Kafka's verification tool reads any replica.
+// debugReplica is the replica id with which Kafka's verification tool reads any replica. A broker that
+// mends a log reads with it too.
 const debugReplica = -2
 
 func readerOf(req *kmsg.FetchRequest) replica.Reader {
@@ -138,7 +141,9 @@ func (f *Fetch) Read(now time.Time) bool {
 
 func (f *Fetch) readEntry(e *Entry, image *metadata.Image, bytes int, now time.Time) {
 	topic := image.Topic(e.Topic)
-	if f.session.byID {
+	if f.session.byID && f.replicates {
+		topic = image.StoredTopic(e.TopicID)
+	} else if f.session.byID {
 		topic = image.TopicByID(e.TopicID)
 	}
 	if f.rights != nil && !f.mayRead(e, topic) {
@@ -172,7 +177,7 @@ func (f *Fetch) mayRead(e *Entry, topic *metadata.Topic) bool {
 	switch {
 	case f.impostor:
 		return false
-	case f.FromFollower():
+	case f.FromFollower(), topic != nil && topic.Deleted():
 		return true
 	case !f.session.byID:
 		return f.rights.MayRead(e.Topic)

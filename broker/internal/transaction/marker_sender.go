@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -63,48 +64,52 @@ func (s *MarkerSender) Completing() int64 { return s.completing.Load() }
 // Retries counts the markers that had to be sent again.
 func (s *MarkerSender) Retries() int64 { return s.retries.Load() }
 
-// WriteMarkers returns once every partition has replicated its marker or has been deleted, or when
+// WriteMarkers returns once every partition has replicated its marker or is gone for good, or when
 // ctx ends. It never gives up on a partition, whose readers would then wait for ever.
 func (s *MarkerSender) WriteMarkers(ctx context.Context, d coordinator.Decision) {
 	s.completing.Add(1)
 	defer s.completing.Add(-1)
-	var remaining []Partition
-	for _, topic := range d.Topics {
-		for _, index := range topic.Partitions {
-			remaining = append(remaining, Partition{topic.Topic, index})
-		}
-	}
+	done := map[targetID]bool{}
 	backoff, started, warnings := newBackoff(), time.Now(), rate.Sometimes{Interval: warnAfter}
 	for {
 		changed := s.metadata.Next()
-		failed, cause := s.attemptMarkers(ctx, d, remaining)
+		failed, cause := s.attemptMarkers(ctx, d, done)
 		if len(failed) == 0 || !pause(ctx, backoff, changed) {
 			return
 		}
-		remaining = failed
 		s.retries.Add(int64(len(failed)))
 		if time.Since(started) < warnAfter {
 			continue
 		}
 		warnings.Do(func() {
-			s.logger.Warn("a transaction cannot end until its partitions take its markers; still trying",
-				"producer_id", d.Producer.ID, "partitions", len(failed),
-				"topic", failed[0].Topic, "partition", failed[0].Index, "err", cause)
+			message := "a transaction cannot end until its partitions take its markers; still trying"
+			if failed[0].topic.Deleted() {
+				message += ", also for a deleted topic, until ottla topic purge ends that"
+			}
+			s.logger.Warn(message, "producer_id", d.Producer.ID, "partitions", len(failed),
+				"topic", failed[0].topic.Name, "partition", failed[0].index, "err", cause)
 		})
 	}
 }
 
-// attemptMarkers tries all leaders at once. It returns the partitions that are left, with those of
-// a topic together, and why the first is.
+// attemptMarkers tries all leaders at once, for the targets that are not done. It returns those that
+// are left, and why the first is.
 func (s *MarkerSender) attemptMarkers(
-	ctx context.Context, d coordinator.Decision, partitions []Partition,
-) (failed []Partition, cause error) {
+	ctx context.Context, d coordinator.Decision, done map[targetID]bool,
+) (failed []target, cause error) {
 	image := s.metadata.Image()
-	byLeader := map[int32][]Partition{}
-	for _, p := range partitions {
-		if state := image.Topic(p.Topic).Partition(p.Index); state != nil {
-			byLeader[state.Leader] = append(byLeader[state.Leader], p)
+	var targets []target
+	for _, topic := range d.Topics {
+		for _, index := range topic.Partitions {
+			targets = appendTargets(targets, image, Partition{topic.Topic, index}, d.Began)
 		}
+	}
+	targets = slices.DeleteFunc(targets, func(t target) bool { return done[t.id()] })
+	addresses, byLeader := make([]Partition, len(targets)), map[int32][]Partition{}
+	for i, t := range targets {
+		leader := t.topic.Partition(t.index).Leader
+		addresses[i] = t.address(image.Level())
+		byLeader[leader] = append(byLeader[leader], addresses[i])
 	}
 	var mu sync.Mutex
 	var sending sync.WaitGroup
@@ -120,10 +125,12 @@ func (s *MarkerSender) attemptMarkers(
 		})
 	}
 	sending.Wait()
-	for _, p := range partitions {
+	for i, t := range targets {
 		// A partition that has seen a later epoch has seen this transaction end.
-		if err := failures[p]; err != nil && !errors.Is(err, kerr.InvalidProducerEpoch) {
-			failed, cause = append(failed, p), cmp.Or(cause, err)
+		if err := failures[addresses[i]]; err != nil && !errors.Is(err, kerr.InvalidProducerEpoch) {
+			failed, cause = append(failed, t), cmp.Or(cause, err)
+		} else {
+			done[t.id()] = true
 		}
 	}
 	return failed, cause

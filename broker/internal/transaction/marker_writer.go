@@ -63,7 +63,7 @@ func (w *MarkerWriter) WriteTxnMarkers(
 	for _, marker := range req.Markers {
 		answer := kmsg.WriteTxnMarkersResponseMarker{ProducerID: marker.ProducerID}
 		for _, named := range marker.Topics {
-			topic, results := w.Metadata.Image().Topic(named.Topic), make([]markerResult,
+			topic, results := addressed(w.Metadata.Image(), named.Topic), make([]markerResult,
 				len(named.Partitions))
 			for i, index := range named.Partitions {
 				results[i].Partition = index

@@ -32,6 +32,11 @@ var diskProblems = []struct {
 		Kind: "disk_offline", meaning: "its replicas are not served",
 		Fix: "the broker's log has the error; repair or replace the disk, and restart the broker",
 	}},
+	{protocol.StrayDir, problem{
+		Kind: "stray_directory", meaning: "it has records that no topic of the cluster accounts for",
+		Fix: "the broker's log says why it was set aside; read it with ottla log dump, " +
+			"and then move it out of log.dirs or delete it",
+	}},
 }
 
 // askDisks sends Ottla's own request for the faults of disks to one broker.
@@ -50,9 +55,9 @@ func (r *route) askDisks(ctx context.Context, address string) (reply protocol.Di
 
 // diskFaults lists the directories that nodes cannot use, by node.
 //
-// DescribeLogDirs has one error for a directory that has failed and one that hangs, so each broker
-// that reports any is asked which it is. One that cannot say, such as Kafka, counts as failed. The
-// seed is asked too, since any broker knows of the controllers' disks.
+// DescribeLogDirs has one error for a directory that has failed and one that hangs, and says nothing of
+// strays, so each broker that answered it is asked. One that cannot say, such as Kafka, counts as failed.
+// The seed is asked in any case, since any broker knows of the controllers' disks.
 func (s *session) diskFaults(ctx context.Context, c *clusterStatus) []protocol.DiskFault {
 	type place struct {
 		node       int32
@@ -62,8 +67,9 @@ func (s *session) diskFaults(ctx context.Context, c *clusterStatus) []protocol.D
 	kinds, addresses := map[place]protocol.DiskFaultKind{}, map[string]bool{s.seeds[0]: true}
 	for _, b := range c.Brokers {
 		for _, dir := range c.dirs[b.ID] {
+			addresses[b.Address] = true
 			if dir.Err != nil {
-				kinds[place{node: b.ID, dir: dir.Dir}], addresses[b.Address] = protocol.LogDirFailed, true
+				kinds[place{node: b.ID, dir: dir.Dir}] = protocol.LogDirFailed
 			}
 		}
 	}

@@ -19,12 +19,14 @@ type outcomes struct {
 
 type outcome struct {
 	Name   string `json:"name"`
-	Status string `json:"status"` // created, altered, deleted, unchanged or failed
+	Status string `json:"status"` // created, altered, deleted, undeleted, purged, unchanged or failed
 	Detail string `json:"detail,omitempty"`
+
+	*topicUsers // of a topic that a dry run would delete
 }
 
 func (o *outcomes) add(name, status, detail string) {
-	o.Results = append(o.Results, outcome{name, status, detail})
+	o.Results = append(o.Results, outcome{Name: name, Status: status, Detail: detail})
 }
 
 func (o *outcomes) fail(name string, err error) {
@@ -60,6 +62,11 @@ func (o *outcomes) render(p *page) {
 			}
 			lines.row(line + ".")
 		}
+		if r.topicUsers != nil {
+			for _, user := range r.lines() {
+				lines.row(user)
+			}
+		}
 	}
 }
 
@@ -69,7 +76,8 @@ func verbFor(status string, dryRun bool) string {
 		"deleted": {"Deleted", "Would delete"}, "unchanged": {"Skipped", "Would skip"},
 		"drained": {"Drained", "Would drain"}, "cancelled": {"Cancelled", "Would cancel"},
 		"enabled": {"Enabled", "Would enable"}, "disabled": {"Disabled", "Would disable"},
-		"unpinned": {"Unpinned", "Would unpin"},
+		"unpinned": {"Unpinned", "Would unpin"}, "undeleted": {"Undeleted", "Would undelete"},
+		"purged": {"Purged", "Would purge"},
 	}[status]
 	if dryRun {
 		return verbs[1]

@@ -9,11 +9,14 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/ottla-dev/ottla/protocol"
 )
 
 func newTopicCommand(a *app) *cobra.Command {
-	return parent("topic", "Create, list, describe, alter and delete topics",
-		newTopicCreate(a), newTopicList(a), newTopicDescribe(a), newTopicAlter(a), newTopicDelete(a))
+	return parent("topic", "Create, list, describe, alter, delete and undelete topics",
+		newTopicCreate(a), newTopicList(a), newTopicDescribe(a), newTopicAlter(a), newTopicDelete(a),
+		newTopicUndelete(a), newTopicPurge(a))
 }
 
 func (s *session) topicNames(ctx context.Context) ([]string, error) {
@@ -105,13 +108,16 @@ func (l topicList) render(p *page) {
 }
 
 func newTopicList(a *app) *cobra.Command {
-	var internal bool
+	var internal, deleted bool
 	cmd := &cobra.Command{
 		Use: "list", Aliases: []string{"ls"},
 		Short:   "List topics",
-		Example: "  ottla topic list\n  ottla topic list --output json | jq -r '.[].name'",
+		Example: "  ottla topic list\n  ottla topic list --deleted\n  ottla topic list --output json | jq -r '.[].name'",
 		Args:    names(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: a.run(func(ctx context.Context, s *session, _ []string) (view, error) {
+			if deleted {
+				return s.listDeleted(ctx)
+			}
 			topics, err := s.admin.ListTopicsWithInternal(ctx)
 			if err != nil {
 				return nil, err
@@ -126,24 +132,30 @@ func newTopicList(a *app) *cobra.Command {
 		}),
 	}
 	cmd.Flags().BoolVar(&internal, "internal", false, "include the broker's own topics")
+	cmd.Flags().BoolVar(&deleted, "deleted", false, "list the deleted topics that can still be undeleted")
 	return cmd
 }
 
 func newTopicDelete(a *app) *cobra.Command {
 	var ifExists, dryRun bool
 	cmd := &cobra.Command{
-		Use:     "delete TOPIC...",
-		Short:   "Delete topics, with all their records",
+		Use:   "delete TOPIC...",
+		Short: "Delete topics, with all their records",
+		Long: `Delete topics, with all their records.
+
+The cluster keeps a deleted topic for 24 hours: see ottla topic undelete and ottla topic purge.
+With --dry-run this names the producers and groups that use each topic.`,
 		Example: "  ottla topic delete orders --dry-run\n  ottla topic delete orders payments --if-exists",
 		Args:    names(1, unlimited), ValidArgsFunction: a.complete((*session).topicNames),
 		RunE: a.run(func(ctx context.Context, s *session, args []string) (view, error) {
 			results := &outcomes{kind: "topic", DryRun: dryRun}
 			for _, name := range distinct(args) {
-				detail, err := s.deleteTopic(ctx, name, dryRun)
+				detail, users, err := s.deleteTopic(ctx, name, dryRun)
 				if ifExists && refusedAs(err, kerr.UnknownTopicOrPartition) {
 					results.add(name, "unchanged", "it does not exist")
 				} else {
 					results.record(name, "deleted", detail, err)
+					results.Results[len(results.Results)-1].topicUsers = users
 				}
 			}
 			return results.done()
@@ -154,32 +166,33 @@ func newTopicDelete(a *app) *cobra.Command {
 	return cmd
 }
 
-// deleteTopic returns, in a dry run, what would be lost.
-func (s *session) deleteTopic(ctx context.Context, name string, dryRun bool) (string, error) {
+// deleteTopic returns, in a dry run, what would go and who would miss it.
+func (s *session) deleteTopic(ctx context.Context, name string, dryRun bool) (string, *topicUsers, error) {
 	described, err := s.admin.Metadata(kadm.WithAuthorizedOps(ctx), name)
 	if err != nil {
-		return "", err
+		return "", nil, err
 	}
 	topic := described.Topics[name]
 	switch {
 	case topic.Err != nil:
-		return "", topic.Err
+		return "", nil, topic.Err
 	case topic.IsInternal:
-		return "", errors.New("it holds the cluster's own state, and this command does not delete it")
+		return "", nil, errors.New("it holds the cluster's own state, and this command does not delete it")
 	case !dryRun:
-		deleted, err := s.admin.DeleteTopic(ctx, name)
-		return "", refusal(err, deleted.ErrMessage)
+		if deleted, err := s.admin.DeleteTopic(ctx, name); err != nil {
+			return "", nil, refusal(err, deleted.ErrMessage)
+		}
+		return s.afterDeletion(ctx, name, protocol.TopicID(topic.ID)), nil, nil
 	case !slices.Contains(topic.AuthorizedOperations, kadm.OpDelete):
-		return "", kerr.TopicAuthorizationFailed
+		return "", nil, kerr.TopicAuthorizationFailed
 	}
-	lost := counted(len(topic.Partitions), "partition")
-	spans := s.knownSpans(ctx, described.Topics)
-	if len(spans) < len(topic.Partitions) {
-		return lost, nil
+	size := counted(len(topic.Partitions), "partition")
+	if spans := s.knownSpans(ctx, described.Topics); len(spans) == len(topic.Partitions) {
+		var records int64
+		for _, held := range spans {
+			records += held.end - held.start
+		}
+		size += ", up to " + counted(records, "record")
 	}
-	var records int64
-	for _, held := range spans {
-		records += held.end - held.start
-	}
-	return lost + ", up to " + counted(records, "record"), nil
+	return size, s.usersOf(ctx, name, described.Brokers), nil
 }

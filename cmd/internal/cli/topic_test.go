@@ -23,8 +23,8 @@ orders         12          1
 `)
 
 	sh.ok("produce orders a b c")
-	sh.ok("topic delete orders --dry-run").prints("Would delete topic orders (12 partitions, up to 3 records).\n")
-	sh.ok("topic delete orders").prints("Deleted topic orders.\n")
+	sh.ok("topic delete orders --dry-run").shows("Would delete topic orders (12 partitions, up to 3 records).")
+	sh.ok("topic delete orders").shows("Deleted topic orders (ottla topic undelete brings it back until 2")
 	sh.run("topic delete orders").exits(5, "it does not exist")
 	sh.run("topic describe orders").exits(5, `topic "orders" does not exist`)
 	sh.ok("topic delete orders --if-exists")

@@ -52,6 +52,10 @@ type layout struct {
 	recent     [256]*broker      // by the id's last byte: the map alone would take half of a plan's time
 	ready      []*broker         // those that may be given replicas, by id
 	partitions []partition
+	// deleted has the partitions of deleted topics. They move only off brokers that leave, and count
+	// towards no broker's share.
+	deleted []partition
+	staying int // registered brokers that are not being drained
 }
 
 type broker struct {
@@ -77,6 +81,12 @@ func newLayout(image *metadata.Image, c Conditions) *layout {
 			l.count(p.Target(), +1)
 		}
 	}
+	for t := range image.DeletedTopics() {
+		for i, p := range t.Partitions() {
+			l.deleted = append(l.deleted, partition{p, t, i, p.Target()})
+			l.count(p.Target(), 0)
+		}
+	}
 	for id, b := range l.brokers {
 		if c.Rebuild && (image.Broker(id) == nil || slices.Contains(c.Gone, id)) {
 			b.leaving = metadata.MoveRebuild
@@ -87,6 +97,8 @@ func newLayout(image *metadata.Image, c Conditions) *layout {
 		b.rack = registered.Rack
 		if registered.Draining {
 			b.leaving = cmp.Or(b.leaving, metadata.MoveDrain)
+		} else {
+			l.staying++
 		}
 		b.ready = registered.Active() && b.leaving == 0
 		if b.ready {
@@ -117,8 +129,10 @@ func (l *layout) count(replicas []int32, sign int) {
 // move enters a move in the layout.
 func (l *layout) move(p *partition, to []int32, reason metadata.MoveReason) Move {
 	m := Move{Topic: p.topic, Partition: p.index, From: p.replicas, To: to, Reason: reason}
-	l.count(p.replicas, -1)
-	l.count(to, +1)
+	if !p.topic.Deleted() {
+		l.count(p.replicas, -1)
+		l.count(to, +1)
+	}
 	p.replicas = to
 	return m
 }

@@ -11,10 +11,12 @@ import (
 // if yield has.
 func (l *layout) require(yield func(Move) bool) bool {
 	var needy [metadata.MoveFactor + 1][]*partition
-	for i := range l.partitions {
-		p := &l.partitions[i]
-		if reason := l.need(p); reason != 0 {
-			needy[reason] = append(needy[reason], p)
+	for _, partitions := range [][]partition{l.partitions, l.deleted} {
+		for i := range partitions {
+			p := &partitions[i]
+			if reason := l.need(p); reason != 0 {
+				needy[reason] = append(needy[reason], p)
+			}
 		}
 	}
 	// Those with the fewest copies left are nearest to losing data.
@@ -40,7 +42,7 @@ func (l *layout) require(yield func(Move) bool) bool {
 
 // need returns the most urgent reason for which p must move, or zero.
 func (l *layout) need(p *partition) (reason metadata.MoveReason) {
-	if p.Factor != 0 && p.Factor != len(p.replicas) {
+	if p.Factor != 0 && p.Factor != len(p.replicas) && !p.topic.Deleted() {
 		reason = metadata.MoveFactor
 	}
 	for _, id := range p.replicas {
@@ -54,6 +56,9 @@ func (l *layout) need(p *partition) (reason metadata.MoveReason) {
 // mended returns p's replicas with as many of its needs met as there are brokers for.
 func (l *layout) mended(p *partition) []int32 {
 	factor := cmp.Or(p.Factor, len(p.replicas))
+	if p.topic.Deleted() { // which must not keep the cluster from shrinking
+		factor = min(len(p.replicas), max(l.staying, 1))
+	}
 	to := slices.Clone(p.replicas)
 	for len(to) > factor {
 		i := slices.Index(to, l.mostDispensable(p, to))

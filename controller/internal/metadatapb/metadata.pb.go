@@ -93,6 +93,9 @@ type Record struct {
 	//	*Record_SetQuotas
 	//	*Record_SetScramCredential
 	//	*Record_SetGroupSettings
+	//	*Record_KeepTopic
+	//	*Record_UndeleteTopic
+	//	*Record_SetRemoval
 	Kind          isRecord_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -288,6 +291,33 @@ func (x *Record) GetSetGroupSettings() *SetGroupSettings {
 	return nil
 }
 
+func (x *Record) GetKeepTopic() *KeepTopic {
+	if x != nil {
+		if x, ok := x.Kind.(*Record_KeepTopic); ok {
+			return x.KeepTopic
+		}
+	}
+	return nil
+}
+
+func (x *Record) GetUndeleteTopic() *UndeleteTopic {
+	if x != nil {
+		if x, ok := x.Kind.(*Record_UndeleteTopic); ok {
+			return x.UndeleteTopic
+		}
+	}
+	return nil
+}
+
+func (x *Record) GetSetRemoval() *SetRemoval {
+	if x != nil {
+		if x, ok := x.Kind.(*Record_SetRemoval); ok {
+			return x.SetRemoval
+		}
+	}
+	return nil
+}
+
 type isRecord_Kind interface {
 	isRecord_Kind()
 }
@@ -360,6 +390,18 @@ type Record_SetGroupSettings struct {
 	SetGroupSettings *SetGroupSettings `protobuf:"bytes,17,opt,name=set_group_settings,json=setGroupSettings,proto3,oneof"`
 }
 
+type Record_KeepTopic struct {
+	KeepTopic *KeepTopic `protobuf:"bytes,30,opt,name=keep_topic,json=keepTopic,proto3,oneof"`
+}
+
+type Record_UndeleteTopic struct {
+	UndeleteTopic *UndeleteTopic `protobuf:"bytes,31,opt,name=undelete_topic,json=undeleteTopic,proto3,oneof"`
+}
+
+type Record_SetRemoval struct {
+	SetRemoval *SetRemoval `protobuf:"bytes,32,opt,name=set_removal,json=setRemoval,proto3,oneof"`
+}
+
 func (*Record_Found) isRecord_Kind() {}
 
 func (*Record_SetLevel) isRecord_Kind() {}
@@ -393,6 +435,12 @@ func (*Record_SetQuotas) isRecord_Kind() {}
 func (*Record_SetScramCredential) isRecord_Kind() {}
 
 func (*Record_SetGroupSettings) isRecord_Kind() {}
+
+func (*Record_KeepTopic) isRecord_Kind() {}
+
+func (*Record_UndeleteTopic) isRecord_Kind() {}
+
+func (*Record_SetRemoval) isRecord_Kind() {}
 
 type Found struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1114,6 +1162,186 @@ func (x *DeleteTopic) GetId() []byte {
 	return nil
 }
 
+type KeepTopic struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            []byte                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	At            int64                  `protobuf:"varint,2,opt,name=at,proto3" json:"at,omitempty"`
+	Until         int64                  `protobuf:"varint,3,opt,name=until,proto3" json:"until,omitempty"`
+	Returning     bool                   `protobuf:"varint,4,opt,name=returning,proto3" json:"returning,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KeepTopic) Reset() {
+	*x = KeepTopic{}
+	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KeepTopic) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KeepTopic) ProtoMessage() {}
+
+func (x *KeepTopic) ProtoReflect() protoreflect.Message {
+	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KeepTopic.ProtoReflect.Descriptor instead.
+func (*KeepTopic) Descriptor() ([]byte, []int) {
+	return file_controller_internal_metadatapb_metadata_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *KeepTopic) GetId() []byte {
+	if x != nil {
+		return x.Id
+	}
+	return nil
+}
+
+func (x *KeepTopic) GetAt() int64 {
+	if x != nil {
+		return x.At
+	}
+	return 0
+}
+
+func (x *KeepTopic) GetUntil() int64 {
+	if x != nil {
+		return x.Until
+	}
+	return 0
+}
+
+func (x *KeepTopic) GetReturning() bool {
+	if x != nil {
+		return x.Returning
+	}
+	return false
+}
+
+type UndeleteTopic struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            []byte                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UndeleteTopic) Reset() {
+	*x = UndeleteTopic{}
+	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UndeleteTopic) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UndeleteTopic) ProtoMessage() {}
+
+func (x *UndeleteTopic) ProtoReflect() protoreflect.Message {
+	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UndeleteTopic.ProtoReflect.Descriptor instead.
+func (*UndeleteTopic) Descriptor() ([]byte, []int) {
+	return file_controller_internal_metadatapb_metadata_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *UndeleteTopic) GetId() []byte {
+	if x != nil {
+		return x.Id
+	}
+	return nil
+}
+
+type SetRemoval struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Broker        int32                  `protobuf:"varint,1,opt,name=broker,proto3" json:"broker,omitempty"`
+	TopicId       []byte                 `protobuf:"bytes,2,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
+	Partition     int32                  `protobuf:"zigzag32,3,opt,name=partition,proto3" json:"partition,omitempty"` // -1 for all
+	Due           bool                   `protobuf:"varint,4,opt,name=due,proto3" json:"due,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetRemoval) Reset() {
+	*x = SetRemoval{}
+	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetRemoval) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetRemoval) ProtoMessage() {}
+
+func (x *SetRemoval) ProtoReflect() protoreflect.Message {
+	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetRemoval.ProtoReflect.Descriptor instead.
+func (*SetRemoval) Descriptor() ([]byte, []int) {
+	return file_controller_internal_metadatapb_metadata_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *SetRemoval) GetBroker() int32 {
+	if x != nil {
+		return x.Broker
+	}
+	return 0
+}
+
+func (x *SetRemoval) GetTopicId() []byte {
+	if x != nil {
+		return x.TopicId
+	}
+	return nil
+}
+
+func (x *SetRemoval) GetPartition() int32 {
+	if x != nil {
+		return x.Partition
+	}
+	return 0
+}
+
+func (x *SetRemoval) GetDue() bool {
+	if x != nil {
+		return x.Due
+	}
+	return false
+}
+
 type PutPartition struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	TopicId       []byte                 `protobuf:"bytes,1,opt,name=topic_id,json=topicId,proto3" json:"topic_id,omitempty"`
@@ -1139,7 +1367,7 @@ type PutPartition struct {
 
 func (x *PutPartition) Reset() {
 	*x = PutPartition{}
-	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[14]
+	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1151,7 +1379,7 @@ func (x *PutPartition) String() string {
 func (*PutPartition) ProtoMessage() {}
 
 func (x *PutPartition) ProtoReflect() protoreflect.Message {
-	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[14]
+	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1164,7 +1392,7 @@ func (x *PutPartition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PutPartition.ProtoReflect.Descriptor instead.
 func (*PutPartition) Descriptor() ([]byte, []int) {
-	return file_controller_internal_metadatapb_metadata_proto_rawDescGZIP(), []int{14}
+	return file_controller_internal_metadatapb_metadata_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *PutPartition) GetTopicId() []byte {
@@ -1295,7 +1523,7 @@ type ReserveProducerIDs struct {
 
 func (x *ReserveProducerIDs) Reset() {
 	*x = ReserveProducerIDs{}
-	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[15]
+	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1307,7 +1535,7 @@ func (x *ReserveProducerIDs) String() string {
 func (*ReserveProducerIDs) ProtoMessage() {}
 
 func (x *ReserveProducerIDs) ProtoReflect() protoreflect.Message {
-	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[15]
+	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1320,7 +1548,7 @@ func (x *ReserveProducerIDs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReserveProducerIDs.ProtoReflect.Descriptor instead.
 func (*ReserveProducerIDs) Descriptor() ([]byte, []int) {
-	return file_controller_internal_metadatapb_metadata_proto_rawDescGZIP(), []int{15}
+	return file_controller_internal_metadatapb_metadata_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ReserveProducerIDs) GetNext() int64 {
@@ -1346,7 +1574,7 @@ type ACL struct {
 
 func (x *ACL) Reset() {
 	*x = ACL{}
-	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[16]
+	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1358,7 +1586,7 @@ func (x *ACL) String() string {
 func (*ACL) ProtoMessage() {}
 
 func (x *ACL) ProtoReflect() protoreflect.Message {
-	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[16]
+	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1371,7 +1599,7 @@ func (x *ACL) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ACL.ProtoReflect.Descriptor instead.
 func (*ACL) Descriptor() ([]byte, []int) {
-	return file_controller_internal_metadatapb_metadata_proto_rawDescGZIP(), []int{16}
+	return file_controller_internal_metadatapb_metadata_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ACL) GetResourceType() int32 {
@@ -1434,7 +1662,7 @@ type EntityName struct {
 
 func (x *EntityName) Reset() {
 	*x = EntityName{}
-	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[17]
+	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1446,7 +1674,7 @@ func (x *EntityName) String() string {
 func (*EntityName) ProtoMessage() {}
 
 func (x *EntityName) ProtoReflect() protoreflect.Message {
-	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[17]
+	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1459,7 +1687,7 @@ func (x *EntityName) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EntityName.ProtoReflect.Descriptor instead.
 func (*EntityName) Descriptor() ([]byte, []int) {
-	return file_controller_internal_metadatapb_metadata_proto_rawDescGZIP(), []int{17}
+	return file_controller_internal_metadatapb_metadata_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *EntityName) GetPresent() bool {
@@ -1493,7 +1721,7 @@ type Quota struct {
 
 func (x *Quota) Reset() {
 	*x = Quota{}
-	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[18]
+	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1505,7 +1733,7 @@ func (x *Quota) String() string {
 func (*Quota) ProtoMessage() {}
 
 func (x *Quota) ProtoReflect() protoreflect.Message {
-	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[18]
+	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1518,7 +1746,7 @@ func (x *Quota) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Quota.ProtoReflect.Descriptor instead.
 func (*Quota) Descriptor() ([]byte, []int) {
-	return file_controller_internal_metadatapb_metadata_proto_rawDescGZIP(), []int{18}
+	return file_controller_internal_metadatapb_metadata_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Quota) GetName() []byte {
@@ -1547,7 +1775,7 @@ type SetQuotas struct {
 
 func (x *SetQuotas) Reset() {
 	*x = SetQuotas{}
-	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[19]
+	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1559,7 +1787,7 @@ func (x *SetQuotas) String() string {
 func (*SetQuotas) ProtoMessage() {}
 
 func (x *SetQuotas) ProtoReflect() protoreflect.Message {
-	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[19]
+	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1572,7 +1800,7 @@ func (x *SetQuotas) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetQuotas.ProtoReflect.Descriptor instead.
 func (*SetQuotas) Descriptor() ([]byte, []int) {
-	return file_controller_internal_metadatapb_metadata_proto_rawDescGZIP(), []int{19}
+	return file_controller_internal_metadatapb_metadata_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *SetQuotas) GetUser() *EntityName {
@@ -1617,7 +1845,7 @@ type SetSCRAMCredential struct {
 
 func (x *SetSCRAMCredential) Reset() {
 	*x = SetSCRAMCredential{}
-	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[20]
+	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1629,7 +1857,7 @@ func (x *SetSCRAMCredential) String() string {
 func (*SetSCRAMCredential) ProtoMessage() {}
 
 func (x *SetSCRAMCredential) ProtoReflect() protoreflect.Message {
-	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[20]
+	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1642,7 +1870,7 @@ func (x *SetSCRAMCredential) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetSCRAMCredential.ProtoReflect.Descriptor instead.
 func (*SetSCRAMCredential) Descriptor() ([]byte, []int) {
-	return file_controller_internal_metadatapb_metadata_proto_rawDescGZIP(), []int{20}
+	return file_controller_internal_metadatapb_metadata_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *SetSCRAMCredential) GetUser() []byte {
@@ -1697,7 +1925,7 @@ type SetGroupSettings struct {
 
 func (x *SetGroupSettings) Reset() {
 	*x = SetGroupSettings{}
-	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[21]
+	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1709,7 +1937,7 @@ func (x *SetGroupSettings) String() string {
 func (*SetGroupSettings) ProtoMessage() {}
 
 func (x *SetGroupSettings) ProtoReflect() protoreflect.Message {
-	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[21]
+	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1722,7 +1950,7 @@ func (x *SetGroupSettings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetGroupSettings.ProtoReflect.Descriptor instead.
 func (*SetGroupSettings) Descriptor() ([]byte, []int) {
-	return file_controller_internal_metadatapb_metadata_proto_rawDescGZIP(), []int{21}
+	return file_controller_internal_metadatapb_metadata_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *SetGroupSettings) GetGroup() []byte {
@@ -1745,7 +1973,8 @@ const file_controller_internal_metadatapb_metadata_proto_rawDesc = "" +
 	"\n" +
 	"-controller/internal/metadatapb/metadata.proto\x12\x0eottla.metadata\"9\n" +
 	"\x05Entry\x120\n" +
-	"\arecords\x18\x01 \x03(\v2\x16.ottla.metadata.RecordR\arecords\"\x88\t\n" +
+	"\arecords\x18\x01 \x03(\v2\x16.ottla.metadata.RecordR\arecords\"\xcb\n" +
+	"\n" +
 	"\x06Record\x12-\n" +
 	"\x05found\x18\x01 \x01(\v2\x15.ottla.metadata.FoundH\x00R\x05found\x127\n" +
 	"\tset_level\x18\x02 \x01(\v2\x18.ottla.metadata.SetLevelH\x00R\bsetLevel\x127\n" +
@@ -1767,7 +1996,12 @@ const file_controller_internal_metadatapb_metadata_proto_rawDesc = "" +
 	"\n" +
 	"set_quotas\x18\x0f \x01(\v2\x19.ottla.metadata.SetQuotasH\x00R\tsetQuotas\x12V\n" +
 	"\x14set_scram_credential\x18\x10 \x01(\v2\".ottla.metadata.SetSCRAMCredentialH\x00R\x12setScramCredential\x12P\n" +
-	"\x12set_group_settings\x18\x11 \x01(\v2 .ottla.metadata.SetGroupSettingsH\x00R\x10setGroupSettingsB\x06\n" +
+	"\x12set_group_settings\x18\x11 \x01(\v2 .ottla.metadata.SetGroupSettingsH\x00R\x10setGroupSettings\x12:\n" +
+	"\n" +
+	"keep_topic\x18\x1e \x01(\v2\x19.ottla.metadata.KeepTopicH\x00R\tkeepTopic\x12F\n" +
+	"\x0eundelete_topic\x18\x1f \x01(\v2\x1d.ottla.metadata.UndeleteTopicH\x00R\rundeleteTopic\x12=\n" +
+	"\vset_removal\x18  \x01(\v2\x1a.ottla.metadata.SetRemovalH\x00R\n" +
+	"setRemovalB\x06\n" +
 	"\x04kind\"<\n" +
 	"\x05Found\x12\x1d\n" +
 	"\n" +
@@ -1820,7 +2054,20 @@ const file_controller_internal_metadatapb_metadata_proto_rawDesc = "" +
 	"\bsettings\x18\x02 \x03(\v2\x17.ottla.metadata.SettingR\bsettings\x12\x14\n" +
 	"\x05grows\x18\x03 \x01(\bR\x05grows\"\x1d\n" +
 	"\vDeleteTopic\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\fR\x02id\"\xc1\x03\n" +
+	"\x02id\x18\x01 \x01(\fR\x02id\"_\n" +
+	"\tKeepTopic\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\fR\x02id\x12\x0e\n" +
+	"\x02at\x18\x02 \x01(\x03R\x02at\x12\x14\n" +
+	"\x05until\x18\x03 \x01(\x03R\x05until\x12\x1c\n" +
+	"\treturning\x18\x04 \x01(\bR\treturning\"\x1f\n" +
+	"\rUndeleteTopic\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\fR\x02id\"o\n" +
+	"\n" +
+	"SetRemoval\x12\x16\n" +
+	"\x06broker\x18\x01 \x01(\x05R\x06broker\x12\x19\n" +
+	"\btopic_id\x18\x02 \x01(\fR\atopicId\x12\x1c\n" +
+	"\tpartition\x18\x03 \x01(\x11R\tpartition\x12\x10\n" +
+	"\x03due\x18\x04 \x01(\bR\x03due\"\xc1\x03\n" +
 	"\fPutPartition\x12\x19\n" +
 	"\btopic_id\x18\x01 \x01(\fR\atopicId\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x05R\x05index\x12\x16\n" +
@@ -1894,7 +2141,7 @@ func file_controller_internal_metadatapb_metadata_proto_rawDescGZIP() []byte {
 	return file_controller_internal_metadatapb_metadata_proto_rawDescData
 }
 
-var file_controller_internal_metadatapb_metadata_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_controller_internal_metadatapb_metadata_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_controller_internal_metadatapb_metadata_proto_goTypes = []any{
 	(*Entry)(nil),              // 0: ottla.metadata.Entry
 	(*Record)(nil),             // 1: ottla.metadata.Record
@@ -1910,14 +2157,17 @@ var file_controller_internal_metadatapb_metadata_proto_goTypes = []any{
 	(*CreateTopic)(nil),        // 11: ottla.metadata.CreateTopic
 	(*UpdateTopic)(nil),        // 12: ottla.metadata.UpdateTopic
 	(*DeleteTopic)(nil),        // 13: ottla.metadata.DeleteTopic
-	(*PutPartition)(nil),       // 14: ottla.metadata.PutPartition
-	(*ReserveProducerIDs)(nil), // 15: ottla.metadata.ReserveProducerIDs
-	(*ACL)(nil),                // 16: ottla.metadata.ACL
-	(*EntityName)(nil),         // 17: ottla.metadata.EntityName
-	(*Quota)(nil),              // 18: ottla.metadata.Quota
-	(*SetQuotas)(nil),          // 19: ottla.metadata.SetQuotas
-	(*SetSCRAMCredential)(nil), // 20: ottla.metadata.SetSCRAMCredential
-	(*SetGroupSettings)(nil),   // 21: ottla.metadata.SetGroupSettings
+	(*KeepTopic)(nil),          // 14: ottla.metadata.KeepTopic
+	(*UndeleteTopic)(nil),      // 15: ottla.metadata.UndeleteTopic
+	(*SetRemoval)(nil),         // 16: ottla.metadata.SetRemoval
+	(*PutPartition)(nil),       // 17: ottla.metadata.PutPartition
+	(*ReserveProducerIDs)(nil), // 18: ottla.metadata.ReserveProducerIDs
+	(*ACL)(nil),                // 19: ottla.metadata.ACL
+	(*EntityName)(nil),         // 20: ottla.metadata.EntityName
+	(*Quota)(nil),              // 21: ottla.metadata.Quota
+	(*SetQuotas)(nil),          // 22: ottla.metadata.SetQuotas
+	(*SetSCRAMCredential)(nil), // 23: ottla.metadata.SetSCRAMCredential
+	(*SetGroupSettings)(nil),   // 24: ottla.metadata.SetGroupSettings
 }
 var file_controller_internal_metadatapb_metadata_proto_depIdxs = []int32{
 	1,  // 0: ottla.metadata.Entry.records:type_name -> ottla.metadata.Record
@@ -1931,29 +2181,32 @@ var file_controller_internal_metadatapb_metadata_proto_depIdxs = []int32{
 	11, // 8: ottla.metadata.Record.create_topic:type_name -> ottla.metadata.CreateTopic
 	12, // 9: ottla.metadata.Record.update_topic:type_name -> ottla.metadata.UpdateTopic
 	13, // 10: ottla.metadata.Record.delete_topic:type_name -> ottla.metadata.DeleteTopic
-	14, // 11: ottla.metadata.Record.put_partition:type_name -> ottla.metadata.PutPartition
-	15, // 12: ottla.metadata.Record.reserve_producer_ids:type_name -> ottla.metadata.ReserveProducerIDs
-	16, // 13: ottla.metadata.Record.add_acl:type_name -> ottla.metadata.ACL
-	16, // 14: ottla.metadata.Record.remove_acl:type_name -> ottla.metadata.ACL
-	19, // 15: ottla.metadata.Record.set_quotas:type_name -> ottla.metadata.SetQuotas
-	20, // 16: ottla.metadata.Record.set_scram_credential:type_name -> ottla.metadata.SetSCRAMCredential
-	21, // 17: ottla.metadata.Record.set_group_settings:type_name -> ottla.metadata.SetGroupSettings
-	5,  // 18: ottla.metadata.Broker.endpoints:type_name -> ottla.metadata.Endpoint
-	4,  // 19: ottla.metadata.Broker.levels:type_name -> ottla.metadata.Levels
-	4,  // 20: ottla.metadata.Controller.levels:type_name -> ottla.metadata.Levels
-	9,  // 21: ottla.metadata.SetBrokerSettings.settings:type_name -> ottla.metadata.Setting
-	9,  // 22: ottla.metadata.CreateTopic.settings:type_name -> ottla.metadata.Setting
-	9,  // 23: ottla.metadata.UpdateTopic.settings:type_name -> ottla.metadata.Setting
-	17, // 24: ottla.metadata.SetQuotas.user:type_name -> ottla.metadata.EntityName
-	17, // 25: ottla.metadata.SetQuotas.client_id:type_name -> ottla.metadata.EntityName
-	17, // 26: ottla.metadata.SetQuotas.ip:type_name -> ottla.metadata.EntityName
-	18, // 27: ottla.metadata.SetQuotas.values:type_name -> ottla.metadata.Quota
-	9,  // 28: ottla.metadata.SetGroupSettings.settings:type_name -> ottla.metadata.Setting
-	29, // [29:29] is the sub-list for method output_type
-	29, // [29:29] is the sub-list for method input_type
-	29, // [29:29] is the sub-list for extension type_name
-	29, // [29:29] is the sub-list for extension extendee
-	0,  // [0:29] is the sub-list for field type_name
+	17, // 11: ottla.metadata.Record.put_partition:type_name -> ottla.metadata.PutPartition
+	18, // 12: ottla.metadata.Record.reserve_producer_ids:type_name -> ottla.metadata.ReserveProducerIDs
+	19, // 13: ottla.metadata.Record.add_acl:type_name -> ottla.metadata.ACL
+	19, // 14: ottla.metadata.Record.remove_acl:type_name -> ottla.metadata.ACL
+	22, // 15: ottla.metadata.Record.set_quotas:type_name -> ottla.metadata.SetQuotas
+	23, // 16: ottla.metadata.Record.set_scram_credential:type_name -> ottla.metadata.SetSCRAMCredential
+	24, // 17: ottla.metadata.Record.set_group_settings:type_name -> ottla.metadata.SetGroupSettings
+	14, // 18: ottla.metadata.Record.keep_topic:type_name -> ottla.metadata.KeepTopic
+	15, // 19: ottla.metadata.Record.undelete_topic:type_name -> ottla.metadata.UndeleteTopic
+	16, // 20: ottla.metadata.Record.set_removal:type_name -> ottla.metadata.SetRemoval
+	5,  // 21: ottla.metadata.Broker.endpoints:type_name -> ottla.metadata.Endpoint
+	4,  // 22: ottla.metadata.Broker.levels:type_name -> ottla.metadata.Levels
+	4,  // 23: ottla.metadata.Controller.levels:type_name -> ottla.metadata.Levels
+	9,  // 24: ottla.metadata.SetBrokerSettings.settings:type_name -> ottla.metadata.Setting
+	9,  // 25: ottla.metadata.CreateTopic.settings:type_name -> ottla.metadata.Setting
+	9,  // 26: ottla.metadata.UpdateTopic.settings:type_name -> ottla.metadata.Setting
+	20, // 27: ottla.metadata.SetQuotas.user:type_name -> ottla.metadata.EntityName
+	20, // 28: ottla.metadata.SetQuotas.client_id:type_name -> ottla.metadata.EntityName
+	20, // 29: ottla.metadata.SetQuotas.ip:type_name -> ottla.metadata.EntityName
+	21, // 30: ottla.metadata.SetQuotas.values:type_name -> ottla.metadata.Quota
+	9,  // 31: ottla.metadata.SetGroupSettings.settings:type_name -> ottla.metadata.Setting
+	32, // [32:32] is the sub-list for method output_type
+	32, // [32:32] is the sub-list for method input_type
+	32, // [32:32] is the sub-list for extension type_name
+	32, // [32:32] is the sub-list for extension extendee
+	0,  // [0:32] is the sub-list for field type_name
 }
 
 func init() { file_controller_internal_metadatapb_metadata_proto_init() }
@@ -1979,6 +2232,9 @@ func file_controller_internal_metadatapb_metadata_proto_init() {
 		(*Record_SetQuotas)(nil),
 		(*Record_SetScramCredential)(nil),
 		(*Record_SetGroupSettings)(nil),
+		(*Record_KeepTopic)(nil),
+		(*Record_UndeleteTopic)(nil),
+		(*Record_SetRemoval)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1986,7 +2242,7 @@ func file_controller_internal_metadatapb_metadata_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_controller_internal_metadatapb_metadata_proto_rawDesc), len(file_controller_internal_metadatapb_metadata_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   22,
+			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

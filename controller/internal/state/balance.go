@@ -128,7 +128,7 @@ type copier struct {
 
 func countCopies(image *metadata.Image) copyCount {
 	copies := copyCount{}
-	for t := range image.Topics() {
+	for t := range image.StoredTopics() {
 		for _, p := range t.Partitions() {
 			for _, id := range p.Adding {
 				if p.Copying(id) && p.Leader != metadata.NoLeader {

@@ -31,9 +31,11 @@ func (d *draft) report(req protocol.BalanceRequest, c balance.Conditions) protoc
 		r.Brokers[i] = protocol.BrokerShare{ID: b.ID, Up: b.Active(), Draining: b.Draining}
 		r.shares[b.ID] = &r.Brokers[i]
 	}
-	for t := range d.Image.Topics() {
+	for t := range d.Image.StoredTopics() {
 		for i, p := range t.Partitions() {
-			r.hold(p)
+			if !t.Deleted() {
+				r.hold(p)
+			}
 			if p.Reassigning() {
 				r.list(protocol.MoveRunning, p.Replicas, balance.Move{
 					Topic: t, Partition: i, From: without(p.Replicas, p.Adding...), To: p.Target(),
@@ -44,7 +46,7 @@ func (d *draft) report(req protocol.BalanceRequest, c balance.Conditions) protoc
 	}
 	for m := range balance.Plan(d.Image, c) {
 		r.list(protocol.MoveWaiting, m.From, m)
-		if m.To != nil {
+		if m.To != nil && !m.Topic.Deleted() {
 			r.plan(m.From, -1)
 			r.plan(m.To, +1)
 		}

@@ -119,10 +119,10 @@ func (c *cluster) commit(d Decision) {
 	}
 	for _, change := range metadata.Diff(before, c.Image).Changed {
 		for _, i := range change.Partitions {
-			c.checkChange(d, change.Topic, i, before.TopicByID(change.Topic.ID).Partition(i))
+			c.checkChange(d, change.Topic, i, before.StoredTopic(change.Topic.ID).Partition(i))
 		}
 	}
-	for t := range c.Image.Topics() {
+	for t := range c.Image.StoredTopics() {
 		for i, p := range t.Partitions() {
 			if broken := brokenInvariant(c.Image, p); broken != "" {
 				c.t.Fatalf("%s-%d: %s: %+v", t.Name, i, broken, p)

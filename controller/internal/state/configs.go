@@ -99,7 +99,7 @@ func (d *draft) reconfigured() iter.Seq[*metadata.Topic] {
 		case *metadata.UpdateTopic:
 			topics = append(topics, d.Image.TopicByID(record.ID))
 		case *metadata.SetBrokerSettings:
-			return d.Image.Topics()
+			return d.Image.StoredTopics()
 		}
 	}
 	return slices.Values(topics)

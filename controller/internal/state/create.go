@@ -57,6 +57,7 @@ func (d *draft) createTopics(req *kmsg.CreateTopicsRequest) (Decision, kmsg.Resp
 		}
 		resp.Topics = append(resp.Topics, out)
 	}
+	d.purgeBeyondLimit()
 	return d.decided(req.ValidateOnly), resp
 }
 
@@ -116,7 +117,7 @@ func (d *draft) checkNewName(name string) *refusal.Error {
 		return refusal.New(kerr.InvalidTopicException,
 			"Topic '%s' collides with existing topic: %s", name, other)
 	}
-	return nil
+	return d.checkCase(name)
 }
 
 func (d *draft) initialSettings(t kmsg.CreateTopicsRequestTopic) (map[string]string, *refusal.Error) {
@@ -145,7 +146,7 @@ func (d *draft) newTopicID(name string) protocol.TopicID {
 	for sum := sha256.Sum256(append(d.Seed[:], name...)); ; sum = sha256.Sum256(sum[:]) {
 		drawn, _ := uuid.NewRandomFromReader(bytes.NewReader(sum[:])) // sum is long enough
 		id := protocol.TopicID(drawn)
-		if id.String()[0] != '-' && d.Image.TopicByID(id) == nil {
+		if id.String()[0] != '-' && d.Image.StoredTopic(id) == nil {
 			return id
 		}
 	}
@@ -257,6 +258,7 @@ func (d *draft) createPartitions(req *kmsg.CreatePartitionsRequest) (Decision, k
 		out.ErrorCode, out.ErrorMessage = refused.Fields()
 		resp.Topics = append(resp.Topics, out)
 	}
+	d.purgeBeyondLimit()
 	return d.decided(req.ValidateOnly), resp
 }
 

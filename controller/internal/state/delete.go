@@ -58,7 +58,7 @@ func (d *draft) deleteTopics(req *kmsg.DeleteTopicsRequest) kmsg.Response {
 		given[ref]++
 	}
 	resp := req.ResponseKind().(*kmsg.DeleteTopicsResponse)
-	var records []metadata.Record
+	var topics []*metadata.Topic
 	for ref := range distinct(refs, refs) {
 		t, refused := d.findToDelete(ref, given)
 		if t != nil {
@@ -68,11 +68,11 @@ func (d *draft) deleteTopics(req *kmsg.DeleteTopicsRequest) kmsg.Response {
 			ref = topicRef{name: t.Name, named: true, id: t.ID}
 		}
 		if refused == nil {
-			records = append(records, &metadata.DeleteTopic{ID: t.ID})
+			topics = append(topics, t)
 		}
 		resp.Topics = append(resp.Topics, ref.answer(refused))
 	}
-	d.add(records...)
+	d.delete(topics...)
 	return resp
 }
 

@@ -42,7 +42,7 @@ func (d *draft) changeISR(sender int32, change ISRChange) error {
 	for _, m := range change.ISR {
 		isr = append(isr, m.ID)
 	}
-	t := d.Image.TopicByID(change.TopicID)
+	t := d.Image.StoredTopic(change.TopicID)
 	p := t.Partition(change.Partition)
 	switch {
 	case t == nil:
@@ -114,7 +114,7 @@ func (v View) Resign(m Member, partitions []PartitionID, damaged bool) (Decision
 	var records []metadata.Record
 	var refused error
 	for _, id := range partitions {
-		t := v.Image.TopicByID(id.TopicID)
+		t := v.Image.StoredTopic(id.TopicID)
 		if p := t.Partition(id.Partition); p == nil || !slices.Contains(p.Replicas, m.ID) || seen[id] {
 			continue // deleted or moved: it has nothing left to give up
 		}
@@ -149,7 +149,7 @@ func (v View) Reinstate(m Member, partitions []PartitionID) (Decision, error) {
 	d, seen := v.draft(), map[PartitionID]bool{}
 	var records []metadata.Record
 	for _, id := range partitions {
-		t := v.Image.TopicByID(id.TopicID)
+		t := v.Image.StoredTopic(id.TopicID)
 		p := t.Partition(id.Partition)
 		if p == nil || p.Leader != metadata.NoLeader || !slices.Contains(p.Offline, m.ID) || seen[id] {
 			continue

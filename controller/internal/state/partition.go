@@ -78,7 +78,7 @@ func (d *draft) save(r *revision, reason string) {
 
 // sweep settles every partition, after passing it to change unless that is nil.
 func (d *draft) sweep(reason string, change func(*revision)) {
-	d.sweepTopics(d.Image.Topics(), reason, change)
+	d.sweepTopics(d.Image.StoredTopics(), reason, change)
 }
 
 func (d *draft) sweepTopics(topics iter.Seq[*metadata.Topic], reason string, change func(*revision)) {

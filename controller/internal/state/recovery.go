@@ -67,7 +67,7 @@ func (v View) answers(ends []LogEnd) map[question]LogEnd {
 // Recoveries lists the partitions that wait for Recover.
 func (v View) Recoveries() []Recovery {
 	var all []Recovery
-	for t := range v.Image.Topics() {
+	for t := range v.Image.StoredTopics() {
 		for i, p := range t.Partitions() {
 			// A sole replica has nobody to compare with: it leads as soon as it can.
 			if len(p.ISR)+len(p.ELR) == 0 && len(p.LastKnownELR) > 0 && len(p.Replicas) > 1 {
@@ -98,7 +98,7 @@ func recoveryOf(image *metadata.Image, t *metadata.Topic, index int32) Recovery 
 // Among them are live ones that have answered that they cannot read their log.
 func (v View) Awaited(ends []LogEnd) (partitions int, brokers []int32) {
 	answers := v.answers(ends)
-	for t := range v.Image.Topics() {
+	for t := range v.Image.StoredTopics() {
 		for i, p := range t.Partitions() {
 			if p.Leader != metadata.NoLeader {
 				continue
@@ -131,7 +131,7 @@ func (v View) Recover(ends []LogEnd) Decision {
 			}
 		}
 		if len(recovery.Missing) == 0 && len(logs) == len(recovery.Ask) {
-			r := d.revise(v.Image.TopicByID(recovery.TopicID), recovery.Partition)
+			r := d.revise(v.Image.StoredTopic(recovery.TopicID), recovery.Partition)
 			r.electByLog(slices.DeleteFunc(logs, func(l LogEnd) bool { return slices.Contains(r.Offline, l.From.ID) }))
 			records = d.conclude(records, r, "every trusted replica stopped uncleanly")
 		}
@@ -195,5 +195,6 @@ func (v View) SkipAhead() Decision {
 		r.Epoch += epochGap
 		r.Leader, r.ISR, r.ELR, r.LastKnownELR = metadata.NoLeader, nil, nil, r.Replicas
 	})
+	d.doubtDeletions()
 	return d.Decision
 }

@@ -21,6 +21,7 @@ package state
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/controller/metadata"
@@ -32,6 +33,9 @@ type View struct {
 	Config *config.Config  // the static settings of the active controller
 	Voters []int32         // node ids
 	Seed   [32]byte        // for topic ids: fresh random bytes for each call of Admin
+	Now    time.Time       // only deleted topics depend on it
+	// IgnoresCase says that file names in the active controller's data directories do.
+	IgnoresCase bool
 }
 
 // A Decision is one Raft entry. With no records there is nothing to do.

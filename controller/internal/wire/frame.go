@@ -47,6 +47,9 @@ const (
 	KindLeave
 	KindBalance
 	KindReinstate
+	KindUndelete
+	KindPurge
+	KindConfirmRemovals
 )
 
 // A refusalBody is a [refusal.Error] on the wire.

@@ -6,11 +6,8 @@ import (
 	"github.com/ottla-dev/ottla/coordinator/internal/group/offsets"
 )
 
-const (
-	// longestSleep keeps a far-off expiry time within the range of a time.Duration.
-	longestSleep    = 365 * 24 * time.Hour
-	purgeRetryDelay = 5 * time.Second
-)
+// longestSleep keeps a far-off expiry time within the range of a time.Duration.
+const longestSleep = 365 * 24 * time.Hour
 
 // Changed must follow any change to g that could let an offset expire, or leave g with nothing. It
 // has g examined within the check interval. There is no periodic sweep: a group that does not change
@@ -24,6 +21,10 @@ func (s *State) Changed(g *Group) {
 
 // expire removes the offsets that are due, and the group once nothing is left of it.
 func (s *State) expire(g *Group) {
+	if s.moveOffsets(g.ID) != nil {
+		s.Changed(g)
+		return
+	}
 	now := s.Env.Now().UnixMilli()
 	expired, next := s.offsets.Expired(g.ID, now, s.settings.Retention, g.rules().Unused)
 	if s.removeOffsets(expired...) != nil {
@@ -43,23 +44,4 @@ func (s *State) expire(g *Group) {
 		sleep := time.Duration(min(next-now, longestSleep.Milliseconds())) * time.Millisecond
 		s.Env.Schedule(&g.expiry, max(sleep, s.settings.RetentionCheckInterval), func() { s.expire(g) })
 	}
-}
-
-// TopicsDeleted removes the offsets of topics that are gone from the metadata, or replaced there.
-func (s *State) TopicsDeleted(names []string) {
-	for _, name := range names {
-		s.offsets.TopicDeleted(name, s.Env.Now().UnixMilli())
-	}
-	s.purgeDeletedTopics()
-}
-
-func (s *State) purgeDeletedTopics() {
-	for _, id := range s.offsets.GroupsWithOrphans() {
-		s.Changed(s.groups[id])
-		if s.removeOffsets(s.offsets.Orphans(id)...) != nil {
-			s.Env.Schedule(&s.purgeRetry, purgeRetryDelay, s.purgeDeletedTopics)
-			return
-		}
-	}
-	s.offsets.OrphansRemoved()
 }

@@ -87,7 +87,13 @@ func (s *State) prepareCommit(commit Commit) ([]offsetUpdate, []shard.Record, er
 	for i := range commit.Offsets {
 		o := &commit.Offsets[i]
 		if id, _, ok := s.Topics.Lookup(o.Topic); !ok || id != o.TopicID {
+			if name, _ := s.Topics.Stored(o.TopicID); name != "" {
+				return nil, nil, kerr.CoordinatorLoadInProgress // it may come back, and must not lack this offset
+			}
 			continue // deleted since the request was checked, and this offset with it
+		}
+		if err := s.makeWayFor(commit.key(o), o.TopicID); err != nil {
+			return nil, nil, err
 		}
 		update := offsetUpdate{commit.key(o), o.Value(now, commit.RetentionMillis)}
 		r := offsets.Record(update.key, &update.value)
@@ -120,6 +126,9 @@ func (s *State) DeleteOffsets(req *kmsg.OffsetDeleteRequest) *kmsg.OffsetDeleteR
 		return &kmsg.OffsetDeleteResponse{ErrorCode: shard.Code(err)}
 	}
 	s.Changed(g)
+	if err := s.moveOffsets(g.ID); err != nil { // so that each name has its own topic's offsets
+		return &kmsg.OffsetDeleteResponse{ErrorCode: shard.Code(err)}
+	}
 	resp := &kmsg.OffsetDeleteResponse{}
 	for _, t := range req.Topics {
 		answer := kmsg.OffsetDeleteResponseTopic{Topic: t.Topic}

@@ -38,6 +38,7 @@ type Settings struct {
 type Topics interface {
 	Lookup(name string) (id protocol.TopicID, partitions int32, ok bool)
 	Name(id protocol.TopicID) (string, bool)
+	offsets.DeletedTopics
 	// Version rises whenever the topics may have changed, or who may describe them.
 	Version() uint64
 	// Group returns the settings in effect for a consumer group.
@@ -61,7 +62,7 @@ type State struct {
 	groups  map[string]*Group // has every group that has offsets
 	offsets *offsets.Store
 
-	purgeRetry  shard.Timer
+	settleRetry shard.Timer
 	fullWarning rate.Sometimes
 }
 
@@ -99,7 +100,7 @@ func (s *State) Start() {
 		s.Changed(g)
 	}
 	s.offsets.SuspectAllTopics()
-	s.purgeDeletedTopics()
+	s.settleOffsets()
 }
 
 // Find returns nil if there is no such group.

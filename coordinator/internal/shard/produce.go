@@ -17,7 +17,7 @@ type Appender = func(b record.Batch, leaderEpoch int32) (end int64, err error)
 // Produce writes a batch that belongs to a producer: a part of its transaction, or the marker.
 //
 // The log has rules of its own for those and may well refuse one, which must not cost a reload.
-// So prepare only reads the machine, and the machine replays the batch once the log has taken
+// So prepare applies nothing of the batch, and the machine replays the batch once the log has taken
 // it. Produce returns when the batch is committed. A nil batch writes nothing.
 func Produce[M Machine](
 	ctx context.Context, s *Shard[M], prepare func(M) (record.Batch, error), write Appender,

@@ -49,7 +49,7 @@ type driver struct {
 }
 
 func newDriver(t tester) *driver {
-	d := &driver{tester: t, now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), maxBatchBytes: 1 << 20}
+	d := &driver{tester: t, now: time.UnixMilli(began), maxBatchBytes: 1 << 20}
 	d.failover()
 	return d
 }
@@ -195,3 +195,6 @@ func equal[T any](t tester, got, want T) {
 		t.Fatalf("got %+v, want %+v", got, want)
 	}
 }
+
+// began is where a driver's clock starts, in Unix milliseconds.
+const began = 1_893_456_000_000

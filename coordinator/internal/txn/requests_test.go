@@ -12,7 +12,7 @@ func TestANewInstanceGetsItsEpochOnceTheOldTransactionIsAborted(t *testing.T) {
 	next := d.init(nobody)
 	d.fails(next, errWaiting)
 	equal(t, d.writeMarkers(), []Decision{
-		{Producer: Producer{old.ID, 1}, BumpsEpoch: true, CoordinatorEpoch: 1, Topics: topicT(0)},
+		{Producer: Producer{old.ID, 1}, BumpsEpoch: true, CoordinatorEpoch: 1, Began: began, Topics: topicT(0)},
 	})
 	equal(t, d.ok(next), Producer{old.ID, 2})
 	d.fails(d.init(old), kerr.ProducerFenced)
@@ -111,7 +111,7 @@ func TestAnExhaustedEpochMovesToANewProducerID(t *testing.T) {
 			result := c.request(d, old)
 			equal(t, d.writeMarkers(), []Decision{{
 				Producer: Producer{old.ID, reservedEpoch}, Commit: c.commits, BumpsEpoch: true,
-				CoordinatorEpoch: 1, Topics: topicT(0),
+				CoordinatorEpoch: 1, Began: began, Topics: topicT(0),
 			}})
 			next := Producer{old.ID + 1, 0}
 			equal(t, d.ok(result), next)

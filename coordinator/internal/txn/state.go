@@ -56,6 +56,7 @@ type Decision struct {
 	Commit           bool
 	BumpsEpoch       bool // the markers' epoch is above that of the records (KIP-890)
 	CoordinatorEpoch int32
+	Began            int64   // in Unix milliseconds
 	Topics           []Topic // shared: read only
 }
 

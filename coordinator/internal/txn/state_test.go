@@ -20,7 +20,7 @@ func TestANewCoordinatorFinishesWhatWasPrepared(t *testing.T) {
 	d.advance(2 * timeout) // a decision never times out
 	d.wantState("PrepareCommit")
 	equal(t, d.writeMarkers(), []Decision{
-		{Producer: p, Commit: true, CoordinatorEpoch: 3, Topics: topicT(0, 1, 2)},
+		{Producer: p, Commit: true, CoordinatorEpoch: 3, Began: began, Topics: topicT(0, 1, 2)},
 	})
 	d.wantState("CompleteCommit")
 	d.failover()
@@ -65,7 +65,7 @@ func TestATimeoutRunsFromTheStoredStartAndFences(t *testing.T) {
 	d.wantState("Ongoing")
 	d.advance(time.Second)
 	equal(t, d.writeMarkers(), []Decision{
-		{Producer: Producer{p.ID, 1}, BumpsEpoch: true, CoordinatorEpoch: 2, Topics: topicT(0, 1)},
+		{Producer: Producer{p.ID, 1}, BumpsEpoch: true, CoordinatorEpoch: 2, Began: began, Topics: topicT(0, 1)},
 	})
 	d.fails(d.add(p, 0), kerr.ProducerFenced)
 	d.fails(d.end(p, commit), kerr.ProducerFenced)

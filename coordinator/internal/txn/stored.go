@@ -94,7 +94,7 @@ func (v stored) completed() stored {
 
 func (v stored) decision(coordinatorEpoch int32) Decision {
 	return Decision{
-		Producer: v.producer(), Commit: v.State == prepareCommit, Topics: v.Topics,
+		Producer: v.producer(), Commit: v.State == prepareCommit, Topics: v.Topics, Began: v.StartTimestamp,
 		BumpsEpoch: v.ClientTransactionVersion >= bumpingVersion, CoordinatorEpoch: coordinatorEpoch,
 	}
 }

@@ -22,9 +22,12 @@ type oneTopic struct{}
 func (oneTopic) Lookup(name string) (protocol.TopicID, int32, bool) {
 	return protocol.TopicID{1}, 1, name == "t"
 }
-func (oneTopic) Name(protocol.TopicID) (string, bool) { return "t", true }
-func (oneTopic) Version() uint64                      { return 1 }
-func (oneTopic) Group(string) config.Group            { return config.Group{} }
+func (oneTopic) Name(protocol.TopicID) (string, bool)        { return "t", true }
+func (oneTopic) Stored(protocol.TopicID) (string, bool)      { return "t", false }
+func (oneTopic) LastDeleted(string) (protocol.TopicID, bool) { return protocol.TopicID{}, false }
+func (oneTopic) Returning(string) protocol.TopicID           { return protocol.TopicID{} }
+func (oneTopic) Version() uint64                             { return 1 }
+func (oneTopic) Group(string) config.Group                   { return config.Group{} }
 
 func TestSubscriptionsAreBounded(t *testing.T) {
 	var env shard.Env

@@ -69,6 +69,7 @@ type driver struct {
 	settings Settings
 	logger   *slog.Logger
 	topics   topicTable
+	deleted  []deletedTopic // those that are kept, the oldest first
 	created  byte
 	version  uint64
 
@@ -116,9 +117,12 @@ func (d *driver) createTopic(name string) {
 	d.topics[name] = protocol.TopicID{d.created}
 }
 
-func (d *driver) deleteTopic(name string) {
+// deleteTopic returns what the coordinator is to be told.
+func (d *driver) deleteTopic(name string) map[string]protocol.TopicID {
+	left := map[string]protocol.TopicID{name: d.topics[name]}
 	delete(d.topics, name)
 	d.version++
+	return left
 }
 
 // failover replaces the state with a replay of the log.
@@ -180,14 +184,12 @@ func (d *driver) appendBatch(batch record.Batch) {
 
 // stage commits offsets in a producer's transaction.
 func (d *driver) stage(c *client, producerID int64, committed ...offsets.Offset) (err error) {
-	d.round(func() {
-		var batch record.Batch
-		batch, err = d.state.PrepareTransactional(d.commitRequest(c, 0, committed), producerID, 0)
-		if batch != nil {
-			d.appendBatch(batch)
-			err = d.state.Replay(batch)
-		}
-	})
+	var batch record.Batch
+	d.round(func() { batch, err = d.state.PrepareTransactional(d.commitRequest(c, 0, committed), producerID, 0) })
+	if batch != nil {
+		d.appendBatch(batch)
+		d.round(func() { err = d.state.Replay(batch) })
+	}
 	return err
 }
 

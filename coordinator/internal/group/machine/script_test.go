@@ -86,12 +86,12 @@ func (s *script) run(t *testing.T) {
 	case "create-topic":
 		s.createTopic(s.subject())
 	case "recreate-topic", "delete-topic":
-		s.deleteTopic(s.subject())
+		left := s.deleteTopic(s.subject())
 		if s.data.Cmd == "recreate-topic" {
 			s.createTopic(s.subject())
 		}
 		if !s.data.HasArg("unseen") {
-			s.round(func() { s.state.TopicsDeleted([]string{s.subject()}) })
+			s.round(func() { s.state.TopicsLeft(left) })
 		}
 	default:
 		s.runRequest(t)

@@ -189,11 +189,11 @@ func (w *workload) fault(topic string) {
 		w.holding = pick(w, false, true)
 		w.release(pick(w, nil, context.DeadlineExceeded))
 	case 3:
-		w.deleteTopic(topic)
+		left := w.deleteTopic(topic)
 		if pick(w, true, true, false) {
 			w.createTopic(topic)
 		}
-		w.round(func() { w.state.TopicsDeleted([]string{topic}) })
+		w.round(func() { w.state.TopicsLeft(left) })
 	case 4:
 		w.unanswered = 0 // the runtime answers these
 		w.log = w.compact(w.log)

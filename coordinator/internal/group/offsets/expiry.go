@@ -21,14 +21,14 @@ func (s *Store) Expired(
 ) (keys []Key, next int64) {
 	next = Never
 	keys = s.keys(id, func(topic string) func(entry) bool {
-		orphaned := s.orphanTest(topic)
+		orphaned, hidden := s.orphanTest(topic), s.hiddenTest(topic)
 		unused, emptySince := usage(topic)
 		return func(at entry) bool {
 			if at.awaits(orphaned) {
 				return false // the marker brings the group up again
 			}
 			due := int64(Never)
-			if unused {
+			if unused && !hidden(at.value) { // a deleted topic's offsets stay as long as it does
 				due = expiryTime(at.value, emptySince, retention)
 			}
 			if due > now && !at.all(orphaned) {

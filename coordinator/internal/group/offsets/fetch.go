@@ -1,6 +1,8 @@
 package offsets
 
 import (
+	"slices"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -22,23 +24,22 @@ func (s *Store) Fetch(
 ) []kmsg.OffsetFetchResponseGroupTopic {
 	offsets, all := s.groups[id], topics == nil
 	if all {
-		for _, name := range sortedKeys(offsets) {
-			topicID, _, _ := s.topics.Lookup(name)
-			topics = append(topics, kmsg.OffsetFetchRequestGroupTopic{
-				Topic: name, TopicID: topicID, Partitions: sortedKeys(offsets[name]),
-			})
-		}
+		topics = s.topicsOf(id)
 	}
 	var answers []kmsg.OffsetFetchResponseGroupTopic
 	for _, t := range topics {
 		answer := kmsg.OffsetFetchResponseGroupTopic{Topic: t.Topic, TopicID: t.TopicID}
-		orphaned := s.orphanTest(t.Topic)
+		hidden := s.hiddenTest(t.Topic)
+		unmoved := s.unmoved(id, t.Topic)
 		for _, partition := range t.Partitions {
 			p, at := NoOffset(partition, nil), offsets[t.Topic][partition]
-			switch found := at.committed && !orphaned(at.value); {
+			if kept := unmoved[partition]; kept.committed && (!at.committed || hidden(at.value)) {
+				at.value, at.committed = kept.value, true
+			}
+			switch found := at.committed && !hidden(at.value); {
 			case all && !found:
 				continue
-			case requireStable && at.awaits(orphaned):
+			case requireStable && at.awaits(hidden):
 				p.ErrorCode = kerr.UnstableOffsetCommit.Code
 			case found:
 				p.Offset, p.LeaderEpoch, *p.Metadata = at.value.Offset, at.value.LeaderEpoch, at.value.Metadata
@@ -52,13 +53,29 @@ func (s *Store) Fetch(
 	return answers
 }
 
+// topicsOf asks for all that a group has.
+func (s *Store) topicsOf(id string) (topics []kmsg.OffsetFetchRequestGroupTopic) {
+	partitions := map[string][]int32{}
+	for name, entries := range s.groups[id] {
+		name = s.servedName(id, name)
+		partitions[name] = append(partitions[name], sortedKeys(entries)...)
+	}
+	for _, name := range sortedKeys(partitions) {
+		slices.Sort(partitions[name])
+		topics = append(topics, kmsg.OffsetFetchRequestGroupTopic{
+			Topic: name, TopicID: s.served(name), Partitions: slices.Compact(partitions[name]),
+		})
+	}
+	return topics
+}
+
 // Committed returns a group's committed offsets, by topic and partition.
 func (s *Store) Committed(id string) map[string]map[int32]int64 {
 	all := map[string]map[int32]int64{}
 	for topic, entries := range s.groups[id] {
-		offsets, orphaned := make(map[int32]int64, len(entries)), s.orphanTest(topic)
+		offsets, hidden := make(map[int32]int64, len(entries)), s.hiddenTest(topic)
 		for partition, at := range entries {
-			if at.committed && !orphaned(at.value) {
+			if at.committed && !hidden(at.value) {
 				offsets[partition] = at.value.Offset
 			}
 		}

@@ -16,7 +16,9 @@ const (
 
 	// Only this version has an expiry time, and it has neither leader epoch nor topic id.
 	expiringVersion = 1
-	valueVersion    = 4
+	// leaderEpochVersion is the first with a leader epoch.
+	leaderEpochVersion = 3
+	valueVersion       = 4
 )
 
 // NoProducer is the producer id of a record outside any transaction.

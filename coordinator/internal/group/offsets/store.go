@@ -17,6 +17,17 @@ import (
 // Topics is the cluster's current metadata.
 type Topics interface {
 	Lookup(name string) (id protocol.TopicID, partitions int32, ok bool)
+	DeletedTopics
+}
+
+// DeletedTopics are those that the cluster keeps after their deletion.
+type DeletedTopics interface {
+	// Stored finds a topic, deleted or not, and gives the name that clients gave it, or "".
+	Stored(id protocol.TopicID) (name string, deleted bool)
+	// LastDeleted finds the latest that had a name.
+	LastDeleted(name string) (id protocol.TopicID, ok bool)
+	// Returning finds the one that is being undeleted under a name, or gives zero.
+	Returning(name string) protocol.TopicID
 }
 
 // A Key names one group's offset in one partition.
@@ -36,16 +47,15 @@ type Store struct {
 	// transactions has, by producer id, the entries in which its open transaction staged offsets.
 	transactions map[int64]map[Key]struct{}
 
-	// deletedAt names the topics whose offsets may still need tombstones, and when each was
-	// deleted, in Unix milliseconds, or math.MinInt64 if that is not known.
-	deletedAt map[string]int64
+	// departures has the names under which offsets may have to be moved or removed.
+	departures map[string]departure
 }
 
 // NewStore returns an empty store.
 func NewStore(topics Topics) *Store {
 	return &Store{
 		topics: topics, groups: map[string]map[string]map[int32]entry{},
-		transactions: map[int64]map[Key]struct{}{}, deletedAt: map[string]int64{},
+		transactions: map[int64]map[Key]struct{}{}, departures: map[string]departure{},
 	}
 }
 
