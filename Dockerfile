@@ -20,7 +20,8 @@ RUN --mount=from=build,source=/release,target=/release \
     /image/install /release/ottla / && chown -R 1000:0 /var/lib/kafka /bitnami
 
 USER 1000:0
-ENV KAFKA_OTTLA_METRICS_LISTEN=:9644
+# Not KAFKA_OTTLA_METRICS_LISTEN, which would show a secured node's metrics to other hosts.
+ENV KAFKA_OTTLA_METRICS_DEFAULT_LISTEN=:9644
 VOLUME /var/lib/kafka/data
 EXPOSE 9092 9644
 HEALTHCHECK --interval=5s --timeout=6s --start-period=5m CMD ["/usr/local/lib/ottla/healthcheck"]

@@ -2,6 +2,8 @@
 #
 # Clients on the host use localhost:9092, and those in other services ottla1:19092.
 # Nobody has to log in, so the ports are published on the host's loopback only.
+# If you add logins or ACLs, the metrics stay inside each container, until you set
+# KAFKA_OTTLA_METRICS_LISTEN to ":9644".
 
 x-node: &node
   build: .

@@ -35,7 +35,8 @@ type Config struct {
 	LogDirs                []string
 	MetadataDir            string
 	MetricsListen          string // "" is off
-	MetricsListenIsDefault bool
+	MetricsListenIsDefault bool   // no setting names the address
+	MetricsArePublic       bool   // the operator chose to show them to whoever reaches the address
 	MetricsProfiling       bool
 
 	SocketRequestMaxBytes        int

@@ -103,11 +103,16 @@ var nodeRows = []*setting{
 	{name: "metadata.log.dir", kind: text, topology: true, defDoc: "the first of log.dirs",
 		doc: "The directory that holds the cluster's metadata."},
 	{name: "ottla.metrics.listen", kind: text, topology: true,
+		defDoc: "as ottla.metrics.default.listen",
+		doc: "The host:port of /metrics, /healthz and /readyz, or off. Setting it shows the metrics " +
+			"to whoever reaches that address."},
+	{name: metricsDefaultName, kind: text, topology: true,
 		defDoc: "port 9644 on the first listener's host",
-		doc:    "The host:port of /metrics, /healthz and /readyz, or off."},
+		doc: "Used when ottla.metrics.listen is not set. On a node with logins or ACLs, other hosts " +
+			"then get only the health checks."},
 	{name: "ottla.metrics.profiling", kind: boolean, def: "false",
 		set: func(c *Config, v value) { c.MetricsProfiling = v.bool() },
-		doc: "Whether the metrics port serves Go's profiles under /debug/pprof/, to anyone who reaches it."},
+		doc: "Whether the metrics port serves Go's profiles under /debug/pprof/, to whoever gets the metrics."},
 }
 
 var clientRows = []*setting{

@@ -23,6 +23,8 @@ const (
 	rolesName       = "process.roles"
 	metricsName     = "ottla.metrics.listen"
 
+	metricsDefaultName = "ottla.metrics.default.listen"
+
 	defaultListener = "PLAINTEXT://localhost:9092"
 )
 
@@ -235,8 +237,14 @@ func (c *Config) readInterBroker() error {
 }
 
 func (c *Config) readMetrics() error {
-	c.derived[metricsName] = value(joinAddress(c.Listeners[0].Host, 9644))
-	v, given := c.get(metricsName)
+	name := metricsDefaultName
+	c.derived[name] = value(joinAddress(c.Listeners[0].Host, 9644))
+	c.derived[metricsName], _ = c.get(name)
+	_, c.MetricsArePublic = c.get(metricsName)
+	if c.MetricsArePublic {
+		name = metricsName
+	}
+	v, given := c.get(name)
 	c.MetricsListenIsDefault = !given
 	// YAML 1.1 tools rewrite a bare "off" as "false".
 	if strings.EqualFold(string(v), "off") || v == "false" {
@@ -244,7 +252,7 @@ func (c *Config) readMetrics() error {
 	}
 	host, port, err := splitAddress(string(v))
 	if err != nil {
-		return invalid(metricsName, "is %q but must be host:port or off: %v", clip(string(v)), err)
+		return invalid(name, "is %q but must be host:port or off: %v", clip(string(v)), err)
 	}
 	c.MetricsListen = joinAddress(host, port)
 	return nil

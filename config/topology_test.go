@@ -76,6 +76,16 @@ func TestMetricsAddress(t *testing.T) {
 	}
 }
 
+func TestOnlyTheOperatorsAddressMakesMetricsPublic(t *testing.T) {
+	const image = "ottla.metrics.default.listen=:1"
+	if c := mustNew(t, image); c.MetricsListen != ":1" || c.MetricsArePublic || c.MetricsListenIsDefault {
+		t.Errorf("with another default: %q, public %v", c.MetricsListen, c.MetricsArePublic)
+	}
+	if c := mustNew(t, image+" ottla.metrics.listen=:2"); c.MetricsListen != ":2" || !c.MetricsArePublic {
+		t.Errorf("with both: %q, public %v", c.MetricsListen, c.MetricsArePublic)
+	}
+}
+
 func TestImpossibleNodesAreRefused(t *testing.T) {
 	wantRefused(t, map[string]string{
 		"listeners=localhost:9092":                                  "must be NAME://host:port",

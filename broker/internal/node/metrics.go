@@ -39,8 +39,14 @@ func (n *Node) serveMetrics() (*metricsPort, error) {
 		n.Logger.Warn("serving without metrics and health checks", "reason", err)
 		return nil, nil
 	}
+	handler := metrics.Handler(n.snapshot, n.notReady, n.Config.MetricsProfiling)
+	if !n.Config.MetricsArePublic && (n.hasLogins() || n.Config.Authorize) {
+		handler = metrics.Private(handler, socket.Addr())
+		n.Logger.Info("other hosts get only the health checks of the metrics port; "+
+			"to let them scrape it, set ottla.metrics.listen", "address", address)
+	}
 	port := &metricsPort{address: socket.Addr(), done: make(chan struct{}), server: &http.Server{
-		Handler:        metrics.Handler(n.snapshot, n.notReady, n.Config.MetricsProfiling),
+		Handler:        handler,
 		ReadTimeout:    10 * time.Second,
 		WriteTimeout:   time.Minute,
 		IdleTimeout:    2 * time.Minute,

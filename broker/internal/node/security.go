@@ -33,21 +33,20 @@ func (n *Node) openSecurity() error {
 	return nil
 }
 
+// hasLogins reports whether the clients of any listener must prove who they are.
+func (n *Node) hasLogins() bool { return slices.ContainsFunc(n.Config.Listeners, n.authenticates) }
+
+func (n *Node) authenticates(l config.Listener) bool { return n.security[l.Name].Authenticates() }
+
 func (n *Node) warnOfOpenDoors() {
-	authenticates := func(l config.Listener) bool { return n.security[l.Name].Authenticates() }
-	secured := slices.ContainsFunc(n.Config.Listeners, authenticates)
-	if secured && !n.Config.Authorize {
+	if n.hasLogins() && !n.Config.Authorize {
 		n.Logger.Warn("whoever logs in may do everything, and even act as a node: set authorizer.class.name")
-	}
-	if secured && n.Config.MetricsListenIsDefault && !auth.IsLoopback(n.Config.Listeners[0].Host) {
-		n.Logger.Warn("the metrics port has no login, and shows the names of topics and users to anyone who can reach it: "+
-			"choose its address with ottla.metrics.listen", "address", n.Config.MetricsListen)
 	}
 	for _, l := range n.Config.Listeners {
 		logger := n.Logger.With("listener", l.Name)
 		switch p := n.Config.Protection(l.Name); {
 		case auth.IsLoopback(l.Host):
-		case !authenticates(l):
+		case !n.authenticates(l):
 			logger.Warn("listening beyond loopback without authentication: anyone who can reach the port can use it; " +
 				"see docs/security.md")
 		case p.TLS == nil:

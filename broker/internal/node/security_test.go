@@ -8,6 +8,8 @@ import (
 	"encoding/pem"
 	"io"
 	"log/slog"
+	"net"
+	"net/http"
 	"net/netip"
 	"strings"
 	"testing"
@@ -141,13 +143,24 @@ func TestListeningBeyondLoopbackWithoutAuthenticationIsWarnedOf(t *testing.T) {
 	})
 }
 
-func TestASecuredNodeWarnsOfAMetricsPortThatNobodyChose(t *testing.T) {
-	for address, want := range map[string]bool{"": true, "192.0.2.2:9644": false} {
+func TestASecuredNodeShowsOtherHostsItsMetricsOnlyAtAChosenAddress(t *testing.T) {
+	for address, want := range map[string]int{"": http.StatusForbidden, "192.0.2.2:9644": http.StatusOK} {
 		withSecuredCluster(t, func(c *securedCluster) {
 			c.metrics = address
 			_, err := c.start("2", "SASL_SSL://192.0.2.2:9092", "right")
-			if c.check(err); strings.Contains(c.log.String(), "the metrics port has no login") != want {
-				c.t.Errorf("with the address %q the nodes warned:\n%s", address, c.log.String())
+			c.check(err)
+			stranger := c.host("9")
+			client := http.Client{Transport: &http.Transport{
+				DisableKeepAlives: true,
+				DialContext:       func(ctx context.Context, _, to string) (net.Conn, error) { return stranger.Dial(ctx, to) },
+			}}
+			for path, want := range map[string]int{"/metrics": want, "/readyz": http.StatusOK} {
+				resp, err := client.Get("http://192.0.2.2:9644" + path)
+				c.check(err)
+				resp.Body.Close()
+				if resp.StatusCode != want {
+					c.t.Errorf("with the address %q, %s gave %s", address, path, resp.Status)
+				}
 			}
 		})
 	}

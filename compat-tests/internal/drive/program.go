@@ -98,6 +98,9 @@ func Start(t testing.TB, cmd *exec.Cmd) *Program {
 	return p
 }
 
+// PID returns the process id.
+func (p *Program) PID() int { return p.process.PID() }
+
 // Stdout returns what the program has printed so far.
 func (p *Program) Stdout() string { return p.stdout.String() }
 
