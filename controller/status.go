@@ -72,6 +72,9 @@ func (n *Node) Stale() error {
 		"the active controller, and the load on its disk", age)
 }
 
+// StaleFor says for how long [Node.Stale] has had cause, and is zero if it has none.
+func (n *Node) StaleFor() time.Duration { return n.quorum.View().Stale() }
+
 // A StalledDir is a controller's metadata directory whose disk does not answer.
 type StalledDir = quorum.StalledDir
 

@@ -292,5 +292,9 @@ func (n saslNode) deletedCredentialIsRefused(c *client) {
 	c.ok("login", c.logInWith(carol).ErrorCode)
 	c.ok("delete", admin.alterCredentials([]scramDeletion{{Name: "carol, =", Mechanism: scram256}}))
 	c.applied("the login fails", func() bool { return c.another().logInWith(carol).ErrorCode == kerr.SaslAuthenticationFailed.Code })
-	c.expectLoggedIn()
+	if differs(true, false) { // Kafka goes on serving the deleted user
+		c.expectLoggedIn()
+	} else {
+		c.expectClosed()
+	}
 }

@@ -63,6 +63,9 @@ func NewBroker(node Node, broker Broker) *BrokerHandler {
 
 func (b *BrokerHandler) image() *metadata.Image { return b.Metadata.Image() }
 
+// caughtUp is true, since a broker serves only once it has seen its own registration.
+func (b *BrokerHandler) caughtUp() bool { return true }
+
 func (b *BrokerHandler) allows(client acl.Client, op acl.Operation, r acl.Resource) bool {
 	return b.Authorizer.Allows(b.image().ACLs(), client, op, r)
 }

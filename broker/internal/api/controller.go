@@ -19,11 +19,13 @@ func (c controllerRole) image() *metadata.Image {
 	return image
 }
 
+func (c controllerRole) caughtUp() bool { return c.Controller.CaughtUp() }
+
 // allows is careful, because a controller listens before it has caught up, when its ACLs may be
 // missing or revoked.
 func (c controllerRole) allows(client acl.Client, op acl.Operation, r acl.Resource) bool {
 	return c.Authorizer.IsSuperUser(client) ||
-		c.Controller.CaughtUp() && c.Authorizer.Allows(c.image().ACLs(), client, op, r)
+		c.caughtUp() && c.Authorizer.Allows(c.image().ACLs(), client, op, r)
 }
 
 // awaitApplied does not wait, since a controller has no replicas that must act on a change.

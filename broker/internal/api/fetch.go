@@ -54,11 +54,16 @@ func (b *BrokerHandler) fetch(c call, body []byte, out *server.Output) (server.W
 
 func (f *fetchState) wait(ctx context.Context, out *server.Output) error {
 	if out.Flush() == nil {
+		ctx, cancel := f.whileLoggedIn(ctx)
 		f.fetch.Wait(ctx, f.socket.Queued)
+		cancel()
 	}
 	f.resumeWorking()
 	defer f.meters.Worked(f.resumed)
-	return f.finish(out)
+	if err := f.finish(out); err != nil {
+		return err
+	}
+	return f.revoked() // an error drops the reply, whose records may be newer than the revocation
 }
 
 func (f *fetchState) finish(out *server.Output) error {

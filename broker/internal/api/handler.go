@@ -51,6 +51,8 @@ type Handler struct {
 type role interface {
 	// image returns the metadata to answer from.
 	image() *metadata.Image
+	// caughtUp reports whether image has all that was committed before this process started.
+	caughtUp() bool
 	// allows asks the node's authorizer, which it must have.
 	allows(client acl.Client, op acl.Operation, r acl.Resource) bool
 	// awaitApplied waits, within a bound, until image shows the change committed at index.

@@ -1,8 +1,10 @@
 package api
 
 import (
+	"crypto/x509"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -13,21 +15,29 @@ import (
 	"github.com/ottla-dev/ottla/protocol"
 )
 
-// A loginState is the SASL side of a connection.
+// A loginState is how the client of a connection has proved who it is.
 type loginState struct {
-	login     *auth.Login // nil on a listener without SASL
-	rawTokens bool        // the handshake was of version 0, after which tokens have no header
-	refused   error       // ends the connection once the reply that says so has been written
+	certificate *auth.ClientCertificate   // nil if it presented none
+	login       *auth.Login               // nil on a listener without SASL
+	rawTokens   bool                      // the handshake was of version 0, after which tokens have no header
+	refused     error                     // ends the connection once the reply that says so has been written
+	watched     bool                      // see watch
+	sparedUntil atomic.Pointer[time.Time] // see spareForReply
 }
 
 // authenticate learns who the client is, or sets up the login that will tell.
 func (c *connection) authenticate() error {
 	listener := c.Security[c.listener]
-	c.login = listener.NewLogin()
+	c.certificate, c.login = listener.Presented(c.socket.Certificates), listener.NewLogin()
+	var own *x509.Certificate
+	if c.certificate != nil {
+		own = c.socket.Certificates[0]
+		c.watch()
+	}
 	if c.login != nil {
 		return nil
 	}
-	principal, err := listener.PrincipalOf(c.socket.Certificate)
+	principal, err := listener.PrincipalOf(own)
 	if err == nil {
 		c.setPrincipal(principal)
 	}
@@ -37,6 +47,9 @@ func (c *connection) authenticate() error {
 // Handle implements [server.Session]. On a SASL listener it lets nothing but the login through,
 // until that has succeeded and whenever it has expired.
 func (c *connection) Handle(frame []byte, out *server.Output) (server.Wait, error) {
+	if err := c.revoked(); err != nil {
+		return nil, err
+	}
 	if c.rawTokens {
 		return nil, c.rawToken(frame, out)
 	}
@@ -51,6 +64,9 @@ func (c *connection) Handle(frame []byte, out *server.Output) (server.Wait, erro
 		return nil, err
 	}
 	wait, err := c.dispatch(header, body, out)
+	if errors.Is(c.refused, auth.ErrBehind) {
+		return nil, server.Reset{Cause: c.refused}
+	}
 	if err == nil && c.refused != nil {
 		err = server.Explained{Cause: c.refused}
 	}
@@ -76,7 +92,7 @@ func saslHandshake(c *call, req *kmsg.SASLHandshakeRequest) kmsg.Response {
 		return resp
 	}
 	resp.SupportedMechanisms = c.login.Mechanisms()
-	c.refused = c.login.Begin(req.Mechanism, c.image())
+	c.refused = c.login.Begin(req.Mechanism, c.storedUsers())
 	if c.refused != nil {
 		resp.ErrorCode = kerr.UnsupportedSaslMechanism.Code
 		c.Requests.FailedLogins.Add(1)
@@ -94,6 +110,9 @@ func saslAuthenticate(c *call, req *kmsg.SASLAuthenticateRequest) kmsg.Response 
 		return resp
 	}
 	resp.SASLAuthBytes, c.refused = c.step(req.SASLAuthBytes)
+	if errors.Is(c.refused, auth.ErrBehind) {
+		return nil
+	}
 	if refusal, ok := errors.AsType[*auth.Refusal](c.refused); ok {
 		resp.ErrorCode, resp.ErrorMessage = kerr.SaslAuthenticationFailed.Code, &refusal.Public
 	} else if !c.login.Exchanging() {
@@ -120,7 +139,11 @@ func (c *connection) rawToken(token []byte, out *server.Output) error {
 func (c *connection) step(token []byte) ([]byte, error) {
 	first := !c.isKnown()
 	answer, err := c.login.Step(token)
+	if c.login.IsStored() {
+		c.watch()
+	}
 	switch {
+	case errors.Is(err, auth.ErrBehind):
 	case err != nil:
 		c.Requests.FailedLogins.Add(1)
 	case first && !c.login.Exchanging():

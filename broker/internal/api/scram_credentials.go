@@ -53,6 +53,8 @@ func describeUserSCRAMCredentials(c *call, req *kmsg.DescribeUserSCRAMCredential
 // alterUserSCRAMCredentials serves key 51. A password in the settings beats a stored one, so it
 // refuses to store one that would seem to have replaced it.
 func alterUserSCRAMCredentials(c *call, req *kmsg.AlterUserSCRAMCredentialsRequest) kmsg.Response {
+	answered := c.spareForReply()
+	defer answered()
 	var refused []kmsg.AlterUserSCRAMCredentialsResponseResult
 	declared := map[string]bool{}
 	for _, u := range req.Upsertions {

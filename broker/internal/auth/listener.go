@@ -34,6 +34,7 @@ type Listener struct {
 	keyring    *keyring // nil without TLS
 	mechanisms []mechanism
 	own        sasl.Mechanism // nil if this node does not log in
+	watched    watchList
 
 	refusedWarning rate.Sometimes
 	stop           context.CancelFunc
@@ -52,6 +53,10 @@ func Open(opts Options) (*Listener, error) {
 	if err != nil {
 		l.Close()
 		return nil, err
+	}
+	if l.keyring != nil || l.Protection.SASL != nil {
+		l.watched.checks = make(map[uint64]func())
+		l.background.Go(func() { l.watched.run(ctx) })
 	}
 	return l, nil
 }
@@ -93,7 +98,7 @@ func (l *Listener) openSASL(ctx context.Context) (err error) {
 	return err
 }
 
-// Close stops the renewals.
+// Close stops the renewals, and the watch over connections.
 func (l *Listener) Close() {
 	l.stop()
 	l.background.Wait()

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/ottla-dev/ottla/config"
@@ -16,7 +17,7 @@ type mechanism struct {
 	begin beginFunc
 }
 
-// A beginFunc starts an exchange. The image has the stored credentials.
+// A beginFunc starts an exchange. The image has the stored credentials, and may be nil.
 type beginFunc func(*metadata.Image) exchange
 
 // An exchange is the server's side of one login.
@@ -27,7 +28,8 @@ type exchange interface {
 
 type proof struct {
 	user    string
-	expires time.Time // zero if the credential does not
+	expires time.Time    // zero if the credential does not
+	stored  *storedLogin // nil unless the credential is in the metadata
 }
 
 // A Refusal is a failed login. Its Error is for the operator, and holds no secret.
@@ -51,6 +53,7 @@ type Login struct {
 	used    *mechanism // nil until the first login succeeds
 	user    string
 	expires time.Time
+	stored  atomic.Pointer[storedLogin]
 }
 
 // NewLogin returns nil on a listener without SASL.
@@ -69,7 +72,8 @@ func (l *Login) Mechanisms() (names []string) {
 	return names
 }
 
-// Begin starts an exchange, against the credentials in image.
+// Begin starts an exchange, against the credentials in image. With a nil image, a user whom the
+// settings do not declare gets [ErrBehind].
 func (l *Login) Begin(mechanismName string, image *metadata.Image) error {
 	i := slices.Index(l.Mechanisms(), mechanismName)
 	if i < 0 {
@@ -83,8 +87,8 @@ func (l *Login) Begin(mechanismName string, image *metadata.Image) error {
 // Exchanging reports whether Step is due.
 func (l *Login) Exchanging() bool { return l.exchange != nil }
 
-// Step answers the client's next token. An error is a [Refusal], comes after the listener's delay,
-// and must end the connection.
+// Step answers the client's next token. An error is a [Refusal] or [ErrBehind], comes after the
+// listener's delay, and must end the connection.
 func (l *Login) Step(token []byte) ([]byte, error) {
 	answer, proven, err := l.exchange.step(token)
 	if err == nil && proven != nil {
@@ -106,6 +110,7 @@ func (l *Login) accept(p proof) error {
 		p.expires = limit
 	}
 	l.exchange, l.used, l.user, l.expires = nil, l.asked, p.user, p.expires
+	l.stored.Store(p.stored)
 	return nil
 }
 

@@ -92,7 +92,11 @@ func (s *scramExchange) step(token []byte) ([]byte, *proof, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	return answer, &proof{user: s.user}, nil
+	proven := &proof{user: s.user}
+	if s.declared[s.user] == nil {
+		proven.stored = &storedLogin{user: s.user, mechanism: s.mechanism, credential: *s.credential}
+	}
+	return answer, proven, nil
 }
 
 func (s *scramExchange) refuse(format string, args ...any) error {
@@ -107,6 +111,9 @@ func (s *scramExchange) first(message string) ([]byte, error) {
 	s.header, s.user, s.nonce = parts[1], unescapeName(parts[4]), parts[5]+rand.Text()
 	s.credential = s.declared[s.user]
 	if s.credential == nil {
+		if s.image == nil {
+			return nil, ErrBehind
+		}
 		s.credential = s.image.SCRAMCredential(s.user, s.mechanism)
 	}
 	switch {

@@ -66,7 +66,9 @@ func (k *keyring) load() (changed bool, err error) {
 			return false, blame("keystore", store, err)
 		}
 	}
-	if store := k.settings.Truststore; store.IsSet() {
+	if now := k.current.Load(); now != nil && bytes.Equal(data[2], k.seen[2]) {
+		next.authorities = now.authorities // so that no client's certificate is verified again
+	} else if store := k.settings.Truststore; store.IsSet() {
 		next.authorities, err = parseAuthorities(data[2], store)
 		if err != nil {
 			return false, blame("truststore", store, err)

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"context"
 	"crypto/x509"
 	"net"
 )
@@ -11,8 +12,8 @@ const freeBytes = 64 << 10
 // A Client describes a connection to its Session. Its methods are for use during Handle.
 type Client struct {
 	Address net.Addr
-	// Certificate is the one that the client presented and that was verified, or nil.
-	Certificate *x509.Certificate
+	// Certificates are those that the client presented, its own first, if they were verified.
+	Certificates []*x509.Certificate
 	// Queued is signalled when a request has arrived behind one that waits.
 	Queued <-chan struct{}
 
@@ -27,6 +28,12 @@ func (c Client) Hold(bytes int) error {
 	}
 	return c.conn.hold(charge{share: c.conn.account.shareForRequest(bytes), bytes: int64(bytes)})
 }
+
+// Close ends the connection at once, and logs why. It may be called at any time, from any goroutine.
+func (c Client) Close(cause error) { c.conn.fail(cause) }
+
+// AfterClose has f run, on a goroutine of its own, once the connection has ended.
+func (c Client) AfterClose(f func()) { context.AfterFunc(c.conn.ctx, f) }
 
 // LoggedIn lifts the limits of [Options.LoginFrameBytes].
 func (c Client) LoggedIn() { c.conn.loggedIn() }

@@ -49,8 +49,8 @@ func (c *conn) open() error {
 		if err := secured.Handshake(); err != nil {
 			return c.explainHandshake(err)
 		}
-		if chains := secured.ConnectionState().VerifiedChains; len(chains) > 0 {
-			client.Certificate = chains[0][0]
+		if state := secured.ConnectionState(); len(state.VerifiedChains) > 0 {
+			client.Certificates = state.PeerCertificates
 		}
 		c.in.socket, c.out.sink = secured, newSink(secured, c.server, c.account)
 	}

@@ -72,7 +72,7 @@ func (p *newPassword) read(cmd *cobra.Command, args []string) (err error) {
 // setPassword and deleteCredentials make a request for each mechanism, since one may name a user
 // only once.
 func (s *session) setPassword(ctx context.Context, user, password string, credentials []kadm.CredInfo) error {
-	for _, c := range credentials {
+	for _, c := range s.ownMechanismLast(credentials) {
 		upsert := kadm.UpsertSCRAM{User: user, Mechanism: c.Mechanism, Iterations: c.Iterations, Password: password}
 		answers, err := s.admin.AlterUserSCRAMs(ctx, nil, []kadm.UpsertSCRAM{upsert})
 		if err := errors.Join(err, refusal(answers[user].Err, answers[user].ErrMessage)); err != nil {
@@ -83,13 +83,26 @@ func (s *session) setPassword(ctx context.Context, user, password string, creden
 }
 
 func (s *session) deleteCredentials(ctx context.Context, user string, credentials []kadm.CredInfo) error {
-	for _, c := range credentials {
+	for _, c := range s.ownMechanismLast(credentials) {
 		answers, err := s.admin.AlterUserSCRAMs(ctx, []kadm.DeleteSCRAM{{User: user, Mechanism: c.Mechanism}}, nil)
 		if err := errors.Join(err, refusal(answers[user].Err, answers[user].ErrMessage)); err != nil {
 			return fmt.Errorf("%s: %w", c.Mechanism, err)
 		}
 	}
 	return nil
+}
+
+// ownMechanismLast is for users who change themselves: that of their login ends their connections.
+func (s *session) ownMechanismLast(credentials []kadm.CredInfo) []kadm.CredInfo {
+	var others, own []kadm.CredInfo
+	for _, c := range credentials {
+		if s.login != nil && s.login.Name() == c.Mechanism.String() {
+			own = append(own, c)
+		} else {
+			others = append(others, c)
+		}
+	}
+	return append(others, own...)
 }
 
 func mechanismsOf(credentials []kadm.CredInfo) string {
@@ -147,7 +160,7 @@ func newUserAlter(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "alter USER",
 		Short:   "Change a user's password",
-		Long:    "Change a user's password, for every mechanism that the user has.\n\n" + passwordHelp,
+		Long:    "Change a user's password, for every mechanism that the user has. The user's open connections end.\n\n" + passwordHelp,
 		Example: "  ottla user alter alice",
 		Args:    names(1, 1), ValidArgsFunction: a.complete((*session).userNames),
 		PreRunE: password.read,
@@ -172,7 +185,7 @@ func newUserDelete(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "delete USER...",
 		Short:   "Delete users",
-		Long:    "Delete users. Their ACLs stay, and apply to a later user of the same name: see ottla acl delete.",
+		Long:    "Delete users, and end their connections. Their ACLs stay, and apply to a later user of the same name: see ottla acl delete.",
 		Example: "  ottla user delete alice --dry-run",
 		Args:    names(1, unlimited), ValidArgsFunction: a.complete((*session).userNames),
 		RunE: a.run(func(ctx context.Context, s *session, args []string) (view, error) {

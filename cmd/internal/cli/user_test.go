@@ -28,3 +28,17 @@ func TestUsersLogInWithTheirCurrentPassword(t *testing.T) {
 	admin.fed("x").ok("user create bob --mechanism scram-sha-512 --iterations 5000")
 	admin.ok("user list -o json").json(`[{"name": "bob", "mechanism": "SCRAM-SHA-512", "iterations": 5000}]`)
 }
+
+func TestUsersCanChangeAndDeleteThemselves(t *testing.T) {
+	stranger, admin, _ := startGuarded(t)
+	admin.ok("acl create --principal alice --cluster --operation alter")
+	for _, mechanism := range []string{"SCRAM-SHA-256", "SCRAM-SHA-512"} {
+		admin.fed("old").ok("user create alice")
+		stranger.as("alice", "old").fed("new").ok("user alter alice --sasl-mechanism", mechanism)
+		renewed := stranger.as("alice", "new")
+		renewed.ok("user list --sasl-mechanism SCRAM-SHA-256")
+		renewed.ok("user list --sasl-mechanism SCRAM-SHA-512")
+		renewed.ok("user delete alice --sasl-mechanism", mechanism)
+		admin.ok("user list").lacks("alice")
+	}
+}
