@@ -14,7 +14,6 @@ import (
 
 	keystore "github.com/pavlo-v-chernykh/keystore-go/v4"
 	"github.com/youmark/pkcs8"
-	pkcs12 "software.sslmate.com/src/go-pkcs12"
 
 	"github.com/ottla-dev/ottla/config"
 )
@@ -26,7 +25,7 @@ type contents struct {
 }
 
 // parseStore goes by the content, as Java does for its own two formats. Without a keyPassword it
-// leaves keys alone, as a trust store's reader must.
+// reads a trust store: it returns no key, and only the certificates that Java would trust.
 func parseStore(data []byte, password config.Secret, keyPassword *config.Secret) (c contents, err error) {
 	defer func() {
 		if recover() != nil { // the libraries trust the lengths in a file, which may be half written
@@ -38,6 +37,8 @@ func parseStore(data []byte, password config.Secret, keyPassword *config.Secret)
 		return parseJKS(data, password, keyPassword)
 	case bytes.Contains(data, []byte("-----BEGIN ")):
 		return parsePEM(data, keyPassword)
+	case bytes.HasPrefix(data, []byte{0x30}) && keyPassword == nil:
+		return trustedInPKCS12(data, password)
 	case bytes.HasPrefix(data, []byte{0x30}):
 		return parsePKCS12(data, password)
 	}
@@ -93,17 +94,6 @@ func (c *contents) addCertificate(der []byte) error {
 	return err
 }
 
-func parsePKCS12(data []byte, password config.Secret) (contents, error) {
-	if certificates, err := pkcs12.DecodeTrustStore(data, string(password)); err == nil {
-		return contents{certificates: certificates}, nil
-	}
-	key, leaf, others, err := pkcs12.DecodeChain(data, string(password))
-	if err != nil {
-		return contents{}, fmt.Errorf("%w; check its password, and that it holds one key or only what keytool -importcert added", err)
-	}
-	return contents{key: key, certificates: append(others, leaf)}, nil
-}
-
 func parseJKS(data []byte, password config.Secret, keyPassword *config.Secret) (c contents, err error) {
 	store := keystore.New(keystore.WithOrderedAliases())
 	if err := store.Load(bytes.NewReader(data), []byte(password)); err != nil {
@@ -114,7 +104,11 @@ func parseJKS(data []byte, password config.Secret, keyPassword *config.Secret) (
 		case keyPassword == nil && store.IsTrustedCertificateEntry(alias):
 			entry, _ := store.GetTrustedCertificateEntry(alias) // it is one
 			err = errors.Join(err, c.addCertificate(entry.Certificate.Content))
-		case keyPassword != nil && store.IsPrivateKeyEntry(alias):
+		case keyPassword == nil:
+			if chain, _ := store.GetPrivateKeyEntryCertificateChain(alias); len(chain) > 0 {
+				err = errors.Join(err, c.addCertificate(chain[0].Content))
+			}
+		case store.IsPrivateKeyEntry(alias):
 			err = errors.Join(err, c.addJKSKey(store, alias, *keyPassword))
 		}
 	}

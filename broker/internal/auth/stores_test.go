@@ -4,6 +4,7 @@ import (
 	"crypto/x509"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -44,6 +45,25 @@ func TestEveryKindOfStoreGivesAChainThatItsTruststoreAccepts(t *testing.T) {
 	}
 }
 
+// The names are those that getAcceptedIssuers returns in Java 17, for a trust manager made from the file.
+func TestATruststoreTrustsWhatJavaWould(t *testing.T) {
+	const node = " node=1;#"
+	for file, want := range map[string][]string{
+		"trust.pkcs12": {"root"}, "trust.jks": {"root"},
+		"keytool.pkcs12": {node, "root"}, "keytool.jks": {node, "root"}, "issuer-trusted.pkcs12": {node, "middle"},
+		"openssl.p12": {node}, "unencrypted.p12": {node}, "legacy.p12": {node},
+	} {
+		trusted, err := parseStore([]byte(stored(file)), "store-secret", nil)
+		var got []string
+		for _, certificate := range trusted.certificates {
+			got = append(got, certificate.Subject.CommonName)
+		}
+		if slices.Sort(got); err != nil || !slices.Equal(got, want) {
+			t.Errorf("%s: %q, %v, want %q", file, got, err, want)
+		}
+	}
+}
+
 func TestAStoreThatCannotBeUsedIsExplained(t *testing.T) {
 	good := store("keystore", "openssl.p12")
 	for want, given := range map[string][]settings{
@@ -57,6 +77,7 @@ func TestAStoreThatCannotBeUsedIsExplained(t *testing.T) {
 		"ottla.ssl.key.location":        {store("keystore", "chain.pem")},
 		"no certificate for the key":    {{"ssl.keystore.key": stored("node.key"), "ssl.keystore.certificate.chain": stored("root.pem")}},
 		"cut short":                     {{"ssl.keystore.key": stored("node.key"), "ssl.keystore.certificate.chain": stored("chain.pem")[:900]}},
+		"keytool -importkeystore":       {good, store("truststore", "legacy-trusted.p12")},
 		"node.key: it holds no certifi": {good, store("truststore", "node.key")},
 	} {
 		_, _, err := tryOpen(t, vfs.OS(), "SSL", given...)
@@ -82,6 +103,16 @@ func FuzzPEM(f *testing.F) {
 	f.Fuzz(func(_ *testing.T, data []byte) {
 		if c, err := parsePEM(data, new(config.Secret)); err == nil {
 			_, _ = c.chain()
+		}
+	})
+}
+
+func FuzzPKCS12Marks(f *testing.F) {
+	f.Add([]byte(stored("issuer-trusted.pkcs12")))
+	f.Add([]byte(stored("unencrypted.p12")))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		if marked, err := markedCertificates(data, "store-secret"); err != nil && marked != nil {
+			t.Errorf("%d certificates came with %v", len(marked), err)
 		}
 	})
 }
