@@ -33,6 +33,8 @@ type broker struct {
 	handler *api.BrokerHandler
 	ready   chan struct{} // closed once handler is set and the broker is unfenced
 
+	catchingUp atomic.Int64 // replicas that have yet to be in sync since the start
+
 	descriptors int64 // how many connections may take
 	connections *quota.Connections
 
@@ -116,6 +118,7 @@ func (b *broker) start(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("wait for the controller to let this broker serve: %w", err)
 	}
+	b.followCatchUp(applyCtx)
 	b.createStartTopics(ctx, applyCtx)
 	close(b.ready)
 	return nil

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
@@ -73,7 +74,8 @@ func (n *Node) MetricsAddr() string {
 	return n.metricsPort.address.String()
 }
 
-// notReady says why the node should be sent no clients, or returns "".
+// notReady says why the node should be sent no clients, and a rolling restart should not go on to the
+// next, or returns "". Anyone may read it, so it names no topic.
 func (n *Node) notReady() string {
 	switch {
 	case n.stopping.Load():
@@ -85,8 +87,17 @@ func (n *Node) notReady() string {
 	if err := n.controller.Stale(); err != nil {
 		return "stale: " + err.Error()
 	}
-	if n.broker != nil && !n.broker.Metadata.Image().Broker(n.Config.NodeID).Active() {
+	if n.broker == nil {
+		if !n.controller.CaughtUp() {
+			return "catching up: this controller has yet to get the newest metadata from the quorum"
+		}
+		return ""
+	}
+	if !n.broker.Metadata.Image().Broker(n.Config.NodeID).Active() {
 		return "fenced: the controller has not been hearing from this broker, or it fell behind the metadata"
+	}
+	if behind := n.broker.catchingUp.Load(); behind > 0 {
+		return fmt.Sprintf("catching up: %d of this broker's replicas have not been in sync since it started", behind)
 	}
 	return ""
 }

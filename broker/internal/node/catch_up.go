@@ -1,0 +1,72 @@
+package node
+
+import (
+	"context"
+	"slices"
+
+	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/protocol"
+)
+
+// A catchUp follows the replicas that a broker found out of sync at its start. While it waits for
+// any, the broker is not ready: a rolling restart that went on to the next broker would leave their
+// partitions two replicas short.
+//
+// A replica that has been in sync once is forgotten. One that falls behind later is no reason to
+// keep clients from a broker, and under load could take every broker out of its Service at once.
+type catchUp struct {
+	self    int32
+	pending []partitionID
+}
+
+type partitionID struct {
+	topic protocol.TopicID
+	index int32
+}
+
+func newCatchUp(self int32, image *metadata.Image) *catchUp {
+	c := &catchUp{self: self}
+	for topic := range image.Topics() {
+		for index, p := range topic.Partitions() {
+			if c.isOutOfSync(p) {
+				c.pending = append(c.pending, partitionID{topic.ID, index})
+			}
+		}
+	}
+	return c
+}
+
+// isOutOfSync leaves out a replica that a move is adding, which its partition does not count on yet.
+func (c *catchUp) isOutOfSync(p *metadata.Partition) bool {
+	return p != nil && slices.Contains(p.Replicas, c.self) &&
+		!slices.Contains(p.ISR, c.self) && !slices.Contains(p.Adding, c.self)
+}
+
+// advance returns how many replicas are still worth waiting for. Waiting does not help one that has
+// no leader to copy from, or that is offline.
+func (c *catchUp) advance(image *metadata.Image) (awaited int) {
+	c.pending = slices.DeleteFunc(c.pending, func(id partitionID) bool {
+		p := image.TopicByID(id.topic).Partition(id.index)
+		if !c.isOutOfSync(p) {
+			return true
+		}
+		if p.Leader != metadata.NoLeader && !slices.Contains(p.Offline, c.self) {
+			awaited++
+		}
+		return false
+	})
+	return awaited
+}
+
+// followCatchUp sets catchingUp, and keeps it current until it is zero or ctx ends.
+func (b *broker) followCatchUp(ctx context.Context) {
+	first := b.Metadata.Image()
+	c := newCatchUp(b.node.Config.NodeID, first)
+	done := func(image *metadata.Image) bool {
+		b.catchingUp.Store(int64(c.advance(image)))
+		return b.catchingUp.Load() == 0
+	}
+	if !done(first) {
+		b.applying.Go(func() { _ = b.Metadata.Await(ctx, done) }) // it fails only when the broker stops
+	}
+}
