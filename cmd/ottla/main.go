@@ -2,13 +2,8 @@
 package main
 
 import (
-	"context"
-	"errors"
 	"fmt"
 	"os"
-	"os/signal"
-	"syscall"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -17,33 +12,8 @@ import (
 )
 
 func main() {
-	// A log pipe that closes must not take the broker with it.
-	signal.Ignore(syscall.SIGPIPE)
-	ctx, stop := context.WithCancel(context.Background())
-	signals := make(chan os.Signal, 1)
-	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
-	go func() {
-		awaitSecondSignal(signals, stop)
-		fail(errors.New("stopped at once by a second signal; the next start will recover the logs"))
-	}()
-	if err := newRootCommand().ExecuteContext(ctx); err != nil {
+	if err := newRootCommand().ExecuteContext(stopOnSignal()); err != nil {
 		fail(err)
-	}
-}
-
-// echoWindow is how soon a repeated signal still counts as the first. Wrappers such as timeout(1)
-// signal both the process and its group, so one request to stop can arrive twice.
-const echoWindow = 200 * time.Millisecond
-
-// awaitSecondSignal calls stop at the first signal, and returns at the next that is not its echo.
-func awaitSecondSignal(signals <-chan os.Signal, stop func()) {
-	<-signals
-	first := time.Now()
-	stop()
-	for range signals {
-		if time.Since(first) >= echoWindow {
-			return
-		}
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"syscall"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
@@ -47,6 +48,7 @@ func newServeCommand() *cobra.Command {
 // serve runs the nodes until the command is interrupted or one of them fails. They start side
 // by side, because none is ready before a quorum is up.
 func serve(cmd *cobra.Command, nodes ...broker.Options) error {
+	printStacksOnQuit(cmd.ErrOrStderr())
 	group, ctx := errgroup.WithContext(cmd.Context())
 	addresses := make([]chan string, len(nodes))
 	for i, options := range nodes {
@@ -73,9 +75,14 @@ func serve(cmd *cobra.Command, nodes ...broker.Options) error {
 }
 
 func runNode(ctx context.Context, options broker.Options, address chan<- string) error {
+	if err := checkSandbox(options.Settings); err != nil {
+		return err
+	}
 	b, err := broker.Start(ctx, options)
 	if errors.Is(err, context.Canceled) {
 		return nil // asked to stop while it waited for the quorum
+	} else if errors.Is(err, syscall.EROFS) {
+		return fmt.Errorf("%w; %s", err, readOnlyAdvice)
 	} else if err != nil {
 		return err
 	}

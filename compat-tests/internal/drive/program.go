@@ -134,6 +134,12 @@ func (p *Program) Wait() string {
 	return p.Stdout()
 }
 
+// Signal sends a signal.
+func (p *Program) Signal(signal syscall.Signal) {
+	p.t.Helper()
+	Must(p.t, p.process.Signal(signal))
+}
+
 // Stop sends SIGTERM and waits for the end, whatever the exit status.
 func (p *Program) Stop() {
 	p.t.Helper()
