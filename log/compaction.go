@@ -38,6 +38,24 @@ func (l *Log) SetRemovalLimit(offset int64) {
 	l.compaction.removalLimit = offset
 }
 
+// RemovedOffset is the offset below which the log may lack tombstones and markers. Every replica had
+// compacted that far when they were removed.
+func (l *Log) RemovedOffset() int64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.compaction.marks.Removed
+}
+
+// RaiseRemovedOffset is for a follower, whose log lacks what its leader's does.
+func (l *Log) RaiseRemovedOffset(offset int64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if offset > l.compaction.marks.Removed {
+		l.compaction.marks.Removed = offset
+		l.unsaved.touch()
+	}
+}
+
 // Uncleanable reports that the last attempt to compact the log failed. It is tried again.
 func (l *Log) Uncleanable() bool {
 	l.mu.Lock()
@@ -131,6 +149,7 @@ func (c *compaction) run(ctx context.Context, mapBytes int64) error {
 	if err := pass.Map(ctx, segments); err != nil {
 		return err
 	}
+	l.RaiseRemovedOffset(c.state.Removable()) // which each swap's checkpoint then has
 	before := l.Size()
 	mapped := segments[:min(len(segments), segmentAt(segments, pass.Marks().Cleaned-1)+1)]
 	for i := 0; i < len(mapped); {
@@ -144,7 +163,9 @@ func (c *compaction) run(ctx context.Context, mapBytes int64) error {
 		"to", pass.Marks().Cleaned, "bytes_before", before, "bytes_after", l.Size())
 	return c.ifUnchanged(nil, func() error {
 		l.mu.Lock()
-		l.compaction.marks = pass.Marks()
+		marks := pass.Marks()
+		marks.Removed = l.compaction.marks.Removed
+		l.compaction.marks = marks
 		l.host().Notify(l, Trimmed)
 		l.mu.Unlock()
 		_, err := l.checkpoint()

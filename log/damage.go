@@ -85,6 +85,12 @@ var (
 	ErrDamageUnrecorded = errors.New("cannot record yet that the log is damaged")
 )
 
+// Condemn takes a log offline whose batches are sound, but contradict its leader's. A repair replaces
+// it with a fresh copy. A restart forgets this.
+func (l *Log) Condemn(why error) error {
+	return l.failAs(Damaged, fmt.Errorf("%w: %w", ErrUnlike, why))
+}
+
 // Patch prepares the files of a log whose Health is Repairable for a new [Recovery]. It writes the
 // source's batches over the damaged ones, and fails with [ErrUnlike] unless they are the same bytes.
 func (h Handle) Patch(source Source) error {
@@ -92,7 +98,7 @@ func (h Handle) Patch(source Source) error {
 	case health == NoRoom:
 		// Recovery alone completes the change, but not on a disk that is still full.
 		return h.place.Load().roomToCompact()
-	case !health.NeedsSource():
+	case !health.NeedsSource(), errors.Is(h.Err(), ErrUnlike):
 		return cmp.Or(h.Err(), errors.New("the log needs no repair"))
 	}
 	if err := h.recordDamage(); err != nil {

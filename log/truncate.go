@@ -80,6 +80,7 @@ func (l *Log) cut(kept, removed []*segment.Segment, prefix segment.Summary, prod
 	l.offsets.cutAt(end)
 	l.syncs.end = min(l.syncs.end, end)
 	l.compaction.marks.Cleaned = min(l.compaction.marks.Cleaned, end)
+	l.compaction.marks.Removed = min(l.compaction.marks.Removed, end)
 	l.epochs, l.producers = l.epochs.before(end), producers
 	l.transactions.unreplicated = l.transactions.unreplicated.before(end)
 	l.unsaved.touch()

@@ -10,6 +10,10 @@ import (
 // lowest such offset among all replicas. Clients never see it.
 const CompactionTag = 10000
 
+// RemovedTag is a like field in a leader's answer, from format level 2 on. It gives the offset below
+// which tombstones and transaction markers may have been removed.
+const RemovedTag = 10001
+
 // SetOffsetTag stores an offset in a tagged field.
 func SetOffsetTag(tags *kmsg.Tags, tag uint32, offset int64) {
 	tags.Set(tag, kbin.AppendInt64(nil, offset))

@@ -123,6 +123,9 @@ func (f *fetchState) describeEntry(p *kmsg.FetchResponseTopicPartition, e *sessi
 	if e.RemovalLimit >= 0 {
 		protocol.SetOffsetTag(&p.UnknownTags, protocol.CompactionTag, e.RemovalLimit)
 	}
+	if e.Removed > 0 {
+		protocol.SetOffsetTag(&p.UnknownTags, protocol.RemovedTag, e.Removed)
+	}
 }
 
 func (f *fetchState) describeError(p *kmsg.FetchResponseTopicPartition, e *session.Entry) {

@@ -28,7 +28,7 @@ func (m *Manager) Apply(image *metadata.Image) metadata.Delta {
 	m.leaderThrottles.setRates(cfg.LeaderThrottledRate, cfg.Balancing.Rate)
 	m.followerThrottles.setRates(cfg.FollowerThrottledRate, cfg.Balancing.Rate)
 	if m.metadata.Image().Index() == 0 {
-		m.deleteStrays(image, cfg)
+		m.deleteStrays(image)
 		m.expectTrusted(image)
 	}
 

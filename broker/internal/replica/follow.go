@@ -84,6 +84,13 @@ func (p *Partition) Replicate(sent Position, reply *kmsg.FetchResponseTopicParti
 }
 
 func (p *Partition) extend(w write, reply *kmsg.FetchResponseTopicPartition) error {
+	leader := leaderViewOf(reply)
+	if restarted, err := p.restartIfOutdated(w, leader); restarted {
+		return err
+	}
+	if leader.removed > 0 {
+		w.log.RaiseRemovedOffset(leader.removed)
+	}
 	if len(reply.RecordBatches) > 0 {
 		if err := w.log.AppendReplicated(reply.RecordBatches, w.leaderEpoch); err != nil {
 			return err
@@ -93,6 +100,9 @@ func (p *Partition) extend(w write, reply *kmsg.FetchResponseTopicPartition) err
 		w.log.SetRemovalLimit(limit)
 	}
 	highWatermark := p.noteProgress(w.log, reply)
+	if err := p.checkMarkers(w.log, leader); err != nil {
+		return err
+	}
 	if start := min(reply.LogStartOffset, highWatermark); start > w.log.SavedStart() {
 		return w.log.DeleteBefore(start)
 	}

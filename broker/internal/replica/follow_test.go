@@ -165,26 +165,3 @@ func TestAFollowerReportsOnlyALogStartThatItHasSaved(t *testing.T) {
 		}
 	})
 }
-
-func TestACompactedLogThatWasMovedAwayAndBackWhileItsBrokerWasDownIsCopiedAfresh(t *testing.T) {
-	for _, c := range []struct {
-		policy string
-		leader int32
-		isr    []int32
-		end    int64
-	}{
-		{"compact", 2, []int32{2, 3}, 0},
-		{"compact", 2, []int32{1, 2, 3}, 1},
-		{"compact", metadata.NoLeader, nil, 1},
-		{"delete", 2, []int32{2, 3}, 1},
-	} {
-		with(t, nil, func(f *fixture) {
-			f.Append(0)
-			f.configure(map[string]string{"cleanup.policy": c.policy})
-			f.Change(func(p *metadata.Partition) { p.Leader, p.LeaderEpoch, p.ISR, p.Adding = c.leader, 1, c.isr, []int32{1} })
-			if end := f.restarted().Find(f.p.ID().TopicID, 0).Status().End; end != c.end {
-				t.Errorf("with %+v the log ends at %d", c, end)
-			}
-		})
-	}
-}

@@ -35,19 +35,20 @@ type Partition struct {
 	// and changes of role never ask for it.
 	turn chan struct{}
 
-	mu          sync.Mutex // guards the fields below; never held across I/O
-	life        lifecycle.Replica
-	state       *metadata.Partition
-	log         *log.Log // nil until it is first opened; a repair replaces it
-	dir         string   // the log directory that holds the log, or will
-	leading     *tracker
-	writing     write         // the one that has the turn, or zero
-	roleChanged chan struct{} // for those who wait for the turn; nil if nobody has
-	syncing     bool
-	trimMarks   trimMarks
-	backlog     backlog // of a follower that the controller has added
-	copySync    copySync
-	watchers    []subscription
+	mu            sync.Mutex // guards the fields below; never held across I/O
+	life          lifecycle.Replica
+	state         *metadata.Partition
+	log           *log.Log // nil until it is first opened; a repair replaces it
+	dir           string   // the log directory that holds the log, or will
+	leading       *tracker
+	writing       write         // the one that has the turn, or zero
+	roleChanged   chan struct{} // for those who wait for the turn; nil if nobody has
+	syncing       bool
+	trimMarks     trimMarks
+	backlog       backlog // of a follower that the controller has added
+	copySync      copySync
+	compactedCopy compactedCopy
+	watchers      []subscription
 }
 
 // Settings are a topic's effective settings, with the replication throttles resolved for this

@@ -55,6 +55,7 @@ type Fetched struct {
 	Divergence                          EpochEnd
 	PreferredReplica                    int32 // or -1
 	RemovalLimit                        int64 // for a follower of a compacted topic, else -1
+	Removed                             int64 // likewise, from format level 2 on; else 0
 	// CatchingUp marks a follower outside the ISR, whose every fetch must be counted.
 	CatchingUp bool
 }
@@ -156,6 +157,7 @@ func (p *Partition) admitLocked(reader *Reader, read Read, fetched *Fetched, now
 		fetched.CatchingUp = !leading.inSync(f.id)
 		if p.Settings().Compact {
 			fetched.RemovalLimit = leading.cleaned(p.log.CleanedOffset())
+			fetched.Removed = p.removedLocked()
 		}
 	case leading != nil && reader.Rack != "":
 		fetched.PreferredReplica = p.nearestLocked(reader.Rack, read.Offset)

@@ -21,6 +21,7 @@ type pendingRole struct {
 // assignLocked takes the state that the controller has committed. Whoever waits for an earlier leader
 // epoch fails from here on, which is before the fetcher can truncate anything.
 func (p *Partition) assignLocked(state *metadata.Partition) {
+	p.compactedCopy.assigned(p.state, state)
 	p.state = state
 	if !p.joiningLocked() {
 		p.copySync = copySync{}

@@ -3,28 +3,18 @@ package replica
 import (
 	"slices"
 
-	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/controller/metadata"
 	"github.com/ottla-dev/ottla/log"
 )
 
-// deleteStrays dismisses the logs that do not belong to this broker, and removes unfinished copies of
-// compacted logs.
-func (m *Manager) deleteStrays(image *metadata.Image, cfg *config.Config) {
+// deleteStrays dismisses the logs that do not belong to this broker.
+func (m *Manager) deleteStrays(image *metadata.Image) {
 	dismissed := map[log.ID]bool{} // as old copies are named, since those go with their logs
 	for _, l := range m.logs.Logs() {
 		id := l.ID()
-		topic := image.StoredTopic(id.TopicID)
-		switch state := topic.Partition(id.Partition); {
-		case !m.belongs(image, id):
+		if !m.belongs(image, id) {
 			m.dismiss(image, id)
 			dismissed[log.ID{TopicID: id.TopicID, Partition: id.Partition}] = true
-		case state.Leader == metadata.NoLeader: // whatever is here may be all that is left
-		case slices.Contains(state.Adding, m.self) && !assignmentOf(state, m.self).Trusted &&
-			cfg.Topic(topic.Settings).Compact:
-			// It may have been moved away and back, and no tombstone or marker waited for it in between.
-			m.logger.Info("starting the copy of a compacted log again", "topic", id.Topic, "partition", id.Partition)
-			m.deleteLog(id)
 		}
 	}
 	for _, id := range m.logs.OldCopies() {

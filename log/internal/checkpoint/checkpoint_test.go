@@ -19,7 +19,7 @@ import (
 func example() *Checkpoint {
 	return &Checkpoint{
 		TopicID: protocol.TopicID{1, 15: 2}, Start: 3, HighWatermark: 4,
-		Compaction: cleaner.Marks{Cleaned: 5, Tombstone: 6, Horizon: 7},
+		Compaction: cleaner.Marks{Cleaned: 5, Tombstone: 6, Horizon: 7, Removed: 2},
 		Intent:     Intent{Kind: Swap, Base: 8}, Moves: 9, Remade: 10,
 		Segments: []segment.Summary{{
 			Base: 11, Next: 12, Size: 13, FirstTimestamp: -1, MaxTimestamp: 15, MaxTimestampOffset: 16,
@@ -42,7 +42,7 @@ const (
 		"01" + "000000000000001400000015" + "000000000000001600000017" + "000000000000001800000019" +
 		"000000010000001a000000000000001b" + "00000001000000000000001c000000000000001d" +
 		"00000001000000000000001e" + "00000001000000000000001f" + "000000022021"
-	goldenV2 = "0a1001000000000000000000000000000002" + "1003" + "1804" + "2206080510061807" + "2a0408021008" +
+	goldenV2 = "0a1001000000000000000000000000000002" + "1003" + "1804" + "22080805100618072002" + "2a0408021008" +
 		"3009" + "380a" + "422f" + "080b100c180d2001281e30103811401248135001" +
 		"5a0708141515000000" + "620708161517000000" + "6a0708181519000000" +
 		"4a04081a101b" + "5204081c101d" + "5a011e" + "62022021" + "6a011f"
@@ -87,8 +87,12 @@ func TestEachLevelWritesAndReadsItsOwnBytes(t *testing.T) {
 		if err != nil || version != uint16(c.readAs) || hex.EncodeToString(payload) != c.golden {
 			t.Errorf("level %d wrote version %d: %x, %v", c.level, version, payload, err)
 		}
+		want := example()
+		if c.readAs == format.Level1 {
+			want.Compaction.Removed = 0
+		}
 		got, level, err := Read(fsys, "/")
-		if err != nil || level != c.readAs || !reflect.DeepEqual(got, example()) {
+		if err != nil || level != c.readAs || !reflect.DeepEqual(got, want) {
 			t.Errorf("level %d read %+v at level %d, %v", c.level, got, level, err)
 		}
 	}
@@ -134,6 +138,7 @@ func fuzz(f *testing.F, seed string, decode func([]byte) (*Checkpoint, bool)) {
 		if !ok {
 			return
 		}
+		c.Compaction.Removed = 0 // which only version 2 has
 		v1 := encodeV1(c)
 		v2, err := encodeV2(c)
 		if err != nil {

@@ -14,7 +14,7 @@ func encodeV2(c *Checkpoint) ([]byte, error) {
 		TopicId: c.TopicID[:], LogStartOffset: c.Start, HighWatermark: c.HighWatermark,
 		Compaction: &pb.Compaction{
 			CleanedOffset: c.Compaction.Cleaned, TombstoneOffset: c.Compaction.Tombstone,
-			Horizon: c.Compaction.Horizon,
+			Horizon: c.Compaction.Horizon, RemovedOffset: c.Compaction.Removed,
 		},
 		Intent: &pb.Intent{Kind: pb.Intent_Kind(c.Intent.Kind), BaseOffset: c.Intent.Base},
 		Moves:  c.Moves, Remade: c.Remade,
@@ -43,7 +43,7 @@ func decodeV2(payload []byte) (*Checkpoint, bool) {
 		TopicID: protocol.TopicID(m.TopicId), Start: m.LogStartOffset, HighWatermark: m.HighWatermark,
 		Compaction: cleaner.Marks{
 			Cleaned: compaction.GetCleanedOffset(), Tombstone: compaction.GetTombstoneOffset(),
-			Horizon: compaction.GetHorizon(),
+			Horizon: compaction.GetHorizon(), Removed: compaction.GetRemovedOffset(),
 		},
 		Intent: Intent{Kind: IntentKind(kind), Base: m.Intent.GetBaseOffset()},
 		Moves:  m.Moves, Remade: m.Remade,

@@ -14,12 +14,15 @@ import (
 // when it is rewritten.
 const maxMergedBytes = 1 << 30
 
-// Marks are a log's progress. Checkpoints store the fields in this order.
+// Marks are a log's progress.
 type Marks struct {
 	Cleaned int64 // below it, no key occurs twice
 	// The last offset of the first batch below Cleaned that has a tombstone or a spent marker, and
 	// when that may go. Horizon is 0 if there is none.
 	Tombstone, Horizon int64
+	// Removed is the offset below which tombstones and markers may have been removed, here or in the
+	// log that this one was copied from. Format level 1 does not store it.
+	Removed int64
 }
 
 // A Log is what the cleaner needs to know about one. Times are Unix milliseconds.
@@ -78,6 +81,9 @@ func (l *Log) Plan() Plan {
 	}
 	return p
 }
+
+// Removable is the offset below which a pass may remove tombstones and markers.
+func (l *Log) Removable() int64 { return min(l.RemovalLimit, l.firstDirty()) }
 
 // expired reports whether the tombstones of a batch may go.
 func (l *Log) expired(lastOffset, horizon int64) bool {

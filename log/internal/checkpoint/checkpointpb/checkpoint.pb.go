@@ -12,12 +12,11 @@
 package checkpointpb
 
 import (
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
-
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 )
 
 const (
@@ -229,8 +228,10 @@ type Compaction struct {
 	// The first batch with a tombstone or a spent marker, and when that may go.
 	TombstoneOffset int64 `protobuf:"varint,2,opt,name=tombstone_offset,json=tombstoneOffset,proto3" json:"tombstone_offset,omitempty"`
 	Horizon         int64 `protobuf:"varint,3,opt,name=horizon,proto3" json:"horizon,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// Below this offset tombstones and markers may have been removed.
+	RemovedOffset int64 `protobuf:"varint,4,opt,name=removed_offset,json=removedOffset,proto3" json:"removed_offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Compaction) Reset() {
@@ -280,6 +281,13 @@ func (x *Compaction) GetTombstoneOffset() int64 {
 func (x *Compaction) GetHorizon() int64 {
 	if x != nil {
 		return x.Horizon
+	}
+	return 0
+}
+
+func (x *Compaction) GetRemovedOffset() int64 {
+	if x != nil {
+		return x.RemovedOffset
 	}
 	return 0
 }
@@ -659,12 +667,13 @@ const file_log_internal_checkpoint_checkpointpb_checkpoint_proto_rawDesc = "" +
 	" \x03(\v2!.ottla.log.checkpoint.TransactionR\funreplicated\x12\x1a\n" +
 	"\bsuspects\x18\v \x03(\x03R\bsuspects\x12\x1c\n" +
 	"\tproducers\x18\f \x01(\fR\tproducers\x12%\n" +
-	"\x0eproducers_seen\x18\r \x03(\x03R\rproducersSeen\"x\n" +
+	"\x0eproducers_seen\x18\r \x03(\x03R\rproducersSeen\"\x9f\x01\n" +
 	"\n" +
 	"Compaction\x12%\n" +
 	"\x0ecleaned_offset\x18\x01 \x01(\x03R\rcleanedOffset\x12)\n" +
 	"\x10tombstone_offset\x18\x02 \x01(\x03R\x0ftombstoneOffset\x12\x18\n" +
-	"\ahorizon\x18\x03 \x01(\x03R\ahorizon\"\x96\x01\n" +
+	"\ahorizon\x18\x03 \x01(\x03R\ahorizon\x12%\n" +
+	"\x0eremoved_offset\x18\x04 \x01(\x03R\rremovedOffset\"\x96\x01\n" +
 	"\x06Intent\x125\n" +
 	"\x04kind\x18\x01 \x01(\x0e2!.ottla.log.checkpoint.Intent.KindR\x04kind\x12\x1f\n" +
 	"\vbase_offset\x18\x02 \x01(\x03R\n" +
