@@ -415,6 +415,7 @@ func (c *client) commit(r route, at place, offset int64) error {
 
 // committed returns a group's stable offset, or 0 if it has none.
 func (c *client) committed(r route, group string, at place) (int64, error) {
+	present := c.watchTopic(r.leader, at)
 	response, err := ask[*kmsg.OffsetFetchResponse](c, r.leader, &kmsg.OffsetFetchRequest{
 		Version: 7, Group: group, RequireStable: true,
 		Topics: []kmsg.OffsetFetchRequestTopic{{Topic: at.topic, Partitions: []int32{at.index}}},
@@ -429,5 +430,8 @@ func (c *client) committed(r route, group string, at place) (int64, error) {
 		return 0, err
 	}
 	p := response.Topics[0].Partitions[0]
+	if p.Offset < 0 && !present() {
+		return 0, errTopicAway
+	}
 	return max(0, p.Offset), c.check("OffsetFetch", p.ErrorCode)
 }

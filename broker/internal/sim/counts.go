@@ -32,6 +32,8 @@ const (
 	votersRemoved              event = "voters removed"
 	votersAdded                event = "voters added"
 	levelsRaised               event = "levels raised"
+	topicsUndeleted            event = "topics undeleted"
+	topicsPurged               event = "topics purged"
 	plannedMoves               event = "moves that the controller planned"
 	recordsAcknowledged        event = "records acknowledged"
 	recordsPolled              event = "records polled"
@@ -46,6 +48,7 @@ func events() []event {
 		ioErrors, ioErrorsInOneDir, dirsStruckAlone, bitsFlipped, bitsFlippedOutsideChecksum,
 		partialCopiesSeen, lossesAfterDamage, runsCutShort, deletionsByTime, deletionsBySize, incrementalFetches, sessionsLost,
 		laterCoordinatorCommits, votersRemoved, votersAdded, levelsRaised, plannedMoves,
+		topicsUndeleted, topicsPurged,
 		recordsAcknowledged, recordsPolled, lossesExcused, transactionsCommitted, transactionsMixed,
 	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/ottla-dev/ottla/controller"
 	"github.com/ottla-dev/ottla/internal/vfs"
+	"github.com/ottla-dev/ottla/protocol"
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
@@ -172,7 +173,8 @@ func (m *machine) holds(p partition, d *damage) bool {
 		dirs, _ := fsys.ReadDir(direct(root))
 		for _, dir := range dirs {
 			name := dir.Name()
-			if !strings.HasPrefix(name, p.place().String()) ||
+			deleted := place{protocol.DeletedName(p.topic.Name, p.topic.ID), p.index}
+			if !strings.HasPrefix(name, p.place().String()) && name != deleted.String() ||
 				strings.HasSuffix(name, "-delete") || strings.HasSuffix(name, "-stray") {
 				continue
 			}

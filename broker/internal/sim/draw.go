@@ -27,6 +27,7 @@ func Draw(seed uint64) Plan {
 		d.now = d.upTo(stormTime)
 		d.add(Fault{Kind: raiseLevel})
 	}
+	d.drawDeletions()
 	d.Faults = slices.DeleteFunc(d.Faults, func(f Fault) bool { return f.At >= stormTime })
 	slices.SortStableFunc(d.Faults, compareTimes)
 	return d.Plan

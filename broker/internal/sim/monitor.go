@@ -83,9 +83,11 @@ type partition struct {
 	index int32
 }
 
+// partitions includes those of deleted topics, which are promised as much as the others.
 func partitions(image *metadata.Image) iter.Seq[partition] {
 	return func(yield func(partition) bool) {
-		for topic := range image.Topics() {
+		for stored := range image.StoredTopics() {
+			topic := asNamed(stored)
 			for index, state := range topic.Partitions() {
 				if !yield(partition{state, topic, index}) {
 					return
@@ -158,14 +160,15 @@ func (m *monitor) gatherImages() {
 
 func (m *monitor) checkSuccession(before, after *metadata.Image) {
 	m.checkLevel(before, after)
+	m.countDeletions(before, after)
 	// Every other check goes by the topics that exist, and would not miss one.
-	for topic := range before.Topics() {
-		if topic.Name != churnTopic && after.TopicByID(topic.ID) == nil {
+	for topic := range before.StoredTopics() {
+		if asNamed(topic).Name != churnTopic && after.StoredTopic(topic.ID) == nil {
 			m.failf("metadata-forked: topic %s is gone at index %d, and nobody deleted it", topic.Name, after.Index())
 		}
 	}
 	for p := range partitions(after) {
-		was := before.TopicByID(p.topic.ID).Partition(p.index)
+		was := before.StoredTopic(p.topic.ID).Partition(p.index)
 		if was != nil && p.Move != metadata.MoveManual && p.Move != was.Move {
 			m.count(plannedMoves)
 		}

@@ -105,6 +105,7 @@ func (w *world) play() history.Verdict {
 
 	w.logger.Info("the faults are over")
 	w.await("recovery", w.unrecovered)
+	work.undeleteAll()
 	work.ensure(churnTopic, work.createChurn)
 	work.finishUpgrade()
 	healed := time.Now()
@@ -114,6 +115,7 @@ func (w *world) play() history.Verdict {
 	w.await("settling", w.unsettled) // first, since only a mended partition is evened out
 	work.balance()
 	w.await("settling", w.unsettled)
+	w.await("removal", w.unremoved)
 	work.readEverything()
 	work.readVoters()
 	w.monitor.readReplicas()

@@ -252,7 +252,7 @@ func (w *workload) readEverything() {
 	c := w.newClient(w.ctx, "final reader")
 	defer c.close()
 	for p := range partitions(w.monitor.image()) {
-		if config.IsInternalTopic(p.topic.Name) {
+		if config.IsInternalTopic(p.topic.Name) || p.topic.Deleted() {
 			continue
 		}
 		w.await("final read", func() string {

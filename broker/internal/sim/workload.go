@@ -210,7 +210,7 @@ func (w *workload) servedSince(service string, since time.Time) bool {
 // unservedSince names a partition, group or application that has had no success since a time.
 func (w *workload) unservedSince(since time.Time) string {
 	for p := range partitions(w.monitor.image()) {
-		if p.topic.Name != config.TransactionsTopic && !w.servedSince(string(p.key()), since) {
+		if p.topic.Name != config.TransactionsTopic && !p.topic.Deleted() && !w.servedSince(string(p.key()), since) {
 			return fmt.Sprintf("%s takes no writes: %+v", p.key(), *p.Partition)
 		}
 	}
