@@ -192,6 +192,7 @@ func TestANearlyFullDiskStopsAppendsButNotDeletion(t *testing.T) {
 		WantError(t, err, ErrExhausted)
 		r.SetHighWatermark(r.Offsets().End)
 		Must(t, r.DeleteBefore(r.Offsets().End))
+		time.Sleep(time.Millisecond) // so many files go in the background
 		r.Fill(1)
 	})
 }

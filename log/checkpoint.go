@@ -1,6 +1,7 @@
 package log
 
 import (
+	"errors"
 	"maps"
 	"slices"
 
@@ -9,9 +10,17 @@ import (
 )
 
 // Checkpoint syncs the log and records its state, if anything has changed.
-func (h Handle) Checkpoint() error { return h.checkpointIf((*unsaved).changed) }
+func (h Handle) Checkpoint() error { return h.checkpointIf((*unsaved).changed, required) }
 
-func (h Handle) checkpointIf(wanted func(*unsaved) bool) error {
+// An urgency says whether a checkpoint may give way to a deletion.
+type urgency uint8
+
+const (
+	required urgency = iota
+	optional
+)
+
+func (h Handle) checkpointIf(wanted func(*unsaved) bool, u urgency) error {
 	h.maintenance.Lock()
 	defer h.maintenance.Unlock()
 	h.mu.Lock()
@@ -19,24 +28,30 @@ func (h Handle) checkpointIf(wanted func(*unsaved) bool) error {
 	err := h.status.err
 	h.mu.Unlock()
 	if needed {
-		_, err = h.checkpoint()
+		_, err = h.checkpointAs(u)
 	}
 	return err
 }
 
 // checkpoint syncs the log and records its state. The caller holds the maintenance lock.
-func (l *Log) checkpoint() (*draft, error) {
+func (l *Log) checkpoint() (*draft, error) { return l.checkpointAs(required) }
+
+func (l *Log) checkpointAs(u urgency) (*draft, error) {
 	if err := l.Err(); err != nil {
 		return nil, err
 	}
 	l.writing.Lock()
 	d := l.draft()
 	l.writing.Unlock()
+	d.urgency = u
 	err := l.save(d)
 	if err != nil {
 		l.writing.Lock()
 		l.takeBack(d)
 		l.writing.Unlock()
+	}
+	if errors.Is(err, errGaveWay) {
+		return nil, nil
 	}
 	return d, l.check(err)
 }
@@ -77,6 +92,7 @@ func (l *Log) save(d *draft) error {
 	if err := l.syncWithNames(d.End()); err != nil {
 		return err
 	}
+	defer l.removeExpiredSoon()
 	return l.checkpoints.store(l.place.Load(), d)
 }
 

@@ -18,9 +18,11 @@ import (
 type checkpointer struct {
 	unfinished *change // whose commit has begun, and has not ended
 	dropped    []int64 // segments whose files go after the next checkpoint
+	expired    []int64 // segments that no checkpoint has, whose files go in the background
 	remade     int64   // see checkpoint.Checkpoint
 
 	savedStart  atomic.Int64 // the start as the checkpoint has it; read without the lock
+	wantedStart atomic.Int64 // of a deletion that waits for the lock, or 0
 	savedEnd    int64        // no checkpoint on disk goes further
 	savedEpochs epochTable   // as in leader-epoch-checkpoint
 }
@@ -30,6 +32,7 @@ type draft struct {
 	checkpoint.Checkpoint
 	sources   []*segment.Segment
 	snapshots map[int64][]byte
+	urgency   urgency
 }
 
 // A change has been made in memory, and the files have yet to follow.
@@ -56,6 +59,7 @@ func (c *checkpointer) store(p *place, d *draft) error {
 	if err := c.write(p, &d.Checkpoint); err != nil {
 		return err
 	}
+	c.putOffExpired(&d.Checkpoint)
 	if err := c.removeDropped(p); err != nil || c.unfinished == nil {
 		return err
 	}
@@ -69,18 +73,23 @@ func (c *checkpointer) store(p *place, d *draft) error {
 // storeDerived writes the files that can be rebuilt, whose names may therefore become durable
 // together with the checkpoint's.
 func (c *checkpointer) storeDerived(p *place, d *draft) error {
-	for i, s := range d.sources {
+	err := forEach(len(d.sources), func(i int) error {
+		if c.givesWay(d) {
+			return errGaveWay
+		}
+		s := d.sources[i]
 		stored, err := s.StoreIndexes(d.Segments[i])
 		if err != nil {
 			return err
 		}
 		d.Segments[i] = stored
 		if snapshot, ok := d.snapshots[s.Base()]; ok {
-			path := p.segmentFile(s.Base(), segment.SnapshotSuffix)
-			if err := vfs.Replace(p.dir.FS, path, snapshot); err != nil {
-				return err
-			}
+			return vfs.Replace(p.dir.FS, p.segmentFile(s.Base(), segment.SnapshotSuffix), snapshot)
 		}
+		return nil
+	})
+	if err != nil {
+		return err
 	}
 	if slices.Equal(d.Epochs, c.savedEpochs) {
 		return nil

@@ -15,6 +15,7 @@ const (
 	jobVerify
 	jobRecordDamage
 	jobMarkPartial
+	jobRemoveExpired
 )
 
 // jobState is the work that a log has asked of its host.
@@ -90,7 +91,7 @@ func (h Handle) RunJobs(dir *Dir) error {
 		note(h.Retain())
 	}
 	if jobs&(jobCheckpoint|jobRetain) != 0 {
-		note(h.checkpointIf((*unsaved).due))
+		note(h.checkpointIf((*unsaved).due, optional))
 	}
 	if jobs&jobVerify != 0 {
 		h.verifySuspected()
@@ -100,6 +101,9 @@ func (h Handle) RunJobs(dir *Dir) error {
 	}
 	if jobs&jobMarkPartial != 0 {
 		note(h.markPartial())
+	}
+	if jobs&jobRemoveExpired != 0 {
+		note(h.removeExpired())
 	}
 	return errors.Join(postponed...)
 }

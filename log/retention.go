@@ -15,13 +15,15 @@ func (l *Log) SavedStart() int64 {
 }
 
 // DeleteBefore durably moves the log's start up to offset, which must not be above the high
-// watermark, and deletes the segments that lie wholly below it.
+// watermark, and deletes the segments that lie wholly below it. The files of many go afterwards.
 func (l *Log) DeleteBefore(offset int64) error {
 	if err := l.Err(); err != nil || offset <= l.checkpoints.savedStart.Load() {
 		return err
 	}
+	l.checkpoints.wantedStart.Store(offset)
 	l.maintenance.Lock()
 	defer l.maintenance.Unlock()
+	l.checkpoints.wantedStart.CompareAndSwap(offset, 0)
 	return l.advanceStart(offset)
 }
 

@@ -39,10 +39,10 @@ func segmentAt(segments []*segment.Segment, offset int64) int {
 }
 
 func syncSegments(segments []*segment.Segment) error {
-	for _, s := range segments {
-		if err := s.Sync(); err != nil && !errors.Is(err, segment.ErrRetired) {
+	return forEach(len(segments), func(i int) error {
+		if err := segments[i].Sync(); !errors.Is(err, segment.ErrRetired) {
 			return err
 		}
-	}
-	return nil
+		return nil
+	})
 }
