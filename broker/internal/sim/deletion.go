@@ -16,17 +16,20 @@ import (
 )
 
 // drawDeletions adds an operator who deletes topics by mistake, and undeletes or purges some. It has
-// a stream of its own, so the rest of a seed's plan does not depend on it.
+// a stream of its own, so the other faults of a seed are drawn as without it.
 func (d *drawer) drawDeletions() {
 	d.random = stream(d.Seed, "deletions")
 	if oneIn(d.random, 2) {
 		return
 	}
+	if oneIn(d.random, 2) {
+		d.Faults = slices.DeleteFunc(d.Faults, func(f Fault) bool { return f.Kind == fullDisk })
+	}
 	places := []place{{ordersTopic, 0}, {ordersTopic, 0}, {tableTopic, 0}}
 	if d.Transactions {
 		places = append(places, place{journalTopic, 0}, place{journalTopic, 0})
 	}
-	for d.now = d.upTo(stormTime / 2); d.now < stormTime; d.now += d.upTo(time.Second, stormTime/2) {
+	for d.now = d.upTo(stormTime / 2); d.now < stormTime; d.now += d.upTo(time.Second, stormTime/3) {
 		if oneIn(d.random, 3) {
 			d.drawRecreation()
 			d.add(Fault{At: d.span(), Kind: pick(d.random, undeletion, purge)})

@@ -59,6 +59,8 @@ func mutations() []mutation {
 			"offset < v.abortsEnd &&", "false &&"},
 		{"take a late batch without asking its coordinator", "broker/internal/transaction/verifier.go",
 			"|| v.metadata.Config().Transactions.VerifyPartitions", ""},
+		{"end a transaction without a deleted topic", "broker/internal/transaction/marker_targets.go",
+			"state != nil && (late <= 0", "false && state != nil && (late <= 0"},
 		{"give an offset that a transaction is changing", "coordinator/internal/group/offsets/fetch.go",
 			"case requireStable &&", "case false &&"},
 		{"assign a partition before it is revoked", "coordinator/internal/group/consumer/reconcile.go",

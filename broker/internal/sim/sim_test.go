@@ -30,7 +30,7 @@ func TestScriptedFaultsReachTheBroker(t *testing.T) {
 	for _, e := range []event{
 		slowReads, slowWrites, hungReads, hungWrites, ioErrorsInOneDir, bitsFlippedOutsideChecksum,
 		lossesAfterDamage, deletionsByTime, incrementalFetches, laterCoordinatorCommits,
-		votersAdded, votersRemoved, levelsRaised,
+		votersAdded, votersRemoved, levelsRaised, topicsUndeleted, topicsPurged,
 	} {
 		if counts[e] == 0 {
 			t.Errorf("there were no %s", e)

@@ -27,7 +27,10 @@ faults:
     - {at: 500ms, kind: remove voter, node: 1}
     - {at: 700ms, kind: slow disk, node: leader, partition: orders-0, by: 20ms, for: 500ms}
     - {at: 1200ms, kind: hung disk, node: leader, partition: orders-0, operations: reads, for: 500ms}
+    - {at: 1300ms, kind: mistaken deletion, partition: table-0, for: 300ms}
+    - {at: 1300ms, kind: topic re-creation, factor: 2, min_isr: 1}
     - {at: 1700ms, kind: hung disk, node: leader, partition: orders-1, operations: changes, for: 500ms}
+    - {at: 2400ms, kind: purge}
     - {at: 2500ms, kind: bit rot, node: leader, partition: orders-0, batch: 0.1, byte: 15}
     - {at: 2500ms, kind: wiped disk, node: first undamaged, partition: orders-0, dir: /more, for: 100ms}
     - {at: 2600ms, kind: failing disk, node: last undamaged, partition: orders-0, dir: /data, operations: writes, rate: 1, restart: SIGTERM, for: 900ms}
