@@ -96,19 +96,21 @@ func wantOneStray(r *Rig, holding string) (path string) {
 }
 
 func TestABackupThatIsRestoredBesideItsDeletedTopicIsSetAside(t *testing.T) {
-	WithRig(t, func(t *testing.T, r *Rig) {
-		r.Commit("a=saved")
-		r.Restart()
-		restore := backUp(r)
-		r.Commit("b=later")
-		Must(t, r.Store.Rename(Orders, deletedOrders().Topic))
-		r.Stop()
-		restore()
-		Must(t, r.Open())
-		wantOneStray(r, "saved")
-		Equal(t, "the end of the deleted topic", r.Store.Get(deletedOrders()).Offsets().End, 2)
-		Equal(t, "the previous epoch", r.Store.PreviousEpoch(), 7)
-	})
+	for previousEpoch, end := range map[int64]func(*Rig){7: (*Rig).Stop, -1: (*Rig).Kill} {
+		WithRig(t, func(t *testing.T, r *Rig) {
+			r.Commit("a=saved")
+			r.Restart()
+			restore := backUp(r)
+			r.Commit("b=later")
+			Must(t, r.Store.Rename(Orders, deletedOrders().Topic))
+			end(r)
+			restore()
+			Must(t, r.Open())
+			wantOneStray(r, "saved")
+			Equal(t, "the end of the deleted topic", r.Store.Get(deletedOrders()).Offsets().End, 2)
+			Equal(t, "the previous epoch", r.Store.PreviousEpoch(), previousEpoch)
+		})
+	}
 }
 
 func TestALogThatComesBackAfterItsDeletionHasAppeared(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/ottla-dev/ottla/log"
+	"github.com/ottla-dev/ottla/log/internal/catalog"
 )
 
 // separateTwins leaves one directory for each log. It has two under different names if a backup was
@@ -71,11 +72,16 @@ func (l *loader) compareTwins(a, b duplicate) int {
 		}
 		return 0
 	}
+	listed := cmp.Compare(rank(l.listed[a.id]), rank(l.listed[b.id]))
+	longer := cmp.Or(cmp.Compare(a.lastBase, b.lastBase), cmp.Compare(a.lastSize, b.lastSize))
+	usedLast := cmp.Or(listed, longer)
+	if l.start.previousEpoch == catalog.Unclean { // so the catalog may lack the last renaming
+		usedLast = cmp.Or(longer, listed)
+	}
 	return cmp.Or(
 		cmp.Compare(a.Remade, b.Remade),
 		cmp.Compare(rank(a.movedFrom(b)), rank(b.movedFrom(a))),
-		cmp.Compare(rank(l.listed[a.id]), rank(l.listed[b.id])),
-		cmp.Compare(a.lastBase, b.lastBase), cmp.Compare(a.lastSize, b.lastSize),
+		usedLast,
 		cmp.Compare(rank(!l.links[a.path()]), rank(!l.links[b.path()])))
 }
 

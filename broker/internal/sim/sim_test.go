@@ -30,11 +30,19 @@ func TestScriptedFaultsReachTheBroker(t *testing.T) {
 	for _, e := range []event{
 		slowReads, slowWrites, hungReads, hungWrites, ioErrorsInOneDir, bitsFlippedOutsideChecksum,
 		lossesAfterDamage, deletionsByTime, incrementalFetches, laterCoordinatorCommits,
-		votersAdded, votersRemoved, levelsRaised, topicsUndeleted, topicsPurged,
+		votersAdded, votersRemoved, levelsRaised,
 	} {
 		if counts[e] == 0 {
 			t.Errorf("there were no %s", e)
 		}
+	}
+}
+
+func TestDeletedTopicsComeBackWhole(t *testing.T) {
+	t.Parallel()
+	counts := simulate(t, "deletions", readPlan(t, "testdata/deletions.yaml"))
+	if counts[topicsUndeleted] == 0 || counts[topicsPurged] == 0 {
+		t.Errorf("the faults missed the broker: %v", counts)
 	}
 }
 

@@ -66,3 +66,24 @@ func TestADryRunOfADeletionNamesProducersAndGroups(t *testing.T) {
 		"producers": [{"client_id": "checkout\u001b[2J", "host": "127.0.0.1", "principal": "User:ANONYMOUS"}],
 		"groups": [{"name": "audit", "members": 0}, {"name": "billing", "members": 1}]}]}`)
 }
+
+func TestDeletedTopicsNeedTheRightsToTheirNames(t *testing.T) {
+	stranger, admin, _ := startGuarded(t)
+	admin.fed("pw").ok("user create alice")
+	alice := stranger.as("alice", "pw")
+	admin.ok("topic create orders secret")
+	admin.ok("topic delete orders secret")
+	alice.ok("topic list --deleted -o json").json(`[]`)
+
+	admin.ok("acl create --principal alice --producer --topic orders")
+	alice.ok("topic list --deleted").shows("orders").lacks("secret")
+	alice.run("topic undelete orders").exits(4)
+	alice.run("topic purge orders").exits(4)
+	admin.ok("acl delete --principal alice --operation create")
+	admin.ok("acl create --principal alice --operation delete --topic orders")
+	alice.run("topic undelete orders").exits(4)
+	admin.ok("acl create --principal alice --operation create --topic orders")
+	alice.ok("topic undelete orders")
+	alice.run("topic purge secret").exits(5)
+	admin.ok("topic purge secret")
+}

@@ -95,7 +95,7 @@ func (s *State) prepareCommit(commit Commit) ([]offsetUpdate, []shard.Record, er
 		if err := s.makeWayFor(commit.key(o), o.TopicID); err != nil {
 			return nil, nil, err
 		}
-		update := offsetUpdate{commit.key(o), o.Value(now, commit.RetentionMillis)}
+		update := offsetUpdate{commit.key(o), o.Value(now, commit.RetentionMillis, s.Env.Level())}
 		r := offsets.Record(update.key, &update.value)
 		// Every key repeats the group id, so the records can be far larger than the request.
 		size += r.Size()

@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/coordinator/internal/group/offsets"
+	"github.com/ottla-dev/ottla/internal/format"
 	"github.com/ottla-dev/ottla/protocol"
 )
 
@@ -174,5 +175,24 @@ func TestTheOffsetsOfADeletedTopicDoNotExpire(t *testing.T) {
 	d.topics["t"], d.deleted = id, nil
 	if got := d.state.Offsets().Fetch("g", nil, false); len(got) != 1 || got[0].Partitions[0].Offset != 5 {
 		t.Fatalf("the group has %+v", got)
+	}
+}
+
+func TestAnOffsetWithItsOwnRetentionKnowsItsTopicAndStillExpires(t *testing.T) {
+	d := newDriver(t, slog.New(slog.DiscardHandler))
+	d.level = format.Level2
+	err := d.commit(&client{group: "g", generation: -1}, time.Hour, offsets.Offset{Topic: "t"}, offsets.Offset{Topic: "u"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	d.deleteTopic("t")
+	d.createTopic("t")
+	d.failover()
+	if got := d.state.Offsets().Committed("g"); len(got) != 1 || got["u"] == nil {
+		t.Fatalf("after a deletion that no coordinator saw, the group has %v", got)
+	}
+	d.advance(time.Hour + d.settings.RetentionCheckInterval)
+	if got := d.state.Offsets().Committed("g"); len(got) != 0 {
+		t.Fatalf("after their retention, the group has %v", got)
 	}
 }

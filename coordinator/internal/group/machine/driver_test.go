@@ -20,6 +20,7 @@ import (
 	"github.com/ottla-dev/ottla/coordinator/internal/group/consumer"
 	"github.com/ottla-dev/ottla/coordinator/internal/group/offsets"
 	"github.com/ottla-dev/ottla/coordinator/internal/shard"
+	"github.com/ottla-dev/ottla/internal/format"
 	"github.com/ottla-dev/ottla/protocol"
 	"github.com/ottla-dev/ottla/protocol/record"
 )
@@ -72,6 +73,7 @@ type driver struct {
 	deleted  []deletedTopic // those that are kept, the oldest first
 	created  byte
 	version  uint64
+	level    format.Level
 
 	now           time.Time
 	maxBatchBytes int
@@ -204,7 +206,7 @@ func (d *driver) endTransaction(producerID int64, commit bool) {
 }
 
 func (d *driver) round(op func()) {
-	d.env.Begin(shard.Round{Now: d.now, MaxBatchBytes: d.maxBatchBytes, Refusal: d.refusal})
+	d.env.Begin(shard.Round{Now: d.now, Level: d.level, MaxBatchBytes: d.maxBatchBytes, Refusal: d.refusal})
 	op()
 	d.env.FireTimers()
 	batches, afterCommit := d.env.Drain()

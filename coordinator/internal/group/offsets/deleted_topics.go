@@ -21,8 +21,8 @@ type departure struct {
 	at      int64            // in Unix milliseconds
 }
 
-// owner returns the topic whose offset a value under a name is. The oldest versions of a value have
-// no id, and are told apart by their time.
+// owner returns the topic whose offset a value under a name is. A value with its own expiry time has no
+// id if it was written at format level 1, and is told apart by its time.
 func (s *Store) owner(name string, value kmsg.OffsetCommitValue) protocol.TopicID {
 	if value.TopicID != (protocol.TopicID{}) {
 		return value.TopicID
@@ -192,10 +192,5 @@ func (s *Store) MoveOf(from Key) (Move, bool) {
 	if protocol.IsDeletedName(from.Topic) && there.committed && s.owner(to.Topic, there.value) == owner {
 		return Move{From: from, To: to}, true
 	}
-	value := at.value
-	value.Version, value.TopicID, value.ExpireTimestamp = valueVersion, owner, -1
-	if at.value.Version < leaderEpochVersion {
-		value.LeaderEpoch = -1
-	}
-	return Move{From: from, To: to, Value: &value}, true
+	return Move{From: from, To: to, Value: new(withTopicID(at.value, owner))}, true
 }

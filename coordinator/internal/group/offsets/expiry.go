@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla-dev/ottla/protocol"
 )
 
 // Never is the expiry time of an offset that is in use.
@@ -44,6 +46,9 @@ func (s *Store) Expired(
 func expiryTime(value kmsg.OffsetCommitValue, emptySince int64, retention time.Duration) int64 {
 	if value.ExpireTimestamp != -1 {
 		return value.ExpireTimestamp
+	}
+	if at := protocol.OffsetTag(&value.UnknownTags, expiryTag); at >= 0 {
+		return at
 	}
 	return later(max(value.CommitTimestamp, emptySince), retention.Milliseconds())
 }

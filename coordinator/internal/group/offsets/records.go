@@ -6,6 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/coordinator/internal/shard"
+	"github.com/ottla-dev/ottla/internal/format"
 	"github.com/ottla-dev/ottla/protocol"
 )
 
@@ -20,6 +21,10 @@ const (
 	leaderEpochVersion = 3
 	valueVersion       = 4
 )
+
+// expiryTag is Ottla's own tagged field of a value, from format level 2 on. It has the expiry time, for
+// which the versions with a topic id have no field.
+const expiryTag = 10000
 
 // NoProducer is the producer id of a record outside any transaction.
 const NoProducer = -1
@@ -40,7 +45,7 @@ type Offset struct {
 
 // Value returns what is stored for o, if it is committed at now, in Unix milliseconds.
 // retentionMillis overrides the broker's retention, unless it is -1.
-func (o *Offset) Value(now, retentionMillis int64) kmsg.OffsetCommitValue {
+func (o *Offset) Value(now, retentionMillis int64, level format.Level) kmsg.OffsetCommitValue {
 	value := kmsg.OffsetCommitValue{
 		Offset: o.Offset, Metadata: o.Metadata, CommitTimestamp: now,
 		LeaderEpoch: -1, ExpireTimestamp: -1,
@@ -52,7 +57,22 @@ func (o *Offset) Value(now, retentionMillis int64) kmsg.OffsetCommitValue {
 		value.Version, value.LeaderEpoch, value.TopicID = valueVersion, o.LeaderEpoch, o.TopicID
 	} else {
 		value.Version, value.ExpireTimestamp = expiringVersion, later(now, retentionMillis)
+		if level >= format.Level2 {
+			value = withTopicID(value, o.TopicID)
+		}
 	}
+	return value
+}
+
+// withTopicID returns a value in the newest version, and with all that it said.
+func withTopicID(value kmsg.OffsetCommitValue, id protocol.TopicID) kmsg.OffsetCommitValue {
+	if value.Version < leaderEpochVersion {
+		value.LeaderEpoch = -1
+	}
+	if value.ExpireTimestamp != -1 {
+		protocol.SetOffsetTag(&value.UnknownTags, expiryTag, max(value.ExpireTimestamp, 0))
+	}
+	value.Version, value.TopicID, value.ExpireTimestamp = valueVersion, id, -1
 	return value
 }
 
