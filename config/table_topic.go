@@ -89,6 +89,20 @@ var topicRows = []*setting{
 		valid:    oneOf("producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"),
 		setTopic: func(t *Topic, v value) { t.Compression = string(v) },
 		doc:      "The codec that batches are stored in. With producer they are stored as they came."},
+	{topic: "compression.gzip.level", name: "compression.gzip.level", kind: integer, def: "-1",
+		valid: gzipLevel, dynamic: true,
+		setTopic: func(t *Topic, v value) { t.CompressionLevels.Gzip = v.int() },
+		doc: "The level at which the broker writes gzip: for a batch that came in another codec than " +
+			"compression.type, and in compaction. A batch that is stored as it came keeps its producer's level."},
+	{topic: "compression.lz4.level", name: "compression.lz4.level", kind: integer, def: "9",
+		valid: between(1, 17), dynamic: true,
+		setTopic: func(t *Topic, v value) { t.CompressionLevels.LZ4 = v.int() },
+		doc: "The level at which the broker writes lz4. As in Kafka, 9 is the fast compressor, and any " +
+			"other level a slower one that stores less. Levels above 12 work as 12."},
+	{topic: "compression.zstd.level", name: "compression.zstd.level", kind: integer, def: "3",
+		valid: between(-131072, 22), dynamic: true,
+		setTopic: func(t *Topic, v value) { t.CompressionLevels.Zstd = v.int() },
+		doc:      "The level at which the broker writes zstd. It has five steps: up to 2, and from 3, 6, 10 and 18."},
 	{topic: "message.timestamp.type", name: "log.message.timestamp.type", kind: text,
 		def: "CreateTime", valid: oneOf("CreateTime", "LogAppendTime"), dynamic: true,
 		setTopic: func(t *Topic, v value) { t.LogAppendTime = v == "LogAppendTime" },
@@ -136,10 +150,6 @@ var topicRows = []*setting{
 
 	// Tools write back whatever they read from Kafka, so the rest of its topic settings are
 	// accepted too, unless the value would promise something.
-	inertTopic("compression.gzip.level", inert("compression.gzip.level", integer, "-1", gzipLevel)),
-	inertTopic("compression.lz4.level", inert("compression.lz4.level", integer, "9", between(1, 17))),
-	inertTopic("compression.zstd.level",
-		inert("compression.zstd.level", integer, "3", between(-131072, 22))),
 	inertTopic("preallocate", inert("log.preallocate", boolean, "false", rule{})),
 	inertTopic("local.retention.bytes", inert("log.local.retention.bytes", long, "-2", atLeast(-2))),
 	inertTopic("local.retention.ms", inert("log.local.retention.ms", long, "-2", atLeast(-2))),

@@ -15,6 +15,8 @@ import (
 type Topic struct {
 	Compact, Delete bool
 	Compression     string // producer, uncompressed, gzip, snappy, lz4 or zstd
+	// CompressionLevels are as in Kafka, where some are negative.
+	CompressionLevels struct{ Gzip, LZ4, Zstd int }
 
 	RetentionTime  time.Duration // a limit
 	RetentionBytes int64         // a limit

@@ -12,6 +12,7 @@ func TestEachTopicSettingReachesItsField(t *testing.T) {
 		max.decompressed.message.bytes=11 message.timestamp.type=LogAppendTime
 		message.timestamp.before.max.ms=12 message.timestamp.after.max.ms=13 delete.retention.ms=14
 		min.compaction.lag.ms=15 max.compaction.lag.ms=16 min.cleanable.dirty.ratio=0.25
+		compression.gzip.level=1 compression.lz4.level=2 compression.zstd.level=-3
 		file.delete.delay.ms=18 min.insync.replicas=17 unclean.leader.election.enable=TRUE
 		leader.replication.throttled.replicas=* follower.replication.throttled.replicas=0:1`)
 	const ms = time.Millisecond
@@ -23,6 +24,7 @@ func TestEachTopicSettingReachesItsField(t *testing.T) {
 		TimestampAfterMax: 13 * ms, DeleteRetention: 14 * ms, MinCompactionLag: 15 * ms,
 		MaxCompactionLag: 16 * ms, MinCleanableRatio: 0.25, MinISR: 17, UncleanLeaderElection: true,
 		LeaderThrottled: "*", FollowerThrottled: "0:1", DeleteDelay: 18 * ms,
+		CompressionLevels: struct{ Gzip, LZ4, Zstd int }{1, 2, -3},
 	}
 	if err := ValidateTopic(overrides); err != nil {
 		t.Error(err)

@@ -24,6 +24,7 @@ type Rules struct {
 
 	Recompress bool // store the batch with Codec, whatever the producer chose
 	Codec      Codec
+	Levels     Levels // for a batch that has to be compressed anew
 }
 
 // Admit checks the records of one partition of a produce request (v3 and later), and returns
@@ -153,7 +154,7 @@ func admitRecords(b Batch, plain []byte, produced Codec, rules Rules) (Batch, er
 		for c := b.cursor(plain); c.next(&r); {
 			d.add(d.count, r.Timestamp, r.body)
 		}
-		b = d.finish(b, codec)
+		b = d.finish(b, codec, rules.Levels)
 	}
 	if err := rules.checkSize(len(b)); err != nil {
 		return nil, err

@@ -207,7 +207,7 @@ func TestAdmitRenumbersMisnumberedRecords(t *testing.T) {
 	for range 2 {
 		d.add(0, testNow, []byte{1, 1, 0})
 	}
-	b, err := Admit(d.finish(build(Builder{}, numbered(2)), Gzip), lenient())
+	b, err := Admit(d.finish(build(Builder{}, numbered(2)), Gzip, Levels{}), lenient())
 	if err != nil || b.Codec() != Gzip {
 		t.Fatalf("got %x, %v", b, err)
 	}

@@ -68,7 +68,7 @@ func (b *Builder) build(attributes int16) Batch {
 	header.putInt64(producerIDAt, producer.ID)
 	header.putInt16(producerEpochAt, producer.Epoch)
 	header.putInt32(baseSequenceAt, producer.BaseSequence)
-	batch := b.draft.finish(header, b.Codec)
+	batch := b.draft.finish(header, b.Codec, Levels{})
 	b.draft = draft{}
 	return batch
 }
@@ -101,7 +101,7 @@ func (d *draft) add(offsetDelta int32, timestamp int64, body []byte) {
 
 // finish makes a batch of the records, with the offsets, epochs, producer and flags of like.
 // A batch without records is never compressed, and keeps like's greatest timestamp.
-func (d *draft) finish(like Batch, codec Codec) Batch {
+func (d *draft) finish(like Batch, codec Codec, levels Levels) Batch {
 	b := Batch(d.data)
 	switch {
 	case d.count == 0:
@@ -109,7 +109,7 @@ func (d *draft) finish(like Batch, codec Codec) Batch {
 		*d = draft{baseTimestamp: NoTimestamp, maxTimestamp: like.MaxTimestamp()}
 	case codec != None:
 		w := newWorkspace()
-		b = w.compress(codec, make([]byte, HeaderSize, HeaderSize+len(b)/4), b[HeaderSize:])
+		b = w.compress(codec, levels, make([]byte, HeaderSize, HeaderSize+len(b)/4), b[HeaderSize:])
 		w.release()
 	}
 	copy(b, like[:HeaderSize])

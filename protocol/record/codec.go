@@ -65,12 +65,12 @@ type workspace struct {
 	plain  []byte
 	source bytes.Reader
 
-	gzipReader gzip.Reader
-	gzipWriter *gzip.Writer
-	lz4Reader  *lz4.Reader
-	lz4Writer  *lz4.Writer
-	zstdReader *zstd.Decoder
-	zstdWriter *zstd.Encoder
+	gzipReader  gzip.Reader
+	gzipWriters writers[int, gzip.Writer]
+	lz4Reader   *lz4.Reader
+	lz4Writers  writers[lz4.CompressionLevel, lz4.Writer]
+	zstdReader  *zstd.Decoder
+	zstdWriters writers[zstd.EncoderLevel, zstd.Encoder]
 }
 
 // limit is the most that the workspace inflates to.
@@ -259,33 +259,20 @@ func (w *workspace) readSnappy(block []byte, size, limit int) error {
 
 // compress appends plain to dst in the framing that the Java client writes, which is the one
 // that every client reads.
-func (w *workspace) compress(codec Codec, dst, plain []byte) []byte {
+func (w *workspace) compress(codec Codec, levels Levels, dst, plain []byte) []byte {
 	switch codec {
 	case Gzip:
-		out := bytes.NewBuffer(dst)
-		if w.gzipWriter == nil {
-			w.gzipWriter = gzip.NewWriter(nil)
-		}
-		w.gzipWriter.Reset(out)
-		return writeAll(w.gzipWriter, out, plain)
+		out, writer := bytes.NewBuffer(dst), w.gzipWriters.at(levels.gzip(), newGzipWriter)
+		writer.Reset(out)
+		return writeAll(writer, out, plain)
 	case Snappy:
 		return append(dst, xerial.Encode(nil, plain)...)
 	case LZ4:
-		out := bytes.NewBuffer(dst)
-		if w.lz4Writer == nil {
-			w.lz4Writer = lz4.NewWriter(nil)
-			must(w.lz4Writer.Apply(lz4.BlockSizeOption(lz4BlockSize), lz4.ChecksumOption(false)))
-		}
-		w.lz4Writer.Reset(out)
-		return writeAll(w.lz4Writer, out, plain)
+		out, writer := bytes.NewBuffer(dst), w.lz4Writers.at(levels.lz4(), newLZ4Writer)
+		writer.Reset(out)
+		return writeAll(writer, out, plain)
 	case Zstd:
-		if w.zstdWriter == nil {
-			var err error
-			w.zstdWriter, err = zstd.NewWriter(nil,
-				zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(1<<20), zstd.WithEncoderCRC(false))
-			must(err)
-		}
-		return w.zstdWriter.EncodeAll(plain, dst)
+		return w.zstdWriters.at(levels.zstd(), newZstdWriter).EncodeAll(plain, dst)
 	}
 	panic(fmt.Sprintf("record: cannot compress with %v", codec))
 }

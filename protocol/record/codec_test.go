@@ -86,10 +86,10 @@ func TestABatchThatInflatesTooFarIsRefusedWithoutTheMemory(t *testing.T) {
 	var w workspace
 	piece := make([]byte, 1<<20)
 	const pieces = maxDecompressed>>20 + 1
-	snappy, lz4 := w.compress(Snappy, nil, piece), w.compress(LZ4, nil, piece)
+	snappy, lz4 := w.compress(Snappy, Levels{}, nil, piece), w.compress(LZ4, Levels{}, nil, piece)
 	const lz4Header, lz4End = 7, 4
 	for codec, payload := range map[Codec][]byte{
-		Gzip:   bytes.Repeat(w.compress(Gzip, nil, piece), pieces),
+		Gzip:   bytes.Repeat(w.compress(Gzip, Levels{}, nil, piece), pieces),
 		Snappy: slices.Concat(snappy, bytes.Repeat(snappy[xerialHeaderSize:], pieces)),
 		LZ4:    slices.Concat(lz4[:lz4Header], bytes.Repeat(lz4[lz4Header:len(lz4)-lz4End], pieces), make([]byte, lz4End)),
 		// One frame of blocks that each repeat a byte 128 Ki times.
@@ -121,7 +121,7 @@ func TestABatchThatHasToBeMeasuredComesOutWhole(t *testing.T) {
 	plain := append(make([]byte, maxUnmeasured), "the end"...)
 	for _, codec := range allCodecs()[1:] {
 		w := workspace{large: true}
-		if got, err := w.decompress(codec, w.compress(codec, nil, plain)); err != nil || !bytes.Equal(got, plain) {
+		if got, err := w.decompress(codec, w.compress(codec, Levels{}, nil, plain)); err != nil || !bytes.Equal(got, plain) {
 			t.Errorf("%v: changed, or %v", codec, err)
 		}
 	}
@@ -143,7 +143,7 @@ func TestAWorkspacePassesBetweenBubbles(t *testing.T) {
 	for range 2 {
 		testkit.Bubble(t, func(t *testing.T) {
 			for _, codec := range allCodecs()[1:] {
-				if got, err := w.decompress(codec, w.compress(codec, nil, plain)); err != nil || !bytes.Equal(got, plain) {
+				if got, err := w.decompress(codec, w.compress(codec, Levels{}, nil, plain)); err != nil || !bytes.Equal(got, plain) {
 					t.Errorf("%v: changed, or %v", codec, err)
 				}
 			}

@@ -12,18 +12,23 @@ package record
 //
 // A batch that fails [Batch.Verify] is refused, so damage never gets a fresh checksum.
 func (b Batch) Filter(deleteHorizon int64, keep func(Record) bool) (Batch, error) {
+	return b.FilterAt(Levels{}, deleteHorizon, keep)
+}
+
+// FilterAt is [Batch.Filter] that compresses a changed batch at the given levels.
+func (b Batch) FilterAt(levels Levels, deleteHorizon int64, keep func(Record) bool) (Batch, error) {
 	if err := b.Verify(); err != nil {
 		return nil, err
 	}
 	var filtered Batch
 	err := b.withPlain(func(plain []byte) (err error) {
-		filtered, err = b.filter(plain, deleteHorizon, keep)
+		filtered, err = b.filter(plain, levels, deleteHorizon, keep)
 		return err
 	})
 	return filtered, err
 }
 
-func (b Batch) filter(plain []byte, deleteHorizon int64, keep func(Record) bool) (Batch, error) {
+func (b Batch) filter(plain []byte, levels Levels, deleteHorizon int64, keep func(Record) bool) (Batch, error) {
 	// The horizon is the base of every timestamp, so it must be known before writing begins.
 	kept := make([]bool, 0, 512)
 	dropped, expires := false, false
@@ -51,5 +56,5 @@ func (b Batch) filter(plain []byte, deleteHorizon int64, keep func(Record) bool)
 			d.add(int32(r.Offset-b.BaseOffset()), r.Timestamp, r.body)
 		}
 	}
-	return d.finish(b, b.Codec()), nil
+	return d.finish(b, b.Codec(), levels), nil
 }

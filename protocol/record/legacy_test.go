@@ -28,7 +28,7 @@ func sealMessage(data []byte) []byte {
 }
 
 func wrapper(magic int8, codec Codec, inner []byte) []byte {
-	return oldMessage(magic, codec, 0, nil, new(workspace).compress(codec, nil, inner))
+	return oldMessage(magic, codec, 0, nil, new(workspace).compress(codec, Levels{}, nil, inner))
 }
 
 func TestConvertMakesOneBatchOfOldMessages(t *testing.T) {
@@ -62,7 +62,7 @@ func TestConvertNamesWhatIsWrong(t *testing.T) {
 	damaged := bytes.Clone(one)
 	damaged[magicAt+4] ^= 1
 	brokenLZ4 := func(magic int8, inner []byte) []byte {
-		frame := new(workspace).compress(LZ4, nil, inner)
+		frame := new(workspace).compress(LZ4, Levels{}, nil, inner)
 		frame[6] = byte(shortXXH32(frame[:6]) >> 8) // over the magic too, as old clients do
 		return oldMessage(magic, LZ4, 0, nil, frame)
 	}

@@ -222,6 +222,7 @@ func (p *producing) admit(records []byte, settings *replica.Settings) (record.Ba
 		MaxBytes:      settings.MaxMessageBytes,
 
 		MaxInflatedRecord: settings.MaxDecompressedBytes,
+		Levels:            record.Levels(settings.CompressionLevels),
 	}
 	rules.Codec, rules.Recompress = record.ParseCodec(settings.Compression)
 	legacy := p.header.Version < 3

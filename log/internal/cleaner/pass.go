@@ -168,7 +168,7 @@ func (p *Pass) filter(b record.Batch) (record.Batch, error) {
 	expired := mapped && stamped && p.log.expired(b.LastOffset(), horizon)
 
 	hasTombstone := false
-	kept, err := b.Filter(newHorizon, func(r record.Record) bool {
+	kept, err := b.FilterAt(record.Levels(p.log.Settings.CompressionLevels), newHorizon, func(r record.Record) bool {
 		if r.Offset >= p.marks.Cleaned {
 			return true
 		}
