@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -20,13 +21,14 @@ const (
 
 // A consumption is one run of "ottla consume".
 type consumption struct {
-	from, to      position
-	follow        bool
-	count         int64
-	partitions    []int32
-	group         string
-	readCommitted bool
-	layout        layoutFlags
+	from, to        position
+	follow          bool
+	count           int64
+	partitions      []int32
+	group           string
+	readCommitted   bool
+	readUncommitted bool
+	layout          layoutFlags
 
 	*session
 	topics  []string
@@ -41,6 +43,8 @@ func newConsumeCommand(a *app) *cobra.Command {
 		Use:   "consume TOPIC...",
 		Short: "Print the records of topics",
 		Long: `Print the records of topics, from their start to their present end.
+
+The records of aborted transactions are left out, and a partition ends where an open one begins.
 
 On a terminal, what is not printable is escaped. Into a pipe or a file, the bytes go as they are.
 
@@ -76,7 +80,8 @@ On a terminal, what is not printable is escaped. Into a pipe or a file, the byte
 	flags.Int64VarP(&c.count, "count", "n", 0, "stop after `N` records")
 	flags.Int32SliceVarP(&c.partitions, "partition", "p", nil, "read only the partitions `N,...`")
 	flags.StringVarP(&c.group, "group", "g", "", "follow as a member of `GROUP`, from its offsets, and commit what is printed")
-	flags.BoolVar(&c.readCommitted, "read-committed", false, "leave out aborted transactions, and stop at open ones")
+	flags.BoolVar(&c.readCommitted, "read-committed", true, "leave out aborted transactions, and stop at open ones")
+	flags.BoolVar(&c.readUncommitted, "read-uncommitted", false, "also print the records of aborted and open transactions")
 	flags.Lookup("partition").DefValue = ""
 	c.layout.register(cmd)
 	offer(cmd, "from", "start", "end")
@@ -97,7 +102,9 @@ func (c *consumption) prepare(cmd *cobra.Command) error {
 		c.follow = c.follow || c.group != "" || c.from.kind == beforeEnd && c.from.offset == 0
 		c.to = position{kind: beforeEnd}
 	}
-	return errors.Join(exclusive(cmd, "to", "follow"), exclusive(cmd, "to", "group"), exclusive(cmd, "partition", "group"))
+	c.readCommitted = c.readCommitted && !c.readUncommitted
+	return errors.Join(exclusive(cmd, "to", "follow"), exclusive(cmd, "to", "group"), exclusive(cmd, "partition", "group"),
+		exclusive(cmd, "read-committed", "read-uncommitted"))
 }
 
 func (c *consumption) run(ctx context.Context) (err error) {
@@ -147,7 +154,7 @@ func (c *consumption) plan(ctx context.Context) ([]kgo.Opt, error) {
 			kgo.Balancers(kgo.CooperativeStickyBalancer(), kgo.RangeBalancer(), kgo.RoundRobinBalancer()),
 		}, nil
 	}
-	held, err := c.spans(ctx, ids, c.readCommitted)
+	held, err := c.readable(ctx, ids)
 	if err != nil {
 		return nil, err
 	}
@@ -165,6 +172,29 @@ func (c *consumption) plan(ctx context.Context) ([]kgo.Opt, error) {
 		}
 	}
 	return []kgo.Opt{kgo.ConsumePartitions(startsOf(c.unread))}, nil
+}
+
+// readable returns the part of each partition that can be read now. A run that does not follow says so
+// if that is not all, or its output would pass for the whole topic.
+func (c *consumption) readable(ctx context.Context, ids []partitionID) (map[partitionID]span, error) {
+	if !c.readCommitted || c.follow {
+		return c.spans(ctx, ids, c.readCommitted)
+	}
+	// These come first, so that a record which is written meanwhile does not seem to be held back.
+	ends, err := c.listOffsets(ctx, ids, latestOffset, false)
+	if err != nil {
+		return nil, err
+	}
+	held, err := c.spans(ctx, ids, c.readCommitted)
+	if err != nil {
+		return nil, err
+	}
+	blocked := slices.DeleteFunc(slices.Clone(ids), func(id partitionID) bool { return held[id].end >= ends[id] })
+	if len(blocked) > 0 {
+		warn(c.cmd, "an open transaction holds back the end of %s, such as %s from offset %d: "+
+			"wait for it with --follow, or give --read-uncommitted", counted(len(blocked), "partition"), blocked[0], held[blocked[0]].end)
+	}
+	return held, nil
 }
 
 func (c *consumption) chosenPartitions(ctx context.Context) ([]partitionID, error) {

@@ -84,7 +84,10 @@ func TestConsumeEndsThoughTheLastOffsetsYieldNothing(t *testing.T) {
 	check(t, aborted.EndTransaction(within(t), kgo.TryAbort))
 	eventually(t, "the abort", func() bool { return sh.ok("topic describe ledger").has("0 1 1 1 0 5") })
 	sh.ok("consume ledger --read-committed").prints("committed\n")
-	sh.ok("consume ledger").prints("committed\naborted\nopen\n")
+	sh.run("consume ledger").exits(0, "an open transaction holds back", "ledger-0 from offset 3").prints("committed\n")
+	sh.ok("consume ledger --read-uncommitted").prints("committed\naborted\nopen\n")
+	sh.ok("consume ledger --read-committed=false").prints("committed\naborted\nopen\n")
+	sh.run("consume ledger --read-committed --read-uncommitted").exits(2)
 }
 
 func TestFollowSeesNewRecordsAndPartitionsUntilInterrupted(t *testing.T) {
