@@ -33,6 +33,7 @@ var troubles = []trouble{
 	{"OttlaTransactionHanging", "kafka_server_replicamanager_partitionswithlatetransactionscount", "0", "1"},
 	{"OttlaRequestMemoryShort", "ottla_request_memory_waiting", "0", "1"},
 	{"OttlaConsumerLagging", "kafka_consumergroup_lag_seconds", "299", "301"},
+	{"OttlaConsumerPastEnd", "ottla_group_offsets_past_end", "0", "1"},
 	{"OttlaMetricsPartial", "ottla_scrape_partial", "0", "1"},
 }
 

@@ -120,6 +120,13 @@ groups:
         annotations:
           summary: "Group {{ $labels.consumergroup }} is {{ $value | humanizeDuration }} behind in {{ $labels.topic }}."
 
+      - alert: OttlaConsumerPastEnd
+        expr: max by (job, consumergroup, topic) (ottla_group_offsets_past_end{job=~"ottla.*"}) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "Group {{ $labels.consumergroup }} has committed past the end of {{ $value }} partitions of {{ $labels.topic }}."
+
       - alert: OttlaMetricsPartial
         expr: ottla_scrape_partial{job=~"ottla.*"} > 0
         for: 5m

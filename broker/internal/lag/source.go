@@ -75,7 +75,7 @@ func reportGroups(all []coordinator.GroupProgress, partitions int, image *metada
 	reply, room := groupsReply{Partitions: partitions}, maxOffsets
 	for _, progress := range all {
 		span := 0
-		for name := range progress.Offsets {
+		for _, name := range topicsOf(progress.Offsets, progress.Subscribed) {
 			if topic := image.Topic(name); topic != nil {
 				span += int(topic.PartitionCount())
 			}
@@ -92,6 +92,11 @@ func reportGroups(all []coordinator.GroupProgress, partitions int, image *metada
 
 func reportGroup(progress coordinator.GroupProgress, image *metadata.Image) Group {
 	g := Group{ID: []byte(progress.ID), Members: progress.Members, Offsets: map[string][]int64{}}
+	for _, name := range progress.Subscribed {
+		if image.Topic(name) != nil { // a member may name any number of others
+			g.Subscribed = append(g.Subscribed, name)
+		}
+	}
 	for name, committed := range progress.Offsets {
 		topic := image.Topic(name)
 		if topic == nil {

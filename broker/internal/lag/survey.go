@@ -126,11 +126,10 @@ func (s *surveying) probes(chosen func(int32) bool) map[int32][]probe {
 		}
 	}
 	for _, g := range s.found.Groups {
-		for name, offsets := range g.Offsets {
-			topic := s.image.Topic(name)
-			for i, offset := range offsets {
-				if p := topic.Partition(int32(i)); p != nil && offset != NoOffset {
-					probes[p.Leader] = append(probes[p.Leader], probe{topic.ID, int32(i), offset})
+		for topic, positions := range g.Positions(s.image) {
+			for i, p := range topic.Partitions() {
+				if unread := positions[i].Unread; unread != NoOffset {
+					probes[p.Leader] = append(probes[p.Leader], probe{topic.ID, i, unread})
 				}
 			}
 		}

@@ -32,6 +32,9 @@ type Group struct {
 	Members int    `json:"members"`
 	// Offsets has, for each topic with a commit, every partition's offset or NoOffset.
 	Offsets map[string][]int64 `json:"offsets"`
+	// Subscribed has the topics of which it reads every partition, in order. The first release
+	// neither sends nor reads it.
+	Subscribed []string `json:"subscribed,omitempty"`
 }
 
 // NoOffset stands for a partition without a commit.

@@ -96,41 +96,44 @@ func (s *scrape) consumerGroups(image *metadata.Image, survey *lag.Survey) {
 	members := s.gauge(prefix+"members", "Members of the group.", each[0])
 	committed := s.gauge(prefix+"current_offset", "The committed offset, or -1.", each...)
 	committedSum := s.gauge(prefix+"current_offset_sum", "The sum of a topic's committed offsets.", each[:2]...)
-	behind := s.gauge(prefix+"lag", "Offsets from the commit to the high watermark, or -1 without a commit.", each...)
+	behind := s.gauge(prefix+"lag", "Offsets from the commit, or else the first offset, to the high watermark.", each...)
 	behindSum := s.gauge(prefix+"lag_sum", "The sum of the lag in a topic.", each[:2]...)
-	age := s.block("gauge", prefix+"lag_seconds", "The age of the first record after the commit, or 0.", each...)
+	age := s.block("gauge", prefix+"lag_seconds", "The age of the first record that is not committed, or 0.", each...)
+	pastEnd := s.gauge("ottla_group_offsets_past_end", "Partitions whose committed offset lies past their end.", each[:2]...)
 	for _, g := range survey.Groups {
 		id := string(g.ID)
 		members(int64(g.Members), id)
-		for name, offsets := range g.Offsets {
-			topic := image.Topic(name)
-			if topic == nil {
-				continue
-			}
-			var offsetTotal, lagTotal int64
+		for topic, positions := range g.Positions(image) {
+			var offsetTotal, lagTotal, pastEndTotal int64
 			complete := true
-			for i, offset := range offsets {
-				labels := []string{id, name, strconv.Itoa(i)}
-				committed(offset, labels...)
-				if offset == lag.NoOffset {
+			for i, position := range positions {
+				labels := []string{id, topic.Name, strconv.Itoa(i)}
+				committed(position.Committed, labels...)
+				if position.Unread == lag.NoOffset {
 					behind(-1, labels...)
 					continue
 				}
-				offsetTotal += offset
-				reading, ok := survey.Reading(topic, int32(i), offset)
+				offsetTotal += max(position.Committed, 0)
+				reading, ok := survey.Reading(topic, int32(i), position.Unread)
 				if !ok {
 					complete = false
 					continue
 				}
-				lagTotal += reading.End - offset
-				behind(reading.End-offset, labels...)
+				offsets := position.Lag(reading)
+				behind(offsets, labels...)
+				if offsets < 0 { // which must not cancel the lag of other partitions, or pass for none
+					pastEndTotal++
+					continue
+				}
+				lagTotal += offsets
 				if reading.AgeMillis >= 0 {
 					age.fraction(float64(reading.AgeMillis)/1000, labels...)
 				}
 			}
-			committedSum(offsetTotal, id, name)
+			committedSum(offsetTotal, id, topic.Name)
+			pastEnd(pastEndTotal, id, topic.Name)
 			if complete { // a part of the lag would pass for a recovery
-				behindSum(lagTotal, id, name)
+				behindSum(lagTotal, id, topic.Name)
 			}
 		}
 	}

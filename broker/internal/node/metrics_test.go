@@ -147,6 +147,11 @@ func TestTheNodesPagesAddUpToTheClustersPage(t *testing.T) {
 				}
 			}
 		}
+		for series, seconds := range whole { // an age rises from one scrape to the next
+			if strings.Contains(series, "lag_seconds") && sum[series] >= seconds && sum[series] < seconds+1 {
+				sum[series] = seconds
+			}
+		}
 		if !maps.Equal(sum, whole) {
 			c.t.Errorf("the nodes have\n%v\nand the cluster\n%v", sum, whole)
 		}

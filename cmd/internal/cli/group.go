@@ -68,6 +68,9 @@ type membership struct {
 	Members  []member `json:"members"`
 
 	coordinatorAddress string
+	// ofConsumers is set if it has or had members that subscribe, and so read all partitions of their topics.
+	ofConsumers bool
+	subscribed  []string
 }
 
 type member struct {
@@ -91,7 +94,11 @@ func (s *session) membership(ctx context.Context, name string) (membership, erro
 	if g.State == "Dead" || refusedAs(g.Err, kerr.GroupIDNotFound) {
 		return m, s.describeConsumers(ctx, &m)
 	}
+	m.ofConsumers = g.ProtocolType == "consumer"
 	for _, one := range g.Members {
+		if joined, isConsumer := one.Join.AsConsumer(); isConsumer {
+			m.subscribed = append(m.subscribed, joined.Topics...)
+		}
 		assignment := make(map[string][]int32)
 		if assigned, isConsumer := one.Assigned.AsConsumer(); isConsumer {
 			for _, topic := range assigned.Topics {
@@ -116,7 +123,9 @@ func (s *session) describeConsumers(ctx context.Context, m *membership) error {
 	}
 	g := described[m.Name]
 	m.Protocol, m.State, m.Assignor = "consumer", g.State, g.AssignorName
+	m.ofConsumers = true
 	for _, one := range g.Members {
+		m.subscribed = append(m.subscribed, one.SubscribedTopics...)
 		assignment := make(map[string][]int32)
 		for _, topic := range one.Assignment.Sorted() {
 			assignment[topic.Topic] = listOf(topic.Partitions)

@@ -12,7 +12,7 @@ import (
 
 type groupDescription struct {
 	membership
-	Lag     *int64         `json:"lag"` // nil if that of a partition with an offset is not known
+	Lag     *int64         `json:"lag"` // nil unless that of every partition is known
 	Offsets []partitionLag `json:"offsets"`
 	// Rebalances is nil if the coordinator did not give them.
 	Rebalances []protocol.Rebalance `json:"rebalances"`
@@ -44,6 +44,7 @@ func newGroupDescribe(a *app) *cobra.Command {
 				return nil, groupError(m.Name, err)
 			}
 			d.Lag = totalLag(d.Offsets)
+			s.warnOfCommitsPastEnd(d.Offsets)
 			if d.Rebalances, err = s.rebalances(ctx, m); err != nil {
 				warn(s.cmd, "the rebalances are not shown: %v", err)
 			}
@@ -52,7 +53,8 @@ func newGroupDescribe(a *app) *cobra.Command {
 	}
 }
 
-// lags has a row for each partition that the group has committed in, or is assigned.
+// lags has a row for each partition that the group reads: those that it has committed in or is
+// assigned, and for a group of consumers all others of those topics and of its subscriptions.
 func (s *session) lags(ctx context.Context, m membership) ([]partitionLag, error) {
 	// The offsets are read before the ends, so that none can seem to be beyond its end.
 	offsets, err := s.committed(ctx, m.Name)
@@ -70,34 +72,61 @@ func (s *session) lags(ctx context.Context, m membership) ([]partitionLag, error
 			}
 		}
 	}
-	ids := sortedIDs(owners)
-	spans := s.knownSpans(ctx, s.visibleTopics(ctx, ids))
+	names := slices.Clone(m.subscribed)
+	for id := range owners {
+		names = append(names, id.topic)
+	}
+	slices.Sort(names)
+	topics := s.visibleTopics(ctx, slices.Compact(names))
+	if m.ofConsumers {
+		topics.EachPartition(func(p kadm.PartitionDetail) {
+			id := partitionID{p.Topic, p.Partition}
+			if _, listed := owners[id]; !listed {
+				owners[id] = nil
+			}
+		})
+	}
+	spans := s.knownSpans(ctx, topics)
 
 	rows := []partitionLag{}
-	for _, id := range ids {
+	for _, id := range sortedIDs(owners) {
 		row := partitionLag{Topic: id.topic, Partition: id.partition, Member: owners[id]}
 		if offset, ok := offsets[id]; ok {
 			row.Committed = &offset
 		}
 		if held, ok := spans[id]; ok {
-			row.EndOffset = &held.end
-		}
-		if row.Committed != nil && row.EndOffset != nil {
-			row.Lag = new(max(*row.EndOffset-*row.Committed, 0))
+			row.EndOffset, row.Lag = &held.end, lagIn(held, row.Committed)
 		}
 		rows = append(rows, row)
 	}
 	return rows, nil
 }
 
-// visibleTopics describes the topics of sorted partitions. It asks one by one only if it must,
-// since a single topic that is denied fails a request for several.
-func (s *session) visibleTopics(ctx context.Context, ids []partitionID) kadm.TopicDetails {
-	var topics []string
-	for _, id := range ids {
-		topics = append(topics, id.topic)
+// lagIn counts all that a partition holds if there is no commit. A commit past the end says nothing
+// of what has been read, and gives nil.
+func lagIn(held span, committed *int64) *int64 {
+	switch {
+	case committed == nil:
+		return new(held.end - held.start)
+	case *committed > held.end:
+		return nil
 	}
-	if topics = slices.Compact(topics); len(topics) == 0 {
+	return new(held.end - *committed)
+}
+
+func (s *session) warnOfCommitsPastEnd(rows []partitionLag) {
+	past := slices.DeleteFunc(slices.Clone(rows), func(row partitionLag) bool { return row.EndOffset == nil || row.Lag != nil })
+	if len(past) > 0 {
+		warn(s.cmd, "the group has committed past the end of %s, such as %s, and would skip the records up to there: "+
+			"records were lost, or the commit is wrong; see ottla group reset-offsets",
+			counted(len(past), "partition"), partitionID{past[0].Topic, past[0].Partition})
+	}
+}
+
+// visibleTopics asks one by one only if it must, since a single topic that is denied fails a request
+// for several.
+func (s *session) visibleTopics(ctx context.Context, topics []string) kadm.TopicDetails {
+	if len(topics) == 0 {
 		return nil
 	}
 	if all, err := s.admin.Metadata(ctx, topics...); err == nil {
@@ -114,14 +143,17 @@ func (s *session) visibleTopics(ctx context.Context, ids []partitionID) kadm.Top
 	return visible
 }
 
+// totalLag is nil without rows too: nobody knows what such a group has yet to read.
 func totalLag(rows []partitionLag) *int64 {
+	if len(rows) == 0 {
+		return nil
+	}
 	var total int64
 	for _, row := range rows {
-		if row.Lag != nil {
-			total += *row.Lag
-		} else if row.Committed != nil {
+		if row.Lag == nil {
 			return nil
 		}
+		total += *row.Lag
 	}
 	return &total
 }

@@ -22,7 +22,7 @@ func TestDescribeShowsLagAndMembersInBothProtocols(t *testing.T) {
 		id, _ := client.GroupMetadata()
 
 		described := sh.ok("group describe", protocol)
-		described.shows("State: Stable", "Protocol: "+protocol, "Lag: 3", "orders 0 2 5 3", "orders 1 - 0 -",
+		described.shows("State: Stable", "Protocol: "+protocol, "Lag: 3", "orders 0 2 5 3", "orders 1 - 0 0",
 			`- till\x1b[2J 127.0.0.1 2`).lacks("\x1b")
 		described.shows(id[len(id)-12:])
 		sh.ok("group describe -o json", protocol).shows(`"client_id": "till\u001b[2J"`, `"assignment": { "orders": [`,

@@ -1,6 +1,9 @@
 package group
 
 import (
+	"maps"
+	"slices"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -33,15 +36,24 @@ type Progress struct {
 	ID      string
 	Members int
 	Offsets map[string]map[int32]int64 // committed, by topic and partition
+	// Subscribed has the topics of which it reads every partition, with a commit or without: those
+	// that its members subscribe to, and those in which they have committed. A group that has never
+	// had members chooses its own partitions, and has none.
+	Subscribed []string
 }
 
 // Progress describes every group, in no order.
 func (s *State) Progress() []Progress {
 	all := make([]Progress, 0, len(s.groups))
 	for id, g := range s.groups {
-		all = append(all, Progress{
-			ID: id, Members: g.rules().Status().Members, Offsets: s.offsets.Committed(id),
-		})
+		status := g.rules().Status()
+		progress := Progress{ID: id, Members: status.Members, Offsets: s.offsets.Committed(id)}
+		if status.ProtocolType == ConsumerProtocolType {
+			topics := slices.AppendSeq(g.rules().Subscriptions(), maps.Keys(progress.Offsets))
+			slices.Sort(topics)
+			progress.Subscribed = slices.Compact(topics)
+		}
+		all = append(all, progress)
 	}
 	return all
 }

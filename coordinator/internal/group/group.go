@@ -42,6 +42,8 @@ type Membership interface {
 	AdmitOffsetDelete() error
 	// Consumes reports whether a member may be reading a topic, whose offsets then cannot be deleted.
 	Consumes(topic string) bool
+	// Subscriptions returns the topics that the members are known to subscribe to, in no order.
+	Subscriptions() []string
 	// Unused decides when offsets expire. It is an [offsets.Usage].
 	Unused(topic string) (unused bool, emptySince int64)
 }
@@ -51,6 +53,8 @@ const (
 	Empty = "Empty"
 	// Classic is the name of the type that Kafka gives a group which has only offsets.
 	Classic = "classic"
+	// ConsumerProtocolType is the protocol type of a group whose members are Kafka consumers.
+	ConsumerProtocolType = "consumer"
 )
 
 // A Kind is a group's type and state, spelled as ListGroups does.
@@ -116,6 +120,7 @@ func (noMembers) Waits() []protocol.MemberWait    { return nil }
 func (noMembers) AdmitFetch(*string, int32) error { return nil }
 func (noMembers) AdmitOffsetDelete() error        { return nil }
 func (noMembers) Consumes(string) bool            { return false }
+func (noMembers) Subscriptions() []string         { return nil }
 func (noMembers) Unused(string) (bool, int64)     { return true, math.MinInt64 }
 
 func (noMembers) AdmitCommit(commit Commit) error {

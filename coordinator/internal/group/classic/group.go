@@ -23,7 +23,7 @@ const (
 )
 
 // ConsumerProtocolType is the protocol type of a group whose members are Kafka consumers.
-const ConsumerProtocolType = "consumer"
+const ConsumerProtocolType = group.ConsumerProtocolType
 
 // A Group is a group's membership under the JoinGroup and SyncGroup protocol. Eager and
 // cooperative rebalancing differ only in the members' opaque metadata.

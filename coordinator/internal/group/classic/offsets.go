@@ -1,7 +1,9 @@
 package classic
 
 import (
+	"maps"
 	"math"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -35,6 +37,9 @@ func (c *Group) Consumes(topic string) bool {
 	}
 	return c.subscribed[topic]
 }
+
+// Subscriptions implements [group.Membership].
+func (c *Group) Subscriptions() []string { return slices.Collect(maps.Keys(c.subscribed)) }
 
 // readSubscriptions notes which topics the members consume, if they are consumers.
 func (c *Group) readSubscriptions() {

@@ -1,7 +1,9 @@
 package consumer
 
 import (
+	"maps"
 	"math"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -65,6 +67,15 @@ func (c *Group) Consumes(topic string) bool {
 		}
 	}
 	return false
+}
+
+// Subscriptions implements [group.Membership].
+func (c *Group) Subscriptions() []string {
+	topics := slices.Collect(maps.Keys(c.names))
+	for _, p := range c.patterns {
+		topics = append(topics, p.topics...)
+	}
+	return topics
 }
 
 // AdmitOffsetDelete never refuses, since [Group.Consumes] knows every topic that the members use.
