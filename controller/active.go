@@ -96,6 +96,7 @@ func (a *active) run() {
 func (a *active) upkeep() {
 	a.carryOut(a.view().PurgeExpired())
 	a.carryOut(a.view().Grow())
+	a.carryOut(a.view().RepeatHandovers())
 	if a.cfg.AutoLeaderRebalance {
 		a.carryOut(a.view().RestorePreferred(a.settled()))
 	}
@@ -168,6 +169,9 @@ func (a *active) judge(ctx context.Context, rule func(state.View) (state.Decisio
 	if _, err := a.quorum.Propose(a.ctx, a.term, nil); err != nil {
 		return err
 	}
+	if refusal == nil {
+		a.askForHandovers(decision.Handovers)
+	}
 	return refusal
 }
 
@@ -201,6 +205,7 @@ func (a *active) commit(d state.Decision) error {
 	}
 	a.logChanges(d.Changes)
 	a.logDeletions(before, d.Records)
+	a.askForHandovers(d.Handovers)
 	return nil
 }
 
@@ -208,6 +213,7 @@ func (a *active) commit(d state.Decision) error {
 // If it fails while the term lasts, it is decided again soon.
 func (a *active) carryOut(d state.Decision) bool {
 	if len(d.Records) == 0 {
+		a.askForHandovers(d.Handovers)
 		return false
 	}
 	if err := a.commit(d); err != nil {

@@ -128,9 +128,12 @@ func (a *active) alter(
 	ctx context.Context, req kmsg.Request, wait time.Duration,
 ) (kmsg.Response, uint64, error) {
 	var resp kmsg.Response
+	var handovers []Handover
 	index, err := a.decide(ctx, func(v state.View) (d state.Decision, _ error) {
 		_, _ = a.topicIDs.Read(v.Seed[:]) // never fails
+		v.LogEnds = a.brokers.logEnds.all()
 		d, resp = v.Admin(req)
+		handovers = d.Handovers
 		d, err := a.size.fit(v.Image, d)
 		if err != nil {
 			return d, err
@@ -139,6 +142,15 @@ func (a *active) alter(
 	})
 	if err != nil {
 		return nil, 0, err
+	}
+	switch req.(type) {
+	case *kmsg.ElectLeadersRequest, *kmsg.AlterPartitionAssignmentsRequest: // the others only repeat handovers
+		a.awaitHandovers(ctx, handovers, wait/2)
+		v := a.view()
+		if elected, ok := resp.(*kmsg.ElectLeadersResponse); ok && len(handovers) > 0 {
+			v.ConfirmPreferred(elected)
+		}
+		index = v.Image.Index()
 	}
 	a.brokers.awaitApplied(ctx, index, wait)
 	return resp, index, nil

@@ -23,8 +23,9 @@ type brokerWatch struct {
 	// news numbers the changes for which a parked heartbeat should return.
 	news watched[uint64]
 	// progress changes whenever a wait for the brokers may be over.
-	progress watched[struct{}]
-	logEnds  *logEnds
+	progress  watched[struct{}]
+	logEnds   *logEnds
+	handovers handoverMail
 
 	mu      sync.Mutex // guards the fields below
 	tracker *liveness.Tracker

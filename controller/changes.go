@@ -26,7 +26,8 @@ func (a *active) logChanges(changes []state.Change) {
 		}
 		if a.log.Enabled(a.ctx, level) {
 			a.log.Log(a.ctx, level, message, "topic", c.Topic, "partition", c.Partition,
-				"leader", c.After.Leader, "isr", c.After.ISR, "reason", c.Reason)
+				"leader", c.After.Leader, "leader_epoch", c.After.LeaderEpoch,
+				"new_epoch", c.After.LeaderEpoch != c.Before.LeaderEpoch, "isr", c.After.ISR, "reason", c.Reason)
 		}
 		a.logMove(c)
 		if c.Before.Leader != c.After.Leader {

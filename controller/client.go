@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -17,13 +16,8 @@ import (
 	"github.com/ottla-dev/ottla/internal/wait"
 )
 
-const (
-	// leaveLimit bounds a broker's whole handover.
-	leaveLimit = 10 * time.Second
-	// stepDownLimit bounds the wait for the leaving broker to act on the handover, after which it
-	// can tell its clients where to go.
-	stepDownLimit = time.Second
-)
+// maxHandoverTasks is how many may wait for the broker to act on the metadata. Later ones are dropped.
+const maxHandoverTasks = 16
 
 // A Client is a broker's side of its dealings with the active controller: it registers the broker,
 // sends its heartbeats and makes its requests, each under the broker epoch of this process.
@@ -38,13 +32,17 @@ type Client struct {
 	inbox   watched[inbox]
 	fenced  atomic.Bool // as the controller last said
 
+	handovers chan *handoverTask
+
 	mu          sync.Mutex // guards the fields below
 	lastContact time.Time
 	probing     map[int32]bool // the suspects that it is probing as a witness
 }
 
 // NewClient returns the client of the broker on node, which does nothing until Register.
-func NewClient(node *Node) *Client { return &Client{node: node, probing: map[int32]bool{}} }
+func NewClient(node *Node) *Client {
+	return &Client{node: node, probing: map[int32]bool{}, handovers: make(chan *handoverTask, maxHandoverTasks)}
+}
 
 // Register enters this process's broker in the metadata, fenced, and returns its broker epoch,
 // which is the index of that entry. It tries until ctx ends. From then on the client sends
@@ -66,6 +64,7 @@ func (c *Client) Register(ctx context.Context, r Registration) (brokerEpoch int6
 	c.self.set(Member{ID: n.cfg.NodeID, BrokerEpoch: brokerEpoch})
 	n.spawn(c.sendHeartbeats)
 	n.spawn(func() { c.sendReports(r.LogEnd) })
+	n.spawn(func() { c.passOnHandovers(r.HandOver) })
 	return brokerEpoch, nil
 }
 
@@ -196,38 +195,4 @@ func (c *Client) Reinstate(ctx context.Context, partitions []PartitionID) (index
 func (c *Client) AllocateProducerIDs(ctx context.Context) (first int64, count int32, err error) {
 	block, err := request(ctx, c, func(self Member) producerIDsCall { return producerIDsCall{self} })
 	return block.First, block.Count, err
-}
-
-// Leave prepares a controlled shutdown: it moves this broker's leaderships, and waits until the
-// other brokers know. It gives up at once if there is no quorum.
-func (c *Client) Leave(ctx context.Context) error {
-	n := c.node
-	self, _ := c.self.get()
-	if self.BrokerEpoch == 0 {
-		return nil
-	}
-	ctx, timeUp := context.WithTimeout(ctx, leaveLimit)
-	defer timeUp()
-	ctx, giveUp := context.WithCancelCause(ctx)
-	defer giveUp(nil)
-	n.spawn(func() {
-		ctx, unbind := n.bind(ctx)
-		defer unbind()
-		for wait.Sleep(ctx, 200*time.Millisecond) {
-			if n.quorum.Outnumbered(ctx) {
-				giveUp(errors.New("a majority of the voters is down"))
-			}
-		}
-	})
-	reply, err := forward(ctx, n, callPatience, leaveCall{self})
-	if err != nil {
-		return fmt.Errorf("hand over this broker's partitions: %w", err)
-	}
-	successor := func(b *metadata.Broker) bool { return b.ID != self.ID && b.Active() }
-	if slices.ContainsFunc(n.image().Brokers(), successor) {
-		ctx, cancel := context.WithTimeout(ctx, stepDownLimit)
-		defer cancel()
-		_, _ = c.applied.await(ctx, func(applied uint64) bool { return applied >= reply.Index })
-	}
-	return nil
 }

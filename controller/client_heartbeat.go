@@ -56,6 +56,12 @@ func (c *Client) sendHeartbeats() {
 		for _, p := range t.Probes {
 			c.witness(p)
 		}
+		if t.HandOver != nil {
+			select {
+			case c.handovers <- t.HandOver:
+			default: // the controller asks again
+			}
+		}
 		if len(t.Questions) > 0 {
 			c.inbox.update(func(in *inbox) { in.questions, in.index = t.Questions, t.Index })
 		}
@@ -110,9 +116,10 @@ func (c *Client) sendReports(logEnd LogEndFunc) {
 			}
 		})
 		for _, q := range questions {
-			end := state.LogEnd{TopicID: q.TopicID, Partition: q.Partition, LeaderEpoch: q.LeaderEpoch}
-			end.LastEpoch, end.End, end.State = logEnd(q.TopicID, q.Partition)
-			h.LogEnds = append(h.LogEnds, end)
+			h.LogEnds = append(h.LogEnds, state.LogEnd{
+				TopicID: q.TopicID, Partition: q.Partition, LeaderEpoch: q.LeaderEpoch,
+				LogSummary: logEnd(q.TopicID, q.Partition),
+			})
 		}
 		if _, ok := c.sendHeartbeat(h); !ok {
 			return

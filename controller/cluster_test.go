@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -20,6 +21,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/config"
+	"github.com/ottla-dev/ottla/controller/internal/state"
 	"github.com/ottla-dev/ottla/controller/internal/store"
 	"github.com/ottla-dev/ottla/controller/metadata"
 	"github.com/ottla-dev/ottla/internal/format"
@@ -215,9 +217,10 @@ func (c *cluster) startHost(h *host) {
 	c.network.listen(p, p.brokerAddress, p.controllerAddress)
 	registration := Registration{
 		InterBroker: p.brokerAddress, PreviousEpoch: h.cleanEpoch, Directories: [][16]byte{h.directory},
-		LogEnd: func(protocol.TopicID, int32) (int32, int64, LogState) {
-			return 0, h.logEnd, LogState(h.logState.Load())
+		LogEnd: func(protocol.TopicID, int32) LogSummary {
+			return LogSummary{State: LogState(h.logState.Load()), End: h.logEnd}
 		},
+		HandOver: p.handOver,
 	}
 	h.cleanEpoch = -1
 	p.broker.Go(func() { c.runBroker(h, p, registration) })
@@ -256,9 +259,13 @@ func (p *process) eachImage(act func(*metadata.Image)) {
 
 func (p *process) growISRs(image *metadata.Image) {
 	var changes []ISRChange
+	var found []PartitionID // logs that were taken to be lost with a disk
 	for topic := range image.Topics() {
 		for i := range topic.PartitionCount() {
 			part := topic.Partition(i)
+			if part.Leader == metadata.NoLeader && slices.Contains(part.Offline, p.id) {
+				found = append(found, PartitionID{TopicID: topic.ID, Partition: i})
+			}
 			change := ISRChange{
 				TopicID: topic.ID, Partition: i, LeaderEpoch: part.LeaderEpoch, PartitionEpoch: part.Epoch,
 			}
@@ -275,6 +282,30 @@ func (p *process) growISRs(image *metadata.Image) {
 	if len(changes) > 0 {
 		_, _ = p.ChangeISR(p.alive, changes) // a refusal means that a newer image is coming
 	}
+	if len(found) > 0 {
+		_, _ = p.Reinstate(p.alive, found)
+	}
+}
+
+// handOver plays a leader whose followers have always caught up.
+func (p *process) handOver(handovers []Handover) {
+	var changes []ISRChange
+	for _, h := range (state.View{Image: p.image()}).Pending(handovers) {
+		part := p.image().StoredTopic(h.TopicID).Partition(h.Partition)
+		change := ISRChange{
+			TopicID: h.TopicID, Partition: h.Partition, LeaderEpoch: h.LeaderEpoch, PartitionEpoch: part.Epoch,
+			Successor: &h.Candidates[0],
+		}
+		for _, id := range part.ISR {
+			change.ISR = append(change.ISR, Member{ID: id})
+		}
+		changes = append(changes, change)
+	}
+	_, _ = p.ChangeISR(p.alive, changes) // after a refusal the controller asks again
+}
+
+func (p *process) leave(ctx context.Context) error {
+	return errors.Join(p.HandOverAll(ctx), p.Leave(ctx, nil))
 }
 
 func (p *process) reaches(b *metadata.Broker) bool {
@@ -322,7 +353,7 @@ func (c *cluster) kill(ids ...int32) {
 func (c *cluster) stop(id int32) {
 	c.t.Helper()
 	h := c.hosts[id]
-	c.must(h.Leave(c.t.Context()))
+	c.must(h.leave(c.t.Context()))
 	h.Abdicate(c.t.Context())
 	c.kill(id)
 	h.cleanEpoch = h.epoch.Load()

@@ -45,6 +45,7 @@ func (n *Node) handleCalls() {
 	handle[reinstateCall](n)
 	handle[producerIDsCall](n)
 	handle[adminCall](n)
+	handle[shutDownCall](n)
 	handle[leaveCall](n)
 	handle[balanceCall](n)
 	handle[undeleteCall](n)

@@ -40,7 +40,7 @@ func FuzzServe(f *testing.F) {
 	seedCall(f, changeISRCall{from, []ISRChange{{ISR: []Member{from}}}})
 	seedCall(f, resignCall{From: from, Partitions: []PartitionID{{}}})
 	seedCall(f, producerIDsCall{from})
-	seedCall(f, leaveCall{from})
+	seedCall(f, leaveCall{From: from})
 	seedCall(f, adminCall{19, 7, createRequest("u", 1, 1).AppendTo(nil), time.Second})
 	f.Add(fmt.Appendf([]byte{1, byte(wire.KindFetch)}, `{"Lineage":%d,"Applied":1,"Entries":true}`, anyLineage))
 	f.Fuzz(func(t *testing.T, request []byte) {

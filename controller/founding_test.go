@@ -150,14 +150,16 @@ func TestSecondFoundingUnderTheSameIDDisturbsNobody(t *testing.T) {
 		c.kill(1)
 		c.wipe(1)
 		c.start(1)
-		time.Sleep(5 * time.Second)
+		c.awaitFailure(1, "node 2 still has it as a voter")
 		if broker.image().TopicCount() != 10 || c.hosts[1].image().Broker(2) != nil {
 			t.Fatal("the broker followed the second quorum")
 		}
-		c.logged("another quorum with the same cluster id")
-		c.kill(2)
+
+		// With no node of the first cluster running, nothing can tell that it existed.
+		c.kill(1, 2)
+		c.wipe(1)
 		broker.cleanEpoch = broker.epoch.Load()
-		c.start(2)
+		c.start(1, 2)
 		c.awaitFailure(2, "founded again")
 	})
 }

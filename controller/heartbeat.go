@@ -34,7 +34,8 @@ type tasks struct {
 	Questions []question `json:",omitempty"`
 	Index     uint64
 	// Fenced tells a broker what its own metadata may be too old to show.
-	Fenced bool `json:",omitempty"`
+	Fenced   bool          `json:",omitempty"`
+	HandOver *handoverTask `json:",omitempty"`
 }
 
 // A question asks where a replica's log ends.
@@ -74,7 +75,9 @@ func (h heartbeatCall) serve(ctx context.Context, a *active) (tasks, error) {
 	if ctx.Err() != nil {
 		return tasks{}, context.Cause(ctx)
 	}
-	return a.brokers.tasks(h.From), nil
+	t := a.brokers.tasks(h.From)
+	t.HandOver = a.brokers.handovers.take(h.From.ID)
+	return t, nil
 }
 
 // checkBroker refuses a broker for good only from an image that includes its registration.

@@ -115,6 +115,12 @@ func (l *logEnds) repeatQuestions() {
 	}
 }
 
+func (l *logEnds) all() []state.LogEnd {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Collect(maps.Values(l.answers))
+}
+
 // take returns all the answers, or none if they can decide no more than when they were last taken.
 func (l *logEnds) take() []state.LogEnd {
 	l.mu.Lock()

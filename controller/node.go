@@ -50,6 +50,9 @@ func NewMemStore() *MemStore { return store.NewMem() }
 // ErrClosed is the error of calls that the node's Close has ended.
 var ErrClosed = errors.New("the node is shutting down")
 
+// ErrSecondCluster stops a node that has founded a cluster while another has it as a voter.
+var ErrSecondCluster = quorum.ErrSecondCluster
+
 // Options describe one node.
 type Options struct {
 	Config *config.Config

@@ -128,7 +128,7 @@ func TestWithoutAQuorumRequestsTimeOutAndTheLogSaysWhoIsMissing(t *testing.T) {
 			t.Errorf("status %+v, last contact %v ago", h.Status(), time.Since(h.LastContact()))
 		}
 		began := time.Now()
-		if err := c.hosts[last].Leave(c.t.Context()); err == nil || time.Since(began) > time.Second {
+		if err := c.hosts[last].leave(c.t.Context()); err == nil || time.Since(began) > time.Second {
 			t.Errorf("leaving took %v and gave %v", time.Since(began), err)
 		}
 	})

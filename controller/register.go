@@ -16,17 +16,26 @@ import (
 	"github.com/ottla-dev/ottla/controller/metadata"
 )
 
-// A LogEndFunc says where this broker's replica of a partition ends, if its log is readable.
-type LogEndFunc = func(topicID protocol.TopicID, partition int32) (lastEpoch int32, end int64, state LogState)
+type (
+	// A LogEndFunc says where this broker's replica of a partition ends.
+	LogEndFunc = func(topicID protocol.TopicID, partition int32) LogSummary
+	// A LogSummary says how far a log reaches.
+	LogSummary = state.LogSummary
+	// An EpochStart is the first offset of a leader epoch.
+	EpochStart = state.EpochStart
+	// A LogState says whether a replica's log can be compared with others.
+	LogState = state.LogState
+)
 
-// A LogState says whether a replica's log can be compared with others.
-type LogState = state.LogState
+// MaxEpochs bounds the epochs of a LogSummary.
+const MaxEpochs = state.MaxEpochs
 
 // The states of a log.
 const (
 	LogReadable   = state.LogReadable
 	LogLost       = state.LogLost
 	LogUnreadable = state.LogUnreadable
+	LogMissing    = state.LogMissing
 )
 
 // A Registration describes this process's broker.
@@ -38,6 +47,8 @@ type Registration struct {
 	Directories   [][16]byte
 	Topics        []protocol.TopicID // the ids of those that it has logs of
 	LogEnd        LogEndFunc
+	// HandOver must not wait. The broker answers with an ISRChange for each partition, if it can.
+	HandOver func([]Handover)
 }
 
 type registerBrokerCall struct {

@@ -2,6 +2,7 @@ package log
 
 import (
 	"fmt"
+	"iter"
 	"slices"
 	"sort"
 
@@ -100,6 +101,21 @@ func (l *Log) LastEpoch() int32 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.epochs.last(l.offsets.end)
+}
+
+// LastEpochs yields the last n leader epochs that have batches, each with its first offset, in order.
+func (l *Log) LastEpochs(n int) iter.Seq2[int32, int64] {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	epochs := l.epochs.before(l.offsets.end)
+	epochs = slices.Clone(epochs[max(0, len(epochs)-n):])
+	return func(yield func(int32, int64) bool) {
+		for _, e := range epochs {
+			if !yield(e.Epoch, e.Offset) {
+				return
+			}
+		}
+	}
 }
 
 // CutImpossibleEpoch cuts off the last batch if it alone has a leader epoch above the partition's

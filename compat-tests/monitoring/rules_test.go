@@ -23,6 +23,7 @@ var troubles = []trouble{
 	{"OttlaStorageFailed", "kafka_log_logmanager_offlinelogdirectorycount", "0", "1"},
 	{"OttlaStorageFailed", "kafka_server_replicamanager_offlinereplicacount", "0", "1"},
 	{"OttlaStrayDirectories", "ottla_log_stray_directories", "0", "1"},
+	{"OttlaLogMissing", "ottla_log_missing_replicas", "0", "1"},
 	{"OttlaDiskStalled", "ottla_log_directory_stalled", "0", "1"},
 	{"OttlaDiskStalled", "ottla_metadata_directory_stalled", "0", "1"},
 	{"OttlaMetadataStale", "ottla_metadata_stale", "0", "1"},

@@ -64,6 +64,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has set aside records that no topic accounts for."
 
+      - alert: OttlaLogMissing
+        expr: ottla_log_missing_replicas{job=~"ottla.*"} > 0
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} started without logs that offline partitions wait for."
+
       - alert: OttlaDiskStalled
         expr: ottla_log_directory_stalled{job=~"ottla.*"} > 0 or ottla_metadata_directory_stalled{job=~"ottla.*"} > 0
         for: 30s

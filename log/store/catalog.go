@@ -115,7 +115,7 @@ func (d *directory) writeCatalog(cleanEpoch int64) error {
 	} else {
 		for id := range amendments {
 			h, exists := s.logs.get(id)
-			amendments[id] = exists && h.Established()
+			amendments[id] = exists && h.Established() || s.missing.find(id) == id
 		}
 		err = amendments.Write(d.FS, d.Path, s.level())
 	}
@@ -131,12 +131,13 @@ func (d *directory) writeCatalog(cleanEpoch int64) error {
 }
 
 func (s *Store) wholeCatalog(cleanEpoch int64) catalog.Catalog {
-	c := catalog.Catalog{CleanEpoch: cleanEpoch}
+	c := catalog.Catalog{CleanEpoch: cleanEpoch, Logs: s.Missing()}
 	for _, h := range s.logs.all() {
 		if h.Established() {
 			c.Logs = append(c.Logs, h.ID())
 		}
 	}
 	slices.SortFunc(c.Logs, log.ID.Compare)
+	c.Logs = slices.Compact(c.Logs)
 	return c
 }

@@ -37,7 +37,8 @@ type dataDir struct {
 	path          string
 	id            [16]byte
 	clusterID     string // "" until the directory is adopted
-	hasPartitions bool
+	hasPartitions bool   // or its catalog lists some
+	isNew         bool   // it had no meta.properties
 	lock          io.Closer
 	failure       error // of its disk
 }
@@ -100,9 +101,11 @@ func (d *Dirs) inspect(dir *dataDir) error {
 		return fmt.Errorf("it has no %s, so its data is Apache Kafka's or another program's: "+
 			"give Ottla an empty directory", catalog.File)
 	}
-	if _, _, err := catalog.Read(d.fsys, dir.path); err != nil && !vfs.IsLost(err) {
+	c, _, err := catalog.Read(d.fsys, dir.path)
+	if err != nil && !vfs.IsLost(err) {
 		return err
 	}
+	dir.hasPartitions, dir.isNew = dir.hasPartitions || len(c.Logs) > 0, !hasMeta
 	if !hasMeta {
 		rand.Read(dir.id[:])
 		dir.id[0] &= 0x7f // or its text could start with a dash, which Kafka's tools take for a flag
@@ -240,9 +243,15 @@ func (d *Dirs) IDs() [][16]byte {
 	return ids
 }
 
-// HasPartitions reports whether any directory held a partition when it was opened.
+// HasPartitions reports whether any directory held a partition when it was opened, or knew of one
+// in another.
 func (d *Dirs) HasPartitions() bool {
 	return slices.ContainsFunc(d.dirs, func(dir *dataDir) bool { return dir.hasPartitions })
+}
+
+func (d *Dirs) partlyNew() bool {
+	return slices.ContainsFunc(d.dirs, func(dir *dataDir) bool { return dir.isNew }) &&
+		slices.ContainsFunc(d.dirs, func(dir *dataDir) bool { return !dir.isNew })
 }
 
 // Close releases the locks.

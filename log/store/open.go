@@ -78,6 +78,7 @@ type startState struct {
 	level         format.Level // the highest that a catalog was written at
 	unread        *directory   // one that had failed by the end of the start, if any
 	appeared      map[log.ID]bool
+	replacedDir   bool // a directory was empty beside one that was not
 }
 
 // Open recovers every log in those of the directories that log.dirs names. A log that is damaged
@@ -89,7 +90,7 @@ func Open(dirs *Dirs, opts Options) (*Store, error) {
 		config: cfg, logger: opts.Logger, opts: opts,
 		scrubRate: newLimiter(cfg.ScrubRate), moveRate: newLimiter(0),
 	}
-	s.start.level = format.MinLevel
+	s.start.level, s.start.replacedDir = format.MinLevel, dirs.partlyNew()
 	for _, dir := range dirs.dirs {
 		if !slices.ContainsFunc(cfg.LogDirs, func(path string) bool { return samePath(path, dir.path) }) {
 			continue
@@ -292,6 +293,7 @@ func (l *loader) accountForListed() {
 		l.Expect(id)
 		if l.Find(id) == nil {
 			l.logger.Error("partition has vanished from the disk", "topic", id.Topic, "partition", id.Partition)
+			l.missing.add(id)
 			l.distrustLastStop()
 		}
 	}

@@ -26,6 +26,7 @@ type Store struct {
 	start  startState
 
 	logs           registry
+	missing        missingLogs
 	catalogChanges atomic.Uint64 // counts the times that a log has come or gone
 
 	scrubRate, moveRate *rate.Limiter // shared by the directories
@@ -111,12 +112,13 @@ func (s *Store) create(id log.ID) (log.Handle, error) {
 		return log.Handle{}, err
 	}
 	past := log.Past{OldCopy: s.keepsOldCopy(id)}
-	past.Namesake = slices.ContainsFunc(s.dirs, func(other *directory) bool {
+	past.Namesake = s.mayReturn(id) || slices.ContainsFunc(s.dirs, func(other *directory) bool {
 		return other.Err() != nil || other.leftovers.keepsLeftBehind(nameOf(id))
 	})
 	h, err := log.Create(&d.Dir, id, past)
 	if err == nil {
 		s.add(h)
+		s.ForgetMissing(id)
 	}
 	return h, err
 }
@@ -140,6 +142,7 @@ func (s *Store) Delete(id log.ID) error {
 	}
 	defer s.logs.unclaim(nameOf(id))
 	s.logs.release(id)
+	s.ForgetMissing(id)
 	if h := s.logs.find(id); h.Log != nil {
 		if err := s.delete(h); err != nil {
 			return err

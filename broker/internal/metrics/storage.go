@@ -11,7 +11,7 @@ func (s *scrape) storage(replicas *replica.Manager) {
 	logs := replicas.Logs()
 	size := s.gauge("ottla_log_directory_size_bytes", "The size of a log directory's volume.", "directory")
 	free := s.gauge("ottla_log_directory_free_bytes", "What the broker may still use of it.", "directory")
-	var offline, full, damaged int64
+	var offline, full, damaged, missing int64
 	stalled := s.gauge("ottla_log_directory_stalled", "1 while a log directory's disk does not answer.", "directory")
 	for _, dir := range logs.Usage() {
 		offline += count(dir.Err != nil)
@@ -25,9 +25,11 @@ func (s *scrape) storage(replicas *replica.Manager) {
 	s.gauge("kafka_log_logmanager_offlinelogdirectorycount", "Log directories that cannot be read.")(offline)
 	for p := range replicas.All() {
 		damaged += count(p.Log() != nil && p.Log().Health().NeedsSource())
+		missing += count(p.Status().Missing && !p.OfDeletedTopic())
 	}
 	s.gauge("ottla_log_full_directories", "Log directories that refuse produces for lack of space.")(full)
 	s.gauge("ottla_log_damaged_replicas", "Replicas that are offline because their files are damaged.")(damaged)
+	s.gauge("ottla_log_missing_replicas", "Replicas whose logs were gone at the start, and that an election counts on.")(missing)
 	s.counter("ottla_log_mended_replicas_total", "Offline replicas that were brought back.")(replicas.Mended())
 	s.counter("ottla_log_scrubbed_bytes_total", "Bytes that the scrub has found sound.")(logs.Scrubbed())
 }

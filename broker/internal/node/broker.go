@@ -164,6 +164,7 @@ func (b *broker) registration() controller.Registration {
 		PreviousEpoch: b.Logs.PreviousEpoch(),
 		Directories:   b.node.dirs.IDs(),
 		LogEnd:        b.Replicas.LogEnd,
+		HandOver:      b.Replicas.HandOver,
 	}
 	for _, l := range b.Logs.Logs() {
 		r.Topics = append(r.Topics, l.ID().TopicID)

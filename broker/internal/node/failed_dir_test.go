@@ -22,7 +22,8 @@ func TestALogThatWasNeverSyncedIsNotReplacedWhileItsDirectoryIsOutOfReach(t *tes
 			n.disk.Degrade(faults)
 			n = n.start()
 			for partition := range topic.PartitionCount() {
-				_, end, state := n.Replicas().LogEnd(topic.ID, partition)
+				summary := n.Replicas().LogEnd(topic.ID, partition)
+				end, state := summary.End, summary.State
 				if records += end; state == controller.LogUnreadable {
 					unreadable++
 				}

@@ -77,7 +77,7 @@ func Start(ctx context.Context, opts Options) (*Node, error) {
 	}
 	if err := n.start(ctx); err != nil {
 		if n.controller != nil && n.controller.Err() != nil {
-			err = n.controller.Err()
+			err = n.markSecondCluster()
 		}
 		_ = n.stop(stopWithoutHandover, nil) // why the start failed matters more
 		return nil, err
@@ -105,6 +105,9 @@ func (n *Node) start(ctx context.Context) error {
 	}
 	paths := append([]string{n.Config.MetadataDir}, n.Config.LogDirs...)
 	if n.dirs, err = store.OpenDirs(n.FS, paths, n.Config.NodeID); err != nil {
+		return err
+	}
+	if err := n.refuseSecondCluster(); err != nil {
 		return err
 	}
 	if err := n.startController(); err != nil {

@@ -10,8 +10,8 @@ type stopMode uint8
 
 const (
 	// stopAfterHandover moves the node's leaderships and the quorum to others, and then stops as
-	// stopWithoutHandover does. The controller bounds the handover to 12 s, within the 30 s that
-	// orchestrators tend to allow.
+	// stopWithoutHandover does. The handover takes at most 25 s, within the 30 s that orchestrators
+	// tend to allow.
 	stopAfterHandover stopMode = iota
 	// stopWithoutHandover tells nobody, but flushes the logs and marks the stop as clean.
 	stopWithoutHandover
@@ -35,7 +35,7 @@ func (n *Node) Abort() { _ = n.stop(stopAsCrash, nil) }
 func (n *Node) stopOnFailure() {
 	select {
 	case <-n.controller.Failed():
-		_ = n.stop(stopWithoutHandover, n.controller.Err()) // Close reports it
+		_ = n.stop(stopWithoutHandover, n.markSecondCluster()) // Close reports it
 	case <-n.stopped:
 	}
 }
@@ -57,7 +57,11 @@ func (n *Node) stop(how stopMode, cause error) error {
 func (n *Node) handOver() {
 	ctx := context.Background()
 	if n.broker != nil {
-		if err := n.broker.ControllerClient.Leave(ctx); err != nil {
+		client := n.broker.ControllerClient
+		if err := client.HandOverAll(ctx); err != nil {
+			n.Logger.Info("not every partition was handed over, and the others now refuse writes", "err", err)
+		}
+		if err := client.Leave(ctx, n.broker.Replicas.StopAppends(ctx)); err != nil {
 			n.Logger.Warn("stopping without handing over first", "err", err)
 		}
 	}

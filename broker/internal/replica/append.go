@@ -43,7 +43,7 @@ func (p *Partition) AppendGuarded(batch record.Batch, guard log.Guard, tenure in
 func (p *Partition) append(burst *Burst, batch record.Batch, guard log.Guard, tenure int32, replicated bool,
 	now time.Time,
 ) (Written, error) {
-	w, err := p.beginWrite(func() error { return p.writableLocked(tenure, replicated) })
+	w, err := p.beginAppend(burst, tenure, replicated)
 	if err != nil {
 		return Written{}, err
 	}
@@ -57,6 +57,20 @@ func (p *Partition) append(burst *Burst, batch record.Batch, guard log.Guard, te
 	return p.endAppend(burst, appended, tenure, replicated, now)
 }
 
+// beginAppend takes the write turn, after any pause for a handover.
+func (p *Partition) beginAppend(burst *Burst, tenure int32, replicated bool) (write, error) {
+	for {
+		w, err := p.beginWrite(func() error { return p.appendableLocked(tenure, replicated) })
+		if !errors.Is(err, errPaused) {
+			return w, err
+		}
+		if burst != nil {
+			burst.End()
+		}
+		p.awaitPauseEnd()
+	}
+}
+
 // endAppend ends the write of an append, and tells followers and readers of it.
 func (p *Partition) endAppend(burst *Burst, appended log.Appended, tenure int32, replicated bool,
 	now time.Time,
@@ -66,7 +80,7 @@ func (p *Partition) endAppend(burst *Burst, appended log.Appended, tenure int32,
 	p.endWriteLocked()
 	// The role may have changed during the write. If this replica leads all the same, the batch is
 	// part of the log with which its new epoch began.
-	if p.leading == nil || tenure != AnyEpoch && tenure != p.state.LeaderEpoch {
+	if p.leading == nil || tenure != AnyEpoch && tenure != p.state.LeaderEpoch || p.stoppedLocked() {
 		return Written{}, kerr.NotLeaderForPartition
 	}
 	if !appended.Duplicate {
@@ -79,10 +93,13 @@ func (p *Partition) endAppend(burst *Burst, appended log.Appended, tenure int32,
 		}
 		p.advanceLocked(now)
 	}
+	if !replicated {
+		p.leading.ackedAlone = max(p.leading.ackedAlone, appended.LastOffset+1)
+	}
 	// A duplicate waits like a new write: the original may not be replicated yet.
 	promise := Promise{LeaderEpoch: p.state.LeaderEpoch, End: appended.LastOffset + 1, Replicated: replicated}
 	offsets := p.log.Offsets()
-	return Written{Appended: appended, Promise: promise, LogStart: offsets.Start, Kept: promise.keptBy(offsets)}, nil
+	return Written{Appended: appended, Promise: promise, LogStart: offsets.Start, Kept: promise.keptBy(p.leading, offsets)}, nil
 }
 
 // Writable returns the error that Append would be refused with now, if any.
@@ -100,11 +117,28 @@ func (p *Partition) writableLocked(tenure int32, replicated bool) error {
 	return err
 }
 
-func (promise Promise) keptBy(offsets log.Offsets) bool {
+func (p *Partition) appendableLocked(tenure int32, replicated bool) error {
+	switch err := p.writableLocked(tenure, replicated); {
+	case err != nil:
+		return err
+	case p.stoppedLocked():
+		return kerr.NotLeaderForPartition
+	case p.pause != nil:
+		return errPaused
+	}
+	return nil
+}
+
+// stoppedLocked reports that the leader acknowledges no more appends: see [Manager.StopAppends].
+func (p *Partition) stoppedLocked() bool {
+	return p.manager.stopping.Load() && len(p.state.Replicas) > 1
+}
+
+func (promise Promise) keptBy(leading *tracker, offsets log.Offsets) bool {
 	if promise.Replicated {
 		return offsets.HighWatermark >= promise.End
 	}
-	return offsets.Durable >= promise.End
+	return offsets.Durable >= promise.End && leading.successorHas(promise.End)
 }
 
 // Kept reports whether a promise holds. After an error it is unknown whether the write survives.
@@ -116,7 +150,7 @@ func (p *Partition) Kept(promise Promise) (bool, error) {
 	switch {
 	case err != nil:
 		return false, err
-	case promise.keptBy(p.log.Offsets()):
+	case promise.keptBy(leading, p.log.Offsets()):
 		return true, nil
 	case promise.Replicated && leading.underMinISR():
 		return false, kerr.NotEnoughReplicasAfterAppend
@@ -126,7 +160,7 @@ func (p *Partition) Kept(promise Promise) (bool, error) {
 
 // Await waits until a promise holds or cannot be kept.
 func (p *Partition) Await(ctx context.Context, promise Promise) error {
-	return p.await(ctx, Committed|synced, func() (bool, error) { return p.Kept(promise) })
+	return p.await(ctx, Committed|synced|progressed, func() (bool, error) { return p.Kept(promise) })
 }
 
 // DeleteBefore moves the leader's log start up to offset, or to the high watermark if that is -1.

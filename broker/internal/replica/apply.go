@@ -30,6 +30,7 @@ func (m *Manager) Apply(image *metadata.Image) metadata.Delta {
 	if m.metadata.Image().Index() == 0 {
 		m.deleteStrays(image)
 		m.expectTrusted(image)
+		m.forgetUnassigned(image)
 	}
 
 	// Deletions come first: a topic that was created again needs the name of the old one's logs.
@@ -57,6 +58,15 @@ func (m *Manager) Apply(image *metadata.Image) metadata.Delta {
 		m.reconsiderAll()
 	}
 	return delta
+}
+
+// forgetUnassigned stops expecting the missing logs that no longer belong to this broker.
+func (m *Manager) forgetUnassigned(image *metadata.Image) {
+	for _, id := range m.logs.Missing() {
+		if !m.assigned(image.StoredTopic(id.TopicID).Partition(id.Partition)) {
+			m.logs.ForgetMissing(id)
+		}
+	}
 }
 
 // assign acts on the given partitions of a topic, and returns the replicas that have moved away.

@@ -105,7 +105,7 @@ func TestAWriteThatHangsHoldsUpNoMetadata(t *testing.T) {
 
 		// Its log may still grow, so it vouches for no position and is not compared.
 		_, _, follows := f.p.FollowerPosition(2)
-		if _, _, state := f.LogEnd(f.p.ID().TopicID, 0); follows || state != controller.LogUnreadable {
+		if state := f.LogEnd(f.p.ID().TopicID, 0).State; follows || state != controller.LogUnreadable {
 			t.Fatalf("it follows: %t, and reports the log state %d", follows, state)
 		}
 		var announced atomic.Bool
@@ -181,19 +181,17 @@ func TestAStalledDirectoryCostsOnlyItsOwnReplicas(t *testing.T) {
 	})
 }
 
-func TestAnElectionWaitsForAStalledReplicaOnlyIfItIsTrusted(t *testing.T) {
+func TestAStalledReplicaTellsAnElectionThatItCannotBeRead(t *testing.T) {
 	with(t, nil, func(f *fixture) {
 		f.hang(vfs.OpSync, "orders-0")
 		f.Append(0)
 		go func() { _ = f.p.Sync() }()
 		time.Sleep(maxLag + 5*time.Second)
-		for trusted, want := range map[int32]controller.LogState{1: controller.LogUnreadable, 2: controller.LogLost} {
-			f.Change(func(p *metadata.Partition) {
-				p.Leader, p.LeaderEpoch, p.ISR, p.LastKnownELR = metadata.NoLeader, p.LeaderEpoch+1, nil, []int32{trusted}
-			})
-			if _, _, state := f.LogEnd(f.p.ID().TopicID, 0); state != want {
-				t.Errorf("with broker %d trusted it reports the log state %d, want %d", trusted, state, want)
-			}
+		f.Change(func(p *metadata.Partition) {
+			p.Leader, p.LeaderEpoch, p.ISR, p.LastKnownELR = metadata.NoLeader, p.LeaderEpoch+1, nil, []int32{1}
+		})
+		if state := f.LogEnd(f.p.ID().TopicID, 0).State; state != controller.LogUnreadable {
+			t.Errorf("it reports the log state %d", state)
 		}
 	})
 }

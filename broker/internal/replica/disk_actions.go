@@ -30,22 +30,36 @@ func (p *Partition) open() {
 	if !p.takeOverLog() {
 		return
 	}
-	m := p.manager
-	var err error
-	l := m.logs.Get(p.id)
+	logs := p.manager.logs
+	l := logs.Get(p.id)
 	if l == nil {
-		l, err = m.logs.Create(p.id, p.Settings().Topic)
-	} else if m.logs.PreviousEpoch() < 0 { // so the log's end was scanned, and no election trusts it
+		p.step(lifecycle.NotFound{Existed: logs.IsMissing(p.id), SetAside: logs.HasOldCopy(p.id)})
+		return
+	}
+	if logs.PreviousEpoch() < 0 { // so the log's end was scanned, and no election trusts it
 		// If this fails, the log's health says so, or the replica fails when it takes its role.
 		_ = l.CutImpossibleEpoch(p.Status().State.LeaderEpoch)
 	}
+	p.adopt(l)
+}
 
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if err != nil {
-		p.stepLocked(lifecycle.NotCreated{ForLackOfRoom: errors.Is(err, log.ErrExhausted)}, err)
+// create carries out [lifecycle.Create].
+func (p *Partition) create() {
+	l, err := p.manager.logs.Create(p.id, p.Settings().Topic)
+	if err == nil {
+		p.adopt(l)
 		return
 	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.stepLocked(lifecycle.NotCreated{ForLackOfRoom: errors.Is(err, log.ErrExhausted)}, err)
+}
+
+// adopt makes l the replica's log.
+func (p *Partition) adopt(l *log.Log) {
+	m := p.manager
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	repaired := p.log != nil
 	p.log = l
 	l.SetRemovalLimit(0) // before Configure lets the cleaner in

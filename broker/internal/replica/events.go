@@ -16,8 +16,9 @@ const (
 	Committed                   // the high watermark moved
 	Gathered                    // the log end moved within a [Burst], whose end brings Appended
 	synced
-	trimmed // a follower's log start moved
-	stepped // the life cycle took an event
+	trimmed    // a follower's log start moved
+	progressed // a follower fetched, while a handover or a stop waits for that
+	stepped    // the life cycle took an event
 
 	everything = ^Event(0)
 )

@@ -1,6 +1,7 @@
 package replica_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -128,6 +129,9 @@ func (f *fixture) restarted() *replica.Manager {
 	m := replica.New(f.restartOptions())
 	f.t.Cleanup(m.Close)
 	m.Apply(f.Image())
-	f.wantErr(m.AwaitStarted(f.t.Context()), nil)
+	// A request to be reinstated is repeated until the test commits it.
+	ctx, cancel := context.WithTimeout(f.t.Context(), 2*time.Second)
+	defer cancel()
+	_ = m.AwaitStarted(ctx)
 	return m
 }

@@ -51,6 +51,8 @@ func (p *Partition) begin(action lifecycle.Action) {
 	switch action {
 	case lifecycle.Open:
 		p.onDisk(action, p.open)
+	case lifecycle.Create:
+		p.onDisk(action, p.create)
 	case lifecycle.Repair:
 		p.onDisk(action, p.repair)
 	case lifecycle.Complete:
@@ -86,6 +88,9 @@ func (p *Partition) logChangeLocked(before lifecycle.Replica, cause error) {
 			"state", state, "err", cause)
 	case state == lifecycle.NoRoom && before.State() != state:
 		p.logger().Error("cannot create a log yet, and will keep trying", "err", cause)
+	case p.life.LacksTrustedLog() && !before.LacksTrustedLog():
+		p.logger().Error("a log is missing, and its replica is offline until another one leads; if there is no other " +
+			"copy, stop this broker and bring its volume back, or run ottla cluster accept-loss")
 	case p.life.Stranded() && !before.Stranded():
 		p.logger().Warn("a partition has no leader, and this replica is a partial copy that will not be elected; " +
 			"its older log is in a directory that ends in -damaged: see docs/storage.md")
@@ -145,7 +150,7 @@ func (p *Partition) locateLocked() {
 	switch state := p.life.State(); {
 	case state == lifecycle.Removed:
 		return
-	case state == lifecycle.Opening, state == lifecycle.NoRoom:
+	case state == lifecycle.Opening, state == lifecycle.NoRoom, state == lifecycle.Missing:
 		dir = logs.DirFor(p.id)
 	case p.log != nil:
 		dir = p.log.Dir()
@@ -184,17 +189,29 @@ func (p *Partition) checkStorage() {
 }
 
 // logEnd is the replica's answer to an election that compares logs.
-func (p *Partition) logEnd() (lastEpoch int32, end int64, state controller.LogState) {
+func (p *Partition) logEnd() controller.LogSummary {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.log != nil {
 		p.checkLogLocked() // the notice of a failure may still be on its way
 	}
 	switch candidacy := p.life.Candidacy(); {
+	case candidacy == lifecycle.Empty:
+		return controller.LogSummary{State: controller.LogMissing}
+	case p.life.State() == lifecycle.Damaged: // a replica that has as much can lead in its place
+		return summarize(p.log, controller.LogLost)
 	case candidacy == lifecycle.Lost:
-		return 0, 0, controller.LogLost
+		return controller.LogSummary{State: controller.LogLost}
 	case candidacy == lifecycle.Awaited, p.earlierWriteLocked():
-		return 0, 0, controller.LogUnreadable
+		return controller.LogSummary{State: controller.LogUnreadable, Stalled: p.life.Stalled()}
 	}
-	return p.log.LastEpoch(), p.log.Offsets().End, controller.LogReadable
+	return summarize(p.log, controller.LogReadable)
+}
+
+func summarize(l *log.Log, state controller.LogState) controller.LogSummary {
+	summary := controller.LogSummary{State: state, LastEpoch: l.LastEpoch(), End: l.Offsets().End}
+	for epoch, offset := range l.LastEpochs(controller.MaxEpochs) {
+		summary.Epochs = append(summary.Epochs, controller.EpochStart{Epoch: epoch, Offset: offset})
+	}
+	return summary
 }

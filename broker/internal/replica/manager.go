@@ -64,6 +64,7 @@ type Manager struct {
 
 	contacts                           contacts
 	isolated                           atomic.Bool // others may lead in its place: see checkIsolation
+	stopping                           atomic.Bool // see StopAppends
 	leaderThrottles, followerThrottles throttles
 	shrinks, expands, mended           atomic.Int64
 
@@ -185,10 +186,10 @@ func (m *Manager) Find(topicID protocol.TopicID, partition int32) *Partition {
 }
 
 // LogEnd says how far the local replica of a partition reaches, for an election that compares logs.
-func (m *Manager) LogEnd(topicID protocol.TopicID, partition int32) (lastEpoch int32, end int64, state controller.LogState) {
+func (m *Manager) LogEnd(topicID protocol.TopicID, partition int32) controller.LogSummary {
 	p := m.Find(topicID, partition)
 	if p == nil {
-		return 0, 0, controller.LogLost
+		return controller.LogSummary{State: controller.LogLost}
 	}
 	return p.logEnd()
 }

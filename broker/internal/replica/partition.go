@@ -38,9 +38,11 @@ type Partition struct {
 	mu            sync.Mutex // guards the fields below; never held across I/O
 	life          lifecycle.Replica
 	state         *metadata.Partition
+	predecessor   int32    // who led in the leader epoch just before that of state, or NoLeader
 	log           *log.Log // nil until it is first opened; a repair replaces it
 	dir           string   // the log directory that holds the log, or will
 	leading       *tracker
+	pause         *pause        // set only while leading is
 	writing       write         // the one that has the turn, or zero
 	roleChanged   chan struct{} // for those who wait for the turn; nil if nobody has
 	syncing       bool
@@ -74,8 +76,10 @@ type Status struct {
 	Dir   string
 	// Leading says that the metadata names this replica as the leader, whether or not it can serve.
 	Leading bool
-	// Offline says that its log has failed, or could not be created.
+	// Offline says that its log has failed, is missing, or could not be created.
 	Offline bool
+	// Missing says that an election counts on its log, which is on none of the disks.
+	Missing bool
 	Removed bool
 	Size    int64
 }
@@ -90,7 +94,9 @@ func (p *Partition) Status() Status {
 		Dir:     p.dir,
 		Leading: p.state.Leader == p.manager.self && life != lifecycle.Removed,
 		// Between a repair and the opening of its result, the replica still has the failed log.
-		Offline: life.Failed() || life == lifecycle.NoRoom || life == lifecycle.Opening && p.log != nil,
+		Offline: life.Failed() || life == lifecycle.NoRoom || life == lifecycle.Missing ||
+			life == lifecycle.Opening && p.log != nil,
+		Missing: p.life.LacksTrustedLog(),
 		Removed: life == lifecycle.Removed,
 	}
 	if p.log != nil {

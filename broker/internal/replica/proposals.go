@@ -62,13 +62,17 @@ func (p *Partition) proposal() (controller.ISRChange, bool) {
 	if p.leading == nil || p.leading.proposal == nil {
 		return controller.ISRChange{}, false
 	}
-	return controller.ISRChange{
+	change := controller.ISRChange{
 		TopicID:        p.id.TopicID,
 		Partition:      p.id.Partition,
 		LeaderEpoch:    p.state.LeaderEpoch,
 		PartitionEpoch: p.state.Epoch,
 		ISR:            p.leading.proposal,
-	}, true
+	}
+	if p.leading.proposesSuccessor() {
+		change.Successor = new(p.leading.successor)
+	}
+	return change, true
 }
 
 // answered takes the controller's ruling, and reports whether the proposal must be sent again.

@@ -206,10 +206,15 @@ func (p *Partition) followerFetchedLocked(f *follower, brokerEpoch int64, at Pos
 		p.shareCleanedLocked()
 		p.notifyLocked(Appended) // the other followers want the new limit
 	}
-	if p.leading.proposeJoin(f, offsets.Start, offsets.HighWatermark, p.manager.eligible, now) {
+	stopping := p.manager.stopping.Load() // the ISR must stay as StopAppends finds it
+	if !stopping && p.leading.proposeJoin(f, offsets.Start, offsets.HighWatermark, p.manager.eligible, now) {
 		p.manager.proposals.add(p)
 	}
 	p.advanceLocked(now)
+	p.continueHandoverLocked()
+	if stopping || p.leading.proposesSuccessor() {
+		p.notifyLocked(progressed)
+	}
 }
 
 // nearestLocked picks the most caught-up in-sync follower in a consumer's rack, or -1 if the

@@ -178,7 +178,7 @@ func TestALogThatStillHasNoRoomWhenItIsOpenedAgainIsNeverCalledLost(t *testing.T
 		f.resignTo(metadata.NoLeader)
 		for range 1000 {
 			time.Sleep(10 * time.Millisecond)
-			if _, _, state := f.LogEnd(f.p.ID().TopicID, 0); state != controller.LogUnreadable {
+			if state := f.LogEnd(f.p.ID().TopicID, 0).State; state != controller.LogUnreadable {
 				t.Fatalf("it reports the log state %d", state)
 			}
 		}
@@ -232,7 +232,7 @@ func TestWithNoLeaderOnlyAReplicaThatIsWholeAgainIsWaitedFor(t *testing.T) {
 			f.settle()
 			f.resignTo(metadata.NoLeader)
 			f.settle()
-			_, _, state := f.LogEnd(f.p.ID().TopicID, 0)
+			state := f.LogEnd(f.p.ID().TopicID, 0).State
 			if asked := f.AskedToReinstate.Load(); asked != patched || (state == controller.LogUnreadable) != patched {
 				t.Errorf("patched: %t; it asked to be reinstated: %t, and reports log state %d", patched, asked, state)
 			}

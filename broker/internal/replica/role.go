@@ -22,6 +22,11 @@ type pendingRole struct {
 // epoch fails from here on, which is before the fetcher can truncate anything.
 func (p *Partition) assignLocked(state *metadata.Partition) {
 	p.compactedCopy.assigned(p.state, state)
+	if p.state == nil || state.LeaderEpoch > p.state.LeaderEpoch+1 {
+		p.predecessor = metadata.NoLeader
+	} else if state.LeaderEpoch > p.state.LeaderEpoch {
+		p.predecessor = p.state.Leader
+	}
 	p.state = state
 	if !p.joiningLocked() {
 		p.copySync = copySync{}
@@ -34,6 +39,7 @@ func (p *Partition) assignLocked(state *metadata.Partition) {
 func (p *Partition) takeRoleLocked() {
 	m, now := p.manager, time.Now()
 	if p.leading != nil && (!p.life.Leads() || p.leading.state.LeaderEpoch != p.state.LeaderEpoch) {
+		p.endPauseLocked()
 		p.leading = nil
 	}
 	if p.leading != nil {
@@ -48,6 +54,7 @@ func (p *Partition) takeRoleLocked() {
 			m.proposals.add(p)
 		}
 		p.advanceLocked(now)
+		p.continueHandoverLocked()
 	}
 	if p.leading != nil && len(p.state.Replicas) > 1 {
 		m.replicatedLeaders.Store(p, p)

@@ -25,7 +25,12 @@ type tracker struct {
 	// attempt that timed out may still arrive: only a newer partition epoch settles it.
 	proposal []controller.Member
 	joining  []int32
+	// successor is the follower to which the proposal hands the partition, or NoLeader.
+	successor int32
+	nextPause time.Time // no handover begins before it
 
+	// ackedAlone is the end of the last append of this tenure that did not wait for the followers.
+	ackedAlone    int64
 	underMinSince time.Time // zero while the ISR is large enough
 }
 
@@ -72,7 +77,8 @@ func (t *tracker) update(state *metadata.Partition, now time.Time) {
 		}
 		followers = append(followers, f)
 	}
-	t.state, t.followers, t.proposal, t.joining = state, followers, nil, nil
+	t.state, t.followers = state, followers
+	t.proposal, t.joining, t.successor = nil, nil, metadata.NoLeader
 	if !t.underMinISR() {
 		t.underMinSince = time.Time{}
 	} else if t.underMinSince.IsZero() {
@@ -184,6 +190,48 @@ func (t *tracker) proposeSame() {
 	for _, id := range t.state.ISR {
 		t.proposal = append(t.proposal, controller.Member{ID: id, BrokerEpoch: -1})
 	}
+}
+
+// inSyncHave reports whether every follower in the ISR has all records below end.
+func (t *tracker) inSyncHave(end int64) bool {
+	return !slices.ContainsFunc(t.followers, func(f follower) bool { return t.inSync(f.id) && f.end < end })
+}
+
+// proposeSuccessor asks for the election of the first candidate that is in sync and has the whole log,
+// and reports whether it did.
+func (t *tracker) proposeSuccessor(candidates []int32, leaderEnd int64) bool {
+	i := slices.IndexFunc(candidates, func(id int32) bool {
+		f := t.find(id)
+		return f != nil && t.inSync(id) && f.end >= leaderEnd
+	})
+	if t.proposal != nil || i < 0 {
+		return false
+	}
+	t.proposeSame()
+	t.successor = candidates[i]
+	return true
+}
+
+func (t *tracker) proposesSuccessor() bool { return t.successor != metadata.NoLeader }
+
+// successorHas reports whether the records below end would survive the handover that is proposed.
+func (t *tracker) successorHas(end int64) bool {
+	return !t.proposesSuccessor() || t.find(t.successor).end >= end
+}
+
+// lacking lists the followers that may lack a record which was acknowledged with acks=1. Earlier
+// leaders may have acknowledged all that this one began with, which only its predecessor surely has.
+func (t *tracker) lacking(highWatermark int64, predecessor int32) (ids []int32) {
+	for _, f := range t.followers {
+		acked := t.ackedAlone
+		if f.id != predecessor {
+			acked = max(acked, t.epochStart)
+		}
+		if max(f.end, highWatermark) < acked {
+			ids = append(ids, f.id)
+		}
+	}
+	return ids
 }
 
 // cleaned is the offset that every replica has compacted past.

@@ -28,7 +28,7 @@ func (p *Partition) Guard(claim log.Claim) (log.Guard, error) {
 // AppendMarker is Append, to all in-sync replicas, for the marker that ends a transaction.
 // bumpsEpoch says that the transaction ran under transaction.version 2.
 func (p *Partition) AppendMarker(marker record.Batch, bumpsEpoch bool, tenure int32, now time.Time) (Written, error) {
-	w, err := p.beginWrite(func() error { return p.writableLocked(tenure, true) })
+	w, err := p.beginAppend(nil, tenure, true)
 	if err != nil {
 		return Written{}, err
 	}

@@ -35,6 +35,9 @@ const (
 	topicsUndeleted            event = "topics undeleted"
 	topicsPurged               event = "topics purged"
 	plannedMoves               event = "moves that the controller planned"
+	plannedEpochs              event = "leader epochs that no failure began"
+	survivorsElected           event = "leaders checked after lost disks beyond min ISR"
+	lossesAccepted             event = "losses accepted by an operator"
 	recordsAcknowledged        event = "records acknowledged"
 	recordsPolled              event = "records polled"
 	lossesExcused              event = "lost records excused"
@@ -49,6 +52,7 @@ func events() []event {
 		partialCopiesSeen, lossesAfterDamage, runsCutShort, deletionsByTime, deletionsBySize, incrementalFetches, sessionsLost,
 		laterCoordinatorCommits, votersRemoved, votersAdded, levelsRaised, plannedMoves,
 		topicsUndeleted, topicsPurged,
+		plannedEpochs, survivorsElected, lossesAccepted,
 		recordsAcknowledged, recordsPolled, lossesExcused, transactionsCommitted, transactionsMixed,
 	}
 }

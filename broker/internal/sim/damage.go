@@ -159,10 +159,10 @@ func (m *monitor) checkPartialCopy(p partition, id int32, l *ledger) {
 		return
 	}
 	m.count(partialCopiesSeen)
-	_, end, state := n.Replicas().LogEnd(p.topic.ID, p.index)
-	if state == controller.LogReadable || slices.Contains(p.ISR, id) || slices.Contains(p.ELR, id) {
+	offered := n.Replicas().LogEnd(p.topic.ID, p.index)
+	if offered.State == controller.LogReadable || slices.Contains(p.ISR, id) || slices.Contains(p.ELR, id) {
 		m.failf("partial-electable: %s is committed up to %d, but node %d offers a partial copy that ends at %d: %+v",
-			p.key(), l.end, id, end, *p.Partition)
+			p.key(), l.end, id, offered.End, *p.Partition)
 	}
 }
 

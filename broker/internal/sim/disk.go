@@ -161,7 +161,7 @@ func (m *machine) misfire(p *process, op vfs.Op, path string) error {
 	if op == vfs.OpSync && !w.plan.Flush {
 		w.monitor.mu.Lock()
 		defer w.monitor.mu.Unlock()
-		if !w.monitor.admitLoss(m.id) {
+		if !w.monitor.admitLoss(m.id, unsyncedLost) {
 			return nil
 		}
 	}

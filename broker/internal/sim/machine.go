@@ -162,7 +162,7 @@ func (m *machine) boot() (*process, node.Options) {
 		return m.diskOperation(p, vfs.OpSync, controller.StorePath(plan.MetadataDir))
 	}}
 	return p, node.Options{
-		Logger:        slog.New(whileAlive{m.logger.Handler(), p.ctx}),
+		Logger:        slog.New(whileAlive{changeTap{m.logger.Handler(), m.world}, p.ctx}),
 		FS:            m.disk.Mount(),
 		Network:       p.network,
 		OpenStore:     func(string) (controller.Store, error) { return store, nil },
@@ -223,8 +223,8 @@ func (m *machine) crash(how kind, downFor time.Duration) {
 	w := m.world
 	w.monitor.mu.Lock()
 	defer w.monitor.mu.Unlock()
-	lossy := how == wipe || how == powerCut && !w.plan.Flush
-	if lossy && !w.monitor.admitLoss(m.id) {
+	if how == wipe && !w.monitor.admitLoss(m.id, diskLost) ||
+		how == powerCut && !w.plan.Flush && !w.monitor.admitLoss(m.id, unsyncedLost) {
 		how = kill
 	}
 	m.logger.Warn("the process crashes", "how", how)
@@ -239,7 +239,7 @@ func (m *machine) replaceDir(dir string, downFor time.Duration) {
 	w := m.world
 	w.monitor.mu.Lock()
 	defer w.monitor.mu.Unlock()
-	admitted := w.monitor.admitLoss(m.id)
+	admitted := w.monitor.admitLoss(m.id, diskLost)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.downFor = downFor

@@ -25,6 +25,7 @@ const inspectionInterval = 25 * time.Millisecond
 // A monitor looks inside the nodes, and checks what must hold between them at every moment.
 type monitor struct {
 	*world
+	handovers  *handoverCheck
 	peeking    atomic.Bool // the reads of the moment are the monitor's, and must not fail
 	raiseAsked atomic.Bool // an operator has asked for a higher format level
 
@@ -40,6 +41,7 @@ type monitor struct {
 func newMonitor(w *world) *monitor {
 	return &monitor{
 		world:     w,
+		handovers: newHandoverCheck(),
 		mu:        iomutex.New(),
 		newest:    metadata.Empty(),
 		snapshots: map[uint64][]byte{},
@@ -61,6 +63,9 @@ type ledger struct {
 	damages []*damage
 	// void is set from when too many are lossy until all are in sync again.
 	void bool
+	// held is how many committed offsets each node's replica was last seen to have.
+	held     map[int32]int64
+	survival survival
 }
 
 type fingerprint struct {
@@ -195,7 +200,7 @@ func (m *monitor) ledger(p partition) *ledger {
 
 func (l *ledger) forget() {
 	l.end, l.batches, l.replicas = 0, map[int64]fingerprint{}, map[*replica.Partition]*progress{}
-	l.timestamps = map[int64]time.Time{}
+	l.timestamps, l.held = map[int64]time.Time{}, map[int32]int64{}
 }
 
 // admitLoss is told, under mu, that a node is about to lose data, and may refuse.
@@ -204,7 +209,7 @@ func (l *ledger) forget() {
 // With a min ISR of one that promises nothing, so such partitions hold a fault back only if
 // transactions depend on them. Beside a damaged replica one more may lose data, as long as a third
 // is in sync.
-func (m *monitor) admitLoss(id int32) bool {
+func (m *monitor) admitLoss(id int32, how loss) bool {
 	m.gatherImages()
 	var struck, beyond []partition
 	afterDamage := false
@@ -238,6 +243,7 @@ func (m *monitor) admitLoss(id int32) bool {
 	}
 	for _, p := range beyond {
 		m.logger.Warn("beyond the durability promise", "partition", p.key())
+		m.ledger(p).noteSurvivors(p, how)
 		m.ledger(p).void = true
 		m.history.Forgive(p.key(), time.Now())
 	}
@@ -258,7 +264,9 @@ func (m *monitor) inspect(p partition) {
 		l.void = false
 		l.forget()
 	}
+	maps.DeleteFunc(l.held, func(id int32, _ int64) bool { return !slices.Contains(p.Replicas, id) })
 	if l.void {
+		m.checkSurvivors(p, l)
 		return
 	}
 	// The first pass learns what is committed, and the second who must hold it.
@@ -292,7 +300,7 @@ func (m *monitor) checkOffsets(p partition, id int32, r *replica.Partition, l *l
 		m.failf("high-watermark-fell: from %d to %d on the leader of %s", last.HighWatermark, now.HighWatermark, p.key())
 	default:
 		m.verify(p, id, r, l, now.HighWatermark)
-		l.end = max(l.end, now.HighWatermark)
+		l.end, l.held[id] = max(l.end, now.HighWatermark), now.HighWatermark
 		if sameEpoch && now.Start > last.Start && p.topic.Name == expiringTopic {
 			m.checkRetention(p, r, l, now)
 		}
@@ -332,6 +340,7 @@ func (m *monitor) verify(p partition, id int32, r *replica.Partition, l *ledger,
 		if !compacted && b.BaseOffset() > next {
 			err = fmt.Errorf("offsets %d to %d are missing", next, b.BaseOffset()-1)
 		}
+		m.checkAcknowledged(p, b)
 		l.batches[b.BaseOffset()], next = found, b.LastOffset()+1
 		if p.topic.Name == expiringTopic {
 			l.timestamps[b.LastOffset()] = time.UnixMilli(b.MaxTimestamp())

@@ -104,7 +104,10 @@ func (w *world) play() history.Verdict {
 	storm.run()
 
 	w.logger.Info("the faults are over")
-	w.await("recovery", w.unrecovered)
+	w.await("recovery", func() string {
+		work.acceptLosses()
+		return w.unrecovered()
+	})
 	work.undeleteAll()
 	work.ensure(churnTopic, work.createChurn)
 	work.finishUpgrade()

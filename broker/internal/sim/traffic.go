@@ -50,8 +50,8 @@ func batchesOf(sends []send) (batches [][]byte) {
 	return batches
 }
 
-// produce sends each batch once. Some go with acks=1, which promises nothing but leaves deposed
-// leaders with tails to truncate.
+// produce sends each batch once. Some go with acks=1, which leaves deposed leaders with tails
+// to truncate, and promises only that a planned change of leader loses nothing.
 func (w *workload) produce(c *client, places ...place) {
 	for c.rest(pace) {
 		r, ok := c.route(pick(c.random, places...))
@@ -62,10 +62,12 @@ func (w *workload) produce(c *client, places ...place) {
 		for i := range sends {
 			sends[i] = w.newSend(c, r, nil)
 		}
+		leaderEpoch := w.monitor.currentEpoch(r)
 		acks := pick[int16](c.random, -1, -1, -1, 1)
 		for i, answer := range c.produce(r, acks, batchesOf(sends)...) {
 			if acks == 1 && answer.err == nil {
 				c.finish(sends[i].Op, history.Unknown)
+				w.noteAcknowledged(r, answer.offset, sends[i].batch, leaderEpoch)
 			} else {
 				w.finishSend(c, sends[i], answer)
 			}

@@ -24,7 +24,7 @@ const voterSilence = 3 * time.Second
 func newClusterCommand(a *app) *cobra.Command {
 	return parent("cluster", "Show, balance, drain and upgrade the brokers",
 		newClusterStatus(a), newClusterHealth(a), newClusterBalance(a), newClusterDrain(a),
-		newClusterUpgrade(a))
+		newClusterUpgrade(a), newClusterAcceptLoss(a))
 }
 
 func newClusterStatus(a *app) *cobra.Command {

@@ -104,6 +104,7 @@ func (r *route) checkHealth(cmd *cobra.Command) (*health, error) {
 	}
 	h := &health{Problems: []problem{}, brokers: len(c.Brokers), partitions: c.Partitions}
 	h.noteDisks(s.diskFaults(ctx, c)) // first, since they may be the cause of the rest
+	h.noteLost(c.lostPartitions())
 	h.checkNodes(c)
 	h.checkPartitions(ctx, s, c.topics)
 	if cmd.Context().Err() != nil {

@@ -40,6 +40,8 @@ type fetchRequest struct {
 	Park      bool   // wait a while, unless there is news
 	Entries   bool   // send the entries after Applied
 	Snapshot  bool   // or, if they are gone, the snapshot
+
+	Expects *expectation `json:",omitempty"`
 }
 
 type fetchReply struct {
@@ -82,6 +84,7 @@ func (q *Quorum) fetch(
 ) (fetchReply, error) {
 	limited, cancel := wire.Patiently(ctx, patience)
 	defer cancel()
+	request.Expects = q.View().roster.expectationAt(address)
 	reply, err := fetchMethod.Call(limited, q.opts.Pool, address, request)
 	switch {
 	case err != nil && limited.Err() != nil:
@@ -132,6 +135,8 @@ func (q *Quorum) serveFetch(ctx context.Context, request fetchRequest) (fetchRep
 		if v.raft != nil {
 			v.raft.sawFetch(request)
 		}
+	} else {
+		q.checkExpectation(request, v.roster)
 	}
 	if ours && request.Park {
 		v = q.awaitFor(ctx, fetchPark, func(v View) bool {

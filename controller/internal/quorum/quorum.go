@@ -105,6 +105,9 @@ type Quorum struct {
 
 	replay  replay          // belongs to Run
 	running context.Context // Run's
+	// stopped ends Run, and its cause is Run's error.
+	stopped context.Context
+	stop    context.CancelCauseFunc
 
 	mu      sync.Mutex // guards the fields below
 	view    View
@@ -126,6 +129,7 @@ func New(opts Options, mux wire.Mux) *Quorum {
 	if opts.Store != nil {
 		q.opts.Store = watchedStore{patientStore{opts.Store, q}, q}
 	}
+	q.stopped, q.stop = context.WithCancelCause(context.Background())
 	q.view.Changed = q.changed
 	q.view.TermOver, q.endTerm = context.WithCancel(context.Background())
 	raftMethod.Handle(mux, q.serveRaft)
@@ -136,6 +140,9 @@ func New(opts Options, mux wire.Mux) *Quorum {
 // Run takes part in the quorum until ctx ends or the node cannot go on.
 func (q *Quorum) Run(ctx context.Context) error {
 	defer q.publish(func(v *View) { v.Leader, v.Leading, v.raft = Peer{}, false, nil })
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(q.stopped, cancel)()
 	q.running = ctx
 	err := q.load()
 	if err == nil && q.replay.index == 0 {
@@ -150,7 +157,7 @@ func (q *Quorum) Run(ctx context.Context) error {
 		}
 	}
 	if ctx.Err() != nil {
-		return nil
+		return context.Cause(q.stopped)
 	}
 	return err
 }

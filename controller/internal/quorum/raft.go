@@ -426,7 +426,7 @@ func (r *raftNode) trim() error {
 func (r *raftNode) warnIfSettingsAreAlone() {
 	if voters := r.replay.roster.voters(); r.alone() && len(voters) > 1 {
 		r.log.Warn("this node's settings name no other voter, so with an empty disk it would found "+
-			"a second cluster; list every voter in controller.quorum.voters", "voters", NodeIDs(voters))
+			"a second cluster and stop; list every voter in controller.quorum.voters", "voters", NodeIDs(voters))
 	}
 }
 

@@ -2,6 +2,7 @@ package quorum
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -89,6 +90,9 @@ func (r *raftNode) deliver(ctx context.Context, to Peer, lineage uint64, batch [
 		_, err = raftMethod.Call(limited, r.opts.Pool, address, raftFrame{r.self, lineage, messages})
 		if err != nil {
 			r.book.failed(to, address)
+		}
+		if errors.Is(err, kerr.InconsistentClusterID) { // tell it who it is: see ErrSecondCluster
+			_, _ = r.fetch(ctx, address, r.newFetch(), fetchPatience)
 		}
 	}
 	for _, m := range batch {

@@ -47,7 +47,14 @@ func (b *balanced) Absent(id int32, d time.Duration) bool {
 func (b *balanced) round() []Change {
 	d, _ := b.Balance(b.Conditions(b))
 	b.commit(d)
+	b.oblige(d)
 	return d.Changes
+}
+
+func (b *balanced) oblige(d Decision) {
+	for _, h := range d.Handovers {
+		b.commit(b.handOver(h))
+	}
 }
 
 func (b *balanced) steer(req protocol.BalanceRequest) error {
@@ -74,6 +81,7 @@ func (b *balanced) catchUp(some func() bool) (changed bool) {
 			if isr := b.draft().active(p.Replicas); b.Image.Broker(p.Leader).Active() && len(isr) > len(p.ISR) && some() {
 				d, _, err := b.ChangeISR(b.member(p.Leader), []ISRChange{b.proposal(t, i, isr)})
 				b.must(d, err)
+				b.oblige(d)
 				changed = true
 			}
 		}
@@ -170,7 +178,7 @@ func TestPinnedPartitionsMoveOnlyWhenTheyMust(t *testing.T) {
 	b.wantReplicas("t", "[[1 4] [1 4] [1 4]]")
 
 	b.mustSteer(protocol.BalanceRequest{Action: protocol.BalanceUnpin, Topic: "t"})
-	if started := b.round(); len(started) != 2 || started[0].After.Leader != 4 {
+	if started := b.round(); len(started) != 2 || b.Image.Topic("t").Partition(started[0].Partition).Leader != 4 {
 		t.Errorf("unpinned, the changes are %+v", started)
 	}
 }

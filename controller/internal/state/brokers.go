@@ -48,10 +48,10 @@ func (v View) RegisterBroker(b metadata.Broker, previousEpoch int64) (Decision, 
 		return Decision{}, refusal.New(kerr.DuplicateBrokerRegistration, "broker %d is already running "+
 			"at %q with another data directory; give each node its own node.id", b.ID, old.InterBroker)
 	}
-	clean := old != nil && old.Epoch == previousEpoch &&
-		!slices.ContainsFunc(old.Directories, func(dir [16]byte) bool {
-			return !slices.Contains(b.Directories, dir)
-		})
+	lostDirectory := old == nil || slices.ContainsFunc(old.Directories, func(dir [16]byte) bool {
+		return !slices.Contains(b.Directories, dir)
+	})
+	clean := !lostDirectory && old.Epoch == previousEpoch
 	reason := fmt.Sprintf("broker %d restarted", b.ID)
 	if !clean {
 		reason += " after an unclean stop"
@@ -62,13 +62,15 @@ func (v View) RegisterBroker(b metadata.Broker, previousEpoch int64) (Decision, 
 	b.Draining = old != nil && old.Draining
 	d.add(&metadata.PutBroker{Broker: b})
 	d.sweep(reason, func(r *revision) {
-		// A replica that an election would trust may have put its log aside, and hold a part of a
-		// copy. Only its broker knows, and asks for Reinstate if it has not.
-		if len(r.Replicas) == 1 || !slices.Contains(r.LastKnownELR, b.ID) {
-			r.Offline = without(r.Offline, b.ID)
-		}
 		if !clean {
 			r.distrust(b.ID)
+		}
+		// A replica that an election would trust may hold only part of a copy, or have been in the
+		// directory that is gone. Only its broker knows, and asks for Reinstate if the log is there.
+		if !slices.Contains(r.LastKnownELR, b.ID) || len(r.ISR) >= r.MinISR {
+			r.Offline = without(r.Offline, b.ID)
+		} else if lostDirectory {
+			r.Offline = with(r.Offline, b.ID)
 		}
 	})
 	return d.Decision, nil
@@ -128,21 +130,6 @@ func (r *revision) withdraw(id int32) bool {
 	}
 	r.leaveISR(id)
 	return true
-}
-
-// ShutDown begins a controlled shutdown. The broker leaves the ISRs, but keeps serving
-// the partitions that have no successor until it is fenced.
-func (v View) ShutDown(m Member) (Decision, error) {
-	if err := v.CheckBroker(m); err != nil {
-		return Decision{}, err
-	}
-	d := v.draft()
-	if b := *v.Image.Broker(m.ID); !b.ShuttingDown {
-		b.ShuttingDown = true
-		d.add(&metadata.PutBroker{Broker: b})
-		d.sweep(fmt.Sprintf("broker %d is shutting down", m.ID), nil)
-	}
-	return d.Decision, nil
 }
 
 // unregisterBroker serves key 64, v0. The broker stays in its replica lists.

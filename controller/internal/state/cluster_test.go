@@ -39,7 +39,7 @@ func (c *cluster) process(id int32) metadata.Broker {
 	c.processes++
 	return metadata.Broker{
 		ID: id, Incarnation: [16]byte{c.processes}, Directories: [][16]byte{{byte(id)}},
-		InterBroker: fmt.Sprintf("b%d:9092", id), Levels: metadata.Levels{Min: 1, Max: 1},
+		InterBroker: fmt.Sprintf("b%d:9092", id), Levels: metadata.Levels{Min: 1, Max: 2},
 	}
 }
 
@@ -65,6 +65,19 @@ func (c *cluster) proposal(t *metadata.Topic, index int32, isr []int32) ISRChang
 		change.ISR = append(change.ISR, c.member(id))
 	}
 	return change
+}
+
+// handOver returns what the leaders decide on once their first candidates have caught up.
+func (c *cluster) handOver(h Handover) Decision {
+	c.t.Helper()
+	t := c.Image.StoredTopic(h.TopicID)
+	change := c.proposal(t, h.Partition, t.Partition(h.Partition).ISR)
+	change.Successor = &h.Candidates[0]
+	d, errs, err := c.ChangeISR(c.member(h.Leader), []ISRChange{change})
+	if err != nil || errs[0] != nil {
+		c.t.Fatal(err, errs)
+	}
+	return d
 }
 
 // overWire returns a request as a broker would have decoded it.
@@ -173,7 +186,7 @@ func brokenInvariant(image *metadata.Image, p *metadata.Partition) string {
 			return "a follower in the ISR is not active"
 		case (inISR || inELR) && slices.Contains(p.Offline, id):
 			return "a damaged replica is eligible"
-		case (inISR || inELR) && image.Broker(id).Active() && !image.Broker(p.Leader).Active():
+		case (inISR || inELR) && image.Broker(id).Active() && leaderless:
 			return "an election is overdue"
 		}
 	}

@@ -133,7 +133,7 @@ func (w *world) disturb(b *modelBroker) {
 		w.commit(w.RestorePreferred(func(int32) bool { return true }))
 	case 4:
 		if b.up {
-			w.try(w.ShutDown(b.Member))
+			w.try(w.Leave(b.Member, nil))
 			b.up, b.view, b.cleanEpoch = false, nil, b.BrokerEpoch
 		}
 	case 5, 6:
@@ -236,6 +236,10 @@ func (w *world) propose(leader *modelBroker, shrink bool) {
 			leader.proposedISR = with(leader.proposedISR, id)
 		}
 	}
+	asked := slices.Concat(w.RepeatHandovers().Handovers, w.RestorePreferred(func(int32) bool { return shrink }).Handovers)
+	if len(asked) > 0 && slices.Contains(leader.view.ISR, asked[0].Candidates[0]) {
+		change.Successor = &asked[0].Candidates[0]
+	}
 	sender := leader.Member
 	w.delayed = append(w.delayed, func() {
 		d, _, err := w.ChangeISR(sender, []ISRChange{change})
@@ -247,9 +251,12 @@ func (w *world) propose(leader *modelBroker, shrink bool) {
 func (w *world) answer(b *modelBroker) {
 	for _, r := range w.Recoveries() {
 		w.refresh(b)
-		end := LogEnd{TopicID: r.TopicID, LeaderEpoch: r.LeaderEpoch, From: b.Member, LastEpoch: -1}
-		if end.End = int64(len(b.log)); end.End > 0 {
-			end.LastEpoch = b.log[end.End-1].leaderEpoch
+		end := LogEnd{TopicID: r.TopicID, LeaderEpoch: r.LeaderEpoch, From: b.Member}
+		end.LastEpoch, end.End = -1, int64(len(b.log))
+		for offset, e := range b.log {
+			if e.leaderEpoch > end.LastEpoch {
+				end.LastEpoch, end.Epochs = e.leaderEpoch, append(end.Epochs, EpochStart{e.leaderEpoch, int64(offset)})
+			}
 		}
 		w.logEnds = append(w.logEnds, end)
 		d := w.Recover(w.logEnds)

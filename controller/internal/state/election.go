@@ -49,18 +49,23 @@ func (r *revision) elect() {
 	}
 }
 
-// electUnclean makes whatever a live replica holds the partition's history. Those that
-// knew the old history must not be elected on the strength of it afterwards.
 func (r *revision) electUnclean() {
 	if id, ok := r.firstOf(r.LastKnownELR, r.Replicas); ok {
-		r.note("unclean election")
-		r.ELR, r.LastKnownELR = nil, nil
-		r.lead(id)
-		r.Recovering, r.unclean = true, true
+		r.leadUncleanly(id)
 	}
 }
 
-// handOver takes the leader out of the ISR, but only if another can take over without loss.
+// leadUncleanly makes whatever a replica holds the partition's history. Those that knew the old
+// history must not be elected on the strength of it afterwards.
+func (r *revision) leadUncleanly(id int32) {
+	r.note("unclean election")
+	r.ELR, r.LastKnownELR = nil, nil
+	r.lead(id)
+	r.Recovering, r.unclean = true, true
+}
+
+// handOver takes the leader out of the ISR without asking it, but only if another replica has every
+// committed record. It is for a leader that cannot serve: see [Handover] for one that can.
 func (r *revision) handOver(except ...int32) bool {
 	successor, ok := r.firstOf(without(r.ISR, except...), without(r.ELR, except...))
 	if ok {
@@ -70,12 +75,18 @@ func (r *revision) handOver(except ...int32) bool {
 	return ok
 }
 
-// electPreferred reports whether the first replica leads afterwards.
+const preferredReason = "the preferred leader is back"
+
+// electPreferred has the partition handed over to its first replica, and reports whether that can lead.
 func (r *revision) electPreferred() bool {
-	if id := r.Replicas[0]; slices.Contains(r.ISR, id) && canLead(r.image, &r.Partition, id) {
+	id := r.Replicas[0]
+	if !slices.Contains(r.ISR, id) || !canLead(r.image, &r.Partition, id) {
+		return false
+	}
+	if !r.askForHandover([]int32{id}) {
 		r.Leader = id
 	}
-	return r.Leader == r.Replicas[0]
+	return true
 }
 
 // maxPreferredElections bounds how many partitions pause at once for mere balance.
@@ -89,11 +100,11 @@ func (v View) RestorePreferred(settled func(broker int32) bool) Decision {
 	var records []metadata.Record
 	for t := range v.Image.Topics() {
 		for i, p := range t.Partitions() {
-			if p.Leader != p.Replicas[0] && len(records) < maxPreferredElections &&
+			if p.Leader != p.Replicas[0] && len(records)+len(d.Handovers) < maxPreferredElections &&
 				settled(p.Replicas[0]) {
 				r := d.revise(t, i)
 				r.electPreferred()
-				records = d.conclude(records, r, "the preferred leader is back")
+				records = d.conclude(records, r, preferredReason)
 			}
 		}
 	}
@@ -120,10 +131,11 @@ func (d *draft) electLeaders(req *kmsg.ElectLeadersRequest) kmsg.Response {
 		}
 	}
 	resp := req.ResponseKind().(*kmsg.ElectLeadersResponse)
+	answers := d.answers(d.LogEnds)
 	for _, t := range topics {
 		topic := kmsg.ElectLeadersResponseTopic{Topic: t.Topic}
 		for _, index := range t.Partitions {
-			refused := d.electLeader(t.Topic, index, req.ElectionType)
+			refused := d.electLeader(t.Topic, index, req.ElectionType, answers)
 			if req.Topics == nil && refused != nil && refused.Code == kerr.ElectionNotNeeded {
 				continue
 			}
@@ -136,7 +148,7 @@ func (d *draft) electLeaders(req *kmsg.ElectLeadersRequest) kmsg.Response {
 	return resp
 }
 
-func (d *draft) electLeader(topic string, index int32, electionType int8) *refusal.Error {
+func (d *draft) electLeader(topic string, index int32, electionType int8, answers answers) *refusal.Error {
 	t := d.Image.Topic(topic)
 	switch p := t.Partition(index); {
 	case t == nil:
@@ -148,7 +160,7 @@ func (d *draft) electLeader(topic string, index int32, electionType int8) *refus
 	}
 	r := d.revise(t, index)
 	if electionType == uncleanElection {
-		r.electUnclean()
+		r.acceptLoss(answers.to(recoveryOf(d.Image, t, index)))
 		if r.Leader == metadata.NoLeader {
 			return refusal.New(kerr.EligibleLeadersNotAvailable,
 				"Eligible topic partition leaders are not available.")

@@ -18,6 +18,8 @@ type ISRChange struct {
 	TopicID                                protocol.TopicID
 	Partition, LeaderEpoch, PartitionEpoch int32
 	ISR                                    []Member
+	// Successor answers a [Handover]. It names a member of the ISR that has the leader's whole log.
+	Successor *int32 `json:",omitempty"`
 }
 
 // ChangeISR rules on proposals, giving for each nil or a *kerr.Error.
@@ -59,6 +61,8 @@ func (d *draft) changeISR(sender int32, change ISRChange) error {
 		return kerr.InvalidUpdateVersion
 	case !slices.Contains(isr, sender), !containsAll(p.Replicas, isr), len(repeated(isr)) > 0:
 		return kerr.InvalidRequest
+	case change.Successor != nil && !slices.Contains(isr, *change.Successor):
+		return kerr.InvalidRequest
 	}
 	for _, m := range change.ISR {
 		// With another epoch, it has restarted since it caught up, perhaps empty (KIP-903).
@@ -77,7 +81,11 @@ func (d *draft) changeISR(sender int32, change ISRChange) error {
 	for _, id := range joined {
 		r.joinISR(id)
 	}
-	d.save(r, describeISRChange(left, joined))
+	reason := describeISRChange(left, joined)
+	if change.Successor != nil {
+		reason = r.passLeadership(*change.Successor)
+	}
+	d.save(r, reason)
 	return nil
 }
 

@@ -53,7 +53,8 @@ type revision struct {
 	image  *metadata.Image
 	policy policy
 
-	notes          string // what settle did, to follow the operation's reason
+	notes          string  // what settle did, to follow the operation's reason
+	candidates     []int32 // to whom the leader is asked to hand over
 	unclean        bool
 	newEpoch       bool // even if nothing changed
 	newLeaderEpoch bool // even if the leader stays
@@ -103,6 +104,12 @@ func (d *draft) conclude(records []metadata.Record, r *revision, reason string) 
 	if r.newLeaderEpoch || r.Leader != r.before.Leader {
 		r.LeaderEpoch++
 	}
+	if len(r.candidates) > 0 {
+		d.Handovers = append(d.Handovers, Handover{
+			PartitionID: PartitionID{r.topic.ID, r.index},
+			Leader:      r.Leader, LeaderEpoch: r.LeaderEpoch, Candidates: r.candidates,
+		})
+	}
 	if !r.newEpoch && r.Equal(r.before) {
 		return records
 	}
@@ -127,7 +134,7 @@ func (r *revision) settle() {
 	}
 	if r.Leader == metadata.NoLeader {
 		r.elect()
-	} else if r.image.Broker(r.Leader).ShuttingDown {
+	} else if r.image.Broker(r.Leader).ShuttingDown && !r.askForHandover(r.Replicas) {
 		r.handOver()
 	}
 	if r.Reassigning() {

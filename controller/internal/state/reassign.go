@@ -36,6 +36,9 @@ func (r *revision) completeReassignment() {
 	if !containsAll(isr, awaited) || len(isr) < r.policy.minISRFor(len(target)) {
 		return
 	}
+	if slices.Contains(r.Removing, r.Leader) && r.askForHandover(target) {
+		return
+	}
 	r.note("the reassignment is complete")
 	r.drop(r.Removing)
 	r.Adding, r.Removing = nil, nil
@@ -44,10 +47,26 @@ func (r *revision) completeReassignment() {
 	}
 }
 
+// cancelReassignment drops the replicas that were added. If one of them leads, it stays until it has
+// handed over, as in a move back to where the partition started.
 func (r *revision) cancelReassignment() *refusal.Error {
 	if !r.Reassigning() {
 		return refusal.Of(kerr.NoReassignmentInProgress)
 	}
+	reverted := *r
+	if refused := reverted.revert(); refused != nil {
+		return refused
+	}
+	if !slices.Contains(r.Adding, r.Leader) || r.policy.unclean && len(reverted.ISR) < reverted.MinISR {
+		*r = reverted
+		return nil
+	}
+	r.drop(without(r.Adding, r.Leader))
+	r.reassign(reverted.Replicas, r.Move)
+	return nil
+}
+
+func (r *revision) revert() *refusal.Error {
 	complete := slices.Concat(r.ISR, r.ELR, r.LastKnownELR)
 	kept := without(complete, r.Adding...)
 	r.drop(r.Adding)

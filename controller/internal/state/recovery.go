@@ -1,45 +1,25 @@
 package state
 
 import (
-	"cmp"
 	"slices"
 
-	"github.com/ottla-dev/ottla/protocol"
-
 	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/protocol"
 )
 
-// A Recovery is a partition whose trusted replicas have all crashed, so that only their
-// logs can say which should lead.
+// A Recovery is a partition whose trusted replicas have all crashed or lost their logs, so that only
+// the logs can say which replica should lead.
+//
+// It waits for every trusted replica. If one of those has lost its log, it waits for all the other
+// replicas too, since the last whole copy may then be on any of them.
 type Recovery struct {
 	TopicID                protocol.TopicID
 	Partition, LeaderEpoch int32
 	Ask                    []int32 // the live replicas, whose log ends are needed
 	Missing                []int32 // down, and may hold records that nobody else has
+
+	needed []int32 // the replicas that it waits for, even if they are down or their disks hang
 }
-
-// A LogEnd is a replica's answer to a Recovery.
-type LogEnd struct {
-	TopicID                protocol.TopicID
-	Partition, LeaderEpoch int32 // of the Recovery
-	From                   Member
-	State                  LogState
-	LastEpoch              int32 // of a readable log's last batch; -1 if there is none
-	End                    int64 // of a readable log
-}
-
-// A LogState says whether a replica's log can be compared with others.
-type LogState uint8
-
-// The states of a log. Their numbers travel between nodes.
-const (
-	LogReadable LogState = iota
-	// LogLost is a log that does not exist, or whose bytes are known to be wrong.
-	LogLost
-	// LogUnreadable is offline because of its disk. It may hold records that no other replica has, so
-	// an election that compares logs waits for it.
-	LogUnreadable
-)
 
 type question struct {
 	topicID                        protocol.TopicID
@@ -50,18 +30,38 @@ func (r Recovery) question(broker int32) question {
 	return question{r.TopicID, r.Partition, r.LeaderEpoch, broker}
 }
 
-// answers leaves out those of earlier processes, and puts a lost log below an empty one.
-func (v View) answers(ends []LogEnd) map[question]LogEnd {
-	answers := make(map[question]LogEnd, len(ends))
+type answers map[question]LogEnd
+
+// answers leaves out those of earlier processes.
+func (v View) answers(ends []LogEnd) answers {
+	all := make(answers, len(ends))
 	for _, end := range ends {
-		if end.State == LogLost {
-			end.LastEpoch, end.End = -1, -1
-		}
 		if v.CheckBroker(end.From) == nil {
-			answers[question{end.TopicID, end.Partition, end.LeaderEpoch, end.From.ID}] = end
+			all[question{end.TopicID, end.Partition, end.LeaderEpoch, end.From.ID}] = end
 		}
 	}
-	return answers
+	return all
+}
+
+// to returns the answers that a recovery has, in the order of its replicas.
+func (a answers) to(r Recovery) (logs []LogEnd) {
+	for _, id := range r.Ask {
+		if end, ok := a[r.question(id)]; ok {
+			logs = append(logs, end)
+		}
+	}
+	return logs
+}
+
+// unreadable lists the replicas that the recovery waits for because they cannot read their logs. A disk
+// that hangs does not hold up a recovery that has no need of it.
+func (r Recovery) unreadable(logs []LogEnd) (ids []int32) {
+	for _, l := range logs {
+		if l.State == LogUnreadable && (!l.Stalled || slices.Contains(r.needed, l.From.ID)) {
+			ids = append(ids, l.From.ID)
+		}
+	}
+	return ids
 }
 
 // Recoveries lists the partitions that wait for Recover.
@@ -70,7 +70,7 @@ func (v View) Recoveries() []Recovery {
 	for t := range v.Image.StoredTopics() {
 		for i, p := range t.Partitions() {
 			// A sole replica has nobody to compare with: it leads as soon as it can.
-			if len(p.ISR)+len(p.ELR) == 0 && len(p.LastKnownELR) > 0 && len(p.Replicas) > 1 {
+			if len(p.ISR)+len(p.ELR) == 0 && len(p.LastKnownELR) > 0 && len(p.Replicas)+len(p.Offline) > 1 {
 				all = append(all, recoveryOf(v.Image, t, i))
 			}
 		}
@@ -80,14 +80,17 @@ func (v View) Recoveries() []Recovery {
 
 func recoveryOf(image *metadata.Image, t *metadata.Topic, index int32) Recovery {
 	p := t.Partition(index)
-	recovery := Recovery{TopicID: t.ID, Partition: index, LeaderEpoch: p.LeaderEpoch}
+	recovery := Recovery{TopicID: t.ID, Partition: index, LeaderEpoch: p.LeaderEpoch, needed: p.LastKnownELR}
+	if len(without(p.LastKnownELR, p.Offline...)) < len(p.LastKnownELR) {
+		recovery.needed = p.Replicas
+	}
 	for _, id := range p.Replicas {
 		// An offline log cannot lead, but may be whole. No answer will come from a broker that was
 		// unregistered.
-		trusted := image.Broker(id) != nil && slices.Contains(p.LastKnownELR, id)
-		if canLead(image, p, id) || trusted && image.Broker(id).Active() {
+		needed := image.Broker(id) != nil && slices.Contains(recovery.needed, id)
+		if canLead(image, p, id) || needed && image.Broker(id).Active() {
 			recovery.Ask = append(recovery.Ask, id)
-		} else if trusted {
+		} else if needed {
 			recovery.Missing = append(recovery.Missing, id)
 		}
 	}
@@ -104,8 +107,7 @@ func (v View) Awaited(ends []LogEnd) (partitions int, brokers []int32) {
 				continue
 			}
 			r := recoveryOf(v.Image, t, i)
-			unreadable := slices.DeleteFunc(r.Ask, func(id int32) bool { return answers[r.question(id)].State != LogUnreadable })
-			if missing := slices.Concat(p.ELR, r.Missing, unreadable); len(missing) > 0 {
+			if missing := slices.Concat(p.ELR, r.Missing, r.unreadable(answers.to(r))); len(missing) > 0 {
 				partitions++
 				for _, id := range missing {
 					brokers = with(brokers, id)
@@ -124,50 +126,55 @@ func (v View) Recover(ends []LogEnd) Decision {
 	d := v.draft()
 	var records []metadata.Record
 	for _, recovery := range v.Recoveries() {
-		var logs []LogEnd
-		for _, id := range recovery.Ask {
-			if end, ok := answers[recovery.question(id)]; ok && end.State != LogUnreadable {
-				logs = append(logs, end)
-			}
+		logs, r := answers.to(recovery), d.revise(v.Image.StoredTopic(recovery.TopicID), recovery.Partition)
+		switch {
+		case r.policy.unclean:
+			r.acceptLoss(logs)
+		case len(logs) == len(recovery.Ask) && len(recovery.Missing)+len(recovery.unreadable(logs)) == 0:
+			r.electByLog(logs)
 		}
-		if len(recovery.Missing) == 0 && len(logs) == len(recovery.Ask) {
-			r := d.revise(v.Image.StoredTopic(recovery.TopicID), recovery.Partition)
-			r.electByLog(slices.DeleteFunc(logs, func(l LogEnd) bool { return slices.Contains(r.Offline, l.From.ID) }))
-			records = d.conclude(records, r, "every trusted replica stopped uncleanly")
-		}
+		records = d.conclude(records, r, "every trusted replica stopped uncleanly")
 	}
 	d.add(records...)
 	return d.Decision
 }
 
-// electByLog picks from the last-known ELR. Each of those held all committed records, so
-// if any came through intact, the greatest log among them still does.
-//
-// A greater log outside that set proves nothing: a deposed leader can hold a later epoch
-// and still lack records that were committed after it left. It wins only if it contains
-// the best log whole, which saves data when more was lost than min ISR allows for.
+// electByLog elects the most complete log, unless that would give up records which may yet be saved.
+// A replica that has no log is never elected here.
 func (r *revision) electByLog(logs []LogEnd) {
-	slices.SortStableFunc(logs, func(a, b LogEnd) int {
-		return cmp.Or(cmp.Compare(b.LastEpoch, a.LastEpoch), cmp.Compare(b.End, a.End))
-	})
-	i := slices.IndexFunc(logs, func(l LogEnd) bool { return slices.Contains(r.LastKnownELR, l.From.ID) })
-	if i < 0 {
+	best, found := r.mostComplete(logs)
+	trusted := slices.DeleteFunc(slices.Clone(logs), func(l LogEnd) bool { return !r.trusts(l) })
+	if !found || len(trusted) == 0 {
 		return
 	}
-	best, empty := logs[i], logs[i].LastEpoch < 0 && logs[i].End <= 0
-	if empty && !slices.Equal(r.LastKnownELR, without(r.LastKnownELR, r.Offline...)) {
-		return // a damaged copy may be repaired, unless it is truncated to match an empty one
+	hasRecords := func(l LogEnd) bool {
+		return l.State == LogReadable && !l.empty() && !slices.Contains(r.Offline, l.From.ID)
 	}
-	for _, l := range logs[:i] {
-		if (empty || l.LastEpoch == best.LastEpoch) && l.End > best.End {
-			best = l
-			break
-		}
+	// A damaged log may be repaired, unless it is first truncated to match a shorter one.
+	hasMore := func(l LogEnd) bool {
+		return l.State != LogMissing && slices.Contains(r.Offline, l.From.ID) && (l.End <= 0 || !best.contains(l.LogSummary))
+	}
+	if !slices.ContainsFunc(trusted, hasRecords) && slices.ContainsFunc(trusted, hasMore) {
+		return
 	}
 	// The rest of the last-known ELR stays, in case the winner crashes before they catch up.
 	r.note("elected the most complete log")
 	r.lead(best.From.ID)
 	r.unclean = true
+}
+
+// acceptLoss is an unclean election that goes by the answers of a recovery, as far as there are any.
+// Only if no running replica has a log does it elect one that starts empty.
+func (r *revision) acceptLoss(logs []LogEnd) {
+	if best, found := r.mostComplete(logs); found {
+		r.leadUncleanly(best.From.ID)
+		return
+	}
+	r.electUnclean()
+	missing := slices.IndexFunc(logs, func(l LogEnd) bool { return l.State == LogMissing })
+	if r.Leader == metadata.NoLeader && missing >= 0 {
+		r.leadUncleanly(logs[missing].From.ID)
+	}
 }
 
 // The margins of SkipAhead.

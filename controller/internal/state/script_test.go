@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -44,6 +45,9 @@ func TestScripts(t *testing.T) {
 type script struct {
 	*cluster
 	out strings.Builder
+
+	slowLeaders bool  // they hand over only when the script says so, and not as soon as they are asked
+	maxLevel    int32 // of the nodes that name none
 }
 
 // args are the arguments of a command: words, and name=value or name=(a,b).
@@ -77,9 +81,9 @@ func (a args) number(name string, otherwise int32) int32 {
 
 func (a args) id() int32 { return numbers(a.words)[0] }
 
-func (a args) levels() metadata.Levels {
+func (s *script) levels(a args) metadata.Levels {
 	return metadata.Levels{
-		Min: format.Level(a.number("min-level", 1)), Max: format.Level(a.number("max-level", 1)),
+		Min: format.Level(a.number("min-level", 1)), Max: format.Level(a.number("max-level", cmp.Or(s.maxLevel, 2))),
 	}
 }
 
@@ -133,7 +137,7 @@ func (s *script) run(command string, a args, input string) {
 		s.register(a)
 		s.report(s.Unfence(s.member(a.id())))
 	case "register-controller":
-		c := metadata.Controller{ID: a.id(), IsBroker: a.has("broker"), Levels: a.levels()}
+		c := metadata.Controller{ID: a.id(), IsBroker: a.has("broker"), Levels: s.levels(a)}
 		s.report(s.RegisterController(c))
 	case "unfence":
 		s.report(s.Unfence(s.sender(a, a.id())))
@@ -143,6 +147,15 @@ func (s *script) run(command string, a args, input string) {
 		s.report(s.Suspect("suspected", a.id()), nil)
 	case "shut-down":
 		s.report(s.ShutDown(s.sender(a, a.id())))
+	case "leave":
+		var shortfalls []Shortfall
+		for _, id := range s.partitionIDs(a) {
+			epoch := a.number("leader-epoch", s.Image.TopicByID(id.TopicID).Partition(id.Partition).LeaderEpoch)
+			shortfalls = append(shortfalls, Shortfall{PartitionID: id, LeaderEpoch: epoch, Followers: a.ids("lacking")})
+		}
+		s.report(s.Leave(s.sender(a, a.id()), shortfalls))
+	case "repeat-handovers":
+		s.report(s.RepeatHandovers(), nil)
 	case "change-isr":
 		s.changeISR(a)
 	case "resign":
@@ -174,12 +187,14 @@ func (s *script) run(command string, a args, input string) {
 
 // start makes a cluster of live brokers and, given replicas, the partition t-0.
 func (s *script) start(t *testing.T, a args) {
-	s.cluster = newCluster(t, a.settings())
+	s.cluster, s.slowLeaders = newCluster(t, a.settings()), a.has("slow-leaders")
+	s.maxLevel = a.number("max-level", 0)
 	if voters := a.ids("voters"); len(voters) > 0 {
 		s.Voters = voters
 	}
 	for i, id := range a.ids("brokers") {
 		b := s.process(id)
+		b.Levels = s.levels(a)
 		if racks := a.named["racks"]; racks != nil {
 			b.Rack = racks[i]
 		}
@@ -205,7 +220,7 @@ func (s *script) sender(a args, id int32) Member {
 
 func (s *script) register(a args) {
 	b, previousEpoch := s.process(a.id()), int64(-1)
-	b.Levels = a.levels()
+	b.Levels = s.levels(a)
 	if a.has("clean") {
 		previousEpoch = s.sender(a, b.ID).BrokerEpoch
 	}
@@ -235,6 +250,9 @@ func (s *script) changeISR(a args) {
 			change.ISR[i].BrokerEpoch--
 		}
 	}
+	if successor := a.ids("successor"); len(successor) > 0 {
+		change.Successor = &successor[0]
+	}
 	changes := []ISRChange{change}
 	if a.has("twice") {
 		changes = append(changes, change)
@@ -259,7 +277,8 @@ func (s *script) partitionIDs(a args) (partitions []PartitionID) {
 }
 
 // recover answers every recovery with arguments of the form broker=(last epoch,end), or by naming
-// the broker in lost=(...) or unreadable=(...).
+// the broker in lost=(...), unreadable=(...) or missing=(...). Further numbers after the end are pairs
+// of an epoch and its first offset.
 func (s *script) recover(a args) {
 	var ends []LogEnd
 	for _, r := range s.Recoveries() {
@@ -273,11 +292,17 @@ func (s *script) recover(a args) {
 			case slices.Contains(a.ids("lost"), id):
 				end.State = LogLost
 			case slices.Contains(a.ids("unreadable"), id):
-				end.State = LogUnreadable
-			case len(log) > 0:
-				end.LastEpoch, end.End = log[0], int64(log[1])
-			default:
+				end.State, end.Stalled = LogUnreadable, a.has("stalled")
+			case slices.Contains(a.ids("missing"), id):
+				end.State = LogMissing
+			case len(log) == 0:
 				continue
+			}
+			if log := a.ids(fmt.Sprint(id)); len(log) > 0 {
+				end.LastEpoch, end.End = log[0], int64(log[1])
+				for pair := range slices.Chunk(log[2:], 2) {
+					end.Epochs = append(end.Epochs, EpochStart{Epoch: pair[0], Offset: int64(pair[1])})
+				}
 			}
 			ends = append(ends, end)
 		}
@@ -285,6 +310,7 @@ func (s *script) recover(a args) {
 	if partitions, brokers := s.Awaited(ends); a.has("awaited") {
 		s.printf("%d partitions wait for %v", partitions, brokers)
 	}
+	s.LogEnds = ends
 	s.report(s.Recover(ends), nil)
 }
 
@@ -323,6 +349,12 @@ func (s *script) report(d Decision, err error) {
 			}
 		default:
 			s.printf("%s %s", strings.TrimPrefix(fmt.Sprintf("%T", r), "*metadata."), fmt.Sprintf("%+v", r)[1:])
+		}
+	}
+	for _, h := range d.Handovers {
+		s.printf("ask %d to hand %s-%d over to %v", h.Leader, s.Image.StoredTopic(h.TopicID).Name, h.Partition, h.Candidates)
+		if !s.slowLeaders {
+			s.report(s.handOver(h), nil)
 		}
 	}
 }

@@ -11,7 +11,7 @@
 // After every decision, for every partition:
 //
 //   - There is a leader exactly if the ISR is not empty, and it is a member.
-//   - Members of the ISR are active, but for a stopping leader that has no successor.
+//   - Members of the ISR are active, but for a stopping leader that has yet to hand over.
 //   - ISR, ELR and last-known ELR are disjoint sets of replicas, and the last two are
 //     empty unless the ISR is smaller than min ISR.
 //   - Members of the ISR and the ELR hold every committed record, unless they have lost
@@ -36,12 +36,15 @@ type View struct {
 	Now    time.Time       // only deleted topics depend on it
 	// IgnoresCase says that file names in the active controller's data directories do.
 	IgnoresCase bool
+	// LogEnds are what the brokers have answered to the recoveries. Only unclean elections use them.
+	LogEnds []LogEnd
 }
 
-// A Decision is one Raft entry. With no records there is nothing to do.
+// A Decision is one Raft entry, unless it has no records.
 type Decision struct {
-	Records []metadata.Record
-	Changes []Change // of existing partitions, for logs and metrics
+	Records   []metadata.Record
+	Changes   []Change   // of existing partitions, for logs and metrics
+	Handovers []Handover // to ask for once the records are committed
 }
 
 // A Change explains one new partition epoch.

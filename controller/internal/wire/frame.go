@@ -50,6 +50,7 @@ const (
 	KindUndelete
 	KindPurge
 	KindConfirmRemovals
+	KindShutDown
 )
 
 // A refusalBody is a [refusal.Error] on the wire.

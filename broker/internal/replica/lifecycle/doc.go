@@ -3,9 +3,11 @@
 //
 // # States
 //
-//	         no room                 any other error
+//	                  Missing
+//	  its log is gone  ^   | resigned, and the partition has a leader
+//	                   |   v
 //	NoRoom <--------- Opening ---------------------> Unusable
-//	   |               |   ^
+//	   |     no room   |   ^     any other error
 //	   +---------------+   +------------------------------------+
 //	           | opened                                         | repaired
 //	   +-------+-----------+-------------------+                |
@@ -33,6 +35,8 @@
 //
 //   - A partial copy never leads and is never electable. It lacks records that this broker once
 //     acknowledged, and the damaged log that it replaces may still hold them.
+//   - An empty log never takes the place of one that an election counts on, unless an unclean
+//     election has chosen it.
 //   - A repair may replace the log by a partial copy, so it begins only once nobody counts on the
 //     log. That takes a resignation which was sent after the log failed. An earlier one will not do:
 //     since then the leader may have asked the controller to take the replica back into the ISR.

@@ -6,9 +6,11 @@ type Action uint8
 const (
 	none Action = iota
 
-	// Open finds the log, or creates it. It ends with [Opened] or [NotCreated].
+	// Open finds the log. It ends with [Opened] or [NotFound].
 	Open
-	// Repair patches the log from the leader, or else sets it aside so that the next Open creates a
+	// Create makes an empty log. It ends with [Opened] or [NotCreated].
+	Create
+	// Repair patches the log from the leader, or else sets it aside so that the next Create makes a
 	// partial copy. It ends with [Done] or [Failed], as do the next four.
 	Repair
 	// Complete removes the partial mark, and discards the log that was set aside.
@@ -32,7 +34,7 @@ const (
 
 func (a Action) String() string {
 	return [...]string{
-		"none", "Open", "Repair", "Complete", "Resign", "Withdraw", "Reinstate",
+		"none", "Open", "Create", "Repair", "Complete", "Resign", "Withdraw", "Reinstate",
 		"Delete", "RetrySoon", "RetryLater",
 	}[a]
 }
@@ -61,12 +63,17 @@ type (
 	Assigned Assignment
 	// Unassigned says that the partition was deleted, or moved away from this broker.
 	Unassigned struct{}
-	// Opened ends an Open that gave a log.
+	// Opened ends an Open or a Create that gave a log.
 	Opened struct {
 		Fault   Fault
 		Partial bool
 	}
-	// NotCreated ends an Open that gave none.
+	// NotFound ends an Open that gave none.
+	NotFound struct {
+		Existed  bool // the broker's own records say that it had this log
+		SetAside bool // a repair has put it aside, and the next log is its partial copy
+	}
+	// NotCreated ends a Create that gave none.
 	NotCreated struct{ ForLackOfRoom bool }
 	// LogFailed says that the log has gone out of use.
 	LogFailed struct{ Fault Fault }

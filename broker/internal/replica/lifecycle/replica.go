@@ -8,6 +8,9 @@ const (
 	Opening State = iota
 	// NoRoom has no log, because space or descriptors ran out. Creating it is tried again.
 	NoRoom
+	// Missing has no log and makes none, since an empty one could be elected in place of the records
+	// that it had. It waits for another replica to lead, or for an unclean election to choose it.
+	Missing
 	// Online has a whole log, and leads or follows as the metadata says.
 	Online
 	// Rejoining has a whole log, but has resigned. It follows until it is back in the ISR.
@@ -31,7 +34,7 @@ const (
 
 func (s State) String() string {
 	return [...]string{
-		"Opening", "NoRoom", "Online", "Rejoining", "Copying",
+		"Opening", "NoRoom", "Missing", "Online", "Rejoining", "Copying",
 		"Damaged", "Unreadable", "Interrupted", "DiskFailed", "Unusable", "Removed",
 	}[s]
 }
@@ -72,13 +75,15 @@ type Replica struct {
 	assignment Assignment
 	stalled    bool // its log directory does not answer
 	marked     bool // its log carries the partial mark
+	absent     bool // Open found no log, so one has to be created
 
 	resignation resignation
 	disk, call  Action // those that are under way
 	pausing     bool   // no disk action begins before RetryDue
 }
 
-// A resignation is the progress of the one that a failed replica sends before it is repaired.
+// A resignation is the progress of the one that a failed or missing replica sends before its log
+// is repaired or created.
 type resignation uint8
 
 const (
@@ -100,11 +105,16 @@ func (r Replica) Serves() bool { return r.state.HasLog() && !r.stalled }
 func (r Replica) Leads() bool { return r.state == Online && r.assignment.Leader == Self }
 
 // Starting reports that the controller may not know yet what it must about the replica's log: the
-// log has yet to be opened, or a resignation is on its way.
-func (r Replica) Starting() bool { return r.state == Opening || r.call == Resign }
+// log has yet to be opened, or a call about it is on its way.
+func (r Replica) Starting() bool {
+	return r.state == Opening || r.call == Resign || r.call == Reinstate
+}
 
 // Stranded reports a partial copy that has no leader to complete it, which needs an operator if it lasts.
 func (r Replica) Stranded() bool { return r.state == Copying && r.assignment.Leader == Nobody }
+
+// LacksTrustedLog reports a replica that an election counts on, and whose log is gone.
+func (r Replica) LacksTrustedLog() bool { return r.state == Missing && r.assignment.Trusted }
 
 // A Candidacy is a replica's part in an election that compares logs.
 type Candidacy uint8
@@ -116,9 +126,11 @@ const (
 	Awaited
 	// Lost has nothing to offer, and the election goes on without it.
 	Lost
+	// Empty has no log, and is elected only by someone who accepts the loss.
+	Empty
 )
 
-func (c Candidacy) String() string { return [...]string{"Electable", "Awaited", "Lost"}[c] }
+func (c Candidacy) String() string { return [...]string{"Electable", "Awaited", "Lost", "Empty"}[c] }
 
 // Candidacy says whether the replica may be elected.
 func (r Replica) Candidacy() Candidacy {
@@ -129,11 +141,11 @@ func (r Replica) Candidacy() Candidacy {
 		if !r.stalled {
 			return Electable
 		}
+	case Missing:
+		if r.givenUp() {
+			return Empty
+		}
 	case Opening, Rejoining, Unreadable, Interrupted, DiskFailed:
-	}
-	// A hung disk must not hold up an election that has no need of it.
-	if r.stalled && !r.assignment.Trusted {
-		return Lost
 	}
 	return Awaited
 }

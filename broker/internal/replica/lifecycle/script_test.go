@@ -78,6 +78,8 @@ func parseEvent(t *testing.T, name string, args []string) Event {
 		return Unassigned{}
 	case "opened":
 		return Opened{Fault: fault, Partial: has("partial")}
+	case "not-found":
+		return NotFound{Existed: has("existed"), SetAside: has("set-aside")}
 	case "not-created":
 		return NotCreated{ForLackOfRoom: has("no-room")}
 	case "log-failed":

@@ -15,9 +15,13 @@ func Step(r Replica, event Event) (Replica, []Action) {
 	if r.state.HasLog() {
 		r.state = r.servingState()
 	}
+	// After the resignation, a leader is either another replica or the choice of an unclean election.
+	if r.state == Missing && r.resignation == committed && r.assignment.Leader != Nobody {
+		r.state, r.resignation = Opening, unsent
+	}
 	if action := r.nextCall(); action != none {
 		r.call = action
-		if action == Resign && r.state.Failed() {
+		if action == Resign && !r.state.HasLog() {
 			r.resignation = sent
 		}
 		actions = append(actions, action)
@@ -49,7 +53,7 @@ func (r Replica) nextCall() Action {
 	switch {
 	case r.call != none, r.state == Removed:
 		return none
-	case r.state.Failed():
+	case r.state.Failed(), r.state == Missing:
 		if !r.givenUp() {
 			return Resign
 		}
@@ -67,7 +71,7 @@ func (r Replica) nextCall() Action {
 	return none
 }
 
-// givenUp reports whether it is certain that nobody counts on a failed replica's log.
+// givenUp reports whether it is certain that nobody counts on a failed or missing log.
 func (r Replica) givenUp() bool { return r.resignation == committed && r.assignment.Resigned }
 
 // nextDiskAction is what has to be done to the log now.
@@ -75,8 +79,10 @@ func (r Replica) nextDiskAction() Action {
 	switch {
 	case r.disk != none, r.pausing:
 		return none
-	case r.state == Opening, r.state == NoRoom:
+	case r.state == Opening && !r.absent:
 		return Open
+	case r.state == Opening, r.state == NoRoom:
+		return Create
 	case r.stalled:
 		return none
 	case r.state == Damaged, r.state == Unreadable:
@@ -104,7 +110,7 @@ func (Unassigned) apply(r *Replica) Action {
 }
 
 func (e Opened) apply(r *Replica) Action {
-	r.disk, r.marked = none, e.Partial
+	r.disk, r.marked, r.absent = none, e.Partial, false
 	if e.Fault != NoFault {
 		r.state = State(e.Fault)
 		if r.resignation == committed { // it was repaired just now, in vain
@@ -115,6 +121,19 @@ func (e Opened) apply(r *Replica) Action {
 	r.state, r.resignation = Online, unsent
 	if e.Partial {
 		r.state = Copying
+	}
+	return none
+}
+
+func (e NotFound) apply(r *Replica) Action {
+	r.disk, r.absent = none, true
+	a := r.assignment
+	// The controller lists a trusted replica as resigned when its broker has lost a directory.
+	lost := a.Trusted && (e.Existed || a.Resigned)
+	// An empty log that is made while there is nothing to copy would look like a real, older copy.
+	useless := !a.Trusted && a.Leader == Nobody
+	if !e.SetAside && (lost || useless) {
+		r.state = Missing
 	}
 	return none
 }

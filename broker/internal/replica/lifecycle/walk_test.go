@@ -29,6 +29,8 @@ type logModel struct {
 	marked   bool
 	lacking  bool // it lacks records that the replica once acknowledged
 	setAside bool // the log that it replaces is still there
+	wiped    bool // it was lost with its disk, and has yet to be copied again or given up
+	listed   bool // the catalog still names the log that was lost
 }
 
 // A progress is an action under way. Its effect and the report of it are separate steps.
@@ -50,7 +52,7 @@ func (w world) step(event Event) world {
 	for _, action := range actions {
 		var slot *progress
 		switch action {
-		case Open, Repair, Complete:
+		case Open, Create, Repair, Complete:
 			slot = &w.disk
 		case Resign, Withdraw, Reinstate:
 			slot = &w.call
@@ -115,6 +117,13 @@ func clusterMoves() []move {
 		{"another replica leads", true, func(w world) (world, bool) {
 			ok := w.published.Leader != Another
 			w.published.Leader, w.published.OthersInISR = Another, true
+			w.log.wiped = false // the leader's log is the partition's history now
+			return w, ok
+		}},
+		{"an operator accepts the loss", false, func(w world) (world, bool) {
+			ok := w.current() && w.r.Candidacy() == Empty
+			w.joinISR()
+			w.published.Leader, w.log.wiped = Self, false
 			return w, ok
 		}},
 		{"the ISR is large enough without it", false, func(w world) (world, bool) {
@@ -130,7 +139,7 @@ func clusterMoves() []move {
 			return w, w.published.InISR
 		}},
 		{"it catches up", true, func(w world) (world, bool) {
-			w.log.lacking, w.proposed = false, true
+			w.log.lacking, w.log.wiped, w.proposed = false, false, true
 			return w, w.current() && w.r.Serves() && w.published.Leader == Another && !w.published.InISR
 		}},
 		{"it joins the ISR", true, func(w world) (world, bool) {
@@ -202,24 +211,21 @@ func diskMoves() []move {
 		}
 	}
 	always := func(event Event) func(logModel) Event { return func(logModel) Event { return event } }
-	withoutLog := func(event Event) func(logModel) Event {
-		return func(l logModel) Event {
-			if l.exists {
-				return nil
-			}
-			return event
+	found := func(l logModel) Event {
+		if !l.exists {
+			return NotFound{Existed: l.listed, SetAside: l.setAside}
 		}
+		return Opened{Fault: l.fault, Partial: l.marked}
 	}
 	return []move{
-		{"the log is found or created", true, effect(Open, func(l *logModel) bool {
-			l.marked, l.exists = l.marked || !l.exists && l.setAside, true
+		{"the log is looked for", true, report(progress{action: Open}, found)},
+		{"the log is created", true, effect(Create, func(l *logModel) bool {
+			l.marked, l.exists, l.listed = l.setAside, true, false
 			return true
 		})},
-		{"it is opened", true, report(progress{Open, true}, func(l logModel) Event {
-			return Opened{Fault: l.fault, Partial: l.marked}
-		})},
-		{"there is no room for it", false, report(progress{action: Open}, withoutLog(NotCreated{ForLackOfRoom: true}))},
-		{"it cannot be created", false, report(progress{action: Open}, withoutLog(NotCreated{}))},
+		{"it is opened", true, report(progress{Create, true}, found)},
+		{"there is no room for it", false, report(progress{action: Create}, always(NotCreated{ForLackOfRoom: true}))},
+		{"it cannot be created", false, report(progress{action: Create}, always(NotCreated{}))},
 		{"the log is patched", true, effect(Repair, func(l *logModel) bool {
 			l.fault = NoFault
 			return true
@@ -244,6 +250,18 @@ func diskMoves() []move {
 func faultMoves() []move {
 	moves := []move{
 		{"the broker restarts", false, func(w world) (world, bool) { return w.restart(), true }},
+		{"the broker restarts without the log's directory", false, func(w world) (world, bool) {
+			w.leaveISR(true)
+			w.log = logModel{fault: NoFault, wiped: w.published.Trusted && w.published.Leader == Nobody}
+			w.published.Resigned = true
+			return w.restart(), true
+		}},
+		{"the broker restarts without the log", false, func(w world) (world, bool) {
+			ok := w.log.exists && !w.log.setAside
+			w.leaveISR(true)
+			w.log = logModel{fault: NoFault, listed: true, wiped: w.published.Trusted && w.published.Leader == Nobody}
+			return w.restart(), ok
+		}},
 		{"the directory stalls", false, func(w world) (world, bool) {
 			w.stalled = true
 			return w.step(DirChanged{Stalled: true}), true
@@ -280,6 +298,8 @@ func (w world) broken() string {
 		return "a replica is electable without a whole log that works"
 	case r.Leads() && !whole:
 		return "a partial copy leads"
+	case w.log.wiped && w.log.exists:
+		return "an empty log has taken the place of the last one that was trusted"
 	case w.log.lacking && w.published.Trusted && !w.published.Resigned:
 		return "the controller counts on a partial copy"
 	case w.log.lacking && !w.log.setAside:

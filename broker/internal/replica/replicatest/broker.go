@@ -48,6 +48,7 @@ type Broker struct {
 	answer       error
 	cutOff       time.Time
 	proposals    [][]int32
+	successors   []int32
 	resigned     []bool
 	mostResigned int
 	offered      []byte
@@ -212,6 +213,14 @@ func (b *Broker) Requests() (proposals [][]int32, resigned []bool) {
 	return proposals, resigned
 }
 
+// Successors returns the brokers to which partitions were to be handed over, so far.
+func (b *Broker) Successors() []int32 {
+	synctest.Wait()
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return slices.Clone(b.successors)
+}
+
 // MostResigned is the most partitions that were given up in one call.
 func (b *Broker) MostResigned() int {
 	b.mu.Lock()
@@ -229,6 +238,9 @@ func (b *Broker) ChangeISR(_ context.Context, changes []controller.ISRChange) ([
 			isr = append(isr, member.ID)
 		}
 		b.proposals = append(b.proposals, isr)
+		if change.Successor != nil {
+			b.successors = append(b.successors, *change.Successor)
+		}
 	}
 	return slices.Repeat([]error{b.answer}, len(changes)), nil
 }

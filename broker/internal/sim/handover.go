@@ -1,0 +1,126 @@
+package sim
+
+import (
+	"context"
+	"hash/crc32"
+	"log/slog"
+	"regexp"
+	"slices"
+	"sync"
+
+	"github.com/ottla-dev/ottla/internal/history"
+	"github.com/ottla-dev/ottla/protocol/record"
+)
+
+// A handoverCheck demands that a batch which was acknowledged with acks=1 survive every change of leader
+// that was planned. It learns which were from what the controllers log.
+type handoverCheck struct {
+	mu sync.Mutex
+	// planned holds the leader epochs that no failure began.
+	planned map[epochOf]bool
+	// uncommitted holds the acknowledged batches that have yet to be seen below a high watermark.
+	uncommitted map[history.Key][]ackedBatch
+}
+
+type epochOf struct {
+	place
+	leaderEpoch int32
+}
+
+type ackedBatch struct {
+	offset      int64
+	checksum    uint32
+	leaderEpoch int32 // the one that the producer knew of; it was written in that or a later one
+}
+
+func newHandoverCheck() *handoverCheck {
+	return &handoverCheck{planned: map[epochOf]bool{}, uncommitted: map[history.Key][]ackedBatch{}}
+}
+
+func (h *handoverCheck) acknowledged(key history.Key, b ackedBatch) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.uncommitted[key] = append(h.uncommitted[key], b)
+}
+
+// checkAcknowledged compares a committed batch with those that were acknowledged at its offsets.
+func (m *monitor) checkAcknowledged(p partition, committed record.Batch) {
+	h := m.handovers
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if len(h.uncommitted[p.key()]) == 0 {
+		return
+	}
+	h.uncommitted[p.key()] = slices.DeleteFunc(h.uncommitted[p.key()], func(b ackedBatch) bool {
+		if b.offset < committed.BaseOffset() || b.offset > committed.LastOffset() {
+			return false
+		}
+		onlyPlanned := true
+		for epoch := b.leaderEpoch + 1; epoch <= p.LeaderEpoch; epoch++ {
+			onlyPlanned = onlyPlanned && h.planned[epochOf{p.place(), epoch}]
+		}
+		if onlyPlanned && b.checksum != checksumOf(committed) {
+			m.failf("handover-lost: %s acknowledged offset %d with acks=1 in leader epoch %d, and lost it by epoch %d, "+
+				"though no leader failed", p.key(), b.offset, b.leaderEpoch, committed.LeaderEpoch())
+		}
+		return true
+	})
+}
+
+// changeTap passes a node's log on, and shows the controller's changes of partitions to the check.
+type changeTap struct {
+	slog.Handler
+	world *world
+}
+
+func (t changeTap) Enabled(context.Context, slog.Level) bool { return true }
+
+func (t changeTap) WithAttrs(attrs []slog.Attr) slog.Handler {
+	return changeTap{t.Handler.WithAttrs(attrs), t.world}
+}
+
+// failureReasons match the controller's reasons for a change that was not planned.
+var failureReasons = regexp.MustCompile(`failed|resigned|restarted|unclean|only replica|works again|minority`)
+
+func (t changeTap) Handle(ctx context.Context, r slog.Record) error {
+	if r.Message == "changed a partition" {
+		attrs := map[string]slog.Value{}
+		for a := range r.Attrs {
+			attrs[a.Key] = a.Value
+		}
+		if attrs["new_epoch"].Bool() && !failureReasons.MatchString(attrs["reason"].String()) {
+			t.world.notePlanned(epochOf{
+				place{attrs["topic"].String(), int32(attrs["partition"].Int64())}, int32(attrs["leader_epoch"].Int64()),
+			})
+		}
+	}
+	if !t.Handler.Enabled(ctx, r.Level) {
+		return nil
+	}
+	return t.Handler.Handle(ctx, r)
+}
+
+func (w *world) notePlanned(e epochOf) {
+	h := w.monitor.handovers
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.planned[e] = true
+	w.count(plannedEpochs)
+}
+
+func checksumOf(b record.Batch) uint32 { return crc32.ChecksumIEEE(b[checksummedFrom:]) }
+
+// currentEpoch is the leader epoch of the node that a producer is about to call, or -1 if another leads.
+func (m *monitor) currentEpoch(r route) int32 {
+	if p, ok := m.find(r.place); ok && p.key() == r.key && p.Leader == r.leader {
+		return p.LeaderEpoch
+	}
+	return -1
+}
+
+// noteAcknowledged leaves out the topic that is created again, whose leader epochs repeat.
+func (w *workload) noteAcknowledged(r route, offset int64, b record.Batch, leaderEpoch int32) {
+	if leaderEpoch >= 0 && r.topic != churnTopic {
+		w.monitor.handovers.acknowledged(r.key, ackedBatch{offset, checksumOf(b), leaderEpoch})
+	}
+}

@@ -1,0 +1,82 @@
+package sim
+
+import (
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla-dev/ottla/controller"
+)
+
+// A loss is how a node loses data.
+type loss uint8
+
+const (
+	// unsyncedLost follows a power cut or a failed sync. The node cannot tell that anything is gone.
+	unsyncedLost loss = iota
+	// diskLost leaves a directory empty, which the node and the controller can see.
+	diskLost
+)
+
+// A survival is what must outlast losses that go beyond min ISR: the committed records that some replica
+// still has, whether or not it is running or in sync.
+type survival struct {
+	end         int64
+	leaderEpoch int32 // of the partition at the last loss
+}
+
+// noteSurvivors follows a loss in a partition that is beyond the promise.
+func (l *ledger) noteSurvivors(p partition, how loss) {
+	var end int64
+	for _, id := range p.Replicas {
+		if how == diskLost && !l.lossy[id] && !l.isDamaged(id) && !slices.Contains(p.Adding, id) {
+			end = max(end, l.held[id])
+		}
+	}
+	if l.void {
+		end = min(end, l.survival.end)
+	}
+	l.survival = survival{end: end, leaderEpoch: p.LeaderEpoch}
+}
+
+// checkSurvivors demands that each leader which is elected after the loss have what survived it.
+func (m *monitor) checkSurvivors(p partition, l *ledger) {
+	if l.survival.end == 0 || p.Leader < 0 || p.LeaderEpoch <= l.survival.leaderEpoch {
+		return
+	}
+	r := m.machine(p.Leader).replica(p)
+	if r == nil || r.Log() == nil || r.Status().Offline {
+		return
+	}
+	if end := r.Status().End; end < l.survival.end {
+		m.failf("copy-discarded: a replica had %s up to %d, but node %d was elected with a log that ends at %d: %+v",
+			p.key(), l.survival.end, p.Leader, end, *p.Partition)
+		return
+	}
+	l.replicas[r] = &progress{log: r.Log()}
+	m.verify(p, p.Leader, r, l, l.survival.end)
+	l.survival.leaderEpoch = p.LeaderEpoch
+	m.count(survivorsElected)
+}
+
+// acceptLosses is the operator of a partition of which no replica has a log. The checks decide whether
+// that could have happened.
+func (w *workload) acceptLosses() {
+	for p := range partitions(w.monitor.image()) {
+		mayHaveLog := func(id int32) bool {
+			n := w.machine(id).serving()
+			return n == nil || n.Replicas().LogEnd(p.topic.ID, p.index).State != controller.LogMissing
+		}
+		if p.Leader >= 0 || slices.ContainsFunc(p.Replicas, mayHaveLog) {
+			continue
+		}
+		const unclean = 1
+		c := w.newClient(w.ctx, "operator who accepts a loss")
+		c.administer(&kmsg.ElectLeadersRequest{
+			Version: 2, ElectionType: unclean, TimeoutMillis: c.adminTimeout(),
+			Topics: []kmsg.ElectLeadersRequestTopic{{Topic: p.topic.Name, Partitions: []int32{p.index}}},
+		})
+		c.close()
+		w.count(lossesAccepted)
+	}
+}
