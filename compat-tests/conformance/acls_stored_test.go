@@ -81,5 +81,8 @@ func (g *guardedNode) testBadACLsAreRefused(t *testing.T) {
 		} {
 			c.code(what, only(c, c.createACLs(bad)).ErrorCode, differs(kerr.UnknownServerError, kerr.InvalidRequest))
 		}
+		byName := good.from("intruder.example")
+		c.code("a permission by host name", only(c, c.createACLs(byName)).ErrorCode, nil)
+		c.code("a denial by host name", only(c, c.createACLs(byName.denied())).ErrorCode, differs(nil, kerr.InvalidRequest))
 	})
 }

@@ -79,6 +79,13 @@ func checkACL(acl metadata.ACL) *refusal.Error {
 		if network, err := netip.ParsePrefix(acl.Host); err != nil || network.Addr().Is4In6() {
 			return invalid("Invalid CIDR notation '%s': write a range such as 192.0.2.0/24.", acl.Host)
 		}
+		return nil
+	}
+	// A permission that matches nobody is soon noticed, but not a denial.
+	_, err := netip.ParseAddr(acl.Host)
+	if err != nil && acl.Host != metadata.Wildcard && acl.Permission == kmsg.ACLPermissionTypeDeny {
+		return invalid("The host %.100q would deny nobody, since clients are known by their address: "+
+			"write an IP address, a range such as 192.0.2.0/24, or *.", acl.Host)
 	}
 	return nil
 }
