@@ -9,10 +9,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// The umask narrows these, as it does for Kafka's files.
+// The machine's other users get nothing, or they could read past every login and ACL. The umask
+// narrows these further.
 const (
-	fileMode = 0o666
-	dirMode  = 0o777
+	fileMode = 0o660
+	dirMode  = 0o770
 )
 
 // OS returns the real file system.

@@ -74,7 +74,7 @@ func openDB(path string) (*bbolt.DB, error) {
 // first write was torn.
 func create(path string) error {
 	dir, partial := filepath.Dir(path), path+".new"
-	if err := errors.Join(os.MkdirAll(dir, 0o755), os.RemoveAll(partial)); err != nil {
+	if err := errors.Join(os.MkdirAll(dir, 0o750), os.RemoveAll(partial)); err != nil {
 		return err
 	}
 	db, err := openDB(partial)
