@@ -222,7 +222,7 @@ func TestOneHungLogDirectoryOfTwoCostsOnlyItsOwnReplicas(t *testing.T) {
 	f.own.CreateTopic(kept, 3, map[string]string{
 		"min.insync.replicas": "3", "flush.messages": "1", "segment.bytes": "1048576", "retention.bytes": "2097152",
 	})
-	f.own.CreateTopic("doomed", 3, nil)
+	f.own.CreateTopic("doomed", 3, map[string]string{"file.delete.delay.ms": "0"})
 	f.placeIn(victim, volume.Dir(), topic, hungPartitions)
 	f.placeIn(victim, soundDir, kept, 3)
 	f.placeIn(victim, soundDir, "doomed", 3)
@@ -253,7 +253,9 @@ func TestOneHungLogDirectoryOfTwoCostsOnlyItsOwnReplicas(t *testing.T) {
 	_, err = f.own.Admin.DeleteTopic(drive.Context(t), "doomed")
 	f.must(err)
 	drive.Eventually(t, func(context.Context) error {
-		if left, _ := filepath.Glob(filepath.Join(soundDir, "doomed*")); len(left) > 0 {
+		left, _ := filepath.Glob(filepath.Join(soundDir, "doomed*"))
+		trash, _ := filepath.Glob(filepath.Join(soundDir, "*-delete", "*"))
+		if left = append(left, trash...); len(left) > 0 {
 			return fmt.Errorf("a deleted topic has left %v", left)
 		}
 		return nil

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/ottla-dev/ottla/broker/internal/metacache"
@@ -28,7 +29,13 @@ type Source struct {
 	replicas    *replica.Manager
 	coordinator *coordinator.Coordinator
 
-	// turn is held while timestamps are read, so scrapes take at most one thread from the disks.
+	mu   sync.Mutex
+	dirs map[string]*timestamps // by log directory, so that a disk that hangs holds up no other
+}
+
+// timestamps looks up the times of the records in one log directory.
+type timestamps struct {
+	// turn guards the fields below and is held during a read, so scrapes take one thread from the disk.
 	turn chan struct{}
 	// A group that stands still is asked about again and again, and its record may be on a cold disk.
 	recent, older map[place]int64
@@ -43,7 +50,16 @@ type place struct {
 
 // NewSource returns the Source of a broker.
 func NewSource(cache *metacache.Cache, replicas *replica.Manager, groups *coordinator.Coordinator) *Source {
-	return &Source{metadata: cache, replicas: replicas, coordinator: groups, turn: make(chan struct{}, 1)}
+	return &Source{metadata: cache, replicas: replicas, coordinator: groups, dirs: map[string]*timestamps{}}
+}
+
+func (s *Source) timestampsIn(dir string) *timestamps {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.dirs[dir] == nil {
+		s.dirs[dir] = &timestamps{turn: make(chan struct{}, 1)}
+	}
+	return s.dirs[dir]
 }
 
 // Serve answers a request made under protocol.LagKey.
@@ -114,12 +130,7 @@ func reportGroup(progress coordinator.GroupProgress, image *metadata.Image) Grou
 }
 
 func (s *Source) read(ctx context.Context, probes []probe) []Reading {
-	type lookup struct {
-		place
-		replica *replica.Partition
-		reading *Reading
-	}
-	var lookups []lookup
+	lookups := map[string][]lookup{}
 	readings := make([]Reading, len(probes))
 	for i, at := range probes {
 		readings[i].End = notLeading
@@ -134,29 +145,41 @@ func (s *Source) read(ctx context.Context, probes []probe) []Reading {
 		readings[i] = Reading{Start: offsets.Start, End: offsets.HighWatermark}
 		if unread := max(at.Offset, offsets.Start); at.Offset != NoOffset && unread < offsets.HighWatermark {
 			at.Offset, readings[i].AgeMillis = unread, notLookedUp
-			lookups = append(lookups, lookup{place{at, offsets.LeaderEpoch}, p, &readings[i]})
+			dir := p.Status().Dir
+			lookups[dir] = append(lookups[dir], lookup{place{at, offsets.LeaderEpoch}, p, &readings[i]})
 		}
 	}
-	if len(lookups) == 0 {
-		return readings
-	}
-
 	ctx, cancel := context.WithTimeout(ctx, lookupTime)
 	defer cancel()
+	var reading sync.WaitGroup
+	for dir, inDir := range lookups {
+		reading.Go(func() { s.timestampsIn(dir).lookUp(ctx, inDir) })
+	}
+	reading.Wait()
+	return readings
+}
+
+// A lookup asks for the age of a record, which goes into a reading.
+type lookup struct {
+	place
+	replica *replica.Partition
+	reading *Reading
+}
+
+func (s *timestamps) lookUp(ctx context.Context, lookups []lookup) {
 	select {
 	case s.turn <- struct{}{}:
 		defer func() { <-s.turn }()
 	case <-ctx.Done():
-		return readings
+		return
 	}
 	for _, l := range lookups {
 		l.reading.AgeMillis = s.age(ctx, l.replica, l.place)
 	}
-	return readings
 }
 
 // age needs the turn. Once ctx has ended it knows only what is remembered.
-func (s *Source) age(ctx context.Context, p *replica.Partition, at place) int64 {
+func (s *timestamps) age(ctx context.Context, p *replica.Partition, at place) int64 {
 	timestamp, known := s.recent[at]
 	if !known {
 		timestamp, known = s.older[at]

@@ -116,6 +116,8 @@ func TestAStalledDiskHoldsUpNoScrapeOfItsOwnNode(t *testing.T) {
 		if next := survey(); next.readings[probes[0]] != (Reading{End: 1, AgeMillis: notLookedUp}) {
 			t.Errorf("the next one lacks the offsets: %+v", next)
 		}
-		s.turn <- struct{}{} // once the read has ended
+		for _, inDir := range s.dirs {
+			inDir.turn <- struct{}{} // once the read has ended
+		}
 	})
 }

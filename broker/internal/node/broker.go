@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/ottla-dev/ottla/broker/internal/api"
 	"github.com/ottla-dev/ottla/broker/internal/fetcher"
@@ -187,7 +188,7 @@ func (b *broker) close(how stopMode) error {
 		b.markerSender.Close()
 	}
 	for _, s := range b.servers {
-		s.Close()
+		b.closeUnlessStalled(s.Close)
 	}
 	if b.Logs == nil {
 		return nil
@@ -196,13 +197,39 @@ func (b *broker) close(how stopMode) error {
 		b.stopApplying()
 		b.applying.Wait()
 		b.Replicas.OnChange(func([]*replica.Partition) {})
-		b.Transactions.Close()
-		b.Coordinator.Close()
-		b.Fetchers.Close()
+		b.closeUnlessStalled(func() {
+			b.Transactions.Close()
+			b.markerSender.Wait()
+		})
+		b.closeUnlessStalled(b.Coordinator.Close)
+		b.closeUnlessStalled(b.Fetchers.Close)
 	}
-	b.Replicas.Close()
+	b.closeUnlessStalled(b.Replicas.Close)
 	if how == stopAsCrash {
 		b.epoch = -1
 	}
 	return b.Logs.Close(b.epoch)
+}
+
+// closeUnlessStalled runs a part's Close. Its goroutines may be stuck on a disk that hangs, and the
+// logs on the other disks must still be synced. So once a directory is stalled, the part gets a second.
+// Those goroutines end when the disk answers, and find their logs closed.
+func (b *broker) closeUnlessStalled(closePart func()) {
+	closed := make(chan struct{})
+	go func() {
+		defer close(closed)
+		closePart()
+	}()
+	ticker := time.NewTicker(time.Second)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-closed:
+			return
+		case <-ticker.C:
+			if b.Logs != nil && slices.ContainsFunc(b.Logs.Usage(), func(u store.DirUsage) bool { return u.Stalled }) {
+				return
+			}
+		}
+	}
 }

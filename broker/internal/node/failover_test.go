@@ -26,6 +26,7 @@ type trio struct {
 	t         *testing.T
 	client    peer.Dialer
 	processes [4]*memnet.Process // by node id
+	nodes     [4]*node.Node
 	disks     [4]*vfs.Mem
 	stores    [4]*hangingStore
 	journal   journal
@@ -68,6 +69,7 @@ func (c *trio) start(id int32, more map[string]string) {
 			Config: cfg, Logger: slog.New(slog.NewJSONHandler(&c.journal, nil)), FS: c.disks[id].Mount(), Network: c.processes[id],
 			OpenStore: func(string) (controller.Store, error) { return c.stores[id], nil },
 		})
+		c.nodes[id] = n
 	}
 	if err != nil {
 		c.t.Error(err)

@@ -34,7 +34,7 @@ func (m *Manager) BeginRead(follower int32, now time.Time) {
 		m.contacts.brokers[follower] = c
 	}
 	c.heard, c.reads = now, append(c.reads, now)
-	m.isolated.Store(false)
+	m.unheard.Store(false)
 }
 
 // EndRead ends the read for a follower that began at the given time.

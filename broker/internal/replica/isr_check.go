@@ -45,12 +45,15 @@ func (m *Manager) checkISRs() {
 	}
 }
 
+func (m *Manager) isolated() bool { return m.unheard.Load() || m.deposed.Load() }
+
 func (m *Manager) checkIsolation(now time.Time, lease time.Duration) {
 	lease = max(lease, 2*m.metadata.Config().ReplicaFetchWaitMax) // an idle follower is heard that rarely
 	unheard := now.Sub(m.controller.LastContact()) > lease && now.Sub(m.contacts.lastHeard()) > lease
-	isolated := unheard || m.controller.Deposed()
-	wasIsolated := m.isolated.Swap(isolated)
-	if wasIsolated || !isolated || m.metadata.Image().Index() == 0 {
+	wasIsolated := m.isolated()
+	m.unheard.Store(unheard)
+	m.deposed.Store(m.controller.Deposed())
+	if wasIsolated || !m.isolated() || m.metadata.Image().Index() == 0 {
 		return
 	}
 	if unheard {

@@ -63,7 +63,7 @@ type Manager struct {
 	changed   *queue // replicas that have yet to be announced
 
 	contacts                           contacts
-	isolated                           atomic.Bool // others may lead in its place: see checkIsolation
+	unheard, deposed                   atomic.Bool // others may lead in its place: see checkIsolation
 	stopping                           atomic.Bool // see StopAppends
 	leaderThrottles, followerThrottles throttles
 	shrinks, expands, mended           atomic.Int64

@@ -143,7 +143,7 @@ func (p *Partition) leaderLocked(leaderEpoch int32) (*tracker, error) {
 		return nil, err
 	}
 	// A broker that hears from nobody has probably been replaced, unless nobody could replace it.
-	if p.leading == nil || len(p.state.ISR) > 1 && p.manager.isolated.Load() {
+	if p.leading == nil || len(p.state.ISR) > 1 && p.manager.isolated() {
 		return nil, kerr.NotLeaderForPartition
 	}
 	return p.leading, nil

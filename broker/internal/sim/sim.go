@@ -104,11 +104,13 @@ func (w *world) play() history.Verdict {
 	storm.run()
 
 	w.logger.Info("the faults are over")
-	w.await("recovery", func() string {
+	recovering := func() string {
 		work.acceptLosses()
 		return w.unrecovered()
-	})
+	}
+	w.await("recovery", recovering)
 	work.undeleteAll()
+	w.await("recovery", recovering)
 	work.ensure(churnTopic, work.createChurn)
 	work.finishUpgrade()
 	healed := time.Now()

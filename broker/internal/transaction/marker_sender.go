@@ -38,6 +38,7 @@ type MarkerSender struct {
 	metadata *metacache.Cache
 	local    LocalLeader
 	remote   *channel[marker, markerAnswer]
+	writing  sync.WaitGroup // to this broker's own partitions
 
 	completing, retries atomic.Int64
 }
@@ -57,6 +58,10 @@ func NewMarkerSender(options Options, local LocalLeader) *MarkerSender {
 
 // Close ends the connections to other brokers, and waits for their goroutines.
 func (s *MarkerSender) Close() { s.remote.close() }
+
+// Wait returns once no marker is being written to this broker's partitions. Every call of WriteMarkers
+// must have returned.
+func (s *MarkerSender) Wait() { s.writing.Wait() }
 
 // Completing returns the number of transactions whose markers are being written.
 func (s *MarkerSender) Completing() int64 { return s.completing.Load() }
@@ -150,7 +155,7 @@ func (s *MarkerSender) sendMarkers(
 	var answer markerAnswer
 	var err error
 	if leader == s.nodeID {
-		answer = s.local.WriteTxnMarkers(ctx, markersRequest(m)).Markers[0]
+		answer, err = s.writeLocally(ctx, m)
 	} else {
 		answer, err = s.remote.deliver(ctx, leader, m, len(partitions))
 	}
@@ -161,6 +166,21 @@ func (s *MarkerSender) sendMarkers(
 		}
 	}
 	return codes, err
+}
+
+// writeLocally waits no longer than for another broker. A write to a disk that hangs cannot be ended,
+// and its partition's next leader needs the marker.
+func (s *MarkerSender) writeLocally(ctx context.Context, m marker) (markerAnswer, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	answer := make(chan markerAnswer, 1)
+	s.writing.Go(func() { answer <- s.local.WriteTxnMarkers(ctx, markersRequest(m)).Markers[0] })
+	select {
+	case a := <-answer:
+		return a, nil
+	case <-ctx.Done():
+		return markerAnswer{}, ctx.Err()
+	}
 }
 
 func markersRequest(markers ...marker) *kmsg.WriteTxnMarkersRequest {

@@ -88,6 +88,9 @@ func (m *markerWrites) append(
 	if err == nil && (marker.ProducerID < 0 || marker.ProducerEpoch < 0) {
 		err = kerr.InvalidRequest
 	}
+	if err == nil {
+		err = m.ctx.Err() // the sender has moved on, and a late marker could end the next transaction
+	}
 	if err != nil {
 		m.setError(result, err)
 		return

@@ -65,11 +65,9 @@ func (v View) RegisterBroker(b metadata.Broker, previousEpoch int64) (Decision, 
 		if !clean {
 			r.distrust(b.ID)
 		}
-		// A replica that an election would trust may hold only part of a copy, or have been in the
-		// directory that is gone. Only its broker knows, and asks for Reinstate if the log is there.
-		if !slices.Contains(r.LastKnownELR, b.ID) || len(r.ISR) >= r.MinISR {
-			r.Offline = without(r.Offline, b.ID)
-		} else if lostDirectory {
+		// A trusted replica may have been in the directory that is gone, and one that was offline may
+		// hold only part of a copy. Only its broker knows, and asks for Reinstate if the log is whole.
+		if lostDirectory && slices.Contains(r.LastKnownELR, b.ID) && len(r.ISR) < r.MinISR {
 			r.Offline = with(r.Offline, b.ID)
 		}
 	})

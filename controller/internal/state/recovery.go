@@ -201,6 +201,7 @@ func (v View) SkipAhead() Decision {
 		r.LeaderEpoch += epochGap
 		r.Epoch += epochGap
 		r.Leader, r.ISR, r.ELR, r.LastKnownELR = metadata.NoLeader, nil, nil, r.Replicas
+		r.Offline = r.Replicas // until their brokers say that the logs are there, and whole
 	})
 	d.doubtDeletions()
 	return d.Decision

@@ -1,8 +1,10 @@
 package shard
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -32,8 +34,12 @@ func (s *Shard[M]) load(machine M) (end int64, err error) {
 		case <-s.leadership.Done():
 			return 0, s.leadership.Err()
 		}
+		// A read from a disk that hangs must not keep its place once another replica leads.
+		release := sync.OnceFunc(func() { <-s.loading })
+		stop := context.AfterFunc(s.leadership, release)
 		err := s.replayRange(start, end, machine)
-		<-s.loading
+		stop()
+		release()
 		if err != nil {
 			return 0, err
 		}

@@ -58,8 +58,8 @@ func (r Replica) nextCall() Action {
 			return Resign
 		}
 	case r.state == Copying && !a.Resigned:
-		// A broker's registration clears the resignations that no election waits for. Without a new
-		// one, an unclean election could choose this copy.
+		// A controller of the first release clears resignations when their broker registers. Without
+		// a new one, an unclean election could choose this copy.
 		return Resign
 	case r.stalled || r.state == NoRoom:
 		if a.InISR && (a.Leader != Self || a.OthersInISR) {

@@ -74,7 +74,6 @@ func (w world) restart() world {
 		w.log.fault = NoFault
 	}
 	w.leaveISR(true)
-	w.published.Resigned = w.published.Resigned && w.published.Trusted
 	return w.step(Assigned(w.published))
 }
 
@@ -147,9 +146,10 @@ func clusterMoves() []move {
 			w.joinISR()
 			return w, ok
 		}},
-		// Whatever the replica says: an eligible leader replica is elected without being asked.
+		// Whatever the replica says: an eligible leader replica is elected without being asked, and
+		// an unclean election takes any that has not resigned.
 		{"it is elected", true, func(w world) (world, bool) {
-			ok := w.published.Leader == Nobody && w.published.Trusted && !w.published.Resigned
+			ok := w.published.Leader == Nobody && !w.published.Resigned
 			w.joinISR()
 			w.published.Leader = Self
 			return w, ok
@@ -253,7 +253,7 @@ func faultMoves() []move {
 		{"the broker restarts without the log's directory", false, func(w world) (world, bool) {
 			w.leaveISR(true)
 			w.log = logModel{fault: NoFault, wiped: w.published.Trusted && w.published.Leader == Nobody}
-			w.published.Resigned = true
+			w.published.Resigned = w.published.Resigned || w.published.Trusted
 			return w.restart(), true
 		}},
 		{"the broker restarts without the log", false, func(w world) (world, bool) {
