@@ -147,6 +147,9 @@ func (l *Log) write(t tail, data []byte) error {
 		return err
 	}
 	defer dir.Host.EndClaim(int64(len(data)))
+	if err := l.noteJumps(t, data); err != nil {
+		return err
+	}
 	now := nowMillis()
 	for len(data) > 0 {
 		n := t.active.Fit(data, t.policy, now)

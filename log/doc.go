@@ -13,7 +13,7 @@
 //
 // From time to time a log syncs and writes a checkpoint, which lists every segment with its size
 // and holds the leader epochs and producers up to there. A [Recovery] checks the batches beyond the
-// checkpoint and cuts the log at the first bad one. Damage within it is reported as a
+// checkpoint and cuts the log where a crash has torn it. Any other damage is reported as a
 // [CorruptError] and is never cut. Truncation, retention and compaction all commit by writing a
 // checkpoint first and changing the segment files afterwards.
 //

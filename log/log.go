@@ -56,7 +56,8 @@ type Log struct {
 	// writing is held across an append, so that its holder sees segments, epochs and producers
 	// that agree.
 	writing   iomutex.Mutex
-	producers producer.State   // a batch or expiry changes it under mu as well
+	producers producer.State // a batch or expiry changes it under mu as well
+	jumpNote  jumpNote
 	snapshots map[int64][]byte // the producers at segments' bases, until a checkpoint writes them
 
 	mu           sync.Mutex // guards the rest; never held across I/O

@@ -38,6 +38,9 @@ type Recovery struct {
 	// batch before had the higher one, either of the two may be damaged.
 	raisedEpoch   bool // the last batch that the scan took began an epoch
 	doubtfulEpoch bool // and the next one contradicts it
+
+	lastJump   *jump // that the scan took
+	endsInJump bool  // that was its last batch
 }
 
 // Identify reads whose log a partition's directory holds. It changes nothing.
@@ -98,6 +101,9 @@ func (r *Recovery) Run(past Past) (h Handle, whole bool) {
 		err = l.Truncate(l.epochs[len(l.epochs)-1].Offset)
 	}
 	if err == nil {
+		err = r.settleLastJump()
+	}
+	if err == nil {
 		return Handle{l}, !r.lost
 	}
 	l.logger.Error("partition is offline", "dir", r.place.path, "err", err)
@@ -124,7 +130,7 @@ func (r *Recovery) recover() error {
 		adopt = r.adoptFirstFile
 	}
 	for _, step := range []func() error{
-		adopt, r.checkSuspects, r.scanTail, r.removeStrays, r.checkIndexes, r.rewriteTail,
+		adopt, r.loadJumpNote, r.checkSuspects, r.scanTail, r.removeStrays, r.checkIndexes, r.rewriteTail,
 	} {
 		if err := step(); err != nil {
 			return err
@@ -315,6 +321,11 @@ func (r *Recovery) scanSegment(s *segment.Segment) (flaw, err error) {
 			return false
 		}
 		r.raisedEpoch = b.LeaderEpoch() > epochs.last(end)
+		j, jumps := jumpOf(b, end, epochs.last(end))
+		r.endsInJump = jumps
+		if jumps {
+			r.lastJump = new(j)
+		}
 		r.log.noteLocked(b, now)
 		r.log.unsaved.add(int64(b.Size()), now)
 		return true
@@ -324,6 +335,9 @@ func (r *Recovery) scanSegment(s *segment.Segment) (flaw, err error) {
 func (r *Recovery) cutTail(flaw error, later []int64) error {
 	if r.checkpointDamaged() && len(later) > 0 {
 		return flaw // whole segments are at stake, and nothing says that they were unsynced
+	}
+	if err := r.checkTorn(); err != nil {
+		return err
 	}
 	r.log.logger.Warn("cutting the unsynced end of the log",
 		"end", r.log.offsets.end, "later_segments", len(later), "flaw", flaw)
@@ -335,6 +349,20 @@ func (r *Recovery) cutTail(flaw error, later []int64) error {
 		return err
 	}
 	return r.log.segments.active().Trim()
+}
+
+// checkTorn fails if the flaw at which the scan has stopped is not what a crash leaves. The batches
+// after it may have been synced and acknowledged, so the log is mended and not cut.
+func (r *Recovery) checkTorn() error {
+	stored, err := Inspect(r.place.dir.FS, r.place.path)
+	if err != nil {
+		return err
+	}
+	found, err := stored.tailDamage()
+	if len(found) > 0 && found[0].Path == r.place.segmentFile(r.log.segments.active().Base(), segment.LogSuffix) {
+		return corruptAt(found[0])
+	}
+	return err
 }
 
 // removeStrays deletes the files of segments that are not part of the log.

@@ -3,7 +3,10 @@ package log_test
 import (
 	"bytes"
 	"errors"
+	"fmt"
+	"math"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -11,34 +14,41 @@ import (
 	"github.com/ottla-dev/ottla/log/internal/checkpoint"
 	. "github.com/ottla-dev/ottla/log/internal/logtest"
 
+	"github.com/ottla-dev/ottla/config"
+	"github.com/ottla-dev/ottla/internal/format"
+	"github.com/ottla-dev/ottla/internal/testkit"
 	"github.com/ottla-dev/ottla/internal/vfs"
 	"github.com/ottla-dev/ottla/log/internal/segment"
+	"github.com/ottla-dev/ottla/log/store"
+	"github.com/ottla-dev/ottla/protocol/record"
 )
 
 const ordersCheckpoint = OrdersDir + "/" + checkpoint.File
 
-func TestAFlawBeyondTheCheckpointEndsTheLog(t *testing.T) {
-	overwrite := func(position int, with ...byte) func([]byte) []byte {
-		return func(data []byte) []byte { copy(data[position:], with); return data }
-	}
-	for name, change := range map[string]func([]byte) []byte{
-		"half a header":          CutTo(730),
-		"half a batch":           CutTo(780),
-		"a lost batch":           CutTo(700),
-		"zeros":                  overwrite(700, make([]byte, 300)...),
-		"a flipped bit":          Flip(790),
-		"a huge length":          overwrite(708, 0x7f, 0xff, 0xff, 0xff),
-		"a negative length":      overwrite(708, 0xff),
-		"a falling offset":       overwrite(707, 3),
-		"an offset far off":      overwrite(702, 1),
-		"a falling leader epoch": overwrite(712, 0xff, 0xff, 0xff, 0xff),
+func overwrite(position int, with ...byte) func([]byte) []byte {
+	return func(data []byte) []byte { copy(data[position:], with); return data }
+}
+
+func TestWhatACrashCanLeaveBeyondTheCheckpointEndsTheLog(t *testing.T) {
+	for name, c := range map[string]struct {
+		change func([]byte) []byte
+		kept   int
+	}{
+		"half a header":            {CutTo(730), 27},
+		"half a batch":             {CutTo(780), 27},
+		"a lost batch":             {CutTo(700), 27},
+		"zeros to the end":         {overwrite(700, make([]byte, 300)...), 27},
+		"the rest of a sector":     {overwrite(500, make([]byte, 12)...), 25},
+		"garbage after the end":    {func(b []byte) []byte { return append(b, bytes.Repeat([]byte{2}, 200)...) }, 30},
+		"a flaw in the last batch": {Flip(990), 29},
 	} {
 		t.Run(name, func(t *testing.T) {
 			withRig(t, func(t *testing.T, r *rig) {
 				filled(r)
-				want := firstRecords(r.Records(), 27)
+				want := firstRecords(r.Records(), c.kept)
 				r.Kill()
-				r.Edit(DataFile(20), change)
+				r.Edit(DataFile(20), c.change)
+				EqualList(t, "damages", r.verify())
 				r.Start()
 				Equal(t, "the log", r.Records(), want)
 				r.checkTidy()
@@ -47,15 +57,135 @@ func TestAFlawBeyondTheCheckpointEndsTheLog(t *testing.T) {
 	}
 }
 
-func TestABatchWhoseLeaderEpochWasRaisedBeyondTheCheckpointIsCut(t *testing.T) {
+func TestALostSectorBeforeSoundBatchesEndsTheLog(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
-		filled(r)
-		want, epoch := firstRecords(r.Records(), 27), r.LastEpoch()
+		r.Reconfigure(func(s *config.Topic) { s.SegmentBytes = 1 << 20 })
+		r.Fill(20)
+		want := firstRecords(r.Records(), 5)
 		r.Kill()
-		r.Edit(DataFile(20), Flip(714))
+		r.Edit(DataFile(0), overwrite(512, make([]byte, 512)...))
 		r.Start()
 		Equal(t, "the log", r.Records(), want)
-		Equal(t, "the last epoch", r.LastEpoch(), epoch)
+	})
+}
+
+func TestABatchInARecordDoesNotMakeATornWriteDamage(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		r.Commit("a=1", "b="+string(Placed(5, 0, "c=3"))+"and more")
+		r.Kill()
+		r.Edit(DataFile(0), func(b []byte) []byte { return b[:len(b)-4] })
+		r.Start()
+		Equal(t, "the log", r.Records(), "0:a=1")
+	})
+}
+
+func TestNoFlippedBitBeyondTheCheckpointIsTakenForATornWrite(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		r.Fill(2)
+		r.Restart()
+		r.Fill(5)
+		r.Kill()
+		for _, batch := range []int64{2, 4} {
+			for bit := int64(0); bit < 8*FillBytes; bit += Stride {
+				toggle := func(data []byte) []byte { data[batch*FillBytes+bit/8] ^= 1 << (bit % 8); return data }
+				r.Edit(DataFile(0), toggle)
+				r.Start()
+				r.wantDamaged()
+				r.Kill()
+				found := r.verify()
+				if len(found) != 1 || found[0].First != batch || found[0].Next != batch+1 || found[0].Length != FillBytes {
+					t.Fatalf("with bit %d of batch %d flipped, the damages are %v", bit, batch, found)
+				}
+				r.Edit(DataFile(0), toggle)
+			}
+		}
+	})
+}
+
+func TestDamageBeyondTheCheckpointCostsNoOtherRecord(t *testing.T) {
+	for _, c := range []struct {
+		name    string
+		prepare func(*rig)
+		file    int64
+		lost    int
+	}{
+		{"in the checkpoint's last segment", filled, 20, 26},
+		{"in a later one", func(r *rig) { r.Fill(15); r.Restart(); r.Fill(14) }, 20, 26},
+		{"without a checkpoint", func(r *rig) { r.Fill(9) }, 0, 6},
+	} {
+		for _, hasTwin := range []bool{true, false} {
+			t.Run(fmt.Sprint(c.name, ", with another replica ", hasTwin), func(t *testing.T) {
+				withRig(t, func(t *testing.T, r *rig) {
+					c.prepare(r)
+					want := strings.Fields(r.Records())
+					_, source := r.twin()
+					r.Kill()
+					r.Edit(DataFile(c.file), Flip(690))
+					last := DataFile(slices.Max(r.Bases(segment.LogSuffix)))
+					r.Edit(last, func(b []byte) []byte { return append(b, b[:70]...) }) // and a torn write
+					r.Start()
+					r.wantDamaged()
+					if hasTwin {
+						Must(t, r.Store.Repair(r.Log, source))
+						r.Kill()
+					} else {
+						r.Kill()
+						_, err := store.Salvage(r.Disk.Mount(), OrdersDir)
+						Must(t, err)
+						want = slices.Delete(want, c.lost, c.lost+1)
+					}
+					r.Start()
+					Equal(t, "the log", r.Records(), strings.Join(want, " "))
+					r.checkTidy()
+				})
+			})
+		}
+	}
+}
+
+func TestALastBatchWhoseOffsetOrEpochWasRaisedIsCut(t *testing.T) {
+	const baseOffset, epoch = 7, 15
+	for _, at := range []int{baseOffset, epoch} {
+		for _, beginsEpoch := range []int32{0, 1} {
+			withRig(t, func(t *testing.T, r *rig) {
+				Must(t, r.AppendReplicated(slices.Concat(Placed(0, 2, "a=1"), Placed(1, 2, "b=2")), 9))
+				size := int(r.Size())
+				Must(t, r.AppendReplicated(Placed(2, 2+beginsEpoch, "c=3"), 9))
+				Must(t, r.Sync(3))
+				r.PowerCut()
+				r.Edit(DataFile(0), func(b []byte) []byte { b[size+at] ^= 4; return b })
+				r.Start()
+				Equal(t, "the log", r.Records(), "0:a=1 1:b=2")
+				Equal(t, "the last epoch", r.LastEpoch(), 2)
+			})
+		}
+	}
+}
+
+func TestASyncedLastBatchThatBeginsAnEpochOrFollowsAGapIsKept(t *testing.T) {
+	for seed := range uint64(20) {
+		testkit.Bubble(t, func(t *testing.T) {
+			r := newRig(t, seed)
+			for i, next := range []record.Batch{Placed(0, 2, "a=1"), Placed(1, 3, "b=2"), Placed(7, 3, "c=3")} {
+				Must(t, r.AppendReplicated(next, 9))
+				Must(t, r.Sync(math.MaxInt64))
+				Must(t, r.AppendReplicated(Placed(20, 9, "d=4"), 9))
+				r.PowerCut()
+				r.Start()
+				Must(t, r.Truncate(20))
+				r.Kill()
+				r.Start()
+				Equal(t, "the log", r.Records(), firstRecords("0:a=1 1:b=2 7:c=3", i+1))
+			}
+		})
+	}
+}
+
+func TestNoJumpIsNotedAtLevel1(t *testing.T) {
+	testkit.Bubble(t, func(t *testing.T) {
+		r := NewRigAt(t, format.Level1, 1)
+		r.Commit("a=1")
+		Equal(t, "that there is a note", strings.Contains(fmt.Sprint(r.Names(OrdersDir)), "jump"), false)
 	})
 }
 
@@ -210,7 +340,11 @@ func FuzzRecovery(f *testing.F) {
 			r.Kill()
 			r.Edit(DataFile(0), func([]byte) []byte { return data })
 			r.Start()
-			Must(t, r.Err())
+			if r.Err() != nil {
+				r.wantDamaged()
+				Equal(t, "that the file is untouched", bytes.Equal(r.File(DataFile(0)), data), true)
+				return
+			}
 			Equal(t, "the log is a prefix of the file", bytes.HasPrefix(data, slices.Concat(r.Batches()...)), true)
 		})
 	})

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -29,14 +28,35 @@ func (s *Stored) Salvage(dropped []Damage) error {
 			return err
 		}
 	}
-	for i, sum := range s.segments {
-		if damaged[segment.Path(s.path, sum.Base, segment.LogSuffix)] {
-			if err := s.rewrite(i); err != nil {
+	standIns, err := s.standInsFor(dropped)
+	if err != nil {
+		return err
+	}
+	// A stand-in may be a jump, or make the next batch one.
+	if err := removeAll(s.fsys, jumpNotesAmong(s.names)); err != nil {
+		return err
+	}
+	c := salvage{Stored: s, dropped: dropped, standIns: standIns}
+	for parts := s.parts(); len(parts) > 0; {
+		n := 1
+		if len(parts) > 1 && parts[1].Base == parts[0].Base {
+			n = 2 // the checkpoint ends in this file
+		}
+		if damaged[s.pathOf(parts[0])] {
+			if err := c.rewrite(parts[:n]); err != nil {
 				return err
 			}
 		}
+		parts = parts[n:]
 	}
 	return nil
+}
+
+// A salvage is a log, what is taken out of it, and what is put in.
+type salvage struct {
+	*Stored
+	dropped  []Damage
+	standIns map[Damage][]record.Batch
 }
 
 // keep copies what can be read of damaged bytes to a file of their own.
@@ -59,28 +79,38 @@ func (s *Stored) keep(d Damage) error {
 	return errors.Join(err, kept.Sync(), kept.Close())
 }
 
-// rewrite replaces a segment as compaction does, so that a crash leaves the old or the new.
-func (s *Stored) rewrite(i int) error {
-	old := s.segments[i]
+// rewrite replaces the file of the parts as compaction does, so that a crash leaves the old or the new.
+func (s salvage) rewrite(parts []part) error {
+	old := parts[0]
 	out, err := segment.Create(segment.NewCache(s.fsys, storedFiles), s.path, old.Base, segment.CleanedSuffix)
 	if err != nil {
 		return err
 	}
 	defer out.Retire()
-	if err := s.copySound(i, out); err != nil {
+	if err := s.copySound(old, out); err != nil {
 		return err
-	}
-	if s.saved == nil {
-		if err := out.Sync(); err != nil {
-			return err
-		}
-		s.segments[i] = out.Summary()
-		return errors.Join(out.Promote(), s.fsys.SyncDir(s.path))
 	}
 	sum := out.Mark()
-	if err := s.copyTail(i, out); err != nil {
+	for _, beyond := range parts[1:] {
+		if err := s.copySound(beyond, out); err != nil {
+			return err
+		}
+	}
+	if err := out.Sync(); err != nil {
 		return err
 	}
+	if s.saved == nil || old.beyond {
+		return errors.Join(out.Promote(), s.fsys.SyncDir(s.path))
+	}
+	aborts, err := s.abortsOf(old.Summary)
+	if errors.Is(err, segment.ErrAbortsLost) {
+		return fmt.Errorf("segment %d and its %s are both damaged: delete %s, so that all is rebuilt, and try again",
+			old.Base, segment.TxnIndexSuffix, checkpoint.File)
+	} else if err != nil {
+		return err
+	}
+	out.SetAborts(aborts)
+	i := slices.IndexFunc(s.saved.Segments, func(saved segment.Summary) bool { return saved.Base == old.Base })
 	s.saved.Segments[i], err = out.StoreIndexes(sum)
 	if err != nil {
 		return err
@@ -99,96 +129,23 @@ func (s *Stored) rewrite(i int) error {
 	return s.saved.Write(s.fsys, s.path, s.level)
 }
 
-// copySound puts an empty batch in the place of each damage, so that readers pass over its offsets.
-// An abort marker among them is written again: without it the producer's later records would be hidden.
-// The start of a leader epoch is written again too, for the replicas that will copy this one.
-func (s *Stored) copySound(i int, out *segment.Segment) error {
-	old := s.segments[i]
-	aborts, err := s.abortsOf(old, out)
-	if err != nil {
-		return err
-	}
-	lastEpoch, err := s.epochBefore(i)
-	if err != nil {
-		return err
-	}
-	producerEpochs := map[int64]int16{}
-	put := func(b record.Batch) error {
-		producerEpochs[b.ProducerID()], lastEpoch = b.ProducerEpoch(), b.LeaderEpoch()
-		return out.Append(b, segment.DefaultIndexInterval, old.Appended)
-	}
-	putAt := func(b record.Batch, offset int64) error {
-		b.SetBaseOffset(offset)
-		b.SetLeaderEpoch(max(lastEpoch, s.epochAt(offset)))
-		return put(b)
-	}
-	return s.walkSegment(old, func(_ int64, b record.Batch) error { return put(b) }, func(d Damage) error {
-		standIns := map[int64]record.Batch{}
-		if s.saved != nil {
-			for _, e := range s.saved.Epochs {
-				if e.Epoch > 0 && d.First <= e.Offset && e.Offset < min(d.Next, old.Next) {
-					standIns[e.Offset] = record.Empty()
-				}
-			}
-		}
-		for _, a := range aborts {
-			if d.First <= a.Last && a.Last < d.Next {
-				standIns[a.Last] = record.Marker{}.Batch(a.ProducerID, producerEpochs[a.ProducerID], old.Appended)
-			}
-		}
-		for _, offset := range slices.Sorted(maps.Keys(standIns)) {
-			if err := putAt(standIns[offset], offset); err != nil {
+// copySound copies a part, with the stand-ins in the place of each damage.
+func (s salvage) copySound(p part, out *segment.Segment) error {
+	put := func(b record.Batch) error { return out.Append(b, segment.DefaultIndexInterval, p.Appended) }
+	return s.walkSound(p, s.dropped, put, func(d Damage) error {
+		for _, b := range s.standIns[d] {
+			if err := put(b); err != nil {
 				return err
 			}
 		}
-		if d.Next == segment.UnknownEnd || out.Summary().Next >= d.Next {
-			return nil
-		}
-		return putAt(record.Empty(), d.Next-1)
+		return nil
 	})
 }
 
-// epochBefore is the leader epoch of the last sound batch before a segment, if no checkpoint knows.
-func (s *Stored) epochBefore(i int) (epoch int32, err error) {
-	epoch = noEpoch
-	for ; s.saved == nil && i > 0 && epoch == noEpoch && err == nil; i-- {
-		err = s.walkSegment(s.segments[i-1], func(_ int64, b record.Batch) error {
-			epoch = b.LeaderEpoch()
-			return nil
-		}, func(Damage) error { return nil })
-	}
-	return max(0, epoch), err
-}
-
-// abortsOf carries a segment's aborted transactions over to its copy.
-func (s *Stored) abortsOf(old segment.Summary, out *segment.Segment) (aborts []Abort, err error) {
-	file := s.open(old)
+// abortsOf lists the aborted transactions whose markers are in a segment.
+func (s *Stored) abortsOf(sum segment.Summary) (aborts []Abort, err error) {
+	file := s.open(sum)
 	defer file.Retire()
 	err = file.Aborts(0, func(a Abort) bool { aborts = append(aborts, a); return true })
-	if errors.Is(err, segment.ErrAbortsLost) {
-		return nil, fmt.Errorf("segment %d and its %s are both damaged: delete %s, so that all is rebuilt, and try again",
-			old.Base, segment.TxnIndexSuffix, checkpoint.File)
-	}
-	out.SetAborts(aborts)
 	return aborts, err
-}
-
-// copyTail adds the sound batches that the last segment holds beyond the checkpoint, and syncs.
-func (s *Stored) copyTail(i int, out *segment.Segment) error {
-	old := s.segments[i]
-	if size := s.sizes[old.Base]; i == len(s.segments)-1 && size > old.Size {
-		file := s.open(old)
-		defer file.Retire()
-		scanner := file.Between(old.Size, size)
-		defer scanner.Close()
-		for scanner.Next() {
-			if err := out.Append(scanner.Batch(), segment.DefaultIndexInterval, old.Appended); err != nil {
-				return err
-			}
-		}
-		if err := scanner.Err(); err != nil && !isCorrupt(err) {
-			return err
-		}
-	}
-	return out.Sync()
 }

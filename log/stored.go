@@ -1,7 +1,6 @@
 package log
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -33,15 +32,16 @@ type Stored struct {
 	// segments are those of the checkpoint, or without one, what the files' names and sizes say.
 	segments []segment.Summary
 	sizes    map[int64]int64
+	names    map[string]bool // the paths of all files
 }
 
 // Inspect reads the directory of a partition that is not in use.
 func Inspect(fsys vfs.FS, path string) (*Stored, error) {
-	_, sizes, err := listSegmentFiles(fsys, path)
+	names, sizes, err := listSegmentFiles(fsys, path)
 	if err != nil {
 		return nil, err
 	}
-	s := &Stored{fsys: fsys, path: path, sizes: sizes}
+	s := &Stored{fsys: fsys, path: path, sizes: sizes, names: names}
 	s.saved, s.level, err = checkpoint.Read(fsys, path)
 	switch {
 	case err != nil && !vfs.IsLost(err):
@@ -108,19 +108,25 @@ func (s *Stored) open(sum segment.Summary) *segment.Segment {
 	return segment.Open(segment.NewCache(readOnly{s.fsys}, storedFiles), s.path, sum)
 }
 
-// Verify reads every synced batch and returns all the damage.
+// Verify reads every batch and returns all the damage. Beyond a checkpoint it leaves out what a crash
+// may have torn, and all after that.
 func (s *Stored) Verify() ([]Damage, error) {
 	return s.survey(func(int) bool { return true })
 }
 
 // knownDamage looks only where there is cause: at segments that the checkpoint names as damaged,
-// or whose size contradicts it.
+// or whose size contradicts it, and beyond the checkpoint.
 func (s *Stored) knownDamage() ([]Damage, error) {
+	if s.saved == nil {
+		if found, err := s.tailDamage(); len(found) > 0 || err != nil {
+			return found, err
+		}
+		return s.Verify()
+	}
 	return s.survey(func(i int) bool {
 		sum := s.segments[i]
 		size, exists := s.sizes[sum.Base]
-		return s.saved == nil || slices.Contains(s.saved.Suspects, sum.Base) ||
-			!exists || size < sum.Size || s.hasGrown(i)
+		return slices.Contains(s.saved.Suspects, sum.Base) || !exists || size < sum.Size || s.hasGrown(i)
 	})
 }
 
@@ -133,7 +139,7 @@ func (s *Stored) survey(wanted func(i int) bool) (all []Damage, err error) {
 		if !wanted(i) {
 			continue
 		}
-		found, err := s.surveySegment(sum)
+		found, err := s.surveyPart(wholePart(sum))
 		if err != nil {
 			return nil, err
 		}
@@ -145,31 +151,28 @@ func (s *Stored) survey(wanted func(i int) bool) (all []Damage, err error) {
 			})
 		}
 	}
-	return all, nil
+	if s.Unsynced() == 0 {
+		return all, nil
+	}
+	found, err := s.tailDamage()
+	return append(all, found...), err
 }
 
 const grown = "the file has grown after it was closed"
 
-func (s *Stored) surveySegment(sum segment.Summary) ([]Damage, error) {
-	file := s.open(sum)
-	defer file.Retire()
-	return file.Survey(sum, s.epochAt, func(int) error { return nil })
-}
-
 // Walk visits, in order, the batches that reach an offset and the damage between them, also beyond
 // the checkpoint. It ends with the first error of a visitor.
 func (s *Stored) Walk(from int64, batch func(path string, position int64, b record.Batch) error, damage func(Damage) error) error {
-	segments := s.segments
-	if s.Unsynced() > 0 {
-		last := len(segments) - 1
-		segments = slices.Concat(segments[:last], s.filesFrom(segments[last].Base))
-	}
-	for _, sum := range segments {
-		if sum.Next <= from {
+	for _, p := range s.parts() {
+		if p.Next <= from {
 			continue
 		}
-		path := segment.Path(s.path, sum.Base, segment.LogSuffix)
-		err := s.walkSegment(sum, func(position int64, b record.Batch) error {
+		found, err := s.surveyPart(p)
+		if err != nil {
+			return err
+		}
+		path := s.pathOf(p)
+		err = s.walkPart(p, found, func(position int64, b record.Batch) error {
 			if b.LastOffset() < from {
 				return nil
 			}
@@ -180,37 +183,4 @@ func (s *Stored) Walk(from int64, batch func(path string, position int64, b reco
 		}
 	}
 	return nil
-}
-
-func (s *Stored) walkSegment(sum segment.Summary, batch func(int64, record.Batch) error, damage func(Damage) error) error {
-	found, err := s.surveySegment(sum)
-	if err != nil {
-		return err
-	}
-	file := s.open(sum)
-	defer file.Retire()
-	var position int64
-	soundUntil := func(end int64) error {
-		if position >= end {
-			return nil
-		}
-		scanner := file.Between(position, end)
-		defer scanner.Close()
-		var err error
-		for err == nil && scanner.Next() {
-			err = batch(position, scanner.Batch())
-			position += int64(scanner.Batch().Size())
-		}
-		return errors.Join(err, scanner.Err())
-	}
-	for _, d := range found {
-		if err := soundUntil(d.Position); err != nil {
-			return err
-		}
-		if err := damage(d); err != nil {
-			return err
-		}
-		position = d.Position + d.Length
-	}
-	return soundUntil(sum.Size)
 }

@@ -36,8 +36,8 @@ func (r *rig) consume(offset int64, maxBytes int) (got []byte, err error) {
 // copyBatches gives the log a batch of 128 bytes and two records at each offset. With that size, one
 // bit of a length leads to a later batch.
 func (r *rig) copyBatches(offsets ...int64) {
-	for i, offset := range offsets {
-		b := Placed(offset, int32(i/3), "a=1", fmt.Sprintf("b=%050d", offset))
+	for _, offset := range offsets {
+		b := Placed(offset, int32(offset/8), "a=1", fmt.Sprintf("b=%050d", offset))
 		Equal(r.T, "the size of a batch", len(b), 128)
 		Must(r.T, r.AppendReplicated(b, 9))
 	}
@@ -87,7 +87,10 @@ func TestNoFlippedBitReachesAConsumer(t *testing.T) {
 
 func TestABaseOffsetThatStillFitsItsGapIsTracedToItsBatch(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
-		r.copyBatches(4, 12, 14, 16, 26, 36)
+		r.Reconfigure(func(s *config.Topic) { s.IndexIntervalBytes = 4096 })
+		r.copyBatches(4, 12, 14, 16)
+		r.Restart() // which forgets where the last batch begins
+		r.copyBatches(26, 36)
 		r.Stop()
 		for _, batch := range []int{0, 1, 3, 4} {
 			toggle := func(data []byte) []byte { data[batch*128+7] ^= []byte{1, 4, 0, 1, 2}[batch]; return data }

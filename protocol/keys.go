@@ -19,6 +19,9 @@ const (
 	// DisksKey asks a broker which disks have failed or hang. In version 0 the request is empty, and
 	// the reply a [DisksReply] in JSON.
 	DisksKey int16 = 30004
+	// LendKey lets a broker mend its replica of a partition that has no leader, from format level 2 on.
+	// In version 0 the request is a [LendRequest] in JSON, and the reply is record batches.
+	LendKey int16 = 30020
 	// TopicsKey lists, undeletes and purges deleted topics, and names a topic's producers. In version 0
 	// the request is a [TopicsRequest] in JSON, and the reply a [TopicsReply]. Any broker serves it, and
 	// every action may be repeated.
@@ -36,6 +39,8 @@ func KeyName(key int16) string {
 		return "Balance"
 	case LagKey:
 		return "Lag"
+	case LendKey:
+		return "Lend"
 	case DisksKey:
 		return "Disks"
 	case TopicsKey:

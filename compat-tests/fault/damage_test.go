@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -79,4 +81,100 @@ func TestKcatIsNotSentWhatChangedOnTheDisk(t *testing.T) {
 			stopWithAnOfflineLog(t, node)
 		})
 	}
+}
+
+func wantPayments(t *testing.T, cluster *harness.Cluster, want string, args ...string) {
+	t.Helper()
+	if got := kcat(t, cluster, append(args, "-e")...).Wait(); got != want {
+		t.Fatalf("kcat printed %q, want %q", got, want)
+	}
+}
+
+func repairPayments(t *testing.T, node *harness.Node) {
+	t.Helper()
+	binary, err := harness.OttlaBinary()
+	drive.Must(t, err)
+	drive.Run(t, exec.Command(binary, "log", "repair", "--apply", paymentsDir(node)))
+}
+
+func TestTwoReplicasThatAreDamagedInDifferentPlacesMendEachOther(t *testing.T) {
+	ottlaOnly(t)
+	cluster := harness.Start(t, harness.Options{Nodes: 2, Settings: map[string]string{"ottla.log.scrub.interval.ms": "1"}})
+	own := drive.Connect(t, cluster)
+	own.CreateTopic(payments, 1, nil)
+	pay(t, cluster, "pay 100", "pay 200", "pay 300")
+	own.AwaitInSync()
+	for _, node := range cluster.Nodes() {
+		drive.Must(t, node.Pause())
+	}
+	editPayments(t, cluster.Node(1), replacing("pay 100", "pay 900"))
+	editPayments(t, cluster.Node(2), replacing("pay 200", "pay 900"))
+	for _, node := range cluster.Nodes() {
+		drive.Must(t, node.Resume())
+	}
+	for _, node := range cluster.Nodes() {
+		awaitMetric(t, node, "ottla_log_mended_replicas_total 1")
+	}
+	own.AwaitInSync()
+	wantPayments(t, cluster, "0:pay 100, 1:pay 200, 2:pay 300, ")
+}
+
+func TestDamageToSyncedRecordsIsNotTakenForATornWrite(t *testing.T) {
+	ottlaOnly(t)
+	cluster := harness.Start(t, harness.Options{})
+	node := cluster.Node(1)
+	drive.Connect(t, cluster).CreateTopic(payments, 1, map[string]string{"flush.messages": "1"})
+	pay(t, cluster, "pay 100", "pay 200", "pay 300")
+	drive.Must(t, node.Kill())
+	editPayments(t, node, replacing("pay 200", "pay 900"))
+	drive.Must(t, node.Start())
+	if !strings.Contains(node.Log(), "first_offset=1 last_offset=1") {
+		t.Fatal("the broker does not name the damaged offset")
+	}
+	stopWithAnOfflineLog(t, node)
+	repairPayments(t, node)
+	drive.Must(t, node.Start())
+	wantPayments(t, cluster, "0:pay 100, 2:pay 300, ")
+}
+
+func TestALastBatchWhoseOffsetHasRisenIsNotKeptAfterACrash(t *testing.T) {
+	ottlaOnly(t)
+	cluster := harness.Start(t, harness.Options{})
+	node := cluster.Node(1)
+	drive.Connect(t, cluster).CreateTopic(payments, 1, nil)
+	pay(t, cluster, "pay 100", "pay 200")
+	drive.Must(t, node.Kill())
+	editPayments(t, node, func(segment []byte) { segment[len(segment)/2+6] = 1 })
+	drive.Must(t, node.Start())
+	wantPayments(t, cluster, "0:pay 100, ")
+}
+
+func TestRepairKeepsATransactionCommittedWhoseMarkerWasDamaged(t *testing.T) {
+	ottlaOnly(t)
+	cluster := harness.Start(t, harness.Options{})
+	node := cluster.Node(1)
+	drive.Connect(t, cluster).CreateTopic(payments, 1, nil)
+	producer := drive.Franz(t, cluster, kgo.TransactionalID("teller"), kgo.ProducerBatchCompression(kgo.NoCompression()))
+	for i, outcome := range []kgo.TransactionEndTry{kgo.TryCommit, kgo.TryAbort, kgo.TryCommit} {
+		drive.Must(t, producer.BeginTransaction())
+		payment := &kgo.Record{Topic: payments, Value: fmt.Appendf(nil, "pay %d00", i+1)}
+		drive.Must(t, producer.ProduceSync(drive.Context(t), payment).FirstErr())
+		drive.Must(t, producer.EndTransaction(drive.Context(t), outcome))
+	}
+	drive.Eventually(t, func(context.Context) error {
+		if end := drive.Connect(t, cluster).EndOffsets(payments)[0]; end < 6 {
+			return errors.New("the last marker is not written yet")
+		}
+		return nil
+	})
+	drive.Must(t, node.Stop())
+	const markerBytes = 78
+	editPayments(t, node, func(segment []byte) {
+		clear(segment[bytes.Index(segment, []byte("pay 100"))+len("pay 100")+1:][:markerBytes])
+	})
+	repairPayments(t, node)
+	// Without its checkpoint the broker replays the log, as a new replica or a coordinator does.
+	drive.Must(t, os.Remove(filepath.Join(paymentsDir(node), "ottla.checkpoint")))
+	drive.Must(t, node.Start())
+	wantPayments(t, cluster, "0:pay 100, 4:pay 300, ", "-X", "isolation.level=read_committed")
 }

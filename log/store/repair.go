@@ -34,6 +34,50 @@ func (s *Store) Repair(l *log.Log, source log.Source) error {
 	return err
 }
 
+// ErrNoSource means that there is no replica to mend a log from.
+var ErrNoSource = errors.New("no other replica can be asked")
+
+// Mend is Repair for a partition that has no leader. The sources may be damaged or behind, so it takes
+// what they have of the damaged batches, and never sets the log aside.
+func (s *Store) Mend(l *log.Log, sources []log.Source) error {
+	h := log.Handle{Log: l}
+	switch {
+	case l.Condemned(): // it has every record, and may be the last to
+	case len(sources) == 0:
+		return ErrNoSource
+	default:
+		if err := h.Patch(sources...); err != nil {
+			return err
+		}
+	}
+	_, err := s.reopen(h)
+	return err
+}
+
+// Lend is the [log.Source] that this broker is to another that mends its replica. A damaged log that
+// was set aside comes before the partial copy that replaces it.
+func (s *Store) Lend(id log.ID, offset int64) ([]byte, error) {
+	for _, d := range s.dirs {
+		for _, path := range d.leftovers.oldCopiesOf(id) {
+			if d.health() == DirStalled {
+				continue
+			}
+			stored, err := log.Inspect(d.FS, path)
+			if err != nil {
+				return nil, err
+			}
+			if data, err := stored.Lend(offset); len(data) > 0 || err != nil {
+				return data, err
+			}
+		}
+	}
+	h, _ := s.logs.get(id)
+	if h.Log == nil || s.dirOf(h).health() == DirStalled {
+		return nil, nil
+	}
+	return h.Lend(offset)
+}
+
 // replace closes an offline log and runs change, with sole charge of the log's name.
 func (s *Store) replace(h log.Handle, change func(*directory) error) error {
 	current, err := s.logs.claim(nameOf(h.ID()))

@@ -1,5 +1,11 @@
 package api
 
+import (
+	"encoding/json"
+
+	"github.com/ottla-dev/ottla/protocol"
+)
+
 // controllerCall serves the private protocol.ControllerKey.
 func controllerCall(c *call, request []byte) ([]byte, error) {
 	return c.Controller.Serve(c.ctx, request)
@@ -8,4 +14,13 @@ func controllerCall(c *call, request []byte) ([]byte, error) {
 // lagCall serves the private protocol.LagKey.
 func (b *BrokerHandler) lagCall(c *call, request []byte) ([]byte, error) {
 	return b.Lag.Serve(c.ctx, request)
+}
+
+// lendCall serves the private protocol.LendKey.
+func (b *BrokerHandler) lendCall(_ *call, request []byte) ([]byte, error) {
+	var req protocol.LendRequest
+	if err := json.Unmarshal(request, &req); err != nil {
+		return nil, err
+	}
+	return b.Replicas.Lend(req.TopicID, req.Partition, req.Offset)
 }

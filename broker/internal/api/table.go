@@ -59,6 +59,7 @@ func (b *BrokerHandler) table() []route {
 		privateRow(protocol.DisksKey, jsonReply(decodeDisks, guardDisks, b.disks)),
 		privateRow(protocol.TopicsKey, jsonReply(decodeTopics, guardTopics, b.topics)),
 		privateRow(protocol.LagKey, nodesOnly(b.lagCall)),
+		privateRow(protocol.LendKey, nodesOnly(b.lendCall)),
 	}
 }
 

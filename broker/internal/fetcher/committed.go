@@ -24,7 +24,7 @@ const (
 
 // Committed fetches the batches that mend a damaged log. It asks as a consumer does, because a
 // follower's fetch would vouch for all below its offset.
-func Committed(dialer peer.Dialer) replica.FetchCommitted {
+func Committed(dialer peer.Dialer) replica.FetchBatches {
 	return func(ctx context.Context, leader *metadata.Broker, id log.ID, offset int64) ([]byte, error) {
 		ctx, cancel := context.WithTimeout(ctx, dialTimeout+committedWait+replyMargin)
 		defer cancel()

@@ -154,7 +154,7 @@ func (b *broker) openLogs() error {
 	b.epoch = b.Logs.PreviousEpoch() // which stays true if we stop before registering
 	b.Replicas = replica.New(replica.Options{
 		Metadata: b.Metadata, Logger: n.Logger, Logs: b.Logs, Controller: b.ControllerClient,
-		Committed: fetcher.Committed(n.dialer()),
+		Committed: fetcher.Committed(n.dialer()), Borrow: fetcher.Borrow(n.dialer()),
 	})
 	replicas.Store(b.Replicas)
 	return nil

@@ -1,19 +1,13 @@
 package replica
 
 import (
-	"context"
 	"errors"
 
 	"github.com/ottla-dev/ottla/broker/internal/replica/lifecycle"
 	"github.com/ottla-dev/ottla/controller/metadata"
 	"github.com/ottla-dev/ottla/log"
+	"github.com/ottla-dev/ottla/log/store"
 )
-
-// A FetchCommitted asks a broker, as a consumer would, for the batches of a partition that it leads.
-// It is a [log.Source] for that partition.
-type FetchCommitted func(ctx context.Context, leader *metadata.Broker, id log.ID, offset int64) ([]byte, error)
-
-var errNoSource = errors.New("no other replica leads")
 
 // onDisk has the workers of the replica's directory run an action, unless by then the replica has
 // been removed or the Manager closed.
@@ -76,15 +70,13 @@ func (p *Partition) adopt(l *log.Log) {
 func (p *Partition) repair() {
 	m := p.manager
 	l := p.Log()
-	err := m.logs.Repair(l, func(offset int64) ([]byte, error) {
-		status := p.Status()
-		leader := m.metadata.Image().Broker(status.State.Leader)
-		if leader == nil || leader.ID == m.self || status.Removed {
-			return nil, errNoSource
-		}
-		return m.fetchCommitted(m.ctx, leader, p.id, offset)
-	})
-	if err != nil && m.ctx.Err() == nil {
+	var err error
+	if p.Status().State.Leader == metadata.NoLeader && l.Health().NeedsSource() {
+		err = p.mendWithoutLeader(l)
+	} else {
+		err = m.logs.Repair(l, p.fromLeader)
+	}
+	if err != nil && !errors.Is(err, store.ErrNoSource) && m.ctx.Err() == nil {
 		p.logger().Warn("cannot mend a replica yet", "err", err)
 	}
 	p.finish(lifecycle.Repair, err)

@@ -120,7 +120,7 @@ func later(wait func() error) <-chan error {
 func (f *fixture) restartOptions() replica.Options {
 	return replica.Options{
 		Metadata: metacache.New(f.Config()), Logger: slog.New(slog.DiscardHandler), Logs: f.Logs, Controller: f.Broker,
-		Committed: f.FetchCommitted,
+		Committed: f.FetchCommitted, Borrow: f.FetchCommitted,
 	}
 }
 

@@ -36,7 +36,8 @@ type Options struct {
 	Logger     *slog.Logger
 	Logs       *store.Store
 	Controller Controller
-	Committed  FetchCommitted
+	// Committed asks a leader as a consumer would. Borrow asks any replica, even a damaged one.
+	Committed, Borrow FetchBatches
 }
 
 // A Manager holds the replicas of one broker.
@@ -46,7 +47,8 @@ type Manager struct {
 	logger         *slog.Logger
 	logs           *store.Store
 	controller     Controller
-	fetchCommitted FetchCommitted
+	fetchCommitted FetchBatches
+	borrow         FetchBatches
 
 	partitions sync.Map // key to *Partition
 	topics     sync.Map // topic id to *Traffic
@@ -105,6 +107,7 @@ func New(opts Options) *Manager {
 		logs:           opts.Logs,
 		controller:     opts.Controller,
 		fetchCommitted: opts.Committed,
+		borrow:         opts.Borrow,
 		announce:       func([]*Partition) {},
 		reports:        newReports(opts.Controller),
 		proposals:      newQueue(wait.NewSignal()),

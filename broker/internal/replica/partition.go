@@ -35,6 +35,8 @@ type Partition struct {
 	// and changes of role never ask for it.
 	turn chan struct{}
 
+	mendPace mendPace
+
 	mu            sync.Mutex // guards the fields below; never held across I/O
 	life          lifecycle.Replica
 	state         *metadata.Partition

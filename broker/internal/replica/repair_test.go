@@ -15,6 +15,7 @@ import (
 	"github.com/ottla-dev/ottla/broker/internal/replica"
 	"github.com/ottla-dev/ottla/controller"
 	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/internal/format"
 	"github.com/ottla-dev/ottla/internal/vfs"
 	"github.com/ottla-dev/ottla/log"
 )
@@ -75,6 +76,24 @@ func TestAFollowerThatCatchesUpIsNotSentAWrongBaseOffset(t *testing.T) {
 			t.Fatalf("the fetch gave %v", err)
 		}
 		f.wantResignations("[true]")
+	})
+}
+
+func TestWithoutALeaderAReplicaIsMendedFromAnotherOnceTheLevelAllowsIt(t *testing.T) {
+	with(t, nil, func(f *fixture) {
+		f.Offer(f.damageFirstBatch(), nil)
+		f.p.Log().Suspect(0)
+		synctest.Wait()
+		f.resignTo(metadata.NoLeader)
+		time.Sleep(time.Hour)
+		if warnings := f.Journal.Count("ottla cluster upgrade"); warnings == 0 || warnings > 20 || f.AskedToReinstate.Load() {
+			t.Fatalf("at level 1 it logged:\n%s", &f.Journal)
+		}
+		f.Commit(&metadata.SetLevel{Level: format.Level2})
+		f.settle()
+		if f.p.Status().End != 1 || !f.AskedToReinstate.Load() {
+			t.Fatalf("the replica is %+v", f.p.Status())
+		}
 	})
 }
 

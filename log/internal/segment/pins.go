@@ -8,8 +8,7 @@ import (
 // show that it is wrong. Beside a gap that compaction has left they do not, so every batch there is
 // pinned: it gets an entry in the offset index, whose checksum the checkpoint holds.
 //
-// A batch without an entry proves nothing. The first release pinned none, a full index takes no
-// more, and the last batch before a restart or a truncation is not pinned when a gap follows it.
+// A batch without an entry proves nothing. The first release pinned none, and a full index takes no more.
 
 const (
 	// maxPinnedBytes is the size of an offset index from which on batches are no longer pinned. It is
@@ -18,8 +17,33 @@ const (
 	// pinsAtOnce is how many entries a scan reads from the index at a time.
 	pinsAtOnce = 128
 
+	// unknownSize stands for the last batch after a restart or a truncation.
+	unknownSize = -1
+
 	movedBatch = "a batch's offsets do not match the index"
 )
+
+// preparePin looks for the last batch, if that is unknown and a gap is about to follow it. Any damage
+// that this meets is left to a reader.
+func (s *Segment) preparePin(next record.Batch) {
+	s.mu.Lock()
+	end := s.summary.Next
+	needed := s.unindexed == unknownSize && s.summary.Size > 0 && next.BaseOffset() > end
+	s.mu.Unlock()
+	if !needed {
+		return
+	}
+	last, err := s.locate(end - 1)
+	if err != nil {
+		return
+	}
+	newest, indexed, err := s.floor(&s.offsets, below(end))
+	if err == nil && (!indexed || newest.value != last.position) {
+		s.mu.Lock()
+		s.unindexed = last.size
+		s.mu.Unlock()
+	}
+}
 
 // pins is a cursor over a segment's offset index. The zero value has read nothing.
 type pins struct {

@@ -34,7 +34,7 @@ func (s *Segment) Shorten(prefix Summary) {
 	}
 	s.aborts.pending = slices.Clone(s.aborts.pending[:endedBefore(s.aborts.pending, prefix.Next)]) // readers may hold it
 	s.summary = prefix
-	s.lastIndexed, s.unindexed = min(s.lastIndexed, prefix.Size), 0
+	s.lastIndexed, s.unindexed = min(s.lastIndexed, prefix.Size), unknownSize
 	s.lastTime = s.stored.MaxTimestamp
 	if n := len(s.times.pending); n > 0 {
 		s.lastTime = s.times.pending[n-1].value
@@ -66,8 +66,9 @@ func (s *Segment) Recover(fileSize, now int64, accept func(record.Batch) bool) (
 	scanner.nextOffset = known.Next
 	for scanner.Next() {
 		if !accept(scanner.Batch()) {
-			return scanner.corrupt("a batch's leader epoch is out of order"), nil
+			return scanner.corrupt(epochFalls), nil
 		}
+		s.preparePin(scanner.Batch())
 		s.mu.Lock()
 		s.addLocked(scanner.Batch(), DefaultIndexInterval, now)
 		s.mu.Unlock()

@@ -26,6 +26,8 @@ const (
 	badChecksum = "a batch fails its checksum"
 	unreadable  = "the disk cannot read it"
 	wrongEpoch  = "a batch's leader epoch does not match its offset"
+	cutShort    = "a batch is cut short"
+	epochFalls  = "a batch's leader epoch is out of order"
 	endsEarly   = "the segment does not reach its last offset"
 )
 
@@ -169,7 +171,7 @@ func (c *Scanner) read() (record.Batch, error) {
 	case err != nil:
 		return nil, c.corrupt("there is no batch header")
 	case int64(b.Size()) > c.end-c.position:
-		return nil, c.corrupt("a batch is cut short")
+		return nil, c.corrupt(cutShort)
 	case b.BaseOffset() < c.nextOffset || b.LastOffset() < b.BaseOffset() ||
 		b.LastOffset()-c.segment.base > MaxSpan || b.LastOffset() >= c.endOffset:
 		return nil, c.corrupt(outOfOrder)
@@ -232,7 +234,7 @@ func (c *Scanner) peek(n int64) (record.Batch, error) {
 	case err != nil && !errors.Is(err, io.EOF):
 		return nil, err
 	}
-	return nil, c.corrupt("a batch is cut short")
+	return nil, c.corrupt(cutShort)
 }
 
 // batchesAreLarge goes by the previous one. Reading ahead would then fetch much of each batch twice.

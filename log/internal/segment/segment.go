@@ -114,7 +114,7 @@ type contents struct {
 	offsets, times index
 	lastIndexed    int64 // position of the newest offset entry
 	lastTime       int64 // timestamp of the newest time entry
-	unindexed      int64 // the size of the last batch, if that is known to have no offset entry
+	unindexed      int64 // the size of the last batch if that has no offset entry, else 0; or unknownSize
 }
 
 // add indexes as Kafka does: an offset entry pairs a batch's last offset with its position, and
@@ -166,6 +166,7 @@ func Open(cache *Cache, dir string, summary Summary) *Segment {
 			times:       index{indexFile: indexAt(TimeIndexSuffix, summary.TimeIndex), byTime: true},
 			lastIndexed: summary.Size,
 			lastTime:    summary.MaxTimestamp,
+			unindexed:   unknownSize,
 		},
 	}
 	s.data.batches = s
@@ -231,6 +232,7 @@ func (s *Summary) age(next record.Batch, now int64) int64 {
 // Append writes whole batches that the caller has checked. After an error the segment is as
 // before, but its file may be longer: see [Segment.Trim].
 func (s *Segment) Append(data []byte, indexInterval, now int64) error {
+	s.preparePin(data)
 	if err := s.data.writeAt(data, s.Summary().Size); err != nil {
 		return err
 	}

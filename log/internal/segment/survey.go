@@ -50,6 +50,21 @@ type survey struct {
 
 	next int64  // one past the last sound batch
 	leap *leapt // that batch, if it did not start where its predecessor ended
+
+	epoch int32  // of the last sound batch
+	rise  *risen // that batch, if it began the epoch
+}
+
+// A risen batch has a higher leader epoch than the one before. That is an election's work, or else damage.
+type risen struct {
+	position, first int64
+	epochBefore     int32
+}
+
+// A Start is where a survey begins: the position of a batch, and the lowest offset and epoch that it may have.
+type Start struct {
+	Position, Offset int64
+	Epoch            int32
 }
 
 // A leapt batch follows a gap. That is compaction's work, or else damage to its base offset.
@@ -57,8 +72,8 @@ type leapt struct{ position, gapFrom, span int64 }
 
 // Survey checks every batch that want describes, also the fields that its checksum leaves out.
 // It calls pace with the size of each. Damage, unlike a failure to look, is no error.
-func (s *Segment) Survey(want Summary, epochAt EpochAt, pace func(bytes int) error) ([]Damage, error) {
-	v := survey{Scanner: s.scan(0, want.Size, wholeBatches), want: want, epochAt: epochAt, next: s.base}
+func (s *Segment) Survey(want Summary, from Start, epochAt EpochAt, pace func(bytes int) error) ([]Damage, error) {
+	v := survey{Scanner: s.scan(0, want.Size, wholeBatches), want: want, epochAt: epochAt, next: from.Offset, epoch: from.Epoch}
 	defer v.Close()
 	if missing, ok := errors.AsType[*CorruptError](v.err); ok {
 		v.note(0, want.Size, want.Next, missing.Reason)
@@ -66,10 +81,16 @@ func (s *Segment) Survey(want Summary, epochAt EpochAt, pace func(bytes int) err
 	} else if v.err != nil {
 		return nil, v.err
 	}
-	for position := int64(0); position < want.Size; {
+	for position := from.Position; position < want.Size; {
 		b, reason, err := v.batchAt(position, s.base)
 		if err != nil {
 			return nil, err
+		}
+		if b != nil && b.LeaderEpoch() < v.epoch {
+			if v.blameRise(b, position) {
+				continue
+			}
+			b, reason = nil, epochFalls
 		}
 		if b == nil || !v.accept(b, position) {
 			position, err = v.skip(position, reason)
@@ -145,11 +166,32 @@ func (v *survey) accept(b record.Batch, position int64) bool {
 		}
 		v.note(v.retract(position), position, b.BaseOffset(), outOfOrder) // the other had moved up
 	}
-	v.leap = nil
+	v.leap, v.rise = nil, nil
+	if b.LeaderEpoch() > v.epoch {
+		v.rise, v.epoch = &risen{position, v.next, v.epoch}, b.LeaderEpoch()
+	}
 	if b.BaseOffset() > v.next {
 		v.leap = &leapt{position, v.next, b.LastOffset() + 1 - b.BaseOffset()}
 	}
 	v.next = b.LastOffset() + 1
+	return true
+}
+
+// blameRise is for a batch whose epoch falls, where no checkpoint has the epochs. It notes the batch
+// before as damaged, if that alone has the higher one.
+func (v *survey) blameRise(b record.Batch, position int64) bool {
+	rise, base, size := v.rise, b.BaseOffset(), int64(b.Size())
+	if rise == nil || b.LeaderEpoch() < rise.epochBefore || base < v.next {
+		return false
+	}
+	v.position = position + size
+	if v.position < v.end {
+		if next, err := v.peek(record.HeaderSize); err == nil && next.LeaderEpoch() == v.epoch {
+			return false
+		}
+	}
+	v.next, v.epoch = rise.first, rise.epochBefore
+	v.note(rise.position, position, base, epochFalls)
 	return true
 }
 
@@ -165,7 +207,7 @@ func (v *survey) retract(position int64) int64 {
 
 func (v *survey) note(from, to, next int64, reason string) {
 	v.found = append(v.found, Damage{v.segment.data.name(), from, to - from, v.next, next, reason})
-	v.next, v.leap = next, nil
+	v.next, v.leap, v.rise = next, nil, nil
 }
 
 // skip notes the damage at a position, and returns where the next sound batch begins.

@@ -11,7 +11,8 @@ const (
 	// Create makes an empty log. It ends with [Opened] or [NotCreated].
 	Create
 	// Repair patches the log from the leader, or else sets it aside so that the next Create makes a
-	// partial copy. It ends with [Done] or [Failed], as do the next four.
+	// partial copy. Without a leader it only patches, from any replica. It ends with [Done] or
+	// [Failed], as do the next four.
 	Repair
 	// Complete removes the partial mark, and discards the log that was set aside.
 	Complete

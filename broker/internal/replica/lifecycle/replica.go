@@ -17,7 +17,7 @@ const (
 	Rejoining
 	// Copying has a partial copy in place of a damaged log. It follows until it is back in the ISR.
 	Copying
-	// Damaged has a log with bytes that are known to be wrong. The leader's batches repair it.
+	// Damaged has a log with bytes that are known to be wrong. Other replicas' batches repair it.
 	Damaged
 	// Unreadable has a log in which a read failed. It is repaired like Damaged, but may be whole.
 	Unreadable

@@ -86,7 +86,7 @@ func (r Replica) nextDiskAction() Action {
 	case r.stalled:
 		return none
 	case r.state == Damaged, r.state == Unreadable:
-		if r.givenUp() && r.assignment.Leader == Another {
+		if r.givenUp() && r.assignment.Leader != Self {
 			return Repair
 		}
 	case r.state == Interrupted:

@@ -75,7 +75,9 @@ func Start(t *testing.T, partitions int32, settings map[string]string) *Broker {
 	})
 	b.check(err)
 	b.Cache = metacache.New(cfg)
-	b.Manager = replica.New(replica.Options{Metadata: b.Cache, Logger: logger, Logs: b.Logs, Controller: b, Committed: b.FetchCommitted})
+	b.Manager = replica.New(replica.Options{
+		Metadata: b.Cache, Logger: logger, Logs: b.Logs, Controller: b, Committed: b.FetchCommitted, Borrow: b.FetchCommitted,
+	})
 	t.Cleanup(func() {
 		b.Close()
 		_ = b.Logs.Close(-1)                                     // fails if the test broke the disk
@@ -187,7 +189,7 @@ func (b *Broker) Offer(batches []byte, err error) {
 	b.offered, b.refusal = batches, err
 }
 
-// FetchCommitted is a [replica.FetchCommitted] that answers with what was offered.
+// FetchCommitted is a [replica.FetchBatches] that answers with what was offered.
 func (b *Broker) FetchCommitted(context.Context, *metadata.Broker, log.ID, int64) ([]byte, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
