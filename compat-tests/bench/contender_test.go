@@ -159,7 +159,7 @@ func (c *contender) newTopic(partitions int32, settings map[string]string) strin
 	return topic
 }
 
-// promptDeletes returns settings that make Kafka remove deleted files at once, as Ottla does. Kafka
+// promptDeletes returns settings that make both products remove deleted files at once. Kafka
 // then looks for such files fifty times a second, so only workloads that delete something have them.
 func promptDeletes() map[string]string {
 	return map[string]string{"log.segment.delete.delay.ms": "20", "log.initial.task.delay.ms": "0"}
@@ -172,9 +172,9 @@ func (c *contender) removeTopic(topic string) {
 	drive.Must(c.b, err)
 	for _, n := range c.cluster.Nodes() {
 		drive.Eventually(c.b, func(context.Context) error {
-			left, err := filepath.Glob(filepath.Join(n.DataDir(), topic+"-*"))
+			left, err := filepath.Glob(filepath.Join(n.DataDir(), topic+"[-+]*")) // Ottla renames a deleted topic to NAME+...
 			for _, path := range append(left, openFiles(n.PID())...) {
-				if strings.Contains(path, "/"+topic+"-") {
+				if strings.Contains(path, "/"+topic+"-") || strings.Contains(path, "/"+topic+"+") {
 					return fmt.Errorf("node %d still has %s", n.ID(), path)
 				}
 			}
