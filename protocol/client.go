@@ -5,10 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"sync/atomic"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla-dev/ottla/internal/stepwise"
 )
 
 var (
@@ -21,6 +22,9 @@ var (
 // bufferStep is how much memory a Client takes on the word of a size prefix alone, and how much it
 // keeps for writing.
 const bufferStep = 1 << 20
+
+// largeReply is above what a follower fetches at once with the default settings.
+const largeReply = 16 << 20
 
 // A Client sends requests over one connection and reads their replies. It never connects, retries
 // or times out: the caller owns the connection, and closes it to end a wait. After any error the
@@ -164,11 +168,14 @@ func (c *Client) readFrame(frame []byte) ([]byte, error) {
 	if size < 0 || size > c.maxReplyBytes {
 		return nil, fmt.Errorf("%w: its reply begins with %q", ErrNotKafka, prefix)
 	}
+	if cap(frame) > largeReply && size < largeReply/2 {
+		frame = nil // one large record's worth of memory is not kept for the ordinary ones
+	}
 	// The buffer grows with the bytes that arrive, in case the size is nonsense.
 	for total := SizeLength + size; len(frame) < total; {
 		have := len(frame)
 		if have == cap(frame) {
-			frame = slices.Grow(frame, min(total-have, max(have, bufferStep)))
+			frame = stepwise.Grow(frame, growth(have, total))
 		}
 		n, err := io.ReadAtLeast(c.reader, frame[have:min(total, cap(frame))], 1)
 		if err != nil {
@@ -180,4 +187,13 @@ func (c *Client) readFrame(frame []byte) ([]byte, error) {
 		}
 	}
 	return frame, nil
+}
+
+// growth is what to add to a full buffer that has part of a frame. A small buffer gets room to spare,
+// for frames that are a little longer each time. A large one takes long strides, to save copies.
+func growth(have, total int) int {
+	if have >= largeReply {
+		return min(total-have, 7*have)
+	}
+	return min(total-have+total/4, max(have, bufferStep))
 }

@@ -14,6 +14,8 @@ import (
 	"hash/crc32"
 	"io"
 	"math"
+
+	"github.com/ottla-dev/ottla/internal/stepwise"
 )
 
 // Positions of the header's fields. The checksum covers everything after itself, so the base
@@ -199,7 +201,7 @@ func (b Batch) SetLeaderEpoch(epoch int32) { b.putInt32(leaderEpochAt, epoch) }
 func (b Batch) attributes() int16 { return b.int16(attributesAt) }
 
 func (b Batch) checksum() uint32 {
-	return crc32.Checksum(b[attributesAt:], crc32.MakeTable(crc32.Castagnoli))
+	return stepwise.Checksum(b[attributesAt:], crc32.MakeTable(crc32.Castagnoli))
 }
 
 // seal sets the length and the checksum from the bytes.

@@ -4,6 +4,8 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math/bits"
+
+	"github.com/ottla-dev/ottla/internal/stepwise"
 )
 
 // A Builder makes a batch with base offset 0. Its zero value is ready for use.
@@ -96,7 +98,7 @@ func (d *draft) add(offsetDelta int32, timestamp int64, body []byte) {
 	d.data = append(binary.AppendVarint(d.data, int64(length)), 0) // no attributes
 	d.data = binary.AppendVarint(d.data, timestampDelta)
 	d.data = binary.AppendVarint(d.data, int64(offsetDelta))
-	d.data = append(d.data, body...)
+	d.data = stepwise.Append(d.data, body)
 }
 
 // finish makes a batch of the records, with the offsets, epochs, producer and flags of like.
@@ -129,7 +131,7 @@ func appendField(dst, value []byte) []byte {
 	if value == nil {
 		return binary.AppendVarint(dst, -1)
 	}
-	return append(binary.AppendVarint(dst, int64(len(value))), value...)
+	return stepwise.Append(binary.AppendVarint(dst, int64(len(value))), value)
 }
 
 func varintSize(v int64) int { return (bits.Len64(uint64(v<<1^v>>63)|1) + 6) / 7 }

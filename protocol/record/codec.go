@@ -12,6 +12,8 @@ import (
 	"github.com/klauspost/compress/snappy/xerial"
 	"github.com/klauspost/compress/zstd"
 	"github.com/pierrec/lz4/v4"
+
+	"github.com/ottla-dev/ottla/internal/stepwise"
 )
 
 // Codec is a compression type, numbered as in a batch's attributes.
@@ -149,7 +151,7 @@ func (w *workspace) measure(codec Codec, data []byte) (size int, err error) {
 func (w *workspace) reserve(n int) {
 	if cap(w.plain)-len(w.plain) < n {
 		size := max(len(w.plain)+n, min(2*len(w.plain), maxPooled))
-		w.plain = append(make([]byte, 0, size), w.plain...)
+		w.plain = stepwise.Grow(w.plain, size-len(w.plain))
 	}
 }
 
@@ -194,6 +196,10 @@ func newZstdReader() *zstd.Decoder {
 func (w *workspace) readZstd(data []byte, limit int) error {
 	if w.zstdReader == nil {
 		w.zstdReader = newZstdReader()
+	}
+	var header zstd.Header
+	if !w.large && header.Decode(data) == nil && header.FrameContentSize > uint64(limit) {
+		return errInflated
 	}
 	for room := 8 * len(data); ; room = 4 * cap(w.plain) {
 		w.reserve(min(room, limit))
@@ -252,6 +258,7 @@ func (w *workspace) readSnappy(block []byte, size, limit int) error {
 	}
 	w.reserve(size)
 	w.plain = w.plain[:start+size]
+	stepwise.Touch(w.plain[start:])
 	// Decode would also accept the extensions of S2, which consumers cannot read.
 	_, err := snappy.DecodeStrict(w.plain[start:], block)
 	return err
@@ -266,7 +273,7 @@ func (w *workspace) compress(codec Codec, levels Levels, dst, plain []byte) []by
 		writer.Reset(out)
 		return writeAll(writer, out, plain)
 	case Snappy:
-		return append(dst, xerial.Encode(nil, plain)...)
+		return stepwise.Append(dst, xerial.Encode(nil, plain))
 	case LZ4:
 		out, writer := bytes.NewBuffer(dst), w.lz4Writers.at(levels.lz4(), newLZ4Writer)
 		writer.Reset(out)

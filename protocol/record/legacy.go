@@ -6,6 +6,8 @@ import (
 	"hash/crc32"
 
 	"github.com/twmb/franz-go/pkg/kbin"
+
+	"github.com/ottla-dev/ottla/internal/stepwise"
 )
 
 // A message of format 0 or 1 is: offset, length, CRC-32 of the rest, magic, attributes,
@@ -108,7 +110,7 @@ func (c *converter) unwrap(wrapper message) error {
 }
 
 func parseMessage(entry []byte) (message, error) {
-	if binary.BigEndian.Uint32(entry[messageChecksumAt:]) != crc32.ChecksumIEEE(entry[magicAt:]) {
+	if binary.BigEndian.Uint32(entry[messageChecksumAt:]) != stepwise.Checksum(entry[magicAt:], crc32.IEEETable) {
 		return message{}, fmt.Errorf("%w: a message fails its checksum", ErrCorrupt)
 	}
 	r := kbin.Reader{Src: entry[magicAt:]}

@@ -5,7 +5,8 @@ import (
 	"errors"
 	"io"
 	"math/bits"
-	"slices"
+
+	"github.com/ottla-dev/ottla/internal/stepwise"
 )
 
 // An lz4 frame is: magic, flags, block size, optional content size, header checksum, blocks
@@ -75,7 +76,7 @@ func repairLZ4Header(frame []byte) []byte {
 	if !ok {
 		return frame
 	}
-	frame = slices.Clone(frame)
+	frame = stepwise.Append(nil, frame)
 	frame[at] = byte(shortXXH32(frame[lz4FlagsAt:at]) >> 8)
 	return frame
 }

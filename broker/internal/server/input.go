@@ -7,6 +7,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/ottla-dev/ottla/internal/stepwise"
 	"github.com/ottla-dev/ottla/protocol"
 )
 
@@ -148,7 +149,7 @@ func (in *input) makeRoom(frugal bool) error {
 		return in.grow()
 	case in.filled && len(in.buffer) < busyBuffer && in.growForSpeed():
 	case held == 0, in.start > 0 && in.start+in.want > len(in.buffer):
-		in.start, in.end = 0, copy(in.buffer, in.buffer[in.start:in.end])
+		in.start, in.end = 0, stepwise.Copy(in.buffer, in.buffer[in.start:in.end])
 	}
 	return nil
 }
@@ -156,7 +157,10 @@ func (in *input) makeRoom(frugal bool) error {
 // grow makes room for more of a frame that has filled the buffer.
 func (in *input) grow() error {
 	size := 4 * len(in.buffer)
-	if size > busyBuffer {
+	switch {
+	case len(in.buffer) >= 1<<largestShift: // in long strides, since none of these buffers is used again
+		size = min(8*len(in.buffer), in.want)
+	case size > busyBuffer:
 		size = bufferSize(min(2*len(in.buffer), in.want))
 	}
 	c := charge{share: in.account.shareForRequest(in.want), bytes: int64(size)}
@@ -181,7 +185,7 @@ func (in *input) growForSpeed() bool {
 // moveTo changes to a buffer that c has paid for.
 func (in *input) moveTo(size int, c charge) {
 	buffer := takeBuffer(size)[:size]
-	held := copy(buffer, in.buffer[in.start:in.end])
+	held := stepwise.Copy(buffer, in.buffer[in.start:in.end])
 	in.release()
 	in.buffer, in.charged, in.end = buffer, c, held
 }

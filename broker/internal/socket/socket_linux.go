@@ -11,8 +11,8 @@ import (
 	"unsafe"
 )
 
-// maxWrite bounds the copy that one call makes, during which its goroutine cannot be preempted.
-const maxWrite = 1 << 20
+// maxCopy bounds the copy that one call makes, during which its goroutine cannot be preempted.
+const maxCopy = 1 << 20
 
 // A conn is a TCP connection with its own Read and Write.
 type conn struct {
@@ -89,14 +89,14 @@ func (t *transfer) run(poll func(func(uintptr) bool) error, bytes []byte) (int, 
 }
 
 func (t *transfer) read(fd uintptr) bool {
-	t.call(syscall.SYS_RECVFROM, fd, t.bytes, 0)
+	t.call(syscall.SYS_RECVFROM, fd, t.bytes[:min(len(t.bytes), maxCopy)], 0)
 	return t.errno != syscall.EAGAIN
 }
 
 func (t *transfer) write(fd uintptr) bool {
 	for t.errno = 0; t.done < len(t.bytes) && t.errno == 0; {
 		rest := t.bytes[t.done:]
-		t.call(syscall.SYS_SENDTO, fd, rest[:min(len(rest), maxWrite)], syscall.MSG_NOSIGNAL)
+		t.call(syscall.SYS_SENDTO, fd, rest[:min(len(rest), maxCopy)], syscall.MSG_NOSIGNAL)
 	}
 	return t.errno != syscall.EAGAIN
 }

@@ -9,6 +9,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/ottla-dev/ottla/internal/stepwise"
 	"github.com/ottla-dev/ottla/log/internal/producer"
 	"github.com/ottla-dev/ottla/log/internal/segment"
 	"github.com/ottla-dev/ottla/protocol/record"
@@ -132,7 +133,7 @@ func (p *Pass) Copy(ctx context.Context, sources []*segment.Segment, out *segmen
 			}
 			p.transactions.copied(kept, out)
 			changed = changed || &kept[0] != &b[0]
-			buffer = append(buffer, kept...)
+			buffer = stepwise.Append(buffer, kept)
 			if len(buffer) >= writeBytes {
 				return flush()
 			}

@@ -1,0 +1,53 @@
+package stepwise
+
+import (
+	"bytes"
+	"hash/crc32"
+	"math/rand/v2"
+	"runtime"
+	"slices"
+	"sync/atomic"
+	"testing"
+)
+
+func TestTheResultsAreThoseOfOneStep(t *testing.T) {
+	data := make([]byte, 3*step)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
+	for _, size := range []int{0, 1, step - 1, step, step + 1, 3 * step} {
+		part := data[:size]
+		if Checksum(part, crc32.IEEETable) != crc32.ChecksumIEEE(part) {
+			t.Errorf("the checksum of %d bytes differs", size)
+		}
+		for _, before := range []int{0, 5, step} {
+			if !bytes.Equal(Append(slices.Clone(data[:before]), part), slices.Concat(data[:before], part)) {
+				t.Errorf("appending %d bytes to %d differs", size, before)
+			}
+		}
+		moved := slices.Clone(data)
+		if n := Copy(moved, moved[len(data)-size:]); n != size || !bytes.Equal(moved[:n], data[len(data)-size:]) {
+			t.Errorf("moving %d bytes to the front differs", size)
+		}
+	}
+}
+
+func TestOtherGoroutinesRunBetweenTheSteps(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	const steps = 16
+	data := make([]byte, steps*step)
+	for name, work := range map[string]func(){
+		"Append":   func() { Append(nil, data) },
+		"Grow":     func() { Grow(data, 1) },
+		"Touch":    func() { Touch(data) },
+		"Checksum": func() { Checksum(data, crc32.IEEETable) },
+	} {
+		var done atomic.Bool
+		go func() { work(); done.Store(true) }()
+		turns := 0
+		for ; !done.Load(); turns++ {
+			runtime.Gosched()
+		}
+		if turns < steps/2 {
+			t.Errorf("%s left %d turns to others", name, turns)
+		}
+	}
+}
