@@ -41,6 +41,7 @@ type Config struct {
 
 	SocketRequestMaxBytes        int
 	ConnectionsMaxIdle           time.Duration // negative is unlimited
+	SocketSendBufferBytes        int
 	RequestMemoryBytes           int64
 	MaxConnections               int
 	FetchMaxBytes                int

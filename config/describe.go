@@ -44,7 +44,8 @@ func (c *Config) InClusterOf(brokers int) *Config {
 // DescribeTopic describes every setting of a topic, sorted by name. ValidateTopic accepts all
 // of it back.
 func (c *Config) DescribeTopic(overrides map[string]string) []Entry {
-	var entries []Entry
+	const aboutAll = 48
+	entries := make([]Entry, 0, aboutAll)
 	for _, s := range table {
 		v, overridden := s.override(overrides)
 		if s.topic == "" || s.hidden && !overridden {

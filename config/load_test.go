@@ -48,7 +48,7 @@ func TestKafkasStockFileStartsASingleNode(t *testing.T) {
 		t.Fatal(warnings, err)
 	}
 	c, warnings, err := New(settings)
-	if err != nil || len(warnings) != 1 || !strings.Contains(warnings[0], "socket.send.buffer.bytes") {
+	if err != nil || len(warnings) != 1 || !strings.Contains(warnings[0], "socket.receive.buffer.bytes") {
 		t.Fatal(warnings, err)
 	}
 	want := []Listener{

@@ -100,7 +100,7 @@ var kafkaOnlyNames = strings.Fields(`
 	replica.socket.timeout.ms replication.quota.window.num replication.quota.window.size.seconds
 	request.timeout.ms reserved.broker.max.id security.protocol
 	security.providers socket.connection.setup.timeout.max.ms socket.connection.setup.timeout.ms
-	socket.listen.backlog.size socket.receive.buffer.bytes socket.send.buffer.bytes
+	socket.listen.backlog.size socket.receive.buffer.bytes
 	telemetry.max.bytes transaction.abort.timed.out.transaction.cleanup.interval.ms
 	transaction.remove.expired.transaction.cleanup.interval.ms transaction.two.phase.commit.enable
 	unstable.api.versions.enable`)

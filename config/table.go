@@ -5,6 +5,7 @@ import (
 	"math"
 	"regexp"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -115,13 +116,25 @@ var nodeRows = []*setting{
 		doc: "Whether the metrics port serves Go's profiles under /debug/pprof/, to whoever gets the metrics."},
 }
 
+// The default and the least value of ottla.request.memory.bytes.
+const (
+	DefaultRequestMemoryBytes = 256 << 20
+	MinRequestMemoryBytes     = 16 << 20
+)
+
 var clientRows = []*setting{
 	{name: "socket.request.max.bytes", kind: integer, def: "104857600", valid: atLeast(1),
 		set: func(c *Config, v value) { c.SocketRequestMaxBytes = v.int() },
 		doc: "The largest request. A larger one closes its connection."},
-	{name: "ottla.request.memory.bytes", kind: long, def: "268435456", valid: atLeast(16 << 20),
-		set: func(c *Config, v value) { c.RequestMemoryBytes = v.int64() },
-		doc: "The memory for all requests and replies in flight. When it is used up, clients wait."},
+	{name: "socket.send.buffer.bytes", kind: integer, def: "262144", valid: atLeast(-1),
+		set: func(c *Config, v value) { c.SocketSendBufferBytes = v.int() },
+		doc: "The most that the kernel queues for a client that is not reading. On Linux the bytes in flight " +
+			"do not count, so a long link needs no more. -1 leaves it to the operating system."},
+	{name: "ottla.request.memory.bytes", kind: long, def: value(strconv.Itoa(DefaultRequestMemoryBytes)),
+		valid: atLeast(MinRequestMemoryBytes),
+		set:   func(c *Config, v value) { c.RequestMemoryBytes = v.int64() },
+		doc: "The memory for all requests and replies in flight. When it is used up, clients wait. " +
+			"In a container the default is at most a quarter of its memory."},
 	{name: "connections.max.idle.ms", kind: long, def: "600000",
 		set: func(c *Config, v value) { c.ConnectionsMaxIdle = v.millisLimit() },
 		doc: "How long a silent connection stays open. -1 is forever."},

@@ -20,20 +20,18 @@ import (
 func (c *Coordinator) ListGroups(
 	ctx context.Context, req *kmsg.ListGroupsRequest,
 ) *kmsg.ListGroupsResponse {
-	resp := &kmsg.ListGroupsResponse{Version: req.Version}
+	var lists [][]kmsg.ListGroupsResponseGroup
 	hasState, hasType := filter(req.StatesFilter), filter(req.TypesFilter)
 	for _, s := range c.groups.All() {
 		listed, err := shard.Do(ctx, s, (*machine.Groups).List)
 		if code := shard.Code(err); code != 0 && code != kerr.NotCoordinator.Code {
 			return &kmsg.ListGroupsResponse{Version: req.Version, ErrorCode: code}
 		}
-		for _, g := range listed {
-			if hasState(g.GroupState) && hasType(g.GroupType) {
-				resp.Groups = append(resp.Groups, g)
-			}
-		}
+		lists = append(lists, slices.DeleteFunc(listed, func(g kmsg.ListGroupsResponseGroup) bool {
+			return !hasState(g.GroupState) || !hasType(g.GroupType)
+		}))
 	}
-	return resp
+	return &kmsg.ListGroupsResponse{Version: req.Version, Groups: slices.Concat(lists...)}
 }
 
 // filter returns a test for any of names, whatever their case. With no names it passes everything.

@@ -49,6 +49,7 @@ func newServeCommand() *cobra.Command {
 // by side, because none is ready before a quorum is up.
 func serve(cmd *cobra.Command, nodes ...broker.Options) error {
 	printStacksOnQuit(cmd.ErrOrStderr())
+	fitMemory(nodes)
 	group, ctx := errgroup.WithContext(cmd.Context())
 	addresses := make([]chan string, len(nodes))
 	for i, options := range nodes {

@@ -16,12 +16,12 @@ import (
 	"github.com/ottla-dev/ottla/compat-tests/internal/harness"
 )
 
-// startWithDescriptors starts a node under ulimit -n.
-func startWithDescriptors(t *testing.T, limit int) *harness.Cluster {
+// startThrough starts a node from a shell script, in which "$@" is its command.
+func startThrough(t *testing.T, commands string) *harness.Cluster {
 	binary, err := harness.OttlaBinary()
 	drive.Must(t, err)
 	script := filepath.Join(t.TempDir(), "ottla")
-	drive.Must(t, os.WriteFile(script, fmt.Appendf(nil, "#!/bin/sh\nulimit -n %d && exec '%s' \"$@\"\n", limit, binary), 0o755))
+	drive.Must(t, os.WriteFile(script, fmt.Appendf(nil, "#!/bin/sh\nset -- '%s' \"$@\"\n%s\n", binary, commands), 0o755))
 	cluster, err := harness.Prepare(harness.Options{Product: harness.Ottla})
 	drive.Must(t, err)
 	harness.CloseAfter(t, cluster)
@@ -32,7 +32,7 @@ func startWithDescriptors(t *testing.T, limit int) *harness.Cluster {
 
 func TestAFetchOfMorePartitionsThanDescriptorsStopsNoWrite(t *testing.T) {
 	const descriptors, partitions, valueBytes = 256, 400, 40_000 // large enough for sendfile
-	cluster := startWithDescriptors(t, descriptors)
+	cluster := startThrough(t, fmt.Sprintf(`ulimit -n %d && exec "$@"`, descriptors))
 	node := cluster.Node(1)
 	drive.Connect(t, cluster).CreateTopic("wide", partitions, nil)
 	producer := drive.Franz(t, cluster, kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.RecordRetries(0),

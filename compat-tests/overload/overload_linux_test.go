@@ -63,6 +63,8 @@ func TestAGoodClientIsServedInBoundedMemoryBesideBadOnes(t *testing.T) {
 			after+":", peakMemory(t, node)/1e6, time.Since(start).Round(time.Millisecond))
 	}
 	stillServes("at the start")
+	questions := growLarge(t, cluster, 1, 20_000)
+	stillServes("many topics and groups")
 
 	idle := make([]net.Conn, idleClients)
 	for i := range idle {
@@ -116,6 +118,11 @@ func TestAGoodClientIsServedInBoundedMemoryBesideBadOnes(t *testing.T) {
 	claimants.Wait()
 	stillServes("millions of elements")
 
+	awaitReplies := askAtOnce(t, node, questions)
+	inflateLargeBatches(t, node)
+	awaitReplies()
+	stillServes("large replies and large batches")
+
 	senders.Wait()
 	stillServes("half-sent frames closed")
 	for _, conn := range []net.Conn{idle[0], idle[idleClients-1]} {
@@ -127,12 +134,9 @@ func TestAGoodClientIsServedInBoundedMemoryBesideBadOnes(t *testing.T) {
 	}
 }
 
-// Many connections at once make the broker inflate a batch that is just within the limit: first by
-// sending it, and then by looking up a time in it.
-func TestLargeBatchesAreInflatedInBoundedMemory(t *testing.T) {
-	cluster := harness.Start(t, harness.Options{Product: harness.Ottla})
-	node := cluster.Node(1)
-	drive.Connect(t, cluster).CreateTopic("bombs", 1, nil)
+// inflateLargeBatches has many connections at once make the broker inflate a batch that is just
+// within the limit: first by sending it, and then by looking up a time in it.
+func inflateLargeBatches(t *testing.T, node *harness.Node) {
 	record := kmsg.Record{Value: make([]byte, 120<<20)}
 	record.Length = int32(len(record.AppendTo(nil)) - 1) // less the one byte of a length of 0
 	encoder, err := zstd.NewWriter(nil)
@@ -157,10 +161,6 @@ func TestLargeBatchesAreInflatedInBoundedMemory(t *testing.T) {
 				}
 			}
 		}
-	}
-	peak := peakMemory(t, node)
-	if t.Logf("peak memory %d MB", peak/1e6); peak >= memoryLimit {
-		t.Error("that is too much")
 	}
 }
 

@@ -41,7 +41,11 @@ func inOrdinaryTurn(work func(*workspace) error) error {
 	defer func() { <-turns }()
 	w := newWorkspace()
 	defer w.release()
-	return work(w)
+	err := work(w)
+	if errors.Is(err, errInflated) {
+		w.plain = nil // it has grown to the limit, for a batch that it did not serve
+	}
+	return err
 }
 
 func newWorkspace() *workspace { return workspaces.Get().(*workspace) }

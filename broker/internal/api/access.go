@@ -74,6 +74,9 @@ func guard[Req kmsg.Request, Resp kmsg.Response](rules func(*call, Req, func() R
 func serveChecked[Req kmsg.Request](
 	c *call, req Req, who access[Req], handle handler[Req],
 ) kmsg.Response {
+	if !c.awaitMemoryFor(req) {
+		return nil
+	}
 	if c.Authorizer == nil {
 		return handle(c, req)
 	}

@@ -28,26 +28,37 @@ func describeConfigs(c *call, req *kmsg.DescribeConfigsRequest) kmsg.Response {
 	image := c.image()
 	cfg := c.Config.WithDynamic(image.ClusterSettings(), image.BrokerSettings(c.Config.NodeID)).
 		InClusterOf(len(image.Brokers()))
-	allowed := image.TopicCount() + image.ConfiguredGroupCount() + maxSpareDescriptions
-	brokers := 0
+	allowed, brokers := maxDescriptions(image), 0
+	// Most topics have the same settings, which then take memory once.
+	described := make(map[string][]kmsg.DescribeConfigsResponseResourceConfig)
 
 	resp := kmsg.NewPtrDescribeConfigsResponse()
 	for _, r := range req.Resources {
 		out := kmsg.NewDescribeConfigsResponseResource()
 		out.ResourceType, out.ResourceName = r.ResourceType, r.ResourceName
-		var entries []config.Entry
-		code, message := kerr.InvalidRequest, "the request repeats its resources too often"
 		if r.ResourceType == kmsg.ConfigResourceTypeBroker {
 			brokers++
 		}
-		if allowed > 0 && (r.ResourceType != kmsg.ConfigResourceTypeBroker || brokers <= maxBrokerDescriptions) {
+		var entries []config.Entry
+		var code *kerr.Error
+		var message string
+		key := likenessOf(image, r)
+		switch {
+		case allowed <= 0 || r.ResourceType == kmsg.ConfigResourceTypeBroker && brokers > maxBrokerDescriptions:
+			code, message = kerr.InvalidRequest, "the request repeats its resources too often"
+		case described[key] != nil:
+			out.Configs = described[key]
+		default:
 			entries, code, message = describeResource(cfg, image, r.ResourceType, r.ResourceName)
 		}
 		out.ErrorMessage = &message
 		if code != nil {
 			out.ErrorCode = code.Code
-		} else if len(entries) > 0 {
+		} else if len(entries)+len(out.Configs) > 0 {
 			allowed--
+		}
+		if len(r.ConfigNames) == 0 {
+			out.Configs = slices.Grow(out.Configs, len(entries))
 		}
 		for _, e := range entries {
 			// Kafka reads an empty filter as no filter, like a null one.
@@ -55,9 +66,25 @@ func describeConfigs(c *call, req *kmsg.DescribeConfigsRequest) kmsg.Response {
 				out.Configs = append(out.Configs, wireConfig(req, r.ResourceType, e))
 			}
 		}
+		if key != "" && code == nil {
+			described[key] = out.Configs
+		}
 		resp.Resources = append(resp.Resources, out)
 	}
 	return resp
+}
+
+func maxDescriptions(image *metadata.Image) int {
+	return image.TopicCount() + image.ConfiguredGroupCount() + maxSpareDescriptions
+}
+
+// likenessOf is the same for topics whose descriptions are, and "" for any other resource.
+func likenessOf(image *metadata.Image, r kmsg.DescribeConfigsRequestResource) string {
+	topic := image.Topic(r.ResourceName)
+	if r.ResourceType != kmsg.ConfigResourceTypeTopic || topic == nil {
+		return ""
+	}
+	return fmt.Sprintf("%d %q %q", topic.Partition(0).MinISR, topic.Settings, r.ConfigNames)
 }
 
 func describeResource(
@@ -118,6 +145,7 @@ func describeTopicConfigs(cfg *config.Config, topic *metadata.Topic) []config.En
 func wireConfig(
 	req *kmsg.DescribeConfigsRequest, kind kmsg.ConfigResourceType, e config.Entry,
 ) kmsg.DescribeConfigsResponseResourceConfig {
+	// The result points to copies of e's texts, so that it does not keep all of e alive.
 	out := kmsg.NewDescribeConfigsResponseResourceConfig()
 	out.Name, out.Value, out.ConfigType = e.Name, e.Value, e.Type
 	out.Source, out.ReadOnly, out.IsSensitive = e.Source, e.ReadOnly, e.Sensitive
@@ -125,7 +153,7 @@ func wireConfig(
 	out.IsDefault = e.Source == kmsg.ConfigSourceDefaultConfig ||
 		kind == kmsg.ConfigResourceTypeTopic && e.Source != kmsg.ConfigSourceDynamicTopicConfig
 	if req.IncludeDocumentation && e.Doc != "" {
-		out.Documentation = &e.Doc
+		out.Documentation = new(e.Doc)
 	}
 	if !req.IncludeSynonyms {
 		return out
@@ -133,7 +161,7 @@ func wireConfig(
 	for _, s := range e.Synonyms {
 		synonym := kmsg.DescribeConfigsResponseResourceConfigConfigSynonym{Name: s.Name, Source: s.Source}
 		if !e.Sensitive {
-			synonym.Value = &s.Value
+			synonym.Value = new(s.Value)
 		}
 		out.ConfigSynonyms = append(out.ConfigSynonyms, synonym)
 	}

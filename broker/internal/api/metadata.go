@@ -25,6 +25,9 @@ func (b *BrokerHandler) describeMetadata(c *call, req *kmsg.MetadataRequest) kms
 	if c.Config.AutoCreateTopics && (req.AllowAutoTopicCreation || req.Version < 4) {
 		refused = b.createMissing(c, req)
 	}
+	if c.socket.Build(metadataCost(c.image(), req)) != nil {
+		return nil
+	}
 
 	c.resumeWorking()
 	image := c.image()
@@ -38,7 +41,7 @@ func (b *BrokerHandler) describeMetadata(c *call, req *kmsg.MetadataRequest) kms
 	if req.IncludeClusterAuthorizedOperations {
 		resp.AuthorizedOperations = c.clusterOperations()
 	}
-	if req.Topics == nil || req.Version == 0 && len(req.Topics) == 0 {
+	if asksForAllTopics(req) {
 		for topic := range image.Topics() {
 			if c.holds(acl.Describe, acl.Topic(topic.Name)) {
 				resp.Topics = append(resp.Topics, c.describeTopic(image, topic, req))
@@ -62,6 +65,10 @@ func (b *BrokerHandler) describeMetadata(c *call, req *kmsg.MetadataRequest) kms
 		}
 	}
 	return resp
+}
+
+func asksForAllTopics(req *kmsg.MetadataRequest) bool {
+	return req.Topics == nil || req.Version == 0 && len(req.Topics) == 0
 }
 
 func (b *BrokerHandler) awaitElection(c *call) {

@@ -56,9 +56,16 @@ func jsonReply[Req, Reply any](
 			return nil, c.malformed(err)
 		}
 		return c.awaitPrivate(func() ([]byte, error) {
+			if err := c.socket.BuildSlowly(c.image().PartitionCount() * bytesPerPartition); err != nil {
+				return nil, err
+			}
 			reply := guard(&c, req, func() Reply { return handle(&c, req) })
 			c.resumeWorking()
-			return json.Marshal(reply)
+			encoded, err := json.Marshal(reply)
+			if err != nil {
+				return nil, err
+			}
+			return encoded, c.socket.MakeRoom(len(encoded))
 		}), nil
 	}}
 }

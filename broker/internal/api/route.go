@@ -54,6 +54,7 @@ func inline[Req kmsg.Request](lowest, highest int16, handle handler[Req], who ac
 	key := keyOf[Req]()
 	serve := func(c call, body []byte, out *server.Output) (server.Wait, error) {
 		if key != kmsg.ApiVersions { // with which idle nodes ping each other
+			c.Pause()
 			socket.ExpectLongWork()
 		}
 		req := key.Request().(Req)
@@ -89,7 +90,9 @@ func (c *call) countAndReply(resp kmsg.Response, out *server.Output) error {
 	if resp == nil {
 		return errNotServing
 	}
-	eachErrorCode(resp, c.route.stats.Failed)
+	if err := c.socket.MakeRoom(inspect(resp, c.route.stats.Failed)); err != nil {
+		return err
+	}
 	return c.reply(resp, out)
 }
 

@@ -192,7 +192,7 @@ func (n *Node) listenersOf(controller bool) []listener {
 func (n *Node) newServer(l listener, opts server.Options) namedServer {
 	opts.Logger, opts.Budget = n.Logger.With("listener", l.Name), n.budget
 	n.secure(l.Name, &opts)
-	opts.IdleTimeout = n.Config.ConnectionsMaxIdle
+	opts.IdleTimeout, opts.UnsentBytes = n.Config.ConnectionsMaxIdle, n.Config.SocketSendBufferBytes
 	if opts.IdleTimeout <= 0 {
 		opts.IdleTimeout = math.MaxInt64 / 4
 	}

@@ -13,13 +13,17 @@ import (
 type share int
 
 const (
-	requestShare share = iota
-	largeShare         // requests above largeRequest
+	requestShare   share = iota
+	largeShare           // requests above largeRequest
+	buildShare           // what replies are made from
+	slowBuildShare       // likewise, if that waits for a coordinator or the controller
 	replyShare
 	replicationShare
 	quorumShare
 	shares
 )
+
+func (s share) forReplies() bool { return buildShare <= s && s <= replyShare }
 
 const (
 	// largeRequest is above what producers send with their default settings.
@@ -42,6 +46,10 @@ var errEvicted = errors.New("it held memory without making progress while other 
 // Memory is charged as it is needed, so the holders of a full share may all need more to finish.
 // To break that tie, one connection at a time may overdraw each share, and it waits for nothing
 // until it has paid back. Holders that stand still are closed, so that it always does.
+//
+// A request goes through the shares in their order: it is read, its reply is built, and that is
+// sent. One that has overdrawn an earlier share still waits for a later one, or each in its turn
+// would leave a reply behind. That is no deadlock, since a reply waits only for its client.
 type Budget struct {
 	pools   [shares]pool
 	epoch   time.Time // what the clocks count from
@@ -54,6 +62,7 @@ type Budget struct {
 
 // A pool is the state of one share. While nobody waits, it is used without the lock.
 type pool struct {
+	share     share
 	limit     int64
 	used      atomic.Int64
 	waiting   atomic.Int32 // the length of queue
@@ -64,15 +73,19 @@ type pool struct {
 type waiter struct {
 	account *account
 	bytes   int64
+	rank    int64 // the higher goes first
 	granted chan struct{}
 }
 
 // NewBudget returns a budget of that many bytes.
 func NewBudget(bytes int64) *Budget {
 	b := &Budget{epoch: time.Now()}
-	sixteenths := [shares]int64{requestShare: 6, largeShare: 4, replyShare: 4, replicationShare: 1, quorumShare: 1}
+	sixteenths := [shares]int64{
+		requestShare: 6, largeShare: 3, buildShare: 1, slowBuildShare: 1, replyShare: 3,
+		replicationShare: 1, quorumShare: 1,
+	}
 	for s := range shares {
-		b.pools[s].limit = bytes / 16 * sixteenths[s]
+		b.pools[s].share, b.pools[s].limit = s, bytes/16*sixteenths[s]
 	}
 	return b
 }
@@ -116,7 +129,7 @@ func (p *pool) fit(bytes int64) bool {
 }
 
 func (p *pool) dequeueLocked(i int) {
-	p.queue[i].account.waitsFor = nil
+	p.queue[i].account.waits[p.share]--
 	p.queue = slices.Delete(p.queue, i, i+1)
 	p.waiting.Add(-1)
 }
@@ -170,11 +183,11 @@ type account struct {
 	reserve atomic.Int32 // the share that pays for everything, or 0 for a client
 
 	// One for each thing that a connection can be stuck in at the same time.
-	reading, writing, parked clock
+	reading, writing, parked, answering clock
 
-	index    int // in budget.accounts; this and the rest are guarded by budget.mu
-	waitsFor *pool
-	evicted  bool
+	index   int          // in budget.accounts; this and the rest are guarded by budget.mu
+	waits   [shares]int8 // its reader and its replier may both wait
+	evicted bool
 }
 
 // A clock holds when the budget's patience with a connection ends, or 0.
@@ -247,8 +260,12 @@ func (a *account) wait(ctx context.Context, c charge) bool {
 	if w == nil {
 		return true
 	}
-	a.start(&a.reading, time.Now(), parkedPatience)
-	defer a.reading.stop()
+	waiting := &a.reading
+	if c.share.forReplies() {
+		waiting = &a.answering
+	}
+	a.start(waiting, time.Now(), parkedPatience)
+	defer waiting.stop()
 	select {
 	case <-w.granted:
 		return true
@@ -272,18 +289,18 @@ func (a *account) enqueue(c charge) *waiter {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for s := range shares {
-		if b.pools[s].overdrawn.Load() == a {
+		if b.pools[s].overdrawn.Load() == a && (s == c.share || !c.share.forReplies()) {
 			a.force(c)
 			return nil
 		}
 	}
-	// Those who hold most go first, so that memory goes to finishing frames before starting more.
-	held, at := a.held[c.share].Load(), len(p.queue)
-	for at > 0 && p.queue[at-1].account.held[c.share].Load() < held {
+	w := &waiter{account: a, bytes: c.bytes, rank: a.rank(c), granted: make(chan struct{})}
+	at := len(p.queue)
+	for at > 0 && p.queue[at-1].rank < w.rank {
 		at--
 	}
-	w := &waiter{account: a, bytes: c.bytes, granted: make(chan struct{})}
-	p.queue, a.waitsFor = slices.Insert(p.queue, at, w), p
+	p.queue = slices.Insert(p.queue, at, w)
+	a.waits[c.share]++
 	p.waiting.Add(1)
 	b.grantLocked(c.share)
 	if !b.sweeping && len(p.queue) > 0 {
@@ -291,6 +308,18 @@ func (a *account) enqueue(c charge) *waiter {
 		time.AfterFunc(sweepInterval, b.sweep)
 	}
 	return w
+}
+
+// rank puts first those who hold most, so that memory goes to finishing frames before starting more.
+// Among replies it lets ordinary ones pass large ones.
+func (a *account) rank(c charge) int64 {
+	switch {
+	case !c.share.forReplies():
+		return a.held[c.share].Load()
+	case c.bytes <= largeRequest:
+		return 1
+	}
+	return 0
 }
 
 // give pays c back and clears it.
@@ -310,16 +339,18 @@ func (a *account) give(c *charge) {
 }
 
 func (a *account) overdue(now time.Duration) bool {
-	return slices.ContainsFunc([]*clock{&a.reading, &a.writing, &a.parked}, func(c *clock) bool {
+	return slices.ContainsFunc([]*clock{&a.reading, &a.writing, &a.parked, &a.answering}, func(c *clock) bool {
 		due := c.due.Load()
 		return due != 0 && due <= int64(now)
 	})
 }
 
 // holdsWhatOthersWant leaves out a share that the account itself waits for: its turn will come.
+// It also leaves out building, whose pace is not the client's doing.
 func (a *account) holdsWhatOthersWant() bool {
 	for s := range shares {
-		if p := &a.budget.pools[s]; a.held[s].Load() > 0 && len(p.queue) > 0 && a.waitsFor != p {
+		building := s == buildShare || s == slowBuildShare
+		if a.held[s].Load() > 0 && len(a.budget.pools[s].queue) > 0 && a.waits[s] == 0 && !building {
 			return true
 		}
 	}

@@ -94,19 +94,52 @@ func TestShortRequestsAndFollowersGoOnWhileClientsWaitForMemory(t *testing.T) {
 	})
 }
 
-func TestUnreadRepliesAreBoundedAndStopNoProducerOrLogin(t *testing.T) {
-	const handshakeKey, authenticateKey = 17, 36
+func TestUnreadRepliesAreBoundedAndOrdinaryOnesPassThem(t *testing.T) {
 	withServer(t, func(t *testing.T, f *fixture) {
-		for range 12 {
+		for range 30 {
 			f.connect().send(bytes.Repeat(request(otherKey, 1, "describe"), 10))
 		}
-		if usage := f.usage(); usage.Waiting == 0 || usage.Bytes > testBudget/2 {
+		// One overdraws with its reply, and another with what it has built.
+		if usage := f.usage(); usage.Waiting != 29 || usage.Bytes > testBudget/2 {
 			t.Fatalf("the requests were not held back: %+v", usage)
 		}
 		f.expectServed(0, padded(1, 1<<20), padding)
-		f.expectServed(0, request(handshakeKey, 1, "login"), "login")
-		f.expectServed(0, request(authenticateKey, 1, "login"), "login")
-		f.expectServed(4*clientPatience, request(otherKey, 1, "now"), "now")
+		f.expectServed(0, request(otherKey, 1, "short"), "short")
+		f.expectServed(2*(clientPatience+sweepInterval), request(otherKey, 1, "list"), "list")
+	})
+}
+
+func TestLargeRepliesThatTogetherExceedTheBudgetAllArrive(t *testing.T) {
+	withServer(t, func(t *testing.T, f *fixture) {
+		var readers sync.WaitGroup
+		for range 30 {
+			c := f.connect()
+			c.send(request(otherKey, 1, "describe"))
+			readers.Go(func() {
+				_, _ = c.Read(nil)
+				time.Sleep(clientPatience / 2)
+				c.expect(1, string(make([]byte, 3<<20)))
+			})
+		}
+		if readers.Wait(); f.usage() != (Usage{}) {
+			t.Fatalf("the budget has %+v", f.usage())
+		}
+	})
+}
+
+func TestAReplyThatWaitsForOthersHoldsUpOnlyItsLike(t *testing.T) {
+	withServer(t, func(t *testing.T, f *fixture) {
+		first, second := f.connect(), f.connect()
+		first.send(request(otherKey, 1, "slow"))
+		second.send(request(otherKey, 1, "slow"))
+		time.Sleep(2 * parkedPatience)
+		if usage := f.usage(); usage.Waiting != 1 {
+			t.Errorf("the budget has %+v", usage)
+		}
+		f.expectServed(0, request(otherKey, 1, "list"), "list")
+		close(f.release)
+		first.expect(1, "slow")
+		second.expect(1, "slow")
 	})
 }
 

@@ -47,6 +47,9 @@ type conn struct {
 func newConn(s *Server, raw net.Conn) *conn {
 	c := &conn{server: s, raw: raw, drained: wait.NewSignal(), queued: wait.NewSignal()}
 	c.ctx, c.cancel = context.WithCancel(s.ctx)
+	if s.opts.UnsentBytes > 0 {
+		socket.LimitUnsent(raw, s.opts.UnsentBytes)
+	}
 	c.account = s.opts.Budget.open(c.fail)
 	c.in = input{socket: raw, idle: s.opts.IdleTimeout, account: c.account, take: c.take}
 	c.out = Output{conn: c, sink: newSink(raw, s, c.account)}
@@ -81,6 +84,7 @@ func (c *conn) run() {
 		c.replier.Wait()
 	}
 	c.out.discard()
+	c.account.give(&c.out.building)
 	c.release(c.holds)
 	c.account.close()
 }
@@ -133,20 +137,16 @@ func (c *conn) handle(frame []byte) error {
 	if overlaps {
 		return c.overlap(frame)
 	}
-	if err := c.awaitRoomForReply(key); err != nil {
-		return err
-	}
 	rest, err := c.session.Handle(frame, &c.out)
+	if err == nil && rest == nil {
+		err = c.out.flushIfLarge()
+	}
 	rest = c.releaseAfter(rest)
-	switch {
-	case err != nil:
-		return err
-	case rest != nil:
+	if err == nil && rest != nil {
 		c.onlyProduces = key == kmsg.Produce
 		c.enqueue(rest)
-		return nil
 	}
-	return c.out.flushIfLarge()
+	return err
 }
 
 // sitOutMute waits for as long as [Output.Mute] asked. It reports false if the connection ends.

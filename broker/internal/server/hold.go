@@ -3,12 +3,7 @@ package server
 import (
 	"context"
 	"time"
-
-	"github.com/twmb/franz-go/pkg/kmsg"
 )
-
-// replyDeposit stands in for a reply of unknown size while memory for replies is short.
-const replyDeposit = 1 << 20
 
 // take makes a charge for the reader, which may have to wait for it.
 func (c *conn) take(ch charge) error {
@@ -28,6 +23,7 @@ func (c *conn) hold(ch charge) error {
 }
 
 // releaseAfter ends the holds of a request that has been handled, or ties them to its wait.
+// They last until a large reply has left, since those to Produce and Fetch never wait for memory.
 func (c *conn) releaseAfter(wait Wait) Wait {
 	if wait == nil || len(c.holds) == 0 {
 		c.release(c.holds)
@@ -40,7 +36,11 @@ func (c *conn) releaseAfter(wait Wait) Wait {
 		c.account.start(&c.account.parked, time.Now(), parkedPatience)
 		defer c.account.parked.stop()
 		defer c.release(holds)
-		return wait(ctx, out)
+		if err := wait(ctx, out); err != nil {
+			return err
+		}
+		c.account.parked.stop()
+		return out.flushIfLarge()
 	}
 }
 
@@ -48,21 +48,6 @@ func (c *conn) release(holds []charge) {
 	for i := range holds {
 		c.account.give(&holds[i])
 	}
-}
-
-// awaitRoomForReply holds back a request whose reply could be of any size, while replies that
-// have not been read fill their share. The data path and heartbeats go on, and so do logins: another
-// node can draw on the reserve only after its own.
-func (c *conn) awaitRoomForReply(key kmsg.Key) error {
-	switch key {
-	case kmsg.Produce, kmsg.Fetch, kmsg.Heartbeat, kmsg.ConsumerGroupHeartbeat, kmsg.ApiVersions,
-		kmsg.SASLHandshake, kmsg.SASLAuthenticate:
-		return nil
-	}
-	if c.account.shareFor(replyShare) != replyShare || !c.account.budget.exhausted(replyShare) {
-		return nil
-	}
-	return c.hold(charge{share: replyShare, bytes: replyDeposit})
 }
 
 // mayOverlap keeps a connection to one request at a time while memory for requests is short.

@@ -17,6 +17,8 @@ const (
 	maxBuffered = 1 << 20
 	// frugalBuffered takes its place while memory for replies is tight.
 	frugalBuffered = 16 << 10
+	// freeReplyBytes is what a connection's replies may take without being charged.
+	freeReplyBytes = 2 * smallestBuffer
 	// keptSplices is the longest list of ranges that is kept for the next reply.
 	keptSplices = 1024
 )
@@ -29,13 +31,14 @@ var (
 // An Output collects replies until they are flushed: bytes, with file ranges spliced in between.
 // Without a sink it only collects.
 type Output struct {
-	conn    *conn
-	sink    *sink
-	charged charge
-	buffer  []byte
-	splices []splice
-	spliced int // the total length of splices
-	err     error
+	conn     *conn
+	sink     *sink
+	charged  charge
+	building charge // for what the next reply is made from
+	buffer   []byte
+	splices  []splice
+	spliced  int // the total length of splices
+	err      error
 }
 
 // A splice is a file range that belongs before buffer[at].
@@ -56,6 +59,7 @@ func (o *Output) Begin(h protocol.Header, flexible bool) Frame {
 
 // End completes the reply that Begin started, given Bytes with the body appended.
 func (o *Output) End(frame Frame, bytes []byte) error {
+	defer o.conn.account.give(&o.building)
 	if bytes == nil { // kmsg's way of saying so
 		o.buffer = o.buffer[:frame.at]
 		return errors.New("the reply holds a string that is too long for the request's version")
@@ -66,11 +70,11 @@ func (o *Output) End(frame Frame, bytes []byte) error {
 	return o.err
 }
 
-// charge brings the account up to date with the buffer. A reply cannot wait for memory once it
-// is built, so it makes later requests wait instead.
+// charge brings the account up to date with the buffer. A reply that had no room made for it
+// cannot wait for memory any more, so it makes later ones wait instead.
 func (o *Output) charge() {
 	size := int64(cap(o.buffer) + len(o.splices)*int(unsafe.Sizeof(splice{})))
-	if o.sink == nil || size <= max(o.charged.bytes, 2*smallestBuffer) {
+	if o.sink == nil || size <= max(o.charged.bytes, freeReplyBytes) {
 		return
 	}
 	account, old := o.sink.account, o.charged

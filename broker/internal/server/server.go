@@ -51,6 +51,8 @@ type Options struct {
 	Quorum        bool // the listener draws on the budget's reserve
 	MaxFrameBytes int
 	IdleTimeout   time.Duration
+	// UnsentBytes, if above 0, bounds what the kernel queues for a client that is not ready for it.
+	UnsentBytes int
 
 	TLS *tls.Config // nil for plain TCP
 	// LoginFrameBytes, if not 0, bounds the frames of a connection until [Client.LoggedIn], which

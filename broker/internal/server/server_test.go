@@ -66,7 +66,19 @@ func (s scripted) Handle(frame []byte, out *Output) (Wait, error) {
 	case "follower":
 		s.client.Replicates()
 	case "describe":
-		echo = make([]byte, 1<<20)
+		if err := errors.Join(s.client.Build(testBudget/4), s.client.MakeRoom(3<<20)); err != nil {
+			return nil, err
+		}
+		echo = make([]byte, 3<<20)
+	case "list":
+		if err := errors.Join(s.client.Build(2*freeBytes), s.client.MakeRoom(2*freeBytes)); err != nil {
+			return nil, err
+		}
+	case "slow":
+		if err := s.client.BuildSlowly(testBudget); err != nil {
+			return nil, err
+		}
+		<-s.release
 	case "costly":
 		if err := s.client.Hold(testBudget); err != nil {
 			return nil, err
