@@ -11,13 +11,16 @@ import (
 	"runtime"
 )
 
-// step is above what producers send with their default settings, so their batches are not split.
-const step = 2 << 20
+const (
+	// whole is above what producers send with their default settings, so their batches are not split.
+	whole = 2 << 20
+	step  = 256 << 10
+)
 
 // each calls do for consecutive ranges that cover length.
 func each(length int, do func(from, to int)) {
 	from := 0
-	for ; length-from > step; from += step {
+	for ; length > whole && length-from > step; from += step {
 		do(from, from+step)
 		runtime.Gosched()
 	}
@@ -44,7 +47,7 @@ func Grow(data []byte, n int) []byte {
 // Append is the built-in append.
 func Append(dst, src []byte) []byte {
 	end := len(dst) + len(src)
-	if end <= step {
+	if end <= whole {
 		return append(dst, src...)
 	}
 	if end > cap(dst) {
@@ -57,7 +60,7 @@ func Append(dst, src []byte) []byte {
 // Touch has the operating system provide the pages of a large buffer, before a routine that cannot be
 // split fills it. It may overwrite the buffer.
 func Touch(buffer []byte) {
-	if len(buffer) > step {
+	if len(buffer) > whole {
 		each(len(buffer), func(from, to int) { clear(buffer[from:to]) })
 	}
 }

@@ -11,14 +11,14 @@ import (
 )
 
 func TestTheResultsAreThoseOfOneStep(t *testing.T) {
-	data := make([]byte, 3*step)
+	data := make([]byte, 3*whole)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
-	for _, size := range []int{0, 1, step - 1, step, step + 1, 3 * step} {
+	for _, size := range []int{0, 1, whole, whole + 1, whole + step, 3 * whole} {
 		part := data[:size]
 		if Checksum(part, crc32.IEEETable) != crc32.ChecksumIEEE(part) {
 			t.Errorf("the checksum of %d bytes differs", size)
 		}
-		for _, before := range []int{0, 5, step} {
+		for _, before := range []int{0, 5, whole} {
 			if !bytes.Equal(Append(slices.Clone(data[:before]), part), slices.Concat(data[:before], part)) {
 				t.Errorf("appending %d bytes to %d differs", size, before)
 			}
@@ -32,7 +32,7 @@ func TestTheResultsAreThoseOfOneStep(t *testing.T) {
 
 func TestOtherGoroutinesRunBetweenTheSteps(t *testing.T) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
-	const steps = 16
+	const steps = 128
 	data := make([]byte, steps*step)
 	for name, work := range map[string]func(){
 		"Append":   func() { Append(nil, data) },

@@ -11,8 +11,12 @@ import (
 	"unsafe"
 )
 
-// maxCopy bounds the copy that one call makes, during which its goroutine cannot be preempted.
-const maxCopy = 1 << 20
+// A goroutine cannot be preempted during an unannounced call, so these bound what one copies.
+const (
+	maxWrite = 1 << 20
+	// A larger buffer is for a huge record. Its pages may be new, which makes the copy many times slower.
+	maxRead = 2 << 20
+)
 
 // A conn is a TCP connection with its own Read and Write.
 type conn struct {
@@ -48,8 +52,8 @@ func ExpectLongWork() { _, _, _ = syscall.Syscall(syscall.SYS_GETPID, 0, 0, 0) }
 func (c *conn) SyscallConn() (syscall.RawConn, error) { return c.raw, nil }
 
 func (c *conn) Read(bytes []byte) (int, error) {
-	if len(bytes) == 0 {
-		return 0, nil
+	if len(bytes) == 0 || cap(bytes) > maxRead {
+		return c.Conn.Read(bytes)
 	}
 	n, err := c.reading.run(c.raw.Read, bytes)
 	if n == 0 && err == nil {
@@ -89,14 +93,14 @@ func (t *transfer) run(poll func(func(uintptr) bool) error, bytes []byte) (int, 
 }
 
 func (t *transfer) read(fd uintptr) bool {
-	t.call(syscall.SYS_RECVFROM, fd, t.bytes[:min(len(t.bytes), maxCopy)], 0)
+	t.call(syscall.SYS_RECVFROM, fd, t.bytes, 0)
 	return t.errno != syscall.EAGAIN
 }
 
 func (t *transfer) write(fd uintptr) bool {
 	for t.errno = 0; t.done < len(t.bytes) && t.errno == 0; {
 		rest := t.bytes[t.done:]
-		t.call(syscall.SYS_SENDTO, fd, rest[:min(len(rest), maxCopy)], syscall.MSG_NOSIGNAL)
+		t.call(syscall.SYS_SENDTO, fd, rest[:min(len(rest), maxWrite)], syscall.MSG_NOSIGNAL)
 	}
 	return t.errno != syscall.EAGAIN
 }
