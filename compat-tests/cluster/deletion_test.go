@@ -58,7 +58,8 @@ func (f *fixture) awaitErased(n *harness.Node, text string) {
 }
 
 // awaitStray waits until a node has set the records aside and reports that, and returns where.
-func (f *fixture) awaitStray(n *harness.Node, text string) (path string) {
+func (f *fixture) awaitStray(n *harness.Node) (path string) {
+	const text = "precious"
 	f.t.Helper()
 	drive.Eventually(f.t, func(context.Context) error {
 		dirs := f.dirsHolding(n, text)
@@ -232,9 +233,9 @@ func TestARestoredBackupOfADeletedTopicIsSetAsideAndReported(t *testing.T) {
 			f.must(n.Stop())
 			restore()
 			f.must(n.Start())
-			f.awaitStray(n, "precious")
+			f.awaitStray(n)
 			f.must(n.Restart())
-			stray := f.awaitStray(n, "precious")
+			stray := f.awaitStray(n)
 			f.awaitTotal("ottla_log_stray_directories", 1)
 			f.must(os.RemoveAll(stray))
 			f.awaitHealth(n, 0)
@@ -253,7 +254,7 @@ func TestWhatARebuiltQuorumForgotIsSetAside(t *testing.T) {
 	f.must(errors.Join(f.Node(2).Wipe(), f.Node(3).Wipe()))
 	f.recoverQuorum(survivor)
 	f.must(f.StartAll())
-	f.awaitStray(broker, "precious")
+	f.awaitStray(broker)
 }
 
 func TestAtLevel1NothingIsErasedOnTheMetadatasSilence(t *testing.T) {
@@ -278,7 +279,7 @@ func TestAtLevel1NothingIsErasedOnTheMetadatasSilence(t *testing.T) {
 	f.must(n.Kill())
 	restore()
 	f.must(n.Start())
-	f.awaitStray(n, "precious")
+	f.awaitStray(n)
 	if !strings.Contains(said, "ottla cluster upgrade") {
 		t.Errorf("the deletion does not say that it is final: %s", said)
 	}

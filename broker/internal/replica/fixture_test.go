@@ -124,8 +124,8 @@ func (f *fixture) restartOptions() replica.Options {
 	}
 }
 
-// restarted returns a new manager of the same logs, which has acted on its first metadata.
-func (f *fixture) restarted() *replica.Manager {
+// restart has a new manager of the same logs act on its first metadata.
+func (f *fixture) restart() {
 	m := replica.New(f.restartOptions())
 	f.t.Cleanup(m.Close)
 	m.Apply(f.Image())
@@ -133,5 +133,4 @@ func (f *fixture) restarted() *replica.Manager {
 	ctx, cancel := context.WithTimeout(f.t.Context(), 2*time.Second)
 	defer cancel()
 	_ = m.AwaitStarted(ctx)
-	return m
 }

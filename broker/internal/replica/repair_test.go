@@ -167,7 +167,7 @@ func TestALogThatWasPutAsideGoesWithItsPartition(t *testing.T) {
 			}
 			f.Change(func(p *metadata.Partition) { p.Replicas, p.Offline = []int32{2, 3}, nil })
 			if restart {
-				f.restarted()
+				f.restart()
 			}
 			f.settle()
 			if len(f.Logs.OldCopies()) != 0 || len(f.Logs.Logs()) != 0 {
@@ -267,7 +267,7 @@ func TestAWholeReplicaAsksToBeReinstatedAsSoonAsItsBrokerStarts(t *testing.T) {
 		f.resignTo(metadata.NoLeader)
 		f.Close()
 		f.AskedToReinstate.Store(false)
-		f.restarted()
+		f.restart()
 		time.Sleep(50 * time.Millisecond)
 		if !f.AskedToReinstate.Load() {
 			t.Error("it has not asked")

@@ -6,6 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/controller"
+	"github.com/ottla-dev/ottla/protocol"
 )
 
 // A loss is how a node loses data.
@@ -70,13 +71,26 @@ func (w *workload) acceptLosses() {
 		if p.Leader >= 0 || slices.ContainsFunc(p.Replicas, mayHaveLog) {
 			continue
 		}
-		const unclean = 1
 		c := w.newClient(w.ctx, "operator who accepts a loss")
-		c.administer(&kmsg.ElectLeadersRequest{
-			Version: 2, ElectionType: unclean, TimeoutMillis: c.adminTimeout(),
-			Topics: []kmsg.ElectLeadersRequestTopic{{Topic: p.topic.Name, Partitions: []int32{p.index}}},
-		})
+		c.acceptLoss(p)
 		c.close()
 		w.count(lossesAccepted)
 	}
+}
+
+// acceptLoss purges a topic that was meant to be deleted, and first undeletes one that was not.
+func (c *client) acceptLoss(p partition) {
+	if p.topic.Deleted() {
+		request := protocol.TopicsRequest{Action: protocol.Undelete, Topic: p.topic.Deletion.Name, ID: p.topic.ID.String()}
+		if request.Topic == churnTopic {
+			request.Action = protocol.Purge
+		}
+		c.askTopics(request)
+		return
+	}
+	const unclean = 1
+	c.administer(&kmsg.ElectLeadersRequest{
+		Version: 2, ElectionType: unclean, TimeoutMillis: c.adminTimeout(),
+		Topics: []kmsg.ElectLeadersRequestTopic{{Topic: p.topic.Name, Partitions: []int32{p.index}}},
+	})
 }
