@@ -336,11 +336,11 @@ func (c *client) unpack(
 	}
 	var got contents
 	next, err := got.addAll(answer.RecordBatches, from.offset, answer.AbortedTransactions)
-	// Until the broker has found damage, it is the consumer that refuses it.
-	switch damage := c.monitor.damageSince(from.route, broker, sent); {
-	case damage != nil && damage.position < baseOffsetEnd:
+	damage := c.monitor.damageSince(from.route, broker, sent)
+	switch excused := damage != nil && !sent.After(damage.servedUntil); {
+	case excused && damage.position < baseOffsetEnd:
 		return nil, 0, record.ErrCorrupt // which no real client could tell
-	case damage == nil && err != nil:
+	case !excused && err != nil:
 		c.failf("bad-response: %s fetched %s at %d from broker %d: %v", c.name, from.key, from.offset, broker, err)
 	}
 	return got, next, err

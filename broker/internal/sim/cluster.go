@@ -24,6 +24,7 @@ const (
 
 // The settings that the simulation has to know the values of.
 const (
+	verifyAfterSetting           = "ottla.log.verify.after.ms"
 	lagTimeSetting               = "replica.lag.time.max.ms"
 	offsetsPartitionsSetting     = "offsets.topic.num.partitions"
 	transactionPartitionsSetting = "transaction.state.log.num.partitions"
@@ -100,6 +101,7 @@ func drawCluster(random *rand.Rand) Cluster {
 		"log.index.interval.bytes":                  pick(random, "200", "4096"),
 		"group.initial.rebalance.delay.ms":          pick(random, "0", "300"),
 		"group.consumer.assignment.interval.ms":     pick(random, "0", "1000"),
+		verifyAfterSetting:                          pick(random, "0", "0", "300", "60000"),
 		"ottla.log.scrub.interval.ms":               pick(random, "2000", "5000"),
 		"ottla.balance.delay.ms":                    pick(random, "0", "2000"),
 		"ottla.balance.rebuild.delay.ms":            pick(random, "0", "1000", "900000"),
@@ -161,6 +163,14 @@ func (c Cluster) number(setting string) int32 {
 
 func (c Cluster) lagTime() time.Duration {
 	return time.Duration(c.number(lagTimeSetting)) * time.Millisecond
+}
+
+// verifyAfter is a minute, as in the broker, unless the plan sets it.
+func (c Cluster) verifyAfter() time.Duration {
+	if c.Settings[verifyAfterSetting] == "" {
+		return time.Minute
+	}
+	return time.Duration(c.number(verifyAfterSetting)) * time.Millisecond
 }
 
 func (c Cluster) hasRetention() bool { return c.Topics[expiringTopic] != nil }

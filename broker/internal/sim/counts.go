@@ -21,6 +21,7 @@ const (
 	dirsStruckAlone            event = "bad directories contained"
 	bitsFlipped                event = "bits flipped"
 	bitsFlippedOutsideChecksum event = "bits flipped outside the checksum"
+	allReplicasDamaged         event = "partitions damaged on every replica"
 	partialCopiesSeen          event = "inspections of a partial copy"
 	lossesAfterDamage          event = "second losses beside a damaged replica"
 	runsCutShort               event = "runs cut short by a second loss beyond the promise"
@@ -48,7 +49,7 @@ const (
 func events() []event {
 	return []event{
 		faultsStruck, crashesInOperation, dirsWiped, slowReads, slowWrites, hungReads, hungWrites,
-		ioErrors, ioErrorsInOneDir, dirsStruckAlone, bitsFlipped, bitsFlippedOutsideChecksum,
+		ioErrors, ioErrorsInOneDir, dirsStruckAlone, bitsFlipped, bitsFlippedOutsideChecksum, allReplicasDamaged,
 		partialCopiesSeen, lossesAfterDamage, runsCutShort, deletionsByTime, deletionsBySize, incrementalFetches, sessionsLost,
 		laterCoordinatorCommits, votersRemoved, votersAdded, levelsRaised, plannedMoves,
 		topicsUndeleted, topicsPurged,

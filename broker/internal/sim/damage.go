@@ -8,7 +8,9 @@ import (
 	"time"
 
 	"github.com/ottla-dev/ottla/controller"
+	"github.com/ottla-dev/ottla/internal/format"
 	"github.com/ottla-dev/ottla/internal/vfs"
+	"github.com/ottla-dev/ottla/log"
 	"github.com/ottla-dev/ottla/protocol"
 	"github.com/ottla-dev/ottla/protocol/record"
 )
@@ -29,6 +31,9 @@ type damage struct {
 	batch    record.Batch // as it is with the bit flipped
 	position int          // in the batch
 	mended   time.Time
+	// servedUntil is the last moment at which a fetch may begin that is answered with the damage. The
+	// bit also flips in the page cache, which the broker trusts for a while.
+	servedUntil time.Time
 }
 
 // isIn reports whether the contents of a segment have the damage.
@@ -45,15 +50,14 @@ func (d *damage) isIn(segment []byte) bool {
 	return false
 }
 
-// unmended returns the damage that a partition has now, or nil.
-func (l *ledger) unmended() *damage {
-	if len(l.damages) == 0 || !last(l.damages).mended.IsZero() {
-		return nil
-	}
-	return last(l.damages)
+func (l *ledger) isDamaged(id int32) bool {
+	return slices.ContainsFunc(l.damages, func(d *damage) bool { return d.node == id && d.mended.IsZero() })
 }
 
-func (l *ledger) isDamaged(id int32) bool { return l.unmended() != nil && l.unmended().node == id }
+// damaged returns those of p's replicas that have yet to be mended.
+func (l *ledger) damaged(p partition) []int32 {
+	return slices.DeleteFunc(slices.Clone(p.Replicas), func(id int32) bool { return !l.isDamaged(id) })
+}
 
 // A storedBatch is a batch, and where in a file it begins.
 type storedBatch struct {
@@ -85,55 +89,117 @@ func storedBatches(fsys vfs.FS, dir string) (batches []storedBatch) {
 	return batches
 }
 
-// rot flips a bit in one replica. Damage to every copy would need an operator, so no other replica
-// may have lost data. Something must be committed too: a damaged log is not given up for an empty one.
+// mayRot demands that no replica have lost data. Something must be committed too: a damaged log is not
+// given up for an empty one.
+func (m *monitor) mayRot(p partition, l *ledger) bool {
+	allMended := !slices.ContainsFunc(l.damages, func(d *damage) bool { return d.mended.IsZero() })
+	return !m.plan.Reckless && p.MinISR >= 2 && !l.void && len(l.lossy) == 0 && allMended && l.end > 0
+}
+
+// stored returns all that is in the files of a node's replica, and its directory.
+func (m *machine) stored(p partition) (batches []storedBatch, dir string) {
+	target := m.log(p)
+	if target == nil {
+		return nil, ""
+	}
+	dir = filepath.Join(target.Dir(), p.place().String())
+	return storedBatches(m.currentDisk().Mount(), dir), dir
+}
+
+// rot flips a bit in one replica.
 func (m *monitor) rot(st strike) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	p, l, target := st.partition, m.ledger(st.partition), st.machine.log(st.partition)
-	if m.plan.Reckless || p.MinISR < 2 || l.void || len(l.lossy) > 0 || l.unmended() != nil || l.end == 0 || target == nil {
+	p, l := st.partition, m.ledger(st.partition)
+	batches, dir := st.machine.stored(p)
+	if !m.mayRot(p, l) || len(batches) == 0 {
 		return
 	}
-	disk := st.machine.currentDisk()
-	batches := storedBatches(disk.Mount(), filepath.Join(target.Dir(), p.place().String()))
-	if len(batches) == 0 {
-		return
-	}
-	b := batches[int(st.Batch*float64(len(batches)))]
+	i := int(st.Batch * float64(len(batches)))
+	b, saved := batches[i], isSaved(st.machine.currentDisk().Mount(), dir, batches[i+1:])
 	position := st.Byte % len(b.Batch)
 	// docs/guarantees.md says what nobody can notice: a header that is damaged before the followers
-	// have copied it, and a base offset that still fits a gap in a compacted log.
+	// have copied it, and a base offset in a compacted log that no checkpoint covers.
 	compacted := p.topic.Settings["cleanup.policy"] == "compact"
-	if b.LastOffset() >= l.end && position < checksummedFrom || compacted && position < baseOffsetEnd {
+	if b.LastOffset() >= l.end && position < checksummedFrom || compacted && !saved && position < baseOffsetEnd {
 		position += checksummedFrom
 	}
+	d := m.flip(st.machine, l, b, position)
+	if d != nil && position < baseOffsetEnd && !saved && m.newest.Level() < format.Level2 {
+		d.servedUntil = time.Now().Add(time.Hour) // a crash may leave it as the last batch
+	}
+}
+
+// isSaved reports whether the checkpoint covers all of a log but the later batches.
+func isSaved(fsys vfs.FS, dir string, later []storedBatch) bool {
+	var laterBytes int64
+	for _, b := range later {
+		laterBytes += int64(len(b.Batch))
+	}
+	stored, err := log.Inspect(fsys, direct(dir))
+	return err == nil && stored.HasCheckpoint() && stored.Unsynced() <= laterBytes
+}
+
+// rotEverywhere flips a bit in every replica, each in another batch, so that only together they have the
+// log. It spares the last batches, where a crash would make the damage a torn write.
+func (m *monitor) rotEverywhere(st strike) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.gatherImages()
+	p, l := st.partition, m.ledger(st.partition)
+	if !m.mayRot(p, l) || m.newest.Level() < format.Level2 || p.topic.Name != ordersTopic {
+		return
+	}
+	targets := map[int32]storedBatch{}
+	for i, id := range p.Replicas {
+		batches, _ := m.machine(id).stored(p)
+		batches = slices.DeleteFunc(batches, func(b storedBatch) bool { return b.LastOffset() >= l.end })
+		if len(batches) < len(l.batches) || len(batches) < 2*len(p.Replicas)+2 {
+			return
+		}
+		targets[id] = batches[int(st.Batch*float64(len(batches)/2))+i]
+	}
+	for _, id := range p.Replicas {
+		m.flip(m.machine(id), l, targets[id], checksummedFrom+st.Byte%(len(targets[id].Batch)-checksummedFrom))
+	}
+	m.count(allReplicasDamaged)
+}
+
+// flip returns nil if the batch has just been deleted or cut.
+func (m *monitor) flip(machine *machine, l *ledger, b storedBatch, position int) *damage {
+	disk := machine.currentDisk()
 	if disk.Rot(b.path, int64(b.position+position)) != nil {
-		return // the file has just been deleted
+		return nil
 	}
 	data, _ := vfs.ReadFile(disk.Mount(), direct(b.path))
 	if len(data) < b.position+len(b.Batch) {
-		return // or cut
+		return nil
 	}
-	l.damages = append(l.damages, &damage{node: st.machine.id, batch: data[b.position:][:len(b.Batch)], position: position})
-	st.machine.logger.Warn("FAULT", "what", "a bit has flipped", "file", b.path, "offset", b.BaseOffset(), "byte", position)
+	l.damages = append(l.damages, &damage{
+		node: machine.id, batch: data[b.position:][:len(b.Batch)], position: position,
+		servedUntil: time.Now().Add(m.plan.verifyAfter()),
+	})
+	machine.logger.Warn("FAULT", "what", "a bit has flipped", "file", b.path, "offset", b.BaseOffset(), "byte", position)
 	m.count(bitsFlipped)
 	if position < checksummedFrom {
 		m.count(bitsFlippedOutsideChecksum)
 	}
+	return last(l.damages)
 }
 
-// checkMended notes when a partition's damage is over. Deleting the replica does not end it, since
-// a power cut may bring the files back.
+// checkMended notes when a damage is over. Deleting the replica does not end it, since a power cut may
+// bring the files back.
 func (m *monitor) checkMended(p partition, l *ledger) {
-	d := l.unmended()
-	if d == nil || !slices.Contains(p.ISR, d.node) {
-		return
-	}
-	machine := m.machine(d.node)
-	if r := machine.replica(p); r != nil && !r.Status().Offline && !machine.holds(p, d) {
-		d.mended = time.Now()
-		delete(l.replicas, r) // so that all of it is compared again
-		machine.logger.Info("the damaged batch is gone", "partition", p.key())
+	for _, d := range l.damages {
+		if !d.mended.IsZero() || !slices.Contains(p.ISR, d.node) {
+			continue
+		}
+		machine := m.machine(d.node)
+		if r := machine.replica(p); r != nil && !r.Status().Offline && !machine.holds(p, d) {
+			d.mended = time.Now()
+			delete(l.replicas, r) // so that all of it is compared again
+			machine.logger.Info("the damaged batch is gone", "partition", p.key())
+		}
 	}
 }
 
@@ -187,12 +253,12 @@ func (m *machine) holds(p partition, d *damage) bool {
 	return false
 }
 
-// damageSince returns a damage that a node's replica has had at any moment since a time, or nil.
+// damageSince returns the last damage that a node's replica has had at any moment since a time, or nil.
 func (m *monitor) damageSince(r route, id int32, since time.Time) *damage {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if l := m.ledgers[r.key]; l != nil {
-		for _, d := range l.damages {
+		for _, d := range slices.Backward(l.damages) {
 			if d.node == id && (d.mended.IsZero() || !d.mended.Before(since)) {
 				return d
 			}

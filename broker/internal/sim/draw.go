@@ -199,6 +199,13 @@ func (d *drawer) drawFullDisk() {
 
 // drawRot often adds a second loss, which comes before the damage is found or during its repair.
 func (d *drawer) drawRot() {
+	if oneIn(d.random, 6) {
+		d.add(Fault{
+			Kind: rotEverywhere, Partition: place{ordersTopic, d.random.Int32N(2)},
+			Batch: float64(d.random.IntN(100)) / 100, Byte: d.random.IntN(400),
+		})
+		return
+	}
 	at := d.anyPlace()
 	d.add(Fault{
 		Kind: bitRot, Node: d.anyReplica(), Partition: at, Batch: float64(d.random.IntN(100)) / 100,

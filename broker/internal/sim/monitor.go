@@ -59,7 +59,7 @@ type ledger struct {
 
 	// lossy holds the replicas that may have lost data, until they are back in the ISR.
 	lossy map[int32]bool
-	// damages are oldest first. Only the last may be unmended.
+	// damages are oldest first. A replica has at most one that is unmended.
 	damages []*damage
 	// void is set from when too many are lossy until all are in sync again.
 	void bool
@@ -222,10 +222,13 @@ func (m *monitor) admitLoss(id int32, how loss) bool {
 		lossy := maps.Clone(l.lossy)
 		lossy[id] = true
 		others := len(lossy)
-		if i := slices.IndexFunc(p.Replicas, l.isDamaged); i >= 0 {
-			lossy[p.Replicas[i]] = true
+		damaged := l.damaged(p)
+		for _, id := range damaged {
+			lossy[id] = true
 		}
 		switch {
+		case len(damaged) > 1: // each may have the last sound copy of another's batch
+			return false
 		case len(lossy) < p.MinISR:
 		case others < p.MinISR && slices.ContainsFunc(p.ISR, func(id int32) bool { return !lossy[id] }):
 			afterDamage = afterDamage || !l.lossy[id]

@@ -79,11 +79,12 @@ const (
 	delay     kind = "delay"
 	reset     kind = "reset"
 
-	slowDisk    kind = "slow disk"
-	hungDisk    kind = "hung disk"
-	failingDisk kind = "failing disk"
-	fullDisk    kind = "full disk"
-	bitRot      kind = "bit rot"
+	slowDisk      kind = "slow disk"
+	hungDisk      kind = "hung disk"
+	failingDisk   kind = "failing disk"
+	fullDisk      kind = "full disk"
+	bitRot        kind = "bit rot"
+	rotEverywhere kind = "bit rot everywhere"
 
 	logMove           kind = "log move"
 	reassignment      kind = "reassignment"

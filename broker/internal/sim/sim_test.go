@@ -46,6 +46,13 @@ func TestDeletedTopicsComeBackWhole(t *testing.T) {
 	}
 }
 
+func TestReplicasThatAreAllDamagedMendEachOther(t *testing.T) {
+	t.Parallel()
+	if counts := simulate(t, "rot", readPlan(t, "testdata/rot.yaml")); counts[allReplicasDamaged] == 0 {
+		t.Errorf("the faults missed the broker: %v", counts)
+	}
+}
+
 // simulate runs a plan in this process, where the race detector can watch it.
 func simulate(t *testing.T, name string, plan Plan) Counts {
 	defer watchClock(name).Stop()

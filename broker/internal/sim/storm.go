@@ -48,11 +48,12 @@ func actions() map[kind]action {
 		delay:     {run: (*storm).delay, needsNode: true},
 		reset:     {run: (*storm).reset, needsNode: true},
 
-		slowDisk:    {run: (*storm).degradeDisk, needsNode: true},
-		hungDisk:    {run: (*storm).degradeDisk, needsNode: true},
-		failingDisk: {run: (*storm).degradeDisk, needsNode: true},
-		fullDisk:    {run: (*storm).fillDisk, needsNode: true},
-		bitRot:      {run: (*storm).rot, needsNode: true, needsPartition: true},
+		slowDisk:      {run: (*storm).degradeDisk, needsNode: true},
+		hungDisk:      {run: (*storm).degradeDisk, needsNode: true},
+		failingDisk:   {run: (*storm).degradeDisk, needsNode: true},
+		fullDisk:      {run: (*storm).fillDisk, needsNode: true},
+		bitRot:        {run: (*storm).rot, needsNode: true, needsPartition: true},
+		rotEverywhere: {run: func(s *storm, st strike) { s.monitor.rotEverywhere(st) }, needsPartition: true},
 
 		logMove:           {run: command((*client).moveLog), needsNode: true, needsPartition: true},
 		reassignment:      {run: command((*client).reassign), needsPartition: true},
