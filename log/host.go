@@ -2,6 +2,7 @@ package log
 
 import (
 	"log/slog"
+	"sync/atomic"
 
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/internal/format"
@@ -21,6 +22,7 @@ type Dir struct {
 	Defaults config.Topic // the settings of a log until it is configured
 	Logger   *slog.Logger
 	Random   *random.Source
+	Verified *atomic.Int64 // counts the bytes that reads have verified
 }
 
 // A Host looks after the logs of one [Dir]. Logs call it with their locks held, so its methods must

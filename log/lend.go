@@ -76,7 +76,10 @@ func (s *Stored) lendByIndex(offset int64) []byte {
 	file := s.open(s.segments[i])
 	defer file.Retire()
 	r, err := file.Read(offset, s.segments[i].Next, lentBytes, true)
-	if err != nil || r.Length == 0 || file.Verify(&r, segment.Freshness{}, s.epochAt) != nil {
+	if r.Length > 0 {
+		_, err = file.Verify(&r, segment.Freshness{}, s.epochAt)
+	}
+	if err != nil {
 		r.Release()
 		return nil
 	}

@@ -93,7 +93,7 @@ func (l *Log) ReadWithAborts(offset int64, maxBytes int, limit Limit, atLeastOne
 			r, source, err = v.readRecords(offset, maxBytes, atLeastOne)
 		}
 		if err == nil && r.Length > 0 {
-			err = source.Verify(&r, l.freshness(nowMillis()), v.epochs.at)
+			err = l.verify(source, &r, v.epochs)
 		}
 		var aborts []Abort
 		// The list must come from the same view: compaction drops an entry with its records.
@@ -113,6 +113,14 @@ func (l *Log) ReadWithAborts(offset int64, maxBytes int, limit Limit, atLeastOne
 			return Range{}, nil, l.check(err)
 		}
 	}
+}
+
+func (l *Log) verify(source *segment.Segment, r *Range, epochs epochTable) error {
+	verified, err := source.Verify(r, l.freshness(nowMillis()), epochs.at)
+	if verified > 0 {
+		l.place.Load().dir.Verified.Add(verified)
+	}
+	return err
 }
 
 func (l *Log) freshness(now int64) segment.Freshness {

@@ -139,6 +139,7 @@ func TestOnlyWhatIsNotFreshIsReadBeforeItIsServed(t *testing.T) {
 		Equal(t, "reads for what was written in the last half minute", reads(171), 0)
 		Equal(t, "that what was written a minute ago is read", reads(140) > 0, true)
 		Equal(t, "reads for what has just been verified", reads(140), 0)
+		Equal(t, "the bytes verified", r.Store.Verified(), 60*FillBytes)
 		time.Sleep(time.Minute)
 		r.Edit(DataFile(0), Flip(150*FillBytes+90))
 		if _, err := r.consume(140, 1<<20); !IsCorrupt(err) {

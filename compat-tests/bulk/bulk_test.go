@@ -41,28 +41,38 @@ scrape_configs:
 	kcat := []string{"-b", cluster.Bootstrap(), "-t", topic, "-p", "0"}
 	drive.Run(t, drive.Pinned("kcat", append(kcat, "-P", "-l", text.path,
 		"-X", "enable.idempotence=true", "-X", "message.max.bytes=4000000")...))
-	consume := drive.Pinned("kcat", append(kcat, "-C", "-e", "-X", "check.crcs=true",
-		"-X", "queued.min.messages=10000000")...)
-	sum := sha256.New()
-	consume.Stdout = sum
-	drive.Run(t, consume)
-	if got := sum.Sum(nil); !bytes.Equal(got, text.sum) {
-		t.Fatalf("the text came back with the SHA-256 %x, want %x", got, text.sum)
+	readBack := func() {
+		consume := drive.Pinned("kcat", append(kcat, "-C", "-e", "-X", "check.crcs=true",
+			"-X", "queued.min.messages=10000000")...)
+		sum := sha256.New()
+		consume.Stdout = sum
+		drive.Run(t, consume)
+		if got := sum.Sum(nil); !bytes.Equal(got, text.sum) {
+			t.Fatalf("the text came back with the SHA-256 %x, want %x", got, text.sum)
+		}
 	}
+	readBack()
 
 	const traffic = `sum(kafka_server_brokertopicmetrics_%s_total{topic="` + topic + `"})`
 	payload := text.size - text.lines // kcat does not send the line ends
 	bytesIn, bytesOut := fmt.Sprintf(traffic, "bytesin"), fmt.Sprintf(traffic, "bytesout")
+	// Only small ranges, such as the last one of a segment, are copied.
+	bySendfile := "sum(ottla_fetch_sendfile_bytes_total) > 0.99 * " + bytesOut
 	for _, claim := range []string{
 		fmt.Sprintf(traffic+" == %d", "messagesin", text.lines),
 		fmt.Sprintf("%s > %d", bytesIn, payload),
 		fmt.Sprintf("%s >= %s", bytesOut, bytesIn),
 		fmt.Sprintf(`sum(kafka_log_log_size{topic=%q}) == %s`, topic, bytesIn),
-		// Only small ranges, such as the last one of a segment, are copied.
-		fmt.Sprintf("sum(ottla_fetch_sendfile_bytes_total) > 0.99 * %s", bytesOut),
+		bySendfile,
 	} {
 		prometheus.Await(t, claim)
 	}
+
+	// After a restart every byte is verified, and still goes by sendfile.
+	drive.Must(t, cluster.Node(1).Restart())
+	readBack()
+	prometheus.Await(t, fmt.Sprintf("sum(ottla_log_verified_bytes_total) > %d and %s == 0 and %s > %[1]d and %[4]s",
+		payload, bytesIn, bytesOut, bySendfile))
 }
 
 type text struct {

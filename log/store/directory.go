@@ -54,6 +54,7 @@ func newDirectory(s *Store, fsys vfs.FS, path string, openFiles int) *directory 
 	d.Dir = log.Dir{
 		Path: path, FS: d.watch, Files: segment.NewCache(d.watch, openFiles), Host: d,
 		Config: s.config, Defaults: s.config.Topic(nil), Logger: s.logger, Random: s.opts.Random,
+		Verified: &s.verified,
 	}
 	d.condition.init()
 	d.spare.turn = iomutex.New()

@@ -30,7 +30,7 @@ type Store struct {
 	catalogChanges atomic.Uint64 // counts the times that a log has come or gone
 
 	scrubRate, moveRate *rate.Limiter // shared by the directories
-	scrubbed            atomic.Int64
+	scrubbed, verified  atomic.Int64
 	trims               atomic.Uint64
 
 	stopWork, stopWatching context.CancelFunc

@@ -157,6 +157,9 @@ func (d *directory) compact(ctx context.Context) {
 // Scrubbed counts the bytes that the background scrub has found sound.
 func (s *Store) Scrubbed() int64 { return s.scrubbed.Load() }
 
+// Verified counts the bytes that reads have found sound before they were served.
+func (s *Store) Verified() int64 { return s.verified.Load() }
+
 // scrub verifies the segments that are due, first those that have waited longest.
 func (d *directory) scrub(ctx context.Context) {
 	var due []log.Scrub

@@ -91,7 +91,7 @@ func verify(fsys vfs.FS, path string) verdict {
 	if v.HasCheckpoint = new(stored.HasCheckpoint()); !*v.HasCheckpoint {
 		v.summary += "; it has no checkpoint, so a flaw at its end may be a write that a crash cut short"
 	} else if v.UnsyncedBytes = stored.Unsynced(); v.UnsyncedBytes > 0 {
-		v.summary += fmt.Sprintf("; %d bytes beyond its checkpoint are left to the broker's next start", v.UnsyncedBytes)
+		v.summary += fmt.Sprintf("; %d bytes lie beyond its checkpoint, and a torn end among them is left to the broker's next start", v.UnsyncedBytes)
 	}
 	return v
 }
@@ -111,8 +111,8 @@ DIR is a partition's directory, or one of log.dirs for all partitions in it. Not
 The exit status is 1 if there is damage. On a running broker, retention or compaction may replace
 a file while it is read; run it again before you believe that.
 
-A broker mends damage by itself while another replica leads. If there is none, restore the file
-from a backup and restart, or see "ottla log repair --help".`,
+A broker mends damage by itself while another replica has the records. If none has, restore the
+file from a backup and restart, or see "ottla log repair --help".`,
 		Example: "  ottla log verify /var/lib/ottla\n  ottla log verify /var/lib/ottla/orders-0 --output json",
 		Args:    names(1, unlimited),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -159,8 +159,8 @@ func newRepairCommand(fsys vfs.FS, format *outputFormat) *cobra.Command {
 		Long: `Give up the damaged records of a partition that has no other copy.
 
 Without --apply it only lists them. With it, on a stopped broker, it rewrites the damaged segments
-without them. Every other record keeps its offset, and consumers pass over the gap. The damaged
-bytes are kept in the directory, as ottla.dropped-OFFSET.
+without them. Every other record keeps its offset, and consumers pass over the gap. Transaction
+markers are written again. The damaged bytes are kept in the directory, as ottla.dropped-OFFSET.
 
 Do not use it while another replica has the records: the broker fetches them from there by itself,
 but not once they are given up.`,

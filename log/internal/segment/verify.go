@@ -6,20 +6,20 @@ import (
 )
 
 // Verify makes sure that a range from [Segment.Read] holds what was written, also in the fields that
-// no checksum covers. It may shorten the range, but never into its first batch. For bytes that are
-// fresh it does no I/O.
-func (s *Segment) Verify(r *Range, f Freshness, epochAt EpochAt) error {
+// no checksum covers. It may shorten the range, but never into its first batch. It returns how many
+// bytes it has read, which is none if they are fresh.
+func (s *Segment) Verify(r *Range, f Freshness, epochAt EpochAt) (verified int64, err error) {
 	end := r.Position + int64(r.Length)
 	s.mu.Lock()
 	sound := s.trust.reach(r.Position, f)
 	s.mu.Unlock()
 	// What was verified for another reader mostly lacks only the batch that this range ends in.
 	if sound < r.Position+max(r.first.size, int64(r.Length)/2) {
-		var err error
 		sound, err = s.verifyBatches(r.first, end, epochAt)
 		if err != nil {
-			return err
+			return 0, err
 		}
+		verified = sound - r.Position
 		s.mu.Lock()
 		s.trust.add(span{r.Position, sound}, f)
 		s.mu.Unlock()
@@ -27,7 +27,7 @@ func (s *Segment) Verify(r *Range, f Freshness, epochAt EpochAt) error {
 	if sound < end {
 		r.Length, r.More = int(sound-r.Position), true
 	}
-	return nil
+	return verified, nil
 }
 
 // verifyBatches checks the batches from first on that lie wholly before a position, and returns where
