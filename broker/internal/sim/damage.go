@@ -224,6 +224,9 @@ func (m *monitor) checkPartialCopy(p partition, id int32, l *ledger) {
 	if n == nil || stored == nil || !stored.Partial() || stored.Offsets().End >= l.end {
 		return
 	}
+	if l.lossy[id] && stored.Offsets().End > 0 && slices.Contains(p.LastKnownELR, id) && !slices.Contains(p.Offline, id) {
+		return // it had caught up, and has since lost what was not synced, like any other log
+	}
 	m.count(partialCopiesSeen)
 	offered := n.Replicas().LogEnd(p.topic.ID, p.index)
 	if offered.State == controller.LogReadable || slices.Contains(p.ISR, id) || slices.Contains(p.ELR, id) {

@@ -132,7 +132,11 @@ func (e NotFound) apply(r *Replica) Action {
 	lost := a.Trusted && (e.Existed || a.Resigned)
 	// An empty log that is made while there is nothing to copy would look like a real, older copy.
 	useless := !a.Trusted && a.Leader == Nobody
-	if !e.SetAside && (lost || useless) {
+	missing := lost || useless
+	if e.SetAside { // a repair goes on, unless its copy had rejoined the ISR and was then lost
+		missing = a.Trusted && !a.Resigned
+	}
+	if missing {
 		r.state = Missing
 	}
 	return none
