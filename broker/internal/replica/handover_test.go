@@ -111,7 +111,7 @@ func TestAStoppingLeaderNamesTheFollowersThatLackItsRecords(t *testing.T) {
 		})
 		f.wantErr(f.appendAlone(), kerr.NotLeaderForPartition)
 		f.fetch(1, 2)
-		<-stopped
+		f.wantErr(<-stopped, nil)
 		if len(shortfalls) != 1 || fmt.Sprint(shortfalls[0].Followers) != "[3]" {
 			t.Errorf("the shortfalls are %+v", shortfalls)
 		}
