@@ -45,7 +45,8 @@ type Client struct {
 	correlationID int32 // of the next request
 
 	reader *bufio.Reader
-	in     []byte // lent to the caller of Receive
+	in     []byte           // lent to the caller of Receive
+	huge   stepwise.Mapping // holds in, if that is larger than largeReply
 }
 
 // NewClient returns a Client whose requests carry id, and which refuses larger replies than
@@ -75,8 +76,14 @@ func (c *Client) Send(req kmsg.Request) (Sent, error) {
 }
 
 // Receive returns the body of the next reply. It does not allocate: the next Receive overwrites
-// the body, and no other method does.
+// the body, and Release ends it. No other method does.
 func (c *Client) Receive(sent Sent) ([]byte, error) { return c.receive(sent, &c.in) }
+
+// Release frees the memory of the last Receive, which for a huge reply the collector would not.
+func (c *Client) Release() {
+	c.in = nil
+	c.huge.Free()
+}
 
 // ReceiveResponse decodes the next reply into resp, which the caller may keep.
 func (c *Client) ReceiveResponse(sent Sent, resp kmsg.Response) error {
@@ -143,50 +150,55 @@ func (c *Client) flush() error {
 // receive reads a frame into *buffer, and returns its body.
 func (c *Client) receive(sent Sent, buffer *[]byte) ([]byte, error) {
 	defer c.unanswered.Add(-1)
-	frame, err := c.readFrame((*buffer)[:0])
-	if err != nil {
+	if err := c.readFrame(buffer); err != nil {
 		return nil, err
 	}
-	*buffer = frame
-	body, err := ParseResponse(frame[SizeLength:], sent.header, sent.flexible)
+	body, err := ParseResponse((*buffer)[SizeLength:], sent.header, sent.flexible)
 	if err != nil {
 		return nil, fmt.Errorf("%w: its reply is not to the request that was sent", ErrNotKafka)
 	}
 	return body, nil
 }
 
-// readFrame appends a frame, with its size, to an empty slice.
-func (c *Client) readFrame(frame []byte) ([]byte, error) {
+// readFrame replaces the contents of *buffer by a frame, with its size.
+func (c *Client) readFrame(buffer *[]byte) error {
 	prefix, err := c.reader.Peek(SizeLength)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if string(prefix) == TLSAlert[:SizeLength] {
-		return nil, ErrSpeaksTLS
+		return ErrSpeaksTLS
 	}
 	size := Size(prefix)
 	if size < 0 || size > c.maxReplyBytes {
-		return nil, fmt.Errorf("%w: its reply begins with %q", ErrNotKafka, prefix)
+		return fmt.Errorf("%w: its reply begins with %q", ErrNotKafka, prefix)
 	}
-	if cap(frame) > largeReply && size < largeReply/2 {
-		frame = nil // one large record's worth of memory is not kept for the ordinary ones
+	lent := buffer == &c.in
+	if lent && cap(c.in) > largeReply && size < largeReply/2 {
+		c.Release() // one huge record's worth of memory is not kept for the ordinary ones
 	}
+	frame := (*buffer)[:0]
+	defer func() { *buffer = frame }()
 	// The buffer grows with the bytes that arrive, in case the size is nonsense.
 	for total := SizeLength + size; len(frame) < total; {
 		have := len(frame)
-		if have == cap(frame) {
-			frame = stepwise.Grow(frame, growth(have, total))
+		switch more := growth(have, total); {
+		case have < cap(frame):
+		case lent && have+more > largeReply:
+			frame = c.huge.Move(frame, have+more)
+		default:
+			frame = stepwise.Grow(frame, more)
 		}
 		n, err := io.ReadAtLeast(c.reader, frame[have:min(total, cap(frame))], 1)
 		if err != nil {
-			return nil, err
+			return err
 		}
 		frame = frame[:have+n]
 		if len(frame) < total && c.Progress != nil {
 			c.Progress()
 		}
 	}
-	return frame, nil
+	return nil
 }
 
 // growth is what to add to a full buffer that has part of a frame. A small buffer gets room to spare,

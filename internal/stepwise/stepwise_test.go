@@ -51,3 +51,15 @@ func TestOtherGoroutinesRunBetweenTheSteps(t *testing.T) {
 		}
 	}
 }
+
+func TestAMappingKeepsItsBytesAsItGrows(t *testing.T) {
+	var m Mapping
+	data := m.Move([]byte("start"), whole)
+	data = m.Move(append(data, " and more"...), 2*whole)
+	if string(data) != "start and more" || cap(data) != 2*whole {
+		t.Errorf("it has %q, with room for %d bytes", data, cap(data))
+	}
+	if !m.Free() || m.Free() {
+		t.Error("it was not freed exactly once")
+	}
+}

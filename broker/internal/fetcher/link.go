@@ -49,6 +49,7 @@ func (l *link) close() {
 	l.watchdog.Stop()
 	l.stop()
 	l.nudger.Wait()
+	l.conn.Release()
 }
 
 // locked runs change in its turn, and then cuts the waiting fetch short if that is due.

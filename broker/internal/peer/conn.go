@@ -145,3 +145,6 @@ func (c *Conn) Receive(sent protocol.Sent) ([]byte, error) {
 	body, err := c.client.Receive(sent)
 	return body, c.report(err)
 }
+
+// Release frees the memory of the last Receive, whose body must not be used again.
+func (c *Conn) Release() { c.client.Release() }

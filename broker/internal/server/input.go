@@ -41,6 +41,7 @@ type input struct {
 	take    func(charge) error // may wait
 
 	buffer     []byte
+	huge       stepwise.Mapping // holds a buffer that is too large for the pools
 	charged    charge
 	start, end int // the bytes not yet handed out
 	want       int // the length of the incomplete frame at start, with its prefix
@@ -184,14 +185,21 @@ func (in *input) growForSpeed() bool {
 
 // moveTo changes to a buffer that c has paid for.
 func (in *input) moveTo(size int, c charge) {
-	buffer := takeBuffer(size)[:size]
-	held := stepwise.Copy(buffer, in.buffer[in.start:in.end])
+	var buffer []byte
+	var huge stepwise.Mapping
+	if held := in.buffer[in.start:in.end]; size > 1<<largestShift {
+		buffer = huge.Move(held, size)
+	} else {
+		buffer = stepwise.Append(takeBuffer(size), held)
+	}
 	in.release()
-	in.buffer, in.charged, in.end = buffer, c, held
+	in.buffer, in.huge, in.charged, in.end = buffer[:size], huge, c, len(buffer)
 }
 
 func (in *input) release() {
-	recycle(in.buffer)
+	if !in.huge.Free() {
+		recycle(in.buffer)
+	}
 	in.account.give(&in.charged)
 	in.buffer, in.start, in.end = nil, 0, 0
 }
