@@ -61,7 +61,8 @@ func unmoved(image *metadata.Image, p partition) bool {
 		return !b.Draining && !slices.Contains(p.Replicas, b.ID)
 	})
 	draining := slices.ContainsFunc(p.Replicas, func(id int32) bool { return image.Broker(id).Draining })
-	return p.Factor != 0 || draining && spare
+	// A deleted topic gets a new replication factor only once it is undeleted.
+	return p.Factor != 0 && !p.topic.Deleted() || draining && spare
 }
 
 // balance sees the remaining moves through, so that none begins while the replicas are compared.

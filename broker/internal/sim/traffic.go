@@ -237,7 +237,7 @@ func (w *workload) trim(c *client, at place) {
 			continue
 		}
 		end, err := c.listOffset(r, latest)
-		if err != nil {
+		if err != nil || !w.servesByName(r) {
 			continue
 		}
 		op := c.begin(history.Trim, r)
@@ -247,6 +247,17 @@ func (w *workload) trim(c *client, at place) {
 		w.mu.Unlock()
 		c.finish(op, receipt{err: c.deleteRecords(r, op.Value)}.outcome())
 	}
+}
+
+// servesByName reports whether a route's leader takes the topic's name for the same topic as the route does.
+// DeleteRecords has no topic id, so a leader with old metadata would trim the topic that had the name before.
+func (w *workload) servesByName(r route) bool {
+	n := w.machine(r.leader).node()
+	if n == nil {
+		return false
+	}
+	topic := n.BrokerImage().Topic(r.topic)
+	return topic != nil && keyOf(r.topic, topic.ID, r.index) == r.key
 }
 
 // readEverything is a new consumer that reads each partition from start to end.
