@@ -72,10 +72,8 @@ func TestSuiteOnThreeBrokers(t *testing.T) { testSuite(t, 3) }
 func testSuite(t *testing.T, brokers int) {
 	cluster := harness.Start(t, harness.Options{Nodes: brokers})
 	cmd := exec.Command("go", "test", "-json", "-count=1", "-timeout=10m", "-parallel=8")
-	if brokers > 1 {
-		cmd.Args = append(cmd.Args, mendForClusters(t))
-	}
-	cmd.Args = append(cmd.Args, module+"/pkg/kgo")
+	// With -trimpath, each copy finds the last one's build in the cache.
+	cmd.Args = append(cmd.Args, "-trimpath", mendRaces(t), module+"/pkg/kgo")
 	cmd.Env = append(os.Environ(), "KGO_SEEDS="+cluster.Bootstrap(),
 		fmt.Sprint("KGO_TEST_RF=", brokers), "KGO_TEST_RECORDS=50000")
 	var stdout, stderr strings.Builder

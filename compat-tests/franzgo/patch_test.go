@@ -12,28 +12,39 @@ import (
 
 const module = "github.com/twmb/franz-go"
 
-// Test848RegexBrokerResolves stops polling once it has seen as many topics as it wants, but it also
-// consumes __consumer_offsets, and counts that. So it fails whenever the brokers of its two topics
-// answer in different polls. The mended loop waits for the wanted topics themselves.
-const (
-	racyLoop   = "for len(seen) < len(want) && ctx.Err() == nil {"
-	mendedLoop = "for slices.ContainsFunc(want, func(topic string) bool { return !seen[topic] }) && ctx.Err() == nil {"
-)
+// races are those in franz-go's tests themselves, with the line that mends each.
+var races = []struct{ file, racy, mended string }{
+	// Test848RegexBrokerResolves stops polling once it has seen as many topics as it wants, but it also
+	// consumes __consumer_offsets, and counts that. So it fails whenever the brokers of its two topics
+	// answer in different polls. The mended loop waits for the wanted topics themselves.
+	{
+		"consumer_test.go", "for len(seen) < len(want) && ctx.Err() == nil {",
+		"for slices.ContainsFunc(want, func(topic string) bool { return !seen[topic] }) && ctx.Err() == nil {",
+	},
+	// TestReadersWaitForFirstPartitions uses no broker. It expects a batch to have counted one load
+	// error, while the client's own attempts to load metadata may count more.
+	{
+		"producer_sweep_test.go", "if len(r.batches) != 1 || r.batches[0].tries.Load() != 1 {",
+		"if len(r.batches) != 1 || r.batches[0].tries.Load() < 1 {",
+	},
+}
 
-// mendForClusters returns a flag for go test that replaces franz-go with a mended copy.
-func mendForClusters(t *testing.T) string {
+// mendRaces returns a flag for go test that replaces franz-go with a mended copy.
+func mendRaces(t *testing.T) string {
 	dir := t.TempDir()
 	original := strings.TrimSpace(drive.Run(t, exec.Command("go", "list", "-m", "-f", "{{.Dir}}", module)))
 	copied := filepath.Join(dir, "franz-go")
 	drive.Must(t, os.CopyFS(copied, os.DirFS(original)))
 
-	path := filepath.Join(copied, "pkg", "kgo", "consumer_test.go")
-	source, err := os.ReadFile(path)
-	drive.Must(t, err)
-	if strings.Count(string(source), racyLoop) != 1 {
-		t.Fatalf("this franz-go no longer has one %q: update or remove the patch", racyLoop)
+	for _, race := range races {
+		path := filepath.Join(copied, "pkg", "kgo", race.file)
+		source, err := os.ReadFile(path)
+		drive.Must(t, err)
+		if strings.Count(string(source), race.racy) != 1 {
+			t.Fatalf("this franz-go no longer has one %q: update or remove the patch", race.racy)
+		}
+		drive.Must(t, os.WriteFile(path, []byte(strings.Replace(string(source), race.racy, race.mended, 1)), 0o644))
 	}
-	drive.Must(t, os.WriteFile(path, []byte(strings.Replace(string(source), racyLoop, mendedLoop, 1)), 0o644))
 
 	for _, name := range []string{"go.mod", "go.sum"} {
 		content, err := os.ReadFile(filepath.Join("..", name))
