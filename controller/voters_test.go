@@ -267,3 +267,23 @@ func TestDescribeQuorumShowsVotersObserversAndLag(t *testing.T) {
 		c.expect(kerr.ErrorForCode(other.ErrorCode), kerr.UnknownTopicOrPartition)
 	})
 }
+
+// A refusal waits for a majority to confirm the leadership, and the voter that was asked may be gone by then.
+func TestARefusalIsAnsweredWhileTheLastOtherVoterIsRemoved(t *testing.T) {
+	inTrio(t, func(c *cluster) {
+		leader := c.leader()
+		for _, id := range c.others(leader) {
+			removed := make(chan error, 1)
+			go func() {
+				time.Sleep(latency)
+				removed <- c.removeVoter(leader, id)
+			}()
+			for len(removed) == 0 {
+				c.expect(c.tryCreate(leader, "t", 1, 1), kerr.TopicAlreadyExists)
+				time.Sleep(latency / 10)
+			}
+			c.must(<-removed)
+		}
+		c.create(leader, "after", 1, 1)
+	})
+}

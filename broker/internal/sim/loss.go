@@ -60,13 +60,18 @@ func (m *monitor) checkSurvivors(p partition, l *ledger) {
 	m.count(survivorsElected)
 }
 
-// acceptLosses is the operator of a partition of which no replica has a log. The checks decide whether
-// that could have happened.
+// acceptLosses is the operator of a partition of which no replica has a log, or, beyond the promise, a log
+// with records that can lead. The checks decide whether that could have happened.
 func (w *workload) acceptLosses() {
 	for p := range partitions(w.monitor.image()) {
 		mayHaveLog := func(id int32) bool {
 			n := w.machine(id).serving()
-			return n == nil || n.Replicas().LogEnd(p.topic.ID, p.index).State != controller.LogMissing
+			if n == nil {
+				return true
+			}
+			l := n.Replicas().LogEnd(p.topic.ID, p.index)
+			useless := l.State != controller.LogUnreadable && l.End == 0 && w.history.Forgiven(p.key())
+			return l.State != controller.LogMissing && !useless
 		}
 		if p.Leader >= 0 || slices.ContainsFunc(p.Replicas, mayHaveLog) {
 			continue

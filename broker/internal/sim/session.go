@@ -149,7 +149,9 @@ func (s *sessionConsumer) due(broker int32, wanted map[history.Key]fetchPosition
 	for key, position := range wanted {
 		if r := n.Replicas().Find(position.topicID, position.index); r != nil {
 			status := r.Status()
-			if status.Leading && status.State.LeaderEpoch == position.leaderEpoch && status.LastStable > position.offset {
+			// DeleteRecords moves the log start at once, but tells the sessions only when that is durable.
+			inLog := status.Start <= position.offset && position.offset < status.LastStable
+			if status.Leading && status.State.LeaderEpoch == position.leaderEpoch && inLog {
 				due[key] = status.LastStable
 			}
 		}

@@ -302,12 +302,22 @@ func (r *raftNode) applyCommitted(ready raft.Ready) error {
 		if change != nil {
 			r.node.ApplyConfChange(change)
 			r.changing = false
+			r.repeatConfirmations()
 			r.closeStaleLinks()
 			r.warnIfSettingsAreAlone()
 		}
 	}
 	r.leading = r.leader == r.self.RaftID && r.replay.term == r.term
 	return nil
+}
+
+// repeatConfirmations follows a change of voters. A confirmation of the leadership waits for answers to
+// heartbeats, which never come if the leader has become the only voter. A new one ends all before it.
+func (r *raftNode) repeatConfirmations() {
+	if slices.ContainsFunc(r.proposals, func(p *proposal) bool { return p.read != 0 }) {
+		r.reads++
+		r.node.ReadIndex(binary.BigEndian.AppendUint64(nil, r.reads))
+	}
 }
 
 // placeProposals learns the indexes of new proposals: the leader's log takes them in order, and

@@ -131,8 +131,12 @@ func (s *State) Add(req Request, topics []Topic, reply func(Result)) {
 // write that finds its transaction decided is late, and must not be taken for part of the next.
 func (s *State) Open(id string, p Producer) ([]Topic, error) {
 	e := s.entries[id]
-	if err := e.check(p); err != nil || e.stored.State != ongoing {
+	if err := e.check(p); err != nil {
+		s.certain(id, func(result Result) { err = result.Err })(Refused(err))
 		return nil, err
+	}
+	if e.stored.State != ongoing {
+		return nil, nil
 	}
 	return e.stored.Topics, nil
 }
