@@ -41,8 +41,8 @@ func editPayments(t *testing.T, node *harness.Node, change func(segment []byte))
 	drive.Must(t, os.WriteFile(path, segment, 0o600))
 }
 
-func replacing(old, with string) func([]byte) {
-	return func(segment []byte) { copy(segment[bytes.Index(segment, []byte(old)):], with) }
+func raising(payment string) func([]byte) {
+	return func(segment []byte) { copy(segment[bytes.Index(segment, []byte(payment)):], "pay 900") }
 }
 
 // kcat reads the payments with librdkafka's defaults, which check no checksum.
@@ -54,7 +54,7 @@ func kcat(t *testing.T, cluster *harness.Cluster, args ...string) *drive.Program
 func TestKcatIsNotSentWhatChangedOnTheDisk(t *testing.T) {
 	ottlaOnly(t)
 	for name, damage := range map[string]func([]byte){
-		"a value":       replacing("pay 100", "pay 900"),
+		"a value":       raising("pay 100"),
 		"a base offset": func(segment []byte) { segment[7] = 1 },
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -107,8 +107,8 @@ func TestTwoReplicasThatAreDamagedInDifferentPlacesMendEachOther(t *testing.T) {
 	for _, node := range cluster.Nodes() {
 		drive.Must(t, node.Pause())
 	}
-	editPayments(t, cluster.Node(1), replacing("pay 100", "pay 900"))
-	editPayments(t, cluster.Node(2), replacing("pay 200", "pay 900"))
+	editPayments(t, cluster.Node(1), raising("pay 100"))
+	editPayments(t, cluster.Node(2), raising("pay 200"))
 	for _, node := range cluster.Nodes() {
 		drive.Must(t, node.Resume())
 	}
@@ -126,7 +126,7 @@ func TestDamageToSyncedRecordsIsNotTakenForATornWrite(t *testing.T) {
 	drive.Connect(t, cluster).CreateTopic(payments, 1, map[string]string{"flush.messages": "1"})
 	pay(t, cluster, "pay 100", "pay 200", "pay 300")
 	drive.Must(t, node.Kill())
-	editPayments(t, node, replacing("pay 200", "pay 900"))
+	editPayments(t, node, raising("pay 200"))
 	drive.Must(t, node.Start())
 	if !strings.Contains(node.Log(), "first_offset=1 last_offset=1") {
 		t.Fatal("the broker does not name the damaged offset")

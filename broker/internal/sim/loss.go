@@ -6,6 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/controller"
+	"github.com/ottla-dev/ottla/log"
 	"github.com/ottla-dev/ottla/protocol"
 )
 
@@ -24,6 +25,17 @@ const (
 type survival struct {
 	end         int64
 	leaderEpoch int32 // of the partition at the last loss
+}
+
+// noteSetAside counts the replicas whose logs a repair has set aside as having lost data. After mere read
+// errors such a log is whole, but only an operator can put it back.
+func (m *monitor) noteSetAside(p partition, l *ledger) {
+	for _, id := range p.Replicas {
+		n := m.machine(id).node()
+		if n != nil && !l.isDamaged(id) && n.Replicas().Logs().HasOldCopy(log.ID{TopicID: p.topic.ID, Partition: p.index}) {
+			l.lossy[id] = true
+		}
+	}
 }
 
 // noteSurvivors follows a loss in a partition that is beyond the promise.

@@ -219,6 +219,7 @@ func (m *monitor) admitLoss(id int32, how loss) bool {
 		}
 		struck = append(struck, p)
 		l := m.ledger(p)
+		m.noteSetAside(p, l)
 		lossy := maps.Clone(l.lossy)
 		lossy[id] = true
 		others := len(lossy)
