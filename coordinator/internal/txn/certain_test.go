@@ -16,10 +16,6 @@ func TestAFatalRefusalWaitsForAWriteThatChangesNothing(t *testing.T) {
 	for want, request := range map[error]func() *Result{
 		kerr.InvalidTxnState: func() *Result { return d.endAndBump(p, commit) },
 		kerr.ProducerFenced:  func() *Result { return d.end(Producer{p.ID, p.Epoch + 1}, commit) },
-		kerr.InvalidProducerIDMapping: func() *Result {
-			_, err := d.state.Open("unknown", p)
-			return &Result{Err: err}
-		},
 	} {
 		written := len(d.log)
 		d.fails(request(), want)
@@ -30,4 +26,6 @@ func TestAFatalRefusalWaitsForAWriteThatChangesNothing(t *testing.T) {
 	d.refusal = kerr.NotEnoughReplicas
 	d.fails(d.endAndBump(p, commit), kerr.NotEnoughReplicas)
 	d.fails(d.init(Producer{p.ID, p.Epoch + 1}), kerr.NotEnoughReplicas)
+	_, err := d.state.Open("unknown", p)
+	d.fails(&Result{Err: err}, kerr.NotEnoughReplicas)
 }
