@@ -172,7 +172,7 @@ func (c *contender) removeTopic(topic string) {
 	drive.Must(c.b, err)
 	for _, n := range c.cluster.Nodes() {
 		drive.Eventually(c.b, func(context.Context) error {
-			left, err := filepath.Glob(filepath.Join(n.DataDir(), topic+"[-+]*")) // Ottla renames a deleted topic to NAME+...
+			left, err := filepath.Glob(filepath.Join(n.DataDir(), topic+`[\-+]*`)) // Ottla renames a deleted topic to NAME+...
 			for _, path := range append(left, openFiles(n.PID())...) {
 				if strings.Contains(path, "/"+topic+"-") || strings.Contains(path, "/"+topic+"+") {
 					return fmt.Errorf("node %d still has %s", n.ID(), path)
