@@ -157,5 +157,5 @@ func (l *acceptedLoss) render(p *page) {
 		}
 		t.row(partitionID{lost.Topic, lost.Partition}.String(), strings.Trim(fmt.Sprint(lost.MissingOn), "[]"), result)
 	}
-	p.line("A partition that lost records uses their offsets again. Reset the groups that read it with ottla group reset.")
+	p.line("A partition that lost records uses their offsets again. Reset the groups that read it with ottla group reset-offsets.")
 }
