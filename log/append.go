@@ -169,14 +169,13 @@ func (l *Log) write(t tail, data []byte) error {
 			continue
 		}
 		t.active.Reserve(n)
-		if err := t.active.Append(data[:n], t.policy.IndexInterval, now); err != nil {
+		if err := t.active.Append(data[:n], t.policy.IndexInterval, l.freshness(now)); err != nil {
 			// Part of the data may be there, and must not be found behind a later append.
 			if trimErr := t.active.Trim(); trimErr != nil && !IsExhaustion(trimErr) {
 				return l.fail(errors.Join(err, trimErr))
 			}
 			return l.check(err)
 		}
-		t.active.TrustAppended(n, l.freshness(now))
 		l.publish(data[:n], now)
 		data = data[n:]
 	}

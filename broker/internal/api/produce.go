@@ -47,6 +47,7 @@ type producing struct {
 	results  []kmsg.ProduceResponseTopicPartition // of all topics in resp
 	awaited  []awaitedWrite
 	listed   int // rejected records in resp
+	tally    replica.Tally
 
 	transactional bool       // it names a transactional id that its client may use
 	unverified    []admitted // these wait for the coordinator, before the request is done with the frame
@@ -106,6 +107,7 @@ func (b *BrokerHandler) produce(c call, body []byte, out *server.Output) (server
 		_ = out.Flush() // the request takes effect even if its sender has gone
 		p.verify(req.TransactionalID)
 	}
+	p.tally.End()
 	if len(p.awaited) == 0 {
 		return nil, p.finish(out)
 	}
@@ -163,7 +165,7 @@ func (p *producing) append(topic *metadata.Topic, records []byte, result *kmsg.P
 		return kerr.InvalidTopicException
 	}
 	traffic := partition.Traffic()
-	traffic.Produces.Add(1)
+	p.tally.CountProduce(traffic)
 	p.noteProducer(traffic)
 	batch, err := p.admit(records, partition.Settings())
 	switch a := (admitted{topic: topic, partition: partition, batch: batch, result: result}); {
@@ -193,7 +195,7 @@ func (p *producing) store(a admitted) error {
 	}
 	delete(p.setbacks, at.stream)
 	if !written.Duplicate {
-		partition.Traffic().CountIn(batch)
+		p.tally.CountIn(partition.Traffic(), batch)
 	}
 	result.BaseOffset, result.LogStartOffset = written.BaseOffset, written.LogStart
 	if batch.IsLogAppendTime() {

@@ -90,16 +90,18 @@ func (m *Manager) assign(topic *metadata.Topic, partitions []int32, cfg *config.
 }
 
 func (m *Manager) add(id log.ID, state *metadata.Partition, settings config.Topic) {
-	p := &Partition{manager: m, id: id, turn: make(chan struct{}, 1)}
-	p.settings.Store(m.resolve(settings, id.Partition))
-	traffic, _ := m.topics.LoadOrStore(id.TopicID, &Traffic{Topic: id.Topic})
-	p.traffic = traffic.(*Traffic)
-	p.traffic.replicas++
+	p := &Partition{manager: m, id: id, topic: m.localTopic(id.TopicID)}
+	if p.topic == nil {
+		p.topic = newLocalTopic(id.Topic)
+		m.topics.Store(id.TopicID, p.topic)
+	}
+	p.turnChanged.L = &p.mu
+	p.settings.Store(p.resolve(settings))
 
 	// It is listed before it looks at its directory, so that it misses no change of that.
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	m.partitions.Store(key{topicID: id.TopicID, partition: id.Partition}, p)
+	p.topic.add(p)
 	p.assignLocked(state)
 	p.locateLocked()
 }
@@ -115,9 +117,8 @@ func (p *Partition) remove(state *metadata.Partition) {
 }
 
 func (m *Manager) forget(p *Partition) {
-	m.partitions.Delete(key{topicID: p.id.TopicID, partition: p.id.Partition})
-	p.traffic.replicas--
-	if p.traffic.replicas == 0 {
+	p.topic.remove(p)
+	if p.topic.count == 0 {
 		m.topics.Delete(p.id.TopicID)
 	}
 }
@@ -132,12 +133,12 @@ func (m *Manager) replicasOf(topic *metadata.Topic) iter.Seq[*Partition] {
 	}
 }
 
-func (m *Manager) resolve(topic config.Topic, partition int32) *Settings {
-	return &Settings{
+func (p *Partition) resolve(topic config.Topic) *Settings {
+	return p.topic.share(Settings{
 		Topic:               topic,
-		ThrottledAsLeader:   topic.LeaderThrottled.Contains(partition, m.self),
-		ThrottledAsFollower: topic.FollowerThrottled.Contains(partition, m.self),
-	}
+		ThrottledAsLeader:   topic.LeaderThrottled.Contains(p.id.Partition, p.manager.self),
+		ThrottledAsFollower: topic.FollowerThrottled.Contains(p.id.Partition, p.manager.self),
+	})
 }
 
 // reconfigure gives the replicas the settings that an update may have changed.
@@ -156,7 +157,7 @@ func (m *Manager) reconfigure(update metacache.Update) {
 		settings := settingsOf(topic, update.Config)
 		for p := range m.replicasOf(topic) {
 			if p.Settings().Topic != settings {
-				p.configure(m.resolve(settings, p.id.Partition))
+				p.configure(p.resolve(settings))
 			}
 		}
 	}

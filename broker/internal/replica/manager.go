@@ -17,7 +17,6 @@ import (
 	"github.com/ottla-dev/ottla/internal/wait"
 	"github.com/ottla-dev/ottla/log/store"
 	"github.com/ottla-dev/ottla/protocol"
-	"github.com/ottla-dev/ottla/protocol/record"
 )
 
 // A Controller rules on what a leader asks for.
@@ -50,8 +49,7 @@ type Manager struct {
 	fetchCommitted FetchBatches
 	borrow         FetchBatches
 
-	partitions sync.Map // key to *Partition
-	topics     sync.Map // topic id to *Traffic
+	topics sync.Map // topic id to *localTopic
 	// replicatedLeaders holds the leaders that have followers, each as its own key. Only their ISRs
 	// change with time, so the periodic check looks at no other replica.
 	replicatedLeaders sync.Map
@@ -74,28 +72,6 @@ type Manager struct {
 	cancel  context.CancelFunc
 	startMu sync.Mutex // orders the start of goroutines with Close
 	running sync.WaitGroup
-}
-
-type key struct {
-	topicID   protocol.TopicID
-	partition int32
-}
-
-// Traffic counts what clients have done with a topic on this broker.
-type Traffic struct {
-	Topic                         string
-	BytesIn, BytesOut, MessagesIn atomic.Int64
-	Produces, FailedProduces      atomic.Int64
-	Fetches, FailedFetches        atomic.Int64
-	Producers                     RecentProducers
-
-	replicas int // belongs to Apply
-}
-
-// CountIn counts a batch that was stored.
-func (t *Traffic) CountIn(batch record.Batch) {
-	t.BytesIn.Add(int64(len(batch)))
-	t.MessagesIn.Add(int64(batch.Count()))
 }
 
 // New returns a Manager that holds no replica until the first Apply.
@@ -183,9 +159,16 @@ func (m *Manager) LatestState(topic *metadata.Topic, partition int32) *metadata.
 
 // Find returns the local replica of a partition, or nil.
 func (m *Manager) Find(topicID protocol.TopicID, partition int32) *Partition {
-	found, _ := m.partitions.Load(key{topicID: topicID, partition: partition})
-	p, _ := found.(*Partition)
-	return p
+	if topic := m.localTopic(topicID); topic != nil {
+		return topic.find(partition)
+	}
+	return nil
+}
+
+func (m *Manager) localTopic(id protocol.TopicID) *localTopic {
+	found, _ := m.topics.Load(id)
+	topic, _ := found.(*localTopic)
+	return topic
 }
 
 // LogEnd says how far the local replica of a partition reaches, for an election that compares logs.
@@ -204,12 +187,30 @@ func (m *Manager) Mended() int64 { return m.mended.Load() }
 func (m *Manager) Logs() *store.Store { return m.logs }
 
 // All yields every local replica, in no order.
-func (m *Manager) All() iter.Seq[*Partition] { return values[*Partition](&m.partitions) }
+func (m *Manager) All() iter.Seq[*Partition] {
+	return func(yield func(*Partition) bool) {
+		for topic := range values[*localTopic](&m.topics) {
+			for p := range topic.all() {
+				if !yield(p) {
+					return
+				}
+			}
+		}
+	}
+}
 
 // Traffic yields the counters of every topic that has a replica here.
-func (m *Manager) Traffic() iter.Seq[*Traffic] { return values[*Traffic](&m.topics) }
+func (m *Manager) Traffic() iter.Seq[*Traffic] {
+	return func(yield func(*Traffic) bool) {
+		for topic := range values[*localTopic](&m.topics) {
+			if !yield(&topic.traffic) {
+				return
+			}
+		}
+	}
+}
 
-func values[V *Partition | *Traffic](m *sync.Map) iter.Seq[V] {
+func values[V *Partition | *localTopic](m *sync.Map) iter.Seq[V] {
 	return func(yield func(V) bool) {
 		m.Range(func(_, value any) bool { return yield(value.(V)) })
 	}

@@ -27,13 +27,9 @@ const AnyEpoch int32 = -1
 type Partition struct {
 	manager  *Manager
 	id       log.ID
-	traffic  *Traffic
+	topic    *localTopic
 	settings atomic.Pointer[Settings]
 	pending  atomic.Pointer[pendingRole] // written under mu
-
-	// turn holds a token while somebody has the write turn. It is kept across disk writes, so reads
-	// and changes of role never ask for it.
-	turn chan struct{}
 
 	mendPace mendPace
 
@@ -44,9 +40,9 @@ type Partition struct {
 	log           *log.Log // nil until it is first opened; a repair replaces it
 	dir           string   // the log directory that holds the log, or will
 	leading       *tracker
-	pause         *pause        // set only while leading is
-	writing       write         // the one that has the turn, or zero
-	roleChanged   chan struct{} // for those who wait for the turn; nil if nobody has
+	pause         *pause    // set only while leading is
+	writing       write     // the one that has the turn, or zero
+	turnChanged   sync.Cond // for those who wait for the turn
 	syncing       bool
 	trimMarks     trimMarks
 	backlog       backlog // of a follower that the controller has added
@@ -69,7 +65,7 @@ func (p *Partition) ID() log.ID { return p.id }
 func (p *Partition) Settings() *Settings { return p.settings.Load() }
 
 // Traffic returns the counters of the partition's topic.
-func (p *Partition) Traffic() *Traffic { return p.traffic }
+func (p *Partition) Traffic() *Traffic { return &p.topic.traffic }
 
 // A Status is a snapshot of a replica.
 type Status struct {

@@ -45,11 +45,11 @@ func (r *RecentProducers) sweepLocked(now time.Time) {
 
 // ProducersOf returns a topic's recent producers in no order, and whether there may be more.
 func (m *Manager) ProducersOf(topicID protocol.TopicID, now time.Time) (producers []protocol.Producer, more bool) {
-	traffic, ok := m.topics.Load(topicID)
-	if !ok {
+	topic := m.localTopic(topicID)
+	if topic == nil {
 		return nil, false
 	}
-	r := &traffic.(*Traffic).Producers
+	r := &topic.traffic.Producers
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.sweepLocked(now)

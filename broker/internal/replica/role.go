@@ -64,10 +64,7 @@ func (p *Partition) takeRoleLocked() {
 	p.shareCleanedLocked()
 
 	p.setPendingLocked(now)
-	if p.roleChanged != nil {
-		close(p.roleChanged)
-		p.roleChanged = nil
-	}
+	p.turnChanged.Broadcast()
 	p.notifyLocked(everything)
 	m.changed.add(p)
 }

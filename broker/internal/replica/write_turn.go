@@ -14,51 +14,24 @@ type write struct {
 
 // beginWrite waits for the write turn. It gives up if allowed, which is called with p.mu held,
 // returns an error. Otherwise the caller must call endWriteLocked.
+//
+// It looks again after each change of role, so that nobody stays behind a write that hangs once the
+// replica has been replaced or its directory has stalled.
 func (p *Partition) beginWrite(allowed func() error) (write, error) {
-	if err := p.awaitTurn(allowed); err != nil {
-		return write{}, err
-	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	for p.writing.log != nil {
+		if err := allowed(); err != nil && !p.gettingReadyLocked() {
+			return write{}, err
+		}
+		p.turnChanged.Wait()
+	}
 	if err := allowed(); err != nil {
-		<-p.turn
+		p.turnChanged.Signal()
 		return write{}, err
 	}
 	p.writing = write{log: p.log, leaderEpoch: p.state.LeaderEpoch}
 	return p.writing, nil
-}
-
-// awaitTurn looks again after each change of role, so that nobody stays behind a write that hangs
-// once the replica has been replaced or its directory has stalled.
-func (p *Partition) awaitTurn(allowed func() error) error {
-	select {
-	case p.turn <- struct{}{}:
-		return nil
-	default:
-	}
-	for {
-		roleChanged, err := p.nextRoleChange(allowed)
-		if err != nil {
-			return err
-		}
-		select {
-		case p.turn <- struct{}{}:
-			return nil
-		case <-roleChanged:
-		}
-	}
-}
-
-func (p *Partition) nextRoleChange(allowed func() error) (<-chan struct{}, error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if err := allowed(); err != nil && !p.gettingReadyLocked() {
-		return nil, err
-	}
-	if p.roleChanged == nil {
-		p.roleChanged = make(chan struct{})
-	}
-	return p.roleChanged, nil
 }
 
 // endWriteLocked passes the turn on, and takes any role that has waited for the write.
@@ -68,7 +41,7 @@ func (p *Partition) endWriteLocked() {
 	if awaited {
 		p.takeRoleLocked()
 	}
-	<-p.turn
+	p.turnChanged.Signal()
 }
 
 // endWrite is endWriteLocked for a write that has nothing to announce. It returns err.

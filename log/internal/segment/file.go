@@ -152,12 +152,24 @@ func (f *file) unlockAndCloseIfDone() {
 	}
 }
 
-// markChanged must follow the change, so that a sync that counts it also covers it.
-func (f *file) markChanged(written span) {
-	f.mu.Lock()
+// markChangedLocked must follow the change, so that a sync that counts it also covers it.
+func (f *file) markChangedLocked(written span) {
 	f.changes++
 	f.written = f.written.join(written)
-	f.mu.Unlock()
+}
+
+func (f *file) markChanged(written span) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.markChangedLocked(written)
+}
+
+// releaseChanged is markChanged and release.
+func (f *file) releaseChanged(written span) {
+	f.mu.Lock()
+	f.markChangedLocked(written)
+	f.users--
+	f.unlockAndCloseIfDone()
 }
 
 func (f *file) writeAt(data []byte, position int64) error {
@@ -165,13 +177,12 @@ func (f *file) writeAt(data []byte, position int64) error {
 	if err != nil {
 		return err
 	}
-	defer f.release()
 	_, err = fd.WriteAt(data, position)
 	if err != nil {
-		f.markChanged(span{})
+		f.releaseChanged(span{})
 		return err
 	}
-	f.markChanged(span{position, position + int64(len(data))})
+	f.releaseChanged(span{position, position + int64(len(data))})
 	return nil
 }
 
@@ -185,10 +196,8 @@ func (f *file) truncate(size int64) error {
 	if err != nil {
 		return err
 	}
-	defer f.release()
-	err = fd.Truncate(size)
-	f.markChanged(span{})
-	return err
+	defer f.releaseChanged(span{})
+	return fd.Truncate(size)
 }
 
 func (f *file) sync() error {

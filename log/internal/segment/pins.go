@@ -24,13 +24,10 @@ const (
 )
 
 // preparePin looks for the last batch, if that is unknown and a gap is about to follow it. Any damage
-// that this meets is left to a reader.
+// that this meets is left to a reader. Only the writer changes the fields that it reads without a lock.
 func (s *Segment) preparePin(next record.Batch) {
-	s.mu.Lock()
 	end := s.summary.Next
-	needed := s.unindexed == unknownSize && s.summary.Size > 0 && next.BaseOffset() > end
-	s.mu.Unlock()
-	if !needed {
+	if next.BaseOffset() <= end || s.summary.Size == 0 || s.unindexed != unknownSize {
 		return
 	}
 	last, err := s.locate(end - 1)

@@ -231,16 +231,20 @@ func (s *Summary) age(next record.Batch, now int64) int64 {
 
 // Append writes whole batches that the caller has checked. After an error the segment is as
 // before, but its file may be longer: see [Segment.Trim].
-func (s *Segment) Append(data []byte, indexInterval, now int64) error {
+//
+// The batches count as fresh from f.Now, which is the time of the append.
+func (s *Segment) Append(data []byte, indexInterval int64, f Freshness) error {
 	s.preparePin(data)
-	if err := s.data.writeAt(data, s.Summary().Size); err != nil {
+	position := s.summary.Size
+	if err := s.data.writeAt(data, position); err != nil {
 		return err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.trust.add(span{position, position + int64(len(data))}, f)
 	for len(data) > 0 {
 		b := record.Batch(data)
-		s.addLocked(b, indexInterval, now)
+		s.addLocked(b, indexInterval, f.Now)
 		data = data[b.Size():]
 	}
 	return nil

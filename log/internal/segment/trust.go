@@ -51,10 +51,3 @@ func (t *trust) reach(position int64, f Freshness) int64 {
 	}
 	return position
 }
-
-// TrustAppended notes that the last bytes of the segment have just been written.
-func (s *Segment) TrustAppended(bytes int, f Freshness) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.trust.add(span{s.summary.Size - int64(bytes), s.summary.Size}, f)
-}
