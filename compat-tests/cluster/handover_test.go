@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strconv"
 	"sync"
 	"testing"
@@ -118,4 +119,36 @@ func TestALeaderWhoseFollowersCannotCatchUpKeepsItsRecords(t *testing.T) {
 	f.checkReplicas()
 	f.awaitCommitted()
 	f.wantValues("before the election", "before the stop", "last")
+}
+
+func TestALeaderDoesNotResignToAFollowerThatIsCatchingUp(t *testing.T) {
+	const lagTime, records = time.Second, 40
+	f := start(t, harness.Options{Nodes: 3, Controllers: 1, Relayed: true, Settings: map[string]string{
+		"replica.lag.time.max.ms": fmt.Sprint(lagTime.Milliseconds()), "replica.fetch.wait.max.ms": "100",
+		"replica.fetch.max.bytes": "1", // one batch for each round trip
+	}})
+	f.own.CreateTopic(topic, 3, map[string]string{"min.insync.replicas": "2"})
+	f.await(f.Node(1), topic, inSync)
+	f.must(f.Node(2).Stop())
+	f.must(f.Node(3).Stop())
+	f.await(f.Node(1), topic, func(p partition) bool { return p.Leader == 1 && len(p.ISR) == 1 })
+	client := f.leaderAckClient()
+	for range 3 * records {
+		f.must(client.ProduceSync(drive.Context(t), kgo.StringRecord("acknowledged")).FirstErr())
+	}
+	time.Sleep(lagTime)
+
+	f.impairReplication(harness.Impairment{Delay: 25 * time.Millisecond})
+	f.must(f.Node(3).Start())
+	f.await(f.Node(1), topic, func(p partition) bool { return len(p.ISR) == 2 })
+	f.awaitCommitted()
+	kept := 0
+	f.own.Scan(topic, func(r *kgo.Record) {
+		if string(r.Value) == "acknowledged" {
+			kept++
+		}
+	})
+	if kept != 3*records {
+		t.Errorf("%d of %d records are left", kept, 3*records)
+	}
 }

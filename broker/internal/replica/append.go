@@ -112,6 +112,7 @@ func (p *Partition) Writable(tenure int32, replicated bool) error {
 func (p *Partition) writableLocked(tenure int32, replicated bool) error {
 	leading, err := p.tenureLocked(tenure)
 	if err == nil && replicated && leading.underMinISR() {
+		leading.refused = time.Now()
 		return kerr.NotEnoughReplicas
 	}
 	return err

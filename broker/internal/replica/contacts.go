@@ -69,6 +69,14 @@ func (c *contacts) keptWaiting(follower int32, since, now time.Time) bool {
 	})
 }
 
+// heardSince reports whether a follower has fetched anything since the given time.
+func (c *contacts) heardSince(follower int32, since time.Time) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	contact := c.brokers[follower]
+	return contact != nil && contact.heard.After(since)
+}
+
 func (c *contacts) lastHeard() (last time.Time) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -71,13 +71,14 @@ func (m *Manager) scan(leaders iter.Seq[*Partition], now, awakeSince time.Time) 
 	since := now.Add(-cfg.ReplicaLagTimeMax)
 	justWoke := now.Sub(awakeSince) <= cfg.ReplicaFetchWaitMax+stallAfter
 	excused := func(id int32) bool { return justWoke || m.contacts.keptWaiting(id, since, now) }
+	heard := func(id int32) bool { return excused(id) || m.contacts.heardSince(id, since) }
 	var abandoned []controller.PartitionID
 	for p := range leaders {
 		if lagging := p.check(now, excused); lagging != nil {
 			p.logger().Warn("removing followers from the ISR: they have lagged for replica.lag.time.max.ms",
 				"followers", lagging)
 		}
-		if p.abandonedBefore(since) {
+		if p.abandoned(now, heard) {
 			abandoned = append(abandoned, p.partitionID())
 		}
 	}
@@ -112,15 +113,6 @@ func (p *Partition) check(now time.Time, excused func(id int32) bool) []int32 {
 	}
 	p.advanceLocked(now)
 	return lagging
-}
-
-// abandonedBefore reports a leader that has lacked followers since before the given time, while the
-// controller can reach one that holds every committed record. It is probably the leader that is cut off.
-func (p *Partition) abandonedBefore(since time.Time) bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.leading != nil && p.leading.underMinISR() && p.leading.underMinSince.Before(since) &&
-		slices.ContainsFunc(p.state.ELR, p.manager.alive)
 }
 
 // reconsiderAll has every leader, and all who wait for it, look again after brokers came or went.

@@ -30,8 +30,8 @@ type tracker struct {
 	nextPause time.Time // no handover begins before it
 
 	// ackedAlone is the end of the last append of this tenure that did not wait for the followers.
-	ackedAlone    int64
-	underMinSince time.Time // zero while the ISR is large enough
+	ackedAlone int64
+	refused    time.Time // when an acks=all write was last refused for want of followers
 }
 
 type follower struct {
@@ -45,6 +45,8 @@ type follower struct {
 	caughtUp     time.Time // when it last held all that the leader did
 	lastFetch    time.Time
 	endAtFetched int64 // the leader's log end at lastFetch
+
+	awaited awaited
 }
 
 // An eligibility reports whether a broker, in the given broker epoch, may join an ISR.
@@ -79,11 +81,6 @@ func (t *tracker) update(state *metadata.Partition, now time.Time) {
 	}
 	t.state, t.followers = state, followers
 	t.proposal, t.joining, t.successor = nil, nil, metadata.NoLeader
-	if !t.underMinISR() {
-		t.underMinSince = time.Time{}
-	} else if t.underMinSince.IsZero() {
-		t.underMinSince = now
-	}
 }
 
 func (t *tracker) find(id int32) *follower {
