@@ -71,8 +71,10 @@ func (f *fixture) startWriting(options ...kgo.Opt) *drive.Writer {
 }
 
 // ask sends a request to one broker, and to no other if that fails.
-func ask[Response kmsg.Response](ctx context.Context, n *harness.Node, req kmsg.Request) (resp Response, err error) {
-	client, err := kgo.NewClient(kgo.SeedBrokers(n.Addr()))
+func ask[Response kmsg.Response](ctx context.Context, n *harness.Node, req kmsg.Request,
+	options ...kgo.Opt,
+) (resp Response, err error) {
+	client, err := kgo.NewClient(append(options, kgo.SeedBrokers(n.Addr()))...)
 	if err != nil {
 		return resp, err
 	}

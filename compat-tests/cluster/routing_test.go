@@ -95,3 +95,23 @@ func TestRefusalsPointToTheNewLeader(t *testing.T) {
 			fetched.Brokers[0].Host, fetched.Brokers[0].Port)
 	}
 }
+
+// librdkafka can hang if a broker that it still uses drops out of the metadata.
+func TestANodeThatStartsListsADeadBrokerToLibrdkafka(t *testing.T) {
+	f := start(t, harness.Options{})
+	f.own.CreateTopic(topic, 3, nil)
+	restarted, dead := f.Node(1), f.Node(3)
+	f.await(restarted, topic, inSync)
+	f.must(dead.Kill())
+	f.await(restarted, topic, ledWithout(dead))
+	f.must(restarted.Restart())
+
+	for software, want := range map[string]int{"librdkafka": 3, "kgo": 2} {
+		resp, err := ask[*kmsg.MetadataResponse](drive.Context(t), restarted, kmsg.NewPtrMetadataRequest(),
+			kgo.SoftwareNameAndVersion(software, "2.16.1"))
+		f.must(err)
+		if len(resp.Brokers) != want {
+			t.Errorf("%s is told of the brokers %+v, want %d", software, resp.Brokers, want)
+		}
+	}
+}

@@ -19,10 +19,12 @@ func isLibrdkafka(name, version string) bool {
 	return strings.Contains(name+" "+version, "rdkafka") || strings.HasPrefix(name, "confluent-kafka")
 }
 
-// departures remembers when each broker that this node saw serving was fenced.
+// departures remembers when this node first saw each broker fenced. The metadata does not say since
+// when a broker has been, so a node that starts takes each to have served until then: a grace that is
+// too long costs a client some refused connections, and one that is too short can hang it.
 type departures struct {
 	mu       sync.Mutex
-	fencedAt map[int32]time.Time // zero while it serves
+	fencedAt map[int32]time.Time // of the brokers that are fenced
 }
 
 // NoteBrokers must be given each image in which a broker changed.
@@ -30,24 +32,24 @@ func (b *BrokerHandler) NoteBrokers(image *metadata.Image) {
 	d := &b.departures
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	next := make(map[int32]time.Time, len(image.Brokers()))
+	next := make(map[int32]time.Time)
 	for _, broker := range image.Brokers() {
-		switch at, known := d.fencedAt[broker.ID]; {
-		case isLive(broker):
-			next[broker.ID] = time.Time{}
-		case known && at.IsZero():
-			next[broker.ID] = time.Now()
-		case known:
-			next[broker.ID] = at
+		if isLive(broker) {
+			continue
 		}
+		at, noted := d.fencedAt[broker.ID]
+		if !noted {
+			at = time.Now()
+		}
+		next[broker.ID] = at
 	}
 	d.fencedAt = next
 }
 
-// isRecent reports whether a fenced broker served less than departureGrace ago.
+// isRecent reports whether a fenced broker may have served less than departureGrace ago.
 func (d *departures) isRecent(id int32) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	at, known := d.fencedAt[id]
-	return known && (at.IsZero() || time.Since(at) < departureGrace)
+	at, noted := d.fencedAt[id] // not yet, if the image that fenced it is still being applied
+	return !noted || time.Since(at) < departureGrace
 }
