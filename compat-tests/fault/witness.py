@@ -34,6 +34,9 @@ def main(bootstrap, topic, partitions, first, pause):
             "enable.auto.commit": False,
             "auto.offset.reset": "error",
             "check.crcs": True,
+            # Or librdkafka 2.16 can deadlock once all brokers are down, on Kafka too: see "Known
+            # problems with clients" in docs/compatibility.md.
+            "metadata.recovery.strategy": "none",
         }
     )
     consumer.assign([confluent_kafka.TopicPartition(topic, p, 0) for p in range(partitions)])
