@@ -209,7 +209,9 @@ func checkOneRead(t *testing.T, l *Log, offset int64) {
 	}
 	b := make(record.Batch, found.Length)
 	err = found.ReadAt(b, found.Position)
-	if err == nil {
+	if errors.Is(err, segment.ErrRetired) {
+		return // the segment has gone, and its idle file was closed
+	} else if err == nil {
 		err = b.Verify()
 	}
 	if found.Intact() && (err != nil || b.LastOffset() < offset) {
