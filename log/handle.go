@@ -54,9 +54,16 @@ func Create(dir *Dir, id ID, past Past) (Handle, error) {
 }
 
 // OutOfReach returns an offline log that stands for one in a directory that has failed.
-func OutOfReach(dir *Dir, id ID, past Past) Handle {
+func OutOfReach(dir *Dir, id ID, past Past) Handle { return unopened(dir, id, past, dir.Host.Err()) }
+
+// Failed returns an offline log that stands for one whose files an error has left to the next start.
+func Failed(dir *Dir, id ID, past Past, cause error) Handle {
+	return unopened(dir, id, past, fmt.Errorf("%w: %w", ErrOffline, cause))
+}
+
+func unopened(dir *Dir, id ID, past Past, cause error) Handle {
 	l := newLog(id, dir)
-	l.status = status{health: DiskFailed, err: dir.Host.Err()}
+	l.status = status{health: DiskFailed, err: cause}
 	l.syncs.established = true
 	l.partial.partial.Store(past.OldCopy)
 	return Handle{l}

@@ -22,15 +22,17 @@ const (
 // the store keeps beside it. The first release knows only the old copy, and would complete the log
 // without removing a mark, so the mark is written only from format level 2 on.
 //
-// The fields change under the log's maintenance lock.
+// The file changes under the log's maintenance lock.
 type partialMark struct {
 	partial atomic.Bool
 	marked  atomic.Bool // the file is there
+	// completing is set once the log has all its records, and needs the mark no more.
+	completing atomic.Bool
 }
 
 // owed reports that the log should have the mark, and does not.
 func (m *partialMark) owed(p *place) bool {
-	return m.partial.Load() && !m.marked.Load() && p.dir.Host.Level() >= format.Level2
+	return m.partial.Load() && !m.marked.Load() && !m.completing.Load() && p.dir.Host.Level() >= format.Level2
 }
 
 // load looks for the mark.
@@ -85,20 +87,31 @@ func (h Handle) markPartial() error {
 	return err
 }
 
-// Complete durably ends the log's being Partial. The caller has synced the log, and has durably
-// discarded the old copy.
-func (h Handle) Complete() error {
+// Complete durably ends the log's being Partial. The caller has synced the log. The mark goes before
+// discardOldCopy is called, so that an interruption leaves the old copy, by which the log can be judged
+// complete again.
+func (h Handle) Complete(discardOldCopy func() error) error {
+	if err := h.unmark(); err != nil {
+		return err
+	}
+	if err := discardOldCopy(); err != nil {
+		return err
+	}
+	h.partial.partial.Store(false)
+	return nil
+}
+
+// Completing reports that Complete has been called, so the log has its records even if it is Partial.
+func (h Handle) Completing() bool { return h.partial.completing.Load() }
+
+func (h Handle) unmark() error {
 	h.maintenance.Lock()
 	defer h.maintenance.Unlock()
 	if err := h.Err(); err != nil {
 		return err
 	}
 	p := h.place.Load()
+	h.partial.completing.Store(true)
 	h.partial.marked.Store(false)
-	if err := errors.Join(removePartialMark(p), p.syncNames()); err != nil {
-		p.dir.Host.SweepAt(0) // which writes the mark again
-		return err
-	}
-	h.partial.partial.Store(false)
-	return nil
+	return errors.Join(removePartialMark(p), p.syncNames())
 }

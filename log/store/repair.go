@@ -166,10 +166,7 @@ func (s *Store) MarkComplete(id log.ID) error {
 	if err := h.Sync(h.Offsets().End); err != nil {
 		return err
 	}
-	if err := s.discardOldCopies(id); err != nil {
-		return err
-	}
-	return h.Complete()
+	return h.Complete(func() error { return s.discardOldCopies(id) })
 }
 
 func (s *Store) discardOldCopies(id log.ID) error {

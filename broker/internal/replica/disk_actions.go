@@ -54,7 +54,7 @@ func (p *Partition) adopt(l *log.Log) {
 	m := p.manager
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	repaired := p.log != nil
+	repaired := p.log != nil && p.log != l
 	p.log = l
 	l.SetRemovalLimit(0) // before Configure lets the cleaner in
 	l.Configure(p.Settings().Topic)
@@ -83,6 +83,20 @@ func (p *Partition) repair() {
 	if err != nil {
 		p.logFailed(l) // its directory may have failed while it was closed for the repair
 	}
+}
+
+// restore carries out [lifecycle.Restore].
+func (p *Partition) restore() {
+	err := p.manager.logs.Restore(p.id)
+	if errors.Is(err, store.ErrNoWholeCopy) {
+		p.step(lifecycle.NotRestored{})
+		return
+	}
+	if err != nil && p.manager.ctx.Err() == nil {
+		p.logger().Warn("cannot tell yet whether the log that was put aside is whole, or cannot put it back; elections "+
+			"wait for it until its disk works, or its -damaged directory is moved out of log.dirs", "err", err)
+	}
+	p.finish(lifecycle.Restore, err)
 }
 
 // complete carries out [lifecycle.Complete].

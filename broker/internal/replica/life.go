@@ -55,6 +55,8 @@ func (p *Partition) begin(action lifecycle.Action) {
 		p.onDisk(action, p.create)
 	case lifecycle.Repair:
 		p.onDisk(action, p.repair)
+	case lifecycle.Restore:
+		p.onDisk(action, p.restore)
 	case lifecycle.Complete:
 		p.onDisk(action, p.complete)
 	case lifecycle.Delete:
@@ -150,7 +152,7 @@ func (p *Partition) locateLocked() {
 	switch state := p.life.State(); {
 	case state == lifecycle.Removed:
 		return
-	case state == lifecycle.Opening, state == lifecycle.NoRoom, state == lifecycle.Missing:
+	case state == lifecycle.Opening, state == lifecycle.NoRoom, state == lifecycle.Missing, state == lifecycle.Restoring:
 		dir = logs.DirFor(p.id)
 	case p.log != nil:
 		dir = p.log.Dir()

@@ -92,7 +92,7 @@ func (p *Partition) Status() Status {
 		Dir:     p.dir,
 		Leading: p.state.Leader == p.manager.self && life != lifecycle.Removed,
 		// Between a repair and the opening of its result, the replica still has the failed log.
-		Offline: life.Failed() || life == lifecycle.NoRoom || life == lifecycle.Missing ||
+		Offline: life.Failed() || life == lifecycle.NoRoom || life == lifecycle.Missing || life == lifecycle.Restoring ||
 			life == lifecycle.Opening && p.log != nil,
 		Missing: p.life.LacksTrustedLog(),
 		Removed: life == lifecycle.Removed,

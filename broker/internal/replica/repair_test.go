@@ -262,6 +262,39 @@ func TestWithNoLeaderOnlyAReplicaThatIsWholeAgainIsWaitedFor(t *testing.T) {
 	}
 }
 
+func TestALogThatWasPutAsideAfterReadErrorsIsOfferedAgainWhenTheLeaderIsLost(t *testing.T) {
+	with(t, nil, func(f *fixture) {
+		f.Append(0)
+		f.fetch(1, 2, 3)
+		time.Sleep(2 * time.Minute) // so that a read is verified
+		var failing atomic.Bool
+		failing.Store(true)
+		f.Disk.Inject(func(op vfs.Op, path string) error {
+			if op == vfs.OpRead && strings.HasSuffix(path, ".log") && failing.Load() {
+				return syscall.EIO
+			}
+			return nil
+		})
+		_, err := f.read(consumer(""), f.at(0))
+		f.wantErr(err, log.ErrOffline)
+		f.resignTo(2)
+		f.settle()
+		f.wantToFollowFrom(0)
+
+		f.resignTo(metadata.NoLeader)
+		f.settle()
+		if state := f.LogEnd(f.p.ID().TopicID, 0).State; state != controller.LogUnreadable || f.AskedToReinstate.Load() {
+			t.Fatalf("while the reads fail it reports log state %d", state)
+		}
+		failing.Store(false)
+		f.settle()
+		f.Change(func(p *metadata.Partition) { p.Offline = nil })
+		if end := f.LogEnd(f.p.ID().TopicID, 0); end.State != controller.LogReadable || end.End != 1 || !f.AskedToReinstate.Load() {
+			t.Fatalf("it reports %+v, and logged:\n%s", end, &f.Journal)
+		}
+	})
+}
+
 func TestAWholeReplicaAsksToBeReinstatedAsSoonAsItsBrokerStarts(t *testing.T) {
 	with(t, nil, func(f *fixture) {
 		f.resignTo(metadata.NoLeader)

@@ -66,7 +66,7 @@ func mutations() []mutation {
 		{"assign a partition before it is revoked", "coordinator/internal/group/consumer/reconcile.go",
 			"own || c.holders[p] == 0", "own || true"},
 		{"offer a partial copy to an election", replica + "lifecycle/replica.go",
-			"case NoRoom, Copying, Damaged, Unusable, Removed:", "case Copying:\nreturn Electable\ncase NoRoom, Damaged, Unusable, Removed:"},
+			"case NoRoom, Copying, Unusable:", "case Copying:\nreturn Electable\ncase NoRoom, Unusable:"},
 		{"hand over to a follower that lags", replica + "tracker.go",
 			"t.inSync(id) && f.end >= leaderEnd", "t.inSync(id)"},
 		{"elect without the replicas that are down, after a lost disk", "controller/internal/state/recovery.go",

@@ -28,6 +28,9 @@
 // Removed when the partition is deleted or moved away. A restart begins at Opening again, and is the
 // only other way out of DiskFailed and Unusable.
 //
+// While the partition has no leader, Copying goes through Restoring and back to Opening, and so does NoRoom
+// if the log that it cannot create is a partial copy.
+//
 // A stalled log directory is not a state, because it ends by itself and changes nothing on the disk.
 // While it lasts the replica serves nothing, and leaves the ISR if the partition can do without it.
 //
@@ -40,7 +43,8 @@
 //   - A repair may replace the log by a partial copy, so it begins only once nobody counts on the
 //     log. That takes a resignation which was sent after the log failed. An earlier one will not do:
 //     since then the leader may have asked the controller to take the replica back into the ISR.
-//   - The damaged log is discarded only after the replica has been back in the ISR.
+//   - The damaged log is discarded only after the replica has been back in the ISR, or its copy has
+//     overtaken it. No election passes it over while it may be whole.
 //   - At most one disk action and one call to the controller are under way, besides the final Delete.
 //
 // Nothing here is stored. After a restart the state follows from the log's own health, its durable

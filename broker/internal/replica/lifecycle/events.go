@@ -12,8 +12,11 @@ const (
 	Create
 	// Repair patches the log from the leader, or else sets it aside so that the next Create makes a
 	// partial copy. Without a leader it only patches, from any replica. It ends with [Done] or
-	// [Failed], as do the next four.
+	// [Failed], as do the next five.
 	Repair
+	// Restore gives a replica whose partial copy has no leader a whole log again, if it can: the one that
+	// was set aside, or the copy if that has overtaken it. It ends with [NotRestored] if it cannot.
+	Restore
 	// Complete removes the partial mark, and discards the log that was set aside.
 	Complete
 	// Resign takes the replica out of the ISR and lists it as offline. Like the other two calls to
@@ -35,7 +38,7 @@ const (
 
 func (a Action) String() string {
 	return [...]string{
-		"none", "Open", "Create", "Repair", "Complete", "Resign", "Withdraw", "Reinstate",
+		"none", "Open", "Create", "Repair", "Restore", "Complete", "Resign", "Withdraw", "Reinstate",
 		"Delete", "RetrySoon", "RetryLater",
 	}[a]
 }
@@ -76,6 +79,8 @@ type (
 	}
 	// NotCreated ends a Create that gave none.
 	NotCreated struct{ ForLackOfRoom bool }
+	// NotRestored ends a Restore that found the log that was set aside damaged, and its copy behind.
+	NotRestored struct{}
 	// LogFailed says that the log has gone out of use.
 	LogFailed struct{ Fault Fault }
 	// DirChanged says whether the replica's log directory is stalled now.

@@ -17,6 +17,9 @@ const (
 	Rejoining
 	// Copying has a partial copy in place of a damaged log. It follows until it is back in the ISR.
 	Copying
+	// Restoring was Copying until the partition lost its leader. It follows nobody, so that its copy
+	// stands still while it is compared with the log that was set aside.
+	Restoring
 	// Damaged has a log with bytes that are known to be wrong. Other replicas' batches repair it.
 	Damaged
 	// Unreadable has a log in which a read failed. It is repaired like Damaged, but may be whole.
@@ -34,7 +37,7 @@ const (
 
 func (s State) String() string {
 	return [...]string{
-		"Opening", "NoRoom", "Missing", "Online", "Rejoining", "Copying",
+		"Opening", "NoRoom", "Missing", "Online", "Rejoining", "Copying", "Restoring",
 		"Damaged", "Unreadable", "Interrupted", "DiskFailed", "Unusable", "Removed",
 	}[s]
 }
@@ -77,10 +80,20 @@ type Replica struct {
 	marked     bool // its log carries the partial mark
 	absent     bool // Open found no log, so one has to be created
 
+	oldCopy     oldCopy
 	resignation resignation
 	disk, call  Action // those that are under way
 	pausing     bool   // no disk action begins before RetryDue
 }
+
+// An oldCopy is what is known of a log that a repair has set aside.
+type oldCopy uint8
+
+const (
+	noOldCopy oldCopy = iota
+	mayBeWhole
+	notRestorable // until a leader has added to the partial copy
+)
 
 // A resignation is the progress of the one that a failed or missing replica sends before its log
 // is repaired or created.
@@ -110,8 +123,9 @@ func (r Replica) Starting() bool {
 	return r.state == Opening || r.call == Resign || r.call == Reinstate
 }
 
-// Stranded reports a partial copy that has no leader to complete it, which needs an operator if it lasts.
-func (r Replica) Stranded() bool { return r.state == Copying && r.assignment.Leader == Nobody }
+// Stranded reports a partial copy that has no leader to complete it and no whole log to go back to, which
+// needs an operator if it lasts.
+func (r Replica) Stranded() bool { return r.state == Copying && r.oldCopy == notRestorable }
 
 // LacksTrustedLog reports a replica that an election counts on, and whose log is gone.
 func (r Replica) LacksTrustedLog() bool { return r.state == Missing && r.assignment.Trusted }
@@ -135,8 +149,12 @@ func (c Candidacy) String() string { return [...]string{"Electable", "Awaited", 
 // Candidacy says whether the replica may be elected.
 func (r Replica) Candidacy() Candidacy {
 	switch r.state {
-	case NoRoom, Copying, Damaged, Unusable, Removed:
+	case Damaged, Removed:
 		return Lost
+	case NoRoom, Copying, Unusable:
+		if r.oldCopy != mayBeWhole {
+			return Lost
+		}
 	case Online:
 		if !r.stalled {
 			return Electable
@@ -145,7 +163,7 @@ func (r Replica) Candidacy() Candidacy {
 		if r.givenUp() {
 			return Empty
 		}
-	case Opening, Rejoining, Unreadable, Interrupted, DiskFailed:
+	case Opening, Rejoining, Restoring, Unreadable, Interrupted, DiskFailed:
 	}
 	return Awaited
 }

@@ -82,6 +82,8 @@ func parseEvent(t *testing.T, name string, args []string) Event {
 		return NotFound{Existed: has("existed"), SetAside: has("set-aside")}
 	case "not-created":
 		return NotCreated{ForLackOfRoom: has("no-room")}
+	case "not-restored":
+		return NotRestored{}
 	case "log-failed":
 		return LogFailed{Fault: fault}
 	case "dir-stalled":

@@ -19,6 +19,7 @@ func Step(r Replica, event Event) (Replica, []Action) {
 	if r.state == Missing && r.resignation == committed && r.assignment.Leader != Nobody {
 		r.state, r.resignation = Opening, unsent
 	}
+	r.considerRestoring()
 	if action := r.nextCall(); action != none {
 		r.call = action
 		if action == Resign && !r.state.HasLog() {
@@ -47,6 +48,29 @@ func (r Replica) servingState() State {
 	return Online
 }
 
+// considerRestoring turns to the log that was set aside while there is no leader to copy from.
+func (r *Replica) considerRestoring() {
+	leaderless := r.assignment.Leader == Nobody
+	if !leaderless && r.oldCopy == notRestorable {
+		r.oldCopy = mayBeWhole
+	}
+	switch {
+	case r.disk != none:
+	case r.state == Restoring && !leaderless:
+		r.state = Opening
+	case (r.state == Copying || r.state == NoRoom) && r.oldCopy == mayBeWhole && leaderless && r.assignment.Resigned:
+		r.state, r.absent = Restoring, false
+	}
+}
+
+// given returns what is known once an Open or a Create has said whether there is such a log.
+func (o oldCopy) given(exists bool) oldCopy {
+	if !exists {
+		return noOldCopy
+	}
+	return max(o, mayBeWhole)
+}
+
 // nextCall is what the controller has to be told now.
 func (r Replica) nextCall() Action {
 	a := r.assignment
@@ -57,7 +81,7 @@ func (r Replica) nextCall() Action {
 		if !r.givenUp() {
 			return Resign
 		}
-	case r.state == Copying && !a.Resigned:
+	case (r.state == Copying || r.state == Restoring) && !a.Resigned:
 		// A controller of the first release clears resignations when their broker registers. Without
 		// a new one, an unclean election could choose this copy.
 		return Resign
@@ -89,6 +113,8 @@ func (r Replica) nextDiskAction() Action {
 		if r.givenUp() && r.assignment.Leader != Self {
 			return Repair
 		}
+	case r.state == Restoring:
+		return Restore
 	case r.state == Interrupted:
 		if r.givenUp() {
 			return Repair
@@ -111,6 +137,7 @@ func (Unassigned) apply(r *Replica) Action {
 
 func (e Opened) apply(r *Replica) Action {
 	r.disk, r.marked, r.absent = none, e.Partial, false
+	r.oldCopy = r.oldCopy.given(e.Partial)
 	if e.Fault != NoFault {
 		r.state = State(e.Fault)
 		if r.resignation == committed { // it was repaired just now, in vain
@@ -127,6 +154,7 @@ func (e Opened) apply(r *Replica) Action {
 
 func (e NotFound) apply(r *Replica) Action {
 	r.disk, r.absent = none, true
+	r.oldCopy = r.oldCopy.given(e.SetAside)
 	a := r.assignment
 	// The controller lists a trusted replica as resigned when its broker has lost a directory.
 	lost := a.Trusted && (e.Existed || a.Resigned)
@@ -152,6 +180,11 @@ func (e NotCreated) apply(r *Replica) Action {
 	return r.pause(RetrySoon)
 }
 
+func (NotRestored) apply(r *Replica) Action {
+	r.disk, r.state, r.oldCopy = none, Opening, notRestorable
+	return none
+}
+
 func (e LogFailed) apply(r *Replica) Action {
 	// A log that has failed can get worse, when its whole directory fails.
 	if r.state.HasLog() || r.state.Failed() && r.state != Unusable {
@@ -167,10 +200,10 @@ func (e DirChanged) apply(r *Replica) Action {
 
 func (e Done) apply(r *Replica) Action {
 	switch e.Action {
-	case Repair:
+	case Repair, Restore:
 		r.disk, r.state = none, Opening
 	case Complete:
-		r.disk, r.marked = none, false
+		r.disk, r.marked, r.oldCopy = none, false, noOldCopy
 	default:
 		r.call = none
 		if r.resignation == sent {
@@ -182,7 +215,7 @@ func (e Done) apply(r *Replica) Action {
 
 func (e Failed) apply(r *Replica) Action {
 	switch e.Action {
-	case Repair:
+	case Repair, Restore:
 		r.disk = none
 		return r.pause(RetryLater)
 	case Complete:

@@ -29,6 +29,7 @@ type logModel struct {
 	marked   bool
 	lacking  bool // it lacks records that the replica once acknowledged
 	setAside bool // the log that it replaces is still there
+	oldWhole bool // and has no damage
 	wiped    bool // it was lost with its disk, and has yet to be copied again or given up
 	listed   bool // the catalog still names the log that was lost
 }
@@ -52,7 +53,7 @@ func (w world) step(event Event) world {
 	for _, action := range actions {
 		var slot *progress
 		switch action {
-		case Open, Create, Repair, Complete:
+		case Open, Create, Repair, Restore, Complete:
 			slot = &w.disk
 		case Resign, Withdraw, Reinstate:
 			slot = &w.call
@@ -233,13 +234,28 @@ func diskMoves() []move {
 		{"the log is repaired in vain", false, effect(Repair, func(*logModel) bool { return true })},
 		{"the log is set aside", true, effect(Repair, func(l *logModel) bool {
 			ok := l.fault == LogDamaged || l.fault == LogUnreadable
-			*l = logModel{fault: NoFault, lacking: true, setAside: true}
+			*l = logModel{fault: NoFault, lacking: true, setAside: true, oldWhole: l.oldWhole || l.fault == LogUnreadable && !l.marked}
 			return ok
 		})},
 		{"the repair is done", true, report(progress{Repair, true}, always(Done{Repair}))},
 		{"the repair fails", false, report(progress{action: Repair}, always(Failed{Repair}))},
+		{"a whole log is restored", true, effect(Restore, func(l *logModel) bool {
+			ok := l.oldWhole || l.exists && !l.lacking
+			if l.fault == NoFault {
+				*l = logModel{fault: NoFault, exists: true}
+			}
+			return ok
+		})},
+		{"the restoration is done", true, report(progress{Restore, true}, always(Done{Restore}))},
+		{"there is nothing to restore", true, report(progress{action: Restore}, func(l logModel) Event {
+			if l.oldWhole {
+				return nil
+			}
+			return NotRestored{}
+		})},
+		{"the restoration fails", false, report(progress{action: Restore}, always(Failed{Restore}))},
 		{"the old log is discarded", true, effect(Complete, func(l *logModel) bool {
-			l.marked, l.setAside = false, false
+			l.marked, l.setAside, l.oldWhole = false, false, false
 			return true
 		})},
 		{"the completion is done", true, report(progress{Complete, true}, always(Done{Complete}))},
@@ -309,6 +325,10 @@ func (w world) broken() string {
 	case r.Candidacy() == Lost && whole && !w.log.marked && r.assignment.Trusted &&
 		w.log.fault != LogDamaged && w.disk.action == none && r.State() != Unusable:
 		return "an election passes over a trusted log that may be whole"
+	case r.Candidacy() == Lost && w.log.oldWhole && r.State() != Damaged:
+		return "an election passes over a whole log that was set aside"
+	case w.disk.action == Restore && r.Serves():
+		return "a copy can grow while it is compared with the log that was set aside"
 	case removed.State() != Removed || !slices.Equal(actions, []Action{Delete}):
 		return "a removal does not just delete the log"
 	}
