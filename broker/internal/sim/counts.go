@@ -24,7 +24,9 @@ const (
 	allReplicasDamaged         event = "partitions damaged on every replica"
 	partialCopiesSeen          event = "inspections of a partial copy"
 	lossesAfterDamage          event = "second losses beside a damaged replica"
-	runsCutShort               event = "runs cut short by a second loss beyond the promise"
+	onlyWholeCopyOutOfSync     event = "inspections at which the only whole copy was out of sync"
+	runsCutShort               event = "runs cut short since no whole copy was left"
+	logsPutBack                event = "logs put back in place of their partial copies"
 	deletionsByTime            event = "deletions by retention.ms"
 	deletionsBySize            event = "deletions by retention.bytes"
 	incrementalFetches         event = "incremental fetches of several partitions"
@@ -50,7 +52,8 @@ func events() []event {
 	return []event{
 		faultsStruck, crashesInOperation, dirsWiped, slowReads, slowWrites, hungReads, hungWrites,
 		ioErrors, ioErrorsInOneDir, dirsStruckAlone, bitsFlipped, bitsFlippedOutsideChecksum, allReplicasDamaged,
-		partialCopiesSeen, lossesAfterDamage, runsCutShort, deletionsByTime, deletionsBySize, incrementalFetches, sessionsLost,
+		partialCopiesSeen, lossesAfterDamage, onlyWholeCopyOutOfSync, runsCutShort, logsPutBack,
+		deletionsByTime, deletionsBySize, incrementalFetches, sessionsLost,
 		laterCoordinatorCommits, votersRemoved, votersAdded, levelsRaised, plannedMoves,
 		topicsUndeleted, topicsPurged,
 		plannedEpochs, survivorsElected, lossesAccepted,

@@ -203,18 +203,50 @@ func (m *monitor) checkMended(p partition, l *ledger) {
 	}
 }
 
-// checkIntactReplica ends a run whose second loss has gone beyond the promise after all. The replica
-// that was left in sync can drop out of the ISR before the controller knows of either loss. Then no
-// election waits for it, and the partition may lose records or need an operator.
-func (m *monitor) checkIntactReplica(p partition, l *ledger) {
-	intact := func(id int32) bool { return !l.lossy[id] && !l.isDamaged(id) }
-	damaged := slices.ContainsFunc(p.Replicas, l.isDamaged)
-	secondLoss := slices.ContainsFunc(p.Replicas, func(id int32) bool { return l.lossy[id] && !l.isDamaged(id) })
-	if damaged && secondLoss && !slices.ContainsFunc(slices.Concat(p.ISR, p.ELR, p.LastKnownELR), intact) {
-		m.logger.Warn("beyond the durability promise, so the run ends", "partition", p.key())
-		m.count(runsCutShort)
-		m.cancel()
+// intact returns those of p's replicas that have neither damage nor lost data.
+func (l *ledger) intact(p partition) []int32 {
+	return slices.DeleteFunc(slices.Clone(p.Replicas), func(id int32) bool { return l.lossy[id] || l.isDamaged(id) })
+}
+
+// intactAreOutOfSync reports a damage and a second loss, beside which no election counts on a third replica.
+func (l *ledger) intactAreOutOfSync(p partition) bool {
+	intact, damaged := l.intact(p), l.damaged(p)
+	trusted := func(id int32) bool { return slices.Contains(slices.Concat(p.ISR, p.ELR, p.LastKnownELR), id) }
+	return len(damaged) > 0 && len(damaged)+len(intact) < len(p.Replicas) && !slices.ContainsFunc(intact, trusted)
+}
+
+// endWithoutWholeCopy ends a run in which a damage and a second loss have left no replica with every
+// committed record. The third one was in sync when that loss struck, but the leader may have dropped it
+// before it knew, and then committed what only the other two had.
+func (m *monitor) endWithoutWholeCopy(p partition, l *ledger) {
+	if !l.intactAreOutOfSync(p) {
+		return
 	}
+	end := l.end
+	for _, id := range l.damaged(p) { // which may have committed more since the last inspection, and gone offline
+		if stored := m.machine(id).log(p); stored != nil {
+			end = max(end, stored.Offsets().HighWatermark)
+		}
+	}
+	if slices.ContainsFunc(l.intact(p), func(id int32) bool { return l.held[id] >= end || m.machine(id).reaches(p, l, end) }) {
+		m.count(onlyWholeCopyOutOfSync)
+		return
+	}
+	m.logger.Warn("no whole copy is left, so the run ends", "partition", p.key())
+	m.count(runsCutShort)
+	m.cancel()
+}
+
+// reaches reports whether the machine's disk has the committed batch that ends below an offset, whether or
+// not its node runs.
+func (m *machine) reaches(p partition, l *ledger, end int64) bool {
+	isLast := func(b storedBatch) bool {
+		committed, known := l.batches[b.BaseOffset()]
+		return b.LastOffset() == end-1 && (!known || committed.leaderEpoch == b.LeaderEpoch())
+	}
+	return slices.ContainsFunc(m.logDirs(p), func(dir string) bool {
+		return slices.ContainsFunc(storedBatches(m.currentDisk().Mount(), dir), isLast)
+	})
 }
 
 // checkPartialCopy demands that a copy which has yet to catch up stay out of every election. The
@@ -235,25 +267,28 @@ func (m *monitor) checkPartialCopy(p partition, id int32, l *ledger) {
 	}
 }
 
-// holds reports whether a damage is in a directory that is, or may become, a partition's log.
-func (m *machine) holds(p partition, d *damage) bool {
-	fsys := m.currentDisk().Mount()
+// logDirs lists the directories that are, or may become, a partition's log.
+func (m *machine) logDirs(p partition) (paths []string) {
+	deleted := place{protocol.DeletedName(p.topic.Name, p.topic.ID), p.index}
 	for _, root := range m.world.plan.LogDirs {
-		dirs, _ := fsys.ReadDir(direct(root))
+		dirs, _ := m.currentDisk().Mount().ReadDir(direct(root))
 		for _, dir := range dirs {
 			name := dir.Name()
-			deleted := place{protocol.DeletedName(p.topic.Name, p.topic.ID), p.index}
-			if !strings.HasPrefix(name, p.place().String()) && name != deleted.String() ||
-				strings.HasSuffix(name, "-delete") || strings.HasSuffix(name, "-stray") {
-				continue
-			}
-			_, contents := segments(fsys, filepath.Join(root, name))
-			if slices.ContainsFunc(contents, d.isIn) {
-				return true
+			ours := strings.HasPrefix(name, p.place().String()) || name == deleted.String()
+			if ours && !strings.HasSuffix(name, "-delete") && !strings.HasSuffix(name, "-stray") {
+				paths = append(paths, filepath.Join(root, name))
 			}
 		}
 	}
-	return false
+	return paths
+}
+
+// holds reports whether a damage is in one of the logDirs.
+func (m *machine) holds(p partition, d *damage) bool {
+	return slices.ContainsFunc(m.logDirs(p), func(dir string) bool {
+		_, contents := segments(m.currentDisk().Mount(), dir)
+		return slices.ContainsFunc(contents, d.isIn)
+	})
 }
 
 // damageSince returns the last damage that a node's replica has had at any moment since a time, or nil.

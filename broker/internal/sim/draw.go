@@ -28,6 +28,8 @@ func Draw(seed uint64) Plan {
 		d.add(Fault{Kind: raiseLevel})
 	}
 	d.drawDeletions()
+	d.drawLastCopyDown()
+	d.drawLastCopySetAside()
 	d.Faults = slices.DeleteFunc(d.Faults, func(f Fault) bool { return f.At >= stormTime })
 	slices.SortStableFunc(d.Faults, compareTimes)
 	return d.Plan
@@ -141,6 +143,55 @@ func (d *drawer) drawWipe() {
 		f.Dir = pick(d.random, d.dirsWithoutMetadata()...)
 	}
 	d.add(f)
+}
+
+// drawLastCopyDown takes a follower down, and once it has left the ISR the other one, and the leader's
+// disk. Those two start first, so an election that does not wait discards the best copy.
+func (d *drawer) drawLastCopyDown() {
+	if !d.Reckless || d.Brokers < 3 || oneIn(d.random, 3) {
+		return
+	}
+	at := place{ordersTopic, d.random.Int32N(2)}
+	d.now = d.upTo(time.Second)
+	d.add(Fault{Kind: kill, Node: firstFollower, Partition: at, For: 6*time.Second + d.span()})
+	d.now += 500*time.Millisecond + d.upTo(time.Second)
+	d.add(Fault{Kind: pick(d.random, kill, powerCut, powerCut), Node: lastFollower, Partition: at, For: d.upTo(time.Second)})
+	d.wipeLogs(Fault{Node: leader, Partition: at, For: d.upTo(time.Second)})
+}
+
+// drawLastCopySetAside takes a follower down, and has the leader's reads fail. When that one sets its log
+// aside, its successor loses data.
+func (d *drawer) drawLastCopySetAside() {
+	// Only a read that is verified tells a bad file from a bad directory.
+	if d.Reckless || d.Brokers < 3 || d.verifyAfter() > 0 || !oneIn(d.random, 4) {
+		return
+	}
+	at := place{ordersTopic, d.random.Int32N(2)}
+	d.now = d.upTo(time.Second)
+	d.add(Fault{Kind: sigterm, Node: lastFollower, Partition: at, For: 2*time.Second + d.span()})
+	d.now += 500*time.Millisecond + d.upTo(time.Second)
+	d.add(Fault{
+		Kind: failingDisk, Node: leader, Partition: at, Operations: dataReads, For: time.Second + d.upTo(time.Second),
+		Rate: pick(d.random, 0.3, 1), Restart: pick(d.random, kill, sigterm),
+	})
+	loss := Fault{Kind: powerCut, Node: leader, Partition: at, For: d.upTo(time.Second), OnceSetAside: true}
+	if oneIn(d.random, 2) {
+		d.wipeLogs(loss)
+	} else {
+		d.add(loss)
+	}
+}
+
+// wipeLogs spares the node's vote if it can, so that there is a quorum while another voter is down.
+func (d *drawer) wipeLogs(f Fault) {
+	f.Kind = wipe
+	dirs := d.dirsWithoutMetadata()
+	if len(dirs) == 0 {
+		dirs = []string{""}
+	}
+	for _, f.Dir = range dirs {
+		d.add(f)
+	}
 }
 
 func (d *drawer) drawLink(k kind) {

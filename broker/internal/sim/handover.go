@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"regexp"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/ottla-dev/ottla/internal/history"
@@ -93,6 +94,9 @@ func (t changeTap) Handle(ctx context.Context, r slog.Record) error {
 				place{attrs["topic"].String(), int32(attrs["partition"].Int64())}, int32(attrs["leader_epoch"].Int64()),
 			})
 		}
+	}
+	if strings.HasSuffix(r.Message, "is back in place of its partial copy") {
+		t.world.count(logsPutBack)
 	}
 	if !t.Handler.Enabled(ctx, r.Level) {
 		return nil

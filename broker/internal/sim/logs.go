@@ -63,6 +63,7 @@ func readBatches(l *log.Log, from, end int64) (batches []record.Batch, err error
 func (m *monitor) readReplicas() {
 	for p := range partitions(m.image()) {
 		var first table
+		var firstStart int64
 		committed := p.place().isolation() > 0
 		for _, id := range p.Replicas {
 			stored := m.machine(id).log(p)
@@ -82,9 +83,11 @@ func (m *monitor) readReplicas() {
 				m.failf("replica-diverged: %s on node %d: %v", p.key(), id, err)
 			}
 			content.record(&m.history, fmt.Sprint("node ", id), p)
+			// A leader that was elected after a loss may have missed a DeleteRecords that its followers had.
+			missedDeletion := offsets.Start != firstStart && m.history.Forgiven(p.key())
 			if first == nil {
-				first = content.table()
-			} else if !maps.Equal(first, content.table()) {
+				first, firstStart = content.table(), offsets.Start
+			} else if !missedDeletion && !maps.Equal(first, content.table()) {
 				m.failf("replica-diverged: %s holds %v on node %d, but %v on node %d",
 					p.key(), content.table(), id, first, p.Replicas[0])
 			}

@@ -2,11 +2,11 @@ package sim
 
 import (
 	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/controller"
-	"github.com/ottla-dev/ottla/log"
 	"github.com/ottla-dev/ottla/protocol"
 )
 
@@ -25,17 +25,6 @@ const (
 type survival struct {
 	end         int64
 	leaderEpoch int32 // of the partition at the last loss
-}
-
-// noteSetAside counts the replicas whose logs a repair has set aside as having lost data. After mere read
-// errors such a log is whole, but only an operator can put it back.
-func (m *monitor) noteSetAside(p partition, l *ledger) {
-	for _, id := range p.Replicas {
-		n := m.machine(id).node()
-		if n != nil && !l.isDamaged(id) && n.Replicas().Logs().HasOldCopy(log.ID{TopicID: p.topic.ID, Partition: p.index}) {
-			l.lossy[id] = true
-		}
-	}
 }
 
 // noteSurvivors follows a loss in a partition that is beyond the promise.
@@ -73,7 +62,8 @@ func (m *monitor) checkSurvivors(p partition, l *ledger) {
 }
 
 // acceptLosses is the operator of a partition of which no replica has a log, or, beyond the promise, a log
-// with records that can lead. The checks decide whether that could have happened.
+// with records that can lead, or whose longest log cannot be mended. The checks decide whether that could
+// have happened.
 func (w *workload) acceptLosses() {
 	for p := range partitions(w.monitor.image()) {
 		mayHaveLog := func(id int32) bool {
@@ -85,7 +75,7 @@ func (w *workload) acceptLosses() {
 			useless := l.State != controller.LogUnreadable && l.End == 0 && w.history.Forgiven(p.key())
 			return l.State != controller.LogMissing && !useless
 		}
-		if p.Leader >= 0 || slices.ContainsFunc(p.Replicas, mayHaveLog) {
+		if p.Leader >= 0 || slices.ContainsFunc(p.Replicas, mayHaveLog) && !w.monitor.cannotBeMended(p) {
 			continue
 		}
 		c := w.newClient(w.ctx, "operator who accepts a loss")
@@ -93,6 +83,16 @@ func (w *workload) acceptLosses() {
 		c.close()
 		w.count(lossesAccepted)
 	}
+}
+
+// cannotBeMended reports that a damaged log has held a partition up for long after the faults, while the
+// intact replica is out of sync. No controller can tell that this one has every committed record, so an
+// operator elects it, and nothing is excused for that.
+func (m *monitor) cannotBeMended(p partition) bool {
+	const mendingTime = 40 * time.Second
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return time.Since(m.stormBegan) > m.plan.Storm+mendingTime && m.ledger(p).intactAreOutOfSync(p)
 }
 
 // acceptLoss purges a topic that was meant to be deleted, and first undeletes one that was not.

@@ -219,7 +219,6 @@ func (m *monitor) admitLoss(id int32, how loss) bool {
 		}
 		struck = append(struck, p)
 		l := m.ledger(p)
-		m.noteSetAside(p, l)
 		lossy := maps.Clone(l.lossy)
 		lossy[id] = true
 		others := len(lossy)
@@ -256,7 +255,7 @@ func (m *monitor) admitLoss(id int32, how loss) bool {
 
 func (m *monitor) inspect(p partition) {
 	l := m.ledger(p)
-	m.checkIntactReplica(p, l)
+	m.endWithoutWholeCopy(p, l)
 	// A node that is ready has registered anew, so its place in the ISR is not left from before.
 	// After a failed sync, the loss shows only once it restarts.
 	maps.DeleteFunc(l.lossy, func(id int32, _ bool) bool {
@@ -304,7 +303,10 @@ func (m *monitor) checkOffsets(p partition, id int32, r *replica.Partition, l *l
 		m.failf("high-watermark-fell: from %d to %d on the leader of %s", last.HighWatermark, now.HighWatermark, p.key())
 	default:
 		m.verify(p, id, r, l, now.HighWatermark)
-		l.end, l.held[id] = max(l.end, now.HighWatermark), now.HighWatermark
+		l.end = max(l.end, now.HighWatermark)
+		if !r.Log().Partial() || now.HighWatermark > l.held[id] { // the log that it replaces counts too
+			l.held[id] = now.HighWatermark
+		}
 		if sameEpoch && now.Start > last.Start && p.topic.Name == expiringTopic {
 			m.checkRetention(p, r, l, now)
 		}

@@ -71,6 +71,8 @@ func mutations() []mutation {
 			"t.inSync(id) && f.end >= leaderEnd", "t.inSync(id)"},
 		{"elect without the replicas that are down, after a lost disk", "controller/internal/state/recovery.go",
 			"recovery.needed = p.Replicas", "recovery.needed = p.LastKnownELR"},
+		{"pass over a whole log that was set aside", "log/store/restore.go",
+			"case best.Damaged:", "case true:"},
 		{"serve what comes from the disk unverified", "log/read.go",
 			"if err == nil && r.Length > 0 {", "if false {"},
 		{"go on leading from a hung directory", replica + "lifecycle/step.go",

@@ -39,6 +39,8 @@ type Fault struct {
 	// AfterFound makes the fault wait until the damaged replica of Partition is offline, and this much
 	// longer.
 	AfterFound time.Duration `yaml:"after_found,omitempty"`
+	// OnceSetAside makes it wait until a repair has set a log of Partition aside.
+	OnceSetAside bool `yaml:"once_set_aside,omitempty"`
 
 	Node      target `yaml:"node,omitempty"`
 	Peer      target `yaml:"peer,omitempty"`      // the other end of a link
@@ -136,6 +138,8 @@ const (
 	reads  operations = "reads"
 	writes operations = "writes"
 	syncs  operations = "syncs"
+	// dataReads are the reads of what is in a file, which is all that bad sectors spoil.
+	dataReads operations = "data reads"
 	// changes are all that are not reads, which is what a frozen file system holds up.
 	changes operations = "changes"
 	// names are the operations that create, rename, shorten or remove a file.
@@ -146,6 +150,8 @@ func (o operations) include(op vfs.Op) bool {
 	switch o {
 	case reads:
 		return isRead(op)
+	case dataReads:
+		return op == vfs.OpRead
 	case writes:
 		return op == vfs.OpWrite
 	case syncs:
@@ -235,7 +241,8 @@ func (p Plan) validateFault(f Fault) error {
 		return t == activeController || t.needsPartition() || 1 <= t.id() && t.id() <= p.nodes()
 	}
 	action, known := actions()[f.Kind]
-	needsPartition := action.needsPartition || f.Node.needsPartition() || f.Peer.needsPartition() || f.AfterFound > 0
+	needsPartition := action.needsPartition || f.Node.needsPartition() || f.Peer.needsPartition() ||
+		f.AfterFound > 0 || f.OnceSetAside
 	switch {
 	case !known:
 		return errors.New("there is no such kind")
@@ -247,7 +254,7 @@ func (p Plan) validateFault(f Fault) error {
 		return errors.New("there is no such partition")
 	case f.Dir != "" && !slices.Contains(p.dirs(), f.Dir):
 		return errors.New("there is no such dir")
-	case !slices.Contains([]operations{"", reads, writes, syncs, changes, names}, f.Operations):
+	case !slices.Contains([]operations{"", reads, dataReads, writes, syncs, changes, names}, f.Operations):
 		return errors.New("there are no such operations")
 	case !slices.Contains([]string{"", "in", "out", "both"}, f.Direction):
 		return errors.New("there is no such direction")

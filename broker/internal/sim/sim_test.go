@@ -53,6 +53,14 @@ func TestReplicasThatAreAllDamagedMendEachOther(t *testing.T) {
 	}
 }
 
+func TestNothingIsLostWhileTheOnlyWholeCopyIsOutOfSync(t *testing.T) {
+	t.Parallel()
+	counts := simulate(t, "last-copy", readPlan(t, "testdata/last_copy_out_of_sync.yaml"))
+	if counts[onlyWholeCopyOutOfSync] == 0 || counts[runsCutShort] > 0 {
+		t.Errorf("the faults missed the broker: %v", counts)
+	}
+}
+
 // simulate runs a plan in this process, where the race detector can watch it.
 func simulate(t *testing.T, name string, plan Plan) Counts {
 	defer watchClock(name).Stop()

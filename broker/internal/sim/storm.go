@@ -9,6 +9,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/ottla-dev/ottla/log"
 )
 
 // A storm carries out the faults of a plan. They overlap freely. It draws nothing: all that it
@@ -85,9 +87,12 @@ func (s *storm) run() {
 		if wait := time.Until(began.Add(f.At)); wait > 0 && !sleep(s.ctx, wait) {
 			break
 		}
-		if f.AfterFound > 0 {
+		switch {
+		case f.AfterFound > 0:
 			s.lasting.Go(func() { s.strikeOnceFound(f) })
-		} else {
+		case f.OnceSetAside:
+			s.lasting.Go(func() { s.strikeOnceSetAside(f) })
+		default:
 			s.strike(f)
 		}
 	}
@@ -111,6 +116,21 @@ func (s *storm) strikeOnceFound(f Fault) {
 	}
 	if sleep(s.ctx, f.AfterFound) {
 		s.strike(f)
+	}
+}
+
+// strikeOnceSetAside does nothing if the storm ends first.
+func (s *storm) strikeOnceSetAside(f Fault) {
+	for sleep(s.ctx, 2*time.Millisecond) {
+		p, ok := s.monitor.find(f.Partition)
+		setAside := func(id int32) bool {
+			n := s.machine(id).node()
+			return n != nil && n.Replicas().Logs().HasOldCopy(log.ID{TopicID: p.topic.ID, Partition: p.index})
+		}
+		if ok && slices.ContainsFunc(p.Replicas, setAside) {
+			s.strike(f)
+			return
+		}
 	}
 }
 
