@@ -1,6 +1,7 @@
 package log
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -23,6 +24,7 @@ type tail struct {
 	lastEpoch int32
 	policy    segment.Policy
 	use       Use
+	copied    int64 // see [Log.AppendCopied]
 }
 
 func (l *Log) tail() (tail, error) {
@@ -32,7 +34,7 @@ func (l *Log) tail() (tail, error) {
 		return tail{}, l.status.err
 	}
 	end := l.offsets.end
-	return tail{l.segments.active(), end, l.epochs.last(end), l.settings.policy(), l.useLocked()}, nil
+	return tail{l.segments.active(), end, l.epochs.last(end), l.settings.policy(), l.useLocked(), 0}, nil
 }
 
 // AppendGuarded gives a batch from a client its offsets and epoch, in place, and writes it. The batch
@@ -74,19 +76,25 @@ func (l *Log) appendAtEnd(t tail, b record.Batch, leaderEpoch int32) (Appended, 
 // last batch and any of a later epoch. If one is damaged or out of order it writes none, and
 // returns a [record.ErrCorrupt].
 func (l *Log) AppendReplicated(data []byte, leaderEpoch int32) error {
+	return l.AppendCopied(data, leaderEpoch, 0)
+}
+
+// AppendCopied is AppendReplicated for batches that the leader had appended by a time, in Unix
+// milliseconds. They age from then, and not from their copying. 0 stands for now.
+func (l *Log) AppendCopied(data []byte, leaderEpoch int32, appended int64) error {
 	data, err := soundBatches(data, leaderEpoch)
 	if err != nil || len(data) == 0 {
 		return err
 	}
 	first, at := record.Batch(data), l.Offsets()
 	if at.Start != at.End || first.BaseOffset() >= at.End || first.LastOffset() < at.End {
-		return l.appendSound(data)
+		return l.appendSound(data, appended)
 	}
 	// The leader's log starts inside this batch, and this one was reset to that start.
 	if err := l.Reset(first.BaseOffset()); err != nil {
 		return err
 	}
-	if err := l.appendSound(data); err != nil {
+	if err := l.appendSound(data, appended); err != nil {
 		return err
 	}
 	l.SetHighWatermark(at.Start)
@@ -127,7 +135,7 @@ func follows(b record.Batch, end int64, lastEpoch int32) error {
 	return nil
 }
 
-func (l *Log) appendSound(data []byte) error {
+func (l *Log) appendSound(data []byte, appended int64) error {
 	l.writing.Lock()
 	defer l.writing.Unlock()
 	t, err := l.tail()
@@ -137,6 +145,7 @@ func (l *Log) appendSound(data []byte) error {
 	if err := follows(data, t.end, t.lastEpoch); err != nil {
 		return err
 	}
+	t.copied = appended
 	return l.write(t, data)
 }
 
@@ -151,8 +160,9 @@ func (l *Log) write(t tail, data []byte) error {
 		return err
 	}
 	now := nowMillis()
+	appended := min(cmp.Or(t.copied, now), now)
 	for len(data) > 0 {
-		n := t.active.Fit(data, t.policy, now)
+		n := t.active.Fit(data, t.policy, appended)
 		if n == 0 {
 			// A segment starts where the last one ends, so that recovery can tell a lost tail.
 			// Only a gap too wide for even an empty segment makes it start at the batch.
@@ -169,7 +179,7 @@ func (l *Log) write(t tail, data []byte) error {
 			continue
 		}
 		t.active.Reserve(n)
-		if err := t.active.Append(data[:n], t.policy.IndexInterval, l.freshness(now)); err != nil {
+		if err := t.active.Append(data[:n], t.policy.IndexInterval, l.freshness(appended)); err != nil {
 			// Part of the data may be there, and must not be found behind a later append.
 			if trimErr := t.active.Trim(); trimErr != nil && !IsExhaustion(trimErr) {
 				return l.fail(errors.Join(err, trimErr))

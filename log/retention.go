@@ -79,10 +79,16 @@ func (h Handle) Retain() error {
 // retentionStart returns the end of the longest prefix of committed segments that may go.
 func (list *segmentList) retentionStart(committed int64, s *config.Topic, now int64) int64 {
 	start, size := int64(0), list.size
-	for _, seg := range list.all {
+	cutoff := now - s.RetentionTime.Milliseconds()
+	appendedInTime := list.appendedBefore(cutoff)
+	for i, seg := range list.all {
 		sum := seg.Summary()
 		size -= sum.Size
-		tooOld := s.RetentionTime >= 0 && sum.Newest() < now-s.RetentionTime.Milliseconds()
+		newest := sum.Newest()
+		if i < appendedInTime && sum.MaxTimestamp >= 0 {
+			newest = sum.MaxTimestamp
+		}
+		tooOld := s.RetentionTime >= 0 && newest < cutoff
 		tooMuch := s.RetentionBytes >= 0 && size >= s.RetentionBytes
 		if sum.Next > committed || (!tooOld && !tooMuch && sum.Size > 0) {
 			break
@@ -90,6 +96,17 @@ func (list *segmentList) retentionStart(committed int64, s *config.Topic, now in
 		start = sum.Next
 	}
 	return start
+}
+
+// appendedBefore counts the segments that were complete before a time. A segment's own append time can
+// be too late, after a recovery scan or a clock that ran ahead, but it came before its successors.
+func (list *segmentList) appendedBefore(cutoff int64) int {
+	for i, seg := range slices.Backward(list.all) {
+		if sum := seg.Summary(); sum.Size > 0 && sum.Appended < cutoff {
+			return i + 1
+		}
+	}
+	return 0
 }
 
 // crowdedExpiration is still far longer than a client retries a batch by default.

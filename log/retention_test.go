@@ -62,6 +62,62 @@ func TestRecordsWithoutTimestampsExpireByTheirArrival(t *testing.T) {
 	}, checkEverySecond)
 }
 
+func TestRecordsWithOldTimestampsAreKeptForTheWholeRetention(t *testing.T) {
+	for name, restart := range map[string]func(*rig){
+		"running": func(*rig) {}, "restarted": (*rig).Restart,
+	} {
+		withRig(t, func(t *testing.T, r *rig) {
+			r.Reconfigure(func(s *config.Topic) { s.RetentionTime = time.Minute })
+			r.Put(BatchOf(time.Now().Unix(), nil, "a=1")) // seconds for milliseconds
+			r.Commit()
+			time.Sleep(55 * time.Second)
+			restart(r)
+			time.Sleep(3 * time.Second)
+			Equal(t, name+": the start before the time", r.Offsets().Start, 0)
+			time.Sleep(5 * time.Second)
+			Equal(t, name+": the start after the time", r.Offsets().Start, 1)
+		}, checkEverySecond)
+	}
+}
+
+func TestTimestampsThatStandStillDoNotKeepASegmentForEver(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		r.Reconfigure(func(s *config.Topic) { s.RetentionTime, s.SegmentTime = time.Minute, 30*time.Second })
+		for range 20 {
+			r.Put(BatchOf(1, nil, "a=1"))
+			r.Commit()
+			time.Sleep(11 * time.Second)
+		}
+		Equal(t, "the start", r.Offsets().Start, 12)
+	}, checkEverySecond)
+}
+
+func TestACopyAgesFromTheLeadersAppend(t *testing.T) {
+	for name, c := range map[string]struct {
+		ages []time.Duration // of each segment, by the leader's word
+		left time.Duration
+	}{
+		"old":                         {[]time.Duration{40 * time.Second}, 20 * time.Second},
+		"by a clock that is ahead":    {[]time.Duration{-time.Hour}, time.Minute},
+		"no later than its successor": {[]time.Duration{0, 40 * time.Second}, 20 * time.Second},
+	} {
+		withRig(t, func(t *testing.T, r *rig) {
+			r.Reconfigure(func(s *config.Topic) { s.RetentionTime = time.Minute })
+			for i, age := range c.ages {
+				b := BatchOf(int64(1+i*1e9), nil, "a=1") // far enough apart to roll
+				b.SetBaseOffset(int64(i))
+				b.SetLeaderEpoch(0)
+				Must(t, r.AppendCopied(b, 0, time.Now().Add(-age).UnixMilli()))
+			}
+			r.Commit()
+			time.Sleep(c.left - 2*time.Second)
+			Equal(t, name+": the start before the time", r.Offsets().Start, 0)
+			time.Sleep(5 * time.Second)
+			Equal(t, name+": the start after the time", r.Offsets().Start, int64(len(c.ages)))
+		}, checkEverySecond)
+	}
+}
+
 func TestALogIsLeftAloneUntilItsSettingsAreKnown(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		for range 30 {

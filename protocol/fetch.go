@@ -14,6 +14,10 @@ const CompactionTag = 10000
 // which tombstones and transaction markers may have been removed.
 const RemovedTag = 10001
 
+// AppendedTag is a like field in a leader's answer to a follower outside the ISR, from format level 2
+// on. It gives a time by which the records had been appended, in Unix milliseconds.
+const AppendedTag = 10002
+
 // SetOffsetTag stores an offset in a tagged field.
 func SetOffsetTag(tags *kmsg.Tags, tag uint32, offset int64) {
 	tags.Set(tag, kbin.AppendInt64(nil, offset))

@@ -123,15 +123,20 @@ func TestRecordsReplayUntilRetentionRemovesThem(t *testing.T) {
 	readAndRewind(old)
 	readAndRewind(old)
 
-	oneDay := []kadm.AlterConfig{{Name: "retention.ms", Value: new("86400000")}}
-	altered, err := s.own.Admin.AlterTopicConfigs(drive.Context(t), oneDay, topic)
-	drive.Must(t, err)
-	drive.Must(t, altered[0].Err)
+	retain := func(millis string) {
+		t.Helper()
+		setting := []kadm.AlterConfig{{Name: "retention.ms", Value: &millis}}
+		altered, err := s.own.Admin.AlterTopicConfigs(drive.Context(t), setting, topic)
+		drive.Must(t, err)
+		drive.Must(t, altered[0].Err)
+	}
+	retain("1")
 	drive.Eventually(t, func(context.Context) error {
 		if starts, ends := s.own.StartOffsets(topic), s.own.EndOffsets(topic); !maps.Equal(starts, ends) {
 			return fmt.Errorf("the partitions still hold the offsets from %v to %v", starts, ends)
 		}
 		return nil
 	})
+	retain("86400000")
 	readAndRewind(s.write())
 }

@@ -69,10 +69,22 @@ func TestRetentionByTimeNeverResetsOffsets(t *testing.T) {
 		c.store(topic, 0, stamped(now()-2*hour, now()-2*hour))
 		equal(c, "records", len(c.readAll(topic, 0)), 2)
 
-		c.setTopicConfig(topic, "retention.ms", "3600000")
+		c.setTopicConfig(topic, "retention.ms", "1")
 		c.eventually("the records have expired", func() bool { return c.start(topic, 0) == 2 })
 		c.code("fetch", c.fetchAt(topic, 0, 0).ErrorCode, kerr.OffsetOutOfRange)
 		equal(c, "next offset", c.store(topic, 0, valued("a")), 2)
+	})
+}
+
+func TestRetentionOfRecordsWithOldTimestamps(t *testing.T) {
+	latest(kmsg.Fetch).each(t, func(c *client) {
+		topic, witness := c.newTopic(1, "retention.ms=3600000"), c.newTopic(1, "retention.ms=1")
+		c.store(topic, 0, stamped(now()-2*hour))
+		for end := int64(1); end <= 3; end++ { // so a whole check has passed over the first topic
+			c.store(witness, 0, stamped(now()-2*hour))
+			c.eventually("retention has run", func() bool { return c.start(witness, 0) == end })
+		}
+		equal(c, "earliest offset", c.start(topic, 0), differs[int64](1, 0))
 	})
 }
 

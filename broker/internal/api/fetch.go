@@ -126,6 +126,9 @@ func (f *fetchState) describeEntry(p *kmsg.FetchResponseTopicPartition, e *sessi
 	if e.Removed > 0 {
 		protocol.SetOffsetTag(&p.UnknownTags, protocol.RemovedTag, e.Removed)
 	}
+	if e.Appended > 0 {
+		protocol.SetOffsetTag(&p.UnknownTags, protocol.AppendedTag, e.Appended)
+	}
 }
 
 func (f *fetchState) describeError(p *kmsg.FetchResponseTopicPartition, e *session.Entry) {

@@ -92,7 +92,8 @@ func (p *Partition) extend(w write, reply *kmsg.FetchResponseTopicPartition) err
 		w.log.RaiseRemovedOffset(leader.removed)
 	}
 	if len(reply.RecordBatches) > 0 {
-		if err := w.log.AppendReplicated(reply.RecordBatches, w.leaderEpoch); err != nil {
+		appended := max(protocol.OffsetTag(&reply.UnknownTags, protocol.AppendedTag), 0)
+		if err := w.log.AppendCopied(reply.RecordBatches, w.leaderEpoch, appended); err != nil {
 			return err
 		}
 	}

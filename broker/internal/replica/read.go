@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/ottla-dev/ottla/broker/internal/replica/lifecycle"
+	"github.com/ottla-dev/ottla/internal/format"
 	"github.com/ottla-dev/ottla/log"
 )
 
@@ -58,6 +59,8 @@ type Fetched struct {
 	Removed                             int64 // likewise, from format level 2 on; else 0
 	// CatchingUp marks a follower outside the ISR, whose every fetch must be counted.
 	CatchingUp bool
+	// Appended tells such a follower by when Records had been appended, from format level 2 on; else 0.
+	Appended int64
 }
 
 // NothingFetched is the answer that goes with an error.
@@ -87,6 +90,9 @@ func (p *Partition) Fetch(reader *Reader, read Read, now time.Time) (Fetched, er
 	if err == nil && fetched.CatchingUp && records.Length > 0 {
 		// A copy would keep a wrong offset for good, so this does not rely on the records being fresh.
 		err = l.CheckHeaders(read.Offset, records.Length)
+		if p.manager.metadata.Image().Level() >= format.Level2 {
+			fetched.Appended = records.Appended()
+		}
 	}
 
 	// The role may have changed during the read, and the log with it. And the offsets are taken

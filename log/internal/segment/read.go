@@ -38,6 +38,9 @@ func (r Range) Release() {
 	}
 }
 
+// Appended is a time by which the range's batches had all been appended. The range must have some.
+func (r Range) Appended() int64 { return r.source.Summary().Appended }
+
 // Open returns the range's file, for a use that waits for nothing but the disk. [Range.Close] must
 // follow, unless it fails.
 func (r Range) Open() (vfs.File, error) { return r.owner.acquireForRange() }

@@ -49,13 +49,8 @@ func Empty(base int64) Summary {
 	return Summary{Base: base, Next: base, FirstTimestamp: record.NoTimestamp, MaxTimestamp: record.NoTimestamp}
 }
 
-// Newest is the time that retention goes by.
-func (s Summary) Newest() int64 {
-	if s.MaxTimestamp >= 0 {
-		return s.MaxTimestamp
-	}
-	return s.Appended
-}
+// Newest is the time from which the segment ages. An old timestamp does not make a record old.
+func (s Summary) Newest() int64 { return max(s.MaxTimestamp, s.Appended) }
 
 // Oldest is the time at which the segment began.
 func (s Summary) Oldest() int64 {
@@ -222,9 +217,10 @@ func (s *Segment) Fit(data []byte, p Policy, now int64) int {
 }
 
 // age goes by the records' timestamps where it can, so that replicas roll at the same batches.
+// Timestamps that stand still, or are in seconds, must not keep a segment from ever expiring.
 func (s *Summary) age(next record.Batch, now int64) int64 {
 	if s.FirstTimestamp >= 0 && next.MaxTimestamp() >= 0 {
-		return next.MaxTimestamp() - s.FirstTimestamp
+		return max(next.MaxTimestamp()-s.FirstTimestamp, (now-s.Created)/2)
 	}
 	return now - s.Created
 }
@@ -254,7 +250,7 @@ func (s *Segment) addLocked(b record.Batch, indexInterval, now int64) {
 	if s.summary.Size == 0 {
 		s.summary.Created = now
 	}
-	s.summary.Appended = now
+	s.summary.Appended = max(s.summary.Appended, now)
 	if len(s.recent) == recentBatches {
 		s.recent = s.recent[:copy(s.recent, s.recent[recentBatches/4:])]
 	}
