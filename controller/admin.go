@@ -11,7 +11,9 @@ import (
 
 	"github.com/ottla-dev/ottla/controller/internal/state"
 	"github.com/ottla-dev/ottla/controller/internal/wire"
+	"github.com/ottla-dev/ottla/controller/metadata"
 	"github.com/ottla-dev/ottla/internal/refusal"
+	"github.com/ottla-dev/ottla/internal/wait"
 )
 
 const (
@@ -65,6 +67,25 @@ func (n *Node) Admin(ctx context.Context, req kmsg.Request) (kmsg.Response, uint
 		return nil, 0, fmt.Errorf("the controller does not serve %s", kmsg.NameForKey(req.Key()))
 	}
 	return resp, 0, nil
+}
+
+// currentImage returns one with all that was committed before the call. It tries until ctx ends.
+func (n *Node) currentImage(ctx context.Context) (*metadata.Image, error) {
+	// Every release answers this with its index, once a majority has confirmed that it still leads.
+	question := &kmsg.ListPartitionReassignmentsRequest{TimeoutMillis: int32(minAdminTimeout.Milliseconds())}
+	pause := wait.Backoff{First: 10 * time.Millisecond, Max: time.Second}
+	for {
+		_, index, err := n.Admin(ctx, question)
+		switch {
+		case err != nil:
+			return nil, err
+		case index > 0:
+			return n.Await(ctx, index)
+		case !pause.Sleep(ctx):
+			return nil, context.Cause(ctx)
+		}
+		question.TimeoutMillis = min(2*question.TimeoutMillis, int32(defaultAdminTimeout.Milliseconds()))
+	}
 }
 
 // failAdmin returns nil for a request that is not the controller's.

@@ -56,7 +56,7 @@ func (c *Client) Register(ctx context.Context, r Registration) (brokerEpoch int6
 			Incarnation: n.opts.Random.Fork("incarnation").UUID(),
 		},
 		PreviousEpoch: r.PreviousEpoch, HasData: n.opts.HasData, Topics: r.Topics,
-	})
+	}, r.OnNewDirectory)
 	if err != nil {
 		return 0, err
 	}
@@ -70,7 +70,9 @@ func (c *Client) Register(ctx context.Context, r Registration) (brokerEpoch int6
 
 // register waits for an earlier process with this node id to be fenced. Any other refusal stops
 // the node.
-func (c *Client) register(ctx context.Context, call registerBrokerCall) (int64, error) {
+func (c *Client) register(
+	ctx context.Context, call registerBrokerCall, onNewDirectory func(*metadata.Image) error,
+) (int64, error) {
 	n := c.node
 	ctx, cancel := n.bind(ctx)
 	defer cancel()
@@ -80,7 +82,12 @@ func (c *Client) register(ctx context.Context, call registerBrokerCall) (int64, 
 	began, warning := time.Now(), rate.Sometimes{Interval: 10 * time.Second}
 	pause := wait.Backoff{First: time.Millisecond, Max: 200 * time.Millisecond}
 	for {
-		if old := n.image().Broker(n.cfg.NodeID); old != nil {
+		// If the image lacks the last registration, the controller refuses the call.
+		image, err := c.checkDirectories(ctx, call, onNewDirectory)
+		if err != nil {
+			return 0, err
+		}
+		if old := image.Broker(n.cfg.NodeID); old != nil {
 			call.Replaces = old.Epoch
 		}
 		reply, err := forward(ctx, n, callPatience, call)
@@ -100,6 +107,21 @@ func (c *Client) register(ctx context.Context, call registerBrokerCall) (int64, 
 		}
 		pause.Sleep(ctx)
 	}
+}
+
+// checkDirectories calls onNewDirectory if that is due, and returns the image that it went by.
+func (c *Client) checkDirectories(
+	ctx context.Context, call registerBrokerCall, onNewDirectory func(*metadata.Image) error,
+) (*metadata.Image, error) {
+	image := c.node.image()
+	if !call.bringsNewDirectory(image) {
+		return image, nil
+	}
+	image, err := c.node.currentImage(ctx)
+	if err == nil && call.bringsNewDirectory(image) {
+		err = onNewDirectory(image)
+	}
+	return image, err
 }
 
 // Applied says that the broker has acted on the image at index. It is unfenced once that covers

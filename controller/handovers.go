@@ -14,8 +14,8 @@ import (
 type (
 	// A Handover asks a leader to give its partition to another replica.
 	Handover = state.Handover
-	// A Shortfall names the followers that lack records which a stopping leader has acknowledged.
-	Shortfall = state.Shortfall
+	// A Departure describes a partition that a stopping broker still leads after its last write.
+	Departure = state.Departure
 )
 
 // A handoverTask is the handovers that one leader is asked for.

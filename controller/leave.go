@@ -50,9 +50,9 @@ func (c *Client) HandOverAll(ctx context.Context) error {
 }
 
 // Leave ends a controlled shutdown. The broker must take no more writes for replicated partitions,
-// and must name every follower that lacks acknowledged records. Leave returns when the broker is
+// and must describe each of those that it still leads. Leave returns when the broker is
 // fenced and the others know. It gives up at once if there is no quorum.
-func (c *Client) Leave(ctx context.Context, shortfalls []Shortfall) error {
+func (c *Client) Leave(ctx context.Context, departures []Departure) error {
 	n := c.node
 	self, _ := c.self.get()
 	if self.BrokerEpoch == 0 {
@@ -60,7 +60,7 @@ func (c *Client) Leave(ctx context.Context, shortfalls []Shortfall) error {
 	}
 	ctx, cancel := n.whileQuorumLasts(ctx, leaveLimit)
 	defer cancel()
-	reply, err := forward(ctx, n, callPatience, leaveCall{From: self, Shortfalls: shortfalls})
+	reply, err := forward(ctx, n, callPatience, leaveCall{From: self, Departures: departures})
 	if err != nil {
 		return fmt.Errorf("hand over this broker's partitions: %w", err)
 	}
@@ -102,7 +102,7 @@ func (c shutDownCall) serve(ctx context.Context, a *active) (committed, error) {
 
 type leaveCall struct {
 	From       Member
-	Shortfalls []Shortfall `json:",omitempty"`
+	Departures []Departure `json:",omitempty"`
 }
 
 func (leaveCall) kind() wire.Kind { return wire.KindLeave }
@@ -111,7 +111,7 @@ func (leaveCall) kind() wire.Kind { return wire.KindLeave }
 // served until the others have taken up theirs.
 func (c leaveCall) serve(ctx context.Context, a *active) (committed, error) {
 	index, err := a.decide(ctx, func(v state.View) (state.Decision, error) {
-		return v.Leave(c.From, c.Shortfalls)
+		return v.Leave(c.From, c.Departures)
 	})
 	if err != nil {
 		return committed{}, err

@@ -49,6 +49,9 @@ type Registration struct {
 	LogEnd        LogEndFunc
 	// HandOver must not wait. The broker answers with an ISRChange for each partition, if it can.
 	HandOver func([]Handover)
+	// OnNewDirectory is called before the broker registers, if it has logs, and a directory that its
+	// last registration has not. It gets the current metadata, and may be called again.
+	OnNewDirectory func(*metadata.Image) error
 }
 
 type registerBrokerCall struct {
@@ -99,6 +102,14 @@ func (c registerBrokerCall) serve(ctx context.Context, a *active) (registerBroke
 		a.log.Info("registered a broker", "broker", b.ID, "epoch", b.Epoch, "address", b.InterBroker)
 	}
 	return registerBrokerReply{b.Epoch}, nil
+}
+
+// bringsNewDirectory reports that a broker with logs has a directory which its registration has not.
+func (c registerBrokerCall) bringsNewDirectory(image *metadata.Image) bool {
+	old := image.Broker(c.Broker.ID)
+	return old != nil && len(c.Topics) > 0 && slices.ContainsFunc(c.Broker.Directories, func(dir [16]byte) bool {
+		return !slices.Contains(old.Directories, dir)
+	})
 }
 
 // holdsOnlyUnknownTopics tells a broker of an earlier quorum with this cluster id from one that was

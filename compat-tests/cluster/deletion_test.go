@@ -74,7 +74,7 @@ func (f *fixture) awaitStray(n *harness.Node) (path string) {
 		return nil
 	})
 	f.awaitLogged(n, "WARN", "set aside", path)
-	f.awaitHealth(n, 7, "stray_directory", path)
+	f.awaitHealth(n, exitUnhealthy, "stray_directory", path)
 	return path
 }
 
@@ -90,6 +90,16 @@ func (f *fixture) recoverQuorum(n *harness.Node) {
 	binary, err := harness.OttlaBinary()
 	f.must(err)
 	drive.Run(f.t, exec.Command(binary, "recover-quorum", "--apply", n.ConfigFile()))
+}
+
+func TestADirectoryThatIsCopiedInWhileTheNodeRunsIsSetAside(t *testing.T) {
+	f := start(t, harness.Options{Nodes: 1})
+	f.own.CreateTopic(topic, 1, nil)
+	f.produce("precious")
+	n := f.Node(1)
+	f.must(os.CopyFS(filepath.Join(n.DataDir(), "restored-0"), os.DirFS(filepath.Join(n.DataDir(), "orders-0"))))
+	f.awaitStray(n)
+	f.wantValues("precious")
 }
 
 func TestADeletedTopicComesBackWholeAfterCrashesAndALostDisk(t *testing.T) {

@@ -30,6 +30,8 @@ const (
 	offsetsTopic = "__consumer_offsets"
 	// trickle is the pause of a writer that is there to be checked, and not to load the cluster.
 	trickle = 5 * time.Millisecond
+	// exitUnhealthy is the status with which ottla cluster health reports a problem.
+	exitUnhealthy = 7
 )
 
 type partition = kmsg.MetadataResponseTopicPartition

@@ -152,3 +152,32 @@ func TestALeaderDoesNotResignToAFollowerThatIsCatchingUp(t *testing.T) {
 		t.Errorf("%d of %d records are left", kept, 3*records)
 	}
 }
+
+// Each record takes the follower a fetch of its own, and each fetch a second.
+func TestALeaderThatStopsWithoutAQuorumLetsItsFollowerCatchUp(t *testing.T) {
+	f := start(t, harness.Options{
+		Nodes: 2, Controllers: 1, Relayed: true, Settings: map[string]string{"replica.fetch.max.bytes": "1"},
+	})
+	f.own.CreateTopic(topic, 1, nil)
+	f.produce("replicated")
+	replicas := f.await(f.Node(1), topic, balanced)[0].Replicas
+	leader, follower, controller := f.Node(replicas[0]), f.Node(replicas[1]), f.Node(3)
+	client, values := f.leaderAckClient(), []string{"replicated"}
+	write := func() {
+		values = append(values, strconv.Itoa(len(values)))
+		f.must(client.ProduceSync(drive.Context(t), kgo.StringRecord(values[len(values)-1])).FirstErr())
+	}
+	write()
+	f.must(controller.Stop())
+	f.impairReplication(harness.Impairment{Delay: 500 * time.Millisecond})
+	for range 7 {
+		write()
+	}
+	f.must(leader.Stop())
+	f.Impair(nil)
+
+	f.must(controller.Start())
+	f.await(follower, topic, ledWithout(leader))
+	f.reconnect()
+	f.wantValues(values...)
+}

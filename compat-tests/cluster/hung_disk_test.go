@@ -90,7 +90,7 @@ func TestAVoterWhoseMetadataDiskHangsHoldsUpNoPartition(t *testing.T) {
 				f.metric(victim, "ottla_metadata_stale") != 1 || f.metric(sound, "ottla_metadata_stale") != 0 {
 				t.Error("the metrics do not single out the node")
 			}
-			f.awaitHealth(sound, 7, "metadata_disk_stalled", fmt.Sprintf("%d:%s", victim.ID(), dir), "check the disk")
+			f.awaitHealth(sound, exitUnhealthy, "metadata_disk_stalled", fmt.Sprintf("%d:%s", victim.ID(), dir), "check the disk")
 			f.awaitHealth(victim, 3, "out of date", dir)
 
 			thaw()
@@ -242,7 +242,7 @@ func TestOneHungLogDirectoryOfTwoCostsOnlyItsOwnReplicas(t *testing.T) {
 	w.AwaitProgress()
 	t.Logf("its partitions took new records after %v", time.Since(began).Round(100*time.Millisecond))
 	f.awaitLogged(victim, "does not answer", volume.Dir())
-	f.awaitHealth(other, 7, "disk_stalled", "1:"+volume.Dir(), "check the disk")
+	f.awaitHealth(other, exitUnhealthy, "disk_stalled", "1:"+volume.Dir(), "check the disk")
 	if f.metric(victim, fmt.Sprintf("ottla_log_directory_stalled{directory=%q}", volume.Dir())) != 1 {
 		t.Error("the metrics do not name the directory")
 	}

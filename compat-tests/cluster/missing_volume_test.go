@@ -9,14 +9,11 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-
-	"github.com/twmb/franz-go/pkg/kgo"
+	"time"
 
 	"github.com/ottla-dev/ottla/compat-tests/internal/drive"
 	"github.com/ottla-dev/ottla/compat-tests/internal/harness"
 )
-
-const exitUnhealthy = 7
 
 func leaderless(p partition) bool { return p.Leader < 0 }
 
@@ -28,18 +25,10 @@ func (f *fixture) unmount(dir string) (mount func()) {
 	return func() { f.must(errors.Join(os.RemoveAll(dir), os.Rename(away, dir))) }
 }
 
-func (f *fixture) produceValues(values ...string) {
-	f.t.Helper()
-	client := drive.Connect(f.t, f.Cluster)
-	for _, value := range values {
-		client.Produce(&kgo.Record{Topic: topic, Value: []byte(value)})
-	}
-}
-
 func TestAWipedLeaderThatStartsFirstDoesNotEraseItsFollower(t *testing.T) {
 	f := start(t, harness.Options{Nodes: 2, Controllers: 1})
 	f.own.CreateTopic(topic, 1, nil)
-	f.produceValues("one", "two")
+	f.produce("one", "two")
 	follower, leader := f.Node(1), f.Node(2)
 	f.must(errors.Join(follower.Stop(), leader.Stop(), leader.Wipe(), leader.Start()))
 	f.awaitHealth(leader, exitUnhealthy, "log_missing", "2:orders-0")
@@ -61,7 +50,7 @@ func startWithOnlyCopy(t *testing.T) (*fixture, *harness.Node) {
 	f := start(t, harness.Options{})
 	_, err := f.own.Admin.CreateTopic(drive.Context(t), 1, 1, nil, topic)
 	f.must(err)
-	f.produceValues("one", "two")
+	f.produce("one", "two")
 	return f, f.Node(f.await(f.Node(1), topic, inSync)[0].Leader)
 }
 
@@ -69,7 +58,9 @@ func (f *fixture) wantOfflineForMissingLog(n *harness.Node) {
 	f.t.Helper()
 	f.awaitHealth(n, exitUnhealthy, "log_missing", fmt.Sprintf("%d:orders-0", n.ID()), "accept-loss")
 	f.awaitLogged(n, "a log is missing", "topic=orders")
-	f.awaitTotal("ottla_log_missing_replicas", 1)
+	if missing := f.metric(n, "ottla_log_missing_replicas"); missing != 1 {
+		f.t.Errorf("node %d counts %d missing replicas", n.ID(), missing)
+	}
 	f.await(n, topic, leaderless)
 }
 
@@ -88,7 +79,8 @@ func TestAPartitionWaitsForTheVolumeOfItsOnlyCopy(t *testing.T) {
 			mount()
 			f.must(n.Start())
 			f.awaitHealth(n, 0)
-			f.produceValues("three")
+			f.reconnect()
+			f.produce("three")
 			f.wantValues("one", "two", "three")
 
 			// Without this node's vote the quorum could not spare another.
@@ -112,8 +104,154 @@ func TestOneCommandAcceptsTheLossOfAnOnlyCopy(t *testing.T) {
 	f.ottla(n, "cluster accept-loss")
 	f.awaitHealth(n, 0)
 	f.awaitTotal("ottla_log_missing_replicas", 0)
-	f.produceValues("anew")
+	f.reconnect()
+	f.produce("anew")
 	f.wantValues("anew")
+}
+
+// startWithLeaderAhead leaves a stopped follower with "one", and a leader with "two" as well.
+func startWithLeaderAhead(t *testing.T) (f *fixture, leader, follower *harness.Node) {
+	f = start(t, harness.Options{Nodes: 2, Controllers: 1})
+	f.own.CreateTopic(topic, 1, nil)
+	f.produce("one")
+	replicas := f.await(f.Node(1), topic, balanced)[0].Replicas
+	leader, follower = f.Node(replicas[0]), f.Node(replicas[1])
+	f.must(follower.Stop())
+	f.reconnect()
+	f.produce("two")
+	return f, leader, follower
+}
+
+// wantStillOffline gives the controller the time to compare the logs of the running brokers.
+func (f *fixture) wantStillOffline(n *harness.Node) {
+	f.t.Helper()
+	time.Sleep(time.Second)
+	if p := f.await(n, topic, func(partition) bool { return true })[0]; !leaderless(p) {
+		f.t.Fatalf("node %d was elected, and lacks acknowledged records", p.Leader)
+	}
+	f.wantOfflineForMissingLog(n)
+}
+
+func TestAFollowerThatIsBehindDoesNotReplaceALeaderWithoutItsVolume(t *testing.T) {
+	for name, end := range map[string]func(*harness.Node) error{
+		"stopped": (*harness.Node).Stop, "killed": (*harness.Node).Kill,
+	} {
+		t.Run(name, func(t *testing.T) {
+			f, leader, follower := startWithLeaderAhead(t)
+			f.must(end(leader))
+			mount := f.unmount(leader.DataDir())
+			f.must(errors.Join(leader.Start(), follower.Start()))
+			f.wantStillOffline(leader)
+
+			f.must(leader.Stop())
+			mount()
+			f.must(leader.Start())
+			f.checkReplicas()
+			f.wantValues("one", "two")
+		})
+	}
+}
+
+func TestAcceptingALossElectsTheFollowerThatIsBehind(t *testing.T) {
+	f, leader, follower := startWithLeaderAhead(t)
+	f.must(errors.Join(leader.Stop(), leader.Wipe(), leader.Start(), follower.Start()))
+	f.wantStillOffline(leader)
+	f.ottla(leader, "cluster accept-loss")
+	f.checkReplicas()
+	f.wantValues("one")
+}
+
+func TestADiskIsReplacedWithNoManualStepWhileAnotherReplicaIsInSync(t *testing.T) {
+	f := start(t, harness.Options{Nodes: 2, Controllers: 1})
+	f.own.CreateTopic(topic, 1, nil)
+	f.produce("one", "two")
+	for _, end := range []func(*harness.Node) error{(*harness.Node).Stop, (*harness.Node).Kill} {
+		leader := f.Node(f.await(f.Node(1), topic, inSync)[0].Leader)
+		f.must(errors.Join(end(leader), leader.Wipe(), leader.Start()))
+		f.awaitHealth(leader, 0)
+		f.checkReplicas()
+	}
+	f.wantValues("one", "two")
+}
+
+// wantOutdatedLogRefused mounts a volume over the directory in which n has gone on without it, and
+// then takes it away again.
+func (f *fixture) wantOutdatedLogRefused(n *harness.Node, mount func()) {
+	f.t.Helper()
+	f.must(n.Stop())
+	uncover := f.unmount(n.DataDir())
+	mount()
+	for range 2 { // a second start must not forget it
+		f.must(n.Start())
+		f.wantStillOffline(n)
+		f.awaitHealth(n, exitUnhealthy, "stray_directory", "orders-0")
+		f.must(n.Stop())
+	}
+	if dirs := f.dirsHolding(n, "one"); len(dirs) != 1 || !strings.HasSuffix(dirs[0], "-stray") {
+		f.t.Errorf("the old records are in %q", dirs)
+	}
+	uncover()
+	f.must(n.Start())
+	f.reconnect()
+}
+
+// startAfterAcceptedLoss has a node go on with "anew" while the volume with its only copy is away.
+func startAfterAcceptedLoss(t *testing.T) (f *fixture, n *harness.Node, mount func()) {
+	f, n = startWithOnlyCopy(t)
+	f.must(n.Stop())
+	mount = f.unmount(n.DataDir())
+	f.must(n.Start())
+	f.wantOfflineForMissingLog(n)
+	f.ottla(n, "cluster accept-loss")
+	f.awaitVoters(1, 2, 3)
+	f.reconnect()
+	f.produce("anew")
+	return f, n, mount
+}
+
+func TestAVolumeThatIsMountedAfterItsLossWasAcceptedIsNotServed(t *testing.T) {
+	f, n, mount := startAfterAcceptedLoss(t)
+	f.wantOutdatedLogRefused(n, mount)
+	f.awaitHealth(n, 0)
+	f.wantValues("anew")
+}
+
+// A container without its volume has a new, empty directory at each start.
+func TestAnOutdatedLogIsServedOnlyByChoiceEvenIfTheNewerOneIsGone(t *testing.T) {
+	f, n, mount := startAfterAcceptedLoss(t)
+	f.must(errors.Join(n.Stop(), n.Wipe(), n.Start()))
+	f.awaitVoters(1, 2, 3)
+	f.must(n.Stop())
+	mount()
+	f.must(n.Start())
+	f.wantStillOffline(n)
+
+	f.must(n.Stop())
+	stray := filepath.Join(n.DataDir(), f.dirsHolding(n, "one")[0])
+	f.must(os.Rename(stray, filepath.Join(n.DataDir(), "orders-0")))
+	f.must(n.Start())
+	f.awaitHealth(n, 0)
+	f.reconnect()
+	f.wantValues("one", "two")
+}
+
+func TestAVolumeThatIsMountedOverTheLastReplicaInSyncIsNotServed(t *testing.T) {
+	f := start(t, harness.Options{Nodes: 2, Controllers: 1})
+	f.own.CreateTopic(topic, 1, nil)
+	f.produce("one")
+	n, other := f.Node(1), f.Node(2)
+	f.must(n.Stop())
+	mount := f.unmount(n.DataDir())
+	f.must(n.Start())
+	f.await(n, topic, inSync)
+	f.must(other.Stop())
+	f.reconnect()
+	f.produce("two")
+
+	f.wantOutdatedLogRefused(n, mount)
+	f.must(other.Start())
+	f.checkReplicas()
+	f.wantValues("one", "two")
 }
 
 func TestAVolumeReturnsBesideTheCopiesThatWereMadeWithoutIt(t *testing.T) {

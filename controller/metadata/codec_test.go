@@ -171,6 +171,7 @@ func TestAnUnknownFieldIsSkipped(t *testing.T) {
 
 func TestEqualSeesEveryFieldOfAPartition(t *testing.T) {
 	full := everyRecord()[8].(*PutPartition).Partition
+	full.FinalEnd, full.Awaited = &LogEnd{}, []LogHome{{}} // which level 1 lacks
 	for field := range reflect.TypeFor[Partition]().Fields() {
 		other := full
 		if reflect.ValueOf(&other).Elem().FieldByName(field.Name).SetZero(); other.Equal(&full) {

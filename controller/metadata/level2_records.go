@@ -173,6 +173,16 @@ func (r *PutPartition) toProto() *pb.Record {
 		MinIsr: int64(p.MinISR), Recovering: p.Recovering,
 		Pinned: p.Pinned, Move: int32(p.Move), Factor: int64(p.Factor),
 	}
+	if end := p.FinalEnd; end != nil {
+		m.FinalEnd = &pb.LogEnd{LastEpoch: end.LastEpoch, Offset: end.Offset}
+	}
+	for _, h := range p.Awaited {
+		home := &pb.LogHome{Broker: h.Broker}
+		for _, dir := range h.Directories {
+			home.Directories = append(home.Directories, dir[:])
+		}
+		m.Awaited = append(m.Awaited, home)
+	}
 	return &pb.Record{Kind: &pb.Record_PutPartition{PutPartition: m}}
 }
 
@@ -184,7 +194,26 @@ func (c *converter) putPartition(m *pb.PutPartition) *PutPartition {
 		Adding: brokerList(m.Adding), Removing: brokerList(m.Removing), Offline: brokerList(m.Offline),
 		MinISR: int(m.MinIsr), Recovering: m.Recovering,
 		Pinned: m.Pinned, Move: narrow[MoveReason](c, m.Move), Factor: int(m.Factor),
+		FinalEnd: logEnd(m.FinalEnd), Awaited: c.logHomes(m.Awaited),
 	}}
+}
+
+func (c *converter) logHomes(messages []*pb.LogHome) (homes []LogHome) {
+	for _, m := range messages {
+		home := LogHome{Broker: m.Broker}
+		for _, dir := range m.Directories {
+			home.Directories = append(home.Directories, c.id(dir))
+		}
+		homes = append(homes, home)
+	}
+	return homes
+}
+
+func logEnd(m *pb.LogEnd) *LogEnd {
+	if m == nil {
+		return nil
+	}
+	return &LogEnd{LastEpoch: m.LastEpoch, Offset: m.Offset}
 }
 
 // brokerList leaves no spare capacity, into which an append would change an image's shared list.

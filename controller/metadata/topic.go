@@ -125,6 +125,13 @@ type Partition struct {
 	Adding, Removing []int32 // of the reassignment in progress
 	Offline          []int32 // replicas that reported a damaged log
 
+	// FinalEnd is where the last leader's log ended when its broker stopped with no successor. It is
+	// nil after any other loss of a leader, once there is a new one, and below format level 2.
+	FinalEnd *LogEnd
+	// Awaited says where the logs were of those trusted replicas that are offline because their broker
+	// has lost a directory. It is empty below format level 2.
+	Awaited []LogHome
+
 	// MinISR is the effective min.insync.replicas. It lives here, under Epoch, so that
 	// the leader and the controller cannot disagree on when the high watermark moves.
 	MinISR int
@@ -140,6 +147,41 @@ type Partition struct {
 	Factor int
 }
 
+// A LogEnd is the offset after a log's last batch, and that batch's leader epoch or else -1.
+type LogEnd struct {
+	LastEpoch int32
+	Offset    int64
+}
+
+func (e *LogEnd) equal(other *LogEnd) bool {
+	return e == other || e != nil && other != nil && *e == *other
+}
+
+// A LogHome lists the directories of a broker, one of which held its log.
+type LogHome struct {
+	Broker      int32
+	Directories [][16]byte
+}
+
+func (h LogHome) equal(other LogHome) bool {
+	return h.Broker == other.Broker && slices.Equal(h.Directories, other.Directories)
+}
+
+// HomeOf returns the directories in which the log can be that an election counts on from a broker. It
+// reports false if none counts on it, or if any copy will do, as for a damaged log.
+//
+// A registration that lacks a directory has the broker's trusted replicas listed as offline, until each
+// shows its log or joins the ISR. So one that is not offline is in a registered directory.
+func (p *Partition) HomeOf(b *Broker) (directories [][16]byte, known bool) {
+	if !slices.Contains(slices.Concat(p.ISR, p.ELR, p.LastKnownELR), b.ID) {
+		return nil, false
+	}
+	if i := slices.IndexFunc(p.Awaited, func(h LogHome) bool { return h.Broker == b.ID }); i >= 0 {
+		return p.Awaited[i].Directories, true
+	}
+	return b.Directories, !slices.Contains(p.Offline, b.ID)
+}
+
 // Reassigning reports whether a reassignment is in progress.
 func (p *Partition) Reassigning() bool { return len(p.Adding)+len(p.Removing) > 0 }
 
@@ -149,10 +191,10 @@ func (p *Partition) Equal(q *Partition) bool {
 		return p == q
 	}
 	return p.Leader == q.Leader && p.LeaderEpoch == q.LeaderEpoch && p.Epoch == q.Epoch &&
-		p.MinISR == q.MinISR && p.Recovering == q.Recovering &&
+		p.MinISR == q.MinISR && p.Recovering == q.Recovering && p.FinalEnd.equal(q.FinalEnd) &&
 		p.Pinned == q.Pinned && p.Move == q.Move && p.Factor == q.Factor &&
 		slices.Equal(p.Replicas, q.Replicas) && slices.Equal(p.ISR, q.ISR) &&
 		slices.Equal(p.ELR, q.ELR) && slices.Equal(p.LastKnownELR, q.LastKnownELR) &&
 		slices.Equal(p.Adding, q.Adding) && slices.Equal(p.Removing, q.Removing) &&
-		slices.Equal(p.Offline, q.Offline)
+		slices.Equal(p.Offline, q.Offline) && slices.EqualFunc(p.Awaited, q.Awaited, LogHome.equal)
 }

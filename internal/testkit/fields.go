@@ -50,6 +50,11 @@ func samples(t reflect.Type) []sample {
 		wrap("", t.Elem(), func(outer, inner reflect.Value) { outer.Index(t.Len() - 1).Set(inner) })
 	case reflect.Slice:
 		wrap("", t.Elem(), func(outer, inner reflect.Value) { outer.Set(reflect.Append(outer, inner)) })
+	case reflect.Pointer:
+		wrap("", t.Elem(), func(outer, inner reflect.Value) {
+			outer.Set(reflect.New(t.Elem()))
+			outer.Elem().Set(inner)
+		})
 	case reflect.Map:
 		wrap("", t.Elem(), func(outer, inner reflect.Value) {
 			outer.Set(reflect.MakeMap(t))

@@ -56,11 +56,34 @@ func (s *Store) ForgetMissing(id log.ID) {
 	}
 }
 
-// HasOldCopy reports whether a repair has set a damaged log of this id aside.
-func (s *Store) HasOldCopy(id log.ID) bool { return s.keepsOldCopy(id) }
-
 // mayReturn reports whether an earlier log of this id could turn up in another directory, when a
 // volume that is not mounted now comes back.
 func (s *Store) mayReturn(id log.ID) bool {
 	return len(s.dirs) > 1 && (s.start.replacedDir || s.IsMissing(id))
+}
+
+// A ReturnedLog is in a directory that the broker has had before, but not in its last process.
+type ReturnedLog struct {
+	ID        log.ID
+	Directory [16]byte
+}
+
+// Returned lists such logs by name, given the ids of the last process's directories.
+func (s *Store) Returned(last [][16]byte) (logs []ReturnedLog) {
+	for _, dir := range s.start.dirs.dirs {
+		d := dirAt(s.workingDirs(), dir.path)
+		if d != nil && !dir.isNew && !slices.Contains(last, dir.id) {
+			for _, h := range d.logs() {
+				logs = append(logs, ReturnedLog{h.ID(), dir.id})
+			}
+		}
+	}
+	slices.SortFunc(logs, func(a, b ReturnedLog) int { return a.ID.Compare(b.ID) })
+	return logs
+}
+
+// SetAsideOutdated is SetAside for a log that a newer one has replaced. That one is then missing.
+func (s *Store) SetAsideOutdated(id log.ID, why string) error {
+	s.missing.add(id)
+	return s.SetAside(id, why)
 }

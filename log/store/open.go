@@ -79,6 +79,7 @@ type startState struct {
 	unread        *directory   // one that had failed by the end of the start, if any
 	appeared      map[log.ID]bool
 	replacedDir   bool // a directory was empty beside one that was not
+	dirs          *Dirs
 }
 
 // Open recovers every log in those of the directories that log.dirs names. A log that is damaged
@@ -91,6 +92,7 @@ func Open(dirs *Dirs, opts Options) (*Store, error) {
 		scrubRate: newLimiter(cfg.ScrubRate), moveRate: newLimiter(0),
 	}
 	s.start.level, s.start.replacedDir = format.MinLevel, dirs.partlyNew()
+	s.start.dirs = dirs
 	for _, dir := range dirs.dirs {
 		if !slices.ContainsFunc(cfg.LogDirs, func(path string) bool { return samePath(path, dir.path) }) {
 			continue
@@ -105,7 +107,7 @@ func Open(dirs *Dirs, opts Options) (*Store, error) {
 		return nil, fmt.Errorf("none of log.dirs %q has been opened", cfg.LogDirs)
 	}
 	s.logs.init(s.dirs)
-	loader := &loader{Store: s, locked: dirs, listed: map[log.ID]bool{}, found: map[partitionName]location{}}
+	loader := &loader{Store: s, listed: map[log.ID]bool{}, found: map[partitionName]location{}}
 	loader.trashed, loader.links = map[log.ID]bool{}, map[string]bool{}
 	if err := loader.load(); err != nil {
 		for _, h := range s.logs.all() {
@@ -120,7 +122,6 @@ func Open(dirs *Dirs, opts Options) (*Store, error) {
 // A loader fills a store from its directories.
 type loader struct {
 	*Store
-	locked *Dirs
 	listed map[log.ID]bool // the logs that should be there
 	found  map[partitionName]location
 
@@ -203,7 +204,7 @@ func (l *loader) scan(d *directory, firstChange uint64) error {
 	for _, entry := range entries {
 		name := entry.Name()
 		path := filepath.Join(d.Path, name)
-		if id, ok := l.locked.partitionIn(d.Path, entry); ok {
+		if id, ok := l.start.dirs.partitionIn(d.Path, entry); ok {
 			l.links[path] = entry.Type()&fs.ModeSymlink != 0
 			if err := l.locate(location{d, id}); err != nil {
 				return err
@@ -265,7 +266,7 @@ func (l *loader) recoverOne(at location) (whole bool, err error) {
 		return false, err
 	}
 	id := recovery.ID()
-	h, whole := recovery.Run(log.Past{Listed: l.wasListed(id), OldCopy: l.keepsOldCopy(id)})
+	h, whole := recovery.Run(log.Past{Listed: l.wasListed(id), OldCopy: l.HasOldCopy(id)})
 	l.logs.put(h)
 	at.dir.receive(h)
 	return whole, nil
@@ -303,6 +304,6 @@ func (l *loader) accountForListed() {
 // read, it may be there, and must not start again elsewhere: an offline log takes its place.
 func (s *Store) Expect(id log.ID) {
 	if d := s.start.unread; d != nil && s.Find(id) == nil {
-		s.logs.putIfAbsent(log.OutOfReach(&d.Dir, id, log.Past{OldCopy: s.keepsOldCopy(id)}))
+		s.logs.putIfAbsent(log.OutOfReach(&d.Dir, id, log.Past{OldCopy: s.HasOldCopy(id)}))
 	}
 }

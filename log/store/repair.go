@@ -141,7 +141,8 @@ func (s *Store) OldCopies() []log.ID {
 	return slices.Compact(ids)
 }
 
-func (s *Store) keepsOldCopy(id log.ID) bool {
+// HasOldCopy reports whether a repair has set a damaged log of this id aside.
+func (s *Store) HasOldCopy(id log.ID) bool {
 	return slices.ContainsFunc(s.dirs, func(d *directory) bool { return len(d.leftovers.oldCopiesOf(id)) > 0 })
 }
 

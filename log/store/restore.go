@@ -128,7 +128,7 @@ func (s *Store) discardPartial(h log.Handle) error {
 // openRestored recovers a log that has just got its name back, and deletes what lies below start, as
 // its copy had. If the directory fails at that, so does the log, which the next start finds.
 func (d *directory) openRestored(id log.ID, start int64) log.Handle {
-	past := log.Past{Listed: true, OldCopy: d.store.keepsOldCopy(id)}
+	past := log.Past{Listed: true, OldCopy: d.store.HasOldCopy(id)}
 	recovery, err := log.Identify(&d.Dir, id.Topic, id.Partition)
 	if err == nil && recovery.ID() != id {
 		err = fmt.Errorf("%q holds another topic's log", d.pathOf(id))

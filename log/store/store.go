@@ -111,7 +111,7 @@ func (s *Store) create(id log.ID) (log.Handle, error) {
 	if err := d.makeWayFor(id); err != nil {
 		return log.Handle{}, err
 	}
-	past := log.Past{OldCopy: s.keepsOldCopy(id)}
+	past := log.Past{OldCopy: s.HasOldCopy(id)}
 	past.Namesake = s.mayReturn(id) || slices.ContainsFunc(s.dirs, func(other *directory) bool {
 		return other.Err() != nil || other.leftovers.keepsLeftBehind(nameOf(id))
 	})

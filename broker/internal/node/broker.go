@@ -162,10 +162,11 @@ func (b *broker) openLogs() error {
 
 func (b *broker) registration() controller.Registration {
 	r := controller.Registration{
-		PreviousEpoch: b.Logs.PreviousEpoch(),
-		Directories:   b.node.dirs.IDs(),
-		LogEnd:        b.Replicas.LogEnd,
-		HandOver:      b.Replicas.HandOver,
+		PreviousEpoch:  b.Logs.PreviousEpoch(),
+		Directories:    b.node.dirs.IDs(),
+		LogEnd:         b.Replicas.LogEnd,
+		HandOver:       b.Replicas.HandOver,
+		OnNewDirectory: b.Replicas.SetAsideOutdated,
 	}
 	for _, l := range b.Logs.Logs() {
 		r.Topics = append(r.Topics, l.ID().TopicID)

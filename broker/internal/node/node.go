@@ -77,7 +77,7 @@ func Start(ctx context.Context, opts Options) (*Node, error) {
 	}
 	if err := n.start(ctx); err != nil {
 		if n.controller != nil && n.controller.Err() != nil {
-			err = n.markSecondCluster()
+			err = n.controllerFailure()
 		}
 		_ = n.stop(stopWithoutHandover, nil) // why the start failed matters more
 		return nil, err
@@ -120,6 +120,9 @@ func (n *Node) start(ctx context.Context) error {
 	image, err := n.controller.Await(ctx, 1)
 	if err != nil {
 		return fmt.Errorf("join the metadata quorum: %w", err)
+	}
+	if err := n.awaitObjection(ctx); err != nil {
+		return err
 	}
 	if err := n.dirs.Adopt(image.ClusterID()); err != nil {
 		return err

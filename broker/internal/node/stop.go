@@ -3,7 +3,12 @@ package node
 import (
 	"context"
 	"errors"
+	"time"
 )
+
+// catchUpLimit is how long a stopping broker's followers get in all, first for handovers and then to
+// copy the last records. Without a quorum there are no handovers, and all of it is for copying.
+const catchUpLimit = 12 * time.Second
 
 // A stopMode is one of the ways in which a node stops.
 type stopMode uint8
@@ -35,7 +40,7 @@ func (n *Node) Abort() { _ = n.stop(stopAsCrash, nil) }
 func (n *Node) stopOnFailure() {
 	select {
 	case <-n.controller.Failed():
-		_ = n.stop(stopWithoutHandover, n.markSecondCluster()) // Close reports it
+		_ = n.stop(stopWithoutHandover, n.controllerFailure()) // Close reports it
 	case <-n.stopped:
 	}
 }
@@ -58,10 +63,12 @@ func (n *Node) handOver() {
 	ctx := context.Background()
 	if n.broker != nil {
 		client := n.broker.ControllerClient
+		catchingUp, cancel := context.WithTimeout(ctx, catchUpLimit)
+		defer cancel()
 		if err := client.HandOverAll(ctx); err != nil {
 			n.Logger.Info("not every partition was handed over, and the others now refuse writes", "err", err)
 		}
-		if err := client.Leave(ctx, n.broker.Replicas.StopAppends(ctx)); err != nil {
+		if err := client.Leave(ctx, n.broker.Replicas.StopAppends(catchingUp)); err != nil {
 			n.Logger.Warn("stopping without handing over first", "err", err)
 		}
 	}

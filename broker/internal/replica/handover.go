@@ -1,9 +1,7 @@
 package replica
 
 import (
-	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/ottla-dev/ottla/controller"
@@ -16,8 +14,6 @@ const (
 	pauseLimit = 250 * time.Millisecond
 	// pauseGap is how long a leader takes appends between two tries.
 	pauseGap = 500 * time.Millisecond
-	// lastCatchUpLimit is how long a stopping broker waits for followers after its last append.
-	lastCatchUpLimit = 4 * time.Second
 )
 
 // errPaused never leaves the package: an append that meets it waits for the pause to end.
@@ -106,45 +102,4 @@ func (p *Partition) awaitPauseEnd() {
 	if current != nil {
 		<-current.ended
 	}
-}
-
-// StopAppends is the last step before a broker leaves. From now on the replicated partitions that it
-// still leads refuse appends. It gives their running followers up to 4 s to copy the rest, and returns
-// those that then lack acknowledged records, and so must not be elected while this broker is away.
-func (m *Manager) StopAppends(ctx context.Context) []controller.Shortfall {
-	m.stopping.Store(true)
-	ctx, cancel := context.WithTimeout(ctx, lastCatchUpLimit)
-	defer cancel()
-	var shortfalls []controller.Shortfall
-	for p := range values[*Partition](&m.replicatedLeaders) {
-		var found controller.Shortfall
-		_ = p.await(ctx, progressed, func() (done bool, _ error) { // when time is up, found stands
-			found, done = p.shortfall()
-			return done, nil
-		})
-		if len(found.Followers) > 0 {
-			p.logger().Warn("stopping with acknowledged records that followers lack: "+
-				"they will not be elected until they have copied them", "followers", found.Followers)
-			shortfalls = append(shortfalls, found)
-		}
-	}
-	return shortfalls
-}
-
-// shortfall lists the followers that lack acknowledged records. It is final unless one of them is
-// running and could be elected.
-func (p *Partition) shortfall() (found controller.Shortfall, final bool) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.leading == nil {
-		return found, true
-	}
-	found = controller.Shortfall{
-		PartitionID: p.partitionID(), LeaderEpoch: p.state.LeaderEpoch,
-		Followers: p.leading.lacking(p.log.Offsets().HighWatermark, p.predecessor),
-	}
-	worthWaiting := func(id int32) bool {
-		return p.manager.alive(id) && (p.leading.inSync(id) || slices.Contains(p.state.ELR, id))
-	}
-	return found, !slices.ContainsFunc(found.Followers, worthWaiting)
 }

@@ -104,16 +104,16 @@ func TestWhileTheControllerIsSilentAnAcknowledgementWaitsForTheSuccessor(t *test
 func TestAStoppingLeaderNamesTheFollowersThatLackItsRecords(t *testing.T) {
 	with(t, nil, func(f *fixture) {
 		f.wantErr(f.appendAlone(), nil)
-		var shortfalls []controller.Shortfall
+		var departures []controller.Departure
 		stopped := later(func() error {
-			shortfalls = f.StopAppends(f.t.Context())
+			departures = f.StopAppends(f.t.Context())
 			return nil
 		})
 		f.wantErr(f.appendAlone(), kerr.NotLeaderForPartition)
 		f.fetch(1, 2)
 		f.wantErr(<-stopped, nil)
-		if len(shortfalls) != 1 || fmt.Sprint(shortfalls[0].Followers) != "[3]" {
-			t.Errorf("the shortfalls are %+v", shortfalls)
+		if len(departures) != 1 || fmt.Sprint(departures[0].Lacking) != "[3]" {
+			t.Errorf("the departures are %+v", departures)
 		}
 	})
 }

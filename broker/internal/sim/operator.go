@@ -2,8 +2,12 @@ package sim
 
 import (
 	"fmt"
+	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla-dev/ottla/controller"
 )
 
 // administer sends an operator's request to some broker. Its effect shows in the metadata.
@@ -61,3 +65,42 @@ func (c *client) electPreferred(strike) {
 }
 
 func (c *client) adminTimeout() int32 { return int32(c.timeout.Milliseconds() / 2) }
+
+// acceptMissingLogs is the operator of the partitions that wait for a wiped disk, since no replica can be
+// shown to have its records. Within the promise none may need that.
+func (w *workload) acceptMissingLogs() {
+	const electionTime = 2 * time.Second // in which the controller elects whom it can
+	var waiting []partition
+	for p := range partitions(w.monitor.image()) {
+		if w.lacksTrustedLog(p) && w.history.Forgiven(p.key()) {
+			waiting = append(waiting, p)
+		}
+	}
+	if len(waiting) == 0 || !sleep(w.ctx, electionTime) {
+		return
+	}
+	c := w.newClient(w.ctx, "operator who gives a disk up")
+	defer c.close()
+	for _, p := range waiting {
+		if p.Equal(w.monitor.image().StoredTopic(p.topic.ID).Partition(p.index)) && w.lacksTrustedLog(p) {
+			c.acceptLoss(p)
+			w.count(lossesAccepted)
+		}
+	}
+}
+
+// lacksTrustedLog reports that every replica has answered an election, and that a trusted one has no log.
+func (w *workload) lacksTrustedLog(p partition) (lacks bool) {
+	for _, id := range p.Replicas {
+		n := w.machine(id).serving()
+		if p.Leader >= 0 || n == nil || !w.monitor.image().Broker(id).Active() {
+			return false
+		}
+		state := n.Replicas().LogEnd(p.topic.ID, p.index).State
+		if state == controller.LogUnreadable {
+			return false
+		}
+		lacks = lacks || state == controller.LogMissing && slices.Contains(p.LastKnownELR, id)
+	}
+	return lacks
+}

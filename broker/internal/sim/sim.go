@@ -106,6 +106,7 @@ func (w *world) play() history.Verdict {
 	w.logger.Info("the faults are over")
 	recovering := func() string {
 		work.acceptLosses()
+		work.acceptMissingLogs()
 		return w.unrecovered()
 	}
 	w.await("recovery", recovering)

@@ -1361,6 +1361,8 @@ type PutPartition struct {
 	Pinned        bool                   `protobuf:"varint,15,opt,name=pinned,proto3" json:"pinned,omitempty"`
 	Move          int32                  `protobuf:"varint,16,opt,name=move,proto3" json:"move,omitempty"`
 	Factor        int64                  `protobuf:"varint,17,opt,name=factor,proto3" json:"factor,omitempty"`
+	FinalEnd      *LogEnd                `protobuf:"bytes,18,opt,name=final_end,json=finalEnd,proto3" json:"final_end,omitempty"`
+	Awaited       []*LogHome             `protobuf:"bytes,19,rep,name=awaited,proto3" json:"awaited,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1514,6 +1516,124 @@ func (x *PutPartition) GetFactor() int64 {
 	return 0
 }
 
+func (x *PutPartition) GetFinalEnd() *LogEnd {
+	if x != nil {
+		return x.FinalEnd
+	}
+	return nil
+}
+
+func (x *PutPartition) GetAwaited() []*LogHome {
+	if x != nil {
+		return x.Awaited
+	}
+	return nil
+}
+
+type LogHome struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Broker        int32                  `protobuf:"varint,1,opt,name=broker,proto3" json:"broker,omitempty"`
+	Directories   [][]byte               `protobuf:"bytes,2,rep,name=directories,proto3" json:"directories,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LogHome) Reset() {
+	*x = LogHome{}
+	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LogHome) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LogHome) ProtoMessage() {}
+
+func (x *LogHome) ProtoReflect() protoreflect.Message {
+	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LogHome.ProtoReflect.Descriptor instead.
+func (*LogHome) Descriptor() ([]byte, []int) {
+	return file_controller_internal_metadatapb_metadata_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *LogHome) GetBroker() int32 {
+	if x != nil {
+		return x.Broker
+	}
+	return 0
+}
+
+func (x *LogHome) GetDirectories() [][]byte {
+	if x != nil {
+		return x.Directories
+	}
+	return nil
+}
+
+type LogEnd struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	LastEpoch     int32                  `protobuf:"zigzag32,1,opt,name=last_epoch,json=lastEpoch,proto3" json:"last_epoch,omitempty"` // -1 for an empty log
+	Offset        int64                  `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LogEnd) Reset() {
+	*x = LogEnd{}
+	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LogEnd) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LogEnd) ProtoMessage() {}
+
+func (x *LogEnd) ProtoReflect() protoreflect.Message {
+	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LogEnd.ProtoReflect.Descriptor instead.
+func (*LogEnd) Descriptor() ([]byte, []int) {
+	return file_controller_internal_metadatapb_metadata_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *LogEnd) GetLastEpoch() int32 {
+	if x != nil {
+		return x.LastEpoch
+	}
+	return 0
+}
+
+func (x *LogEnd) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
 type ReserveProducerIDs struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Next          int64                  `protobuf:"varint,1,opt,name=next,proto3" json:"next,omitempty"`
@@ -1523,7 +1643,7 @@ type ReserveProducerIDs struct {
 
 func (x *ReserveProducerIDs) Reset() {
 	*x = ReserveProducerIDs{}
-	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[18]
+	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1535,7 +1655,7 @@ func (x *ReserveProducerIDs) String() string {
 func (*ReserveProducerIDs) ProtoMessage() {}
 
 func (x *ReserveProducerIDs) ProtoReflect() protoreflect.Message {
-	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[18]
+	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1548,7 +1668,7 @@ func (x *ReserveProducerIDs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReserveProducerIDs.ProtoReflect.Descriptor instead.
 func (*ReserveProducerIDs) Descriptor() ([]byte, []int) {
-	return file_controller_internal_metadatapb_metadata_proto_rawDescGZIP(), []int{18}
+	return file_controller_internal_metadatapb_metadata_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ReserveProducerIDs) GetNext() int64 {
@@ -1574,7 +1694,7 @@ type ACL struct {
 
 func (x *ACL) Reset() {
 	*x = ACL{}
-	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[19]
+	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1586,7 +1706,7 @@ func (x *ACL) String() string {
 func (*ACL) ProtoMessage() {}
 
 func (x *ACL) ProtoReflect() protoreflect.Message {
-	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[19]
+	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1599,7 +1719,7 @@ func (x *ACL) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ACL.ProtoReflect.Descriptor instead.
 func (*ACL) Descriptor() ([]byte, []int) {
-	return file_controller_internal_metadatapb_metadata_proto_rawDescGZIP(), []int{19}
+	return file_controller_internal_metadatapb_metadata_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ACL) GetResourceType() int32 {
@@ -1662,7 +1782,7 @@ type EntityName struct {
 
 func (x *EntityName) Reset() {
 	*x = EntityName{}
-	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[20]
+	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1674,7 +1794,7 @@ func (x *EntityName) String() string {
 func (*EntityName) ProtoMessage() {}
 
 func (x *EntityName) ProtoReflect() protoreflect.Message {
-	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[20]
+	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1687,7 +1807,7 @@ func (x *EntityName) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EntityName.ProtoReflect.Descriptor instead.
 func (*EntityName) Descriptor() ([]byte, []int) {
-	return file_controller_internal_metadatapb_metadata_proto_rawDescGZIP(), []int{20}
+	return file_controller_internal_metadatapb_metadata_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *EntityName) GetPresent() bool {
@@ -1721,7 +1841,7 @@ type Quota struct {
 
 func (x *Quota) Reset() {
 	*x = Quota{}
-	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[21]
+	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1733,7 +1853,7 @@ func (x *Quota) String() string {
 func (*Quota) ProtoMessage() {}
 
 func (x *Quota) ProtoReflect() protoreflect.Message {
-	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[21]
+	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1746,7 +1866,7 @@ func (x *Quota) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Quota.ProtoReflect.Descriptor instead.
 func (*Quota) Descriptor() ([]byte, []int) {
-	return file_controller_internal_metadatapb_metadata_proto_rawDescGZIP(), []int{21}
+	return file_controller_internal_metadatapb_metadata_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Quota) GetName() []byte {
@@ -1775,7 +1895,7 @@ type SetQuotas struct {
 
 func (x *SetQuotas) Reset() {
 	*x = SetQuotas{}
-	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[22]
+	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1787,7 +1907,7 @@ func (x *SetQuotas) String() string {
 func (*SetQuotas) ProtoMessage() {}
 
 func (x *SetQuotas) ProtoReflect() protoreflect.Message {
-	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[22]
+	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1800,7 +1920,7 @@ func (x *SetQuotas) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetQuotas.ProtoReflect.Descriptor instead.
 func (*SetQuotas) Descriptor() ([]byte, []int) {
-	return file_controller_internal_metadatapb_metadata_proto_rawDescGZIP(), []int{22}
+	return file_controller_internal_metadatapb_metadata_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *SetQuotas) GetUser() *EntityName {
@@ -1845,7 +1965,7 @@ type SetSCRAMCredential struct {
 
 func (x *SetSCRAMCredential) Reset() {
 	*x = SetSCRAMCredential{}
-	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[23]
+	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1857,7 +1977,7 @@ func (x *SetSCRAMCredential) String() string {
 func (*SetSCRAMCredential) ProtoMessage() {}
 
 func (x *SetSCRAMCredential) ProtoReflect() protoreflect.Message {
-	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[23]
+	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1870,7 +1990,7 @@ func (x *SetSCRAMCredential) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetSCRAMCredential.ProtoReflect.Descriptor instead.
 func (*SetSCRAMCredential) Descriptor() ([]byte, []int) {
-	return file_controller_internal_metadatapb_metadata_proto_rawDescGZIP(), []int{23}
+	return file_controller_internal_metadatapb_metadata_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *SetSCRAMCredential) GetUser() []byte {
@@ -1925,7 +2045,7 @@ type SetGroupSettings struct {
 
 func (x *SetGroupSettings) Reset() {
 	*x = SetGroupSettings{}
-	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[24]
+	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1937,7 +2057,7 @@ func (x *SetGroupSettings) String() string {
 func (*SetGroupSettings) ProtoMessage() {}
 
 func (x *SetGroupSettings) ProtoReflect() protoreflect.Message {
-	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[24]
+	mi := &file_controller_internal_metadatapb_metadata_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1950,7 +2070,7 @@ func (x *SetGroupSettings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetGroupSettings.ProtoReflect.Descriptor instead.
 func (*SetGroupSettings) Descriptor() ([]byte, []int) {
-	return file_controller_internal_metadatapb_metadata_proto_rawDescGZIP(), []int{24}
+	return file_controller_internal_metadatapb_metadata_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *SetGroupSettings) GetGroup() []byte {
@@ -2067,7 +2187,7 @@ const file_controller_internal_metadatapb_metadata_proto_rawDesc = "" +
 	"\x06broker\x18\x01 \x01(\x05R\x06broker\x12\x19\n" +
 	"\btopic_id\x18\x02 \x01(\fR\atopicId\x12\x1c\n" +
 	"\tpartition\x18\x03 \x01(\x11R\tpartition\x12\x10\n" +
-	"\x03due\x18\x04 \x01(\bR\x03due\"\xc1\x03\n" +
+	"\x03due\x18\x04 \x01(\bR\x03due\"\xa9\x04\n" +
 	"\fPutPartition\x12\x19\n" +
 	"\btopic_id\x18\x01 \x01(\fR\atopicId\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x05R\x05index\x12\x16\n" +
@@ -2088,7 +2208,16 @@ const file_controller_internal_metadatapb_metadata_proto_rawDesc = "" +
 	"recovering\x12\x16\n" +
 	"\x06pinned\x18\x0f \x01(\bR\x06pinned\x12\x12\n" +
 	"\x04move\x18\x10 \x01(\x05R\x04move\x12\x16\n" +
-	"\x06factor\x18\x11 \x01(\x03R\x06factor\"(\n" +
+	"\x06factor\x18\x11 \x01(\x03R\x06factor\x123\n" +
+	"\tfinal_end\x18\x12 \x01(\v2\x16.ottla.metadata.LogEndR\bfinalEnd\x121\n" +
+	"\aawaited\x18\x13 \x03(\v2\x17.ottla.metadata.LogHomeR\aawaited\"C\n" +
+	"\aLogHome\x12\x16\n" +
+	"\x06broker\x18\x01 \x01(\x05R\x06broker\x12 \n" +
+	"\vdirectories\x18\x02 \x03(\fR\vdirectories\"?\n" +
+	"\x06LogEnd\x12\x1d\n" +
+	"\n" +
+	"last_epoch\x18\x01 \x01(\x11R\tlastEpoch\x12\x16\n" +
+	"\x06offset\x18\x02 \x01(\x03R\x06offset\"(\n" +
 	"\x12ReserveProducerIDs\x12\x12\n" +
 	"\x04next\x18\x01 \x01(\x03R\x04next\"\xc8\x01\n" +
 	"\x03ACL\x12#\n" +
@@ -2141,7 +2270,7 @@ func file_controller_internal_metadatapb_metadata_proto_rawDescGZIP() []byte {
 	return file_controller_internal_metadatapb_metadata_proto_rawDescData
 }
 
-var file_controller_internal_metadatapb_metadata_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
+var file_controller_internal_metadatapb_metadata_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
 var file_controller_internal_metadatapb_metadata_proto_goTypes = []any{
 	(*Entry)(nil),              // 0: ottla.metadata.Entry
 	(*Record)(nil),             // 1: ottla.metadata.Record
@@ -2161,13 +2290,15 @@ var file_controller_internal_metadatapb_metadata_proto_goTypes = []any{
 	(*UndeleteTopic)(nil),      // 15: ottla.metadata.UndeleteTopic
 	(*SetRemoval)(nil),         // 16: ottla.metadata.SetRemoval
 	(*PutPartition)(nil),       // 17: ottla.metadata.PutPartition
-	(*ReserveProducerIDs)(nil), // 18: ottla.metadata.ReserveProducerIDs
-	(*ACL)(nil),                // 19: ottla.metadata.ACL
-	(*EntityName)(nil),         // 20: ottla.metadata.EntityName
-	(*Quota)(nil),              // 21: ottla.metadata.Quota
-	(*SetQuotas)(nil),          // 22: ottla.metadata.SetQuotas
-	(*SetSCRAMCredential)(nil), // 23: ottla.metadata.SetSCRAMCredential
-	(*SetGroupSettings)(nil),   // 24: ottla.metadata.SetGroupSettings
+	(*LogHome)(nil),            // 18: ottla.metadata.LogHome
+	(*LogEnd)(nil),             // 19: ottla.metadata.LogEnd
+	(*ReserveProducerIDs)(nil), // 20: ottla.metadata.ReserveProducerIDs
+	(*ACL)(nil),                // 21: ottla.metadata.ACL
+	(*EntityName)(nil),         // 22: ottla.metadata.EntityName
+	(*Quota)(nil),              // 23: ottla.metadata.Quota
+	(*SetQuotas)(nil),          // 24: ottla.metadata.SetQuotas
+	(*SetSCRAMCredential)(nil), // 25: ottla.metadata.SetSCRAMCredential
+	(*SetGroupSettings)(nil),   // 26: ottla.metadata.SetGroupSettings
 }
 var file_controller_internal_metadatapb_metadata_proto_depIdxs = []int32{
 	1,  // 0: ottla.metadata.Entry.records:type_name -> ottla.metadata.Record
@@ -2182,12 +2313,12 @@ var file_controller_internal_metadatapb_metadata_proto_depIdxs = []int32{
 	12, // 9: ottla.metadata.Record.update_topic:type_name -> ottla.metadata.UpdateTopic
 	13, // 10: ottla.metadata.Record.delete_topic:type_name -> ottla.metadata.DeleteTopic
 	17, // 11: ottla.metadata.Record.put_partition:type_name -> ottla.metadata.PutPartition
-	18, // 12: ottla.metadata.Record.reserve_producer_ids:type_name -> ottla.metadata.ReserveProducerIDs
-	19, // 13: ottla.metadata.Record.add_acl:type_name -> ottla.metadata.ACL
-	19, // 14: ottla.metadata.Record.remove_acl:type_name -> ottla.metadata.ACL
-	22, // 15: ottla.metadata.Record.set_quotas:type_name -> ottla.metadata.SetQuotas
-	23, // 16: ottla.metadata.Record.set_scram_credential:type_name -> ottla.metadata.SetSCRAMCredential
-	24, // 17: ottla.metadata.Record.set_group_settings:type_name -> ottla.metadata.SetGroupSettings
+	20, // 12: ottla.metadata.Record.reserve_producer_ids:type_name -> ottla.metadata.ReserveProducerIDs
+	21, // 13: ottla.metadata.Record.add_acl:type_name -> ottla.metadata.ACL
+	21, // 14: ottla.metadata.Record.remove_acl:type_name -> ottla.metadata.ACL
+	24, // 15: ottla.metadata.Record.set_quotas:type_name -> ottla.metadata.SetQuotas
+	25, // 16: ottla.metadata.Record.set_scram_credential:type_name -> ottla.metadata.SetSCRAMCredential
+	26, // 17: ottla.metadata.Record.set_group_settings:type_name -> ottla.metadata.SetGroupSettings
 	14, // 18: ottla.metadata.Record.keep_topic:type_name -> ottla.metadata.KeepTopic
 	15, // 19: ottla.metadata.Record.undelete_topic:type_name -> ottla.metadata.UndeleteTopic
 	16, // 20: ottla.metadata.Record.set_removal:type_name -> ottla.metadata.SetRemoval
@@ -2197,16 +2328,18 @@ var file_controller_internal_metadatapb_metadata_proto_depIdxs = []int32{
 	9,  // 24: ottla.metadata.SetBrokerSettings.settings:type_name -> ottla.metadata.Setting
 	9,  // 25: ottla.metadata.CreateTopic.settings:type_name -> ottla.metadata.Setting
 	9,  // 26: ottla.metadata.UpdateTopic.settings:type_name -> ottla.metadata.Setting
-	20, // 27: ottla.metadata.SetQuotas.user:type_name -> ottla.metadata.EntityName
-	20, // 28: ottla.metadata.SetQuotas.client_id:type_name -> ottla.metadata.EntityName
-	20, // 29: ottla.metadata.SetQuotas.ip:type_name -> ottla.metadata.EntityName
-	21, // 30: ottla.metadata.SetQuotas.values:type_name -> ottla.metadata.Quota
-	9,  // 31: ottla.metadata.SetGroupSettings.settings:type_name -> ottla.metadata.Setting
-	32, // [32:32] is the sub-list for method output_type
-	32, // [32:32] is the sub-list for method input_type
-	32, // [32:32] is the sub-list for extension type_name
-	32, // [32:32] is the sub-list for extension extendee
-	0,  // [0:32] is the sub-list for field type_name
+	19, // 27: ottla.metadata.PutPartition.final_end:type_name -> ottla.metadata.LogEnd
+	18, // 28: ottla.metadata.PutPartition.awaited:type_name -> ottla.metadata.LogHome
+	22, // 29: ottla.metadata.SetQuotas.user:type_name -> ottla.metadata.EntityName
+	22, // 30: ottla.metadata.SetQuotas.client_id:type_name -> ottla.metadata.EntityName
+	22, // 31: ottla.metadata.SetQuotas.ip:type_name -> ottla.metadata.EntityName
+	23, // 32: ottla.metadata.SetQuotas.values:type_name -> ottla.metadata.Quota
+	9,  // 33: ottla.metadata.SetGroupSettings.settings:type_name -> ottla.metadata.Setting
+	34, // [34:34] is the sub-list for method output_type
+	34, // [34:34] is the sub-list for method input_type
+	34, // [34:34] is the sub-list for extension type_name
+	34, // [34:34] is the sub-list for extension extendee
+	0,  // [0:34] is the sub-list for field type_name
 }
 
 func init() { file_controller_internal_metadatapb_metadata_proto_init() }
@@ -2242,7 +2375,7 @@ func file_controller_internal_metadatapb_metadata_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_controller_internal_metadatapb_metadata_proto_rawDesc), len(file_controller_internal_metadatapb_metadata_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   25,
+			NumMessages:   27,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

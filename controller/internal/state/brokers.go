@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/internal/format"
 	"github.com/ottla-dev/ottla/internal/refusal"
 )
 
@@ -68,10 +69,18 @@ func (v View) RegisterBroker(b metadata.Broker, previousEpoch int64) (Decision, 
 		// A trusted replica may have been in the directory that is gone, and one that was offline may
 		// hold only part of a copy. Only its broker knows, and asks for Reinstate if the log is whole.
 		if lostDirectory && slices.Contains(r.LastKnownELR, b.ID) && len(r.ISR) < r.MinISR {
-			r.Offline = with(r.Offline, b.ID)
+			r.awaitLog(b.ID, old)
 		}
 	})
 	return d.Decision, nil
+}
+
+// awaitLog lists a replica as offline, and keeps where its log was. last is nil if that is unknown.
+func (r *revision) awaitLog(id int32, last *metadata.Broker) {
+	if last != nil && !slices.Contains(r.Offline, id) && r.image.Level() >= format.Level2 {
+		r.Awaited = append(slices.Clip(r.Awaited), metadata.LogHome{Broker: id, Directories: last.Directories})
+	}
+	r.Offline = with(r.Offline, id)
 }
 
 // Unfence lets a broker lead and join ISRs, and elects it where a leader is missing.

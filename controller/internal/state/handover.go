@@ -14,10 +14,12 @@ import (
 
 // A Handover asks a leader to give its partition to another replica.
 //
-// The controller never replaces a working leader by itself, because only the leader knows whether a
-// follower has the records that were acknowledged with acks=1. The leader lets one of the candidates
-// catch up, and names it in an [ISRChange]. A Handover is not stored: the reason for it stays in the
-// metadata, so it is asked for again until it has happened.
+// Only the leader knows whether a follower has the records that were acknowledged with acks=1. So it
+// lets one of the candidates catch up, and names it in an [ISRChange]. A Handover is not stored: the
+// reason for it stays in the metadata, so it is asked for again until it has happened.
+//
+// A working leader is replaced without one in two cases: its broker runs the first release, which
+// cannot be asked, or it has stopped taking writes and called [View.Leave].
 type Handover struct {
 	PartitionID
 	Leader, LeaderEpoch int32
@@ -106,34 +108,45 @@ func shutdownReason(broker int32) string { return fmt.Sprintf("broker %d is shut
 // and is asked to hand over those that it leads.
 func (v View) ShutDown(m Member) (Decision, error) { return v.shutDown(m, nil) }
 
-// A Shortfall names the followers that lack records which a stopping leader has acknowledged.
-type Shortfall struct {
+// A Departure describes a partition that a stopping broker still leads after its last write.
+type Departure struct {
 	PartitionID
 	LeaderEpoch int32
-	Followers   []int32
+	End         metadata.LogEnd
+	Lacking     []int32 `json:",omitempty"` // the followers that lack acknowledged records
 }
 
 // Leave ends the handovers of a broker that takes no more writes. Each partition that it still leads
 // goes to a replica that has all its records. If there is none, the partition waits for this broker
 // to return, and is served until the broker is fenced.
-func (v View) Leave(m Member, shortfalls []Shortfall) (Decision, error) {
-	byPartition := make(map[PartitionID]Shortfall, len(shortfalls))
-	for _, s := range shortfalls {
-		byPartition[s.PartitionID] = s
+func (v View) Leave(m Member, departures []Departure) (Decision, error) {
+	byPartition := make(map[PartitionID]Departure, len(departures))
+	for _, d := range departures {
+		byPartition[d.PartitionID] = d
 	}
 	return v.shutDown(m, func(r *revision) {
 		if r.Leader != m.ID {
 			return
 		}
-		if s, ok := byPartition[PartitionID{r.topic.ID, r.index}]; ok && s.LeaderEpoch == r.LeaderEpoch {
-			r.note(fmt.Sprintf("%v did not catch up", s.Followers))
-			r.newEpoch = true // shuts out a proposal that would add one of them
-			for _, id := range without(s.Followers, m.ID) {
-				r.distrust(id)
-			}
+		if d, ok := byPartition[PartitionID{r.topic.ID, r.index}]; ok && d.LeaderEpoch == r.LeaderEpoch {
+			r.noteDeparture(d)
 		}
 		r.handOver()
 	})
+}
+
+func (r *revision) noteDeparture(d Departure) {
+	if r.image.Level() >= format.Level2 {
+		r.FinalEnd = &d.End
+	}
+	if len(d.Lacking) == 0 {
+		return
+	}
+	r.note(fmt.Sprintf("%v did not catch up", d.Lacking))
+	r.newEpoch = true // shuts out a proposal that would add one of them
+	for _, id := range without(d.Lacking, r.Leader) {
+		r.distrust(id)
+	}
 }
 
 func (v View) shutDown(m Member, change func(*revision)) (Decision, error) {

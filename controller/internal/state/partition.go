@@ -104,6 +104,9 @@ func (d *draft) conclude(records []metadata.Record, r *revision, reason string) 
 	if r.newLeaderEpoch || r.Leader != r.before.Leader {
 		r.LeaderEpoch++
 	}
+	if r.Leader != r.before.Leader && r.Leader != metadata.NoLeader {
+		r.FinalEnd = nil
+	}
 	if len(r.candidates) > 0 {
 		d.Handovers = append(d.Handovers, Handover{
 			PartitionID: PartitionID{r.topic.ID, r.index},
@@ -151,6 +154,10 @@ func (r *revision) settle() {
 	r.MinISR = r.policy.minISRFor(len(r.Replicas) - len(r.Adding))
 	if len(r.ISR) >= r.MinISR {
 		r.ELR, r.LastKnownELR = nil, nil // the high watermark may move on without them
+	}
+	found := func(h metadata.LogHome) bool { return !slices.Contains(r.Offline, h.Broker) }
+	if slices.ContainsFunc(r.Awaited, found) {
+		r.Awaited = slices.DeleteFunc(slices.Clone(r.Awaited), found)
 	}
 }
 

@@ -139,12 +139,13 @@ func (v View) Recover(ends []LogEnd) Decision {
 	return d.Decision
 }
 
-// electByLog elects the most complete log, unless that would give up records which may yet be saved.
-// A replica that has no log is never elected here.
+// electByLog elects the most complete log, unless that would give up records which may yet be saved:
+// those of a damaged log, or of one on a volume that is not mounted. A replica that has no log is never
+// elected here.
 func (r *revision) electByLog(logs []LogEnd) {
 	best, found := r.mostComplete(logs)
 	trusted := slices.DeleteFunc(slices.Clone(logs), func(l LogEnd) bool { return !r.trusts(l) })
-	if !found || len(trusted) == 0 {
+	if !found || len(trusted) == 0 || r.awaitsMissingLog(best, trusted) {
 		return
 	}
 	hasRecords := func(l LogEnd) bool {
@@ -161,6 +162,18 @@ func (r *revision) electByLog(logs []LogEnd) {
 	r.note("elected the most complete log")
 	r.lead(best.From.ID)
 	r.unclean = true
+}
+
+// awaitsMissingLog reports that a trusted log is missing, and nothing shows that best has its records.
+// The proof is the end at which the last leader stopped, or else another trusted log to compare with.
+func (r *revision) awaitsMissingLog(best LogEnd, trusted []LogEnd) bool {
+	switch {
+	case !slices.ContainsFunc(trusted, func(l LogEnd) bool { return l.State == LogMissing }):
+		return false
+	case r.FinalEnd != nil:
+		return !best.contains(LogSummary{LastEpoch: r.FinalEnd.LastEpoch, End: r.FinalEnd.Offset})
+	}
+	return !slices.ContainsFunc(trusted, func(l LogEnd) bool { return l.State == LogReadable || l.End > 0 })
 }
 
 // acceptLoss is an unclean election that goes by the answers of a recovery, as far as there are any.
@@ -201,6 +214,7 @@ func (v View) SkipAhead() Decision {
 		r.LeaderEpoch += epochGap
 		r.Epoch += epochGap
 		r.Leader, r.ISR, r.ELR, r.LastKnownELR = metadata.NoLeader, nil, nil, r.Replicas
+		r.FinalEnd, r.Awaited = nil, nil
 		r.Offline = r.Replicas // until their brokers say that the logs are there, and whole
 	})
 	d.doubtDeletions()

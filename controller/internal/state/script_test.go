@@ -148,12 +148,16 @@ func (s *script) run(command string, a args, input string) {
 	case "shut-down":
 		s.report(s.ShutDown(s.sender(a, a.id())))
 	case "leave":
-		var shortfalls []Shortfall
+		var departures []Departure
 		for _, id := range s.partitionIDs(a) {
 			epoch := a.number("leader-epoch", s.Image.TopicByID(id.TopicID).Partition(id.Partition).LeaderEpoch)
-			shortfalls = append(shortfalls, Shortfall{PartitionID: id, LeaderEpoch: epoch, Followers: a.ids("lacking")})
+			d := Departure{PartitionID: id, LeaderEpoch: epoch, Lacking: a.ids("lacking")}
+			if end := a.ids("end"); len(end) > 0 {
+				d.End = metadata.LogEnd{LastEpoch: end[0], Offset: int64(end[1])}
+			}
+			departures = append(departures, d)
 		}
-		s.report(s.Leave(s.sender(a, a.id()), shortfalls))
+		s.report(s.Leave(s.sender(a, a.id()), departures))
 	case "repeat-handovers":
 		s.report(s.RepeatHandovers(), nil)
 	case "change-isr":
@@ -396,6 +400,9 @@ func describePartition(p *metadata.Partition) string {
 		if len(list) > 0 {
 			text += fmt.Sprintf(" %s=%v", names[i], list)
 		}
+	}
+	if p.FinalEnd != nil && p.FinalEnd.Offset > 0 {
+		text += fmt.Sprintf(" final-end=%v", *p.FinalEnd)
 	}
 	if p.Recovering {
 		text += " recovering"
