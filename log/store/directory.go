@@ -43,7 +43,7 @@ type directory struct {
 	trashReady wait.Signal
 	work       sync.WaitGroup // its goroutines that do I/O, and the calls that are under way in it
 
-	complaints struct{ jobs, damage, catalog, trash rate.Sometimes }
+	complaints struct{ jobs, damage, catalog, trash, newcomer rate.Sometimes }
 }
 
 func newDirectory(s *Store, fsys vfs.FS, path string, openFiles int) *directory {
@@ -62,7 +62,7 @@ func newDirectory(s *Store, fsys vfs.FS, path string, openFiles int) *directory 
 	d.jobs.init()
 	d.notices.init()
 	c := &d.complaints
-	for _, complaint := range []*rate.Sometimes{&c.jobs, &c.damage, &c.catalog, &c.trash} {
+	for _, complaint := range []*rate.Sometimes{&c.jobs, &c.damage, &c.catalog, &c.trash, &c.newcomer} {
 		complaint.Interval = complaintInterval
 	}
 	return d

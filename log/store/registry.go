@@ -58,6 +58,13 @@ func (r *registry) get(id log.ID) (log.Handle, bool) {
 	return log.Handle{}, false
 }
 
+// named returns the log that has a name, or the zero Handle.
+func (r *registry) named(name partitionName) log.Handle {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.logs[name]
+}
+
 func (r *registry) count() int {
 	r.mu.Lock()
 	defer r.mu.Unlock()

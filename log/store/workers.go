@@ -57,6 +57,7 @@ func (d *directory) startWorkers(ctx context.Context) {
 		}
 	})
 	every(strayCheckInterval, nil, d.forgetRemovedStrays)
+	every(strayCheckInterval, nil, (&newcomerWatch{dir: d}).look)
 	every(idleFileAge, nil, d.Files.CloseIdle)
 	every(min(cfg.LogRetentionCheckInterval, cfg.ProducerIDExpiration), nil, func() {
 		for _, h := range d.logs() {
