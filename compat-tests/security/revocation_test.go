@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/sasl"
+	"github.com/twmb/franz-go/pkg/sasl/oauth"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
 	"github.com/ottla-dev/ottla/compat-tests/internal/credentials"
@@ -190,6 +191,55 @@ func TestConnectionsEndWithTheTrustInTheirCertificate(t *testing.T) {
 	distrusted.wantClosed("the connection of an authority that was taken out")
 	expiring.wantClosed("the connection of a certificate that has expired")
 	drive.Must(t, bystander.write())
+}
+
+func TestConnectionsEndWithTheKeyThatSignedTheirToken(t *testing.T) {
+	t.Parallel()
+	issuer := credentials.StartIssuer(t)
+	settings := issuer.SASLSettings("SASL_PLAINTEXT", "bob")
+	settings["sasl.oauthbearer.jwks.endpoint.refresh.ms"] = "1000"
+	_, address := startWithListener(t, harness.Ottla, "SASL_PLAINTEXT", settings)
+	token := oauth.Auth{Token: issuer.Token("alice", nil)}.AsMechanism()
+	connected := connectTo(t, address, nil)
+	drive.Must(t, connected.logIn(token))
+	drive.Must(t, connected.write())
+
+	issuer.Withdraw()
+	connected.wantClosed("the connection of a key that was withdrawn")
+	if connectTo(t, address, nil).logIn(token) == nil {
+		t.Error("a key that was withdrawn still logs in")
+	}
+}
+
+func TestATruststoreEndsAccess(t *testing.T) {
+	for _, how := range []string{"by a revocation list", "while the keystore is unusable"} {
+		t.Run(how, func(t *testing.T) {
+			t.Parallel()
+			kept, other := credentials.NewAuthority(t, "kept"), credentials.NewAuthority(t, "other")
+			node, app := kept.Issue(t, "node", time.Hour), other.Issue(t, "app", time.Hour)
+			truststore := filepath.Join(t.TempDir(), "authorities.pem")
+			credentials.Join(t, truststore, kept.File, other.File)
+			_, address := startWithListener(t, harness.Ottla, "SSL", map[string]string{
+				"ssl.keystore.location": node.Keystore, "ssl.truststore.location": truststore, "ssl.client.auth": "required",
+			})
+			connected := connectTo(t, address, credentials.ClientTLS(app, kept))
+			drive.Must(t, connected.write())
+
+			bystander := other
+			if how == "by a revocation list" {
+				credentials.Join(t, truststore, kept.File, other.File, other.Revoke(t, app))
+			} else {
+				bystander = kept
+				credentials.Join(t, node.Keystore, node.File)
+				credentials.Join(t, truststore, kept.File)
+			}
+			connected.wantClosed("its connection")
+			if connectTo(t, address, credentials.ClientTLS(app, kept)).write() == nil {
+				t.Error("it can still connect and write")
+			}
+			drive.Must(t, connectTo(t, address, credentials.ClientTLS(bystander.Issue(t, "app", time.Hour), kept)).write())
+		})
+	}
 }
 
 func TestARestartedControllerAcceptsNoOldPassword(t *testing.T) {

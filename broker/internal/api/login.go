@@ -139,7 +139,7 @@ func (c *connection) rawToken(token []byte, out *server.Output) error {
 func (c *connection) step(token []byte) ([]byte, error) {
 	first := !c.isKnown()
 	answer, err := c.login.Step(token)
-	if c.login.IsStored() {
+	if c.login.IsRevocable() {
 		c.watch()
 	}
 	switch {

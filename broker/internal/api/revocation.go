@@ -21,18 +21,21 @@ func (h *Handler) storedUsers() *metadata.Image {
 	return h.image()
 }
 
-// revoked returns an error once the client's certificate or stored password is no longer good. It
-// may be called from any goroutine.
+// revoked returns an error once the client's certificate, stored password or token is no longer
+// good. It may be called from any goroutine.
 func (c *connection) revoked() error {
 	if c.certificate != nil {
 		if err := c.certificate.Check(time.Now()); err != nil {
 			return err
 		}
 	}
-	if c.login != nil && c.login.IsStored() {
+	switch {
+	case c.login == nil:
+		return nil
+	case c.login.IsStored():
 		return c.login.CheckStored(c.image())
 	}
-	return nil
+	return c.login.CheckSigner()
 }
 
 // watch ends the connection soon after it is revoked, even if it is idle or waits for a reply.

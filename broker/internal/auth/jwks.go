@@ -34,13 +34,22 @@ const (
 //
 // jwkset has an HTTP client for this job, but it would refuse good logins. Those that arrive
 // together with a new key do not share one read: all but the first wait for its rate limit, or fail.
-// One malformed key fails the whole set, and an answer with no keys replaces the good ones.
+// One malformed key fails the whole set, and an answer that is no key set replaces the good keys.
 type jwks struct {
 	read    func(context.Context) ([]byte, error)
-	current atomic.Pointer[keyfunc.Keyfunc]
+	current atomic.Pointer[signingKeys]
 	demand  wait.Signal                   // asks for a read, at once or after the rest
 	reading atomic.Pointer[chan struct{}] // closed after the next read, and while the reader rests
 }
+
+// signingKeys are the usable keys of one read. There may be none.
+type signingKeys struct {
+	lookup jwt.Keyfunc
+	all    []jwt.VerificationKey
+}
+
+// errNoKeys is for a set that has been put to use, since that is how an issuer withdraws its last key.
+var errNoKeys = errors.New("it holds no public key for signatures, so every token is refused")
 
 func (l *Listener) openJWKS(ctx context.Context, settings config.OAuth) (*jwks, error) {
 	address, err := url.Parse(settings.JWKS)
@@ -59,7 +68,8 @@ func (l *Listener) openJWKS(ctx context.Context, settings config.OAuth) (*jwks, 
 		}
 	}
 	// An issuer that is down must not keep the node down with it, but a bad file is a mistake.
-	if err = k.refresh(ctx); err != nil && address.Scheme == "file" {
+	err = k.refresh(ctx)
+	if err != nil && !errors.Is(err, errNoKeys) && address.Scheme == "file" {
 		return nil, fmt.Errorf("cannot use sasl.oauthbearer.jwks.endpoint.url: %w", err)
 	}
 	report(err)
@@ -81,13 +91,19 @@ func (l *Listener) downloader(address *url.URL, truststore config.Store) (func(c
 		TLSClientConfig:   &tls.Config{MinVersion: tls.VersionTLS12},
 	}
 	if truststore.IsSet() {
+		var trusted *trust
 		data, err := readStore(l.FS, truststore)
 		if err == nil {
-			transport.TLSClientConfig.RootCAs, err = parseAuthorities(data, truststore)
+			trusted, err = parseTrust(data, truststore)
+		}
+		if err == nil {
+			err = trusted.badList
 		}
 		if err != nil {
 			return nil, blame("truststore", truststore, err)
 		}
+		transport.TLSClientConfig.RootCAs = trusted.authorities
+		transport.TLSClientConfig.VerifyConnection = trusted.checkHandshake
 	}
 	if address.Scheme == "http" && !IsLoopback(address.Hostname()) {
 		l.Logger.Warn("whoever can alter the traffic from the JWKS can log in as anyone: use https", "url", withoutSecrets(address))
@@ -121,29 +137,47 @@ func (k *jwks) refresh(ctx context.Context) error {
 		return err
 	}
 	keys, err := parseJWKS(ctx, data)
-	if err == nil {
-		k.current.Store(&keys)
+	if err != nil {
+		return err
 	}
-	return err
+	k.current.Store(keys)
+	if len(keys.all) == 0 {
+		return errNoKeys
+	}
+	return nil
 }
 
 // parseJWKS skips the keys that it cannot use, as RFC 7517 asks. Issuers list others too.
-func parseJWKS(ctx context.Context, data []byte) (keyfunc.Keyfunc, error) {
-	var set jwkset.JWKSMarshal
+func parseJWKS(ctx context.Context, data []byte) (*signingKeys, error) {
+	var set struct {
+		Keys []json.RawMessage `json:"keys"`
+	}
 	if err := json.Unmarshal(data, &set); err != nil {
 		return nil, fmt.Errorf("it is not a JSON Web Key Set: %w", err)
 	}
-	storage, usable := jwkset.NewMemoryStorage(), false
-	for _, listed := range set.Keys {
+	if set.Keys == nil {
+		return nil, errors.New(`it is not a JSON Web Key Set: it has no list of "keys"`)
+	}
+	storage := jwkset.NewMemoryStorage()
+	for _, text := range set.Keys {
+		var listed jwkset.JWKMarshal
+		if json.Unmarshal(text, &listed) != nil || listed.USE == jwkset.UseEnc {
+			continue
+		}
 		key, err := jwkset.NewJWKFromMarshal(listed, jwkset.JWKMarshalOptions{}, jwkset.JWKValidateOptions{SkipAll: true})
-		if err == nil && listed.USE != jwkset.UseEnc && storage.KeyWrite(ctx, key) == nil {
-			usable = true
+		if err != nil {
+			continue
+		}
+		if err := storage.KeyWrite(ctx, key); err != nil {
+			return nil, err
 		}
 	}
-	if !usable {
-		return nil, errors.New("it holds no public key for signatures")
+	keys, err := keyfunc.New(keyfunc.Options{Ctx: ctx, Storage: storage})
+	if err != nil {
+		return nil, err
 	}
-	return keyfunc.New(keyfunc.Options{Ctx: ctx, Storage: storage})
+	usable, err := keys.VerificationKeySet(ctx)
+	return &signingKeys{lookup: keys.Keyfunc, all: usable.Keys}, err
 }
 
 // follow reads the keys when they are due or asked for, and rests after each time.
@@ -186,5 +220,5 @@ func (k *jwks) findNow(token *jwt.Token) (any, error) {
 	if keys == nil {
 		return nil, errors.New("the issuer's keys have not been read yet")
 	}
-	return (*keys).Keyfunc(token)
+	return keys.lookup(token)
 }

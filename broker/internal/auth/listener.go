@@ -66,7 +66,7 @@ func (l *Listener) openTLS(ctx context.Context) error {
 		return nil
 	}
 	l.keyring = &keyring{settings: l.Protection.TLS, fsys: l.FS, logger: l.Logger}
-	if _, err := l.keyring.load(); err != nil {
+	if err := l.keyring.load(); err != nil {
 		return err
 	}
 	l.keyring.warnIfPublic()

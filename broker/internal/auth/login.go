@@ -30,6 +30,7 @@ type proof struct {
 	user    string
 	expires time.Time    // zero if the credential does not
 	stored  *storedLogin // nil unless the credential is in the metadata
+	signed  *signedLogin // nil unless the credential is a token
 }
 
 // A Refusal is a failed login. Its Error is for the operator, and holds no secret.
@@ -54,6 +55,7 @@ type Login struct {
 	user    string
 	expires time.Time
 	stored  atomic.Pointer[storedLogin]
+	signed  atomic.Pointer[signedLogin]
 }
 
 // NewLogin returns nil on a listener without SASL.
@@ -111,6 +113,7 @@ func (l *Login) accept(p proof) error {
 	}
 	l.exchange, l.used, l.user, l.expires = nil, l.asked, p.user, p.expires
 	l.stored.Store(p.stored)
+	l.signed.Store(p.signed)
 	return nil
 }
 

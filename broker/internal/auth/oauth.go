@@ -2,6 +2,7 @@ package auth
 
 import (
 	"context"
+	"crypto"
 	"errors"
 	"fmt"
 	"regexp"
@@ -40,7 +41,12 @@ func (l *Listener) newOAuth(ctx context.Context, settings config.OAuth) (beginFu
 
 func (v *validator) validate(token string) (*proof, error) {
 	claims := jwt.MapClaims{}
-	if _, err := v.parser.ParseWithClaims(token, claims, v.keys.find); err != nil {
+	var offered any
+	parsed, err := v.parser.ParseWithClaims(token, claims, func(t *jwt.Token) (_ any, err error) {
+		offered, err = v.keys.find(t)
+		return offered, err
+	})
+	if err != nil {
 		return nil, err
 	}
 	user, _ := claims[v.settings.SubjectClaim].(string)
@@ -48,10 +54,27 @@ func (v *validator) validate(token string) (*proof, error) {
 		return nil, fmt.Errorf("the token lacks the claim %q", v.settings.SubjectClaim)
 	}
 	expiry, _ := claims.GetExpirationTime() // the parser has required it
-	if expires := expiry.Time; expires.After(time.Now()) {
-		return &proof{user: user, expires: expires}, nil
+	expires := expiry.Time
+	if !expires.After(time.Now()) {
+		expires = expires.Add(v.settings.ClockSkew)
 	}
-	return &proof{user: user, expires: expiry.Add(v.settings.ClockSkew)}, nil
+	return &proof{user: user, expires: expires, signed: &signedLogin{issuer: v.keys, key: signerOf(parsed, offered)}}, nil
+}
+
+// signerOf returns the key that verified a token. For a token that names no key the parser is offered
+// them all, and does not say which one it was.
+func signerOf(token *jwt.Token, offered any) crypto.PublicKey {
+	set, several := offered.(jwt.VerificationKeySet)
+	if !several {
+		return offered
+	}
+	signed := token.Raw[:strings.LastIndexByte(token.Raw, '.')]
+	for _, key := range set.Keys {
+		if token.Method.Verify(signed, token.Signature, key) == nil {
+			return key
+		}
+	}
+	return nil
 }
 
 type oauthExchange struct {

@@ -45,9 +45,12 @@ func (s signer) token(changes jwt.MapClaims) string {
 }
 
 // keySet also lists a key of an unknown type.
-func keySet(s signer) []byte {
-	return fmt.Appendf(nil, `{"keys":[{"kty":"new"},{"kty":"OKP","crv":"Ed25519","kid":%q,"x":%q}]}`,
-		s.id, base64.RawURLEncoding.EncodeToString(s.public))
+func keySet(signers ...signer) []byte {
+	set := []byte(`{"keys":[{"kty":"new"}`)
+	for _, s := range signers {
+		set = fmt.Appendf(set, `,{"kty":"OKP","crv":"Ed25519","kid":%q,"x":%q}`, s.id, base64.RawURLEncoding.EncodeToString(s.public))
+	}
+	return append(set, "]}"...)
 }
 
 func publish(t testing.TB, fsys vfs.FS, s signer) { check(t, vfs.Replace(fsys, "/jwks", keySet(s))) }
@@ -172,7 +175,7 @@ func FuzzJWKS(f *testing.F) {
 			return
 		}
 		for _, token := range forged {
-			if _, err := jwt.Parse(token, keys.Keyfunc); err == nil {
+			if _, err := jwt.Parse(token, keys.lookup); err == nil {
 				t.Errorf("%s was accepted", token)
 			}
 		}
@@ -198,16 +201,76 @@ func TestLoginsThatArriveTogetherWithANewKeyAllSucceedAtOnce(t *testing.T) {
 	})
 }
 
-func TestAMalformedKeyOrAnEmptySetCostsNoGoodKey(t *testing.T) {
+func TestAMalformedKeyOrAnAnswerThatIsNoSetCostsNoGoodKey(t *testing.T) {
 	testkit.Bubble(t, func(t *testing.T) {
 		fsys, s := vfs.NewMem(1).Mount(), newSigner("one")
-		malformed := strings.Replace(string(keySet(s)), `{"kty":"new"}`, `{"kty":"RSA","n":"!"}`, 1)
+		malformed := strings.Replace(string(keySet(s)), `{"kty":"new"}`, `{"kty":"RSA","n":"!"},{"kty":7}`, 1)
 		check(t, vfs.Replace(fsys, "/jwks", []byte(malformed)))
 		l, log := open(t, fsys, "SASL_PLAINTEXT", tokenSettings("file:/jwks"))
 		check(t, vfs.Replace(fsys, "/jwks", []byte(`{}`)))
 		time.Sleep(time.Hour + time.Second)
-		if _, err := bear(l.NewLogin(), s.token(nil)); err != nil || log.Count("no public key") != 1 {
+		if _, err := bear(l.NewLogin(), s.token(nil)); err != nil || log.Count("not a JSON Web Key Set") != 1 {
 			t.Errorf("got %v, and the log has:\n%s", err, log)
 		}
+	})
+}
+
+func TestALoginEndsWithTheKeyThatSignedItsToken(t *testing.T) {
+	one, two := newSigner("one"), newSigner("two")
+	for name, c := range map[string]struct {
+		set      []byte
+		oneStays bool
+		twoStays bool
+	}{
+		"the same keys":          {keySet(two, one), true, true},
+		"an answer that is none": {[]byte(`{"error":"busy"}`), true, true},
+		"one withdrawn":          {keySet(one), true, false},
+		"its id reused":          {keySet(one, newSigner("two")), true, false},
+		"no usable key":          {keySet(), false, false},
+		"no key":                 {[]byte(`{"keys":[]}`), false, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			testkit.Bubble(t, func(t *testing.T) {
+				fsys := vfs.NewMem(1).Mount()
+				check(t, vfs.Replace(fsys, "/jwks", keySet(one, two)))
+				l, _ := open(t, fsys, "SASL_PLAINTEXT", tokenSettings("file:/jwks"))
+				lasting := jwt.MapClaims{"exp": time.Now().Add(24 * time.Hour).Unix()}
+				nameless := two.unsigned(jwt.SigningMethodEdDSA, lasting)
+				delete(nameless.Header, "kid")
+				tokens := []string{one.token(lasting), two.token(lasting), must(nameless.SignedString(two.key))}
+				var logins []*Login
+				for i, token := range tokens {
+					logins = append(logins, l.NewLogin())
+					must(bear(logins[i], token))
+					check(t, logins[i].CheckSigner())
+				}
+				check(t, vfs.Replace(fsys, "/jwks", c.set))
+				time.Sleep(time.Hour + time.Second)
+				for i, stays := range []bool{c.oneStays, c.twoStays, c.twoStays} {
+					_, anew := bear(l.NewLogin(), tokens[i])
+					if old := logins[i].CheckSigner(); (old == nil) != stays || (anew == nil) != stays {
+						t.Errorf("token %d: its login has %v, and a new one gets %v", i, old, anew)
+					}
+				}
+			})
+		})
+	}
+}
+
+func TestANodeStartsOnAnEmptySetAndARenewedLoginRestsOnItsNewKey(t *testing.T) {
+	testkit.Bubble(t, func(t *testing.T) {
+		fsys, one, two := vfs.NewMem(1).Mount(), newSigner("one"), newSigner("two")
+		check(t, vfs.Replace(fsys, "/jwks", []byte(`{"keys":[]}`)))
+		l, log := open(t, fsys, "SASL_PLAINTEXT", tokenSettings("file:/jwks"))
+		if log.Count("every token is refused") != 1 {
+			t.Errorf("the log has:\n%s", log)
+		}
+		check(t, vfs.Replace(fsys, "/jwks", keySet(one, two)))
+		login := l.NewLogin()
+		must(bear(login, one.token(nil)))
+		must(bear(login, two.token(nil)))
+		publish(t, fsys, two)
+		time.Sleep(time.Hour + time.Second)
+		check(t, login.CheckSigner())
 	})
 }

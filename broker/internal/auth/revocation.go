@@ -2,6 +2,7 @@ package auth
 
 import (
 	"context"
+	"crypto"
 	"crypto/x509"
 	"errors"
 	"fmt"
@@ -11,14 +12,16 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/golang-jwt/jwt/v5"
+
 	"github.com/ottla-dev/ottla/controller/metadata"
 	"github.com/ottla-dev/ottla/internal/wait"
 )
 
-// A connection lasts no longer than what its client proved itself with. Two such proofs can be taken
-// back while a node runs: a stored SCRAM credential, and the trust in a certificate. Each is checked
-// before every request, which costs a comparison while nothing has changed. A connection that sends
-// nothing is checked by [Listener.Watch].
+// A connection lasts no longer than what its client proved itself with. Three such proofs can be taken
+// back while a node runs: a stored SCRAM credential, the key that signed a token, and the trust in a
+// certificate. Each is checked before every request, which costs a comparison while nothing has
+// changed. A connection that sends nothing is checked by [Listener.Watch].
 
 // watchInterval is how often a listener looks at the connections that it watches.
 const watchInterval = time.Second
@@ -57,6 +60,35 @@ func (l *Login) CheckStored(image *metadata.Image) error {
 	return nil
 }
 
+// A signedLogin is the key of the issuer's that verified a token.
+type signedLogin struct {
+	issuer  *jwks
+	key     crypto.PublicKey
+	foundIn atomic.Pointer[signingKeys] // a set that has it
+}
+
+// IsRevocable reports whether the login can be taken back before it expires.
+func (l *Login) IsRevocable() bool { return l.IsStored() || l.signed.Load() != nil }
+
+// CheckSigner returns an error if the login rests on a token whose key the issuer no longer lists. It
+// goes by the key itself, since an id can pass to another. It is safe for concurrent use.
+func (l *Login) CheckSigner() error {
+	s := l.signed.Load()
+	if s == nil {
+		return nil
+	}
+	current := s.issuer.current.Load()
+	if s.foundIn.Load() == current {
+		return nil
+	}
+	key, ok := s.key.(interface{ Equal(crypto.PublicKey) bool })
+	if !ok || !slices.ContainsFunc(current.all, func(listed jwt.VerificationKey) bool { return key.Equal(listed) }) {
+		return errors.New("the key that signed its token is no longer in the JWKS")
+	}
+	s.foundIn.Store(current)
+	return nil
+}
+
 // A ClientCertificate is the chain that a client presented in its handshake.
 type ClientCertificate struct {
 	keyring  *keyring
@@ -64,10 +96,10 @@ type ClientCertificate struct {
 	verified atomic.Pointer[verification]
 }
 
-// A verification holds while the authorities stay the same, and until a certificate expires.
+// A verification holds while the truststore stays the same, and until a certificate expires.
 type verification struct {
-	authorities *x509.CertPool
-	until       time.Time
+	trust *trust
+	until time.Time
 }
 
 // Presented returns nil if the chain is empty.
@@ -80,20 +112,16 @@ func (l *Listener) Presented(chain []*x509.Certificate) *ClientCertificate {
 
 // Check returns an error if a handshake would refuse the certificate now. It is safe for concurrent use.
 func (c *ClientCertificate) Check(now time.Time) error {
-	authorities := c.keyring.current.Load().authorities
-	if v := c.verified.Load(); v != nil && v.authorities == authorities && !now.After(v.until) {
+	trusted := c.keyring.trust.Load()
+	if v := c.verified.Load(); v != nil && v.trust == trusted && !now.After(v.until) {
 		return nil
 	}
-	intermediates, _ := contents{certificates: c.chain}.pool() // the chain is not empty
-	paths, err := c.chain[0].Verify(x509.VerifyOptions{
-		Roots: authorities, Intermediates: intermediates, CurrentTime: now,
-		KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
-	})
+	path, err := trusted.verify(c.chain, x509.ExtKeyUsageClientAuth, now)
 	if err != nil {
 		return fmt.Errorf("its certificate is no longer trusted: %w", err)
 	}
-	first := slices.MinFunc(paths[0], func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) })
-	c.verified.Store(&verification{authorities: authorities, until: first.NotAfter})
+	first := slices.MinFunc(path, func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) })
+	c.verified.Store(&verification{trust: trusted, until: first.NotAfter})
 	return nil
 }
 
@@ -105,7 +133,7 @@ type watchList struct {
 }
 
 // Watch has check called every second, on a goroutine of the listener's, until stop. It is for
-// connections with a stored login or a certificate. check must not block.
+// connections with a revocable login or a certificate. check must not block.
 func (l *Listener) Watch(check func()) (stop func()) {
 	w := &l.watched
 	w.mu.Lock()

@@ -22,6 +22,7 @@ import (
 type contents struct {
 	key          crypto.PrivateKey
 	certificates []*x509.Certificate
+	lists        [][]byte // revocation lists, in DER
 }
 
 // parseStore goes by the content, as Java does for its own two formats. Without a keyPassword it
@@ -58,6 +59,8 @@ func parsePEM(data []byte, keyPassword *config.Secret) (c contents, err error) {
 			err = errors.New("a PEM block is cut short or damaged")
 		case block.Type == "CERTIFICATE":
 			err = c.addCertificate(block.Bytes)
+		case block.Type == "X509 CRL":
+			c.lists = append(c.lists, block.Bytes)
 		case strings.HasSuffix(block.Type, "PRIVATE KEY") && keyPassword != nil:
 			c.key, err = parseKey(block, *keyPassword)
 		}

@@ -37,9 +37,9 @@ func TestEveryKindOfStoreGivesAChainThatItsTruststoreAccepts(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			l, _ := open(t, vfs.OS(), "SSL", given...)
-			keys, intermediates := l.keyring.current.Load(), x509.NewCertPool()
-			intermediates.AddCert(must(x509.ParseCertificate(keys.certificate.Certificate[1])))
-			_, err := keys.certificate.Leaf.Verify(x509.VerifyOptions{DNSName: "localhost", Roots: keys.authorities, Intermediates: intermediates})
+			own, intermediates := l.keyring.certificate.Load(), x509.NewCertPool()
+			intermediates.AddCert(must(x509.ParseCertificate(own.Certificate[1])))
+			_, err := own.Leaf.Verify(x509.VerifyOptions{DNSName: "localhost", Roots: l.keyring.trust.Load().authorities, Intermediates: intermediates})
 			check(t, err)
 		})
 	}
@@ -89,7 +89,7 @@ func TestASubjectIsWrittenAsJavaWritesIt(t *testing.T) {
 	// What X500Principal.getName returns for this certificate.
 	const want = `User:1.2.840.113549.1.9.1=#160b6140622e6578616d706c65,CN=\ node\=1\;\#,OU=a+UID=b,O=Example\, Inc.,DC=org`
 	l, _ := open(t, vfs.OS(), "SSL", store("keystore", "openssl.p12"))
-	leaf := l.keyring.current.Load().certificate.Leaf
+	leaf := l.keyring.certificate.Load().Leaf
 	if got, err := l.PrincipalOf(leaf); got != want {
 		t.Errorf("got %s, %v", got, err)
 	}

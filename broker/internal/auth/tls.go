@@ -18,21 +18,35 @@ import (
 // renewalInterval is how often a listener looks at its files.
 const renewalInterval = time.Second
 
-// A keyring is a listener's certificate and authorities, as its files now have them.
+// A keyring is a listener's certificate and what it trusts, as its files now have them. Each is renewed
+// by itself, so that a bad keystore holds up no revocation, and a bad truststore no new certificate.
 type keyring struct {
-	settings *config.TLS
-	fsys     vfs.FS
-	logger   *slog.Logger
-	current  atomic.Pointer[keys]
+	settings    *config.TLS
+	fsys        vfs.FS
+	logger      *slog.Logger
+	certificate atomic.Pointer[tls.Certificate] // nil on a node that only connects, and has none
+	trust       atomic.Pointer[trust]
 
 	// Only load and renew use these.
-	seen      [3][]byte // the keystore, the key and the truststore in use
-	complaint string
+	keystore, truststore source
 }
 
-type keys struct {
-	certificate *tls.Certificate // nil on a node that only connects, and has none
-	authorities *x509.CertPool   // nil for the system's
+// A source is what a keyring remembers of a store.
+type source struct {
+	inUse     []byte
+	complaint string // the last that was logged
+}
+
+func (s *source) holds(data []byte) bool { return s.inUse != nil && bytes.Equal(data, s.inUse) }
+
+// isNews reports whether err is an error, and another than the last time.
+func (s *source) isNews(err error) bool {
+	last := s.complaint
+	s.complaint = ""
+	if err != nil {
+		s.complaint = err.Error()
+	}
+	return err != nil && s.complaint != last
 }
 
 func readStore(fsys vfs.FS, store config.Store) ([]byte, error) {
@@ -46,37 +60,73 @@ func blame(what string, store config.Store, err error) error {
 	return fmt.Errorf("cannot use the %s %s: %w", what, cmp.Or(store.Path, "in the settings"), err)
 }
 
-// load reads the files, and reports whether it has put new keys to use.
-func (k *keyring) load() (changed bool, err error) {
-	var data [3][]byte
-	names := [...]string{"keystore", "key", "truststore"}
-	for i, store := range []config.Store{k.settings.Keystore, k.settings.Key, k.settings.Truststore} {
-		data[i], err = readStore(k.fsys, store)
-		if err != nil {
-			return false, blame(names[i], store, err)
-		}
+// load reads the files for the first time, when any flaw in them is an error.
+func (k *keyring) load() error {
+	k.trust.Store(&trust{})
+	if _, err := k.loadKeystore(); err != nil {
+		return err
 	}
-	if k.current.Load() != nil && slices.EqualFunc(data[:], k.seen[:], bytes.Equal) {
+	_, err := k.loadTruststore()
+	return cmp.Or(err, k.badList())
+}
+
+// loadKeystore reports whether it has put a new certificate to use.
+func (k *keyring) loadKeystore() (changed bool, err error) {
+	store := k.settings.Keystore
+	if !store.IsSet() {
 		return false, nil
 	}
-	var next keys
-	if store := k.settings.Keystore; store.IsSet() {
-		next.certificate, err = parseCertificate(slices.Concat(data[0], data[1]), store.Password, k.settings.Key.Password)
-		if err != nil {
-			return false, blame("keystore", store, err)
-		}
+	chain, err := readStore(k.fsys, store)
+	if err != nil {
+		return false, blame("keystore", store, err)
 	}
-	if now := k.current.Load(); now != nil && bytes.Equal(data[2], k.seen[2]) {
-		next.authorities = now.authorities // so that no client's certificate is verified again
-	} else if store := k.settings.Truststore; store.IsSet() {
-		next.authorities, err = parseAuthorities(data[2], store)
-		if err != nil {
-			return false, blame("truststore", store, err)
-		}
+	key, err := readStore(k.fsys, k.settings.Key)
+	if err != nil {
+		return false, blame("key", k.settings.Key, err)
 	}
-	k.seen = data
-	k.current.Store(&next)
+	data := slices.Concat(chain, key)
+	if k.keystore.holds(data) {
+		return false, nil
+	}
+	certificate, err := parseCertificate(data, store.Password, k.settings.Key.Password)
+	if err != nil {
+		return false, blame("keystore", store, err)
+	}
+	k.keystore.inUse = data
+	k.certificate.Store(certificate)
 	return true, nil
+}
+
+// loadTruststore reports whether it has put a new truststore to use.
+func (k *keyring) loadTruststore() (changed bool, err error) {
+	store := k.settings.Truststore
+	if !store.IsSet() {
+		return false, nil
+	}
+	data, err := readStore(k.fsys, store)
+	if err != nil {
+		return false, blame("truststore", store, err)
+	}
+	if k.truststore.holds(data) {
+		return false, nil
+	}
+	next, err := parseTrust(data, store)
+	if err != nil {
+		return false, blame("truststore", store, err)
+	}
+	if next.badList != nil {
+		next.keepListsOf(k.trust.Load())
+	}
+	k.truststore.inUse = data
+	k.trust.Store(next)
+	return true, nil
+}
+
+func (k *keyring) badList() error {
+	if err := k.trust.Load().badList; err != nil {
+		return blame("truststore", k.settings.Truststore, err)
+	}
+	return nil
 }
 
 func parseCertificate(data []byte, password, keyPassword config.Secret) (*tls.Certificate, error) {
@@ -96,32 +146,24 @@ func parseCertificate(data []byte, password, keyPassword config.Secret) (*tls.Ce
 	return chain, nil
 }
 
-func parseAuthorities(data []byte, store config.Store) (*x509.CertPool, error) {
-	c, err := parseStore(data, store.Password, nil)
-	if err != nil {
-		return nil, err
-	}
-	return c.pool()
-}
-
-// renew keeps the old keys while the files are unusable, as they are half way through a renewal.
+// renew keeps what it has of a store while that is unusable, as it is half way through a renewal.
 func (k *keyring) renew() {
-	changed, err := k.load()
-	switch {
-	case changed:
-		k.complaint = ""
-		k.logger.Info("renewed the TLS certificates", "expires", k.expiry())
-	case err != nil && err.Error() != k.complaint:
-		k.complaint = err.Error()
+	changed, err := k.loadKeystore()
+	if k.keystore.isNews(err) {
 		k.logger.Warn("keeping the old TLS certificates", "reason", err)
+	} else if changed {
+		k.logger.Info("renewed the TLS certificates", "expires", k.certificate.Load().Leaf.NotAfter)
 	}
-}
 
-func (k *keyring) expiry() time.Time {
-	if certificate := k.current.Load().certificate; certificate != nil {
-		return certificate.Leaf.NotAfter
+	changed, err = k.loadTruststore()
+	switch {
+	case k.truststore.isNews(err):
+		k.logger.Warn("keeping the old truststore", "reason", err)
+	case changed && k.badList() != nil:
+		k.logger.Warn("renewed the truststore, but keeping the old revocation list", "reason", k.badList())
+	case changed:
+		k.logger.Info("renewed the truststore", "revocation_lists", len(k.trust.Load().lists))
 	}
-	return time.Time{}
 }
 
 // warnIfPublic does not refuse: orchestrators often mount secrets that way, inside a container.
@@ -145,24 +187,24 @@ func (k *keyring) baseConfig() *tls.Config {
 func (k *keyring) serverConfig() *tls.Config {
 	outer := k.baseConfig()
 	outer.GetConfigForClient = func(*tls.ClientHelloInfo) (*tls.Config, error) {
-		now, c := k.current.Load(), k.baseConfig()
-		c.Certificates, c.ClientAuth, c.ClientCAs = []tls.Certificate{*now.certificate}, k.settings.ClientAuth, now.authorities
+		trusted, c := k.trust.Load(), k.baseConfig()
+		c.Certificates = []tls.Certificate{*k.certificate.Load()}
+		c.ClientAuth, c.ClientCAs, c.VerifyConnection = k.settings.ClientAuth, trusted.authorities, trusted.checkHandshake
 		return c, nil
 	}
 	return outer
 }
 
 func (k *keyring) clientConfig(host string) *tls.Config {
-	now, c := k.current.Load(), k.baseConfig()
-	c.ServerName, c.RootCAs = host, now.authorities
-	if now.certificate != nil {
-		c.Certificates = []tls.Certificate{*now.certificate}
+	trusted, c := k.trust.Load(), k.baseConfig()
+	c.ServerName, c.RootCAs, c.VerifyConnection = host, trusted.authorities, trusted.checkHandshake
+	if certificate := k.certificate.Load(); certificate != nil {
+		c.Certificates = []tls.Certificate{*certificate}
 	}
 	if !k.settings.VerifyHostName {
 		c.InsecureSkipVerify = true // Go has no other way to leave out the name; the chain is checked here
 		c.VerifyConnection = func(state tls.ConnectionState) error {
-			intermediates, _ := contents{certificates: state.PeerCertificates}.pool() // a server sends at least one
-			_, err := state.PeerCertificates[0].Verify(x509.VerifyOptions{Roots: now.authorities, Intermediates: intermediates})
+			_, err := trusted.verify(state.PeerCertificates, x509.ExtKeyUsageServerAuth, time.Now()) // a server sends at least one
 			return err
 		}
 	}

@@ -44,16 +44,16 @@ func handshake(t *testing.T, client, server *Listener, address string) (string, 
 
 func TestRenewedFilesAreUsedAndBadOnesAreNot(t *testing.T) {
 	testkit.Bubble(t, func(t *testing.T) {
-		fsys, first := vfs.NewMem(1).Mount(), selfSigned("first", time.Hour)
+		fsys, first, second := vfs.NewMem(1).Mount(), selfSigned("first", time.Hour), selfSigned("second", time.Hour)
 		check(t, vfs.Replace(fsys, "/node.pem", first))
-		l, log := open(t, fsys, "SSL", settings{"ssl.keystore.location": "/node.pem", "ssl.truststore.location": "/node.pem"})
+		l, log := open(t, fsys, "SSL", settings{"ssl.keystore.location": "/node.pem", "ssl.truststore.certificates": string(first) + string(second)})
 		for _, step := range []struct {
 			content []byte
 			serves  string
 		}{
 			{selfSigned("half", time.Hour)[:200], "first"},
 			{selfSigned("expired", -time.Hour), "first"},
-			{selfSigned("second", time.Hour), "second"},
+			{second, "second"},
 			{nil, "second"},
 			{first, "first"},
 		} {
@@ -101,14 +101,40 @@ func TestAnotherNodeMustHaveATrustedCertificateForItsName(t *testing.T) {
 func TestARenewedCertificateWaitsUntilItIsValid(t *testing.T) {
 	testkit.Bubble(t, func(t *testing.T) {
 		fsys := vfs.NewMem(1).Mount()
-		check(t, vfs.Replace(fsys, "/node.pem", selfSigned("first", time.Hour)))
-		l, _ := open(t, fsys, "SSL", settings{"ssl.keystore.location": "/node.pem", "ssl.truststore.location": "/node.pem"})
-		check(t, vfs.Replace(fsys, "/node.pem", selfSignedFrom("early", time.Now().Add(8*renewalInterval), time.Hour)))
+		first, early := selfSigned("first", time.Hour), selfSignedFrom("early", time.Now().Add(8*renewalInterval), time.Hour)
+		check(t, vfs.Replace(fsys, "/node.pem", first))
+		l, _ := open(t, fsys, "SSL", settings{"ssl.keystore.location": "/node.pem", "ssl.truststore.certificates": string(first) + string(early)})
+		check(t, vfs.Replace(fsys, "/node.pem", early))
 		for _, want := range []string{"first", "early"} {
 			time.Sleep(5 * renewalInterval)
 			if name, err := handshake(t, l, l, want+":1"); name != want {
 				t.Fatalf("got %q, %v, want %q", name, err, want)
 			}
+		}
+	})
+}
+
+func TestABadStoreDoesNotHoldUpTheOther(t *testing.T) {
+	testkit.Bubble(t, func(t *testing.T) {
+		kept, dropped := newAuthority("kept"), newAuthority("dropped")
+		n := startTrusting(t, kept, kept.pem(), dropped.pem())
+		client := dropped.issue("app", 1)
+		connected := n.Presented(client.chain)
+		for i, bad := range [][]byte{[]byte("half"), selfSigned("expired", -time.Hour)} {
+			n.trustOnly(kept.pem(), dropped.pem())
+			check(t, connected.Check(time.Now()))
+			check(t, vfs.Replace(n.FS, "/node.pem", bad))
+			n.trustOnly(kept.pem())
+			wantError(t, "with a bad keystore", connected.Check(time.Now()), "no longer trusted")
+			if n.log.Count("keeping the old TLS certificates") != i+1 {
+				t.Errorf("the log has:\n%s", n.log)
+			}
+		}
+
+		check(t, vfs.Replace(n.FS, "/node.pem", kept.issue("renewed", 2).keystore()))
+		n.trustOnly([]byte("half"))
+		if name, err := handshake(t, n.Listener, n.Listener, "renewed:1"); name != "renewed" || n.log.Count("keeping the old truststore") != 1 {
+			t.Errorf("with a bad truststore it serves %q, %v, and the log has:\n%s", name, err, n.log)
 		}
 	})
 }

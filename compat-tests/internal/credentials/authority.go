@@ -10,6 +10,7 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
+	"math/big"
 	"net"
 	"os"
 	"path/filepath"
@@ -31,7 +32,7 @@ type Certificate struct {
 func NewAuthority(t testing.TB, name string) *Certificate {
 	return issue(t, nil, &x509.Certificate{
 		Subject: pkix.Name{CommonName: name}, NotAfter: time.Now().Add(24 * time.Hour),
-		IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
+		IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageCRLSign,
 	})
 }
 
@@ -65,6 +66,18 @@ func issue(t testing.TB, issuer *Certificate, template *x509.Certificate) *Certi
 	drive.Must(t, os.WriteFile(c.KeyFile, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER}), 0o600))
 	Join(t, c.Keystore, c.KeyFile, c.File)
 	return c
+}
+
+// Revoke returns the PEM file of a list in which this authority revokes a certificate.
+func (c *Certificate) Revoke(t testing.TB, revoked *Certificate) string {
+	der, err := x509.CreateRevocationList(rand.Reader, &x509.RevocationList{
+		Number: big.NewInt(1), ThisUpdate: time.Now(), NextUpdate: time.Now().Add(time.Hour),
+		RevokedCertificateEntries: []x509.RevocationListEntry{{SerialNumber: revoked.SerialNumber, RevocationTime: time.Now()}},
+	}, c.Certificate, c.key)
+	drive.Must(t, err)
+	path := filepath.Join(t.TempDir(), "crl.pem")
+	drive.Must(t, os.WriteFile(path, pem.EncodeToMemory(&pem.Block{Type: "X509 CRL", Bytes: der}), 0o600))
+	return path
 }
 
 // Join overwrites a file with the contents of others.

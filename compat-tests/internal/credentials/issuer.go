@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -30,18 +31,29 @@ type Issuer struct {
 	URL string
 	t   testing.TB
 	key *rsa.PrivateKey
+
+	withdrawn atomic.Bool
 }
 
 // StartIssuer starts an Issuer that lasts until the test ends. All use the same key id.
 func StartIssuer(t testing.TB) *Issuer {
 	key, err := rsa.GenerateKey(rand.Reader, 2048)
 	drive.Must(t, err)
+	i := &Issuer{t: t, key: key}
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		if i.withdrawn.Load() {
+			fmt.Fprint(w, `{"keys":[]}`)
+			return
+		}
 		fmt.Fprintf(w, `{"keys":[{"kty":"RSA","kid":"one","use":"sig","alg":"RS256","e":"AQAB","n":%q}]}`, encode(key.N.Bytes()))
 	}))
 	t.Cleanup(server.Close)
-	return &Issuer{URL: server.URL + "/jwks", t: t, key: key}
+	i.URL = server.URL + "/jwks"
+	return i
 }
+
+// Withdraw takes the issuer's only key out of its JWKS.
+func (i *Issuer) Withdraw() { i.withdrawn.Store(true) }
 
 func encode(data []byte) string { return base64.RawURLEncoding.EncodeToString(data) }
 
