@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -90,6 +91,24 @@ func (d decoder) Decode(data []byte, settings map[string]any) error {
 	if room(settings, 0, 0, maxExpandedSize) < 0 {
 		return errors.New("this is nested or repeated too much for a settings file")
 	}
+	return checkCase(settings, "")
+}
+
+// checkCase refuses two keys of one table that differ only in case. Viper would keep either one.
+func checkCase(table map[string]any, prefix string) error {
+	seen := map[string]string{}
+	for _, key := range slices.Sorted(maps.Keys(table)) {
+		if other, repeated := seen[strings.ToLower(key)]; repeated {
+			return fmt.Errorf("%q and %q are one name, since case does not matter: join them, or remove one",
+				clip(prefix+other), clip(prefix+key))
+		}
+		seen[strings.ToLower(key)] = key
+		if inner, isTable := table[key].(map[string]any); isTable {
+			if err := checkCase(inner, prefix+key+"."); err != nil {
+				return err
+			}
+		}
+	}
 	return nil
 }
 
@@ -155,15 +174,54 @@ func keepAsWritten(n *yaml.Node) {
 func decodeJSON(data []byte, settings map[string]any) error {
 	// Unlike a Decoder, Unmarshal refuses what follows the first value.
 	if syntax, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(data, new(json.RawMessage))); ok {
-		line := 1 + bytes.Count(data[:max(0, syntax.Offset-1)], []byte("\n"))
-		return fmt.Errorf("line %d: %w", line, syntax)
+		return fmt.Errorf("line %d: %w", lineBefore(data, syntax.Offset), syntax)
 	}
-	values := json.NewDecoder(bytes.NewReader(data))
+	values, tokens := json.NewDecoder(bytes.NewReader(data)), json.NewDecoder(bytes.NewReader(data))
 	values.UseNumber()
+	tokens.UseNumber()
 	if values.Decode(&settings) != nil {
 		return errNotByName
 	}
+	if err := checkJSONKeys(tokens); err != nil {
+		return fmt.Errorf("line %d: %w", lineBefore(data, tokens.InputOffset()), err)
+	}
 	return nil
+}
+
+// lineBefore returns the line of the byte that ends at offset.
+func lineBefore(data []byte, offset int64) int {
+	return 1 + bytes.Count(data[:max(0, offset-1)], []byte("\n"))
+}
+
+// checkJSONKeys takes one value's tokens, and stops at a key that its object has had before. Package
+// json would keep the last without a word, and has no option against that.
+func checkJSONKeys(tokens *json.Decoder) error {
+	first, err := tokens.Token()
+	if _, opens := first.(json.Delim); !opens {
+		return err
+	}
+	seen := map[json.Token]bool{}
+	for tokens.More() {
+		if first == json.Delim('{') {
+			key, err := tokens.Token()
+			if err != nil {
+				return err
+			}
+			if seen[key] {
+				return repeatedKey(fmt.Sprint(key))
+			}
+			seen[key] = true
+		}
+		if err := checkJSONKeys(tokens); err != nil {
+			return err
+		}
+	}
+	_, err = tokens.Token()
+	return err
+}
+
+func repeatedKey(key string) error {
+	return fmt.Errorf("the key %q is given twice: join the two, or remove one", clip(key))
 }
 
 func decodeTOML(data []byte, settings map[string]any) error {
@@ -180,6 +238,8 @@ func decodeTOML(data []byte, settings map[string]any) error {
 
 var (
 	libraryPrefix = regexp.MustCompile(`^(yaml|toml): (unmarshal errors:\s*)?`)
+	// yamlRepeat is the one error whose quotation is a name, and no value.
+	yamlRepeat = regexp.MustCompile(`^(line \d+): mapping key "(.*)" already defined at line \d+$`)
 	// quotation reaches from the first quotation mark to the last, since what they hold may have some.
 	quotation = regexp.MustCompile("['\"`](.*['\"`]|.*)")
 )
@@ -187,5 +247,8 @@ var (
 // withoutQuotations leaves out of a parser's error what it quotes from the file, which may be a secret.
 func withoutQuotations(err error) error {
 	first, _, _ := strings.Cut(libraryPrefix.ReplaceAllString(err.Error(), ""), "\n")
+	if m := yamlRepeat.FindStringSubmatch(first); m != nil {
+		return fmt.Errorf("%s: %w", m[1], repeatedKey(m[2]))
+	}
 	return errors.New(plain(quotation.ReplaceAllString(first, "...")))
 }

@@ -131,7 +131,6 @@ func TestBrokenFilesNameTheCauseButNoValue(t *testing.T) {
 		{"f.yaml", "```yaml\na: 1\n```", "f.yaml: this is not valid YAML: found character"},
 		{"f.yaml", "a: 1\n\nb: \x1b", "f.yaml: this is not valid YAML: control characters"},
 		{"f.yaml", "a.password=hunter2", "expected settings by name"},
-		{"f.yaml", "a: 1\na: hunter2", "line 2: mapping key ... already defined at line 1"},
 		{"f.yaml", "a.b: 1\na: {b: hunter2}", `f.yaml: "a.b" is set twice`},
 		{"f.yaml", "a: 1\n---\nb: hunter2", "line 2: a second document"},
 		{"f.yaml", "listeners:\n- A: hunter2", `f.yaml: each item of "listeners"`},
@@ -151,6 +150,29 @@ func TestBrokenFilesNameTheCauseButNoValue(t *testing.T) {
 	} {
 		_, err := parseFile(c.name, []byte(c.content))
 		wantDiscreetError(t, clip(c.content), err, c.want)
+	}
+}
+
+func TestARepeatedKeyIsRefusedByName(t *testing.T) {
+	for _, c := range []struct{ name, content, want string }{
+		{"f.json", "{\"ssl\": {\"client.auth\": \"required\"},\n\"ssl\": {\"key.password\": \"hunter2\"}}", `line 2: the key "ssl" is given twice`},
+		{"f.json", `{"a": [1e999, {}], "ssl": {"b": 1, "\u0062": "hunter2"}}`, `line 1: the key "b" is given twice`},
+		{"f.json", `{"ssl": {"a": 1}, "SSL": {"b": "hunter2"}}`, `"SSL" and "ssl" are one name`},
+		{"f.json", `{"ssl": {"a": 1, "A": "hunter2"}}`, `"ssl.A" and "ssl.a" are one name`},
+		{"f.yaml", "ssl: {a: 1}\nssl: {b: hunter2}", `line 2: the key "ssl" is given twice`},
+		{"f.yaml", "ssl:\n  a: 1\n  'a': hunter2", `line 3: the key "a" is given twice`},
+		{"f.yaml", "ssl: {a: 1}\nSsl: {b: hunter2}", `"Ssl" and "ssl" are one name`},
+		{"f.yaml", "ssl: {<<: {a: 1}, A: hunter2}", `"ssl.A" and "ssl.a" are one name`},
+		{"f.toml", "[ssl]\na = 1\n[ssl]\nb = 'hunter2'", "table ssl already exists"},
+		{"f.toml", "ssl = {a = 1, a = 'hunter2'}", "key a is already defined"},
+		{"f.toml", "[ssl]\na = 1\n[SSL]\nb = 'hunter2'", `"SSL" and "ssl" are one name`},
+	} {
+		_, err := parseFile(c.name, []byte(c.content))
+		wantDiscreetError(t, c.content, err, c.want)
+	}
+	got, err := parseFile("f.json", []byte(`{"a": {"a": "a", "b": ["b", "b"]}, "b": {"a": "b"}}`))
+	if len(got) != 3 || err != nil {
+		t.Errorf("one key in several objects gave %v, %v", got, err)
 	}
 }
 

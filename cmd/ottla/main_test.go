@@ -180,7 +180,9 @@ func TestVersionAndHelp(t *testing.T) {
 func TestMistakesGetOneLineAndChangeNothing(t *testing.T) {
 	dir := t.TempDir()
 	writeFile(t, filepath.Join(dir, "bad.properties"), "node.id=1\r\nnum.partitions=many\r\n")
+	writeFile(t, filepath.Join(dir, "twice.json"), `{"num": {"partitions": 2}, "num": {"io.threads": 2}}`)
 	for args, want := range map[string]string{
+		"twice.json":                                     `the key "num" is given twice`,
 		"bad.properties":                                 `bad.properties:2: num.partitions is "many"`,
 		"serve --config missing.yaml":                    "cannot read the settings file missing.yaml",
 		"-c bad.properties bad.properties":               "more than one settings file",
@@ -201,7 +203,7 @@ func TestMistakesGetOneLineAndChangeNothing(t *testing.T) {
 	} {
 		start(t, dir, strings.Fields(args)...).failsWith(want)
 	}
-	if files := contents(t, dir); len(files) != 2 {
+	if files := contents(t, dir); len(files) != 3 {
 		t.Errorf("files were left behind: %q", files)
 	}
 }
