@@ -182,7 +182,36 @@ func TestAnIndexThatRotsAfterItsFirstUseMisleadsNoReader(t *testing.T) {
 		want := r.committed()
 		r.Edit(segment.Path(OrdersDir, 0, segment.TxnIndexSuffix), Flip(9)) // the producer's id
 		r.Edit(segment.Path(OrdersDir, 0, segment.IndexSuffix), Flip(7))
-		time.Sleep(time.Minute)
 		Equal(t, "what is committed", r.committed(), want)
 	})
+}
+
+func TestEveryPageOfAnIndexIsVerifiedWhenItIsRead(t *testing.T) {
+	for _, offset := range []int{100, 256, 257, 334, 700} {
+		withRig(t, func(t *testing.T, r *rig) {
+			r.Reconfigure(func(s *config.Topic) { s.SegmentBytes, s.IndexIntervalBytes = 1<<20, 0 })
+			for range 3 { // so that the file grows from the middle of a page
+				r.Fill(333)
+				Must(t, r.Handle().Checkpoint())
+			}
+			r.Commit()
+			data := r.File(DataFile(0))
+			batchBytes := len(data) / 999
+			read := func() {
+				found, err := r.Read(int64(offset), 1, ToHighWatermark, true)
+				Must(t, err)
+				if !bytes.Equal(BytesOf(t, found), data[offset*batchBytes:][:batchBytes]) {
+					t.Errorf("a read at %d gave another batch", offset)
+				}
+			}
+			read()
+			r.Edit(segment.Path(OrdersDir, 0, segment.IndexSuffix), func(index []byte) []byte {
+				for entry := offset - 2; entry < offset; entry++ {
+					copy(index[entry*8+4:], index[(entry+3)*8+4:][:4]) // the position of a later batch
+				}
+				return index
+			})
+			read()
+		})
+	}
 }

@@ -178,3 +178,31 @@ func TestRepairKeepsATransactionCommittedWhoseMarkerWasDamaged(t *testing.T) {
 	drive.Must(t, node.Start())
 	wantPayments(t, cluster, "0:pay 100, 4:pay 300, ", "-X", "isolation.level=read_committed")
 }
+
+func TestAnIndexThatIsDamagedWhileInUseMakesNoConsumerSkip(t *testing.T) {
+	ottlaOnly(t)
+	cluster := harness.Start(t, harness.Options{})
+	node := cluster.Node(1)
+	drive.Connect(t, cluster).CreateTopic(payments, 1, map[string]string{"index.interval.bytes": "0"})
+	pay(t, cluster, "pay 0", "pay 1", "pay 2", "pay 3", "pay 4")
+	drive.Must(t, node.Restart())
+	readFromTwo := func(when string) {
+		consumer := drive.Franz(t, cluster, kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{payments: {0: kgo.NewOffset().At(2)}}))
+		defer consumer.Close()
+		fetched := consumer.PollRecords(drive.Context(t), 1)
+		drive.Must(t, fetched.Err())
+		if got := string(fetched.Records()[0].Value); got != "pay 2" {
+			t.Errorf("%s, the consumer began with %q", when, got)
+		}
+	}
+	readFromTwo("at first")
+
+	path := filepath.Join(paymentsDir(node), "00000000000000000000.index")
+	index, err := os.ReadFile(path)
+	drive.Must(t, err)
+	for at := 4; at < len(index); at += 8 {
+		copy(index[at:], index[len(index)-4:]) // the position of the last batch
+	}
+	drive.Must(t, os.WriteFile(path, index, 0o600))
+	readFromTwo("after the damage")
+}

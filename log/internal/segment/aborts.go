@@ -3,8 +3,6 @@ package segment
 import (
 	"encoding/binary"
 	"errors"
-	"hash/crc32"
-	"io"
 	"io/fs"
 	"slices"
 	"sort"
@@ -30,9 +28,7 @@ type abortIndex struct {
 	pending []Abort
 	stale   bool // the file may hold entries that were taken back
 
-	// These need the segment's indexIO alone.
-	verified   checkedAt
-	lastStored int64 // the last marker in the file, once that is verified
+	lastStored int64 // the last marker in the file, once that is verified; needs the segment's indexIO alone
 }
 
 func encodeAborts(aborts []Abort) []byte {
@@ -69,7 +65,8 @@ func (s *Segment) SetAborts(aborts []Abort) {
 	defer s.indexIO.Unlock()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.aborts.extent, s.aborts.pending, s.aborts.stale, s.aborts.verified = Extent{}, aborts, true, checkedNow()
+	s.aborts.disown()
+	s.aborts.pending, s.aborts.stale = aborts, true
 }
 
 // Aborts visits the transactions whose markers lie at or after offset, until visit returns false.
@@ -83,8 +80,8 @@ func (s *Segment) Aborts(offset int64, visit func(Abort) bool) error {
 		s.indexIO.Lock()
 		defer s.indexIO.Unlock()
 		more, err := x.visitStored(offset, visit)
-		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, io.EOF) {
-			x.verified, err = 0, ErrAbortsLost // someone has deleted or cut the file since
+		if isChanged(err) {
+			x.pageSums, err = nil, ErrAbortsLost
 		}
 		if err != nil || !more {
 			return err
@@ -102,15 +99,13 @@ func (s *Segment) Aborts(offset int64, visit func(Abort) bool) error {
 }
 
 func (x *abortIndex) verify() error {
-	stored, ok, err := x.load()
+	stored, ok, err := x.load(abortBytes)
 	if err != nil {
 		return err
 	}
 	if !ok {
-		x.verified = 0
 		return ErrAbortsLost
 	}
-	x.verified = checkedNow()
 	if len(stored) > 0 {
 		x.lastStored = decodeAbort(stored[len(stored)-abortBytes:]).Last
 	}
@@ -118,7 +113,7 @@ func (x *abortIndex) verify() error {
 }
 
 func (x *abortIndex) visitStored(offset int64, visit func(Abort) bool) (more bool, err error) {
-	if !x.verified.recent() {
+	if !x.isVerified() {
 		if err := x.verify(); err != nil {
 			return false, err
 		}
@@ -126,29 +121,28 @@ func (x *abortIndex) visitStored(offset int64, visit func(Abort) bool) (more boo
 	if x.extent.Bytes == 0 || x.lastStored < offset {
 		return true, nil
 	}
-	fd, err := x.file.acquire(0)
+	pages, err := x.openPages(abortBytes)
 	if err != nil {
 		return false, err
 	}
-	defer x.file.release()
-	buffer := buffers.Get().(*[bufferBytes]byte)
-	defer buffers.Put(buffer)
+	defer pages.close()
 
-	low, count := int64(0), x.extent.Bytes/abortBytes
-	for high := count; high-low > pageEntries; {
+	low := 0
+	for high := len(x.pageSums) - 1; low < high; {
 		middle := low + (high-low)/2
-		if n, err := fd.ReadAt(buffer[:abortBytes], middle*abortBytes); n < abortBytes {
+		page, err := pages.read(middle)
+		if err != nil {
 			return false, err
 		}
-		if decodeAbort(buffer[:]).Last < offset {
+		if decodeAbort(page[len(page)-abortBytes:]).Last < offset {
 			low = middle + 1
 		} else {
 			high = middle
 		}
 	}
-	for ; low < count; low += pageEntries {
-		page := buffer[:min(pageEntries, count-low)*abortBytes]
-		if n, err := fd.ReadAt(page, low*abortBytes); n < len(page) {
+	for ; low < len(x.pageSums); low++ {
+		page, err := pages.read(low)
+		if err != nil {
 			return false, err
 		}
 		for b := range slices.Chunk(page, abortBytes) {
@@ -200,7 +194,7 @@ func (s *Segment) writeAborts(end int64) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	x.pending, x.stale = append([]Abort(nil), x.pending[len(fresh):]...), false
-	x.extent = Extent{x.extent.Bytes + int64(len(data)), crc32.Update(x.extent.Checksum, crc32.IEEETable, data)}
+	x.extend(data, abortBytes)
 	return nil
 }
 

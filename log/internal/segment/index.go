@@ -3,13 +3,8 @@ package segment
 import (
 	"encoding/binary"
 	"errors"
-	"hash/crc32"
-	"io"
-	"io/fs"
-	"os"
 	"slices"
 	"sort"
-	"time"
 
 	"github.com/ottla-dev/ottla/protocol/record"
 )
@@ -17,40 +12,14 @@ import (
 const (
 	offsetEntryBytes = 8
 	timeEntryBytes   = 12
-	pageEntries      = 256 // a search reads this many entries at once rather than one by one
 
 	// DefaultIndexInterval is Kafka's default index.interval.bytes.
 	DefaultIndexInterval = 4096
-
-	// recheckAfter is for how long an index file that has matched its checksum is taken to be sound.
-	recheckAfter = time.Minute
 )
-
-// A checkedAt is when an index file matched its checksum, in Unix milliseconds. Zero is never.
-type checkedAt int64
-
-func checkedNow() checkedAt { return checkedAt(time.Now().UnixMilli()) }
-
-func (at checkedAt) recent() bool {
-	age := int64(checkedNow() - at)
-	return age >= 0 && age < recheckAfter.Milliseconds()
-}
-
-// An Extent is the valid part of an index file. Kafka's format has no checksum, so the log's
-// checkpoint keeps one.
-type Extent struct {
-	Bytes    int64
-	Checksum uint32
-}
 
 // An entry pairs a batch's last offset with its position, or with the greatest timestamp up to
 // there. Both fields rise from one entry to the next.
 type entry struct{ offset, value int64 }
-
-type indexFile struct {
-	file   *file
-	extent Extent
-}
 
 // An index is the entries in a file followed by those in memory.
 type index struct {
@@ -89,70 +58,32 @@ func (x *index) decode(b []byte, base int64) entry {
 	return entry{base + int64(binary.BigEndian.Uint32(b)), int64(binary.BigEndian.Uint32(b[4:]))}
 }
 
-// load reads the stored entries, and reports whether they are there and match their checksum.
-func (x *indexFile) load() (stored []byte, ok bool, err error) {
-	if x.extent.Bytes == 0 {
-		return nil, true, nil
-	}
-	fd, err := x.file.acquire(0)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, false, nil
-	} else if err != nil {
-		return nil, false, err
-	}
-	defer x.file.release()
-	if size, err := fd.Size(); err != nil || size < x.extent.Bytes {
-		return nil, false, err
-	}
-	stored = make([]byte, x.extent.Bytes)
-	if n, err := fd.ReadAt(stored, 0); n < len(stored) {
-		return nil, false, err
-	}
-	return stored, crc32.ChecksumIEEE(stored) == x.extent.Checksum, nil
-}
-
-// store makes data the file's contents after the extent.
-func (x *indexFile) store(data []byte) error {
-	if _, err := x.file.acquire(os.O_CREATE); err != nil {
-		return err
-	}
-	defer x.file.release()
-	if err := x.file.truncate(x.extent.Bytes); err != nil || len(data) == 0 {
-		return err
-	}
-	return x.file.writeAt(data, x.extent.Bytes)
-}
-
 // search counts the stored entries that are before, and returns the last of them.
-func (x *index) search(base int64, before func(entry) bool) (found entry, low int64, err error) {
-	fd, err := x.file.acquire(0)
+func (x *index) search(base int64, before func(entry) bool) (found entry, count int64, err error) {
+	pages, err := x.openPages(x.width())
 	if err != nil {
 		return entry{}, 0, err
 	}
-	defer x.file.release()
-	buffer := buffers.Get().(*[bufferBytes]byte)
-	defer buffers.Put(buffer)
-	width := x.width()
-	for high := x.extent.Bytes / width; low < high; {
-		first, count := low, high-low
-		if count > pageEntries {
-			first, count = low+count/2, 1
-		}
-		page := buffer[:count*width]
-		if n, err := fd.ReadAt(page, first*width); n < len(page) {
+	defer pages.close()
+	width := int(x.width())
+	for low, high := 0, len(x.pageSums); low < high; {
+		middle := low + (high-low)/2
+		page, err := pages.read(middle)
+		if err != nil {
 			return entry{}, 0, err
 		}
-		n := int64(sort.Search(int(count), func(i int) bool {
-			return !before(x.decode(page[int64(i)*width:], base))
-		}))
-		if n > 0 {
-			found, low = x.decode(page[(n-1)*width:], base), first+n
+		n := sort.Search(len(page)/width, func(i int) bool { return !before(x.decode(page[i*width:], base)) })
+		if n == 0 {
+			high = middle
+			continue
 		}
-		if n < count {
-			high = first + n
+		found, count = x.decode(page[(n-1)*width:], base), int64(middle*pageEntries+n)
+		if n < pageEntries {
+			break
 		}
+		low = middle + 1
 	}
-	return found, low, nil
+	return found, count, nil
 }
 
 // countBefore returns how many of the leading entries are before.
@@ -182,20 +113,20 @@ func (s *Segment) floor(x *index, before func(entry) bool) (entry, bool, error) 
 	return e, ok, err
 }
 
-// withIndexes runs read under indexIO, once the index files are known to be sound.
+// withIndexes runs read under indexIO, once the index files have matched their checksums.
 func (s *Segment) withIndexes(read func() error) error {
 	s.indexIO.Lock()
 	defer s.indexIO.Unlock()
 	for {
-		if !s.verified.recent() {
+		if !s.offsets.isVerified() || !s.times.isVerified() {
 			if _, _, err := s.verifyLocked(); err != nil {
 				return err
 			}
 		}
-		if err := read(); !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, io.EOF) {
+		if err := read(); !isChanged(err) {
 			return err
 		}
-		s.verified = 0 // someone has deleted or cut the file since
+		s.offsets.pageSums, s.times.pageSums = nil, nil
 	}
 }
 
@@ -211,18 +142,22 @@ func (s *Segment) floorInMemory(x *index, before func(entry) bool) (e entry, ok,
 // verifyLocked returns the contents of the index files. If they are damaged it rebuilds their
 // entries in memory instead, and returns nothing. The caller holds indexIO.
 func (s *Segment) verifyLocked() (offsets, times []byte, err error) {
-	offsets, offsetsOK, err := s.offsets.load()
+	offsets, offsetsOK, err := s.offsets.load(offsetEntryBytes)
 	if err != nil {
 		return nil, nil, err
 	}
-	times, timesOK, err := s.times.load()
+	times, timesOK, err := s.times.load(timeEntryBytes)
 	if err != nil {
 		return nil, nil, err
 	}
 	if offsetsOK && timesOK {
-		s.verified = checkedNow()
 		return offsets, times, nil
 	}
+	return nil, nil, s.rebuildLocked()
+}
+
+// rebuildLocked makes the stored entries anew from the data, in memory. The caller holds indexIO.
+func (s *Segment) rebuildLocked() error {
 	rebuilt := contents{summary: Empty(s.base), lastTime: record.NoTimestamp}
 	scanner := s.scan(0, s.stored.Size, headersOnly)
 	defer scanner.Close()
@@ -230,20 +165,21 @@ func (s *Segment) verifyLocked() (offsets, times []byte, err error) {
 		rebuilt.add(scanner.Batch(), DefaultIndexInterval)
 	}
 	if err := scanner.Err(); err != nil {
-		return nil, nil, err
+		return err
 	}
 	rebuilt.indexMaxTimestamp()
 	s.replaceStored(rebuilt.offsets.pending, rebuilt.times.pending)
-	return nil, nil, nil
+	return nil
 }
 
 // replaceStored disowns the index files and puts the given entries in place of theirs.
 func (s *Segment) replaceStored(offsets, times []entry) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.offsets.extent, s.offsets.pending = Extent{}, append(offsets, s.offsets.pending...)
-	s.times.extent, s.times.pending = Extent{}, append(times, s.times.pending...)
-	s.stored, s.stale, s.verified = Empty(s.base), true, checkedNow()
+	s.offsets.disown()
+	s.times.disown()
+	s.offsets.pending, s.times.pending = append(offsets, s.offsets.pending...), append(times, s.times.pending...)
+	s.stored, s.stale = Empty(s.base), true
 }
 
 // LoadIndexes moves the stored entries into memory, from the data if the files are damaged or
@@ -305,8 +241,7 @@ func (s *Segment) writeIndexes(marked Summary) (Summary, error) {
 		s.mu.Lock()
 		for i, x := range indexes {
 			x.pending = append([]entry(nil), x.pending[int64(len(data[i]))/x.width():]...)
-			x.extent.Bytes += int64(len(data[i]))
-			x.extent.Checksum = crc32.Update(x.extent.Checksum, crc32.IEEETable, data[i])
+			x.extend(data[i], x.width())
 		}
 		s.stored, s.stale = marked, false
 		s.mu.Unlock()

@@ -92,20 +92,21 @@ func (x *index) appendStored(entries []entry, base int64, before func(entry) boo
 	if err != nil {
 		return entries, err
 	}
-	fd, err := x.file.acquire(0)
+	width := x.width()
+	pages, err := x.openPages(width)
 	if err != nil {
 		return entries, err
 	}
-	defer x.file.release()
-	buffer := buffers.Get().(*[bufferBytes]byte)
-	defer buffers.Put(buffer)
-	width := x.width()
-	page := buffer[:min(pinsAtOnce*width, x.extent.Bytes-skipped*width)]
-	if n, err := fd.ReadAt(page, skipped*width); n < len(page) {
-		return entries, err
-	}
-	for ; len(page) > 0; page = page[width:] {
-		entries = append(entries, x.decode(page, base))
+	defer pages.close()
+	for next, end := skipped, min(skipped+pinsAtOnce, x.extent.Bytes/width); next < end; {
+		page, err := pages.read(int(next / pageEntries))
+		if err != nil {
+			return entries, err
+		}
+		for page = page[next%pageEntries*width:]; len(page) > 0 && next < end; page = page[width:] {
+			entries = append(entries, x.decode(page, base))
+			next++
+		}
 	}
 	return entries, nil
 }

@@ -91,8 +91,7 @@ type Segment struct {
 	reserved int64 // the position up to which disk space was asked for; the writer's
 
 	// indexIO is held while the index files are read or written. It is taken before mu.
-	indexIO  iomutex.Mutex
-	verified checkedAt // when the stored entries last matched their checksums
+	indexIO iomutex.Mutex
 
 	mu sync.Mutex
 	contents
@@ -146,7 +145,7 @@ func (c *contents) indexMaxTimestamp() {
 func Open(cache *Cache, dir string, summary Summary) *Segment {
 	base := summary.Base
 	indexAt := func(suffix string, extent Extent) indexFile {
-		return indexFile{cache.file(Path(dir, base, suffix)), extent}
+		return indexFile{file: cache.file(Path(dir, base, suffix)), extent: extent}
 	}
 	s := &Segment{
 		dir:     dir,
