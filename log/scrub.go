@@ -42,7 +42,7 @@ func (s Scrub) Run(pace func(bytes int) error) {
 func (s Scrub) verify(pace func(bytes int) error) error {
 	l, began := s.Log, nowMillis()
 	want, epochAt := l.describe(s.segment)
-	found, err := s.segment.Survey(want, segment.Start{Offset: want.Base}, epochAt, pace)
+	found, err := s.segment.Scrub(want, epochAt, pace)
 	if len(found) > 0 {
 		return corruptAt(found[0])
 	}

@@ -8,7 +8,8 @@ import (
 // show that it is wrong. Beside a gap that compaction has left they do not, so every batch there is
 // pinned: it gets an entry in the offset index, whose checksum the checkpoint holds.
 //
-// A batch without an entry proves nothing. The first release pinned none, and a full index takes no more.
+// A batch without an entry proves nothing. A full index takes no more, and the first release pinned none:
+// its segments wait for [Segment.Scrub].
 
 const (
 	// maxPinnedBytes is the size of an offset index from which on batches are no longer pinned. It is
@@ -42,6 +43,20 @@ func (s *Segment) preparePin(next record.Batch) {
 	}
 }
 
+// pinAll rebuilds the index of a segment that has been found sound. It leaves alone one that is full,
+// and one with batches beyond the last checkpoint, whose turn comes with the next scrub.
+func (s *Segment) pinAll() error {
+	s.indexIO.Lock()
+	defer s.indexIO.Unlock()
+	s.mu.Lock()
+	due := s.stored.Size == s.summary.Size && s.offsets.bytes() < maxPinnedBytes
+	s.mu.Unlock()
+	if !due {
+		return nil
+	}
+	return s.rebuildLocked()
+}
+
 // pins is a cursor over a segment's offset index. The zero value has read nothing.
 type pins struct {
 	covered span // the positions for which entries is complete
@@ -55,8 +70,17 @@ func (p *pins) contradict(s *Segment, batch entry) (bool, error) {
 			return false, err
 		}
 	}
-	i := countBefore(p.entries, func(e entry) bool { return e.value < batch.value })
-	return i < len(p.entries) && p.entries[i].value == batch.value && p.entries[i].offset != batch.offset, nil
+	pin, found := p.at(batch.value)
+	return found && pin != batch, nil
+}
+
+// at returns the entry for a position that is covered, if there is one.
+func (p *pins) at(position int64) (entry, bool) {
+	i := countBefore(p.entries, func(e entry) bool { return e.value < position })
+	if i == len(p.entries) || p.entries[i].value != position {
+		return entry{}, false
+	}
+	return p.entries[i], true
 }
 
 func (p *pins) load(s *Segment, position int64) error {

@@ -47,6 +47,8 @@ type survey struct {
 	found      []Damage
 	badSectors int
 	indexLost  bool
+	indexed    bool // the last sound batch has an entry in the offset index, or there is no such batch
+	unpinned   bool // a batch beside a gap has none
 
 	next int64  // one past the last sound batch
 	leap *leapt // that batch, if it did not start where its predecessor ended
@@ -73,16 +75,38 @@ type leapt struct{ position, gapFrom, span int64 }
 // Survey checks every batch that want describes, also the fields that its checksum leaves out.
 // It calls pace with the size of each. Damage, unlike a failure to look, is no error.
 func (s *Segment) Survey(want Summary, from Start, epochAt EpochAt, pace func(bytes int) error) ([]Damage, error) {
-	v := survey{Scanner: s.scan(0, want.Size, wholeBatches), want: want, epochAt: epochAt, next: from.Offset, epoch: from.Epoch}
+	return s.newSurvey(want, from, epochAt).run(from.Position, pace)
+}
+
+// Scrub is a Survey of the whole segment. If that is sound, it also pins the batches that should be and are not.
+func (s *Segment) Scrub(want Summary, epochAt EpochAt, pace func(bytes int) error) ([]Damage, error) {
+	v := s.newSurvey(want, Start{Offset: want.Base}, epochAt)
+	found, err := v.run(0, pace)
+	if err != nil || len(found) > 0 || !v.unpinned {
+		return found, err
+	}
+	return nil, s.pinAll()
+}
+
+func (s *Segment) newSurvey(want Summary, from Start, epochAt EpochAt) *survey {
+	return &survey{
+		Scanner: s.scan(0, want.Size, wholeBatches), want: want, epochAt: epochAt,
+		next: from.Offset, epoch: from.Epoch, indexed: true,
+	}
+}
+
+// run walks from a position to the end, and closes the survey.
+func (v *survey) run(position int64, pace func(bytes int) error) ([]Damage, error) {
 	defer v.Close()
+	want := v.want
 	if missing, ok := errors.AsType[*CorruptError](v.err); ok {
 		v.note(0, want.Size, want.Next, missing.Reason)
 		return v.found, nil
 	} else if v.err != nil {
 		return nil, v.err
 	}
-	for position := from.Position; position < want.Size; {
-		b, reason, err := v.batchAt(position, s.base)
+	for position < want.Size {
+		b, reason, err := v.batchAt(position, v.segment.base)
 		if err != nil {
 			return nil, err
 		}
@@ -173,7 +197,9 @@ func (v *survey) accept(b record.Batch, position int64) bool {
 	if b.BaseOffset() > v.next {
 		v.leap = &leapt{position, v.next, b.LastOffset() + 1 - b.BaseOffset()}
 	}
-	v.next = b.LastOffset() + 1
+	_, indexed := v.pins.at(position)
+	v.unpinned = v.unpinned || v.leap != nil && (!indexed || !v.indexed)
+	v.next, v.indexed = b.LastOffset()+1, indexed
 	return true
 }
 
