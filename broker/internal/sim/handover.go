@@ -81,7 +81,7 @@ func (t changeTap) WithAttrs(attrs []slog.Attr) slog.Handler {
 }
 
 // failureReasons match the controller's reasons for a change that was not planned.
-var failureReasons = regexp.MustCompile(`failed|resigned|restarted|unclean|only replica|works again|minority`)
+var failureReasons = regexp.MustCompile(`failed|damaged|restarted|unclean|only replica|works again|minority`)
 
 func (t changeTap) Handle(ctx context.Context, r slog.Record) error {
 	if r.Message == "changed a partition" {
@@ -89,7 +89,7 @@ func (t changeTap) Handle(ctx context.Context, r slog.Record) error {
 		for a := range r.Attrs {
 			attrs[a.Key] = a.Value
 		}
-		if attrs["new_epoch"].Bool() && !failureReasons.MatchString(attrs["reason"].String()) {
+		if attrs["new_epoch"].Bool() && !t.world.failed(attrs["reason"].String()) {
 			t.world.notePlanned(epochOf{
 				place{attrs["topic"].String(), int32(attrs["partition"].Int64())}, int32(attrs["leader_epoch"].Int64()),
 			})

@@ -228,6 +228,7 @@ func (m *machine) crash(how kind, downFor time.Duration) {
 		how = kill
 	}
 	m.logger.Warn("the process crashes", "how", how)
+	w.impair(0) // its silence has begun by the time that the controller notices
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.downFor = downFor

@@ -59,6 +59,8 @@ type world struct {
 	problems []string
 	counts   Counts
 	ended    time.Time // when the first problem was found
+
+	impairments impairments
 }
 
 // Run simulates one cluster from its founding to its shutdown, and writes what every node logs

@@ -192,6 +192,9 @@ func last[T any](list []T) T { return list[len(list)-1] }
 
 // endAfter arranges for the end of a fault that has just begun.
 func (s *storm) endAfter(st strike, end func()) {
+	if st.impairs(s.plan.lagTime()) {
+		s.impair(st.For)
+	}
 	s.lasting.Go(func() {
 		sleep(s.ctx, st.For)
 		st.machine.logger.Warn("FAULT ENDS", "what", st.Fault)
