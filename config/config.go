@@ -74,7 +74,7 @@ type Config struct {
 	OffsetMetadataMaxBytes        int
 	OffsetsCommitTimeout          time.Duration
 	OffsetsLoadBufferSize         int
-	OffsetsRetention              time.Duration
+	OffsetsRetention              time.Duration // 0 if it is not set
 	OffsetsRetentionCheckInterval time.Duration
 	OffsetsTopicNumPartitions     int32
 	OffsetsTopicReplicationFactor int16 // 0 unless the user gave one

@@ -231,9 +231,10 @@ var groupRows = []*setting{
 	{name: "offsets.load.buffer.size", kind: integer, def: "5242880", valid: atLeast(1),
 		set: func(c *Config, v value) { c.OffsetsLoadBufferSize = v.int() },
 		doc: "The bytes that a coordinator reads at a time while it loads its groups."},
-	{name: "offsets.retention.minutes", kind: integer, def: "10080", valid: atLeast(1),
+	{name: "offsets.retention.minutes", kind: integer, defDoc: "no expiry by time", valid: atLeast(1),
 		set: func(c *Config, v value) { c.OffsetsRetention = v.times(minute).millis() },
-		doc: "How long offsets are kept once their group is empty or has left their topic."},
+		doc: "How long offsets are kept once their group is empty or has left their topic. If it is not set, " +
+			"offsets that have been idle for 7 days go only to make room for new ones. Kafka's default is 10080."},
 	{name: "offsets.retention.check.interval.ms", kind: long, def: "600000", valid: atLeast(1),
 		set: func(c *Config, v value) { c.OffsetsRetentionCheckInterval = v.millis() },
 		doc: "How often offsets are checked for expiry."},

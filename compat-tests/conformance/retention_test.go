@@ -88,6 +88,14 @@ func TestRetentionOfRecordsWithOldTimestamps(t *testing.T) {
 	})
 }
 
+func TestRetentionOfCommittedOffsetsByDefault(t *testing.T) {
+	latest(kmsg.DescribeConfigs).each(t, func(c *client) {
+		minutes := c.config(brokerResource("1"), "offsets.retention.minutes").Value
+		equal(c, "offsets expire after 7 days", text(minutes) == "10080", differs(true, false))
+		equal(c, "no retention is set", minutes == nil, differs(false, true))
+	})
+}
+
 func TestRetentionBySizeRemovesWholeSegmentsAndKeepsAtLeastTheLimit(t *testing.T) {
 	latest(kmsg.Fetch).each(t, func(c *client) {
 		topic := c.newTopic(1, "segment.bytes=1048576", "retention.bytes=1048576")

@@ -35,8 +35,8 @@ func (s *State) expire(g *Group) {
 		s.Logger.Info("offsets expired", "group", g.ID, "offsets", len(expired))
 		s.counters.OffsetExpirations.Add(int64(len(expired)))
 	}
-	switch status := g.rules().Status(); {
-	case !s.offsets.HasGroup(g.ID) && status.State == Empty && status.Pending == 0:
+	switch {
+	case !s.offsets.HasGroup(g.ID) && g.isVacant():
 		if s.deleteGroup(g) != nil {
 			s.Changed(g)
 		}

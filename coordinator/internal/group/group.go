@@ -108,6 +108,12 @@ func (g *Group) rules() Membership {
 	return noMembers{}
 }
 
+// isVacant reports that the group has no members, and that none is about to join.
+func (g *Group) isVacant() bool {
+	status := g.rules().Status()
+	return status.State == Empty && status.Pending == 0
+}
+
 // noMembers stands in for the membership of a group whose clients assign their own partitions, and
 // only commit offsets.
 type noMembers struct{}

@@ -6,19 +6,20 @@ import (
 	"github.com/ottla-dev/ottla/internal/refusal"
 )
 
-// RoomForGroup refuses a new group in a shard that is full. A replay knows no limit, so nothing that
-// exists is lost to a lowered one.
+// RoomForGroup refuses a new group in a shard that is full, unless an idle one can go. A replay knows no
+// limit, so nothing that is in use is lost to a lowered one.
 func (s *State) RoomForGroup(id string) error {
-	if s.groups[id] != nil || len(s.groups) < s.settings.MaxGroups {
-		return nil
+	full := func() bool { return s.groups[id] == nil && len(s.groups) >= s.settings.MaxGroups }
+	if err := s.evictGroups(id, full); err != nil || !full() {
+		return err
 	}
 	return s.full("groups", len(s.groups), "ottla.max.groups.per.partition")
 }
 
 // roomForOffsets refuses a commit that adds offsets beyond the limit. Those that exist can always move.
 func (s *State) roomForOffsets(commit Commit) error {
-	held := s.offsets.Len()
-	if err := s.RoomForGroup(commit.Group); err != nil || held+len(commit.Offsets) <= s.settings.MaxOffsets {
+	err := s.RoomForGroup(commit.Group)
+	if err != nil || s.offsets.Len()+len(commit.Offsets) <= s.settings.MaxOffsets {
 		return err
 	}
 	added := 0
@@ -27,16 +28,17 @@ func (s *State) roomForOffsets(commit Commit) error {
 			added++
 		}
 	}
-	if added == 0 || held+added <= s.settings.MaxOffsets {
-		return nil
+	full := func() bool { return added > 0 && s.offsets.Len()+added > s.settings.MaxOffsets }
+	if err := s.evictOffsets(commit.Group, full); err != nil || !full() {
+		return err
 	}
-	return s.full("offsets", held, "ottla.max.offsets.per.partition")
+	return s.full("offsets", s.offsets.Len(), "ottla.max.offsets.per.partition")
 }
 
 // full also logs, since only the consumer protocol carries the explanation to the client.
 func (s *State) full(what string, held int, setting string) error {
 	err := refusal.New(kerr.PolicyViolation, "The coordinator holds %d %s and takes no more. "+
-		"Delete groups that are not in use, lower offsets.retention.minutes, or raise %s.", held, what, setting)
+		"Delete groups that are not in use, set a lower offsets.retention.minutes, or raise %s.", held, what, setting)
 	s.fullWarning.Do(func() { s.Logger.Warn("refusing new "+what, "err", err) })
 	return err
 }

@@ -29,8 +29,8 @@ import (
 
 // Settings are the broker settings that all groups follow.
 type Settings struct {
-	MaxGroups, MaxOffsets  int // of one shard
-	Retention              time.Duration
+	MaxGroups, MaxOffsets  int           // of one shard
+	Retention              time.Duration // 0 keeps offsets until a limit needs their room
 	RetentionCheckInterval time.Duration
 }
 
@@ -62,6 +62,7 @@ type State struct {
 	groups  map[string]*Group // has every group that has offsets
 	offsets *offsets.Store
 
+	idle        idleQueues
 	settleRetry shard.Timer
 	fullWarning rate.Sometimes
 }

@@ -17,7 +17,8 @@ const Never = math.MaxInt64
 type Usage func(topic string) (unused bool, emptySince int64)
 
 // Expired returns those of a group's keys whose offsets are due at now, and when the next will be if
-// the group stays as it is (KIP-211, KIP-496). Times are Unix milliseconds.
+// the group stays as it is (KIP-211, KIP-496). Times are Unix milliseconds. With a retention of 0,
+// only offsets that were committed with their own expire.
 func (s *Store) Expired(
 	id string, now int64, retention time.Duration, usage Usage,
 ) (keys []Key, next int64) {
@@ -50,7 +51,27 @@ func expiryTime(value kmsg.OffsetCommitValue, emptySince int64, retention time.D
 	if at := protocol.OffsetTag(&value.UnknownTags, expiryTag); at >= 0 {
 		return at
 	}
+	if retention == 0 {
+		return Never
+	}
 	return later(max(value.CommitTimestamp, emptySince), retention.Milliseconds())
+}
+
+// IdleSince returns when a group last used any of the offsets that it does not use now, or Never if it
+// has none such.
+func (s *Store) IdleSince(id string, usage Usage) int64 {
+	since, found := int64(math.MinInt64), false
+	for topic, entries := range s.groups[id] {
+		if unused, emptySince := usage(topic); unused {
+			for _, at := range entries {
+				since, found = max(since, emptySince, at.value.CommitTimestamp), true
+			}
+		}
+	}
+	if !found {
+		return Never
+	}
+	return since
 }
 
 // later adds milliseconds to a time without overflowing.
