@@ -30,6 +30,7 @@ type adminCall struct {
 	Key, Version int16
 	Body         []byte
 	Timeout      time.Duration
+	Principal    []byte `json:",omitempty"` // from format level 2 on
 }
 
 type adminReply struct {
@@ -41,13 +42,18 @@ type adminReply struct {
 // quorum. It returns once the live brokers have acted on the change, and with an index whose image
 // shows it. Every failure is in the response, unless the node is stopping or does not know the API.
 func (n *Node) Admin(ctx context.Context, req kmsg.Request) (kmsg.Response, uint64, error) {
+	return n.AdminAs(ctx, "", req)
+}
+
+// AdminAs is Admin on behalf of a principal, which must be "" below format level 2.
+func (n *Node) AdminAs(ctx context.Context, principal string, req kmsg.Request) (kmsg.Response, uint64, error) {
 	timeout := defaultAdminTimeout
 	if r, ok := req.(kmsg.TimeoutRequest); ok && r.Timeout() > 0 {
 		timeout = min(max(time.Duration(r.Timeout())*time.Millisecond, minAdminTimeout), maxAdminTimeout)
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	c := adminCall{req.Key(), req.GetVersion(), req.AppendTo(nil), timeout}
+	c := adminCall{req.Key(), req.GetVersion(), req.AppendTo(nil), timeout, []byte(principal)}
 	reply, err := forward(ctx, n, timeout, c)
 	resp := req.ResponseKind()
 	if err == nil {
@@ -134,7 +140,7 @@ func (c adminCall) serve(ctx context.Context, a *active) (adminReply, error) {
 	case *kmsg.RemoveRaftVoterRequest:
 		resp, err = req.ResponseKind(), a.removeVoter(ctx, req)
 	default:
-		resp, index, err = a.alter(ctx, req, min(c.Timeout/2, maxAppliedWait))
+		resp, index, err = a.alter(ctx, string(c.Principal), req, min(c.Timeout/2, maxAppliedWait))
 	}
 	if err != nil {
 		return adminReply{}, err
@@ -146,13 +152,13 @@ func (c adminCall) serve(ctx context.Context, a *active) (adminReply, error) {
 // alter waits for the brokers even if it changed nothing: a client that is told that a topic
 // exists expects to be able to use it.
 func (a *active) alter(
-	ctx context.Context, req kmsg.Request, wait time.Duration,
+	ctx context.Context, principal string, req kmsg.Request, wait time.Duration,
 ) (kmsg.Response, uint64, error) {
 	var resp kmsg.Response
 	var handovers []Handover
 	index, err := a.decide(ctx, func(v state.View) (d state.Decision, _ error) {
 		_, _ = a.topicIDs.Read(v.Seed[:]) // never fails
-		v.LogEnds = a.brokers.logEnds.all()
+		v.LogEnds, v.Principal = a.brokers.logEnds.all(), principal
 		d, resp = v.Admin(req)
 		handovers = d.Handovers
 		d, err := a.size.fit(v.Image, d)

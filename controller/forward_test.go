@@ -41,7 +41,7 @@ func FuzzServe(f *testing.F) {
 	seedCall(f, resignCall{From: from, Partitions: []PartitionID{{}}})
 	seedCall(f, producerIDsCall{from})
 	seedCall(f, leaveCall{From: from})
-	seedCall(f, adminCall{19, 7, createRequest("u", 1, 1).AppendTo(nil), time.Second})
+	seedCall(f, adminCall{19, 7, createRequest("u", 1, 1).AppendTo(nil), time.Second, nil})
 	f.Add(fmt.Appendf([]byte{1, byte(wire.KindFetch)}, `{"Lineage":%d,"Applied":1,"Entries":true}`, anyLineage))
 	f.Fuzz(func(t *testing.T, request []byte) {
 		inCluster(t, func(c *cluster) {

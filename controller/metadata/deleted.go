@@ -24,6 +24,7 @@ type Deletion struct {
 	// Returning says that it is about to be undeleted. Coordinators serve its offsets from then on, so
 	// that a consumer which finds the topic finds its offsets too.
 	Returning bool
+	By        string // the principal that deleted it, or "" if that is not known
 }
 
 // Forever is the Until of a topic that no clock purges.
@@ -35,6 +36,7 @@ type KeepTopic struct {
 	ID        protocol.TopicID
 	At, Until int64
 	Returning bool
+	By        string
 }
 
 // UndeleteTopic gives a deleted topic its name back.
@@ -42,6 +44,12 @@ type UndeleteTopic struct{ ID protocol.TopicID }
 
 // Deleted reports whether the topic is kept after its deletion.
 func (t *Topic) Deleted() bool { return t.Deletion != nil }
+
+// Kept returns the record that keeps a deleted topic as it is kept now.
+func (t *Topic) Kept() *KeepTopic {
+	d := t.Deletion
+	return &KeepTopic{ID: t.ID, At: d.At, Until: d.Until, Returning: d.Returning, By: d.By}
+}
 
 // StoredTopic is [Image.TopicByID] that also finds a deleted topic.
 func (m *Image) StoredTopic(id protocol.TopicID) *Topic { return m.byID.get(string(id[:])) }
@@ -110,7 +118,7 @@ func (r *KeepTopic) apply(e *edit) error {
 	}
 	e.withdraw(t)
 	t.Name = protocol.DeletedName(name, t.ID)
-	t.Deletion = &Deletion{Name: name, At: r.At, Until: r.Until, Returning: r.Returning}
+	t.Deletion = &Deletion{Name: name, At: r.At, Until: r.Until, Returning: r.Returning, By: r.By}
 	e.enter(t)
 	return nil
 }
@@ -132,7 +140,7 @@ func (r *UndeleteTopic) apply(e *edit) error {
 }
 
 func (r *KeepTopic) toProto() *pb.Record {
-	m := &pb.KeepTopic{Id: r.ID[:], At: r.At, Until: r.Until, Returning: r.Returning}
+	m := &pb.KeepTopic{Id: r.ID[:], At: r.At, Until: r.Until, Returning: r.Returning, By: []byte(r.By)}
 	return &pb.Record{Kind: &pb.Record_KeepTopic{KeepTopic: m}}
 }
 

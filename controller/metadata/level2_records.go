@@ -43,7 +43,7 @@ func (c *converter) record(message *pb.Record) Record {
 		return &DeleteTopic{ID: c.id(kind.DeleteTopic.Id)}
 	case *pb.Record_KeepTopic:
 		m := kind.KeepTopic
-		return &KeepTopic{ID: c.id(m.Id), At: m.At, Until: m.Until, Returning: m.Returning}
+		return &KeepTopic{ID: c.id(m.Id), At: m.At, Until: m.Until, Returning: m.Returning, By: string(m.By)}
 	case *pb.Record_UndeleteTopic:
 		return &UndeleteTopic{ID: c.id(kind.UndeleteTopic.Id)}
 	case *pb.Record_SetRemoval:

@@ -67,7 +67,7 @@ func (m *Image) eachRecord(visit func(Record)) {
 	}
 	for t := range m.DeletedTopics() { // first, since each holds its old name for a moment
 		create(t, t.Deletion.Name)
-		visit(&KeepTopic{ID: t.ID, At: t.Deletion.At, Until: t.Deletion.Until, Returning: t.Deletion.Returning})
+		visit(t.Kept())
 	}
 	for t := range m.Topics() {
 		create(t, t.Name)

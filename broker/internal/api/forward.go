@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/controller"
+	"github.com/ottla-dev/ottla/internal/format"
 )
 
 // forward serves the admin APIs that the active controller decides. It answers once this broker
@@ -25,7 +26,11 @@ func refuseForwarded[Req kmsg.Request](req Req, cause *kerr.Error) kmsg.Response
 
 // admin returns nil if the node is stopping.
 func (c *call) admin(ctx context.Context, req kmsg.Request) kmsg.Response {
-	resp, index, err := c.Controller.Admin(ctx, req)
+	var principal string
+	if c.image().Level() >= format.Level2 {
+		principal = c.client.Principal
+	}
+	resp, index, err := c.Controller.AdminAs(ctx, principal, req)
 	if err != nil {
 		return nil
 	}

@@ -91,7 +91,10 @@ func (c *call) undelete(req protocol.TopicsRequest) (reply protocol.TopicsReply,
 	if req.DryRun {
 		undelete = c.Controller.CheckUndelete
 	}
-	outcome, err := undelete(c.ctx, controller.Undeletion{Name: req.Topic, ID: id, Replace: req.Replace})
+	outcome, err := undelete(c.ctx, controller.Undeletion{
+		Name: req.Topic, ID: id, Replace: req.Replace,
+		Principal: c.client.Principal, OnlyOwn: !c.holds(acl.Alter, acl.Cluster()),
+	})
 	c.role.awaitApplied(c.ctx, outcome.Index)
 	if outcome.Replaced != (protocol.TopicID{}) {
 		reply.Replaced = outcome.Replaced.String()
@@ -144,9 +147,12 @@ func decodeTopics(body []byte) (protocol.TopicsRequest, error) {
 }
 
 // guardTopics asks for the right to delete the topic. To undelete takes the right to create it too, which
-// alone would let any producer bring back what was deleted on purpose. A list shows what may be described.
+// alone would let any producer bring back what was deleted on purpose. The controller then sees to it that
+// only the principal which deleted the topic gets it back. Alter on the cluster, which can grant any right,
+// stands in for all of that. A list shows what may be described.
 func guardTopics(c *call, req protocol.TopicsRequest, serve func() protocol.TopicsReply) protocol.TopicsReply {
 	allowed := req.Action == protocol.ListDeleted ||
+		req.Action == protocol.Undelete && c.holds(acl.Alter, acl.Cluster()) ||
 		(c.holds(acl.Delete, acl.Cluster()) || c.may(acl.Delete, acl.Topic(req.Topic))) &&
 			(req.Action != protocol.Undelete || c.mayCreate(req.Topic))
 	if !allowed {

@@ -83,7 +83,13 @@ func TestDeletedTopicsNeedTheRightsToTheirNames(t *testing.T) {
 	admin.ok("acl create --principal alice --operation delete --topic orders")
 	alice.run("topic undelete orders").exits(4)
 	admin.ok("acl create --principal alice --operation create --topic orders")
+	alice.run("topic undelete orders").exits(4, "another user deleted it") // the name's rights are newer than it
+	alice.run("topic undelete orders --dry-run").exits(4)
+	admin.ok("topic undelete orders")
+	alice.ok("topic delete orders")
 	alice.ok("topic undelete orders")
+	alice.ok("topic delete orders")
+	admin.ok("topic undelete orders")
 	alice.run("topic purge secret").exits(5)
 	admin.ok("topic purge secret")
 }

@@ -1168,6 +1168,7 @@ type KeepTopic struct {
 	At            int64                  `protobuf:"varint,2,opt,name=at,proto3" json:"at,omitempty"`
 	Until         int64                  `protobuf:"varint,3,opt,name=until,proto3" json:"until,omitempty"`
 	Returning     bool                   `protobuf:"varint,4,opt,name=returning,proto3" json:"returning,omitempty"`
+	By            []byte                 `protobuf:"bytes,5,opt,name=by,proto3" json:"by,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1228,6 +1229,13 @@ func (x *KeepTopic) GetReturning() bool {
 		return x.Returning
 	}
 	return false
+}
+
+func (x *KeepTopic) GetBy() []byte {
+	if x != nil {
+		return x.By
+	}
+	return nil
 }
 
 type UndeleteTopic struct {
@@ -2174,12 +2182,13 @@ const file_controller_internal_metadatapb_metadata_proto_rawDesc = "" +
 	"\bsettings\x18\x02 \x03(\v2\x17.ottla.metadata.SettingR\bsettings\x12\x14\n" +
 	"\x05grows\x18\x03 \x01(\bR\x05grows\"\x1d\n" +
 	"\vDeleteTopic\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\fR\x02id\"_\n" +
+	"\x02id\x18\x01 \x01(\fR\x02id\"o\n" +
 	"\tKeepTopic\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x12\x0e\n" +
 	"\x02at\x18\x02 \x01(\x03R\x02at\x12\x14\n" +
 	"\x05until\x18\x03 \x01(\x03R\x05until\x12\x1c\n" +
-	"\treturning\x18\x04 \x01(\bR\treturning\"\x1f\n" +
+	"\treturning\x18\x04 \x01(\bR\treturning\x12\x0e\n" +
+	"\x02by\x18\x05 \x01(\fR\x02by\"\x1f\n" +
 	"\rUndeleteTopic\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\fR\x02id\"o\n" +
 	"\n" +

@@ -72,7 +72,7 @@ func (d *draft) deleteTopics(req *kmsg.DeleteTopicsRequest) kmsg.Response {
 		}
 		resp.Topics = append(resp.Topics, ref.answer(refused))
 	}
-	d.delete(topics...)
+	d.delete(d.Principal, 0, topics...)
 	return resp
 }
 

@@ -13,25 +13,29 @@ import (
 	"github.com/ottla-dev/ottla/protocol"
 )
 
-// delete takes topics from their clients. They are kept for as long as their settings say, where
-// the format level can hold that.
-func (d *draft) delete(topics ...*metadata.Topic) {
+// replacedDelay is the least time for which a topic is kept that an undeletion has replaced. Nobody
+// asked for its records to go, whatever its settings say.
+const replacedDelay = 24 * time.Hour
+
+// delete takes topics from their clients, on behalf of a principal. They are kept for as long as their
+// settings say and at least minDelay, where the format level can hold that.
+func (d *draft) delete(by string, minDelay time.Duration, topics ...*metadata.Topic) {
 	var records []metadata.Record
 	var kept []protocol.TopicID
 	for _, t := range topics {
-		delay := d.settings().Topic(t.Settings).DeleteDelay
+		delay := max(d.settings().Topic(t.Settings).DeleteDelay, minDelay)
 		if delay == 0 || d.Image.Level() < format.Level2 {
 			records = append(records, &metadata.DeleteTopic{ID: t.ID})
 		} else {
-			records, kept = append(records, d.keep(t, delay)), append(kept, t.ID)
+			records, kept = append(records, d.keep(t, by, delay)), append(kept, t.ID)
 		}
 	}
 	d.add(records...)
 	d.beginEpochs("the topic was deleted", kept...)
 }
 
-func (d *draft) keep(t *metadata.Topic, delay time.Duration) *metadata.KeepTopic {
-	record := &metadata.KeepTopic{ID: t.ID, At: d.Now.UnixMilli(), Until: d.Now.Add(delay).UnixMilli()}
+func (d *draft) keep(t *metadata.Topic, by string, delay time.Duration) *metadata.KeepTopic {
+	record := &metadata.KeepTopic{ID: t.ID, At: d.Now.UnixMilli(), Until: d.Now.Add(delay).UnixMilli(), By: by}
 	// The topics of one name stay in the order of their deletion, whatever the clocks do.
 	for _, earlier := range d.Image.DeletedTopicsNamed(t.Name) {
 		record.At = max(record.At, earlier.Deletion.At+1)
@@ -55,6 +59,10 @@ type Undeletion struct {
 	ID   protocol.TopicID
 	// Replace deletes the topic that has the name now, if there is one.
 	Replace bool
+	// Principal is who asks. With OnlyOwn it gets only a topic that it deleted itself: its rights to the
+	// name may be younger than the records.
+	Principal string
+	OnlyOwn   bool
 }
 
 // PrepareUndelete is the first of two steps. It frees the name, and has the coordinators serve the
@@ -67,8 +75,9 @@ func (v View) PrepareUndelete(u Undeletion) (_ Decision, replaced *metadata.Topi
 		return Decision{}, nil, err
 	}
 	for _, namesake := range d.Image.DeletedTopicsNamed(u.Name) {
-		if was, returning := namesake.Deletion, namesake.ID == t.ID; was.Returning != returning {
-			d.add(&metadata.KeepTopic{ID: namesake.ID, At: was.At, Until: was.Until, Returning: returning})
+		if kept, returning := namesake.Kept(), namesake.ID == t.ID; kept.Returning != returning {
+			kept.Returning = returning
+			d.add(kept)
 		}
 	}
 	return d.Decision, replaced, nil
@@ -100,6 +109,9 @@ func (d *draft) makeWayFor(u Undeletion) (t, replaced *metadata.Topic, _ error) 
 	case t == nil || !t.Deleted() || t.Deletion.Name != u.Name:
 		return nil, nil, refusal.New(kerr.UnknownTopicOrPartition,
 			"no deleted topic %.300q with the id %s is kept", u.Name, u.ID)
+	case u.OnlyOwn && (t.Deletion.By == "" || t.Deletion.By != u.Principal):
+		return nil, nil, refusal.New(kerr.TopicAuthorizationFailed, "another user deleted it; "+
+			"ask that user to undelete it, or one who has Alter on the cluster")
 	case holder != nil && !u.Replace:
 		return nil, nil, refusal.New(kerr.TopicAlreadyExists, "another topic has taken the name since; "+
 			"--replace deletes that one, and keeps it in its turn")
@@ -107,7 +119,7 @@ func (d *draft) makeWayFor(u Undeletion) (t, replaced *metadata.Topic, _ error) 
 		return nil, nil, refusal.New(kerr.TopicDeletionDisabled,
 			"another topic has taken the name since, and delete.topic.enable is false")
 	case holder != nil:
-		d.delete(holder)
+		d.delete(u.Principal, replacedDelay, holder)
 	}
 	if refused := d.checkNewName(u.Name); refused != nil {
 		return nil, nil, refused
@@ -182,7 +194,9 @@ func (d *draft) doubtDeletions() {
 		records = append(records, &metadata.SetRemoval{Removal: r})
 	}
 	for t := range d.Image.DeletedTopics() {
-		records = append(records, &metadata.KeepTopic{ID: t.ID, At: t.Deletion.At, Until: metadata.Forever})
+		kept := t.Kept()
+		kept.Until, kept.Returning = metadata.Forever, false
+		records = append(records, kept)
 	}
 	d.add(records...)
 }

@@ -238,3 +238,41 @@ func TestNamesThatDifferInCaseCollideOnlyWhereFileNamesDo(t *testing.T) {
 	k.IgnoresCase = true
 	k.wantError(k.tryCreate("orders", 1, 1), kerr.InvalidTopicException)
 }
+
+func TestOnlyWhoDeletedATopicGetsItBackByTheRightsToItsName(t *testing.T) {
+	k := newKeeper(t)
+	first := k.create("orders", 1, 1)
+	k.Principal = "User:alice"
+	k.delete("orders")
+	second := k.create("orders", 1, 1)
+	as := func(principal string, id protocol.TopicID) Undeletion {
+		return Undeletion{Name: "orders", ID: id, Replace: true, Principal: principal, OnlyOwn: true}
+	}
+	k.wantError(k.undelete(as("User:bob", first)), kerr.TopicAuthorizationFailed)
+	k.wantDeleted(first)
+	k.wantError(k.undelete(as("User:alice", first)), nil)
+	k.wantError(k.undelete(as("User:bob", second)), kerr.TopicAuthorizationFailed)
+	k.wantError(k.undelete(as("User:alice", second)), nil)
+
+	k.Principal = ""
+	k.delete("orders")
+	k.wantError(k.undelete(as("", second)), kerr.TopicAuthorizationFailed)
+	k.wantError(k.undelete(Undeletion{Name: "orders", ID: second}), nil)
+}
+
+func TestAReplacedTopicIsKeptForADayWhateverItsDelay(t *testing.T) {
+	for delay, want := range map[string]time.Duration{"0": 24 * time.Hour, "1000": 24 * time.Hour, "172800000": 48 * time.Hour} {
+		k := newKeeper(t)
+		first := k.create("orders", 1, 1)
+		k.delete("orders")
+		second := k.create("orders", 1, 1)
+		k.commit(Decision{Records: []metadata.Record{
+			&metadata.UpdateTopic{ID: second, Settings: map[string]string{"file.delete.delay.ms": delay}},
+		}})
+		k.wantError(k.undelete(Undeletion{Name: "orders", ID: first, Replace: true}), nil)
+		k.wantDeleted(second)
+		if until := k.Image.StoredTopic(second).Deletion.Until; until != k.Now.Add(want).UnixMilli() {
+			t.Errorf("with a delay of %s it is kept until %v", delay, time.UnixMilli(until))
+		}
+	}
+}

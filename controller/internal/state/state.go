@@ -34,6 +34,8 @@ type View struct {
 	Voters []int32         // node ids
 	Seed   [32]byte        // for topic ids: fresh random bytes for each call of Admin
 	Now    time.Time       // only deleted topics depend on it
+	// Principal is who sent the request for Admin, or "". A deleted topic remembers it.
+	Principal string
 	// IgnoresCase says that file names in the active controller's data directories do.
 	IgnoresCase bool
 	// LogEnds are what the brokers have answered to the recoveries. Only unclean elections use them.
