@@ -217,11 +217,12 @@ var groupRows = []*setting{
 		doc: "The most members in one group."},
 	{name: "ottla.max.groups.per.partition", kind: integer, def: "20000", valid: atLeast(1),
 		set: func(c *Config, v value) { c.MaxGroupsPerPartition = v.int() },
-		doc: "The most groups in one partition of __consumer_offsets. Past it, a new group is refused."},
+		doc: "The most groups in one partition of __consumer_offsets. Past it, a new group is refused, " +
+			"unless an idle one can make room."},
 	{name: "ottla.max.offsets.per.partition", kind: integer, def: "1000000", valid: atLeast(1),
 		set: func(c *Config, v value) { c.MaxOffsetsPerPartition = v.int() },
 		doc: "The most committed offsets in one partition of __consumer_offsets. Past it, a commit that " +
-			"would add one is refused."},
+			"would add one is refused, unless idle ones can make room."},
 	{name: "offset.metadata.max.bytes", kind: integer, def: "4096", valid: atLeast(0),
 		set: func(c *Config, v value) { c.OffsetMetadataMaxBytes = v.int() },
 		doc: "The longest metadata that may accompany a committed offset."},
