@@ -84,7 +84,7 @@ func (p *Partition) endAppend(burst *Burst, appended log.Appended, tenure int32,
 		return Written{}, kerr.NotLeaderForPartition
 	}
 	if !appended.Duplicate {
-		p.leading.appended(appended.BaseOffset, now)
+		p.leading.appended(appended.BaseOffset, appended.LastOffset+1, now)
 		if burst != nil && len(p.leading.followers) > 0 {
 			burst.partitions = append(burst.partitions, p)
 			p.notifyLocked(Gathered)

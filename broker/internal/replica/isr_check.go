@@ -107,7 +107,7 @@ func (p *Partition) check(now time.Time, excused func(id int32) bool) []int32 {
 		p.shareCleanedLocked()
 		p.notifyLocked(everything)
 	}
-	lagging := p.leading.proposeShrink(offsets.End, excused, now)
+	lagging := p.leading.proposeShrink(excused, now)
 	if lagging != nil {
 		p.manager.proposals.add(p)
 	}

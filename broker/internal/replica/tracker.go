@@ -17,6 +17,7 @@ const unknown = -1
 type tracker struct {
 	state      *metadata.Partition // as the controller committed it
 	epochStart int64               // the log end when the tenure began
+	end        int64               // the log end as of the last call of appended; the log itself may be ahead of that
 	maxLag     time.Duration
 	followers  []follower
 
@@ -53,7 +54,7 @@ type follower struct {
 type eligibility func(id int32, brokerEpoch int64) bool
 
 func newTracker(state *metadata.Partition, end int64, maxLag time.Duration, now time.Time) *tracker {
-	t := &tracker{state: &metadata.Partition{Epoch: -1}, epochStart: end, maxLag: maxLag}
+	t := &tracker{state: &metadata.Partition{Epoch: -1}, epochStart: end, end: end, maxLag: maxLag}
 	t.update(state, now)
 	return t
 }
@@ -96,9 +97,10 @@ func (t *tracker) inSync(id int32) bool { return slices.Contains(t.state.ISR, id
 
 func (t *tracker) underMinISR() bool { return len(t.state.ISR) < t.state.MinISR }
 
-// appended notes that the log grew past previousEnd. A follower that stood there was caught up
+// appended notes that the log grew to end. A follower that stood at the previous end was caught up
 // until now, however long ago it last asked about this partition.
-func (t *tracker) appended(previousEnd int64, now time.Time) {
+func (t *tracker) appended(previousEnd, end int64, now time.Time) {
+	t.end = end
 	for i := range t.followers {
 		if f := &t.followers[i]; f.end >= previousEnd && t.inSync(f.id) {
 			f.caughtUp = now
@@ -160,14 +162,14 @@ func (t *tracker) proposeJoin(f *follower, logStart, highWatermark int64, eligib
 
 // proposeShrink asks for the lagging followers to leave the ISR, and returns them. A follower is
 // excused while its lag is the leader's own doing.
-func (t *tracker) proposeShrink(leaderEnd int64, excused func(id int32) bool, now time.Time) []int32 {
+func (t *tracker) proposeShrink(excused func(id int32) bool, now time.Time) []int32 {
 	if t.proposal != nil {
 		return nil
 	}
 	var lagging []int32
 	for i := range t.followers {
 		f := &t.followers[i]
-		if t.inSync(f.id) && f.end != leaderEnd && !t.recentlyCaughtUp(f, now) && !excused(f.id) {
+		if t.inSync(f.id) && f.end < t.end && !t.recentlyCaughtUp(f, now) && !excused(f.id) {
 			lagging = append(lagging, f.id)
 		}
 	}

@@ -7,7 +7,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/ottla-dev/ottla/broker/internal/replica"
+	"github.com/ottla-dev/ottla/broker/internal/replica/replicatest"
 	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/log"
 )
 
 func TestAnAdditionCountsWhenProposedAndARemovalWhenConfirmed(t *testing.T) {
@@ -193,6 +195,18 @@ func TestLagCountsFromTheAppendThatAFollowerMissed(t *testing.T) {
 		f.wantProposals("[]")
 		time.Sleep(maxLag / 2)
 		f.wantProposals("[[1 2]]")
+	})
+}
+
+func TestIdleFollowersDoNotLagBehindAnAppendThatIsJustEnding(t *testing.T) {
+	with(t, nil, func(f *fixture) {
+		f.fetch(0, 2, 3)
+		time.Sleep(10 * maxLag)
+		if _, err := f.Replica(0).Log().AppendGuarded(replicatest.Batch(1), log.Guard{}, 0); err != nil {
+			t.Fatal(err)
+		}
+		time.Sleep(maxLag / 2)
+		f.wantProposals("[]")
 	})
 }
 
