@@ -287,7 +287,7 @@ func (q *Quorum) Replicas(ctx context.Context) ([]Replica, error) {
 			}
 			all = append(all, Replica{c.Peer, votes, index, c.heard, c.caughtUp})
 		}
-		for _, p := range r.replay.roster.voters() {
+		for _, p := range r.replay.roster.settledVoters() {
 			c := r.callers[p.NodeID]
 			if p.RaftID == r.self.RaftID {
 				c = contact{heard: time.Now()}
@@ -298,7 +298,7 @@ func (q *Quorum) Replicas(ctx context.Context) ([]Replica, error) {
 			add(c, true)
 		}
 		for _, c := range r.callers {
-			if m, _ := r.replay.roster.byRaftID(c.RaftID); !m.votes() && time.Since(c.heard) < forgetAfter {
+			if m, _ := r.replay.roster.byRaftID(c.RaftID); !m.settled() && time.Since(c.heard) < forgetAfter {
 				add(c, false)
 			}
 		}

@@ -74,6 +74,19 @@ func (r roster) voters() []Peer {
 	return peers
 }
 
+// settled reports whether a member counts as a voter for an operator. A node's new disk does not until
+// the old one is out, since the quorum can spare no other node before that.
+func (m member) settled() bool { return m.Role == voter || m.Role == outgoing }
+
+func (r roster) settledVoters() (peers []Peer) {
+	for _, m := range r.Members {
+		if m.settled() {
+			peers = append(peers, m.Peer)
+		}
+	}
+	return peers
+}
+
 func (r roster) joint() bool {
 	_, ok := r.find(func(m member) bool { return m.Role == outgoing })
 	return ok
