@@ -19,6 +19,7 @@ func (s *storm) strikeAlone(f Fault) {
 	if !ok || s.world.ctx.Err() != nil {
 		return
 	}
+	s.impair(2 * s.plan.lagTime())
 	end := st.machine.degrade(f)
 	// By then a broker has noticed, and has done whatever it does about it.
 	noticed := time.Now().Add(2*s.plan.lagTime() + 500*time.Millisecond)

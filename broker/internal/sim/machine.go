@@ -193,6 +193,7 @@ func (m *machine) end(p *process, how kind) {
 }
 
 func (m *machine) cut(how kind) {
+	m.world.impair(0) // its silence has begun by the time that the controller notices
 	p := m.process
 	m.process = nil
 	// The network goes first, so that nobody hears of the failures that the rest causes.
@@ -228,7 +229,6 @@ func (m *machine) crash(how kind, downFor time.Duration) {
 		how = kill
 	}
 	m.logger.Warn("the process crashes", "how", how)
-	w.impair(0) // its silence has begun by the time that the controller notices
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.downFor = downFor
