@@ -60,6 +60,7 @@ type Config struct {
 	LogCleanerBackoff          time.Duration
 	LogCleanerDedupeBufferSize int64
 	VerifyAfter                time.Duration
+	JournalBytes               int64
 	ScrubInterval              time.Duration
 	ScrubRate                  int64 // bytes a second; 0 is no scrub
 	LogDirMoveRate             int64 // bytes a second; negative is unlimited

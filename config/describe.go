@@ -6,6 +6,8 @@ import (
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ottla-dev/ottla/internal/format"
 )
 
 // An Entry describes one setting, as DescribeConfigs and CreateTopics report it.
@@ -61,6 +63,11 @@ func (c *Config) DescribeTopic(overrides map[string]string) []Entry {
 		entries = append(entries, s.entry(s.topic, new(string(v)), synonyms))
 	}
 	return sortEntries(entries)
+}
+
+// InEffectAt leaves out of a topic's description what a cluster at a format level does not act on.
+func InEffectAt(level format.Level, entries []Entry) []Entry {
+	return slices.DeleteFunc(entries, func(e Entry) bool { return e.Name == DurabilityName && level < format.Level2 })
 }
 
 // DescribeBroker describes this broker's settings, sorted by name. Of Kafka's settings that have

@@ -76,8 +76,8 @@ func TestWhatIsDescribedCanBeWrittenBack(t *testing.T) {
 		return settings
 	}
 	overrides := writable(c.DescribeTopic(nil))
-	const topicSettingsInKafka = 37
-	if err := ValidateTopic(overrides); err != nil || len(overrides) != topicSettingsInKafka {
+	const topicSettingsInKafka, ours = 37, 1
+	if err := ValidateTopic(overrides); err != nil || len(overrides) != topicSettingsInKafka+ours {
 		t.Errorf("%d topic settings: %v", len(overrides), err)
 	}
 	if got, want := mustNew(t, "").Topic(overrides), c.Topic(nil); got != want {

@@ -65,6 +65,11 @@ var topicRows = []*setting{
 		setTopic: func(t *Topic, v value) { t.IndexIntervalBytes = v.int64() },
 		doc:      "The data between two index entries."},
 
+	{topic: DurabilityName, name: DurabilityName, kind: text, def: "disk",
+		valid: oneOf("disk", "memory"), dynamic: true,
+		setTopic: func(t *Topic, v value) { t.Durable = v == "disk" },
+		doc: "With disk, an acks=all record is synced before it is acknowledged or read. With memory it is only " +
+			"written, as in Kafka, and a power cut can take it."},
 	{topic: "flush.messages", name: "log.flush.interval.messages", kind: long, def: maxLong,
 		valid: atLeast(1), dynamic: true,
 		setTopic: func(t *Topic, v value) { t.FlushMessages = v.limit() },

@@ -27,6 +27,8 @@ type Topic struct {
 	SegmentIndexBytes  int64
 	IndexIntervalBytes int64
 
+	// Durable is ottla.durability=disk: acks=all waits for the disk.
+	Durable       bool
 	FlushMessages int64         // a limit
 	FlushInterval time.Duration // a limit
 
@@ -60,6 +62,9 @@ const (
 	kafkaDeleteDelay   = "60000"
 	defaultDeleteDelay = 24 * time.Hour
 )
+
+// DurabilityName is the setting, of brokers and of topics, behind [Topic.Durable]. It needs format level 2.
+const DurabilityName = "ottla.durability"
 
 // Replicas is a set of a topic's replicas: "*" for all, or "partition:broker" pairs with commas
 // between them.

@@ -19,7 +19,7 @@ func TestEachTopicSettingReachesItsField(t *testing.T) {
 	want := Topic{
 		Compact: true, Delete: true, Compression: "zstd", RetentionTime: ms, RetentionBytes: 2,
 		SegmentBytes: 3000000, SegmentTime: 4 * ms, SegmentJitter: 5 * ms, SegmentIndexBytes: 6,
-		IndexIntervalBytes: 7, FlushMessages: 8, FlushInterval: 9 * ms, MaxMessageBytes: 10,
+		IndexIntervalBytes: 7, Durable: true, FlushMessages: 8, FlushInterval: 9 * ms, MaxMessageBytes: 10,
 		MaxDecompressedBytes: 11, LogAppendTime: true, TimestampBeforeMax: 12 * ms,
 		TimestampAfterMax: 13 * ms, DeleteRetention: 14 * ms, MinCompactionLag: 15 * ms,
 		MaxCompactionLag: 16 * ms, MinCleanableRatio: 0.25, MinISR: 17, UncleanLeaderElection: true,

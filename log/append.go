@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 
+	"github.com/ottla-dev/ottla/log/internal/journal"
 	"github.com/ottla-dev/ottla/log/internal/segment"
 	"github.com/ottla-dev/ottla/protocol/record"
 )
@@ -25,6 +26,8 @@ type tail struct {
 	policy    segment.Policy
 	use       Use
 	copied    int64 // see [Log.AppendCopied]
+	journaled bool  // the topic's ottla.durability is disk
+	hasToken  bool
 }
 
 func (l *Log) tail() (tail, error) {
@@ -34,7 +37,10 @@ func (l *Log) tail() (tail, error) {
 		return tail{}, l.status.err
 	}
 	end := l.offsets.end
-	return tail{l.segments.active(), end, l.epochs.last(end), l.settings.policy(), l.useLocked(), 0}, nil
+	return tail{
+		active: l.segments.active(), end: end, lastEpoch: l.epochs.last(end), policy: l.settings.policy(),
+		use: l.useLocked(), journaled: l.settings.Durable, hasToken: l.journal.token != 0,
+	}, nil
 }
 
 // AppendGuarded gives a batch from a client its offsets and epoch, in place, and writes it. The batch
@@ -159,6 +165,11 @@ func (l *Log) write(t tail, data []byte) error {
 	if err := l.noteJumps(t, data); err != nil {
 		return err
 	}
+	if t.journaled && !t.hasToken {
+		if err := l.takeToken(); err != nil {
+			return err
+		}
+	}
 	now := nowMillis()
 	appended := min(cmp.Or(t.copied, now), now)
 	for len(data) > 0 {
@@ -170,6 +181,7 @@ func (l *Log) write(t tail, data []byte) error {
 			base := sum.Next
 			if sum.Size == 0 {
 				base = record.Batch(data).BaseOffset()
+				l.noteUnsyncedName() // no entry will name the empty segment
 			}
 			next, err := l.roll(base)
 			if err != nil {
@@ -179,21 +191,25 @@ func (l *Log) write(t tail, data []byte) error {
 			continue
 		}
 		t.active.Reserve(n)
-		if err := t.active.Append(data[:n], t.policy.IndexInterval, l.freshness(appended)); err != nil {
+		position, err := t.active.Append(data[:n], t.policy.IndexInterval, l.freshness(appended))
+		if err != nil {
 			// Part of the data may be there, and must not be found behind a later append.
 			if trimErr := t.active.Trim(); trimErr != nil && !IsExhaustion(trimErr) {
 				return l.fail(errors.Join(err, trimErr))
 			}
 			return l.check(err)
 		}
-		l.publish(data[:n], now)
+		if entry := l.publish(data[:n], now); entry.Token != 0 {
+			entry.Segment, entry.Position, entry.Data = t.active.Base(), position, data[:n]
+			l.appendToJournal(dir.Journal, entry)
+		}
 		data = data[n:]
 	}
 	return nil
 }
 
-// publish makes written batches known to readers.
-func (l *Log) publish(data []byte, now int64) {
+// publish makes written batches known to readers. It returns their entry, if they are for the journal.
+func (l *Log) publish(data []byte, now int64) journal.Entry {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.segments.size += int64(len(data))
@@ -204,11 +220,14 @@ func (l *Log) publish(data []byte, now int64) {
 		l.noteLocked(b[:b.Size()], now)
 		data = data[b.Size():]
 	}
-	l.advanceDurableLocked()
+	entry := l.journalEntryLocked()
+	l.advanceSyncedLocked()
+	l.requestSyncLocked()
 	l.armFlushLocked()
 	if l.unsaved.bytes >= checkpointBytes {
 		l.requestLocked(jobCheckpoint)
 	}
+	return entry
 }
 
 // noteLocked is the one way in which a batch changes the log's state, live or in recovery.

@@ -22,7 +22,7 @@ func TestAppendedRecordsSurviveARestart(t *testing.T) {
 		Equal(t, "the place", r.Put(BatchOf(5, nil, "b=2", "c")), Appended{BaseOffset: 1, LastOffset: 2, Timestamp: 5})
 		r.Restart()
 		Equal(t, "the log", r.Records(), "0:a=1 1:b=2 2:c")
-		Equal(t, "the offsets", r.Offsets(), Offsets{LastStable: 1, HighWatermark: 1, Durable: 3, End: 3})
+		Equal(t, "the offsets", r.Offsets(), Offsets{LastStable: 1, HighWatermark: 1, Synced: 3, Flushed: 3, End: 3})
 	})
 }
 
@@ -155,7 +155,7 @@ func TestAFollowerTakesAFirstBatchThatBeginsBelowItsStart(t *testing.T) {
 		Must(t, r.AppendReplicated(Placed(10, 0, "a=1", "b=2", "c=3"), 0))
 		r.PowerCut()
 		r.Start()
-		Equal(t, "the offsets", r.Offsets(), Offsets{11, 11, 11, 13, 13})
+		Equal(t, "the offsets", r.Offsets(), Offsets{11, 11, 11, 13, 13, 13})
 	})
 }
 

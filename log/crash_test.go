@@ -9,6 +9,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	. "github.com/ottla-dev/ottla/log"
@@ -36,8 +37,10 @@ type crashCase struct {
 func filled(r *rig) {
 	r.Fill(25)
 	r.Restart()
-	r.Fill(12)
-	Must(r.T, r.Sync(37))
+	r.Fill(1)
+	Must(r.T, r.Flush(26)) // which lets the journal alone take the rest
+	r.Fill(11)
+	Must(r.T, r.Flush(37))
 }
 
 func appendAndSync(r *rig, n int, value string) error {
@@ -46,7 +49,7 @@ func appendAndSync(r *rig, n int, value string) error {
 			return err
 		}
 	}
-	return r.Sync(math.MaxInt64)
+	return r.Flush(math.MaxInt64)
 }
 
 func newRecords(from, n int, value string) string {
@@ -74,6 +77,30 @@ func appendCase(prepare func(*rig), end int) crashCase {
 			got, all := r.Records(), strings.TrimSpace(before+newRecords(end, 9, value))
 			if !isPrefix(before, got) || !isPrefix(got, all) || (done && got != all) {
 				r.T.Fatalf("the log is %q", got)
+			}
+		},
+	}
+}
+
+// fillJournalCase syncs one batch at a time, until files of the journal have been released and used again.
+func fillJournalCase() crashCase {
+	const batches = 14
+	var acknowledged int
+	return crashCase{
+		prepare: func(r *rig) { r.Fill(1); Must(r.T, r.Flush(1)) },
+		operate: func(r *rig) error {
+			for acknowledged = 0; acknowledged < batches; acknowledged++ {
+				if err := appendAndSync(r, 1, "v"); err != nil {
+					return err
+				}
+				synctest.Wait()
+			}
+			return nil
+		},
+		check: func(r *rig, before string, _ bool) {
+			got := r.Records()
+			if !isPrefix(before+newRecords(1, acknowledged, "v"), got) || !isPrefix(got, before+newRecords(1, batches, "v")) {
+				r.T.Fatalf("%d were acknowledged, and the log is %q", acknowledged, got)
 			}
 		},
 	}
@@ -134,7 +161,7 @@ func compactionCase() crashCase {
 					r.Restart()
 				}
 			}
-			Must(r.T, r.Sync(53))
+			Must(r.T, r.Flush(53))
 		},
 		operate: compactOnce,
 		check: func(r *rig, before string, done bool) {
@@ -166,7 +193,7 @@ func transacted(r *rig) {
 			r.Restart()
 		}
 	}
-	Must(r.T, r.Sync(math.MaxInt64))
+	Must(r.T, r.Flush(math.MaxInt64))
 }
 
 // transactionCase demands that no aborted record shows, and no committed one is hidden.
@@ -194,7 +221,7 @@ func compactOnce(r *rig) error {
 }
 
 func moveCase() crashCase {
-	c := appendCase(func(r *rig) { r.Fill(12); r.Restart(); r.Fill(1); Must(r.T, r.Sync(13)) }, 13)
+	c := appendCase(func(r *rig) { r.Fill(12); r.Restart(); r.Fill(1); Must(r.T, r.Flush(13)) }, 13)
 	c.properties, c.operate = []string{TwoDirs}, func(r *rig) error {
 		if err := r.moveNow(); err != nil {
 			return err
@@ -213,6 +240,7 @@ func crashCases() map[string]crashCase {
 	return map[string]crashCase{
 		"first appends":                  appendCase(func(*rig) {}, 0),
 		"appends and rolls":              appendCase(filled, 37),
+		"appends that fill the journal":  fillJournalCase(),
 		"truncation of the tail":         truncateCase(27),
 		"truncation into the checkpoint": truncateCase(13),
 		"truncation to a segment's base": truncateCase(20),
@@ -234,7 +262,7 @@ func crashCases() map[string]crashCase {
 }
 
 func TestNoInterruptionBreaksAnOperation(t *testing.T) {
-	const starved = "I/O error with one descriptor"
+	const starved, inMemory = "I/O error with one descriptor", "power cut without the journal"
 	kill := func(r *rig) error { r.Disk.Kill(); return vfs.ErrKilled }
 	faults := []struct {
 		name   string
@@ -243,6 +271,7 @@ func TestNoInterruptionBreaksAnOperation(t *testing.T) {
 		after  func(r *rig, seed int)
 	}{
 		{"power cut", 2, kill, func(r *rig, _ int) { r.PowerCut() }},
+		{inMemory, 2, kill, func(r *rig, _ int) { r.PowerCut() }},
 		{"power cut at level 1", 1, kill, func(r *rig, _ int) { r.PowerCut() }},
 		{"kill at level 1, then a start at level 2", 1, kill, func(r *rig, _ int) {
 			r.Kill()
@@ -277,7 +306,12 @@ func TestNoInterruptionBreaksAnOperation(t *testing.T) {
 								t.Logf("interrupted at file operation %d", n)
 							}
 						}()
-						r := &rig{NewRigAt(t, fault.level, uint64(n), c.properties...)}
+						properties := c.properties
+						// At level 2, most runs go through the journal.
+						if fault.level >= format.Level2 && fault.name != inMemory {
+							properties = append(slices.Clone(properties), OnDisk, SmallJournal)
+						}
+						r := &rig{NewRigAt(t, fault.level, uint64(n), properties...)}
 						if fault.name == starved {
 							r.Starve()
 						}
@@ -315,7 +349,7 @@ func (r *rig) checkTidy() {
 		Equal(r.T, "the batch that an offset leads to", found.BaseOffset(), b.BaseOffset())
 	}
 	r.Fill(1)
-	Must(r.T, r.Sync(math.MaxInt64))
+	Must(r.T, r.Flush(math.MaxInt64))
 	want := r.Records()
 	r.PowerCut()
 	r.Start()

@@ -25,6 +25,7 @@ type Past struct {
 // data first is.
 func Create(dir *Dir, id ID, past Past) (Handle, error) {
 	h := Handle{newLog(id, dir)}
+	h.syncs.created = true
 	p := h.place.Load()
 	if err := p.create(id.TopicID); err != nil {
 		return Handle{}, err
@@ -64,7 +65,7 @@ func Failed(dir *Dir, id ID, past Past, cause error) Handle {
 func unopened(dir *Dir, id ID, past Past, cause error) Handle {
 	l := newLog(id, dir)
 	l.status = status{health: DiskFailed, err: cause}
-	l.syncs.established = true
+	l.syncs.established, l.journal.unreplayed = true, true
 	l.partial.partial.Store(past.OldCopy)
 	return Handle{l}
 }
@@ -91,6 +92,7 @@ func (h Handle) close() (before status) {
 	before = h.status
 	h.status = status{health: Closed, err: ErrClosed}
 	h.syncs.stopTimer()
+	h.syncs.done.Broadcast()
 	for h.syncs.running {
 		h.syncs.done.Wait()
 	}

@@ -111,6 +111,7 @@ func (l *Log) failAs(health Health, cause error) error {
 		if l.status.owesDamageRecord() {
 			l.requestLocked(jobRecordDamage)
 		}
+		l.syncs.done.Broadcast()
 		l.host().Notify(l, WentOffline)
 	}
 	err := l.status.err

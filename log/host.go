@@ -8,15 +8,17 @@ import (
 	"github.com/ottla-dev/ottla/internal/format"
 	"github.com/ottla-dev/ottla/internal/random"
 	"github.com/ottla-dev/ottla/internal/vfs"
+	"github.com/ottla-dev/ottla/log/internal/journal"
 	"github.com/ottla-dev/ottla/log/internal/segment"
 )
 
 // A Dir is one entry of log.dirs, with all that the logs in it are given. It never changes.
 type Dir struct {
-	Path  string
-	FS    vfs.FS
-	Files *segment.Cache
-	Host  Host
+	Path    string
+	FS      vfs.FS
+	Files   *segment.Cache
+	Journal *journal.Journal
+	Host    Host
 
 	Config   *config.Config
 	Defaults config.Topic // the settings of a log until it is configured
@@ -43,6 +45,8 @@ type Host interface {
 
 	// Schedule has [Handle.RunJobs] called soon.
 	Schedule(Handle)
+	// ScheduleSync has [Handle.RunSync] called at once. No other work may hold that up.
+	ScheduleSync(Handle)
 	// SweepAt has [Handle.Sweep] called once a time, in Unix milliseconds, has passed.
 	SweepAt(due int64)
 	// Notify tells the host of a change.

@@ -115,7 +115,11 @@ func (r *Recovery) settleLastJump() error {
 	if r.lastJump == nil || !l.jumpNote.contradicts(*r.lastJump) {
 		return nil
 	}
-	if r.endsInJump {
+	vouched, err := r.journalHas(*r.lastJump)
+	if err != nil {
+		return err
+	}
+	if r.endsInJump && !vouched {
 		l.logger.Warn("cutting the last batch of the log, which is damaged or was never synced", "offset", r.lastJump.from)
 		r.lost = true
 		if err := l.Truncate(r.lastJump.from); err != nil && !errors.Is(err, ErrExhausted) {

@@ -68,6 +68,7 @@ type Log struct {
 	epochs       epochTable
 	transactions endedTransactions
 	syncs        syncState
+	journal      journalState
 	unsaved      unsaved
 	compaction   compactionState
 	move         moveState
@@ -123,7 +124,7 @@ func (s *settings) policy() segment.Policy {
 }
 
 // Configure puts the topic's settings into effect. Nothing is deleted or compacted before the
-// first call. It does no I/O: a sync that flush.messages now demands happens in the background.
+// first call. It does no I/O: a sync that they now demand happens in the background.
 func (l *Log) Configure(topic config.Topic) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -132,10 +133,8 @@ func (l *Log) Configure(topic config.Topic) {
 	}
 	l.settings.Topic, l.settings.known = topic, true
 	l.armFlushLocked()
-	l.advanceDurableLocked()
-	if l.syncOwedLocked() {
-		l.requestLocked(jobSync)
-	}
+	l.advanceSyncedLocked()
+	l.requestSyncLocked()
 }
 
 // A Producer is an idempotent producer that the log remembers.

@@ -210,6 +210,7 @@ func (mv *Move) switchOver(d *draft, next *place, mover Mover) error {
 	l.mu.Lock()
 	l.place.Store(next)
 	l.move.switching = false
+	l.journal, l.syncs.requested = journalState{}, false // the copy has no token, and is synced
 	l.segments.set(segments)
 	l.segments.swaps++
 	if l.jobs.waiting() {

@@ -3,9 +3,11 @@ package log
 // Offsets are the marks in a log. Start <= LastStable <= HighWatermark <= End.
 type Offsets struct {
 	Start, LastStable, HighWatermark int64
-	// Durable is the end that may be acknowledged. It is End, except while flush.messages
-	// demands a call of [Log.Sync].
-	Durable int64
+	// Synced is the end of what a power cut cannot take.
+	Synced int64
+	// Flushed is the end that flush.messages lets be acknowledged. It is End, except while that
+	// setting demands a sync.
+	Flushed int64
 	End     int64
 }
 
@@ -20,11 +22,11 @@ const (
 )
 
 // offsets are the marks that a log keeps. None is above end, and start <= highWatermark.
-type offsets struct{ start, highWatermark, durable, end int64 }
+type offsets struct{ start, highWatermark, synced, flushed, end int64 }
 
 // cutAt lowers every mark to a new end.
 func (o *offsets) cutAt(end int64) {
-	*o = offsets{min(o.start, end), min(o.highWatermark, end), min(o.durable, end), end}
+	*o = offsets{min(o.start, end), min(o.highWatermark, end), min(o.synced, end), min(o.flushed, end), end}
 }
 
 // raiseStart takes the high watermark along.
@@ -43,7 +45,7 @@ func (l *Log) Offsets() Offsets {
 	o := &l.offsets
 	return Offsets{
 		Start: o.start, LastStable: l.lastStableLocked(), HighWatermark: o.highWatermark,
-		Durable: o.durable, End: o.end,
+		Synced: o.synced, Flushed: o.flushed, End: o.end,
 	}
 }
 

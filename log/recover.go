@@ -32,7 +32,9 @@ type Recovery struct {
 	names       map[string]bool // paths of its files
 	sizes       map[int64]int64 // of the data files, by base
 	namesSynced bool
-	lost        bool // something was cut
+	replay      journalReplay
+	cut         bool // a torn end was
+	lost        bool // something may have been
 
 	// No checksum covers a batch's leader epoch. If the scan ends where the epoch falls, and only the
 	// batch before had the higher one, either of the two may be damaged.
@@ -104,8 +106,12 @@ func (r *Recovery) Run(past Past) (h Handle, whole bool) {
 		err = r.settleLastJump()
 	}
 	if err == nil {
+		err = r.finishReplay()
+	}
+	if err == nil {
 		return Handle{l}, !r.lost
 	}
+	r.abandonReplay(err)
 	l.logger.Error("partition is offline", "dir", r.place.path, "err", err)
 	l.status = status{
 		health: healthAfter(err), err: fmt.Errorf("%w: %w", ErrOffline, err), damageRecorded: true,
@@ -130,7 +136,8 @@ func (r *Recovery) recover() error {
 		adopt = r.adoptFirstFile
 	}
 	for _, step := range []func() error{
-		adopt, r.loadJumpNote, r.checkSuspects, r.scanTail, r.removeStrays, r.checkIndexes, r.rewriteTail,
+		adopt, r.loadJumpNote, r.checkSuspects, r.beginReplay, r.scanTail, r.adoptSynced, r.removeStrays,
+		r.checkIndexes, r.rewriteTail,
 	} {
 		if err := step(); err != nil {
 			return err
@@ -139,7 +146,7 @@ func (r *Recovery) recover() error {
 	l := r.log
 	l.offsets.start = min(l.offsets.start, l.offsets.end)
 	l.offsets.highWatermark = l.offsets.clamp(l.offsets.highWatermark)
-	l.offsets.durable = l.offsets.end
+	l.offsets.flushed = l.offsets.end
 	l.segments.set(l.segments.all) // which counts their bytes
 	if !r.identified {
 		l.unsaved.urge() // which restores the topic id's file
@@ -312,7 +319,19 @@ func continues(previous segment.Summary, base int64) bool {
 	return base == previous.Next || (previous.Size == 0 && base-previous.Next > segment.MaxSpan/2)
 }
 
+// scanSegment has the journal make up for what the file lacks, for as long as it can.
 func (r *Recovery) scanSegment(s *segment.Segment) (flaw, err error) {
+	for replayed := true; replayed && err == nil; {
+		flaw, err = r.scanFile(s)
+		if err == nil {
+			replayed, err = r.replayAtEnd(s)
+		}
+	}
+	return flaw, err
+}
+
+func (r *Recovery) scanFile(s *segment.Segment) (flaw, err error) {
+	r.doubtfulEpoch = false
 	now := nowMillis()
 	return s.Recover(r.sizes[s.Base()], now, func(b record.Batch) bool {
 		epochs, end := r.log.epochs, r.log.offsets.end
@@ -336,12 +355,15 @@ func (r *Recovery) cutTail(flaw error, later []int64) error {
 	if r.checkpointDamaged() && len(later) > 0 {
 		return flaw // whole segments are at stake, and nothing says that they were unsynced
 	}
+	if err := r.checkReachesSynced(flaw); err != nil {
+		return err
+	}
 	if err := r.checkTorn(); err != nil {
 		return err
 	}
 	r.log.logger.Warn("cutting the unsynced end of the log",
 		"end", r.log.offsets.end, "later_segments", len(later), "flaw", flaw)
-	r.lost, r.log.checkpoints.dropped = true, later
+	r.lost, r.cut, r.log.checkpoints.dropped = true, true, later
 	if err := r.syncNames(); err != nil {
 		return err
 	}

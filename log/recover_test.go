@@ -268,7 +268,7 @@ func TestALostCheckpointIsRebuiltFromTheSegments(t *testing.T) {
 				lose(r)
 				r.Start()
 				Equal(t, "the log", r.Records(), want)
-				Equal(t, "the offsets", r.Offsets(), Offsets{10, 10, 10, 22, 22})
+				Equal(t, "the offsets", r.Offsets(), Offsets{10, 10, 10, 10, 22, 22})
 				Equal(t, "the first epoch's end", r.epochEnd(0), epochEnd{Epoch: 0, Offset: 21})
 				Equal(t, "a retry of an expired batch is recognised", r.Put(sequenced(0, 0)).Duplicate, true)
 				Equal(t, "the previous epoch", r.Store.PreviousEpoch(), -1)

@@ -140,6 +140,6 @@ func TestOnlyCommittedRecordsCanBeDeleted(t *testing.T) {
 		Must(t, r.DeleteBefore(3))
 		Equal(t, "kinds of file operation in a repeat", len(r.Count(func() { Must(t, r.DeleteBefore(3)) })), 0)
 		r.SetHighWatermark(0)
-		Equal(t, "the offsets", r.Offsets(), Offsets{3, 3, 3, 5, 5})
+		Equal(t, "the offsets", r.Offsets(), Offsets{3, 3, 3, 5, 5, 5})
 	})
 }

@@ -132,7 +132,8 @@ func (s salvage) rewrite(parts []part) error {
 // copySound copies a part, with the stand-ins in the place of each damage.
 func (s salvage) copySound(p part, out *segment.Segment) error {
 	put := func(b record.Batch) error {
-		return out.Append(b, segment.DefaultIndexInterval, segment.Freshness{Now: p.Appended})
+		_, err := out.Append(b, segment.DefaultIndexInterval, segment.Freshness{Now: p.Appended})
+		return err
 	}
 	return s.walkSound(p, s.dropped, put, func(d Damage) error {
 		for _, b := range s.standIns[d] {

@@ -125,6 +125,6 @@ func TestSalvageLeavesAnOpenTransactionOpen(t *testing.T) {
 		Must(t, err)
 		r.Start()
 		Equal(t, "the batches", r.outline(), "0:1 1:0 2:1")
-		Equal(t, "the offsets", r.Offsets(), Offsets{HighWatermark: 3, Durable: 3, End: 3})
+		Equal(t, "the offsets", r.Offsets(), Offsets{HighWatermark: 3, Synced: 3, Flushed: 3, End: 3})
 	})
 }

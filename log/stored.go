@@ -33,6 +33,7 @@ type Stored struct {
 	segments []segment.Summary
 	sizes    map[int64]int64
 	names    map[string]bool // the paths of all files
+	synced   int64           // see syncedName
 }
 
 // Inspect reads the directory of a partition that is not in use.
@@ -41,7 +42,7 @@ func Inspect(fsys vfs.FS, path string) (*Stored, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Stored{fsys: fsys, path: path, sizes: sizes, names: names}
+	s := &Stored{fsys: fsys, path: path, sizes: sizes, names: names, synced: syncedAmong(names)}
 	s.saved, s.level, err = checkpoint.Read(fsys, path)
 	switch {
 	case err != nil && !vfs.IsLost(err):
@@ -152,10 +153,13 @@ func (s *Stored) survey(wanted func(i int) bool) (all []Damage, err error) {
 		}
 	}
 	if s.Unsynced() == 0 {
-		return all, nil
+		return s.withLostEnd(all)
 	}
 	found, err := s.tailDamage()
-	return append(all, found...), err
+	if err != nil {
+		return nil, err
+	}
+	return s.withLostEnd(append(all, found...))
 }
 
 const grown = "the file has grown after it was closed"

@@ -72,6 +72,9 @@ func (s *Stored) surveyTail(p part) (found []Damage, torn bool, err error) {
 	file := s.open(p.Summary)
 	defer file.Retire()
 	for i, d := range found {
+		if d.First < s.synced {
+			continue
+		}
 		if torn, err := file.MayBeTorn(d, p.Size); torn || err != nil {
 			return found[:i], torn, err
 		}
@@ -83,7 +86,8 @@ func (s *Stored) surveyTail(p part) (found []Damage, torn bool, err error) {
 func (s *Stored) damageIn(p part, all []Damage) []Damage {
 	path := s.pathOf(p)
 	return slices.DeleteFunc(slices.Clone(all), func(d Damage) bool {
-		atEnd := d.Length == 0 && d.Position == p.Size && !p.beyond
+		beyond := s.saved != nil && d.First >= s.saved.End()
+		atEnd := d.Length == 0 && d.Position == p.Size && p.beyond == beyond
 		return d.Path != path || d.Position < p.from.Position || d.Position >= p.Size && !atEnd
 	})
 }

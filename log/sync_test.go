@@ -36,7 +36,7 @@ func TestWaitersShareASyncWhileAppendsAndReadsGoOn(t *testing.T) {
 		for end := int64(1); end <= 8; end++ {
 			r.Fill(1)
 			waiters.Go(func() {
-				if err := r.Sync(end); err != nil || r.Offsets().Durable < end {
+				if err := r.Sync(end); err != nil || r.Offsets().Flushed < end {
 					t.Errorf("after a sync to %d: %+v, %v", end, r.Offsets(), err)
 				}
 			})
@@ -44,9 +44,9 @@ func TestWaitersShareASyncWhileAppendsAndReadsGoOn(t *testing.T) {
 		}
 		Equal(t, "batches read meanwhile", len(r.Batches()), 8)
 		Equal(t, "the time that this took", time.Since(began), 0)
-		Equal(t, "the durable end meanwhile", r.Offsets().Durable, 0)
+		Equal(t, "the durable end meanwhile", r.Offsets().Flushed, 0)
 		time.Sleep(1500 * time.Millisecond)
-		Equal(t, "the durable end after the first sync", r.Offsets().Durable, 1)
+		Equal(t, "the durable end after the first sync", r.Offsets().Flushed, 1)
 		waiters.Wait()
 		Equal(t, "syncs", syncs.Load(), 2)
 	})
@@ -61,7 +61,7 @@ func TestASyncDoesNotVouchForWhatReplacedItsData(t *testing.T) {
 		synctest.Wait()
 		Must(t, r.Truncate(2))
 		r.Fill(3)
-		Equal(t, "the durable end", r.Offsets().Durable <= 2, true)
+		Equal(t, "the durable end", r.Offsets().Flushed <= 2, true)
 	})
 }
 
@@ -71,7 +71,7 @@ func TestFlushMessagesDemandsASyncEverySoOften(t *testing.T) {
 		var demanded []int64
 		for range 7 {
 			r.Fill(1)
-			if at := r.Offsets(); at.Durable < at.End {
+			if at := r.Offsets(); at.Flushed < at.End {
 				demanded = append(demanded, at.End)
 				Must(t, r.Sync(at.End))
 			}
@@ -87,7 +87,7 @@ func TestFlushMessagesCoversWhatAKilledProcessLeftUnsynced(t *testing.T) {
 		r.Kill()
 		r.Start()
 		synctest.Wait()
-		Equal(t, "the durable end", r.Offsets().Durable, 200) // so a retry of any would be acknowledged
+		Equal(t, "the durable end", r.Offsets().Flushed, 200) // so a retry of any would be acknowledged
 		r.PowerCut()
 		r.Start()
 		Equal(t, "the end", r.Offsets().End, 200)
@@ -135,8 +135,8 @@ func TestABackgroundCheckpointBoundsWhatARestartReads(t *testing.T) {
 		for r.Size() < checkpointFairBytes {
 			r.Commit("a=" + string(make([]byte, 100<<10)))
 		}
-		want := r.Offsets()
 		time.Sleep(checkpointFairAge + 2*sweepInterval)
+		want := r.Offsets()
 		r.PowerCut()
 		r.FailOn(vfs.OpRead, ".log", syscall.EIO)
 		r.Start()

@@ -235,7 +235,7 @@ func TestDeletingItsStartKeepsATransactionOpen(t *testing.T) {
 		Must(t, r.DeleteBefore(21))
 		time.Sleep(time.Minute)
 		r.Restart()
-		Equal(t, "the offsets", r.Offsets(), Offsets{Start: 21, LastStable: 21, HighWatermark: 22, Durable: 22, End: 22})
+		Equal(t, "the offsets", r.Offsets(), Offsets{Start: 21, LastStable: 21, HighWatermark: 22, Synced: 22, Flushed: 22, End: 22})
 		Equal(t, "the transaction's start", r.Producers()[0].TransactionStart, 0)
 		since, open := r.OldestTransaction()
 		Equal(t, "that it is open since it last wrote", open && since.Equal(began), true)

@@ -39,6 +39,9 @@ func (l *Log) Truncate(offset int64) error {
 	if err := l.place.Load().roomToCommit(); err != nil {
 		return err
 	}
+	if err := l.giveUpToken(); err != nil {
+		return err
+	}
 	n := segmentAt(v.segments, offset) + 1
 	kept, removed := slices.Clone(v.segments[:n]), v.segments[n:]
 	prefix, err := kept[n-1].PrepareCut(offset)
@@ -78,7 +81,7 @@ func (l *Log) cut(kept, removed []*segment.Segment, prefix segment.Summary, prod
 	l.segments.set(kept)
 	l.segments.cuts++
 	l.offsets.cutAt(end)
-	l.syncs.end = min(l.syncs.end, end)
+	l.syncs.end, l.journal.gapEnd = min(l.syncs.end, end), min(l.journal.gapEnd, end)
 	l.compaction.marks.Cleaned = min(l.compaction.marks.Cleaned, end)
 	l.compaction.marks.Removed = min(l.compaction.marks.Removed, end)
 	l.epochs, l.producers = l.epochs.before(end), producers
@@ -124,12 +127,16 @@ func (l *Log) reset(offset int64) error {
 	if err := l.place.Load().roomToCommit(); err != nil {
 		return err
 	}
+	if err := l.giveUpToken(); err != nil {
+		return err
+	}
 	l.logger.Info("emptying the log", "start", v.start, "end", v.end, "restart", offset)
 	p := l.place.Load()
 	l.mu.Lock()
 	l.segments.set([]*segment.Segment{p.openSegment(segment.Empty(offset))})
 	l.segments.cuts++
-	l.offsets, l.syncs.end = offsets{offset, offset, offset, offset}, offset
+	l.offsets, l.syncs.end = offsets{offset, offset, offset, offset, offset}, offset
+	l.journal = journalState{}
 	l.producers, l.snapshots, l.transactions = producer.State{}, nil, endedTransactions{}
 	l.epochs, l.compaction.marks = nil, cleaner.Marks{}
 	l.mu.Unlock()

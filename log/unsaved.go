@@ -61,6 +61,12 @@ func (u *unsaved) changed() bool { return u.touched }
 // until one is due.
 func (l *Log) announceDueLocked() { l.host().SweepAt(l.unsaved.dueAt()) }
 
+// noteSyncedBytesLocked brings the checkpoint forward for data that is about to be synced.
+func (l *Log) noteSyncedBytesLocked() {
+	l.unsaved.synced = l.unsaved.bytes > 0
+	l.announceDueLocked()
+}
+
 // saveSoonLocked has the next sweep take a checkpoint.
 func (l *Log) saveSoonLocked() {
 	l.unsaved.urge()

@@ -18,6 +18,10 @@ const RemovedTag = 10001
 // on. It gives a time by which the records had been appended, in Unix milliseconds.
 const AppendedTag = 10002
 
+// SyncedTag is a like field in a follower's request, from format level 2 on. It gives the offset below
+// which the follower's log is on disk.
+const SyncedTag = 10003
+
 // SetOffsetTag stores an offset in a tagged field.
 func SetOffsetTag(tags *kmsg.Tags, tag uint32, offset int64) {
 	tags.Set(tag, kbin.AppendInt64(nil, offset))

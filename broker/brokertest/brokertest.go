@@ -112,6 +112,7 @@ func (p *plan) settingsOf(n *Node, voters []string) (map[string]string, error) {
 	settings := map[string]string{
 		"group.initial.rebalance.delay.ms":     "0",
 		"offsets.topic.num.partitions":         "3",
+		"ottla.durability":                     "memory",
 		"transaction.state.log.num.partitions": "3",
 		protocolMap:                            "CLIENT:PLAINTEXT",
 	}

@@ -147,6 +147,8 @@ type unsyncedFS struct{ vfs.FS }
 
 func (unsyncedFS) SyncDir(string) error { return nil }
 
+func (unsyncedFS) OpenVolume(string) (vfs.Volume, error) { return nil, errors.ErrUnsupported }
+
 func (f unsyncedFS) OpenFile(name string, flag int) (vfs.File, error) {
 	file, err := f.FS.OpenFile(name, flag)
 	if err != nil {

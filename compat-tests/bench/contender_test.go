@@ -22,6 +22,8 @@ type contender struct {
 	b        *testing.B
 	product  harness.Product
 	workload string
+	settings map[string]string // of its brokers, under those of the workload
+	results  []result          // that get its figures
 	cluster  *harness.Cluster
 	own      *drive.Client
 	client   *kgo.Client
@@ -47,6 +49,7 @@ func (c *contender) lay(options harness.Options) {
 	if *profileDir != "" {
 		settings["ottla.metrics.profiling"] = "true"
 	}
+	maps.Copy(settings, c.settings)
 	maps.Copy(settings, options.Settings)
 	options.Product, options.Settings = c.product, settings
 	cluster, err := harness.Prepare(options)

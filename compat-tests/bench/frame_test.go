@@ -27,6 +27,9 @@ type workload struct {
 	name    string // for -workloads
 	title   string // for the report
 	figures []figure
+	// inMemory are the same figures with the targets of ottla.durability=memory. If there are any, a second
+	// Ottla with that setting takes its turns too, and gets a result of its own.
+	inMemory []figure
 
 	nodes    int // one if zero
 	settings map[string]string
@@ -73,15 +76,17 @@ func BenchmarkWorkloads(b *testing.B) {
 	for _, w := range pick(b, *workloadNames, workloads(), func(w workload) string { return w.name }) {
 		b.Run(w.name, func(b *testing.B) {
 			start := time.Now()
-			r := w.run(b, products)
-			r.Seconds = time.Since(start).Seconds()
+			all := w.run(b, products)
+			all[0].Seconds = time.Since(start).Seconds()
 			b.ReportMetric(0, "ns/op")
 			if b.Failed() {
 				return
 			}
-			results = append(results, r)
-			if *resultsFile != "" {
-				save(b, fromRoot(b, *resultsFile), r)
+			results = append(results, all...)
+			for _, r := range all {
+				if *resultsFile != "" {
+					save(b, fromRoot(b, *resultsFile), r)
+				}
 			}
 		})
 	}
@@ -112,8 +117,11 @@ func pick[T any](b *testing.B, names string, all []T, nameOf func(T) string) (ch
 	return chosen
 }
 
-func (w workload) run(b *testing.B, products []harness.Product) result {
-	r := newResult(w)
+func (w workload) run(b *testing.B, products []harness.Product) []result {
+	results := []result{newResult(w)}
+	if w.inMemory != nil {
+		results = append(results, newResult(workload{name: w.name + inMemorySuffix, title: w.title + ", in memory", figures: w.inMemory}))
+	}
 	if w.ottlaOnly {
 		products = slices.DeleteFunc(slices.Clone(products), harness.Product.IsKafka)
 	}
@@ -125,27 +133,44 @@ func (w workload) run(b *testing.B, products []harness.Product) result {
 		together = 1
 	}
 	for group := range slices.Chunk(products, together) {
-		w.compare(b, group, &r)
+		w.compare(b, w.contenders(b, group, results))
 	}
-	return r
+	return results
+}
+
+const inMemorySuffix = "-memory"
+
+// contenders gives Kafka's figures to every result, and each of Ottla's to its own.
+func (w workload) contenders(b *testing.B, products []harness.Product, results []result) (all []*contender) {
+	for _, product := range products {
+		if product.IsKafka() {
+			all = append(all, &contender{b: b, product: product, workload: w.name, results: results})
+			continue
+		}
+		all = append(all, &contender{b: b, product: product, workload: w.name, results: results[:1]})
+		if len(results) > 1 {
+			all = append(all, &contender{
+				b: b, product: product, workload: w.name + inMemorySuffix, results: results[1:],
+				settings: map[string]string{"ottla.durability": "memory"},
+			})
+		}
+	}
+	return all
 }
 
 // compare warms the products up one by one, and then lets them take turns.
-func (w workload) compare(b *testing.B, products []harness.Product, r *result) {
-	var contenders []*contender
-	for _, product := range products {
-		c := &contender{b: b, product: product, workload: w.name}
+func (w workload) compare(b *testing.B, contenders []*contender) {
+	for _, c := range contenders {
 		b.Cleanup(c.stop)
 		if !w.ownCluster {
 			c.start(harness.Options{Nodes: w.nodes, Settings: w.settings})
 		}
 		c.round = w.prepare(c)
 		if !w.cold {
-			if loaded := w.warm(c); product.IsKafka() {
-				r.WarmUpSeconds = loaded.Seconds()
+			if loaded := w.warm(c); c.product.IsKafka() {
+				c.results[0].WarmUpSeconds = loaded.Seconds()
 			}
 		}
-		contenders = append(contenders, c)
 	}
 	for range min(cmp.Or(w.rounds, *rounds), *rounds) {
 		for _, c := range contenders {
@@ -153,7 +178,9 @@ func (w workload) compare(b *testing.B, products []harness.Product, r *result) {
 				writeBack()
 			}
 			s := c.round()
-			r.add(b, c.product, s)
+			for i := range c.results {
+				c.results[i].add(b, c.product, s)
+			}
 			w.print(c, "round", s)
 		}
 		slices.Reverse(contenders) // so that a drift of the machine favours neither
@@ -207,7 +234,7 @@ func (w workload) print(c *contender, stage string, s sample) {
 			values = append(values, fmt.Sprintf("%s %s %s", f.name, number(value), f.unit))
 		}
 	}
-	fmt.Printf("%s, %s, %s: %s\n", w.name, shortName(c.product), stage, strings.Join(values, ", "))
+	fmt.Printf("%s, %s, %s: %s\n", c.workload, shortName(c.product), stage, strings.Join(values, ", "))
 }
 
 func TestWarmUpGoesOnWhileAFigureImproves(t *testing.T) {

@@ -22,34 +22,38 @@ func saturatingWorkloads() []workload {
 	large.Records, zstd.Zstd, replicated.Connections = recordsIn256KiB, true, 3
 	targets := func(rate, cpu float64) []figure { return []figure{throughput(rate), cpuPerRecord(cpu)} }
 	return []workload{{
-		name: "256k", title: "256 KiB batches", figures: targets(1.4, 1.7), settings: promptDeletes(),
-		prepare: flood{shape: large, partitions: 16, recreated: true}.prepare,
+		name: "256k", title: "256 KiB batches", figures: targets(0.7, 1.5), inMemory: targets(1.7, 2.2),
+		settings: promptDeletes(),
+		prepare:  flood{shape: large, partitions: 16, recreated: true}.prepare,
 	}, {
-		name: "16k", title: "16 KiB batches", figures: targets(2, 2.5), settings: promptDeletes(),
-		prepare: flood{shape: medium, partitions: 16, recreated: true}.prepare,
+		name: "16k", title: "16 KiB batches", figures: targets(1, 2), inMemory: targets(2.5, 3.3),
+		settings: promptDeletes(),
+		prepare:  flood{shape: medium, partitions: 16, recreated: true}.prepare,
 	}, {
-		name: "zstd", title: "16 KiB batches, zstd", figures: targets(1.8, 2.2), settings: promptDeletes(),
-		prepare: flood{shape: zstd, partitions: 16, recreated: true}.prepare,
+		name: "zstd", title: "16 KiB batches, zstd", figures: targets(0, 0), inMemory: targets(1.8, 2.2),
+		settings: promptDeletes(),
+		prepare:  flood{shape: zstd, partitions: 16, recreated: true}.prepare,
 	}, {
-		name: "single", title: "One record a request", figures: targets(1.8, 2.3),
+		name: "single", title: "One record a request", figures: targets(0.8, 1.2), inMemory: targets(1.3, 1.8),
 		prepare: flood{shape: load.Shape{Connections: 64, InFlight: 1, Batches: 1, Records: 1}, partitions: 16}.prepare,
 	}, {
-		name: "keyed", title: "Keyed, 1,000 partitions", figures: targets(3, 3.5),
+		name: "keyed", title: "Keyed, 1,000 partitions", figures: targets(2.5, 3), inMemory: targets(4, 5),
 		prepare: flood{
 			shape: load.Shape{Connections: 8, InFlight: 5, Batches: 50, Records: 2, Keyed: true}, partitions: 1000,
 		}.prepare,
 	}, {
-		name: "flush", title: "flush.messages=1", figures: targets(3, 0),
+		name: "flush", title: "Beside Kafka with flush.messages=1", figures: targets(5, 0),
 		prepare: flood{
 			shape: load.Shape{Connections: 8, InFlight: 5, Batches: 1, Records: 10}, partitions: 4,
-			settings: map[string]string{"flush.messages": "1"},
+			kafkaSettings: map[string]string{"flush.messages": "1"},
 		}.prepare,
 	}, {
-		name: "replicated-16k", title: "Three replicas, 16 KiB batches", figures: targets(4, 4),
+		name: "replicated-16k", title: "Three replicas, 16 KiB batches", figures: targets(2, 3), inMemory: targets(4, 4),
 		nodes: 3, settings: promptDeletes(),
 		prepare: flood{shape: replicated, partitions: 12, recreated: true}.prepare,
 	}, {
-		name: "replicated-single", title: "Three replicas, one record a request", figures: targets(5, 5), nodes: 3,
+		name: "replicated-single", title: "Three replicas, one record a request", nodes: 3,
+		figures: targets(2.5, 3), inMemory: targets(5, 5),
 		prepare: flood{shape: load.Shape{Connections: 3, InFlight: 5, Batches: 1, Records: 1}, partitions: 12}.prepare,
 	}, {
 		name: "replay", title: "Replay from the page cache", figures: targets(1, 1.1),
@@ -59,14 +63,18 @@ func saturatingWorkloads() []workload {
 
 // A flood is producers that write to one topic as fast as it takes their records.
 type flood struct {
-	shape      load.Shape
-	partitions int32
-	settings   map[string]string // of the topic
-	recreated  bool              // each round has a new topic
+	shape         load.Shape
+	partitions    int32
+	kafkaSettings map[string]string // of the topic, on Kafka alone
+	recreated     bool              // each round has a new topic
 }
 
 func (f flood) prepare(c *contender) func() sample {
 	copies := int64(len(c.cluster.Addrs()))
+	var settings map[string]string
+	if c.product.IsKafka() {
+		settings = f.kafkaSettings
+	}
 	var producers *load.Producers
 	var from map[int32]int64 // where the latest round began
 	expected, counted := int64(roundBytes), 0
@@ -80,7 +88,7 @@ func (f flood) prepare(c *contender) func() sample {
 	}
 	return func() sample {
 		if discard(); producers == nil {
-			producers = c.producers(c.newTopic(f.partitions, f.settings), f.shape)
+			producers = c.producers(c.newTopic(f.partitions, settings), f.shape)
 			c.produce(producers, f.opening(copies))
 		}
 		from = producers.Acknowledged()

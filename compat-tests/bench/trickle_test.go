@@ -27,15 +27,18 @@ const (
 
 // trickleWorkloads returns those in which each record finds the brokers idle.
 func trickleWorkloads() []workload {
-	figures := []figure{
-		cpuPerRecord(2),
-		{name: trickleMedian, unit: "µs", target: 1.2},
-		{name: trickleTail, unit: "µs", target: 1.5},
+	targets := func(cpu, median, tail float64) []figure {
+		return []figure{
+			cpuPerRecord(cpu), {name: trickleMedian, unit: "µs", target: median}, {name: trickleTail, unit: "µs", target: tail},
+		}
 	}
-	return []workload{
-		{name: "trickle", title: "500 records a second into a group", figures: figures, prepare: prepareTrickle},
-		{name: "replicated-trickle", title: "The same, three replicas", figures: figures, nodes: 3, prepare: prepareTrickle},
-	}
+	return []workload{{
+		name: "trickle", title: "500 records a second into a group", prepare: prepareTrickle,
+		figures: targets(0, 0.8, 0.8), inMemory: targets(2, 1.2, 1.5),
+	}, {
+		name: "replicated-trickle", title: "500 records a second, three replicas", nodes: 3, prepare: prepareTrickle,
+		figures: targets(0, 1, 1.5), inMemory: targets(2, 1.2, 1.5),
+	}}
 }
 
 // A trickle is a franz-go producer that sends each record by itself, and a group that reads them.

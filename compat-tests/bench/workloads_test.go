@@ -7,7 +7,7 @@ func workloads() []workload {
 	return slices.Concat(
 		saturatingWorkloads(),
 		trickleWorkloads(),
-		[]workload{startWorkload()},
+		[]workload{transactionWorkload(), fanOutWorkload(), startWorkload()},
 		partitionWorkloads(),
 		perfTestWorkloads(),
 		[]workload{enduranceWorkload()},

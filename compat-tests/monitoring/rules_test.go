@@ -26,6 +26,8 @@ var troubles = []trouble{
 	{"OttlaLogMissing", "ottla_log_missing_replicas", "0", "1"},
 	{"OttlaDiskStalled", "ottla_log_directory_stalled", "0", "1"},
 	{"OttlaDiskStalled", "ottla_metadata_directory_stalled", "0", "1"},
+	{"OttlaDiskSlow", "ottla_log_journal_sync_seconds_total", "0+0.1", "3+20"},
+	{"OttlaDiskSlow", "ottla_log_journal_syncs_total", "0+100", "2001+0.1"},
 	{"OttlaMetadataStale", "ottla_metadata_stale", "0", "1"},
 	{"OttlaDiskFilling", "ottla_log_directory_free_bytes", "20", "10"},
 	{"OttlaDiskFilling", "ottla_log_directory_size_bytes", "100", "200"},
@@ -50,11 +52,11 @@ func TestEachTroubleRaisesItsAlertAndNoOther(t *testing.T) {
 	for _, tested := range troubles {
 		script.WriteString("- interval: 1m\n  input_series:\n")
 		for _, other := range troubles {
-			later := other.healthy
+			values := other.healthy + "x41"
 			if other == tested {
-				later = other.bad
+				values = other.healthy + "x20 " + other.bad + "x20"
 			}
-			fmt.Fprintf(&script, "  - {series: '%s{job=\"ottla\"}', values: %sx20 %sx20}\n", other.metric, other.healthy, later)
+			fmt.Fprintf(&script, "  - {series: '%s{job=\"ottla\"}', values: %s}\n", other.metric, values)
 		}
 		fmt.Fprintf(&script, `  promql_expr_test:
   - {expr: ALERTS, eval_time: 20m, exp_samples: []}

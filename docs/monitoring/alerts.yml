@@ -78,6 +78,13 @@ groups:
         annotations:
           summary: "The disk of {{ $labels.directory }} on {{ $labels.instance }} does not answer."
 
+      - alert: OttlaDiskSlow
+        expr: rate(ottla_log_journal_sync_seconds_total{job=~"ottla.*"}[5m]) / rate(ottla_log_journal_syncs_total{job=~"ottla.*"}[5m]) > 0.1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A sync of {{ $labels.directory }} on {{ $labels.instance }} takes over 100 ms, and producers wait for it."
+
       - alert: OttlaMetadataStale
         expr: ottla_metadata_stale{job=~"ottla.*"} > 0
         for: 1m

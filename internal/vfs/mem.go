@@ -18,20 +18,21 @@ type Op string
 
 // The operations of a [Mem]. Closing a file or a lock cannot be made to fail.
 const (
-	OpOpen     Op = "open"   // OpenFile without os.O_CREATE
-	OpCreate   Op = "create" // OpenFile with os.O_CREATE
-	OpMkdir    Op = "mkdir"
-	OpRemove   Op = "remove" // Remove and RemoveAll
-	OpRename   Op = "rename" // the path is the old name
-	OpReadDir  Op = "readdir"
-	OpStat     Op = "stat" // Stat, Usage and File.Size
-	OpSyncDir  Op = "syncdir"
-	OpLock     Op = "lock"
-	OpRead     Op = "read"
-	OpWrite    Op = "write"
-	OpTruncate Op = "truncate"
-	OpAllocate Op = "allocate"
-	OpSync     Op = "sync"
+	OpOpen       Op = "open"   // OpenFile without os.O_CREATE
+	OpCreate     Op = "create" // OpenFile with os.O_CREATE
+	OpMkdir      Op = "mkdir"
+	OpRemove     Op = "remove" // Remove and RemoveAll
+	OpRename     Op = "rename" // the path is the old name
+	OpReadDir    Op = "readdir"
+	OpStat       Op = "stat" // Stat, Usage and File.Size
+	OpSyncDir    Op = "syncdir"
+	OpLock       Op = "lock"
+	OpRead       Op = "read"
+	OpWrite      Op = "write"
+	OpTruncate   Op = "truncate"
+	OpAllocate   Op = "allocate"
+	OpSync       Op = "sync"
+	OpSyncVolume Op = "syncvolume"
 )
 
 // blockSize is the unit in which unsynced data survives a power cut or is lost.
@@ -195,6 +196,18 @@ func (m *Mem) syncDir(dir *inode) {
 	}
 	slices.Reverse(rest)
 	m.unsynced = rest
+}
+
+// syncTree persists a file, or a directory with all below it.
+func (m *Mem) syncTree(n *inode) {
+	if !n.isDir() {
+		n.sync()
+		return
+	}
+	m.syncDir(n)
+	for _, child := range n.entries {
+		m.syncTree(child)
+	}
 }
 
 // An entry is a name in a directory.

@@ -217,6 +217,25 @@ func (v *view) Usage(dir string) (total, usable int64, err error) {
 	return total, usable, err
 }
 
+// OpenVolume takes each directory for a volume of its own.
+func (v *view) OpenVolume(dir string) (Volume, error) { return memVolume{v, dir}, nil }
+
+type memVolume struct {
+	view *view
+	dir  string
+}
+
+func (memVolume) Close() error { return nil }
+
+func (v memVolume) Holds(path string) bool { return strings.HasPrefix(path, v.dir+"/") }
+
+func (v memVolume) Sync() error {
+	return v.view.existing(OpSyncVolume, v.dir, func(_ entry, node *inode) error {
+		v.view.mem.syncTree(node)
+		return nil
+	})
+}
+
 func (v *view) Lock(name string) (lock io.Closer, err error) {
 	err = v.do(OpLock, name, func() error {
 		node, err := v.open(name, os.O_CREATE)

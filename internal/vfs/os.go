@@ -23,10 +23,15 @@ type osFS struct{}
 
 // OpenFile avoids os.OpenFile, which spends five system calls on offering each file to the poller.
 func (osFS) OpenFile(name string, flag int) (File, error) {
+	if flag&Direct != 0 {
+		flag = flag&^Direct | directFlag
+	}
 	for {
 		switch fd, err := unix.Open(name, flag|unix.O_CLOEXEC, fileMode); {
 		case err == nil:
 			return osFile{os.NewFile(uintptr(fd), name)}, nil
+		case errors.Is(err, unix.EINVAL) && flag&directFlag != 0: // the file system has no direct writes
+			flag &^= directFlag
 		case !errors.Is(err, unix.EINTR):
 			return nil, &fs.PathError{Op: "open", Path: name, Err: err}
 		}

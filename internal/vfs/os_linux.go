@@ -47,3 +47,23 @@ func (f osFile) Allocate(size int64) error {
 		}
 	}
 }
+
+const directFlag = unix.O_DIRECT
+
+// Sync leaves out the file's times, which would cost a write of their own.
+func (f osFile) Sync() error {
+	raw, err := f.SyscallConn()
+	if err != nil {
+		return err
+	}
+	var failure error
+	err = raw.Control(func(fd uintptr) {
+		for failure = unix.EINTR; errors.Is(failure, unix.EINTR); {
+			failure = unix.Fdatasync(int(fd))
+		}
+	})
+	if failure != nil {
+		return &fs.PathError{Op: "sync", Path: f.Name(), Err: failure}
+	}
+	return err
+}

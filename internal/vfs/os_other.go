@@ -3,6 +3,7 @@
 package vfs
 
 import (
+	"errors"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -15,6 +16,10 @@ func lockFile(file *os.File) error {
 
 // blockUnit is the size of the blocks that statfs counts.
 func blockUnit(volume *unix.Statfs_t) int64 { return int64(volume.Bsize) }
+
+const directFlag = 0
+
+func (osFS) OpenVolume(string) (Volume, error) { return nil, errors.ErrUnsupported }
 
 func (osFile) Reserve(int64, int64) {}
 

@@ -11,6 +11,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"unsafe"
 )
 
 // ErrLocked means that another broker, in this process or another, holds the lock.
@@ -19,7 +20,7 @@ var ErrLocked = errors.New("locked by another broker")
 // FS is a file system. Its methods behave as their namesakes in package os, so errors can
 // be tested against [fs.ErrNotExist] and [fs.ErrExist].
 type FS interface {
-	// OpenFile takes the flags of [os.OpenFile], except os.O_APPEND.
+	// OpenFile takes [Direct] and the flags of [os.OpenFile], except os.O_APPEND.
 	OpenFile(name string, flag int) (File, error)
 	MkdirAll(dir string) error
 	Remove(name string) error
@@ -35,6 +36,32 @@ type FS interface {
 	Lock(name string) (io.Closer, error)
 	// Usage gives the size of the volume that holds dir and the bytes that we may still use.
 	Usage(dir string) (total, usable int64, err error)
+	// OpenVolume fails with [errors.ErrUnsupported] where the volume of dir cannot be synced as a whole.
+	OpenVolume(dir string) (Volume, error)
+}
+
+// A Volume is a mounted file system. One sync of it costs far less than one of each of many files.
+type Volume interface {
+	io.Closer
+	// Holds reports whether a path lies on the volume, which a link or a mount may prevent.
+	Holds(path string) bool
+	// Sync makes all writes and names on the volume durable, also those of other programs. It fails if
+	// any write has failed since the last call, or since the volume was opened. Calls must not overlap.
+	Sync() error
+}
+
+// Direct is a flag of OpenFile that has writes pass by the page cache, where the file system can. Each
+// must then be whole blocks of an [AlignedBuffer], at the start of a block. They still need a sync.
+const Direct = 1 << 30
+
+// BlockSize is a multiple of the sector size of any disk.
+const BlockSize = 4096
+
+// AlignedBuffer returns zeros for a file that was opened with [Direct].
+func AlignedBuffer(size int) []byte {
+	buffer := make([]byte, size+BlockSize)
+	skip := -int(uintptr(unsafe.Pointer(unsafe.SliceData(buffer)))) & (BlockSize - 1)
+	return buffer[skip : skip+size : skip+size]
 }
 
 // File is an open file, safe for concurrent use. It stays usable after its name is renamed

@@ -153,6 +153,27 @@ func (w *Watch) Usage(dir string) (total, usable int64, err error) {
 	return total, usable, err
 }
 
+// OpenVolume returns a volume whose operations are watched too.
+func (w *Watch) OpenVolume(dir string) (Volume, error) {
+	volume, err := watched(w, func() (Volume, error) { return w.fsys.OpenVolume(dir) })
+	if err != nil {
+		return nil, err
+	}
+	return watchedVolume{volume, w}, nil
+}
+
+type watchedVolume struct {
+	Volume
+	watch *Watch
+}
+
+func (v watchedVolume) Sync() error { return v.watch.do(v.Volume.Sync) }
+
+func (v watchedVolume) Holds(path string) bool {
+	defer v.watch.begin().End()
+	return v.Volume.Holds(path)
+}
+
 type watchedFile struct {
 	watch *Watch
 	file  File

@@ -7,8 +7,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/ottla-dev/ottla/log"
 	"github.com/ottla-dev/ottla/log/internal/catalog"
 )
@@ -25,6 +23,7 @@ func (s *Store) Close(brokerEpoch int64) error {
 	s.stopWork()
 	for _, d := range s.dirs {
 		d.jobs.close()
+		d.syncs.close()
 		d.notices.close()
 	}
 	c := &closing{store: s, open: slices.Clone(s.dirs)}
@@ -34,6 +33,7 @@ func (s *Store) Close(brokerEpoch int64) error {
 	})
 	// A move may have ended in a directory that had already closed its logs.
 	c.everywhere(func(d *directory) error { return shutDown(stillOpen(d.logs())) })
+	c.everywhere((*directory).closeJournal)
 
 	if c.err != nil || brokerEpoch < 0 || len(s.workingDirs()) < len(s.dirs) {
 		brokerEpoch = catalog.Unclean
@@ -110,12 +110,7 @@ func (d *directory) giveUp() {
 }
 
 func shutDown(logs []log.Handle) error {
-	var group errgroup.Group
-	group.SetLimit(parallelLogs)
-	for _, h := range logs {
-		group.Go(h.ShutDown)
-	}
-	return group.Wait()
+	return inParallel(logs, log.Handle.ShutDown)
 }
 
 func stillOpen(logs []log.Handle) (open []log.Handle) {

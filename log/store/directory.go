@@ -31,25 +31,28 @@ type directory struct {
 	condition condition
 	claims    claims
 	spare     spare
+	volume    volume
 	catalog   catalogCopy
 	leftovers leftovers
 	// renaming is held to give a log's name to a move's copy, or to take it from one.
 	renaming iomutex.Mutex
 
-	jobs       queue[log.Handle]
-	notices    queue[func()] // the callbacks that it owes
-	nextSweep  atomic.Int64  // no log has to be swept before this time
-	moveWanted wait.Signal
-	trashReady wait.Signal
-	work       sync.WaitGroup // its goroutines that do I/O, and the calls that are under way in it
+	jobs          queue[log.Handle]
+	syncs         queue[log.Handle]
+	journalFilled wait.Signal
+	notices       queue[func()] // the callbacks that it owes
+	nextSweep     atomic.Int64  // no log has to be swept before this time
+	moveWanted    wait.Signal
+	trashReady    wait.Signal
+	work          sync.WaitGroup // its goroutines that do I/O, and the calls that are under way in it
 
-	complaints struct{ jobs, damage, catalog, trash, newcomer rate.Sometimes }
+	complaints struct{ jobs, damage, catalog, trash, newcomer, journal rate.Sometimes }
 }
 
 func newDirectory(s *Store, fsys vfs.FS, path string, openFiles int) *directory {
 	d := &directory{
 		store: s, watch: vfs.NewWatch(fsys), renaming: iomutex.New(),
-		moveWanted: wait.NewSignal(), trashReady: wait.NewSignal(),
+		moveWanted: wait.NewSignal(), trashReady: wait.NewSignal(), journalFilled: wait.NewSignal(),
 	}
 	d.Dir = log.Dir{
 		Path: path, FS: d.watch, Files: segment.NewCache(d.watch, openFiles), Host: d,
@@ -57,12 +60,13 @@ func newDirectory(s *Store, fsys vfs.FS, path string, openFiles int) *directory 
 		Verified: &s.verified,
 	}
 	d.condition.init()
-	d.spare.turn = iomutex.New()
+	d.spare.turn, d.volume.turn = iomutex.New(), iomutex.New()
 	d.leftovers.init()
 	d.jobs.init()
+	d.syncs.init()
 	d.notices.init()
 	c := &d.complaints
-	for _, complaint := range []*rate.Sometimes{&c.jobs, &c.damage, &c.catalog, &c.trash, &c.newcomer} {
+	for _, complaint := range []*rate.Sometimes{&c.jobs, &c.damage, &c.catalog, &c.trash, &c.newcomer, &c.journal} {
 		complaint.Interval = complaintInterval
 	}
 	return d

@@ -113,6 +113,9 @@ func Open(dirs *Dirs, opts Options) (*Store, error) {
 		for _, h := range s.logs.all() {
 			h.Close()
 		}
+		for _, d := range s.dirs {
+			d.closeVolume()
+		}
 		return nil, err
 	}
 	s.startWorkers()
@@ -136,6 +139,9 @@ func (l *loader) load() error {
 		return err
 	}
 	stoppedCleanly := l.start.previousEpoch != catalog.Unclean
+	if err := l.openJournals(); err != nil {
+		return err
+	}
 	for _, d := range l.workingDirs() {
 		if err := l.scan(d, firstChange); err != nil {
 			return err
@@ -188,6 +194,21 @@ func (l *loader) takeCatalogs() error {
 		}
 		if err != nil {
 			d.fail(err)
+		}
+	}
+	return nil
+}
+
+func (l *loader) openJournals() error {
+	for _, d := range l.workingDirs() {
+		d.openVolume()
+		switch damaged, err := d.openJournal(); {
+		case errors.Is(err, vfs.ErrNewer):
+			return err
+		case err != nil:
+			d.fail(err)
+		case damaged:
+			l.distrustLastStop()
 		}
 	}
 	return nil

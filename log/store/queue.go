@@ -1,9 +1,12 @@
 package store
 
-import "sync"
+import (
+	"slices"
+	"sync"
+)
 
 // A queue hands items to workers in order. Adding never waits, so its users bound it: a log is in
-// the queue of jobs once, and has one notice for going offline and one for each move.
+// the queues of jobs and of syncs once, and has one notice for going offline and one for each move.
 type queue[T any] struct {
 	mu     sync.Mutex
 	ready  sync.Cond
@@ -42,6 +45,24 @@ func (q *queue[T]) pop() (item T, ok bool) {
 	clear(q.items[:1])
 	q.items = q.items[1:]
 	return item, true
+}
+
+// popAllFrom is pop for the first item, or for all if they are at least that many. It returns nil once
+// the queue is closed.
+func (q *queue[T]) popAllFrom(many int) []T {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for len(q.items) == 0 && !q.closed {
+		q.ready.Wait()
+	}
+	n := len(q.items)
+	if n < many {
+		n = min(n, 1)
+	}
+	taken := slices.Clone(q.items[:n]) // nil if closed
+	clear(q.items[:n])
+	q.items = q.items[n:]
+	return taken
 }
 
 // close drops the items that are left.

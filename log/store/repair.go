@@ -116,6 +116,9 @@ func (s *Store) reopen(h log.Handle) (next log.Handle, err error) {
 func (s *Store) setAside(h log.Handle, why error) error {
 	id := h.ID()
 	return s.replace(h, func(d *directory) error {
+		if err := log.DrainJournal(d.FS, d.Journal, d.pathOf(id)); err != nil { // it may be put back
+			return err
+		}
 		path, err := d.vacate(id, damagedSuffix)
 		if err != nil {
 			return err

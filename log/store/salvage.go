@@ -10,6 +10,7 @@ import (
 	"github.com/ottla-dev/ottla/internal/vfs"
 	"github.com/ottla-dev/ottla/log"
 	"github.com/ottla-dev/ottla/log/internal/catalog"
+	"github.com/ottla-dev/ottla/log/internal/journal"
 )
 
 // Salvage takes the damage out of a partition of a stopped broker, for good, and returns what that
@@ -30,6 +31,14 @@ func Salvage(fsys vfs.FS, path string) ([]log.Damage, error) {
 	}
 	defer lock.Close()
 
+	// A repair moves batches, after which the journal's positions would be wrong.
+	j, _, err := journal.Open(journal.Options{FS: fsys, Dir: dir})
+	if err == nil {
+		err = log.DrainJournal(fsys, j, path)
+	}
+	if err != nil {
+		return nil, err
+	}
 	stored, err := log.Inspect(fsys, path)
 	if err != nil {
 		return nil, err

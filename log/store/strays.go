@@ -82,6 +82,7 @@ func (d *directory) setAsideAsWork(path, why string) error {
 
 // setAside durably makes a stray of a directory that no open log uses.
 func (d *directory) setAside(path, why string) error {
+	_ = log.DrainJournal(d.FS, d.Journal, path) // whatever is wrong with it, it has to make way
 	aside := filepath.Join(d.Path, asideName(filepath.Base(path), straySuffix))
 	if err := d.WithSpare(func() error { return d.FS.Rename(path, aside) }); err != nil {
 		return err

@@ -47,6 +47,7 @@ func (d *directory) startWorkers(ctx context.Context) {
 	for range jobWorkers {
 		d.work.Go(func() { d.jobs.serve(d.runJobs) })
 	}
+	d.startJournal(ctx)
 	every(sweepInterval, nil, d.sweeper())
 	every(sweepInterval, nil, d.updateCatalog)
 	every(sweepInterval, d.trashReady, func() {

@@ -33,6 +33,7 @@ func (b *BrokerHandler) deleteRecords(c *call, req *kmsg.DeleteRecordsRequest) k
 			case config.IsInternalTopic(topic.Topic):
 				err = kerr.InvalidTopicException
 			default:
+				d.partition.AwaitOwnSync(c.received.Add(maxOwnSyncWait))
 				d.promise, err = d.partition.DeleteBefore(p.Offset)
 			}
 			d.result.Partition, d.result.LowWatermark, d.result.ErrorCode = p.Partition, -1, c.code(err)

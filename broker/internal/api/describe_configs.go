@@ -99,7 +99,7 @@ func describeResource(
 		if topic == nil {
 			return nil, kerr.UnknownTopicOrPartition, fmt.Sprintf("there is no topic %q", name)
 		}
-		return describeTopicConfigs(cfg, topic), nil, ""
+		return config.InEffectAt(image.Level(), describeTopicConfigs(cfg, topic)), nil, ""
 
 	case kmsg.ConfigResourceTypeBroker, kmsg.ConfigResourceTypeBrokerLogger:
 		isBroker := kind == kmsg.ConfigResourceTypeBroker

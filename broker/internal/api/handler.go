@@ -104,6 +104,7 @@ type connection struct {
 	// Reused by each request, since only produces overlap and those only while they wait.
 	produceRequest protocol.Produce
 	burst          replica.Burst
+	waiter         replica.Waiter // belongs to the goroutine that replies
 	setbacks       setbacks
 	producerNote   producerNote
 	lastMeters     *quota.Meters

@@ -1,6 +1,8 @@
 package api
 
 import (
+	"time"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -55,7 +57,7 @@ func (b *BrokerHandler) listOffsets(c *call, req *kmsg.ListOffsetsRequest) kmsg.
 			if mentions[topicPartition{topic.Topic, p.Partition}] > 1 {
 				result.ErrorCode = kerr.InvalidRequest.Code
 			} else {
-				result.ErrorCode = c.code(b.listOffset(req, topic.Topic, p, &result))
+				result.ErrorCode = c.code(b.listOffset(c, req, topic.Topic, p, &result))
 			}
 			if result.ErrorCode == kerr.OffsetNotAvailable.Code && req.Version < 5 {
 				result.ErrorCode = kerr.LeaderNotAvailable.Code
@@ -67,12 +69,13 @@ func (b *BrokerHandler) listOffsets(c *call, req *kmsg.ListOffsetsRequest) kmsg.
 	return resp
 }
 
-func (b *BrokerHandler) listOffset(req *kmsg.ListOffsetsRequest, topic string, p kmsg.ListOffsetsRequestTopicPartition,
-	result *kmsg.ListOffsetsResponseTopicPartition,
+func (b *BrokerHandler) listOffset(c *call, req *kmsg.ListOffsetsRequest, topic string,
+	p kmsg.ListOffsetsRequestTopicPartition, result *kmsg.ListOffsetsResponseTopicPartition,
 ) error {
 	if version, known := firstVersionFor(p.Timestamp); !known || req.Version < version {
 		return kerr.UnsupportedVersion
 	}
+	b.awaitOwnSync(c, topic, p.Partition)
 	partition, offsets, err := b.leader(topic, p.Partition, p.CurrentLeaderEpoch)
 	if err != nil {
 		return err
@@ -124,6 +127,16 @@ func oldStyleOffsets(l *log.Log, p kmsg.ListOffsetsRequestTopicPartition, end in
 		}
 	}
 	return err
+}
+
+// maxOwnSyncWait bounds how long one request waits in all for the syncs of acks=1 records.
+const maxOwnSyncWait = time.Second
+
+// awaitOwnSync lets a client find the records that it has just been answered for.
+func (b *BrokerHandler) awaitOwnSync(c *call, topic string, index int32) {
+	if partition, err := b.Replicas.PartitionNow(b.image().Topic(topic), index); err == nil {
+		partition.AwaitOwnSync(c.received.Add(maxOwnSyncWait))
+	}
 }
 
 // leader finds a partition that this broker leads in the given epoch.

@@ -46,7 +46,8 @@ type producing struct {
 	resp     kmsg.ProduceResponse
 	results  []kmsg.ProduceResponseTopicPartition // of all topics in resp
 	awaited  []awaitedWrite
-	listed   int // rejected records in resp
+	listed   int         // rejected records in resp
+	rest     server.Wait // wait, which is kept for the next request since making it allocates
 	tally    replica.Tally
 
 	transactional bool       // it names a transactional id that its client may use
@@ -65,7 +66,9 @@ func (p *producing) recycle() {
 	clear(p.resp.Topics)
 	clear(p.results)
 	clear(p.awaited)
-	*p = producing{resp: kmsg.ProduceResponse{Topics: p.resp.Topics[:0]}, results: p.results[:0], awaited: p.awaited[:0]}
+	*p = producing{
+		resp: kmsg.ProduceResponse{Topics: p.resp.Topics[:0]}, results: p.results[:0], awaited: p.awaited[:0], rest: p.rest,
+	}
 	producings.Put(p)
 }
 
@@ -111,7 +114,10 @@ func (b *BrokerHandler) produce(c call, body []byte, out *server.Output) (server
 	if len(p.awaited) == 0 {
 		return nil, p.finish(out)
 	}
-	return p.wait, nil
+	if p.rest == nil {
+		p.rest = p.wait
+	}
+	return p.rest, nil
 }
 
 // Pause implements [server.Session].
@@ -273,15 +279,13 @@ func (p *producing) refuse(result *kmsg.ProduceResponseTopicPartition, err error
 }
 
 func (p *producing) wait(ctx context.Context, out *server.Output) error {
-	for _, write := range p.awaited {
+	for _, write := range slices.Backward(p.awaited) { // the last is synced last, so one wait mostly does
 		kept, err := write.partition.Kept(write.promise)
 		if !kept && err == nil {
 			if err := out.Flush(); err != nil {
 				return err
 			}
-			ctx, cancel := context.WithDeadline(ctx, write.deadline)
-			err = write.partition.Await(ctx, write.promise)
-			cancel()
+			err = p.waiter.Await(ctx, write.partition, write.promise, write.deadline)
 		}
 		if err != nil {
 			p.refuse(write.result, err)

@@ -31,16 +31,17 @@ type fetcher struct {
 	mu      sync.Mutex
 	reviews map[*replica.Partition]struct{} // replicas whose state changed since the last request
 	lost    time.Time                       // when the connection broke; zero while it works
-	wake    wait.Signal                     // signalled when there are reviews
+	wake    wait.Signal                     // signalled when there are reviews, or a sync to report
 }
 
 func newFetcher(opts Options, r route) *fetcher {
+	wake := wait.NewSignal()
 	return &fetcher{
 		Options: opts,
 		leader:  r.leader,
-		session: newSession(opts, r),
+		session: newSession(opts, r, wake),
 		reviews: make(map[*replica.Partition]struct{}),
-		wake:    wait.NewSignal(),
+		wake:    wake,
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/broker/internal/replica"
+	"github.com/ottla-dev/ottla/internal/wait"
 	"github.com/ottla-dev/ottla/protocol"
 )
 
@@ -36,6 +37,8 @@ type session struct {
 	partitions  map[partitionKey]*followed
 	changed     map[*followed]struct{}
 	refreshedAt time.Time
+	syncs       syncWaiter
+	wake        wait.Signal // cuts a waiting fetch short
 }
 
 type partitionKey struct {
@@ -54,10 +57,12 @@ type followed struct {
 	failing     bool
 }
 
-func newSession(opts Options, r route) *session {
+func newSession(opts Options, r route, wake wait.Signal) *session {
 	return &session{
 		Options:    opts,
 		route:      r,
+		wake:       wake,
+		syncs:      syncWaiter{synced: wait.NewSignal()},
 		partitions: make(map[partitionKey]*followed),
 		changed:    make(map[*followed]struct{}),
 	}
@@ -115,6 +120,7 @@ func (s *session) request(now time.Time) *kmsg.FetchRequest {
 		}
 	}
 	s.syncChanged(now)
+	s.awaitSyncs(now)
 
 	cfg := s.Metadata.Config()
 	req := kmsg.NewPtrFetchRequest()
@@ -152,16 +158,16 @@ func (s *session) syncChanged(now time.Time) {
 	syncs.Wait()
 }
 
-// describe adds to req what the leader does not know about f. It reports whether f is resting, and
-// must be looked at again.
-func (s *session) describe(req *kmsg.FetchRequest, f *followed, now time.Time) (resting bool) {
+// describe adds to req what the leader does not know about f. It reports whether f must be looked at
+// again, because it is resting or has a sync to report.
+func (s *session) describe(req *kmsg.FetchRequest, f *followed, now time.Time) (again bool) {
 	key := keyOf(f.replica)
 	at, inSync, follows := s.position(f)
 	f.throttle = nil
 	if follows && !inSync {
 		f.throttle = f.replica.FollowerThrottle()
 	}
-	resting = follows && (now.Before(f.pausedUntil) || f.replica.NeedsSync()) || f.throttle.Delay(now) > 0
+	resting := follows && (now.Before(f.pausedUntil) || f.replica.NeedsSync()) || f.throttle.Delay(now) > 0
 	if !follows {
 		delete(s.partitions, key)
 	}
@@ -174,6 +180,10 @@ func (s *session) describe(req *kmsg.FetchRequest, f *followed, now time.Time) (
 		f.inSession, f.sent = true, at
 		s.add(req, key, at)
 	}
+	if f.inSession && at.AwaitsSync() {
+		f.replica.NotifyAfterSync(at, s.wake)
+		return true
+	}
 	return resting
 }
 
@@ -185,6 +195,9 @@ func (s *session) add(req *kmsg.FetchRequest, key partitionKey, at replica.Posit
 	p.PartitionMaxBytes = int32(s.Metadata.Config().ReplicaFetchMaxBytes)
 	if at.Cleaned >= 0 {
 		protocol.SetOffsetTag(&p.UnknownTags, protocol.CompactionTag, at.Cleaned)
+	}
+	if at.Synced >= 0 {
+		protocol.SetOffsetTag(&p.UnknownTags, protocol.SyncedTag, at.Synced)
 	}
 	if n := len(req.Topics); n == 0 || req.Topics[n-1].TopicID != key.topicID {
 		req.Topics = append(req.Topics, kmsg.FetchRequestTopic{TopicID: key.topicID})

@@ -5,6 +5,7 @@ import (
 	"syscall"
 
 	"github.com/ottla-dev/ottla/broker/internal/replica"
+	"github.com/ottla-dev/ottla/log/store"
 )
 
 func (s *scrape) storage(replicas *replica.Manager) {
@@ -30,9 +31,25 @@ func (s *scrape) storage(replicas *replica.Manager) {
 	s.gauge("ottla_log_full_directories", "Log directories that refuse produces for lack of space.")(full)
 	s.gauge("ottla_log_damaged_replicas", "Replicas that are offline because their files are damaged.")(damaged)
 	s.gauge("ottla_log_missing_replicas", "Replicas whose logs were gone at the start, and that an election counts on.")(missing)
+	s.journals(logs)
 	s.counter("ottla_log_mended_replicas_total", "Offline replicas that were brought back.")(replicas.Mended())
 	s.counter("ottla_log_scrubbed_bytes_total", "Bytes that the scrub has found sound.")(logs.Scrubbed())
 	s.counter("ottla_log_verified_bytes_total", "Bytes that fetches have verified before sending them.")(logs.Verified())
+}
+
+func (s *scrape) journals(logs *store.Store) {
+	const prefix = "ottla_log_journal_"
+	syncs := s.counter(prefix+"syncs_total", "Syncs of a log directory's journal.", "directory")
+	seconds := s.block("counter", prefix+"sync_seconds_total", "The time that they took, with their writes.", "directory")
+	bytes := s.counter(prefix+"written_bytes_total", "Bytes written to the journal.", "directory")
+	refused := s.counter(prefix+"refused_appends_total", "Appends that the journal had no room for, or that came after it failed.", "directory")
+	for _, dir := range logs.Dirs() {
+		stats := logs.JournalStats(dir)
+		syncs(stats.Syncs, dir)
+		seconds.fraction(stats.SyncTime.Seconds(), dir)
+		bytes(stats.Bytes, dir)
+		refused(stats.Refused, dir)
+	}
 }
 
 // diskTraffic reports what the process has moved to and from disks, past the page cache. Only Linux

@@ -7,6 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/ottla-dev/ottla/internal/wait"
 	"github.com/ottla-dev/ottla/log"
 	"github.com/ottla-dev/ottla/protocol/record"
 )
@@ -139,7 +140,7 @@ func (promise Promise) keptBy(leading *tracker, offsets log.Offsets) bool {
 	if promise.Replicated {
 		return offsets.HighWatermark >= promise.End
 	}
-	return offsets.Durable >= promise.End && leading.successorHas(promise.End)
+	return offsets.Flushed >= promise.End && leading.successorHas(promise.End)
 }
 
 // Kept reports whether a promise holds. After an error it is unknown whether the write survives.
@@ -161,7 +162,27 @@ func (p *Partition) Kept(promise Promise) (bool, error) {
 
 // Await waits until a promise holds or cannot be kept.
 func (p *Partition) Await(ctx context.Context, promise Promise) error {
-	return p.await(ctx, Committed|synced|progressed, func() (bool, error) { return p.Kept(promise) })
+	return p.await(ctx, promiseEvents, func() (bool, error) { return p.Kept(promise) })
+}
+
+const promiseEvents = Committed | synced | progressed
+
+// A Waiter waits for one promise after another without allocating. The zero value is ready for one
+// goroutine to use.
+type Waiter struct {
+	wake  wakeup
+	timer *time.Timer
+}
+
+// Await is [Partition.Await] with a deadline.
+func (w *Waiter) Await(ctx context.Context, p *Partition, promise Promise, deadline time.Time) error {
+	if w.timer == nil {
+		w.wake, w.timer = wakeup(wait.NewSignal()), time.NewTimer(time.Until(deadline))
+	} else {
+		w.timer.Reset(time.Until(deadline))
+	}
+	defer w.timer.Stop()
+	return p.awaitWith(ctx, w.wake, w.timer.C, promiseEvents, func() (bool, error) { return p.Kept(promise) })
 }
 
 // DeleteBefore moves the leader's log start up to offset, or to the high watermark if that is -1.

@@ -45,7 +45,7 @@ func (m *Manager) Apply(image *metadata.Image) metadata.Delta {
 		m.endRenamed(was, image.StoredTopic(was.ID))
 	}
 	for _, change := range delta.Changed {
-		removed = append(removed, m.assign(change.Topic, change.Partitions, cfg)...)
+		removed = append(removed, m.assign(change.Topic, change.Partitions, update)...)
 	}
 	m.reconfigure(update)
 	m.metadata.Publish(update)
@@ -70,8 +70,8 @@ func (m *Manager) forgetUnassigned(image *metadata.Image) {
 }
 
 // assign acts on the given partitions of a topic, and returns the replicas that have moved away.
-func (m *Manager) assign(topic *metadata.Topic, partitions []int32, cfg *config.Config) (removed []*Partition) {
-	settings := sync.OnceValue(func() config.Topic { return settingsOf(topic, cfg) })
+func (m *Manager) assign(topic *metadata.Topic, partitions []int32, update metacache.Update) (removed []*Partition) {
+	settings := sync.OnceValue(func() config.Topic { return settingsOf(topic, update) })
 	for _, index := range partitions {
 		p, state := m.Find(topic.ID, index), topic.Partition(index)
 		switch here := slices.Contains(state.Replicas, m.self); {
@@ -144,7 +144,7 @@ func (p *Partition) resolve(topic config.Topic) *Settings {
 // reconfigure gives the replicas the settings that an update may have changed.
 func (m *Manager) reconfigure(update metacache.Update) {
 	var topics []*metadata.Topic
-	if update.Delta.Settings {
+	if update.Delta.Settings || update.Image.Level() != m.metadata.Image().Level() {
 		topics = slices.Collect(update.Image.StoredTopics())
 	} else {
 		for _, change := range update.Delta.Changed {
@@ -154,7 +154,7 @@ func (m *Manager) reconfigure(update metacache.Update) {
 		}
 	}
 	for _, topic := range topics {
-		settings := settingsOf(topic, update.Config)
+		settings := settingsOf(topic, update)
 		for p := range m.replicasOf(topic) {
 			if p.Settings().Topic != settings {
 				p.configure(p.resolve(settings))
@@ -170,6 +170,7 @@ func (p *Partition) configure(settings *Settings) {
 	if p.life.State().HasLog() { // or else the log gets them when it is opened
 		p.log.Configure(settings.Topic)
 		p.reconsiderLocked(time.Now())
+		p.manager.changed.add(p) // its fetcher may have more to tell the leader
 	}
 }
 

@@ -4,9 +4,11 @@ import (
 	"iter"
 	"time"
 
+	"github.com/ottla-dev/ottla/broker/internal/metacache"
 	"github.com/ottla-dev/ottla/broker/internal/replica/lifecycle"
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/internal/format"
 	"github.com/ottla-dev/ottla/protocol"
 )
 
@@ -27,9 +29,11 @@ func (m *Manager) Visible() iter.Seq[*Partition] {
 
 // settingsOf returns the settings in effect for a topic. A deleted one loses no record to retention
 // or compaction while nobody can read it.
-func settingsOf(topic *metadata.Topic, cfg *config.Config) config.Topic {
+func settingsOf(topic *metadata.Topic, update metacache.Update) config.Topic {
 	const century = 100 * 365 * 24 * time.Hour
-	settings := cfg.NamedTopic(topic.Name, topic.Settings)
+	settings := update.Config.NamedTopic(topic.Name, topic.Settings)
+	// The first release reads no journal, and its followers report no syncs.
+	settings.Durable = settings.Durable && update.Image.Level() >= format.Level2
 	if topic.Deleted() {
 		settings.Delete, settings.MinCompactionLag, settings.MaxCompactionLag = false, century, -1
 	}

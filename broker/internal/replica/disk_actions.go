@@ -56,6 +56,7 @@ func (p *Partition) adopt(l *log.Log) {
 	defer p.mu.Unlock()
 	repaired := p.log != nil && p.log != l
 	p.log = l
+	l.OnSynced(p.logSynced)
 	l.SetRemovalLimit(0) // before Configure lets the cleaner in
 	l.Configure(p.Settings().Topic)
 	p.stepLocked(lifecycle.Opened{Fault: faultOf(l.Health()), Partial: l.Partial()}, l.Err())

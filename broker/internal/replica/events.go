@@ -3,6 +3,7 @@ package replica
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/ottla-dev/ottla/internal/wait"
 )
@@ -60,7 +61,13 @@ func (w wakeup) Changed(Event) { wait.Signal(w).Notify() }
 
 // await waits until done reports true or an error, asking again after each of the events.
 func (p *Partition) await(ctx context.Context, events Event, done func() (bool, error)) error {
-	wake := wakeup(wait.NewSignal())
+	return p.awaitWith(ctx, wakeup(wait.NewSignal()), nil, events, done)
+}
+
+// awaitWith is await with the caller's means. It gives up when late is ready, which may be nil.
+func (p *Partition) awaitWith(ctx context.Context, wake wakeup, late <-chan time.Time, events Event,
+	done func() (bool, error),
+) error {
 	p.Watch(wake, events)
 	defer p.Unwatch(wake)
 	for {
@@ -69,6 +76,8 @@ func (p *Partition) await(ctx context.Context, events Event, done func() (bool, 
 		}
 		select {
 		case <-wake:
+		case <-late:
+			return context.DeadlineExceeded
 		case <-ctx.Done():
 			return ctx.Err()
 		}

@@ -30,6 +30,10 @@ func (p *Partition) FollowerPosition(leader int32) (at Position, inSync, ok bool
 		LastEpoch:   p.log.LastEpoch(),
 		LogStart:    p.log.SavedStart(),
 		Cleaned:     -1,
+		Synced:      -1,
+	}
+	if p.Settings().Durable {
+		at.Synced = offsets.Synced
 	}
 	if p.Settings().Compact {
 		at.Cleaned = p.log.CleanedOffset()
@@ -43,14 +47,14 @@ func (p *Partition) NeedsSync() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	offsets := p.log.Offsets()
-	return offsets.Durable < offsets.End || p.joiningLocked() && !p.copySync.synced
+	return offsets.Flushed < offsets.End || p.joiningLocked() && !p.copySync.synced
 }
 
 // Sync puts the whole log on disk. If space or descriptors ran out, NeedsSync stays true. Any other
 // failure takes the replica offline.
 func (p *Partition) Sync() error {
 	l := p.Log()
-	if err := l.Sync(l.Offsets().End); err != nil {
+	if err := l.Flush(l.Offsets().End); err != nil {
 		return p.noteFailure(l, err)
 	}
 	p.mu.Lock()

@@ -74,7 +74,11 @@ func (p *Partition) whilePaused(current *pause, delay time.Duration, f func()) {
 // continueHandoverLocked proposes a successor as soon as the whole ISR has caught up. Producers that
 // wait for acks=all then get their answers from this leader.
 func (p *Partition) continueHandoverLocked() {
-	if p.pause != nil && p.leading.inSyncHave(p.log.Offsets().End) {
+	if p.pause == nil {
+		return
+	}
+	offsets := p.log.Offsets()
+	if p.leading.inSyncHave(offsets.End) && (offsets.HighWatermark == offsets.End || p.leading.underMinISR()) {
 		p.proposeSuccessorLocked()
 	}
 }

@@ -1,7 +1,6 @@
 package replica
 
 import (
-	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -40,10 +39,10 @@ type Partition struct {
 	log           *log.Log // nil until it is first opened; a repair replaces it
 	dir           string   // the log directory that holds the log, or will
 	leading       *tracker
-	pause         *pause    // set only while leading is
-	writing       write     // the one that has the turn, or zero
-	turnChanged   sync.Cond // for those who wait for the turn
-	syncing       bool
+	pause         *pause      // set only while leading is
+	writing       write       // the one that has the turn, or zero
+	turnChanged   sync.Cond   // for those who wait for the turn
+	syncWaiter    wait.Signal // of the fetcher that has yet to report a sync, or nil
 	trimMarks     trimMarks
 	backlog       backlog // of a follower that the controller has added
 	copySync      copySync
@@ -158,30 +157,14 @@ func (p *Partition) tenureLocked(leaderEpoch int32) (*tracker, error) {
 // advanceLocked raises a leader's high watermark as far as its replicas allow.
 func (p *Partition) advanceLocked(now time.Time) {
 	offsets := p.log.Offsets()
-	if offsets.Durable < offsets.End && !p.syncing {
-		l := p.log
-		p.syncing = p.manager.background(func() { p.sync(l) })
+	highWatermark := p.leading.highWatermark(offsets.Flushed, p.manager.eligible, now)
+	if p.Settings().Durable && highWatermark > offsets.HighWatermark {
+		highWatermark = min(highWatermark, p.leading.syncedByEnough(offsets.Synced, p.manager.eligible, now))
 	}
-	highWatermark := p.leading.highWatermark(offsets.Durable, p.manager.eligible, now)
 	if highWatermark > offsets.HighWatermark {
 		p.log.SetHighWatermark(highWatermark)
 		p.notifyLocked(Committed)
 	}
-}
-
-// sync serves flush.messages. Whatever is appended during one fsync shares the next.
-func (p *Partition) sync(l *log.Log) {
-	err := p.noteFailure(l, l.Sync(l.Offsets().End))
-	if err != nil && !errors.Is(err, log.ErrOffline) {
-		wait.Sleep(p.manager.ctx, RetryDelay) // the log is intact, and advanceLocked asks again
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.syncing = false
-	if p.leading != nil {
-		p.advanceLocked(time.Now())
-	}
-	p.notifyLocked(synced)
 }
 
 // shareCleanedLocked keeps tombstones until every replica has compacted past them. Otherwise a

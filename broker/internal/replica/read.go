@@ -29,7 +29,11 @@ type Position struct {
 	LastEpoch   int32 // of the last batch that the reader holds, or -1
 	LogStart    int64 // a follower's
 	Cleaned     int64 // how far a follower has compacted, or -1
+	Synced      int64 // how far a follower's log is on disk, or -1 if its topic does not ask for that
 }
+
+// AwaitsSync reports that a follower will have more to tell its leader once its disk has caught up.
+func (at Position) AwaitsSync() bool { return 0 <= at.Synced && at.Synced < at.Offset }
 
 // A Read asks for records.
 type Read struct {
@@ -203,6 +207,11 @@ func (p *Partition) followerFetchedLocked(f *follower, brokerEpoch int64, at Pos
 	}
 	f.served = false
 	f.fetched(at.Offset, offsets.End, now)
+	if p.Settings().Durable {
+		f.noteSynced(min(at.Synced, at.Offset), now)
+	} else {
+		f.noteSynced(at.Offset, now) // nothing waits for its disk
+	}
 	if at.LogStart != f.start {
 		f.start = at.LogStart
 		p.notifyLocked(trimmed)

@@ -39,6 +39,7 @@ type follower struct {
 	id          int32
 	brokerEpoch int64
 	start, end  int64
+	synced      int64 // how far its log is on disk
 	cleaned     int64 // how far it has compacted
 	served      bool  // it was sent records from end
 	backlog     backlog
@@ -46,6 +47,9 @@ type follower struct {
 	caughtUp     time.Time // when it last held all that the leader did
 	lastFetch    time.Time
 	endAtFetched int64 // the leader's log end at lastFetch
+
+	awaitedSync  int64 // its end when it had last synced all that was awaited before
+	awaitedSince time.Time
 
 	awaited awaited
 }
@@ -70,7 +74,7 @@ func (t *tracker) update(state *metadata.Partition, now time.Time) {
 			continue
 		}
 		inSync := slices.Contains(state.ISR, id)
-		f := follower{id: id, start: unknown, end: unknown, endAtFetched: math.MaxInt64}
+		f := follower{id: id, start: unknown, end: unknown, synced: unknown, awaitedSync: unknown, endAtFetched: math.MaxInt64}
 		// Whoever leaves the ISR may have lost its log, and must show its position again.
 		if old := t.find(id); old != nil && (inSync || !slices.Contains(t.state.ISR, id)) {
 			f = *old
@@ -120,8 +124,21 @@ func (f *follower) fetched(offset, leaderEnd int64, now time.Time) {
 	f.end, f.lastFetch, f.endAtFetched = offset, now, leaderEnd
 }
 
+// noteSynced follows fetched.
+func (f *follower) noteSynced(synced int64, now time.Time) {
+	if synced >= f.awaitedSync {
+		f.awaitedSync, f.awaitedSince = f.end, now
+	}
+	f.synced = synced
+}
+
+// syncLags reports that f has had records for too long without syncing them.
+func (t *tracker) syncLags(f *follower, now time.Time) bool {
+	return f.synced < f.awaitedSync && now.Sub(f.awaitedSince) > t.maxLag
+}
+
 func (t *tracker) recentlyCaughtUp(f *follower, now time.Time) bool {
-	return now.Sub(f.caughtUp) <= t.maxLag
+	return now.Sub(f.caughtUp) <= t.maxLag && !t.syncLags(f, now)
 }
 
 // highWatermark is the offset below which everything is committed, or unknown. own is the end of
@@ -142,12 +159,36 @@ func (t *tracker) highWatermark(own int64, eligible eligibility, now time.Time) 
 	return own
 }
 
+// syncedByEnough is the offset below which every record is on enough disks, given how far the leader has
+// synced. The ISR must not be under its minimum.
+//
+// Not every member has to have synced a record, so that one slow disk does not hold up the rest. But:
+//   - Min ISR members must have, and two if there are two, so that a disk may be lost with the power.
+//   - Fewer than min ISR may have not. An election after a power cut compares the logs of at least min
+//     ISR former members, and so always finds one that has it.
+//
+// A follower joins only once it has synced all that is committed, which keeps the second rule true.
+func (t *tracker) syncedByEnough(own int64, eligible eligibility, now time.Time) int64 {
+	ends, limit := append(make([]int64, 0, 8), own), int64(math.MaxInt64)
+	for i := range t.followers {
+		if f := &t.followers[i]; t.inSync(f.id) || slices.Contains(t.joining, f.id) {
+			ends = append(ends, f.synced)
+		} else if t.recentlyCaughtUp(f, now) && eligible(f.id, f.brokerEpoch) {
+			limit = min(limit, f.synced) // or it might never reach the high watermark
+		}
+	}
+	members, minISR := len(ends), max(1, t.state.MinISR)
+	mayLack := max(0, min(members-minISR, members-2, minISR-1))
+	slices.Sort(ends)
+	return min(limit, ends[mayLack])
+}
+
 // proposeJoin asks for f to enter the ISR if it has earned that, and reports whether it did.
 func (t *tracker) proposeJoin(f *follower, logStart, highWatermark int64, eligible eligibility, now time.Time) bool {
 	switch {
 	case t.proposal != nil, t.inSync(f.id), !eligible(f.id, f.brokerEpoch):
 		return false
-	case f.end < highWatermark, f.end < t.epochStart: // a new leader's high watermark may be stale
+	case f.synced < highWatermark, f.synced < t.epochStart: // a new leader's high watermark may be stale
 		return false
 	case f.start < logStart: // elected, it would bring deleted records back
 		return false
@@ -169,7 +210,8 @@ func (t *tracker) proposeShrink(excused func(id int32) bool, now time.Time) []in
 	var lagging []int32
 	for i := range t.followers {
 		f := &t.followers[i]
-		if t.inSync(f.id) && f.end < t.end && !t.recentlyCaughtUp(f, now) && !excused(f.id) {
+		behind := f.end < t.end || t.syncLags(f, now)
+		if t.inSync(f.id) && behind && !t.recentlyCaughtUp(f, now) && !excused(f.id) {
 			lagging = append(lagging, f.id)
 		}
 	}

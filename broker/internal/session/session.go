@@ -99,6 +99,7 @@ func (s *session) update(req *kmsg.FetchRequest, incremental bool) {
 				LastEpoch:   p.LastFetchedEpoch,
 				LogStart:    p.LogStartOffset,
 				Cleaned:     protocol.OffsetTag(&p.UnknownTags, protocol.CompactionTag),
+				Synced:      protocol.OffsetTag(&p.UnknownTags, protocol.SyncedTag),
 			}
 			s.activate(e)
 		}

@@ -25,6 +25,7 @@ const (
 // The settings that the simulation has to know the values of.
 const (
 	verifyAfterSetting           = "ottla.log.verify.after.ms"
+	durabilitySetting            = "ottla.durability"
 	lagTimeSetting               = "replica.lag.time.max.ms"
 	offsetsPartitionsSetting     = "offsets.topic.num.partitions"
 	transactionPartitionsSetting = "transaction.state.log.num.partitions"
@@ -122,11 +123,22 @@ func drawCluster(random *rand.Rand) Cluster {
 	return c
 }
 
+// onDisk reports that ottla.durability=disk is in effect from the start.
+func (c Cluster) onDisk() bool {
+	return c.Level >= format.Level2 && c.Settings[durabilitySetting] != "memory"
+}
+
+// survivesPowerCuts reports that no power cut and no failed sync may lose anything, or excuse a loss.
+func (c Cluster) survivesPowerCuts() bool { return c.Flush || c.onDisk() }
+
 func (c Cluster) String() string {
 	s := fmt.Sprintf("%d nodes, %d voters, %d brokers, level %d, group protocols %v",
 		c.nodes(), c.Voters, c.Brokers, c.Level, c.GroupProtocols)
 	if c.Transactions {
 		s += ", transactions"
+	}
+	if c.Settings[durabilitySetting] == "memory" {
+		s += ", ottla.durability=memory"
 	}
 	if c.Flush {
 		s += ", flush.messages=1"

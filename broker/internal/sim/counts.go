@@ -22,6 +22,8 @@ const (
 	bitsFlipped                event = "bits flipped"
 	bitsFlippedOutsideChecksum event = "bits flipped outside the checksum"
 	allReplicasDamaged         event = "partitions damaged on every replica"
+	journalsDamaged            event = "journal files damaged"
+	journalReplays             event = "logs replayed from a journal"
 	partialCopiesSeen          event = "inspections of a partial copy"
 	lossesAfterDamage          event = "second losses beside a damaged replica"
 	onlyWholeCopyOutOfSync     event = "inspections at which the only whole copy was out of sync"
@@ -53,7 +55,7 @@ func events() []event {
 		faultsStruck, crashesInOperation, dirsWiped, slowReads, slowWrites, hungReads, hungWrites,
 		ioErrors, ioErrorsInOneDir, dirsStruckAlone, bitsFlipped, bitsFlippedOutsideChecksum, allReplicasDamaged,
 		partialCopiesSeen, lossesAfterDamage, onlyWholeCopyOutOfSync, runsCutShort, logsPutBack,
-		deletionsByTime, deletionsBySize, incrementalFetches, sessionsLost,
+		journalsDamaged, journalReplays, deletionsByTime, deletionsBySize, incrementalFetches, sessionsLost,
 		laterCoordinatorCommits, votersRemoved, votersAdded, levelsRaised, plannedMoves,
 		topicsUndeleted, topicsPurged,
 		plannedEpochs, survivorsElected, lossesAccepted,

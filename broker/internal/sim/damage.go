@@ -93,7 +93,7 @@ func storedBatches(fsys vfs.FS, dir string) (batches []storedBatch) {
 // given up for an empty one.
 func (m *monitor) mayRot(p partition, l *ledger) bool {
 	allMended := !slices.ContainsFunc(l.damages, func(d *damage) bool { return d.mended.IsZero() })
-	return !m.plan.Reckless && p.MinISR >= 2 && !l.void && len(l.lossy) == 0 && allMended && l.end > 0
+	return !m.plan.Reckless && p.MinISR >= 2 && !l.void && len(l.lossy)+len(l.outdated) == 0 && allMended && l.end > 0
 }
 
 // stored returns all that is in the files of a node's replica, and its directory.

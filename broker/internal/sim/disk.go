@@ -158,7 +158,7 @@ func (m *machine) misfire(p *process, op vfs.Op, path string) error {
 		return nil
 	}
 	w := m.world
-	if op == vfs.OpSync && !w.plan.Flush {
+	if op == vfs.OpSync && !w.plan.survivesPowerCuts() {
 		w.monitor.mu.Lock()
 		defer w.monitor.mu.Unlock()
 		if !w.monitor.admitLoss(m.id, unsyncedLost) {

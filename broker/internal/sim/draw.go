@@ -30,6 +30,7 @@ func Draw(seed uint64) Plan {
 	d.drawDeletions()
 	d.drawLastCopyDown()
 	d.drawLastCopySetAside()
+	d.drawDurability()
 	d.Faults = slices.DeleteFunc(d.Faults, func(f Fault) bool { return f.At >= stormTime })
 	slices.SortStableFunc(d.Faults, compareTimes)
 	return d.Plan

@@ -98,6 +98,9 @@ func (t changeTap) Handle(ctx context.Context, r slog.Record) error {
 	if strings.HasSuffix(r.Message, "is back in place of its partial copy") {
 		t.world.count(logsPutBack)
 	}
+	if r.Message == "replayed records from the journal" {
+		t.world.count(journalReplays)
+	}
 	if !t.Handler.Enabled(ctx, r.Level) {
 		return nil
 	}

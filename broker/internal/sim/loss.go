@@ -41,6 +41,27 @@ func (l *ledger) noteSurvivors(p partition, how loss) {
 	l.survival = survival{end: end, leaderEpoch: p.LeaderEpoch}
 }
 
+// resumeIfCommitting begins a new ledger once enough sound replicas are in sync for the high watermark to
+// move. So what is committed from here on has to survive a further loss too.
+func (m *monitor) resumeIfCommitting(p partition, l *ledger) {
+	if p.Leader < 0 || len(p.ISR) < p.MinISR || slices.ContainsFunc(p.ISR, func(id int32) bool { return l.lossy[id] }) {
+		return
+	}
+	// The leader must have been compared with the survivors.
+	if l.survival.end > 0 && p.LeaderEpoch > l.survival.leaderEpoch {
+		return
+	}
+	held := l.held
+	l.forget()
+	l.void, l.outdated = false, map[int32]bool{}
+	for _, id := range p.Replicas {
+		l.outdated[id] = !slices.Contains(p.ISR, id)
+		if !l.lossy[id] {
+			l.held[id] = min(held[id], l.survival.end)
+		}
+	}
+}
+
 // checkSurvivors demands that each leader which is elected after the loss have what survived it.
 func (m *monitor) checkSurvivors(p partition, l *ledger) {
 	if l.survival.end == 0 || p.Leader < 0 || p.LeaderEpoch <= l.survival.leaderEpoch {

@@ -225,7 +225,7 @@ func (m *machine) crash(how kind, downFor time.Duration) {
 	w.monitor.mu.Lock()
 	defer w.monitor.mu.Unlock()
 	if how == wipe && !w.monitor.admitLoss(m.id, diskLost) ||
-		how == powerCut && !w.plan.Flush && !w.monitor.admitLoss(m.id, unsyncedLost) {
+		how == powerCut && !w.plan.survivesPowerCuts() && !w.monitor.admitLoss(m.id, unsyncedLost) {
 		how = kill
 	}
 	m.logger.Warn("the process crashes", "how", how)

@@ -61,8 +61,10 @@ type ledger struct {
 	lossy map[int32]bool
 	// damages are oldest first. A replica has at most one that is unmended.
 	damages []*damage
-	// void is set from when too many are lossy until all are in sync again.
+	// void is set from when too many are lossy until the partition can commit again.
 	void bool
+	// outdated holds the replicas that have not been in the ISR since then. They may have records that were lost.
+	outdated map[int32]bool
 	// held is how many committed offsets each node's replica was last seen to have.
 	held     map[int32]int64
 	survival survival
@@ -263,17 +265,17 @@ func (m *monitor) inspect(p partition) {
 		return back || !slices.Contains(p.Replicas, id)
 	})
 	m.checkMended(p, l)
-	if l.void && len(l.lossy) == 0 && len(p.ISR) == len(p.Replicas) {
-		l.void = false
-		l.forget()
-	}
-	maps.DeleteFunc(l.held, func(id int32, _ int64) bool { return !slices.Contains(p.Replicas, id) })
 	if l.void {
 		m.checkSurvivors(p, l)
+		m.resumeIfCommitting(p, l)
+	}
+	maps.DeleteFunc(l.outdated, func(id int32, _ bool) bool { return slices.Contains(p.ISR, id) || !slices.Contains(p.Replicas, id) })
+	maps.DeleteFunc(l.held, func(id int32, _ int64) bool { return !slices.Contains(p.Replicas, id) })
+	if l.void {
 		return
 	}
 	// The first pass learns what is committed, and the second who must hold it.
-	for _, id := range p.Replicas {
+	for _, id := range slices.DeleteFunc(slices.Clone(p.Replicas), func(id int32) bool { return l.outdated[id] }) {
 		if r := m.machine(id).replica(p); r != nil {
 			m.checkOffsets(p, id, r, l)
 		}
@@ -304,8 +306,12 @@ func (m *monitor) checkOffsets(p partition, id int32, r *replica.Partition, l *l
 	default:
 		m.verify(p, id, r, l, now.HighWatermark)
 		l.end = max(l.end, now.HighWatermark)
-		if !r.Log().Partial() || now.HighWatermark > l.held[id] { // the log that it replaces counts too
-			l.held[id] = now.HighWatermark
+		held := now.HighWatermark
+		if m.plan.onDisk() {
+			held = min(held, now.Synced) // a power cut may take the rest at any time
+		}
+		if !r.Log().Partial() || held > l.held[id] { // the log that it replaces counts too
+			l.held[id] = held
 		}
 		if sameEpoch && now.Start > last.Start && p.topic.Name == expiringTopic {
 			m.checkRetention(p, r, l, now)

@@ -87,6 +87,7 @@ const (
 	fullDisk      kind = "full disk"
 	bitRot        kind = "bit rot"
 	rotEverywhere kind = "bit rot everywhere"
+	journalRot    kind = "bit rot in the journal" // with a power cut
 
 	logMove           kind = "log move"
 	reassignment      kind = "reassignment"
@@ -155,7 +156,7 @@ func (o operations) include(op vfs.Op) bool {
 	case writes:
 		return op == vfs.OpWrite
 	case syncs:
-		return op == vfs.OpSync || op == vfs.OpSyncDir
+		return op == vfs.OpSync || op == vfs.OpSyncDir || op == vfs.OpSyncVolume
 	case changes:
 		return !isRead(op)
 	case names:

@@ -55,6 +55,7 @@ func actions() map[kind]action {
 		failingDisk:   {run: (*storm).degradeDisk, needsNode: true},
 		fullDisk:      {run: (*storm).fillDisk, needsNode: true},
 		bitRot:        {run: (*storm).rot, needsNode: true, needsPartition: true},
+		journalRot:    {run: (*storm).rotJournal, needsNode: true},
 		rotEverywhere: {run: func(s *storm, st strike) { s.monitor.rotEverywhere(st) }, needsPartition: true},
 
 		logMove:           {run: command((*client).moveLog), needsNode: true, needsPartition: true},

@@ -12,13 +12,21 @@ import (
 	"testing"
 )
 
-// keepVolume mounts a new file system under the directory $1, says so, and removes it all when its
+// keepVolume mounts a file system under the directory $1: a new one of $2 bytes, or a copy of the image
+// $3. It says so, and removes it all when its
 // input ends. That happens however the test's process ends, so that not even a panic or a timeout
 // leaves a file system frozen, with processes on it that cannot be killed.
 const keepVolume = `
 trap '' INT TERM HUP PIPE
 cd "$1" || exit
-if mkdir mount && truncate -s "$2" image && mkfs.ext4 -q -m 0 image && mount -o loop image mount; then
+make_image() {
+	if [ -n "$2" ]; then
+		cp --sparse=always "$2" image
+	else
+		truncate -s "$1" image && mkfs.ext4 -q -m 0 -E lazy_itable_init=0,lazy_journal_init=0 image
+	fi
+}
+if mkdir mount && make_image "$2" "$3" && mount -o loop,commit=300 image mount; then
 	echo mounted
 	read -r _
 	fsfreeze --unfreeze mount 2>/dev/null
@@ -27,7 +35,7 @@ fi
 cd / && rm -r "$1"
 `
 
-// A Volume is an ext4 file system of one test's own, in a file, whose disk can be made to hang.
+// A Volume is an ext4 file system of one test's own, in a file, whose disk can be made to hang or lose power.
 type Volume struct {
 	t     testing.TB
 	mount string
@@ -43,6 +51,18 @@ func MountVolume(t testing.TB) *Volume {
 // MountVolumeOf is [MountVolume] for a volume of the given size.
 func MountVolumeOf(t testing.TB, bytes int64) *Volume {
 	t.Helper()
+	return mountVolume(t, bytes, "")
+}
+
+// AfterPowerCut returns a copy of the volume's disk as it is now, without what is only in the page cache.
+// Nothing may be writing to it.
+func (v *Volume) AfterPowerCut() *Volume {
+	v.t.Helper()
+	return mountVolume(v.t, 0, filepath.Join(filepath.Dir(v.mount), "image"))
+}
+
+func mountVolume(t testing.TB, bytes int64, image string) *Volume {
+	t.Helper()
 	if _, err := exec.LookPath("fsfreeze"); err != nil || os.Geteuid() != 0 {
 		t.Skip("a disk that hangs needs Linux, root and fsfreeze")
 	}
@@ -51,7 +71,7 @@ func MountVolumeOf(t testing.TB, bytes int64) *Volume {
 		t.Fatal(err)
 	}
 	var complaints strings.Builder
-	keeper := exec.Command("sh", "-c", keepVolume, "sh", dir, strconv.FormatInt(bytes, 10))
+	keeper := exec.Command("sh", "-c", keepVolume, "sh", dir, strconv.FormatInt(bytes, 10), image)
 	keeper.Stderr, keeper.SysProcAttr = &complaints, &syscall.SysProcAttr{Setpgid: true}
 	input, err := keeper.StdinPipe()
 	if err != nil {
@@ -66,6 +86,9 @@ func MountVolumeOf(t testing.TB, bytes int64) *Volume {
 	}
 	if said, _ := bufio.NewReader(output).ReadString('\n'); said != "mounted\n" {
 		_ = keeper.Wait() // its complaints say more
+		if image != "" {
+			t.Fatalf("cannot mount the copy: %s", &complaints)
+		}
 		t.Skipf("cannot mount a loop device here: %s", &complaints)
 	}
 	t.Cleanup(func() {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/ottla-dev/ottla/config"
 	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/internal/format"
 	"github.com/ottla-dev/ottla/internal/refusal"
 )
 
@@ -145,7 +146,7 @@ func (d *draft) alterTopic(a alteration) *refusal.Error {
 		return d.settings().DescribeTopic(nil)
 	})
 	if refused == nil {
-		refused = checkSettings(settings, config.ValidateTopic)
+		refused = cmp.Or(checkSettings(settings, config.ValidateTopic), d.checkLevelOf(settings))
 	}
 	switch {
 	case refused != nil:
@@ -187,6 +188,9 @@ func (d *draft) alterBroker(a alteration) *refusal.Error {
 	}
 	if refused := checkSettings(settings, validate); refused != nil {
 		refused.Code = kerr.InvalidRequest
+		return refused
+	}
+	if refused := d.checkLevelOf(settings); refused != nil {
 		return refused
 	}
 	if !maps.Equal(settings, current) {
@@ -313,6 +317,17 @@ const maxSettingLength = math.MaxInt16
 
 // maxSettingsSize bounds what one resource can store, since brokers accept any name.
 const maxSettingsSize = 1 << 20
+
+// checkLevelOf refuses a setting that would have no effect yet, and that the first release does not know.
+func (d *draft) checkLevelOf(settings map[string]string) *refusal.Error {
+	if _, set := settings[config.DurabilityName]; !set {
+		return nil
+	}
+	if err := d.Image.Level().Require(format.Level2, config.DurabilityName); err != nil {
+		return refusal.New(kerr.InvalidConfig, "%v", err)
+	}
+	return nil
+}
 
 func checkSettings(settings map[string]string, validate func(map[string]string) error) *refusal.Error {
 	size := 0

@@ -2,6 +2,7 @@ package state
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"strconv"
 	"strings"
@@ -66,7 +67,7 @@ func (d *draft) describeCreated(out *kmsg.CreateTopicsResponseTopic) {
 	out.TopicID = t.ID
 	out.NumPartitions = t.PartitionCount()
 	out.ReplicationFactor = int16(len(t.Partition(0).Replicas))
-	for _, entry := range d.settings().DescribeTopic(t.Settings) {
+	for _, entry := range config.InEffectAt(d.Image.Level(), d.settings().DescribeTopic(t.Settings)) {
 		if entry.Name == minISRSetting && entry.Source == kmsg.ConfigSourceDefaultConfig {
 			entry.Value = new(strconv.Itoa(t.Partition(0).MinISR))
 		}
@@ -137,7 +138,7 @@ func (d *draft) initialSettings(t kmsg.CreateTopicsRequestTopic) (map[string]str
 		return nil, refusal.New(kerr.InvalidConfig,
 			"Null value not supported for topic configs: %s", strings.Join(null, ","))
 	}
-	return settings, checkSettings(settings, config.ValidateTopic)
+	return settings, cmp.Or(checkSettings(settings, config.ValidateTopic), d.checkLevelOf(settings))
 }
 
 // newTopicID returns a version 4 UUID that depends only on the seed and the name. As in Kafka,

@@ -117,7 +117,7 @@ func (p *Pass) Copy(ctx context.Context, sources []*segment.Segment, out *segmen
 			if err := checkRoom(); err != nil {
 				return err
 			}
-			err := out.Append(buffer, p.log.Settings.IndexIntervalBytes, segment.Freshness{Now: appended})
+			_, err := out.Append(buffer, p.log.Settings.IndexIntervalBytes, segment.Freshness{Now: appended})
 			buffer = buffer[:0]
 			return err
 		}

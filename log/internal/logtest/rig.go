@@ -61,6 +61,7 @@ func NewRigAt(t testing.TB, level format.Level, seed uint64, properties ...strin
 	r := &Rig{T: t, Disk: vfs.NewMem(seed), Config: NewConfig(t, properties...), Reported: make(chan *log.Log, 64)}
 	r.Settings = r.Config.Topic(nil)
 	r.Settings.SegmentBytes, r.Settings.IndexIntervalBytes, r.Settings.RetentionTime = 1000, 150, -1
+	r.Settings.Durable = slices.Contains(properties, OnDisk)
 	r.SetLevel(level)
 	r.Start()
 	t.Cleanup(r.Kill)
@@ -395,6 +396,12 @@ func (r *Rig) Names(dir string) []string {
 	}
 	return names
 }
+
+// OnDisk is the property that has a rig use the journal. Without it, a test decides what is synced.
+const OnDisk = "ottla.durability=disk"
+
+// SmallJournal has files of two blocks.
+const SmallJournal = "ottla.log.journal.bytes=131072"
 
 const TwoDirs = "log.dirs=/data,/second"
 

@@ -21,7 +21,7 @@ func written(t *testing.T, disk *vfs.Mem, n int64) []*Segment {
 		b.SetBaseOffset(base)
 		s, err := Create(cache, "/", base, LogSuffix)
 		if err == nil {
-			err = s.Append(b, 0, Freshness{})
+			_, err = s.Append(b, 0, Freshness{})
 		}
 		if err != nil {
 			t.Fatal(err)

@@ -79,6 +79,9 @@ func (s *Segment) Recover(fileSize, now int64, accept func(record.Batch) bool) (
 	return nil, scanner.Err()
 }
 
+// WriteBack restores bytes that a crash has taken from beyond the segment's size. Recover takes them in.
+func (s *Segment) WriteBack(data []byte, position int64) error { return s.data.writeAt(data, position) }
+
 // Rewrite writes the batches from offset on over themselves. After a failed sync the kernel
 // keeps such pages readable but takes them for clean, and only a new write sends them to disk.
 func (s *Segment) Rewrite(offset int64) error {

@@ -228,11 +228,11 @@ func (s *Summary) age(next record.Batch, now int64) int64 {
 // before, but its file may be longer: see [Segment.Trim].
 //
 // The batches count as fresh from f.Now, which is the time of the append.
-func (s *Segment) Append(data []byte, indexInterval int64, f Freshness) error {
+func (s *Segment) Append(data []byte, indexInterval int64, f Freshness) (position int64, err error) {
 	s.preparePin(data)
-	position := s.summary.Size
+	position = s.summary.Size
 	if err := s.data.writeAt(data, position); err != nil {
-		return err
+		return 0, err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -242,7 +242,7 @@ func (s *Segment) Append(data []byte, indexInterval int64, f Freshness) error {
 		s.addLocked(b, indexInterval, f.Now)
 		data = data[b.Size():]
 	}
-	return nil
+	return position, nil
 }
 
 func (s *Segment) addLocked(b record.Batch, indexInterval, now int64) {

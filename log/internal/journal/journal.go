@@ -1,0 +1,228 @@
+package journal
+
+import (
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/ottla-dev/ottla/internal/random"
+	"github.com/ottla-dev/ottla/internal/vfs"
+)
+
+const (
+	// Writers is how many goroutines serve a journal: one writes a group while the other reports the last.
+	Writers = 2
+
+	// maxDataBytes is the largest append that is journaled. A larger one is cheaper to sync in its own
+	// segment than to write twice.
+	maxDataBytes = 128 << 10
+)
+
+// ErrFull means that every file of the journal is in use, or that the disk has no room for more.
+var ErrFull = errors.New("the journal is full")
+
+// Options are the arguments of [Open]. Only FS and Dir are needed for a journal that is just read.
+type Options struct {
+	FS     vfs.FS
+	Dir    string
+	Bytes  int64 // the most that its files take together
+	Random *random.Source
+
+	// HasRoom is asked before a file grows.
+	HasRoom func(bytes int64) bool
+	// OnFilled follows the end of writing to a file. OnError follows a group that was not synced.
+	// Neither may wait.
+	OnFilled func()
+	OnError  func(error)
+}
+
+// A Journal gathers entries into groups, and has one group at a time written.
+//
+// A group is reported as synced only if every group before it was. So after a failure it refuses
+// entries until those of the failed group, and of the one that was gathering, have been reported.
+type Journal struct {
+	ring       ring
+	traces     traces
+	groupLimit int
+	onError    func(error)
+
+	mu       sync.Mutex // held to copy an entry, and never across I/O
+	ready    sync.Cond  // for the writers
+	filling  *group
+	spare    []*group
+	wanted   bool // filling is to be written as soon as it can be
+	writing  bool
+	refusing bool
+	stopped  bool
+	busy     bool // a group was written since the last Tend
+
+	syncs, syncTime, bytes, refused atomic.Int64
+}
+
+// Append copies an entry and has it synced. It never waits for the disk. If it reports false, the
+// listener will hear nothing.
+func (j *Journal) Append(e Entry, listener Listener) bool {
+	if len(e.Data) > min(maxDataBytes, j.groupLimit/4) {
+		return false
+	}
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.refusing || !j.filling.add(e, j.groupLimit) {
+		j.refused.Add(1)
+		return false
+	}
+	j.filling.waiters = append(j.filling.waiters, waiter{listener, e.Token, e.End})
+	j.wantLocked()
+	return true
+}
+
+// Mark notes that a log's own files are synced up to end. The note spares a recovery some work. It goes
+// out with the next group, or within a second, and is dropped if it would take much of the group's room.
+func (j *Journal) Mark(token Token, end int64) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if !j.refusing {
+		j.filling.add(Entry{Token: token, Kind: Mark, End: end}, j.groupLimit/2/vfs.BlockSize*vfs.BlockSize)
+	}
+}
+
+func (j *Journal) wantLocked() {
+	if !j.wanted && !j.writing {
+		j.ready.Signal()
+	}
+	j.wanted = true
+}
+
+// Serve writes groups until Stop.
+func (j *Journal) Serve() {
+	for g := j.take(nil); g != nil; g = j.take(g) {
+		began := time.Now()
+		if err := j.ring.write(g); err != nil {
+			j.fail(g)
+			j.onError(err)
+			continue
+		}
+		j.endWriting()
+		j.syncs.Add(1)
+		j.syncTime.Add(int64(time.Since(began)))
+		j.bytes.Add(int64(wholeBlocks(len(g.data))))
+		for _, w := range g.waiters {
+			w.listener.Synced(w.token, w.end)
+		}
+	}
+}
+
+// take gives back the group that was written last, if any, and waits for the turn to write the next.
+func (j *Journal) take(last *group) *group {
+	if last != nil {
+		last.reset()
+	}
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if last != nil {
+		j.spare = append(j.spare, last)
+	}
+	for !j.stopped && (j.writing || !j.wanted) {
+		j.ready.Wait()
+	}
+	if j.stopped {
+		return nil
+	}
+	j.writing, j.busy = true, true
+	return j.swapLocked()
+}
+
+// swapLocked returns the group that was gathering, and begins the next.
+func (j *Journal) swapLocked() *group {
+	g := j.filling
+	if n := len(j.spare); n > 0 {
+		j.filling, j.spare = j.spare[n-1], j.spare[:n-1]
+	} else {
+		j.filling = newGroup()
+	}
+	j.wanted = false
+	return g
+}
+
+func (j *Journal) endWriting() {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.writing = false
+	if j.wanted {
+		j.ready.Signal()
+	}
+}
+
+// fail reports a group that was not synced, and the entries that have gathered behind it.
+func (j *Journal) fail(g *group) {
+	j.mu.Lock()
+	j.refusing = true
+	behind := j.swapLocked()
+	j.mu.Unlock()
+	for _, w := range append(g.waiters, behind.waiters...) {
+		w.listener.Failed(w.token, w.end)
+	}
+	j.endWriting()
+}
+
+// Tend has marks written, tries again after a failure, and frees the buffers of an idle journal.
+func (j *Journal) Tend() {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.resumeLocked()
+	if !j.filling.empty() {
+		j.wantLocked()
+	} else if !j.busy && cap(j.filling.data) > idleGroupBytes {
+		j.filling = newGroup()
+	}
+	if !j.busy {
+		j.spare = nil
+	}
+	j.busy = false
+}
+
+func (j *Journal) resumeLocked() { j.refusing = j.refusing && (j.writing || j.stopped) }
+
+// Stop makes Serve return. Entries that have not been written are dropped, and not reported.
+func (j *Journal) Stop() {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.stopped, j.refusing = true, true
+	j.ready.Broadcast()
+}
+
+// Due returns the files that it is time to release, if any.
+func (j *Journal) Due() Files { return j.ring.due() }
+
+// Release frees files for new groups. Every entry that was appended before the call of Due must be
+// synced in its segment, or have lost its token.
+func (j *Journal) Release(files Files) error {
+	j.traces.clear()
+	err := j.ring.release(files)
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.resumeLocked()
+	return err
+}
+
+// Close ends the use of the journal's files. Serve must have returned.
+func (j *Journal) Close() { j.ring.endLap() }
+
+// Remove durably deletes the files of a closed journal.
+func (j *Journal) Remove() error { return j.ring.remove() }
+
+// Stats are a journal's counters.
+type Stats struct {
+	Syncs    int64
+	SyncTime time.Duration // of all, with their writes
+	Bytes    int64
+	Refused  int64 // appends that it had no room for, or that came after a failure
+}
+
+// Stats never waits.
+func (j *Journal) Stats() Stats {
+	return Stats{
+		Syncs: j.syncs.Load(), SyncTime: time.Duration(j.syncTime.Load()), Bytes: j.bytes.Load(), Refused: j.refused.Load(),
+	}
+}

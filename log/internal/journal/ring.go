@@ -1,0 +1,211 @@
+package journal
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/ottla-dev/ottla/internal/vfs"
+)
+
+const (
+	// FilePrefix begins the names of a journal's files, which end in a number.
+	FilePrefix = "ottla.journal."
+
+	fileCount    = 16
+	minFileBytes = 2 * vfs.BlockSize
+
+	// growBytes is the step in which a file is filled with zeros. A sync of blocks that were written
+	// before takes half as long as one that has to record a new size.
+	growBytes = 256 << 10
+
+	// Files are released once this many are filled, or once one has been for this long. By then the
+	// kernel has written most of the segments by itself.
+	dueFiles = fileCount / 4
+	dueAge   = 35 * time.Second
+)
+
+var zeros = sync.OnceValue(func() []byte { return vfs.AlignedBuffer(growBytes) })
+
+// Files are some of a journal's files, by number, the oldest first.
+type Files []int
+
+// A ring is the files of a journal. Each is free, is being written, or is filled and waits for its
+// release. A lap is one use of a file: groups from its start on, each beginning at a whole block. A
+// file is free exactly if it is missing or begins with zeros.
+//
+// Calls of write do not overlap, and nor do those of release.
+type ring struct {
+	Options
+	fileBytes int64
+
+	// These belong to the writer.
+	lap  *lap   // nil between two
+	next uint64 // the number of the next group
+
+	mu     sync.Mutex // never held across I/O
+	filled []filledFile
+}
+
+type lap struct {
+	id       uint64
+	number   int // of its file
+	file     vfs.File
+	position int64
+	size     int64 // of the file
+}
+
+type filledFile struct {
+	number int
+	since  time.Time
+}
+
+func (r *ring) path(number int) string { return filepath.Join(r.Dir, fmt.Sprint(FilePrefix, number)) }
+
+// write puts a group on disk. After a failure the next begins a new lap, since a sync that has failed
+// must not be tried again.
+func (r *ring) write(g *group) error {
+	if r.lap != nil && r.lap.position+int64(wholeBlocks(len(g.data))) > r.fileBytes {
+		r.endLap()
+	}
+	if r.lap == nil {
+		if err := r.beginLap(); err != nil {
+			return err
+		}
+	}
+	blocks := g.seal(r.lap.id, r.next)
+	end := r.lap.position + int64(len(blocks))
+	size := max(r.lap.size, min((end+growBytes-1)/growBytes*growBytes, r.fileBytes))
+	if size > r.lap.size && !r.HasRoom(size-r.lap.size) {
+		return ErrFull
+	}
+	if err := r.lap.write(blocks, size); err != nil {
+		r.endLap()
+		return err
+	}
+	r.next++
+	return nil
+}
+
+// write syncs blocks at the lap's position, and grows the file to a size.
+func (l *lap) write(blocks []byte, size int64) error {
+	if _, err := l.file.WriteAt(blocks, l.position); err != nil {
+		return err
+	}
+	l.position += int64(len(blocks))
+	if from := max(l.position, l.size); from < size {
+		if _, err := l.file.WriteAt(zeros()[:size-from], from); err != nil {
+			return err
+		}
+	}
+	l.size = size
+	return l.file.Sync()
+}
+
+// beginLap takes the free file with the lowest number, so that a journal grows only as far as it must.
+func (r *ring) beginLap() error {
+	r.mu.Lock()
+	number := 0
+	for slices.ContainsFunc(r.filled, func(f filledFile) bool { return f.number == number }) {
+		number++
+	}
+	r.mu.Unlock()
+	if number == fileCount {
+		return ErrFull
+	}
+	file, err := r.FS.OpenFile(r.path(number), os.O_WRONLY|os.O_CREATE|vfs.Direct)
+	if err != nil {
+		return err
+	}
+	size, err := file.Size()
+	if err == nil {
+		err = r.FS.SyncDir(r.Dir) // whoever made the file may not have
+	}
+	if err != nil {
+		return errors.Join(err, file.Close())
+	}
+	r.lap = &lap{id: r.Random.Uint64(), number: number, file: file, size: size / vfs.BlockSize * vfs.BlockSize}
+	return nil
+}
+
+func (r *ring) endLap() {
+	if r.lap == nil {
+		return
+	}
+	r.lap.file.Close() // all that counts has been synced
+	r.mu.Lock()
+	r.filled = append(r.filled, filledFile{r.lap.number, time.Now()})
+	r.mu.Unlock()
+	r.lap = nil
+	r.OnFilled()
+}
+
+func (r *ring) due() (files Files) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.filled) >= dueFiles || len(r.filled) > 0 && time.Since(r.filled[0].since) >= dueAge {
+		for _, f := range r.filled {
+			files = append(files, f.number)
+		}
+	}
+	return files
+}
+
+// release frees the oldest first, so that the groups which are left have consecutive numbers.
+func (r *ring) release(files Files) error {
+	for _, number := range files {
+		if err := r.overwrite(number, zeros()[:vfs.BlockSize], 0); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		r.mu.Lock()
+		r.filled = r.filled[1:]
+		r.mu.Unlock()
+	}
+	return nil
+}
+
+// overwrite durably replaces blocks of a file that is not being written.
+func (r *ring) overwrite(number int, blocks []byte, position int64) error {
+	file, err := r.FS.OpenFile(r.path(number), os.O_WRONLY|vfs.Direct)
+	if err != nil {
+		return err
+	}
+	_, err = file.WriteAt(blocks, position)
+	if err == nil {
+		err = file.Sync()
+	}
+	return errors.Join(err, file.Close())
+}
+
+// remove releases the files first, since a power cut could bring any of their names back.
+func (r *ring) remove() error {
+	var filled Files
+	for _, f := range r.filled {
+		filled = append(filled, f.number)
+	}
+	if err := r.release(filled); err != nil {
+		return err
+	}
+	numbers, err := r.list()
+	for _, number := range numbers {
+		err = errors.Join(err, r.FS.Remove(r.path(number)))
+	}
+	return err
+}
+
+// list returns the files that exist.
+func (r *ring) list() (files Files, err error) {
+	for number := range fileCount {
+		if _, err := r.FS.Stat(r.path(number)); err == nil {
+			files = append(files, number)
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+	}
+	return files, nil
+}
