@@ -15,7 +15,8 @@ type Handle struct{ *Log }
 type Past struct {
 	// Listed means that a catalog lists the log, so it once had synced data.
 	Listed bool
-	// OldCopy means that a damaged log of the partition was set aside, which makes this one Partial.
+	// OldCopy means that a damaged log of the partition was set aside, or that one was lost, which
+	// makes this one Partial.
 	OldCopy bool
 	// Namesake means that an earlier log of this name may survive in another directory.
 	Namesake bool

@@ -47,6 +47,14 @@ func (s *Store) Missing() []log.ID {
 	return slices.SortedFunc(maps.Values(s.missing.ids), log.ID.Compare)
 }
 
+// NoteMissing is for a log that no catalog lists, because the catalog was lost with it. It does no I/O.
+func (s *Store) NoteMissing(id log.ID) {
+	if !s.IsMissing(id) && s.Find(id) == nil {
+		s.missing.add(id)
+		s.recatalog(id)
+	}
+}
+
 // ForgetMissing says that a missing log is no longer expected back. It does no I/O.
 func (s *Store) ForgetMissing(id log.ID) {
 	if s.IsMissing(id) {

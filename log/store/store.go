@@ -72,6 +72,15 @@ func (s *Store) DirFor(id log.ID) string { return s.logs.dirFor(id).Path }
 // Create returns the log, configured, and makes it if it does not exist. Whatever else has its
 // name is moved out of the way, and never overwritten. Nothing is synced until the log's data first is.
 func (s *Store) Create(id log.ID, settings config.Topic) (*log.Log, error) {
+	return s.createWith(id, settings, log.Past{})
+}
+
+// CreatePartial is Create for a log that replaces a lost one. It is Partial until MarkComplete.
+func (s *Store) CreatePartial(id log.ID, settings config.Topic) (*log.Log, error) {
+	return s.createWith(id, settings, log.Past{OldCopy: true})
+}
+
+func (s *Store) createWith(id log.ID, settings config.Topic, past log.Past) (*log.Log, error) {
 	if id.Topic == "" || id.Partition < 0 || strings.ContainsAny(id.Topic, "/\x00") {
 		return nil, fmt.Errorf("%q cannot name a partition's directory", id)
 	}
@@ -84,7 +93,7 @@ func (s *Store) Create(id log.ID, settings config.Topic) (*log.Log, error) {
 		h, err = log.Handle{}, s.freeName(id)
 	}
 	if h.Log == nil && err == nil {
-		h, err = s.create(id)
+		h, err = s.create(id, past)
 	}
 	switch {
 	case errors.Is(err, log.ErrClosed):
@@ -98,7 +107,7 @@ func (s *Store) Create(id log.ID, settings config.Topic) (*log.Log, error) {
 	return h.Log, nil
 }
 
-func (s *Store) create(id log.ID) (log.Handle, error) {
+func (s *Store) create(id log.ID, past log.Past) (log.Handle, error) {
 	d := s.logs.beginCreate(id)
 	defer s.logs.endCreate(id)
 	if err := s.logs.enter(d); err != nil {
@@ -111,7 +120,7 @@ func (s *Store) create(id log.ID) (log.Handle, error) {
 	if err := d.makeWayFor(id); err != nil {
 		return log.Handle{}, err
 	}
-	past := log.Past{OldCopy: s.HasOldCopy(id)}
+	past.OldCopy = past.OldCopy || s.HasOldCopy(id)
 	past.Namesake = s.mayReturn(id) || slices.ContainsFunc(s.dirs, func(other *directory) bool {
 		return other.Err() != nil || other.leftovers.keepsLeftBehind(nameOf(id))
 	})

@@ -76,8 +76,10 @@ func (p *Partition) departure() (d controller.Departure, leads bool) {
 	if p.leading == nil {
 		return d, false
 	}
+	// What lies beyond was never acknowledged, so a successor may lack it.
+	end := max(p.log.Offsets().HighWatermark, p.leading.ackedAlone, p.leading.epochStart)
 	return controller.Departure{
 		PartitionID: p.partitionID(), LeaderEpoch: p.state.LeaderEpoch, Lacking: p.lackingLocked(),
-		End: metadata.LogEnd{LastEpoch: p.log.LastEpoch(), Offset: p.log.Offsets().End},
+		End: metadata.LogEnd{LastEpoch: p.log.EpochAt(end - 1), Offset: end},
 	}, true
 }

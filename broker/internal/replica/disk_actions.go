@@ -28,6 +28,9 @@ func (p *Partition) open() {
 	l := logs.Get(p.id)
 	if l == nil {
 		p.step(lifecycle.NotFound{Existed: logs.IsMissing(p.id), SetAside: logs.HasOldCopy(p.id)})
+		if p.Status().Missing {
+			logs.NoteMissing(p.id)
+		}
 		return
 	}
 	if logs.PreviousEpoch() < 0 { // so the log's end was scanned, and no election trusts it
@@ -39,7 +42,12 @@ func (p *Partition) open() {
 
 // create carries out [lifecycle.Create].
 func (p *Partition) create() {
-	l, err := p.manager.logs.Create(p.id, p.Settings().Topic)
+	create := p.manager.logs.Create
+	// An election still counts on the log that was lost, and must not take this copy for it.
+	if a := assignmentOf(p.Status().State, p.manager.self); a.Trusted && a.Resigned {
+		create = p.manager.logs.CreatePartial
+	}
+	l, err := create(p.id, p.Settings().Topic)
 	if err == nil {
 		p.adopt(l)
 		return

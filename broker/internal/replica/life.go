@@ -95,7 +95,7 @@ func (p *Partition) logChangeLocked(before lifecycle.Replica, cause error) {
 			"copy, stop this broker and bring its volume back, or run ottla cluster accept-loss")
 	case p.life.Stranded() && !before.Stranded():
 		p.logger().Warn("a partition has no leader, and this replica is a partial copy that will not be elected; " +
-			"its older log is in a directory that ends in -damaged: see docs/storage.md")
+			"if its older log was damaged, that is in a directory that ends in -damaged: see docs/storage.md")
 	}
 }
 

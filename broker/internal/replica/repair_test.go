@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/ottla-dev/ottla/broker/internal/replica"
+	"github.com/ottla-dev/ottla/broker/internal/replica/replicatest"
 	"github.com/ottla-dev/ottla/controller"
 	"github.com/ottla-dev/ottla/controller/metadata"
 	"github.com/ottla-dev/ottla/internal/format"
@@ -291,6 +292,47 @@ func TestALogThatWasPutAsideAfterReadErrorsIsOfferedAgainWhenTheLeaderIsLost(t *
 		f.Change(func(p *metadata.Partition) { p.Offline = nil })
 		if end := f.LogEnd(f.p.ID().TopicID, 0); end.State != controller.LogReadable || end.End != 1 || !f.AskedToReinstate.Load() {
 			t.Fatalf("it reports %+v, and logged:\n%s", end, &f.Journal)
+		}
+	})
+}
+
+// withoutTrustedLog gives broker 1 a replica that an election counts on, and whose log it does not have.
+func withoutTrustedLog(t *testing.T, leader int32, test func(*fixture, func(*metadata.Partition))) {
+	with(t, nil, func(f *fixture) {
+		state := metadata.Partition{Leader: leader, Replicas: []int32{1, 2, 3}, LastKnownELR: []int32{1}, Offline: []int32{1}, MinISR: 2}
+		if leader != metadata.NoLeader {
+			state.ISR = []int32{leader}
+		}
+		put := func(next *metadata.Partition) {
+			f.Commit(&metadata.PutPartition{TopicID: replicatest.TopicID(), Index: 1, Partition: *next})
+			f.settle()
+		}
+		put(&state)
+		f.p = f.Replica(1)
+		test(f, put)
+	})
+}
+
+func TestACopyOfALostLogIsNotOfferedInItsPlace(t *testing.T) {
+	withoutTrustedLog(t, 2, func(f *fixture, put func(*metadata.Partition)) {
+		state := *f.p.Status().State
+		state.Leader, state.ISR, state.LastKnownELR = metadata.NoLeader, nil, []int32{1, 2}
+		state.Epoch, state.LeaderEpoch = state.Epoch+1, state.LeaderEpoch+1
+		put(&state)
+		if end := f.LogEnd(f.p.ID().TopicID, 1); f.p.Log() == nil || end.State != controller.LogLost || f.AskedToReinstate.Load() {
+			t.Fatalf("it reports %+v, and logged:\n%s", end, &f.Journal)
+		}
+	})
+}
+
+func TestABackupOfAMissingLogThatNoCatalogListsIsLeftForTheNextStart(t *testing.T) {
+	withoutTrustedLog(t, metadata.NoLeader, func(f *fixture, _ func(*metadata.Partition)) {
+		fsys, dir := f.Disk.Mount(), f.Logs.Dirs()[0]+"/"+f.p.ID().String()
+		f.wantErr(fsys.MkdirAll(dir), nil)
+		f.wantErr(vfs.Replace(fsys, dir+"/00000000000000000000.log", replicatest.Batch(1)), nil)
+		time.Sleep(time.Minute)
+		if strays := f.Logs.Strays(); len(strays) > 0 {
+			t.Fatalf("it was set aside as %q", strays)
 		}
 	})
 }

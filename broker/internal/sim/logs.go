@@ -44,7 +44,12 @@ func readBatches(l *log.Log, from, end int64) (batches []record.Batch, err error
 		records.Release()
 		for err == nil && len(data) > 0 && from < end {
 			var b record.Batch
-			if b, data, err = record.Next(data); err != nil {
+			first := len(data) == records.Length
+			b, data, err = record.Next(data)
+			if errors.Is(err, record.ErrShort) && !first { // a read may end inside any batch but its first
+				err = nil
+				break
+			} else if err != nil {
 				break
 			}
 			if from, err = b.LastOffset()+1, b.Verify(); err == nil && b.BaseOffset() < end {

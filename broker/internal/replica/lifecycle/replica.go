@@ -15,7 +15,7 @@ const (
 	Online
 	// Rejoining has a whole log, but has resigned. It follows until it is back in the ISR.
 	Rejoining
-	// Copying has a partial copy in place of a damaged log. It follows until it is back in the ISR.
+	// Copying has a partial copy in place of a damaged or lost log. It follows until it is back in the ISR.
 	Copying
 	// Restoring was Copying until the partition lost its leader. It follows nobody, so that its copy
 	// stands still while it is compared with the log that was set aside.
