@@ -199,9 +199,10 @@ func (l *Log) write(t tail, data []byte) error {
 			}
 			return l.check(err)
 		}
+		failures := dir.Journal.Failures()
 		if entry := l.publish(data[:n], now); entry.Token != 0 {
 			entry.Segment, entry.Position, entry.Data = t.active.Base(), position, data[:n]
-			l.appendToJournal(dir.Journal, entry)
+			l.appendToJournal(dir.Journal, entry, failures)
 		}
 		data = data[n:]
 	}

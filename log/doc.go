@@ -9,7 +9,8 @@
 // # Durability
 //
 // An append returns once the kernel has the data, which survives a process crash but not a power
-// cut. [Log.Sync] makes it durable.
+// cut. [Log.Sync] makes it durable. Under ottla.durability=disk the log sees to that by itself, mostly
+// through its directory's journal, and [Offsets].Synced says how far it has got.
 //
 // From time to time a log syncs and writes a checkpoint, which lists every segment with its size
 // and holds the leader epochs and producers up to there. A [Recovery] checks the batches beyond the
@@ -28,18 +29,20 @@
 //  1. The store's claim on a partition's name, to create, delete or replace its log.
 //  2. Log.maintenance, to write a checkpoint or to remove a segment.
 //  3. Log.writing, to append.
-//  4. The log's turn to sync (syncState.running), or a directory's renaming lock.
+//  4. The log's turn to sync (syncState.running), or a directory's lock for renaming or for
+//     syncing its volume.
 //  5. A segment's indexIO; then a file's syncing; then the syncing of an idle file, to close it.
 //
 // These are never held across I/O, so whatever takes only these never waits for a disk:
 //
 //  6. Log.mu.
 //  7. Either a segment's mu, then a file's mu, then the descriptor cache's mu; or the store's
-//     registry, then any one of the mutexes of a directory.
+//     registry, then any one of the mutexes of a directory; or a journal's.
 //
 // Appends take 3, 6 and 7, and 5 only to make room among the open files. Reads take 5, 6 and 7. A
 // read_committed read that finds a damaged index of aborted transactions takes 2 and 3 to rebuild
-// it. Each of 1 to 5 belongs to one partition or one directory.
+// it. Each of 1 to 5 belongs to one partition or one directory. The listener of [Log.OnSynced] may be
+// called with 1 to 4 held.
 //
 // This package is not for use outside Ottla and may change in any release.
 package log

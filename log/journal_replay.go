@@ -38,15 +38,14 @@ func tokensAmong(paths map[string]bool) (tokens []journal.Token) {
 func (r *Recovery) beginReplay() error {
 	p := r.place
 	r.replay.trace = new(journal.Trace)
-	for _, token := range tokensAmong(r.names) {
-		trace := p.dir.Journal.Trace(token)
-		if r.replay.token == 0 || len(trace.Writes) > 0 || trace.Synced() > 0 {
-			token, r.replay = r.replay.token, journalReplay{token: token, trace: trace, left: trace.Writes}
-		}
-		if token == 0 {
-			continue
-		}
-		if err := p.dir.FS.Remove(p.tokenFile(token)); err != nil { // an attempt that failed has left it
+	// There are several only if an attempt to make one has failed, and then no entry has that one.
+	tokens := tokensAmong(r.names)
+	used := max(0, slices.IndexFunc(tokens, func(t journal.Token) bool { return !p.dir.Journal.Trace(t).Empty() }))
+	for i, token := range tokens {
+		if i == used {
+			trace := p.dir.Journal.Trace(token)
+			r.replay = journalReplay{token: token, trace: trace, left: trace.Writes}
+		} else if err := p.dir.FS.Remove(p.tokenFile(token)); err != nil {
 			return err
 		}
 	}
@@ -80,7 +79,11 @@ func (r *Recovery) replayAtEnd(s *segment.Segment) (bool, error) {
 	position := left[0].Position
 	r.replay.left, r.replay.bytes = left[n:], r.replay.bytes+int64(len(data))
 	r.sizes[s.Base()] = max(r.sizes[s.Base()], position+int64(len(data)))
-	return true, s.WriteBack(data, position)
+	err = s.WriteBack(data, position)
+	if err == nil && r.log.offsets.end < r.replay.trace.FilesSynced {
+		err = s.Sync() // it has mended a part that counts as synced
+	}
+	return true, err
 }
 
 // adoptSynced takes the journal's word for how much of the scanned log is on disk.
@@ -141,9 +144,12 @@ func (r *Recovery) finishReplay() error {
 // abandonReplay is for a log that stays offline. One that is damaged gets its records now, since it may
 // stay so for long. Any other keeps the journal from being released until it is recovered again.
 func (r *Recovery) abandonReplay(cause error) {
-	dir := r.place.dir
-	done := !dir.Journal.HasTraces() || healthAfter(cause) == Damaged && DrainJournal(dir.FS, dir.Journal, r.place.path) == nil
-	r.log.journal = journalState{unreplayed: !done}
+	pinned := r.names == nil || len(tokensAmong(r.names)) > 0
+	if pinned && healthAfter(cause) == Damaged {
+		err := DrainJournal(r.place.dir.FS, r.place.dir.Journal, r.place.path)
+		pinned = err != nil
+	}
+	r.log.journal = journalState{unreplayed: pinned}
 }
 
 // DrainJournal moves all that a journal has of a log that is not in use into the log's files, without

@@ -191,6 +191,21 @@ func TestADeletedTopicThatIsKeptGetsItsRecordsFromTheJournal(t *testing.T) {
 	})
 }
 
+func TestDeletingATopicWhoseDiskHasFailedKeepsTheJournalsCopy(t *testing.T) {
+	withJournal(t, func(t *testing.T, r *rig) {
+		r.acknowledge(5)
+		r.FailOn(vfs.OpSync, ordersSegment, syscall.EIO)
+		WantError(t, r.Sync(math.MaxInt64), ErrOffline)
+		r.Disk.Inject(nil)
+		r.Edit(ordersSegment, CutTo(FillBytes+10)) // the kernel drops the pages that it could not write
+		kept := ID{Topic: protocol.DeletedName(Orders.Topic, Orders.TopicID), TopicID: Orders.TopicID}
+		Must(t, r.Store.Rename(Orders, kept.Topic))
+		r.PowerCut()
+		Must(t, r.Open())
+		Equal(t, "the end", r.Store.Get(kept).Offsets().End, 6)
+	})
+}
+
 func TestLogsSyncTheirOwnFilesWhileTheJournalFails(t *testing.T) {
 	for _, op := range []vfs.Op{vfs.OpWrite, vfs.OpSync, vfs.OpCreate} {
 		withJournal(t, func(t *testing.T, r *rig) {

@@ -106,8 +106,8 @@ func (l *Log) journalEntryLocked() journal.Entry {
 	return journal.Entry{Token: j.token, Kind: journal.Batches, End: end}
 }
 
-func (l *Log) appendToJournal(j *journal.Journal, entry journal.Entry) {
-	if listener := (journalListener{l}); !j.Append(entry, listener) {
+func (l *Log) appendToJournal(j *journal.Journal, entry journal.Entry, failures int64) {
+	if listener := (journalListener{l}); !j.Append(entry, failures, listener) {
 		listener.Failed(entry.Token, entry.End)
 	}
 }
@@ -115,8 +115,12 @@ func (l *Log) appendToJournal(j *journal.Journal, entry journal.Entry) {
 // markInJournalLocked tells a later recovery how far the log's own files are synced, unless the
 // checkpoint does.
 func (l *Log) markInJournalLocked() {
-	if j := &l.journal; j.token != 0 && l.syncs.end >= j.tokenEnd && l.unsaved.bytes > 0 && l.status.err == nil {
-		l.place.Load().dir.Journal.Mark(j.token, l.syncs.end)
+	j := &l.journal
+	if j.token == 0 || l.syncs.end < j.tokenEnd || l.unsaved.bytes == 0 || l.status.err != nil {
+		return
+	}
+	if !l.place.Load().dir.Journal.Mark(j.token, l.syncs.end) {
+		l.noteSyncedBytesLocked()
 	}
 }
 

@@ -54,6 +54,9 @@ func (h Handle) patchStretch(stored *Stored, d Damage, sources []Source) error {
 	if d.Reason == grown {
 		return h.overwrite(d.Path, nil, d.Position)
 	}
+	if d.Reason == endsBeforeSynced { // nothing is left that could show a batch to be the one that was lost
+		return fmt.Errorf("%w: %s", ErrUnlike, d.Reason)
+	}
 	rest := stretch{Damage: d, stored: stored}
 	var failure error
 	for _, source := range sources {

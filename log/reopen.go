@@ -27,6 +27,9 @@ func (s Suspended) Resume(dir *Dir, id ID) Handle {
 	if dir.Host.Err() != nil {
 		return OutOfReach(dir, id, s.past)
 	}
+	if s.status.health == DiskFailed { // its files may lack what the journal has, which only a start replays
+		return unopened(dir, id, s.past, s.status.err)
+	}
 	recovery, err := Identify(dir, id.Topic, id.Partition)
 	if err == nil && recovery.ID() != id {
 		err = fmt.Errorf("the directory %q holds another topic's log", id)

@@ -99,6 +99,18 @@ func TestAFollowerThatWritesButNeverSyncsLeavesTheISR(t *testing.T) {
 	})
 }
 
+func TestIdleFollowersGetTimeToSyncWhenTheLevelRises(t *testing.T) {
+	with(t, nil, func(f *fixture) {
+		f.Append(0)
+		f.fetch(1, 2, 3)
+		time.Sleep(10 * maxLag)
+		f.Commit(&metadata.SetLevel{Level: format.Level2})
+		f.report(1, 0, 2, 3)
+		time.Sleep(maxLag / 2)
+		f.wantProposals("[]")
+	})
+}
+
 func TestAcksOneIsAnsweredBeforeTheSyncAndReadAfterIt(t *testing.T) {
 	onDisk(t, func(f *fixture) {
 		f.Change(func(p *metadata.Partition) { p.Replicas, p.ISR, p.MinISR = []int32{1}, []int32{1}, 1 })

@@ -126,7 +126,7 @@ func (f *follower) fetched(offset, leaderEnd int64, now time.Time) {
 
 // noteSynced follows fetched.
 func (f *follower) noteSynced(synced int64, now time.Time) {
-	if synced >= f.awaitedSync {
+	if max(synced, f.synced) >= f.awaitedSync { // its word may fall when the topic begins to ask for syncs
 		f.awaitedSync, f.awaitedSince = f.end, now
 	}
 	f.synced = synced

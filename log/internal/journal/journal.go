@@ -57,18 +57,24 @@ type Journal struct {
 	stopped  bool
 	busy     bool // a group was written since the last Tend
 
-	syncs, syncTime, bytes, refused atomic.Int64
+	syncs, syncTime, bytes, refused, failures atomic.Int64
 }
+
+// Failures counts the groups that have been reported as failed.
+func (j *Journal) Failures() int64 { return j.failures.Load() }
 
 // Append copies an entry and has it synced. It never waits for the disk. If it reports false, the
 // listener will hear nothing.
-func (j *Journal) Append(e Entry, listener Listener) bool {
+//
+// failures is what Failures returned before the entry's Kind was chosen. A failure since may have made
+// that untrue.
+func (j *Journal) Append(e Entry, failures int64, listener Listener) bool {
 	if len(e.Data) > min(maxDataBytes, j.groupLimit/4) {
 		return false
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if j.refusing || !j.filling.add(e, j.groupLimit) {
+	if j.refusing || failures != j.Failures() || !j.filling.add(e, j.groupLimit) {
 		j.refused.Add(1)
 		return false
 	}
@@ -77,14 +83,13 @@ func (j *Journal) Append(e Entry, listener Listener) bool {
 	return true
 }
 
-// Mark notes that a log's own files are synced up to end. The note spares a recovery some work. It goes
-// out with the next group, or within a second, and is dropped if it would take much of the group's room.
-func (j *Journal) Mark(token Token, end int64) {
+// Mark notes that a log's own files are synced up to end. The note goes out with the next group, or
+// within a second. It reports false if the journal refuses it, or if it would take much of the group's room.
+func (j *Journal) Mark(token Token, end int64) bool {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if !j.refusing {
-		j.filling.add(Entry{Token: token, Kind: Mark, End: end}, j.groupLimit/2/vfs.BlockSize*vfs.BlockSize)
-	}
+	limit := j.groupLimit / 2 / vfs.BlockSize * vfs.BlockSize
+	return !j.refusing && j.filling.add(Entry{Token: token, Kind: Mark, End: end}, limit)
 }
 
 func (j *Journal) wantLocked() {
@@ -163,6 +168,7 @@ func (j *Journal) fail(g *group) {
 	for _, w := range append(g.waiters, behind.waiters...) {
 		w.listener.Failed(w.token, w.end)
 	}
+	j.failures.Add(1)
 	j.endWriting()
 }
 

@@ -40,7 +40,7 @@ func write(t *testing.T, disk *vfs.Mem, first, last int64) {
 	go j.Serve()
 	defer j.Stop()
 	for end := first; end <= last; end++ {
-		if !j.Append(Entry{Token: 1, Kind: Batches, End: end, Position: end, Data: []byte{byte(end)}}, deaf{}) {
+		if !j.Append(Entry{Token: 1, Kind: Batches, End: end, Position: end, Data: []byte{byte(end)}}, 0, deaf{}) {
 			t.Fatalf("entry %d was refused", end)
 		}
 		synctest.Wait()

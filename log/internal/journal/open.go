@@ -16,7 +16,8 @@ import (
 )
 
 // Open reads what an earlier process has left in a directory's journal. damaged says that a group
-// which was synced is missing or fails its checksum. The groups around it still count.
+// which was synced is missing or fails its checksum. The groups around it still count, unless the damage
+// is in the lap's number at the start of a file.
 func Open(opts Options) (j *Journal, damaged bool, err error) {
 	fileBytes := max(minFileBytes, opts.Bytes/fileCount/vfs.BlockSize*vfs.BlockSize)
 	j = &Journal{
@@ -133,7 +134,7 @@ func (r *lapReader) read(l foundLap) error {
 		step := max(vfs.BlockSize, wholeBlocks(len(data)))
 		if data != nil {
 			r.damaged = r.damaged || position != expectedAt || r.began && h.number > r.next
-			r.began, r.next = true, h.number+1
+			r.began, r.next = true, max(r.next, h.number+1)
 			r.note(data, l.file, position)
 			last, lastAt, expectedAt = append(last[:0], data...), position, position+int64(step)
 		}

@@ -42,6 +42,9 @@ func (t *Trace) add(e Entry, file int, at int64) {
 	})
 }
 
+// Empty reports that the journal had no entry.
+func (t *Trace) Empty() bool { return len(t.Writes) == 0 && t.FilesSynced == 0 }
+
 // Synced is the offset up to which the log is known to be durable, in its files or in the journal, or 0.
 func (t *Trace) Synced() int64 {
 	if t.doubted {
@@ -89,13 +92,6 @@ func (j *Journal) Trace(token Token) *Trace {
 		return t
 	}
 	return new(Trace)
-}
-
-// HasTraces reports whether any log may have yet to be given its writes.
-func (j *Journal) HasTraces() bool {
-	j.traces.mu.Lock()
-	defer j.traces.mu.Unlock()
-	return len(j.traces.byToken) > 0
 }
 
 // Forget frees the trace of a log that has been recovered.
