@@ -63,9 +63,12 @@ func (c *contacts) keptWaiting(follower int32, since, now time.Time) bool {
 	}
 	// A read that never ends is no excuse for ever. After one period its directory counts as stalled
 	// and is no longer read, and the follower gets a second period to catch up elsewhere.
-	oldest := since.Add(-now.Sub(since))
+	period := now.Sub(since)
+	oldest := since.Add(-period)
+	// With a short period the follower would otherwise be out before the read looked slow.
+	slow := min(stallAfter, period/4)
 	return contact.stalled.After(since) || slices.ContainsFunc(contact.reads, func(began time.Time) bool {
-		return now.Sub(began) > stallAfter && began.After(oldest)
+		return now.Sub(began) > slow && began.After(oldest)
 	})
 }
 

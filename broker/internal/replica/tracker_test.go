@@ -227,6 +227,22 @@ func TestTimeSpentWaitingForTheLeaderIsNotLag(t *testing.T) {
 	})
 }
 
+func TestAReadThatHangsExcusesAFollowerHoweverShortTheLagTimeIs(t *testing.T) {
+	with(t, map[string]string{"replica.lag.time.max.ms": "1000"}, func(f *fixture) {
+		for range 4 { // a broker that has just started excuses everyone
+			time.Sleep(500 * time.Millisecond)
+			f.fetch(0, 2)
+			f.fetch(0, 3)
+		}
+		f.Append(0)
+		time.Sleep(400 * time.Millisecond)
+		f.BeginRead(2, time.Now())
+		f.BeginRead(3, time.Now())
+		time.Sleep(time.Second)
+		f.wantProposals("[]")
+	})
+}
+
 func TestAReadThatNeverEndsExcusesAFollowerOnlyForAWhile(t *testing.T) {
 	with(t, nil, func(f *fixture) {
 		f.Append(0)

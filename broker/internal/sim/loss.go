@@ -93,7 +93,7 @@ func (w *workload) acceptLosses() {
 				return true
 			}
 			l := n.Replicas().LogEnd(p.topic.ID, p.index)
-			useless := l.State != controller.LogUnreadable && l.End == 0 && w.history.Forgiven(p.key())
+			useless := l.State != controller.LogUnreadable && l.End == 0 && w.mayNeedOperator(p)
 			return l.State != controller.LogMissing && !useless
 		}
 		if p.Leader >= 0 || slices.ContainsFunc(p.Replicas, mayHaveLog) && !w.monitor.cannotBeMended(p) {
@@ -104,6 +104,14 @@ func (w *workload) acceptLosses() {
 		c.close()
 		w.count(lossesAccepted)
 	}
+}
+
+// mayNeedOperator reports a partition that is beyond the promise, or has never committed a record. The
+// second kind may have begun with one replica in sync, and no controller can tell what a lost log held.
+func (w *workload) mayNeedOperator(p partition) bool {
+	w.monitor.mu.Lock()
+	defer w.monitor.mu.Unlock()
+	return w.history.Forgiven(p.key()) || w.monitor.ledger(p).end == 0
 }
 
 // cannotBeMended reports that a damaged log has held a partition up for long after the faults, while the

@@ -72,7 +72,7 @@ func (w *workload) acceptMissingLogs() {
 	const electionTime = 2 * time.Second // in which the controller elects whom it can
 	var waiting []partition
 	for p := range partitions(w.monitor.image()) {
-		if w.lacksTrustedLog(p) && w.history.Forgiven(p.key()) {
+		if w.lacksTrustedLog(p) && w.mayNeedOperator(p) {
 			waiting = append(waiting, p)
 		}
 	}

@@ -1,13 +1,14 @@
 package state
 
 import (
+	"strings"
 	"testing"
-
-	"github.com/ottla-dev/ottla/protocol"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/internal/format"
+	"github.com/ottla-dev/ottla/protocol"
 )
 
 // Each topic has a partition with a wrong min ISR, which any look at it would correct.
@@ -30,5 +31,25 @@ func TestAlteringATopicLooksAtNoOtherTopic(t *testing.T) {
 	}}})
 	if len(d.Changes) != 1 || d.Changes[0].Topic != "altered" {
 		t.Fatalf("the changes are %+v", d.Changes)
+	}
+}
+
+func TestDurabilityIsRefusedUntilItCanTakeEffect(t *testing.T) {
+	for _, level := range []format.Level{format.Level1, format.Level2} {
+		k := newKeeperAt(t, level, nil)
+		k.create("orders", 1, 3)
+		for kind, name := range map[kmsg.ConfigResourceType]string{
+			kmsg.ConfigResourceTypeTopic: "orders", kmsg.ConfigResourceTypeBroker: "",
+		} {
+			_, response := k.Admin(&kmsg.AlterConfigsRequest{Resources: []kmsg.AlterConfigsRequestResource{{
+				ResourceType: kind, ResourceName: name,
+				Configs: []kmsg.AlterConfigsRequestResourceConfig{{Name: "ottla.durability", Value: new("disk")}},
+			}}})
+			result := response.(*kmsg.AlterConfigsResponse).Resources[0]
+			refused := result.ErrorMessage != nil && strings.Contains(*result.ErrorMessage, "ottla cluster upgrade")
+			if refused != (level == format.Level1) || refused != (result.ErrorCode != 0) {
+				t.Errorf("%v at level %d: %+v", kind, level, result)
+			}
+		}
 	}
 }
