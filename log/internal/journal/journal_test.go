@@ -58,7 +58,7 @@ func wantLeft(t *testing.T, disk *vfs.Mem, want string, wantDamaged bool) {
 		must(t, err)
 		found, i = append(found, data...), i+n
 	}
-	if got := fmt.Sprint(found); got != want || damaged != wantDamaged {
+	if got := fmt.Sprintf("%d", found); got != want || damaged != wantDamaged {
 		t.Fatalf("found %s, and damaged is %t; want %s and %t", got, damaged, want, wantDamaged)
 	}
 }
