@@ -34,7 +34,7 @@ func TestOneDirectoryFailsAndTheOthersGoOn(t *testing.T) {
 		r.Start()
 		Equal(t, "the end of a log in the sound directory", r.Offsets().End, 1)
 		WantError(t, r.Create("idle").Err(), log.ErrOffline) // and is not made again, empty
-		Equal(t, "directories to register", len(r.Dirs.IDs()), 1)
+		Equal(t, "directories to register", len(r.Store.DirectoryIDs()), 1)
 		Must(t, r.Store.Delete(busy.ID()))
 		WantError(t, r.Store.Close(7), log.ErrOffline)
 

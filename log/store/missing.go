@@ -76,13 +76,34 @@ type ReturnedLog struct {
 	Directory [16]byte
 }
 
-// Returned lists such logs by name, given the ids of the last process's directories.
+// DirectoryIDs lists the directories that the broker has. One that has failed is left out, so that it
+// returns when it can be read again.
+func (s *Store) DirectoryIDs() (ids [][16]byte) {
+	for _, dir := range s.start.dirs.dirs {
+		if d := dirAt(s.dirs, dir.path); dir.failure == nil && (d == nil || d.Err() == nil) {
+			ids = append(ids, dir.id)
+		}
+	}
+	return ids
+}
+
+// Returned lists such logs by name, given the ids of the last process's directories. It includes an
+// old copy that could be put back because its partition has no log. That one's ID has no topic name.
 func (s *Store) Returned(last [][16]byte) (logs []ReturnedLog) {
+	hasLog := map[log.ID]bool{}
+	for _, h := range s.logs.all() {
+		hasLog[withoutName(h.ID())] = true
+	}
 	for _, dir := range s.start.dirs.dirs {
 		d := dirAt(s.workingDirs(), dir.path)
 		if d != nil && !dir.isNew && !slices.Contains(last, dir.id) {
 			for _, h := range d.logs() {
 				logs = append(logs, ReturnedLog{h.ID(), dir.id})
+			}
+			for _, id := range d.leftovers.oldCopyIDs() {
+				if !hasLog[id] {
+					logs = append(logs, ReturnedLog{id, dir.id})
+				}
 			}
 		}
 	}

@@ -3,6 +3,7 @@ package node
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -23,6 +24,7 @@ import (
 	"github.com/ottla-dev/ottla/internal/format"
 	"github.com/ottla-dev/ottla/log"
 	"github.com/ottla-dev/ottla/log/store"
+	"github.com/ottla-dev/ottla/protocol"
 )
 
 // A broker is the part of a node that stores records and serves clients.
@@ -163,15 +165,16 @@ func (b *broker) openLogs() error {
 func (b *broker) registration() controller.Registration {
 	r := controller.Registration{
 		PreviousEpoch:  b.Logs.PreviousEpoch(),
-		Directories:    b.node.dirs.IDs(),
+		Directories:    b.Logs.DirectoryIDs(),
 		LogEnd:         b.Replicas.LogEnd,
 		HandOver:       b.Replicas.HandOver,
 		OnNewDirectory: b.Replicas.SetAsideOutdated,
 	}
-	for _, l := range b.Logs.Logs() {
-		r.Topics = append(r.Topics, l.ID().TopicID)
+	topics := map[protocol.TopicID]bool{}
+	for _, id := range b.Logs.Holdings() {
+		topics[id.TopicID] = true
 	}
-	r.Topics = slices.Compact(r.Topics) // the logs come by name
+	r.Topics = slices.Collect(maps.Keys(topics))
 	for _, l := range b.node.listenersOf(false) {
 		r.Endpoints = append(r.Endpoints,
 			metadata.Endpoint{Listener: l.Name, Host: l.AdvertisedHost, Port: int32(l.AdvertisedPort)})

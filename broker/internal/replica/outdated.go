@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -18,13 +19,15 @@ func (m *Manager) SetAsideOutdated(image *metadata.Image) error {
 		"not here now; if the volume is mounted over that log, stop the broker and unmount it"
 	last := image.Broker(m.self)
 	for _, l := range m.logs.Returned(last.Directories) {
-		state := image.StoredTopic(l.ID.TopicID).Partition(l.ID.Partition)
+		topic := image.StoredTopic(l.ID.TopicID)
+		state := topic.Partition(l.ID.Partition)
 		if !m.assigned(state) {
 			continue
 		}
 		if home, known := state.HomeOf(last); !known || slices.Contains(home, l.Directory) {
 			continue
 		}
+		l.ID.Topic = cmp.Or(l.ID.Topic, topic.Name)
 		if err := m.logs.SetAsideOutdated(l.ID, why); err != nil {
 			return fmt.Errorf("set the outdated log %q aside: %w", l.ID, err)
 		}

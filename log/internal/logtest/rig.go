@@ -105,8 +105,14 @@ func (r *Rig) Open() (err error) {
 		return err
 	}
 	r.Vanished = nil
+	r.Store, err = store.Open(r.Dirs, r.Options())
+	return err
+}
+
+// Options are those with which Open opens the store.
+func (r *Rig) Options() store.Options {
 	logger := slog.New(vanishedLogs{slog.DiscardHandler, r})
-	r.Store, err = store.Open(r.Dirs, store.Options{
+	return store.Options{
 		Config: r.Config, Logger: logger, OpenFiles: r.OpenFiles,
 		Level: func() format.Level { return format.Level(r.level.Load()) },
 		OnOffline: func(l *log.Log) {
@@ -115,8 +121,7 @@ func (r *Rig) Open() (err error) {
 			default:
 			}
 		},
-	})
-	return err
+	}
 }
 
 // vanishedLogs is a log handler that fills Rig.Vanished.

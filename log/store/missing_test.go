@@ -1,0 +1,49 @@
+package store_test
+
+import (
+	"testing"
+
+	"github.com/ottla-dev/ottla/internal/vfs"
+	"github.com/ottla-dev/ottla/log"
+	. "github.com/ottla-dev/ottla/log/internal/logtest"
+	"github.com/ottla-dev/ottla/log/store"
+)
+
+func TestADirectoryThatFailsWhileItIsLoadedReturnsLater(t *testing.T) {
+	WithRig(t, func(t *testing.T, r *Rig) {
+		Must(t, r.Dirs.Adopt("cluster"))
+		other := r.Create("other")
+		Must(t, AppendTo(other))
+		r.Stop()
+		dirs, err := store.OpenDirs(r.Disk.Mount(), r.Config.LogDirs, 1)
+		Must(t, err)
+		r.Disk.Degrade(vfs.Faults{Under: other.Dir(), ErrorRate: 1})
+		r.Store, err = store.Open(dirs, r.Options())
+		Must(t, err)
+		registered := r.Store.DirectoryIDs()
+		Equal(t, "directories to register", len(registered), 1)
+
+		r.Kill()
+		r.Start()
+		EqualList(t, "the logs that return", r.Store.Returned(registered),
+			store.ReturnedLog{ID: other.ID(), Directory: r.Store.DirectoryIDs()[1]})
+	}, TwoDirs)
+}
+
+func TestAnOldCopyReturnsOnlyIfItsPartitionHasNoLog(t *testing.T) {
+	WithRig(t, func(t *testing.T, r *Rig) {
+		Must(t, r.Dirs.Adopt("cluster"))
+		setAsideWhole(r, 5)
+		r.Restart()
+		dir := r.Store.DirectoryIDs()[0]
+		EqualList(t, "the logs that return", r.Store.Returned(nil), store.ReturnedLog{ID: Orders, Directory: dir})
+
+		r.Stop()
+		r.Remove(OrdersDir)
+		Must(t, r.Open())
+		nameless := log.ID{TopicID: Orders.TopicID, Partition: Orders.Partition}
+		EqualList(t, "the logs that return", r.Store.Returned(nil), store.ReturnedLog{ID: nameless, Directory: dir})
+		Must(t, r.Store.SetAsideOutdated(Orders, "it is outdated"))
+		Equal(t, "that it can be put back", r.Store.HasOldCopy(Orders), false)
+	})
+}
