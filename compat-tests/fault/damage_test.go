@@ -123,7 +123,7 @@ func TestDamageToSyncedRecordsIsNotTakenForATornWrite(t *testing.T) {
 	ottlaOnly(t)
 	cluster := harness.Start(t, harness.Options{})
 	node := cluster.Node(1)
-	drive.Connect(t, cluster).CreateTopic(payments, 1, map[string]string{"flush.messages": "1"})
+	drive.Connect(t, cluster).CreateTopic(payments, 1, map[string]string{"flush.messages": "1", "ottla.durability": "memory"})
 	pay(t, cluster, "pay 100", "pay 200", "pay 300")
 	drive.Must(t, node.Kill())
 	editPayments(t, node, raising("pay 200"))
@@ -135,6 +135,18 @@ func TestDamageToSyncedRecordsIsNotTakenForATornWrite(t *testing.T) {
 	repairPayments(t, node)
 	drive.Must(t, node.Start())
 	wantPayments(t, cluster, "0:pay 100, 2:pay 300, ")
+}
+
+func TestTheJournalMendsRecentDamageAfterACrash(t *testing.T) {
+	ottlaOnly(t)
+	cluster := harness.Start(t, harness.Options{})
+	node := cluster.Node(1)
+	drive.Connect(t, cluster).CreateTopic(payments, 1, nil)
+	pay(t, cluster, "pay 100", "pay 200", "pay 300")
+	drive.Must(t, node.Kill())
+	editPayments(t, node, raising("pay 200"))
+	drive.Must(t, node.Start())
+	wantPayments(t, cluster, "0:pay 100, 1:pay 200, 2:pay 300, ")
 }
 
 func TestALastBatchWhoseOffsetHasRisenIsNotKeptAfterACrash(t *testing.T) {
