@@ -28,7 +28,7 @@ func Create(dir *Dir, id ID, past Past) (Handle, error) {
 	h := Handle{newLog(id, dir)}
 	h.syncs.created = true
 	p := h.place.Load()
-	if err := p.create(id.TopicID); err != nil {
+	if err := dir.FS.MkdirAll(p.path); err != nil {
 		return Handle{}, err
 	}
 	if err := removePartialMark(p); err != nil { // of an earlier attempt that failed
@@ -43,16 +43,30 @@ func Create(dir *Dir, id ID, past Past) (Handle, error) {
 		return Handle{}, err
 	}
 	h.segments.set([]*segment.Segment{first})
-	if !past.Namesake {
-		return h, nil
+	// The topic id comes last. A start removes a directory that has none, and so never finds half a log.
+	if past.Namesake {
+		err = h.saveAsRemade()
+	} else {
+		err = p.writeTopicID(id.TopicID)
 	}
-	h.checkpoints.remade = nowMillis()
-	h.unsaved.touch()
-	if err := h.Checkpoint(); err != nil {
+	if err != nil {
 		h.Close()
 		return Handle{}, err
 	}
 	return h, nil
+}
+
+// saveAsRemade gives a new log its topic id in a checkpoint, which also says that it is the newer of two.
+func (h Handle) saveAsRemade() error {
+	h.checkpoints.remade = nowMillis()
+	p := h.place.Load()
+	if err := p.dir.FS.SyncDir(p.dir.Path); err != nil { // a checkpoint vouches for the directory's name
+		return err
+	}
+	if err := h.checkpoints.store(p, h.draft()); err != nil {
+		return err
+	}
+	return h.syncWithNames(0)
 }
 
 // OutOfReach returns an offline log that stands for one in a directory that has failed.

@@ -41,11 +41,8 @@ func (p *place) createSegment(base int64, suffix string) (*segment.Segment, erro
 // syncNames makes the creation, renaming and removal of the log's files durable.
 func (p *place) syncNames() error { return p.dir.FS.SyncDir(p.path) }
 
-// create makes the directory with its topic id, and syncs nothing.
-func (p *place) create(id protocol.TopicID) error {
-	if err := p.dir.FS.MkdirAll(p.path); err != nil {
-		return err
-	}
+// writeTopicID syncs nothing.
+func (p *place) writeTopicID(id protocol.TopicID) error {
 	file, err := p.dir.FS.OpenFile(p.file(topicIDFile), os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
 	if err != nil {
 		return err
@@ -54,7 +51,7 @@ func (p *place) create(id protocol.TopicID) error {
 	return errors.Join(err, file.Close())
 }
 
-// establish does the syncs that create put off: without its topic id and its name in the parent
+// establish does the syncs that Create put off: without its topic id and its name in the parent
 // directory, synced data would be of no use.
 func (p *place) establish(id protocol.TopicID) error {
 	if err := vfs.Replace(p.dir.FS, p.file(topicIDFile), topicIDText(id)); err != nil {

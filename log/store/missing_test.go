@@ -1,6 +1,8 @@
 package store_test
 
 import (
+	"errors"
+	"syscall"
 	"testing"
 
 	"github.com/ottla-dev/ottla/internal/vfs"
@@ -46,4 +48,26 @@ func TestAnOldCopyReturnsOnlyIfItsPartitionHasNoLog(t *testing.T) {
 		Must(t, r.Store.SetAsideOutdated(Orders, "it is outdated"))
 		Equal(t, "that it can be put back", r.Store.HasOldCopy(Orders), false)
 	})
+}
+
+func TestALogWhoseCreationWasCutShortStillOutranksOneThatWasOutOfReach(t *testing.T) {
+	WithRig(t, func(t *testing.T, r *Rig) {
+		old := r.Create("other")
+		Must(t, AppendTo(old))
+		restart := func() {
+			r.Kill()
+			r.Disk.Degrade(vfs.Faults{Under: old.Dir(), ErrorRate: 1})
+			r.Start()
+		}
+		restart()
+		r.FailOn(vfs.OpRemove, "ottla.partial", syscall.EIO)
+		_, err := r.Store.Create(old.ID(), r.Settings)
+		WantError(t, err, log.ErrOffline)
+		restart()
+		Must(t, errors.Join(AppendTo(r.Create("other")), AppendTo(r.Create("other"))))
+
+		r.Kill()
+		r.Start()
+		Equal(t, "the end", r.Create("other").Offsets().End, 2)
+	}, TwoDirs)
 }
