@@ -2,6 +2,7 @@ package sim
 
 import (
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -47,6 +48,12 @@ func (s *storm) rotJournal(st strike) {
 	m := st.machine
 	s.monitor.mu.Lock()
 	defer s.monitor.mu.Unlock()
+	s.monitor.gatherImages()
+	for p := range partitions(s.monitor.newest) {
+		if slices.Equal(p.Replicas, []int32{m.id}) {
+			return // damage to an only copy needs ottla log repair, which no simulated operator runs
+		}
+	}
 	if !s.monitor.admitLoss(m.id, unsyncedLost) {
 		return
 	}

@@ -94,7 +94,8 @@ func (w *workload) acceptLosses() {
 			}
 			l := n.Replicas().LogEnd(p.topic.ID, p.index)
 			useless := l.State != controller.LogUnreadable && l.End == 0 && w.mayNeedOperator(p)
-			return l.State != controller.LogMissing && !useless
+			givenUp := l.State == controller.LogLost && w.history.Forgiven(p.key()) && w.mendingIsOver()
+			return l.State != controller.LogMissing && !useless && !givenUp
 		}
 		if p.Leader >= 0 || slices.ContainsFunc(p.Replicas, mayHaveLog) && !w.monitor.cannotBeMended(p) {
 			continue
@@ -118,10 +119,15 @@ func (w *workload) mayNeedOperator(p partition) bool {
 // intact replica is out of sync. No controller can tell that this one has every committed record, so an
 // operator elects it, and nothing is excused for that.
 func (m *monitor) cannotBeMended(p partition) bool {
-	const mendingTime = 40 * time.Second
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return time.Since(m.stormBegan) > m.plan.Storm+mendingTime && m.ledger(p).intactAreOutOfSync(p)
+	return m.mendingIsOver() && m.ledger(p).intactAreOutOfSync(p)
+}
+
+// mendingIsOver reports that the replicas have had ample time to mend each other since the faults.
+func (w *world) mendingIsOver() bool {
+	const mendingTime = 40 * time.Second
+	return time.Since(w.stormBegan) > w.plan.Storm+mendingTime
 }
 
 // acceptLoss purges a topic that was meant to be deleted, and first undeletes one that was not.
