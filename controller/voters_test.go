@@ -3,6 +3,7 @@ package controller
 import (
 	"errors"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -284,6 +285,23 @@ func TestARefusalIsAnsweredWhileTheLastOtherVoterIsRemoved(t *testing.T) {
 			}
 			c.must(<-removed)
 		}
+		c.create(leader, "after", 1, 1)
+	})
+}
+
+func TestALeaderThatLosesPowerAsTheLastOtherVoterLeavesCanLeadAgain(t *testing.T) {
+	inTrio(t, func(c *cluster) {
+		leader := c.leader()
+		others := c.others(leader)
+		c.must(c.removeVoter(leader, others[0]))
+		c.hosts[leader].store.delay.Store(int64(100 * time.Millisecond))
+		var asking sync.WaitGroup
+		asking.Go(func() { _ = c.removeVoter(leader, others[1]) })
+		c.within(time.Second, "both have left", func() bool { return c.logs.Count("no longer a member") == 2 })
+		c.kill(leader)
+		asking.Wait()
+		c.start(leader)
+		c.awaitServing(1, 2, 3)
 		c.create(leader, "after", 1, 1)
 	})
 }

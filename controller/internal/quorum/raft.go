@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -113,6 +114,7 @@ func (r *raftNode) start() error {
 		Storage:                   r.memory,
 		Applied:                   r.replay.index,
 		MaxSizePerMsg:             maxMessageBytes,
+		MaxCommittedSizePerReady:  math.MaxUint64, // so that drain sees all that its messages call committed
 		MaxInflightMsgs:           32,
 		CheckQuorum:               true,
 		PreVote:                   true,
@@ -240,10 +242,17 @@ func (r *raftNode) drain() error {
 		r.noteLeadership()
 		r.placeProposals(ready.Entries)
 		// A leader may replicate while it writes. Everything else promises something about this
-		// node's disk, and has to wait for the sync.
-		r.send(ready.Messages, true)
+		// node's disk, and has to wait for the sync. So does the news that a change of voters has
+		// committed: a removed voter leaves on it, and a leader that forgot it would wait for that vote.
+		overlap := !commitsChangeOfVoters(ready)
+		if overlap {
+			r.send(ready.Messages, true)
+		}
 		if err := r.persist(ready); err != nil {
 			return err
+		}
+		if !overlap {
+			r.send(ready.Messages, true)
 		}
 		r.send(ready.Messages, false)
 		if err := r.applyCommitted(ready); err != nil {
@@ -256,6 +265,10 @@ func (r *raftNode) drain() error {
 			return err
 		}
 	}
+}
+
+func commitsChangeOfVoters(ready raft.Ready) bool {
+	return slices.ContainsFunc(ready.CommittedEntries, func(e *pb.Entry) bool { return e.GetType() != pb.EntryNormal })
 }
 
 func (r *raftNode) persist(ready raft.Ready) error {
@@ -274,9 +287,7 @@ func (r *raftNode) persist(ready raft.Ready) error {
 	}
 	r.opts.Store.Write(update)
 	// The commit index alone can be learned again, unless it decides who votes.
-	changesVoters := slices.ContainsFunc(ready.CommittedEntries,
-		func(e *pb.Entry) bool { return e.GetType() != pb.EntryNormal })
-	if ready.MustSync || update.Snapshot != nil || changesVoters {
+	if ready.MustSync || update.Snapshot != nil || commitsChangeOfVoters(ready) {
 		if err := r.opts.Store.Sync(); err != nil {
 			return err
 		}
