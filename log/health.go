@@ -63,6 +63,7 @@ type status struct {
 	err    error
 
 	damageRecorded bool // a restart will find the damage too
+	endUnknown     bool // the recovery stopped before the end of the log's files
 }
 
 func (s *status) owesDamageRecord() bool { return s.health.NeedsSource() && !s.damageRecorded }

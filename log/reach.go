@@ -30,6 +30,13 @@ func (l *Log) Reach() Reach {
 	return Reach{l.epochs.last(l.offsets.end), l.offsets.end}
 }
 
+// MayReachFurther reports an offline log whose recovery stopped at a flaw, with more records behind it.
+func (l *Log) MayReachFurther() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.status.endUnknown
+}
+
 // An Appraisal is what a start would find in a partition's directory.
 type Appraisal struct {
 	Reach

@@ -115,11 +115,26 @@ func (r *Recovery) Run(past Past) (h Handle, whole bool) {
 	l.logger.Error("partition is offline", "dir", r.place.path, "err", err)
 	l.status = status{
 		health: healthAfter(err), err: fmt.Errorf("%w: %w", ErrOffline, err), damageRecorded: true,
+		endUnknown: !r.scannedAll(),
 	}
 	if isCorrupt(err) {
 		Handle{l}.reportDamage()
 	}
 	return Handle{l}, false
+}
+
+// scannedAll reports that a recovery which has failed has seen the last record of the log all the same.
+func (r *Recovery) scannedAll() bool {
+	if len(r.log.segments.all) == 0 || r.log.journal.unreplayed || r.list() != nil {
+		return false
+	}
+	last := r.log.segments.active().Summary()
+	for base, size := range r.sizes {
+		if base > last.Base && size > 0 || base == last.Base && size > last.Size {
+			return false
+		}
+	}
+	return true
 }
 
 func (r *Recovery) checkpointDamaged() bool { return errors.Is(r.savedErr, vfs.ErrDamaged) }

@@ -102,6 +102,29 @@ func TestNoFlippedBitBeyondTheCheckpointIsTakenForATornWrite(t *testing.T) {
 	})
 }
 
+func TestALogWhoseRecoveryStoppedAtAFlawDoesNotClaimToEndThere(t *testing.T) {
+	for _, further := range []int{0, 5} {
+		withRig(t, func(t *testing.T, r *rig) {
+			r.Fill(3)
+			r.Restart()
+			r.Fill(further)
+			r.Kill()
+			if further > 0 {
+				r.Edit(DataFile(0), Flip(5*FillBytes-1))
+			} else {
+				r.Edit(DataFile(0), Flip(FillBytes-1))
+				r.Start()
+				_, _ = r.Read(0, 1<<20, ToEnd, true) // which finds the damage, for the next start too
+				_ = r.Store.Close(7)
+				r.Kill()
+			}
+			r.Start()
+			r.wantDamaged()
+			Equal(t, "that it may reach further", r.MayReachFurther(), further > 0)
+		})
+	}
+}
+
 func TestDamageBeyondTheCheckpointCostsNoOtherRecord(t *testing.T) {
 	for _, c := range []struct {
 		name    string

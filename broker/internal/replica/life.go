@@ -200,7 +200,8 @@ func (p *Partition) logEnd() controller.LogSummary {
 	switch candidacy := p.life.Candidacy(); {
 	case candidacy == lifecycle.Empty:
 		return controller.LogSummary{State: controller.LogMissing}
-	case p.life.State() == lifecycle.Damaged: // a replica that has as much can lead in its place
+	case p.life.State() == lifecycle.Damaged && !p.log.MayReachFurther():
+		// A replica that has as much can lead in its place.
 		return summarize(p.log, controller.LogLost)
 	case candidacy == lifecycle.Lost:
 		return controller.LogSummary{State: controller.LogLost}
