@@ -77,3 +77,14 @@ func (s *storm) rotJournal(st strike) {
 		}
 	}
 }
+
+// othersHaveSynced reports that all replicas but one are in sync, and have what is committed on their disks.
+func (m *monitor) othersHaveSynced(p partition, except int32) bool {
+	return !slices.ContainsFunc(p.Replicas, func(id int32) bool {
+		if id == except {
+			return false
+		}
+		l := m.machine(id).log(p)
+		return l == nil || !slices.Contains(p.ISR, id) || l.Offsets().Synced < max(l.Offsets().HighWatermark, m.ledger(p).end)
+	})
+}

@@ -68,6 +68,8 @@ type ledger struct {
 	// held is how many committed offsets each node's replica was last seen to have.
 	held     map[int32]int64
 	survival survival
+
+	highestFactor int
 }
 
 type fingerprint struct {
@@ -105,6 +107,9 @@ func partitions(image *metadata.Image) iter.Seq[partition] {
 }
 
 func (p partition) place() place { return place{p.topic.Name, p.index} }
+
+// factor is the replication factor, without what a reassignment is about to add.
+func (p partition) factor() int { return len(p.Replicas) - len(p.Adding) }
 
 func (p partition) key() history.Key { return keyOf(p.topic.Name, p.topic.ID, p.index) }
 
@@ -197,7 +202,9 @@ func (m *monitor) ledger(p partition) *ledger {
 		m.ledgers[key] = &ledger{lossy: map[int32]bool{}}
 		m.ledgers[key].forget()
 	}
-	return m.ledgers[key]
+	l := m.ledgers[key]
+	l.highestFactor = max(l.highestFactor, p.factor())
+	return l
 }
 
 func (l *ledger) forget() {
@@ -231,6 +238,8 @@ func (m *monitor) admitLoss(id int32, how loss) bool {
 		switch {
 		case len(damaged) > 1: // each may have the last sound copy of another's batch
 			return false
+		case m.plan.onDisk() && p.factor() < l.highestFactor && !m.othersHaveSynced(p, id):
+			return false // a lowering does not wait for a slow disk, so this may be the only synced copy
 		case len(lossy) < p.MinISR:
 		case others < p.MinISR && slices.ContainsFunc(p.ISR, func(id int32) bool { return !lossy[id] }):
 			afterDamage = afterDamage || !l.lossy[id]
