@@ -200,9 +200,12 @@ func (p *Partition) logEnd() controller.LogSummary {
 	switch candidacy := p.life.Candidacy(); {
 	case candidacy == lifecycle.Empty:
 		return controller.LogSummary{State: controller.LogMissing}
-	case p.life.State() == lifecycle.Damaged && !p.log.MayReachFurther():
-		// A replica that has as much can lead in its place.
-		return summarize(p.log, controller.LogLost)
+	case p.life.State() == lifecycle.Damaged && p.log.MayReachFurther():
+		return controller.LogSummary{State: controller.LogLost, Damaged: true}
+	case p.life.State() == lifecycle.Damaged: // a replica that has as much can lead in its place
+		summary := summarize(p.log, controller.LogLost)
+		summary.Damaged = true
+		return summary
 	case candidacy == lifecycle.Lost:
 		return controller.LogSummary{State: controller.LogLost}
 	case candidacy == lifecycle.Awaited, p.earlierWriteLocked():

@@ -116,12 +116,13 @@ func (w *workload) mayNeedOperator(p partition) bool {
 }
 
 // cannotBeMended reports that a damaged log has held a partition up for long after the faults, while the
-// intact replica is out of sync. No controller can tell that this one has every committed record, so an
-// operator elects it, and nothing is excused for that.
+// intact replica is out of sync, or has crashed beside a lost disk. No controller can tell that this one
+// has every committed record, so an operator elects it, and nothing is excused for that.
 func (m *monitor) cannotBeMended(p partition) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.mendingIsOver() && m.ledger(p).intactAreOutOfSync(p)
+	l := m.ledger(p)
+	return m.mendingIsOver() && (l.intactAreOutOfSync(p) || len(l.lossy) > 0 && len(l.damaged(p)) > 0)
 }
 
 // mendingIsOver reports that the replicas have had ample time to mend each other since the faults.

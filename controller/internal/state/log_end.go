@@ -19,6 +19,7 @@ type LogEnd struct {
 type LogSummary struct {
 	State     LogState
 	Stalled   bool  `json:",omitempty"` // it is unreadable because its disk hangs
+	Damaged   bool  `json:",omitempty"` // it is lost only until it is mended. End is zero if the damage hides it
 	LastEpoch int32 // of its last batch; -1 if there is none
 	End       int64
 	// Epochs are the log's last leader epochs, up to MaxEpochs, the oldest first.

@@ -159,6 +159,11 @@ func (r *revision) electByLog(logs []LogEnd) {
 	if !slices.ContainsFunc(trusted, hasRecords) && slices.ContainsFunc(trusted, hasMore) {
 		return
 	}
+	// Any min ISR replicas may be the only ones that had a record on disk when the power failed.
+	inDoubt := slices.DeleteFunc(slices.Clone(logs), func(l LogEnd) bool { return l.State != LogMissing && !hasMore(l) })
+	if len(inDoubt) >= max(r.MinISR, 2) && slices.ContainsFunc(inDoubt, func(l LogEnd) bool { return l.Damaged }) {
+		return
+	}
 	// The rest of the last-known ELR stays, in case the winner crashes before they catch up.
 	r.note("elected the most complete log")
 	r.lead(best.From.ID)

@@ -294,7 +294,7 @@ func (s *script) recover(a args) {
 			}
 			switch log := a.ids(fmt.Sprint(id)); {
 			case slices.Contains(a.ids("lost"), id):
-				end.State = LogLost
+				end.State, end.Damaged = LogLost, a.has("damaged")
 			case slices.Contains(a.ids("unreadable"), id):
 				end.State, end.Stalled = LogUnreadable, a.has("stalled")
 			case slices.Contains(a.ids("missing"), id):
