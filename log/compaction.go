@@ -210,7 +210,7 @@ func (c *compaction) replace(ctx context.Context, pass *cleaner.Pass, sources []
 	swapped := false
 	if err == nil && (changed || len(sources) > 1) {
 		out.Seal()
-		err = errors.Join(out.Sync(), c.place.roomToCommit())
+		err = errors.Join(c.verify(ctx, sources), out.Sync(), c.place.roomToCommit())
 		if err == nil {
 			err = c.ifUnchanged(sources, func() error {
 				swapped = true
@@ -222,6 +222,21 @@ func (c *compaction) replace(ctx context.Context, pass *cleaner.Pass, sources []
 		return err
 	}
 	return errors.Join(err, c.abandon(out))
+}
+
+// verify checks what no checksum covers in the batches that were copied. Their copy counts as verified,
+// and would vouch for a damaged leader epoch or base offset.
+func (c *compaction) verify(ctx context.Context, sources []*segment.Segment) error {
+	for _, s := range sources {
+		want, epochAt := c.log.describe(s)
+		found, err := s.Survey(want, segment.Start{Offset: want.Base}, epochAt, func(int) error { return ctx.Err() })
+		if len(found) > 0 {
+			return corruptAt(found[0])
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // abandon deletes a cleaned file, unless the directory is no longer the log's.

@@ -398,6 +398,21 @@ func TestTheCleanerReportsBitRotAndDoesNotCoverItUp(t *testing.T) {
 }
 
 // No checksum covers a base offset, and no later batch of the file contradicts that of the last.
+func TestCompactionDoesNotVouchForADamagedLeaderEpoch(t *testing.T) {
+	withCompacted(t, func(t *testing.T, r *rig) {
+		r.Put(BatchOf(1, nil, "k=old", "other=1"))
+		r.seal()
+		r.Commit("k=new")
+		r.seal()
+		const epochByte = 14
+		r.Edit(DataFile(0), Flip(epochByte))
+		r.clean()
+		if !IsCorrupt(r.Err()) {
+			t.Errorf("the log's error is %v", r.Err())
+		}
+	})
+}
+
 func TestADamagedOffsetDoesNotMakeAnOldValueTheNewest(t *testing.T) {
 	withCompacted(t, func(t *testing.T, r *rig) {
 		r.Put(BatchOf(1, nil, "k=old"))
