@@ -4,11 +4,14 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 
+	"github.com/ottla-dev/ottla/internal/format"
 	"github.com/ottla-dev/ottla/internal/vfs"
 	"github.com/ottla-dev/ottla/log"
 	"github.com/ottla-dev/ottla/log/internal/checkpoint"
 	"github.com/ottla-dev/ottla/log/internal/segment"
+	"github.com/ottla-dev/ottla/protocol"
 )
 
 // A location is a partition's directory. The topic id is yet unknown.
@@ -66,7 +69,8 @@ func (d duplicate) outranks(other duplicate) bool {
 }
 
 // locate adds a partition to those found. One that is there twice was in the middle of a move, was
-// made again while its directory was out of reach, or could not be made at the first try.
+// made again while its directory was out of reach, or could not be made at the first try. Or the two
+// belong to different topics, of which one was deleted while its directory was out of reach.
 func (l *loader) locate(at location) error {
 	name := nameOf(at.id)
 	first, twice := l.found[name]
@@ -82,6 +86,10 @@ func (l *loader) locate(at location) error {
 	if !kept.outranks(other) {
 		kept, other = other, kept
 	}
+	if id, ok := l.otherTopic(other.location, kept.location); ok {
+		l.found[name] = kept.location
+		return l.giveDeletedName(other.location, id)
+	}
 	if !kept.outranks(other) {
 		return fmt.Errorf("partition %q is in both %q and %q: remove one", at.id, first.dir.Path, at.dir.Path)
 	}
@@ -94,4 +102,26 @@ func (l *loader) locate(at location) error {
 	}
 	l.distrustLastStop()
 	return other.dir.setAside(other.path(), "the partition is also in "+kept.path()+", which is newer")
+}
+
+// otherTopic returns the id under which a can be kept as a deleted topic's log, if b is another topic's.
+func (l *loader) otherTopic(a, b location) (log.ID, bool) {
+	ours, errOurs := log.Identify(&a.dir.Dir, a.id.Topic, a.id.Partition)
+	theirs, errTheirs := log.Identify(&b.dir.Dir, b.id.Topic, b.id.Partition)
+	if errOurs != nil || errTheirs != nil || ours.ID() == theirs.ID() || l.level() < format.Level2 {
+		return log.ID{}, false
+	}
+	id := log.ID{Topic: protocol.DeletedName(a.id.Topic, ours.ID().TopicID), Partition: a.id.Partition}
+	_, err := a.dir.FS.Stat(a.dir.pathOf(id))
+	return id, errors.Is(err, fs.ErrNotExist)
+}
+
+// giveDeletedName frees a log's name. The metadata later says whether it is kept, and under which name.
+func (l *loader) giveDeletedName(at location, id log.ID) error {
+	to := location{at.dir, id}
+	if err := at.dir.WithSpare(func() error { return at.dir.FS.Rename(at.path(), to.path()) }); err != nil {
+		return err
+	}
+	l.links[to.path()] = l.links[at.path()]
+	return errors.Join(at.dir.FS.SyncDir(at.dir.Path), l.locate(to))
 }

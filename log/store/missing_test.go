@@ -5,6 +5,8 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/ottla-dev/ottla/internal/format"
+	"github.com/ottla-dev/ottla/internal/testkit"
 	"github.com/ottla-dev/ottla/internal/vfs"
 	"github.com/ottla-dev/ottla/log"
 	. "github.com/ottla-dev/ottla/log/internal/logtest"
@@ -70,4 +72,26 @@ func TestALogWhoseCreationWasCutShortStillOutranksOneThatWasOutOfReach(t *testin
 		r.Start()
 		Equal(t, "the end", r.Create("other").Offsets().End, 2)
 	}, TwoDirs)
+}
+
+func TestATopicThatWasDeletedWhileItsDirectoryWasOutOfReachCanStillComeBack(t *testing.T) {
+	testkit.Bubble(t, func(t *testing.T) {
+		r := NewRigAt(t, format.Level2, 1, TwoDirs)
+		old := r.Create("other")
+		Must(t, AppendTo(old))
+		r.Kill()
+		r.Disk.Degrade(vfs.Faults{Under: old.Dir(), ErrorRate: 1})
+		r.Start()
+		successor := old.ID()
+		successor.TopicID[1]++
+		l, err := r.Store.Create(successor, r.Settings)
+		Must(t, err)
+		Must(t, errors.Join(AppendTo(l), AppendTo(l)))
+
+		r.Kill()
+		r.Start()
+		EqualList(t, "what is set aside", r.Store.Strays())
+		Equal(t, "the end of the deleted topic", r.Store.Find(old.ID()).Offsets().End, 1)
+		Equal(t, "the end of its successor", r.Store.Get(successor).Offsets().End, 2)
+	})
 }
