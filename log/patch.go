@@ -54,7 +54,8 @@ func (h Handle) patchStretch(stored *Stored, d Damage, sources []Source) error {
 	if d.Reason == grown {
 		return h.overwrite(d.Path, nil, d.Position)
 	}
-	if d.Reason == endsBeforeSynced { // nothing is left that could show a batch to be the one that was lost
+	if d.Reason == endsBeforeSynced || d.Length == 0 && d.First < d.Next {
+		// Nothing is left that could show a batch to be the one that was lost.
 		return fmt.Errorf("%w: %s", ErrUnlike, d.Reason)
 	}
 	rest := stretch{Damage: d, stored: stored}
