@@ -94,10 +94,15 @@ func (w *workload) acceptLosses() {
 			}
 			l := n.Replicas().LogEnd(p.topic.ID, p.index)
 			useless := l.State != controller.LogUnreadable && l.End == 0 && w.mayNeedOperator(p)
-			givenUp := l.State == controller.LogLost && w.history.Forgiven(p.key()) && w.mendingIsOver()
-			return l.State != controller.LogMissing && !useless && !givenUp
+			return l.State != controller.LogMissing && !useless
 		}
-		if p.Leader >= 0 || slices.ContainsFunc(p.Replicas, mayHaveLog) && !w.monitor.cannotBeMended(p) {
+		givenUp := func(id int32) bool {
+			n := w.machine(id).serving()
+			return n != nil && w.mendingIsOver() && w.history.Forgiven(p.key()) &&
+				n.Replicas().LogEnd(p.topic.ID, p.index).State == controller.LogLost
+		}
+		if p.Leader >= 0 || slices.ContainsFunc(p.Replicas, mayHaveLog) &&
+			!slices.ContainsFunc(p.Replicas, givenUp) && !w.monitor.cannotBeMended(p) {
 			continue
 		}
 		c := w.newClient(w.ctx, "operator who accepts a loss")
