@@ -38,6 +38,7 @@ type condition struct {
 	failure atomic.Pointer[error] // set once
 	full    atomic.Bool
 	usage   atomic.Pointer[DirUsage]
+	slow    atomic.Bool // see Store.DirSlow
 	// stall is closed while the directory is stalled, and replaced when that ends.
 	stall atomic.Pointer[chan struct{}]
 }
@@ -99,6 +100,12 @@ func (s *Store) DirHealth(dir string) DirHealth {
 	return DirFailed
 }
 
+// DirSlow reports a directory with an operation that has taken a quarter of the time that makes it [DirStalled].
+func (s *Store) DirSlow(dir string) bool {
+	d := dirAt(s.dirs, dir)
+	return d != nil && d.condition.slow.Load()
+}
+
 // Dirs lists the entries of log.dirs, as DirFor and Log.Dir spell them.
 func (s *Store) Dirs() []string {
 	var paths []string
@@ -142,6 +149,7 @@ func (d *directory) watchForStalls(ctx context.Context) {
 	tick := max(shortestInterval, min(time.Second, limit/10))
 	for wait.Sleep(ctx, tick) {
 		age := d.watch.Tick()
+		d.condition.slow.Store(age > 0 && time.Duration(age)*tick >= limit/4)
 		stalled := age > 0 && time.Duration(age)*tick >= limit
 		if stalled == d.condition.stalled() {
 			continue

@@ -181,6 +181,18 @@ func TestAStalledDirectoryCostsOnlyItsOwnReplicas(t *testing.T) {
 	})
 }
 
+func TestFollowersStayInSyncUntilTheirLeadersDiskCountsAsStalled(t *testing.T) {
+	with(t, nil, func(f *fixture) {
+		f.fetch(0, 2, 3)
+		f.Append(0)
+		time.Sleep(maxLag / 3)
+		f.hang(vfs.OpSync, "orders-0")
+		go func() { _ = f.p.Sync() }()
+		time.Sleep(maxLag + 5*time.Second)
+		f.wantProposals("[]")
+	})
+}
+
 func TestAStalledReplicaTellsAnElectionThatItCannotBeRead(t *testing.T) {
 	with(t, nil, func(f *fixture) {
 		f.hang(vfs.OpSync, "orders-0")

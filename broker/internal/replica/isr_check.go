@@ -97,8 +97,9 @@ type trimMarks struct{ start, cleaned int64 }
 func (p *Partition) check(now time.Time, excused func(id int32) bool) []int32 {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	// A stalled leader refuses its followers, so their lag says nothing about them.
-	if p.leading == nil || p.life.Stalled() {
+	// A leader whose disk hangs holds its followers up, so their lag says nothing about them. They must
+	// still be in the ISR when the directory counts as stalled, for one of them to take over.
+	if p.leading == nil || p.life.Stalled() || p.manager.logs.DirSlow(p.log.Dir()) {
 		return nil
 	}
 	offsets := p.log.Offsets()
