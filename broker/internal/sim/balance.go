@@ -61,8 +61,9 @@ func unmoved(image *metadata.Image, p partition) bool {
 		return !b.Draining && !slices.Contains(p.Replicas, b.ID)
 	})
 	draining := slices.ContainsFunc(p.Replicas, func(id int32) bool { return image.Broker(id).Draining })
-	// A deleted topic gets a new replication factor only once it is undeleted.
-	return p.Factor != 0 && !p.topic.Deleted() || draining && spare
+	// A deleted topic gets a new replication factor only once it is undeleted. A broker may have been
+	// drained meanwhile.
+	return p.Factor != 0 && !p.topic.Deleted() && (p.Factor < len(p.Replicas) || spare) || draining && spare
 }
 
 // balance sees the remaining moves through, so that none begins while the replicas are compared.
