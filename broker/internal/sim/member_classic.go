@@ -2,6 +2,7 @@ package sim
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -67,7 +68,7 @@ func (m *member) join() error {
 		}
 	}
 	m.renew(sent)
-	m.keep(assigned)
+	m.keep(m.existing(assigned))
 	return nil
 }
 
@@ -101,8 +102,16 @@ func (m *member) heartbeatClassic() error {
 		return kerr.RebalanceInProgress
 	case err == nil:
 		m.renew(sent)
+		m.keep(m.existing(m.partitions()))
 	}
 	return nil
+}
+
+// existing leaves out the partitions of deleted topics, as a client does by its metadata. A group that
+// changes to the consumer protocol forgets who had those.
+func (m *member) existing(places []place) []place {
+	image := m.work.monitor.image()
+	return slices.DeleteFunc(places, func(at place) bool { return image.Topic(at.topic) == nil })
 }
 
 // leaveClassic may also crash, and say nothing.
