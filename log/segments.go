@@ -39,10 +39,15 @@ func segmentAt(segments []*segment.Segment, offset int64) int {
 }
 
 func syncSegments(segments []*segment.Segment) error {
-	return forEach(len(segments), func(i int) error {
-		if err := segments[i].Sync(); !errors.Is(err, segment.ErrRetired) {
-			return err
-		}
-		return nil
-	})
+	if len(segments) == 1 { // as for most produces, which then allocate nothing here
+		return syncSegment(segments[0])
+	}
+	return forEach(len(segments), func(i int) error { return syncSegment(segments[i]) })
+}
+
+func syncSegment(s *segment.Segment) error {
+	if err := s.Sync(); !errors.Is(err, segment.ErrRetired) {
+		return err
+	}
+	return nil
 }

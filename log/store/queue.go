@@ -47,9 +47,9 @@ func (q *queue[T]) pop() (item T, ok bool) {
 	return item, true
 }
 
-// popAllFrom is pop for the first item, or for all if they are at least that many. It returns nil once
-// the queue is closed.
-func (q *queue[T]) popAllFrom(many int) []T {
+// popAllFrom is pop for the first item, or for all if they are at least that many. It returns them in the
+// space of spare, and none once the queue is closed.
+func (q *queue[T]) popAllFrom(many int, spare []T) []T {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for len(q.items) == 0 && !q.closed {
@@ -59,9 +59,9 @@ func (q *queue[T]) popAllFrom(many int) []T {
 	if n < many {
 		n = min(n, 1)
 	}
-	taken := slices.Clone(q.items[:n]) // nil if closed
-	clear(q.items[:n])
-	q.items = q.items[n:]
+	clear(spare)
+	taken := append(spare[:0], q.items[:n]...)
+	q.items = slices.Delete(q.items, 0, n) // fewer than many are left to move
 	return taken
 }
 

@@ -46,7 +46,7 @@ func (d *directory) ScheduleSync(h log.Handle) { d.syncs.push(h) }
 
 // serveSyncs takes one log at a time, or all that wait if they are many.
 func (d *directory) serveSyncs() {
-	for logs := d.syncs.popAllFrom(volumeSyncLogs); logs != nil; logs = d.syncs.popAllFrom(volumeSyncLogs) {
+	for logs := d.syncs.popAllFrom(volumeSyncLogs, nil); len(logs) > 0; logs = d.syncs.popAllFrom(volumeSyncLogs, logs) {
 		synced, rest := d.syncVolume(logs)
 		for _, h := range synced {
 			h.EndRequestedSync()
