@@ -183,7 +183,7 @@ var logRows = []*setting{
 	{name: "log.cleaner.dedupe.buffer.size", kind: long, def: "134217728", valid: atLeast(1024),
 		set: func(c *Config, v value) { c.LogCleanerDedupeBufferSize = v.int64() },
 		doc: "The most memory, in bytes, for the keys of compaction. The log directories share it equally."},
-	{name: "ottla.log.journal.bytes", kind: long, def: "268435456", valid: atLeast(131072),
+	{name: "ottla.log.journal.bytes", kind: long, def: "2147483648", valid: atLeast(131072),
 		set: func(c *Config, v value) { c.JournalBytes = v.int64() },
 		doc: "The most that the journal of one log directory takes. It is also kept to a 32nd of its volume."},
 	{name: "ottla.log.verify.after.ms", kind: long, def: "60000", valid: atLeast(0),

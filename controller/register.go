@@ -38,15 +38,17 @@ const (
 	LogMissing    = state.LogMissing
 )
 
+// A LastStop is what a broker's disks say about the end of its previous process.
+type LastStop = state.LastStop
+
 // A Registration describes this process's broker.
 type Registration struct {
 	Endpoints   []metadata.Endpoint
 	InterBroker string // host:port, which must answer a Ping from now on
-	// PreviousEpoch is the broker epoch of the clean stop before, or -1.
-	PreviousEpoch int64
-	Directories   [][16]byte
-	Topics        []protocol.TopicID // the ids of those that it has logs of
-	LogEnd        LogEndFunc
+	LastStop    LastStop
+	Directories [][16]byte
+	Topics      []protocol.TopicID // the ids of those that it has logs of
+	LogEnd      LogEndFunc
 	// HandOver must not wait. The broker answers with an ISRChange for each partition, if it can.
 	HandOver func([]Handover)
 	// OnNewDirectory is called before the broker registers, if it has logs, and a directory that its
@@ -55,10 +57,10 @@ type Registration struct {
 }
 
 type registerBrokerCall struct {
-	Broker        metadata.Broker
-	PreviousEpoch int64
-	HasData       bool
-	Topics        []protocol.TopicID `json:",omitempty"`
+	Broker metadata.Broker
+	LastStop
+	HasData bool
+	Topics  []protocol.TopicID `json:",omitempty"`
 	// Replaces is the registration that the sender knows of, or zero. It keeps a delayed call from
 	// a process that has died from displacing that process's successor.
 	Replaces int64
@@ -88,7 +90,7 @@ func (c registerBrokerCall) serve(ctx context.Context, a *active) (registerBroke
 				"the same cluster id. Bring back the controllers' metadata, or empty log.dirs to join without "+
 				"these topics", len(c.Topics))
 		}
-		return v.RegisterBroker(c.Broker, c.PreviousEpoch)
+		return v.RegisterBroker(c.Broker, c.LastStop)
 	})
 	if err != nil {
 		return registerBrokerReply{}, err

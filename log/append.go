@@ -158,10 +158,12 @@ func (l *Log) appendSound(data []byte, appended int64) error {
 // write appends whole batches, with one write for each segment that they go to.
 func (l *Log) write(t tail, data []byte) error {
 	dir := l.place.Load().dir
-	if err := dir.claimRoom(t.use, len(data)); err != nil {
-		return err
+	if growth := t.active.Growth(len(data), t.policy); growth > 0 || dir.Host.Full() {
+		if err := dir.claimRoom(t.use, growth); err != nil {
+			return err
+		}
+		defer dir.Host.EndClaim(int64(growth))
 	}
-	defer dir.Host.EndClaim(int64(len(data)))
 	if err := l.noteJumps(t, data); err != nil {
 		return err
 	}

@@ -132,7 +132,7 @@ func (r *Recovery) finishReplay() error {
 	if r.replay.bytes > 0 {
 		l.logger.Info("replayed records from the journal", "bytes", r.replay.bytes, "end", l.offsets.end)
 	}
-	if r.cut || len(r.replay.left) > 0 {
+	if r.outcome == Cut || len(r.replay.left) > 0 {
 		if err := l.giveUpToken(); err != nil {
 			return err
 		}

@@ -8,6 +8,7 @@ import (
 	"os"
 
 	"github.com/ottla-dev/ottla/log/internal/journal"
+	"github.com/ottla-dev/ottla/log/internal/segment"
 )
 
 // tokenName is the name of the empty file that gives a log its token in the journal.
@@ -152,6 +153,19 @@ func (h Handle) NeedsJournal() bool {
 	defer h.mu.Unlock()
 	return h.journal.unreplayed ||
 		h.journal.token != 0 && (h.syncs.end < h.offsets.end || h.status.health == DiskFailed)
+}
+
+// WriteOut prepares for LeaveJournal without holding up the journal: see [segment.Segment.WriteOut].
+func (h Handle) WriteOut() {
+	h.mu.Lock()
+	var segments []*segment.Segment
+	if h.status.err == nil {
+		segments = h.segments.from(h.syncs.end)
+	}
+	h.mu.Unlock()
+	for _, s := range segments {
+		s.WriteOut()
+	}
 }
 
 // LeaveJournal puts all that the log has appended so far on disk in its own files. It fails for a log

@@ -121,7 +121,7 @@ func (r *Recovery) settleLastJump() error {
 	}
 	if r.endsInJump && !vouched {
 		l.logger.Warn("cutting the last batch of the log, which is damaged or was never synced", "offset", r.lastJump.from)
-		r.lost = true
+		r.outcome = Cut
 		if err := l.Truncate(r.lastJump.from); err != nil && !errors.Is(err, ErrExhausted) {
 			return err
 		}

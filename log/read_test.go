@@ -190,7 +190,9 @@ func TestReadersRaceEveryKindOfChange(t *testing.T) {
 	stop.Store(true)
 	others.Wait()
 	want := r.Records()
-	r.Restart()
+	r.Stop()
+	Must(t, r.Open())
+	r.Log = r.Store.Get(Orders)
 	Equal(t, "the log", r.Records(), want)
 	EqualList(t, "cleaned files", r.Bases(segment.CleanedSuffix))
 }

@@ -33,8 +33,7 @@ type Recovery struct {
 	sizes       map[int64]int64 // of the data files, by base
 	namesSynced bool
 	replay      journalReplay
-	cut         bool // a torn end was
-	lost        bool // something may have been
+	outcome     Outcome
 
 	// No checksum covers a batch's leader epoch. If the scan ends where the epoch falls, and only the
 	// batch before had the higher one, either of the two may be damaged.
@@ -85,8 +84,20 @@ func HoldsNothing(file fs.FileInfo) bool {
 // ID names the log.
 func (r *Recovery) ID() ID { return r.log.id }
 
-// Run returns the log, in use or offline, and reports whether it is whole.
-func (r *Recovery) Run(past Past) (h Handle, whole bool) {
+// An Outcome says what a recovery has made of a log.
+type Outcome uint8
+
+const (
+	// Whole means that nothing is known to be missing.
+	Whole Outcome = iota
+	// Incomplete means that the log is offline, or has lost the checkpoint that said how long it was.
+	Incomplete
+	// Cut means that the log is in use, less an end that was torn or damaged.
+	Cut
+)
+
+// Run returns the log, in use or offline.
+func (r *Recovery) Run(past Past) (Handle, Outcome) {
 	l := r.log
 	l.syncs.established = r.identified && (r.saved != nil || past.Listed)
 	if past.OldCopy {
@@ -109,7 +120,7 @@ func (r *Recovery) Run(past Past) (h Handle, whole bool) {
 		err = r.finishReplay()
 	}
 	if err == nil {
-		return Handle{l}, !r.lost
+		return Handle{l}, r.outcome
 	}
 	r.abandonReplay(err)
 	l.logger.Error("partition is offline", "dir", r.place.path, "err", err)
@@ -120,7 +131,7 @@ func (r *Recovery) Run(past Past) (h Handle, whole bool) {
 	if isCorrupt(err) {
 		Handle{l}.reportDamage()
 	}
-	return Handle{l}, false
+	return Handle{l}, Incomplete
 }
 
 // scannedAll reports that a recovery which has failed has seen the last record of the log all the same.
@@ -292,8 +303,11 @@ func (r *Recovery) adoptFirstFile() (err error) {
 	}
 	r.log.segments.all = []*segment.Segment{first}
 	r.log.offsets.start, r.log.offsets.end, r.log.syncs.end = base, base, base
-	r.lost = r.log.syncs.established || r.checkpointDamaged()
-	r.log.unsaved = unsaved{touched: r.lost, urgent: r.checkpointDamaged()}
+	lostCheckpoint := r.log.syncs.established || r.checkpointDamaged()
+	if lostCheckpoint {
+		r.outcome = Incomplete
+	}
+	r.log.unsaved = unsaved{touched: lostCheckpoint, urgent: r.checkpointDamaged()}
 	r.log.producers, _, err = r.log.readSnapshot(base)
 	r.log.producers.ForgetOpen() // compaction may have taken their markers; what is left of them opens them again
 	return err
@@ -378,7 +392,7 @@ func (r *Recovery) cutTail(flaw error, later []int64) error {
 	}
 	r.log.logger.Warn("cutting the unsynced end of the log",
 		"end", r.log.offsets.end, "later_segments", len(later), "flaw", flaw)
-	r.lost, r.cut, r.log.checkpoints.dropped = true, true, later
+	r.outcome, r.log.checkpoints.dropped = Cut, later
 	if err := r.syncNames(); err != nil {
 		return err
 	}

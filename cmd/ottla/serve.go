@@ -50,6 +50,7 @@ func newServeCommand() *cobra.Command {
 func serve(cmd *cobra.Command, nodes ...broker.Options) error {
 	printStacksOnQuit(cmd.ErrOrStderr())
 	fitMemory(nodes)
+	addProcessorsForJournals(nodes)
 	group, ctx := errgroup.WithContext(cmd.Context())
 	addresses := make([]chan string, len(nodes))
 	for i, options := range nodes {

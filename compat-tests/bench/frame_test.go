@@ -138,7 +138,9 @@ func (w workload) run(b *testing.B, products []harness.Product) []result {
 	return results
 }
 
-const inMemorySuffix = "-memory"
+const inMemorySuffix, durabilitySetting = "-memory", "ottla.durability"
+
+func (c *contender) inMemory() bool { return c.settings[durabilitySetting] == "memory" }
 
 // contenders gives Kafka's figures to every result, and each of Ottla's to its own.
 func (w workload) contenders(b *testing.B, products []harness.Product, results []result) (all []*contender) {
@@ -151,7 +153,7 @@ func (w workload) contenders(b *testing.B, products []harness.Product, results [
 		if len(results) > 1 {
 			all = append(all, &contender{
 				b: b, product: product, workload: w.name + inMemorySuffix, results: results[1:],
-				settings: map[string]string{"ottla.durability": "memory"},
+				settings: map[string]string{durabilitySetting: "memory"},
 			})
 		}
 	}
@@ -197,7 +199,7 @@ func (w workload) compare(b *testing.B, contenders []*contender) {
 }
 
 // warm runs rounds that do not count, and returns how long they loaded the product. Ottla has no
-// compiler to wait for, and gets one.
+// compiler to wait for, but its journal has to grow to its size, for which it gets a tenth of Kafka's time.
 func (w workload) warm(c *contender) (loaded time.Duration) {
 	c.warming = true
 	defer func() { c.warming = false }()
@@ -206,7 +208,11 @@ func (w workload) warm(c *contender) (loaded time.Duration) {
 		start, before := time.Now(), c.measured
 		samples = append(samples, c.round())
 		loaded += cmp.Or(c.measured-before, time.Since(start))
-		if !c.product.IsKafka() || loaded >= 2**warmUp || loaded >= *warmUp && !w.improving(samples) {
+		warm := loaded >= 2**warmUp || loaded >= *warmUp && !w.improving(samples)
+		if !c.product.IsKafka() {
+			warm = loaded >= *warmUp/10 || c.inMemory()
+		}
+		if warm {
 			w.print(c, fmt.Sprintf("after %.0f s of warm-up", loaded.Seconds()), samples[len(samples)-1])
 			return loaded
 		}

@@ -171,7 +171,8 @@ func TestAnUnknownFieldIsSkipped(t *testing.T) {
 
 func TestEqualSeesEveryFieldOfAPartition(t *testing.T) {
 	full := everyRecord()[8].(*PutPartition).Partition
-	full.FinalEnd, full.Awaited = &LogEnd{}, []LogHome{{}} // which level 1 lacks
+	full.FinalEnd, full.Awaited = &LogEnd{}, []LogHome{{}} // level 1 lacks these four
+	full.CompareAll, full.SyncRequested = true, true
 	for field := range reflect.TypeFor[Partition]().Fields() {
 		other := full
 		if reflect.ValueOf(&other).Elem().FieldByName(field.Name).SetZero(); other.Equal(&full) {

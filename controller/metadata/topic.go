@@ -131,10 +131,16 @@ type Partition struct {
 	// Awaited says where the logs were of those trusted replicas that are offline because their broker
 	// has lost a directory. It is empty below format level 2.
 	Awaited []LogHome
+	// CompareAll says that a member of LastKnownELR may have lost records that it had synced, so an election
+	// waits for the logs of all replicas. It is never set below format level 2.
+	CompareAll bool
 
 	// MinISR is the effective min.insync.replicas. It lives here, under Epoch, so that
 	// the leader and the controller cannot disagree on when the high watermark moves.
 	MinISR int
+	// SyncRequested says that MinISR or the replication factor will be lowered once the leader confirms
+	// that the whole ISR has synced every committed record. It is never set below format level 2.
+	SyncRequested bool
 
 	// Recovering is set by an unclean election, until the leader reports (KIP-704).
 	Recovering bool
@@ -192,6 +198,7 @@ func (p *Partition) Equal(q *Partition) bool {
 	}
 	return p.Leader == q.Leader && p.LeaderEpoch == q.LeaderEpoch && p.Epoch == q.Epoch &&
 		p.MinISR == q.MinISR && p.Recovering == q.Recovering && p.FinalEnd.equal(q.FinalEnd) &&
+		p.CompareAll == q.CompareAll && p.SyncRequested == q.SyncRequested &&
 		p.Pinned == q.Pinned && p.Move == q.Move && p.Factor == q.Factor &&
 		slices.Equal(p.Replicas, q.Replicas) && slices.Equal(p.ISR, q.ISR) &&
 		slices.Equal(p.ELR, q.ELR) && slices.Equal(p.LastKnownELR, q.LastKnownELR) &&

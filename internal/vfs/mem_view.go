@@ -333,6 +333,9 @@ func (f *memFile) Size() (size int64, err error) {
 
 func (*memFile) Reserve(int64, int64) {}
 
+// WriteOut does nothing, since a power cut may take what it has sent.
+func (*memFile) WriteOut(int64, int64) error { return nil }
+
 func (f *memFile) Allocate(size int64) error {
 	return f.view.do(OpAllocate, f.path, func() error {
 		if err := f.usable(os.O_RDONLY, size); err != nil {

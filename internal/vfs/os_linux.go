@@ -51,7 +51,19 @@ func (f osFile) Allocate(size int64) error {
 const directFlag = unix.O_DIRECT
 
 // Sync leaves out the file's times, which would cost a write of their own.
-func (f osFile) Sync() error {
+func (f osFile) Sync() error { return f.sync(unix.Fdatasync) }
+
+func (f osFile) WriteOut(position, length int64) error {
+	const flags = unix.SYNC_FILE_RANGE_WAIT_BEFORE | unix.SYNC_FILE_RANGE_WRITE | unix.SYNC_FILE_RANGE_WAIT_AFTER
+	err := f.sync(func(fd int) error { return unix.SyncFileRange(fd, position, length, flags) })
+	if errors.Is(err, errors.ErrUnsupported) || errors.Is(err, unix.EPERM) { // a sandbox may lack or forbid the call
+		return nil
+	}
+	return err
+}
+
+// sync repeats a system call for as long as signals interrupt it.
+func (f osFile) sync(call func(fd int) error) error {
 	raw, err := f.SyscallConn()
 	if err != nil {
 		return err
@@ -59,7 +71,7 @@ func (f osFile) Sync() error {
 	var failure error
 	err = raw.Control(func(fd uintptr) {
 		for failure = unix.EINTR; errors.Is(failure, unix.EINTR); {
-			failure = unix.Fdatasync(int(fd))
+			failure = call(int(fd))
 		}
 	})
 	if failure != nil {

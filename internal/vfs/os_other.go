@@ -24,3 +24,5 @@ func (osFS) OpenVolume(string) (Volume, error) { return nil, errors.ErrUnsupport
 func (osFile) Reserve(int64, int64) {}
 
 func (f osFile) Allocate(size int64) error { return f.appendZeros(size) }
+
+func (osFile) WriteOut(int64, int64) error { return nil }

@@ -78,5 +78,9 @@ type File interface {
 	// Allocate makes the file own disk space for its first size bytes, which Truncate gives back. It
 	// may lengthen the file with zeros. A file system that copies on write promises nothing by it.
 	Allocate(size int64) error
+	// WriteOut sends a part of the file to the disk and waits for that, where the system can. It makes
+	// nothing durable, and only leaves less for Sync to do. Its failure is a failed sync: the kernel will
+	// not report the same error again.
+	WriteOut(position, length int64) error
 	Sync() error
 }

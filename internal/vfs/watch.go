@@ -23,6 +23,7 @@ type Watch struct {
 	fsys     FS
 	detached atomic.Bool
 	current  atomic.Int32
+	_        [64]byte // keeps the counters, which every core writes, out of the cache line above
 	inFlight [generations]atomic.Int32
 	ages     [generations]int // belongs to Tick
 }
@@ -202,6 +203,10 @@ func (f *watchedFile) Truncate(size int64) error {
 
 func (f *watchedFile) Allocate(size int64) error {
 	return f.watch.do(func() error { return f.file.Allocate(size) })
+}
+
+func (f *watchedFile) WriteOut(position, length int64) error {
+	return f.watch.do(func() error { return f.file.WriteOut(position, length) })
 }
 
 func (f *watchedFile) Reserve(position, length int64) {

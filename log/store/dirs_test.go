@@ -11,6 +11,7 @@ import (
 
 	"github.com/ottla-dev/ottla/protocol"
 
+	"github.com/ottla-dev/ottla/internal/testkit"
 	"github.com/ottla-dev/ottla/internal/vfs"
 )
 
@@ -92,22 +93,24 @@ func TestDirectoriesAreLockedAndKeepTheirIdentity(t *testing.T) {
 
 func TestNoPowerCutMakesOurDirectoryLookForeign(t *testing.T) {
 	for n, more := 1, true; more; n++ {
-		r := &Rig{T: t, Disk: vfs.NewMem(uint64(n)), Config: NewConfig(t)}
-		r.Settings = r.Config.Topic(nil)
-		more = r.Interrupt(n, func() error { r.Disk.Kill(); return nil }, func() {
-			if dirs, err := store.OpenDirs(r.Disk.Mount(), r.Config.LogDirs, 1); err == nil && dirs.Adopt("c") == nil {
-				r.Store, err = store.Open(dirs, store.Options{Config: r.Config})
-				if err == nil {
-					_, _ = r.Store.Create(Orders, r.Settings)
+		testkit.Bubble(t, func(t *testing.T) {
+			r := &Rig{T: t, Disk: vfs.NewMem(uint64(n)), Config: NewConfig(t)}
+			r.Settings = r.Config.Topic(nil)
+			more = r.Interrupt(n, func() error { r.Disk.Kill(); return nil }, func() {
+				if dirs, err := store.OpenDirs(r.Disk.Mount(), r.Config.LogDirs, 1); err == nil && dirs.Adopt("c") == nil {
+					r.Store, err = store.Open(dirs, store.Options{Config: r.Config})
+					if err == nil {
+						_, _ = r.Store.Create(Orders, r.Settings)
+					}
 				}
-			}
+			})
+			r.PowerCut()
+			r.Start()
+			r.Fill(1)
+			r.Restart()
+			Equal(t, "it has partitions", r.Dirs.HasPartitions(), true)
+			r.Stop()
 		})
-		r.PowerCut()
-		r.Start()
-		r.Fill(1)
-		r.Restart()
-		Equal(t, "it has partitions", r.Dirs.HasPartitions(), true)
-		r.Stop()
 	}
 }
 

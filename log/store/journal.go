@@ -5,32 +5,38 @@ import (
 	"errors"
 	"slices"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/ottla-dev/ottla/log"
 	"github.com/ottla-dev/ottla/log/internal/journal"
 )
 
-// journalShare keeps the journal of a small volume to this part of it.
-const journalShare = 32
+const (
+	// journalShare keeps the journal of a small volume to this part of it.
+	journalShare = 32
+	// writeOutLogs is how many logs are written out at once before the journal's files are reused.
+	writeOutLogs = 2
+)
 
 // openJournal comes before any log of the directory is recovered.
-func (d *directory) openJournal() (damaged bool, err error) {
+func (d *directory) openJournal() (journal.Condition, error) {
 	bytes := d.Config.JournalBytes
 	if total, _, err := d.FS.Usage(d.Path); err == nil {
 		bytes = min(bytes, total/journalShare)
 	}
-	opened, damaged, err := journal.Open(journal.Options{
+	opened, condition, err := journal.Open(journal.Options{
 		FS: d.FS, Dir: d.Path, Bytes: bytes, Random: d.Random,
 		HasRoom: d.hasRoomForJournal, OnFilled: d.journalFilled.Notify, OnError: d.noteJournalError,
 	})
 	if err != nil {
-		return false, err
+		return condition, err
 	}
 	d.Journal = opened
-	if damaged {
+	if condition == journal.Damaged {
 		d.Logger.Error("the journal is damaged, so after a power cut the logs may lack their latest records: "+
 			"check the disk", "dir", d.Path)
 	}
-	return damaged, nil
+	return condition, nil
 }
 
 // hasRoomForJournal leaves the reserve alone: a log can do without the journal.
@@ -63,7 +69,7 @@ func (d *directory) startJournal(ctx context.Context) {
 	d.work.Go(func() { repeat(ctx, sweepInterval, nil, d.Journal.Tend) })
 	d.work.Go(func() {
 		repeat(ctx, sweepInterval, d.journalFilled, func() {
-			if err := d.releaseJournal(); err != nil && ctx.Err() == nil {
+			if err := d.releaseJournal(ctx); err != nil && ctx.Err() == nil {
 				d.complaints.journal.Do(func() {
 					d.Logger.Warn("the journal cannot be reused yet, which may slow writes down", "dir", d.Path, "err", err)
 				})
@@ -73,13 +79,16 @@ func (d *directory) startJournal(ctx context.Context) {
 }
 
 // releaseJournal syncs the logs that have records in the journal's filled files, and then frees those.
-func (d *directory) releaseJournal() error {
+func (d *directory) releaseJournal(ctx context.Context) error {
 	files := d.Journal.Due()
 	if len(files) == 0 || d.Err() != nil {
 		return nil
 	}
 	logs := d.logs()
 	needing := slices.DeleteFunc(slices.Clone(logs), func(h log.Handle) bool { return !h.NeedsJournal() })
+	if err := writeOut(ctx, needing); err != nil {
+		return err
+	}
 	_, rest := d.syncVolume(needing)
 	if err := inParallel(rest, log.Handle.LeaveJournal); err != nil {
 		return err
@@ -92,6 +101,21 @@ func (d *directory) releaseJournal() error {
 		h.RenewMark()
 	}
 	return nil
+}
+
+// writeOut sends the logs' segments to the disk, so few at a time that the journal's writes pass between them.
+func writeOut(ctx context.Context, logs []log.Handle) error {
+	var group errgroup.Group
+	group.SetLimit(writeOutLogs)
+	for _, h := range logs {
+		group.Go(func() error {
+			if ctx.Err() == nil {
+				h.WriteOut()
+			}
+			return ctx.Err()
+		})
+	}
+	return group.Wait()
 }
 
 // closeJournal follows the closing of the directory's logs. It removes the journal if they all have

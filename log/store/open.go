@@ -22,6 +22,7 @@ import (
 	"github.com/ottla-dev/ottla/internal/vfs"
 	"github.com/ottla-dev/ottla/log"
 	"github.com/ottla-dev/ottla/log/internal/catalog"
+	"github.com/ottla-dev/ottla/log/internal/journal"
 )
 
 // parallelLogs is how many logs are recovered at once, and how many a directory closes at once.
@@ -78,6 +79,7 @@ type startState struct {
 	level         format.Level // the highest that a catalog was written at
 	unread        *directory   // one that had failed by the end of the start, if any
 	appeared      map[log.ID]bool
+	foundFlaw     bool // see [Store.FoundFlaw]
 	replacedDir   bool // a directory was empty beside one that was not
 	dirs          *Dirs
 }
@@ -202,12 +204,13 @@ func (l *loader) takeCatalogs() error {
 func (l *loader) openJournals() error {
 	for _, d := range l.workingDirs() {
 		d.openVolume()
-		switch damaged, err := d.openJournal(); {
+		switch condition, err := d.openJournal(); {
 		case errors.Is(err, vfs.ErrNewer):
 			return err
 		case err != nil:
 			d.fail(err)
-		case damaged:
+		case condition != journal.Sound:
+			l.start.foundFlaw = true
 			l.distrustLastStop()
 		}
 	}
@@ -256,11 +259,14 @@ func (l *loader) recoverAll() error {
 	group.SetLimit(parallelLogs)
 	for _, at := range l.found {
 		group.Go(func() error {
-			whole, err := l.recoverOne(at)
+			outcome, err := l.recoverOne(at)
 			mu.Lock()
 			defer mu.Unlock()
-			if !whole {
+			if outcome != log.Whole {
 				l.distrustLastStop()
+			}
+			if outcome == log.Cut {
+				l.start.foundFlaw = true
 			}
 			if isDiskFailure(err) {
 				failures[at.dir] = err
@@ -278,19 +284,19 @@ func (l *loader) recoverAll() error {
 	return nil
 }
 
-func (l *loader) recoverOne(at location) (whole bool, err error) {
+func (l *loader) recoverOne(at location) (log.Outcome, error) {
 	recovery, err := log.Identify(&at.dir.Dir, at.id.Topic, at.id.Partition)
 	if errors.Is(err, log.ErrNoTopicID) {
 		// The log may be created again in another directory, and must not come back here too.
-		return true, errors.Join(at.dir.quarantine(at.id), at.dir.FS.SyncDir(at.dir.Path))
+		return log.Whole, errors.Join(at.dir.quarantine(at.id), at.dir.FS.SyncDir(at.dir.Path))
 	} else if err != nil {
-		return false, err
+		return log.Incomplete, err
 	}
 	id := recovery.ID()
-	h, whole := recovery.Run(log.Past{Listed: l.wasListed(id), OldCopy: l.HasOldCopy(id)})
+	h, outcome := recovery.Run(log.Past{Listed: l.wasListed(id), OldCopy: l.HasOldCopy(id)})
 	l.logs.put(h)
 	at.dir.receive(h)
-	return whole, nil
+	return outcome, nil
 }
 
 // quarantine puts aside a directory that has no topic id, and so cannot be matched to a topic.

@@ -41,6 +41,10 @@ type Store struct {
 // crashed, or if anything has been lost or damaged since.
 func (s *Store) PreviousEpoch() int64 { return s.start.previousEpoch }
 
+// FoundFlaw reports that the start cut the end off a log, or found a flaw in a journal. Most likely a power
+// cut has torn a write. But damage can look the same, and then records that were synced are gone.
+func (s *Store) FoundFlaw() bool { return s.start.foundFlaw }
+
 // level is the format level to write at. The cluster's level never falls, so a catalog of a higher
 // level is proof of it for as long as the metadata has not been loaded.
 func (s *Store) level() format.Level { return max(s.opts.Level(), s.start.level) }

@@ -164,7 +164,7 @@ func (b *broker) openLogs() error {
 
 func (b *broker) registration() controller.Registration {
 	r := controller.Registration{
-		PreviousEpoch:  b.Logs.PreviousEpoch(),
+		LastStop:       controller.LastStop{PreviousEpoch: b.Logs.PreviousEpoch(), FoundFlaw: b.Logs.FoundFlaw()},
 		Directories:    b.Logs.DirectoryIDs(),
 		LogEnd:         b.Replicas.LogEnd,
 		HandOver:       b.Replicas.HandOver,

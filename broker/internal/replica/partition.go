@@ -165,6 +165,9 @@ func (p *Partition) advanceLocked(now time.Time) {
 		p.log.SetHighWatermark(highWatermark)
 		p.notifyLocked(Committed)
 	}
+	if p.state.SyncRequested {
+		p.confirmSyncLocked()
+	}
 }
 
 // shareCleanedLocked keeps tombstones until every replica has compacted past them. Otherwise a

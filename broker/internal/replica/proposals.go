@@ -68,6 +68,7 @@ func (p *Partition) proposal() (controller.ISRChange, bool) {
 		LeaderEpoch:    p.state.LeaderEpoch,
 		PartitionEpoch: p.state.Epoch,
 		ISR:            p.leading.proposal,
+		Synced:         p.leading.confirmsSync,
 	}
 	if p.leading.proposesSuccessor() {
 		change.Successor = new(p.leading.successor)

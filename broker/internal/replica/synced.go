@@ -56,3 +56,17 @@ func (p *Partition) AwaitOwnSync(deadline time.Time) {
 		_ = p.await(ctx, Committed, done) // the request is answered either way
 	}
 }
+
+// confirmSyncLocked tells the controller once the whole ISR has synced what is committed, so that it may
+// lower min ISR or the replication factor.
+func (p *Partition) confirmSyncLocked() {
+	offsets := p.log.Offsets()
+	synced := offsets.Synced
+	if !p.Settings().Durable {
+		synced = offsets.End // nothing waits for the disk
+	}
+	stopping := p.manager.stopping.Load() // the ISR must stay as StopAppends finds it
+	if !stopping && p.leading.proposeSynced(synced, offsets.HighWatermark) {
+		p.manager.proposals.add(p)
+	}
+}

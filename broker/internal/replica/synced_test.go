@@ -138,3 +138,45 @@ func TestATopicInMemoryWaitsForNoDisk(t *testing.T) {
 		f.wantHighWatermark(1)
 	})
 }
+
+func TestEveryMemberSyncsWhileReplicasAreBeingMoved(t *testing.T) {
+	onDisk(t, func(f *fixture) {
+		f.Change(func(p *metadata.Partition) { p.Removing = []int32{3} })
+		f.Append(0)
+		f.report(1, 0, 2)
+		f.report(1, 1, 3)
+		f.wantHighWatermark(0) // the move would leave it on one disk
+		f.report(1, 1, 2)
+		f.wantHighWatermark(1)
+	})
+}
+
+func TestALeaderConfirmsASyncOnlyOnceEveryMemberHasSyncedWhatIsCommitted(t *testing.T) {
+	onDisk(t, func(f *fixture) {
+		f.Append(0)
+		f.report(1, 0, 2)
+		f.report(1, 1, 3)
+		f.wantHighWatermark(1)
+
+		f.Change(func(p *metadata.Partition) { p.SyncRequested = true })
+		f.Append(0)
+		f.report(2, 0, 2)
+		f.report(2, 2, 3)
+		f.wantProposals("[]")
+		f.wantHighWatermark(1)
+		f.report(2, 1, 2)
+		f.wantProposals("[[1 2 3]]")
+	})
+}
+
+func TestALeaderConfirmsNoSyncThatItsOwnDiskOwes(t *testing.T) {
+	onDisk(t, func(f *fixture) {
+		release := f.holdSyncs()
+		f.Append(0)
+		f.report(1, 1, 2, 3)
+		f.Change(func(p *metadata.Partition) { p.SyncRequested = true })
+		f.wantProposals("[]")
+		release()
+		f.wantProposals("[[1 2 3]]")
+	})
+}

@@ -27,8 +27,9 @@ type tracker struct {
 	proposal []controller.Member
 	joining  []int32
 	// successor is the follower to which the proposal hands the partition, or NoLeader.
-	successor int32
-	nextPause time.Time // no handover begins before it
+	successor    int32
+	confirmsSync bool      // the proposal answers the controller's request for a sync
+	nextPause    time.Time // no handover begins before it
 
 	// ackedAlone is the end of the last append of this tenure that did not wait for the followers.
 	ackedAlone int64
@@ -85,7 +86,7 @@ func (t *tracker) update(state *metadata.Partition, now time.Time) {
 		followers = append(followers, f)
 	}
 	t.state, t.followers = state, followers
-	t.proposal, t.joining, t.successor = nil, nil, metadata.NoLeader
+	t.proposal, t.joining, t.successor, t.confirmsSync = nil, nil, metadata.NoLeader, false
 }
 
 func (t *tracker) find(id int32) *follower {
@@ -168,6 +169,8 @@ func (t *tracker) highWatermark(own int64, eligible eligibility, now time.Time) 
 //     ISR former members, and so always finds one that has it.
 //
 // A follower joins only once it has synced all that is committed, which keeps the second rule true.
+// Both rules count on the replicas and the min ISR of today. So while either is about to change, every
+// member has to sync.
 func (t *tracker) syncedByEnough(own int64, eligible eligibility, now time.Time) int64 {
 	ends, limit := append(make([]int64, 0, 8), own), int64(math.MaxInt64)
 	for i := range t.followers {
@@ -179,6 +182,9 @@ func (t *tracker) syncedByEnough(own int64, eligible eligibility, now time.Time)
 	}
 	members, minISR := len(ends), max(1, t.state.MinISR)
 	mayLack := max(0, min(members-minISR, members-2, minISR-1))
+	if t.state.Reassigning() || t.state.SyncRequested {
+		mayLack = 0
+	}
 	slices.Sort(ends)
 	return min(limit, ends[mayLack])
 }
@@ -198,6 +204,19 @@ func (t *tracker) proposeJoin(f *follower, logStart, highWatermark int64, eligib
 	t.proposeSame()
 	t.proposal = append(t.proposal, controller.Member{ID: f.id, BrokerEpoch: f.brokerEpoch})
 	t.joining = append(t.joining, f.id)
+	return true
+}
+
+// proposeSynced answers the controller's request for a sync, once the leader and all in-sync followers
+// have synced every record that may be committed. It reports whether it did.
+func (t *tracker) proposeSynced(ownSynced, highWatermark int64) bool {
+	committed := max(highWatermark, t.epochStart) // a new leader's high watermark may be stale
+	lacks := func(f follower) bool { return t.inSync(f.id) && f.synced < committed }
+	if !t.state.SyncRequested || t.proposal != nil || ownSynced < committed || slices.ContainsFunc(t.followers, lacks) {
+		return false
+	}
+	t.proposeSame()
+	t.confirmsSync = true
 	return true
 }
 

@@ -65,6 +65,13 @@ func (d *drawer) anyNode() target   { return nodeTarget(1 + d.random.Int32N(d.no
 func (d *drawer) anyBroker() target { return nodeTarget(pick(d.random, d.brokerIDs()...)) }
 func (d *drawer) anyPlace() place   { return pick(d.random, d.places()...) }
 
+// someBrokers returns n brokers in any order, or all if there are fewer.
+func (d *drawer) someBrokers(n int) []int32 {
+	ids := d.brokerIDs()
+	d.random.Shuffle(len(ids), func(i, j int) { ids[i], ids[j] = ids[j], ids[i] })
+	return ids[:min(len(ids), n)]
+}
+
 func (d *drawer) anyReplica() target { return pick(d.random, leader, firstFollower, lastFollower) }
 
 // against begins a fault. It favours the nodes whose loss matters most.
@@ -292,11 +299,7 @@ func (d *drawer) drawLogMove() {
 // drawReassignment may change the replication factor, but not to below two, so that the promise
 // stays what it was. Some moves are cancelled or replaced while they run.
 func (d *drawer) drawReassignment() {
-	replicas := func() []int32 {
-		ids := d.brokerIDs()
-		d.random.Shuffle(len(ids), func(i, j int) { ids[i], ids[j] = ids[j], ids[i] })
-		return ids[:min(len(ids), pick(d.random, 2, 3, 3, 3))]
-	}
+	replicas := func() []int32 { return d.someBrokers(pick(d.random, 2, 3, 3, 3)) }
 	f := Fault{Kind: reassignment, Partition: d.anyPlace(), Replicas: replicas()}
 	d.add(f)
 	if oneIn(d.random, 3) {

@@ -27,14 +27,19 @@ func (d *drawer) drawDurability() {
 }
 
 // drawBlackout cuts the power of all nodes, mostly while one replica is slow to sync what the others
-// have acknowledged. Another replica's disk may be lost with it.
+// have acknowledged. The replication factor may be lowered just before, and another replica's disk may be
+// lost with the power.
 func (d *drawer) drawBlackout() {
 	at := place{ordersTopic, d.random.Int32N(2)}
 	d.now = d.upTo(stormTime - 2*time.Second)
 	if !oneIn(d.random, 4) {
 		d.add(Fault{Kind: hungDisk, Node: d.anyReplica(), Partition: at, Operations: syncs, For: time.Second})
 	}
-	d.now += d.upTo(800 * time.Millisecond)
+	d.now += d.upTo(400 * time.Millisecond)
+	if d.Brokers > 2 && oneIn(d.random, 4) {
+		d.add(Fault{Kind: reassignment, Partition: at, Replicas: d.someBrokers(2)})
+	}
+	d.now += d.upTo(400 * time.Millisecond)
 	if d.Brokers > 1 && oneIn(d.random, 2) {
 		d.wipeLogs(Fault{Node: d.anyReplica(), Partition: at, For: d.span()})
 	}
@@ -76,15 +81,4 @@ func (s *storm) rotJournal(st strike) {
 			}
 		}
 	}
-}
-
-// othersHaveSynced reports that all replicas but one are in sync, and have what is committed on their disks.
-func (m *monitor) othersHaveSynced(p partition, except int32) bool {
-	return !slices.ContainsFunc(p.Replicas, func(id int32) bool {
-		if id == except {
-			return false
-		}
-		l := m.machine(id).log(p)
-		return l == nil || !slices.Contains(p.ISR, id) || l.Offsets().Synced < max(l.Offsets().HighWatermark, m.ledger(p).end)
-	})
 }

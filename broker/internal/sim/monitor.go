@@ -68,8 +68,6 @@ type ledger struct {
 	// held is how many committed offsets each node's replica was last seen to have.
 	held     map[int32]int64
 	survival survival
-
-	highestFactor int
 }
 
 type fingerprint struct {
@@ -202,9 +200,7 @@ func (m *monitor) ledger(p partition) *ledger {
 		m.ledgers[key] = &ledger{lossy: map[int32]bool{}}
 		m.ledgers[key].forget()
 	}
-	l := m.ledgers[key]
-	l.highestFactor = max(l.highestFactor, p.factor())
-	return l
+	return m.ledgers[key]
 }
 
 func (l *ledger) forget() {
@@ -238,8 +234,6 @@ func (m *monitor) admitLoss(id int32, how loss) bool {
 		switch {
 		case len(damaged) > 1: // each may have the last sound copy of another's batch
 			return false
-		case m.plan.onDisk() && p.factor() < l.highestFactor && !m.othersHaveSynced(p, id):
-			return false // a lowering does not wait for a slow disk, so this may be the only synced copy
 		case len(lossy) < p.MinISR:
 		case others < p.MinISR && slices.ContainsFunc(p.ISR, func(id int32) bool { return !lossy[id] }):
 			afterDamage = afterDamage || !l.lossy[id]

@@ -31,11 +31,18 @@ func (v View) CheckBroker(m Member) error {
 	return nil
 }
 
-// RegisterBroker admits a new process, fenced and in no ISR. Its epoch is the index of
-// the entry. previousEpoch is the epoch in which it last stopped cleanly, or -1.
+// A LastStop is what a broker's disks say about the end of its previous process.
+type LastStop struct {
+	// PreviousEpoch is the broker epoch in which it stopped cleanly, or -1.
+	PreviousEpoch int64
+	// FoundFlaw says that the start found a torn or damaged write, so records that were synced may be gone.
+	FoundFlaw bool `json:",omitempty"`
+}
+
+// RegisterBroker admits a new process, fenced and in no ISR. Its epoch is the index of the entry.
 //
 // Repeating a registration changes nothing, so a lost reply is harmless.
-func (v View) RegisterBroker(b metadata.Broker, previousEpoch int64) (Decision, error) {
+func (v View) RegisterBroker(b metadata.Broker, last LastStop) (Decision, error) {
 	if err := v.checkNode("broker", b.ID, b.Levels); err != nil {
 		return Decision{}, err
 	}
@@ -52,7 +59,7 @@ func (v View) RegisterBroker(b metadata.Broker, previousEpoch int64) (Decision, 
 	lostDirectory := old == nil || slices.ContainsFunc(old.Directories, func(dir [16]byte) bool {
 		return !slices.Contains(b.Directories, dir)
 	})
-	clean := !lostDirectory && old.Epoch == previousEpoch
+	clean := !lostDirectory && old.Epoch == last.PreviousEpoch
 	reason := fmt.Sprintf("broker %d restarted", b.ID)
 	if !clean {
 		reason += " after an unclean stop"
@@ -65,6 +72,9 @@ func (v View) RegisterBroker(b metadata.Broker, previousEpoch int64) (Decision, 
 	d.sweep(reason, func(r *revision) {
 		if !clean {
 			r.distrust(b.ID)
+		}
+		if last.FoundFlaw && slices.Contains(r.LastKnownELR, b.ID) && r.image.Level() >= format.Level2 {
+			r.CompareAll = true
 		}
 		// A trusted replica may have been in the directory that is gone, and one that was offline may
 		// hold only part of a copy. Only its broker knows, and asks for Reinstate if the log is whole.

@@ -44,7 +44,7 @@ func (c *cluster) process(id int32) metadata.Broker {
 }
 
 func (c *cluster) join(b metadata.Broker) {
-	c.must(c.RegisterBroker(b, -1))
+	c.must(c.RegisterBroker(b, LastStop{PreviousEpoch: -1}))
 	c.must(c.Unfence(c.member(b.ID)))
 }
 
@@ -78,6 +78,26 @@ func (c *cluster) handOver(h Handover) Decision {
 		c.t.Fatal(err, errs)
 	}
 	return d
+}
+
+// confirmSync returns what follows from the answer of one leader that was asked for a sync, if any was.
+func (c *cluster) confirmSync() Decision {
+	c.t.Helper()
+	for t := range c.Image.StoredTopics() {
+		for i, p := range t.Partitions() {
+			if !p.SyncRequested || p.Leader == metadata.NoLeader {
+				continue
+			}
+			change := c.proposal(t, i, p.ISR)
+			change.Synced = true
+			d, errs, err := c.ChangeISR(c.member(p.Leader), []ISRChange{change})
+			if err != nil || errs[0] != nil {
+				c.t.Fatal(err, errs)
+			}
+			return d
+		}
+	}
+	return Decision{}
 }
 
 // overWire returns a request as a broker would have decoded it.

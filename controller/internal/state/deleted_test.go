@@ -210,6 +210,7 @@ func TestAReplicaThatIsMovedBackIsNotRemoved(t *testing.T) {
 			Topic: "orders", Partitions: []kmsg.AlterPartitionAssignmentsRequestTopicPartition{{Replicas: replicas}},
 		}}})
 		k.commit(d)
+		k.commit(k.confirmSync())
 		if due := k.Image.MustRemove(3, id, 0); due == slices.Contains(replicas, 3) {
 			t.Fatalf("on %v, the removal from broker 3 is due=%v", replicas, due)
 		}

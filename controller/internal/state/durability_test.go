@@ -153,7 +153,7 @@ func (w *world) crash(b *modelBroker) {
 }
 
 func (w *world) start(b *modelBroker) {
-	w.must(w.RegisterBroker(w.process(b.ID), b.cleanEpoch))
+	w.must(w.RegisterBroker(w.process(b.ID), LastStop{PreviousEpoch: b.cleanEpoch}))
 	b.Member, b.up = w.member(b.ID), true
 }
 

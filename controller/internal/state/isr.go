@@ -20,6 +20,8 @@ type ISRChange struct {
 	ISR                                    []Member
 	// Successor answers a [Handover]. It names a member of the ISR that has the leader's whole log.
 	Successor *int32 `json:",omitempty"`
+	// Synced answers [metadata.Partition].SyncRequested: every member has synced all committed records.
+	Synced bool `json:",omitempty"`
 }
 
 // ChangeISR rules on proposals, giving for each nil or a *kerr.Error.
@@ -74,6 +76,7 @@ func (d *draft) changeISR(sender int32, change ISRChange) error {
 
 	r := d.revise(t, change.Partition)
 	r.newEpoch, r.Recovering = true, false
+	r.isrSynced = change.Synced && p.SyncRequested
 	left, joined := without(p.ISR, isr...), without(isr, p.ISR...)
 	for _, id := range left {
 		r.leaveISR(id)

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/internal/format"
 )
 
 // A policy is what a topic's settings mean to the controller.
@@ -56,6 +57,7 @@ type revision struct {
 	notes          string  // what settle did, to follow the operation's reason
 	candidates     []int32 // to whom the leader is asked to hand over
 	unclean        bool
+	isrSynced      bool // the leader has answered SyncRequested
 	newEpoch       bool // even if nothing changed
 	newLeaderEpoch bool // even if the leader stays
 }
@@ -130,6 +132,7 @@ func (r *revision) note(what string) { r.notes += "; " + what }
 // settle draws the consequences of the brokers' states, the topic's settings and the
 // operation's own changes. Settling twice changes nothing more.
 func (r *revision) settle() {
+	r.SyncRequested = false // until a step below finds that it still has to wait
 	for _, id := range r.ISR {
 		if b := r.image.Broker(id); b == nil || b.Fenced || b.ShuttingDown && id != r.Leader {
 			r.leaveISR(id)
@@ -149,16 +152,33 @@ func (r *revision) settle() {
 			r.Factor = 0
 		}
 	}
-	// Replicas that are still being added do not count, or starting a move could make a
-	// partition unwritable.
-	r.MinISR = r.policy.minISRFor(len(r.Replicas) - len(r.Adding))
+	r.updateMinISR()
 	if len(r.ISR) >= r.MinISR {
 		r.ELR, r.LastKnownELR = nil, nil // the high watermark may move on without them
 	}
+	r.CompareAll = r.CompareAll && len(r.LastKnownELR) > 0
 	found := func(h metadata.LogHome) bool { return !slices.Contains(r.Offline, h.Broker) }
 	if slices.ContainsFunc(r.Awaited, found) {
 		r.Awaited = slices.DeleteFunc(slices.Clone(r.Awaited), found)
 	}
+}
+
+// updateMinISR does not count replicas that are still being added, or starting a move could make a
+// partition unwritable.
+func (r *revision) updateMinISR() {
+	wanted := r.policy.minISRFor(len(r.Replicas) - len(r.Adding))
+	if wanted < r.MinISR && r.isrMayLackSync() {
+		r.SyncRequested = true
+		return
+	}
+	r.MinISR = wanted
+}
+
+// isrMayLackSync reports that a member of the ISR may not have synced every committed record. The leader
+// allows that only as far as min ISR and the number of replicas make it safe, so neither may fall yet.
+// Of two replicas both sync before a commit.
+func (r *revision) isrMayLackSync() bool {
+	return !r.isrSynced && len(r.before.Replicas) > 2 && r.image.Level() >= format.Level2
 }
 
 // leaveISR moves a member to the ELR, which settle empties if the ISR is still large enough.

@@ -29,7 +29,8 @@ func (r *revision) reassign(target []int32, reason metadata.MoveReason) {
 func (r *revision) completeReassignment() {
 	target := r.Target()
 	awaited := without(r.Adding, r.Removing...)
-	if len(target) < len(r.Replicas)-len(r.Adding) {
+	lowersFactor := len(target) < len(r.Replicas)-len(r.Adding)
+	if lowersFactor {
 		awaited = target
 	}
 	isr := without(r.ISR, r.Removing...)
@@ -37,6 +38,10 @@ func (r *revision) completeReassignment() {
 		return
 	}
 	if slices.Contains(r.Removing, r.Leader) && r.askForHandover(target) {
+		return
+	}
+	if lowersFactor && r.isrMayLackSync() {
+		r.SyncRequested = true
 		return
 	}
 	r.note("the reassignment is complete")

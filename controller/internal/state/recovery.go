@@ -10,8 +10,8 @@ import (
 // A Recovery is a partition whose trusted replicas have all crashed or lost their logs, so that only
 // the logs can say which replica should lead.
 //
-// It waits for every trusted replica. If one of those has lost its log or was unregistered, it waits
-// for all the other replicas too, since the last whole copy may then be on any of them.
+// It waits for every trusted replica. If one of those has lost its log, may have lost its end or was
+// unregistered, it waits for all the other replicas too, since the last whole copy may then be on any of them.
 type Recovery struct {
 	TopicID                protocol.TopicID
 	Partition, LeaderEpoch int32
@@ -82,7 +82,7 @@ func recoveryOf(image *metadata.Image, t *metadata.Topic, index int32) Recovery 
 	p := t.Partition(index)
 	recovery := Recovery{TopicID: t.ID, Partition: index, LeaderEpoch: p.LeaderEpoch, needed: p.LastKnownELR}
 	lost := func(id int32) bool { return slices.Contains(p.Offline, id) || image.Broker(id) == nil }
-	if slices.ContainsFunc(p.LastKnownELR, lost) {
+	if p.CompareAll || slices.ContainsFunc(p.LastKnownELR, lost) {
 		recovery.needed = p.Replicas
 	}
 	for _, id := range p.Replicas {

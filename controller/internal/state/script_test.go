@@ -46,7 +46,7 @@ type script struct {
 	*cluster
 	out strings.Builder
 
-	slowLeaders bool  // they hand over only when the script says so, and not as soon as they are asked
+	slowLeaders bool  // they hand over and confirm syncs only when the script says so, and not as soon as they are asked
 	maxLevel    int32 // of the nodes that name none
 }
 
@@ -235,7 +235,7 @@ func (s *script) register(a args) {
 	if a.has("again") {
 		b = *s.Image.Broker(b.ID)
 	}
-	s.report(s.RegisterBroker(b, previousEpoch))
+	s.report(s.RegisterBroker(b, LastStop{PreviousEpoch: previousEpoch, FoundFlaw: a.has("found-flaw")}))
 }
 
 func (s *script) changeISR(a args) {
@@ -257,6 +257,7 @@ func (s *script) changeISR(a args) {
 	if successor := a.ids("successor"); len(successor) > 0 {
 		change.Successor = &successor[0]
 	}
+	change.Synced = a.has("synced")
 	changes := []ISRChange{change}
 	if a.has("twice") {
 		changes = append(changes, change)
@@ -361,6 +362,9 @@ func (s *script) report(d Decision, err error) {
 			s.report(s.handOver(h), nil)
 		}
 	}
+	if confirmed := s.confirmSync(); !s.slowLeaders && len(confirmed.Records) > 0 {
+		s.report(confirmed, nil)
+	}
 }
 
 func describeChange(change Change) string {
@@ -406,6 +410,12 @@ func describePartition(p *metadata.Partition) string {
 	}
 	if p.Recovering {
 		text += " recovering"
+	}
+	if p.CompareAll {
+		text += " compare-all"
+	}
+	if p.SyncRequested {
+		text += " sync-requested"
 	}
 	return text
 }

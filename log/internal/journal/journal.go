@@ -56,6 +56,7 @@ type Journal struct {
 	refusing bool
 	stopped  bool
 	busy     bool // a group was written since the last Tend
+	idle     bool // none was since the Tend before that either
 
 	syncs, syncTime, bytes, refused, failures atomic.Int64
 }
@@ -134,7 +135,7 @@ func (j *Journal) take(last *group) *group {
 	if j.stopped {
 		return nil
 	}
-	j.writing, j.busy = true, true
+	j.writing, j.busy, j.idle = true, true, false
 	return j.swapLocked()
 }
 
@@ -185,7 +186,7 @@ func (j *Journal) Tend() {
 	if !j.busy {
 		j.spare = nil
 	}
-	j.busy = false
+	j.busy, j.idle = false, !j.busy
 }
 
 func (j *Journal) resumeLocked() { j.refusing = j.refusing && (j.writing || j.stopped) }
@@ -198,8 +199,17 @@ func (j *Journal) Stop() {
 	j.ready.Broadcast()
 }
 
-// Due returns the files that it is time to release, if any.
-func (j *Journal) Due() Files { return j.ring.due() }
+// Due returns the files that it is time to release, if any. That is put off while the journal is busy and
+// has room, so that a burst of appends has the disk to itself.
+func (j *Journal) Due() Files {
+	files, due := j.ring.filledFiles()
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if due || j.idle {
+		return files
+	}
+	return nil
+}
 
 // Release frees files for new groups. Every entry that was appended before the call of Due must be
 // synced in its segment, or have lost its token.

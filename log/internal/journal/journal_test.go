@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/ottla-dev/ottla/internal/testkit"
 	"github.com/ottla-dev/ottla/internal/vfs"
@@ -26,9 +27,9 @@ func must(t testing.TB, err error) {
 }
 
 // open returns a journal whose files have four blocks.
-func open(disk *vfs.Mem) (*Journal, bool, error) {
+func open(disk *vfs.Mem) (*Journal, Condition, error) {
 	return Open(Options{
-		FS: disk.Mount(), Dir: "/", Bytes: fileCount * 4 * vfs.BlockSize,
+		FS: disk.Mount(), Dir: "/", Bytes: minFiles * 4 * vfs.BlockSize,
 		HasRoom: func(int64) bool { return true }, OnFilled: func() {}, OnError: func(error) {},
 	})
 }
@@ -48,9 +49,9 @@ func write(t *testing.T, disk *vfs.Mem, first, last int64) {
 	}
 }
 
-func wantLeft(t *testing.T, disk *vfs.Mem, want string, wantDamaged bool) {
+func wantLeft(t *testing.T, disk *vfs.Mem, want string, wantCondition Condition) {
 	t.Helper()
-	j, damaged, err := open(disk)
+	j, condition, err := open(disk)
 	must(t, err)
 	var found []byte
 	for trace, i := j.Trace(1), 0; i < len(trace.Writes); {
@@ -58,20 +59,20 @@ func wantLeft(t *testing.T, disk *vfs.Mem, want string, wantDamaged bool) {
 		must(t, err)
 		found, i = append(found, data...), i+n
 	}
-	if got := fmt.Sprintf("%d", found); got != want || damaged != wantDamaged {
-		t.Fatalf("found %s, and damaged is %t; want %s and %t", got, damaged, want, wantDamaged)
+	if got := fmt.Sprintf("%d", found); got != want || condition != wantCondition {
+		t.Fatalf("found %s, in condition %d; want %s in %d", got, condition, want, wantCondition)
 	}
 }
 
 func TestAReusedFileShowsNothingOfItsLastLap(t *testing.T) {
 	testkit.Bubble(t, func(t *testing.T) {
 		disk := vfs.NewMem(1)
-		write(t, disk, 1, 22)
+		write(t, disk, 1, 38)
 		disk.PowerCut()
-		wantLeft(t, disk, "[17 18 19 20 21 22]", false)
-		write(t, disk, 23, 23)
+		wantLeft(t, disk, "[33 34 35 36 37 38]", Sound)
+		write(t, disk, 39, 39)
 		disk.PowerCut()
-		wantLeft(t, disk, "[17 18 19 20 21 22 23]", false)
+		wantLeft(t, disk, "[33 34 35 36 37 38 39]", Sound)
 	})
 }
 
@@ -79,21 +80,61 @@ func TestOnlyTheLastGroupMayBeTorn(t *testing.T) {
 	for _, c := range []struct {
 		file, block int64
 		want        string
-		damaged     bool
+		condition   Condition
 	}{
-		{0, 0, "[2 3 4 5 6]", true},
-		{0, 1, "[1 3 4 5 6]", true},
-		{0, 3, "[1 2 3 5 6]", true},
-		{1, 0, "[1 2 3 4 6]", true},
-		{1, 1, "[1 2 3 4 5]", false},
+		{0, 0, "[2 3 4 5 6]", Damaged},
+		{0, 1, "[1 3 4 5 6]", Damaged},
+		{0, 3, "[1 2 3 5 6]", Damaged},
+		{1, 0, "[1 2 3 4 6]", Damaged},
+		{1, 1, "[1 2 3 4 5]", Torn},
 	} {
 		testkit.Bubble(t, func(t *testing.T) {
 			disk := vfs.NewMem(1)
 			write(t, disk, 1, 6)
 			must(t, disk.Rot(fmt.Sprint("/", FilePrefix, c.file), c.block*vfs.BlockSize+headerBytes))
-			wantLeft(t, disk, c.want, c.damaged)
+			wantLeft(t, disk, c.want, c.condition)
 		})
 	}
+}
+
+func TestNoFlippedBitInTheLastGroupGoesUnnoticed(t *testing.T) {
+	for position := range int64(headerBytes + entryHeaderBytes + 1) {
+		if position == 4 || position == 5 {
+			continue // the version, of which a group after the first has no need
+		}
+		testkit.Bubble(t, func(t *testing.T) {
+			disk := vfs.NewMem(1)
+			write(t, disk, 1, 2)
+			must(t, disk.Rot(firstFile, vfs.BlockSize+position))
+			wantLeft(t, disk, "[1]", Torn)
+		})
+	}
+}
+
+func TestFilledFilesAreDueOnceTheJournalIsIdleOrTheyAreOld(t *testing.T) {
+	testkit.Bubble(t, func(t *testing.T) {
+		disk := vfs.NewMem(1)
+		write(t, disk, 1, 6)
+		j, _, err := open(disk)
+		must(t, err)
+		wantDue := func(when, want string) {
+			t.Helper()
+			if got := fmt.Sprint(j.Due()); got != want {
+				t.Errorf("%s the files %s are due, want %s", when, got, want)
+			}
+		}
+		go j.Serve()
+		defer j.Stop()
+		wantDue("at first", "[]")
+		j.Tend()
+		wantDue("after a second without writes", "[0 1]")
+		j.Append(Entry{Token: 1, Kind: Batches, End: 7}, 0, deaf{})
+		synctest.Wait()
+		j.Tend()
+		wantDue("after a write", "[]")
+		time.Sleep(dueAge)
+		wantDue("much later", "[0 1]")
+	})
 }
 
 func TestAJournalOfALaterReleaseIsRefused(t *testing.T) {

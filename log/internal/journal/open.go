@@ -15,13 +15,24 @@ import (
 	"github.com/ottla-dev/ottla/internal/vfs"
 )
 
-// Open reads what an earlier process has left in a directory's journal. damaged says that a group
-// which was synced is missing or fails its checksum. The groups around it still count, unless the damage
-// is in the lap's number at the start of a file.
-func Open(opts Options) (j *Journal, damaged bool, err error) {
-	fileBytes := max(minFileBytes, opts.Bytes/fileCount/vfs.BlockSize*vfs.BlockSize)
-	j = &Journal{
-		ring:       ring{Options: opts, fileBytes: fileBytes},
+// A Condition is the worst that [Open] has found in a journal.
+type Condition uint8
+
+const (
+	// Sound means that every group has the right checksum.
+	Sound Condition = iota
+	// Torn means that the last group of a lap has not. A power cut leaves it so, and so does damage.
+	Torn
+	// Damaged means that a group which was synced is missing or fails its checksum. The groups around it
+	// still count, unless the damage is in the lap's number at the start of a file.
+	Damaged
+)
+
+// Open reads what an earlier process has left in a directory's journal.
+func Open(opts Options) (*Journal, Condition, error) {
+	fileBytes := min(max(minFileBytes, opts.Bytes/minFiles/vfs.BlockSize*vfs.BlockSize), maxFileBytes)
+	j := &Journal{
+		ring:       ring{Options: opts, fileBytes: fileBytes, fileCount: max(minFiles, int(opts.Bytes/fileBytes))},
 		groupLimit: int(min(maxGroupBytes, fileBytes)),
 		onError:    opts.OnError,
 		filling:    newGroup(),
@@ -29,20 +40,20 @@ func Open(opts Options) (j *Journal, damaged bool, err error) {
 	j.ready.L = &j.mu
 	laps, err := j.ring.findLaps()
 	if err != nil {
-		return j, false, err
+		return j, Sound, err
 	}
 	reader := lapReader{ring: &j.ring, traces: map[Token]*Trace{}}
 	for _, l := range laps {
 		if err := reader.read(l); err != nil {
-			return j, false, err
+			return j, Sound, err
 		}
-		j.ring.filled = append(j.ring.filled, filledFile{l.file, time.Now()})
+		j.ring.filled = append(j.ring.filled, filledFile{number: l.file, since: time.Now()})
 	}
 	for _, t := range reader.traces { // a damaged header may have put its lap out of order
 		slices.SortFunc(t.Writes, func(a, b Write) int { return cmp.Compare(a.End, b.End) })
 	}
 	j.traces.byToken, j.ring.next = reader.traces, reader.next
-	return j, reader.damaged, nil
+	return j, reader.condition, nil
 }
 
 // A foundLap is a file that is not free, and the header at its start.
@@ -103,12 +114,12 @@ func (f *openFile) close() {
 
 // A lapReader sorts the entries of laps into traces.
 type lapReader struct {
-	ring    *ring
-	in      *bufio.Reader
-	traces  map[Token]*Trace
-	began   bool
-	next    uint64 // the number that the next group should have
-	damaged bool
+	ring      *ring
+	in        *bufio.Reader
+	traces    map[Token]*Trace
+	began     bool
+	next      uint64 // the number that the next group should have
+	condition Condition
 }
 
 // read takes every sound group of a lap. Only the last may be torn, and a write that failed may
@@ -133,10 +144,14 @@ func (r *lapReader) read(l foundLap) error {
 		}
 		step := max(vfs.BlockSize, wholeBlocks(len(data)))
 		if data != nil {
-			r.damaged = r.damaged || position != expectedAt || r.began && h.number > r.next
+			if position != expectedAt || r.began && h.number > r.next {
+				r.condition = Damaged
+			}
 			r.began, r.next = true, max(r.next, h.number+1)
 			r.note(data, l.file, position)
 			last, lastAt, expectedAt = append(last[:0], data...), position, position+int64(step)
+		} else if position == expectedAt && r.continues(h, l.lap) {
+			r.condition = max(r.condition, Torn)
 		}
 		if _, err := r.in.Discard(step); err != nil && !errors.Is(err, io.EOF) {
 			return err
@@ -147,7 +162,13 @@ func (r *lapReader) read(l foundLap) error {
 	return nil
 }
 
-// peekGroup returns the group at the current position, or nil if the lap has no sound one there.
+// continues reports whether a header was meant for the next group of a lap, even if one field is damaged.
+func (r *lapReader) continues(h header, lap uint64) bool {
+	return h != (header{}) && (h.lap == lap || r.began && h.number == r.next)
+}
+
+// peekGroup returns the group at the current position, or nil if the lap has no sound one there. It
+// returns whatever is in the header's place either way.
 func (r *lapReader) peekGroup(lap uint64) ([]byte, header, error) {
 	data, err := r.in.Peek(headerBytes)
 	h, ours := parseHeader(data)
@@ -160,7 +181,7 @@ func (r *lapReader) peekGroup(lap uint64) ([]byte, header, error) {
 	if errors.Is(err, io.EOF) || errors.Is(err, bufio.ErrBufferFull) { // the file ends first
 		err = nil
 	}
-	return nil, header{}, err
+	return nil, h, err
 }
 
 func (r *lapReader) note(data []byte, file int, position int64) {

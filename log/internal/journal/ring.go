@@ -7,6 +7,8 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -17,17 +19,20 @@ const (
 	// FilePrefix begins the names of a journal's files, which end in a number.
 	FilePrefix = "ottla.journal."
 
-	fileCount    = 16
+	minFiles     = 16
 	minFileBytes = 2 * vfs.BlockSize
+	// maxFileBytes bounds what a start reads of a journal that has had little traffic.
+	maxFileBytes = 16 << 20
 
 	// growBytes is the step in which a file is filled with zeros. A sync of blocks that were written
 	// before takes half as long as one that has to record a new size.
 	growBytes = 256 << 10
 
-	// Files are released once this many are filled, or once one has been for this long. By then the
-	// kernel has written most of the segments by itself.
-	dueFiles = fileCount / 4
-	dueAge   = 35 * time.Second
+	// dueAge is how long a filled file waits for its release at most. After 30 s the kernel would write
+	// all the segments at once, and hold the journal up.
+	dueAge = 20 * time.Second
+	// dueEntries bounds the memory in which a start lists the entries.
+	dueEntries = 1 << 20
 )
 
 var zeros = sync.OnceValue(func() []byte { return vfs.AlignedBuffer(growBytes) })
@@ -43,6 +48,7 @@ type Files []int
 type ring struct {
 	Options
 	fileBytes int64
+	fileCount int
 
 	// These belong to the writer.
 	lap  *lap   // nil between two
@@ -58,11 +64,13 @@ type lap struct {
 	file     vfs.File
 	position int64
 	size     int64 // of the file
+	entries  int
 }
 
 type filledFile struct {
-	number int
-	since  time.Time
+	number  int
+	since   time.Time
+	entries int
 }
 
 func (r *ring) path(number int) string { return filepath.Join(r.Dir, fmt.Sprint(FilePrefix, number)) }
@@ -89,6 +97,7 @@ func (r *ring) write(g *group) error {
 		return err
 	}
 	r.next++
+	r.lap.entries += len(g.waiters)
 	return nil
 }
 
@@ -115,7 +124,7 @@ func (r *ring) beginLap() error {
 		number++
 	}
 	r.mu.Unlock()
-	if number == fileCount {
+	if number == r.fileCount {
 		return ErrFull
 	}
 	file, err := r.FS.OpenFile(r.path(number), os.O_WRONLY|os.O_CREATE|vfs.Direct)
@@ -139,21 +148,22 @@ func (r *ring) endLap() {
 	}
 	r.lap.file.Close() // all that counts has been synced
 	r.mu.Lock()
-	r.filled = append(r.filled, filledFile{r.lap.number, time.Now()})
+	r.filled = append(r.filled, filledFile{r.lap.number, time.Now(), r.lap.entries})
 	r.mu.Unlock()
 	r.lap = nil
 	r.OnFilled()
 }
 
-func (r *ring) due() (files Files) {
+// filledFiles also reports whether they can wait no longer for their release.
+func (r *ring) filledFiles() (files Files, due bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if len(r.filled) >= dueFiles || len(r.filled) > 0 && time.Since(r.filled[0].since) >= dueAge {
-		for _, f := range r.filled {
-			files = append(files, f.number)
-		}
+	entries := 0
+	for _, f := range r.filled {
+		files, entries = append(files, f.number), entries+f.entries
 	}
-	return files
+	old := len(files) > 0 && time.Since(r.filled[0].since) >= dueAge
+	return files, old || len(files) >= r.fileCount/2 || entries >= dueEntries
 }
 
 // release frees the oldest first, so that the groups which are left have consecutive numbers.
@@ -184,10 +194,7 @@ func (r *ring) overwrite(number int, blocks []byte, position int64) error {
 
 // remove releases the files first, since a power cut could bring any of their names back.
 func (r *ring) remove() error {
-	var filled Files
-	for _, f := range r.filled {
-		filled = append(filled, f.number)
-	}
+	filled, _ := r.filledFiles()
 	if err := r.release(filled); err != nil {
 		return err
 	}
@@ -200,12 +207,12 @@ func (r *ring) remove() error {
 
 // list returns the files that exist.
 func (r *ring) list() (files Files, err error) {
-	for number := range fileCount {
-		if _, err := r.FS.Stat(r.path(number)); err == nil {
+	entries, err := r.FS.ReadDir(r.Dir)
+	for _, entry := range entries {
+		digits, ours := strings.CutPrefix(entry.Name(), FilePrefix)
+		if number, err := strconv.Atoi(digits); ours && err == nil && strconv.Itoa(number) == digits {
 			files = append(files, number)
-		} else if !errors.Is(err, fs.ErrNotExist) {
-			return nil, err
 		}
 	}
-	return files, nil
+	return files, err
 }

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/ottla-dev/ottla/log"
@@ -63,7 +64,7 @@ func NewRigAt(t testing.TB, level format.Level, seed uint64, properties ...strin
 	r.Settings.SegmentBytes, r.Settings.IndexIntervalBytes, r.Settings.RetentionTime = 1000, 150, -1
 	r.Settings.Durable = slices.Contains(properties, OnDisk)
 	r.SetLevel(level)
-	r.Start()
+	r.start()
 	t.Cleanup(r.Kill)
 	return r
 }
@@ -144,7 +145,15 @@ func (h vanishedLogs) Handle(_ context.Context, r slog.Record) error {
 	return nil
 }
 
+// Start returns once the work that a start leaves to the background is done, so that no test races with it.
+// It needs the fake clock.
 func (r *Rig) Start() {
+	r.T.Helper()
+	r.start()
+	synctest.Wait()
+}
+
+func (r *Rig) start() {
 	r.T.Helper()
 	Must(r.T, r.Open())
 	var err error

@@ -1,5 +1,7 @@
 package segment
 
+import "github.com/ottla-dev/ottla/internal/vfs"
+
 // Large appends cost less in disk space that was set aside for them. A segment asks for a quarter
 // more than it holds, which bounds the space that is taken and not used.
 const (
@@ -7,6 +9,16 @@ const (
 	reserveFromAppend = 4 << 10
 	maxReserved       = 8 << 20
 )
+
+// Growth is the disk space that an append of length bytes takes, in whole blocks. So most small appends
+// take none. Only the segment's writer may ask.
+func (s *Segment) Growth(length int, p Policy) int {
+	room := int(-s.summary.Size & (vfs.BlockSize - 1))
+	if s.summary.Size+int64(length) > p.MaxBytes { // it begins a new file
+		room = 0
+	}
+	return (length - room + vfs.BlockSize - 1) / vfs.BlockSize * vfs.BlockSize
+}
 
 // Reserve prepares for an append of length bytes, and for more like it.
 func (s *Segment) Reserve(length int) {

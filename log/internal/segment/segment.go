@@ -265,7 +265,10 @@ func (s *Segment) Seal() {
 }
 
 // Sync puts the data file on disk. It does nothing if nothing was written since the last sync.
-func (s *Segment) Sync() error { return s.data.sync() }
+func (s *Segment) Sync() error {
+	s.data.writeOut(writeOutBeforeSync)
+	return s.data.sync()
+}
 
 // Promote renames a segment that was created with CleanedSuffix over the one that it replaces.
 func (s *Segment) Promote() error { return s.data.rename(Path(s.dir, s.base, LogSuffix)) }
