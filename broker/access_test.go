@@ -113,7 +113,8 @@ func TestAControllerThatHasNotCaughtUpIsNotOpenToEveryone(t *testing.T) {
 	dialer := peer.Dialer{Connect: node.TCP{}.Dial}
 	conn, err := dialer.Dial(ctx, own.Addr().String())
 	for ; err != nil; conn, err = dialer.Dial(ctx, own.Addr().String()) {
-		if time.Sleep(time.Millisecond); len(result) > 0 {
+		time.Sleep(time.Millisecond)
+		if len(result) > 0 {
 			t.Fatal("the node does not listen")
 		}
 	}

@@ -89,7 +89,8 @@ func TestANodeThatWaitsForItsQuorumIsHealthyButNotReady(t *testing.T) {
 	go func() { _, err := broker.Start(ctx, opts); result <- err }()
 
 	for status := 0; status != http.StatusOK; time.Sleep(time.Millisecond) {
-		if status, _ = get(t, metrics.Addr().String(), "/healthz"); len(result) > 0 {
+		status, _ = get(t, metrics.Addr().String(), "/healthz")
+		if len(result) > 0 {
 			t.Fatal(<-result)
 		}
 	}

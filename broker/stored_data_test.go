@@ -53,7 +53,8 @@ func readUntil(t *testing.T, client *kgo.Client, topic string, isLast func(*kgo.
 		fetches := client.PollFetches(ctx)
 		check(t, fetches.Err())
 		for r := range fetches.RecordsAll() {
-			if records = append(records, r); isLast(r) {
+			records = append(records, r)
+			if isLast(r) {
 				return records
 			}
 		}

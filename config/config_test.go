@@ -52,7 +52,8 @@ func wantError(t *testing.T, input string, err error, want string) {
 // wantDiscreetError also checks that err does not show hunter2, which stands for a secret.
 func wantDiscreetError(t *testing.T, input string, err error, want string) {
 	t.Helper()
-	if wantError(t, input, err, want); err != nil && strings.Contains(err.Error(), "hunter2") {
+	wantError(t, input, err, want)
+	if err != nil && strings.Contains(err.Error(), "hunter2") {
 		t.Errorf("the secret is in %q", err)
 	}
 }

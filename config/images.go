@@ -144,7 +144,8 @@ type bitnamiUsers struct {
 func readBitnamiUsers(nameVariable, passwordVariable, defaultName string, split func(string) []string) (bitnamiUsers, error) {
 	names, namesErr := bitnamiSecret(nameVariable)
 	passwords, err := bitnamiSecret(passwordVariable)
-	if err = cmp.Or(namesErr, err); err != nil || names+passwords == "" {
+	err = cmp.Or(namesErr, err)
+	if err != nil || names+passwords == "" {
 		return bitnamiUsers{}, err
 	}
 	users := bitnamiUsers{passwordVariable, split(cmp.Or(names, defaultName)), split(passwords)}
@@ -164,7 +165,8 @@ func (l *loader) addBitnamiUsers(o layout) error {
 	broker, brokerErr := readBitnamiUsers("KAFKA_INTER_BROKER_USER", "KAFKA_INTER_BROKER_PASSWORD", "user", one)
 	controller, err := readBitnamiUsers("KAFKA_CONTROLLER_USER", "KAFKA_CONTROLLER_PASSWORD", "controller_user", one)
 	origin := cmp.Or(clients.origin, broker.origin, controller.origin)
-	if err = cmp.Or(clientsErr, brokerErr, err); err != nil || origin == "" {
+	err = cmp.Or(clientsErr, brokerErr, err)
+	if err != nil || origin == "" {
 		return err
 	}
 

@@ -56,7 +56,8 @@ func TestSecretsAreNeitherDescribedNorPrinted(t *testing.T) {
 	c, _, _ := secured(nil)
 	shown := fmt.Sprintf("%+v %+v", *c.Protection("OUT").TLS, *c.Protection("IN").SASL)
 	for _, e := range c.DescribeBroker() {
-		if shown += fmt.Sprintln(e.Name, e.Sensitive, e.Synonyms); e.Value != nil {
+		shown += fmt.Sprintln(e.Name, e.Sensitive, e.Synonyms)
+		if e.Value != nil {
 			shown += *e.Value
 		}
 	}

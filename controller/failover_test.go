@@ -71,7 +71,8 @@ func TestBrokerRejoinsAndTakesItsPartitionsBackOnlyAfterAWhile(t *testing.T) {
 		c.awaitFullISRs()
 		preferred := c.everywhere(c.running(),
 			allPartitions(func(p *metadata.Partition) bool { return p.Leader == p.Replicas[0] }))
-		if time.Sleep(4 * time.Second); preferred() {
+		time.Sleep(4 * time.Second)
+		if preferred() {
 			t.Error("it leads again at once")
 		}
 		c.within(3*time.Second, "the preferred replicas lead", preferred)
@@ -219,7 +220,8 @@ func TestSuspectKeepsThePartitionsThatNobodyElseCanLead(t *testing.T) {
 		}
 		c.isolate(victim, true)
 		c.within(time.Second, "the replicated partitions move", c.everywhere(c.others(victim), ledWithout(victim)))
-		if time.Sleep(4 * time.Second); leaderless() {
+		time.Sleep(4 * time.Second)
+		if leaderless() {
 			t.Error("a suspicion took a partition offline")
 		}
 		c.within(2*time.Second, "the session ends", leaderless)

@@ -32,12 +32,14 @@ func (m *machine) Apply(index uint64, data []byte) error {
 	var records []metadata.Record
 	var err error
 	if len(data) > 0 {
-		if records, err = metadata.Decode(data); err != nil {
+		records, err = metadata.Decode(data)
+		if err != nil {
 			return err
 		}
 	}
 	image, _ := m.image.get()
-	if image, err = image.Apply(index, records); err != nil {
+	image, err = image.Apply(index, records)
+	if err != nil {
 		return err
 	}
 	return m.publish(image)

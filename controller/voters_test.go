@@ -210,7 +210,8 @@ func TestVoterRemovedWhileItsWipedDiskCatchesUpStaysRemoved(t *testing.T) {
 		c.within(10*time.Second, "it learns", func() bool { return c.logs.Count("adding a learner") > 0 })
 		anyDisk := &kmsg.RemoveRaftVoterRequest{VoterID: wiped}
 		c.must(kerr.ErrorForCode(c.admin(leader, anyDisk).(*kmsg.RemoveRaftVoterResponse).ErrorCode))
-		if time.Sleep(time.Minute); c.logs.Count("replacing a voter's lost disk") > 0 {
+		time.Sleep(time.Minute)
+		if c.logs.Count("replacing a voter's lost disk") > 0 {
 			t.Fatal("the removal came too late to show anything")
 		}
 		c.awaitVoters(c.others(wiped)...)

@@ -37,7 +37,7 @@ func (r *rig) twin() (*rig, Source) {
 	Must(r.T, other.AppendReplicated(slices.Concat(r.Batches()...), math.MaxInt32))
 	other.Commit()
 	return other, func(offset int64) ([]byte, error) {
-		found, err := other.Read(offset, 350, ToHighWatermark, true)
+		found, err := other.Read(offset, 350, ToHighWatermark, AtLeastOneBatch)
 		if errors.Is(err, ErrOutOfRange) {
 			return nil, nil
 		}
@@ -47,7 +47,7 @@ func (r *rig) twin() (*rig, Source) {
 
 func (r *rig) wantDamaged() {
 	r.T.Helper()
-	if _, err := r.Read(r.Offsets().Start, 1, ToEnd, true); !IsCorrupt(err) || !r.Health().Repairable() {
+	if _, err := r.Read(r.Offsets().Start, 1, ToEnd, AtLeastOneBatch); !IsCorrupt(err) || !r.Health().Repairable() {
 		r.T.Fatalf("a read gives %v", err)
 	}
 }
@@ -223,7 +223,7 @@ func TestWhatAReaderCouldNotUseIsVerified(t *testing.T) {
 func TestARangeThatCannotBeReadTakesTheLogOffline(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		r.Fill(5)
-		found, err := r.Read(0, 100, ToEnd, true)
+		found, err := r.Read(0, 100, ToEnd, AtLeastOneBatch)
 		Must(t, err)
 		r.FailOn(vfs.OpRead, ".log", syscall.EIO)
 		WantError(t, found.ReadAt(make([]byte, 100), 0), syscall.EIO)

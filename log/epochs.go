@@ -129,7 +129,7 @@ func (l *Log) CutImpossibleEpoch(current int32) error {
 		return nil
 	}
 	start := epochs[len(epochs)-1].Offset
-	records, err := l.Read(start, 1, ToEnd, true)
+	records, err := l.Read(start, 1, ToEnd, AtLeastOneBatch)
 	defer records.Release()
 	if err != nil || records.Length == 0 {
 		return err

@@ -42,7 +42,7 @@ func hotPaths(t testing.TB, l *Log, valueBytes int) (appendOne func(), read func
 		l.SetHighWatermark(appended.LastOffset + 1)
 	}
 	return appendOne, func(behind int64) {
-		found, err := l.Read(l.Offsets().End-behind, 1<<20, ToHighWatermark, true)
+		found, err := l.Read(l.Offsets().End-behind, 1<<20, ToHighWatermark, AtLeastOneBatch)
 		if err != nil || found.Length == 0 || !found.Intact() {
 			t.Fatal(found, err)
 		}
@@ -67,7 +67,7 @@ func verifiedRead(t testing.TB, valueBytes int) func() {
 		Must(t, err)
 	}
 	return func() {
-		found, err := l.Read(0, 1<<20, ToEnd, true)
+		found, err := l.Read(0, 1<<20, ToEnd, AtLeastOneBatch)
 		Must(t, err)
 		found.Release()
 	}

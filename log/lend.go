@@ -14,7 +14,7 @@ const lentBytes = 1 << 20
 // Lend is the [Source] that a log is to another replica, also if it is damaged itself. It gives only
 // sound batches, but uncommitted ones too.
 func (h Handle) Lend(offset int64) ([]byte, error) {
-	r, err := h.Read(offset, lentBytes, ToEnd, true)
+	r, err := h.Read(offset, lentBytes, ToEnd, AtLeastOneBatch)
 	switch {
 	case err == nil:
 		return readAll(r)
@@ -75,7 +75,7 @@ func (s *Stored) lendByIndex(offset int64) []byte {
 	}
 	file := s.open(s.segments[i])
 	defer file.Retire()
-	r, err := file.Read(offset, s.segments[i].Next, lentBytes, true)
+	r, err := file.Read(offset, s.segments[i].Next, lentBytes, segment.AtLeastOneBatch)
 	if r.Length > 0 {
 		_, err = file.Verify(&r, segment.Freshness{}, s.epochAt)
 	}

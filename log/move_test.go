@@ -51,7 +51,7 @@ func TestALogMovesWhileItIsWrittenTruncatedAndCompacted(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		transacted(r)
 		r.fillLarge(10)
-		early, err := r.Read(0, 100, ToEnd, true)
+		early, err := r.Read(0, 100, ToEnd, AtLeastOneBatch)
 		Must(t, err)
 		Must(t, r.Store.Move(Orders, "/second", rateOf(100_000)))
 		time.Sleep(4 * time.Second)

@@ -10,6 +10,15 @@ import (
 // A Range is bytes of a segment file, and must be released. See [Log.Read].
 type Range = segment.Range
 
+// A SizeRule says what a read does if its first batch is larger than its maxBytes.
+type SizeRule = segment.SizeRule
+
+// The rules of [Log.Read].
+const (
+	WithinMaxBytes  = segment.WithinMaxBytes
+	AtLeastOneBatch = segment.AtLeastOneBatch
+)
+
 // Found is a record that was looked up by time: its Offset, Timestamp and LeaderEpoch.
 type Found = segment.Hit
 
@@ -57,7 +66,7 @@ func (l *Log) overtakenLocked(v view, err error) bool {
 
 // Read returns at most maxBytes of one segment, from the batch that holds offset or else the
 // next. The range may end inside a batch, but never inside the first: if that is too large, the
-// range is that batch if atLeastOne is set, and otherwise empty. An offset between the limit and
+// rule decides whether the range is that batch or empty. An offset between the limit and
 // the log's end also gives an empty range.
 //
 // Compaction leaves batches without records, and some clients crash on two in a row or never get
@@ -67,14 +76,14 @@ func (l *Log) overtakenLocked(v view, err error) bool {
 // Batches that were not written or verified lately are verified first. Damage takes the log offline.
 //
 // The caller must release the range, and check that it is intact after using its bytes.
-func (l *Log) Read(offset int64, maxBytes int, limit Limit, atLeastOne bool) (Range, error) {
-	r, _, err := l.ReadWithAborts(offset, maxBytes, limit, atLeastOne)
+func (l *Log) Read(offset int64, maxBytes int, limit Limit, rule SizeRule) (Range, error) {
+	r, _, err := l.ReadWithAborts(offset, maxBytes, limit, rule)
 	return r, err
 }
 
 // ReadWithAborts is Read. With ToLastStable it also lists the aborted transactions that overlap the
 // range, whose records the reader must skip.
-func (l *Log) ReadWithAborts(offset int64, maxBytes int, limit Limit, atLeastOne bool) (Range, []Abort, error) {
+func (l *Log) ReadWithAborts(offset int64, maxBytes int, limit Limit, rule SizeRule) (Range, []Abort, error) {
 	for {
 		v, err := l.view(limit)
 		switch {
@@ -82,15 +91,15 @@ func (l *Log) ReadWithAborts(offset int64, maxBytes int, limit Limit, atLeastOne
 			return Range{}, nil, err
 		case offset < v.start || offset > v.end:
 			return Range{}, nil, ErrOutOfRange
-		case offset >= v.limit || (maxBytes <= 0 && !atLeastOne):
+		case offset >= v.limit || (maxBytes <= 0 && rule == WithinMaxBytes):
 			return Range{More: offset < v.limit}, nil, nil
 		}
 		var r Range
 		var source *segment.Segment
 		if limit == ToEnd {
-			r, source, err = v.read(offset, maxBytes, atLeastOne)
+			r, source, err = v.read(offset, maxBytes, rule)
 		} else {
-			r, source, err = v.readRecords(offset, maxBytes, atLeastOne)
+			r, source, err = v.readRecords(offset, maxBytes, rule)
 		}
 		if err == nil && r.Length > 0 {
 			err = l.verify(source, &r, v.epochs)
@@ -127,12 +136,12 @@ func (l *Log) freshness(now int64) segment.Freshness {
 	return segment.Freshness{Now: now, MaxAge: l.place.Load().dir.Config.VerifyAfter.Milliseconds()}
 }
 
-func (v view) read(offset int64, maxBytes int, atLeastOne bool) (Range, *segment.Segment, error) {
+func (v view) read(offset int64, maxBytes int, rule SizeRule) (Range, *segment.Segment, error) {
 	s := v.source(offset)
 	if s == nil {
 		return Range{}, nil, nil
 	}
-	r, err := s.Read(offset, v.limit, maxBytes, atLeastOne)
+	r, err := s.Read(offset, v.limit, maxBytes, rule)
 	r.More = r.More || s.Summary().Next < v.limit
 	return r, s, err
 }
@@ -148,7 +157,7 @@ func (v view) source(offset int64) *segment.Segment {
 }
 
 // readRecords is read without the runs of empty batches.
-func (v view) readRecords(offset int64, maxBytes int, atLeastOne bool) (r Range, source *segment.Segment, err error) {
+func (v view) readRecords(offset int64, maxBytes int, rule SizeRule) (r Range, source *segment.Segment, err error) {
 	for _, s := range v.segments[segmentAt(v.segments, offset):] {
 		var found bool
 		offset, found, err = s.SkipEmpty(offset, v.limit)
@@ -158,7 +167,7 @@ func (v view) readRecords(offset int64, maxBytes int, atLeastOne bool) (r Range,
 			break
 		}
 	}
-	r, source, err = v.read(offset, maxBytes, atLeastOne)
+	r, source, err = v.read(offset, maxBytes, rule)
 	if r.Length > 0 {
 		err = source.CutAtEmptyRun(&r)
 	}

@@ -24,29 +24,29 @@ func TestAReadKeepsToItsLimits(t *testing.T) {
 		Must(t, r.DeleteBefore(2))
 		r.SetHighWatermark(15)
 		for _, c := range []struct {
-			name       string
-			offset     int64
-			maxBytes   int
-			limit      Limit
-			atLeastOne bool
-			length     int
-			more       bool
-			err        error
+			name     string
+			offset   int64
+			maxBytes int
+			limit    Limit
+			rule     SizeRule
+			length   int
+			more     bool
+			err      error
 		}{
-			{"to the segment's end", 7, 5000, ToEnd, false, 300, true, nil},
-			{"to the high watermark", 12, 5000, ToHighWatermark, false, 300, false, nil},
-			{"to the last stable offset", 12, 5000, ToLastStable, false, 300, false, nil},
-			{"to the end", 23, 5000, ToEnd, false, 200, false, nil},
-			{"into a batch", 20, 250, ToEnd, false, 250, true, nil},
-			{"one batch over the size", 20, 10, ToEnd, true, 100, true, nil},
-			{"no batch over the size", 20, 10, ToEnd, false, 0, true, nil},
-			{"no bytes", 20, 0, ToEnd, false, 0, true, nil},
-			{"above the high watermark", 20, 5000, ToHighWatermark, true, 0, false, nil},
-			{"at the end", 25, 5000, ToEnd, true, 0, false, nil},
-			{"beyond the end", 26, 5000, ToEnd, true, 0, false, ErrOutOfRange},
-			{"below the start", 1, 5000, ToEnd, true, 0, false, ErrOutOfRange},
+			{"to the segment's end", 7, 5000, ToEnd, WithinMaxBytes, 300, true, nil},
+			{"to the high watermark", 12, 5000, ToHighWatermark, WithinMaxBytes, 300, false, nil},
+			{"to the last stable offset", 12, 5000, ToLastStable, WithinMaxBytes, 300, false, nil},
+			{"to the end", 23, 5000, ToEnd, WithinMaxBytes, 200, false, nil},
+			{"into a batch", 20, 250, ToEnd, WithinMaxBytes, 250, true, nil},
+			{"one batch over the size", 20, 10, ToEnd, AtLeastOneBatch, 100, true, nil},
+			{"no batch over the size", 20, 10, ToEnd, WithinMaxBytes, 0, true, nil},
+			{"no bytes", 20, 0, ToEnd, WithinMaxBytes, 0, true, nil},
+			{"above the high watermark", 20, 5000, ToHighWatermark, AtLeastOneBatch, 0, false, nil},
+			{"at the end", 25, 5000, ToEnd, AtLeastOneBatch, 0, false, nil},
+			{"beyond the end", 26, 5000, ToEnd, AtLeastOneBatch, 0, false, ErrOutOfRange},
+			{"below the start", 1, 5000, ToEnd, AtLeastOneBatch, 0, false, ErrOutOfRange},
 		} {
-			got, err := r.Read(c.offset, c.maxBytes, c.limit, c.atLeastOne)
+			got, err := r.Read(c.offset, c.maxBytes, c.limit, c.rule)
 			got.Release()
 			if !errors.Is(err, c.err) || got.Length != c.length || got.More != c.more {
 				t.Errorf("%s: %d bytes, more %t, error %v", c.name, got.Length, got.More, err)
@@ -60,7 +60,7 @@ func TestARangeCanBeCutToWholeBatches(t *testing.T) {
 		r.Fill(25)
 		for _, offset := range []int64{0, 3, 20} {
 			for maxBytes := 10; maxBytes <= 500; maxBytes += 10 {
-				got, err := r.Read(offset, maxBytes, ToEnd, true)
+				got, err := r.Read(offset, maxBytes, ToEnd, AtLeastOneBatch)
 				Must(t, err)
 				got.DropPartialBatch()
 				got.Release()
@@ -85,7 +85,7 @@ func TestReadersNearTheTailTouchNoFile(t *testing.T) {
 		r.SetHighWatermark(990)
 		ops := r.Count(func() {
 			for _, limit := range []Limit{ToEnd, ToHighWatermark} {
-				found, err := r.Read(900, 1<<20, limit, true)
+				found, err := r.Read(900, 1<<20, limit, AtLeastOneBatch)
 				Must(t, err)
 				Equal(t, "the position", found.Position, 900*FillBytes)
 				found.Release()
@@ -120,7 +120,7 @@ func TestARangeOutlivesDeletionButNotTruncation(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		r.Fill(25)
 		read := func(offset int64) Range {
-			found, err := r.Read(offset, 2*FillBytes, ToEnd, true)
+			found, err := r.Read(offset, 2*FillBytes, ToEnd, AtLeastOneBatch)
 			Must(t, err)
 			return found
 		}
@@ -201,7 +201,7 @@ func checkOneRead(t *testing.T, l *Log, offset int64) {
 	if _, _, err := l.FindMaxTime(ToEnd); err != nil {
 		t.Error(err)
 	}
-	found, err := l.Read(offset, 1, ToEnd, true)
+	found, err := l.Read(offset, 1, ToEnd, AtLeastOneBatch)
 	defer found.Release()
 	if err != nil && !errors.Is(err, ErrOutOfRange) {
 		t.Error(err)

@@ -114,7 +114,7 @@ func TestALogWhoseRecoveryStoppedAtAFlawDoesNotClaimToEndThere(t *testing.T) {
 			} else {
 				r.Edit(DataFile(0), Flip(FillBytes-1))
 				r.Start()
-				_, _ = r.Read(0, 1<<20, ToEnd, true) // which finds the damage, for the next start too
+				_, _ = r.Read(0, 1<<20, ToEnd, AtLeastOneBatch) // which finds the damage, for the next start too
 				_ = r.Store.Close(7)
 				r.Kill()
 			}
@@ -246,7 +246,7 @@ func TestDamageWithinTheCheckpointIsReportedAndNothingIsCut(t *testing.T) {
 				damage(r)
 				files := r.Bases(segment.LogSuffix)
 				r.Start()
-				_, err := r.Read(0, 1, ToEnd, true)
+				_, err := r.Read(0, 1, ToEnd, AtLeastOneBatch)
 				if _, corrupt := errors.AsType[*CorruptError](err); !corrupt || !errors.Is(err, ErrOffline) {
 					t.Fatalf("a read gives %v", err)
 				}

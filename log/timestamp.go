@@ -11,7 +11,7 @@ const maxMarkersSkipped = 32
 func (l *Log) TimestampFrom(offset int64) (timestamp int64, found bool, err error) {
 	header := make(record.Batch, record.HeaderSize)
 	for skipped := 0; ; skipped++ {
-		r, err := l.Read(offset, 0, ToHighWatermark, true)
+		r, err := l.Read(offset, 0, ToHighWatermark, AtLeastOneBatch)
 		if err != nil || r.Length == 0 {
 			return 0, false, err
 		}

@@ -69,7 +69,7 @@ func (r *rig) committedFrom(offset int64, maxBytes int) []string {
 	r.T.Helper()
 	var all []string
 	for {
-		found, aborts, err := r.ReadWithAborts(offset, maxBytes, ToLastStable, true)
+		found, aborts, err := r.ReadWithAborts(offset, maxBytes, ToLastStable, AtLeastOneBatch)
 		Must(r.T, err)
 		data := BytesOf(r.T, found)
 		if len(data) == 0 {
@@ -141,7 +141,7 @@ func TestAReadListsExactlyTheAbortsThatOverlapIt(t *testing.T) {
 		long, short := Abort{ProducerID: 1, Last: 35, LastStable: 36}, Abort{ProducerID: 2, First: 1, Last: 2}
 		for range 2 {
 			for offset, want := range map[int64][]Abort{0: {long}, 1: {short, long}, 3: {long}, 35: {long}} {
-				found, aborts, err := r.ReadWithAborts(offset, 1, ToLastStable, true)
+				found, aborts, err := r.ReadWithAborts(offset, 1, ToLastStable, AtLeastOneBatch)
 				found.Release()
 				Must(t, err)
 				EqualList(t, fmt.Sprint("the aborts at ", offset), aborts, want...)
@@ -167,7 +167,7 @@ func TestManyAbortsAreSearchedInTheirFile(t *testing.T) {
 		r.Commit()
 		r.Restart()
 		for offset := int64(0); offset < 1400; offset += 7 {
-			found, aborts, err := r.ReadWithAborts(offset, 1, ToLastStable, true)
+			found, aborts, err := r.ReadWithAborts(offset, 1, ToLastStable, AtLeastOneBatch)
 			found.Release()
 			Must(t, err)
 			first := offset - offset%2

@@ -20,7 +20,7 @@ import (
 // consume reads as a consumer does, and returns the whole batches that it gets before any error.
 func (r *rig) consume(offset int64, maxBytes int) (got []byte, err error) {
 	for offset < r.Offsets().End {
-		found, err := r.Read(offset, maxBytes, ToHighWatermark, true)
+		found, err := r.Read(offset, maxBytes, ToHighWatermark, AtLeastOneBatch)
 		if err != nil {
 			return got, err
 		} else if found.Length == 0 {
@@ -126,7 +126,7 @@ func TestOnlyWhatIsNotFreshIsReadBeforeItIsServed(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		reads := func(offset int64) int {
 			return r.Count(func() {
-				found, err := r.Read(offset, 1<<20, ToHighWatermark, true)
+				found, err := r.Read(offset, 1<<20, ToHighWatermark, AtLeastOneBatch)
 				Must(t, err)
 				found.Release()
 			})[vfs.OpRead]
@@ -198,7 +198,7 @@ func TestEveryPageOfAnIndexIsVerifiedWhenItIsRead(t *testing.T) {
 			data := r.File(DataFile(0))
 			batchBytes := len(data) / 999
 			read := func() {
-				found, err := r.Read(int64(offset), 1, ToHighWatermark, true)
+				found, err := r.Read(int64(offset), 1, ToHighWatermark, AtLeastOneBatch)
 				Must(t, err)
 				if !bytes.Equal(BytesOf(t, found), data[offset*batchBytes:][:batchBytes]) {
 					t.Errorf("a read at %d gave another batch", offset)

@@ -21,7 +21,8 @@ func TestAHeaderFromFranzGoIsRead(t *testing.T) {
 		t.Fatalf("the body is %x, %v", body, err)
 	}
 	ours := req.AppendTo(AppendRequestHeader(nil, h, true))
-	if SetSize(ours, len(ours)); !bytes.Equal(ours, frame) {
+	SetSize(ours, len(ours))
+	if !bytes.Equal(ours, frame) {
 		t.Fatalf("we frame it as %x, franz-go as %x", ours, frame)
 	}
 }

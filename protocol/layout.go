@@ -60,7 +60,8 @@ type field struct {
 // is malformed or past a limit. Like Kafka, it ignores bytes that are left over.
 func (l *Layout) Count(body []byte) (items int, err error) {
 	w := walker{reader: reader{Reader: kbin.Reader{Src: body}, flexible: l.flexible}}
-	if w.walk(&l.body); w.err == nil && !w.Ok() {
+	w.walk(&l.body)
+	if w.err == nil && !w.Ok() {
 		return 0, ErrMalformed
 	}
 	return w.items, w.err
@@ -79,7 +80,8 @@ func (w *walker) walk(f *field) {
 		w.Span(f.size)
 	case stringField:
 		size := len(w.span(w.stringLength()))
-		if w.nameBytes += size; size > maxStringBytes {
+		w.nameBytes += size
+		if size > maxStringBytes {
 			w.err = errLongString
 		}
 	case bytesField:
@@ -115,7 +117,8 @@ func (w *walker) tags() {
 }
 
 func (w *walker) add(items int) int {
-	if w.items += max(items, 0); w.items > maxItems {
+	w.items += max(items, 0)
+	if w.items > maxItems {
 		w.err = errTooManyItems
 	}
 	return items

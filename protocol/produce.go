@@ -38,7 +38,8 @@ type ProducePartition struct {
 // Decode reads the body of a request. Like Kafka, it ignores bytes that are left over.
 func (p *Produce) Decode(body []byte, version int16) error {
 	r := reader{Reader: kbin.Reader{Src: body}, flexible: version >= firstFlexibleProduce}
-	if p.TransactionalID = ""; version >= 3 {
+	p.TransactionalID = ""
+	if version >= 3 {
 		p.TransactionalID = kbin.UnsafeString(r.span(r.stringLength()))
 	}
 	p.Acks = r.Int16()

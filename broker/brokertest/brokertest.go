@@ -214,7 +214,8 @@ func (c *Cluster) Leader(topic string, partition int32) *Node {
 	exists := true
 	c.await(fmt.Sprintf("find the leader of %s-%d", topic, partition), func(image *metadata.Image) bool {
 		t := image.Topic(topic)
-		if exists = t != nil && partition >= 0 && partition < t.PartitionCount(); !exists {
+		exists = t != nil && partition >= 0 && partition < t.PartitionCount()
+		if !exists {
 			return true
 		}
 		leader = t.Partition(partition).Leader

@@ -24,7 +24,8 @@ func freePorts(t *testing.T, count int) []string {
 		addresses, err := consecutive("", first, count)
 		for _, address := range addresses {
 			var listener net.Listener
-			if listener, err = net.Listen("tcp", address); err != nil {
+			listener, err = net.Listen("tcp", address)
+			if err != nil {
 				break
 			}
 			listener.Close()
@@ -88,7 +89,8 @@ func wantDescribedDefaults(t *testing.T, addresses string) {
 	var topics kadm.ResourceConfigs
 	var topicErr error
 	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(5 * time.Millisecond) {
-		if topics, topicErr = admin.DescribeTopicConfigs(t.Context(), "t", "single"); !slices.ContainsFunc(topics, unknown) {
+		topics, topicErr = admin.DescribeTopicConfigs(t.Context(), "t", "single")
+		if !slices.ContainsFunc(topics, unknown) {
 			break
 		}
 	}

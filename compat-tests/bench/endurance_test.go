@@ -144,7 +144,8 @@ func (e endurance) replayCold(ctx context.Context) (bytes int64, err error) {
 		if err != nil {
 			return bytes, err
 		}
-		if bytes, offset = bytes+read.Bytes, offset+step; read.Bytes == 0 {
+		bytes, offset = bytes+read.Bytes, offset+step
+		if read.Bytes == 0 {
 			offset = 0
 		}
 		time.Sleep(time.Until(start.Add(time.Duration(float64(bytes) / replayRate * float64(time.Second)))))

@@ -87,7 +87,8 @@ func (f flood) prepare(c *contender) func() sample {
 		}
 	}
 	return func() sample {
-		if discard(); producers == nil {
+		discard()
+		if producers == nil {
 			producers = c.producers(c.newTopic(f.partitions, settings), f.shape)
 			c.produce(producers, f.opening(copies))
 		}

@@ -152,7 +152,8 @@ func (f *fleet) await(what string, holds func(ledger) bool) (l ledger) {
 	f.t.Helper()
 	drive.Eventually(f.t, func(context.Context) (err error) {
 		time.Sleep(200 * time.Millisecond) // reading the whole history takes a while
-		if l, err = f.ledger(); err == nil && !holds(l) {
+		l, err = f.ledger()
+		if err == nil && !holds(l) {
 			return fmt.Errorf("gave up waiting until %s: %+v", what, l)
 		}
 		return err

@@ -51,7 +51,8 @@ func start(t *testing.T, options harness.Options) *fixture {
 
 func startAlone(t *testing.T, options harness.Options) *fixture {
 	t.Helper()
-	if options.Product = harness.Ottla; options.Nodes == 0 {
+	options.Product = harness.Ottla
+	if options.Nodes == 0 {
 		options.Nodes = 3
 	}
 	cluster := harness.Start(t, options)

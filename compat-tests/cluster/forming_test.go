@@ -147,7 +147,8 @@ func TestSeparateControllersFailOverAndBrokersServeWithoutThem(t *testing.T) {
 	f.must(second.Kill())
 	f.awaitLogged(broker, "quorum has no leader", "needed=2", first.ControllerAddr(), second.ControllerAddr())
 	f.own.Admin.SetTimeoutMillis(1000)
-	if _, err = f.own.Admin.CreateTopic(drive.Context(t), 1, -1, nil, "no-quorum"); !errors.Is(err, kerr.RequestTimedOut) {
+	_, err = f.own.Admin.CreateTopic(drive.Context(t), 1, -1, nil, "no-quorum")
+	if !errors.Is(err, kerr.RequestTimedOut) {
 		t.Errorf("without a quorum, creating a topic gave %v", err)
 	}
 	for _, n := range controllers {

@@ -255,7 +255,8 @@ func TestOneHungLogDirectoryOfTwoCostsOnlyItsOwnReplicas(t *testing.T) {
 	drive.Eventually(t, func(context.Context) error {
 		left, _ := filepath.Glob(filepath.Join(soundDir, "doomed*"))
 		trash, _ := filepath.Glob(filepath.Join(soundDir, "*-delete", "*"))
-		if left = append(left, trash...); len(left) > 0 {
+		left = append(left, trash...)
+		if len(left) > 0 {
 			return fmt.Errorf("a deleted topic has left %v", left)
 		}
 		return nil

@@ -19,7 +19,8 @@ func (c *client) openSession(t topic, positions ...position) *session {
 	s := &session{c: c, topic: t}
 	response := c.fetch(s.request(positions...))
 	c.ok("open a session", response.ErrorCode)
-	if s.id = response.SessionID; s.id == 0 {
+	s.id = response.SessionID
+	if s.id == 0 {
 		c.Fatal("the broker opened no session")
 	}
 	equal(c, "partitions of the full reply", len(partitionsOf(response)), len(positions))

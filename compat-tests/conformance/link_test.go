@@ -95,7 +95,8 @@ func (l *link) read() (kmsg.Response, error) {
 	response, body := next.response, frame[4:]
 	if response.IsFlexible() && response.Key() != kmsg.ApiVersions.Int16() {
 		var untagged bool
-		if body, untagged = bytes.CutPrefix(body, []byte{0}); !untagged {
+		body, untagged = bytes.CutPrefix(body, []byte{0})
+		if !untagged {
 			return nil, errors.New("the response header has tags")
 		}
 	}

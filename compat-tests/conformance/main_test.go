@@ -67,7 +67,8 @@ func run(m *testing.M) (err error) {
 	}
 	target.advertised = map[string]versionTable{}
 	for _, address := range []string{target.bootstrap, target.controller} {
-		if target.advertised[address], err = askVersions(address); err != nil {
+		target.advertised[address], err = askVersions(address)
+		if err != nil {
 			return fmt.Errorf("ask %q for its API versions: %w", address, err)
 		}
 	}

@@ -81,7 +81,8 @@ func (g *guardedNode) testEveryAPIHasARow(t *testing.T) {
 func (g *guardedNode) testRightsTable(t *testing.T) {
 	t.Parallel()
 	for _, row := range rightsTable() {
-		if row.span = row.onTarget(); row.from > row.to {
+		row.span = row.onTarget()
+		if row.from > row.to {
 			continue
 		}
 		t.Run(row.key.Name()+row.variant, func(t *testing.T) {
@@ -159,7 +160,8 @@ func (s *scene) revealsNothing(what string, refusal kmsg.Response, ask func(*sce
 
 // eachFieldNamed visits the fields of that name anywhere in a message.
 func eachFieldNamed(name string, v reflect.Value, visit func(reflect.Value)) {
-	switch v = reflect.Indirect(v); v.Kind() {
+	v = reflect.Indirect(v)
+	switch v.Kind() {
 	case reflect.Slice:
 		for i := 0; v.Type().Elem().Kind() == reflect.Struct && i < v.Len(); i++ {
 			eachFieldNamed(name, v.Index(i), visit)

@@ -66,7 +66,8 @@ func recordRights() []rightsRow {
 			ofTopic(mayRead)).on(true, false), // Kafka's controllers fetch its metadata with it
 		needs(all(kmsg.Fetch), func(s *scene) kmsg.Request {
 			request := fetchRequest(s.topic, position{0, 0})
-			if request.ReplicaID = 7; s.version >= 15 {
+			request.ReplicaID = 7
+			if s.version >= 15 {
 				request.ReplicaState.ID = 7
 			}
 			return request

@@ -80,7 +80,8 @@ func (c *client) served(name string, partitions int32) topic {
 	c = c.unpinned()
 	var described kmsg.MetadataResponseTopic
 	c.applied("the topic is served", func() bool {
-		if described = c.describe(name); len(described.Partitions) != int(partitions) {
+		described = c.describe(name)
+		if len(described.Partitions) != int(partitions) {
 			return false
 		}
 		for partition := range partitions {

@@ -167,7 +167,8 @@ func TestReadCommittedSeesOnlyCommittedTransactions(t *testing.T) {
 				x.write(one, value)
 				x.write(other, value)
 				x.write(one, value)
-				if c.ok("EndTxn", x.tryEnd(i%3 != 1)); i%3 != 1 {
+				c.ok("EndTxn", x.tryEnd(i%3 != 1))
+				if i%3 != 1 {
 					want = append(want, value)
 				}
 			}
@@ -324,7 +325,8 @@ func TestTheSecondProtocolTellsRetriesFromNewRequests(t *testing.T) {
 			equal(c, state+": epoch", x.epoch, 1)
 			for outcome, want := range map[bool]*kerr.Error{abort: want.abortRetry, commit: want.commitRetry} {
 				retry := x.as(producer{x.id, 0})
-				if c.code(state+": retry of "+show(outcome), retry.tryEnd(outcome), want); want == nil {
+				c.code(state+": retry of "+show(outcome), retry.tryEnd(outcome), want)
+				if want == nil {
 					equal(c, state+": the retry's producer", retry.producer, x.producer)
 				}
 			}

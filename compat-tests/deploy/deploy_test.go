@@ -77,7 +77,8 @@ func shell(dir string, variables []string, script string) *exec.Cmd {
 func awaitOutput(t *testing.T, p *drive.Program, text string) {
 	t.Helper()
 	drive.Eventually(t, func(context.Context) error {
-		if p.MustBeRunning(); !strings.Contains(p.Stdout(), text) {
+		p.MustBeRunning()
+		if !strings.Contains(p.Stdout(), text) {
 			return errors.New("it has not printed " + text)
 		}
 		return nil

@@ -106,7 +106,8 @@ func (r *round) produceWithSarama(ctx context.Context, w *witness) {
 	var producer sarama.SyncProducer
 	for rest(ctx, pace) {
 		if producer == nil {
-			if producer, _ = sarama.NewSyncProducer(r.cluster.Addrs(), config); producer == nil {
+			producer, _ = sarama.NewSyncProducer(r.cluster.Addrs(), config)
+			if producer == nil {
 				continue
 			}
 		}

@@ -88,7 +88,8 @@ func (a *archive) awaitRestored(node *harness.Node, sound []byte) {
 func (a *archive) wantRecords(without ...int64) {
 	count := 0
 	a.Scan(a.topic, func(r *kgo.Record) {
-		if count++; slices.Contains(without, r.Offset) || !bytes.Equal(r.Value, archivedValue(r.Offset)) {
+		count++
+		if slices.Contains(without, r.Offset) || !bytes.Equal(r.Value, archivedValue(r.Offset)) {
 			a.t.Errorf("offset %d has a wrong record", r.Offset)
 		}
 	})

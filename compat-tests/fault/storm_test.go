@@ -74,7 +74,8 @@ func (s *storm) hitProcesses() (what string, mend func() error) {
 		return err
 	}
 	hit, restore := (*harness.Node).Kill, (*harness.Node).Spawn
-	switch what = pick(s.random, "kill", "kill", "pause", "pause", "stop"); what {
+	what = pick(s.random, "kill", "kill", "pause", "pause", "stop")
+	switch what {
 	case "pause":
 		hit, restore = (*harness.Node).Pause, (*harness.Node).Resume
 	case "stop":
@@ -112,7 +113,8 @@ func (s *storm) hitLinks() (what string) {
 		target{"between all nodes", inner},
 	)
 	impairment := harness.Impairment{Cut: true}
-	if what = "cut "; s.random.IntN(3) == 0 {
+	what = "cut "
+	if s.random.IntN(3) == 0 {
 		impairment = harness.Impairment{Delay: pick[time.Duration](s.random, 20, 150, 400) * time.Millisecond}
 		what = fmt.Sprint("delay by ", impairment.Delay, " ")
 	}

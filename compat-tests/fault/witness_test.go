@@ -59,7 +59,8 @@ func (w *witness) end(n int, outcome history.Outcome, offset int64, at time.Time
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	send := &w.sends[n]
-	if send.Outcome, send.End = outcome, at; outcome == history.OK {
+	send.Outcome, send.End = outcome, at
+	if outcome == history.OK {
 		send.Records[0].Offset = offset
 		w.ackedTo[n%partitions] = max(w.ackedTo[n%partitions], offset+1)
 	}
@@ -103,7 +104,8 @@ func (w *witness) testify(stored map[int64]int64) {
 	for _, send := range w.sends {
 		if record := &send.Records[0]; record.Offset == untold {
 			var found bool
-			if record.Offset, found = stored[record.Value]; !found {
+			record.Offset, found = stored[record.Value]
+			if !found {
 				w.round.t.Errorf("%s was told that %d is stored, and it is not", w.name, record.Value)
 			}
 		}

@@ -134,7 +134,8 @@ func (w *watched) checkLint(t *testing.T) {
 		}
 	}
 	slices.Sort(found)
-	if found = slices.Compact(found); !slices.Equal(found, objections) {
+	found = slices.Compact(found)
+	if !slices.Equal(found, objections) {
 		t.Errorf("promtool says:\n%s\nwant:\n%s", strings.Join(found, "\n"), strings.Join(objections, "\n"))
 	}
 }

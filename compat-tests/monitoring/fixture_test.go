@@ -38,7 +38,8 @@ func write(t *testing.T, text string) string {
 func awaitPage(t *testing.T, n *harness.Node, path string, lines ...string) (page string) {
 	t.Helper()
 	drive.Eventually(t, func(ctx context.Context) (err error) {
-		if page, err = drive.Scrape(ctx, n, path); err != nil {
+		page, err = drive.Scrape(ctx, n, path)
+		if err != nil {
 			return err
 		}
 		for _, line := range append(lines, "ottla_scrape_partial 0") {

@@ -167,7 +167,8 @@ func TestTheKernelQueuesLittleForAConsumerThatStopsReading(t *testing.T) {
 		var queued int64
 		drive.Eventually(t, func(context.Context) error {
 			before := queued
-			if queued = queuedFor(t, conn); queued == 0 || queued != before {
+			queued = queuedFor(t, conn)
+			if queued == 0 || queued != before {
 				return errors.New("the queue is still changing")
 			}
 			return nil

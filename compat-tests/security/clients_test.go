@@ -146,7 +146,8 @@ func (s stage) check(t *testing.T, name string, try client) {
 	})
 	var want, written []string
 	for i, a := range attempts {
-		if attempts[i].Topic = name; a.refusal == "" {
+		attempts[i].Topic = name
+		if a.refusal == "" {
 			want = append(want, a.Name)
 		}
 	}

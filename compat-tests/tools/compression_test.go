@@ -27,7 +27,8 @@ func TestATopicsCompressionLevelDecidesWhatIsStored(t *testing.T) {
 		own.Produce(&kgo.Record{Topic: topic, Value: orders})
 		read, err := harness.RunKafkaTool(drive.Context(t), "", "console-consumer", "--bootstrap-server", cluster.Bootstrap(),
 			"--topic", topic, "--partition", "0", "--offset", "0", "--max-messages", "1")
-		if drive.Must(t, err); read != string(orders)+"\n" {
+		drive.Must(t, err)
+		if read != string(orders)+"\n" {
 			t.Errorf("Java reads %d bytes from %s, want %d", len(read), topic, len(orders)+1)
 		}
 		segment, err := os.Stat(filepath.Join(cluster.Node(1).DataDir(), topic+"-0", "00000000000000000000.log"))
@@ -36,7 +37,8 @@ func TestATopicsCompressionLevelDecidesWhatIsStored(t *testing.T) {
 	}
 	for codec, levels := range map[string][2]string{"gzip": {"1", "9"}, "lz4": {"9", "17"}, "zstd": {"1", "19"}} {
 		low, high := stored(codec, levels[0]), stored(codec, levels[1])
-		if t.Logf("%s stores %d and %d bytes at the levels %v", codec, low, high, levels); high >= low {
+		t.Logf("%s stores %d and %d bytes at the levels %v", codec, low, high, levels)
+		if high >= low {
 			t.Errorf("the higher level of %s does not store less", codec)
 		}
 	}

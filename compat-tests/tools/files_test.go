@@ -135,7 +135,8 @@ func TestDumpLogSegmentsReadsTransactions(t *testing.T) {
 	// The second transaction is open from offset 2 when the segment rolls, and ends in the next.
 	for _, outcome := range []kgo.TransactionEndTry{kgo.TryCommit, kgo.TryAbort} {
 		drive.Must(t, producer.BeginTransaction())
-		if write(); outcome == kgo.TryAbort {
+		write()
+		if outcome == kgo.TryAbort {
 			write()
 		}
 		drive.Must(t, producer.EndTransaction(drive.Context(t), outcome))

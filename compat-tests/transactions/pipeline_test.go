@@ -118,7 +118,8 @@ func (p *pipeline) poll(ctx context.Context) (total int) {
 	defer p.mu.Unlock()
 	for r := range fetches.RecordsAll() {
 		key := string(r.Key)
-		if p.read[key]++; string(r.Value) != strconv.Itoa(p.read[key]) || p.read[key] > p.fed[key] {
+		p.read[key]++
+		if string(r.Value) != strconv.Itoa(p.read[key]) || p.read[key] > p.fed[key] {
 			p.t.Fatalf("offset %d of partition %d counts %s as %s, after %d of %d",
 				r.Offset, r.Partition, key, r.Value, p.read[key]-1, p.fed[key])
 		}

@@ -44,7 +44,8 @@ func TestStreamsCountsExactlyWhileInstancesAndBrokersAreKilled(t *testing.T) {
 	awaitRunning := func() {
 		drive.Eventually(t, func(context.Context) error {
 			for name, app := range p.apps {
-				if app.MustBeRunning(); !strings.HasSuffix(app.Stdout(), "RUNNING\n") {
+				app.MustBeRunning()
+				if !strings.HasSuffix(app.Stdout(), "RUNNING\n") {
 					return fmt.Errorf("the %s instance has been %q", name, app.Stdout())
 				}
 			}

@@ -175,7 +175,8 @@ func TestEqualSeesEveryFieldOfAPartition(t *testing.T) {
 	full.CompareAll, full.SyncRequested = true, true
 	for field := range reflect.TypeFor[Partition]().Fields() {
 		other := full
-		if reflect.ValueOf(&other).Elem().FieldByName(field.Name).SetZero(); other.Equal(&full) {
+		reflect.ValueOf(&other).Elem().FieldByName(field.Name).SetZero()
+		if other.Equal(&full) {
 			t.Errorf("Equal ignores %s", field.Name)
 		}
 	}

@@ -176,7 +176,8 @@ func TestRandomHistoriesMatchAModel(t *testing.T) {
 				images, models = append(images, apply(t, images[n], records...)), append(models, next)
 				restored = apply(t, restored, decoded...)
 				if n%20 == 0 {
-					if restored, err = Restore(restored.Snapshot()); err != nil {
+					restored, err = Restore(restored.Snapshot())
+					if err != nil {
 						t.Fatal(err)
 					}
 				}

@@ -52,7 +52,8 @@ func play(t *testing.T, script string) *History {
 		if kind == Own {
 			op.End = now.Add(time.Duration(op.Value) * time.Second)
 		}
-		if end.ID = op.Transaction; ok {
+		end.ID = op.Transaction
+		if ok {
 			h.Add(op)
 		} else {
 			h.End(end)

@@ -63,7 +63,8 @@ func (h *History) settle(v *Verdict) map[int64]Transaction {
 	byInput := map[string][]Transaction{}
 	for _, id := range slices.Sorted(maps.Keys(s.transactions)) {
 		t := s.decide(s.transactions[id])
-		if s.transactions[id] = t; t.Input != "" {
+		s.transactions[id] = t
+		if t.Input != "" {
 			byInput[t.Input] = append(byInput[t.Input], t)
 		}
 	}

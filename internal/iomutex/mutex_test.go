@@ -36,7 +36,8 @@ func TestAMutexHasOneHolderAtATime(t *testing.T) {
 			}
 		})
 	}
-	if group.Wait(); count != holders*turns || m.Held() {
+	group.Wait()
+	if count != holders*turns || m.Held() {
 		t.Fatalf("counted %d turns; held: %v", count, m.Held())
 	}
 }

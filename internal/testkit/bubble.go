@@ -31,13 +31,15 @@ var held struct {
 func holdToOneCore() (release func()) {
 	held.Lock()
 	defer held.Unlock()
-	if held.bubbles++; held.bubbles == 1 {
+	held.bubbles++
+	if held.bubbles == 1 {
 		held.cores = runtime.GOMAXPROCS(1)
 	}
 	return func() {
 		held.Lock()
 		defer held.Unlock()
-		if held.bubbles--; held.bubbles == 0 {
+		held.bubbles--
+		if held.bubbles == 0 {
 			runtime.GOMAXPROCS(held.cores)
 		}
 	}

@@ -29,10 +29,12 @@ func TestDueTimersFireOnManyGoroutinesAtOnce(t *testing.T) {
 func TestCoresComeBackWhenTheLastBubbleEnds(t *testing.T) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(3))
 	first, second := holdToOneCore(), holdToOneCore()
-	if first(); runtime.GOMAXPROCS(0) != 1 {
+	first()
+	if runtime.GOMAXPROCS(0) != 1 {
 		t.Errorf("%d cores while a bubble still runs", runtime.GOMAXPROCS(0))
 	}
-	if second(); runtime.GOMAXPROCS(0) != 3 {
+	second()
+	if runtime.GOMAXPROCS(0) != 3 {
 		t.Errorf("%d cores afterwards, want 3", runtime.GOMAXPROCS(0))
 	}
 }

@@ -21,7 +21,7 @@ func setAsideWhole(r *Rig, copied int64) {
 	r.Fill(15)
 	pass(2 * time.Minute) // so that a read is verified
 	r.FailOn(vfs.OpRead, ".log", syscall.EIO)
-	_, err := r.Read(14, 1<<20, log.ToEnd, true)
+	_, err := r.Read(14, 1<<20, log.ToEnd, log.AtLeastOneBatch)
 	WantError(r.T, err, log.ErrOffline)
 	Equal(r.T, "the health", r.Health(), log.Unreadable)
 	Must(r.T, beginCopy(r))

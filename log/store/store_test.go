@@ -73,7 +73,7 @@ func TestADeletedLogIsRemovedAndNotMissed(t *testing.T) {
 		Must(t, r.Store.Delete(log.ID{Topic: "orders", TopicID: protocol.TopicID{2}}))
 		Must(t, r.Err())
 		Must(t, r.Store.Delete(Orders))
-		_, err := r.Read(0, 1, log.ToEnd, true)
+		_, err := r.Read(0, 1, log.ToEnd, log.AtLeastOneBatch)
 		WantError(t, err, log.ErrClosed)
 		r.Kill()
 		Must(t, r.Open())

@@ -116,7 +116,8 @@ func (d *directory) makeWayFor(id log.ID) error {
 // sharesDirectory finds the open log to which the name of id leads, if there is one.
 func (d *directory) sharesDirectory(id log.ID) (other log.ID, shared bool) {
 	for _, h := range d.logs() {
-		if other = h.ID(); other.Partition == id.Partition && strings.EqualFold(other.Topic, id.Topic) {
+		other = h.ID()
+		if other.Partition == id.Partition && strings.EqualFold(other.Topic, id.Topic) {
 			found, err := log.Identify(&d.Dir, id.Topic, id.Partition)
 			if err != nil || found.ID().TopicID == other.TopicID {
 				return other, true

@@ -36,7 +36,8 @@ func (l *loader) separateIn(family []location) error {
 		}
 		at.id = recovery.ID()
 		if twin, ok := seen[identityOf(at.id)]; ok {
-			if at, err = l.keepOneOf(twin, at); err != nil {
+			at, err = l.keepOneOf(twin, at)
+			if err != nil {
 				return err
 			}
 		}

@@ -183,7 +183,8 @@ func checkRecords(b Batch, plain []byte, rules Rules) (maxTimestamp int64, numbe
 	var r Record
 	c, s := b.cursor(plain), newSkimmer(b, &rules, earliest, latest)
 	for {
-		if maxTimestamp = max(maxTimestamp, s.skim(&c)); !c.next(&r) {
+		maxTimestamp = max(maxTimestamp, s.skim(&c))
+		if !c.next(&r) {
 			break
 		}
 		index := c.read - 1

@@ -189,7 +189,8 @@ func TestAdmitPatchesTimestampsInPlace(t *testing.T) {
 		expectRecords(t, b, records)
 
 		rules.LogAppendTime, rules.Now = true, time.UnixMilli(testNow+50)
-		if b, err = Admit(data, rules); err != nil || &b[0] != &data[0] {
+		b, err = Admit(data, rules)
+		if err != nil || &b[0] != &data[0] {
 			t.Fatalf("%v: copied, or %v", codec, err)
 		}
 		for i := range records {

@@ -92,7 +92,8 @@ func (w *workspace) decompress(codec Codec, data []byte) ([]byte, error) {
 	var err error
 	if w.large {
 		// A batch this large is measured first, so that refusing it takes no more memory.
-		if size, err = w.measure(codec, data); err == nil {
+		size, err = w.measure(codec, data)
+		if err == nil {
 			w.plain = w.plain[:0]
 			w.reserve(size + lz4BlockSize)
 		}

@@ -33,14 +33,16 @@ func TestFilterKeepsTheBatchsIdentityAndItsRecordsPlaces(t *testing.T) {
 			var want []seen
 			keep := map[int64]bool{}
 			for _, r := range read(t, b) {
-				if keep[r.Offset] = rapid.IntRange(0, 3).Draw(t, "keep") > 0; keep[r.Offset] {
+				keep[r.Offset] = rapid.IntRange(0, 3).Draw(t, "keep") > 0
+				if keep[r.Offset] {
 					want = append(want, r)
 					if r.Value == nil {
 						wantHorizon = testNow + round
 					}
 				}
 			}
-			if b, err = b.Filter(testNow+round, func(r Record) bool { return keep[r.Offset] }); err != nil {
+			b, err = b.Filter(testNow+round, func(r Record) bool { return keep[r.Offset] })
+			if err != nil {
 				t.Fatal(err)
 			}
 			expectRecords(t, b, want)

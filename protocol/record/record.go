@@ -26,7 +26,8 @@ func (r Record) Headers() iter.Seq[RecordHeader] {
 		count, at := varint(r.body, r.headersAt, intSize)
 		for range count {
 			var h RecordHeader
-			if h, at = header(r.body, at); !yield(h) {
+			h, at = header(r.body, at)
+			if !yield(h) {
 				return
 			}
 		}
@@ -118,7 +119,8 @@ func (c *cursor) next(r *Record) bool {
 	headers, at := varint(data, at, intSize)
 	for ; headers > 0; headers-- {
 		var h RecordHeader
-		if h, at = header(data, at); h.Key == nil {
+		h, at = header(data, at)
+		if h.Key == nil {
 			return false
 		}
 	}

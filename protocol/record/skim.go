@@ -37,11 +37,13 @@ func (s skimmer) skim(c *cursor) int64 {
 			break
 		}
 		key, at := zigzag(data, at)
-		if at += key >> 1; key&negative != 0 && (key != null || s.needsKey) || at >= end {
+		at += key >> 1
+		if key&negative != 0 && (key != null || s.needsKey) || at >= end {
 			break
 		}
 		value, at := zigzag(data, at)
-		if at += value >> 1; value&negative != 0 && value != null || at >= end {
+		at += value >> 1
+		if value&negative != 0 && value != null || at >= end {
 			break
 		}
 		if (at+1 != end || data[at] != 0) && !soundHeaders(data, at, end) {
@@ -62,11 +64,13 @@ func soundHeaders(data []byte, at, end int) bool {
 	for ; count > null && at < end; count -= 2 {
 		var key, value int
 		key, at = zigzag(data, at)
-		if at += key >> 1; key&negative != 0 || at >= end {
+		at += key >> 1
+		if key&negative != 0 || at >= end {
 			return false
 		}
 		value, at = zigzag(data, at)
-		if at += value >> 1; value&negative != 0 && value != null {
+		at += value >> 1
+		if value&negative != 0 && value != null {
 			return false
 		}
 	}

@@ -42,7 +42,8 @@ func TestLargeBatchesAreInflatedOneAtATimeBesideOrdinaryOnes(t *testing.T) {
 		readers.Go(func() {
 			err := large.Each(func(Record) bool {
 				defer inside.Add(-1)
-				if visits.Add(1); inside.Add(1) > 1 || largeTurn.TryLock() {
+				visits.Add(1)
+				if inside.Add(1) > 1 || largeTurn.TryLock() {
 					t.Error("a large batch is not the only one")
 				}
 				if _, err := Admit(ordinary, lenient()); err != nil { // hangs if large ones hold all turns
@@ -55,7 +56,8 @@ func TestLargeBatchesAreInflatedOneAtATimeBesideOrdinaryOnes(t *testing.T) {
 			}
 		})
 	}
-	if readers.Wait(); visits.Load() != 4 {
+	readers.Wait()
+	if visits.Load() != 4 {
 		t.Errorf("4 records were visited %d times", visits.Load())
 	}
 }

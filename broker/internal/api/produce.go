@@ -195,7 +195,7 @@ func (p *producing) store(a admitted) error {
 		at, _ = placeOf(topic, result.Partition, batch)
 		a.guard.Behind = p.setbacks.holdBack(at)
 	}
-	written, err := p.burst.Append(partition, batch, a.guard, p.acks == -1, p.received)
+	written, err := p.burst.Append(partition, batch, a.guard, p.requiredAcks(), p.received)
 	if err != nil {
 		return err
 	}
@@ -216,6 +216,13 @@ func (p *producing) store(a admitted) error {
 		p.awaited = append(p.awaited, write)
 	}
 	return nil
+}
+
+func (p *producing) requiredAcks() replica.Acks {
+	if p.acks == -1 {
+		return replica.AcksAll
+	}
+	return replica.AcksLeader
 }
 
 // admit checks the records of one partition in place, and returns the batch to store.

@@ -59,8 +59,11 @@ func (l *Listener) openJWKS(ctx context.Context, settings config.OAuth) (*jwks, 
 	k := &jwks{demand: wait.NewSignal()}
 	if address.Scheme == "file" {
 		k.read = func(context.Context) ([]byte, error) { return vfs.ReadFile(l.FS, address.Path) }
-	} else if k.read, err = l.downloader(address, settings.Truststore); err != nil {
-		return nil, err
+	} else {
+		k.read, err = l.downloader(address, settings.Truststore)
+		if err != nil {
+			return nil, err
+		}
 	}
 	report := func(err error) {
 		if err != nil && ctx.Err() == nil {

@@ -31,7 +31,8 @@ func prove(l *Listener, exchange func(token []byte) ([]byte, error)) error {
 	session, token, err := l.OwnLogin().Authenticate(context.Background(), "")
 	for done := false; err == nil && !done; {
 		var answer []byte
-		if answer, err = exchange(token); err == nil {
+		answer, err = exchange(token)
+		if err == nil {
 			done, token, err = session.Challenge(answer)
 		}
 	}
@@ -105,13 +106,15 @@ func TestALoginLastsItsSessionAndARefusalIsHeldBack(t *testing.T) {
 			if err := login.Check(time.Now().Add(time.Minute)); err != nil || login.Lifetime() != time.Minute {
 				t.Fatalf("the login lasts %v: %v", login.Lifetime(), err)
 			}
-			if time.Sleep(time.Minute + 1); !errors.Is(login.Check(time.Now()), errExpired) {
+			time.Sleep(time.Minute + 1)
+			if !errors.Is(login.Check(time.Now()), errExpired) {
 				t.Fatal("the login has not expired")
 			}
 		}
 		start := time.Now()
 		_, err := present(login, config.Plain, "\x00node\x00node-secret")
-		if wantError(t, "another user", err, "tried to go on as"); time.Since(start) != 250*time.Millisecond || login.Check(time.Now()) == nil {
+		wantError(t, "another user", err, "tried to go on as")
+		if time.Since(start) != 250*time.Millisecond || login.Check(time.Now()) == nil {
 			t.Fatalf("the refusal took %v, and left the connection with %v", time.Since(start), login.Check(time.Now()))
 		}
 	})

@@ -90,7 +90,8 @@ func TestOnlyAValidTokenLogsInAndOnlyUntilItExpires(t *testing.T) {
 			"iss claim is required": s.token(jwt.MapClaims{"iss": ""}),
 		} {
 			_, err := bear(l.NewLogin(), token)
-			if wantError(t, reason, err, reason); err != nil && strings.Contains(err.Error(), token) {
+			wantError(t, reason, err, reason)
+			if err != nil && strings.Contains(err.Error(), token) {
 				t.Errorf("%s: the token is in the error", reason)
 			}
 		}

@@ -58,7 +58,8 @@ func TestATruststoreTrustsWhatJavaWould(t *testing.T) {
 		for _, certificate := range trusted.certificates {
 			got = append(got, certificate.Subject.CommonName)
 		}
-		if slices.Sort(got); err != nil || !slices.Equal(got, want) {
+		slices.Sort(got)
+		if err != nil || !slices.Equal(got, want) {
 			t.Errorf("%s: %q, %v, want %q", file, got, err, want)
 		}
 	}

@@ -60,7 +60,8 @@ func TestASilentConnectionIsGivenUp(t *testing.T) {
 		time.Sleep(5 * time.Second)
 		l.want("nothing")
 		time.Sleep(time.Second)
-		if l.want(bothEmpty); l.fetch.conn == silent {
+		l.want(bothEmpty)
+		if l.fetch.conn == silent {
 			t.Error("it asked again on the same connection")
 		}
 	})

@@ -141,7 +141,8 @@ func (l *leader) read(conn net.Conn) {
 		r := request{header: header, conn: conn}
 		if header.Key == kmsg.Fetch.Int16() {
 			r.FetchRequest = &kmsg.FetchRequest{Version: header.Version}
-			if body, err = protocol.SkipTags(body); err == nil {
+			body, err = protocol.SkipTags(body)
+			if err == nil {
 				err = r.ReadFrom(body)
 			}
 		}
@@ -159,7 +160,8 @@ func (l *leader) want(want string) {
 	got := "nothing"
 	select {
 	case r := <-l.requests:
-		if got = r.String(); r.FetchRequest != nil {
+		got = r.String()
+		if r.FetchRequest != nil {
 			l.fetch = r
 		} else {
 			defer l.send(r, kmsg.NewPtrApiVersionsResponse())

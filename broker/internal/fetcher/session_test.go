@@ -181,7 +181,8 @@ func TestAnAddedReplicaSyncsItsCopyBeforeItShowsThatItHasCaughtUp(t *testing.T) 
 			b.SetLeaderEpoch(1)
 			reply.RecordBatches, reply.HighWatermark = b, step.highWatermark
 			l.answer(reply)
-			if l.want(fmt.Sprintf("#%d 0@%d/1", offset+2, offset+1)); syncs.Load() != step.syncs {
+			l.want(fmt.Sprintf("#%d 0@%d/1", offset+2, offset+1))
+			if syncs.Load() != step.syncs {
 				t.Fatalf("%d syncs before it reported offset %d, want %d", syncs.Load(), offset+1, step.syncs)
 			}
 		}
@@ -200,7 +201,8 @@ func TestAReplicaThatAMoveLeavesAsTheOnlyOneSyncsBeforeItRejoins(t *testing.T) {
 		})
 		f.change(func(p *metadata.Partition) { p.ISR, p.Removing = []int32{2, 3}, []int32{2, 3} }, 0)
 		l.want("ping")
-		if l.want("#2"); !synced.Load() {
+		l.want("#2")
+		if !synced.Load() {
 			t.Error("it asks again without a sync")
 		}
 	})

@@ -189,7 +189,8 @@ func (s *timestamps) age(ctx context.Context, p *replica.Partition, at place) in
 			return notLookedUp
 		}
 		var err error
-		if timestamp, known, err = p.Log().TimestampFrom(at.Offset); err != nil {
+		timestamp, known, err = p.Log().TimestampFrom(at.Offset)
+		if err != nil {
 			return notLookedUp
 		} else if !known {
 			return 0 // only markers are unread

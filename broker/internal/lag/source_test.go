@@ -62,7 +62,7 @@ func withSlowDisk(t *testing.T, records int64, delay time.Duration, test func(*t
 		b.Change(func(p *metadata.Partition) { p.Replicas, p.ISR, p.MinISR = []int32{1}, []int32{1}, 1 })
 		var probes []probe
 		for offset := range records {
-			if _, err := b.Replica(0).Append(replicatest.Batch(1), replica.AnyEpoch, true, time.Now()); err != nil {
+			if _, err := b.Replica(0).Append(replicatest.Batch(1), replica.AnyEpoch, replica.AcksAll, time.Now()); err != nil {
 				t.Fatal(err)
 			}
 			probes = append(probes, probe{TopicID: replicatest.TopicID(), Offset: offset})

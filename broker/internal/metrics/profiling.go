@@ -81,7 +81,8 @@ func record(w http.ResponseWriter, r *http.Request, start recorder) {
 	seconds := defaultProfileSeconds
 	if given := r.FormValue("seconds"); given != "" {
 		var err error
-		if seconds, err = strconv.Atoi(given); err != nil || seconds < 1 || seconds > maxProfileSeconds {
+		seconds, err = strconv.Atoi(given)
+		if err != nil || seconds < 1 || seconds > maxProfileSeconds {
 			http.Error(w, fmt.Sprintf("seconds must be a whole number from 1 to %d.", maxProfileSeconds), http.StatusBadRequest)
 			return
 		}

@@ -46,7 +46,8 @@ func TestAReplyNamesAThousandRejectedRecordsAtMost(t *testing.T) {
 		}
 		var listed []int
 		for _, result := range n.produceRepeated(5, builder.Build()) {
-			if listed = append(listed, len(result.ErrorRecords)); result.ErrorCode != kerr.InvalidTimestamp.Code {
+			listed = append(listed, len(result.ErrorRecords))
+			if result.ErrorCode != kerr.InvalidTimestamp.Code {
 				t.Errorf("a batch got %v", kerr.ErrorForCode(result.ErrorCode))
 			}
 		}

@@ -24,7 +24,8 @@ func TestALogThatWasNeverSyncedIsNotReplacedWhileItsDirectoryIsOutOfReach(t *tes
 			for partition := range topic.PartitionCount() {
 				summary := n.Replicas().LogEnd(topic.ID, partition)
 				end, state := summary.End, summary.State
-				if records += end; state == controller.LogUnreadable {
+				records += end
+				if state == controller.LogUnreadable {
 					unreadable++
 				}
 			}

@@ -179,7 +179,8 @@ func (c *trio) lists(id int32, name, version string) bool {
 func TestLibrdkafkaIsToldOfADeadBrokerForSomeSecondsMore(t *testing.T) {
 	inTrio(t, func(c *trio) {
 		c.processes[3].Kill()
-		if time.Sleep(time.Second); c.lists(3, "apache-kafka-java", "4.4.0") {
+		time.Sleep(time.Second)
+		if c.lists(3, "apache-kafka-java", "4.4.0") {
 			c.t.Error("another client is still told of the broker")
 		}
 		time.Sleep(7 * time.Second)
@@ -190,7 +191,8 @@ func TestLibrdkafkaIsToldOfADeadBrokerForSomeSecondsMore(t *testing.T) {
 				c.t.Errorf("%s lost the broker within 8 s", name)
 			}
 		}
-		if time.Sleep(2 * time.Second); c.lists(3, "librdkafka", "2.16.1") {
+		time.Sleep(2 * time.Second)
+		if c.lists(3, "librdkafka", "2.16.1") {
 			c.t.Error("librdkafka is still told of the broker after 10 s")
 		}
 	})

@@ -89,6 +89,6 @@ func (n lone) appendTo(p *replica.Partition) {
 	n.t.Helper()
 	var builder record.Builder
 	builder.Add(time.Now().UnixMilli(), nil, nil)
-	_, err := p.Append(builder.Build(), replica.AnyEpoch, true, time.Now())
+	_, err := p.Append(builder.Build(), replica.AnyEpoch, replica.AcksAll, time.Now())
 	n.check(err)
 }

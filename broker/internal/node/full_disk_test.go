@@ -79,7 +79,7 @@ func TestASoleReplicaThatRanOutOfSpaceInMidChangeLeadsAgain(t *testing.T) {
 
 		n.disk.Inject(nil)
 		time.Sleep(time.Minute)
-		n.check(partition().Writable(replica.AnyEpoch, true))
+		n.check(partition().Writable(replica.AnyEpoch, replica.AcksAll))
 		if status := partition().Status(); status.End == 0 || status.State.LeaderEpoch == 0 {
 			t.Errorf("it came back as %+v", status)
 		}
@@ -102,6 +102,6 @@ func TestATopicCreatedOnAFullDiskIsServedOnceThereIsRoom(t *testing.T) {
 		time.Sleep(2 * replica.RetryDelay)
 		p, err := n.Replicas().Partition(n.Image().Topic("t"), 0)
 		n.check(err)
-		n.check(p.Writable(replica.AnyEpoch, true))
+		n.check(p.Writable(replica.AnyEpoch, replica.AcksAll))
 	})
 }

@@ -89,7 +89,7 @@ func FuzzRequestPairs(f *testing.F) {
 			topic := n.Image().Topic("t")
 			p, err := n.Replicas().Partition(topic, 0)
 			n.check(err)
-			_, err = p.Append(replicatest.Batch(1), replica.AnyEpoch, true, time.Now())
+			_, err = p.Append(replicatest.Batch(1), replica.AnyEpoch, replica.AcksAll, time.Now())
 			n.check(err)
 
 			for _, request := range [][]byte{first, second} {

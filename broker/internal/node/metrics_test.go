@@ -35,7 +35,8 @@ func (c *trio) scrape(id int32, path string) map[string]float64 {
 	samples := map[string]float64{}
 	for line := range strings.Lines(string(page)) {
 		if at := strings.LastIndexByte(line, ' '); line[0] != '#' {
-			if samples[line[:at]], err = strconv.ParseFloat(strings.TrimSpace(line[at:]), 64); err != nil {
+			samples[line[:at]], err = strconv.ParseFloat(strings.TrimSpace(line[at:]), 64)
+			if err != nil {
 				c.t.Fatal(err)
 			}
 		}

@@ -72,7 +72,8 @@ func bind(network Network, configured config.Listener) (listener, error) {
 		l.AdvertisedPort = l.Port
 	}
 	if l.AdvertisedHost == "" {
-		if l.AdvertisedHost, err = os.Hostname(); err != nil {
+		l.AdvertisedHost, err = os.Hostname()
+		if err != nil {
 			socket.Close()
 			return listener{}, fmt.Errorf("cannot find this machine's name: set advertised.listeners: %w", err)
 		}

@@ -100,11 +100,13 @@ func (n *Node) start(ctx context.Context) error {
 		n.listeners = append(n.listeners, l)
 	}
 	var err error
-	if n.metricsPort, err = n.serveMetrics(); err != nil {
+	n.metricsPort, err = n.serveMetrics()
+	if err != nil {
 		return err
 	}
 	paths := append([]string{n.Config.MetadataDir}, n.Config.LogDirs...)
-	if n.dirs, err = store.OpenDirs(n.FS, paths, n.Config.NodeID); err != nil {
+	n.dirs, err = store.OpenDirs(n.FS, paths, n.Config.NodeID)
+	if err != nil {
 		return err
 	}
 	if err := n.refuseSecondCluster(); err != nil {
@@ -157,11 +159,13 @@ func (n *Node) startController() error {
 	}
 	var err error
 	if n.Config.IsController {
-		if opts.Store, err = n.OpenStore(controller.StorePath(n.Config.MetadataDir)); err != nil {
+		opts.Store, err = n.OpenStore(controller.StorePath(n.Config.MetadataDir))
+		if err != nil {
 			return err
 		}
 	}
-	if n.controller, err = controller.Start(opts); err != nil {
+	n.controller, err = controller.Start(opts)
+	if err != nil {
 		if opts.Store != nil {
 			err = errors.Join(err, opts.Store.Close())
 		}

@@ -91,7 +91,8 @@ func TestNodesRenewTheirLoginsUnnoticed(t *testing.T) {
 	withSecuredCluster(t, func(c *securedCluster) {
 		n, err := c.start("2", "SASL_SSL://192.0.2.2:9092", "right")
 		c.check(err)
-		if time.Sleep(10 * time.Second); c.log.String() != "" || !n.Image().Broker(2).Active() {
+		time.Sleep(10 * time.Second)
+		if c.log.String() != "" || !n.Image().Broker(2).Active() {
 			c.t.Errorf("broker 2 is %+v, and the nodes warned:\n%s", n.Image().Broker(2), c.log.String())
 		}
 	})
@@ -117,7 +118,8 @@ func TestAStrangerCanProbeASecuredListenerButDoNothingElse(t *testing.T) {
 			c.t.Cleanup(func() { conn.Close() })
 			return conn
 		}
-		if c.check(dial().Ping(ctx)); c.log.String() != "" {
+		c.check(dial().Ping(ctx))
+		if c.log.String() != "" {
 			c.t.Errorf("a probe made the node warn:\n%s", c.log.String())
 		}
 		if _, err := dial().Request(ctx, kmsg.NewPtrDescribeClusterRequest()); err == nil || !strings.Contains(err.Error(), "speaks TLS") {
@@ -128,7 +130,8 @@ func TestAStrangerCanProbeASecuredListenerButDoNothingElse(t *testing.T) {
 		c.check(err)
 		defer silent.Close()
 		start := time.Now()
-		if _, _ = io.Copy(io.Discard, silent); time.Since(start).Round(time.Second) != 10*time.Second {
+		_, _ = io.Copy(io.Discard, silent)
+		if time.Since(start).Round(time.Second) != 10*time.Second {
 			c.t.Errorf("a client that never logged in was kept for %v", time.Since(start))
 		}
 	})
@@ -137,7 +140,8 @@ func TestAStrangerCanProbeASecuredListenerButDoNothingElse(t *testing.T) {
 func TestListeningBeyondLoopbackWithoutAuthenticationIsWarnedOf(t *testing.T) {
 	withSecuredCluster(t, func(c *securedCluster) {
 		_, err := c.start("2", "PLAINTEXT://192.0.2.2:9092,SASL_SSL://192.0.2.2:9094", "right")
-		if c.check(err); c.log.Count("without authentication") != 1 || !strings.Contains(c.log.String(), "listener=PLAINTEXT") {
+		c.check(err)
+		if c.log.Count("without authentication") != 1 || !strings.Contains(c.log.String(), "listener=PLAINTEXT") {
 			c.t.Errorf("the nodes warned:\n%s", c.log.String())
 		}
 	})

@@ -44,7 +44,7 @@ func TestAStopReportsALogThatIsOffline(t *testing.T) {
 		p, err := n.Replicas().Partition(n.Image().Topic("t"), 0)
 		n.check(err)
 		n.disk.Inject(func(vfs.Op, string) error { return syscall.EIO })
-		if _, err := p.Append(replicatest.Batch(1), replica.AnyEpoch, false, time.Now()); err == nil {
+		if _, err := p.Append(replicatest.Batch(1), replica.AnyEpoch, replica.AcksLeader, time.Now()); err == nil {
 			t.Fatal("the append did not fail")
 		}
 		n.disk.Inject(nil)

@@ -72,7 +72,8 @@ func (c *Connections) Admit(
 	own.Take(1, now)
 	c.total.Take(1, now)
 	c.keepLocked(address, own, now)
-	if delay = max(own.Debt(now), c.total.Debt(now)); delay > 0 {
+	delay = max(own.Debt(now), c.total.Debt(now))
+	if delay > 0 {
 		c.delayed.Add(1)
 	}
 	c.open[address]++
@@ -104,7 +105,8 @@ func (c *Connections) keepLocked(address netip.Addr, b *Bucket, now time.Time) {
 func (c *Connections) release(address netip.Addr) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.open[address]--; c.open[address] == 0 {
+	c.open[address]--
+	if c.open[address] == 0 {
 		delete(c.open, address)
 	}
 }

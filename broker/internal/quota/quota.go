@@ -190,7 +190,8 @@ func (m *Meters) Throttle(kind Kind) time.Duration {
 	} else {
 		kind = RequestTime
 	}
-	if pause = pause.Round(time.Millisecond); pause > 0 {
+	pause = pause.Round(time.Millisecond)
+	if pause > 0 {
 		m.buckets[kind].delayed.Add(int64(pause))
 		m.manager.throttled[kind].replies.Add(1)
 		m.manager.throttled[kind].nanoseconds.Add(int64(pause))

@@ -99,7 +99,8 @@ func TestConnectionsThatPauseAsToldGetTheirQuotaTogether(t *testing.T) {
 func TestIdlenessSavesUpOneWindowAndDebtIsBounded(t *testing.T) {
 	start := time.Now()
 	b, later := NewBucket(100, time.Second, start), start.Add(time.Hour)
-	if b.Take(300, later); b.Debt(later) != 2*time.Second {
+	b.Take(300, later)
+	if b.Debt(later) != 2*time.Second {
 		t.Errorf("the debt is %v", b.Debt(later))
 	}
 	for range 3 {
@@ -160,7 +161,8 @@ func admissions(c *Connections, address string, count int, cfg *config.Config, q
 	var outcomes []string
 	for range count {
 		delay, _, err := c.Admit(netip.MustParseAddr(address), cfg, quotas)
-		if outcomes = append(outcomes, delay.String()); err != nil {
+		outcomes = append(outcomes, delay.String())
+		if err != nil {
 			outcomes[len(outcomes)-1] = "refused"
 		}
 	}

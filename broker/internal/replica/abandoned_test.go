@@ -38,7 +38,7 @@ func TestALeaderWaitsForAnEligibleReplicaThatFetches(t *testing.T) {
 		for range 10 {
 			f.BeginRead(2, time.Now())
 			f.EndRead(2, time.Now())
-			f.wantErr(f.p.Writable(replica.AnyEpoch, true), kerr.NotEnoughReplicas)
+			f.wantErr(f.p.Writable(replica.AnyEpoch, replica.AcksAll), kerr.NotEnoughReplicas)
 			time.Sleep(maxLag / 2)
 		}
 		f.wantResignations("[]")
@@ -50,12 +50,12 @@ func TestALeaderWaitsForAnEligibleReplicaThatFetches(t *testing.T) {
 func TestALeaderThatIsCutOffKeepsAcknowledgedRecordsUntilItRefusesWrites(t *testing.T) {
 	with(t, nil, func(f *fixture) {
 		f.leaveOnlyAnEligibleReplica()
-		_, err := f.p.Append(replicatest.Batch(1), replica.AnyEpoch, false, time.Now())
+		_, err := f.p.Append(replicatest.Batch(1), replica.AnyEpoch, replica.AcksLeader, time.Now())
 		f.wantErr(err, nil)
 		time.Sleep(5 * maxLag)
 		f.wantResignations("[]")
 
-		_, err = f.p.Append(replicatest.Batch(1), replica.AnyEpoch, true, time.Now())
+		_, err = f.p.Append(replicatest.Batch(1), replica.AnyEpoch, replica.AcksAll, time.Now())
 		f.wantErr(err, kerr.NotEnoughReplicas)
 		time.Sleep(maxLag / 2)
 		f.wantResignations("[false]")

@@ -12,11 +12,21 @@ import (
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
+// Acks says whose copies of a write its acknowledgement waits for.
+type Acks uint8
+
+const (
+	// AcksLeader is Kafka's acks=1, and acks=0.
+	AcksLeader Acks = iota
+	// AcksAll waits for the high watermark.
+	AcksAll
+)
+
 // A Promise is what an acknowledgement of a write stands for.
 type Promise struct {
 	LeaderEpoch int32 // the tenure that it is tied to
 	End         int64
-	Replicated  bool // acks=all: every in-sync replica has it, and not just the leader
+	Acks        Acks
 }
 
 // A Written describes an append.
@@ -29,22 +39,22 @@ type Written struct {
 
 // Append writes an admitted batch as the leader, in the given tenure or AnyEpoch. After an error
 // that says so, such as NOT_ENOUGH_REPLICAS, nothing was written.
-func (p *Partition) Append(batch record.Batch, tenure int32, replicated bool, now time.Time) (Written, error) {
-	return p.AppendGuarded(batch, log.Guard{}, tenure, replicated, now)
+func (p *Partition) Append(batch record.Batch, tenure int32, acks Acks, now time.Time) (Written, error) {
+	return p.AppendGuarded(batch, log.Guard{}, tenure, acks, now)
 }
 
 // AppendGuarded is Append for a batch that may open a transaction. See [Partition.Guard].
-func (p *Partition) AppendGuarded(batch record.Batch, guard log.Guard, tenure int32, replicated bool,
+func (p *Partition) AppendGuarded(batch record.Batch, guard log.Guard, tenure int32, acks Acks,
 	now time.Time,
 ) (Written, error) {
-	return p.append(nil, batch, guard, tenure, replicated, now)
+	return p.append(nil, batch, guard, tenure, acks, now)
 }
 
 // append tells the followers at once if burst is nil.
-func (p *Partition) append(burst *Burst, batch record.Batch, guard log.Guard, tenure int32, replicated bool,
+func (p *Partition) append(burst *Burst, batch record.Batch, guard log.Guard, tenure int32, acks Acks,
 	now time.Time,
 ) (Written, error) {
-	w, err := p.beginAppend(burst, tenure, replicated)
+	w, err := p.beginAppend(burst, tenure, acks)
 	if err != nil {
 		return Written{}, err
 	}
@@ -55,13 +65,13 @@ func (p *Partition) append(burst *Burst, batch record.Batch, guard log.Guard, te
 	if err != nil {
 		return Written{}, p.endWrite(w, err)
 	}
-	return p.endAppend(burst, appended, tenure, replicated, now)
+	return p.endAppend(burst, appended, tenure, acks, now)
 }
 
 // beginAppend takes the write turn, after any pause for a handover.
-func (p *Partition) beginAppend(burst *Burst, tenure int32, replicated bool) (write, error) {
+func (p *Partition) beginAppend(burst *Burst, tenure int32, acks Acks) (write, error) {
 	for {
-		w, err := p.beginWrite(func() error { return p.appendableLocked(tenure, replicated) })
+		w, err := p.beginWrite(func() error { return p.appendableLocked(tenure, acks) })
 		if !errors.Is(err, errPaused) {
 			return w, err
 		}
@@ -73,7 +83,7 @@ func (p *Partition) beginAppend(burst *Burst, tenure int32, replicated bool) (wr
 }
 
 // endAppend ends the write of an append, and tells followers and readers of it.
-func (p *Partition) endAppend(burst *Burst, appended log.Appended, tenure int32, replicated bool,
+func (p *Partition) endAppend(burst *Burst, appended log.Appended, tenure int32, acks Acks,
 	now time.Time,
 ) (Written, error) {
 	p.mu.Lock()
@@ -94,33 +104,33 @@ func (p *Partition) endAppend(burst *Burst, appended log.Appended, tenure int32,
 		}
 		p.advanceLocked(now)
 	}
-	if !replicated {
+	if acks == AcksLeader {
 		p.leading.ackedAlone = max(p.leading.ackedAlone, appended.LastOffset+1)
 	}
 	// A duplicate waits like a new write: the original may not be replicated yet.
-	promise := Promise{LeaderEpoch: p.state.LeaderEpoch, End: appended.LastOffset + 1, Replicated: replicated}
+	promise := Promise{LeaderEpoch: p.state.LeaderEpoch, End: appended.LastOffset + 1, Acks: acks}
 	offsets := p.log.Offsets()
 	return Written{Appended: appended, Promise: promise, LogStart: offsets.Start, Kept: promise.keptBy(p.leading, offsets)}, nil
 }
 
 // Writable returns the error that Append would be refused with now, if any.
-func (p *Partition) Writable(tenure int32, replicated bool) error {
+func (p *Partition) Writable(tenure int32, acks Acks) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.writableLocked(tenure, replicated)
+	return p.writableLocked(tenure, acks)
 }
 
-func (p *Partition) writableLocked(tenure int32, replicated bool) error {
+func (p *Partition) writableLocked(tenure int32, acks Acks) error {
 	leading, err := p.tenureLocked(tenure)
-	if err == nil && replicated && leading.underMinISR() {
+	if err == nil && acks == AcksAll && leading.underMinISR() {
 		leading.refused = time.Now()
 		return kerr.NotEnoughReplicas
 	}
 	return err
 }
 
-func (p *Partition) appendableLocked(tenure int32, replicated bool) error {
-	switch err := p.writableLocked(tenure, replicated); {
+func (p *Partition) appendableLocked(tenure int32, acks Acks) error {
+	switch err := p.writableLocked(tenure, acks); {
 	case err != nil:
 		return err
 	case p.stoppedLocked():
@@ -137,7 +147,7 @@ func (p *Partition) stoppedLocked() bool {
 }
 
 func (promise Promise) keptBy(leading *tracker, offsets log.Offsets) bool {
-	if promise.Replicated {
+	if promise.Acks == AcksAll {
 		return offsets.HighWatermark >= promise.End
 	}
 	return offsets.Flushed >= promise.End && leading.successorHas(promise.End)
@@ -154,7 +164,7 @@ func (p *Partition) Kept(promise Promise) (bool, error) {
 		return false, err
 	case promise.keptBy(leading, p.log.Offsets()):
 		return true, nil
-	case promise.Replicated && leading.underMinISR():
+	case promise.Acks == AcksAll && leading.underMinISR():
 		return false, kerr.NotEnoughReplicasAfterAppend
 	}
 	return false, nil
@@ -188,7 +198,7 @@ func (w *Waiter) Await(ctx context.Context, p *Partition, promise Promise, deadl
 // DeleteBefore moves the leader's log start up to offset, or to the high watermark if that is -1.
 // It returns the promise that [Partition.AwaitDeleted] waits for.
 func (p *Partition) DeleteBefore(offset int64) (Promise, error) {
-	w, err := p.beginWrite(func() error { return p.writableLocked(AnyEpoch, false) })
+	w, err := p.beginWrite(func() error { return p.writableLocked(AnyEpoch, AcksLeader) })
 	if err != nil {
 		return Promise{}, err
 	}

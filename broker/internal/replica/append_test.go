@@ -46,9 +46,9 @@ func TestBelowTheMinimumISRNothingIsCommitted(t *testing.T) {
 		f.SetISR(1)
 		f.wantErr(<-done, kerr.NotEnoughReplicasAfterAppend)
 
-		_, err := f.p.Append(replicatest.Batch(1), replica.AnyEpoch, true, time.Now())
+		_, err := f.p.Append(replicatest.Batch(1), replica.AnyEpoch, replica.AcksAll, time.Now())
 		f.wantErr(err, kerr.NotEnoughReplicas)
-		written, err := f.p.Append(replicatest.Batch(1), replica.AnyEpoch, false, time.Now())
+		written, err := f.p.Append(replicatest.Batch(1), replica.AnyEpoch, replica.AcksLeader, time.Now())
 		if err != nil || !written.Kept || written.BaseOffset != 1 {
 			f.t.Fatalf("acks=1 gave %+v, %v", written, err)
 		}
@@ -68,7 +68,7 @@ func TestAPromiseDoesNotOutliveItsTenure(t *testing.T) {
 		f.wantHighWatermark(1)
 		_, err := f.p.Kept(promise)
 		f.wantErr(err, kerr.NotLeaderForPartition)
-		_, err = f.p.Append(replicatest.Batch(1), promise.LeaderEpoch, true, time.Now())
+		_, err = f.p.Append(replicatest.Batch(1), promise.LeaderEpoch, replica.AcksAll, time.Now())
 		f.wantErr(err, kerr.NotLeaderForPartition)
 	})
 }
@@ -79,7 +79,7 @@ func TestARetriedBatchWaitsForTheOriginalToBeReplicated(t *testing.T) {
 		for range 2 {
 			builder := record.Builder{Producer: &record.Producer{ID: 7}}
 			builder.Add(1, nil, nil)
-			written, _ = f.p.Append(builder.Build(), replica.AnyEpoch, true, time.Now())
+			written, _ = f.p.Append(builder.Build(), replica.AnyEpoch, replica.AcksAll, time.Now())
 		}
 		if !written.Duplicate || written.Kept {
 			f.t.Fatalf("the retry gave %+v", written)
@@ -100,7 +100,7 @@ func TestWithFlushMessagesTheLeaderCountsOnlyWhatItSynced(t *testing.T) {
 			return nil
 		})
 		replicated := f.Append(0)
-		local, _ := f.p.Append(replicatest.Batch(1), replica.AnyEpoch, false, time.Now())
+		local, _ := f.p.Append(replicatest.Batch(1), replica.AnyEpoch, replica.AcksLeader, time.Now())
 		f.fetch(2, 2, 3)
 		synctest.Wait()
 		f.wantKept(replicated, false)
@@ -116,7 +116,7 @@ func TestAFailedLogFailsItsWritersAndGivesUpItsPlace(t *testing.T) {
 	with(t, nil, func(f *fixture) {
 		done := f.await(f.Append(0))
 		f.Disk.Inject(func(vfs.Op, string) error { return syscall.EIO })
-		_, err := f.p.Append(replicatest.Batch(1), replica.AnyEpoch, true, time.Now())
+		_, err := f.p.Append(replicatest.Batch(1), replica.AnyEpoch, replica.AcksAll, time.Now())
 		f.wantErr(err, log.ErrOffline)
 		f.wantErr(<-done, kerr.KafkaStorageError)
 		f.wantResignations("[true]")
@@ -147,7 +147,8 @@ func TestDeletingRecordsWaitsForEveryLiveReplica(t *testing.T) {
 		at := f.at(2)
 		at.LogStart = 1
 		_, err = f.read(follower(2), at)
-		if synctest.Wait(); err != nil || len(done) > 0 {
+		synctest.Wait()
+		if err != nil || len(done) > 0 {
 			f.t.Fatalf("answered while broker 3 still has the records (%v)", err)
 		}
 		f.changeBroker(3, func(b *metadata.Broker) { b.Fenced = true })
@@ -162,12 +163,12 @@ func TestALeaderThatHearsFromNobodyStopsServing(t *testing.T) {
 			f.BeginRead(2, time.Now())
 			f.EndRead(2, time.Now())
 			time.Sleep(time.Second)
-			f.wantErr(f.p.Writable(replica.AnyEpoch, true), nil)
+			f.wantErr(f.p.Writable(replica.AnyEpoch, replica.AcksAll), nil)
 		}
 		f.wantErr(<-f.await(f.Append(0)), kerr.NotLeaderForPartition)
-		f.wantErr(f.p.Writable(replica.AnyEpoch, false), kerr.NotLeaderForPartition)
+		f.wantErr(f.p.Writable(replica.AnyEpoch, replica.AcksLeader), kerr.NotLeaderForPartition)
 
 		f.SetISR(1) // now nobody could have replaced it
-		f.wantErr(f.p.Writable(replica.AnyEpoch, false), nil)
+		f.wantErr(f.p.Writable(replica.AnyEpoch, replica.AcksLeader), nil)
 	})
 }

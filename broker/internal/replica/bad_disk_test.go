@@ -37,7 +37,7 @@ func (f *fixture) hang(op vfs.Op, name string) (release func()) {
 
 func (f *fixture) appendLater() <-chan error {
 	return later(func() error {
-		_, err := f.p.Append(replicatest.Batch(1), replica.AnyEpoch, false, time.Now())
+		_, err := f.p.Append(replicatest.Batch(1), replica.AnyEpoch, replica.AcksLeader, time.Now())
 		return err
 	})
 }
@@ -55,7 +55,7 @@ func TestALeaderResignsIfItsDiskStallsButNotIfItIsSlow(t *testing.T) {
 					}
 					return nil
 				})
-				written, err := f.p.Append(replicatest.Batch(1), replica.AnyEpoch, false, time.Now())
+				written, err := f.p.Append(replicatest.Batch(1), replica.AnyEpoch, replica.AcksLeader, time.Now())
 				f.wantErr(err, nil)
 				if delay < maxLag {
 					f.wantErr(f.p.Await(f.t.Context(), written.Promise), nil)
@@ -84,7 +84,7 @@ func TestTheReplicasOfAFailedDiskResignTogether(t *testing.T) {
 		const partitions = 40
 		b := replicatest.Start(t, partitions, nil)
 		b.Disk.Inject(func(vfs.Op, string) error { return syscall.EIO })
-		if _, err := b.Replica(0).Append(replicatest.Batch(1), replica.AnyEpoch, false, time.Now()); err == nil {
+		if _, err := b.Replica(0).Append(replicatest.Batch(1), replica.AnyEpoch, replica.AcksLeader, time.Now()); err == nil {
 			t.Fatal("the append did not fail")
 		}
 		time.Sleep(10 * time.Second)
@@ -113,7 +113,8 @@ func TestAWriteThatHangsHoldsUpNoMetadata(t *testing.T) {
 		release()
 		f.wantErr(<-hung, kerr.NotLeaderForPartition)
 		f.wantToFollowFrom(1)
-		if synctest.Wait(); !announced.Load() {
+		synctest.Wait()
+		if !announced.Load() {
 			t.Error("the fetchers were not told that it follows now")
 		}
 	})
@@ -164,7 +165,7 @@ func TestAStalledDirectoryCostsOnlyItsOwnReplicas(t *testing.T) {
 		}
 		serving := 0
 		for p := range f.All() {
-			if p.Writable(replica.AnyEpoch, false) == nil {
+			if p.Writable(replica.AnyEpoch, replica.AcksLeader) == nil {
 				serving++
 			}
 		}
@@ -176,7 +177,7 @@ func TestAStalledDirectoryCostsOnlyItsOwnReplicas(t *testing.T) {
 		f.wantErr(<-hung, nil)
 		time.Sleep(2 * time.Second)
 		for p := range f.All() {
-			f.wantErr(p.Writable(replica.AnyEpoch, false), nil)
+			f.wantErr(p.Writable(replica.AnyEpoch, replica.AcksLeader), nil)
 		}
 	})
 }

@@ -18,11 +18,11 @@ const maxBurst = 64
 type Burst struct{ partitions []*Partition }
 
 // Append is [Partition.AppendGuarded] in any tenure.
-func (b *Burst) Append(p *Partition, batch record.Batch, guard log.Guard, replicated bool, now time.Time) (Written, error) {
+func (b *Burst) Append(p *Partition, batch record.Batch, guard log.Guard, acks Acks, now time.Time) (Written, error) {
 	if len(b.partitions) == maxBurst {
 		b.End()
 	}
-	return p.append(b, batch, guard, AnyEpoch, replicated, now)
+	return p.append(b, batch, guard, AnyEpoch, acks, now)
 }
 
 // End wakes the followers, and starts the next burst.

@@ -15,7 +15,8 @@ type copySync struct {
 }
 
 func (c *copySync) received(bytes int, caughtUp bool) {
-	if c.bytes += bytes; c.bytes >= copySyncBytes || caughtUp && !c.caughtUp {
+	c.bytes += bytes
+	if c.bytes >= copySyncBytes || caughtUp && !c.caughtUp {
 		c.synced = false
 	}
 	c.caughtUp = c.caughtUp || caughtUp

@@ -41,7 +41,7 @@ func (f *fixture) at(offset int64) replica.Position {
 }
 
 func (f *fixture) read(reader replica.Reader, at replica.Position) (replica.Fetched, error) {
-	fetched, err := f.p.Fetch(&reader, replica.Read{Position: at, MaxBytes: 1 << 20, AtLeastOne: true, Fresh: true}, time.Now())
+	fetched, err := f.p.Fetch(&reader, replica.Read{Position: at, MaxBytes: 1 << 20, SizeRule: log.AtLeastOneBatch, Fresh: true}, time.Now())
 	fetched.Records.Release()
 	return fetched, err
 }

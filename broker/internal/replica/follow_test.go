@@ -118,7 +118,8 @@ func TestAReplicaThatMovesAwayIsDeleted(t *testing.T) {
 			p.Leader, p.LeaderEpoch, p.Replicas, p.ISR = 2, 1, []int32{2, 3}, []int32{2, 3}
 		})
 		_, err := f.Partition(f.Image().Topic(replicatest.Topic), 0)
-		if f.wantErr(err, kerr.NotLeaderForPartition); len(f.Logs.Logs()) > 0 {
+		f.wantErr(err, kerr.NotLeaderForPartition)
+		if len(f.Logs.Logs()) > 0 {
 			f.t.Fatal("its log is still there")
 		}
 	})
@@ -160,7 +161,8 @@ func TestAFollowerReportsOnlyALogStartThatItHasSaved(t *testing.T) {
 			t.Errorf("it reports the start %d, which a restart would forget", start)
 		}
 		f.Disk.Inject(nil)
-		if f.wantErr(f.p.Replicate(f.position(), &trimmed), nil); f.position().LogStart != 1 {
+		f.wantErr(f.p.Replicate(f.position(), &trimmed), nil)
+		if f.position().LogStart != 1 {
 			t.Error("it did not try again")
 		}
 	})

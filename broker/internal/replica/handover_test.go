@@ -21,7 +21,7 @@ func (f *fixture) askForHandover(candidates ...int32) {
 
 // appendAlone writes with acks=1, and waits for the acknowledgement.
 func (f *fixture) appendAlone() error {
-	written, err := f.p.Append(replicatest.Batch(1), replica.AnyEpoch, false, time.Now())
+	written, err := f.p.Append(replicatest.Batch(1), replica.AnyEpoch, replica.AcksLeader, time.Now())
 	if err != nil {
 		return err
 	}

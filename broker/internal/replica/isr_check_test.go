@@ -27,7 +27,8 @@ func TestScansLookOnlyAtLeadersThatHaveFollowers(t *testing.T) {
 			{func() { f.Change(func(p *metadata.Partition) { p.Replicas = []int32{1, 2} }) }, 1},
 			{func() { f.Commit(&metadata.DeleteTopic{ID: replicatest.TopicID()}) }, 0},
 		} {
-			if step.change(); f.Scanned() != step.want {
+			step.change()
+			if f.Scanned() != step.want {
 				t.Fatalf("after step %d scans look at %d replicas", i, f.Scanned())
 			}
 		}

@@ -38,7 +38,7 @@ func TestALogIsCreatedOnceThereAreDescriptorsAgain(t *testing.T) {
 		moved.Partition.Epoch, moved.Partition.LeaderEpoch = 1, 1
 		f.Commit(moved)
 		f.settle()
-		f.wantErr(f.Replica(1).Writable(replica.AnyEpoch, false), kerr.KafkaStorageError)
+		f.wantErr(f.Replica(1).Writable(replica.AnyEpoch, replica.AcksLeader), kerr.KafkaStorageError)
 		if warnings := f.Journal.Count("cannot create a log yet"); warnings != 2 {
 			t.Errorf("it logged:\n%s", &f.Journal)
 		}
@@ -85,7 +85,7 @@ func TestARequestWaitsAMomentForALogThatIsBeingCreated(t *testing.T) {
 			f.Commit(put(1, 1))
 			p, err := f.Partition(f.Image().Topic(replicatest.Topic), 1)
 			f.wantErr(err, nil)
-			f.wantErr(p.Writable(replica.AnyEpoch, true), want)
+			f.wantErr(p.Writable(replica.AnyEpoch, replica.AcksAll), want)
 			if waited := time.Since(began); waited != min(takes, 2*time.Second) {
 				t.Errorf("it waited %v for a log that took %v", waited, takes)
 			}
@@ -102,10 +102,10 @@ func TestATopicThatIsCreatedAgainWaitsForTheOldOnesLog(t *testing.T) {
 		f.Commit(&metadata.DeleteTopic{ID: replicatest.TopicID()},
 			&metadata.CreateTopic{Name: replicatest.Topic, ID: again.TopicID}, again)
 		p := f.Find(again.TopicID, 0)
-		f.wantErr(p.Writable(replica.AnyEpoch, true), kerr.NotLeaderForPartition)
+		f.wantErr(p.Writable(replica.AnyEpoch, replica.AcksAll), kerr.NotLeaderForPartition)
 		release()
 		synctest.Wait()
-		f.wantErr(p.Writable(replica.AnyEpoch, true), nil)
+		f.wantErr(p.Writable(replica.AnyEpoch, replica.AcksAll), nil)
 		if logs := f.Logs.Logs(); len(logs) != 1 || logs[0] != p.Log() || p.Status().End != 0 {
 			t.Errorf("the logs are %v, and the new one ends at %d", logs, p.Status().End)
 		}
@@ -117,7 +117,7 @@ func TestASyncOutlastsALackOfDescriptors(t *testing.T) {
 		f.Append(0) // which opens the segment
 		f.runOutOfDescriptors()
 		f.configure(map[string]string{"flush.messages": "1"})
-		written, err := f.p.Append(replicatest.Batch(1), replica.AnyEpoch, false, time.Now())
+		written, err := f.p.Append(replicatest.Batch(1), replica.AnyEpoch, replica.AcksLeader, time.Now())
 		f.wantErr(err, nil)
 		time.Sleep(maxLag / 2)
 		f.wantKept(written.Promise, false)

@@ -38,8 +38,8 @@ func (at Position) AwaitsSync() bool { return 0 <= at.Synced && at.Synced < at.O
 // A Read asks for records.
 type Read struct {
 	Position
-	MaxBytes   int
-	AtLeastOne bool // return a whole batch even if it exceeds MaxBytes
+	MaxBytes int
+	SizeRule log.SizeRule
 	// Fresh says that the position comes from a request which has not been counted yet. Later
 	// reads for the same request do not prove that the follower still holds its log.
 	Fresh bool
@@ -90,7 +90,7 @@ func (p *Partition) Fetch(reader *Reader, read Read, now time.Time) (Fetched, er
 	if throttle.Delay(now) > 0 {
 		return fetched, nil
 	}
-	records, aborted, err := l.ReadWithAborts(read.Offset, read.MaxBytes, reader.Limit, read.AtLeastOne)
+	records, aborted, err := l.ReadWithAborts(read.Offset, read.MaxBytes, reader.Limit, read.SizeRule)
 	if err == nil && fetched.CatchingUp && records.Length > 0 {
 		// A copy would keep a wrong offset for good, so this does not rely on the records being fresh.
 		err = l.CheckHeaders(read.Offset, records.Length)
@@ -136,7 +136,8 @@ func (p *Partition) admitLocked(reader *Reader, read Read, fetched *Fetched, now
 	}
 	var f *follower
 	if reader.Follower >= 0 {
-		if f = leading.find(reader.Follower); f == nil && read.LeaderEpoch != AnyEpoch {
+		f = leading.find(reader.Follower)
+		if f == nil && read.LeaderEpoch != AnyEpoch {
 			return kerr.UnknownLeaderEpoch // it has heard of a reassignment before us
 		}
 		if f == nil || p.manager.superseded(reader.Follower, reader.BrokerEpoch) {

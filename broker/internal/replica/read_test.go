@@ -17,7 +17,8 @@ func TestAConsumerAheadOfTheHighWatermarkIsNotOutOfRange(t *testing.T) {
 		f.Append(0)
 		for offset, want := range map[int64]error{0: nil, 1: nil, 2: log.ErrOutOfRange} {
 			fetched, err := f.read(consumer(""), f.at(offset))
-			if f.wantErr(err, want); fetched.Records.Length > 0 {
+			f.wantErr(err, want)
+			if fetched.Records.Length > 0 {
 				f.t.Fatalf("an uncommitted record was served at %d", offset)
 			}
 		}
@@ -88,7 +89,8 @@ func TestAFollowerBelowTheLogStartIsOutOfRangeEvenIfDiverged(t *testing.T) {
 		at := f.at(1)
 		at.LastEpoch = 0
 		fetched, err := f.read(follower(2), at)
-		if f.wantErr(err, log.ErrOutOfRange); fetched.LogStart != 2 {
+		f.wantErr(err, log.ErrOutOfRange)
+		if fetched.LogStart != 2 {
 			f.t.Fatalf("it is told to restart at %d", fetched.LogStart)
 		}
 	})

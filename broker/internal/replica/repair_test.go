@@ -109,7 +109,8 @@ func TestADamagedReplicaIsLeftAloneUntilAnotherLeadsAndAnswers(t *testing.T) {
 			func() { f.Offer(nil, syscall.ECONNREFUSED); f.resignTo(2) },
 		} {
 			step()
-			if f.settle(); f.p.Log().Health() != log.Damaged {
+			f.settle()
+			if f.p.Log().Health() != log.Damaged {
 				t.Fatalf("the log's error is %v", f.p.Log().Err())
 			}
 		}
@@ -216,7 +217,8 @@ func TestAFailedSyncEndsTheReplicaUntilARestart(t *testing.T) {
 		f.Disk.Inject(nil)
 		f.wantResignations("[true]")
 		f.resignTo(2)
-		if f.settle(); !f.p.Status().Offline {
+		f.settle()
+		if !f.p.Status().Offline {
 			t.Fatal("the replica is back")
 		}
 	})

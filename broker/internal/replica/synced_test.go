@@ -5,6 +5,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/ottla-dev/ottla/broker/internal/replica"
 	"github.com/ottla-dev/ottla/broker/internal/replica/replicatest"
 	"github.com/ottla-dev/ottla/controller/metadata"
 	"github.com/ottla-dev/ottla/internal/format"
@@ -115,7 +116,7 @@ func TestAcksOneIsAnsweredBeforeTheSyncAndReadAfterIt(t *testing.T) {
 	onDisk(t, func(f *fixture) {
 		f.Change(func(p *metadata.Partition) { p.Replicas, p.ISR, p.MinISR = []int32{1}, []int32{1}, 1 })
 		release := f.holdSyncs()
-		written, err := f.p.Append(replicatest.Batch(1), -1, false, time.Now())
+		written, err := f.p.Append(replicatest.Batch(1), -1, replica.AcksLeader, time.Now())
 		if err != nil || !written.Kept {
 			t.Fatalf("got %+v, %v", written, err)
 		}

@@ -24,7 +24,7 @@ func (f *fixture) rebuildOn(id int32, isr ...int32) {
 // copyOne reports whether the leader sends broker 3 the batch at offset.
 func (f *fixture) copyOne(offset int64) bool {
 	reader := follower(3)
-	fetched, err := f.p.Fetch(&reader, replica.Read{Position: f.at(offset), MaxBytes: 1, AtLeastOne: true, Fresh: true}, time.Now())
+	fetched, err := f.p.Fetch(&reader, replica.Read{Position: f.at(offset), MaxBytes: 1, SizeRule: log.AtLeastOneBatch, Fresh: true}, time.Now())
 	f.wantErr(err, nil)
 	defer fetched.Records.Release()
 	return fetched.Records.Length > 0
@@ -44,7 +44,8 @@ func (f *fixture) wantOnlyThirdThrottled() {
 	if size == 0 || f.served(3) > 0 || f.served(2) == 0 {
 		f.t.Fatalf("after %d bytes, the wrong follower is held back", size)
 	}
-	if time.Sleep(2 * time.Second); f.served(3) == 0 {
+	time.Sleep(2 * time.Second)
+	if f.served(3) == 0 {
 		f.t.Fatal("it is held back for longer than the rate demands")
 	}
 }
@@ -71,7 +72,8 @@ func TestOnlyAReplicaThatTheControllerAddsHasTheBalancingThrottle(t *testing.T) 
 		}
 		f.fetch(10, 2)
 		f.Change(func(p *metadata.Partition) { p.Adding = []int32{3} })
-		if f.served(3); f.served(3) == 0 {
+		f.served(3)
+		if f.served(3) == 0 {
 			f.t.Fatal("a manual move is held back")
 		}
 		f.Change(func(p *metadata.Partition) { p.Move = metadata.MoveDrain })

@@ -19,7 +19,7 @@ var errOvertaken = fmt.Errorf("%w: a marker arrived while the transaction was be
 // Guard begins the check that a transactional batch belongs to an ongoing transaction (KIP-890).
 // If the guard is Needed, the caller asks the coordinator before it calls AppendGuarded.
 func (p *Partition) Guard(claim log.Claim) (log.Guard, error) {
-	if err := p.Writable(AnyEpoch, false); err != nil {
+	if err := p.Writable(AnyEpoch, AcksLeader); err != nil {
 		return log.Guard{}, err
 	}
 	return p.Log().Guard(claim)
@@ -28,7 +28,7 @@ func (p *Partition) Guard(claim log.Claim) (log.Guard, error) {
 // AppendMarker is Append, to all in-sync replicas, for the marker that ends a transaction.
 // bumpsEpoch says that the transaction ran under transaction.version 2.
 func (p *Partition) AppendMarker(marker record.Batch, bumpsEpoch bool, tenure int32, now time.Time) (Written, error) {
-	w, err := p.beginAppend(nil, tenure, true)
+	w, err := p.beginAppend(nil, tenure, AcksAll)
 	if err != nil {
 		return Written{}, err
 	}
@@ -36,5 +36,5 @@ func (p *Partition) AppendMarker(marker record.Batch, bumpsEpoch bool, tenure in
 	if err != nil {
 		return Written{}, p.endWrite(w, err)
 	}
-	return p.endAppend(nil, appended, tenure, true, now)
+	return p.endAppend(nil, appended, tenure, AcksAll, now)
 }

@@ -55,12 +55,12 @@ func TestABatchThatAMarkerOvertookMayBeSentAgain(t *testing.T) {
 		f.wantErr(err, nil)
 		_, err = f.p.AppendMarker(record.Marker{}.Batch(7, 0, 0), false, replica.AnyEpoch, time.Now())
 		f.wantErr(err, nil)
-		_, err = f.p.AppendGuarded(batch, guard, replica.AnyEpoch, true, time.Now())
+		_, err = f.p.AppendGuarded(batch, guard, replica.AnyEpoch, replica.AcksAll, time.Now())
 		f.wantErr(err, kerr.NotEnoughReplicas)
 
 		guard, err = f.p.Guard(log.Claim{ProducerID: 7})
 		f.wantErr(err, nil)
-		_, err = f.p.AppendGuarded(batch, guard, replica.AnyEpoch, true, time.Now())
+		_, err = f.p.AppendGuarded(batch, guard, replica.AnyEpoch, replica.AcksAll, time.Now())
 		f.wantErr(err, nil)
 	})
 }

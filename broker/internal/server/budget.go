@@ -165,7 +165,8 @@ func (b *Budget) sweep() {
 			stuck = append(stuck, a)
 		}
 	}
-	if b.sweeping = b.Usage().Waiting > 0; b.sweeping {
+	b.sweeping = b.Usage().Waiting > 0
+	if b.sweeping {
 		time.AfterFunc(sweepInterval, b.sweep)
 	}
 	b.mu.Unlock()

@@ -28,7 +28,8 @@ func (f *fixture) expectServed(within time.Duration, frame []byte, body string) 
 	c, start := f.connect(), time.Now()
 	defer c.Close()
 	c.send(frame)
-	if c.expect(1, body); time.Since(start) > within {
+	c.expect(1, body)
+	if time.Since(start) > within {
 		f.t.Fatalf("the reply took %v", time.Since(start))
 	}
 }
@@ -52,7 +53,8 @@ func TestFramesThatTogetherExceedTheBudgetAllFinish(t *testing.T) {
 			})
 			senders.Go(func() { c.expect(1, padding); c.expect(1, padding) })
 		}
-		if senders.Wait(); f.usage().Evicted != 0 {
+		senders.Wait()
+		if f.usage().Evicted != 0 {
 			t.Fatalf("healthy clients were closed: %+v", f.usage())
 		}
 	})
@@ -69,7 +71,8 @@ func TestHalfSentLargeFramesDelayNoOrdinaryRequestAndAreClosed(t *testing.T) {
 		}
 		f.expectServed(0, padded(1, 1<<20), padding)
 		f.expectServed(30*(clientPatience+sweepInterval), padded(1, 20<<20), padding)
-		if time.Sleep(30*clientPatience + 2*stallTimeout); f.server.Connections() != 0 || f.usage().Evicted == 0 {
+		time.Sleep(30*clientPatience + 2*stallTimeout)
+		if f.server.Connections() != 0 || f.usage().Evicted == 0 {
 			t.Fatalf("%d connections are left, with %+v", f.server.Connections(), f.usage())
 		}
 	})
@@ -88,7 +91,8 @@ func TestShortRequestsAndFollowersGoOnWhileClientsWaitForMemory(t *testing.T) {
 		follower, start := f.connect(), time.Now()
 		follower.send(request(otherKey, 1, "follower"), padded(2, 100<<10))
 		follower.expect(1, "follower")
-		if follower.expect(2, padding); time.Since(start) > 0 {
+		follower.expect(2, padding)
+		if time.Since(start) > 0 {
 			t.Fatalf("the follower waited for %v", time.Since(start))
 		}
 	})
@@ -121,7 +125,8 @@ func TestLargeRepliesThatTogetherExceedTheBudgetAllArrive(t *testing.T) {
 				c.expect(1, string(make([]byte, 3<<20)))
 			})
 		}
-		if readers.Wait(); f.usage() != (Usage{}) {
+		readers.Wait()
+		if f.usage() != (Usage{}) {
 			t.Fatalf("the budget has %+v", f.usage())
 		}
 	})
@@ -147,7 +152,8 @@ func TestAParkedRequestKeepsItsMemoryOnlyWhileNobodyNeedsIt(t *testing.T) {
 	withServer(t, func(t *testing.T, f *fixture) {
 		parked := f.connect()
 		parked.send(request(otherKey, 1, "costly"))
-		if time.Sleep(10 * parkedPatience); f.usage().Bytes != testBudget {
+		time.Sleep(10 * parkedPatience)
+		if f.usage().Bytes != testBudget {
 			t.Fatalf("the request holds %+v", f.usage())
 		}
 		next := f.connect()
@@ -155,7 +161,8 @@ func TestAParkedRequestKeepsItsMemoryOnlyWhileNobodyNeedsIt(t *testing.T) {
 		parked.expectClosed()
 		synctest.Wait()
 		f.release <- struct{}{}
-		if next.expect(1, "costly"); f.usage().Bytes != 0 {
+		next.expect(1, "costly")
+		if f.usage().Bytes != 0 {
 			t.Fatalf("an answered request still holds %+v", f.usage())
 		}
 	})

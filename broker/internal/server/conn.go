@@ -225,7 +225,8 @@ func (c *conn) reply() {
 		if err := c.guard(func() error { return rest(c.ctx, &c.out) }); err != nil {
 			c.fail(err)
 		}
-		if finished++; len(c.waits) > 0 && finished < maxPipelined {
+		finished++
+		if len(c.waits) > 0 && finished < maxPipelined {
 			continue
 		}
 		if c.out.Flush() != nil {

@@ -85,7 +85,8 @@ func (d *directSocket) repeat(length int, write func(socket, done int) (int, err
 			case n == 0:
 				failure = errTruncated
 			default:
-				if done += n; done < length {
+				done += n
+				if done < length {
 					d.progress()
 				}
 			}

@@ -13,7 +13,7 @@ import (
 // Taking that for a fault of sendfile would give the client the same time again, for a copy.
 func TestSendfileSaysThatTheClientStoppedReading(t *testing.T) {
 	l, _ := logOf(t, vfs.OS(), 8<<20)
-	records := must(l.Read(0, 1, log.ToEnd, true))
+	records := must(l.Read(0, 1, log.ToEnd, log.AtLeastOneBatch))
 	defer records.Release()
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))
 	defer listener.Close()

@@ -64,7 +64,8 @@ func (in *input) next() ([]byte, error) {
 		return nil, fmt.Errorf("a request announces %d bytes, and %s is %d; "+
 			"is the client speaking TLS or another protocol to this port?", size, in.limit.setting, in.limit.bytes)
 	}
-	if in.want += size; in.end-in.start < in.want {
+	in.want += size
+	if in.end-in.start < in.want {
 		return nil, nil
 	}
 	in.start, in.last = in.start+in.want, in.want

@@ -66,14 +66,16 @@ func TestFramesSurviveAnySplitting(t *testing.T) {
 
 func TestTheBufferFollowsTheBytesThatArriveAndNotTheAnnouncedSize(t *testing.T) {
 	in := trickleInput(append([]byte{5, 0, 0, 0}, make([]byte, 100<<10)...), 1, io.EOF)
-	if reframe(in); len(in.buffer) > 4*100<<10 {
+	reframe(in)
+	if len(in.buffer) > 4*100<<10 {
 		t.Fatalf("100 KiB of a large frame took a buffer of %d bytes", len(in.buffer))
 	}
 }
 
 func TestASilentConnectionGivesItsLargeBufferBack(t *testing.T) {
 	in := trickleInput(request(otherKey, 1, string(make([]byte, 1<<20))), 1, os.ErrDeadlineExceeded)
-	if reframe(in); len(in.buffer) != smallestBuffer {
+	reframe(in)
+	if len(in.buffer) != smallestBuffer {
 		t.Fatalf("it keeps %d bytes", len(in.buffer))
 	}
 }
@@ -94,7 +96,8 @@ func TestLargeFramesAreReadIntoPlaceRatherThanMovedThere(t *testing.T) {
 		if got, err := in.next(); got == nil && (err != nil || in.fill() != nil) {
 			t.Fatalf("the input ended after %d frames: %v", frames, err)
 		} else if got != nil {
-			if frames++; in.end-in.start > smallestBuffer {
+			frames++
+			if in.end-in.start > smallestBuffer {
 				t.Fatalf("%d bytes were read beyond frame %d", in.end-in.start, frames)
 			}
 		}

@@ -71,13 +71,14 @@ func TestRecordsArriveInPlaceWhetherCopiedOrSentFromTheFile(t *testing.T) {
 			frame := out.Begin(protocol.Header{CorrelationID: 1}, false)
 			body, want := out.Bytes(), []byte{0, 0, 0, 0, 0, 0, 0, 1}
 			for offset, batch := range batches {
-				body = out.AppendRecords(append(body, '|'), must(l.Read(int64(offset), 1, log.ToEnd, true)))
+				body = out.AppendRecords(append(body, '|'), must(l.Read(int64(offset), 1, log.ToEnd, log.AtLeastOneBatch)))
 				want = append(append(want, '|'), batch...)
 			}
 			if err := errors.Join(out.End(frame, body), out.Flush()); err != nil {
 				t.Fatal(err)
 			}
-			if protocol.SetSize(want, len(want)); !bytes.Equal(received(), want) {
+			protocol.SetSize(want, len(want))
+			if !bytes.Equal(received(), want) {
 				t.Fatal("the reply differs from the batches")
 			}
 			direct := 0
@@ -94,7 +95,7 @@ func TestRecordsArriveInPlaceWhetherCopiedOrSentFromTheFile(t *testing.T) {
 func TestAReplyWhoseRecordsWereTruncatedIsNeverCompleted(t *testing.T) {
 	for _, size := range []int{100, 100 << 10} {
 		l, batches := logOf(t, vfs.OS(), size)
-		records := must(l.Read(0, 1, log.ToEnd, true))
+		records := must(l.Read(0, 1, log.ToEnd, log.AtLeastOneBatch))
 		if err := l.Truncate(0); err != nil {
 			t.Fatal(err)
 		}

@@ -121,7 +121,8 @@ func (s *Server) admit(socket net.Conn) {
 	var release func()
 	if s.opts.Admit != nil {
 		var err error
-		if delay, release, err = s.opts.Admit(socket.RemoteAddr()); err != nil {
+		delay, release, err = s.opts.Admit(socket.RemoteAddr())
+		if err != nil {
 			s.warn("refused a connection", "client", socket.RemoteAddr(), "reason", err)
 			socket.Close()
 			return

@@ -247,7 +247,8 @@ func TestProducesOverlapButOtherRequestsWaitTheirTurn(t *testing.T) {
 		c.expect(2, "now")
 		f.release <- struct{}{}
 		c.expect(3, "wait")
-		if synctest.Wait(); len(f.handled) != 4 {
+		synctest.Wait()
+		if len(f.handled) != 4 {
 			t.Fatalf("handled %v while another API waits", f.handled)
 		}
 		f.release <- struct{}{}
@@ -296,7 +297,8 @@ func TestADisconnectEndsAWait(t *testing.T) {
 		c.send(request(otherKey, 1, "wait"))
 		c.Close()
 		<-ended
-		if synctest.Wait(); f.server.Connections() != 0 {
+		synctest.Wait()
+		if f.server.Connections() != 0 {
 			t.Fatal("the connection is still counted")
 		}
 	})
@@ -365,7 +367,8 @@ func TestAMutedConnectionGetsItsReplyAtOnceAndItsNextOneLate(t *testing.T) {
 		c.send(request(produceKey, 1, "mute"), request(produceKey, 2, "next"))
 		c.expect(1, "mute")
 		first := time.Since(start)
-		if c.expect(2, "next"); first != 0 || time.Since(start) != time.Second {
+		c.expect(2, "next")
+		if first != 0 || time.Since(start) != time.Second {
 			t.Fatalf("the replies came after %v and %v", first, time.Since(start))
 		}
 	})

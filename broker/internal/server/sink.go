@@ -63,7 +63,8 @@ func (s *sink) send(records log.Range) error {
 	if s.direct != nil {
 		// If sendfile stops short, the copy below either finishes the job or names the cause.
 		sent, timedOut := s.direct.sendfile(records)
-		if s.server.sendfileBytes.Add(int64(sent)); timedOut {
+		s.server.sendfileBytes.Add(int64(sent))
+		if timedOut {
 			return errGone
 		}
 		position += int64(sent)

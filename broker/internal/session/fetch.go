@@ -54,7 +54,8 @@ func (c *Cache) Begin(f *Fetch, req *kmsg.FetchRequest, rights Rights, now time.
 		deadline:    now.Add(min(time.Duration(req.MaxWaitMillis)*time.Millisecond, maxWait)),
 	}
 	f.minBytes = min(int(req.MinBytes), f.maxBytes)
-	if f.checkFollower(); f.FromFollower() {
+	f.checkFollower()
+	if f.FromFollower() {
 		f.events |= replica.Appended | replica.Gathered
 	}
 	f.replicates = f.FromFollower() || req.ReplicaState.ID == debugReplica && (rights == nil || rights.MayReplicate())
@@ -63,7 +64,8 @@ func (c *Cache) Begin(f *Fetch, req *kmsg.FetchRequest, rights Rights, now time.
 		principal = rights.Principal()
 	}
 	var err *kerr.Error
-	if f.session, err = c.acquire(req, principal, f.FromFollower(), now); err != nil {
+	f.session, err = c.acquire(req, principal, f.FromFollower(), now)
+	if err != nil {
 		return err
 	}
 	f.session.commitsCanWait.Store(f.FromFollower() && !cfg.RackAwareReplicaSelector)
@@ -154,7 +156,8 @@ func (f *Fetch) readEntry(e *Entry, image *metadata.Image, bytes int, now time.T
 	partition, err := f.cache.replicas.PartitionNow(topic, e.Partition)
 	e.watch(partition, f.events)
 	if err != nil {
-		if e.Fetched, e.Err = replica.NothingFetched(), err; topic == nil && f.session.byID {
+		e.Fetched, e.Err = replica.NothingFetched(), err
+		if topic == nil && f.session.byID {
 			e.Err = kerr.UnknownTopicID
 		}
 		return
@@ -162,11 +165,15 @@ func (f *Fetch) readEntry(e *Entry, image *metadata.Image, bytes int, now time.T
 	if !f.FromFollower() { // a follower is not answered for an error, and hears when the replica serves
 		partition.AwaitReady()
 	}
+	rule := log.WithinMaxBytes
+	if bytes == 0 && !f.withheld {
+		rule = log.AtLeastOneBatch // or a large batch would block its reader for ever
+	}
 	e.Fetched, e.Err = partition.Fetch(&f.reader, replica.Read{
-		Position:   e.position,
-		MaxBytes:   max(min(e.maxBytes, f.maxBytes-bytes), 0),
-		AtLeastOne: bytes == 0 && !f.withheld, // or a large batch would block its reader for ever
-		Fresh:      !e.counted,
+		Position: e.position,
+		MaxBytes: max(min(e.maxBytes, f.maxBytes-bytes), 0),
+		SizeRule: rule,
+		Fresh:    !e.counted,
 	}, now)
 	e.counted = e.counted || e.Err == nil
 }
@@ -268,7 +275,8 @@ func (e *Entry) count(follower bool) {
 func (s *session) settle() {
 	waiting, served := s.active[:0], s.answered[:0]
 	for _, e := range s.active {
-		if e.told = e.marks(); e.Err != nil {
+		e.told = e.marks()
+		if e.Err != nil {
 			e.told = marks{}
 		}
 		switch {

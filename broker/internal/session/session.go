@@ -185,7 +185,8 @@ func (e *Entry) watch(p *replica.Partition, events replica.Event) {
 	if e.partition != nil {
 		e.partition.Unwatch(e)
 	}
-	if e.partition = p; p != nil {
+	e.partition = p
+	if p != nil {
 		p.Watch(e, events)
 	}
 }

@@ -74,7 +74,8 @@ func (c *client) fetch(offsets map[int32]int64) string {
 	reply := []string{time.Since(start).String()}
 	c.id = f.Finish(time.Now(), func(entries []*Entry) {
 		for _, e := range entries {
-			if e.Records.Release(); e.Err != nil {
+			e.Records.Release()
+			if e.Err != nil {
 				reply = append(reply, fmt.Sprintf("%d:%.20s", e.Partition, e.Err))
 			} else {
 				reply = append(reply, fmt.Sprintf("%d:%d", e.Partition, e.Records.Length))
@@ -129,7 +130,7 @@ func TestOneReplyCarriesAllOfABurst(t *testing.T) {
 				go func() {
 					for index := range int32(2) {
 						time.Sleep(10 * time.Millisecond)
-						if _, err := burst.Append(b.Replica(index), replicatest.Batch(100), log.Guard{}, true, time.Now()); err != nil {
+						if _, err := burst.Append(b.Replica(index), replicatest.Batch(100), log.Guard{}, replica.AcksAll, time.Now()); err != nil {
 							t.Error(err)
 						}
 					}
@@ -257,7 +258,8 @@ func TestAFullCacheMakesRoomForFollowersAndDropsAbandonedSessions(t *testing.T) 
 			t.Fatal("the slot went to the wrong client")
 		}
 		first.expect(nil, kerr.FetchSessionIDNotFound.Message)
-		if time.Sleep(abandonedAfter); !opens(connect(-1)) {
+		time.Sleep(abandonedAfter)
+		if !opens(connect(-1)) {
 			t.Fatal("an abandoned session keeps its slot")
 		}
 	})
@@ -268,10 +270,12 @@ func TestAFollowersSessionCannotGrowWithoutBound(t *testing.T) {
 		follower := connect(2)
 		follower.fetch(map[int32]int64{0: 0})
 		follower.cache.partitions = 2 * maxCachedPartitions // as if others had that many
-		if follower.fetch(nil); follower.id == 0 {
+		follower.fetch(nil)
+		if follower.id == 0 {
 			t.Fatal("the session was dropped within the bound")
 		}
-		if follower.fetch(map[int32]int64{1: 0}); follower.id != 0 {
+		follower.fetch(map[int32]int64{1: 0})
+		if follower.id != 0 {
 			t.Error("the session is kept")
 		}
 	})

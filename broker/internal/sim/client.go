@@ -130,7 +130,8 @@ func (c *client) call(broker int32, requests ...kmsg.Request) (responses []kmsg.
 	defer cancel()
 	conn := c.conns[broker]
 	if conn == nil {
-		if conn, err = c.connect(ctx, broker); err != nil {
+		conn, err = c.connect(ctx, broker)
+		if err != nil {
 			return nil, err
 		}
 		c.conns[broker] = conn
@@ -144,7 +145,8 @@ func (c *client) call(broker int32, requests ...kmsg.Request) (responses []kmsg.
 	}()
 	sent := make([]protocol.Sent, len(requests))
 	for i, request := range requests {
-		if sent[i], err = conn.Send(request); err != nil {
+		sent[i], err = conn.Send(request)
+		if err != nil {
 			return nil, err
 		}
 	}

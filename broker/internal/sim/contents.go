@@ -112,7 +112,8 @@ func (c *contents) add(b record.Batch, from int64) error {
 	var malformed error
 	err := b.Each(func(r record.Record) bool {
 		value, err := decode(r.Value)
-		if malformed = errors.Join(malformed, err); r.Offset >= from {
+		malformed = errors.Join(malformed, err)
+		if r.Offset >= from {
 			*c = append(*c, entry{history.Record{Offset: r.Offset, Value: value}, string(r.Key), open})
 		}
 		return true
@@ -136,7 +137,8 @@ type table map[string]int64
 func (c contents) table() table {
 	t := table{}
 	for _, e := range c {
-		if t[e.key] = e.Value; e.Value == 0 {
+		t[e.key] = e.Value
+		if e.Value == 0 {
 			delete(t, e.key)
 		}
 	}
@@ -146,7 +148,8 @@ func (c contents) table() table {
 // record adds a final read of a whole partition to the history.
 func (c contents) record(h *history.History, reader string, p partition) {
 	op := history.Op{Process: reader, Kind: history.Final, Key: p.key(), Start: time.Now(), End: time.Now()}
-	if op.Records = c.records(); p.topic.Name != tableTopic {
+	op.Records = c.records()
+	if p.topic.Name != tableTopic {
 		h.Add(op)
 		return
 	}

@@ -25,7 +25,8 @@ func peek(l *log.Log, from, end int64) ([]record.Batch, error) {
 		batches, err = readBatches(l, from, end)
 		done <- err
 	}()
-	if synctest.Wait(); len(done) == 0 {
+	synctest.Wait()
+	if len(done) == 0 {
 		return nil, nil
 	}
 	err := <-done
@@ -35,7 +36,7 @@ func peek(l *log.Log, from, end int64) ([]record.Batch, error) {
 // readBatches returns the batches that hold the offsets from one up to end.
 func readBatches(l *log.Log, from, end int64) (batches []record.Batch, err error) {
 	for from < end {
-		records, err := l.Read(from, 1<<20, log.ToEnd, true)
+		records, err := l.Read(from, 1<<20, log.ToEnd, log.AtLeastOneBatch)
 		if err != nil || records.Length == 0 {
 			return batches, err
 		}
@@ -52,7 +53,8 @@ func readBatches(l *log.Log, from, end int64) (batches []record.Batch, err error
 			} else if err != nil {
 				break
 			}
-			if from, err = b.LastOffset()+1, b.Verify(); err == nil && b.BaseOffset() < end {
+			from, err = b.LastOffset()+1, b.Verify()
+			if err == nil && b.BaseOffset() < end {
 				batches = append(batches, b)
 			}
 		}

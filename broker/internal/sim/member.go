@@ -103,7 +103,8 @@ func tell[R kmsg.Response](m *member, request kmsg.Request, code func(R) int16) 
 		return response, kerr.CoordinatorNotAvailable
 	}
 	m.key = r.key
-	if response, err = ask[R](m.client, r.leader, request); err == nil {
+	response, err = ask[R](m.client, r.leader, request)
+	if err == nil {
 		err = m.check(kmsg.NameForKey(request.Key()), code(response),
 			kerr.MemberIDRequired, kerr.RebalanceInProgress, kerr.IllegalGeneration, kerr.UnknownMemberID,
 			kerr.StaleMemberEpoch, kerr.FencedMemberEpoch, kerr.FencedInstanceID, kerr.UnreleasedInstanceID,

@@ -23,7 +23,8 @@ func (m *member) liveClassic() {
 			}
 			err = m.heartbeatClassic()
 		}
-		if m.keep(nil); expelled(err) || !m.rest(pace/2) {
+		m.keep(nil)
+		if expelled(err) || !m.rest(pace/2) {
 			return
 		}
 	}
@@ -116,7 +117,8 @@ func (m *member) existing(places []place) []place {
 
 // leaveClassic may also crash, and say nothing.
 func (m *member) leaveClassic() {
-	if m.keep(nil); m.instance == nil && m.random.IntN(3) > 0 {
+	m.keep(nil)
+	if m.instance == nil && m.random.IntN(3) > 0 {
 		_, _ = tell(m, &kmsg.LeaveGroupRequest{
 			Version: 5, Group: groupName, Members: []kmsg.LeaveGroupRequestMember{{MemberID: m.id}},
 		}, func(r *kmsg.LeaveGroupResponse) int16 { return r.ErrorCode })

@@ -86,10 +86,12 @@ func (m *member) reconcile(topics []kmsg.ConsumerGroupHeartbeatResponseAssignmen
 
 // leaveConsumer may also crash, and say nothing.
 func (m *member) leaveConsumer() {
-	if m.keep(nil); m.random.IntN(3) == 0 {
+	m.keep(nil)
+	if m.random.IntN(3) == 0 {
 		return
 	}
-	if m.generation = leaveEpoch; m.instance != nil {
+	m.generation = leaveEpoch
+	if m.instance != nil {
 		m.generation = staticLeaveEpoch
 	}
 	_, _ = m.heartbeatConsumer(kmsg.ConsumerGroupHeartbeatRequest{RebalanceTimeoutMillis: -1})

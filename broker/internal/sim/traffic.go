@@ -184,7 +184,8 @@ func (w *workload) scanTable(c *client) {
 		}
 		op := c.begin(history.Scan, r)
 		got, next, err := c.fetch(r, pick(c.random, r.replicas...), offset)
-		if offset = pick(c.random, 0, next, next); !c.failed(r, err) {
+		offset = pick(c.random, 0, next, next)
+		if !c.failed(r, err) {
 			op.Records = got.records()
 			c.finish(op, history.OK)
 		}
@@ -200,7 +201,8 @@ func (w *workload) commitOffsets(c *client, at place) {
 		}
 		read := c.begin(history.Read, r)
 		var err error
-		if read.Value, err = c.committed(r, c.name, at); c.failed(r, err) {
+		read.Value, err = c.committed(r, c.name, at)
+		if c.failed(r, err) {
 			continue
 		}
 		c.finish(read, history.OK)
@@ -221,7 +223,8 @@ func (w *workload) watchLatest(c *client, places ...place) {
 		if r, ok := c.route(pick(c.random, places...)); ok {
 			op := c.begin(history.Latest, r)
 			var err error
-			if op.Value, err = c.listOffset(r, latest); !c.failed(r, err) {
+			op.Value, err = c.listOffset(r, latest)
+			if !c.failed(r, err) {
 				c.finish(op, history.OK)
 			}
 		}

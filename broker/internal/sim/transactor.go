@@ -129,7 +129,8 @@ func (t *transactor) run() bool {
 		return t.end(false) == nil
 	}
 	t.current.Outcome, t.current.Ending = history.Unknown, time.Now()
-	if err = t.end(true); err != nil {
+	err = t.end(true)
+	if err != nil {
 		return false
 	}
 	t.current.Outcome = history.OK

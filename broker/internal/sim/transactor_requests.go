@@ -58,7 +58,8 @@ func (t *transactor) init() error {
 			Version: t.version(4), TransactionalID: &t.app.name, ProducerID: -1, ProducerEpoch: -1,
 			TransactionTimeoutMillis: int32(transactionTimeout.Milliseconds()),
 		})
-		if end(err == nil); err == nil {
+		end(err == nil)
+		if err == nil {
 			t.producer = record.Producer{ID: response.ProducerID, Epoch: response.ProducerEpoch, Transactional: true}
 			err = t.check("InitProducerId", response.ErrorCode, kerr.ConcurrentTransactions)
 		}
@@ -97,7 +98,8 @@ func (t *transactor) addPartition(r route) error {
 
 func (t *transactor) produceTransactional(r route, batch record.Batch) receipt {
 	request := t.produceRequest(r, -1, batch)
-	if request.TransactionID = &t.app.name; !t.bumps {
+	request.TransactionID = &t.app.name
+	if !t.bumps {
 		request.Version = 11
 	}
 	if t.double(r.leader, request) && t.random.IntN(2) == 0 {

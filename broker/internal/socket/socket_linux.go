@@ -86,7 +86,8 @@ func (t *transfer) run(poll func(func(uintptr) bool) error, bytes []byte) (int, 
 	defer t.mu.Unlock()
 	t.bytes, t.done, t.errno = bytes, 0, 0
 	err := poll(t.step)
-	if t.bytes = nil; err == nil && t.errno != 0 {
+	t.bytes = nil
+	if err == nil && t.errno != 0 {
 		err = t.errno
 	}
 	return t.done, err
@@ -108,7 +109,8 @@ func (t *transfer) write(fd uintptr) bool {
 func (t *transfer) call(trap, fd uintptr, bytes []byte, flags uintptr) {
 	for {
 		n, _, errno := syscall.RawSyscall6(trap, fd, uintptr(unsafe.Pointer(&bytes[0])), uintptr(len(bytes)), flags, 0, 0)
-		if t.errno = errno; errno == 0 {
+		t.errno = errno
+		if errno == 0 {
 			t.done += int(n)
 		}
 		if errno != syscall.EINTR {

@@ -51,14 +51,14 @@ func (l *coordinatorLog) MaxBatchBytes() int {
 }
 
 func (l *coordinatorLog) Writable() error {
-	if err := l.partition.Writable(l.leaderEpoch, true); err != nil {
+	if err := l.partition.Writable(l.leaderEpoch, replica.AcksAll); err != nil {
 		return l.translate(err)
 	}
 	return l.translate(l.partition.Log().CheckRoom())
 }
 
 func (l *coordinatorLog) Read(offset int64, maxBytes int) ([]byte, error) {
-	records, err := l.partition.Log().Read(offset, maxBytes, log.ToEnd, true)
+	records, err := l.partition.Log().Read(offset, maxBytes, log.ToEnd, log.AtLeastOneBatch)
 	defer records.Release()
 	data := make([]byte, records.Length)
 	if len(data) > 0 {
@@ -79,7 +79,7 @@ func (l *coordinatorLog) Read(offset int64, maxBytes int) ([]byte, error) {
 }
 
 func (l *coordinatorLog) Append(batch record.Batch) (end int64, err error) {
-	written, err := l.partition.Append(batch, l.leaderEpoch, true, time.Now())
+	written, err := l.partition.Append(batch, l.leaderEpoch, replica.AcksAll, time.Now())
 	if err == nil {
 		l.partition.Traffic().CountIn(batch)
 	}
@@ -87,7 +87,7 @@ func (l *coordinatorLog) Append(batch record.Batch) (end int64, err error) {
 }
 
 func (l *coordinatorLog) AwaitCommitted(ctx context.Context, end int64) error {
-	err := l.partition.Await(ctx, replica.Promise{LeaderEpoch: l.leaderEpoch, End: end, Replicated: true})
+	err := l.partition.Await(ctx, replica.Promise{LeaderEpoch: l.leaderEpoch, End: end, Acks: replica.AcksAll})
 	if err != nil && ctx.Err() != nil {
 		return ctx.Err()
 	}

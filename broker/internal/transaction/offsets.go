@@ -49,7 +49,7 @@ func (v *Verifier) OffsetsAppender(
 		}
 	}
 	write := func(batch record.Batch, leaderEpoch int32) (replica.Written, error) {
-		return partition.AppendGuarded(batch, guard, leaderEpoch, true, time.Now())
+		return partition.AppendGuarded(batch, guard, leaderEpoch, replica.AcksAll, time.Now())
 	}
 	return appender(partition, write, v.logger), nil
 }

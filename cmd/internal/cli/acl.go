@@ -232,7 +232,8 @@ func acceptedRules(rules ruleList, answers []error) (accepted ruleList, first er
 		return nil, errors.New("the broker did not answer for every ACL")
 	}
 	for i, err := range answers {
-		if first = cmp.Or(first, err); err == nil {
+		first = cmp.Or(first, err)
+		if err == nil {
 			accepted = append(accepted, rules[i])
 		}
 	}

@@ -121,7 +121,8 @@ func (c *clusterStatus) countBrokers(live kadm.BrokerDetails, registered []kmsg.
 	c.topics.EachPartition(func(p kadm.PartitionDetail) {
 		c.Partitions++
 		for _, id := range p.Replicas {
-			if broker(id).Replicas++; id == p.Leader {
+			broker(id).Replicas++
+			if id == p.Leader {
 				broker(id).Leaders++
 			}
 		}

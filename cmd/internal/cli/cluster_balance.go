@@ -74,7 +74,8 @@ func (b *balancing) run(ctx context.Context, s *session, _ []string) (view, erro
 	case remaining(result.BalanceReport) == 0:
 		result.outcome = "The cluster is balanced. "
 	}
-	if result.outcome += "Automatic balancing is "; result.Automatic {
+	result.outcome += "Automatic balancing is "
+	if result.Automatic {
 		result.outcome += "on."
 	} else {
 		result.outcome += "off."

@@ -77,7 +77,8 @@ func (d *drain) run(_ context.Context, s *session, args []string) (view, error) 
 		result.outcome = fmt.Sprintf("Draining %s.", subject)
 	default:
 		if !d.dryRun {
-			if result.BalanceReport, err = d.await(s, subject, reply.Report); err != nil {
+			result.BalanceReport, err = d.await(s, subject, reply.Report)
+			if err != nil {
 				return result, err
 			}
 		}

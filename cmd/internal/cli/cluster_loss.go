@@ -127,7 +127,8 @@ func (l *acceptedLoss) run(ctx context.Context, s *session, topics []string) (vi
 	}
 	var results kadm.ElectLeadersResults
 	if len(chosen) > 0 && !l.DryRun { // an empty set would mean every partition
-		if results, err = s.admin.ElectLeaders(ctx, kadm.ElectLiveReplica, chosen); err != nil {
+		results, err = s.admin.ElectLeaders(ctx, kadm.ElectLiveReplica, chosen)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -59,15 +59,18 @@ On a terminal, what is not printable is escaped. Into a pipe or a file, the byte
 			if err := c.prepare(cmd); err != nil {
 				return err
 			}
-			if c.printer, err = c.layout.printer(cmd, a.format.isJSON()); err != nil {
+			c.printer, err = c.layout.printer(cmd, a.format.isJSON())
+			if err != nil {
 				return err
 			}
-			if c.session, err = a.open(cmd); err != nil {
+			c.session, err = a.open(cmd)
+			if err != nil {
 				return err
 			}
 			defer c.close()
 			c.topics = distinct(args)
-			if err = unlessClosed(c.run(cmd.Context())); c.follow && errors.Is(err, context.Canceled) {
+			err = unlessClosed(c.run(cmd.Context()))
+			if c.follow && errors.Is(err, context.Canceled) {
 				return nil // that is how following ends
 			}
 			return c.explain(err)
@@ -117,7 +120,8 @@ func (c *consumption) run(ctx context.Context) (err error) {
 	// A whole reply has to arrive within one deadline, also over a slow link.
 	options = append(options, kgo.FetchMaxBytes(2<<20),
 		kgo.RequestTimeoutOverhead(min(max(c.timeout/3, 100*time.Millisecond), 10*time.Minute)))
-	if c.reader, err = c.newClient(options...); err != nil {
+	c.reader, err = c.newClient(options...)
+	if err != nil {
 		return err
 	}
 	defer c.reader.CloseAllowingRebalance()
@@ -275,11 +279,13 @@ func (c *consumption) poll(ctx context.Context) (int, error) {
 		}
 		if id := (partitionID{r.Topic, r.Partition}); !c.follow {
 			wanted := r.Offset < c.unread[id].end
-			if c.advance(id, r.Offset+1); !wanted {
+			c.advance(id, r.Offset+1)
+			if !wanted {
 				continue
 			}
 		}
-		if taken = append(taken, r); !r.Attrs.IsControl() {
+		taken = append(taken, r)
+		if !r.Attrs.IsControl() {
 			if err := c.printer.print(r); err != nil {
 				return 0, err
 			}

@@ -101,7 +101,8 @@ func TestFollowSeesNewRecordsAndPartitionsUntilInterrupted(t *testing.T) {
 	sh.ok("produce feed added -p 1")
 	follower.await("added\n")
 	follower.interrupt()
-	if follower.exits(0); follower.String() != "old\nnew\nadded\n" {
+	follower.exits(0)
+	if follower.String() != "old\nnew\nadded\n" {
 		t.Errorf("printed %q", follower)
 	}
 }

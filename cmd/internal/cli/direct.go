@@ -41,7 +41,8 @@ func (c *directConn) close() {
 }
 
 func (c *directConn) secure(config *tls.Config, host string) error {
-	if config = config.Clone(); config.ServerName == "" {
+	config = config.Clone()
+	if config.ServerName == "" {
 		config.ServerName = host
 	}
 	secured := tls.Client(c.socket, config)

@@ -89,7 +89,8 @@ func (r *route) examine(ctx context.Context) (doctorReport, error) {
 			failed++
 		}
 	}
-	if report.Healthy = failed == 0; !report.Healthy {
+	report.Healthy = failed == 0
+	if !report.Healthy {
 		return report, failf(exitUnhealthy, "%d of %d addresses cannot be used from here", failed, len(report.Checks))
 	}
 	return report, nil

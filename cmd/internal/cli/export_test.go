@@ -26,7 +26,8 @@ func SpanCounter(t *testing.T, address, topic string, timeout time.Duration) fun
 	s := &session{route: &route{seeds: []string{address}, timeout: timeout}, cmd: &cobra.Command{}}
 	s.cmd.SetErr(io.Discard)
 	var err error
-	if s.client, err = s.newClient(kgo.MetadataMinAge(5 * time.Minute)); err != nil {
+	s.client, err = s.newClient(kgo.MetadataMinAge(5 * time.Minute))
+	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(s.close)

@@ -216,7 +216,8 @@ func (j *job) await(text string) {
 
 func (j *job) exits(code int) {
 	j.t.Helper()
-	if <-j.ended; j.code != code {
+	<-j.ended
+	if j.code != code {
 		j.t.Fatalf("exit code %d, want %d\n%s", j.code, code, j)
 	}
 }

@@ -40,12 +40,14 @@ func newGroupDescribe(a *app) *cobra.Command {
 				return nil, groupError(args[0], err)
 			}
 			d := groupDescription{membership: m}
-			if d.Offsets, err = s.lags(ctx, m); err != nil {
+			d.Offsets, err = s.lags(ctx, m)
+			if err != nil {
 				return nil, groupError(m.Name, err)
 			}
 			d.Lag = totalLag(d.Offsets)
 			s.warnOfCommitsPastEnd(d.Offsets)
-			if d.Rebalances, err = s.rebalances(ctx, m); err != nil {
+			d.Rebalances, err = s.rebalances(ctx, m)
+			if err != nil {
 				warn(s.cmd, "the rebalances are not shown: %v", err)
 			}
 			return d, nil

@@ -88,9 +88,13 @@ func verify(fsys vfs.FS, path string) verdict {
 		return v
 	}
 	v.add(found, "damaged", "DAMAGED")
-	if v.HasCheckpoint = new(stored.HasCheckpoint()); !*v.HasCheckpoint {
+	v.HasCheckpoint = new(stored.HasCheckpoint())
+	if !*v.HasCheckpoint {
 		v.summary += "; it has no checkpoint, so a flaw at its end may be a write that a crash cut short"
-	} else if v.UnsyncedBytes = stored.Unsynced(); v.UnsyncedBytes > 0 {
+		return v
+	}
+	v.UnsyncedBytes = stored.Unsynced()
+	if v.UnsyncedBytes > 0 {
 		v.summary += fmt.Sprintf("; %d bytes lie beyond its checkpoint, and a torn end among them is left to the broker's next start", v.UnsyncedBytes)
 	}
 	return v
@@ -182,7 +186,8 @@ but not once they are given up.`,
 				return err
 			}
 			v := soundVerdict(args[0])
-			if v.add(dropped, "repaired", "gave up"); len(dropped) == 0 {
+			v.add(dropped, "repaired", "gave up")
+			if len(dropped) == 0 {
 				v.summary += ", so nothing was changed"
 			} else {
 				v.advice = "Start the broker to serve the rest."

@@ -37,7 +37,8 @@ func (s *session) steer(req protocol.BalanceRequest) (reply protocol.BalanceRepl
 		return reply, failf(exitUnreachable, "%s: %w", seed, err)
 	}
 	defer conn.close()
-	if body, err = conn.Call(protocol.BalanceKey, body); ctx.Err() != nil {
+	body, err = conn.Call(protocol.BalanceKey, body)
+	if ctx.Err() != nil {
 		return reply, ctx.Err()
 	} else if err != nil {
 		return reply, failf(exitUnreachable, "%s hung up on a request for balancing, and may not be Ottla: %w", seed, err)
@@ -162,7 +163,8 @@ func renderMoves(p *page, r protocol.BalanceReport) {
 	}
 	t, shown := p.table("PARTITION", "FROM", "TO", "REASON", "STATE"), map[protocol.MoveState]int{}
 	for _, m := range r.Moves {
-		if shown[m.State]++; shown[m.State] > shownMoves {
+		shown[m.State]++
+		if shown[m.State] > shownMoves {
 			continue
 		}
 		state := string(m.State)

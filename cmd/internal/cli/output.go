@@ -37,7 +37,8 @@ func (f *outputFormat) print(out io.Writer, v view) error {
 	var content []byte
 	if f.isJSON() {
 		var err error
-		if content, err = encodeJSON(v, "  "); err != nil {
+		content, err = encodeJSON(v, "  ")
+		if err != nil {
 			return err
 		}
 	} else {
@@ -118,7 +119,8 @@ func (t *table) row(cells ...any) {
 		default:
 			row[i] = fmt.Sprint(value)
 		}
-		if row[i] = printable(row[i]); row[i] == "" {
+		row[i] = printable(row[i])
+		if row[i] == "" {
 			row[i] = "-"
 		}
 	}

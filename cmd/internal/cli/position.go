@@ -54,7 +54,8 @@ func parsePosition(given string, now time.Time) (position, error) {
 	}
 	digits, fromEnd := strings.CutPrefix(given, "-")
 	if n, err := strconv.ParseUint(digits, 10, 63); err == nil {
-		if p.offset = int64(n); fromEnd {
+		p.offset = int64(n)
+		if fromEnd {
 			p.kind = beforeEnd
 		}
 		return p, nil
@@ -89,7 +90,8 @@ func (s *session) locate(ctx context.Context, p position, spans map[partitionID]
 	if p.kind == atTime {
 		var err error
 		// A negative timestamp would ask for something else.
-		if since, err = s.listOffsets(ctx, sortedIDs(spans), max(p.time.UnixMilli(), 0), false); err != nil {
+		since, err = s.listOffsets(ctx, sortedIDs(spans), max(p.time.UnixMilli(), 0), false)
+		if err != nil {
 			return nil, fmt.Errorf("find the offsets at %s: %w", p.given, err)
 		}
 	}

@@ -181,7 +181,8 @@ func (p *production) checkPartition(ctx context.Context, s *session) error {
 func (p *production) send(ctx context.Context, abort context.CancelCauseFunc, s *session, values []string) error {
 	var number int
 	each := func(line []byte) error {
-		if number++; p.input == "json" && len(bytes.TrimSpace(line)) == 0 {
+		number++
+		if p.input == "json" && len(bytes.TrimSpace(line)) == 0 {
 			return nil
 		}
 		record, err := p.parse(line)
@@ -204,7 +205,8 @@ func (p *production) send(ctx context.Context, abort context.CancelCauseFunc, s 
 	}
 	var err error
 	if len(values) == 0 {
-		if err = p.scan(s.cmd.InOrStdin(), each); errors.Is(err, bufio.ErrTooLong) {
+		err = p.scan(s.cmd.InOrStdin(), each)
+		if errors.Is(err, bufio.ErrTooLong) {
 			number, err = number+1, errors.New("it is longer than --max-bytes")
 		}
 	}
@@ -255,7 +257,8 @@ func (p *production) scan(in io.Reader, each func(line []byte) error) error {
 
 func (p *production) parse(line []byte) (r *kgo.Record, err error) {
 	if p.input == "json" {
-		if r, err = decodeRecord(line); err != nil {
+		r, err = decodeRecord(line)
+		if err != nil {
 			return nil, err
 		}
 	} else {
@@ -265,7 +268,8 @@ func (p *production) parse(line []byte) (r *kgo.Record, err error) {
 		r.Key = []byte(p.key)
 	} else if p.keySeparator != "" {
 		var found bool
-		if r.Key, r.Value, found = bytes.Cut(r.Value, []byte(p.keySeparator)); !found {
+		r.Key, r.Value, found = bytes.Cut(r.Value, []byte(p.keySeparator))
+		if !found {
 			return nil, fmt.Errorf("it has no %q to end its key", p.keySeparator)
 		}
 	}

@@ -90,7 +90,8 @@ func TestProduceEndsWhileItWaitsForInput(t *testing.T) {
 
 	ctx, interrupt := context.WithCancel(t.Context())
 	_, code := begin(ctx, sh)
-	if interrupt(); <-code != 130 {
+	interrupt()
+	if <-code != 130 {
 		t.Error("an interrupt did not give 130")
 	}
 

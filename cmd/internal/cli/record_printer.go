@@ -43,7 +43,8 @@ func (l *layoutFlags) printer(cmd *cobra.Command, isJSON bool) (*recordPrinter, 
 		return nil, usagef("--format is the whole layout: leave out --output json, --meta, --keys and --headers")
 	}
 	var err error
-	if p.formatter, err = kgo.NewRecordFormatter(l.format); err != nil {
+	p.formatter, err = kgo.NewRecordFormatter(l.format)
+	if err != nil {
 		return nil, usagef("--format: %w", err)
 	}
 	return p, nil
@@ -52,7 +53,8 @@ func (l *layoutFlags) printer(cmd *cobra.Command, isJSON bool) (*recordPrinter, 
 func (p *recordPrinter) print(r *kgo.Record) (err error) {
 	switch {
 	case p.isJSON:
-		if p.line, err = encodeRecord(r); err != nil {
+		p.line, err = encodeRecord(r)
+		if err != nil {
 			return err
 		}
 	case p.formatter == nil:

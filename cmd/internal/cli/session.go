@@ -44,7 +44,8 @@ func (r *route) open(cmd *cobra.Command, options ...kgo.Opt) (*session, error) {
 	usable := *r
 	usable.seeds = []string{seed}
 	s := &session{route: &usable, cmd: cmd}
-	if s.client, err = s.newClient(options...); err != nil {
+	s.client, err = s.newClient(options...)
+	if err != nil {
 		return nil, err
 	}
 	s.admin = kadm.NewClient(s.client)

@@ -68,13 +68,16 @@ func (t *target) resolve(cmd *cobra.Command) (*route, error) {
 	}
 	r := &route{timeout: t.timeout}
 	var err error
-	if r.seeds, err = parseSeeds(t.bootstrap); err != nil {
+	r.seeds, err = parseSeeds(t.bootstrap)
+	if err != nil {
 		return nil, err
 	}
-	if r.tls, err = t.tlsConfig(); err != nil {
+	r.tls, err = t.tlsConfig()
+	if err != nil {
 		return nil, err
 	}
-	if r.login, err = t.login(cmd); err != nil {
+	r.login, err = t.login(cmd)
+	if err != nil {
 		return nil, err
 	}
 	return r, nil
@@ -107,7 +110,8 @@ func (t *target) tlsConfig() (*tls.Config, error) {
 		if err != nil {
 			return nil, usagef("--tls-ca: %w", err)
 		}
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(pem) {
+		config.RootCAs = x509.NewCertPool()
+		if !config.RootCAs.AppendCertsFromPEM(pem) {
 			return nil, usagef("--tls-ca: %q holds no PEM certificate", t.ca)
 		}
 	}

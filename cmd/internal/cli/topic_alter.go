@@ -78,7 +78,8 @@ func (a *alteration) run(ctx context.Context, s *session, args []string) (view, 
 		return nil, err
 	}
 	result := topicChanges{Topic: topic.Topic, DryRun: a.dryRun}
-	if result.Changes, err = a.settingChanges(ctx, s, topic.Topic); err != nil {
+	result.Changes, err = a.settingChanges(ctx, s, topic.Topic)
+	if err != nil {
 		return nil, fmt.Errorf("topic %q: %w", topic.Topic, err)
 	}
 	settings := slices.Clone(result.Changes)

@@ -59,7 +59,8 @@ func (p *newPassword) read(cmd *cobra.Command, args []string) (err error) {
 		p.value, err = readSecret("the password on standard input", cmd.InOrStdin())
 		return err
 	}
-	if p.value, err = askSecret(cmd, "New password of "+printable(args[0])); err != nil {
+	p.value, err = askSecret(cmd, "New password of "+printable(args[0]))
+	if err != nil {
 		return err
 	}
 	again, err := askSecret(cmd, "Once more")

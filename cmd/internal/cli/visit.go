@@ -114,7 +114,8 @@ func (v *visit) inspect(conn *directConn, expected *identity) (failed step, err 
 		return stepGreet, errControllerListener
 	}
 	req := &kmsg.MetadataRequest{Version: 4, Topics: []kmsg.MetadataRequestTopic{}}
-	if v.metadata, err = protocol.Request[*kmsg.MetadataResponse](conn.Client, req); err != nil {
+	v.metadata, err = protocol.Request[*kmsg.MetadataResponse](conn.Client, req)
+	if err != nil {
 		return stepGreet, err
 	}
 	if expected == nil {

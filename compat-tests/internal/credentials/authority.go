@@ -48,7 +48,8 @@ func (c *Certificate) Issue(t testing.TB, name string, lifetime time.Duration) *
 func issue(t testing.TB, issuer *Certificate, template *x509.Certificate) *Certificate {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	drive.Must(t, err)
-	if template.NotBefore = time.Now().Add(-24 * time.Hour); issuer == nil {
+	template.NotBefore = time.Now().Add(-24 * time.Hour)
+	if issuer == nil {
 		issuer = &Certificate{Certificate: template, key: key}
 	}
 	der, err := x509.CreateCertificate(rand.Reader, template, issuer.Certificate, key.Public(), issuer.key)

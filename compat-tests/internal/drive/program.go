@@ -85,7 +85,8 @@ func Start(t testing.TB, cmd *exec.Cmd) *Program {
 	cmd.Stderr = &p.stderr
 	cmd.WaitDelay = 5 * time.Second // a killed script may leave a child that holds the pipes
 	var err error
-	if p.process, err = harness.Spawn(cmd); err != nil {
+	p.process, err = harness.Spawn(cmd)
+	if err != nil {
 		t.Fatalf("%s: %v", p.name, err)
 	}
 	t.Cleanup(func() {

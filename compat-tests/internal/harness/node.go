@@ -49,7 +49,8 @@ func newNode(c *Cluster, id int32, role Role) (*Node, error) {
 	}
 	for _, port := range ports {
 		var err error
-		if *port, err = ReservePort(); err != nil {
+		*port, err = ReservePort()
+		if err != nil {
 			return nil, errors.Join(err, n.close())
 		}
 	}

@@ -146,7 +146,8 @@ func identify(requests *bufio.Reader) int32 {
 		return Clients
 	}
 	length := int16(binary.BigEndian.Uint16(header[clientIDAt-2:]))
-	if header, err = requests.Peek(clientIDAt + int(max(length, 0))); err != nil {
+	header, err = requests.Peek(clientIDAt + int(max(length, 0)))
+	if err != nil {
 		return Clients
 	}
 	number, isNode := strings.CutPrefix(string(header[clientIDAt:]), "ottla-node-")

@@ -141,7 +141,8 @@ func (r *reader) walk(partition int32, data []byte, o *Outcome) error {
 		next, data = next+records, data[size:]
 		o.Records, o.Bytes = o.Records+records, o.Bytes+int64(size)
 	}
-	if r.next[partition] = next; next >= end {
+	r.next[partition] = next
+	if next >= end {
 		delete(r.next, partition)
 	}
 	return nil

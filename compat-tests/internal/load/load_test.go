@@ -36,7 +36,8 @@ func TestProducersAndReaders(t *testing.T) {
 			drive.Must(t, err)
 			stored := map[int32]int64{}
 			own.Scan(producers.Topic, func(r *kgo.Record) {
-				if stored[r.Partition]++; len(r.Value) != valueSize || (r.Key != nil) != shape.Keyed {
+				stored[r.Partition]++
+				if len(r.Value) != valueSize || (r.Key != nil) != shape.Keyed {
 					t.Fatalf("read %q: %q", r.Key, r.Value)
 				}
 			})

@@ -56,7 +56,8 @@ func NewProducers(ctx context.Context, client kmsg.Requestor, topic string, shap
 			turn: i * count / shape.Connections,
 		}
 		p.shape.Batches = min(shape.Batches, count)
-		if p.identity, err = newIdentity(ctx, client); err == nil {
+		p.identity, err = newIdentity(ctx, client)
+		if err == nil {
 			p.link, err = to.dial(ctx)
 		}
 		if err != nil {

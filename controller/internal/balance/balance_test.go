@@ -29,7 +29,8 @@ func newCluster(t testing.TB, racks ...string) *cluster {
 
 func (c *cluster) apply(records ...metadata.Record) {
 	var err error
-	if c.image, err = c.image.Apply(c.image.Index()+1, records); err != nil {
+	c.image, err = c.image.Apply(c.image.Index()+1, records)
+	if err != nil {
 		c.t.Fatal(err)
 	}
 }
@@ -101,7 +102,8 @@ func (c *cluster) make(m Move) {
 	p.ISR = slices.DeleteFunc(slices.Clone(m.To), func(id int32) bool {
 		return slices.Contains(p.Replicas, id) && !slices.Contains(p.ISR, id)
 	})
-	if p.Replicas, p.Epoch = m.To, p.Epoch+1; len(p.Replicas) == p.Factor {
+	p.Replicas, p.Epoch = m.To, p.Epoch+1
+	if len(p.Replicas) == p.Factor {
 		p.Factor = 0
 	}
 	c.apply(&metadata.PutPartition{TopicID: m.Topic.ID, Index: m.Partition, Partition: p})
@@ -244,7 +246,8 @@ func disorder(t *testing.T, random *rand.Rand) *cluster {
 			p := metadata.Partition{Leader: metadata.NoLeader, Pinned: random.IntN(5) == 0}
 			for _, n := range random.Perm(max(factor, brokers-random.IntN(3)))[:factor] {
 				id := int32(n + 1)
-				if p.Replicas = append(p.Replicas, id); c.image.Broker(id).Active() && random.IntN(20) > 0 {
+				p.Replicas = append(p.Replicas, id)
+				if c.image.Broker(id).Active() && random.IntN(20) > 0 {
 					p.Leader, p.ISR = id, append(p.ISR, id)
 				}
 			}
@@ -276,7 +279,8 @@ func TestAnyClusterComesToRestSafelyWithAllDoneThatCanBe(t *testing.T) {
 			for i, p := range topic.Partitions() {
 				spares := minus(ready, p.Replicas)
 				if p.Factor != 0 || slices.ContainsFunc(p.Replicas, c.leaving) {
-					if unmet++; p.Leader != metadata.NoLeader && len(spares) > 0 {
+					unmet++
+					if p.Leader != metadata.NoLeader && len(spares) > 0 {
 						t.Fatalf("%s-%d is left as %+v, though %v are free", topic.Name, i, p, spares)
 					}
 				} else if !p.Pinned && len(p.ISR) == len(p.Replicas) {
@@ -382,7 +386,8 @@ func (c *cluster) planUpTo(limit int) func(*testing.B) {
 		for b.Loop() {
 			n := 0
 			for range Plan(c.image, c.Conditions) {
-				if n++; n >= limit {
+				n++
+				if n >= limit {
 					break
 				}
 			}

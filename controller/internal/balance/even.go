@@ -144,7 +144,8 @@ func (e *evening) index() {
 		}
 		movable := e.movable(p)
 		for _, id := range e.share.holders(p) {
-			if e.ofTopic[holding{p.topic, id}]++; movable {
+			e.ofTopic[holding{p.topic, id}]++
+			if movable {
 				lists[e.broker(id)] = append(lists[e.broker(id)], p)
 			}
 		}

@@ -201,7 +201,8 @@ func marshalAll[M proto.Message](messages []M) ([][]byte, error) {
 	out := make([][]byte, len(messages))
 	for i, m := range messages {
 		var err error
-		if out[i], err = proto.Marshal(m); err != nil {
+		out[i], err = proto.Marshal(m)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -166,7 +166,8 @@ func (q *Quorum) load() error {
 	var state store.State
 	if q.opts.Store != nil {
 		var err error
-		if state, err = q.opts.Store.Load(); err != nil {
+		state, err = q.opts.Store.Load()
+		if err != nil {
 			return err
 		}
 		if state.RaftID == 0 {

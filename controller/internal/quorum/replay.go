@@ -38,7 +38,8 @@ func (r *replay) apply(e *pb.Entry) (change *pb.ConfChangeV2, err error) {
 	data, next := e.GetData(), r.roster
 	if e.GetType() != pb.EntryNormal {
 		change = &pb.ConfChangeV2{}
-		if err = proto.Unmarshal(data, change); err == nil {
+		err = proto.Unmarshal(data, change)
+		if err == nil {
 			next, _, err = decodeRoster(change.GetContext())
 		}
 		data = nil

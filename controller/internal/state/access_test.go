@@ -17,7 +17,8 @@ func TestOneRequestChangesABoundedNumberOfACLs(t *testing.T) {
 	v := View{Image: metadata.Empty()}
 	commit := func(records []metadata.Record) {
 		var err error
-		if v.Image, err = v.Image.Apply(v.Image.Index()+1, records); err != nil {
+		v.Image, err = v.Image.Apply(v.Image.Index()+1, records)
+		if err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -78,7 +79,8 @@ func TestACLsOnOneResourceCostABoundedEffort(t *testing.T) {
 		ResourcePatternType: kmsg.ACLResourcePatternTypeLiteral,
 		Operation:           kmsg.ACLOperationAny, PermissionType: kmsg.ACLPermissionTypeAny,
 	}}, maxACLComparisons/maxACLsBeside+1)
-	if image, err = image.Apply(2, d.Records); err != nil {
+	image, err = image.Apply(2, d.Records)
+	if err != nil {
 		t.Fatal(err)
 	}
 	_, resp = View{Image: image}.Admin(&kmsg.DeleteACLsRequest{Filters: filters})

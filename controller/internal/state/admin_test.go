@@ -191,7 +191,8 @@ func BenchmarkFailover(b *testing.B) {
 				{Topic: fmt.Sprint("t", n), NumPartitions: int32(size[1]), ReplicationFactor: 3},
 			}})
 			var err error
-			if c.Image, err = c.Image.Apply(c.Image.Index()+1, d.Records); err != nil {
+			c.Image, err = c.Image.Apply(c.Image.Index()+1, d.Records)
+			if err != nil {
 				b.Fatal(err)
 			}
 		}

@@ -143,7 +143,8 @@ func TestEveningOutWaitsUntilEveryBrokerHasSettled(t *testing.T) {
 		t.Fatalf("%d moves start at once", len(started))
 	}
 	b.wantNoMove("while the new broker is copying")
-	if b.settle(); b.held(4) != 6 {
+	b.settle()
+	if b.held(4) != 6 {
 		t.Errorf("the new broker has %d replicas of 24", b.held(4))
 	}
 }
@@ -156,7 +157,8 @@ func TestNothingMovesUnaskedOnceTurnedOff(t *testing.T) {
 	b.line("fence 1", "")
 	b.wantNoMove("with a dead broker")
 	b.mustSteer(drainOf(1))
-	if b.settle(); b.held(1) > 0 {
+	b.settle()
+	if b.held(1) > 0 {
 		t.Error("the drain did not go ahead")
 	}
 }

@@ -29,7 +29,8 @@ func newCluster(t testing.TB, settings map[string]string) *cluster {
 
 func (c *cluster) configure(settings map[string]string) {
 	var err error
-	if c.Config, _, err = config.New(settings); err != nil {
+	c.Config, _, err = config.New(settings)
+	if err != nil {
 		c.t.Fatal(err)
 	}
 }
@@ -147,7 +148,8 @@ func (c *cluster) commit(d Decision) {
 		c.t.Fatal(err)
 	}
 	before := c.Image
-	if c.Image, err = before.Apply(before.Index()+1, records); err != nil {
+	c.Image, err = before.Apply(before.Index()+1, records)
+	if err != nil {
 		c.t.Fatal(err)
 	}
 	for _, change := range metadata.Diff(before, c.Image).Changed {

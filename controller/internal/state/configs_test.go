@@ -22,7 +22,8 @@ func TestAlteringATopicLooksAtNoOtherTopic(t *testing.T) {
 			&metadata.PutPartition{TopicID: id, Partition: metadata.Partition{Replicas: only, ISR: only, MinISR: 7}})
 	}
 	var err error
-	if c.Image, err = c.Image.Apply(c.Image.Index()+1, records); err != nil {
+	c.Image, err = c.Image.Apply(c.Image.Index()+1, records)
+	if err != nil {
 		t.Fatal(err)
 	}
 	d, _ := c.Admin(&kmsg.AlterConfigsRequest{Resources: []kmsg.AlterConfigsRequestResource{{

@@ -183,7 +183,8 @@ func (w *world) refresh(b *modelBroker) {
 	if b.view == nil || b.view.Epoch != p.Epoch {
 		b.proposedISR = nil
 	}
-	if b.view = p; !slices.Contains(p.Replicas, b.ID) {
+	b.view = p
+	if !slices.Contains(p.Replicas, b.ID) {
 		b.log = nil
 	}
 }
@@ -302,7 +303,8 @@ func (w *world) heal() {
 			}
 			w.try(w.Unfence(b.Member))
 			w.refresh(b)
-			if w.answer(b); b.leads() {
+			w.answer(b)
+			if b.leads() {
 				w.propose(b, false)
 			} else {
 				w.fetch(b)

@@ -197,7 +197,8 @@ func describeItem(item reflect.Value, label string, show []string) (text string)
 		case "Partition":
 			label += fmt.Sprint("-", value)
 		case "ErrorCode":
-			if outcome = "ok"; value.Int() != 0 {
+			outcome = "ok"
+			if value.Int() != 0 {
 				outcome = kerr.TypedErrorForCode(int16(value.Int())).Message
 			}
 		case "ErrorMessage":

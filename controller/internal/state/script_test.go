@@ -179,7 +179,8 @@ func (s *script) run(command string, a args, input string) {
 		s.report(s.SkipAhead(), nil)
 	case "producer-ids":
 		d, first, count, err := s.AllocateProducerIDs(s.sender(a, a.id()))
-		if s.report(d, err); err == nil {
+		s.report(d, err)
+		if err == nil {
 			s.printf("%d ids from %d", count, first)
 		}
 	default:

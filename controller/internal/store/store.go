@@ -189,7 +189,8 @@ func (s *State) check() error {
 	}
 	last := s.Snapshot.GetMetadata().GetIndex()
 	for _, e := range s.Entries {
-		if last++; e.GetIndex() != last {
+		last++
+		if e.GetIndex() != last {
 			return fmt.Errorf("entry %d is missing", last)
 		}
 	}

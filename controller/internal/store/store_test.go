@@ -157,7 +157,8 @@ func TestDamagedFileIsReported(t *testing.T) {
 			must(t, errors.Join(s.Sync(), s.Close()))
 			data, err := os.ReadFile(path)
 			must(t, errors.Join(err, os.WriteFile(path, damage(data), 0o600)))
-			if s, err = Open(path); err == nil {
+			s, err = Open(path)
+			if err == nil {
 				defer s.Close()
 				_, err = s.Load()
 			}

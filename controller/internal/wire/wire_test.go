@@ -85,7 +85,8 @@ func TestPoolReusesConnectionsAndRedialsBrokenOnes(t *testing.T) {
 		err.Error() != "-1 is negative" {
 		t.Errorf("a refusal arrived as %v", err)
 	}
-	if pool.Close(); p.open != 0 {
+	pool.Close()
+	if p.open != 0 {
 		t.Errorf("%d connections are still open", p.open)
 	}
 }

@@ -256,7 +256,7 @@ func BytesOf(t testing.TB, r log.Range) []byte {
 
 func (r *Rig) ReadBytes(offset int64, maxBytes int, limit log.Limit) []byte {
 	r.T.Helper()
-	found, err := r.Read(offset, maxBytes, limit, true)
+	found, err := r.Read(offset, maxBytes, limit, log.AtLeastOneBatch)
 	Must(r.T, err)
 	return BytesOf(r.T, found)
 }

@@ -33,7 +33,7 @@ func written(t *testing.T, disk *vfs.Mem, n int64) []*Segment {
 
 func rangeOf(t *testing.T, s *Segment) Range {
 	t.Helper()
-	r, err := s.Read(s.Base(), s.Base()+1, 1, true)
+	r, err := s.Read(s.Base(), s.Base()+1, 1, AtLeastOneBatch)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -197,7 +197,7 @@ func TestARetiredSegmentNeverOpensItsName(t *testing.T) {
 		s.Retire() // while the open is under way
 		return nil
 	})
-	if _, err := s.Read(0, 1, 1, true); !errors.Is(err, ErrRetired) || disk.OpenFiles() != 0 {
+	if _, err := s.Read(0, 1, 1, AtLeastOneBatch); !errors.Is(err, ErrRetired) || disk.OpenFiles() != 0 {
 		t.Fatalf("got %v, with %d files open", err, disk.OpenFiles())
 	}
 }

@@ -165,9 +165,19 @@ func (s *Segment) locateRecent(offset int64) (place, bool) {
 	return at, true
 }
 
+// A SizeRule says what a read does if its first batch is larger than its maxBytes.
+type SizeRule uint8
+
+const (
+	// WithinMaxBytes returns nothing.
+	WithinMaxBytes SizeRule = iota
+	// AtLeastOneBatch returns that batch, so that the reader is not stuck for good (KIP-74).
+	AtLeastOneBatch
+)
+
 // Read returns up to maxBytes from the first batch that ends at or after offset, stopping before
-// the batch that holds limit. If the first batch is larger, it returns that batch or nothing.
-func (s *Segment) Read(offset, limit int64, maxBytes int, atLeastOne bool) (Range, error) {
+// the batch that holds limit.
+func (s *Segment) Read(offset, limit int64, maxBytes int, rule SizeRule) (Range, error) {
 	if position := s.data.failedRead.Load(); position != nil {
 		return Range{}, &CorruptError{Path: s.data.name(), Position: *position, Reason: unreadable}
 	}
@@ -180,7 +190,7 @@ func (s *Segment) Read(offset, limit int64, maxBytes int, atLeastOne bool) (Rang
 		return Range{}, err
 	}
 	available := end.position - first.position
-	if available <= 0 || (first.size > int64(maxBytes) && !atLeastOne) {
+	if available <= 0 || (first.size > int64(maxBytes) && rule == WithinMaxBytes) {
 		return Range{More: available > 0}, nil
 	}
 	length := min(available, max(int64(maxBytes), first.size))

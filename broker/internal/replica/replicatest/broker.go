@@ -150,7 +150,7 @@ func Batch(size int) record.Batch {
 // Append writes one record with acks=all, and returns what its producer would wait for.
 func (b *Broker) Append(index int32) replica.Promise {
 	b.t.Helper()
-	written, err := b.Replica(index).Append(Batch(100), replica.AnyEpoch, true, time.Now())
+	written, err := b.Replica(index).Append(Batch(100), replica.AnyEpoch, replica.AcksAll, time.Now())
 	b.check(err)
 	return written.Promise
 }
@@ -162,7 +162,7 @@ func (b *Broker) Transact(index int32, producerID int64) {
 	b.check(err)
 	builder := record.Builder{Producer: &record.Producer{ID: producerID, Transactional: true}}
 	builder.Add(time.Now().UnixMilli(), nil, nil)
-	_, err = b.Replica(index).AppendGuarded(builder.Build(), guard, replica.AnyEpoch, true, time.Now())
+	_, err = b.Replica(index).AppendGuarded(builder.Build(), guard, replica.AnyEpoch, replica.AcksAll, time.Now())
 	b.check(err)
 }
 

@@ -61,7 +61,8 @@ func (p *pipe) take(into []byte) (n int) {
 		s := &p.segments[0]
 		copied := copy(into[n:], s.data)
 		n += copied
-		if s.data = s.data[copied:]; len(s.data) == 0 {
+		s.data = s.data[copied:]
+		if len(s.data) == 0 {
 			p.segments = p.segments[1:]
 		}
 	}

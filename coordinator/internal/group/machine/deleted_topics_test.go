@@ -129,7 +129,8 @@ func (c *churn) check(id protocol.TopicID) {
 	for _, asked := range [][]kmsg.OffsetFetchRequestGroupTopic{nil, {{Topic: "t", Partitions: []int32{0}}}} {
 		got := int64(-1)
 		for _, topic := range c.state.Offsets().Fetch("g", asked, false) {
-			if got = topic.Partitions[0].Offset; topic.Topic != "t" {
+			got = topic.Partitions[0].Offset
+			if topic.Topic != "t" {
 				c.t.Fatalf("a client is told of %q", topic.Topic)
 			}
 		}
