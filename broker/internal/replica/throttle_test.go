@@ -8,6 +8,7 @@ import (
 	"github.com/ottla-dev/ottla/broker/internal/replica"
 	"github.com/ottla-dev/ottla/broker/internal/replica/replicatest"
 	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/log"
 )
 
 func (f *fixture) setBalancingRate(bytesPerSecond int) {
