@@ -15,13 +15,13 @@ import (
 	"github.com/ottla-dev/ottla/coordinator/internal/shard"
 )
 
-// ListGroups serves key 16, v0-5. It lists the groups that this broker coordinates, and fails
-// rather than leave out those of a partition that is still loading.
+// ListGroups serves key 16, v0-5. It lists the groups that this broker coordinates. While a partition
+// is still loading it returns an error, because the list would be incomplete.
 func (c *Coordinator) ListGroups(
 	ctx context.Context, req *kmsg.ListGroupsRequest,
 ) *kmsg.ListGroupsResponse {
 	var lists [][]kmsg.ListGroupsResponseGroup
-	hasState, hasType := filter(req.StatesFilter), filter(req.TypesFilter)
+	hasState, hasType := nameFilter(req.StatesFilter), nameFilter(req.TypesFilter)
 	for _, s := range c.groups.All() {
 		listed, err := shard.Do(ctx, s, (*machine.Groups).List)
 		if code := shard.Code(err); code != 0 && code != kerr.NotCoordinator.Code {
@@ -34,8 +34,9 @@ func (c *Coordinator) ListGroups(
 	return &kmsg.ListGroupsResponse{Version: req.Version, Groups: slices.Concat(lists...)}
 }
 
-// filter returns a test for any of names, whatever their case. With no names it passes everything.
-func filter(names []string) func(string) bool {
+// nameFilter returns a function that matches any of names, ignoring case. If names is empty, it matches
+// everything.
+func nameFilter(names []string) func(string) bool {
 	wanted := map[string]bool{}
 	for _, name := range names {
 		wanted[strings.ToLower(strings.TrimSpace(name))] = true
@@ -48,7 +49,7 @@ func (c *Coordinator) DescribeGroups(
 	ctx context.Context, req *kmsg.DescribeGroupsRequest,
 ) *kmsg.DescribeGroupsResponse {
 	ids := distinct(req.Groups, func(id string) string { return id })
-	groups := scatter(ctx, c, ids,
+	groups := serveGroups(ctx, c, ids,
 		func(s *machine.Groups, i int) kmsg.DescribeGroupsResponseGroup { return s.Classic.Describe(ids[i]) },
 		func(i int, code int16) kmsg.DescribeGroupsResponseGroup {
 			described := kmsg.NewDescribeGroupsResponseGroup()
@@ -58,7 +59,7 @@ func (c *Coordinator) DescribeGroups(
 	for i := range groups {
 		switch g := &groups[i]; {
 		case g.ErrorCode != kerr.GroupIDNotFound.Code:
-		case req.Version >= 6: // KIP-1043
+		case req.Version >= 6: // KIP-1043: before v6, an unknown group is reported as Dead with no error
 			g.ErrorMessage = cmp.Or(g.ErrorMessage, new(fmt.Sprintf("Group %.1000s not found.", g.Group)))
 		default:
 			g.ErrorCode = 0
@@ -78,18 +79,20 @@ func (c *Coordinator) DeleteGroups(
 	remove := func(s *machine.Groups, i int) kmsg.DeleteGroupsResponseGroup {
 		return result(i, shard.Code(s.Delete(ids[i])))
 	}
-	return &kmsg.DeleteGroupsResponse{Version: req.Version, Groups: scatter(ctx, c, ids, remove, result)}
+	return &kmsg.DeleteGroupsResponse{Version: req.Version, Groups: serveGroups(ctx, c, ids, remove, result)}
 }
 
-// scatter answers for each of several groups, in their order. It makes one call to each shard
-// involved, all at once, so that the waits for commits do not add up.
-func scatter[T any](ctx context.Context, c *Coordinator, ids []string,
+// serveGroups is [serveByShard] for group ids.
+func serveGroups[T any](ctx context.Context, c *Coordinator, ids []string,
 	serve func(s *machine.Groups, i int) T, refuse func(i int, code int16) T,
 ) []T {
-	return scatterOver(ctx, c.shardOf, ids, serve, refuse)
+	return serveByShard(ctx, c.shardOf, ids, serve, refuse)
 }
 
-func scatterOver[M shard.Machine, T any](ctx context.Context, shardOf func(string) *shard.Shard[M],
+// serveByShard returns one result for each of ids, in the same order. It calls serve on the id's shard,
+// or refuse with an error code if that shard fails. Each shard gets one call for all of its ids, and
+// the calls run concurrently, so that their waits for replication overlap.
+func serveByShard[M shard.Machine, T any](ctx context.Context, shardOf func(string) *shard.Shard[M],
 	ids []string, serve func(s M, i int) T, refuse func(i int, code int16) T,
 ) []T {
 	indexes := map[*shard.Shard[M]][]int{}
@@ -121,8 +124,8 @@ func scatterOver[M shard.Machine, T any](ctx context.Context, shardOf func(strin
 	return answers
 }
 
-// distinct keeps the first item for each group. A group that is named many times in a small
-// request could otherwise fill the broker's memory with the response.
+// distinct keeps the first item for each id. Without it, a small request that names one large group
+// many times could fill the broker's memory with the response.
 func distinct[T any](items []T, id func(T) string) []T {
 	seen := map[string]bool{}
 	return slices.DeleteFunc(slices.Clone(items), func(item T) bool {

@@ -33,13 +33,15 @@ func (c *Coordinator) consumerHeartbeat(
 	if err := c.checkConsumerHeartbeat(&req); err != nil {
 		return nil, err
 	}
-	if req.MemberID == "" { // from v1 the client chooses it (KIP-1082)
+	if req.MemberID == "" { // only in v0; from v1 the client generates the id (KIP-1082)
 		req.MemberID = protocol.FormatUUID(c.random.UUID())
 	}
 	heartbeat := consumer.Heartbeat{
 		ConsumerGroupHeartbeatRequest: &req, ClientID: client.ID, ClientHost: client.javaHost(),
 	}
-	// A third attempt is needed only if another request changes the member's subscription meanwhile.
+	// The shard may ask for the member's regular expression to be matched against the topics. That is
+	// done here, outside the shard, and the heartbeat is then sent again. A third attempt is needed
+	// only if another request changes the member's subscription in between.
 	for range 3 {
 		attempt := heartbeat
 		answer, err := shard.Do(ctx, c.shardOf(req.Group),
@@ -96,7 +98,7 @@ func (c *Coordinator) ConsumerGroupDescribe(
 	ctx context.Context, req *kmsg.ConsumerGroupDescribeRequest,
 ) *kmsg.ConsumerGroupDescribeResponse {
 	ids := distinct(req.Groups, func(id string) string { return id })
-	groups := scatter(ctx, c, ids,
+	groups := serveGroups(ctx, c, ids,
 		func(s *machine.Groups, i int) kmsg.ConsumerGroupDescribeResponseGroup {
 			return s.Consumer.Describe(ids[i])
 		},

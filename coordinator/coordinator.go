@@ -1,13 +1,36 @@
-// Package coordinator serves Kafka's group and transaction APIs from the partitions of
-// __consumer_offsets and __transaction_state that this broker leads.
+// Package coordinator is the broker's group coordinator ([Coordinator]) and transaction coordinator
+// ([Transactions]). As in Kafka, a group id or transactional id hashes to a partition of
+// __consumer_offsets or __transaction_state, and the leader of that partition is its coordinator. The
+// hash and the record schemas are Kafka's. docs/groups.md and docs/transactions.md describe the
+// behaviour.
 //
-// It checks each request, routes it to the shard of its group or transactional id and shapes the
-// answer for the request's version. The decisions are made in internal/txn and in the packages under
-// internal/group, and internal/shard makes them durable. docs/groups.md and docs/transactions.md
-// describe the behaviour.
+// # Where to start reading
 //
-// Every API method blocks until its answer is due. A request takes effect even if its context has
-// ended, which only stops the wait. The coordinator keeps the request's strings.
+// There is one method for each Kafka API. It validates the request, passes it to the shard of its id,
+// and builds the response for the request's version. Authorization is left to the caller. A shard is
+// the in-memory state of one partition, with the goroutine that owns it. The packages below this one
+// are:
+//
+//   - internal/shard, which loads a partition, runs operations on its state one at a time, appends
+//     their records and holds back each response until the records are replicated. Read it first.
+//   - internal/group, the state of the groups and their offsets. Its subpackages classic and consumer
+//     implement the two rebalance protocols, and internal/assign has the server-side assignors.
+//   - internal/txn, the state of the transactional ids.
+//
+// An offset commit goes from [Coordinator.OffsetCommit] through shard.Do to group.State.Commit. The end
+// of a transaction goes from [Transactions.EndTxn] to txn.State.EndAndBump (End for older clients), and
+// then to [TransactionOptions.WriteMarkers].
+//
+// # What the caller must do
+//
+// Call Lead when this broker becomes the leader of a partition of the internal topic, and Resign when
+// it no longer is. That is all that a failover takes: Lead rebuilds the state from the log. Call
+// [Coordinator.TopicNamesReleased] after applying metadata that deletes, undeletes or purges topics.
+// Write markers to __consumer_offsets only through [Coordinator.WriteOffsetsMarker]. Call Close last.
+//
+// Every API method blocks until its response is ready. If the context ends, the method stops waiting,
+// but the request still takes effect. The coordinator keeps the strings of a request, so they must not
+// point into a buffer that is reused.
 //
 // This package is exported for the broker's use and may change in any release.
 package coordinator
@@ -32,8 +55,9 @@ import (
 // A Log is one partition of an internal topic for one leader epoch.
 type Log = shard.Log
 
-// Topics is the cluster's current metadata. It must not be older than the metadata that led to a
-// call of Lead or TopicsLeft, since the offsets of topics that it lacks are removed.
+// Topics gives the cluster's current topics. It must be at least as new as the metadata that led to a
+// call of Lead or TopicNamesReleased, because the coordinator removes the offsets of any topic that it
+// does not find here.
 type Topics interface {
 	Lookup(name string) (id protocol.TopicID, partitions int32, ok bool)
 	Name(id protocol.TopicID) (string, bool)
@@ -41,11 +65,11 @@ type Topics interface {
 	Level() format.Level
 }
 
-// Metadata is Topics and what else consumer groups follow.
+// Metadata is [Topics] plus the other cluster metadata that the group coordinator needs.
 type Metadata interface {
 	Topics
 	offsets.DeletedTopics
-	// Version rises whenever the topics may have changed, or who may describe them.
+	// Version rises whenever the topics, or the ACLs that say who may describe them, may have changed.
 	Version() uint64
 	// Names yields the topics in order.
 	Names() iter.Seq[string]
@@ -53,7 +77,7 @@ type Metadata interface {
 	Group(id string) config.Group
 }
 
-// Options are all required, except Random.
+// Options configure a [Coordinator]. All are required, except Random.
 type Options struct {
 	Config *config.Config
 	Logger *slog.Logger
@@ -61,7 +85,8 @@ type Options struct {
 	Random *random.Source // for member ids
 }
 
-// A Coordinator is safe for concurrent use.
+// A Coordinator is the group coordinator, like Kafka's GroupCoordinatorService. It serves the groups of
+// the partitions of __consumer_offsets that this broker leads. It is safe for concurrent use.
 type Coordinator struct {
 	config *config.Config
 	logger *slog.Logger
@@ -114,11 +139,13 @@ func (c *Coordinator) Lead(partition, leaderEpoch int32, log Log) {
 // Resign stops serving a partition and fails its waiting requests. It does not wait.
 func (c *Coordinator) Resign(partition int32) { c.groups.Resign(partition) }
 
-// TopicsLeft moves or removes the offsets of topics that were deleted, undeleted or purged. They are
-// given by the names that they had, and their ids. It does not wait.
+// TopicNamesReleased tells the coordinator that topics were deleted, undeleted or purged, so that it
+// moves or removes their offsets. ids maps the name that each topic had until now to its id. A deleted
+// topic goes by its [protocol.DeletedName]. The call does not wait.
 func (c *Coordinator) TopicsLeft(ids map[string]protocol.TopicID) {
 	for _, s := range c.groups.All() {
-		if !s.Post(func(state *machine.Groups) { state.TopicsLeft(ids) }) {
+		queued := s.Post(func(state *machine.Groups) { state.TopicNamesReleased(ids) })
+		if !queued {
 			c.logger.Warn("a coordinator is behind; offsets of deleted topics will be dealt with " +
 				"when it loads or checks for expiry")
 		}
@@ -128,8 +155,8 @@ func (c *Coordinator) TopicsLeft(ids map[string]protocol.TopicID) {
 // Close resigns every partition and waits for the coordinator's goroutines.
 func (c *Coordinator) Close() { c.groups.Close() }
 
-// PartitionFor returns the partition of an internal topic that holds a group or transactional id.
-// It is Kafka's choice, which rests on Java's hash of a string.
+// PartitionFor returns the partition of an internal topic that holds a group id or transactional id. It
+// gives the same result as Kafka, which uses Java's String.hashCode over UTF-16 code units.
 func PartitionFor(key string, partitions int32) int32 {
 	var hash int32
 	for _, r := range key {
@@ -139,13 +166,14 @@ func PartitionFor(key string, partitions int32) int32 {
 		}
 		hash = 31*hash + r
 	}
+	// Kafka's Utils.abs returns 0 for the one value that has no absolute value.
 	if hash == math.MinInt32 {
 		return 0
 	}
 	return max(hash, -hash) % partitions
 }
 
-// shardOf returns nil if this broker is not the group's coordinator.
+// shardOf returns the shard of a group, or nil if this broker is not the group's coordinator.
 func (c *Coordinator) shardOf(id string) *groupShard {
 	return shardFor(c.groups, c.topics, config.OffsetsTopic, id)
 }
@@ -158,6 +186,6 @@ func shardFor[M shard.Machine](set *shard.Set[M], topics Topics, topic, id strin
 	return set.Get(PartitionFor(id, partitions))
 }
 
-// storable reports whether text fits the records' and the older responses' 16-bit lengths.
-// Flexible request versions can carry more.
+// storable reports whether text fits a string with a 16-bit length, as used in the records and in older
+// responses. Flexible request versions can carry longer strings.
 func storable(text string) bool { return len(text) <= math.MaxInt16 }

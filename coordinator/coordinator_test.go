@@ -145,7 +145,7 @@ func (f *fixture) codes(id string) map[string]int16 {
 		"sync":      f.SyncGroup(ctx, &kmsg.SyncGroupRequest{Group: id}).ErrorCode,
 		"heartbeat": f.Heartbeat(ctx, &kmsg.HeartbeatRequest{Group: id}).ErrorCode,
 		"leave":     f.LeaveGroup(ctx, &kmsg.LeaveGroupRequest{Group: id}).ErrorCode,
-		"beat": f.ConsumerGroupHeartbeat(ctx, Client{},
+		"consumer heartbeat": f.ConsumerGroupHeartbeat(ctx, Client{},
 			subscribeRequest(id, "t")).ErrorCode,
 		"describe consumers": f.ConsumerGroupDescribe(ctx,
 			&kmsg.ConsumerGroupDescribeRequest{Groups: ids}).Groups[0].ErrorCode,

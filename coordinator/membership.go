@@ -18,12 +18,14 @@ import (
 
 // A Client is the sender of a request.
 type Client struct {
-	ID, Host string // its client id and its IP address
-	// MayDescribe limits the topics that its regular expression can match. Nil allows all.
+	ID, Host string // the client id and the IP address
+	// MayDescribe reports whether the ACLs let the client describe a topic. A regular expression
+	// subscribes it only to such topics. Nil allows every topic.
 	MayDescribe func(topic string) bool
 }
 
-// javaHost is the address as Java prints it. Tools show it unchanged.
+// javaHost returns the address as Java's InetAddress prints it, which is how Kafka stores it and how
+// Kafka's tools show it.
 func (c Client) javaHost() string { return "/" + c.Host }
 
 // JoinGroup serves key 11, v0-9.
@@ -77,7 +79,8 @@ func (c *Coordinator) checkJoin(req *kmsg.JoinGroupRequest) error {
 	return nil
 }
 
-// newMemberID has Kafka's form, a prefix and a random UUID. Some assignors rely on the prefix.
+// newMemberID returns a member id in Kafka's form: the instance id or client id, a hyphen and a random
+// UUID. Some assignors rely on the prefix.
 func (c *Coordinator) newMemberID(prefix string) string {
 	const maxPrefix = 512
 	if len(prefix) > maxPrefix {
@@ -117,11 +120,12 @@ func (c *Coordinator) Heartbeat(
 		resp.ErrorCode = kerr.InvalidGroupID.Code
 		return resp
 	}
-	verdict, err := shard.Do(ctx, c.shardOf(req.Group),
+	refused, err := shard.Do(ctx, c.shardOf(req.Group),
 		func(s *machine.Groups) error { return s.Classic.Heartbeat(req) })
-	// Older clients do not expect that error here, and the session restarts after the load anyway.
+	// As in Kafka, a heartbeat succeeds while the partition is loading. Older clients do not expect
+	// COORDINATOR_LOAD_IN_PROGRESS here, and every session timeout starts again after the load.
 	if !errors.Is(err, kerr.CoordinatorLoadInProgress) {
-		resp.ErrorCode = shard.Code(cmp.Or(err, verdict))
+		resp.ErrorCode = shard.Code(cmp.Or(err, refused))
 	}
 	return resp
 }

@@ -52,10 +52,10 @@ func TestMemberLifeAtEveryVersion(t *testing.T) {
 			}
 
 			f.Lead(0, 2, f.log)
-			beat := wire(f, min(version, 4), &kmsg.HeartbeatRequest{
+			heartbeat := wire(f, min(version, 4), &kmsg.HeartbeatRequest{
 				Group: here, MemberID: id, Generation: 1,
 			})
-			f.wantCode(at("heartbeat after a reload"), f.Heartbeat(f.Context(), beat).ErrorCode, nil)
+			f.wantCode(at("heartbeat after a reload"), f.Heartbeat(f.Context(), heartbeat).ErrorCode, nil)
 			if host := f.describe(0, here)[0].Members[0].ClientHost; host != "/192.0.2.1" {
 				f.Errorf("host %q", host)
 			}

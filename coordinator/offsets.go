@@ -15,11 +15,12 @@ import (
 	"github.com/ottla-dev/ottla/coordinator/internal/shard"
 )
 
-// The first versions of OffsetCommit and OffsetFetch that serve the consumer protocol, and that
-// name topics by id.
+// OffsetCommit and OffsetFetch support members of the consumer protocol (KIP-848) from v9, and name
+// topics by id from v10.
 const memberEpochVersion, topicIDVersion = 9, 10
 
-// OffsetCommit serves key 8, v0-10. Version 0 behaves as version 1 from outside a group.
+// OffsetCommit serves key 8, v0-10. Version 0 is treated as a version 1 request from a client that is
+// not a member of the group.
 func (c *Coordinator) OffsetCommit(
 	ctx context.Context, req *kmsg.OffsetCommitRequest,
 ) *kmsg.OffsetCommitResponse {
@@ -27,14 +28,15 @@ func (c *Coordinator) OffsetCommit(
 		return c.commit(ctx, group.Commit{
 			Group: req.Group, MemberID: req.MemberID, InstanceID: req.InstanceID,
 			Generation: req.Generation, RetentionMillis: req.RetentionTimeMillis, Offsets: accepted,
-			KnowsNoEpochs: req.Version < memberEpochVersion,
+			PredatesMemberEpochs: req.Version < memberEpochVersion,
 		})
 	})
 	return &kmsg.OffsetCommitResponse{Version: req.Version, Topics: topics}
 }
 
-// commitTopics refuses the partitions that are wrong in themselves and passes the rest to store.
-// The code that store returns applies to all the partitions that exist.
+// commitTopics validates each partition of a commit, passes the valid ones to store, and builds the
+// response. A partition is invalid if it does not exist or its metadata is too long. If store returns
+// an error code, every partition that exists gets that code.
 func (c *Coordinator) commitTopics(
 	topics []kmsg.OffsetCommitRequestTopic, byID bool, store func([]offsets.Offset) int16,
 ) (answered []kmsg.OffsetCommitResponseTopic) {
@@ -51,7 +53,7 @@ func (c *Coordinator) commitTopics(
 		}
 		id, count, _ := c.topics.Lookup(name)
 		if byID {
-			id = t.TopicID // the name may have passed to a new topic just now
+			id = t.TopicID // a new topic may have taken the name between the two lookups
 		}
 		answers := make([]kmsg.OffsetCommitResponseTopicPartition, len(t.Partitions))
 		for i, p := range t.Partitions {
@@ -93,15 +95,16 @@ func (c *Coordinator) commit(ctx context.Context, commit group.Commit) int16 {
 	if !storable(commit.Group) {
 		return kerr.InvalidGroupID.Code
 	}
-	verdict, err := shard.Do(ctx, c.shardOf(commit.Group),
+	refused, err := shard.Do(ctx, c.shardOf(commit.Group),
 		func(s *machine.Groups) error { return s.Commit(commit) })
-	if commit.KnowsNoEpochs && errors.Is(verdict, kerr.GroupIDNotFound) {
+	if commit.PredatesMemberEpochs && errors.Is(refused, kerr.GroupIDNotFound) {
 		return kerr.IllegalGeneration.Code
 	}
-	return shard.Code(cmp.Or(err, verdict))
+	return shard.Code(cmp.Or(err, refused))
 }
 
-// metadataFits counts as Kafka does, in UTF-16 units, whatever the setting's name says.
+// metadataFits applies offset.metadata.max.bytes. Like Kafka, it counts UTF-16 code units and not
+// bytes.
 func (c *Coordinator) metadataFits(metadata string) bool {
 	length := 0
 	for _, r := range metadata {
@@ -126,17 +129,18 @@ func (c *Coordinator) OffsetFetch(
 func (c *Coordinator) fetchOneGroup(
 	ctx context.Context, req *kmsg.OffsetFetchRequest,
 ) *kmsg.OffsetFetchResponse {
-	// The first versions can neither ask for all topics nor carry an error for the whole group.
-	early := req.Version < 2
+	// Versions 0 and 1 cannot ask for all topics, and their response has no error code for the whole
+	// group.
+	beforeV2 := req.Version < 2
 	asked := kmsg.OffsetFetchRequestGroup{Group: req.Group}
-	if req.Topics != nil || early {
+	if req.Topics != nil || beforeV2 {
 		asked.Topics = make([]kmsg.OffsetFetchRequestGroupTopic, len(req.Topics))
 	}
 	for i, t := range req.Topics {
 		asked.Topics[i] = kmsg.OffsetFetchRequestGroupTopic{Topic: t.Topic, Partitions: t.Partitions}
 	}
 	answer := c.fetch(ctx, req, []kmsg.OffsetFetchRequestGroup{asked})[0]
-	if early && answer.ErrorCode != 0 {
+	if beforeV2 && answer.ErrorCode != 0 {
 		for _, t := range asked.Topics {
 			answer.Topics = append(answer.Topics, refuseTopic(t, kerr.ErrorForCode(answer.ErrorCode)))
 		}
@@ -159,10 +163,10 @@ func (c *Coordinator) fetch(
 	for i, g := range groups {
 		ids[i] = g.Group
 	}
-	return scatter(ctx, c, ids,
+	return serveGroups(ctx, c, ids,
 		func(s *machine.Groups, i int) kmsg.OffsetFetchResponseGroup {
 			if req.Version >= memberEpochVersion {
-				if err := s.AdmitFetch(ids[i], groups[i].MemberID, groups[i].MemberEpoch); err != nil {
+				if err := s.ValidateOffsetFetch(ids[i], groups[i].MemberID, groups[i].MemberEpoch); err != nil {
 					return kmsg.OffsetFetchResponseGroup{Group: ids[i], ErrorCode: shard.Code(err)}
 				}
 			}
@@ -174,15 +178,17 @@ func (c *Coordinator) fetch(
 		},
 		func(i int, code int16) kmsg.OffsetFetchResponseGroup {
 			if code == kerr.CoordinatorNotAvailable.Code {
-				// Old Java consumers fail on that code here, and retry on this one.
+				// Old Java consumers treat COORDINATOR_NOT_AVAILABLE from OffsetFetch as fatal, but
+				// retry after NOT_COORDINATOR.
 				code = kerr.NotCoordinator.Code
 			}
 			return kmsg.OffsetFetchResponseGroup{Group: ids[i], ErrorCode: code}
 		})
 }
 
-// resolveTopics gives every topic its name, and leaves out partitions that were asked for before:
-// each repeat would add the offset's metadata to the response. Nil, for all topics, stays nil.
+// resolveTopics looks up the names of topics that are given by id, and refuses unknown ids. It drops
+// repeated partitions, because each repeat would add another copy of the offset's metadata to the
+// response. A nil list, which asks for all topics, stays nil.
 func (c *Coordinator) resolveTopics(topics []kmsg.OffsetFetchRequestGroupTopic, version int16) (
 	known []kmsg.OffsetFetchRequestGroupTopic, refused []kmsg.OffsetFetchResponseGroupTopic,
 ) {

@@ -73,7 +73,7 @@ func TestEveryFetchVersionReadsEveryCommitVersion(t *testing.T) {
 	})
 }
 
-func TestCommitJudgesEachPartition(t *testing.T) {
+func TestCommitChecksEachPartition(t *testing.T) {
 	const noPartition, noTopicID, tooLarge, illegalGeneration, noGroup = 3, 100, 12, 22, 69
 	for _, test := range []struct {
 		version    int16

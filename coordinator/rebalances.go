@@ -7,9 +7,9 @@ import (
 	"github.com/ottla-dev/ottla/protocol"
 )
 
-// Rebalances serves [protocol.RebalancesKey].
+// Rebalances returns a group's recent rebalances. It serves Ottla's own API, [protocol.RebalancesKey].
 func (c *Coordinator) Rebalances(ctx context.Context, id string) protocol.RebalancesReply {
-	return scatter(ctx, c, []string{id},
+	return serveGroups(ctx, c, []string{id},
 		func(s *machine.Groups, _ int) protocol.RebalancesReply { return s.Rebalances(id) },
 		func(_ int, code int16) protocol.RebalancesReply { return protocol.RebalancesReply{ErrorCode: code} })[0]
 }

@@ -15,20 +15,24 @@ import (
 )
 
 const (
-	// maxRegexSteps bounds a compiled expression, and with it the time that a topic name takes. A
-	// list of names as long as a record's key can hold fits.
-	maxRegexSteps = 50_000
-	// maxWideClasses bounds what takes kilobytes or milliseconds to parse from a few bytes.
+	// maxCompiledSize bounds the size of a compiled expression, and so the time that it takes to match
+	// one topic name. It is enough for a plain list of names of the longest length allowed, 32,767
+	// bytes.
+	maxCompiledSize = 50_000
+	// maxWideClasses bounds the Unicode classes and non-ASCII ranges in an expression. Each is a few
+	// bytes of text, but can take kilobytes of memory or milliseconds to parse.
 	maxWideClasses = 16
-	// maxCachedMatches bounds the topic names in a matchCache, each entry counting as entryCost more.
+	// maxCachedMatches bounds the size of a matchCache. An entry counts as its number of topic names
+	// plus entryCost.
 	maxCachedMatches, entryCost = 1 << 20, 2048
 )
 
 // wideClass finds a Unicode class, and the end of a range that may reach far beyond ASCII.
 var wideClass = regexp.MustCompile(`\\[pP]|-\\x\{|-[^[:ascii:]]`)
 
-// A matchCache has the topics that match each regular expression, for the newest version of the
-// metadata. All the members of a group ask for the same one after each change.
+// A matchCache holds the topics that match each regular expression, for the newest version of the
+// metadata only. After a metadata change every member of a group needs the same match, and the cache
+// saves repeating it.
 type matchCache struct {
 	mu      sync.Mutex
 	version uint64
@@ -53,11 +57,13 @@ func (c *matchCache) put(regex string, version uint64, topics []string) {
 	if c.topics == nil || version > c.version || c.size+cost > maxCachedMatches {
 		c.version, c.topics, c.size = version, map[string][]string{}, 0
 	}
-	c.topics[regex], c.size = topics, c.size+cost
+	c.topics[regex] = topics
+	c.size += cost
 }
 
-// match tries a subscription on every topic. It runs on the caller's goroutine, so a costly one
-// holds up only its own connection.
+// match finds the topics that match a member's regular expression, and splits them by whether the
+// client may describe them. It runs on the request's goroutine and not on the shard's, so an expensive
+// expression delays only its own connection.
 func (c *Coordinator) match(regex string, client Client) (*consumer.Match, error) {
 	match := &consumer.Match{Regex: regex, Version: c.topics.Version()}
 	topics, cached := c.matches.get(regex, match.Version)
@@ -84,7 +90,7 @@ func (c *Coordinator) match(regex string, client Client) (*consumer.Match, error
 	return match, nil
 }
 
-// compileSubscription is compileWhole with a refusal for a group's member.
+// compileSubscription is compileWhole, but fails with INVALID_REGULAR_EXPRESSION.
 func compileSubscription(regex string) (matches func(name string) bool, err error) {
 	matches, err = compileWhole(regex)
 	if err != nil {
@@ -94,7 +100,8 @@ func compileSubscription(regex string) (matches func(name string) bool, err erro
 	return matches, nil
 }
 
-// compileWhole returns a test for the whole of a name. Kafka's syntax is RE2, like Go's.
+// compileWhole returns a function that reports whether regex matches a whole name. Kafka uses RE2
+// syntax, as Go does.
 func compileWhole(regex string) (matches func(name string) bool, err error) {
 	if !storable(regex) {
 		return nil, errors.New("it is longer than 32767 bytes")
@@ -106,11 +113,13 @@ func compileWhole(regex string) (matches func(name string) bool, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if steps(parsed) > maxRegexSteps {
+	if compiledSize(parsed) > maxCompiledSize {
 		return nil, errors.New("its repetitions make it too large")
 	}
-	// Its parentheses are balanced, so only an open quotation can swallow the anchor. Printing the
-	// parsed form would close that, but takes milliseconds for each negated class.
+	// The expression has parsed by itself, so its parentheses are balanced and it cannot break out of
+	// the group below. But a \Q without a closing \E would quote the final `)\z`, so the second attempt
+	// adds the \E. Compiling parsed.String() would avoid this, but takes milliseconds for each negated
+	// class.
 	compiled, err := regexp.Compile(`\A(?:` + regex + `)\z`)
 	if err != nil {
 		compiled, err = regexp.Compile(`\A(?:` + regex + `\E)\z`)
@@ -121,14 +130,15 @@ func compileWhole(regex string) (matches func(name string) bool, err error) {
 	return compiled.MatchString, nil
 }
 
-// steps estimates the size of re once compiled, without the memory that compiling would take.
-func steps(re *syntax.Regexp) int {
+// compiledSize estimates the number of instructions in re once it is compiled, without spending the
+// memory to compile it.
+func compiledSize(re *syntax.Regexp) int {
 	total := 1
 	if re.Op == syntax.OpLiteral {
 		total = len(re.Rune)
 	}
 	for _, sub := range re.Sub {
-		total += steps(sub)
+		total += compiledSize(sub)
 	}
 	if re.Op == syntax.OpRepeat {
 		total *= max(re.Min, re.Max, 1)

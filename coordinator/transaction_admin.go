@@ -17,7 +17,7 @@ func (t *Transactions) DescribeTransactions(
 	ctx context.Context, req *kmsg.DescribeTransactionsRequest,
 ) *kmsg.DescribeTransactionsResponse {
 	ids := distinct(req.TransactionalIDs, func(id string) string { return id })
-	states := scatterOver(ctx, t.shardOf, ids,
+	states := serveByShard(ctx, t.shardOf, ids,
 		func(s *txn.State, i int) txn.Description { return s.Describe(ids[i]) },
 		func(i int, code int16) txn.Description {
 			return txn.Description{TransactionalID: ids[i], ErrorCode: code}
@@ -28,8 +28,8 @@ func (t *Transactions) DescribeTransactions(
 	return &kmsg.DescribeTransactionsResponse{Version: req.Version, TransactionStates: states}
 }
 
-// ListTransactions serves key 66, v0-2. It lists the ids that this broker coordinates, and fails
-// rather than leave out those of a partition that is still loading.
+// ListTransactions serves key 66, v0-2. It lists the transactional ids that this broker coordinates.
+// While a partition is still loading it returns an error, because the list would be incomplete.
 func (t *Transactions) ListTransactions(
 	ctx context.Context, req *kmsg.ListTransactionsRequest,
 ) *kmsg.ListTransactionsResponse {
@@ -61,7 +61,8 @@ func (t *Transactions) ListTransactions(
 	return resp
 }
 
-// transactionFilter returns a test for all of the request's filters.
+// transactionFilter returns a function that reports whether a transaction passes all of the request's
+// filters.
 func transactionFilter(
 	req *kmsg.ListTransactionsRequest, now time.Time,
 ) (func(txn.Description) bool, error) {
@@ -81,7 +82,7 @@ func transactionFilter(
 	}, nil
 }
 
-// anyOf returns a test for any of values. With none it passes everything.
+// anyOf returns a function that matches any of values. If values is empty, it matches everything.
 func anyOf[T comparable](values []T) func(T) bool {
 	set := make(map[T]bool, len(values))
 	for _, v := range values {

@@ -14,20 +14,21 @@ import (
 )
 
 const (
-	// brokerPatience replaces markerPatience in a broker's request, where one stuck transaction holds
-	// up the answers for other producers. The broker asks again.
-	brokerPatience = 100 * time.Millisecond
+	// brokerMarkerWait is used instead of producerMarkerWait for a request from a broker. Such a
+	// request covers many producers, and one stuck transaction would delay the answers for all of them.
+	// The broker retries when the wait runs out.
+	brokerMarkerWait = 100 * time.Millisecond
 	// maxConcurrentAdds bounds the transactions of one request that are served at once.
 	maxConcurrentAdds = 256
 )
 
-// A verdict is the error code of each partition that a request names.
-type verdict func(topic string, partition int32) int16
+// partitionCodes gives the error code for each partition that a request names.
+type partitionCodes func(topic string, partition int32) int16
 
-func everywhere(code int16) verdict { return func(string, int32) int16 { return code } }
+func sameCode(code int16) partitionCodes { return func(string, int32) int16 { return code } }
 
-// AddPartitionsToTxn serves key 24. Versions 0-3 come from producers. Versions 4-5 come from the
-// leaders of partitions, who add them or verify them for many producers at once (KIP-890).
+// AddPartitionsToTxn serves key 24. Versions 0-3 come from producers. Versions 4-5 come from partition
+// leaders, which add or only verify partitions for many producers in one request (KIP-890).
 func (t *Transactions) AddPartitionsToTxn(
 	ctx context.Context, req *kmsg.AddPartitionsToTxnRequest,
 ) *kmsg.AddPartitionsToTxnResponse {
@@ -56,8 +57,8 @@ func (t *Transactions) addForProducer(
 	for i, topic := range req.Topics {
 		topics[i] = txn.Topic(topic)
 	}
-	r := request(req.TransactionalID, req.ProducerID, req.ProducerEpoch, markerPatience)
-	codeOf := t.add(ctx, r, topics, req.Version >= 2)
+	r := newTxnRequest(req.TransactionalID, req.ProducerID, req.ProducerEpoch, producerMarkerWait)
+	codeOf := t.add(ctx, r, topics, fencedError(req.Version, txnFencedVersion))
 	answers := make([]kmsg.AddPartitionsToTxnResponseTopic, len(topics))
 	for i, topic := range topics {
 		answers[i].Topic = topic.Topic
@@ -78,12 +79,12 @@ func (t *Transactions) addForBroker(
 	for i, topic := range req.Topics {
 		topics[i] = txn.Topic(topic)
 	}
-	r := request(req.TransactionalID, req.ProducerID, req.ProducerEpoch, brokerPatience)
-	var codeOf verdict
+	r := newTxnRequest(req.TransactionalID, req.ProducerID, req.ProducerEpoch, brokerMarkerWait)
+	var codeOf partitionCodes
 	if req.VerifyOnly {
 		codeOf = t.verify(ctx, r, topics)
 	} else {
-		codeOf = t.add(ctx, r, topics, true)
+		codeOf = t.add(ctx, r, topics, kerr.ProducerFenced)
 	}
 	answer := kmsg.AddPartitionsToTxnResponseTransaction{TransactionalID: req.TransactionalID}
 	for _, topic := range topics {
@@ -98,8 +99,9 @@ func (t *Transactions) addForBroker(
 	return answer
 }
 
-// unknown returns the verdict on a request that names a partition which does not exist, or nil.
-func (t *Transactions) unknown(topics []txn.Topic) verdict {
+// refuseUnknownPartitions returns nil if every partition exists. Otherwise the whole request fails: the
+// missing partitions get UNKNOWN_TOPIC_OR_PARTITION, and the others OPERATION_NOT_ATTEMPTED.
+func (t *Transactions) refuseUnknownPartitions(topics []txn.Topic) partitionCodes {
 	counts := make(map[string]int32, len(topics))
 	codeOf := func(topic string, partition int32) int16 {
 		if partition < 0 || partition >= counts[topic] {
@@ -107,7 +109,7 @@ func (t *Transactions) unknown(topics []txn.Topic) verdict {
 		}
 		return kerr.OperationNotAttempted.Code
 	}
-	var refusal verdict
+	var refusal partitionCodes
 	for _, topic := range topics {
 		_, counts[topic.Topic], _ = t.topics.Lookup(topic.Topic)
 		for _, partition := range topic.Partitions {
@@ -119,30 +121,33 @@ func (t *Transactions) unknown(topics []txn.Topic) verdict {
 	return refusal
 }
 
-// add takes all of the partitions or none.
+// add adds all of the partitions to the producer's transaction, or none of them. fenced is the error to
+// return to a producer that has been fenced.
 func (t *Transactions) add(
-	ctx context.Context, req txn.Request, topics []txn.Topic, knowsFenced bool,
-) verdict {
-	if refusal := t.unknown(topics); refusal != nil {
+	ctx context.Context, req txn.Request, topics []txn.Topic, fenced *kerr.Error,
+) partitionCodes {
+	if refusal := t.refuseUnknownPartitions(topics); refusal != nil {
 		return refusal
 	}
 	result := t.run(ctx, req, nil,
-		func(s *txn.State, r txn.Request, reply func(txn.Result)) { s.Add(r, topics, reply) })
-	return everywhere(producerCode(result.Err, knowsFenced))
+		func(s *txn.State, r txn.Request, reply func(txn.Result)) { s.AddPartitions(r, topics, reply) })
+	return sameCode(producerCode(result.Err, fenced))
 }
 
-func (t *Transactions) verify(ctx context.Context, req txn.Request, topics []txn.Topic) verdict {
-	if refusal := t.unknown(topics); refusal != nil {
+// verify checks that the partitions are already in the producer's ongoing transaction. A partition that
+// is not gets TRANSACTION_ABORTABLE.
+func (t *Transactions) verify(ctx context.Context, req txn.Request, topics []txn.Topic) partitionCodes {
+	if refusal := t.refuseUnknownPartitions(topics); refusal != nil {
 		return refusal
 	}
-	var open []txn.Topic // read only once the step has answered
+	var open []txn.Topic // set on the shard's goroutine; safe to read only if run succeeds
 	result := t.run(ctx, req, nil, func(s *txn.State, r txn.Request, reply func(txn.Result)) {
 		var err error
-		open, err = s.Open(r.TransactionalID, r.Producer)
+		open, err = s.OpenPartitions(r.TransactionalID, r.Producer)
 		reply(txn.Result{Err: err})
 	})
 	if result.Err != nil {
-		return everywhere(shard.Code(result.Err))
+		return sameCode(shard.Code(result.Err))
 	}
 	return func(topic string, partition int32) int16 {
 		if txn.Contains(open, topic, partition) {
@@ -152,8 +157,8 @@ func (t *Transactions) verify(ctx context.Context, req txn.Request, topics []txn
 	}
 }
 
-// AddOffsetsToTxn serves key 25, v0-4. It adds the group's partition of __consumer_offsets, which
-// the caller has created.
+// AddOffsetsToTxn serves key 25, v0-4. It adds the group's partition of __consumer_offsets to the
+// transaction. The caller must have created that topic.
 func (t *Transactions) AddOffsetsToTxn(
 	ctx context.Context, req *kmsg.AddOffsetsToTxnRequest,
 ) *kmsg.AddOffsetsToTxnResponse {
@@ -162,10 +167,10 @@ func (t *Transactions) AddOffsetsToTxn(
 	}
 	if _, partitions, ok := t.topics.Lookup(config.OffsetsTopic); ok && partitions > 0 {
 		partition := PartitionFor(req.Group, partitions)
-		r := request(req.TransactionalID, req.ProducerID, req.ProducerEpoch, markerPatience)
+		r := newTxnRequest(req.TransactionalID, req.ProducerID, req.ProducerEpoch, producerMarkerWait)
 		codeOf := t.add(ctx, r, []txn.Topic{
 			{Topic: config.OffsetsTopic, Partitions: []int32{partition}},
-		}, req.Version >= 2)
+		}, fencedError(req.Version, txnFencedVersion))
 		resp.ErrorCode = codeOf(config.OffsetsTopic, partition)
 	}
 	return resp

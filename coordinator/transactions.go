@@ -15,24 +15,25 @@ import (
 )
 
 const (
-	// markerPatience is how long a producer's request waits for the markers of its last transaction.
-	markerPatience = 3 * time.Second
+	// producerMarkerWait is how long a producer's request waits for the markers of its previous
+	// transaction to be written. After that it gets CONCURRENT_TRANSACTIONS.
+	producerMarkerWait = 3 * time.Second
 	// commitTimeout bounds the wait for a state change to be replicated.
 	commitTimeout = 5 * time.Second
 )
 
 type (
-	// A Decision is what the markers of a transaction say, and where they go.
+	// A Decision describes the markers that end a transaction, and the partitions that get them.
 	Decision = txn.Decision
 	// A Producer is a producer id at one of its epochs.
 	Producer = txn.Producer
 	// A TransactionTopic names some of a topic's partitions.
 	TransactionTopic = txn.Topic
-	// TransactionCounters count the decisions of this broker.
+	// TransactionCounters count the transactions that this broker has committed and aborted.
 	TransactionCounters = txn.Counters
 )
 
-// TransactionOptions are all required.
+// TransactionOptions configure [Transactions]. All are required.
 type TransactionOptions struct {
 	Config *config.Config
 	Logger *slog.Logger
@@ -44,8 +45,9 @@ type TransactionOptions struct {
 // ProducerIDs returns a producer id that has never been given out.
 type ProducerIDs func(ctx context.Context) (int64, error)
 
-// Transactions serves the transaction APIs from the partitions of __transaction_state that this
-// broker leads. It is safe for concurrent use.
+// Transactions is the transaction coordinator, like Kafka's TransactionCoordinator. It serves the
+// transactional ids of the partitions of __transaction_state that this broker leads. It is safe for
+// concurrent use.
 type Transactions struct {
 	config   *config.Config
 	topics   Topics
@@ -87,16 +89,19 @@ func (t *Transactions) Close() { t.shards.Close() }
 // Counters returns the live counters.
 func (t *Transactions) Counters() *TransactionCounters { return &t.counters }
 
-// shardOf returns nil if this broker is not the id's coordinator.
+// shardOf returns the shard of a transactional id, or nil if this broker is not its coordinator.
 func (t *Transactions) shardOf(id string) *shard.Shard[*txn.State] {
 	return shardFor(t.shards, t.topics, config.TransactionsTopic, id)
 }
 
-// A step is one request to the state of a transactional id.
-type step func(state *txn.State, req txn.Request, reply func(txn.Result))
+// A txnOperation serves one request on the shard's goroutine. It calls reply exactly once, perhaps
+// later.
+type txnOperation func(state *txn.State, req txn.Request, reply func(txn.Result))
 
-// run serves a request, and fetches a producer id if it turns out to need one.
-func (t *Transactions) run(ctx context.Context, req txn.Request, ids ProducerIDs, op step) txn.Result {
+// run has the shard of the request's transactional id serve op. If op needs a new producer id, run gets
+// one from ids and runs op again. That may block, so the shard cannot do it itself. ids may be nil for
+// an operation that never needs one.
+func (t *Transactions) run(ctx context.Context, req txn.Request, ids ProducerIDs, op txnOperation) txn.Result {
 	if req.TransactionalID == "" || !storable(req.TransactionalID) {
 		return txn.Refused(kerr.InvalidRequest)
 	}
@@ -108,26 +113,42 @@ func (t *Transactions) run(ctx context.Context, req txn.Request, ids ProducerIDs
 	if !errors.Is(result.Err, txn.ErrNeedsProducerID) {
 		return result
 	}
-	req.SpareID, err = ids(ctx)
+	req.NewProducerID, err = ids(ctx)
 	if err != nil {
-		return txn.Refused(kerr.CoordinatorLoadInProgress) // which every client retries
+		// Every client retries after this error.
+		return txn.Refused(kerr.CoordinatorLoadInProgress)
 	}
 	return t.run(ctx, req, ids, op)
 }
 
-func request(id string, producerID int64, epoch int16, patience time.Duration) txn.Request {
+func newTxnRequest(id string, producerID int64, epoch int16, maxWait time.Duration) txn.Request {
 	return txn.Request{
 		TransactionalID: id, Producer: Producer{ID: producerID, Epoch: epoch},
-		Deadline: time.Now().Add(patience), SpareID: txn.None,
+		Deadline: time.Now().Add(maxWait), NewProducerID: txn.None,
 	}
 }
 
-// producerCode is the code of err, in the terms of a version that may predate PRODUCER_FENCED.
-func producerCode(err error, knowsFenced bool) int16 {
-	if !knowsFenced && errors.Is(err, kerr.ProducerFenced) {
-		return kerr.InvalidProducerEpoch.Code
+// producerCode returns the error code for err, with fenced in place of PRODUCER_FENCED.
+func producerCode(err error, fenced *kerr.Error) int16 {
+	if errors.Is(err, kerr.ProducerFenced) {
+		return fenced.Code
 	}
 	return shard.Code(err)
+}
+
+// The first version of each API that may return PRODUCER_FENCED (KIP-588).
+const (
+	initFencedVersion = 4 // InitProducerId
+	txnFencedVersion  = 2 // AddPartitionsToTxn, AddOffsetsToTxn and EndTxn
+)
+
+// fencedError returns the error with which a request version tells a producer that it is fenced.
+// firstVersion is the API's first version that has PRODUCER_FENCED.
+func fencedError(version, firstVersion int16) *kerr.Error {
+	if version < firstVersion {
+		return kerr.InvalidProducerEpoch
+	}
+	return kerr.ProducerFenced
 }
 
 // InitProducerID serves key 22, v0-5, for a request that names a transactional id.
@@ -137,16 +158,17 @@ func (t *Transactions) InitProducerID(
 	id, timeout := *req.TransactionalID, req.TransactionTimeoutMillis
 	result := txn.Refused(kerr.InvalidTransactionTimeout)
 	if id == "" || timeout > 0 && int64(timeout) <= t.config.Transactions.MaxTimeout.Milliseconds() {
-		result = t.run(ctx, request(id, req.ProducerID, req.ProducerEpoch, markerPatience), ids,
-			func(s *txn.State, r txn.Request, reply func(txn.Result)) { s.Init(r, timeout, reply) })
+		result = t.run(ctx, newTxnRequest(id, req.ProducerID, req.ProducerEpoch, producerMarkerWait), ids,
+			func(s *txn.State, r txn.Request, reply func(txn.Result)) { s.InitProducerID(r, timeout, reply) })
 	}
 	return &kmsg.InitProducerIDResponse{
-		Version: req.Version, ErrorCode: producerCode(result.Err, req.Version >= 4),
+		Version: req.Version, ErrorCode: producerCode(result.Err, fencedError(req.Version, initFencedVersion)),
 		ProducerID: result.Producer.ID, ProducerEpoch: result.Producer.Epoch,
 	}
 }
 
-// EndTxn serves key 26, v0-5. It answers once the decision is replicated, before the markers are.
+// EndTxn serves key 26, v0-5. It responds once the PrepareCommit or PrepareAbort record is replicated,
+// without waiting for the markers.
 func (t *Transactions) EndTxn(
 	ctx context.Context, req *kmsg.EndTxnRequest, ids ProducerIDs,
 ) *kmsg.EndTxnResponse {
@@ -154,11 +176,11 @@ func (t *Transactions) EndTxn(
 	if req.Version >= 5 {
 		end = (*txn.State).EndAndBump
 	}
-	result := t.run(ctx, request(req.TransactionalID, req.ProducerID, req.ProducerEpoch,
-		markerPatience), ids,
+	txnReq := newTxnRequest(req.TransactionalID, req.ProducerID, req.ProducerEpoch, producerMarkerWait)
+	result := t.run(ctx, txnReq, ids,
 		func(s *txn.State, r txn.Request, reply func(txn.Result)) { end(s, r, req.Commit, reply) })
 	return &kmsg.EndTxnResponse{
-		Version: req.Version, ErrorCode: producerCode(result.Err, req.Version >= 2),
+		Version: req.Version, ErrorCode: producerCode(result.Err, fencedError(req.Version, txnFencedVersion)),
 		ProducerID: result.Producer.ID, ProducerEpoch: result.Producer.Epoch,
 	}
 }

@@ -14,16 +14,17 @@ import (
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
-// An Appender writes a producer's batch to a partition of __consumer_offsets in the given leader epoch,
-// under the partition's rules for transactions, and returns the new log end.
+// An Appender appends a producer's batch to a partition of __consumer_offsets in the given leader
+// epoch, and returns the new log end offset. It applies the checks that any transactional write gets.
 type Appender = shard.Appender
 
 // txnTopicIDVersion is the first version of TxnOffsetCommit that names topics by id, and that can
-// say GROUP_ID_NOT_FOUND and STALE_MEMBER_EPOCH (KIP-1319).
+// return GROUP_ID_NOT_FOUND and STALE_MEMBER_EPOCH (KIP-1319).
 const txnTopicIDVersion = 6
 
-// TxnOffsetCommit serves key 28, v0-6. It first calls verify, which confirms that the partition of
-// __consumer_offsets is in the producer's transaction and returns the means to write there.
+// TxnOffsetCommit serves key 28, v0-6. Before it writes, it calls verify with the group's partition of
+// __consumer_offsets. verify must confirm that this partition is in the producer's transaction, and
+// return the Appender to write with.
 func (c *Coordinator) TxnOffsetCommit(
 	ctx context.Context, req *kmsg.TxnOffsetCommitRequest, verify func(partition int32) (Appender, error),
 ) *kmsg.TxnOffsetCommitResponse {
@@ -37,7 +38,7 @@ func (c *Coordinator) TxnOffsetCommit(
 		}
 	}
 	answers := c.commitTopics(topics, req.Version >= txnTopicIDVersion, func(accepted []offsets.Offset) int16 {
-		err := c.stage(ctx, req, accepted, verify)
+		err := c.commitTransactional(ctx, req, accepted, verify)
 		if req.Version < txnTopicIDVersion &&
 			(errors.Is(err, kerr.GroupIDNotFound) || errors.Is(err, kerr.StaleMemberEpoch)) {
 			return kerr.IllegalGeneration.Code
@@ -55,7 +56,7 @@ func (c *Coordinator) TxnOffsetCommit(
 	return resp
 }
 
-func (c *Coordinator) stage(
+func (c *Coordinator) commitTransactional(
 	ctx context.Context, req *kmsg.TxnOffsetCommitRequest, accepted []offsets.Offset,
 	verify func(partition int32) (Appender, error),
 ) error {
@@ -80,8 +81,10 @@ func (c *Coordinator) stage(
 }
 
 // WriteOffsetsMarker ends a transaction in a partition of __consumer_offsets. It returns once the
-// marker is applied and replicated, so that the producer's next transaction cannot mix with this
-// one. A marker that reached the partition in any other way would leave the offsets staged.
+// marker is applied and replicated, so that the producer's next transaction cannot mix with this one.
+//
+// Markers must not be appended to the partition in any other way. The shard would not see them, and the
+// transaction's offsets would stay staged.
 func (c *Coordinator) WriteOffsetsMarker(
 	ctx context.Context, partition int32, marker record.Batch, write Appender,
 ) error {

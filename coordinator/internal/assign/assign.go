@@ -1,7 +1,9 @@
-// Package assign decides which member of a consumer group reads which partition (KIP-848).
+// Package assign has the server-side assignors of the consumer protocol (KIP-848): [Uniform] and
+// [Range], the counterparts of Kafka's UniformAssignor and RangeAssignor.
 //
-// Assignors are pure, and the same input always gives the same result. They only set the target:
-// moving a partition safely from one member to the next is the group's job.
+// An assignor is a pure function: the same input always gives the same result. It only computes the
+// target assignment. Package consumer then moves each partition safely from its old owner to its new
+// one.
 package assign
 
 import (
@@ -18,15 +20,15 @@ type Topic struct {
 type Member struct {
 	ID         string
 	InstanceID *string
-	// Topics is the subscription, without repeats. It may name topics that do not exist.
+	// Topics is the member's subscription, without repeats. It may name topics that do not exist.
 	Topics []string
-	// Current is the member's last target. It may hold partitions that are gone, that the member
-	// no longer subscribes to, or that another member has too.
+	// Current is the member's previous target assignment. It may hold partitions that no longer exist,
+	// that the member no longer subscribes to, or that another member has too.
 	Current Set
 }
 
-// An Assignor gives each partition that has a subscriber to exactly one of them. It returns the
-// members' partitions in the order of members.
+// An Assignor gives each partition that has a subscriber to exactly one of its subscribers. It returns
+// one set for each member, in the order of members.
 type Assignor func(members []Member, topics map[string]Topic) []Set
 
 // Named returns the assignor that clients know by name, or nil.

@@ -162,7 +162,7 @@ func TestUniformMovesOnlyWhatItMust(t *testing.T) {
 	}
 }
 
-func TestUniformIsEvenAndSettledUnderMixedSubscriptions(t *testing.T) {
+func TestUniformIsEvenAndStableUnderMixedSubscriptions(t *testing.T) {
 	for seed := range uint64(150) {
 		g := smallGroup(seed)
 		for range 12 {
@@ -192,7 +192,7 @@ func TestUniformGivesANewcomerSomeOfEveryTopic(t *testing.T) {
 	}
 }
 
-func TestAssignorsRepairWhatTheyAreGiven(t *testing.T) {
+func TestAssignorsCorrectAnInvalidCurrentAssignment(t *testing.T) {
 	for _, name := range []string{"uniform", "range"} {
 		for seed := range uint64(50) {
 			g := smallGroup(seed)

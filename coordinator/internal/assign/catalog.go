@@ -7,18 +7,19 @@ import (
 	"slices"
 )
 
-// A catalog numbers the topics, so that subscriptions can be compared as bits.
+// A catalog numbers the topics, so that a subscription can be stored and compared as a bit set.
 type catalog struct {
-	topics        []Topic    // by name
-	subscribers   []int      // how many, by topic
-	subscriptions []topicSet // by member; neighbours that subscribe alike share one
+	topics        []Topic    // sorted by name; a topic's number is its index here
+	subscribers   []int      // the number of subscribers, by topic number
+	subscriptions []topicSet // by member; consecutive members with equal subscriptions share one set
 }
 
 func newCatalog(members []Member, topics map[string]Topic) catalog {
 	c := catalog{subscribers: make([]int, len(topics)), subscriptions: make([]topicSet, len(members))}
 	numbers := make(map[string]int, len(topics))
 	for t, name := range slices.Sorted(maps.Keys(topics)) {
-		numbers[name], c.topics = t, append(c.topics, topics[name])
+		numbers[name] = t
+		c.topics = append(c.topics, topics[name])
 	}
 	for first := 0; first < len(members); {
 		names, set := members[first].Topics, newTopicSet(len(topics))

@@ -5,9 +5,11 @@ import (
 	"slices"
 )
 
-// Range cuts each topic into consecutive ranges, one for each subscriber, the first ones longer.
-// So topics with equal partition counts and the same subscribers are split alike, which joins
-// rely on. Static members come first, by instance id, so that a restart moves nothing.
+// Range splits each topic into consecutive ranges, one for each subscriber. If the partitions do not
+// divide evenly, the first ranges are one longer. Topics with equal partition counts and the same
+// subscribers are therefore split in the same way, which stream joins rely on.
+//
+// Static members come first, sorted by instance id, so that restarting one moves no partitions.
 func Range(members []Member, topics map[string]Topic) []Set {
 	order := make([]int, len(members))
 	for i := range order {

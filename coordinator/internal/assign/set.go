@@ -9,7 +9,8 @@ import (
 	"github.com/ottla-dev/ottla/protocol"
 )
 
-// A Partition is a partition of one topic. A new topic of the same name has other partitions.
+// A Partition names a partition by topic id, so a topic that is deleted and created again has different
+// partitions.
 type Partition struct {
 	Topic protocol.TopicID
 	Index int32
@@ -22,10 +23,11 @@ func compare(a, b Partition) int {
 	return cmp.Compare(a.Index, b.Index)
 }
 
-// A Set holds partitions in order, each once. It is never changed after it is made.
+// A Set is a sorted list of distinct partitions. It is immutable.
 type Set []Partition
 
-// NewSet makes a set of partitions, which it takes over.
+// NewSet sorts partitions in place, removes the repeats and returns the result. The caller must not use
+// the slice afterwards.
 func NewSet(partitions []Partition) Set {
 	slices.SortFunc(partitions, compare)
 	return slices.Compact(partitions)

@@ -8,29 +8,32 @@ import (
 	"github.com/ottla-dev/ottla/protocol"
 )
 
-// Uniform makes the members' partition counts as even as their subscriptions allow.
+// Uniform makes the members' partition counts as even as their subscriptions allow. It has three steps:
 //
-// Members keep what they have, the rest goes to whoever has least, and then the busiest member
-// gives up one partition at a time. If all subscribe alike, no even result moves fewer partitions.
-// Otherwise a partition may have to be passed along a chain of members, and the result is even
-// once no chain leads from a member to one with two partitions fewer.
+//  1. Each member keeps those of its current partitions that are still valid.
+//  2. Each remaining partition goes to the subscriber that has the fewest.
+//  3. The member with the most partitions gives up one at a time, until the result is even.
+//
+// If all members have the same subscription, no even result moves fewer partitions than this one.
+// Otherwise step 3 may need a chain of members, each of which gives a partition to the next. The result
+// is even once no such chain leads from a member to one that has at least two partitions fewer.
 func Uniform(members []Member, topics map[string]Topic) []Set {
 	b := balancer{catalog: newCatalog(members, topics)}
-	holders := make([]holder, len(members))
-	for i := range holders {
-		holders[i] = holder{subscribed: b.subscriptions[i], mayHold: newTopicSet(len(topics))}
-		b.byLoad = append(b.byLoad, &holders[i])
+	assignees := make([]assignee, len(members))
+	for i := range assignees {
+		assignees[i] = assignee{subscribed: b.subscriptions[i], mayHold: newTopicSet(len(topics))}
+		b.byLoad = append(b.byLoad, &assignees[i])
 	}
-	taken := b.keep(members)
-	slices.SortStableFunc(b.byLoad, func(x, y *holder) int {
+	taken := b.keepCurrent(members)
+	slices.SortStableFunc(b.byLoad, func(x, y *assignee) int {
 		return cmp.Compare(len(x.held), len(y.held))
 	})
 	b.renumber()
-	b.deal(taken)
-	b.level()
+	b.assignRest(taken)
+	b.evenOut()
 
 	result := make([]Set, len(members))
-	for i, h := range holders {
+	for i, h := range assignees {
 		mine := make([]Partition, len(h.held))
 		for n, s := range h.held {
 			mine[n] = Partition{b.topics[s.topic].ID, s.index}
@@ -40,30 +43,33 @@ func Uniform(members []Member, topics map[string]Topic) []Set {
 	return result
 }
 
+// A balancer is the working state of [Uniform].
 type balancer struct {
 	catalog
-	byLoad []*holder // fewest partitions first, without those whose share is final
+	byLoad []*assignee // sorted by partition count, fewest first; omits members whose share is final
 }
 
-// A holder is a member and its partitions so far.
-type holder struct {
+// An assignee is a member and the partitions that it has so far.
+type assignee struct {
 	subscribed topicSet
-	held       []slot   // the last is the first to be given up
-	mayHold    topicSet // the topics of held, and perhaps some that it has given up
-	place      int      // in byLoad
+	held       []heldPartition // given up from the end first
+	mayHold    topicSet        // the topics in held, and perhaps some that it no longer holds
+	index      int             // its index in balancer.byLoad
 }
 
-type slot struct {
+type heldPartition struct {
 	topic int
 	index int32
-	rank  int32 // how many of this topic its first holder had before it
+	rank  int32 // set by keepCurrent: how many partitions of this topic the member had kept before this one
 }
 
-// keep lets the members hold on to what is still theirs, and returns which partitions those are.
-func (b *balancer) keep(members []Member) (taken [][]bool) {
+// keepCurrent gives each member those of its current partitions that exist, that it subscribes to and
+// that no earlier member has kept. taken marks them, by topic number and partition.
+func (b *balancer) keepCurrent(members []Member) (taken [][]bool) {
 	numbers := make(map[protocol.TopicID]int, len(b.topics))
 	for t, topic := range b.topics {
-		numbers[topic.ID], taken = t, append(taken, make([]bool, topic.Partitions))
+		numbers[topic.ID] = t
+		taken = append(taken, make([]bool, topic.Partitions))
 	}
 	for i, h := range b.byLoad {
 		for _, p := range members[i].Current {
@@ -71,16 +77,18 @@ func (b *balancer) keep(members []Member) (taken [][]bool) {
 			if !exists || !h.subscribed.has(t) || uint(p.Index) >= uint(len(taken[t])) || taken[t][p.Index] {
 				continue
 			}
-			s := slot{topic: t, index: p.Index}
+			s := heldPartition{topic: t, index: p.Index}
 			if n := len(h.held); n > 0 && h.held[n-1].topic == t {
 				s.rank = h.held[n-1].rank + 1
 			}
-			taken[t][p.Index], h.held = true, append(h.held, s)
+			taken[t][p.Index] = true
+			h.held = append(h.held, s)
 			h.mayHold.add(t)
 		}
-		// A member first gives up the topic that it has most of, and on a tie each starts at
-		// another topic. So a newcomer gets some of every topic, and not all of a busy one.
-		slices.SortFunc(h.held, func(x, y slot) int {
+		// Sort so that a member first gives up partitions of the topic that it has most of. Each member
+		// breaks ties starting from a different topic. A new member then gets some partitions of every
+		// topic, rather than all partitions of one.
+		slices.SortFunc(h.held, func(x, y heldPartition) int {
 			return cmp.Or(cmp.Compare(x.rank, y.rank),
 				cmp.Compare((x.topic+i)%len(b.topics), (y.topic+i)%len(b.topics)))
 		})
@@ -88,8 +96,9 @@ func (b *balancer) keep(members []Member) (taken [][]bool) {
 	return taken
 }
 
-// deal hands out the partitions that are not taken, first those with the least choice of members.
-func (b *balancer) deal(taken [][]bool) {
+// assignRest assigns the partitions that are not taken, starting with the topics that have the fewest
+// subscribers.
+func (b *balancer) assignRest(taken [][]bool) {
 	var wanted []int
 	for t, subscribers := range b.subscribers {
 		if subscribers > 0 {
@@ -102,46 +111,55 @@ func (b *balancer) deal(taken [][]bool) {
 	for _, t := range wanted {
 		for index, isTaken := range taken[t] {
 			if !isTaken {
-				i := slices.IndexFunc(b.byLoad, func(h *holder) bool { return h.subscribed.has(t) })
-				b.give(b.byLoad[i], slot{topic: t, index: int32(index)})
+				i := slices.IndexFunc(b.byLoad, func(h *assignee) bool { return h.subscribed.has(t) })
+				b.give(b.byLoad[i], heldPartition{topic: t, index: int32(index)})
 			}
 		}
 	}
 }
 
-// level moves partitions until the result is even. Each step lowers the sum of the squared
-// counts or settles some members, so it ends.
-func (b *balancer) level() {
+// evenOut moves partitions until the result is even. It terminates because each step either lowers the
+// sum of the squared partition counts or removes members from byLoad.
+func (b *balancer) evenOut() {
 	for len(b.byLoad) > 0 {
 		busiest := b.byLoad[len(b.byLoad)-1]
 		if len(busiest.held)-len(b.byLoad[0].held) < 2 {
 			return
 		}
-		if !b.shedDirectly(busiest) {
-			b.shedAlongChain(busiest)
+		moved := b.moveDirectly(busiest)
+		if !moved {
+			b.moveAlongChain(busiest)
 		}
 	}
 }
 
-func (b *balancer) shedDirectly(from *holder) bool {
+// moveDirectly moves one partition from a member to one that has at least two fewer, and reports
+// whether it could.
+func (b *balancer) moveDirectly(from *assignee) bool {
 	for _, to := range b.byLoad {
 		if len(from.held)-len(to.held) < 2 {
 			break
 		}
-		if from.mayHold.overlaps(to.subscribed) && b.pass(from, to) {
+		if !from.mayHold.overlaps(to.subscribed) {
+			continue
+		}
+		moved := b.moveOne(from, to)
+		if moved {
 			return true
 		}
 	}
 	return false
 }
 
-// shedAlongChain looks for the shortest chain of members that can each pass a partition to the
-// next, ending at one with two fewer than from. If there is none, the members that it reached are
-// within one of the busiest and can give to nobody else, so their shares are final.
-func (b *balancer) shedAlongChain(from *holder) {
-	unreached := slices.DeleteFunc(slices.Clone(b.byLoad), func(h *holder) bool { return h == from })
-	giver := map[*holder]*holder{}
-	for queue := []*holder{from}; len(queue) > 0; queue = queue[1:] {
+// moveAlongChain searches breadth first for a chain of members that can each give a partition to the
+// next, and that ends at a member with at least two partitions fewer than from. It makes those moves.
+//
+// If there is no such chain, every member that the search reached is within one partition of from, and
+// can give to nobody outside that set. Their shares are then final, and they are removed from byLoad.
+func (b *balancer) moveAlongChain(from *assignee) {
+	unreached := slices.DeleteFunc(slices.Clone(b.byLoad), func(h *assignee) bool { return h == from })
+	giver := map[*assignee]*assignee{}
+	for queue := []*assignee{from}; len(queue) > 0; queue = queue[1:] {
 		h := queue[0]
 		h.recount()
 		rest := unreached[:0]
@@ -150,10 +168,11 @@ func (b *balancer) shedAlongChain(from *holder) {
 				rest = append(rest, to)
 				continue
 			}
-			giver[to], queue = h, append(queue, to)
+			giver[to] = h
+			queue = append(queue, to)
 			if len(from.held)-len(to.held) >= 2 {
 				for ; to != from; to = giver[to] {
-					b.pass(giver[to], to)
+					b.moveOne(giver[to], to)
 				}
 				return
 			}
@@ -164,8 +183,9 @@ func (b *balancer) shedAlongChain(from *holder) {
 	b.renumber()
 }
 
-// pass moves a partition, if from has one that to subscribes to.
-func (b *balancer) pass(from, to *holder) bool {
+// moveOne moves a partition between two members. It reports false if from has none of a topic that to
+// subscribes to.
+func (b *balancer) moveOne(from, to *assignee) bool {
 	for n, s := range slices.Backward(from.held) {
 		if to.subscribed.has(s.topic) {
 			b.swap(from, b.firstWith(len(from.held)))
@@ -178,32 +198,33 @@ func (b *balancer) pass(from, to *holder) bool {
 	return false
 }
 
-func (b *balancer) give(to *holder, s slot) {
+func (b *balancer) give(to *assignee, s heldPartition) {
 	b.swap(to, b.firstWith(len(to.held)+1)-1)
 	to.held = append(to.held, s)
 	to.mayHold.add(s.topic)
 }
 
-// firstWith is the first place in byLoad with at least so many partitions. A holder whose count is
-// about to change by one moves to that end of its equals, which keeps the order.
+// firstWith returns the first index in byLoad whose member has at least count partitions. It is used to
+// keep byLoad sorted: before a member gains a partition it is swapped with the last member that has the
+// same count, and before it loses one, with the first.
 func (b *balancer) firstWith(count int) int {
 	return sort.Search(len(b.byLoad), func(i int) bool { return len(b.byLoad[i].held) >= count })
 }
 
-func (b *balancer) swap(h *holder, place int) {
-	other := b.byLoad[place]
-	b.byLoad[h.place], b.byLoad[place] = other, h
-	other.place, h.place = h.place, place
+func (b *balancer) swap(h *assignee, index int) {
+	other := b.byLoad[index]
+	b.byLoad[h.index], b.byLoad[index] = other, h
+	other.index, h.index = h.index, index
 }
 
 func (b *balancer) renumber() {
 	for i, h := range b.byLoad {
-		h.place = i
+		h.index = i
 	}
 }
 
-// recount makes mayHold exact.
-func (h *holder) recount() {
+// recount rebuilds mayHold from held.
+func (h *assignee) recount() {
 	clear(h.mayHold)
 	for _, s := range h.held {
 		h.mayHold.add(s.topic)

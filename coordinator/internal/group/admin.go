@@ -10,11 +10,11 @@ import (
 	"github.com/ottla-dev/ottla/protocol"
 )
 
-// List returns every group, by id.
+// List returns every group, sorted by id.
 func (s *State) List() []kmsg.ListGroupsResponseGroup {
 	listed := make([]kmsg.ListGroupsResponseGroup, 0, len(s.groups))
 	for g := range s.All() {
-		status := g.rules().Status()
+		status := g.membershipOrNone().Status()
 		listed = append(listed, kmsg.ListGroupsResponseGroup{
 			Group: g.ID, ProtocolType: status.ProtocolType, GroupState: status.State, GroupType: status.Type,
 		})
@@ -22,23 +22,24 @@ func (s *State) List() []kmsg.ListGroupsResponseGroup {
 	return listed
 }
 
-// Census counts the groups of each kind.
-func (s *State) Census() map[Kind]int {
+// CountByKind counts the groups of each type and state.
+func (s *State) CountByKind() map[Kind]int {
 	counts := map[Kind]int{}
 	for _, g := range s.groups {
-		counts[g.rules().Status().Kind]++
+		counts[g.membershipOrNone().Status().Kind]++
 	}
 	return counts
 }
 
-// Progress is how far a group has got.
+// Progress is what is needed to compute a group's lag.
 type Progress struct {
 	ID      string
 	Members int
 	Offsets map[string]map[int32]int64 // committed, by topic and partition
-	// Subscribed has the topics of which it reads every partition, with a commit or without: those
-	// that its members subscribe to, and those in which they have committed. A group that has never
-	// had members chooses its own partitions, and has none.
+	// Subscribed lists the topics of which the group is expected to read every partition, even those
+	// with no committed offset. They are the topics that its members subscribe to, and those in which
+	// it has committed. The list is empty unless the protocol type is "consumer": a group that has
+	// never had members picks its partitions itself.
 	Subscribed []string
 }
 
@@ -46,10 +47,10 @@ type Progress struct {
 func (s *State) Progress() []Progress {
 	all := make([]Progress, 0, len(s.groups))
 	for id, g := range s.groups {
-		status := g.rules().Status()
+		status := g.membershipOrNone().Status()
 		progress := Progress{ID: id, Members: status.Members, Offsets: s.offsets.Committed(id)}
 		if status.ProtocolType == ConsumerProtocolType {
-			topics := slices.AppendSeq(g.rules().Subscriptions(), maps.Keys(progress.Offsets))
+			topics := slices.AppendSeq(g.membershipOrNone().Subscriptions(), maps.Keys(progress.Offsets))
 			slices.Sort(topics)
 			progress.Subscribed = slices.Compact(topics)
 		}
@@ -58,13 +59,14 @@ func (s *State) Progress() []Progress {
 	return all
 }
 
-// Rebalances returns a copy of a group's history, with those whom it waits for now.
+// Rebalances returns a copy of a group's recent rebalances, including the members that the current one
+// is waiting for.
 func (s *State) Rebalances(id string) protocol.RebalancesReply {
 	g := s.groups[id]
 	if g == nil {
 		return protocol.RebalancesReply{ErrorCode: kerr.GroupIDNotFound.Code}
 	}
-	return protocol.RebalancesReply{Rebalances: g.History.Report(s.Env.Now(), g.rules().Waits())}
+	return protocol.RebalancesReply{Rebalances: g.History.Snapshot(s.Env.Now(), g.membershipOrNone().Waits())}
 }
 
 // Delete removes an empty group and its offsets.
@@ -73,14 +75,15 @@ func (s *State) Delete(id string) error {
 	switch {
 	case g == nil:
 		return kerr.GroupIDNotFound
-	case g.rules().Status().State != Empty:
+	case g.membershipOrNone().Status().State != Empty:
 		return kerr.NonEmptyGroup
 	}
 	return s.deleteGroup(g)
 }
 
-// deleteGroup writes a tombstone for every key of the group, or a replay would bring it back.
-// The offsets go first, so that a failover in between leaves a group to delete again.
+// deleteGroup writes a tombstone for every key of the group, so that a replay does not bring it back.
+// The offsets go first. If a failover interrupts the deletion, the group then still exists and can be
+// deleted again.
 func (s *State) deleteGroup(g *Group) error {
 	if err := s.removeOffsets(s.offsets.Keys(g.ID)...); err != nil {
 		return err

@@ -10,30 +10,37 @@ import (
 	"github.com/ottla-dev/ottla/protocol"
 )
 
-const settleRetryDelay = 5 * time.Second
+const relocateRetryDelay = 5 * time.Second
 
-// TopicsLeft follows the deletion, undeletion or purge of topics, given by the names that they had and
-// their ids. It moves or removes their offsets.
-func (s *State) TopicsLeft(ids map[string]protocol.TopicID) {
+// TopicNamesReleased moves or removes the offsets of topics that were deleted, undeleted or purged. ids
+// maps the name that each topic had until now to its id. offsets/deleted_topics.go explains the scheme.
+func (s *State) TopicNamesReleased(ids map[string]protocol.TopicID) {
 	for name, id := range ids {
-		s.offsets.TopicLeft(name, id, s.Env.Now().UnixMilli())
+		s.offsets.NameReleased(name, id, s.Env.Now().UnixMilli())
 	}
-	s.settleOffsets()
+	s.relocateOffsets()
 }
 
-func (s *State) settleOffsets() {
-	for _, id := range s.offsets.UnsettledGroups() {
-		s.Changed(s.groups[id])
-		if s.removeOffsets(s.offsets.Orphans(id)...) != nil || s.moveOffsets(id) != nil {
-			s.Env.Schedule(&s.settleRetry, settleRetryDelay, s.settleOffsets)
+// relocateOffsets removes the offsets of topics that no longer exist, and moves those of deleted and
+// undeleted topics to their new keys. If a write is refused, it tries again after relocateRetryDelay.
+func (s *State) relocateOffsets() {
+	for _, id := range s.offsets.GroupsToRelocate() {
+		s.ScheduleExpiryCheck(s.groups[id])
+		err := s.removeOffsets(s.offsets.Orphans(id)...)
+		if err == nil {
+			err = s.moveOffsets(id)
+		}
+		if err != nil {
+			s.Env.Schedule(&s.relocateRetry, relocateRetryDelay, s.relocateOffsets)
 			return
 		}
 	}
-	s.offsets.Settled()
+	s.offsets.ForgetReleasedNames()
 }
 
-// moveOffsets puts a group's offsets under the names that their topics have now. Those that wait for a
-// transaction are left to the group's next check for expiry, which the marker brings about.
+// moveOffsets moves a group's offsets to the names that their topics have now. It skips an offset while
+// an open transaction has one staged at the old or the new key. That transaction's marker schedules an
+// expiry check, which calls moveOffsets again.
 func (s *State) moveOffsets(id string) error {
 	for _, key := range s.offsets.Misplaced(id) {
 		move, ok := s.offsets.MoveOf(key)
@@ -51,16 +58,17 @@ func (s *State) moveOffsets(id string) error {
 	return nil
 }
 
-// makeWayFor keeps a commit from overwriting a deleted topic's offset. If that waits for a transaction,
-// so must the commit, which its client sends again.
-func (s *State) makeWayFor(key offsets.Key, topicID protocol.TopicID) error {
-	if !s.offsets.Displaces(key, topicID) {
+// clearKeyFor keeps a commit from overwriting the offset of a deleted topic that had the same name, by
+// moving that offset first. If an open transaction prevents the move, it returns
+// COORDINATOR_LOAD_IN_PROGRESS, and the client retries the commit.
+func (s *State) clearKeyFor(key offsets.Key, topicID protocol.TopicID) error {
+	if !s.offsets.WouldOverwrite(key, topicID) {
 		return nil
 	}
 	if err := s.moveOffsets(key.Group); err != nil {
 		return err
 	}
-	if s.offsets.Displaces(key, topicID) {
+	if s.offsets.WouldOverwrite(key, topicID) {
 		return kerr.CoordinatorLoadInProgress
 	}
 	return nil

@@ -7,35 +7,39 @@ import (
 )
 
 const (
-	// evictableAfter is how long offsets are kept at the least. It is Kafka's default retention.
+	// evictableAfter is how long offsets must have been unused before a full shard may evict them. It
+	// is Kafka's default for offsets.retention.minutes.
 	evictableAfter = 7 * 24 * time.Hour
 	// idleSearchInterval is the least time between two searches, each of which reads every offset.
 	idleSearchInterval = time.Minute
 )
 
-// idleQueues are the candidates for eviction that the last search found, the longest idle first. Whatever
-// has become a candidate since has been idle for less. Each is checked again when its turn comes.
+// idleQueues holds the ids of the groups that the last search found to have evictable offsets, the
+// longest idle first. A group that qualified after the search has been idle for less time than these,
+// so the order stays right. A group may have become active again, so each is checked once more before
+// it is evicted.
 type idleQueues struct {
-	groups   []string // without members
-	topics   []string // groups with members, and with offsets in topics that those have left
-	searched time.Time
+	withoutMembers []string // these are deleted whole
+	withMembers    []string // these lose only the offsets of topics that they no longer subscribe to
+	searched       time.Time
 }
 
-// evictGroups deletes idle groups other than spared, while the shard is full. If the operator has set a
-// retention, that alone says when offsets go.
-func (s *State) evictGroups(spared string, full func() bool) error {
-	return s.evictFrom(&s.idle.groups, spared, full, s.evictGroup)
+// evictGroups deletes idle groups for as long as full reports true, but never the group named except.
+// If offsets.retention.minutes is set, nothing is evicted: only that setting then removes offsets.
+func (s *State) evictGroups(except string, full func() bool) error {
+	return s.evictFrom(&s.idle.withoutMembers, except, full, s.evictGroup)
 }
 
-// evictOffsets is evictGroups that then turns to the topics which running groups have left.
-func (s *State) evictOffsets(spared string, full func() bool) error {
-	if err := s.evictGroups(spared, full); err != nil {
+// evictOffsets is like evictGroups. If the shard is still full afterwards, it also removes the offsets
+// that groups with members have for topics they no longer subscribe to.
+func (s *State) evictOffsets(except string, full func() bool) error {
+	if err := s.evictGroups(except, full); err != nil {
 		return err
 	}
-	return s.evictFrom(&s.idle.topics, spared, full, s.evictLeftTopics)
+	return s.evictFrom(&s.idle.withMembers, except, full, s.evictUnusedOffsets)
 }
 
-func (s *State) evictFrom(queue *[]string, spared string, full func() bool, evict func(*Group) error) error {
+func (s *State) evictFrom(queue *[]string, except string, full func() bool, evict func(*Group) error) error {
 	for s.settings.Retention == 0 && full() {
 		if len(*queue) == 0 {
 			s.searchIdle()
@@ -43,7 +47,7 @@ func (s *State) evictFrom(queue *[]string, spared string, full func() bool, evic
 		if len(*queue) == 0 {
 			return nil
 		}
-		if g := s.groups[(*queue)[0]]; g != nil && g.ID != spared && s.isEvictable(s.idleSince(g)) {
+		if g := s.groups[(*queue)[0]]; g != nil && g.ID != except && s.isEvictable(s.idleSince(g)) {
 			if err := s.moveOffsets(g.ID); err != nil {
 				return err
 			}
@@ -56,12 +60,15 @@ func (s *State) evictFrom(queue *[]string, spared string, full func() bool, evic
 	return nil
 }
 
-func (s *State) idleSince(g *Group) int64 { return s.offsets.IdleSince(g.ID, g.rules().Unused) }
+func (s *State) idleSince(g *Group) int64 {
+	return s.offsets.IdleSince(g.ID, g.membershipOrNone().Unused)
+}
 
 func (s *State) isEvictable(idleSince int64) bool {
 	return idleSince <= s.Env.Now().Add(-evictableAfter).UnixMilli()
 }
 
+// searchIdle refills the idle queues, unless it has done so within idleSearchInterval.
 func (s *State) searchIdle() {
 	now := s.Env.Now()
 	if now.Sub(s.idle.searched).Abs() < idleSearchInterval {
@@ -82,19 +89,20 @@ func (s *State) searchIdle() {
 	})
 	s.idle = idleQueues{searched: now}
 	for _, c := range found {
-		if c.isVacant() {
-			s.idle.groups = append(s.idle.groups, c.ID)
-		} else if c.rules().Status().Members > 0 {
-			s.idle.topics = append(s.idle.topics, c.ID)
+		if c.hasNoMembers() {
+			s.idle.withoutMembers = append(s.idle.withoutMembers, c.ID)
+		} else if c.membershipOrNone().Status().Members > 0 {
+			s.idle.withMembers = append(s.idle.withMembers, c.ID)
 		}
 	}
 }
 
-// evictGroup takes all of a group or nothing. An open transaction keeps it, and so does a deleted topic
-// that may come back.
+// evictGroup deletes g if all of its offsets are evictable, and otherwise does nothing. An offset is
+// not evictable while it is in an open transaction, or belongs to a deleted topic that can still be
+// undeleted.
 func (s *State) evictGroup(g *Group) error {
-	due, _ := s.offsets.Expired(g.ID, s.Env.Now().UnixMilli(), evictableAfter, g.rules().Unused)
-	if !g.isVacant() || len(due) < len(s.offsets.Keys(g.ID)) {
+	due, _ := s.offsets.Expired(g.ID, s.Env.Now().UnixMilli(), evictableAfter, g.membershipOrNone().Unused)
+	if !g.hasNoMembers() || len(due) < len(s.offsets.Keys(g.ID)) {
 		return nil
 	}
 	if err := s.deleteGroup(g); err != nil {
@@ -104,12 +112,12 @@ func (s *State) evictGroup(g *Group) error {
 	return nil
 }
 
-func (s *State) evictLeftTopics(g *Group) error {
-	due, _ := s.offsets.Expired(g.ID, s.Env.Now().UnixMilli(), evictableAfter, g.rules().Unused)
+func (s *State) evictUnusedOffsets(g *Group) error {
+	due, _ := s.offsets.Expired(g.ID, s.Env.Now().UnixMilli(), evictableAfter, g.membershipOrNone().Unused)
 	if err := s.removeOffsets(due...); err != nil || len(due) == 0 {
 		return err
 	}
-	s.Changed(g)
+	s.ScheduleExpiryCheck(g)
 	s.noteEviction(g, len(due))
 	return nil
 }

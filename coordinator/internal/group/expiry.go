@@ -9,26 +9,29 @@ import (
 // longestSleep keeps a far-off expiry time within the range of a time.Duration.
 const longestSleep = 365 * 24 * time.Hour
 
-// Changed must follow any change to g that could let an offset expire, or leave g with nothing. It
-// has g examined within the check interval. There is no periodic sweep: a group that does not change
-// sleeps until its next offset is due.
-func (s *State) Changed(g *Group) {
+// ScheduleExpiryCheck has g checked within offsets.retention.check.interval.ms. Call it after any
+// change that could let one of g's offsets expire, or leave g with no members and no offsets.
+//
+// Unlike Kafka, Ottla has no periodic scan of all groups. A group that does not change is next checked
+// when its earliest offset is due.
+func (s *State) ScheduleExpiryCheck(g *Group) {
 	interval := s.settings.RetentionCheckInterval
 	if at, running := g.expiry.Deadline(); !running || at.Sub(s.Env.Now()) > interval {
 		s.Env.Schedule(&g.expiry, interval, func() { s.expire(g) })
 	}
 }
 
-// expire removes the offsets that are due, and the group once nothing is left of it.
+// expire removes g's expired offsets, and deletes g if it then has neither offsets nor members.
+// Otherwise it schedules the next check.
 func (s *State) expire(g *Group) {
-	if s.moveOffsets(g.ID) != nil {
-		s.Changed(g)
+	if err := s.moveOffsets(g.ID); err != nil {
+		s.ScheduleExpiryCheck(g)
 		return
 	}
 	now := s.Env.Now().UnixMilli()
-	expired, next := s.offsets.Expired(g.ID, now, s.settings.Retention, g.rules().Unused)
-	if s.removeOffsets(expired...) != nil {
-		s.Changed(g)
+	expired, next := s.offsets.Expired(g.ID, now, s.settings.Retention, g.membershipOrNone().Unused)
+	if err := s.removeOffsets(expired...); err != nil {
+		s.ScheduleExpiryCheck(g)
 		return
 	}
 	if len(expired) > 0 {
@@ -36,9 +39,9 @@ func (s *State) expire(g *Group) {
 		s.counters.OffsetExpirations.Add(int64(len(expired)))
 	}
 	switch {
-	case !s.offsets.HasGroup(g.ID) && g.isVacant():
-		if s.deleteGroup(g) != nil {
-			s.Changed(g)
+	case !s.offsets.HasGroup(g.ID) && g.hasNoMembers():
+		if err := s.deleteGroup(g); err != nil {
+			s.ScheduleExpiryCheck(g)
 		}
 	case next != offsets.Never:
 		sleep := time.Duration(min(next-now, longestSleep.Milliseconds())) * time.Millisecond

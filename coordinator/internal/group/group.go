@@ -11,40 +11,44 @@ import (
 	"github.com/ottla-dev/ottla/protocol"
 )
 
-// A Type is one way for the members of a group to come together, for all the groups of a shard. It
-// serves its own requests, and keeps a [Membership] in each [Group] that it has a part in.
+// A Type is a group type, such as classic or consumer. One value of it handles all groups of that type
+// in a shard. It serves the requests of its own protocol, and keeps its state for each group as a
+// [Membership] in the [Group].
 type Type interface {
-	// Owns reports whether records with this type of key are the type's own.
+	// Owns reports whether records with this key type belong to the group type.
 	Owns(keyType uint16) bool
-	// Replay applies one of those. It must not keep the record's bytes.
+	// Replay applies a record that the type owns. It must not keep the record's bytes.
 	Replay(shard.Record) error
-	// Erase writes a tombstone for every key of the type's that g may have, and stops its timers.
-	// g has no members. After an error, what is left must be something that Erase can finish.
+	// Erase writes a tombstone for every key that g may have under this type, and stops the type's
+	// timers for g. It is called only when g has no members. If it fails halfway, another call must be
+	// able to finish the job.
 	Erase(g *Group) error
 }
 
-// A Membership is the members of one group under one [Type].
+// A Membership is the state that one [Type] keeps for one group: its members and their assignments.
 type Membership interface {
-	// Live reports whether it claims the group's id. One that does not is left over from an
-	// interrupted deletion or change of type, and is only asked whether it is Stored.
+	// Live reports whether this membership is the group's current one. One that is not live is left
+	// over from an interrupted deletion or change of type, and only Stored is called on it.
 	Live() bool
 	// Stored reports whether the log holds any record of it.
 	Stored() bool
-	// Start is called once after loading, if it is Stored. It is the place to restart timers.
+	// Start is called once after loading, on the current membership if it is Stored. The membership
+	// sets its timers here.
 	Start()
 	Status() Status
-	// Waits returns the members whom the running rebalance waits for.
+	// Waits returns the members that the current rebalance is waiting for.
 	Waits() []protocol.MemberWait
 
-	// AdmitCommit, AdmitFetch and AdmitOffsetDelete return why a request is refused, or nil.
-	AdmitCommit(Commit) error
-	AdmitFetch(memberID *string, epoch int32) error
-	AdmitOffsetDelete() error
-	// Consumes reports whether a member may be reading a topic, whose offsets then cannot be deleted.
-	Consumes(topic string) bool
+	// The Validate methods return the error for a request that the group refuses, or nil.
+	ValidateOffsetCommit(Commit) error
+	ValidateOffsetFetch(memberID *string, epoch int32) error
+	ValidateOffsetDelete() error
+	// IsSubscribedTo reports whether a member may be reading a topic. OffsetDelete is refused for such
+	// a topic.
+	IsSubscribedTo(topic string) bool
 	// Subscriptions returns the topics that the members are known to subscribe to, in no order.
 	Subscriptions() []string
-	// Unused decides when offsets expire. It is an [offsets.Usage].
+	// Unused reports whether the offsets of a topic may expire. See [offsets.Usage].
 	Unused(topic string) (unused bool, emptySince int64)
 }
 
@@ -57,10 +61,10 @@ const (
 	ConsumerProtocolType = "consumer"
 )
 
-// A Kind is a group's type and state, spelled as ListGroups does.
+// A Kind is a group's type and state, spelled as in ListGroups.
 type Kind struct{ Type, State string }
 
-// A Status sums up a membership.
+// A Status is a summary of a membership.
 type Status struct {
 	Kind
 	ProtocolType string
@@ -68,26 +72,28 @@ type Status struct {
 	Pending      int // clients that have been given a member id, and may yet join with it
 }
 
-// A Group is what is kept under one group id, other than its offsets.
+// A Group is everything that is kept under one group id, except its offsets.
 //
-// It can have memberships of several types at once, because a change of type takes many batches and
-// compaction lets their records arrive in any order. Only one of them has the id.
+// It can hold memberships of several types at once. A change of type takes many batches, and after
+// compaction a replay can meet their records in any order. [Group.Membership] returns the one that
+// counts.
 type Group struct {
 	ID      string
 	History history.History
 
 	state       *State
-	memberships []Membership // in the order of state.types; nil where a type has no part
+	memberships []Membership // indexed like state.types; nil for a type that has no state here
 	expiry      shard.Timer
 }
 
-// Of returns the membership of a type, live or not, or nil.
+// Of returns g's membership of type t, whether it is live or not. It returns nil if there is none.
 func (g *Group) Of(t Type) Membership { return g.memberships[slices.Index(g.state.types, t)] }
 
-// Set gives g the membership of a type, or takes that away if m is nil.
+// Set stores g's membership of type t. A nil m removes it.
 func (g *Group) Set(t Type, m Membership) { g.memberships[slices.Index(g.state.types, t)] = m }
 
-// Membership returns the one that has the id. It is nil if g is nil, or has only offsets.
+// Membership returns the group's current membership: the first live one, in the order in which the
+// types were registered. It returns nil if g is nil or has only offsets.
 func (g *Group) Membership() Membership {
 	if g == nil {
 		return nil
@@ -100,36 +106,36 @@ func (g *Group) Membership() Membership {
 	return nil
 }
 
-// rules returns what decides about the group's offsets, and is never nil.
-func (g *Group) rules() Membership {
+// membershipOrNone is like Membership, but returns [noMembers] in place of nil.
+func (g *Group) membershipOrNone() Membership {
 	if m := g.Membership(); m != nil {
 		return m
 	}
 	return noMembers{}
 }
 
-// isVacant reports that the group has no members, and that none is about to join.
-func (g *Group) isVacant() bool {
-	status := g.rules().Status()
+// hasNoMembers reports whether the group has neither members nor pending members.
+func (g *Group) hasNoMembers() bool {
+	status := g.membershipOrNone().Status()
 	return status.State == Empty && status.Pending == 0
 }
 
-// noMembers stands in for the membership of a group whose clients assign their own partitions, and
-// only commit offsets.
+// noMembers is the membership of a group whose clients assign their own partitions and only commit
+// offsets. Kafka calls that a simple group.
 type noMembers struct{}
 
-func (noMembers) Live() bool                      { return true }
-func (noMembers) Stored() bool                    { return false }
-func (noMembers) Start()                          {}
-func (noMembers) Status() Status                  { return Status{Kind: Kind{Classic, Empty}} }
-func (noMembers) Waits() []protocol.MemberWait    { return nil }
-func (noMembers) AdmitFetch(*string, int32) error { return nil }
-func (noMembers) AdmitOffsetDelete() error        { return nil }
-func (noMembers) Consumes(string) bool            { return false }
-func (noMembers) Subscriptions() []string         { return nil }
-func (noMembers) Unused(string) (bool, int64)     { return true, math.MinInt64 }
+func (noMembers) Live() bool                               { return true }
+func (noMembers) Stored() bool                             { return false }
+func (noMembers) Start()                                   {}
+func (noMembers) Status() Status                           { return Status{Kind: Kind{Classic, Empty}} }
+func (noMembers) Waits() []protocol.MemberWait             { return nil }
+func (noMembers) ValidateOffsetFetch(*string, int32) error { return nil }
+func (noMembers) ValidateOffsetDelete() error              { return nil }
+func (noMembers) IsSubscribedTo(string) bool               { return false }
+func (noMembers) Subscriptions() []string                  { return nil }
+func (noMembers) Unused(string) (bool, int64)              { return true, math.MinInt64 }
 
-func (noMembers) AdmitCommit(commit Commit) error {
+func (noMembers) ValidateOffsetCommit(commit Commit) error {
 	if commit.Generation >= 0 {
 		return kerr.UnknownMemberID
 	}

@@ -6,19 +6,20 @@ import (
 	"github.com/ottla-dev/ottla/internal/refusal"
 )
 
-// RoomForGroup refuses a new group in a shard that is full, unless an idle one can go. A replay knows no
-// limit, so nothing that is in use is lost to a lowered one.
-func (s *State) RoomForGroup(id string) error {
+// MakeRoomForGroup returns nil if the group exists or the shard has room for it. A full shard first
+// tries to evict idle groups. Loading ignores the limit, so lowering it loses no group that is in use.
+func (s *State) MakeRoomForGroup(id string) error {
 	full := func() bool { return s.groups[id] == nil && len(s.groups) >= s.settings.MaxGroups }
 	if err := s.evictGroups(id, full); err != nil || !full() {
 		return err
 	}
-	return s.full("groups", len(s.groups), "ottla.max.groups.per.partition")
+	return s.refuseAsFull("groups", len(s.groups), "ottla.max.groups.per.partition")
 }
 
-// roomForOffsets refuses a commit that adds offsets beyond the limit. Those that exist can always move.
-func (s *State) roomForOffsets(commit Commit) error {
-	err := s.RoomForGroup(commit.Group)
+// makeRoomForOffsets refuses a commit that would take the shard above its limit of offsets, unless
+// evicting idle ones makes room. A commit that only updates existing offsets is always allowed.
+func (s *State) makeRoomForOffsets(commit Commit) error {
+	err := s.MakeRoomForGroup(commit.Group)
 	if err != nil || s.offsets.Len()+len(commit.Offsets) <= s.settings.MaxOffsets {
 		return err
 	}
@@ -32,11 +33,12 @@ func (s *State) roomForOffsets(commit Commit) error {
 	if err := s.evictOffsets(commit.Group, full); err != nil || !full() {
 		return err
 	}
-	return s.full("offsets", s.offsets.Len(), "ottla.max.offsets.per.partition")
+	return s.refuseAsFull("offsets", s.offsets.Len(), "ottla.max.offsets.per.partition")
 }
 
-// full also logs, since only the consumer protocol carries the explanation to the client.
-func (s *State) full(what string, held int, setting string) error {
+// refuseAsFull returns the error for a full shard. It also logs it, because only ConsumerGroupHeartbeat
+// can carry the message to the client.
+func (s *State) refuseAsFull(what string, held int, setting string) error {
 	err := refusal.New(kerr.PolicyViolation, "The coordinator holds %d %s and takes no more. "+
 		"Delete groups that are not in use, set a lower offsets.retention.minutes, or raise %s.", held, what, setting)
 	s.fullWarning.Do(func() { s.Logger.Warn("refusing new "+what, "err", err) })

@@ -9,7 +9,8 @@ import (
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
-// A Commit is an OffsetCommit request, less the partitions that were refused by themselves.
+// A Commit is an OffsetCommit or TxnOffsetCommit request, without the partitions that failed
+// validation.
 type Commit struct {
 	Group      string
 	MemberID   string
@@ -18,18 +19,18 @@ type Commit struct {
 	// RetentionMillis overrides the broker's retention, unless it is -1.
 	RetentionMillis int64
 	Offsets         []offsets.Offset
-	// KnowsNoEpochs marks a version of the request that is too old for the consumer protocol.
-	KnowsNoEpochs bool
+	// PredatesMemberEpochs is set for a request version that is too old for the consumer protocol.
+	PredatesMemberEpochs bool
 	// Transactional marks a TxnOffsetCommit. [State.PrepareTransactional] sets it.
 	Transactional bool
 }
 
-// Anonymous reports whether the commit names no member. A producer from before KIP-447 cannot,
-// and relies on its transactional id to be fenced.
+// Anonymous reports whether the commit names no member. A producer from before KIP-447 cannot name one,
+// and is fenced only through its transactional id.
 func (c Commit) Anonymous() bool { return c.Generation < 0 && c.MemberID == "" && c.InstanceID == nil }
 
-// Commit stores all of the offsets or none. It returns GROUP_ID_NOT_FOUND to a member of a group
-// that does not exist.
+// Commit stores all of the offsets or none. If the sender claims to be a member of a group that does
+// not exist, it returns GROUP_ID_NOT_FOUND.
 func (s *State) Commit(commit Commit) error {
 	updates, records, err := s.prepareCommit(commit)
 	if err != nil {
@@ -42,7 +43,7 @@ func (s *State) Commit(commit Commit) error {
 		s.offsets.Apply(updates[i].key, &updates[i].value)
 	}
 	s.counters.OffsetCommits.Add(int64(len(updates)))
-	s.Changed(s.Ensure(commit.Group))
+	s.ScheduleExpiryCheck(s.Ensure(commit.Group))
 	return nil
 }
 
@@ -68,16 +69,17 @@ type offsetUpdate struct {
 	value kmsg.OffsetCommitValue
 }
 
-// prepareCommit checks the sender, and returns what to apply and the records that say so.
+// prepareCommit validates the sender and the limits. It returns the updates to apply, and the records
+// to write for them.
 func (s *State) prepareCommit(commit Commit) ([]offsetUpdate, []shard.Record, error) {
 	g := s.groups[commit.Group]
 	if g == nil && commit.Generation >= 0 {
 		return nil, nil, kerr.GroupIDNotFound
 	}
-	if err := g.rules().AdmitCommit(commit); err != nil {
+	if err := g.membershipOrNone().ValidateOffsetCommit(commit); err != nil {
 		return nil, nil, err
 	}
-	if err := s.roomForOffsets(commit); err != nil {
+	if err := s.makeRoomForOffsets(commit); err != nil {
 		return nil, nil, err
 	}
 
@@ -88,11 +90,13 @@ func (s *State) prepareCommit(commit Commit) ([]offsetUpdate, []shard.Record, er
 		o := &commit.Offsets[i]
 		if id, _, ok := s.Topics.Lookup(o.Topic); !ok || id != o.TopicID {
 			if name, _ := s.Topics.Stored(o.TopicID); name != "" {
-				return nil, nil, kerr.CoordinatorLoadInProgress // it may come back, and must not lack this offset
+				// The topic was deleted after the request was validated, but can be undeleted. It would
+				// then lack this offset, so the commit must not succeed. The client retries.
+				return nil, nil, kerr.CoordinatorLoadInProgress
 			}
-			continue // deleted since the request was checked, and this offset with it
+			continue // the topic has just been deleted for good, and this offset would go with it
 		}
-		if err := s.makeWayFor(commit.key(o), o.TopicID); err != nil {
+		if err := s.clearKeyFor(commit.key(o), o.TopicID); err != nil {
 			return nil, nil, err
 		}
 		update := offsetUpdate{commit.key(o), o.Value(now, commit.RetentionMillis, s.Env.Level())}
@@ -111,9 +115,9 @@ func (c *Commit) key(o *offsets.Offset) offsets.Key {
 	return offsets.Key{Group: c.Group, Topic: o.Topic, Partition: o.Partition}
 }
 
-// AdmitFetch checks the member that an OffsetFetch names.
-func (s *State) AdmitFetch(id string, memberID *string, epoch int32) error {
-	return s.groups[id].rules().AdmitFetch(memberID, epoch)
+// ValidateOffsetFetch checks the member id and member epoch of an OffsetFetch.
+func (s *State) ValidateOffsetFetch(id string, memberID *string, epoch int32) error {
+	return s.groups[id].membershipOrNone().ValidateOffsetFetch(memberID, epoch)
 }
 
 // DeleteOffsets serves OffsetDelete.
@@ -122,11 +126,12 @@ func (s *State) DeleteOffsets(req *kmsg.OffsetDeleteRequest) *kmsg.OffsetDeleteR
 	if g == nil {
 		return &kmsg.OffsetDeleteResponse{ErrorCode: kerr.GroupIDNotFound.Code}
 	}
-	if err := g.rules().AdmitOffsetDelete(); err != nil {
+	if err := g.membershipOrNone().ValidateOffsetDelete(); err != nil {
 		return &kmsg.OffsetDeleteResponse{ErrorCode: shard.Code(err)}
 	}
-	s.Changed(g)
-	if err := s.moveOffsets(g.ID); err != nil { // so that each name has its own topic's offsets
+	s.ScheduleExpiryCheck(g)
+	// Move first, so that the request cannot delete the offsets of a deleted topic of the same name.
+	if err := s.moveOffsets(g.ID); err != nil {
 		return &kmsg.OffsetDeleteResponse{ErrorCode: shard.Code(err)}
 	}
 	resp := &kmsg.OffsetDeleteResponse{}
@@ -138,7 +143,7 @@ func (s *State) DeleteOffsets(req *kmsg.OffsetDeleteRequest) *kmsg.OffsetDeleteR
 			switch key := (offsets.Key{Group: g.ID, Topic: t.Topic, Partition: p.Partition}); {
 			case p.Partition < 0 || p.Partition >= count:
 				out.ErrorCode = kerr.UnknownTopicOrPartition.Code
-			case g.rules().Consumes(t.Topic):
+			case g.membershipOrNone().IsSubscribedTo(t.Topic):
 				out.ErrorCode = kerr.GroupSubscribedToTopic.Code
 			case s.offsets.Has(key):
 				if err := s.removeOffsets(key); err != nil {
@@ -152,8 +157,8 @@ func (s *State) DeleteOffsets(req *kmsg.OffsetDeleteRequest) *kmsg.OffsetDeleteR
 	return resp
 }
 
-// removeOffsets stores and applies a tombstone for each key. They are written one by one, since there
-// may be more than a batch holds.
+// removeOffsets writes and applies a tombstone for each key. Each is a separate write, because together
+// they may not fit in one batch.
 func (s *State) removeOffsets(keys ...offsets.Key) error {
 	for _, key := range keys {
 		if err := s.Write(key.Group, offsets.Record(key, nil)); err != nil {

@@ -33,7 +33,8 @@ func (s *State) Replay(batch record.Batch) error {
 	return errors.Join(err, failure)
 }
 
-// replayRecord finds a record's owner by the type with which every key starts.
+// replayRecord passes a record to the offset store or to a group type, according to the key type in the
+// first two bytes of its key.
 func (s *State) replayRecord(producerID int64, r shard.Record) error {
 	if len(r.Key) < 2 {
 		return errors.New("a record has no key")
@@ -59,13 +60,13 @@ func (s *State) applyMarker(producerID int64, marker record.Marker) {
 	if s.started {
 		s.counters.OffsetCommits.Add(int64(committed))
 		for _, id := range touched {
-			s.Changed(s.groups[id])
+			s.ScheduleExpiryCheck(s.groups[id])
 		}
 	}
 }
 
-// WriteAndReplay stores records of one group in one batch and applies them, by reading them as a
-// replay would. They may be of several types.
+// WriteAndReplay writes records of one group in one batch, and then applies them with the same code
+// that loading uses. The records may belong to different group types.
 func (s *State) WriteAndReplay(id string, records ...shard.Record) error {
 	if err := s.Write(id, records...); err != nil {
 		return err
@@ -87,7 +88,8 @@ func (s *State) Write(id string, records ...shard.Record) error {
 	return err
 }
 
-// tooLarge logs the one clue: the client sees only UNKNOWN_SERVER_ERROR.
+// tooLarge logs and returns the error for a write that does not fit in a batch. The client sees only
+// UNKNOWN_SERVER_ERROR, so only this line tells the operator why.
 func (s *State) tooLarge(id string) error {
 	s.Logger.Warn("a group's write does not fit in one batch; "+
 		"raise the lower of max.message.bytes and segment.bytes of __consumer_offsets",

@@ -1,14 +1,22 @@
-// Package group is what the groups of one partition of __consumer_offsets have in common, whatever
-// their type: one space of ids, committed offsets and their expiry, limits, listing and deletion.
+// Package group holds what all the groups of one partition of __consumer_offsets share, whatever their
+// type: the group ids, committed offsets and their expiry, limits, listing and deletion. Together with
+// its subpackages it does the work of Kafka's GroupMetadataManager and OffsetMetadataManager.
 //
-// How members join and get their work is up to a [Type], and each has a package: classic and
-// consumer. This one knows none of them, and package machine puts them together. To add a type,
-// implement [Type] and [Membership] and register it there.
+// How members join and get their partitions depends on the group's [Type]. Each type has a package:
+// classic for JoinGroup and SyncGroup, and consumer for KIP-848. This package imports neither, and
+// package machine puts the three together. To add a type, implement [Type] and [Membership], and
+// register it in machine.New.
 //
-// All of these packages are deterministic. Time, timers and the log come from a [shard.Env], random
-// ids come with the request, and nothing depends on map order. Checks run in Kafka's order, because
-// the first error decides what a client does next. What is durable changes only by applying a
-// record, live and during loading alike.
+// Start with [State] and [Group]. An offset commit is in offsets.go. After a failover, the shard calls
+// [State.Replay] for every batch (records.go) and then [State.Start].
+//
+// # Rules for this package and its subpackages
+//
+//   - They are deterministic. The clock, timers and the log come from a [shard.Env], random ids come
+//     with the request, and nothing depends on map order.
+//   - Checks run in Kafka's order, because the first error decides what a client does next.
+//   - Durable state changes only by applying a record, in the same way while serving and while loading.
+//     Write the record first, and apply it only if the write succeeds.
 package group
 
 import (
@@ -29,8 +37,8 @@ import (
 
 // Settings are the broker settings that all groups follow.
 type Settings struct {
-	MaxGroups, MaxOffsets  int           // of one shard
-	Retention              time.Duration // 0 keeps offsets until a limit needs their room
+	MaxGroups, MaxOffsets  int           // the limits of one shard
+	Retention              time.Duration // 0 keeps offsets until a full shard evicts them
 	RetentionCheckInterval time.Duration
 }
 
@@ -39,7 +47,7 @@ type Topics interface {
 	Lookup(name string) (id protocol.TopicID, partitions int32, ok bool)
 	Name(id protocol.TopicID) (string, bool)
 	offsets.DeletedTopics
-	// Version rises whenever the topics may have changed, or who may describe them.
+	// Version rises whenever the topics, or the ACLs that say who may describe them, may have changed.
 	Version() uint64
 	// Group returns the settings in effect for a consumer group.
 	Group(id string) config.Group
@@ -48,7 +56,11 @@ type Topics interface {
 // Counters are shared by all the shards of a broker.
 type Counters struct{ OffsetCommits, OffsetExpirations atomic.Int64 }
 
-// State is a [shard.Machine]. Its exported fields are for the types, and never change.
+// State holds the groups and offsets of one shard. It is a [shard.Machine], so only the shard's
+// goroutine may call it. Call [New], then Register, then Replay for each batch of the log, and then
+// Start.
+//
+// The exported fields are for the group types to use, and never change.
 type State struct {
 	Env    *shard.Env
 	Logger *slog.Logger
@@ -59,12 +71,12 @@ type State struct {
 	types    []Type
 
 	started bool              // loading is over, so timers may be set
-	groups  map[string]*Group // has every group that has offsets
+	groups  map[string]*Group // by id; includes the groups that have only offsets
 	offsets *offsets.Store
 
-	idle        idleQueues
-	settleRetry shard.Timer
-	fullWarning rate.Sometimes
+	idle          idleQueues
+	relocateRetry shard.Timer
+	fullWarning   rate.Sometimes
 }
 
 // New returns an empty state with no types.
@@ -78,11 +90,12 @@ func New(
 	}
 }
 
-// Register gives the state its types, once and before any record. If several are live under one id,
-// the earliest has it.
+// Register gives the state its group types. Call it once, before any record is replayed. If memberships
+// of several types are live under one group id, the type that is listed first owns the id.
 func (s *State) Register(types ...Type) { s.types = types }
 
-// Start brings the loaded groups to life.
+// Start ends loading. It drops the groups of which only tombstones were left, starts the timers of the
+// others, and moves or removes the offsets of topics that were deleted or undeleted meanwhile.
 func (s *State) Start() {
 	s.started = true
 	for g := range s.All() {
@@ -91,23 +104,23 @@ func (s *State) Start() {
 				g.memberships[i] = nil // only its tombstones were left in the log
 			}
 		}
-		if s.isBlank(g) {
+		if s.hasNoRecords(g) {
 			delete(s.groups, g.ID)
 			continue
 		}
 		if m := g.Membership(); m != nil {
 			m.Start()
 		}
-		s.Changed(g)
+		s.ScheduleExpiryCheck(g)
 	}
-	s.offsets.SuspectAllTopics()
-	s.settleOffsets()
+	s.offsets.RecheckAllNames()
+	s.relocateOffsets()
 }
 
-// Find returns nil if there is no such group.
+// Find returns the group with an id, or nil.
 func (s *State) Find(id string) *Group { return s.groups[id] }
 
-// All yields the groups by id.
+// All yields the groups, sorted by id.
 func (s *State) All() iter.Seq[*Group] {
 	return func(yield func(*Group) bool) {
 		for _, id := range slices.Sorted(maps.Keys(s.groups)) {
@@ -118,7 +131,8 @@ func (s *State) All() iter.Seq[*Group] {
 	}
 }
 
-// Ensure finds or makes a group. A request asks [State.RoomForGroup] first.
+// Ensure returns the group with an id, and creates it if necessary. It applies no limit, so code that
+// serves a request must call [State.MakeRoomForGroup] first.
 func (s *State) Ensure(id string) *Group {
 	g := s.groups[id]
 	if g == nil {
@@ -128,14 +142,14 @@ func (s *State) Ensure(id string) *Group {
 	return g
 }
 
-// DropIfBlank forgets g if the log holds nothing of it.
-func (s *State) DropIfBlank(g *Group) {
-	if s.isBlank(g) {
+// DropIfNoRecords removes g from memory if the log holds neither a membership nor an offset of it.
+func (s *State) DropIfNoRecords(g *Group) {
+	if s.hasNoRecords(g) {
 		delete(s.groups, g.ID)
 	}
 }
 
-func (s *State) isBlank(g *Group) bool {
+func (s *State) hasNoRecords(g *Group) bool {
 	stored := func(m Membership) bool { return m != nil && m.Stored() }
 	return !slices.ContainsFunc(g.memberships, stored) && !s.offsets.HasGroup(g.ID)
 }

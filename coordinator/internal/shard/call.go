@@ -7,29 +7,34 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 )
 
-// loadPatience is how long a call waits for a shard that is loading. Most loads take less, and
-// then the client is spared an error and its own backoff.
-const loadPatience = 500 * time.Millisecond
+// maxWaitForLoad is how long a call waits for a shard that is loading, before it fails with
+// COORDINATOR_LOAD_IN_PROGRESS. Most loads are faster, which spares the client an error and a backoff.
+const maxWaitForLoad = 500 * time.Millisecond
 
+// A call is one operation on its way to the shard's goroutine.
 type call[M Machine] struct {
 	run  func(l *loop[M], answered func())
-	done chan outcome // has room for the one outcome, so the shard never waits for a caller
+	done chan outcome // buffered, so that the shard never waits for a caller
 }
 
 type outcome struct {
-	end int64 // the answer may leave once the log is committed up to here
+	end int64 // the reply may be sent once the high watermark reaches this offset
 	err error
 }
 
-// Do runs op on the shard's machine and returns its result once all that op could have seen or
-// written is committed. A nil shard is one that this broker does not lead. Pass an error to
-// [Code] for the client. After an error op may have run, or may still be running.
+// Do runs op on the shard's machine. It returns op's result once every record that op could have seen
+// or written is committed.
+//
+// s may be nil, which means that this broker does not lead the partition, and gives NOT_COORDINATOR.
+// Use [Code] to turn an error into the code for the client. After an error, op may have run, or may
+// still be running.
 func Do[M Machine, T any](ctx context.Context, s *Shard[M], op func(M) T) (T, error) {
 	return Park(ctx, s, func(machine M, reply func(T)) { reply(op(machine)) })
 }
 
-// Park is like [Do] for an operation whose answer may come later. The machine must call reply
-// exactly once, from this or any later operation or timer, within a bounded time.
+// Park is like [Do], for an operation that may reply later, such as a JoinGroup that waits for the
+// other members. Such a request is called parked. The machine must call the reply function exactly once
+// and within a bounded time, from op itself or from a later operation or timer.
 func Park[M Machine, T any](ctx context.Context, s *Shard[M], op func(M, func(T))) (T, error) {
 	var answer, none T
 	err := s.await(ctx, func(l *loop[M], answered func()) {
@@ -44,7 +49,8 @@ func Park[M Machine, T any](ctx context.Context, s *Shard[M], op func(M, func(T)
 	return answer, nil
 }
 
-// await has the shard run a call, and waits until its answer may leave.
+// await has the shard's goroutine call run, and waits until run has replied and the log is committed up
+// to the end of that round.
 func (s *Shard[M]) await(ctx context.Context, run func(l *loop[M], answered func())) error {
 	if s == nil {
 		return kerr.NotCoordinator
@@ -66,8 +72,8 @@ func (s *Shard[M]) await(ctx context.Context, run func(l *loop[M], answered func
 	}
 }
 
-// Post queues op without waiting. It runs before any call made later, even if the shard is still
-// loading. Post reports false, and drops op, if too many are queued already.
+// Post queues op and returns at once. op runs before any call that is made later, even if the shard is
+// still loading. If the queue is full, Post drops op and reports false.
 func (s *Shard[M]) Post(op func(M)) bool {
 	select {
 	case s.posts <- op:
@@ -77,18 +83,19 @@ func (s *Shard[M]) Post(op func(M)) bool {
 	}
 }
 
-// submit takes no context: a commit or a leave must take effect even if its client is gone.
+// submit hands c to the shard's goroutine. It takes no context, because an offset commit or a
+// LeaveGroup must take effect even if its client has disconnected.
 func (s *Shard[M]) submit(c *call[M]) error {
 	select {
 	case s.calls <- c:
 		return nil
 	default:
 	}
-	patience, refusal := s.options.CommitTimeout, kerr.RequestTimedOut
+	maxWait, refusal := s.options.CommitTimeout, kerr.RequestTimedOut
 	if !s.serving.Load() {
-		patience, refusal = loadPatience, kerr.CoordinatorLoadInProgress
+		maxWait, refusal = maxWaitForLoad, kerr.CoordinatorLoadInProgress
 	}
-	timer := time.NewTimer(patience)
+	timer := time.NewTimer(maxWait)
 	defer timer.Stop()
 	select {
 	case s.calls <- c:
@@ -106,7 +113,8 @@ func (s *Shard[M]) awaitCommitted(ctx context.Context, end int64) error {
 	defer context.AfterFunc(s.leadership, cancel)()
 	err := s.log.AwaitCommitted(ctx, end)
 	if s.leadership.Err() != nil {
-		// The high watermark may have risen over another leader's records in place of ours.
+		// Another leader may have replaced our records with its own, so a high watermark at end proves
+		// nothing.
 		return kerr.NotCoordinator
 	}
 	return err

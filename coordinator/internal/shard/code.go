@@ -7,8 +7,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 )
 
-// Code is the error code that a coordinator's client sees for err. The codes that a producer
-// would get from the log are fatal to a group member, so they become ones that it retries.
+// Code returns the error code that a coordinator's client gets for err. The log's errors are meant for
+// producers, and would be fatal to a group member. They are translated to COORDINATOR_NOT_AVAILABLE or
+// NOT_COORDINATOR, which clients retry. As in Kafka, a batch that is too large gives
+// UNKNOWN_SERVER_ERROR.
 func Code(err error) int16 {
 	var known *kerr.Error
 	switch {

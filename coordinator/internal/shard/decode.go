@@ -6,15 +6,16 @@ import (
 	"fmt"
 )
 
-// ErrNewer fails the load of a partition that has a record which this version cannot read. Skipping
-// the record would lose what it says. That is why a new kind of record waits for [Env.Level].
+// ErrNewer means that a partition has a record which this release cannot read. The load fails, because
+// skipping the record would lose state. A machine must therefore write a new kind of record only once
+// [Env.Level] says that every node can read it.
 var ErrNewer = errors.New("written by a newer version of Ottla; run that version")
 
 // A Decoder is the key or the value of a record in one of kmsg's schemas.
 type Decoder interface{ ReadFrom([]byte) error }
 
-// Decode reads r's key into key and returns its value, which is nil for a tombstone. A value starts
-// with its version, which must not be above newest.
+// Decode reads r's key into key, and returns r's value, or nil for a tombstone. It returns [ErrNewer]
+// if the version at the start of the value is above newest.
 func Decode[V any, P interface {
 	*V
 	Decoder

@@ -1,19 +1,29 @@
-// Package shard runs a state machine on one partition of an internal topic.
+// Package shard runs a state machine on one partition of an internal topic. It is the counterpart of
+// Kafka's CoordinatorRuntime, and both the group coordinator and the transaction coordinator use it.
 //
-// It knows nothing of groups. A [Machine] is rebuilt from the partition's records and then
-// changed by operations that run one at a time. It sees time, timers and the log only through
-// its [Env], so a test can drive it without goroutines.
+// A [Machine] is first rebuilt from the partition's records, and then changed by operations that run
+// one at a time. It reaches the clock, timers and the log only through its [Env], so a test can drive
+// it without goroutines. In this package "committed" always means below the partition's high watermark.
+//
+// # Where to start reading
+//
+// The owner keeps a [Set], and calls [Set.Lead] and [Set.Resign] as partition leadership changes. Lead
+// starts a goroutine that loads the log (load.go) and then serves (shard.go). Requests enter through
+// [Do] or [Park] (call.go), and batches that belong to a producer through [Produce].
 //
 // # Rounds
 //
-// One goroutine owns a shard. It runs every operation that is waiting, appends all that they
-// wrote at once, and hands each reply back with the log end of that moment. The caller's own
-// goroutine then waits for the high watermark. So concurrent writers share appends, the shard
-// never waits for replicas, and no reply shows state that a failover could still undo.
+// The shard's goroutine works in rounds. In each it runs the operations that are waiting, appends all
+// the records that they wrote, and hands each reply back together with the log end offset. The caller's
+// own goroutine then waits until the high watermark reaches that offset. As a result, concurrent
+// writers share appends, the shard never waits for followers, and no reply shows state that a failover
+// could still undo.
 //
 // # Failure
 //
-// A write that is certain to fail is refused before the machine changes. If an append fails all
-// the same, memory is ahead of the log: the machine is dropped and loaded again, so no machine
-// needs rollback code. A commit that only times out changes nothing, since it may yet succeed.
+// A machine calls [Env.Write] first, and changes its memory only if that succeeds. Write refuses what
+// is certain to fail, such as a batch that is too large. If the append itself fails later, memory is
+// ahead of the log. The shard then drops the machine and loads a new one, so no machine needs code to
+// roll back. If only the wait for the high watermark times out, the machine is kept, because the
+// records are in the log and may still be committed.
 package shard

@@ -23,16 +23,22 @@ type Round struct {
 	Now           time.Time
 	Level         format.Level
 	MaxBatchBytes int
-	Refusal       error // unless it is nil, every Write of the round fails with it
+	Refusal       error // if not nil, every Write in the round fails with this error
 }
 
-// An Env is all that a machine sees of the world. It does no I/O and reads no clock: its driver
-// supplies both through Begin and Drain. The zero value is ready for Begin.
+// An Env is a machine's only access to the clock, timers and the log. It does no I/O and reads no clock
+// itself. Its driver, which is a [Shard] or a test, does this in each round:
+//
+//  1. It calls Begin with the current time.
+//  2. It runs operations on the machine, and calls FireTimers.
+//  3. It calls Drain and DrainTasks, appends the batches, and runs the rest once those are committed.
+//
+// An Env is not safe for concurrent use. The zero value is ready for Begin.
 type Env struct {
 	round Round
 
 	batches     [][]Record
-	lastSize    int // of the records in the last batch
+	lastSize    int // the total Size of the records in the last batch
 	afterCommit []func(error)
 	tasks       []Task
 
@@ -40,18 +46,18 @@ type Env struct {
 	scheduled uint64
 }
 
-// Now is when the current round began, or took its latest call.
+// Now returns the time at which the current round began, or at which it accepted its latest call.
 func (e *Env) Now() time.Time { return e.round.Now }
 
-// Level is the cluster's format level. The machine must write only what every release that runs at
-// that level can read, because any of them may have to load the partition.
+// Level returns the cluster's format level. The machine must write only records that every release at
+// that level can read, because any broker may have to load the partition.
 func (e *Env) Level() format.Level { return max(e.round.Level, format.MinLevel) }
 
-// Capacity is the largest total Size that one Write accepts.
+// Capacity returns the largest total [Record.Size] that one Write accepts.
 func (e *Env) Capacity() int { return e.round.MaxBatchBytes - record.HeaderSize }
 
-// Write queues records for the log, all in one batch, so that they survive or vanish together.
-// The machine applies them only if it returns nil.
+// Write queues records for the log. They go into one batch, so a failover keeps all of them or none.
+// The machine must apply them to its memory only if Write returns nil.
 func (e *Env) Write(records ...Record) error {
 	if len(records) == 0 {
 		return nil
@@ -75,14 +81,15 @@ func (e *Env) Write(records ...Record) error {
 	return nil
 }
 
-// AfterCommit runs next in a later round, once everything written so far is committed (with nil)
-// or the wait has failed. It never runs if the machine is dropped first.
+// AfterCommit calls next in a later round: with nil once everything written so far is committed, or
+// with an error if the wait for that fails. If the machine is dropped first, next is never called.
 func (e *Env) AfterCommit(next func(error)) { e.afterCommit = append(e.afterCommit, next) }
 
 // Begin starts a round.
 func (e *Env) Begin(round Round) { e.round = round }
 
-// Drain ends a round. It returns the batches to append, and what waits for their commit.
+// Drain ends a round. It returns the batches to append, and the functions to call once they are
+// committed.
 func (e *Env) Drain() (batches []record.Batch, afterCommit []func(error)) {
 	afterCommit, e.afterCommit = e.afterCommit, nil
 	return e.takeBatches(), afterCommit

@@ -13,16 +13,18 @@ import (
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
-// maxLoads bounds the shards of a set that read at once, since each needs a buffer. It also lets
-// the first ones serve sooner.
+// maxLoads bounds how many shards of a set read their logs at once. Each needs a read buffer, and with
+// fewer at a time the first ones can serve sooner.
 const maxLoads = 4
 
 const replicaPollInterval = 100 * time.Millisecond
 
-// load replays the whole log into machine and returns the log end, once that is committed.
+// load replays the whole log into machine, waits until all of it is committed, and returns the log end
+// offset.
 //
-// Stopping at the high watermark would not do: a new leader's may trail what the old leader
-// acknowledged. Nor may the rest be served early, since another failover could erase it.
+// It cannot stop at the high watermark, because a new leader's high watermark may be below records that
+// the old leader acknowledged. It cannot serve before the rest is committed either, because another
+// failover could truncate it.
 func (s *Shard[M]) load(machine M) (end int64, err error) {
 	start, end, err := s.log.Bounds(s.leadership)
 	if err != nil {
@@ -34,7 +36,8 @@ func (s *Shard[M]) load(machine M) (end int64, err error) {
 		case <-s.leadership.Done():
 			return 0, s.leadership.Err()
 		}
-		// A read from a disk that hangs must not keep its place once another replica leads.
+		// Also release the semaphore when leadership ends, so that a read from a stalled disk does not
+		// block the loads of other partitions.
 		release := sync.OnceFunc(func() { <-s.loading })
 		stop := context.AfterFunc(s.leadership, release)
 		err := s.replayRange(start, end, machine)
@@ -47,8 +50,9 @@ func (s *Shard[M]) load(machine M) (end int64, err error) {
 	return end, s.awaitLoaded(end)
 }
 
-// awaitLoaded outlasts a shortage of in-sync replicas, for which the log fails a wait at once.
-// That is usual while a cluster starts, and no reason to read the partition again.
+// awaitLoaded waits until the high watermark reaches end. While the ISR is below min.insync.replicas
+// the log fails such a wait at once, so awaitLoaded polls. That is normal while a cluster starts, and
+// is no reason to read the partition again.
 func (s *Shard[M]) awaitLoaded(end int64) error {
 	for first := true; ; first = false {
 		err := s.log.AwaitCommitted(s.leadership, end)
@@ -81,14 +85,16 @@ func (s *Shard[M]) replayRange(offset, end int64, machine M) error {
 	return s.leadership.Err()
 }
 
-// replay applies the whole batches in data, which was read at offset from. It returns the offset
-// at which it stopped.
+// replay applies the whole batches in data, which was read at the offset from. It returns the next
+// offset to read.
 func replay(data []byte, from int64, machine Machine) (next int64, err error) {
 	for next = from; len(data) > 0; {
 		batch, rest, err := record.Next(data)
 		if err != nil {
 			if next > from {
-				break // cut short by the read; if it is damage, the next read starts with it
+				// The read probably ended in the middle of this batch. If the batch is damaged instead,
+				// the next read starts with it and fails.
+				break
 			}
 			return next, err
 		}

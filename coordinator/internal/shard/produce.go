@@ -10,34 +10,38 @@ import (
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
-// An Appender writes a producer's batch to a shard's log in the given leader epoch, setting its offsets
-// in place, and returns the new log end. Errors are those of a [Log].
+// An Appender appends a producer's batch to a shard's log in the given leader epoch, and returns the
+// new log end offset. It sets the batch's offsets in place. Its errors are those of a [Log].
 type Appender = func(b record.Batch, leaderEpoch int32) (end int64, err error)
 
-// Produce writes a batch that belongs to a producer: a part of its transaction, or the marker.
+// Produce writes a batch that belongs to a producer: transactional records, or a marker. prepare runs
+// on the machine and returns the batch, or nil if there is nothing to write. Produce returns once the
+// batch is committed.
 //
-// The log has rules of its own for those and may well refuse one, which must not cost a reload.
-// So prepare applies nothing of the batch, and the machine replays the batch once the log has taken
-// it. Produce returns when the batch is committed. A nil batch writes nothing.
+// The log checks such a batch against the producer's state, and often refuses it, for example because
+// the producer is fenced. That must not force a reload. So the usual order is reversed: prepare must
+// not apply the batch, and the machine gets it through Replay after the log has accepted it.
 func Produce[M Machine](
 	ctx context.Context, s *Shard[M], prepare func(M) (record.Batch, error), write Appender,
 ) error {
-	var verdict error
+	var refused error
 	err := s.await(ctx, func(l *loop[M], answered func()) {
 		batch, err := prepare(l.machine)
 		if err == nil && batch != nil {
 			err = l.produce(batch, write)
 		}
-		verdict = err
+		refused = err
 		answered()
 	})
 	if err != nil {
 		return err
 	}
-	return verdict
+	return refused
 }
 
-// produce returns the log's refusal. Any other failure ends the loop, which answers the caller.
+// produce appends batch and replays it. If the log refuses the batch without writing anything, produce
+// returns that error. After any other failure it sets l.failure, which ends the loop and fails the
+// call.
 func (l *loop[M]) produce(batch record.Batch, write Appender) error {
 	// The log must get the records in the order in which the machine applies them.
 	l.flush()
@@ -47,7 +51,8 @@ func (l *loop[M]) produce(batch record.Batch, write Appender) error {
 	end, err := write(batch, l.leaderEpoch)
 	switch {
 	case err == nil:
-		l.end, l.failure = max(l.end, end), l.machine.Replay(batch)
+		l.end = max(l.end, end)
+		l.failure = l.machine.Replay(batch)
 	case leftLogUntouched(err):
 		return err
 	default:
@@ -56,6 +61,7 @@ func (l *loop[M]) produce(batch record.Batch, write Appender) error {
 	return nil
 }
 
+// leftLogUntouched reports whether err is one that the log returns before it writes anything.
 func leftLogUntouched(err error) bool {
 	var known *kerr.Error
 	return errors.As(err, &known) && slices.Contains([]*kerr.Error{

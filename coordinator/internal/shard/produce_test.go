@@ -46,7 +46,7 @@ func TestRefusedProducerCostsNoReload(t *testing.T) {
 	})
 }
 
-func TestProducedBatchOfUnknownFateEndsTheMachine(t *testing.T) {
+func TestProducedBatchWithUnknownOutcomeEndsTheMachine(t *testing.T) {
 	withShard(t, func(f *fixture) {
 		f.wantCode(f.produce("torn", errors.New("disk failed"), func(*notebook) {}), kerr.NotCoordinator)
 		f.wantCode(f.readError(), kerr.NotCoordinator)

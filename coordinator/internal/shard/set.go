@@ -14,7 +14,7 @@ import (
 // Options configure every shard of a [Set].
 type Options[M Machine] struct {
 	Logger *slog.Logger
-	// NewMachine returns an empty machine. Its Env may be used from Start onwards.
+	// NewMachine returns an empty machine. The machine must not use the Env before its Start is called.
 	NewMachine func(*Env, *slog.Logger) M
 	// Level returns the cluster's current format level.
 	Level func() format.Level
@@ -24,7 +24,8 @@ type Options[M Machine] struct {
 	ReadBytes int
 }
 
-// A Set holds the shards of one topic that this broker leads. Only Close waits.
+// A Set holds the shards for those partitions of one topic that this broker leads. It is safe for
+// concurrent use. Only Close blocks.
 type Set[M Machine] struct {
 	options Options[M]
 	running sync.WaitGroup
@@ -41,8 +42,9 @@ func NewSet[M Machine](options Options[M]) *Set[M] {
 	}
 }
 
-// Lead starts a leadership and ends the one before it. It does nothing if the partition is already
-// led in this epoch or a later one, so a mere change of ISR causes no reload.
+// Lead starts a shard for the partition, and stops the shard of an earlier leader epoch. It does
+// nothing if the partition already has a shard of this epoch or a later one, so a change of the ISR
+// alone causes no reload.
 func (set *Set[M]) Lead(partition, leaderEpoch int32, log Log) {
 	set.mu.Lock()
 	defer set.mu.Unlock()
@@ -70,7 +72,7 @@ func (set *Set[M]) Lead(partition, leaderEpoch int32, log Log) {
 	set.running.Go(s.run)
 }
 
-// Resign ends the partition's leadership. From then on none of its calls succeeds.
+// Resign stops the partition's shard. From then on none of its calls succeeds.
 func (set *Set[M]) Resign(partition int32) {
 	set.mu.Lock()
 	defer set.mu.Unlock()
@@ -98,7 +100,7 @@ func (set *Set[M]) All() []*Shard[M] {
 	return all
 }
 
-// Close ends every leadership and waits for the shards' goroutines.
+// Close stops every shard and waits for their goroutines.
 func (set *Set[M]) Close() {
 	set.mu.Lock()
 	for _, s := range set.shards {

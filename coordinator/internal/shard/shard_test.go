@@ -84,8 +84,8 @@ func withShard(t *testing.T, test func(*fixture)) {
 }
 
 func (f *fixture) write(word string) error {
-	verdict, err := Do(f.Context(), f.Get(0), func(n *notebook) error { return n.write(word) })
-	return cmp.Or(err, verdict)
+	refused, err := Do(f.Context(), f.Get(0), func(n *notebook) error { return n.write(word) })
+	return cmp.Or(err, refused)
 }
 
 func (f *fixture) read() (string, error) {
@@ -149,7 +149,7 @@ func TestTimedOutWriteIsKept(t *testing.T) {
 	})
 }
 
-func TestNothingSucceedsAfterTheTenure(t *testing.T) {
+func TestNothingSucceedsAfterTheLeaderEpochEnds(t *testing.T) {
 	for name, end := range map[string]func(*fixture){
 		"resign":    func(f *fixture) { f.Resign(0) },
 		"new epoch": func(f *fixture) { f.Lead(0, 2, shardtest.NewLog()) },
@@ -232,7 +232,7 @@ func TestLoadOutlastsTooFewReplicas(t *testing.T) {
 		f.log.Set(shardtest.Faults{})
 		f.wantWords("a")
 		if f.loads.Load() != 2 {
-			f.Errorf("%d loads in two tenures", f.loads.Load())
+			f.Errorf("%d loads in two leader epochs", f.loads.Load())
 		}
 	})
 }

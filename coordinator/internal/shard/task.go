@@ -6,17 +6,18 @@ import (
 	"github.com/ottla-dev/ottla/internal/wait"
 )
 
-// A Task is work outside the shard that a machine's records call for.
+// A Task is slow work that a machine needs done outside the shard, such as writing a transaction's
+// markers.
 type Task struct {
-	// Run has a goroutine of its own, and must not touch the machine. It returns when the work is
-	// done, or else when ctx ends.
+	// Run is called on a goroutine of its own, and must not touch the machine. It must return when the
+	// work is done or ctx ends.
 	Run func(ctx context.Context, leaderEpoch int32)
-	// Done runs in a later round, unless the machine has been dropped.
+	// Done is called in a round after Run has returned, unless the machine has been dropped.
 	Done func()
 }
 
-// Launch starts t once everything written so far is committed, however long that takes. The tasks
-// of a dropped machine end before the next one loads, so its Start can launch them again.
+// Launch starts t once everything written so far is committed, however long that takes. If the machine
+// is dropped, its tasks end before the next machine loads, so that one's Start can launch them again.
 func (e *Env) Launch(t Task) { e.tasks = append(e.tasks, t) }
 
 // DrainTasks returns the tasks of the round that has ended.
@@ -27,8 +28,9 @@ func (e *Env) DrainTasks() []Task {
 }
 
 func (l *loop[M]) launch(ctx context.Context, end int64, t Task) {
-	l.watchers.Go(func() {
-		// Replicas may be missing, or this broker cut off, for a part of the leadership only.
+	l.background.Go(func() {
+		// The wait fails while the ISR is too small or this broker is cut off. Either can end within
+		// the same leader epoch, so keep trying.
 		for l.awaitCommitted(ctx, end) != nil {
 			if !wait.Sleep(ctx, replicaPollInterval) {
 				return

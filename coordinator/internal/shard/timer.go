@@ -5,8 +5,8 @@ import (
 	"time"
 )
 
-// A Timer is a deadline kept inside the state that it concerns. The zero value is stopped.
-// It must not be copied while it runs.
+// A Timer is a deadline that a machine embeds in its own state, such as a member's session timeout. It
+// fires on the shard's goroutine. The zero value is stopped. It must not be copied while it runs.
 type Timer struct {
 	at    time.Time
 	order uint64 // breaks ties, so that timers fire in a repeatable order

@@ -9,23 +9,23 @@ import (
 )
 
 // A Description is a transactional id as DescribeTransactions shows it. Its lists of partitions are
-// shared: read only.
+// shared with the state, and must not be changed.
 type Description = kmsg.DescribeTransactionsResponseTransactionState
 
-// Describe answers for one id.
+// Describe describes one transactional id, with its partitions.
 func (s *State) Describe(id string) Description {
 	e := s.entries[id]
 	if e == nil {
 		return Description{TransactionalID: id, ErrorCode: kerr.TransactionalIDNotFound.Code}
 	}
 	d := e.summary()
-	for _, t := range e.stored.Topics {
+	for _, t := range e.metadata.Topics {
 		d.Topics = append(d.Topics, kmsg.DescribeTransactionsResponseTransactionStateTopic(t))
 	}
 	return d
 }
 
-// List describes every id in order, without its partitions.
+// List describes every transactional id without its partitions, sorted by id.
 func (s *State) List() []Description {
 	all := make([]Description, 0, len(s.entries))
 	for _, e := range s.entries {
@@ -38,7 +38,7 @@ func (s *State) List() []Description {
 }
 
 func (e *entry) summary() Description {
-	v := &e.stored
+	v := &e.metadata
 	return Description{
 		TransactionalID: e.id, State: v.State.String(), TimeoutMillis: v.TimeoutMillis,
 		StartTimestamp: v.StartTimestamp, ProducerID: v.ProducerID, ProducerEpoch: v.ProducerEpoch,

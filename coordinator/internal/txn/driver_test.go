@@ -18,7 +18,7 @@ const (
 	timeout       = time.Minute
 	expiration    = 24 * time.Hour
 	maxIDs        = 200
-	patience      = time.Second
+	maxWait       = time.Second
 	commit, abort = true, false
 )
 
@@ -86,10 +86,10 @@ func (d *driver) round(op func()) {
 	}
 }
 
-func storedBy(s *State) map[string]stored {
-	all := map[string]stored{}
+func storedBy(s *State) map[string]txnMetadata {
+	all := map[string]txnMetadata{}
 	for id, e := range s.entries {
-		all[id] = e.stored
+		all[id] = e.metadata
 	}
 	return all
 }
@@ -117,15 +117,15 @@ var errWaiting = errors.New("no answer yet")
 func (d *driver) ask(p Producer, op func(Request, func(Result))) *Result {
 	d.Helper()
 	result := &Result{Err: errWaiting}
-	req := Request{TransactionalID: name, Producer: p, Deadline: d.now.Add(patience), SpareID: None}
+	req := Request{TransactionalID: name, Producer: p, Deadline: d.now.Add(maxWait), NewProducerID: None}
 	var reply func(Result)
 	reply = func(r Result) {
 		switch {
 		case !errors.Is(result.Err, errWaiting):
 			d.Fatalf("answered %v and then %v", *result, r)
-		case errors.Is(r.Err, ErrNeedsProducerID) && req.SpareID == None:
+		case errors.Is(r.Err, ErrNeedsProducerID) && req.NewProducerID == None:
 			d.lastID++
-			req.SpareID = d.lastID
+			req.NewProducerID = d.lastID
 			op(req, reply)
 		default:
 			*result = r
@@ -137,12 +137,14 @@ func (d *driver) ask(p Producer, op func(Request, func(Result))) *Result {
 
 func (d *driver) init(p Producer) *Result {
 	return d.ask(p,
-		func(req Request, reply func(Result)) { d.state.Init(req, int32(timeout.Milliseconds()), reply) })
+		func(req Request, reply func(Result)) {
+			d.state.InitProducerID(req, int32(timeout.Milliseconds()), reply)
+		})
 }
 
 func (d *driver) add(p Producer, partitions ...int32) *Result {
 	return d.ask(p,
-		func(req Request, reply func(Result)) { d.state.Add(req, topicT(partitions...), reply) })
+		func(req Request, reply func(Result)) { d.state.AddPartitions(req, topicT(partitions...), reply) })
 }
 
 func (d *driver) end(p Producer, outcome bool) *Result {
@@ -155,12 +157,12 @@ func (d *driver) endAndBump(p Producer, outcome bool) *Result {
 
 func topicT(partitions ...int32) []Topic { return []Topic{{Topic: "t", Partitions: partitions}} }
 
-// startAt gives the id to a producer whose epoch is as good as any other way of getting there.
+// startAt gives the id to a producer at the given epoch, without the requests that would lead there.
 func (d *driver) startAt(epoch int16) Producer {
 	d.lastID++
-	v := stored(kmsg.NewTxnMetadataValue())
+	v := txnMetadata(kmsg.NewTxnMetadataValue())
 	v.Version, v.ProducerID, v.ProducerEpoch = valueVersion, d.lastID, epoch
-	d.round(func() { d.state.restart(&entry{id: name}, v, None, int32(timeout.Milliseconds())) })
+	d.round(func() { d.state.resetToEmpty(&entry{id: name}, v, None, int32(timeout.Milliseconds())) })
 	return v.producer()
 }
 

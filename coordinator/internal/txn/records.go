@@ -16,8 +16,9 @@ const (
 	keyType      = 0
 	valueVersion = 1
 
-	// roomToPrepare is what the tagged fields of a decision may add to a record. A transaction that
-	// could grow without it could never end.
+	// roomToPrepare is how many bytes of tagged fields the PrepareCommit or PrepareAbort record may
+	// have beyond the Ongoing one. An ongoing transaction must leave that much free in a batch.
+	// Otherwise it could grow so large that it could never end.
 	roomToPrepare = 32
 )
 
@@ -26,7 +27,7 @@ func key(id string) []byte {
 	return k.AppendTo(make([]byte, 0, 4+len(id)))
 }
 
-func (v stored) record(id string) shard.Record {
+func (v txnMetadata) record(id string) shard.Record {
 	value := kmsg.TxnMetadataValue(v)
 	value.Version = valueVersion
 	if value.Topics == nil && v.State != empty {
@@ -38,7 +39,9 @@ func (v stored) record(id string) shard.Record {
 // Replay applies a batch from the log.
 func (s *State) Replay(batch record.Batch) error {
 	if batch.IsControl() {
-		return nil // a producer added this very partition to its transaction
+		// A marker is here only if a producer added this partition of __transaction_state to its
+		// transaction. It does not concern the coordinator.
+		return nil
 	}
 	var failure error
 	err := batch.Each(func(r record.Record) bool {
@@ -72,6 +75,6 @@ func (s *State) replayRecord(key, value []byte) error {
 		return fmt.Errorf("transaction state %d: %w", v.State, shard.ErrNewer)
 	}
 	v.Version, v.Topics, v.UnknownTags = valueVersion, union(v.Topics, nil), kmsg.Tags{}
-	s.entries[k.TransactionalID] = &entry{id: k.TransactionalID, stored: stored(v)}
+	s.entries[k.TransactionalID] = &entry{id: k.TransactionalID, metadata: txnMetadata(v)}
 	return nil
 }

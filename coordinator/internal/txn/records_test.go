@@ -18,7 +18,7 @@ func TestReplayRefusesWhatANewerVersionWrote(t *testing.T) {
 	for what, batch := range map[string]record.Batch{
 		"key":   batchOf([]byte{0, 1, 0, 0}, nil),
 		"value": batchOf(key(name), []byte{0, 2}),
-		"state": batchOf(key(name), stored{State: 9}.record(name).Value),
+		"state": batchOf(key(name), txnMetadata{State: 9}.record(name).Value),
 	} {
 		if err := newDriver(t).state.Replay(batch); !errors.Is(err, shard.ErrNewer) {
 			t.Errorf("%s: got %v", what, err)
@@ -34,8 +34,8 @@ func TestReplaySkipsMarkersAndTombstonesOfUnknownIDs(t *testing.T) {
 }
 
 func FuzzReplay(f *testing.F) {
-	f.Add(key(name), stored{State: prepareCommit, Topics: topicT(1, 0)}.record(name).Value)
-	f.Add(key(name), stored{State: ongoing, ProducerEpoch: reservedEpoch}.record(name).Value)
+	f.Add(key(name), txnMetadata{State: prepareCommit, Topics: topicT(1, 0)}.record(name).Value)
+	f.Add(key(name), txnMetadata{State: ongoing, ProducerEpoch: reservedEpoch}.record(name).Value)
 	f.Fuzz(func(t *testing.T, key, value []byte) {
 		d := newDriver(t)
 		if d.state.Replay(batchOf(key, value)) != nil {

@@ -8,20 +8,23 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// ErrNeedsProducerID asks for the request again, with a SpareID.
+// ErrNeedsProducerID tells the caller to allocate a producer id, and to repeat the request with it in
+// [Request.NewProducerID].
 var ErrNeedsProducerID = errors.New("a new producer id is needed")
 
-// A Request is what a producer says of itself in every request.
+// A Request has the fields that all of a producer's requests share.
 type Request struct {
 	TransactionalID string
 	Producer        Producer
-	// Deadline ends a wait for the last transaction's markers, with CONCURRENT_TRANSACTIONS.
+	// Deadline is when to stop waiting for the previous transaction's markers, and to answer
+	// CONCURRENT_TRANSACTIONS.
 	Deadline time.Time
-	// SpareID is a producer id that nobody has, or None.
-	SpareID int64
+	// NewProducerID is an unused producer id, or None. It is needed only for a new transactional id, or
+	// when the producer epoch has run out.
+	NewProducerID int64
 }
 
-// A Result is the producer to go on as, or a refusal.
+// A Result is the producer id and epoch that the client must use from now on, or an error.
 type Result struct {
 	Producer Producer
 	Err      error
@@ -30,41 +33,48 @@ type Result struct {
 // Refused is the result of a request that failed.
 func Refused(err error) Result { return Result{Producer{None, None}, err} }
 
-// settled runs op once the id has no prepared transaction. The epoch is checked only then, because
-// the producer may already have been told an id that takes effect on completion.
-func (s *State) settled(req Request, reply func(Result), op func(e *entry)) {
-	resume := func() { s.settled(req, reply, op) }
-	if !s.await(req.TransactionalID, req.Deadline, resume, func(err error) { reply(Refused(err)) }) {
-		op(s.entries[req.TransactionalID])
+// afterCompletion runs op at once, unless the id has a prepared transaction. Then it runs op when that
+// completes. op gets nil if the id is unknown.
+//
+// The producer must be checked in op and no earlier, because EndTxn may already have given it a new
+// producer id that is stored only on completion.
+func (s *State) afterCompletion(req Request, reply func(Result), op func(e *entry)) {
+	e := s.entries[req.TransactionalID]
+	if e == nil || !e.metadata.isPrepared() {
+		op(e)
+		return
 	}
+	resume := func() { s.afterCompletion(req, reply, op) }
+	s.awaitCompletion(e, req.Deadline, resume, func(err error) { reply(Refused(err)) })
 }
 
-// Init gives a producer its id and epoch. A new instance names no producer, and fences the one
-// before it. A running one names itself, and gets the next epoch (KIP-360). Either way, an open
-// transaction is aborted first.
-func (s *State) Init(req Request, timeoutMillis int32, reply func(Result)) {
-	reply = s.certain(req.TransactionalID, reply)
-	s.settled(req, reply, func(e *entry) {
+// InitProducerID gives a producer its id and epoch. A new instance sends no producer id, and fences the
+// instance before it. A running instance sends its id and epoch, and gets the next epoch (KIP-360). In
+// both cases an ongoing transaction is aborted first.
+func (s *State) InitProducerID(req Request, timeoutMillis int32, reply func(Result)) {
+	reply = s.confirmFatalErrors(req.TransactionalID, reply)
+	s.afterCompletion(req, reply, func(e *entry) {
 		if e == nil {
 			reply(s.create(req, timeoutMillis))
 			return
 		}
-		v := e.stored
+		v := e.metadata
 		switch {
 		case req.Producer.ID == None:
 			v = v.fenced()
-		case v.heldBy(req.Producer):
+		case v.isCurrent(req.Producer):
 			v = v.bumped()
-		case !v.owedTo(req.Producer):
+		case !v.isRetryFrom(req.Producer):
 			reply(Refused(kerr.ProducerFenced))
 			return
 		}
 		if v.State != ongoing {
-			reply(s.restart(e, v, req.SpareID, timeoutMillis))
-		} else if err := s.decide(e, v.ending(false)); err != nil {
+			reply(s.resetToEmpty(e, v, req.NewProducerID, timeoutMillis))
+		} else if err := s.prepare(e, v.preparedToAbort()); err != nil {
 			reply(Refused(err))
 		} else {
-			s.Init(req, timeoutMillis, reply)
+			// Start over, which now waits for the abort to complete.
+			s.InitProducerID(req, timeoutMillis, reply)
 		}
 	})
 }
@@ -73,24 +83,25 @@ func (s *State) create(req Request, timeoutMillis int32) Result {
 	if err := s.makeRoom(); err != nil {
 		return Refused(err)
 	}
-	v := stored(kmsg.NewTxnMetadataValue())
-	v.Version, v.ProducerEpoch = valueVersion, reservedEpoch // so that it takes a new producer id
-	return s.restart(&entry{id: req.TransactionalID}, v, req.SpareID, timeoutMillis)
+	v := txnMetadata(kmsg.NewTxnMetadataValue())
+	v.Version, v.ProducerEpoch = valueVersion, reservedEpoch // makes issueProducer assign a new producer id
+	return s.resetToEmpty(&entry{id: req.TransactionalID}, v, req.NewProducerID, timeoutMillis)
 }
 
-// restart stores v as a producer that has begun nothing.
-func (s *State) restart(e *entry, v stored, spareID int64, timeoutMillis int32) Result {
+// resetToEmpty stores v in the state Empty, and returns its producer.
+func (s *State) resetToEmpty(e *entry, v txnMetadata, newProducerID int64, timeoutMillis int32) Result {
 	v.State, v.TimeoutMillis, v.StartTimestamp = empty, timeoutMillis, -1
-	return s.handOut(e, v, spareID)
+	return s.issueProducer(e, v, newProducerID)
 }
 
-// handOut stores v, under a new producer id if its epochs have run out.
-func (s *State) handOut(e *entry, v stored, spareID int64) Result {
+// issueProducer stores v and returns its producer. If v's epochs have run out, it first switches v to
+// newProducerID.
+func (s *State) issueProducer(e *entry, v txnMetadata, newProducerID int64) Result {
 	if v.ProducerEpoch == reservedEpoch {
-		if spareID == None {
+		if newProducerID == None {
 			return Refused(ErrNeedsProducerID)
 		}
-		v = v.movedTo(spareID)
+		v = v.withProducerID(newProducerID)
 	}
 	if err := s.store(e, v); err != nil {
 		return Refused(err)
@@ -98,24 +109,24 @@ func (s *State) handOut(e *entry, v stored, spareID int64) Result {
 	return Result{Producer: v.producer()}
 }
 
-// check refuses all but the current producer of e, which may be nil.
+// check returns an error unless p is the current producer id and epoch of e. e may be nil.
 func (e *entry) check(p Producer) error {
 	switch {
-	case e == nil || p.ID != e.stored.ProducerID:
+	case e == nil || p.ID != e.metadata.ProducerID:
 		return kerr.InvalidProducerIDMapping
-	case !e.stored.heldBy(p):
+	case !e.metadata.isCurrent(p):
 		return kerr.ProducerFenced
 	}
 	return nil
 }
 
-// Add puts partitions in the producer's transaction, and begins one if none is open.
-func (s *State) Add(req Request, topics []Topic, reply func(Result)) {
-	reply = s.certain(req.TransactionalID, reply)
-	s.settled(req, reply, func(e *entry) {
+// AddPartitions adds partitions to the producer's transaction, and begins one if none is ongoing.
+func (s *State) AddPartitions(req Request, topics []Topic, reply func(Result)) {
+	reply = s.confirmFatalErrors(req.TransactionalID, reply)
+	s.afterCompletion(req, reply, func(e *entry) {
 		err := e.check(req.Producer)
-		if err == nil && (e.stored.State != ongoing || !containsAll(e.stored.Topics, topics)) {
-			v := e.stored
+		if err == nil && (e.metadata.State != ongoing || !containsAll(e.metadata.Topics, topics)) {
+			v := e.metadata
 			if v.State != ongoing {
 				v.State, v.StartTimestamp = ongoing, s.env.Now().UnixMilli()
 				v.PreviousProducerID, v.ClientTransactionVersion = None, 0
@@ -127,90 +138,102 @@ func (s *State) Add(req Request, topics []Topic, reply func(Result)) {
 	})
 }
 
-// Open returns the partitions that the producer may write to now, for [Contains]. It never waits: a
-// write that finds its transaction decided is late, and must not be taken for part of the next.
-func (s *State) Open(id string, p Producer) ([]Topic, error) {
+// OpenPartitions returns the partitions of the producer's ongoing transaction, for verification
+// (KIP-890). Search them with [Contains].
+//
+// It never waits for a prepared transaction to complete. A write that arrives after EndTxn is late, and
+// must not be accepted as part of the next transaction.
+func (s *State) OpenPartitions(id string, p Producer) ([]Topic, error) {
 	e := s.entries[id]
 	if err := e.check(p); err != nil {
-		s.certain(id, func(result Result) { err = result.Err })(Refused(err))
+		s.confirmFatalErrors(id, func(result Result) { err = result.Err })(Refused(err))
 		return nil, err
 	}
-	if e.stored.State != ongoing {
+	if e.metadata.State != ongoing {
 		return nil, nil
 	}
-	return e.stored.Topics, nil
+	return e.metadata.Topics, nil
 }
 
-// End commits or aborts under the first protocol, in which the epoch stays as it is. So a repeated
-// request cannot be told from a new one, and succeeds if it agrees with the last outcome. It
-// never waits, or it might end a transaction that began meanwhile.
+// End commits or aborts for EndTxn up to v4 (transaction version 1), which leaves the producer epoch as
+// it is. A retry therefore looks like a new request, and succeeds if it asks for the outcome that the
+// last transaction had.
+//
+// End never waits for a prepared transaction to complete. If it did, a retry could end the next
+// transaction.
 func (s *State) End(req Request, commit bool, reply func(Result)) {
-	reply = s.certain(req.TransactionalID, reply)
+	reply = s.confirmFatalErrors(req.TransactionalID, reply)
 	e := s.entries[req.TransactionalID]
 	err := e.check(req.Producer)
 	switch {
 	case err != nil:
-	case e.stored.State == ongoing:
-		err = s.decide(e, e.stored.ending(commit))
-	case e.stored.State != e.stored.ending(commit).State && e.stored.State != outcome(commit):
+	case e.metadata.State == ongoing:
+		err = s.prepare(e, e.metadata.prepared(commit))
+	case e.metadata.State != e.metadata.prepared(commit).State && e.metadata.State != completeState(commit):
 		err = kerr.InvalidTxnState
 	}
 	reply(Result{Producer{None, None}, err})
 }
 
-func outcome(commit bool) kmsg.TransactionState {
+func completeState(commit bool) kmsg.TransactionState {
 	if commit {
 		return completeCommit
 	}
 	return completeAbort
 }
 
-// EndAndBump commits or aborts under the second protocol (KIP-890), and returns the producer of the
-// next transaction. Each has an epoch of its own, so nothing that is delayed can join a later one.
+// EndAndBump commits or aborts for EndTxn from v5 (transaction version 2, KIP-890). It bumps the
+// producer epoch, and returns the id and epoch for the next transaction. Since every transaction has
+// its own epoch, a delayed request cannot become part of a later one.
 func (s *State) EndAndBump(req Request, commit bool, reply func(Result)) {
-	reply = s.certain(req.TransactionalID, reply)
-	s.settled(req, reply, func(e *entry) {
-		if e != nil && e.stored.owedTo(req.Producer) {
-			reply(s.endAgain(e, commit, req.SpareID))
+	reply = s.confirmFatalErrors(req.TransactionalID, reply)
+	s.afterCompletion(req, reply, func(e *entry) {
+		if e != nil && e.metadata.isRetryFrom(req.Producer) {
+			reply(s.endAgain(e, commit, req.NewProducerID))
 		} else if err := e.check(req.Producer); err != nil {
 			reply(Refused(err))
 		} else {
-			reply(s.endAndBump(e, commit, req.SpareID))
+			reply(s.endAndBump(e, commit, req.NewProducerID))
 		}
 	})
 }
 
-func (s *State) endAndBump(e *entry, commit bool, spareID int64) Result {
-	v := e.stored
+func (s *State) endAndBump(e *entry, commit bool, newProducerID int64) Result {
+	v := e.metadata
 	if v.State != ongoing {
-		// A producer that is unsure whether its first write arrived may abort all the same.
+		// An abort is allowed with no ongoing transaction, because the producer may not know whether
+		// its first write arrived.
 		if commit {
 			return Refused(kerr.InvalidTxnState)
 		}
 		v.StartTimestamp = s.env.Now().UnixMilli()
 	}
-	v = v.bumped().ending(commit)
+	v = v.bumped().prepared(commit)
 	if v.ProducerEpoch == reservedEpoch {
-		if spareID == None {
+		if newProducerID == None {
 			return Refused(ErrNeedsProducerID)
 		}
-		v.NextProducerID = spareID // the markers still carry the old id
+		v.NextProducerID = newProducerID // the markers still carry the old id
 	}
-	if err := s.decide(e, v); err != nil {
+	if err := s.prepare(e, v); err != nil {
 		return Refused(err)
 	}
 	return Result{Producer: v.completed().producer()}
 }
 
-// endAgain answers a producer whose transaction has ended: by its own request, or by a timeout.
-func (s *State) endAgain(e *entry, commit bool, spareID int64) Result {
-	switch v := e.stored; {
+// endAgain answers an EndTxn that still has the epoch from before the last bump. Either it is a retry,
+// or the transaction was aborted by its timeout.
+func (s *State) endAgain(e *entry, commit bool, newProducerID int64) Result {
+	switch v := e.metadata; {
 	case v.State == completeCommit && !commit:
 		return Refused(kerr.InvalidTxnState)
-	case v.State != outcome(commit): // not INVALID_TXN_STATE, which frameworks take for their own bug
+	// To a commit after a timeout Kafka answers INVALID_TXN_STATE, which Kafka Streams treats as
+	// fatal. It recovers from PRODUCER_FENCED.
+	case v.State != completeState(commit):
 		return Refused(kerr.ProducerFenced)
-	case v.ProducerEpoch == reservedEpoch: // a timeout has no spare id
-		return s.handOut(e, v, spareID)
+	// A timeout used up the last epoch, and had no new producer id to switch to.
+	case v.ProducerEpoch == reservedEpoch:
+		return s.issueProducer(e, v, newProducerID)
 	}
-	return Result{Producer: e.stored.producer()}
+	return Result{Producer: e.metadata.producer()}
 }

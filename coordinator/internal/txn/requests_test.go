@@ -77,7 +77,7 @@ func TestAWriteIsNotVerifiedOnceItsTransactionIsDecided(t *testing.T) {
 	d := newDriver(t)
 	p := d.begin()
 	d.ok(d.end(p, abort))
-	open, err := d.state.Open(name, p)
+	open, err := d.state.OpenPartitions(name, p)
 	equal(t, err, nil)
 	equal(t, Contains(open, "t", 0), false)
 }

@@ -34,7 +34,7 @@ func TestTheNextTransactionWaitsForTheMarkersAndDoesNotBackOff(t *testing.T) {
 	d.fails(next, errWaiting)
 	d.writeMarkers()
 	d.ok(next)
-	open, _ := d.state.Open(name, p)
+	open, _ := d.state.OpenPartitions(name, p)
 	equal(t, open, topicT(1))
 }
 
@@ -48,7 +48,7 @@ func TestAWaitForMarkersIsBounded(t *testing.T) {
 	}
 	d.fails(d.add(p, 1), kerr.ConcurrentTransactions)
 	d.fails(waiting[0], errWaiting)
-	d.advance(patience)
+	d.advance(maxWait)
 	for _, result := range waiting {
 		d.fails(result, kerr.ConcurrentTransactions)
 	}
@@ -120,8 +120,8 @@ func (d *driver) fill(count int) {
 	d.round(func() {
 		for range count {
 			d.lastID++
-			d.state.Init(Request{
-				TransactionalID: fmt.Sprint(d.lastID), Producer: nobody, SpareID: d.lastID,
+			d.state.InitProducerID(Request{
+				TransactionalID: fmt.Sprint(d.lastID), Producer: nobody, NewProducerID: d.lastID,
 			}, 1, func(Result) {})
 		}
 	})
@@ -143,7 +143,7 @@ func TestANewIDPastTheLimitReplacesOnlyOneThatHasLongBeenIdle(t *testing.T) {
 	equal(t, d.state.Describe(fmt.Sprint(maxIDs)).State, "Empty")
 	d.wantState("PrepareCommit")
 	d.round(func() {
-		d.state.Init(Request{
+		d.state.InitProducerID(Request{
 			TransactionalID: "one more", Producer: nobody,
 		}, 1, func(r Result) { d.fails(&r, kerr.PolicyViolation) })
 	})
@@ -182,10 +182,11 @@ func TestRandomRequestsEndEveryTransactionOnce(t *testing.T) {
 		known := []Producer{d.startAt(rapid.SampledFrom([]int16{0, reservedEpoch - 3}).Draw(t, "epoch"))}
 		var open []int32
 		var holder Producer
-		var promised *bool // what the holder was told of the open transaction
+		var acknowledged *bool // what the holder was told of the open transaction
 		some := func() Producer {
 			return known[len(known)-1-rapid.IntRange(0, min(2, len(known)-1)).Draw(t, "age")]
 		}
+		const newInstance, sameInstance = true, false
 		learn := func(result *Result, isNew bool) {
 			if result.Err != nil {
 				return
@@ -196,30 +197,30 @@ func TestRandomRequestsEndEveryTransactionOnce(t *testing.T) {
 			known = append(known, result.Producer)
 		}
 		// No request waits here, so that each is judged by the state that it met.
-		settle := func(*rapid.T) {
+		flushMarkers := func(*rapid.T) {
 			for _, decision := range d.writeMarkers() {
 				slices.Sort(open)
 				equal(t, decision.Topics, topicT(slices.Compact(open)...))
-				equal(t, decision.Commit, promised != nil && *promised)
+				equal(t, decision.Commit, acknowledged != nil && *acknowledged)
 				equal(t, decision.BumpsEpoch, decision.Producer.Epoch > holder.Epoch)
 				equal(t, decision.Producer.ID, holder.ID)
-				open, promised = nil, nil
+				open, acknowledged = nil, nil
 			}
 		}
 		ending := func(t *rapid.T, end func(Producer, bool) *Result) *Result {
-			settle(t)
+			flushMarkers(t)
 			outcome := rapid.Bool().Draw(t, "commit")
 			result := end(some(), outcome)
 			if result.Err == nil && open != nil {
-				promised = &outcome
+				acknowledged = &outcome
 			}
 			return result
 		}
 		t.Repeat(map[string]func(*rapid.T){
-			"new instance": func(t *rapid.T) { settle(t); r := d.init(nobody); settle(t); learn(r, true) },
-			"bump":         func(t *rapid.T) { settle(t); r := d.init(some()); settle(t); learn(r, false) },
+			"new instance": func(t *rapid.T) { flushMarkers(t); r := d.init(nobody); flushMarkers(t); learn(r, newInstance) },
+			"bump":         func(t *rapid.T) { flushMarkers(t); r := d.init(some()); flushMarkers(t); learn(r, sameInstance) },
 			"add": func(t *rapid.T) {
-				settle(t)
+				flushMarkers(t)
 				p, partition := some(), rapid.Int32Range(0, 3).Draw(t, "partition")
 				if d.add(p, partition).Err == nil {
 					equal(t, p, known[len(known)-1])
@@ -227,13 +228,13 @@ func TestRandomRequestsEndEveryTransactionOnce(t *testing.T) {
 				}
 			},
 			"end":          func(t *rapid.T) { ending(t, d.end) },
-			"end and bump": func(t *rapid.T) { learn(ending(t, d.endAndBump), false) },
+			"end and bump": func(t *rapid.T) { learn(ending(t, d.endAndBump), sameInstance) },
 			"time out":     func(*rapid.T) { d.advance(timeout) },
 			"failover":     func(*rapid.T) { d.failover() },
 			"compact":      func(*rapid.T) { d.log = d.log[len(d.log)-1:] },
 		})
 		d.advance(timeout)
-		settle(t)
+		flushMarkers(t)
 		equal(t, open, nil)
 	})
 }

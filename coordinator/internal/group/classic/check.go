@@ -10,8 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// Check recomputes what the groups keep up to date step by step, and makes sure that every wait has
-// an end. Tests call it after every step.
+// Check recomputes the totals that each group maintains, and verifies that every wait has a timer that
+// will end it. Tests call it after every step.
 func (s *Type) Check() error {
 	var faults []error
 	pending := 0
@@ -32,37 +32,37 @@ func (c *Group) check() error {
 	id, recount := c.group.ID, newGroup(c.state, c.group)
 	for _, m := range c.members {
 		recount.add(m)
-		if m.joining != nil {
-			recount.joined++
+		if m.joinReply != nil {
+			recount.parkedJoins++
 		}
-		if m.mustSync {
-			recount.unsynced++
+		if m.pendingSync {
+			recount.pendingSyncs++
 		}
-		_, expires := m.session.Deadline()
-		if m.joining != nil && c.phase != preparing || m.syncing != nil && c.phase != completing ||
-			!expires && m.joining == nil && m.syncing == nil {
+		_, expires := m.sessionTimer.Deadline()
+		if m.joinReply != nil && c.phase != preparingRebalance || m.syncReply != nil && c.phase != completingRebalance ||
+			!expires && m.joinReply == nil && m.syncReply == nil {
 			return fmt.Errorf("%s is %s, and nothing will end the wait of %+v", id, c.phase, m)
 		}
 	}
-	_, ends := c.deadline.Deadline()
+	_, ends := c.phaseTimer.Deadline()
 	switch {
-	case c.sums() != recount.sums():
-		return fmt.Errorf("%s has the sums %s, but its members add up to %s", id, c.sums(),
-			recount.sums())
-	case ends != (c.phase == preparing || c.unsynced > 0):
-		return fmt.Errorf("%s is %s with %d to sync, and deadline %t", id, c.phase, c.unsynced, ends)
-	case c.phase != preparing && (c.byID[c.leader] == nil) != (c.phase == empty):
+	case c.totals() != recount.totals():
+		return fmt.Errorf("%s has the sums %s, but its members add up to %s", id, c.totals(),
+			recount.totals())
+	case ends != (c.phase == preparingRebalance || c.pendingSyncs > 0):
+		return fmt.Errorf("%s is %s with %d to sync, and deadline %t", id, c.phase, c.pendingSyncs, ends)
+	case c.phase != preparingRebalance && (c.byID[c.leader] == nil) != (c.phase == empty):
 		return fmt.Errorf("%s is %s with leader %q", id, c.phase, c.leader)
 	}
 	return nil
 }
 
-func (c *Group) sums() string {
-	return fmt.Sprint(c.support, c.bytes, c.joined, c.unsynced,
+func (c *Group) totals() string {
+	return fmt.Sprint(c.supportedProtocols, c.bytes, c.parkedJoins, c.pendingSyncs,
 		slices.Sorted(maps.Keys(c.byID)), slices.Sorted(maps.Keys(c.byInstance)))
 }
 
-// Snapshot returns what the log holds of the group, or nil. The caller must not change it.
+// Snapshot returns the group's record in the log, or nil. The caller must not change it.
 func (c *Group) Snapshot() *kmsg.GroupMetadataValue { return c.stored }
 
 // String prints all that a replay must restore of a stable group.

@@ -9,7 +9,8 @@ import (
 	"github.com/ottla-dev/ottla/coordinator/internal/group"
 )
 
-// Describe returns a classic group and its members. Any other is Dead, with GROUP_ID_NOT_FOUND.
+// Describe returns a classic group and its members. A group that does not exist or has another type is
+// described as Dead, with GROUP_ID_NOT_FOUND.
 func (s *Type) Describe(id string) kmsg.DescribeGroupsResponseGroup {
 	described := kmsg.NewDescribeGroupsResponseGroup()
 	described.Group = id

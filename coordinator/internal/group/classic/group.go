@@ -12,21 +12,30 @@ import (
 	"github.com/ottla-dev/ottla/coordinator/internal/shard"
 )
 
-// A phase is a group's state, spelled as on the wire.
+// A phase is what Kafka calls the group's state. The values are spelled as on the wire.
 type phase string
 
 const (
-	empty      phase = group.Empty
-	preparing  phase = "PreparingRebalance"  // collecting joins
-	completing phase = "CompletingRebalance" // waiting for the leader's assignment
-	stable     phase = "Stable"
+	empty               phase = group.Empty
+	preparingRebalance  phase = "PreparingRebalance"  // collecting joins
+	completingRebalance phase = "CompletingRebalance" // waiting for the leader's assignment
+	stable              phase = "Stable"
 )
 
 // ConsumerProtocolType is the protocol type of a group whose members are Kafka consumers.
 const ConsumerProtocolType = group.ConsumerProtocolType
 
-// A Group is a group's membership under the JoinGroup and SyncGroup protocol. Eager and
-// cooperative rebalancing differ only in the members' opaque metadata.
+// A Group is the membership of one classic group. Eager and cooperative rebalancing look the same to
+// it, because they differ only in the members' opaque metadata.
+//
+// A JoinGroup or SyncGroup that cannot be answered yet is parked: its reply function is kept in the
+// member. These invariants hold between operations, and [Type.Check] tests them:
+//
+//   - Joins are parked only in PreparingRebalance, and syncs only in CompletingRebalance.
+//   - Every member has a running session timer or a parked request.
+//   - phaseTimer runs exactly while the group is in PreparingRebalance or a member has yet to send
+//     SyncGroup.
+//   - Outside PreparingRebalance, the group has a leader unless it is Empty.
 type Group struct {
 	state  *Type
 	group  *group.Group
@@ -38,52 +47,54 @@ type Group struct {
 	protocolType string // empty until the first member joins
 	protocol     string
 	leader       string
-	subscribed   map[string]bool // as of this generation; nil if not known
+	subscribed   map[string]bool // the members' topics as of this generation; nil if not known
 
-	// deadline ends the initial delay, the join phase or the wait for SyncGroup requests.
-	deadline shard.Timer
-	delaying bool // in the initial delay
-	grew     bool // a member arrived during this part of the initial delay
-	storing  bool // the leader's assignment is written and not yet committed
+	// phaseTimer ends the initial delay, the join phase or the wait for SyncGroup requests.
+	phaseTimer        shard.Timer
+	inInitialDelay    bool // the group is waiting out group.initial.rebalance.delay.ms
+	newMemberAdded    bool // a member has joined since the initial delay was last extended
+	storingAssignment bool // the leader's assignment is written but not yet replicated
 
 	members    []*member // oldest first
 	byID       map[string]*member
 	byInstance map[string]*member
 	pending    map[string]*pendingMember
 
-	// Sums over members, so that a request need not visit them all.
-	support  map[string]int // by protocol name
-	bytes    int
-	joined   int
-	unsynced int
+	// Totals over the members, kept so that a request does not have to visit them all.
+	supportedProtocols map[string]int // how many members support each protocol
+	bytes              int
+	parkedJoins        int
+	pendingSyncs       int
 }
 
 func newGroup(s *Type, g *group.Group) *Group {
 	return &Group{
 		state: s, group: g, phase: empty, since: -1,
 		byID: map[string]*member{}, byInstance: map[string]*member{},
-		pending: map[string]*pendingMember{}, support: map[string]int{},
+		pending: map[string]*pendingMember{}, supportedProtocols: map[string]int{},
 	}
 }
 
+// enter moves the group to a new phase.
 func (c *Group) enter(p phase) {
 	c.phase, c.since = p, c.state.Env.Now().UnixMilli()
-	c.delaying, c.storing = false, false
+	c.inInitialDelay, c.storingAssignment = false, false
 	if p == stable || p == empty {
 		c.group.History.End(c.state.Env.Now())
 	}
-	c.state.Changed(c.group)
+	c.state.ScheduleExpiryCheck(c.group)
 }
 
-// find identifies the sender of a request.
+// find returns the member that sent a request. If the request has an instance id that now belongs to
+// another member id, the sender is fenced (KIP-345).
 func (c *Group) find(memberID string, instanceID *string) (*member, error) {
 	m := c.byID[memberID]
 	if instanceID != nil {
-		holder := c.byInstance[*instanceID]
-		if holder == nil {
+		static := c.byInstance[*instanceID]
+		if static == nil {
 			return nil, kerr.UnknownMemberID
 		}
-		if holder != m {
+		if static != m {
 			return nil, kerr.FencedInstanceID
 		}
 	}
@@ -108,20 +119,20 @@ func (c *Group) add(m *member) {
 	if m.InstanceID != nil {
 		c.byInstance[*m.InstanceID] = m
 	}
-	c.tally(m.Terms, +1)
+	c.updateTotals(m.JoinParams, +1)
 	if c.leader == "" {
 		c.leader = m.ID
 	}
 }
 
-// remove forgets a member and answers its parked requests. The caller sees to the rebalance.
+// remove drops a member and fails its parked requests. The caller must start or advance the rebalance.
 func (c *Group) remove(m *member) {
 	c.recordWait(m, history.Gone)
 	c.answerJoin(m, JoinRefusal("", kerr.UnknownMemberID))
 	c.answerSync(m, SyncRefusal(kerr.UnknownMemberID))
-	c.setMustSync(m, false)
-	c.state.Env.Cancel(&m.session)
-	c.tally(m.Terms, -1)
+	c.clearPendingSync(m)
+	c.state.Env.Cancel(&m.sessionTimer)
+	c.updateTotals(m.JoinParams, -1)
 	c.members = slices.DeleteFunc(c.members, func(other *member) bool { return other == m })
 	delete(c.byID, m.ID)
 	if m.InstanceID != nil {
@@ -135,18 +146,20 @@ func (c *Group) remove(m *member) {
 	}
 }
 
-func (c *Group) setTerms(m *member, t Terms) {
-	c.tally(m.Terms, -1)
-	m.Terms = t
-	c.tally(m.Terms, +1)
+func (c *Group) setJoinParams(m *member, params JoinParams) {
+	c.updateTotals(m.JoinParams, -1)
+	m.JoinParams = params
+	c.updateTotals(m.JoinParams, +1)
 }
 
-func (c *Group) tally(t Terms, sign int) {
-	c.bytes += sign * t.Size()
-	for _, p := range t.Protocols {
-		c.support[p.Name] += sign
-		if c.support[p.Name] == 0 {
-			delete(c.support, p.Name)
+// updateTotals adds a member's protocols and size to the group's totals if sign is +1, and subtracts
+// them if it is -1.
+func (c *Group) updateTotals(params JoinParams, sign int) {
+	c.bytes += sign * params.Size()
+	for _, p := range params.Protocols {
+		c.supportedProtocols[p.Name] += sign
+		if c.supportedProtocols[p.Name] == 0 {
+			delete(c.supportedProtocols, p.Name)
 		}
 	}
 }
@@ -159,7 +172,8 @@ func (c *Group) rebalanceTimeout() time.Duration {
 	return longest
 }
 
-// Live is always true. The classic type is registered last, so it has every id that no other claims.
+// Live is always true. The classic type is registered last, so it owns a group id only if no other type
+// does.
 func (c *Group) Live() bool { return true }
 
 // Stored implements [group.Membership].

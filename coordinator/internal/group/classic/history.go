@@ -17,16 +17,20 @@ func (c *Group) recordRebalance(why cause) {
 	c.group.History.Begin(c.state.Env.Now(), why.reason, *cmp.Or(why.clientReason, new("")), by)
 }
 
-// recordWait is called just before a member does what the rebalance may be waiting for, or goes.
-func (c *Group) recordWait(m *member, outcome string) { c.group.History.Note(c.waitFor(m, outcome)) }
+// recordWait records in the history how long the rebalance waited for m. Call it just before m sends
+// the awaited request or is removed.
+func (c *Group) recordWait(m *member, outcome string) {
+	c.group.History.RecordWait(c.waitFor(m, outcome))
+}
 
-// waitFor returns the zero value if the group does not wait for the member.
+// waitFor describes the group's wait for m. It returns the zero value if the group is not waiting for
+// m.
 func (c *Group) waitFor(m *member, outcome string) protocol.MemberWait {
 	var what string
 	switch {
-	case c.phase == preparing && m.joining == nil && !m.isNew:
+	case c.phase == preparingRebalance && m.joinReply == nil && !m.isNew:
 		what = history.ToJoin
-	case c.phase == completing && m.ID == c.leader && !c.storing:
+	case c.phase == completingRebalance && m.ID == c.leader && !c.storingAssignment:
 		what = history.ToAssign
 	default:
 		return protocol.MemberWait{}
@@ -37,10 +41,11 @@ func (c *Group) waitFor(m *member, outcome string) protocol.MemberWait {
 	}
 }
 
-// waitFor covers a client that was given a member id, and has not come back with it.
+// waitFor describes the group's wait for a client that was given a member id and has not joined with
+// it.
 func (p *pendingMember) waitFor(outcome string) protocol.MemberWait {
 	c := p.group
-	if c.phase != preparing {
+	if c.phase != preparingRebalance {
 		return protocol.MemberWait{}
 	}
 	return protocol.MemberWait{

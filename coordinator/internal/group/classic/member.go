@@ -11,62 +11,62 @@ import (
 	"github.com/ottla-dev/ottla/coordinator/internal/shard"
 )
 
-// A Member is what a member of a classic group has said and been given. It outlasts a change of the
-// group's type.
+// A Member is the part of a member's state that is carried over when the group changes its type.
 type Member struct {
 	ID         string
 	InstanceID *string // set for a static member (KIP-345)
 	ClientID   string
 	ClientHost string
-	Terms
+	JoinParams
 	Assignment []byte
 }
 
-// A member is a Member and where it stands in the current rebalance.
+// A member is a [Member] with its state in the current rebalance.
 type member struct {
 	Member
 
-	session  shard.Timer
-	isNew    bool // its first join has not been answered
-	mustSync bool // it has sent no SyncGroup in this generation
+	sessionTimer shard.Timer
+	isNew        bool // its first join has not been answered
+	pendingSync  bool // it has sent no SyncGroup in this generation
 
-	// The replies of its parked requests, or nil.
-	joining func(*kmsg.JoinGroupResponse)
-	syncing func(*kmsg.SyncGroupResponse)
+	// The reply functions of its parked JoinGroup and SyncGroup, or nil.
+	joinReply func(*kmsg.JoinGroupResponse)
+	syncReply func(*kmsg.SyncGroupResponse)
 }
 
-// Terms are what a member states anew with each join.
-type Terms struct {
+// JoinParams are the timeouts and protocols that a member sends in every JoinGroup.
+type JoinParams struct {
 	SessionTimeout   time.Duration
 	RebalanceTimeout time.Duration
-	Protocols        []Protocol // best first, with distinct names
+	Protocols        []Protocol // in order of preference, with distinct names
 }
 
-// A Protocol is a way to assign partitions, and what the member tells the leader under it.
+// A Protocol is the name of an assignor that a member supports, and the member's metadata for it. For a
+// consumer, the metadata is its subscription.
 type Protocol struct {
 	Name     string
 	Metadata []byte
 }
 
-// NewTerms copies what it keeps of offered.
-func NewTerms(sessionMillis, rebalanceMillis int32, offered []kmsg.JoinGroupRequestProtocol) Terms {
-	if rebalanceMillis == -1 { // the first version of the request, and of the record, has none
+// NewJoinParams copies the offered protocols. If a name is repeated, the first one counts.
+func NewJoinParams(sessionMillis, rebalanceMillis int32, offered []kmsg.JoinGroupRequestProtocol) JoinParams {
+	if rebalanceMillis == -1 { // version 0 of the request and of the record has no rebalance timeout
 		rebalanceMillis = sessionMillis
 	}
-	t := Terms{SessionTimeout: millis(sessionMillis), RebalanceTimeout: millis(rebalanceMillis)}
+	jp := JoinParams{SessionTimeout: millis(sessionMillis), RebalanceTimeout: millis(rebalanceMillis)}
 	seen := map[string]bool{}
 	for _, p := range offered {
 		if !seen[p.Name] {
 			seen[p.Name] = true
-			t.Protocols = append(t.Protocols, Protocol{p.Name, bytes.Clone(p.Metadata)})
+			jp.Protocols = append(jp.Protocols, Protocol{p.Name, bytes.Clone(p.Metadata)})
 		}
 	}
-	return t
+	return jp
 }
 
-// Metadata returns nil if the member does not offer the protocol.
-func (t Terms) Metadata(name string) []byte {
-	for _, p := range t.Protocols {
+// Metadata returns the member's metadata for a protocol, or nil if it does not offer the protocol.
+func (jp JoinParams) Metadata(name string) []byte {
+	for _, p := range jp.Protocols {
 		if p.Name == name {
 			return p.Metadata
 		}
@@ -74,45 +74,46 @@ func (t Terms) Metadata(name string) []byte {
 	return nil
 }
 
-func (t Terms) sameProtocols(other Terms) bool {
-	return slices.EqualFunc(t.Protocols, other.Protocols, func(a, b Protocol) bool {
+func (jp JoinParams) sameProtocols(other JoinParams) bool {
+	return slices.EqualFunc(jp.Protocols, other.Protocols, func(a, b Protocol) bool {
 		return a.Name == b.Name && bytes.Equal(a.Metadata, b.Metadata)
 	})
 }
 
-// Size estimates the memory that a member on these terms holds.
-func (t Terms) Size() int {
+// Size estimates the bytes of memory that a member with these parameters takes.
+func (jp JoinParams) Size() int {
 	const perMember, perProtocol = 512, 96
 	size := perMember
-	for _, p := range t.Protocols {
+	for _, p := range jp.Protocols {
 		size += perProtocol + len(p.Name) + len(p.Metadata)
 	}
 	return size
 }
 
-// electProtocol lets each member vote for its favourite among the protocols that all support.
-// A tie goes to the choice of the oldest member among those tied.
-func electProtocol(members []*member) string {
+// selectProtocol chooses the group's protocol. Each member votes for the one that it prefers among
+// those that all members support. A tie goes to the choice of the oldest member that voted for a tied
+// protocol.
+func selectProtocol(members []*member) string {
 	support := map[string]int{}
 	for _, m := range members {
 		for _, p := range m.Protocols {
 			support[p.Name]++
 		}
 	}
-	var ballots []string
+	var choices []string
 	votes, most := map[string]int{}, 0
 	for _, m := range members {
 		for _, p := range m.Protocols {
 			if support[p.Name] == len(members) {
-				ballots = append(ballots, p.Name)
+				choices = append(choices, p.Name)
 				votes[p.Name]++
 				most = max(most, votes[p.Name])
 				break
 			}
 		}
 	}
-	// Joins admit only members that keep some protocol common to all, so there is a ballot.
-	return ballots[slices.IndexFunc(ballots, func(name string) bool { return votes[name] == most })]
+	// A join is accepted only if some protocol stays common to all members, so choices is not empty.
+	return choices[slices.IndexFunc(choices, func(name string) bool { return votes[name] == most })]
 }
 
 // AddSubscription adds the topics named in a consumer's metadata to topics, and reports whether

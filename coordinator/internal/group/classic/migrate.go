@@ -10,28 +10,32 @@ import (
 	"github.com/ottla-dev/ottla/coordinator/internal/shard"
 )
 
-// A Host is a group of another type that classic members can be in, and that can become a classic
-// group. This file is the classic side of such a change, in both directions.
-type Host interface {
+// A MixedGroup is a group of another type that can have classic members, and that can be converted to a
+// classic group. Package consumer implements it. This file is the classic side of the conversion, in
+// both directions (KIP-848's online migration).
+type MixedGroup interface {
 	Server
 	Live() bool
 	HasMembers() bool
-	// Erase ends the host. Its first batch does that, and also holds the successor's records.
+	// Erase deletes the group. It may write several batches. The first one ends the group and also
+	// holds successor, the records of the group that replaces it, so the change is atomic.
 	Erase(successor ...shard.Record) error
 }
 
-// A Handover is what a classic group passes on to the group that takes its place.
+// A Handover is the state of a classic group that is passed to the group that replaces it.
 type Handover struct {
 	ProtocolType string // empty if it never had a member
 	Protocol     string
 	Generation   int32
 	Since        int64    // when it entered its state, in Unix milliseconds
 	Members      []Member // oldest first
-	// Tombstones end it in the log. They belong in the batch that begins its successor.
+	// Tombstones delete the classic group from the log. They must be written in the batch that creates
+	// the new group.
 	Tombstones []shard.Record
 }
 
-// Handover changes nothing. The caller stores the successor, and then calls [Type.Dissolve].
+// Handover returns the state of g's classic group, and changes nothing. The caller must store the new
+// group, and then call [Type.Forget].
 func (s *Type) Handover(g *group.Group) (h Handover) {
 	c := s.Of(g)
 	if c == nil {
@@ -50,8 +54,9 @@ func (s *Type) Handover(g *group.Group) (h Handover) {
 	return h
 }
 
-// Dissolve forgets g's classic group. It stops the timers, and tells those who wait to join again.
-func (s *Type) Dissolve(g *group.Group) {
+// Forget drops g's classic group from memory. It stops the timers, and answers parked requests with
+// REBALANCE_IN_PROGRESS so that those members join again.
+func (s *Type) Forget(g *group.Group) {
 	c := s.Of(g)
 	if c == nil {
 		return
@@ -59,36 +64,39 @@ func (s *Type) Dissolve(g *group.Group) {
 	for _, m := range c.members {
 		c.answerJoin(m, JoinRefusal(m.ID, kerr.RebalanceInProgress))
 		c.answerSync(m, SyncRefusal(kerr.RebalanceInProgress))
-		s.Env.Cancel(&m.session)
+		s.Env.Cancel(&m.sessionTimer)
 	}
 	for _, id := range slices.Sorted(maps.Keys(c.pending)) {
 		c.removePending(c.pending[id])
 	}
-	s.Env.Cancel(&c.deadline)
-	c.phase = empty // so that an assignment that is being stored is never handed out
+	s.Env.Cancel(&c.phaseTimer)
+	// An assignment may be waiting for replication. This keeps it from being handed out afterwards.
+	c.phase = empty
 	g.Set(s, nil)
 }
 
-// TakeOver makes g a classic group of these consumers in place of host, and starts a rebalance. They
-// must have a protocol in common. If that cannot be stored, host stays as it is.
-func (s *Type) TakeOver(g *group.Group, host Host, generation int32, heirs []Member) {
-	members := make([]*member, len(heirs))
-	for i, m := range heirs {
+// Downgrade replaces mixed with a classic group of the remaining members, and starts a rebalance. The
+// members must be consumers, and must have a protocol in common. If the new group cannot be written,
+// mixed stays as it is.
+func (s *Type) Downgrade(g *group.Group, mixed MixedGroup, generation int32, remaining []Member) {
+	members := make([]*member, len(remaining))
+	for i, m := range remaining {
 		members[i] = &member{Member: m}
 	}
 	draft := Group{
-		protocolType: ConsumerProtocolType, protocol: electProtocol(members),
+		protocolType: ConsumerProtocolType, protocol: selectProtocol(members),
 		generation: generation, since: s.Env.Now().UnixMilli(),
 	}
 	snapshot := draft.snapshot(members, "")
-	snapshot.Leader = nil // which makes this coordinator, or the next, start a rebalance
-	if err := host.Erase(groupRecord(g.ID, snapshot)); err != nil && host.Live() {
+	// A snapshot without a leader makes restore start a rebalance, here or on the next coordinator.
+	snapshot.Leader = nil
+	if err := mixed.Erase(groupRecord(g.ID, snapshot)); err != nil && mixed.Live() {
 		return
 	}
 	s.Logger.Info("group changed to the classic protocol", "group", g.ID, "members", len(members))
 	c := s.Of(g)
 	c.Start()
-	for _, m := range heirs {
-		c.setTerms(c.byID[m.ID], m.Terms) // the snapshot has only the elected protocol
+	for _, m := range remaining {
+		c.setJoinParams(c.byID[m.ID], m.JoinParams) // the snapshot has only the selected protocol
 	}
 }

@@ -10,9 +10,10 @@ import (
 	"github.com/ottla-dev/ottla/coordinator/internal/group"
 )
 
-// AdmitCommit keeps a member that has lost its partitions from overwriting the new owner's
-// offsets. Commits are welcome while joins are collected: that is when members save their place.
-func (c *Group) AdmitCommit(commit group.Commit) error {
+// ValidateOffsetCommit keeps a member that has lost its partitions from overwriting the new owner's
+// offsets. Commits are allowed in PreparingRebalance, because that is when members commit before they
+// give up their partitions.
+func (c *Group) ValidateOffsetCommit(commit group.Commit) error {
 	if commit.Generation < 0 && c.phase == empty {
 		return nil
 	}
@@ -20,18 +21,20 @@ func (c *Group) AdmitCommit(commit group.Commit) error {
 		return nil
 	}
 	m, err := c.findCurrent(commit.MemberID, commit.InstanceID, commit.Generation)
-	if err != nil || commit.Transactional { // the producer sent it, so it is no sign of the member's life
+	// A transactional commit comes from the producer, so it does not renew the member's session.
+	if err != nil || commit.Transactional {
 		return err
 	}
-	if c.phase == completing {
+	if c.phase == completingRebalance {
 		return kerr.RebalanceInProgress
 	}
 	c.renewSession(m)
 	return nil
 }
 
-// Consumes errs towards yes, since that protects the topic's offsets.
-func (c *Group) Consumes(topic string) bool {
+// IsSubscribedTo reports whether a member subscribes to a topic. If the members are consumers and their
+// subscriptions are not known, it reports true, which protects the topic's offsets.
+func (c *Group) IsSubscribedTo(topic string) bool {
 	if c.subscribed == nil {
 		return c.protocolType == ConsumerProtocolType
 	}
@@ -41,7 +44,8 @@ func (c *Group) Consumes(topic string) bool {
 // Subscriptions implements [group.Membership].
 func (c *Group) Subscriptions() []string { return slices.Collect(maps.Keys(c.subscribed)) }
 
-// readSubscriptions notes which topics the members consume, if they are consumers.
+// readSubscriptions sets c.subscribed from the members' metadata. It leaves it nil if the members are
+// not consumers, or if any subscription cannot be read.
 func (c *Group) readSubscriptions() {
 	c.subscribed = nil
 	if c.protocolType != ConsumerProtocolType {
@@ -56,12 +60,12 @@ func (c *Group) readSubscriptions() {
 	c.subscribed = topics
 }
 
-// AdmitFetch lets anyone fetch, since a classic member does not name itself in OffsetFetch.
-func (c *Group) AdmitFetch(*string, int32) error { return nil }
+// ValidateOffsetFetch allows every fetch, because a classic member does not name itself in OffsetFetch.
+func (c *Group) ValidateOffsetFetch(*string, int32) error { return nil }
 
-// AdmitOffsetDelete refuses while the members are not consumers: there is no telling which topics
-// they use.
-func (c *Group) AdmitOffsetDelete() error {
+// ValidateOffsetDelete refuses while the group has members that are not consumers, because their topics
+// are unknown.
+func (c *Group) ValidateOffsetDelete() error {
 	if c.phase != empty && c.protocolType != ConsumerProtocolType {
 		return kerr.NonEmptyGroup
 	}

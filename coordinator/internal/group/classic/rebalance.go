@@ -9,14 +9,15 @@ import (
 	"github.com/ottla-dev/ottla/coordinator/internal/group/history"
 )
 
-// minJoinExtension keeps a group whose members ask for no rebalance timeout from spinning.
+// minJoinExtension is the least time by which endJoinPhase extends the join phase. With a rebalance
+// timeout of 0, the timer would otherwise fire in an endless loop.
 const minJoinExtension = time.Second
 
 // A cause says, for the log and the history, why a group rebalances or loses a member.
 type cause struct {
 	reason       string
-	member       *member // nil if no one member is behind it
-	clientReason *string // the client's own words (KIP-800)
+	member       *member // nil if no single member caused it
+	clientReason *string // the reason that the client sent (KIP-800)
 }
 
 func (c *Group) log(message string, why cause) {
@@ -25,44 +26,47 @@ func (c *Group) log(message string, why cause) {
 		attributes = append(attributes, "member", m.ID, "host", m.ClientHost)
 	}
 	if why.clientReason != nil && *why.clientReason != "" {
-		const limit = 255 // as clients apply it
+		const limit = 255 // the length to which clients truncate it
 		text := *why.clientReason
 		attributes = append(attributes, "client_reason", text[:min(len(text), limit)])
 	}
 	c.state.Logger.Info(message, attributes...)
 }
 
-// rebalance starts a join phase, or moves along the one in progress.
+// rebalance moves the group to PreparingRebalance. If it is there already, rebalance ends the join
+// phase once every member has joined.
 func (c *Group) rebalance(why cause) {
-	if c.phase == preparing {
+	if c.phase == preparingRebalance {
 		c.endJoinPhaseIfReady()
 		return
 	}
 	c.log("group is rebalancing", why)
 	c.recordRebalance(why)
-	if c.phase == completing {
-		c.abandonAssignment(kerr.RebalanceInProgress)
+	if c.phase == completingRebalance {
+		c.resetAssignment(kerr.RebalanceInProgress)
 	}
 	for _, m := range c.members {
-		c.setMustSync(m, false)
+		c.clearPendingSync(m)
 	}
 	wasEmpty := c.phase == empty
-	c.enter(preparing)
+	c.enter(preparingRebalance)
 	if wasEmpty {
 		delay := c.state.settings.InitialRebalanceDelay
 		c.delayFirstJoin(delay, c.rebalanceTimeout()-delay)
 		return
 	}
-	c.state.Env.Schedule(&c.deadline, c.rebalanceTimeout(), c.endJoinPhase)
+	c.state.Env.Schedule(&c.phaseTimer, c.rebalanceTimeout(), c.endJoinPhase)
 	c.endJoinPhaseIfReady()
 }
 
-// delayFirstJoin holds an empty group's join phase open for as long as members keep arriving,
-// within the rebalance timeout, so that a fleet which starts together rebalances once (KIP-134).
+// delayFirstJoin applies group.initial.rebalance.delay.ms to a group that was empty (KIP-134). It
+// extends the delay for as long as new members keep arriving, up to the rebalance timeout, so that
+// consumers which start together rebalance only once.
 func (c *Group) delayFirstJoin(delay, remaining time.Duration) {
-	c.delaying, c.grew = true, false
-	c.state.Env.Schedule(&c.deadline, delay, func() {
-		if c.grew && remaining > 0 {
+	c.inInitialDelay = true
+	c.newMemberAdded = false
+	c.state.Env.Schedule(&c.phaseTimer, delay, func() {
+		if c.newMemberAdded && remaining > 0 {
 			next := min(delay, remaining)
 			c.delayFirstJoin(next, remaining-next)
 		} else {
@@ -72,53 +76,56 @@ func (c *Group) delayFirstJoin(delay, remaining time.Duration) {
 }
 
 func (c *Group) endJoinPhaseIfReady() {
-	if c.phase == preparing && !c.delaying && c.joined == len(c.members) && len(c.pending) == 0 {
+	if c.phase == preparingRebalance && !c.inInitialDelay && c.parkedJoins == len(c.members) && len(c.pending) == 0 {
 		c.endJoinPhase()
 	}
 }
 
-// endJoinPhase starts the next generation with those who joined, and the static members.
+// endJoinPhase starts the next generation and answers the parked joins. It removes the members that
+// have not joined, except static ones.
 func (c *Group) endJoinPhase() {
 	for _, m := range slices.Clone(c.members) {
-		if m.joining == nil && m.InstanceID == nil {
+		if m.joinReply == nil && m.InstanceID == nil {
 			c.log("group lost a member", cause{
 				reason: "a member did not join within the rebalance timeout", member: m,
 			})
 			c.remove(m)
 		} else {
-			c.recordWait(m, history.Gone) // a static member keeps its place, but has not come either
+			c.recordWait(m, history.Gone) // recorded only for a static member that has not joined
 		}
 	}
 	if len(c.members) == 0 {
 		c.becomeEmpty()
 		return
 	}
-	if c.byID[c.leader].joining == nil {
-		i := slices.IndexFunc(c.members, func(m *member) bool { return m.joining != nil })
+	// The leader must be a member that has joined.
+	if c.byID[c.leader].joinReply == nil {
+		i := slices.IndexFunc(c.members, func(m *member) bool { return m.joinReply != nil })
 		if i < 0 {
-			// Only absent static members are left: wait until one returns or their sessions end.
+			// Only static members are left, and none has joined. Wait until one does or their sessions
+			// expire.
 			timeout := max(c.rebalanceTimeout(), minJoinExtension)
-			c.state.Env.Schedule(&c.deadline, timeout, c.endJoinPhase)
+			c.state.Env.Schedule(&c.phaseTimer, timeout, c.endJoinPhase)
 			return
 		}
 		c.leader = c.members[i].ID
 	}
 
 	c.generation++
-	c.protocol = electProtocol(c.members)
+	c.protocol = selectProtocol(c.members)
 	c.readSubscriptions()
-	c.enter(completing)
+	c.enter(completingRebalance)
 	for _, m := range c.members {
 		c.answerJoin(m, c.joinAnswer(m))
 		m.isNew = false
 		c.renewSession(m)
-		c.setMustSync(m, true)
+		c.setPendingSync(m)
 	}
-	c.state.Env.Schedule(&c.deadline, c.rebalanceTimeout(), c.evictUnsynced)
+	c.state.Env.Schedule(&c.phaseTimer, c.rebalanceTimeout(), c.expirePendingSyncs)
 }
 
 func (c *Group) becomeEmpty() {
-	c.state.Env.Cancel(&c.deadline)
+	c.state.Env.Cancel(&c.phaseTimer)
 	c.generation++
 	c.protocol = ""
 	c.readSubscriptions()
@@ -130,11 +137,12 @@ func (c *Group) becomeEmpty() {
 	}
 }
 
-// evictUnsynced ends the wait for members that joined and then never asked for an assignment.
-func (c *Group) evictUnsynced() {
+// expirePendingSyncs removes the members that joined but sent no SyncGroup within the rebalance
+// timeout, and starts a new rebalance.
+func (c *Group) expirePendingSyncs() {
 	why := cause{reason: "a member did not sync within the rebalance timeout"}
 	for _, m := range slices.Clone(c.members) {
-		if m.mustSync {
+		if m.pendingSync {
 			why.member = m
 			c.log("group lost a member", why)
 			c.remove(m)

@@ -39,7 +39,7 @@ func (s *Type) Replay(r shard.Record) error {
 func (s *Type) apply(id string, value *kmsg.GroupMetadataValue) {
 	g := s.Ensure(id)
 	s.ensure(g).stored = value
-	s.DropIfBlank(g)
+	s.DropIfNoRecords(g)
 }
 
 // store writes and applies a group's snapshot, or its tombstone if value is nil.
@@ -51,16 +51,18 @@ func (s *Type) store(id string, value *kmsg.GroupMetadataValue) error {
 	return nil
 }
 
-// Erase implements [group.Type]. It writes the tombstone for a group of any type, which is harmless.
+// Erase implements [group.Type]. It writes the classic tombstone even if g has another type, which does
+// no harm.
 func (s *Type) Erase(g *group.Group) error {
 	if err := s.store(g.ID, nil); err != nil {
 		return err
 	}
-	s.Dissolve(g)
+	s.Forget(g)
 	return nil
 }
 
-// checkMembers refuses what no coordinator writes, and what would break a group's indexes.
+// checkMembers refuses a snapshot with an empty member id, or a repeated member id or instance id. No
+// coordinator writes one, and it would corrupt the group's maps.
 func checkMembers(members []kmsg.GroupMetadataValueMember) error {
 	ids, instances := map[string]bool{"": true}, map[string]bool{}
 	for _, m := range members {
@@ -105,8 +107,8 @@ func (c *Group) snapshot(members []*member, leader string) *kmsg.GroupMetadataVa
 	return value
 }
 
-// restore is the inverse of snapshot. Sessions start again in full, because the members could
-// not reach a coordinator while it was loading.
+// restore is the inverse of snapshot. Every member gets a full session timeout, because it could not
+// reach a coordinator during the load.
 func (c *Group) restore(value *kmsg.GroupMetadataValue) {
 	c.protocolType, c.generation = value.ProtocolType, value.Generation
 	c.since = value.CurrentStateTimestamp
@@ -117,7 +119,7 @@ func (c *Group) restore(value *kmsg.GroupMetadataValue) {
 		m := &member{Member: Member{
 			ID: stored.MemberID, InstanceID: stored.InstanceID, Assignment: stored.Assignment,
 			ClientID: stored.ClientID, ClientHost: stored.ClientHost,
-			Terms: NewTerms(stored.SessionTimeoutMillis, stored.RebalanceTimeoutMillis, nil),
+			JoinParams: NewJoinParams(stored.SessionTimeoutMillis, stored.RebalanceTimeoutMillis, nil),
 		}}
 		m.Protocols = []Protocol{{c.protocol, stored.Subscription}}
 		c.add(m)

@@ -14,34 +14,36 @@ func (c *Group) Heartbeat(req *kmsg.HeartbeatRequest) error {
 		return err
 	}
 	c.renewSession(m)
-	if c.phase == preparing {
+	if c.phase == preparingRebalance {
 		return kerr.RebalanceInProgress
 	}
 	return nil
 }
 
+// renewSession restarts m's session timeout.
 func (c *Group) renewSession(m *member) {
 	if m.isNew {
-		return // it is under newMemberTimeout instead
+		return // newMemberTimeout applies until its first join is answered
 	}
-	c.state.Env.Schedule(&m.session, m.SessionTimeout, func() {
-		// A parked member cannot send heartbeats. Its session starts again with the answer.
-		if m.joining == nil && m.syncing == nil {
-			c.evict(m, "a member's session timed out")
+	c.state.Env.Schedule(&m.sessionTimer, m.SessionTimeout, func() {
+		// A member with a parked request cannot send heartbeats. Its session restarts with the
+		// response.
+		if m.joinReply == nil && m.syncReply == nil {
+			c.expireMember(m, "a member's session timed out")
 		}
 	})
 }
 
-func (c *Group) evict(m *member, reason string) {
+func (c *Group) expireMember(m *member, reason string) {
 	c.remove(m)
 	why := cause{reason: reason, member: m}
-	if c.phase == preparing {
+	if c.phase == preparingRebalance {
 		c.log("group lost a member", why)
 	}
 	c.rebalance(why)
 }
 
-// Leave implements [Server], with one rebalance however many members go.
+// Leave implements [Server]. It causes one rebalance, however many members leave.
 func (c *Group) Leave(leavers []kmsg.LeaveGroupRequestMember) []kmsg.LeaveGroupResponseMember {
 	answers := make([]kmsg.LeaveGroupResponseMember, len(leavers))
 	var why *cause
@@ -65,7 +67,7 @@ func LeaveAnswer(leaver kmsg.LeaveGroupRequestMember, err error) kmsg.LeaveGroup
 	}
 }
 
-// leave returns the member that it removed, which is nil for one that was only pending.
+// leave removes one member and returns it. For a pending member it returns nil.
 func (c *Group) leave(leaver kmsg.LeaveGroupRequestMember) (*member, error) {
 	if p := c.pending[leaver.MemberID]; p != nil {
 		c.removePending(p)
@@ -73,9 +75,9 @@ func (c *Group) leave(leaver kmsg.LeaveGroupRequestMember) (*member, error) {
 	}
 	memberID := leaver.MemberID
 	if memberID == "" && leaver.InstanceID != nil {
-		// An administrator knows a static member by its instance id alone.
-		if holder := c.byInstance[*leaver.InstanceID]; holder != nil {
-			memberID = holder.ID
+		// An admin client may name a static member by its instance id alone.
+		if static := c.byInstance[*leaver.InstanceID]; static != nil {
+			memberID = static.ID
 		}
 	}
 	m, err := c.find(memberID, leaver.InstanceID)

@@ -24,25 +24,25 @@ func (c *Group) Sync(req *kmsg.SyncGroupRequest, reply func(*kmsg.SyncGroupRespo
 	case req.ProtocolType != nil && *req.ProtocolType != c.protocolType,
 		req.Protocol != nil && *req.Protocol != c.protocol && c.protocol != "":
 		reply(SyncRefusal(kerr.InconsistentGroupProtocol))
-	case c.phase == preparing:
+	case c.phase == preparingRebalance:
 		reply(SyncRefusal(kerr.RebalanceInProgress))
 	case c.phase == stable:
-		c.noteSync(m)
+		c.syncReceived(m)
 		c.renewSession(m) // the client counts its session from this answer
 		reply(c.syncAnswer(m))
 	default:
-		c.noteSync(m)
-		// An earlier request would otherwise hold its connection for ever.
+		c.syncReceived(m)
+		// Answer a SyncGroup that is already parked. It would otherwise block its connection for ever.
 		c.answerSync(m, SyncRefusal(kerr.RebalanceInProgress))
-		m.syncing = reply
-		if m.ID == c.leader && !c.storing {
+		m.syncReply = reply
+		if m.ID == c.leader && !c.storingAssignment {
 			c.storeAssignment(req.GroupAssignment)
 		}
 	}
 }
 
-// storeAssignment writes the leader's decision. No member learns of it before it is committed.
-// A member that the leader left out gets an empty assignment.
+// storeAssignment writes the leader's assignment to the log, and answers the parked syncs once it is
+// replicated. A member that the leader left out gets an empty assignment.
 func (c *Group) storeAssignment(assignments []kmsg.SyncGroupRequestGroupAssignment) {
 	c.recordWait(c.byID[c.leader], history.Answered)
 	byMember := map[string][]byte{}
@@ -55,10 +55,10 @@ func (c *Group) storeAssignment(assignments []kmsg.SyncGroupRequestGroupAssignme
 	}
 	finish := func(err error) {
 		switch {
-		case c.phase != completing || c.generation != value.Generation:
+		case c.phase != completingRebalance || c.generation != value.Generation:
 			// A newer rebalance has answered the members already.
 		case err != nil:
-			c.abandonAssignment(err)
+			c.resetAssignment(err)
 			c.rebalance(cause{reason: "the assignment could not be stored: " + err.Error()})
 		default:
 			c.becomeStable(value)
@@ -68,27 +68,29 @@ func (c *Group) storeAssignment(assignments []kmsg.SyncGroupRequestGroupAssignme
 		finish(err)
 		return
 	}
-	c.storing = true
+	c.storingAssignment = true
 	c.state.Env.AfterCommit(finish)
 }
 
-// becomeStable hands out a stored assignment. Any change of members would have ended the
-// generation, so the snapshot lists the same ones in the same order.
+// becomeStable sends the members an assignment that has been replicated. The snapshot lists the same
+// members in the same order as c.members, because any change of members would have started a new
+// rebalance.
 func (c *Group) becomeStable(value *kmsg.GroupMetadataValue) {
 	c.enter(stable)
 	c.state.rebalances.Add(1)
 	for i, m := range c.members {
 		m.Assignment = value.Members[i].Assignment
-		c.releaseSync(m, c.syncAnswer(m))
+		c.answerSyncAndRenewSession(m, c.syncAnswer(m))
 	}
 	c.state.Logger.Info("group is stable", "group", c.group.ID, "generation", c.generation,
 		"members", len(c.members), "protocol", c.protocol)
 }
 
-func (c *Group) abandonAssignment(err error) {
+// resetAssignment clears every member's assignment, and fails the parked syncs with err.
+func (c *Group) resetAssignment(err error) {
 	for _, m := range c.members {
 		m.Assignment = nil
-		c.releaseSync(m, SyncRefusal(err))
+		c.answerSyncAndRenewSession(m, SyncRefusal(err))
 	}
 }
 
@@ -98,34 +100,41 @@ func (c *Group) syncAnswer(m *member) *kmsg.SyncGroupResponse {
 	}
 }
 
-// releaseSync answers a member that stays. Its session did not run while it was parked.
-func (c *Group) releaseSync(m *member, answer *kmsg.SyncGroupResponse) {
-	if m.syncing != nil {
+// answerSyncAndRenewSession answers the parked sync of a member that stays in the group. The session
+// timeout does not apply while a request is parked, so it restarts here.
+func (c *Group) answerSyncAndRenewSession(m *member, answer *kmsg.SyncGroupResponse) {
+	if m.syncReply != nil {
 		c.answerSync(m, answer)
 		c.renewSession(m)
 	}
 }
 
+// answerSync answers m's parked sync, if it has one.
 func (c *Group) answerSync(m *member, answer *kmsg.SyncGroupResponse) {
-	if m.syncing != nil {
-		m.syncing(answer)
-		m.syncing = nil
+	if m.syncReply != nil {
+		m.syncReply(answer)
+		m.syncReply = nil
 	}
 }
 
-func (c *Group) noteSync(m *member) {
-	c.setMustSync(m, false)
-	if c.unsynced == 0 {
-		c.state.Env.Cancel(&c.deadline)
+// syncReceived records that m has sent SyncGroup, and stops phaseTimer once every member has.
+func (c *Group) syncReceived(m *member) {
+	c.clearPendingSync(m)
+	if c.pendingSyncs == 0 {
+		c.state.Env.Cancel(&c.phaseTimer)
 	}
 }
 
-func (c *Group) setMustSync(m *member, must bool) {
-	switch {
-	case must && !m.mustSync:
-		c.unsynced++
-	case !must && m.mustSync:
-		c.unsynced--
+func (c *Group) setPendingSync(m *member) {
+	if !m.pendingSync {
+		m.pendingSync = true
+		c.pendingSyncs++
 	}
-	m.mustSync = must
+}
+
+func (c *Group) clearPendingSync(m *member) {
+	if m.pendingSync {
+		m.pendingSync = false
+		c.pendingSyncs--
+	}
 }

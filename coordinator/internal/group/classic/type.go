@@ -1,8 +1,18 @@
-// Package classic is the type of group whose members speak JoinGroup and SyncGroup, and whose leader
-// assigns the partitions.
+// Package classic implements groups of the classic protocol: members send JoinGroup and SyncGroup, and
+// the group's leader assigns the partitions. It follows Kafka's ClassicGroup, with the same states:
 //
-// Its members are durable only as a snapshot, written when a rebalance ends. A rebalance in progress
-// lives in memory: after a failover the members find the last snapshot's generation and join again.
+//	Empty → PreparingRebalance → CompletingRebalance → Stable
+//
+// When a member joins or leaves, the group returns to PreparingRebalance, and from there goes to Empty
+// if no members are left.
+//
+// Requests enter at the methods of [Type]. A rebalance runs through join.go, rebalance.go and sync.go,
+// in that order. session.go has Heartbeat and LeaveGroup, and migrate.go the change to and from the
+// consumer protocol.
+//
+// The log holds only a snapshot of each group, Kafka's GroupMetadataValue, which is written when a
+// rebalance ends (records.go). A rebalance in progress exists only in memory. After a failover the new
+// coordinator is at the snapshot's generation, and members that were rebalancing join again.
 package classic
 
 import (
@@ -22,16 +32,17 @@ type Settings struct {
 	MaxSize               int
 }
 
-// Type is the classic groups of one shard. It is a [group.Type].
+// Type handles all the classic groups of one shard. It is a [group.Type].
 type Type struct {
 	*group.State
 	settings   Settings
 	rebalances *atomic.Int64
 
-	pending list.List // of *pendingMember, oldest first, over all groups
+	pending list.List // the *pendingMember values of all groups, oldest first
 }
 
-// New returns the type, for the caller to register with state. It counts completed rebalances.
+// New returns the classic type, which the caller must register with state. It adds one to rebalances
+// for each completed rebalance.
 func New(state *group.State, settings Settings, rebalances *atomic.Int64) *Type {
 	return &Type{State: state, settings: settings, rebalances: rebalances}
 }
@@ -39,14 +50,14 @@ func New(state *group.State, settings Settings, rebalances *atomic.Int64) *Type 
 // MaxSize is the most members that a classic group may have.
 func (s *Type) MaxSize() int { return s.settings.MaxSize }
 
-// IsClassic reports whether no group of another type has the id of g, which may be nil. A group
-// with only offsets counts as an empty classic one.
+// IsClassic reports whether g is a classic group. A group that has only offsets counts as an empty
+// classic group, and so does a nil g.
 func IsClassic(g *group.Group) bool {
 	_, ok := g.Membership().(*Group)
 	return ok || g.Membership() == nil
 }
 
-// Of returns what g has of this type, or nil.
+// Of returns g's classic membership, or nil.
 func (s *Type) Of(g *group.Group) *Group {
 	c, _ := g.Of(s).(*Group)
 	return c
@@ -61,7 +72,8 @@ func (s *Type) ensure(g *group.Group) *Group {
 	return c
 }
 
-// A Server serves the requests of the classic protocol. A [Group] is one, and so is a [Host].
+// A Server serves the requests of the classic protocol for one group. It is a [Group] or a
+// [MixedGroup].
 type Server interface {
 	Join(Join)
 	// Sync calls reply exactly once.
@@ -70,27 +82,28 @@ type Server interface {
 	Leave([]kmsg.LeaveGroupRequestMember) []kmsg.LeaveGroupResponseMember
 }
 
-// server returns nil if there is no such group, or it can have no classic members.
+// server returns nil if there is no such group, or if its type does not allow classic members.
 func (s *Type) server(id string) Server {
 	server, _ := s.Find(id).Membership().(Server)
 	return server
 }
 
-// Join serves JoinGroup.
+// Join serves JoinGroup. It creates the group if necessary. An empty consumer group becomes a classic
+// group, and one that has members takes the sender in as a classic member.
 func (s *Type) Join(j Join) {
 	g := s.Find(j.Group)
-	host, _ := g.Membership().(Host)
+	mixed, _ := g.Membership().(MixedGroup)
 	switch {
 	case g != nil && IsClassic(g):
 		s.ensure(g).Join(j)
-	case g != nil && host == nil:
+	case g != nil && mixed == nil:
 		j.Reply(JoinRefusal(j.MemberID, kerr.InconsistentGroupProtocol))
-	case host != nil && host.HasMembers():
-		host.Join(j)
+	case mixed != nil && mixed.HasMembers():
+		mixed.Join(j)
 	case j.MemberID != "":
 		j.Reply(JoinRefusal(j.MemberID, kerr.UnknownMemberID))
 	default:
-		c, err := s.create(j.Group, host)
+		c, err := s.create(j.Group, mixed)
 		if err != nil {
 			j.Reply(JoinRefusal("", err))
 			return
@@ -100,22 +113,25 @@ func (s *Type) Join(j Join) {
 	}
 }
 
-// create stores an empty classic group, in place of an empty host unless that is nil.
-func (s *Type) create(id string, host Host) (*Group, error) {
-	if err := s.RoomForGroup(id); err != nil {
+// create stores a new, empty classic group. If mixed is not nil, it is an empty group of another type,
+// which the classic group replaces.
+func (s *Type) create(id string, mixed MixedGroup) (*Group, error) {
+	if err := s.MakeRoomForGroup(id); err != nil {
 		return nil, err
 	}
 	first := &kmsg.GroupMetadataValue{
 		Version: groupVersion, CurrentStateTimestamp: s.Env.Now().UnixMilli(),
 	}
-	if host == nil {
+	if mixed == nil {
 		if err := s.store(id, first); err != nil {
 			return nil, err
 		}
 		return s.Of(s.Find(id)), nil
 	}
-	first.ProtocolType = ConsumerProtocolType // it has had members, so its offsets count from now
-	if err := host.Erase(groupRecord(id, first)); err != nil {
+	// The protocol type marks the group as one that has had members. The retention of its offsets then
+	// counts from now, and not from their commits.
+	first.ProtocolType = ConsumerProtocolType
+	if err := mixed.Erase(groupRecord(id, first)); err != nil {
 		return nil, err
 	}
 	c := s.Of(s.Find(id))
@@ -132,7 +148,7 @@ func (s *Type) Sync(req *kmsg.SyncGroupRequest, reply func(*kmsg.SyncGroupRespon
 	}
 }
 
-// Heartbeat serves the request of that name.
+// Heartbeat serves the Heartbeat API.
 func (s *Type) Heartbeat(req *kmsg.HeartbeatRequest) error {
 	if server := s.server(req.Group); server != nil {
 		return server.Heartbeat(req)

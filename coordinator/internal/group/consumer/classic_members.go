@@ -12,33 +12,39 @@ import (
 	"github.com/ottla-dev/ottla/coordinator/internal/shard"
 )
 
-// This file serves the members of a consumer group that speak the classic protocol. Each is a
-// follower in a rebalance of its own: its join reports what it owns and takes one step of
-// reconciliation, its sync fetches the result, and its generation is its member epoch.
+// This file serves the members of a consumer group that use the classic protocol. The coordinator never
+// makes such a member the leader, and each one rebalances by itself. Its JoinGroup reports the
+// partitions that it owns and takes one step of reconciliation, and its SyncGroup fetches the resulting
+// assignment. Its generation is its member epoch.
 
-// newestEmbeddedVersion is that of the subscriptions and assignments inside classic requests.
+// newestEmbeddedVersion is the newest known version of the subscription and the assignment that
+// consumers embed in JoinGroup and SyncGroup.
 const newestEmbeddedVersion = 3
 
-// readSubscription reads the fields that it knows of any version, since versions only add some.
+// readSubscription decodes a classic consumer's subscription. It accepts newer versions too, because a
+// version only ever adds fields at the end.
 func readSubscription(metadata []byte) (s kmsg.ConsumerMemberMetadata, ok bool) {
 	s.Default()
-	if s.ReadFrom(metadata) == nil && s.Version >= 0 {
+	err := s.ReadFrom(metadata)
+	if err == nil && s.Version >= 0 {
 		return s, true
 	}
-	// Some clients name a version whose fields they do not send.
+	// Some clients declare a version but do not send all of its fields. Read only the topics then.
 	topics := map[string]bool{}
 	ok = classic.AddSubscription(topics, metadata)
 	return kmsg.ConsumerMemberMetadata{Topics: sortedKeys(topics)}, ok
 }
 
-// fitsBatch comes before classicMetadata, since a subscription takes many times its size once read.
-func (s *Type) fitsBatch(t classic.Terms) bool {
-	return len(t.Protocols[0].Metadata) <= s.Env.Capacity()
+// fitsBatch reports whether a classic member's subscription is small enough to be stored. Call it
+// before classicMetadata, because a decoded subscription takes many times the memory of its bytes.
+func (s *Type) fitsBatch(params classic.JoinParams) bool {
+	return len(params.Protocols[0].Metadata) <= s.Env.Capacity()
 }
 
-// classicMetadata also returns the partitions that the member says it owns. One that rebalances
-// eagerly has given up all of them before it joins.
-func (s *Type) classicMetadata(m classic.Member) (p *memberMetadata, owned assign.Set, ok bool) {
+// classicMetadata converts a classic member to the metadata of a consumer group member. It also returns
+// the partitions that the member says it owns. A member that rebalances eagerly owns none when it
+// joins. ok is false if the subscription cannot be read.
+func (s *Type) classicMetadata(m classic.Member) (md *memberMetadata, owned assign.Set, ok bool) {
 	embedded, ok := readSubscription(m.Protocols[0].Metadata)
 	var partitions []assign.Partition
 	for _, t := range embedded.OwnedPartitions {
@@ -46,12 +52,12 @@ func (s *Type) classicMetadata(m classic.Member) (p *memberMetadata, owned assig
 	}
 	return &memberMetadata{
 		instanceID: m.InstanceID, rackID: embedded.Rack, clientID: m.ClientID, clientHost: m.ClientHost,
-		topics: subscription(embedded.Topics), classic: &m.Terms,
+		topics: sortedTopics(embedded.Topics), classic: &m.JoinParams,
 		rebalanceTimeoutMillis: int32(m.RebalanceTimeout.Milliseconds()),
 	}, assign.NewSet(partitions), ok
 }
 
-// appendPartitions leaves out those that do not exist.
+// appendPartitions appends the given partitions of a topic, except those that do not exist.
 func (s *Type) appendPartitions(to []assign.Partition, topic string, indexes []int32) []assign.Partition {
 	id, partitions, _ := s.Topics.Lookup(topic)
 	for _, index := range indexes {
@@ -62,7 +68,7 @@ func (s *Type) appendPartitions(to []assign.Partition, topic string, indexes []i
 	return to
 }
 
-// classicAssignment encodes partitions for a classic member, in the version that it subscribed in.
+// classicAssignment encodes partitions for a classic member, in the same version as its subscription.
 func (c *Group) classicAssignment(m *member, partitions assign.Set) []byte {
 	embedded, _ := readSubscription(m.metadata.classic.Protocols[0].Metadata)
 	assignment := kmsg.ConsumerMemberAssignment{Version: min(embedded.Version, newestEmbeddedVersion)}
@@ -81,16 +87,16 @@ func (c *Group) Join(j classic.Join) { j.Reply(c.classicJoin(j)) }
 
 func (c *Group) classicJoin(j classic.Join) *kmsg.JoinGroupResponse {
 	id := cmp.Or(j.MemberID, j.NewMemberID)
-	t := classic.NewTerms(j.SessionTimeoutMillis, j.RebalanceTimeoutMillis, j.Protocols)
-	if !c.acceptsClassic(j.ProtocolType, t) {
+	params := classic.NewJoinParams(j.SessionTimeoutMillis, j.RebalanceTimeoutMillis, j.Protocols)
+	if !c.acceptsClassic(j.ProtocolType, params) {
 		return classic.JoinRefusal(j.MemberID, kerr.InconsistentGroupProtocol)
 	}
-	if !c.state.fitsBatch(t) {
+	if !c.state.fitsBatch(params) {
 		return classic.JoinRefusal(j.MemberID, kerr.GroupMaxSizeReached)
 	}
-	p, owned, ok := c.state.classicMetadata(
+	md, owned, ok := c.state.classicMetadata(
 		classic.Member{
-			InstanceID: j.InstanceID, ClientID: j.ClientID, ClientHost: j.ClientHost, Terms: t,
+			InstanceID: j.InstanceID, ClientID: j.ClientID, ClientHost: j.ClientHost, JoinParams: params,
 		})
 	switch {
 	case !ok:
@@ -103,28 +109,30 @@ func (c *Group) classicJoin(j classic.Join) *kmsg.JoinGroupResponse {
 		}
 	}
 
-	m, why, err := c.admit(id, p)
+	m, why, err := c.addMember(id, md)
 	if err == nil {
 		c.renewSession(m)
-		err = c.reconcile(m, report{given: true, owned: owned}, why)
+		err = c.reconcile(m, ownership{reported: true, partitions: owned}, why)
 	}
 	if err != nil {
 		return classic.JoinRefusal(j.MemberID, err)
 	}
-	m.mustSync = true
-	c.evictAfter(m, &m.revocation, t.RebalanceTimeout,
+	m.pendingSync = true
+	c.fenceAfter(m, &m.rebalanceTimer, params.RebalanceTimeout,
 		"a member did not sync within the rebalance timeout")
 	return &kmsg.JoinGroupResponse{
 		Generation: m.current.epoch, MemberID: id,
-		ProtocolType: new(classic.ConsumerProtocolType), Protocol: new(t.Protocols[0].Name),
+		ProtocolType: new(classic.ConsumerProtocolType), Protocol: new(params.Protocols[0].Name),
 	}
 }
 
-// acceptsClassic keeps the classic members able to form a classic group again.
-func (c *Group) acceptsClassic(protocolType string, t classic.Terms) bool {
+// acceptsClassic reports whether a classic member may join. The migration policy must not be
+// "disabled", and all classic members must keep a protocol in common, so that they can form a classic
+// group again.
+func (c *Group) acceptsClassic(protocolType string, params classic.JoinParams) bool {
 	settings := c.state.settings
 	return (settings.Upgrade || settings.Downgrade) && protocolType == classic.ConsumerProtocolType &&
-		slices.ContainsFunc(t.Protocols, c.allSupport)
+		slices.ContainsFunc(params.Protocols, c.allSupport)
 }
 
 func (c *Group) findClassic(memberID string, instanceID *string, generation int32) (*member, error) {
@@ -150,18 +158,19 @@ func (c *Group) classicSync(req *kmsg.SyncGroupRequest) *kmsg.SyncGroupResponse 
 	if err != nil {
 		return classic.SyncRefusal(err)
 	}
-	// A member that joined before the upgrade was told the protocol that the group had elected.
+	// A member that joined before the upgrade names the protocol that the classic group had selected,
+	// which need not be its first choice.
 	protocol := cmp.Or(req.Protocol, new(m.metadata.classic.Protocols[0].Name))
 	switch {
 	case req.ProtocolType != nil && *req.ProtocolType != classic.ConsumerProtocolType,
 		m.metadata.classic.Metadata(*protocol) == nil:
 		return classic.SyncRefusal(kerr.InconsistentGroupProtocol)
-	case m.current.epoch < c.targetEpoch && len(m.current.revoking) == 0:
+	case m.current.epoch < c.targetEpoch && len(m.current.pendingRevocation) == 0:
 		return classic.SyncRefusal(kerr.RebalanceInProgress)
 	}
-	m.mustSync = false
+	m.pendingSync = false
 	c.renewSession(m)
-	c.watchRevocation(m)
+	c.scheduleRevocationTimeout(m)
 	resp := &kmsg.SyncGroupResponse{
 		ProtocolType: new(classic.ConsumerProtocolType), Protocol: protocol,
 		MemberAssignment: c.classicAssignment(m, m.current.assigned),
@@ -170,39 +179,43 @@ func (c *Group) classicSync(req *kmsg.SyncGroupRequest) *kmsg.SyncGroupResponse 
 	return resp
 }
 
-// Heartbeat asks the member to join again when that would take it a step further.
+// Heartbeat implements [classic.Server]. It returns REBALANCE_IN_PROGRESS, which makes the member join
+// again, if the member has partitions to revoke or its assignment would change.
 func (c *Group) Heartbeat(req *kmsg.HeartbeatRequest) error {
 	m, err := c.findClassic(req.MemberID, req.InstanceID, req.Generation)
 	if err != nil {
 		return err
 	}
 	c.renewSession(m)
-	if err := c.plan(becauseTopics, m); err != nil {
+	if err := c.updateEpochAndTarget(becauseTopics, m); err != nil {
 		return err
 	}
-	if len(m.current.revoking) == 0 && c.nextAssignment(m, report{}).equal(m.current) {
+	if len(m.current.pendingRevocation) == 0 && c.nextAssignment(m, ownership{}).equal(m.current) {
 		return nil
 	}
-	if _, running := m.revocation.Deadline(); !running {
-		c.evictAfter(m, &m.revocation, m.metadata.classic.RebalanceTimeout,
+	if _, running := m.rebalanceTimer.Deadline(); !running {
+		c.fenceAfter(m, &m.rebalanceTimer, m.metadata.classic.RebalanceTimeout,
 			"a member did not join within the rebalance timeout")
 	}
 	return kerr.RebalanceInProgress
 }
 
-// Leave serves LeaveGroup, with which an administrator may remove members of either protocol.
+// Leave implements [classic.Server]. An admin client can use LeaveGroup to remove members of either
+// protocol.
 func (c *Group) Leave(leavers []kmsg.LeaveGroupRequestMember) []kmsg.LeaveGroupResponseMember {
 	answers := make([]kmsg.LeaveGroupResponseMember, len(leavers))
 	var leaving []*member
 	seen := map[*member]bool{}
 	for i, leaver := range leavers {
 		memberID := leaver.MemberID
-		if holder := c.byInstance[text(leaver.InstanceID)]; memberID == "" && leaver.InstanceID != nil && holder != nil {
-			memberID = holder.id
+		static := c.byInstance[valueOrEmpty(leaver.InstanceID)]
+		if memberID == "" && leaver.InstanceID != nil && static != nil {
+			memberID = static.id
 		}
 		m, err := c.find(memberID, leaver.InstanceID)
 		if err == nil && !seen[m] {
-			leaving, seen[m] = append(leaving, m), true
+			leaving = append(leaving, m)
+			seen[m] = true
 		}
 		answers[i] = classic.LeaveAnswer(leaver, err)
 	}

@@ -11,19 +11,21 @@ import (
 	"github.com/ottla-dev/ottla/coordinator/internal/group/classic"
 )
 
-// This file has Kafka's schemas for the values of a consumer group's records, which kmsg lacks.
-// Each is at version 0, in the flexible encoding. None uses a tag other than 0.
+// This file encodes and decodes the values of a consumer group's records. The schemas are Kafka's, and
+// kmsg does not have them. All are at version 0 and use the flexible encoding. The only tagged field
+// that they use is tag 0.
 
-// The states that an assignment's record can name.
+// The member states in a ConsumerGroupCurrentMemberAssignmentValue, as in Kafka's MemberState.
 const (
 	stateStable     = 0
 	stateUnrevoked  = 1
 	stateUnreleased = 2
 )
 
+// newValue starts a value with its version, 0.
 func newValue() []byte { return make([]byte, 2, 64) }
 
-// endStruct writes the tagged fields that end a structure: tag 0, unless it is nil.
+// endStruct appends the tagged fields that end a structure. If tagged is not nil, it becomes tag 0.
 func endStruct(dst, tagged []byte) []byte {
 	if tagged == nil {
 		return append(dst, 0)
@@ -39,25 +41,26 @@ func appendList[T any](dst []byte, items []T, appendItem func([]byte, T) []byte)
 	return dst
 }
 
-// A valueReader stops at the first fault, after which everything reads as zero.
+// A valueReader decodes a value. Once the data runs out, every read returns zero. Check err at the end.
 type valueReader struct {
 	kbin.Reader
-	fault error
+	invalid error
 }
 
-// endStruct reads the tagged fields that end a structure, and gives tag 0 to read, if that is set.
+// endStruct reads the tagged fields that end a structure. It passes tag 0 to read, unless read is nil,
+// and skips the other tags.
 func (r *valueReader) endStruct(read func(*valueReader)) {
 	for n := r.Uvarint(); n > 0 && r.Ok(); n-- {
 		tag := r.Uvarint()
 		field := valueReader{Reader: kbin.Reader{Src: r.Span(int(r.Uvarint()))}}
 		if tag == 0 && read != nil {
 			read(&field)
-			r.fault = errors.Join(r.fault, field.err())
+			r.invalid = errors.Join(r.invalid, field.err())
 		}
 	}
 }
 
-func (r *valueReader) err() error { return errors.Join(r.fault, r.Complete()) }
+func (r *valueReader) err() error { return errors.Join(r.invalid, r.Complete()) }
 
 func (r *valueReader) each(read func()) {
 	for n := r.CompactArrayLen(); n > 0 && r.Ok(); n-- {
@@ -72,12 +75,12 @@ func (r *valueReader) int32s() (list []int32) {
 
 func (r *valueReader) topics() (names []string) {
 	r.each(func() { names = append(names, r.CompactString()) })
-	return subscription(names)
+	return sortedTopics(names)
 }
 
-// An epochValue is an epoch with a number beside it: the group's with its fingerprint
-// (ConsumerGroupMetadataValue), or the target's with its time
-// (ConsumerGroupTargetAssignmentMetadataValue).
+// An epochValue is one of two records that have the same layout. A ConsumerGroupMetadataValue has the
+// group epoch, and the input hash as its detail. A ConsumerGroupTargetAssignmentMetadataValue has the
+// assignment epoch, and the time of the assignment as its detail.
 type epochValue struct {
 	epoch  int32
 	detail int64
@@ -94,35 +97,35 @@ func readEpochValue(r *valueReader) (s epochValue) {
 }
 
 // encode writes a ConsumerGroupMemberMetadataValue.
-func (p *memberMetadata) encode() []byte {
-	dst := kbin.AppendCompactNullableString(newValue(), p.instanceID)
-	dst = kbin.AppendCompactNullableString(dst, p.rackID)
-	dst = kbin.AppendCompactString(dst, p.clientID)
-	dst = kbin.AppendCompactString(dst, p.clientHost)
-	dst = appendList(dst, p.topics, kbin.AppendCompactString)
-	dst = kbin.AppendCompactString(dst, p.regex)
-	dst = kbin.AppendInt32(dst, p.rebalanceTimeoutMillis)
-	if p.assignor == "" {
+func (md *memberMetadata) encode() []byte {
+	dst := kbin.AppendCompactNullableString(newValue(), md.instanceID)
+	dst = kbin.AppendCompactNullableString(dst, md.rackID)
+	dst = kbin.AppendCompactString(dst, md.clientID)
+	dst = kbin.AppendCompactString(dst, md.clientHost)
+	dst = appendList(dst, md.topics, kbin.AppendCompactString)
+	dst = kbin.AppendCompactString(dst, md.regex)
+	dst = kbin.AppendInt32(dst, md.rebalanceTimeoutMillis)
+	if md.assignor == "" {
 		dst = kbin.AppendCompactNullableString(dst, nil)
 	} else {
-		dst = kbin.AppendCompactString(dst, p.assignor)
+		dst = kbin.AppendCompactString(dst, md.assignor)
 	}
 	const null, present = 0, 1
-	if p.classic == nil {
+	if md.classic == nil {
 		return endStruct(dst, []byte{null}) // without the tag, Kafka would read an empty structure
 	}
-	tagged := kbin.AppendInt32([]byte{present}, int32(p.classic.SessionTimeout.Milliseconds()))
-	tagged = appendList(tagged, p.classic.Protocols, func(dst []byte, p classic.Protocol) []byte {
+	tagged := kbin.AppendInt32([]byte{present}, int32(md.classic.SessionTimeout.Milliseconds()))
+	tagged = appendList(tagged, md.classic.Protocols, func(dst []byte, p classic.Protocol) []byte {
 		return endStruct(kbin.AppendCompactBytes(kbin.AppendCompactString(dst, p.Name), p.Metadata), nil)
 	})
 	return endStruct(dst, endStruct(tagged, nil))
 }
 
-func readMetadata(r *valueReader) (p memberMetadata) {
-	p.instanceID, p.rackID = r.CompactNullableString(), r.CompactNullableString()
-	p.clientID, p.clientHost = r.CompactString(), r.CompactString()
-	p.topics, p.regex = r.topics(), text(r.CompactNullableString())
-	p.rebalanceTimeoutMillis, p.assignor = r.Int32(), text(r.CompactNullableString())
+func readMetadata(r *valueReader) (md memberMetadata) {
+	md.instanceID, md.rackID = r.CompactNullableString(), r.CompactNullableString()
+	md.clientID, md.clientHost = r.CompactString(), r.CompactString()
+	md.topics, md.regex = r.topics(), valueOrEmpty(r.CompactNullableString())
+	md.rebalanceTimeoutMillis, md.assignor = r.Int32(), valueOrEmpty(r.CompactNullableString())
 	r.endStruct(func(r *valueReader) {
 		if present := r.Int8(); present <= 0 {
 			return
@@ -136,26 +139,26 @@ func readMetadata(r *valueReader) (p memberMetadata) {
 		})
 		r.endStruct(nil)
 		if len(protocols) == 0 {
-			r.fault = errors.New("a classic member has no protocol")
+			r.invalid = errors.New("a classic member has no protocol")
 		}
-		p.classic = new(classic.NewTerms(sessionMillis, p.rebalanceTimeoutMillis, protocols))
+		md.classic = new(classic.NewJoinParams(sessionMillis, md.rebalanceTimeoutMillis, protocols))
 	})
-	return p
+	return md
 }
 
-func (p *memberMetadata) equal(other *memberMetadata) bool {
-	return bytes.Equal(p.encode(), other.encode())
+func (md *memberMetadata) equal(other *memberMetadata) bool {
+	return bytes.Equal(md.encode(), other.encode())
 }
 
-// appendSet writes partitions by topic, and the epochs in since if that is not nil.
-func appendSet(dst []byte, set assign.Set, since map[assign.Partition]int32) []byte {
+// appendSet writes partitions grouped by topic, with their assignment epochs unless that map is nil.
+func appendSet(dst []byte, set assign.Set, assignmentEpochs map[assign.Partition]int32) []byte {
 	var topics int
 	var body []byte
 	for topic, indexes := range set.ByTopic() {
 		var epochs []byte
-		if since != nil {
+		if assignmentEpochs != nil {
 			epochs = appendList(nil, indexes, func(dst []byte, index int32) []byte {
-				return kbin.AppendInt32(dst, since[assign.Partition{Topic: topic, Index: index}])
+				return kbin.AppendInt32(dst, assignmentEpochs[assign.Partition{Topic: topic, Index: index}])
 			})
 		}
 		body = endStruct(appendList(kbin.AppendUuid(body, topic), indexes, kbin.AppendInt32), epochs)
@@ -164,9 +167,9 @@ func appendSet(dst []byte, set assign.Set, since map[assign.Partition]int32) []b
 	return append(kbin.AppendCompactArrayLen(dst, topics), body...)
 }
 
-// readSet notes each partition's epoch in since, if that is not nil. Kafka before 4.3 stored none,
-// and then it is the given one.
-func readSet(r *valueReader, since map[assign.Partition]int32, epoch int32) assign.Set {
+// readSet is the inverse of appendSet. It fills assignmentEpochs unless that is nil. Kafka before 4.3
+// stored no assignment epochs, and such a partition gets the given epoch.
+func readSet(r *valueReader, assignmentEpochs map[assign.Partition]int32, epoch int32) assign.Set {
 	var partitions []assign.Partition
 	r.each(func() {
 		topic, indexes := r.Uuid(), r.int32s()
@@ -176,11 +179,11 @@ func readSet(r *valueReader, since map[assign.Partition]int32, epoch int32) assi
 			p := assign.Partition{Topic: topic, Index: index}
 			partitions = append(partitions, p)
 			switch {
-			case since == nil:
+			case assignmentEpochs == nil:
 			case i < len(epochs):
-				since[p] = epochs[i]
+				assignmentEpochs[p] = epochs[i]
 			default:
-				since[p] = max(epoch, 0)
+				assignmentEpochs[p] = max(epoch, 0)
 			}
 		}
 	})
@@ -199,36 +202,40 @@ func readTarget(r *valueReader) assign.Set {
 }
 
 // encode writes a ConsumerGroupCurrentMemberAssignmentValue.
-func (h *currentAssignment) encode() []byte {
+func (a *currentAssignment) encode() []byte {
 	state := int8(stateStable)
-	if len(h.revoking) > 0 {
+	if len(a.pendingRevocation) > 0 {
 		state = stateUnrevoked
-	} else if h.waiting {
+	} else if a.unreleased {
 		state = stateUnreleased
 	}
-	dst := kbin.AppendInt8(kbin.AppendInt32(kbin.AppendInt32(newValue(), h.epoch), h.previousEpoch),
+	dst := kbin.AppendInt8(kbin.AppendInt32(kbin.AppendInt32(newValue(), a.epoch), a.previousEpoch),
 		state)
-	return endStruct(appendSet(appendSet(dst, h.assigned, h.since), h.revoking, h.since), nil)
+	dst = appendSet(dst, a.assigned, a.assignmentEpochs)
+	dst = appendSet(dst, a.pendingRevocation, a.assignmentEpochs)
+	return endStruct(dst, nil)
 }
 
 func readAssignment(r *valueReader) currentAssignment {
-	h := currentAssignment{
-		epoch: r.Int32(), previousEpoch: r.Int32(), since: map[assign.Partition]int32{},
+	a := currentAssignment{
+		epoch: r.Int32(), previousEpoch: r.Int32(), assignmentEpochs: map[assign.Partition]int32{},
 	}
-	h.waiting = r.Int8() == stateUnreleased
-	h.assigned, h.revoking = readSet(r, h.since, h.epoch), readSet(r, h.since, h.epoch)
+	a.unreleased = r.Int8() == stateUnreleased
+	a.assigned = readSet(r, a.assignmentEpochs, a.epoch)
+	a.pendingRevocation = readSet(r, a.assignmentEpochs, a.epoch)
 	r.endStruct(nil)
-	return h
+	return a
 }
 
-// encodePattern writes a ConsumerGroupRegularExpressionValue.
-func encodePattern(topics []string, version uint64, timestamp int64) []byte {
+// encodeResolvedRegex writes a ConsumerGroupRegularExpressionValue.
+func encodeResolvedRegex(topics []string, version uint64, timestamp int64) []byte {
 	dst := appendList(newValue(), topics, kbin.AppendCompactString)
 	return endStruct(kbin.AppendInt64(kbin.AppendInt64(dst, int64(version)), timestamp), nil)
 }
 
-// readPattern leaves out the version, which is only comparable within one run of one cluster.
-func readPattern(r *valueReader) []string {
+// readResolvedRegex returns only the topics. It skips the metadata version, because versions can be
+// compared only within one run of one cluster.
+func readResolvedRegex(r *valueReader) []string {
 	topics := r.topics()
 	r.Int64()
 	r.Int64()

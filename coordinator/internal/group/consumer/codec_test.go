@@ -14,7 +14,7 @@ func TestKafkasValuesAreReadAndWrittenByteForByte(t *testing.T) {
 	asTarget := func(r *valueReader) []byte { return encodeTarget(readTarget(r)) }
 	asAssignment := func(r *valueReader) []byte { return new(readAssignment(r)).encode() }
 	asPattern := func(r *valueReader) []byte {
-		return encodePattern(readPattern(r), 0xb9b, 0x1a2ac5462e0)
+		return encodeResolvedRegex(readResolvedRegex(r), 0xb9b, 0x1a2ac5462e0)
 	}
 	for name, test := range map[string]struct {
 		rewrite func(*valueReader) []byte

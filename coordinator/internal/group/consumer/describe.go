@@ -15,7 +15,7 @@ func DescribeRefusal(id string, err error) kmsg.ConsumerGroupDescribeResponseGro
 	return described
 }
 
-// Describe returns a consumer group and its members, by id.
+// Describe returns a consumer group and its members, sorted by member id.
 func (s *Type) Describe(id string) kmsg.ConsumerGroupDescribeResponseGroup {
 	c := s.Live(id)
 	if c == nil {

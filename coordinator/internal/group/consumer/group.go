@@ -15,58 +15,69 @@ import (
 	"github.com/ottla-dev/ottla/protocol"
 )
 
-// A Group is a group's membership under the consumer protocol (KIP-848).
+// A Group is the membership of one consumer group (KIP-848).
 //
-// Three epochs chase each other. The group's rises when the members, their subscriptions or the
-// topics change (target.go). The target's catches up once the assignor has run. A member's catches
-// up with that once it has given up what is no longer its own (reconcile.go).
+// # Epochs
 //
-// All of it is durable, one record for each fact. A change may take more records than a batch
-// holds, so they are written in an order in which a failover may strike anywhere.
+//   - The group epoch rises when the members, their subscriptions or the subscribed topics change
+//     (target.go).
+//   - The assignment epoch, targetEpoch, is set to the group epoch when the assignor has computed a new
+//     target assignment.
+//   - A member's epoch is set to the assignment epoch once the member has revoked the partitions that
+//     are not in its target (reconcile.go).
+//
+// # Invariants
+//
+// A partition is given to a member only when no other member has it assigned or pending revocation.
+// holders enforces that.
+//
+// The epochs, members, assignments and resolved regular expressions change only through write, which
+// appends a record and replays it. One change may need more records than fit in a batch. They are
+// written in an order that leaves a valid group if a failover keeps only the first batches.
 type Group struct {
 	state *Type
 	group *group.Group
 
-	// live says that the group has its epoch record. Without that, the rest is left over from an
-	// interrupted deletion or change of protocol, and only waits for its tombstones.
-	live        bool
-	epoch       int32
-	fingerprint uint64 // of the subscriptions and topics as of that epoch
-	targetEpoch int32
-	assignedAt  int64 // when the target was set, in Unix milliseconds
-	members     map[string]*member
-	patterns    map[string]*pattern // by regular expression
+	// live is set while the log has the group's epoch record. Without that record, the other fields are
+	// left over from an interrupted deletion or conversion, and only need their tombstones.
+	live            bool
+	epoch           int32
+	inputHash       uint64 // the hash of the assignor's input as of that epoch
+	targetEpoch     int32
+	assignedAt      int64 // when the target was set, in Unix milliseconds
+	members         map[string]*member
+	resolvedRegexes map[string]*resolvedRegex // by regular expression
 
-	// Sums over members, so that a request need not visit them all.
-	byInstance map[string]*member
-	holders    map[assign.Partition]int // above 1 only during a replay of a compacted log
-	names      map[string]int           // subscribers, by topic
-	regexes    map[string]int           // subscribers, by regular expression
-	assignors  map[string]int           // votes
-	support    map[string]int           // classic members, by protocol name
-	classics   int
-	bytes      int // with those of the patterns
-	digest     uint64
+	// Indexes and totals over the members, kept so that a request does not have to visit them all.
+	byInstance        map[string]*member
+	holders           map[assign.Partition]int // above 1 only while a compacted log is replayed
+	subscribedTopics  map[string]int           // subscribers, by topic
+	subscribedRegexes map[string]int           // subscribers, by regular expression
+	assignorVotes     map[string]int           // members that ask for each assignor
+	classicProtocols  map[string]int           // classic members that support each protocol
+	classicMembers    int
+	bytes             int // estimated memory of the members and resolvedRegexes
+	membersHash       uint64
 
-	// The subscribed topics that exist, as of a version of the metadata.
-	topics     map[string]assign.Topic
-	topicNames map[protocol.TopicID]string
-	version    uint64
-	fresh      bool // no subscription has changed since they were looked up
-	mustBump   bool // the epoch rises even if the fingerprint is the same
+	// The subscribed topics that exist, as of topicsVersion.
+	topics        map[string]assign.Topic
+	topicNames    map[protocol.TopicID]string
+	topicsVersion uint64
+	inputChecked  bool // no subscription has changed since updateGroupEpoch last ran
+	mustBump      bool // bump the group epoch even if the input hash is unchanged
 }
 
-// firstEpoch is that of a new group, with nothing to assign. No member is ever at epoch 0, which
-// asks to join.
+// firstEpoch is the epoch of a new group that has nothing to assign. It is not 0, because a heartbeat
+// with member epoch 0 is a request to join.
 const firstEpoch = 1
 
 func newGroup(s *Type, g *group.Group) *Group {
 	return &Group{
 		state: s, group: g,
-		members: map[string]*member{}, patterns: map[string]*pattern{},
+		members: map[string]*member{}, resolvedRegexes: map[string]*resolvedRegex{},
 		byInstance: map[string]*member{}, holders: map[assign.Partition]int{},
-		names: map[string]int{}, regexes: map[string]int{},
-		assignors: map[string]int{}, support: map[string]int{},
+		subscribedTopics: map[string]int{}, subscribedRegexes: map[string]int{},
+		assignorVotes: map[string]int{}, classicProtocols: map[string]int{},
 	}
 }
 
@@ -97,6 +108,7 @@ const (
 	stable      = "Stable"
 )
 
+// phase returns what Kafka calls the group's state.
 func (c *Group) phase() string {
 	switch {
 	case len(c.members) == 0:
@@ -105,15 +117,16 @@ func (c *Group) phase() string {
 		return assigning
 	}
 	for _, m := range c.members {
-		if h := &m.current; h.epoch != c.targetEpoch || h.waiting || len(h.revoking) > 0 {
+		if a := &m.current; a.epoch != c.targetEpoch || a.unreleased || len(a.pendingRevocation) > 0 {
 			return reconciling
 		}
 	}
 	return stable
 }
 
-// changeMember applies a record that sets or clears one part of a member. The member exists for
-// as long as any part does, since compaction lets them arrive in any order.
+// changeMember applies a record or tombstone for one of a member's three parts: its metadata, its
+// target assignment or its current assignment. The member exists for as long as any part does, because
+// after compaction a replay can meet them in any order.
 func (c *Group) changeMember(id string, part memberRecords, present bool, change func(*member)) {
 	m := c.members[id]
 	if m == nil {
@@ -126,24 +139,25 @@ func (c *Group) changeMember(id string, part memberRecords, present bool, change
 		m.records |= part
 	}
 	if m.records == 0 {
-		c.state.Env.Cancel(&m.session)
-		c.state.Env.Cancel(&m.revocation)
+		c.state.Env.Cancel(&m.sessionTimer)
+		c.state.Env.Cancel(&m.rebalanceTimer)
 		delete(c.members, id)
 	}
 }
 
-func (c *Group) applyMetadata(id string, p *memberMetadata) {
-	c.changeMember(id, hasMetadata, p != nil, func(m *member) {
+func (c *Group) applyMetadata(id string, md *memberMetadata) {
+	c.changeMember(id, hasMetadata, md != nil, func(m *member) {
 		if m.records&hasMetadata != 0 {
-			c.tally(m, -1)
+			c.updateTotals(m, -1)
 		}
-		if p == nil || p.regex != m.metadata.regex {
-			m.view = view{}
+		if md == nil || md.regex != m.metadata.regex {
+			m.regexView = regexView{}
 		}
-		m.metadata, c.fresh = (memberMetadata{}), false
-		if p != nil {
-			m.metadata = *p
-			c.tally(m, +1)
+		m.metadata = memberMetadata{}
+		c.inputChecked = false
+		if md != nil {
+			m.metadata = *md
+			c.updateTotals(m, +1)
 		}
 	})
 }
@@ -157,71 +171,75 @@ func (c *Group) applyTarget(id string, target *assign.Set) {
 	})
 }
 
-func (c *Group) applyAssignment(id string, h *currentAssignment) {
-	c.changeMember(id, hasAssignment, h != nil, func(m *member) {
-		for p := range m.current.since {
+func (c *Group) applyAssignment(id string, a *currentAssignment) {
+	c.changeMember(id, hasAssignment, a != nil, func(m *member) {
+		for p := range m.current.assignmentEpochs {
 			count(c.holders, p, -1)
 		}
-		m.current = (currentAssignment{})
-		if h != nil {
-			m.current = *h
+		m.current = currentAssignment{}
+		if a != nil {
+			m.current = *a
 		}
-		for p := range m.current.since {
+		for p := range m.current.assignmentEpochs {
 			count(c.holders, p, +1)
 		}
 	})
 }
 
-func (c *Group) tally(m *member, sign int) {
-	p := &m.metadata
-	c.bytes += sign * p.size()
-	for _, name := range p.topics {
-		count(c.names, name, sign)
+// updateTotals adds a member's metadata to the group's indexes and totals if sign is +1, and removes it
+// if sign is -1.
+func (c *Group) updateTotals(m *member, sign int) {
+	md := &m.metadata
+	c.bytes += sign * md.size()
+	for _, name := range md.topics {
+		count(c.subscribedTopics, name, sign)
 	}
-	if p.regex != "" {
-		count(c.regexes, p.regex, sign)
+	if md.regex != "" {
+		count(c.subscribedRegexes, md.regex, sign)
 	}
-	if p.assignor != "" {
-		count(c.assignors, p.assignor, sign)
+	if md.assignor != "" {
+		count(c.assignorVotes, md.assignor, sign)
 	}
-	if p.classic != nil {
-		c.classics += sign
-		for _, offered := range p.classic.Protocols {
-			count(c.support, offered.Name, sign)
+	if md.classic != nil {
+		c.classicMembers += sign
+		for _, offered := range md.classic.Protocols {
+			count(c.classicProtocols, offered.Name, sign)
 		}
 	}
 	switch {
-	case p.instanceID == nil:
+	case md.instanceID == nil:
 	case sign > 0:
-		c.byInstance[*p.instanceID] = m
-	case c.byInstance[*p.instanceID] == m:
-		delete(c.byInstance, *p.instanceID)
+		c.byInstance[*md.instanceID] = m
+	case c.byInstance[*md.instanceID] == m:
+		delete(c.byInstance, *md.instanceID)
 	}
 	if sign > 0 {
-		c.redigest(m)
+		c.rehash(m)
 	} else {
-		c.digest, m.digest = c.digest-m.digest, 0
+		c.membersHash -= m.hash
+		m.hash = 0
 	}
 }
 
-// redigest keeps the member's share of the group's fingerprint current. A static member goes by
-// its instance id, so that its restart changes nothing.
-func (c *Group) redigest(m *member) {
-	p, identity := &m.metadata, "member "+m.id
-	if p.instanceID != nil {
-		identity = "instance " + *p.instanceID
+// rehash recomputes the member's share of the group's input hash. A static member is identified by its
+// instance id, so that a restart with a new member id leaves the hash unchanged.
+func (c *Group) rehash(m *member) {
+	md, identity := &m.metadata, "member "+m.id
+	if md.instanceID != nil {
+		identity = "instance " + *md.instanceID
 	}
-	old := m.digest
-	m.digest = digestOf(fmt.Appendf(nil, "%q%q%q%q%q", identity, p.topics, p.regex, p.assignor, m.view.hidden))
-	c.digest += m.digest - old
+	old := m.hash
+	m.hash = hashOf(fmt.Appendf(nil, "%q%q%q%q%q",
+		identity, md.topics, md.regex, md.assignor, m.regexView.hidden))
+	c.membersHash += m.hash - old
 }
 
-func digestOf(data []byte) uint64 {
+func hashOf(data []byte) uint64 {
 	sum := sha256.Sum256(data)
 	return binary.BigEndian.Uint64(sum[:])
 }
 
-// count keeps no entry at zero.
+// count adds change to counts[key], and deletes the entry if it reaches zero.
 func count[K comparable](counts map[K]int, key K, change int) {
 	counts[key] += change
 	if counts[key] == 0 {
@@ -229,14 +247,15 @@ func count[K comparable](counts map[K]int, key K, change int) {
 	}
 }
 
-func text(optional *string) string {
+func valueOrEmpty(optional *string) string {
 	if optional == nil {
 		return ""
 	}
 	return *optional
 }
 
-// find identifies the sender of a request.
+// find returns the member that sent a request. If the request has an instance id that now belongs to
+// another member id, the sender is fenced.
 func (c *Group) find(memberID string, instanceID *string) (*member, error) {
 	if instanceID == nil {
 		if m := c.members[memberID]; m != nil {
@@ -256,7 +275,7 @@ func (c *Group) find(memberID string, instanceID *string) (*member, error) {
 	}
 }
 
-func has(sorted []string, name string) bool {
+func containsSorted(sorted []string, name string) bool {
 	_, found := slices.BinarySearch(sorted, name)
 	return found
 }

@@ -15,21 +15,22 @@ import (
 	"github.com/ottla-dev/ottla/internal/refusal"
 )
 
-// eagerInterval is how soon a member asks again while it waits for partitions. Nobody reads a
-// partition between its release and the next heartbeat of its new owner.
-const eagerInterval = 250 * time.Millisecond
+// shortHeartbeatInterval is the heartbeat interval of a member that is waiting for partitions. Nobody
+// reads a released partition until its new owner's next heartbeat, so that should come soon.
+const shortHeartbeatInterval = 250 * time.Millisecond
 
 // A Heartbeat is a well-formed ConsumerGroupHeartbeat request that has a member id, and what the broker
 // knows about its sender.
 type Heartbeat struct {
 	*kmsg.ConsumerGroupHeartbeatRequest
 	ClientID, ClientHost string
-	// Match is nil until the group asks for one.
+	// Match is nil at first. The caller sets it when a [HeartbeatAnswer] asks for it.
 	Match *Match
 }
 
-// A HeartbeatAnswer has a response, or else a regular expression. Then nothing has changed, and the
-// heartbeat must be made again with a match, which takes too long to find here.
+// A HeartbeatAnswer has either a Response or a Regex. If it has a Regex, nothing has changed yet. The
+// caller must match that expression against the topics, and send the heartbeat again with the [Match].
+// Matching can be too slow for the shard's goroutine.
 type HeartbeatAnswer struct {
 	Response *kmsg.ConsumerGroupHeartbeatResponse
 	Regex    string
@@ -54,9 +55,10 @@ func (s *Type) Heartbeat(hb Heartbeat) HeartbeatAnswer {
 	return HeartbeatAnswer{Response: resp}
 }
 
-// unmatchedRegex returns the regular expression for which the heartbeat needs a match and has none.
+// unmatchedRegex returns the regular expression that must be matched before the heartbeat can be
+// served, or "" if there is none.
 func (s *Type) unmatchedRegex(hb Heartbeat) string {
-	regex := text(hb.SubscribedTopicRegex)
+	regex := valueOrEmpty(hb.SubscribedTopicRegex)
 	if c := s.Live(hb.Group); c != nil && hb.MemberEpoch > 0 && hb.SubscribedTopicRegex == nil {
 		if m := c.members[hb.MemberID]; m != nil && c.needsMatch(m) {
 			regex = m.metadata.regex
@@ -79,16 +81,16 @@ func (s *Type) heartbeat(hb Heartbeat) (*kmsg.ConsumerGroupHeartbeatResponse, er
 		}, c.leave(hb)
 	}
 
-	owns := report{given: hb.Topics != nil, owned: ownedPartitions(hb.Topics)}
+	owns := ownership{reported: hb.Topics != nil, partitions: ownedPartitions(hb.Topics)}
 	var m *member
 	var why string
 	if hb.MemberEpoch == 0 {
 		m, why, err = c.join(hb)
 	} else {
-		m, why, err = c.resume(hb, owns)
+		m, why, err = c.validateAndUpdate(hb, owns)
 	}
 	if err == nil && hb.Match != nil && hb.Match.Regex == m.metadata.regex {
-		err = c.adopt(m, hb.Match)
+		err = c.applyMatch(m, hb.Match)
 	}
 	if err != nil {
 		return nil, err
@@ -102,8 +104,10 @@ func (s *Type) heartbeat(hb Heartbeat) (*kmsg.ConsumerGroupHeartbeatResponse, er
 		MemberID: &hb.MemberID, MemberEpoch: m.current.epoch,
 		HeartbeatIntervalMillis: int32(c.heartbeatInterval(m).Milliseconds()),
 	}
-	// A client sends every field again after an error, which may have hidden an assignment from it.
-	full := hb.RebalanceTimeoutMillis != -1 && owns.given && (hb.SubscribedTopicNames != nil || hb.SubscribedTopicRegex != nil)
+	// A client sends every field when it joins, and after an error. It may have missed a response then,
+	// so it gets its assignment even if that is unchanged.
+	full := hb.RebalanceTimeoutMillis != -1 && owns.reported &&
+		(hb.SubscribedTopicNames != nil || hb.SubscribedTopicRegex != nil)
 	if full || !slices.Equal(before, m.current.assigned) {
 		resp.Assignment = &kmsg.ConsumerGroupHeartbeatResponseAssignment{}
 		for topic, indexes := range m.current.assigned.ByTopic() {
@@ -114,6 +118,8 @@ func (s *Type) heartbeat(hb Heartbeat) (*kmsg.ConsumerGroupHeartbeatResponse, er
 	return resp, nil
 }
 
+// groupFor returns the heartbeat's consumer group. For a member that is joining, it creates the group
+// if necessary, or converts a classic one.
 func (s *Type) groupFor(hb Heartbeat) (*Group, error) {
 	if c := s.Live(hb.Group); c != nil {
 		return c, nil
@@ -142,36 +148,42 @@ func ownedPartitions(topics []kmsg.ConsumerGroupHeartbeatRequestTopic) assign.Se
 	return assign.NewSet(owned)
 }
 
-// join also serves a member that is there already: its answer was lost, or it was fenced.
+// join serves a heartbeat with member epoch 0. The member may exist already, if it lost the response to
+// its first join or was fenced.
 func (c *Group) join(hb Heartbeat) (*member, string, error) {
 	if hb.InstanceID != nil {
-		// A classic static member does not say when it stops, so it can always be replaced.
-		holder := c.byInstance[*hb.InstanceID]
-		if holder != nil && holder.id != hb.MemberID && holder.current.epoch != awayEpoch && holder.metadata.classic == nil {
+		// A static member can be replaced only after it has left with epoch -2. A classic static member
+		// sends nothing when it stops, so it can always be replaced.
+		static := c.byInstance[*hb.InstanceID]
+		if static != nil && static.id != hb.MemberID &&
+			static.current.epoch != staticLeaveEpoch && static.metadata.classic == nil {
 			return nil, "", refusal.New(kerr.UnreleasedInstanceID,
-				"Instance id %s still belongs to member %s.", *hb.InstanceID, holder.id)
+				"Instance id %s still belongs to member %s.", *hb.InstanceID, static.id)
 		}
 	}
-	m, why, err := c.admit(hb.MemberID, hb.applyTo(memberMetadata{}))
+	m, why, err := c.addMember(hb.MemberID, hb.applyTo(memberMetadata{}))
 	if err == nil {
 		c.renewSession(m)
 	}
 	return m, why, err
 }
 
-func (c *Group) resume(hb Heartbeat, owns report) (*member, string, error) {
+// validateAndUpdate serves a heartbeat with a positive member epoch. It checks the epoch, renews the
+// session and stores any change to the member's metadata. It also returns the reason to log if the
+// group epoch is bumped.
+func (c *Group) validateAndUpdate(hb Heartbeat, owns ownership) (*member, string, error) {
 	m, err := c.find(hb.MemberID, hb.InstanceID)
 	if err != nil {
 		return nil, "", err
 	}
-	// The answer that raised the epoch may have been lost. Then the member is one epoch behind,
-	// and owns nothing that it should not.
-	h := &m.current
-	missedAnswer := hb.MemberEpoch < h.epoch && hb.MemberEpoch == h.previousEpoch &&
-		owns.given && len(owns.owned.Without(h.assigned)) == 0
-	if hb.MemberEpoch != h.epoch && !missedAnswer {
+	// The response that raised the member's epoch may have been lost. Accept its previous epoch then,
+	// provided that it owns only partitions that are still assigned to it.
+	a := &m.current
+	missedAnswer := hb.MemberEpoch < a.epoch && hb.MemberEpoch == a.previousEpoch &&
+		owns.reported && len(owns.partitions.Without(a.assigned)) == 0
+	if hb.MemberEpoch != a.epoch && !missedAnswer {
 		return nil, "", refusal.New(kerr.FencedMemberEpoch, "The member sent epoch %d and is at epoch %d. "+
-			"It must give up all its partitions and join again.", hb.MemberEpoch, h.epoch)
+			"It must give up all its partitions and join again.", hb.MemberEpoch, a.epoch)
 	}
 	c.renewSession(m)
 	if hb.changesNothing(&m.metadata) {
@@ -181,30 +193,32 @@ func (c *Group) resume(hb Heartbeat, owns report) (*member, string, error) {
 	return m, why, err
 }
 
-// changesNothing is a quick test for the usual heartbeat, which leaves every field out.
-func (hb Heartbeat) changesNothing(p *memberMetadata) bool {
+// changesNothing is a quick test for the usual heartbeat, which leaves out every optional field.
+func (hb Heartbeat) changesNothing(md *memberMetadata) bool {
 	return hb.RackID == nil && hb.RebalanceTimeoutMillis == -1 && hb.SubscribedTopicNames == nil &&
 		hb.SubscribedTopicRegex == nil && hb.ServerAssignor == nil &&
-		hb.ClientID == p.clientID && hb.ClientHost == p.clientHost && p.classic == nil
+		hb.ClientID == md.clientID && hb.ClientHost == md.clientHost && md.classic == nil
 }
 
-// applyTo returns p with the fields that the heartbeat has.
-func (hb Heartbeat) applyTo(p memberMetadata) *memberMetadata {
-	p.clientID, p.clientHost, p.classic = hb.ClientID, hb.ClientHost, nil
-	p.instanceID, p.rackID = cmp.Or(hb.InstanceID, p.instanceID), cmp.Or(hb.RackID, p.rackID)
-	p.regex, p.assignor = *cmp.Or(hb.SubscribedTopicRegex,
-		&p.regex), *cmp.Or(hb.ServerAssignor, &p.assignor)
+// applyTo returns a copy of md, updated with the fields that the heartbeat has.
+func (hb Heartbeat) applyTo(md memberMetadata) *memberMetadata {
+	md.clientID, md.clientHost = hb.ClientID, hb.ClientHost
+	md.classic = nil
+	md.instanceID, md.rackID = cmp.Or(hb.InstanceID, md.instanceID), cmp.Or(hb.RackID, md.rackID)
+	md.regex = *cmp.Or(hb.SubscribedTopicRegex, &md.regex)
+	md.assignor = *cmp.Or(hb.ServerAssignor, &md.assignor)
 	if hb.RebalanceTimeoutMillis != -1 {
-		p.rebalanceTimeoutMillis = hb.RebalanceTimeoutMillis
+		md.rebalanceTimeoutMillis = hb.RebalanceTimeoutMillis
 	}
 	if hb.SubscribedTopicNames != nil {
-		p.topics = subscription(hb.SubscribedTopicNames)
+		md.topics = sortedTopics(hb.SubscribedTopicNames)
 	}
-	return &p
+	return &md
 }
 
-// leave removes a member. A static member that will be back keeps its partitions instead, until a
-// successor takes them or its session ends.
+// leave serves a heartbeat with a negative member epoch. With -1 it removes the member. With -2 a
+// static member stays in the group and keeps its partitions, until a new member takes over its instance
+// id or its session expires.
 func (c *Group) leave(hb Heartbeat) error {
 	m, err := c.find(hb.MemberID, hb.InstanceID)
 	if err != nil {
@@ -213,18 +227,18 @@ func (c *Group) leave(hb Heartbeat) error {
 	if hb.MemberEpoch == leaveEpoch {
 		return c.remove(becauseLeft, m)
 	}
-	away := m.current.with(awayEpoch, m.current.assigned, nil)
-	if err := c.write(c.record(assignmentKeyType, m.id, away.encode())); err != nil {
+	left := m.current.with(staticLeaveEpoch, m.current.assigned, nil)
+	if err := c.write(c.record(assignmentKeyType, m.id, left.encode())); err != nil {
 		return err
 	}
-	c.watchRevocation(m)
+	c.scheduleRevocationTimeout(m)
 	return nil
 }
 
 func (c *Group) heartbeatInterval(m *member) time.Duration {
 	interval := c.state.Topics.Group(c.group.ID).HeartbeatInterval
-	if m.current.waiting || c.targetEpoch < c.epoch && len(m.current.assigned) == 0 {
-		return min(interval, eagerInterval)
+	if m.current.unreleased || c.targetEpoch < c.epoch && len(m.current.assigned) == 0 {
+		return min(interval, shortHeartbeatInterval)
 	}
 	return interval
 }

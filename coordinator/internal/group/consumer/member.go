@@ -9,22 +9,22 @@ import (
 	"github.com/ottla-dev/ottla/coordinator/internal/shard"
 )
 
-// A member belongs to a consumer group, whichever protocol it speaks.
+// A member is a member of a consumer group. It may use either protocol.
 type member struct {
 	id       string
-	records  memberRecords // which of the three below are in the log
+	records  memberRecords // which of metadata, target and current have a record in the log
 	metadata memberMetadata
 	target   assign.Set
 	current  currentAssignment
 
-	digest uint64 // of what the assignor is told about the member
-	view   view
+	hash      uint64 // its share of the group's input hash
+	regexView regexView
 
-	session    shard.Timer
-	revocation shard.Timer // for a classic member, the deadline of the request that it owes
-	mustSync   bool        // a classic member between its JoinGroup and its SyncGroup
+	sessionTimer   shard.Timer
+	rebalanceTimer shard.Timer // bounds a revocation, or a classic member's next JoinGroup or SyncGroup
+	pendingSync    bool        // a classic member between its JoinGroup and its SyncGroup
 
-	awaitedSince time.Time // for the history: when the rebalance began that has it revoking
+	revokingSince time.Time // for the history: the start of the rebalance that made it revoke
 }
 
 type memberRecords uint8
@@ -35,39 +35,40 @@ const (
 	hasAssignment
 )
 
-// A memberMetadata is what a member has said about itself.
+// A memberMetadata is what a member has sent about itself: Kafka's ConsumerGroupMemberMetadataValue.
 type memberMetadata struct {
 	instanceID, rackID     *string
 	clientID, clientHost   string
 	topics                 []string // sorted, each once
 	regex, assignor        string   // empty for none
 	rebalanceTimeoutMillis int32
-	classic                *classic.Terms // nil unless it speaks the classic protocol
+	classic                *classic.JoinParams // nil unless it speaks the classic protocol
 }
 
-// A currentAssignment is where a member stands. It is never changed after it is made.
+// A currentAssignment is a member's epoch and the partitions that it holds now. It is immutable.
 type currentAssignment struct {
 	epoch, previousEpoch int32
-	assigned             assign.Set // it may read these
-	revoking             assign.Set // it has been told to stop, and has not confirmed
-	waiting              bool       // others still hold part of its target
-	// since has the epoch at which it got each partition of either set (KIP-1251).
-	since map[assign.Partition]int32
+	assigned             assign.Set // the partitions that it may read
+	pendingRevocation    assign.Set // it has been told to revoke these, and has not confirmed
+	unreleased           bool       // other members still hold part of its target assignment
+	// assignmentEpochs holds the epoch at which the member got each partition of the two sets
+	// (KIP-1251).
+	assignmentEpochs map[assign.Partition]int32
 }
 
 // The epochs with which a member leaves.
 const (
-	leaveEpoch = -1
-	awayEpoch  = -2 // a static member that will be back
+	leaveEpoch       = -1
+	staticLeaveEpoch = -2 // a static member that will be back
 )
 
 // size estimates the memory that a member with this metadata holds.
-func (p *memberMetadata) size() int {
+func (md *memberMetadata) size() int {
 	const perMember = 1024
-	size := perMember + len(p.clientID) + len(p.regex) + len(text(p.instanceID)) + len(text(p.rackID)) +
-		sizeOfNames(p.topics)
-	if p.classic != nil {
-		size += p.classic.Size()
+	size := perMember + len(md.clientID) + len(md.regex) + len(valueOrEmpty(md.instanceID)) + len(valueOrEmpty(md.rackID)) +
+		sizeOfNames(md.topics)
+	if md.classic != nil {
+		size += md.classic.Size()
 	}
 	return size
 }
@@ -80,7 +81,7 @@ func sizeOfNames(names []string) (size int) {
 	return size
 }
 
-// subscription returns topic names in the form that a member's metadata keeps.
-func subscription(names []string) []string {
+// sortedTopics returns a sorted copy of names without repeats.
+func sortedTopics(names []string) []string {
 	return slices.Compact(slices.Sorted(slices.Values(names)))
 }

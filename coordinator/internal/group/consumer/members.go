@@ -15,11 +15,12 @@ const (
 	// maxConsumerGroupBytes bounds the memory of a group's subscriptions. A thousand members that
 	// each name a thousand topics take about half of it.
 	maxConsumerGroupBytes = 128 << 20
-	// evictionRetryDelay is the wait after a removal could not be stored.
-	evictionRetryDelay = time.Second
+	// fenceRetryDelay is the pause before fencing a member is tried again, if its tombstones could not
+	// be written.
+	fenceRetryDelay = time.Second
 )
 
-// The reasons for a new epoch that several requests share.
+// The reasons that are logged for a new group epoch.
 const (
 	becauseJoined       = "a member joined"
 	becauseLeft         = "a member left"
@@ -27,57 +28,60 @@ const (
 	becauseTopics       = "the subscribed topics changed"
 )
 
-// startTimers gives every member its timeouts in full: after loading, because it could not reach
-// a coordinator meanwhile.
+// startTimers gives every member its full timeouts. It runs after a conversion, and after loading,
+// during which the members could not reach a coordinator.
 func (c *Group) startTimers() {
 	for _, id := range sortedKeys(c.members) {
 		c.renewSession(c.members[id])
-		c.watchRevocation(c.members[id])
+		c.scheduleRevocationTimeout(c.members[id])
 	}
 }
 
-// admit stores the metadata that a member joins with. If its instance id belongs to another member,
-// it takes that one's place and partitions. It returns why the group's epoch would rise.
-func (c *Group) admit(id string, p *memberMetadata) (m *member, why string, err error) {
+// addMember stores the metadata of a member that joins. If another member has the same instance id, the
+// new member replaces it and takes over its partitions. why is the reason to log if the group epoch is
+// bumped.
+func (c *Group) addMember(id string, md *memberMetadata) (m *member, why string, err error) {
 	m = c.members[id]
 	predecessor := m
-	if p.instanceID != nil && c.byInstance[*p.instanceID] != nil {
-		predecessor = c.byInstance[*p.instanceID]
+	if md.instanceID != nil && c.byInstance[*md.instanceID] != nil {
+		predecessor = c.byInstance[*md.instanceID]
 	}
 	switch {
 	case m != nil && m != predecessor:
 		return nil, "", refusal.New(kerr.InvalidRequest, "Member %s cannot take the instance id of member %s.",
 			id, predecessor.id)
 	case m != nil:
-		why, err = c.update(m, p)
+		why, err = c.update(m, md)
 		return m, why, err
 	case predecessor == nil && len(c.members) >= c.state.settings.MaxSize:
 		return nil, "", refusal.New(kerr.GroupMaxSizeReached,
 			"The group has the %d members that group.consumer.max.size allows.", len(c.members))
 	}
 
-	growth := p.size()
+	growth := md.size()
 	var records []shard.Record
 	var target assign.Set
-	var h currentAssignment
-	var seen view
+	var a currentAssignment
+	var inherited regexView
 	if predecessor != nil {
 		growth -= predecessor.metadata.size()
 		records, target = c.memberTombstones(predecessor.id), predecessor.target
-		h = currentAssignment{since: predecessor.current.since}.with(0, predecessor.current.assigned, nil)
-		if predecessor.metadata.regex == p.regex {
-			seen.hidden = predecessor.view.hidden // so that the restart alone changes no plan
+		a.assignmentEpochs = predecessor.current.assignmentEpochs
+		a = a.with(0, predecessor.current.assigned, nil)
+		if predecessor.metadata.regex == md.regex {
+			// Keep the assignor's input the same, so that a restart alone causes no rebalance.
+			inherited.hidden = predecessor.regexView.hidden
 		}
 	}
 	if err := c.checkGrowth(growth); err != nil {
 		return nil, "", err
 	}
-	if err := c.write(append(records, c.memberRecords(id, p, target, &h)...)...); err != nil {
+	if err := c.write(append(records, c.memberRecords(id, md, target, &a)...)...); err != nil {
 		return nil, "", err
 	}
 	m = c.members[id]
-	m.view = seen
-	c.redigest(m)
+	m.regexView = inherited
+	c.rehash(m)
 	c.renewSession(m)
 	if predecessor != nil {
 		return m, becauseSubscription, nil
@@ -86,15 +90,16 @@ func (c *Group) admit(id string, p *memberMetadata) (m *member, why string, err 
 	return m, becauseJoined, nil
 }
 
-// update stores a member's metadata if it has changed, and returns why the group's epoch would rise.
-func (c *Group) update(m *member, p *memberMetadata) (why string, err error) {
-	if p.equal(&m.metadata) {
+// update stores a member's metadata if it has changed. why is the reason to log if the group epoch is
+// bumped.
+func (c *Group) update(m *member, md *memberMetadata) (why string, err error) {
+	if md.equal(&m.metadata) {
 		return becauseTopics, nil
 	}
-	if err := c.checkGrowth(p.size() - m.metadata.size()); err != nil {
+	if err := c.checkGrowth(md.size() - m.metadata.size()); err != nil {
 		return "", err
 	}
-	return becauseSubscription, c.write(c.record(metadataKeyType, m.id, p.encode()))
+	return becauseSubscription, c.write(c.record(metadataKeyType, m.id, md.encode()))
 }
 
 func (c *Group) checkGrowth(bytes int) error {
@@ -110,32 +115,37 @@ func (c *Group) renewSession(m *member) {
 	if m.metadata.classic != nil {
 		timeout = m.metadata.classic.SessionTimeout
 	}
-	c.evictAfter(m, &m.session, timeout, "a member's session timed out")
+	c.fenceAfter(m, &m.sessionTimer, timeout, "a member's session timed out")
 }
 
-func (c *Group) evictAfter(m *member, timer *shard.Timer, delay time.Duration, why string) {
+// fenceAfter sets timer to remove m from the group after delay.
+func (c *Group) fenceAfter(m *member, timer *shard.Timer, delay time.Duration, why string) {
 	c.state.Env.Schedule(timer, delay, func() {
-		if c.remove(why, m) != nil && c.members[m.id] == m {
-			c.evictAfter(m, timer, evictionRetryDelay, why)
+		err := c.remove(why, m)
+		if err != nil && c.members[m.id] == m {
+			c.fenceAfter(m, timer, fenceRetryDelay, why)
 		}
 	})
 }
 
-// remove frees the members' partitions for the others, with one new epoch.
+// remove deletes members, which releases their partitions, and bumps the group epoch once for all of
+// them.
 func (c *Group) remove(why string, members ...*member) error {
 	named := *members[0] // for the log, before its metadata is gone
-	defer c.recordIfSettled()
+	defer c.endRebalanceIfDone()
 	for _, m := range members {
-		c.group.History.Note(c.waitFor(m, history.Gone))
+		c.group.History.RecordWait(c.waitFor(m, history.Gone))
 		if err := c.write(c.memberTombstones(m.id)...); err != nil {
 			return err
 		}
 	}
-	if err := c.refresh(why, &named); err != nil {
+	if err := c.updateGroupEpoch(why, &named); err != nil {
 		return err
 	}
 	if len(c.members) == 0 {
-		return c.retarget() // which stores when the group became empty
+		// The time in the target assignment's record then says when the group became empty. Offset
+		// expiry counts from it.
+		return c.updateTargetAssignment()
 	}
 	c.downgradeIfReady()
 	return nil

@@ -12,39 +12,41 @@ import (
 	"github.com/ottla-dev/ottla/internal/refusal"
 )
 
-// upgrade makes a consumer group under an id that has none. The members of a classic group there
-// carry on in it with what they own, and their generation becomes their epoch.
+// upgrade creates a consumer group under an id that has none. If a classic group has the id, its
+// members become members of the consumer group. They keep their partitions, and their generation
+// becomes their member epoch.
 func (s *Type) upgrade(id string) (*Group, error) {
-	if err := s.RoomForGroup(id); err != nil {
+	if err := s.MakeRoomForGroup(id); err != nil {
 		return nil, err
 	}
 	existed := s.Find(id) != nil
 	g := s.Ensure(id)
 	old := s.classic.Handover(g)
-	err := s.Erase(g) // what an interrupted change may have left
+	err := s.Erase(g) // removes whatever an interrupted conversion left behind
 	if err == nil {
-		err = s.ensure(g).succeed(old)
+		err = s.ensure(g).convertFrom(old)
 	}
 	if err != nil {
 		if !existed {
-			s.DropIfBlank(g)
+			s.DropIfNoRecords(g)
 		}
 		return nil, err
 	}
 	if len(old.Members) > 0 {
 		s.Logger.Info("group changed to the consumer protocol", "group", id, "members", len(old.Members))
 	}
-	s.classic.Dissolve(g)
+	s.classic.Forget(g)
 	c := s.of(g)
 	c.startTimers()
-	s.Changed(g)
+	s.ScheduleExpiryCheck(g)
 	return c, nil
 }
 
-// succeed writes the members first. They count only from the last batch, which ends the classic
-// group and begins this one.
-func (c *Group) succeed(old classic.Handover) error {
-	members, err := c.inherit(old)
+// convertFrom writes the records of the new group. The members come first, and have no effect until the
+// last batch, which deletes the classic group and creates the consumer group. A failover before then
+// leaves the classic group as it was.
+func (c *Group) convertFrom(old classic.Handover) error {
+	members, err := c.convertMembers(old)
 	if err != nil {
 		return err
 	}
@@ -57,14 +59,17 @@ func (c *Group) succeed(old classic.Handover) error {
 	if len(members) > 0 {
 		epoch = max(old.Generation, firstEpoch)
 	} else if old.ProtocolType != "" {
-		emptySince = old.Since // its offsets go on counting from then, should nobody join after all
+		// If nobody ends up joining, the retention of the offsets still counts from when the classic
+		// group became empty.
+		emptySince = old.Since
 	}
 	records := []shard.Record{c.epochRecord(epoch, 0), c.targetEpochRecord(epoch, emptySince)}
 	return c.write(append(records, old.Tombstones...)...)
 }
 
-// inherit returns the records of each classic member, or why they cannot be in a consumer group.
-func (c *Group) inherit(old classic.Handover) ([][]shard.Record, error) {
+// convertMembers returns the records for each member of a classic group, or an error if the group
+// cannot be converted.
+func (c *Group) convertMembers(old classic.Handover) ([][]shard.Record, error) {
 	refuse := func(why string) error {
 		c.state.Logger.Warn("refused to change a group to the consumer protocol", "group",
 			c.group.ID, "why", why)
@@ -85,8 +90,10 @@ func (c *Group) inherit(old classic.Handover) ([][]shard.Record, error) {
 	assignments, taken := make([]assign.Set, len(old.Members)), map[assign.Partition]bool{}
 	for i, m := range old.Members {
 		var embedded kmsg.ConsumerMemberAssignment
-		if len(m.Assignment) > 0 && embedded.ReadFrom(m.Assignment) != nil {
-			return nil, refuse("a member's assignment cannot be read")
+		if len(m.Assignment) > 0 {
+			if err := embedded.ReadFrom(m.Assignment); err != nil {
+				return nil, refuse("a member's assignment cannot be read")
+			}
 		}
 		if len(embedded.UserData) > 0 && !isStandardAssignor(old.Protocol) {
 			return nil, refuse("its assignor sends data of its own, which would be lost; switch to a built-in one first")
@@ -103,63 +110,67 @@ func (c *Group) inherit(old classic.Handover) ([][]shard.Record, error) {
 
 	var members [][]shard.Record
 	for i, m := range old.Members {
-		if !c.state.fitsBatch(m.Terms) {
+		if !c.state.fitsBatch(m.JoinParams) {
 			return nil, refuse("a member's subscription is larger than a batch")
 		}
-		p, owned, ok := c.state.classicMetadata(m)
+		md, owned, ok := c.state.classicMetadata(m)
 		if !ok {
 			return nil, refuse("a member's subscription cannot be read")
 		}
-		// Halfway through a cooperative rebalance a partition is in no assignment, while its last
-		// owner may still be reading it.
+		// Halfway through a cooperative rebalance, a partition is in no member's assignment, but its
+		// last owner may still be reading it. Such a partition becomes pending revocation for that
+		// owner.
 		_, revoking := owned.Split(func(p assign.Partition) bool { return taken[p] })
 		for _, p := range revoking {
 			taken[p] = true
 		}
-		h := currentAssignment{}.with(old.Generation, assignments[i], revoking)
-		members = append(members, c.memberRecords(m.ID, p, assignments[i], &h))
+		a := currentAssignment{}.with(old.Generation, assignments[i], revoking)
+		members = append(members, c.memberRecords(m.ID, md, assignments[i], &a))
 	}
 	return members, nil
 }
 
-// isStandardAssignor reports whether a classic protocol is one that clients ship with. Those need
-// no data in an assignment, although librdkafka's leader echoes each member's there.
+// isStandardAssignor reports whether a classic protocol is one of the assignors that clients ship with.
+// Those do not depend on the user data in an assignment, so it can be dropped. (A librdkafka leader
+// does fill it in, with a copy of each member's own user data.)
 func isStandardAssignor(protocol string) bool {
 	return slices.Contains([]string{"range", "roundrobin", "sticky", "cooperative-sticky"}, protocol)
 }
 
-// downgradeIfReady makes the group classic once only classic members are left. It waits until all
-// of them are at one epoch, which becomes the generation: any other would lose its partitions
-// without a chance to commit.
+// downgradeIfReady converts the group to a classic group once only classic members are left. It waits
+// until all of them have the same member epoch, which becomes the generation. A member at another epoch
+// would be fenced, and would lose its partitions without a chance to commit.
 func (c *Group) downgradeIfReady() {
 	s := c.state
-	if !s.settings.Downgrade || c.classics == 0 || c.classics < len(c.members) ||
-		c.classics > s.classic.MaxSize() {
+	if !s.settings.Downgrade || c.classicMembers == 0 || c.classicMembers < len(c.members) ||
+		c.classicMembers > s.classic.MaxSize() {
 		return
 	}
 	ids := sortedKeys(c.members)
 	first := c.members[ids[0]]
 	generation := first.current.epoch
 	for _, m := range c.members {
-		if m.mustSync || m.current.epoch != generation {
+		if m.pendingSync || m.current.epoch != generation {
 			return
 		}
 	}
 	if !slices.ContainsFunc(first.metadata.classic.Protocols, c.allSupport) {
-		return // only a log that was written elsewhere can have such members
+		return // acceptsClassic prevents this, so only a log that Ottla did not write has it
 	}
 	var members []classic.Member
 	for _, id := range ids {
 		m := c.members[id]
 		members = append(members, classic.Member{
 			ID: id, InstanceID: m.metadata.instanceID, ClientID: m.metadata.clientID,
-			ClientHost: m.metadata.clientHost, Terms: *m.metadata.classic,
-			Assignment: c.classicAssignment(m, m.current.assigned.With(m.current.revoking)),
+			ClientHost: m.metadata.clientHost, JoinParams: *m.metadata.classic,
+			Assignment: c.classicAssignment(m, m.current.assigned.With(m.current.pendingRevocation)),
 		})
 	}
-	// If this fails, the members are served as they are, and the next sync tries again.
-	s.classic.TakeOver(c.group, c, generation, members)
+	// If this fails, the members are served as they are, and the next SyncGroup tries again.
+	s.classic.Downgrade(c.group, c, generation, members)
 }
 
 // allSupport reports whether every classic member offers a protocol.
-func (c *Group) allSupport(p classic.Protocol) bool { return c.support[p.Name] == c.classics }
+func (c *Group) allSupport(p classic.Protocol) bool {
+	return c.classicProtocols[p.Name] == c.classicMembers
+}

@@ -11,9 +11,10 @@ import (
 	"github.com/ottla-dev/ottla/coordinator/internal/group"
 )
 
-// AdmitCommit accepts an older epoch than the member's for partitions that it has held ever since
-// then, because a commit may cross a heartbeat that raises the epoch (KIP-1251).
-func (c *Group) AdmitCommit(commit group.Commit) error {
+// ValidateOffsetCommit checks the member and its epoch. It accepts an older epoch for partitions that
+// the member has held ever since that epoch, because a commit can race with a heartbeat that raises it
+// (KIP-1251).
+func (c *Group) ValidateOffsetCommit(commit group.Commit) error {
 	if commit.Generation < 0 && len(c.members) == 0 || commit.Transactional && commit.Anonymous() {
 		return nil
 	}
@@ -21,7 +22,7 @@ func (c *Group) AdmitCommit(commit group.Commit) error {
 	switch {
 	case err != nil:
 		return err
-	case commit.KnowsNoEpochs && m.metadata.classic == nil:
+	case commit.PredatesMemberEpochs && m.metadata.classic == nil:
 		return kerr.UnsupportedVersion
 	case commit.Generation > m.current.epoch:
 		return m.staleEpoch()
@@ -29,7 +30,7 @@ func (c *Group) AdmitCommit(commit group.Commit) error {
 		return nil
 	}
 	for _, o := range commit.Offsets {
-		since, held := m.current.since[assign.Partition{Topic: o.TopicID, Index: o.Partition}]
+		since, held := m.current.assignmentEpochs[assign.Partition{Topic: o.TopicID, Index: o.Partition}]
 		if !held || commit.Generation < since {
 			return m.staleEpoch()
 		}
@@ -44,12 +45,12 @@ func (m *member) staleEpoch() error {
 	return kerr.StaleMemberEpoch
 }
 
-// AdmitFetch checks the member that an OffsetFetch names, if it names one.
-func (c *Group) AdmitFetch(memberID *string, epoch int32) error {
-	if text(memberID) == "" && epoch < 0 {
+// ValidateOffsetFetch checks the member that an OffsetFetch names, if it names one.
+func (c *Group) ValidateOffsetFetch(memberID *string, epoch int32) error {
+	if valueOrEmpty(memberID) == "" && epoch < 0 {
 		return nil
 	}
-	m, err := c.find(text(memberID), nil)
+	m, err := c.find(valueOrEmpty(memberID), nil)
 	if err == nil && epoch != m.current.epoch {
 		return m.staleEpoch()
 	}
@@ -57,12 +58,12 @@ func (c *Group) AdmitFetch(memberID *string, epoch int32) error {
 }
 
 // Consumes reports whether any member subscribes to the topic.
-func (c *Group) Consumes(topic string) bool {
-	if c.names[topic] > 0 {
+func (c *Group) IsSubscribedTo(topic string) bool {
+	if c.subscribedTopics[topic] > 0 {
 		return true
 	}
-	for _, p := range c.patterns {
-		if has(p.topics, topic) {
+	for _, p := range c.resolvedRegexes {
+		if containsSorted(p.topics, topic) {
 			return true
 		}
 	}
@@ -71,20 +72,21 @@ func (c *Group) Consumes(topic string) bool {
 
 // Subscriptions implements [group.Membership].
 func (c *Group) Subscriptions() []string {
-	topics := slices.Collect(maps.Keys(c.names))
-	for _, p := range c.patterns {
+	topics := slices.Collect(maps.Keys(c.subscribedTopics))
+	for _, p := range c.resolvedRegexes {
 		topics = append(topics, p.topics...)
 	}
 	return topics
 }
 
-// AdmitOffsetDelete never refuses, since [Group.Consumes] knows every topic that the members use.
-func (c *Group) AdmitOffsetDelete() error { return nil }
+// ValidateOffsetDelete never refuses, because [Group.IsSubscribedTo] knows every topic that the members
+// use.
+func (c *Group) ValidateOffsetDelete() error { return nil }
 
 // Unused implements [group.Membership].
 func (c *Group) Unused(topic string) (unused bool, emptySince int64) {
 	if len(c.members) == 0 {
 		return true, c.assignedAt
 	}
-	return !c.Consumes(topic), math.MinInt64
+	return !c.IsSubscribedTo(topic), math.MinInt64
 }

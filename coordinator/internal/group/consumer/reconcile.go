@@ -6,71 +6,76 @@ import (
 	"github.com/ottla-dev/ottla/coordinator/internal/assign"
 )
 
-// A report is what a member says that it owns.
-type report struct {
-	given bool // a member that says nothing has released nothing
-	owned assign.Set
+// An ownership is the set of partitions that a member says it owns.
+type ownership struct {
+	reported   bool // false if the request left the field out
+	partitions assign.Set
 }
 
-func (r report) mayOwnAny(partitions assign.Set) bool {
-	return len(partitions) > 0 && (!r.given || r.owned.Overlaps(partitions))
+// mayOwnAny reports whether the member may still own one of the partitions. A member that reported
+// nothing is assumed to own them.
+func (owns ownership) mayOwnAny(partitions assign.Set) bool {
+	return len(partitions) > 0 && (!owns.reported || owns.partitions.Overlaps(partitions))
 }
 
-// nextAssignment is one step of a member towards its target. It first gives up what it must, within
-// its old epoch. Then it takes the target's epoch, and each new partition once nobody holds that.
-func (c *Group) nextAssignment(m *member, r report) currentAssignment {
-	h := m.current
-	if r.mayOwnAny(h.revoking) {
-		return h
+// nextAssignment returns the member's next step towards its target assignment, like Kafka's
+// CurrentAssignmentBuilder. The member first revokes the partitions that are not in its target, and
+// stays at its old epoch until it confirms that. It then moves to the assignment epoch, and gets each
+// new partition as soon as no other member holds it.
+func (c *Group) nextAssignment(m *member, owns ownership) currentAssignment {
+	a := m.current
+	if owns.mayOwnAny(a.pendingRevocation) {
+		return a
 	}
 	// The target may be older than the member's subscription, or than the deletion of a topic.
 	wanted, _ := m.target.Split(func(p assign.Partition) bool {
 		name, exists := c.topicNames[p.Topic]
 		return exists && m.subscribes(name)
 	})
-	kept, lost := h.assigned.Split(wanted.Contains)
-	if r.mayOwnAny(lost) {
-		return h.with(h.epoch, kept, lost)
+	retained, lost := a.assigned.Split(wanted.Contains)
+	if owns.mayOwnAny(lost) {
+		return a.with(a.epoch, retained, lost)
 	}
 	assigned, withheld := wanted.Split(func(p assign.Partition) bool {
-		_, own := h.since[p]
+		_, own := a.assignmentEpochs[p]
 		return own || c.holders[p] == 0
 	})
-	next := h.with(c.targetEpoch, assigned, nil)
-	next.waiting = len(withheld) > 0
+	next := a.with(c.targetEpoch, assigned, nil)
+	next.unreleased = len(withheld) > 0
 	return next
 }
 
-// with returns the assignment that follows h. Partitions that are new to it date from epoch.
-func (h currentAssignment) with(epoch int32, assigned, revoking assign.Set) currentAssignment {
+// with returns the assignment that follows a. A partition that a does not have gets epoch as its
+// assignment epoch.
+func (a currentAssignment) with(epoch int32, assigned, revoking assign.Set) currentAssignment {
 	next := currentAssignment{
-		epoch: epoch, previousEpoch: h.previousEpoch, assigned: assigned, revoking: revoking,
+		epoch: epoch, previousEpoch: a.previousEpoch, assigned: assigned, pendingRevocation: revoking,
 	}
-	if epoch != h.epoch {
-		next.previousEpoch = h.epoch
+	if epoch != a.epoch {
+		next.previousEpoch = a.epoch
 	}
-	next.since = make(map[assign.Partition]int32, len(assigned)+len(revoking))
+	next.assignmentEpochs = make(map[assign.Partition]int32, len(assigned)+len(revoking))
 	for _, p := range slices.Concat(assigned, revoking) {
-		since, held := h.since[p]
+		since, held := a.assignmentEpochs[p]
 		if !held {
 			since = epoch
 		}
-		next.since[p] = since
+		next.assignmentEpochs[p] = since
 	}
 	return next
 }
 
-func (h currentAssignment) equal(other currentAssignment) bool {
-	return h.epoch == other.epoch && h.waiting == other.waiting &&
-		slices.Equal(h.assigned, other.assigned) && slices.Equal(h.revoking, other.revoking)
+func (a currentAssignment) equal(other currentAssignment) bool {
+	return a.epoch == other.epoch && a.unreleased == other.unreleased &&
+		slices.Equal(a.assigned, other.assigned) && slices.Equal(a.pendingRevocation, other.pendingRevocation)
 }
 
-// reconcile brings the group's target up to date, and takes the member one step towards it.
-func (c *Group) reconcile(m *member, r report, why string) error {
-	if err := c.plan(why, m); err != nil {
+// reconcile brings the group's target assignment up to date, and moves the member one step towards it.
+func (c *Group) reconcile(m *member, owns ownership, why string) error {
+	if err := c.updateEpochAndTarget(why, m); err != nil {
 		return err
 	}
-	next := c.nextAssignment(m, r)
+	next := c.nextAssignment(m, owns)
 	if next.equal(m.current) {
 		return nil
 	}
@@ -78,24 +83,25 @@ func (c *Group) reconcile(m *member, r report, why string) error {
 	if err := c.write(c.record(assignmentKeyType, m.id, next.encode())); err != nil {
 		return err
 	}
-	c.recordIfSettled()
-	c.watchRevocation(m)
+	c.endRebalanceIfDone()
+	c.scheduleRevocationTimeout(m)
 	return nil
 }
 
-func (c *Group) plan(why string, m *member) error {
-	if err := c.refresh(why, m); err != nil {
+func (c *Group) updateEpochAndTarget(why string, m *member) error {
+	if err := c.updateGroupEpoch(why, m); err != nil {
 		return err
 	}
-	return c.retarget()
+	return c.updateTargetAssignment()
 }
 
-// watchRevocation gives a member its rebalance timeout for each set of partitions to give up.
-func (c *Group) watchRevocation(m *member) {
-	if len(m.current.revoking) == 0 {
-		c.state.Env.Cancel(&m.revocation)
+// scheduleRevocationTimeout fences m unless it revokes its pending partitions within its rebalance
+// timeout. If it has none, the timer is stopped.
+func (c *Group) scheduleRevocationTimeout(m *member) {
+	if len(m.current.pendingRevocation) == 0 {
+		c.state.Env.Cancel(&m.rebalanceTimer)
 		return
 	}
-	c.evictAfter(m, &m.revocation, millis(m.metadata.rebalanceTimeoutMillis),
+	c.fenceAfter(m, &m.rebalanceTimer, millis(m.metadata.rebalanceTimeoutMillis),
 		"a member did not give up its partitions within the rebalance timeout")
 }

@@ -11,16 +11,16 @@ import (
 	"github.com/ottla-dev/ottla/coordinator/internal/shard"
 )
 
-// The types of a consumer group's records. A key has the type and the group's id, and for some
-// types a member id or a regular expression.
+// The key types of a consumer group's records, as in Kafka. A key has the type and the group id, and
+// for some types a member id or a regular expression.
 const (
 	epochKeyType       = 3
-	oldTopicsKeyType   = 4 // Kafka 4.0's, which the fingerprint replaces
+	oldTopicsKeyType   = 4 // written by Kafka 4.0 and ignored here; the input hash replaces it
 	metadataKeyType    = 5
 	targetEpochKeyType = 6
 	targetKeyType      = 7
 	assignmentKeyType  = 8
-	patternKeyType     = 16
+	regexKeyType       = 16
 )
 
 func keyHasName(keyType uint16) bool {
@@ -37,10 +37,10 @@ func (c *Group) record(keyType uint16, name string, value []byte) shard.Record {
 
 // Owns implements [group.Type].
 func (s *Type) Owns(keyType uint16) bool {
-	return keyType >= epochKeyType && keyType <= assignmentKeyType || keyType == patternKeyType
+	return keyType >= epochKeyType && keyType <= assignmentKeyType || keyType == regexKeyType
 }
 
-// Replay is the one way in which a consumer group's durable state changes.
+// Replay implements [group.Type]. A consumer group's durable state changes only through it.
 func (s *Type) Replay(r shard.Record) error {
 	if err := s.replay(r.Key, r.Value); err != nil {
 		return fmt.Errorf("consumer group record of type %d: %w", binary.BigEndian.Uint16(r.Key), err)
@@ -75,8 +75,8 @@ func (s *Type) replay(key, value []byte) error {
 		c.applyTarget(name, unlessTombstone(value, r, readTarget))
 	case assignmentKeyType:
 		c.applyAssignment(name, unlessTombstone(value, r, readAssignment))
-	case patternKeyType:
-		c.applyPattern(name, unlessTombstone(value, r, readPattern))
+	case regexKeyType:
+		c.applyResolvedRegex(name, unlessTombstone(value, r, readResolvedRegex))
 	}
 	return r.err()
 }
@@ -91,7 +91,7 @@ func unlessTombstone[V any](value []byte, r *valueReader, read func(*valueReader
 func (c *Group) applyEpoch(s *epochValue) {
 	c.live = s != nil
 	if c.live {
-		c.epoch, c.fingerprint = s.epoch, uint64(s.detail)
+		c.epoch, c.inputHash = s.epoch, uint64(s.detail)
 	}
 }
 
@@ -106,8 +106,8 @@ func (c *Group) write(records ...shard.Record) error {
 	return c.state.WriteAndReplay(c.group.ID, records...)
 }
 
-func (c *Group) epochRecord(epoch int32, fingerprint uint64) shard.Record {
-	return c.record(epochKeyType, "", epochValue{epoch, int64(fingerprint)}.encode())
+func (c *Group) epochRecord(epoch int32, inputHash uint64) shard.Record {
+	return c.record(epochKeyType, "", epochValue{epoch, int64(inputHash)}.encode())
 }
 
 func (c *Group) targetEpochRecord(epoch int32, assignedAt int64) shard.Record {
@@ -115,25 +115,26 @@ func (c *Group) targetEpochRecord(epoch int32, assignedAt int64) shard.Record {
 }
 
 func (c *Group) memberRecords(
-	id string, p *memberMetadata, target assign.Set, h *currentAssignment,
+	id string, md *memberMetadata, target assign.Set, a *currentAssignment,
 ) []shard.Record {
-	records := []shard.Record{c.record(metadataKeyType, id, p.encode())}
+	records := []shard.Record{c.record(metadataKeyType, id, md.encode())}
 	if len(target) > 0 {
 		records = append(records, c.record(targetKeyType, id, encodeTarget(target)))
 	}
-	return append(records, c.record(assignmentKeyType, id, h.encode()))
+	return append(records, c.record(assignmentKeyType, id, a.encode()))
 }
 
 func (c *Group) memberTombstones(id string) []shard.Record {
 	return []shard.Record{
-		c.record(assignmentKeyType, id,
-			nil), c.record(targetKeyType, id, nil), c.record(metadataKeyType, id, nil),
+		c.record(assignmentKeyType, id, nil),
+		c.record(targetKeyType, id, nil),
+		c.record(metadataKeyType, id, nil),
 	}
 }
 
 // Stored implements [group.Membership].
 func (c *Group) Stored() bool {
-	return c.live || c.targetEpoch != 0 || len(c.members) > 0 || len(c.patterns) > 0
+	return c.live || c.targetEpoch != 0 || len(c.members) > 0 || len(c.resolvedRegexes) > 0
 }
 
 // Erase implements [group.Type].
@@ -144,8 +145,9 @@ func (s *Type) Erase(g *group.Group) error {
 	return nil
 }
 
-// Erase removes the group, or what is left of it. It ends with the first batch, which also holds
-// the records of whatever takes its place.
+// Erase writes tombstones for the group, or for what is left of it. The first batch has the tombstone
+// of the epoch record, which ends the group. It also holds successor, the records of the group that
+// replaces this one.
 func (c *Group) Erase(successor ...shard.Record) error {
 	if !c.Stored() {
 		c.group.Set(c.state, nil)
@@ -159,8 +161,8 @@ func (c *Group) Erase(successor ...shard.Record) error {
 			return err
 		}
 	}
-	for _, regex := range sortedKeys(c.patterns) {
-		if err := c.write(c.record(patternKeyType, regex, nil)); err != nil {
+	for _, regex := range sortedKeys(c.resolvedRegexes) {
+		if err := c.write(c.record(regexKeyType, regex, nil)); err != nil {
 			return err
 		}
 	}

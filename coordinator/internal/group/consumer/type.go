@@ -1,8 +1,18 @@
-// Package consumer is the type of group whose members speak ConsumerGroupHeartbeat, and whose
-// partitions the coordinator assigns (KIP-848).
+// Package consumer implements groups of the consumer protocol (KIP-848): members send
+// ConsumerGroupHeartbeat, and the coordinator assigns the partitions. It corresponds to Kafka's
+// ConsumerGroup, and writes the same records.
 //
-// Such a group is durable throughout. It can take the place of a classic group and give it back, and
-// has classic members meanwhile (migrate.go, classic_members.go).
+// Read the comment on [Group] first, and then follow a heartbeat:
+//
+//  1. [Type.Heartbeat] (heartbeat.go) finds or adds the member, and stores changes to its metadata
+//     (members.go).
+//  2. updateGroupEpoch and updateTargetAssignment (target.go) bump the group epoch and run the
+//     assignor, if its input has changed.
+//  3. nextAssignment (reconcile.go) moves the member one step towards its target assignment.
+//
+// Unlike a classic group, a consumer group writes every step to the log (records.go), so a rebalance
+// continues after a failover. A classic group can be converted to a consumer group and back while it
+// runs (migrate.go). In between, the group has members of both protocols (classic_members.go).
 package consumer
 
 import (
@@ -16,7 +26,7 @@ import (
 	"github.com/ottla-dev/ottla/coordinator/internal/group/classic"
 )
 
-// Type is the consumer groups of one shard. It is a [group.Type].
+// Type handles all the consumer groups of one shard. It is a [group.Type].
 type Type struct {
 	*group.State
 	classic    *classic.Type
@@ -24,7 +34,8 @@ type Type struct {
 	rebalances *atomic.Int64
 }
 
-// New returns the type, for the caller to register with state. It counts the groups' new epochs.
+// New returns the consumer type, which the caller must register with state. It adds one to rebalances
+// each time a group epoch is bumped.
 func New(
 	state *group.State, classic *classic.Type, settings config.ConsumerGroups, rebalances *atomic.Int64,
 ) *Type {
@@ -37,7 +48,7 @@ func (s *Type) Live(id string) *Group {
 	return c
 }
 
-// of returns what g has of this type, live or not, or nil.
+// of returns g's consumer membership, whether it is live or not. It returns nil if there is none.
 func (s *Type) of(g *group.Group) *Group {
 	c, _ := g.Of(s).(*Group)
 	return c

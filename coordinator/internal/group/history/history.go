@@ -1,4 +1,5 @@
-// Package history remembers a group's last rebalances, whatever its type, and who held each up.
+// Package history remembers a group's last ten rebalances: why each began, how long it took, and which
+// members delayed it. It serves groups of every type, and `ottla group describe` shows it.
 package history
 
 import (
@@ -11,9 +12,9 @@ import (
 )
 
 const (
-	keptRebalances = 10
-	keptWaits      = 3
-	keptTextBytes  = 255 // of each name and reason, since clients choose them
+	maxRebalances = 10
+	maxWaits      = 3
+	maxTextBytes  = 255 // for each id and reason, because clients choose them
 )
 
 // What a rebalance waits for a member to do.
@@ -37,8 +38,8 @@ const (
 	superseded = "superseded"
 )
 
-// A History is a group's last rebalances, oldest first. It is for people
-// only: no decision depends on it, and it is not stored, so a new coordinator begins with none.
+// A History is a group's last rebalances, oldest first. It is only for operators: no decision depends
+// on it. It is not written to the log, so a new coordinator starts with an empty one.
 type History []protocol.Rebalance
 
 // Current returns the rebalance that is running, or nil.
@@ -49,14 +50,15 @@ func (h History) Current() *protocol.Rebalance {
 	return nil
 }
 
-// Begin starts a rebalance, which supersedes the one that is running. by may be nil.
+// Begin records the start of a rebalance, which supersedes the one that is running. by is the member
+// that caused it, or nil.
 func (h *History) Begin(now time.Time, reason, clientReason string, by *protocol.GroupMember) {
 	h.end(now, superseded)
-	if len(*h) == keptRebalances {
+	if len(*h) == maxRebalances {
 		*h = slices.Delete(*h, 0, 1)
 	}
 	*h = append(*h, protocol.Rebalance{
-		Started: now, State: running, Reason: clip(reason), ClientReason: clip(clientReason), CausedBy: by,
+		Started: now, State: running, Reason: truncate(reason), ClientReason: truncate(clientReason), CausedBy: by,
 	})
 }
 
@@ -69,8 +71,9 @@ func (h History) end(now time.Time, state string) {
 	}
 }
 
-// Note keeps a wait if it is among the longest of the running rebalance.
-func (h History) Note(w protocol.MemberWait) {
+// RecordWait adds a wait to the running rebalance, which keeps only its maxWaits longest. It ignores a
+// wait of no duration, such as the zero value.
+func (h History) RecordWait(w protocol.MemberWait) {
 	r := h.Current()
 	if r == nil || w.Millis <= 0 {
 		return
@@ -85,36 +88,36 @@ func (h History) Note(w protocol.MemberWait) {
 		repeated := slices.ContainsFunc(r.HeldUpBy, func(kept protocol.MemberWait) bool {
 			return kept.Member.ID == w.Member.ID
 		})
-		if !repeated && len(r.HeldUpBy) < keptWaits {
+		if !repeated && len(r.HeldUpBy) < maxWaits {
 			r.HeldUpBy = append(r.HeldUpBy, w)
 		}
 	}
 }
 
-func clip(s string) string {
-	if len(s) <= keptTextBytes {
+func truncate(s string) string {
+	if len(s) <= maxTextBytes {
 		return s
 	}
-	return strings.Clone(s[:keptTextBytes])
+	return strings.Clone(s[:maxTextBytes])
 }
 
-// Member names a member, within the bounds on what is kept.
+// Member describes a member for the history, with its ids cut to maxTextBytes.
 func Member(id, clientID, host string) protocol.GroupMember {
 	return protocol.GroupMember{
-		ID: clip(id), ClientID: clip(clientID), Host: strings.TrimPrefix(host, "/"),
+		ID: truncate(id), ClientID: truncate(clientID), Host: strings.TrimPrefix(host, "/"),
 	}
 }
 
-// Report returns a copy in which the running rebalance has its duration so far, and the waits that
-// have not ended.
-func (h History) Report(now time.Time, waits []protocol.MemberWait) []protocol.Rebalance {
-	report := append(History{}, h...)
-	for i := range report {
-		report[i].HeldUpBy = append([]protocol.MemberWait{}, report[i].HeldUpBy...)
+// Snapshot returns a copy of the history. In the copy, the running rebalance has its duration so far,
+// and includes waits, which are the waits that have not ended yet.
+func (h History) Snapshot(now time.Time, waits []protocol.MemberWait) []protocol.Rebalance {
+	snapshot := append(History{}, h...)
+	for i := range snapshot {
+		snapshot[i].HeldUpBy = append([]protocol.MemberWait{}, snapshot[i].HeldUpBy...)
 	}
 	for _, w := range waits {
-		report.Note(w)
+		snapshot.RecordWait(w)
 	}
-	report.end(now, running)
-	return report
+	snapshot.end(now, running)
+	return snapshot
 }

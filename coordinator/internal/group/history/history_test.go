@@ -15,14 +15,14 @@ func TestHistoryStaysSmallWhateverClientsDo(t *testing.T) {
 	for i := range int64(100) {
 		h.Begin(time.UnixMilli(i), "a member joined", long, new(Member(long, long, "/host")))
 		for millis := range int64(100) {
-			h.Note(protocol.MemberWait{Member: Member(fmt.Sprint(millis/2), long, ""), Millis: millis})
+			h.RecordWait(protocol.MemberWait{Member: Member(fmt.Sprint(millis/2), long, ""), Millis: millis})
 		}
 	}
-	if len(h) != keptRebalances || h[0].Started.UnixMilli() != 100-keptRebalances {
+	if len(h) != maxRebalances || h[0].Started.UnixMilli() != 100-maxRebalances {
 		t.Fatalf("kept %d rebalances, from %d on", len(h), h[0].Started.UnixMilli())
 	}
 	last := h.Current()
-	if size := len(last.ClientReason + last.CausedBy.ID + last.CausedBy.ClientID); size != 3*keptTextBytes {
+	if size := len(last.ClientReason + last.CausedBy.ID + last.CausedBy.ClientID); size != 3*maxTextBytes {
 		t.Errorf("kept %d bytes of a client's text", size)
 	}
 	var waits []int64

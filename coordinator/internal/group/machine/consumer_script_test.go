@@ -13,10 +13,10 @@ import (
 	"github.com/ottla-dev/ottla/coordinator/internal/shard"
 )
 
-// runBeat joins if the client is new or restarted. Otherwise it sends only what the command names.
-// Partitions are written as t0, t1 and so on.
-func (s *script) runBeat(c *client) {
-	req := c.beatRequest()
+// runConsumerHeartbeat joins if the client is new or restarted. Otherwise it sends only what the
+// command names. Partitions are written as t0, t1 and so on.
+func (s *script) runConsumerHeartbeat(c *client) {
+	req := c.consumerHeartbeatRequest()
 	req.MemberEpoch = int32(s.number("epoch", int(req.MemberEpoch)))
 	req.SubscribedTopicNames = s.list("topics")
 	if s.data.HasArg("regex") {
@@ -30,7 +30,7 @@ func (s *script) runBeat(c *client) {
 		s.version++
 	}
 	if s.data.HasArg("owns") || req.MemberEpoch == 0 {
-		req.Topics = reportOf(s.partitions(s.list("owns")))
+		req.Topics = ownedTopics(s.partitions(s.list("owns")))
 	}
 	if req.MemberEpoch == 0 {
 		req.RebalanceTimeoutMillis = int32(time.Minute.Milliseconds())
@@ -38,7 +38,7 @@ func (s *script) runBeat(c *client) {
 			req.SubscribedTopicNames = s.list("topics", "t")
 		}
 	}
-	resp := s.beat(c, req)
+	resp := s.consumerHeartbeat(c, req)
 	if resp.ErrorCode != 0 {
 		s.printf("%s",
 			strings.TrimSpace(codeName(resp.ErrorCode)+" "+*cmp.Or(resp.ErrorMessage, new(""))))
@@ -49,7 +49,7 @@ func (s *script) runBeat(c *client) {
 	if resp.Assignment != nil {
 		line += " assigned=" + s.show(c.told)
 	}
-	if resp.HeartbeatIntervalMillis == eagerIntervalMillis {
+	if resp.HeartbeatIntervalMillis == shortIntervalMillis {
 		line += " soon"
 	}
 	s.printf("%s", line)
@@ -108,20 +108,20 @@ func (s *script) runMembers() {
 	}
 }
 
-// printConsumerRecord prints only what patterns stand for and when the group itself comes or goes.
-// The command members shows the rest.
+// printConsumerRecord prints only the resolved regular expressions, and the creation and deletion
+// of the group. The command members shows the rest.
 func (s *script) printConsumerRecord(r shard.Record) {
 	switch {
 	case r.Key[1] == epochKeyType && r.Value == nil:
 		s.printf("tombstone consumer group")
-	case r.Key[1] == patternKeyType && r.Value == nil:
-		s.printf("tombstone pattern")
-	case r.Key[1] == patternKeyType:
+	case r.Key[1] == regexKeyType && r.Value == nil:
+		s.printf("tombstone regex")
+	case r.Key[1] == regexKeyType:
 		value := kbin.Reader{Src: r.Value[2:]}
 		topics := make([]string, value.CompactArrayLen())
 		for i := range topics {
 			topics[i] = value.CompactString()
 		}
-		s.printf("record pattern %v", topics)
+		s.printf("record regex %v", topics)
 	}
 }

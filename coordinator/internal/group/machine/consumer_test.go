@@ -37,7 +37,7 @@ func TestNoPartitionHasTwoReadersAndAllEndUpWithOne(t *testing.T) {
 				t.Fatalf("seed %d, step %d", seed, step)
 			}
 		}
-		f.settle()
+		f.converge()
 		if t.Failed() {
 			t.Fatalf("seed %d", seed)
 		}
@@ -73,36 +73,37 @@ func BenchmarkLargeGroup(b *testing.B) {
 		d.topics[fmt.Sprint("orders-", i)] = protocol.TopicID{byte(i), byte(i >> 8), 1}
 	}
 	match := &consumer.Match{Regex: "orders-.*", Version: d.version, Visible: sortedKeys(d.topics)[:2500]}
-	beat := func(id string, epoch int32) (next int32) {
+	heartbeat := func(id string, epoch int32) (next int32) {
 		req := &kmsg.ConsumerGroupHeartbeatRequest{
 			Group: "g", MemberID: id, MemberEpoch: epoch, RebalanceTimeoutMillis: -1,
 		}
-		beat := consumer.Heartbeat{ConsumerGroupHeartbeatRequest: req}
+		hb := consumer.Heartbeat{ConsumerGroupHeartbeatRequest: req}
 		if epoch == 0 {
-			req.SubscribedTopicRegex, req.Topics, req.RebalanceTimeoutMillis, beat.Match = &match.Regex, reportOf(nil), 60_000, match
+			req.SubscribedTopicRegex, req.Topics, req.RebalanceTimeoutMillis = &match.Regex, ownedTopics(nil), 60_000
+			hb.Match = match
 		}
-		d.round(func() { next = d.state.Consumer.Heartbeat(beat).Response.MemberEpoch })
+		d.round(func() { next = d.state.Consumer.Heartbeat(hb).Response.MemberEpoch })
 		d.log = nil
 		return next
 	}
 	d.settings.Consumer.SessionTimeout = year
 	for i := range 1000 {
-		beat(fmt.Sprint(i), 0)
+		heartbeat(fmt.Sprint(i), 0)
 	}
 	d.advance(time.Second)
 	for i := range 2000 {
-		beat(fmt.Sprint(i%1000), 0)
+		heartbeat(fmt.Sprint(i%1000), 0)
 	}
 	b.Run("heartbeat", func(b *testing.B) {
-		for epoch := beat("0", 0); b.Loop(); {
-			beat("0", epoch)
+		for epoch := heartbeat("0", 0); b.Loop(); {
+			heartbeat("0", epoch)
 		}
 	})
 	b.Run("join-and-leave", func(b *testing.B) {
 		for b.Loop() {
 			d.advance(time.Second)
-			beat("newcomer", 0)
-			beat("newcomer", leaveEpoch)
+			heartbeat("newcomer", 0)
+			heartbeat("newcomer", leaveEpoch)
 		}
 	})
 }
@@ -111,9 +112,9 @@ func BenchmarkLargeGroup(b *testing.B) {
 // slow, miss answers, crash, and come back speaking the other one.
 type fleet struct {
 	*workload
-	readers []*reader
-	fashion []style // what a reader may restart as
-	losing  bool    // the answer to the current request is lost
+	readers    []*reader
+	styles     []style // what a reader may restart as
+	answerLost bool    // the answer to the current request is lost
 }
 
 type style int
@@ -131,17 +132,17 @@ type reader struct {
 	regex  string
 	named  map[string]bool // the topics that it has ever asked for by name
 
-	unsure   bool                    // it must send a full heartbeat, or join again
-	outdated bool                    // its topics have changed since it sent its join
-	parked   bool                    // in a classic request
-	joined   *kmsg.JoinGroupResponse // until it syncs
+	mustResend bool                    // it must send a full heartbeat, or join again
+	outdated   bool                    // its topics have changed since it sent its join
+	parked     bool                    // in a classic request
+	joined     *kmsg.JoinGroupResponse // until it syncs
 }
 
 func newFleet(t testing.TB, seed uint64) *fleet {
 	f := &fleet{workload: &workload{driver: newDriver(t, quiet), random: rand.New(rand.NewPCG(seed, 1))}}
 	f.settings.Consumer.AssignmentInterval = pick(f.workload, 0, time.Second)
 	f.maxBatchBytes = pick(f.workload, 800, 1<<20)
-	f.changeFashion()
+	f.changeStyles()
 	f.failover()
 	for i := range 3 + int(seed%2) {
 		f.readers = append(f.readers, &reader{client: &client{name: string(rune('a' + i)), group: "g"}})
@@ -150,8 +151,8 @@ func newFleet(t testing.TB, seed uint64) *fleet {
 	return f
 }
 
-func (f *fleet) changeFashion() {
-	f.fashion = pick(f.workload, []style{cooperative}, []style{eager, cooperative}, []style{
+func (f *fleet) changeStyles() {
+	f.styles = pick(f.workload, []style{cooperative}, []style{eager, cooperative}, []style{
 		heartbeating, heartbeating, cooperative,
 	},
 		[]style{heartbeating})
@@ -160,9 +161,9 @@ func (f *fleet) changeFashion() {
 func (f *fleet) restart(r *reader) {
 	*r = reader{
 		client: &client{name: r.name, group: "g", joins: r.joins},
-		style:  pick(f.workload, f.fashion...),
+		style:  pick(f.workload, f.styles...),
 		topics: pick(f.workload, []string{"t"},
-			[]string{"t", "u"}), unsure: true, named: map[string]bool{},
+			[]string{"t", "u"}), mustResend: true, named: map[string]bool{},
 	}
 	if r.style == heartbeating {
 		r.instanceID = pick(f.workload, nil, &r.name)
@@ -173,31 +174,31 @@ func (f *fleet) restart(r *reader) {
 func (f *fleet) step() {
 	r := pick(f.workload, f.readers...)
 	switch n := f.random.IntN(100); {
-	case n < 25 && !slices.Contains(f.fashion, r.style), n < 3:
+	case n < 25 && !slices.Contains(f.styles, r.style), n < 3:
 		f.stop(r)
 		f.restart(r)
 	case n < 60:
-		f.losing = f.random.IntN(12) == 0
+		f.answerLost = f.random.IntN(12) == 0
 		f.act(r)
-		f.losing = false
+		f.answerLost = false
 	case n < 77:
 		r.revoke()
 	case n < 80:
-		f.changeFashion()
+		f.changeStyles()
 	case n < 82:
-		r.topics, r.unsure, r.outdated = pick(f.workload, []string{"t"}, []string{"u"}), true, true
+		r.topics, r.mustResend, r.outdated = pick(f.workload, []string{"t"}, []string{"u"}), true, true
 	case n < 91:
 		f.advance(pick(f.workload, 300*time.Millisecond, time.Second, time.Second, 4*time.Second))
 	case n < 93:
 		f.refusal = pick[error](f.workload, nil, nil, kerr.NotEnoughReplicas)
 	case n < 95:
-		f.holding = pick(f.workload, false, false, true)
+		f.commitsPaused = pick(f.workload, false, false, true)
 		f.release(nil)
 	case n < 96:
 		f.deleteTopic("u")
 		f.createTopic("u")
 		for _, r := range f.readers {
-			r.unsure, r.outdated = true, true // a classic leader notices by itself
+			r.mustResend, r.outdated = true, true // a classic leader notices by itself
 		}
 	default:
 		f.crashDuring(r)
@@ -206,12 +207,12 @@ func (f *fleet) step() {
 
 // crashDuring fails over with only some of the batches that a request wrote.
 func (f *fleet) crashDuring(r *reader) {
-	f.batchEnds, f.losing = []int{len(f.log)}, true
+	f.batchEnds, f.answerLost = []int{len(f.log)}, true
 	f.act(r)
-	f.log, f.losing = f.compact(f.log[:pick(f.workload, f.batchEnds...)]), false
+	f.log, f.answerLost = f.compact(f.log[:pick(f.workload, f.batchEnds...)]), false
 	for _, r := range f.readers {
 		if r.parked {
-			r.parked, r.unsure = false, true
+			r.parked, r.mustResend = false, true
 		}
 	}
 	f.failover()
@@ -223,23 +224,23 @@ func (f *fleet) stop(r *reader) {
 	case r.style != heartbeating:
 		f.leave(r.client)
 	default:
-		req := r.beatRequest()
+		req := r.consumerHeartbeatRequest()
 		req.MemberEpoch = leaveEpoch
-		if r.instanceID != nil && slices.Contains(f.fashion, heartbeating) {
-			req.MemberEpoch = awayEpoch
+		if r.instanceID != nil && slices.Contains(f.styles, heartbeating) {
+			req.MemberEpoch = staticLeaveEpoch
 		}
-		f.beat(r.client, req)
+		f.consumerHeartbeat(r.client, req)
 	}
 }
 
 // revoke stops reading what the reader was told to give up.
 func (r *reader) revoke() {
 	if !slices.Equal(r.owned, r.told) {
-		r.owned, r.unsure = r.told, true
+		r.owned, r.mustResend = r.told, true
 	}
 }
 
-func (r *reader) forget() { r.owned, r.told, r.joined, r.unsure = nil, nil, nil, true }
+func (r *reader) forget() { r.owned, r.told, r.joined, r.mustResend = nil, nil, nil, true }
 
 // act sends the reader's next request.
 func (f *fleet) act(r *reader) {
@@ -249,32 +250,32 @@ func (f *fleet) act(r *reader) {
 	case r.parked:
 	case r.joined != nil:
 		f.actSync(r)
-	case r.unsure:
+	case r.mustResend:
 		f.actJoin(r)
 	default:
-		r.unsure = f.heartbeat(r.client) != nil
+		r.mustResend = f.heartbeat(r.client) != nil
 	}
 }
 
 func (f *fleet) actHeartbeat(r *reader) {
-	req := r.beatRequest()
-	if r.unsure {
-		req.Topics, req.RebalanceTimeoutMillis = reportOf(r.owned), 20_000
+	req := r.consumerHeartbeatRequest()
+	if r.mustResend {
+		req.Topics, req.RebalanceTimeoutMillis = ownedTopics(r.owned), 20_000
 		req.SubscribedTopicNames, req.SubscribedTopicRegex = r.topics, &r.regex
 	}
 	for _, name := range req.SubscribedTopicNames {
 		r.named[name] = true
 	}
-	resp := f.beat(r.client, req)
+	resp := f.consumerHeartbeat(r.client, req)
 	switch code := kerr.TypedErrorForCode(resp.ErrorCode); {
-	case f.losing || code == kerr.CoordinatorNotAvailable:
-		r.unsure = true
+	case f.answerLost || code == kerr.CoordinatorNotAvailable:
+		r.mustResend = true
 	case code != nil:
 		r.forget()
 		r.generation = 0
 	default:
 		r.hear(resp)
-		r.owned, r.unsure = r.owned.With(r.told), false
+		r.owned, r.mustResend = r.owned.With(r.told), false
 		for _, t := range f.describeSet(r.told).TopicPartitions {
 			if slices.Contains(r.denied, t.Topic) && !r.named[t.Topic] {
 				f.t.Errorf("%s got topic %s through its regular expression", r.name, t.Topic)
@@ -302,7 +303,7 @@ func (f *fleet) actJoin(r *reader) {
 			r.memberID = ""
 		case resp.ErrorCode != 0:
 			r.memberID = req.MemberID
-		case !f.losing:
+		case !f.answerLost:
 			r.joined = resp
 		}
 	})
@@ -320,9 +321,9 @@ func (f *fleet) actSync(r *reader) {
 				return
 			}
 			r.parked = false
-			if resp.ErrorCode == 0 && !f.losing {
+			if resp.ErrorCode == 0 && !f.answerLost {
 				r.told, _ = f.decodeAssignment(resp.MemberAssignment)
-				r.owned, r.unsure = r.owned.With(r.told), r.outdated
+				r.owned, r.mustResend = r.owned.With(r.told), r.outdated
 			}
 		})
 	})
@@ -371,7 +372,7 @@ func (f *fleet) checkReaders() map[assign.Partition]string {
 	}
 	for _, r := range f.readers {
 		if !members[r.memberID] {
-			r.owned, r.told, r.unsure = nil, nil, true
+			r.owned, r.told, r.mustResend = nil, nil, true
 		}
 		for _, p := range r.owned {
 			name, exists := f.state.Topics.Name(p.Topic)
@@ -385,10 +386,10 @@ func (f *fleet) checkReaders() map[assign.Partition]string {
 	return readers
 }
 
-// settle ends the faults, and expects each reader to end up with only its own topics, and each of
+// converge ends the faults, and expects each reader to end up with only its own topics, and each of
 // their partitions with a reader.
-func (f *fleet) settle() {
-	f.refusal, f.holding = nil, false
+func (f *fleet) converge() {
+	f.refusal, f.commitsPaused = nil, false
 	f.release(nil)
 	for range 100 {
 		for _, r := range f.readers {
@@ -426,10 +427,10 @@ func (f *fleet) settle() {
 }
 
 func (f *fleet) checkReplay() {
-	twin := *f.driver
-	twin.log, twin.refusal = f.compact(f.log), kerr.NotEnoughReplicas
-	twin.failover()
-	if live, replayed := f.consumerState(), twin.consumerState(); live != replayed {
+	replayer := *f.driver
+	replayer.log, replayer.refusal = f.compact(f.log), kerr.NotEnoughReplicas
+	replayer.failover()
+	if live, replayed := f.consumerState(), replayer.consumerState(); live != replayed {
 		f.t.Errorf("in memory:\n%s\nreplayed:\n%s", live, replayed)
 	}
 }

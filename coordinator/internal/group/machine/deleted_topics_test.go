@@ -61,12 +61,12 @@ type churn struct {
 
 	next      int64
 	committed map[protocol.TopicID]int64
-	staged    map[protocol.TopicID]int64 // by the one producer, and not overtaken
+	staged    map[protocol.TopicID]int64 // by the one producer, and not superseded
 }
 
 func (c *churn) tell(name string, id protocol.TopicID) {
 	if c.retention != 0 || c.random.IntN(2) == 0 {
-		c.round(func() { c.state.TopicsLeft(map[string]protocol.TopicID{name: id}) })
+		c.round(func() { c.state.TopicNamesReleased(map[string]protocol.TopicID{name: id}) })
 	}
 }
 
@@ -120,7 +120,7 @@ func (c *churn) accepted(err error) bool {
 	return err == nil
 }
 
-// check demands the offset of one topic, whether a client names the partition or asks for all.
+// check verifies the offset of one topic, whether a client names the partition or asks for all.
 func (c *churn) check(id protocol.TopicID) {
 	want, ok := c.committed[id]
 	if !ok {
@@ -128,7 +128,7 @@ func (c *churn) check(id protocol.TopicID) {
 	}
 	for _, asked := range [][]kmsg.OffsetFetchRequestGroupTopic{nil, {{Topic: "t", Partitions: []int32{0}}}} {
 		got := int64(-1)
-		for _, topic := range c.state.Offsets().Fetch("g", asked, false) {
+		for _, topic := range c.state.Offsets().Fetch("g", asked, allowUnstable) {
 			got = topic.Partitions[0].Offset
 			if topic.Topic != "t" {
 				c.t.Fatalf("a client is told of %q", topic.Topic)
@@ -171,10 +171,10 @@ func TestTheOffsetsOfADeletedTopicDoNotExpire(t *testing.T) {
 	}
 	left := d.deleteTopic("t")
 	d.deleted = []deletedTopic{{name: "t", id: id}}
-	d.round(func() { d.state.TopicsLeft(left) })
+	d.round(func() { d.state.TopicNamesReleased(left) })
 	d.advance(2 * d.settings.Retention)
 	d.topics["t"], d.deleted = id, nil
-	if got := d.state.Offsets().Fetch("g", nil, false); len(got) != 1 || got[0].Partitions[0].Offset != 5 {
+	if got := d.state.Offsets().Fetch("g", nil, allowUnstable); len(got) != 1 || got[0].Partitions[0].Offset != 5 {
 		t.Fatalf("the group has %+v", got)
 	}
 }

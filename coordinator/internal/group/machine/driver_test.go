@@ -27,12 +27,15 @@ import (
 
 // What clients and the log see, spelled out so that a change to any of it fails a test.
 const (
-	leaveEpoch, awayEpoch = -1, -2
-	eagerIntervalMillis   = 250
+	leaveEpoch, staticLeaveEpoch = -1, -2
+	shortIntervalMillis          = 250
 
-	groupKeyType, epochKeyType, patternKeyType = 2, 3, 16
-	newestValueVersion                         = 4
+	groupKeyType, epochKeyType, regexKeyType = 2, 3, 16
+	newestValueVersion                       = 4
 )
+
+// Arguments of [offsets.Store.Fetch] and [driver.endTransaction].
+const allowUnstable, commitMarker = false, true
 
 const year = 365 * 24 * time.Hour
 
@@ -78,11 +81,11 @@ type driver struct {
 	now           time.Time
 	maxBatchBytes int
 	refusal       error
-	holding       bool // commits wait for release
+	commitsPaused bool // AfterCommit functions wait until release is called
 	uncommitted   []func(error)
 
 	log       []entry
-	batchEnds []int // positions in log
+	batchEnds []int // indexes into log
 	onRecord  func(shard.Record)
 	env       *shard.Env
 	state     *Groups
@@ -215,7 +218,7 @@ func (d *driver) round(op func()) {
 		d.batchEnds = append(d.batchEnds, len(d.log))
 	}
 	d.uncommitted = append(d.uncommitted, afterCommit...)
-	if !d.holding {
+	if !d.commitsPaused {
 		d.release(nil)
 	}
 }
@@ -351,8 +354,9 @@ func (d *driver) deleteOffset(id, topic string, partition int32) (code int16) {
 	return code
 }
 
-// beatRequest has only the fields that every heartbeat has. The generation serves as the epoch.
-func (c *client) beatRequest() *kmsg.ConsumerGroupHeartbeatRequest {
+// consumerHeartbeatRequest has only the fields that every heartbeat has. The client's generation
+// serves as its member epoch.
+func (c *client) consumerHeartbeatRequest() *kmsg.ConsumerGroupHeartbeatRequest {
 	if c.memberID == "" {
 		c.joins++
 		c.memberID, c.generation = fmt.Sprintf("%s%d", c.name, c.joins), 0
@@ -363,7 +367,7 @@ func (c *client) beatRequest() *kmsg.ConsumerGroupHeartbeatRequest {
 	}
 }
 
-func reportOf(owned assign.Set) []kmsg.ConsumerGroupHeartbeatRequestTopic {
+func ownedTopics(owned assign.Set) []kmsg.ConsumerGroupHeartbeatRequestTopic {
 	topics := []kmsg.ConsumerGroupHeartbeatRequestTopic{}
 	for id, indexes := range owned.ByTopic() {
 		topics = append(topics, kmsg.ConsumerGroupHeartbeatRequestTopic{TopicID: id, Partitions: indexes})
@@ -371,8 +375,8 @@ func reportOf(owned assign.Set) []kmsg.ConsumerGroupHeartbeatRequestTopic {
 	return topics
 }
 
-// beat sends a heartbeat, and again with a match if the group asks for one.
-func (d *driver) beat(
+// consumerHeartbeat sends a heartbeat, and again with a match if the group asks for one.
+func (d *driver) consumerHeartbeat(
 	c *client, req *kmsg.ConsumerGroupHeartbeatRequest,
 ) *kmsg.ConsumerGroupHeartbeatResponse {
 	b := consumer.Heartbeat{

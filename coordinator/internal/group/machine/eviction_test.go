@@ -77,7 +77,7 @@ func TestEvictionSparesAGroupThatIsInUse(t *testing.T) {
 			wantRefusal(t, d.stage(&client{group: "g", generation: -1}, 1, offsets.Offset{Topic: "u"}), nil)
 		},
 		"a member": func(d *driver) {
-			d.beat(&client{}, &kmsg.ConsumerGroupHeartbeatRequest{Group: "g", MemberID: "m", SubscribedTopicNames: []string{"u"}})
+			d.consumerHeartbeat(&client{}, &kmsg.ConsumerGroupHeartbeatRequest{Group: "g", MemberID: "m", SubscribedTopicNames: []string{"u"}})
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -105,7 +105,7 @@ func TestTopicsThatARunningGroupHasLeftMakeRoomLast(t *testing.T) {
 	left, read := offsets.Key{Group: "running", Topic: "u"}, offsets.Key{Group: "running", Topic: "t"}
 	wantRefusal(t, d.commitTo("running", "t", 0), nil)
 	wantRefusal(t, d.commitTo("running", "u", 0), nil)
-	d.beat(&client{}, &kmsg.ConsumerGroupHeartbeatRequest{Group: "running", MemberID: "m", SubscribedTopicNames: []string{"t"}})
+	d.consumerHeartbeat(&client{}, &kmsg.ConsumerGroupHeartbeatRequest{Group: "running", MemberID: "m", SubscribedTopicNames: []string{"t"}})
 	d.advance(day)
 	wantRefusal(t, d.commitTo("empty", "t", 0), nil)
 	d.advance(8 * day)

@@ -18,7 +18,7 @@ func TestRetentionCountsFromTheLastMemberAcrossAChangeOfProtocol(t *testing.T) {
 		d.join(c, req, func(*kmsg.JoinGroupResponse) {})
 	}
 	joinAsConsumer := func(d *driver, c *client, topics ...string) {
-		d.beat(c, &kmsg.ConsumerGroupHeartbeatRequest{
+		d.consumerHeartbeat(c, &kmsg.ConsumerGroupHeartbeatRequest{
 			Group: c.group, MemberID: "m", SubscribedTopicNames: topics,
 		})
 	}

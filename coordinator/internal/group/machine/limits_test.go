@@ -30,9 +30,9 @@ func TestAFullShardRefusesOnlyNewGroups(t *testing.T) {
 			return err
 		},
 		"heartbeat": func(d *driver, c *client) error {
-			req := c.beatRequest()
+			req := c.consumerHeartbeatRequest()
 			req.SubscribedTopicNames = []string{"t"}
-			return kerr.ErrorForCode(d.beat(c, req).ErrorCode)
+			return kerr.ErrorForCode(d.consumerHeartbeat(c, req).ErrorCode)
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -80,7 +80,7 @@ func wantRefusal(t *testing.T, got, want error) {
 
 func TestASubscriptionThatCouldNeverBeStoredIsRefusedUnread(t *testing.T) {
 	d := newDriver(t, quiet)
-	d.beat(&client{}, &kmsg.ConsumerGroupHeartbeatRequest{Group: "consumer", MemberID: "first"})
+	d.consumerHeartbeat(&client{}, &kmsg.ConsumerGroupHeartbeatRequest{Group: "consumer", MemberID: "first"})
 	names := make([]string, 2<<20)
 	join := func(group string) (code int16) {
 		c := &client{name: "a", group: group}
@@ -91,8 +91,8 @@ func TestASubscriptionThatCouldNeverBeStoredIsRefusedUnread(t *testing.T) {
 	if code := join("consumer"); code != kerr.GroupMaxSizeReached.Code {
 		t.Errorf("the join gave %s", codeName(code))
 	}
-	join("classic") // which holds it until the rebalance ends
-	resp := d.beat(&client{}, &kmsg.ConsumerGroupHeartbeatRequest{Group: "classic", MemberID: "second"})
+	join("classic") // a classic group keeps the subscription until the rebalance ends
+	resp := d.consumerHeartbeat(&client{}, &kmsg.ConsumerGroupHeartbeatRequest{Group: "classic", MemberID: "second"})
 	if resp.ErrorCode != kerr.GroupIDNotFound.Code || !strings.Contains(*resp.ErrorMessage, "larger than a batch") {
 		t.Errorf("the upgrade gave %s", codeName(resp.ErrorCode))
 	}

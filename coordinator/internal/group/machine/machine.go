@@ -1,5 +1,6 @@
-// Package machine is the state machine of one partition of __consumer_offsets: package group, with
-// every type of group that Ottla serves. Its tests drive them together.
+// Package machine assembles the state machine of one partition of __consumer_offsets from package group
+// and every group type that Ottla serves. Its tests drive them together. The scenarios in
+// testdata/scripts are the easiest way to see how groups behave.
 package machine
 
 import (
@@ -26,7 +27,8 @@ type Counters struct {
 	ClassicRebalances, ConsumerRebalances atomic.Int64
 }
 
-// Groups is a [shard.Machine]. Each type serves the requests of its own protocol.
+// Groups is the [shard.Machine] of the group coordinator. Requests of a rebalance protocol go to
+// Classic or Consumer, and all others to the embedded State.
 type Groups struct {
 	*group.State
 	Classic  *classic.Type
@@ -40,6 +42,7 @@ func New(
 	m := &Groups{State: group.New(env, logger, settings.Settings, topics, &counters.Counters)}
 	m.Classic = classic.New(m.State, settings.Classic, &counters.ClassicRebalances)
 	m.Consumer = consumer.New(m.State, m.Classic, settings.Consumer, &counters.ConsumerRebalances)
+	// Classic must come last, because a classic membership always reports that it is live.
 	m.Register(m.Consumer, m.Classic)
 	return m
 }

@@ -33,7 +33,7 @@ func TestLoadsEveryVersionThatKafkaWrote(t *testing.T) {
 		if got := d.state.Classic.Handover(d.state.Find("g")).Members[0].RebalanceTimeout; got != 10*time.Second {
 			t.Errorf("version %d: rebalance timeout %v", version, got)
 		}
-		if got := d.state.Offsets().Fetch("g", nil, false); len(got) != 1 || got[0].Partitions[0].Offset != 42 {
+		if got := d.state.Offsets().Fetch("g", nil, allowUnstable); len(got) != 1 || got[0].Partitions[0].Offset != 42 {
 			t.Errorf("version %d: offsets %v", version, got)
 		}
 	}
@@ -49,7 +49,7 @@ func TestTombstonesRemoveOnlyTheirOwnKey(t *testing.T) {
 		offsets.Record(offsets.Key{Group: "g", Topic: "t", Partition: 1}, nil),
 		shard.Record{Key: (&kmsg.GroupMetadataKey{Version: groupKeyType, Group: "g"}).AppendTo(nil)},
 	)
-	if got := d.state.Offsets().Fetch("g", nil, false); len(got) != 1 || len(d.state.List()) != 1 {
+	if got := d.state.Offsets().Fetch("g", nil, allowUnstable); len(got) != 1 || len(d.state.List()) != 1 {
 		t.Errorf("offsets %v in groups %v", got, d.state.List())
 	}
 }

@@ -75,9 +75,9 @@ func (s *script) run(t *testing.T) {
 			s.printf("none")
 		}
 	case "hold-commits":
-		s.holding = true
+		s.commitsPaused = true
 	case "release-commits":
-		s.holding = false
+		s.commitsPaused = false
 		s.release(map[string]error{"timeout": context.DeadlineExceeded}[s.text("with", "")])
 	case "refuse-writes":
 		s.refusal = kerr.NotEnoughReplicas
@@ -91,7 +91,7 @@ func (s *script) run(t *testing.T) {
 			s.createTopic(s.subject())
 		}
 		if !s.data.HasArg("unseen") {
-			s.round(func() { s.state.TopicsLeft(left) })
+			s.round(func() { s.state.TopicNamesReleased(left) })
 		}
 	default:
 		s.runRequest(t)
@@ -106,8 +106,8 @@ func (s *script) runRequest(t *testing.T) {
 		s.runJoin(s.client(s.subject()))
 	case "sync":
 		s.runSync(s.client(s.subject()))
-	case "beat":
-		s.runBeat(s.client(s.subject()))
+	case "consumer-heartbeat":
+		s.runConsumerHeartbeat(s.client(s.subject()))
 	case "history":
 		s.runHistory()
 	case "members":
@@ -239,12 +239,12 @@ func (s *script) runAdvance() {
 	if err != nil {
 		s.t.Fatal(err)
 	}
-	beating := s.list("heartbeating")
+	heartbeating := s.list("heartbeating")
 	for left > 0 {
 		step := left
-		for _, name := range beating {
+		for _, name := range heartbeating {
 			if c := s.clients[name]; errors.Is(s.heartbeat(c), kerr.UnknownMemberID) {
-				if resp := s.beat(c, c.beatRequest()); resp.ErrorCode == 0 {
+				if resp := s.consumerHeartbeat(c, c.consumerHeartbeatRequest()); resp.ErrorCode == 0 {
 					c.hear(resp)
 				}
 			}

@@ -46,10 +46,10 @@ func TestEverythingEndsOnceClientsAreGone(t *testing.T) {
 		for range 200 {
 			w.step()
 		}
-		w.holding, w.refusal = false, nil
+		w.commitsPaused, w.refusal = false, nil
 		w.release(nil)
 		for producerID := range int64(producers) {
-			w.endTransaction(1+producerID, true)
+			w.endTransaction(1+producerID, commitMarker)
 		}
 		w.advance(time.Hour)
 		if w.unanswered != 0 {
@@ -186,14 +186,14 @@ func (w *workload) fault(topic string) {
 	case 0:
 		w.refusal = pick[error](w, nil, nil, kerr.NotEnoughReplicas)
 	case 1, 2:
-		w.holding = pick(w, false, true)
+		w.commitsPaused = pick(w, false, true)
 		w.release(pick(w, nil, context.DeadlineExceeded))
 	case 3:
 		left := w.deleteTopic(topic)
 		if pick(w, true, true, false) {
 			w.createTopic(topic)
 		}
-		w.round(func() { w.state.TopicsLeft(left) })
+		w.round(func() { w.state.TopicNamesReleased(left) })
 	case 4:
 		w.unanswered = 0 // the runtime answers these
 		w.log = w.compact(w.log)
@@ -237,10 +237,10 @@ func (w *workload) compact(log []entry) (kept []entry) {
 
 // checkReplay returns how many stable groups it compared.
 func (w *workload) checkReplay() (stableSeen int) {
-	twin := *w.driver
-	twin.log, twin.refusal = w.compact(w.log), kerr.NotEnoughReplicas
-	twin.failover()
-	if live, replayed := w.durable(), twin.durable(); live != replayed {
+	replayer := *w.driver
+	replayer.log, replayer.refusal = w.compact(w.log), kerr.NotEnoughReplicas
+	replayer.failover()
+	if live, replayed := w.durable(), replayer.durable(); live != replayed {
 		w.t.Errorf("in memory:\n%s\nreplayed:\n%s", live, replayed)
 	}
 	for _, g := range w.state.List() {
@@ -248,7 +248,7 @@ func (w *workload) checkReplay() (stableSeen int) {
 			continue
 		}
 		stableSeen++
-		if live, replayed := w.classicGroup(g.Group).String(), twin.classicGroup(g.Group).String(); live != replayed {
+		if live, replayed := w.classicGroup(g.Group).String(), replayer.classicGroup(g.Group).String(); live != replayed {
 			w.t.Errorf("in memory:\n%s\nreplayed:\n%s", live, replayed)
 		}
 	}

@@ -59,7 +59,7 @@ func TestATypeThatTheOthersDoNotKnowKeepsItsGroupIDs(t *testing.T) {
 			func(resp *kmsg.JoinGroupResponse) { joined = resp.ErrorCode })
 		wantRefusal(t, kerr.ErrorForCode(joined), kerr.InconsistentGroupProtocol)
 		wantRefusal(t, d.heartbeat(c), kerr.UnknownMemberID)
-		wantRefusal(t, kerr.ErrorForCode(d.beat(c, c.beatRequest()).ErrorCode), kerr.GroupIDNotFound)
+		wantRefusal(t, kerr.ErrorForCode(d.consumerHeartbeat(c, c.consumerHeartbeatRequest()).ErrorCode), kerr.GroupIDNotFound)
 		wantRefusal(t, kerr.ErrorForCode(d.state.Classic.Describe("g").ErrorCode), kerr.GroupIDNotFound)
 		if listed := d.state.List(); len(listed) != 1 || listed[0].GroupType != "queue" {
 			t.Errorf("listed %v", listed)

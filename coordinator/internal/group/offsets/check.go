@@ -5,7 +5,8 @@ import (
 	"maps"
 )
 
-// Check recomputes what the store keeps up to date step by step. Tests call it after every step.
+// Check recomputes the store's count and its index of transactions, and returns an error if they differ
+// from the maintained ones. Tests call it after every step.
 func (s *Store) Check() error {
 	count, transactions := 0, map[int64]map[Key]struct{}{}
 	for id := range s.groups {

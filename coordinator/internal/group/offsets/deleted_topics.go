@@ -1,11 +1,17 @@
 package offsets
 
-// An offset's key has its topic's name, and its value the topic's id. A deleted topic gives up its
-// name, so while the cluster keeps it, its offsets are moved to keys with its [protocol.DeletedName].
-// They are moved back when it is undeleted, and removed when it is purged.
+// This file keeps the offsets of deleted topics. Unlike Kafka, Ottla keeps a deleted topic for a while,
+// so that it can be undeleted together with its offsets. Meanwhile a new topic can take its name.
 //
-// Nothing depends on how soon a move is made. A read goes by the ids, and a commit that would
-// overwrite another topic's offset has that moved first.
+// An offset's key has the topic's name, and its value has the topic's id. So the offsets must follow
+// their topic:
+//
+//   - When it is deleted, they are moved to keys with its [protocol.DeletedName].
+//   - When it is undeleted, they are moved back.
+//   - When it is purged, they are orphaned, and are removed.
+//
+// Correctness does not depend on how soon a move happens. A read compares topic ids, and a commit that
+// would overwrite another topic's offset has that offset moved first.
 
 import (
 	"slices"
@@ -15,20 +21,23 @@ import (
 	"github.com/ottla-dev/ottla/protocol"
 )
 
-// A departure is a topic's giving up a name.
-type departure struct {
-	topicID protocol.TopicID // zero if it is not known that any did
+// A releasedName records which topic stopped using a name, and when.
+type releasedName struct {
+	topicID protocol.TopicID // zero if the name is only being checked after a load
 	at      int64            // in Unix milliseconds
 }
 
-// owner returns the topic whose offset a value under a name is. A value with its own expiry time has no
-// id if it was written at format level 1, and is told apart by its time.
-func (s *Store) owner(name string, value kmsg.OffsetCommitValue) protocol.TopicID {
+// topicOf returns the id of the topic to which an offset under a name belongs.
+//
+// Most values hold the id. One that was written at format level 1 with its own expiry time does not. It
+// belongs to the topic that released the name if it was committed before then, or else to the topic
+// that has the name now, or else to the last deleted topic that had it.
+func (s *Store) topicOf(name string, value kmsg.OffsetCommitValue) protocol.TopicID {
 	if value.TopicID != (protocol.TopicID{}) {
 		return value.TopicID
 	}
-	if left := s.departures[name]; left.topicID != (protocol.TopicID{}) && value.CommitTimestamp <= left.at {
-		return left.topicID
+	if released := s.releasedNames[name]; released.topicID != (protocol.TopicID{}) && value.CommitTimestamp <= released.at {
+		return released.topicID
 	}
 	if id, _, exists := s.topics.Lookup(name); exists {
 		return id
@@ -37,8 +46,9 @@ func (s *Store) owner(name string, value kmsg.OffsetCommitValue) protocol.TopicI
 	return id
 }
 
-// home returns the name under which a topic's offsets belong, or "" if it is gone for good.
-func (s *Store) home(id protocol.TopicID) string {
+// keyNameOf returns the topic name that the keys of a topic's offsets should have now. It returns "" if
+// the topic is purged or unknown.
+func (s *Store) keyNameOf(id protocol.TopicID) string {
 	name, deleted := s.topics.Stored(id)
 	if deleted {
 		return protocol.DeletedName(name, id)
@@ -46,38 +56,44 @@ func (s *Store) home(id protocol.TopicID) string {
 	return name
 }
 
-// served returns the topic whose offsets clients get for a name, or zero.
-func (s *Store) served(name string) protocol.TopicID {
+// servedTopic returns the topic whose offsets a client gets when it asks for a name: the existing
+// topic, or else one that is being undeleted under that name. It returns the zero id if there is
+// neither.
+func (s *Store) servedTopic(name string) protocol.TopicID {
 	if id, _, exists := s.topics.Lookup(name); exists {
 		return id
 	}
 	return s.topics.Returning(name)
 }
 
-// hiddenTest returns a test for the offsets under a name that belong to another topic than clients mean
-// by it. A new topic of the same name would have its first records skipped.
-func (s *Store) hiddenTest(name string) func(kmsg.OffsetCommitValue) bool {
-	id := s.served(name)
+// hiddenUnder returns a function that reports whether an offset under a name must be hidden from
+// clients, because it belongs to an earlier topic of that name. A consumer of the new topic would
+// otherwise start at the old offset and skip records.
+func (s *Store) hiddenUnder(name string) func(kmsg.OffsetCommitValue) bool {
+	id := s.servedTopic(name)
 	return func(value kmsg.OffsetCommitValue) bool {
-		return id == protocol.TopicID{} || s.owner(name, value) != id
+		return id == protocol.TopicID{} || s.topicOf(name, value) != id
 	}
 }
 
-// orphanTest returns a test for the offsets under a name whose topic is gone for good.
-func (s *Store) orphanTest(name string) func(kmsg.OffsetCommitValue) bool {
-	return func(value kmsg.OffsetCommitValue) bool { return s.home(s.owner(name, value)) == "" }
+// orphanedUnder returns a function that reports whether an offset under a name belongs to a topic that
+// is purged or unknown.
+func (s *Store) orphanedUnder(name string) func(kmsg.OffsetCommitValue) bool {
+	return func(value kmsg.OffsetCommitValue) bool { return s.keyNameOf(s.topicOf(name, value)) == "" }
 }
 
-// unmoved returns a group's offsets for a name that are still where they were while its topic was deleted.
-func (s *Store) unmoved(group, name string) map[int32]entry {
-	return s.groups[group][protocol.DeletedName(name, s.served(name))]
+// underDeletedName returns a group's offsets for an undeleted topic that are still stored under the
+// topic's [protocol.DeletedName].
+func (s *Store) underDeletedName(group, name string) map[int32]entry {
+	return s.groups[group][protocol.DeletedName(name, s.servedTopic(name))]
 }
 
-// servedName is the name by which clients ask for the offsets that a group has under a name.
+// servedName returns the name by which clients ask for the offsets that a group has stored under name.
+// The two differ only for an undeleted topic whose offsets have not been moved back yet.
 func (s *Store) servedName(group, name string) string {
 	if protocol.IsDeletedName(name) {
-		for _, at := range s.groups[group][name] { // all have one id
-			if own, _ := s.topics.Stored(at.value.TopicID); s.served(own) == at.value.TopicID {
+		for _, e := range s.groups[group][name] { // all entries here have the same topic id, so one is enough
+			if own, _ := s.topics.Stored(e.value.TopicID); s.servedTopic(own) == e.value.TopicID {
 				return own
 			}
 			break
@@ -86,25 +102,28 @@ func (s *Store) servedName(group, name string) string {
 	return name
 }
 
-// TopicLeft notes that a topic has given up a name, at a time in Unix milliseconds.
-func (s *Store) TopicLeft(name string, id protocol.TopicID, at int64) {
-	s.departures[name] = departure{topicID: id, at: at}
+// NameReleased records that a topic stopped using a name, at a time in Unix milliseconds. The caller
+// then moves or removes the offsets of [Store.GroupsToRelocate], and finally calls
+// [Store.ForgetReleasedNames].
+func (s *Store) NameReleased(name string, id protocol.TopicID, at int64) {
+	s.releasedNames[name] = releasedName{topicID: id, at: at}
 }
 
-// SuspectAllTopics is for the end of a load: any topic may have been deleted or undeleted while no
-// coordinator was there to see it.
-func (s *Store) SuspectAllTopics() {
+// RecheckAllNames makes [Store.GroupsToRelocate] look at every topic name. Call it after loading,
+// because any topic may have been deleted or undeleted while the partition had no coordinator.
+func (s *Store) RecheckAllNames() {
 	for _, topics := range s.groups {
 		for topic := range topics {
-			s.departures[topic] = departure{}
+			s.releasedNames[topic] = releasedName{}
 		}
 	}
 }
 
-// UnsettledGroups returns, in order, the groups with offsets that a topic has left under a name.
-func (s *Store) UnsettledGroups() (ids []string) {
+// GroupsToRelocate returns the groups that have offsets under a released name which must be moved or
+// removed, sorted by id.
+func (s *Store) GroupsToRelocate() (ids []string) {
 	for id := range s.groups {
-		if s.isUnsettled(id) {
+		if s.needsRelocation(id) {
 			ids = append(ids, id)
 		}
 	}
@@ -112,14 +131,14 @@ func (s *Store) UnsettledGroups() (ids []string) {
 	return ids
 }
 
-func (s *Store) isUnsettled(id string) bool {
+func (s *Store) needsRelocation(id string) bool {
 	for name, partitions := range s.groups[id] {
-		if _, suspect := s.departures[name]; !suspect {
+		if _, released := s.releasedNames[name]; !released {
 			continue
 		}
-		atHome := func(value kmsg.OffsetCommitValue) bool { return s.home(s.owner(name, value)) == name }
-		for _, at := range partitions {
-			if !at.all(atHome) {
+		isUnderRightName := func(value kmsg.OffsetCommitValue) bool { return s.keyNameOf(s.topicOf(name, value)) == name }
+		for _, e := range partitions {
+			if !e.all(isUnderRightName) {
 				return true
 			}
 		}
@@ -127,37 +146,40 @@ func (s *Store) isUnsettled(id string) bool {
 	return false
 }
 
-// Orphans returns those of a group's keys whose offsets all belong to topics that are gone for good.
+// Orphans returns those of a group's keys at which every offset, committed or staged, belongs to a
+// topic that is purged or unknown.
 func (s *Store) Orphans(id string) []Key {
 	return s.keys(id, func(topic string) func(entry) bool {
-		orphaned := s.orphanTest(topic)
-		return func(at entry) bool { return at.all(orphaned) }
+		orphaned := s.orphanedUnder(topic)
+		return func(e entry) bool { return e.all(orphaned) }
 	})
 }
 
-// Settled says that the offsets under the reported names have been moved or removed.
-func (s *Store) Settled() { clear(s.departures) }
+// ForgetReleasedNames is called once the offsets under the released names have been moved or removed.
+func (s *Store) ForgetReleasedNames() { clear(s.releasedNames) }
 
-// Displaces reports whether a commit for a topic would overwrite what belongs to a deleted one.
-func (s *Store) Displaces(key Key, topicID protocol.TopicID) bool {
+// WouldOverwrite reports whether writing an offset of the topic topicID at key would overwrite an
+// offset of another topic that has not been purged.
+func (s *Store) WouldOverwrite(key Key, topicID protocol.TopicID) bool {
 	return !s.get(key).all(func(value kmsg.OffsetCommitValue) bool {
-		owner := s.owner(key.Topic, value)
-		return owner == topicID || s.home(owner) == ""
+		owner := s.topicOf(key.Topic, value)
+		return owner == topicID || s.keyNameOf(owner) == ""
 	})
 }
 
-// A Move takes an offset to the key where it belongs, which one batch must do: it removes From, and
-// sets To unless Value is nil.
+// A Move takes an offset to the key where it belongs. The caller must write it as one batch: Value at
+// To, unless Value is nil, and a tombstone at From.
 type Move struct {
 	From, To Key
 	Value    *kmsg.OffsetCommitValue
 }
 
-// Misplaced returns those of a group's keys whose offsets belong under another name. Those under a
-// deleted topic's name come last, since the others may have to make way for them.
+// Misplaced returns those of a group's keys whose offsets belong under another name. Keys under a
+// [protocol.DeletedName] come last, because the offsets of an undeleted topic can move back only after
+// those of a later topic of that name have moved away.
 func (s *Store) Misplaced(id string) []Key {
 	var leaving, returning []Key
-	for _, key := range s.keys(id, s.misplacedTest) {
+	for _, key := range s.keys(id, s.misplacedUnder) {
 		if protocol.IsDeletedName(key.Topic) {
 			returning = append(returning, key)
 		} else {
@@ -167,30 +189,32 @@ func (s *Store) Misplaced(id string) []Key {
 	return append(leaving, returning...)
 }
 
-func (s *Store) misplacedTest(name string) func(entry) bool {
-	return func(at entry) bool {
-		if !at.committed {
+func (s *Store) misplacedUnder(name string) func(entry) bool {
+	return func(e entry) bool {
+		if !e.committed {
 			return false
 		}
-		home := s.home(s.owner(name, at.value))
-		return home != "" && home != name
+		keyName := s.keyNameOf(s.topicOf(name, e.value))
+		return keyName != "" && keyName != name
 	}
 }
 
-// MoveOf says how to move a misplaced offset. It reports false while a transaction has an offset
-// staged at either key, which a record written now would override.
+// MoveOf returns the move for a misplaced offset. It reports false if the offset cannot move yet:
+// either the new key holds another topic's offset, or a transaction has an offset staged at one of the
+// two keys, which a record written now would override.
 func (s *Store) MoveOf(from Key) (Move, bool) {
-	at := s.get(from)
-	owner := s.owner(from.Topic, at.value)
-	to := Key{Group: from.Group, Topic: s.home(owner), Partition: from.Partition}
-	there := s.get(to)
-	if to.Topic == "" || to == from || s.Displaces(to, owner) ||
-		at.awaits(s.orphanTest(from.Topic)) || there.awaits(s.orphanTest(to.Topic)) {
+	e := s.get(from)
+	topicID := s.topicOf(from.Topic, e.value)
+	to := Key{Group: from.Group, Topic: s.keyNameOf(topicID), Partition: from.Partition}
+	existing := s.get(to)
+	if to.Topic == "" || to == from || s.WouldOverwrite(to, topicID) ||
+		e.hasStagedOtherThan(s.orphanedUnder(from.Topic)) || existing.hasStagedOtherThan(s.orphanedUnder(to.Topic)) {
 		return Move{}, false
 	}
-	// Clients commit only under a topic's own name, so of two offsets the one there is the newer.
-	if protocol.IsDeletedName(from.Topic) && there.committed && s.owner(to.Topic, there.value) == owner {
+	// If the undeleted topic already has an offset under its own name, a client committed that after
+	// the undeletion. It is the newer one, so only remove the old one.
+	if protocol.IsDeletedName(from.Topic) && existing.committed && s.topicOf(to.Topic, existing.value) == topicID {
 		return Move{From: from, To: to}, true
 	}
-	return Move{From: from, To: to, Value: new(withTopicID(at.value, owner))}, true
+	return Move{From: from, To: to, Value: new(withTopicID(e.value, topicID))}, true
 }

@@ -14,29 +14,31 @@ type entry struct {
 	staged    []stagedOffset // in log order, at most one for each producer
 }
 
-// commit sets the offset from a record that follows the first earlier staged ones in the log.
+// commit makes value the committed offset. The first `earlier` staged offsets come before value's
+// record in the log, so it supersedes them.
 func (e *entry) commit(value kmsg.OffsetCommitValue, earlier int) {
 	e.value, e.committed = value, true
 	for i := range earlier {
-		e.staged[i].overtaken = true
+		e.staged[i].superseded = true
 	}
 }
 
-// awaits reports whether an open transaction holds an offset that is not orphaned.
-func (e entry) awaits(orphaned func(kmsg.OffsetCommitValue) bool) bool {
-	return slices.ContainsFunc(e.staged, func(o stagedOffset) bool { return !orphaned(o.value) })
+// hasStagedOtherThan reports whether the entry has a staged offset for which ignored returns false.
+func (e entry) hasStagedOtherThan(ignored func(kmsg.OffsetCommitValue) bool) bool {
+	return slices.ContainsFunc(e.staged, func(o stagedOffset) bool { return !ignored(o.value) })
 }
 
 // all reports whether every offset, committed or staged, passes the test.
 func (e entry) all(test func(kmsg.OffsetCommitValue) bool) bool {
-	return (!e.committed || test(e.value)) && !e.awaits(test)
+	return (!e.committed || test(e.value)) && !e.hasStagedOtherThan(test)
 }
 
 // A stagedOffset is an offset in a transaction that has not ended.
 type stagedOffset struct {
 	producerID int64
 	value      kmsg.OffsetCommitValue
-	// overtaken is set once a record further on in the log has become the committed offset. That
-	// one must stand whenever this transaction commits, because compaction will keep only it.
-	overtaken bool
+	// superseded is set once a later record in the log has become the committed offset. That offset
+	// must stay even if this transaction commits afterwards, because compaction keeps only the later
+	// record.
+	superseded bool
 }

@@ -12,29 +12,32 @@ import (
 // Never is the expiry time of an offset that is in use.
 const Never = math.MaxInt64
 
-// A Usage says whether a group is known not to consume a topic. If it has had members and has none
-// now, emptySince is when the last one went, in Unix milliseconds. Otherwise it is math.MinInt64.
+// A Usage reports whether a group is known not to consume a topic. Only the offsets of such a topic can
+// expire. If the group once had members and is empty now, emptySince is when the last one left, in Unix
+// milliseconds. Otherwise it is math.MinInt64.
 type Usage func(topic string) (unused bool, emptySince int64)
 
-// Expired returns those of a group's keys whose offsets are due at now, and when the next will be if
-// the group stays as it is (KIP-211, KIP-496). Times are Unix milliseconds. With a retention of 0,
-// only offsets that were committed with their own expire.
+// Expired returns those of a group's keys whose offsets have expired at now (KIP-211, KIP-496), or
+// belong to topics that no longer exist. next is when the next one will expire if the group does not
+// change. Times are in Unix milliseconds.
+//
+// If retention is 0, an offset expires only if its commit request set a retention time.
 func (s *Store) Expired(
 	id string, now int64, retention time.Duration, usage Usage,
 ) (keys []Key, next int64) {
 	next = Never
 	keys = s.keys(id, func(topic string) func(entry) bool {
-		orphaned, hidden := s.orphanTest(topic), s.hiddenTest(topic)
+		orphaned, hidden := s.orphanedUnder(topic), s.hiddenUnder(topic)
 		unused, emptySince := usage(topic)
-		return func(at entry) bool {
-			if at.awaits(orphaned) {
-				return false // the marker brings the group up again
+		return func(e entry) bool {
+			if e.hasStagedOtherThan(orphaned) {
+				return false // the transaction's marker schedules another check
 			}
 			due := int64(Never)
-			if unused && !hidden(at.value) { // a deleted topic's offsets stay as long as it does
-				due = expiryTime(at.value, emptySince, retention)
+			if unused && !hidden(e.value) { // a deleted topic's offsets stay until it is purged
+				due = expiryTime(e.value, emptySince, retention)
 			}
-			if due > now && !at.all(orphaned) {
+			if due > now && !e.all(orphaned) {
 				next = min(next, due)
 				return false
 			}
@@ -44,6 +47,8 @@ func (s *Store) Expired(
 	return keys, next
 }
 
+// expiryTime returns when an unused offset expires. A time that came with the commit takes precedence.
+// Otherwise retention counts from the commit or from when the group became empty, whichever is later.
 func expiryTime(value kmsg.OffsetCommitValue, emptySince int64, retention time.Duration) int64 {
 	if value.ExpireTimestamp != -1 {
 		return value.ExpireTimestamp
@@ -54,17 +59,17 @@ func expiryTime(value kmsg.OffsetCommitValue, emptySince int64, retention time.D
 	if retention == 0 {
 		return Never
 	}
-	return later(max(value.CommitTimestamp, emptySince), retention.Milliseconds())
+	return addMillis(max(value.CommitTimestamp, emptySince), retention.Milliseconds())
 }
 
-// IdleSince returns when a group last used any of the offsets that it does not use now, or Never if it
-// has none such.
+// IdleSince looks at the offsets that a group does not use now, and returns the latest time at which it
+// used any of them. It returns Never if the group uses all of its offsets.
 func (s *Store) IdleSince(id string, usage Usage) int64 {
 	since, found := int64(math.MinInt64), false
 	for topic, entries := range s.groups[id] {
 		if unused, emptySince := usage(topic); unused {
-			for _, at := range entries {
-				since, found = max(since, emptySince, at.value.CommitTimestamp), true
+			for _, e := range entries {
+				since, found = max(since, emptySince, e.value.CommitTimestamp), true
 			}
 		}
 	}
@@ -74,8 +79,8 @@ func (s *Store) IdleSince(id string, usage Usage) int64 {
 	return since
 }
 
-// later adds milliseconds to a time without overflowing.
-func later(at, delay int64) int64 {
+// addMillis adds milliseconds to a time without overflowing.
+func addMillis(at, delay int64) int64 {
 	if delay > 0 && at > math.MaxInt64-delay {
 		return math.MaxInt64
 	}

@@ -18,31 +18,32 @@ func NoOffset(partition int32, err error) kmsg.OffsetFetchResponseGroupTopicPart
 }
 
 // Fetch returns a group's offsets for the named topics, or all of them if topics is nil. With
-// requireStable, an offset that an open transaction may yet change is an error (KIP-447).
+// requireStable, a partition that has a staged offset gets UNSTABLE_OFFSET_COMMIT (KIP-447).
 func (s *Store) Fetch(
 	id string, topics []kmsg.OffsetFetchRequestGroupTopic, requireStable bool,
 ) []kmsg.OffsetFetchResponseGroupTopic {
 	offsets, all := s.groups[id], topics == nil
 	if all {
-		topics = s.topicsOf(id)
+		topics = s.requestForAll(id)
 	}
 	var answers []kmsg.OffsetFetchResponseGroupTopic
 	for _, t := range topics {
 		answer := kmsg.OffsetFetchResponseGroupTopic{Topic: t.Topic, TopicID: t.TopicID}
-		hidden := s.hiddenTest(t.Topic)
-		unmoved := s.unmoved(id, t.Topic)
+		hidden := s.hiddenUnder(t.Topic)
+		unmoved := s.underDeletedName(id, t.Topic)
 		for _, partition := range t.Partitions {
-			p, at := NoOffset(partition, nil), offsets[t.Topic][partition]
-			if kept := unmoved[partition]; kept.committed && (!at.committed || hidden(at.value)) {
-				at.value, at.committed = kept.value, true
+			p, e := NoOffset(partition, nil), offsets[t.Topic][partition]
+			// The offsets of an undeleted topic may not have been moved back to its name yet.
+			if old := unmoved[partition]; old.committed && (!e.committed || hidden(e.value)) {
+				e.value, e.committed = old.value, true
 			}
-			switch found := at.committed && !hidden(at.value); {
+			switch found := e.committed && !hidden(e.value); {
 			case all && !found:
 				continue
-			case requireStable && at.awaits(hidden):
+			case requireStable && e.hasStagedOtherThan(hidden):
 				p.ErrorCode = kerr.UnstableOffsetCommit.Code
 			case found:
-				p.Offset, p.LeaderEpoch, *p.Metadata = at.value.Offset, at.value.LeaderEpoch, at.value.Metadata
+				p.Offset, p.LeaderEpoch, *p.Metadata = e.value.Offset, e.value.LeaderEpoch, e.value.Metadata
 			}
 			answer.Partitions = append(answer.Partitions, p)
 		}
@@ -53,8 +54,8 @@ func (s *Store) Fetch(
 	return answers
 }
 
-// topicsOf asks for all that a group has.
-func (s *Store) topicsOf(id string) (topics []kmsg.OffsetFetchRequestGroupTopic) {
+// requestForAll returns a request for every partition in which a group has an offset.
+func (s *Store) requestForAll(id string) (topics []kmsg.OffsetFetchRequestGroupTopic) {
 	partitions := map[string][]int32{}
 	for name, entries := range s.groups[id] {
 		name = s.servedName(id, name)
@@ -63,7 +64,7 @@ func (s *Store) topicsOf(id string) (topics []kmsg.OffsetFetchRequestGroupTopic)
 	for _, name := range sortedKeys(partitions) {
 		slices.Sort(partitions[name])
 		topics = append(topics, kmsg.OffsetFetchRequestGroupTopic{
-			Topic: name, TopicID: s.served(name), Partitions: slices.Compact(partitions[name]),
+			Topic: name, TopicID: s.servedTopic(name), Partitions: slices.Compact(partitions[name]),
 		})
 	}
 	return topics
@@ -73,10 +74,10 @@ func (s *Store) topicsOf(id string) (topics []kmsg.OffsetFetchRequestGroupTopic)
 func (s *Store) Committed(id string) map[string]map[int32]int64 {
 	all := map[string]map[int32]int64{}
 	for topic, entries := range s.groups[id] {
-		offsets, hidden := make(map[int32]int64, len(entries)), s.hiddenTest(topic)
-		for partition, at := range entries {
-			if at.committed && !hidden(at.value) {
-				offsets[partition] = at.value.Offset
+		offsets, hidden := make(map[int32]int64, len(entries)), s.hiddenUnder(topic)
+		for partition, e := range entries {
+			if e.committed && !hidden(e.value) {
+				offsets[partition] = e.value.Offset
 			}
 		}
 		if len(offsets) > 0 {

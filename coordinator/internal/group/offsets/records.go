@@ -15,15 +15,16 @@ const (
 	oldKeyType = 0
 	keyType    = 1
 
-	// Only this version has an expiry time, and it has neither leader epoch nor topic id.
+	// expiringVersion is the only value version with an expiry time. It has neither a leader epoch nor
+	// a topic id.
 	expiringVersion = 1
 	// leaderEpochVersion is the first with a leader epoch.
 	leaderEpochVersion = 3
 	valueVersion       = 4
 )
 
-// expiryTag is Ottla's own tagged field of a value, from format level 2 on. It has the expiry time, for
-// which the versions with a topic id have no field.
+// expiryTag is a tagged field that Ottla adds to a value, from format level 2 on. It holds the expiry
+// time, because Kafka's versions with a topic id have no field for that.
 const expiryTag = 10000
 
 // NoProducer is the producer id of a record outside any transaction.
@@ -56,7 +57,7 @@ func (o *Offset) Value(now, retentionMillis int64, level format.Level) kmsg.Offs
 	if retentionMillis == -1 {
 		value.Version, value.LeaderEpoch, value.TopicID = valueVersion, o.LeaderEpoch, o.TopicID
 	} else {
-		value.Version, value.ExpireTimestamp = expiringVersion, later(now, retentionMillis)
+		value.Version, value.ExpireTimestamp = expiringVersion, addMillis(now, retentionMillis)
 		if level >= format.Level2 {
 			value = withTopicID(value, o.TopicID)
 		}
@@ -64,7 +65,7 @@ func (o *Offset) Value(now, retentionMillis int64, level format.Level) kmsg.Offs
 	return value
 }
 
-// withTopicID returns a value in the newest version, and with all that it said.
+// withTopicID converts a value to the newest version, without losing any field, and sets its topic id.
 func withTopicID(value kmsg.OffsetCommitValue, id protocol.TopicID) kmsg.OffsetCommitValue {
 	if value.Version < leaderEpochVersion {
 		value.LeaderEpoch = -1
@@ -88,7 +89,8 @@ func Record(key Key, value *kmsg.OffsetCommitValue) shard.Record {
 	return r
 }
 
-// Replay applies a record, which is only staged if a producer wrote it. It returns the record's group.
+// Replay applies an offset record and returns its group id. The offset is staged if the record is part
+// of a transaction, and committed if producerID is NoProducer.
 func (s *Store) Replay(producerID int64, r shard.Record) (group string, err error) {
 	var k kmsg.OffsetCommitKey
 	value, err := shard.Decode[kmsg.OffsetCommitValue](r, &k, valueVersion)

@@ -1,8 +1,13 @@
-// Package offsets holds the committed offsets of one partition of __consumer_offsets, and those that
-// open transactions have staged there.
+// Package offsets holds the offsets of one partition of __consumer_offsets. An offset is either
+// committed, or staged: written by a transaction that is still open. Kafka calls those pending
+// transactional offsets.
 //
-// Offsets outlive a group's members, and do not depend on the protocol that those speak, so this
-// package knows nothing of either. It writes nothing: its caller stores a record, and then applies it.
+// Offsets outlive a group's members and do not depend on its rebalance protocol, so this package knows
+// about neither. It never writes to the log. The caller writes a record first, and then calls
+// [Store.Apply] or [Store.Replay].
+//
+// Start with [Store] and entry.go. transactions.go applies markers, expiry.go applies retention, and
+// deleted_topics.go handles topics that are deleted and undeleted.
 package offsets
 
 import (
@@ -20,13 +25,14 @@ type Topics interface {
 	DeletedTopics
 }
 
-// DeletedTopics are those that the cluster keeps after their deletion.
+// DeletedTopics finds the topics that were deleted but not yet purged, and so can still be undeleted.
 type DeletedTopics interface {
-	// Stored finds a topic, deleted or not, and gives the name that clients gave it, or "".
+	// Stored returns the name that clients gave a topic, and whether it is deleted. The name is "" if
+	// the topic is unknown or purged.
 	Stored(id protocol.TopicID) (name string, deleted bool)
-	// LastDeleted finds the latest that had a name.
+	// LastDeleted returns the most recently deleted topic that had a name.
 	LastDeleted(name string) (id protocol.TopicID, ok bool)
-	// Returning finds the one that is being undeleted under a name, or gives zero.
+	// Returning returns the topic that is being undeleted under a name, or the zero id.
 	Returning(name string) protocol.TopicID
 }
 
@@ -36,26 +42,29 @@ type Key struct {
 	Partition    int32
 }
 
-// A Store has the offsets of all the groups of a shard. Compaction may have removed whatever came
-// before a record, so nothing that a record names is assumed to exist.
+// A Store holds the offsets of all groups of a shard. It is not safe for concurrent use.
+//
+// Compaction may have removed any earlier record, so applying a record never assumes that the group,
+// offset or transaction it names exists.
 type Store struct {
 	topics Topics
 
-	groups map[string]map[string]map[int32]entry // by group, topic and partition; none is empty
-	count  int                                   // of the entries of all groups
+	groups map[string]map[string]map[int32]entry // by group, topic and partition; no inner map is empty
+	count  int                                   // the number of entries in groups
 
-	// transactions has, by producer id, the entries in which its open transaction staged offsets.
+	// transactions holds, for each producer id, the keys at which its open transaction has staged an
+	// offset.
 	transactions map[int64]map[Key]struct{}
 
-	// departures has the names under which offsets may have to be moved or removed.
-	departures map[string]departure
+	// releasedNames holds the topic names under which offsets may have to be moved or removed.
+	releasedNames map[string]releasedName
 }
 
 // NewStore returns an empty store.
 func NewStore(topics Topics) *Store {
 	return &Store{
 		topics: topics, groups: map[string]map[string]map[int32]entry{},
-		transactions: map[int64]map[Key]struct{}{}, departures: map[string]departure{},
+		transactions: map[int64]map[Key]struct{}{}, releasedNames: map[string]releasedName{},
 	}
 }
 
@@ -76,7 +85,8 @@ func (s *Store) Keys(id string) []Key {
 	return s.keys(id, func(string) func(entry) bool { return func(entry) bool { return true } })
 }
 
-// keys returns, in order, those of a group's keys that pass the test for their topic.
+// keys returns, in order, those of a group's keys whose entries pass a test. testFor is called once for
+// each topic, and returns the test for that topic's entries.
 func (s *Store) keys(id string, testFor func(topic string) func(entry) bool) (keys []Key) {
 	for _, topic := range sortedKeys(s.groups[id]) {
 		entries, test := s.groups[id][topic], testFor(topic)
@@ -89,15 +99,15 @@ func (s *Store) keys(id string, testFor func(topic string) func(entry) bool) (ke
 	return keys
 }
 
-// Apply sets an offset, or removes it and the staged ones if value is nil.
+// Apply sets a committed offset. If value is nil, it removes the committed offset and all staged ones.
 func (s *Store) Apply(key Key, value *kmsg.OffsetCommitValue) {
-	at := s.get(key)
+	e := s.get(key)
 	if value != nil {
-		at.commit(*value, len(at.staged))
-		s.set(key, at)
+		e.commit(*value, len(e.staged))
+		s.set(key, e)
 		return
 	}
-	for _, staged := range at.staged {
+	for _, staged := range e.staged {
 		s.unstage(staged.producerID, key)
 	}
 	s.remove(key)

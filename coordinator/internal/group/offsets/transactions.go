@@ -8,13 +8,14 @@ import (
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
+// stage adds an offset to a producer's open transaction, in place of one that it staged at key before.
 func (s *Store) stage(producerID int64, key Key, value kmsg.OffsetCommitValue) {
-	at := s.get(key)
-	at.staged = slices.DeleteFunc(at.staged, func(o stagedOffset) bool {
+	e := s.get(key)
+	e.staged = slices.DeleteFunc(e.staged, func(o stagedOffset) bool {
 		return o.producerID == producerID
 	})
-	at.staged = append(at.staged, stagedOffset{producerID: producerID, value: value})
-	s.set(key, at)
+	e.staged = append(e.staged, stagedOffset{producerID: producerID, value: value})
+	s.set(key, e)
 	if s.transactions[producerID] == nil {
 		s.transactions[producerID] = map[Key]struct{}{}
 	}
@@ -29,20 +30,22 @@ func (s *Store) unstage(producerID int64, key Key) {
 	}
 }
 
-// ApplyMarker ends a producer's transaction. It returns the groups that this touched, in order, and
-// how many offsets it committed. There may be none: markers are retried, and compaction removes what
-// a transaction wrote before it removes the marker.
+// ApplyMarker commits or aborts the offsets that a producer has staged. It returns the ids of the
+// groups affected, sorted, and how many offsets it committed.
+//
+// A marker may find nothing staged. Markers are retried, and compaction removes a transaction's records
+// before it removes the marker.
 func (s *Store) ApplyMarker(producerID int64, marker record.Marker) (groups []string, committed int) {
 	touched := map[string]bool{}
 	for key := range s.transactions[producerID] {
-		at := s.get(key)
-		i := slices.IndexFunc(at.staged, func(o stagedOffset) bool { return o.producerID == producerID })
-		if marker.Commit && !at.staged[i].overtaken {
-			at.commit(at.staged[i].value, i)
+		e := s.get(key)
+		i := slices.IndexFunc(e.staged, func(o stagedOffset) bool { return o.producerID == producerID })
+		if marker.Commit && !e.staged[i].superseded {
+			e.commit(e.staged[i].value, i)
 			committed++
 		}
-		at.staged = slices.Delete(at.staged, i, i+1)
-		s.set(key, at)
+		e.staged = slices.Delete(e.staged, i, i+1)
+		s.set(key, e)
 		touched[key.Group] = true
 	}
 	delete(s.transactions, producerID)

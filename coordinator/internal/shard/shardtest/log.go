@@ -16,11 +16,12 @@ type Faults struct {
 	Await error
 	// Lagging stops the high watermark, as a slow follower does.
 	Lagging bool
-	// Gate, if set, makes each append wait to receive from it.
+	// Gate, if set, makes each append wait until it receives from this channel.
 	Gate chan struct{}
 }
 
-// A Log is a shard.Log whose high watermark follows the log end unless it is lagging.
+// A Log is an in-memory shard.Log. Its high watermark follows the log end offset, unless Faults.Lagging
+// is set.
 type Log struct {
 	mu            sync.Mutex
 	faults        Faults
@@ -49,7 +50,7 @@ func (l *Log) replicate() {
 	}
 }
 
-// Batches returns the log's own batches.
+// Batches returns the batches in the log. They are not copies, so a test can damage them.
 func (l *Log) Batches() []record.Batch {
 	l.mu.Lock()
 	defer l.mu.Unlock()

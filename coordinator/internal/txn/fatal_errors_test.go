@@ -26,6 +26,6 @@ func TestAFatalRefusalWaitsForAWriteThatChangesNothing(t *testing.T) {
 	d.refusal = kerr.NotEnoughReplicas
 	d.fails(d.endAndBump(p, commit), kerr.NotEnoughReplicas)
 	d.fails(d.init(Producer{p.ID, p.Epoch + 1}), kerr.NotEnoughReplicas)
-	_, err := d.state.Open("unknown", p)
+	_, err := d.state.OpenPartitions("unknown", p)
 	d.fails(&Result{Err: err}, kerr.NotEnoughReplicas)
 }

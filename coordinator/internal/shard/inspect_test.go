@@ -10,13 +10,13 @@ import (
 	"github.com/ottla-dev/ottla/coordinator/internal/shard/shardtest"
 )
 
-func TestASurveyThatGaveUpOnAStuckShardCostsItNothingLater(t *testing.T) {
+func TestAnInspectionThatGaveUpOnAStuckShardCostsItNothingLater(t *testing.T) {
 	withShard(t, func(f *fixture) {
 		var runs atomic.Int32
 		survey := func() []int {
 			ctx, cancel := context.WithTimeout(f.Context(), time.Second)
 			defer cancel()
-			return Survey(ctx, f.Set, func(n *notebook) int {
+			return Inspect(ctx, f.Set, func(n *notebook) int {
 				runs.Add(1)
 				return len(n.words)
 			})
