@@ -1,11 +1,24 @@
-// Package config turns Kafka's properties into typed, checked settings.
+// Package config turns Kafka's properties into typed, validated settings. It does the work of Kafka's
+// KafkaConfig, LogConfig and DynamicBrokerConfig.
 //
-// One table (table.go) holds each setting's name, type, default, range, scope and description.
-// It drives parsing, validation, DescribeConfigs and docs/configuration.md. To add a setting,
-// add a row and a field, then run "go generate ./config".
+// A node's settings go through these steps:
 //
-// A value comes from the first of these that has one: the topic, the dynamic settings of this
-// broker, the dynamic settings of the cluster, the static settings, the default.
+//  1. [Load] merges the file, the environment and the command line into one map of properties.
+//  2. [New] validates the properties and returns a [Config].
+//  3. [Config.WithDynamic] returns a new Config whenever the dynamic settings in the cluster's metadata
+//     change.
+//  4. [Config.Topic] and [Config.Group] apply the overrides of one topic or group.
+//
+// As in Kafka, a value comes from the first of these that has one: the topic, the dynamic settings of
+// this broker, the dynamic settings of the cluster, the static settings, the default.
+//
+// One table holds each setting's name, type, default, range, scope and description. It starts in
+// table.go, and setting.go describes a row. The table drives parsing, validation, DescribeConfigs and
+// docs/configuration.md. To add a setting, add a row and a field, then run "go generate ./config".
+//
+// Two rules hold throughout. No error, warning or description shows a secret. And a security setting
+// that Ottla would not enforce is an error, although other unknown settings only cause a warning
+// (security.go).
 //
 // This package is exported for the broker's use and may change in any release.
 package config
@@ -28,15 +41,15 @@ type Config struct {
 
 	Listeners           []Listener // all that this node binds
 	InterBrokerListener string     // "" on a node that is only a controller
-	ControllerListener  string     // through which it reaches the controllers
-	Voters              []Voter    // with BootstrapServers empty too, this node alone is the quorum
+	ControllerListener  string     // the listener through which this node reaches the controllers
+	Voters              []Voter    // if this and BootstrapServers are empty, this node alone is the quorum
 	BootstrapServers    []string
 
 	LogDirs                []string
 	MetadataDir            string
 	MetricsListen          string // "" is off
-	MetricsListenIsDefault bool   // no setting names the address
-	MetricsArePublic       bool   // the operator chose to show them to whoever reaches the address
+	MetricsListenIsDefault bool   // no setting gives the address
+	MetricsArePublic       bool   // ottla.metrics.listen is set, so anyone who reaches the address gets them
 	MetricsProfiling       bool
 
 	SocketRequestMaxBytes        int
@@ -90,7 +103,7 @@ type Config struct {
 	ReplicaFetchResponseMaxBytes int
 	RackAwareReplicaSelector     bool
 	LeaderThrottledRate          int64 // bytes a second; negative is unlimited
-	FollowerThrottledRate        int64 // likewise
+	FollowerThrottledRate        int64 // bytes a second; negative is unlimited
 
 	BrokerHeartbeatInterval      time.Duration
 	BrokerSessionTimeout         time.Duration
@@ -105,10 +118,10 @@ type Config struct {
 
 	protections map[string]Protection // by listener
 
-	topic Topic // for a topic without overrides
+	topic Topic // the settings of a topic without overrides
 
-	// Checked values in canonical form, by name, strongest first. The derived ones are defaults
-	// that follow from other settings.
+	// Validated values in canonical form, by name. The maps are listed in order of precedence. derived
+	// holds the defaults that depend on other settings.
 	broker, cluster, static, derived map[string]value
 }
 
@@ -125,7 +138,7 @@ func New(properties map[string]string) (cfg *Config, warnings []string, err erro
 		s, _ := rowOf(name)
 		switch {
 		case s == nil && isKafkaOnly(name):
-			ineffective = append(ineffective, plain(name))
+			ineffective = append(ineffective, quoteIfNeeded(name))
 		case s == nil:
 			if meant := misspeltSecurity(name); meant != "" {
 				return nil, nil, invalid(name, "looks like a security setting, which would not be honoured; did you mean %s?", meant)
@@ -133,7 +146,7 @@ func New(properties map[string]string) (cfg *Config, warnings []string, err erro
 			warnings = append(warnings, unknownWarning(name))
 		case len(splitList(text)) == 0 && s.blankIsUnset():
 		default:
-			v, err := s.parse(name, s.respell(text))
+			v, err := s.parse(name, s.normalize(text))
 			if err != nil {
 				return nil, nil, err
 			}
@@ -150,7 +163,7 @@ func New(properties map[string]string) (cfg *Config, warnings []string, err erro
 		warnings = append(warnings,
 			"these Kafka settings have no effect in Ottla: "+strings.Join(ineffective, ", "))
 	}
-	if err := c.placeInCluster(); err != nil {
+	if err := c.readTopology(); err != nil {
 		return nil, nil, err
 	}
 	c.fill()
@@ -160,8 +173,8 @@ func New(properties map[string]string) (cfg *Config, warnings []string, err erro
 	return c, slices.Concat(warnings, c.roleWarnings(), c.protectionWarnings()), nil
 }
 
-// WithDynamic returns c with the dynamic settings of the cluster and of this broker laid over
-// its static ones, in place of any that it had.
+// WithDynamic returns a copy of c in which the dynamic settings of the cluster and of this broker
+// override the static ones. They replace any dynamic settings that c had.
 func (c *Config) WithDynamic(cluster, broker map[string]string) *Config {
 	next := *c
 	next.cluster, next.broker = dynamicValues(cluster), dynamicValues(broker)
@@ -169,14 +182,14 @@ func (c *Config) WithDynamic(cluster, broker map[string]string) *Config {
 	return &next
 }
 
-// dynamicValues leaves out what ValidateDynamic would refuse. Only another release can have
-// stored such a value, and it must not stop this one.
+// dynamicValues parses stored dynamic settings. It skips a value that is invalid or not dynamic. Only
+// another release can have stored one, and it must not keep this release from running.
 func dynamicValues(settings map[string]string) map[string]value {
 	values := make(map[string]value, len(settings))
 	for name, text := range settings {
 		s := brokerSettings[name]
 		if s == nil {
-			values[name] = "" // described by name only
+			values[name] = "" // an unknown setting; DescribeConfigs shows only its name
 		} else if v, err := s.parse(name, text); err == nil && s.dynamic {
 			values[name] = v
 		}
@@ -184,8 +197,9 @@ func dynamicValues(settings map[string]string) map[string]value {
 	return values
 }
 
-// ValidateDynamic checks the dynamic settings of one broker, or those of the cluster. Like
-// Kafka, it lets unknown names through: tools keep values of their own there.
+// ValidateDynamic checks a complete set of dynamic settings: those of one broker if perBroker is set,
+// or else those of the cluster. Like Kafka, it accepts unknown names, because tools store values of
+// their own there.
 func ValidateDynamic(settings map[string]string, perBroker bool) error {
 	for _, name := range slices.Sorted(maps.Keys(settings)) {
 		if err := refuseSecurity(name, settings[name]); err != nil {
@@ -204,7 +218,7 @@ func ValidateDynamic(settings map[string]string, perBroker bool) error {
 			return invalid(name, "cannot be changed while the broker runs: "+
 				"set it in the broker's configuration and restart")
 		case perBroker && name == minISRName:
-			// Eligible leader replicas are sound only if every node agrees on the minimum.
+			// Eligible leader replicas (KIP-966) are safe only if every node uses the same minimum.
 			return invalid(name, "cannot differ between brokers: set it for the cluster or a topic")
 		}
 		if _, err := s.parse(name, settings[name]); err != nil {
@@ -215,7 +229,7 @@ func ValidateDynamic(settings map[string]string, perBroker bool) error {
 		"log.cleaner.min.compaction.lag.ms", "log.cleaner.max.compaction.lag.ms")
 }
 
-// CheckDynamic refuses dynamic settings that New would refuse as static ones.
+// CheckDynamic refuses dynamic settings that conflict with each other or with c's static settings.
 func (c *Config) CheckDynamic(cluster, broker map[string]string) error {
 	return c.WithDynamic(cluster, broker).checkTogether()
 }
@@ -230,12 +244,12 @@ func IsList(name string) bool {
 	return s != nil && s.kind == kmsg.ConfigTypeList
 }
 
-// fill sets every field that a row of the table binds.
+// fill sets every field of c that a row of the table has a setter for.
 func (c *Config) fill() {
 	c.topic.DeleteDelay = defaultDeleteDelay
 	for _, s := range table {
 		v, source := c.resolve(s)
-		if s.byCluster && source == kmsg.ConfigSourceDefaultConfig {
+		if s.controllerChooses && source == kmsg.ConfigSourceDefaultConfig {
 			v = "0"
 		}
 		if s.set != nil {
@@ -247,7 +261,7 @@ func (c *Config) fill() {
 	}
 }
 
-// resolve returns the value that holds for s on this broker, in the unit of s.
+// resolve returns the value in effect for s on this broker, converted to the unit of s, and its source.
 func (c *Config) resolve(s *setting) (value, kmsg.ConfigSource) {
 	candidates := c.candidates(s)
 	if len(candidates) == 0 {
@@ -257,11 +271,11 @@ func (c *Config) resolve(s *setting) (value, kmsg.ConfigSource) {
 	return value(first.Value).times(brokerSettings[first.Name].scale), first.Source
 }
 
-// candidates lists every value that this broker has for s under any of its names, strongest
-// first.
+// candidates lists every value that this broker has for s under any of its names, in order of
+// precedence.
 func (c *Config) candidates(s *setting) []Synonym {
 	var found []Synonym
-	names := spellings[s.family()]
+	names := namesByPrimary[s.primaryName()]
 	for _, layer := range []struct {
 		values map[string]value
 		source kmsg.ConfigSource

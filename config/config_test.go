@@ -156,6 +156,9 @@ func TestDynamicSettingsAreReplacedAndLeaveTheOriginalAlone(t *testing.T) {
 	}
 }
 
+// The last argument of ValidateDynamic.
+const forBroker, forCluster = true, false
+
 func TestDynamicSettingsAreValidated(t *testing.T) {
 	for pairs, want := range map[string]string{
 		"log.retention.hours=1":    "cannot be changed while the broker runs",
@@ -166,16 +169,16 @@ func TestDynamicSettingsAreValidated(t *testing.T) {
 		"ssl.key.password=hunter2": "security setting",
 		"log.cleaner.min.compaction.lag.ms=9 log.cleaner.max.compaction.lag.ms=8": "which is above",
 	} {
-		wantError(t, pairs, ValidateDynamic(properties(pairs), true), want)
+		wantError(t, pairs, ValidateDynamic(properties(pairs), forBroker), want)
 	}
 	accepted := "min.insync.replicas=2 log.cleaner.threads=2 my.tool.note=x " +
 		"replica.alter.log.dirs.io.max.bytes.per.second=1"
-	if err := ValidateDynamic(properties(accepted), false); err != nil {
+	if err := ValidateDynamic(properties(accepted), forCluster); err != nil {
 		t.Error(err)
 	}
 }
 
-func TestTableIsSound(t *testing.T) {
+func TestTableIsValid(t *testing.T) {
 	seen := map[string]bool{}
 	for _, s := range table {
 		for _, name := range []string{"broker " + s.name, "topic " + s.topic} {

@@ -25,8 +25,9 @@ var createTopicsRow = &setting{
 		return err
 	}},
 	set: func(c *Config, v value) { c.StartTopics, _ = parseStartTopics(v) },
-	doc: "Topics that the broker creates at each start, if they are missing. One with more replicas than there " +
-		"are brokers waits for them. KAFKA_CREATE_TOPICS sets it too.",
+	doc: "Topics that the broker creates each time it starts, if they do not exist. A topic with " +
+		"more replicas than there are brokers is created once enough brokers have joined. " +
+		"KAFKA_CREATE_TOPICS also sets this.",
 }
 
 var startTopicSyntax = regexp.MustCompile(`^([A-Za-z0-9._-]{1,249}):(\d+):(\d+)(?::(compact|delete)?)?$`)
@@ -34,14 +35,14 @@ var startTopicSyntax = regexp.MustCompile(`^([A-Za-z0-9._-]{1,249}):(\d+):(\d+)(
 func parseStartTopics(v value) ([]StartTopic, error) {
 	var topics []StartTopic
 	for _, item := range v.list() {
-		// The comma of "compact,delete" starts no new topic.
+		// In the policy "compact,delete", the comma does not start a new topic.
 		if last := len(topics) - 1; last >= 0 && topics[last].CleanupPolicy != "" && (item == "compact" || item == "delete") {
 			topics[last].CleanupPolicy += "," + item
 			continue
 		}
 		m := startTopicSyntax.FindStringSubmatch(item)
 		if m == nil || strings.Trim(m[1], ".") == "" {
-			return nil, fmt.Errorf("%q must be like orders:6:3 or prices:1:3:compact", clip(item))
+			return nil, fmt.Errorf("%q must be like orders:6:3 or prices:1:3:compact", truncate(item))
 		}
 		partitions, partitionsErr := strconv.ParseInt(m[2], 10, 32)
 		replicas, err := strconv.ParseInt(m[3], 10, 16)

@@ -18,18 +18,19 @@ type Entry struct {
 	Type      kmsg.ConfigType
 	ReadOnly  bool
 	Sensitive bool
-	Synonyms  []Synonym // strongest first
+	Synonyms  []Synonym // in order of precedence
 	Doc       string
 }
 
-// A Synonym is a value that a setting has, or would have without the stronger ones.
+// A Synonym is a value that a setting has, or would have if those with higher precedence were removed.
 type Synonym struct {
 	Name, Value string
 	Source      kmsg.ConfigSource
 }
 
-// InClusterOf returns c as it should be described in a cluster of so many brokers, with the
-// defaults that the controller chooses there. Its fields stay the same.
+// InClusterOf returns a copy of c for DescribeConfigs. The copy reports the defaults that the
+// controller chooses in a cluster with this many brokers, for the replication factors and
+// min.insync.replicas. Its fields are the same as c's.
 func (c *Config) InClusterOf(brokers int) *Config {
 	next := *c
 	next.derived = map[string]value{}
@@ -43,8 +44,8 @@ func (c *Config) InClusterOf(brokers int) *Config {
 	return &next
 }
 
-// DescribeTopic describes every setting of a topic, sorted by name. ValidateTopic accepts all
-// of it back.
+// DescribeTopic describes every setting of a topic, sorted by name. [ValidateTopic] accepts every value
+// in the result, so a tool can write them all back.
 func (c *Config) DescribeTopic(overrides map[string]string) []Entry {
 	const aboutAll = 48
 	entries := make([]Entry, 0, aboutAll)
@@ -65,7 +66,7 @@ func (c *Config) DescribeTopic(overrides map[string]string) []Entry {
 	return sortEntries(entries)
 }
 
-// InEffectAt leaves out of a topic's description what a cluster at a format level does not act on.
+// InEffectAt removes from a topic's description the settings that have no effect at a format level.
 func InEffectAt(level format.Level, entries []Entry) []Entry {
 	return slices.DeleteFunc(entries, func(e Entry) bool { return e.Name == DurabilityName && level < format.Level2 })
 }
@@ -118,8 +119,8 @@ func (c *Config) DescribeCluster() []Entry {
 	return sortEntries(entries)
 }
 
-// synonyms follows Kafka in starting at the setting's own name, so a setting that has a value
-// only under a weaker name has none.
+// synonyms lists the candidates of s, starting at the first one under the setting's own name, as Kafka
+// does. So log.retention.ms has no synonyms if only log.retention.hours has a value.
 func (c *Config) synonyms(s *setting) []Synonym {
 	all := c.candidates(s)
 	first := slices.IndexFunc(all, func(other Synonym) bool { return other.Name == s.name })
@@ -145,7 +146,8 @@ func (s *setting) entry(name string, v *string, synonyms []Synonym) Entry {
 	return e
 }
 
-// customEntry describes a name that is not in the table. Its value could be a secret.
+// customEntry describes a dynamic setting that is not in the table. It hides the value, which could be
+// a secret.
 func customEntry(name string, source kmsg.ConfigSource) Entry {
 	return Entry{Name: name, Source: source, ReadOnly: true, Sensitive: true,
 		Synonyms: []Synonym{{Name: name, Source: source}}}

@@ -83,7 +83,7 @@ func TestWhatIsDescribedCanBeWrittenBack(t *testing.T) {
 	if got, want := mustNew(t, "").Topic(overrides), c.Topic(nil); got != want {
 		t.Errorf("the copy has %+v, the original %+v", got, want)
 	}
-	if err := ValidateDynamic(writable(c.DescribeBroker()), false); err != nil {
+	if err := ValidateDynamic(writable(c.DescribeBroker()), forCluster); err != nil {
 		t.Error(err)
 	}
 }

@@ -17,14 +17,16 @@ const (
 )
 
 var (
-	// notASetting matches the variables that start with KAFKA_ but are meant for something else: the
-	// JVM and the scripts of Kafka's images, or what Kubernetes adds for a Service named kafka.
+	// notASetting matches the variables that start with KAFKA_ but are not settings. They are for the
+	// JVM or for the scripts in Kafka's container images, or Kubernetes adds them for a Service named
+	// kafka.
 	notASetting = regexp.MustCompile(`^KAFKA_(` +
 		`VERSION|HOME|DEBUG|ENABLE_KRAFT|SKIP_KRAFT_STORAGE_INIT|CLIENT_LISTENER_NAME|` +
 		`(\w+_)?OPTS|JMX_?\w*|(TOOLS_)?LOG4J\w*|` +
 		`(\w+_)?(PORT|PORT_\d+_(TCP|UDP|SCTP)\w*|SERVICE_HOST|SERVICE_PORT\w*))$`)
 
-	// readByName matches the variables that only say something together with others.
+	// readByName matches the variables that do not map to one setting. The code that needs them reads
+	// them by name.
 	readByName = regexp.MustCompile(`^KAFKA_(CREATE_TOPICS_SEPARATOR|ADVERTISED_HOST_NAME|MOUNTED_CONF_DIR|` +
 		`(CLIENT_(USERS|PASSWORDS)|(INTER_BROKER|CONTROLLER)_(USER|PASSWORD)|CERTIFICATE_PASSWORD)(_FILE)?)$`)
 
@@ -32,7 +34,8 @@ var (
 	directoryID        = regexp.MustCompile(`(:\d+):[\w-]+\s*(,|$)`)
 )
 
-// imageNames are the variables whose names do not follow from their settings'.
+// imageNames maps the variables of Kafka's container images whose names do not follow the usual rule to
+// their settings.
 var imageNames = map[string]string{
 	"CLUSTER_ID":          "cluster.id",
 	"KAFKA_CREATE_TOPICS": createTopicsName,
@@ -67,7 +70,8 @@ func settingOf(variable string) string {
 	name = strings.TrimPrefix(name, "CFG_") // Bitnami's spelling
 	name = strings.NewReplacer("___", "-", "__", "_", "_", ".").Replace(strings.ToLower(name))
 
-	// Bitnami has no escapes, and knows the usual names by sight.
+	// Bitnami's image has no escapes for - and _. It recognizes the common names that contain them, and
+	// so does this code.
 	name = strings.Replace(name, ".scram.sha.", ".scram-sha-", 1)
 	meant := strings.NewReplacer(listenerPrefix+"sasl.ssl.", listenerPrefix+"sasl_ssl.",
 		listenerPrefix+"sasl.plaintext.", listenerPrefix+"sasl_plaintext.").Replace(name)
@@ -79,7 +83,8 @@ func settingOf(variable string) string {
 
 func getenv(variable string) string { return unquote(os.Getenv(variable)) }
 
-// valueOf returns what a variable's text means for its setting.
+// valueOf converts the text of a variable to the value of its setting. For some variables that means
+// reading a file.
 func valueOf(variable, text string) (string, error) {
 	text = unquote(text)
 	switch variable {
@@ -103,7 +108,8 @@ func secretPath(name string) string {
 	return filepath.Join(secretsDir, name)
 }
 
-// readSecret leaves the path out of its error, since people put the password itself in its place.
+// readSecret returns the content of a file that holds a secret. Its error leaves out the path, because
+// people sometimes set the variable to the password itself.
 func readSecret(variable, path string) (string, error) {
 	text, err := readText(path)
 	if err != nil {
@@ -117,7 +123,9 @@ func (l *loader) addEnvironment() error {
 	for _, pair := range slices.Sorted(slices.Values(os.Environ())) {
 		variable, text, _ := strings.Cut(pair, "=")
 		name := settingOf(variable)
-		// Compose makes an undefined ${VARIABLE} empty. Only one setting is emptied on purpose.
+		// Docker Compose turns an undefined ${VARIABLE} into an empty value, so an empty variable
+		// counts as unset. The exception is ssl.endpoint.identification.algorithm, for which empty has
+		// a meaning.
 		if name == "" || text == "" && !strings.HasSuffix(name, hostCheckName) {
 			continue
 		}
@@ -125,14 +133,15 @@ func (l *loader) addEnvironment() error {
 		if err != nil {
 			return err
 		}
-		origin := plain(variable)
+		origin := quoteIfNeeded(variable)
 		if other, ok := seen[name]; ok && other.text != text {
 			return invalid(name, "has different values in %s and %s: keep one", other.origin, origin)
 		}
 		seen[name] = assignment{name, text, origin}
 		l.set(name, text, origin)
 	}
-	// Files for wurstmeister's image, which KAFKA_CREATE_TOPICS comes from, predate listeners.
+	// Compose files for the wurstmeister/kafka image often set this variable instead of
+	// advertised.listeners.
 	if host := getenv("KAFKA_ADVERTISED_HOST_NAME"); host != "" && !l.has(advertisedName) {
 		const origin = "KAFKA_ADVERTISED_HOST_NAME"
 		l.set(advertisedName, plaintext+"://"+host+":"+cmp.Or(getenv("KAFKA_ADVERTISED_PORT"), "9092"), origin)

@@ -28,13 +28,13 @@ type document struct {
 // at names a line of the file, or just the file if line is 0.
 func (d *document) at(line int) string {
 	if line == 0 {
-		return plain(d.path)
+		return quoteIfNeeded(d.path)
 	}
-	return fmt.Sprintf("%s:%d", plain(d.path), line)
+	return fmt.Sprintf("%s:%d", quoteIfNeeded(d.path), line)
 }
 
-// add refuses a name with a character that cannot be seen. It would look like a setting, and be
-// ignored as unknown.
+// add records one assignment. It refuses a name with an invisible character, which would look like a
+// valid setting and yet be ignored as unknown.
 func (d *document) add(line int, name, text string) error {
 	for _, r := range name {
 		if !unicode.IsPrint(r) {
@@ -45,7 +45,8 @@ func (d *document) add(line int, name, text string) error {
 	return nil
 }
 
-// errorf must not be given a value from the file, which may be a secret.
+// errorf returns an error for a line of the file. Never pass it a value from the file, which may be a
+// secret.
 func (d *document) errorf(line int, format string, args ...any) error {
 	return fmt.Errorf("%s: %s", d.at(line), fmt.Sprintf(format, args...))
 }
@@ -53,12 +54,13 @@ func (d *document) errorf(line int, format string, args ...any) error {
 func readFile(path string) ([]assignment, error) {
 	data, err := readBounded(path)
 	if err != nil {
-		return nil, fmt.Errorf("cannot read the settings file %s: %w", plain(path), err)
+		return nil, fmt.Errorf("cannot read the settings file %s: %w", quoteIfNeeded(path), err)
 	}
 	return parseFile(path, data)
 }
 
-// readBounded reads enough to tell that a file is too large. Its error does not name the file.
+// readBounded reads at most one byte more than maxFileSize, which is enough to tell that a file is too
+// large. Its error does not name the file.
 func readBounded(path string) (data []byte, err error) {
 	f, err := os.Open(path)
 	if err == nil {
@@ -79,7 +81,7 @@ func readText(path string) (string, error) {
 	return decodeText(data)
 }
 
-// parseFile chooses the format by the extension. Anything unknown is a properties file.
+// parseFile chooses the format by the file's extension. Any unknown extension means a properties file.
 func parseFile(path string, data []byte) ([]assignment, error) {
 	d := &document{path: path}
 	text, err := decodeText(data)
@@ -99,7 +101,7 @@ func parseFile(path string, data []byte) ([]assignment, error) {
 	return d.assignments, err
 }
 
-// decodeText reads UTF-8, or the UTF-16 that a byte order mark announces.
+// decodeText decodes UTF-8, or UTF-16 if the data starts with its byte order mark.
 func decodeText(data []byte) (string, error) {
 	if len(data) > maxFileSize {
 		return "", errors.New("this is larger than 1 MiB, too large for a settings file")
@@ -121,12 +123,12 @@ var (
 	startsSetting   = regexp.MustCompile(`^([\w.]+)\s*=`)
 )
 
-// parseProperties splits the file into logical lines, so that each has a number, and leaves
-// their syntax to the library. Unlike Java, it allows spaces after a continuing backslash and a
-// comment after a value.
+// parseProperties splits the file into logical lines, so that errors can give a line number, and has
+// the library parse each one. Unlike Java, it allows spaces after the backslash that continues a line,
+// and a comment after a value.
 func (d *document) parseProperties(text string) error {
 	var logical strings.Builder
-	start := 0 // of the logical line; 0 between two
+	start := 0 // the number of the logical line's first line; 0 between logical lines
 	for i, line := range append(lineEnd.Split(text, -1), "") {
 		line = strings.TrimSpace(line)
 		isComment := strings.HasPrefix(line, "#") || strings.HasPrefix(line, "!")
@@ -167,7 +169,7 @@ func (d *document) parseProperty(line int, text string) error {
 	if strings.HasPrefix(name, "{") {
 		return d.errorf(line, "expected name=value; a JSON file needs a name that ends in .json")
 	}
-	// Java would drop the backslashes of a path such as C:\kafka\data without a word.
+	// Refuse a path such as C:\kafka\data, from which Java would silently drop the backslashes.
 	if brokerSettings[canonicalName(name)] != nil {
 		for _, escape := range escapeSequence.FindAllString(text, -1) {
 			if len(escape) < len(`\u0000`) && !strings.Contains(`\:=#! ,"'`, escape[1:]) {

@@ -16,19 +16,22 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// Viper reads YAML, JSON and TOML, which may nest a name at its dots and write a list as a list.
+// This file reads YAML, JSON and TOML with viper. In those formats a name may be split at its dots into
+// nested tables, and a list may be written as a list.
 
 const (
-	// keyDelimiter stands between viper's levels. With a dot there, log.dir would be a part of a
-	// table "log", and could not stand beside log.dir.failure.timeout.ms.
+	// keyDelimiter separates the levels of viper's keys. It cannot be a dot: viper would then treat
+	// log.dir as a table that holds log.dir.failure.timeout.ms, and the two could not both be set.
 	keyDelimiter = "\x00"
 
-	// These bound the names and values of a file once its nesting and its aliases are spelled out.
+	// These bound a file's nesting, and the size of its names and values once the nesting and the YAML
+	// aliases are expanded.
 	maxDepth        = 16
 	maxExpandedSize = 4 * maxFileSize
 )
 
-// parseNested adds the settings of a file in one of viper's formats, by name. They have no lines.
+// parseNested adds the settings of a YAML, JSON or TOML file, sorted by name. They have no line
+// numbers.
 func (d *document) parseNested(format, text string) error {
 	v := viper.NewWithOptions(viper.KeyDelimiter(keyDelimiter),
 		viper.WithDecoderRegistry(decoder(format)))
@@ -41,10 +44,10 @@ func (d *document) parseNested(format, text string) error {
 		name := strings.ReplaceAll(key, keyDelimiter, ".")
 		text, ok := textOf(v.Get(key))
 		if !ok {
-			return d.errorf(0, "each item of %q must be a plain value", clip(name))
+			return d.errorf(0, "each item of %q must be a plain value", truncate(name))
 		}
 		if earlier, repeated := seen[name]; repeated && earlier != text {
-			return d.errorf(0, "%q is set twice, nested in different ways: remove one", clip(name))
+			return d.errorf(0, "%q is set twice, nested in different ways: remove one", truncate(name))
 		}
 		seen[name] = text
 		if err := d.add(0, name, text); err != nil {
@@ -73,8 +76,8 @@ func textOf(value any) (text string, ok bool) {
 	return strings.Join(items, ","), true
 }
 
-// A decoder is how viper reads one format. It uses viper's libraries, with options that viper's own
-// decoders lack: those would round a large number in JSON, and read 010 in YAML as 8.
+// A decoder decodes one format for viper. It uses the same libraries as viper's own decoders, but with
+// other options. Viper's would round a large number in JSON, and read 010 in YAML as 8.
 type decoder string
 
 // Decoder implements [viper.DecoderRegistry].
@@ -88,19 +91,20 @@ func (d decoder) Decode(data []byte, settings map[string]any) error {
 	if err := decode(data, settings); err != nil {
 		return fmt.Errorf("this is not valid %s: %w", strings.ToUpper(string(d)), err)
 	}
-	if room(settings, 0, 0, maxExpandedSize) < 0 {
+	if remainingSize(settings, 0, 0, maxExpandedSize) < 0 {
 		return errors.New("this is nested or repeated too much for a settings file")
 	}
 	return checkCase(settings, "")
 }
 
-// checkCase refuses two keys of one table that differ only in case. Viper would keep either one.
+// checkCase refuses two keys of one table that differ only in case. Viper ignores case, and would keep
+// one of the two at random.
 func checkCase(table map[string]any, prefix string) error {
 	seen := map[string]string{}
 	for _, key := range slices.Sorted(maps.Keys(table)) {
 		if other, repeated := seen[strings.ToLower(key)]; repeated {
 			return fmt.Errorf("%q and %q are one name, since case does not matter: join them, or remove one",
-				clip(prefix+other), clip(prefix+key))
+				truncate(prefix+other), truncate(prefix+key))
 		}
 		seen[strings.ToLower(key)] = key
 		if inner, isTable := table[key].(map[string]any); isTable {
@@ -112,21 +116,22 @@ func checkCase(table map[string]any, prefix string) error {
 	return nil
 }
 
-// room returns what is left of size after value, whose name has nameLength bytes.
-func room(value any, depth, nameLength, size int) int {
+// remainingSize subtracts the expanded size of value from size. nameLength is the length of the value's
+// full name. The result is negative if the value is too large or nested too deeply.
+func remainingSize(value any, depth, nameLength, size int) int {
 	if size < 0 || depth > maxDepth {
 		return -1
 	}
 	switch value := value.(type) {
 	case map[string]any:
 		for key, inner := range value {
-			size = room(inner, depth+1, nameLength+len(key)+1, size)
+			size = remainingSize(inner, depth+1, nameLength+len(key)+1, size)
 		}
 	case []any:
 		for _, item := range value {
-			size = room(item, depth+1, 1, size)
+			size = remainingSize(item, depth+1, 1, size)
 		}
-	case map[any]any: // YAML with a key that is null, and so names no setting
+	case map[any]any: // a YAML table with a null key, which cannot name a setting
 		return -1
 	case string:
 		size -= len(value)
@@ -179,7 +184,7 @@ func decodeJSON(data []byte, settings map[string]any) error {
 	values, tokens := json.NewDecoder(bytes.NewReader(data)), json.NewDecoder(bytes.NewReader(data))
 	values.UseNumber()
 	tokens.UseNumber()
-	if values.Decode(&settings) != nil {
+	if err := values.Decode(&settings); err != nil {
 		return errNotByName
 	}
 	if err := checkJSONKeys(tokens); err != nil {
@@ -193,8 +198,8 @@ func lineBefore(data []byte, offset int64) int {
 	return 1 + bytes.Count(data[:max(0, offset-1)], []byte("\n"))
 }
 
-// checkJSONKeys takes one value's tokens, and stops at a key that its object has had before. Package
-// json would keep the last without a word, and has no option against that.
+// checkJSONKeys reads the tokens of one value, and fails if an object in it repeats a key. Package json
+// silently keeps the last value, and has no option to refuse.
 func checkJSONKeys(tokens *json.Decoder) error {
 	first, err := tokens.Token()
 	if _, opens := first.(json.Delim); !opens {
@@ -221,7 +226,7 @@ func checkJSONKeys(tokens *json.Decoder) error {
 }
 
 func repeatedKey(key string) error {
-	return fmt.Errorf("the key %q is given twice: join the two, or remove one", clip(key))
+	return fmt.Errorf("the key %q is given twice: join the two, or remove one", truncate(key))
 }
 
 func decodeTOML(data []byte, settings map[string]any) error {
@@ -238,9 +243,10 @@ func decodeTOML(data []byte, settings map[string]any) error {
 
 var (
 	libraryPrefix = regexp.MustCompile(`^(yaml|toml): (unmarshal errors:\s*)?`)
-	// yamlRepeat is the one error whose quotation is a name, and no value.
+	// yamlRepeat matches the one error that quotes a key and not a value, and so is safe to show.
 	yamlRepeat = regexp.MustCompile(`^(line \d+): mapping key "(.*)" already defined at line \d+$`)
-	// quotation reaches from the first quotation mark to the last, since what they hold may have some.
+	// quotation matches from the first quotation mark to the last, because the quoted text may itself
+	// contain some.
 	quotation = regexp.MustCompile("['\"`](.*['\"`]|.*)")
 )
 
@@ -250,5 +256,5 @@ func withoutQuotations(err error) error {
 	if m := yamlRepeat.FindStringSubmatch(first); m != nil {
 		return fmt.Errorf("%s: %w", m[1], repeatedKey(m[2]))
 	}
-	return errors.New(plain(quotation.ReplaceAllString(first, "...")))
+	return errors.New(quoteIfNeeded(quotation.ReplaceAllString(first, "...")))
 }

@@ -149,7 +149,7 @@ func TestBrokenFilesNameTheCauseButNoValue(t *testing.T) {
 		{"f.toml", "a = 'x,\\\n  hunter2'", "f.toml: this is not valid TOML: line 1"},
 	} {
 		_, err := parseFile(c.name, []byte(c.content))
-		wantDiscreetError(t, clip(c.content), err, c.want)
+		wantDiscreetError(t, truncate(c.content), err, c.want)
 	}
 }
 

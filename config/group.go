@@ -10,10 +10,10 @@ import (
 
 // ConsumerGroups holds the settings of groups that use the consumer protocol (KIP-848).
 type ConsumerGroups struct {
-	Group              // for a group without overrides
+	Group              // the settings of a group without overrides
 	MaxSize            int
 	Assignors          []string // the first is the default
-	Upgrade, Downgrade bool     // from the classic protocol and to it, while the group has members
+	Upgrade, Downgrade bool     // whether a group with members may convert from, and to, the classic protocol
 }
 
 // Group holds the settings in effect for one consumer group.
@@ -24,23 +24,31 @@ type Group struct {
 var consumerGroupRows = []*setting{
 	{name: "group.consumer.session.timeout.ms", kind: integer, def: "45000", valid: atLeast(1),
 		set: func(c *Config, v value) { c.Consumers.SessionTimeout = v.millis() },
-		doc: "How long a silent member keeps its partitions. On a group: consumer.session.timeout.ms."},
-	groupBound("group.consumer.min.session.timeout.ms", "45000", 1, "The lowest session timeout of any group."),
-	groupBound("group.consumer.max.session.timeout.ms", "60000", 1, "The highest session timeout of any group."),
+		doc: "How long a member may go without a heartbeat before it is removed. A group can override " +
+			"it with consumer.session.timeout.ms."},
+	groupBound("group.consumer.min.session.timeout.ms", "45000", 1,
+		"The lowest session timeout that a group may have."),
+	groupBound("group.consumer.max.session.timeout.ms", "60000", 1,
+		"The highest session timeout that a group may have."),
 	{name: "group.consumer.heartbeat.interval.ms", kind: integer, def: "5000", valid: atLeast(1),
 		set: func(c *Config, v value) { c.Consumers.HeartbeatInterval = v.millis() },
-		doc: "How often members send heartbeats. On a group: consumer.heartbeat.interval.ms."},
-	groupBound("group.consumer.min.heartbeat.interval.ms", "5000", 1, "The lowest heartbeat interval of any group."),
-	groupBound("group.consumer.max.heartbeat.interval.ms", "15000", 1, "The highest heartbeat interval of any group."),
+		doc: "How often members send heartbeats. A group can override it with " +
+			"consumer.heartbeat.interval.ms."},
+	groupBound("group.consumer.min.heartbeat.interval.ms", "5000", 1,
+		"The lowest heartbeat interval that a group may have."),
+	groupBound("group.consumer.max.heartbeat.interval.ms", "15000", 1,
+		"The highest heartbeat interval that a group may have."),
 	{name: "group.consumer.assignment.interval.ms", kind: integer, def: "1000", valid: atLeast(0), dynamic: true,
 		set: func(c *Config, v value) { c.Consumers.AssignmentInterval = v.millis() },
-		doc: "The least time between two assignments, so that members which start together share one. " +
-			"On a group: consumer.assignment.interval.ms."},
-	groupBound("group.consumer.min.assignment.interval.ms", "0", 0, "The lowest assignment interval of any group."),
-	groupBound("group.consumer.max.assignment.interval.ms", "15000", 0, "The highest assignment interval of any group."),
+		doc: "The minimum time between two assignments of a group, so that members which start " +
+			"together share one. A group can override it with consumer.assignment.interval.ms."},
+	groupBound("group.consumer.min.assignment.interval.ms", "0", 0,
+		"The lowest assignment interval that a group may have."),
+	groupBound("group.consumer.max.assignment.interval.ms", "15000", 0,
+		"The highest assignment interval that a group may have."),
 	{name: "group.consumer.max.size", kind: integer, def: "20000", valid: atLeast(1),
 		set: func(c *Config, v value) { c.Consumers.MaxSize = v.int() },
-		doc: "The most members in one group."},
+		doc: "The maximum number of members in a group of the consumer protocol."},
 	{name: "group.consumer.assignors", kind: list, def: "uniform,range", valid: oneOf("uniform", "range"),
 		set: func(c *Config, v value) { c.Consumers.Assignors = v.list() },
 		doc: "The assignors that members may ask for. The first is the default."},
@@ -53,15 +61,17 @@ var consumerGroupRows = []*setting{
 		doc: "In which directions a group with members may change between the classic and consumer protocols."},
 }
 
-// groupBound is a row that only other rows are checked against.
+// groupBound returns the row of a minimum or maximum. It sets no field, and is used only to validate
+// other settings.
 func groupBound(name string, def value, least int64, doc string) *setting {
 	return &setting{
 		name: name, kind: integer, def: def, valid: atLeast(least), doc: doc, set: func(*Config, value) {},
 	}
 }
 
-// A groupSetting is a time that a group may override, within bounds that the broker sets. It is
-// named by the part that all four of those names end with.
+// A groupSetting is a duration that a group may override, within bounds that the broker sets. Its value
+// is the suffix X that its four names share: consumer.X on the group, and group.consumer.X,
+// group.consumer.min.X and group.consumer.max.X on the broker.
 type groupSetting string
 
 const (
@@ -96,7 +106,7 @@ func (c *Config) checkBounds(g groupSetting, name string, v value) error {
 	return nil
 }
 
-// Group lays a group's overrides over the broker's defaults.
+// Group returns the settings in effect for a group with these overrides.
 func (c *Config) Group(overrides map[string]string) Group {
 	group := c.Consumers.Group
 	if v, ok := sessionTimeout.override(overrides); ok {

@@ -11,29 +11,30 @@ import (
 	"strings"
 )
 
-// Some variables of Kafka's container images protect whichever listeners have TLS or SASL. They
-// become the settings that those listeners lack, once every other source has been read.
+// This file handles the security variables of Kafka's container images, such as Bitnami's
+// KAFKA_CLIENT_USERS. They apply to whichever listeners use TLS or SASL, so they are read after every
+// other source. They only fill in settings that are still unset.
 
 const keystoreTypeName = "ssl.keystore.type"
 
-// A layout is a node's listeners, before their security settings are looked at.
-type layout struct {
+// A listenerLayout is a node's roles, listeners and their protocols, without their security settings.
+type listenerLayout struct {
 	*Config
 	protocols map[string]string // by listener
 }
 
 // using returns the listeners whose protocol has part in its name.
-func (o layout) using(part string) []string {
+func (o listenerLayout) using(part string) []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(o.protocols)), func(listener string) bool {
 		return !strings.Contains(o.protocols[listener], part)
 	})
 }
 
-func (l *loader) layout() (o layout, err error) {
+func (l *loader) layout() (o listenerLayout, err error) {
 	o.Config = &Config{static: map[string]value{}, derived: map[string]value{}}
 	for _, s := range slices.Concat(nodeRows, saslRows) {
 		if text := l.get(s.name); len(splitList(text)) > 0 {
-			o.static[s.name], err = s.parse(s.name, s.respell(text))
+			o.static[s.name], err = s.parse(s.name, s.normalize(text))
 			if err != nil {
 				return o, err
 			}
@@ -61,7 +62,7 @@ func (l *loader) addImageSecurity() error {
 			}
 		}
 	}
-	for _, add := range []func(layout) error{l.addBitnamiTLS, l.addBitnamiUsers, l.addJAASFile} {
+	for _, add := range []func(listenerLayout) error{l.addBitnamiTLS, l.addBitnamiUsers, l.addJAASFile} {
 		if err := add(o); err != nil {
 			return err
 		}
@@ -69,12 +70,14 @@ func (l *loader) addImageSecurity() error {
 	return nil
 }
 
+// unhonoured returns the error for a security variable that would have no effect. lack says why.
 func unhonoured(variable, lack string) error {
 	return fmt.Errorf("%s is a security setting that would not be honoured, since %s: see %s, or remove it to run without",
 		variable, lack, protocolMapName)
 }
 
-// bitnamiSecret returns a variable, or what is in the file that its twin with _FILE names.
+// bitnamiSecret returns the content of the file that VARIABLE_FILE names, or else the value of
+// VARIABLE.
 func bitnamiSecret(variable string) (string, error) {
 	if path := getenv(variable + "_FILE"); path != "" {
 		return readSecret(variable+"_FILE", path)
@@ -82,7 +85,7 @@ func bitnamiSecret(variable string) (string, error) {
 	return getenv(variable), nil
 }
 
-func (l *loader) addBitnamiTLS(o layout) error {
+func (l *loader) addBitnamiTLS(o listenerLayout) error {
 	const passwordVariable, typeVariable = "KAFKA_CERTIFICATE_PASSWORD", "KAFKA_TLS_TYPE"
 	secret, err := bitnamiSecret(passwordVariable)
 	if err != nil {
@@ -108,7 +111,7 @@ func (l *loader) addBitnamiTLS(o layout) error {
 	if !isBitnami {
 		return nil
 	}
-	// That image asks for certificates unless it is told not to, and its users rely on that.
+	// Bitnami's image requires client certificates by default, and its users rely on that.
 	for listener, protocol := range o.protocols {
 		if protocol == "SSL" && !l.has(clientAuthName) {
 			l.setDefault(scope{listener: listener}.prefix()+clientAuthName, "required", "the default of KAFKA_TLS_CLIENT_AUTH")
@@ -121,26 +124,28 @@ func (l *loader) addBitnamiTLS(o layout) error {
 		for _, dir := range []string{mounted, "/opt/bitnami/kafka/config"} {
 			path := filepath.Join(dir, "certs", file)
 			if _, err := os.Stat(path); !errors.Is(err, os.ErrNotExist) && !l.has(name) && !l.has(inline) {
-				l.set(name, path, plain(path))
+				l.set(name, path, quoteIfNeeded(path))
 				return true
 			}
 		}
 		return false
 	}
-	if find(keystoreName, "kafka.keystore"+extension, "ssl.keystore.certificate.chain") && isPEM {
+	hasKeystore := find(keystoreName, "kafka.keystore"+extension, "ssl.keystore.certificate.chain")
+	if hasKeystore && isPEM {
 		find("ottla.ssl.key.location", "kafka.keystore.key", "ssl.keystore.key")
 	}
 	find(truststoreName, "kafka.truststore"+extension, "ssl.truststore.certificates")
 	return nil
 }
 
-// bitnamiUsers are those of one pair of variables.
+// bitnamiUsers holds the users from one pair of variables: one for the names and one for the passwords.
 type bitnamiUsers struct {
 	origin           string
 	names, passwords []string
 }
 
-// readBitnamiUsers takes over that image's default name, but never its default password.
+// readBitnamiUsers reads one pair of variables. It uses the image's default user name, but never the
+// image's default password.
 func readBitnamiUsers(nameVariable, passwordVariable, defaultName string, split func(string) []string) (bitnamiUsers, error) {
 	names, namesErr := bitnamiSecret(nameVariable)
 	passwords, err := bitnamiSecret(passwordVariable)
@@ -156,7 +161,7 @@ func readBitnamiUsers(nameVariable, passwordVariable, defaultName string, split 
 	return users, nil
 }
 
-func (l *loader) addBitnamiUsers(o layout) error {
+func (l *loader) addBitnamiUsers(o listenerLayout) error {
 	several := func(text string) []string {
 		return strings.Fields(strings.NewReplacer(",", " ", ";", " ").Replace(text))
 	}
@@ -208,13 +213,14 @@ func (l *loader) addBitnamiUsers(o layout) error {
 	return nil
 }
 
-// loginOptions declares all the users, and makes the node log in as its own.
+// loginOptions returns the options of a login module that declares all of the users. The node itself
+// logs in as the user in own.
 func loginOptions(own, others bitnamiUsers) (map[string]string, error) {
 	options := map[string]string{}
 	for _, users := range []bitnamiUsers{own, others} {
 		for i, name := range users.names {
 			if earlier, ok := options["user_"+name]; ok && earlier != users.passwords[i] {
-				return nil, fmt.Errorf("%s gives the user %s a second password: use another name", users.origin, plain(name))
+				return nil, fmt.Errorf("%s gives the user %s a second password: use another name", users.origin, quoteIfNeeded(name))
 			}
 			options["user_"+name] = users.passwords[i]
 		}

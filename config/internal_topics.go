@@ -18,8 +18,8 @@ const (
 // may not write to it, delete its records or add partitions.
 type InternalTopic struct {
 	Name string
-	// Essential lets its logs use the reserve of a full disk: consumers have to commit offsets,
-	// and transactions have to end, while producers wait for room.
+	// Essential lets the topic's logs use the space that is reserved on a full disk. Consumers must
+	// still commit offsets and transactions must still end while producers are refused.
 	Essential bool
 	// Coordinator is nil if the name is only reserved.
 	Coordinator *Coordinator
@@ -31,21 +31,22 @@ type InternalTopic struct {
 type Coordinator struct {
 	// KeyType is the kind of key in a FindCoordinator request.
 	KeyType int8
-	// Resource is the type of ACL resource that a key names, and that a client must be allowed to
-	// describe. A client that is not allowed gets the error Denied.
+	// Resource is the type of ACL resource that a key names. A client needs the Describe permission on
+	// that resource, and gets the error Denied without it.
 	Resource kmsg.ACLResourceType
 	Denied   *kerr.Error
 }
 
-// A TopicShape is what a topic is created with unless its creator says otherwise.
+// A TopicShape is the partition count, replication factor and settings that a topic is created with,
+// unless the request gives others.
 type TopicShape struct {
 	Partitions        int32
-	ReplicationFactor int16 // 0 leaves it to the size of the cluster
+	ReplicationFactor int16 // 0 lets the controller choose by the number of brokers
 	Settings          map[string]string
 }
 
-// internalTopics is the one list of them. A new coordinator takes a row here, and an entry among
-// the coordinators that a node starts.
+// internalTopics is the only list of internal topics. To add a coordinator, add a row here, and add it
+// to the coordinators that a node starts.
 var internalTopics = [...]InternalTopic{
 	{
 		Name:      OffsetsTopic,
@@ -99,7 +100,7 @@ func internalTopic(name string) *InternalTopic {
 // IsInternalTopic reports whether Kafka reserves the name for one of its coordinators.
 func IsInternalTopic(name string) bool { return internalTopic(name) != nil }
 
-// CoordinatorTopic returns the topic that holds one of FindCoordinator's types of key.
+// CoordinatorTopic returns the internal topic for a key type of FindCoordinator.
 func CoordinatorTopic(keyType int8) (InternalTopic, bool) {
 	for _, t := range internalTopics {
 		if t.Coordinator != nil && t.Coordinator.KeyType == keyType {
@@ -119,7 +120,8 @@ func (c *Config) InternalTopicShape(name string) (TopicShape, bool) {
 	return t.shape(c), true
 }
 
-// NamedTopic is [Config.Topic] with what follows from the topic's name. It is what a log needs.
+// NamedTopic is like [Config.Topic], and also sets [Topic.Essential] from the topic's name. Use it for
+// the settings of a log.
 func (c *Config) NamedTopic(name string, overrides map[string]string) Topic {
 	settings := c.Topic(overrides)
 	if t := internalTopic(name); t != nil {

@@ -22,7 +22,7 @@ var (
 	jaasOption = regexp.MustCompile(`^\s*(` + jaasValue + `)\s*=\s*(` + jaasValue + `)`)
 	jaasEscape = regexp.MustCompile(`\\(.)`)
 
-	// The text is never quoted, since it holds passwords.
+	// errJAAS does not quote the text, which holds passwords.
 	errJAAS = errors.New(`must be one login module, in the form CLASS required name="value" ... ;`)
 )
 
@@ -69,7 +69,7 @@ func unquoteJAAS(token string) string {
 	return jaasEscape.ReplaceAllString(token[1:len(token)-1], "$1")
 }
 
-// moduleOf returns the class of Kafka's that stands for a mechanism.
+// moduleOf returns the class name of Kafka's login module for a mechanism.
 func moduleOf(mechanism string) string {
 	switch mechanism {
 	case Plain:

@@ -11,19 +11,21 @@ import (
 
 const (
 	jaasProperty = "java.security.auth.login.config"
-	// serverSection is the section of a JAAS file for every listener. NAME.KafkaServer is for one.
+	// serverSection is the section of a JAAS file that applies to every listener. A section
+	// NAME.KafkaServer applies to the listener NAME only.
 	serverSection = "kafkaserver"
 )
 
 var (
 	jaasFileOption = regexp.MustCompile(`-D` + regexp.QuoteMeta(jaasProperty) + `==?(?:file:)?["']?([^\s"']+)`)
-	// Values match too, so that the slashes of a URL or a password start no comment.
+	// jaasComment also matches quoted values, so that a // inside a URL or a password is not taken for
+	// a comment.
 	jaasComment = regexp.MustCompile(`(?s)"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|//[^\n]*|/\*.*?\*/`)
 	jaasOpening = regexp.MustCompile(`^\s*"?([\w.-]+)"?\s*\{`)
 	jaasClosing = regexp.MustCompile(`^\s*\}\s*;?`)
 )
 
-// A jaasEntry is a login module, and its place in a file.
+// A jaasEntry is a login module, with the file and line that it came from.
 type jaasEntry struct {
 	loginModule
 	origin string
@@ -76,8 +78,9 @@ func checkEntry(module loginModule, earlier []jaasEntry) (problem string) {
 	return ""
 }
 
-// addJAASFile reads the file that the Apache and Confluent images are given through Java's options.
-func (l *loader) addJAASFile(o layout) error {
+// addJAASFile reads the JAAS file that -Djava.security.auth.login.config names in KAFKA_OPTS or
+// EXTRA_ARGS, as users of the Apache and Confluent images set it.
+func (l *loader) addJAASFile(o listenerLayout) error {
 	var variable, path string
 	for _, candidate := range []string{"KAFKA_OPTS", "EXTRA_ARGS"} {
 		options := os.Getenv(candidate)
@@ -93,7 +96,7 @@ func (l *loader) addJAASFile(o layout) error {
 	}
 	text, err := readText(path)
 	if err != nil {
-		return fmt.Errorf("cannot read the JAAS file %s, which %s names: %w", plain(path), variable, err)
+		return fmt.Errorf("cannot read the JAAS file %s, which %s names: %w", quoteIfNeeded(path), variable, err)
 	}
 	sections, err := parseJAASFile(path, text)
 	if err != nil {
@@ -110,7 +113,7 @@ func (l *loader) addJAASFile(o layout) error {
 		case o.IsBroker && len(listeners) == 0:
 			return unhonoured(what, "no listener uses SASL")
 		case o.IsBroker && isOwn && o.protocols[listener] == "":
-			return unhonoured(what, "this node has no listener "+plain(listener))
+			return unhonoured(what, "this node has no listener "+quoteIfNeeded(listener))
 		}
 	}
 	for _, listener := range listeners {

@@ -32,11 +32,11 @@ func parseListeners(setting string, v value) ([]Listener, error) {
 		name = strings.ToUpper(name)
 		if !found || !listenerNamePattern.MatchString(name) {
 			return nil, invalid(setting, "has %q, but each listener must be NAME://host:port, "+
-				"such as %s", clip(item), defaultListener)
+				"such as %s", truncate(item), defaultListener)
 		}
 		host, port, err := splitAddress(address)
 		if err != nil {
-			return nil, invalid(setting, "has %q, but %v", clip(item), err)
+			return nil, invalid(setting, "has %q, but %v", truncate(item), err)
 		}
 		if slices.ContainsFunc(listeners, func(l Listener) bool { return l.Name == name }) {
 			return nil, invalid(setting, "names %s twice: give each listener its own name", name)

@@ -16,11 +16,11 @@ type Sources struct {
 	File      string
 	Overrides []string // each name=value
 
-	// The shorthands, which beat everything else.
+	// The values of --listen, --data-dir and --metrics-listen. They override every other source.
 	Listen, DataDir, MetricsListen string
 }
 
-// An assignment is one value that the user gave, and where.
+// An assignment is one value that the user gave, and where it was given.
 type assignment struct {
 	name, text string
 	origin     string // server.properties:3, KAFKA_NODE_ID or --override
@@ -33,9 +33,9 @@ type loader struct {
 	warnings []string
 }
 
-// Load merges the file, the environment and the command line, each beating the one before, into
-// properties that New accepts. Its errors and warnings say where the setting came from. Unknown
-// settings are left out, so that New does not warn about them again.
+// Load merges the file, the environment and the command line into properties that [New] accepts. Each
+// of those sources overrides the ones before it. Errors and warnings say where the setting came from.
+// Unknown settings are left out of the result, so that New does not warn about them again.
 func Load(from Sources) (properties map[string]string, warnings []string, err error) {
 	l := &loader{
 		merged:  viper.NewWithOptions(viper.KeyDelimiter(keyDelimiter)),
@@ -88,7 +88,7 @@ func (l *loader) setDefault(name, text, origin string) {
 	}
 }
 
-// locate says where the setting that err blames was set.
+// locate prefixes an error about a setting with where that setting was given.
 func (l *loader) locate(err error) error {
 	if blamed, ok := errors.AsType[*settingError](err); ok && l.origins[blamed.name] != "" {
 		return fmt.Errorf("%s: %w", l.origins[blamed.name], err)
@@ -105,15 +105,15 @@ func (l *loader) addFile(path string) error {
 		return err
 	}
 	if len(assignments) == 0 {
-		l.warnings = append(l.warnings, plain(path)+" has no settings")
+		l.warnings = append(l.warnings, quoteIfNeeded(path)+" has no settings")
 	}
 	values, hasSecret := map[string]any{}, false
 	for _, a := range assignments {
 		name, text := canonicalName(a.name), unquote(a.text)
-		// The last one wins, as in Kafka: people append to the stock file.
+		// The last value wins, as in Kafka, because people append to Kafka's sample file.
 		if earlier, ok := values[name]; ok && earlier != text {
 			l.warnings = append(l.warnings, fmt.Sprintf("%s: %q replaces the value from %s",
-				a.origin, clip(name), l.origins[name]))
+				a.origin, truncate(name), l.origins[name]))
 		}
 		values[name], l.origins[name] = text, a.origin
 		if row, _ := rowOf(name); row != nil && row.kind == password {
@@ -128,7 +128,7 @@ func (l *loader) addFile(path string) error {
 
 func (l *loader) warnIfPublic(path string) {
 	if info, err := os.Stat(path); err == nil && info.Mode().Perm()&0o004 != 0 {
-		l.warnings = append(l.warnings, plain(path)+" holds secrets that every user of this machine can read: run chmod o-r on it")
+		l.warnings = append(l.warnings, quoteIfNeeded(path)+" holds secrets that every user of this machine can read: run chmod o-r on it")
 	}
 }
 
@@ -139,7 +139,7 @@ func ParseOverrides(overrides []string) (map[string]string, error) {
 		name, text, found := strings.Cut(override, "=")
 		name = canonicalName(name)
 		if !found || name == "" {
-			// By number, since the text may hold a secret.
+			// Identify the override by its number, because its text may hold a secret.
 			return nil, fmt.Errorf("--override number %d is not of the form name=value", i+1)
 		}
 		properties[name] = unquote(text)
@@ -174,7 +174,7 @@ func (l *loader) addCommandLine(from Sources) error {
 func (l *loader) moveClientListener(address string) error {
 	host, port, err := splitAddress(address)
 	if err != nil {
-		return fmt.Errorf("--listen is %q, but %w", clip(address), err)
+		return fmt.Errorf("--listen is %q, but %w", truncate(address), err)
 	}
 	listeners, err := parseListeners(listenersName, value(l.get(listenersName)))
 	if err != nil {
@@ -187,10 +187,12 @@ func (l *loader) moveClientListener(address string) error {
 	controllers := controllerNames(value(l.get(controllersName)))
 	i := slices.IndexFunc(listeners, func(l Listener) bool { return !slices.Contains(controllers, l.Name) })
 	if i < 0 {
-		i, listeners = 0, slices.Insert(listeners, 0, Listener{Name: plaintext, Port: -1})
+		listeners = slices.Insert(listeners, 0, Listener{Name: plaintext, Port: -1})
+		i = 0
 	}
 	for j, a := range advertised {
-		// Another port there is a deliberate mapping, and stays.
+		// Change the advertised port only if it was the bound one. A different port is a deliberate
+		// mapping.
 		if a.Name == listeners[i].Name && a.Port == listeners[i].Port {
 			advertised[j].Port = port
 			l.set(advertisedName, formatListeners(advertised), l.origins[advertisedName])
@@ -204,7 +206,7 @@ func (l *loader) moveClientListener(address string) error {
 func canonicalName(name string) string { return strings.ToLower(unquote(name)) }
 
 // unquote removes the quotes around a text, or around each item of a list. Properties files and
-// Docker's env files keep them as part of the value, which nobody means.
+// Docker's env files keep quotes as part of the value, which is never what the user wants.
 func unquote(text string) string {
 	const quotes = "\"'“”‘’"
 	text = strings.TrimSpace(text)

@@ -15,7 +15,7 @@ func setEnvironment(t *testing.T, pairs string) {
 	for _, pair := range os.Environ() {
 		if variable, _, _ := strings.Cut(pair, "="); strings.HasPrefix(variable, "KAFKA_") ||
 			slices.Contains([]string{"CLUSTER_ID", "EXTRA_ARGS", "ALLOW_PLAINTEXT_LISTENER"}, variable) {
-			t.Setenv(variable, "") // which brings it back after the test
+			t.Setenv(variable, "") // Setenv restores the variable after the test
 			os.Unsetenv(variable)
 		}
 	}

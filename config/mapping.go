@@ -35,13 +35,14 @@ func parseMappingRules(text string) (MappingRules, error) {
 			rules = append(rules, mappingRule{})
 			continue
 		}
-		// On its own first, so that a stray parenthesis cannot escape the anchors.
+		// Compile the pattern by itself first, so that an unbalanced parenthesis cannot escape the
+		// anchors.
 		pattern, err := regexp.Compile(parts[1])
 		if err == nil {
 			pattern, err = regexp.Compile("^(?:" + parts[1] + ")$")
 		}
 		if err != nil {
-			return nil, fmt.Errorf("has a pattern that is not RE2, which lacks look-around: %s", plain(err.Error()))
+			return nil, fmt.Errorf("has a pattern that is not RE2, which lacks look-around: %s", quoteIfNeeded(err.Error()))
 		}
 		rules = append(rules, mappingRule{pattern: pattern, template: template(parts[2], pattern), letters: parts[3]})
 	}
@@ -59,7 +60,7 @@ func template(replacement string, pattern *regexp.Regexp) string {
 		case len(token) == 2 && int(token[1]-'0') <= pattern.NumSubexp():
 			return "${" + token[1:] + "}"
 		}
-		return "$" + token // as it stands, like Kafka
+		return "$" + token // no such group: keep the text literally, as Kafka does
 	})
 }
 

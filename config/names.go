@@ -20,13 +20,12 @@ func unknownWarning(name string) string {
 	if s := topicSettings[name]; s != nil && s.name != "" {
 		hint = "; that is its name on a topic, and the broker's default is " + s.name
 	}
-	return "unknown setting " + plain(name) + " is ignored" + hint
+	return "unknown setting " + quoteIfNeeded(name) + " is ignored" + hint
 }
 
-// suggest returns the end of a message that offers the nearest of the names, or "" if none is
-// near enough to be what the user meant.
+// suggest returns "; did you mean X?" for the closest of names, or "" if none is close enough.
 func suggest(name string, names []string) string {
-	name = clip(name)
+	name = truncate(name)
 	nearest, least := "", len(name)/3+2
 	for _, candidate := range names {
 		if max(len(name)-len(candidate), len(candidate)-len(name)) >= least {

@@ -9,12 +9,12 @@ import (
 	"time"
 )
 
-// A Secret prints as asterisks, so that a slip in a log line gives nothing away.
+// A Secret is a string that prints as asterisks, so that logging it by mistake reveals nothing.
 type Secret string
 
 func (Secret) String() string { return "********" }
 
-// MarshalText covers logs in JSON.
+// MarshalText hides the secret in JSON logs too.
 func (s Secret) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
 
 // A Protection is how the connections of a listener are secured, both those that this node accepts
@@ -37,7 +37,7 @@ func (s Store) IsSet() bool { return s.Path != "" || s.PEM != "" }
 // TLS holds a listener's ssl.* settings.
 type TLS struct {
 	Keystore, Truststore Store
-	Key                  Store // where the key is if not in the keystore, and its password
+	Key                  Store // the key's own file, if it is not in the keystore, and the key's password
 
 	ClientAuth             tls.ClientAuthType
 	Rules                  MappingRules
@@ -51,7 +51,7 @@ type SASL struct {
 	Mechanisms    []Mechanism
 	MaxFrameBytes int
 	FailureDelay  time.Duration
-	Own           Credential // zero unless this node logs in to others here
+	Own           Credential // what this node logs in to other nodes with on this listener, if it does
 }
 
 // A Mechanism is one way to log in to a listener.
@@ -79,21 +79,23 @@ type Credential struct {
 	Password            Secret
 }
 
-// Protection returns that of a listener which the node binds, or of [Config.ControllerListener].
+// Protection returns the security settings of a listener that the node binds, or of
+// [Config.ControllerListener].
 func (c *Config) Protection(listener string) Protection { return c.protections[listener] }
 
-// A scope looks settings up for a listener, and perhaps one of its mechanisms.
+// A scope looks up settings for one listener and, if mechanism is set, for one of its SASL mechanisms.
 type scope struct {
 	*Config
 	listener, mechanism string
 }
 
-// prefix starts the names that apply to the scope alone.
+// prefix returns "listener.name.LISTENER." or "listener.name.LISTENER.MECHANISM.", in lower case.
 func (s scope) prefix() string {
 	return strings.ToLower(listenerPrefix + s.listener + "." + strings.TrimPrefix(s.mechanism+".", "."))
 }
 
-// lookUp returns the value that applies, and the name under which it was given, or should be.
+// lookUp returns the most specific value of a setting: the mechanism's, the listener's, the broker's or
+// the default. givenAs is the full name under which the value was set, or name for the default.
 func (s scope) lookUp(name string) (v value, givenAs string) {
 	for _, full := range []string{s.prefix() + name, scope{listener: s.listener}.prefix() + name, name} {
 		if v, ok := s.static[full]; ok {
@@ -125,6 +127,7 @@ func (s scope) store(location, password string, inline ...string) (Store, error)
 	return store, nil
 }
 
+// readTLS reads the ssl.* settings. bound is false for a listener that this node only connects to.
 func (s scope) readTLS(bound, withSASL bool) (*TLS, error) {
 	t := &TLS{VerifyHostName: s.value(hostCheckName) != ""}
 	t.Rules, _ = parseMappingRules(string(s.value("ssl.principal.mapping.rules"))) // checked by its row
@@ -136,7 +139,8 @@ func (s scope) readTLS(bound, withSASL bool) (*TLS, error) {
 		Path:     string(s.value("ottla.ssl.key.location")),
 		Password: cmp.Or(Secret(s.value("ssl.key.password")), t.Keystore.Password),
 	}
-	// As in Kafka, a SASL listener asks for certificates only if told to under its own name.
+	// As in Kafka, a SASL_SSL listener uses ssl.client.auth only if it is set with the listener's
+	// prefix.
 	if v, givenAs := s.lookUp(clientAuthName); !withSASL || givenAs != clientAuthName {
 		t.ClientAuth = map[value]tls.ClientAuthType{
 			"requested": tls.VerifyClientCertIfGiven, "required": tls.RequireAndVerifyClientCert,
@@ -155,38 +159,39 @@ func (s scope) readTLS(bound, withSASL bool) (*TLS, error) {
 
 func (s scope) readVersions(t *TLS) error {
 	const suitesName, versionsName, suitesOfTLS13 = "ssl.cipher.suites", "ssl.enabled.protocols", 3
-	old, recent := s.value(versionsName).has("TLSv1.2"), s.value(versionsName).has("TLSv1.3")
+	tls12, tls13 := s.value(versionsName).has("TLSv1.2"), s.value(versionsName).has("TLSv1.3")
 	if names := s.value(suitesName).list(); len(names) > 0 {
-		recentSuites := map[string]bool{}
+		tls13Suites := map[string]bool{}
 		known := tls.CipherSuites()
 		for _, name := range names {
 			// As in Java, a suite that is not implemented is never chosen.
 			i := slices.IndexFunc(known, func(suite *tls.CipherSuite) bool { return suite.Name == name })
 			if i >= 0 && slices.Contains(known[i].SupportedVersions, tls.VersionTLS13) {
-				recentSuites[name] = true
+				tls13Suites[name] = true
 			} else if i >= 0 {
 				t.CipherSuites = append(t.CipherSuites, known[i].ID)
 			}
 		}
-		old, recent = old && len(t.CipherSuites) > 0, recent && len(recentSuites) > 0
-		if recent && len(recentSuites) < suitesOfTLS13 {
+		tls12, tls13 = tls12 && len(t.CipherSuites) > 0, tls13 && len(tls13Suites) > 0
+		if tls13 && len(tls13Suites) < suitesOfTLS13 {
 			return s.invalid(suitesName, "has only some suites of TLS 1.3, which cannot be restricted: list "+
 				"TLS_AES_128_GCM_SHA256, TLS_AES_256_GCM_SHA384 and TLS_CHACHA20_POLY1305_SHA256, or none of them")
 		}
 	}
 	t.MinVersion, t.MaxVersion = tls.VersionTLS12, tls.VersionTLS13
 	switch {
-	case !old && !recent:
+	case !tls12 && !tls13:
 		return s.invalid(suitesName, "and %s leave no secure way to connect: remove one of them", versionsName)
-	case !old:
+	case !tls12:
 		t.MinVersion = tls.VersionTLS13
-	case !recent:
+	case !tls13:
 		t.MaxVersion = tls.VersionTLS12
 	}
 	return nil
 }
 
-// readSASL takes the setting that picks this node's own mechanism, or "" if it never logs in here.
+// readSASL reads the sasl.* settings. ownName is the setting that chooses the mechanism with which this
+// node logs in to other nodes on this listener, or "" if it never does.
 func (s scope) readSASL(bound bool, ownName string) (*SASL, error) {
 	sasl := &SASL{
 		MaxFrameBytes: s.value("sasl.server.max.receive.size").int(),
@@ -217,8 +222,8 @@ func (s scope) readSASL(bound bool, ownName string) (*SASL, error) {
 	return sasl, nil
 }
 
-// options returns those of the mechanism's login module. One that is given without the
-// mechanism's prefix applies to the mechanisms that it is made for.
+// options returns the options of the mechanism's login module. A sasl.jaas.config without the
+// mechanism's prefix applies only to the mechanisms that its class implements.
 func (s scope) options() (map[string]string, error) {
 	text, givenAs := s.lookUp(jaasName)
 	if text == "" {
@@ -302,7 +307,7 @@ func (s scope) readOAuth(options map[string]string) (OAuth, error) {
 	for _, option := range slices.Sorted(maps.Keys(options)) {
 		if strings.HasPrefix(option, "ssl.") && option != "ssl.protocol" &&
 			!slices.Contains([]string{truststoreName, "ssl.truststore.password", "ssl.truststore.type"}, option) {
-			return OAuth{}, s.invalid(jaasName, "has the option %s, but Ottla takes only a truststore there", plain(option))
+			return OAuth{}, s.invalid(jaasName, "has the option %s, but Ottla takes only a truststore there", quoteIfNeeded(option))
 		}
 	}
 	return OAuth{

@@ -23,7 +23,7 @@ func (c *Config) roleWarnings() []string {
 	misplaced := slices.DeleteFunc(slices.Clone(controllersOnly), func(name string) bool {
 		s := brokerSettings[name]
 		v, given := c.static[name]
-		return c.IsController || !given || v == s.def && !s.byCluster
+		return c.IsController || !given || v == s.def && !s.controllerChooses
 	})
 	if len(misplaced) == 0 {
 		return nil

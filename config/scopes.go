@@ -15,8 +15,9 @@ const (
 
 var protocols = []string{plaintext, "SSL", "SASL_PLAINTEXT", "SASL_SSL"}
 
-// rowOf returns the row of a broker setting, which a security setting has under a listener's prefix
-// too. target is then the listener's name in lower case, perhaps with a mechanism.
+// rowOf returns the row of a broker setting. It also finds a security setting under a listener's
+// prefix. target is then the listener's name in lower case, followed by ".MECHANISM" if the prefix has
+// one.
 func rowOf(name string) (row *setting, target string) {
 	rest, prefixed := strings.CutPrefix(name, listenerPrefix)
 	for i := 0; prefixed && i < len(rest); i++ {
@@ -27,8 +28,9 @@ func rowOf(name string) (row *setting, target string) {
 	return brokerSettings[name], ""
 }
 
-// readProtocols returns the protocol of each listener that the node binds or connects to. The map
-// may list others, as the one in Kafka's stock file does.
+// readProtocols returns the security protocol of each listener that the node binds or connects to.
+// mapped is every listener that listener.security.protocol.map names. It may include unused ones, as in
+// Kafka's sample file.
 func (c *Config) readProtocols() (used map[string]string, mapped []string, err error) {
 	given := map[string]string{}
 	for _, item := range splitList(strings.ToUpper(string(c.static[protocolMapName]))) {
@@ -36,10 +38,10 @@ func (c *Config) readProtocols() (used map[string]string, mapped []string, err e
 		name, protocol = strings.TrimSpace(name), strings.TrimSpace(protocol)
 		if !slices.Contains(protocols, protocol) {
 			return nil, nil, invalid(protocolMapName, "has %q, but each entry must be NAME:PROTOCOL, "+
-				"such as INTERNAL:PLAINTEXT", clip(item))
+				"such as INTERNAL:PLAINTEXT", truncate(item))
 		}
 		if earlier, ok := given[name]; ok && earlier != protocol {
-			return nil, nil, invalid(protocolMapName, "gives %q two protocols: keep one", clip(name))
+			return nil, nil, invalid(protocolMapName, "gives %q two protocols: keep one", truncate(name))
 		}
 		given[name] = protocol
 	}
@@ -55,17 +57,19 @@ func (c *Config) readProtocols() (used map[string]string, mapped []string, err e
 	}
 	used, mapped = map[string]string{}, slices.Collect(maps.Keys(given))
 	for _, name := range names {
-		soundsSecure := strings.Contains(name, "SSL") || strings.Contains(name, "SASL") || strings.Contains(name, "TLS")
+		looksSecure := strings.Contains(name, "SSL") || strings.Contains(name, "SASL") || strings.Contains(name, "TLS")
 		switch {
 		case given[name] != "":
 			used[name] = given[name]
 		case slices.Contains(protocols, name):
 			used[name] = name
-		case soundsSecure, len(given) > 0 && !slices.Contains(controllerNames(c.static[controllersName]), name),
+		case looksSecure, len(given) > 0 && !slices.Contains(controllerNames(c.static[controllersName]), name),
 			slices.ContainsFunc(mapped, func(m string) bool { return !slices.Contains(names, m) && editDistance(m, name) <= 2 }):
-			// Perhaps a misspelt entry was meant to protect it.
+			// Do not fall back to PLAINTEXT if there is any sign that the listener was meant to be
+			// secured: its name suggests TLS or SASL, the map is set and omits this client listener, or
+			// an unused entry looks like a misspelling of its name.
 			return nil, nil, invalid(protocolMapName, "has no entry for the listener %s: add it, with one of %s",
-				plain(name), strings.Join(protocols, ", "))
+				quoteIfNeeded(name), strings.Join(protocols, ", "))
 		default:
 			used[name] = plaintext
 		}
@@ -79,7 +83,9 @@ func (c *Config) readProtections() error {
 	if err != nil {
 		return err
 	}
-	if c.IsBroker { // a controller may share the brokers' file, and a broker the controllers'
+	// Nodes may share one file. So a node that is only a controller accepts settings for any listener
+	// in the map, and a broker accepts settings for the controller listeners.
+	if c.IsBroker {
 		mapped = controllerNames(c.static[controllersName])
 	}
 	if err := c.checkTargets(slices.Concat(mapped, slices.Collect(maps.Keys(used)))); err != nil {
@@ -121,7 +127,9 @@ func (s scope) protection(protocol string) (p Protection, err error) {
 // placeholder is how Kafka's config.providers refer to a value that is kept elsewhere.
 var placeholder = regexp.MustCompile(`\$\{\w+:[^}]*\}`)
 
-// checkTargets refuses what would otherwise leave a listener open, or give it a guessable password.
+// checkTargets refuses a per-listener setting that names an unknown listener or mechanism, because the
+// listener that was meant would be left unprotected. It also refuses a config provider's placeholder,
+// which would be taken literally and make a guessable password.
 func (c *Config) checkTargets(listeners []string) error {
 	var targets []string
 	for _, listener := range listeners {
@@ -134,7 +142,7 @@ func (c *Config) checkTargets(listeners []string) error {
 		switch row, target := rowOf(name); {
 		case target != "" && !slices.Contains(targets, target):
 			return invalid(name, "is a security setting for %q, which is no listener of this node, or no mechanism "+
-				"that Ottla has; in a variable's name, write __ for _ and ___ for -", clip(target))
+				"that Ottla has; in a variable's name, write __ for _ and ___ for -", truncate(target))
 		case target != "" && !slices.Contains(listeners, strings.ToUpper(target)) && !appliesToMechanism(row.name):
 			return invalid(name, "is a security setting of a whole listener: take the mechanism out of its name")
 		case row.perListener && placeholder.MatchString(string(c.static[name])):
@@ -150,25 +158,26 @@ func appliesToMechanism(name string) bool {
 		slices.Contains([]string{jaasName, validatorName, "connections.max.reauth.ms"}, name)
 }
 
-// checkHonoured refuses a setting for TLS or SASL where no listener that it applies to has that.
-// A node that is only a controller may share the brokers' settings, but not ignore its own listener's.
+// checkHonoured refuses a TLS or SASL setting if none of the listeners that it applies to uses TLS or
+// SASL. A node that is only a controller may share the brokers' file, so there it checks only the
+// settings with a listener's prefix.
 func (c *Config) checkHonoured() error {
 	for _, name := range slices.Sorted(maps.Keys(c.static)) {
 		row, target := rowOf(name)
 		if !c.IsBroker && target == "" || !row.perListener || row.hidden || c.static[name] == row.def || c.static[name] == "" {
 			continue
 		}
-		feature, concerned, honoured := "SASL", false, false
+		feature, applies, honoured := "SASL", false, false
 		if slices.Contains(tlsRows, row) {
 			feature = "TLS"
 		}
 		for listener, p := range c.protections {
 			if target == "" || strings.HasPrefix(target+".", strings.ToLower(listener)+".") {
-				concerned = true
+				applies = true
 				honoured = honoured || feature == "TLS" && p.TLS != nil || feature == "SASL" && p.SASL != nil
 			}
 		}
-		if concerned && !honoured {
+		if applies && !honoured {
 			return invalid(name, "is a security setting that would not be honoured, since no listener that it applies "+
 				"to uses %s: see %s, or remove it to run without", feature, protocolMapName)
 		}
@@ -176,7 +185,7 @@ func (c *Config) checkHonoured() error {
 	return nil
 }
 
-// protectionWarnings names what is allowed but is unlikely to be meant.
+// protectionWarnings returns warnings for security settings that are valid but probably a mistake.
 func (c *Config) protectionWarnings() (warnings []string) {
 	for _, l := range c.Listeners {
 		s, p := scope{Config: c, listener: l.Name}, c.protections[l.Name]

@@ -5,9 +5,9 @@ import (
 	"strings"
 )
 
-// refuseSecurity refuses a setting that asks for protection which Ottla does not give. Starting
-// anyway would leave open a cluster that its operator believes to be closed. The error never
-// shows the value, which may be a secret.
+// refuseSecurity refuses a security setting that Ottla does not implement. If the node started anyway,
+// its operator would believe that the cluster is protected when it is not. The error never shows the
+// value, which may be a secret.
 func refuseSecurity(name, text string) error {
 	if slices.ContainsFunc(accessRows, func(s *setting) bool { return s.name == name }) {
 		return nil
@@ -20,7 +20,8 @@ func refuseSecurity(name, text string) error {
 		"remove it to run without", feature)
 }
 
-// securityFeature names what the setting is for, or returns "" if that is not security.
+// securityFeature returns the words that complete "Ottla has no ..." for a setting, or "" if the
+// setting is not about security.
 func securityFeature(name string) string {
 	// Dots on both sides also match the per-listener form, listener.name.NAME.ssl.key.password.
 	dotted := "." + strings.NewReplacer("_", ".", "-", ".").Replace(strings.ToLower(name)) + "."
@@ -31,7 +32,7 @@ func securityFeature(name string) string {
 	}
 	switch {
 	case strings.HasPrefix(name, "zookeeper."), strings.HasPrefix(name, "password.encoder."):
-		return "" // protects what goes to ZooKeeper, which nothing does
+		return "" // these protect data in ZooKeeper, which Ottla does not use
 	case within("kerberos", "gssapi"):
 		return "Kerberos"
 	case within("delegation.token"):
@@ -50,22 +51,23 @@ func securityFeature(name string) string {
 	return ""
 }
 
-// misspeltSecurity returns the security setting that an unknown name is a slip or two away from.
+// misspeltSecurity returns the security setting that is within two edits of an unknown name, or "".
 func misspeltSecurity(name string) string {
-	const slips = 2
-	if clip(name) != name {
+	const maxTypos = 2
+	if truncate(name) != name {
 		return ""
 	}
 	names := []string{protocolMapName, "authorizer.class.name", "super.users", "allow.everyone.if.no.acl.found"}
 	for _, s := range slices.Concat(tlsRows, saslRows) {
 		names = append(names, s.name)
 	}
-	if i := slices.IndexFunc(names, func(meant string) bool { return editDistance(name, meant) <= slips }); i >= 0 {
+	if i := slices.IndexFunc(names, func(meant string) bool { return editDistance(name, meant) <= maxTypos }); i >= 0 {
 		return names[i]
 	}
 	return ""
 }
 
+// asksForNothing reports whether the value of a security setting turns nothing on.
 func asksForNothing(name, text string) bool {
 	return text == "" || name == "security.protocol" && text == "plaintext"
 }

@@ -33,7 +33,7 @@ func TestListenersThatShouldBeProtectedAreRefusedWithoutTheMeans(t *testing.T) {
 	})
 }
 
-func TestASlipInTheNameOfASecuritySettingStopsTheStart(t *testing.T) {
+func TestATypoInTheNameOfASecuritySettingStopsTheStart(t *testing.T) {
 	wantRefused(t, map[string]string{
 		"authoriser.class.name=" + standardAuthorizer: "did you mean authorizer.class.name?",
 		"connections.max.reath.ms=1000":               "did you mean connections.max.reauth.ms?",

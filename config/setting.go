@@ -18,8 +18,8 @@ import (
 
 // A setting is one row of the table.
 type setting struct {
-	name  string // for a broker; "" if only topics have it
-	topic string // for a topic; "" if only brokers have it
+	name  string // its name on a broker; "" if only topics have it
+	topic string // its name on a topic; "" if only brokers have it
 	kind  kmsg.ConfigType
 	def   value // "" if there is none
 	valid rule
@@ -27,37 +27,41 @@ type setting struct {
 
 	// defDoc describes a default that follows from other settings or from the cluster.
 	defDoc string
-	// byCluster leaves the field 0 until the user gives a value, so that the controller chooses.
-	byCluster bool
+	// controllerChooses leaves the field at 0 unless the user gives a value. The controller then
+	// chooses one by the number of brokers.
+	controllerChooses bool
 	// dynamic lets the broker setting be altered while the broker runs.
 	dynamic bool
 	// hidden keeps the setting out of descriptions unless it is set.
 	hidden bool
-	// perListener lets the name follow listener.name.NAME., for that listener alone.
+	// perListener allows the prefix listener.name.NAME., which sets it for that listener only.
 	perListener bool
 
-	// standsFor makes this row a weaker name for another, in units of scale if that is not 0.
+	// standsFor makes this row an alias of another, with lower precedence: log.retention.hours stands
+	// for log.retention.ms. scale converts its value to the other's unit, unless it is 0.
 	standsFor string
 	scale     int64
 
-	// A row takes effect through one of these three, or else is accepted and does nothing.
+	// A row takes effect through one of these three. If it has none, it is accepted and does nothing.
 	set      func(*Config, value)
 	setTopic func(*Topic, value)
-	topology bool // read by placeInCluster
+	topology bool // read by readTopology
 }
 
-// family is the strongest of the names that the broker setting has.
-func (s *setting) family() string { return cmp.Or(s.standsFor, s.name) }
+// primaryName returns the name of the setting that s is an alias of, or else s's own name.
+func (s *setting) primaryName() string { return cmp.Or(s.standsFor, s.name) }
 
 func (s *setting) effective() bool {
 	return s.set != nil || s.setTopic != nil || s.topology || s.standsFor != ""
 }
 
-// isSecret reports whether the value is never to be shown. A URL may hold a password.
+// isSecret reports whether the value must never be shown. The JWKS URL counts, since it may hold a
+// password.
 func (s *setting) isSecret() bool { return s.kind == password || s.name == jwksName }
 
-// blankIsUnset reports whether "name=" in a file just leaves the setting out. For a number, a
-// choice or the place of the data it is more likely a variable that a template failed to fill in.
+// blankIsUnset reports whether "name=" in a file means that the setting is not set. That holds for a
+// text, list or password without a default. For any other setting, and for log.dirs, a blank is more
+// likely a template variable that was not filled in, and is parsed like any other value.
 func (s *setting) blankIsUnset() bool {
 	return s.def == "" && s.name != "log.dirs" &&
 		(s.kind == kmsg.ConfigTypeString || s.kind == kmsg.ConfigTypeList || s.kind == password)
@@ -113,7 +117,7 @@ func (s *setting) parse(name, text string) (value, error) {
 		return "", invalid(name, "%v", err)
 	}
 	if err != nil {
-		return "", invalid(name, "is %q but %v", clip(text), err)
+		return "", invalid(name, "is %q but %v", truncate(text), err)
 	}
 	return v, nil
 }
@@ -194,9 +198,10 @@ func (s *setting) checkText(text string) error {
 // leaves out 1.000, which may be a thousand.
 var wholeAsFloat = regexp.MustCompile(`^-?\d+(\.0|(\.\d+)?[eE]\+?\d+)$`)
 
-// respell corrects the case of choices, stray commas and the form of whole numbers. Static
-// settings get this favour; over the wire Kafka refuses all three, and so do we.
-func (s *setting) respell(text string) string {
+// normalize corrects the case of a choice, stray commas in a list of choices, and a whole number
+// written as a float. Only static settings are normalized. Kafka refuses all three in a request, and so
+// does Ottla.
+func (s *setting) normalize(text string) string {
 	if (s.kind == short || s.kind == integer || s.kind == long) && wholeAsFloat.MatchString(text) {
 		if f, _ := strconv.ParseFloat(text, 64); math.Abs(f) < 1<<53 {
 			return strconv.FormatFloat(f, 'f', -1, 64)
@@ -228,7 +233,7 @@ func splitList(text string) []string {
 	return items
 }
 
-// A value is the canonical text of a setting. It has been checked, so reading it cannot fail.
+// A value is the canonical text of a setting. It has been validated, so reading it cannot fail.
 type value string
 
 // century caps durations. Kafka writes "forever" as 2^63-1 ms, which a Duration cannot hold.
@@ -255,7 +260,8 @@ func (v value) millis() time.Duration {
 	return time.Duration(min(v.int64(), century.Milliseconds())) * time.Millisecond
 }
 
-// limit reads a count for which unset, any negative number and 2^63-1 all mean "no limit": -1.
+// limit returns a count, or -1 for no limit. An unset value, any negative number and 2^63-1 all mean no
+// limit.
 func (v value) limit() int64 {
 	if n := v.int64(); v != "" && n >= 0 && n < math.MaxInt64 {
 		return n
@@ -263,10 +269,10 @@ func (v value) limit() int64 {
 	return -1
 }
 
-// rate is limit for bytes a second, where 0 is as slow as can be.
+// rate is like limit, for bytes a second. It turns 0 into 1, the slowest possible rate.
 func (v value) rate() int64 { return cmp.Or(v.limit(), 1) }
 
-// millisLimit is limit for a time.
+// millisLimit is like limit, for a duration in milliseconds.
 func (v value) millisLimit() time.Duration {
 	if v.limit() < 0 || v.millis() == century {
 		return -1
@@ -274,7 +280,8 @@ func (v value) millisLimit() time.Duration {
 	return v.millis()
 }
 
-// times converts minutes or hours, which are 32-bit, to milliseconds. Negative stays "no limit".
+// times multiplies a 32-bit value by scale, for example to turn hours into milliseconds. A negative
+// value becomes -1, which means no limit. A scale of 0 leaves the value as it is.
 func (v value) times(scale int64) value {
 	if scale == 0 {
 		return v
@@ -282,19 +289,20 @@ func (v value) times(scale int64) value {
 	return number(max(v.int64()*scale, -1))
 }
 
-// A settingError blames one setting, so that Load can say where it was set.
+// A settingError is an error about one setting. It keeps the name, so that [Load] can say where it was
+// set.
 type settingError struct {
 	name, problem string
 }
 
-func (e *settingError) Error() string { return plain(e.name) + " " + e.problem }
+func (e *settingError) Error() string { return quoteIfNeeded(e.name) + " " + e.problem }
 
 func invalid(name, format string, args ...any) error {
 	return &settingError{name, fmt.Sprintf(format, args...)}
 }
 
-// clip bounds the user's text in a message.
-func clip(text string) string {
+// truncate shortens a user's text for a message.
+func truncate(text string) string {
 	const most = 200
 	if len(text) <= most {
 		return text
@@ -302,9 +310,10 @@ func clip(text string) string {
 	return strings.ToValidUTF8(text[:most], "") + "..."
 }
 
-// plain is clip for text that needs quotes only if it could disturb a terminal or a log.
-func plain(text string) string {
-	text = clip(text)
+// quoteIfNeeded truncates text, and quotes it if it is empty or has characters that could disturb a
+// terminal or a log.
+func quoteIfNeeded(text string) string {
+	text = truncate(text)
 	if quoted := strconv.Quote(text); quoted != `"`+text+`"` || text == "" {
 		return quoted
 	}

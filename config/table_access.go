@@ -33,35 +33,38 @@ var accessRows = []*setting{
 	{name: "super.users", kind: text, hidden: true,
 		valid: rule{text: "principals, separated by ;", check: checkPrincipals},
 		set:   func(c *Config, v value) { c.SuperUsers = v.principals() },
-		doc:   "Who may do everything, whatever the ACLs say. The nodes of a cluster must be among them."},
+		doc: "The principals that may do everything, whatever the ACLs say. The principals of the " +
+			"cluster's nodes must be among them."},
 	{name: "allow.everyone.if.no.acl.found", kind: boolean, def: "false", hidden: true,
 		set: func(c *Config, v value) { c.AllowWithoutACL = v.bool() },
 		doc: "Whether a resource that no ACL applies to is open to everyone."},
 	{name: "quota.window.size.seconds", kind: integer, def: "1", valid: between(1, 3600),
 		set: func(c *Config, v value) { c.QuotaBurst = v.times(1000).millis() },
-		doc: "How many seconds' worth of a quota a client may use at once."},
+		doc: "How many seconds' worth of its quota a client may use in one burst."},
 	{name: "controller.quota.window.size.seconds", kind: integer, def: "1", valid: between(1, 3600),
 		set: func(c *Config, v value) { c.MutationWindow = v.times(1000).millis() },
-		doc: "The length of a window of controller_mutation_rate."},
+		doc: "The length of one window of the controller_mutation_rate quota."},
 	{name: "controller.quota.window.num", kind: integer, def: "11", valid: between(1, 100_000),
 		set: func(c *Config, v value) { c.MutationWindows = v.int() },
-		doc: "How many windows' worth of controller_mutation_rate a client may use at once."},
+		doc: "How many windows' worth of its controller_mutation_rate quota a client may use in one " +
+			"burst."},
 	{name: "max.connections.per.ip", kind: integer, def: maxInt, valid: atLeast(0), dynamic: true,
 		set: func(c *Config, v value) { c.MaxConnectionsPerIP = v.int() },
-		doc: "The most connections that the broker holds from one address."},
+		doc: "The maximum number of connections to the broker from one IP address."},
 	{name: "max.connections.per.ip.overrides", kind: text, dynamic: true,
 		valid: rule{text: "address:count, separated by commas", check: func(v value) error {
 			_, err := v.countsByAddress()
 			return err
 		}},
 		set: func(c *Config, v value) { c.MaxConnectionsOverrides, _ = v.countsByAddress() },
-		doc: "Other limits for some IP addresses, in place of max.connections.per.ip."},
+		doc: "Limits for particular IP addresses, which override max.connections.per.ip."},
 	{name: "max.connection.creation.rate", kind: integer, def: maxInt, valid: atLeast(1), dynamic: true,
 		set: func(c *Config, v value) { c.MaxConnectionCreationRate = v.int() % math.MaxInt32 },
-		doc: "The most new connections a second that the broker serves."},
+		doc: "The maximum number of new connections that the broker serves per second."},
 }
 
-// principals splits at semicolons, since a certificate's name has commas.
+// principals splits the value at semicolons, because a certificate's distinguished name contains
+// commas.
 func (v value) principals() (principals []string) {
 	for principal := range strings.SplitSeq(string(v), ";") {
 		principal = strings.TrimSpace(principal)
@@ -90,14 +93,15 @@ func (v value) countsByAddress() (map[netip.Addr]int, error) {
 		count, badCount := strconv.ParseUint(strings.TrimSpace(item[colon+1:]), 10, 31)
 		if badAddress != nil || badCount != nil {
 			return nil, fmt.Errorf("must pair IP addresses, not host names, with counts, as in 192.0.2.7:100, "+
-				"which %q does not", clip(item))
+				"which %q does not", truncate(item))
 		}
 		counts[address.Unmap().WithZone("")] = int(count)
 	}
 	return counts, nil
 }
 
-// checkAccess refuses rules that would not be enforced.
+// checkAccess refuses ACL settings that have no effect without an authorizer, and connection limits
+// that would let nobody connect.
 func (c *Config) checkAccess() error {
 	if allow, given := c.get("allow.everyone.if.no.acl.found"); given && !allow.bool() && !c.Authorize {
 		return invalid("allow.everyone.if.no.acl.found", "is false, but without an authorizer everyone is "+

@@ -7,8 +7,9 @@ var topicRows = []*setting{
 	{topic: "cleanup.policy", name: "log.cleanup.policy", kind: list, def: "delete",
 		valid: oneOf("compact", "delete"), dynamic: true,
 		setTopic: func(t *Topic, v value) { t.Compact, t.Delete = v.has("compact"), v.has("delete") },
-		doc: "With delete, old segments go as retention says. With compact, only the newest " +
-			"record of each key stays. With neither, everything stays."},
+		doc: "With delete, old segments are removed according to retention.ms and retention.bytes. " +
+			"With compact, only the newest record of each key is kept. With neither, everything is " +
+			"kept."},
 	{topic: "retention.ms", name: "log.retention.ms", kind: long, valid: atLeast(-1), dynamic: true,
 		setTopic: func(t *Topic, v value) { t.RetentionTime = v.millisLimit() },
 		doc:      "How long records are kept. -1 is forever."},
@@ -28,21 +29,22 @@ var topicRows = []*setting{
 				t.DeleteDelay = v.millis()
 			}
 		},
-		doc: "How long a deleted topic is kept for ottla topic undelete. Kafka's default of 60000 counts " +
-			"as not set, and then it is 24 hours. With 0 a deletion is final."},
+		doc: "How long a deleted topic is kept, so that ottla topic undelete can restore it. Kafka's " +
+			"default of 60000 counts as not set, and the topic is then kept for 24 hours. With 0, a " +
+			"deletion is final."},
 
 	{topic: "segment.bytes", name: "log.segment.bytes", kind: integer, def: "1073741824",
 		valid: atLeast(1 << 20), dynamic: true,
 		setTopic: func(t *Topic, v value) { t.SegmentBytes = v.int64() },
 		doc:      "The size at which a new segment starts. Retention removes whole segments."},
-	// After segment.bytes, since the later row wins.
+	// This row must come after segment.bytes, because both set one field and the later row wins.
 	{topic: "internal.segment.bytes", kind: integer, valid: atLeast(1), hidden: true,
 		setTopic: func(t *Topic, v value) {
 			if v != "" {
 				t.SegmentBytes = v.int64()
 			}
 		},
-		doc: "For tests: segment.bytes without its lower bound."},
+		doc: "For tests: like segment.bytes, but without its minimum."},
 	{topic: "segment.ms", name: "log.roll.ms", kind: long, valid: atLeast(1), dynamic: true,
 		setTopic: func(t *Topic, v value) { t.SegmentTime = v.millis() },
 		doc:      "The age at which a new segment starts, even if the last is not full."},
@@ -52,7 +54,8 @@ var topicRows = []*setting{
 	{topic: "segment.jitter.ms", name: "log.roll.jitter.ms", kind: long, valid: atLeast(0),
 		dynamic:  true,
 		setTopic: func(t *Topic, v value) { t.SegmentJitter = v.millis() },
-		doc:      "Up to this much is taken off segment.ms, so that partitions do not roll together."},
+		doc: "A random time of up to this much is subtracted from segment.ms, so that partitions do " +
+			"not all roll at once."},
 	{name: "log.roll.jitter.hours", kind: integer, def: "0", valid: atLeast(0),
 		standsFor: "log.roll.jitter.ms", scale: hour,
 		doc: "Used when log.roll.jitter.ms is not set."},
@@ -63,21 +66,22 @@ var topicRows = []*setting{
 	{topic: "index.interval.bytes", name: "log.index.interval.bytes", kind: integer, def: "4096",
 		valid: atLeast(0), dynamic: true,
 		setTopic: func(t *Topic, v value) { t.IndexIntervalBytes = v.int64() },
-		doc:      "The data between two index entries."},
+		doc:      "How many bytes of records lie between two index entries."},
 
 	{topic: DurabilityName, name: DurabilityName, kind: text, def: "disk",
 		valid: oneOf("disk", "memory"), dynamic: true,
 		setTopic: func(t *Topic, v value) { t.Durable = v == "disk" },
-		doc: "With disk, an acks=all record is synced before it is acknowledged or read. With memory it is only " +
-			"written, as in Kafka, and a power cut can take it."},
+		doc: "With disk, an acks=all record is fsynced before it is acknowledged or consumers can read " +
+			"it. With memory it is only written to the page cache, as in Kafka, and a power cut can " +
+			"lose it."},
 	{topic: "flush.messages", name: "log.flush.interval.messages", kind: long, def: maxLong,
 		valid: atLeast(1), dynamic: true,
 		setTopic: func(t *Topic, v value) { t.FlushMessages = v.limit() },
-		doc: "The records after which a replica syncs to disk. With 1, nothing is acknowledged " +
-			"before it is synced."},
+		doc: "The number of records after which a replica fsyncs its log. With 1, nothing is " +
+			"acknowledged before it is fsynced."},
 	{topic: "flush.ms", name: "log.flush.interval.ms", kind: long, valid: atLeast(0), dynamic: true,
 		setTopic: func(t *Topic, v value) { t.FlushInterval = v.millisLimit() },
-		doc:      "How long a record may stay unsynced."},
+		doc:      "How long a record may wait before it is fsynced."},
 	{name: "log.flush.scheduler.interval.ms", kind: long, def: maxLong, valid: atLeast(0),
 		standsFor: "log.flush.interval.ms",
 		doc:       "Used when log.flush.interval.ms is not set."},
@@ -93,21 +97,25 @@ var topicRows = []*setting{
 	{topic: "compression.type", name: "compression.type", kind: text, def: "producer", dynamic: true,
 		valid:    oneOf("producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"),
 		setTopic: func(t *Topic, v value) { t.Compression = string(v) },
-		doc:      "The codec that batches are stored in. With producer they are stored as they came."},
+		doc: "The codec that batches are stored in. With producer, they keep the codec that the " +
+			"producer used."},
 	{topic: "compression.gzip.level", name: "compression.gzip.level", kind: integer, def: "-1",
 		valid: gzipLevel, dynamic: true,
 		setTopic: func(t *Topic, v value) { t.CompressionLevels.Gzip = v.int() },
-		doc: "The level at which the broker writes gzip: for a batch that came in another codec than " +
-			"compression.type, and in compaction. A batch that is stored as it came keeps its producer's level."},
+		doc: "The level at which the broker compresses with gzip. It does so in compaction, and when a " +
+			"batch arrives in a different codec from compression.type. Any other batch keeps its " +
+			"producer's level."},
 	{topic: "compression.lz4.level", name: "compression.lz4.level", kind: integer, def: "9",
 		valid: between(1, 17), dynamic: true,
 		setTopic: func(t *Topic, v value) { t.CompressionLevels.LZ4 = v.int() },
-		doc: "The level at which the broker writes lz4. As in Kafka, 9 is the fast compressor, and any " +
-			"other level a slower one that stores less. Levels above 12 work as 12."},
+		doc: "The level at which the broker compresses with lz4. As in Kafka, 9 selects the fast " +
+			"compressor, and any other level a slower one that compresses better. Levels above 12 " +
+			"work like 12."},
 	{topic: "compression.zstd.level", name: "compression.zstd.level", kind: integer, def: "3",
 		valid: between(-131072, 22), dynamic: true,
 		setTopic: func(t *Topic, v value) { t.CompressionLevels.Zstd = v.int() },
-		doc:      "The level at which the broker writes zstd. It has five steps: up to 2, and from 3, 6, 10 and 18."},
+		doc: "The level at which the broker compresses with zstd. The levels in each of these five " +
+			"ranges work alike: up to 2, 3 to 5, 6 to 9, 10 to 17, and 18 to 22."},
 	{topic: "message.timestamp.type", name: "log.message.timestamp.type", kind: text,
 		def: "CreateTime", valid: oneOf("CreateTime", "LogAppendTime"), dynamic: true,
 		setTopic: func(t *Topic, v value) { t.LogAppendTime = v == "LogAppendTime" },
@@ -128,20 +136,21 @@ var topicRows = []*setting{
 	{topic: "min.compaction.lag.ms", name: "log.cleaner.min.compaction.lag.ms", kind: long, def: "0",
 		valid: atLeast(0), dynamic: true,
 		setTopic: func(t *Topic, v value) { t.MinCompactionLag = v.millis() },
-		doc:      "How long a record is safe from compaction."},
+		doc:      "The minimum age of a record before compaction may remove it."},
 	{topic: "max.compaction.lag.ms", name: "log.cleaner.max.compaction.lag.ms", kind: long,
 		def: maxLong, valid: atLeast(1), dynamic: true,
 		setTopic: func(t *Topic, v value) { t.MaxCompactionLag = v.millisLimit() },
-		doc:      "The age at which a record makes its log due for compaction."},
+		doc:      "A log becomes due for compaction when it has an uncompacted record of this age."},
 	{topic: "min.cleanable.dirty.ratio", name: "log.cleaner.min.cleanable.ratio", kind: double,
 		def: "0.5", valid: between(0, 1), dynamic: true,
 		setTopic: func(t *Topic, v value) { t.MinCleanableRatio = v.float() },
-		doc:      "The uncompacted share of a log that makes it due for compaction."},
+		doc:      "A log becomes due for compaction when this fraction of it is uncompacted."},
 
 	{topic: minISRName, name: minISRName, kind: integer, def: "1", valid: atLeast(1), dynamic: true,
-		byCluster: true, defDoc: "2 from three replicas up, else 1",
+		controllerChooses: true, defDoc: "2 with three or more replicas, else 1",
 		setTopic: func(t *Topic, v value) { t.MinISR = v.int() },
-		doc:      "The in-sync replicas that an acks=all write needs, capped at the replication factor."},
+		doc: "The minimum ISR size for an acks=all write. A value above the replication factor counts " +
+			"as the replication factor."},
 	{topic: "unclean.leader.election.enable", name: "unclean.leader.election.enable", kind: boolean,
 		def: "false", dynamic: true,
 		setTopic: func(t *Topic, v value) { t.UncleanLeaderElection = v.bool() },
@@ -153,21 +162,21 @@ var topicRows = []*setting{
 		setTopic: func(t *Topic, v value) { t.FollowerThrottled = Replicas(v) },
 		doc:      "The replicas to which follower.replication.throttled.rate applies."},
 
-	// Tools write back whatever they read from Kafka, so the rest of its topic settings are
-	// accepted too, unless the value would promise something.
-	inertTopic("preallocate", inert("log.preallocate", boolean, "false", rule{})),
-	inertTopic("local.retention.bytes", inert("log.local.retention.bytes", long, "-2", atLeast(-2))),
-	inertTopic("local.retention.ms", inert("log.local.retention.ms", long, "-2", atLeast(-2))),
-	inertTopic("remote.copy.lag.bytes", inert("log.remote.copy.lag.bytes", long, "-1", atLeast(-1))),
-	inertTopic("remote.copy.lag.ms", inert("log.remote.copy.lag.ms", long, "0", atLeast(-1))),
-	inertTopic("remote.log.copy.disable", inert("", boolean, "false", rule{})),
-	inertTopic("remote.log.delete.on.disable", inert("", boolean, "false", rule{})),
-	inertTopic("remote.storage.enable", inert("", boolean, "false", onlyFalse("remote storage"))),
-	inertTopic("errors.deadletterqueue.group.enable",
-		inert("", boolean, "false", onlyFalse("dead-letter queues"))),
+	// Tools write back whatever they read from Kafka, so Kafka's other topic settings are accepted too.
+	// A value that would turn on a missing feature is refused.
+	noEffectTopicRow("preallocate", noEffectRow("log.preallocate", boolean, "false", rule{})),
+	noEffectTopicRow("local.retention.bytes", noEffectRow("log.local.retention.bytes", long, "-2", atLeast(-2))),
+	noEffectTopicRow("local.retention.ms", noEffectRow("log.local.retention.ms", long, "-2", atLeast(-2))),
+	noEffectTopicRow("remote.copy.lag.bytes", noEffectRow("log.remote.copy.lag.bytes", long, "-1", atLeast(-1))),
+	noEffectTopicRow("remote.copy.lag.ms", noEffectRow("log.remote.copy.lag.ms", long, "0", atLeast(-1))),
+	noEffectTopicRow("remote.log.copy.disable", noEffectRow("", boolean, "false", rule{})),
+	noEffectTopicRow("remote.log.delete.on.disable", noEffectRow("", boolean, "false", rule{})),
+	noEffectTopicRow("remote.storage.enable", noEffectRow("", boolean, "false", onlyFalse("remote storage"))),
+	noEffectTopicRow("errors.deadletterqueue.group.enable",
+		noEffectRow("", boolean, "false", onlyFalse("dead-letter queues"))),
 }
 
-func inertTopic(topic string, s *setting) *setting {
+func noEffectTopicRow(topic string, s *setting) *setting {
 	s.topic = topic
 	return s
 }

@@ -51,14 +51,15 @@ type Topic struct {
 	LeaderThrottled       Replicas
 	FollowerThrottled     Replicas
 
-	// Essential lets the log use the reserve of a full disk. It follows from the topic's name, and
-	// users cannot set it. See [InternalTopic].
+	// Essential lets the log use the space that is reserved on a full disk. It follows from the topic's
+	// name, and users cannot set it. See [InternalTopic].
 	Essential bool
 }
 
 const (
-	// kafkaDeleteDelay is Kafka's default for a setting that there only delays the removal of files.
-	// Tools and sample files write it out, so it chooses nothing.
+	// kafkaDeleteDelay is Kafka's default for file.delete.delay.ms. In Kafka that setting only delays
+	// the removal of files. Tools and sample files often write the default out, so Ottla treats this
+	// value as not set.
 	kafkaDeleteDelay   = "60000"
 	defaultDeleteDelay = 24 * time.Hour
 )
@@ -90,8 +91,8 @@ func parseReplica(item string) (partition, broker int32, ok bool) {
 	return int32(p), int32(b), partitionErr == nil && brokerErr == nil
 }
 
-// Topic lays a topic's overrides over the broker's defaults. It skips an override that
-// ValidateTopic would refuse, which only another release can have stored.
+// Topic returns the settings in effect for a topic with these overrides. It skips an override that
+// [ValidateTopic] would refuse, which only another release can have stored.
 func (c *Config) Topic(overrides map[string]string) Topic {
 	t := c.topic
 	for _, s := range table {
@@ -117,8 +118,8 @@ func ValidateTopic(overrides map[string]string) error {
 		s := topicSettings[name]
 		if s == nil {
 			hint := suggest(name, slices.Sorted(maps.Keys(topicSettings)))
-			if b := brokerSettings[name]; b != nil && brokerSettings[b.family()].topic != "" {
-				hint = "; for a topic it is called " + brokerSettings[b.family()].topic
+			if b := brokerSettings[name]; b != nil && brokerSettings[b.primaryName()].topic != "" {
+				hint = "; for a topic it is called " + brokerSettings[b.primaryName()].topic
 			}
 			return invalid(name, "is not a topic setting%s", hint)
 		}
@@ -136,7 +137,7 @@ func checkCompactionLags(
 	low, lowErr := rows[lowName].parse(lowName, settings[lowName])
 	high, highErr := rows[highName].parse(highName, settings[highName])
 	if lowErr != nil || highErr != nil {
-		return nil // one is unset, and its default is the far end of the range
+		return nil // one is unset, and its default cannot conflict with the other
 	}
 	return checkOrder(lowName, low, highName, high)
 }

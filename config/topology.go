@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// A Voter is a founding member of the quorum.
+// A Voter is an entry of controller.quorum.voters: one of the quorum's initial voters.
 type Voter struct {
 	ID      int32
 	Address string
@@ -28,9 +28,9 @@ const (
 	defaultListener = "PLAINTEXT://localhost:9092"
 )
 
-// placeInCluster reads the settings that say who this node is, where it listens and where it
-// keeps its data. Their defaults and their checks depend on one another.
-func (c *Config) placeInCluster() error {
+// readTopology reads the settings that say who this node is, where it listens and where it keeps its
+// data. Their defaults and checks depend on one another, so the order of the steps matters.
+func (c *Config) readTopology() error {
 	for _, step := range []func() error{
 		c.readQuorum, c.readListeners, c.readAdvertised, c.readRoles,
 		c.readInterBroker, c.readProtections, c.readMetrics, c.readDirectories,
@@ -48,8 +48,8 @@ func (c *Config) placeInCluster() error {
 
 func (c *Config) hasQuorum() bool { return len(c.Voters)+len(c.BootstrapServers) > 0 }
 
-// dropOwnBootstrap forgets a list of bootstrap servers that names only this node, as the one in
-// Kafka's stock file does, so that the node founds a quorum instead of waiting for one.
+// dropOwnBootstrap clears a list of bootstrap servers that names only this node, as in Kafka's sample
+// file. The node then creates a new quorum, instead of waiting to join one.
 func (c *Config) dropOwnBootstrap() {
 	i := slices.IndexFunc(c.Listeners, func(l Listener) bool { return l.Controller })
 	if i < 0 || len(c.BootstrapServers) != 1 {
@@ -59,10 +59,11 @@ func (c *Config) dropOwnBootstrap() {
 	host, port, _ := splitAddress(c.BootstrapServers[0])
 	isLocalhost := func(h string) bool { return h == "localhost" || h == "127.0.0.1" || h == "::1" }
 	bound := host == l.Host || isLocalhost(host) && (isLocalhost(l.Host) || isWildcard(l.Host))
-	// With no name of its own, the listener goes by the name that clients know this node by.
-	borrowed := l.AdvertisedHost == "" &&
+	// A controller listener without a host of its own can be reached under the host that another
+	// listener advertises.
+	sharesHost := l.AdvertisedHost == "" &&
 		slices.ContainsFunc(c.Listeners, func(other Listener) bool { return other.AdvertisedHost == host })
-	if port == l.Port && (bound || borrowed) || port == l.AdvertisedPort && host == l.AdvertisedHost {
+	if port == l.Port && (bound || sharesHost) || port == l.AdvertisedPort && host == l.AdvertisedHost {
 		l.AdvertisedHost = cmp.Or(l.AdvertisedHost, host)
 		c.BootstrapServers = nil
 	}
@@ -74,12 +75,12 @@ func (c *Config) readQuorum() error {
 		id, idErr := strconv.ParseUint(idText, 10, 31)
 		if idErr != nil || !isDialable(address) {
 			return invalid(votersName, "has %q, but each voter must be id@host:port, "+
-				"such as 1@node1:9093", clip(item))
+				"such as 1@node1:9093", truncate(item))
 		}
 		for _, v := range c.Voters {
 			if v.ID == int32(id) || v.Address == address {
 				return invalid(votersName, "repeats the id or the address of %q: "+
-					"each voter needs its own", clip(item))
+					"each voter needs its own", truncate(item))
 			}
 		}
 		c.Voters = append(c.Voters, Voter{int32(id), address})
@@ -88,7 +89,7 @@ func (c *Config) readQuorum() error {
 	for _, address := range c.BootstrapServers {
 		if !isDialable(address) {
 			return invalid(bootstrapName, "has %q, but each server must be host:port, "+
-				"such as node1:9093", clip(address))
+				"such as node1:9093", truncate(address))
 		}
 	}
 
@@ -118,7 +119,8 @@ func (c *Config) readListeners() error {
 		if err != nil {
 			return err
 		}
-		// As Kafka's container images do: an advertised address has to be reachable.
+		// Bind the advertised ports on every interface, as Kafka's container images do, so that the
+		// advertised addresses can be reached.
 		for i := range advertised {
 			advertised[i].Host = ""
 		}
@@ -147,7 +149,8 @@ func (c *Config) readListeners() error {
 }
 
 func (c *Config) readAdvertised() error {
-	// The other voters already know this one by its entry in the list.
+	// By default, the controller listener advertises this node's address in controller.quorum.voters,
+	// because the other voters use that one.
 	controller := slices.IndexFunc(c.Listeners, func(l Listener) bool { return l.Controller })
 	if voter := c.ownVoter(); voter >= 0 && controller >= 0 {
 		l := &c.Listeners[controller]
@@ -204,7 +207,7 @@ func (c *Config) readRoles() error {
 	case c.IsController && !forQuorum &&
 		(!c.IsBroker || len(c.Voters) > 1 || len(c.BootstrapServers) > 0):
 		return invalid(listenersName, "has no controller listener, which this node needs: "+
-			"add one such as %q", clip(controllerNames(c.static[controllersName])[0])+"://:9093")
+			"add one such as %q", truncate(controllerNames(c.static[controllersName])[0])+"://:9093")
 	case c.IsBroker && !forClients:
 		return invalid(listenersName, "has only controller listeners, but this node is a broker: "+
 			"add one such as PLAINTEXT://:9092")
@@ -231,7 +234,7 @@ func (c *Config) readInterBroker() error {
 	c.InterBrokerListener = strings.ToUpper(string(v))
 	if !slices.Contains(names, c.InterBrokerListener) {
 		return invalid(name, "is %q but must be one of the client listeners: %s",
-			clip(string(v)), strings.Join(names, ", "))
+			truncate(string(v)), strings.Join(names, ", "))
 	}
 	return nil
 }
@@ -252,7 +255,7 @@ func (c *Config) readMetrics() error {
 	}
 	host, port, err := splitAddress(string(v))
 	if err != nil {
-		return invalid(name, "is %q but must be host:port or off: %v", clip(string(v)), err)
+		return invalid(name, "is %q but must be host:port or off: %v", truncate(string(v)), err)
 	}
 	c.MetricsListen = joinAddress(host, port)
 	return nil
@@ -263,7 +266,7 @@ func (c *Config) readDirectories() error {
 	for _, dir := range dirs.list() {
 		dir = filepath.Clean(dir)
 		if slices.Contains(c.LogDirs, dir) {
-			return invalid("log.dirs", "names %q twice: remove one", clip(dir))
+			return invalid("log.dirs", "names %q twice: remove one", truncate(dir))
 		}
 		c.LogDirs = append(c.LogDirs, dir)
 	}

@@ -40,7 +40,7 @@ func TestRolesFollowFromTheQuorum(t *testing.T) {
 }
 
 // Taking another node's address for its own would make a node found a second cluster.
-func TestOnlyItsOwnBootstrapAddressLetsANodeFound(t *testing.T) {
+func TestOnlyItsOwnBootstrapAddressLetsANodeCreateACluster(t *testing.T) {
 	for _, c := range []struct {
 		bound, advertised, bootstrap string
 		alone                        bool

@@ -1,13 +1,15 @@
-// Package format names the cluster's format levels.
+// Package format defines the cluster's format levels. A level plays the part of Kafka's
+// metadata.version, for Ottla's own records, files and messages between nodes.
 //
-// The level is committed in the cluster's metadata, and only ever rises. It gates every record,
-// file and peer message: a node reads the formats of all the levels that it supports, and writes
-// those of the cluster's level. Until the level is raised, a node can therefore go back to the
-// release that it ran before.
+// The level is committed in the cluster's metadata, and only ever rises. A node reads the formats of
+// every level that it supports, but writes only those of the cluster's level. So until the operator
+// raises the level, a node can be rolled back to its previous release.
+//
+// Code that writes a new format must check the level first, for example with [Level.Require].
 package format
 
-// A Level says which stored formats and peer messages every node of a cluster can read. Zero means
-// that the level is not known yet, and whatever is written then must be that of [MinLevel].
+// A Level says which stored formats and messages every node of a cluster can read. Zero means that the
+// level is not known yet. A node must then write the formats of [MinLevel].
 type Level int16
 
 const (

@@ -1,6 +1,12 @@
-// Package history records what clients asked and were told, and finds what a correct broker
-// could not have told them. The anomalies are those of Jepsen's Kafka workload, and some
-// that it leaves out.
+// Package history checks the results of a fault test. It records what clients asked and what they were
+// told, and finds the answers that a correct cluster could not have given. The anomalies are those of
+// Jepsen's Kafka workload, plus some more.
+//
+// While the test runs, call [History.Add] for every operation, [History.End] for every transaction, and
+// [History.AllowLoss] whenever a fault goes beyond what the durability guarantee covers. Once the
+// cluster has recovered, read every partition in full and add that as a [Final] operation. Then call
+// [History.Check]. The checks of one partition are in check.go, and those across partitions in
+// transactions.go.
 //
 // This package is exported for the project's own tests and may change in any release.
 package history
@@ -23,7 +29,7 @@ type Kind int
 const (
 	Send   Kind = iota // Records, with offsets if it is OK
 	Poll               // Records
-	Seek               // the process gives up its position in the partition
+	Seek               // the process seeks, so its next Poll may start at any offset
 	Latest             // Value is the offset that was said to be the latest
 	Trim               // records below offset Value were to be deleted
 	Write              // Register was set to Value: an offset commit, or a key of a compacted topic
@@ -72,9 +78,9 @@ func (op Op) String() string {
 
 // A History collects operations. Its zero value is empty, and it is safe for concurrent use.
 type History struct {
-	mu       sync.Mutex
-	ops      map[Key][]Op
-	forgiven map[Key]time.Time
+	mu               sync.Mutex
+	ops              map[Key][]Op
+	lossAllowedUntil map[Key]time.Time
 
 	transactions map[int64]Transaction
 }
@@ -89,22 +95,23 @@ func (h *History) Add(op Op) {
 	h.ops[op.Key] = append(h.ops[op.Key], op)
 }
 
-// Forgive says that the partition has just suffered more than the durability promise covers,
-// so what was sent to it until now may be lost. Nothing else is excused.
+// AllowLoss records that the partition has just had a fault that the durability guarantee does not
+// cover. Whatever was sent to it until now may be lost without an anomaly. Every other check still
+// applies.
 func (h *History) Forgive(key Key, now time.Time) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.forgiven == nil {
-		h.forgiven = map[Key]time.Time{}
+	if h.lossAllowedUntil == nil {
+		h.lossAllowedUntil = map[Key]time.Time{}
 	}
-	h.forgiven[key] = now
+	h.lossAllowedUntil[key] = now
 }
 
-// Forgiven reports whether Forgive has been called for the partition.
+// LossAllowed reports whether AllowLoss has been called for the partition.
 func (h *History) Forgiven(key Key) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return !h.forgiven[key].IsZero()
+	return !h.lossAllowedUntil[key].IsZero()
 }
 
 // Class is a kind of anomaly.
@@ -116,21 +123,21 @@ const (
 	Duplicate           Class = "duplicate"             // one value has two offsets
 	AbortedRead         Class = "aborted-read"          // a value was read though its send failed or was aborted
 	Phantom             Class = "phantom"               // a value was read where nobody sent it
-	LostWrite           Class = "lost-write"            // acknowledged and never read, unlike a later one
+	LostWrite           Class = "lost-write"            // acknowledged and never read, although a later offset was
 	Unseen              Class = "unseen"                // acknowledged and never read
 	Vanished            Class = "vanished"              // read once, but missing from a final read
 	Undeleted           Class = "undeleted"             // in a final read after it was trimmed
 	PollSkip            Class = "poll-skip"             // a consumer passed over a record
 	NonmonotonicPoll    Class = "nonmonotonic-poll"     // a consumer went back
-	IntPollSkip         Class = "int-poll-skip"         // the same within one poll
-	IntNonmonotonicPoll Class = "int-nonmonotonic-poll" // likewise
+	IntPollSkip         Class = "int-poll-skip"         // a consumer passed over a record within one poll
+	IntNonmonotonicPoll Class = "int-nonmonotonic-poll" // a consumer went back within one poll
 	NonmonotonicSend    Class = "nonmonotonic-send"     // stored before the producer's earlier send
-	IntNonmonotonicSend Class = "int-nonmonotonic-send" // the same within one send
+	IntNonmonotonicSend Class = "int-nonmonotonic-send" // the records of one send were stored out of order
 	RealtimeSend        Class = "realtime-send"         // stored before a send acknowledged earlier
 	LatestRegressed     Class = "latest-regressed"      // the latest offset went back
 	StaleRead           Class = "stale-read"            // a register lost an acknowledged write
 	PrecommittedRead    Class = "precommitted-read"     // read before its commit was asked for
-	TornTransaction     Class = "torn-transaction"      // partly there in the end
+	TornTransaction     Class = "torn-transaction"      // only some of its records are in the final reads
 	Reprocessed         Class = "reprocessed"           // two committed transactions consumed the same input
 	Unprocessed         Class = "unprocessed"           // an offset moved on without a committed transaction
 	DoubleOwner         Class = "double-owner"          // two members of a group had one partition
@@ -146,37 +153,38 @@ type Anomaly struct {
 
 func (a Anomaly) String() string { return fmt.Sprintf("%s in %s: %s", a.Class, a.Key, a.Detail) }
 
-// A Verdict is the result of checking a history.
+// A Result is the outcome of checking a history.
 type Verdict struct {
 	Anomalies            []Anomaly // the first of each class in each partition
 	Acknowledged, Polled int       // records
-	Excused              int       // records lost beyond the durability promise
+	Excused              int       // records that were lost after AllowLoss
 	Committed            int       // transactions
-	Mixed                int       // exposed transactions that did go wrong
+	Mixed                int       // transactions with SharesEpoch that did go wrong
 }
 
-func (v *Verdict) report(class Class, key Key, format string, args ...any) {
+func (v *Verdict) addAnomaly(class Class, key Key, format string, args ...any) {
 	known := func(a Anomaly) bool { return a.Class == class && a.Key == key }
 	if !slices.ContainsFunc(v.Anomalies, known) {
 		v.Anomalies = append(v.Anomalies, Anomaly{class, key, fmt.Sprintf(format, args...)})
 	}
 }
 
-// Check judges the history. It demands that at least minimum records were acknowledged and as
-// many polled. A partition without a Final operation is taken to have been deleted.
+// Check looks for anomalies. It reports NoProgress unless at least minimum records were acknowledged
+// and as many were polled. A partition without a Final operation is taken to have been deleted.
 func (h *History) Check(minimum int) Verdict {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	var v Verdict
-	transactions := h.settle(&v)
+	transactions := h.checkTransactions(&v)
 	for _, key := range slices.Sorted(maps.Keys(h.ops)) {
 		p := partition{
-			verdict: &v, key: key, ops: slices.Clone(h.ops[key]), forgiven: h.forgiven[key], transactions: transactions,
+			result: &v, key: key, ops: slices.Clone(h.ops[key]),
+			lossAllowedUntil: h.lossAllowedUntil[key], transactions: transactions,
 		}
 		p.check()
 	}
 	if v.Acknowledged < minimum || v.Polled < minimum {
-		v.report(NoProgress, everywhere, "%d records acknowledged and %d polled, of %d needed",
+		v.addAnomaly(NoProgress, wholeRun, "%d records acknowledged and %d polled, of %d needed",
 			v.Acknowledged, v.Polled, minimum)
 	}
 	return v

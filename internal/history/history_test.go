@@ -22,7 +22,7 @@ func play(t *testing.T, script string) *History {
 	var h History
 	for i, line := range strings.Split(script, ";") {
 		words, now := strings.Fields(line), time.Unix(int64(i), 0)
-		if words[0] == "forgive" {
+		if words[0] == "allow-loss" {
 			h.Forgive("p", now)
 			continue
 		}
@@ -77,7 +77,7 @@ func TestEachPlantedAnomalyIsReported(t *testing.T) {
 		"a send! 1@; c poll 1@0":                                      "aborted-read",
 		"a own 2; b own 1":                                            "double-owner",
 		"a own 9; a own 1; b own 1":                                   "double-owner",
-		"a own 1; forgive; a own 2; b own 1":                          "double-owner",
+		"a own 1; allow-loss; a own 2; b own 1":                       "double-owner",
 		"a write 1; c scan 2@0":                                       "phantom",
 		"c poll 7@0":                                                  "phantom",
 		"a send 1@0 2@1; c poll 2@1":                                  "lost-write",
@@ -98,12 +98,12 @@ func TestEachPlantedAnomalyIsReported(t *testing.T) {
 		"a write 1; a write 0; a read 1":                              "stale-read",
 		"a write! 1; a read 1":                                        "stale-read",
 		"a read 1; a write 1":                                         "stale-read",
-		"a send 1@0; forgive; a send 2@0; f final":                    "unseen",
-		"a send 1@0; forgive; a send 2@0 3@1; f final 3@1":            "lost-write",
-		"a send 1@0; forgive; f final 1@0 1@1":                        "duplicate",
-		"a send! 1@; forgive; c poll 1@0; f final":                    "aborted-read",
-		"a write 1; forgive; a write 2; a read 1":                     "stale-read",
-		"a send 1@0 2@1; forgive; f final 1@0 2@1; replica final":     "vanished",
+		"a send 1@0; allow-loss; a send 2@0; f final":                 "unseen",
+		"a send 1@0; allow-loss; a send 2@0 3@1; f final 3@1":         "lost-write",
+		"a send 1@0; allow-loss; f final 1@0 1@1":                     "duplicate",
+		"a send! 1@; allow-loss; c poll 1@0; f final":                 "aborted-read",
+		"a write 1; allow-loss; a write 2; a read 1":                  "stale-read",
+		"a send 1@0 2@1; allow-loss; f final 1@0 2@1; replica final":  "vanished",
 		"a send 1@0 2@1 3@2; a trim? 1; c poll 2@1; f final 3@2":      "vanished",
 		"a send 1@0; c poll 1@0; b send 2@0; f final 2@0; c latest 1": "inconsistent-offsets vanished",
 	} {
@@ -124,11 +124,11 @@ func TestLegalHistoriesPass(t *testing.T) {
 		"a send 1@0 2@1; c poll 1@0",
 		"c latest 5; d latest 4; c latest 5",
 		"a read 0; a write? 1; a write 2; a read 2; a read 1",
-		"a write 1; a write 2; forgive; a read 1",
+		"a write 1; a write 2; allow-loss; a read 1",
 		"a own 1; b own 1; a own 1",
-		"a own 9; forgive; b own 1",
+		"a own 9; allow-loss; b own 1",
 		"a write 1; a write 2; a write 3; c scan 1@0 3@2",
-		"a send 1@0; c poll 1@0; forgive; a send 2@0 3@1; c poll 3@1",
+		"a send 1@0; c poll 1@0; allow-loss; a send 2@0 3@1; c poll 3@1",
 	} {
 		if v := play(t, script).Check(0); len(v.Anomalies) > 0 {
 			t.Errorf("%s: %v", script, v.Anomalies)
@@ -136,13 +136,13 @@ func TestLegalHistoriesPass(t *testing.T) {
 	}
 }
 
-func TestALossIsExcusedOnlyBeyondThePromise(t *testing.T) {
+func TestALossIsAllowedOnlyBeyondTheGuarantee(t *testing.T) {
 	const script = "a send 1@0 2@1; c poll 1@0 2@1; %s a send 3@1 4@2; c poll 4@2; f final 1@0 3@1 4@2"
-	if v := play(t, fmt.Sprintf(script, "forgive;")).Check(0); len(v.Anomalies) > 0 || v.Excused != 1 {
-		t.Errorf("forgiven: %+v", v)
+	if v := play(t, fmt.Sprintf(script, "allow-loss;")).Check(0); len(v.Anomalies) > 0 || v.Excused != 1 {
+		t.Errorf("loss allowed: %+v", v)
 	}
 	if v := play(t, fmt.Sprintf(script, "")).Check(0); !strings.Contains(classes(v), string(Vanished)) {
-		t.Errorf("not forgiven: %+v", v)
+		t.Errorf("loss not allowed: %+v", v)
 	}
 }
 

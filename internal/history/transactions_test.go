@@ -5,7 +5,7 @@ import (
 	"testing"
 )
 
-func TestEachPlantedTransactionAnomalyIsReportedUnlessExposed(t *testing.T) {
+func TestEachPlantedTransactionAnomalyIsReportedUnlessItsEpochIsShared(t *testing.T) {
 	for script, want := range map[string]string{
 		"a send t1 1@0; a commit! t1; c poll 1@0":                                          "aborted-read",
 		"a write t1 1; a commit! t1; c scan 1@0":                                           "aborted-read",
@@ -30,7 +30,7 @@ func TestEachPlantedTransactionAnomalyIsReportedUnlessExposed(t *testing.T) {
 	}
 }
 
-func TestExposureExcusesNeitherDuplicatesNorOtherTransactions(t *testing.T) {
+func TestASharedEpochAllowsNeitherDuplicatesNorFaultsInOtherTransactions(t *testing.T) {
 	for script, want := range map[string]string{
 		"a send t1 1@0; a exposed t1; f final 1@0 1@1":                          "duplicate",
 		"a write 5; a write t1 6; a exposed t1; a read 0":                       "stale-read",

@@ -12,8 +12,8 @@ import (
 	"github.com/google/uuid"
 )
 
-// A Source is a stream of random values that is safe for concurrent use. The nil Source is the
-// operating system's, which is what a real node has.
+// A Source is a stream of random values. It is safe for concurrent use. A nil *Source is valid, and
+// reads from the operating system. A real node uses that, and a simulation uses [Seeded].
 type Source struct {
 	seed [32]byte
 
@@ -28,8 +28,9 @@ func Seeded(seed uint64) *Source {
 
 func newSource(seed [32]byte) *Source { return &Source{seed: seed, stream: rand.NewChaCha8(seed)} }
 
-// Fork returns a stream that depends on name, and not on what has been drawn from s. Give one to
-// each user, so that the order in which goroutines run does not change what any of them draws.
+// Fork returns a new stream that depends only on s's seed and on name, not on what has been drawn from
+// s. Give each component its own fork, so that the order in which goroutines run does not change what
+// any of them draws.
 func (s *Source) Fork(name string) *Source {
 	if s == nil {
 		return nil

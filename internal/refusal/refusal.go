@@ -1,5 +1,7 @@
-// Package refusal has the error with which a node declines a request: a Kafka error code, which
-// tells the client what to do next, and a message, which tells its user why.
+// Package refusal has the error with which a node declines a request. Like Kafka's ApiError, it pairs
+// an error code, which tells the client what to do next, with a message, which tells the user why.
+//
+// Create one with [New] or [Of]. [Code] and [Message] turn any error into the fields of a response.
 package refusal
 
 import (
@@ -21,8 +23,8 @@ type Error struct {
 	message string
 }
 
-// New returns a refusal with a message. One that is too long loses its middle, because the cause
-// may be at either end.
+// New returns a refusal with a message. A message that is too long is shortened in the middle, because
+// the cause may be at either end.
 func New(code *kerr.Error, format string, args ...any) *Error {
 	message := fmt.Sprintf(format, args...)
 	if len(message) > maxMessageBytes {
@@ -33,7 +35,7 @@ func New(code *kerr.Error, format string, args ...any) *Error {
 	return &Error{Code: code, message: strings.ToValidUTF8(message, "")}
 }
 
-// Of returns a refusal without a message, for a code that says it all.
+// Of returns a refusal without a message, for a code that needs no explanation.
 func Of(code *kerr.Error) *Error { return &Error{Code: code} }
 
 // Error returns the message, or else Kafka's description of the code.
@@ -74,7 +76,7 @@ func Code(err error) int16 {
 }
 
 // Message returns the ErrorMessage of a response. It is nil unless err wraps an [Error] that has a
-// message: the text of any other error is for the operator.
+// message. The text of any other error is meant for the operator, and is not sent to clients.
 func Message(err error) *string {
 	refused, _ := errors.AsType[*Error](err)
 	_, message := refused.Fields()

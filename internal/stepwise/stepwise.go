@@ -1,9 +1,10 @@
-// Package stepwise copies and checksums byte slices of any size without stopping the process.
+// Package stepwise copies and checksums very large byte slices without pausing the whole process.
 //
-// Go cannot interrupt one copy or one checksum, since both are assembly. For 100 MB that can take a
-// second when the pages are new to the process. Meanwhile the collector waits for that goroutine on
-// another processor, or with the world stopped, so the node answers no heartbeat and is taken for dead.
-// These functions let other goroutines run between steps.
+// Go cannot preempt a goroutine inside one copy or one checksum, because both are written in assembly.
+// For 100 MB of pages that are new to the process, one call can take a second. If the garbage collector
+// needs to stop that goroutine meanwhile, it waits on another processor, or with all goroutines
+// stopped. The node then answers no heartbeats and is taken for dead. These functions work in steps of
+// 256 KiB, and let other goroutines run between the steps.
 package stepwise
 
 import (
@@ -12,16 +13,17 @@ import (
 )
 
 const (
-	// whole is above what producers send with their default settings, so their batches are not split.
-	whole = 2 << 20
-	step  = 256 << 10
+	// maxUnsplitBytes is the largest slice that is handled in one step. It is more than producers send
+	// with their default settings, so their batches are not split.
+	maxUnsplitBytes = 2 << 20
+	stepBytes       = 256 << 10
 )
 
 // each calls do for consecutive ranges that cover length.
 func each(length int, do func(from, to int)) {
 	from := 0
-	for ; length > whole && length-from > step; from += step {
-		do(from, from+step)
+	for ; length > maxUnsplitBytes && length-from > stepBytes; from += stepBytes {
+		do(from, from+stepBytes)
 		runtime.Gosched()
 	}
 	do(from, length)
@@ -34,7 +36,8 @@ func Copy(dst, src []byte) int {
 	return n
 }
 
-// Grow returns data with room for n more bytes. If that takes a new array, it has no more room.
+// Grow returns data with capacity for n more bytes. If it has to allocate, it allocates exactly that
+// much.
 func Grow(data []byte, n int) []byte {
 	if cap(data)-len(data) >= n {
 		return data
@@ -47,7 +50,7 @@ func Grow(data []byte, n int) []byte {
 // Append is the built-in append.
 func Append(dst, src []byte) []byte {
 	end := len(dst) + len(src)
-	if end <= whole {
+	if end <= maxUnsplitBytes {
 		return append(dst, src...)
 	}
 	if end > cap(dst) {
@@ -57,10 +60,10 @@ func Append(dst, src []byte) []byte {
 	return dst[:end]
 }
 
-// Touch has the operating system provide the pages of a large buffer, before a routine that cannot be
-// split fills it. It may overwrite the buffer.
+// Touch makes the operating system provide the pages of a large buffer. Call it before a routine that
+// fills the buffer and cannot be split into steps. It may overwrite the buffer.
 func Touch(buffer []byte) {
-	if len(buffer) > whole {
+	if len(buffer) > maxUnsplitBytes {
 		each(len(buffer), func(from, to int) { clear(buffer[from:to]) })
 	}
 }

@@ -11,14 +11,14 @@ import (
 )
 
 func TestTheResultsAreThoseOfOneStep(t *testing.T) {
-	data := make([]byte, 3*whole)
+	data := make([]byte, 3*maxUnsplitBytes)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
-	for _, size := range []int{0, 1, whole, whole + 1, whole + step, 3 * whole} {
+	for _, size := range []int{0, 1, maxUnsplitBytes, maxUnsplitBytes + 1, maxUnsplitBytes + stepBytes, 3 * maxUnsplitBytes} {
 		part := data[:size]
 		if Checksum(part, crc32.IEEETable) != crc32.ChecksumIEEE(part) {
 			t.Errorf("the checksum of %d bytes differs", size)
 		}
-		for _, before := range []int{0, 5, whole} {
+		for _, before := range []int{0, 5, maxUnsplitBytes} {
 			if !bytes.Equal(Append(slices.Clone(data[:before]), part), slices.Concat(data[:before], part)) {
 				t.Errorf("appending %d bytes to %d differs", size, before)
 			}
@@ -33,7 +33,7 @@ func TestTheResultsAreThoseOfOneStep(t *testing.T) {
 func TestOtherGoroutinesRunBetweenTheSteps(t *testing.T) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
 	const steps = 128
-	data := make([]byte, steps*step)
+	data := make([]byte, steps*stepBytes)
 	for name, work := range map[string]func(){
 		"Append":   func() { Append(nil, data) },
 		"Grow":     func() { Grow(data, 1) },
@@ -54,9 +54,9 @@ func TestOtherGoroutinesRunBetweenTheSteps(t *testing.T) {
 
 func TestAMappingKeepsItsBytesAsItGrows(t *testing.T) {
 	var m Mapping
-	data := m.Move([]byte("start"), whole)
-	data = m.Move(append(data, " and more"...), 2*whole)
-	if string(data) != "start and more" || cap(data) != 2*whole {
+	data := m.Move([]byte("start"), maxUnsplitBytes)
+	data = m.Move(append(data, " and more"...), 2*maxUnsplitBytes)
+	if string(data) != "start and more" || cap(data) != 2*maxUnsplitBytes {
 		t.Errorf("it has %q, with room for %d bytes", data, cap(data))
 	}
 	if !m.Free() || m.Free() {

@@ -10,10 +10,10 @@ import (
 
 // Bubble runs a test on a fake clock. Tests call it in place of [synctest.Test].
 //
-// Go 1.26 gives all timers of a bubble one context of the race detector. A timer that is already
-// due fires on the thread that receives from it, so two threads can use that context at once, which
-// crashes the detector (https://go.dev/issue/78156). Where that is so, the process is held to one
-// core while a bubble runs.
+// It works around a crash of the race detector in Go 1.26 (https://go.dev/issue/78156). All timers of a
+// bubble share one context of the detector, and a timer that is already due fires on the thread that
+// receives from it. Two threads can therefore use that context at once. In an affected build, Bubble
+// sets GOMAXPROCS to 1 while the test runs.
 func Bubble(t *testing.T, test func(*testing.T)) {
 	t.Helper()
 	if timersShareRaceContext {
@@ -22,7 +22,7 @@ func Bubble(t *testing.T, test func(*testing.T)) {
 	synctest.Test(t, test) //nolint:forbidigo // the one call
 }
 
-// held counts the bubbles of parallel tests, so that the last to end gives the cores back.
+// held counts the bubbles of parallel tests, so that the last one to end restores GOMAXPROCS.
 var held struct {
 	sync.Mutex
 	bubbles, cores int

@@ -5,10 +5,10 @@ import (
 	"reflect"
 )
 
-// OneFieldSet yields, for each exported field of the struct that blank points to, a pointer to a new
-// struct in which only that field is not zero. It descends into structs, lists and maps, and names
-// the field by its path. An encoding that forgets a field, or mixes two up, fails to return one of
-// these values.
+// OneFieldSet generates values for testing an encoding. For each exported field of the struct that
+// blank points to, it yields the field's path and a pointer to a new struct in which only that field is
+// set. It descends into structs, lists and maps. An encoding that forgets a field, or mixes up two,
+// fails the round trip for one of these values.
 func OneFieldSet[Pointer any](blank Pointer) iter.Seq2[string, Pointer] {
 	return func(yield func(string, Pointer) bool) {
 		t := reflect.TypeOf(blank).Elem()
@@ -30,10 +30,10 @@ type sample struct {
 // samples returns one value of type t for each number, flag or text in it.
 func samples(t reflect.Type) []sample {
 	var all []sample
-	wrap := func(path string, inner reflect.Type, place func(outer, inner reflect.Value)) {
+	wrap := func(path string, inner reflect.Type, set func(outer, inner reflect.Value)) {
 		for _, s := range samples(inner) {
 			outer := reflect.New(t).Elem()
-			place(outer, s.value)
+			set(outer, s.value)
 			all = append(all, sample{path + s.path, outer})
 		}
 	}

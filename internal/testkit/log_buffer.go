@@ -5,7 +5,7 @@ import (
 	"sync"
 )
 
-// A Journal collects a log or the output of a process, and can be read while it is written.
+// A LogBuffer collects log lines or the output of a process. It can be read while it is written.
 type Journal struct {
 	mu   sync.Mutex
 	text strings.Builder
