@@ -17,15 +17,17 @@ import (
 )
 
 const (
-	// defaultAdminTimeout is for requests that name none. It is below the clients' own 30 s.
+	// defaultAdminTimeout is for requests that have no timeout. It is below the clients' own 30 s.
 	defaultAdminTimeout = 15 * time.Second
 	minAdminTimeout     = time.Second
 	maxAdminTimeout     = 5 * time.Minute
-	// maxAppliedWait keeps one stuck broker from timing out every request.
+	// maxAppliedWait bounds the wait for brokers to apply a change, so that one stuck broker does not
+	// make every request time out.
 	maxAppliedWait = 10 * time.Second
 )
 
-// An adminCall holds a Kafka request, and an adminReply its response.
+// An adminCall carries an encoded Kafka request to the active controller, like Kafka's Envelope
+// (KIP-590). An adminReply carries the encoded response back.
 type adminCall struct {
 	Key, Version int16
 	Body         []byte
@@ -38,9 +40,12 @@ type adminReply struct {
 	Index uint64
 }
 
-// Admin has the active controller answer a request that changes the metadata or concerns the
-// quorum. It returns once the live brokers have acted on the change, and with an index whose image
-// shows it. Every failure is in the response, unless the node is stopping or does not know the API.
+// Admin has the active controller answer a Kafka request that changes the metadata or concerns the
+// quorum. It returns once the live brokers have applied the change, with the index of an image that shows
+// it.
+//
+// Failures are reported inside the response. The error is set only if the node is stopping, or if the
+// controller does not serve that API.
 func (n *Node) Admin(ctx context.Context, req kmsg.Request) (kmsg.Response, uint64, error) {
 	return n.AdminAs(ctx, "", req)
 }
@@ -68,51 +73,55 @@ func (n *Node) AdminAs(ctx context.Context, principal string, req kmsg.Request) 
 		err = refusal.New(kerr.RequestTimedOut, "the metadata quorum did not answer within %v, and "+
 			"the request may yet take effect; check that a majority of the voters is running", timeout)
 	}
-	resp = failAdmin(req, err)
+	resp = adminErrorResponse(req, err)
 	if resp == nil {
 		return nil, 0, fmt.Errorf("the controller does not serve %s", kmsg.NameForKey(req.Key()))
 	}
 	return resp, 0, nil
 }
 
-// currentImage returns one with all that was committed before the call. It tries until ctx ends.
+// currentImage returns an image that includes every entry committed before the call. It tries until ctx
+// ends.
 func (n *Node) currentImage(ctx context.Context) (*metadata.Image, error) {
-	// Every release answers this with its index, once a majority has confirmed that it still leads.
-	question := &kmsg.ListPartitionReassignmentsRequest{TimeoutMillis: int32(minAdminTimeout.Milliseconds())}
+	// This request changes nothing, and controllers of every release know it. The reply has the active
+	// controller's index, and comes only after a majority has confirmed that it still leads.
+	req := &kmsg.ListPartitionReassignmentsRequest{TimeoutMillis: int32(minAdminTimeout.Milliseconds())}
 	pause := wait.Backoff{First: 10 * time.Millisecond, Max: time.Second}
 	for {
-		_, index, err := n.Admin(ctx, question)
-		switch {
-		case err != nil:
+		_, index, err := n.Admin(ctx, req)
+		if err != nil {
 			return nil, err
-		case index > 0:
+		}
+		if index > 0 {
 			return n.Await(ctx, index)
-		case !pause.Sleep(ctx):
+		}
+		if !pause.Sleep(ctx) {
 			return nil, context.Cause(ctx)
 		}
-		question.TimeoutMillis = min(2*question.TimeoutMillis, int32(defaultAdminTimeout.Milliseconds()))
+		req.TimeoutMillis = min(2*req.TimeoutMillis, int32(defaultAdminTimeout.Milliseconds()))
 	}
 }
 
-// failAdmin returns nil for a request that is not the controller's.
-func failAdmin(req kmsg.Request, err error) kmsg.Response {
+// adminErrorResponse returns the response in which req failed with err, or nil if the controller does not
+// serve that API.
+func adminErrorResponse(req kmsg.Request, err error) kmsg.Response {
 	code, message := kerr.TypedErrorForCode(refusal.Code(err)), err.Error()
 	switch req := req.(type) {
 	case *kmsg.DescribeQuorumRequest:
-		return failDescribeQuorum(req, code, message)
+		return describeQuorumError(req, code, message)
 	case *kmsg.AddRaftVoterRequest:
 		return &kmsg.AddRaftVoterResponse{Version: req.Version, ErrorCode: code.Code, ErrorMessage: &message}
 	case *kmsg.RemoveRaftVoterRequest:
 		return &kmsg.RemoveRaftVoterResponse{Version: req.Version, ErrorCode: code.Code, ErrorMessage: &message}
 	}
-	return state.Fail(req, code, message)
+	return state.ErrorResponse(req, code, message)
 }
 
 func (adminCall) kind() wire.Kind { return wire.KindAdmin }
 
 func (c adminCall) decode() (kmsg.Request, error) {
 	req := kmsg.RequestForKey(c.Key)
-	if req == nil || c.Version < 0 || c.Version > req.MaxVersion() || failAdmin(req, errors.ErrUnsupported) == nil {
+	if req == nil || c.Version < 0 || c.Version > req.MaxVersion() || adminErrorResponse(req, errors.ErrUnsupported) == nil {
 		return nil, refusal.New(kerr.UnsupportedVersion,
 			"the active controller does not serve version %d of API %d", c.Version, c.Key)
 	}
@@ -123,7 +132,7 @@ func (c adminCall) decode() (kmsg.Request, error) {
 	return req, nil
 }
 
-func (c adminCall) serve(ctx context.Context, a *active) (adminReply, error) {
+func (c adminCall) serve(ctx context.Context, a *activeController) (adminReply, error) {
 	req, err := c.decode()
 	if err != nil {
 		return adminReply{}, err
@@ -149,31 +158,35 @@ func (c adminCall) serve(ctx context.Context, a *active) (adminReply, error) {
 	return adminReply{resp.AppendTo(nil), index}, nil
 }
 
-// alter waits for the brokers even if it changed nothing: a client that is told that a topic
-// exists expects to be able to use it.
-func (a *active) alter(
+// alter decides an admin request, and then waits for the brokers to apply the outcome. It waits even if
+// nothing changed, because a client that is told that a topic already exists expects to be able to use
+// it.
+func (a *activeController) alter(
 	ctx context.Context, principal string, req kmsg.Request, wait time.Duration,
 ) (kmsg.Response, uint64, error) {
 	var resp kmsg.Response
 	var handovers []Handover
 	index, err := a.decide(ctx, func(v state.View) (d state.Decision, _ error) {
 		_, _ = a.topicIDs.Read(v.Seed[:]) // never fails
-		v.LogEnds, v.Principal = a.brokers.logEnds.all(), principal
+		v.LogEnds = a.brokers.logEnds.all()
+		v.Principal = principal
 		d, resp = v.Admin(req)
 		handovers = d.Handovers
-		d, err := a.size.fit(v.Image, d)
+		d, err := a.size.checkOrPurge(v.Image, d)
 		if err != nil {
 			return d, err
 		}
-		return d, a.checkRoom(req, d)
+		return d, a.checkDiskSpace(req, d)
 	})
 	if err != nil {
 		return nil, 0, err
 	}
+	// Only these two requests wait for their handovers. Any other decision merely repeats handovers that
+	// something else began.
 	switch req.(type) {
-	case *kmsg.ElectLeadersRequest, *kmsg.AlterPartitionAssignmentsRequest: // the others only repeat handovers
+	case *kmsg.ElectLeadersRequest, *kmsg.AlterPartitionAssignmentsRequest:
 		a.awaitHandovers(ctx, handovers, wait/2)
-		v := a.view()
+		v := a.stateView()
 		if elected, ok := resp.(*kmsg.ElectLeadersResponse); ok && len(handovers) > 0 {
 			v.ConfirmPreferred(elected)
 		}

@@ -17,28 +17,28 @@ import (
 )
 
 const (
-	// balancePace is the least time between two plans while moves wait for their turn.
-	balancePace = 100 * time.Millisecond
-	// balanceRest times what a plan took must pass before the next, since no broker can be fenced
-	// while one is made.
-	balanceRest = 10
+	// minBalanceInterval is the least time between two plans while moves wait for their turn.
+	minBalanceInterval = 100 * time.Millisecond
+	// balanceRestFactor times the duration of a plan must pass before the next plan. No broker can be
+	// fenced while a plan is made, so planning may take only a small part of the time.
+	balanceRestFactor = 10
 )
 
-// A balancer is what the active controller remembers of its last plan. It belongs to the goroutine
-// that decides, and nothing is lost with it.
+// A balancer is what the active controller remembers of its last plan, to avoid planning again when
+// nothing has changed. A new controller needs none of it. It belongs to the deciding goroutine.
 type balancer struct {
-	index      uint64
+	index      uint64 // of the image that the plan was made from
 	conditions balance.Conditions
-	due        <-chan time.Time // nil while the next upkeep is soon enough
+	due        <-chan time.Time // when to plan again; nil if the next periodic run is soon enough
 }
 
 // balance starts the next moves. It plans only if something has changed since it last did.
-func (a *active) balance() {
-	b, v := &a.balancer, a.view()
+func (a *activeController) balance() {
+	b, v := &a.balancer, a.stateView()
 	conditions := v.Conditions(a.brokers)
 	if v.Image.Index() == b.index && reflect.DeepEqual(conditions, b.conditions) {
 		if b.due != nil {
-			b.due = time.After(balancePace)
+			b.due = time.After(minBalanceInterval)
 		}
 		return
 	}
@@ -52,10 +52,14 @@ func (a *active) balance() {
 	decision, busy := v.Balance(conditions)
 	*b = balancer{index: v.Image.Index(), conditions: conditions}
 	if busy {
-		b.due = time.After(max(balancePace, balanceRest*time.Since(began)))
+		b.due = time.After(max(minBalanceInterval, balanceRestFactor*time.Since(began)))
 	}
-	if len(decision.Records) > 0 && !a.carryOut(decision) {
-		b.index = 0
+	if len(decision.Records) == 0 {
+		return
+	}
+	changed := a.tryCommit(decision)
+	if !changed {
+		b.index = 0 // the commit failed, so the next call must plan again
 	}
 }
 
@@ -63,11 +67,11 @@ type balanceCall struct{ Request protocol.BalanceRequest }
 
 func (balanceCall) kind() wire.Kind { return wire.KindBalance }
 
-func (c balanceCall) serve(ctx context.Context, a *active) (protocol.BalanceReply, error) {
+func (c balanceCall) serve(ctx context.Context, a *activeController) (protocol.BalanceReply, error) {
 	var reply func() protocol.BalanceReply
 	var decided []metadata.Record
 	index, err := a.decide(ctx, func(v state.View) (d state.Decision, err error) {
-		d, reply, err = v.Steer(c.Request, v.Conditions(a.brokers))
+		d, reply, err = v.ServeBalance(c.Request, v.Conditions(a.brokers))
 		decided = d.Records
 		if len(decided) > 0 && a.balancer.due == nil {
 			a.balancer.due = time.After(0)
@@ -82,7 +86,8 @@ func (c balanceCall) serve(ctx context.Context, a *active) (protocol.BalanceRepl
 			a.log.Info("a client began or undid a drain", "broker", put.Broker.ID, "draining", put.Broker.Draining)
 		}
 	}
-	// Whoever is told that the moves are over may stop a broker, or look at any other's metadata.
+	// A client that is told that the moves are over may go on to stop a broker, or to read any broker's
+	// metadata. So the brokers apply the change first.
 	a.brokers.awaitApplied(ctx, index, time.Second)
 	return reply(), nil
 }
@@ -91,7 +96,7 @@ func (c balanceCall) serve(ctx context.Context, a *active) (protocol.BalanceRepl
 func (n *Node) Balance(ctx context.Context, req protocol.BalanceRequest) protocol.BalanceReply {
 	ctx, cancel := context.WithTimeout(ctx, defaultAdminTimeout)
 	defer cancel()
-	reply, err := forward(ctx, n, callPatience, balanceCall{req})
+	reply, err := forward(ctx, n, callTimeout, balanceCall{req})
 	if err == nil {
 		return reply
 	}

@@ -10,18 +10,18 @@ import (
 	"github.com/ottla-dev/ottla/controller/internal/state"
 )
 
-// logChanges gives the reason for every election, change of an ISR and move. Elections and ISRs
-// get one line for each reason, since a failure can change thousands. Each partition has a line of
-// its own at debug level, or as a warning if it may have lost data.
-func (a *active) logChanges(changes []state.Change) {
-	leaders, isrs := digest{}, digest{}
+// logChanges logs the reason for every election, ISR change and move. One failure can change thousands of
+// partitions, so elections and ISR changes get one line for each reason. Each partition also has a line
+// of its own at debug level, which is a warning if it may have lost data.
+func (a *activeController) logChanges(changes []state.Change) {
+	leaders, isrs := changesByReason{}, changesByReason{}
 	for _, c := range changes {
 		if c.Before == nil || c.After == nil {
 			continue
 		}
 		level, message := slog.LevelDebug, "changed a partition"
 		if c.Unclean {
-			a.unclean.Add(1)
+			a.uncleanElections.Add(1)
 			level, message = slog.LevelWarn, "elected a leader that may lack acknowledged records"
 		}
 		if a.log.Enabled(a.ctx, level) {
@@ -41,7 +41,7 @@ func (a *active) logChanges(changes []state.Change) {
 	isrs.write(a.log, "changed in-sync replicas")
 }
 
-func (a *active) logMove(c state.Change) {
+func (a *activeController) logMove(c state.Change) {
 	switch from, to := c.Before.Target(), c.After.Target(); {
 	case !slices.Equal(from, to):
 		a.log.Info("moving a partition", "topic", c.Topic, "partition", c.Partition,
@@ -51,17 +51,17 @@ func (a *active) logMove(c state.Change) {
 	}
 }
 
-// A digest counts partitions by reason, and names the first few.
-type digest map[string]*tally
+// A changesByReason counts changed partitions for each reason, and names the first ten.
+type changesByReason map[string]*changeCount
 
-type tally struct {
+type changeCount struct {
 	count int
 	first []string
 }
 
-func (d digest) add(c state.Change, detail func() string) {
+func (d changesByReason) add(c state.Change, detail func() string) {
 	const maxNamed = 10
-	t := cmp.Or(d[c.Reason], new(tally))
+	t := cmp.Or(d[c.Reason], new(changeCount))
 	d[c.Reason] = t
 	t.count++
 	if t.count <= maxNamed {
@@ -69,7 +69,7 @@ func (d digest) add(c state.Change, detail func() string) {
 	}
 }
 
-func (d digest) write(log *slog.Logger, message string) {
+func (d changesByReason) write(log *slog.Logger, message string) {
 	for _, reason := range slices.Sorted(maps.Keys(d)) {
 		log.Info(message, "reason", reason, "partitions", d[reason].count, "first", d[reason].first)
 	}

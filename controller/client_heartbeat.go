@@ -14,22 +14,25 @@ import (
 	"github.com/ottla-dev/ottla/internal/wait"
 )
 
-// heartbeatPatience is how long after its interval a heartbeat may go unanswered.
-const heartbeatPatience = time.Second
+// heartbeatTimeout is how long a heartbeat may go unanswered, on top of the interval for which it is
+// parked.
+const heartbeatTimeout = time.Second
 
-// An inbox is what the controller has asked for and not yet been sent.
-type inbox struct {
-	questions []question
-	index     uint64                // on which the broker must act before it answers them
-	probed    map[int32]probeResult // by suspect; replaced, never changed
+// pendingAnswers holds what the controller has asked of this broker and has not received yet.
+// sendHeartbeats and probeForController fill it, and sendUpdates empties it.
+type pendingAnswers struct {
+	queries []logEndQuery
+	index   uint64              // the broker must apply this image before it answers the queries
+	probed  map[int32]peerProbe // finished probes, by suspect; the map is replaced, never modified
 }
 
-// sendHeartbeat reports false if there should be no more.
-func (c *Client) sendHeartbeat(h heartbeatCall) (tasks, bool) {
+// sendHeartbeat sends one heartbeat. It reports false once the node has stopped.
+func (c *Client) sendHeartbeat(h heartbeatCall) (heartbeatReply, bool) {
 	n := c.node
 	h.From, _ = c.self.get()
-	h.Interval, h.local = min(n.cfg.BrokerHeartbeatInterval, maxHeartbeatInterval), true
-	t, err := forward(n.ctx, n, h.Interval+heartbeatPatience, h)
+	h.Interval = min(n.cfg.BrokerHeartbeatInterval, maxHeartbeatInterval)
+	h.local = true // arrives only if this node is the active controller
+	reply, err := forward(n.ctx, n, h.Interval+heartbeatTimeout, h)
 	switch {
 	case err == nil:
 		c.noteContact()
@@ -38,38 +41,41 @@ func (c *Client) sendHeartbeat(h heartbeatCall) (tasks, bool) {
 			"another process has taken node.id %d: %w", n.cfg.NodeID, err))
 	case n.ctx.Err() == nil:
 		n.log.Warn("the controller refused a heartbeat", "err", err)
-		wait.Sleep(n.ctx, heartbeatPatience)
+		wait.Sleep(n.ctx, heartbeatTimeout)
 	}
-	return t, n.ctx.Err() == nil
+	return reply, n.ctx.Err() == nil
 }
 
-// sendHeartbeats keeps one heartbeat parked at the controller, and takes the tasks of its reply.
+// sendHeartbeats always keeps one heartbeat parked at the controller, and starts the tasks in each reply.
 func (c *Client) sendHeartbeats() {
-	for news := uint64(0); ; {
+	for taskVersion := uint64(0); ; {
 		applied, _ := c.applied.get()
-		t, ok := c.sendHeartbeat(heartbeatCall{Applied: applied, Park: true, News: news})
+		reply, ok := c.sendHeartbeat(heartbeatCall{Applied: applied, Park: true, News: taskVersion})
 		if !ok {
 			return
 		}
-		news = t.News
-		c.fenced.Store(t.Fenced)
-		for _, p := range t.Probes {
-			c.witness(p)
+		taskVersion = reply.News
+		c.fenced.Store(reply.Fenced)
+		for _, p := range reply.Probes {
+			c.probeForController(p)
 		}
-		if t.HandOver != nil {
+		if reply.HandOver != nil {
 			select {
-			case c.handovers <- t.HandOver:
-			default: // the controller asks again
+			case c.handovers <- reply.HandOver:
+			default: // the queue is full, and the controller will ask again
 			}
 		}
-		if len(t.Questions) > 0 {
-			c.inbox.update(func(in *inbox) { in.questions, in.index = t.Questions, t.Index })
+		if len(reply.Questions) > 0 {
+			c.pending.update(func(pending *pendingAnswers) {
+				pending.queries, pending.index = reply.Questions, reply.Index
+			})
 		}
 	}
 }
 
-// witness probes a suspect for the controller, unless it is doing so already.
-func (c *Client) witness(p liveness.Probe) {
+// probeForController probes a suspected broker on the controller's behalf, unless a probe of that broker
+// is already under way.
+func (c *Client) probeForController(p liveness.Probe) {
 	c.mu.Lock()
 	busy := c.probing[p.Broker]
 	c.probing[p.Broker] = true
@@ -78,12 +84,12 @@ func (c *Client) witness(p liveness.Probe) {
 		return
 	}
 	c.node.spawn(func() {
-		verdict := c.node.pool.Probe(c.node.ctx, p.Address, liveness.ProbePatience)
-		c.inbox.update(func(in *inbox) {
-			all := map[int32]probeResult{}
-			maps.Copy(all, in.probed)
-			all[p.Broker] = probeResult{p, verdict}
-			in.probed = all
+		result := c.node.pool.Probe(c.node.ctx, p.Address, liveness.ProbeTimeout)
+		c.pending.update(func(pending *pendingAnswers) {
+			all := map[int32]peerProbe{}
+			maps.Copy(all, pending.probed)
+			all[p.Broker] = peerProbe{p, result}
+			pending.probed = all
 		})
 		c.mu.Lock()
 		delete(c.probing, p.Broker)
@@ -91,31 +97,33 @@ func (c *Client) witness(p liveness.Probe) {
 	})
 }
 
-// sendReports tells the controller of progress and results without waiting for the next heartbeat.
-func (c *Client) sendReports(logEnd LogEndFunc) {
+// sendUpdates sends an extra heartbeat, which does not park, as soon as the broker has applied a newer
+// image, has finished a probe, or can answer log end queries.
+func (c *Client) sendUpdates(logEnd LogEndFunc) {
 	var reported uint64
 	for {
 		applied, advanced := c.applied.get()
-		in, delivered := c.inbox.get()
-		answerable := len(in.questions) > 0 && applied >= in.index
-		if applied == reported && !answerable && len(in.probed) == 0 {
+		pending, asked := c.pending.get()
+		answerable := len(pending.queries) > 0 && applied >= pending.index
+		if applied == reported && !answerable && len(pending.probed) == 0 {
 			select {
 			case <-advanced:
-			case <-delivered:
+			case <-asked:
 			case <-c.node.ctx.Done():
 				return
 			}
 			continue
 		}
 		h := heartbeatCall{Applied: applied}
-		var questions []question
-		c.inbox.update(func(in *inbox) {
-			h.Probed, in.probed = slices.Collect(maps.Values(in.probed)), nil
-			if applied >= in.index {
-				questions, in.questions = in.questions, nil
+		var queries []logEndQuery
+		c.pending.update(func(pending *pendingAnswers) {
+			h.Probed = slices.Collect(maps.Values(pending.probed))
+			pending.probed = nil
+			if applied >= pending.index {
+				queries, pending.queries = pending.queries, nil
 			}
 		})
-		for _, q := range questions {
+		for _, q := range queries {
 			h.LogEnds = append(h.LogEnds, state.LogEnd{
 				TopicID: q.TopicID, Partition: q.Partition, LeaderEpoch: q.LeaderEpoch,
 				LogSummary: logEnd(q.TopicID, q.Partition),

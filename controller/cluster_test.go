@@ -28,7 +28,7 @@ import (
 	"github.com/ottla-dev/ottla/internal/testkit"
 )
 
-// A cluster runs real Nodes on fake time. Its brokers hold no records: they act on each image at
+// A cluster runs real Nodes on fake time. Its brokers hold no records: they apply each image at
 // once, and as leaders take every serving replica into the ISR.
 type cluster struct {
 	t       *testing.T
@@ -40,11 +40,11 @@ type cluster struct {
 	images map[uint64][]byte // what each index has looked like, on any node
 }
 
-// A host is what outlasts a process.
+// A host holds what outlasts a process: its settings and its disk.
 type host struct {
 	id       int32
 	settings map[string]string
-	name     string // in its addresses
+	name     string // the host name in its addresses
 	levels   metadata.Levels
 	*disk
 	*process
@@ -85,6 +85,9 @@ type slowStore struct {
 
 	full, exhausted atomic.Bool
 }
+
+func (s *slowStore) hang() { s.hung.update(func(hung *bool) { *hung = true }) }
+func (s *slowStore) thaw() { s.hung.update(func(hung *bool) { *hung = false }) }
 
 func (s *slowStore) Reserve(int) error {
 	if s.full.Load() {
@@ -259,19 +262,19 @@ func (p *process) eachImage(act func(*metadata.Image)) {
 
 func (p *process) growISRs(image *metadata.Image) {
 	var changes []ISRChange
-	var found []PartitionID // logs that were taken to be lost with a disk
+	var toReinstate []PartitionID // replicas that the controller listed as offline after a lost disk
 	for topic := range image.Topics() {
 		for i := range topic.PartitionCount() {
 			part := topic.Partition(i)
 			if part.Leader == metadata.NoLeader && slices.Contains(part.Offline, p.id) {
-				found = append(found, PartitionID{TopicID: topic.ID, Partition: i})
+				toReinstate = append(toReinstate, PartitionID{TopicID: topic.ID, Partition: i})
 			}
 			change := ISRChange{
 				TopicID: topic.ID, Partition: i, LeaderEpoch: part.LeaderEpoch, PartitionEpoch: part.Epoch,
 			}
 			for _, id := range part.Replicas {
 				if b := image.Broker(id); b.Active() && part.Leader == p.id && p.reaches(b) {
-					change.ISR = append(change.ISR, memberOf(b))
+					change.ISR = append(change.ISR, processOf(b))
 				}
 			}
 			if len(change.ISR) > len(part.ISR) {
@@ -282,15 +285,15 @@ func (p *process) growISRs(image *metadata.Image) {
 	if len(changes) > 0 {
 		_, _ = p.ChangeISR(p.alive, changes) // a refusal means that a newer image is coming
 	}
-	if len(found) > 0 {
-		_, _ = p.Reinstate(p.alive, found)
+	if len(toReinstate) > 0 {
+		_, _ = p.Reinstate(p.alive, toReinstate)
 	}
 }
 
 // handOver plays a leader whose followers have always caught up.
 func (p *process) handOver(handovers []Handover) {
 	var changes []ISRChange
-	for _, h := range (state.View{Image: p.image()}).Pending(handovers) {
+	for _, h := range (state.View{Image: p.image()}).PendingHandovers(handovers) {
 		part := p.image().StoredTopic(h.TopicID).Partition(h.Partition)
 		change := ISRChange{
 			TopicID: h.TopicID, Partition: h.Partition, LeaderEpoch: h.LeaderEpoch, PartitionEpoch: part.Epoch,
@@ -343,7 +346,7 @@ func (c *cluster) kill(ids ...int32) {
 	for _, id := range ids {
 		h := c.hosts[id]
 		h.store.PowerCut()
-		h.store.hung.set(false)
+		h.store.thaw()
 		c.must(h.Close())
 		h.broker.Wait()
 	}
@@ -359,18 +362,28 @@ func (c *cluster) stop(id int32) {
 	h.cleanEpoch = h.epoch.Load()
 }
 
-// isolate cuts or mends all of a host's links. To the others, that is what a pause looks like.
-func (c *cluster) isolate(id int32, cut bool) {
+// isolate cuts all of a host's links. To the others, that is what a pause looks like.
+func (c *cluster) isolate(id int32) {
 	for other := range c.hosts {
 		if other != id {
-			c.sever(id, other, cut)
+			c.sever(id, other)
 		}
 	}
 }
 
-func (c *cluster) sever(a, b int32, cut bool) {
-	c.network.setCut(a, b, cut)
-	c.network.setCut(b, a, cut)
+// reconnect restores all of a host's links.
+func (c *cluster) reconnect(id int32) {
+	for other := range c.hosts {
+		if other != id {
+			c.network.restoreLink(id, other)
+			c.network.restoreLink(other, id)
+		}
+	}
+}
+
+func (c *cluster) sever(a, b int32) {
+	c.network.cutLink(a, b)
+	c.network.cutLink(b, a)
 }
 
 func (c *cluster) running() []int32 {

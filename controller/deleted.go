@@ -17,9 +17,10 @@ import (
 // An Undeletion asks for a deleted topic back.
 type Undeletion = state.Undeletion
 
-// undeleteWait bounds each of an undeletion's two waits for the brokers. By then one that applies no
-// metadata has been fenced, and the call still ends before its sender repeats it.
-const undeleteWait = callPatience * 2 / 5
+// undeleteWait, 4 s, bounds each of an undeletion's two waits for the brokers. Together they outlast the
+// default session timeout, after which a broker that applies no metadata is fenced. They still end before
+// the sender repeats the call.
+const undeleteWait = callTimeout * 2 / 5
 
 type undeleteCall struct {
 	Undeletion Undeletion
@@ -34,7 +35,7 @@ type Undeleted struct {
 
 func (undeleteCall) kind() wire.Kind { return wire.KindUndelete }
 
-func (c undeleteCall) serve(ctx context.Context, a *active) (outcome Undeleted, err error) {
+func (c undeleteCall) serve(ctx context.Context, a *activeController) (outcome Undeleted, err error) {
 	type step = func(state.View, Undeletion) (state.Decision, *metadata.Topic, error)
 	for _, step := range []step{state.View.PrepareUndelete, state.View.Undelete} {
 		var replaced *metadata.Topic
@@ -56,22 +57,22 @@ func (c undeleteCall) serve(ctx context.Context, a *active) (outcome Undeleted, 
 	return outcome, nil
 }
 
-// Undelete has the active controller bring a deleted topic back. It returns once the live brokers
-// have acted on that. Its errors have Kafka's codes.
+// Undelete has the active controller bring a deleted topic back. It returns once the live brokers have
+// applied that. Its errors have Kafka's codes.
 func (n *Node) Undelete(ctx context.Context, u Undeletion) (Undeleted, error) {
-	return forwardInTime(ctx, n, undeleteCall{Undeletion: u})
+	return forwardWithDeadline(ctx, n, undeleteCall{Undeletion: u})
 }
 
-// CheckUndelete says what Undelete would do.
+// CheckUndelete returns what Undelete would do, and changes nothing.
 func (n *Node) CheckUndelete(ctx context.Context, u Undeletion) (Undeleted, error) {
-	return forwardInTime(ctx, n, undeleteCall{Undeletion: u, DryRun: true})
+	return forwardWithDeadline(ctx, n, undeleteCall{Undeletion: u, DryRun: true})
 }
 
 type purgeCall struct{ Topics []protocol.TopicID }
 
 func (purgeCall) kind() wire.Kind { return wire.KindPurge }
 
-func (c purgeCall) serve(ctx context.Context, a *active) (committed, error) {
+func (c purgeCall) serve(ctx context.Context, a *activeController) (committed, error) {
 	index, err := a.decide(ctx, func(v state.View) (state.Decision, error) { return v.Purge(c.Topics...), nil })
 	if err == nil {
 		a.brokers.awaitApplied(ctx, index, time.Second)
@@ -79,18 +80,19 @@ func (c purgeCall) serve(ctx context.Context, a *active) (committed, error) {
 	return committedAt(index, err)
 }
 
-// Purge has the active controller end those of the topics that are deleted. Every image from the
-// returned index on shows the outcome.
+// Purge has the active controller remove deleted topics for good. It skips topics that are not deleted.
+// Every image from the returned index on shows the outcome.
 func (n *Node) Purge(ctx context.Context, topics ...protocol.TopicID) (index uint64, err error) {
-	reply, err := forwardInTime(ctx, n, purgeCall{topics})
+	reply, err := forwardWithDeadline(ctx, n, purgeCall{topics})
 	return reply.Index, err
 }
 
-// forwardInTime is forward for a caller that has to answer its client.
-func forwardInTime[Call call[Reply], Reply any](ctx context.Context, n *Node, c Call) (Reply, error) {
+// forwardWithDeadline is forward for a caller that has to answer a Kafka client. It gives up after 15 s
+// with REQUEST_TIMED_OUT.
+func forwardWithDeadline[Call call[Reply], Reply any](ctx context.Context, n *Node, c Call) (Reply, error) {
 	ctx, cancel := context.WithTimeout(ctx, defaultAdminTimeout)
 	defer cancel()
-	reply, err := forward(ctx, n, callPatience, c)
+	reply, err := forward(ctx, n, callTimeout, c)
 	if _, refused := errors.AsType[*refusal.Error](err); err != nil && !refused {
 		err = refusal.New(kerr.RequestTimedOut, "the metadata quorum did not answer, and the request may "+
 			"yet take effect; check that a majority of the voters is running")
@@ -105,21 +107,21 @@ type confirmRemovalsCall struct {
 
 func (confirmRemovalsCall) kind() wire.Kind { return wire.KindConfirmRemovals }
 
-func (c confirmRemovalsCall) serve(ctx context.Context, a *active) (committed, error) {
+func (c confirmRemovalsCall) serve(ctx context.Context, a *activeController) (committed, error) {
 	return committedAt(a.decide(ctx, func(v state.View) (state.Decision, error) {
 		return v.ConfirmRemovals(c.From, c.Removals)
 	}))
 }
 
-// ConfirmRemovals says that this broker has durably carried out removals. Every image from the
-// returned index on shows the outcome.
+// ConfirmRemovals tells the controller that this broker has durably deleted the logs that the removals
+// name. Every image from the returned index on shows the outcome.
 func (c *Client) ConfirmRemovals(ctx context.Context, removals []metadata.Removal) (index uint64, err error) {
 	reply, err := request(ctx, c, func(self Member) confirmRemovalsCall { return confirmRemovalsCall{self, removals} })
 	return reply.Index, err
 }
 
-// logDeletions says what a decision did to topics that cannot be seen from outside.
-func (a *active) logDeletions(before *metadata.Image, records []metadata.Record) {
+// logDeletions logs each topic that the records delete, undelete or purge.
+func (a *activeController) logDeletions(before *metadata.Image, records []metadata.Record) {
 	for _, record := range records {
 		switch r := record.(type) {
 		case *metadata.KeepTopic:

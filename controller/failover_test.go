@@ -15,7 +15,7 @@ import (
 // The limits in these tests are on fake time, so they bound the timers and not the machine.
 func TestFailover(t *testing.T) {
 	kill := func(c *cluster, id int32) { c.kill(id) }
-	pause := func(c *cluster, id int32) { c.isolate(id, true) }
+	pause := func(c *cluster, id int32) { c.isolate(id) }
 	for _, tt := range []struct {
 		name   string
 		victim func(*cluster) int32
@@ -111,9 +111,9 @@ func TestHiccupsChangeNothing(t *testing.T) {
 		term := c.hosts[1].Status().Term
 		c.undisturbed(func() {
 			for i := range int32(30) {
-				c.isolate(1+i%3, true)
+				c.isolate(1 + i%3)
 				time.Sleep(250 * time.Millisecond)
-				c.isolate(1+i%3, false)
+				c.reconnect(1 + i%3)
 				time.Sleep(330 * time.Millisecond)
 			}
 		})
@@ -168,9 +168,9 @@ func TestNewControllerFencesNobodyWhoLives(t *testing.T) {
 				c.start(old)
 				time.Sleep(time.Second)
 				old = c.leader()
-				c.isolate(old, true)
+				c.isolate(old)
 				time.Sleep(5 * time.Second)
-				c.isolate(old, false)
+				c.reconnect(old)
 				time.Sleep(time.Second)
 			}
 		})
@@ -181,13 +181,13 @@ func TestBrokerThatItsPeersReachKeepsItsPartitionsForTheWholeSession(t *testing.
 	inTrio(t, func(c *cluster) {
 		leader, victim := c.leader(), c.follower()
 		c.undisturbed(func() {
-			c.sever(leader, victim, true)
+			c.sever(leader, victim)
 			time.Sleep(2 * time.Second)
 		})
 		c.within(1500*time.Millisecond, "the session ends", c.everywhere([]int32{leader}, ledWithout(victim)))
 		c.logged("sent no heartbeat for 6s")
 		if c.leader() != leader {
-			t.Error("one voter's doubt deposed the controller")
+			t.Error("one voter that lost contact deposed the controller")
 		}
 	})
 }
@@ -202,9 +202,9 @@ func TestControllerCutOffFromMostBrokersWaitsForTheSession(t *testing.T) {
 		c.awaitServing(1, 2, 3)
 		c.create(1, "t", 3, 3)
 		c.undisturbed(func() {
-			c.isolate(1, true)
+			c.isolate(1)
 			time.Sleep(4 * time.Second)
-			c.isolate(1, false)
+			c.reconnect(1)
 		})
 	})
 }
@@ -218,14 +218,14 @@ func TestSuspectKeepsThePartitionsThatNobodyElseCanLead(t *testing.T) {
 				return h.image().Topic("single").Partition(i).Leader < 0
 			})
 		}
-		c.isolate(victim, true)
+		c.isolate(victim)
 		c.within(time.Second, "the replicated partitions move", c.everywhere(c.others(victim), ledWithout(victim)))
 		time.Sleep(4 * time.Second)
 		if leaderless() {
 			t.Error("a suspicion took a partition offline")
 		}
 		c.within(2*time.Second, "the session ends", leaderless)
-		c.isolate(victim, false)
+		c.reconnect(victim)
 		c.within(2*time.Second, "it leads again", func() bool { return !leaderless() })
 	})
 }
@@ -241,15 +241,15 @@ func TestTwoSuspectsDoNotHandALeadershipBackAndForth(t *testing.T) {
 		req.Topics[0].ReplicaAssignment = []kmsg.CreateTopicsRequestTopicReplicaAssignment{{Replicas: []int32{4, 5}}}
 		c.admin(1, req)
 		c.create(1, "single", 5, 1)
-		c.isolate(4, true)
-		c.isolate(5, true)
+		c.isolate(4)
+		c.isolate(5)
 		time.Sleep(4 * time.Second)
 		c.logged("keeps only the partitions")
 		if epoch := c.hosts[1].image().Topic("shared").Partition(0).LeaderEpoch; epoch > 2 {
 			t.Errorf("the leader changed %d times", epoch)
 		}
 		back := 9 - c.hosts[1].image().Topic("shared").Partition(0).Leader
-		c.isolate(back, false)
+		c.reconnect(back)
 		c.within(time.Second, "the one that is back takes over", func() bool {
 			return c.hosts[1].image().Topic("shared").Partition(0).Leader == back
 		})
@@ -351,9 +351,9 @@ func TestSecondProcessWithANodeIDWaitsForTheFirstToFail(t *testing.T) {
 			t.Fatalf("the second registered as %d; the first has %v", second.epoch.Load(), first.Err())
 		}
 		c.logged("another process running with this node.id")
-		c.isolate(4, true)
+		c.isolate(4)
 		c.within(2*time.Second, "the second registers", func() bool { return second.epoch.Load() != 0 })
-		c.isolate(4, false)
+		c.reconnect(4)
 		c.awaitFailure(4, "another process has taken node.id 4")
 	})
 }
@@ -365,7 +365,7 @@ func TestDelayedRegistrationOfADeadProcessIsRefused(t *testing.T) {
 		c.kill(h.id)
 		c.start(h.id)
 		c.awaitServing(1, 2, 3)
-		if epoch, err := forward(c.t.Context(), h.Node, callPatience, delayed); err == nil {
+		if epoch, err := forward(c.t.Context(), h.Node, callTimeout, delayed); err == nil {
 			t.Errorf("it registered with epoch %d", epoch)
 		}
 	})

@@ -43,9 +43,9 @@ func (c *cluster) runFaults(random *rand.Rand) {
 	pick := func(ids []int32) int32 { return ids[random.IntN(len(ids))] }
 	heal := func() {
 		for _, id := range all {
-			c.isolate(id, false)
+			c.reconnect(id)
 			c.hosts[id].store.delay.Store(0)
-			c.hosts[id].store.hung.set(false)
+			c.hosts[id].store.thaw()
 			if !slices.Contains(c.running(), id) {
 				c.start(id)
 			}
@@ -68,10 +68,10 @@ func (c *cluster) runFaults(random *rand.Rand) {
 				c.start(victim)
 			}
 		case 2:
-			c.isolate(victim, true)
+			c.isolate(victim)
 		case 3:
-			c.network.setCut(victim, pick(all), true)
-			c.network.setCut(victim, victim, false)
+			c.network.cutLink(victim, pick(all))
+			c.network.restoreLink(victim, victim)
 		case 4:
 			c.hosts[victim].store.delay.Store(int64(random.IntN(300)) * int64(time.Millisecond))
 		case 5:
@@ -84,7 +84,7 @@ func (c *cluster) runFaults(random *rand.Rand) {
 			c.wipe(victim)
 			c.start(victim)
 		case 7:
-			c.hosts[victim].store.hung.set(true)
+			c.hosts[victim].store.hang()
 			time.Sleep(time.Duration(random.IntN(10_000)) * time.Millisecond)
 		default:
 			heal()

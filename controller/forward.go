@@ -13,23 +13,29 @@ import (
 	"github.com/ottla-dev/ottla/internal/wait"
 )
 
-// A call is a request that only the active controller can serve, from whichever node it is made.
+// A call is a request that only the active controller can serve. Any node may make one, through
+// [forward].
+//
+// Calls and their replies travel between nodes as JSON, and the first release must be able to read them.
+// So their exported fields are never renamed. Package wire explains how to add a field.
 type call[Reply any] interface {
 	kind() wire.Kind
-	serve(ctx context.Context, a *active) (Reply, error)
+	serve(ctx context.Context, a *activeController) (Reply, error)
 }
 
-// An envelope keeps a call from being served by another cluster that has taken over an address.
+// An envelope wraps a call with the id of the sender's quorum, so that another cluster that has taken
+// over an address does not serve it.
 type envelope[Call any] struct {
 	Lineage uint64
 	Call    Call
 }
 
 const (
-	// callPatience is how long a call may go unanswered before it is made again.
-	callPatience = 10 * time.Second
-	// lastWords is how long a deposed controller is given to deliver an answer that it has ready.
-	lastWords = 30 * time.Millisecond
+	// callTimeout is how long a call may go unanswered before it is made again.
+	callTimeout = 10 * time.Second
+	// oldTermReplyWait is how long a call stays open after the term has changed, in case the previous
+	// controller's reply is already on its way.
+	oldTermReplyWait = 30 * time.Millisecond
 )
 
 func errNotActive() error {
@@ -40,7 +46,7 @@ func (n *Node) handleCalls() {
 	handle[registerBrokerCall](n)
 	handle[registerControllerCall](n)
 	handle[heartbeatCall](n)
-	handle[changeISRCall](n)
+	handle[alterPartitionCall](n)
 	handle[resignCall](n)
 	handle[reinstateCall](n)
 	handle[producerIDsCall](n)
@@ -53,6 +59,7 @@ func (n *Node) handleCalls() {
 	handle[confirmRemovalsCall](n)
 }
 
+// handle lets this node serve calls of one type from other nodes.
 func handle[Call call[Reply], Reply any](n *Node) {
 	var blank Call
 	wire.Method[envelope[Call], Reply](blank.kind()).Handle(n.mux,
@@ -60,16 +67,17 @@ func handle[Call call[Reply], Reply any](n *Node) {
 			if e.Lineage != n.quorum.View().Lineage() {
 				return reply, errNotActive()
 			}
-			return serveHere(ctx, n, e.Call)
+			return serveLocally(ctx, n, e.Call)
 		})
 }
 
-// serveHere waits for a node that has just been elected to become active.
-func serveHere[Reply any](ctx context.Context, n *Node, c call[Reply]) (reply Reply, err error) {
+// serveLocally serves c on this node's activeController. If the node has just been elected, it waits for
+// the node to become active. On any other node it returns NOT_CONTROLLER.
+func serveLocally[Reply any](ctx context.Context, n *Node, c call[Reply]) (reply Reply, err error) {
 	for {
 		a, activated := n.active.get()
 		if a != nil && a.ctx.Err() == nil {
-			ctx, cancel := either(ctx, a.ctx)
+			ctx, cancel := mergeContexts(ctx, a.ctx)
 			defer cancel()
 			reply, err = c.serve(ctx, a)
 			if err != nil && a.ctx.Err() != nil {
@@ -90,12 +98,13 @@ func serveHere[Reply any](ctx context.Context, n *Node, c call[Reply]) (reply Re
 	}
 }
 
-// forward has the active controller serve c, and repeats it through elections and broken
-// connections until it is answered or refused, or ctx ends. So c may be served more than once.
+// forward has the active controller serve c. It repeats the call through elections and broken connections
+// until the call is answered or refused, or ctx ends. So c may be served more than once. timeout applies
+// to each try.
 func forward[Call call[Reply], Reply any](
-	ctx context.Context, n *Node, patience time.Duration, c Call,
+	ctx context.Context, n *Node, timeout time.Duration, c Call,
 ) (reply Reply, err error) {
-	ctx, cancel := n.bind(ctx)
+	ctx, cancel := n.untilStopped(ctx)
 	defer cancel()
 	pause := wait.Backoff{First: 5 * time.Millisecond, Max: 100 * time.Millisecond}
 	for {
@@ -104,9 +113,9 @@ func forward[Call call[Reply], Reply any](
 			return reply, context.Cause(ctx)
 		}
 		if v.Local {
-			reply, err = serveHere(ctx, n, c)
+			reply, err = serveLocally(ctx, n, c)
 		} else {
-			reply, err = callLeader(ctx, n, v, patience, c)
+			reply, err = callLeader(ctx, n, v, timeout, c)
 		}
 		if !errors.Is(err, kerr.NotController) {
 			return reply, err
@@ -121,13 +130,14 @@ func forward[Call call[Reply], Reply any](
 	}
 }
 
-// callLeader gives NOT_CONTROLLER for a call that got no answer, so that it is made again.
+// callLeader sends c to the quorum's leader. It turns a call that got no answer into NOT_CONTROLLER, so
+// that forward makes it again.
 func callLeader[Call call[Reply], Reply any](
-	ctx context.Context, n *Node, v quorum.View, patience time.Duration, c Call,
+	ctx context.Context, n *Node, v quorum.View, timeout time.Duration, c Call,
 ) (Reply, error) {
-	limited, cancel := wire.Patiently(ctx, patience)
+	limited, cancel := wire.WithRunningTimeout(ctx, timeout)
 	defer cancel()
-	defer context.AfterFunc(v.TermOver, func() { time.AfterFunc(lastWords, cancel) })()
+	defer context.AfterFunc(v.TermOver, func() { time.AfterFunc(oldTermReplyWait, cancel) })()
 	address := n.quorum.Address(v.Leader)
 	reply, err := wire.Method[envelope[Call], Reply](c.kind()).
 		Call(limited, n.pool, address, envelope[Call]{v.Lineage(), c})

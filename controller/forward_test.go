@@ -36,8 +36,8 @@ func FuzzServe(f *testing.F) {
 	levels := metadata.Levels{Min: format.MinLevel, Max: format.MaxLevel}
 	seedCall(f, registerBrokerCall{Broker: metadata.Broker{ID: 2, Levels: levels}})
 	seedCall(f, registerControllerCall{metadata.Controller{ID: 2, Levels: levels}})
-	seedCall(f, heartbeatCall{From: from, Park: true, Probed: []probeResult{{}}, LogEnds: []state.LogEnd{{}}})
-	seedCall(f, changeISRCall{from, []ISRChange{{ISR: []Member{from}}}})
+	seedCall(f, heartbeatCall{From: from, Park: true, Probed: []peerProbe{{}}, LogEnds: []state.LogEnd{{}}})
+	seedCall(f, alterPartitionCall{from, []ISRChange{{ISR: []Member{from}}}})
 	seedCall(f, resignCall{From: from, Partitions: []PartitionID{{}}})
 	seedCall(f, producerIDsCall{from})
 	seedCall(f, leaveCall{From: from})

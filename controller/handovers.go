@@ -18,21 +18,22 @@ type (
 	Departure = state.Departure
 )
 
-// A handoverTask is the handovers that one leader is asked for.
+// A handoverTask holds the handovers that one leader is asked to make.
 type handoverTask struct {
 	Handovers []Handover
-	Index     uint64 // on which the broker must act first
+	Index     uint64 // the broker must apply this image first
 }
 
-// handoverMail holds the handovers until the next heartbeats of their leaders, at most one for each
-// partition. A reply may be lost, since each handover is asked for again. It is safe for concurrent use.
-type handoverMail struct {
+// pendingHandovers holds handovers until they go out in the reply to their leader's heartbeat. It holds
+// at most one for each partition. A lost reply does no harm, because the controller asks again until the
+// handover has happened. It is safe for concurrent use.
+type pendingHandovers struct {
 	mu       sync.Mutex
 	byLeader map[int32]map[PartitionID]Handover
 	index    uint64
 }
 
-func (m *handoverMail) put(handovers []Handover, index uint64) {
+func (m *pendingHandovers) put(handovers []Handover, index uint64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.byLeader == nil {
@@ -47,8 +48,8 @@ func (m *handoverMail) put(handovers []Handover, index uint64) {
 	m.index = max(m.index, index)
 }
 
-// take returns nil if the leader has none waiting.
-func (m *handoverMail) take(leader int32) *handoverTask {
+// take removes and returns a leader's handovers, or returns nil if it has none.
+func (m *pendingHandovers) take(leader int32) *handoverTask {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	waiting := m.byLeader[leader]
@@ -59,24 +60,26 @@ func (m *handoverMail) take(leader int32) *handoverTask {
 	return &handoverTask{Handovers: slices.Collect(maps.Values(waiting)), Index: m.index}
 }
 
-// askForHandovers passes handovers to their leaders. The current image must show what led to them.
-func (a *active) askForHandovers(handovers []Handover) {
+// askForHandovers sends handovers to their leaders. The decision that produced them must already be in
+// the current image.
+func (a *activeController) askForHandovers(handovers []Handover) {
 	if len(handovers) > 0 {
 		a.brokers.handovers.put(handovers, a.image().Index())
-		a.brokers.announce()
+		a.brokers.wakeHeartbeats()
 	}
 }
 
-// awaitHandovers asks for handovers again each second, until they have happened or limit has passed.
-func (a *active) awaitHandovers(ctx context.Context, handovers []Handover, limit time.Duration) {
+// awaitHandovers waits, for at most limit, until the handovers have happened. It asks for them again each
+// second.
+func (a *activeController) awaitHandovers(ctx context.Context, handovers []Handover, limit time.Duration) {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	done := func(image *metadata.Image) bool {
-		handovers = state.View{Image: image}.Pending(handovers)
+		handovers = state.View{Image: image}.PendingHandovers(handovers)
 		return len(handovers) == 0
 	}
 	for {
-		round, cancel := context.WithTimeout(ctx, upkeepInterval)
+		round, cancel := context.WithTimeout(ctx, periodicInterval)
 		_, err := a.machine.image.await(round, done)
 		cancel()
 		if err == nil || ctx.Err() != nil {
@@ -86,8 +89,9 @@ func (a *active) awaitHandovers(ctx context.Context, handovers []Handover, limit
 	}
 }
 
-// passOnHandovers gives the broker each task once it has acted on the metadata behind it.
-func (c *Client) passOnHandovers(handOver func([]Handover)) {
+// deliverHandovers passes each task to handOver, once the broker has applied the image that the task is
+// based on.
+func (c *Client) deliverHandovers(handOver func([]Handover)) {
 	ctx := c.node.ctx
 	for {
 		select {

@@ -10,78 +10,89 @@ import (
 	"github.com/ottla-dev/ottla/protocol"
 )
 
-// A heartbeatCall says that a broker lives. The broker keeps one parked at the controller, so that
-// the reply can bring tasks as soon as there are any. Results and progress go in further heartbeats
-// that do not park, on another connection.
+// A heartbeatCall tells the controller that a broker is alive, like Kafka's BrokerHeartbeat.
+//
+// Unlike Kafka's, it is a long poll. The controller "parks" it: it holds the reply back until it has tasks
+// for the broker, or until the interval is over. The broker always keeps one heartbeat parked. It sends
+// results and progress in extra heartbeats that do not park, on another connection.
 type heartbeatCall struct {
-	From     state.Member
-	Interval time.Duration
-	Applied  uint64
+	From     state.BrokerProcess
+	Interval time.Duration // the next heartbeat is due within this time
+	Applied  uint64        // the index of the newest image that the broker has applied
 	Park     bool
-	News     uint64 // from the last reply
+	News     uint64 // copied from the last reply
 
-	Probed  []probeResult  `json:"Testimony,omitempty"`
+	Probed  []peerProbe    `json:"Testimony,omitempty"` // the JSON name is the first release's
 	LogEnds []state.LogEnd `json:",omitempty"`
 
-	local bool // does not survive the wire
+	// local is true if the broker is in the controller's own process. The sender always sets it, but
+	// JSON leaves it out, so it is false in a heartbeat that came over the network.
+	local bool
 }
 
-// tasks are the reply to a heartbeat that parked.
-type tasks struct {
-	News   uint64
+// A heartbeatReply gives a broker its tasks. It is empty if the heartbeat did not park.
+type heartbeatReply struct {
+	// News is the controller's [brokerMonitor].taskVersion. A heartbeat stays parked only while the
+	// version is the one that the broker already has.
+	News uint64
+	// Probes names the suspected brokers that this broker should try to reach.
 	Probes []liveness.Probe `json:",omitempty"`
-	// Questions are to be answered once the broker has acted on Index, and so stopped writing.
-	Questions []question `json:",omitempty"`
+	// Questions ask for log ends. The broker must first apply the image at Index. That image shows the
+	// partitions without a leader, so the broker has then stopped writing to their logs.
+	Questions []logEndQuery `json:",omitempty"`
 	Index     uint64
-	// Fenced tells a broker what its own metadata may be too old to show.
+	// Fenced says that the broker is fenced. Its own metadata may be too old to show that.
 	Fenced   bool          `json:",omitempty"`
 	HandOver *handoverTask `json:",omitempty"`
 }
 
-// A question asks where a replica's log ends.
-type question struct {
+// A logEndQuery asks where a replica's log ends, for a [state.LogComparison].
+type logEndQuery struct {
 	TopicID     protocol.TopicID
 	Partition   int32
 	LeaderEpoch int32
 }
 
-// A probeResult is what a broker found as a witness.
-type probeResult struct {
+// A peerProbe is a probe that a broker made on the controller's behalf, with its result.
+type peerProbe struct {
 	Probe   liveness.Probe
-	Verdict wire.Verdict
+	Verdict wire.ProbeResult
 }
 
 const maxHeartbeatInterval = time.Minute
 
 func (heartbeatCall) kind() wire.Kind { return wire.KindHeartbeat }
 
-func (h heartbeatCall) serve(ctx context.Context, a *active) (tasks, error) {
+func (h heartbeatCall) serve(ctx context.Context, a *activeController) (heartbeatReply, error) {
 	if err := a.checkBroker(h.From); err != nil {
-		return tasks{}, err
+		return heartbeatReply{}, err
 	}
 	h.Interval = min(max(h.Interval, time.Millisecond), maxHeartbeatInterval)
-	a.brokers.heard(h, connectionOf(ctx))
+	a.brokers.recordHeartbeat(h, connectionOf(ctx))
 	if !h.Park {
-		return tasks{}, nil
+		return heartbeatReply{}, nil
 	}
 	parked := ctx
-	// The controller's own broker cannot die without it, so it need not wake while idle.
-	if t := a.brokers.tasks(h.From); !h.local || len(t.Probes) > 0 || len(t.Questions) > 0 {
+	// A broker in the controller's own process cannot die without the controller. Unless it has tasks,
+	// its heartbeat therefore stays parked with no time limit, and an idle node does not wake.
+	if reply := a.brokers.tasksFor(h.From); !h.local || len(reply.Probes) > 0 || len(reply.Questions) > 0 {
 		var cancel context.CancelFunc
 		parked, cancel = context.WithTimeout(ctx, h.Interval)
 		defer cancel()
 	}
-	_, _ = a.brokers.news.await(parked, func(news uint64) bool { return news != h.News })
+	_, _ = a.brokers.taskVersion.await(parked, func(version uint64) bool { return version != h.News })
 	if ctx.Err() != nil {
-		return tasks{}, context.Cause(ctx)
+		return heartbeatReply{}, context.Cause(ctx)
 	}
-	t := a.brokers.tasks(h.From)
-	t.HandOver = a.brokers.handovers.take(h.From.ID)
-	return t, nil
+	reply := a.brokers.tasksFor(h.From)
+	reply.HandOver = a.brokers.handovers.take(h.From.ID)
+	return reply, nil
 }
 
-// checkBroker refuses a broker for good only from an image that includes its registration.
-func (a *active) checkBroker(m state.Member) error {
+// checkBroker refuses a process that is not its broker's current registration. That refusal stops the
+// broker. So if the image is older than the registration, it returns NOT_CONTROLLER instead, and the
+// broker tries again.
+func (a *activeController) checkBroker(m state.BrokerProcess) error {
 	image := a.image()
 	if m.BrokerEpoch > int64(image.Index()) {
 		return errNotActive()

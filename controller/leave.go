@@ -15,14 +15,15 @@ import (
 
 // The bounds of a controlled shutdown.
 const (
-	// handoverLimit is how long the broker goes on leading, while it hands its partitions over.
+	// handoverLimit is how long the broker goes on leading while it hands its partitions over.
 	handoverLimit = 8 * time.Second
-	// leaveLimit bounds the last call, which has the broker fenced.
+	// leaveLimit bounds the final call, in which the broker asks to be fenced.
 	leaveLimit = 10 * time.Second
-	// takeoverLimit bounds that call's wait for the other brokers to take up the leaderships.
+	// takeoverLimit bounds the controller's wait, in that call, for the new leaders to apply their
+	// election.
 	takeoverLimit = 5 * time.Second
-	// stepDownLimit bounds the wait for the leaving broker to act on that call, after which it can
-	// tell its clients where to go.
+	// stepDownLimit bounds the wait for the stopping broker to apply the same image. Once it has, it can
+	// tell its clients who the new leaders are.
 	stepDownLimit = time.Second
 )
 
@@ -36,7 +37,7 @@ func (c *Client) HandOverAll(ctx context.Context) error {
 	}
 	ctx, cancel := n.whileQuorumLasts(ctx, handoverLimit)
 	defer cancel()
-	reply, err := forward(ctx, n, callPatience, shutDownCall{self})
+	reply, err := forward(ctx, n, callTimeout, shutDownCall{self})
 	if err != nil {
 		return err
 	}
@@ -49,9 +50,9 @@ func (c *Client) HandOverAll(ctx context.Context) error {
 	return err
 }
 
-// Leave ends a controlled shutdown. The broker must take no more writes for replicated partitions,
-// and must describe each of those that it still leads. Leave returns when the broker is
-// fenced and the others know. It gives up at once if there is no quorum.
+// Leave ends a controlled shutdown. The broker must already refuse writes to replicated partitions, and
+// departures must describe each of those that it still leads. Leave returns when the new leaders are
+// elected and the broker is fenced. It gives up at once if there is no quorum.
 func (c *Client) Leave(ctx context.Context, departures []Departure) error {
 	n := c.node
 	self, _ := c.self.get()
@@ -60,12 +61,12 @@ func (c *Client) Leave(ctx context.Context, departures []Departure) error {
 	}
 	ctx, cancel := n.whileQuorumLasts(ctx, leaveLimit)
 	defer cancel()
-	reply, err := forward(ctx, n, callPatience, leaveCall{From: self, Departures: departures})
+	reply, err := forward(ctx, n, callTimeout, leaveCall{From: self, Departures: departures})
 	if err != nil {
 		return fmt.Errorf("hand over this broker's partitions: %w", err)
 	}
-	successor := func(b *metadata.Broker) bool { return b.ID != self.ID && b.Active() }
-	if slices.ContainsFunc(n.image().Brokers(), successor) {
+	otherActive := func(b *metadata.Broker) bool { return b.ID != self.ID && b.Active() }
+	if slices.ContainsFunc(n.image().Brokers(), otherActive) {
 		ctx, cancel := context.WithTimeout(ctx, stepDownLimit)
 		defer cancel()
 		_, _ = c.applied.await(ctx, func(applied uint64) bool { return applied >= reply.Index })
@@ -75,19 +76,19 @@ func (c *Client) Leave(ctx context.Context, departures []Departure) error {
 
 // whileQuorumLasts returns a context that ends after limit, or when a majority of the voters is down.
 func (n *Node) whileQuorumLasts(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
-	ctx, unbind := n.bind(ctx)
-	ctx, timeUp := context.WithTimeout(ctx, limit)
+	ctx, unbind := n.untilStopped(ctx)
+	ctx, cancelTimeout := context.WithTimeout(ctx, limit)
 	ctx, giveUp := context.WithCancelCause(ctx)
 	n.spawn(func() {
 		for wait.Sleep(ctx, 200*time.Millisecond) {
-			if n.quorum.Outnumbered(ctx) {
+			if n.quorum.MajorityUnreachable(ctx) {
 				giveUp(errors.New("a majority of the voters is down"))
 			}
 		}
 	})
 	return ctx, func() {
 		giveUp(nil)
-		timeUp()
+		cancelTimeout()
 		unbind()
 	}
 }
@@ -96,7 +97,7 @@ type shutDownCall struct{ From Member }
 
 func (shutDownCall) kind() wire.Kind { return wire.KindShutDown }
 
-func (c shutDownCall) serve(ctx context.Context, a *active) (committed, error) {
+func (c shutDownCall) serve(ctx context.Context, a *activeController) (committed, error) {
 	return committedAt(a.decide(ctx, func(v state.View) (state.Decision, error) { return v.ShutDown(c.From) }))
 }
 
@@ -107,9 +108,10 @@ type leaveCall struct {
 
 func (leaveCall) kind() wire.Kind { return wire.KindLeave }
 
-// serve returns the index of the last change of leader. Partitions that nobody else can lead are
-// served until the others have taken up theirs.
-func (c leaveCall) serve(ctx context.Context, a *active) (committed, error) {
+// serve moves the leaderships that can be moved, waits for the brokers to apply that, and only then
+// fences the sender. So the sender goes on serving the partitions that no other replica can lead until
+// the end. The reply has the index at which the leaders changed.
+func (c leaveCall) serve(ctx context.Context, a *activeController) (committed, error) {
 	index, err := a.decide(ctx, func(v state.View) (state.Decision, error) {
 		return v.Leave(c.From, c.Departures)
 	})
@@ -123,9 +125,10 @@ func (c leaveCall) serve(ctx context.Context, a *active) (committed, error) {
 	return committedAt(index, err)
 }
 
-// Abdicate hands the quorum to another voter, if this node leads it and one can take it.
+// TransferLeadership hands the leadership of the quorum to another voter, if this node has it and a voter
+// can take it.
 func (n *Node) Abdicate(ctx context.Context) {
-	ctx, unbind := n.bind(ctx)
+	ctx, unbind := n.untilStopped(ctx)
 	defer unbind()
-	n.quorum.Abdicate(ctx, "this node is shutting down")
+	n.quorum.TransferLeadership(ctx, "this node is shutting down")
 }

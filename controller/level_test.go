@@ -65,7 +65,7 @@ func TestNodesThatMissTheRiseOfTheLevelCatchUp(t *testing.T) {
 		c.awaitServing(1, 2, 3, 4)
 		c.create(1, "before", 3, 3)
 		c.kill(3)
-		c.isolate(4, true)
+		c.isolate(4)
 		time.Sleep(2 * time.Second)
 		if got := c.storedVersions(3); !slices.Equal(got, []byte{1}) {
 			t.Errorf("at level 1 the store has the versions %v", got)
@@ -91,7 +91,7 @@ func TestNodesThatMissTheRiseOfTheLevelCatchUp(t *testing.T) {
 			c.create(1, fmt.Sprint("after-", i), 1, 1)
 		}
 		// A voter and a broker are behind, and another broker knows no level at all.
-		c.isolate(4, false)
+		c.reconnect(4)
 		c.start(3, 5)
 		complete := c.everywhere(c.running(), func(m *metadata.Image) bool {
 			return m.Level() == format.Level2 && m.TopicCount() == topics+2

@@ -10,133 +10,143 @@ import (
 	"github.com/ottla-dev/ottla/internal/wait"
 )
 
-// logEnds gathers the brokers' answers for the elections that compare logs. It is safe for
-// concurrent use.
+// A logEndCollector holds the [state.LogComparison] elections that are under way, and the log ends that
+// brokers have sent for them. Queries go out in heartbeat replies, and answers come back in heartbeats.
+// It is safe for concurrent use.
 //
-// A log that is unreadable may only be still opening. Its broker is therefore asked again, soon at
-// first and then ever more slowly, and its last answer stands meanwhile.
-type logEnds struct {
-	retry *time.Timer // fires when repeatQuestions is due
+// A log that is reported as unreadable may merely be still opening. Its broker is therefore asked again,
+// after 20 ms at first and after 1 s at most. Its last answer counts meanwhile.
+type logEndCollector struct {
+	retry *time.Timer // fires when it is time to call repeatUnreadable
 
-	mu         sync.Mutex // guards the fields below
-	recoveries []state.Recovery
-	askedAt    uint64 // the index of the image that shows the recoveries
-	answers    map[logEndKey]state.LogEnd
-	fresh      bool // the answers may decide more than when they were last taken
-	repeated   map[logEndKey]bool
-	pause      wait.Backoff
+	mu          sync.Mutex // guards the fields below
+	comparisons []state.LogComparison
+	askedAt     uint64 // the index of the image in which the comparisons were found
+	answers     map[logEndKey]state.LogEnd
+	changed     bool               // the answers or the comparisons have changed since takeIfChanged
+	askAgain    map[logEndKey]bool // the queries to send again although they have an answer
+	pause       wait.Backoff
 }
 
 type logEndKey struct {
-	question
-	from state.Member
+	logEndQuery
+	from state.BrokerProcess
 }
 
-func questionOf(r state.Recovery) question { return question{r.TopicID, r.Partition, r.LeaderEpoch} }
+func queryOf(c state.LogComparison) logEndQuery {
+	return logEndQuery{c.TopicID, c.Partition, c.LeaderEpoch}
+}
 
-func newLogEnds() *logEnds {
-	l := &logEnds{
-		retry: time.NewTimer(time.Hour), repeated: map[logEndKey]bool{},
+func newLogEndCollector() *logEndCollector {
+	l := &logEndCollector{
+		retry: time.NewTimer(time.Hour), askAgain: map[logEndKey]bool{},
 		pause: wait.Backoff{First: 20 * time.Millisecond, Max: time.Second},
 	}
 	l.retry.Stop()
 	return l
 }
 
-// reset adopts the recoveries of v, and keeps the answers that they can still use.
-func (l *logEnds) reset(v state.View) {
-	recoveries := v.Recoveries()
+// reset replaces the comparisons with those of v. It keeps an answer only if it is for the same leader
+// epoch and from the broker's current process.
+func (l *logEndCollector) reset(v state.View) {
+	comparisons := v.LogComparisons()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	kept := map[logEndKey]state.LogEnd{}
-	for _, r := range recoveries {
-		for _, id := range r.Ask {
-			key := logEndKey{questionOf(r), memberOf(v.Image.Broker(id))}
+	for _, c := range comparisons {
+		for _, id := range c.Ask {
+			key := logEndKey{queryOf(c), processOf(v.Image.Broker(id))}
 			if end, ok := l.answers[key]; ok {
 				kept[key] = end
 			}
 		}
 	}
-	l.recoveries, l.askedAt, l.answers, l.fresh = recoveries, v.Image.Index(), kept, true
+	l.comparisons = comparisons
+	l.askedAt = v.Image.Index()
+	l.answers = kept
+	l.changed = true
 }
 
-func (l *logEnds) asking() bool {
+func (l *logEndCollector) hasComparisons() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return len(l.recoveries) > 0
+	return len(l.comparisons) > 0
 }
 
-// questionsFor returns what a broker has yet to answer, and the index on which it must act first.
-func (l *logEnds) questionsFor(m state.Member) (questions []question, index uint64) {
+// queriesFor returns the queries that a broker has yet to answer, and the index of the image that it must
+// apply first.
+func (l *logEndCollector) queriesFor(m state.BrokerProcess) (queries []logEndQuery, index uint64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for _, r := range l.recoveries {
-		key := logEndKey{questionOf(r), m}
+	for _, c := range l.comparisons {
+		key := logEndKey{queryOf(c), m}
 		_, answered := l.answers[key]
-		if (!answered || l.repeated[key]) && slices.Contains(r.Ask, m.ID) {
-			questions = append(questions, key.question)
+		if (!answered || l.askAgain[key]) && slices.Contains(c.Ask, m.ID) {
+			queries = append(queries, key.logEndQuery)
 		}
 	}
-	return questions, l.askedAt
+	return queries, l.askedAt
 }
 
-func (l *logEnds) record(from state.Member, ends []state.LogEnd) {
+func (l *logEndCollector) record(from state.BrokerProcess, ends []state.LogEnd) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if len(l.recoveries) == 0 {
+	if len(l.comparisons) == 0 {
 		return
 	}
 	unreadable := false
 	for _, end := range ends {
 		end.From = from
-		key := logEndKey{question{end.TopicID, end.Partition, end.LeaderEpoch}, from}
+		key := logEndKey{logEndQuery{end.TopicID, end.Partition, end.LeaderEpoch}, from}
 		if end.State == state.LogUnreadable {
 			unreadable = true
 			if l.answers[key].State != state.LogUnreadable {
 				l.pause.Reset()
 			}
 		}
-		l.answers[key], l.fresh = end, true
-		delete(l.repeated, key)
+		l.answers[key] = end
+		l.changed = true
+		delete(l.askAgain, key)
 	}
 	if unreadable {
 		l.retry.Reset(l.pause.Next())
 	}
 }
 
-func (l *logEnds) repeatQuestions() {
+// repeatUnreadable has every log that was reported as unreadable asked for again.
+func (l *logEndCollector) repeatUnreadable() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	clear(l.repeated)
+	clear(l.askAgain)
 	for key, end := range l.answers {
 		if end.State == state.LogUnreadable {
-			l.repeated[key] = true
+			l.askAgain[key] = true
 		}
 	}
 }
 
-func (l *logEnds) all() []state.LogEnd {
+func (l *logEndCollector) all() []state.LogEnd {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return slices.Collect(maps.Values(l.answers))
 }
 
-// take returns all the answers, or none if they can decide no more than when they were last taken.
-func (l *logEnds) take() []state.LogEnd {
+// takeIfChanged returns all the answers, or nil if nothing has changed since the last call.
+func (l *logEndCollector) takeIfChanged() []state.LogEnd {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if !l.fresh {
+	if !l.changed {
 		return nil
 	}
-	l.fresh = false
+	l.changed = false
 	return slices.Collect(maps.Values(l.answers))
 }
 
-// review returns all the answers, and has them taken again, in case an election from them failed
-// to commit.
-func (l *logEnds) review() []state.LogEnd {
+// allAndMarkChanged returns all the answers, and makes the next takeIfChanged return them too. That
+// retries an election whose commit failed.
+func (l *logEndCollector) allAndMarkChanged() []state.LogEnd {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.fresh = true
+	l.changed = true
 	return slices.Collect(maps.Values(l.answers))
 }

@@ -7,19 +7,20 @@ import (
 	"github.com/ottla-dev/ottla/internal/format"
 )
 
-// A machine turns the committed log into images.
-type machine struct {
-	levels metadata.Levels
+// A stateMachine applies committed entries to the image and publishes each new image. It implements
+// [quorum.Machine]. Every node has one, whatever its roles.
+type stateMachine struct {
+	levels metadata.Levels // the format levels that this release supports
 	image  watched[*metadata.Image]
 }
 
-func newMachine(levels metadata.Levels) *machine {
-	m := &machine{levels: levels}
+func newStateMachine(levels metadata.Levels) *stateMachine {
+	m := &stateMachine{levels: levels}
 	m.image.set(metadata.Empty())
 	return m
 }
 
-func (m *machine) Found(index uint64, clusterID string, level format.Level) ([]byte, error) {
+func (m *stateMachine) InitialSnapshot(index uint64, clusterID string, level format.Level) ([]byte, error) {
 	first := &metadata.Found{ClusterID: clusterID, Level: level}
 	image, err := metadata.Empty().Apply(index, []metadata.Record{first})
 	if err != nil {
@@ -28,7 +29,7 @@ func (m *machine) Found(index uint64, clusterID string, level format.Level) ([]b
 	return image.Snapshot(), nil
 }
 
-func (m *machine) Apply(index uint64, data []byte) error {
+func (m *stateMachine) Apply(index uint64, data []byte) error {
 	var records []metadata.Record
 	var err error
 	if len(data) > 0 {
@@ -45,17 +46,17 @@ func (m *machine) Apply(index uint64, data []byte) error {
 	return m.publish(image)
 }
 
-func (m *machine) Level() format.Level {
+func (m *stateMachine) Level() format.Level {
 	image, _ := m.image.get()
 	return image.Level()
 }
 
-func (m *machine) Snapshot() []byte {
+func (m *stateMachine) Snapshot() []byte {
 	image, _ := m.image.get()
 	return image.Snapshot()
 }
 
-func (m *machine) Restore(snapshot []byte) error {
+func (m *stateMachine) Restore(snapshot []byte) error {
 	image, err := metadata.Restore(snapshot)
 	if err != nil {
 		return err
@@ -63,9 +64,11 @@ func (m *machine) Restore(snapshot []byte) error {
 	return m.publish(image)
 }
 
-// publish lets a level below this release's range pass, since a later entry may raise it. If none
-// does, the node's registration is refused.
-func (m *machine) publish(image *metadata.Image) error {
+// publish makes image the current one, and wakes everyone in [Node.Await].
+//
+// It refuses a format level that is too high for this release. It accepts one that is too low, because a
+// later entry may raise the level. If none does, the controller refuses this node's registration.
+func (m *stateMachine) publish(image *metadata.Image) error {
 	if image.Level() > m.levels.Max {
 		return fmt.Errorf("the cluster is at format level %d, and this release supports %d to %d; "+
 			"upgrade this node", image.Level(), m.levels.Min, m.levels.Max)

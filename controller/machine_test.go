@@ -72,12 +72,12 @@ func TestLogIsTrimmedAndLateNodesGetSnapshots(t *testing.T) {
 		c.start(1, 2, 3, 4)
 		c.awaitServing(1, 2, 3, 4)
 		c.kill(3)
-		c.isolate(4, true)
+		c.isolate(4)
 		time.Sleep(2 * time.Second)
 		for i := range topics {
 			c.create(1, fmt.Sprint("t", i), 1, 1)
 		}
-		c.isolate(4, false)
+		c.reconnect(4)
 		c.start(3, 5)
 		complete := c.everywhere(c.running(), func(m *metadata.Image) bool { return m.TopicCount() == topics })
 		c.within(3*time.Second, "all have every topic", complete)

@@ -30,10 +30,16 @@ func (w *network) listen(p *process, addresses ...string) {
 	}
 }
 
-func (w *network) setCut(from, to int32, cut bool) {
+func (w *network) cutLink(from, to int32) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.cut[[2]int32{from, to}] = cut
+	w.cut[[2]int32{from, to}] = true
+}
+
+func (w *network) restoreLink(from, to int32) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	delete(w.cut, [2]int32{from, to})
 }
 
 func (w *network) callCount() int {
@@ -71,7 +77,7 @@ func (w *network) dial(ctx context.Context, from *process, address string) (Conn
 	to := w.listeners[address]
 	w.mu.Unlock()
 	if to == nil {
-		to = from // so the refusal takes a round trip
+		to = from // even a refused connection takes a round trip
 	}
 	if err := errors.Join(w.cross(ctx, from.id, to.id), w.cross(ctx, to.id, from.id)); err != nil {
 		return nil, err
@@ -90,7 +96,7 @@ type testConn struct {
 	hangUp   context.CancelFunc
 }
 
-// Close is seen by the other side only if that news can reach it.
+// Close is seen by the other side only if the link is not cut.
 func (c *testConn) Close() error {
 	c.network.mu.Lock()
 	defer c.network.mu.Unlock()

@@ -1,12 +1,3 @@
-// Package controller keeps the cluster's metadata. Every node runs a [Node], which follows the
-// committed metadata log, publishes it as images, and forwards requests to the active controller.
-// The node that leads the Raft quorum is that controller: it watches the brokers, and turns
-// requests and failures into entries of the log, one at a time. A node that is a broker also runs a
-// [Client], which speaks for the broker to whichever node is the active controller.
-//
-// docs/clusters.md describes founding, membership and failover.
-//
-// This package is exported for the broker's use and may change in any release.
 package controller
 
 import (
@@ -28,13 +19,14 @@ import (
 )
 
 type (
-	// A Conn is a connection to another node. It takes one call at a time, returns when the
-	// call's context ends, and is dead after an error. Call arrives at [Node.Serve] of the other
-	// node, and Ping makes a round trip to any listener.
+	// A Conn is a connection to another node. It takes one call at a time, returns when the call's
+	// context ends, and cannot be used after an error. Its Call arrives at the other node's [Node.Serve],
+	// and its Ping makes a round trip to any listener.
 	Conn = wire.Conn
 	// A Store holds a controller's Raft log.
 	Store = store.Store
-	// A MemStore is a Store for simulations. It can be given to one node after another.
+	// A MemStore is a Store in memory, for simulations. Like a disk, it can be passed to the next node
+	// after one has stopped.
 	MemStore = store.Mem
 )
 
@@ -50,7 +42,8 @@ func NewMemStore() *MemStore { return store.NewMem() }
 // ErrClosed is the error of calls that the node's Close has ended.
 var ErrClosed = errors.New("the node is shutting down")
 
-// ErrSecondCluster stops a node that has founded a cluster while another has it as a voter.
+// ErrSecondCluster stops a node that has founded a new cluster while another cluster still lists it as a
+// voter.
 var ErrSecondCluster = quorum.ErrSecondCluster
 
 // Options describe one node.
@@ -63,29 +56,35 @@ type Options struct {
 	Dial func(ctx context.Context, address string) (Conn, error)
 	// Address is the advertised controller listener, or "" if the node has none.
 	Address string
-	// ClusterID is that of the data directory, or "" if the directory is new.
+	// ClusterID is the cluster id in the data directory, or "" if the directory is new.
 	ClusterID string
 	// DirectoryID is the directory.id of the metadata directory, by which Kafka's tools name a voter.
 	DirectoryID [16]byte
-	// HasData says that partitions exist, over which no cluster may be founded.
+	// HasData says that the node holds partition logs. Such a node never founds a cluster.
 	HasData bool
-	// IgnoresCase says that file names in the node's data directories do.
+	// IgnoresCase says that file names in the node's data directories are case-insensitive.
 	IgnoresCase bool
 	// SnapshotEvery is the number of entries between snapshots. Zero chooses the default.
 	SnapshotEvery uint64
 	// FoundingLevel is the highest format level at which this node founds a cluster. Zero chooses
 	// the highest that it supports.
 	FoundingLevel format.Level
-	// Random gives the ids of topics, of this process and of a new cluster. Nil is the operating
-	// system's. No two processes may have the same stream, even one after the other.
+	// Random generates the ids of topics, of this process and of a new cluster. Nil uses the operating
+	// system's generator. No two processes may get the same stream, even if one runs after the other.
 	Random *random.Source
 
-	// Tests stand in for other releases, and reach limits sooner.
+	// Tests set these to act as another release, or to reach the size limit sooner.
 	levels           metadata.Levels
 	maxMetadataBytes int
 }
 
-// A Node is one process's part in the control of the cluster. It is safe for concurrent use.
+// A Node is one process's part in the cluster's metadata. It follows the metadata log, publishes images,
+// and forwards requests to the active controller. While it leads the quorum, it is the active controller
+// itself.
+//
+// Call [Start], pass calls from other nodes to [Node.Serve], and read images with [Node.Await]. If
+// [Node.Failed] is closed, the process must stop serving. Call [Node.Close] at the end. A Node is safe
+// for concurrent use.
 type Node struct {
 	opts     Options
 	cfg      *config.Config
@@ -93,23 +92,23 @@ type Node struct {
 	pool     *wire.Pool
 	mux      wire.Mux
 	quorum   *quorum.Quorum
-	machine  *machine
+	machine  *stateMachine
 	topicIDs *random.Source
 
-	ctx     context.Context // ends on Close or failure, which is its cause
+	ctx     context.Context // ends on Close or on a failure; its cause says which
 	stop    context.CancelCauseFunc
 	workers sync.WaitGroup // started through spawn
 	spawnMu sync.Mutex     // orders spawn and Close
 	failed  chan struct{}
 	failure sync.Once
 
-	active        watched[*active] // nil unless this node is the active controller
-	unclean       atomic.Uint64
-	registeredAt  atomic.Uint64 // the index at which the quorum first answered this controller
-	commitLatency atomic.Int64  // nanoseconds; only the active controller writes it
+	active           watched[*activeController] // nil unless this node is the active controller
+	uncleanElections atomic.Uint64              // counts the unclean elections that this process has made
+	registeredAt     atomic.Uint64              // the index in the reply to this controller's registration
+	commitLatency    atomic.Int64               // nanoseconds; only the active controller writes it
 }
 
-// Start returns at once, and finds or founds the quorum in the background.
+// Start starts a node and returns at once. The node joins the quorum, or founds it, in the background.
 func Start(opts Options) (*Node, error) {
 	cfg := opts.Config
 	if cfg.IsController != (opts.Store != nil) {
@@ -121,7 +120,7 @@ func Start(opts Options) (*Node, error) {
 	opts.maxMetadataBytes = cmp.Or(opts.maxMetadataBytes, maxMetadataBytes)
 	n := &Node{
 		opts: opts, cfg: cfg, log: opts.Logger, pool: wire.NewPool(opts.Dial), mux: wire.Mux{},
-		machine: newMachine(opts.levels), failed: make(chan struct{}),
+		machine: newStateMachine(opts.levels), failed: make(chan struct{}),
 		topicIDs: opts.Random.Fork("topic ids"),
 	}
 	quorumOptions, err := n.quorumOptions()
@@ -133,13 +132,13 @@ func Start(opts Options) (*Node, error) {
 	n.handleCalls()
 	n.spawn(func() { n.fail(n.quorum.Run(n.ctx)) })
 	if cfg.IsController {
-		n.spawn(n.control)
+		n.spawn(n.runActiveTerms)
 		n.spawn(n.registerController)
 	}
 	return n, nil
 }
 
-// spawn runs f unless the node has stopped.
+// spawn runs f on a goroutine that Close waits for, unless the node has stopped.
 func (n *Node) spawn(f func()) {
 	n.spawnMu.Lock()
 	defer n.spawnMu.Unlock()
@@ -172,8 +171,8 @@ func (n *Node) Err() error {
 	}
 }
 
-// Close stops the node without telling anyone. A controlled shutdown first calls [Client.Leave]
-// and Abdicate.
+// Close stops the node without telling the other nodes. A controlled shutdown first calls [Client.Leave]
+// and [Node.TransferLeadership].
 func (n *Node) Close() error {
 	n.spawnMu.Lock()
 	n.stop(ErrClosed)
@@ -186,27 +185,33 @@ func (n *Node) Close() error {
 	return n.opts.Store.Close()
 }
 
-// bind returns a context that also ends when the node stops, with the reason as its cause.
-func (n *Node) bind(ctx context.Context) (context.Context, context.CancelFunc) {
-	return either(ctx, n.ctx)
+// untilStopped returns a child of ctx that also ends when the node stops. Its cause is then the reason
+// for the stop.
+func (n *Node) untilStopped(ctx context.Context) (context.Context, context.CancelFunc) {
+	return mergeContexts(ctx, n.ctx)
 }
 
-// Serve answers a call from another node, and may park. connection must last as long as the caller's
-// connection does, and then end. After an error the connection should be closed.
+// Serve answers a call from another node. It may block for a while, because heartbeats and fetches are
+// long polls.
+//
+// The context connection must end when the network connection closes, and no sooner: that is how the
+// controller notices a dead broker. After an error, the caller should close the connection.
 func (n *Node) Serve(connection context.Context, request []byte) ([]byte, error) {
-	ctx, cancel := n.bind(context.WithValue(connection, connectionKey{}, connection))
+	ctx, cancel := n.untilStopped(context.WithValue(connection, connectionKey{}, connection))
 	defer cancel()
 	reply, err := n.mux.Serve(ctx, request)
 	if ctx.Err() != nil || n.ctx.Err() != nil {
-		return nil, ErrClosed // and not a refusal, which the caller would take as final
+		// Do not send the reply. It may be a refusal that the stop caused, and the caller would take that
+		// as final.
+		return nil, ErrClosed
 	}
 	return reply, err
 }
 
 type connectionKey struct{}
 
-// connectionOf returns the context of the connection that a call came over, which outlasts the
-// call's own. That of a call from this process never ends.
+// connectionOf returns the context of the connection that a call came over, which outlasts the call. For
+// a call from this process, it returns a context that never ends.
 func connectionOf(ctx context.Context) context.Context {
 	if connection, ok := ctx.Value(connectionKey{}).(context.Context); ok {
 		return connection
@@ -220,7 +225,7 @@ func (n *Node) Await(ctx context.Context, index uint64) (*metadata.Image, error)
 	if image := n.image(); image.Index() >= index {
 		return image, nil
 	}
-	ctx, cancel := n.bind(ctx)
+	ctx, cancel := n.untilStopped(ctx)
 	defer cancel()
 	return n.machine.image.await(ctx, func(m *metadata.Image) bool { return m.Index() >= index })
 }

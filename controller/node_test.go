@@ -96,7 +96,7 @@ func TestStatusShowsEachNodesPartInTheQuorum(t *testing.T) {
 		if s := c.hosts[follower].Status(); s.State != "follower" || s.LastIndex < s.CommitIndex {
 			t.Errorf("a follower has %+v", s)
 		}
-		c.isolate(follower, true)
+		c.isolate(follower)
 		c.within(5*time.Second, "the isolated voter campaigns",
 			func() bool { return c.hosts[follower].Status().State == "prospective" })
 		if n := c.hosts[follower].Status().Traffic; n.Responses == 0 || n.Requests <= n.Responses ||
@@ -109,7 +109,7 @@ func TestStatusShowsEachNodesPartInTheQuorum(t *testing.T) {
 func TestAdminRequestOutlastsAnElection(t *testing.T) {
 	inTrio(t, func(c *cluster) {
 		leader, via := c.leader(), c.follower()
-		c.isolate(leader, true)
+		c.isolate(leader)
 		c.create(via, "during", 1, 2)
 	})
 }
@@ -137,7 +137,7 @@ func TestWithoutAQuorumRequestsTimeOutAndTheLogSaysWhoIsMissing(t *testing.T) {
 func TestDeposedControllerGivesNoAnswerFromItsOldState(t *testing.T) {
 	inTrio(t, func(c *cluster) {
 		old, other := c.leader(), c.follower()
-		c.isolate(old, true)
+		c.isolate(old)
 		c.admin(other, &kmsg.DeleteTopicsRequest{Topics: []kmsg.DeleteTopicsRequestTopic{{Topic: new("t")}}})
 		if !c.hosts[old].Status().Active {
 			t.Fatal("the old controller has already noticed")

@@ -8,8 +8,8 @@ import (
 	"github.com/ottla-dev/ottla/internal/format"
 )
 
-// A Recovery describes the metadata that a stopped voter holds. Of several survivors, the one
-// with the greatest Term, and then Index, has the most.
+// A Recovery describes the metadata that a stopped voter holds. Among several surviving voters, the one
+// with the greatest Term, and then the greatest Index, has the most.
 type Recovery struct {
 	ClusterID   string
 	NodeID      int32
@@ -17,22 +17,23 @@ type Recovery struct {
 	Voters      []int32 // before the recovery
 }
 
-// Recover reads the store of a stopped voter. If apply is set it then makes that node the only
-// voter, for when a majority is lost for good. Changes that only the lost voters held are gone.
+// Recover implements "ottla recover-quorum", for when a majority of the voters is lost for good. It reads
+// the store of a stopped voter. If apply is set, it then makes that node the only voter. Changes that
+// only the lost voters held are gone.
 func Recover(cfg *config.Config, store Store, apply bool) (Recovery, error) {
-	m := newMachine(metadata.Levels{Min: format.MinLevel, Max: format.MaxLevel})
+	m := newStateMachine(metadata.Levels{Min: format.MinLevel, Max: format.MaxLevel})
 	s, err := quorum.ReadSurvivor(store, m)
 	if err != nil {
 		return Recovery{}, err
 	}
 	image, _ := m.image.get()
-	found := Recovery{image.ClusterID(), s.NodeID, s.Term, s.Index, s.Voters}
+	recovery := Recovery{image.ClusterID(), s.NodeID, s.Term, s.Index, s.Voters}
 	if !apply {
-		return found, nil
+		return recovery, nil
 	}
 	entry, err := metadata.Encode(image.Level(), state.View{Image: image, Config: cfg}.SkipAhead().Records)
 	if err != nil {
-		return found, err
+		return recovery, err
 	}
-	return found, s.Rebuild(entry)
+	return recovery, s.Rebuild(entry)
 }

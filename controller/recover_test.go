@@ -22,10 +22,10 @@ func TestRecoveryFromALostMajority(t *testing.T) {
 		c.kill(1, 2)
 
 		for _, apply := range []bool{false, true} {
-			found, err := Recover(survivor.cfg, survivor.store, apply)
-			if err != nil || found.NodeID != 3 || !slices.Equal(found.Voters, []int32{1, 2, 3}) ||
-				found.ClusterID != lost.ClusterID() {
-				t.Fatalf("got %+v, %v", found, err)
+			recovery, err := Recover(survivor.cfg, survivor.store, apply)
+			if err != nil || recovery.NodeID != 3 || !slices.Equal(recovery.Voters, []int32{1, 2, 3}) ||
+				recovery.ClusterID != lost.ClusterID() {
+				t.Fatalf("got %+v, %v", recovery, err)
 			}
 		}
 		c.start(3)
@@ -65,7 +65,8 @@ func TestRecoveryNeedsMetadata(t *testing.T) {
 		c.start(1)
 		c.expectNoCluster(1)
 		c.kill(1)
-		if _, err := Recover(h.cfg, h.store, true); err == nil {
+		const apply = true
+		if _, err := Recover(h.cfg, h.store, apply); err == nil {
 			t.Error("a node that never had metadata was recovered")
 		}
 	})

@@ -7,8 +7,8 @@ import (
 	"github.com/ottla-dev/ottla/internal/refusal"
 )
 
-// Refuse returns the response in which a request for [Node.Admin], and each of its items, failed.
-// For any other request it returns nil.
+// Refuse returns the response in which req, and each item in it, failed with code. It returns nil if req
+// is not a request for [Node.Admin].
 func Refuse(req kmsg.Request, code *kerr.Error, message string) kmsg.Response {
-	return failAdmin(req, refusal.New(code, "%s", message))
+	return adminErrorResponse(req, refusal.New(code, "%s", message))
 }

@@ -17,9 +17,9 @@ import (
 )
 
 type (
-	// A LogEndFunc says where this broker's replica of a partition ends.
+	// A LogEndFunc returns the state and the end of this broker's log of a partition.
 	LogEndFunc = func(topicID protocol.TopicID, partition int32) LogSummary
-	// A LogSummary says how far a log reaches.
+	// A LogSummary is a replica's answer to an election that compares logs.
 	LogSummary = state.LogSummary
 	// An EpochStart is the first offset of a leader epoch.
 	EpochStart = state.EpochStart
@@ -27,7 +27,7 @@ type (
 	LogState = state.LogState
 )
 
-// MaxEpochs bounds the epochs of a LogSummary.
+// MaxEpochs bounds the leader epochs in a LogSummary.
 const MaxEpochs = state.MaxEpochs
 
 // The states of a log.
@@ -44,15 +44,17 @@ type LastStop = state.LastStop
 // A Registration describes this process's broker.
 type Registration struct {
 	Endpoints   []metadata.Endpoint
-	InterBroker string // host:port, which must answer a Ping from now on
+	InterBroker string // host:port; it must answer a Ping from the registration on
 	LastStop    LastStop
-	Directories [][16]byte
-	Topics      []protocol.TopicID // the ids of those that it has logs of
+	Directories [][16]byte         // the directory.id of each log directory
+	Topics      []protocol.TopicID // the topics of which the broker has logs
 	LogEnd      LogEndFunc
-	// HandOver must not wait. The broker answers with an ISRChange for each partition, if it can.
+	// HandOver asks the broker to hand over partitions that it leads. It must not block. The broker
+	// answers later, with an [ISRChange] that names a successor for each partition that it can hand over.
 	HandOver func([]Handover)
-	// OnNewDirectory is called before the broker registers, if it has logs, and a directory that its
-	// last registration has not. It gets the current metadata, and may be called again.
+	// OnNewDirectory is called before the broker registers, if the broker has logs and also has a
+	// directory that its previous registration lacks. It gets the current metadata, and may be called
+	// more than once.
 	OnNewDirectory func(*metadata.Image) error
 }
 
@@ -61,14 +63,14 @@ type registerBrokerCall struct {
 	LastStop
 	HasData bool
 	Topics  []protocol.TopicID `json:",omitempty"`
-	// Replaces is the registration that the sender knows of, or zero. It keeps a delayed call from
-	// a process that has died from displacing that process's successor.
+	// Replaces is the broker epoch of the previous registration as the sender knows it, or zero. It keeps
+	// a delayed call from a dead process from replacing the registration of a newer process.
 	Replaces int64
 }
 
 func (registerBrokerCall) kind() wire.Kind { return wire.KindRegisterBroker }
 
-func (c registerBrokerCall) serve(ctx context.Context, a *active) (registerBrokerReply, error) {
+func (c registerBrokerCall) serve(ctx context.Context, a *activeController) (registerBrokerReply, error) {
 	if err := c.fencePredecessor(ctx, a); err != nil {
 		return registerBrokerReply{}, err
 	}
@@ -106,7 +108,8 @@ func (c registerBrokerCall) serve(ctx context.Context, a *active) (registerBroke
 	return registerBrokerReply{b.Epoch}, nil
 }
 
-// bringsNewDirectory reports that a broker with logs has a directory which its registration has not.
+// bringsNewDirectory reports whether the broker has logs, and a directory that its registration in image
+// lacks.
 func (c registerBrokerCall) bringsNewDirectory(image *metadata.Image) bool {
 	old := image.Broker(c.Broker.ID)
 	return old != nil && len(c.Topics) > 0 && slices.ContainsFunc(c.Broker.Directories, func(dir [16]byte) bool {
@@ -114,16 +117,21 @@ func (c registerBrokerCall) bringsNewDirectory(image *metadata.Image) bool {
 	})
 }
 
-// holdsOnlyUnknownTopics tells a broker of an earlier quorum with this cluster id from one that was
-// unregistered. Its previous epoch does not: a crash leaves none, and a new quorum soon passes it.
+// holdsOnlyUnknownTopics reports whether the broker has logs, and the metadata knows none of their
+// topics. That marks a broker of an earlier quorum with the same cluster id, as opposed to one that was
+// merely unregistered.
+//
+// PreviousEpoch alone cannot show the difference: it is -1 after a crash, and a new quorum's index soon
+// passes it.
 func (c registerBrokerCall) holdsOnlyUnknownTopics(image *metadata.Image) bool {
 	known := func(id protocol.TopicID) bool { return image.StoredTopic(id) != nil }
 	return len(c.Topics) > 0 && !slices.ContainsFunc(c.Topics, known)
 }
 
-// fencePredecessor deals with a process that came back at its old address with a new disk. It
-// answers the probes that are meant for the dead one, which would so keep its whole session.
-func (c registerBrokerCall) fencePredecessor(ctx context.Context, a *active) error {
+// fencePredecessor fences a broker's previous process, if that is unresponsive and the new process has
+// the same address but other directories. The new process answers the probes that are meant for the dead
+// one. Without this, it could not register until the dead one's session had timed out.
+func (c registerBrokerCall) fencePredecessor(ctx context.Context, a *activeController) error {
 	old := a.image().Broker(c.Broker.ID)
 	if old == nil || old.Fenced || old.Epoch != c.Replaces || old.InterBroker != c.Broker.InterBroker ||
 		slices.Equal(old.Directories, c.Broker.Directories) || a.brokers.responsive(old.ID) {
@@ -131,7 +139,7 @@ func (c registerBrokerCall) fencePredecessor(ctx context.Context, a *active) err
 	}
 	_, err := a.decide(ctx, func(v state.View) (state.Decision, error) {
 		reason := fmt.Sprintf("broker %d failed: a new process has its address", old.ID)
-		return v.Fence(reason, old.ID), v.CheckBroker(memberOf(old))
+		return v.Fence(reason, old.ID), v.CheckBroker(processOf(old))
 	})
 	if errors.Is(err, kerr.BrokerIDNotRegistered) {
 		return nil
@@ -143,25 +151,26 @@ type registerControllerCall struct{ Controller metadata.Controller }
 
 func (registerControllerCall) kind() wire.Kind { return wire.KindRegisterController }
 
-func (c registerControllerCall) serve(ctx context.Context, a *active) (committed, error) {
+func (c registerControllerCall) serve(ctx context.Context, a *activeController) (committed, error) {
 	return committedAt(a.decide(ctx, func(v state.View) (state.Decision, error) {
 		return v.RegisterController(c.Controller)
 	}))
 }
 
-// registerController records the levels that this release supports, which an upgrade checks.
+// registerController registers this controller with the format levels that its release supports. An
+// upgrade checks those.
 func (n *Node) registerController() {
 	c := registerControllerCall{metadata.Controller{
 		ID: n.cfg.NodeID, Address: n.opts.Address, IsBroker: n.cfg.IsBroker, Levels: n.opts.levels,
 	}}
-	reply, err := forward(n.ctx, n, callPatience, c)
+	reply, err := forward(n.ctx, n, callTimeout, c)
 	if err != nil {
 		n.fail(fmt.Errorf("the active controller refused this controller: %w", err))
 	}
 	n.registeredAt.Store(reply.Index)
 }
 
-// CaughtUp reports whether this controller has all that was committed before it started.
+// CaughtUp reports whether this controller has applied every entry that was committed before it started.
 func (n *Node) CaughtUp() bool {
 	index := n.registeredAt.Load()
 	return index > 0 && n.image().Index() >= index

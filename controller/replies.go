@@ -1,6 +1,7 @@
 package controller
 
-// The replies of this file were bare values at format level 1. See [wire.Bare].
+// At format level 1, each reply in this file is sent as its one field alone, without a JSON object around
+// it. See [wire.Bare].
 
 // committed is the reply of a call that only changes the metadata.
 type committed struct {
@@ -9,15 +10,15 @@ type committed struct {
 
 func (r *committed) BareField() any { return &r.Index }
 
-// committedAt makes a reply of the result of [active.decide].
+// committedAt turns the result of [activeController.decide] into a reply.
 func committedAt(index uint64, err error) (committed, error) { return committed{index}, err }
 
 type registerBrokerReply struct{ BrokerEpoch int64 }
 
 func (r *registerBrokerReply) BareField() any { return &r.BrokerEpoch }
 
-type changeISRReply struct {
+type alterPartitionReply struct {
 	Codes []int16 // Kafka's error code for each change
 }
 
-func (r *changeISRReply) BareField() any { return &r.Codes }
+func (r *alterPartitionReply) BareField() any { return &r.Codes }

@@ -37,21 +37,21 @@ func TestCallsAtLevel1KeepEveryFieldOfTheFirstRelease(t *testing.T) {
 		}
 		recorded[c.Kind] = c
 	}
-	relay[registerBrokerCall](t, recorded)
-	relay[registerControllerCall](t, recorded)
-	relay[heartbeatCall](t, recorded)
-	relay[changeISRCall](t, recorded)
-	relay[resignCall](t, recorded)
-	relay[reinstateCall](t, recorded)
-	relay[producerIDsCall](t, recorded)
-	relay[adminCall](t, recorded)
-	relay[leaveCall](t, recorded)
-	relay[balanceCall](t, recorded)
+	checkRoundTrip[registerBrokerCall](t, recorded)
+	checkRoundTrip[registerControllerCall](t, recorded)
+	checkRoundTrip[heartbeatCall](t, recorded)
+	checkRoundTrip[alterPartitionCall](t, recorded)
+	checkRoundTrip[resignCall](t, recorded)
+	checkRoundTrip[reinstateCall](t, recorded)
+	checkRoundTrip[producerIDsCall](t, recorded)
+	checkRoundTrip[adminCall](t, recorded)
+	checkRoundTrip[leaveCall](t, recorded)
+	checkRoundTrip[balanceCall](t, recorded)
 }
 
-// relay puts this release between two nodes of the first: it reads one's request and passes it to
-// the other, and does the same with the reply. So both are decoded and encoded once.
-func relay[Call call[Reply], Reply any](t *testing.T, all map[wire.Kind]recordedCall) {
+// checkRoundTrip puts this release between two nodes of the first release. It passes one node's request on
+// to the other, and the reply back. So both are decoded and encoded once, and must keep every field.
+func checkRoundTrip[Call call[Reply], Reply any](t *testing.T, all map[wire.Kind]recordedCall) {
 	var blank Call
 	recorded := all[blank.kind()]
 	if reflect.TypeFor[Reply]().Kind() != reflect.Struct {
@@ -78,7 +78,7 @@ func relay[Call call[Reply], Reply any](t *testing.T, all map[wire.Kind]recorded
 	}
 }
 
-// includes reports whether two JSON values are equal but for fields that only got has.
+// includes reports whether two JSON values are equal except for fields that only got has.
 func includes(got, want any) bool {
 	switch want := want.(type) {
 	case map[string]any:

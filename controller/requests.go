@@ -11,35 +11,36 @@ import (
 type (
 	// An ISRChange is a leader's proposal for one partition.
 	ISRChange = state.ISRChange
-	// A Member is one process of one broker.
-	Member = state.Member
+	// A BrokerProcess identifies one process of a broker, by broker id and broker epoch.
+	Member = state.BrokerProcess
 	// A PartitionID names a partition.
 	PartitionID = state.PartitionID
 )
 
-type changeISRCall struct {
+type alterPartitionCall struct {
 	From    Member
 	Changes []ISRChange
 }
 
-func (changeISRCall) kind() wire.Kind { return wire.KindChangeISR }
+func (alterPartitionCall) kind() wire.Kind { return wire.KindAlterPartition }
 
-func (c changeISRCall) serve(ctx context.Context, a *active) (changeISRReply, error) {
+func (c alterPartitionCall) serve(ctx context.Context, a *activeController) (alterPartitionReply, error) {
 	var refusals []error
 	_, err := a.decide(ctx, func(v state.View) (d state.Decision, err error) {
-		d, refusals, err = v.ChangeISR(c.From, c.Changes)
+		d, refusals, err = v.AlterPartition(c.From, c.Changes)
 		return d, err
 	})
 	if err != nil {
-		return changeISRReply{}, err
+		return alterPartitionReply{}, err
 	}
 	codes := make([]int16, len(refusals))
 	for i, err := range refusals {
 		codes[i] = refusal.Code(err)
 	}
-	return changeISRReply{codes}, nil
+	return alterPartitionReply{codes}, nil
 }
 
+// A resignCall serves both [Client.Resign], with Damaged set, and [Client.Withdraw].
 type resignCall struct {
 	From       Member
 	Partitions []PartitionID
@@ -48,11 +49,14 @@ type resignCall struct {
 
 func (resignCall) kind() wire.Kind { return wire.KindResign }
 
-func (c resignCall) serve(ctx context.Context, a *active) (committed, error) {
+func (c resignCall) serve(ctx context.Context, a *activeController) (committed, error) {
 	return committedAt(a.decide(ctx, func(v state.View) (state.Decision, error) {
-		d, err := v.Resign(c.From, c.Partitions, c.Damaged)
-		if !c.Damaged && len(d.Records) > 0 {
-			a.brokers.withdrew(c.From.ID)
+		if c.Damaged {
+			return v.Resign(c.From, c.Partitions)
+		}
+		d, err := v.Withdraw(c.From, c.Partitions)
+		if len(d.Records) > 0 {
+			a.brokers.recordWithdrawal(c.From.ID)
 		}
 		return d, err
 	}))
@@ -65,7 +69,7 @@ type reinstateCall struct {
 
 func (reinstateCall) kind() wire.Kind { return wire.KindReinstate }
 
-func (c reinstateCall) serve(ctx context.Context, a *active) (committed, error) {
+func (c reinstateCall) serve(ctx context.Context, a *activeController) (committed, error) {
 	return committedAt(a.decide(ctx, func(v state.View) (state.Decision, error) {
 		return v.Reinstate(c.From, c.Partitions)
 	}))
@@ -80,7 +84,7 @@ type producerIDs struct {
 
 func (producerIDsCall) kind() wire.Kind { return wire.KindProducerIDs }
 
-func (c producerIDsCall) serve(ctx context.Context, a *active) (producerIDs, error) {
+func (c producerIDsCall) serve(ctx context.Context, a *activeController) (producerIDs, error) {
 	var block producerIDs
 	_, err := a.decide(ctx, func(v state.View) (d state.Decision, err error) {
 		d, block.First, block.Count, err = v.AllocateProducerIDs(c.From)

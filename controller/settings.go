@@ -8,7 +8,8 @@ import (
 	"github.com/ottla-dev/ottla/controller/internal/quorum"
 )
 
-// quorumOptions works out from the settings who may found a cluster, and who asks for a vote.
+// quorumOptions works out from the settings which nodes may found a cluster, and whether this node asks
+// to become a voter.
 func (n *Node) quorumOptions() (quorum.Options, error) {
 	cfg, opts := n.cfg, n.opts
 	if cfg.ClusterID != "" && opts.ClusterID != "" && cfg.ClusterID != opts.ClusterID {

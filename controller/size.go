@@ -12,17 +12,18 @@ import (
 	"github.com/ottla-dev/ottla/internal/refusal"
 )
 
-// MaxCallBytes is the largest call that a controller listener must take. A snapshot travels in one
-// call. The encoding of format level 1 makes it a third larger there, and raising the level makes
-// the snapshot itself larger, but less than twice as large.
+// MaxCallBytes is the largest call that a controller listener must accept. A snapshot of the metadata
+// travels in one call. At format level 1, JSON makes it a third larger. Raising the level makes the
+// snapshot itself larger, but less than twice as large.
 const MaxCallBytes = 2 * maxMetadataBytes
 
-// maxMetadataBytes is as far as clients can grow the metadata. What the cluster adds by itself,
-// such as registrations and longer lists of replicas, has the rest of a call.
+// maxMetadataBytes is the snapshot size beyond which clients cannot add metadata. The rest of
+// MaxCallBytes is for what the cluster adds by itself, such as registrations and longer replica lists.
 const maxMetadataBytes = 64 << 20
 
-// A sizeLimit keeps the metadata small enough to be sent to a node that has none. It encodes a
-// snapshot only when a bound that costs nothing to keep says that the limit may be near.
+// A sizeLimit keeps the metadata small enough to be sent to a node that has none. Measuring the size
+// means encoding a snapshot, so it keeps a cheap upper bound, and measures only when that bound reaches
+// the limit.
 type sizeLimit struct {
 	limit int
 	bound int          // the last size measured, plus every entry since; zero before the first measurement
@@ -35,8 +36,9 @@ func (s *sizeLimit) committed(entryBytes int) {
 	}
 }
 
-// fit is check, but makes room by purging the oldest deleted topics, if that is enough.
-func (s *sizeLimit) fit(image *metadata.Image, d state.Decision) (state.Decision, error) {
+// checkOrPurge is like check, but first tries to make room by purging the oldest deleted topics. It
+// returns the decision with those purges added.
+func (s *sizeLimit) checkOrPurge(image *metadata.Image, d state.Decision) (state.Decision, error) {
 	refused := s.check(image, d)
 	if !errors.Is(refused, kerr.PolicyViolation) {
 		return d, refused
@@ -45,7 +47,7 @@ func (s *sizeLimit) fit(image *metadata.Image, d state.Decision) (state.Decision
 	if err != nil {
 		return d, err
 	}
-	// Each try costs a snapshot, so each purges four times as many as the last.
+	// Each try encodes a snapshot. To need few tries, each purges four times as many topics as the last.
 	for oldest, n := after.DeletedTopicsByAge(), 1; len(oldest) > 0; n *= 4 {
 		n = min(n, len(oldest))
 		for _, t := range oldest[:n] {
@@ -59,9 +61,9 @@ func (s *sizeLimit) fit(image *metadata.Image, d state.Decision) (state.Decision
 	return state.Decision{}, refused
 }
 
-// check refuses a decision that would grow image past the limit. One that only revises existing
-// partitions always passes, so that a full cluster can still elect leaders and move replicas. So does
-// a deletion, which is the way to make room.
+// check refuses a decision that would grow image past the limit. A decision that only changes existing
+// partitions always passes, so that a full cluster can still elect leaders and move replicas. A deletion
+// always passes too, because it is the way to make room.
 func (s *sizeLimit) check(image *metadata.Image, d state.Decision) error {
 	deletes := func(r metadata.Record) bool {
 		_, ok := r.(*metadata.KeepTopic)

@@ -34,8 +34,8 @@ func TestANodeWhoseMetadataDiskHangsIsFencedUntilItThaws(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			inQuintet(t, func(c *cluster) {
 				victim := c.hosts[tt.victim(c)]
-				victim.store.hung.set(true)
-				c.kill(4) // so that the victim is elected, and does not learn of it
+				victim.store.hang()
+				c.kill(4) // the victim is now elected, but does not learn of it
 				rest := c.others(victim.id)
 				c.within(tt.limit, "the partitions move on", c.everywhere(rest, ledWithout(victim.id)))
 				c.must(c.tryCreate(victim.id, "later", 1, 3))
@@ -53,7 +53,7 @@ func TestANodeWhoseMetadataDiskHangsIsFencedUntilItThaws(t *testing.T) {
 					c.t.Error("the victim was let back while its disk hangs")
 				}
 
-				victim.store.hung.set(false)
+				victim.store.thaw()
 				c.start(4)
 				c.awaitServing(1, 2, 3, 4, 5)
 				c.awaitFullISRs()
@@ -86,7 +86,7 @@ func TestANodeWhoseDiskHangsStaysFencedAndStaleUnderANewController(t *testing.T)
 	inCluster(t, func(c *cluster) {
 		c.form(1, 2, 3, 4, 5)
 		victim := c.hosts[c.follower()]
-		victim.store.hung.set(true)
+		victim.store.hang()
 		c.create(c.leader(), "t", 5, 3)
 		time.Sleep(10 * time.Second)
 		c.kill(c.leader())
@@ -96,7 +96,7 @@ func TestANodeWhoseDiskHangsStaysFencedAndStaleUnderANewController(t *testing.T)
 			c.t.Error("it was unfenced")
 		}
 		c.expectStalled(victim)
-		c.kill(c.leader()) // which leaves no quorum
+		c.kill(c.leader()) // now there is no quorum
 		time.Sleep(time.Minute)
 		c.expectStalled(victim)
 	})
@@ -107,16 +107,16 @@ func TestAQuorumWhoseDisksAllStallKeepsItsLeaderAndItsBrokers(t *testing.T) {
 		term := c.hosts[1].Status().Term
 		c.undisturbed(func() {
 			for _, h := range c.hosts {
-				h.store.hung.set(true)
+				h.store.hang()
 			}
-			_ = c.tryCreate(1, "later", 1, 3) // which times out
+			_ = c.tryCreate(1, "later", 1, 3) // this times out
 			time.Sleep(time.Minute)
 			if dirs := c.hosts[1].StalledDirs(c.t.Context()); len(dirs) != 3 {
 				c.t.Errorf("the stalled directories are %v", dirs)
 			}
 			for _, h := range c.hosts {
 				c.must(h.Stale())
-				h.store.hung.set(false)
+				h.store.thaw()
 			}
 		})
 		if now := c.hosts[1].Status().Term; now != term {
@@ -128,7 +128,7 @@ func TestAQuorumWhoseDisksAllStallKeepsItsLeaderAndItsBrokers(t *testing.T) {
 func TestAVoterIsStaleOnlyWhileAWorkingQuorumIsAheadOfIt(t *testing.T) {
 	inTrio(t, func(c *cluster) {
 		leader, victim := c.leader(), c.hosts[c.follower()]
-		c.sever(leader, victim.id, true)
+		c.sever(leader, victim.id)
 		c.within(10*time.Second, "it is fenced", c.everywhere([]int32{leader},
 			func(m *metadata.Image) bool { return m.Broker(victim.id).Fenced }))
 		c.within(4*time.Second, "it learns so from the third", func() bool { return victim.Stale() != nil })

@@ -21,30 +21,30 @@ type Status struct {
 	CommitIndex, LastIndex uint64
 	Voters                 []Voter
 	CommitLatency          time.Duration // a moving average over the entries that this process proposed
-	UncleanElections       uint64        // made by this process
+	UncleanElections       uint64        // counts those that this process has made
 	Stale                  bool          // see [Node.Stale]
-	MetadataDir            string        // "" on a node that is no controller
-	MetadataDirStalled     bool          // its disk does not answer
+	MetadataDir            string        // "" on a node that is not a controller
+	MetadataDirStalled     bool          // a sync in that directory has hung for 2 s
 	Traffic                wire.Traffic  // of this process's calls to controllers
 }
 
 // A Voter is a voting member of the quorum. Its address is "" if it has no controller listener.
 type Voter = config.Voter
 
-// Status returns at once.
+// Status returns what this node knows now, without asking any other node.
 func (n *Node) Status() Status {
 	v := n.quorum.View()
 	s := Status{
-		Active: v.Leading, State: cmp.Or(v.Ballot.State, "observer"), LeaderID: -1, VoteID: -1,
-		Term: v.Term, CommitIndex: v.Applied, LastIndex: max(v.Applied, v.Ballot.LastIndex),
-		CommitLatency: time.Duration(n.commitLatency.Load()), UncleanElections: n.unclean.Load(),
+		Active: v.Leading, State: cmp.Or(v.VoterState.State, "observer"), LeaderID: -1, VoteID: -1,
+		Term: v.Term, CommitIndex: v.Applied, LastIndex: max(v.Applied, v.VoterState.LastIndex),
+		CommitLatency: time.Duration(n.commitLatency.Load()), UncleanElections: n.uncleanElections.Load(),
 		Stale: v.Stale() > 0, MetadataDirStalled: v.Stalled, Traffic: n.pool.Traffic(),
 	}
 	if n.cfg.IsController {
 		s.MetadataDir = n.cfg.MetadataDir
 	}
-	if v.Ballot.Vote.RaftID != 0 {
-		s.VoteID = v.Ballot.Vote.NodeID
+	if v.VoterState.Vote.RaftID != 0 {
+		s.VoteID = v.VoterState.Vote.NodeID
 	}
 	if v.HasLeader() {
 		s.LeaderID = v.Leader.NodeID
@@ -55,9 +55,9 @@ func (n *Node) Status() Status {
 	return s
 }
 
-// Stale returns an error that says why, if the node knows that the quorum has committed metadata
-// which it has lacked for two seconds. A node that merely cannot reach a quorum knows no
-// such thing.
+// Stale returns an error if this node has known for 2 s of a committed entry that it has not applied. The
+// error gives the likely cause. A node that merely cannot reach a quorum knows of no such entry, and is
+// not stale.
 func (n *Node) Stale() error {
 	v := n.quorum.View()
 	age := v.Stale().Round(time.Second)
@@ -72,16 +72,17 @@ func (n *Node) Stale() error {
 		"the active controller, and the load on its disk", age)
 }
 
-// StaleFor says for how long [Node.Stale] has had cause, and is zero if it has none.
+// StaleFor returns for how long the node has lacked a committed entry. It returns zero while [Node.Stale]
+// returns nil.
 func (n *Node) StaleFor() time.Duration { return n.quorum.View().Stale() }
 
-// A StalledDir is a controller's metadata directory whose disk does not answer.
+// A StalledDir is a controller's metadata directory in which a sync has hung for 2 s.
 type StalledDir = quorum.StalledDir
 
-// StalledDirs asks the voters for theirs, and adds this node's own. It needs no quorum, and waits
-// at most half a second for a voter that does not answer.
+// StalledDirs lists the stalled metadata directories of this node and of the voters. It needs no quorum,
+// and waits at most half a second for a voter that does not answer.
 func (n *Node) StalledDirs(ctx context.Context) []StalledDir {
-	ctx, cancel := n.bind(ctx)
+	ctx, cancel := n.untilStopped(ctx)
 	defer cancel()
 	return n.quorum.StalledDirs(ctx)
 }

@@ -19,13 +19,13 @@ const metadataTopic = "__cluster_metadata"
 
 // describeQuorum serves DescribeQuorum (KIP-595, KIP-836, KIP-853). Raft's indexes start at 1
 // and Kafka's offsets at 0, so the index of the last entry is also the end offset.
-func (a *active) describeQuorum(
+func (a *activeController) describeQuorum(
 	ctx context.Context, req *kmsg.DescribeQuorumRequest,
 ) (kmsg.Response, error) {
 	if len(req.Topics) != 1 || req.Topics[0].Topic != metadataTopic ||
 		len(req.Topics[0].Partitions) != 1 || req.Topics[0].Partitions[0].Partition != 0 {
 		code := kerr.UnknownTopicOrPartition
-		return failDescribeQuorum(req, code, code.Description), nil
+		return describeQuorumError(req, code, code.Description), nil
 	}
 	committed := a.quorum.View().Applied
 	replicas, err := a.quorum.Replicas(ctx)
@@ -61,7 +61,7 @@ func (a *active) describeQuorum(
 	return resp, nil
 }
 
-func (a *active) describeVoter(p quorum.Peer) kmsg.DescribeQuorumResponseNode {
+func (a *activeController) describeVoter(p quorum.Peer) kmsg.DescribeQuorumResponseNode {
 	node := kmsg.DescribeQuorumResponseNode{NodeID: p.NodeID}
 	own := slices.IndexFunc(a.cfg.Listeners, func(l config.Listener) bool { return l.Controller })
 	host, portText, err := net.SplitHostPort(p.Address)
@@ -73,7 +73,7 @@ func (a *active) describeVoter(p quorum.Peer) kmsg.DescribeQuorumResponseNode {
 	return node
 }
 
-func failDescribeQuorum(
+func describeQuorumError(
 	req *kmsg.DescribeQuorumRequest, code *kerr.Error, message string,
 ) kmsg.Response {
 	resp := &kmsg.DescribeQuorumResponse{Version: req.Version, ErrorMessage: new("")}
@@ -93,9 +93,9 @@ func failDescribeQuorum(
 	return resp
 }
 
-// addVoter serves AddRaftVoter (KIP-853). The address that counts is the one which the node
-// gives for itself, and the answer always waits for the commit.
-func (a *active) addVoter(ctx context.Context, req *kmsg.AddRaftVoterRequest) error {
+// addVoter serves AddRaftVoter (KIP-853). It uses the address that the new voter gives for itself, and
+// not the request's listeners. It always waits for the commit before it answers.
+func (a *activeController) addVoter(ctx context.Context, req *kmsg.AddRaftVoterRequest) error {
 	if err := a.checkVoterRequest(req.ClusterID, req.VoterID); err != nil {
 		return err
 	}
@@ -106,14 +106,14 @@ func (a *active) addVoter(ctx context.Context, req *kmsg.AddRaftVoterRequest) er
 }
 
 // removeVoter serves RemoveRaftVoter (KIP-853).
-func (a *active) removeVoter(ctx context.Context, req *kmsg.RemoveRaftVoterRequest) error {
+func (a *activeController) removeVoter(ctx context.Context, req *kmsg.RemoveRaftVoterRequest) error {
 	if err := a.checkVoterRequest(req.ClusterID, req.VoterID); err != nil {
 		return err
 	}
 	return a.quorum.RemoveVoter(ctx, req.VoterID, req.VoterDirectoryID)
 }
 
-func (a *active) checkVoterRequest(clusterID *string, voterID int32) error {
+func (a *activeController) checkVoterRequest(clusterID *string, voterID int32) error {
 	if ours := a.image().ClusterID(); clusterID != nil && *clusterID != ours {
 		return refusal.New(kerr.InconsistentClusterID,
 			"the request is for cluster %.100q, but this is cluster %q", *clusterID, ours)

@@ -60,11 +60,11 @@ func TestEachDiskInTurnCanBeWiped(t *testing.T) {
 func TestControllerThatIsWipedFasterThanItIsMissedRejoins(t *testing.T) {
 	inTrio(t, func(c *cluster) {
 		id := c.leader()
-		c.isolate(id, true) // so that nobody sees its connections close
+		c.isolate(id) // nobody must see its connections close
 		c.kill(id)
 		c.wipe(id)
 		c.start(id)
-		c.isolate(id, false)
+		c.reconnect(id)
 		c.within(2*time.Second, "it registers", func() bool { return c.hosts[id].epoch.Load() != 0 })
 		c.awaitVoters(1, 2, 3)
 	})

@@ -50,8 +50,8 @@ func (w *watched[T]) await(ctx context.Context, want func(T) bool) (T, error) {
 	}
 }
 
-// either returns a child of ctx that also ends with other, and then has other's cause.
-func either(ctx, other context.Context) (context.Context, context.CancelFunc) {
+// mergeContexts returns a child of ctx that also ends when other does, and then has other's cause.
+func mergeContexts(ctx, other context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	if other.Err() != nil {
 		cancel(context.Cause(other))

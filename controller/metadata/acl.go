@@ -8,7 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// Wildcard stands for every resource as a literal name, and for every address as a host.
+// Wildcard matches every resource when it is a literal name, and every address when it is a host.
 const Wildcard = "*"
 
 // ClusterResource is the name under which ACLs refer to the cluster.
@@ -25,18 +25,18 @@ type ACL struct {
 	Permission   kmsg.ACLPermissionType
 }
 
-// ACLs is the immutable set of a cluster's ACLs. Two that are == hold the same, and reading one
-// allocates nothing.
+// ACLs is the immutable set of a cluster's ACLs. If two values are ==, they hold the same ACLs. Reading
+// one allocates nothing.
 type ACLs struct {
 	trees *[kmsg.ACLResourceTypeUser + 1]aclTrees
 	count int
 }
 
 // aclTrees holds the ACLs of one type of resource, by name.
-type aclTrees struct{ literal, prefixed *node[Grants] }
+type aclTrees struct{ literal, prefixed *treeNode[Grants] }
 
 // Grants are the ACLs that share a resource type, a name and a pattern.
-type Grants struct{ byPrincipal *node[[]ACL] }
+type Grants struct{ byPrincipal *treeNode[[]ACL] }
 
 // Of returns the ACLs that name exactly this principal.
 func (g Grants) Of(principal string) []ACL { return g.byPrincipal.get(principal) }
@@ -61,23 +61,23 @@ func (s ACLs) of(resourceType kmsg.ACLResourceType) aclTrees {
 }
 
 // Contains reports whether the set holds exactly acl.
-func (s ACLs) Contains(acl ACL) bool { return slices.Contains(s.Beside(acl), acl) }
+func (s ACLs) Contains(acl ACL) bool { return slices.Contains(s.WithSamePatternAndPrincipal(acl), acl) }
 
-// Beside returns the ACLs that have the resource pattern and the principal of acl.
-func (s ACLs) Beside(acl ACL) []ACL {
+// WithSamePatternAndPrincipal returns the ACLs that have the same resource pattern and principal as acl.
+func (s ACLs) WithSamePatternAndPrincipal(acl ACL) []ACL {
 	trees := s.of(acl.ResourceType)
 	return (*trees.with(acl.Pattern)).get(acl.Name).Of(acl.Principal)
 }
 
-func (t *aclTrees) with(pattern kmsg.ACLResourcePatternType) **node[Grants] {
+func (t *aclTrees) with(pattern kmsg.ACLResourcePatternType) **treeNode[Grants] {
 	if pattern == kmsg.ACLResourcePatternTypePrefixed {
 		return &t.prefixed
 	}
 	return &t.literal
 }
 
-// Applying yields the grants that apply to a resource: by its name, by the wildcard and by each
-// of its prefixes. None is empty.
+// Applying yields the grants that apply to a resource: those for its name, for the wildcard, and for each
+// of its prefixes. None of them is empty.
 func (s ACLs) Applying(resourceType kmsg.ACLResourceType, name string) iter.Seq[Grants] {
 	return func(yield func(Grants) bool) {
 		trees := s.of(resourceType)
@@ -90,8 +90,8 @@ func (s ACLs) Applying(resourceType kmsg.ACLResourceType, name string) iter.Seq[
 	}
 }
 
-// All yields every ACL, those of one resource pattern together. The order follows from the
-// history of changes alone, so it is the same on every node.
+// All yields every ACL, grouped by resource pattern. The order depends only on the history of changes, so
+// it is the same on every node.
 func (s ACLs) All() iter.Seq[ACL] {
 	return func(yield func(ACL) bool) {
 		each := func(g Grants) bool { return g.walk(yield) }
@@ -103,7 +103,7 @@ func (s ACLs) All() iter.Seq[ACL] {
 	}
 }
 
-// Patterns yields the grants for one type of resource.
+// Patterns yields the grants of every resource pattern of one resource type.
 func (s ACLs) Patterns(resourceType kmsg.ACLResourceType) iter.Seq[Grants] {
 	return func(yield func(Grants) bool) {
 		trees := s.of(resourceType)
@@ -140,7 +140,8 @@ func (r *RemoveACL) apply(e *edit) error {
 	return nil
 }
 
-// changeACLs passes change a copy of the ACLs with the resource pattern and the principal of acl.
+// changeACLs replaces the ACLs that have the same resource pattern and principal as acl. It calls change
+// with a copy of them, and stores the result.
 func (e *edit) changeACLs(acl ACL, change func([]ACL) []ACL) {
 	var trees [kmsg.ACLResourceTypeUser + 1]aclTrees
 	if e.acls.trees != nil {

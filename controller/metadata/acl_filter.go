@@ -12,7 +12,7 @@ import (
 // LastOperation is the highest ACL operation that Kafka 4.4 has: TWO_PHASE_COMMIT.
 const LastOperation kmsg.ACLOperation = 15
 
-// CheckACLFilter refuses a filter of DescribeAcls or DeleteAcls with a value that has no meaning.
+// CheckACLFilter refuses a DescribeAcls or DeleteAcls filter that has an unknown enum value.
 func CheckACLFilter(f kmsg.DeleteACLsRequestFilter) error {
 	if f.ResourceType < kmsg.ACLResourceTypeAny || f.ResourceType > kmsg.ACLResourceTypeUser ||
 		f.ResourcePatternType < kmsg.ACLResourcePatternTypeAny || f.ResourcePatternType > kmsg.ACLResourcePatternTypePrefixed ||
@@ -23,7 +23,8 @@ func CheckACLFilter(f kmsg.DeleteACLsRequestFilter) error {
 	return nil
 }
 
-// ofOnePattern returns the only ACLs that f can select, if it names one resource pattern.
+// ofOnePattern returns the only ACLs that f can match, if f names a single resource pattern. Otherwise it
+// reports false.
 func (s ACLs) ofOnePattern(f kmsg.DeleteACLsRequestFilter) (iter.Seq[ACL], bool) {
 	if f.ResourceType == kmsg.ACLResourceTypeAny || f.ResourceName == nil ||
 		f.ResourcePatternType < kmsg.ACLResourcePatternTypeLiteral {

@@ -10,11 +10,11 @@ import (
 	"github.com/ottla-dev/ottla/protocol"
 )
 
-// Apply returns the image that follows from the entry at a Raft index, and leaves m as
-// it is. With no records it only advances the index.
+// Apply returns the image that results from applying the records of the entry at a Raft index. It does
+// not modify m. With no records it only advances the index.
 //
-// An error means that the records were not decided on this image, or are damaged. The
-// node must stop, since it can no longer know what the others hold.
+// An error means that the records do not fit this image, or are damaged. The node must then stop, because
+// its metadata could differ from that of the other nodes.
 func (m *Image) Apply(index uint64, records []Record) (*Image, error) {
 	if index < m.index {
 		return nil, fmt.Errorf("metadata entry %d comes after entry %d", index, m.index)
@@ -22,7 +22,7 @@ func (m *Image) Apply(index uint64, records []Record) (*Image, error) {
 	e := edit{Image: new(*m), owner: new(owner), owned: make(map[protocol.TopicID]*Topic)}
 	e.index = index
 	for i, r := range records {
-		if _, founds := r.(*Found); !founds && e.level == 0 {
+		if _, first := r.(*Found); !first && e.level == 0 {
 			return nil, fmt.Errorf("metadata entry %d: record %d (%T) comes before the cluster is founded",
 				index, i, r)
 		}
@@ -37,10 +37,10 @@ func (m *Image) Apply(index uint64, records []Record) (*Image, error) {
 type edit struct {
 	*Image
 	owner *owner
-	owned map[protocol.TopicID]*Topic // the topics that this edit made or copied
+	owned map[protocol.TopicID]*Topic // the topics that this edit created or copied, and so may modify
 }
 
-// topic returns a topic that may be changed in place.
+// topic returns a topic that may be modified in place. It copies the topic on its first use in this edit.
 func (e *edit) topic(id protocol.TopicID) (*Topic, error) {
 	if t := e.owned[id]; t != nil {
 		return t, nil
@@ -55,6 +55,7 @@ func (e *edit) topic(id protocol.TopicID) (*Topic, error) {
 	return t, nil
 }
 
+// link puts t into the trees by name and by id.
 func (e *edit) link(t *Topic) {
 	priority := priorityOf(t.ID)
 	if t.Deleted() {
@@ -66,8 +67,8 @@ func (e *edit) link(t *Topic) {
 	e.owned[t.ID] = t
 }
 
-// enter lists and counts a topic that is new, or that withdraw has taken out.
-func (e *edit) enter(t *Topic) {
+// addTopic adds t to the trees and the totals. t is either new, or was taken out by removeTopic.
+func (e *edit) addTopic(t *Topic) {
 	e.link(t)
 	if !t.Deleted() && strings.ContainsAny(t.Name, "._") {
 		e.byMetricName = e.byMetricName.put(e.owner, metricName(t.Name), priorityOf(t.ID), t.Name)
@@ -75,8 +76,8 @@ func (e *edit) enter(t *Topic) {
 	e.count(t, 1, int(t.count))
 }
 
-// withdraw reverses enter.
-func (e *edit) withdraw(t *Topic) {
+// removeTopic reverses addTopic.
+func (e *edit) removeTopic(t *Topic) {
 	if t.Deleted() {
 		e.deleted = e.deleted.remove(e.owner, deletedKey(t))
 	} else {
@@ -88,7 +89,7 @@ func (e *edit) withdraw(t *Topic) {
 	e.count(t, -1, -int(t.count))
 }
 
-// count adds to the totals that t belongs to.
+// count adds to the totals of live topics or of deleted topics, whichever t belongs to.
 func (e *edit) count(t *Topic, topics, partitions int) {
 	if t.Deleted() {
 		e.deletedCount += topics
@@ -126,23 +127,23 @@ func (r *PutBroker) apply(e *edit) error {
 	if old := e.Broker(b.ID); old != nil && b.Epoch < old.Epoch {
 		return fmt.Errorf("the epoch of broker %d cannot fall from %d to %d", b.ID, old.Epoch, b.Epoch)
 	}
-	e.brokers = withMember(e.brokers, b)
+	e.brokers = withRegistration(e.brokers, b)
 	return nil
 }
 
 func (r *RemoveBroker) apply(e *edit) error {
-	e.brokers = withoutMember(e.brokers, r.ID)
+	e.brokers = withoutRegistration(e.brokers, r.ID)
 	e.endRemovalsOf(r.ID)
 	return nil
 }
 
 func (r *PutController) apply(e *edit) error {
-	e.controllers = withMember(e.controllers, new(r.Controller))
+	e.controllers = withRegistration(e.controllers, new(r.Controller))
 	return nil
 }
 
 func (r *RemoveController) apply(e *edit) error {
-	e.controllers = withoutMember(e.controllers, r.ID)
+	e.controllers = withoutRegistration(e.controllers, r.ID)
 	return nil
 }
 
@@ -164,7 +165,7 @@ func (r *CreateTopic) apply(e *edit) error {
 	if e.Topic(r.Name) != nil || e.StoredTopic(r.ID) != nil || e.Collision(r.Name) != "" {
 		return fmt.Errorf("the name %q or the id %s is taken", r.Name, r.ID)
 	}
-	e.enter(&Topic{Name: r.Name, ID: r.ID, Settings: r.Settings, Grows: r.Grows})
+	e.addTopic(&Topic{Name: r.Name, ID: r.ID, Settings: r.Settings, Grows: r.Grows})
 	return nil
 }
 
@@ -182,8 +183,8 @@ func (r *DeleteTopic) apply(e *edit) error {
 	if err != nil {
 		return err
 	}
-	e.withdraw(t)
-	e.notePurge(t)
+	e.removeTopic(t)
+	e.addTopicRemovals(t)
 	return nil
 }
 
@@ -204,7 +205,7 @@ func (r *PutPartition) apply(e *edit) error {
 		return fmt.Errorf("%s-%d: epoch %d with leader epoch %d does not follow %d with %d",
 			t.Name, r.Index, p.Epoch, p.LeaderEpoch, old.Epoch, old.LeaderEpoch)
 	default:
-		e.noteReplicas(t.ID, r.Index, old.Replicas, p.Replicas)
+		e.updateRemovals(t.ID, r.Index, old.Replicas, p.Replicas)
 	}
 	t.put(e.owner, r.Index, p)
 	return nil

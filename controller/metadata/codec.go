@@ -9,8 +9,8 @@ import (
 )
 
 var (
-	// ErrNewer means that a later release wrote the data. Replay must stop: a node that
-	// skipped a record would hold other metadata than its peers.
+	// ErrNewer means that a later release wrote the data. Replay must stop, because a node that skipped a
+	// record would have different metadata from its peers.
 	ErrNewer = errors.New("the metadata was written by a newer release of Ottla; upgrade this node")
 
 	errDamaged = errors.New("the metadata is damaged")
@@ -32,27 +32,30 @@ func encodingAt(level format.Level) (version byte, appendRecord appender) {
 	return entryLevel2, appendLevel2
 }
 
-// Encode returns the bytes of one Raft entry, for a cluster that is at level before that entry. So
-// the entry that raises the level can be read by a node that it stops.
+// Encode returns the bytes of one Raft entry. level is the cluster's format level before that entry. So
+// the entry that raises the level is still in the old encoding, and a node that is too old can read it
+// and stop with a clear error.
 //
-// A record or a field that the level cannot hold is refused, and not dropped.
+// Encode returns an error for a record or a field that the level cannot hold. It never drops one
+// silently.
 func Encode(level format.Level, records []Record) ([]byte, error) {
 	version, appendRecord := encodingAt(level)
 	entry := []byte{version}
 	for _, r := range records {
 		start := len(entry)
 		entry = appendRecord(entry, r)
-		if version == entryLevel1 && !holdsWhole(entry[start:], r) {
+		if version == entryLevel1 && !roundTripsAtLevel1(entry[start:], r) {
 			return nil, level.Require(format.Level2, "this change to the metadata")
 		}
 	}
 	return entry, nil
 }
 
-// holdsWhole reports whether data, in the encoding of level 1, has lost nothing of r.
-func holdsWhole(data []byte, r Record) bool {
-	kept, err := decodeLevel1(data)
-	return err == nil && len(kept) == 1 && bytes.Equal(appendLevel2(nil, kept[0]), appendLevel2(nil, r))
+// roundTripsAtLevel1 reports whether data, which is r in the encoding of level 1, decodes to all of r
+// again.
+func roundTripsAtLevel1(data []byte, r Record) bool {
+	decoded, err := decodeLevel1(data)
+	return err == nil && len(decoded) == 1 && bytes.Equal(appendLevel2(nil, decoded[0]), appendLevel2(nil, r))
 }
 
 // Decode reverses [Encode], at any level. The records keep no reference to data.

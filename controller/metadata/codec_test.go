@@ -67,8 +67,8 @@ func imageWithATopic(t testing.TB) *Image { return apply(t, Empty(), level1Recor
 // fullImage holds something of everything that level 1 has.
 func fullImage(t testing.TB, level format.Level) *Image {
 	r := level1Records()
-	found := &Found{ClusterID: "cluster", Level: level}
-	return apply(t, Empty(), slices.Concat([]Record{found}, r[2:9], r[12:13], r[14:])...)
+	first := &Found{ClusterID: "cluster", Level: level}
+	return apply(t, Empty(), slices.Concat([]Record{first}, r[2:9], r[12:13], r[14:])...)
 }
 
 func levels() []format.Level { return []format.Level{format.Level1, format.Level2} }

@@ -13,25 +13,26 @@ import (
 	"github.com/ottla-dev/ottla/protocol"
 )
 
-// A Deletion marks a topic that clients have deleted, and that the cluster keeps.
+// A Deletion marks a topic that a client has deleted, and that the cluster keeps so that it can be
+// undeleted.
 //
-// Such a topic has given up its name for its [protocol.DeletedName], and nothing else. It has
-// leaders, ISRs and replicas like any other, so whatever protects a topic's records protects these.
-// Only the methods of [Image] with Stored or Deleted in their names show it.
+// Such a topic is renamed to its [protocol.DeletedName], and is otherwise unchanged. It has leaders, ISRs
+// and replicas like any other, so its records are just as safe. Only the methods of [Image] that have
+// Stored or Deleted in their names show it.
 type Deletion struct {
-	Name      string // the one that it had
-	At, Until int64  // in Unix milliseconds; Until may be Forever
-	// Returning says that it is about to be undeleted. Coordinators serve its offsets from then on, so
-	// that a consumer which finds the topic finds its offsets too.
+	Name      string // the name that it had before
+	At, Until int64  // when it was deleted and when it is purged, in Unix milliseconds; Until may be Forever
+	// Returning says that the topic is about to be undeleted. Coordinators serve its committed offsets
+	// from then on, so a consumer that finds the topic finds its offsets too.
 	Returning bool
 	By        string // the principal that deleted it, or "" if that is not known
 }
 
-// Forever is the Until of a topic that no clock purges.
+// Forever is the Until of a deleted topic that never expires.
 const Forever = math.MaxInt64
 
-// KeepTopic deletes a topic for clients and keeps it, or changes how a deleted one is kept.
-// [DeleteTopic] purges it.
+// KeepTopic hides a topic from clients but keeps its data, or changes the [Deletion] of a topic that is
+// already hidden. [DeleteTopic] purges it.
 type KeepTopic struct {
 	ID        protocol.TopicID
 	At, Until int64
@@ -45,13 +46,13 @@ type UndeleteTopic struct{ ID protocol.TopicID }
 // Deleted reports whether the topic is kept after its deletion.
 func (t *Topic) Deleted() bool { return t.Deletion != nil }
 
-// Kept returns the record that keeps a deleted topic as it is kept now.
-func (t *Topic) Kept() *KeepTopic {
+// KeepRecord returns the record that would give a topic this deleted topic's [Deletion].
+func (t *Topic) KeepRecord() *KeepTopic {
 	d := t.Deletion
 	return &KeepTopic{ID: t.ID, At: d.At, Until: d.Until, Returning: d.Returning, By: d.By}
 }
 
-// StoredTopic is [Image.TopicByID] that also finds a deleted topic.
+// StoredTopic is like [Image.TopicByID], but also finds a deleted topic.
 func (m *Image) StoredTopic(id protocol.TopicID) *Topic { return m.byID.get(string(id[:])) }
 
 // StoredTopics yields all topics that have replicas: those of [Image.Topics], then the deleted ones.
@@ -59,7 +60,7 @@ func (m *Image) StoredTopics() iter.Seq[*Topic] {
 	return func(yield func(*Topic) bool) { _ = m.byName.walk(yield) && m.deleted.walk(yield) }
 }
 
-// DeletedTopics yields the deleted topics by the names that they had, and then the oldest first.
+// DeletedTopics yields the deleted topics, sorted by their former names and then with the oldest first.
 func (m *Image) DeletedTopics() iter.Seq[*Topic] {
 	return func(yield func(*Topic) bool) { m.deleted.walk(yield) }
 }
@@ -86,16 +87,17 @@ func (m *Image) DeletedTopicsByAge() []*Topic {
 // DeletedTopicCount is the number of deleted topics that are kept.
 func (m *Image) DeletedTopicCount() int { return m.deletedCount }
 
-// DeletedPartitionCount is the number of their partitions.
+// DeletedPartitionCount is the number of partitions of the deleted topics.
 func (m *Image) DeletedPartitionCount() int { return m.deletedPartitionCount }
 
+// deletedKey sorts deleted topics by former name, and then by the time of deletion.
 func deletedKey(t *Topic) string {
 	key := binary.BigEndian.AppendUint64([]byte(t.Deletion.Name+"\x00"), uint64(t.Deletion.At))
 	return string(append(key, t.ID[:]...))
 }
 
 // walkUnder yields the values whose keys start with prefix.
-func (n *node[V]) walkUnder(prefix string, yield func(V) bool) bool {
+func (n *treeNode[V]) walkUnder(prefix string, yield func(V) bool) bool {
 	switch {
 	case n == nil:
 		return true
@@ -116,10 +118,10 @@ func (r *KeepTopic) apply(e *edit) error {
 	if t.Deleted() {
 		name = t.Deletion.Name
 	}
-	e.withdraw(t)
+	e.removeTopic(t)
 	t.Name = protocol.DeletedName(name, t.ID)
 	t.Deletion = &Deletion{Name: name, At: r.At, Until: r.Until, Returning: r.Returning, By: r.By}
-	e.enter(t)
+	e.addTopic(t)
 	return nil
 }
 
@@ -133,9 +135,9 @@ func (r *UndeleteTopic) apply(e *edit) error {
 	case e.Topic(t.Deletion.Name) != nil || e.Collision(t.Deletion.Name) != "":
 		return fmt.Errorf("the name %q is taken", t.Deletion.Name)
 	}
-	e.withdraw(t)
+	e.removeTopic(t)
 	t.Name, t.Deletion = t.Deletion.Name, nil
-	e.enter(t)
+	e.addTopic(t)
 	return nil
 }
 

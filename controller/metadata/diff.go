@@ -6,25 +6,29 @@ import (
 	"slices"
 )
 
-// A Delta is the difference between two images, deleted topics included. A name may have passed
-// from one topic to another, so act on Deleted and Renamed first.
+// A Delta is the difference between two images, including deleted topics. It serves the purpose of
+// Kafka's MetadataDelta, but is computed afterwards by [Diff]. A name may have passed from one topic to
+// another, so handle Deleted and Renamed before Changed.
 type Delta struct {
-	Deleted  []*Topic // gone for good; as they were
-	Renamed  []*Topic // deleted and kept, or undeleted; as they were. Changed has them as new topics
+	// Deleted holds the topics that are gone for good, as they were in the older image.
+	Deleted []*Topic
+	// Renamed holds the topics that were deleted but kept, or undeleted, as they were in the older image.
+	// Changed lists them too, as new topics under their new names.
+	Renamed  []*Topic
 	Changed  []TopicChange
-	Brokers  bool // a registration, or its state
-	Settings bool // the cluster's or any broker's
+	Brokers  bool // some broker's registration or state has changed
+	Settings bool // the dynamic settings of the cluster or of some broker have changed
 }
 
 // A TopicChange is a topic that is new or different.
 type TopicChange struct {
 	Topic      *Topic
 	Partitions []int32 // ascending; all of them if the topic is new
-	Settings   bool    // true if the topic is new
+	Settings   bool    // its settings have changed; always true if the topic is new
 }
 
-// Diff compares any two images. When one descends from the other by Apply, the cost
-// follows the change. Across a snapshot it reads both, and still reports only the change.
+// Diff compares any two images. If one was built from the other by Apply, the cost is proportional to the
+// change. If a snapshot lies between them, Diff reads both in full, but still reports only what changed.
 func Diff(before, after *Image) Delta {
 	delta := Delta{
 		Brokers: !slices.EqualFunc(before.brokers, after.brokers, func(a, b *Broker) bool {

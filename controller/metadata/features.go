@@ -6,8 +6,8 @@ type Feature struct {
 	Level int16
 }
 
-// FixedFeatures are Kafka's features that every cluster has, each at one level. Clients take up a
-// newer protocol on seeing them, and the older protocols are served all the same.
+// FixedFeatures are the Kafka features that every cluster reports, each at a fixed level. Clients switch
+// to a newer protocol when they see them. The older protocols are still served.
 func FixedFeatures() []Feature {
 	return []Feature{
 		{"group.version", 1},

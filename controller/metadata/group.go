@@ -2,8 +2,8 @@ package metadata
 
 import "iter"
 
-// SetGroupSettings replaces the settings of a consumer group, which need not exist. With none, it
-// forgets the group.
+// SetGroupSettings replaces the settings of a consumer group, which need not exist. Empty settings remove
+// the group's entry.
 type SetGroupSettings struct {
 	Group    string
 	Settings map[string]string

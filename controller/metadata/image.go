@@ -1,14 +1,20 @@
-// Package metadata holds what the cluster agrees on: the records of the metadata log,
-// and the immutable [Image] that results from applying them.
+// Package metadata defines the records of the metadata log, and the immutable [Image] that results from
+// applying them. They correspond to Kafka's metadata records and MetadataImage. The package makes no
+// decisions: the active controller does that, and writes the outcome as records.
 //
-// One Raft entry is one list of records ([Encode], [Decode]), and [Image.Apply] takes it
-// whole or not at all. Apply uses no clock, randomness or map order, so every node that
-// applies the same entries holds the same image, and a snapshot plus the entries after
-// it equals a full replay.
+// Start with [Image] and [Partition] for what is stored, and with [Record] for how it changes. A broker
+// gets each new image from controller.Node.Await, and calls [Diff] to see what changed. After a failover,
+// that is a fenced [Broker], and partitions with a new leader and leader epoch.
 //
-// An image shares all that did not change with the image before it. So Apply and [Diff]
-// cost what changed, any goroutine may read an image without a lock, and nobody may
-// modify a value, slice or map that an image returns or that a record gave to it.
+// # Invariants
+//
+// One Raft entry is one list of records ([Encode], [Decode]), and [Image.Apply] applies all of it or
+// none. Apply uses no clock, randomness or map order. So every node that applies the same entries has the
+// same image, and a snapshot plus the entries after it equals a full replay.
+//
+// An image shares everything that did not change with the image before it. So the cost of Apply and Diff
+// is proportional to the change, and any goroutine may read an image without a lock. In return, nobody
+// may modify a value, slice or map that an image returns, or that was passed to it in a record.
 //
 // This package is not for use outside Ottla, and may change in any release.
 package metadata
@@ -31,22 +37,24 @@ type Levels struct{ Min, Max format.Level }
 // Contains reports whether the node can run at level.
 func (l Levels) Contains(level format.Level) bool { return l.Min <= level && level <= l.Max }
 
-// A Broker is the registration of one broker process.
+// A Broker is the registration of one broker process. It also travels between nodes as JSON, so its
+// fields are never renamed.
 type Broker struct {
 	ID           int32
-	Epoch        int64    // the Raft index of the registration
+	Epoch        int64    // the broker epoch, which is the Raft index of the registration
 	Incarnation  [16]byte // random for each process start
 	Fenced       bool
 	ShuttingDown bool
-	Draining     bool // it loses its replicas and gets no more; this outlasts a restart
+	Draining     bool // its replicas are being moved away, and it gets no new ones; this outlasts a restart
 	Rack         string
 	Endpoints    []Endpoint
-	InterBroker  string // host:port
-	Directories  [][16]byte
+	InterBroker  string     // host:port
+	Directories  [][16]byte // the directory.id of each log directory
 	Levels       Levels
 }
 
-// Active reports whether the broker may lead or join an ISR (KIP-841). Nil may not.
+// Active reports whether the broker may be elected or join an ISR (KIP-841). It is false for a nil
+// Broker.
 func (b *Broker) Active() bool { return b != nil && !b.Fenced && !b.ShuttingDown }
 
 // An Endpoint is an advertised listener.
@@ -55,8 +63,8 @@ type Endpoint struct {
 	Port           int32
 }
 
-// A Controller is the registration of a node with the controller role. Raft's
-// membership, and not this, says whether it votes.
+// A Controller is the registration of a node with the controller role. Whether the node votes is recorded
+// in Raft's membership, and not here.
 type Controller struct {
 	ID       int32
 	Address  string // host:port
@@ -64,7 +72,7 @@ type Controller struct {
 	Levels   Levels
 }
 
-// An Image is the cluster's metadata as of one Raft index.
+// An Image is the cluster's metadata as of one Raft index. It is immutable.
 type Image struct {
 	index          uint64
 	clusterID      string
@@ -75,22 +83,22 @@ type Image struct {
 	controllers []*Controller               // by id
 	settings    map[int32]map[string]string // by broker id, or AllBrokers
 
-	byName, byID   *node[*Topic] // only byID has the deleted topics
-	byMetricName   *node[string] // topic names, for those that contain '.' or '_'
+	byName, byID   *treeNode[*Topic] // deleted topics are in byID, but not in byName
+	byMetricName   *treeNode[string] // the names that contain '.' or '_', for Collision
 	topicCount     int
 	partitionCount int
 
-	deleted               *node[*Topic] // see deletedKey
+	deleted               *treeNode[*Topic] // see deletedKey
 	deletedCount          int
 	deletedPartitionCount int
 
-	removals     *node[*Removal]
+	removals     *treeNode[*Removal]
 	removalCount int
 
-	groups     *node[*SetGroupSettings]
+	groups     *treeNode[*SetGroupSettings]
 	groupCount int
 
-	credentials     *node[*SetSCRAMCredential]
+	credentials     *treeNode[*SetSCRAMCredential]
 	credentialCount int
 
 	acls   ACLs
@@ -116,13 +124,13 @@ func (m *Image) NextProducerID() int64 { return m.nextProducerID }
 func (m *Image) Brokers() []*Broker { return m.brokers }
 
 // Broker returns nil if id is not registered.
-func (m *Image) Broker(id int32) *Broker { return findMember(m.brokers, id) }
+func (m *Image) Broker(id int32) *Broker { return findRegistration(m.brokers, id) }
 
 // Controllers lists the registered controllers by id.
 func (m *Image) Controllers() []*Controller { return m.controllers }
 
 // Controller returns nil if id is not registered.
-func (m *Image) Controller(id int32) *Controller { return findMember(m.controllers, id) }
+func (m *Image) Controller(id int32) *Controller { return findRegistration(m.controllers, id) }
 
 // ClusterSettings returns the dynamic defaults for all brokers.
 func (m *Image) ClusterSettings() map[string]string { return m.settings[AllBrokers] }
@@ -156,8 +164,8 @@ func (m *Image) PartitionCount() int { return m.partitionCount }
 // or returns "". Kafka refuses such a pair, since its metrics would merge them.
 func (m *Image) Collision(name string) string { return m.byMetricName.get(metricName(name)) }
 
-// A member is an element of a list that is sorted by node id.
-type member interface {
+// A registration is an element of a list that is sorted by node id.
+type registration interface {
 	*Broker | *Controller
 	nodeID() int32
 }
@@ -165,26 +173,26 @@ type member interface {
 func (b *Broker) nodeID() int32     { return b.ID }
 func (c *Controller) nodeID() int32 { return c.ID }
 
-func searchMembers[M member](list []M, id int32) (int, bool) {
+func searchRegistrations[M registration](list []M, id int32) (int, bool) {
 	return slices.BinarySearchFunc(list, id, func(m M, id int32) int {
 		return cmp.Compare(m.nodeID(), id)
 	})
 }
 
-func findMember[M member](list []M, id int32) M {
-	if i, ok := searchMembers(list, id); ok {
+func findRegistration[M registration](list []M, id int32) M {
+	if i, ok := searchRegistrations(list, id); ok {
 		return list[i]
 	}
 	return nil
 }
 
-func withMember[M member](list []M, m M) []M {
-	list = withoutMember(list, m.nodeID())
-	i, _ := searchMembers(list, m.nodeID())
+func withRegistration[M registration](list []M, m M) []M {
+	list = withoutRegistration(list, m.nodeID())
+	i, _ := searchRegistrations(list, m.nodeID())
 	return slices.Insert(list, i, m)
 }
 
-// withoutMember always returns a copy.
-func withoutMember[M member](list []M, id int32) []M {
+// withoutRegistration always returns a copy.
+func withoutRegistration[M registration](list []M, id int32) []M {
 	return slices.DeleteFunc(slices.Clone(list), func(m M) bool { return m.nodeID() == id })
 }

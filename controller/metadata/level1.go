@@ -1,9 +1,9 @@
 package metadata
 
-// This file is the encoding of format level 1. It is frozen: the first release must be able to read
-// what it writes, and testdata holds bytes that that release wrote.
+// This file is the encoding of format level 1. It must not change: the first release has to be able to
+// read what it writes, and testdata holds bytes that the first release wrote.
 //
-// Records follow each other to the end of an entry, each a kind and then its fields. Numbers are
+// Records follow each other to the end of an entry. Each is a kind byte and then its fields. Numbers are
 // zigzag varints. Strings, lists and maps start with their length, and maps are sorted by key.
 
 import (

@@ -1,6 +1,6 @@
 package metadata
 
-// This file is frozen, like level1.go. A new field or record belongs in level2.go alone.
+// Like level1.go, this file must not change. A new field or record belongs only in level2_records.go.
 
 import (
 	"maps"
@@ -19,7 +19,7 @@ type level1Record interface {
 type kind uint8
 
 const (
-	kindFound              kind = 1
+	kindCreateCluster      kind = 1
 	kindSetLevel           kind = 2
 	kindPutBroker          kind = 3
 	kindRemoveBroker       kind = 4
@@ -41,7 +41,7 @@ const (
 // blank returns a record to decode into, or nil if there is no such kind.
 func (k kind) blank() level1Record {
 	switch k {
-	case kindFound:
+	case kindCreateCluster:
 		return new(Found)
 	case kindSetLevel:
 		return new(SetLevel)
@@ -79,7 +79,7 @@ func (k kind) blank() level1Record {
 	return nil
 }
 
-func (*Found) kind() kind { return kindFound }
+func (*Found) kind() kind { return kindCreateCluster }
 func (r *Found) code(c *codec) {
 	c.text(&r.ClusterID)
 	number(c, &r.Level)

@@ -16,8 +16,8 @@ import (
 	"github.com/ottla-dev/ottla/controller/internal/metadatapb"
 )
 
-// appendLevel2 relies on protobuf's rule that messages in a row are read as one, with their lists
-// joined. A snapshot so never exists as one large message.
+// appendLevel2 appends one record as an Entry of its own. Protobuf reads consecutive messages as one,
+// with their lists joined. So a snapshot can be written without building one large message.
 func appendLevel2(data []byte, r Record) []byte {
 	entry := &metadatapb.Entry{Records: []*metadatapb.Record{r.toProto()}}
 	// Only a string field can fail to encode, and the schema has none.
@@ -45,7 +45,8 @@ func decodeLevel2(data []byte) ([]Record, error) {
 	return records, nil
 }
 
-// A converter makes a record of a message, and notes a value that the record's field cannot hold.
+// A converter turns a protobuf message into a record. It sets err if a value does not fit the record's
+// field.
 type converter struct{ err error }
 
 func (c *converter) id(data []byte) [16]byte {

@@ -216,7 +216,8 @@ func logEnd(m *pb.LogEnd) *LogEnd {
 	return &LogEnd{LastEpoch: m.LastEpoch, Offset: m.Offset}
 }
 
-// brokerList leaves no spare capacity, into which an append would change an image's shared list.
+// brokerList removes a list's spare capacity. Images share the list, and an append into that capacity
+// would be visible to others.
 func brokerList(ids []int32) []int32 {
 	if len(ids) == 0 {
 		return nil

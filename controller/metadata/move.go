@@ -5,7 +5,8 @@ import "slices"
 // A MoveReason says why a partition's replicas change. It is stored on disk: never renumber one.
 type MoveReason int16
 
-// The reasons, of which all but the first are the controller's own, the most urgent first.
+// The reasons. All but the first are for moves that the controller plans, and the most urgent comes
+// first.
 const (
 	MoveManual   MoveReason = 0 // a client named the replicas
 	MoveRebuild  MoveReason = 1 // a replica's broker is gone
@@ -13,7 +14,7 @@ const (
 	MoveFactor   MoveReason = 3 // the replication factor changes
 	MoveRacks    MoveReason = 4 // the replicas could span more racks
 	MoveReplicas MoveReason = 5 // a broker has more than its share of replicas
-	MoveLeaders  MoveReason = 6 // or of preferred leaders; this only reorders, and so takes no time
+	MoveLeaders  MoveReason = 6 // or more than its share of preferred leaders; this only reorders the replicas
 )
 
 // String returns the name that logs, metrics and the command line use.
@@ -25,7 +26,7 @@ func (r MoveReason) String() string {
 	return names[r]
 }
 
-// Optional reports whether the move only improves a placement that would do as it is.
+// Optional reports whether the move only improves a placement that is already acceptable.
 func (r MoveReason) Optional() bool { return r >= MoveRacks }
 
 // Target returns the replicas that the partition has once any move is over.
@@ -33,7 +34,8 @@ func (p *Partition) Target() []int32 {
 	return p.Replicas[:len(p.Replicas)-len(p.Removing)]
 }
 
-// Copying reports whether the controller has added this replica, which has yet to catch up.
+// Copying reports whether a move that the controller planned is adding this replica, and the replica is
+// not in the ISR yet.
 func (p *Partition) Copying(id int32) bool {
 	return p.Move != MoveManual && slices.Contains(p.Adding, id) && !slices.Contains(p.ISR, id)
 }

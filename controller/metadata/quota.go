@@ -27,7 +27,7 @@ type Entity struct{ User, ClientID, IP EntityName }
 // An EntityName is one part of an [Entity]. The zero value leaves the part out.
 type EntityName struct {
 	Present bool
-	Default bool // it stands for each name that has no quota of its own
+	Default bool // the quota applies to every name that has none of its own
 	Name    string
 }
 
@@ -56,9 +56,9 @@ func (e Entity) key() string {
 	return string(c.data)
 }
 
-// Quotas is the immutable set of a cluster's quotas. Two that are == hold the same.
+// Quotas is the immutable set of a cluster's quotas. If two values are ==, they hold the same quotas.
 type Quotas struct {
-	byEntity *node[SetQuotas]
+	byEntity *treeNode[SetQuotas]
 	count    int
 }
 

@@ -6,18 +6,18 @@ import (
 	"github.com/ottla-dev/ottla/protocol"
 )
 
-// A Record is one change to the metadata. Each holds the new value whole, so that applying
-// it takes no decision.
+// A Record is one change to the metadata. Unlike Kafka's PartitionChangeRecord, a record holds the whole
+// new value, so applying it involves no decision.
 //
-// To add a record or a field, add it to metadata.proto, to both conversions in level2_records.go,
-// and to everyRecord in the tests, which fail until all three agree. Level 1 cannot hold it, so
-// whoever decides on the record must leave it out there.
+// To add a record or a field, add it to metadata.proto, to both conversions in level2_records.go, and to
+// everyRecord in the tests, which fail until all three agree. Format level 1 cannot hold it, so the code
+// that produces the record must leave it out at that level.
 type Record interface {
 	toProto() *metadatapb.Record
 	apply(*edit) error
 }
 
-// Found is the first record of a cluster.
+// CreateCluster is the first record of a new cluster. Its protobuf message is called Found.
 type Found struct {
 	ClusterID string
 	Level     format.Level
@@ -56,7 +56,7 @@ type CreateTopic struct {
 	Grows    bool
 }
 
-// UpdateTopic replaces what can change of a topic, other than its partitions.
+// UpdateTopic replaces a topic's Settings and Grows.
 type UpdateTopic struct {
 	ID       protocol.TopicID
 	Settings map[string]string
@@ -66,7 +66,8 @@ type UpdateTopic struct {
 // DeleteTopic removes a topic with its partitions and settings, for good. See also [KeepTopic].
 type DeleteTopic struct{ ID protocol.TopicID }
 
-// PutPartition appends a partition to its topic, or replaces one with a later epoch.
+// PutPartition adds the next partition to a topic, or replaces a partition's state with one that has a
+// higher partition epoch.
 type PutPartition struct {
 	TopicID   protocol.TopicID
 	Index     int32

@@ -10,27 +10,28 @@ import (
 	"github.com/ottla-dev/ottla/protocol"
 )
 
-// A Removal is the metadata's word that a broker has to delete a log, because its topic was purged or
-// its replica moved away. A broker that starts deletes no log without one: the metadata's silence
-// could also mean a restored backup, or a change that a rebuilt quorum has forgotten.
+// A Removal is an order in the metadata for a broker to delete a log, because its topic was purged or its
+// replica has moved away. A broker that starts deletes no log without one. A log that the metadata merely
+// does not mention could be a restored backup, or belong to a change that a rebuilt quorum has lost.
 //
-// From format level 2 on, the record that takes a replica away makes its removal due. It stays due
-// until the broker has confirmed it, has the replica again, or is unregistered. So it is carried out
-// once, and a directory that appears later is left alone.
+// From format level 2 on, applying the record that takes a replica away also makes its removal due. The
+// removal stays due until the broker confirms it, gets the replica back, or is unregistered. So it is
+// carried out only once, and does not affect a directory that appears later.
 type Removal struct {
 	Broker    int32
 	TopicID   protocol.TopicID
 	Partition int32 // or AllPartitions
 }
 
-// AllPartitions is the partition of the removal of a whole topic.
+// AllPartitions is the Partition of a Removal that covers a whole topic.
 const AllPartitions int32 = -1
 
-// maxRemovals bounds those that brokers which stay away can pile up. The logs of any more are set
-// aside by a broker that missed their end.
+// maxRemovals bounds the removals that can pile up for brokers that stay down. Further ones are not
+// recorded. A broker that missed such a change later sets the log aside as a stray, and does not delete
+// it.
 const maxRemovals = 200_000
 
-// SetRemoval makes a removal due, or ends it.
+// SetRemoval makes a removal due, or clears it.
 type SetRemoval struct {
 	Removal Removal
 	Due     bool
@@ -52,10 +53,10 @@ func (m *Image) MustRemove(broker int32, topicID protocol.TopicID, partition int
 	return m.RemovalDue(Removal{broker, topicID, partition}) || m.RemovalDue(Removal{broker, topicID, AllPartitions})
 }
 
-// Removals yields all that are due.
+// Removals yields all removals that are due.
 func (m *Image) Removals() iter.Seq[Removal] { return m.removalsUnder("") }
 
-// RemovalsOf yields those that are due on a broker.
+// RemovalsOf yields the removals that are due on a broker.
 func (m *Image) RemovalsOf(broker int32) iter.Seq[Removal] {
 	return m.removalsUnder(string(brokerKey(broker)))
 }
@@ -81,8 +82,9 @@ func (e *edit) endRemoval(r Removal) {
 	}
 }
 
-// noteReplicas follows a change of a partition.
-func (e *edit) noteReplicas(topicID protocol.TopicID, partition int32, before, after []int32) {
+// updateRemovals makes a removal due for each replica that a partition has lost, and clears that of each
+// replica that it has gained.
+func (e *edit) updateRemovals(topicID protocol.TopicID, partition int32, before, after []int32) {
 	for _, id := range before {
 		if !slices.Contains(after, id) {
 			e.addRemoval(Removal{id, topicID, partition})
@@ -95,8 +97,8 @@ func (e *edit) noteReplicas(topicID protocol.TopicID, partition int32, before, a
 	}
 }
 
-// notePurge follows the end of a topic.
-func (e *edit) notePurge(t *Topic) {
+// addTopicRemovals makes a removal due on each broker that has a replica of a purged topic.
+func (e *edit) addTopicRemovals(t *Topic) {
 	for _, p := range t.Partitions() {
 		for _, id := range p.Replicas {
 			e.addRemoval(Removal{id, t.ID, AllPartitions})

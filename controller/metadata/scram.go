@@ -18,7 +18,7 @@ const (
 	SCRAMSHA512 SCRAMMechanism = 2
 )
 
-// The iterations that Kafka allows a credential.
+// The range of iterations that Kafka allows for a credential.
 const (
 	MinSCRAMIterations = 4096
 	MaxSCRAMIterations = 16384
@@ -49,13 +49,13 @@ func (m SCRAMMechanism) HMAC(key []byte, message string) []byte {
 	return h.Sum(nil)
 }
 
-// A SCRAMCredential lets a node check a password, but not log in with it.
+// A SCRAMCredential is enough to check a password, but not to log in as the user.
 type SCRAMCredential struct {
 	Iterations                 int32
 	Salt, StoredKey, ServerKey string
 }
 
-// SetSCRAMCredential replaces a user's credential for one mechanism. The zero one deletes it.
+// SetSCRAMCredential replaces a user's credential for one mechanism. A zero Credential deletes it.
 type SetSCRAMCredential struct {
 	User       string
 	Mechanism  SCRAMMechanism

@@ -8,8 +8,8 @@ import (
 	"slices"
 )
 
-// A snapshot is a version byte, the Raft index in 8 bytes, an entry whose records
-// rebuild the image from nothing, and a CRC-32C of all that. Both are big-endian.
+// A snapshot has four parts: a version byte, the Raft index in 8 bytes, an entry whose records rebuild
+// the image from nothing, and a CRC-32C of all that. The index and the checksum are big-endian.
 const (
 	snapshotVersion    = 1
 	snapshotHeaderSize = 1 + 8
@@ -65,9 +65,11 @@ func (m *Image) eachRecord(visit func(Record)) {
 			visit(&PutPartition{TopicID: t.ID, Index: i, Partition: *p})
 		}
 	}
-	for t := range m.DeletedTopics() { // first, since each holds its old name for a moment
+	// Deleted topics come first. Each is created under its former name, which a live topic may have taken
+	// since.
+	for t := range m.DeletedTopics() {
 		create(t, t.Deletion.Name)
-		visit(t.Kept())
+		visit(t.KeepRecord())
 	}
 	for t := range m.Topics() {
 		create(t, t.Name)

@@ -12,8 +12,8 @@ import (
 
 const maxTopicNameLength = 249
 
-// CheckTopicName says why name cannot be a topic's, in Kafka's words. A name that
-// passes is safe as part of a file name.
+// CheckTopicName returns an error, with Kafka's message, if name is not a valid topic name. A valid name
+// is safe as part of a file name.
 func CheckTopicName(name string) error {
 	var reason string
 	switch {
@@ -41,21 +41,22 @@ func illegalInTopicName(r rune) bool {
 
 func metricName(topic string) string { return strings.ReplaceAll(topic, ".", "_") }
 
-// pageSize balances the two copies that a change to one partition costs: its page,
-// and the topic's list of pages.
+// pageSize is the number of partitions in a page. Changing one partition copies its page and the topic's
+// list of pages, and this size keeps both small.
 const pageSize = 128
 
-// A Topic is one incarnation of a name: deleted and created again, it has another ID.
+// A Topic is a topic with its settings and partitions. A topic that is deleted and created again has a
+// new ID.
 type Topic struct {
 	Name     string
 	ID       protocol.TopicID
 	Settings map[string]string // overrides only
 
-	// Grows marks an internal topic whose replication factor nobody chose. It gains
-	// replicas as brokers join.
+	// Grows marks an internal topic that was created with the default replication factor. It gains
+	// replicas, up to three, as brokers join.
 	Grows bool
 
-	Deletion *Deletion // nil unless the topic is deleted, and kept
+	Deletion *Deletion // nil unless the topic is deleted but still kept
 
 	pages []*page // all full but the last
 	count int32
@@ -88,7 +89,7 @@ func (t *Topic) Partitions() iter.Seq2[int32, *Partition] {
 	}
 }
 
-// put replaces partition i, or appends it. The topic must belong to o already.
+// put replaces partition i, or appends it. The topic must already be o's own copy.
 func (t *Topic) put(o *owner, i int32, p *Partition) {
 	n := int(i / pageSize)
 	if n == len(t.pages) {
@@ -107,45 +108,55 @@ func (t *Topic) put(o *owner, i int32, p *Partition) {
 // NoLeader is the leader of a partition that has none.
 const NoLeader int32 = -1
 
-// A Partition says where a partition's replicas are and which of them can be trusted.
+// A Partition says where a partition's replicas are, which one leads, and which may be elected. It
+// corresponds to Kafka's PartitionRegistration.
+//
+// Three disjoint sets say how sure the controller is that a replica has every committed record: the ISR, the
+// ELR and the last known ELR. An election tries them in that order.
 type Partition struct {
-	Leader      int32
-	LeaderEpoch int32 // rises with each change of leader, and when replicas are removed
-	Epoch       int32 // rises with every change
+	Leader int32 // or NoLeader
+	// LeaderEpoch rises with each change of leader. It also rises when replicas are removed, when one is
+	// reported as damaged or reinstated, and when the topic is deleted or undeleted.
+	LeaderEpoch int32
+	Epoch       int32 // the partition epoch, which rises with every change
 
 	Replicas []int32 // the preferred leader first; includes Adding, and ends with Removing
 	ISR      []int32
 
-	// ELR holds the eligible leader replicas (KIP-966). They left an ISR that was, or
-	// thereby became, smaller than MinISR. The high watermark has stood still since, so
-	// they hold every committed record. LastKnownELR holds those that would be in the
-	// ELR, had they not crashed or been damaged.
-	ELR, LastKnownELR []int32
+	// ELR holds the eligible leader replicas (KIP-966). Each left the ISR when the ISR was, or thereby
+	// became, smaller than MinISR. The high watermark has not moved since, so they have every committed record.
+	ELR []int32
+	// LastKnownELR holds the replicas that would be in the ELR, but may have lost records since, for example
+	// in a crash or through damage. They are elected only after a comparison of their logs.
+	LastKnownELR []int32
 
 	Adding, Removing []int32 // of the reassignment in progress
-	Offline          []int32 // replicas that reported a damaged log
+	// Offline holds the replicas that cannot be elected because their log is damaged, or may be missing. A
+	// replica leaves the list when it rejoins the ISR, or when its broker reports that the log works again.
+	Offline []int32
 
-	// FinalEnd is where the last leader's log ended when its broker stopped with no successor. It is
-	// nil after any other loss of a leader, once there is a new one, and below format level 2.
+	// FinalEnd is where the leader's log ended when its broker shut down with no successor. If that log
+	// goes missing, another replica that reaches this far can be elected. FinalEnd is nil after any other
+	// loss of a leader, once there is a new leader, and below format level 2.
 	FinalEnd *LogEnd
-	// Awaited says where the logs were of those trusted replicas that are offline because their broker
-	// has lost a directory. It is empty below format level 2.
+	// Awaited has an entry for each member of LastKnownELR that is offline because its broker registered
+	// without one of its directories. It says where the log was. It is empty below format level 2.
 	Awaited []LogHome
 	// CompareAll says that a member of LastKnownELR may have lost records that it had synced, so an election
 	// waits for the logs of all replicas. It is never set below format level 2.
 	CompareAll bool
 
-	// MinISR is the effective min.insync.replicas. It lives here, under Epoch, so that
-	// the leader and the controller cannot disagree on when the high watermark moves.
+	// MinISR is the effective min.insync.replicas. It is stored here and changes with the partition epoch,
+	// so that the leader and the controller always agree on when the high watermark may move.
 	MinISR int
 	// SyncRequested says that MinISR or the replication factor will be lowered once the leader confirms
 	// that the whole ISR has synced every committed record. It is never set below format level 2.
 	SyncRequested bool
 
-	// Recovering is set by an unclean election, until the leader reports (KIP-704).
+	// Recovering is set by an unclean election, until the new leader's first AlterPartition (KIP-704).
 	Recovering bool
 
-	// Pinned is set once a client has named the replicas. They then move only when they must.
+	// Pinned is set once a client has named the replicas. The controller then makes no optional moves.
 	Pinned bool
 	// Move is the reason for the reassignment in progress, or zero.
 	Move MoveReason
@@ -153,7 +164,8 @@ type Partition struct {
 	Factor int
 }
 
-// A LogEnd is the offset after a log's last batch, and that batch's leader epoch or else -1.
+// A LogEnd is a log end offset, with the leader epoch of the last batch. LastEpoch is -1 if the log has
+// no batch.
 type LogEnd struct {
 	LastEpoch int32
 	Offset    int64
@@ -163,7 +175,7 @@ func (e *LogEnd) equal(other *LogEnd) bool {
 	return e == other || e != nil && other != nil && *e == *other
 }
 
-// A LogHome lists the directories of a broker, one of which held its log.
+// A LogHome lists the directories that a broker had when it last held a log. The log was in one of them.
 type LogHome struct {
 	Broker      int32
 	Directories [][16]byte
@@ -173,11 +185,16 @@ func (h LogHome) equal(other LogHome) bool {
 	return h.Broker == other.Broker && slices.Equal(h.Directories, other.Directories)
 }
 
-// HomeOf returns the directories in which the log can be that an election counts on from a broker. It
-// reports false if none counts on it, or if any copy will do, as for a damaged log.
+// HomeOf returns the directories in which an election expects b's log of this partition to be. A copy in
+// any other directory is outdated.
 //
-// A registration that lacks a directory has the broker's trusted replicas listed as offline, until each
-// shows its log or joins the ISR. So one that is not offline is in a registered directory.
+// known is false if b is in none of the ISR, the ELR and the last known ELR. It is also false if the
+// replica is offline for a reason other than a lost directory, such as damage, because any copy will do
+// then.
+//
+// A replica that is not offline must be in one of b's registered directories. That is because a
+// registration without one of the earlier directories lists the replica as offline, until its broker
+// reports the log or it rejoins the ISR.
 func (p *Partition) HomeOf(b *Broker) (directories [][16]byte, known bool) {
 	if !slices.Contains(slices.Concat(p.ISR, p.ELR, p.LastKnownELR), b.ID) {
 		return nil, false

@@ -8,45 +8,46 @@ import (
 	"github.com/ottla-dev/ottla/protocol"
 )
 
-// An owner stands for one call of Apply. What that call made, no reader has seen yet,
-// so it may change it in place: an entry of many records copies each node only once.
-// The field gives every owner an address of its own.
+// An owner identifies one call of Apply. No reader has seen the tree nodes and pages that this call
+// created, so the call may modify them in place. An entry with many records therefore copies each only
+// once. The field gives every owner a distinct address.
 type owner struct{ _ byte }
 
-// A node is the root of a persistent treap, a search tree by key that is also a heap
-// by priority. Nil is the empty tree.
+// A treeNode is the root of a persistent treap, which is a search tree by key and also a heap by
+// priority. Nil is the empty tree.
 //
-// A treap's shape depends only on what it holds, not on the order of the changes. So two
-// trees with nearly the same content line up, and compare can skip all that they share.
-type node[V any] struct {
+// A treap's shape depends only on its content, and not on the order of the changes. So two trees with
+// nearly the same content line up, and compare can skip every subtree that they share.
+type treeNode[V any] struct {
 	key         string
-	left, right *node[V]
+	left, right *treeNode[V]
 	value       V
 	priority    uint64
 	owner       *owner
 }
 
-// priorityOf derives a topic's priority from its id, which no client chooses, so no
-// choice of names can unbalance a tree.
+// priorityOf derives a topic's priority from its id. Clients do not choose ids, so they cannot unbalance
+// a tree by their choice of names.
 func priorityOf(topicID protocol.TopicID) uint64 {
 	sum := sha256.Sum256(topicID[:])
 	return binary.BigEndian.Uint64(sum[:])
 }
 
-// priorityOfName is for keys that only administrators choose.
+// priorityOfName derives a priority from the key itself. It is only for keys that administrators choose.
 func priorityOfName(name string) uint64 {
 	sum := sha256.Sum256([]byte(name))
 	return binary.BigEndian.Uint64(sum[:])
 }
 
-func (n *node[V]) above(m *node[V]) bool {
+func (n *treeNode[V]) above(m *treeNode[V]) bool {
 	return n.priority > m.priority || n.priority == m.priority && n.key < m.key
 }
 
 // get returns the zero V if key is absent.
-func (n *node[V]) get(key string) (value V) {
+func (n *treeNode[V]) get(key string) (value V) {
 	for n != nil {
-		switch { // not strings.Compare, which would move the caller's key to the heap
+		// strings.Compare would make the caller's key escape to the heap.
+		switch {
 		case key == n.key:
 			return n.value
 		case key < n.key:
@@ -58,13 +59,15 @@ func (n *node[V]) get(key string) (value V) {
 	return value
 }
 
-func (n *node[V]) walk(yield func(V) bool) bool {
+func (n *treeNode[V]) walk(yield func(V) bool) bool {
 	return n == nil || n.left.walk(yield) && yield(n.value) && n.right.walk(yield)
 }
 
-// walkPrefixes yields the values whose keys, none of them empty, start name. The longest such key
-// is the greatest key up to name, or else is shared between the two.
-func (n *node[V]) walkPrefixes(name string, yield func(V) bool) {
+// walkPrefixes yields the values whose keys are prefixes of name, the longest first. No key may be empty.
+//
+// It looks at the greatest key that is not above name. Either that is the longest prefix, or the longest
+// prefix lies within the part that this key and name have in common.
+func (n *treeNode[V]) walkPrefixes(name string, yield func(V) bool) {
 	for name != "" {
 		found := n.floor(name)
 		switch {
@@ -85,7 +88,7 @@ func (n *node[V]) walkPrefixes(name string, yield func(V) bool) {
 }
 
 // floor returns the node with the greatest key that is not above key, or nil.
-func (n *node[V]) floor(key string) (found *node[V]) {
+func (n *treeNode[V]) floor(key string) (found *treeNode[V]) {
 	for n != nil {
 		if n.key > key {
 			n = n.left
@@ -97,7 +100,7 @@ func (n *node[V]) floor(key string) (found *node[V]) {
 }
 
 // with returns n with the given children, copying it unless it belongs to o.
-func (n *node[V]) with(o *owner, left, right *node[V]) *node[V] {
+func (n *treeNode[V]) with(o *owner, left, right *treeNode[V]) *treeNode[V] {
 	if left == n.left && right == n.right {
 		return n
 	}
@@ -110,11 +113,11 @@ func (n *node[V]) with(o *owner, left, right *node[V]) *node[V] {
 }
 
 // put sets a key's value. A key that is present must keep its priority.
-func (n *node[V]) put(o *owner, key string, priority uint64, value V) *node[V] {
-	return n.insert(o, &node[V]{key: key, priority: priority, value: value, owner: o})
+func (n *treeNode[V]) put(o *owner, key string, priority uint64, value V) *treeNode[V] {
+	return n.insert(o, &treeNode[V]{key: key, priority: priority, value: value, owner: o})
 }
 
-func (n *node[V]) insert(o *owner, leaf *node[V]) *node[V] {
+func (n *treeNode[V]) insert(o *owner, leaf *treeNode[V]) *treeNode[V] {
 	switch {
 	case n == nil:
 		return leaf
@@ -130,7 +133,7 @@ func (n *node[V]) insert(o *owner, leaf *node[V]) *node[V] {
 	}
 }
 
-func (n *node[V]) remove(o *owner, key string) *node[V] {
+func (n *treeNode[V]) remove(o *owner, key string) *treeNode[V] {
 	switch {
 	case n == nil:
 		return nil
@@ -144,7 +147,7 @@ func (n *node[V]) remove(o *owner, key string) *node[V] {
 }
 
 // split divides the tree at a key that it does not hold.
-func (n *node[V]) split(o *owner, key string) (before, after *node[V]) {
+func (n *treeNode[V]) split(o *owner, key string) (before, after *treeNode[V]) {
 	switch {
 	case n == nil:
 		return nil, nil
@@ -158,7 +161,7 @@ func (n *node[V]) split(o *owner, key string) (before, after *node[V]) {
 }
 
 // join appends a tree whose keys are all greater.
-func (n *node[V]) join(o *owner, after *node[V]) *node[V] {
+func (n *treeNode[V]) join(o *owner, after *treeNode[V]) *treeNode[V] {
 	switch {
 	case n == nil:
 		return after
@@ -171,9 +174,9 @@ func (n *node[V]) join(o *owner, after *node[V]) *node[V] {
 	}
 }
 
-// compare visits, in key order, the values of each key whose node the trees do not
-// share; the zero V stands for an absent key. A key must have one priority in both.
-func (n *node[V]) compare(o *owner, m *node[V], visit func(inN, inM V)) {
+// compare visits, in key order, each key whose node the two trees do not share. It passes the key's value
+// in both trees, with the zero V where the key is absent. A key must have the same priority in both.
+func (n *treeNode[V]) compare(o *owner, m *treeNode[V], visit func(inN, inM V)) {
 	var absent V
 	switch {
 	case n == m:

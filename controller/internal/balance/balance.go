@@ -1,13 +1,21 @@
-// Package balance plans the moves of replicas that the controller makes by itself. It is pure: the
-// same image and conditions give the same plan.
+// Package balance plans the replica moves that the controller makes by itself. Kafka has no equivalent,
+// and leaves this to operators and external tools. The package is pure: the same image and conditions
+// give the same plan.
 //
-// A plan has the required moves first: off brokers that are gone or draining, and to a new
-// replication factor. The optional ones follow, and pass over pinned partitions and any that lack
-// an in-sync replica: to span more racks, to even out the replicas, and to even out the preferred
-// leaders. No optional move changes a replication factor or crowds a rack.
+// The entry point is [Plan]. Package state starts the moves, as ordinary reassignments. A plan has its
+// moves in this order:
 //
-// Nothing is remembered between plans. A move in progress counts as done, so the plan of a new
-// controller goes on where the last one stopped.
+//  1. Required moves (required.go): off brokers that are gone or draining, and to a new replication
+//     factor.
+//  2. Moves that spread a partition over more racks (racks.go).
+//  3. Moves that even out the brokers' replicas, and then their preferred leaders (even.go).
+//
+// All but the first kind are optional. An optional move skips partitions that are pinned or have a
+// replica out of sync. It never changes a replication factor, and never makes a partition's replicas less
+// evenly spread over racks.
+//
+// Nothing is remembered between plans. A move in progress counts as done, so a new controller's plan
+// continues where the previous controller stopped.
 package balance
 
 import (
@@ -21,7 +29,7 @@ import (
 // Conditions are what the controller knows beyond the metadata.
 type Conditions struct {
 	Rebuild  bool    // whether to replace the brokers that are Gone, or no longer registered
-	Gone     []int32 // dead for too long
+	Gone     []int32 // the brokers that have been dead for too long
 	Optional bool    // whether to plan the optional moves too
 }
 
@@ -35,27 +43,35 @@ type Move struct {
 	Obstacle string
 }
 
-// Plan yields the moves that would put the cluster in order, each from where the ones before it
-// leave its partition. The work is done as they are asked for.
+// Plan yields the moves that the cluster needs. Each move assumes that the moves before it are done. The
+// moves are computed one at a time, so a caller that stops early pays only for those that it took.
 func Plan(image *metadata.Image, c Conditions) iter.Seq[Move] {
 	return func(yield func(Move) bool) {
 		l := newLayout(image, c)
-		if l.require(yield) && c.Optional && l.spanRacks(yield) && l.even(replicaShare{l}, yield) {
-			l.even(leaderShare{l}, yield)
+		more := l.planRequired(yield)
+		if !more || !c.Optional {
+			return
+		}
+		more = l.spanRacks(yield)
+		if more {
+			more = l.equalize(replicaShare{l}, yield)
+		}
+		if more {
+			l.equalize(leaderShare{l}, yield)
 		}
 	}
 }
 
-// A layout is where the replicas will be after the moves so far.
+// A layout is where the replicas will be after the moves planned so far.
 type layout struct {
 	brokers    map[int32]*broker // all that are registered or have a replica
-	recent     [256]*broker      // by the id's last byte: the map alone would take half of a plan's time
+	recent     [256]*broker      // caches brokers by the id's last byte, which halves the time of a plan
 	ready      []*broker         // those that may be given replicas, by id
 	partitions []partition
-	// deleted has the partitions of deleted topics. They move only off brokers that leave, and count
-	// towards no broker's share.
-	deleted []partition
-	staying int // registered brokers that are not being drained
+	// deleted has the partitions of deleted topics. They move only off brokers that are gone or draining,
+	// and are left out of the brokers' counts.
+	deleted     []partition
+	nonDraining int // registered brokers that are not being drained
 }
 
 type broker struct {
@@ -98,7 +114,7 @@ func newLayout(image *metadata.Image, c Conditions) *layout {
 		if registered.Draining {
 			b.leaving = cmp.Or(b.leaving, metadata.MoveDrain)
 		} else {
-			l.staying++
+			l.nonDraining++
 		}
 		b.ready = registered.Active() && b.leaving == 0
 		if b.ready {
@@ -126,7 +142,7 @@ func (l *layout) count(replicas []int32, sign int) {
 	}
 }
 
-// move enters a move in the layout.
+// move records a move in the layout, and returns it.
 func (l *layout) move(p *partition, to []int32, reason metadata.MoveReason) Move {
 	m := Move{Topic: p.topic, Partition: p.index, From: p.replicas, To: to, Reason: reason}
 	if !p.topic.Deleted() {
@@ -137,8 +153,8 @@ func (l *layout) move(p *partition, to []int32, reason metadata.MoveReason) Move
 	return m
 }
 
-// inRack counts the replicas in a rack, but not those that must leave. Brokers without a rack
-// count as one rack.
+// inRack counts the replicas in a rack, except those on brokers that are gone or draining. Brokers
+// without a rack count as one rack.
 func (l *layout) inRack(replicas []int32, rack string) (n int) {
 	for _, id := range replicas {
 		if b := l.broker(id); b.rack == rack && b.leaving == 0 {
@@ -148,8 +164,8 @@ func (l *layout) inRack(replicas []int32, rack string) (n int) {
 	return n
 }
 
-// movable reports whether p may be moved merely to improve things. The replicas that a move in
-// progress adds need not be in sync: whatever is planned for it now waits for that move.
+// movable reports whether p may be given an optional move. Its replicas must be in sync, except for those
+// that the controller is still adding: the next move of p waits for that one anyway.
 func (l *layout) movable(p *partition) bool {
 	if p.Pinned || p.Factor != 0 {
 		return false

@@ -74,8 +74,8 @@ func (c *cluster) create(count, factor int) {
 	c.add(partitions...)
 }
 
-// settle makes plan after plan until one has no move, checks each move, and returns them all.
-func (c *cluster) settle() (made []Move) {
+// balanceUntilDone makes plans until one has no move. It checks each move, and returns them all.
+func (c *cluster) balanceUntilDone() (made []Move) {
 	c.t.Helper()
 	for range 10 {
 		before := len(made)
@@ -209,11 +209,11 @@ func TestNewBrokersGetTheirShareByTheFewestCopies(t *testing.T) {
 		for range 1 + random.IntN(8) {
 			c.create(1+random.IntN(30), factor)
 		}
-		c.settle()
+		c.balanceUntilDone()
 		c.join(slices.Repeat(racks, 1+random.IntN(2))...)
 		before, _ := c.counts()
 		copies := 0
-		for _, m := range c.settle() {
+		for _, m := range c.balanceUntilDone() {
 			copies += len(minus(m.To, m.From))
 		}
 		c.mustBeEven()
@@ -261,13 +261,13 @@ func disorder(t *testing.T, random *rand.Rand) *cluster {
 	return c
 }
 
-func TestAnyClusterComesToRestSafelyWithAllDoneThatCanBe(t *testing.T) {
+func TestAnyClusterConvergesSafelyAndMakesEveryPossibleMove(t *testing.T) {
 	eachSeed(t, func(t *testing.T, random *rand.Rand) {
 		c := disorder(t, random)
 		if a, b := slices.Collect(Plan(c.image, c.Conditions)), slices.Collect(Plan(c.image, c.Conditions)); fmt.Sprint(a) != fmt.Sprint(b) {
 			t.Fatalf("two plans differ:\n%v\n%v", a, b)
 		}
-		c.settle()
+		c.balanceUntilDone()
 		var ready []int32
 		for _, b := range c.image.Brokers() {
 			if c.ready(b.ID) {
@@ -310,7 +310,7 @@ func TestARequiredMoveKeepsTheRacksThatItCan(t *testing.T) {
 	c.add(inSync(1, 2, 3), inSync(5), inSync(5))
 	c.change(3, func(b *metadata.Broker) { b.Draining = true })
 	c.Optional = false
-	if made := c.settle(); len(made) != 1 || !slices.Equal(made[0].To, []int32{1, 2, 5}) {
+	if made := c.balanceUntilDone(); len(made) != 1 || !slices.Equal(made[0].To, []int32{1, 2, 5}) {
 		t.Errorf("the moves are %+v", made)
 	}
 }
@@ -321,7 +321,7 @@ func TestANewBrokerGetsAPartOfEachTopic(t *testing.T) {
 		c.create(count, 3)
 	}
 	c.join("")
-	c.settle()
+	c.balanceUntilDone()
 	for topic := range c.image.Topics() {
 		replicas, leaders := c.counts(topic)
 		if n := int(topic.PartitionCount()); replicas[4] < n/2 || replicas[4] > n*7/8 || leaders[4] < n/8 {
@@ -334,7 +334,7 @@ func TestLeadersPassThroughABrokerThatHasItsShare(t *testing.T) {
 	c := newCluster(t, "", "", "")
 	c.add(inSync(1, 2), inSync(1), inSync(2, 3))
 	l := newLayout(c.image, c.Conditions)
-	l.even(leaderShare{l}, func(m Move) bool { c.make(m); return true })
+	l.equalize(leaderShare{l}, func(m Move) bool { c.make(m); return true })
 	if _, leaders := c.counts(); leaders[1] != 1 || leaders[3] != 1 {
 		t.Errorf("the leaders are %v", leaders)
 	}
@@ -344,7 +344,7 @@ func TestASmallDifferenceMovesNothing(t *testing.T) {
 	c := newCluster(t, "", "", "")
 	c.create(300, 1)
 	c.add(inSync(1), inSync(1), inSync(1), inSync(1))
-	if made := c.settle(); len(made) > 0 {
+	if made := c.balanceUntilDone(); len(made) > 0 {
 		t.Errorf("104, 100 and 100 replicas gave %+v", made)
 	}
 }

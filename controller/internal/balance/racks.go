@@ -7,8 +7,8 @@ import (
 	"github.com/ottla-dev/ottla/controller/metadata"
 )
 
-// spanRacks moves replicas out of a rack that has at least two more of them than another. While
-// only some brokers name a rack it does nothing, since the others may be anywhere.
+// spanRacks moves a replica out of any rack that has at least two more of a partition's replicas than
+// another rack. It does nothing while some broker has no rack, because that broker could be anywhere.
 func (l *layout) spanRacks(yield func(Move) bool) bool {
 	if slices.ContainsFunc(l.ready, func(b *broker) bool { return b.rack == "" }) {
 		return true
@@ -24,7 +24,8 @@ func (l *layout) spanRacks(yield func(Move) bool) bool {
 			if to == nil || crowd-l.inRack(p.replicas, to.rack) < 2 {
 				break
 			}
-			if !yield(l.move(p, replaced(p.replicas, from.id, to.id), metadata.MoveRacks)) {
+			m := l.move(p, replaced(p.replicas, from.id, to.id), metadata.MoveRacks)
+			if !yield(m) {
 				return false
 			}
 		}
@@ -32,7 +33,8 @@ func (l *layout) spanRacks(yield func(Move) bool) bool {
 	return true
 }
 
-// mostCrowded returns the fullest broker of the rack that has most of the replicas.
+// mostCrowded finds the rack that has most of the replicas. Of those in that rack, it returns the broker
+// with the most replicas overall.
 func (l *layout) mostCrowded(replicas []int32) *broker {
 	return l.broker(slices.MaxFunc(replicas, func(x, y int32) int {
 		a, b := l.broker(x), l.broker(y)

@@ -7,32 +7,35 @@ import (
 	"github.com/ottla-dev/ottla/controller/metadata"
 )
 
-// require plans the moves that must be made, pinned or not. Like the other steps, it reports false
-// if yield has.
-func (l *layout) require(yield func(Move) bool) bool {
-	var needy [metadata.MoveFactor + 1][]*partition
+// planRequired yields the moves that must be made even for pinned partitions. For each that cannot be
+// made in full, it yields a Move with an Obstacle. It reports false if yield has asked it to stop.
+func (l *layout) planRequired(yield func(Move) bool) bool {
+	var byReason [metadata.MoveFactor + 1][]*partition
 	for _, partitions := range [][]partition{l.partitions, l.deleted} {
 		for i := range partitions {
 			p := &partitions[i]
-			if reason := l.need(p); reason != 0 {
-				needy[reason] = append(needy[reason], p)
+			if reason := l.requiredReason(p); reason != 0 {
+				byReason[reason] = append(byReason[reason], p)
 			}
 		}
 	}
-	// Those with the fewest copies left are nearest to losing data.
-	slices.SortStableFunc(needy[metadata.MoveRebuild], func(a, b *partition) int {
+	// Rebuild the partitions with the smallest ISR first, because they are nearest to losing data.
+	slices.SortStableFunc(byReason[metadata.MoveRebuild], func(a, b *partition) int {
 		return cmp.Compare(len(a.ISR), len(b.ISR))
 	})
-	for _, p := range slices.Concat(needy[:]...) {
+	for _, p := range slices.Concat(byReason[:]...) {
 		obstacle := "too few brokers are running to take its replicas"
 		if p.Leader == metadata.NoLeader {
 			obstacle = "it has no leader to copy from"
 		} else if p.Reassigning() && p.Move == metadata.MoveManual {
 			obstacle = "a manual reassignment of it is in progress"
-		} else if to := l.mended(p); !slices.Equal(to, p.replicas) && !yield(l.move(p, to, l.need(p))) {
-			return false
+		} else if to := l.requiredReplicas(p); !slices.Equal(to, p.replicas) {
+			m := l.move(p, to, l.requiredReason(p))
+			if !yield(m) {
+				return false
+			}
 		}
-		unmet := Move{Topic: p.topic, Partition: p.index, From: p.replicas, Reason: l.need(p), Obstacle: obstacle}
+		unmet := Move{Topic: p.topic, Partition: p.index, From: p.replicas, Reason: l.requiredReason(p), Obstacle: obstacle}
 		if unmet.Reason != 0 && !yield(unmet) {
 			return false
 		}
@@ -40,8 +43,8 @@ func (l *layout) require(yield func(Move) bool) bool {
 	return true
 }
 
-// need returns the most urgent reason for which p must move, or zero.
-func (l *layout) need(p *partition) (reason metadata.MoveReason) {
+// requiredReason returns the most urgent reason for which p must move, or zero.
+func (l *layout) requiredReason(p *partition) (reason metadata.MoveReason) {
 	if p.Factor != 0 && p.Factor != len(p.replicas) && !p.topic.Deleted() {
 		reason = metadata.MoveFactor
 	}
@@ -53,11 +56,13 @@ func (l *layout) need(p *partition) (reason metadata.MoveReason) {
 	return reason
 }
 
-// mended returns p's replicas with as many of its needs met as there are brokers for.
-func (l *layout) mended(p *partition) []int32 {
+// requiredReplicas returns the replicas that p should have: none on a broker that is gone or draining,
+// and as many as its replication factor. It gets as close to that as the available brokers allow.
+func (l *layout) requiredReplicas(p *partition) []int32 {
 	factor := cmp.Or(p.Factor, len(p.replicas))
-	if p.topic.Deleted() { // which must not keep the cluster from shrinking
-		factor = min(len(p.replicas), max(l.staying, 1))
+	if p.topic.Deleted() {
+		// A deleted topic must not keep the cluster from shrinking, so its factor may fall.
+		factor = min(len(p.replicas), max(l.nonDraining, 1))
 	}
 	to := slices.Clone(p.replicas)
 	for len(to) > factor {
@@ -84,7 +89,9 @@ func (l *layout) mended(p *partition) []int32 {
 	return to
 }
 
-// mostDispensable picks the replica to drop. The preferred leader stays if that costs no safety.
+// mostDispensable picks the replica to drop. It prefers, in this order, one that must leave anyway, one
+// outside the ISR, one in a crowded rack, one that is not the preferred leader, and one on a fuller
+// broker.
 func (l *layout) mostDispensable(p *partition, replicas []int32) int32 {
 	return slices.MaxFunc(replicas, func(x, y int32) int {
 		a, b := l.broker(x), l.broker(y)
@@ -97,8 +104,10 @@ func (l *layout) mostDispensable(p *partition, replicas []int32) int32 {
 	})
 }
 
-// bestAddition returns nil if no broker can take another replica of p. One that a move in progress
-// was about to drop has the records already.
+// bestAddition picks a broker for another replica of p, or returns nil if none can take one. It prefers,
+// in this order, the rack with the fewest replicas, a member of the ISR, and the emptiest broker. A
+// member of the ISR is a candidate if a move in progress was about to drop it, and it already has the
+// records.
 func (l *layout) bestAddition(p *partition, replicas []int32) (best *broker) {
 	for _, b := range l.ready {
 		if !slices.Contains(replicas, b.id) && (best == nil || cmp.Or(

@@ -1,15 +1,22 @@
-// Package liveness decides which brokers have failed, and which may serve again. It is pure: the
-// caller reports heartbeats, the results of probes and the passing of time, and acts on the answers.
+// Package liveness decides which brokers have failed, and which may be unfenced. Kafka's
+// BrokerHeartbeatManager fences a broker only when its session times out. This package also uses probes
+// of the broker's listener, so it usually decides in under a second.
 //
-// A broker loses its partitions in one of four ways:
+// A broker has failed in any of these cases:
 //
-//   - Its heartbeat connection closed, or it is overdue, and its listener refuses connections.
-//   - It is overdue, and neither the controller nor any of a few witnesses can reach it.
-//   - It sent no heartbeat for the whole session timeout.
-//   - It sends heartbeats, but for the whole session timeout it has lacked committed metadata and
-//     has applied none, while another broker keeps up. It may have been elected without knowing.
+//   - Its heartbeat connection has closed or its heartbeat is overdue, and its listener refuses
+//     connections.
+//   - Its heartbeat is overdue, and neither the controller nor any of up to three other brokers can reach
+//     it. It may still be alive, so this failure is only a suspicion.
+//   - It has sent no heartbeat for the whole session timeout.
+//   - It sends heartbeats, but for the whole session timeout it has been behind the metadata without
+//     applying any, while another broker keeps up. It may have been elected without knowing it.
 //
-// A wrong decision costs an election but no acknowledged record, since that rests on epochs.
+// A wrong decision costs an election. It never loses a committed record, because that depends on leader
+// epochs and not on timing.
+//
+// The package is pure: it has no clock, I/O or goroutine. [Tracker] says how to drive it, and
+// [Tracker.Failures] has the rules above. The controller's next step is state.View.Fence.
 package liveness
 
 import (
@@ -22,97 +29,112 @@ import (
 )
 
 const (
-	// Tick is how often Advance should be called while the tracker is Watching.
+	// Tick is how often Advance should be called while NeedsTicks is true.
 	Tick = 50 * time.Millisecond
-	// ProbePatience is how long a probe waits for an answer.
-	ProbePatience = 400 * time.Millisecond
+	// ProbeTimeout is how long a probe waits for an answer.
+	ProbeTimeout = 400 * time.Millisecond
 
-	// A broker is suspected once its heartbeat is this late.
-	lateness     = 200 * time.Millisecond
-	maxWitnesses = 3
+	// lateness is how long after its interval a heartbeat becomes overdue. It is also how long a broker may
+	// be behind the metadata and still count as keeping up.
+	lateness = 200 * time.Millisecond
+	// maxProbingPeers is how many other brokers are asked to probe a suspect.
+	maxProbingPeers = 3
 
-	// A broker that comes back within falseAlarmWithin of failing on suspicion was only slow. It
-	// is given more grace next time, until it has been well for forgiveAfter.
+	// A broker that sends a heartbeat within falseAlarmWithin of failing on suspicion was only slow. Its
+	// heartbeats may then be graceStep later, up to maxGrace in all, until it has been healthy for
+	// resetGraceAfter.
 	falseAlarmWithin = 2 * time.Second
 	graceStep        = 500 * time.Millisecond
 	maxGrace         = 3 * time.Second
-	forgiveAfter     = 10 * time.Minute
+	resetGraceAfter  = 10 * time.Minute
 
-	// probation is how long a broker that could not serve as a leader gets no leadership back.
-	probation = 5 * time.Minute
+	// withdrawalBackoff is how long a broker that has withdrawn from a partition counts as unhealthy. In
+	// that time it gets no preferred leaderships back.
+	withdrawalBackoff = 5 * time.Minute
 )
 
 // A Heartbeat is a sign of life from one process of a broker.
 type Heartbeat struct {
 	Broker   int32
 	Epoch    int64
-	Interval time.Duration // within which the next one is due
-	Applied  uint64        // the index of the newest metadata on which the broker has acted
+	Interval time.Duration // the next heartbeat is due within this time
+	Applied  uint64        // the index of the newest image that the broker has applied
 	Local    bool          // it came from the controller's own process
 }
 
-// A Probe asks whether a broker answers. Its verdict counts only if the broker has sent no
-// heartbeat since, which Round shows.
+// A Probe is a request to test whether a broker's listener answers. Probes travel in heartbeats as JSON.
 type Probe struct {
 	Broker  int32
 	Address string
-	Round   uint64
+	// Round changes with each heartbeat from the broker. The probe's result counts only if it is still
+	// the same.
+	Round uint64
 }
 
 // A Failure says that a broker should lose its partitions.
 type Failure struct {
 	Broker int32
 	Reason string
-	// Certain is unset while the broker is only suspected. It should then keep the partitions
-	// that nobody else could lead.
+	// Certain is false while the broker is only suspected. The broker should then keep the partitions
+	// that no other replica can lead.
 	Certain bool
 }
 
-// A session is what is known of one registration.
-type session struct {
+// A brokerSession is what the tracker knows of one registration of a broker. Its durations count ticks,
+// and not wall-clock time.
+type brokerSession struct {
 	*metadata.Broker
-	round    uint64
-	heard    bool
-	local    bool // in the controller's own process, so it cannot die alone
-	interval time.Duration
-	grace    time.Duration
+	round    uint64        // see [Probe]
+	heard    bool          // it has sent this controller at least one heartbeat
+	local    bool          // it is in the controller's own process, so it cannot die separately
+	interval time.Duration // between its heartbeats
+	grace    time.Duration // extra time for its heartbeats, after false alarms
 
-	silent    time.Duration // since the last heartbeat
-	healthy   time.Duration // since it was last fenced or failed
-	probation time.Duration // what is left of it
-	failedAt  time.Duration // how silent it was when it failed on suspicion; zero if it has not
+	silent      time.Duration // since its last heartbeat
+	healthy     time.Duration // since it was last fenced or failed
+	backoffLeft time.Duration // what is left of withdrawalBackoff
+	failedAt    time.Duration // the value of silent when it failed on suspicion, or zero
 
-	applied  uint64
-	stuck    time.Duration // for which it has lacked committed metadata, and applied none
-	outrun   time.Duration // the part of that in which another broker kept up
-	fencedAt uint64        // an index whose image shows its latest fencing
+	applied    uint64        // the index of the newest image that it has applied
+	stuck      time.Duration // how long it has been behind the metadata without applying any
+	stuckAlone time.Duration // the part of stuck during which another broker kept up
+	fencedAt   uint64        // the index of an image that shows its latest fencing
 
-	disconnected bool
-	probing      bool
-	verdict      wire.Verdict
-	witnessed    map[int32]wire.Verdict // by witness
+	// The next heartbeat resets these.
+	disconnected bool                       // the connection of its last heartbeat has closed
+	probing      bool                       // the controller's own probe is under way
+	probeResult  wire.ProbeResult           // of the controller's own probe, or zero
+	peerResults  map[int32]wire.ProbeResult // of the other brokers' probes, by broker id
 }
 
-func (s *session) overdue() bool    { return s.silent >= s.interval+lateness+s.grace }
-func (s *session) suspect() bool    { return !s.Fenced && s.overdue() }
-func (s *session) responsive() bool { return !s.overdue() && s.verdict != wire.Dead }
-func (s *session) present() bool    { return s.heard && s.responsive() }
-func (s *session) keepsUp() bool    { return s.present() && s.stuck < lateness }
+func (s *brokerSession) overdue() bool      { return s.silent >= s.interval+lateness+s.grace }
+func (s *brokerSession) suspect() bool      { return !s.Fenced && s.overdue() }
+func (s *brokerSession) responsive() bool   { return !s.overdue() && s.probeResult != wire.Dead }
+func (s *brokerSession) heartbeating() bool { return s.heard && s.responsive() }
+func (s *brokerSession) keepsUp() bool      { return s.heartbeating() && s.stuck < lateness }
 
-// A Tracker follows the brokers for one term of one controller.
+// A Tracker follows the brokers for one term of one controller. It is not safe for concurrent use. The
+// caller must:
+//
+//  1. Call SetBrokers at the start, and whenever a broker's registration changes.
+//  2. Report events as they happen, through the Record methods.
+//  3. Call Advance once every [Tick].
+//  4. Make the probes that StartProbes returns, and send each broker those of PeerProbesFor.
+//  5. Fence the brokers that Failures returns, and unfence those of ReadyToUnfence.
 type Tracker struct {
 	interval, timeout time.Duration
 	rounds            uint64
-	sessions          []*session // by id
+	sessions          []*brokerSession // by id
 }
 
-// New returns a tracker that assumes the given heartbeat interval until a broker names its own.
+// New returns a tracker for a Raft term. It assumes the given heartbeat interval for each broker until
+// the broker reports its own.
 func New(term uint64, interval, sessionTimeout time.Duration) *Tracker {
-	// Rounds of different terms never coincide.
+	// Starting from the term keeps a probe of an earlier controller from matching a round of this one.
 	return &Tracker{interval: interval, timeout: sessionTimeout, rounds: term << 32}
 }
 
-func (t *Tracker) session(id int32) *session {
+func (t *Tracker) sessionOf(id int32) *brokerSession {
 	for _, s := range t.sessions {
 		if s.ID == id {
 			return s
@@ -121,28 +143,34 @@ func (t *Tracker) session(id int32) *session {
 	return nil
 }
 
-// timeoutOf is the session timeout, but never so short that one late heartbeat reaches it.
-func (t *Tracker) timeoutOf(s *session) time.Duration {
+// timeoutOf returns the session timeout for a broker. It is never so short that one late heartbeat
+// reaches it.
+func (t *Tracker) timeoutOf(s *brokerSession) time.Duration {
 	return max(t.timeout, 2*s.interval+lateness)
 }
 
-func (t *Tracker) newRound(s *session) {
+// newRound restarts a broker's time without a heartbeat, and discards all probes of it.
+func (t *Tracker) newRound(s *brokerSession) {
 	t.rounds++
-	s.round, s.silent, s.failedAt = t.rounds, 0, 0
-	s.disconnected, s.probing, s.verdict, s.witnessed = false, false, 0, nil
+	s.round = t.rounds
+	s.silent, s.failedAt = 0, 0
+	s.disconnected, s.probing = false, false
+	s.probeResult, s.peerResults = 0, nil
 }
 
-// Sync adopts the brokers of the image at index. A new registration starts with a full session.
-func (t *Tracker) Sync(brokers []*metadata.Broker, index uint64) {
-	sessions := make([]*session, len(brokers))
+// SetBrokers gives the tracker the brokers of the image at index. A new registration starts with a full
+// session timeout.
+func (t *Tracker) SetBrokers(brokers []*metadata.Broker, index uint64) {
+	sessions := make([]*brokerSession, len(brokers))
 	for i, b := range brokers {
-		s := t.session(b.ID)
+		s := t.sessionOf(b.ID)
 		if s == nil || s.Epoch != b.Epoch {
-			s = &session{interval: t.interval}
+			s = &brokerSession{interval: t.interval}
 			t.newRound(s)
 		}
 		if b.Fenced && (s.Broker == nil || !s.Fenced) {
-			s.fencedAt, s.healthy = index, 0
+			s.fencedAt = index
+			s.healthy = 0
 		}
 		s.Broker = b
 		sessions[i] = s
@@ -150,9 +178,10 @@ func (t *Tracker) Sync(brokers []*metadata.Broker, index uint64) {
 	t.sessions = sessions
 }
 
-// Heard records a heartbeat, and reports whether the broker has applied more than was known.
-func (t *Tracker) Heard(h Heartbeat) (advanced bool) {
-	s := t.session(h.Broker)
+// RecordHeartbeat records a heartbeat, and reports whether the broker has applied a newer image than
+// before.
+func (t *Tracker) RecordHeartbeat(h Heartbeat) (advanced bool) {
+	s := t.sessionOf(h.Broker)
 	if s == nil || s.Epoch != h.Epoch {
 		return false
 	}
@@ -160,44 +189,52 @@ func (t *Tracker) Heard(h Heartbeat) (advanced bool) {
 		s.grace = min(s.grace+graceStep, maxGrace)
 	}
 	t.newRound(s)
-	s.heard, s.interval, s.local = true, h.Interval, h.Local
+	s.heard = true
+	s.interval, s.local = h.Interval, h.Local
 	if h.Applied <= s.applied {
 		return false
 	}
-	s.applied, s.stuck, s.outrun = h.Applied, 0, 0
+	s.applied = h.Applied
+	s.stuck, s.stuckAlone = 0, 0
 	return true
 }
 
-// Disconnected records that a heartbeat's connection closed. That alone proves nothing.
-func (t *Tracker) Disconnected(id int32) {
-	if s := t.session(id); s != nil && !s.local {
+// RecordDisconnect records that the connection of a broker's last heartbeat has closed. That is not a
+// failure in itself, but it starts a probe.
+func (t *Tracker) RecordDisconnect(id int32) {
+	if s := t.sessionOf(id); s != nil && !s.local {
 		s.disconnected = true
 	}
 }
 
-// Missed makes a broker overdue at once, because the voters have already waited for it.
-func (t *Tracker) Missed(id int32) {
-	if s := t.session(id); s != nil {
+// MarkOverdue makes a broker's heartbeat overdue at once. It is for the node of the previous active
+// controller, for which the voters have already waited.
+func (t *Tracker) MarkOverdue(id int32) {
+	if s := t.sessionOf(id); s != nil {
 		s.silent = s.interval + lateness
 	}
 }
 
-// Withdrew records that a broker gave up a partition which it could not serve. Its heartbeats say
-// nothing of that fault, and a broker that its followers cannot reach is in sync again at once.
-func (t *Tracker) Withdrew(id int32) {
-	if s := t.session(id); s != nil {
-		s.probation = probation
+// RecordWithdrawal records that a broker gave up a partition that it could not serve, and starts its
+// withdrawalBackoff. Its heartbeats do not show such a fault. For example, a leader that its followers
+// cannot reach still follows well, so it would be back in the ISR and elected again at once.
+func (t *Tracker) RecordWithdrawal(id int32) {
+	if s := t.sessionOf(id); s != nil {
+		s.backoffLeft = withdrawalBackoff
 	}
 }
 
-// Watching reports whether the passing of time matters.
-func (t *Tracker) Watching() bool {
+// NeedsTicks reports whether Advance has to be called. It need not be while the only broker is in the
+// controller's own process.
+func (t *Tracker) NeedsTicks() bool {
 	return len(t.sessions) > 1 || len(t.sessions) == 1 && !t.sessions[0].local
 }
 
-// Advance moves time on by one Tick, however long that took. A controller that was paused or
-// starved therefore holds none of the lost time against the brokers. committed is the index of the
-// newest metadata.
+// Advance moves the tracker's clock on by one Tick, however much time has really passed. So if the
+// controller itself was paused or starved of CPU, that time does not count against the brokers.
+//
+// committed is the index of the newest image. The result says whether a broker has just become a suspect,
+// which means that it is unfenced and its heartbeat is overdue.
 func (t *Tracker) Advance(committed uint64) (newSuspect bool) {
 	anyKeepsUp := t.anyKeepsUp()
 	for _, s := range t.sessions {
@@ -206,26 +243,28 @@ func (t *Tracker) Advance(committed uint64) (newSuspect bool) {
 			s.silent += Tick
 		}
 		newSuspect = newSuspect || !was && s.suspect()
-		// A broker that is not heard from may have applied anything.
-		if s.present() && s.applied < committed {
+		// Only a broker that sends heartbeats can be known to be stuck. A silent one may have applied
+		// anything.
+		if s.heartbeating() && s.applied < committed {
 			s.stuck += Tick
 			if anyKeepsUp {
-				s.outrun += Tick
+				s.stuckAlone += Tick
 			}
 		}
-		s.probation = max(s.probation-Tick, 0)
+		s.backoffLeft = max(s.backoffLeft-Tick, 0)
 		if s.Fenced || s.failedAt > 0 {
 			continue
 		}
 		s.healthy += Tick
-		if s.healthy >= forgiveAfter {
+		if s.healthy >= resetGraceAfter {
 			s.grace = 0
 		}
 	}
 	return newSuspect
 }
 
-// StartProbes returns the probes that the controller should make now.
+// StartProbes returns the probes that the controller should make now. It returns no other probe of the
+// same broker until RecordProbe or a heartbeat.
 func (t *Tracker) StartProbes() []Probe {
 	var probes []Probe
 	for _, s := range t.sessions {
@@ -237,48 +276,50 @@ func (t *Tracker) StartProbes() []Probe {
 	return probes
 }
 
-// Probed records the result of the controller's own probe.
-func (t *Tracker) Probed(p Probe, verdict wire.Verdict) {
-	if s := t.session(p.Broker); s != nil && s.round == p.Round {
-		s.probing, s.verdict = false, verdict
+// RecordProbe records the result of the controller's own probe.
+func (t *Tracker) RecordProbe(p Probe, result wire.ProbeResult) {
+	if s := t.sessionOf(p.Broker); s != nil && s.round == p.Round {
+		s.probing, s.probeResult = false, result
 	}
 }
 
-// witnesses are the first few brokers that are in good standing themselves.
-func (t *Tracker) witnesses() []int32 {
+// probingPeers returns the brokers that are asked to probe suspects: the first three that are unfenced
+// and not overdue.
+func (t *Tracker) probingPeers() []int32 {
 	var ids []int32
 	for _, s := range t.sessions {
-		if !s.Fenced && !s.overdue() && len(ids) < maxWitnesses {
+		if !s.Fenced && !s.overdue() && len(ids) < maxProbingPeers {
 			ids = append(ids, s.ID)
 		}
 	}
 	return ids
 }
 
-// ProbesFor returns the probes that a broker should make as a witness.
-func (t *Tracker) ProbesFor(witness int32) []Probe {
+// PeerProbesFor returns the probes that a broker should make on the controller's behalf.
+func (t *Tracker) PeerProbesFor(peer int32) []Probe {
 	var probes []Probe
 	for _, s := range t.sessions {
-		if s.suspect() && s.failedAt == 0 && slices.Contains(t.witnesses(), witness) {
+		if s.suspect() && s.failedAt == 0 && slices.Contains(t.probingPeers(), peer) {
 			probes = append(probes, Probe{s.ID, s.InterBroker, s.round})
 		}
 	}
 	return probes
 }
 
-// Witnessed records the result of a witness's probe.
-func (t *Tracker) Witnessed(witness int32, p Probe, verdict wire.Verdict) {
-	s := t.session(p.Broker)
+// RecordPeerProbe records the result of a probe that the broker peer has made.
+func (t *Tracker) RecordPeerProbe(peer int32, p Probe, result wire.ProbeResult) {
+	s := t.sessionOf(p.Broker)
 	if s == nil || s.round != p.Round {
 		return
 	}
-	if s.witnessed == nil {
-		s.witnessed = map[int32]wire.Verdict{}
+	if s.peerResults == nil {
+		s.peerResults = map[int32]wire.ProbeResult{}
 	}
-	s.witnessed[witness] = verdict
+	s.peerResults[peer] = result
 }
 
-// Failures returns those that stand now. Each is repeated until its broker is fenced or recovers.
+// Failures returns the brokers that should lose their partitions now. It returns a failure again at each
+// call, until that broker is fenced or recovers.
 func (t *Tracker) Failures() []Failure {
 	var failures []Failure
 	for _, s := range t.sessions {
@@ -286,17 +327,19 @@ func (t *Tracker) Failures() []Failure {
 		switch {
 		case s.Fenced:
 			continue
-		case s.verdict == wire.Dead:
+		case s.probeResult == wire.Dead:
 			f.Reason = "its process is gone"
 		case s.silent >= t.timeoutOf(s):
 			f.Reason = fmt.Sprintf("it sent no heartbeat for %v", s.silent)
-		case s.outrun >= t.timeoutOf(s) && t.anyKeepsUp():
+		case s.stuckAlone >= t.timeoutOf(s) && t.anyKeepsUp():
 			f.Reason = fmt.Sprintf("it has applied no metadata for %v; its disk may hang", s.stuck)
-		case s.failedAt > 0 || t.confirmed(s):
+		case s.failedAt > 0 || t.suspicionConfirmed(s):
 			if s.failedAt == 0 {
-				s.failedAt, s.healthy = s.silent, 0
+				s.failedAt = s.silent
+				s.healthy = 0
 			}
-			f.Reason, f.Certain = "it stopped answering the controller and its peers", false
+			f.Reason = "it stopped answering the controller and its peers"
+			f.Certain = false
 		default:
 			continue
 		}
@@ -305,17 +348,20 @@ func (t *Tracker) Failures() []Failure {
 	return failures
 }
 
-// anyKeepsUp reports whether some broker could act on an election. If none could, fencing would
-// only take away what still works.
+// anyKeepsUp reports whether some active broker is up to date with the metadata. If none is, none could
+// take over as a leader, and fencing a stuck broker would only stop partitions that still work.
 func (t *Tracker) anyKeepsUp() bool {
-	return slices.ContainsFunc(t.sessions, func(s *session) bool { return s.Active() && s.keepsUp() })
+	return slices.ContainsFunc(t.sessions, func(s *brokerSession) bool { return s.Active() && s.keepsUp() })
 }
 
-func (t *Tracker) confirmed(s *session) bool {
-	if !s.suspect() || s.verdict != wire.Silent {
+// suspicionConfirmed reports whether a suspect has answered neither the controller's probe nor that of
+// any probing peer.
+func (t *Tracker) suspicionConfirmed(s *brokerSession) bool {
+	if !s.suspect() || s.probeResult != wire.Silent {
 		return false
 	}
-	// When most brokers fall silent together, the fault is more likely on this side.
+	// When most brokers fall silent together, the fault is more likely the controller's, and it waits for
+	// the session timeout.
 	var suspects, serving int
 	for _, other := range t.sessions {
 		if !other.Fenced && other.failedAt == 0 {
@@ -325,15 +371,15 @@ func (t *Tracker) confirmed(s *session) bool {
 			}
 		}
 	}
-	return 2*suspects <= serving && !slices.ContainsFunc(t.witnesses(), func(id int32) bool {
-		return s.witnessed[id] != wire.Silent && s.witnessed[id] != wire.Dead
+	return 2*suspects <= serving && !slices.ContainsFunc(t.probingPeers(), func(id int32) bool {
+		return s.peerResults[id] != wire.Silent && s.peerResults[id] != wire.Dead
 	})
 }
 
-// Ready lists the fenced brokers that may serve. Each has acted on its registration and on its
-// fencing, which a heartbeat from a broker that has since died does not show, and is not stuck on
-// anything later.
-func (t *Tracker) Ready() []*metadata.Broker {
+// ReadyToUnfence lists the fenced brokers that may serve again. Each sends heartbeats, keeps up with the
+// metadata, and has applied the image that shows its fencing. The last condition keeps a delayed
+// heartbeat from unfencing a broker that has died since.
+func (t *Tracker) ReadyToUnfence() []*metadata.Broker {
 	var ready []*metadata.Broker
 	for _, s := range t.sessions {
 		if s.Fenced && !s.ShuttingDown && s.applied >= s.fencedAt && s.keepsUp() {
@@ -343,33 +389,33 @@ func (t *Tracker) Ready() []*metadata.Broker {
 	return ready
 }
 
-// AllApplied reports whether every active broker that is responsive has acted on index.
+// AllApplied reports whether every active, responsive broker has applied the image at index.
 func (t *Tracker) AllApplied(index uint64) bool {
-	return !slices.ContainsFunc(t.sessions, func(s *session) bool {
+	return !slices.ContainsFunc(t.sessions, func(s *brokerSession) bool {
 		return s.Active() && s.responsive() && s.applied < index
 	})
 }
 
 // Fenced reports whether a broker is registered and fenced.
 func (t *Tracker) Fenced(id int32) bool {
-	s := t.session(id)
+	s := t.sessionOf(id)
 	return s != nil && s.Fenced
 }
 
 // Responsive reports whether a broker is neither overdue nor known to be dead.
 func (t *Tracker) Responsive(id int32) bool {
-	s := t.session(id)
+	s := t.sessionOf(id)
 	return s != nil && s.responsive()
 }
 
-// Absent reports whether a broker is fenced, and has sent no heartbeat for at least d.
-func (t *Tracker) Absent(id int32, d time.Duration) bool {
-	s := t.session(id)
+// AbsentFor reports whether a broker is fenced, and has sent no heartbeat for at least d.
+func (t *Tracker) AbsentFor(id int32, d time.Duration) bool {
+	s := t.sessionOf(id)
 	return s != nil && s.Fenced && s.overdue() && s.silent >= d
 }
 
-// Settled reports whether a broker has been serving without trouble for at least d.
-func (t *Tracker) Settled(id int32, d time.Duration) bool {
-	s := t.session(id)
-	return s != nil && s.keepsUp() && s.healthy >= d && s.probation == 0
+// HealthyFor reports whether a broker has been serving without trouble for at least d.
+func (t *Tracker) HealthyFor(id int32, d time.Duration) bool {
+	s := t.sessionOf(id)
+	return s != nil && s.keepsUp() && s.healthy >= d && s.backoffLeft == 0
 }

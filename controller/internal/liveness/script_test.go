@@ -81,7 +81,7 @@ func (s *script) run(t *testing.T, data *datadriven.TestData) {
 
 func (s *script) newController() {
 	s.tracker = New(s.index, interval, timeout)
-	s.tracker.Sync(s.brokers, s.index)
+	s.tracker.SetBrokers(s.brokers, s.index)
 }
 
 func (s *script) tick(passed time.Duration) {
@@ -89,10 +89,10 @@ func (s *script) tick(passed time.Duration) {
 		if !s.hung[b.ID] {
 			s.applied[b.ID] = s.index
 		}
-		s.tracker.Heard(Heartbeat{Broker: b.ID, Epoch: b.Epoch, Interval: interval, Applied: s.applied[b.ID]})
+		s.tracker.RecordHeartbeat(Heartbeat{Broker: b.ID, Epoch: b.Epoch, Interval: interval, Applied: s.applied[b.ID]})
 	}
 	s.tracker.Advance(s.index)
-	for _, b := range s.tracker.Ready() {
+	for _, b := range s.tracker.ReadyToUnfence() {
 		fmt.Fprintf(&s.out, "%v: unfence %d\n", passed, b.ID)
 		s.put(metadata.Broker{ID: b.ID, Epoch: b.Epoch})
 	}
@@ -105,5 +105,5 @@ func (s *script) tick(passed time.Duration) {
 func (s *script) put(b metadata.Broker) {
 	s.brokers[b.ID] = &b
 	s.index++
-	s.tracker.Sync(s.brokers, s.index)
+	s.tracker.SetBrokers(s.brokers, s.index)
 }

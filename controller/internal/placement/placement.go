@@ -1,10 +1,12 @@
-// Package placement chooses the brokers for a topic's replicas. It is pure: the same
-// arguments give the same answer.
+// Package placement chooses the brokers for the replicas of new partitions, as Kafka's
+// StripedReplicaPlacer does. It is pure: the same arguments give the same answer. Call [New], and then
+// [Topic.Add] or [Topic.Extend].
 //
-// In order of weight: a partition's replicas span as many racks as there are, they avoid
-// brokers that are down, and each broker gets an equal share of the topic. Preferred
-// leaders are spread evenly over the live brokers, and so are the second choices of each
-// leader, so that a failover does not put its whole load on one survivor.
+// Its goals, the most important first, are that a partition's replicas span as many racks as possible,
+// that they avoid brokers that are down, and that each broker gets an equal part of the topic.
+//
+// Preferred leaders are spread evenly over the live brokers. So are the second replicas of each leader's
+// partitions, so that a failover does not put a broker's whole load on one survivor.
 package placement
 
 import (
@@ -21,16 +23,16 @@ type Broker struct {
 
 // A Topic tracks what each broker holds of one topic.
 type Topic struct {
-	ring []*load // neighbours are in different racks where possible
-	live []*load // those of ring that are not down
-	turn int
+	ring []*brokerLoad // neighbours are in different racks where possible
+	live []*brokerLoad // those of ring that are not down
+	turn int           // where in the ring the next tie is broken
 }
 
-type load struct {
+type brokerLoad struct {
 	Broker
-	position          int // in the ring
+	ringIndex         int // in the ring
 	leaders, replicas int
-	seconds           map[int32]int // by broker: how often it is next in line after this one
+	timesSecond       map[int32]int // by follower: how many of this leader's partitions have it second
 }
 
 // New starts from a topic's existing replica lists. At least one broker must be live.
@@ -43,13 +45,13 @@ func New(brokers []Broker, existing [][]int32, turn int) *Topic {
 	for _, b := range brokers {
 		rank[b.ID] = inRack[b.Rack]
 		inRack[b.Rack]++
-		t.ring = append(t.ring, &load{Broker: b, seconds: map[int32]int{}})
+		t.ring = append(t.ring, &brokerLoad{Broker: b, timesSecond: map[int32]int{}})
 	}
-	slices.SortFunc(t.ring, func(a, b *load) int {
+	slices.SortFunc(t.ring, func(a, b *brokerLoad) int {
 		return cmp.Or(cmp.Compare(rank[a.ID], rank[b.ID]), cmp.Compare(a.Rack, b.Rack))
 	})
 	for i, b := range t.ring {
-		b.position = i
+		b.ringIndex = i
 		if !b.Down {
 			t.live = append(t.live, b)
 		}
@@ -68,8 +70,9 @@ func New(brokers []Broker, existing [][]int32, turn int) *Topic {
 // Add returns the replicas of count new partitions, the preferred leader first. The
 // factor must not exceed the number of brokers.
 func (t *Topic) Add(count, factor int) [][]int32 {
-	// Leaders come first, since their share must be exact and followers can make up for it.
-	leaders := make([]*load, count)
+	// Choose all leaders first. Their counts must be even, and the followers can then even out the
+	// replica counts.
+	leaders := make([]*brokerLoad, count)
 	for i := range leaders {
 		first := (t.turn + i) % len(t.live)
 		inTurn := slices.Concat(t.live[first:], t.live[:first])
@@ -79,13 +82,13 @@ func (t *Topic) Add(count, factor int) [][]int32 {
 	}
 	lists := make([][]int32, count)
 	for i, leader := range leaders {
-		lists[i] = ordered(t.fill([]*load{leader}, factor))
+		lists[i] = ordered(t.fill([]*brokerLoad{leader}, factor))
 	}
 	return lists
 }
 
-// Extend returns an existing partition's replicas with more added, up to factor, and
-// perhaps with another preferred leader. Its replicas must all be among the brokers.
+// Extend returns an existing partition's replicas with more added, up to factor. It may choose another
+// preferred leader. All existing replicas must be on brokers that were passed to New.
 func (t *Topic) Extend(replicas []int32, factor int) []int32 {
 	chosen := t.fill(t.find(replicas), factor)
 	chosen[0].leaders--
@@ -95,21 +98,21 @@ func (t *Topic) Extend(replicas []int32, factor int) []int32 {
 	return ordered(chosen)
 }
 
-func byLeaders(a, b *load) int { return cmp.Compare(a.leaders, b.leaders) }
+func byLeaders(a, b *brokerLoad) int { return cmp.Compare(a.leaders, b.leaders) }
 
-func (t *Topic) find(ids []int32) (found []*load) {
+func (t *Topic) find(ids []int32) (found []*brokerLoad) {
 	for _, id := range ids {
-		if i := slices.IndexFunc(t.ring, func(b *load) bool { return b.ID == id }); i >= 0 {
+		if i := slices.IndexFunc(t.ring, func(b *brokerLoad) bool { return b.ID == id }); i >= 0 {
 			found = append(found, t.ring[i])
 		}
 	}
 	return found
 }
 
-// fill adds followers to chosen until there are factor.
-func (t *Topic) fill(chosen []*load, factor int) []*load {
-	// Among equals, take those that follow the leader in the ring, starting one further
-	// on with each round of leaders.
+// fill adds followers to chosen until it has factor replicas.
+func (t *Topic) fill(chosen []*brokerLoad, factor int) []*brokerLoad {
+	// Among equally good brokers, take those that follow the leader in the ring. Start one further on
+	// after each round of leaders, so that a leader does not always get the same followers.
 	size := len(t.ring)
 	shift := t.turn / len(t.live) % max(size-1, 1)
 	t.turn++
@@ -118,9 +121,9 @@ func (t *Topic) fill(chosen []*load, factor int) []*load {
 		inRack[b.Rack]++
 	}
 	for len(chosen) < factor {
-		var best *load
+		var best *brokerLoad
 		for step := range size {
-			b := t.ring[(chosen[0].position+1+shift+step)%size]
+			b := t.ring[(chosen[0].ringIndex+1+shift+step)%size]
 			if !slices.Contains(chosen, b) && (best == nil || b.fitsBetter(best, inRack)) {
 				best = b
 			}
@@ -132,7 +135,7 @@ func (t *Topic) fill(chosen []*load, factor int) []*load {
 	return chosen
 }
 
-func (b *load) fitsBetter(other *load, inRack map[string]int) bool {
+func (b *brokerLoad) fitsBetter(other *brokerLoad, inRack map[string]int) bool {
 	switch {
 	case inRack[b.Rack] != inRack[other.Rack]:
 		return inRack[b.Rack] < inRack[other.Rack]
@@ -143,15 +146,15 @@ func (b *load) fitsBetter(other *load, inRack map[string]int) bool {
 	}
 }
 
-// ordered keeps the leader first, and puts second the follower that has been its second
-// the least.
-func ordered(chosen []*load) []int32 {
+// ordered returns the ids with the leader first. In second place it puts the follower that has been
+// second to this leader least often.
+func ordered(chosen []*brokerLoad) []int32 {
 	leader, followers := chosen[0], chosen[1:]
-	slices.SortStableFunc(followers, func(a, b *load) int {
-		return cmp.Compare(leader.seconds[a.ID], leader.seconds[b.ID])
+	slices.SortStableFunc(followers, func(a, b *brokerLoad) int {
+		return cmp.Compare(leader.timesSecond[a.ID], leader.timesSecond[b.ID])
 	})
 	if len(followers) > 0 {
-		leader.seconds[followers[0].ID]++
+		leader.timesSecond[followers[0].ID]++
 	}
 	ids := make([]int32, len(chosen))
 	for i, b := range chosen {

@@ -16,7 +16,7 @@ func brokersIn(racks string) (brokers []Broker) {
 }
 
 // spread is the difference between the most and the least that a broker appears in
-// positions from..to of the lists.
+// indexes from..to of the lists.
 func spread(brokers []Broker, lists [][]int32, from, to int) int {
 	counts := map[int32]int{}
 	for _, b := range brokers {

@@ -14,8 +14,8 @@ import (
 	"github.com/ottla-dev/ottla/internal/format"
 )
 
-// A stored roster is a version byte, the length of the body in 4 big-endian bytes, and the body. In
-// a snapshot the state machine's bytes come next.
+// A stored roster is a version byte, the length of the body in 4 big-endian bytes, and the body. In a
+// snapshot, the state machine's bytes follow it.
 const (
 	rosterJSON        = 1 // at format level 1
 	rosterProtobuf    = 2

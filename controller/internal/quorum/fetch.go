@@ -16,54 +16,58 @@ import (
 	"github.com/ottla-dev/ottla/internal/refusal"
 )
 
-// fetchMethod asks a node where it stands. Observers pull the log with it, founders find each
-// other with it, and followers keep one parked at the leader to learn at once of its death.
+// fetchMethod asks a node for its term, leader and applied index, and optionally for entries. It has
+// three uses: observers pull the log with it, new nodes find each other with it, and followers keep one
+// parked at the leader to learn at once of its death.
 const fetchMethod = wire.Method[fetchRequest, fetchReply](wire.KindFetch)
 
 const (
-	// fetchPark is how long a fetch waits for news, and fetchPatience how much longer its sender
-	// waits before it takes the other node for silent.
-	fetchPark     = 100 * time.Millisecond
-	fetchPatience = 500 * time.Millisecond
-	// transferPatience is for calls that may carry a snapshot.
-	transferPatience = 30 * time.Second
-	maxMessageBytes  = 1 << 20
+	// fetchPark is how long the receiver holds a fetch that parks, which makes it a long poll.
+	// fetchTimeout is how much longer the sender waits before it treats the receiver as silent.
+	fetchPark    = 100 * time.Millisecond
+	fetchTimeout = 500 * time.Millisecond
+	// transferTimeout is for calls that may carry a snapshot.
+	transferTimeout = 30 * time.Second
+	maxMessageBytes = 1 << 20
 )
 
+// A fetchRequest travels as JSON, so its fields are never renamed.
 type fetchRequest struct {
 	From      Peer
-	Lineage   uint64 // zero until the sender has found a quorum
-	Volunteer bool
+	Lineage   uint64 // zero until the sender belongs to a quorum
+	Volunteer bool   // the sender asks to become a voter
 	Applied   uint64
 	Term      uint64
 	Leader    uint64 // the Raft id of the leader that the sender knows
-	Park      bool   // wait a while, unless there is news
+	Park      bool   // hold the reply for up to fetchPark, unless there is something new to send
 	Entries   bool   // send the entries after Applied
-	Snapshot  bool   // or, if they are gone, the snapshot
+	Snapshot  bool   // if those entries have been compacted away, send the snapshot
 
-	Expects *expectation `json:",omitempty"`
+	Expects *expectedVoter `json:",omitempty"`
 }
 
+// A fetchReply travels as JSON at format level 1, so its fields are never renamed.
 type fetchReply struct {
 	From      Peer
 	ClusterID string
-	Lineage   uint64 // zero if the node has found no quorum yet
-	// Level is the cluster's format level, so that a node which is behind asks for the snapshot in
-	// that level's encoding. The first release sends none.
+	Lineage   uint64 // zero until the node belongs to a quorum
+	// Level is the cluster's format level. It lets a node that is behind ask for the snapshot in that
+	// level's encoding. The first release sends none.
 	Level format.Level `json:",omitempty"`
 
-	// For founding.
+	// The next three are sent only by a node that belongs to no quorum yet.
 	Founders []int32 `json:",omitempty"`
 	HasData  bool    `json:",omitempty"`
-	// FoundingLevel is the highest level at which the node founds. The first release sends none.
+	// FoundingLevel is the highest format level at which the node would found a cluster. The first
+	// release sends none.
 	FoundingLevel format.Level `json:",omitempty"`
 
 	Term    uint64
 	Leader  Peer
 	Applied uint64
-	Member  bool // it keeps the log, and can serve it
-	Listed  bool // its roster names the sender
-	// StalledDir is the node's metadata directory, if its disk does not answer.
+	Member  bool // the node is a member, so it keeps the log and can serve it
+	Listed  bool // the node's roster lists the sender of the request
+	// StalledDir is the node's metadata directory, if that is stalled.
 	StalledDir string `json:",omitempty"`
 
 	Trimmed  bool     `json:",omitempty"` // the entries are gone: ask for the snapshot
@@ -80,11 +84,11 @@ func (q *Quorum) newFetch() fetchRequest {
 }
 
 func (q *Quorum) fetch(
-	ctx context.Context, address string, request fetchRequest, patience time.Duration,
+	ctx context.Context, address string, request fetchRequest, timeout time.Duration,
 ) (fetchReply, error) {
-	limited, cancel := wire.Patiently(ctx, patience)
+	limited, cancel := wire.WithRunningTimeout(ctx, timeout)
 	defer cancel()
-	request.Expects = q.View().roster.expectationAt(address)
+	request.Expects = q.View().roster.expectedVoterAt(address)
 	reply, err := fetchMethod.Call(limited, q.opts.Pool, address, request)
 	switch {
 	case err != nil && limited.Err() != nil:
@@ -98,7 +102,7 @@ func (q *Quorum) fetch(
 		q.opts.Pool.RaiseLevel(reply.Level)
 		q.noteCommitted(reply)
 	}
-	q.book.reached(reply.From, address)
+	q.addresses.reached(reply.From, address)
 	return reply, nil
 }
 
@@ -120,7 +124,7 @@ func (q *Quorum) serveFetch(ctx context.Context, request fetchRequest) (fetchRep
 	}
 	v := q.View()
 	if v.roster.Lineage == 0 {
-		if q.alone() {
+		if q.configuredAlone() {
 			return fetchReply{}, refusal.New(kerr.NotController, "it is still starting")
 		}
 		return fetchReply{
@@ -131,12 +135,12 @@ func (q *Quorum) serveFetch(ctx context.Context, request fetchRequest) (fetchRep
 	}
 	ours := request.Lineage == v.roster.Lineage
 	if ours {
-		q.book.heardFrom(request.From)
+		q.addresses.heardFrom(request.From)
 		if v.raft != nil {
 			v.raft.sawFetch(request)
 		}
 	} else {
-		q.checkExpectation(request, v.roster)
+		q.stopIfSecondCluster(request, v.roster)
 	}
 	if ours && request.Park {
 		v = q.awaitFor(ctx, fetchPark, func(v View) bool {
@@ -159,6 +163,8 @@ func (q *Quorum) serveFetch(ctx context.Context, request fetchRequest) (fetchRep
 	return reply, reply.fill(v.raft.memory, request)
 }
 
+// fill adds the entries that the request asks for. If they have been compacted away, it adds the snapshot
+// or sets Trimmed.
 func (reply *fetchReply) fill(log *raft.MemoryStorage, request fetchRequest) error {
 	entries, err := log.Entries(request.Applied+1, reply.Applied+1, maxMessageBytes)
 	if err == nil {
@@ -176,8 +182,8 @@ func (reply *fetchReply) fill(log *raft.MemoryStorage, request fetchRequest) err
 	return err
 }
 
-// take applies what a reply carries.
-func (r *replay) take(reply fetchReply) error {
+// applyFetched applies the snapshot or the entries in a reply.
+func (r *replay) applyFetched(reply fetchReply) error {
 	if len(reply.Snapshot) > 0 {
 		snapshot := &pb.Snapshot{}
 		if err := proto.Unmarshal(reply.Snapshot, snapshot); err != nil {

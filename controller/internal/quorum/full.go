@@ -12,17 +12,17 @@ import (
 // fullRetry is how often a sync is tried again on a full disk.
 const fullRetry = 250 * time.Millisecond
 
-// A patientStore waits for room when its disk is full. To the rest of the node that is a disk
-// which does not answer: see stall.go.
-type patientStore struct {
+// A retryingStore retries a sync until there is room on the disk. To the rest of the node, a full disk
+// then looks like a stalled one: see stall.go.
+type retryingStore struct {
 	store.Store
 	quorum *Quorum
 }
 
-func (s patientStore) Sync() error {
+func (s retryingStore) Sync() error {
 	err := s.Store.Sync()
 	if errors.Is(err, store.ErrFull) {
-		err = s.Store.Sync() // at once, now without what is optional
+		err = s.Store.Sync() // the first failure dropped the optional updates, so this may fit
 	}
 	if !errors.Is(err, store.ErrFull) {
 		return err
@@ -36,10 +36,10 @@ func (s patientStore) Sync() error {
 	return err
 }
 
-// Reserve makes room on the leader's disk for an entry of that many bytes, without touching what
-// the store keeps for a full disk. It fails with [store.ErrFull] if there is none.
+// Reserve allocates space on the leader's disk for an entry of that size, on top of the store's headroom.
+// It fails with [store.ErrFull] if there is no room.
 func (q *Quorum) Reserve(ctx context.Context, entryBytes int) error {
-	return q.ask(ctx, func(r *raftNode, done chan error) {
+	return q.onLeader(ctx, func(r *raftNode, done chan error) {
 		done <- r.opts.Store.Reserve(2 * entryBytes) // in the log, and in the next snapshot
 	})
 }

@@ -8,25 +8,27 @@ import (
 	"github.com/ottla-dev/ottla/internal/wait"
 )
 
-// shunFor is how long an observer makes do with a follower after the leader failed to answer.
-const shunFor = time.Second
+// avoidFor is how long an observer keeps pulling from a follower after the leader has failed to answer.
+const avoidFor = time.Second
 
-// An observer pulls the committed log. It prefers the leader, which thereby learns of it, but any
-// member that has a leader will do.
+// An observer pulls the committed log. It prefers to pull from the leader, because that is how the leader
+// learns of it. But any member that knows a leader will do.
 type observer struct {
 	*Quorum
-	source   string // empty when the next address is to be tried
-	turn     int
-	patience time.Duration
-	shunned  string
-	shunEnd  time.Time
+	source     string // the address to pull from, or "" to try the next known one
+	turn       int    // counts the addresses tried
+	timeout    time.Duration
+	avoided    string // the address that last failed, until avoidUntil
+	avoidUntil time.Time
 }
 
-// observe returns once the log names this node, having stored the log.
+// observe follows the log as an observer. It returns once the roster lists this node, after storing what
+// it has pulled.
 func (q *Quorum) observe(ctx context.Context) error {
-	o := observer{Quorum: q, patience: fetchPark + fetchPatience}
-	complaints := newReminder()
-	// A member that has found itself removed starts with a roster that still names it.
+	o := observer{Quorum: q, timeout: fetchPark + fetchTimeout}
+	warnings := newWarningLimiter()
+	// A member that missed its own removal starts here with a roster that still lists it. So pull at
+	// least one entry before looking at the roster.
 	start := q.replay.index
 	for q.replay.index == start || !q.replay.roster.has(q.self.RaftID) {
 		if ctx.Err() != nil {
@@ -34,7 +36,7 @@ func (q *Quorum) observe(ctx context.Context) error {
 		}
 		reply, ok := o.pull(ctx)
 		if ok {
-			if err := q.replay.take(reply); err != nil {
+			if err := q.replay.applyFetched(reply); err != nil {
 				return err
 			}
 			q.publishReplay(func(v *View) {
@@ -44,25 +46,25 @@ func (q *Quorum) observe(ctx context.Context) error {
 			})
 		}
 		if ok && reply.Member && reply.Leader.RaftID != 0 {
-			complaints = newReminder()
+			warnings = newWarningLimiter()
 			continue
 		}
-		complaints.remind(func() {
+		warnings.do(func() {
 			q.publish(func(v *View) { v.Leader = Peer{} })
-			q.noteNoLeader(q.survey(ctx))
+			q.noteNoLeader(q.queryAll(ctx))
 		})
 	}
 	q.log.Info("joining the metadata quorum", "index", q.replay.index)
-	return q.adopt()
+	return q.storePulledLog()
 }
 
 // pull makes one fetch and chooses the source of the next.
 func (o *observer) pull(ctx context.Context) (fetchReply, bool) {
 	if o.source == "" {
-		all := o.book.everywhere(o.replay.roster, o.self)
+		all := o.addresses.allAddresses(o.replay.roster, o.self)
 		o.turn++
 		if len(all) == 0 || o.turn%len(all) == 0 {
-			wait.Sleep(ctx, fetchPark/4) // once a round, so as not to spin on refusals
+			wait.Sleep(ctx, fetchPark/4) // pause once per round, so that refused connections cause no busy loop
 		}
 		if len(all) == 0 {
 			return fetchReply{}, false
@@ -71,30 +73,33 @@ func (o *observer) pull(ctx context.Context) (fetchReply, bool) {
 	}
 	address, request := o.source, o.newFetch()
 	request.Park, request.Entries = true, true
-	reply, err := o.fetch(ctx, address, request, o.patience)
+	reply, err := o.fetch(ctx, address, request, o.timeout)
 	if err == nil && reply.Trimmed {
 		request.Snapshot = true
-		reply, err = o.fetch(ctx, address, request, transferPatience)
+		reply, err = o.fetch(ctx, address, request, transferTimeout)
 	}
 	o.source = ""
 	if err != nil || reply.Lineage == 0 {
-		if errors.Is(err, errNoAnswer) { // perhaps only a large entry on a slow link
-			o.patience = min(o.patience*3/2, transferPatience)
+		if errors.Is(err, errNoAnswer) {
+			// The cause may be a large entry on a slow link, so allow more time for the next try.
+			o.timeout = min(o.timeout*3/2, transferTimeout)
 		}
-		if leader := o.View().Leader; address == o.book.address(leader) {
-			o.book.failed(leader, address)
+		if leader := o.View().Leader; address == o.addresses.address(leader) {
+			o.addresses.failed(leader, address)
 		}
-		o.shunned, o.shunEnd = address, time.Now().Add(shunFor)
+		o.avoided = address
+		o.avoidUntil = time.Now().Add(avoidFor)
 		return reply, false
 	}
-	o.patience = fetchPark + fetchPatience
+	o.timeout = fetchPark + fetchTimeout
 	if reply.Leader.RaftID == 0 || reply.Term < request.Term {
 		return reply, true
 	}
-	// The leader named may be a lost disk, whose address is now this node's or another observer's.
-	leader := o.book.address(reply.Leader)
-	shunned := leader == o.shunned && time.Now().Before(o.shunEnd)
-	if !shunned && leader != address && reply.Leader.NodeID != o.self.NodeID {
+	// The reply may name a leader that has since lost its disk. Its address then belongs to an observer,
+	// which may be this very node.
+	leader := o.addresses.address(reply.Leader)
+	avoided := leader == o.avoided && time.Now().Before(o.avoidUntil)
+	if !avoided && leader != address && reply.Leader.NodeID != o.self.NodeID {
 		o.source = leader
 	} else if reply.Member {
 		o.source = address
@@ -102,11 +107,11 @@ func (o *observer) pull(ctx context.Context) (fetchReply, bool) {
 	return reply, true
 }
 
-// noteNoLeader is called now and then while the node knows of no leader.
-func (q *Quorum) noteNoLeader(answers []answer) {
-	q.forgetCommitted(answers)
+// noteNoLeader is called every 10 s or so while the node knows of no leader.
+func (q *Quorum) noteNoLeader(results []queryResult) {
+	q.forgetCommitted(results)
 	voters := q.View().Voters
 	q.log.Warn("the metadata quorum has no leader: topics, leaders and in-sync replicas cannot "+
 		"change until a majority of the voters are up and reach each other",
-		"voters", NodeIDs(voters), "needed", len(voters)/2+1, "peers", describe(answers))
+		"voters", NodeIDs(voters), "needed", len(voters)/2+1, "peers", describe(results))
 }

@@ -1,11 +1,35 @@
-// Package quorum replicates the metadata log with etcd's Raft, and finds, founds and changes the
-// group of nodes that vote on it.
+// Package quorum replicates the metadata log. It also finds the other nodes, founds a new cluster, and
+// changes the set of voters. It takes the place of Kafka's KafkaRaftClient (KIP-595, KIP-853), but uses
+// etcd's Raft, in which the leader pushes entries to the voters. It does not interpret the entries, and
+// passes them to a [Machine].
 //
-// A node is in one of two states. While the committed roster names its Raft id it is a member: it
-// runs Raft and keeps the log in its store. Otherwise it is an observer, which pulls committed
-// entries from a member and keeps nothing. Plain brokers are always observers. A controller with
-// an empty disk starts as one, and becomes a member by storing what it has pulled once that names
-// it. Its Raft id is as new as its disk, so it has no earlier vote to forget.
+// # Members and observers
+//
+// The roster is the committed list of voters and learners. A node is in one of two states:
+//
+//   - While the roster lists its Raft id, it is a member. It runs Raft and keeps the log in its store.
+//   - Otherwise it is an observer. It pulls committed entries from a member, and stores nothing.
+//
+// A node that is only a broker is always an observer. A controller with an empty disk starts as one. Once
+// the roster lists it, it stores what it has pulled and becomes a member.
+//
+// # Invariants
+//
+//   - A Raft id belongs to a disk, and not to a node id. A node that loses its disk gets a new Raft id,
+//     so it can never forget a vote that it has cast under its current one.
+//   - A member syncs an entry or a vote before it acknowledges it.
+//   - The Machine sees only committed entries, in order, from one goroutine.
+//   - Each quorum has a random id, its lineage. Nodes of different lineages never exchange entries, even
+//     if they have the same cluster id.
+//
+// # Where to start reading
+//
+// Call [New], and then [Quorum.Run] on a goroutine of its own. Wait with [Quorum.Await] until
+// [View].Leading is set, and only then call [Quorum.Propose].
+//
+// A proposal goes through raftNode.processReady in raft.go, which writes, replicates and applies it.
+// Observers get it in observe.go. election.go replaces a dead leader, stall.go deals with a disk that
+// hangs, discovery.go joins or founds a cluster, and membership.go changes the voters.
 package quorum
 
 import (
@@ -35,11 +59,12 @@ type Options struct {
 	Logger  *slog.Logger
 	Random  *random.Source // for the ids of this disk and of a cluster that it founds
 
-	// Founders are the nodes that may found a cluster together, by node id and address.
+	// Founders are the nodes that may found a cluster together, sorted by node id. They come from
+	// controller.quorum.voters.
 	Founders []Peer
 	// Seeds are further addresses at which to look for the quorum.
 	Seeds []string
-	// Volunteer asks for a vote in a quorum that is already running.
+	// Volunteer makes the node ask to become a voter of a quorum that is already running.
 	Volunteer bool
 	// ClusterID, if not empty, is the only cluster that this node may be part of.
 	ClusterID string
@@ -52,23 +77,25 @@ type Options struct {
 	SnapshotEvery uint64
 }
 
-// A View is what a node knows of the quorum at one moment.
+// A View is what a node knows of the quorum at one moment. It is a copy, and never changes.
 type View struct {
 	Term uint64
 	// Leader has a zero Raft id while none is known.
 	Leader Peer
-	// Leading is set on the leader once it has applied an entry of its own term, and with it
-	// everything that earlier leaders committed.
+	// Leading is set on the leader once it has applied an entry of its own term. By then it has applied
+	// everything that earlier leaders committed, so it may act as the active controller.
 	Leading bool
 	// Local is set if Leader is this node.
 	Local bool
-	// Lost is the leader whose death or silence caused the last election, if this node saw that.
+	// Lost is the previous leader, if this node saw it die or fall silent and that caused the last
+	// election.
 	Lost    Peer
 	Applied uint64
 	Voters  []Peer
-	// Ballot is for display: a change to it alone does not close Changed.
-	Ballot Ballot
-	// Stalled is set while the store's disk does not answer. Like Ballot, it closes no Changed.
+	// VoterState is for display only. A change to it alone does not close Changed.
+	VoterState VoterState
+	// Stalled is set while a sync of the store has been under way for more than 2 s. A change to it alone
+	// does not close Changed either.
 	Stalled bool
 	// TermOver is done once a later term is seen.
 	TermOver context.Context
@@ -82,8 +109,8 @@ type View struct {
 	lag lag
 }
 
-// A Ballot is a voter's own state in Raft. It is zero on a node that does not vote.
-type Ballot struct {
+// A VoterState is a voter's own state in Raft. It is zero on a node that does not vote.
+type VoterState struct {
 	State     string // in the words of Kafka's raft metrics
 	Vote      Peer   // in this term; zero if none was cast
 	LastIndex uint64
@@ -92,19 +119,19 @@ type Ballot struct {
 // HasLeader reports whether a leader is known.
 func (v View) HasLeader() bool { return v.Leader.RaftID != 0 }
 
-// Lineage identifies the quorum. It is zero until the node has found one.
+// Lineage returns the quorum's random id. It is zero until the node has joined or founded a quorum.
 func (v View) Lineage() uint64 { return v.roster.Lineage }
 
-// A Quorum is one node's part in the quorum.
+// A Quorum is one node's part in the quorum. It is safe for concurrent use.
 type Quorum struct {
-	opts  Options
-	log   *slog.Logger
-	book  *book
-	ready chan struct{} // closed once self has its Raft id
-	self  Peer
+	opts      Options
+	log       *slog.Logger
+	addresses *addressBook
+	ready     chan struct{} // closed once self has its Raft id
+	self      Peer
 
-	replay  replay          // belongs to Run
-	running context.Context // Run's
+	replay  replay          // belongs to the goroutine in Run
+	running context.Context // ends when Run does
 	// stopped ends Run, and its cause is Run's error.
 	stopped context.Context
 	stop    context.CancelCauseFunc
@@ -118,16 +145,16 @@ type Quorum struct {
 // New returns a node that answers its peers through mux. It does nothing until Run.
 func New(opts Options, mux wire.Mux) *Quorum {
 	q := &Quorum{
-		opts:    opts,
-		log:     opts.Logger,
-		book:    newBook(opts.Founders, opts.Seeds),
-		ready:   make(chan struct{}),
-		self:    opts.Self,
-		replay:  replay{machine: opts.Machine},
-		changed: make(chan struct{}),
+		opts:      opts,
+		log:       opts.Logger,
+		addresses: newAddressBook(opts.Founders, opts.Seeds),
+		ready:     make(chan struct{}),
+		self:      opts.Self,
+		replay:    replay{machine: opts.Machine},
+		changed:   make(chan struct{}),
 	}
 	if opts.Store != nil {
-		q.opts.Store = watchedStore{patientStore{opts.Store, q}, q}
+		q.opts.Store = watchedStore{retryingStore{opts.Store, q}, q}
 	}
 	q.stopped, q.stop = context.WithCancelCause(context.Background())
 	q.view.Changed = q.changed
@@ -137,7 +164,7 @@ func New(opts Options, mux wire.Mux) *Quorum {
 	return q
 }
 
-// Run takes part in the quorum until ctx ends or the node cannot go on.
+// Run takes part in the quorum, as a member or an observer, until ctx ends or the node cannot go on.
 func (q *Quorum) Run(ctx context.Context) error {
 	defer q.publish(func(v *View) { v.Leader, v.Leading, v.raft = Peer{}, false, nil })
 	ctx, cancel := context.WithCancel(ctx)
@@ -162,6 +189,7 @@ func (q *Quorum) Run(ctx context.Context) error {
 	return err
 }
 
+// load restores the stored snapshot, if there is one. It gives a new disk its Raft id.
 func (q *Quorum) load() error {
 	var state store.State
 	if q.opts.Store != nil {
@@ -173,8 +201,9 @@ func (q *Quorum) load() error {
 		if state.RaftID == 0 {
 			state.RaftID = randomID(q.opts.Random.Fork("raft id"))
 			q.opts.Store.Write(store.Update{RaftID: state.RaftID})
-			// A node that founds alone tells nobody its id before the founding record is synced.
-			if !q.alone() {
+			// The id must be durable before another node hears of it. A node that is configured alone
+			// tells nobody until it has founded a cluster, and that sync covers the id too.
+			if !q.configuredAlone() {
 				if err := q.opts.Store.Sync(); err != nil {
 					return err
 				}
@@ -203,8 +232,8 @@ func (q *Quorum) load() error {
 	return nil
 }
 
-// alone reports whether the settings name no other node.
-func (q *Quorum) alone() bool {
+// configuredAlone reports whether the settings name no other node.
+func (q *Quorum) configuredAlone() bool {
 	return len(q.opts.Seeds) == 0 && slices.Equal(NodeIDs(q.opts.Founders), []int32{q.self.NodeID})
 }
 
@@ -250,6 +279,7 @@ func (q *Quorum) awaitFor(ctx context.Context, limit time.Duration, want func(Vi
 	return v
 }
 
+// publish changes the current view, and wakes those who wait on it if the change concerns them.
 func (q *Quorum) publish(edit func(*View)) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -271,32 +301,35 @@ func (q *Quorum) publish(edit func(*View)) {
 	v.Changed = q.changed
 }
 
-// publishReplay is publish for the goroutine that owns the replay.
+// publishReplay is like publish, but also copies the replay's state into the view. Only the goroutine
+// that owns the replay may call it.
 func (q *Quorum) publishReplay(edit func(*View)) {
 	level := q.replay.machine.Level()
 	q.opts.Pool.RaiseLevel(level)
 	q.publish(func(v *View) {
 		v.level = level
 		if v.Applied != q.replay.index {
-			v.Applied, v.roster, v.Voters = q.replay.index, q.replay.roster, q.replay.roster.voters()
+			v.Applied = q.replay.index
+			v.roster = q.replay.roster
+			v.Voters = q.replay.roster.voters()
 		}
 		edit(v)
 	})
 }
 
 // Address returns where to call p now.
-func (q *Quorum) Address(p Peer) string { return q.book.address(p) }
+func (q *Quorum) Address(p Peer) string { return q.addresses.address(p) }
 
-// Outnumbered reports whether so many voters are out of reach that no leader can be elected.
-func (q *Quorum) Outnumbered(ctx context.Context) bool {
+// MajorityUnreachable calls the voters, and reports whether too few of them answer to elect a leader.
+func (q *Quorum) MajorityUnreachable(ctx context.Context) bool {
 	v := q.View()
 	if v.Lineage() == 0 {
 		return true
 	}
-	answers := q.survey(ctx)
+	results := q.queryAll(ctx)
 	missing := slices.DeleteFunc(slices.Clone(v.Voters), func(p Peer) bool {
-		return p.RaftID == q.self.RaftID || slices.ContainsFunc(answers,
-			func(a answer) bool { return a.err == nil && a.From.RaftID == p.RaftID })
+		return p.RaftID == q.self.RaftID || slices.ContainsFunc(results,
+			func(a queryResult) bool { return a.err == nil && a.From.RaftID == p.RaftID })
 	})
 	return 2*len(missing) >= len(v.Voters)
 }

@@ -23,11 +23,11 @@ import (
 
 type noMachine struct{}
 
-func (noMachine) Found(uint64, string, format.Level) ([]byte, error) { return nil, nil }
-func (noMachine) Apply(uint64, []byte) error                         { return nil }
-func (noMachine) Level() format.Level                                { return format.MaxLevel }
-func (noMachine) Snapshot() []byte                                   { return nil }
-func (noMachine) Restore([]byte) error                               { return nil }
+func (noMachine) InitialSnapshot(uint64, string, format.Level) ([]byte, error) { return nil, nil }
+func (noMachine) Apply(uint64, []byte) error                                   { return nil }
+func (noMachine) Level() format.Level                                          { return format.MaxLevel }
+func (noMachine) Snapshot() []byte                                             { return nil }
+func (noMachine) Restore([]byte) error                                         { return nil }
 
 const (
 	testLineage       = 5

@@ -21,8 +21,8 @@ import (
 
 const (
 	tickInterval = 100 * time.Millisecond
-	// Raft's own timeout is long, so that a leader whose disk is slow for a moment keeps its
-	// place. Dead and silent leaders are found sooner: see election.go.
+	// Raft's own election timeout is long, 2 s, so that a leader whose disk is slow for a moment stays
+	// the leader. Dead and silent leaders are detected sooner: see election.go.
 	electionTicks = 20
 
 	defaultSnapshotEvery = 4096
@@ -31,13 +31,17 @@ const (
 	maxEntryBytes = 48 << 20
 )
 
-// errNotLeader also ends a proposal whose leader lost its place. That one may still commit.
+// errNotLeader is also the error of a proposal whose leader has lost the leadership. Such a proposal may
+// still commit.
 func errNotLeader() error {
 	return refusal.New(kerr.NotController, "this node is not the active controller")
 }
 
-// A raftNode is one spell as a member. The goroutine in run owns its fields; others hand it
-// functions through do.
+// A raftNode drives etcd's RawNode for as long as this node is a member. If the node is removed and added
+// again, it gets a new raftNode.
+//
+// The goroutine in run owns the fields, and does all disk I/O. Other goroutines pass it functions through
+// do.
 type raftNode struct {
 	*Quorum
 	ctx     context.Context
@@ -47,33 +51,33 @@ type raftNode struct {
 	memory  *raft.MemoryStorage // safe for any goroutine
 	node    *raft.RawNode
 
-	links    map[uint64]*link
-	callers  map[int32]contact // the last word from each node
+	links    map[uint64]*link  // by Raft id
+	contacts map[int32]contact // by node id
 	election election
 
 	term, leader uint64
-	leading      bool
+	leading      bool // see [View].Leading
 	proposals    []*proposal
-	reads        uint64 // numbers the confirmations of leadership
+	reads        uint64 // numbers the ReadIndex requests, which confirm the leadership
 	changing     bool   // a change of membership is proposed but not applied
 
 	snapshotIndex uint64
 	logBytes      int // applied since the snapshot
 }
 
-// A proposal waits for its entry to be applied or, if it has none, for a majority to confirm
-// that this node still leads.
+// A proposal is a call of Propose that is waiting. It waits for its entry to be applied or, if it has no
+// entry, for a majority to confirm that this node still leads.
 type proposal struct {
-	read  uint64 // zero for an entry
-	index uint64 // zero until Raft has placed the entry
+	read  uint64 // the number of its ReadIndex request, or zero if it has an entry
+	index uint64 // zero until Raft has appended the entry
 	done  chan error
 }
 
-// runRaft returns without an error when the node is no longer a member.
+// runRaft runs the node as a member. It returns nil when the node has been removed.
 func (q *Quorum) runRaft(ctx context.Context) (err error) {
 	r := &raftNode{
 		Quorum: q, events: make(chan func(), 256), memory: raft.NewMemoryStorage(),
-		links: map[uint64]*link{}, callers: map[int32]contact{}, snapshotIndex: q.replay.index,
+		links: map[uint64]*link{}, contacts: map[int32]contact{}, snapshotIndex: q.replay.index,
 	}
 	r.ctx, r.stop = context.WithCancel(ctx)
 	defer func() {
@@ -84,7 +88,7 @@ func (q *Quorum) runRaft(ctx context.Context) (err error) {
 		}
 		r.stop()
 		r.workers.Wait()
-		q.publish(func(v *View) { v.Leader, v.Leading, v.Ballot, v.raft = Peer{}, false, Ballot{}, nil })
+		q.publish(func(v *View) { v.Leader, v.Leading, v.VoterState, v.raft = Peer{}, false, VoterState{}, nil })
 	}()
 	if err := r.start(); err != nil {
 		return err
@@ -107,6 +111,8 @@ func (r *raftNode) start() error {
 	if err != nil {
 		return err
 	}
+	// A Ready has no limit on its committed entries, so that processReady sees every entry that the
+	// Ready's messages announce as committed.
 	r.node, err = raft.NewRawNode(&raft.Config{
 		ID:                        r.self.RaftID,
 		ElectionTick:              electionTicks,
@@ -114,7 +120,7 @@ func (r *raftNode) start() error {
 		Storage:                   r.memory,
 		Applied:                   r.replay.index,
 		MaxSizePerMsg:             maxMessageBytes,
-		MaxCommittedSizePerReady:  math.MaxUint64, // so that drain sees all that its messages call committed
+		MaxCommittedSizePerReady:  math.MaxUint64,
 		MaxInflightMsgs:           32,
 		CheckQuorum:               true,
 		PreVote:                   true,
@@ -131,15 +137,15 @@ func (r *raftNode) run() error {
 	defer ticker.Stop()
 	r.election.timer = time.NewTimer(time.Hour)
 	defer r.election.timer.Stop()
-	if err := r.drain(); err != nil {
+	if err := r.processReady(); err != nil {
 		return err
 	}
 	r.warnIfSettingsAreAlone()
-	r.hurry("the node has started")
+	r.scheduleCampaign("the node has started")
 	for r.replay.roster.has(r.self.RaftID) {
 		ticks := ticker.C
 		if r.leading && len(r.replay.roster.Members) == 1 {
-			ticks = nil // with nobody to hear from, an idle node never wakes
+			ticks = nil // a sole member needs no heartbeats, so an idle one never wakes
 		}
 		select {
 		case <-r.ctx.Done():
@@ -150,11 +156,11 @@ func (r *raftNode) run() error {
 			r.campaign()
 		case event := <-r.events:
 			event()
-			for range len(r.events) { // what has queued up shares one sync
+			for range len(r.events) { // take all queued events, so that they share one sync
 				(<-r.events)()
 			}
 		}
-		if err := r.drain(); err != nil {
+		if err := r.processReady(); err != nil {
 			return err
 		}
 	}
@@ -173,8 +179,9 @@ func (r *raftNode) do(ctx context.Context, f func()) error {
 	}
 }
 
-// ask runs f on the leader's goroutine, and returns what f sends or arranges to be sent.
-func (q *Quorum) ask(ctx context.Context, f func(r *raftNode, done chan error)) error {
+// onLeader runs f on the Raft goroutine, if this node leads. f must send one value on done, at once or
+// later, and onLeader returns that value.
+func (q *Quorum) onLeader(ctx context.Context, f func(r *raftNode, done chan error)) error {
 	r := q.View().raft
 	if r == nil {
 		return errNotLeader()
@@ -200,25 +207,31 @@ func (q *Quorum) ask(ctx context.Context, f func(r *raftNode, done chan error)) 
 	}
 }
 
-// Propose appends data if this node leads in term, and returns its index once it is applied here.
-// Without data it only confirms that no other leader has taken over, and returns zero. After an
-// error other than POLICY_VIOLATION the entry may or may not commit.
+// Propose appends data to the log, if this node leads in term. It returns the entry's index once the
+// entry is committed and this node has applied it. After an error other than POLICY_VIOLATION, the entry
+// may or may not commit.
+//
+// With no data it appends nothing. It only has a majority confirm that this node still leads, and returns
+// zero.
 func (q *Quorum) Propose(ctx context.Context, term uint64, data []byte) (uint64, error) {
 	if len(data) > maxEntryBytes {
 		return 0, refusal.New(kerr.PolicyViolation, "the change takes %d bytes of metadata, and "+
 			"the limit is %d; split the request", len(data), maxEntryBytes)
 	}
 	p := &proposal{}
-	err := q.ask(ctx, func(r *raftNode, done chan error) {
+	err := q.onLeader(ctx, func(r *raftNode, done chan error) {
 		p.done = done
-		switch {
-		case r.term != term, len(data) > 0 && r.node.Propose(data) != nil:
+		if r.term != term {
 			done <- errNotLeader()
 			return
-		case len(data) == 0:
+		}
+		if len(data) == 0 {
 			r.reads++
 			p.read = r.reads
 			r.node.ReadIndex(binary.BigEndian.AppendUint64(nil, p.read))
+		} else if err := r.node.Propose(data); err != nil {
+			done <- errNotLeader()
+			return
 		}
 		r.proposals = append(r.proposals, p)
 	})
@@ -228,8 +241,9 @@ func (q *Quorum) Propose(ctx context.Context, term uint64, data []byte) (uint64,
 	return p.index, nil
 }
 
-// drain does all the work that Raft has ready.
-func (r *raftNode) drain() error {
+// processReady does all the work that Raft has ready. It stores new entries, sends messages, applies
+// committed entries, and publishes the new view.
+func (r *raftNode) processReady() error {
 	for {
 		if !r.node.HasReady() {
 			r.reconcile()
@@ -240,28 +254,30 @@ func (r *raftNode) drain() error {
 		}
 		ready := r.node.Ready()
 		r.noteLeadership()
-		r.placeProposals(ready.Entries)
-		// A leader may replicate while it writes. Everything else promises something about this
-		// node's disk, and has to wait for the sync. So does the news that a change of voters has
-		// committed: a removed voter leaves on it, and a leader that forgot it would wait for that vote.
+		r.assignProposalIndexes(ready.Entries)
+		// A leader may send entries to its followers while it writes them itself. Every other message
+		// acknowledges something on this node's disk, and has to wait for the sync.
+		//
+		// The news that a change of voters has committed waits too. A removed voter leaves when it hears
+		// that. If the leader then crashed and forgot the commit, it would wait forever for that voter.
 		overlap := !commitsChangeOfVoters(ready)
 		if overlap {
-			r.send(ready.Messages, true)
+			r.send(ready.Messages, replicationMessages)
 		}
 		if err := r.persist(ready); err != nil {
 			return err
 		}
 		if !overlap {
-			r.send(ready.Messages, true)
+			r.send(ready.Messages, replicationMessages)
 		}
-		r.send(ready.Messages, false)
+		r.send(ready.Messages, otherMessages)
 		if err := r.applyCommitted(ready); err != nil {
 			return err
 		}
 		r.node.Advance(ready)
 		r.publishState()
 		r.finishProposals(ready.ReadStates)
-		if err := r.trim(); err != nil {
+		if err := r.snapshotIfDue(); err != nil {
 			return err
 		}
 	}
@@ -286,12 +302,13 @@ func (r *raftNode) persist(ready raft.Ready) error {
 		return nil
 	}
 	r.opts.Store.Write(update)
-	// The commit index alone can be learned again, unless it decides who votes.
+	// A new commit index alone needs no sync, because the node can learn it again. The exception is one
+	// that commits a change of voters.
 	if ready.MustSync || update.Snapshot != nil || commitsChangeOfVoters(ready) {
 		if err := r.opts.Store.Sync(); err != nil {
 			return err
 		}
-		r.election.synced()
+		r.election.restartVoteTimeout()
 	}
 	return r.memory.Append(ready.Entries)
 }
@@ -322,8 +339,9 @@ func (r *raftNode) applyCommitted(ready raft.Ready) error {
 	return nil
 }
 
-// repeatConfirmations follows a change of voters. A confirmation of the leadership waits for answers to
-// heartbeats, which never come if the leader has become the only voter. A new one ends all before it.
+// repeatConfirmations sends a new ReadIndex request after a change of voters. A pending one waits for
+// replies to Raft's heartbeats, and those never come if the leader has become the only voter. The new
+// request also completes all earlier ones.
 func (r *raftNode) repeatConfirmations() {
 	if slices.ContainsFunc(r.proposals, func(p *proposal) bool { return p.read != 0 }) {
 		r.reads++
@@ -331,9 +349,9 @@ func (r *raftNode) repeatConfirmations() {
 	}
 }
 
-// placeProposals learns the indexes of new proposals: the leader's log takes them in order, and
-// nothing else that it appends is a normal entry with data.
-func (r *raftNode) placeProposals(entries []*pb.Entry) {
+// assignProposalIndexes matches new entries with their proposals. The leader appends proposals in order,
+// and they are its only normal entries that have data.
+func (r *raftNode) assignProposalIndexes(entries []*pb.Entry) {
 	for _, e := range entries {
 		i := slices.IndexFunc(r.proposals, func(p *proposal) bool { return p.read == 0 && p.index == 0 })
 		if i >= 0 && e.GetType() == pb.EntryNormal && len(e.GetData()) > 0 {
@@ -356,8 +374,8 @@ func (r *raftNode) finishProposals(reads []raft.ReadState) {
 	})
 }
 
-// noteLeadership fails the proposals of a leadership that has ended, before another leader's
-// entries can be applied at their indexes.
+// noteLeadership handles a change of term or leader. It fails all waiting proposals, and must do so
+// before another leader's entries are applied at their indexes.
 func (r *raftNode) noteLeadership() {
 	status := r.node.BasicStatus()
 	if status.GetTerm() == r.term && status.Lead == r.leader {
@@ -368,28 +386,33 @@ func (r *raftNode) noteLeadership() {
 	}
 	oldTerm, oldLeader := r.term, r.leader
 	r.term, r.leader = status.GetTerm(), status.Lead
-	r.proposals, r.leading, r.changing = nil, false, false
+	r.proposals = nil
+	r.leading, r.changing = false, false
 	r.leadershipChanged(oldTerm, oldLeader)
 }
 
 func (r *raftNode) publishState() {
-	leader, ballot := r.peer(r.leader), r.ballot()
+	leader, voterState := r.peer(r.leader), r.voterState()
 	r.publishReplay(func(v *View) {
-		v.Ballot, v.raft = ballot, r
-		// After a stall the view may be in a later term than Raft is yet. It must not go back: a
-		// controller whose term has ended may have left a proposal under way.
+		v.VoterState = voterState
+		v.raft = r
+		// After a stall, the view may already be in a later term than Raft (see stall.go). It must not go
+		// back to the earlier term: the controller of that term has stopped, and may have left a proposal
+		// under way.
 		if r.term >= v.Term {
-			v.Term, v.Leader, v.Leading, v.Lost = r.term, leader, r.leading, r.election.lost
+			v.Term, v.Leader = r.term, leader
+			v.Leading = r.leading
+			v.Lost = r.election.lost
 		}
 	})
 }
 
-func (r *raftNode) ballot() Ballot {
+func (r *raftNode) voterState() VoterState {
 	if self, _ := r.replay.roster.byRaftID(r.self.RaftID); !self.votes() {
-		return Ballot{}
+		return VoterState{}
 	}
 	status := r.node.BasicStatus()
-	b := Ballot{State: "follower", Vote: r.peer(status.GetVote())}
+	b := VoterState{State: "follower", Vote: r.peer(status.GetVote())}
 	b.LastIndex, _ = r.memory.LastIndex() // never fails
 	switch {
 	case status.RaftState == raft.StateLeader:
@@ -404,12 +427,13 @@ func (r *raftNode) ballot() Ballot {
 	return b
 }
 
-// peer finds a node by its Raft id. One that this node's roster does not name yet may have called.
+// peer finds a node by its Raft id. If the roster does not list it yet, peer looks among the nodes that
+// have called.
 func (r *raftNode) peer(raftID uint64) Peer {
 	if m, ok := r.replay.roster.byRaftID(raftID); ok || raftID == 0 {
 		return m.Peer
 	}
-	for _, c := range r.callers {
+	for _, c := range r.contacts {
 		if c.RaftID == raftID {
 			return c.Peer
 		}
@@ -417,9 +441,9 @@ func (r *raftNode) peer(raftID uint64) Peer {
 	return Peer{}
 }
 
-// trim replaces the stored log with a snapshot when it has grown long. Memory keeps the entries
-// since the snapshot before, so that a node which is only a little behind needs no snapshot.
-func (r *raftNode) trim() error {
+// snapshotIfDue replaces the stored log with a snapshot once the log has grown long. The entries since
+// the previous snapshot stay in memory, so that a node that is only a little behind needs no snapshot.
+func (r *raftNode) snapshotIfDue() error {
 	every := r.opts.SnapshotEvery
 	if every == 0 {
 		every = defaultSnapshotEvery
@@ -445,13 +469,14 @@ func (r *raftNode) trim() error {
 }
 
 func (r *raftNode) warnIfSettingsAreAlone() {
-	if voters := r.replay.roster.voters(); r.alone() && len(voters) > 1 {
+	if voters := r.replay.roster.voters(); r.configuredAlone() && len(voters) > 1 {
 		r.log.Warn("this node's settings name no other voter, so with an empty disk it would found "+
 			"a second cluster and stop; list every voter in controller.quorum.voters", "voters", NodeIDs(voters))
 	}
 }
 
-// raftLogger keeps the library's commentary, which names nodes by Raft id, at debug level.
+// raftLogger logs the Raft library's messages at debug level, except for errors. They name nodes by Raft
+// id, which means nothing to an operator.
 type raftLogger struct{ log *slog.Logger }
 
 func (l raftLogger) Debug(...any)                     {}

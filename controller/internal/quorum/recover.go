@@ -6,12 +6,12 @@ import (
 	"github.com/ottla-dev/ottla/controller/internal/store"
 )
 
-// recoveryGap is how far recovery moves the index on, so that the indexes of entries that only
-// the lost voters had are not used again.
+// recoveryGap is how far Rebuild advances the index, so that it does not reuse the indexes of entries
+// that only the lost voters had.
 const recoveryGap = 1_000_000
 
-// A Survivor is the log of a stopped voter, replayed to its end. That takes in entries not known
-// to be committed, since the lost majority may have committed them.
+// A Survivor is the log of a stopped voter, replayed to its end. That includes entries that are not known
+// to be committed, because the lost majority may have committed them.
 type Survivor struct {
 	NodeID      int32
 	Term, Index uint64
@@ -48,8 +48,8 @@ func ReadSurvivor(s store.Store, machine Machine) (*Survivor, error) {
 	}, nil
 }
 
-// Rebuild applies one last entry, and makes the survivor the only voter of a new lineage. The
-// other voters of the old one can then neither join it by accident nor disturb it.
+// Rebuild applies one last entry, and makes the survivor the only voter of a new lineage. Voters of the
+// old lineage can then neither join it by accident nor disturb it.
 func (s *Survivor) Rebuild(data []byte) error {
 	index, machine := s.Index+recoveryGap, s.replay.machine
 	if err := machine.Apply(index, data); err != nil {

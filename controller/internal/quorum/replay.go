@@ -12,8 +12,8 @@ import (
 // A Machine is the state that the quorum replicates. One goroutine calls it. An error stops the
 // node, because skipping an entry would leave it with a different state from the others.
 type Machine interface {
-	// Found returns the snapshot with which a new cluster begins at index.
-	Found(index uint64, clusterID string, level format.Level) ([]byte, error)
+	// InitialSnapshot returns the snapshot with which a new cluster begins at index.
+	InitialSnapshot(index uint64, clusterID string, level format.Level) ([]byte, error)
 	// Apply is called for every committed index in turn. The quorum's own entries have no data.
 	Apply(index uint64, data []byte) error
 	// Level is the cluster's format level as of the last index applied.
@@ -22,15 +22,15 @@ type Machine interface {
 	Restore(snapshot []byte) error
 }
 
-// A replay is the result of the committed log up to an index. Members, observers and offline
-// recovery all get there through it.
+// A replay holds the result of applying the committed log up to an index. Members, observers and offline
+// recovery all apply entries through it.
 type replay struct {
 	machine     Machine
 	roster      roster
 	index, term uint64
 }
 
-// apply returns the change of membership that e holds, if any.
+// apply applies the next entry. It returns the change of membership that the entry holds, if any.
 func (r *replay) apply(e *pb.Entry) (change *pb.ConfChangeV2, err error) {
 	if e.GetIndex() != r.index+1 {
 		return nil, fmt.Errorf("metadata entry %d follows entry %d", e.GetIndex(), r.index)

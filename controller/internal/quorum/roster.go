@@ -10,7 +10,7 @@ import (
 // A Peer says who a node is and where it listens.
 type Peer struct {
 	NodeID int32
-	// RaftID is random and lives as long as the node's disk. It is zero on a plain broker.
+	// RaftID is random, and lasts as long as the node's disk. It is zero on a node that is only a broker.
 	RaftID    uint64
 	Address   string
 	Directory [16]byte `json:",omitzero"`
@@ -23,7 +23,7 @@ const (
 	learner  role = iota
 	voter         // in both halves of a joint configuration
 	incoming      // the new disk of a node, while joint consensus replaces the old
-	outgoing      // the old one
+	outgoing      // the old disk of that node
 )
 
 type member struct {
@@ -31,12 +31,16 @@ type member struct {
 	Role role
 }
 
-// A roster is the membership of the quorum. Every change of membership carries the whole of the
-// new roster, so that nodes outside Raft can follow it. Rosters are immutable.
+// A roster is the membership of the quorum: its voters and learners. Every change of membership carries
+// the whole new roster, so that observers can follow it without running Raft.
+//
+// Rosters are immutable. At format level 1 they are stored as JSON, so the fields of roster, member and
+// Peer are never renamed.
 type roster struct {
 	ClusterID string
-	// Lineage tells apart quorums that share a cluster id but not a log: one that was founded
-	// twice under a configured id, or one before and after recovery from a lost majority.
+	// Lineage is a random id that distinguishes quorums with the same cluster id but different logs. That
+	// happens when a cluster is founded twice under a configured id, and after recovery from a lost
+	// majority.
 	Lineage uint64
 	Members []member // by node id
 	Removed []int32  // nodes that do not rejoin until an operator adds them
@@ -74,19 +78,21 @@ func (r roster) voters() []Peer {
 	return peers
 }
 
-// settled reports whether a member counts as a voter for an operator. A node's new disk does not until
-// the old one is out, since the quorum can spare no other node before that.
-func (m member) settled() bool { return m.Role == voter || m.Role == outgoing }
+// reportedAsVoter reports whether DescribeQuorum lists m as a voter. While a node's disk is being
+// replaced, it lists the old disk and not the new one. An operator who sees the new one may take another
+// node down, and that is not safe until the old one is out.
+func (m member) reportedAsVoter() bool { return m.Role == voter || m.Role == outgoing }
 
-func (r roster) settledVoters() (peers []Peer) {
+func (r roster) reportedVoters() (peers []Peer) {
 	for _, m := range r.Members {
-		if m.settled() {
+		if m.reportedAsVoter() {
 			peers = append(peers, m.Peer)
 		}
 	}
 	return peers
 }
 
+// joint reports whether the quorum is in Raft's joint configuration.
 func (r roster) joint() bool {
 	_, ok := r.find(func(m member) bool { return m.Role == outgoing })
 	return ok
@@ -108,11 +114,15 @@ func (r roster) without(raftID uint64) roster {
 	return r
 }
 
-func (r roster) markRemoved(nodeID int32, removed bool) roster {
+// markRemoved keeps a node from rejoining by itself.
+func (r roster) markRemoved(nodeID int32) roster {
+	r = r.clearRemoved(nodeID)
+	r.Removed = append(r.Removed, nodeID)
+	return r
+}
+
+func (r roster) clearRemoved(nodeID int32) roster {
 	r.Removed = slices.DeleteFunc(slices.Clone(r.Removed), func(id int32) bool { return id == nodeID })
-	if removed {
-		r.Removed = append(r.Removed, nodeID)
-	}
 	return r
 }
 

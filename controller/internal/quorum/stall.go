@@ -12,17 +12,20 @@ import (
 	"github.com/ottla-dev/ottla/internal/wait"
 )
 
-// A member's Raft goroutine waits for every sync, so while its disk hangs it learns nothing: it
-// applies no entry, and hears of no election. If it leads, its Raft heartbeats stop too, and the
-// others elect a successor after Raft's own timeout.
+// A member's Raft goroutine waits for every sync. So while its disk hangs, it applies no entry and hears
+// of no election. If it leads, its Raft heartbeats stop too, and the others elect a successor after
+// Raft's own timeout.
 //
-// The rest of the node goes on, and must not act on that old knowledge. So while a sync is stalled,
-// a second goroutine asks the other voters who leads and how far they are, and publishes that. The
-// node then stops acting as the controller, sends its calls and its observers to the new leader, and
-// knows that its metadata is stale. It gives up nothing before another leader exists, so a quorum
-// whose disks are all slow keeps its leader.
+// The rest of the node keeps running, and must not act on outdated knowledge. So while a sync is stalled,
+// a second goroutine asks the other voters who leads and how far they are, and publishes that in the
+// view. The node then stops acting as the controller, sends its calls and its observers to the new
+// leader, and knows that its metadata is stale.
+//
+// The node gives up nothing until another leader exists. So a quorum whose disks are all slow keeps its
+// leader.
 
-// stallAfter is how long a sync may take. From then on the followers may elect another leader.
+// stallAfter is how long a sync may take before it counts as stalled. It equals Raft's election timeout,
+// after which the followers may elect another leader.
 const stallAfter = electionTicks * tickInterval
 
 // A watchedStore is a Store whose syncs are watched for stalls.
@@ -46,12 +49,12 @@ func (s watchedStore) watch(write func() error) error {
 	return write()
 }
 
-// watchSync returns when ctx ends, as it does with the sync.
+// watchSync runs for the duration of one sync, and ctx ends when that sync returns.
 func (q *Quorum) watchSync(ctx context.Context) {
 	began := time.Now()
-	patient, cancel := wire.Patiently(ctx, stallAfter)
+	timeout, cancel := wire.WithRunningTimeout(ctx, stallAfter)
 	defer cancel()
-	<-patient.Done()
+	<-timeout.Done()
 	if ctx.Err() != nil {
 		return
 	}
@@ -60,7 +63,7 @@ func (q *Quorum) watchSync(ctx context.Context) {
 	q.publish(func(v *View) { v.Stalled = true })
 	for ctx.Err() == nil {
 		if q.View().Lineage() != 0 {
-			q.followOthers(q.survey(ctx))
+			q.followOthers(q.queryAll(ctx))
 		}
 		wait.Sleep(ctx, fetchPark)
 	}
@@ -70,27 +73,28 @@ func (q *Quorum) watchSync(ctx context.Context) {
 }
 
 // followOthers publishes the newest leader that another node knows.
-func (q *Quorum) followOthers(answers []answer) {
+func (q *Quorum) followOthers(results []queryResult) {
 	q.publish(func(v *View) {
-		for _, a := range answers {
+		for _, a := range results {
 			if a.err != nil || a.Leader.RaftID == 0 || a.Leader.NodeID == q.self.NodeID {
 				continue
 			}
 			if a.Term > v.Term || a.Term == v.Term && !v.HasLeader() {
-				v.Term, v.Leader, v.Leading = a.Term, a.Leader, false
+				v.Term, v.Leader = a.Term, a.Leader
+				v.Leading = false
 			}
 		}
 	})
 }
 
-// A StalledDir is a metadata directory whose disk does not answer.
+// A StalledDir is a metadata directory in which a sync has hung for too long.
 type StalledDir struct {
 	NodeID int32
 	Path   string
 }
 
-// StalledDirs lists those of this node and of the voters that answer it, by node id. It needs no
-// leader.
+// StalledDirs lists the stalled directories of this node and of the voters that answer it, by node id. It
+// needs no leader.
 func (q *Quorum) StalledDirs(ctx context.Context) []StalledDir {
 	var dirs []StalledDir
 	v := q.View()
@@ -100,7 +104,7 @@ func (q *Quorum) StalledDirs(ctx context.Context) []StalledDir {
 	if v.Lineage() == 0 {
 		return dirs
 	}
-	for _, a := range q.survey(ctx) {
+	for _, a := range q.queryAll(ctx) {
 		if a.err == nil && a.StalledDir != "" {
 			dirs = append(dirs, StalledDir{a.From.NodeID, a.StalledDir})
 		}

@@ -23,23 +23,38 @@ type raftFrame struct {
 	Messages [][]byte
 }
 
-// A link sends Raft's messages to one peer, in order. It drops what it cannot send, and Raft
-// sends that again.
+// A link sends Raft's messages to one peer, in order. It drops a message that it cannot send, and Raft
+// then sends it again.
 type link struct {
 	queue chan *pb.Message
 	close context.CancelFunc
 }
 
-// send queues either the messages with which a leader replicates, or all the others.
-func (r *raftNode) send(messages []*pb.Message, replicating bool) {
+// A messageClass divides Raft's messages by whether they may be sent before the sync.
+type messageClass int
+
+const (
+	replicationMessages messageClass = iota // a leader's appends and heartbeats
+	otherMessages
+)
+
+func classOf(m *pb.Message) messageClass {
+	if m.GetType() == pb.MsgApp || m.GetType() == pb.MsgHeartbeat {
+		return replicationMessages
+	}
+	return otherMessages
+}
+
+// send queues the messages of one class, and skips the rest.
+func (r *raftNode) send(messages []*pb.Message, class messageClass) {
 	for _, m := range messages {
-		if (m.GetType() == pb.MsgApp || m.GetType() == pb.MsgHeartbeat) != replicating {
+		if classOf(m) != class {
 			continue
 		}
 		select {
 		case r.link(m.GetTo()).queue <- m:
 		default:
-			r.report(m, false)
+			r.reportUndelivered(m)
 		}
 	}
 }
@@ -69,7 +84,8 @@ func (l *link) batch(first *pb.Message) []*pb.Message {
 	batch := []*pb.Message{first}
 	for size := proto.Size(first); size < maxMessageBytes && len(l.queue) > 0; {
 		m := <-l.queue
-		batch, size = append(batch, m), size+proto.Size(m)
+		batch = append(batch, m)
+		size += proto.Size(m)
 	}
 	return batch
 }
@@ -80,36 +96,36 @@ func (r *raftNode) deliver(ctx context.Context, to Peer, lineage uint64, batch [
 	}
 	messages, err := marshalAll(batch)
 	if err == nil {
-		patience := time.Second
+		timeout := time.Second
 		if slices.ContainsFunc(messages, func(m []byte) bool { return len(m) > maxMessageBytes/4 }) {
-			patience = transferPatience
+			timeout = transferTimeout
 		}
-		limited, cancel := wire.Patiently(ctx, patience)
+		limited, cancel := wire.WithRunningTimeout(ctx, timeout)
 		defer cancel()
-		address := r.book.address(to)
+		address := r.addresses.address(to)
 		_, err = raftMethod.Call(limited, r.opts.Pool, address, raftFrame{r.self, lineage, messages})
 		if err != nil {
-			r.book.failed(to, address)
+			r.addresses.failed(to, address)
 		}
-		if errors.Is(err, kerr.InconsistentClusterID) { // tell it who it is: see ErrSecondCluster
-			_, _ = r.fetch(ctx, address, r.newFetch(), fetchPatience)
+		if errors.Is(err, kerr.InconsistentClusterID) {
+			// The node may have founded a second cluster. A fetch makes it stop: see ErrSecondCluster.
+			_, _ = r.fetch(ctx, address, r.newFetch(), fetchTimeout)
 		}
 	}
+	// r.do fails only if the link has closed, and Raft then needs no report.
 	for _, m := range batch {
-		if err != nil || m.GetType() == pb.MsgSnap {
-			_ = r.do(ctx, func() { r.report(m, err == nil) }) // fails only if the link has closed
+		if err != nil {
+			_ = r.do(ctx, func() { r.reportUndelivered(m) })
+		} else if m.GetType() == pb.MsgSnap {
+			_ = r.do(ctx, func() { r.node.ReportSnapshot(m.GetTo(), raft.SnapshotFinish) })
 		}
 	}
 }
 
-func (r *raftNode) report(m *pb.Message, delivered bool) {
-	status := raft.SnapshotFinish
-	if !delivered {
-		status = raft.SnapshotFailure
-		r.node.ReportUnreachable(m.GetTo())
-	}
+func (r *raftNode) reportUndelivered(m *pb.Message) {
+	r.node.ReportUnreachable(m.GetTo())
 	if m.GetType() == pb.MsgSnap {
-		r.node.ReportSnapshot(m.GetTo(), status)
+		r.node.ReportSnapshot(m.GetTo(), raft.SnapshotFailure)
 	}
 }
 
@@ -122,8 +138,9 @@ func (r *raftNode) closeStaleLinks() {
 	}
 }
 
-// serveRaft checks what Raft does not: that the messages are meant for this quorum and this disk.
-// A heartbeat for the node's previous disk would name entries that this one never had.
+// serveRaft passes a peer's messages to Raft. It first checks that they are meant for this quorum and
+// this disk, which Raft does not. A heartbeat for the node's previous disk would refer to entries that
+// this disk never had.
 func (q *Quorum) serveRaft(ctx context.Context, frame raftFrame) (struct{}, error) {
 	v := q.View()
 	if v.raft == nil || frame.Lineage != v.roster.Lineage {
@@ -132,7 +149,8 @@ func (q *Quorum) serveRaft(ctx context.Context, frame raftFrame) (struct{}, erro
 	messages := make([]*pb.Message, len(frame.Messages))
 	for i, data := range frame.Messages {
 		m := &pb.Message{}
-		if proto.Unmarshal(data, m) != nil || !travels(m) || m.GetFrom() != frame.From.RaftID {
+		err := proto.Unmarshal(data, m)
+		if err != nil || !isPeerMessage(m) || m.GetFrom() != frame.From.RaftID {
 			return struct{}{}, refusal.New(kerr.InvalidRequest, "malformed Raft message")
 		}
 		if m.GetTo() != q.self.RaftID {
@@ -140,7 +158,7 @@ func (q *Quorum) serveRaft(ctx context.Context, frame raftFrame) (struct{}, erro
 		}
 		messages[i] = m
 	}
-	q.book.heardFrom(frame.From)
+	q.addresses.heardFrom(frame.From)
 	r := v.raft
 	return struct{}{}, r.do(ctx, func() {
 		r.noteContact(contact{Peer: frame.From, heard: time.Now()})
@@ -150,9 +168,9 @@ func (q *Quorum) serveRaft(ctx context.Context, frame raftFrame) (struct{}, erro
 	})
 }
 
-// travels reports whether m is one that members send each other. Raft trusts a message without a
-// term as its own node's.
-func travels(m *pb.Message) bool {
+// isPeerMessage reports whether m is of a type that members send each other, and has a term and a sender.
+// Raft would treat a message without a term as coming from its own node.
+func isPeerMessage(m *pb.Message) bool {
 	switch m.GetType() {
 	case pb.MsgApp, pb.MsgAppResp, pb.MsgHeartbeat, pb.MsgHeartbeatResp, pb.MsgSnap, pb.MsgTimeoutNow,
 		pb.MsgPreVote, pb.MsgPreVoteResp, pb.MsgVote, pb.MsgVoteResp:

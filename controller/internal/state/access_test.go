@@ -62,7 +62,7 @@ func TestACLsOnOneResourceCostABoundedEffort(t *testing.T) {
 		t.Fatal(err)
 	}
 	var creations []kmsg.CreateACLsRequestCreation
-	for i := range maxACLsBeside + 1 {
+	for i := range maxACLsPerPrincipal + 1 {
 		creations = append(creations, kmsg.CreateACLsRequestCreation{
 			ResourceType: kmsg.ACLResourceTypeTopic, ResourceName: "t", Principal: "User:a", Host: fmt.Sprint("host", i),
 			ResourcePatternType: kmsg.ACLResourcePatternTypeLiteral,
@@ -70,7 +70,7 @@ func TestACLsOnOneResourceCostABoundedEffort(t *testing.T) {
 		})
 	}
 	d, resp := View{Image: image}.Admin(&kmsg.CreateACLsRequest{Creations: creations})
-	if last := resp.(*kmsg.CreateACLsResponse).Results[maxACLsBeside]; len(d.Records) != maxACLsBeside || last.ErrorCode != kerr.PolicyViolation.Code {
+	if last := resp.(*kmsg.CreateACLsResponse).Results[maxACLsPerPrincipal]; len(d.Records) != maxACLsPerPrincipal || last.ErrorCode != kerr.PolicyViolation.Code {
 		t.Fatalf("%d were created, and the last got code %d", len(d.Records), last.ErrorCode)
 	}
 
@@ -78,7 +78,7 @@ func TestACLsOnOneResourceCostABoundedEffort(t *testing.T) {
 		ResourceType: kmsg.ACLResourceTypeTopic, ResourceName: new("t"), Host: new("absent"),
 		ResourcePatternType: kmsg.ACLResourcePatternTypeLiteral,
 		Operation:           kmsg.ACLOperationAny, PermissionType: kmsg.ACLPermissionTypeAny,
-	}}, maxACLComparisons/maxACLsBeside+1)
+	}}, maxACLComparisons/maxACLsPerPrincipal+1)
 	image, err = image.Apply(2, d.Records)
 	if err != nil {
 		t.Fatal(err)

@@ -16,16 +16,17 @@ const (
 	maxACLChanges = 10_000
 	// maxACLs bounds the ACLs of a cluster.
 	maxACLs = 500_000
-	// maxACLsBeside bounds those of one principal on one resource pattern, which each change copies.
-	maxACLsBeside = 1000
+	// maxACLsPerPrincipal bounds the ACLs of one principal on one resource pattern. Each change to that
+	// list copies it.
+	maxACLsPerPrincipal = 1000
 	// maxACLComparisons bounds the work of one request, whose filters may each read every ACL.
 	maxACLComparisons = 20_000_000
 )
 
-// createACLs serves key 30, v0-3. An ACL that exists is a success.
+// createACLs serves key 30, v0-3. Creating an ACL that already exists succeeds.
 func (d *draft) createACLs(req *kmsg.CreateACLsRequest) kmsg.Response {
 	if len(req.Creations) > maxACLChanges {
-		return fail(req, refusal.New(kerr.PolicyViolation, "Create at most %d ACLs in one request.", maxACLChanges))
+		return errorResponse(req, refusal.New(kerr.PolicyViolation, "Create at most %d ACLs in one request.", maxACLChanges))
 	}
 	resp := req.ResponseKind().(*kmsg.CreateACLsResponse)
 	for _, c := range req.Creations {
@@ -39,9 +40,9 @@ func (d *draft) createACLs(req *kmsg.CreateACLsRequest) kmsg.Response {
 		case acls.Len() >= maxACLs:
 			refused = refusal.New(kerr.PolicyViolation, "The cluster has %d ACLs, which is the limit. "+
 				"Replace some by prefixed ones.", maxACLs)
-		case len(acls.Beside(acl)) >= maxACLsBeside:
+		case len(acls.WithSamePatternAndPrincipal(acl)) >= maxACLsPerPrincipal:
 			refused = refusal.New(kerr.PolicyViolation, "The principal has %d ACLs on this resource, which is the limit. "+
-				"Replace hosts by ranges such as 192.0.2.0/24.", maxACLsBeside)
+				"Replace hosts by ranges such as 192.0.2.0/24.", maxACLsPerPrincipal)
 		default:
 			d.add(&metadata.AddACL{ACL: acl})
 		}
@@ -81,7 +82,8 @@ func checkACL(acl metadata.ACL) *refusal.Error {
 		}
 		return nil
 	}
-	// A permission that matches nobody is soon noticed, but not a denial.
+	// A host that is not an address matches no client. An Allow with that mistake is soon noticed, but a
+	// Deny is not, so it is refused.
 	_, err := netip.ParseAddr(acl.Host)
 	if err != nil && acl.Host != metadata.Wildcard && acl.Permission == kmsg.ACLPermissionTypeDeny {
 		return invalid("The host %.100q would deny nobody, since clients are known by their address: "+

@@ -10,16 +10,15 @@ import (
 	"github.com/ottla-dev/ottla/internal/refusal"
 )
 
-// maxRequestSize bounds the work of one decision, during which no broker can be fenced.
-// It is ample for a request that names every partition.
+// maxRequestSize bounds the work of one decision, because no broker can be fenced while a decision is
+// made. It is ample for a request that names every partition.
 const maxRequestSize = 8 << 20
 
-// Admin decides a client's request. The response is nil if the request is not one that
-// this package serves. Its codes are Kafka's, and so are most messages, since tools and
-// scripts match on them.
+// Admin decides a client's request. The response is nil if this package does not serve that API. The
+// error codes are Kafka's. So are most messages, because tools and scripts match on them.
 func (v View) Admin(request kmsg.Request) (Decision, kmsg.Response) {
 	if len(request.AppendTo(nil)) > maxRequestSize {
-		return Decision{}, fail(request,
+		return Decision{}, errorResponse(request,
 			refusal.New(kerr.PolicyViolation, "The request exceeds %d MiB; split it.", maxRequestSize>>20))
 	}
 	d := v.draft()
@@ -59,13 +58,13 @@ func (v View) Admin(request kmsg.Request) (Decision, kmsg.Response) {
 	return d.Decision, resp
 }
 
-// Fail returns the response in which the request and each of its items failed, or nil if
-// the request is not one that Admin serves.
-func Fail(request kmsg.Request, code *kerr.Error, message string) kmsg.Response {
-	return fail(request, refusal.New(code, "%s", message))
+// ErrorResponse returns the response in which the request, and each item in it, failed. It returns nil if
+// Admin does not serve that API.
+func ErrorResponse(request kmsg.Request, code *kerr.Error, message string) kmsg.Response {
+	return errorResponse(request, refusal.New(code, "%s", message))
 }
 
-func fail(request kmsg.Request, refused *refusal.Error) kmsg.Response {
+func errorResponse(request kmsg.Request, refused *refusal.Error) kmsg.Response {
 	code, message := refused.Fields()
 	response := request.ResponseKind()
 	switch resp := response.(type) {

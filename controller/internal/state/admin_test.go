@@ -55,7 +55,7 @@ func TestEveryVersionSucceedsAndFails(t *testing.T) {
 			if got := describeResponse(resp, nil); !strings.Contains(got, " ok") || strings.Contains(got, "_") {
 				t.Errorf("%s: %s", name, got)
 			}
-			failed := received(t, req, Fail(overWire(t, req), kerr.RequestTimedOut, "no quorum"))
+			failed := received(t, req, ErrorResponse(overWire(t, req), kerr.RequestTimedOut, "no quorum"))
 			got := describeResponse(failed, nil)
 			if name == "ElectLeaders v0" { // it has no code for the whole request
 				got = strings.TrimPrefix(got, "reply ok")
@@ -69,7 +69,7 @@ func TestEveryVersionSucceedsAndFails(t *testing.T) {
 
 func TestOtherRequestsAreNotAnswered(t *testing.T) {
 	req := kmsg.NewPtrMetadataRequest()
-	if _, resp := sampleScript(t).Admin(req); resp != nil || Fail(req, kerr.NotController, "") != nil {
+	if _, resp := sampleScript(t).Admin(req); resp != nil || ErrorResponse(req, kerr.NotController, "") != nil {
 		t.Error("Metadata got a response")
 	}
 }
@@ -127,9 +127,9 @@ func TestATopicCreatedAgainHasAnotherID(t *testing.T) {
 func TestRandomCommandsKeepTheInvariants(t *testing.T) {
 	commands := []string{
 		"restart B", "restart B clean", "register B new-disk", "unfence B", "unfence B", "fence B B",
-		"suspect B", "shut-down B", "unregister-broker B", "grow", "restore-preferred settled=(B,B)",
+		"suspect B", "shut-down B", "unregister-broker B", "grow", "restore-preferred healthy=(B,B)",
 		"change-isr t-0 isr=(B,B)", "change-isr t-0 isr=(B,B,B)", "change-isr t-0 isr=(1,2,3,4)",
-		"resign t-0 from=B", "resign t-0 from=B damaged", "recover 1=(B,B) 2=(B,B) 3=(B,B) 4=(-1,-1)",
+		"resign t-0 from=B", "resign t-0 from=B damaged", "compare-logs 1=(B,B) 2=(B,B) 3=(B,B) 4=(-1,-1)",
 		"elect", "elect type=1", "create|tB factor=B|__consumer_offsets partitions=2", "delete|tB|tB",
 		"add-partitions|t count=B", "reassign|t-0 to=(B,B)|t-0 to=(B)", "reassign|t-0 to=(B,B,B)",
 		"reassign|t-0 cancel", "alter-configs|cluster set=(min.insync.replicas=B)",
@@ -206,8 +206,8 @@ func BenchmarkFailover(b *testing.B) {
 		}
 		for name, decide := range map[string]func(){
 			"fence":      func() { c.Fence("dead", 1) },
-			"change ISR": func() { _, _, _ = c.ChangeISR(c.member(0), changes) },
-			"upkeep":     func() { c.Grow(); c.RestorePreferred(func(int32) bool { return true }) },
+			"change ISR": func() { _, _, _ = c.AlterPartition(c.member(0), changes) },
+			"upkeep":     func() { c.GrowInternalTopics(); c.RestorePreferred(func(int32) bool { return true }) },
 		} {
 			b.Run(fmt.Sprintf("%d topics of %d/%s", size[0], size[1], name), func(b *testing.B) {
 				b.ReportAllocs()

@@ -12,19 +12,20 @@ import (
 // maxListedMoves bounds the moves that a report lists in each state.
 const maxListedMoves = 1000
 
-// A reporter gathers the answer to one request.
-type reporter struct {
+// A balanceReporter builds the report for one balance request.
+type balanceReporter struct {
 	protocol.BalanceReport
 	req    protocol.BalanceRequest
 	shares map[int32]*protocol.BrokerShare
 }
 
-func (d *draft) report(req protocol.BalanceRequest, c balance.Conditions) protocol.BalanceReport {
-	r := reporter{req: req, shares: map[int32]*protocol.BrokerShare{}}
-	r.Automatic, r.Moves = d.settings().Balancing.Automatic, []protocol.Move{}
+func (d *draft) balanceReport(req protocol.BalanceRequest, c balance.Conditions) protocol.BalanceReport {
+	r := balanceReporter{req: req, shares: map[int32]*protocol.BrokerShare{}}
+	r.Automatic = d.settings().Balancing.Automatic
+	r.Moves = []protocol.Move{}
 	c.Optional = false
 	if req.Topic == "" && len(req.Brokers) == 0 {
-		c, r.Paused = d.asked(c)
+		c, r.Paused = d.manualConditions(c)
 	}
 	r.Brokers = make([]protocol.BrokerShare, len(d.Image.Brokers()))
 	for i, b := range d.Image.Brokers() {
@@ -34,27 +35,28 @@ func (d *draft) report(req protocol.BalanceRequest, c balance.Conditions) protoc
 	for t := range d.Image.StoredTopics() {
 		for i, p := range t.Partitions() {
 			if !t.Deleted() {
-				r.hold(p)
+				r.countReplicas(p)
 			}
 			if p.Reassigning() {
-				r.list(protocol.MoveRunning, p.Replicas, balance.Move{
+				r.addMove(protocol.MoveRunning, p.Replicas, balance.Move{
 					Topic: t, Partition: i, From: without(p.Replicas, p.Adding...), To: p.Target(),
-					Reason: p.Move, Obstacle: stalled(d.Image, p),
+					Reason: p.Move, Obstacle: moveObstacle(d.Image, p),
 				})
 			}
 		}
 	}
 	for m := range balance.Plan(d.Image, c) {
-		r.list(protocol.MoveWaiting, m.From, m)
+		r.addMove(protocol.MoveWaiting, m.From, m)
 		if m.To != nil && !m.Topic.Deleted() {
-			r.plan(m.From, -1)
-			r.plan(m.To, +1)
+			r.countPlanned(m.From, -1)
+			r.countPlanned(m.To, +1)
 		}
 	}
 	return r.BalanceReport
 }
 
-func (r *reporter) hold(p *metadata.Partition) {
+// countReplicas adds p to each broker's current and planned totals.
+func (r *balanceReporter) countReplicas(p *metadata.Partition) {
 	for i, id := range p.Replicas {
 		share := r.shares[id]
 		if share == nil {
@@ -68,10 +70,11 @@ func (r *reporter) hold(p *metadata.Partition) {
 			share.Pinned++
 		}
 	}
-	r.plan(p.Target(), +1)
+	r.countPlanned(p.Target(), +1)
 }
 
-func (r *reporter) plan(replicas []int32, sign int) {
+// countPlanned adds replicas to the planned totals, or subtracts them if sign is -1.
+func (r *balanceReporter) countPlanned(replicas []int32, sign int) {
 	for i, id := range replicas {
 		if share := r.shares[id]; share != nil {
 			share.PlannedReplicas += sign
@@ -82,8 +85,9 @@ func (r *reporter) plan(replicas []int32, sign int) {
 	}
 }
 
-// list counts a move of a partition that is on the brokers, if the request concerns it.
-func (r *reporter) list(state protocol.MoveState, brokers []int32, m balance.Move) {
+// addMove counts and lists a move, unless the request asks only about other topics or other brokers.
+// brokers are those that hold the partition.
+func (r *balanceReporter) addMove(state protocol.MoveState, brokers []int32, m balance.Move) {
 	elsewhere := len(r.req.Brokers) > 0 && len(without(brokers, r.req.Brokers...)) == len(brokers)
 	if elsewhere || r.req.Topic != "" && r.req.Topic != m.Topic.Name {
 		return
@@ -103,8 +107,8 @@ func (r *reporter) list(state protocol.MoveState, brokers []int32, m balance.Mov
 	}
 }
 
-// stalled says why a move in progress cannot end as things are, or returns "".
-func stalled(image *metadata.Image, p *metadata.Partition) string {
+// moveObstacle says why a move in progress cannot finish at the moment, or returns "".
+func moveObstacle(image *metadata.Image, p *metadata.Partition) string {
 	if p.Leader == metadata.NoLeader {
 		return "it has no leader to copy from"
 	}

@@ -16,8 +16,8 @@ import (
 	"github.com/ottla-dev/ottla/protocol"
 )
 
-// A balanced is a cluster with a balancer. Each broker has been as it is for an hour, unless since
-// says otherwise.
+// A balanced is a cluster with a balancer. Each broker has been in its current state for an hour, unless
+// since gives another time.
 type balanced struct {
 	script
 	since map[int32]time.Duration
@@ -36,36 +36,36 @@ func (b *balanced) lasted(id int32, d time.Duration) bool {
 	return ok && since >= d || !ok && time.Hour >= d
 }
 
-func (b *balanced) Settled(id int32, d time.Duration) bool {
+func (b *balanced) HealthyFor(id int32, d time.Duration) bool {
 	return b.Image.Broker(id).Active() && b.lasted(id, d)
 }
 
-func (b *balanced) Absent(id int32, d time.Duration) bool {
+func (b *balanced) AbsentFor(id int32, d time.Duration) bool {
 	return b.Image.Broker(id).Fenced && b.lasted(id, d)
 }
 
 func (b *balanced) round() []Change {
 	d, _ := b.Balance(b.Conditions(b))
 	b.commit(d)
-	b.oblige(d)
+	b.completeHandovers(d)
 	return d.Changes
 }
 
-func (b *balanced) oblige(d Decision) {
+func (b *balanced) completeHandovers(d Decision) {
 	for _, h := range d.Handovers {
 		b.commit(b.handOver(h))
 	}
 }
 
-func (b *balanced) steer(req protocol.BalanceRequest) error {
-	d, _, err := b.Steer(req, b.Conditions(b))
+func (b *balanced) serveBalance(req protocol.BalanceRequest) error {
+	d, _, err := b.ServeBalance(req, b.Conditions(b))
 	b.commit(d)
 	return err
 }
 
-func (b *balanced) mustSteer(req protocol.BalanceRequest) {
+func (b *balanced) mustServeBalance(req protocol.BalanceRequest) {
 	b.t.Helper()
-	if err := b.steer(req); err != nil {
+	if err := b.serveBalance(req); err != nil {
 		b.t.Fatal(err)
 	}
 }
@@ -79,9 +79,9 @@ func (b *balanced) catchUp(some func() bool) (changed bool) {
 	for t := range b.Image.Topics() {
 		for i, p := range t.Partitions() {
 			if isr := b.draft().active(p.Replicas); b.Image.Broker(p.Leader).Active() && len(isr) > len(p.ISR) && some() {
-				d, _, err := b.ChangeISR(b.member(p.Leader), []ISRChange{b.proposal(t, i, isr)})
+				d, _, err := b.AlterPartition(b.member(p.Leader), []ISRChange{b.proposal(t, i, isr)})
 				b.must(d, err)
-				b.oblige(d)
+				b.completeHandovers(d)
 				changed = true
 			}
 		}
@@ -89,7 +89,7 @@ func (b *balanced) catchUp(some func() bool) (changed bool) {
 	return changed
 }
 
-func (b *balanced) settle() {
+func (b *balanced) balanceUntilDone() {
 	b.t.Helper()
 	for range 200 {
 		if started := b.round(); !b.catchUp(func() bool { return true }) && len(started) == 0 {
@@ -126,7 +126,7 @@ func (b *balanced) wantNoMove(when string) {
 	}
 }
 
-func TestEveningOutWaitsUntilEveryBrokerHasSettled(t *testing.T) {
+func TestEveningOutWaitsUntilEveryBrokerHasBeenHealthyForAWhile(t *testing.T) {
 	b := newBalanced(t, 3, map[string]string{"ottla.balance.max.moves": "2"})
 	b.line("create", "t partitions=12 factor=2")
 	b.join(b.process(4))
@@ -143,7 +143,7 @@ func TestEveningOutWaitsUntilEveryBrokerHasSettled(t *testing.T) {
 		t.Fatalf("%d moves start at once", len(started))
 	}
 	b.wantNoMove("while the new broker is copying")
-	b.settle()
+	b.balanceUntilDone()
 	if b.held(4) != 6 {
 		t.Errorf("the new broker has %d replicas of 24", b.held(4))
 	}
@@ -156,8 +156,8 @@ func TestNothingMovesUnaskedOnceTurnedOff(t *testing.T) {
 	b.wantNoMove("with an empty broker")
 	b.line("fence 1", "")
 	b.wantNoMove("with a dead broker")
-	b.mustSteer(drainOf(1))
-	b.settle()
+	b.mustServeBalance(drainOf(1))
+	b.balanceUntilDone()
 	if b.held(1) > 0 {
 		t.Error("the drain did not go ahead")
 	}
@@ -168,18 +168,18 @@ func TestPinnedPartitionsMoveOnlyWhenTheyMust(t *testing.T) {
 	b.line("create", "t assign=(1:2,1:2,1:2)")
 	b.line("create", "u partitions=1 factor=2")
 	b.line("reassign", "u-0 to=(1,2)")
-	b.settle()
+	b.balanceUntilDone()
 	b.wantReplicas("t", "[[1 2] [1 2] [1 2]]")
 	b.wantReplicas("u", "[[1 2]]")
 
-	b.mustSteer(drainOf(2))
-	b.settle()
+	b.mustServeBalance(drainOf(2))
+	b.balanceUntilDone()
 	b.wantReplicas("t", "[[1 3] [1 4] [1 3]]")
 	b.line("fence 3", "")
-	b.settle()
+	b.balanceUntilDone()
 	b.wantReplicas("t", "[[1 4] [1 4] [1 4]]")
 
-	b.mustSteer(protocol.BalanceRequest{Action: protocol.BalanceUnpin, Topic: "t"})
+	b.mustServeBalance(protocol.BalanceRequest{Action: protocol.BalanceUnpin, Topic: "t"})
 	if started := b.round(); len(started) != 2 || b.Image.Topic("t").Partition(started[0].Partition).Leader != 4 {
 		t.Errorf("unpinned, the changes are %+v", started)
 	}
@@ -188,24 +188,24 @@ func TestPinnedPartitionsMoveOnlyWhenTheyMust(t *testing.T) {
 func TestACancelledMoveIsNotRepeated(t *testing.T) {
 	b := newBalanced(t, 2, nil)
 	b.line("create", "t partitions=1 factor=1")
-	b.mustSteer(protocol.BalanceRequest{Action: protocol.BalanceSetFactor, Topic: "t", Factor: 2})
+	b.mustServeBalance(protocol.BalanceRequest{Action: protocol.BalanceSetFactor, Topic: "t", Factor: 2})
 	b.round()
 	b.wantReplicas("t", "[[1 2]]")
 	b.line("reassign", "t-0 cancel")
-	b.settle()
+	b.balanceUntilDone()
 	b.wantReplicas("t", "[[1]]")
 }
 
 func TestADrainingBrokerGetsNoReplicasEvenAfterARestart(t *testing.T) {
 	b := newBalanced(t, 3, nil)
 	b.Voters = []int32{1, 2, 3}
-	b.mustSteer(drainOf(3))
+	b.mustServeBalance(drainOf(3))
 	b.line("restart 3", "")
 	b.line("create", "t partitions=6\n__consumer_offsets\nu assign=1:3")
 	b.line("add-partitions", "t count=9")
 	b.line("reassign", "t-0 to=(3,1)")
 	b.line("grow", "")
-	b.settle()
+	b.balanceUntilDone()
 	if refused := strings.Count(b.out.String(), "which is being drained"); b.held(3) > 0 || b.held(1) != 59 || refused != 2 {
 		t.Errorf("the brokers hold %d and %d replicas after:\n%s", b.held(1), b.held(3), &b.out)
 	}
@@ -215,11 +215,11 @@ func TestADrainingBrokerGetsNoReplicasEvenAfterARestart(t *testing.T) {
 func TestAMoveToABrokerThatDiesGoesElsewhere(t *testing.T) {
 	b := newBalanced(t, 5, nil)
 	b.line("create", "t assign=1:2:3")
-	b.mustSteer(drainOf(3))
+	b.mustServeBalance(drainOf(3))
 	b.round()
 	b.wantReplicas("t", "[[1 2 4 3]]")
 	b.line("fence 4", "")
-	b.settle()
+	b.balanceUntilDone()
 	b.wantReplicas("t", "[[1 2 5]]")
 }
 
@@ -229,7 +229,7 @@ func TestNothingIsRebuiltWhileMostBrokersAreDownOrWithoutALeader(t *testing.T) {
 	b.line("fence 2 3 4", "")
 	b.wantNoMove("with three of five down")
 	b.line("unfence 4", "")
-	b.settle()
+	b.balanceUntilDone()
 	b.wantReplicas("t", "[[1 4]]")
 	b.wantReplicas("lone", "[[2]]")
 }
@@ -250,7 +250,7 @@ func TestImpossibleRequestsAreRefused(t *testing.T) {
 		{protocol.BalanceRequest{Action: "shuffle"}, kerr.InvalidRequest},
 	} {
 		before := b.Image
-		if err := b.steer(c.req); !errors.Is(err, c.want) || b.Image != before {
+		if err := b.serveBalance(c.req); !errors.Is(err, c.want) || b.Image != before {
 			t.Errorf("%+v gave %v, want %v", c.req, err, c.want)
 		}
 	}
@@ -279,7 +279,7 @@ func TestMovesAmidFailuresNeverWeakenAPartitionAndComeToAnEnd(t *testing.T) {
 				b.must(b.Unfence(b.member(broker.ID)))
 			}
 			clear(b.since)
-			b.settle()
+			b.balanceUntilDone()
 			b.wantAllDone()
 		})
 	}
@@ -294,11 +294,11 @@ func (b *balanced) disturb(random *rand.Rand) {
 		b.must(b.Unfence(b.member(id)))
 		delete(b.since, id)
 	case 4:
-		_ = b.steer(drainOf(id)) // refused if too few would be left
+		_ = b.serveBalance(drainOf(id)) // refused if too few would be left
 	case 5:
-		b.mustSteer(protocol.BalanceRequest{Action: protocol.BalanceUndrain, Brokers: []int32{id}})
+		b.mustServeBalance(protocol.BalanceRequest{Action: protocol.BalanceUndrain, Brokers: []int32{id}})
 	case 6:
-		_ = b.steer(protocol.BalanceRequest{Action: protocol.BalanceSetFactor, Topic: "u", Factor: 1 + random.IntN(4)})
+		_ = b.serveBalance(protocol.BalanceRequest{Action: protocol.BalanceSetFactor, Topic: "u", Factor: 1 + random.IntN(4)})
 	}
 }
 
@@ -311,7 +311,7 @@ func (b *balanced) wantAllDone() {
 		}
 	}
 	var counts []int
-	for _, broker := range b.staying() {
+	for _, broker := range b.nonDrainingBrokers() {
 		counts = append(counts, b.held(broker.ID))
 	}
 	undrained := slices.ContainsFunc(b.Image.Brokers(), func(d *metadata.Broker) bool { return d.Draining && b.held(d.ID) > 0 })
@@ -320,7 +320,7 @@ func (b *balanced) wantAllDone() {
 	}
 }
 
-func FuzzSteer(f *testing.F) {
+func FuzzServeBalance(f *testing.F) {
 	f.Add(`{"action":"drain","brokers":[3,3]}`)
 	f.Add(`{"action":"set_factor","topic":"t","factor":3,"dry_run":true}`)
 	f.Add(`{"action":"step","brokers":[1],"topic":"t"}`)
@@ -331,11 +331,11 @@ func FuzzSteer(f *testing.F) {
 		}
 		b := newBalanced(t, 3, nil)
 		b.line("create", "t partitions=4 factor=2")
-		if d, reply, err := b.Steer(req, b.Conditions(b)); err == nil {
+		if d, reply, err := b.ServeBalance(req, b.Conditions(b)); err == nil {
 			reply()
 			b.commit(d)
 		}
-		b.settle()
+		b.balanceUntilDone()
 		b.wantAllDone()
 	})
 }

@@ -13,14 +13,14 @@ import (
 	"github.com/ottla-dev/ottla/internal/refusal"
 )
 
-// A Member is one process of a broker.
-type Member struct {
+// A BrokerProcess identifies one process of a broker. Each start registers a new broker epoch.
+type BrokerProcess struct {
 	ID          int32
 	BrokerEpoch int64
 }
 
 // CheckBroker refuses a process that is not its broker's current registration.
-func (v View) CheckBroker(m Member) error {
+func (v View) CheckBroker(m BrokerProcess) error {
 	switch b := v.Image.Broker(m.ID); {
 	case b == nil:
 		return refusal.New(kerr.BrokerIDNotRegistered, "broker %d is not registered", m.ID)
@@ -33,13 +33,19 @@ func (v View) CheckBroker(m Member) error {
 
 // A LastStop is what a broker's disks say about the end of its previous process.
 type LastStop struct {
-	// PreviousEpoch is the broker epoch in which it stopped cleanly, or -1.
+	// PreviousEpoch is the broker epoch in which it stopped cleanly, or -1 after an unclean stop. It is
+	// Kafka's PreviousBrokerEpoch (KIP-966).
 	PreviousEpoch int64
-	// FoundFlaw says that the start found a torn or damaged write, so records that were synced may be gone.
+	// FoundFlaw says that the broker found a torn or damaged write when it started. Even records that it
+	// had synced may then be gone.
 	FoundFlaw bool `json:",omitempty"`
 }
 
-// RegisterBroker admits a new process, fenced and in no ISR. Its epoch is the index of the entry.
+// RegisterBroker registers a new process of a broker, which starts fenced and in no ISR. Its broker epoch
+// will be the index of the entry.
+//
+// If the previous process did not stop cleanly, or a directory is gone, the broker's replicas may lack
+// committed records. They then leave the ELR too.
 //
 // Repeating a registration changes nothing, so a lost reply is harmless.
 func (v View) RegisterBroker(b metadata.Broker, last LastStop) (Decision, error) {
@@ -50,7 +56,8 @@ func (v View) RegisterBroker(b metadata.Broker, last LastStop) (Decision, error)
 	if old != nil && old.Incarnation == b.Incarnation {
 		return Decision{}, nil
 	}
-	// A process locks its directories, so one that holds any of them proves the old one dead.
+	// A process locks its directories. So if the new process has one of the old one's directories, the
+	// old one is dead, even if it is not fenced yet.
 	inherited := func(dir [16]byte) bool { return slices.Contains(old.Directories, dir) }
 	if old != nil && !old.Fenced && !slices.ContainsFunc(b.Directories, inherited) {
 		return Decision{}, refusal.New(kerr.DuplicateBrokerRegistration, "broker %d is already running "+
@@ -66,36 +73,40 @@ func (v View) RegisterBroker(b metadata.Broker, last LastStop) (Decision, error)
 	}
 
 	d := v.draft()
-	b.Epoch, b.Fenced, b.ShuttingDown = 0, true, false
+	b.Epoch = 0 // becomes the index of the entry
+	b.Fenced = true
+	b.ShuttingDown = false
 	b.Draining = old != nil && old.Draining
 	d.add(&metadata.PutBroker{Broker: b})
-	d.sweep(reason, func(r *revision) {
+	d.reviseAllPartitions(reason, func(r *revision) {
 		if !clean {
-			r.distrust(b.ID)
+			r.markMayLackRecords(b.ID)
 		}
 		if last.FoundFlaw && slices.Contains(r.LastKnownELR, b.ID) && r.image.Level() >= format.Level2 {
 			r.CompareAll = true
 		}
-		// A trusted replica may have been in the directory that is gone, and one that was offline may
-		// hold only part of a copy. Only its broker knows, and asks for Reinstate if the log is whole.
+		// The log may have been in the directory that is gone. Only the broker can tell, so the replica
+		// is listed as offline until the broker calls Reinstate. A replica that was already offline stays
+		// so across the restart, because it may hold a partial copy.
 		if lostDirectory && slices.Contains(r.LastKnownELR, b.ID) && len(r.ISR) < r.MinISR {
-			r.awaitLog(b.ID, old)
+			r.markLogAwaited(b.ID, old)
 		}
 	})
 	return d.Decision, nil
 }
 
-// awaitLog lists a replica as offline, and keeps where its log was. last is nil if that is unknown.
-func (r *revision) awaitLog(id int32, last *metadata.Broker) {
+// markLogAwaited lists a replica as offline, and records the directories in which its log was. last is
+// the broker's previous registration, or nil if there is none.
+func (r *revision) markLogAwaited(id int32, last *metadata.Broker) {
 	if last != nil && !slices.Contains(r.Offline, id) && r.image.Level() >= format.Level2 {
 		r.Awaited = append(slices.Clip(r.Awaited), metadata.LogHome{Broker: id, Directories: last.Directories})
 	}
 	r.Offline = with(r.Offline, id)
 }
 
-// Unfence lets a broker lead and join ISRs, and elects it where a leader is missing.
-// A broker that has begun to shut down stays as it is.
-func (v View) Unfence(m Member) (Decision, error) {
+// Unfence lets a broker lead and join ISRs. Partitions that have no leader elect it if it is eligible. A
+// broker that has begun to shut down stays fenced.
+func (v View) Unfence(m BrokerProcess) (Decision, error) {
 	if err := v.CheckBroker(m); err != nil {
 		return Decision{}, err
 	}
@@ -103,13 +114,15 @@ func (v View) Unfence(m Member) (Decision, error) {
 	if b := *v.Image.Broker(m.ID); b.Fenced && !b.ShuttingDown {
 		b.Fenced = false
 		d.add(&metadata.PutBroker{Broker: b})
-		d.sweep(fmt.Sprintf("broker %d is available", m.ID), nil)
+		d.reviseAllPartitions(fmt.Sprintf("broker %d is available", m.ID), nil)
 	}
 	return d.Decision, nil
 }
 
-// Fence takes brokers out of every ISR and elects leaders in their place. All are fenced
-// before any election, so they cannot hand a leadership to each other.
+// Fence fences brokers, takes them out of every ISR, and elects leaders in their place. It fences all of
+// them before any election, so none of them is elected to replace another.
+//
+// The work on each partition is done by [revision.restoreInvariants].
 func (v View) Fence(reason string, ids ...int32) Decision {
 	d := v.draft()
 	for _, id := range ids {
@@ -120,19 +133,21 @@ func (v View) Fence(reason string, ids ...int32) Decision {
 		}
 	}
 	if len(d.Records) > 0 {
-		d.sweep(reason, nil)
+		d.reviseAllPartitions(reason, nil)
 	}
 	return d.Decision
 }
 
-// Suspect is for a broker that may yet be alive. It leaves the ISRs, but stays unfenced
-// and keeps each leadership that nobody else could take. Other suspects take none, or two
-// would hand one back and forth.
+// Suspect is a milder Fence, for a broker that may still be alive. The broker leaves the ISRs, but it
+// stays unfenced, and goes on leading each partition that no other replica can lead.
+//
+// No broker in suspects is elected in its place. Otherwise two suspects would pass a leadership back and
+// forth.
 func (v View) Suspect(reason string, id int32, suspects ...int32) Decision {
 	d := v.draft()
-	d.sweep(reason, func(r *revision) {
+	d.reviseAllPartitions(reason, func(r *revision) {
 		if r.Leader == id {
-			r.handOver(suspects...)
+			r.replaceLeader(suspects...)
 		} else {
 			r.leaveISR(id)
 		}
@@ -140,31 +155,32 @@ func (v View) Suspect(reason string, id int32, suspects ...int32) Decision {
 	return d.Decision
 }
 
-// withdraw takes a replica out of the ISR, unless it is a leader with no successor.
+// withdraw takes a replica out of the ISR. If the replica leads and no other can, it changes nothing and
+// reports false.
 func (r *revision) withdraw(id int32) bool {
 	if r.Leader == id {
-		return r.handOver()
+		return r.replaceLeader()
 	}
 	r.leaveISR(id)
 	return true
 }
 
-// unregisterBroker serves key 64, v0. The broker stays in its replica lists.
+// unregisterBroker serves key 64, v0. The broker stays in the replica lists of its partitions.
 func (d *draft) unregisterBroker(req *kmsg.UnregisterBrokerRequest) kmsg.Response {
 	id := req.BrokerID
 	if d.Image.Broker(id) == nil {
-		return fail(req, refusal.New(kerr.BrokerIDNotRegistered,
+		return errorResponse(req, refusal.New(kerr.BrokerIDNotRegistered,
 			"Broker ID %d is not currently registered", id))
 	}
 	d.add(&metadata.RemoveBroker{ID: id})
-	d.sweep(fmt.Sprintf("broker %d was unregistered", id), func(r *revision) { r.distrust(id) })
+	d.reviseAllPartitions(fmt.Sprintf("broker %d was unregistered", id), func(r *revision) { r.markMayLackRecords(id) })
 	return req.ResponseKind()
 }
 
 const producerIDBlock = 1000
 
 // AllocateProducerIDs reserves a block that the broker may use once it is committed.
-func (v View) AllocateProducerIDs(m Member) (_ Decision, first int64, count int32, _ error) {
+func (v View) AllocateProducerIDs(m BrokerProcess) (_ Decision, first int64, count int32, _ error) {
 	if err := v.CheckBroker(m); err != nil {
 		return Decision{}, 0, 0, err
 	}

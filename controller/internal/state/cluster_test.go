@@ -12,7 +12,7 @@ import (
 	"github.com/ottla-dev/ottla/controller/metadata"
 )
 
-// A cluster plays the driver: it commits decisions, and checks the package's invariants
+// A cluster stands in for the active controller. It commits decisions, and checks the package's invariants
 // after each one.
 type cluster struct {
 	View
@@ -49,11 +49,11 @@ func (c *cluster) join(b metadata.Broker) {
 	c.must(c.Unfence(c.member(b.ID)))
 }
 
-func (c *cluster) member(id int32) Member {
+func (c *cluster) member(id int32) BrokerProcess {
 	if b := c.Image.Broker(id); b != nil {
-		return Member{ID: id, BrokerEpoch: b.Epoch}
+		return BrokerProcess{ID: id, BrokerEpoch: b.Epoch}
 	}
-	return Member{ID: id, BrokerEpoch: -1}
+	return BrokerProcess{ID: id, BrokerEpoch: -1}
 }
 
 // proposal is what an up-to-date leader would send.
@@ -68,20 +68,20 @@ func (c *cluster) proposal(t *metadata.Topic, index int32, isr []int32) ISRChang
 	return change
 }
 
-// handOver returns what the leaders decide on once their first candidates have caught up.
+// handOver returns the decision that follows when each leader names its first candidate as its successor.
 func (c *cluster) handOver(h Handover) Decision {
 	c.t.Helper()
 	t := c.Image.StoredTopic(h.TopicID)
 	change := c.proposal(t, h.Partition, t.Partition(h.Partition).ISR)
 	change.Successor = &h.Candidates[0]
-	d, errs, err := c.ChangeISR(c.member(h.Leader), []ISRChange{change})
+	d, errs, err := c.AlterPartition(c.member(h.Leader), []ISRChange{change})
 	if err != nil || errs[0] != nil {
 		c.t.Fatal(err, errs)
 	}
 	return d
 }
 
-// confirmSync returns what follows from the answer of one leader that was asked for a sync, if any was.
+// confirmSync returns the decision that follows when one leader answers SyncRequested, if any was asked.
 func (c *cluster) confirmSync() Decision {
 	c.t.Helper()
 	for t := range c.Image.StoredTopics() {
@@ -91,7 +91,7 @@ func (c *cluster) confirmSync() Decision {
 			}
 			change := c.proposal(t, i, p.ISR)
 			change.Synced = true
-			d, errs, err := c.ChangeISR(c.member(p.Leader), []ISRChange{change})
+			d, errs, err := c.AlterPartition(c.member(p.Leader), []ISRChange{change})
 			if err != nil || errs[0] != nil {
 				c.t.Fatal(err, errs)
 			}
@@ -185,18 +185,18 @@ func (c *cluster) checkChange(d Decision, t *metadata.Topic, index int32, was *m
 }
 
 func brokenInvariant(image *metadata.Image, p *metadata.Partition) string {
-	trusted := slices.Concat(p.ISR, p.ELR, p.LastKnownELR)
+	electable := slices.Concat(p.ISR, p.ELR, p.LastKnownELR)
 	leaderless := p.Leader == metadata.NoLeader
 	switch {
 	case leaderless != (len(p.ISR) == 0) || !leaderless && !slices.Contains(p.ISR, p.Leader):
 		return "the leader and the ISR disagree"
 	case !leaderless && (image.Broker(p.Leader) == nil || image.Broker(p.Leader).Fenced):
 		return "the leader is fenced"
-	case len(repeated(trusted))+len(repeated(p.Replicas)) > 0:
+	case len(repeated(electable))+len(repeated(p.Replicas)) > 0:
 		return "a replica is listed twice"
-	case !containsAll(p.Replicas, slices.Concat(trusted, p.Adding, p.Removing, p.Offline)):
+	case !containsAll(p.Replicas, slices.Concat(electable, p.Adding, p.Removing, p.Offline)):
 		return "a member is not a replica"
-	case len(p.ISR) >= p.MinISR && len(trusted) > len(p.ISR):
+	case len(p.ISR) >= p.MinISR && len(electable) > len(p.ISR):
 		return "the ELR outlived a frozen high watermark"
 	case p.MinISR < 1 || p.MinISR > len(p.Replicas)-len(p.Adding):
 		return "min ISR is out of reach"

@@ -18,7 +18,7 @@ import (
 	"github.com/ottla-dev/ottla/internal/refusal"
 )
 
-// An alteration is one resource of either request that alters configs.
+// An alteration is the change to one resource in an AlterConfigs or IncrementalAlterConfigs request.
 type alteration struct {
 	resource
 	edits   []settingEdit
@@ -86,14 +86,14 @@ func (d *draft) alterAll(all []alteration) []*refusal.Error {
 			refusals[i] = d.alter(a)
 		}
 	}
-	// In the same entry, so that no image has one min ISR in its settings and another
-	// in its partitions.
-	d.sweepTopics(d.reconfigured(), "a client changed the settings", nil)
+	// Update the partitions in the same entry, so that no image has one min ISR in its settings and
+	// another in its partitions.
+	d.reviseTopics(d.reconfiguredTopics(), "a client changed the settings", nil)
 	return refusals
 }
 
-// reconfigured yields the topics whose effective settings the records may have changed.
-func (d *draft) reconfigured() iter.Seq[*metadata.Topic] {
+// reconfiguredTopics yields the topics whose effective settings the draft's records may have changed.
+func (d *draft) reconfiguredTopics() iter.Seq[*metadata.Topic] {
 	var topics []*metadata.Topic
 	for _, record := range d.Records {
 		switch record := record.(type) {
@@ -146,7 +146,7 @@ func (d *draft) alterTopic(a alteration) *refusal.Error {
 		return d.settings().DescribeTopic(nil)
 	})
 	if refused == nil {
-		refused = cmp.Or(checkSettings(settings, config.ValidateTopic), d.checkLevelOf(settings))
+		refused = cmp.Or(checkSettings(settings, config.ValidateTopic), d.checkFormatLevel(settings))
 	}
 	switch {
 	case refused != nil:
@@ -184,13 +184,13 @@ func (d *draft) alterBroker(a alteration) *refusal.Error {
 			"Broker-level min.insync.replicas cannot be altered while ELR is enabled.")
 	}
 	validate := func(s map[string]string) error {
-		return cmp.Or(config.ValidateDynamic(s, perBroker), d.checkTogether(id, s))
+		return cmp.Or(config.ValidateDynamic(s, perBroker), d.checkCombined(id, s))
 	}
 	if refused := checkSettings(settings, validate); refused != nil {
 		refused.Code = kerr.InvalidRequest
 		return refused
 	}
-	if refused := d.checkLevelOf(settings); refused != nil {
+	if refused := d.checkFormatLevel(settings); refused != nil {
 		return refused
 	}
 	if !maps.Equal(settings, current) {
@@ -201,8 +201,9 @@ func (d *draft) alterBroker(a alteration) *refusal.Error {
 	return nil
 }
 
-// checkTogether looks at what would hold on each broker that new settings for id concern.
-func (d *draft) checkTogether(id int32, settings map[string]string) error {
+// checkCombined checks new settings for id in combination with the other settings that apply to each
+// affected broker: static ones, the cluster's defaults and the broker's own.
+func (d *draft) checkCombined(id int32, settings map[string]string) error {
 	if id != metadata.AllBrokers {
 		return d.Config.CheckDynamic(d.Image.ClusterSettings(), settings)
 	}
@@ -215,7 +216,8 @@ func (d *draft) checkTogether(id int32, settings map[string]string) error {
 	return err
 }
 
-// Settings outlive their group and need none, so these are all that bounds them.
+// A group's settings outlive the group, and can be set for a group that does not exist. So only these
+// limits bound them.
 const maxConfiguredGroups, maxConfiguredGroupName = 50_000, 1000
 
 func (d *draft) alterGroup(a alteration) *refusal.Error {
@@ -242,8 +244,8 @@ func (d *draft) alterGroup(a alteration) *refusal.Error {
 	return nil
 }
 
-// applyTo returns the settings that result. A list that is not set starts from the value
-// that the resource inherits.
+// applyTo returns the settings after the alteration. Appending to or subtracting from a list that is not
+// set starts from the value that the resource inherits.
 func (a alteration) applyTo(
 	current map[string]string, inherited func() []config.Entry,
 ) (map[string]string, *refusal.Error) {
@@ -296,7 +298,8 @@ func editList(list string, edit settingEdit) string {
 	var kept []string
 	for _, item := range items {
 		if !skip[item] {
-			kept, skip[item] = append(kept, item), true
+			kept = append(kept, item)
+			skip[item] = true
 		}
 	}
 	return strings.Join(kept, ",")
@@ -315,11 +318,13 @@ func splitList(list string) (items []string) {
 // maxSettingLength is the longest string that the older DescribeConfigs versions can carry.
 const maxSettingLength = math.MaxInt16
 
-// maxSettingsSize bounds what one resource can store, since brokers accept any name.
+// maxSettingsSize bounds the settings of one resource. The names alone are no bound, because a broker
+// resource accepts any name.
 const maxSettingsSize = 1 << 20
 
-// checkLevelOf refuses a setting that would have no effect yet, and that the first release does not know.
-func (d *draft) checkLevelOf(settings map[string]string) *refusal.Error {
+// checkFormatLevel refuses ottla.durability below format level 2. It would have no effect there, and the
+// first release does not know it.
+func (d *draft) checkFormatLevel(settings map[string]string) *refusal.Error {
 	if _, set := settings[config.DurabilityName]; !set {
 		return nil
 	}

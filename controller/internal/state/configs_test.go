@@ -11,7 +11,7 @@ import (
 	"github.com/ottla-dev/ottla/protocol"
 )
 
-// Each topic has a partition with a wrong min ISR, which any look at it would correct.
+// Each topic has a partition with a wrong min ISR, which would be corrected if the topic were revised.
 func TestAlteringATopicLooksAtNoOtherTopic(t *testing.T) {
 	c := newCluster(t, nil)
 	c.join(c.process(0))
@@ -37,7 +37,7 @@ func TestAlteringATopicLooksAtNoOtherTopic(t *testing.T) {
 
 func TestDurabilityIsRefusedUntilItCanTakeEffect(t *testing.T) {
 	for _, level := range []format.Level{format.Level1, format.Level2} {
-		k := newKeeperAt(t, level, nil)
+		k := newDeletionClusterAt(t, level, nil)
 		k.create("orders", 1, 3)
 		for kind, name := range map[kmsg.ConfigResourceType]string{
 			kmsg.ConfigResourceTypeTopic: "orders", kmsg.ConfigResourceTypeBroker: "",

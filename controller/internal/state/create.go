@@ -41,7 +41,7 @@ func (d *draft) createTopics(req *kmsg.CreateTopicsRequest) (Decision, kmsg.Resp
 		}
 	}
 	if total > maxPartitionsPerRequest {
-		return Decision{}, fail(req,
+		return Decision{}, errorResponse(req,
 			refusal.New(kerr.PolicyViolation, "Excessively large number of partitions per request."))
 	}
 	resp := req.ResponseKind().(*kmsg.CreateTopicsResponse)
@@ -89,13 +89,13 @@ func (d *draft) createTopic(t kmsg.CreateTopicsRequestTopic) *refusal.Error {
 	record := &metadata.CreateTopic{Name: t.Topic, ID: d.newTopicID(t.Topic), Settings: settings}
 	var lists [][]int32
 	if len(t.ReplicaAssignment) > 0 {
-		lists, refused = d.assigned(t)
+		lists, refused = d.manualAssignment(t)
 	} else {
-		lists, refused = d.placed(t)
+		lists, refused = d.automaticAssignment(t)
 		record.Grows = config.IsInternalTopic(t.Topic) && d.chosenFactor(t) == useDefault
 	}
 	if refused == nil {
-		refused = d.checkRoom(len(lists))
+		refused = d.checkPartitionLimit(len(lists))
 	}
 	if refused == nil {
 		d.add(record)
@@ -118,7 +118,7 @@ func (d *draft) checkNewName(name string) *refusal.Error {
 		return refusal.New(kerr.InvalidTopicException,
 			"Topic '%s' collides with existing topic: %s", name, other)
 	}
-	return d.checkCase(name)
+	return d.checkCaseCollision(name)
 }
 
 func (d *draft) initialSettings(t kmsg.CreateTopicsRequestTopic) (map[string]string, *refusal.Error) {
@@ -138,7 +138,7 @@ func (d *draft) initialSettings(t kmsg.CreateTopicsRequestTopic) (map[string]str
 		return nil, refusal.New(kerr.InvalidConfig,
 			"Null value not supported for topic configs: %s", strings.Join(null, ","))
 	}
-	return settings, cmp.Or(checkSettings(settings, config.ValidateTopic), d.checkLevelOf(settings))
+	return settings, cmp.Or(checkSettings(settings, config.ValidateTopic), d.checkFormatLevel(settings))
 }
 
 // newTopicID returns a version 4 UUID that depends only on the seed and the name. As in Kafka,
@@ -163,7 +163,8 @@ func (d *draft) partitionCount(t kmsg.CreateTopicsRequestTopic) int {
 	return int(d.settings().NumPartitions)
 }
 
-// chosenFactor is the replication factor of the request or the settings, or useDefault.
+// chosenFactor returns the replication factor from the request, or else from the settings, or else
+// useDefault.
 func (d *draft) chosenFactor(t kmsg.CreateTopicsRequestTopic) int {
 	configured := int(d.settings().DefaultReplicationFactor)
 	if shape, ok := d.Config.InternalTopicShape(t.Topic); ok {
@@ -175,8 +176,8 @@ func (d *draft) chosenFactor(t kmsg.CreateTopicsRequestTopic) int {
 	return int(t.ReplicationFactor)
 }
 
-// placed returns the replica lists for a topic whose creator left them to us.
-func (d *draft) placed(t kmsg.CreateTopicsRequestTopic) ([][]int32, *refusal.Error) {
+// automaticAssignment chooses the replica lists for a topic whose creator did not name them.
+func (d *draft) automaticAssignment(t kmsg.CreateTopicsRequestTopic) ([][]int32, *refusal.Error) {
 	count, factor := d.partitionCount(t), d.chosenFactor(t)
 	switch {
 	case factor <= 0 && factor != useDefault:
@@ -192,11 +193,11 @@ func (d *draft) placed(t kmsg.CreateTopicsRequestTopic) ([][]int32, *refusal.Err
 			return nil, refused
 		}
 	}
-	return d.place(nil, count, factor)
+	return d.placePartitions(nil, count, factor)
 }
 
-// assigned returns the replica lists that a topic's creator chose, by partition.
-func (d *draft) assigned(t kmsg.CreateTopicsRequestTopic) ([][]int32, *refusal.Error) {
+// manualAssignment checks and returns the replica lists that a topic's creator named, by partition.
+func (d *draft) manualAssignment(t kmsg.CreateTopicsRequestTopic) ([][]int32, *refusal.Error) {
 	const notDefault = "A manual partition assignment was specified, but %s was not set to -1."
 	if t.ReplicationFactor != useDefault {
 		return nil, refusal.New(kerr.InvalidRequest, notDefault, "replication factor")
@@ -227,7 +228,7 @@ func (d *draft) assigned(t kmsg.CreateTopicsRequestTopic) ([][]int32, *refusal.E
 	return lists, nil
 }
 
-func (d *draft) checkRoom(more int) *refusal.Error {
+func (d *draft) checkPartitionLimit(more int) *refusal.Error {
 	if have, limit := d.Image.PartitionCount(), d.settings().MaxPartitions; have+more > limit {
 		return refusal.New(kerr.PolicyViolation, "The cluster has %d partitions, and %d more would exceed "+
 			"its limit of %d. Delete topics, or raise ottla.max.partitions.", have, more, limit)
@@ -246,7 +247,7 @@ func (d *draft) createPartitions(req *kmsg.CreatePartitionsRequest) (Decision, k
 		}
 	}
 	if total > maxPartitionsPerRequest {
-		return Decision{}, fail(req, refusal.New(kerr.PolicyViolation,
+		return Decision{}, errorResponse(req, refusal.New(kerr.PolicyViolation,
 			"Excessively large number of additional partitions per request."))
 	}
 	resp := req.ResponseKind().(*kmsg.CreatePartitionsResponse)
@@ -291,9 +292,9 @@ func (d *draft) extendTopic(req kmsg.CreatePartitionsRequestTopic) *refusal.Erro
 		}
 		lists = append(lists, a.Replicas)
 	}
-	refused := d.checkRoom(more)
+	refused := d.checkPartitionLimit(more)
 	if refused == nil && lists == nil {
-		lists, refused = d.place(t, more, factor)
+		lists, refused = d.placePartitions(t, more, factor)
 	}
 	if refused == nil {
 		d.addPartitions(t, lists, req.Assignment != nil)

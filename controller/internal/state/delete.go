@@ -13,7 +13,7 @@ import (
 // A topicRef is how a DeleteTopics request names a topic.
 type topicRef struct {
 	name  string
-	named bool // the name may be empty and still be given
+	named bool // distinguishes an empty name from none
 	id    protocol.TopicID
 }
 
@@ -47,9 +47,9 @@ func (ref topicRef) answer(refused *refusal.Error) kmsg.DeleteTopicsResponseTopi
 func (d *draft) deleteTopics(req *kmsg.DeleteTopicsRequest) kmsg.Response {
 	if !d.Config.DeleteTopicEnable {
 		if req.Version < 3 { // these clients do not know TOPIC_DELETION_DISABLED
-			return fail(req, refusal.Of(kerr.InvalidRequest))
+			return errorResponse(req, refusal.Of(kerr.InvalidRequest))
 		}
-		return fail(req, refusal.New(kerr.TopicDeletionDisabled,
+		return errorResponse(req, refusal.New(kerr.TopicDeletionDisabled,
 			"Topic deletion is disabled: delete.topic.enable is false."))
 	}
 	refs := topicRefs(req)
@@ -63,7 +63,7 @@ func (d *draft) deleteTopics(req *kmsg.DeleteTopicsRequest) kmsg.Response {
 		t, refused := d.findToDelete(ref, given)
 		if t != nil {
 			if !ref.named && given[topicRef{name: t.Name, named: true}] == 1 {
-				continue // refused under its name
+				continue // the request names this topic twice, and the entry with the name gets the error
 			}
 			ref = topicRef{name: t.Name, named: true, id: t.ID}
 		}

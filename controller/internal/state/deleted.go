@@ -13,12 +13,13 @@ import (
 	"github.com/ottla-dev/ottla/protocol"
 )
 
-// replacedDelay is the least time for which a topic is kept that an undeletion has replaced. Nobody
-// asked for its records to go, whatever its settings say.
+// replacedDelay is the least time for which a topic is kept after an undeletion has replaced it. Nobody
+// asked to delete its records, so it is kept even if its settings make deletions final.
 const replacedDelay = 24 * time.Hour
 
-// delete takes topics from their clients, on behalf of a principal. They are kept for as long as their
-// settings say and at least minDelay, where the format level can hold that.
+// delete deletes topics on behalf of the principal by. From format level 2 on, each topic is hidden from
+// clients but kept, for as long as its settings say and for at least minDelay. Otherwise it is gone at
+// once.
 func (d *draft) delete(by string, minDelay time.Duration, topics ...*metadata.Topic) {
 	var records []metadata.Record
 	var kept []protocol.TopicID
@@ -27,82 +28,89 @@ func (d *draft) delete(by string, minDelay time.Duration, topics ...*metadata.To
 		if delay == 0 || d.Image.Level() < format.Level2 {
 			records = append(records, &metadata.DeleteTopic{ID: t.ID})
 		} else {
-			records, kept = append(records, d.keep(t, by, delay)), append(kept, t.ID)
+			records = append(records, d.keepRecord(t, by, delay))
+			kept = append(kept, t.ID)
 		}
 	}
 	d.add(records...)
-	d.beginEpochs("the topic was deleted", kept...)
+	d.bumpLeaderEpochs("the topic was deleted", kept...)
 }
 
-func (d *draft) keep(t *metadata.Topic, by string, delay time.Duration) *metadata.KeepTopic {
+func (d *draft) keepRecord(t *metadata.Topic, by string, delay time.Duration) *metadata.KeepTopic {
 	record := &metadata.KeepTopic{ID: t.ID, At: d.Now.UnixMilli(), Until: d.Now.Add(delay).UnixMilli(), By: by}
-	// The topics of one name stay in the order of their deletion, whatever the clocks do.
+	// Deleted topics with the same name sort by At. Keep them in the order of their deletion even if the
+	// clock has gone back.
 	for _, earlier := range d.Image.DeletedTopicsNamed(t.Name) {
 		record.At = max(record.At, earlier.Deletion.At+1)
 	}
 	return record
 }
 
-// beginEpochs follows a change of topics' names. Each broker opens their logs again under the new
-// name, so a leader knows nothing of its followers, as after an election.
-func (d *draft) beginEpochs(reason string, ids ...protocol.TopicID) {
+// bumpLeaderEpochs starts a new leader epoch in every partition of topics that have just been renamed.
+// Each broker reopens their logs under the new name, so a leader then knows nothing of its followers, as
+// after an election.
+func (d *draft) bumpLeaderEpochs(reason string, ids ...protocol.TopicID) {
 	topics := make([]*metadata.Topic, len(ids))
 	for i, id := range ids {
 		topics[i] = d.Image.StoredTopic(id)
 	}
-	d.sweepTopics(slices.Values(topics), reason, func(r *revision) { r.newLeaderEpoch = true })
+	d.reviseTopics(slices.Values(topics), reason, func(r *revision) { r.bumpLeaderEpoch = true })
 }
 
-// An Undeletion asks for a deleted topic back. Rights go by names, so it has both name and id.
+// An Undeletion asks for a deleted topic back. It has the name as well as the id, because ACLs apply to
+// names.
 type Undeletion struct {
 	Name string
 	ID   protocol.TopicID
 	// Replace deletes the topic that has the name now, if there is one.
 	Replace bool
-	// Principal is who asks. With OnlyOwn it gets only a topic that it deleted itself: its rights to the
-	// name may be younger than the records.
+	// Principal is who asks. If OnlyOwn is set, the principal can undelete only a topic that it deleted
+	// itself. It may have been given its rights to the name after someone else wrote the records.
 	Principal string
 	OnlyOwn   bool
 }
 
-// PrepareUndelete is the first of two steps. It frees the name, and has the coordinators serve the
-// topic's offsets. replaced is the topic that it deletes for that, or nil. Repeating either step
-// changes nothing.
+// PrepareUndelete is the first of an undeletion's two steps, and [View.Undelete] is the second. It frees
+// the name, and has the group coordinators serve the topic's committed offsets again. replaced is the
+// topic that it deleted to free the name, or nil. Repeating either step changes nothing.
 func (v View) PrepareUndelete(u Undeletion) (_ Decision, replaced *metadata.Topic, _ error) {
 	d := v.draft()
-	t, replaced, err := d.makeWayFor(u)
+	t, replaced, err := d.freeNameFor(u)
 	if err != nil || !t.Deleted() {
 		return Decision{}, nil, err
 	}
-	for _, namesake := range d.Image.DeletedTopicsNamed(u.Name) {
-		if kept, returning := namesake.Kept(), namesake.ID == t.ID; kept.Returning != returning {
-			kept.Returning = returning
-			d.add(kept)
+	for _, sameName := range d.Image.DeletedTopicsNamed(u.Name) {
+		record := sameName.KeepRecord()
+		if returning := sameName.ID == t.ID; record.Returning != returning {
+			record.Returning = returning
+			d.add(record)
 		}
 	}
 	return d.Decision, replaced, nil
 }
 
-// Undelete gives a deleted topic back to its clients. Its leaders and ISRs were kept up meanwhile.
+// Undelete makes a deleted topic visible to clients again. It needs no election, because a deleted topic
+// keeps its leaders and ISRs.
 func (v View) Undelete(u Undeletion) (_ Decision, replaced *metadata.Topic, _ error) {
 	d := v.draft()
-	t, replaced, err := d.makeWayFor(u)
+	t, replaced, err := d.freeNameFor(u)
 	if err != nil || !t.Deleted() {
 		return Decision{}, nil, err
 	}
 	d.add(&metadata.UndeleteTopic{ID: t.ID})
-	d.beginEpochs("the topic was undeleted", t.ID)
+	d.bumpLeaderEpochs("the topic was undeleted", t.ID)
 	return d.Decision, replaced, nil
 }
 
-// makeWayFor finds the topic, which may be back already, and sees to it that its name is free.
-func (d *draft) makeWayFor(u Undeletion) (t, replaced *metadata.Topic, _ error) {
+// freeNameFor finds the topic to undelete, and deletes the topic that has taken its name if u allows
+// that. If an earlier try has already undeleted the topic, it just returns it.
+func (d *draft) freeNameFor(u Undeletion) (t, replaced *metadata.Topic, _ error) {
 	if err := d.Image.Level().Require(format.Level2, "undeleting a topic"); err != nil {
 		return nil, nil, err
 	}
-	holder := d.Image.Topic(u.Name)
-	if holder != nil && holder.ID == u.ID {
-		return holder, nil, nil
+	current := d.Image.Topic(u.Name)
+	if current != nil && current.ID == u.ID {
+		return current, nil, nil
 	}
 	t = d.Image.StoredTopic(u.ID)
 	switch {
@@ -112,26 +120,26 @@ func (d *draft) makeWayFor(u Undeletion) (t, replaced *metadata.Topic, _ error) 
 	case u.OnlyOwn && (t.Deletion.By == "" || t.Deletion.By != u.Principal):
 		return nil, nil, refusal.New(kerr.TopicAuthorizationFailed, "another user deleted it; "+
 			"ask that user to undelete it, or one who has Alter on the cluster")
-	case holder != nil && !u.Replace:
+	case current != nil && !u.Replace:
 		return nil, nil, refusal.New(kerr.TopicAlreadyExists, "another topic has taken the name since; "+
 			"--replace deletes that one, and keeps it in its turn")
-	case holder != nil && !d.Config.DeleteTopicEnable:
+	case current != nil && !d.Config.DeleteTopicEnable:
 		return nil, nil, refusal.New(kerr.TopicDeletionDisabled,
 			"another topic has taken the name since, and delete.topic.enable is false")
-	case holder != nil:
-		d.delete(u.Principal, replacedDelay, holder)
+	case current != nil:
+		d.delete(u.Principal, replacedDelay, current)
 	}
 	if refused := d.checkNewName(u.Name); refused != nil {
 		return nil, nil, refused
 	}
-	if refused := d.checkRoom(int(t.PartitionCount())); refused != nil {
+	if refused := d.checkPartitionLimit(int(t.PartitionCount())); refused != nil {
 		return nil, nil, refused
 	}
-	return t, holder, nil
+	return t, current, nil
 }
 
-// Purge ends those of the topics that are deleted, for good. It passes over any that is gone, so it
-// may be repeated, and any that has been undeleted since somebody chose it.
+// Purge removes deleted topics for good. It skips a topic that is already gone, so it may be repeated. It
+// also skips one that has been undeleted since the caller chose it.
 func (v View) Purge(ids ...protocol.TopicID) Decision {
 	d := v.draft()
 	for _, id := range ids {
@@ -145,7 +153,7 @@ func (v View) Purge(ids ...protocol.TopicID) Decision {
 // maxExpiredPerDecision keeps one Raft entry small.
 const maxExpiredPerDecision = 1000
 
-// PurgeExpired ends the deleted topics whose time is up. It may leave some for the next call.
+// PurgeExpired purges the deleted topics whose time is up. It may leave some for the next call.
 func (v View) PurgeExpired() Decision {
 	var expired []protocol.TopicID
 	for t := range v.Image.DeletedTopics() {
@@ -156,8 +164,9 @@ func (v View) PurgeExpired() Decision {
 	return v.Purge(expired...)
 }
 
-// purgeBeyondLimit follows the creation of partitions. Deleted topics never keep a client from
-// creating one, and never take the cluster past its limit either: the oldest make room.
+// purgeBeyondLimit purges the oldest deleted topics until the cluster is within ottla.max.partitions
+// again. It is called after partitions are created, so that deleted topics never keep a client from
+// creating one.
 func (d *draft) purgeBeyondLimit() {
 	excess := func() bool {
 		return d.Image.PartitionCount()+d.Image.DeletedPartitionCount() > d.settings().MaxPartitions
@@ -172,8 +181,8 @@ func (d *draft) purgeBeyondLimit() {
 	}
 }
 
-// ConfirmRemovals ends the removals that a broker has carried out.
-func (v View) ConfirmRemovals(m Member, removals []metadata.Removal) (Decision, error) {
+// ConfirmRemovals clears the removals that a broker has carried out.
+func (v View) ConfirmRemovals(m BrokerProcess, removals []metadata.Removal) (Decision, error) {
 	if err := v.CheckBroker(m); err != nil {
 		return Decision{}, err
 	}
@@ -186,23 +195,26 @@ func (v View) ConfirmRemovals(m Member, removals []metadata.Removal) (Decision, 
 	return Decision{Records: records}, nil
 }
 
-// doubtDeletions is for a quorum that may have forgotten its last decisions. Those may have moved a
-// replica back, or undeleted a topic, so nothing is deleted on the strength of older ones.
-func (d *draft) doubtDeletions() {
+// cancelPendingDeletions clears every removal, and keeps every deleted topic with no time limit. It is
+// for a quorum that may have lost its last entries. Those may have moved a replica back or undeleted a
+// topic, so it is not safe to delete anything because of older entries.
+func (d *draft) cancelPendingDeletions() {
 	var records []metadata.Record
 	for r := range d.Image.Removals() {
 		records = append(records, &metadata.SetRemoval{Removal: r})
 	}
 	for t := range d.Image.DeletedTopics() {
-		kept := t.Kept()
-		kept.Until, kept.Returning = metadata.Forever, false
-		records = append(records, kept)
+		record := t.KeepRecord()
+		record.Until = metadata.Forever
+		record.Returning = false
+		records = append(records, record)
 	}
 	d.add(records...)
 }
 
-// checkCase refuses a name that the file system could not tell from another topic's.
-func (d *draft) checkCase(name string) *refusal.Error {
+// checkCaseCollision refuses a name that differs from another topic's only in case, if the file system
+// ignores case.
+func (d *draft) checkCaseCollision(name string) *refusal.Error {
 	if !d.IgnoresCase {
 		return nil
 	}

@@ -18,7 +18,7 @@ import (
 // late, live brokers are fenced, and at any time one broker may have lost data.
 func TestNoCommittedRecordIsLost(t *testing.T) {
 	const seeds, steps = 80, 1500
-	var committed, recoveries, moves int
+	var committed, comparisons, moves int
 	for seed := range uint64(seeds) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			w := newWorld(t, seed)
@@ -27,13 +27,13 @@ func TestNoCommittedRecordIsLost(t *testing.T) {
 				w.check()
 			}
 			committed += len(w.committed)
-			recoveries += w.recoveries
+			comparisons += w.comparisons
 			moves += w.moves
 			w.heal()
 		})
 	}
-	if committed < 5*seeds || recoveries < seeds || moves < seeds {
-		t.Errorf("too little happened: %d commits, %d recoveries, %d moves", committed, recoveries, moves)
+	if committed < 5*seeds || comparisons < seeds || moves < seeds {
+		t.Errorf("too little happened: %d commits, %d comparisons, %d moves", committed, comparisons, moves)
 	}
 }
 
@@ -47,7 +47,7 @@ type world struct {
 	committed []entry
 	lossy     *modelBroker // has lost data, and has not been in sync since
 
-	written, recoveries, moves int
+	written, comparisons, moves int
 }
 
 type entry struct {
@@ -56,19 +56,19 @@ type entry struct {
 }
 
 type modelBroker struct {
-	Member
-	up          bool
-	cleanEpoch  int64
-	log         []entry
-	view        *metadata.Partition // nil while down
-	epochStart  int                 // the rest is for a leader
-	watermark   int
-	followers   map[int32]position
-	proposedISR []int32 // all that were proposed in the partition epoch of view
+	BrokerProcess
+	up             bool
+	cleanEpoch     int64
+	log            []entry
+	partitionState *metadata.Partition // nil while down
+	epochStart     int                 // this field and the ones below are used only by a leader
+	watermark      int
+	followers      map[int32]followerState
+	proposedISR    []int32 // all that were proposed in the partition epoch of partitionState
 }
 
-type position struct {
-	Member
+type followerState struct {
+	BrokerProcess
 	end int
 }
 
@@ -76,7 +76,7 @@ func newWorld(t *testing.T, seed uint64) *world {
 	w := &world{cluster: newCluster(t, nil), random: rand.New(rand.NewPCG(seed, 0))}
 	for id := range int32(5) {
 		w.join(w.process(id))
-		w.brokers = append(w.brokers, &modelBroker{Member: w.member(id), up: true})
+		w.brokers = append(w.brokers, &modelBroker{BrokerProcess: w.member(id), up: true})
 	}
 	d, _ := w.admin(&kmsg.CreateTopicsRequest{Topics: []kmsg.CreateTopicsRequestTopic{
 		{Topic: "t", NumPartitions: 1, ReplicationFactor: 3},
@@ -88,7 +88,7 @@ func newWorld(t *testing.T, seed uint64) *world {
 
 func (w *world) partition() *metadata.Partition { return w.Image.Topic("t").Partition(0) }
 
-// try commits a decision that the controller may well refuse.
+// try commits a decision, and ignores a refusal.
 func (w *world) try(d Decision, _ error) { w.commit(d) }
 
 func (w *world) step() {
@@ -106,16 +106,18 @@ func (w *world) step() {
 		w.delayed = slices.Delete(w.delayed, i, i+1)
 	case !b.up:
 	case n < 28:
-		w.try(w.Unfence(b.Member))
+		w.try(w.Unfence(b.BrokerProcess))
 	case n < 45:
 		w.refresh(b)
 	case n < 55:
 		w.answer(b)
 	case b.leads() && n < 75:
 		w.written++
-		b.log = append(b.log, entry{b.view.LeaderEpoch, w.written})
+		b.log = append(b.log, entry{b.partitionState.LeaderEpoch, w.written})
+	case b.leads() && n < 78:
+		w.propose(b, mayShrink)
 	case b.leads():
-		w.propose(b, n < 78)
+		w.propose(b, growOnly)
 	default:
 		w.fetch(b)
 	}
@@ -128,13 +130,13 @@ func (w *world) disturb(b *modelBroker) {
 	case 1:
 		w.commit(w.Suspect("suspected", b.ID))
 	case 2:
-		w.try(w.Resign(b.Member, []PartitionID{{TopicID: w.topicID}}, false))
+		w.try(w.Withdraw(b.BrokerProcess, []PartitionID{{TopicID: w.topicID}}))
 	case 3:
 		w.commit(w.RestorePreferred(func(int32) bool { return true }))
 	case 4:
 		if b.up {
-			w.try(w.Leave(b.Member, nil))
-			b.up, b.view, b.cleanEpoch = false, nil, b.BrokerEpoch
+			w.try(w.Leave(b.BrokerProcess, nil))
+			b.up, b.partitionState, b.cleanEpoch = false, nil, b.BrokerEpoch
 		}
 	case 5, 6:
 		w.crash(b)
@@ -146,7 +148,7 @@ func (w *world) disturb(b *modelBroker) {
 }
 
 func (w *world) crash(b *modelBroker) {
-	b.up, b.view, b.cleanEpoch = false, nil, -1
+	b.up, b.partitionState, b.cleanEpoch = false, nil, -1
 	if w.lossy == nil || w.lossy == b {
 		w.lossy, b.log = b, b.log[:w.random.IntN(len(b.log)+1)]
 	}
@@ -154,7 +156,7 @@ func (w *world) crash(b *modelBroker) {
 
 func (w *world) start(b *modelBroker) {
 	w.must(w.RegisterBroker(w.process(b.ID), LastStop{PreviousEpoch: b.cleanEpoch}))
-	b.Member, b.up = w.member(b.ID), true
+	b.BrokerProcess, b.up = w.member(b.ID), true
 }
 
 // reassign starts, replaces or cancels a move to three of the brokers.
@@ -172,18 +174,18 @@ func (w *world) reassign() {
 	w.moves += len(d.Changes)
 }
 
-func (b *modelBroker) leads() bool { return b.view != nil && b.view.Leader == b.ID }
+func (b *modelBroker) leads() bool { return b.partitionState != nil && b.partitionState.Leader == b.ID }
 
 // refresh gives a broker the newest metadata.
 func (w *world) refresh(b *modelBroker) {
 	p := w.partition()
-	if b.view == nil || b.view.LeaderEpoch != p.LeaderEpoch {
-		b.epochStart, b.watermark, b.followers = len(b.log), 0, map[int32]position{}
+	if b.partitionState == nil || b.partitionState.LeaderEpoch != p.LeaderEpoch {
+		b.epochStart, b.watermark, b.followers = len(b.log), 0, map[int32]followerState{}
 	}
-	if b.view == nil || b.view.Epoch != p.Epoch {
+	if b.partitionState == nil || b.partitionState.Epoch != p.Epoch {
 		b.proposedISR = nil
 	}
-	b.view = p
+	b.partitionState = p
 	if !slices.Contains(p.Replicas, b.ID) {
 		b.log = nil
 	}
@@ -191,26 +193,26 @@ func (w *world) refresh(b *modelBroker) {
 
 // fetch truncates a follower to what it shares with its leader, and copies some more.
 func (w *world) fetch(b *modelBroker) {
-	if b.view == nil || b.view.Leader == metadata.NoLeader || !slices.Contains(b.view.Replicas, b.ID) {
+	if b.partitionState == nil || b.partitionState.Leader == metadata.NoLeader || !slices.Contains(b.partitionState.Replicas, b.ID) {
 		return
 	}
-	leader := w.brokers[b.view.Leader]
-	if !leader.leads() || leader.view.LeaderEpoch != b.view.LeaderEpoch {
+	leader := w.brokers[b.partitionState.Leader]
+	if !leader.leads() || leader.partitionState.LeaderEpoch != b.partitionState.LeaderEpoch {
 		return
 	}
 	end := min(len(leader.log), shared(b.log, leader.log)+w.random.IntN(20))
 	b.log = slices.Clone(leader.log[:end])
-	leader.followers[b.ID] = position{b.Member, end}
+	leader.followers[b.ID] = followerState{b.BrokerProcess, end}
 	w.advance(leader)
 }
 
 // advance moves the high watermark over the ISR and all that may have joined it.
 func (w *world) advance(leader *modelBroker) {
 	end := len(leader.log)
-	for _, id := range without(slices.Concat(leader.view.ISR, leader.proposedISR), leader.ID) {
+	for _, id := range without(slices.Concat(leader.partitionState.ISR, leader.proposedISR), leader.ID) {
 		end = min(end, leader.followers[id].end)
 	}
-	if len(leader.view.ISR) < leader.view.MinISR || end <= leader.watermark {
+	if len(leader.partitionState.ISR) < leader.partitionState.MinISR || end <= leader.watermark {
 		return
 	}
 	leader.watermark = end
@@ -222,37 +224,47 @@ func (w *world) advance(leader *modelBroker) {
 	}
 }
 
-// propose asks for every follower that has caught up or, to shrink, for some of the ISR.
-func (w *world) propose(leader *modelBroker, shrink bool) {
+// A proposalKind says whether a proposal may also drop members of the ISR.
+type proposalKind int
+
+const (
+	growOnly proposalKind = iota
+	mayShrink
+)
+
+// propose asks the controller to add every follower that has caught up. With mayShrink it also drops
+// random members of the ISR.
+func (w *world) propose(leader *modelBroker, kind proposalKind) {
+	shrink := kind == mayShrink
 	change := ISRChange{
-		TopicID: w.topicID, LeaderEpoch: leader.view.LeaderEpoch, PartitionEpoch: leader.view.Epoch,
+		TopicID: w.topicID, LeaderEpoch: leader.partitionState.LeaderEpoch, PartitionEpoch: leader.partitionState.Epoch,
 	}
-	for _, id := range leader.view.Replicas {
+	for _, id := range leader.partitionState.Replicas {
 		at, fetched := leader.followers[id]
-		switch inISR := slices.Contains(leader.view.ISR, id); {
+		switch inISR := slices.Contains(leader.partitionState.ISR, id); {
 		case inISR && (id == leader.ID || !shrink || w.random.IntN(2) == 0):
-			change.ISR = append(change.ISR, Member{ID: id, BrokerEpoch: -1})
+			change.ISR = append(change.ISR, BrokerProcess{ID: id, BrokerEpoch: -1})
 		case !inISR && fetched && at.end >= max(leader.watermark, leader.epochStart):
-			change.ISR = append(change.ISR, at.Member)
+			change.ISR = append(change.ISR, at.BrokerProcess)
 			leader.proposedISR = with(leader.proposedISR, id)
 		}
 	}
 	asked := slices.Concat(w.RepeatHandovers().Handovers, w.RestorePreferred(func(int32) bool { return shrink }).Handovers)
-	if len(asked) > 0 && slices.Contains(leader.view.ISR, asked[0].Candidates[0]) {
+	if len(asked) > 0 && slices.Contains(leader.partitionState.ISR, asked[0].Candidates[0]) {
 		change.Successor = &asked[0].Candidates[0]
 	}
-	sender := leader.Member
+	sender := leader.BrokerProcess
 	w.delayed = append(w.delayed, func() {
-		d, _, err := w.ChangeISR(sender, []ISRChange{change})
+		d, _, err := w.AlterPartition(sender, []ISRChange{change})
 		w.try(d, err)
 	})
 }
 
-// answer reports a broker's log end, if a recovery asks for it. Old answers stay around.
+// answer reports a broker's log end, if a LogComparison asks for it. Old answers are passed in again.
 func (w *world) answer(b *modelBroker) {
-	for _, r := range w.Recoveries() {
+	for _, c := range w.LogComparisons() {
 		w.refresh(b)
-		end := LogEnd{TopicID: r.TopicID, LeaderEpoch: r.LeaderEpoch, From: b.Member}
+		end := LogEnd{TopicID: c.TopicID, LeaderEpoch: c.LeaderEpoch, From: b.BrokerProcess}
 		end.LastEpoch, end.End = -1, int64(len(b.log))
 		for offset, e := range b.log {
 			if e.leaderEpoch > end.LastEpoch {
@@ -260,9 +272,9 @@ func (w *world) answer(b *modelBroker) {
 			}
 		}
 		w.logEnds = append(w.logEnds, end)
-		d := w.Recover(w.logEnds)
+		d := w.ElectFromLogEnds(w.logEnds)
 		w.commit(d)
-		w.recoveries += len(d.Changes)
+		w.comparisons += len(d.Changes)
 	}
 }
 
@@ -273,7 +285,7 @@ func shared(a, b []entry) (n int) {
 	return n
 }
 
-// check demands that the controller always knows of enough complete copies to lose one.
+// check demands that the controller always knows of at least min ISR complete copies.
 func (w *world) check() {
 	p := w.partition()
 	copies := slices.Concat(p.ISR, p.ELR, p.LastKnownELR)
@@ -301,11 +313,11 @@ func (w *world) heal() {
 			if !b.up {
 				w.start(b)
 			}
-			w.try(w.Unfence(b.Member))
+			w.try(w.Unfence(b.BrokerProcess))
 			w.refresh(b)
 			w.answer(b)
 			if b.leads() {
-				w.propose(b, false)
+				w.propose(b, growOnly)
 			} else {
 				w.fetch(b)
 			}

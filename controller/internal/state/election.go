@@ -10,14 +10,15 @@ import (
 	"github.com/ottla-dev/ottla/internal/refusal"
 )
 
-// canLead reports whether a replica is able to serve, whatever its log holds.
+// canLead reports whether a replica's broker is active and the replica is not offline. It says nothing
+// about which records the replica has.
 func canLead(image *metadata.Image, p *metadata.Partition, id int32) bool {
 	return image.Broker(id).Active() && !slices.Contains(p.Offline, id)
 }
 
-// firstOf returns the most preferred replica, other than the leader, that can lead and is
-// in the first of the lists that has one.
-func (r *revision) firstOf(lists ...[]int32) (id int32, ok bool) {
+// firstElectable returns a replica, other than the current leader, that can lead. It tries each of the
+// lists in turn. Among the members of one list, it takes the one that comes first in Replicas.
+func (r *revision) firstElectable(lists ...[]int32) (id int32, ok bool) {
 	for _, list := range lists {
 		for _, id := range r.Replicas {
 			if id != r.Leader && slices.Contains(list, id) && canLead(r.image, &r.Partition, id) {
@@ -28,7 +29,8 @@ func (r *revision) firstOf(lists ...[]int32) (id int32, ok bool) {
 	return metadata.NoLeader, false
 }
 
-func (r *revision) lead(id int32) {
+// setLeader makes a replica the leader, and adds it to the ISR.
+func (r *revision) setLeader(id int32) {
 	if slices.Contains(r.ELR, id) {
 		r.note("elected an eligible leader replica")
 	}
@@ -36,75 +38,90 @@ func (r *revision) lead(id int32) {
 	r.Leader = id
 }
 
-// elect looks for a leader for a partition that has none. If only a comparison of logs
-// can find one, it leaves that to Recover.
+// elect looks for a leader for a partition that has none. It tries, in this order:
+//
+//  1. A member of the ISR, and then of the ELR. These have every committed record.
+//  2. The partition's only replica, because there is no other log to compare it with.
+//  3. Any replica, if unclean.leader.election.enable is set.
+//
+// Otherwise the partition stays without a leader. It waits for a member of the ELR to return or, if the
+// ELR is empty, for a [LogComparison].
 func (r *revision) elect() {
-	if id, ok := r.firstOf(r.ISR, r.ELR); ok {
-		r.lead(id)
-	} else if id, ok := r.firstOf(r.LastKnownELR); ok && len(r.Replicas) == 1 {
+	if id, ok := r.firstElectable(r.ISR, r.ELR); ok {
+		r.setLeader(id)
+	} else if id, ok := r.firstElectable(r.LastKnownELR); ok && len(r.Replicas) == 1 {
 		r.note("the only replica leads again")
-		r.lead(id)
+		r.setLeader(id)
 	} else if r.policy.unclean {
 		r.electUnclean()
 	}
 }
 
+// electUnclean elects any replica that can lead, and prefers the last known ELR.
 func (r *revision) electUnclean() {
-	if id, ok := r.firstOf(r.LastKnownELR, r.Replicas); ok {
-		r.leadUncleanly(id)
+	if id, ok := r.firstElectable(r.LastKnownELR, r.Replicas); ok {
+		r.setUncleanLeader(id)
 	}
 }
 
-// leadUncleanly makes whatever a replica holds the partition's history. Those that knew the old
-// history must not be elected on the strength of it afterwards.
-func (r *revision) leadUncleanly(id int32) {
+// setUncleanLeader elects a replica that may lack committed records. Its log becomes the partition's
+// history. The ELR and the last known ELR are cleared, because their members hold the old history and
+// must not be elected for that later.
+func (r *revision) setUncleanLeader(id int32) {
 	r.note("unclean election")
 	r.ELR, r.LastKnownELR = nil, nil
-	r.lead(id)
-	r.Recovering, r.unclean = true, true
+	r.setLeader(id)
+	r.Recovering = true
+	r.unclean = true
 }
 
-// handOver takes the leader out of the ISR without asking it, but only if another replica has every
-// committed record. It is for a leader that cannot serve: see [Handover] for one that can.
-func (r *revision) handOver(except ...int32) bool {
-	successor, ok := r.firstOf(without(r.ISR, except...), without(r.ELR, except...))
+// replaceLeader takes the leader out of the ISR and elects a member of the ISR or the ELR that is not in
+// except. If there is none, it changes nothing and reports false.
+//
+// It does not consult the leader, so acks=1 records may be lost. For a leader that still works, see
+// [Handover].
+func (r *revision) replaceLeader(except ...int32) bool {
+	successor, ok := r.firstElectable(without(r.ISR, except...), without(r.ELR, except...))
 	if ok {
 		r.leaveISR(r.Leader)
-		r.lead(successor)
+		r.setLeader(successor)
 	}
 	return ok
 }
 
 const preferredReason = "the preferred leader is back"
 
-// electPreferred has the partition handed over to its first replica, and reports whether that can lead.
+// electPreferred starts to move the leadership to the preferred replica. It reports false if that replica
+// is not in the ISR or cannot lead.
 func (r *revision) electPreferred() bool {
 	id := r.Replicas[0]
 	if !slices.Contains(r.ISR, id) || !canLead(r.image, &r.Partition, id) {
 		return false
 	}
-	if !r.askForHandover([]int32{id}) {
+	if r.leaderSupportsHandover() {
+		r.askForHandover([]int32{id})
+	} else {
 		r.Leader = id
 	}
 	return true
 }
 
-// maxPreferredElections bounds how many partitions pause at once for mere balance.
+// maxPreferredElections bounds how many partitions pause at once just to balance the leaders.
 const maxPreferredElections = 1000
 
-// RestorePreferred returns leaderships to preferred replicas that are in sync, if settled
-// says that their broker has been healthy for long enough. It may leave some for the
-// next call.
-func (v View) RestorePreferred(settled func(broker int32) bool) Decision {
+// RestorePreferred moves leaderships back to preferred replicas that are in sync, like Kafka's
+// auto.leader.rebalance.enable. healthy says whether a broker has been healthy for long enough. It may
+// leave some partitions for the next call.
+func (v View) RestorePreferred(healthy func(broker int32) bool) Decision {
 	d := v.draft()
 	var records []metadata.Record
 	for t := range v.Image.Topics() {
 		for i, p := range t.Partitions() {
 			if p.Leader != p.Replicas[0] && len(records)+len(d.Handovers) < maxPreferredElections &&
-				settled(p.Replicas[0]) {
+				healthy(p.Replicas[0]) {
 				r := d.revise(t, i)
 				r.electPreferred()
-				records = d.conclude(records, r, preferredReason)
+				records = d.appendRevision(records, r, preferredReason)
 			}
 		}
 	}
@@ -121,7 +138,7 @@ const (
 // electLeaders serves key 43, v0-2.
 func (d *draft) electLeaders(req *kmsg.ElectLeadersRequest) kmsg.Response {
 	if req.ElectionType != preferredElection && req.ElectionType != uncleanElection {
-		return fail(req, refusal.New(kerr.InvalidRequest, "Unknown election type %d", req.ElectionType))
+		return errorResponse(req, refusal.New(kerr.InvalidRequest, "Unknown election type %d", req.ElectionType))
 	}
 	topics := req.Topics
 	if topics == nil {
@@ -131,7 +148,7 @@ func (d *draft) electLeaders(req *kmsg.ElectLeadersRequest) kmsg.Response {
 		}
 	}
 	resp := req.ResponseKind().(*kmsg.ElectLeadersResponse)
-	answers := d.answers(d.LogEnds)
+	answers := d.currentAnswers(d.LogEnds)
 	for _, t := range topics {
 		topic := kmsg.ElectLeadersResponseTopic{Topic: t.Topic}
 		for _, index := range t.Partitions {
@@ -148,7 +165,7 @@ func (d *draft) electLeaders(req *kmsg.ElectLeadersRequest) kmsg.Response {
 	return resp
 }
 
-func (d *draft) electLeader(topic string, index int32, electionType int8, answers answers) *refusal.Error {
+func (d *draft) electLeader(topic string, index int32, electionType int8, answers logEndAnswers) *refusal.Error {
 	t := d.Image.Topic(topic)
 	switch p := t.Partition(index); {
 	case t == nil:
@@ -160,15 +177,18 @@ func (d *draft) electLeader(topic string, index int32, electionType int8, answer
 	}
 	r := d.revise(t, index)
 	if electionType == uncleanElection {
-		r.acceptLoss(answers.to(recoveryOf(d.Image, t, index)))
+		r.acceptLoss(answers.forComparison(logComparisonOf(d.Image, t, index)))
 		if r.Leader == metadata.NoLeader {
 			return refusal.New(kerr.EligibleLeadersNotAvailable,
 				"Eligible topic partition leaders are not available.")
 		}
-	} else if !r.electPreferred() {
-		return refusal.New(kerr.PreferredLeaderNotAvailable, "The preferred leader was not available.")
+	} else {
+		available := r.electPreferred()
+		if !available {
+			return refusal.New(kerr.PreferredLeaderNotAvailable, "The preferred leader was not available.")
+		}
 	}
-	d.save(r, "a client asked for an election")
+	d.addRevision(r, "a client asked for an election")
 	return nil
 }
 

@@ -12,34 +12,39 @@ import (
 	"github.com/ottla-dev/ottla/internal/refusal"
 )
 
-// A Handover asks a leader to give its partition to another replica.
+// A Handover asks a leader to give its partition to another replica. Kafka has no such step: its
+// controller just elects the new leader.
 //
-// Only the leader knows whether a follower has the records that were acknowledged with acks=1. So it
-// lets one of the candidates catch up, and names it in an [ISRChange]. A Handover is not stored: the
-// reason for it stays in the metadata, so it is asked for again until it has happened.
+// Only the leader knows whether a follower has the records that were acknowledged with acks=1. So the
+// leader lets one of the candidates catch up, and then names it as Successor in an [ISRChange].
 //
-// A working leader is replaced without one in two cases: its broker runs the first release, which
-// cannot be asked, or it has stopped taking writes and called [View.Leave].
+// A Handover is not stored. Its cause, such as a shutdown or a reassignment, stays in the metadata, and
+// the controller asks again until the handover has happened.
+//
+// A working leader is replaced without a Handover in two cases: its broker runs the first release, which
+// does not know them, or it has stopped taking writes and called [View.Leave].
 type Handover struct {
 	PartitionID
 	Leader, LeaderEpoch int32
 	Candidates          []int32 // members of the ISR, the most preferred first
 }
 
-// askForHandover asks the leader to hand over to one of the candidates that are in sync. It reports
-// false if there is no leader, or if its broker runs the first release, which cannot be asked.
-func (r *revision) askForHandover(candidates []int32) bool {
-	if b := r.image.Broker(r.Leader); b == nil || b.Levels.Max < format.Level2 {
-		return false
-	}
+// leaderSupportsHandover reports false if there is no leader, or if its broker runs the first release.
+func (r *revision) leaderSupportsHandover() bool {
+	b := r.image.Broker(r.Leader)
+	return b != nil && b.Levels.Max >= format.Level2
+}
+
+// askForHandover adds a [Handover] to the decision, for those of the candidates that are followers in the
+// ISR. The caller must have checked leaderSupportsHandover.
+func (r *revision) askForHandover(candidates []int32) {
 	r.candidates = slices.DeleteFunc(slices.Clone(candidates), func(id int32) bool {
 		return id == r.Leader || !slices.Contains(r.ISR, id)
 	})
-	return true
 }
 
-// passLeadership follows a leader's word that successor has caught up, and returns the reason for it.
-func (r *revision) passLeadership(successor int32) (reason string) {
+// completeHandover elects the successor that the leader has named. It returns the reason to log.
+func (r *revision) completeHandover(successor int32) (reason string) {
 	leader := r.Leader
 	r.Leader = successor
 	switch {
@@ -59,7 +64,7 @@ func (v View) RepeatHandovers() Decision {
 		for i, p := range t.Partitions() {
 			b := v.Image.Broker(p.Leader)
 			if b != nil && (b.ShuttingDown || slices.Contains(p.Removing, p.Leader)) {
-				records = d.conclude(records, d.revise(t, i), "a handover is due")
+				records = d.appendRevision(records, d.revise(t, i), "a handover is due")
 			}
 		}
 	}
@@ -67,8 +72,8 @@ func (v View) RepeatHandovers() Decision {
 	return d.Decision
 }
 
-// Pending returns those of the handovers that have yet to happen.
-func (v View) Pending(handovers []Handover) []Handover {
+// PendingHandovers returns those of the handovers whose partition is still in the same leader epoch.
+func (v View) PendingHandovers(handovers []Handover) []Handover {
 	return slices.DeleteFunc(slices.Clone(handovers), func(h Handover) bool {
 		p := v.Image.StoredTopic(h.TopicID).Partition(h.Partition)
 		return p == nil || p.LeaderEpoch != h.LeaderEpoch
@@ -87,7 +92,8 @@ func (v View) CanHandOver(broker int32) bool {
 	return false
 }
 
-// ConfirmPreferred corrects the answer to a preferred election, once its handovers have had their time.
+// ConfirmPreferred corrects the response to a preferred election, after the wait for its handovers. A
+// partition that its preferred replica does not lead by now gets PREFERRED_LEADER_NOT_AVAILABLE.
 func (v View) ConfirmPreferred(resp *kmsg.ElectLeadersResponse) {
 	late := refusal.New(kerr.PreferredLeaderNotAvailable,
 		"The preferred leader did not catch up with the leader in time. Try again.")
@@ -106,7 +112,7 @@ func shutdownReason(broker int32) string { return fmt.Sprintf("broker %d is shut
 
 // ShutDown begins a controlled shutdown. The broker leaves the ISRs of the partitions that it follows,
 // and is asked to hand over those that it leads.
-func (v View) ShutDown(m Member) (Decision, error) { return v.shutDown(m, nil) }
+func (v View) ShutDown(m BrokerProcess) (Decision, error) { return v.shutDown(m, nil) }
 
 // A Departure describes a partition that a stopping broker still leads after its last write.
 type Departure struct {
@@ -116,10 +122,10 @@ type Departure struct {
 	Lacking     []int32 `json:",omitempty"` // the followers that lack acknowledged records
 }
 
-// Leave ends the handovers of a broker that takes no more writes. Each partition that it still leads
-// goes to a replica that has all its records. If there is none, the partition waits for this broker
-// to return, and is served until the broker is fenced.
-func (v View) Leave(m Member, departures []Departure) (Decision, error) {
+// Leave is the last step of a controlled shutdown before fencing, when the broker takes no more writes.
+// Each partition that the broker still leads goes to a replica that has all its acknowledged records. If
+// there is none, the broker leads until it is fenced, and the partition then waits for it to return.
+func (v View) Leave(m BrokerProcess, departures []Departure) (Decision, error) {
 	byPartition := make(map[PartitionID]Departure, len(departures))
 	for _, d := range departures {
 		byPartition[d.PartitionID] = d
@@ -131,10 +137,12 @@ func (v View) Leave(m Member, departures []Departure) (Decision, error) {
 		if d, ok := byPartition[PartitionID{r.topic.ID, r.index}]; ok && d.LeaderEpoch == r.LeaderEpoch {
 			r.noteDeparture(d)
 		}
-		r.handOver()
+		r.replaceLeader()
 	})
 }
 
+// noteDeparture records where the stopping leader's log ends, and keeps the followers that lack
+// acknowledged records from being elected.
 func (r *revision) noteDeparture(d Departure) {
 	if r.image.Level() >= format.Level2 {
 		r.FinalEnd = &d.End
@@ -143,13 +151,14 @@ func (r *revision) noteDeparture(d Departure) {
 		return
 	}
 	r.note(fmt.Sprintf("%v did not catch up", d.Lacking))
-	r.newEpoch = true // shuts out a proposal that would add one of them
+	// The new partition epoch rejects any AlterPartition in flight that would add one of them.
+	r.bumpPartitionEpoch = true
 	for _, id := range without(d.Lacking, r.Leader) {
-		r.distrust(id)
+		r.markMayLackRecords(id)
 	}
 }
 
-func (v View) shutDown(m Member, change func(*revision)) (Decision, error) {
+func (v View) shutDown(m BrokerProcess, change func(*revision)) (Decision, error) {
 	if err := v.CheckBroker(m); err != nil {
 		return Decision{}, err
 	}
@@ -158,6 +167,6 @@ func (v View) shutDown(m Member, change func(*revision)) (Decision, error) {
 		b.ShuttingDown = true
 		d.add(&metadata.PutBroker{Broker: b})
 	}
-	d.sweep(shutdownReason(m.ID), change)
+	d.reviseAllPartitions(shutdownReason(m.ID), change)
 	return d.Decision, nil
 }

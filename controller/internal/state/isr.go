@@ -12,36 +12,38 @@ import (
 	"github.com/ottla-dev/ottla/controller/metadata"
 )
 
-// An ISRChange is a leader's proposal. Only the members that it adds need a BrokerEpoch:
-// the one with which they last fetched.
+// An ISRChange is one partition of an AlterPartition request: the ISR that its leader proposes. Only the
+// members that it adds need a BrokerEpoch, which is the one with which they last fetched.
 type ISRChange struct {
 	TopicID                                protocol.TopicID
 	Partition, LeaderEpoch, PartitionEpoch int32
-	ISR                                    []Member
+	ISR                                    []BrokerProcess
 	// Successor answers a [Handover]. It names a member of the ISR that has the leader's whole log.
 	Successor *int32 `json:",omitempty"`
 	// Synced answers [metadata.Partition].SyncRequested: every member has synced all committed records.
 	Synced bool `json:",omitempty"`
 }
 
-// ChangeISR rules on proposals, giving for each nil or a *kerr.Error.
+// AlterPartition decides a leader's proposals, as Kafka's controller does for the request of that name.
+// It returns nil or a *kerr.Error for each.
 //
-// An accepted proposal always gets a new partition epoch, even if the ISR stays the same.
-// That is how a leader makes sure that an earlier proposal can no longer be applied.
-func (v View) ChangeISR(sender Member, changes []ISRChange) (Decision, []error, error) {
+// An accepted proposal always gets a new partition epoch, even if the ISR stays the same. That is how a
+// leader makes sure that an earlier proposal can no longer be applied.
+func (v View) AlterPartition(sender BrokerProcess, changes []ISRChange) (Decision, []error, error) {
 	if err := v.CheckBroker(sender); err != nil {
 		return Decision{}, nil, err
 	}
 	d := v.draft()
 	errs := make([]error, len(changes))
 	for i, change := range changes {
-		errs[i] = d.changeISR(sender.ID, change)
+		errs[i] = d.alterPartition(sender.ID, change)
 	}
 	return d.Decision, errs, nil
 }
 
-// changeISR checks in Kafka's order, because the code decides what the leader does next.
-func (d *draft) changeISR(sender int32, change ISRChange) error {
+// alterPartition makes its checks in Kafka's order, because the error code decides what the leader does
+// next.
+func (d *draft) alterPartition(sender int32, change ISRChange) error {
 	var isr []int32
 	for _, m := range change.ISR {
 		isr = append(isr, m.ID)
@@ -67,7 +69,8 @@ func (d *draft) changeISR(sender int32, change ISRChange) error {
 		return kerr.InvalidRequest
 	}
 	for _, m := range change.ISR {
-		// With another epoch, it has restarted since it caught up, perhaps empty (KIP-903).
+		// A follower whose broker epoch has changed has restarted since it caught up, and may now be
+		// empty (KIP-903).
 		b := d.Image.Broker(m.ID)
 		if !slices.Contains(p.ISR, m.ID) && (!b.Active() || b.Epoch != m.BrokerEpoch) {
 			return kerr.IneligibleReplica
@@ -75,7 +78,8 @@ func (d *draft) changeISR(sender int32, change ISRChange) error {
 	}
 
 	r := d.revise(t, change.Partition)
-	r.newEpoch, r.Recovering = true, false
+	r.bumpPartitionEpoch = true
+	r.Recovering = false
 	r.isrSynced = change.Synced && p.SyncRequested
 	left, joined := without(p.ISR, isr...), without(isr, p.ISR...)
 	for _, id := range left {
@@ -86,9 +90,9 @@ func (d *draft) changeISR(sender int32, change ISRChange) error {
 	}
 	reason := describeISRChange(left, joined)
 	if change.Successor != nil {
-		reason = r.passLeadership(*change.Successor)
+		reason = r.completeHandover(*change.Successor)
 	}
-	d.save(r, reason)
+	d.addRevision(r, reason)
 	return nil
 }
 
@@ -110,16 +114,44 @@ type PartitionID struct {
 	Partition int32
 }
 
-// Resign takes the sender's replicas out of the ISR and the leadership. A damaged one also
-// leaves the ELR, and cannot be elected until it rejoins the ISR or is reinstated.
-// An undamaged leader may go only if it has a successor; it is an error if then none goes.
-func (v View) Resign(m Member, partitions []PartitionID, damaged bool) (Decision, error) {
+// Resign handles replicas whose logs are damaged. Each leaves the leadership, the ISR and the ELR, even if
+// that leaves its partition without a leader. It is listed as offline, and cannot be elected until it
+// rejoins the ISR or its broker calls [View.Reinstate].
+func (v View) Resign(m BrokerProcess, partitions []PartitionID) (Decision, error) {
+	reason := fmt.Sprintf("broker %d resigned because its log is damaged", m.ID)
+	return v.reviseOwnReplicas(m, partitions, reason, func(r *revision) error {
+		// A new leader epoch discards what is known of the log from before the damage. Otherwise the leader
+		// could add the replica to the ISR for an old fetch, or a LogComparison could use an old answer.
+		r.bumpLeaderEpoch = r.Leader != metadata.NoLeader || !slices.Contains(r.Offline, m.ID)
+		r.bumpPartitionEpoch = true // the sender waits to see the partition change
+		r.markMayLackRecords(m.ID)
+		r.Offline = with(r.Offline, m.ID)
+		return nil
+	})
+}
+
+// Withdraw handles replicas whose logs are intact, but that cannot serve. Each leaves the leadership and the
+// ISR, except for a leader that no other replica can replace. If such a leader stays and no other
+// partition changes, the error is ELIGIBLE_LEADERS_NOT_AVAILABLE.
+func (v View) Withdraw(m BrokerProcess, partitions []PartitionID) (Decision, error) {
+	reason := fmt.Sprintf("broker %d resigned", m.ID)
+	return v.reviseOwnReplicas(m, partitions, reason, func(r *revision) error {
+		withdrawn := r.withdraw(m.ID)
+		if !withdrawn {
+			return refusal.New(kerr.EligibleLeadersNotAvailable,
+				"no other replica of %s-%d can lead", r.topic.Name, r.index)
+		}
+		return nil
+	})
+}
+
+// reviseOwnReplicas calls change once for each of the partitions that has a replica on m. It leaves a
+// partition as it is if change returns an error, and returns the last such error if nothing changed at all.
+func (v View) reviseOwnReplicas(
+	m BrokerProcess, partitions []PartitionID, reason string, change func(*revision) error,
+) (Decision, error) {
 	if err := v.CheckBroker(m); err != nil {
 		return Decision{}, err
-	}
-	reason := fmt.Sprintf("broker %d resigned", m.ID)
-	if damaged {
-		reason += " because its log is damaged"
 	}
 	d, seen := v.draft(), map[PartitionID]bool{}
 	var records []metadata.Record
@@ -127,22 +159,15 @@ func (v View) Resign(m Member, partitions []PartitionID, damaged bool) (Decision
 	for _, id := range partitions {
 		t := v.Image.StoredTopic(id.TopicID)
 		if p := t.Partition(id.Partition); p == nil || !slices.Contains(p.Replicas, m.ID) || seen[id] {
-			continue // deleted or moved: it has nothing left to give up
+			continue // the topic is purged, the replica has moved away, or the request names it twice
 		}
 		seen[id] = true
 		r := d.revise(t, id.Partition)
-		if damaged {
-			// Without a new epoch the leader could add it again for a fetch from before the damage,
-			// and a recovery would go by what it said of its log then.
-			r.newLeaderEpoch = r.Leader != metadata.NoLeader || !slices.Contains(r.Offline, m.ID)
-			r.newEpoch = true // the sender waits for new metadata
-			r.distrust(m.ID)
-			r.Offline = with(r.Offline, m.ID)
-		} else if !r.withdraw(m.ID) {
-			refused = refusal.New(kerr.EligibleLeadersNotAvailable, "no other replica of %s-%d can lead", t.Name, id.Partition)
+		if err := change(r); err != nil {
+			refused = err
 			continue
 		}
-		records = d.conclude(records, r, reason)
+		records = d.appendRevision(records, r, reason)
 	}
 	if len(records) == 0 {
 		return Decision{}, refused
@@ -151,9 +176,9 @@ func (v View) Resign(m Member, partitions []PartitionID, damaged bool) (Decision
 	return d.Decision, nil
 }
 
-// Reinstate is for replicas that resigned, work again, and have no leader to take them back. It makes
-// them candidates again.
-func (v View) Reinstate(m Member, partitions []PartitionID) (Decision, error) {
+// Reinstate takes replicas that work again off the offline list, so that they can be elected. It does so
+// only in partitions without a leader. Where there is a leader, the replica rejoins the ISR instead.
+func (v View) Reinstate(m BrokerProcess, partitions []PartitionID) (Decision, error) {
 	if err := v.CheckBroker(m); err != nil {
 		return Decision{}, err
 	}
@@ -167,8 +192,9 @@ func (v View) Reinstate(m Member, partitions []PartitionID) (Decision, error) {
 		}
 		seen[id] = true
 		r := d.revise(t, id.Partition)
-		r.Offline, r.newLeaderEpoch = without(r.Offline, m.ID), true // so that a recovery asks again
-		records = d.conclude(records, r, fmt.Sprintf("the log of broker %d works again", m.ID))
+		r.Offline = without(r.Offline, m.ID)
+		r.bumpLeaderEpoch = true // makes a LogComparison ask for the log ends again
+		records = d.appendRevision(records, r, fmt.Sprintf("the log of broker %d works again", m.ID))
 	}
 	d.add(records...)
 	return d.Decision, nil

@@ -27,7 +27,7 @@ func (v View) checkNode(role string, id int32, levels metadata.Levels) error {
 	return nil
 }
 
-// RegisterController records a controller's address and levels, if they are new.
+// RegisterController records a controller's address and supported format levels, if they have changed.
 func (v View) RegisterController(c metadata.Controller) (Decision, error) {
 	if err := v.checkNode("controller", c.ID, c.Levels); err != nil {
 		return Decision{}, err
@@ -43,10 +43,10 @@ func (v View) RegisterController(c metadata.Controller) (Decision, error) {
 func (d *draft) unregisterController(req *kmsg.UnregisterControllerRequest) kmsg.Response {
 	switch id := req.ControllerID; {
 	case id == d.Config.NodeID:
-		return fail(req, refusal.New(kerr.InvalidRequest,
+		return errorResponse(req, refusal.New(kerr.InvalidRequest,
 			"Controller cannot unregister itself while it is active."))
 	case d.Image.Controller(id) == nil:
-		return fail(req, refusal.New(kerr.ControllerIDNotRegistered,
+		return errorResponse(req, refusal.New(kerr.ControllerIDNotRegistered,
 			"Controller ID %d is not currently registered.", id))
 	}
 	d.add(&metadata.RemoveController{ID: req.ControllerID})
@@ -72,7 +72,7 @@ func (d *draft) updateFeatures(req *kmsg.UpdateFeaturesRequest) (Decision, kmsg.
 			}
 		}
 		if obstacle := d.obstacleTo(update); obstacle != "" {
-			return Decision{}, fail(req, refusal.New(kerr.InvalidUpdateVersion,
+			return Decision{}, errorResponse(req, refusal.New(kerr.InvalidUpdateVersion,
 				"The update failed for all features since the following feature had an error: "+
 					"Invalid update version %d for feature %s. %s",
 				update.MaxVersionLevel, update.Feature, obstacle))
@@ -109,12 +109,12 @@ func (d *draft) obstacleTo(update kmsg.UpdateFeaturesRequestFeatureUpdate) strin
 	case level > current && update.UpgradeType != upgrade:
 		return "Can't downgrade to a newer version."
 	}
-	return strings.Join(d.holdouts(level), "; ")
+	return strings.Join(d.nodesNotSupporting(level), "; ")
 }
 
-// holdouts names every node that may not support level. Fenced brokers count too: one that could
-// not come back would take its replicas with it.
-func (d *draft) holdouts(level format.Level) []string {
+// nodesNotSupporting describes every node that may not support level. Fenced brokers count too: after the
+// upgrade such a broker could not start again, and its replicas would be lost.
+func (d *draft) nodesNotSupporting(level format.Level) []string {
 	var all []string
 	check := func(role string, id int32, levels metadata.Levels) {
 		if !levels.Contains(level) {

@@ -8,10 +8,10 @@ import (
 	"github.com/ottla-dev/ottla/internal/format"
 )
 
-// A policy is what a topic's settings mean to the controller.
+// A policy holds the two topic settings that elections depend on.
 type policy struct {
-	minISR  int // 0 if nobody set it
-	unclean bool
+	minISR  int  // min.insync.replicas, or 0 if nobody set it
+	unclean bool // unclean.leader.election.enable
 }
 
 const (
@@ -19,7 +19,8 @@ const (
 	uncleanSetting = "unclean.leader.election.enable"
 )
 
-// policy parses each combination once, since a failover asks about every topic.
+// policy returns the policy of a topic with these overrides. It caches the result, because a failover
+// asks about every topic.
 func (d *draft) policy(overrides map[string]string) policy {
 	key := [2]string{overrides[minISRSetting], overrides[uncleanSetting]}
 	p, ok := d.policies[key]
@@ -31,8 +32,9 @@ func (d *draft) policy(overrides map[string]string) policy {
 	return p
 }
 
-// minISRFor returns the effective min ISR at a replication factor. The default is the
-// most that still accepts writes with one broker down.
+// minISRFor returns the effective min ISR at a replication factor. A configured value is capped at the
+// factor. The default is 2 from three replicas up, and otherwise 1, so that a replicated partition
+// accepts writes with one broker down.
 func (p policy) minISRFor(factor int) int {
 	switch {
 	case p.minISR > 0:
@@ -43,9 +45,15 @@ func (p policy) minISRFor(factor int) int {
 	return 1
 }
 
-// A revision is the next state of one partition. An operation changes what it is about,
-// and settle then restores the invariants. The slices are shared with the image: replace
-// them, never modify them.
+// A revision builds the next state of one partition, like Kafka's PartitionChangeBuilder. It is used in
+// three steps:
+//
+//  1. [draft.revise] copies the partition's current state.
+//  2. The operation makes only its own change, such as taking a replica out of the ISR.
+//  3. [draft.appendRevision] calls restoreInvariants, which works out the consequences, such as an
+//     election. It then raises the epochs and produces the record.
+//
+// The slices are shared with the image. Replace them, and never modify them.
 type revision struct {
 	metadata.Partition
 	before *metadata.Partition
@@ -54,12 +62,12 @@ type revision struct {
 	image  *metadata.Image
 	policy policy
 
-	notes          string  // what settle did, to follow the operation's reason
-	candidates     []int32 // to whom the leader is asked to hand over
-	unclean        bool
-	isrSynced      bool // the leader has answered SyncRequested
-	newEpoch       bool // even if nothing changed
-	newLeaderEpoch bool // even if the leader stays
+	notes              string  // is appended to the operation's reason in the log
+	candidates         []int32 // the replicas to which the leader is asked to hand over
+	unclean            bool    // the election may have lost acknowledged records
+	isrSynced          bool    // the leader has answered SyncRequested
+	bumpPartitionEpoch bool    // raise the partition epoch even if nothing changed
+	bumpLeaderEpoch    bool    // raise the leader epoch even if the leader stays
 }
 
 // revise starts a revision of a partition that exists.
@@ -74,17 +82,20 @@ func (d *draft) revision(t *metadata.Topic, index int32, p policy) revision {
 	}
 }
 
-// save settles a revision and adds it to the decision, if anything changed.
-func (d *draft) save(r *revision, reason string) {
-	d.add(d.conclude(nil, r, reason)...)
+// addRevision finishes a revision and adds its record to the decision, if anything changed.
+func (d *draft) addRevision(r *revision, reason string) {
+	d.add(d.appendRevision(nil, r, reason)...)
 }
 
-// sweep settles every partition, after passing it to change unless that is nil.
-func (d *draft) sweep(reason string, change func(*revision)) {
-	d.sweepTopics(d.Image.StoredTopics(), reason, change)
+// reviseAllPartitions revises every partition, including those of deleted topics. It calls change, unless
+// that is nil, and then restores the invariants. With a nil change, it brings the partitions in line with
+// the draft's earlier records, such as the fencing of a broker.
+func (d *draft) reviseAllPartitions(reason string, change func(*revision)) {
+	d.reviseTopics(d.Image.StoredTopics(), reason, change)
 }
 
-func (d *draft) sweepTopics(topics iter.Seq[*metadata.Topic], reason string, change func(*revision)) {
+// reviseTopics is reviseAllPartitions for some topics only.
+func (d *draft) reviseTopics(topics iter.Seq[*metadata.Topic], reason string, change func(*revision)) {
 	var records []metadata.Record
 	var r revision
 	for t := range topics {
@@ -94,16 +105,17 @@ func (d *draft) sweepTopics(topics iter.Seq[*metadata.Topic], reason string, cha
 			if change != nil {
 				change(&r)
 			}
-			records = d.conclude(records, &r, reason)
+			records = d.appendRevision(records, &r, reason)
 		}
 	}
 	d.add(records...)
 }
 
-// conclude settles r and, if anything changed, notes the change and appends its record.
-func (d *draft) conclude(records []metadata.Record, r *revision, reason string) []metadata.Record {
-	r.settle()
-	if r.newLeaderEpoch || r.Leader != r.before.Leader {
+// appendRevision finishes r: it restores the invariants and raises the epochs. If anything changed, it
+// appends the partition's record to records. The caller must then pass records to [draft.add].
+func (d *draft) appendRevision(records []metadata.Record, r *revision, reason string) []metadata.Record {
+	r.restoreInvariants()
+	if r.bumpLeaderEpoch || r.Leader != r.before.Leader {
 		r.LeaderEpoch++
 	}
 	if r.Leader != r.before.Leader && r.Leader != metadata.NoLeader {
@@ -115,7 +127,7 @@ func (d *draft) conclude(records []metadata.Record, r *revision, reason string) 
 			Leader:      r.Leader, LeaderEpoch: r.LeaderEpoch, Candidates: r.candidates,
 		})
 	}
-	if !r.newEpoch && r.Equal(r.before) {
+	if !r.bumpPartitionEpoch && r.Equal(r.before) {
 		return records
 	}
 	r.Epoch++
@@ -129,10 +141,13 @@ func (d *draft) conclude(records []metadata.Record, r *revision, reason string) 
 
 func (r *revision) note(what string) { r.notes += "; " + what }
 
-// settle draws the consequences of the brokers' states, the topic's settings and the
-// operation's own changes. Settling twice changes nothing more.
-func (r *revision) settle() {
-	r.SyncRequested = false // until a step below finds that it still has to wait
+// restoreInvariants makes the partition satisfy the invariants in the package comment, given the brokers'
+// states, the topic's settings and the operation's own change. Calling it again changes nothing more.
+//
+// This is where a failover happens: a fenced leader leaves the ISR in the first loop, and elect then
+// chooses the next one.
+func (r *revision) restoreInvariants() {
+	r.SyncRequested = false // set again below if a lowering still has to wait
 	for _, id := range r.ISR {
 		if b := r.image.Broker(id); b == nil || b.Fenced || b.ShuttingDown && id != r.Leader {
 			r.leaveISR(id)
@@ -140,8 +155,12 @@ func (r *revision) settle() {
 	}
 	if r.Leader == metadata.NoLeader {
 		r.elect()
-	} else if r.image.Broker(r.Leader).ShuttingDown && !r.askForHandover(r.Replicas) {
-		r.handOver()
+	} else if r.image.Broker(r.Leader).ShuttingDown {
+		if r.leaderSupportsHandover() {
+			r.askForHandover(r.Replicas)
+		} else {
+			r.replaceLeader()
+		}
 	}
 	if r.Reassigning() {
 		r.completeReassignment()
@@ -154,17 +173,20 @@ func (r *revision) settle() {
 	}
 	r.updateMinISR()
 	if len(r.ISR) >= r.MinISR {
-		r.ELR, r.LastKnownELR = nil, nil // the high watermark may move on without them
+		// The high watermark can now advance, so replicas outside the ISR no longer have every committed
+		// record.
+		r.ELR, r.LastKnownELR = nil, nil
 	}
 	r.CompareAll = r.CompareAll && len(r.LastKnownELR) > 0
-	found := func(h metadata.LogHome) bool { return !slices.Contains(r.Offline, h.Broker) }
-	if slices.ContainsFunc(r.Awaited, found) {
-		r.Awaited = slices.DeleteFunc(slices.Clone(r.Awaited), found)
+	backOnline := func(h metadata.LogHome) bool { return !slices.Contains(r.Offline, h.Broker) }
+	if slices.ContainsFunc(r.Awaited, backOnline) {
+		r.Awaited = slices.DeleteFunc(slices.Clone(r.Awaited), backOnline)
 	}
 }
 
-// updateMinISR does not count replicas that are still being added, or starting a move could make a
-// partition unwritable.
+// updateMinISR sets the effective min ISR. It does not count replicas that are still being added, because
+// otherwise starting a move could make the partition refuse writes. A lower value waits until the whole
+// ISR has synced.
 func (r *revision) updateMinISR() {
 	wanted := r.policy.minISRFor(len(r.Replicas) - len(r.Adding))
 	if wanted < r.MinISR && r.isrMayLackSync() {
@@ -174,14 +196,17 @@ func (r *revision) updateMinISR() {
 	r.MinISR = wanted
 }
 
-// isrMayLackSync reports that a member of the ISR may not have synced every committed record. The leader
-// allows that only as far as min ISR and the number of replicas make it safe, so neither may fall yet.
-// Of two replicas both sync before a commit.
+// isrMayLackSync reports whether some member of the ISR may not have synced every committed record.
+//
+// From format level 2 on, a leader commits a record once enough members have synced it. How many are
+// enough depends on min ISR and the replication factor, so neither may be lowered until the leader
+// confirms that all have synced. With only two replicas, both always sync before a commit.
 func (r *revision) isrMayLackSync() bool {
 	return !r.isrSynced && len(r.before.Replicas) > 2 && r.image.Level() >= format.Level2
 }
 
-// leaveISR moves a member to the ELR, which settle empties if the ISR is still large enough.
+// leaveISR moves a member of the ISR to the ELR. restoreInvariants empties the ELR again if the ISR still
+// has min ISR members.
 func (r *revision) leaveISR(id int32) {
 	if !slices.Contains(r.ISR, id) {
 		return
@@ -199,16 +224,17 @@ func (r *revision) joinISR(id int32) {
 	r.Offline = without(r.Offline, id)
 }
 
-// distrust handles a replica that may have lost records.
-func (r *revision) distrust(id int32) {
+// markMayLackRecords handles a replica that may have lost committed records, through a crash, damage or a
+// lost disk. If it is in the ISR or the ELR, it moves to the last known ELR.
+func (r *revision) markMayLackRecords(id int32) {
 	r.leaveISR(id)
 	if slices.Contains(r.ELR, id) {
 		r.ELR, r.LastKnownELR = without(r.ELR, id), with(r.LastKnownELR, id)
 	}
 }
 
-// drop removes replicas for good. The new leader epoch makes the leader forget their
-// positions, which would be wrong if they were added again with empty logs.
+// drop removes replicas for good. It raises the leader epoch, so that the leader forgets their fetch
+// offsets. Those would be wrong if the replicas were added again with empty logs.
 func (r *revision) drop(ids []int32) {
 	for _, list := range []*[]int32{&r.Replicas, &r.ISR, &r.ELR, &r.LastKnownELR, &r.Offline} {
 		*list = without(*list, ids...)
@@ -216,7 +242,7 @@ func (r *revision) drop(ids []int32) {
 	if slices.Contains(ids, r.Leader) {
 		r.Leader = metadata.NoLeader
 	}
-	r.newLeaderEpoch = r.newLeaderEpoch || len(ids) > 0
+	r.bumpLeaderEpoch = r.bumpLeaderEpoch || len(ids) > 0
 }
 
 // with returns list with id at its end, unless it is there already.
@@ -227,7 +253,7 @@ func with(list []int32, id int32) []int32 {
 	return append(slices.Clip(list), id)
 }
 
-// without returns list less ids. It copies only if it removes something.
+// without returns list with ids removed. It makes a copy only if it removes something.
 func without(list []int32, ids ...int32) []int32 {
 	unwanted := func(id int32) bool { return slices.Contains(ids, id) }
 	if !slices.ContainsFunc(list, unwanted) {

@@ -15,7 +15,7 @@ import (
 // maxQuotaEntities bounds the users, client ids and addresses that have quotas.
 const maxQuotaEntities = 200_000
 
-// alterClientQuotas serves key 49, v0-1. Each entity changes wholly or not at all.
+// alterClientQuotas serves key 49, v0-1. The changes to one entity are applied together or not at all.
 func (d *draft) alterClientQuotas(req *kmsg.AlterClientQuotasRequest) (Decision, kmsg.Response) {
 	entities := make([]metadata.Entity, len(req.Entries))
 	refusals := make([]*refusal.Error, len(req.Entries))

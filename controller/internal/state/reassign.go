@@ -10,12 +10,15 @@ import (
 	"github.com/ottla-dev/ottla/internal/refusal"
 )
 
-// A reassignment grows the replica list, waits for the new replicas, and only then
-// shrinks it. Throughout, Replicas less Adding is where the partition started, and
-// Replicas less Removing is where it is going. A replica that an earlier, replaced move
-// added and this one does not want is in both lists: it may hold the only complete copy,
-// so it stays until the move ends either way.
+// A reassignment first adds the new replicas, waits until they are in sync, and only then removes the old
+// ones. Throughout, Replicas without Adding is the original list, and Replicas without Removing is the
+// target.
+//
+// A reassignment can replace one that is in progress. A replica that the earlier one added and the new
+// one does not want is then in both Adding and Removing. It may hold the only complete copy, so it stays
+// until the reassignment is completed or cancelled.
 
+// reassign starts a reassignment to target, or replaces the one in progress.
 func (r *revision) reassign(target []int32, reason metadata.MoveReason) {
 	r.Move = reason
 	origin := without(r.Replicas, r.Adding...)
@@ -24,8 +27,9 @@ func (r *revision) reassign(target []int32, reason metadata.MoveReason) {
 	r.Adding = slices.Sorted(slices.Values(without(r.Replicas, origin...)))
 }
 
-// completeReassignment ends the move if that is safe. It does not wait for a replica
-// that merely stays, unless the partition will have fewer than before.
+// completeReassignment removes the old replicas if that is safe. It waits for the added replicas to join
+// the ISR, and for the final ISR to reach min ISR. If the replication factor falls, it waits for every
+// replica of the target.
 func (r *revision) completeReassignment() {
 	target := r.Target()
 	awaited := without(r.Adding, r.Removing...)
@@ -37,7 +41,8 @@ func (r *revision) completeReassignment() {
 	if !containsAll(isr, awaited) || len(isr) < r.policy.minISRFor(len(target)) {
 		return
 	}
-	if slices.Contains(r.Removing, r.Leader) && r.askForHandover(target) {
+	if slices.Contains(r.Removing, r.Leader) && r.leaderSupportsHandover() {
+		r.askForHandover(target)
 		return
 	}
 	if lowersFactor && r.isrMayLackSync() {
@@ -53,7 +58,7 @@ func (r *revision) completeReassignment() {
 }
 
 // cancelReassignment drops the replicas that were added. If one of them leads, it stays until it has
-// handed over, as in a move back to where the partition started.
+// handed over: the cancellation becomes a reassignment to the original replicas.
 func (r *revision) cancelReassignment() *refusal.Error {
 	if !r.Reassigning() {
 		return refusal.Of(kerr.NoReassignmentInProgress)
@@ -71,6 +76,9 @@ func (r *revision) cancelReassignment() *refusal.Error {
 	return nil
 }
 
+// revert drops the added replicas at once. Unless unclean elections are allowed, it refuses if that would
+// need an unclean election, or would leave fewer than min ISR complete copies. After a refusal, r must be
+// discarded.
 func (r *revision) revert() *refusal.Error {
 	complete := slices.Concat(r.ISR, r.ELR, r.LastKnownELR)
 	kept := without(complete, r.Adding...)
@@ -79,7 +87,7 @@ func (r *revision) revert() *refusal.Error {
 	if len(kept) == len(complete) || r.policy.unclean {
 		return nil
 	}
-	if _, ok := r.firstOf(r.ISR, r.ELR); !ok && r.Leader == metadata.NoLeader {
+	if _, ok := r.firstElectable(r.ISR, r.ELR); !ok && r.Leader == metadata.NoLeader {
 		return refusal.New(kerr.InvalidReplicaAssignment, "Unable to revert partition assignment for %s:%d "+
 			"because it would require an unclean leader election.", r.topic.Name, r.index)
 	}
@@ -120,13 +128,15 @@ func (d *draft) alterReassignment(topic string, index int32, target []int32, any
 		return refusal.New(kerr.UnknownTopicOrPartition, "Unable to find partition %s:%d.", topic, index)
 	}
 	r := d.revise(t, index)
-	r.Pinned, r.Factor = true, 0 // or the balancer would undo a move, or repeat a cancelled one
+	// Keep the balancer from undoing this move, or from repeating one that the client has cancelled.
+	r.Pinned = true
+	r.Factor = 0
 	factor := len(r.Target())
 	if target == nil {
 		if refused := r.cancelReassignment(); refused != nil {
 			return refused
 		}
-		d.save(r, "a client cancelled the reassignment")
+		d.addRevision(r, "a client cancelled the reassignment")
 	} else {
 		if refused := d.checkAssignment(target, r.Replicas); refused != nil {
 			return refused
@@ -136,16 +146,17 @@ func (d *draft) alterReassignment(topic string, index int32, target []int32, any
 				"The replication factor is changed from %d to %d", factor, len(target))
 		}
 		r.reassign(target, metadata.MoveManual)
-		d.save(r, "a client asked for a reassignment")
+		d.addRevision(r, "a client asked for a reassignment")
 	}
 	if t.Grows && len(r.Target()) < min(factor, defaultFactor) {
-		// Someone has chosen a lower factor, and growing would undo that.
+		// The client has chosen a lower replication factor. Clear Grows, or GrowInternalTopics would
+		// raise it again.
 		d.add(&metadata.UpdateTopic{ID: t.ID, Settings: t.Settings})
 	}
 	return nil
 }
 
-// listReassignments serves key 46, v0. Like Kafka, it passes over what does not exist.
+// listReassignments serves key 46, v0. Like Kafka, it skips topics and partitions that do not exist.
 func (d *draft) listReassignments(req *kmsg.ListPartitionReassignmentsRequest) kmsg.Response {
 	resp := req.ResponseKind().(*kmsg.ListPartitionReassignmentsResponse)
 	list := func(t *metadata.Topic, indexes []int32) {

@@ -10,7 +10,7 @@ import (
 	"github.com/ottla-dev/ottla/internal/refusal"
 )
 
-// defaultFactor is the replication factor that nobody chose, given enough brokers.
+// defaultFactor is the default replication factor, if the cluster has that many brokers.
 const defaultFactor = 3
 
 // expectedFactor returns the default replication factor for this cluster. It counts the
@@ -22,12 +22,12 @@ func (d *draft) expectedFactor() (int, *refusal.Error) {
 		if b := d.Image.Broker(id); b != nil && b.Draining {
 			continue
 		}
-		// Until a voter says otherwise, it is taken to have the roles of this one.
+		// A voter that has not registered yet is assumed to have the same roles as this node.
 		if c := d.Image.Controller(id); c != nil && c.IsBroker || c == nil && d.Config.IsBroker {
 			voters++
 		}
 	}
-	registered := len(d.staying())
+	registered := len(d.nonDrainingBrokers())
 	factor := min(defaultFactor, max(voters, registered, 1))
 	if registered < factor {
 		return 0, refusal.New(kerr.LeaderNotAvailable, "The default replication factor is %d, but only "+
@@ -37,7 +37,8 @@ func (d *draft) expectedFactor() (int, *refusal.Error) {
 	return factor, nil
 }
 
-// checkAssignment checks a replica list that a client chose in place of current.
+// checkAssignment checks a replica list that a client chose. current is the list that it replaces, if
+// any.
 func (d *draft) checkAssignment(replicas, current []int32) *refusal.Error {
 	const prefix = "The manual partition assignment includes "
 	if len(replicas) == 0 {
@@ -82,9 +83,9 @@ func (d *draft) active(ids []int32) []int32 {
 	})
 }
 
-// place chooses replicas for count more partitions of t, which is nil for a new topic.
-func (d *draft) place(t *metadata.Topic, count, factor int) ([][]int32, *refusal.Error) {
-	brokers := d.staying()
+// placePartitions chooses replicas for count more partitions of t. For a new topic, t is nil.
+func (d *draft) placePartitions(t *metadata.Topic, count, factor int) ([][]int32, *refusal.Error) {
+	brokers := d.nonDrainingBrokers()
 	if !slices.ContainsFunc(brokers, (*metadata.Broker).Active) {
 		return nil, refusal.New(kerr.InvalidReplicationFactor, "Unable to replicate the partition %d "+
 			"time(s): All brokers are currently fenced or in controlled shutdown.", factor)
@@ -115,7 +116,8 @@ func (d *draft) placement(t *metadata.Topic, among []*metadata.Broker) *placemen
 	return placement.New(brokers, existing, d.Image.PartitionCount())
 }
 
-// addPartitions appends partitions to a topic. Each list must have an active broker.
+// addPartitions appends partitions to a topic, one for each replica list. Each list must include an
+// active broker.
 func (d *draft) addPartitions(t *metadata.Topic, lists [][]int32, pinned bool) {
 	policy := d.policy(t.Settings)
 	records := make([]metadata.Record, len(lists))
@@ -132,18 +134,19 @@ func (d *draft) addPartitions(t *metadata.Topic, lists [][]int32, pinned bool) {
 	d.add(records...)
 }
 
-// Maintain applies the static settings of a controller that has just become active,
-// which may differ from the last one's, and then does what Grow does.
-func (v View) Maintain() Decision {
+// ApplyStaticSettings is the first decision of a controller that has just become active. Its static
+// settings may differ from the previous controller's, so it brings every partition in line with them. It
+// then does what [View.GrowInternalTopics] does.
+func (v View) ApplyStaticSettings() Decision {
 	d := v.draft()
-	d.sweep("the controller's settings differ", nil)
+	d.reviseAllPartitions("the controller's settings differ", nil)
 	d.growAll()
 	return d.Decision
 }
 
-// Grow gives the internal topics that were created with the default replication factor
-// the replicas that the cluster now has room for.
-func (v View) Grow() Decision {
+// GrowInternalTopics adds replicas, up to three, to the internal topics that were created with the
+// default replication factor while the cluster had fewer brokers.
+func (v View) GrowInternalTopics() Decision {
 	d := v.draft()
 	d.growAll()
 	return d.Decision
@@ -157,9 +160,9 @@ func (d *draft) growAll() {
 	}
 }
 
-// grow uses only live brokers, since a move cannot end without all its targets.
+// grow adds replicas only on active brokers, because a reassignment cannot finish while a target is down.
 func (d *draft) grow(t *metadata.Topic) {
-	brokers := d.staying()
+	brokers := d.nonDrainingBrokers()
 	factor := min(defaultFactor, len(brokers))
 	brokers = slices.DeleteFunc(brokers, func(b *metadata.Broker) bool { return !b.Active() })
 	if len(brokers) < factor {
@@ -171,7 +174,7 @@ func (d *draft) grow(t *metadata.Topic) {
 		if len(p.Replicas) < factor && !p.Reassigning() && !slices.ContainsFunc(p.Replicas, unusable) {
 			r := d.revise(t, i)
 			r.reassign(placer.Extend(p.Replicas, factor), metadata.MoveFactor)
-			d.save(r, "the cluster has room for more replicas")
+			d.addRevision(r, "the cluster has room for more replicas")
 		}
 	}
 }

@@ -15,7 +15,8 @@ const (
 	maxCredentialText = 1024
 )
 
-// alterSCRAMCredentials serves key 51. It answers once for each user, who may be named only once.
+// alterSCRAMCredentials serves key 51. A request may name each user only once, and the response has one
+// result for each user.
 func (d *draft) alterSCRAMCredentials(req *kmsg.AlterUserSCRAMCredentialsRequest) kmsg.Response {
 	resp := req.ResponseKind().(*kmsg.AlterUserSCRAMCredentialsResponse)
 	users := credentialUsers(req)
@@ -40,7 +41,7 @@ func (d *draft) alterSCRAMCredentials(req *kmsg.AlterUserSCRAMCredentialsRequest
 	return resp
 }
 
-// credentialUsers lists those of the deletions, and then those of the upsertions.
+// credentialUsers lists the users of the deletions, and then those of the upsertions.
 func credentialUsers(req *kmsg.AlterUserSCRAMCredentialsRequest) (users []string) {
 	for _, deletion := range req.Deletions {
 		users = append(users, deletion.Name)
@@ -84,7 +85,7 @@ func (d *draft) putCredential(u kmsg.AlterUserSCRAMCredentialsRequestUpsertion) 
 	case len(u.Name) > maxCredentialText || len(u.Salt) > maxCredentialText:
 		return refusal.New(kerr.UnacceptableCredential, "A name or a salt may have at most %d bytes.", maxCredentialText)
 	case len(u.Salt) == 0 || len(u.SaltedPassword) != mechanism.Hash().Size():
-		// With an empty one, for instance, anyone could log in.
+		// With an empty salted password, for example, anyone could log in.
 		return refusal.New(kerr.UnacceptableCredential, "The salt is empty, or the salted password is no hash of this mechanism.")
 	case d.Image.SCRAMCredentialCount() >= maxCredentials && d.Image.SCRAMCredential(u.Name, mechanism) == nil:
 		return refusal.New(kerr.PolicyViolation, "The cluster has %d SCRAM credentials, which is the limit.", maxCredentials)

@@ -46,8 +46,9 @@ type script struct {
 	*cluster
 	out strings.Builder
 
-	slowLeaders bool  // they hand over and confirm syncs only when the script says so, and not as soon as they are asked
-	maxLevel    int32 // of the nodes that name none
+	// slowLeaders makes leaders hand over and confirm syncs only when the script says so, and not at once.
+	slowLeaders bool
+	maxLevel    int32 // the default for the argument max-level
 }
 
 // args are the arguments of a command: words, and name=value or name=(a,b).
@@ -121,7 +122,7 @@ func (s *script) parse(line string) (command string, a args) {
 	return command, parseArgs(parsed)
 }
 
-// line runs a command that is not from a file.
+// line runs one command that a test has built, and that is not from a script file.
 func (s *script) line(line, input string) {
 	command, a := s.parse(line)
 	s.run(command, a, input)
@@ -135,18 +136,18 @@ func (s *script) run(command string, a args, input string) {
 		s.register(a)
 	case "restart":
 		s.register(a)
-		s.report(s.Unfence(s.member(a.id())))
+		s.commitAndPrint(s.Unfence(s.member(a.id())))
 	case "register-controller":
 		c := metadata.Controller{ID: a.id(), IsBroker: a.has("broker"), Levels: s.levels(a)}
-		s.report(s.RegisterController(c))
+		s.commitAndPrint(s.RegisterController(c))
 	case "unfence":
-		s.report(s.Unfence(s.sender(a, a.id())))
+		s.commitAndPrint(s.Unfence(s.sender(a, a.id())))
 	case "fence":
-		s.report(s.Fence("fenced", numbers(a.words)...), nil)
+		s.commitAndPrint(s.Fence("fenced", numbers(a.words)...), nil)
 	case "suspect":
-		s.report(s.Suspect("suspected", a.id()), nil)
+		s.commitAndPrint(s.Suspect("suspected", a.id()), nil)
 	case "shut-down":
-		s.report(s.ShutDown(s.sender(a, a.id())))
+		s.commitAndPrint(s.ShutDown(s.sender(a, a.id())))
 	case "leave":
 		var departures []Departure
 		for _, id := range s.partitionIDs(a) {
@@ -157,36 +158,40 @@ func (s *script) run(command string, a args, input string) {
 			}
 			departures = append(departures, d)
 		}
-		s.report(s.Leave(s.sender(a, a.id()), departures))
+		s.commitAndPrint(s.Leave(s.sender(a, a.id()), departures))
 	case "repeat-handovers":
-		s.report(s.RepeatHandovers(), nil)
+		s.commitAndPrint(s.RepeatHandovers(), nil)
 	case "change-isr":
 		s.changeISR(a)
 	case "resign":
-		s.report(s.Resign(s.sender(a, a.number("from", -1)), s.partitionIDs(a), a.has("damaged")))
+		resign := s.Withdraw
+		if a.has("damaged") {
+			resign = s.Resign
+		}
+		s.commitAndPrint(resign(s.sender(a, a.number("from", -1)), s.partitionIDs(a)))
 	case "reinstate":
-		s.report(s.Reinstate(s.sender(a, a.number("from", -1)), s.partitionIDs(a)))
-	case "recover":
-		s.recover(a)
+		s.commitAndPrint(s.Reinstate(s.sender(a, a.number("from", -1)), s.partitionIDs(a)))
+	case "compare-logs":
+		s.compareLogs(a)
 	case "restore-preferred":
-		settled := func(id int32) bool { return slices.Contains(a.ids("settled"), id) }
-		s.report(s.RestorePreferred(settled), nil)
+		healthy := func(id int32) bool { return slices.Contains(a.ids("healthy"), id) }
+		s.commitAndPrint(s.RestorePreferred(healthy), nil)
 	case "maintain":
-		s.report(s.Maintain(), nil)
+		s.commitAndPrint(s.ApplyStaticSettings(), nil)
 	case "grow":
-		s.report(s.Grow(), nil)
+		s.commitAndPrint(s.GrowInternalTopics(), nil)
 	case "skip-ahead":
-		s.report(s.SkipAhead(), nil)
+		s.commitAndPrint(s.SkipAhead(), nil)
 	case "producer-ids":
 		d, first, count, err := s.AllocateProducerIDs(s.sender(a, a.id()))
-		s.report(d, err)
+		s.commitAndPrint(d, err)
 		if err == nil {
 			s.printf("%d ids from %d", count, first)
 		}
 	default:
 		d, resp := s.admin(s.request(command, a, input))
 		s.out.WriteString(describeResponse(resp, a.named["show"]))
-		s.report(d, nil)
+		s.commitAndPrint(d, nil)
 	}
 }
 
@@ -215,7 +220,7 @@ func (s *script) start(t *testing.T, a args) {
 }
 
 // sender is a broker's current process or, with "stale", an earlier one.
-func (s *script) sender(a args, id int32) Member {
+func (s *script) sender(a args, id int32) BrokerProcess {
 	m := s.member(id)
 	if a.has("stale") {
 		m.BrokerEpoch--
@@ -236,7 +241,7 @@ func (s *script) register(a args) {
 	if a.has("again") {
 		b = *s.Image.Broker(b.ID)
 	}
-	s.report(s.RegisterBroker(b, LastStop{PreviousEpoch: previousEpoch, FoundFlaw: a.has("found-flaw")}))
+	s.commitAndPrint(s.RegisterBroker(b, LastStop{PreviousEpoch: previousEpoch, FoundFlaw: a.has("found-flaw")}))
 }
 
 func (s *script) changeISR(a args) {
@@ -263,8 +268,8 @@ func (s *script) changeISR(a args) {
 	if a.has("twice") {
 		changes = append(changes, change)
 	}
-	d, errs, err := s.ChangeISR(s.sender(a, a.number("from", leader)), changes)
-	s.report(d, err)
+	d, errs, err := s.AlterPartition(s.sender(a, a.number("from", leader)), changes)
+	s.commitAndPrint(d, err)
 	for _, err := range errs {
 		if err != nil {
 			s.printf("error %s", codeName(err))
@@ -282,17 +287,17 @@ func (s *script) partitionIDs(a args) (partitions []PartitionID) {
 	return partitions
 }
 
-// recover answers every recovery with arguments of the form broker=(last epoch,end), or by naming
-// the broker in lost=(...), unreadable=(...) or missing=(...). Further numbers after the end are pairs
-// of an epoch and its first offset.
-func (s *script) recover(a args) {
+// compareLogs answers every LogComparison, and runs the election. A broker's answer is an argument of the
+// form broker=(last epoch,end), or its id in lost=(...), unreadable=(...) or missing=(...). Further numbers
+// after the end are pairs of an epoch and its first offset.
+func (s *script) compareLogs(a args) {
 	var ends []LogEnd
-	for _, r := range s.Recoveries() {
-		s.printf("ask=%v missing=%v", r.Ask, r.Missing)
-		for _, id := range r.Ask {
+	for _, c := range s.LogComparisons() {
+		s.printf("ask=%v down=%v", c.Ask, c.Down)
+		for _, id := range c.Ask {
 			end := LogEnd{
-				TopicID: r.TopicID, Partition: r.Partition, From: s.sender(a, id),
-				LeaderEpoch: a.number("leader-epoch", r.LeaderEpoch),
+				TopicID: c.TopicID, Partition: c.Partition, From: s.sender(a, id),
+				LeaderEpoch: a.number("leader-epoch", c.LeaderEpoch),
 			}
 			switch log := a.ids(fmt.Sprint(id)); {
 			case slices.Contains(a.ids("lost"), id):
@@ -313,19 +318,19 @@ func (s *script) recover(a args) {
 			ends = append(ends, end)
 		}
 	}
-	if partitions, brokers := s.Awaited(ends); a.has("awaited") {
+	if partitions, brokers := s.AwaitedBrokers(ends); a.has("awaited") {
 		s.printf("%d partitions wait for %v", partitions, brokers)
 	}
 	s.LogEnds = ends
-	s.report(s.Recover(ends), nil)
+	s.commitAndPrint(s.ElectFromLogEnds(ends), nil)
 }
 
 func (s *script) printf(format string, args ...any) { fmt.Fprintf(&s.out, format+"\n", args...) }
 
 func codeName(err error) string { return kerr.TypedErrorForCode(refusal.Code(err)).Message }
 
-// report commits a decision and prints it.
-func (s *script) report(d Decision, err error) {
+// commitAndPrint commits a decision and prints it.
+func (s *script) commitAndPrint(d Decision, err error) {
 	if refusal.Message(err) != nil {
 		s.printf("error %s: %v", codeName(err), err)
 	} else if err != nil {
@@ -338,15 +343,15 @@ func (s *script) report(d Decision, err error) {
 		case *metadata.PutBroker:
 			s.printf("broker %d %s", r.Broker.ID, describeBroker(r.Broker))
 		case *metadata.CreateTopic:
-			s.printf("create %s%s", r.Name, describeSettings(r.Settings, r.Grows))
+			s.printf("create %s%s", r.Name, describeTopic(r.Settings, r.Grows))
 		case *metadata.UpdateTopic:
-			s.printf("update %s%s", s.Image.TopicByID(r.ID).Name, describeSettings(r.Settings, r.Grows))
+			s.printf("update %s%s", s.Image.TopicByID(r.ID).Name, describeTopic(r.Settings, r.Grows))
 		case *metadata.DeleteTopic:
 			s.printf("delete %s", before.TopicByID(r.ID).Name)
 		case *metadata.SetBrokerSettings:
-			s.printf("settings of %d%s", r.ID, describeSettings(r.Settings, false))
+			s.printf("settings of %d%s", r.ID, describeSettings(r.Settings))
 		case *metadata.SetGroupSettings:
-			s.printf("settings of group %s%s", r.Group, describeSettings(r.Settings, false))
+			s.printf("settings of group %s%s", r.Group, describeSettings(r.Settings))
 		case *metadata.PutPartition:
 			s.printf("%s-%d %s", s.Image.TopicByID(r.TopicID).Name, r.Index, describePartition(&r.Partition))
 			if r.Partition.Epoch > 0 {
@@ -360,11 +365,11 @@ func (s *script) report(d Decision, err error) {
 	for _, h := range d.Handovers {
 		s.printf("ask %d to hand %s-%d over to %v", h.Leader, s.Image.StoredTopic(h.TopicID).Name, h.Partition, h.Candidates)
 		if !s.slowLeaders {
-			s.report(s.handOver(h), nil)
+			s.commitAndPrint(s.handOver(h), nil)
 		}
 	}
 	if confirmed := s.confirmSync(); !s.slowLeaders && len(confirmed.Records) > 0 {
-		s.report(confirmed, nil)
+		s.commitAndPrint(confirmed, nil)
 	}
 }
 
@@ -387,14 +392,18 @@ func describeBroker(b metadata.Broker) string {
 	return "unfenced"
 }
 
-func describeSettings(settings map[string]string, grows bool) (text string) {
+func describeSettings(settings map[string]string) (text string) {
 	for _, name := range slices.Sorted(maps.Keys(settings)) {
 		text += fmt.Sprintf(" %s=%s", name, settings[name])
 	}
-	if grows {
-		text += " grows"
-	}
 	return text
+}
+
+func describeTopic(settings map[string]string, grows bool) string {
+	if grows {
+		return describeSettings(settings) + " grows"
+	}
+	return describeSettings(settings)
 }
 
 func describePartition(p *metadata.Partition) string {

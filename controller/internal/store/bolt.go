@@ -17,8 +17,8 @@ import (
 	"github.com/ottla-dev/ottla/internal/vfs"
 )
 
-// The snapshot has a bucket to itself. bbolt rewrites a whole leaf for a change to any of its keys,
-// so beside the vote it would be written again with every entry.
+// The snapshot has its own bucket. bbolt rewrites a whole leaf page when any key in it changes, so a
+// snapshot in the same bucket as the vote would be written again with every entry.
 const (
 	logBucket      = "raft"
 	snapshotBucket = "snapshot"
@@ -28,17 +28,18 @@ type bolt struct {
 	db     *bbolt.DB
 	staged []Update
 
-	allocated int64 // the file is known to own disk space up to here
+	allocated int64 // disk space is known to be allocated to the file up to this size
 }
 
 // Open opens the bbolt file at path, creating it and its directory if need be.
 func Open(path string) (Store, error) {
 	var db *bbolt.DB
-	err := guard(func() error {
+	err := catchPanic(func() error {
 		info, err := os.Stat(path)
 		if errors.Is(err, fs.ErrNotExist) {
 			err = create(path)
-		} else if err == nil && info.Size() == 0 { // which bbolt would take for a new file
+		} else if err == nil && info.Size() == 0 {
+			// bbolt would treat an empty file as a new one, and the node would forget its vote.
 			err = fmt.Errorf("%w: the file is empty", ErrDamaged)
 		}
 		if err == nil {
@@ -54,10 +55,10 @@ func Open(path string) (Store, error) {
 	case errors.Is(err, bolterrors.ErrInvalid), errors.Is(err, bolterrors.ErrChecksum):
 		err = fmt.Errorf("%w: %w", ErrDamaged, err)
 	}
-	return nil, explain("open", path, err)
+	return nil, wrapError("open", path, err)
 }
 
-func explain(action, path string, err error) error {
+func wrapError(action, path string, err error) error {
 	if errors.Is(err, ErrDamaged) {
 		return fmt.Errorf("%s %s: %w; if a majority of the other voters is running, remove the file "+
 			"and this node will rejoin; otherwise copy every broker's log.dirs before you restore it from a backup, "+
@@ -70,8 +71,8 @@ func openDB(path string) (*bbolt.DB, error) {
 	return bbolt.Open(path, 0o600, &bbolt.Options{Timeout: 100 * time.Millisecond})
 }
 
-// create gives the file its name only once it is whole, because bbolt cannot open a file whose
-// first write was torn.
+// create builds the file under a temporary name and then renames it, because bbolt cannot open a file
+// whose first write was torn.
 func create(path string) error {
 	dir, partial := filepath.Dir(path), path+".new"
 	if err := errors.Join(os.MkdirAll(dir, 0o750), os.RemoveAll(partial)); err != nil {
@@ -90,8 +91,9 @@ func create(path string) error {
 	return errors.Join(vfs.OS().SyncDir(dir), vfs.OS().SyncDir(filepath.Dir(dir)))
 }
 
-// guard turns the panics and memory faults with which bbolt meets a damaged page into errors.
-func guard(f func() error) (err error) {
+// catchPanic runs f, and returns ErrDamaged if it panics or causes a memory fault. That is how bbolt
+// reacts to a damaged page.
+func catchPanic(f func() error) (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -102,14 +104,14 @@ func guard(f func() error) (err error) {
 }
 
 func (b *bolt) Load() (state State, err error) {
-	err = guard(func() error {
+	err = catchPanic(func() error {
 		return b.db.View(func(tx *bbolt.Tx) error {
 			state, err = read(boltTable{tx})
 			return err
 		})
 	})
 	if err != nil {
-		return State{}, explain("read", b.db.Path(), err)
+		return State{}, wrapError("read", b.db.Path(), err)
 	}
 	return state, nil
 }
@@ -120,19 +122,22 @@ func (b *bolt) Sync() error {
 	staged := b.staged
 	b.staged = nil
 	before, _ := b.extent()
-	err := guard(func() error {
+	err := catchPanic(func() error {
 		return b.db.Update(func(tx *bbolt.Tx) error { return write(boltTable{tx}, staged) })
 	})
 	if err == nil {
-		_ = b.Reserve(0) // if the disk is full, the headroom is there for that
+		// Top up the headroom. If that fails because the disk is full, later writes use what is left of
+		// it.
+		_ = b.Reserve(0)
 		return nil
 	}
-	// A transaction that has become visible failed in its last sync, which must not be repeated.
+	// The write can be retried only if the transaction id is unchanged. If the id has advanced, the
+	// transaction failed in its final fsync, and a failed fsync must never be retried.
 	if after, _ := b.extent(); after == before && isFull(err) {
 		b.staged = slices.DeleteFunc(staged, func(u Update) bool { return u.Optional })
 		err = fmt.Errorf("%w: %w", ErrFull, err)
 	}
-	return explain("write", b.db.Path(), err)
+	return wrapError("write", b.db.Path(), err)
 }
 
 func (b *bolt) Close() error { return b.db.Close() }

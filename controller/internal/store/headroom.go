@@ -12,11 +12,12 @@ import (
 	"github.com/ottla-dev/ottla/internal/vfs"
 )
 
-// The file owns disk space beyond its last page, which no other program can take. On a full disk
-// that serves elections, registrations and deletions, whose pages are used again after a snapshot.
+// The file has disk space allocated beyond its last page, which no other program can take. On a full
+// disk, this headroom lets the node go on writing elections, registrations and deletions. Their pages are
+// reused after the next snapshot.
 const (
 	headroom = 4 << 20
-	// headroomStep is allocated on top, so that few writes have to allocate.
+	// headroomStep is allocated in addition, so that only a few writes have to allocate.
 	headroomStep = 256 << 10
 )
 
@@ -35,13 +36,13 @@ func (b *bolt) Reserve(bytes int) error {
 	} else if isFull(err) {
 		return fmt.Errorf("%w: %w", ErrFull, err)
 	}
-	return nil // the next write meets any other fault, if it matters
+	return nil // any other fault will show in the next write, if it matters
 }
 
 // extent returns the id of the newest transaction and the end of its last page, or zeros if the
 // file is closed.
 func (b *bolt) extent() (id int, used int64) {
-	_ = guard(func() error {
+	_ = catchPanic(func() error {
 		return b.db.View(func(tx *bbolt.Tx) error {
 			id, used = tx.ID(), tx.Size()
 			return nil
@@ -50,7 +51,8 @@ func (b *bolt) extent() (id int, used int64) {
 	return id, used
 }
 
-// isFull goes by the text, since bbolt does not wrap the errors with which a file fails to grow.
+// isFull reports whether err means a full disk. It compares the text, because bbolt does not wrap the
+// error when it fails to grow the file.
 func isFull(err error) bool {
 	return strings.Contains(err.Error(), syscall.ENOSPC.Error()) || strings.Contains(err.Error(), syscall.EDQUOT.Error())
 }

@@ -6,8 +6,8 @@ import (
 	"sync"
 )
 
-// Mem is a Store in memory that outlives the nodes that use it, as a disk does. After Close or
-// PowerCut it syncs nothing until the next node calls Load.
+// Mem is a Store in memory. Like a disk, it outlives the nodes that use it. After Close or PowerCut,
+// every Sync fails until the next node calls Load.
 type Mem struct {
 	mu     sync.Mutex
 	synced memTable
@@ -56,7 +56,7 @@ func (m *Mem) Close() error {
 	return nil
 }
 
-// PowerCut loses what has not been synced, and fails the syncs of the node that is running.
+// PowerCut discards what has not been synced, and makes the running node's further syncs fail.
 func (m *Mem) PowerCut() {
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -1,5 +1,12 @@
-// Package store keeps one voter's Raft state: in a bbolt file, or in a twin of it in memory for
-// simulations. Both hold the same checksummed values and pass the same tests.
+// Package store keeps one voter's Raft state: its Raft id, term and vote, the latest snapshot, and the
+// entries after that. It takes the place of Kafka's __cluster_metadata log directory and quorum-state
+// file.
+//
+// [Open] returns a [Store] in a bbolt file. [Mem] is one in memory, for simulations. Both hold the same
+// checksummed values and pass the same tests.
+//
+// The caller first calls Load. It then stages updates with Write, and must call Sync before it tells
+// another node anything that depends on them.
 package store
 
 import (
@@ -23,17 +30,18 @@ var (
 	errClosed = errors.New("the quorum's store is closed")
 )
 
-// A Store has one user at a time.
+// A Store holds Raft's durable state. Only one goroutine may use it at a time.
 type Store interface {
 	// Load returns what has been synced.
 	Load() (State, error)
-	// Write stages an update, which a crash or Close loses until Sync has returned.
+	// Write stages an update. Until Sync has returned, a crash or Close loses it.
 	Write(Update)
-	// Sync makes the staged updates durable, all or none of them. After [ErrFull] they stay staged,
-	// except for those that are optional.
+	// Sync makes the staged updates durable, either all or none of them. After [ErrFull] they stay
+	// staged, except for those that are optional.
 	Sync() error
-	// Reserve sets disk space aside for that many more bytes, or fails with [ErrFull]. The store
-	// keeps some beyond that, so that it can still be written after another program has filled the disk.
+	// Reserve allocates disk space for that many more bytes, or fails with [ErrFull]. The store keeps
+	// some headroom beyond that, so that it can still be written after another program has filled the
+	// disk.
 	Reserve(bytes int) error
 	// Close may be called more than once.
 	Close() error
@@ -55,7 +63,9 @@ type Update struct {
 	DiscardLog bool         // drops every entry
 	Entries    []*pb.Entry  // replace the log from the first one's index on
 
-	Optional bool // the store is right without it, as without a snapshot that only shortens the log
+	// Optional marks an update that may be dropped if the disk is full, such as a snapshot that only
+	// shortens the log.
+	Optional bool
 }
 
 // A table is the ordered map under a Store, within one transaction.
@@ -67,7 +77,7 @@ type table interface {
 	each(func(key, value []byte) error) error
 }
 
-// A key is one of these bytes. An entry's is followed by its index.
+// A key is one of these bytes. In the key of an entry, the entry's index follows.
 const (
 	keyEntry    = 'e'
 	keyHard     = 'h'
@@ -75,7 +85,7 @@ const (
 	keySnapshot = 's'
 )
 
-// A value is a CRC-32C of the key and the rest, this version, and the payload.
+// A value has three parts: a CRC-32C of the key and the other two parts, a version byte, and the payload.
 const (
 	version     = 1
 	valueHeader = 5
@@ -181,7 +191,7 @@ func (s *State) add(key, value []byte) error {
 	return nil
 }
 
-// check finds values that have gone missing, which their checksums cannot show.
+// check detects values that are missing altogether, which no checksum can show.
 func (s *State) check() error {
 	formed := s.Snapshot != nil || s.Hard != nil || len(s.Entries) > 0
 	if formed && (s.RaftID == 0 || s.Snapshot == nil || s.Hard == nil) {
@@ -200,8 +210,8 @@ func (s *State) check() error {
 	return nil
 }
 
-// stage adds u to the staged updates. A run of changes to the commit index, which need no sync,
-// takes one place.
+// stage adds u to the staged updates. An update of the hard state alone is merged into the previous
+// update. Changes of the commit index are not synced, and would otherwise pile up.
 func stage(staged []Update, u Update) []Update {
 	onlyHard := u.Hard != nil && u.RaftID == 0 && u.Snapshot == nil && !u.DiscardLog &&
 		len(u.Entries) == 0

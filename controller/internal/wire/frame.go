@@ -1,17 +1,27 @@
-// Package wire carries calls between controllers and brokers.
+// Package wire carries Ottla's own calls between nodes: Raft messages, metadata fetches, and the brokers'
+// calls to the active controller. Kafka uses public APIs for these, such as Vote, BrokerHeartbeat and
+// AlterPartition. Ottla's calls all travel inside one private API key.
 //
-// A request is a version byte, a byte that names the method, and the argument. A reply is a version
-// byte, and then a zero and the result, or a one and a refusal. A node sends requests in the
-// version of the cluster's format level, and answers each in the version in which it came. So two
-// nodes understand each other while only one of them knows that the level has risen.
+// A [Method] names a call and its types. The sender uses [Method.Call] with a [Pool] of connections, and
+// the receiver registers a handler in a [Mux]. A call may be delivered more than once, so every handler
+// must tolerate repeats. [Pool.Probe] tests whether a node is alive.
+//
+// # Format
+//
+// A request is a version byte, a byte that names the method, and the argument. A reply is a version byte,
+// and then either a zero and the result, or a one and an error.
+//
+// A node sends requests in the version of the cluster's format level, and answers each request in the
+// version in which it came. So two nodes still understand each other while only one of them knows that
+// the level has risen.
 //
 // # Adding a field
 //
-// Arguments and results are structs, written as JSON objects. Those that carry Raft's bytes are
-// protobuf from version 2 on. Both encodings skip unknown fields and leave missing ones zero, so to
-// add a field, add it to the struct, and let zero mean what was meant before. If a receiver that
-// skips the field would act wrongly, set it only at a format level at which every node knows it.
-// Never rename a field or change its type.
+// Arguments and results are structs, written as JSON objects. Those that carry Raft's bytes are protobuf
+// from version 2 on. Both encodings skip unknown fields and leave missing ones zero. So to add a field,
+// add it to the struct, and let its zero value mean the old behaviour. If a receiver that skips the field
+// would act wrongly, set it only at a format level at which every node knows it. Never rename a field or
+// change its type.
 package wire
 
 import (
@@ -40,7 +50,7 @@ const (
 	KindRegisterBroker
 	KindRegisterController
 	KindHeartbeat
-	KindChangeISR
+	KindAlterPartition
 	KindResign
 	KindProducerIDs
 	KindAdmin
@@ -70,8 +80,9 @@ func (m Method[Request, Reply]) Call(
 	v := pool.version()
 	frame, err := m.send(ctx, pool, address, v, request)
 	if err == nil && v > version1 && len(frame) > 0 && version(frame[0]) == version1 {
-		// The node runs a release that the cluster has left behind. Raft's messages must still reach
-		// it, because the entry that raised the level is what makes it stop and say so.
+		// The node answered in version 1, so its release is too old for the cluster's level. Raft's
+		// messages must still reach it: when it applies the entry that raised the level, it stops and
+		// says why.
 		frame, err = m.send(ctx, pool, address, version1, request)
 	}
 	if err != nil {
@@ -111,7 +122,8 @@ func (m Method[Request, Reply]) Handle(
 // A Mux holds a node's handlers. It must not change once it serves.
 type Mux map[Kind]func(ctx context.Context, v version, body []byte) ([]byte, error)
 
-// Serve answers one request. An error means that it was malformed, and costs the connection.
+// Serve answers one request. An error means that the request was malformed, and the caller should close
+// the connection.
 func (mux Mux) Serve(ctx context.Context, request []byte) ([]byte, error) {
 	if len(request) < headerBytes {
 		return nil, errors.New("malformed peer request: it has no header")

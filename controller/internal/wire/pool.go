@@ -7,8 +7,8 @@ import (
 	"github.com/ottla-dev/ottla/internal/format"
 )
 
-// A Conn is a connection to another node. It takes one call at a time, returns when the call's
-// context ends, and is dead after an error.
+// A Conn is a connection to another node. It takes one call at a time, returns when the call's context
+// ends, and cannot be used after an error.
 type Conn interface {
 	// Call delivers request to the other node's controller listener and returns the reply.
 	Call(ctx context.Context, request []byte) ([]byte, error)
@@ -22,7 +22,8 @@ type Dialer func(ctx context.Context, address string) (Conn, error)
 
 const maxIdlePerAddress = 6
 
-// A Pool gives each call a connection to itself, so that no call queues behind another.
+// A Pool keeps idle connections to other nodes. Each call has a connection to itself, so no call queues
+// behind another. It is safe for concurrent use.
 type Pool struct {
 	dial Dialer
 
@@ -47,8 +48,8 @@ func NewPool(dial Dialer) *Pool {
 	return &Pool{dial: dial, idle: map[string][]Conn{}}
 }
 
-// call redials at once if a connection that was open before has broken, so a refused connection
-// is the error that a dead process gives. Every method therefore has to tolerate repeats.
+// call makes one call. If it fails on a reused connection, call dials and tries again at once, so a call
+// to a dead process ends with a refused connection. The first try may have been served too.
 func (p *Pool) call(ctx context.Context, address string, request []byte) ([]byte, error) {
 	if conn := p.take(address); conn != nil {
 		if reply, err := p.use(ctx, address, conn, request); err == nil || ctx.Err() != nil {
@@ -64,7 +65,7 @@ func (p *Pool) call(ctx context.Context, address string, request []byte) ([]byte
 
 func (p *Pool) use(ctx context.Context, address string, conn Conn, request []byte) ([]byte, error) {
 	reply, err := conn.Call(ctx, request)
-	var doomed []Conn
+	var toClose []Conn
 	p.mu.Lock()
 	p.traffic.Requests++
 	p.traffic.BytesOut += int64(len(request))
@@ -74,15 +75,15 @@ func (p *Pool) use(ctx context.Context, address string, conn Conn, request []byt
 	}
 	switch {
 	case err != nil: // whatever broke this connection has probably broken the others
-		doomed = append(p.idle[address], conn)
+		toClose = append(p.idle[address], conn)
 		delete(p.idle, address)
 	case p.idle == nil, len(p.idle[address]) == maxIdlePerAddress:
-		doomed = []Conn{conn}
+		toClose = []Conn{conn}
 	default:
 		p.idle[address] = append(p.idle[address], conn)
 	}
 	p.mu.Unlock()
-	closeAll(doomed)
+	closeAll(toClose)
 	return reply, err
 }
 

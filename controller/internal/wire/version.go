@@ -14,22 +14,23 @@ import (
 type version byte
 
 const (
-	// version1 is that of format level 1. Every body is JSON.
+	// version1 is used at format level 1. Every body is JSON.
 	version1 version = 1
-	// version2 is that of format level 2. A [Protobuf] body is protobuf, and any other a JSON object.
+	// version2 is used at format level 2. A [Protobuf] body is protobuf, and any other is a JSON object.
 	version2 version = 2
 )
 
-// headerBytes covers the version, and the method or the outcome.
+// headerBytes is the size of the version byte and the byte that names the method or the outcome.
 const headerBytes = 2
 
-// A Protobuf is a body that holds many bytes, which JSON would make a third larger.
+// A Protobuf is a body that is sent as protobuf from version 2 on. It is for bodies that hold much binary
+// data, which JSON would make a third larger.
 type Protobuf interface {
 	encoding.BinaryAppender
 	encoding.BinaryUnmarshaler
 }
 
-// A Bare is a body of which version 1 carries one field alone, without an object around it.
+// A Bare is a body that version 1 sends as one of its fields alone, without a JSON object around it.
 type Bare interface {
 	// BareField returns a pointer to that field.
 	BareField() any

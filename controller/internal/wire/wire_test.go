@@ -106,7 +106,7 @@ func TestNewerMessagesAreRefusedClearly(t *testing.T) {
 func TestOnlyARefusalMeansDead(t *testing.T) {
 	for name, tt := range map[string]struct {
 		peer peer
-		want Verdict
+		want ProbeResult
 	}{
 		"answers":             {peer{}, Alive},
 		"resets once":         {peer{dialErrors: []error{syscall.ECONNRESET}}, Alive},

@@ -12,11 +12,13 @@ import (
 	"github.com/ottla-dev/ottla/internal/refusal"
 )
 
-// smallEntryBytes is ample for what an operator does about a full disk, such as lowering retention.
+// smallEntryBytes is the largest entry that is let through without a check for disk space. It is ample
+// for what an operator does about a full disk, such as lowering retention.
 const smallEntryBytes = 64 << 10
 
-// checkRoom keeps what is left of a full metadata disk for the requests that can end the shortage.
-func (a *active) checkRoom(req kmsg.Request, d state.Decision) error {
+// checkDiskSpace refuses to create topics or partitions, or to write a large entry, while the metadata
+// disk is full. That saves the store's reserve for the requests that can free space.
+func (a *activeController) checkDiskSpace(req kmsg.Request, d state.Decision) error {
 	key := kmsg.Key(req.Key())
 	if len(d.Records) == 0 || key == kmsg.DeleteTopics {
 		return nil

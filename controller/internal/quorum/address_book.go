@@ -9,39 +9,40 @@ import (
 // maxKnownNodes bounds what a node remembers about those that call it.
 const maxKnownNodes = 4096
 
-// A book chooses among the addresses that a node may have. The settings, the roster and the node
-// itself each name one, and any of them may be out of date, so it stays with one until that fails.
-type book struct {
+// An addressBook chooses the address at which to call a node. There are up to three: from this node's
+// settings, from the node's own last call, and from the roster. Any of them may be out of date, so the
+// book keeps using one until a call to it fails, and then tries the next.
+type addressBook struct {
 	founders []Peer
 	seeds    []string
 
-	mu      sync.Mutex
-	claimed map[int32]string // what each node last said of itself
-	chosen  map[int32]string
+	mu         sync.Mutex
+	advertised map[int32]string // by node id: the address that the node gave in its last call
+	chosen     map[int32]string // by node id: the address to use next
 }
 
-func newBook(founders []Peer, seeds []string) *book {
-	return &book{
+func newAddressBook(founders []Peer, seeds []string) *addressBook {
+	return &addressBook{
 		founders: founders, seeds: seeds,
-		claimed: map[int32]string{}, chosen: map[int32]string{},
+		advertised: map[int32]string{}, chosen: map[int32]string{},
 	}
 }
 
-func (b *book) candidates(p Peer) []string {
+func (b *addressBook) candidates(p Peer) []string {
 	var configured string
 	if i := slices.IndexFunc(b.founders, func(f Peer) bool { return f.NodeID == p.NodeID }); i >= 0 {
 		configured = b.founders[i].Address
 	}
-	return distinct([]string{configured, b.claimed[p.NodeID], p.Address})
+	return distinct([]string{configured, b.advertised[p.NodeID], p.Address})
 }
 
-func (b *book) address(p Peer) string {
+func (b *addressBook) address(p Peer) string {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return cmp.Or(b.chosen[p.NodeID], cmp.Or(b.candidates(p)...))
 }
 
-func (b *book) failed(p Peer, address string) {
+func (b *addressBook) failed(p Peer, address string) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if all := b.candidates(p); len(all) > 0 {
@@ -49,20 +50,20 @@ func (b *book) failed(p Peer, address string) {
 	}
 }
 
-func (b *book) reached(p Peer, address string) {
+func (b *addressBook) reached(p Peer, address string) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	remember(b.chosen, p.NodeID, address)
 }
 
-func (b *book) heardFrom(p Peer) {
+func (b *addressBook) heardFrom(p Peer) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	remember(b.claimed, p.NodeID, p.Address)
+	remember(b.advertised, p.NodeID, p.Address)
 }
 
-// everywhere lists each address at which a member other than self might answer.
-func (b *book) everywhere(r roster, self Peer) []string {
+// allAddresses lists each address at which a member other than self might answer.
+func (b *addressBook) allAddresses(r roster, self Peer) []string {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	var all []string
@@ -75,6 +76,7 @@ func (b *book) everywhere(r roster, self Peer) []string {
 		func(address string) bool { return address == self.Address })
 }
 
+// remember sets m[nodeID], unless that would take m past maxKnownNodes.
 func remember[V any](m map[int32]V, nodeID int32, value V) {
 	if _, known := m[nodeID]; known || len(m) < maxKnownNodes {
 		m[nodeID] = value

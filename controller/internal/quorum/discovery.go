@@ -21,29 +21,29 @@ import (
 	"github.com/ottla-dev/ottla/internal/wait"
 )
 
-// An answer is what came back from one address.
-type answer struct {
+// A queryResult is the reply or the error from one address.
+type queryResult struct {
 	fetchReply
 	address string
 	err     error
 }
 
-// survey asks every node that this one knows of where it stands.
-func (q *Quorum) survey(ctx context.Context) []answer {
-	addresses := q.book.everywhere(q.View().roster, q.self)
-	answers := make([]answer, len(addresses))
+// queryAll sends a fetch to every known address at once, and waits for all the results.
+func (q *Quorum) queryAll(ctx context.Context) []queryResult {
+	addresses := q.addresses.allAddresses(q.View().roster, q.self)
+	results := make([]queryResult, len(addresses))
 	var asking sync.WaitGroup
 	for i, address := range addresses {
 		asking.Go(func() {
-			reply, err := q.fetch(ctx, address, q.newFetch(), fetchPatience)
-			answers[i] = answer{reply, address, err}
+			reply, err := q.fetch(ctx, address, q.newFetch(), fetchTimeout)
+			results[i] = queryResult{reply, address, err}
 		})
 	}
 	asking.Wait()
-	return answers
+	return results
 }
 
-func (a answer) String() string {
+func (a queryResult) String() string {
 	switch {
 	case a.err != nil:
 		return fmt.Sprintf("%s: %v", a.address, a.err)
@@ -55,26 +55,27 @@ func (a answer) String() string {
 	return fmt.Sprintf("%s: node %d is up, at index %d", a.address, a.From.NodeID, a.Applied)
 }
 
-func describe(answers []answer) string {
-	lines := make([]string, len(answers))
-	for i, a := range answers {
+func describe(results []queryResult) string {
+	lines := make([]string, len(results))
+	for i, a := range results {
 		lines[i] = a.String()
 	}
 	return strings.Join(lines, "; ")
 }
 
-// discover returns once the node has a first snapshot: from a running quorum or by founding one.
+// discover is the first step of a node that has no stored metadata. It returns once the node has a
+// snapshot, either from a running quorum or by founding a cluster.
 func (q *Quorum) discover(ctx context.Context) error {
-	complaints := newReminder()
+	warnings := newWarningLimiter()
 	pause := wait.Backoff{First: 5 * time.Millisecond, Max: 200 * time.Millisecond}
 	for {
-		answers := q.survey(ctx)
+		results := q.queryAll(ctx)
 		var obstacle string
 		var err error
-		if slices.ContainsFunc(answers, func(a answer) bool { return a.err == nil && a.Lineage != 0 }) {
-			obstacle, err = q.join(ctx, answers)
+		if slices.ContainsFunc(results, func(a queryResult) bool { return a.err == nil && a.Lineage != 0 }) {
+			obstacle, err = q.join(ctx, results)
 		} else {
-			obstacle, err = q.found(answers)
+			obstacle, err = q.foundCluster(results)
 		}
 		if err != nil {
 			return err
@@ -82,15 +83,15 @@ func (q *Quorum) discover(ctx context.Context) error {
 		if obstacle == "" {
 			break
 		}
-		complaints.remind(func() {
-			q.log.Warn("waiting for the metadata quorum", "because", obstacle, "peers", describe(answers))
+		warnings.do(func() {
+			q.log.Warn("waiting for the metadata quorum", "because", obstacle, "peers", describe(results))
 		})
 		if !pause.Sleep(ctx) {
 			return ctx.Err()
 		}
 	}
 	if q.replay.roster.has(q.self.RaftID) {
-		if err := q.adopt(); err != nil {
+		if err := q.storePulledLog(); err != nil {
 			return err
 		}
 	}
@@ -98,12 +99,13 @@ func (q *Quorum) discover(ctx context.Context) error {
 	return nil
 }
 
-// join takes a snapshot from the member that is furthest on.
-func (q *Quorum) join(ctx context.Context, answers []answer) (obstacle string, err error) {
-	var best answer
+// join fetches a snapshot from the member that has applied most. If it cannot do so yet, obstacle says
+// why.
+func (q *Quorum) join(ctx context.Context, results []queryResult) (obstacle string, err error) {
+	var best queryResult
 	var foreign error
 	ours := false
-	for _, a := range answers {
+	for _, a := range results {
 		if a.err != nil || a.Lineage == 0 {
 			continue
 		}
@@ -121,25 +123,27 @@ func (q *Quorum) join(ctx context.Context, answers []answer) (obstacle string, e
 		return "", foreign
 	}
 	if !best.Member {
-		// An observer knows a member that the settings may not name.
-		i := slices.IndexFunc(answers, func(a answer) bool { return a.Leader.RaftID != 0 })
+		// Only observers answered. They may know a leader that this node's settings do not name.
+		i := slices.IndexFunc(results, func(a queryResult) bool { return a.Leader.RaftID != 0 })
 		if i < 0 {
 			return "no voter answers", nil
 		}
-		best.address = answers[i].Leader.Address
+		best.address = results[i].Leader.Address
 	}
 	request := q.newFetch()
 	request.Entries, request.Snapshot = true, true
-	reply, err := q.fetch(ctx, best.address, request, transferPatience)
+	reply, err := q.fetch(ctx, best.address, request, transferTimeout)
 	if err != nil || len(reply.Snapshot) == 0 || q.checkCluster(reply.ClusterID, "") != nil {
 		return "the controller at " + best.address + " sent no snapshot", nil
 	}
-	return "", q.replay.take(reply)
+	return "", q.replay.applyFetched(reply)
 }
 
-// found makes the founding record if it falls to this node and every founder is there and empty.
-// Anything less could be a cluster whose other nodes are only out of reach.
-func (q *Quorum) found(answers []answer) (obstacle string, err error) {
+// foundCluster creates the first snapshot of a new cluster. If it cannot do so yet, obstacle says why.
+//
+// Only the founder with the lowest node id does this, and only once every founder has answered that it
+// has no metadata. A founder that does not answer could belong to an existing cluster.
+func (q *Quorum) foundCluster(results []queryResult) (obstacle string, err error) {
 	ids := NodeIDs(q.opts.Founders)
 	if q.opts.Store == nil || !slices.Contains(ids, q.self.NodeID) {
 		return "no quorum answers, and only the nodes in controller.quorum.voters can found one", nil
@@ -151,11 +155,11 @@ func (q *Quorum) found(answers []answer) (obstacle string, err error) {
 		if id == q.self.NodeID {
 			continue
 		}
-		i := slices.IndexFunc(answers, func(a answer) bool { return a.err == nil && a.From.NodeID == id })
+		i := slices.IndexFunc(results, func(a queryResult) bool { return a.err == nil && a.From.NodeID == id })
 		if i < 0 {
 			return fmt.Sprintf("a new cluster needs all of its voters, and node %d is missing", id), nil
 		}
-		a := answers[i]
+		a := results[i]
 		founding.ClusterID = cmp.Or(founding.ClusterID, a.ClusterID)
 		switch {
 		case !slices.Equal(a.Founders, ids) || a.From.RaftID == 0:
@@ -179,7 +183,7 @@ func (q *Quorum) found(answers []answer) (obstacle string, err error) {
 		return fmt.Sprintf("node %d has yet to found the cluster", ids[0]), nil
 	}
 	founding.ClusterID = cmp.Or(founding.ClusterID, newClusterID(source))
-	state, err := q.opts.Machine.Found(1, founding.ClusterID, level)
+	state, err := q.opts.Machine.InitialSnapshot(1, founding.ClusterID, level)
 	if err != nil {
 		return "", err
 	}
@@ -192,8 +196,8 @@ func (q *Quorum) found(answers []answer) (obstacle string, err error) {
 	return "", q.replay.restore(snapshot)
 }
 
-// newClusterID has Kafka's form. Like Kafka's it never starts with a dash, which tools would take
-// for a flag.
+// newClusterID returns an id in Kafka's form. As in Kafka, it never starts with a dash, which tools would
+// take for a flag.
 func newClusterID(source *random.Source) string {
 	var id [16]byte
 	_, _ = source.Read(id[:]) // never fails
@@ -201,8 +205,9 @@ func newClusterID(source *random.Source) string {
 	return protocol.FormatUUID(id)
 }
 
-// adopt stores what the node has pulled, so that Raft can start from there.
-func (q *Quorum) adopt() error {
+// storePulledLog stores a snapshot of what the node has pulled as an observer, so that Raft can start
+// from there.
+func (q *Quorum) storePulledLog() error {
 	stored, err := q.opts.Store.Load()
 	if err != nil || stored.Snapshot.GetMetadata().GetIndex() == q.replay.index {
 		return err
@@ -210,8 +215,8 @@ func (q *Quorum) adopt() error {
 	return saveSnapshot(q.opts.Store, stored, q.replay.snapshot())
 }
 
-// saveSnapshot puts a committed snapshot under what is stored. A node that was a member before
-// keeps its vote, and any entries that continue the snapshot, since it may have acknowledged them.
+// saveSnapshot stores a committed snapshot. A node that was a member before keeps its vote. It also keeps
+// any stored entries that continue the snapshot, because it may have acknowledged them to a leader.
 func saveSnapshot(s store.Store, stored store.State, snapshot *pb.Snapshot) error {
 	index, term := snapshot.GetMetadata().GetIndex(), snapshot.GetMetadata().GetTerm()
 	hard := &pb.HardState{Term: &term, Commit: &index}
@@ -228,18 +233,19 @@ func saveSnapshot(s store.Store, stored store.State, snapshot *pb.Snapshot) erro
 	return s.Sync()
 }
 
-// A reminder spaces out the warnings about a condition that lasts.
-type reminder struct {
+// A warningLimiter spaces out the warnings about a lasting condition.
+type warningLimiter struct {
 	from      time.Time
 	sometimes rate.Sometimes
 }
 
-// newReminder stays quiet for as long as an ordinary start or election may take.
-func newReminder() *reminder {
-	return &reminder{time.Now().Add(2 * time.Second), rate.Sometimes{Interval: 10 * time.Second}}
+// newWarningLimiter allows no warning for 2 s, which an ordinary start or election may take, and then one
+// every 10 s.
+func newWarningLimiter() *warningLimiter {
+	return &warningLimiter{time.Now().Add(2 * time.Second), rate.Sometimes{Interval: 10 * time.Second}}
 }
 
-func (r *reminder) remind(warn func()) {
+func (r *warningLimiter) do(warn func()) {
 	if !time.Now().Before(r.from) {
 		r.sometimes.Do(warn)
 	}
