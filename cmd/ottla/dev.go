@@ -71,7 +71,8 @@ func (d *devCluster) nodes(logger *slog.Logger) ([]broker.Options, error) {
 	if d.brokers < 1 || d.brokers > maxDevBrokers {
 		return nil, fmt.Errorf("--brokers is %d but must be from 1 to %d", d.brokers, maxDevBrokers)
 	}
-	// Without its other voters the cluster would wait for ever.
+	// The data directory must not be that of a larger cluster, which could wait for ever for its missing
+	// voters.
 	if _, err := os.Stat(d.directory(d.brokers + 1)); err == nil {
 		return nil, fmt.Errorf("%q holds a cluster of more brokers than %d: raise --brokers, "+
 			"or choose another --data-dir", d.dataDir, d.brokers)
@@ -110,7 +111,7 @@ func (d *devCluster) nodes(logger *slog.Logger) ([]broker.Options, error) {
 			own["listeners"] += ",CONTROLLER://" + addresses[d.brokers+i]
 		}
 		settings := map[string]string{
-			"controlled.shutdown.enable":       "false", // all stop together: none can take over
+			"controlled.shutdown.enable":       "false", // all brokers stop together, so none can take over
 			"group.initial.rebalance.delay.ms": "0",
 		}
 		for name := range shared {
@@ -138,7 +139,7 @@ func (d *devCluster) metricsAddresses(logger *slog.Logger) ([]string, error) {
 	if err != nil || !d.metricsIsDefault {
 		return addresses, err
 	}
-	// As for a single node, a port that nobody asked for is not worth failing for.
+	// As with a single node, a default port that is busy turns metrics off and does not fail the start.
 	for i, address := range addresses {
 		if listener, err := net.Listen("tcp", address); err != nil {
 			logger.Warn("serving without metrics; choose ports with --metrics-listen",

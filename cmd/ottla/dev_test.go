@@ -58,7 +58,7 @@ func TestDevRunsAReplicatedClusterThatSurvivesARestart(t *testing.T) {
 
 	startDev(t, dir, ports[0], 1).failsWith("more brokers than 1")
 	p = startDev(t, dir, ports[0], 4)
-	wantKept(t, p.address())
+	wantRecord(t, p.address())
 	p.stop()
 }
 
@@ -88,7 +88,7 @@ func wantDescribedDefaults(t *testing.T, addresses string) {
 	unknown := func(r kadm.ResourceConfig) bool { return errors.Is(r.Err, kerr.UnknownTopicOrPartition) }
 	var topics kadm.ResourceConfigs
 	var topicErr error
-	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(testTimeout); time.Now().Before(deadline); time.Sleep(5 * time.Millisecond) {
 		topics, topicErr = admin.DescribeTopicConfigs(t.Context(), "t", "single")
 		if !slices.ContainsFunc(topics, unknown) {
 			break

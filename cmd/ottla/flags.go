@@ -50,7 +50,7 @@ func (f *nodeFlags) load(cmd *cobra.Command, args []string) (map[string]string, 
 	return config.Load(f.Sources)
 }
 
-// checkFileArgument recognises arguments that were not meant as a file.
+// checkFileArgument refuses an argument that names no file and looks like a setting or a misspelt command.
 func checkFileArgument(cmd *cobra.Command, arg string) error {
 	if _, err := os.Stat(arg); err == nil {
 		return nil
@@ -58,7 +58,7 @@ func checkFileArgument(cmd *cobra.Command, arg string) error {
 	if arg == "" {
 		return errors.New("the name of the settings file is empty")
 	}
-	if name, _, found := strings.Cut(arg, "="); found { // the value may be a secret
+	if name, _, found := strings.Cut(arg, "="); found { // do not print the value, which may be a secret
 		return fmt.Errorf("each setting needs its own flag: --override %s=VALUE", name)
 	}
 	if commands := cmd.SuggestionsFor(arg); len(commands) > 0 {

@@ -1,4 +1,8 @@
 // Ottla is a message broker that speaks the Kafka protocol. Run "ottla --help" for its commands.
+//
+// This package holds the commands that run or recover a node. The serve function in serve.go sets up what
+// belongs to the whole process, such as signals and the garbage collector, and calls broker.Start. The
+// administration commands are in cmd/internal/cli.
 package main
 
 import (

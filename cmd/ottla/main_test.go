@@ -20,8 +20,8 @@ import (
 // The tests run the test binary itself as ottla, so that signals and exit codes are real.
 const beOttla = "OTTLA_TEST_RUN_MAIN"
 
-// patience only turns a hang into a failure.
-const patience = 2 * time.Minute
+// testTimeout only turns a hang into a failure.
+const testTimeout = 2 * time.Minute
 
 func TestMain(m *testing.M) {
 	if os.Getenv(beOttla) != "" {
@@ -49,7 +49,7 @@ func start(t *testing.T, dir string, args ...string) *process {
 	for len(args) > 0 && strings.HasPrefix(args[0], "KAFKA_") {
 		env, args = append(env, args[0]), args[1:]
 	}
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), testTimeout)
 	p := &process{t: t, cmd: exec.CommandContext(ctx, self, args...), exited: make(chan struct{})}
 	p.cmd.Dir, p.cmd.Env, p.cmd.Stdout, p.cmd.Stderr = dir, env, &p.stdout, &p.stderr
 	if err := p.cmd.Start(); err != nil {

@@ -14,12 +14,12 @@ import (
 	"github.com/ottla-dev/ottla/config"
 )
 
-// The collector's settings belong to the whole process, so package broker leaves them alone.
-
 const budgetSetting = "ottla.request.memory.bytes"
 
-// fitMemory fits Go's collector and the nodes' request budgets to the process's container, except
-// where the operator has chosen a value.
+// fitMemory fits Go's garbage collector and the nodes' budgets for requests to the memory limit of the
+// process's container. It keeps any value that the operator has set.
+//
+// The collector's settings apply to the whole process, so they are made here and not in package broker.
 func fitMemory(nodes []broker.Options) {
 	logger := nodes[0].Logger
 	if limit, limited := containerMemory(logger); limited {
@@ -33,7 +33,7 @@ func fitMemory(nodes []broker.Options) {
 
 func fitContainer(limit int64, nodes []broker.Options) {
 	if os.Getenv("GOMEMLIMIT") == "" {
-		debug.SetMemoryLimit(limit / 5 * 4) // the container also pays for sockets and the page cache
+		debug.SetMemoryLimit(limit / 5 * 4) // sockets and the page cache also count against the limit
 	}
 	budget := max(config.MinRequestMemoryBytes, limit/4/int64(len(nodes)))
 	for _, node := range nodes {

@@ -8,34 +8,39 @@ import (
 )
 
 const (
-	// minGarbage may always gather between two collections, unless Go's default allows less.
+	// minGarbage is how much garbage may always build up between two collections, unless GOGC=100 would
+	// allow less.
 	minGarbage = 32 << 20
-	// maxFree is about what the process keeps beyond the collector's goal.
-	maxFree   = 32 << 20
+	// maxFree is roughly how far the memory limit stays above what the collector's heap goal needs.
+	maxFree = 32 << 20
+	// limitStep rounds the memory limit, so that it need not be changed after every collection.
 	limitStep = 8 << 20
-	// settleTime is how long memory is in use before it counts as the node's usual amount.
-	settleTime = 10 * time.Minute
+	// baselineTime is roughly how long the baseline takes to follow a rise of the live heap.
+	baselineTime = 10 * time.Minute
 )
 
-// A pacer sets GOGC after each collection. Go's default lets the heap double, which would also double
-// a burst of requests. The pacer allows as much garbage as that for a node's lasting state, whose
-// scanning is what a collection costs. Buffers need no scanning and earn none, and a burst first
-// takes the place of garbage.
+// A pacer sets GOGC and Go's memory limit after each garbage collection.
 //
-// It also keeps Go's memory limit a little above that goal. Only at the limit does the runtime give
-// scattered free pages back before it takes new ones for a large buffer.
+// Go's default lets the heap grow to twice the live data. That suits a node's long-lived state, because
+// the cost of a collection lies in scanning it. But it would also double the memory of buffers and of a
+// burst of requests. So the pacer allows about as much garbage as there is memory to scan, and buffers,
+// which hold no pointers, add nothing to that. When a burst takes the live heap above its baseline, the
+// allowance shrinks by as much, down to a quarter of the memory to scan.
+//
+// The pacer also keeps the memory limit a little above the resulting heap goal. Only at the limit does the
+// runtime return scattered free pages to the system before it maps new ones for a large buffer.
 type pacer struct {
-	ceiling int64 // of the memory limit: the operator's, or the container's
+	ceiling int64 // the highest memory limit to set: the operator's, or the container's
 
-	usual float64 // follows the memory in use: down at once, and up slowly
-	last  time.Time
+	baseline float64   // follows the live heap: down at once, and up slowly
+	last     time.Time // when baseline was last updated
 }
 
-// pace runs again after each collection, for as long as the process lives.
+// pace updates both settings, and arranges to be called again after the next collection.
 func (p *pacer) pace() {
 	inUse := readMetric("/gc/heap/live:bytes")
 	percent := p.percent(inUse, readMetric("/gc/scan/total:bytes"), time.Now())
-	if float64(percent) != readMetric("/gc/gogc:percent") { // setting either stops the world
+	if float64(percent) != readMetric("/gc/gogc:percent") { // both setters stop the world, so skip needless calls
 		debug.SetGCPercent(percent)
 	}
 	besideHeap := readMetric("/memory/classes/total:bytes") - readMetric("/memory/classes/heap/released:bytes") -
@@ -45,7 +50,8 @@ func (p *pacer) pace() {
 	if float64(limit) != readMetric("/gc/gomemlimit:bytes") {
 		debug.SetMemoryLimit(limit)
 	}
-	// The next collection finds this unused. With a pointer in it, it gets an allocation of its own.
+	// The next collection frees this object, which runs the cleanup. It is a pointer because the runtime
+	// packs tiny objects without pointers together, and may then never run their cleanups.
 	runtime.AddCleanup(new(*byte), (*pacer).pace, p)
 }
 
@@ -55,9 +61,10 @@ func readMetric(name string) float64 {
 	return float64(sample[0].Value.Uint64())
 }
 
+// percent updates the baseline, and returns the GOGC for inUse live bytes, of which scanned need scanning.
 func (p *pacer) percent(inUse, scanned float64, now time.Time) int {
-	p.usual = min(inUse, p.usual+(inUse-p.usual)*now.Sub(p.last).Seconds()/settleTime.Seconds())
+	p.baseline = min(inUse, p.baseline+(inUse-p.baseline)*now.Sub(p.last).Seconds()/baselineTime.Seconds())
 	p.last = now
-	garbage := max(minGarbage, scanned/4, min(scanned, 2*p.usual-inUse))
+	garbage := max(minGarbage, scanned/4, min(scanned, 2*p.baseline-inUse))
 	return int(min(100, 1+100*garbage/max(1, inUse)))
 }

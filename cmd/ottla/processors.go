@@ -18,7 +18,7 @@ func addProcessorsForJournals(nodes []broker.Options) {
 	}
 	journals := 0
 	for _, node := range nodes {
-		if cfg, _, err := config.New(node.Settings); err == nil { // or else the start fails with that error
+		if cfg, _, err := config.New(node.Settings); err == nil { // broker.Start reports invalid settings
 			journals += len(cfg.LogDirs)
 		}
 	}

@@ -17,7 +17,7 @@ import (
 func newRecoverCommand() *cobra.Command {
 	var node nodeFlags
 	var apply bool
-	var report func(controller.Recovery, bool) error
+	var printResult func(controller.Recovery, bool) error
 	cmd := &cobra.Command{
 		Use:   "recover-quorum [FILE]",
 		Short: "Make a stopped controller the only voter, after a majority is lost for good",
@@ -44,23 +44,23 @@ has no leader until each of its brokers has started again, even empty, or is unr
 			if err != nil {
 				return err
 			}
-			return report(recovery, apply)
+			return printResult(recovery, apply)
 		},
 	}
 	node.register(cmd)
-	report = cli.RecoveryPrinter(cmd)
+	printResult = cli.RecoveryPrinter(cmd)
 	cmd.Flags().BoolVar(&apply, "apply", false, "make the change, rather than only report")
 	return cmd
 }
 
 func recoverQuorum(cfg *config.Config, apply bool) (recovery controller.Recovery, err error) {
-	// Opening would create the directory and the store.
+	// Check that the store exists, because opening it would create it and its directory.
 	path := controller.StorePath(cfg.MetadataDir)
 	if _, err := os.Stat(path); err != nil {
 		return recovery, fmt.Errorf("%q holds no controller's metadata: give the node's settings file "+
 			"or its --data-dir (%w)", cfg.MetadataDir, err)
 	}
-	// The lock shows that the node is stopped, and keeps it so.
+	// Locking the directory fails if the node is running, and keeps the node from starting meanwhile.
 	dirs, err := store.OpenDirs(vfs.OS(), []string{cfg.MetadataDir}, cfg.NodeID)
 	if err != nil {
 		return recovery, err

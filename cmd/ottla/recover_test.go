@@ -40,6 +40,6 @@ func TestASurvivorServesAloneAfterRecovery(t *testing.T) {
 			t.Fatalf("unregistering broker %d gave %+v, %v", lost, resp, err)
 		}
 	}
-	wantKept(t, survivor.address())
+	wantRecord(t, survivor.address())
 	survivor.stop()
 }

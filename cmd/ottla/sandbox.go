@@ -20,7 +20,7 @@ func checkSandbox(settings map[string]string) error {
 	if err != nil {
 		return err
 	}
-	mounts, _ := os.ReadFile("/proc/self/mountinfo") // where there is none, there is no systemd
+	mounts, _ := os.ReadFile("/proc/self/mountinfo") // a system without this file has no systemd
 	for _, dir := range append(slices.Clone(cfg.LogDirs), cfg.MetadataDir) {
 		if strings.Contains(mountSource(string(mounts), realPath(dir)), "/systemd-private-") {
 			return fmt.Errorf("the data directory %q is in this service's private /tmp (PrivateTmp), which systemd "+
@@ -42,8 +42,8 @@ func realPath(path string) string {
 	return path
 }
 
-// mountSource returns the directory, within its own file system, that is mounted where path lies.
-// mountinfo has the format of proc_pid_mountinfo(5).
+// mountSource finds the mount that contains path, and returns the directory of its file system that is
+// mounted there. mountinfo has the format of proc_pid_mountinfo(5).
 func mountSource(mountinfo, path string) (source string) {
 	const sourceField, pointField = 3, 4
 	unescape := strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`).Replace

@@ -45,8 +45,8 @@ func newServeCommand() *cobra.Command {
 	return cmd
 }
 
-// serve runs the nodes until the command is interrupted or one of them fails. They start side
-// by side, because none is ready before a quorum is up.
+// serve runs the nodes until the command is interrupted or one of them fails. They start concurrently,
+// because none becomes ready before a majority of the voters is up.
 func serve(cmd *cobra.Command, nodes ...broker.Options) error {
 	printStacksOnQuit(cmd.ErrOrStderr())
 	fitMemory(nodes)

@@ -27,7 +27,7 @@ func anyPort(args ...string) []string {
 func connect(t *testing.T, addresses string) (*kgo.Client, *kadm.Client) {
 	t.Helper()
 	client, err := kgo.NewClient(kgo.SeedBrokers(strings.Split(addresses, ",")...),
-		kgo.DefaultProduceTopic("t"), kgo.RecordDeliveryTimeout(patience))
+		kgo.DefaultProduceTopic("t"), kgo.RecordDeliveryTimeout(testTimeout))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -50,13 +50,13 @@ func fill(t *testing.T, addresses string) kadm.CreateTopicResponse {
 	return created
 }
 
-// wantKept reads back what fill wrote.
-func wantKept(t *testing.T, addresses string) {
+// wantRecord reads back what fill wrote.
+func wantRecord(t *testing.T, addresses string) {
 	t.Helper()
 	client, _ := connect(t, addresses)
 	defer client.Close()
 	client.AddConsumeTopics("t")
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), testTimeout)
 	defer cancel()
 	fetches := client.PollFetches(ctx)
 	if records := fetches.Records(); len(records) != 1 || string(records[0].Value) != "kept" {
@@ -80,7 +80,7 @@ func TestServesUntilASignalAndKeepsItsData(t *testing.T) {
 	}
 
 	second := start(t, t.TempDir(), anyPort("serve", "--data-dir", filepath.Join(dir, "data"))...)
-	wantKept(t, second.address())
+	wantRecord(t, second.address())
 	second.signal(syscall.SIGINT)
 	second.succeeds()
 }
@@ -111,7 +111,7 @@ func TestALockedDirectoryIsRefused(t *testing.T) {
 	fill(t, owner.address())
 	start(t, dir, anyPort()...).failsWith("data", "locked by another broker")
 	start(t, dir, "recover-quorum", "--apply").failsWith("data", "locked by another broker")
-	wantKept(t, owner.address())
+	wantRecord(t, owner.address())
 	owner.stop()
 }
 
@@ -164,7 +164,7 @@ func TestASecondSignalExitsAtOnce(t *testing.T) {
 	}
 	defer pipe.Close()
 	for p.cmd.Process.Signal(syscall.SIGINT) == nil {
-		time.Sleep(echoWindow / 4)
+		time.Sleep(duplicateWindow / 4)
 	}
 	p.failsWith("second signal")
 }

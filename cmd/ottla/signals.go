@@ -13,7 +13,7 @@ import (
 
 // stopOnSignal returns a context that ends when the process is asked to stop.
 func stopOnSignal() context.Context {
-	// A log pipe that closes must not take the broker with it.
+	// The broker must not die when the pipe that it logs to is closed.
 	signal.Ignore(syscall.SIGPIPE)
 	ctx, stop := context.WithCancel(context.Background())
 	signals := make(chan os.Signal, 1)
@@ -35,17 +35,17 @@ func stopOnSignal() context.Context {
 	return ctx
 }
 
-// echoWindow is how soon a repeated signal still counts as the first. Wrappers such as timeout(1)
-// signal both the process and its group, so one request to stop can arrive twice.
-const echoWindow = 200 * time.Millisecond
+// duplicateWindow is how long after the first signal another one counts as its duplicate. Wrappers such as
+// timeout(1) signal both the process and its group, so one request to stop can arrive twice.
+const duplicateWindow = 200 * time.Millisecond
 
-// awaitSecondSignal calls stop at the first signal, and returns at the next that is not its echo.
+// awaitSecondSignal calls stop at the first signal, and returns at the next one that is not a duplicate.
 func awaitSecondSignal(signals <-chan os.Signal, stop func()) {
 	<-signals
 	first := time.Now()
 	stop()
 	for range signals {
-		if time.Since(first) >= echoWindow {
+		if time.Since(first) >= duplicateWindow {
 			return
 		}
 	}

@@ -13,11 +13,12 @@ import (
 )
 
 func newACLCommand(a *app) *cobra.Command {
-	return parent("acl", "Create, list and delete ACLs", newACLCreate(a), newACLList(a), newACLDelete(a))
+	return newParentCommand("acl", "Create, list and delete ACLs", newACLCreate(a), newACLList(a), newACLDelete(a))
 }
 
-// A rule is one ACL, in the words of the protocol. Those are also its JSON.
-type rule struct {
+// An aclBinding is one ACL and the resource that it applies to, like Kafka's AclBinding. Its JSON has the
+// protocol's names for the constants.
+type aclBinding struct {
 	Principal  string                      `json:"principal"`
 	Permission kmsg.ACLPermissionType      `json:"permission"`
 	Operation  kmsg.ACLOperation           `json:"operation"`
@@ -27,43 +28,45 @@ type rule struct {
 	Host       string                      `json:"host"`
 }
 
-func compareRules(a, b rule) int {
+func compareACLs(a, b aclBinding) int {
 	return cmp.Or(cmp.Compare(a.Principal, b.Principal), cmp.Compare(a.Resource, b.Resource),
 		cmp.Compare(a.Name, b.Name), cmp.Compare(a.Pattern, b.Pattern), cmp.Compare(a.Operation, b.Operation),
 		cmp.Compare(a.Permission, b.Permission), cmp.Compare(a.Host, b.Host))
 }
 
-type ruleList []rule
+type aclList []aclBinding
 
-func (l ruleList) render(p *page) {
+func (l aclList) render(p *page) {
 	t := p.table("PRINCIPAL", "PERMISSION", "OPERATION", "RESOURCE", "NAME", "PATTERN", "HOST")
 	for _, r := range l {
-		t.row(r.Principal, wordFor(r.Permission), wordFor(r.Operation), wordFor(r.Resource), r.Name, wordFor(r.Pattern), r.Host)
+		t.row(r.Principal, flagSpelling(r.Permission), flagSpelling(r.Operation),
+			flagSpelling(r.Resource), r.Name, flagSpelling(r.Pattern), r.Host)
 	}
 }
 
-// wordFor spells a constant of the protocol as the flags do.
-func wordFor(constant fmt.Stringer) string {
+// flagSpelling spells a constant of the protocol as the flags do: CLUSTER_ACTION becomes cluster-action.
+func flagSpelling(constant fmt.Stringer) string {
 	return strings.ReplaceAll(strings.ToLower(constant.String()), "_", "-")
 }
 
-type ruleChanges struct {
-	DryRun bool     `json:"dry_run"`
-	Rules  ruleList `json:"acls"`
+// aclChanges is the output of "ottla acl create" and "ottla acl delete".
+type aclChanges struct {
+	DryRun bool    `json:"dry_run"`
+	ACLs   aclList `json:"acls"`
 
 	status string
 }
 
-func (c ruleChanges) render(p *page) {
-	if len(c.Rules) > 0 {
-		c.Rules.render(p)
+func (c aclChanges) render(p *page) {
+	if len(c.ACLs) > 0 {
+		c.ACLs.render(p)
 	}
-	p.line("%s %s.", verbFor(c.status, c.DryRun), counted(len(c.Rules), "ACL"))
+	p.line("%s %s.", verbFor(c.status, c.DryRun), countOf(len(c.ACLs), "ACL"))
 }
 
 func newACLCreate(a *app) *cobra.Command {
-	var flags ruleFlags
-	var rules ruleList
+	var flags aclFlags
+	var acls aclList
 	var dryRun bool
 	cmd := &cobra.Command{
 		Use:   "create",
@@ -76,17 +79,17 @@ The name * means every resource of its kind, and the principal * every user.`,
   ottla acl create --principal billing --consumer --topic orders --group billing
   ottla acl create --principal ops --operation describe,alter --cluster
   ottla acl create --principal '*' --deny --operation delete --topic prod. --prefixed`,
-		Args: names(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
+		Args: argCount(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
 		PreRunE: func(*cobra.Command, []string) (err error) {
-			rules, err = flags.rules()
+			acls, err = flags.toCreate()
 			return err
 		},
-		RunE: a.run(func(ctx context.Context, s *session, _ []string) (view, error) {
+		RunE: a.run(func(ctx context.Context, s *clientSession, _ []string) (output, error) {
 			if dryRun {
-				return ruleChanges{true, rules, "created"}, nil
+				return aclChanges{DryRun: true, ACLs: acls, status: "created"}, nil
 			}
-			created, err := s.createRules(ctx, rules)
-			return changedRules(created, "created", err)
+			created, err := s.createACLs(ctx, acls)
+			return changedACLs(created, "created", err)
 		}),
 	}
 	flags.register(a, cmd)
@@ -96,16 +99,16 @@ The name * means every resource of its kind, and the principal * every user.`,
 	return cmd
 }
 
-// changedRules shows the part that was done even if the rest failed.
-func changedRules(done ruleList, status string, err error) (view, error) {
+// changedACLs returns an output with the ACLs that were changed, even if changing the others failed.
+func changedACLs(done aclList, status string, err error) (output, error) {
 	if err != nil && len(done) == 0 {
 		return nil, err
 	}
-	return ruleChanges{Rules: listOf(done), status: status}, err
+	return aclChanges{ACLs: nonNil(done), status: status}, err
 }
 
 func newACLList(a *app) *cobra.Command {
-	var flags ruleFlags
+	var flags aclFlags
 	cmd := &cobra.Command{
 		Use: "list", Aliases: []string{"ls"},
 		Short: "List ACLs",
@@ -113,14 +116,14 @@ func newACLList(a *app) *cobra.Command {
 
 A resource, principal or host also finds the ACLs that cover it through a prefix or a *.`,
 		Example: "  ottla acl list\n  ottla acl list --topic orders --principal alice",
-		Args:    names(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
+		Args:    argCount(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
 		PreRunE: func(*cobra.Command, []string) error { return flags.parse() },
-		RunE: a.run(func(ctx context.Context, s *session, _ []string) (view, error) {
-			all, err := s.rules(ctx)
+		RunE: a.run(func(ctx context.Context, s *clientSession, _ []string) (output, error) {
+			all, err := s.describeACLs(ctx)
 			if err != nil {
 				return nil, err
 			}
-			return slices.DeleteFunc(all, func(r rule) bool { return !flags.selects(r, true) }), nil
+			return slices.DeleteFunc(all, func(r aclBinding) bool { return !flags.selects(r, matchCovering) }), nil
 		}),
 	}
 	flags.register(a, cmd)
@@ -128,7 +131,7 @@ A resource, principal or host also finds the ACLs that cover it through a prefix
 }
 
 func newACLDelete(a *app) *cobra.Command {
-	var flags ruleFlags
+	var flags aclFlags
 	var all, dryRun bool
 	cmd := &cobra.Command{
 		Use:   "delete",
@@ -137,7 +140,7 @@ func newACLDelete(a *app) *cobra.Command {
 
 Names must match exactly: --topic orders leaves the ACLs for * and for prefixes alone.`,
 		Example: "  ottla acl delete --principal alice --dry-run\n  ottla acl delete --topic prod. --prefixed --deny",
-		Args:    names(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
+		Args:    argCount(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
 		PreRunE: func(*cobra.Command, []string) error {
 			err := flags.parse()
 			if err == nil && !all && len(flags.principals)+len(flags.resources) == 0 {
@@ -145,17 +148,17 @@ Names must match exactly: --topic orders leaves the ACLs for * and for prefixes 
 			}
 			return err
 		},
-		RunE: a.run(func(ctx context.Context, s *session, _ []string) (view, error) {
-			rules, err := s.rules(ctx)
+		RunE: a.run(func(ctx context.Context, s *clientSession, _ []string) (output, error) {
+			acls, err := s.describeACLs(ctx)
 			if err != nil {
 				return nil, err
 			}
-			rules = slices.DeleteFunc(rules, func(r rule) bool { return !flags.selects(r, false) })
-			if dryRun || len(rules) == 0 {
-				return ruleChanges{dryRun, rules, "deleted"}, nil
+			acls = slices.DeleteFunc(acls, func(r aclBinding) bool { return !flags.selects(r, matchExact) })
+			if dryRun || len(acls) == 0 {
+				return aclChanges{DryRun: dryRun, ACLs: acls, status: "deleted"}, nil
 			}
-			deleted, err := s.deleteRules(ctx, rules)
-			return changedRules(deleted, "deleted", err)
+			deleted, err := s.deleteACLs(ctx, acls)
+			return changedACLs(deleted, "deleted", err)
 		}),
 	}
 	flags.register(a, cmd)
@@ -164,7 +167,7 @@ Names must match exactly: --topic orders leaves the ACLs for * and for prefixes 
 	return cmd
 }
 
-func (s *session) rules(ctx context.Context) (ruleList, error) {
+func (s *clientSession) describeACLs(ctx context.Context) (aclList, error) {
 	resp, err := (&kmsg.DescribeACLsRequest{
 		ResourceType: kmsg.ACLResourceTypeAny, ResourcePatternType: kmsg.ACLResourcePatternTypeAny,
 		Operation: kmsg.ACLOperationAny, PermissionType: kmsg.ACLPermissionTypeAny,
@@ -172,20 +175,20 @@ func (s *session) rules(ctx context.Context) (ruleList, error) {
 	if err != nil {
 		return nil, err
 	}
-	rules := ruleList{}
+	acls := aclList{}
 	for _, r := range resp.Resources {
 		for _, acl := range r.ACLs {
-			rules = append(rules, rule{acl.Principal, acl.PermissionType, acl.Operation,
+			acls = append(acls, aclBinding{acl.Principal, acl.PermissionType, acl.Operation,
 				r.ResourceType, r.ResourceName, r.ResourcePatternType, acl.Host})
 		}
 	}
-	slices.SortFunc(rules, compareRules)
-	return rules, refusalOf(resp.ErrorCode, resp.ErrorMessage)
+	slices.SortFunc(acls, compareACLs)
+	return acls, brokerErrorOf(resp.ErrorCode, resp.ErrorMessage)
 }
 
-func (s *session) createRules(ctx context.Context, rules ruleList) (ruleList, error) {
+func (s *clientSession) createACLs(ctx context.Context, acls aclList) (aclList, error) {
 	var req kmsg.CreateACLsRequest
-	for _, r := range rules {
+	for _, r := range acls {
 		req.Creations = append(req.Creations, kmsg.CreateACLsRequestCreation{
 			ResourceType: r.Resource, ResourceName: r.Name, ResourcePatternType: r.Pattern,
 			Principal: r.Principal, Host: r.Host, Operation: r.Operation, PermissionType: r.Permission,
@@ -195,17 +198,17 @@ func (s *session) createRules(ctx context.Context, rules ruleList) (ruleList, er
 	if err != nil {
 		return nil, err
 	}
-	var answers []error
+	var results []error
 	for _, result := range resp.Results {
-		answers = append(answers, refusalOf(result.ErrorCode, result.ErrorMessage))
+		results = append(results, brokerErrorOf(result.ErrorCode, result.ErrorMessage))
 	}
-	return acceptedRules(rules, answers)
+	return acceptedACLs(acls, results)
 }
 
-// deleteRules names each rule in full, so that none goes that was not shown.
-func (s *session) deleteRules(ctx context.Context, rules ruleList) (ruleList, error) {
+// deleteACLs sends one exact filter for each ACL, so that the broker deletes only the ACLs that are given.
+func (s *clientSession) deleteACLs(ctx context.Context, acls aclList) (aclList, error) {
 	var req kmsg.DeleteACLsRequest
-	for _, r := range rules {
+	for _, r := range acls {
 		req.Filters = append(req.Filters, kmsg.DeleteACLsRequestFilter{
 			ResourceType: r.Resource, ResourceName: &r.Name, ResourcePatternType: r.Pattern,
 			Principal: &r.Principal, Host: &r.Host, Operation: r.Operation, PermissionType: r.Permission,
@@ -215,26 +218,26 @@ func (s *session) deleteRules(ctx context.Context, rules ruleList) (ruleList, er
 	if err != nil {
 		return nil, err
 	}
-	var answers []error
+	var results []error
 	for _, result := range resp.Results {
-		err := refusalOf(result.ErrorCode, result.ErrorMessage)
+		err := brokerErrorOf(result.ErrorCode, result.ErrorMessage)
 		for _, match := range result.MatchingACLs {
-			err = cmp.Or(err, refusalOf(match.ErrorCode, match.ErrorMessage))
+			err = cmp.Or(err, brokerErrorOf(match.ErrorCode, match.ErrorMessage))
 		}
-		answers = append(answers, err)
+		results = append(results, err)
 	}
-	return acceptedRules(rules, answers)
+	return acceptedACLs(acls, results)
 }
 
-// acceptedRules returns the rules whose answer is no error, and the first error.
-func acceptedRules(rules ruleList, answers []error) (accepted ruleList, first error) {
-	if len(answers) != len(rules) {
+// acceptedACLs returns the ACLs for which the broker returned no error, and the first error.
+func acceptedACLs(acls aclList, results []error) (accepted aclList, first error) {
+	if len(results) != len(acls) {
 		return nil, errors.New("the broker did not answer for every ACL")
 	}
-	for i, err := range answers {
+	for i, err := range results {
 		first = cmp.Or(first, err)
 		if err == nil {
-			accepted = append(accepted, rules[i])
+			accepted = append(accepted, acls[i])
 		}
 	}
 	return accepted, first

@@ -13,8 +13,8 @@ const (
 	clusterName = "kafka-cluster"
 )
 
-// ruleFlags describe ACLs: those to create, or those to look for.
-type ruleFlags struct {
+// aclFlags describe ACLs: those to create, or those to look for.
+type aclFlags struct {
 	principals, hosts, operationNames []string
 	topics, groups, transactionalIDs  []string
 	cluster, prefixed, allow, deny    bool
@@ -36,8 +36,9 @@ func operationWords() []string {
 		"describe-configs", "alter-configs", "idempotent-write"}
 }
 
-func (f *ruleFlags) register(a *app, cmd *cobra.Command) {
-	// Arrays, not slices, which would drop an empty value and split a certificate's name at its commas.
+func (f *aclFlags) register(a *app, cmd *cobra.Command) {
+	// These are StringArray flags. A StringSlice flag would drop an empty value, and would split a
+	// certificate's distinguished name at its commas.
 	flags := cmd.Flags()
 	flags.StringArrayVar(&f.principals, "principal", nil, "the user `NAME`, or User:NAME; may be repeated, like the resources")
 	flags.StringArrayVar(&f.operationNames, "operation", nil, "the `NAME,...` among "+strings.Join(operationWords(), ", "))
@@ -49,13 +50,13 @@ func (f *ruleFlags) register(a *app, cmd *cobra.Command) {
 	flags.BoolVar(&f.prefixed, "prefixed", false, "take the names of resources as prefixes")
 	flags.BoolVar(&f.allow, "allow", false, "ACLs that allow")
 	flags.BoolVar(&f.deny, "deny", false, "ACLs that deny")
-	offer(cmd, "operation", operationWords()...)
-	completeFlag(cmd, "principal", a.complete((*session).userNames))
-	completeFlag(cmd, "topic", a.complete((*session).topicNames))
-	completeFlag(cmd, "group", a.complete((*session).groupNames))
+	completeWithWords(cmd, "operation", operationWords()...)
+	completeFlag(cmd, "principal", a.complete((*clientSession).userNames))
+	completeFlag(cmd, "topic", a.complete((*clientSession).topicNames))
+	completeFlag(cmd, "group", a.complete((*clientSession).groupNames))
 }
 
-func (f *ruleFlags) parse() error {
+func (f *aclFlags) parse() error {
 	if f.allow && f.deny {
 		return usagef("--allow and --deny cannot be used together")
 	}
@@ -95,8 +96,8 @@ func (f *ruleFlags) parse() error {
 	return nil
 }
 
-// rules returns the ACLs to create.
-func (f *ruleFlags) rules() (ruleList, error) {
+// toCreate returns one ACL for each combination of resource, principal, operation and host.
+func (f *aclFlags) toCreate() (aclList, error) {
 	if err := f.parse(); err != nil {
 		return nil, err
 	}
@@ -110,25 +111,25 @@ func (f *ruleFlags) rules() (ruleList, error) {
 	if len(hosts) == 0 {
 		hosts = []string{wildcard}
 	}
-	var rules ruleList
+	var acls aclList
 	for _, r := range f.resources {
 		operations := f.operationsOn(r.kind)
 		if len(operations) == 0 {
-			return nil, usagef("say what is allowed or denied on the %s, with --operation", wordFor(r.kind))
+			return nil, usagef("say what is allowed or denied on the %s, with --operation", flagSpelling(r.kind))
 		}
 		for _, principal := range f.principals {
 			for _, operation := range operations {
 				for _, host := range hosts {
-					rules = append(rules, rule{principal, permission, operation, r.kind, r.name, r.pattern, host})
+					acls = append(acls, aclBinding{principal, permission, operation, r.kind, r.name, r.pattern, host})
 				}
 			}
 		}
 	}
-	slices.SortFunc(rules, compareRules)
-	return slices.Compact(rules), nil
+	slices.SortFunc(acls, compareACLs)
+	return slices.Compact(acls), nil
 }
 
-func (f *ruleFlags) checkCreation() error {
+func (f *aclFlags) checkCreation() error {
 	switch {
 	case len(f.principals) == 0:
 		return usagef("say for whom, with --principal")
@@ -145,8 +146,9 @@ func (f *ruleFlags) checkCreation() error {
 	return nil
 }
 
-// operationsOn adds to --operation what --producer and --consumer stand for, as in kafka-acls.
-func (f *ruleFlags) operationsOn(kind kmsg.ACLResourceType) []kmsg.ACLOperation {
+// operationsOn returns the operations for one kind of resource: those of --operation, and those that
+// --producer and --consumer stand for, as in kafka-acls.
+func (f *aclFlags) operationsOn(kind kmsg.ACLResourceType) []kmsg.ACLOperation {
 	operations := slices.Clone(f.operations)
 	add := func(wanted bool, on kmsg.ACLResourceType, more ...kmsg.ACLOperation) {
 		if wanted && kind == on {
@@ -160,24 +162,34 @@ func (f *ruleFlags) operationsOn(kind kmsg.ACLResourceType) []kmsg.ACLOperation 
 	return operations
 }
 
-// selects reports whether a rule matches every flag. If widely is set, so does a rule that covers
-// what a flag names.
-func (f *ruleFlags) selects(r rule, widely bool) bool {
+// A matchMode says which ACLs a flag selects.
+type matchMode int
+
+const (
+	// matchExact selects only the ACLs that have exactly the flag's value.
+	matchExact matchMode = iota
+	// matchCovering also selects those that cover the value through a prefix, a * or the operation ALL.
+	matchCovering
+)
+
+// selects reports whether an ACL matches every flag.
+func (f *aclFlags) selects(r aclBinding, mode matchMode) bool {
+	covering := mode == matchCovering
 	isPrefix := r.Pattern == kmsg.ACLResourcePatternTypePrefixed
 	onResource := func(named resource) bool {
 		covers := isPrefix && strings.HasPrefix(named.name, r.Name) || !isPrefix && r.Name == wildcard
-		return named.kind == r.Resource && (named.name == r.Name && named.pattern == r.Pattern || widely && covers)
+		return named.kind == r.Resource && (named.name == r.Name && named.pattern == r.Pattern || covering && covers)
 	}
 	return (len(f.resources) == 0 || slices.ContainsFunc(f.resources, onResource)) &&
-		(among(f.principals, r.Principal) || widely && r.Principal == "User:"+wildcard) &&
-		(among(f.hosts, r.Host) || widely && r.Host == wildcard) &&
-		(among(f.operations, r.Operation) || widely && r.Operation == kmsg.ACLOperationAll) &&
+		(matchesAny(f.principals, r.Principal) || covering && r.Principal == "User:"+wildcard) &&
+		(matchesAny(f.hosts, r.Host) || covering && r.Host == wildcard) &&
+		(matchesAny(f.operations, r.Operation) || covering && r.Operation == kmsg.ACLOperationAll) &&
 		(isPrefix || !f.prefixed || len(f.resources) > 0) &&
 		(!f.allow || r.Permission == kmsg.ACLPermissionTypeAllow) &&
 		(!f.deny || r.Permission == kmsg.ACLPermissionTypeDeny)
 }
 
-// among takes no choice as every choice.
-func among[T comparable](chosen []T, value T) bool {
+// matchesAny reports whether value is one of those chosen. If none was chosen, every value matches.
+func matchesAny[T comparable](chosen []T, value T) bool {
 	return len(chosen) == 0 || slices.Contains(chosen, value)
 }

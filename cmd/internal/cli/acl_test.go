@@ -3,7 +3,7 @@ package cli_test
 import "testing"
 
 func TestRolesAllowJustWhatTheyName(t *testing.T) {
-	stranger, admin, _ := startGuarded(t)
+	stranger, admin, _ := startSecured(t)
 	admin.fed("pw").ok("user create alice")
 	alice := stranger.as("alice", "pw")
 	const producer = "acl create --principal alice --producer --topic shop. --prefixed"
@@ -27,7 +27,7 @@ func TestRolesAllowJustWhatTheyName(t *testing.T) {
 }
 
 func TestListFindsWhatCoversANameAndDeleteOnlyTheName(t *testing.T) {
-	_, admin, _ := startGuarded(t)
+	_, admin, _ := startSecured(t)
 	for _, flags := range []string{
 		"--principal alice --topic orders", "--principal alice --topic ord --prefixed", "--principal * --topic * --deny",
 		"--principal CN=bob,O=shop --group orders --host 127.0.0.1", "--principal alice --topic other",

@@ -1,7 +1,19 @@
-// Package cli holds the commands of ottla that administer a cluster or look at its files.
+// Package cli holds the commands of ottla that administer a cluster or look at its files. They take the
+// place of Kafka's shell tools, such as kafka-topics, kafka-consumer-groups, kafka-acls,
+// kafka-console-producer and kafka-dump-log.
 //
-// A command that talks to a cluster gathers what it has to say in a [view], which is then printed
-// as text or as JSON. The JSON names and the exit codes are public; docs/cli.md lists them.
+// [ClientCommands] returns the commands that talk to a cluster. [NewLogCommand] returns those that work on
+// a broker's files, without the broker.
+//
+// Most client commands run in three steps. "ottla topic list" in topic.go is a short example.
+//
+//   - app.run connects. It reads the connection flags (target.go), finds a bootstrap address that works
+//     (probe.go), and opens a clientSession (session.go).
+//   - The command's action sends its requests, and returns an output. Kafka's requests go through
+//     franz-go, and Ottla's private ones through a directConn (direct.go).
+//   - The output is printed as text or as JSON (output.go), and an error is given its exit code (exit.go).
+//
+// The JSON names and the exit codes are public; docs/cli.md lists them.
 package cli
 
 import (
@@ -30,11 +42,11 @@ func ClientCommands() []*cobra.Command {
 	return commands
 }
 
-// An app holds what the flags that all client commands share have said.
+// An app holds the values of the flags that all client commands share.
 type app struct {
-	target target
+	target targetFlags
 	format outputFormat
-	shared *pflag.FlagSet // those that the environment can set too
+	shared *pflag.FlagSet // the connection flags, which environment variables can set too
 }
 
 func (a *app) register(cmd *cobra.Command) {
@@ -42,8 +54,8 @@ func (a *app) register(cmd *cobra.Command) {
 	a.target.register(a.shared)
 	cmd.PersistentFlags().AddFlagSet(a.shared)
 	a.format.register(cmd)
-	offer(cmd, "sasl-mechanism", saslMechanisms()...)
-	cmd.SetFlagErrorFunc(misused)
+	completeWithWords(cmd, "sasl-mechanism", saslMechanisms()...)
+	cmd.SetFlagErrorFunc(usageError)
 	cmd.PersistentPreRunE = func(*cobra.Command, []string) error { return a.readEnvironment() }
 }
 
@@ -55,17 +67,20 @@ func (a *app) readEnvironment() (err error) {
 		case f.Changed && f.Value.String() == "":
 			// An unset shell variable must not quietly select another cluster, or less security.
 			err = usagef("--%s is empty: give it a value or leave it out", f.Name)
-		case !f.Changed && value != "" && f.Value.Set(value) != nil:
-			err = usagef("%s is %q, which is no valid %s", name, value, f.Value.Type())
+		case !f.Changed && value != "":
+			if setErr := f.Value.Set(value); setErr != nil {
+				err = usagef("%s is %q, which is no valid %s", name, value, f.Value.Type())
+			}
 		}
 	})
 	return err
 }
 
-// An action is the work of a command. It may return a view along with an error.
-type action func(ctx context.Context, s *session, args []string) (view, error)
+// An action is the work of a command. If it returns an output along with an error, both are printed.
+type action func(ctx context.Context, s *clientSession, args []string) (output, error)
 
-// run makes a command of an action that must be done within --timeout.
+// run turns an action into a command's RunE. It connects, runs the action within --timeout, and prints its
+// output.
 func (a *app) run(act action) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
 		s, err := a.open(cmd)
@@ -77,14 +92,16 @@ func (a *app) run(act action) func(*cobra.Command, []string) error {
 		defer cancel()
 		result, err := act(ctx, s, args)
 		if err == nil {
-			err = cmd.Context().Err() // an interrupt leaves gaps in what a command can do without
+			// An action ignores the errors of its optional requests, so after an interrupt its output may
+			// be incomplete.
+			err = cmd.Context().Err()
 		}
 		return errors.Join(s.explain(err), a.format.print(cmd.OutOrStdout(), result))
 	}
 }
 
-// parent returns a command that only holds others.
-func parent(name, short string, children ...*cobra.Command) *cobra.Command {
+// newParentCommand returns a command that does nothing but hold subcommands.
+func newParentCommand(name, short string, children ...*cobra.Command) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: name, Short: short, Args: cobra.ArbitraryArgs, SuggestionsMinimumDistance: 2,
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -94,18 +111,18 @@ func parent(name, short string, children ...*cobra.Command) *cobra.Command {
 			if similar := cmd.SuggestionsFor(args[0]); len(similar) > 0 {
 				return usagef("%s has no command %q; did you mean %s?", cmd.CommandPath(), args[0], similar[0])
 			}
-			return misused(cmd, fmt.Errorf("there is no command %q", args[0]))
+			return usageError(cmd, fmt.Errorf("there is no command %q", args[0]))
 		},
 	}
 	cmd.AddCommand(children...)
 	return cmd
 }
 
-// unlimited is a number of arguments.
+// unlimited tells argCount that there is no upper limit.
 const unlimited = -1
 
-// names accepts from least to most arguments, none of them empty.
-func names(least, most int) cobra.PositionalArgs {
+// argCount accepts from least to most arguments, none of them empty.
+func argCount(least, most int) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		switch {
 		case len(args) < least:
@@ -122,8 +139,8 @@ func names(least, most int) cobra.PositionalArgs {
 	}
 }
 
-// exclusive refuses more than one of the flags.
-func exclusive(cmd *cobra.Command, flags ...string) error {
+// checkExclusive returns a usage error if more than one of the flags was given.
+func checkExclusive(cmd *cobra.Command, flags ...string) error {
 	var given []string
 	for _, name := range flags {
 		if cmd.Flag(name).Changed {
@@ -146,11 +163,11 @@ type choice struct {
 	allowed []string
 }
 
-// registerChoice adds a flag whose default is the first of the words.
+// registerChoice adds a choice flag. Its default is the first of the allowed words.
 func registerChoice(cmd *cobra.Command, value *string, name, usage string, allowed ...string) {
 	*value = allowed[0]
 	cmd.Flags().Var(choice{value, allowed}, name, usage+": "+strings.Join(allowed, ", "))
-	offer(cmd, name, allowed...)
+	completeWithWords(cmd, name, allowed...)
 }
 
 func (c choice) String() string { return *c.value }

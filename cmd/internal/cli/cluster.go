@@ -18,11 +18,11 @@ import (
 	"github.com/ottla-dev/ottla/protocol"
 )
 
-// voterSilence is how long a controller may go without calling the active one and still count as up.
-const voterSilence = 3 * time.Second
+// voterTimeout is how long a controller may be out of contact with the active one and still count as up.
+const voterTimeout = 3 * time.Second
 
 func newClusterCommand(a *app) *cobra.Command {
-	return parent("cluster", "Show, balance, drain and upgrade the brokers",
+	return newParentCommand("cluster", "Show, balance, drain and upgrade the brokers",
 		newClusterStatus(a), newClusterHealth(a), newClusterBalance(a), newClusterDrain(a),
 		newClusterUpgrade(a), newClusterAcceptLoss(a))
 }
@@ -32,9 +32,9 @@ func newClusterStatus(a *app) *cobra.Command {
 		Use:     "status",
 		Short:   "Show the brokers and the controllers",
 		Example: "  ottla cluster status -b kafka-1:9092",
-		Args:    names(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: a.run(func(ctx context.Context, s *session, _ []string) (view, error) {
-			status, err := s.survey(ctx)
+		Args:    argCount(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: a.run(func(ctx context.Context, s *clientSession, _ []string) (output, error) {
+			status, err := s.describeCluster(ctx)
 			if err != nil {
 				return nil, err
 			}
@@ -48,6 +48,8 @@ func newClusterStatus(a *app) *cobra.Command {
 	}
 }
 
+// clusterStatus is the output of "ottla cluster status", and the input of the health and accept-loss
+// commands.
 type clusterStatus struct {
 	ID               string              `json:"id"`
 	ActiveController *int32              `json:"active_controller"`
@@ -80,14 +82,15 @@ type controllerStatus struct {
 	Lag   *int64 `json:"lag"`   // in metadata entries
 }
 
-// survey fails only if no broker gives metadata. It notes what else it could not learn.
-func (s *session) survey(ctx context.Context) (*clusterStatus, error) {
+// describeCluster asks for the metadata, the quorum and the brokers' log directories. It fails only if it
+// gets no metadata. The errors of the other two are left in quorumErr and dirsErr.
+func (s *clientSession) describeCluster(ctx context.Context) (*clusterStatus, error) {
 	described, err := s.admin.Metadata(ctx)
 	if err != nil {
 		return nil, err
 	}
 	c := &clusterStatus{ID: described.Cluster, topics: described.Topics, Controllers: []*controllerStatus{}}
-	ctx, cancel := s.briefly(ctx)
+	ctx, cancel := s.withShortTimeout(ctx)
 	defer cancel()
 	var registered []kmsg.DescribeClusterResponseBroker
 	var group sync.WaitGroup
@@ -96,7 +99,8 @@ func (s *session) survey(ctx context.Context) (*clusterStatus, error) {
 	group.Go(func() {
 		req := kmsg.NewPtrDescribeClusterRequest()
 		req.IncludeFencedBrokers = true
-		if resp, err := req.RequestWith(ctx, s.client); err == nil { // or else replicas show who is down
+		// If this fails, countBrokers still finds the brokers that are down in the lists of replicas.
+		if resp, err := req.RequestWith(ctx, s.client); err == nil {
 			registered = resp.Brokers
 		}
 	})
@@ -105,6 +109,7 @@ func (s *session) survey(ctx context.Context) (*clusterStatus, error) {
 	return c, nil
 }
 
+// countBrokers fills in Brokers and the totals. A broker is up only if the Metadata response lists it.
 func (c *clusterStatus) countBrokers(live kadm.BrokerDetails, registered []kmsg.DescribeClusterResponseBroker) {
 	byID := make(map[int32]*brokerStatus)
 	broker := func(id int32) *brokerStatus {
@@ -139,21 +144,23 @@ func (c *clusterStatus) countBrokers(live kadm.BrokerDetails, registered []kmsg.
 	c.Brokers = slices.SortedFunc(maps.Values(byID), func(a, b *brokerStatus) int { return cmp.Compare(a.ID, b.ID) })
 }
 
-// askFormatLevel leaves the level unknown if the cluster does not say, as Kafka does not.
-func (c *clusterStatus) askFormatLevel(ctx context.Context, s *session) {
-	ctx, cancel := s.briefly(ctx)
+// askFormatLevel sets FormatLevel. It stays nil if the cluster reports none, as is the case with Kafka.
+func (c *clusterStatus) askFormatLevel(ctx context.Context, s *clientSession) {
+	ctx, cancel := s.withShortTimeout(ctx)
 	defer cancel()
 	if level, _, err := s.formatLevel(ctx); err == nil {
 		c.FormatLevel = &level
 	}
 }
 
-// markDraining needs the controller, and so does not ask where that has not answered.
-func (c *clusterStatus) markDraining(s *session) {
+// markDraining sets each broker's Draining. That takes a request to the active controller, so it is
+// skipped if the request for the quorum has failed.
+func (c *clusterStatus) markDraining(s *clientSession) {
 	if c.quorumErr != nil {
 		return
 	}
-	reply, _ := s.steer(protocol.BalanceRequest{Action: protocol.BalanceStatus}) // Kafka has no drains
+	// Kafka does not serve this request, and has no draining brokers either.
+	reply, _ := s.sendBalanceRequest(protocol.BalanceRequest{Action: protocol.BalanceStatus})
 	for _, b := range c.Brokers {
 		b.Draining = slices.ContainsFunc(reply.Report.Brokers, func(share protocol.BrokerShare) bool {
 			return share.ID == b.ID && share.Draining
@@ -161,7 +168,7 @@ func (c *clusterStatus) markDraining(s *session) {
 	}
 }
 
-func (c *clusterStatus) askQuorum(ctx context.Context, s *session) error {
+func (c *clusterStatus) askQuorum(ctx context.Context, s *clientSession) error {
 	resp, err := (&kmsg.DescribeQuorumRequest{Topics: []kmsg.DescribeQuorumRequestTopic{
 		{Topic: "__cluster_metadata", Partitions: []kmsg.DescribeQuorumRequestTopicPartition{{}}},
 	}}).RequestWith(ctx, s.client)
@@ -169,7 +176,7 @@ func (c *clusterStatus) askQuorum(ctx context.Context, s *session) error {
 	case err != nil:
 		return err
 	case resp.ErrorCode != 0:
-		return refusalOf(resp.ErrorCode, resp.ErrorMessage)
+		return brokerErrorOf(resp.ErrorCode, resp.ErrorMessage)
 	case len(resp.Topics) == 0 || len(resp.Topics[0].Partitions) == 0:
 		return errors.New("the reply lacks the quorum")
 	}
@@ -177,7 +184,8 @@ func (c *clusterStatus) askQuorum(ctx context.Context, s *session) error {
 	if err := kerr.ErrorForCode(quorum.ErrorCode); err != nil {
 		return err
 	}
-	var now int64 // by the active controller's clock, which may differ from ours
+	// The latest fetch time stands for now, because the active controller's clock may differ from ours.
+	var now int64
 	for _, voter := range quorum.CurrentVoters {
 		now = max(now, voter.LastFetchTimestamp)
 	}
@@ -186,7 +194,7 @@ func (c *clusterStatus) askQuorum(ctx context.Context, s *session) error {
 		status := &controllerStatus{ID: voter.ReplicaID, State: "up"}
 		if voter.ReplicaID == quorum.LeaderID {
 			status.State = "active"
-		} else if now-voter.LastFetchTimestamp > voterSilence.Milliseconds() {
+		} else if now-voter.LastFetchTimestamp > voterTimeout.Milliseconds() {
 			status.State = "down"
 		}
 		if voter.LogEndOffset >= 0 {

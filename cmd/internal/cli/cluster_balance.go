@@ -11,15 +11,15 @@ import (
 	"github.com/ottla-dev/ottla/protocol"
 )
 
-// A balancing is what the flags of "ottla cluster balance" ask for.
-type balancing struct {
+// balanceFlags are the flags of "ottla cluster balance".
+type balanceFlags struct {
 	dryRun bool
 	unpin  string
 	auto   string
 }
 
 func newClusterBalance(a *app) *cobra.Command {
-	var b balancing
+	var b balanceFlags
 	cmd := &cobra.Command{
 		Use:   "balance",
 		Short: "Even out the brokers' replicas and leaders now",
@@ -32,24 +32,24 @@ by hand are pinned, and stay where they are.`,
   ottla cluster balance
   ottla cluster balance --unpin orders    # let a topic that was placed by hand move again
   ottla cluster balance --auto off        # before maintenance`,
-		Args: names(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
+		Args: argCount(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
 		PreRunE: func(cmd *cobra.Command, _ []string) error {
 			if cmd.Flag("unpin").Changed && b.unpin == "" {
 				return usagef("--unpin is empty: name a topic")
 			}
-			return exclusive(cmd, "auto", "unpin")
+			return checkExclusive(cmd, "auto", "unpin")
 		},
 		RunE: a.run(b.run),
 	}
 	registerDryRun(cmd, &b.dryRun)
 	cmd.Flags().StringVar(&b.unpin, "unpin", "", "only unpin the partitions of `TOPIC`")
-	completeFlag(cmd, "unpin", a.complete((*session).topicNames))
+	completeFlag(cmd, "unpin", a.complete((*clientSession).topicNames))
 	cmd.Flags().Var(choice{&b.auto, []string{"on", "off"}}, "auto", "only turn automatic balancing and rebuilding on or off")
-	offer(cmd, "auto", "on", "off")
+	completeWithWords(cmd, "auto", "on", "off")
 	return cmd
 }
 
-func (b *balancing) run(ctx context.Context, s *session, _ []string) (view, error) {
+func (b *balanceFlags) run(ctx context.Context, s *clientSession, _ []string) (output, error) {
 	switch {
 	case b.auto != "":
 		return b.setAutomatic(ctx, s)
@@ -60,18 +60,18 @@ func (b *balancing) run(ctx context.Context, s *session, _ []string) (view, erro
 	if b.dryRun {
 		req.Action = protocol.BalanceStatus
 	}
-	reply, err := s.steer(req)
+	reply, err := s.sendBalanceRequest(req)
 	if err != nil {
 		return nil, err
 	}
-	result := moves{DryRun: b.dryRun, BalanceReport: reply.Report}
+	result := movesOutput{DryRun: b.dryRun, BalanceReport: reply.Report}
 	if !b.dryRun {
-		result.BalanceReport, err = s.follow("moving partitions", req, reply.Report)
+		result.BalanceReport, err = s.awaitMoves("moving partitions", req, reply.Report)
 	}
 	switch {
 	case result.Paused != "":
 		result.outcome = "Balancing is paused: " + result.Paused + ". "
-	case remaining(result.BalanceReport) == 0:
+	case remainingMoves(result.BalanceReport) == 0:
 		result.outcome = "The cluster is balanced. "
 	}
 	result.outcome += "Automatic balancing is "
@@ -83,8 +83,8 @@ func (b *balancing) run(ctx context.Context, s *session, _ []string) (view, erro
 	return result, err
 }
 
-func (b *balancing) unpinTopic(s *session) (view, error) {
-	reply, err := s.steer(protocol.BalanceRequest{Action: protocol.BalanceUnpin, Topic: b.unpin, DryRun: b.dryRun})
+func (b *balanceFlags) unpinTopic(s *clientSession) (output, error) {
+	reply, err := s.sendBalanceRequest(protocol.BalanceRequest{Action: protocol.BalanceUnpin, Topic: b.unpin, DryRun: b.dryRun})
 	if err != nil {
 		return nil, err
 	}
@@ -92,7 +92,7 @@ func (b *balancing) unpinTopic(s *session) (view, error) {
 	if !reply.Changed {
 		outcome = fmt.Sprintf("Topic %s has no pinned partitions.", b.unpin)
 	}
-	return moves{b.dryRun, reply.Report, outcome}, nil
+	return movesOutput{DryRun: b.dryRun, BalanceReport: reply.Report, outcome: outcome}, nil
 }
 
 type automaticBalancing struct {
@@ -100,8 +100,8 @@ type automaticBalancing struct {
 	Automatic bool `json:"automatic"`
 }
 
-func (b *balancing) setAutomatic(ctx context.Context, s *session) (view, error) {
-	result := automaticBalancing{b.dryRun, b.auto == "on"}
+func (b *balanceFlags) setAutomatic(ctx context.Context, s *clientSession) (output, error) {
+	result := automaticBalancing{DryRun: b.dryRun, Automatic: b.auto == "on"}
 	alter := s.admin.AlterBrokerConfigs
 	if b.dryRun {
 		alter = s.admin.ValidateAlterBrokerConfigs
@@ -110,7 +110,7 @@ func (b *balancing) setAutomatic(ctx context.Context, s *session) (view, error) 
 		{Op: kadm.SetConfig, Name: "ottla.balance.enable", Value: new(strconv.FormatBool(result.Automatic))},
 	})
 	if err == nil {
-		_, err = answers.On("", func(r *kadm.AlterConfigsResponse) error { return refusal(r.Err, r.ErrMessage) })
+		_, err = answers.On("", func(r *kadm.AlterConfigsResponse) error { return brokerError(r.Err, r.ErrMessage) })
 	}
 	if err != nil {
 		return nil, err

@@ -12,15 +12,15 @@ import (
 	"github.com/ottla-dev/ottla/protocol"
 )
 
-// A drain is what "ottla cluster drain" is asked for.
-type drain struct {
+// drainFlags are the flags and arguments of "ottla cluster drain".
+type drainFlags struct {
 	moveFlags
 	undo    bool
 	brokers []int32
 }
 
 func newClusterDrain(a *app) *cobra.Command {
-	var d drain
+	var d drainFlags
 	cmd := &cobra.Command{
 		Use:   "drain BROKER...",
 		Short: "Move every replica off brokers",
@@ -32,7 +32,7 @@ Draining a dead broker rebuilds its replicas at once.`,
 		Example: `  ottla cluster drain 4 --dry-run
   ottla cluster drain 4 5
   ottla cluster drain 4 --undo`,
-		Args: names(1, unlimited), ValidArgsFunction: a.complete((*session).brokerIDs),
+		Args: argCount(1, unlimited), ValidArgsFunction: a.complete((*clientSession).brokerIDs),
 		PreRunE: func(_ *cobra.Command, args []string) error {
 			for _, arg := range distinct(args) {
 				id, err := strconv.ParseUint(arg, 10, 31)
@@ -50,7 +50,7 @@ Draining a dead broker rebuilds its replicas at once.`,
 	return cmd
 }
 
-func (s *session) brokerIDs(ctx context.Context) (ids []string, _ error) {
+func (s *clientSession) brokerIDs(ctx context.Context) (ids []string, _ error) {
 	described, err := s.admin.BrokerMetadata(ctx)
 	for _, b := range described.Brokers {
 		ids = append(ids, fmt.Sprint(b.NodeID))
@@ -58,22 +58,23 @@ func (s *session) brokerIDs(ctx context.Context) (ids []string, _ error) {
 	return ids, err
 }
 
-func (d *drain) run(_ context.Context, s *session, args []string) (view, error) {
+func (d *drainFlags) run(_ context.Context, s *clientSession, args []string) (output, error) {
 	req := protocol.BalanceRequest{Action: protocol.BalanceDrain, Brokers: d.brokers, DryRun: d.dryRun}
 	if d.undo {
 		req.Action = protocol.BalanceUndrain
 	}
-	reply, err := s.steer(req)
+	reply, err := s.sendBalanceRequest(req)
 	if err != nil {
 		return nil, err
 	}
-	result, subject := moves{DryRun: d.dryRun, BalanceReport: reply.Report}, "broker "+strings.Join(distinct(args), ", ")
+	result := movesOutput{DryRun: d.dryRun, BalanceReport: reply.Report}
+	subject := "broker " + strings.Join(distinct(args), ", ")
 	switch {
 	case d.undo && !reply.Changed:
 		result.outcome = fmt.Sprintf("There is no drain of %s to undo.", subject)
 	case d.undo:
 		result.outcome = fmt.Sprintf("%s the drain of %s.", verbFor("cancelled", d.dryRun), subject)
-	case d.noWait && !d.dryRun && remaining(reply.Report) > 0:
+	case d.noWait && !d.dryRun && remainingMoves(reply.Report) > 0:
 		result.outcome = fmt.Sprintf("Draining %s.", subject)
 	default:
 		if !d.dryRun {
@@ -87,8 +88,8 @@ func (d *drain) run(_ context.Context, s *session, args []string) (view, error) 
 	return result, nil
 }
 
-func (d *drain) await(s *session, subject string, report protocol.BalanceReport) (protocol.BalanceReport, error) {
-	report, err := s.follow("draining "+subject,
+func (d *drainFlags) await(s *clientSession, subject string, report protocol.BalanceReport) (protocol.BalanceReport, error) {
+	report, err := s.awaitMoves("draining "+subject,
 		protocol.BalanceRequest{Action: protocol.BalanceStatus, Brokers: d.brokers}, report)
 	for _, b := range report.Brokers {
 		if err == nil && !b.Draining && slices.Contains(d.brokers, b.ID) {

@@ -43,16 +43,17 @@ type acceptedLoss struct {
 	force bool
 }
 
-// A lostPartition has no leader, and a running broker that lacks its log.
+// A lostPartition has no leader, and has a replica on a running broker that lacks the log.
 type lostPartition struct {
 	Topic     string  `json:"topic"`
 	Partition int32   `json:"partition"`
 	MissingOn []int32 `json:"missing_on"`
-	Down      []int32 `json:"down"` // the brokers of its other replicas that do not run
+	Down      []int32 `json:"down"` // the brokers that have one of its replicas and are not running
 	Error     string  `json:"error,omitempty"`
 }
 
-// lostPartitions lists the partitions that wait for a missing log, in order.
+// lostPartitions lists the partitions that are offline because a log is missing, sorted by topic and
+// number.
 func (c *clusterStatus) lostPartitions() []lostPartition {
 	lost := []lostPartition{}
 	for _, topic := range c.topics.Sorted() {
@@ -74,7 +75,8 @@ func (c *clusterStatus) isUp(broker int32) bool {
 	return slices.ContainsFunc(c.Brokers, func(b *brokerStatus) bool { return b.ID == broker && b.State == "up" })
 }
 
-// lacksLog is false for a broker that is down or has a directory that fails, since the log may be there.
+// lacksLog reports whether a broker certainly has no log of p. It returns false for a broker that did not
+// answer or has a failed directory, since the log may be there.
 func (c *clusterStatus) lacksLog(broker int32, p kadm.PartitionDetail) bool {
 	dirs, answered := c.dirs[broker]
 	for _, dir := range dirs {
@@ -101,12 +103,12 @@ func (h *health) noteLost(lost []lostPartition) {
 	}
 }
 
-func (l *acceptedLoss) run(ctx context.Context, s *session, topics []string) (view, error) {
-	c, err := s.survey(ctx)
+func (l *acceptedLoss) run(ctx context.Context, s *clientSession, topics []string) (output, error) {
+	c, err := s.describeCluster(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if codeOf(c.dirsErr) == exitDenied {
+	if exitCodeFor(c.dirsErr) == exitDenied {
 		return nil, c.dirsErr
 	}
 	for _, topic := range topics {

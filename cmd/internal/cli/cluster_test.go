@@ -16,13 +16,13 @@ func TestStatusAndHealthFollowAnOutage(t *testing.T) {
 	sh.ok("topic create loose -p 3")
 	sh.ok("topic create strict --set min.insync.replicas=3")
 	sh.ok("topic create lone -r 1")
-	lost := cluster.Leader("lone", 0) // which waits until every broker knows the three topics
+	lost := cluster.Leader("lone", 0) // Leader waits until every broker knows the three topics
 	sh.ok("cluster health --wait 1m").prints("Healthy: 3 brokers up, 5 partitions in sync.\n")
 	sh.ok("cluster status").shows("Topics: 3 Partitions: 5", fmt.Sprintf("%d %s east up", lost.ID(), lost.Addr()), "active")
 
 	lost.Kill()
 	for partition := range int32(3) {
-		cluster.Leader("loose", partition) // so that the survivors both know
+		cluster.Leader("loose", partition) // wait until both survivors know the leader
 	}
 	eventually(t, "the controller to be missed", func() bool { return sh.run("cluster health").has("controller_down") })
 	sh.ok("cluster status").shows(fmt.Sprintf("%d %s east down 0 5 - -", lost.ID(), lost.Addr()), fmt.Sprint(lost.ID(), " down"))
@@ -45,7 +45,7 @@ func TestHealthNamesALogDirectoryThatFailedAndTheFix(t *testing.T) {
 		"listeners": "PLAINTEXT://127.0.0.1:0", "log.dirs": t.TempDir() + "," + second, "ottla.metrics.listen": "off",
 	}})
 	check(t, err)
-	defer b.Close() // which reports the directory
+	defer b.Close() // its error is about the failed directory
 	sh := shellFor(t, b.Addr())
 	check(t, os.Rename(second, second+".gone"))
 	eventually(t, "the directory to be missed", func() bool { return sh.run("cluster health").has("disk_offline") })

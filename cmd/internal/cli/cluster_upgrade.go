@@ -27,7 +27,7 @@ There is no way back afterwards: the level cannot be lowered, and an older relea
 The level is not raised while any node that the cluster knows, running or not, is too old for it.`,
 		Example: `  ottla cluster upgrade --dry-run
   ottla cluster upgrade`,
-		Args: names(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
+		Args: argCount(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: a.run(u.run),
 	}
 	cmd.Flags().BoolVar(&u.DryRun, "dry-run", false, "show the level and what holds it back, and change nothing")
@@ -46,7 +46,7 @@ type upgrade struct {
 
 var errNoFormatLevel = errors.New("the cluster has no format level, so it does not run Ottla")
 
-func (u *upgrade) run(ctx context.Context, s *session, _ []string) (view, error) {
+func (u *upgrade) run(ctx context.Context, s *clientSession, _ []string) (output, error) {
 	current, supported, err := s.formatLevel(ctx)
 	if err != nil {
 		return nil, err
@@ -76,10 +76,11 @@ func (u *upgrade) run(ctx context.Context, s *session, _ []string) (view, error)
 		return u, fmt.Errorf("not every node supports format level %d: restart those that do not on "+
 			"the new release, or unregister those that are gone for good", u.To)
 	}
-	return nil, refusalOf(resp.ErrorCode, resp.ErrorMessage)
+	return nil, brokerErrorOf(resp.ErrorCode, resp.ErrorMessage)
 }
 
-// obstaclesIn drops the preamble with which Kafka's protocol refuses a feature's update.
+// obstaclesIn splits the message of an INVALID_UPDATE_VERSION error into the controller's reasons. It
+// drops the first sentence, which only says that the update is invalid.
 func obstaclesIn(message string) []string {
 	if _, reasons, found := strings.Cut(message, metadata.LevelFeature+". "); found {
 		message = reasons
@@ -88,7 +89,7 @@ func obstaclesIn(message string) []string {
 }
 
 // formatLevel asks one broker for the cluster's level, and for the highest that it supports itself.
-func (s *session) formatLevel(ctx context.Context) (current, supported format.Level, err error) {
+func (s *clientSession) formatLevel(ctx context.Context) (current, supported format.Level, err error) {
 	req := kmsg.NewPtrApiVersionsRequest()
 	req.ClientSoftwareName, req.ClientSoftwareVersion = clientID, "1"
 	resp, err := req.RequestWith(ctx, s.client)

@@ -10,7 +10,7 @@ import (
 	"github.com/ottla-dev/ottla/internal/format"
 )
 
-// startAtLevel1 runs a node on metadata that was founded as the first release would have done.
+// startAtLevel1 runs a node on metadata that was bootstrapped as by the first release.
 // Clusters with nodes of that release are in compat-tests/upgrade.
 func startAtLevel1(t *testing.T) shell {
 	t.Parallel()

@@ -9,11 +9,11 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// completionTimeout keeps a cluster that is away from freezing the shell.
+// completionTimeout keeps an unreachable cluster from freezing the shell.
 const completionTimeout = 2 * time.Second
 
-// offer completes a flag with fixed words.
-func offer(cmd *cobra.Command, flag string, words ...string) {
+// completeWithWords makes the shell complete a flag with fixed words.
+func completeWithWords(cmd *cobra.Command, flag string, words ...string) {
 	completeFlag(cmd, flag, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp))
 }
 
@@ -23,14 +23,14 @@ func completeFlag(cmd *cobra.Command, flag string, complete cobra.CompletionFunc
 	}
 }
 
-// complete completes with the names that the cluster lists.
-func (a *app) complete(list func(*session, context.Context) ([]string, error)) cobra.CompletionFunc {
+// complete returns a shell completion that offers the names which list gets from the cluster.
+func (a *app) complete(list func(*clientSession, context.Context) ([]string, error)) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
 		const directive = cobra.ShellCompDirectiveNoFileComp
 		if a.readEnvironment() != nil {
 			return nil, directive
 		}
-		cmd.SetIn(strings.NewReader("")) // so that nobody is asked for a password
+		cmd.SetIn(strings.NewReader("")) // without a terminal, there is no prompt for a password
 		a.target.timeout = completionTimeout
 		s, err := a.open(cmd)
 		if err != nil {
@@ -39,15 +39,15 @@ func (a *app) complete(list func(*session, context.Context) ([]string, error)) c
 		defer s.close()
 		ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 		defer cancel()
-		found, _ := list(s, ctx) // a part of them is better than none
+		found, _ := list(s, ctx) // offer the names that did arrive
 		return slices.DeleteFunc(found, func(name string) bool {
 			return !strings.HasPrefix(name, prefix) || slices.Contains(args, name) || !isShellWord(name)
 		}), directive
 	}
 }
 
-// isShellWord reports whether a name means only itself to a shell. Any client can name a group, and
-// some completion scripts expand what they are offered.
+// isShellWord reports whether a name is free of characters that are special to a shell. Other names must
+// not be offered: any client can name a group, and some completion scripts expand what they get.
 func isShellWord(name string) bool {
 	return name == printable(name) && !strings.ContainsAny(name, " !\"#$&'()*;<>?[\\]^`{|}~")
 }

@@ -13,15 +13,19 @@ import (
 )
 
 const (
-	// pollPatience is how long a poll waits before we look into why nothing comes.
-	pollPatience = 500 * time.Millisecond
-	// discoveryInterval is how often a follower looks for new partitions.
+	// pollTimeout is how long one poll waits for records. After an empty poll, skipInvisible looks for
+	// offsets that have no record.
+	pollTimeout = 500 * time.Millisecond
+	// discoveryInterval is how often --follow looks for new partitions.
 	discoveryInterval = 2 * time.Second
 )
 
-// A consumption is one run of "ottla consume".
-type consumption struct {
-	from, to        position
+// A consumeRun is one run of "ottla consume".
+//
+// Without --follow it fixes each partition's range of offsets before it reads, and ends once all of them
+// are read. With --follow or --group it reads until it is interrupted or has printed --count records.
+type consumeRun struct {
+	from, to        offsetSpec
 	follow          bool
 	count           int64
 	partitions      []int32
@@ -30,15 +34,15 @@ type consumption struct {
 	readUncommitted bool
 	layout          layoutFlags
 
-	*session
+	*clientSession
 	topics  []string
 	reader  *kgo.Client
 	printer *recordPrinter
-	unread  map[partitionID]span // of the partitions that have not reached their end
+	unread  map[partitionID]offsetRange // what is left to read; a partition is removed at its end
 }
 
 func newConsumeCommand(a *app) *cobra.Command {
-	var c consumption
+	var c consumeRun
 	cmd := &cobra.Command{
 		Use:   "consume TOPIC...",
 		Short: "Print the records of topics",
@@ -48,13 +52,13 @@ The records of aborted transactions are left out, and a partition ends where an 
 
 On a terminal, what is not printable is escaped. Into a pipe or a file, the bytes go as they are.
 
-` + positionHelp,
+` + offsetSpecHelp,
 		Example: `  ottla consume orders
   ottla consume orders --from -10 --follow --keys --headers
   ottla consume orders --from 2h --to 1h --output json
   ottla consume orders --format '%p/%o %k=%v{hex}\n'
   ottla consume orders --group audit --count 100`,
-		Args: names(1, unlimited), ValidArgsFunction: a.complete((*session).topicNames),
+		Args: argCount(1, unlimited), ValidArgsFunction: a.complete((*clientSession).topicNames),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			if err := c.prepare(cmd); err != nil {
 				return err
@@ -63,15 +67,15 @@ On a terminal, what is not printable is escaped. Into a pipe or a file, the byte
 			if err != nil {
 				return err
 			}
-			c.session, err = a.open(cmd)
+			c.clientSession, err = a.open(cmd)
 			if err != nil {
 				return err
 			}
 			defer c.close()
 			c.topics = distinct(args)
-			err = unlessClosed(c.run(cmd.Context()))
+			err = ignoreBrokenPipe(c.run(cmd.Context()))
 			if c.follow && errors.Is(err, context.Canceled) {
-				return nil // that is how following ends
+				return nil // an interrupt is the normal end of --follow
 			}
 			return c.explain(err)
 		},
@@ -87,12 +91,12 @@ On a terminal, what is not printable is escaped. Into a pipe or a file, the byte
 	flags.BoolVar(&c.readUncommitted, "read-uncommitted", false, "also print the records of aborted and open transactions")
 	flags.Lookup("partition").DefValue = ""
 	c.layout.register(cmd)
-	offer(cmd, "from", "start", "end")
-	completeFlag(cmd, "group", a.complete((*session).groupNames))
+	completeWithWords(cmd, "from", "start", "end")
+	completeFlag(cmd, "group", a.complete((*clientSession).groupNames))
 	return cmd
 }
 
-func (c *consumption) prepare(cmd *cobra.Command) error {
+func (c *consumeRun) prepare(cmd *cobra.Command) error {
 	if !cmd.Flag("count").Changed {
 		c.count = math.MaxInt64
 	} else if c.count < 1 {
@@ -103,21 +107,22 @@ func (c *consumption) prepare(cmd *cobra.Command) error {
 	}
 	if c.to.given == "" {
 		c.follow = c.follow || c.group != "" || c.from.kind == beforeEnd && c.from.offset == 0
-		c.to = position{kind: beforeEnd}
+		c.to = offsetSpec{kind: beforeEnd}
 	}
 	c.readCommitted = c.readCommitted && !c.readUncommitted
-	return errors.Join(exclusive(cmd, "to", "follow"), exclusive(cmd, "to", "group"), exclusive(cmd, "partition", "group"),
-		exclusive(cmd, "read-committed", "read-uncommitted"))
+	return errors.Join(checkExclusive(cmd, "to", "follow"), checkExclusive(cmd, "to", "group"),
+		checkExclusive(cmd, "partition", "group"), checkExclusive(cmd, "read-committed", "read-uncommitted"))
 }
 
-func (c *consumption) run(ctx context.Context) (err error) {
+func (c *consumeRun) run(ctx context.Context) (err error) {
 	options, err := c.plan(ctx)
 	if err != nil || !c.follow && len(c.unread) == 0 {
 		return err
 	}
-	// Markers take offsets too, and one may be the last of a partition.
-	options = append(options, kgo.KeepControlRecords(), kgo.FetchMaxWait(pollPatience), kgo.FetchIsolationLevel(c.isolation()))
-	// A whole reply has to arrive within one deadline, also over a slow link.
+	// A partition may end with a transaction marker. We have to see it to know that the end is reached.
+	options = append(options, kgo.KeepControlRecords(), kgo.FetchMaxWait(pollTimeout),
+		kgo.FetchIsolationLevel(c.isolation().forClient()))
+	// Keep responses small, because each has to arrive within one deadline, even over a slow link.
 	options = append(options, kgo.FetchMaxBytes(2<<20),
 		kgo.RequestTimeoutOverhead(min(max(c.timeout/3, 100*time.Millisecond), 10*time.Minute)))
 	c.reader, err = c.newClient(options...)
@@ -136,15 +141,15 @@ func (c *consumption) run(ctx context.Context) (err error) {
 	return err
 }
 
-func (c *consumption) isolation() kgo.IsolationLevel {
+func (c *consumeRun) isolation() isolationLevel {
 	if c.readCommitted {
-		return kgo.ReadCommitted()
+		return readCommitted
 	}
-	return kgo.ReadUncommitted()
+	return readUncommitted
 }
 
 // plan finds out what there is to read, and returns the options that make a client read it.
-func (c *consumption) plan(ctx context.Context) ([]kgo.Opt, error) {
+func (c *consumeRun) plan(ctx context.Context) ([]kgo.Opt, error) {
 	ctx, cancel := context.WithTimeout(ctx, c.timeout)
 	defer cancel()
 	ids, err := c.chosenPartitions(ctx)
@@ -153,55 +158,57 @@ func (c *consumption) plan(ctx context.Context) ([]kgo.Opt, error) {
 	}
 	if c.group != "" {
 		return []kgo.Opt{
-			kgo.ConsumerGroup(c.group), kgo.ConsumeTopics(c.topics...), kgo.ConsumeStartOffset(c.from.inAnyPartition()),
+			kgo.ConsumerGroup(c.group), kgo.ConsumeTopics(c.topics...), kgo.ConsumeStartOffset(c.from.forClient()),
 			kgo.AutoCommitMarks(), kgo.BlockRebalanceOnPoll(),
 			kgo.Balancers(kgo.CooperativeStickyBalancer(), kgo.RangeBalancer(), kgo.RoundRobinBalancer()),
 		}, nil
 	}
-	held, err := c.readable(ctx, ids)
+	ranges, err := c.readable(ctx, ids)
 	if err != nil {
 		return nil, err
 	}
-	starts, startErr := c.locate(ctx, c.from, held)
-	ends, endErr := c.locate(ctx, c.to, held)
+	starts, startErr := c.resolveOffsets(ctx, c.from, ranges)
+	ends, endErr := c.resolveOffsets(ctx, c.to, ranges)
 	if err := errors.Join(startErr, endErr); err != nil {
 		return nil, err
 	}
-	c.unread = make(map[partitionID]span)
+	c.unread = make(map[partitionID]offsetRange)
 	for _, id := range ids {
 		if c.follow {
-			c.unread[id] = span{starts[id], math.MaxInt64}
+			c.unread[id] = offsetRange{starts[id], math.MaxInt64}
 		} else if starts[id] < ends[id] {
-			c.unread[id] = span{starts[id], ends[id]}
+			c.unread[id] = offsetRange{starts[id], ends[id]}
 		}
 	}
 	return []kgo.Opt{kgo.ConsumePartitions(startsOf(c.unread))}, nil
 }
 
-// readable returns the part of each partition that can be read now. A run that does not follow says so
-// if that is not all, or its output would pass for the whole topic.
-func (c *consumption) readable(ctx context.Context, ids []partitionID) (map[partitionID]span, error) {
+// readable returns the offsets of each partition that can be read now. Without --follow it warns if an
+// open transaction holds back the end, because the output would otherwise look like the whole topic.
+func (c *consumeRun) readable(ctx context.Context, ids []partitionID) (map[partitionID]offsetRange, error) {
 	if !c.readCommitted || c.follow {
-		return c.spans(ctx, ids, c.readCommitted)
+		return c.offsetRanges(ctx, ids, c.isolation())
 	}
-	// These come first, so that a record which is written meanwhile does not seem to be held back.
-	ends, err := c.listOffsets(ctx, ids, latestOffset, false)
+	// Get the high watermarks before the last stable offsets. In the other order, a record written in
+	// between would seem to be held back by a transaction.
+	ends, err := c.listOffsets(ctx, ids, latestOffset, readUncommitted)
 	if err != nil {
 		return nil, err
 	}
-	held, err := c.spans(ctx, ids, c.readCommitted)
+	ranges, err := c.offsetRanges(ctx, ids, c.isolation())
 	if err != nil {
 		return nil, err
 	}
-	blocked := slices.DeleteFunc(slices.Clone(ids), func(id partitionID) bool { return held[id].end >= ends[id] })
+	blocked := slices.DeleteFunc(slices.Clone(ids), func(id partitionID) bool { return ranges[id].end >= ends[id] })
 	if len(blocked) > 0 {
 		warn(c.cmd, "an open transaction holds back the end of %s, such as %s from offset %d: "+
-			"wait for it with --follow, or give --read-uncommitted", counted(len(blocked), "partition"), blocked[0], held[blocked[0]].end)
+			"wait for it with --follow, or give --read-uncommitted",
+			countOf(len(blocked), "partition"), blocked[0], ranges[blocked[0]].end)
 	}
-	return held, nil
+	return ranges, nil
 }
 
-func (c *consumption) chosenPartitions(ctx context.Context) ([]partitionID, error) {
+func (c *consumeRun) chosenPartitions(ctx context.Context) ([]partitionID, error) {
 	var all []partitionID
 	for _, name := range c.topics {
 		topic, err := c.topic(ctx, name)
@@ -217,9 +224,9 @@ func (c *consumption) chosenPartitions(ctx context.Context) ([]partitionID, erro
 	return all, nil
 }
 
-func startsOf(spans map[partitionID]span) map[string]map[int32]kgo.Offset {
+func startsOf(ranges map[partitionID]offsetRange) map[string]map[int32]kgo.Offset {
 	starts := make(map[string]map[int32]kgo.Offset)
-	for id, s := range spans {
+	for id, s := range ranges {
 		if starts[id.topic] == nil {
 			starts[id.topic] = make(map[int32]kgo.Offset)
 		}
@@ -228,28 +235,35 @@ func startsOf(spans map[partitionID]span) map[string]map[int32]kgo.Offset {
 	return starts
 }
 
-func (c *consumption) read(ctx context.Context) error {
+func (c *consumeRun) read(ctx context.Context) error {
 	var bar *progress
 	total := c.remaining()
-	// Beside records on the screen, or a pipe that may put them there, a bar would be in the way.
+	// Show a bar only if the records go to a file. On a terminal, or through a pipe that may lead to one,
+	// the bar and the records would get mixed up.
 	if !c.follow && sizeOf(c.cmd.OutOrStdout()) != unknownTotal {
-		bar = newProgress(c.cmd.ErrOrStderr(), "consuming", total, false)
+		bar = newProgress(c.cmd.ErrOrStderr(), "consuming", total, inItems)
 		defer bar.end()
 	}
-	heard, discovered := time.Now(), time.Now()
+	lastProgress, lastDiscovery := time.Now(), time.Now()
 	for c.count > 0 && (c.follow || len(c.unread) > 0) {
 		polled, err := c.poll(ctx)
 		switch {
 		case err != nil:
 			return err
-		case c.follow && time.Since(discovered) > discoveryInterval:
-			err, discovered = c.discover(ctx), time.Now()
-		case c.follow:
-		case polled > 0 || c.skipInvisible(ctx):
-			heard = time.Now()
-			bar.set(total - c.remaining())
-		case time.Since(heard) > c.timeout:
-			err = fmt.Errorf("read %s: %w", sortedIDs(c.unread)[0], context.DeadlineExceeded)
+		case c.follow && time.Since(lastDiscovery) > discoveryInterval:
+			err = c.discover(ctx)
+			lastDiscovery = time.Now()
+		case !c.follow:
+			advanced := polled > 0
+			if !advanced {
+				advanced = c.skipInvisible(ctx)
+			}
+			if advanced {
+				lastProgress = time.Now()
+				bar.set(total - c.remaining())
+			} else if time.Since(lastProgress) > c.timeout {
+				err = fmt.Errorf("read %s: %w", sortedIDs(c.unread)[0], context.DeadlineExceeded)
+			}
 		}
 		if err != nil {
 			return err
@@ -258,19 +272,19 @@ func (c *consumption) read(ctx context.Context) error {
 	return nil
 }
 
-// remaining counts offsets, and means nothing while following.
-func (c *consumption) remaining() (offsets int64) {
+// remaining counts the offsets that are left to read. The count is meaningless with --follow.
+func (c *consumeRun) remaining() (offsets int64) {
 	for _, s := range c.unread {
 		offsets += s.end - s.start
 	}
 	return offsets
 }
 
-// poll prints the records that come within pollPatience, and returns how many it has seen.
-func (c *consumption) poll(ctx context.Context) (int, error) {
-	brief, cancel := context.WithTimeout(ctx, pollPatience)
+// poll prints the records that arrive within pollTimeout. It returns their number, markers included.
+func (c *consumeRun) poll(ctx context.Context) (int, error) {
+	pollCtx, cancel := context.WithTimeout(ctx, pollTimeout)
 	defer cancel()
-	fetches := c.reader.PollFetches(brief)
+	fetches := c.reader.PollFetches(pollCtx)
 	defer c.reader.AllowRebalance()
 	var taken []*kgo.Record
 	for r := range fetches.RecordsAll() {
@@ -298,17 +312,18 @@ func (c *consumption) poll(ctx context.Context) (int, error) {
 	if c.group != "" {
 		c.reader.MarkCommitRecords(taken...)
 	}
-	return len(taken), errors.Join(ctx.Err(), c.fatalOf(fetches))
+	return len(taken), errors.Join(ctx.Err(), c.fatalError(fetches))
 }
 
-// fatalOf returns the first error that the client will not get over by itself.
-func (c *consumption) fatalOf(fetches kgo.Fetches) error {
+// fatalError returns the first error that the client will not recover from by itself. It warns of data
+// loss and of a lost group session, after which the client goes on.
+func (c *consumeRun) fatalError(fetches kgo.Fetches) error {
 	for _, f := range fetches.Errors() {
 		_, lostData := errors.AsType[*kgo.ErrDataLoss](f.Err)
 		_, lostGroup := errors.AsType[*kgo.ErrGroupSession](f.Err)
 		switch {
 		case errors.Is(f.Err, context.DeadlineExceeded), errors.Is(f.Err, context.Canceled):
-		case lostData, lostGroup && codeOf(f.Err) != exitDenied && !isLasting(f.Err):
+		case lostData, lostGroup && exitCodeFor(f.Err) != exitDenied && !isPermanentJoinError(f.Err):
 			warn(c.cmd, "%v", f.Err)
 		case f.Topic == "":
 			return f.Err
@@ -320,12 +335,12 @@ func (c *consumption) fatalOf(fetches kgo.Fetches) error {
 }
 
 // advance notes that a partition has been read up to next.
-func (c *consumption) advance(id partitionID, next int64) {
+func (c *consumeRun) advance(id partitionID, next int64) {
 	switch s, ok := c.unread[id]; {
 	case ok && next >= s.end:
 		delete(c.unread, id)
 		c.reader.PauseFetchPartitions(map[string][]int32{id.topic: {id.partition}})
 	case ok:
-		c.unread[id] = span{next, s.end}
+		c.unread[id] = offsetRange{next, s.end}
 	}
 }

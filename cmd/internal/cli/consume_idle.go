@@ -9,24 +9,25 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// isLasting reports whether joining a group again would be refused in the same way.
-func isLasting(err error) bool {
-	return refusedAs(err, kerr.InconsistentGroupProtocol, kerr.InvalidGroupID, kerr.InvalidSessionTimeout,
+// isPermanentJoinError reports whether joining the group again would fail in the same way.
+func isPermanentJoinError(err error) bool {
+	return hasErrorCode(err, kerr.InconsistentGroupProtocol, kerr.InvalidGroupID, kerr.InvalidSessionTimeout,
 		kerr.GroupMaxSizeReached)
 }
 
 // discover starts to follow the partitions that have been added, and fails if a topic is gone.
-func (c *consumption) discover(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, pollPatience)
+func (c *consumeRun) discover(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, pollTimeout)
 	defer cancel()
 	ids, err := c.chosenPartitions(ctx)
 	if ExitCode(err) == exitNotFound {
 		return err
 	}
-	added := make(map[partitionID]span)
-	for _, id := range ids { // none after an error: the cluster may come back
+	added := make(map[partitionID]offsetRange)
+	// After any other error ids is empty. That is no reason to stop, since the cluster may come back.
+	for _, id := range ids {
 		if _, known := c.unread[id]; !known && c.group == "" {
-			added[id], c.unread[id] = span{}, span{}
+			added[id], c.unread[id] = offsetRange{}, offsetRange{}
 		}
 	}
 	if len(added) > 0 {
@@ -35,16 +36,19 @@ func (c *consumption) discover(ctx context.Context) error {
 	return nil
 }
 
-// skipInvisible passes over offsets that yield no record: aborted, compacted or expired ones. The
-// client does so too, but in silence, so we would wait for ever where a partition ends with them.
-// It reports whether it got any further.
-func (c *consumption) skipInvisible(ctx context.Context) (advanced bool) {
-	ctx, cancel := c.briefly(ctx)
+// skipInvisible advances past offsets that yield no record, because they were aborted, compacted away or
+// deleted by retention. It reports whether any partition advanced.
+//
+// The client skips those offsets too, but does not tell us. If a partition's range ends with them, we
+// would never see that its end is reached.
+func (c *consumeRun) skipInvisible(ctx context.Context) (advanced bool) {
+	ctx, cancel := c.withShortTimeout(ctx)
 	defer cancel()
-	held, _ := c.spans(ctx, sortedIDs(c.unread), false) // the others wait for the next time
-	for id := range held {
+	// A partition whose offsets we do not get now is tried again after the next empty poll.
+	ranges, _ := c.offsetRanges(ctx, sortedIDs(c.unread), readUncommitted)
+	for id := range ranges {
 		from := c.unread[id].start
-		next := held[id].start
+		next := ranges[id].start
 		if next <= from {
 			next = c.nextVisible(ctx, id, from)
 		}
@@ -56,14 +60,16 @@ func (c *consumption) skipInvisible(ctx context.Context) (advanced bool) {
 	return advanced
 }
 
-// nextVisible returns an offset before which, from the given one on, there is no record.
-func (c *consumption) nextVisible(ctx context.Context, id partitionID, from int64) int64 {
+// nextVisible fetches once at from. It returns the offset of the first record or marker that it gets, or
+// the offset after the fetched batches if they have none. After an error it returns from.
+func (c *consumeRun) nextVisible(ctx context.Context, id partitionID, from int64) int64 {
 	fetched, err := c.fetchOnce(ctx, id, from)
 	if err != nil {
 		return from
 	}
 	read, next := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{
-		KeepControlRecords: true, Offset: from, IsolationLevel: c.isolation(), Topic: id.topic, Partition: id.partition,
+		KeepControlRecords: true, Offset: from, IsolationLevel: c.isolation().forClient(),
+		Topic: id.topic, Partition: id.partition,
 	}, fetched, kgo.DefaultDecompressor(), nil)
 	switch {
 	case read.Err != nil:
@@ -74,7 +80,7 @@ func (c *consumption) nextVisible(ctx context.Context, id partitionID, from int6
 	return next
 }
 
-func (c *consumption) fetchOnce(ctx context.Context, id partitionID, from int64) (*kmsg.FetchResponseTopicPartition, error) {
+func (c *consumeRun) fetchOnce(ctx context.Context, id partitionID, from int64) (*kmsg.FetchResponseTopicPartition, error) {
 	topic, err := c.topic(ctx, id.topic)
 	if err != nil {
 		return nil, err
@@ -85,9 +91,7 @@ func (c *consumption) fetchOnce(ctx context.Context, id partitionID, from int64)
 	req.Topics = []kmsg.FetchRequestTopic{
 		{Topic: id.topic, TopicID: topic.ID, Partitions: []kmsg.FetchRequestTopicPartition{partition}},
 	}
-	if c.readCommitted {
-		req.IsolationLevel = 1
-	}
+	req.IsolationLevel = int8(c.isolation())
 	resp, err := req.RequestWith(ctx, c.client.Broker(int(topic.Partitions[id.partition].Leader)))
 	if err != nil {
 		return nil, err

@@ -14,7 +14,7 @@ import (
 	"github.com/ottla-dev/ottla/broker/brokertest"
 )
 
-func TestConsumeReadsBetweenPositions(t *testing.T) {
+func TestConsumeReadsBetweenFromAndTo(t *testing.T) {
 	sh, _ := start(t)
 	var lines strings.Builder
 	now := time.Now()

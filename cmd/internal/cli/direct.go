@@ -15,13 +15,13 @@ import (
 
 const maxDirectReplyBytes = 16 << 20
 
-// A directConn is a connection to one address, without the client library. That cannot say at
-// which step a connection failed, and does not send the APIs that a broker leaves unadvertised.
+// A directConn is a connection to one address that bypasses the franz-go client. That client cannot say at
+// which step a connection failed, and cannot send Ottla's private APIs, which brokers do not advertise.
 type directConn struct {
 	*protocol.Client
-	socket   net.Conn
-	unbind   func() bool
-	versions map[int16]int16 // the highest of each API, once greet has asked
+	socket       net.Conn
+	stopWatching func() bool     // keeps the end of the context from closing the socket
+	versions     map[int16]int16 // the highest version of each API; set by fetchVersions
 }
 
 // dialDirect returns a connection that lasts no longer than ctx.
@@ -32,15 +32,15 @@ func dialDirect(ctx context.Context, address string) (*directConn, error) {
 	}
 	unbind := context.AfterFunc(ctx, func() { socket.Close() })
 	client := protocol.NewClient(socket, clientID, maxDirectReplyBytes)
-	return &directConn{Client: client, socket: socket, unbind: unbind}, nil
+	return &directConn{Client: client, socket: socket, stopWatching: unbind}, nil
 }
 
 func (c *directConn) close() {
-	c.unbind()
+	c.stopWatching()
 	c.socket.Close()
 }
 
-func (c *directConn) secure(config *tls.Config, host string) error {
+func (c *directConn) startTLS(config *tls.Config, host string) error {
 	config = config.Clone()
 	if config.ServerName == "" {
 		config.ServerName = host
@@ -50,7 +50,7 @@ func (c *directConn) secure(config *tls.Config, host string) error {
 	return secured.Handshake()
 }
 
-func (c *directConn) greet() error {
+func (c *directConn) fetchVersions() error {
 	resp, err := protocol.Request[*kmsg.ApiVersionsResponse](c.Client, kmsg.NewPtrApiVersionsRequest())
 	if err != nil {
 		return err
@@ -65,7 +65,7 @@ func (c *directConn) greet() error {
 func (c *directConn) logIn(ctx context.Context, login sasl.Mechanism, address string) error {
 	_, err := c.LogIn(ctx, login, address)
 	if refused, ok := errors.AsType[*protocol.LoginError](err); ok {
-		return refusal(refused.Code, refused.Reason)
+		return brokerError(refused.Code, refused.Reason)
 	}
 	return err
 }

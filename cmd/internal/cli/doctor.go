@@ -23,7 +23,7 @@ advertise. This tries each of both kinds: the name, the connection, TLS, the log
 the right broker answers. Run it where the client runs, with the client's address and credentials.`,
 		Example: `  ottla doctor
   ottla doctor -b kafka.internal:9093 --tls-ca ca.pem --sasl-user alice`,
-		Args: names(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
+		Args: argCount(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			r, err := a.target.resolve(cmd)
 			if err != nil {
@@ -52,85 +52,89 @@ type addressCheck struct {
 	Fix     string `json:"fix,omitempty"`
 }
 
-func checkOf(v visit) addressCheck {
-	if o := v.obstacle; o != nil {
-		return addressCheck{Address: v.address, Status: "failed", Step: o.step.String(), Problem: o.problem, Fix: o.fix}
+func checkOf(probed probeResult) addressCheck {
+	if f := probed.failure; f != nil {
+		return addressCheck{Address: probed.address, Status: "failed", Step: f.step.String(), Problem: f.problem, Fix: f.fix}
 	}
-	return addressCheck{Address: v.address, Status: "ok"}
+	return addressCheck{Address: probed.address, Status: "ok"}
 }
 
-func (r *route) examine(ctx context.Context) (doctorReport, error) {
+// examine probes every bootstrap address, and then every address that the first working one advertises.
+func (r *resolvedTarget) examine(ctx context.Context) (doctorReport, error) {
 	var report doctorReport
-	seeds := r.visitAll(ctx, len(r.seeds), func(i int) (string, *identity) { return r.seeds[i], nil })
-	first := slices.IndexFunc(seeds, func(v visit) bool { return v.obstacle == nil })
-	for _, v := range seeds {
-		if v.obstacle == nil && orEmpty(v.metadata.ClusterID) != orEmpty(seeds[first].metadata.ClusterID) {
-			v.obstacle = &obstacle{step: stepIdentify, problem: errOtherCluster.Error(),
+	seeds := r.probeAll(ctx, len(r.seeds), func(i int) (string, *identity) { return r.seeds[i], nil })
+	first := slices.IndexFunc(seeds, func(probed probeResult) bool { return probed.failure == nil })
+	for _, probed := range seeds {
+		if probed.failure == nil && orEmpty(probed.metadata.ClusterID) != orEmpty(seeds[first].metadata.ClusterID) {
+			probed.failure = &probeFailure{step: stepIdentify, problem: errOtherCluster.Error(),
 				fix: "list only brokers of the same cluster as " + seeds[first].address}
 		}
-		report.Checks = append(report.Checks, checkOf(v))
+		report.Checks = append(report.Checks, checkOf(probed))
 	}
 	if first < 0 {
-		return report, failf(seeds[0].obstacle.exitCode(), "no bootstrap address works")
+		return report, failf(seeds[0].failure.exitCode(), "no bootstrap address works")
 	}
 
 	seed := seeds[first]
 	brokers := seed.metadata.Brokers
 	slices.SortFunc(brokers, func(a, b kmsg.MetadataResponseBroker) int { return int(a.NodeID - b.NodeID) })
-	advertised := r.visitAll(ctx, len(brokers), func(i int) (string, *identity) {
+	advertised := r.probeAll(ctx, len(brokers), func(i int) (string, *identity) {
 		return addressOf(brokers[i].Host, brokers[i].Port), &identity{orEmpty(seed.metadata.ClusterID), brokers[i].NodeID}
 	})
-	for i, v := range advertised {
-		report.Checks = append(report.Checks, checkAdvertised(v, brokers[i], seed, len(brokers) == 1))
+	for i, probed := range advertised {
+		report.Checks = append(report.Checks, checkAdvertised(probed, brokers[i], seed, len(brokers)))
 	}
-	failed := 0
+	failures := 0
 	for _, c := range report.Checks {
 		if c.Status == "failed" {
-			failed++
+			failures++
 		}
 	}
-	report.Healthy = failed == 0
+	report.Healthy = failures == 0
 	if !report.Healthy {
-		return report, failf(exitUnhealthy, "%d of %d addresses cannot be used from here", failed, len(report.Checks))
+		return report, failf(exitUnhealthy, "%d of %d addresses cannot be used from here", failures, len(report.Checks))
 	}
 	return report, nil
 }
 
-func (r *route) visitAll(ctx context.Context, count int, nth func(int) (string, *identity)) []visit {
+// probeAll probes count addresses concurrently. nth returns each address, and the broker that should
+// answer there, or nil if any may.
+func (r *resolvedTarget) probeAll(ctx context.Context, count int, nth func(int) (string, *identity)) []probeResult {
 	ctx, cancel := context.WithTimeout(ctx, r.timeout)
 	defer cancel()
-	visits := make([]visit, count)
+	results := make([]probeResult, count)
 	var group sync.WaitGroup
-	for i := range visits {
+	for i := range results {
 		address, expected := nth(i)
-		group.Go(func() { visits[i] = r.visit(ctx, address, expected) })
+		group.Go(func() { results[i] = r.probe(ctx, address, expected) })
 	}
 	group.Wait()
-	return visits
+	return results
 }
 
-// checkAdvertised words the cure for the broker's operator, since no flag of a client's helps here.
-func checkAdvertised(v visit, broker kmsg.MetadataResponseBroker, seed visit, alone bool) addressCheck {
-	c := checkOf(v)
+// checkAdvertised turns the probe of an advertised address into a check. Unless TLS or the login failed,
+// the fix is for the broker's operator, since no flag of a client can correct an advertised address.
+func checkAdvertised(probed probeResult, broker kmsg.MetadataResponseBroker, seed probeResult, brokerCount int) addressCheck {
+	c := checkOf(probed)
 	c.Broker = &broker.NodeID
 	better := "an address that leads from here to that broker alone"
-	if alone {
+	if brokerCount == 1 {
 		better = seed.address + ", which works from here"
 	}
 	fix := fmt.Sprintf("in advertised.listeners of broker %d, replace %s with %s. If other clients need the old "+
-		"address, add a second listener, on another port, for those here", broker.NodeID, v.address, better)
+		"address, add a second listener, on another port, for those here", broker.NodeID, probed.address, better)
 
 	seedIP, _ := seed.remote.(*net.TCPAddr)
 	isLocal := broker.Host == "localhost" || net.ParseIP(broker.Host).IsLoopback()
-	misleads := isLocal && seedIP != nil && !seedIP.IP.IsLoopback()
+	onlyLocal := isLocal && seedIP != nil && !seedIP.IP.IsLoopback()
 	const loopback = "a loopback address leads each client to its own machine"
 	switch {
-	case v.obstacle == nil && misleads:
+	case probed.failure == nil && onlyLocal:
 		c.Status, c.Problem, c.Fix = "warning", "it works from here, but "+loopback, fix
-	case v.obstacle == nil, v.obstacle.step == stepTLS, v.obstacle.step == stepLogin:
-	case misleads:
+	case probed.failure == nil, probed.failure.step == stepTLS, probed.failure.step == stepLogin:
+	case onlyLocal:
 		c.Problem, c.Fix = c.Problem+": "+loopback, fix
-	case v.obstacle.step == stepConnect:
+	case probed.failure.step == stepConnect:
 		c.Fix = "if the broker runs, open or publish that port, or " + fix
 	default:
 		c.Fix = fix

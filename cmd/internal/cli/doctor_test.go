@@ -21,7 +21,7 @@ func misadvertising(t *testing.T, advertised string) string {
 	return b.Addr()
 }
 
-func TestDoctorPassesASoundCluster(t *testing.T) {
+func TestDoctorPassesAHealthyCluster(t *testing.T) {
 	sh, cluster := start(t, brokertest.Nodes(2))
 	sh.ok("doctor").shows(cluster.Node(1).Addr()+" bootstrap ok", cluster.Node(2).Addr()+" broker 2 ok", "can reach every broker")
 }

@@ -50,12 +50,13 @@ func failf(code int, format string, args ...any) error {
 
 func usagef(format string, args ...any) error { return failf(exitUsage, format, args...) }
 
-func misused(cmd *cobra.Command, err error) error {
+// usageError makes err a usage error that points to the command's help.
+func usageError(cmd *cobra.Command, err error) error {
 	return usagef("%w (see %s --help)", err, cmd.CommandPath())
 }
 
-// refusal returns the error that a broker has answered with, in the broker's words if it gave any.
-func refusal(err error, message string) error {
+// brokerError replaces the description of a Kafka error with the broker's message, if it gave one.
+func brokerError(err error, message string) error {
 	code, ok := errors.AsType[*kerr.Error](err)
 	if !ok || message == "" {
 		return err
@@ -65,29 +66,31 @@ func refusal(err error, message string) error {
 	return &worded
 }
 
-func refusalOf(code int16, message *string) error {
-	return refusal(kerr.ErrorForCode(code), orEmpty(message))
+// brokerErrorOf is brokerError for the error code and message of a response. It returns nil for code 0.
+func brokerErrorOf(code int16, message *string) error {
+	return brokerError(kerr.ErrorForCode(code), orEmpty(message))
 }
 
-// refusedAs reports whether a broker has answered with one of the codes, in whatever words.
-func refusedAs(err error, codes ...*kerr.Error) bool {
+// hasErrorCode reports whether err is a Kafka error with one of the codes. Unlike errors.Is, it also
+// matches an error whose description brokerError has replaced.
+func hasErrorCode(err error, codes ...*kerr.Error) bool {
 	got, ok := errors.AsType[*kerr.Error](err)
 	return ok && slices.ContainsFunc(codes, func(code *kerr.Error) bool { return code.Code == got.Code })
 }
 
-// codeOf sorts an error that came of talking to a cluster.
-func codeOf(err error) int {
+// exitCodeFor returns the exit code for the error of a request to a cluster.
+func exitCodeFor(err error) int {
 	switch {
-	case refusedAs(err, kerr.TopicAuthorizationFailed, kerr.GroupAuthorizationFailed,
+	case hasErrorCode(err, kerr.TopicAuthorizationFailed, kerr.GroupAuthorizationFailed,
 		kerr.ClusterAuthorizationFailed, kerr.TransactionalIDAuthorizationFailed,
 		kerr.SaslAuthenticationFailed, kerr.UnsupportedSaslMechanism, kerr.IllegalSaslState):
 		return exitDenied
-	case refusedAs(err, kerr.UnknownTopicOrPartition, kerr.UnknownTopicID, kerr.GroupIDNotFound, kerr.ResourceNotFound,
+	case hasErrorCode(err, kerr.UnknownTopicOrPartition, kerr.UnknownTopicID, kerr.GroupIDNotFound, kerr.ResourceNotFound,
 		kerr.BrokerIDNotRegistered):
 		return exitNotFound
-	case refusedAs(err, kerr.TopicAlreadyExists):
+	case hasErrorCode(err, kerr.TopicAlreadyExists):
 		return exitExists
-	case errors.Is(err, context.DeadlineExceeded), refusedAs(err, kerr.RequestTimedOut):
+	case errors.Is(err, context.DeadlineExceeded), hasErrorCode(err, kerr.RequestTimedOut):
 		return exitUnreachable
 	case errors.Is(err, context.Canceled):
 		return exitInterrupted

@@ -14,16 +14,17 @@ import (
 	"github.com/ottla-dev/ottla/protocol"
 )
 
-// AskForRebalances makes the private request alone.
+// AskForRebalances sends only the private request, without the DescribeGroups that the command sends
+// first.
 func AskForRebalances(ctx context.Context, address string, login sasl.Mechanism, group string) ([]protocol.Rebalance, error) {
-	s := &session{route: &route{timeout: time.Hour, login: login}}
+	s := &clientSession{resolvedTarget: &resolvedTarget{timeout: time.Hour, login: login}}
 	return s.rebalances(ctx, membership{listedGroup: listedGroup{Name: group}, coordinatorAddress: address})
 }
 
-// SpanCounter returns a function that counts the partitions whose offsets are known. It remembers
+// RangeCounter returns a function that counts the partitions whose offsets are known. It remembers
 // the leaders, so that no request for metadata can go to a broker that has fallen silent since.
-func SpanCounter(t *testing.T, address, topic string, timeout time.Duration) func() int {
-	s := &session{route: &route{seeds: []string{address}, timeout: timeout}, cmd: &cobra.Command{}}
+func RangeCounter(t *testing.T, address, topic string, timeout time.Duration) func() int {
+	s := &clientSession{resolvedTarget: &resolvedTarget{seeds: []string{address}, timeout: timeout}, cmd: &cobra.Command{}}
 	s.cmd.SetErr(io.Discard)
 	var err error
 	s.client, err = s.newClient(kgo.MetadataMinAge(5 * time.Minute))
@@ -36,5 +37,5 @@ func SpanCounter(t *testing.T, address, topic string, timeout time.Duration) fun
 	if err != nil {
 		t.Fatal(err)
 	}
-	return func() int { return len(s.knownSpans(t.Context(), kadm.TopicDetails{topic: described})) }
+	return func() int { return len(s.knownRanges(t.Context(), kadm.TopicDetails{topic: described})) }
 }

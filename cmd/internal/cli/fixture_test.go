@@ -22,8 +22,8 @@ import (
 	"github.com/ottla-dev/ottla/internal/testkit"
 )
 
-// patience only turns a hang into a failure.
-const patience = time.Minute
+// testTimeout only turns a hang into a failure.
+const testTimeout = time.Minute
 
 func TestMain(m *testing.M) {
 	// The developer's own cluster and credentials must not reach the tests.
@@ -43,14 +43,14 @@ func check(t testing.TB, err error) {
 }
 
 func within(t testing.TB) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), testTimeout)
 	t.Cleanup(cancel)
 	return ctx
 }
 
 func eventually(t *testing.T, what string, done func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !done(); time.Sleep(20 * time.Millisecond) {
+	for deadline := time.Now().Add(testTimeout); !done(); time.Sleep(20 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatal("gave up waiting for", what)
 		}
@@ -71,7 +71,7 @@ type shell struct {
 }
 
 func shellFor(t *testing.T, address string) shell {
-	return shell{t: t, flags: []string{"-b", address, "--timeout", patience.String()}}
+	return shell{t: t, flags: []string{"-b", address, "--timeout", testTimeout.String()}}
 }
 
 func start(t *testing.T, options ...brokertest.Option) (shell, *brokertest.Cluster) {

@@ -14,11 +14,11 @@ import (
 )
 
 func newGroupCommand(a *app) *cobra.Command {
-	return parent("group", "List, describe, rewind and delete consumer groups",
+	return newParentCommand("group", "List, describe, rewind and delete consumer groups",
 		newGroupList(a), newGroupDescribe(a), newGroupReset(a), newGroupDelete(a))
 }
 
-func (s *session) groupNames(ctx context.Context) ([]string, error) {
+func (s *clientSession) groupNames(ctx context.Context) ([]string, error) {
 	groups, err := s.admin.ListGroups(ctx)
 	return groups.Groups(), err
 }
@@ -44,8 +44,8 @@ func newGroupList(a *app) *cobra.Command {
 		Use: "list", Aliases: []string{"ls"},
 		Short:   "List groups",
 		Example: "  ottla group list",
-		Args:    names(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: a.run(func(ctx context.Context, s *session, _ []string) (view, error) {
+		Args:    argCount(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: a.run(func(ctx context.Context, s *clientSession, _ []string) (output, error) {
 			groups, err := s.admin.ListGroups(ctx)
 			if err != nil && len(groups) == 0 {
 				return nil, err
@@ -61,14 +61,15 @@ func newGroupList(a *app) *cobra.Command {
 	}
 }
 
-// A membership is a group of either protocol, without its offsets.
+// A membership describes a group and its members, under either group protocol. It has no offsets.
 type membership struct {
 	listedGroup
 	Assignor string   `json:"assignor"`
 	Members  []member `json:"members"`
 
 	coordinatorAddress string
-	// ofConsumers is set if it has or had members that subscribe, and so read all partitions of their topics.
+	// ofConsumers is set if the group's members are, or were, consumers that subscribe to topics. Such a
+	// group is expected to read every partition of its topics.
 	ofConsumers bool
 	subscribed  []string
 }
@@ -81,7 +82,9 @@ type member struct {
 	Assignment map[string][]int32 `json:"assignment"`
 }
 
-func (s *session) membership(ctx context.Context, name string) (membership, error) {
+// membership describes a group. It tries DescribeGroups first, and ConsumerGroupDescribe if there is no
+// classic group of that name.
+func (s *clientSession) membership(ctx context.Context, name string) (membership, error) {
 	described, err := s.admin.DescribeGroups(ctx, name)
 	if err != nil {
 		return membership{}, err
@@ -91,7 +94,7 @@ func (s *session) membership(ctx context.Context, name string) (membership, erro
 		listedGroup: listedGroup{name, "classic", g.State, g.Coordinator.NodeID}, Assignor: g.Protocol,
 		Members: []member{}, coordinatorAddress: addressOf(g.Coordinator.Host, g.Coordinator.Port),
 	}
-	if g.State == "Dead" || refusedAs(g.Err, kerr.GroupIDNotFound) {
+	if g.State == "Dead" || hasErrorCode(g.Err, kerr.GroupIDNotFound) {
 		return m, s.describeConsumers(ctx, &m)
 	}
 	m.ofConsumers = g.ProtocolType == "consumer"
@@ -102,17 +105,17 @@ func (s *session) membership(ctx context.Context, name string) (membership, erro
 		assignment := make(map[string][]int32)
 		if assigned, isConsumer := one.Assigned.AsConsumer(); isConsumer {
 			for _, topic := range assigned.Topics {
-				assignment[topic.Topic] = listOf(topic.Partitions)
+				assignment[topic.Topic] = nonNil(topic.Partitions)
 			}
 		}
 		m.Members = append(m.Members,
 			member{one.MemberID, one.InstanceID, one.ClientID, strings.TrimPrefix(one.ClientHost, "/"), assignment})
 	}
-	return m, refusal(g.Err, g.ErrMessage)
+	return m, brokerError(g.Err, g.ErrMessage)
 }
 
-// describeConsumers fills in a group that is not a classic one (KIP-848).
-func (s *session) describeConsumers(ctx context.Context, m *membership) error {
+// describeConsumers fills in a group that uses the consumer protocol (KIP-848).
+func (s *clientSession) describeConsumers(ctx context.Context, m *membership) error {
 	described, err := s.admin.DescribeConsumerGroups(ctx, m.Name)
 	if err != nil {
 		if versions, _ := kmsg.NewPtrApiVersionsRequest().RequestWith(ctx, s.client); versions != nil &&
@@ -128,7 +131,7 @@ func (s *session) describeConsumers(ctx context.Context, m *membership) error {
 		m.subscribed = append(m.subscribed, one.SubscribedTopics...)
 		assignment := make(map[string][]int32)
 		for _, topic := range one.Assignment.Sorted() {
-			assignment[topic.Topic] = listOf(topic.Partitions)
+			assignment[topic.Topic] = nonNil(topic.Partitions)
 		}
 		m.Members = append(m.Members,
 			member{one.MemberID, one.InstanceID, one.ClientID, strings.TrimPrefix(one.ClientHost, "/"), assignment})
@@ -137,23 +140,23 @@ func (s *session) describeConsumers(ctx context.Context, m *membership) error {
 }
 
 func groupError(name string, err error) error {
-	if refusedAs(err, kerr.GroupIDNotFound) {
+	if hasErrorCode(err, kerr.GroupIDNotFound) {
 		return failf(exitNotFound, "group %q does not exist", name)
 	}
 	return fmt.Errorf("group %q: %w", name, err)
 }
 
-// checkIdle refuses what cannot be done while the group is in use.
+// checkIdle returns an error if the group has members.
 func (m membership) checkIdle() error {
 	if len(m.Members) == 0 {
 		return nil
 	}
 	return fmt.Errorf("it has %s, such as %s on %s: stop its consumers first",
-		counted(len(m.Members), "member"), m.Members[0].ClientID, m.Members[0].Host)
+		countOf(len(m.Members), "member"), m.Members[0].ClientID, m.Members[0].Host)
 }
 
-// committed returns a group's offsets.
-func (s *session) committed(ctx context.Context, group string) (map[partitionID]int64, error) {
+// committedOffsets returns a group's committed offsets.
+func (s *clientSession) committedOffsets(ctx context.Context, group string) (map[partitionID]int64, error) {
 	fetched, err := s.admin.FetchOffsets(ctx, group)
 	offsets := make(map[partitionID]int64)
 	fetched.Each(func(o kadm.OffsetResponse) {
@@ -170,12 +173,12 @@ func newGroupDelete(a *app) *cobra.Command {
 		Use:     "delete GROUP...",
 		Short:   "Delete groups that have no members, with their offsets",
 		Example: "  ottla group delete billing --dry-run",
-		Args:    names(1, unlimited), ValidArgsFunction: a.complete((*session).groupNames),
-		RunE: a.run(func(ctx context.Context, s *session, args []string) (view, error) {
+		Args:    argCount(1, unlimited), ValidArgsFunction: a.complete((*clientSession).groupNames),
+		RunE: a.run(func(ctx context.Context, s *clientSession, args []string) (output, error) {
 			results := &outcomes{kind: "group", DryRun: dryRun}
 			for _, name := range distinct(args) {
 				detail, err := s.deleteGroup(ctx, name, dryRun)
-				if ifExists && refusedAs(err, kerr.GroupIDNotFound) {
+				if ifExists && hasErrorCode(err, kerr.GroupIDNotFound) {
 					results.add(name, "unchanged", "it does not exist")
 				} else {
 					results.record(name, "deleted", detail, err)
@@ -189,8 +192,8 @@ func newGroupDelete(a *app) *cobra.Command {
 	return cmd
 }
 
-// deleteGroup returns, in a dry run, what would be lost.
-func (s *session) deleteGroup(ctx context.Context, name string, dryRun bool) (string, error) {
+// deleteGroup deletes a group that has no members. A dry run instead says how many offsets would be lost.
+func (s *clientSession) deleteGroup(ctx context.Context, name string, dryRun bool) (string, error) {
 	m, err := s.membership(ctx, name)
 	if err == nil {
 		err = m.checkIdle()
@@ -199,9 +202,9 @@ func (s *session) deleteGroup(ctx context.Context, name string, dryRun bool) (st
 		return "", err
 	}
 	if dryRun {
-		offsets, err := s.committed(ctx, name)
-		return counted(len(offsets), "committed offset"), err
+		offsets, err := s.committedOffsets(ctx, name)
+		return countOf(len(offsets), "committed offset"), err
 	}
 	deleted, err := s.admin.DeleteGroup(ctx, name)
-	return "", refusal(err, deleted.ErrMessage)
+	return "", brokerError(err, deleted.ErrMessage)
 }

@@ -12,7 +12,7 @@ import (
 
 type groupDescription struct {
 	membership
-	Lag     *int64         `json:"lag"` // nil unless that of every partition is known
+	Lag     *int64         `json:"lag"` // nil unless the lag of every partition is known
 	Offsets []partitionLag `json:"offsets"`
 	// Rebalances is nil if the coordinator did not give them.
 	Rebalances []protocol.Rebalance `json:"rebalances"`
@@ -33,8 +33,8 @@ func newGroupDescribe(a *app) *cobra.Command {
 		Short: "Show a group's lag, members and last rebalances",
 		Example: `  ottla group describe billing
   ottla group describe billing --output json | jq .lag`,
-		Args: names(1, 1), ValidArgsFunction: a.complete((*session).groupNames),
-		RunE: a.run(func(ctx context.Context, s *session, args []string) (view, error) {
+		Args: argCount(1, 1), ValidArgsFunction: a.complete((*clientSession).groupNames),
+		RunE: a.run(func(ctx context.Context, s *clientSession, args []string) (output, error) {
 			m, err := s.membership(ctx, args[0])
 			if err != nil {
 				return nil, groupError(args[0], err)
@@ -55,11 +55,12 @@ func newGroupDescribe(a *app) *cobra.Command {
 	}
 }
 
-// lags has a row for each partition that the group reads: those that it has committed in or is
-// assigned, and for a group of consumers all others of those topics and of its subscriptions.
-func (s *session) lags(ctx context.Context, m membership) ([]partitionLag, error) {
-	// The offsets are read before the ends, so that none can seem to be beyond its end.
-	offsets, err := s.committed(ctx, m.Name)
+// lags returns a row for each partition in which the group has an offset or an assignment. For a group of
+// consumers it adds the other partitions of those topics, and the partitions of the subscribed topics.
+func (s *clientSession) lags(ctx context.Context, m membership) ([]partitionLag, error) {
+	// Read the committed offsets before the end offsets. In the other order, a commit made in between
+	// could seem to be past the end.
+	offsets, err := s.committedOffsets(ctx, m.Name)
 	if err != nil {
 		return nil, err
 	}
@@ -88,7 +89,7 @@ func (s *session) lags(ctx context.Context, m membership) ([]partitionLag, error
 			}
 		})
 	}
-	spans := s.knownSpans(ctx, topics)
+	ranges := s.knownRanges(ctx, topics)
 
 	rows := []partitionLag{}
 	for _, id := range sortedIDs(owners) {
@@ -96,38 +97,38 @@ func (s *session) lags(ctx context.Context, m membership) ([]partitionLag, error
 		if offset, ok := offsets[id]; ok {
 			row.Committed = &offset
 		}
-		if held, ok := spans[id]; ok {
-			row.EndOffset, row.Lag = &held.end, lagIn(held, row.Committed)
+		if bounds, ok := ranges[id]; ok {
+			row.EndOffset, row.Lag = &bounds.end, lagIn(bounds, row.Committed)
 		}
 		rows = append(rows, row)
 	}
 	return rows, nil
 }
 
-// lagIn counts all that a partition holds if there is no commit. A commit past the end says nothing
-// of what has been read, and gives nil.
-func lagIn(held span, committed *int64) *int64 {
+// lagIn returns a group's lag in one partition. Without a committed offset, the lag is all that the
+// partition holds. A commit past the end does not show what was read, so the result is then nil.
+func lagIn(bounds offsetRange, committed *int64) *int64 {
 	switch {
 	case committed == nil:
-		return new(held.end - held.start)
-	case *committed > held.end:
+		return new(bounds.end - bounds.start)
+	case *committed > bounds.end:
 		return nil
 	}
-	return new(held.end - *committed)
+	return new(bounds.end - *committed)
 }
 
-func (s *session) warnOfCommitsPastEnd(rows []partitionLag) {
+func (s *clientSession) warnOfCommitsPastEnd(rows []partitionLag) {
 	past := slices.DeleteFunc(slices.Clone(rows), func(row partitionLag) bool { return row.EndOffset == nil || row.Lag != nil })
 	if len(past) > 0 {
 		warn(s.cmd, "the group has committed past the end of %s, such as %s, and would skip the records up to there: "+
 			"records were lost, or the commit is wrong; see ottla group reset-offsets",
-			counted(len(past), "partition"), partitionID{past[0].Topic, past[0].Partition})
+			countOf(len(past), "partition"), partitionID{past[0].Topic, past[0].Partition})
 	}
 }
 
-// visibleTopics asks one by one only if it must, since a single topic that is denied fails a request
-// for several.
-func (s *session) visibleTopics(ctx context.Context, topics []string) kadm.TopicDetails {
+// visibleTopics describes those of the topics that the user may see. One denied topic fails the request
+// for all of them, so after an error it asks for each topic separately.
+func (s *clientSession) visibleTopics(ctx context.Context, topics []string) kadm.TopicDetails {
 	if len(topics) == 0 {
 		return nil
 	}
@@ -145,7 +146,8 @@ func (s *session) visibleTopics(ctx context.Context, topics []string) kadm.Topic
 	return visible
 }
 
-// totalLag is nil without rows too: nobody knows what such a group has yet to read.
+// totalLag sums the rows. It returns nil if any lag is unknown, and also if there are no rows, because we
+// then do not know what the group should read.
 func totalLag(rows []partitionLag) *int64 {
 	if len(rows) == 0 {
 		return nil

@@ -12,9 +12,9 @@ import (
 	"github.com/ottla-dev/ottla/protocol"
 )
 
-// rebalances asks a group's coordinator through Ottla's own API.
-func (s *session) rebalances(ctx context.Context, m membership) ([]protocol.Rebalance, error) {
-	ctx, cancel := s.briefly(ctx)
+// rebalances asks a group's coordinator for the group's last rebalances, through Ottla's private API.
+func (s *clientSession) rebalances(ctx context.Context, m membership) ([]protocol.Rebalance, error) {
+	ctx, cancel := s.withShortTimeout(ctx)
 	defer cancel()
 	conn, _, err := s.connectDirect(ctx, m.coordinatorAddress)
 	if err != nil {
@@ -30,7 +30,8 @@ func (s *session) rebalances(ctx context.Context, m membership) ([]protocol.Reba
 	return reply.Rebalances, errors.Join(err, kerr.ErrorForCode(reply.ErrorCode))
 }
 
-// noticeableWaitMillis keeps round trips out of the text. The JSON has every wait.
+// noticeableWaitMillis is the shortest wait that the text output shows. Shorter ones are mostly just round
+// trips. The JSON has every wait.
 const noticeableWaitMillis = 100
 
 func renderRebalances(p *page, rebalances []protocol.Rebalance) {
@@ -52,7 +53,8 @@ func renderRebalances(p *page, rebalances []protocol.Rebalance) {
 	}
 }
 
-// describeMember adds the end of the id, since the members of a group often share a client id.
+// describeMember names a member by its client id and host. It adds the last characters of the member id,
+// since the members of a group often share a client id.
 func describeMember(m protocol.GroupMember) string {
 	const idRunes = 6
 	if m.Host == "" {

@@ -12,9 +12,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 )
 
-// A reset is what the flags of "ottla group reset-offsets" ask for.
-type reset struct {
-	to     position
+// resetFlags are the flags of "ottla group reset-offsets".
+type resetFlags struct {
+	to     offsetSpec
 	shift  int64
 	topics []string
 	dryRun bool
@@ -31,11 +31,11 @@ type offsetMove struct {
 	Partition int32  `json:"partition"`
 	From      *int64 `json:"from"`
 	To        int64  `json:"to"`
-	Lag       int64  `json:"lag"` // afterwards
+	Lag       int64  `json:"lag"` // after the reset
 }
 
 func newGroupReset(a *app) *cobra.Command {
-	var r reset
+	var r resetFlags
 	cmd := &cobra.Command{
 		Use:   "reset-offsets GROUP",
 		Short: "Move the offsets of a group that has no members",
@@ -44,18 +44,18 @@ func newGroupReset(a *app) *cobra.Command {
 Without --topic it moves every offset that the group has. With it, the group need not exist yet.
 An offset is never put outside what its partition holds.
 
-` + positionHelp,
+` + offsetSpecHelp,
 		Example: `  ottla group reset-offsets billing --to start --dry-run
   ottla group reset-offsets billing --to 2h --topic orders
   ottla group reset-offsets billing --shift 1 --topic orders:3`,
-		Args: names(1, 1), ValidArgsFunction: a.complete((*session).groupNames),
+		Args: argCount(1, 1), ValidArgsFunction: a.complete((*clientSession).groupNames),
 		PreRunE: func(cmd *cobra.Command, _ []string) error {
 			if r.to.given == "" && r.shift == 0 {
 				return usagef("say where to, with --to or --shift")
 			}
-			return exclusive(cmd, "to", "shift")
+			return checkExclusive(cmd, "to", "shift")
 		},
-		RunE: a.run(func(ctx context.Context, s *session, args []string) (view, error) {
+		RunE: a.run(func(ctx context.Context, s *clientSession, args []string) (output, error) {
 			moves, err := r.plan(ctx, s, args[0])
 			if err == nil && !r.dryRun {
 				err = s.commit(ctx, args[0], moves)
@@ -63,7 +63,7 @@ An offset is never put outside what its partition holds.
 			if err != nil {
 				return nil, groupError(args[0], err)
 			}
-			return offsetMoves{args[0], r.dryRun, moves}, nil
+			return offsetMoves{Group: args[0], DryRun: r.dryRun, Moves: moves}, nil
 		}),
 	}
 	flags := cmd.Flags()
@@ -71,20 +71,20 @@ An offset is never put outside what its partition holds.
 	flags.Int64Var(&r.shift, "shift", 0, "move the offsets forward by `N`, or back if it is negative")
 	flags.StringArrayVarP(&r.topics, "topic", "t", nil, "move only those of `TOPIC[:N,...]`; may be repeated")
 	registerDryRun(cmd, &r.dryRun)
-	offer(cmd, "to", "start", "end")
-	completeFlag(cmd, "topic", a.complete((*session).topicNames))
+	completeWithWords(cmd, "to", "start", "end")
+	completeFlag(cmd, "topic", a.complete((*clientSession).topicNames))
 	return cmd
 }
 
-func (r *reset) plan(ctx context.Context, s *session, group string) ([]offsetMove, error) {
+func (r *resetFlags) plan(ctx context.Context, s *clientSession, group string) ([]offsetMove, error) {
 	m, err := s.membership(ctx, group)
-	if err != nil && (len(r.topics) == 0 || !refusedAs(err, kerr.GroupIDNotFound)) {
+	if err != nil && (len(r.topics) == 0 || !hasErrorCode(err, kerr.GroupIDNotFound)) {
 		return nil, err
 	}
 	if err := m.checkIdle(); err != nil {
 		return nil, err
 	}
-	current, err := s.committed(ctx, group)
+	current, err := s.committedOffsets(ctx, group)
 	if err != nil {
 		return nil, err
 	}
@@ -92,11 +92,11 @@ func (r *reset) plan(ctx context.Context, s *session, group string) ([]offsetMov
 	if err != nil {
 		return nil, err
 	}
-	held, err := s.spans(ctx, ids, false)
+	ranges, err := s.offsetRanges(ctx, ids, readUncommitted)
 	if err != nil {
 		return nil, err
 	}
-	targets, err := s.locate(ctx, r.to, held)
+	targets, err := s.resolveOffsets(ctx, r.to, ranges)
 	if err != nil {
 		return nil, err
 	}
@@ -110,15 +110,16 @@ func (r *reset) plan(ctx context.Context, s *session, group string) ([]offsetMov
 			if move.From == nil {
 				return nil, fmt.Errorf("it has no offset in %s to shift: use --to", id)
 			}
-			move.To = held[id].clamp(*move.From + min(r.shift, held[id].end-*move.From))
+			// The min keeps a very large shift from overflowing the sum.
+			move.To = ranges[id].clamp(*move.From + min(r.shift, ranges[id].end-*move.From))
 		}
-		move.Lag = held[id].end - move.To
+		move.Lag = ranges[id].end - move.To
 		moves = append(moves, move)
 	}
 	return moves, nil
 }
 
-func (r *reset) chosen(ctx context.Context, s *session, current map[partitionID]int64) ([]partitionID, error) {
+func (r *resetFlags) chosen(ctx context.Context, s *clientSession, current map[partitionID]int64) ([]partitionID, error) {
 	if len(r.topics) == 0 && len(current) == 0 {
 		return nil, errors.New("it has no offsets: name a topic with --topic")
 	} else if len(r.topics) == 0 {
@@ -150,7 +151,8 @@ func parseTopicPartitions(given string) (topic string, partitions []int32, err e
 	if found {
 		for number := range strings.SplitSeq(list, ",") {
 			partition, parseErr := strconv.ParseUint(number, 10, 31)
-			partitions, err = append(partitions, int32(partition)), errors.Join(err, parseErr)
+			partitions = append(partitions, int32(partition))
+			err = errors.Join(err, parseErr)
 		}
 	}
 	if err != nil || topic == "" {
@@ -159,7 +161,7 @@ func parseTopicPartitions(given string) (topic string, partitions []int32, err e
 	return topic, partitions, nil
 }
 
-func (s *session) commit(ctx context.Context, group string, moves []offsetMove) error {
+func (s *clientSession) commit(ctx context.Context, group string, moves []offsetMove) error {
 	var offsets kadm.Offsets
 	for _, m := range moves {
 		offsets.Add(kadm.Offset{Topic: m.Topic, Partition: m.Partition, At: m.To, LeaderEpoch: -1})

@@ -18,6 +18,7 @@ const (
 	shownSubjects  = 8
 )
 
+// health is the output of "ottla cluster health".
 type health struct {
 	Healthy  bool      `json:"healthy"`
 	Problems []problem `json:"problems"`
@@ -44,7 +45,7 @@ func newClusterHealth(a *app) *cobra.Command {
 The exit status is 0 if so, 7 if not, and 3 if no broker answers.`,
 		Example: `  ottla cluster health
   ottla cluster health --wait 5m    # between the steps of a rolling restart`,
-		Args: names(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
+		Args: argCount(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			r, err := a.target.resolve(cmd)
 			if err != nil {
@@ -67,7 +68,7 @@ The exit status is 0 if so, 7 if not, and 3 if no broker answers.`,
 	return cmd
 }
 
-func (r *route) awaitHealth(cmd *cobra.Command, wait time.Duration) (*health, error) {
+func (r *resolvedTarget) awaitHealth(cmd *cobra.Command, wait time.Duration) (*health, error) {
 	var bar *progress
 	defer func() { bar.end() }()
 	for deadline := time.Now().Add(wait); ; {
@@ -76,7 +77,7 @@ func (r *route) awaitHealth(cmd *cobra.Command, wait time.Duration) (*health, er
 			return h, err
 		}
 		if bar == nil {
-			bar = newProgress(cmd.ErrOrStderr(), "waiting for a broker", unknownTotal, false)
+			bar = newProgress(cmd.ErrOrStderr(), "waiting for a broker", unknownTotal, inItems)
 		}
 		if err == nil {
 			bar.relabel(fmt.Sprintf("waiting: %s; partitions in sync, of %d", h.Problems[0].Kind, h.partitions))
@@ -90,7 +91,7 @@ func (r *route) awaitHealth(cmd *cobra.Command, wait time.Duration) (*health, er
 	}
 }
 
-func (r *route) checkHealth(cmd *cobra.Command) (*health, error) {
+func (r *resolvedTarget) checkHealth(cmd *cobra.Command) (*health, error) {
 	s, err := r.open(cmd)
 	if err != nil {
 		return nil, err
@@ -98,32 +99,35 @@ func (r *route) checkHealth(cmd *cobra.Command) (*health, error) {
 	defer s.close()
 	ctx, cancel := context.WithTimeout(cmd.Context(), s.timeout)
 	defer cancel()
-	c, err := s.survey(ctx)
+	c, err := s.describeCluster(ctx)
 	if err != nil {
 		return nil, s.explain(err)
 	}
 	h := &health{Problems: []problem{}, brokers: len(c.Brokers), partitions: c.Partitions}
-	h.noteDisks(s.diskFaults(ctx, c)) // first, since they may be the cause of the rest
+	h.noteDisks(s.diskFaults(ctx, c)) // these come first, since they may cause the other problems
 	h.noteLost(c.lostPartitions())
 	h.checkNodes(c)
 	h.checkPartitions(ctx, s, c.topics)
 	if cmd.Context().Err() != nil {
-		return nil, errInterrupted // and not the problems that it has caused
+		// An interrupt makes requests fail, and those failures are not the cluster's problems.
+		return nil, errInterrupted
 	}
 	h.Healthy = len(h.Problems) == 0
 	return h, nil
 }
 
+// note adds subjects to the problem of the given kind, and creates that problem if it is new.
 func (h *health) note(kind, meaning string, subjects ...string) {
 	i := slices.IndexFunc(h.Problems, func(p problem) bool { return p.Kind == kind })
 	if i < 0 {
-		i, h.Problems = len(h.Problems), append(h.Problems, problem{Kind: kind, Subjects: []string{}, meaning: meaning})
+		i = len(h.Problems)
+		h.Problems = append(h.Problems, problem{Kind: kind, Subjects: []string{}, meaning: meaning})
 	}
 	h.Problems[i].Subjects = append(h.Problems[i].Subjects, subjects...)
 }
 
 func (h *health) checkNodes(c *clusterStatus) {
-	if codeOf(c.quorumErr) == exitDenied {
+	if exitCodeFor(c.quorumErr) == exitDenied {
 		h.unchecked = c.quorumErr
 	} else if c.quorumErr != nil {
 		h.note("no_controller", "no controller answers, so nothing can fail over")
@@ -137,16 +141,16 @@ func (h *health) checkNodes(c *clusterStatus) {
 		_, answered := c.dirs[b.ID]
 		if b.State == "down" {
 			h.note("broker_down", "it is registered and does not serve", fmt.Sprint(b.ID))
-		} else if !answered && codeOf(c.dirsErr) != exitDenied {
+		} else if !answered && exitCodeFor(c.dirsErr) != exitDenied {
 			h.note("broker_unreachable", "it does not answer from here; see ottla doctor", fmt.Sprint(b.ID))
 		}
 	}
 }
 
-func (h *health) checkPartitions(ctx context.Context, s *session, topics kadm.TopicDetails) {
-	var short []kadm.PartitionDetail
+func (h *health) checkPartitions(ctx context.Context, s *clientSession, topics kadm.TopicDetails) {
+	var underReplicated []kadm.PartitionDetail
 	var affected []string
-	adding := s.addedReplicas(ctx, topics)
+	adding := s.reassignments(ctx, topics)
 	for _, topic := range topics.Sorted() {
 		for _, p := range topic.Partitions.Sorted() {
 			switch {
@@ -155,14 +159,15 @@ func (h *health) checkPartitions(ctx context.Context, s *session, topics kadm.To
 			case slices.ContainsFunc(p.Replicas, func(id int32) bool {
 				return !slices.Contains(p.ISR, id) && !slices.Contains(adding[p.Topic][p.Partition].AddingReplicas, id)
 			}):
-				short, affected = append(short, p), append(affected, p.Topic)
+				underReplicated = append(underReplicated, p)
+				affected = append(affected, p.Topic)
 			default:
 				h.inSync++
 			}
 		}
 	}
 	minISR := s.minISRs(ctx, slices.Compact(affected))
-	for _, p := range short {
+	for _, p := range underReplicated {
 		if name := (partitionID{p.Topic, p.Partition}).String(); len(p.ISR) < minISR[p.Topic] {
 			h.note("under_min_isr", "writes with acks=all fail", name)
 		} else {
@@ -171,24 +176,24 @@ func (h *health) checkPartitions(ctx context.Context, s *session, topics kadm.To
 	}
 }
 
-// addedReplicas returns the moves in progress, if the user may see them. A replica that is still
-// being copied is no sign of trouble.
-func (s *session) addedReplicas(ctx context.Context, topics kadm.TopicDetails) kadm.ListPartitionReassignmentsResponses {
+// reassignments returns the reassignments in progress, if the user may see them. A replica that one of
+// them is still adding does not make its partition under-replicated.
+func (s *clientSession) reassignments(ctx context.Context, topics kadm.TopicDetails) kadm.ListPartitionReassignmentsResponses {
 	var behind kadm.TopicsSet
 	topics.EachPartition(func(p kadm.PartitionDetail) {
 		if len(p.ISR) < len(p.Replicas) {
 			behind.Add(p.Topic, p.Partition)
 		}
 	})
-	ctx, cancel := s.briefly(ctx)
+	ctx, cancel := s.withShortTimeout(ctx)
 	defer cancel()
 	moving, _ := s.admin.ListPartitionReassignments(ctx, behind)
 	return moving
 }
 
 // minISRs returns the min.insync.replicas of those topics whose settings the user may see.
-func (s *session) minISRs(ctx context.Context, topics []string) map[string]int {
-	ctx, cancel := s.briefly(ctx)
+func (s *clientSession) minISRs(ctx context.Context, topics []string) map[string]int {
+	ctx, cancel := s.withShortTimeout(ctx)
 	defer cancel()
 	described, _ := s.admin.DescribeTopicConfigs(ctx, topics...)
 	minISR := make(map[string]int)
@@ -204,7 +209,7 @@ func (s *session) minISRs(ctx context.Context, topics []string) map[string]int {
 
 func (h *health) render(p *page) {
 	if h.Healthy {
-		p.line("Healthy: %s up, %s in sync.", counted(h.brokers, "broker"), counted(h.partitions, "partition"))
+		p.line("Healthy: %s up, %s in sync.", countOf(h.brokers, "broker"), countOf(h.partitions, "partition"))
 		return
 	}
 	t := p.table("PROBLEM", "MEANING", "WHERE")

@@ -39,8 +39,8 @@ var diskProblems = []struct {
 	}},
 }
 
-// askDisks sends Ottla's own request for the faults of disks to one broker.
-func (r *route) askDisks(ctx context.Context, address string) (reply protocol.DisksReply, err error) {
+// askDisks asks one broker for its disk faults, through Ottla's private API.
+func (r *resolvedTarget) askDisks(ctx context.Context, address string) (reply protocol.DisksReply, err error) {
 	conn, _, err := r.connectDirect(ctx, address)
 	if err != nil {
 		return reply, err
@@ -53,27 +53,28 @@ func (r *route) askDisks(ctx context.Context, address string) (reply protocol.Di
 	return reply, cmp.Or(err, kerr.ErrorForCode(reply.ErrorCode))
 }
 
-// diskFaults lists the directories that nodes cannot use, by node.
+// diskFaults lists the directories that nodes cannot use, sorted by node.
 //
-// DescribeLogDirs has one error for a directory that has failed and one that hangs, and says nothing of
-// strays, so each broker that answered it is asked. One that cannot say, such as Kafka, counts as failed.
-// The seed is asked in any case, since any broker knows of the controllers' disks.
-func (s *session) diskFaults(ctx context.Context, c *clusterStatus) []protocol.DiskFault {
-	type place struct {
+// DescribeLogDirs gives the same error for a failed directory as for a stalled one, and does not list
+// stray directories. So each broker that answered DescribeLogDirs is also asked through askDisks. If it
+// cannot answer that, as with Kafka, a directory with an error counts as failed. The bootstrap broker is
+// always asked, since any broker knows about the controllers' disks.
+func (s *clientSession) diskFaults(ctx context.Context, c *clusterStatus) []protocol.DiskFault {
+	type dirKey struct {
 		node       int32
 		dir        string
 		isMetadata bool
 	}
-	kinds, addresses := map[place]protocol.DiskFaultKind{}, map[string]bool{s.seeds[0]: true}
+	kinds, addresses := map[dirKey]protocol.DiskFaultKind{}, map[string]bool{s.seeds[0]: true}
 	for _, b := range c.Brokers {
 		for _, dir := range c.dirs[b.ID] {
 			addresses[b.Address] = true
 			if dir.Err != nil {
-				kinds[place{node: b.ID, dir: dir.Dir}] = protocol.LogDirFailed
+				kinds[dirKey{node: b.ID, dir: dir.Dir}] = protocol.LogDirFailed
 			}
 		}
 	}
-	ctx, cancel := s.briefly(ctx)
+	ctx, cancel := s.withShortTimeout(ctx)
 	defer cancel()
 	var mu sync.Mutex
 	var asking sync.WaitGroup
@@ -83,7 +84,7 @@ func (s *session) diskFaults(ctx context.Context, c *clusterStatus) []protocol.D
 			mu.Lock()
 			defer mu.Unlock()
 			for _, f := range reply.Faults {
-				kinds[place{f.Node, f.Dir, f.Kind == protocol.MetadataDirStalled}] = f.Kind
+				kinds[dirKey{f.Node, f.Dir, f.Kind == protocol.MetadataDirStalled}] = f.Kind
 			}
 		})
 	}

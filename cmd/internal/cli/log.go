@@ -15,57 +15,61 @@ import (
 // NewLogCommand returns "ottla log", which works on the partitions in fsys.
 func NewLogCommand(fsys vfs.FS) *cobra.Command {
 	var format outputFormat
-	cmd := parent("log", "Verify, print or repair the files of partitions",
+	cmd := newParentCommand("log", "Verify, print or repair the files of partitions",
 		newVerifyCommand(fsys, &format), newDumpCommand(fsys, &format), newRepairCommand(fsys, &format))
 	format.register(cmd)
-	cmd.SetFlagErrorFunc(misused)
+	cmd.SetFlagErrorFunc(usageError)
 	return cmd
 }
 
-// A flaw is damage to a segment.
-type flaw struct {
+// segmentDamage describes one damaged range of a segment file.
+type segmentDamage struct {
 	File        string `json:"file"`
 	Position    int64  `json:"position"`
 	Bytes       int64  `json:"bytes"`
 	FirstOffset int64  `json:"first_offset"`
-	LastOffset  *int64 `json:"last_offset"` // below the first if it held none
+	LastOffset  *int64 `json:"last_offset"` // nil if unknown; below FirstOffset if the range held no offsets
 	Reason      string `json:"reason"`
 
 	text string
 }
 
-func flawOf(d log.Damage) flaw {
+func segmentDamageOf(d log.Damage) segmentDamage {
 	d.Path = filepath.Base(d.Path)
-	f := flaw{File: d.Path, Position: d.Position, Bytes: d.Length, FirstOffset: d.First, Reason: d.Reason, text: d.String()}
+	f := segmentDamage{
+		File: d.Path, Position: d.Position, Bytes: d.Length, FirstOffset: d.First, Reason: d.Reason, text: d.String(),
+	}
 	if d.Next != log.UnknownEnd {
 		f.LastOffset = new(d.Next - 1)
 	}
 	return f
 }
 
-// A verdict is the state of one partition's files.
-type verdict struct {
-	Path          string `json:"path"`
-	Status        string `json:"status"` // sound, damaged, unreadable or repaired
-	Error         string `json:"error,omitempty"`
-	HasCheckpoint *bool  `json:"has_checkpoint,omitempty"`
-	UnsyncedBytes int64  `json:"unsynced_bytes,omitempty"`
-	Damage        []flaw `json:"damage"`
+// A verifyResult is the state of one partition's files.
+type verifyResult struct {
+	Path          string          `json:"path"`
+	Status        string          `json:"status"` // sound, damaged, unreadable or repaired
+	Error         string          `json:"error,omitempty"`
+	HasCheckpoint *bool           `json:"has_checkpoint,omitempty"`
+	UnsyncedBytes int64           `json:"unsynced_bytes,omitempty"`
+	Damage        []segmentDamage `json:"damage"`
 
 	summary, advice string
 }
 
-func soundVerdict(path string) verdict {
-	return verdict{Path: path, Status: "sound", summary: "sound", Damage: []flaw{}}
+func intactResult(path string) verifyResult {
+	return verifyResult{Path: path, Status: "sound", summary: "sound", Damage: []segmentDamage{}}
 }
 
-func (v *verdict) add(found []log.Damage, status, summary string) {
+// add records the damage that was found. If there is any, it also sets the status and the summary.
+func (v *verifyResult) add(found []log.Damage, status, summary string) {
 	for _, d := range found {
-		v.Status, v.summary, v.Damage = status, summary, append(v.Damage, flawOf(d))
+		v.Status, v.summary = status, summary
+		v.Damage = append(v.Damage, segmentDamageOf(d))
 	}
 }
 
-func (v verdict) render(p *page) {
+func (v verifyResult) render(p *page) {
 	lines := p.fields()
 	lines.row(v.Path + ": " + v.summary)
 	for _, f := range v.Damage {
@@ -76,8 +80,8 @@ func (v verdict) render(p *page) {
 	}
 }
 
-func verify(fsys vfs.FS, path string) verdict {
-	v := soundVerdict(path)
+func verify(fsys vfs.FS, path string) verifyResult {
+	v := intactResult(path)
 	var found []log.Damage
 	stored, err := log.Inspect(fsys, path)
 	if err == nil {
@@ -100,10 +104,10 @@ func verify(fsys vfs.FS, path string) verdict {
 	return v
 }
 
-// verdicts are printed together only as JSON. As text, each appears as soon as it is known.
-type verdicts []verdict
+// verifyResults are printed together only as JSON. As text, each result is printed as soon as it is known.
+type verifyResults []verifyResult
 
-func (verdicts) render(*page) {}
+func (verifyResults) render(*page) {}
 
 func newVerifyCommand(fsys vfs.FS, format *outputFormat) *cobra.Command {
 	return &cobra.Command{
@@ -118,7 +122,7 @@ a file while it is read; run it again before you believe that.
 A broker mends damage by itself while another replica has the records. If none has, restore the
 file from a backup and restart, or see "ottla log repair --help".`,
 		Example: "  ottla log verify /var/lib/ottla\n  ottla log verify /var/lib/ottla/orders-0 --output json",
-		Args:    names(1, unlimited),
+		Args:    argCount(1, unlimited),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			var partitions []string
 			for _, dir := range args {
@@ -128,8 +132,8 @@ file from a backup and restart, or see "ottla log repair --help".`,
 				}
 				partitions = append(partitions, found...)
 			}
-			all, failed := verdicts{}, 0
-			bar := newProgress(cmd.ErrOrStderr(), "verifying", int64(len(partitions)), false)
+			all, failed := verifyResults{}, 0
+			bar := newProgress(cmd.ErrOrStderr(), "verifying", int64(len(partitions)), inItems)
 			defer bar.end()
 			for done, path := range partitions {
 				if cmd.Context().Err() != nil {
@@ -137,7 +141,7 @@ file from a backup and restart, or see "ottla log repair --help".`,
 				}
 				bar.redraw(int64(done))
 				v := verify(fsys, path)
-				bar.end() // to make room for the verdict
+				bar.end() // clear the line for the result
 				if v.Status != "sound" {
 					failed++
 				}
@@ -169,7 +173,7 @@ markers are written again. The damaged bytes are kept in the directory, as ottla
 Do not use it while another replica has the records: the broker fetches them from there by itself,
 but not once they are given up.`,
 		Example: "  ottla log repair /var/lib/ottla/orders-0 --apply",
-		Args:    names(1, 1),
+		Args:    argCount(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if !apply {
 				v := verify(fsys, args[0])
@@ -185,7 +189,7 @@ but not once they are given up.`,
 			if err != nil {
 				return err
 			}
-			v := soundVerdict(args[0])
+			v := intactResult(args[0])
 			v.add(dropped, "repaired", "gave up")
 			if len(dropped) == 0 {
 				v.summary += ", so nothing was changed"

@@ -17,6 +17,7 @@ import (
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
+// errDumped stops the walk over the log once it has passed --to.
 var errDumped = errors.New("the last offset was reached")
 
 // A dump prints the batches between two offsets.
@@ -40,7 +41,7 @@ func newDumpCommand(fsys vfs.FS, format *outputFormat) *cobra.Command {
 It shows what the files hold, so also records that are aborted or not yet committed. Nothing is
 changed. The exit status is 1 if it met damage. As JSON, each line is a batch, a record or damage.`,
 		Example: "  ottla log dump /var/lib/ottla/orders-0 --from 1200 --to 1210 --records",
-		Args:    names(1, 1),
+		Args:    argCount(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if !cmd.Flags().Changed("to") {
 				d.to = math.MaxInt64
@@ -66,7 +67,7 @@ changed. The exit status is 1 if it met damage. As JSON, each line is a batch, a
 			if err == nil && d.damaged {
 				err = errors.New("the partition is damaged")
 			}
-			return unlessClosed(errors.Join(err, out.Flush()))
+			return ignoreBrokenPipe(errors.Join(err, out.Flush()))
 		},
 	}
 	cmd.Flags().Int64Var(&d.from, "from", 0, "the first offset")
@@ -75,11 +76,11 @@ changed. The exit status is 1 if it met damage. As JSON, each line is a batch, a
 	return cmd
 }
 
-// A dumpLine is a line of JSON, with one of its fields.
+// A dumpLine is one line of the JSON output. Exactly one of its fields is set.
 type dumpLine struct {
-	Batch  *dumpedBatch  `json:"batch,omitempty"`
-	Record *dumpedRecord `json:"record,omitempty"`
-	Damage *flaw         `json:"damage,omitempty"`
+	Batch  *dumpedBatch   `json:"batch,omitempty"`
+	Record *dumpedRecord  `json:"record,omitempty"`
+	Damage *segmentDamage `json:"damage,omitempty"`
 }
 
 type dumpedBatch struct {
@@ -130,7 +131,7 @@ func (b dumpedBatch) String() string {
 	return line
 }
 
-// print writes one line in the chosen format. As text, the name of its file goes above the first.
+// print writes one line in the chosen format. As text, the file's name is printed above its first line.
 func (d *dump) print(path string, line dumpLine, text string) error {
 	if d.format.isJSON() {
 		encoded, err := encodeJSON(line, "")
@@ -154,8 +155,9 @@ func (d *dump) damage(found log.Damage) error {
 	if found.Next < d.from {
 		return nil
 	}
-	path, line := found.Path, dumpLine{Damage: new(flawOf(found))}
-	d.damaged, found.Path = true, "DAMAGED"
+	path, line := found.Path, dumpLine{Damage: new(segmentDamageOf(found))}
+	d.damaged = true
+	found.Path = "DAMAGED" // the text begins with the path, and print shows the file's name already
 	return d.print(path, line, found.String())
 }
 

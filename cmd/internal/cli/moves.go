@@ -19,9 +19,9 @@ const (
 	shownMoves    = 20 // in each state
 )
 
-// steer sends a request through Ottla's own API to the first seed that answers. Each request has
-// --timeout to itself.
-func (s *session) steer(req protocol.BalanceRequest) (reply protocol.BalanceReply, err error) {
+// sendBalanceRequest sends a request of Ottla's private balancing API to the first seed that answers.
+// --timeout applies to each such request, and not to the command as a whole.
+func (s *clientSession) sendBalanceRequest(req protocol.BalanceRequest) (reply protocol.BalanceReply, err error) {
 	body, err := json.Marshal(req)
 	if err != nil {
 		return reply, err
@@ -46,11 +46,11 @@ func (s *session) steer(req protocol.BalanceRequest) (reply protocol.BalanceRepl
 	if err := json.Unmarshal(body, &reply); err != nil {
 		return reply, err
 	}
-	return reply, refusal(kerr.ErrorForCode(reply.ErrorCode), reply.ErrorMessage)
+	return reply, brokerError(kerr.ErrorForCode(reply.ErrorCode), reply.ErrorMessage)
 }
 
-// moves is the view of a command that moves replicas.
-type moves struct {
+// movesOutput is the output of a command that moves replicas.
+type movesOutput struct {
 	DryRun bool `json:"dry_run"`
 	protocol.BalanceReport
 
@@ -65,50 +65,54 @@ func (f *moveFlags) register(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&f.noWait, "no-wait", false, "return at once, and leave the replicas to move in the background")
 }
 
-func remaining(r protocol.BalanceReport) int { return r.Running + r.Waiting + r.Blocked }
+func remainingMoves(r protocol.BalanceReport) int { return r.Running + r.Waiting + r.Blocked }
 
-// follow repeats req until no move remains. A large replica may take hours, so --timeout bounds
-// only the time without an answer, or with nothing that runs.
-func (s *session) follow(
+// awaitMoves repeats req until no move remains and balancing is not paused, and returns the last report.
+//
+// Moving a large replica may take hours, so --timeout does not limit the whole wait. It limits how long
+// the cluster may go without answering, or without running or finishing a move.
+func (s *clientSession) awaitMoves(
 	label string, req protocol.BalanceRequest, report protocol.BalanceReport,
 ) (protocol.BalanceReport, error) {
-	ctx, total := s.cmd.Context(), remaining(report)
-	bar := newProgress(s.cmd.ErrOrStderr(), label, int64(total), false)
+	ctx, total := s.cmd.Context(), remainingMoves(report)
+	bar := newProgress(s.cmd.ErrOrStderr(), label, int64(total), inItems)
 	defer bar.end()
-	s.learnSeeds(ctx)
-	for lively := time.Now(); remaining(report) > 0 || report.Paused != ""; {
+	s.addBrokersToSeeds(ctx)
+	for lastProgress := time.Now(); remainingMoves(report) > 0 || report.Paused != ""; {
 		if !wait.Sleep(ctx, movesInterval) {
 			return report, failf(exitInterrupted, "interrupted; the moves that have begun go on")
 		}
-		reply, err := s.steer(req)
+		reply, err := s.sendBalanceRequest(req)
 		running := reply.Report.Running
-		if err == nil && running == 0 && reply.Report.Waiting > 0 { // perhaps for moves that req leaves out
+		// Our moves may be queued behind moves that req does not cover. Those count as progress too.
+		if err == nil && running == 0 && reply.Report.Waiting > 0 {
 			var all protocol.BalanceReply
-			all, err = s.steer(protocol.BalanceRequest{Action: protocol.BalanceStatus})
+			all, err = s.sendBalanceRequest(protocol.BalanceRequest{Action: protocol.BalanceStatus})
 			running = all.Report.Running
 		}
 		if err == nil {
-			if running > 0 || remaining(reply.Report) < remaining(report) {
-				lively = time.Now()
+			if running > 0 || remainingMoves(reply.Report) < remainingMoves(report) {
+				lastProgress = time.Now()
 			}
 			report = reply.Report
-			bar.set(int64(min(max(total-remaining(report), 0), total-1)))
+			bar.set(int64(min(max(total-remainingMoves(report), 0), total-1)))
 		}
-		switch overdue := time.Since(lively) > s.timeout; {
+		switch overdue := time.Since(lastProgress) > s.timeout; {
 		case err != nil && (overdue || ExitCode(s.explain(err)) != exitUnreachable):
 			return report, err
-		case overdue && (remaining(report) > 0 || report.Paused != ""):
+		case overdue && (remainingMoves(report) > 0 || report.Paused != ""):
 			return report, failf(exitUnhealthy, "nothing has moved for %v: %s", s.timeout, obstacleOf(report))
 		}
 	}
 	return report, nil
 }
 
-// learnSeeds adds the advertised addresses to the seed, since the moves may outlast that broker.
-func (s *session) learnSeeds(ctx context.Context) {
-	ctx, cancel := s.briefly(ctx)
+// addBrokersToSeeds adds every advertised address to the seeds, so that the wait for moves can go on if
+// the first seed stops.
+func (s *clientSession) addBrokersToSeeds(ctx context.Context) {
+	ctx, cancel := s.withShortTimeout(ctx)
 	defer cancel()
-	described, _ := s.admin.BrokerMetadata(ctx) // or else the seed must do
+	described, _ := s.admin.BrokerMetadata(ctx) // after an error, the seeds stay as they are
 	for _, b := range described.Brokers {
 		s.seeds = distinct(append(s.seeds, addressOf(b.Host, b.Port)))
 	}
@@ -125,7 +129,7 @@ func obstacleOf(r protocol.BalanceReport) string {
 	return "see ottla cluster health"
 }
 
-func (m moves) render(p *page) {
+func (m movesOutput) render(p *page) {
 	renderMoves(p, m.BalanceReport)
 	planned := func(now, then int) string {
 		if now == then {
@@ -158,10 +162,11 @@ func describeState(up, draining bool, replicas int) string {
 }
 
 func renderMoves(p *page, r protocol.BalanceReport) {
-	if remaining(r) == 0 {
+	if remainingMoves(r) == 0 {
 		return
 	}
-	t, shown := p.table("PARTITION", "FROM", "TO", "REASON", "STATE"), map[protocol.MoveState]int{}
+	t := p.table("PARTITION", "FROM", "TO", "REASON", "STATE")
+	shown := map[protocol.MoveState]int{}
 	for _, m := range r.Moves {
 		shown[m.State]++
 		if shown[m.State] > shownMoves {

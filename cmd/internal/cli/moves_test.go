@@ -83,7 +83,7 @@ func TestAThrottledMoveShowsAsRunningAndIsNoProblem(t *testing.T) {
 		brokertest.Setting("ottla.balance.bytes.per.second", "1"), brokertest.Setting("replica.fetch.max.bytes", "100"))
 	sh.ok("topic create orders -p 1 -r 1")
 	awaitOrders(cluster)
-	for range 3 { // the first batch passes, and takes an hour to pay for
+	for range 3 { // the throttle lets the first batch pass, and then waits for an hour
 		sh.ok("produce orders", strings.Repeat("tea ", 50_000))
 	}
 	leader := cluster.Leader("orders", 0).ID()
@@ -95,7 +95,7 @@ func TestAThrottledMoveShowsAsRunningAndIsNoProblem(t *testing.T) {
 	sh.ok("cluster balance --dry-run").shows(fmt.Sprintf("orders-0 %d %[1]d,%d factor running", leader, 3-leader))
 
 	awaitOrders(cluster)
-	sh.ok("topic alter orders -r 1").shows("replicas 2 1") // which ends the move
+	sh.ok("topic alter orders -r 1").shows("replicas 2 1") // this ends the move
 	sh.ok("cluster balance --dry-run").lacks("running")
 }
 
@@ -115,7 +115,7 @@ func TestAMoveThatIsQueuedBehindAnotherIsWaitedFor(t *testing.T) {
 	defer cancel()
 	var output testkit.Journal
 	code := execute(ctx, sh.with("--timeout", "2s").args("topic alter other -r 2"), nil, &output, &output)
-	if ctx.Err() == nil && code != 3 { // which is right if the broker does take 2 s to answer
+	if ctx.Err() == nil && code != 3 { // 3 is right if the broker does take 2 s to answer
 		t.Errorf("it gave up:\n%s", &output)
 	}
 }
@@ -136,7 +136,7 @@ func TestADrainThatCannotGoOnSaysWhy(t *testing.T) {
 }
 
 func TestMovesNeedTheRightToAlterTheCluster(t *testing.T) {
-	stranger, admin, _ := startGuarded(t)
+	stranger, admin, _ := startSecured(t)
 	admin.fed("pw").ok("user create alice")
 	admin.ok("topic create orders")
 	alice := stranger.as("alice", "pw")

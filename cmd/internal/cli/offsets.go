@@ -10,6 +10,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
@@ -18,6 +19,21 @@ const (
 	latestOffset   = -1
 	earliestOffset = -2
 )
+
+// An isolationLevel has the values of the field of that name in Fetch and ListOffsets.
+type isolationLevel int8
+
+const (
+	readUncommitted isolationLevel = 0
+	readCommitted   isolationLevel = 1
+)
+
+func (l isolationLevel) forClient() kgo.IsolationLevel {
+	if l == readCommitted {
+		return kgo.ReadCommitted()
+	}
+	return kgo.ReadUncommitted()
+}
 
 type partitionID struct {
 	topic     string
@@ -32,18 +48,18 @@ func sortedIDs[V any](m map[partitionID]V) []partitionID {
 	})
 }
 
-// A span is the offsets that a partition holds: from start, up to but without end.
-type span struct{ start, end int64 }
+// An offsetRange is the offsets from start up to, but not including, end.
+type offsetRange struct{ start, end int64 }
 
-func (s span) clamp(offset int64) int64 { return max(min(offset, s.end), s.start) }
+func (s offsetRange) clamp(offset int64) int64 { return max(min(offset, s.end), s.start) }
 
 // topic describes a topic that must exist.
-func (s *session) topic(ctx context.Context, name string) (kadm.TopicDetail, error) {
+func (s *clientSession) topic(ctx context.Context, name string) (kadm.TopicDetail, error) {
 	described, err := s.admin.Metadata(ctx, name)
 	if err == nil {
 		err = described.Topics[name].Err
 	}
-	if refusedAs(err, kerr.UnknownTopicOrPartition) {
+	if hasErrorCode(err, kerr.UnknownTopicOrPartition) {
 		return kadm.TopicDetail{}, failf(exitNotFound, "topic %q does not exist", name)
 	} else if err != nil {
 		return kadm.TopicDetail{}, fmt.Errorf("topic %q: %w", name, err)
@@ -67,26 +83,30 @@ func partitionsOf(topic kadm.TopicDetail, chosen []int32) ([]partitionID, error)
 	return ids, nil
 }
 
-// spans returns what the partitions hold. Along with an error it returns those that it knows.
-func (s *session) spans(ctx context.Context, ids []partitionID, committed bool) (map[partitionID]span, error) {
-	// Side by side, or a silent leader would leave no time for the ends of the others.
+// offsetRanges returns the log start offset and the end of each partition. The end is the high watermark,
+// or for readCommitted the last stable offset. After an error it still returns the ranges that it knows.
+func (s *clientSession) offsetRanges(
+	ctx context.Context, ids []partitionID, isolation isolationLevel,
+) (map[partitionID]offsetRange, error) {
+	// Send both requests at once. Otherwise a leader that does not answer the first would use up the time,
+	// and we would get no end offsets from the other leaders either.
 	var starts map[partitionID]int64
 	var startErr error
 	var asking sync.WaitGroup
-	asking.Go(func() { starts, startErr = s.listOffsets(ctx, ids, earliestOffset, false) })
-	ends, endErr := s.listOffsets(ctx, ids, latestOffset, committed)
+	asking.Go(func() { starts, startErr = s.listOffsets(ctx, ids, earliestOffset, readUncommitted) })
+	ends, endErr := s.listOffsets(ctx, ids, latestOffset, isolation)
 	asking.Wait()
-	spans := make(map[partitionID]span, len(ends))
+	ranges := make(map[partitionID]offsetRange, len(ends))
 	for id, end := range ends {
 		if start, known := starts[id]; known {
-			spans[id] = span{start, max(end, start)} // retention may have passed the end since
+			ranges[id] = offsetRange{start, max(end, start)} // retention may have moved the start past the end that we got
 		}
 	}
-	return spans, cmp.Or(startErr, endErr)
+	return ranges, cmp.Or(startErr, endErr)
 }
 
-// knownSpans returns what the topics' partitions hold, as far as they have leaders that answer.
-func (s *session) knownSpans(ctx context.Context, topics kadm.TopicDetails) map[partitionID]span {
+// knownRanges returns the offset range of each partition whose leader answers. It warns if some do not.
+func (s *clientSession) knownRanges(ctx context.Context, topics kadm.TopicDetails) map[partitionID]offsetRange {
 	var led []partitionID
 	for _, topic := range topics.Sorted() {
 		for _, p := range topic.Partitions.Sorted() {
@@ -97,25 +117,23 @@ func (s *session) knownSpans(ctx context.Context, topics kadm.TopicDetails) map[
 	}
 	ctx, cancel := context.WithTimeout(ctx, s.timeout/2)
 	defer cancel()
-	spans, err := s.spans(ctx, led, false)
+	ranges, err := s.offsetRanges(ctx, led, readUncommitted)
 	if err != nil {
 		warn(s.cmd, "some offsets are not known: %v", s.explain(err))
 	}
-	return spans
+	return ranges
 }
 
-// listOffsets takes partitions that are sorted by topic. Along with an error it returns the
-// offsets that it knows.
-func (s *session) listOffsets(
-	ctx context.Context, ids []partitionID, timestamp int64, committed bool,
+// listOffsets asks the leaders for the offsets at a timestamp. The ids must be sorted by topic. After an
+// error it still returns the offsets that it knows.
+func (s *clientSession) listOffsets(
+	ctx context.Context, ids []partitionID, timestamp int64, isolation isolationLevel,
 ) (offsets map[partitionID]int64, err error) {
 	if len(ids) == 0 {
 		return nil, nil
 	}
 	req := kmsg.NewPtrListOffsetsRequest()
-	if committed {
-		req.IsolationLevel = 1
-	}
+	req.IsolationLevel = int8(isolation)
 	for _, id := range ids {
 		if n := len(req.Topics); n == 0 || req.Topics[n-1].Topic != id.topic {
 			req.Topics = append(req.Topics, kmsg.ListOffsetsRequestTopic{Topic: id.topic})

@@ -8,7 +8,7 @@ import (
 
 var errAbsent = failf(exitNotFound, "it does not exist")
 
-// outcomes is the view of a command that does one thing to each of several names.
+// outcomes is the output of a command that does one thing to each of several names.
 type outcomes struct {
 	DryRun  bool      `json:"dry_run"`
 	Results []outcome `json:"results"`
@@ -30,14 +30,14 @@ func (o *outcomes) add(name, status, detail string) {
 }
 
 func (o *outcomes) fail(name string, err error) {
-	if codeOf(err) == exitNotFound {
+	if exitCodeFor(err) == exitNotFound {
 		err = errAbsent
 	}
 	o.add(name, "failed", err.Error())
 	o.errs = append(o.errs, fmt.Errorf("%s %q: %w", o.kind, name, err))
 }
 
-// record adds a success, or else the failure.
+// record adds a failure if err is set, and otherwise a success with the given status.
 func (o *outcomes) record(name, status, detail string, err error) {
 	if err != nil {
 		o.fail(name, err)
@@ -46,9 +46,9 @@ func (o *outcomes) record(name, status, detail string, err error) {
 	}
 }
 
-func (o *outcomes) done() (view, error) { return o, errors.Join(o.errs...) }
+func (o *outcomes) done() (output, error) { return o, errors.Join(o.errs...) }
 
-// render leaves the failures to the error message.
+// render leaves out the failures, because the command's error message lists them.
 func (o *outcomes) render(p *page) {
 	var lines *table
 	for _, r := range o.Results {

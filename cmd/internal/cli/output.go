@@ -16,8 +16,8 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// A view is what a command has to say. Its JSON is its own encoding.
-type view interface{ render(*page) }
+// An output is what a command prints. As text it renders itself, and as JSON it is marshalled as it is.
+type output interface{ render(*page) }
 
 // outputFormat is the value of --output.
 type outputFormat struct{ name string }
@@ -25,12 +25,12 @@ type outputFormat struct{ name string }
 func (f *outputFormat) register(cmd *cobra.Command) {
 	f.name = "text"
 	cmd.PersistentFlags().VarP(choice{&f.name, []string{"text", "json"}}, "output", "o", "print as text or json")
-	offer(cmd, "output", "text", "json")
+	completeWithWords(cmd, "output", "text", "json")
 }
 
 func (f *outputFormat) isJSON() bool { return f.name == "json" }
 
-func (f *outputFormat) print(out io.Writer, v view) error {
+func (f *outputFormat) print(out io.Writer, v output) error {
 	if v == nil {
 		return nil
 	}
@@ -47,18 +47,19 @@ func (f *outputFormat) print(out io.Writer, v view) error {
 		content = p.bytes()
 	}
 	_, err := out.Write(content)
-	return unlessClosed(err)
+	return ignoreBrokenPipe(err)
 }
 
-// unlessClosed forgives a reader that has seen enough, such as head(1).
-func unlessClosed(err error) error {
+// ignoreBrokenPipe drops EPIPE, which only means that a reader such as head(1) has read all that it wants.
+func ignoreBrokenPipe(err error) error {
 	if errors.Is(err, syscall.EPIPE) {
 		return nil
 	}
 	return err
 }
 
-// encodeJSON ends with a newline. Beyond what JSON demands, it escapes all that is not printable.
+// encodeJSON returns value as JSON, followed by a newline. It escapes every character that is not
+// printable, which is more than JSON requires.
 func encodeJSON[T any](value T, indent string) ([]byte, error) {
 	var encoded bytes.Buffer
 	encoder := json.NewEncoder(&encoded)
@@ -90,6 +91,7 @@ type page struct{ blocks []*table }
 // A table is a block whose columns are aligned.
 type table struct{ rows [][]string }
 
+// fields starts a table without headings.
 func (p *page) fields() *table {
 	p.blocks = append(p.blocks, &table{})
 	return p.blocks[len(p.blocks)-1]
@@ -167,16 +169,16 @@ func formatBytes(n int64) string {
 	return fmt.Sprintf("%.1f%ciB", size, "KMGTPE"[unit])
 }
 
-// counted returns "1 topic" or "2 topics".
-func counted[N int | int32 | int64](n N, noun string) string {
+// countOf returns "1 topic" or "2 topics".
+func countOf[N int | int32 | int64](n N, noun string) string {
 	if n == 1 {
 		return "1 " + noun
 	}
 	return fmt.Sprintf("%d %ss", n, noun)
 }
 
-// listOf keeps an empty list from becoming null in JSON.
-func listOf[T any](items []T) []T {
+// nonNil keeps an empty list from becoming null in JSON.
+func nonNil[T any](items []T) []T {
 	if items == nil {
 		return []T{}
 	}

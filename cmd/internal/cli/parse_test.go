@@ -29,20 +29,20 @@ func TestSeedsGetTheDefaultPortOrAreRefused(t *testing.T) {
 
 // These cases need names and machines that a test does not have, so nothing here connects.
 func TestAdviceForNamesThatOnlyWorkOnTheBrokersSide(t *testing.T) {
-	seed := visit{address: "kafka.example:9092", remote: &net.TCPAddr{IP: net.IPv4(192, 0, 2, 1)}}
-	unresolved := new(route).diagnose(t.Context(), "kafka:9092", stepResolve, errors.New("no such host"))
-	refused := &obstacle{step: stepConnect, problem: "refused"}
+	seed := probeResult{address: "kafka.example:9092", remote: &net.TCPAddr{IP: net.IPv4(192, 0, 2, 1)}}
+	unresolved := new(resolvedTarget).diagnose(t.Context(), "kafka:9092", stepResolve, errors.New("no such host"))
+	refused := &probeFailure{step: stepConnect, problem: "refused"}
 	for _, c := range []struct {
 		host            string
-		found           *obstacle
+		found           *probeFailure
 		status, problem string
 	}{
 		{"kafka", unresolved, "failed", "does not resolve"},
 		{"localhost", refused, "failed", "its own machine"},
 		{"127.0.0.1", nil, "warning", "its own machine"},
 	} {
-		got := checkAdvertised(visit{address: c.host + ":9092", obstacle: c.found},
-			kmsg.MetadataResponseBroker{NodeID: 1, Host: c.host}, seed, true)
+		got := checkAdvertised(probeResult{address: c.host + ":9092", failure: c.found},
+			kmsg.MetadataResponseBroker{NodeID: 1, Host: c.host}, seed, 1)
 		if got.Status != c.status || !strings.Contains(got.Problem, c.problem) ||
 			!strings.Contains(got.Fix, "replace "+c.host+":9092 with kafka.example:9092") {
 			t.Errorf("%s: %+v", c.host, got)
@@ -56,7 +56,7 @@ func FuzzArgumentsAndInput(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, given string) {
 		now := time.Unix(1<<30, 0)
-		if p, err := parsePosition(given, now); err == nil && (p.offset < 0 || strings.HasSuffix(given, "d") && p.time.After(now)) {
+		if p, err := parseOffsetSpec(given, now); err == nil && (p.offset < 0 || strings.HasSuffix(given, "d") && p.time.After(now)) {
 			t.Errorf("the position is %+v", p)
 		}
 		if topic, _, err := parseTopicPartitions(given); err == nil && topic == "" {

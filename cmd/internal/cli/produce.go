@@ -19,12 +19,12 @@ import (
 
 const (
 	maxBufferedBytes = 64 << 20
-	// jsonGrowth is the most that JSON spends on one byte.
+	// jsonGrowth is the most bytes of JSON that one byte of a record can take.
 	jsonGrowth = len(`\u0000`)
 )
 
-// A production is one run of "ottla produce".
-type production struct {
+// A produceRun is one run of "ottla produce".
+type produceRun struct {
 	key, keySeparator        string
 	headerFlags              []string
 	partition, maxBytes      int32
@@ -39,7 +39,7 @@ type production struct {
 }
 
 func newProduceCommand(a *app) *cobra.Command {
-	var p production
+	var p produceRun
 	cmd := &cobra.Command{
 		Use:   "produce TOPIC [VALUE...]",
 		Short: "Write records to a topic",
@@ -50,9 +50,9 @@ that does not exist is created, if the broker allows that.`,
 		Example: `  ottla produce greetings hello --key en --header source=cli
   ottla produce prices --key-separator , < prices.csv
   ottla consume orders --output json | ottla produce orders-copy --input json`,
-		Args: func(cmd *cobra.Command, args []string) error { return names(1, 1)(cmd, args[:min(len(args), 1)]) },
+		Args: func(cmd *cobra.Command, args []string) error { return argCount(1, 1)(cmd, args[:min(len(args), 1)]) },
 
-		ValidArgsFunction: a.complete((*session).topicNames),
+		ValidArgsFunction: a.complete((*clientSession).topicNames),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if err := p.prepare(cmd, args[0]); err != nil {
 				return err
@@ -63,7 +63,7 @@ that does not exist is created, if the broker allows that.`,
 			}
 			defer s.close()
 			if err := s.explain(p.run(s, args[1:])); err != nil {
-				return fmt.Errorf("%w (%s acknowledged)", err, counted(p.acknowledged.Load(), "record"))
+				return fmt.Errorf("%w (%s acknowledged)", err, countOf(p.acknowledged.Load(), "record"))
 			}
 			return a.format.print(cmd.OutOrStdout(), produced{p.topic, p.acknowledged.Load()})
 		},
@@ -87,10 +87,10 @@ type produced struct {
 }
 
 func (r produced) render(p *page) {
-	p.line("Produced %s to %s.", counted(r.Records, "record"), r.Topic)
+	p.line("Produced %s to %s.", countOf(r.Records, "record"), r.Topic)
 }
 
-func (p *production) prepare(cmd *cobra.Command, topic string) error {
+func (p *produceRun) prepare(cmd *cobra.Command, topic string) error {
 	p.topic, p.hasKey = topic, cmd.Flag("key").Changed
 	for _, pair := range p.headerFlags {
 		name, value, found := strings.Cut(pair, "=")
@@ -107,10 +107,10 @@ func (p *production) prepare(cmd *cobra.Command, topic string) error {
 	case p.input == "json" && (p.hasKey || p.keySeparator != ""):
 		return usagef("with --input json, each record brings its own key")
 	}
-	return exclusive(cmd, "key", "key-separator")
+	return checkExclusive(cmd, "key", "key-separator")
 }
 
-func (p *production) options(cmd *cobra.Command) []kgo.Opt {
+func (p *produceRun) options(cmd *cobra.Command) []kgo.Opt {
 	codec := map[string]kgo.CompressionCodec{
 		"none": kgo.NoCompression(), "gzip": kgo.GzipCompression(), "snappy": kgo.SnappyCompression(),
 		"lz4": kgo.Lz4Compression(), "zstd": kgo.ZstdCompression(),
@@ -128,8 +128,10 @@ func (p *production) options(cmd *cobra.Command) []kgo.Opt {
 	return options
 }
 
-// run watches over the sending, which can be stuck in a read or in retries.
-func (p *production) run(s *session, values []string) error {
+// run produces the records. The sending can block on the input or in retries, so it gets its own
+// goroutine. run shows the progress, and fails if records are outstanding and none is acknowledged for
+// --timeout.
+func (p *produceRun) run(s *clientSession, values []string) error {
 	ctx, abort := context.WithCancelCause(s.cmd.Context())
 	defer abort(nil)
 	if s.cmd.Flag("partition").Changed {
@@ -141,11 +143,12 @@ func (p *production) run(s *session, values []string) error {
 	if in := s.cmd.InOrStdin(); len(values) == 0 && isTerminal(in) {
 		warn(s.cmd, "each line is a record; end with Ctrl-D")
 	} else if len(values) == 0 {
-		bar = newProgress(s.cmd.ErrOrStderr(), "producing", sizeOf(in), true)
+		bar = newProgress(s.cmd.ErrOrStderr(), "producing", sizeOf(in), inBytes)
 		defer bar.end()
 	}
 	done := make(chan error, 1)
-	go func() { done <- p.send(ctx, abort, s, values) }() // if it is stuck in a read, it ends with the process
+	// A read of the input cannot be interrupted, so this goroutine may last until the process exits.
+	go func() { done <- p.send(ctx, abort, s, values) }()
 
 	ticker := time.NewTicker(100 * time.Millisecond)
 	defer ticker.Stop()
@@ -166,7 +169,7 @@ func (p *production) run(s *session, values []string) error {
 	}
 }
 
-func (p *production) checkPartition(ctx context.Context, s *session) error {
+func (p *produceRun) checkPartition(ctx context.Context, s *clientSession) error {
 	ctx, cancel := context.WithTimeout(ctx, s.timeout)
 	defer cancel()
 	topic, err := s.topic(ctx, p.topic)
@@ -176,9 +179,10 @@ func (p *production) checkPartition(ctx context.Context, s *session) error {
 	return err
 }
 
-// send returns what is wrong with the input, after the records before it have been answered. What
-// goes wrong with a record it gives to abort.
-func (p *production) send(ctx context.Context, abort context.CancelCauseFunc, s *session, values []string) error {
+// send produces a record for each value or, without values, for each line of the input. If a line is
+// invalid, it waits for the records before that line and returns the error. If a record fails, it calls
+// abort.
+func (p *produceRun) send(ctx context.Context, abort context.CancelCauseFunc, s *clientSession, values []string) error {
 	var number int
 	each := func(line []byte) error {
 		number++
@@ -189,16 +193,18 @@ func (p *production) send(ctx context.Context, abort context.CancelCauseFunc, s 
 		if err != nil {
 			return err
 		}
-		if batchBytes(record) > int(p.maxBytes) { // the client would find out only among the lines around it
+		// Check the size here, so that nothing after this line is sent. The client would report it too
+		// late.
+		if batchBytes(record) > int(p.maxBytes) {
 			return errors.New("its batch is larger than --max-bytes")
 		}
 		p.sent.Add(1)
-		own := number
+		lineNumber := number
 		s.client.Produce(ctx, record, func(_ *kgo.Record, err error) {
 			if err == nil {
 				p.acknowledged.Add(1)
 			} else {
-				abort(p.refused(own, err))
+				abort(p.recordError(lineNumber, err))
 			}
 		})
 		return ctx.Err()
@@ -207,20 +213,21 @@ func (p *production) send(ctx context.Context, abort context.CancelCauseFunc, s 
 	if len(values) == 0 {
 		err = p.scan(s.cmd.InOrStdin(), each)
 		if errors.Is(err, bufio.ErrTooLong) {
-			number, err = number+1, errors.New("it is longer than --max-bytes")
+			number++
+			err = errors.New("it is longer than --max-bytes")
 		}
 	}
 	for i := 0; i < len(values) && err == nil; i++ {
 		err = each([]byte(values[i]))
 	}
-	_ = s.client.Flush(ctx) // which fails only if ctx has ended
+	_ = s.client.Flush(ctx) // Flush fails only if ctx has ended
 	if err != nil && ctx.Err() == nil {
 		return fmt.Errorf("line %d: %w", number, err)
 	}
 	return nil
 }
 
-// batchBytes is the most that a batch takes which holds r alone.
+// batchBytes returns an upper bound on the size of a batch that holds only r.
 func batchBytes(r *kgo.Record) int {
 	const framing, perHeader = 90, 10
 	size := framing + len(r.Key) + len(r.Value)
@@ -230,17 +237,17 @@ func batchBytes(r *kgo.Record) int {
 	return size
 }
 
-func (p *production) refused(line int, err error) error {
+func (p *produceRun) recordError(line int, err error) error {
 	switch {
-	case refusedAs(err, kerr.UnknownTopicOrPartition):
+	case hasErrorCode(err, kerr.UnknownTopicOrPartition):
 		return failf(exitNotFound, "topic %q does not exist: see ottla topic create", p.topic)
-	case refusedAs(err, kerr.MessageTooLarge):
+	case hasErrorCode(err, kerr.MessageTooLarge):
 		return fmt.Errorf("line %d: its batch is larger than the topic's max.message.bytes", line)
 	}
 	return fmt.Errorf("line %d: %w", line, err)
 }
 
-func (p *production) scan(in io.Reader, each func(line []byte) error) error {
+func (p *produceRun) scan(in io.Reader, each func(line []byte) error) error {
 	lines, longest := bufio.NewScanner(in), int(p.maxBytes)
 	if p.input == "json" {
 		longest *= jsonGrowth
@@ -255,7 +262,7 @@ func (p *production) scan(in io.Reader, each func(line []byte) error) error {
 	return lines.Err()
 }
 
-func (p *production) parse(line []byte) (r *kgo.Record, err error) {
+func (p *produceRun) parse(line []byte) (r *kgo.Record, err error) {
 	if p.input == "json" {
 		r, err = decodeRecord(line)
 		if err != nil {

@@ -61,11 +61,12 @@ func encodeBytes(raw []byte) (plain *string, encoded string) {
 	return nil, base64.StdEncoding.EncodeToString(raw)
 }
 
-// decodeRecord drops the topic, partition and offset, which say only where a record once was.
+// decodeRecord parses a line of JSON. It ignores the topic, partition and offset, which say only where the
+// record was read from.
 func decodeRecord(line []byte) (*kgo.Record, error) {
 	var j jsonRecord
 	decoder := json.NewDecoder(bytes.NewReader(line))
-	decoder.DisallowUnknownFields() // or a misspelt value would make a tombstone
+	decoder.DisallowUnknownFields() // a misspelt field must not be dropped silently
 	if err := decoder.Decode(&j); err != nil {
 		return nil, fmt.Errorf(`it must look like {"key": "k", "value": "v"}: %w`, err)
 	}

@@ -8,12 +8,16 @@ import (
 	"github.com/ottla-dev/ottla/controller"
 )
 
-// RecoveryPrinter gives "ottla recover-quorum" its --output, and returns what prints its report.
+// RecoveryPrinter adds the --output flag to "ottla recover-quorum", and returns a function that prints the
+// command's result in that format.
 func RecoveryPrinter(cmd *cobra.Command) func(r controller.Recovery, applied bool) error {
 	var format outputFormat
 	format.register(cmd)
 	return func(r controller.Recovery, applied bool) error {
-		return format.print(cmd.OutOrStdout(), recoveryReport{r.ClusterID, r.NodeID, listOf(r.Voters), r.Term, r.Index, applied})
+		return format.print(cmd.OutOrStdout(), recoveryReport{
+			ClusterID: r.ClusterID, Node: r.NodeID, Voters: nonNil(r.Voters),
+			Term: r.Term, Index: r.Index, Applied: applied,
+		})
 	}
 }
 

@@ -37,7 +37,7 @@ func readSecret(source string, r io.Reader) (string, error) {
 	return secret, nil
 }
 
-// askSecret reads a line, unseen, from standard input, which must be a terminal.
+// askSecret prompts for a line and reads it without echo. Standard input must be a terminal.
 func askSecret(cmd *cobra.Command, prompt string) (string, error) {
 	descriptor := int(cmd.InOrStdin().(*os.File).Fd())
 	state, err := term.GetState(descriptor)
@@ -47,15 +47,16 @@ func askSecret(cmd *cobra.Command, prompt string) (string, error) {
 	fmt.Fprint(cmd.ErrOrStderr(), prompt, ": ")
 	defer fmt.Fprintln(cmd.ErrOrStderr())
 	typed := make(chan []byte, 1)
-	go func() { // if it is interrupted, it ends with the process
-		line, _ := term.ReadPassword(descriptor) // which is empty after an error
+	// The read cannot be interrupted, so this goroutine may last until the process exits.
+	go func() {
+		line, _ := term.ReadPassword(descriptor) // after an error the line is empty, and readSecret refuses it
 		typed <- line
 	}()
 	select {
 	case line := <-typed:
 		return readSecret("the password", strings.NewReader(string(line)))
 	case <-cmd.Context().Done():
-		_ = term.Restore(descriptor, state) // there is no better way to bring the echo back
+		_ = term.Restore(descriptor, state) // turn the echo back on, if we can
 		return "", errInterrupted
 	}
 }

@@ -41,9 +41,9 @@ func selfSigned(t *testing.T, name string) string {
 		string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: encodedKey})))
 }
 
-// startGuarded starts a broker with logins and ACLs. It returns the shells of a stranger and of
+// startSecured starts a broker with logins and ACLs. It returns the shells of a stranger and of
 // the administrator.
-func startGuarded(t *testing.T) (stranger, admin shell, cluster *brokertest.Cluster) {
+func startSecured(t *testing.T) (stranger, admin shell, cluster *brokertest.Cluster) {
 	stranger, cluster = start(t,
 		brokertest.Setting("listener.security.protocol.map", "CLIENT:SASL_PLAINTEXT"),
 		brokertest.Setting("sasl.enabled.mechanisms", "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512"),
@@ -77,7 +77,7 @@ func TestTLSMistakesAreToldApart(t *testing.T) {
 }
 
 func TestLoginMistakesAreToldApart(t *testing.T) {
-	stranger, admin, _ := startGuarded(t)
+	stranger, admin, _ := startSecured(t)
 	stranger.run("topic list").exits(4, "needs a login, by PLAIN or SCRAM-SHA-256", "--sasl-user")
 	stranger.as("admin", "wrong").run("topic list --sasl-mechanism PLAIN").exits(4, "the login is refused")
 	stranger.run("doctor --sasl-token-file", fileWith(t, "token")).exits(4).shows("not OAUTHBEARER")
@@ -107,7 +107,7 @@ func TestATokenLogsIn(t *testing.T) {
 
 // The commands ask for the history only after a DescribeGroups, which would hide a missing check.
 func TestRebalancesAreOnlyForThoseWhoMayDescribeTheGroup(t *testing.T) {
-	_, admin, cluster := startGuarded(t)
+	_, admin, cluster := startSecured(t)
 	admin.fed("pw").ok("user create alice")
 	admin.ok("produce notes a")
 	admin.ok("consume notes -g readers -n 1")

@@ -16,18 +16,19 @@ import (
 
 const clientID = "ottla-cli"
 
-// A session is one command's connection to a cluster.
-type session struct {
-	*route
+// A clientSession is one command's connection to a cluster. The caller of open must close it, and should
+// pass the errors of its requests through explain.
+type clientSession struct {
+	*resolvedTarget
 	cmd    *cobra.Command
 	client *kgo.Client
 	admin  *kadm.Client
-	// unreached says why the last attempt to connect to an advertised address failed.
-	unreached atomic.Pointer[string]
+	// lastDialError describes the last failure to connect to an advertised address.
+	lastDialError atomic.Pointer[string]
 }
 
-// open connects. If no seed answers it fails at once, with the cause.
-func (a *app) open(cmd *cobra.Command, options ...kgo.Opt) (*session, error) {
+// open connects to the cluster. If no seed works, it fails without retrying and says why.
+func (a *app) open(cmd *cobra.Command, options ...kgo.Opt) (*clientSession, error) {
 	r, err := a.target.resolve(cmd)
 	if err != nil {
 		return nil, err
@@ -35,15 +36,16 @@ func (a *app) open(cmd *cobra.Command, options ...kgo.Opt) (*session, error) {
 	return r.open(cmd, options...)
 }
 
-func (r *route) open(cmd *cobra.Command, options ...kgo.Opt) (*session, error) {
+func (r *resolvedTarget) open(cmd *cobra.Command, options ...kgo.Opt) (*clientSession, error) {
 	seed, err := r.firstUsableSeed(cmd.Context())
 	if err != nil {
 		return nil, err
 	}
-	// The client learns of the other brokers from this one, and so never waits on a dead seed.
+	// Give the client only the seed that works, so that it never waits for a dead one. It learns the other
+	// brokers from the metadata.
 	usable := *r
 	usable.seeds = []string{seed}
-	s := &session{route: &usable, cmd: cmd}
+	s := &clientSession{resolvedTarget: &usable, cmd: cmd}
 	s.client, err = s.newClient(options...)
 	if err != nil {
 		return nil, err
@@ -53,23 +55,24 @@ func (r *route) open(cmd *cobra.Command, options ...kgo.Opt) (*session, error) {
 	return s, nil
 }
 
-// firstUsableSeed tries the seeds side by side. Unlike the client's errors, ours name the step
-// that failed and its cure.
-func (r *route) firstUsableSeed(parent context.Context) (string, error) {
+// firstUsableSeed probes all seeds concurrently, and returns the first that works. If none does, it
+// returns the failure of the seed that got furthest. Unlike the client's errors, that names the step that
+// failed and the fix.
+func (r *resolvedTarget) firstUsableSeed(parent context.Context) (string, error) {
 	ctx, cancel := context.WithTimeout(parent, r.timeout)
 	defer cancel()
-	visits := make(chan visit, len(r.seeds))
+	results := make(chan probeResult, len(r.seeds))
 	for _, seed := range r.seeds {
-		go func() { visits <- r.visit(ctx, seed, nil) }()
+		go func() { results <- r.probe(ctx, seed, nil) }()
 	}
 	var usable string
-	var worst *obstacle
+	var furthest *probeFailure
 	for range r.seeds {
-		if v := <-visits; v.obstacle == nil && usable == "" {
-			usable = v.address
+		if probed := <-results; probed.failure == nil && usable == "" {
+			usable = probed.address
 			cancel()
-		} else if v.obstacle != nil && (worst == nil || v.obstacle.step > worst.step) {
-			worst = v.obstacle
+		} else if probed.failure != nil && (furthest == nil || probed.failure.step > furthest.step) {
+			furthest = probed.failure
 		}
 	}
 	switch {
@@ -78,11 +81,11 @@ func (r *route) firstUsableSeed(parent context.Context) (string, error) {
 	case parent.Err() != nil:
 		return "", errInterrupted
 	}
-	return "", &failure{worst.exitCode(), worst}
+	return "", &failure{furthest.exitCode(), furthest}
 }
 
-func (s *session) newClient(options ...kgo.Opt) (*kgo.Client, error) {
-	// One silent broker must leave time to ask another.
+func (s *clientSession) newClient(options ...kgo.Opt) (*kgo.Client, error) {
+	// An attempt gets only a part of --timeout, so that there is time to try another broker.
 	attempt := min(max(s.timeout/3, 100*time.Millisecond), 10*time.Second)
 	all := []kgo.Opt{
 		kgo.SeedBrokers(s.seeds...), kgo.ClientID(clientID), kgo.WithHooks(s),
@@ -100,27 +103,27 @@ func (s *session) newClient(options ...kgo.Opt) (*kgo.Client, error) {
 }
 
 // OnBrokerConnect implements [kgo.HookBrokerConnect].
-func (s *session) OnBrokerConnect(broker kgo.BrokerMetadata, _ time.Duration, _ net.Conn, err error) {
+func (s *clientSession) OnBrokerConnect(broker kgo.BrokerMetadata, _ time.Duration, _ net.Conn, err error) {
 	if err != nil && broker.NodeID >= 0 && !errors.Is(err, context.Canceled) {
-		s.unreached.Store(new(fmt.Sprintf("broker %d advertises %s, which fails from here (%v): see ottla doctor",
+		s.lastDialError.Store(new(fmt.Sprintf("broker %d advertises %s, which fails from here (%v): see ottla doctor",
 			broker.NodeID, addressOf(broker.Host, broker.Port), err)))
 	}
 }
 
-func (s *session) close() { s.client.Close() }
+func (s *clientSession) close() { s.client.Close() }
 
 // explain gives an error its exit code, and a timeout its likely cause.
-func (s *session) explain(err error) error {
+func (s *clientSession) explain(err error) error {
 	if _, decided := errors.AsType[*failure](err); decided || err == nil {
 		return err
 	}
-	code := codeOf(err)
+	code := exitCodeFor(err)
 	_, isNetwork := errors.AsType[*net.OpError](err)
-	switch unreached := s.unreached.Load(); {
+	switch dialError := s.lastDialError.Load(); {
 	case code == exitInterrupted:
 		return errInterrupted
-	case unreached != nil && (code == exitUnreachable || isNetwork):
-		return failf(exitUnreachable, "%s", *unreached)
+	case dialError != nil && (code == exitUnreachable || isNetwork):
+		return failf(exitUnreachable, "%s", *dialError)
 	case errors.Is(err, context.DeadlineExceeded):
 		return failf(code, "the cluster did not answer within %v (%w): see ottla cluster health, or raise --timeout",
 			s.timeout, err)
@@ -130,8 +133,9 @@ func (s *session) explain(err error) error {
 	return &failure{code, err}
 }
 
-// briefly returns a context for something that the command can do without.
-func (s *session) briefly(ctx context.Context) (context.Context, context.CancelFunc) {
+// withShortTimeout limits an optional request to a quarter of --timeout, so that it cannot use up the
+// command's time.
+func (s *clientSession) withShortTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeout(ctx, s.timeout/4)
 }
 

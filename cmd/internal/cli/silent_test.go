@@ -24,7 +24,7 @@ func withFourLeaders(t *testing.T) (shell, *brokertest.Cluster) {
 
 func TestOneSilentLeaderHidesOnlyItsOwnOffsets(t *testing.T) {
 	_, cluster := withFourLeaders(t)
-	known := cli.SpanCounter(t, cluster.Node(1).Addr(), "orders", 12*time.Second)
+	known := cli.RangeCounter(t, cluster.Node(1).Addr(), "orders", 12*time.Second)
 	eventually(t, "every leader to answer", func() bool { return known() == 4 })
 	cluster.Node(4).Isolate()
 	if n := known(); n != 3 {
@@ -58,7 +58,8 @@ func TestAConnectionThatEndsDuringTheLoginIsNoRefusal(t *testing.T) {
 		frame := make([]byte, protocol.Size(size))
 		_, _ = io.ReadFull(conn, frame)
 		header, _, _ := protocol.ParseHeader(frame)
-		reply := kmsg.NewPtrApiVersionsResponse().AppendTo(protocol.AppendResponseHeader(nil, header, false))
+		const flexible = false
+		reply := kmsg.NewPtrApiVersionsResponse().AppendTo(protocol.AppendResponseHeader(nil, header, flexible))
 		protocol.SetSize(reply, len(reply))
 		_, _ = conn.Write(reply)
 	}()

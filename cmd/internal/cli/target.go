@@ -26,8 +26,8 @@ const (
 
 func saslMechanisms() []string { return []string{scram256, scram512, "PLAIN", "OAUTHBEARER"} }
 
-// A target is the cluster to talk to and how, as the flags give it.
-type target struct {
+// targetFlags say which cluster to talk to, and how.
+type targetFlags struct {
 	bootstrap string
 	timeout   time.Duration
 
@@ -37,7 +37,7 @@ type target struct {
 	tokenFile                     string
 }
 
-func (t *target) register(flags *pflag.FlagSet) {
+func (t *targetFlags) register(flags *pflag.FlagSet) {
 	flags.StringVarP(&t.bootstrap, "bootstrap-server", "b", "localhost:"+defaultPort,
 		"brokers to ask first, as `HOST:PORT,...`")
 	flags.DurationVar(&t.timeout, "timeout", 15*time.Second, "wait at most `DURATION` for the cluster")
@@ -54,19 +54,20 @@ func (t *target) register(flags *pflag.FlagSet) {
 		"log in by `NAME`: SCRAM-SHA-256 (the default), SCRAM-SHA-512, PLAIN or OAUTHBEARER")
 }
 
-// A route is a target whose files and secrets have been read.
-type route struct {
+// A resolvedTarget is what targetFlags stand for, once the files and secrets that they name have been
+// read.
+type resolvedTarget struct {
 	seeds   []string
 	timeout time.Duration
 	tls     *tls.Config    // nil for plain text
 	login   sasl.Mechanism // nil for none
 }
 
-func (t *target) resolve(cmd *cobra.Command) (*route, error) {
+func (t *targetFlags) resolve(cmd *cobra.Command) (*resolvedTarget, error) {
 	if t.timeout <= 0 {
 		return nil, usagef("--timeout is %v but must be positive", t.timeout)
 	}
-	r := &route{timeout: t.timeout}
+	r := &resolvedTarget{timeout: t.timeout}
 	var err error
 	r.seeds, err = parseSeeds(t.bootstrap)
 	if err != nil {
@@ -100,7 +101,7 @@ func parseSeeds(list string) ([]string, error) {
 	return seeds, nil
 }
 
-func (t *target) tlsConfig() (*tls.Config, error) {
+func (t *targetFlags) tlsConfig() (*tls.Config, error) {
 	if !t.tls && t.ca+t.cert+t.key+t.serverName == "" {
 		return nil, nil
 	}
@@ -132,7 +133,7 @@ func (t *target) tlsConfig() (*tls.Config, error) {
 	return config, nil
 }
 
-func (t *target) login(cmd *cobra.Command) (sasl.Mechanism, error) {
+func (t *targetFlags) login(cmd *cobra.Command) (sasl.Mechanism, error) {
 	mechanism := strings.ToUpper(t.mechanism)
 	if mechanism == "OAUTHBEARER" || mechanism == "" && t.tokenFile != "" {
 		return t.tokenLogin()
@@ -161,7 +162,7 @@ func (t *target) login(cmd *cobra.Command) (sasl.Mechanism, error) {
 	return build(password), nil
 }
 
-func (t *target) password(cmd *cobra.Command) (string, error) {
+func (t *targetFlags) password(cmd *cobra.Command) (string, error) {
 	if t.passwordFile != "" {
 		return readSecretFile("--sasl-password-file", t.passwordFile)
 	}
@@ -174,8 +175,9 @@ func (t *target) password(cmd *cobra.Command) (string, error) {
 	return askSecret(cmd, "Password of "+printable(t.user))
 }
 
-// tokenLogin reads the file again for each login, since tokens are renewed. A pipe is read once.
-func (t *target) tokenLogin() (sasl.Mechanism, error) {
+// tokenLogin returns an OAUTHBEARER login. It reads the token file again for each login, since tokens are
+// renewed. If the file is not a regular one, such as a pipe, it is read only once.
+func (t *targetFlags) tokenLogin() (sasl.Mechanism, error) {
 	if t.tokenFile == "" {
 		return nil, usagef("OAUTHBEARER needs --sasl-token-file")
 	}

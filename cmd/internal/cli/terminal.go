@@ -13,7 +13,7 @@ import (
 	"golang.org/x/term"
 )
 
-// OneLine joins the lines of a message, and escapes whatever could steer a terminal.
+// OneLine joins the lines of a message, and escapes the characters that could control a terminal.
 func OneLine(message string) string {
 	return printable(strings.ReplaceAll(strings.TrimSpace(message), "\n", "; "))
 }
@@ -21,11 +21,11 @@ func OneLine(message string) string {
 // printable escapes, as Go would, control characters, invisible ones, and bytes that are not UTF-8.
 func printable(s string) string { return string(appendPrintable(nil, []byte(s), "")) }
 
-// appendPrintable leaves the characters in spared as they are.
-func appendPrintable(dst, raw []byte, spared string) []byte {
+// appendPrintable appends raw to dst, escaped as by printable. The characters in keep are not escaped.
+func appendPrintable(dst, raw []byte, keep string) []byte {
 	for len(raw) > 0 {
 		r, size := utf8.DecodeRune(raw)
-		if invalid := r == utf8.RuneError && size == 1; !invalid && (unicode.IsPrint(r) || strings.ContainsRune(spared, r)) {
+		if invalid := r == utf8.RuneError && size == 1; !invalid && (unicode.IsPrint(r) || strings.ContainsRune(keep, r)) {
 			dst = append(dst, raw[:size]...)
 		} else {
 			escaped := strconv.Quote(string(raw[:size]))
@@ -36,7 +36,7 @@ func appendPrintable(dst, raw []byte, spared string) []byte {
 	return dst
 }
 
-// isTerminal takes a command's input or one of its outputs.
+// isTerminal reports whether a command's input or output is a terminal.
 func isTerminal[Stream any](stream Stream) bool {
 	file, ok := any(stream).(*os.File)
 	return ok && term.IsTerminal(int(file.Fd()))
@@ -55,28 +55,38 @@ func sizeOf[Stream any](stream Stream) int64 {
 	return unknownTotal
 }
 
-// A progress shows on a terminal how far long work has come. Elsewhere it is nil, and does nothing.
+// A progress is a progress bar. It is nil unless its output is a terminal, and its methods then do
+// nothing.
 type progress struct{ bar *progressbar.ProgressBar }
 
-func newProgress(out io.Writer, label string, total int64, inBytes bool) *progress {
+// A progressUnit says what a progress bar counts.
+type progressUnit int
+
+const (
+	inItems progressUnit = iota
+	inBytes
+)
+
+func newProgress(out io.Writer, label string, total int64, unit progressUnit) *progress {
 	if !isTerminal(out) || total == 0 {
 		return nil
 	}
 	return &progress{progressbar.NewOptions64(total,
 		progressbar.OptionSetWriter(out), progressbar.OptionSetDescription(label),
-		progressbar.OptionShowBytes(inBytes), progressbar.OptionShowCount(), progressbar.OptionSetWidth(20),
+		progressbar.OptionShowBytes(unit == inBytes), progressbar.OptionShowCount(), progressbar.OptionSetWidth(20),
 		progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionSetSpinnerChangeInterval(0),
 		progressbar.OptionSetRenderBlankState(true), progressbar.OptionClearOnFinish())}
 }
 
-// A bar that cannot be drawn is no reason to stop the work, so its errors are dropped.
+// set moves the bar. A bar that cannot be drawn is no reason to stop the work, so errors are ignored.
 func (p *progress) set(done int64) {
 	if p != nil {
 		_ = p.bar.Set64(done)
 	}
 }
 
-// redraw is set for a bar that was taken off the screen, and cannot wait for its next turn.
+// redraw is like set, but turns off the limit on how often the bar is drawn. It brings back at once a bar
+// that end has cleared.
 func (p *progress) redraw(done int64) {
 	if p != nil {
 		progressbar.OptionThrottle(0)(p.bar)

@@ -31,7 +31,7 @@ func openTerminal(t *testing.T) *terminal {
 	term := &terminal{keyboard, device, &job{t: t, ended: make(chan struct{})}}
 	go func() {
 		defer close(term.screen.ended)
-		_, _ = io.Copy(term.screen, keyboard) // which ends in EIO, once the device is closed
+		_, _ = io.Copy(term.screen, keyboard) // the copy ends with EIO once the device is closed
 	}()
 	t.Cleanup(func() { term.close() })
 	return term
@@ -54,7 +54,7 @@ func (term *terminal) answer(t *testing.T, prompt, secret string) {
 	fmt.Fprintln(term.keyboard, secret)
 }
 
-func TestRecordsCannotSteerATerminal(t *testing.T) {
+func TestRecordsCannotControlATerminal(t *testing.T) {
 	sh, _ := start(t)
 	const hostile = "é\x1b]0;x\a\r\u009b\u202e\xff\n"
 	sh.ok("produce notes", hostile, "-k", hostile, "-H", hostile+"="+hostile)
@@ -73,7 +73,7 @@ func TestRecordsCannotSteerATerminal(t *testing.T) {
 }
 
 func TestPasswordsAreTypedUnseen(t *testing.T) {
-	stranger, _, _ := startGuarded(t)
+	stranger, _, _ := startSecured(t)
 	term, code := openTerminal(t), make(chan int, 1)
 	go func() {
 		args := stranger.args("user create alice -u admin --sasl-mechanism plain")

@@ -14,12 +14,12 @@ import (
 )
 
 func newTopicCommand(a *app) *cobra.Command {
-	return parent("topic", "Create, list, describe, alter, delete and undelete topics",
+	return newParentCommand("topic", "Create, list, describe, alter, delete and undelete topics",
 		newTopicCreate(a), newTopicList(a), newTopicDescribe(a), newTopicAlter(a), newTopicDelete(a),
 		newTopicUndelete(a), newTopicPurge(a))
 }
 
-func (s *session) topicNames(ctx context.Context) ([]string, error) {
+func (s *clientSession) topicNames(ctx context.Context) ([]string, error) {
 	topics, err := s.admin.ListTopics(ctx)
 	return topics.Names(), err
 }
@@ -50,8 +50,8 @@ func newTopicCreate(a *app) *cobra.Command {
 		Example: `  ottla topic create orders
   ottla topic create orders payments --partitions 12 --replicas 3
   ottla topic create prices --set cleanup.policy=compact --if-not-exists`,
-		Args: names(1, unlimited), ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: a.run(func(ctx context.Context, s *session, args []string) (view, error) {
+		Args: argCount(1, unlimited), ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: a.run(func(ctx context.Context, s *clientSession, args []string) (output, error) {
 			create := s.admin.CreateTopics
 			if dryRun {
 				create = s.admin.ValidateCreateTopics
@@ -70,13 +70,13 @@ func newTopicCreate(a *app) *cobra.Command {
 			results := &outcomes{kind: "topic", DryRun: dryRun}
 			for _, t := range created.Sorted() {
 				var shape string
-				if t.NumPartitions > 0 { // or else the user may not describe it
-					shape = counted(t.NumPartitions, "partition") + ", " + counted(int(t.ReplicationFactor), "replica")
+				if t.NumPartitions > 0 { // the broker leaves it out if the user may not describe the topic's settings
+					shape = countOf(t.NumPartitions, "partition") + ", " + countOf(int(t.ReplicationFactor), "replica")
 				}
-				if ifNotExists && refusedAs(t.Err, kerr.TopicAlreadyExists) {
+				if ifNotExists && hasErrorCode(t.Err, kerr.TopicAlreadyExists) {
 					results.add(t.Topic, "unchanged", "it exists")
 				} else {
-					results.record(t.Topic, "created", shape, refusal(t.Err, t.ErrMessage))
+					results.record(t.Topic, "created", shape, brokerError(t.Err, t.ErrMessage))
 				}
 			}
 			return results.done()
@@ -113,8 +113,8 @@ func newTopicList(a *app) *cobra.Command {
 		Use: "list", Aliases: []string{"ls"},
 		Short:   "List topics",
 		Example: "  ottla topic list\n  ottla topic list --deleted\n  ottla topic list --output json | jq -r '.[].name'",
-		Args:    names(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: a.run(func(ctx context.Context, s *session, _ []string) (view, error) {
+		Args:    argCount(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: a.run(func(ctx context.Context, s *clientSession, _ []string) (output, error) {
 			if deleted {
 				return s.listDeleted(ctx)
 			}
@@ -146,12 +146,12 @@ func newTopicDelete(a *app) *cobra.Command {
 The cluster keeps a deleted topic for 24 hours: see ottla topic undelete and ottla topic purge.
 With --dry-run this names the producers and groups that use each topic.`,
 		Example: "  ottla topic delete orders --dry-run\n  ottla topic delete orders payments --if-exists",
-		Args:    names(1, unlimited), ValidArgsFunction: a.complete((*session).topicNames),
-		RunE: a.run(func(ctx context.Context, s *session, args []string) (view, error) {
+		Args:    argCount(1, unlimited), ValidArgsFunction: a.complete((*clientSession).topicNames),
+		RunE: a.run(func(ctx context.Context, s *clientSession, args []string) (output, error) {
 			results := &outcomes{kind: "topic", DryRun: dryRun}
 			for _, name := range distinct(args) {
 				detail, users, err := s.deleteTopic(ctx, name, dryRun)
-				if ifExists && refusedAs(err, kerr.UnknownTopicOrPartition) {
+				if ifExists && hasErrorCode(err, kerr.UnknownTopicOrPartition) {
 					results.add(name, "unchanged", "it does not exist")
 				} else {
 					results.record(name, "deleted", detail, err)
@@ -166,8 +166,9 @@ With --dry-run this names the producers and groups that use each topic.`,
 	return cmd
 }
 
-// deleteTopic returns, in a dry run, what would go and who would miss it.
-func (s *session) deleteTopic(ctx context.Context, name string, dryRun bool) (string, *topicUsers, error) {
+// deleteTopic deletes a topic, and returns the detail for its line of output. A dry run instead returns
+// the topic's size, and the producers and groups that use it.
+func (s *clientSession) deleteTopic(ctx context.Context, name string, dryRun bool) (string, *topicUsers, error) {
 	described, err := s.admin.Metadata(kadm.WithAuthorizedOps(ctx), name)
 	if err != nil {
 		return "", nil, err
@@ -180,19 +181,19 @@ func (s *session) deleteTopic(ctx context.Context, name string, dryRun bool) (st
 		return "", nil, errors.New("it holds the cluster's own state, and this command does not delete it")
 	case !dryRun:
 		if deleted, err := s.admin.DeleteTopic(ctx, name); err != nil {
-			return "", nil, refusal(err, deleted.ErrMessage)
+			return "", nil, brokerError(err, deleted.ErrMessage)
 		}
-		return s.afterDeletion(ctx, name, protocol.TopicID(topic.ID)), nil, nil
+		return s.undeleteHint(ctx, name, protocol.TopicID(topic.ID)), nil, nil
 	case !slices.Contains(topic.AuthorizedOperations, kadm.OpDelete):
 		return "", nil, kerr.TopicAuthorizationFailed
 	}
-	size := counted(len(topic.Partitions), "partition")
-	if spans := s.knownSpans(ctx, described.Topics); len(spans) == len(topic.Partitions) {
+	size := countOf(len(topic.Partitions), "partition")
+	if ranges := s.knownRanges(ctx, described.Topics); len(ranges) == len(topic.Partitions) {
 		var records int64
-		for _, held := range spans {
-			records += held.end - held.start
+		for _, bounds := range ranges {
+			records += bounds.end - bounds.start
 		}
-		size += ", up to " + counted(records, "record")
+		size += ", up to " + countOf(records, "record")
 	}
 	return size, s.usersOf(ctx, name, described.Brokers), nil
 }

@@ -13,8 +13,8 @@ import (
 	"github.com/ottla-dev/ottla/protocol"
 )
 
-// An alteration is what the flags of "ottla topic alter" ask for.
-type alteration struct {
+// alterFlags are the flags of "ottla topic alter".
+type alterFlags struct {
 	set        settingsFlag
 	unset      []string
 	partitions int32
@@ -37,7 +37,7 @@ type change struct {
 }
 
 func newTopicAlter(a *app) *cobra.Command {
-	alter := alteration{set: settingsFlag{}}
+	alter := alterFlags{set: settingsFlag{}}
 	cmd := &cobra.Command{
 		Use:   "alter TOPIC",
 		Short: "Change a topic's settings or replication factor, or add partitions",
@@ -48,7 +48,7 @@ A new replication factor is waited for, and is reached even if this command is i
 		Example: `  ottla topic alter orders --set retention.ms=86400000 --unset cleanup.policy
   ottla topic alter orders --partitions 24 --dry-run
   ottla topic alter orders --replicas 3`,
-		Args: names(1, 1), ValidArgsFunction: a.complete((*session).topicNames),
+		Args: argCount(1, 1), ValidArgsFunction: a.complete((*clientSession).topicNames),
 		PreRunE: func(cmd *cobra.Command, _ []string) error {
 			if cmd.Flag("partitions").Changed && alter.partitions < 1 {
 				return usagef("--partitions is %d but must be positive", alter.partitions)
@@ -72,7 +72,7 @@ A new replication factor is waited for, and is reached even if this command is i
 	return cmd
 }
 
-func (a *alteration) run(ctx context.Context, s *session, args []string) (view, error) {
+func (a *alterFlags) run(ctx context.Context, s *clientSession, args []string) (output, error) {
 	topic, err := s.topic(ctx, args[0])
 	if err != nil {
 		return nil, err
@@ -89,17 +89,19 @@ func (a *alteration) run(ctx context.Context, s *session, args []string) (view, 
 			change{"partitions", new(strconv.Itoa(len(topic.Partitions))), new(strconv.Itoa(int(a.partitions)))})
 	}
 	var replicas protocol.BalanceReply
-	// A pass that only checks comes first, so that a mistake in one part leaves the other undone.
-	for _, onlyCheck := range slices.Compact([]bool{true, a.dryRun}) {
+	const validationPass = true
+	// The first pass only validates, so that a mistake in one change keeps the others from being made. The
+	// second pass makes the changes, and a dry run leaves it out.
+	for _, validateOnly := range slices.Compact([]bool{validationPass, a.dryRun}) {
 		if len(settings) > 0 {
-			err = s.alterSettings(ctx, topic.Topic, settings, onlyCheck)
+			err = s.alterSettings(ctx, topic.Topic, settings, validateOnly)
 		}
 		if err == nil && grows {
-			err = s.growTopic(ctx, topic.Topic, int(a.partitions), onlyCheck)
+			err = s.growTopic(ctx, topic.Topic, int(a.partitions), validateOnly)
 		}
 		if err == nil && a.factor > 0 {
-			replicas, err = s.steer(protocol.BalanceRequest{
-				Action: protocol.BalanceSetFactor, Topic: topic.Topic, Factor: a.factor, DryRun: onlyCheck,
+			replicas, err = s.sendBalanceRequest(protocol.BalanceRequest{
+				Action: protocol.BalanceSetFactor, Topic: topic.Topic, Factor: a.factor, DryRun: validateOnly,
 			})
 		}
 		if err != nil {
@@ -112,8 +114,8 @@ func (a *alteration) run(ctx context.Context, s *session, args []string) (view, 
 	return result, err
 }
 
-func (a *alteration) awaitFactor(
-	s *session, topic kadm.TopicDetail, report protocol.BalanceReport, result *topicChanges,
+func (a *alterFlags) awaitFactor(
+	s *clientSession, topic kadm.TopicDetail, report protocol.BalanceReport, result *topicChanges,
 ) (err error) {
 	for _, p := range topic.Partitions.Sorted() {
 		if len(p.Replicas) != a.factor {
@@ -123,14 +125,14 @@ func (a *alteration) awaitFactor(
 		}
 	}
 	if !a.dryRun && !a.noWait {
-		report, err = s.follow("changing replicas",
+		report, err = s.awaitMoves("changing replicas",
 			protocol.BalanceRequest{Action: protocol.BalanceStatus, Topic: topic.Topic}, report)
 	}
 	result.Moves = &report
 	return err
 }
 
-func (a *alteration) settingChanges(ctx context.Context, s *session, topic string) ([]change, error) {
+func (a *alterFlags) settingChanges(ctx context.Context, s *clientSession, topic string) ([]change, error) {
 	changes := []change{}
 	if len(a.set)+len(a.unset) == 0 {
 		return changes, nil
@@ -147,7 +149,7 @@ func (a *alteration) settingChanges(ctx context.Context, s *session, topic strin
 		changes = append(changes, change{name, current[name], a.set[name]})
 	}
 	for _, name := range distinct(a.unset) {
-		if _, known := current[name]; !known { // which a broker lets pass
+		if _, known := current[name]; !known { // the broker would accept the unknown name
 			return nil, fmt.Errorf("it has no setting %q: see ottla topic describe --all-settings", name)
 		}
 		changes = append(changes, change{name, current[name], nil})
@@ -155,7 +157,7 @@ func (a *alteration) settingChanges(ctx context.Context, s *session, topic strin
 	return changes, nil
 }
 
-func (s *session) alterSettings(ctx context.Context, topic string, changes []change, onlyCheck bool) error {
+func (s *clientSession) alterSettings(ctx context.Context, topic string, changes []change, validateOnly bool) error {
 	var edits []kadm.AlterConfig
 	for _, c := range changes {
 		edit := kadm.AlterConfig{Op: kadm.SetConfig, Name: c.Name, Value: c.To}
@@ -165,26 +167,26 @@ func (s *session) alterSettings(ctx context.Context, topic string, changes []cha
 		edits = append(edits, edit)
 	}
 	alter := s.admin.AlterTopicConfigs
-	if onlyCheck {
+	if validateOnly {
 		alter = s.admin.ValidateAlterTopicConfigs
 	}
 	answers, err := alter(ctx, edits, topic)
 	if err == nil {
-		_, err = answers.On(topic, func(r *kadm.AlterConfigsResponse) error { return refusal(r.Err, r.ErrMessage) })
+		_, err = answers.On(topic, func(r *kadm.AlterConfigsResponse) error { return brokerError(r.Err, r.ErrMessage) })
 	}
 	return err
 }
 
-func (s *session) growTopic(ctx context.Context, topic string, partitions int, onlyCheck bool) error {
+func (s *clientSession) growTopic(ctx context.Context, topic string, partitions int, validateOnly bool) error {
 	grow := s.admin.UpdatePartitions
-	if onlyCheck {
+	if validateOnly {
 		grow = s.admin.ValidateUpdatePartitions
 	}
 	answers, err := grow(ctx, partitions, topic)
 	if err != nil {
 		return err
 	}
-	return refusal(answers[topic].Err, answers[topic].ErrMessage)
+	return brokerError(answers[topic].Err, answers[topic].ErrMessage)
 }
 
 func (c topicChanges) render(p *page) {

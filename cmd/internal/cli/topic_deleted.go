@@ -13,8 +13,8 @@ import (
 	"github.com/ottla-dev/ottla/protocol"
 )
 
-// askTopics sends a request through Ottla's own API to the first seed that answers.
-func (s *session) askTopics(ctx context.Context, req protocol.TopicsRequest) (protocol.TopicsReply, error) {
+// askTopics sends a request of Ottla's private API for topics to the first seed that answers.
+func (s *clientSession) askTopics(ctx context.Context, req protocol.TopicsRequest) (protocol.TopicsReply, error) {
 	seed, err := s.firstUsableSeed(ctx)
 	if err != nil {
 		return protocol.TopicsReply{}, err
@@ -22,7 +22,7 @@ func (s *session) askTopics(ctx context.Context, req protocol.TopicsRequest) (pr
 	return s.askTopicsAt(ctx, seed, req)
 }
 
-func (s *session) askTopicsAt(
+func (s *clientSession) askTopicsAt(
 	ctx context.Context, address string, req protocol.TopicsRequest,
 ) (reply protocol.TopicsReply, err error) {
 	body, err := json.Marshal(req)
@@ -44,13 +44,13 @@ func (s *session) askTopicsAt(
 	if err := json.Unmarshal(body, &reply); err != nil {
 		return reply, err
 	}
-	return reply, refusal(kerr.ErrorForCode(reply.ErrorCode), reply.ErrorMessage)
+	return reply, brokerError(kerr.ErrorForCode(reply.ErrorCode), reply.ErrorMessage)
 }
 
-// deletedNamed returns the deleted topics of a name, the oldest first. If id is not empty, it returns
-// only that one. It fails rather than return none.
-func (s *session) deletedNamed(ctx context.Context, name, id string) ([]protocol.DeletedTopic, error) {
-	if name == "" { // which would ask for all
+// deletedNamed returns the deleted topics of a name, the oldest first. If id is not empty, it returns only
+// the one with that id. If there is none, the error is UNKNOWN_TOPIC_OR_PARTITION.
+func (s *clientSession) deletedNamed(ctx context.Context, name, id string) ([]protocol.DeletedTopic, error) {
+	if name == "" { // an empty name would list every deleted topic
 		return nil, kerr.UnknownTopicOrPartition
 	}
 	reply, err := s.askTopics(ctx, protocol.TopicsRequest{Action: protocol.ListDeleted, Topic: name})
@@ -61,7 +61,7 @@ func (s *session) deletedNamed(ctx context.Context, name, id string) ([]protocol
 	return found, err
 }
 
-func (s *session) deletedNames(ctx context.Context) (names []string, _ error) {
+func (s *clientSession) deletedNames(ctx context.Context) (names []string, _ error) {
 	reply, err := s.askTopics(ctx, protocol.TopicsRequest{Action: protocol.ListDeleted})
 	for _, t := range reply.Deleted {
 		names = append(names, t.Name)
@@ -71,7 +71,7 @@ func (s *session) deletedNames(ctx context.Context) (names []string, _ error) {
 
 type deletedList []protocol.DeletedTopic
 
-func (s *session) listDeleted(ctx context.Context) (view, error) {
+func (s *clientSession) listDeleted(ctx context.Context) (output, error) {
 	reply, err := s.askTopics(ctx, protocol.TopicsRequest{Action: protocol.ListDeleted})
 	if err != nil {
 		return nil, err
@@ -79,7 +79,7 @@ func (s *session) listDeleted(ctx context.Context) (view, error) {
 	if reply.More {
 		warn(s.cmd, "only the first %d deleted topics are shown", len(reply.Deleted))
 	}
-	return deletedList(listOf(reply.Deleted)), nil
+	return deletedList(nonNil(reply.Deleted)), nil
 }
 
 func (l deletedList) render(p *page) {
@@ -96,9 +96,9 @@ func keptUntil(topic protocol.DeletedTopic) string {
 	return topic.PurgeAt.Format(time.RFC3339)
 }
 
-// recordDeleted is outcomes.record for a command that looks among the deleted topics.
+// recordDeleted is like record, but words "not found" for a command that looks among the deleted topics.
 func (o *outcomes) recordDeleted(name, status, detail string, err error) {
-	if codeOf(err) != exitNotFound {
+	if exitCodeFor(err) != exitNotFound {
 		o.record(name, status, detail, err)
 		return
 	}
@@ -107,7 +107,7 @@ func (o *outcomes) recordDeleted(name, status, detail string, err error) {
 	o.errs = append(o.errs, failf(exitNotFound, "topic %q: %s", name, absent))
 }
 
-// oneTopicPerID refuses --id beside several names.
+// oneTopicPerID checks that --id, if it is given, is a topic id and comes with only one name.
 func oneTopicPerID(cmd *cobra.Command, args []string) error {
 	id := cmd.Flag("id")
 	if _, ok := protocol.ParseUUID(id.Value.String()); id.Changed && !ok {
@@ -131,9 +131,9 @@ Of several with one name, this takes the one that was deleted last.`,
 		Example: `  ottla topic undelete orders
   ottla topic undelete orders --replace    # a producer has created it again
   ottla topic undelete orders --id 6Vp1mN0GQvW7b1XcYk2t9A`,
-		Args: names(1, unlimited), ValidArgsFunction: a.complete((*session).deletedNames),
+		Args: argCount(1, unlimited), ValidArgsFunction: a.complete((*clientSession).deletedNames),
 		PreRunE: oneTopicPerID,
-		RunE: a.run(func(ctx context.Context, s *session, args []string) (view, error) {
+		RunE: a.run(func(ctx context.Context, s *clientSession, args []string) (output, error) {
 			results := &outcomes{kind: "topic", DryRun: req.DryRun}
 			for _, name := range distinct(args) {
 				req.Topic = name
@@ -149,7 +149,7 @@ Of several with one name, this takes the one that was deleted last.`,
 	return cmd
 }
 
-func (s *session) undeleteTopic(ctx context.Context, req protocol.TopicsRequest) (string, error) {
+func (s *clientSession) undeleteTopic(ctx context.Context, req protocol.TopicsRequest) (string, error) {
 	found, err := s.deletedNamed(ctx, req.Topic, req.ID)
 	if err != nil {
 		return "", err
@@ -157,7 +157,7 @@ func (s *session) undeleteTopic(ctx context.Context, req protocol.TopicsRequest)
 	latest := found[len(found)-1]
 	req.ID = latest.ID
 	reply, err := s.askTopics(ctx, req)
-	detail := counted(latest.Partitions, "partition") + ", deleted at " + latest.DeletedAt.Format(time.RFC3339)
+	detail := countOf(latest.Partitions, "partition") + ", deleted at " + latest.DeletedAt.Format(time.RFC3339)
 	if len(found) > 1 {
 		detail += fmt.Sprintf(", the latest of %d", len(found))
 	}
@@ -167,14 +167,14 @@ func (s *session) undeleteTopic(ctx context.Context, req protocol.TopicsRequest)
 	return detail, err
 }
 
-// A purge is what the flags of "ottla topic purge" ask for.
-type purge struct {
+// purgeFlags are the flags of "ottla topic purge".
+type purgeFlags struct {
 	id                    string
 	all, ifExists, dryRun bool
 }
 
 func newTopicPurge(a *app) *cobra.Command {
-	var p purge
+	var p purgeFlags
 	cmd := &cobra.Command{
 		Use:   "purge TOPIC...",
 		Short: "End deleted topics now, for good",
@@ -182,18 +182,18 @@ func newTopicPurge(a *app) *cobra.Command {
 
 It touches only what ottla topic list --deleted shows, and never a topic that is in use.`,
 		Example: "  ottla topic delete orders && ottla topic purge orders\n  ottla topic purge orders --all",
-		Args:    names(1, unlimited), ValidArgsFunction: a.complete((*session).deletedNames),
+		Args:    argCount(1, unlimited), ValidArgsFunction: a.complete((*clientSession).deletedNames),
 		PreRunE: func(cmd *cobra.Command, args []string) error {
-			if err := exclusive(cmd, "id", "all"); err != nil {
+			if err := checkExclusive(cmd, "id", "all"); err != nil {
 				return err
 			}
 			return oneTopicPerID(cmd, args)
 		},
-		RunE: a.run(func(ctx context.Context, s *session, args []string) (view, error) {
+		RunE: a.run(func(ctx context.Context, s *clientSession, args []string) (output, error) {
 			results := &outcomes{kind: "topic", DryRun: p.dryRun}
 			for _, name := range distinct(args) {
 				detail, err := p.run(ctx, s, name)
-				if p.ifExists && refusedAs(err, kerr.UnknownTopicOrPartition) {
+				if p.ifExists && hasErrorCode(err, kerr.UnknownTopicOrPartition) {
 					results.add(name, "unchanged", "none is kept")
 				} else {
 					results.recordDeleted(name, "purged", detail, err)
@@ -209,7 +209,7 @@ It touches only what ottla topic list --deleted shows, and never a topic that is
 	return cmd
 }
 
-func (p *purge) run(ctx context.Context, s *session, name string) (string, error) {
+func (p *purgeFlags) run(ctx context.Context, s *clientSession, name string) (string, error) {
 	found, err := s.deletedNamed(ctx, name, p.id)
 	if err != nil {
 		return "", err
@@ -229,15 +229,16 @@ func (p *purge) run(ctx context.Context, s *session, name string) (string, error
 	return "", nil
 }
 
-// afterDeletion says whether the topic with an id can be brought back, as far as the cluster tells.
-func (s *session) afterDeletion(ctx context.Context, name string, id protocol.TopicID) string {
-	ctx, cancel := s.briefly(ctx)
+// undeleteHint says whether, and until when, a topic that was just deleted can be undeleted. It returns ""
+// if the cluster does not say.
+func (s *clientSession) undeleteHint(ctx context.Context, name string, id protocol.TopicID) string {
+	ctx, cancel := s.withShortTimeout(ctx)
 	defer cancel()
 	found, err := s.deletedNamed(ctx, name, id.String())
 	switch {
 	case err == nil:
 		return "ottla topic undelete brings it back until " + keptUntil(found[0])
-	case refusedAs(err, kerr.UnsupportedVersion):
+	case hasErrorCode(err, kerr.UnsupportedVersion):
 		return "for good; after ottla cluster upgrade, deleted topics are kept for a day"
 	}
 	return ""

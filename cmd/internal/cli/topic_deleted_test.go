@@ -68,7 +68,7 @@ func TestADryRunOfADeletionNamesProducersAndGroups(t *testing.T) {
 }
 
 func TestDeletedTopicsNeedTheRightsToTheirNames(t *testing.T) {
-	stranger, admin, _ := startGuarded(t)
+	stranger, admin, _ := startSecured(t)
 	admin.fed("pw").ok("user create alice")
 	alice := stranger.as("alice", "pw")
 	admin.ok("topic create orders secret")

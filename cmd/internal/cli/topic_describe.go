@@ -42,21 +42,21 @@ func newTopicDescribe(a *app) *cobra.Command {
 		Use:     "describe TOPIC",
 		Short:   "Show a topic's partitions, offsets, sizes and settings",
 		Example: "  ottla topic describe orders\n  ottla topic describe orders --all-settings",
-		Args:    names(1, 1), ValidArgsFunction: a.complete((*session).topicNames),
-		RunE: a.run(func(ctx context.Context, s *session, args []string) (view, error) {
+		Args:    argCount(1, 1), ValidArgsFunction: a.complete((*clientSession).topicNames),
+		RunE: a.run(func(ctx context.Context, s *clientSession, args []string) (output, error) {
 			topic, err := s.topic(ctx, args[0])
 			if err != nil {
 				return nil, err
 			}
 			settings, err := s.topicSettings(ctx, topic.Topic)
-			if codeOf(err) == exitDenied {
+			if exitCodeFor(err) == exitDenied {
 				warn(s.cmd, "the settings are not shown: %v", err)
 			} else if err != nil {
 				return nil, err
 			}
 			return topicDescription{
 				Name: topic.Topic, ID: protocol.FormatUUID(topic.ID), Internal: topic.IsInternal,
-				Settings:   listOf(slices.DeleteFunc(settings, func(s topicSetting) bool { return !all && s.Source == "default" })),
+				Settings:   nonNil(slices.DeleteFunc(settings, func(s topicSetting) bool { return !all && s.Source == "default" })),
 				Partitions: s.describePartitions(ctx, topic),
 			}, nil
 		}),
@@ -65,12 +65,12 @@ func newTopicDescribe(a *app) *cobra.Command {
 	return cmd
 }
 
-func (s *session) topicSettings(ctx context.Context, topic string) ([]topicSetting, error) {
+func (s *clientSession) topicSettings(ctx context.Context, topic string) ([]topicSetting, error) {
 	described, err := s.admin.DescribeTopicConfigs(ctx, topic)
 	if err != nil {
 		return nil, err
 	}
-	resource, err := described.On(topic, func(r *kadm.ResourceConfig) error { return refusal(r.Err, r.ErrMessage) })
+	resource, err := described.On(topic, func(r *kadm.ResourceConfig) error { return brokerError(r.Err, r.ErrMessage) })
 	var settings []topicSetting
 	for _, c := range resource.Configs {
 		source := "broker"
@@ -86,23 +86,23 @@ func (s *session) topicSettings(ctx context.Context, topic string) ([]topicSetti
 	return settings, err
 }
 
-func (s *session) describePartitions(ctx context.Context, topic kadm.TopicDetail) []partitionDescription {
+func (s *clientSession) describePartitions(ctx context.Context, topic kadm.TopicDetail) []partitionDescription {
 	topics := kadm.TopicDetails{topic.Topic: topic}
-	spans := s.knownSpans(ctx, topics)
+	ranges := s.knownRanges(ctx, topics)
 
 	// Sizes need the right to describe the cluster, which many users of a topic lack.
-	ctx, cancel := s.briefly(ctx)
+	ctx, cancel := s.withShortTimeout(ctx)
 	defer cancel()
 	dirs, _ := s.admin.DescribeAllLogDirs(ctx, topics.TopicsSet())
 
 	var described []partitionDescription
 	for _, p := range topic.Partitions.Sorted() {
-		d := partitionDescription{Partition: p.Partition, Replicas: listOf(p.Replicas), ISR: listOf(p.ISR)}
+		d := partitionDescription{Partition: p.Partition, Replicas: nonNil(p.Replicas), ISR: nonNil(p.ISR)}
 		if p.Leader >= 0 {
 			d.Leader = &p.Leader
 		}
-		if held, known := spans[partitionID{p.Topic, p.Partition}]; known {
-			d.StartOffset, d.EndOffset = &held.start, &held.end
+		if bounds, known := ranges[partitionID{p.Topic, p.Partition}]; known {
+			d.StartOffset, d.EndOffset = &bounds.start, &bounds.end
 		}
 		if stored, known := dirs[p.Leader].LookupPartition(p.Topic, p.Partition); known {
 			d.Bytes = &stored.Size

@@ -31,7 +31,7 @@ orders         12          1
 	sh.ok("topic list -o json").json(`[{"name": "a-longer-name", "partitions": 1, "replicas": 1, "internal": false}]`)
 }
 
-func TestInternalTopicsAreHiddenAndKept(t *testing.T) {
+func TestInternalTopicsAreHiddenAndNotDeleted(t *testing.T) {
 	sh, _ := start(t)
 	sh.run("group describe any").exits(5)
 	sh.ok("topic list").lacks("__consumer_offsets")

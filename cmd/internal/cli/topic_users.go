@@ -16,10 +16,10 @@ import (
 	"github.com/ottla-dev/ottla/protocol"
 )
 
-// parallelGroups is how many groups are looked at at once.
+// parallelGroups is how many groups groupsOf describes concurrently.
 const parallelGroups = 16
 
-// topicUsers are those who would miss a topic.
+// topicUsers are the producers and groups that use a topic.
 type topicUsers struct {
 	Producers []protocol.Producer `json:"producers"`
 	Groups    []topicGroup        `json:"groups"`
@@ -31,8 +31,8 @@ type topicGroup struct {
 	Members int    `json:"members"` // that are assigned the topic
 }
 
-// usersOf warns of whatever keeps it from finding them all.
-func (s *session) usersOf(ctx context.Context, topic string, brokers kadm.BrokerDetails) *topicUsers {
+// usersOf finds the users of a topic. If a request fails, it warns that some may be missing.
+func (s *clientSession) usersOf(ctx context.Context, topic string, brokers kadm.BrokerDetails) *topicUsers {
 	producers, err := s.producersOf(ctx, topic, brokers)
 	if err != nil {
 		warn(s.cmd, "some producers of %q may be missing: %v", topic, err)
@@ -41,14 +41,15 @@ func (s *session) usersOf(ctx context.Context, topic string, brokers kadm.Broker
 	if err != nil {
 		warn(s.cmd, "some groups of %q may be missing: %v", topic, err)
 	}
-	return &topicUsers{Producers: listOf(producers), Groups: listOf(groups)}
+	return &topicUsers{Producers: nonNil(producers), Groups: nonNil(groups)}
 }
 
-// producersOf asks every broker, since leaders change.
-func (s *session) producersOf(
+// producersOf returns the clients that have recently written to a topic. It asks every broker, because a
+// former leader may know producers that the current one does not.
+func (s *clientSession) producersOf(
 	ctx context.Context, topic string, brokers kadm.BrokerDetails,
 ) (all []protocol.Producer, failure error) {
-	ctx, cancel := s.briefly(ctx)
+	ctx, cancel := s.withShortTimeout(ctx)
 	defer cancel()
 	var mu sync.Mutex
 	var asking sync.WaitGroup
@@ -61,7 +62,8 @@ func (s *session) producersOf(
 			}
 			mu.Lock()
 			defer mu.Unlock()
-			all, failure = append(all, reply.Producers...), cmp.Or(failure, err)
+			all = append(all, reply.Producers...)
+			failure = cmp.Or(failure, err)
 		})
 	}
 	asking.Wait()
@@ -71,7 +73,7 @@ func (s *session) producersOf(
 	return slices.Compact(all), failure
 }
 
-func (s *session) groupsOf(ctx context.Context, topic string) ([]topicGroup, error) {
+func (s *clientSession) groupsOf(ctx context.Context, topic string) ([]topicGroup, error) {
 	names, listErr := s.groupNames(ctx)
 	found := make([]*topicGroup, len(names))
 	var looking errgroup.Group
@@ -92,10 +94,11 @@ func (s *session) groupsOf(ctx context.Context, topic string) ([]topicGroup, err
 	return groups, err
 }
 
-// useOf returns nil for a group that has nothing to do with the topic.
-func (s *session) useOf(ctx context.Context, topic, group string) (*topicGroup, error) {
+// useOf says how a group uses a topic. It returns nil if the group has neither an assignment nor offsets
+// in it.
+func (s *clientSession) useOf(ctx context.Context, topic, group string) (*topicGroup, error) {
 	m, describeErr := s.membership(ctx, group)
-	if refusedAs(describeErr, kerr.GroupIDNotFound) {
+	if hasErrorCode(describeErr, kerr.GroupIDNotFound) {
 		return nil, nil
 	}
 	use := &topicGroup{Name: group}
@@ -107,7 +110,7 @@ func (s *session) useOf(ctx context.Context, topic, group string) (*topicGroup, 
 	if use.Members > 0 {
 		return use, nil
 	}
-	offsets, err := s.committed(ctx, group)
+	offsets, err := s.committedOffsets(ctx, group)
 	for id := range offsets {
 		if id.topic == topic {
 			return use, nil
@@ -126,7 +129,7 @@ func (u *topicUsers) lines() (lines []string) {
 	}
 	for _, g := range u.Groups {
 		if g.Members > 0 {
-			lines = append(lines, fmt.Sprintf("  Group %s reads it, with %s.", g.Name, counted(g.Members, "member")))
+			lines = append(lines, fmt.Sprintf("  Group %s reads it, with %s.", g.Name, countOf(g.Members, "member")))
 		} else {
 			lines = append(lines, fmt.Sprintf("  Group %s has offsets in it.", g.Name))
 		}

@@ -22,11 +22,11 @@ const passwordHelp = `The password comes from --password-file, or else from stan
 a terminal, or as one line from a pipe.`
 
 func newUserCommand(a *app) *cobra.Command {
-	return parent("user", "Create, list, alter and delete SCRAM users",
+	return newParentCommand("user", "Create, list, alter and delete SCRAM users",
 		newUserCreate(a), newUserList(a), newUserAlter(a), newUserDelete(a))
 }
 
-func (s *session) userNames(ctx context.Context) (found []string, err error) {
+func (s *clientSession) userNames(ctx context.Context) (found []string, err error) {
 	users, err := s.admin.DescribeUserSCRAMs(ctx)
 	for _, user := range users.Sorted() {
 		found = append(found, user.User)
@@ -34,16 +34,17 @@ func (s *session) userNames(ctx context.Context) (found []string, err error) {
 	return found, err
 }
 
-// credentials returns none for a user that does not exist.
-func (s *session) credentials(ctx context.Context, user string) ([]kadm.CredInfo, error) {
+// credentials returns a user's SCRAM credentials. A user that does not exist has none, which is no error.
+func (s *clientSession) credentials(ctx context.Context, user string) ([]kadm.CredInfo, error) {
 	described, err := s.admin.DescribeUserSCRAMs(ctx, user)
-	if err != nil || refusedAs(described[user].Err, kerr.ResourceNotFound) {
+	if err != nil || hasErrorCode(described[user].Err, kerr.ResourceNotFound) {
 		return nil, err
 	}
-	return described[user].CredInfos, refusal(described[user].Err, described[user].ErrMessage)
+	return described[user].CredInfos, brokerError(described[user].Err, described[user].ErrMessage)
 }
 
-// A newPassword is read before the cluster is asked, so that typing it does not count as waiting.
+// A newPassword is read before the command connects, so that the time to type it does not count against
+// --timeout.
 type newPassword struct{ file, value string }
 
 func (p *newPassword) register(cmd *cobra.Command) {
@@ -70,31 +71,32 @@ func (p *newPassword) read(cmd *cobra.Command, args []string) (err error) {
 	return err
 }
 
-// setPassword and deleteCredentials make a request for each mechanism, since one may name a user
-// only once.
-func (s *session) setPassword(ctx context.Context, user, password string, credentials []kadm.CredInfo) error {
+// setPassword sends one request for each mechanism, since AlterUserScramCredentials may name a user only
+// once. So does deleteCredentials.
+func (s *clientSession) setPassword(ctx context.Context, user, password string, credentials []kadm.CredInfo) error {
 	for _, c := range s.ownMechanismLast(credentials) {
 		upsert := kadm.UpsertSCRAM{User: user, Mechanism: c.Mechanism, Iterations: c.Iterations, Password: password}
 		answers, err := s.admin.AlterUserSCRAMs(ctx, nil, []kadm.UpsertSCRAM{upsert})
-		if err := errors.Join(err, refusal(answers[user].Err, answers[user].ErrMessage)); err != nil {
+		if err := errors.Join(err, brokerError(answers[user].Err, answers[user].ErrMessage)); err != nil {
 			return fmt.Errorf("%s: %w", c.Mechanism, err)
 		}
 	}
 	return nil
 }
 
-func (s *session) deleteCredentials(ctx context.Context, user string, credentials []kadm.CredInfo) error {
+func (s *clientSession) deleteCredentials(ctx context.Context, user string, credentials []kadm.CredInfo) error {
 	for _, c := range s.ownMechanismLast(credentials) {
 		answers, err := s.admin.AlterUserSCRAMs(ctx, []kadm.DeleteSCRAM{{User: user, Mechanism: c.Mechanism}}, nil)
-		if err := errors.Join(err, refusal(answers[user].Err, answers[user].ErrMessage)); err != nil {
+		if err := errors.Join(err, brokerError(answers[user].Err, answers[user].ErrMessage)); err != nil {
 			return fmt.Errorf("%s: %w", c.Mechanism, err)
 		}
 	}
 	return nil
 }
 
-// ownMechanismLast is for users who change themselves: that of their login ends their connections.
-func (s *session) ownMechanismLast(credentials []kadm.CredInfo) []kadm.CredInfo {
+// ownMechanismLast moves the mechanism that we logged in with to the end. Users may be changing their own
+// credentials, and changing the one that they logged in with closes their connections.
+func (s *clientSession) ownMechanismLast(credentials []kadm.CredInfo) []kadm.CredInfo {
 	var others, own []kadm.CredInfo
 	for _, c := range credentials {
 		if s.login != nil && s.login.Name() == c.Mechanism.String() {
@@ -124,14 +126,14 @@ func newUserCreate(a *app) *cobra.Command {
 		Short:   "Create a user",
 		Long:    "Create a user.\n\n" + passwordHelp,
 		Example: "  ottla user create alice\n  ottla user create billing --password-file /run/secrets/billing",
-		Args:    names(1, 1), ValidArgsFunction: cobra.NoFileCompletions,
+		Args:    argCount(1, 1), ValidArgsFunction: cobra.NoFileCompletions,
 		PreRunE: func(cmd *cobra.Command, args []string) error {
 			if iterations < minIterations || iterations > maxIterations {
 				return usagef("--iterations is %d but must be from %d to %d", iterations, minIterations, maxIterations)
 			}
 			return password.read(cmd, args)
 		},
-		RunE: a.run(func(ctx context.Context, s *session, args []string) (view, error) {
+		RunE: a.run(func(ctx context.Context, s *clientSession, args []string) (output, error) {
 			user, results := args[0], &outcomes{kind: "user"}
 			wanted := slices.DeleteFunc([]kadm.CredInfo{
 				{Mechanism: kadm.ScramSha256, Iterations: iterations}, {Mechanism: kadm.ScramSha512, Iterations: iterations},
@@ -163,9 +165,9 @@ func newUserAlter(a *app) *cobra.Command {
 		Short:   "Change a user's password",
 		Long:    "Change a user's password, for every mechanism that the user has. The user's open connections end.\n\n" + passwordHelp,
 		Example: "  ottla user alter alice",
-		Args:    names(1, 1), ValidArgsFunction: a.complete((*session).userNames),
+		Args:    argCount(1, 1), ValidArgsFunction: a.complete((*clientSession).userNames),
 		PreRunE: password.read,
-		RunE: a.run(func(ctx context.Context, s *session, args []string) (view, error) {
+		RunE: a.run(func(ctx context.Context, s *clientSession, args []string) (output, error) {
 			user, results := args[0], &outcomes{kind: "user"}
 			existing, err := s.credentials(ctx, user)
 			if err == nil && len(existing) == 0 {
@@ -188,8 +190,8 @@ func newUserDelete(a *app) *cobra.Command {
 		Short:   "Delete users",
 		Long:    "Delete users, and end their connections. Their ACLs stay, and apply to a later user of the same name: see ottla acl delete.",
 		Example: "  ottla user delete alice --dry-run",
-		Args:    names(1, unlimited), ValidArgsFunction: a.complete((*session).userNames),
-		RunE: a.run(func(ctx context.Context, s *session, args []string) (view, error) {
+		Args:    argCount(1, unlimited), ValidArgsFunction: a.complete((*clientSession).userNames),
+		RunE: a.run(func(ctx context.Context, s *clientSession, args []string) (output, error) {
 			results := &outcomes{kind: "user", DryRun: dryRun}
 			for _, user := range distinct(args) {
 				switch existing, err := s.credentials(ctx, user); {
@@ -233,8 +235,8 @@ func newUserList(a *app) *cobra.Command {
 		Use: "list", Aliases: []string{"ls"},
 		Short:   "List users, with their mechanisms",
 		Example: "  ottla user list",
-		Args:    names(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: a.run(func(ctx context.Context, s *session, _ []string) (view, error) {
+		Args:    argCount(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: a.run(func(ctx context.Context, s *clientSession, _ []string) (output, error) {
 			users, err := s.admin.DescribeUserSCRAMs(ctx)
 			if err != nil {
 				return nil, err

@@ -3,7 +3,7 @@ package cli_test
 import "testing"
 
 func TestUsersLogInWithTheirCurrentPassword(t *testing.T) {
-	stranger, admin, _ := startGuarded(t)
+	stranger, admin, _ := startSecured(t)
 	logsIn := func(password string, code int) {
 		t.Helper()
 		stranger.as("alice", password).run("topic list").exits(code)
@@ -30,7 +30,7 @@ func TestUsersLogInWithTheirCurrentPassword(t *testing.T) {
 }
 
 func TestUsersCanChangeAndDeleteThemselves(t *testing.T) {
-	stranger, admin, _ := startGuarded(t)
+	stranger, admin, _ := startSecured(t)
 	admin.ok("acl create --principal alice --cluster --operation alter")
 	for _, mechanism := range []string{"SCRAM-SHA-256", "SCRAM-SHA-512"} {
 		admin.fed("old").ok("user create alice")

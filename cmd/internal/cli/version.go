@@ -14,11 +14,11 @@ func NewVersionCommand() *cobra.Command {
 	var format outputFormat
 	cmd := &cobra.Command{
 		Use: "version", Short: "Print the version", Example: "  ottla version --output json",
-		Args: names(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
+		Args: argCount(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error { return format.print(cmd.OutOrStdout(), thisBuild()) },
 	}
 	format.register(cmd)
-	cmd.SetFlagErrorFunc(misused)
+	cmd.SetFlagErrorFunc(usageError)
 	return cmd
 }
 
@@ -34,7 +34,8 @@ type build struct {
 // release is set by the linker, for the archives and the image.
 var release string
 
-// thisBuild otherwise uses what the Go toolchain stamps into the binary: the tag, or else the commit.
+// thisBuild describes this binary. Its version is release if that is set, and otherwise the tag or commit
+// that the Go toolchain recorded.
 func thisBuild() build {
 	b := build{Version: "(devel)", Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
 	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {

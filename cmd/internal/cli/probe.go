@@ -17,33 +17,34 @@ import (
 	"github.com/ottla-dev/ottla/protocol"
 )
 
-// A step is one of those that a client takes before a broker serves it, in their order.
-type step int
+// A connectStep is one of the steps that a client takes before a broker serves it. The constants are in
+// the order of the steps.
+type connectStep int
 
 const (
-	stepResolve step = iota
+	stepResolve connectStep = iota
 	stepConnect
 	stepTLS
-	stepGreet
+	stepProtocol
 	stepLogin
 	stepIdentify
 )
 
-func (s step) String() string {
+func (s connectStep) String() string {
 	return [...]string{"resolve", "connect", "tls", "protocol", "login", "identity"}[s]
 }
 
-// An obstacle is why an address cannot be used.
-type obstacle struct {
+// A probeFailure says why an address cannot be used, and how to fix that.
+type probeFailure struct {
 	address      string
-	step         step
+	step         connectStep
 	problem, fix string
 }
 
-func (o *obstacle) Error() string { return fmt.Sprintf("%s: %s; %s", o.address, o.problem, o.fix) }
+func (f *probeFailure) Error() string { return fmt.Sprintf("%s: %s; %s", f.address, f.problem, f.fix) }
 
-func (o *obstacle) exitCode() int {
-	if o.step == stepLogin {
+func (f *probeFailure) exitCode() int {
+	if f.step == stepLogin {
 		return exitDenied
 	}
 	return exitUnreachable
@@ -55,30 +56,32 @@ type identity struct {
 	node    int32
 }
 
-// A visit is what came of using an address as a client would.
-type visit struct {
+// A probeResult is the result of connecting to an address as a client would.
+type probeResult struct {
 	address  string
 	remote   net.Addr
 	metadata *kmsg.MetadataResponse // without topics
-	obstacle *obstacle
+	failure  *probeFailure
 }
 
-func (r *route) visit(ctx context.Context, address string, expected *identity) visit {
-	v := visit{address: address}
+// probe connects to an address, logs in and asks for metadata. If expected is not nil, it also checks that
+// this broker is the one that answers.
+func (r *resolvedTarget) probe(ctx context.Context, address string, expected *identity) probeResult {
+	probed := probeResult{address: address}
 	conn, failed, err := r.connectDirect(ctx, address)
 	if err == nil {
 		defer conn.close()
-		v.remote = conn.socket.RemoteAddr()
-		failed, err = v.inspect(conn, expected)
+		probed.remote = conn.socket.RemoteAddr()
+		failed, err = probed.inspect(conn, expected)
 	}
 	if err != nil {
-		v.obstacle = r.diagnose(ctx, address, failed, err)
+		probed.failure = r.diagnose(ctx, address, failed, err)
 	}
-	return v
+	return probed
 }
 
 // connectDirect returns a connection that is ready for requests, or the step that failed.
-func (r *route) connectDirect(ctx context.Context, address string) (*directConn, step, error) {
+func (r *resolvedTarget) connectDirect(ctx context.Context, address string) (*directConn, connectStep, error) {
 	conn, err := dialDirect(ctx, address)
 	if _, unresolved := errors.AsType[*net.DNSError](err); unresolved {
 		return nil, stepResolve, err
@@ -88,10 +91,10 @@ func (r *route) connectDirect(ctx context.Context, address string) (*directConn,
 	reached := stepTLS
 	if r.tls != nil {
 		host, _, _ := net.SplitHostPort(address)
-		err = conn.secure(r.tls, host)
+		err = conn.startTLS(r.tls, host)
 	}
 	if err == nil {
-		reached, err = stepGreet, conn.greet()
+		reached, err = stepProtocol, conn.fetchVersions()
 	}
 	if err == nil && r.login != nil {
 		reached, err = stepLogin, conn.logIn(ctx, r.login, address)
@@ -109,19 +112,19 @@ var (
 	errOtherBroker        = errors.New("another broker of the cluster answers there")
 )
 
-func (v *visit) inspect(conn *directConn, expected *identity) (failed step, err error) {
+func (probed *probeResult) inspect(conn *directConn, expected *identity) (failed connectStep, err error) {
 	if _, served := conn.versions[kmsg.Metadata.Int16()]; !served {
-		return stepGreet, errControllerListener
+		return stepProtocol, errControllerListener
 	}
 	req := &kmsg.MetadataRequest{Version: 4, Topics: []kmsg.MetadataRequestTopic{}}
-	v.metadata, err = protocol.Request[*kmsg.MetadataResponse](conn.Client, req)
+	probed.metadata, err = protocol.Request[*kmsg.MetadataResponse](conn.Client, req)
 	if err != nil {
-		return stepGreet, err
+		return stepProtocol, err
 	}
 	if expected == nil {
 		return 0, nil
 	}
-	if orEmpty(v.metadata.ClusterID) != expected.cluster {
+	if orEmpty(probed.metadata.ClusterID) != expected.cluster {
 		return stepIdentify, errOtherCluster
 	}
 	const checksIdentity = 5 // KIP-1242
@@ -135,12 +138,14 @@ func (v *visit) inspect(conn *directConn, expected *identity) (failed step, err 
 	if err == nil && resp.ErrorCode == kerr.RebootstrapRequired.Code {
 		return stepIdentify, errOtherBroker
 	}
-	return stepGreet, err
+	return stepProtocol, err
 }
 
 // diagnose finds out why a step failed, if need be by connecting again in other ways.
-func (r *route) diagnose(ctx context.Context, address string, failed step, err error) *obstacle {
-	found := func(at step, problem, fix string) *obstacle { return &obstacle{address, at, problem, fix} }
+func (r *resolvedTarget) diagnose(ctx context.Context, address string, failed connectStep, err error) *probeFailure {
+	found := func(at connectStep, problem, fix string) *probeFailure {
+		return &probeFailure{address, at, problem, fix}
+	}
 	invalid, isInvalid := errors.AsType[*tls.CertificateVerificationError](err)
 	_, isNotTLS := errors.AsType[tls.RecordHeaderError](err)
 	switch {
@@ -153,7 +158,7 @@ func (r *route) diagnose(ctx context.Context, address string, failed step, err e
 	case failed == stepConnect:
 		return found(failed, err.Error(), "check the address, and the route to it")
 	case ctx.Err() != nil:
-		return found(stepGreet, "it accepts the connection and does not answer",
+		return found(stepProtocol, "it accepts the connection and does not answer",
 			"check that a broker listens there, and that it is not stalled")
 	case isInvalid:
 		problem, fix := certificateProblem(invalid.Err)
@@ -167,11 +172,11 @@ func (r *route) diagnose(ctx context.Context, address string, failed step, err e
 		return found(failed, err.Error(), "use the port of a listener for clients")
 	case failed == stepIdentify:
 		return found(failed, err.Error(), "give each broker an address of its own")
-	case failed == stepLogin && codeOf(err) == exitDenied:
+	case failed == stepLogin && exitCodeFor(err) == exitDenied:
 		problem, fix := loginProblem(err)
 		return found(failed, problem, fix)
 	case failed == stepLogin && (errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)):
-		return found(stepGreet, "it closes the connection in the middle of the login", "it may be stopping: see its log")
+		return found(stepProtocol, "it closes the connection in the middle of the login", "it may be stopping: see its log")
 	case failed == stepLogin:
 		return found(failed, "the login failed: "+err.Error(), "check the --sasl flags, and the broker's log")
 	case r.tls == nil && (errors.Is(err, protocol.ErrSpeaksTLS) || answersTLS(ctx, address)):
@@ -180,13 +185,13 @@ func (r *route) diagnose(ctx context.Context, address string, failed step, err e
 		return found(failed, err.Error(), "check the port")
 	}
 	if reply, _ := r.askDisks(ctx, address); reply.Stale != "" {
-		return found(stepGreet, reply.Stale, "fix that, and meanwhile give another broker with --bootstrap-server")
+		return found(stepProtocol, reply.Stale, "fix that, and meanwhile give another broker with --bootstrap-server")
 	}
 	if offered := r.mechanismsAt(ctx, address); len(offered) > 0 {
 		return found(stepLogin, "the listener needs a login, by "+strings.Join(offered, " or "),
 			"add --sasl-user and --sasl-mechanism")
 	}
-	return found(stepGreet, "it closes the connection ("+err.Error()+")",
+	return found(stepProtocol, "it closes the connection ("+err.Error()+")",
 		"if it is a broker, it may be starting, waiting for a quorum, behind the metadata or out of connections: see its log")
 }
 
@@ -212,7 +217,7 @@ func loginProblem(err error) (problem, fix string) {
 }
 
 func answersPlainText(ctx context.Context, address string) bool {
-	conn, _, err := new(route).connectDirect(ctx, address)
+	conn, _, err := new(resolvedTarget).connectDirect(ctx, address)
 	if err == nil {
 		conn.close()
 	}
@@ -227,13 +232,13 @@ func answersTLS(ctx context.Context, address string) bool {
 	}
 	defer conn.close()
 	host, _, _ := net.SplitHostPort(address)
-	err = conn.secure(&tls.Config{}, host)
+	err = conn.startTLS(&tls.Config{}, host)
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	return err == nil || untrusted
 }
 
 // mechanismsAt returns the SASL mechanisms that a listener takes, if we have none to offer.
-func (r *route) mechanismsAt(ctx context.Context, address string) []string {
+func (r *resolvedTarget) mechanismsAt(ctx context.Context, address string) []string {
 	if r.login != nil {
 		return nil
 	}
