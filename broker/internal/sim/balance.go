@@ -14,8 +14,8 @@ import (
 	"github.com/ottla-dev/ottla/protocol"
 )
 
-// steer sends a request about balancing to some broker.
-func (c *client) steer(req protocol.BalanceRequest) (report protocol.BalanceReport, err error) {
+// sendBalanceRequest sends a request of Ottla's private balancing API to a random broker.
+func (c *client) sendBalanceRequest(req protocol.BalanceRequest) (report protocol.BalanceReport, err error) {
 	ctx, cancel := context.WithTimeout(c.ctx, 3*time.Second)
 	defer cancel()
 	conn, err := c.connect(ctx, c.anyBroker())
@@ -38,40 +38,42 @@ func (c *client) steer(req protocol.BalanceRequest) (report protocol.BalanceRepo
 	return reply.Report, kerr.ErrorForCode(reply.ErrorCode)
 }
 
-// rebalance sends the request about balancing that a fault stands for.
-func (c *client) rebalance(st strike) {
+// requestBalancing sends the balancing request that a fault stands for.
+func (c *client) requestBalancing(rf resolvedFault) {
 	req := protocol.BalanceRequest{Action: protocol.BalanceStep}
-	switch st.Kind {
+	switch rf.Kind {
 	case drain:
-		req = protocol.BalanceRequest{Action: protocol.BalanceDrain, Brokers: []int32{st.machine.id}}
+		req = protocol.BalanceRequest{Action: protocol.BalanceDrain, Brokers: []int32{rf.machine.id}}
 	case undrain:
 		req = protocol.BalanceRequest{Action: protocol.BalanceUndrain, Brokers: c.plan.brokerIDs()}
 	case setFactor:
-		req = protocol.BalanceRequest{Action: protocol.BalanceSetFactor, Topic: st.Partition.topic, Factor: st.Factor}
+		req = protocol.BalanceRequest{Action: protocol.BalanceSetFactor, Topic: rf.Partition.topic, Factor: rf.Factor}
 	case unpin:
-		req = protocol.BalanceRequest{Action: protocol.BalanceUnpin, Topic: st.Partition.topic}
+		req = protocol.BalanceRequest{Action: protocol.BalanceUnpin, Topic: rf.Partition.topic}
 	}
-	_, err := c.steer(req)
+	_, err := c.sendBalanceRequest(req)
 	c.logger.Debug("an operator was answered", "err", err)
 }
 
-// unmoved reports whether p has yet to make a move that was asked for, and that there are brokers for.
-func unmoved(image *metadata.Image, p partition) bool {
+// hasPendingMove reports whether p has yet to reach a requested replication factor or to leave a draining
+// broker. A move that lacks a broker to move to does not count.
+func hasPendingMove(image *metadata.Image, p partition) bool {
 	spare := slices.ContainsFunc(image.Brokers(), func(b *metadata.Broker) bool {
 		return !b.Draining && !slices.Contains(p.Replicas, b.ID)
 	})
 	draining := slices.ContainsFunc(p.Replicas, func(id int32) bool { return image.Broker(id).Draining })
-	// A deleted topic gets a new replication factor only once it is undeleted. A broker may have been
-	// drained meanwhile.
+	// A deleted topic gets its new replication factor only once it is undeleted, but it does have to leave
+	// a draining broker.
 	return p.Factor != 0 && !p.topic.Deleted() && (p.Factor < len(p.Replicas) || spare) || draining && spare
 }
 
-// balance sees the remaining moves through, so that none begins while the replicas are compared.
+// balance starts the remaining moves and waits for them, so that none begins while the replicas are
+// compared.
 func (w *workload) balance() {
 	c := w.newClient(w.ctx, "balancing operator")
 	defer c.close()
 	w.await("balance", func() string {
-		report, err := c.steer(protocol.BalanceRequest{Action: protocol.BalanceStep})
+		report, err := c.sendBalanceRequest(protocol.BalanceRequest{Action: protocol.BalanceStep})
 		if err != nil || report.Paused != "" || report.Running+report.Waiting > 0 {
 			return fmt.Sprintf("%+v, %v", report, err)
 		}

@@ -24,8 +24,8 @@ import (
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
-// A client speaks the protocol itself and never retries on its own, so that it knows exactly
-// what was sent and what became of it. One goroutine uses it.
+// A client speaks the Kafka protocol itself and never retries on its own, so that it knows exactly what
+// was sent and what became of it. It must be used by only one goroutine.
 type client struct {
 	*world
 	ctx     context.Context
@@ -34,62 +34,63 @@ type client struct {
 	process *memnet.Process
 	timeout time.Duration // of a request; some clients give up long before others
 
-	strays sync.WaitGroup // of requests sent by double
-	conns  map[int32]*connection
-	routes map[place]route
-	epochs map[history.Key]int32 // the highest leader epoch seen: older metadata is ignored
+	lateCopies sync.WaitGroup // the goroutines of maybeSendLateCopy
+	conns      map[int32]*connection
+	routes     map[topicPartition]route
+	epochs     map[history.Key]int32 // the highest leader epoch seen: older metadata is ignored
 }
 
-// A place is a partition of whichever topic has the name now.
-type place struct {
+// A topicPartition names a partition by its topic's name. If the topic is deleted and created again, it
+// means the partition of the new topic. A history.Key tells the two apart.
+type topicPartition struct {
 	topic string
 	index int32
 }
 
-func (at place) String() string { return fmt.Sprintf("%s-%d", at.topic, at.index) }
+func (tp topicPartition) String() string { return fmt.Sprintf("%s-%d", tp.topic, tp.index) }
 
-// IsZero leaves a place out of a plan that does not name one.
-func (at place) IsZero() bool { return at == place{} }
+// IsZero lets the YAML encoder omit the partition of a fault that has none.
+func (tp topicPartition) IsZero() bool { return tp == topicPartition{} }
 
-func (at place) MarshalText() ([]byte, error) { return []byte(at.String()), nil }
+func (tp topicPartition) MarshalText() ([]byte, error) { return []byte(tp.String()), nil }
 
-func (at *place) UnmarshalText(text []byte) error {
+func (tp *topicPartition) UnmarshalText(text []byte) error {
 	cut := bytes.LastIndexByte(text, '-')
 	index, err := strconv.ParseUint(string(text[cut+1:]), 10, 31)
 	if cut < 1 || err != nil {
 		return fmt.Errorf("%q is not a partition, such as orders-0", text)
 	}
-	*at = place{string(text[:cut]), int32(index)}
+	*tp = topicPartition{string(text[:cut]), int32(index)}
 	return nil
 }
 
-// groupPlace is the partition that holds a group.
-func (c Cluster) groupPlace(group string) place {
-	return place{config.OffsetsTopic, coordinator.PartitionFor(group, c.number(offsetsPartitionsSetting))}
+// groupPartition returns the partition of __consumer_offsets that holds a group.
+func (c Cluster) groupPartition(group string) topicPartition {
+	return topicPartition{config.OffsetsTopic, coordinator.PartitionFor(group, c.number(offsetsPartitionsSetting))}
 }
 
-// transactionPlace is the partition that holds a transactional id.
-func (c Cluster) transactionPlace(id string) place {
-	return place{config.TransactionsTopic, coordinator.PartitionFor(id, c.number(transactionPartitionsSetting))}
+// transactionPartition returns the partition of __transaction_state that holds a transactional id.
+func (c Cluster) transactionPartition(id string) topicPartition {
+	return topicPartition{config.TransactionsTopic, coordinator.PartitionFor(id, c.number(transactionPartitionsSetting))}
 }
 
-func (at place) compare(other place) int {
-	return cmp.Or(cmp.Compare(at.topic, other.topic), cmp.Compare(at.index, other.index))
+func (tp topicPartition) compare(other topicPartition) int {
+	return cmp.Or(cmp.Compare(tp.topic, other.topic), cmp.Compare(tp.index, other.index))
 }
 
 const readCommitted = 1
 
 // isolation is read_committed for the topics whose transactions are checked.
-func (at place) isolation() int8 {
-	if at.topic == journalTopic || at.topic == tableTopic {
+func (tp topicPartition) isolation() int8 {
+	if tp.topic == journalTopic || tp.topic == tableTopic {
 		return readCommitted
 	}
 	return 0
 }
 
-// A route says where a place is served, as far as a client knows.
+// A route is what a client's metadata says about one partition.
 type route struct {
-	place
+	topicPartition
 	key                 history.Key
 	topicID             protocol.TopicID
 	leader, leaderEpoch int32
@@ -100,11 +101,11 @@ func (c *client) close() {
 	for _, conn := range c.conns {
 		conn.Close()
 	}
-	c.strays.Wait()
+	c.lateCopies.Wait()
 }
 
-// rest waits for about the given time, and reports whether the client should go on.
-func (c *client) rest(about time.Duration) bool { return sleep(c.ctx, upTo(c.random, 2*about)) }
+// sleepAbout sleeps for a random time whose mean is about. It reports false if the client has to stop.
+func (c *client) sleepAbout(about time.Duration) bool { return sleep(c.ctx, upTo(c.random, 2*about)) }
 
 func (c *client) anyBroker() int32 { return pick(c.random, c.plan.brokerIDs()...) }
 
@@ -123,8 +124,8 @@ func (c *client) connect(ctx context.Context, broker int32) (*connection, error)
 	return &connection{socket, protocol.NewClient(socket, c.name, maxReplyBytes)}, nil
 }
 
-// call writes all the requests and then reads their responses. After an error it returns those
-// that it got.
+// call writes all the requests and then reads their responses. After an error it also returns the
+// responses that it had read by then.
 func (c *client) call(broker int32, requests ...kmsg.Request) (responses []kmsg.Response, err error) {
 	ctx, cancel := context.WithTimeout(c.ctx, c.timeout)
 	defer cancel()
@@ -164,24 +165,25 @@ func (c *client) call(broker int32, requests ...kmsg.Request) (responses []kmsg.
 	return responses, nil
 }
 
-// double now and then has a copy of a request arrive late, and reports whether it did. That is what
-// becomes of an attempt which times out in a slow network and is repeated on another connection.
-func (c *client) double(broker int32, request kmsg.Request) bool {
+// maybeSendLateCopy, one time in twenty, sends a copy of a request on another connection after a delay,
+// and reports whether it does. The copy stands for an attempt that timed out in a slow network, and still
+// arrives after the client has retried.
+func (c *client) maybeSendLateCopy(broker int32, request kmsg.Request) bool {
 	if c.random.IntN(20) > 0 {
 		return false
 	}
 	delay := upTo(c.random, pick(c.random, 5*time.Millisecond, 100*time.Millisecond, 300*time.Millisecond))
-	stray := &client{world: c.world, ctx: c.ctx, name: c.name, process: c.process, timeout: c.timeout, conns: map[int32]*connection{}}
-	c.strays.Go(func() {
-		defer stray.close()
+	sender := &client{world: c.world, ctx: c.ctx, name: c.name, process: c.process, timeout: c.timeout, conns: map[int32]*connection{}}
+	c.lateCopies.Go(func() {
+		defer sender.close()
 		if sleep(c.ctx, delay) {
-			_, _ = stray.call(broker, request)
+			_, _ = sender.call(broker, request)
 		}
 	})
 	return true
 }
 
-// ask is call for one request.
+// ask sends one request, and returns its response.
 func ask[R kmsg.Response](c *client, broker int32, request kmsg.Request) (response R, err error) {
 	responses, err := c.call(broker, request)
 	if err != nil {
@@ -190,8 +192,8 @@ func ask[R kmsg.Response](c *client, broker int32, request kmsg.Request) (respon
 	return responses[0].(R), nil
 }
 
-// check turns a code into an error, and fails the run if a real client would not retry it and
-// it is not among those expected.
+// check turns an error code into an error. It fails the run if the error is neither retriable nor among
+// those expected, since it would be fatal to a real client.
 func (c *client) check(api string, code int16, expected ...error) error {
 	err := kerr.ErrorForCode(code)
 	for _, e := range expected {
@@ -210,43 +212,44 @@ func mayRetry(err error) bool {
 	if code, ok := errors.AsType[*kerr.Error](err); ok {
 		return code.Retriable
 	}
-	return err != nil && !errors.Is(err, errImpatient)
+	return err != nil && !errors.Is(err, errGaveUp)
 }
 
-// deposed reports whether a route's leader has been replaced. Until it finds out, a coordinator
-// answers from what it last knew, and the protocol gives its clients no epoch to tell by.
-func (c *client) deposed(r route) bool {
+// leaderChanged reports whether the newest metadata has another leader than the route. Clients use it to
+// ignore a replaced coordinator, which answers from its old state until it learns of the change. The
+// protocol has no epoch by which a real client could tell.
+func (c *client) leaderChanged(r route) bool {
 	return c.monitor.image().TopicByID(r.topicID).Partition(r.index).Leader != r.leader
 }
 
-// route finds the leader of a place, asking some broker if it has to.
-func (c *client) route(at place) (route, bool) {
-	if r, ok := c.routes[at]; ok {
+// route returns the cached route of a partition, or asks a random broker for it. It reports false if it
+// finds no leader.
+func (c *client) route(tp topicPartition) (route, bool) {
+	if r, ok := c.routes[tp]; ok {
 		return r, true
 	}
-	request := &kmsg.MetadataRequest{Version: 12, Topics: []kmsg.MetadataRequestTopic{{Topic: &at.topic}}}
+	request := &kmsg.MetadataRequest{Version: 12, Topics: []kmsg.MetadataRequestTopic{{Topic: &tp.topic}}}
 	response, err := ask[*kmsg.MetadataResponse](c, c.anyBroker(), request)
 	if err != nil {
 		return route{}, false
 	}
 	topic := response.Topics[0]
 	for _, p := range topic.Partitions {
-		key := keyOf(at.topic, topic.TopicID, p.Partition)
-		if p.Partition == at.index && p.Leader >= 0 && p.LeaderEpoch >= c.epochs[key] {
+		key := keyOf(tp.topic, topic.TopicID, p.Partition)
+		if p.Partition == tp.index && p.Leader >= 0 && p.LeaderEpoch >= c.epochs[key] {
 			c.epochs[key] = p.LeaderEpoch
-			c.routes[at] = route{at, key, topic.TopicID, p.Leader, p.LeaderEpoch, p.Replicas}
-			return c.routes[at], true
+			c.routes[tp] = route{tp, key, topic.TopicID, p.Leader, p.LeaderEpoch, p.Replicas}
+			return c.routes[tp], true
 		}
 	}
 	return route{}, false
 }
 
-// failed forgets the route if there was an error, and reports whether there was.
-func (c *client) failed(r route, err error) bool {
+// forgetRouteOnError makes the next request to the partition ask for metadata first, if err is not nil.
+func (c *client) forgetRouteOnError(r route, err error) {
 	if err != nil {
-		delete(c.routes, r.place)
+		delete(c.routes, r.topicPartition)
 	}
-	return err != nil
 }
 
 // begin starts an operation. Until a response says more, its outcome is unknown.
@@ -259,14 +262,15 @@ func (c *client) finish(op history.Op, outcome history.Outcome) {
 	c.history.Add(op)
 }
 
-// A receipt is the answer to one batch.
-type receipt struct {
+// A produceResult is the broker's answer to one batch.
+type produceResult struct {
 	offset int64
 	err    error
 }
 
-// outcome says what the answer proves. NOT_LEADER_OR_FOLLOWER and timeouts prove nothing.
-func (r receipt) outcome() history.Outcome {
+// outcome says whether the batch was written. After NOT_LEADER_OR_FOLLOWER or a timeout, for example, that
+// is unknown.
+func (r produceResult) outcome() history.Outcome {
 	switch {
 	case r.err == nil:
 		return history.OK
@@ -278,22 +282,22 @@ func (r receipt) outcome() history.Outcome {
 }
 
 // produce sends each batch in a request of its own, without waiting in between.
-func (c *client) produce(r route, acks int16, batches ...[]byte) []receipt {
+func (c *client) produce(r route, acks int16, batches ...[]byte) []produceResult {
 	requests := make([]kmsg.Request, len(batches))
 	for i, batch := range batches {
 		requests[i] = c.produceRequest(r, acks, batch)
 	}
 	responses, err := c.call(r.leader, requests...)
-	receipts := make([]receipt, len(batches))
-	for i := range receipts {
-		receipts[i].err = err
+	results := make([]produceResult, len(batches))
+	for i := range results {
+		results[i].err = err
 		if i < len(responses) {
 			p := responses[i].(*kmsg.ProduceResponse).Topics[0].Partitions[0]
-			receipts[i] = receipt{p.BaseOffset, c.check("Produce", p.ErrorCode, kerr.OutOfOrderSequenceNumber)}
+			results[i] = produceResult{p.BaseOffset, c.check("Produce", p.ErrorCode, kerr.OutOfOrderSequenceNumber)}
 		}
-		c.failed(r, receipts[i].err)
+		c.forgetRouteOnError(r, results[i].err)
 	}
-	return receipts
+	return results
 }
 
 func (c *client) produceRequest(r route, acks int16, batch []byte) *kmsg.ProduceRequest {
@@ -326,12 +330,12 @@ func (c *client) fetch(r route, broker int32, offset int64) (contents, int64, er
 	if err != nil {
 		return nil, 0, err
 	}
-	return c.unpack(fetchPosition{r, offset}, broker, response.Topics[0].Partitions[0], sent)
+	return c.unpack(fetchCursor{r, offset}, broker, response.Topics[0].Partitions[0], sent)
 }
 
 // unpack returns the records in the answer to a fetch, and the offset to fetch next.
 func (c *client) unpack(
-	from fetchPosition, broker int32, answer kmsg.FetchResponseTopicPartition, sent time.Time,
+	from fetchCursor, broker int32, answer kmsg.FetchResponseTopicPartition, sent time.Time,
 ) (contents, int64, error) {
 	if err := c.check("Fetch", answer.ErrorCode, kerr.OffsetOutOfRange); err != nil {
 		return nil, 0, err
@@ -339,10 +343,12 @@ func (c *client) unpack(
 	var got contents
 	next, err := got.addAll(answer.RecordBatches, from.offset, answer.AbortedTransactions)
 	damage := c.monitor.damageSince(from.route, broker, sent)
-	switch excused := damage != nil && !sent.After(damage.servedUntil); {
-	case excused && damage.position < baseOffsetEnd:
-		return nil, 0, record.ErrCorrupt // which no real client could tell
-	case !excused && err != nil:
+	switch mayBeDamaged := damage != nil && !sent.After(damage.servedUntil); {
+	case mayBeDamaged && damage.position < baseOffsetEnd:
+		// The checksum does not cover the base offset, so a real client would take the wrong offsets.
+		// Discard the response to keep them out of the history.
+		return nil, 0, record.ErrCorrupt
+	case !mayBeDamaged && err != nil:
 		c.failf("bad-response: %s fetched %s at %d from broker %d: %v", c.name, from.key, from.offset, broker, err)
 	}
 	return got, next, err
@@ -396,17 +402,17 @@ const (
 	transactionCoordinator = 1
 )
 
-// findCoordinator is only for its effect of creating an internal topic.
+// findCoordinator sends a FindCoordinator request, only to make the broker create the internal topic.
 func (c *client) findCoordinator(kind int8) {
 	c.administer(&kmsg.FindCoordinatorRequest{Version: 3, CoordinatorKey: c.name, CoordinatorType: kind})
 }
 
-// commit uses a group of the client's name, which has no members.
-func (c *client) commit(r route, at place, offset int64) error {
+// commit commits an offset for the group that has the client's name. That group has no members.
+func (c *client) commit(r route, tp topicPartition, offset int64) error {
 	response, err := ask[*kmsg.OffsetCommitResponse](c, r.leader, &kmsg.OffsetCommitRequest{
 		Version: 8, Group: c.name, Generation: -1,
-		Topics: []kmsg.OffsetCommitRequestTopic{{Topic: at.topic, Partitions: []kmsg.OffsetCommitRequestTopicPartition{
-			{Partition: at.index, Offset: offset, LeaderEpoch: -1},
+		Topics: []kmsg.OffsetCommitRequestTopic{{Topic: tp.topic, Partitions: []kmsg.OffsetCommitRequestTopicPartition{
+			{Partition: tp.index, Offset: offset, LeaderEpoch: -1},
 		}}},
 	})
 	if err != nil {
@@ -416,24 +422,24 @@ func (c *client) commit(r route, at place, offset int64) error {
 }
 
 // committed returns a group's stable offset, or 0 if it has none.
-func (c *client) committed(r route, group string, at place) (int64, error) {
-	present := c.watchTopic(r.leader, at)
+func (c *client) committed(r route, group string, tp topicPartition) (int64, error) {
+	present := c.watchTopic(r.leader, tp)
 	response, err := ask[*kmsg.OffsetFetchResponse](c, r.leader, &kmsg.OffsetFetchRequest{
 		Version: 7, Group: group, RequireStable: true,
-		Topics: []kmsg.OffsetFetchRequestTopic{{Topic: at.topic, Partitions: []int32{at.index}}},
+		Topics: []kmsg.OffsetFetchRequestTopic{{Topic: tp.topic, Partitions: []int32{tp.index}}},
 	})
 	if err == nil {
 		err = c.check("OffsetFetch", response.ErrorCode)
 	}
-	if err == nil && c.deposed(r) {
-		err = errDeposed
+	if err == nil && c.leaderChanged(r) {
+		err = errCoordinatorReplaced
 	}
 	if err != nil {
 		return 0, err
 	}
 	p := response.Topics[0].Partitions[0]
 	if p.Offset < 0 && !present() {
-		return 0, errTopicAway
+		return 0, errTopicMaybeDeleted
 	}
 	return max(0, p.Offset), c.check("OffsetFetch", p.ErrorCode)
 }

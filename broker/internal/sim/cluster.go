@@ -18,7 +18,7 @@ const (
 	brokerPort     = 9092
 	controllerPort = 9093
 
-	// clientsID stands for the machine that all clients run on.
+	// clientsID is the id of the machine that all clients run on.
 	clientsID = 100
 )
 
@@ -34,23 +34,23 @@ const (
 
 // A Cluster is the part of a plan that says which nodes, topics and clients there are.
 type Cluster struct {
-	// Nodes are numbered from 1. The first are controllers and the last are brokers; some are both.
-	// The first of the controllers are the voters that found the cluster.
+	// Nodes are numbered from 1. Those up to Controllers are controllers, and those from FirstBroker on
+	// are brokers, so a node may be both. The controllers up to Voters are the initial voters.
 	Voters      int32 `yaml:"voters"`
 	Controllers int32 `yaml:"controllers"`
 	FirstBroker int32 `yaml:"first_broker"`
 	Brokers     int32 `yaml:"brokers"`
 	Racks       int32 `yaml:"racks"`
 
-	Level         format.Level  `yaml:"level"` // at which it is founded
+	Level         format.Level  `yaml:"level"` // the format level that the cluster starts with
 	LogDirs       []string      `yaml:"log_dirs,flow"`
 	MetadataDir   string        `yaml:"metadata_dir"`
 	SyncTime      time.Duration `yaml:"sync_time"`
 	SnapshotEvery uint64        `yaml:"snapshot_every"` // metadata entries
 
-	// Flush is flush.messages=1, under which a power cut may lose nothing.
+	// Flush sets flush.messages=1, under which a power cut must lose nothing.
 	Flush bool `yaml:"flush"`
-	// Reckless lets the faults go beyond the durability promise.
+	// Reckless lets the faults go beyond the durability guarantee.
 	Reckless     bool `yaml:"reckless"`
 	Transactions bool `yaml:"transactions"`
 	// Each member of the group picks one of GroupProtocols whenever it starts.
@@ -84,12 +84,12 @@ func drawCluster(random *rand.Rand) Cluster {
 	c.SnapshotEvery = pick[uint64](random, 3, 10, 4096)
 	c.Flush = oneIn(random, 4)
 	c.Reckless = oneIn(random, 4)
-	// Nothing is promised of transactions once a coordinator or a marker has lost data.
+	// Transactions have no guarantees once a coordinator has lost data or a marker is lost.
 	c.Transactions = !c.Reckless && (c.Brokers > 1 || c.Flush)
 	c.GroupProtocols = pick(random, []groupProtocol{classicProtocol}, []groupProtocol{consumerProtocol},
 		[]groupProtocol{classicProtocol, consumerProtocol})
 
-	// The timers are short so that what they start happens within a run.
+	// The intervals are short, so that the work that they trigger happens within a run.
 	c.Settings = map[string]string{
 		lagTimeSetting:                              pick(random, "1000", "2000", "10000"),
 		offsetsPartitionsSetting:                    pick(random, "1", "1", "2", "3"),
@@ -123,12 +123,13 @@ func drawCluster(random *rand.Rand) Cluster {
 	return c
 }
 
-// onDisk reports that ottla.durability=disk is in effect from the start.
+// onDisk reports whether ottla.durability=disk is in effect from the start.
 func (c Cluster) onDisk() bool {
 	return c.Level >= format.Level2 && c.Settings[durabilitySetting] != "memory"
 }
 
-// survivesPowerCuts reports that no power cut and no failed sync may lose anything, or excuse a loss.
+// survivesPowerCuts reports whether acknowledged records must survive any number of power cuts and failed
+// syncs. Those faults then do not count as losses of data.
 func (c Cluster) survivesPowerCuts() bool { return c.Flush || c.onDisk() }
 
 func (c Cluster) String() string {
@@ -162,7 +163,7 @@ func (c Cluster) brokerIDs() []int32 {
 // dirs lists a node's directories. Each stands for a disk of its own.
 func (c Cluster) dirs() []string { return append(c.dirsWithoutMetadata(), c.MetadataDir) }
 
-// dirsWithoutMetadata lists the directories that a node can do without.
+// dirsWithoutMetadata lists the log directories that do not also hold the node's metadata.
 func (c Cluster) dirsWithoutMetadata() []string {
 	return slices.DeleteFunc(slices.Clone(c.LogDirs), func(dir string) bool { return dir == c.MetadataDir })
 }
@@ -177,7 +178,7 @@ func (c Cluster) lagTime() time.Duration {
 	return time.Duration(c.number(lagTimeSetting)) * time.Millisecond
 }
 
-// verifyAfter is a minute, as in the broker, unless the plan sets it.
+// verifyAfter returns ottla.log.verify.after.ms, whose default in the broker is a minute.
 func (c Cluster) verifyAfter() time.Duration {
 	if c.Settings[verifyAfterSetting] == "" {
 		return time.Minute
@@ -187,11 +188,11 @@ func (c Cluster) verifyAfter() time.Duration {
 
 func (c Cluster) hasRetention() bool { return c.Topics[expiringTopic] != nil }
 
-// places lists every partition that a run has.
-func (c Cluster) places() (all []place) {
+// allPartitions lists every partition that a run has.
+func (c Cluster) allPartitions() (all []topicPartition) {
 	add := func(topic string, partitions int32) {
 		for index := range partitions {
-			all = append(all, place{topic, index})
+			all = append(all, topicPartition{topic, index})
 		}
 	}
 	add(ordersTopic, 2)
@@ -238,7 +239,7 @@ func (c Cluster) properties(id int32) map[string]string {
 		"group.consumer.min.session.timeout.ms":    "1000",
 		"group.consumer.session.timeout.ms":        fmt.Sprint(sessionTimeout.Milliseconds()),
 		"group.consumer.min.heartbeat.interval.ms": "100",
-		"group.consumer.heartbeat.interval.ms":     fmt.Sprint(heartbeatPace.Milliseconds()),
+		"group.consumer.heartbeat.interval.ms":     fmt.Sprint(heartbeatInterval.Milliseconds()),
 		"auto.create.topics.enable":                "false",
 		"ottla.metrics.listen":                     "off",
 	}

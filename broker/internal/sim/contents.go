@@ -14,8 +14,8 @@ import (
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
-// tableKeys is how many keys the compacted topic has: few enough that compaction has work, and
-// enough that a tombstone is often a key's last word.
+// tableKeys is how many keys the compacted topic has. There are few enough that compaction has work to do,
+// and enough that a key's last record is often a tombstone.
 const tableKeys = 24
 
 func tableKey(i int) string { return fmt.Sprint("key-", i) }
@@ -36,13 +36,13 @@ func decode(data []byte) (int64, error) {
 	return strconv.ParseInt(string(bytes.TrimRight(data, " ")), 10, 64)
 }
 
-// contents is records that were read from a log.
+// contents is a list of records that were read from a log.
 type contents []entry
 
 type entry struct {
 	history.Record
 	key  string
-	open int64 // the producer whose marker it waits for, or -1
+	open int64 // the producer id if the record's transaction has had no marker yet, or -1
 }
 
 type abortedTransactions = []kmsg.FetchResponseTopicPartitionAbortedTransaction
@@ -81,8 +81,8 @@ func (c *contents) addAll(data []byte, from int64, aborted abortedTransactions) 
 	}
 }
 
-// replay adds a batch of a replica's log. For a read_committed reader it finds what was aborted
-// from the markers, and so owes nothing to the broker's index.
+// replay adds a batch of a replica's log. If committed is set, it drops aborted records. It finds them
+// from the markers alone, so the result does not depend on the broker's index of aborted transactions.
 func (c *contents) replay(b record.Batch, from int64, committed bool) error {
 	if !b.IsControl() {
 		return c.add(b, from)
@@ -103,7 +103,7 @@ func (c *contents) replay(b record.Batch, from int64, committed bool) error {
 	return nil
 }
 
-// add leaves out the records before from, as a consumer does.
+// add adds a batch's records. Like a consumer, it skips those before from.
 func (c *contents) add(b record.Batch, from int64) error {
 	open := int64(-1)
 	if b.IsTransactional() {
@@ -124,7 +124,7 @@ func (c *contents) add(b record.Batch, from int64) error {
 func (c contents) records() []history.Record {
 	var records []history.Record
 	for _, e := range c {
-		if e.Value != 0 { // tombstones are all alike
+		if e.Value != 0 { // the history needs unique values, which tombstones do not have
 			records = append(records, e.Record)
 		}
 	}

@@ -5,11 +5,12 @@ import (
 	"strings"
 )
 
-// An event is something that runs count, to show that a fault or a check really met the broker.
+// An event is something that runs count, to show that a fault really reached the broker, or that a check
+// had something to look at.
 type event string
 
 const (
-	faultsStruck               event = "faults"
+	faultsInjected             event = "faults"
 	crashesInOperation         event = "crashes between two file operations"
 	dirsWiped                  event = "directories wiped beside another"
 	slowReads                  event = "slow reads"
@@ -18,7 +19,7 @@ const (
 	hungWrites                 event = "hung writes"
 	ioErrors                   event = "I/O errors"
 	ioErrorsInOneDir           event = "I/O errors in one directory beside another"
-	dirsStruckAlone            event = "bad directories contained"
+	badDirsContained           event = "bad directories contained"
 	bitsFlipped                event = "bits flipped"
 	bitsFlippedOutsideChecksum event = "bits flipped outside the checksum"
 	allReplicasDamaged         event = "partitions damaged on every replica"
@@ -32,7 +33,7 @@ const (
 	deletionsByTime            event = "deletions by retention.ms"
 	deletionsBySize            event = "deletions by retention.bytes"
 	incrementalFetches         event = "incremental fetches of several partitions"
-	sessionsLost               event = "fetch sessions lost"
+	fetchSessionsLost          event = "fetch sessions lost"
 	laterCoordinatorCommits    event = "commits through a coordinator's partition above 0"
 	votersRemoved              event = "voters removed"
 	votersAdded                event = "voters added"
@@ -45,21 +46,21 @@ const (
 	lossesAccepted             event = "losses accepted by an operator"
 	recordsAcknowledged        event = "records acknowledged"
 	recordsPolled              event = "records polled"
-	lossesExcused              event = "lost records excused"
+	lossesAllowed              event = "lost records excused"
 	transactionsCommitted      event = "transactions committed"
 	transactionsMixed          event = "transactions mixed up by the old protocol"
 )
 
 func events() []event {
 	return []event{
-		faultsStruck, crashesInOperation, dirsWiped, slowReads, slowWrites, hungReads, hungWrites,
-		ioErrors, ioErrorsInOneDir, dirsStruckAlone, bitsFlipped, bitsFlippedOutsideChecksum, allReplicasDamaged,
+		faultsInjected, crashesInOperation, dirsWiped, slowReads, slowWrites, hungReads, hungWrites,
+		ioErrors, ioErrorsInOneDir, badDirsContained, bitsFlipped, bitsFlippedOutsideChecksum, allReplicasDamaged,
 		partialCopiesSeen, lossesAfterDamage, onlyWholeCopyOutOfSync, runsCutShort, logsPutBack,
-		journalsDamaged, journalReplays, deletionsByTime, deletionsBySize, incrementalFetches, sessionsLost,
+		journalsDamaged, journalReplays, deletionsByTime, deletionsBySize, incrementalFetches, fetchSessionsLost,
 		laterCoordinatorCommits, votersRemoved, votersAdded, levelsRaised, plannedMoves,
 		topicsUndeleted, topicsPurged,
 		plannedEpochs, survivorsElected, lossesAccepted,
-		recordsAcknowledged, recordsPolled, lossesExcused, transactionsCommitted, transactionsMixed,
+		recordsAcknowledged, recordsPolled, lossesAllowed, transactionsCommitted, transactionsMixed,
 	}
 }
 

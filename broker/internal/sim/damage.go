@@ -24,15 +24,15 @@ const (
 	checksummedFrom = 17
 )
 
-// A damage is one flipped bit in one replica. The replica counts as having lost data until the
-// damaged bytes are gone from its disk and it is in sync again.
+// A damage is one flipped bit in one replica. The replica counts as having lost data until the damaged
+// bytes are gone from its disk and it is in sync again.
 type damage struct {
-	node     int32
-	batch    record.Batch // as it is with the bit flipped
-	position int          // in the batch
-	mended   time.Time
-	// servedUntil is the last moment at which a fetch may begin that is answered with the damage. The
-	// bit also flips in the page cache, which the broker trusts for a while.
+	node       int32
+	batch      record.Batch // as it is with the bit flipped
+	position   int          // in the batch
+	repairedAt time.Time    // zero while the replica is damaged
+	// A fetch that is sent up to servedUntil may be answered with the damaged bytes. The bit also flips in
+	// the page cache, and the broker serves recent data from there without verifying it.
 	servedUntil time.Time
 }
 
@@ -51,10 +51,10 @@ func (d *damage) isIn(segment []byte) bool {
 }
 
 func (l *ledger) isDamaged(id int32) bool {
-	return slices.ContainsFunc(l.damages, func(d *damage) bool { return d.node == id && d.mended.IsZero() })
+	return slices.ContainsFunc(l.damages, func(d *damage) bool { return d.node == id && d.repairedAt.IsZero() })
 }
 
-// damaged returns those of p's replicas that have yet to be mended.
+// damaged returns those of p's replicas that have yet to be repaired.
 func (l *ledger) damaged(p partition) []int32 {
 	return slices.DeleteFunc(slices.Clone(p.Replicas), func(id int32) bool { return !l.isDamaged(id) })
 }
@@ -66,19 +66,20 @@ type storedBatch struct {
 	position int
 }
 
-// segments returns the contents of the segment files in a directory, by path.
+// segments returns the paths and the contents of the segment files in a directory.
 func segments(fsys vfs.FS, dir string) (paths []string, contents [][]byte) {
 	files, _ := fsys.ReadDir(direct(dir)) // what cannot be read is left out
 	for _, file := range files {
 		if path := filepath.Join(dir, file.Name()); filepath.Ext(path) == ".log" {
 			data, _ := vfs.ReadFile(fsys, direct(path))
-			paths, contents = append(paths, path), append(contents, data)
+			paths = append(paths, path)
+			contents = append(contents, data)
 		}
 	}
 	return paths, contents
 }
 
-// storedBatches returns all that is in a replica's files, below the start of its log too.
+// storedBatches returns every batch in a replica's files, including those below the log start offset.
 func storedBatches(fsys vfs.FS, dir string) (batches []storedBatch) {
 	paths, contents := segments(fsys, dir)
 	for i, data := range contents {
@@ -89,49 +90,54 @@ func storedBatches(fsys vfs.FS, dir string) (batches []storedBatch) {
 	return batches
 }
 
-// mayRot demands that no replica have lost data. Something must be committed too: a damaged log is not
-// given up for an empty one.
-func (m *monitor) mayRot(p partition, l *ledger) bool {
-	allMended := !slices.ContainsFunc(l.damages, func(d *damage) bool { return d.mended.IsZero() })
-	return !m.plan.Reckless && p.MinISR >= 2 && !l.void && len(l.lossy)+len(l.outdated) == 0 && allMended && l.end > 0
+// mayFlipBit reports whether the cluster must be able to repair damage to p. For that, no replica may have
+// lost data or be damaged already. Some record must be committed too, because a broker does not replace a
+// damaged log with an empty one.
+func (m *monitor) mayFlipBit(p partition, l *ledger) bool {
+	allRepaired := !slices.ContainsFunc(l.damages, func(d *damage) bool { return d.repairedAt.IsZero() })
+	return !m.plan.Reckless && p.MinISR >= 2 && !l.beyondGuarantee &&
+		len(l.lossy)+len(l.outdated) == 0 && allRepaired && l.end > 0
 }
 
-// stored returns all that is in the files of a node's replica, and its directory.
+// stored returns every batch in the files of the machine's replica of p, and the replica's directory.
 func (m *machine) stored(p partition) (batches []storedBatch, dir string) {
 	target := m.log(p)
 	if target == nil {
 		return nil, ""
 	}
-	dir = filepath.Join(target.Dir(), p.place().String())
+	dir = filepath.Join(target.Dir(), p.topicPartition().String())
 	return storedBatches(m.currentDisk().Mount(), dir), dir
 }
 
 // rot flips a bit in one replica.
-func (m *monitor) rot(st strike) {
+func (m *monitor) rot(rf resolvedFault) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	p, l := st.partition, m.ledger(st.partition)
-	batches, dir := st.machine.stored(p)
-	if !m.mayRot(p, l) || len(batches) == 0 {
+	p, l := rf.partition, m.ledger(rf.partition)
+	batches, dir := rf.machine.stored(p)
+	if !m.mayFlipBit(p, l) || len(batches) == 0 {
 		return
 	}
-	i := int(st.Batch * float64(len(batches)))
-	b, saved := batches[i], isSaved(st.machine.currentDisk().Mount(), dir, batches[i+1:])
-	position := st.Byte % len(b.Batch)
-	// docs/guarantees.md says what nobody can notice: a header that is damaged before the followers
-	// have copied it, and a base offset in a compacted log that no checkpoint covers.
+	i := int(rf.Batch * float64(len(batches)))
+	b, checkpointed := batches[i], isCheckpointed(rf.machine.currentDisk().Mount(), dir, batches[i+1:])
+	position := rf.Byte % len(b.Batch)
+	// Avoid the damage that no broker can detect, which docs/guarantees.md lists: to the fields outside
+	// the checksum before the followers have copied the batch, and to a base offset in a compacted log
+	// that no checkpoint covers.
 	compacted := p.topic.Settings["cleanup.policy"] == "compact"
-	if b.LastOffset() >= l.end && position < checksummedFrom || compacted && !saved && position < baseOffsetEnd {
+	if b.LastOffset() >= l.end && position < checksummedFrom || compacted && !checkpointed && position < baseOffsetEnd {
 		position += checksummedFrom
 	}
-	d := m.flip(st.machine, l, b, position)
-	if d != nil && position < baseOffsetEnd && !saved && m.newest.Level() < format.Level2 {
-		d.servedUntil = time.Now().Add(time.Hour) // a crash may leave it as the last batch
+	d := m.flip(rf.machine, l, b, position)
+	if d != nil && position < baseOffsetEnd && !checkpointed && m.newest.Level() < format.Level2 {
+		// A crash may leave this batch as the last, and at format level 1 nothing then shows that its base
+		// offset is wrong.
+		d.servedUntil = time.Now().Add(time.Hour)
 	}
 }
 
-// isSaved reports whether the checkpoint covers all of a log but the later batches.
-func isSaved(fsys vfs.FS, dir string, later []storedBatch) bool {
+// isCheckpointed reports whether a log's checkpoint covers everything before the given later batches.
+func isCheckpointed(fsys vfs.FS, dir string, later []storedBatch) bool {
 	var laterBytes int64
 	for _, b := range later {
 		laterBytes += int64(len(b.Batch))
@@ -140,14 +146,14 @@ func isSaved(fsys vfs.FS, dir string, later []storedBatch) bool {
 	return err == nil && stored.HasCheckpoint() && stored.Unsynced() <= laterBytes
 }
 
-// rotEverywhere flips a bit in every replica, each in another batch, so that only together they have the
-// log. It spares the last batches, where a crash would make the damage a torn write.
-func (m *monitor) rotEverywhere(st strike) {
+// rotEverywhere flips a bit in every replica, each in a different batch, so that the replicas have to
+// patch each other. It avoids the last batches, where damage would look like a torn write after a crash.
+func (m *monitor) rotEverywhere(rf resolvedFault) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.gatherImages()
-	p, l := st.partition, m.ledger(st.partition)
-	if !m.mayRot(p, l) || m.newest.Level() < format.Level2 || p.topic.Name != ordersTopic {
+	p, l := rf.partition, m.ledger(rf.partition)
+	if !m.mayFlipBit(p, l) || m.newest.Level() < format.Level2 || p.topic.Name != ordersTopic {
 		return
 	}
 	targets := map[int32]storedBatch{}
@@ -157,15 +163,16 @@ func (m *monitor) rotEverywhere(st strike) {
 		if len(batches) < len(l.batches) || len(batches) < 2*len(p.Replicas)+2 {
 			return
 		}
-		targets[id] = batches[int(st.Batch*float64(len(batches)/2))+i]
+		targets[id] = batches[int(rf.Batch*float64(len(batches)/2))+i]
 	}
 	for _, id := range p.Replicas {
-		m.flip(m.machine(id), l, targets[id], checksummedFrom+st.Byte%(len(targets[id].Batch)-checksummedFrom))
+		m.flip(m.machine(id), l, targets[id], checksummedFrom+rf.Byte%(len(targets[id].Batch)-checksummedFrom))
 	}
 	m.count(allReplicasDamaged)
 }
 
-// flip returns nil if the batch has just been deleted or cut.
+// flip flips a bit of the byte at position in b, and records the damage. It returns nil if the batch has
+// just been deleted or truncated.
 func (m *monitor) flip(machine *machine, l *ledger, b storedBatch, position int) *damage {
 	disk := machine.currentDisk()
 	if disk.Rot(b.path, int64(b.position+position)) != nil {
@@ -187,17 +194,17 @@ func (m *monitor) flip(machine *machine, l *ledger, b storedBatch, position int)
 	return last(l.damages)
 }
 
-// checkMended notes when a damage is over. Deleting the replica does not end it, since a power cut may
-// bring the files back.
-func (m *monitor) checkMended(p partition, l *ledger) {
+// noteRepairs marks a damage as repaired once its replica is in sync and the damaged bytes are gone from
+// the disk. Deleting the replica is not enough, since a power cut may bring its files back.
+func (m *monitor) noteRepairs(p partition, l *ledger) {
 	for _, d := range l.damages {
-		if !d.mended.IsZero() || !slices.Contains(p.ISR, d.node) {
+		if !d.repairedAt.IsZero() || !slices.Contains(p.ISR, d.node) {
 			continue
 		}
 		machine := m.machine(d.node)
-		if r := machine.replica(p); r != nil && !r.Status().Offline && !machine.holds(p, d) {
-			d.mended = time.Now()
-			delete(l.replicas, r) // so that all of it is compared again
+		if r := machine.replica(p); r != nil && !r.Status().Offline && !machine.hasDamage(p, d) {
+			d.repairedAt = time.Now()
+			delete(l.replicas, r) // compare the whole log with the ledger again
 			machine.logger.Info("the damaged batch is gone", "partition", p.key())
 		}
 	}
@@ -208,27 +215,33 @@ func (l *ledger) intact(p partition) []int32 {
 	return slices.DeleteFunc(slices.Clone(p.Replicas), func(id int32) bool { return l.lossy[id] || l.isDamaged(id) })
 }
 
-// intactAreOutOfSync reports a damage and a second loss, beside which no election counts on a third replica.
+// intactAreOutOfSync reports whether one replica is damaged, another has lost data, and no intact replica
+// is in the ISR, the ELR or the last known ELR. The controller then does not know of a complete replica.
 func (l *ledger) intactAreOutOfSync(p partition) bool {
 	intact, damaged := l.intact(p), l.damaged(p)
 	trusted := func(id int32) bool { return slices.Contains(slices.Concat(p.ISR, p.ELR, p.LastKnownELR), id) }
 	return len(damaged) > 0 && len(damaged)+len(intact) < len(p.Replicas) && !slices.ContainsFunc(intact, trusted)
 }
 
-// endWithoutWholeCopy ends a run in which a damage and a second loss have left no replica with every
-// committed record. The third one was in sync when that loss struck, but the leader may have dropped it
-// before it knew, and then committed what only the other two had.
+// endWithoutWholeCopy ends the run, without failing it, if damage and a second loss have left no replica
+// with every committed record.
+//
+// admitLoss allows the second loss only while a third replica is in sync. But the leader may drop that
+// replica from the ISR before it knows of the losses, and then commit records that only the other two
+// have.
 func (m *monitor) endWithoutWholeCopy(p partition, l *ledger) {
 	if !l.intactAreOutOfSync(p) {
 		return
 	}
 	end := l.end
-	for _, id := range l.damaged(p) { // which may have committed more since the last inspection, and gone offline
+	// A damaged replica may have committed more since the last inspection, and then gone offline.
+	for _, id := range l.damaged(p) {
 		if stored := m.machine(id).log(p); stored != nil {
 			end = max(end, stored.Offsets().HighWatermark)
 		}
 	}
-	if slices.ContainsFunc(l.intact(p), func(id int32) bool { return l.held[id] >= end || m.machine(id).reaches(p, l, end) }) {
+	isWhole := func(id int32) bool { return l.heldEnd[id] >= end || m.machine(id).hasCommittedUpTo(p, l, end) }
+	if slices.ContainsFunc(l.intact(p), isWhole) {
 		m.count(onlyWholeCopyOutOfSync)
 		return
 	}
@@ -237,9 +250,9 @@ func (m *monitor) endWithoutWholeCopy(p partition, l *ledger) {
 	m.cancel()
 }
 
-// reaches reports whether the machine's disk has the committed batch that ends below an offset, whether or
-// not its node runs.
-func (m *machine) reaches(p partition, l *ledger, end int64) bool {
+// hasCommittedUpTo reports whether the machine's disk has the committed batch whose last offset is end-1.
+// It reads the files, so the node need not be running.
+func (m *machine) hasCommittedUpTo(p partition, l *ledger, end int64) bool {
 	isLast := func(b storedBatch) bool {
 		committed, known := l.batches[b.BaseOffset()]
 		return b.LastOffset() == end-1 && (!known || committed.leaderEpoch == b.LeaderEpoch())
@@ -249,8 +262,8 @@ func (m *machine) reaches(p partition, l *ledger, end int64) bool {
 	})
 }
 
-// checkPartialCopy demands that a copy which has yet to catch up stay out of every election. The
-// damaged log that it replaces may hold records that no other replica has.
+// checkPartialCopy checks that a new copy which replaces a damaged log cannot be elected before it has
+// caught up. The damaged log may hold records that no other replica has.
 func (m *monitor) checkPartialCopy(p partition, id int32, l *ledger) {
 	n, stored := m.machine(id).serving(), m.machine(id).log(p)
 	if n == nil || stored == nil || !stored.Partial() || stored.Offsets().End >= l.end {
@@ -269,12 +282,12 @@ func (m *monitor) checkPartialCopy(p partition, id int32, l *ledger) {
 
 // logDirs lists the directories that are, or may become, a partition's log.
 func (m *machine) logDirs(p partition) (paths []string) {
-	deleted := place{protocol.DeletedName(p.topic.Name, p.topic.ID), p.index}
+	deleted := topicPartition{protocol.DeletedName(p.topic.Name, p.topic.ID), p.index}
 	for _, root := range m.world.plan.LogDirs {
 		dirs, _ := m.currentDisk().Mount().ReadDir(direct(root))
 		for _, dir := range dirs {
 			name := dir.Name()
-			ours := strings.HasPrefix(name, p.place().String()) || name == deleted.String()
+			ours := strings.HasPrefix(name, p.topicPartition().String()) || name == deleted.String()
 			if ours && !strings.HasSuffix(name, "-delete") && !strings.HasSuffix(name, "-stray") {
 				paths = append(paths, filepath.Join(root, name))
 			}
@@ -283,21 +296,22 @@ func (m *machine) logDirs(p partition) (paths []string) {
 	return paths
 }
 
-// holds reports whether a damage is in one of the logDirs.
-func (m *machine) holds(p partition, d *damage) bool {
+// hasDamage reports whether the damaged batch is still in one of the partition's logDirs.
+func (m *machine) hasDamage(p partition, d *damage) bool {
 	return slices.ContainsFunc(m.logDirs(p), func(dir string) bool {
 		_, contents := segments(m.currentDisk().Mount(), dir)
 		return slices.ContainsFunc(contents, d.isIn)
 	})
 }
 
-// damageSince returns the last damage that a node's replica has had at any moment since a time, or nil.
+// damageSince returns the latest damage of a node's replica that was unrepaired at any moment since the
+// given time, or nil.
 func (m *monitor) damageSince(r route, id int32, since time.Time) *damage {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if l := m.ledgers[r.key]; l != nil {
 		for _, d := range slices.Backward(l.damages) {
-			if d.node == id && (d.mended.IsZero() || !d.mended.Before(since)) {
+			if d.node == id && (d.repairedAt.IsZero() || !d.repairedAt.Before(since)) {
 				return d
 			}
 		}
@@ -315,7 +329,7 @@ func (m *monitor) lastDamaged(p partition) int32 {
 	return 0
 }
 
-// stillDamaged reports whether one of p's replicas has yet to be mended.
+// stillDamaged reports whether one of p's replicas has yet to be repaired.
 func (m *monitor) stillDamaged(p partition) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -25,16 +25,16 @@ func (d *drawer) drawDeletions() {
 	if oneIn(d.random, 2) {
 		d.Faults = slices.DeleteFunc(d.Faults, func(f Fault) bool { return f.Kind == fullDisk })
 	}
-	places := []place{{ordersTopic, 0}, {ordersTopic, 0}, {tableTopic, 0}}
+	tps := []topicPartition{{ordersTopic, 0}, {ordersTopic, 0}, {tableTopic, 0}}
 	if d.Transactions {
-		places = append(places, place{journalTopic, 0}, place{journalTopic, 0})
+		tps = append(tps, topicPartition{journalTopic, 0}, topicPartition{journalTopic, 0})
 	}
 	for d.now = d.upTo(stormTime / 2); d.now < stormTime; d.now += d.upTo(time.Second, stormTime/3) {
 		if oneIn(d.random, 3) {
 			d.drawRecreation()
 			d.add(Fault{At: d.span(), Kind: pick(d.random, undeletion, purge)})
-		} else if d.count(fullDisk) == 0 { // which would rightly purge the topic
-			d.add(Fault{Kind: mistakenDeletion, Partition: pick(d.random, places...), For: d.span()})
+		} else if d.count(fullDisk) == 0 { // a broker whose disk is full purges deleted topics
+			d.add(Fault{Kind: mistakenDeletion, Partition: pick(d.random, tps...), For: d.span()})
 		}
 	}
 }
@@ -50,28 +50,28 @@ func asNamed(topic *metadata.Topic) *metadata.Topic {
 }
 
 // deleteByMistake deletes a topic that the clients depend on, and brings it back a while later.
-func (s *storm) deleteByMistake(st strike) {
+func (s *storm) deleteByMistake(rf resolvedFault) {
 	if s.monitor.image().Level() < format.Level2 {
 		return
 	}
-	command(func(c *client, st strike) {
-		topic := st.partition.topic
+	operatorAction(func(c *client, rf resolvedFault) {
+		topic := rf.partition.topic
 		c.administer(&kmsg.DeleteTopicsRequest{
 			Version: 6, TimeoutMillis: c.adminTimeout(), Topics: []kmsg.DeleteTopicsRequestTopic{{TopicID: topic.ID}},
 		})
-		sleep(s.ctx, st.For)
+		sleep(s.ctx, rf.For)
 		c.askTopics(protocol.TopicsRequest{Action: protocol.Undelete, Topic: topic.Name, ID: topic.ID.String()})
-	})(s, st)
+	})(s, rf)
 }
 
-// reviseChurn undeletes or purges the oldest of the topics that re-creations have deleted.
-func (c *client) reviseChurn(st strike) {
+// undeleteOrPurgeChurn undeletes or purges the oldest of the churn topics that re-creations have deleted.
+func (c *client) undeleteOrPurgeChurn(rf resolvedFault) {
 	deleted := c.monitor.image().DeletedTopicsNamed(churnTopic)
 	if len(deleted) == 0 {
 		return
 	}
 	req := protocol.TopicsRequest{Action: protocol.Purge, Topic: churnTopic, ID: deleted[0].ID.String()}
-	if st.Kind == undeletion {
+	if rf.Kind == undeletion {
 		req.Action, req.Replace = protocol.Undelete, true
 	}
 	c.askTopics(req)
@@ -94,7 +94,7 @@ func (c *client) askTopics(req protocol.TopicsRequest) {
 	c.logger.Debug("an operator was answered", "reply", string(body), "err", err)
 }
 
-// undeleteAll brings back what is still deleted by mistake.
+// undeleteAll undeletes the topics that were deleted by mistake and are still deleted.
 func (w *workload) undeleteAll() {
 	c := w.newClient(w.ctx, "undeleting operator")
 	defer c.close()
@@ -120,8 +120,8 @@ func (m *monitor) countDeletions(before, after *metadata.Image) {
 	}
 }
 
-// unremoved names a log that a broker has yet to delete, or to say that it has.
-func (w *world) unremoved() string {
+// whyNotRemoved names a log that a broker has yet to delete, or whose deletion it has yet to confirm.
+func (w *world) whyNotRemoved() string {
 	image := w.monitor.image()
 	for removal := range image.Removals() {
 		return fmt.Sprintf("this is still due: %+v", removal)
@@ -141,14 +141,16 @@ func (w *world) unremoved() string {
 	return ""
 }
 
-// errTopicAway is for an answer that says nothing, because its topic may have been deleted at the time.
-var errTopicAway = errors.New("the topic may have been deleted")
+// errTopicMaybeDeleted marks a response that proves nothing, because its topic may have been deleted when
+// the broker answered.
+var errTopicMaybeDeleted = errors.New("the topic may have been deleted")
 
-// watchTopic begins a request to a broker. present says afterwards whether that broker had the topic all along.
-func (c *client) watchTopic(broker int32, at place) (present func() bool) {
-	leaderEpoch := func() int32 { // which a deletion raises
+// watchTopic is called before a request to a broker. After the response, present reports whether that
+// broker had the topic the whole time. It can tell because a deletion raises the leader epoch.
+func (c *client) watchTopic(broker int32, tp topicPartition) (present func() bool) {
+	leaderEpoch := func() int32 {
 		if n := c.machine(broker).serving(); n != nil {
-			if p := n.BrokerImage().Topic(at.topic).Partition(at.index); p != nil {
+			if p := n.BrokerImage().Topic(tp.topic).Partition(tp.index); p != nil {
 				return p.LeaderEpoch
 			}
 		}

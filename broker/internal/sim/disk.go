@@ -21,9 +21,9 @@ func (f *diskFault) affects(op vfs.Op, path string) bool {
 	return f.Operations.include(op) && (f.Dir == "" || path == f.Dir || strings.HasPrefix(path, f.Dir+"/"))
 }
 
-// degrade begins a fault of the disk. A failing disk ends with a restart, which is what brings a
-// replica back after an I/O error.
-func (m *machine) degrade(f Fault) (end func()) {
+// startDiskFault begins a fault of the disk, and returns the function that ends it. If the node met an I/O
+// error, that function also restarts it, since only a restart brings its replicas back.
+func (m *machine) startDiskFault(f Fault) (end func()) {
 	fault := &diskFault{f, make(chan struct{})}
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -43,34 +43,37 @@ func (m *machine) degrade(f Fault) (end func()) {
 	}
 }
 
-// fill has another program take all of the disk but some bytes, or with -1 give it back.
+// fill simulates another program that fills the disk, except for leave bytes. A leave of -1 frees the
+// space.
 func (m *machine) fill(leave int64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.disk.Fill(leave)
 	m.full = leave >= 0
 	if m.full && m.process != nil {
-		m.process.starved = true
+		m.process.metFullDisk = true
 	}
 }
 
 // metError reports whether the running process has met an I/O error.
 func (m *machine) metError() (met bool) {
-	m.signal(func(p *process) { met = p.metError })
+	m.withProcess(func(p *process) { met = p.metError })
 	return met
 }
 
-// setTrap has one of the process's next disk operations call spring first.
-func (m *machine) setTrap(operations int, spring func()) {
-	m.signal(func(p *process) { p.trap, p.trapIn = spring, operations })
+// setDiskHook makes the running process call hook before one of its coming changes to the disk: the next
+// if operations is 1, and so on.
+func (m *machine) setDiskHook(operations int, hook func()) {
+	m.withProcess(func(p *process) { p.diskHook, p.diskHookIn = hook, operations })
 }
 
 // direct turns a path into one that meets no fault and takes no time, for the simulation's own use.
 // A node's paths are all absolute, and a relative path names the same file.
 func direct(path string) string { return strings.TrimPrefix(path, "/") }
 
-// diskOperation takes the time that a disk would, and may fail. On a sound disk reads take none, as
-// from the page cache. Those of the monitor never do, so that everything else can stand still.
+// diskOperation is called before each file operation of a process. It takes the time that a disk would,
+// and returns the error to inject, if any. On a healthy disk reads take no time, as if from the page
+// cache. The monitor's reads never take time or fail, because the nodes must stand still meanwhile.
 func (m *machine) diskOperation(p *process, op vfs.Op, path string) error {
 	if !filepath.IsAbs(path) || isRead(op) && m.world.monitor.peeking.Load() {
 		return nil
@@ -82,7 +85,7 @@ func (m *machine) diskOperation(p *process, op vfs.Op, path string) error {
 	if p.ctx.Err() != nil {
 		return vfs.ErrKilled
 	}
-	return m.misfire(p, op, path)
+	return m.maybeFail(p, op, path)
 }
 
 func (m *machine) awaitDisk(p *process, op vfs.Op, path string) {
@@ -123,13 +126,13 @@ func (m *machine) countByOperation(op vfs.Op, read, write event) {
 	}
 }
 
-// beforeChange holds up a paused process, and springs its trap.
+// beforeChange waits while the process is paused, and calls its disk hook if this operation is the one.
 func (m *machine) beforeChange(p *process) {
 	m.mu.Lock()
-	resumed, trap := p.resumed, p.trap
-	p.trapIn--
-	if p.trapIn != 0 || m.process != p {
-		trap = nil
+	resumed, hook := p.resumed, p.diskHook
+	p.diskHookIn--
+	if p.diskHookIn != 0 || m.process != p {
+		hook = nil
 	}
 	m.mu.Unlock()
 	if resumed != nil {
@@ -138,14 +141,14 @@ func (m *machine) beforeChange(p *process) {
 		case <-p.ctx.Done():
 		}
 	}
-	if trap != nil && p.ctx.Err() == nil {
-		trap()
+	if hook != nil && p.ctx.Err() == nil {
+		hook()
 	}
 }
 
-// misfire decides whether an operation fails. A failed sync loses what it should have written, so
-// it happens only where the plan allows a loss.
-func (m *machine) misfire(p *process, op vfs.Op, path string) error {
+// maybeFail decides whether an operation fails with EIO. A failed sync loses the data that it should have
+// written. Where that counts as a loss, the sync fails only if admitLoss allows it.
+func (m *machine) maybeFail(p *process, op vfs.Op, path string) error {
 	var cause *diskFault
 	m.mu.Lock()
 	for _, f := range m.diskFaults {
@@ -161,7 +164,8 @@ func (m *machine) misfire(p *process, op vfs.Op, path string) error {
 	if op == vfs.OpSync && !w.plan.survivesPowerCuts() {
 		w.monitor.mu.Lock()
 		defer w.monitor.mu.Unlock()
-		if !w.monitor.admitLoss(m.id, unsyncedLost) {
+		admitted := w.monitor.admitLoss(m.id, unsyncedLost)
+		if !admitted {
 			return nil
 		}
 	}
@@ -176,7 +180,8 @@ func (m *machine) misfire(p *process, op vfs.Op, path string) error {
 	return syscall.EIO
 }
 
-// A slowStore puts the quorum's store on the machine's disk.
+// A slowStore makes the syncs of the controller's store subject to the delays and faults of the machine's
+// disk.
 type slowStore struct {
 	controller.Store
 	beforeSync func() error

@@ -38,32 +38,33 @@ func Draw(seed uint64) Plan {
 
 func compareTimes(a, b Fault) int { return cmp.Compare(a.At, b.At) }
 
-// A drawer makes up a plan.
+// A drawer draws a plan from a random stream.
 type drawer struct {
 	Plan
 	random *rand.Rand
 	now    time.Duration // the time of the faults that are being drawn
 }
 
-// add takes the time of f as relative to now.
+// add appends a fault to the plan. It takes f.At as relative to d.now.
 func (d *drawer) add(f Fault) {
 	f.At += d.now
 	d.Faults = append(d.Faults, f)
 }
 
-// upTo gives whole milliseconds, which are easier to read.
+// upTo picks one of the limits, and returns a random time up to it. The time is in whole milliseconds, so
+// that saved plans are easy to read.
 func (d *drawer) upTo(limits ...time.Duration) time.Duration {
 	return upTo(d.random, pick(d.random, limits...)).Round(time.Millisecond)
 }
 
-// span is how long a fault lasts: less than any timeout, or more than most.
+// span draws how long a fault lasts. That ranges from less than any timeout to more than most.
 func (d *drawer) span() time.Duration {
 	return d.upTo(50*time.Millisecond, time.Second, 2*time.Second, 6*time.Second)
 }
 
-func (d *drawer) anyNode() target   { return nodeTarget(1 + d.random.Int32N(d.nodes())) }
-func (d *drawer) anyBroker() target { return nodeTarget(pick(d.random, d.brokerIDs()...)) }
-func (d *drawer) anyPlace() place   { return pick(d.random, d.places()...) }
+func (d *drawer) anyNode() target              { return nodeTarget(1 + d.random.Int32N(d.nodes())) }
+func (d *drawer) anyBroker() target            { return nodeTarget(pick(d.random, d.brokerIDs()...)) }
+func (d *drawer) anyPartition() topicPartition { return pick(d.random, d.allPartitions()...) }
 
 // someBrokers returns n brokers in any order, or all if there are fewer.
 func (d *drawer) someBrokers(n int) []int32 {
@@ -74,11 +75,11 @@ func (d *drawer) someBrokers(n int) []int32 {
 
 func (d *drawer) anyReplica() target { return pick(d.random, leader, firstFollower, lastFollower) }
 
-// against begins a fault. It favours the nodes whose loss matters most.
-func (d *drawer) against(k kind) Fault {
+// newFault draws the target and the duration of a fault. It favours leaders and the active controller.
+func (d *drawer) newFault(k kind) Fault {
 	f := Fault{Kind: k, Node: pick(d.random, d.anyNode(), d.anyNode(), leader, activeController), For: d.span()}
 	if f.Node == leader {
-		f.Partition = d.anyPlace()
+		f.Partition = d.anyPartition()
 	}
 	return f
 }
@@ -94,11 +95,11 @@ func (d *drawer) drawAlone() {
 	d.Settings[lagTimeSetting] = "1000" // the fault lasts for a multiple of it
 }
 
-// drawStorm leaves some kinds out of each run: a bug that needs two of them to meet is found sooner
-// in a run that has little else.
+// drawStorm draws the main sequence of faults. It leaves some kinds out of each run, because a bug that
+// needs two kinds to coincide is found sooner in a run that has little else.
 func (d *drawer) drawStorm() {
 	kills, powerCuts := func() { d.drawStop(kill) }, func() { d.drawStop(powerCut) }
-	simple := func(k kind) func() { return func() { d.add(d.against(k)) } }
+	simple := func(k kind) func() { return func() { d.add(d.newFault(k)) } }
 	kinds := []func(){kills, powerCuts}
 	for _, draw := range []func(){
 		kills, powerCuts, func() { d.drawStop(sigterm) }, d.drawWipe, simple(pause),
@@ -114,18 +115,19 @@ func (d *drawer) drawStorm() {
 	if oneIn(d.random, 2) {
 		kinds = kinds[min(2, len(kinds)-1):]
 	}
-	// A bit flips only while no replica has lost data, which the other kinds seldom leave time for.
+	// A bit flips only while no replica has lost data, which is rare among many other faults. So some runs
+	// have little but bit flips.
 	if !d.Reckless && d.Brokers > 1 && oneIn(d.random, 5) {
 		kinds = []func(){d.drawRot, d.drawRot, d.drawRot, pick(d.random, kinds...)}
 	}
 	gap := pick(d.random, time.Second, 2*time.Second, 3*time.Second)
-	// Many bugs need a second blow while the first is being dealt with.
+	// Some gaps are short, because many bugs need a second fault while the first is still being handled.
 	for d.now = 0; d.now < stormTime; d.now += d.upTo(gap, gap, 300*time.Millisecond, 20*time.Millisecond) {
 		pick(d.random, kinds...)()
 	}
 }
 
-// drawStop hits mostly one node, and now and then two, or all.
+// drawStop mostly stops one node, and now and then two or all of them.
 func (d *drawer) drawStop(k kind) {
 	switch d.random.IntN(8) {
 	case 0:
@@ -133,11 +135,11 @@ func (d *drawer) drawStop(k kind) {
 			d.add(Fault{Kind: k, Node: nodeTarget(int32(i + 1)), For: d.span()})
 		}
 	case 1:
-		d.add(d.against(k))
-		d.add(d.against(k))
+		d.add(d.newFault(k))
+		d.add(d.newFault(k))
 	default:
-		f := d.against(k)
-		// A strike by the clock seldom falls between two disk operations.
+		f := d.newFault(k)
+		// A crash at a random time seldom falls between two related disk operations, so aim some there.
 		if k != sigterm && oneIn(d.random, 2) {
 			f.InOperation = 1 + d.random.IntN(20)
 		}
@@ -146,43 +148,44 @@ func (d *drawer) drawStop(k kind) {
 }
 
 func (d *drawer) drawWipe() {
-	f := d.against(wipe)
+	f := d.newFault(wipe)
 	if len(d.LogDirs) > 1 && oneIn(d.random, 2) {
 		f.Dir = pick(d.random, d.dirsWithoutMetadata()...)
 	}
 	d.add(f)
 }
 
-// drawLastCopyDown takes a follower down, and once it has left the ISR the other one, and the leader's
-// disk. Those two start first, so an election that does not wait discards the best copy.
+// drawLastCopyDown kills a follower. Once that has left the ISR, it crashes the other follower and wipes
+// the leader's disk. These two start again first, so an election that does not wait for the first follower
+// may discard the most complete log.
 func (d *drawer) drawLastCopyDown() {
 	if !d.Reckless || d.Brokers < 3 || oneIn(d.random, 3) {
 		return
 	}
-	at := place{ordersTopic, d.random.Int32N(2)}
+	tp := topicPartition{ordersTopic, d.random.Int32N(2)}
 	d.now = d.upTo(time.Second)
-	d.add(Fault{Kind: kill, Node: firstFollower, Partition: at, For: 6*time.Second + d.span()})
+	d.add(Fault{Kind: kill, Node: firstFollower, Partition: tp, For: 6*time.Second + d.span()})
 	d.now += 500*time.Millisecond + d.upTo(time.Second)
-	d.add(Fault{Kind: pick(d.random, kill, powerCut, powerCut), Node: lastFollower, Partition: at, For: d.upTo(time.Second)})
-	d.wipeLogs(Fault{Node: leader, Partition: at, For: d.upTo(time.Second)})
+	d.add(Fault{Kind: pick(d.random, kill, powerCut, powerCut), Node: lastFollower, Partition: tp, For: d.upTo(time.Second)})
+	d.wipeLogs(Fault{Node: leader, Partition: tp, For: d.upTo(time.Second)})
 }
 
-// drawLastCopySetAside takes a follower down, and has the leader's reads fail. When that one sets its log
-// aside, its successor loses data.
+// drawLastCopySetAside stops a follower, and makes the leader's reads fail. Once a repair has set the old
+// leader's log aside, the new leader loses data.
 func (d *drawer) drawLastCopySetAside() {
-	// Only a read that is verified tells a bad file from a bad directory.
+	// Only a read that is verified can tell a bad file from a bad directory.
 	if d.Reckless || d.Brokers < 3 || d.verifyAfter() > 0 || !oneIn(d.random, 4) {
 		return
 	}
-	at := place{ordersTopic, d.random.Int32N(2)}
+	tp := topicPartition{ordersTopic, d.random.Int32N(2)}
 	d.now = d.upTo(time.Second)
-	d.add(Fault{Kind: sigterm, Node: lastFollower, Partition: at, For: 2*time.Second + d.span()})
+	d.add(Fault{Kind: sigterm, Node: lastFollower, Partition: tp, For: 2*time.Second + d.span()})
 	d.now += 500*time.Millisecond + d.upTo(time.Second)
 	d.add(Fault{
-		Kind: failingDisk, Node: leader, Partition: at, Operations: dataReads, For: time.Second + d.upTo(time.Second),
+		Kind: failingDisk, Node: leader, Partition: tp, Operations: dataReads, For: time.Second + d.upTo(time.Second),
 		Rate: pick(d.random, 0.3, 1), Restart: pick(d.random, kill, sigterm),
 	})
-	loss := Fault{Kind: powerCut, Node: leader, Partition: at, For: d.upTo(time.Second), OnceSetAside: true}
+	loss := Fault{Kind: powerCut, Node: leader, Partition: tp, For: d.upTo(time.Second), OnceSetAside: true}
 	if oneIn(d.random, 2) {
 		d.wipeLogs(loss)
 	} else {
@@ -190,7 +193,8 @@ func (d *drawer) drawLastCopySetAside() {
 	}
 }
 
-// wipeLogs spares the node's vote if it can, so that there is a quorum while another voter is down.
+// wipeLogs wipes a node's log directories. It keeps the metadata directory if it can, so that there is
+// still a quorum while another voter is down.
 func (d *drawer) wipeLogs(f Fault) {
 	f.Kind = wipe
 	dirs := d.dirsWithoutMetadata()
@@ -203,7 +207,7 @@ func (d *drawer) wipeLogs(f Fault) {
 }
 
 func (d *drawer) drawLink(k kind) {
-	f := d.against(k)
+	f := d.newFault(k)
 	f.Peer = pick(d.random, d.anyNode(), d.anyNode(), d.anyNode(), clients)
 	f.Direction = pick(d.random, "in", "out")
 	if k == delay {
@@ -213,62 +217,64 @@ func (d *drawer) drawLink(k kind) {
 }
 
 func (d *drawer) drawIsolation() {
-	f := d.against(isolation)
+	f := d.newFault(isolation)
 	f.Direction = pick(d.random, "in", "out", "both", "both")
 	d.add(f)
 }
 
 func (d *drawer) drawReset() {
-	f := d.against(reset)
+	f := d.newFault(reset)
 	f.For = 0
 	d.add(f)
 }
 
-// againstDisk begins a fault of one directory, or of all that a node has.
-func (d *drawer) againstDisk(k kind, affected ...operations) Fault {
-	f := d.against(k)
+// newDiskFault draws a fault of one directory, or of all the directories of a node.
+func (d *drawer) newDiskFault(k kind, affected ...operations) Fault {
+	f := d.newFault(k)
 	f.Dir = pick(d.random, append(d.dirs(), "")...)
 	f.Operations = pick(d.random, affected...)
 	return f
 }
 
 func (d *drawer) drawSlowDisk() {
-	f := d.againstDisk(slowDisk, "", changes, changes, reads)
+	f := d.newDiskFault(slowDisk, "", changes, changes, reads)
 	f.By = pick(d.random, 20*time.Millisecond, 200*time.Millisecond, 2*time.Second)
 	d.add(f)
 }
 
 func (d *drawer) drawHungDisk() {
-	f := d.againstDisk(hungDisk, "", changes, reads, syncs)
+	f := d.newDiskFault(hungDisk, "", changes, reads, syncs)
 	f.For = d.upTo(2*time.Second, 8*time.Second)
 	d.add(f)
 }
 
 func (d *drawer) drawFailingDisk() {
-	f := d.againstDisk(failingDisk, "", "", writes, syncs, reads, names)
+	f := d.newDiskFault(failingDisk, "", "", writes, syncs, reads, names)
 	f.Rate, f.Restart = pick(d.random, 0.01, 0.1, 1), pick(d.random, kill, sigterm)
 	d.add(f)
 }
 
 func (d *drawer) drawFullDisk() {
-	f := d.against(fullDisk)
+	f := d.newFault(fullDisk)
 	f.Leave = pick[int64](d.random, 0, 2000, 1<<20)
 	d.add(f)
 }
 
-// drawRot often adds a second loss, which comes before the damage is found or during its repair.
+// drawRot draws a bit flip. It often adds a second loss, which comes before the damage is found or during
+// its repair.
 func (d *drawer) drawRot() {
 	if oneIn(d.random, 6) {
 		d.add(Fault{
-			Kind: rotEverywhere, Partition: place{ordersTopic, d.random.Int32N(2)},
+			Kind: rotEverywhere, Partition: topicPartition{ordersTopic, d.random.Int32N(2)},
 			Batch: float64(d.random.IntN(100)) / 100, Byte: d.random.IntN(400),
 		})
 		return
 	}
-	at := d.anyPlace()
+	tp := d.anyPartition()
 	d.add(Fault{
-		Kind: bitRot, Node: d.anyReplica(), Partition: at, Batch: float64(d.random.IntN(100)) / 100,
-		// The fields that the checksum leaves out are a small part of a batch, and the hardest.
+		Kind: bitRot, Node: d.anyReplica(), Partition: tp, Batch: float64(d.random.IntN(100)) / 100,
+		// Favour the fields outside the checksum. They are a small part of a batch, and damage to them is
+		// the hardest to detect.
 		Byte: d.random.IntN(pick(d.random, checksummedFrom, record.HeaderSize, 400)),
 	})
 	if oneIn(d.random, 3) {
@@ -276,7 +282,7 @@ func (d *drawer) drawRot() {
 	}
 	second := Fault{
 		Kind: pick(d.random, wipe, powerCut), Node: pick(d.random, firstUndamaged, lastUndamaged),
-		Partition: at, For: d.span(),
+		Partition: tp, For: d.span(),
 	}
 	if oneIn(d.random, 3) {
 		second.At = d.upTo(2 * time.Second)
@@ -293,14 +299,14 @@ func (d *drawer) drawRot() {
 }
 
 func (d *drawer) drawLogMove() {
-	d.add(Fault{Kind: logMove, Node: d.anyReplica(), Partition: d.anyPlace(), Dir: pick(d.random, d.LogDirs...)})
+	d.add(Fault{Kind: logMove, Node: d.anyReplica(), Partition: d.anyPartition(), Dir: pick(d.random, d.LogDirs...)})
 }
 
-// drawReassignment may change the replication factor, but not to below two, so that the promise
-// stays what it was. Some moves are cancelled or replaced while they run.
+// drawReassignment draws a reassignment, and sometimes cancels or replaces it while it runs. It may change
+// the replication factor, but not to below two, which would weaken the durability guarantee.
 func (d *drawer) drawReassignment() {
 	replicas := func() []int32 { return d.someBrokers(pick(d.random, 2, 3, 3, 3)) }
-	f := Fault{Kind: reassignment, Partition: d.anyPlace(), Replicas: replicas()}
+	f := Fault{Kind: reassignment, Partition: d.anyPartition(), Replicas: replicas()}
 	d.add(f)
 	if oneIn(d.random, 3) {
 		f.At, f.Replicas = d.upTo(50*time.Millisecond, time.Second), pick(d.random, nil, replicas())
@@ -323,16 +329,16 @@ func (d *drawer) drawVoters() {
 	}
 }
 
-// drawBalancing is an operator who drains brokers and changes replication factors. Like a
-// reassignment, that leaves at least two replicas.
+// drawBalancing adds an operator who drains brokers and changes replication factors. Like a reassignment,
+// that leaves at least two replicas.
 func (d *drawer) drawBalancing() {
 	for d.now = d.upTo(2 * time.Second); d.now < stormTime; d.now += d.upTo(2 * time.Second) {
 		d.add(pick(d.random,
 			Fault{Kind: drain, Node: d.anyBroker()},
 			Fault{Kind: drain, Node: d.anyBroker()},
 			Fault{Kind: undrain},
-			Fault{Kind: setFactor, Partition: d.anyPlace(), Factor: pick(d.random, 2, 3, 3, 4)},
-			Fault{Kind: unpin, Partition: d.anyPlace()},
+			Fault{Kind: setFactor, Partition: d.anyPartition(), Factor: pick(d.random, 2, 3, 3, 4)},
+			Fault{Kind: unpin, Partition: d.anyPartition()},
 			Fault{Kind: balanceStep}))
 	}
 }

@@ -9,7 +9,8 @@ import (
 	"github.com/ottla-dev/ottla/internal/vfs"
 )
 
-// drawDurability gives most runs the default, with a journal that is often so small that it fills.
+// drawDurability gives most runs ottla.durability=disk, with a journal that is often so small that it
+// fills.
 func (d *drawer) drawDurability() {
 	d.Settings[durabilitySetting] = pick(d.random, "disk", "disk", "disk", "disk", "memory")
 	d.Settings["ottla.log.journal.bytes"] = pick(d.random, "131072", "1048576", "8388608")
@@ -30,18 +31,18 @@ func (d *drawer) drawDurability() {
 // have acknowledged. The replication factor may be lowered just before, and another replica's disk may be
 // lost with the power.
 func (d *drawer) drawBlackout() {
-	at := place{ordersTopic, d.random.Int32N(2)}
+	tp := topicPartition{ordersTopic, d.random.Int32N(2)}
 	d.now = d.upTo(stormTime - 2*time.Second)
 	if !oneIn(d.random, 4) {
-		d.add(Fault{Kind: hungDisk, Node: d.anyReplica(), Partition: at, Operations: syncs, For: time.Second})
+		d.add(Fault{Kind: hungDisk, Node: d.anyReplica(), Partition: tp, Operations: syncs, For: time.Second})
 	}
 	d.now += d.upTo(400 * time.Millisecond)
 	if d.Brokers > 2 && oneIn(d.random, 4) {
-		d.add(Fault{Kind: reassignment, Partition: at, Replicas: d.someBrokers(2)})
+		d.add(Fault{Kind: reassignment, Partition: tp, Replicas: d.someBrokers(2)})
 	}
 	d.now += d.upTo(400 * time.Millisecond)
 	if d.Brokers > 1 && oneIn(d.random, 2) {
-		d.wipeLogs(Fault{Node: d.anyReplica(), Partition: at, For: d.span()})
+		d.wipeLogs(Fault{Node: d.anyReplica(), Partition: tp, For: d.span()})
 	}
 	for id := range d.nodes() {
 		d.add(Fault{Kind: powerCut, Node: nodeTarget(id + 1), For: d.span()})
@@ -49,8 +50,8 @@ func (d *drawer) drawBlackout() {
 }
 
 // rotJournal flips a bit in each file of a node's journals, and cuts its power.
-func (s *storm) rotJournal(st strike) {
-	m := st.machine
+func (s *storm) rotJournal(rf resolvedFault) {
+	m := rf.machine
 	s.monitor.mu.Lock()
 	defer s.monitor.mu.Unlock()
 	s.monitor.gatherImages()
@@ -59,13 +60,14 @@ func (s *storm) rotJournal(st strike) {
 			return // damage to an only copy needs ottla log repair, which no simulated operator runs
 		}
 	}
-	if !s.monitor.admitLoss(m.id, unsyncedLost) {
+	admitted := s.monitor.admitLoss(m.id, unsyncedLost)
+	if !admitted {
 		return
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.downFor = st.For
-	m.cut(powerCut)
+	m.downFor = rf.For
+	m.endLocked(powerCut)
 	for _, dir := range s.plan.LogDirs {
 		files, _ := m.disk.Mount().ReadDir(direct(dir)) // it may not be there yet
 		for _, file := range files {
@@ -75,7 +77,7 @@ func (s *storm) rotJournal(st strike) {
 			}
 			data, _ := vfs.ReadFile(m.disk.Mount(), path)
 			used := len(strings.TrimRight(string(data), "\x00"))
-			block := int64(st.Batch*float64(used)) / vfs.BlockSize * vfs.BlockSize
+			block := int64(rf.Batch*float64(used)) / vfs.BlockSize * vfs.BlockSize
 			if m.disk.Rot(path, block+40) == nil {
 				s.count(journalsDamaged)
 			}

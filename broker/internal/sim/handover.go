@@ -13,29 +13,29 @@ import (
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
-// A handoverCheck demands that a batch which was acknowledged with acks=1 survive every change of leader
-// that was planned. It learns which were from what the controllers log.
+// A handoverCheck checks that a batch which was acknowledged with acks=1 survives every planned change of
+// leader. It learns which changes were planned from the controllers' log messages: see logTap.
 type handoverCheck struct {
 	mu sync.Mutex
-	// planned holds the leader epochs that no failure began.
-	planned map[epochOf]bool
+	// planned holds the leader epochs that were not caused by a failure.
+	planned map[leaderEpochID]bool
 	// uncommitted holds the acknowledged batches that have yet to be seen below a high watermark.
 	uncommitted map[history.Key][]ackedBatch
 }
 
-type epochOf struct {
-	place
+type leaderEpochID struct {
+	topicPartition
 	leaderEpoch int32
 }
 
 type ackedBatch struct {
 	offset      int64
 	checksum    uint32
-	leaderEpoch int32 // the one that the producer knew of; it was written in that or a later one
+	leaderEpoch int32 // the epoch when the batch was sent; it was written in that or a later one
 }
 
 func newHandoverCheck() *handoverCheck {
-	return &handoverCheck{planned: map[epochOf]bool{}, uncommitted: map[history.Key][]ackedBatch{}}
+	return &handoverCheck{planned: map[leaderEpochID]bool{}, uncommitted: map[history.Key][]ackedBatch{}}
 }
 
 func (h *handoverCheck) acknowledged(key history.Key, b ackedBatch) {
@@ -58,7 +58,7 @@ func (m *monitor) checkAcknowledged(p partition, committed record.Batch) {
 		}
 		onlyPlanned := true
 		for epoch := b.leaderEpoch + 1; epoch <= p.LeaderEpoch; epoch++ {
-			onlyPlanned = onlyPlanned && h.planned[epochOf{p.place(), epoch}]
+			onlyPlanned = onlyPlanned && h.planned[leaderEpochID{p.topicPartition(), epoch}]
 		}
 		if onlyPlanned && b.checksum != checksumOf(committed) {
 			m.failf("handover-lost: %s acknowledged offset %d with acks=1 in leader epoch %d, and lost it by epoch %d, "+
@@ -68,30 +68,32 @@ func (m *monitor) checkAcknowledged(p partition, committed record.Batch) {
 	})
 }
 
-// changeTap passes a node's log on, and shows the controller's changes of partitions to the check.
-type changeTap struct {
+// A logTap passes a node's log messages on, and watches them for planned changes of leader and for events
+// to count. It depends on the exact text of those messages.
+type logTap struct {
 	slog.Handler
 	world *world
 }
 
-func (t changeTap) Enabled(context.Context, slog.Level) bool { return true }
+func (t logTap) Enabled(context.Context, slog.Level) bool { return true }
 
-func (t changeTap) WithAttrs(attrs []slog.Attr) slog.Handler {
-	return changeTap{t.Handler.WithAttrs(attrs), t.world}
+func (t logTap) WithAttrs(attrs []slog.Attr) slog.Handler {
+	return logTap{t.Handler.WithAttrs(attrs), t.world}
 }
 
 // failureReasons match the controller's reasons for a change that was not planned.
 var failureReasons = regexp.MustCompile(`failed|damaged|restarted|unclean|only replica|works again|minority`)
 
-func (t changeTap) Handle(ctx context.Context, r slog.Record) error {
+func (t logTap) Handle(ctx context.Context, r slog.Record) error {
 	if r.Message == "changed a partition" {
 		attrs := map[string]slog.Value{}
 		for a := range r.Attrs {
 			attrs[a.Key] = a.Value
 		}
-		if attrs["new_epoch"].Bool() && !t.world.failed(attrs["reason"].String()) {
-			t.world.notePlanned(epochOf{
-				place{attrs["topic"].String(), int32(attrs["partition"].Int64())}, int32(attrs["leader_epoch"].Int64()),
+		if attrs["new_epoch"].Bool() && !t.world.causedByFailure(attrs["reason"].String()) {
+			t.world.notePlanned(leaderEpochID{
+				topicPartition{attrs["topic"].String(), int32(attrs["partition"].Int64())},
+				int32(attrs["leader_epoch"].Int64()),
 			})
 		}
 	}
@@ -107,7 +109,7 @@ func (t changeTap) Handle(ctx context.Context, r slog.Record) error {
 	return t.Handler.Handle(ctx, r)
 }
 
-func (w *world) notePlanned(e epochOf) {
+func (w *world) notePlanned(e leaderEpochID) {
 	h := w.monitor.handovers
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -117,15 +119,16 @@ func (w *world) notePlanned(e epochOf) {
 
 func checksumOf(b record.Batch) uint32 { return crc32.ChecksumIEEE(b[checksummedFrom:]) }
 
-// currentEpoch is the leader epoch of the node that a producer is about to call, or -1 if another leads.
+// currentEpoch returns the partition's leader epoch, or -1 if the route's leader is not the current one.
 func (m *monitor) currentEpoch(r route) int32 {
-	if p, ok := m.find(r.place); ok && p.key() == r.key && p.Leader == r.leader {
+	if p, ok := m.find(r.topicPartition); ok && p.key() == r.key && p.Leader == r.leader {
 		return p.LeaderEpoch
 	}
 	return -1
 }
 
-// noteAcknowledged leaves out the topic that is created again, whose leader epochs repeat.
+// noteAcknowledged gives a batch that was acknowledged with acks=1 to the handoverCheck. It skips the
+// churn topic, whose leader epochs repeat each time that it is created again.
 func (w *workload) noteAcknowledged(r route, offset int64, b record.Batch, leaderEpoch int32) {
 	if leaderEpoch >= 0 && r.topic != churnTopic {
 		w.monitor.handovers.acknowledged(r.key, ackedBatch{offset, checksumOf(b), leaderEpoch})

@@ -12,8 +12,8 @@ import (
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
-// peek is readBatches while the nodes stand still. It gives nothing if the read would have to wait
-// for one of them.
+// peek is readBatches for the monitor, which reads while the nodes stand still. It returns nothing if the
+// read would have to wait for a node.
 func peek(l *log.Log, from, end int64) ([]record.Batch, error) {
 	if from >= end {
 		return nil, nil
@@ -33,7 +33,7 @@ func peek(l *log.Log, from, end int64) ([]record.Batch, error) {
 	return batches, err
 }
 
-// readBatches returns the batches that hold the offsets from one up to end.
+// readBatches returns the batches that hold the offsets in [from, end).
 func readBatches(l *log.Log, from, end int64) (batches []record.Batch, err error) {
 	for from < end {
 		records, err := l.Read(from, 1<<20, log.ToEnd, log.AtLeastOneBatch)
@@ -53,7 +53,8 @@ func readBatches(l *log.Log, from, end int64) (batches []record.Batch, err error
 			} else if err != nil {
 				break
 			}
-			from, err = b.LastOffset()+1, b.Verify()
+			from = b.LastOffset() + 1
+			err = b.Verify()
 			if err == nil && b.BaseOffset() < end {
 				batches = append(batches, b)
 			}
@@ -65,13 +66,13 @@ func readBatches(l *log.Log, from, end int64) (batches []record.Batch, err error
 	return batches, nil
 }
 
-// readReplicas adds what each replica holds at the end to the history, since clients read only
-// some of them. Replicas of the compacted topic must also agree on every key.
+// readReplicas adds the final contents of every replica to the history, since the clients read only some
+// replicas. It also checks that the replicas agree on the last value of every key.
 func (m *monitor) readReplicas() {
 	for p := range partitions(m.image()) {
 		var first table
 		var firstStart int64
-		committed := p.place().isolation() > 0
+		committed := p.topicPartition().isolation() > 0
 		for _, id := range p.Replicas {
 			stored := m.machine(id).log(p)
 			if stored == nil || config.IsInternalTopic(p.topic.Name) {

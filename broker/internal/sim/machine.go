@@ -19,16 +19,18 @@ import (
 	"github.com/ottla-dev/ottla/log"
 )
 
-// restartDelay is how long a supervisor waits before it starts a node that has given up.
+// restartDelay is how long a machine waits before it restarts a node that has stopped with an error.
 const restartDelay = 200 * time.Millisecond
 
-// A machine runs one node, and starts it again whenever it has ended.
+// A machine runs one node, and starts it again whenever it has ended. Its disk and its controller's store
+// outlast the processes. A goroutine that needs both the monitor's mutex and the machine's takes the
+// monitor's first.
 type machine struct {
 	world  *world
 	id     int32
 	logger *slog.Logger
 
-	mu         sync.Mutex // guards the fields below and those of the process; never held across a wait
+	mu         sync.Mutex // protects the fields below and those of the process; never held across a wait
 	random     *rand.Rand
 	disk       *vfs.Mem
 	store      *controller.MemStore
@@ -49,11 +51,11 @@ type process struct {
 	node       *node.Node // nil until it is ready
 	terminated bool
 	resumed    chan struct{} // nil unless it is paused
-	// trap springs on the disk operation that takes trapIn to zero.
-	trap     func()
-	trapIn   int
-	metError bool // so it may give up, or need a restart
-	starved  bool // it began on a full disk, so it may fail to start
+	// diskHook is called before the change to the disk that takes diskHookIn to zero.
+	diskHook    func()
+	diskHookIn  int
+	metError    bool // it met an I/O error, so it may stop with an error or need a restart
+	metFullDisk bool // its disk has been full, so it may fail to start
 }
 
 func newMachine(w *world, id int32) *machine {
@@ -69,13 +71,13 @@ func (m *machine) replaceDisk() {
 
 // node returns the node if it has become ready and has not ended, even if it is stopping.
 func (m *machine) node() (n *node.Node) {
-	m.signal(func(p *process) { n = p.node })
+	m.withProcess(func(p *process) { n = p.node })
 	return n
 }
 
-// serving is node for one that has not been told to stop.
+// serving is like node, but returns nil once the node has been told to stop.
 func (m *machine) serving() (n *node.Node) {
-	m.signal(func(p *process) {
+	m.withProcess(func(p *process) {
 		if !p.terminated {
 			n = p.node
 		}
@@ -118,7 +120,7 @@ func (m *machine) supervise() {
 	}
 }
 
-// run is the life of one process.
+// run starts one process, and returns when that has ended.
 func (m *machine) run() {
 	cfg, warnings, err := config.New(m.world.plan.properties(m.id))
 	if err != nil || len(warnings) > 0 {
@@ -130,7 +132,7 @@ func (m *machine) run() {
 	defer m.end(p, kill)
 	n, err := node.Start(p.ctx, opts)
 	if err != nil {
-		m.gaveUp(p, err)
+		m.noteFatalError(p, err)
 		return
 	}
 	m.mu.Lock()
@@ -138,13 +140,13 @@ func (m *machine) run() {
 	m.mu.Unlock()
 	select {
 	case <-p.ctx.Done():
-		m.end(p, kill) // if it is the run that has ended
+		m.end(p, kill) // needed if the whole run has ended; a crash has done it already
 		n.Abort()
 	case <-p.term:
 		defer context.AfterFunc(p.ctx, func() { m.end(p, kill) })()
 		m.logger.Info("the node has stopped", "err", n.Close())
 	case <-n.Done():
-		m.gaveUp(p, n.Close())
+		m.noteFatalError(p, n.Close())
 	}
 }
 
@@ -154,7 +156,8 @@ func (m *machine) boot() (*process, node.Options) {
 	p.ctx, p.cancel = context.WithCancel(m.world.ctx)
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.process, p.starved = p, m.full
+	m.process = p
+	p.metFullDisk = m.full
 	m.starts++
 	plan := m.world.plan
 	m.disk.Inject(func(op vfs.Op, path string) error { return m.diskOperation(p, op, path) })
@@ -162,7 +165,7 @@ func (m *machine) boot() (*process, node.Options) {
 		return m.diskOperation(p, vfs.OpSync, controller.StorePath(plan.MetadataDir))
 	}}
 	return p, node.Options{
-		Logger:        slog.New(whileAlive{changeTap{m.logger.Handler(), m.world}, p.ctx}),
+		Logger:        slog.New(whileAlive{logTap{m.logger.Handler(), m.world}, p.ctx}),
 		FS:            m.disk.Mount(),
 		Network:       p.network,
 		OpenStore:     func(string) (controller.Store, error) { return store, nil },
@@ -172,38 +175,43 @@ func (m *machine) boot() (*process, node.Options) {
 	}
 }
 
-func (m *machine) gaveUp(p *process, err error) {
+// noteFatalError handles a node that has stopped by itself, or failed to start. That fails the run, unless
+// an injected fault explains it.
+func (m *machine) noteFatalError(p *process, err error) {
 	m.mu.Lock()
-	excused := p.metError || p.starved && p.node == nil || m.process != p
+	explained := p.metError || p.metFullDisk && p.node == nil || m.process != p
 	m.downFor = max(m.downFor, restartDelay)
 	m.mu.Unlock()
 	m.logger.Info("the node has given up", "err", err)
-	if !excused {
+	if !explained {
 		m.world.failf("stopped: node %d gave up: %v", m.id, err)
 	}
 }
 
-// end cuts a process off from the world. Whatever its goroutines do afterwards has no effect.
+// end calls endLocked if p is still the machine's process.
 func (m *machine) end(p *process, how kind) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.process == p {
-		m.cut(how)
+		m.endLocked(how)
 	}
 }
 
-func (m *machine) cut(how kind) {
-	m.world.impair(0) // its silence has begun by the time that the controller notices
+// endLocked disconnects the running process, if there is one, from the network and the disk. Whatever its
+// goroutines do afterwards has no effect. how is kill, powerCut or wipe.
+func (m *machine) endLocked(how kind) {
+	// The node's peers lose contact with it before the controller notices, which may make a leader resign.
+	m.world.noteDisruption(0)
 	p := m.process
 	m.process = nil
-	// The network goes first, so that nobody hears of the failures that the rest causes.
+	// The network goes first, so that no peer hears of the errors that the loss of the disk causes.
 	switch {
 	case p != nil && how == kill:
 		p.network.Kill()
 	case p != nil:
 		p.network.PowerOff()
 	}
-	m.store.PowerCut() // it has no page cache
+	m.store.PowerCut() // the store has no page cache, so even a kill loses what is not synced
 	switch how {
 	case kill:
 		m.disk.Kill()
@@ -218,24 +226,30 @@ func (m *machine) cut(how kind) {
 	}
 }
 
-// crash ends the process, if there is one, and keeps the next from starting for a while. It is
-// only a kill if the loss of data that it may cause is more than the plan allows.
+// crash ends the process, if there is one, and delays the next start by downFor. If admitLoss refuses the
+// loss of data that a wipe or a power cut may cause, the crash becomes a kill.
 func (m *machine) crash(how kind, downFor time.Duration) {
 	w := m.world
 	w.monitor.mu.Lock()
 	defer w.monitor.mu.Unlock()
-	if how == wipe && !w.monitor.admitLoss(m.id, diskLost) ||
-		how == powerCut && !w.plan.survivesPowerCuts() && !w.monitor.admitLoss(m.id, unsyncedLost) {
+	admitted := true
+	switch {
+	case how == wipe:
+		admitted = w.monitor.admitLoss(m.id, diskLost)
+	case how == powerCut && !w.plan.survivesPowerCuts():
+		admitted = w.monitor.admitLoss(m.id, unsyncedLost)
+	}
+	if !admitted {
 		how = kill
 	}
 	m.logger.Warn("the process crashes", "how", how)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.downFor = downFor
-	m.cut(how)
+	m.endLocked(how)
 }
 
-// replaceDir is crash for a machine that comes back with one log directory empty.
+// replaceDir kills the process and, if admitLoss allows it, empties one log directory.
 func (m *machine) replaceDir(dir string, downFor time.Duration) {
 	w := m.world
 	w.monitor.mu.Lock()
@@ -244,7 +258,7 @@ func (m *machine) replaceDir(dir string, downFor time.Duration) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.downFor = downFor
-	m.cut(kill)
+	m.endLocked(kill)
 	if !admitted {
 		m.logger.Warn("the process crashes", "how", kill)
 		return
@@ -257,17 +271,17 @@ func (m *machine) replaceDir(dir string, downFor time.Duration) {
 	w.count(dirsWiped)
 }
 
-// signal acts on the running process, if there is one.
-func (m *machine) signal(change func(*process)) {
+// withProcess calls f with the running process, if there is one, while it holds mu.
+func (m *machine) withProcess(f func(*process)) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.process != nil {
-		change(m.process)
+		f(m.process)
 	}
 }
 
 func (m *machine) terminate(downFor time.Duration) {
-	m.signal(func(p *process) {
+	m.withProcess(func(p *process) {
 		m.downFor = downFor
 		if !p.terminated {
 			p.terminated = true
@@ -276,9 +290,10 @@ func (m *machine) terminate(downFor time.Duration) {
 	})
 }
 
-// pause stops the process's network and disk. Its timers run on, but to no outward effect.
+// pause stops the process's network and its changes to the disk. Its timers run on, but nothing that they
+// cause is visible outside.
 func (m *machine) pause() {
-	m.signal(func(p *process) {
+	m.withProcess(func(p *process) {
 		if p.resumed == nil {
 			p.resumed = make(chan struct{})
 			p.network.Pause()
@@ -287,7 +302,7 @@ func (m *machine) pause() {
 }
 
 func (m *machine) resume() {
-	m.signal(func(p *process) {
+	m.withProcess(func(p *process) {
 		if p.resumed != nil {
 			close(p.resumed)
 			p.resumed = nil

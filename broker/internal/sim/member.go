@@ -14,25 +14,27 @@ import (
 )
 
 const (
-	groupName      = "readers"
-	sessionTimeout = 1500 * time.Millisecond
-	heartbeatPace  = 150 * time.Millisecond
-	// A member waits for longer than any delay of the network. Neither protocol could tell a request
-	// that it had given up on from a new one.
+	groupName         = "readers"
+	sessionTimeout    = 1500 * time.Millisecond
+	heartbeatInterval = 150 * time.Millisecond
+	// memberTimeout is longer than any delay of the network. If a member gave up on a request that arrived
+	// later, neither group protocol could tell that request from a new one.
 	memberTimeout = 3 * time.Second
 )
 
-// errDeposed stands for the answer of a coordinator that has been replaced without knowing it.
-var errDeposed = errors.New("the coordinator has been replaced")
+// errCoordinatorReplaced replaces the answer of a coordinator that does not yet know that it was replaced.
+var errCoordinatorReplaced = errors.New("the coordinator has been replaced")
 
-func subscription() []place {
-	return []place{{churnTopic, 0}, {ordersTopic, 0}, {ordersTopic, 1}, {tableTopic, 0}}
+func subscription() []topicPartition {
+	return []topicPartition{{churnTopic, 0}, {ordersTopic, 0}, {ordersTopic, 1}, {tableTopic, 0}}
 }
 
 func subscribedTopics() []string { return []string{churnTopic, ordersTopic, tableTopic} }
 
-// A member is one life of a consumer in the group. It records when it could be sure of owning a
-// partition: from being given it until it gave it up, or until its session might have run out.
+// A member is one consumer, from when it joins the group until it leaves, crashes or is removed. It
+// records in the history when it was certain to own each partition: from the assignment until it gave the
+// partition up, or until its session might have expired. Two such periods for one partition must not
+// overlap.
 type member struct {
 	*client
 	work       *workload
@@ -40,65 +42,71 @@ type member struct {
 	instance   *string // nil unless it is static
 	generation int32   // or member epoch
 
-	owned     map[place]time.Time // since when
-	sureUntil time.Time
-	key       history.Key // of the partition that holds the group
+	owned             map[topicPartition]time.Time // since when
+	sessionValidUntil time.Time                    // the earliest time at which its session may expire
+	key               history.Key                  // of the partition that holds the group
 }
 
-// belong has one consumer after another join the group, until each leaves or crashes.
-func (w *workload) belong(c *client) {
+// runMembers runs one member after another. Each stays in the group until it leaves, crashes or is
+// removed.
+func (w *workload) runMembers(c *client) {
 	c.timeout = memberTimeout
 	instance := pick(c.random, nil, nil, &c.name)
-	for c.rest(3 * pace) {
-		m := &member{client: c, work: w, instance: instance, owned: map[place]time.Time{}}
+	for c.sleepAbout(3 * pace) {
+		m := &member{client: c, work: w, instance: instance, owned: map[topicPartition]time.Time{}}
 		if pick(c.random, w.plan.GroupProtocols...) == classicProtocol {
-			m.liveClassic()
+			m.runClassic()
 		} else {
-			m.liveConsumer()
+			m.runConsumer()
 		}
-		m.keep(nil)
+		m.setAssignment(nil)
 	}
 }
 
-// keep gives up every partition but the given ones, and takes those that are new.
-func (m *member) keep(assigned []place) {
+// setAssignment makes the member own exactly the given partitions. For each partition that it gives up, it
+// adds the period of ownership to the history.
+func (m *member) setAssignment(assigned []topicPartition) {
 	now := time.Now()
-	for at, since := range m.owned {
-		if slices.Contains(assigned, at) {
+	for tp, since := range m.owned {
+		if slices.Contains(assigned, tp) {
 			continue
 		}
-		delete(m.owned, at)
-		op := history.Op{Process: m.name, Kind: history.Own, Key: m.key, Register: at.String(), Start: since, End: now}
-		if m.sureUntil.Before(now) {
-			op.End = m.sureUntil
+		delete(m.owned, tp)
+		op := history.Op{Process: m.name, Kind: history.Own, Key: m.key, Register: tp.String(), Start: since, End: now}
+		if m.sessionValidUntil.Before(now) {
+			op.End = m.sessionValidUntil
 		}
-		// Two members may rightly hold a deleted topic and its successor, which have one name.
-		if op.End.After(since) && at.topic != churnTopic {
+		// Skip the churn topic. One member may rightly own its deleted incarnation while another owns the
+		// new one.
+		if op.End.After(since) && tp.topic != churnTopic {
 			m.history.Add(op)
 		}
 	}
-	for _, at := range assigned {
-		if _, ok := m.owned[at]; !ok {
-			m.owned[at] = now
+	for _, tp := range assigned {
+		if _, ok := m.owned[tp]; !ok {
+			m.owned[tp] = now
 		}
 	}
 }
 
-func (m *member) partitions() []place { return slices.SortedFunc(maps.Keys(m.owned), place.compare) }
-
-// renew notes that a request sent at the given time has restarted the session.
-func (m *member) renew(sent time.Time) {
-	held := m.partitions()
-	if time.Now().After(m.sureUntil) {
-		m.keep(nil) // the time in between is not vouched for
-	}
-	m.sureUntil = sent.Add(sessionTimeout)
-	m.keep(held)
+func (m *member) partitions() []topicPartition {
+	return slices.SortedFunc(maps.Keys(m.owned), topicPartition.compare)
 }
 
-// tell sends a request to the group's coordinator. code finds the error code of its response.
-func tell[R kmsg.Response](m *member, request kmsg.Request, code func(R) int16) (response R, err error) {
-	r, ok := m.route(m.plan.groupPlace(groupName))
+// renewSession notes that the coordinator has accepted a request that was sent at the given time.
+func (m *member) renewSession(sent time.Time) {
+	owned := m.partitions()
+	if time.Now().After(m.sessionValidUntil) {
+		m.setAssignment(nil) // the session may have expired, so end the periods of ownership there
+	}
+	m.sessionValidUntil = sent.Add(sessionTimeout)
+	m.setAssignment(owned)
+}
+
+// askCoordinator sends a request to the group's coordinator. code extracts the error code from the
+// response.
+func askCoordinator[R kmsg.Response](m *member, request kmsg.Request, code func(R) int16) (response R, err error) {
+	r, ok := m.route(m.plan.groupPartition(groupName))
 	if !ok {
 		return response, kerr.CoordinatorNotAvailable
 	}
@@ -110,26 +118,27 @@ func tell[R kmsg.Response](m *member, request kmsg.Request, code func(R) int16) 
 			kerr.StaleMemberEpoch, kerr.FencedMemberEpoch, kerr.FencedInstanceID, kerr.UnreleasedInstanceID,
 			kerr.GroupIDNotFound)
 	}
-	if m.deposed(r) {
-		err = errDeposed
+	if m.leaderChanged(r) {
+		err = errCoordinatorReplaced
 	}
-	m.failed(r, err)
+	m.forgetRouteOnError(r, err)
 	return response, err
 }
 
-// expelled reports whether an error ends this life.
-func expelled(err error) bool {
+// endsMembership reports whether an error means that the member is out of the group for good.
+func endsMembership(err error) bool {
 	return errors.Is(err, kerr.UnknownMemberID) || errors.Is(err, kerr.FencedInstanceID) ||
 		errors.Is(err, kerr.UnreleasedInstanceID) || errors.Is(err, kerr.GroupIDNotFound)
 }
 
-// process passes the time between two heartbeats, and reports whether this life goes on.
-func (m *member) process() bool {
-	pause := heartbeatPace
+// consumeAWhile passes the time between two heartbeats, and may commit an offset. It reports false if the
+// member should stop.
+func (m *member) consumeAWhile() bool {
+	pause := heartbeatInterval
 	if m.random.IntN(60) == 0 {
-		pause = sessionTimeout // it may come back as a zombie
+		pause = sessionTimeout // its session may expire, which makes it a zombie
 	}
-	if !m.rest(pause) {
+	if !m.sleepAbout(pause) {
 		return false
 	}
 	if len(m.owned) > 0 && (pause == sessionTimeout || m.random.IntN(3) == 0) {
@@ -138,21 +147,22 @@ func (m *member) process() bool {
 	return m.random.IntN(30) > 0
 }
 
-// commit counts an accepted commit as proof of ownership, so a zombie's shows as a second owner.
-func (m *member) commit(at place) {
+// commit commits an offset. An accepted commit counts as proof of ownership, so if the coordinator accepts
+// a zombie's, the history shows two owners.
+func (m *member) commit(tp topicPartition) {
 	sent := time.Now()
-	_, err := tell(m, &kmsg.OffsetCommitRequest{
+	_, err := askCoordinator(m, &kmsg.OffsetCommitRequest{
 		Version: 9, Group: groupName, Generation: m.generation, MemberID: m.id, InstanceID: m.instance,
-		Topics: []kmsg.OffsetCommitRequestTopic{{Topic: at.topic, Partitions: []kmsg.OffsetCommitRequestTopicPartition{
-			{Partition: at.index, Offset: m.work.lastValue.Add(1), LeaderEpoch: -1},
+		Topics: []kmsg.OffsetCommitRequestTopic{{Topic: tp.topic, Partitions: []kmsg.OffsetCommitRequestTopicPartition{
+			{Partition: tp.index, Offset: m.work.lastValue.Add(1), LeaderEpoch: -1},
 		}}},
 	}, func(r *kmsg.OffsetCommitResponse) int16 { return r.Topics[0].Partitions[0].ErrorCode })
 	if err == nil {
-		if sent.After(m.sureUntil) {
-			m.sureUntil = sent
+		if sent.After(m.sessionValidUntil) {
+			m.sessionValidUntil = sent
 		}
-		m.work.serve(ownerOf(at), sent)
+		m.work.noteSuccess(ownerOf(tp), sent)
 	}
 }
 
-func ownerOf(at place) string { return fmt.Sprint("the group's owner of ", at) }
+func ownerOf(tp topicPartition) string { return fmt.Sprint("the group's owner of ", tp) }

@@ -11,20 +11,21 @@ import (
 
 const protocolType, assignor = "consumer", "shuffle"
 
-// liveClassic is an eager member: it gives everything up before each join.
-func (m *member) liveClassic() {
+// runClassic runs a member of the classic protocol. It rebalances eagerly: it gives up every partition
+// before each join.
+func (m *member) runClassic() {
 	for {
-		m.keep(nil)
+		m.setAssignment(nil)
 		err := m.join()
 		for err == nil {
-			if !m.process() {
+			if !m.consumeAWhile() {
 				m.leaveClassic()
 				return
 			}
 			err = m.heartbeatClassic()
 		}
-		m.keep(nil)
-		if expelled(err) || !m.rest(pace/2) {
+		m.setAssignment(nil)
+		if endsMembership(err) || !m.sleepAbout(pace/2) {
 			return
 		}
 	}
@@ -33,7 +34,7 @@ func (m *member) liveClassic() {
 func (m *member) join() error {
 	subscribed := kmsg.ConsumerMemberMetadata{Version: 3, Topics: subscribedTopics(), Generation: m.generation}
 	timeout := int32(sessionTimeout.Milliseconds())
-	joined, err := tell(m, &kmsg.JoinGroupRequest{
+	joined, err := askCoordinator(m, &kmsg.JoinGroupRequest{
 		Version: 9, Group: groupName, MemberID: m.id, InstanceID: m.instance,
 		SessionTimeoutMillis: timeout, RebalanceTimeoutMillis: timeout, ProtocolType: protocolType,
 		Protocols: []kmsg.JoinGroupRequestProtocol{{Name: assignor, Metadata: subscribed.AppendTo(nil)}},
@@ -54,7 +55,7 @@ func (m *member) join() error {
 		request.GroupAssignment = m.assign(joined.Members)
 	}
 	sent := time.Now()
-	synced, err := tell(m, request, func(r *kmsg.SyncGroupResponse) int16 { return r.ErrorCode })
+	synced, err := askCoordinator(m, request, func(r *kmsg.SyncGroupResponse) int16 { return r.ErrorCode })
 	if err != nil {
 		return err
 	}
@@ -62,27 +63,28 @@ func (m *member) join() error {
 	if len(synced.MemberAssignment) > 0 && assignment.ReadFrom(synced.MemberAssignment) != nil {
 		m.failf("bad-response: %s was assigned %x", m.name, synced.MemberAssignment)
 	}
-	var assigned []place
+	var assigned []topicPartition
 	for _, topic := range assignment.Topics {
 		for _, index := range topic.Partitions {
-			assigned = append(assigned, place{topic.Topic, index})
+			assigned = append(assigned, topicPartition{topic.Topic, index})
 		}
 	}
-	m.renew(sent)
-	m.keep(m.existing(assigned))
+	m.renewSession(sent)
+	m.setAssignment(m.existing(assigned))
 	return nil
 }
 
-// assign deals the partitions out at random, so that two generations that overlap will clash.
+// assign hands the partitions out at random. If two generations overlap, they then most likely give some
+// partition to different members, which the history shows.
 func (m *member) assign(members []kmsg.JoinGroupResponseMember) (all []kmsg.SyncGroupRequestGroupAssignment) {
 	shares := make([]kmsg.ConsumerMemberAssignment, len(members))
-	for _, at := range subscription() {
+	for _, tp := range subscription() {
 		share := &shares[m.random.IntN(len(shares))]
-		if n := len(share.Topics); n == 0 || share.Topics[n-1].Topic != at.topic {
-			share.Topics = append(share.Topics, kmsg.ConsumerMemberAssignmentTopic{Topic: at.topic})
+		if n := len(share.Topics); n == 0 || share.Topics[n-1].Topic != tp.topic {
+			share.Topics = append(share.Topics, kmsg.ConsumerMemberAssignmentTopic{Topic: tp.topic})
 		}
 		last := &share.Topics[len(share.Topics)-1]
-		last.Partitions = append(last.Partitions, at.index)
+		last.Partitions = append(last.Partitions, tp.index)
 	}
 	for i, other := range members {
 		all = append(all, kmsg.SyncGroupRequestGroupAssignment{MemberID: other.MemberID, MemberAssignment: shares[i].AppendTo(nil)})
@@ -93,33 +95,34 @@ func (m *member) assign(members []kmsg.JoinGroupResponseMember) (all []kmsg.Sync
 // heartbeatClassic returns an error if the member has to join again.
 func (m *member) heartbeatClassic() error {
 	sent := time.Now()
-	_, err := tell(m, &kmsg.HeartbeatRequest{
+	_, err := askCoordinator(m, &kmsg.HeartbeatRequest{
 		Version: 4, Group: groupName, Generation: m.generation, MemberID: m.id, InstanceID: m.instance,
 	}, func(r *kmsg.HeartbeatResponse) int16 { return r.ErrorCode })
 	switch {
 	case !mayRetry(err) && err != nil:
 		return err
-	case time.Now().After(m.sureUntil): // a coordinator that is loading says yes to anyone
+	case time.Now().After(m.sessionValidUntil): // success proves nothing: a loading coordinator accepts any heartbeat
 		return kerr.RebalanceInProgress
 	case err == nil:
-		m.renew(sent)
-		m.keep(m.existing(m.partitions()))
+		m.renewSession(sent)
+		m.setAssignment(m.existing(m.partitions()))
 	}
 	return nil
 }
 
-// existing leaves out the partitions of deleted topics, as a client does by its metadata. A group that
-// changes to the consumer protocol forgets who had those.
-func (m *member) existing(places []place) []place {
+// existing drops the partitions of deleted topics, as a real client does when it refreshes its metadata. A
+// group that migrates to the consumer protocol forgets who owned those.
+func (m *member) existing(tps []topicPartition) []topicPartition {
 	image := m.work.monitor.image()
-	return slices.DeleteFunc(places, func(at place) bool { return image.Topic(at.topic) == nil })
+	return slices.DeleteFunc(tps, func(tp topicPartition) bool { return image.Topic(tp.topic) == nil })
 }
 
-// leaveClassic may also crash, and say nothing.
+// leaveClassic stops the member. A static member sends no LeaveGroup, and neither does one in three of the
+// others, as if it had crashed.
 func (m *member) leaveClassic() {
-	m.keep(nil)
+	m.setAssignment(nil)
 	if m.instance == nil && m.random.IntN(3) > 0 {
-		_, _ = tell(m, &kmsg.LeaveGroupRequest{
+		_, _ = askCoordinator(m, &kmsg.LeaveGroupRequest{
 			Version: 5, Group: groupName, Members: []kmsg.LeaveGroupRequestMember{{MemberID: m.id}},
 		}, func(r *kmsg.LeaveGroupResponse) int16 { return r.ErrorCode })
 	}

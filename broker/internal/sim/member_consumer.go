@@ -16,45 +16,47 @@ const (
 	staticLeaveEpoch = -2
 )
 
-type holdings = []kmsg.ConsumerGroupHeartbeatRequestTopic
+type ownedTopics = []kmsg.ConsumerGroupHeartbeatRequestTopic
 
-// liveConsumer is a member of the KIP-848 protocol. It repeats everything only after an error.
-func (m *member) liveConsumer() {
+// runConsumer runs a member of the consumer protocol (KIP-848). It sends a heartbeat with all fields only
+// at first and after an error.
+func (m *member) runConsumer() {
 	m.id = fmt.Sprint("member-", m.work.lastValue.Add(1))
-	everything := kmsg.ConsumerGroupHeartbeatRequest{
-		// Only the session may end an ownership that the member has not given up.
-		RebalanceTimeoutMillis: int32(patience.Milliseconds()),
+	full := kmsg.ConsumerGroupHeartbeatRequest{
+		// The timeout is so long that only an expired session can take a partition from the member.
+		RebalanceTimeoutMillis: int32(stuckTimeout.Milliseconds()),
 		SubscribedTopicNames:   subscribedTopics(),
 		ServerAssignor:         pick(m.random, nil, new("uniform"), new("range")),
-		Topics:                 holdings{},
+		Topics:                 ownedTopics{},
 	}
 	if m.random.IntN(4) == 0 {
-		everything.SubscribedTopicNames = []string{}
-		everything.SubscribedTopicRegex = new(strings.Join(subscribedTopics(), "|"))
+		full.SubscribedTopicNames = []string{}
+		full.SubscribedTopicRegex = new(strings.Join(subscribedTopics(), "|"))
 	}
-	request := everything
+	request := full
 	for {
 		sent := time.Now()
 		response, err := m.heartbeatConsumer(request)
 		switch {
-		case expelled(err):
+		case endsMembership(err):
 			return
 		case errors.Is(err, kerr.FencedMemberEpoch):
-			m.keep(nil)
-			m.generation, everything.Topics = 0, holdings{}
+			m.setAssignment(nil)
+			m.generation = 0
+			full.Topics = ownedTopics{}
 			fallthrough
 		case err != nil:
-			request = everything
+			request = full
 		default:
-			m.renew(sent)
+			m.renewSession(sent)
 			m.generation = response.MemberEpoch
 			request = kmsg.ConsumerGroupHeartbeatRequest{RebalanceTimeoutMillis: -1}
 			if response.Assignment != nil {
-				everything.Topics = m.reconcile(response.Assignment.Topics)
-				request.Topics = everything.Topics
+				full.Topics = m.reconcile(response.Assignment.Topics)
+				request.Topics = full.Topics
 			}
 		}
-		if !m.process() {
+		if !m.consumeAWhile() {
 			m.leaveConsumer()
 			return
 		}
@@ -64,29 +66,29 @@ func (m *member) liveConsumer() {
 func (m *member) heartbeatConsumer(request kmsg.ConsumerGroupHeartbeatRequest) (*kmsg.ConsumerGroupHeartbeatResponse, error) {
 	request.Version, request.Group = 1, groupName
 	request.MemberID, request.InstanceID, request.MemberEpoch = m.id, m.instance, m.generation
-	return tell(m, &request, func(r *kmsg.ConsumerGroupHeartbeatResponse) int16 { return r.ErrorCode })
+	return askCoordinator(m, &request, func(r *kmsg.ConsumerGroupHeartbeatResponse) int16 { return r.ErrorCode })
 }
 
-// reconcile takes an assignment, slowly at times, and returns what the member holds now.
-func (m *member) reconcile(topics []kmsg.ConsumerGroupHeartbeatResponseAssignmentTopic) holdings {
-	m.rest(pick(m.random, 0, 0, 2*heartbeatPace))
-	held, image := holdings{}, m.monitor.image()
-	var assigned []place
+// reconcile applies an assignment, sometimes after a delay, and returns what the member now owns.
+func (m *member) reconcile(topics []kmsg.ConsumerGroupHeartbeatResponseAssignmentTopic) ownedTopics {
+	m.sleepAbout(pick(m.random, 0, 0, 2*heartbeatInterval))
+	owned, image := ownedTopics{}, m.monitor.image()
+	var assigned []topicPartition
 	for _, t := range topics {
-		held = append(held, kmsg.ConsumerGroupHeartbeatRequestTopic{TopicID: t.TopicID, Partitions: t.Partitions})
+		owned = append(owned, kmsg.ConsumerGroupHeartbeatRequestTopic{TopicID: t.TopicID, Partitions: t.Partitions})
 		for _, index := range t.Partitions {
 			if topic := image.TopicByID(t.TopicID); topic != nil {
-				assigned = append(assigned, place{topic.Name, index})
+				assigned = append(assigned, topicPartition{topic.Name, index})
 			}
 		}
 	}
-	m.keep(assigned)
-	return held
+	m.setAssignment(assigned)
+	return owned
 }
 
-// leaveConsumer may also crash, and say nothing.
+// leaveConsumer stops the member. One in three does not tell the coordinator, as if it had crashed.
 func (m *member) leaveConsumer() {
-	m.keep(nil)
+	m.setAssignment(nil)
 	if m.random.IntN(3) == 0 {
 		return
 	}

@@ -22,15 +22,21 @@ import (
 
 const inspectionInterval = 25 * time.Millisecond
 
-// A monitor looks inside the nodes, and checks what must hold between them at every moment.
+// A monitor looks inside the nodes, and checks the invariants that must hold between them at every moment.
+//
+// Every inspectionInterval it waits until all other goroutines are blocked. It then checks that the nodes
+// agree on the metadata, and compares each replica with its partition's ledger: see inspect.
+//
+// A fault that may destroy data must call admitLoss first. That is how the monitor knows which replicas
+// may lack committed records.
 type monitor struct {
 	*world
 	handovers  *handoverCheck
-	peeking    atomic.Bool // the reads of the moment are the monitor's, and must not fail
+	peeking    atomic.Bool // set during an inspection, whose reads must meet no fault
 	raiseAsked atomic.Bool // an operator has asked for a higher format level
 
-	// mu guards the fields below, and is taken before a machine's. It is held across synctest.Wait,
-	// which would never return while another goroutine waited for a sync.Mutex.
+	// mu protects the fields below, and is taken before a machine's. It is held across synctest.Wait, so
+	// it cannot be a sync.Mutex: Wait would never return while another goroutine waited for one.
 	mu        iomutex.Mutex
 	newest    *metadata.Image
 	snapshots map[uint64][]byte // what the metadata was at each index
@@ -50,24 +56,30 @@ func newMonitor(w *world) *monitor {
 	}
 }
 
-// A ledger is what is known to be committed in a partition.
+// A ledger is the monitor's own record of what is committed in a partition, and of which replicas have
+// lost data. A batch is entered when it is first seen below a replica's high watermark. From then on,
+// every replica that has its offsets must have the same batch there, and every replica that could be
+// elected must have it.
 type ledger struct {
-	end        int64
+	end        int64                 // the highest high watermark that any replica was seen to have
 	batches    map[int64]fingerprint // by base offset
 	timestamps map[int64]time.Time   // by last offset, for the topic that has retention
-	replicas   map[*replica.Partition]*progress
+	replicas   map[*replica.Partition]*replicaProgress
 
 	// lossy holds the replicas that may have lost data, until they are back in the ISR.
 	lossy map[int32]bool
-	// damages are oldest first. A replica has at most one that is unmended.
+	// damages are oldest first. A replica has at most one that is not repaired.
 	damages []*damage
-	// void is set from when too many are lossy until the partition can commit again.
-	void bool
-	// outdated holds the replicas that have not been in the ISR since then. They may have records that were lost.
+	// beyondGuarantee is set from when too many replicas have lost data until the partition can commit
+	// again.
+	beyondGuarantee bool
+	// outdated holds the replicas that have not been in the ISR since beyondGuarantee was cleared. They
+	// may still have records that the partition has lost.
 	outdated map[int32]bool
-	// held is how many committed offsets each node's replica was last seen to have.
-	held     map[int32]int64
-	survival survival
+	// heldEnd is, for each node, the offset up to which its replica was last seen to have the committed
+	// records.
+	heldEnd   map[int32]int64
+	surviving survivingPrefix
 }
 
 type fingerprint struct {
@@ -76,21 +88,22 @@ type fingerprint struct {
 	checksum    uint32 // zero in a compacted log, where replicas rewrite batches in their own time
 }
 
-// progress is what was last seen of one replica in one process.
-type progress struct {
+// replicaProgress is what the monitor last saw of one replica in one process.
+type replicaProgress struct {
 	log      *log.Log
 	verified int64 // its log matched the ledger up to here
 	last     replica.Status
 }
 
-// A partition is one of an image's.
+// A partition is one partition's state in a metadata image, with its topic and its index.
 type partition struct {
 	*metadata.Partition
 	topic *metadata.Topic
 	index int32
 }
 
-// partitions includes those of deleted topics, which are promised as much as the others.
+// partitions yields every partition of an image. It includes those of deleted topics, since they have the
+// same guarantees until they are purged.
 func partitions(image *metadata.Image) iter.Seq[partition] {
 	return func(yield func(partition) bool) {
 		for stored := range image.StoredTopics() {
@@ -104,7 +117,7 @@ func partitions(image *metadata.Image) iter.Seq[partition] {
 	}
 }
 
-func (p partition) place() place { return place{p.topic.Name, p.index} }
+func (p partition) topicPartition() topicPartition { return topicPartition{p.topic.Name, p.index} }
 
 // factor is the replication factor, without what a reassignment is about to add.
 func (p partition) factor() int { return len(p.Replicas) - len(p.Adding) }
@@ -138,13 +151,14 @@ func (m *monitor) image() *metadata.Image {
 }
 
 // find looks a partition up in the newest metadata.
-func (m *monitor) find(at place) (partition, bool) {
-	topic := m.image().Topic(at.topic)
-	state := topic.Partition(at.index)
-	return partition{state, topic, at.index}, state != nil
+func (m *monitor) find(tp topicPartition) (partition, bool) {
+	topic := m.image().Topic(tp.topic)
+	state := topic.Partition(tp.index)
+	return partition{state, topic, tp.index}, state != nil
 }
 
-// gatherImages demands that there be one history of the metadata.
+// gatherImages updates newest from the nodes. It checks that all nodes have the same metadata at each
+// index.
 func (m *monitor) gatherImages() {
 	for _, machine := range m.machines {
 		n := machine.node()
@@ -171,7 +185,7 @@ func (m *monitor) gatherImages() {
 func (m *monitor) checkSuccession(before, after *metadata.Image) {
 	m.checkLevel(before, after)
 	m.countDeletions(before, after)
-	// Every other check goes by the topics that exist, and would not miss one.
+	// The other checks look only at the topics that exist, so they would not notice that one has vanished.
 	for topic := range before.StoredTopics() {
 		if asNamed(topic).Name != churnTopic && after.StoredTopic(topic.ID) == nil {
 			m.failf("metadata-forked: topic %s is gone at index %d, and nobody deleted it", topic.Name, after.Index())
@@ -204,25 +218,31 @@ func (m *monitor) ledger(p partition) *ledger {
 }
 
 func (l *ledger) forget() {
-	l.end, l.batches, l.replicas = 0, map[int64]fingerprint{}, map[*replica.Partition]*progress{}
-	l.timestamps, l.held = map[int64]time.Time{}, map[int32]int64{}
+	l.end = 0
+	l.batches = map[int64]fingerprint{}
+	l.timestamps = map[int64]time.Time{}
+	l.replicas = map[*replica.Partition]*replicaProgress{}
+	l.heldEnd = map[int32]int64{}
 }
 
-// admitLoss is told, under mu, that a node is about to lose data, and may refuse.
+// admitLoss decides whether a node may lose data now, and if so records the loss in the ledgers. The
+// caller must hold mu, and keep it until the fault has taken effect.
 //
-// The promise is that nothing acknowledged is lost while fewer than min ISR replicas lose data.
-// With a min ISR of one that promises nothing, so such partitions hold a fault back only if
-// transactions depend on them. Beside a damaged replica one more may lose data, as long as a third
-// is in sync.
+// A loss is allowed if it leaves every partition of the node within the guarantee, which holds while fewer
+// than min ISR replicas have lost data. A damaged replica counts as one of them, but one more loss is
+// allowed beside it as long as a third replica is in sync.
+//
+// A loss beyond the guarantee is allowed in a reckless plan, and for a partition whose min ISR is 1, which
+// has no guarantee. It is never allowed for a partition that transactions depend on.
 func (m *monitor) admitLoss(id int32, how loss) bool {
 	m.gatherImages()
-	var struck, beyond []partition
+	var affected, beyond []partition
 	afterDamage := false
 	for p := range partitions(m.newest) {
 		if !slices.Contains(p.Replicas, id) {
 			continue
 		}
-		struck = append(struck, p)
+		affected = append(affected, p)
 		l := m.ledger(p)
 		lossy := maps.Clone(l.lossy)
 		lossy[id] = true
@@ -232,7 +252,7 @@ func (m *monitor) admitLoss(id int32, how loss) bool {
 			lossy[id] = true
 		}
 		switch {
-		case len(damaged) > 1: // each may have the last sound copy of another's batch
+		case len(damaged) > 1: // each may have the last intact copy of another's damaged batch
 			return false
 		case len(lossy) < p.MinISR:
 		case others < p.MinISR && slices.ContainsFunc(p.ISR, func(id int32) bool { return !lossy[id] }):
@@ -246,38 +266,41 @@ func (m *monitor) admitLoss(id int32, how loss) bool {
 	if afterDamage {
 		m.count(lossesAfterDamage)
 	}
-	for _, p := range struck {
+	for _, p := range affected {
 		m.ledger(p).lossy[id] = true
 	}
 	for _, p := range beyond {
 		m.logger.Warn("beyond the durability promise", "partition", p.key())
 		m.ledger(p).noteSurvivors(p, how)
-		m.ledger(p).void = true
+		m.ledger(p).beyondGuarantee = true
 		m.history.Forgive(p.key(), time.Now())
 	}
 	return true
 }
 
+// inspect updates a partition's ledger, and checks each of its replicas against that.
 func (m *monitor) inspect(p partition) {
 	l := m.ledger(p)
 	m.endWithoutWholeCopy(p, l)
-	// A node that is ready has registered anew, so its place in the ISR is not left from before.
-	// After a failed sync, the loss shows only once it restarts.
+	// A replica has made up for its loss once it is in the ISR and its node is ready. A ready node has
+	// registered again, so its ISR membership is not left over from before the loss. A node that met an
+	// I/O error has to restart first, because only then does the loss from a failed sync show.
 	maps.DeleteFunc(l.lossy, func(id int32, _ bool) bool {
 		back := slices.Contains(p.ISR, id) && m.machine(id).node() != nil && !m.machine(id).metError()
 		return back || !slices.Contains(p.Replicas, id)
 	})
-	m.checkMended(p, l)
-	if l.void {
+	m.noteRepairs(p, l)
+	if l.beyondGuarantee {
 		m.checkSurvivors(p, l)
 		m.resumeIfCommitting(p, l)
 	}
 	maps.DeleteFunc(l.outdated, func(id int32, _ bool) bool { return slices.Contains(p.ISR, id) || !slices.Contains(p.Replicas, id) })
-	maps.DeleteFunc(l.held, func(id int32, _ int64) bool { return !slices.Contains(p.Replicas, id) })
-	if l.void {
+	maps.DeleteFunc(l.heldEnd, func(id int32, _ int64) bool { return !slices.Contains(p.Replicas, id) })
+	if l.beyondGuarantee {
 		return
 	}
-	// The first pass learns what is committed, and the second who must hold it.
+	// First learn from all replicas what is committed. Then check that those which could be elected have
+	// it.
 	for _, id := range slices.DeleteFunc(slices.Clone(p.Replicas), func(id int32) bool { return l.outdated[id] }) {
 		if r := m.machine(id).replica(p); r != nil {
 			m.checkOffsets(p, id, r, l)
@@ -295,7 +318,7 @@ func (m *monitor) inspect(p partition) {
 
 func (m *monitor) checkOffsets(p partition, id int32, r *replica.Partition, l *ledger) {
 	if l.replicas[r] == nil || l.replicas[r].log != r.Log() { // a repair replaces the log
-		l.replicas[r] = &progress{log: r.Log()}
+		l.replicas[r] = &replicaProgress{log: r.Log()}
 	}
 	now, last := r.Status(), l.replicas[r].last
 	l.replicas[r].last = now
@@ -313,8 +336,8 @@ func (m *monitor) checkOffsets(p partition, id int32, r *replica.Partition, l *l
 		if m.plan.onDisk() {
 			held = min(held, now.Synced) // a power cut may take the rest at any time
 		}
-		if !r.Log().Partial() || held > l.held[id] { // the log that it replaces counts too
-			l.held[id] = held
+		if !r.Log().Partial() || held > l.heldEnd[id] { // the log that a partial copy replaces still counts
+			l.heldEnd[id] = held
 		}
 		if sameEpoch && now.Start > last.Start && p.topic.Name == expiringTopic {
 			m.checkRetention(p, r, l, now)
@@ -322,7 +345,7 @@ func (m *monitor) checkOffsets(p partition, id int32, r *replica.Partition, l *l
 	}
 }
 
-// checkComplete demands that a replica which could be elected hold every committed record.
+// checkComplete checks that a replica which could be elected has every committed record.
 func (m *monitor) checkComplete(p partition, id int32, r *replica.Partition, l *ledger) {
 	switch status := r.Status(); {
 	case status.Offline || status.Removed || r.Log() == nil || l.replicas[r] == nil:
@@ -334,7 +357,7 @@ func (m *monitor) checkComplete(p partition, id int32, r *replica.Partition, l *
 	}
 }
 
-// verify demands that a replica agree with the ledger below end, and extends the ledger.
+// verify checks that a replica agrees with the ledger below end, and adds new batches to the ledger.
 func (m *monitor) verify(p partition, id int32, r *replica.Partition, l *ledger, end int64) {
 	stored := r.Log()
 	if stored == nil || l.isDamaged(id) {
@@ -356,7 +379,8 @@ func (m *monitor) verify(p partition, id int32, r *replica.Partition, l *ledger,
 			err = fmt.Errorf("offsets %d to %d are missing", next, b.BaseOffset()-1)
 		}
 		m.checkAcknowledged(p, b)
-		l.batches[b.BaseOffset()], next = found, b.LastOffset()+1
+		l.batches[b.BaseOffset()] = found
+		next = b.LastOffset() + 1
 		if p.topic.Name == expiringTopic {
 			l.timestamps[b.LastOffset()] = time.UnixMilli(b.MaxTimestamp())
 		}

@@ -35,15 +35,15 @@ func (c *client) configureTopic(name string, settings map[string]string) {
 }
 
 // recreate deletes a topic and creates it again.
-func (c *client) recreate(st strike) {
+func (c *client) recreate(rf resolvedFault) {
 	c.administer(&kmsg.DeleteTopicsRequest{Version: 5, TimeoutMillis: c.adminTimeout(), TopicNames: []string{churnTopic}})
-	c.createTopic(churnTopic, 1, int32(st.Factor), map[string]string{
-		segmentBytesSetting: "2000", "min.insync.replicas": fmt.Sprint(st.MinISR),
+	c.createTopic(churnTopic, 1, int32(rf.Factor), map[string]string{
+		segmentBytesSetting: "2000", "min.insync.replicas": fmt.Sprint(rf.MinISR),
 	})
 }
 
-func (c *client) reassign(st strike) {
-	p, replicas := st.partition, st.Replicas
+func (c *client) reassign(rf resolvedFault) {
+	p, replicas := rf.partition, rf.Replicas
 	request := kmsg.NewPtrAlterPartitionAssignmentsRequest()
 	request.TimeoutMillis = c.adminTimeout()
 	request.Topics = []kmsg.AlterPartitionAssignmentsRequestTopic{{
@@ -53,23 +53,24 @@ func (c *client) reassign(st strike) {
 	c.administer(request)
 }
 
-func (c *client) moveLog(st strike) {
-	p := st.partition
-	_, _ = c.call(st.machine.id, &kmsg.AlterReplicaLogDirsRequest{Version: 2, Dirs: []kmsg.AlterReplicaLogDirsRequestDir{{
-		Dir: st.Dir, Topics: []kmsg.AlterReplicaLogDirsRequestDirTopic{{Topic: p.topic.Name, Partitions: []int32{p.index}}},
+func (c *client) moveLog(rf resolvedFault) {
+	p := rf.partition
+	_, _ = c.call(rf.machine.id, &kmsg.AlterReplicaLogDirsRequest{Version: 2, Dirs: []kmsg.AlterReplicaLogDirsRequestDir{{
+		Dir: rf.Dir, Topics: []kmsg.AlterReplicaLogDirsRequestDirTopic{{Topic: p.topic.Name, Partitions: []int32{p.index}}},
 	}}})
 }
 
-func (c *client) electPreferred(strike) {
+func (c *client) electPreferred(resolvedFault) {
 	c.administer(&kmsg.ElectLeadersRequest{Version: 2, TimeoutMillis: c.adminTimeout()})
 }
 
 func (c *client) adminTimeout() int32 { return int32(c.timeout.Milliseconds() / 2) }
 
-// acceptMissingLogs is the operator of the partitions that wait for a wiped disk, since no replica can be
-// shown to have its records. Within the promise none may need that.
+// acceptMissingLogs plays the operator of the partitions that wait for the log of a wiped disk, because no
+// other replica can be shown to be complete. It helps only those for which mayNeedOperator holds. Any
+// other partition has to recover by itself.
 func (w *workload) acceptMissingLogs() {
-	const electionTime = 2 * time.Second // in which the controller elects whom it can
+	const electionTime = 2 * time.Second // for the controller to hold the elections that it can
 	var waiting []partition
 	for p := range partitions(w.monitor.image()) {
 		if w.lacksTrustedLog(p) && w.mayNeedOperator(p) {
@@ -89,7 +90,8 @@ func (w *workload) acceptMissingLogs() {
 	}
 }
 
-// lacksTrustedLog reports that every replica has answered an election, and that a trusted one has no log.
+// lacksTrustedLog reports whether p has no leader although all its brokers are up and can read their logs,
+// and a member of its last known ELR has no log.
 func (w *workload) lacksTrustedLog(p partition) (lacks bool) {
 	for _, id := range p.Replicas {
 		n := w.machine(id).serving()

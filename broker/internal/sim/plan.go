@@ -24,15 +24,15 @@ type Plan struct {
 
 	Cluster `yaml:"cluster"`
 
-	// Alone is a hung or failing directory that strikes the healthy cluster before the storm, and
-	// lasts until the cluster has shown that it costs only its own replicas.
+	// Alone is a hung or failing directory that is injected into the healthy cluster before the storm. It
+	// lasts until the cluster has shown that only the replicas in that directory are affected.
 	Alone *Fault `yaml:"alone,omitempty"`
 	// Storm is how long the faults keep coming. All of them end with it.
 	Storm  time.Duration `yaml:"storm"`
 	Faults []Fault       `yaml:"faults"` // in the order of their times
 }
 
-// A Fault is one thing that happens to the cluster. Its kind says which of the other fields count.
+// A Fault is one thing that happens to the cluster. Its kind decides which of the other fields apply.
 type Fault struct {
 	At   time.Duration `yaml:"at,omitempty"` // since the storm began
 	Kind kind          `yaml:"kind"`
@@ -42,14 +42,14 @@ type Fault struct {
 	// OnceSetAside makes it wait until a repair has set a log of Partition aside.
 	OnceSetAside bool `yaml:"once_set_aside,omitempty"`
 
-	Node      target `yaml:"node,omitempty"`
-	Peer      target `yaml:"peer,omitempty"`      // the other end of a link
-	Direction string `yaml:"direction,omitempty"` // in, out or both, as seen from Node
-	Partition place  `yaml:"partition,omitempty"` // also the one whose roles the targets name
-	Dir       string `yaml:"dir,omitempty"`       // all of a node's directories if it is empty
+	Node      target         `yaml:"node,omitempty"`
+	Peer      target         `yaml:"peer,omitempty"`      // the other end of a link
+	Direction string         `yaml:"direction,omitempty"` // in, out or both, as seen from Node
+	Partition topicPartition `yaml:"partition,omitempty"` // also the partition for a Node or Peer such as "leader"
+	Dir       string         `yaml:"dir,omitempty"`       // all of a node's directories if it is empty
 
 	For time.Duration `yaml:"for,omitempty"` // how long it lasts, or the node stays down
-	By  time.Duration `yaml:"by,omitempty"`  // the delay of a link, or the longest of a disk
+	By  time.Duration `yaml:"by,omitempty"`  // the delay of a link, or the longest delay of a disk
 
 	// InOperation delays a crash until the node's disk operation of this number, counted from now.
 	InOperation int        `yaml:"in_operation,omitempty"`
@@ -106,7 +106,7 @@ const (
 	raiseLevel        kind = "raise level"
 )
 
-// A target is a node's id, or a role that is looked up when the fault strikes.
+// A target is a node's id, or a role that is looked up when the fault is injected.
 type target string
 
 const (
@@ -139,9 +139,9 @@ const (
 	reads  operations = "reads"
 	writes operations = "writes"
 	syncs  operations = "syncs"
-	// dataReads are the reads of what is in a file, which is all that bad sectors spoil.
+	// dataReads are the reads of a file's contents, which are all that bad sectors affect.
 	dataReads operations = "data reads"
-	// changes are all that are not reads, which is what a frozen file system holds up.
+	// changes are all operations but reads. They are what a frozen file system blocks.
 	changes operations = "changes"
 	// names are the operations that create, rename, shorten or remove a file.
 	names operations = "names"
@@ -205,7 +205,8 @@ const (
 	maxPartitions = 50 // of an internal topic
 )
 
-// validate leaves the settings of nodes and topics to the broker, which refuses those that are wrong.
+// validate checks a plan. It leaves the settings of nodes and topics to the broker, which refuses wrong
+// ones.
 func (p Plan) validate() error {
 	inOrder := func(numbers ...int32) bool { return slices.IsSorted(numbers) }
 	switch {
@@ -251,7 +252,7 @@ func (p Plan) validateFault(f Fault) error {
 		return errors.New("there is no such node")
 	case (f.Kind == block || f.Kind == delay) && f.Peer != clients && !exists(f.Peer):
 		return errors.New("there is no such peer")
-	case needsPartition && !slices.Contains(p.places(), f.Partition):
+	case needsPartition && !slices.Contains(p.allPartitions(), f.Partition):
 		return errors.New("there is no such partition")
 	case f.Dir != "" && !slices.Contains(p.dirs(), f.Dir):
 		return errors.New("there is no such dir")

@@ -13,8 +13,8 @@ import (
 	"github.com/ottla-dev/ottla/internal/history"
 )
 
-// quorumKey holds a register for each controller in the history. It is 0 while the controller votes
-// or not as it did at the founding, and 1 while it is the other way round.
+// quorumKey is the key in the history under which each controller has a register. The register is 0 while
+// the controller has its initial role, voter or observer, and 1 while it has the other.
 const quorumKey history.Key = "the quorum"
 
 type quorumMember = kmsg.DescribeQuorumResponseTopicPartitionReplicaState
@@ -46,7 +46,8 @@ func (c *client) voteOp(kind history.Kind, id int32, voters []int32) history.Op 
 	return op
 }
 
-// finishVote takes every refusal as unknown, since a broker may have forwarded the request twice.
+// finishVote ends a change of the voters. The outcome of any error is unknown, because a broker may have
+// forwarded the request twice, and the first may have succeeded.
 func (c *client) finishVote(op history.Op, err error, success event) {
 	c.logger.Info("an operator was answered", "about", op.Register, "err", err)
 	if err != nil {
@@ -57,23 +58,23 @@ func (c *client) finishVote(op history.Op, err error, success event) {
 	c.finish(op, history.OK)
 }
 
-func (c *client) removeVoter(st strike) {
+func (c *client) removeVoter(rf resolvedFault) {
 	voters, _, _ := c.describeQuorum()
-	i := slices.IndexFunc(voters, func(m quorumMember) bool { return m.ReplicaID == st.machine.id })
+	i := slices.IndexFunc(voters, func(m quorumMember) bool { return m.ReplicaID == rf.machine.id })
 	if i < 0 {
 		return
 	}
-	op := c.voteOp(history.Write, st.machine.id, nil)
+	op := c.voteOp(history.Write, rf.machine.id, nil)
 	response, err := ask[*kmsg.RemoveRaftVoterResponse](c, c.anyBroker(),
-		&kmsg.RemoveRaftVoterRequest{VoterID: st.machine.id, VoterDirectoryID: voters[i].ReplicaDirectoryID})
+		&kmsg.RemoveRaftVoterRequest{VoterID: rf.machine.id, VoterDirectoryID: voters[i].ReplicaDirectoryID})
 	if err == nil {
 		err = kerr.ErrorForCode(response.ErrorCode)
 	}
 	c.finishVote(op, err, votersRemoved)
 }
 
-// addVoter gives a vote to the first controller that has none.
-func (c *client) addVoter(strike) {
+// addVoter makes a voter of the first controller that is an observer.
+func (c *client) addVoter(resolvedFault) {
 	_, observers, _ := c.describeQuorum()
 	i := slices.IndexFunc(observers, func(m quorumMember) bool { return m.ReplicaID <= c.plan.Controllers })
 	if i < 0 {
@@ -91,7 +92,7 @@ func (c *client) addVoter(strike) {
 	c.finishVote(op, err, votersAdded)
 }
 
-// readVoters adds to the history who votes in the end.
+// readVoters adds the final set of voters to the history.
 func (w *workload) readVoters() {
 	c := w.newClient(w.ctx, "final reader of the voters")
 	defer c.close()
@@ -143,7 +144,8 @@ func (w *workload) finishUpgrade() {
 	})
 }
 
-// checkLevel demands that the level be that of the founding until an operator raises it.
+// checkLevel checks that the format level never falls, and rises only after an operator has asked for
+// that.
 func (m *monitor) checkLevel(before, after *metadata.Image) {
 	switch level := after.Level(); {
 	case level < before.Level():

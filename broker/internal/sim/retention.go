@@ -10,8 +10,9 @@ import (
 
 const expiringSegmentBytes = 1000
 
-// checkRetention demands a reason for what a leader has deleted between two inspections. A leader
-// never truncates, so its log is at least as large now as it was right after the deletion.
+// checkRetention checks that retention.ms or retention.bytes allowed what a leader has deleted since the
+// last inspection. A leader never truncates, so its log is at least as large now as right after the
+// deletion.
 func (m *monitor) checkRetention(p partition, r *replica.Partition, l *ledger, now replica.Status) {
 	settings := r.Settings()
 	newest, known := l.timestamps[now.Start-1]
@@ -27,8 +28,9 @@ func (m *monitor) checkRetention(p partition, r *replica.Partition, l *ledger, n
 	}
 }
 
-// overdue objects while a replica of a topic without producers holds more than its retention allows.
-func overdue(p partition, id int32, r *replica.Partition) string {
+// whyNotExpired names a replica that holds more than its retention allows. The producers must have
+// stopped.
+func whyNotExpired(p partition, id int32, r *replica.Partition) string {
 	settings, status := r.Settings(), r.Status()
 	switch {
 	case p.topic.Name != expiringTopic:
@@ -40,9 +42,10 @@ func overdue(p partition, id int32, r *replica.Partition) string {
 	return ""
 }
 
-// recordExpiry tells the history how far retention has come, which checkRetention has judged.
+// recordExpiry tells the history up to which offset retention has deleted records, so that they do not
+// count as lost. checkRetention has checked those deletions.
 func (m *monitor) recordExpiry() {
-	p, ok := m.find(place{expiringTopic, 0})
+	p, ok := m.find(topicPartition{expiringTopic, 0})
 	if !ok {
 		return
 	}

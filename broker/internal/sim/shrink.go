@@ -27,15 +27,15 @@ func Shrink(f Failure, runs int, run func(Plan) Report) Failure {
 	if late >= 0 {
 		s.tryWithout(late, len(f.Plan.Faults))
 	}
-	// Without a fault the run takes another course, and may miss a race that it does not need the
-	// fault for. So later passes give each smaller plan more seeds.
+	// Removing a fault changes the course of the run, which may then miss the bug by chance although the
+	// bug does not need that fault. So later passes try each smaller plan with more seeds.
 	for s.otherSeeds = 0; s.otherSeeds <= 3; s.otherSeeds++ {
 		if plan := s.Plan; plan.Alone != nil {
 			plan.Alone = nil
 			s.try(plan)
 		}
 		for size := (len(s.Plan.Faults) + 1) / 2; size > 0; size /= 2 {
-			// The last go first, since that leaves the course of the run the same for longest.
+			// Remove the last faults first, since that leaves the course of the run unchanged for longest.
 			for end := len(s.Plan.Faults); end > 0; end -= size {
 				s.tryWithout(max(0, end-size), end)
 			}

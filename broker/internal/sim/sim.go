@@ -1,9 +1,38 @@
-// Package sim runs whole clusters of the real broker in one process, on a simulated clock,
-// network and disks, and hurts them. docs/simulation.md describes the faults and the checks.
+// Package sim runs whole clusters of the real broker in one process, on a simulated clock, network and
+// disks. It injects faults, and checks that the cluster keeps its guarantees. docs/simulation.md describes
+// the faults and the checks.
 //
-// A run follows a [Plan], which is drawn from a seed before the run begins. The plan fixes the
-// cluster, the faults and every random value. It does not fix the order in which Go runs goroutines:
-// a test binary that is built with package overlay's runtime does, and then repeats a run exactly.
+// A run follows a [Plan], which [Draw] derives from a seed before the run begins. The plan fixes the
+// cluster, the faults and every random value. It does not fix the order in which Go runs goroutines. A
+// test binary that is built with package overlay's runtime fixes that too, and then repeats a run exactly.
+//
+// # Where to start
+//
+// [Run] is the entry point, and world.runPhases lists the phases of a run in order. Four parts work
+// together:
+//
+//   - A machine (machine.go, disk.go) runs one node on a disk in memory, and restarts it whenever it ends.
+//     Package memnet connects the machines.
+//   - The workload (workload.go) runs the clients. They record each operation in a [history.History],
+//     which is checked at the end.
+//   - The storm (storm.go) injects the plan's faults.
+//   - The monitor (monitor.go) looks inside the nodes every 25 ms and checks their invariants. It also
+//     decides whether a fault may destroy data: see monitor.admitLoss.
+//
+// # Terms
+//
+// The durability guarantee is that no write acknowledged with acks=all is lost while fewer than min ISR
+// replicas lose data. A partition that has had more losses than that is "beyond the guarantee", and some
+// of its records may then be missing without failing the run.
+//
+// A function named whyNot... tests one condition that a run waits for. It returns "" if the condition
+// holds, and otherwise describes one thing that is in the way.
+//
+// # Changing this package
+//
+// Each client, each machine and the plan draw from random streams of their own, which are derived from the
+// seed and a name. Renaming a client, or adding or reordering a draw, changes the course of every seed and
+// saved plan.
 package sim
 
 import (
@@ -25,11 +54,13 @@ import (
 )
 
 const (
-	// calmTime comes before the faults.
-	calmTime = 500 * time.Millisecond
-	// patience is how long a cluster without faults may take over anything.
-	patience = 90 * time.Second
-	// minimumRecords must be acknowledged, and as many polled, or the run proves nothing.
+	// warmUpTime is how long the clients run before the first fault.
+	warmUpTime = 500 * time.Millisecond
+	// stuckTimeout is how long a cluster without faults may take to reach any state that the run waits
+	// for.
+	stuckTimeout = 90 * time.Second
+	// minimumRecords is how many records must be acknowledged, and how many polled. A run with fewer
+	// proves nothing, and fails.
 	minimumRecords = 50
 )
 
@@ -41,7 +72,7 @@ type Report struct {
 	Stacks    []byte        // of the run's goroutines, if it got stuck
 }
 
-// A world is one run.
+// A world is the state that all parts of one run share.
 type world struct {
 	plan       Plan
 	logger     *slog.Logger
@@ -55,16 +86,16 @@ type world struct {
 	ctx    context.Context // ends at the first problem
 	cancel context.CancelFunc
 
-	mu       sync.Mutex // guards the fields below; never held across a wait
+	mu       sync.Mutex // protects the fields below; never held across a wait
 	problems []string
 	counts   Counts
 	ended    time.Time // when the first problem was found
 
-	impairments impairments
+	disruption disruptionWindow
 }
 
-// Run simulates one cluster from its founding to its shutdown, and writes what every node logs
-// and every fault to logs. It must be called in a testing/synctest bubble.
+// Run simulates one cluster from its first start to its shutdown. It writes every fault, and what every
+// node logs, to logs. It must be called in a testing/synctest bubble.
 func Run(plan Plan, logs io.Writer) Report {
 	w := &world{plan: plan, logger: newLogger(logs), network: memnet.New(plan.Seed), counts: Counts{}}
 	w.ctx, w.cancel = context.WithCancel(context.Background())
@@ -80,27 +111,28 @@ func Run(plan Plan, logs io.Writer) Report {
 		running.Go(m.supervise)
 	}
 	running.Go(w.monitor.watch)
-	verdict := w.play()
+	result := w.runPhases()
 	w.cancel()
 	running.Wait()
 
-	w.counts[recordsAcknowledged], w.counts[recordsPolled] = verdict.Acknowledged, verdict.Polled
-	w.counts[transactionsCommitted], w.counts[transactionsMixed] = verdict.Committed, verdict.Mixed
-	w.counts[lossesExcused] = verdict.Excused
+	w.counts[recordsAcknowledged], w.counts[recordsPolled] = result.Acknowledged, result.Polled
+	w.counts[transactionsCommitted], w.counts[transactionsMixed] = result.Committed, result.Mixed
+	w.counts[lossesAllowed] = result.Excused
 	return Report{Problems: w.problems, Counts: w.counts, StormTime: max(0, w.ended.Sub(w.stormBegan)), Stacks: w.stacks}
 }
 
-// play is the story of a run. Once there is a problem, its remaining steps return at once.
-func (w *world) play() history.Verdict {
-	w.await("founding", w.unready)
+// runPhases takes the cluster through the phases of a run: start, faults, recovery and the final checks.
+// After the first problem, the remaining phases return at once.
+func (w *world) runPhases() history.Verdict {
+	w.await("founding", w.whyNotReady)
 	work := newWorkload(w)
 	work.createTopics()
 	stopClients := work.start()
-	sleep(w.ctx, calmTime)
+	sleep(w.ctx, warmUpTime)
 
 	storm := &storm{world: w, work: work}
 	if w.plan.Alone != nil {
-		storm.strikeAlone(*w.plan.Alone)
+		storm.injectAlone(*w.plan.Alone)
 	}
 	w.stormBegan = time.Now()
 	storm.run()
@@ -109,7 +141,7 @@ func (w *world) play() history.Verdict {
 	recovering := func() string {
 		work.acceptLosses()
 		work.acceptMissingLogs()
-		return w.unrecovered()
+		return w.whyNotRecovered()
 	}
 	w.await("recovery", recovering)
 	work.undeleteAll()
@@ -117,13 +149,14 @@ func (w *world) play() history.Verdict {
 	work.ensure(churnTopic, work.createChurn)
 	work.finishUpgrade()
 	healed := time.Now()
-	w.await("service", func() string { return work.unservedSince(healed) })
+	w.await("service", func() string { return work.whyNotServedSince(healed) })
 	stopClients()
-	w.await("silence", w.unsilent)
-	w.await("settling", w.unsettled) // first, since only a mended partition is evened out
+	w.await("silence", w.whyNotQuiet)
+	// Wait for the repairs first, because the controller balances only partitions that have no damage.
+	w.await("settling", w.whyNotConverged)
 	work.balance()
-	w.await("settling", w.unsettled)
-	w.await("removal", w.unremoved)
+	w.await("settling", w.whyNotConverged)
+	w.await("removal", w.whyNotRemoved)
 	work.readEverything()
 	work.readVoters()
 	w.monitor.readReplicas()
@@ -131,21 +164,22 @@ func (w *world) play() history.Verdict {
 	if w.ctx.Err() != nil {
 		return history.Verdict{}
 	}
-	verdict := w.history.Check(minimumRecords)
-	for _, anomaly := range verdict.Anomalies {
-		w.report("%v", anomaly)
+	result := w.history.Check(minimumRecords)
+	for _, anomaly := range result.Anomalies {
+		w.recordProblem("%v", anomaly)
 	}
-	return verdict
+	return result
 }
 
-// failf records a problem and ends the run. What goes wrong after that is only its echo.
+// failf records a problem and ends the run. It ignores later problems, which are only effects of that end.
 func (w *world) failf(format string, args ...any) {
 	if w.ctx.Err() == nil {
-		w.report(format, args...)
+		w.recordProblem(format, args...)
 	}
 }
 
-func (w *world) report(format string, args ...any) {
+// recordProblem is like failf, but also records a problem after the run has ended.
+func (w *world) recordProblem(format string, args ...any) {
 	problem := fmt.Sprintf(format, args...)
 	w.logger.Error("PROBLEM", "what", problem)
 	w.mu.Lock()
@@ -157,26 +191,26 @@ func (w *world) report(format string, args ...any) {
 	w.cancel()
 }
 
-// await waits until nothing is in the way, and fails the run if that takes too long.
-func (w *world) await(goal string, obstacle func() string) {
-	w.awaitWithin(patience, "stuck: no "+goal, obstacle)
+// await polls whyNot until it returns "", and fails the run if that takes longer than stuckTimeout.
+func (w *world) await(goal string, whyNot func() string) {
+	w.awaitWithin(stuckTimeout, "stuck: no "+goal, whyNot)
 }
 
-func (w *world) awaitWithin(limit time.Duration, problem string, obstacle func() string) {
+func (w *world) awaitWithin(limit time.Duration, problem string, whyNot func() string) {
 	deadline := time.Now().Add(limit)
 	for {
-		found := obstacle()
-		if found != "" && time.Now().After(deadline) {
+		reason := whyNot()
+		if reason != "" && time.Now().After(deadline) {
 			w.stacks = goroutines()
-			w.failf("%s: after %v, %s", problem, limit, found)
+			w.failf("%s: after %v, %s", problem, limit, reason)
 		}
-		if found == "" || !sleep(w.ctx, 50*time.Millisecond) {
+		if reason == "" || !sleep(w.ctx, 50*time.Millisecond) {
 			return
 		}
 	}
 }
 
-// goroutines returns the stacks of this run's goroutines, and not those of runs beside it.
+// goroutines returns the stacks of this run's goroutines, without those of other runs in the same process.
 func goroutines() []byte {
 	buffer := make([]byte, 16<<20)
 	stacks := bytes.Split(buffer[:runtime.Stack(buffer, true)], []byte("\n\n"))
@@ -187,8 +221,8 @@ func goroutines() []byte {
 	}), []byte("\n\n"))
 }
 
-// unready names a node that does not serve.
-func (w *world) unready() string {
+// whyNotReady names a node that is not serving.
+func (w *world) whyNotReady() string {
 	for _, m := range w.machines {
 		if m.serving() == nil {
 			return fmt.Sprintf("node %d is not ready", m.id)
@@ -197,18 +231,20 @@ func (w *world) unready() string {
 	return ""
 }
 
-// unsilent objects while a node could still act on a request whose client has gone.
-func (w *world) unsilent() string {
+// whyNotQuiet waits for the nodes to close the clients' connections. Until then, a node could still act on
+// a request whose client has gone.
+func (w *world) whyNotQuiet() string {
 	if w.network.Connected(ip(clientsID)) {
 		return "a client's connection is still open"
 	}
 	return ""
 }
 
-// unrecovered names something that a cluster without faults must put right by itself.
-func (w *world) unrecovered() string {
-	if obstacle := w.unready(); obstacle != "" {
-		return obstacle
+// whyNotRecovered names something that a cluster without faults must put right by itself: a node that is
+// down or fenced, or a partition that lacks a leader or a full ISR, or has a move to finish.
+func (w *world) whyNotRecovered() string {
+	if reason := w.whyNotReady(); reason != "" {
+		return reason
 	}
 	image := w.monitor.image()
 	for _, broker := range image.Brokers() {
@@ -217,17 +253,19 @@ func (w *world) unrecovered() string {
 		}
 	}
 	for p := range partitions(image) {
-		if p.Leader < 0 || len(p.ISR) < len(p.Replicas) || p.Reassigning() || p.Recovering || unmoved(image, p) {
+		if p.Leader < 0 || len(p.ISR) < len(p.Replicas) || p.Reassigning() || p.Recovering || hasPendingMove(image, p) {
 			return fmt.Sprintf("%s is %+v", p.key(), *p.Partition)
 		}
 	}
 	return ""
 }
 
-// unsettled is unrecovered for a cluster without clients, whose replicas must all come level.
-func (w *world) unsettled() string {
-	if obstacle := w.unrecovered(); obstacle != "" {
-		return obstacle
+// whyNotConverged is whyNotRecovered for a cluster without clients. In addition, all damage must be
+// repaired, retention must have caught up, and the replicas of a partition must end at the same offset,
+// with everything committed and no transaction open.
+func (w *world) whyNotConverged() string {
+	if reason := w.whyNotRecovered(); reason != "" {
+		return reason
 	}
 	for p := range partitions(w.monitor.image()) {
 		if w.monitor.stillDamaged(p) {
@@ -240,11 +278,12 @@ func (w *world) unsettled() string {
 				return fmt.Sprintf("node %d has no replica of %s", id, p.key())
 			}
 			status := replica.Status()
-			if obstacle := overdue(p, id, replica); obstacle != "" {
-				return obstacle
+			if reason := whyNotExpired(p, id, replica); reason != "" {
+				return reason
 			}
 			ends = append(ends, status.End)
-			// A marker that was lost beyond the promise leaves its transaction for an operator to abort.
+			// Beyond the guarantee a marker may be lost. Its transaction then stays open until an operator
+			// aborts it.
 			hanging := status.LastStable < status.End && !w.history.Forgiven(p.key())
 			if hanging || status.HighWatermark < status.End || status.End != ends[0] {
 				return fmt.Sprintf("%s on node %d is at %+v, and the log ends are %v", p.key(), id, status.Offsets, ends)
@@ -256,9 +295,9 @@ func (w *world) unsettled() string {
 
 func (w *world) machine(id int32) *machine { return w.machines[id-1] }
 
-// stream returns the random values of one user, which no other's draws disturb.
-func stream(seed uint64, user string) *rand.Rand {
-	return rand.New(rand.NewPCG(seed, random.Seeded(seed).Fork(user).Uint64()))
+// stream returns the random stream of the given name. Draws from one stream do not affect any other.
+func stream(seed uint64, name string) *rand.Rand {
+	return rand.New(rand.NewPCG(seed, random.Seeded(seed).Fork(name).Uint64()))
 }
 
 func oneIn(random *rand.Rand, n int) bool { return random.IntN(n) == 0 }
@@ -269,7 +308,7 @@ func upTo(random *rand.Rand, limit time.Duration) time.Duration {
 	return time.Duration(random.Int64N(int64(limit) + 1))
 }
 
-// sleep reports false if ctx ended first.
+// sleep waits for d, and reports false if ctx ended first.
 func sleep(ctx context.Context, d time.Duration) bool {
 	timer := time.NewTimer(d)
 	defer timer.Stop()

@@ -14,7 +14,7 @@ import (
 
 var realLimit = flag.Duration("limit", 3*time.Minute, "the real time after which a run is taken to hang")
 
-func TestClusterKeepsItsPromisesUnderFaults(t *testing.T) {
+func TestClusterKeepsItsGuaranteesUnderFaults(t *testing.T) {
 	for _, seed := range []uint64{1, 2, 3, 4} {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			t.Parallel()
@@ -46,7 +46,7 @@ func TestDeletedTopicsComeBackWhole(t *testing.T) {
 	}
 }
 
-func TestReplicasThatAreAllDamagedMendEachOther(t *testing.T) {
+func TestReplicasThatAreAllDamagedPatchEachOther(t *testing.T) {
 	t.Parallel()
 	if counts := simulate(t, "rot", readPlan(t, "testdata/rot.yaml")); counts[allReplicasDamaged] == 0 {
 		t.Errorf("the faults missed the broker: %v", counts)

@@ -34,8 +34,8 @@ const (
 	logFile    = "log"
 )
 
-// A simulator is this package's tests, built with the runtime that repeats itself. Each run is a
-// process of its own, so one plan always takes one course, and a panic is a failure like any other.
+// A simulator is this package's test binary, built with the deterministic runtime. Each run is a process
+// of its own, so one plan always takes the same course, and a panic is a failure like any other.
 type simulator struct{ binary string }
 
 // buildSimulator plants the named bug, if there is one.
@@ -77,7 +77,7 @@ func (s simulator) run(t *testing.T, plan Plan) (report Report, logs []byte) {
 	defer cancel()
 	process := exec.CommandContext(ctx, s.binary, "-test.run=^TestOneRunOfASimulator$", "-run-dir="+dir)
 	process.Env = append(os.Environ(), "GOMAXPROCS=1", "GOGC=off", "GOMEMLIMIT=off", "GOTRACEBACK=all")
-	process.Cancel = func() error { return process.Process.Signal(syscall.SIGQUIT) } // which prints the stacks
+	process.Cancel = func() error { return process.Process.Signal(syscall.SIGQUIT) } // SIGQUIT makes it print its stacks
 	process.WaitDelay = 10 * time.Second
 	out, exitErr := process.CombinedOutput()
 
@@ -139,7 +139,7 @@ func TestOneRunOfASimulator(t *testing.T) {
 	}
 	defer logs.Close()
 	cryptotest.SetGlobalRandom(t, plan.Seed) // for the salts, which a node never takes from its seed
-	runtime.GC()                             // which starts the collector's goroutines outside the bubble
+	runtime.GC()                             // start the collector's goroutines outside the bubble
 	testkit.Bubble(t, func(t *testing.T) {
 		go collectGarbage(t.Context())
 		text, err := json.Marshal(Run(plan, logs))

@@ -13,19 +13,19 @@ import (
 	"github.com/ottla-dev/ottla/log"
 )
 
-// A storm carries out the faults of a plan. They overlap freely. It draws nothing: all that it
-// takes from the state of the cluster is who has a role, and whether a loss of data is allowed.
+// A storm injects the faults of a plan, which may overlap freely. It draws no random values. It takes only
+// two things from the state of the cluster: which node has a role, and whether a loss of data is allowed.
 type storm struct {
 	*world
 	work    *workload
 	ctx     context.Context // ends with the storm, and with it every fault that lasts
-	lasting sync.WaitGroup
+	ongoing sync.WaitGroup
 
 	controllerWiped atomic.Bool
 }
 
-// A strike is a fault whose node and partition have been looked up.
-type strike struct {
+// A resolvedFault is a fault whose node and partition have been looked up.
+type resolvedFault struct {
 	Fault
 	machine   *machine
 	partition partition
@@ -33,7 +33,7 @@ type strike struct {
 
 // An action carries out one kind of fault.
 type action struct {
-	run                       func(*storm, strike)
+	run                       func(*storm, resolvedFault)
 	needsNode, needsPartition bool
 }
 
@@ -56,27 +56,27 @@ func actions() map[kind]action {
 		fullDisk:      {run: (*storm).fillDisk, needsNode: true},
 		bitRot:        {run: (*storm).rot, needsNode: true, needsPartition: true},
 		journalRot:    {run: (*storm).rotJournal, needsNode: true},
-		rotEverywhere: {run: func(s *storm, st strike) { s.monitor.rotEverywhere(st) }, needsPartition: true},
+		rotEverywhere: {run: func(s *storm, rf resolvedFault) { s.monitor.rotEverywhere(rf) }, needsPartition: true},
 
-		logMove:           {run: command((*client).moveLog), needsNode: true, needsPartition: true},
-		reassignment:      {run: command((*client).reassign), needsPartition: true},
-		preferredElection: {run: command((*client).electPreferred)},
-		recreation:        {run: command((*client).recreate)},
+		logMove:           {run: operatorAction((*client).moveLog), needsNode: true, needsPartition: true},
+		reassignment:      {run: operatorAction((*client).reassign), needsPartition: true},
+		preferredElection: {run: operatorAction((*client).electPreferred)},
+		recreation:        {run: operatorAction((*client).recreate)},
 		mistakenDeletion:  {run: (*storm).deleteByMistake, needsPartition: true},
-		undeletion:        {run: command((*client).reviseChurn)},
-		purge:             {run: command((*client).reviseChurn)},
-		drain:             {run: command((*client).rebalance), needsNode: true},
-		undrain:           {run: command((*client).rebalance)},
-		setFactor:         {run: command((*client).rebalance), needsPartition: true},
-		unpin:             {run: command((*client).rebalance), needsPartition: true},
-		balanceStep:       {run: command((*client).rebalance)},
-		removeVoter:       {run: command((*client).removeVoter), needsNode: true},
-		addVoter:          {run: command((*client).addVoter)},
-		raiseLevel:        {run: command(func(c *client, _ strike) { c.raiseLevel() })},
+		undeletion:        {run: operatorAction((*client).undeleteOrPurgeChurn)},
+		purge:             {run: operatorAction((*client).undeleteOrPurgeChurn)},
+		drain:             {run: operatorAction((*client).requestBalancing), needsNode: true},
+		undrain:           {run: operatorAction((*client).requestBalancing)},
+		setFactor:         {run: operatorAction((*client).requestBalancing), needsPartition: true},
+		unpin:             {run: operatorAction((*client).requestBalancing), needsPartition: true},
+		balanceStep:       {run: operatorAction((*client).requestBalancing)},
+		removeVoter:       {run: operatorAction((*client).removeVoter), needsNode: true},
+		addVoter:          {run: operatorAction((*client).addVoter)},
+		raiseLevel:        {run: operatorAction(func(c *client, _ resolvedFault) { c.raiseLevel() })},
 	}
 }
 
-// run returns once every fault has ended.
+// run injects each fault at its time, and returns once all of them have ended.
 func (s *storm) run() {
 	var cancel context.CancelFunc
 	s.ctx, cancel = context.WithTimeout(s.world.ctx, s.plan.Storm)
@@ -84,28 +84,29 @@ func (s *storm) run() {
 	began := time.Now()
 	s.logger.Info("the storm begins")
 	for _, f := range s.plan.Faults {
-		// Faults of one instant strike with nothing in between.
+		// Faults with the same time are injected without a sleep between them.
 		if wait := time.Until(began.Add(f.At)); wait > 0 && !sleep(s.ctx, wait) {
 			break
 		}
 		switch {
 		case f.AfterFound > 0:
-			s.lasting.Go(func() { s.strikeOnceFound(f) })
+			s.ongoing.Go(func() { s.injectAfterFound(f) })
 		case f.OnceSetAside:
-			s.lasting.Go(func() { s.strikeOnceSetAside(f) })
+			s.ongoing.Go(func() { s.injectOnceSetAside(f) })
 		default:
-			s.strike(f)
+			s.inject(f)
 		}
 	}
 	<-s.ctx.Done()
-	s.lasting.Wait()
+	s.ongoing.Wait()
 	for _, m := range s.machines {
-		m.setTrap(0, nil)
+		m.setDiskHook(0, nil)
 	}
 }
 
-// strikeOnceFound does nothing if no replica of the fault's partition is damaged.
-func (s *storm) strikeOnceFound(f Fault) {
+// injectAfterFound waits until the fault's partition has an offline replica, then for AfterFound, and
+// injects the fault. It does nothing if no replica of the partition is damaged.
+func (s *storm) injectAfterFound(f Fault) {
 	for {
 		p, ok := s.monitor.find(f.Partition)
 		if !ok || !s.monitor.stillDamaged(p) {
@@ -116,12 +117,13 @@ func (s *storm) strikeOnceFound(f Fault) {
 		}
 	}
 	if sleep(s.ctx, f.AfterFound) {
-		s.strike(f)
+		s.inject(f)
 	}
 }
 
-// strikeOnceSetAside does nothing if the storm ends first.
-func (s *storm) strikeOnceSetAside(f Fault) {
+// injectOnceSetAside injects the fault once a repair has set a log of its partition aside. It does nothing
+// if the storm ends first.
+func (s *storm) injectOnceSetAside(f Fault) {
 	for sleep(s.ctx, 2*time.Millisecond) {
 		p, ok := s.monitor.find(f.Partition)
 		setAside := func(id int32) bool {
@@ -129,40 +131,41 @@ func (s *storm) strikeOnceSetAside(f Fault) {
 			return n != nil && n.Replicas().Logs().HasOldCopy(log.ID{TopicID: p.topic.ID, Partition: p.index})
 		}
 		if ok && slices.ContainsFunc(p.Replicas, setAside) {
-			s.strike(f)
+			s.inject(f)
 			return
 		}
 	}
 }
 
-func (s *storm) strike(f Fault) {
-	if st, ok := s.aim(f); ok {
-		s.count(faultsStruck)
-		actions()[f.Kind].run(s, st)
+func (s *storm) inject(f Fault) {
+	if rf, ok := s.resolveFault(f); ok {
+		s.count(faultsInjected)
+		actions()[f.Kind].run(s, rf)
 	}
 }
 
-// aim reports false if the fault's partition does not exist at the moment.
-func (s *storm) aim(f Fault) (strike, bool) {
-	st := strike{Fault: f}
-	if f.Partition != (place{}) {
+// resolveFault looks up a fault's node and partition, and logs the fault. It reports false if the
+// partition does not exist at the moment.
+func (s *storm) resolveFault(f Fault) (resolvedFault, bool) {
+	rf := resolvedFault{Fault: f}
+	if f.Partition != (topicPartition{}) {
 		p, ok := s.monitor.find(f.Partition)
 		if !ok {
-			return st, false
+			return rf, false
 		}
-		st.partition = p
+		rf.partition = p
 	}
 	logger := s.logger
 	if actions()[f.Kind].needsNode {
-		st.machine = s.machine(s.resolve(f.Node, st.partition))
-		logger = st.machine.logger
+		rf.machine = s.machine(s.resolveNode(f.Node, rf.partition))
+		logger = rf.machine.logger
 	}
 	logger.Warn("FAULT", "what", f)
-	return st, true
+	return rf, true
 }
 
-// resolve finds who has a role. If nobody has, it settles for a node that could.
-func (s *storm) resolve(t target, p partition) int32 {
+// resolveNode returns the node that has a role. If none has it, it returns one that could.
+func (s *storm) resolveNode(t target, p partition) int32 {
 	replicasBut := func(id int32) []int32 {
 		others := slices.DeleteFunc(slices.Clone(p.Replicas), func(other int32) bool { return other == id })
 		if len(others) == 0 {
@@ -192,118 +195,124 @@ func (s *storm) resolve(t target, p partition) int32 {
 func last[T any](list []T) T { return list[len(list)-1] }
 
 // endAfter arranges for the end of a fault that has just begun.
-func (s *storm) endAfter(st strike, end func()) {
-	if st.impairs(s.plan.lagTime()) {
-		s.impair(st.For)
+func (s *storm) endAfter(rf resolvedFault, end func()) {
+	if rf.disrupts(s.plan.lagTime()) {
+		s.noteDisruption(rf.For)
 	}
-	s.lasting.Go(func() {
-		sleep(s.ctx, st.For)
-		st.machine.logger.Warn("FAULT ENDS", "what", st.Fault)
+	s.ongoing.Go(func() {
+		sleep(s.ctx, rf.For)
+		rf.machine.logger.Warn("FAULT ENDS", "what", rf.Fault)
 		end()
 	})
 }
 
-func (s *storm) crash(st strike) {
-	if st.InOperation == 0 {
-		st.machine.crash(st.Kind, st.For)
+func (s *storm) crash(rf resolvedFault) {
+	if rf.InOperation == 0 {
+		rf.machine.crash(rf.Kind, rf.For)
 		return
 	}
-	st.machine.setTrap(st.InOperation, func() {
+	rf.machine.setDiskHook(rf.InOperation, func() {
 		s.count(crashesInOperation)
-		st.machine.crash(st.Kind, st.For)
+		rf.machine.crash(rf.Kind, rf.For)
 	})
 }
 
-// wipe takes the metadata of at most one controller, and only if three voters remain whatever the
-// plan removes: a quorum that loses a majority needs an operator.
-func (s *storm) wipe(st strike) {
-	m := st.machine
-	if st.Dir != "" && st.Dir != s.plan.MetadataDir {
-		m.replaceDir(st.Dir, st.For)
+// wipe empties one log directory of a node, or its whole disk.
+//
+// A quorum that loses a majority needs an operator. So a run wipes the metadata of at most one controller,
+// and only if three voters remain after all the plan's removals. Otherwise the wipe becomes a power cut.
+func (s *storm) wipe(rf resolvedFault) {
+	m := rf.machine
+	if rf.Dir != "" && rf.Dir != s.plan.MetadataDir {
+		m.replaceDir(rf.Dir, rf.For)
 		return
 	}
 	if m.id <= s.plan.Controllers {
-		if s.plan.Voters-s.plan.count(removeVoter) < 3 || s.controllerWiped.Swap(true) {
-			m.crash(powerCut, st.For)
+		allowed := s.plan.Voters-s.plan.count(removeVoter) >= 3
+		if allowed {
+			allowed = !s.controllerWiped.Swap(true)
+		}
+		if !allowed {
+			m.crash(powerCut, rf.For)
 			return
 		}
 	}
-	m.crash(wipe, st.For)
+	m.crash(wipe, rf.For)
 }
 
-func (s *storm) terminate(st strike) { st.machine.terminate(st.For) }
+func (s *storm) terminate(rf resolvedFault) { rf.machine.terminate(rf.For) }
 
-func (s *storm) pause(st strike) {
-	st.machine.pause()
-	s.endAfter(st, st.machine.resume)
+func (s *storm) pause(rf resolvedFault) {
+	rf.machine.pause()
+	s.endAfter(rf, rf.machine.resume)
 }
 
-func (s *storm) degradeDisk(st strike) { s.endAfter(st, st.machine.degrade(st.Fault)) }
+func (s *storm) degradeDisk(rf resolvedFault) { s.endAfter(rf, rf.machine.startDiskFault(rf.Fault)) }
 
-// fillDisk leaves too little for producers, or nothing at all. The node must resume by itself.
-func (s *storm) fillDisk(st strike) {
-	st.machine.fill(st.Leave)
-	s.endAfter(st, func() { st.machine.fill(-1) })
+// fillDisk leaves too little space for producers, or none at all. The node must resume without a restart.
+func (s *storm) fillDisk(rf resolvedFault) {
+	rf.machine.fill(rf.Leave)
+	s.endAfter(rf, func() { rf.machine.fill(-1) })
 }
 
-func (s *storm) rot(st strike) { s.monitor.rot(st) }
+func (s *storm) rot(rf resolvedFault) { s.monitor.rot(rf) }
 
 // eachLink calls change for the directions that a fault names between its node and some others.
-func (st strike) eachLink(others []int32, change func(from, to netip.Addr)) {
-	own := ip(st.machine.id)
+func (rf resolvedFault) eachLink(others []int32, change func(from, to netip.Addr)) {
+	own := ip(rf.machine.id)
 	for _, id := range others {
-		if id != st.machine.id && st.Direction != "out" {
+		if id != rf.machine.id && rf.Direction != "out" {
 			change(ip(id), own)
 		}
-		if id != st.machine.id && st.Direction != "in" {
+		if id != rf.machine.id && rf.Direction != "in" {
 			change(own, ip(id))
 		}
 	}
 }
 
-// peer returns the other end of a link. A node's link to itself stands for the one to the clients.
-func (s *storm) peer(st strike) []int32 {
-	if id := s.resolve(st.Peer, st.partition); id != st.machine.id {
+// peer returns the other end of a fault's link. If that is the fault's own node, it returns the clients.
+func (s *storm) peer(rf resolvedFault) []int32 {
+	if id := s.resolveNode(rf.Peer, rf.partition); id != rf.machine.id {
 		return []int32{id}
 	}
 	return []int32{clientsID}
 }
 
-func (s *storm) block(st strike) { s.blockLinks(st, s.peer(st)) }
+func (s *storm) block(rf resolvedFault) { s.blockLinks(rf, s.peer(rf)) }
 
 // isolate cuts a node off from the others. Clients still reach it.
-func (s *storm) isolate(st strike) {
+func (s *storm) isolate(rf resolvedFault) {
 	var nodes []int32
 	for _, m := range s.machines {
 		nodes = append(nodes, m.id)
 	}
-	s.blockLinks(st, nodes)
+	s.blockLinks(rf, nodes)
 }
 
-func (s *storm) blockLinks(st strike, others []int32) {
-	st.eachLink(others, s.network.Block)
-	s.endAfter(st, func() { st.eachLink(others, s.network.Unblock) })
+func (s *storm) blockLinks(rf resolvedFault, others []int32) {
+	rf.eachLink(others, s.network.Block)
+	s.endAfter(rf, func() { rf.eachLink(others, s.network.Unblock) })
 }
 
-func (s *storm) delay(st strike) {
-	peer := s.peer(st)
+func (s *storm) delay(rf resolvedFault) {
+	peer := s.peer(rf)
 	set := func(by time.Duration) {
-		st.eachLink(peer, func(from, to netip.Addr) { s.network.Delay(from, to, by) })
+		rf.eachLink(peer, func(from, to netip.Addr) { s.network.Delay(from, to, by) })
 	}
-	set(st.By)
-	s.endAfter(st, func() { set(0) })
+	set(rf.By)
+	s.endAfter(rf, func() { set(0) })
 }
 
-func (s *storm) reset(st strike) { s.network.Reset(ip(st.machine.id)) }
+func (s *storm) reset(rf resolvedFault) { s.network.Reset(ip(rf.machine.id)) }
 
-// command makes an action of an operator's request, which runs beside the other faults and may well
-// fail.
-func command(send func(*client, strike)) func(*storm, strike) {
-	return func(s *storm, st strike) {
-		c := s.work.newClient(s.world.ctx, fmt.Sprint("operator at ", st.At))
-		s.lasting.Go(func() {
+// operatorAction makes an action that sends an operator's request from a new client. The request runs
+// concurrently with the other faults, and is allowed to fail.
+func operatorAction(send func(*client, resolvedFault)) func(*storm, resolvedFault) {
+	return func(s *storm, rf resolvedFault) {
+		c := s.work.newClient(s.world.ctx, fmt.Sprint("operator at ", rf.At))
+		s.ongoing.Go(func() {
 			defer c.close()
-			send(c, st)
+			send(c, rf)
 		})
 	}
 }

@@ -36,7 +36,7 @@ func (w *workload) newSend(c *client, r route, producer *record.Producer) send {
 	return s
 }
 
-func (w *workload) finishSend(c *client, s send, answer receipt) {
+func (w *workload) finishSend(c *client, s send, answer produceResult) {
 	for i := range s.Records {
 		s.Records[i].Offset = answer.offset + int64(i)
 	}
@@ -50,11 +50,11 @@ func batchesOf(sends []send) (batches [][]byte) {
 	return batches
 }
 
-// produce sends each batch once. Some go with acks=1, which leaves deposed leaders with tails
-// to truncate, and promises only that a planned change of leader loses nothing.
-func (w *workload) produce(c *client, places ...place) {
-	for c.rest(pace) {
-		r, ok := c.route(pick(c.random, places...))
+// produce sends each batch once. Some go with acks=1, so that former leaders have uncommitted records to
+// truncate. Those batches only have to survive planned changes of leader: see handoverCheck.
+func (w *workload) produce(c *client, tps ...topicPartition) {
+	for c.sleepAbout(pace) {
+		r, ok := c.route(pick(c.random, tps...))
 		if !ok {
 			continue
 		}
@@ -76,8 +76,8 @@ func (w *workload) produce(c *client, places ...place) {
 }
 
 // produceExactlyOnce sends each batch until it is acknowledged, several at a time.
-func (w *workload) produceExactlyOnce(c *client, at place) {
-	for c.rest(pace) {
+func (w *workload) produceExactlyOnce(c *client, tp topicPartition) {
+	for c.sleepAbout(pace) {
 		id, err := c.initProducer()
 		if err != nil {
 			continue
@@ -89,27 +89,29 @@ func (w *workload) produceExactlyOnce(c *client, at place) {
 		if reused {
 			w.failf("producer-id-reused: %d was handed out twice", id)
 		}
-		for _, s := range w.produceAs(c, at, record.Producer{ID: id}) {
+		for _, s := range w.produceAs(c, tp, record.Producer{ID: id}) {
 			c.finish(s.Op, history.Unknown)
 		}
 	}
 }
 
 // produceAs uses one producer id for a while, and returns the sends that it gave up on.
-func (w *workload) produceAs(c *client, at place, producer record.Producer) (pending []send) {
-	for c.rest(pace) && (len(pending) > 0 || c.random.IntN(40) > 0) {
-		r, ok := c.route(at)
+func (w *workload) produceAs(c *client, tp topicPartition, producer record.Producer) (pending []send) {
+	for c.sleepAbout(pace) && (len(pending) > 0 || c.random.IntN(40) > 0) {
+		r, ok := c.route(tp)
 		if !ok {
 			continue
 		}
-		// Until a partition knows the producer it accepts any sequence, so the first goes alone.
+		// A partition accepts any sequence from a producer that it does not know, so the first batch is
+		// sent alone.
 		window := pick(c.random, 1, 1, 4)
 		if producer.BaseSequence == 0 || len(pending) > 0 && pending[0].batch.BaseSequence() == 0 {
 			window = 1
 		}
 		for len(pending) < window {
 			s := w.newSend(c, r, &producer)
-			pending, producer.BaseSequence = append(pending, s), s.batch.LastSequence()+1
+			pending = append(pending, s)
+			producer.BaseSequence = s.batch.LastSequence() + 1
 		}
 		for _, answer := range c.produce(r, -1, batchesOf(pending)...) {
 			if errors.Is(answer.err, kerr.OutOfOrderSequenceNumber) {
@@ -130,28 +132,30 @@ func (w *workload) produceAs(c *client, at place, producer record.Producer) (pen
 }
 
 // consume reads a partition from its start, now and then from a follower.
-func (w *workload) consume(c *client, at place) {
-	positions := map[history.Key]int64{}
-	for c.rest(pace) {
-		r, ok := c.route(at)
+func (w *workload) consume(c *client, tp topicPartition) {
+	offsets := map[history.Key]int64{}
+	for c.sleepAbout(pace) {
+		r, ok := c.route(tp)
 		if !ok {
 			continue
 		}
 		op := c.begin(history.Poll, r)
-		got, next, err := c.fetch(r, pick(c.random, r.leader, r.leader, pick(c.random, r.replicas...)), positions[r.key])
+		got, next, err := c.fetch(r, pick(c.random, r.leader, r.leader, pick(c.random, r.replicas...)), offsets[r.key])
 		if errors.Is(err, kerr.OffsetOutOfRange) {
-			positions[r.key] = w.resetPosition(c, fetchPosition{r, positions[r.key]})
+			offsets[r.key] = w.resetOffset(c, fetchCursor{r, offsets[r.key]})
 		}
-		if !c.failed(r, err) && len(got) > 0 {
-			op.Records, positions[r.key] = got.records(), next
+		c.forgetRouteOnError(r, err)
+		if err == nil && len(got) > 0 {
+			op.Records = got.records()
+			offsets[r.key] = next
 			c.finish(op, history.OK)
 		}
 	}
 }
 
-// resetPosition returns where a consumer goes on whose position is out of range. Unless a deletion
-// explains that, starting over shows in the history as going back.
-func (w *workload) resetPosition(c *client, from fetchPosition) int64 {
+// resetOffset returns where a consumer continues after OFFSET_OUT_OF_RANGE. It records a seek only if a
+// deletion explains the error. Otherwise the history shows the consumer going back, which is an anomaly.
+func (w *workload) resetOffset(c *client, from fetchCursor) int64 {
 	w.mu.Lock()
 	start := w.trimmed[from.key]
 	w.mu.Unlock()
@@ -167,8 +171,8 @@ func (w *workload) resetPosition(c *client, from fetchPosition) int64 {
 }
 
 func (w *workload) writeTable(c *client) {
-	for c.rest(pace) {
-		if r, ok := c.route(place{tableTopic, 0}); ok {
+	for c.sleepAbout(pace) {
+		if r, ok := c.route(topicPartition{tableTopic, 0}); ok {
 			s := w.newSend(c, r, nil)
 			w.finishSend(c, s, c.produce(r, -1, s.batch)[0])
 		}
@@ -177,39 +181,43 @@ func (w *workload) writeTable(c *client) {
 
 // scanTable reads the compacted topic from its start again and again, while it is being cleaned.
 func (w *workload) scanTable(c *client) {
-	for offset := int64(0); c.rest(3 * pace); {
-		r, ok := c.route(place{tableTopic, 0})
+	for offset := int64(0); c.sleepAbout(3 * pace); {
+		r, ok := c.route(topicPartition{tableTopic, 0})
 		if !ok {
 			continue
 		}
 		op := c.begin(history.Scan, r)
 		got, next, err := c.fetch(r, pick(c.random, r.replicas...), offset)
 		offset = pick(c.random, 0, next, next)
-		if !c.failed(r, err) {
+		c.forgetRouteOnError(r, err)
+		if err == nil {
 			op.Records = got.records()
 			c.finish(op, history.OK)
 		}
 	}
 }
 
-// commitOffsets uses the group of the client's name.
-func (w *workload) commitOffsets(c *client, at place) {
-	for next := int64(1); c.rest(2 * pace); next++ {
-		r, ok := c.route(w.plan.groupPlace(c.name))
+// commitOffsets repeatedly reads and commits an offset of the group that has the client's name.
+func (w *workload) commitOffsets(c *client, tp topicPartition) {
+	for next := int64(1); c.sleepAbout(2 * pace); next++ {
+		r, ok := c.route(w.plan.groupPartition(c.name))
 		if !ok {
 			continue
 		}
 		read := c.begin(history.Read, r)
 		var err error
-		read.Value, err = c.committed(r, c.name, at)
-		if c.failed(r, err) {
+		read.Value, err = c.committed(r, c.name, tp)
+		c.forgetRouteOnError(r, err)
+		if err != nil {
 			continue
 		}
 		c.finish(read, history.OK)
 
 		write, outcome := c.begin(history.Write, r), history.OK
 		write.Value = next
-		if c.failed(r, c.commit(r, at, next)) {
+		err = c.commit(r, tp, next)
+		c.forgetRouteOnError(r, err)
+		if err != nil {
 			outcome = history.Unknown
 		} else if r.index > 0 {
 			c.count(laterCoordinatorCommits)
@@ -218,13 +226,14 @@ func (w *workload) commitOffsets(c *client, at place) {
 	}
 }
 
-func (w *workload) watchLatest(c *client, places ...place) {
-	for c.rest(pace) {
-		if r, ok := c.route(pick(c.random, places...)); ok {
+func (w *workload) watchLatest(c *client, tps ...topicPartition) {
+	for c.sleepAbout(pace) {
+		if r, ok := c.route(pick(c.random, tps...)); ok {
 			op := c.begin(history.Latest, r)
 			var err error
 			op.Value, err = c.listOffset(r, latest)
-			if !c.failed(r, err) {
+			c.forgetRouteOnError(r, err)
+			if err == nil {
 				c.finish(op, history.OK)
 			}
 		}
@@ -232,10 +241,10 @@ func (w *workload) watchLatest(c *client, places ...place) {
 }
 
 // trim deletes all but the newest records, which leaves lagging followers behind the log start.
-func (w *workload) trim(c *client, at place) {
-	for c.rest(3 * time.Second) {
-		delete(c.routes, at)
-		r, ok := c.route(at)
+func (w *workload) trim(c *client, tp topicPartition) {
+	for c.sleepAbout(3 * time.Second) {
+		delete(c.routes, tp)
+		r, ok := c.route(tp)
 		if !ok {
 			continue
 		}
@@ -248,12 +257,13 @@ func (w *workload) trim(c *client, at place) {
 		w.mu.Lock()
 		w.trimmed[r.key] = max(w.trimmed[r.key], op.Value)
 		w.mu.Unlock()
-		c.finish(op, receipt{err: c.deleteRecords(r, op.Value)}.outcome())
+		c.finish(op, produceResult{err: c.deleteRecords(r, op.Value)}.outcome())
 	}
 }
 
-// servesByName reports whether a route's leader takes the topic's name for the same topic as the route does.
-// DeleteRecords has no topic id, so a leader with old metadata would trim the topic that had the name before.
+// servesByName reports whether the topic's name means the same topic to the route's leader as to the
+// route. DeleteRecords has no topic id, so a leader with old metadata would trim the topic that had the
+// name before.
 func (w *workload) servesByName(r route) bool {
 	n := w.machine(r.leader).node()
 	if n == nil {
@@ -272,7 +282,7 @@ func (w *workload) readEverything() {
 			continue
 		}
 		w.await("final read", func() string {
-			all, err := c.readAll(p.place())
+			all, err := c.readAll(p.topicPartition())
 			if err != nil {
 				clear(c.routes)
 				return fmt.Sprintf("%s: %v", p.key(), err)
@@ -283,8 +293,8 @@ func (w *workload) readEverything() {
 	}
 }
 
-func (c *client) readAll(at place) (all contents, err error) {
-	r, ok := c.route(at)
+func (c *client) readAll(tp topicPartition) (all contents, err error) {
+	r, ok := c.route(tp)
 	if !ok {
 		return nil, kerr.LeaderNotAvailable
 	}
@@ -298,7 +308,8 @@ func (c *client) readAll(at place) (all contents, err error) {
 		if err != nil || next == offset {
 			return nil, errors.Join(fmt.Errorf("nothing at offset %d of %d", offset, end), err)
 		}
-		all, offset = append(all, got...), next
+		all = append(all, got...)
+		offset = next
 	}
 	return all, nil
 }

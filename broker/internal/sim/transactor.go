@@ -14,8 +14,8 @@ import (
 
 const (
 	transactionTimeout = 2 * time.Second
-	// lateness is more than a request that got no answer can still be under way.
-	lateness = 15 * time.Second
+	// maxRequestDelay is longer than a request that got no answer can still be in flight.
+	maxRequestDelay = 15 * time.Second
 )
 
 // An application is a transactional id, and a group of the same name whose offset its
@@ -29,7 +29,7 @@ type application struct {
 
 // beginInit notes an InitProducerId, and returns the function that notes its end.
 func (a *application) beginInit() (end func(answered bool)) {
-	until := new(time.Now().Add(lateness))
+	until := new(time.Now().Add(maxRequestDelay))
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.inits = append(a.inits, until)
@@ -42,7 +42,7 @@ func (a *application) beginInit() (end func(answered bool)) {
 	}
 }
 
-// initsSince counts those that might have taken effect after the given time.
+// initsSince counts the InitProducerId requests that might have taken effect after the given time.
 func (a *application) initsSince(since time.Time) (n int) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -54,44 +54,58 @@ func (a *application) initsSince(since time.Time) (n int) {
 	return n
 }
 
-// A transactor is one instance of an application, from its InitProducerId until it is fenced,
-// crashes or loses track. It reads the application's offset, writes records and commits the next
-// offset, as a stream processor does.
+// A transactor is one instance of an application. It lasts from its InitProducerId until it is fenced,
+// crashes, or meets an error that it cannot abort from. Like a stream processor, it reads the
+// application's offset, writes records, and commits the next offset in the same transaction.
 type transactor struct {
 	*client
-	work  *workload
-	app   *application
-	bumps bool // transaction.version 2: the broker adds partitions, and every end bumps the epoch
+	work *workload
+	app  *application
+	// transactionV2 selects transaction.version 2 (KIP-890), in which the broker adds the partitions and
+	// every EndTxn bumps the producer epoch.
+	transactionV2 bool
 
-	born      time.Time // when the InitProducerId that succeeded was sent
-	producer  record.Producer
-	sequences map[history.Key]int32
+	initSentAt time.Time // when the InitProducerId that succeeded was sent
+	producer   record.Producer
+	sequences  map[history.Key]int32
 
 	current history.Transaction
 	began   time.Time
 	added   []history.Key
-	// Under the old protocol, strays says that some request to a coordinator may still arrive, and
-	// exposed that it may be one which would end, or write to, a later transaction.
-	strays, exposed bool
+	// lateRequest is set, under the old protocol only, if some request to a coordinator may still arrive.
+	lateRequest bool
+	// exposed is set if that request may be an EndTxn or a TxnOffsetCommit. It would then end, or write
+	// to, a later transaction of the same producer epoch.
+	exposed bool
 }
 
-// transact runs one instance after another. A rival shows up only now and then, and not for long.
-func (w *workload) transact(c *client, app *application, bumps, rival bool) {
-	gap, life := pace, 20
-	if rival {
-		gap, life = 4*time.Second, 2
+// An instanceRole says how an application's instances are scheduled.
+type instanceRole int
+
+const (
+	// mainInstance is restarted at once, and runs many transactions.
+	mainInstance instanceRole = iota
+	// rivalInstance starts only now and then, fences the main instance, and runs a few transactions.
+	rivalInstance
+)
+
+// transact runs one instance of an application after another.
+func (w *workload) transact(c *client, app *application, transactionV2 bool, role instanceRole) {
+	gap, meanTransactions := pace, 20
+	if role == rivalInstance {
+		gap, meanTransactions = 4*time.Second, 2
 	}
-	for c.rest(gap) {
-		t := &transactor{client: c, work: w, app: app, bumps: bumps, sequences: map[history.Key]int32{}}
+	for c.sleepAbout(gap) {
+		t := &transactor{client: c, work: w, app: app, transactionV2: transactionV2, sequences: map[history.Key]int32{}}
 		for ok := t.init() == nil; ok; {
-			ok = t.run() && c.rest(pick(c.random, 0, pace)) && c.random.IntN(life) > 0
+			ok = t.run() && c.sleepAbout(pick(c.random, 0, pace)) && c.random.IntN(meanTransactions) > 0
 		}
 	}
 }
 
 // run is one transaction. It reports whether the instance can go on to another.
 func (t *transactor) run() bool {
-	from, err := t.position()
+	from, err := t.stableOffset()
 	if err != nil {
 		return false
 	}
@@ -100,7 +114,7 @@ func (t *transactor) run() bool {
 		t.failf("%s: %s found its offset stable at %d, but %v had committed %d", history.StaleRead, t.name, from, last, last.To)
 	}
 	if t.exposed {
-		t.current.Exposed = true // its stray request may join the one that begins here
+		t.current.Exposed = true // its late request may affect the transaction that begins here
 		t.history.End(t.current)
 	}
 	t.began, t.added = time.Now(), nil
@@ -110,62 +124,68 @@ func (t *transactor) run() bool {
 	}
 	defer func(producer record.Producer) {
 		t.logger.Info("a transaction is over", "client", t.name, "began", t.began.Format(history.Clock),
-			"id", t.current.ID, "producer", producer.ID, "epoch", producer.Epoch, "bumps", t.bumps,
+			"id", t.current.ID, "producer", producer.ID, "epoch", producer.Epoch, "bumps", t.transactionV2,
 			"outcome", t.current.Outcome, "err", err)
 		t.history.End(t.current)
 	}(t.producer)
 
 	err = t.write()
 	if t.random.IntN(30) == 0 {
-		t.rest(transactionTimeout) // a stall, which the coordinator may cut short
+		t.sleepAbout(transactionTimeout) // long enough that the coordinator may abort the transaction
 	}
 	switch choice := t.random.IntN(20); {
 	case err != nil:
-		// Only a new epoch clears up a sequence number whose fate is unknown.
-		return t.sound(err) && t.end(false) == nil && t.bumps
+		// The partition may or may not have taken the failed batch's sequence numbers. Only a new producer
+		// epoch resolves that, and only transaction.version 2 gets one by aborting.
+		if isFencing(err) {
+			return false
+		}
+		abortErr := t.end(abortTransaction)
+		return abortErr == nil && t.transactionV2
 	case choice == 0:
 		return false // a crash
 	case choice < 5:
-		return t.end(false) == nil
+		return t.end(abortTransaction) == nil
 	}
 	t.current.Outcome, t.current.Ending = history.Unknown, time.Now()
-	err = t.end(true)
+	err = t.end(commitTransaction)
 	if err != nil {
 		return false
 	}
 	t.current.Outcome = history.OK
-	t.work.serve(t.app.name, t.began)
-	if t.plan.transactionPlace(t.app.name).index > 0 {
+	t.work.noteSuccess(t.app.name, t.began)
+	if t.plan.transactionPartition(t.app.name).index > 0 {
 		t.count(laterCoordinatorCommits)
 	}
 	return true
 }
 
 func (t *transactor) write() error {
-	places := []place{{journalTopic, t.random.Int32N(2)}}
+	tps := []topicPartition{{journalTopic, t.random.Int32N(2)}}
 	for range t.random.IntN(4) {
-		places = append(places, pick(t.random,
-			place{journalTopic, 0}, place{journalTopic, 1}, place{tableTopic, 0}, place{churnTopic, 0}))
+		tps = append(tps, pick(t.random,
+			topicPartition{journalTopic, 0}, topicPartition{journalTopic, 1},
+			topicPartition{tableTopic, 0}, topicPartition{churnTopic, 0}))
 	}
-	for _, at := range places {
-		if err := t.send(at); err != nil {
+	for _, tp := range tps {
+		if err := t.send(tp); err != nil {
 			return err
 		}
-		t.rest(pick(t.random, 0, 0, pace/2))
+		t.sleepAbout(pick(t.random, 0, 0, pace/2))
 	}
 	return t.sendOffset()
 }
 
 // send writes one batch, and repeats it until it knows the answer or gives up.
-func (t *transactor) send(at place) error {
-	r, ok := t.route(at)
+func (t *transactor) send(tp topicPartition) error {
+	r, ok := t.route(tp)
 	if !ok {
 		return kerr.LeaderNotAvailable
 	}
 	if err := t.addPartition(r); err != nil {
 		return err
 	}
-	if at.topic == churnTopic && !t.bumps {
+	if tp.topic == churnTopic && !t.transactionV2 {
 		return nil // the old protocol names topics, so the batch could land in the next one of that name
 	}
 	producer := t.producer
@@ -173,16 +193,16 @@ func (t *transactor) send(at place) error {
 	s := t.work.newSend(t.client, r, &producer)
 	t.sequences[r.key] = s.batch.LastSequence() + 1
 
-	var answer receipt
+	var answer produceResult
 	err := t.retry(func() error {
-		if now, ok := t.route(at); ok && now.key == r.key {
+		if now, ok := t.route(tp); ok && now.key == r.key {
 			r = now
 		}
 		answer = t.produceTransactional(r, s.batch)
 		return answer.err
 	})
 	switch {
-	case at.topic == churnTopic: // its readers see aborted records too, and it may be gone by the end
+	case tp.topic == churnTopic: // its readers see aborted records too, and it may be gone by the end
 		t.finish(s.Op, history.Unknown)
 	case err != nil:
 		s.Transaction = t.current.ID
@@ -199,28 +219,27 @@ func (t *transactor) retry(step func() error) error {
 	for {
 		err := step()
 		again := mayRetry(err) || errors.Is(err, kerr.ConcurrentTransactions)
-		if !again || t.random.IntN(8) == 0 || !t.rest(pace/2) {
+		if !again || t.random.IntN(8) == 0 || !t.sleepAbout(pace/2) {
 			return err
 		}
 	}
 }
 
-// fencing lists the errors that end an instance.
-func fencing() []error {
+// fencingErrors lists the errors that end an instance.
+func fencingErrors() []error {
 	return []error{kerr.ProducerFenced, kerr.InvalidProducerEpoch, kerr.InvalidTxnState}
 }
 
-// sound reports whether the instance survives an error.
-func (t *transactor) sound(err error) bool {
-	return !slices.ContainsFunc(fencing(), func(e error) bool { return errors.Is(err, e) })
+func isFencing(err error) bool {
+	return slices.ContainsFunc(fencingErrors(), func(e error) bool { return errors.Is(err, e) })
 }
 
-// judge is check for a transaction's requests. Being fenced is fatal to an application, so there
-// must be a reason for it: a rival, a timeout or a stray request.
-func (t *transactor) judge(api string, code int16, expected ...error) error {
+// checkTransactional is check for a transaction's requests. Being fenced is fatal to an application, so it
+// fails the run unless a rival instance, a timeout or a late request explains it.
+func (t *transactor) checkTransactional(api string, code int16, expected ...error) error {
 	expected = append(expected, kerr.ConcurrentTransactions)
-	if t.app.initsSince(t.born) > 1 || time.Since(t.began) >= transactionTimeout || t.strays {
-		expected = append(append(expected, fencing()...), kerr.TransactionAbortable)
+	if t.app.initsSince(t.initSentAt) > 1 || time.Since(t.began) >= transactionTimeout || t.lateRequest {
+		expected = append(append(expected, fencingErrors()...), kerr.TransactionAbortable)
 	}
 	return t.check(api, code, expected...)
 }

@@ -12,35 +12,41 @@ import (
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
-// inputPlace is the partition whose offset the applications commit.
-func inputPlace() place { return place{ordersTopic, 0} }
+// inputPartition is the partition whose offset the applications commit.
+func inputPartition() topicPartition { return topicPartition{ordersTopic, 0} }
 
 // version picks between the last version of the old protocol and the first of the new.
 func (t *transactor) version(old int16) int16 {
-	if t.bumps {
+	if t.transactionV2 {
 		return old + 1
 	}
 	return old
 }
 
-// coordinate sends a request to the leader of an internal partition, and repeats it if need be.
-// code finds the error code of its response.
-func coordinate[R kmsg.Response](t *transactor, at place, request kmsg.Request, code func(R) int16) (response R, err error) {
-	harmful := request.Key() == kmsg.EndTxn.Int16() || request.Key() == kmsg.TxnOffsetCommit.Int16()
+// coordinate sends a request to the coordinator that leads an internal partition, and retries as a real
+// client would. code extracts the error code from the response.
+func coordinate[R kmsg.Response](
+	t *transactor, tp topicPartition, request kmsg.Request, code func(R) int16,
+) (response R, err error) {
+	harmfulIfLate := request.Key() == kmsg.EndTxn.Int16() || request.Key() == kmsg.TxnOffsetCommit.Int16()
 	err = t.retry(func() error {
-		r, ok := t.route(at)
+		r, ok := t.route(tp)
 		if !ok {
 			return kerr.CoordinatorNotAvailable
 		}
-		doubled := harmful && t.double(r.leader, request)
+		copySent := false
+		if harmfulIfLate {
+			copySent = t.maybeSendLateCopy(r.leader, request)
+		}
 		response, err = ask[R](t.client, r.leader, request)
-		if !t.bumps && (doubled || err != nil) {
-			t.strays, t.exposed = true, t.exposed || harmful
+		if !t.transactionV2 && (copySent || err != nil) {
+			t.lateRequest = true
+			t.exposed = t.exposed || harmfulIfLate
 		}
 		if err == nil {
-			err = t.judge(kmsg.NameForKey(request.Key()), code(response))
+			err = t.checkTransactional(kmsg.NameForKey(request.Key()), code(response))
 		}
-		t.failed(r, err)
+		t.forgetRouteOnError(r, err)
 		return err
 	})
 	return response, err
@@ -48,11 +54,11 @@ func coordinate[R kmsg.Response](t *transactor, at place, request kmsg.Request, 
 
 func (t *transactor) init() error {
 	return t.retry(func() error {
-		r, ok := t.route(t.plan.transactionPlace(t.app.name))
+		r, ok := t.route(t.plan.transactionPartition(t.app.name))
 		if !ok {
 			return kerr.CoordinatorNotAvailable
 		}
-		t.born = time.Now()
+		t.initSentAt = time.Now()
 		end := t.app.beginInit()
 		response, err := ask[*kmsg.InitProducerIDResponse](t.client, r.leader, &kmsg.InitProducerIDRequest{
 			Version: t.version(4), TransactionalID: &t.app.name, ProducerID: -1, ProducerEpoch: -1,
@@ -63,30 +69,30 @@ func (t *transactor) init() error {
 			t.producer = record.Producer{ID: response.ProducerID, Epoch: response.ProducerEpoch, Transactional: true}
 			err = t.check("InitProducerId", response.ErrorCode, kerr.ConcurrentTransactions)
 		}
-		t.failed(r, err)
+		t.forgetRouteOnError(r, err)
 		return err
 	})
 }
 
-// position waits until the application's offset is stable, and returns it.
-func (t *transactor) position() (offset int64, err error) {
+// stableOffset waits until the application's offset is stable, and returns it.
+func (t *transactor) stableOffset() (offset int64, err error) {
 	err = t.retry(func() error {
-		r, ok := t.route(t.plan.groupPlace(t.app.name))
+		r, ok := t.route(t.plan.groupPartition(t.app.name))
 		if !ok {
 			return kerr.CoordinatorNotAvailable
 		}
-		offset, err = t.committed(r, t.app.name, inputPlace())
-		t.failed(r, err)
+		offset, err = t.committed(r, t.app.name, inputPartition())
+		t.forgetRouteOnError(r, err)
 		return err
 	})
 	return offset, err
 }
 
 func (t *transactor) addPartition(r route) error {
-	if t.bumps || slices.Contains(t.added, r.key) {
+	if t.transactionV2 || slices.Contains(t.added, r.key) {
 		return nil
 	}
-	_, err := coordinate(t, t.plan.transactionPlace(t.app.name), &kmsg.AddPartitionsToTxnRequest{
+	_, err := coordinate(t, t.plan.transactionPartition(t.app.name), &kmsg.AddPartitionsToTxnRequest{
 		Version: 3, TransactionalID: t.app.name, ProducerID: t.producer.ID, ProducerEpoch: t.producer.Epoch,
 		Topics: []kmsg.AddPartitionsToTxnRequestTopic{{Topic: r.topic, Partitions: []int32{r.index}}},
 	}, func(r *kmsg.AddPartitionsToTxnResponse) int16 { return r.Topics[0].Partitions[0].ErrorCode })
@@ -96,35 +102,37 @@ func (t *transactor) addPartition(r route) error {
 	return err
 }
 
-func (t *transactor) produceTransactional(r route, batch record.Batch) receipt {
+func (t *transactor) produceTransactional(r route, batch record.Batch) produceResult {
 	request := t.produceRequest(r, -1, batch)
 	request.TransactionID = &t.app.name
-	if !t.bumps {
+	if !t.transactionV2 {
 		request.Version = 11
 	}
-	if t.double(r.leader, request) && t.random.IntN(2) == 0 {
-		return receipt{err: errImpatient} // the late copy is the only one
+	copySent := t.maybeSendLateCopy(r.leader, request)
+	if copySent && t.random.IntN(2) == 0 {
+		return produceResult{err: errGaveUp} // the late copy is the only one
 	}
 	response, err := ask[*kmsg.ProduceResponse](t.client, r.leader, request)
-	if t.failed(r, err) {
-		return receipt{err: err}
+	t.forgetRouteOnError(r, err)
+	if err != nil {
+		return produceResult{err: err}
 	}
 	p := response.Topics[0].Partitions[0]
 	var expected []error
 	if r.topic == churnTopic { // it may have lost earlier batches, or be another topic by now
-		expected = append(fencing(), kerr.OutOfOrderSequenceNumber)
+		expected = append(fencingErrors(), kerr.OutOfOrderSequenceNumber)
 	}
-	err = t.judge(fmt.Sprint("Produce to ", r.key), p.ErrorCode, expected...)
-	t.failed(r, err)
-	return receipt{p.BaseOffset, err}
+	err = t.checkTransactional(fmt.Sprint("Produce to ", r.key), p.ErrorCode, expected...)
+	t.forgetRouteOnError(r, err)
+	return produceResult{p.BaseOffset, err}
 }
 
-// errImpatient is a timeout after which the client aborts.
-var errImpatient = errors.New("gave up waiting")
+// errGaveUp is a timeout after which the client does not retry, but aborts the transaction.
+var errGaveUp = errors.New("gave up waiting")
 
 func (t *transactor) sendOffset() error {
-	if !t.bumps {
-		_, err := coordinate(t, t.plan.transactionPlace(t.app.name), &kmsg.AddOffsetsToTxnRequest{
+	if !t.transactionV2 {
+		_, err := coordinate(t, t.plan.transactionPartition(t.app.name), &kmsg.AddOffsetsToTxnRequest{
 			Version: 3, TransactionalID: t.app.name, Group: t.app.name,
 			ProducerID: t.producer.ID, ProducerEpoch: t.producer.Epoch,
 		}, func(r *kmsg.AddOffsetsToTxnResponse) int16 { return r.ErrorCode })
@@ -132,8 +140,8 @@ func (t *transactor) sendOffset() error {
 			return err
 		}
 	}
-	input := inputPlace()
-	_, err := coordinate(t, t.plan.groupPlace(t.app.name), &kmsg.TxnOffsetCommitRequest{
+	input := inputPartition()
+	_, err := coordinate(t, t.plan.groupPartition(t.app.name), &kmsg.TxnOffsetCommitRequest{
 		Version: t.version(4), TransactionalID: t.app.name, Group: t.app.name, Generation: -1,
 		ProducerID: t.producer.ID, ProducerEpoch: t.producer.Epoch,
 		Topics: []kmsg.TxnOffsetCommitRequestTopic{{Topic: input.topic, Partitions: []kmsg.TxnOffsetCommitRequestTopicPartition{
@@ -143,15 +151,23 @@ func (t *transactor) sendOffset() error {
 	return err
 }
 
-func (t *transactor) end(commit bool) error {
-	if !t.bumps && len(t.added) == 0 {
+// A transactionResult is what an EndTxn asks for.
+type transactionResult int
+
+const (
+	abortTransaction transactionResult = iota
+	commitTransaction
+)
+
+func (t *transactor) end(result transactionResult) error {
+	if !t.transactionV2 && len(t.added) == 0 {
 		return nil // the coordinator has not heard of it
 	}
-	response, err := coordinate(t, t.plan.transactionPlace(t.app.name), &kmsg.EndTxnRequest{
-		Version: t.version(4), TransactionalID: t.app.name, Commit: commit,
+	response, err := coordinate(t, t.plan.transactionPartition(t.app.name), &kmsg.EndTxnRequest{
+		Version: t.version(4), TransactionalID: t.app.name, Commit: result == commitTransaction,
 		ProducerID: t.producer.ID, ProducerEpoch: t.producer.Epoch,
 	}, func(r *kmsg.EndTxnResponse) int16 { return r.ErrorCode })
-	if err == nil && t.bumps {
+	if err == nil && t.transactionV2 {
 		t.producer.ID, t.producer.Epoch = response.ProducerID, response.ProducerEpoch
 		clear(t.sequences)
 	}

@@ -24,26 +24,27 @@ const (
 	pace = 80 * time.Millisecond
 )
 
-// A workload is the clients of a run.
+// A workload is the clients of a run. It also tracks when each service last succeeded. A service is a
+// partition, a transactional application, or the group's owner of a partition.
 type workload struct {
 	*world
-	process   *memnet.Process
-	lastValue atomic.Int64
-	demanded  []string // the services besides partitions
+	process          *memnet.Process
+	lastValue        atomic.Int64
+	requiredServices []string // the services, besides partitions, that must succeed after the storm
 
-	mu      sync.Mutex            // guards the fields below
-	served  map[string]time.Time  // for each service, when its last success began
-	trimmed map[history.Key]int64 // the highest offset that DeleteRecords was asked for
-	ids     map[int64]bool        // the producer ids handed out
+	mu          sync.Mutex            // protects the fields below
+	lastSuccess map[string]time.Time  // for each service, when its last success began
+	trimmed     map[history.Key]int64 // the highest offset that DeleteRecords was asked for
+	ids         map[int64]bool        // the producer ids handed out
 }
 
 func newWorkload(w *world) *workload {
 	return &workload{
-		world:   w,
-		process: w.network.Start(ip(clientsID)),
-		served:  map[string]time.Time{},
-		trimmed: map[history.Key]int64{},
-		ids:     map[int64]bool{},
+		world:       w,
+		process:     w.network.Start(ip(clientsID)),
+		lastSuccess: map[string]time.Time{},
+		trimmed:     map[history.Key]int64{},
+		ids:         map[int64]bool{},
 	}
 }
 
@@ -52,7 +53,7 @@ func (w *workload) newClient(ctx context.Context, name string) *client {
 	return &client{
 		world: w.world, ctx: ctx, name: name, random: random, process: w.process,
 		timeout: pick(random, 500*time.Millisecond, time.Second, 3*time.Second),
-		conns:   map[int32]*connection{}, routes: map[place]route{}, epochs: map[history.Key]int32{},
+		conns:   map[int32]*connection{}, routes: map[topicPartition]route{}, epochs: map[history.Key]int32{},
 	}
 }
 
@@ -106,7 +107,8 @@ func eagerCompaction() map[string]string {
 	}
 }
 
-// ensureInternal also has coordinators load from compacted logs.
+// ensureInternal creates an internal topic and makes it compact eagerly, so that coordinators have to load
+// from compacted logs.
 func (w *workload) ensureInternal(topic string, coordinator int8) {
 	w.ensure(topic, func(c *client) { c.findCoordinator(coordinator) })
 	c := w.newClient(w.ctx, "configurer of "+topic)
@@ -135,41 +137,41 @@ func (w *workload) start() (stop func()) {
 			work(c)
 		})
 	}
-	first, second, churn := place{ordersTopic, 0}, place{ordersTopic, 1}, place{churnTopic, 0}
+	first, second, churn := topicPartition{ordersTopic, 0}, topicPartition{ordersTopic, 1}, topicPartition{churnTopic, 0}
 	run("producer", func(c *client) { w.produce(c, first, second, churn) })
 	run("other producer", func(c *client) { w.produce(c, first, churn) })
 	run("idempotent producer", func(c *client) { w.produceExactlyOnce(c, second) })
-	lasting := []place{first, second}
+	untrimmed := []topicPartition{first, second}
 	if w.plan.Transactions {
-		lasting = append(lasting, place{journalTopic, 0}, place{journalTopic, 1})
+		untrimmed = append(untrimmed, topicPartition{journalTopic, 0}, topicPartition{journalTopic, 1})
 		for _, name := range []string{"old application", "new application"} {
-			app, bumps := &application{name: name}, name == "new application"
-			w.demanded = append(w.demanded, name)
-			run(name, func(c *client) { w.transact(c, app, bumps, false) })
-			run("rival of the "+name, func(c *client) { w.transact(c, app, c.random.IntN(2) == 0, true) })
+			app, transactionV2 := &application{name: name}, name == "new application"
+			w.requiredServices = append(w.requiredServices, name)
+			run(name, func(c *client) { w.transact(c, app, transactionV2, mainInstance) })
+			run("rival of the "+name, func(c *client) { w.transact(c, app, c.random.IntN(2) == 0, rivalInstance) })
 		}
 	}
-	read := append([]place{churn}, lasting...)
-	if expiring := (place{expiringTopic, 0}); w.plan.hasRetention() {
+	read := append([]topicPartition{churn}, untrimmed...)
+	if expiring := (topicPartition{expiringTopic, 0}); w.plan.hasRetention() {
 		run("expiring producer", func(c *client) { w.produce(c, expiring) })
 		read = append(read, expiring)
 	}
-	for _, at := range read {
-		run(fmt.Sprint("consumer of ", at), func(c *client) { w.consume(c, at) })
+	for _, tp := range read {
+		run(fmt.Sprint("consumer of ", tp), func(c *client) { w.consume(c, tp) })
 	}
 	run("session consumer", func(c *client) { w.consumeInSessions(c, read) })
 	for i := range 3 {
-		run(fmt.Sprint("member ", i+1), w.belong)
+		run(fmt.Sprint("member ", i+1), w.runMembers)
 	}
-	for _, at := range subscription() {
-		w.demanded = append(w.demanded, ownerOf(at))
+	for _, tp := range subscription() {
+		w.requiredServices = append(w.requiredServices, ownerOf(tp))
 	}
 	run("table writer", w.writeTable)
 	run("table scanner", w.scanTable)
 	for index := range w.plan.number(offsetsPartitionsSetting) {
 		run(w.committerOf(index), func(c *client) { w.commitOffsets(c, first) })
 	}
-	run("watcher", func(c *client) { w.watchLatest(c, lasting...) })
+	run("watcher", func(c *client) { w.watchLatest(c, untrimmed...) })
 	run("trimmer", func(c *client) { w.trim(c, churn) })
 	return func() {
 		cancel()
@@ -180,41 +182,41 @@ func (w *workload) start() (stop func()) {
 // committerOf returns the name of a group that the given partition of the offsets topic holds.
 func (w *workload) committerOf(index int32) string {
 	for i := 1; ; i++ {
-		if name := fmt.Sprint("committer ", i); w.plan.groupPlace(name).index == index {
+		if name := fmt.Sprint("committer ", i); w.plan.groupPartition(name).index == index {
 			return name
 		}
 	}
 }
 
-// finishWrite records a write that asked for every in-sync replica.
+// finishWrite records a write with acks=all.
 func (w *workload) finishWrite(c *client, op history.Op, outcome history.Outcome) {
 	c.finish(op, outcome)
 	if outcome == history.OK {
-		w.serve(string(op.Key), op.Start)
+		w.noteSuccess(string(op.Key), op.Start)
 	}
 }
 
-// serve notes a success that began at the given time.
-func (w *workload) serve(service string, began time.Time) {
+// noteSuccess records that a service has completed an operation that began at the given time.
+func (w *workload) noteSuccess(service string, began time.Time) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.served[service] = began
+	w.lastSuccess[service] = began
 }
 
 func (w *workload) servedSince(service string, since time.Time) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.served[service].After(since)
+	return w.lastSuccess[service].After(since)
 }
 
-// unservedSince names a partition, group or application that has had no success since a time.
-func (w *workload) unservedSince(since time.Time) string {
+// whyNotServedSince names a partition, group or application that has had no success since a time.
+func (w *workload) whyNotServedSince(since time.Time) string {
 	for p := range partitions(w.monitor.image()) {
 		if p.topic.Name != config.TransactionsTopic && !p.topic.Deleted() && !w.servedSince(string(p.key()), since) {
 			return fmt.Sprintf("%s takes no writes: %+v", p.key(), *p.Partition)
 		}
 	}
-	for _, service := range w.demanded {
+	for _, service := range w.requiredServices {
 		if !w.servedSince(service, since) {
 			return service + " commits nothing"
 		}

@@ -18,8 +18,8 @@ type pipe struct {
 	changed  *sync.Cond
 	link     *link
 	segments []segment // unread, whether in flight or arrived
-	size     int       // of segments
-	end      error     // what the reader gets after them, once endAt has come
+	size     int       // the bytes in segments
+	end      error     // what the reader gets after the segments, from endAt on
 	endAt    time.Time
 }
 

@@ -1,8 +1,12 @@
 // Package memnet is a TCP network in memory, for clusters that run under testing/synctest.
 //
-// It fails as TCP does. Bytes are never lost or reordered within a connection: a partition
-// only holds them back. The kernel closes a killed process's connections and refuses new ones,
-// but a machine without power says nothing at all.
+// It fails as TCP does. Bytes are never lost or reordered within a connection: a network partition only
+// holds them back. The kernel closes a killed process's connections and refuses new ones, but a machine
+// without power does not answer at all.
+//
+// Make a [Network] with [New], and a [Process] for each program with [Network.Start]. A program listens
+// and dials through its Process. Faults of links are methods of the Network, and faults of programs and
+// machines are methods of the Process.
 package memnet
 
 import (
@@ -17,7 +21,8 @@ import (
 )
 
 const (
-	// Every hop takes between one and two times this, so that messages overtake each other.
+	// Each hop takes between one and two times baseLatency, so messages on different connections overtake
+	// each other.
 	baseLatency = 200 * time.Microsecond
 	// keepAlive is when an idle connection finds out that its peer has rebooted.
 	keepAlive = 15 * time.Second
@@ -31,7 +36,7 @@ const (
 
 // A Network joins machines, which are named by their IP addresses.
 type Network struct {
-	mu       sync.Mutex // guards everything reachable from here
+	mu       sync.Mutex // protects everything reachable from here
 	changed  *sync.Cond // for dials and accepts; each pipe has its own
 	random   *rand.Rand
 	machines map[netip.Addr]*machine
@@ -62,7 +67,8 @@ func New(seed uint64) *Network {
 	return n
 }
 
-// Block holds back what from sends to to, until Unblock. A dial needs both directions.
+// Block holds back all that is sent in one direction between two machines, until Unblock. A dial needs
+// both directions.
 func (n *Network) Block(from, to netip.Addr) {
 	n.change(func() {
 		if l := n.link(from, to); l.blockedAt.IsZero() {
@@ -76,7 +82,7 @@ func (n *Network) Unblock(from, to netip.Addr) {
 	n.change(func() { n.link(from, to).blockedAt = time.Time{} })
 }
 
-// Delay adds to the latency of what from sends to to from now on.
+// Delay sets the extra latency of one direction between two machines, for what is sent from now on.
 func (n *Network) Delay(from, to netip.Addr, delay time.Duration) {
 	n.change(func() { n.link(from, to).delay = delay })
 }
@@ -100,7 +106,7 @@ func (n *Network) Connected(ip netip.Addr) bool {
 	return slices.ContainsFunc(n.conns, func(c *conn) bool { return c.remote.Addr() == ip })
 }
 
-// change makes a change that any waiter may care about.
+// change calls apply under the lock, and then wakes every waiter.
 func (n *Network) change(apply func()) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -141,7 +147,7 @@ func waitUntil(cond *sync.Cond, times ...time.Time) {
 	cond.Wait()
 }
 
-// broadcast takes the lock so as not to fall between a waiter's check and its Wait.
+// broadcast takes the lock first, so that the signal cannot fall between a waiter's check and its Wait.
 func broadcast(cond *sync.Cond) {
 	cond.L.Lock()
 	defer cond.L.Unlock()

@@ -1,6 +1,6 @@
 // Package overlay changes source files for one build, through the go command's -overlay flag. The
 // files themselves stay as they are. The simulation uses it to plant bugs in the broker, and to
-// make Go's runtime repeat itself.
+// make Go's scheduling deterministic.
 package overlay
 
 import (

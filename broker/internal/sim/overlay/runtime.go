@@ -8,12 +8,12 @@ import (
 	"strings"
 )
 
-// RepeatableRuntime returns the overlay under which a testing/synctest bubble takes the same course
-// every time. The process must run one bubble, with GOMAXPROCS=1 and GOGC=off, and may collect
-// garbage only while the bubble's other goroutines wait.
+// RepeatableRuntime returns the overlay that makes a testing/synctest bubble deterministic. The process
+// must run one bubble, with GOMAXPROCS=1 and GOGC=off, and may collect garbage only while the bubble's
+// other goroutines wait.
 //
-// The runtime still chooses at random, so different runs try different orders. It draws those
-// choices from the bubble's clock, and neither from the operating system nor from addresses.
+// The runtime still chooses at random, so different plans try different orders. But it derives those
+// choices from the bubble's clock, and not from the operating system or from addresses.
 func RepeatableRuntime() (Overlay, error) {
 	out, err := exec.Command("go", "env", "GOROOT", "GOVERSION", "GOMODCACHE").Output()
 	env := strings.Split(string(out), "\n")
@@ -45,7 +45,7 @@ func repeatableRuntime(src, version string) (Overlay, error) {
 		o.Replace(runtime("time.go"), "t.isFake = true\n\t}\n\tt.modify(", "t.isFake, t.rand = true, rand32()\n\t}\n\tt.modify("),
 		o.Replace(runtime("time.go"), "t.rand = cheaprand()",
 			"if t.isChan { t.rand = t.rand*1664525 + 1013904223 } else { t.rand = rand32() }"),
-		// Whether a woken goroutine runs next or last. Those outside the bubble never push in.
+		// Whether a woken goroutine runs next or last. One outside the bubble always runs last.
 		o.Replace(runtime("proc.go"), "randomizeScheduler && next && randn(2) == 0",
 			"next && (gp.bubble == nil || gp.bubble.draw()%2 == 0)"),
 		// A goroutine that has yielded waits for all others, however many ran before the bubble.

@@ -13,38 +13,38 @@ import (
 	"github.com/ottla-dev/ottla/protocol"
 )
 
-// A sessionConsumer reads several partitions through one fetch session with each leader (KIP-227),
-// as real consumers do. It names only the partitions whose position has changed, so the broker has
-// to remember the others, and to notice when they have something new.
+// A sessionConsumer reads several partitions through one fetch session with each leader (KIP-227), as real
+// consumers do. It names only the partitions whose fetch offset has changed, so the broker has to remember
+// the others, and to notice when they have something new.
 type sessionConsumer struct {
 	*client
-	work      *workload
-	positions map[history.Key]int64
-	sessions  map[int32]*fetchSession // by broker
+	work     *workload
+	offsets  map[history.Key]int64
+	sessions map[int32]*fetchSession // by broker
 }
 
-// A fetchSession is what a broker is taken to remember. The zero value opens a new one.
+// A fetchSession is what the client expects a broker to remember. The zero value opens a new session.
 type fetchSession struct {
 	id, epoch int32
-	known     map[history.Key]fetchPosition
+	known     map[history.Key]fetchCursor
 }
 
-type fetchPosition struct {
+type fetchCursor struct {
 	route
 	offset int64
 }
 
-func (w *workload) consumeInSessions(c *client, places []place) {
+func (w *workload) consumeInSessions(c *client, tps []topicPartition) {
 	s := &sessionConsumer{c, w, map[history.Key]int64{}, map[int32]*fetchSession{}}
-	for c.rest(pace) {
-		wanted := map[int32]map[history.Key]fetchPosition{}
-		for _, at := range places {
+	for c.sleepAbout(pace) {
+		wanted := map[int32]map[history.Key]fetchCursor{}
+		for _, tp := range tps {
 			// Now and then a partition is paused, which takes it out of its session.
-			if r, ok := c.route(at); ok && !oneIn(c.random, 20) {
+			if r, ok := c.route(tp); ok && !oneIn(c.random, 20) {
 				if wanted[r.leader] == nil {
-					wanted[r.leader] = map[history.Key]fetchPosition{}
+					wanted[r.leader] = map[history.Key]fetchCursor{}
 				}
-				wanted[r.leader][r.key] = fetchPosition{r, s.positions[r.key]}
+				wanted[r.leader][r.key] = fetchCursor{r, s.offsets[r.key]}
 			}
 		}
 		for _, broker := range slices.Sorted(maps.Keys(wanted)) {
@@ -53,23 +53,23 @@ func (w *workload) consumeInSessions(c *client, places []place) {
 	}
 }
 
-func (s *sessionConsumer) poll(broker int32, wanted map[history.Key]fetchPosition) {
+func (s *sessionConsumer) poll(broker int32, wanted map[history.Key]fetchCursor) {
 	if s.sessions[broker] == nil {
 		s.sessions[broker] = new(fetchSession)
 	}
 	session, sent := s.sessions[broker], time.Now()
-	request, due := s.request(session, wanted), s.due(broker, wanted)
+	request, readable := s.request(session, wanted), s.readable(broker, wanted)
 	response, err := ask[*kmsg.FetchResponse](s.client, broker, request)
 	if err == nil {
 		err = s.check("Fetch", response.ErrorCode)
 	}
 	if err != nil {
 		if errors.Is(err, kerr.FetchSessionIDNotFound) {
-			s.count(sessionsLost)
+			s.count(fetchSessionsLost)
 		}
-		*session = fetchSession{id: session.id} // which also closes the old one
-		for _, position := range wanted {
-			s.failed(position.route, err)
+		*session = fetchSession{id: session.id} // epoch 0 with the old id closes that session, and opens a new one
+		for _, cursor := range wanted {
+			s.forgetRouteOnError(cursor.route, err)
 		}
 		return
 	}
@@ -81,7 +81,8 @@ func (s *sessionConsumer) poll(broker int32, wanted map[history.Key]fetchPositio
 		*session = fetchSession{response.SessionID, request.SessionEpoch + 1, wanted}
 	}
 
-	// The byte limit may go to one partition, but a response without records has no such excuse.
+	// One partition may use up the byte limit, so the others may rightly get nothing. But a response with
+	// no records at all is wrong if some partition had records to return.
 	empty := true
 	for _, topic := range response.Topics {
 		for _, answer := range topic.Partitions {
@@ -93,30 +94,30 @@ func (s *sessionConsumer) poll(broker int32, wanted map[history.Key]fetchPositio
 			}
 			empty = empty && len(answer.RecordBatches) == 0
 			if answer.ErrorCode != 0 {
-				delete(due, key)
+				delete(readable, key)
 			}
 			s.take(broker, wanted[key], answer, sent)
 		}
 	}
-	for _, key := range slices.Sorted(maps.Keys(due)) {
+	for _, key := range slices.Sorted(maps.Keys(readable)) {
 		if empty && s.monitor.damageSince(wanted[key].route, broker, sent) == nil && !s.history.Forgiven(key) {
 			s.failf("session-missed: broker %d gave %s nothing of %s at offset %d, though it was stable up to %d",
-				broker, s.name, key, wanted[key].offset, due[key])
+				broker, s.name, key, wanted[key].offset, readable[key])
 		}
 	}
 }
 
-func findKey(wanted map[history.Key]fetchPosition, topic protocol.TopicID, index int32) (history.Key, bool) {
-	for key, position := range wanted {
-		if position.topicID == topic && position.index == index {
+func findKey(wanted map[history.Key]fetchCursor, topic protocol.TopicID, index int32) (history.Key, bool) {
+	for key, cursor := range wanted {
+		if cursor.topicID == topic && cursor.index == index {
 			return key, true
 		}
 	}
 	return "", false
 }
 
-// request says only what the broker does not know yet.
-func (s *sessionConsumer) request(session *fetchSession, wanted map[history.Key]fetchPosition) *kmsg.FetchRequest {
+// request builds the next fetch of a session. It names only what the broker does not know yet.
+func (s *sessionConsumer) request(session *fetchSession, wanted map[history.Key]fetchCursor) *kmsg.FetchRequest {
 	request := kmsg.NewPtrFetchRequest()
 	request.Version, request.SessionID, request.SessionEpoch = 13, session.id, session.epoch
 	request.MinBytes, request.MaxWaitMillis, request.IsolationLevel = 1, 20, readCommitted
@@ -138,39 +139,41 @@ func (s *sessionConsumer) request(session *fetchSession, wanted map[history.Key]
 	return request
 }
 
-// due looks inside a broker, and returns the last stable offsets of the partitions that have
-// something to give.
-func (s *sessionConsumer) due(broker int32, wanted map[history.Key]fetchPosition) map[history.Key]int64 {
-	due := map[history.Key]int64{}
+// readable looks inside a broker, and returns the last stable offsets of the wanted partitions that have
+// records to return.
+func (s *sessionConsumer) readable(broker int32, wanted map[history.Key]fetchCursor) map[history.Key]int64 {
+	readable := map[history.Key]int64{}
 	n := s.machine(broker).serving()
 	if n == nil {
-		return due
+		return readable
 	}
-	for key, position := range wanted {
-		if r := n.Replicas().Find(position.topicID, position.index); r != nil {
+	for key, cursor := range wanted {
+		if r := n.Replicas().Find(cursor.topicID, cursor.index); r != nil {
 			status := r.Status()
 			// DeleteRecords moves the log start at once, but tells the sessions only when that is durable.
-			inLog := status.Start <= position.offset && position.offset < status.LastStable
-			if status.Leading && status.State.LeaderEpoch == position.leaderEpoch && inLog {
-				due[key] = status.LastStable
+			inLog := status.Start <= cursor.offset && cursor.offset < status.LastStable
+			if status.Leading && status.State.LeaderEpoch == cursor.leaderEpoch && inLog {
+				readable[key] = status.LastStable
 			}
 		}
 	}
-	return due
+	return readable
 }
 
-func (s *sessionConsumer) take(broker int32, from fetchPosition, answer kmsg.FetchResponseTopicPartition, sent time.Time) {
+func (s *sessionConsumer) take(broker int32, from fetchCursor, answer kmsg.FetchResponseTopicPartition, sent time.Time) {
 	op := s.begin(history.Poll, from.route)
 	op.Start = sent
 	got, next, err := s.unpack(from, broker, answer, sent)
 	if errors.Is(err, kerr.OffsetOutOfRange) {
-		s.positions[from.key] = s.work.resetPosition(s.client, from)
+		s.offsets[from.key] = s.work.resetOffset(s.client, from)
 	}
-	if s.failed(from.route, err) {
+	s.forgetRouteOnError(from.route, err)
+	if err != nil {
 		return
 	}
-	s.positions[from.key] = next
-	// The other readers of that topic see aborted records, which this one would seem to skip.
+	s.offsets[from.key] = next
+	// The churn topic's other readers use read_uncommitted. Compared with them, this one would seem to
+	// skip the aborted records, so its polls stay out of the history.
 	if len(got) > 0 && (from.topic != churnTopic || !s.plan.Transactions) {
 		op.Records = got.records()
 		s.finish(op, history.OK)
