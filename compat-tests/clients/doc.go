@@ -1,5 +1,5 @@
 // Package clients runs one scenario with each of eight real Kafka clients, and checks with kcat
-// what consumer groups promise.
+// what consumer groups guarantee.
 //
 // The scenario is Go, and a client takes part through a small program under drivers/ with three
 // commands:

@@ -31,24 +31,24 @@ func TestGroupChangesProtocolUnderLoad(t *testing.T) {
 			for seat := range f.seats {
 				f.start(seat, classic)
 			}
-			f.awaitSettled("classic")
+			f.awaitBalanced("classic")
 
 			for seat, style := range []string{"consumer", "regex", "regex", "consumer"} {
 				f.restart(seat, style)
-				f.awaitSettled("consumer")
+				f.awaitBalanced("consumer")
 				if seat == 1 {
 					t.Log("the coordinator is killed while both protocols are in use")
 					f.killCoordinator()
-					f.awaitSettled("consumer")
+					f.awaitBalanced("consumer")
 				}
 			}
-			// In another order, so that each library is once the only classic member's.
+			// Use another order, so that each library once has the only classic member.
 			for _, seat := range []int{1, 0, 3} {
 				f.restart(seat, classic)
-				f.awaitSettled("consumer")
+				f.awaitBalanced("consumer")
 			}
 			f.restart(2, classic)
-			f.awaitSettled("classic")
+			f.awaitBalanced("classic")
 
 			writer.Finish()
 			ends := f.own.EndOffsets(topic)
@@ -121,9 +121,9 @@ func (f *fleet) killCoordinator() {
 	f.own.AwaitInSync()
 }
 
-// awaitSettled waits until the current members share the partitions evenly and read all of them,
+// awaitBalanced waits until the current members share the partitions evenly and read all of them,
 // in a stable group of the given type.
-func (f *fleet) awaitSettled(groupType string) {
+func (f *fleet) awaitBalanced(groupType string) {
 	f.t.Helper()
 	ends := f.own.EndOffsets(topic)
 	f.await("the members share the partitions", func(l ledger) bool {
@@ -146,8 +146,8 @@ func (f *fleet) awaitSettled(groupType string) {
 	})
 }
 
-// await goes on through a violation, which may be only a report that is late. A real one stays in
-// the history, and fails the test when patience runs out.
+// await keeps waiting after a violation, because a report may only be late. A real violation stays in
+// the history, and fails the test when the wait times out.
 func (f *fleet) await(what string, holds func(ledger) bool) (l ledger) {
 	f.t.Helper()
 	drive.Eventually(f.t, func(context.Context) (err error) {

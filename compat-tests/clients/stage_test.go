@@ -139,12 +139,12 @@ func (m *member) unchecked() []string {
 	return lines[:len(lines)-1]
 }
 
-func (m *member) excuses(line string) bool { return m.mayRepeat && m.seen[line] }
+func (m *member) isAllowedRepeat(line string) bool { return m.mayRepeat && m.seen[line] }
 
 func (m *member) leave() {
 	m.t.Helper()
 	m.Stop()
-	if extra := slices.DeleteFunc(m.unchecked(), m.excuses); len(extra) > 0 {
+	if extra := slices.DeleteFunc(m.unchecked(), m.isAllowedRepeat); len(extra) > 0 {
 		m.t.Fatalf("%s read %d records too many, first %q", m.name, len(extra), extra[0])
 	}
 }
@@ -194,16 +194,16 @@ func (s *stage) consumerShares(ctx context.Context, group string) (string, map[s
 }
 
 func takeShares(state string, shares map[string][]int32, members []*member) error {
-	settled := state == "Stable" && len(shares) == len(members)
+	balanced := state == "Stable" && len(shares) == len(members)
 	var assigned []int32
 	for _, m := range members {
 		var known bool
 		m.share, known = shares[m.name]
-		settled = settled && known && len(m.share) <= (partitions+len(members)-1)/len(members)
+		balanced = balanced && known && len(m.share) <= (partitions+len(members)-1)/len(members)
 		assigned = append(assigned, m.share...)
 	}
 	slices.Sort(assigned)
-	if !settled || !slices.Equal(assigned, []int32{0, 1, 2, 3}) {
+	if !balanced || !slices.Equal(assigned, []int32{0, 1, 2, 3}) {
 		return fmt.Errorf("the group is %q with the shares %v", state, shares)
 	}
 	return nil
@@ -254,7 +254,7 @@ func (m *member) mustHaveRead(records []*kgo.Record) {
 	drive.Eventually(m.t, func(context.Context) error {
 		for _, line := range m.unchecked() {
 			m.checked += len(line)
-			if m.excuses(line) {
+			if m.isAllowedRepeat(line) {
 				continue
 			}
 			m.seen[line] = true

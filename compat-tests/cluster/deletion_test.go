@@ -35,8 +35,8 @@ func (f *fixture) produce(values ...string) {
 	}
 }
 
-// dirsHolding lists the directories of a node in whose segments a text occurs.
-func (f *fixture) dirsHolding(n *harness.Node, text string) (dirs []string) {
+// dirsContaining lists the directories of a node in whose segments a text occurs.
+func (f *fixture) dirsContaining(n *harness.Node, text string) (dirs []string) {
 	paths, err := filepath.Glob(filepath.Join(n.DataDir(), "*", "*.log"))
 	f.must(err)
 	for _, path := range paths {
@@ -50,7 +50,7 @@ func (f *fixture) dirsHolding(n *harness.Node, text string) (dirs []string) {
 func (f *fixture) awaitErased(n *harness.Node, text string) {
 	f.t.Helper()
 	drive.Eventually(f.t, func(context.Context) error {
-		if dirs := f.dirsHolding(n, text); len(dirs) > 0 {
+		if dirs := f.dirsContaining(n, text); len(dirs) > 0 {
 			return fmt.Errorf("node %d still has %q in %q", n.ID(), text, dirs)
 		}
 		return nil
@@ -62,7 +62,7 @@ func (f *fixture) awaitStray(n *harness.Node) (path string) {
 	const text = "precious"
 	f.t.Helper()
 	drive.Eventually(f.t, func(context.Context) error {
-		dirs := f.dirsHolding(n, text)
+		dirs := f.dirsContaining(n, text)
 		if len(dirs) == 0 && strings.Contains(n.Log(), "deleting a log") {
 			f.t.Fatalf("node %d has erased %q", n.ID(), text)
 		}
@@ -306,7 +306,7 @@ func TestATopicNeverTakesTheDirectoryOfOneWhoseNameDiffersInCase(t *testing.T) {
 	_, err := f.own.Admin.CreateTopic(drive.Context(t), 1, 1, nil, topic)
 	f.must(err)
 	drive.Eventually(t, func(context.Context) error {
-		if !slices.Contains(f.dirsHolding(n, "precious"), upper+"-0") {
+		if !slices.Contains(f.dirsContaining(n, "precious"), upper+"-0") {
 			t.Fatal("the other topic's records are gone")
 		}
 		if !strings.Contains(n.Log(), "file names ignore case") {

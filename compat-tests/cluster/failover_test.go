@@ -28,16 +28,16 @@ func TestKilledLeaderIsReplacedAndRejoinsWhileAGroupCarriesOn(t *testing.T) {
 	r := f.startReading()
 	generation := r.generation()
 	for _, victim := range f.Nodes() {
-		witness := f.other(victim)
-		before := f.await(witness, topic, balanced)
+		survivor := f.other(victim)
+		before := f.await(survivor, topic, balanced)
 		if !slices.ContainsFunc(before, func(p partition) bool { return p.Leader == victim.ID() }) {
 			t.Fatalf("node %d leads none of %+v", victim.ID(), before)
 		}
-		f.await(witness, offsetsTopic, balanced)
+		f.await(survivor, offsetsTopic, balanced)
 		f.must(victim.Kill())
-		f.await(witness, topic, ledWithout(victim))
+		f.await(survivor, topic, ledWithout(victim))
 		if victim.ID() == 1 {
-			f.wantDescribedWithout(victim, f.tool(witness, "topics --describe --topic "+topic))
+			f.wantDescribedWithout(victim, f.tool(survivor, "topics --describe --topic "+topic))
 		}
 		f.awaitTotal(kafkaController+"activecontrollercount", 1)
 		f.awaitTotal(kafkaController+"fencedbrokercount", 1)
@@ -47,7 +47,7 @@ func TestKilledLeaderIsReplacedAndRejoinsWhileAGroupCarriesOn(t *testing.T) {
 		r.awaitProgress()
 
 		f.must(victim.Start())
-		f.await(witness, topic, inSync)
+		f.await(survivor, topic, inSync)
 	}
 	f.checkWritten(w)
 	r.awaitProgress()
@@ -74,10 +74,10 @@ func TestFrozenLeaderIsReplacedAndRejoins(t *testing.T) {
 	f := start(t, harness.Options{})
 	w := f.startWriting(kgo.ProduceRequestTimeout(time.Second), kgo.RequestTimeoutOverhead(time.Second))
 	for _, victim := range f.Nodes() {
-		witness := f.other(victim)
-		f.await(witness, topic, inSync)
+		survivor := f.other(victim)
+		f.await(survivor, topic, inSync)
 		f.must(victim.Pause())
-		f.await(witness, topic, ledWithout(victim))
+		f.await(survivor, topic, ledWithout(victim))
 		w.AwaitProgress()
 		f.must(victim.Resume())
 	}

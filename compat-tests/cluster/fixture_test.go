@@ -99,7 +99,7 @@ func describe(ctx context.Context, n *harness.Node, name string) (kmsg.MetadataR
 	return resp.Topics[0], kerr.ErrorForCode(resp.Topics[0].ErrorCode)
 }
 
-// await waits until every partition of a topic is as wanted, by the word of n, and returns them.
+// await waits until every partition of a topic is as wanted in n's metadata, and returns them.
 func (f *fixture) await(n *harness.Node, name string, wanted func(partition) bool) (all []partition) {
 	f.t.Helper()
 	drive.Eventually(f.t, func(ctx context.Context) error {
@@ -194,7 +194,7 @@ func (f *fixture) awaitVoters(want ...int32) {
 	})
 }
 
-// checkWritten requires the topic to hold exactly what w was told, and its replicas to be in sync
+// checkWritten requires the topic to hold exactly what was acknowledged to w, and its replicas to be in sync
 // and the same byte for byte.
 func (f *fixture) checkWritten(w *drive.Writer) {
 	f.t.Helper()

@@ -39,7 +39,7 @@ func (f *fixture) writeWithLeaderAck() (finish func() map[string]bool) {
 	writing.Go(func() {
 		for i := 0; ctx.Err() == nil; i++ {
 			client.Produce(f.t.Context(), kgo.StringRecord(strconv.Itoa(i)), func(r *kgo.Record, err error) {
-				acknowledged[string(r.Value)] = err == nil // the client calls one promise at a time
+				acknowledged[string(r.Value)] = err == nil // the client calls one callback at a time
 			})
 			time.Sleep(time.Millisecond)
 		}

@@ -72,13 +72,13 @@ func TestAVoterWhoseMetadataDiskHangsHoldsUpNoPartition(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			f, volumes := startWithMetadataVolumes(t)
 			victim := choose(f)
-			sound, dir := f.other(victim), volumes[victim.ID()].Dir()
+			healthy, dir := f.other(victim), volumes[victim.ID()].Dir()
 			w := f.own.StartWriter(topic, 0, 4*trickle)
 			w.AwaitProgress()
 
 			thaw, began := volumes[victim.ID()].Freeze(), time.Now()
 			f.must(f.Node(4).Kill()) // so that the victim is elected, and does not learn of it
-			f.await(sound, topic, ledWithout(victim))
+			f.await(healthy, topic, ledWithout(victim))
 			t.Logf("every partition had a leader elsewhere after %v", time.Since(began).Round(100*time.Millisecond))
 			w.AwaitProgress()
 			t.Logf("and had taken new records after %v", time.Since(began).Round(100*time.Millisecond))
@@ -87,10 +87,10 @@ func TestAVoterWhoseMetadataDiskHangsHoldsUpNoPartition(t *testing.T) {
 			f.wantTurnsClientsAway(victim, dir)
 			f.awaitTotal(activeControllers, 1)
 			if f.metric(victim, fmt.Sprintf("ottla_metadata_directory_stalled{directory=%q}", dir)) != 1 ||
-				f.metric(victim, "ottla_metadata_stale") != 1 || f.metric(sound, "ottla_metadata_stale") != 0 {
+				f.metric(victim, "ottla_metadata_stale") != 1 || f.metric(healthy, "ottla_metadata_stale") != 0 {
 				t.Error("the metrics do not single out the node")
 			}
-			f.awaitHealth(sound, exitUnhealthy, "metadata_disk_stalled", fmt.Sprintf("%d:%s", victim.ID(), dir), "check the disk")
+			f.awaitHealth(healthy, exitUnhealthy, "metadata_disk_stalled", fmt.Sprintf("%d:%s", victim.ID(), dir), "check the disk")
 			f.awaitHealth(victim, 3, "out of date", dir)
 
 			thaw()
@@ -208,13 +208,13 @@ func bytesIn(replicaDir string) (total int64) {
 func TestOneHungLogDirectoryOfTwoCostsOnlyItsOwnReplicas(t *testing.T) {
 	t.Parallel()
 	const kept, hungPartitions = "kept", 36 // so that the broker leads more there than it has workers
-	volume, soundDir := harness.MountVolume(t), t.TempDir()
+	volume, healthyDir := harness.MountVolume(t), t.TempDir()
 	f := startAlone(t, harness.Options{
 		Settings: map[string]string{
 			"replica.lag.time.max.ms": "5000", "log.retention.check.interval.ms": "500",
 			"log.segment.delete.delay.ms": "0", "log.flush.interval.ms": "500",
 		},
-		NodeSettings: map[int32]map[string]string{1: {"log.dirs": soundDir + "," + volume.Dir()}},
+		NodeSettings: map[int32]map[string]string{1: {"log.dirs": healthyDir + "," + volume.Dir()}},
 	})
 	victim, other := f.Node(1), f.Node(2)
 	f.own.CreateTopic(topic, hungPartitions, nil)
@@ -224,8 +224,8 @@ func TestOneHungLogDirectoryOfTwoCostsOnlyItsOwnReplicas(t *testing.T) {
 	})
 	f.own.CreateTopic("doomed", 3, map[string]string{"file.delete.delay.ms": "0"})
 	f.placeIn(victim, volume.Dir(), topic, hungPartitions)
-	f.placeIn(victim, soundDir, kept, 3)
-	f.placeIn(victim, soundDir, "doomed", 3)
+	f.placeIn(victim, healthyDir, kept, 3)
+	f.placeIn(victim, healthyDir, "doomed", 3)
 	before := f.await(other, kept, balanced)
 	w := f.own.StartWriter(topic, 0, 4*trickle)
 	w.AwaitProgress()
@@ -233,7 +233,7 @@ func TestOneHungLogDirectoryOfTwoCostsOnlyItsOwnReplicas(t *testing.T) {
 	thaw, began := volume.Freeze(), time.Now()
 	// DescribeLogDirs answers promptly also before the broker has called the directory stalled.
 	drive.Eventually(t, func(context.Context) error {
-		if err := f.describeLogDirs(victim, soundDir)[volume.Dir()].Err; !errors.Is(err, kerr.KafkaStorageError) {
+		if err := f.describeLogDirs(victim, healthyDir)[volume.Dir()].Err; !errors.Is(err, kerr.KafkaStorageError) {
 			return fmt.Errorf("the hung directory is described with the error %w", err)
 		}
 		return nil
@@ -249,12 +249,12 @@ func TestOneHungLogDirectoryOfTwoCostsOnlyItsOwnReplicas(t *testing.T) {
 	_, err := drive.Scrape(drive.Context(t), victim, "/readyz")
 	f.must(err)
 
-	f.wantRetention(soundDir, kept, 3)
+	f.wantRetention(healthyDir, kept, 3)
 	_, err = f.own.Admin.DeleteTopic(drive.Context(t), "doomed")
 	f.must(err)
 	drive.Eventually(t, func(context.Context) error {
-		left, _ := filepath.Glob(filepath.Join(soundDir, "doomed*"))
-		trash, _ := filepath.Glob(filepath.Join(soundDir, "*-delete", "*"))
+		left, _ := filepath.Glob(filepath.Join(healthyDir, "doomed*"))
+		trash, _ := filepath.Glob(filepath.Join(healthyDir, "*-delete", "*"))
 		left = append(left, trash...)
 		if len(left) > 0 {
 			return fmt.Errorf("a deleted topic has left %v", left)
@@ -265,7 +265,7 @@ func TestOneHungLogDirectoryOfTwoCostsOnlyItsOwnReplicas(t *testing.T) {
 	f.own.StartWriter("later", 0, 4*trickle).AwaitProgress()
 	for i, p := range f.await(victim, kept, balanced) {
 		if p.LeaderEpoch != before[i].LeaderEpoch {
-			t.Errorf("in the sound directory, %+v has become %+v", before[i], p)
+			t.Errorf("in the healthy directory, %+v has become %+v", before[i], p)
 		}
 	}
 
@@ -275,14 +275,14 @@ func TestOneHungLogDirectoryOfTwoCostsOnlyItsOwnReplicas(t *testing.T) {
 	f.own.CheckWritten(w)
 }
 
-// describeLogDirs requires a prompt answer in which soundDir is in good order.
-func (f *fixture) describeLogDirs(n *harness.Node, soundDir string) kadm.DescribedLogDirs {
+// describeLogDirs requires a prompt answer in which healthyDir has replicas and no error.
+func (f *fixture) describeLogDirs(n *harness.Node, healthyDir string) kadm.DescribedLogDirs {
 	f.t.Helper()
 	ctx, cancel := context.WithTimeout(f.t.Context(), 4*time.Second)
 	defer cancel()
 	dirs, err := f.own.Admin.DescribeBrokerLogDirs(ctx, n.ID(), nil)
-	if sound := dirs[soundDir]; err != nil || sound.Err != nil || len(sound.Topics) == 0 {
-		f.t.Fatalf("DescribeLogDirs gave %v, and for the sound directory %+v", err, sound)
+	if healthy := dirs[healthyDir]; err != nil || healthy.Err != nil || len(healthy.Topics) == 0 {
+		f.t.Fatalf("DescribeLogDirs gave %v, and for the healthy directory %+v", err, healthy)
 	}
 	return dirs
 }

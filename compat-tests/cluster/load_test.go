@@ -84,7 +84,7 @@ func flood(ctx context.Context, t *testing.T, client *kgo.Client, size int, writ
 	}
 }
 
-// standing is all that an election or a change of an ISR would leave a trace in.
+// standing is the state that any election or change of an ISR would alter.
 func (f *fixture) standing(topics ...string) (text string) {
 	for _, n := range f.Nodes() {
 		text += fmt.Sprintf("node %d: term %d, %d shrinks, %d expansions\n", n.ID(),

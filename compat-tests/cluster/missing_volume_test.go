@@ -187,7 +187,7 @@ func (f *fixture) wantOutdatedLogRefused(n *harness.Node, mount func()) {
 		f.awaitHealth(n, exitUnhealthy, "stray_directory", "orders-0")
 		f.must(n.Stop())
 	}
-	if dirs := f.dirsHolding(n, "one"); len(dirs) != 1 || !strings.HasSuffix(dirs[0], "-stray") {
+	if dirs := f.dirsContaining(n, "one"); len(dirs) != 1 || !strings.HasSuffix(dirs[0], "-stray") {
 		f.t.Errorf("the old records are in %q", dirs)
 	}
 	uncover()
@@ -227,7 +227,7 @@ func TestAnOutdatedLogIsServedOnlyByChoiceEvenIfTheNewerOneIsGone(t *testing.T) 
 	f.wantStillOffline(n)
 
 	f.must(n.Stop())
-	stray := filepath.Join(n.DataDir(), f.dirsHolding(n, "one")[0])
+	stray := filepath.Join(n.DataDir(), f.dirsContaining(n, "one")[0])
 	f.must(os.Rename(stray, filepath.Join(n.DataDir(), "orders-0")))
 	f.must(n.Start())
 	f.awaitHealth(n, 0)

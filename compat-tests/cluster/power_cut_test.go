@@ -116,8 +116,8 @@ func TestAPowerCutOfEveryMachineTakesNothingThatWasAcknowledged(t *testing.T) {
 
 func last(values []string) string { return values[len(values)-1] }
 
-// This is also the proof that the test's power cut is one.
-func TestAPowerCutTakesTheRecordsOfATopicThatIsKeptInMemory(t *testing.T) {
+// This also proves that the test's power cut really loses what was not synced.
+func TestAPowerCutTakesTheRecordsOfATopicWithMemoryDurability(t *testing.T) {
 	const records, fleeting = 500, "fleeting"
 	f := startOnVolumes(t, 1, nil)
 	f.own.CreateTopic(topic, 1, nil)

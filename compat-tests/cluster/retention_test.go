@@ -13,8 +13,8 @@ import (
 	"github.com/ottla-dev/ottla/compat-tests/internal/harness"
 )
 
-// The second retention is below the record's age, and above that of its copy for as long as the test
-// waits. So only a copy that has its leader's append time expires in time.
+// The second retention time is shorter than the record's age, but longer than the time for which the new
+// replica has had it. So that replica deletes it during the test only if it goes by its leader's append time.
 func TestAMovedRecordAgesFromItsFirstAppend(t *testing.T) {
 	const age = 3 * time.Second
 	f := start(t, harness.Options{

@@ -7,7 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-func (g *guardedNode) testACLsAreStoredAndFiltered(t *testing.T) {
+func (g *aclNode) testACLsAreStoredAndFiltered(t *testing.T) {
 	eachACLAPI(t, func(t *testing.T, s span) {
 		g.each(t, s, func(c *client) {
 			who, name := "User:"+uniqueName(), uniqueName()
@@ -59,7 +59,7 @@ func (g *guardedNode) testACLsAreStoredAndFiltered(t *testing.T) {
 	})
 }
 
-func (g *guardedNode) testBadACLsAreRefused(t *testing.T) {
+func (g *aclNode) testBadACLsAreRefused(t *testing.T) {
 	g.each(t, all(kmsg.CreateACLs).since(1), func(c *client) {
 		good := allow(mayRead, onTopic, uniqueName())
 		for what, bad := range map[string]aclBinding{

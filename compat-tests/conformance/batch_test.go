@@ -63,7 +63,7 @@ func (r record) String() string {
 
 func now() int64 { return time.Now().UnixMilli() }
 
-// valued returns keyless records, numbered from 0 and stamped with the present.
+// valued returns keyless records, numbered from 0, with the current time as their timestamp.
 func valued(values ...string) []record {
 	records := make([]record, len(values))
 	for i, value := range values {
@@ -72,8 +72,8 @@ func valued(values ...string) []record {
 	return records
 }
 
-// stamped returns records with the given timestamps, numbered from 0.
-func stamped(timestamps ...int64) []record {
+// withTimestamps returns records with the given timestamps, numbered from 0.
+func withTimestamps(timestamps ...int64) []record {
 	records := make([]record, len(timestamps))
 	for i, timestamp := range timestamps {
 		records[i] = record{offset: int64(i), timestamp: timestamp, value: []byte("v")}
@@ -81,7 +81,7 @@ func stamped(timestamps ...int64) []record {
 	return records
 }
 
-// A batch is a v2 batch whose fields a case may bend before encoding it.
+// A batch is a v2 batch whose fields a case may change before encoding it.
 type batch struct{ kmsg.RecordBatch }
 
 func newBatch(records []record) batch {

@@ -110,7 +110,7 @@ func (c *client) expectParked() {
 // eventually waits for something that the broker does in its own time.
 func (c *client) eventually(what string, holds func() bool) {
 	c.Helper()
-	deadline := time.Now().Add(patience)
+	deadline := time.Now().Add(waitTimeout)
 	for pause := 2 * time.Millisecond; !holds(); pause = min(2*pause, 100*time.Millisecond) {
 		if time.Now().After(deadline) {
 			c.Fatalf("gave up waiting until %s", what)
@@ -120,7 +120,7 @@ func (c *client) eventually(what string, holds func() bool) {
 }
 
 // applied checks the effect of an admin request that has been answered. Kafka's brokers learn of
-// it a little later. Ottla answers only once it is in effect, so it gets no second look.
+// it a little later. Ottla answers only once it is in effect, so it is checked only once.
 func (c *client) applied(what string, holds func() bool) {
 	c.Helper()
 	if target.product.IsKafka() {

@@ -327,8 +327,10 @@ func TestIncrementalAlterConfigsRefusesAResourceAsAWhole(t *testing.T) {
 	})
 }
 
-// takesLargeBatch checks that partition 0 takes a batch with a 1000-byte value, or that it does not.
-func (c *client) takesLargeBatch(t topic, want bool) {
+const batchAccepted, batchRefused = true, false
+
+// wantLargeBatch checks whether partition 0 accepts a batch with a 1000-byte value.
+func (c *client) wantLargeBatch(t topic, want bool) {
 	c.Helper()
 	c.applied("the size limit is in force", func() bool {
 		return (c.produce(t, 0, batchOf(strings.Repeat("x", 1000)).encode()).ErrorCode == 0) == want
@@ -343,14 +345,14 @@ func TestBrokerSettingsApplyLiveInOrderOfPrecedence(t *testing.T) {
 		c.ok("set the cluster's", c.editConfigs(cluster, editOf(opSet, "message.max.bytes=500")))
 		c.becomes(cluster, "message.max.bytes", "500", kmsg.ConfigSourceDynamicDefaultBrokerConfig)
 		c.becomes(described, "max.message.bytes", "500", kmsg.ConfigSourceDynamicDefaultBrokerConfig)
-		c.takesLargeBatch(topic, false)
+		c.wantLargeBatch(topic, batchRefused)
 
 		c.ok("set the broker's", c.editConfigs(broker, editOf(opSet, "message.max.bytes=5000")))
 		c.becomes(broker, "message.max.bytes", "5000", kmsg.ConfigSourceDynamicBrokerConfig)
-		c.takesLargeBatch(topic, true)
+		c.wantLargeBatch(topic, batchAccepted)
 
 		c.setTopicConfig(topic, "max.message.bytes", "600")
-		c.takesLargeBatch(topic, false)
+		c.wantLargeBatch(topic, batchRefused)
 
 		c.ok("clear the cluster's", c.editConfigs(cluster, editOf(opDelete, "message.max.bytes")))
 		c.ok("clear the broker's", c.replaceConfigs(broker))

@@ -14,7 +14,7 @@ func TestConsumerJoinsGetsItsPartitionsAndLeaves(t *testing.T) {
 		if c.version == 0 {
 			m.id = "" // the broker chooses one
 		}
-		joined := m.beat(m.joinRequest())
+		joined := m.heartbeat(m.joinRequest())
 		c.check(m.id != "" && joined.Assignment != nil, "joined with %+v", joined)
 		epoch := m.await(2).epoch
 		quiet := m.confirm()
@@ -23,11 +23,11 @@ func TestConsumerJoinsGetsItsPartitionsAndLeaves(t *testing.T) {
 
 		full := m.joinRequest()
 		full.MemberEpoch = m.epoch
-		c.check(m.beat(full).Assignment != nil, "a heartbeat with every field got no assignment")
+		c.check(m.heartbeat(full).Assignment != nil, "a heartbeat with every field got no assignment")
 		m.join()
 		equal(c, "after a repeated join", []int32{int32(len(c.describeConsumers(m.group).Members)), m.epoch}, []int32{1, epoch})
 
-		equal(c, "epoch after leaving", m.beat(m.request(-1)).MemberEpoch, -1)
+		equal(c, "epoch after leaving", m.heartbeat(m.request(-1)).MemberEpoch, -1)
 		c.code("after leaving", m.try(m.request(epoch)).ErrorCode, kerr.UnknownMemberID)
 		c.code("leaving again", m.try(m.request(-1)).ErrorCode, kerr.UnknownMemberID)
 		equal(c, "state", c.describeConsumers(m.group).State, "Empty")
@@ -40,8 +40,8 @@ func TestConsumerGetsAPartitionOnlyOnceItIsReleased(t *testing.T) {
 		before := first.epoch
 		second := c.newConsumer(first.group, first.topic).join()
 		first.await(1)
-		first.beat(first.request(first.epoch))
-		first.beat(first.owning(first.epoch, 0, 1))
+		first.heartbeat(first.request(first.epoch))
+		first.heartbeat(first.owning(first.epoch, 0, 1))
 		equal(c, "epoch until it has revoked", first.epoch, before)
 		waiting := second.confirm()
 		equal(c, "the newcomer's partitions", second.assigned, nil)
@@ -60,7 +60,7 @@ func TestConsumerThatMissedAnAnswerIsNotFenced(t *testing.T) {
 	all(kmsg.ConsumerGroupHeartbeat).each(t, func(c *client) {
 		m := c.loneConsumer()
 		m.addPeer()
-		for what, request := range map[string]*beatRequest{
+		for what, request := range map[string]*heartbeatRequest{
 			"a later epoch":                  m.owning(m.epoch+1, m.assigned...),
 			"the last one, with no report":   m.request(m.epoch - 1),
 			"the last one, owning too much":  m.owning(m.epoch-1, 0, 1),
@@ -69,7 +69,7 @@ func TestConsumerThatMissedAnAnswerIsNotFenced(t *testing.T) {
 			c.code(what, m.try(request).ErrorCode, kerr.FencedMemberEpoch)
 		}
 		current := m.epoch
-		equal(c, "epoch", m.beat(m.owning(current-1, m.assigned...)).MemberEpoch, current)
+		equal(c, "epoch", m.heartbeat(m.owning(current-1, m.assigned...)).MemberEpoch, current)
 	})
 }
 
@@ -78,7 +78,7 @@ func TestConsumerIsRemovedWhenItsTimeIsUp(t *testing.T) {
 		c.part("session", func(c *client) {
 			group := c.newConsumerGroup("consumer.session.timeout.ms=200", "consumer.heartbeat.interval.ms=50")
 			m := c.newConsumer(group, c.newTopic(1))
-			equal(c, "interval", m.beat(m.joinRequest()).HeartbeatIntervalMillis, 50)
+			equal(c, "interval", m.heartbeat(m.joinRequest()).HeartbeatIntervalMillis, 50)
 			c.eventually("the group is empty", func() bool { return c.describeConsumers(group).State == "Empty" })
 			c.code("heartbeat", m.try(m.request(m.epoch)).ErrorCode, kerr.UnknownMemberID)
 		})
@@ -86,7 +86,7 @@ func TestConsumerIsRemovedWhenItsTimeIsUp(t *testing.T) {
 			m := c.loneConsumer()
 			hasty := m.request(m.epoch)
 			hasty.RebalanceTimeoutMillis = 100
-			m.beat(hasty)
+			m.heartbeat(hasty)
 			heir := c.newConsumer(m.group, m.topic).join()
 			m.await(1)
 			heir.await(2)
@@ -123,7 +123,7 @@ func TestStaticConsumerKeepsItsPartitionsAcrossARestart(t *testing.T) {
 func TestConsumerFollowsChangesToItsTopic(t *testing.T) {
 	latest(kmsg.ConsumerGroupHeartbeat).each(t, func(c *client) {
 		m := c.loneConsumer()
-		c.ok("grow", c.grow(false, growTo(m.topic.name, 3)).ErrorCode)
+		c.ok("grow", c.grow(growTo(m.topic.name, 3)).ErrorCode)
 		m.await(3).confirm()
 		c.deleteTopic(m.topic)
 		m.await(0).confirm()
@@ -144,13 +144,13 @@ func TestConsumerSubscribesByRegularExpression(t *testing.T) {
 		c.explained("bad syntax", refused.ErrorMessage)
 
 		request.SubscribedTopicRegex = new(prefix + `-\d`)
-		m.beat(request)
+		m.heartbeat(request)
 		m.await(2).confirm()
 		equal(c, "described", only(c, c.describeConsumers(m.group).Members).SubscribedTopicRegex, request.SubscribedTopicRegex)
 
 		request = m.request(m.epoch)
 		request.SubscribedTopicRegex = new("")
-		m.beat(request)
+		m.heartbeat(request)
 		m.await(0)
 	})
 }
@@ -163,7 +163,7 @@ func TestConsumersChooseTheRangeAssignor(t *testing.T) {
 			members[i].instanceID = &instance
 			request := members[i].joinRequest()
 			request.ServerAssignor = new("range")
-			members[i].beat(request)
+			members[i].heartbeat(request)
 			if i == 0 {
 				members[i].await(5)
 			}
@@ -178,22 +178,22 @@ func TestConsumerGroupHeartbeatRefusals(t *testing.T) {
 	all(kmsg.ConsumerGroupHeartbeat).each(t, func(c *client) {
 		m := c.newConsumer(c.newGroup(), c.newTopic(1))
 		for what, test := range map[string]struct {
-			change func(*beatRequest)
+			change func(*heartbeatRequest)
 			want   *kerr.Error
 		}{
-			"no group id":          {func(r *beatRequest) { r.Group = " " }, kerr.InvalidRequest},
-			"no member id":         {func(r *beatRequest) { r.MemberID, r.MemberEpoch = "", 1-int32(c.version) }, kerr.InvalidRequest},
-			"empty instance id":    {func(r *beatRequest) { r.InstanceID = new("") }, kerr.InvalidRequest},
-			"empty rack":           {func(r *beatRequest) { r.RackID = new("") }, kerr.InvalidRequest},
-			"no rebalance timeout": {func(r *beatRequest) { r.RebalanceTimeoutMillis = -1 }, kerr.InvalidRequest},
-			"no report":            {func(r *beatRequest) { r.Topics = nil }, kerr.InvalidRequest},
-			"owning partitions":    {func(r *beatRequest) { r.Topics = m.owning(0, 0).Topics }, kerr.InvalidRequest},
-			"no subscription":      {func(r *beatRequest) { r.SubscribedTopicNames = nil }, kerr.InvalidRequest},
-			"away but not static":  {func(r *beatRequest) { r.MemberEpoch = -2 }, kerr.InvalidRequest},
-			"impossible epoch":     {func(r *beatRequest) { r.MemberEpoch = -3 }, kerr.InvalidRequest},
-			"unknown assignor":     {func(r *beatRequest) { r.ServerAssignor = new("mine") }, kerr.UnsupportedAssignor},
-			"unknown group":        {func(r *beatRequest) { r.MemberEpoch = 1 }, kerr.GroupIDNotFound},
-			"leaving no group":     {func(r *beatRequest) { r.MemberEpoch = -1 }, kerr.GroupIDNotFound},
+			"no group id":          {func(r *heartbeatRequest) { r.Group = " " }, kerr.InvalidRequest},
+			"no member id":         {func(r *heartbeatRequest) { r.MemberID, r.MemberEpoch = "", 1-int32(c.version) }, kerr.InvalidRequest},
+			"empty instance id":    {func(r *heartbeatRequest) { r.InstanceID = new("") }, kerr.InvalidRequest},
+			"empty rack":           {func(r *heartbeatRequest) { r.RackID = new("") }, kerr.InvalidRequest},
+			"no rebalance timeout": {func(r *heartbeatRequest) { r.RebalanceTimeoutMillis = -1 }, kerr.InvalidRequest},
+			"no report":            {func(r *heartbeatRequest) { r.Topics = nil }, kerr.InvalidRequest},
+			"owning partitions":    {func(r *heartbeatRequest) { r.Topics = m.owning(0, 0).Topics }, kerr.InvalidRequest},
+			"no subscription":      {func(r *heartbeatRequest) { r.SubscribedTopicNames = nil }, kerr.InvalidRequest},
+			"away but not static":  {func(r *heartbeatRequest) { r.MemberEpoch = -2 }, kerr.InvalidRequest},
+			"impossible epoch":     {func(r *heartbeatRequest) { r.MemberEpoch = -3 }, kerr.InvalidRequest},
+			"unknown assignor":     {func(r *heartbeatRequest) { r.ServerAssignor = new("mine") }, kerr.UnsupportedAssignor},
+			"unknown group":        {func(r *heartbeatRequest) { r.MemberEpoch = 1 }, kerr.GroupIDNotFound},
+			"leaving no group":     {func(r *heartbeatRequest) { r.MemberEpoch = -1 }, kerr.GroupIDNotFound},
 		} {
 			request := m.joinRequest()
 			test.change(request)
@@ -210,7 +210,7 @@ func TestConsumerGroupDescribeShowsMembersAndAssignments(t *testing.T) {
 		m.instanceID = new("one")
 		request := m.joinRequest()
 		request.RackID = new("east")
-		m.beat(request)
+		m.heartbeat(request)
 		m.await(1)
 		partitions := kmsg.Assignment{TopicPartitions: []kmsg.AssignmentTopicPartition{
 			{TopicID: m.topic.id, Topic: m.topic.name, Partitions: []int32{0}},
@@ -226,7 +226,7 @@ func TestConsumerGroupDescribeShowsMembersAndAssignments(t *testing.T) {
 			}},
 		})
 
-		classic, unknown := c.newMember(c.newGroup()).settle().group, c.newGroup()
+		classic, unknown := c.newMember(c.newGroup()).joinAlone().group, c.newGroup()
 		groups := call[*kmsg.ConsumerGroupDescribeResponse](c, &kmsg.ConsumerGroupDescribeRequest{
 			Groups: []string{classic, unknown, "", m.group}, IncludeAuthorizedOperations: true,
 		}).Groups
@@ -264,7 +264,7 @@ func TestConsumerGroupsAreListedAndDeletedLikeOthers(t *testing.T) {
 			return only(c, call[*kmsg.DeleteGroupsResponse](c, &kmsg.DeleteGroupsRequest{Groups: []string{m.group}}).Groups).ErrorCode
 		}
 		c.code("deleting it with a member", remove(), kerr.NonEmptyGroup)
-		m.beat(m.request(-1))
+		m.heartbeat(m.request(-1))
 		c.ok("deleting it empty", remove())
 		c.code("deleted", c.describeConsumers(m.group).ErrorCode, kerr.GroupIDNotFound)
 		equal(c, "its offset", c.committed(m.group, m.topic, 0).Offset, -1)
@@ -286,8 +286,8 @@ func TestConsumerCommitsPartitionsThatItHeldAtItsEpoch(t *testing.T) {
 		c.code("gained, at the old epoch", peer.committer(old).commit(m.topic, moved, 1), kerr.StaleMemberEpoch)
 		c.code("at a later epoch", m.committer(m.epoch+1).commit(m.topic, kept, 1), kerr.StaleMemberEpoch)
 		c.code("from outside", c.outsider(m.group).commit(m.topic, kept, 1), kerr.UnknownMemberID)
-		m.beat(m.request(-1))
-		peer.beat(peer.request(-1))
+		m.heartbeat(m.request(-1))
+		peer.heartbeat(peer.request(-1))
 		c.code("from outside, once empty", c.outsider(m.group).commit(m.topic, kept, 1), nil)
 	})
 }

@@ -7,8 +7,8 @@ import (
 )
 
 type (
-	beatRequest  = kmsg.ConsumerGroupHeartbeatRequest
-	beatResponse = kmsg.ConsumerGroupHeartbeatResponse
+	heartbeatRequest  = kmsg.ConsumerGroupHeartbeatRequest
+	heartbeatResponse = kmsg.ConsumerGroupHeartbeatResponse
 )
 
 // A consumer takes part in a group through ConsumerGroupHeartbeat. It reads one topic.
@@ -26,20 +26,20 @@ func (c *client) newConsumer(group string, t topic) *consumer {
 }
 
 // request has only the fields that every heartbeat has.
-func (m *consumer) request(epoch int32) *beatRequest {
-	return &beatRequest{
+func (m *consumer) request(epoch int32) *heartbeatRequest {
+	return &heartbeatRequest{
 		Group: m.group, MemberID: m.id, InstanceID: m.instanceID, MemberEpoch: epoch, RebalanceTimeoutMillis: -1,
 	}
 }
 
-func (m *consumer) joinRequest() *beatRequest {
+func (m *consumer) joinRequest() *heartbeatRequest {
 	request := m.owning(0)
 	request.RebalanceTimeoutMillis, request.SubscribedTopicNames = forever, []string{m.topic.name}
 	return request
 }
 
 // owning returns a heartbeat that reports the given partitions.
-func (m *consumer) owning(epoch int32, partitions ...int32) *beatRequest {
+func (m *consumer) owning(epoch int32, partitions ...int32) *heartbeatRequest {
 	request := m.request(epoch)
 	request.Topics = []kmsg.ConsumerGroupHeartbeatRequestTopic{}
 	if len(partitions) > 0 {
@@ -49,13 +49,13 @@ func (m *consumer) owning(epoch int32, partitions ...int32) *beatRequest {
 	return request
 }
 
-func (m *consumer) try(request *beatRequest) *beatResponse {
+func (m *consumer) try(request *heartbeatRequest) *heartbeatResponse {
 	m.Helper()
-	return call[*beatResponse](m.client, request)
+	return call[*heartbeatResponse](m.client, request)
 }
 
-// beat sends a heartbeat that must succeed, and notes the answer.
-func (m *consumer) beat(request *beatRequest) *beatResponse {
+// heartbeat sends a heartbeat that must succeed, and notes the answer.
+func (m *consumer) heartbeat(request *heartbeatRequest) *heartbeatResponse {
 	m.Helper()
 	response := m.try(request)
 	m.ok("heartbeat", response.ErrorCode)
@@ -72,7 +72,7 @@ func (m *consumer) beat(request *beatRequest) *beatResponse {
 
 func (m *consumer) join() *consumer {
 	m.Helper()
-	m.beat(m.joinRequest())
+	m.heartbeat(m.joinRequest())
 	return m
 }
 
@@ -80,16 +80,16 @@ func (m *consumer) join() *consumer {
 func (m *consumer) await(partitions int) *consumer {
 	m.Helper()
 	m.eventually("the member has its share", func() bool {
-		m.beat(m.request(m.epoch))
+		m.heartbeat(m.request(m.epoch))
 		return len(m.assigned) == partitions
 	})
 	return m
 }
 
 // confirm reports the partitions that the member was last told to have.
-func (m *consumer) confirm() *beatResponse {
+func (m *consumer) confirm() *heartbeatResponse {
 	m.Helper()
-	return m.beat(m.owning(m.epoch, m.assigned...))
+	return m.heartbeat(m.owning(m.epoch, m.assigned...))
 }
 
 // committer commits in the member's name, at the given epoch.

@@ -44,13 +44,13 @@ func TestControllerListenerDescribesTheControllers(t *testing.T) {
 	all(kmsg.DescribeCluster).since(1).each(t, func(c *client) {
 		c = c.at(target.controller)
 		c.describesItself(controllerEndpoints)
-		c.code("brokers", c.describeCluster(brokerEndpoints, false).ErrorCode, kerr.MismatchedEndpointType)
+		c.code("brokers", c.describeCluster(brokerEndpoints, withoutOperations).ErrorCode, kerr.MismatchedEndpointType)
 	})
 }
 
 func TestControllerListenerIsNoBootstrapServer(t *testing.T) {
 	all(kmsg.DescribeCluster).until(0).each(t, func(c *client) {
-		c.code("v0, which means brokers", c.at(target.controller).describeCluster(brokerEndpoints, false).ErrorCode,
+		c.code("v0, which means brokers", c.at(target.controller).describeCluster(brokerEndpoints, withoutOperations).ErrorCode,
 			kerr.InvalidRequest)
 	})
 }
@@ -64,7 +64,7 @@ func TestControllerListenerAdministersTopics(t *testing.T) {
 			all(key).each(t, func(c *client) {
 				controller, name := c.at(target.controller), uniqueName()
 				c.ok("create", only(c, controller.create(topicSpec(name, 1))).ErrorCode)
-				c.ok("grow", controller.grow(false, growTo(name, 2)).ErrorCode)
+				c.ok("grow", controller.grow(growTo(name, 2)).ErrorCode)
 				topic := c.served(name, 2)
 
 				c.ok("replace settings", controller.replaceConfigs(topicResource(name), "flush.ms=9000"))

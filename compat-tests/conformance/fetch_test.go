@@ -13,20 +13,20 @@ import (
 
 type fetched = kmsg.FetchResponseTopicPartition
 
-// A position is where a consumer stands in a partition.
-type position struct {
+// A partitionOffset is an offset in one partition, to fetch from or to commit.
+type partitionOffset struct {
 	partition int32
 	offset    int64
 }
 
-// fetchRequest asks for the given positions, without a session and without waiting.
-func fetchRequest(t topic, positions ...position) *kmsg.FetchRequest {
+// fetchRequest asks for the given offsets, without a session and without waiting.
+func fetchRequest(t topic, offsets ...partitionOffset) *kmsg.FetchRequest {
 	request := kmsg.NewPtrFetchRequest()
 	request.ReplicaID, request.MaxBytes, request.SessionEpoch = -1, 50<<20, -1
-	if len(positions) > 0 {
+	if len(offsets) > 0 {
 		request.Topics = []kmsg.FetchRequestTopic{{Topic: t.name, TopicID: t.id}}
 	}
-	for _, at := range positions {
+	for _, at := range offsets {
 		p := kmsg.NewFetchRequestTopicPartition()
 		p.Partition, p.FetchOffset, p.PartitionMaxBytes = at.partition, at.offset, 10<<20
 		request.Topics[0].Partitions = append(request.Topics[0].Partitions, p)
@@ -65,7 +65,7 @@ func partitionsOf(response *kmsg.FetchResponse) []fetched {
 
 func (c *client) fetchAt(t topic, partition int32, offset int64) fetched {
 	c.Helper()
-	return only(c, partitionsOf(c.fetch(fetchRequest(t, position{partition, offset}))))
+	return only(c, partitionsOf(c.fetch(fetchRequest(t, partitionOffset{partition, offset}))))
 }
 
 func (c *client) values(p fetched) []string {
@@ -101,7 +101,7 @@ func TestFetchReturnsBatchesWithTheLogsOffsets(t *testing.T) {
 		topic, records := c.newTopic(1), variedRecords()
 		c.store(topic, 0, records)
 		for _, isolation := range []int8{0, 1} {
-			request := fetchRequest(topic, position{0, 0})
+			request := fetchRequest(topic, partitionOffset{0, 0})
 			request.IsolationLevel, request.Rack = isolation, "nowhere"
 			response := c.fetch(request)
 			c.ok("fetch", response.ErrorCode)
@@ -147,20 +147,20 @@ func TestFetchErrorsBelongToTheirPartitionAndDoNotWait(t *testing.T) {
 			equal(c, what+": offsets", []int64{got.HighWatermark, got.LastStableOffset, got.LogStartOffset},
 				[]int64{-1, -1, -1})
 		}
-		refused("past the end", fetchRequest(topic, position{0, 2}), kerr.OffsetOutOfRange)
-		refused("negative offset", fetchRequest(topic, position{0, -1}), kerr.OffsetOutOfRange)
-		refused("missing partition", fetchRequest(topic, position{2, 0}), kerr.UnknownTopicOrPartition)
-		refused("missing topic", fetchRequest(missingTopic(), position{0, 0}),
+		refused("past the end", fetchRequest(topic, partitionOffset{0, 2}), kerr.OffsetOutOfRange)
+		refused("negative offset", fetchRequest(topic, partitionOffset{0, -1}), kerr.OffsetOutOfRange)
+		refused("missing partition", fetchRequest(topic, partitionOffset{2, 0}), kerr.UnknownTopicOrPartition)
+		refused("missing topic", fetchRequest(missingTopic(), partitionOffset{0, 0}),
 			since(c, 13, kerr.UnknownTopicID, kerr.UnknownTopicOrPartition))
 		if c.version >= 9 {
-			request := fetchRequest(topic, position{0, 0})
+			request := fetchRequest(topic, partitionOffset{0, 0})
 			request.Topics[0].Partitions[0].CurrentLeaderEpoch = 1
 			refused("future leader epoch", request, kerr.UnknownLeaderEpoch)
 			request.Topics[0].Partitions[0].CurrentLeaderEpoch = 0
 			equal(c, "current epoch", c.values(only(c, partitionsOf(c.fetch(request)))), []string{"a"})
 		}
 
-		both := partitionsOf(c.fetch(fetchRequest(topic, position{1, 9}, position{0, 0})))
+		both := partitionsOf(c.fetch(fetchRequest(topic, partitionOffset{1, 9}, partitionOffset{0, 0})))
 		equal(c, "codes", mapped(both, func(p fetched) int16 { return p.ErrorCode }),
 			[]int16{kerr.OffsetOutOfRange.Code, 0})
 		equal(c, "no partitions", len(c.fetch(waiting(fetchRequest(topic), 1)).Topics), 0)
@@ -186,7 +186,7 @@ func TestFetchLimitsSpareOnlyTheFirstBatch(t *testing.T) {
 			{1 << 20, 2*size + 30, []int{0, 2, 2}},
 			{4 * size, 1 << 20, []int{0, 3, 1}},
 		} {
-			request := fetchRequest(topic, position{0, 0}, position{2, 0}, position{1, 0})
+			request := fetchRequest(topic, partitionOffset{0, 0}, partitionOffset{2, 0}, partitionOffset{1, 0})
 			request.MaxBytes = limits.total
 			for i := range request.Topics[0].Partitions {
 				request.Topics[0].Partitions[i].PartitionMaxBytes = limits.partition
@@ -209,7 +209,7 @@ func TestNegativeFetchLimitsCountAsZero(t *testing.T) {
 	latest(kmsg.Fetch).each(t, func(c *client) {
 		topic := c.newTopic(1)
 		c.store(topic, 0, valued("a"))
-		request := fetchRequest(topic, position{0, 0})
+		request := fetchRequest(topic, partitionOffset{0, 0})
 		request.MaxBytes, request.Topics[0].Partitions[0].PartitionMaxBytes = -1, -1
 		got := only(c, partitionsOf(c.fetch(request)))
 		c.code("fetch", got.ErrorCode, differs(kerr.UnknownServerError, nil))
@@ -222,8 +222,8 @@ func TestFetchAnswersARepeatedPartitionOnce(t *testing.T) {
 		topic := c.newTopic(1)
 		c.store(topic, 0, valued("a"))
 		c.store(topic, 0, valued("b"))
-		response := c.fetch(fetchRequest(topic, position{0, 0}, position{0, 1}))
-		equal(c, "values at the later position", c.values(only(c, partitionsOf(response))), []string{"b"})
+		response := c.fetch(fetchRequest(topic, partitionOffset{0, 0}, partitionOffset{0, 1}))
+		equal(c, "values at the later offset", c.values(only(c, partitionsOf(response))), []string{"b"})
 	})
 }
 
@@ -241,7 +241,7 @@ func TestFetchReturnsLargeRangesIntact(t *testing.T) {
 				want[partition] = append(want[partition], sent.encode()...)
 			}
 		}
-		got := partitionsOf(c.fetch(fetchRequest(topic, position{0, 0}, position{1, 0}, position{2, 0})))
+		got := partitionsOf(c.fetch(fetchRequest(topic, partitionOffset{0, 0}, partitionOffset{1, 0}, partitionOffset{2, 0})))
 		equal(c, "partitions", len(got), 3)
 		for _, p := range got {
 			c.check(bytes.Equal(p.RecordBatches, want[p.Partition]), "partition %d differs", p.Partition)
@@ -261,7 +261,7 @@ func TestFetchReportsWhereALogDiverged(t *testing.T) {
 	all(kmsg.Fetch).since(12).each(t, func(c *client) {
 		topic := c.newTopic(1)
 		c.store(topic, 0, valued("a", "b"))
-		request := waiting(fetchRequest(topic, position{0, 5}), 1)
+		request := waiting(fetchRequest(topic, partitionOffset{0, 5}), 1)
 		request.Topics[0].Partitions[0].LastFetchedEpoch = 0
 		got := only(c, partitionsOf(c.fetch(request)))
 		equal(c, "records", c.values(got), nil)
@@ -272,7 +272,7 @@ func TestFetchReportsWhereALogDiverged(t *testing.T) {
 
 func TestFetchFromABrokerThatIsNoReplicaIsRefused(t *testing.T) {
 	all(kmsg.Fetch).each(t, func(c *client) {
-		request := fetchRequest(c.newTopic(1), position{0, 0})
+		request := fetchRequest(c.newTopic(1), partitionOffset{0, 0})
 		request.Topics[0].Partitions[0].CurrentLeaderEpoch = 0
 		if c.version >= 15 {
 			request.ReplicaState.ID, request.ReplicaState.Epoch = 7, 1
@@ -288,7 +288,7 @@ func TestLongPollWaitsForMinBytes(t *testing.T) {
 	all(kmsg.Fetch).each(t, func(c *client) {
 		topic, consumer := c.newTopic(2), c.another()
 		size := int32(len(batchOf("a").encode()))
-		consumer.send(waiting(fetchRequest(topic, position{0, 0}, position{1, 0}), size+1))
+		consumer.send(waiting(fetchRequest(topic, partitionOffset{0, 0}, partitionOffset{1, 0}), size+1))
 		consumer.expectParked()
 		c.store(topic, 0, valued("a"))
 		consumer.expectParked()
@@ -301,23 +301,23 @@ func TestLongPollEndsWithWhatThereIs(t *testing.T) {
 	all(kmsg.Fetch).each(t, func(c *client) {
 		topic := c.newTopic(1)
 		c.store(topic, 0, valued("a"))
-		request := waiting(fetchRequest(topic, position{0, 0}), 1<<20)
+		request := waiting(fetchRequest(topic, partitionOffset{0, 0}), 1<<20)
 		request.MaxWaitMillis = 150
 		start := time.Now()
 		equal(c, "values", c.values(only(c, partitionsOf(c.fetch(request)))), []string{"a"})
 		c.check(time.Since(start) >= 140*time.Millisecond, "answered after %v", time.Since(start))
 
 		equal(c, "min bytes 0", c.values(only(c, partitionsOf(
-			c.fetch(waiting(fetchRequest(topic, position{0, 1}), 0))))), nil)
+			c.fetch(waiting(fetchRequest(topic, partitionOffset{0, 1}), 0))))), nil)
 	})
 }
 
 func TestLongPollDoesNotWaitAtTheEndOfAnOldSegment(t *testing.T) {
 	latest(kmsg.Fetch).each(t, func(c *client) {
 		topic := c.newTopic(1, "segment.ms=1000")
-		c.store(topic, 0, stamped(now()-hour))
-		c.store(topic, 0, stamped(now()))
-		response := c.fetch(waiting(fetchRequest(topic, position{0, 0}), 1<<20))
+		c.store(topic, 0, withTimestamps(now()-hour))
+		c.store(topic, 0, withTimestamps(now()))
+		response := c.fetch(waiting(fetchRequest(topic, partitionOffset{0, 0}), 1<<20))
 		c.check(len(c.values(only(c, partitionsOf(response)))) > 0, "no records")
 	})
 }
@@ -325,7 +325,7 @@ func TestLongPollDoesNotWaitAtTheEndOfAnOldSegment(t *testing.T) {
 func TestLongPollEndsWhenItsTopicIsDeleted(t *testing.T) {
 	latest(kmsg.Fetch).each(t, func(c *client) {
 		topic, consumer := c.newTopic(1), c.another()
-		consumer.send(waiting(fetchRequest(topic, position{0, 0}), 1))
+		consumer.send(waiting(fetchRequest(topic, partitionOffset{0, 0}), 1))
 		consumer.expectParked()
 		c.deleteTopic(topic)
 		// Which code it is depends on how far the deletion has got. All make a client ask again.
@@ -338,7 +338,7 @@ func TestRepliesWaitBehindALongPoll(t *testing.T) {
 	latest(kmsg.Fetch).each(t, func(c *client) {
 		topic, consumer := c.newTopic(1), c.another()
 		consumer.send(metadataRequest(topic.name))
-		consumer.send(waiting(fetchRequest(topic, position{0, 0}), 1))
+		consumer.send(waiting(fetchRequest(topic, partitionOffset{0, 0}), 1))
 		consumer.send(metadataRequest(topic.name))
 		receive[*kmsg.MetadataResponse](consumer)
 		consumer.expectParked()

@@ -54,7 +54,7 @@ func TestDescribeGroupsShowsEachState(t *testing.T) {
 
 func TestDescribeGroupsAnswersEachGroupSeparately(t *testing.T) {
 	all(kmsg.DescribeGroups).each(t, func(c *client) {
-		known, unknown := c.newMember(c.newGroup()).settle().group, c.newGroup()
+		known, unknown := c.newMember(c.newGroup()).joinAlone().group, c.newGroup()
 		groups := call[*kmsg.DescribeGroupsResponse](c, &kmsg.DescribeGroupsRequest{
 			Groups: []string{unknown, known}, IncludeAuthorizedOperations: true,
 		}).Groups
@@ -76,7 +76,7 @@ func TestListGroupsFiltersByStateAndType(t *testing.T) {
 	type listedGroup = kmsg.ListGroupsResponseGroup
 	all(kmsg.ListGroups).each(t, func(c *client) {
 		stable := listedGroup{
-			Group: c.newMember(c.newGroup()).settle().group, ProtocolType: "workers",
+			Group: c.newMember(c.newGroup()).joinAlone().group, ProtocolType: "workers",
 			GroupState: since(c, 4, "Stable", ""), GroupType: since(c, 5, "classic", ""),
 		}
 		empty := listedGroup{Group: c.newGroup(), GroupState: since(c, 4, "Empty", ""), GroupType: stable.GroupType}
@@ -110,7 +110,7 @@ func TestDeleteGroupsRemovesOnlyEmptyGroupsWithTheirOffsets(t *testing.T) {
 	type result = kmsg.DeleteGroupsResponseGroup
 	all(kmsg.DeleteGroups).each(t, func(c *client) {
 		topic, unknown := c.newTopic(1), c.newGroup()
-		busy, left := c.newMember(c.newGroup()).settle(), c.newMember(c.newGroup()).settle()
+		busy, left := c.newMember(c.newGroup()).joinAlone(), c.newMember(c.newGroup()).joinAlone()
 		c.ok("commit", busy.commit(topic, 0, 5))
 		c.ok("commit", left.commit(topic, 0, 5))
 		c.ok("leave", left.leave())

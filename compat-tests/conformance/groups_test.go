@@ -66,7 +66,7 @@ func TestOnlyTheLeaderLearnsTheMembersAndTheirCommonProtocol(t *testing.T) {
 		leader, follower := c.newMember(group), c.newMember(group)
 		leader.protocols, follower.protocols = protocols("mine", "shared"), protocols("yours", "shared")
 		follower.protocols[1].Metadata = []byte{}
-		toLeader, toFollower := leader.settle().admit(follower)
+		toLeader, toFollower := leader.joinAlone().admit(follower)
 		for _, got := range []*kmsg.JoinGroupResponse{toLeader, toFollower} {
 			equal(c, "generation", got.Generation, 2)
 			equal(c, "leader", got.LeaderID, leader.id)
@@ -100,9 +100,9 @@ func TestRejoiningRebalancesOnlyForTheLeaderOrNewMetadata(t *testing.T) {
 
 func TestJoinGroupRefusals(t *testing.T) {
 	all(kmsg.JoinGroup).each(t, func(c *client) {
-		settled := c.newMember(c.newGroup()).settle()
+		existing := c.newMember(c.newGroup()).joinAlone()
 		refused := func(what string, want *kerr.Error, change func(*member)) {
-			got := c.newMember(settled.group).with(change).tryJoin()
+			got := c.newMember(existing.group).with(change).tryJoin()
 			c.code(what, got.ErrorCode, want)
 			equal(c, what+": generation", got.Generation, -1)
 			equal(c, what+": protocol", got.Protocol, since(c, 7, nil, new("")))
@@ -124,7 +124,7 @@ func TestJoinGroupRefusals(t *testing.T) {
 		refused("no protocols", kerr.InconsistentGroupProtocol, func(m *member) {
 			m.group, m.protocols = c.newGroup(), nil
 		})
-		c.code("the member's heartbeat", settled.heartbeat(), nil)
+		c.code("the member's heartbeat", existing.heartbeat(), nil)
 	})
 }
 
@@ -165,7 +165,7 @@ func TestASilentMemberIsDroppedButADisconnectedOneIsNot(t *testing.T) {
 func TestAStaticMemberReturnsWithoutARebalance(t *testing.T) {
 	all(kmsg.JoinGroup).since(5).each(t, func(c *client) {
 		group := c.newGroup()
-		leader, old := c.newMember(group).static("one").settleWith(c.newMember(group).static("two"))
+		leader, old := c.newMember(group).static("one").joinWith(c.newMember(group).static("two"))
 		c.check(strings.HasPrefix(old.id, "two-"), "member id %q does not start with the instance id", old.id)
 
 		returned := c.newMember(group).static("two")
@@ -204,7 +204,7 @@ func (m *member) impostors(instancesSince int16, code func(*member) int16) {
 func TestSyncGroupHoldsFollowersUntilTheLeaderAssigns(t *testing.T) {
 	all(kmsg.SyncGroup).each(t, func(c *client) {
 		group := c.newGroup()
-		leader, follower := c.newMember(group).settle(), c.newMember(group)
+		leader, follower := c.newMember(group).joinAlone(), c.newMember(group)
 		leader.admit(follower)
 		follower.send(follower.syncRequest())
 		follower.expectParked()
@@ -223,7 +223,7 @@ func TestSyncGroupHoldsFollowersUntilTheLeaderAssigns(t *testing.T) {
 func TestSyncGroupEndsWhenAnotherRebalanceStarts(t *testing.T) {
 	all(kmsg.SyncGroup).each(t, func(c *client) {
 		group := c.newGroup()
-		leader, follower := c.newMember(group).settle(), c.newMember(group)
+		leader, follower := c.newMember(group).joinAlone(), c.newMember(group)
 		leader.admit(follower)
 		follower.send(follower.syncRequest())
 		follower.expectParked()
@@ -235,7 +235,7 @@ func TestSyncGroupEndsWhenAnotherRebalanceStarts(t *testing.T) {
 
 func TestSyncGroupRefusals(t *testing.T) {
 	all(kmsg.SyncGroup).each(t, func(c *client) {
-		m := c.newMember(c.newGroup()).static("one").settle()
+		m := c.newMember(c.newGroup()).static("one").joinAlone()
 		code := func(m *member) int16 { return m.sync().ErrorCode }
 		m.impostors(3, code)
 		c.code("unknown group", code(m.with(func(m *member) { m.group = c.newGroup() })), kerr.UnknownMemberID)
@@ -288,7 +288,7 @@ func TestLeaveGroupRemovesStaticMembersByInstance(t *testing.T) {
 	type result = kmsg.LeaveGroupResponseMember
 	all(kmsg.LeaveGroup).since(3).each(t, func(c *client) {
 		group := c.newGroup()
-		leader, _ := c.newMember(group).static("one").settleWith(c.newMember(group).static("two"))
+		leader, _ := c.newMember(group).static("one").joinWith(c.newMember(group).static("two"))
 		response := call[*kmsg.LeaveGroupResponse](c, &kmsg.LeaveGroupRequest{
 			Group: group,
 			Members: []kmsg.LeaveGroupRequestMember{

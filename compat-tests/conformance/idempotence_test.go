@@ -116,7 +116,7 @@ func TestAProducerMayRaiseItsOwnEpoch(t *testing.T) {
 func TestAnUnknownProducerMayStartAnywhereUnlessTheLogIsNew(t *testing.T) {
 	all(kmsg.Produce).since(3).each(t, func(c *client) {
 		topic, p := c.newTopic(1), c.newProducer()
-		// A new log cannot have forgotten anyone, so an earlier batch is still on its way. Kafka
+		// A new log has expired no producer, so the earlier batch must still be on its way. Kafka
 		// takes the later one, and then refuses the earlier for ever.
 		c.sequenced(c.newTopic(1), p, 7, differs[int64](0, -1), differs(nil, kerr.OutOfOrderSequenceNumber))
 		c.store(topic, 0, valued("a"))
@@ -161,7 +161,7 @@ func TestDescribeProducersShowsEachProducersLastBatch(t *testing.T) {
 		var want []active
 		for i, p := range []producer{c.newProducer(), {c.newProducer().id, 3}} {
 			timestamps := slices.Repeat([]int64{start + int64(i)}, i+2)
-			c.ok("produce", c.produce(topic, 0, newBatch(stamped(timestamps...)).from(p, 0).encode()).ErrorCode)
+			c.ok("produce", c.produce(topic, 0, newBatch(withTimestamps(timestamps...)).from(p, 0).encode()).ErrorCode)
 			want = append(want, active{
 				ProducerID: p.id, ProducerEpoch: int32(p.epoch), LastSequence: int32(i + 1),
 				LastTimestamp: timestamps[0], CoordinatorEpoch: -1, CurrentTxnStartOffset: -1,

@@ -74,7 +74,7 @@ func TestAlterPartitionReassignmentsChecksItsTarget(t *testing.T) {
 	})
 }
 
-func TestListPartitionReassignmentsOmitsSettledPartitions(t *testing.T) {
+func TestListPartitionReassignmentsOmitsPartitionsThatAreNotMoving(t *testing.T) {
 	all(kmsg.ListPartitionReassignments).each(t, func(c *client) {
 		name := c.newTopic(1).name
 		for _, c := range c.onBothListeners() {

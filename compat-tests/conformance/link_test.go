@@ -15,8 +15,8 @@ import (
 
 const (
 	clientID = "conformance"
-	// patience bounds every wait. No case passes or fails by being quick.
-	patience = 45 * time.Second
+	// waitTimeout bounds every wait. No case passes or fails by being quick.
+	waitTimeout = 45 * time.Second
 	// forever is a timeout in milliseconds that must not be what ends a wait.
 	forever = int32(5 * time.Minute / time.Millisecond)
 )
@@ -36,13 +36,13 @@ type pendingReply struct {
 
 func (l *link) write(data []byte) error {
 	if l.conn == nil {
-		conn, err := net.DialTimeout("tcp", l.address, patience)
+		conn, err := net.DialTimeout("tcp", l.address, waitTimeout)
 		if err != nil {
 			return err
 		}
 		l.conn = conn
 	}
-	if err := l.conn.SetDeadline(time.Now().Add(patience)); err != nil {
+	if err := l.conn.SetDeadline(time.Now().Add(waitTimeout)); err != nil {
 		return err
 	}
 	_, err := l.conn.Write(data)
@@ -65,7 +65,7 @@ func (l *link) frame(request kmsg.Request) []byte {
 }
 
 func (l *link) readFrame() ([]byte, error) {
-	if err := l.conn.SetDeadline(time.Now().Add(patience)); err != nil {
+	if err := l.conn.SetDeadline(time.Now().Add(waitTimeout)); err != nil {
 		return nil, err
 	}
 	var size uint32

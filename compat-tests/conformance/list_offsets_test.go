@@ -85,8 +85,8 @@ func TestListOffsetsFindsTheFirstRecordAtOrAfterATime(t *testing.T) {
 	all(kmsg.ListOffsets).since(1).each(t, func(c *client) {
 		topic, base := c.newTopic(1), now()
 		c.lookUp("empty log", topic, base, -1, -1)
-		c.store(topic, 0, stamped(base+10, base+30, base+20))
-		compressed := newBatch(stamped(base+15, base+50, base+40)).compressed(lz4ID)
+		c.store(topic, 0, withTimestamps(base+10, base+30, base+20))
+		compressed := newBatch(withTimestamps(base+15, base+50, base+40)).compressed(lz4ID)
 		c.ok("produce", c.produce(topic, 0, compressed.encode()).ErrorCode)
 
 		c.lookUp("time zero", topic, 0, 0, base+10)
@@ -103,8 +103,8 @@ func TestListOffsetsFindsTheFirstRecordWithTheHighestTimestamp(t *testing.T) {
 	all(kmsg.ListOffsets).since(7).each(t, func(c *client) {
 		topic, base := c.newTopic(1), now()
 		c.lookUp("empty log", topic, maxTimestamp, -1, -1)
-		c.store(topic, 0, stamped(base, base+9, base+9, base+1))
-		c.store(topic, 0, stamped(base+9, base+2))
+		c.store(topic, 0, withTimestamps(base, base+9, base+9, base+1))
+		c.store(topic, 0, withTimestamps(base+9, base+2))
 		c.lookUp("max timestamp", topic, maxTimestamp, 1, base+9)
 	})
 }

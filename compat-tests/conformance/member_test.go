@@ -151,8 +151,8 @@ func (m *member) leave() int16 {
 	return only(m.client, response.Members).ErrorCode
 }
 
-// settle makes m the only member of a stable group.
-func (m *member) settle() *member {
+// joinAlone makes m the only member of a stable group.
+func (m *member) joinAlone() *member {
 	m.Helper()
 	m.join()
 	m.ok("sync", m.sync(m).ErrorCode)
@@ -167,10 +167,10 @@ func (m *member) admit(follower *member) (toLeader, toFollower *kmsg.JoinGroupRe
 	return m.join(), follower.finishJoin()
 }
 
-// settleWith makes m the leader of a stable group of two.
-func (m *member) settleWith(follower *member) (*member, *member) {
+// joinWith makes m the leader of a stable group of two.
+func (m *member) joinWith(follower *member) (*member, *member) {
 	m.Helper()
-	m.settle().admit(follower)
+	m.joinAlone().admit(follower)
 	m.ok("leader's sync", m.sync(m, follower).ErrorCode)
 	m.ok("follower's sync", follower.sync().ErrorCode)
 	return m, follower
@@ -180,5 +180,5 @@ func (m *member) settleWith(follower *member) (*member, *member) {
 func (c *client) stablePair() (leader, follower *member) {
 	c.Helper()
 	group := c.newGroup()
-	return c.newMember(group).settleWith(c.newMember(group))
+	return c.newMember(group).joinWith(c.newMember(group))
 }

@@ -255,10 +255,13 @@ func TestDescribeTopicPartitionsPagesInNameOrder(t *testing.T) {
 // The kinds of endpoint that DescribeCluster can list.
 const brokerEndpoints, controllerEndpoints int8 = 1, 2
 
-func (c *client) describeCluster(endpoints int8, withOperations bool) *kmsg.DescribeClusterResponse {
+// Whether DescribeCluster asks for the authorized operations.
+const withOperations, withoutOperations = true, false
+
+func (c *client) describeCluster(endpoints int8, includeOperations bool) *kmsg.DescribeClusterResponse {
 	c.Helper()
 	request := kmsg.NewPtrDescribeClusterRequest()
-	request.EndpointType, request.IncludeClusterAuthorizedOperations = endpoints, withOperations
+	request.EndpointType, request.IncludeClusterAuthorizedOperations = endpoints, includeOperations
 	request.IncludeFencedBrokers = endpoints == brokerEndpoints
 	return call[*kmsg.DescribeClusterResponse](c, request)
 }
@@ -266,7 +269,7 @@ func (c *client) describeCluster(endpoints int8, withOperations bool) *kmsg.Desc
 // describesItself checks that a listener lists the one node under that listener's address.
 func (c *client) describesItself(endpoints int8) {
 	c.Helper()
-	response := c.describeCluster(endpoints, false)
+	response := c.describeCluster(endpoints, withoutOperations)
 	c.ok("describe", response.ErrorCode)
 	equal(c, "endpoint type", response.EndpointType, endpoints)
 	equal(c, "cluster id", response.ClusterID, c.clusterID())
@@ -275,7 +278,7 @@ func (c *client) describesItself(endpoints int8) {
 	node := only(c, response.Brokers)
 	equal(c, "address", hostPort(node.Host, node.Port), c.link.address)
 	equal(c, "node", node, kmsg.DescribeClusterResponseBroker{NodeID: nodeID, Host: node.Host, Port: node.Port})
-	equal(c, "operations when asked", c.describeCluster(endpoints, true).ClusterAuthorizedOperations,
+	equal(c, "operations when asked", c.describeCluster(endpoints, withOperations).ClusterAuthorizedOperations,
 		clusterOperations())
 }
 
@@ -283,9 +286,9 @@ func TestDescribeClusterListsTheBrokers(t *testing.T) {
 	all(kmsg.DescribeCluster).each(t, func(c *client) {
 		c.describesItself(brokerEndpoints)
 		if c.version >= 1 {
-			c.code("controllers", c.describeCluster(controllerEndpoints, false).ErrorCode,
+			c.code("controllers", c.describeCluster(controllerEndpoints, withoutOperations).ErrorCode,
 				kerr.MismatchedEndpointType)
-			c.code("unknown type", c.describeCluster(9, false).ErrorCode, kerr.UnsupportedEndpointType)
+			c.code("unknown type", c.describeCluster(9, withoutOperations).ErrorCode, kerr.UnsupportedEndpointType)
 		}
 	})
 }

@@ -58,58 +58,58 @@ func TestRunningGroupChangesProtocolAndBack(t *testing.T) {
 		topic := c.newTopic(2)
 		old := c.classicConsumer(topic, cooperativeSticky, nil)
 		c.ok("commit", old.commit(topic, 0, 7))
-		modern := c.newConsumer(old.group, topic).join()
+		kip848 := c.newConsumer(old.group, topic).join()
 		sameItems(c, "member types", mapped(c.describeConsumers(old.group).Members,
 			func(m kmsg.ConsumerGroupDescribeResponseGroupMember) int8 { return m.MemberType }), []int8{0, 1})
 
 		old.awaitRebalance()
 		c.ok("commit before joining again", old.commit(topic, 1, 8))
 		kept := old.rejoin(topic, 0, 1)
-		modern.confirm()
-		equal(c, "the newcomer's partitions until one is released", modern.assigned, nil)
+		kip848.confirm()
+		equal(c, "the newcomer's partitions until one is released", kip848.assigned, nil)
 		equal(c, "kept", old.rejoin(topic, kept...), kept)
-		sameItems(c, "partitions", slices.Concat(kept, modern.await(1).assigned), []int32{0, 1})
+		sameItems(c, "partitions", slices.Concat(kept, kip848.await(1).assigned), []int32{0, 1})
 		c.ok("heartbeat", old.heartbeat())
 		stale := old.with(func(m *member) { m.generation++ })
 		c.code("heartbeat in another generation", stale.heartbeat(), kerr.IllegalGeneration)
 		c.code("commit in another generation", stale.commit(topic, 0, 1), kerr.IllegalGeneration)
 
-		modern.beat(modern.request(-1))
+		kip848.heartbeat(kip848.request(-1))
 		equal(c, "state as a classic group", c.describeGroup(old.group).State, "PreparingRebalance")
 		c.code("heartbeat", old.heartbeat(), kerr.RebalanceInProgress)
 		equal(c, "leader", old.join().LeaderID, old.id)
 		equal(c, "offset", c.committed(old.group, topic, 0).Offset, 7)
-		c.code("the one that left", modern.try(modern.request(2)).ErrorCode, kerr.GroupIDNotFound)
+		c.code("the one that left", kip848.try(kip848.request(2)).ErrorCode, kerr.GroupIDNotFound)
 	})
 }
 
 func TestClassicConsumerJoinsAConsumerGroup(t *testing.T) {
 	latest(kmsg.JoinGroup).each(t, func(c *client) {
-		modern := c.loneConsumer()
-		c.code("not a consumer", c.newMember(modern.group).tryJoin().ErrorCode, kerr.InconsistentGroupProtocol)
-		old := c.newMember(modern.group)
-		equal(c, "partitions at first", old.rejoin(modern.topic), nil)
-		modern.await(1)
+		kip848 := c.loneConsumer()
+		c.code("not a consumer", c.newMember(kip848.group).tryJoin().ErrorCode, kerr.InconsistentGroupProtocol)
+		old := c.newMember(kip848.group)
+		equal(c, "partitions at first", old.rejoin(kip848.topic), nil)
+		kip848.await(1)
 		c.ok("heartbeat while it waits", old.heartbeat())
-		modern.confirm()
+		kip848.confirm()
 		old.awaitRebalance()
-		sameItems(c, "partitions", slices.Concat(old.rejoin(modern.topic), modern.assigned), []int32{0, 1})
+		sameItems(c, "partitions", slices.Concat(old.rejoin(kip848.topic), kip848.assigned), []int32{0, 1})
 
-		other := c.newMember(modern.group).subscribe(modern.topic)
+		other := c.newMember(kip848.group).subscribe(kip848.topic)
 		other.protocols[0].Name = "range"
 		c.code("no assignor in common", other.tryJoin().ErrorCode, kerr.InconsistentGroupProtocol)
 		c.ok("leave", old.leave())
-		modern.await(2)
+		kip848.await(2)
 	})
 }
 
 func TestEmptyGroupTakesEitherProtocolAndKeepsItsOffsets(t *testing.T) {
 	latest(kmsg.ConsumerGroupHeartbeat).each(t, func(c *client) {
-		worker, topic := c.newMember(c.newConsumerGroup()).settle(), c.newTopic(1)
+		worker, topic := c.newMember(c.newConsumerGroup()).joinAlone(), c.newTopic(1)
 		c.ok("commit", worker.commit(topic, 0, 7))
 		c.ok("leave", worker.leave())
-		modern := c.newConsumer(worker.group, topic).join().await(1)
-		modern.beat(modern.request(-1))
+		kip848 := c.newConsumer(worker.group, topic).join().await(1)
+		kip848.heartbeat(kip848.request(-1))
 		equal(c, "generation", c.newMember(worker.group).join().Generation, 1)
 		equal(c, "offset", c.committed(worker.group, topic, 0).Offset, 7)
 	})
@@ -119,11 +119,11 @@ func TestGroupThatCannotBeUpgradedIsLeftAlone(t *testing.T) {
 	latest(kmsg.ConsumerGroupHeartbeat).each(t, func(c *client) {
 		topic := c.newTopic(2)
 		for what, old := range map[string]*member{
-			"not consumers":   c.newMember(c.newGroup()).settle(),
+			"not consumers":   c.newMember(c.newGroup()).joinAlone(),
 			"assignor's data": c.classicConsumer(topic, "custom", []byte("mine")),
 		} {
-			modern := c.newConsumer(old.group, topic)
-			refused := modern.try(modern.joinRequest())
+			kip848 := c.newConsumer(old.group, topic)
+			refused := kip848.try(kip848.joinRequest())
 			c.code(what, refused.ErrorCode, kerr.GroupIDNotFound)
 			c.explained(what, refused.ErrorMessage)
 			c.ok("heartbeat", old.heartbeat())
@@ -135,7 +135,7 @@ func TestGroupThatCannotBeUpgradedIsLeftAlone(t *testing.T) {
 func TestStandardAssignorsDataDoesNotPreventAnUpgrade(t *testing.T) {
 	latest(kmsg.ConsumerGroupHeartbeat).each(t, func(c *client) {
 		topic := c.newTopic(2)
-		modern := c.newConsumer(c.classicConsumer(topic, cooperativeSticky, []byte("echo")).group, topic)
-		c.code("join", modern.try(modern.joinRequest()).ErrorCode, differs(kerr.GroupIDNotFound, nil))
+		kip848 := c.newConsumer(c.classicConsumer(topic, cooperativeSticky, []byte("echo")).group, topic)
+		c.code("join", kip848.try(kip848.joinRequest()).ErrorCode, differs(kerr.GroupIDNotFound, nil))
 	})
 }

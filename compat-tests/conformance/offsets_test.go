@@ -16,13 +16,13 @@ func (c *client) outsider(group string) *member {
 	return &member{client: c, group: group, generation: -1}
 }
 
-func (m *member) commitRequest(t topic, positions ...position) *kmsg.OffsetCommitRequest {
+func (m *member) commitRequest(t topic, offsets ...partitionOffset) *kmsg.OffsetCommitRequest {
 	request := kmsg.NewPtrOffsetCommitRequest()
 	request.Group, request.Generation, request.MemberID = m.group, m.generation, m.id
 	request.InstanceID, request.RetentionTimeMillis = m.instanceID, -1
 	request.Topics = []kmsg.OffsetCommitRequestTopic{{
 		Topic: t.name, TopicID: t.id,
-		Partitions: mapped(positions, func(at position) kmsg.OffsetCommitRequestTopicPartition {
+		Partitions: mapped(offsets, func(at partitionOffset) kmsg.OffsetCommitRequestTopicPartition {
 			return kmsg.OffsetCommitRequestTopicPartition{
 				Partition: at.partition, Offset: at.offset, Timestamp: -1, LeaderEpoch: -1,
 			}
@@ -44,7 +44,7 @@ func (c *client) commitCodes(request *kmsg.OffsetCommitRequest) map[int32]int16 
 
 func (m *member) commit(t topic, partition int32, offset int64) int16 {
 	m.Helper()
-	return m.commitCodes(m.commitRequest(t, position{partition, offset}))[partition]
+	return m.commitCodes(m.commitRequest(t, partitionOffset{partition, offset}))[partition]
 }
 
 // groupOffsets is a reply to OffsetFetch in the shape of v8 and later.
@@ -104,7 +104,7 @@ func noOffset(partition int32) committedOffset {
 func TestOffsetCommitStoresOffsetEpochAndMetadata(t *testing.T) {
 	all(kmsg.OffsetCommit).each(t, func(c *client) {
 		topic, m := c.newTopic(1), c.outsider(c.newGroup())
-		request := m.commitRequest(topic, position{0, 1000})
+		request := m.commitRequest(topic, partitionOffset{0, 1000})
 		request.Topics[0].Partitions[0].Metadata = new("note")
 		request.Topics[0].Partitions[0].LeaderEpoch = 3
 		reply := only(c, call[*kmsg.OffsetCommitResponse](c, request).Topics)
@@ -123,7 +123,7 @@ func TestOffsetCommitStoresOffsetEpochAndMetadata(t *testing.T) {
 func TestOffsetCommitAnswersEachPartitionSeparately(t *testing.T) {
 	all(kmsg.OffsetCommit).each(t, func(c *client) {
 		topic, m := c.newTopic(2), c.outsider(c.newGroup())
-		request := m.commitRequest(topic, position{0, 5}, position{1, 5}, position{2, 5})
+		request := m.commitRequest(topic, partitionOffset{0, 5}, partitionOffset{1, 5}, partitionOffset{2, 5})
 		request.Topics[0].Partitions[0].Metadata = new(strings.Repeat("x", 4096))
 		request.Topics[0].Partitions[1].Metadata = new(strings.Repeat("x", 4097))
 		equal(c, "codes", c.commitCodes(request),
@@ -172,7 +172,7 @@ func TestOffsetFetchTellsCommittedFromNot(t *testing.T) {
 	all(kmsg.OffsetFetch).each(t, func(c *client) {
 		topic, m := c.newTopic(2), c.outsider(c.newGroup())
 		equal(c, "unknown group", c.committed(m.group, topic, 0), noOffset(0))
-		request := m.commitRequest(topic, position{0, 7})
+		request := m.commitRequest(topic, partitionOffset{0, 7})
 		request.Topics[0].Partitions[0].Metadata = new("note")
 		request.Topics[0].Partitions[0].LeaderEpoch = 3
 		c.ok("commit", c.commitCodes(request)[0])
@@ -195,11 +195,11 @@ func TestOffsetFetchTellsAllTopicsFromNone(t *testing.T) {
 		c.ok("commit", m.commit(first, 1, 10))
 		c.ok("commit", m.commit(second, 0, 20))
 		everything := c.fetchOffsets(m.group, nil)
-		for t, want := range map[topic]position{first: {1, 10}, second: {0, 20}} {
+		for t, want := range map[topic]partitionOffset{first: {1, 10}, second: {0, 20}} {
 			got := only(c, find(c, everything.topics, func(r kmsg.OffsetFetchResponseGroupTopic) bool {
 				return t.is(r.Topic, r.TopicID)
 			}).Partitions)
-			equal(c, "position", position{got.Partition, got.Offset}, want)
+			equal(c, "offset", partitionOffset{got.Partition, got.Offset}, want)
 		}
 		equal(c, "empty list", len(c.fetchOffsets(m.group, []kmsg.OffsetFetchRequestGroupTopic{}).topics), 0)
 	})
@@ -275,7 +275,7 @@ func TestOffsetDeleteSparesWhatAGroupConsumes(t *testing.T) {
 		consumed, other, m := c.newTopic(1), c.newTopic(2), c.newMember(c.newGroup())
 		subscription := kmsg.ConsumerMemberMetadata{Topics: []string{consumed.name}}
 		m.protocolType, m.protocols[0].Metadata = "consumer", subscription.AppendTo(nil)
-		c.ok("commit", m.settle().commit(consumed, 0, 5))
+		c.ok("commit", m.joinAlone().commit(consumed, 0, 5))
 		c.ok("commit", m.commit(other, 0, 5))
 
 		expect("subscribed", m.group, consumed, 0, nil, kerr.GroupSubscribedToTopic)
@@ -290,7 +290,7 @@ func TestOffsetDeleteSparesWhatAGroupConsumes(t *testing.T) {
 		expect("empty group", m.group, consumed, 0, nil, nil)
 		equal(c, "deleted", c.committed(m.group, consumed, 0), noOffset(0))
 
-		expect("not consumers", c.newMember(c.newGroup()).settle().group, other, 0, kerr.NonEmptyGroup, nil)
+		expect("not consumers", c.newMember(c.newGroup()).joinAlone().group, other, 0, kerr.NonEmptyGroup, nil)
 		expect("unknown group", c.newGroup(), other, 0, kerr.GroupIDNotFound, nil)
 		expect("empty group id", "", other, 0, kerr.InvalidGroupID, nil)
 	})

@@ -96,7 +96,7 @@ func TestBrokerRepairsTheBatchHeader(t *testing.T) {
 		topic, start := c.newTopic(1), now()
 		for _, id := range []int16{0, gzipID} {
 			for _, claimed := range []int64{-1, start + 500} {
-				sent := newBatch(stamped(start, start+7, start+3)).compressed(id)
+				sent := newBatch(withTimestamps(start, start+7, start+3)).compressed(id)
 				sent.MaxTimestamp, sent.PartitionLeaderEpoch = claimed, 42
 				c.ok("produce", c.produce(topic, 0, sent.encode()).ErrorCode)
 			}
@@ -112,7 +112,7 @@ func TestBrokerRepairsTheBatchHeader(t *testing.T) {
 
 func TestAProducerCannotClaimAppendTime(t *testing.T) {
 	all(kmsg.Produce).since(3).each(t, func(c *client) {
-		topic, records := c.newTopic(1), stamped(now()-5, now())
+		topic, records := c.newTopic(1), withTimestamps(now()-5, now())
 		sent := newBatch(records)
 		sent.Attributes = logAppendTimeFlag
 		c.ok("produce", c.produce(topic, 0, sent.encode()).ErrorCode)
@@ -124,7 +124,7 @@ func TestLogAppendTimeReplacesTimestamps(t *testing.T) {
 	all(kmsg.Produce).each(t, func(c *client) {
 		topic := c.newTopic(1, "message.timestamp.type=LogAppendTime")
 		before := now()
-		result := c.produce(topic, 0, c.encode(stamped(1000, before+100*hour)))
+		result := c.produce(topic, 0, c.encode(withTimestamps(1000, before+100*hour)))
 		after := now()
 		c.ok("produce", result.ErrorCode)
 		stored := only(c, c.readBatches(topic, 0))
@@ -135,8 +135,8 @@ func TestLogAppendTimeReplacesTimestamps(t *testing.T) {
 	})
 }
 
-// culprits checks which records a refusal blames, in the versions that say.
-func (c *client) culprits(result produced, want ...int32) {
+// blamedRecords checks which records a refusal blames, in the versions that say.
+func (c *client) blamedRecords(result produced, want ...int32) {
 	c.Helper()
 	if c.version < 8 {
 		return
@@ -155,21 +155,21 @@ func TestProduceBoundsTimestamps(t *testing.T) {
 		topic := c.newTopic(1,
 			"message.timestamp.before.max.ms=7200000", "message.timestamp.after.max.ms=7200000")
 		for _, distance := range []int64{-3 * hour, 3 * hour} {
-			result := c.produce(topic, 0, c.encode(stamped(now(), now()+distance)))
+			result := c.produce(topic, 0, c.encode(withTimestamps(now(), now()+distance)))
 			c.code("three hours off", result.ErrorCode, kerr.InvalidTimestamp)
-			c.culprits(result, 1)
+			c.blamedRecords(result, 1)
 		}
-		equal(c, "offset", c.store(topic, 0, stamped(now()-hour, now()+hour)), 0)
-		equal(c, "offset without a timestamp", c.store(topic, 0, stamped(-1)), 2)
+		equal(c, "offset", c.store(topic, 0, withTimestamps(now()-hour, now()+hour)), 0)
+		equal(c, "offset without a timestamp", c.store(topic, 0, withTimestamps(-1)), 2)
 	})
 }
 
 func TestByDefaultTimestampsMayBeOldButNotAnHourAhead(t *testing.T) {
 	latest(kmsg.Produce).each(t, func(c *client) {
 		topic := c.newTopic(1)
-		c.code("future", c.produce(topic, 0, c.encode(stamped(now()+2*hour))).ErrorCode,
+		c.code("future", c.produce(topic, 0, c.encode(withTimestamps(now()+2*hour))).ErrorCode,
 			kerr.InvalidTimestamp)
-		c.code("past", c.produce(topic, 0, c.encode(stamped(0))).ErrorCode, nil)
+		c.code("past", c.produce(topic, 0, c.encode(withTimestamps(0))).ErrorCode, nil)
 	})
 }
 
@@ -179,7 +179,7 @@ func TestCompactedTopicsNeedKeys(t *testing.T) {
 		records[1].key = []byte{}
 		result := c.produce(topic, 0, c.encode(records))
 		c.code("null keys", result.ErrorCode, kerr.InvalidRecord)
-		c.culprits(result, 0, 2)
+		c.blamedRecords(result, 0, 2)
 		records[0].key, records[2].key = []byte("k"), []byte("k")
 		equal(c, "offset", c.store(topic, 0, records), 0)
 	})

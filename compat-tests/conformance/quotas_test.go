@@ -46,6 +46,9 @@ func (c *client) alterQuotas(e entity, ops ...quotaOp) int16 {
 
 func exactly(kind, name string) quotaPart { return quotaPart{EntityType: kind, Match: &name} }
 
+// The values of Strict in DescribeClientQuotas. A strict filter leaves out entities that have further parts.
+const strictMatch, looseMatch = true, false
+
 // quotas describes each entity that matches on a line of its own.
 func (c *client) quotas(strict bool, parts ...quotaPart) (lines []string) {
 	c.Helper()
@@ -85,19 +88,19 @@ func TestQuotasAreStoredAndFiltered(t *testing.T) {
 				ofAlone := "producer_byte_rate=1 request_percentage=0.5 user:" + name
 				ofBoth := "client-id:" + id + " consumer_byte_rate=3 user:" + name
 				ofAnyID := "client-id:<null> consumer_byte_rate=4 user:" + name
-				c.applied("the quotas show", func() bool { return len(c.quotas(false, user)) == 3 })
-				equal(c, "the user", c.quotas(false, user), []string{ofAnyID, ofBoth, ofAlone})
-				equal(c, "the user alone", c.quotas(true, user), []string{ofAlone})
-				equal(c, "the id", c.quotas(false, exactly("client-id", id)), []string{ofBoth})
-				equal(c, "the id alone", c.quotas(true, exactly("client-id", id)), nil)
-				equal(c, "the default id", c.quotas(true, user, quotaPart{EntityType: "client-id", MatchType: kmsg.QuotasMatchTypeDefault}),
+				c.applied("the quotas show", func() bool { return len(c.quotas(looseMatch, user)) == 3 })
+				equal(c, "the user", c.quotas(looseMatch, user), []string{ofAnyID, ofBoth, ofAlone})
+				equal(c, "the user alone", c.quotas(strictMatch, user), []string{ofAlone})
+				equal(c, "the id", c.quotas(looseMatch, exactly("client-id", id)), []string{ofBoth})
+				equal(c, "the id alone", c.quotas(strictMatch, exactly("client-id", id)), nil)
+				equal(c, "the default id", c.quotas(strictMatch, user, quotaPart{EntityType: "client-id", MatchType: kmsg.QuotasMatchTypeDefault}),
 					[]string{ofAnyID})
-				equal(c, "any id", c.quotas(true, user, quotaPart{EntityType: "client-id", MatchType: kmsg.QuotasMatchTypeAny}),
+				equal(c, "any id", c.quotas(strictMatch, user, quotaPart{EntityType: "client-id", MatchType: kmsg.QuotasMatchTypeAny}),
 					[]string{ofAnyID, ofBoth})
-				c.check(slices.Contains(c.quotas(false), ofAlone), "a filter without parts does not match everything")
+				c.check(slices.Contains(c.quotas(looseMatch), ofAlone), "a filter without parts does not match everything")
 
 				c.ok("remove", c.alterQuotas(both, quotaOp{Key: fetchRate, Remove: true}))
-				c.applied("the entity is gone", func() bool { return len(c.quotas(false, user)) == 2 })
+				c.applied("the entity is gone", func() bool { return len(c.quotas(looseMatch, user)) == 2 })
 			})
 		})
 	}
@@ -127,8 +130,8 @@ func TestAlterClientQuotasRefusals(t *testing.T) {
 		c.code("a host name", only(c, call[*kmsg.AlterClientQuotasResponse](c, named).Entries).ErrorCode,
 			differs(nil, kerr.InvalidRequest))
 		c.ok("an address", c.alterQuotas(entity{"ip": &address}, setQuota(connectionRate, 5)))
-		c.applied("it shows", func() bool { return len(c.quotas(true, exactly("ip", address))) == 1 })
-		equal(c, "stored for the user", c.quotas(false, exactly("user", name)), nil)
+		c.applied("it shows", func() bool { return len(c.quotas(strictMatch, exactly("ip", address))) == 1 })
+		equal(c, "stored for the user", c.quotas(looseMatch, exactly("user", name)), nil)
 	})
 }
 

@@ -66,7 +66,7 @@ func TestDeleteRecordsRefusals(t *testing.T) {
 func TestRetentionByTimeNeverResetsOffsets(t *testing.T) {
 	latest(kmsg.Fetch).each(t, func(c *client) {
 		topic := c.newTopic(1, "retention.ms=-1")
-		c.store(topic, 0, stamped(now()-2*hour, now()-2*hour))
+		c.store(topic, 0, withTimestamps(now()-2*hour, now()-2*hour))
 		equal(c, "records", len(c.readAll(topic, 0)), 2)
 
 		c.setTopicConfig(topic, "retention.ms", "1")
@@ -78,11 +78,11 @@ func TestRetentionByTimeNeverResetsOffsets(t *testing.T) {
 
 func TestRetentionOfRecordsWithOldTimestamps(t *testing.T) {
 	latest(kmsg.Fetch).each(t, func(c *client) {
-		topic, witness := c.newTopic(1, "retention.ms=3600000"), c.newTopic(1, "retention.ms=1")
-		c.store(topic, 0, stamped(now()-2*hour))
+		topic, control := c.newTopic(1, "retention.ms=3600000"), c.newTopic(1, "retention.ms=1")
+		c.store(topic, 0, withTimestamps(now()-2*hour))
 		for end := int64(1); end <= 3; end++ { // so a whole check has passed over the first topic
-			c.store(witness, 0, stamped(now()-2*hour))
-			c.eventually("retention has run", func() bool { return c.start(witness, 0) == end })
+			c.store(control, 0, withTimestamps(now()-2*hour))
+			c.eventually("retention has run", func() bool { return c.start(control, 0) == end })
 		}
 		equal(c, "earliest offset", c.start(topic, 0), differs[int64](1, 0))
 	})
@@ -162,8 +162,8 @@ func TestCompactionKeepsProducersAndReadersGoing(t *testing.T) {
 			return slices.Equal(offsetsOf(c.readAll(topic, 0)), []int64{3, 4})
 		})
 		equal(c, "offset of a retry", write(first, written), 0)
-		// Each producer's last batch stays, without its records. Ottla does not serve such a run,
-		// which crashes kafka-go.
+		// Each producer's last batch stays, without its records. Ottla does not serve a run of such
+		// empty batches, because that crashes kafka-go.
 		equal(c, "records in each batch",
 			mapped(c.readBatches(topic, 0), func(b batch) int32 { return b.NumRecords }),
 			differs([]int32{0, 0, 0, 1, 1}, []int32{1, 1}))

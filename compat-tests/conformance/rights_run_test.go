@@ -59,7 +59,7 @@ func (s *scene) fresh() string {
 	return fmt.Sprintf("%s-%03d", s.prefix, s.names)
 }
 
-func (g *guardedNode) testEveryAPIHasARow(t *testing.T) {
+func (g *aclNode) testEveryAPIHasARow(t *testing.T) {
 	rows := rightsTable()
 	served := []versionTable{apis()}
 	if target.product == harness.Ottla {
@@ -78,7 +78,7 @@ func (g *guardedNode) testEveryAPIHasARow(t *testing.T) {
 	}
 }
 
-func (g *guardedNode) testRightsTable(t *testing.T) {
+func (g *aclNode) testRightsTable(t *testing.T) {
 	t.Parallel()
 	for _, row := range rightsTable() {
 		row.span = row.onTarget()
@@ -94,7 +94,7 @@ func (g *guardedNode) testRightsTable(t *testing.T) {
 
 // checkRow sends the row's request at each version as a user without rights, as users who each
 // lack one, and as a user who has just those that are needed.
-func (g *guardedNode) checkRow(c *client, row rightsRow) {
+func (g *aclNode) checkRow(c *client, row rightsRow) {
 	s := &scene{admin: c, prefix: uniqueName()}
 	s.topic, s.group, s.transaction = c.createTopic(topicSpec(s.fresh(), 1)), s.fresh(), s.fresh()
 	c.awaitCoordinator(s.group)
@@ -112,7 +112,7 @@ func (g *guardedNode) checkRow(c *client, row rightsRow) {
 		}
 		return u
 	}
-	stranger, entitled := userWith(nil), userWith(row.needs)
+	uninitialized, entitled := userWith(nil), userWith(row.needs)
 	var lacking []user
 	for i := 0; i < len(row.needs) && len(row.needs) > 1; i++ {
 		lacking = append(lacking, userWith(slices.Delete(slices.Clone(row.needs), i, i+1)))
@@ -134,10 +134,10 @@ func (g *guardedNode) checkRow(c *client, row rightsRow) {
 			}
 			what := fmt.Sprintf("v%d (controller: %v)", s.version, s.onController)
 			if len(row.needs) > 0 {
-				refusal := ask(stranger, s)
+				refusal := ask(uninitialized, s)
 				c.Logf("%s is refused with %s", what, s.dump(refusal))
 				equal(c, what+" without rights", errorsIn(refusal), row.needs[0].refused())
-				s.revealsNothing(what, refusal, func(ghost *scene) kmsg.Response { return ask(stranger, ghost) })
+				s.revealsNothing(what, refusal, func(ghost *scene) kmsg.Response { return ask(uninitialized, ghost) })
 			}
 			for i, u := range lacking {
 				r := row.needs[i]

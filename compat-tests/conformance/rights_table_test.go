@@ -30,8 +30,13 @@ func (r rightsRow) meeting(served *kerr.Error) rightsRow {
 	return r
 }
 
-func (r rightsRow) on(broker, controller bool) rightsRow {
-	r.brokerOnly, r.controllerOnly = !controller, !broker
+func (r rightsRow) onBrokerOnly() rightsRow {
+	r.brokerOnly = true
+	return r
+}
+
+func (r rightsRow) onControllerOnly() rightsRow {
+	r.controllerOnly = true
 	return r
 }
 
@@ -62,16 +67,16 @@ func recordRights() []rightsRow {
 			encoder := client{key: kmsg.Produce, version: s.version}
 			return produceRequest(s.topic, 0, encoder.encode(valued("a")))
 		}, ofTopic(mayWrite)),
-		needs(all(kmsg.Fetch), func(s *scene) kmsg.Request { return fetchRequest(s.topic, position{0, 0}) },
-			ofTopic(mayRead)).on(true, false), // Kafka's controllers fetch its metadata with it
+		needs(all(kmsg.Fetch), func(s *scene) kmsg.Request { return fetchRequest(s.topic, partitionOffset{0, 0}) },
+			ofTopic(mayRead)).onBrokerOnly(), // Kafka's controllers fetch its metadata with it
 		needs(all(kmsg.Fetch), func(s *scene) kmsg.Request {
-			request := fetchRequest(s.topic, position{0, 0})
+			request := fetchRequest(s.topic, partitionOffset{0, 0})
 			request.ReplicaID = 7
 			if s.version >= 15 {
 				request.ReplicaState.ID = 7
 			}
 			return request
-		}, asNode).as("AsFollower").on(true, false).meeting(kerr.NotLeaderForPartition),
+		}, asNode).as("AsFollower").onBrokerOnly().meeting(kerr.NotLeaderForPartition),
 		needs(all(kmsg.ListOffsets), func(s *scene) kmsg.Request { return listOffsetsRequest(s.topic.name, 0, latestOffset) },
 			ofTopic(mayDescribe)),
 		needs(all(kmsg.OffsetForLeaderEpoch), epochEnd, ofTopic(mayDescribe)),
@@ -97,7 +102,7 @@ func recordRights() []rightsRow {
 	}
 }
 
-// existing returns a topic that a request may use up.
+// existing returns a topic that a request may change or delete.
 func (s *scene) existing() topic {
 	if !s.allowed {
 		return s.topic
@@ -159,9 +164,13 @@ func configRights() (rows []rightsRow) {
 		if kind.variant == "Group" && target.product == harness.Kafka39 {
 			continue // it has no group configs
 		}
-		rows = append(rows,
-			needs(all(kmsg.DescribeConfigs), func(s *scene) kmsg.Request { return describeConfigsRequest(kind.resource(s)) },
-				kind.of(mayDescribeConfigs)).as(kind.variant).on(true, kind.variant != "Group"),
+		describeRow := needs(all(kmsg.DescribeConfigs),
+			func(s *scene) kmsg.Request { return describeConfigsRequest(kind.resource(s)) },
+			kind.of(mayDescribeConfigs)).as(kind.variant)
+		if kind.variant == "Group" {
+			describeRow = describeRow.onBrokerOnly()
+		}
+		rows = append(rows, describeRow,
 			needs(all(kmsg.AlterConfigs), func(s *scene) kmsg.Request {
 				request := alterConfigsRequest(kind.resource(s), kind.setting)
 				request.ValidateOnly = true
@@ -203,7 +212,7 @@ func groupRights() []rightsRow {
 			}
 		}, ofGroup(mayRead)).meeting(kerr.UnknownMemberID),
 		needs(all(kmsg.OffsetCommit), func(s *scene) kmsg.Request {
-			return s.admin.outsider(s.group).commitRequest(s.topic, position{0, 1})
+			return s.admin.outsider(s.group).commitRequest(s.topic, partitionOffset{0, 1})
 		}, ofGroup(mayRead), ofTopic(mayRead)),
 		needs(all(kmsg.OffsetFetch), func(s *scene) kmsg.Request {
 			return &kmsg.OffsetFetchRequest{
@@ -372,8 +381,8 @@ func clusterRights() []rightsRow {
 	someACL := func(s *scene) aclBinding { return allow(mayRead, onTopic, s.prefix) }
 	return []rightsRow{
 		needs(all(kmsg.ApiVersions), always(func() kmsg.Request { return apiVersionsRequest() })),
-		needs(all(kmsg.DescribeCluster), describeCluster).on(true, false),
-		needs(all(kmsg.DescribeCluster).since(1), describeCluster, alter).as("Controllers").on(false, true),
+		needs(all(kmsg.DescribeCluster), describeCluster).onBrokerOnly(),
+		needs(all(kmsg.DescribeCluster).since(1), describeCluster, alter).as("Controllers").onControllerOnly(),
 		// Before version 3 a refusal is an empty list, which has a case of its own.
 		needs(all(kmsg.DescribeLogDirs).until(2), always(kmsg.DescribeLogDirs.Request)).as("Old"),
 		needs(all(kmsg.DescribeLogDirs).since(3), always(kmsg.DescribeLogDirs.Request), describe),
@@ -427,7 +436,7 @@ func clusterRights() []rightsRow {
 		}, ofCluster(mayAlterConfigs)),
 		needs(all(kmsg.DescribeUserSCRAMCredentials), func(s *scene) kmsg.Request {
 			return &kmsg.DescribeUserSCRAMCredentialsRequest{Users: []kmsg.DescribeUserSCRAMCredentialsRequestUser{{Name: s.prefix}}}
-		}, describe).on(true, false).meeting(kerr.ResourceNotFound),
+		}, describe).onBrokerOnly().meeting(kerr.ResourceNotFound),
 		needs(all(kmsg.AlterUserSCRAMCredentials), func(s *scene) kmsg.Request {
 			return &kmsg.AlterUserSCRAMCredentialsRequest{
 				Deletions: []kmsg.AlterUserSCRAMCredentialsRequestDeletion{{Name: s.prefix, Mechanism: 1}},

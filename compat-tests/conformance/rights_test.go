@@ -20,7 +20,7 @@ func (c *client) operationsOn(name string) int32 {
 	return described.AuthorizedOperations
 }
 
-func (g *guardedNode) testRules(t *testing.T) {
+func (g *aclNode) testRules(t *testing.T) {
 	g.each(t, latest(kmsg.Metadata), func(c *client) {
 		name := c.newTopic(1).name
 		on := func(op kmsg.ACLOperation) aclBinding { return allow(op, onTopic, name) }
@@ -67,7 +67,7 @@ func (g *guardedNode) testRules(t *testing.T) {
 	})
 }
 
-func (g *guardedNode) testLists(t *testing.T) {
+func (g *aclNode) testLists(t *testing.T) {
 	g.each(t, latest(kmsg.Metadata), func(c *client) {
 		shown, hidden := c.newTopic(1), c.newTopic(1)
 		group, otherGroup := c.newGroup(), c.newGroup()
@@ -114,7 +114,7 @@ func (g *guardedNode) testLists(t *testing.T) {
 	})
 }
 
-func (g *guardedNode) testAuthorizedOperations(t *testing.T) {
+func (g *aclNode) testAuthorizedOperations(t *testing.T) {
 	g.each(t, latest(kmsg.DescribeGroups), func(c *client) {
 		topic, group := c.newTopic(1), c.newGroup()
 		c.ok("commit", c.outsider(group).commit(topic, 0, 1))
@@ -126,9 +126,9 @@ func (g *guardedNode) testAuthorizedOperations(t *testing.T) {
 		equal(c, "group", only(c, described.Groups).AuthorizedOperations, operations(mayRead, mayDescribe))
 		page := call[*kmsg.DescribeTopicPartitionsResponse](user, describeTopicPartitionsRequest(topic.name))
 		equal(c, "topic", only(c, page.Topics).AuthorizedOperations, operations(mayWrite, mayDescribe))
-		equal(c, "the cluster, without Describe", user.describeCluster(brokerEndpoints, true).ClusterAuthorizedOperations, 0)
+		equal(c, "the cluster, without Describe", user.describeCluster(brokerEndpoints, withOperations).ClusterAuthorizedOperations, 0)
 		operator, _ := g.as(c, allow(mayAlter, onCluster, clusterName))
-		equal(c, "the cluster", operator.describeCluster(brokerEndpoints, true).ClusterAuthorizedOperations,
+		equal(c, "the cluster", operator.describeCluster(brokerEndpoints, withOperations).ClusterAuthorizedOperations,
 			operations(mayAlter, mayDescribe))
 
 		made := only(c, user.create(topicSpec(uniqueName(), 1)))
@@ -138,7 +138,7 @@ func (g *guardedNode) testAuthorizedOperations(t *testing.T) {
 	})
 }
 
-func (g *guardedNode) testIDsRevealNoNames(t *testing.T) {
+func (g *aclNode) testIDsRevealNoNames(t *testing.T) {
 	g.each(t, latest(kmsg.Metadata), func(c *client) {
 		secret, visible := c.newTopic(1), c.newTopic(1)
 		user, _ := g.as(c, allow(mayDescribe, onTopic, visible.name))
@@ -164,7 +164,7 @@ func (g *guardedNode) testIDsRevealNoNames(t *testing.T) {
 	})
 }
 
-func (g *guardedNode) testPartlyAllowed(t *testing.T) {
+func (g *aclNode) testPartlyAllowed(t *testing.T) {
 	g.each(t, latest(kmsg.Produce), func(c *client) {
 		open, closed, group := c.newTopic(1), c.newTopic(1), c.newGroup()
 		user, _ := g.as(c, allow(mayAll, onTopic, open.name).asPrefix(), allow(mayRead, onGroup, group))
@@ -175,16 +175,16 @@ func (g *guardedNode) testPartlyAllowed(t *testing.T) {
 		equal(c, "produce", errorsIn(call[kmsg.Response](user, produce)), []*kerr.Error{kerr.TopicAuthorizationFailed})
 		equal(c, "ends", []int64{c.end(open, 0), c.end(closed, 0)}, []int64{1, 1})
 
-		fetch := fetchRequest(closed, position{0, 0})
-		fetch.Topics = append(fetch.Topics, fetchRequest(open, position{0, 0}).Topics...)
+		fetch := fetchRequest(closed, partitionOffset{0, 0})
+		fetch.Topics = append(fetch.Topics, fetchRequest(open, partitionOffset{0, 0}).Topics...)
 		var values []string
 		for _, p := range partitionsOf(user.fetch(fetch)) {
 			values = append(values, valuesOf(c.records(c.batches(p.RecordBatches)...))...)
 		}
 		equal(c, "fetched", values, []string{"a"})
 
-		commit := c.outsider(group).commitRequest(closed, position{0, 1})
-		commit.Topics = append(commit.Topics, c.outsider(group).commitRequest(open, position{0, 1}).Topics...)
+		commit := c.outsider(group).commitRequest(closed, partitionOffset{0, 1})
+		commit.Topics = append(commit.Topics, c.outsider(group).commitRequest(open, partitionOffset{0, 1}).Topics...)
 		equal(c, "commit", errorsIn(call[kmsg.Response](user, commit)), []*kerr.Error{kerr.TopicAuthorizationFailed})
 		equal(c, "offsets", []int64{c.committed(group, open, 0).Offset, c.committed(group, closed, 0).Offset}, []int64{1, -1})
 
@@ -201,12 +201,12 @@ func (g *guardedNode) testPartlyAllowed(t *testing.T) {
 	})
 }
 
-func (g *guardedNode) testRevokedRight(t *testing.T) {
+func (g *aclNode) testRevokedRight(t *testing.T) {
 	g.each(t, all(kmsg.Fetch).since(7), func(c *client) {
 		topic := c.newTopic(1)
 		right := allow(mayRead, onTopic, topic.name)
 		user, u := g.as(c, right)
-		request := fetchRequest(topic, position{0, 0})
+		request := fetchRequest(topic, partitionOffset{0, 0})
 		request.SessionEpoch = 0
 		opened := user.fetch(request)
 		c.check(opened.SessionID != 0, "no session")
@@ -233,7 +233,7 @@ func (g *guardedNode) testRevokedRight(t *testing.T) {
 	})
 }
 
-func (g *guardedNode) testPatternSubscription(t *testing.T) {
+func (g *aclNode) testPatternSubscription(t *testing.T) {
 	g.each(t, latest(kmsg.ConsumerGroupHeartbeat), func(c *client) {
 		prefix, group := uniqueName(), c.newGroup()
 		shown := c.createTopic(topicSpec(prefix+"-shown", 1))
@@ -255,7 +255,7 @@ func (g *guardedNode) testPatternSubscription(t *testing.T) {
 }
 
 // Before version 3 DescribeLogDirs has no error of its own.
-func (g *guardedNode) testOldDescribeLogDirs(t *testing.T) {
+func (g *aclNode) testOldDescribeLogDirs(t *testing.T) {
 	g.each(t, all(kmsg.DescribeLogDirs).until(2), func(c *client) {
 		count := func(acls ...aclBinding) int {
 			user, _ := g.as(c, acls...)

@@ -251,7 +251,7 @@ func (saslNode) nothingIsServedBefore(c *client) {
 	c.part("a request in place of a token", func(c *client) {
 		c.ok("handshake", c.handshake("PLAIN").ErrorCode)
 		c.send(metadataRequest())
-		if differs(true, false) { // Kafka first answers with an error, where the response has room for one
+		if target.product.IsKafka() { // Kafka first answers with an error, where the response has room for one
 			equal(c, "brokers", len(receive[*kmsg.MetadataResponse](c).Brokers), 0)
 		}
 		c.expectClosed()
@@ -276,7 +276,7 @@ func (n saslNode) renewalKeepsTheUser(c *client) {
 
 	c = c.another()
 	c.ok("login", c.logInWith(plainUser("alice")).ErrorCode)
-	if differs(true, false) { // Kafka hangs up on another mechanism without a reason
+	if target.product.IsKafka() { // Kafka hangs up on another mechanism without a reason
 		c.ok("handshake", c.handshake("SCRAM-SHA-256").ErrorCode)
 		c.send(&kmsg.SASLAuthenticateRequest{SASLAuthBytes: []byte("n,,n=alice,r=a")})
 		c.expectClosed()
@@ -292,7 +292,7 @@ func (n saslNode) deletedCredentialIsRefused(c *client) {
 	c.ok("login", c.logInWith(carol).ErrorCode)
 	c.ok("delete", admin.alterCredentials([]scramDeletion{{Name: "carol, =", Mechanism: scram256}}))
 	c.applied("the login fails", func() bool { return c.another().logInWith(carol).ErrorCode == kerr.SaslAuthenticationFailed.Code })
-	if differs(true, false) { // Kafka goes on serving the deleted user
+	if target.product.IsKafka() { // Kafka goes on serving the deleted user
 		c.expectLoggedIn()
 	} else {
 		c.expectClosed()

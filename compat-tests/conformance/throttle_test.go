@@ -10,7 +10,7 @@ import (
 )
 
 // limited logs in as a user who may use every topic, within the given quotas.
-func (g *guardedNode) limited(c *client, ops ...quotaOp) (*client, user) {
+func (g *aclNode) limited(c *client, ops ...quotaOp) (*client, user) {
 	c.Helper()
 	limited, u := g.as(c, allow(mayAll, onTopic, "*"))
 	c.unpinned().limit(entity{"user": new(string(u))}, ops...)
@@ -39,7 +39,7 @@ func (c *client) expectMuted() {
 	c.expectParked()
 }
 
-func (g *guardedNode) testByteQuotas(t *testing.T) {
+func (g *aclNode) testByteQuotas(t *testing.T) {
 	t.Parallel()
 	large := valued(strings.Repeat("x", 100_000))
 	t.Run("Produce", func(t *testing.T) {
@@ -68,12 +68,12 @@ func (g *guardedNode) testByteQuotas(t *testing.T) {
 			topic := c.newTopic(1)
 			c.store(topic, 0, large)
 			user, u := g.limited(c, setQuota(fetchRate, 1000))
-			response := user.fetch(fetchRequest(topic, position{0, 0}))
+			response := user.fetch(fetchRequest(topic, partitionOffset{0, 0}))
 			c.check(throttleOf(response) > time.Minute, "throttled for %v", throttleOf(response))
 			// Kafka never serves a batch that is larger than 11 seconds of the quota.
 			equal(c, "partitions served", len(partitionsOf(response)), differs(0, 1))
 			user.expectMuted()
-			for _, p := range partitionsOf(c.login(g.users, u).fetch(fetchRequest(topic, position{0, 0}))) {
+			for _, p := range partitionsOf(c.login(g.users, u).fetch(fetchRequest(topic, partitionOffset{0, 0}))) {
 				equal(c, "bytes on a new connection", len(p.RecordBatches), 0)
 			}
 		})
@@ -93,7 +93,7 @@ func (g *guardedNode) testByteQuotas(t *testing.T) {
 	})
 }
 
-func (g *guardedNode) testRequestQuota(t *testing.T) {
+func (g *aclNode) testRequestQuota(t *testing.T) {
 	g.each(t, latest(kmsg.Metadata), func(c *client) {
 		user, _ := g.limited(c, setQuota(requestShare, 1e-6))
 		var pause time.Duration
@@ -105,7 +105,7 @@ func (g *guardedNode) testRequestQuota(t *testing.T) {
 	})
 }
 
-func (g *guardedNode) testMutationQuota(t *testing.T) {
+func (g *aclNode) testMutationQuota(t *testing.T) {
 	t.Parallel()
 	for key, strictSince := range map[kmsg.Key]int16{kmsg.CreateTopics: 6, kmsg.CreatePartitions: 3, kmsg.DeleteTopics: 5} {
 		t.Run(key.Name(), func(t *testing.T) {

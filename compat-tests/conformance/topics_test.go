@@ -332,10 +332,21 @@ func growTo(name string, count int32, replicas ...[]int32) growth {
 		})}
 }
 
-func (c *client) grow(validateOnly bool, topics ...growth) kmsg.CreatePartitionsResponseTopic {
-	c.Helper()
+func growRequest(topics []growth) *kmsg.CreatePartitionsRequest {
 	request := kmsg.NewPtrCreatePartitionsRequest()
-	request.Topics, request.ValidateOnly, request.TimeoutMillis = topics, validateOnly, forever
+	request.Topics, request.TimeoutMillis = topics, forever
+	return request
+}
+
+func (c *client) grow(topics ...growth) kmsg.CreatePartitionsResponseTopic {
+	c.Helper()
+	return only(c, call[*kmsg.CreatePartitionsResponse](c, growRequest(topics)).Topics)
+}
+
+func (c *client) validateGrowth(topics ...growth) kmsg.CreatePartitionsResponseTopic {
+	c.Helper()
+	request := growRequest(topics)
+	request.ValidateOnly = true
 	return only(c, call[*kmsg.CreatePartitionsResponse](c, request).Topics)
 }
 
@@ -343,9 +354,9 @@ func TestCreatePartitionsAddsEmptyPartitions(t *testing.T) {
 	all(kmsg.CreatePartitions).each(t, func(c *client) {
 		topic := c.newTopic(1, "max.message.bytes=200")
 		c.store(topic, 0, valued("a"))
-		c.ok("validate", c.grow(true, growTo(topic.name, 9)).ErrorCode)
-		c.ok("grow", c.grow(false, growTo(topic.name, 2)).ErrorCode)
-		c.ok("grow by assignment", c.grow(false, growTo(topic.name, 3, []int32{nodeID})).ErrorCode)
+		c.ok("validate", c.validateGrowth(growTo(topic.name, 9)).ErrorCode)
+		c.ok("grow", c.grow(growTo(topic.name, 2)).ErrorCode)
+		c.ok("grow by assignment", c.grow(growTo(topic.name, 3, []int32{nodeID})).ErrorCode)
 		equal(c, "topic", c.served(topic.name, 3), topic)
 		equal(c, "ends", []int64{c.end(topic, 0), c.end(topic, 1), c.end(topic, 2)}, []int64{1, 0, 0})
 		c.code("the topic's settings apply",
@@ -357,7 +368,7 @@ func TestCreatePartitionsRefusals(t *testing.T) {
 	all(kmsg.CreatePartitions).each(t, func(c *client) {
 		name := c.newTopic(2).name
 		refused := func(what string, want *kerr.Error, topics ...growth) {
-			c.code(what, c.grow(false, topics...).ErrorCode, want)
+			c.code(what, c.grow(topics...).ErrorCode, want)
 		}
 		refused("missing topic", kerr.UnknownTopicOrPartition, growTo(uniqueName(), 3))
 		refused("same count", kerr.InvalidPartitions, growTo(name, 2))
@@ -369,7 +380,7 @@ func TestCreatePartitionsRefusals(t *testing.T) {
 		c.served(name, 2)
 
 		// Groups are hashed over this topic's partitions, and would lose their offsets.
-		c.code("the offsets topic", c.grow(true, growTo(c.offsetsTopic().name, 51)).ErrorCode,
+		c.code("the offsets topic", c.validateGrowth(growTo(c.offsetsTopic().name, 51)).ErrorCode,
 			differs(nil, kerr.InvalidPartitions))
 	})
 }

@@ -10,7 +10,7 @@ import (
 
 func TestDescribeTransactionsFollowsATransaction(t *testing.T) {
 	all(kmsg.DescribeTransactions).each(t, func(c *client) {
-		topic, x := c.newTopic(1), c.newTransactor(true)
+		topic, x := c.newTopic(1), c.newTransactor(secondProtocol)
 		want := describedTransaction{
 			TransactionalID: x.name, State: "Empty", TimeoutMillis: forever, StartTimestamp: -1, ProducerID: x.id,
 		}
@@ -41,7 +41,7 @@ func TestListTransactionsFilters(t *testing.T) {
 		listed  = kmsg.ListTransactionsResponseTransactionState
 	)
 	all(kmsg.ListTransactions).each(t, func(c *client) {
-		idle, busy := c.newTransactor(true), c.newTransactor(true)
+		idle, busy := c.newTransactor(secondProtocol), c.newTransactor(secondProtocol)
 		busy.write(c.newTopic(1), "a")
 		list := func(change func(*request)) (response *kmsg.ListTransactionsResponse) {
 			r := &request{ProducerIDFilters: []int64{idle.id, busy.id}, DurationFilterMillis: -1}
@@ -99,7 +99,7 @@ func (c *client) openTransactionStart(t topic) int64 {
 
 func TestAnOperatorAbortsATransactionWithAMarker(t *testing.T) {
 	all(kmsg.WriteTxnMarkers).each(t, func(c *client) {
-		topic, x := c.newTopic(1), c.newTransactor(false).successor()
+		topic, x := c.newTopic(1), c.newTransactor(firstProtocol).successor()
 		c.store(topic, 0, valued("before"))
 		x.write(topic, "hanging")
 		c.store(topic, 0, valued("after"))
@@ -124,7 +124,7 @@ func TestAnOperatorAbortsATransactionWithAMarker(t *testing.T) {
 
 func TestARepeatedMarkerDoesNotEndTheNextTransaction(t *testing.T) {
 	all(kmsg.WriteTxnMarkers).since(2).each(t, func(c *client) {
-		topic, x := c.newTopic(1), c.newTransactor(true)
+		topic, x := c.newTopic(1), c.newTransactor(secondProtocol)
 		x.write(topic, "first")
 		x.finish(commit)
 		repeated := marker{ProducerID: x.id, ProducerEpoch: x.epoch, Committed: true, TransactionVersion: 2}

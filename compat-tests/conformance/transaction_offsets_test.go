@@ -9,7 +9,7 @@ import (
 
 func TestAddOffsetsAddsTheGroupsPartition(t *testing.T) {
 	all(kmsg.AddOffsetsToTxn).each(t, func(c *client) {
-		group, x := c.newGroup(), c.newTransactor(false)
+		group, x := c.newGroup(), c.newTransactor(firstProtocol)
 		c.ok("add", x.addOffsets(group))
 		added := only(c, c.describeTransaction(x.name).Topics)
 		equal(c, "topic", added.Topic, c.offsetsTopic().name)
@@ -60,7 +60,7 @@ func TestOnlyACurrentMemberCommitsInATransaction(t *testing.T) {
 	all(kmsg.TxnOffsetCommit).since(3).each(t, func(c *client) {
 		c.eachProtocol(func(x *transactor) {
 			c, topic := x.client, x.newTopic(1)
-			m := c.newMember(c.newGroup()).static("one").settle()
+			m := c.newMember(c.newGroup()).static("one").joinAlone()
 			c.code("old generation", x.stage(m.with(func(m *member) { m.generation-- }), topic, 1), kerr.IllegalGeneration)
 			c.code("replaced", x.stage(m.with(func(m *member) { m.id = "other" }), topic, 2), kerr.FencedInstanceID)
 			c.code("unknown", x.stage(m.with(func(m *member) { m.id, m.instanceID = "other", nil }), topic, 3),

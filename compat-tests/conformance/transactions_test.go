@@ -11,7 +11,7 @@ import (
 
 func TestFindCoordinatorCreatesTheTransactionLog(t *testing.T) {
 	all(kmsg.FindCoordinator).since(1).each(t, func(c *client) {
-		got := c.findCoordinator(transactionKey, c.newTransactor(true).name)
+		got := c.findCoordinator(transactionKey, c.newTransactor(secondProtocol).name)
 		c.ok("find", got.ErrorCode)
 		equal(c, "address", hostPort(got.Host, got.Port), target.bootstrap)
 
@@ -48,7 +48,7 @@ func TestANewInstanceAbortsAndFencesTheOneBeforeIt(t *testing.T) {
 
 func TestAProducerMayBumpItsEpochAndRepeatTheRequest(t *testing.T) {
 	all(kmsg.InitProducerID).since(3).each(t, func(c *client) {
-		x := c.newTransactor(false)
+		x := c.newTransactor(firstProtocol)
 		first := x.producer
 		for _, try := range []string{"bump", "retry"} {
 			x = x.as(first)
@@ -60,7 +60,7 @@ func TestAProducerMayBumpItsEpochAndRepeatTheRequest(t *testing.T) {
 		x.successor()
 		c.code("the retry after a new instance", x.init(), x.fenced(4))
 
-		forgotten := c.stranger(false).as(producer{x.id, 7})
+		forgotten := c.uninitialized(firstProtocol).as(producer{x.id, 7})
 		c.ok("an id that the coordinator does not know", forgotten.init())
 		c.check(forgotten.id != x.id && forgotten.epoch == 0, "it became %v", forgotten.producer)
 	})
@@ -83,7 +83,7 @@ func TestABumpAfterAnAmbiguousWriteLetsTheSequenceBeUsedAgain(t *testing.T) {
 
 func TestAFencedProducerCannotAbortItsSuccessorsTransaction(t *testing.T) {
 	latest(kmsg.InitProducerID).each(t, func(c *client) {
-		topic, zombie := c.newTopic(1), c.newTransactor(true)
+		topic, zombie := c.newTopic(1), c.newTransactor(secondProtocol)
 		live := zombie.successor()
 		live.write(topic, "a")
 		c.code("the zombie's bump", zombie.init(), kerr.ProducerFenced)
@@ -94,7 +94,7 @@ func TestAFencedProducerCannotAbortItsSuccessorsTransaction(t *testing.T) {
 
 func TestInitProducerIDChecksTheTimeout(t *testing.T) {
 	all(kmsg.InitProducerID).each(t, func(c *client) {
-		x := c.stranger(false)
+		x := c.uninitialized(firstProtocol)
 		for _, x.timeout = range []int32{-1, 0, 900_001} {
 			c.code("timeout "+show(x.timeout), x.init(), kerr.InvalidTransactionTimeout)
 		}
@@ -105,7 +105,7 @@ func TestInitProducerIDChecksTheTimeout(t *testing.T) {
 
 func TestAddPartitionsTakesAllOrNone(t *testing.T) {
 	all(kmsg.AddPartitionsToTxn).until(3).each(t, func(c *client) {
-		topic, x := c.newTopic(3), c.newTransactor(false)
+		topic, x := c.newTopic(3), c.newTransactor(firstProtocol)
 		equal(c, "with a missing partition", x.addCodes(topic.name, 0, 3),
 			map[int32]int16{0: kerr.OperationNotAttempted.Code, 3: kerr.UnknownTopicOrPartition.Code})
 		c.code("missing topic", x.add(missingTopic()), kerr.UnknownTopicOrPartition)
@@ -117,7 +117,7 @@ func TestAddPartitionsTakesAllOrNone(t *testing.T) {
 
 		c.code("another epoch", x.as(producer{x.id, 1}).add(topic), x.fenced(2))
 		c.code("another id", x.as(producer{x.id + 1, 0}).add(topic), kerr.InvalidProducerIDMapping)
-		c.code("unknown name", c.stranger(false).as(x.producer).add(topic), kerr.InvalidProducerIDMapping)
+		c.code("unknown name", c.uninitialized(firstProtocol).as(x.producer).add(topic), kerr.InvalidProducerIDMapping)
 		x.name = ""
 		c.code("no name", x.add(topic), kerr.InvalidRequest)
 	})
@@ -127,6 +127,7 @@ func TestBrokersAddAndVerifyPartitionsForSeveralProducers(t *testing.T) {
 	type asked = kmsg.AddPartitionsToTxnRequestTransaction
 	all(kmsg.AddPartitionsToTxn).since(4).each(t, func(c *client) {
 		topic := c.newTopic(2)
+		const verify, add = true, false
 		entry := func(x *transactor, verifyOnly bool, partitions ...int32) asked {
 			return asked{
 				TransactionalID: x.name, ProducerID: x.id, ProducerEpoch: x.epoch, VerifyOnly: verifyOnly,
@@ -144,12 +145,12 @@ func TestBrokersAddAndVerifyPartitionsForSeveralProducers(t *testing.T) {
 			}
 			return codes
 		}
-		a, b, replaced := c.newTransactor(true), c.newTransactor(false), c.newTransactor(true)
+		a, b, replaced := c.newTransactor(secondProtocol), c.newTransactor(firstProtocol), c.newTransactor(secondProtocol)
 		replaced.successor()
-		equal(c, "first request", ask(entry(a, false, 0), entry(b, true, 0), entry(replaced, false, 0)), map[string]int16{
+		equal(c, "first request", ask(entry(a, add, 0), entry(b, verify, 0), entry(replaced, add, 0)), map[string]int16{
 			a.name + "0": 0, b.name + "0": kerr.TransactionAbortable.Code, replaced.name + "0": kerr.ProducerFenced.Code,
 		})
-		equal(c, "second request", ask(entry(a, true, 0, 1), entry(replaced, true, 0)), map[string]int16{
+		equal(c, "second request", ask(entry(a, verify, 0, 1), entry(replaced, verify, 0)), map[string]int16{
 			a.name + "0": 0, a.name + "1": kerr.TransactionAbortable.Code, replaced.name + "0": kerr.ProducerFenced.Code,
 		})
 		equal(c, "the verified producer", c.describeTransaction(b.name).State, "Empty")
@@ -235,7 +236,7 @@ func TestALateWriteOpensNoTransaction(t *testing.T) {
 
 func TestAProducerCannotWriteBesideItsOpenTransaction(t *testing.T) {
 	latest(kmsg.Produce).each(t, func(c *client) {
-		topic, x := c.newTopic(1), c.newTransactor(true)
+		topic, x := c.newTopic(1), c.newTransactor(secondProtocol)
 		x.write(topic, "a")
 		c.sequenced(topic, x.producer, 1, -1, kerr.InvalidTxnState)
 	})
@@ -244,7 +245,7 @@ func TestAProducerCannotWriteBesideItsOpenTransaction(t *testing.T) {
 func TestAnOpenTransactionHoldsBackReadCommittedFetches(t *testing.T) {
 	type aborted = kmsg.FetchResponseTopicPartitionAbortedTransaction
 	all(kmsg.Fetch).each(t, func(c *client) {
-		topic, x := c.newTopic(1), c.newTransactor(true)
+		topic, x := c.newTopic(1), c.newTransactor(secondProtocol)
 		c.store(topic, 0, valued("before"))
 		x.write(topic, "open")
 		c.store(topic, 0, valued("after"))
@@ -252,7 +253,7 @@ func TestAnOpenTransactionHoldsBackReadCommittedFetches(t *testing.T) {
 		equal(c, "offsets", []int64{got.LastStableOffset, got.HighWatermark}, []int64{1, 3})
 		equal(c, "records", c.values(got), []string{"before"})
 
-		reader, request := c.another(), waiting(fetchRequest(topic, position{0, 1}), 1)
+		reader, request := c.another(), waiting(fetchRequest(topic, partitionOffset{0, 1}), 1)
 		request.IsolationLevel = readCommitted
 		reader.send(request)
 		reader.expectParked()
@@ -269,7 +270,7 @@ func TestAnOpenTransactionHoldsBackReadCommittedFetches(t *testing.T) {
 
 func TestListOffsetsStopsAtAnOpenTransactionForReadCommitted(t *testing.T) {
 	all(kmsg.ListOffsets).since(2).each(t, func(c *client) {
-		topic, x := c.newTopic(1), c.newTransactor(true)
+		topic, x := c.newTopic(1), c.newTransactor(secondProtocol)
 		c.store(topic, 0, valued("a"))
 		x.write(topic, "b")
 		request := listOffsetsRequest(topic.name, 0, latestOffset)
@@ -282,7 +283,7 @@ func TestListOffsetsStopsAtAnOpenTransactionForReadCommitted(t *testing.T) {
 
 func TestTheFirstProtocolRepeatsOnlyTheLastOutcome(t *testing.T) {
 	all(kmsg.EndTxn).until(4).each(t, func(c *client) {
-		topic, x := c.newTopic(1), c.newTransactor(false)
+		topic, x := c.newTopic(1), c.newTransactor(firstProtocol)
 		for _, outcome := range []bool{commit, abort} {
 			c.code("before any transaction", x.tryEnd(outcome), kerr.InvalidTxnState)
 		}
@@ -296,14 +297,14 @@ func TestTheFirstProtocolRepeatsOnlyTheLastOutcome(t *testing.T) {
 		equal(c, "end", c.end(topic, 0), 4)
 		c.code("another epoch", x.as(producer{x.id, 1}).tryEnd(abort), x.fenced(2))
 		c.code("another id", x.as(producer{x.id + 1, 0}).tryEnd(abort), kerr.InvalidProducerIDMapping)
-		c.code("unknown name", c.stranger(false).as(x.producer).tryEnd(abort), kerr.InvalidProducerIDMapping)
+		c.code("unknown name", c.uninitialized(firstProtocol).as(x.producer).tryEnd(abort), kerr.InvalidProducerIDMapping)
 		x.name = ""
 		c.code("no name", x.tryEnd(abort), kerr.InvalidRequest)
 	})
 }
 
-// commitAfterTimeout is the answer, under the second protocol, to a commit that an abort has beaten.
-// Kafka Streams recovers from being fenced, and ends its thread on Kafka's answer.
+// commitAfterTimeout is the answer, under the second protocol, to a commit that comes after the
+// transaction has timed out. Kafka Streams recovers from being fenced, but Kafka's answer ends its thread.
 func commitAfterTimeout() *kerr.Error { return differs(kerr.InvalidTxnState, kerr.ProducerFenced) }
 
 func TestTheSecondProtocolTellsRetriesFromNewRequests(t *testing.T) {
@@ -315,7 +316,7 @@ func TestTheSecondProtocolTellsRetriesFromNewRequests(t *testing.T) {
 			"CompleteAbort":  {nil, nil, kerr.InvalidTxnState, commitAfterTimeout()},
 			"CompleteCommit": {nil, kerr.InvalidTxnState, kerr.InvalidTxnState, nil},
 		} {
-			x := c.newTransactor(true)
+			x := c.newTransactor(secondProtocol)
 			if state == "Empty" {
 				c.ok("bump", x.init())
 			} else {
@@ -339,7 +340,7 @@ func TestTheSecondProtocolTellsRetriesFromNewRequests(t *testing.T) {
 
 func TestADelayedEndCannotEndTheNextTransactionOfTheSecondProtocol(t *testing.T) {
 	latest(kmsg.EndTxn).each(t, func(c *client) {
-		topic, x := c.newTopic(1), c.newTransactor(true)
+		topic, x := c.newTopic(1), c.newTransactor(secondProtocol)
 		x.write(topic, "first")
 		delayed := *x
 		x.finish(commit)
@@ -352,8 +353,8 @@ func TestADelayedEndCannotEndTheNextTransactionOfTheSecondProtocol(t *testing.T)
 
 func TestATransactionThatTimesOutIsAborted(t *testing.T) {
 	latest(kmsg.DescribeTransactions).each(t, func(c *client) {
-		for _, bumps := range []bool{false, true} {
-			topic, x := c.newTopic(1), c.stranger(bumps)
+		for _, protocol := range []transactionProtocol{firstProtocol, secondProtocol} {
+			topic, x := c.newTopic(1), c.uninitialized(protocol)
 			x.timeout = 1
 			c.ok("init", x.init())
 			c.ok("add", x.add(topic))
@@ -361,7 +362,7 @@ func TestATransactionThatTimesOutIsAborted(t *testing.T) {
 			equal(c, "markers", c.end(topic, 0), 1)
 			c.code("write", x.tryWrite(topic, "a"), kerr.InvalidProducerEpoch)
 			want := kerr.ProducerFenced
-			if bumps {
+			if x.bumps {
 				want = commitAfterTimeout()
 			}
 			c.code("commit", x.tryEnd(commit), want)
@@ -378,7 +379,7 @@ func TestATransactionThatTimesOutIsAborted(t *testing.T) {
 
 func TestATransactionEndsThoughOneOfItsTopicsIsDeleted(t *testing.T) {
 	latest(kmsg.EndTxn).each(t, func(c *client) {
-		kept, deleted, x := c.newTopic(1), c.newTopic(1), c.newTransactor(true)
+		kept, deleted, x := c.newTopic(1), c.newTopic(1), c.newTransactor(secondProtocol)
 		x.write(kept, "a")
 		x.write(deleted, "a")
 		c.deleteTopic(deleted)

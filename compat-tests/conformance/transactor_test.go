@@ -19,12 +19,20 @@ var lastOfFirstProtocol = map[kmsg.Key]int16{
 	kmsg.Produce: 11, kmsg.EndTxn: 4, kmsg.TxnOffsetCommit: 4, kmsg.AddPartitionsToTxn: 3, kmsg.AddOffsetsToTxn: 4,
 }
 
+// A transactionProtocol is one of the two protocols of transactions.
+type transactionProtocol int
+
+const (
+	firstProtocol  transactionProtocol = iota
+	secondProtocol                     // KIP-890's transaction.version 2
+)
+
 // A transactor is a transactional producer.
 type transactor struct {
 	*client
 	producer
 	name      string
-	bumps     bool // it speaks the second protocol
+	bumps     bool // it speaks the second protocol, in which each EndTxn bumps the epoch
 	timeout   int32
 	sequences map[topic]int32 // of partition 0
 }
@@ -33,26 +41,28 @@ type transactor struct {
 func (c *client) eachProtocol(body func(*transactor)) {
 	last, decides := lastOfFirstProtocol[c.key]
 	if !decides || c.version <= last {
-		c.part("first protocol", func(c *client) { body(c.newTransactor(false)) })
+		c.part("first protocol", func(c *client) { body(c.newTransactor(firstProtocol)) })
 	}
 	if !decides || c.version > last {
-		c.part("second protocol", func(c *client) { body(c.newTransactor(true)) })
+		c.part("second protocol", func(c *client) { body(c.newTransactor(secondProtocol)) })
 	}
 }
 
-// stranger returns a producer that has not asked for an id.
-func (c *client) stranger(bumps bool) *transactor {
+// uninitialized returns a producer that has not asked for an id.
+func (c *client) uninitialized(protocol transactionProtocol) *transactor {
 	c.Helper()
-	x := &transactor{client: c, producer: producer{-1, -1}, name: uniqueName(), bumps: bumps, timeout: forever}
+	x := &transactor{
+		client: c, producer: producer{-1, -1}, name: uniqueName(), bumps: protocol == secondProtocol, timeout: forever,
+	}
 	c.eventually("the transaction coordinator is known", func() bool {
 		return c.unpinned().findCoordinator(transactionKey, x.name).ErrorCode == 0
 	})
 	return x
 }
 
-func (c *client) newTransactor(bumps bool) *transactor {
+func (c *client) newTransactor(protocol transactionProtocol) *transactor {
 	c.Helper()
-	return c.stranger(bumps).successor()
+	return c.uninitialized(protocol).successor()
 }
 
 // successor starts another instance with the same transactional id.
@@ -63,7 +73,7 @@ func (x *transactor) successor() *transactor {
 	return next
 }
 
-// as returns a copy that takes itself for p.
+// as returns a copy that uses p's id and epoch.
 func (x *transactor) as(p producer) *transactor {
 	other := *x
 	other.producer, other.sequences = p, map[topic]int32{}
@@ -78,10 +88,10 @@ func (x *transactor) speaking(key kmsg.Key) *client {
 	return &client{x.T, x.link, key, lastOfFirstProtocol[key]}
 }
 
-// persist repeats a request while its answer is one that a producer only backs off from.
+// persist repeats a request for as long as its error is one after which a producer backs off and retries.
 func (c *client) persist(try func() int16) (code int16) {
 	c.Helper()
-	c.eventually("the coordinator gives a verdict", func() bool {
+	c.eventually("the coordinator gives a final answer", func() bool {
 		code = try()
 		return !slices.Contains([]*kerr.Error{
 			kerr.ConcurrentTransactions, kerr.CoordinatorLoadInProgress, kerr.CoordinatorNotAvailable,
@@ -238,7 +248,7 @@ func (x *transactor) fenced(version int16) *kerr.Error {
 
 func (c *client) fetchCommitted(t topic, offset int64) fetched {
 	c.Helper()
-	request := fetchRequest(t, position{0, offset})
+	request := fetchRequest(t, partitionOffset{0, offset})
 	request.IsolationLevel = readCommitted
 	result := only(c, partitionsOf(c.fetch(request)))
 	c.ok("fetch", result.ErrorCode)

@@ -29,12 +29,12 @@ func (r *round) startClients(offsets *registers) (stop func()) {
 	ctx, cancel := context.WithCancel(r.t.Context())
 	var running sync.WaitGroup
 	r.t.Cleanup(running.Wait)
-	idempotent, once := r.newWitness("franz-go", true, false), r.newWitness("sarama", true, false)
+	idempotent, once := r.newWitness("franz-go", producing), r.newWitness("sarama", producing)
 	running.Go(func() { r.produceWithFranz(ctx, idempotent) })
 	running.Go(func() { r.produceWithSarama(ctx, once) })
-	transactional := r.newWitness("franz-go in transactions", true, false)
+	transactional := r.newWitness("franz-go in transactions", producing)
 	running.Go(func() { r.transact(ctx, transactional) })
-	members := r.newWitness("the group", false, true)
+	members := r.newWitness("the group", consuming)
 	for _, name := range []string{"one member", "another member"} {
 		running.Go(func() { r.consumeInGroup(ctx, members, name) })
 	}
@@ -54,14 +54,14 @@ func (r *round) programArgs(w *witness) []string {
 }
 
 func (r *round) startJava() *drive.Program {
-	w := r.newWitness("Java", true, true)
+	w := r.newWitness("Java", producing|consuming)
 	cmd := harness.KafkaCommand(context.Background(), harness.Kafka44, append([]string{"Witness.java"}, r.programArgs(w)...)...)
 	cmd.Stdout = w
 	return drive.Start(r.t, cmd)
 }
 
 func (r *round) startLibrdkafka() *drive.Program {
-	w := r.newWitness("librdkafka", true, true)
+	w := r.newWitness("librdkafka", producing|consuming)
 	cmd := drive.Pinned("python", append([]string{"witness.py"}, r.programArgs(w)...)...)
 	cmd.Stdout = w
 	return drive.Start(r.t, cmd)
@@ -89,7 +89,7 @@ func (r *round) produceWithFranz(ctx context.Context, w *witness) {
 		client.Produce(ctx, &kgo.Record{Topic: r.topic, Partition: partition, Value: value}, func(sent *kgo.Record, err error) {
 			if err == nil {
 				w.end(n, history.OK, sent.Offset, time.Now())
-			} else if ctx.Err() == nil && !r.t.Failed() { // the rest would fail alike
+			} else if ctx.Err() == nil && !r.t.Failed() { // report only the first failure
 				r.t.Errorf("%s: %v", w.name, err)
 			}
 		})

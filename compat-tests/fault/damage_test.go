@@ -97,7 +97,7 @@ func repairPayments(t *testing.T, node *harness.Node) {
 	drive.Run(t, exec.Command(binary, "log", "repair", "--apply", paymentsDir(node)))
 }
 
-func TestTwoReplicasThatAreDamagedInDifferentPlacesMendEachOther(t *testing.T) {
+func TestTwoReplicasThatAreDamagedInDifferentPlacesPatchEachOther(t *testing.T) {
 	ottlaOnly(t)
 	cluster := harness.Start(t, harness.Options{Nodes: 2, Settings: map[string]string{"ottla.log.scrub.interval.ms": "1"}})
 	own := drive.Connect(t, cluster)
@@ -137,7 +137,7 @@ func TestDamageToSyncedRecordsIsNotTakenForATornWrite(t *testing.T) {
 	wantPayments(t, cluster, "0:pay 100, 2:pay 300, ")
 }
 
-func TestTheJournalMendsRecentDamageAfterACrash(t *testing.T) {
+func TestTheJournalRepairsRecentDamageAfterACrash(t *testing.T) {
 	ottlaOnly(t)
 	cluster := harness.Start(t, harness.Options{})
 	node := cluster.Node(1)

@@ -63,18 +63,18 @@ func (a *archive) oldestOn(node *harness.Node) string {
 // flip changes one bit of the record at offset 3, and returns the segment as it was.
 func (a *archive) flip(node *harness.Node) []byte {
 	const position = 350_000
-	sound, err := os.ReadFile(a.oldestOn(node))
+	intact, err := os.ReadFile(a.oldestOn(node))
 	drive.Must(a.t, err)
 	file, err := os.OpenFile(a.oldestOn(node), os.O_WRONLY, 0)
 	drive.Must(a.t, err)
-	_, err = file.WriteAt([]byte{sound[position] ^ 4}, position)
+	_, err = file.WriteAt([]byte{intact[position] ^ 4}, position)
 	drive.Must(a.t, errors.Join(err, file.Close()))
-	return sound
+	return intact
 }
 
-func (a *archive) awaitRestored(node *harness.Node, sound []byte) {
+func (a *archive) awaitRestored(node *harness.Node, intact []byte) {
 	drive.Eventually(a.t, func(context.Context) error {
-		if now, err := os.ReadFile(a.oldestOn(node)); err != nil || !bytes.Equal(now, sound) {
+		if now, err := os.ReadFile(a.oldestOn(node)); err != nil || !bytes.Equal(now, intact) {
 			return errors.Join(errors.New("the segment is still damaged"), err)
 		}
 		return nil
@@ -118,12 +118,12 @@ func stopWithAnOfflineLog(t *testing.T, node *harness.Node) {
 func ottlaOnly(t *testing.T) {
 	t.Helper()
 	if harness.Selected() != harness.Ottla {
-		t.Skip("Apache Kafka neither looks for damage nor mends it")
+		t.Skip("Apache Kafka neither looks for damage nor repairs it")
 	}
 	t.Parallel()
 }
 
-func TestTheScrubFindsAFlippedBitAndTheLeaderIsMended(t *testing.T) {
+func TestTheScrubFindsAFlippedBitAndTheLeaderIsRepaired(t *testing.T) {
 	ottlaOnly(t)
 	cluster := harness.Start(t, harness.Options{Nodes: 3, Settings: map[string]string{"ottla.log.scrub.interval.ms": "1000"}})
 	a := newArchive(t, cluster, "archive")
@@ -131,16 +131,16 @@ func TestTheScrubFindsAFlippedBitAndTheLeaderIsMended(t *testing.T) {
 	writer := a.StartWriter(topic, 0, 5*time.Millisecond)
 	leader, began := a.leader(), time.Now()
 	a.awaitRestored(leader, a.flip(leader))
-	t.Logf("found, mended and in sync again after %v", time.Since(began).Round(time.Millisecond))
+	t.Logf("found, repaired and in sync again after %v", time.Since(began).Round(time.Millisecond))
 	if log := leader.Log(); !strings.Contains(log, "first_offset=3 last_offset=3") {
 		t.Error("the log does not name the damaged offset")
 	}
 
-	// It is the preferred replica, so an election has consumers read the mended file itself.
+	// It is the preferred replica, so an election has consumers read the repaired file itself.
 	drive.Eventually(t, func(ctx context.Context) error {
 		_, err := a.Admin.ElectLeaders(ctx, kadm.ElectPreferredReplica, kadm.TopicsSet{a.topic: {0: {}}})
 		if a.leader() != leader {
-			return errors.Join(errors.New("the mended replica does not lead"), err)
+			return errors.Join(errors.New("the repaired replica does not lead"), err)
 		}
 		return nil
 	})
@@ -148,7 +148,7 @@ func TestTheScrubFindsAFlippedBitAndTheLeaderIsMended(t *testing.T) {
 	a.CheckWritten(writer)
 }
 
-func TestAFollowerThatMeetsDamageHasItsLeaderMended(t *testing.T) {
+func TestAFollowerThatMeetsDamageHasItsLeaderRepaired(t *testing.T) {
 	ottlaOnly(t)
 	cluster := harness.Start(t, harness.Options{Nodes: 3, Settings: map[string]string{"ottla.log.scrub.bytes.per.second": "0"}})
 	a := newArchive(t, cluster, "archive")
@@ -156,10 +156,10 @@ func TestAFollowerThatMeetsDamageHasItsLeaderMended(t *testing.T) {
 	follower := cluster.Node(leader.ID()%3 + 1)
 	drive.Must(t, follower.Stop())
 	drive.Must(t, os.RemoveAll(a.dirOn(follower)))
-	sound := a.flip(leader)
+	intact := a.flip(leader)
 	drive.Must(t, follower.Start())
-	a.awaitRestored(leader, sound)
-	if copied, err := os.ReadFile(a.oldestOn(follower)); err != nil || !bytes.Equal(copied, sound) {
+	a.awaitRestored(leader, intact)
+	if copied, err := os.ReadFile(a.oldestOn(follower)); err != nil || !bytes.Equal(copied, intact) {
 		t.Errorf("the follower has other bytes, or %v", err)
 	}
 	a.wantRecords()

@@ -62,7 +62,7 @@ func (r *round) run(s *storm, length time.Duration) {
 	offsets := &registers{round: r}
 	stop := r.startClients(offsets)
 	r.awaitProgress()
-	s.rage(length)
+	s.run(length)
 
 	r.own.AwaitInSync()
 	r.awaitProgress()
@@ -85,18 +85,18 @@ func (r *round) run(s *storm, length time.Duration) {
 		}
 	}
 	for _, w := range r.witnesses {
-		w.testify(stored)
+		w.addToHistory(stored)
 	}
 
-	verdict := r.history.Check(int(10 * length.Seconds()))
-	for _, anomaly := range verdict.Anomalies {
+	result := r.history.Check(int(10 * length.Seconds()))
+	for _, anomaly := range result.Anomalies {
 		r.t.Error(anomaly)
 	}
-	if verdict.Committed == 0 {
+	if result.Committed == 0 {
 		r.t.Error("no transaction was committed")
 	}
 	r.t.Logf("%d faults; %d records acknowledged, %d polled, %d transactions committed; %d anomalies",
-		s.count, verdict.Acknowledged, verdict.Polled, verdict.Committed, len(verdict.Anomalies))
+		s.count, result.Acknowledged, result.Polled, result.Committed, len(result.Anomalies))
 	if !r.t.Failed() {
 		_, err := r.own.Admin.DeleteTopic(drive.Context(r.t), r.topic)
 		drive.Must(r.t, err)

@@ -21,14 +21,14 @@ type storm struct {
 
 func pick[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
 
-// rage causes faults for about the given time, and leaves every node running and every link whole.
-func (s *storm) rage(length time.Duration) {
+// run causes faults for about the given time, and leaves every node running and every link whole.
+func (s *storm) run(length time.Duration) {
 	for length > 0 {
-		// Around the times in which a node is suspected, a lagging one is dropped and a session ends.
+		// The durations lie around the timeouts for suspecting a node, shrinking an ISR and ending a session.
 		lasts := pick[time.Duration](s.random, 0, 300, 700, 1500, 1500, 3000, 4500, 8000) * time.Millisecond
 		// The shortest leave no time to recover, so that the next fault meets this one's aftermath.
 		calm := pick[time.Duration](s.random, 0, 100, 500, 2000, 4000) * time.Millisecond
-		s.strike(lasts)
+		s.injectFault(lasts)
 		time.Sleep(calm)
 		length -= lasts + calm + 200*time.Millisecond
 	}
@@ -37,15 +37,15 @@ func (s *storm) rage(length time.Duration) {
 	}
 }
 
-// strike causes a fault of processes, of links, or one of each.
-func (s *storm) strike(lasts time.Duration) {
+// injectFault causes a fault of processes, of links, or one of each.
+func (s *storm) injectFault(lasts time.Duration) {
 	s.count++
 	var faults []string
-	mend := func() error { return nil }
+	undo := func() error { return nil }
 	kind := s.random.IntN(5)
 	if kind <= 2 {
 		var what string
-		what, mend = s.hitProcesses()
+		what, undo = s.hitProcesses()
 		faults = append(faults, what)
 	}
 	if kind >= 2 {
@@ -53,8 +53,8 @@ func (s *storm) strike(lasts time.Duration) {
 	}
 	s.t.Logf("%s %q for %v", time.Now().UTC().Format(time.TimeOnly+".000"), faults, lasts)
 	time.Sleep(lasts)
-	// Processes come back first, to whatever the links are like.
-	drive.Must(s.t, mend())
+	// The processes come back first, while the links may still be impaired.
+	drive.Must(s.t, undo())
 	time.Sleep(min(lasts/4, 500*time.Millisecond))
 	s.cluster.Impair(nil)
 }
@@ -65,7 +65,7 @@ func (s *storm) shuffled() []*harness.Node {
 	return nodes
 }
 
-func (s *storm) hitProcesses() (what string, mend func() error) {
+func (s *storm) hitProcesses() (what string, undo func() error) {
 	victims := s.shuffled()[:pick(s.random, 1, 1, 1, 2, 3)]
 	each := func(do func(*harness.Node) error) (err error) {
 		for _, n := range victims {

@@ -29,10 +29,18 @@ type witness struct {
 	ackedTo, polledTo [partitions]int64
 }
 
-func (r *round) newWitness(name string, writes, reads bool) *witness {
+// An activity says whether a witness's clients produce, consume or both.
+type activity int
+
+const (
+	producing activity = 1 << iota
+	consuming
+)
+
+func (r *round) newWitness(name string, does activity) *witness {
 	w := &witness{
 		round: r, name: name, first: int64(len(r.witnesses)+1) * valuesEach,
-		writes: writes, reads: reads, polled: map[int64]bool{},
+		writes: does&producing != 0, reads: does&consuming != 0, polled: map[int64]bool{},
 	}
 	r.witnesses = append(r.witnesses, w)
 	return w
@@ -92,17 +100,17 @@ func (w *witness) past(offsets map[int32]int64) error {
 	return nil
 }
 
-// untold is librdkafka's offset for a batch whose own reply was an error, but which it knows to be
+// unknownOffset is librdkafka's offset for a batch whose own reply was an error, but which it knows to be
 // stored because the next was acknowledged.
-const untold = -1001
+const unknownOffset = -1001
 
-// testify adds the sends to the history, in the order in which they began. One whose offset was
-// untold must be among the stored values, and is judged by the offset that it has there.
-func (w *witness) testify(stored map[int64]int64) {
+// addToHistory adds the sends to the history, in the order in which they began. A send that was
+// acknowledged with unknownOffset must be among the stored values, and gets the offset that it has there.
+func (w *witness) addToHistory(stored map[int64]int64) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, send := range w.sends {
-		if record := &send.Records[0]; record.Offset == untold {
+		if record := &send.Records[0]; record.Offset == unknownOffset {
 			var found bool
 			record.Offset, found = stored[record.Value]
 			if !found {

@@ -60,8 +60,8 @@ var required = []string{
 	"TestUnknownGroupOffsetFetchPinned",
 }
 
-// excuses matches the only reasons for which any other test may skip itself.
-var excuses = regexp.MustCompile(`share groups|skipping SCRAM|skipping OAUTHBEARER|still takes produce v2`)
+// allowedSkips matches the only reasons for which any other test may skip itself.
+var allowedSkips = regexp.MustCompile(`share groups|skipping SCRAM|skipping OAUTHBEARER|still takes produce v2`)
 
 // testLine matches what a test itself says, which its clients' logs would push out of sight.
 var testLine = regexp.MustCompile(`(?m)^\s+\w+_test\.go:\d+: .*`)
@@ -73,7 +73,7 @@ func testSuite(t *testing.T, brokers int) {
 	cluster := harness.Start(t, harness.Options{Nodes: brokers})
 	cmd := exec.Command("go", "test", "-json", "-count=1", "-timeout=10m", "-parallel=8")
 	// With -trimpath, each copy finds the last one's build in the cache.
-	cmd.Args = append(cmd.Args, "-trimpath", mendRaces(t), module+"/pkg/kgo")
+	cmd.Args = append(cmd.Args, "-trimpath", fixRaces(t), module+"/pkg/kgo")
 	cmd.Env = append(os.Environ(), "KGO_SEEDS="+cluster.Bootstrap(),
 		fmt.Sprint("KGO_TEST_RF=", brokers), "KGO_TEST_RECORDS=50000")
 	var stdout, stderr strings.Builder
@@ -86,7 +86,7 @@ func testSuite(t *testing.T, brokers int) {
 	counts := map[string]int{}
 	for name, r := range results {
 		counts[r.outcome]++
-		if r.outcome == "fail" || r.outcome == "skip" && !excuses.MatchString(r.output.String()) {
+		if r.outcome == "fail" || r.outcome == "skip" && !allowedSkips.MatchString(r.output.String()) {
 			said := strings.Join(testLine.FindAllString(r.output.String(), 20), "\n")
 			t.Errorf("%s ended as %q:\n%s\n%s", name, r.outcome, said, drive.Tail(r.output.String()))
 		}

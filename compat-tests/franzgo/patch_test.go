@@ -12,11 +12,11 @@ import (
 
 const module = "github.com/twmb/franz-go"
 
-// races are those in franz-go's tests themselves, with the line that mends each.
-var races = []struct{ file, racy, mended string }{
+// races are those in franz-go's tests themselves, with the line that fixes each.
+var races = []struct{ file, racy, fixed string }{
 	// Test848RegexBrokerResolves stops polling once it has seen as many topics as it wants, but it also
 	// consumes __consumer_offsets, and counts that. So it fails whenever the brokers of its two topics
-	// answer in different polls. The mended loop waits for the wanted topics themselves.
+	// answer in different polls. The fixed loop waits for the wanted topics themselves.
 	{
 		"consumer_test.go", "for len(seen) < len(want) && ctx.Err() == nil {",
 		"for slices.ContainsFunc(want, func(topic string) bool { return !seen[topic] }) && ctx.Err() == nil {",
@@ -29,8 +29,8 @@ var races = []struct{ file, racy, mended string }{
 	},
 }
 
-// mendRaces returns a flag for go test that replaces franz-go with a mended copy.
-func mendRaces(t *testing.T) string {
+// fixRaces returns a flag for go test that replaces franz-go with a fixed copy.
+func fixRaces(t *testing.T) string {
 	dir := t.TempDir()
 	original := strings.TrimSpace(drive.Run(t, exec.Command("go", "list", "-m", "-f", "{{.Dir}}", module)))
 	copied := filepath.Join(dir, "franz-go")
@@ -43,7 +43,7 @@ func mendRaces(t *testing.T) string {
 		if strings.Count(string(source), race.racy) != 1 {
 			t.Fatalf("this franz-go no longer has one %q: update or remove the patch", race.racy)
 		}
-		drive.Must(t, os.WriteFile(path, []byte(strings.Replace(string(source), race.racy, race.mended, 1)), 0o644))
+		drive.Must(t, os.WriteFile(path, []byte(strings.Replace(string(source), race.racy, race.fixed, 1)), 0o644))
 	}
 
 	for _, name := range []string{"go.mod", "go.sum"} {

@@ -35,7 +35,7 @@ func (s shell) dumpAny(pattern string, flags ...string) string {
 	return tool.Wait() + tool.Stderr()
 }
 
-// dump is dumpAny for files that must be sound.
+// dump is dumpAny for files that must be intact.
 func (s shell) dump(pattern string, flags ...string) string {
 	s.t.Helper()
 	output := s.dumpAny(pattern, flags...)

@@ -12,18 +12,26 @@ import (
 )
 
 func TestJavaCopiesExactlyOnceUnderTheSecondProtocol(t *testing.T) {
-	testCopier(t, true, func(bootstrap string) *exec.Cmd {
+	testCopier(t, secondProtocol, func(bootstrap string) *exec.Cmd {
 		return harness.KafkaCommand(t.Context(), harness.Kafka44, "apps/Copier.java", bootstrap)
 	})
 }
 
 func TestConfluentKafkaCopiesExactlyOnceUnderTheFirstProtocol(t *testing.T) {
-	testCopier(t, false, func(bootstrap string) *exec.Cmd {
+	testCopier(t, firstProtocol, func(bootstrap string) *exec.Cmd {
 		return drive.Pinned("python", "apps/copier.py", bootstrap)
 	})
 }
 
-func testCopier(t *testing.T, bumpsEpoch bool, command func(bootstrap string) *exec.Cmd) {
+// A transactionProtocol is the protocol that a client is expected to use.
+type transactionProtocol int
+
+const (
+	firstProtocol  transactionProtocol = iota
+	secondProtocol                     // KIP-890's, in which each transaction bumps the producer epoch
+)
+
+func testCopier(t *testing.T, protocol transactionProtocol, command func(bootstrap string) *exec.Cmd) {
 	const keys, name = 20, "copier"
 	p := newPipeline(t, func(i int) (*kgo.Record, string) {
 		key := fmt.Sprint("key-", i%keys)
@@ -33,7 +41,7 @@ func testCopier(t *testing.T, bumpsEpoch bool, command func(bootstrap string) *e
 	p.catchUp()
 	described, err := p.own.Admin.DescribeTransactions(drive.Context(t), name)
 	drive.Must(t, err)
-	if epoch := described[name].ProducerEpoch; (epoch > 0) != bumpsEpoch {
+	if epoch := described[name].ProducerEpoch; (epoch > 0) != (protocol == secondProtocol) {
 		t.Errorf("after its first transactions the producer has epoch %d", epoch)
 	}
 

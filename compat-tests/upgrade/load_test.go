@@ -25,7 +25,7 @@ const (
 )
 
 // A load is the clients that run through a whole test: an idempotent producer, a transactional one,
-// and one that commits offsets. Each remembers what it was promised.
+// and one that commits offsets. Each remembers what was acknowledged to it.
 type load struct {
 	*fixture
 	writer *drive.Writer
@@ -147,7 +147,7 @@ func (l *load) finish() {
 	l.must(l.open.EndTransaction(drive.Context(l.t), kgo.TryCommit))
 }
 
-// check requires the cluster to hold all that the finished clients were promised.
+// check requires the cluster to hold all that was acknowledged to the finished clients.
 func (l *load) check() {
 	l.t.Helper()
 	records := l.own.CheckWritten(l.writer)

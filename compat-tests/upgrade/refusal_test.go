@@ -109,7 +109,7 @@ func TestTheFirstReleaseRefusesAClusterWhoseLevelWasRaised(t *testing.T) {
 	l.check()
 }
 
-func TestAClusterThatIsFoundedWithTheFirstReleaseAmongItsVotersStaysAtLevel1(t *testing.T) {
+func TestAClusterThatIsBootstrappedWithTheFirstReleaseAmongItsVotersStaysAtLevel1(t *testing.T) {
 	t.Parallel()
 	f := prepare(t, harness.Options{Nodes: 3})
 	f.Node(3).UseBinary(f.first.binary)

@@ -15,8 +15,8 @@ type roller struct {
 	archives []*archive
 }
 
-// settle follows each restart. It adds a user, so that every mix of releases writes metadata.
-func (r *roller) settle() {
+// checkAfterRestart follows each restart. It adds a user, so that every mix of releases writes metadata.
+func (r *roller) checkAfterRestart() {
 	r.t.Helper()
 	r.own.AwaitInSync()
 	r.awaitProgress()
@@ -30,7 +30,7 @@ func (r *roller) roll(to release, nodes ...*harness.Node) {
 	r.t.Helper()
 	for _, n := range nodes {
 		r.restart(n, to)
-		r.settle()
+		r.checkAfterRestart()
 	}
 }
 
@@ -45,7 +45,7 @@ func (r *roller) rollDuringRepair(to release) {
 	a.awaitPartialCopy()
 	r.awaitProgress()
 	a.finishRepair()
-	r.settle()
+	r.checkAfterRestart()
 	r.roll(to, slices.DeleteFunc(r.Nodes(), func(n *harness.Node) bool { return n == a.node })...)
 }
 
@@ -53,7 +53,7 @@ func TestRollingForwardBackAndForwardAgainLosesNothing(t *testing.T) {
 	f := prepare(t, harness.Options{Nodes: 3})
 	f.startAll(f.first)
 	r := &roller{load: f.startLoad()}
-	r.settle()
+	r.checkAfterRestart()
 
 	r.roll(f.current, f.Node(1), f.Node(2))
 	f.wantCLI("cluster upgrade", 1, "is at format level 1", "Broker 3 only supports versions 1-1")
@@ -66,7 +66,7 @@ func TestRollingForwardBackAndForwardAgainLosesNothing(t *testing.T) {
 
 	f.wantCLI("cluster upgrade", 0, "Raised the format level from 1 to 2")
 	f.wantLevel(2)
-	r.settle()
+	r.checkAfterRestart()
 	r.roll(f.current, f.Nodes()...)
 	r.finish()
 	r.check()

@@ -19,7 +19,7 @@ import (
 // Patience bounds every wait. It is far more than any needs, so that a slow machine passes.
 const Patience = 3 * time.Minute
 
-// Eventually polls until check succeeds, and fails with its last error when patience runs out.
+// Eventually polls until check succeeds, and fails with its last error after [Patience].
 func Eventually(t testing.TB, check func(context.Context) error) {
 	t.Helper()
 	for deadline := time.Now().Add(Patience); ; time.Sleep(50 * time.Millisecond) {

@@ -41,11 +41,11 @@ const (
 
 // A Cluster is a set of nodes with their files. Its methods are safe for concurrent use.
 type Cluster struct {
-	product Product
-	dir     string
-	shared  map[string]string // settings of every node; fixed once the cluster is prepared
-	relayed bool
-	weather weather
+	product     Product
+	dir         string
+	shared      map[string]string // settings of every node; fixed once the cluster is prepared
+	proxied     bool
+	impairments impairments
 
 	mu    sync.Mutex
 	nodes []*Node
@@ -101,7 +101,7 @@ func Prepare(options Options) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Cluster{product: product, dir: dir, relayed: options.Relayed}
+	c := &Cluster{product: product, dir: dir, proxied: options.Relayed}
 
 	brokers := max(options.Nodes, 1)
 	roles := slices.Repeat([]Role{Combined}, brokers)

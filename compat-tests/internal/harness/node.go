@@ -16,8 +16,8 @@ import (
 	"time"
 )
 
-// patience bounds a start or a stop. It allows for three JVMs on a small, busy machine.
-const patience = 3 * time.Minute
+// startStopTimeout bounds a start or a stop. It allows for three JVMs on a small, busy machine.
+const startStopTimeout = 3 * time.Minute
 
 // A Node is one broker or controller. It keeps its ports, files and log across restarts.
 // Its methods are safe for concurrent use, but starts and stops of one node must not overlap.
@@ -27,7 +27,7 @@ type Node struct {
 	role                        Role
 	dir                         string
 	client, controller, metrics Port
-	facade                      *facade // nil unless the cluster is relayed
+	proxyPorts                  *proxyPorts // nil unless the cluster has proxies
 
 	mu       sync.Mutex
 	settings map[string]string
@@ -43,9 +43,9 @@ func newNode(c *Cluster, id int32, role Role) (*Node, error) {
 		return nil, err
 	}
 	ports := []*Port{&n.client, &n.controller, &n.metrics}
-	if c.relayed {
-		n.facade = &facade{close: func() {}}
-		ports = append(ports, &n.facade.client, &n.facade.controller)
+	if c.proxied {
+		n.proxyPorts = &proxyPorts{close: func() {}}
+		ports = append(ports, &n.proxyPorts.client, &n.proxyPorts.controller)
 	}
 	for _, port := range ports {
 		var err error
@@ -62,16 +62,16 @@ func (n *Node) ID() int32 { return n.id }
 
 // Addr returns the advertised address of the client listener.
 func (n *Node) Addr() string {
-	if n.facade != nil {
-		return n.facade.client.Addr()
+	if n.proxyPorts != nil {
+		return n.proxyPorts.client.Addr()
 	}
 	return n.client.Addr()
 }
 
 // ControllerAddr returns the advertised address of the controller listener.
 func (n *Node) ControllerAddr() string {
-	if n.facade != nil {
-		return n.facade.controller.Addr()
+	if n.proxyPorts != nil {
+		return n.proxyPorts.controller.Addr()
 	}
 	return n.controller.Addr()
 }
@@ -164,17 +164,17 @@ func (n *Node) Spawn() error {
 	defer output.Close()
 	logStart := len(n.Log())
 	cmd.Dir, cmd.Stdout, cmd.Stderr = n.dir, output, output
-	if n.facade != nil {
-		if err := n.raiseFacade(); err != nil {
-			return fmt.Errorf("relay node %d: %w", n.id, err)
+	if n.proxyPorts != nil {
+		if err := n.startProxies(); err != nil {
+			return fmt.Errorf("start the proxies of node %d: %w", n.id, err)
 		}
 	}
 	p, err := Spawn(cmd)
 	if err != nil {
 		return fmt.Errorf("start node %d: %w", n.id, err)
 	}
-	if n.facade != nil {
-		go func(closeRelays func()) { <-p.Done(); closeRelays() }(n.facade.close)
+	if n.proxyPorts != nil {
+		go func(closeProxies func()) { <-p.Done(); closeProxies() }(n.proxyPorts.close)
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -196,7 +196,7 @@ func (n *Node) properties() string {
 		"listeners":     strings.Join(listeners, ","),
 		"log.dirs":      n.DataDir(),
 	}
-	if n.facade != nil {
+	if n.proxyPorts != nil {
 		settings["advertised.listeners"] = strings.NewReplacer(
 			n.client.Addr(), n.Addr(), n.controller.Addr(), n.ControllerAddr()).Replace(settings["listeners"])
 	}
@@ -232,7 +232,7 @@ func (n *Node) command() (*exec.Cmd, error) {
 		return cmd, nil
 	}
 	if _, err := os.Stat(filepath.Join(n.DataDir(), "meta.properties")); err != nil {
-		ctx, cancel := context.WithTimeout(context.Background(), patience)
+		ctx, cancel := context.WithTimeout(context.Background(), startStopTimeout)
 		defer cancel()
 		var output strings.Builder
 		format := KafkaCommand(ctx, product, "format", n.ConfigFile())
@@ -255,7 +255,7 @@ func (n *Node) Stop() error {
 	}
 	select {
 	case <-p.Done():
-	case <-time.After(patience):
+	case <-time.After(startStopTimeout):
 		return errors.Join(fmt.Errorf("node %d ignored SIGTERM\n%s", n.id, n.logTail()), p.Kill())
 	}
 	err := p.Wait()
@@ -354,10 +354,10 @@ func (n *Node) close() error {
 	n.client.Release()
 	n.controller.Release()
 	n.metrics.Release()
-	if n.facade != nil {
-		n.facade.close()
-		n.facade.client.Release()
-		n.facade.controller.Release()
+	if n.proxyPorts != nil {
+		n.proxyPorts.close()
+		n.proxyPorts.client.Release()
+		n.proxyPorts.controller.Release()
 	}
 	return err
 }

@@ -18,7 +18,7 @@ func dieWithParent(cmd *exec.Cmd) {
 
 // awaitStop follows a SIGSTOP, after which the threads of a child may run on for a while.
 func awaitStop(pid int) error {
-	for end := time.Now().Add(patience); time.Now().Before(end); time.Sleep(time.Millisecond) {
+	for end := time.Now().Add(startStopTimeout); time.Now().Before(end); time.Sleep(time.Millisecond) {
 		var stop unix.Siginfo
 		if err := unix.Waitid(unix.P_PID, pid, &stop, unix.WSTOPPED|unix.WNOWAIT|unix.WNOHANG, nil); err != nil {
 			return fmt.Errorf("wait for process %d to stop: %w", pid, err)
@@ -27,5 +27,5 @@ func awaitStop(pid int) error {
 			return nil
 		}
 	}
-	return fmt.Errorf("process %d did not stop within %v", pid, patience)
+	return fmt.Errorf("process %d did not stop within %v", pid, startStopTimeout)
 }

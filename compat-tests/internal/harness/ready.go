@@ -18,14 +18,14 @@ func (n *Node) AwaitReady() error {
 	if p == nil {
 		return fmt.Errorf("node %d is not running", n.id)
 	}
-	deadline := time.After(patience)
+	deadline := time.After(startStopTimeout)
 	for !n.ready() {
 		select {
 		case <-p.Done():
 			n.release()
 			return n.endedError(p)
 		case <-deadline:
-			return fmt.Errorf("node %d is not ready after %v\n%s", n.id, patience, n.logTail())
+			return fmt.Errorf("node %d is not ready after %v\n%s", n.id, startStopTimeout, n.logTail())
 		case <-time.After(20 * time.Millisecond):
 		}
 	}

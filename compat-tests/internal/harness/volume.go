@@ -12,10 +12,10 @@ import (
 	"testing"
 )
 
-// keepVolume mounts a file system under the directory $1: a new one of $2 bytes, or a copy of the image
-// $3. It says so, and removes it all when its
-// input ends. That happens however the test's process ends, so that not even a panic or a timeout
-// leaves a file system frozen, with processes on it that cannot be killed.
+// keepVolume is a script that mounts a file system under the directory $1: a new one of $2 bytes, or a
+// copy of the image $3. It prints a line once that is done, and removes everything when its input ends.
+// The input ends however the test's process does, so not even a panic or a timeout leaves a file system
+// frozen, with processes on it that cannot be killed.
 const keepVolume = `
 trap '' INT TERM HUP PIPE
 cd "$1" || exit

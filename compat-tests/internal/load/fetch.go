@@ -91,7 +91,7 @@ func (r *reader) request() []byte {
 }
 
 func (r *reader) fetch(o *Outcome) error {
-	if err := r.conn.SetDeadline(time.Now().Add(patience)); err != nil {
+	if err := r.conn.SetDeadline(time.Now().Add(responseTimeout)); err != nil {
 		return err
 	}
 	if _, err := r.conn.Write(r.request()); err != nil {

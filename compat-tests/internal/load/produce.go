@@ -184,7 +184,7 @@ func (p *producer) run(start time.Time, limit Limit) (o Outcome, err error) {
 func (p *producer) readableBy(deadline time.Time) bool {
 	_ = p.conn.SetReadDeadline(deadline)
 	_, err := p.in.Peek(1)
-	_ = p.conn.SetReadDeadline(deadline.Add(patience))
+	_ = p.conn.SetReadDeadline(deadline.Add(responseTimeout))
 	return !errors.Is(err, os.ErrDeadlineExceeded)
 }
 
@@ -195,7 +195,7 @@ func (p *producer) queue(now time.Time) (bytes int64) {
 	out := append(p.out, 0, 0, 0, 0, 0, byte(kmsg.Produce), 0, produceVersion)
 	out = append(append(be.AppendUint32(out, p.correlation), 0, byte(len(clientID))), clientID...)
 	out = append(out, 0, 0, 0xff, 0xff) // no tagged fields, no transactional id, acks=all
-	out = be.AppendUint32(out, uint32(patience.Milliseconds()/2))
+	out = be.AppendUint32(out, uint32(responseTimeout.Milliseconds()/2))
 	out = binary.AppendUvarint(append(append(out, 2), p.topic[:]...), uint64(p.shape.Batches+1))
 	for range p.shape.Batches {
 		i, b := p.turn%len(p.partitions), &p.bodies[p.turn%len(p.bodies)]
@@ -229,7 +229,7 @@ func (p *producer) flush(now time.Time) error {
 	p.out, p.splices, p.vectors = p.out[:0], p.splices[:0], vectors
 	if now.Sub(p.renewed) > time.Second { // since moving a timer for each request shows in the figures
 		p.renewed = now
-		if err := p.conn.SetDeadline(now.Add(patience)); err != nil {
+		if err := p.conn.SetDeadline(now.Add(responseTimeout)); err != nil {
 			return err
 		}
 	}

@@ -23,9 +23,9 @@ import (
 )
 
 const (
-	patience     = 2 * time.Minute // for one response
-	largestFrame = 128 << 20
-	clientID     = "load"
+	responseTimeout = 2 * time.Minute // for one response
+	largestFrame    = 128 << 20
+	clientID        = "load"
 )
 
 // A Limit ends a run at whichever of its bounds comes first. Zero is no bound.

@@ -12,21 +12,21 @@ import (
 	"github.com/ottla-dev/ottla/compat-tests/internal/harness"
 )
 
-// A guardedNode enforces ACLs. Its usual listeners are the super user's, and two more take logins.
-type guardedNode struct {
+// An aclNode enforces ACLs. Its usual listeners are the super user's, and two more take logins.
+type aclNode struct {
 	admin, adminController string
 	users, usersController string
 	taken                  atomic.Int32
 }
 
 const (
-	guardedUsers    = 400
-	guardedPassword = "guarded"
+	aclNodeUsers    = 400
+	aclNodePassword = "guarded"
 )
 
 // TestWithAnAuthorizer starts a node of its own, since the shared one lets everyone do everything.
 func TestWithAnAuthorizer(t *testing.T) {
-	g := startGuardedNode(t)
+	g := startACLNode(t)
 	t.Run("RightsTable", g.testRightsTable)
 	t.Run("EveryAPIHasARow", g.testEveryAPIHasARow)
 	t.Run("ACLsAreStoredAndFiltered", g.testACLsAreStoredAndFiltered)
@@ -44,7 +44,7 @@ func TestWithAnAuthorizer(t *testing.T) {
 	t.Run("MutationQuota", g.testMutationQuota)
 }
 
-func startGuardedNode(t *testing.T) *guardedNode {
+func startACLNode(t *testing.T) *aclNode {
 	cluster, err := harness.Prepare(harness.Options{Settings: nodeSettings(target.product)})
 	drive.Must(t, err)
 	node := cluster.Node(nodeID)
@@ -54,13 +54,13 @@ func startGuardedNode(t *testing.T) *guardedNode {
 		}
 		drive.Must(t, cluster.Close())
 	})
-	g := &guardedNode{
+	g := &aclNode{
 		admin: node.Addr(), adminController: node.ControllerAddr(), users: drive.FreeAddr(t), usersController: drive.FreeAddr(t),
 	}
 
 	var logins strings.Builder
-	for i := range guardedUsers {
-		fmt.Fprintf(&logins, " user_u%d=%q", i+1, guardedPassword)
+	for i := range aclNodeUsers {
+		fmt.Fprintf(&logins, " user_u%d=%q", i+1, aclNodePassword)
 	}
 	jaas := "org.apache.kafka.common.security.plain.PlainLoginModule required" + logins.String() + ";"
 	node.Configure(map[string]string{
@@ -89,14 +89,14 @@ func startGuardedNode(t *testing.T) *guardedNode {
 }
 
 // each is [span.each] for a client of the super user.
-func (g *guardedNode) each(t *testing.T, s span, body func(*client)) {
+func (g *aclNode) each(t *testing.T, s span, body func(*client)) {
 	s.each(t, func(c *client) { body(c.at(g.admin)) })
 }
 
 // A user has no rights until it is given some.
 type user string
 
-func (g *guardedNode) newUser() user { return user(fmt.Sprintf("u%d", g.taken.Add(1))) }
+func (g *aclNode) newUser() user { return user(fmt.Sprintf("u%d", g.taken.Add(1))) }
 
 func (u user) principal() string { return "User:" + string(u) }
 
@@ -107,13 +107,13 @@ func (c *client) login(address string, u user) *client {
 	handshake := &kmsg.SASLHandshakeRequest{Version: 1, Mechanism: "PLAIN"}
 	c.write(c.link.frame(handshake))
 	c.ok("handshake", receive[*kmsg.SASLHandshakeResponse](c).ErrorCode)
-	c.write(c.link.frame(&kmsg.SASLAuthenticateRequest{SASLAuthBytes: []byte("\x00" + u + "\x00" + guardedPassword)}))
+	c.write(c.link.frame(&kmsg.SASLAuthenticateRequest{SASLAuthBytes: []byte("\x00" + u + "\x00" + aclNodePassword)}))
 	c.ok("log in", receive[*kmsg.SASLAuthenticateResponse](c).ErrorCode)
 	return c
 }
 
 // as makes a user with the given ACLs, and logs in as it.
-func (g *guardedNode) as(c *client, acls ...aclBinding) (*client, user) {
+func (g *aclNode) as(c *client, acls ...aclBinding) (*client, user) {
 	c.Helper()
 	u := g.newUser()
 	g.grant(c, mapped(acls, func(a aclBinding) aclBinding { return a.of(u.principal()) })...)
@@ -121,7 +121,7 @@ func (g *guardedNode) as(c *client, acls ...aclBinding) (*client, user) {
 }
 
 // grant creates ACLs, and returns once both the broker and the controller enforce them.
-func (g *guardedNode) grant(c *client, acls ...aclBinding) {
+func (g *aclNode) grant(c *client, acls ...aclBinding) {
 	c.Helper()
 	if len(acls) == 0 {
 		return
@@ -132,13 +132,13 @@ func (g *guardedNode) grant(c *client, acls ...aclBinding) {
 	g.await(c, acls[len(acls)-1], 1)
 }
 
-func (g *guardedNode) revoke(c *client, a aclBinding) {
+func (g *aclNode) revoke(c *client, a aclBinding) {
 	c.Helper()
 	only(c, c.at(g.admin).unpinned().deleteACLs(a.filter()).MatchingACLs)
 	g.await(c, a, 0)
 }
 
-func (g *guardedNode) await(c *client, a aclBinding, count int) {
+func (g *aclNode) await(c *client, a aclBinding, count int) {
 	c.Helper()
 	for _, address := range []string{g.admin, g.adminController} {
 		c := c.at(address).unpinned()

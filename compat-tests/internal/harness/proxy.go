@@ -29,40 +29,40 @@ type Impairment struct {
 
 // Impair replaces the rule that says how each flow fares, for open connections too. Nil heals all.
 // It has an effect only with [Options.Relayed].
-func (c *Cluster) Impair(rule func(Flow) Impairment) { c.weather.set(rule) }
+func (c *Cluster) Impair(rule func(Flow) Impairment) { c.impairments.set(rule) }
 
-// weather holds a cluster's current rule.
-type weather struct {
+// impairments holds a cluster's current rule.
+type impairments struct {
 	mu      sync.Mutex
 	rule    func(Flow) Impairment
 	changed chan struct{}
 }
 
-func (w *weather) set(rule func(Flow) Impairment) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.changed != nil {
-		close(w.changed)
+func (i *impairments) set(rule func(Flow) Impairment) {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	if i.changed != nil {
+		close(i.changed)
 	}
-	w.rule, w.changed = rule, nil
+	i.rule, i.changed = rule, nil
 }
 
-func (w *weather) on(flow Flow) (_ Impairment, changed <-chan struct{}) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.changed == nil {
-		w.changed = make(chan struct{})
+func (i *impairments) on(flow Flow) (_ Impairment, changed <-chan struct{}) {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	if i.changed == nil {
+		i.changed = make(chan struct{})
 	}
-	if w.rule == nil {
-		return Impairment{}, w.changed
+	if i.rule == nil {
+		return Impairment{}, i.changed
 	}
-	return w.rule(flow), w.changed
+	return i.rule(flow), i.changed
 }
 
 // await reports true once what was sent at the given time may be delivered.
-func (w *weather) await(ctx context.Context, flow Flow, sent time.Time) bool {
+func (i *impairments) await(ctx context.Context, flow Flow, sent time.Time) bool {
 	for ctx.Err() == nil {
-		impairment, changed := w.on(flow)
+		impairment, changed := i.on(flow)
 		var due <-chan time.Time
 		if !impairment.Cut {
 			wait := time.Until(sent.Add(impairment.Delay))
@@ -80,26 +80,26 @@ func (w *weather) await(ctx context.Context, flow Flow, sent time.Time) bool {
 	return false
 }
 
-// A relay stands in front of one listener for the life of one process, so that a dead node refuses
+// A proxy stands in front of one listener for the life of one process, so that a dead node refuses
 // connections as it would without one.
-type relay struct {
-	weather    *weather
-	node       int32
-	controller bool
-	target     string
-	listener   net.Listener
-	stop       context.CancelFunc
-	running    sync.WaitGroup
+type proxy struct {
+	impairments *impairments
+	node        int32
+	controller  bool
+	target      string
+	listener    net.Listener
+	stop        context.CancelFunc
+	running     sync.WaitGroup
 }
 
-func (n *Node) startRelay(front, target Port, controller bool) (*relay, error) {
+func (n *Node) startProxy(front, target Port, controller bool) (*proxy, error) {
 	listener, err := net.Listen("tcp", front.Addr())
 	if err != nil {
 		return nil, err
 	}
 	ctx, stop := context.WithCancel(context.Background())
-	r := &relay{
-		weather: &n.cluster.weather, node: n.id, controller: controller,
+	r := &proxy{
+		impairments: &n.cluster.impairments, node: n.id, controller: controller,
 		target: target.Addr(), listener: listener, stop: stop,
 	}
 	r.running.Go(func() {
@@ -114,13 +114,13 @@ func (n *Node) startRelay(front, target Port, controller bool) (*relay, error) {
 	return r, nil
 }
 
-func (r *relay) close() {
+func (r *proxy) close() {
 	r.listener.Close()
 	r.stop()
 	r.running.Wait()
 }
 
-func (r *relay) serve(ctx context.Context, caller net.Conn) {
+func (r *proxy) serve(ctx context.Context, caller net.Conn) {
 	ctx, hangUp := context.WithCancel(ctx)
 	defer hangUp()
 	context.AfterFunc(ctx, func() { caller.Close() })
@@ -159,7 +159,7 @@ func identify(requests *bufio.Reader) int32 {
 
 // carry copies one direction until it ends. A delay does not limit the rate, since reading goes on
 // meanwhile, up to a bound.
-func (r *relay) carry(ctx context.Context, flow Flow, from *bufio.Reader, to net.Conn) {
+func (r *proxy) carry(ctx context.Context, flow Flow, from *bufio.Reader, to net.Conn) {
 	type chunk struct {
 		bytes []byte // nil for the end of the stream
 		sent  time.Time
@@ -180,7 +180,7 @@ func (r *relay) carry(ctx context.Context, flow Flow, from *bufio.Reader, to net
 	for {
 		select {
 		case c := <-inFlight:
-			if !r.weather.await(ctx, flow, c.sent) || c.bytes == nil {
+			if !r.impairments.await(ctx, flow, c.sent) || c.bytes == nil {
 				return
 			}
 			if _, err := to.Write(c.bytes); err != nil {
@@ -192,33 +192,33 @@ func (r *relay) carry(ctx context.Context, flow Flow, from *bufio.Reader, to net
 	}
 }
 
-// A facade is the advertised ports of a relayed node, and what is listening on them.
-type facade struct {
+// proxyPorts are the ports that a node with proxies advertises. Its proxies listen on them.
+type proxyPorts struct {
 	client, controller Port
-	close              func() // ends the relays of the latest process; may be called again
+	close              func() // ends the proxies of the latest process; may be called again
 }
 
-// raiseFacade starts the node's relays, in place of those of its last process.
-func (n *Node) raiseFacade() error {
-	n.facade.close()
-	var relays []*relay
-	n.facade.close = sync.OnceFunc(func() {
-		for _, r := range relays {
+// startProxies starts the node's proxies, in place of those of its last process.
+func (n *Node) startProxies() error {
+	n.proxyPorts.close()
+	var proxies []*proxy
+	n.proxyPorts.close = sync.OnceFunc(func() {
+		for _, r := range proxies {
 			r.close()
 		}
 	})
 	for _, l := range []struct {
 		front, target Port
 		absentOn      Role
-	}{{n.facade.client, n.client, Controller}, {n.facade.controller, n.controller, Broker}} {
+	}{{n.proxyPorts.client, n.client, Controller}, {n.proxyPorts.controller, n.controller, Broker}} {
 		if n.role == l.absentOn {
 			continue
 		}
-		r, err := n.startRelay(l.front, l.target, l.absentOn == Broker)
+		r, err := n.startProxy(l.front, l.target, l.absentOn == Broker)
 		if err != nil {
 			return err
 		}
-		relays = append(relays, r)
+		proxies = append(proxies, r)
 	}
 	return nil
 }
