@@ -3,18 +3,18 @@ package protocol
 // A BalanceAction is what a [BalanceRequest] asks for.
 type BalanceAction string
 
-// The first needs the right to describe the cluster, and the others to alter it.
+// BalanceStatus needs Describe on the cluster, and the other actions need Alter.
 const (
-	BalanceStatus    BalanceAction = "status"     // only the report
+	BalanceStatus    BalanceAction = "status"     // only return the BalanceReport
 	BalanceStep      BalanceAction = "step"       // start the next moves, even if balancing is off
-	BalanceDrain     BalanceAction = "drain"      // of Brokers
-	BalanceUndrain   BalanceAction = "undrain"    // likewise
-	BalanceSetFactor BalanceAction = "set_factor" // of Topic
-	BalanceUnpin     BalanceAction = "unpin"      // likewise
+	BalanceDrain     BalanceAction = "drain"      // move all replicas off Brokers
+	BalanceUndrain   BalanceAction = "undrain"    // undo the drain of Brokers
+	BalanceSetFactor BalanceAction = "set_factor" // set the replication factor of Topic to Factor
+	BalanceUnpin     BalanceAction = "unpin"      // let the balancer move the pinned partitions of Topic
 )
 
-// A BalanceRequest that names brokers or a topic gets a report of only the moves in progress and
-// the required ones, and only of the partitions that those have.
+// A BalanceRequest is the body of a request of [BalanceKey]. If it names brokers or a topic, the reply's
+// report covers only their partitions, and lists only the moves that are in progress or required.
 type BalanceRequest struct {
 	Action  BalanceAction `json:"action"`
 	Brokers []int32       `json:"brokers,omitempty"`
@@ -27,11 +27,11 @@ type BalanceRequest struct {
 type BalanceReply struct {
 	ErrorCode    int16         `json:"error_code"`
 	ErrorMessage string        `json:"error_message,omitempty"`
-	Changed      bool          `json:"changed"` // or, in a dry run, would have
+	Changed      bool          `json:"changed"` // in a dry run, whether it would have changed anything
 	Report       BalanceReport `json:"report"`
 }
 
-// A BalanceReport says what each broker holds, and which moves remain.
+// A BalanceReport says how many replicas and leaders each broker has, and which moves remain.
 type BalanceReport struct {
 	Automatic bool          `json:"automatic"`
 	Paused    string        `json:"paused,omitempty"` // why the brokers cannot be evened out now
@@ -42,7 +42,8 @@ type BalanceReport struct {
 	Moves     []Move        `json:"moves"` // the first thousand in each state
 }
 
-// A BrokerShare counts preferred leaders. The planned numbers hold once the moves are made.
+// A BrokerShare is one broker's part of the replicas and of the preferred leaders. The planned numbers
+// are those after all moves have been made.
 type BrokerShare struct {
 	ID              int32 `json:"id"`
 	Up              bool  `json:"up"`
@@ -65,10 +66,11 @@ type Move struct {
 	Obstacle  string    `json:"obstacle,omitempty"` // if it is blocked
 }
 
-// A MoveState says how far a [Move] has come.
+// A MoveState says whether a [Move] has started.
 type MoveState string
 
-// A waiting move starts when its turn comes, and a blocked one only once its obstacle is gone.
+// A waiting move starts when earlier moves have finished. A blocked move cannot start until its obstacle
+// is gone.
 const (
 	MoveRunning MoveState = "running"
 	MoveWaiting MoveState = "waiting"

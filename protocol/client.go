@@ -19,19 +19,20 @@ var (
 	ErrSpeaksTLS = errors.New("the listener speaks TLS, and the settings say that it does not")
 )
 
-// bufferStep is how much memory a Client takes on the word of a size prefix alone, and how much it
-// keeps for writing.
+// bufferStep is the most memory that a Client allocates for a reply before any of its body has arrived.
+// It is also the largest write buffer that a Client keeps.
 const bufferStep = 1 << 20
 
 // largeReply is above what a follower fetches at once with the default settings.
 const largeReply = 16 << 20
 
-// A Client sends requests over one connection and reads their replies. It never connects, retries
-// or times out: the caller owns the connection, and closes it to end a wait. After any error the
-// Client is of no further use.
+// A Client sends requests over one connection and reads their replies. It never connects, retries or
+// times out: the caller owns the connection, and closes it to end a wait. After any error the Client must
+// not be used again.
 //
 // To pipeline, call Send for each request, and then Receive or ReceiveResponse for each in the same
-// order. One Send may run beside one Receive. All other methods need the Client to be [Client.Idle].
+// order. One Send may run concurrently with one Receive. All other methods need the Client to be
+// [Client.Idle].
 type Client struct {
 	// Progress, if set, is called whenever a part of a reply has arrived and more is to come.
 	Progress func()
@@ -45,8 +46,8 @@ type Client struct {
 	correlationID int32 // of the next request
 
 	reader *bufio.Reader
-	in     []byte           // lent to the caller of Receive
-	huge   stepwise.Mapping // holds in, if that is larger than largeReply
+	in     []byte           // the buffer that Receive reuses
+	huge   stepwise.Mapping // the memory of in, if that is larger than largeReply
 }
 
 // NewClient returns a Client whose requests carry id, and which refuses larger replies than
@@ -54,12 +55,13 @@ type Client struct {
 func NewClient(conn io.ReadWriter, id string, maxReplyBytes int) *Client {
 	return &Client{
 		id: []byte(id), maxReplyBytes: maxReplyBytes, writer: conn, reader: bufio.NewReader(conn),
-		// The first request then holds a newline, without which a web server would never answer it.
+		// This puts a newline into the first request. If the address is a web server's by mistake, that
+		// then answers instead of waiting for the end of the line.
 		correlationID: '\n',
 	}
 }
 
-// A Sent is a request whose reply has not been read.
+// A Sent identifies a request whose reply has not been read yet.
 type Sent struct {
 	header   Header
 	flexible bool
@@ -70,16 +72,17 @@ func (c *Client) Idle() bool { return c.unanswered.Load() == 0 }
 
 // Send writes a request, at the version that it carries.
 func (c *Client) Send(req kmsg.Request) (Sent, error) {
-	sent := c.begin(Sent{Header{Key: req.Key(), Version: req.GetVersion()}, req.IsFlexible()})
+	sent := c.begin(Sent{header: Header{Key: req.Key(), Version: req.GetVersion()}, flexible: req.IsFlexible()})
 	c.out = req.AppendTo(c.out)
 	return sent, c.flush()
 }
 
-// Receive returns the body of the next reply. It does not allocate: the next Receive overwrites
-// the body, and Release ends it. No other method does.
+// Receive returns the body of the next reply, in a buffer that it reuses. The body is valid until the
+// next Receive or Release. No other method affects it.
 func (c *Client) Receive(sent Sent) ([]byte, error) { return c.receive(sent, &c.in) }
 
-// Release frees the memory of the last Receive, which for a huge reply the collector would not.
+// Release frees the buffer of Receive. A huge buffer lies outside Go's heap, so the garbage collector
+// would not free it.
 func (c *Client) Release() {
 	c.in = nil
 	c.huge.Free()
@@ -119,9 +122,10 @@ func (c *Client) Call(key int16, body []byte) ([]byte, error) {
 	return c.receive(sent, new([]byte))
 }
 
-// Probe checks, without credentials, that a listener of any kind answers: see [ProbeSize].
+// Probe checks that a listener answers, whatever its security protocol. It needs no credentials. See
+// [ProbeSize].
 func (c *Client) Probe() error {
-	header := len(AppendRequestHeader(nil, Header{ClientID: c.id}, false)) - SizeLength
+	header := len(AppendRequestHeader(nil, Header{ClientID: c.id}, NotFlexible)) - SizeLength
 	_, err := c.Call(kmsg.ApiVersions.Int16(), make([]byte, max(0, ProbeSize-header)))
 	if errors.Is(err, ErrSpeaksTLS) {
 		return nil
@@ -142,7 +146,7 @@ func (c *Client) flush() error {
 	SetSize(c.out, len(c.out))
 	_, err := c.writer.Write(c.out)
 	if cap(c.out) > bufferStep {
-		c.out = nil // a snapshot's worth of memory is not kept for heartbeats
+		c.out = nil // do not keep a large buffer, such as a snapshot's, for short requests
 	}
 	return err
 }
@@ -173,9 +177,9 @@ func (c *Client) readFrame(buffer *[]byte) error {
 	if size < 0 || size > c.maxReplyBytes {
 		return fmt.Errorf("%w: its reply begins with %q", ErrNotKafka, prefix)
 	}
-	lent := buffer == &c.in
-	if lent && cap(c.in) > largeReply && size < largeReply/2 {
-		c.Release() // one huge record's worth of memory is not kept for the ordinary ones
+	reused := buffer == &c.in
+	if reused && cap(c.in) > largeReply && size < largeReply/2 {
+		c.Release() // do not keep a huge buffer for ordinary replies
 	}
 	frame := (*buffer)[:0]
 	defer func() { *buffer = frame }()
@@ -184,7 +188,7 @@ func (c *Client) readFrame(buffer *[]byte) error {
 		have := len(frame)
 		switch more := growth(have, total); {
 		case have < cap(frame):
-		case lent && have+more > largeReply:
+		case reused && have+more > largeReply:
 			frame = c.huge.Move(frame, have+more)
 		default:
 			frame = stepwise.Grow(frame, more)
@@ -201,8 +205,9 @@ func (c *Client) readFrame(buffer *[]byte) error {
 	return nil
 }
 
-// growth is what to add to a full buffer that has part of a frame. A small buffer gets room to spare,
-// for frames that are a little longer each time. A large one takes long strides, to save copies.
+// growth returns how many bytes to add to a full buffer that holds have bytes of a frame of total. A
+// small buffer gets spare room, in case the next frame is a little longer. A large one grows in few,
+// large steps, to save copying.
 func growth(have, total int) int {
 	if have >= largeReply {
 		return min(total-have, 7*have)

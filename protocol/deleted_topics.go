@@ -6,22 +6,24 @@ import (
 )
 
 const (
-	// deletedMark has a character that no topic's name may have.
-	deletedMark = "+deleted."
-	// maxStem leaves room for the mark, an id and a partition in a file name of 255 bytes.
+	// deletedInfix contains "+", which no topic name may contain.
+	deletedInfix = "+deleted."
+	// maxStem leaves room for deletedInfix, a topic id and a partition number in a file name of 255
+	// bytes.
 	maxStem = 200
 )
 
-// DeletedName is what a deleted topic is called while it is kept: in the metadata, in logs and on
-// disk. No client can give a topic such a name. A name that is one already stays as it is.
-func DeletedName(name string, id TopicID) string { return NameStem(name) + deletedMark + id.String() }
+// DeletedName is the name of a deleted topic while it is kept for undeletion: in the metadata, in logs
+// and on disk. No client can give a topic such a name. Applied to its own result, it returns the same
+// name.
+func DeletedName(name string, id TopicID) string { return NameStem(name) + deletedInfix + id.String() }
 
 // IsDeletedName reports whether [DeletedName] made the name.
-func IsDeletedName(name string) bool { return strings.Contains(name, deletedMark) }
+func IsDeletedName(name string) bool { return strings.Contains(name, deletedInfix) }
 
 // NameStem is the part that a topic's name and its [DeletedName] have in common.
 func NameStem(name string) string {
-	name, _, _ = strings.Cut(name, deletedMark)
+	name, _, _ = strings.Cut(name, deletedInfix)
 	return name[:min(len(name), maxStem)]
 }
 
@@ -34,7 +36,7 @@ const (
 	ListDeleted TopicsAction = "list_deleted"
 	// Undelete brings back the deleted topic that has both Topic and ID.
 	Undelete TopicsAction = "undelete"
-	// Purge ends the deleted topic that has both Topic and ID.
+	// Purge permanently removes the deleted topic that has both Topic and ID.
 	Purge TopicsAction = "purge"
 	// ListProducers names the clients that have lately produced to Topic through this broker.
 	ListProducers TopicsAction = "list_producers"
@@ -45,12 +47,13 @@ type TopicsRequest struct {
 	Action TopicsAction `json:"action"`
 	Topic  string       `json:"topic,omitempty"`
 	ID     string       `json:"id,omitempty"`
-	// Replace lets Undelete delete a topic that has taken the name, which is then kept in its turn.
+	// Replace lets Undelete delete a newer topic that has the same name. That one is then kept like any
+	// deleted topic.
 	Replace bool `json:"replace,omitempty"`
 	DryRun  bool `json:"dry_run,omitempty"`
 }
 
-// A TopicsReply has a Kafka error code, or else what its request's action gives.
+// A TopicsReply has a Kafka error code, or else the result of the request's action.
 type TopicsReply struct {
 	ErrorCode    int16  `json:"error_code"`
 	ErrorMessage string `json:"error_message,omitempty"`
@@ -63,7 +66,7 @@ type TopicsReply struct {
 	Producers []Producer `json:"producers,omitempty"`
 }
 
-// A DeletedTopic can still be brought back.
+// A DeletedTopic is a topic that has been deleted, but can still be undeleted.
 type DeletedTopic struct {
 	Name       string    `json:"name"`
 	ID         string    `json:"id"`

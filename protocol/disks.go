@@ -5,7 +5,8 @@ package protocol
 type DisksReply struct {
 	ErrorCode int16       `json:"error_code"`
 	Faults    []DiskFault `json:"faults"`
-	// Stale says why the broker serves no Metadata. It is empty if it does.
+	// Stale says why the broker's metadata is stale, in which case it refuses Metadata requests. It is
+	// empty otherwise.
 	Stale string `json:"stale,omitempty"`
 }
 
@@ -16,8 +17,8 @@ type DiskFault struct {
 	Kind DiskFaultKind `json:"kind"`
 }
 
-// A DiskFaultKind says what is wrong with which kind of directory. A metadata directory that fails
-// has none, because its node stops.
+// A DiskFaultKind says what is wrong with which kind of directory. There is no kind for a failed metadata
+// directory, because its node stops.
 type DiskFaultKind string
 
 // The kinds of fault. A directory is stalled while its disk does not answer.

@@ -5,21 +5,21 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// CompactionTag marks a field that only Ottla's brokers send each other, on a partition of a
-// Fetch. A follower gives the offset that it has compacted to, and its leader answers with the
-// lowest such offset among all replicas. Clients never see it.
+// CompactionTag is a tagged field on a partition of a Fetch request or response. Like the three below, it
+// is Ottla's own, and only brokers send it to each other. A follower gives the offset up to which it has
+// compacted its log. The leader answers with the lowest such offset among all replicas.
 const CompactionTag = 10000
 
-// RemovedTag is a like field in a leader's answer, from format level 2 on. It gives the offset below
-// which tombstones and transaction markers may have been removed.
+// RemovedTag is in a leader's response, from format level 2 on. It gives the offset below which
+// tombstones and transaction markers may have been removed.
 const RemovedTag = 10001
 
-// AppendedTag is a like field in a leader's answer to a follower outside the ISR, from format level 2
-// on. It gives a time by which the records had been appended, in Unix milliseconds.
+// AppendedTag is in a leader's response to a follower outside the ISR, from format level 2 on. It gives a
+// time by which the records had been appended, in Unix milliseconds.
 const AppendedTag = 10002
 
-// SyncedTag is a like field in a follower's request, from format level 2 on. It gives the offset below
-// which the follower's log is on disk.
+// SyncedTag is in a follower's request, from format level 2 on. It gives the offset below which the
+// follower's log is synced.
 const SyncedTag = 10003
 
 // SetOffsetTag stores an offset in a tagged field.
@@ -44,13 +44,14 @@ func OffsetTag(tags *kmsg.Tags, tag uint32) int64 {
 type Records interface {
 	// Length is the number of record bytes of a partition.
 	Length(partition int) int
-	// Append adds those bytes to dst, or notes that they belong at its end.
+	// Append adds those bytes to dst. It may instead return dst unchanged, and arrange for them to be
+	// sent at that point.
 	Append(dst []byte, partition int) []byte
 }
 
-// AppendFetchResponse encodes resp, of version 4 or later, as kmsg does, but takes the record
-// bytes from records, so that they need not pass through memory. Records are never null, which
-// librdkafka cannot parse.
+// AppendFetchResponse encodes resp, of version 4 or later, as kmsg does. It takes the record bytes from
+// records and not from resp, so that they need not pass through memory. It never encodes records as null,
+// because librdkafka cannot parse that.
 func AppendFetchResponse(dst []byte, resp *kmsg.FetchResponse, records Records) []byte {
 	e := fetchEncoder{version: resp.Version, flexible: resp.IsFlexible()}
 	dst = kbin.AppendInt32(dst, resp.ThrottleMillis)

@@ -1,6 +1,19 @@
-// Package protocol holds the parts of Kafka's wire format that kmsg leaves to a server: request
-// and response headers, a Produce decoder that does not allocate, and a Fetch encoder that leaves
-// record bytes in their files. [Client] is the other end, for those who cannot use a client library.
+// Package protocol holds the parts of Kafka's wire format that franz-go's kmsg package lacks, or that are
+// too slow there for a broker. All other requests and responses are encoded by kmsg. Record batches are
+// in package record.
+//
+// The broker uses it for each request in this order:
+//
+//  1. [Size] and [ParseHeader] read the frame's size and the request header (header.go).
+//  2. [Layout.Count] checks a long body against the limits, before anything is allocated for it
+//     (layout.go).
+//  3. [Produce.Decode] decodes a Produce request without allocating (produce.go).
+//  4. [AppendResponseHeader] starts the response, and [AppendFetchResponse] encodes that of a Fetch,
+//     whose records can stay in their files (fetch.go).
+//
+// [Client] is a minimal client for one connection, which nodes and the command line use where a client
+// library does not fit. keys.go lists Ottla's private APIs, whose request and reply types are in this
+// package too.
 //
 // This package is exported for the broker's use and may change in any release.
 package protocol
@@ -16,17 +29,26 @@ import (
 // SizeLength is the length of the prefix that gives a frame's size.
 const SizeLength = 4
 
-// ProbeSize is the size to which a node pads the ApiVersions request that only asks whether another
-// is alive. A TLS listener sees no more of it than that, and then knows not to log it as a mistake.
+// ProbeSize is the frame size of a probe, which is an ApiVersions request that only tests whether a node
+// is alive. Probes are sent in plain text, even to a TLS listener. That recognises one by its size, and
+// does not log it as a misconfigured client.
 const ProbeSize = 333
 
-// TLSAlert is how a TLS listener answers plain text. Clients know it, and tell their users.
+// TLSAlert is the fatal TLS alert with which a TLS listener answers plain text. Clients recognise it, and
+// tell their users.
 const TLSAlert = "\x15\x03\x03\x00\x02\x02\x0a"
+
+// Values for the flexible parameter of the functions that write and read headers. A flexible version
+// of an API has compact lengths and tagged fields, in its header too (KIP-482).
+const (
+	Flexible    = true
+	NotFlexible = false
+)
 
 // ErrMalformed reports bytes that do not follow the layout of their API and version.
 var ErrMalformed = errors.New("the message is cut short or malformed")
 
-// A Header opens every request.
+// A Header is the header of a request.
 type Header struct {
 	Key           int16
 	Version       int16
@@ -39,7 +61,8 @@ type Header struct {
 func ParseHeader(frame []byte) (Header, []byte, error) {
 	r := kbin.Reader{Src: frame}
 	h := Header{Key: r.Int16(), Version: r.Int16(), CorrelationID: r.Int32()}
-	if length := r.Int16(); length > 0 {
+	length := r.Int16()
+	if length > 0 {
 		h.ClientID = r.Span(int(length))
 	}
 	if !r.Ok() {
@@ -89,7 +112,8 @@ func AppendResponseHeader(dst []byte, h Header, flexible bool) []byte {
 	return dst
 }
 
-// ParseResponse returns the body of a response frame, without its size, that must answer h.
+// ParseResponse takes a response frame without its size prefix, and returns its body. It fails unless the
+// frame has h's correlation id.
 func ParseResponse(frame []byte, h Header, flexible bool) ([]byte, error) {
 	r := kbin.Reader{Src: frame}
 	correlationID := r.Int32()
@@ -102,7 +126,8 @@ func ParseResponse(frame []byte, h Header, flexible bool) ([]byte, error) {
 	return r.Src, nil
 }
 
-// An ApiVersions response keeps the old header, since its reader may not know the version yet.
+// responseHasTags reports whether a response header has tagged fields. That of ApiVersions never does,
+// since the client may not know yet which versions the broker serves.
 func responseHasTags(key int16, flexible bool) bool {
 	return flexible && key != kmsg.ApiVersions.Int16()
 }
@@ -113,7 +138,7 @@ func SetSize(frame []byte, length int) {
 	binary.BigEndian.PutUint32(frame, uint32(length-SizeLength))
 }
 
-// Size reads a frame's size prefix. A hostile one may be negative.
+// Size reads a frame's size prefix. The caller must check the result, which may be negative.
 func Size(prefix []byte) int {
 	return int(int32(binary.BigEndian.Uint32(prefix)))
 }

@@ -14,13 +14,14 @@ const (
 	// a [BalanceRequest] in JSON, and the reply a [BalanceReply]. Any broker serves it, and every
 	// action may be repeated.
 	BalanceKey int16 = 30002
-	// LagKey asks a broker for the offsets that another node's scrape of metrics needs.
+	// LagKey asks a broker for the offsets from which another node computes its consumer lag metrics.
 	LagKey int16 = 30003
-	// DisksKey asks a broker which disks have failed or hang. In version 0 the request is empty, and
-	// the reply a [DisksReply] in JSON.
+	// DisksKey asks a broker which disks have failed or are stalled. In version 0 the request is empty,
+	// and the reply a [DisksReply] in JSON.
 	DisksKey int16 = 30004
-	// LendKey lets a broker mend its replica of a partition that has no leader, from format level 2 on.
-	// In version 0 the request is a [LendRequest] in JSON, and the reply is record batches.
+	// LendKey asks a broker for batches with which to patch a damaged replica of a partition that has no
+	// leader, from format level 2 on. In version 0 the request is a [LendRequest] in JSON, and the reply
+	// is record batches.
 	LendKey int16 = 30020
 	// TopicsKey lists, undeletes and purges deleted topics, and names a topic's producers. In version 0
 	// the request is a [TopicsRequest] in JSON, and the reply a [TopicsReply]. Any broker serves it, and

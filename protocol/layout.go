@@ -14,16 +14,16 @@ const (
 	// maxItems bounds the list entries and tagged fields of one request, at all depths together.
 	maxItems = 250_000
 
-	// maxStringBytes is the longest string that every version can carry. Flexible versions could
-	// bring in a longer one, which, once stored, would break the replies to older clients.
+	// maxStringBytes is the longest string that every version can encode. A flexible version could carry
+	// a longer one. If that were stored, replies to older clients could no longer be encoded.
 	maxStringBytes = math.MaxInt16
 
-	// nameBytesPerItem makes the entries below a long name count once more for each so many of its
-	// bytes, since the name is looked up for each of them. No topic's name is that long.
+	// Each entry in a list counts as one more item for every nameBytesPerItem bytes of the names that
+	// enclose it, because a handler may look the name up for each entry. No topic name is that long.
 	nameBytesPerItem = 1 << 10
 
-	// maxTagBytes bounds a tagged field, which is measured by its length alone. Those in use hold
-	// an id or two.
+	// A tagged field of more than maxTagBytes counts as one item for each byte. Its content is not
+	// parsed, and the fields in real use hold only an id or two.
 	maxTagBytes = 1 << 10
 )
 
@@ -32,8 +32,9 @@ var (
 	errLongString   = fmt.Errorf("a string is longer than %d bytes", maxStringBytes)
 )
 
-// A Layout describes one version of a request just well enough to walk it without allocating.
-// That has to come before decoding: kmsg allocates up to a hundred times what it reads.
+// A Layout describes one version of a request just well enough to walk through its body without
+// allocating. The broker uses it to enforce limits before it decodes a request, because kmsg can allocate
+// a hundred times as much as it reads.
 type Layout struct {
 	flexible bool
 	body     field
@@ -46,7 +47,7 @@ const (
 	stringField
 	bytesField
 	listField     // of parts[0]
-	optionalField // a marker, and perhaps parts[0]
+	optionalField // a byte that says whether parts[0] follows
 	structField   // parts, and in a flexible version tags
 )
 
@@ -67,10 +68,11 @@ func (l *Layout) Count(body []byte) (items int, err error) {
 	return w.items, w.err
 }
 
+// A walker reads through a request's body by its Layout, and counts the items.
 type walker struct {
 	reader
 	items     int
-	nameBytes int // of the strings so far in the structs that enclose the position
+	nameBytes int // the length of the strings read so far in the enclosing structs
 	err       error
 }
 
@@ -87,13 +89,16 @@ func (w *walker) walk(f *field) {
 	case bytesField:
 		w.span(w.length())
 	case listField:
-		n, enclosing := w.add(w.length()), w.nameBytes
-		for w.add(n * (enclosing / nameBytesPerItem)); n > 0 && w.going(); n-- {
+		n := w.add(w.length())
+		enclosing := w.nameBytes
+		w.add(n * (enclosing / nameBytesPerItem))
+		for ; n > 0 && w.canContinue(); n-- {
 			w.walk(&f.parts[0])
 			w.nameBytes = enclosing
 		}
 	case optionalField:
-		if w.Int8() != -1 {
+		present := w.Int8() != -1
+		if present {
 			w.walk(&f.parts[0])
 		}
 	case structField:
@@ -107,15 +112,19 @@ func (w *walker) walk(f *field) {
 }
 
 func (w *walker) tags() {
-	for n := w.add(int(w.Uvarint())); n > 0 && w.going(); n-- {
+	n := w.add(int(w.Uvarint()))
+	for ; n > 0 && w.canContinue(); n-- {
 		w.Uvarint()
-		// A long one may be a list that kmsg knows, and an entry takes at least a byte.
-		if size := len(w.Span(int(w.Uvarint()))); size > maxTagBytes {
+		// A long field may be a list that kmsg decodes, in which each entry takes at least one byte.
+		size := len(w.Span(int(w.Uvarint())))
+		if size > maxTagBytes {
 			w.add(size)
 		}
 	}
 }
 
+// add counts items towards the limit, and returns its argument. A negative number, which is a null list,
+// counts as 0.
 func (w *walker) add(items int) int {
 	w.items += max(items, 0)
 	if w.items > maxItems {
@@ -124,20 +133,22 @@ func (w *walker) add(items int) int {
 	return items
 }
 
-func (w *walker) going() bool { return w.err == nil && w.Ok() }
+func (w *walker) canContinue() bool { return w.err == nil && w.Ok() }
 
-// NewLayout learns the layout of a request from kmsg's encoder, so that the two cannot disagree.
-// It changes one field at a time, and sees where the encoding changes.
+// NewLayout derives the layout of a request from kmsg's encoder, so that the two cannot disagree. It
+// changes one field of a request at a time and encodes it again. If the bytes change, the field is part
+// of that version.
 func NewLayout(key kmsg.Key, version int16) *Layout {
-	p := prober{key.Request()}
+	p := layoutProber{key.Request()}
 	p.req.SetVersion(version)
 	return &Layout{flexible: p.req.IsFlexible(), body: p.describe(reflect.ValueOf(p.req).Elem())}
 }
 
-type prober struct{ req kmsg.Request }
+// A layoutProber finds out which fields of req are encoded.
+type layoutProber struct{ req kmsg.Request }
 
-// describe takes a value that is part of the request's encoding.
-func (p prober) describe(v reflect.Value) field {
+// describe returns the layout of v, which must be a part of p.req that is encoded.
+func (p layoutProber) describe(v reflect.Value) field {
 	switch kind := v.Kind(); {
 	case kind == reflect.String, kind == reflect.Pointer && v.Elem().Kind() == reflect.String:
 		return field{kind: stringField}
@@ -153,9 +164,10 @@ func (p prober) describe(v reflect.Value) field {
 	return field{kind: fixedField, size: int(v.Type().Size())}
 }
 
-func (p prober) describeStruct(v reflect.Value) field {
+func (p layoutProber) describeStruct(v reflect.Value) field {
 	original := p.req.AppendTo(nil)
-	// A tagged field first shows in the count of the struct's tags, and any other before that.
+	// Find where the struct's count of tagged fields is encoded. Changing an ordinary field alters a byte
+	// before that count. Changing a tagged field first alters the count itself.
 	tagsAt := math.MaxInt
 	if tags := v.FieldByName("UnknownTags"); tags.IsValid() && p.req.IsFlexible() {
 		tags.Addr().Interface().(*kmsg.Tags).Set(math.MaxInt32, nil)
@@ -169,7 +181,7 @@ func (p prober) describeStruct(v reflect.Value) field {
 			continue
 		}
 		saved := reflect.ValueOf(value.Interface())
-		change(value)
+		alterValue(value)
 		if firstDifference(original, p.req.AppendTo(nil)) < tagsAt {
 			if value.Kind() == reflect.Struct {
 				value.Set(saved)
@@ -181,8 +193,8 @@ func (p prober) describeStruct(v reflect.Value) field {
 	return described
 }
 
-// change gives v another value. A list gets one entry, with its defaults.
-func change(v reflect.Value) {
+// alterValue gives v a different value. A list gets one entry, with its defaults.
+func alterValue(v reflect.Value) {
 	switch kind := v.Kind(); {
 	case kind == reflect.Bool:
 		v.SetBool(!v.Bool())
@@ -195,7 +207,7 @@ func change(v reflect.Value) {
 	case kind == reflect.String:
 		v.SetString(v.String() + "x")
 	case kind == reflect.Array:
-		change(v.Index(0))
+		alterValue(v.Index(0))
 	case kind == reflect.Pointer:
 		v.Set(reflect.New(v.Type().Elem()))
 		initialize(v.Elem())
@@ -205,7 +217,7 @@ func change(v reflect.Value) {
 	case kind == reflect.Struct:
 		for i := range v.NumField() {
 			if v.Field(i).CanSet() {
-				change(v.Field(i))
+				alterValue(v.Field(i))
 			}
 		}
 	}
@@ -219,7 +231,7 @@ func initialize(v reflect.Value) {
 	}
 }
 
-// firstDifference returns math.MaxInt if there is none.
+// firstDifference returns the first index at which a and b differ, or math.MaxInt if they are equal.
 func firstDifference(a, b []byte) int {
 	if bytes.Equal(a, b) {
 		return math.MaxInt

@@ -36,7 +36,7 @@ func scramble(v reflect.Value, random *rand.Rand) {
 	case v.CanInt():
 		v.SetInt(random.Int64())
 	default:
-		change(v)
+		alterValue(v)
 	}
 }
 
@@ -108,7 +108,7 @@ func TestALayoutCountsEntriesAtEveryDepthAndRefusesTooMany(t *testing.T) {
 	}
 }
 
-// FuzzLayout checks the promise of Count: what kmsg allocates follows from its result.
+// FuzzLayout checks that the result of Count bounds what kmsg allocates.
 func FuzzLayout(f *testing.F) {
 	req := kmsg.NewPtrFetchRequest()
 	scramble(reflect.ValueOf(req).Elem(), rand.New(rand.NewPCG(3, 4)))

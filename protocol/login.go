@@ -31,7 +31,8 @@ func (e *LoginError) Error() string {
 // Unwrap returns the code.
 func (e *LoginError) Unwrap() error { return e.Code }
 
-// Handshake proposes a SASL mechanism. With a [LoginError] come those that the listener takes.
+// Handshake proposes a SASL mechanism. It returns the mechanisms that the listener offers, also together
+// with a [LoginError].
 func (c *Client) Handshake(mechanism string) (offered []string, err error) {
 	req := &kmsg.SASLHandshakeRequest{Version: 1, Mechanism: mechanism}
 	resp, err := Request[*kmsg.SASLHandshakeResponse](c, req)

@@ -22,7 +22,8 @@ type Produce struct {
 	Partitions      []ProducePartition // of all topics, in order
 }
 
-// A ProduceTopic owns the next Count entries of [Produce.Partitions].
+// A ProduceTopic is a topic of a [Produce]. Its partitions are the next Count entries of
+// [Produce.Partitions].
 type ProduceTopic struct {
 	Name  string  // before version 13
 	ID    TopicID // from version 13
@@ -71,11 +72,11 @@ func (p *Produce) Decode(body []byte, version int16) error {
 	return nil
 }
 
-// Forget drops the references to the frame, so that its buffer can be freed. Unusually long
-// lists go too, or an idle connection would keep them.
-func (p *Produce) Forget() {
-	const kept = 2048
-	if cap(p.Topics)+cap(p.Partitions) > kept {
+// ReleaseFrame drops p's references to the frame, so that its buffer can be freed. It also drops
+// unusually long lists, which an idle connection would otherwise keep.
+func (p *Produce) ReleaseFrame() {
+	const maxReused = 2048
+	if cap(p.Topics)+cap(p.Partitions) > maxReused {
 		p.Topics, p.Partitions = nil, nil
 	}
 	p.TransactionalID = ""
@@ -83,7 +84,7 @@ func (p *Produce) Forget() {
 	clear(p.Partitions)
 }
 
-// A reader hides the difference between the classic and the compact encodings.
+// A reader reads lengths and tagged fields in either the flexible or the older encoding.
 type reader struct {
 	kbin.Reader
 	flexible bool

@@ -8,13 +8,13 @@ type RebalancesReply struct {
 	Rebalances []Rebalance `json:"rebalances"`
 }
 
-// A Rebalance says why a group's partitions were assigned anew, and whom that had to wait for.
+// A Rebalance says why a group rebalanced, and which members the rebalance had to wait for.
 type Rebalance struct {
 	Started time.Time `json:"started"`
 	Millis  int64     `json:"duration_ms"` // so far, if it is running
 	State   string    `json:"state"`       // running, done, or superseded by the next
 	Reason  string    `json:"reason"`
-	// ClientReason is in the words of the client that caused it (KIP-800).
+	// ClientReason is the reason that the client which caused it gave (KIP-800).
 	ClientReason string       `json:"client_reason,omitempty"`
 	CausedBy     *GroupMember `json:"caused_by"` // nil if no member did
 	// HeldUpBy has the few longest waits, the longest first.
@@ -31,7 +31,7 @@ type GroupMember struct {
 // A MemberWait is the time that a rebalance spent waiting for one member.
 type MemberWait struct {
 	Member  GroupMember `json:"member"`
-	For     string      `json:"for"` // it had to join, assign or revoke
+	For     string      `json:"for"` // what the member had to do: join, assign or revoke
 	Millis  int64       `json:"duration_ms"`
 	Outcome string      `json:"outcome"` // waiting, answered, or gone without an answer
 }

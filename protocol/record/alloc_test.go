@@ -5,11 +5,11 @@ package record
 import "testing"
 
 // The race detector makes pools drop items at random, so this is built without it.
-func TestAdmitDoesNotAllocate(t *testing.T) {
-	rules := lenient()
+func TestValidateDoesNotAllocate(t *testing.T) {
+	rules := permissiveRules()
 	for name, data := range framings(t, numbered(2000)) {
 		allocations := testing.AllocsPerRun(20, func() {
-			if _, err := Admit(data, rules); err != nil {
+			if _, err := Validate(data, rules); err != nil {
 				t.Fatal(err)
 			}
 		})

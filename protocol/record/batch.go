@@ -1,8 +1,19 @@
-// Package record reads, checks and builds Kafka's record batches (message format 2).
+// Package record reads, validates and builds Kafka's record batches (message format 2). It is the
+// counterpart of Kafka's DefaultRecordBatch and LogValidator.
 //
-// A batch has the same bytes in a produce request, on disk and in a fetch response, so it is
-// viewed where it lies and not decoded. [Admit] is the gate for bytes from a producer: what
-// passes it, every consumer can read.
+// A batch has the same bytes in a produce request, on disk and in a fetch response. So a [Batch] is just
+// those bytes, and its methods read each field where it lies. Nothing is decoded into other structures.
+//
+// On the path of a produce, package api calls [Validate] (validate.go) before it passes the batch to
+// package replica. For the old message formats it calls [Convert]. Every consumer can read a batch that
+// has passed. The log then sets the base offset and the leader epoch, which the checksum does not cover.
+// A fetch sends the stored bytes without reading the records.
+//
+// The other entry points are [Builder] for new batches, [Batch.Each] to read records, [Batch.Filter] for
+// compaction, and damaged.go to identify damaged batches.
+//
+// Decompression is limited for the whole process, so a call that reads a compressed batch may wait for
+// others: see workspace_pool.go.
 //
 // This package is not for use outside Ottla and may change in any release.
 package record
@@ -58,14 +69,14 @@ const (
 	NoTimestamp = -1
 )
 
-// A Batch is a record batch viewed in place. Timestamps are Unix milliseconds.
+// A Batch is the bytes of a record batch. Timestamps are Unix milliseconds.
 //
-// Verify, Each, Filter and Marker need the whole batch. The other methods need only its
+// Verify, Each, Filter and Marker need the whole batch. The accessors of header fields need only its
 // first [HeaderSize] bytes, so a bare header may be converted to a Batch.
 type Batch []byte
 
-// Header views the start of data as a batch header, after checking its format and that its
-// length is possible. It fails with [ErrShort] or another [ErrCorrupt].
+// Header returns the start of data as a batch header, after checking its format and that its length is
+// possible. It fails with [ErrShort] or another [ErrCorrupt].
 func Header(data []byte) (Batch, error) {
 	if len(data) < HeaderSize {
 		return nil, ErrShort
@@ -102,7 +113,8 @@ func (b Batch) Verify() error {
 	return compareChecksums(uint32(b.int32(checksumAt)), b.checksum())
 }
 
-// VerifyFrom checks the checksum of the batch that is all of r, with no memory but the buffer.
+// VerifyFrom reads one batch, which must be all of r, and checks its checksum. It reads through buffer,
+// so that a large batch needs no more memory.
 func VerifyFrom(r io.Reader, buffer []byte) error {
 	head := Batch(buffer[:attributesAt])
 	if _, err := io.ReadFull(r, head); errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
@@ -124,7 +136,8 @@ func compareChecksums(stored, actual uint32) error {
 	return nil
 }
 
-// HasCurrentFormat is the cheapest sign that bytes may be a batch.
+// HasCurrentFormat reports whether the magic byte is 2. It is the cheapest test of whether bytes may be a
+// batch.
 func (b Batch) HasCurrentFormat() bool { return b[magicAt] == currentMagic }
 
 func (b Batch) checkWhole() error {
@@ -168,7 +181,8 @@ func (b Batch) LastSequence() int32 {
 	return (b.BaseSequence() + b.int32(lastOffsetDeltaAt)) & math.MaxInt32
 }
 
-// Count is the number of records, which after compaction may be less than the offsets span.
+// Count is the number of records. After compaction it may be less than the number of offsets that the
+// batch spans.
 func (b Batch) Count() int32 { return b.int32(countAt) }
 
 // Codec is how the records are compressed.
@@ -180,11 +194,12 @@ func (b Batch) IsControl() bool { return b.attributes()&controlFlag != 0 }
 // IsTransactional reports whether the batch is part of a transaction.
 func (b Batch) IsTransactional() bool { return b.attributes()&transactionalFlag != 0 }
 
-// IsLogAppendTime reports whether MaxTimestamp is the broker's, and stands for every record's.
+// IsLogAppendTime reports whether the broker has set MaxTimestamp, which is then the timestamp of every
+// record.
 func (b Batch) IsLogAppendTime() bool { return b.attributes()&logAppendTimeFlag != 0 }
 
-// DeleteHorizon is the time from which compaction may remove the batch's tombstones or
-// marker (KIP-534), if [Batch.Filter] has stamped one.
+// DeleteHorizon is the time from which compaction may remove the batch's tombstones or marker (KIP-534),
+// if [Batch.Filter] has set one.
 func (b Batch) DeleteHorizon() (timestamp int64, ok bool) {
 	if b.attributes()&deleteHorizonFlag == 0 {
 		return NoTimestamp, false
@@ -192,10 +207,10 @@ func (b Batch) DeleteHorizon() (timestamp int64, ok bool) {
 	return b.int64(baseTimestampAt), true
 }
 
-// SetBaseOffset moves all of the batch's records. The checksum stays valid.
+// SetBaseOffset sets the base offset, and with it the offsets of all records. The checksum stays valid.
 func (b Batch) SetBaseOffset(offset int64) { b.putInt64(baseOffsetAt, offset) }
 
-// SetLeaderEpoch stamps the leader's epoch. The checksum stays valid.
+// SetLeaderEpoch sets the partition leader epoch. The checksum stays valid.
 func (b Batch) SetLeaderEpoch(epoch int32) { b.putInt32(leaderEpochAt, epoch) }
 
 func (b Batch) attributes() int16 { return b.int16(attributesAt) }
@@ -204,8 +219,8 @@ func (b Batch) checksum() uint32 {
 	return stepwise.Checksum(b[attributesAt:], crc32.MakeTable(crc32.Castagnoli))
 }
 
-// seal sets the length and the checksum from the bytes.
-func (b Batch) seal() {
+// setLengthAndChecksum computes those two fields from the batch's bytes.
+func (b Batch) setLengthAndChecksum() {
 	b.putInt32(lengthAt, int32(len(b)-prefixSize))
 	b.putInt32(checksumAt, int32(b.checksum()))
 }

@@ -236,7 +236,7 @@ func FuzzStoredBatch(f *testing.F) {
 		if err != nil {
 			return
 		}
-		b.seal()
+		b.setLengthAndChecksum()
 		_, _, _ = b.Marker()
 		kept := 0
 		filtered, err := b.Filter(testNow, func(r Record) bool {

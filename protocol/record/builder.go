@@ -17,7 +17,7 @@ type Builder struct {
 	body  []byte // scratch
 }
 
-// Producer is who wrote an idempotent batch.
+// Producer holds the producer fields of an idempotent batch.
 type Producer struct {
 	ID            int64
 	Epoch         int16
@@ -45,11 +45,11 @@ func (b *Builder) Size() int { return max(HeaderSize, len(b.draft.data)) }
 // Build returns the batch and empties the builder.
 func (b *Builder) Build() Batch { return b.build(0) }
 
-// Empty returns a batch that takes one offset and has no record, as compaction may leave one.
+// Empty returns a batch that spans one offset and has no records, like one that compaction has emptied.
 func Empty() Batch {
 	b := new(Builder).build(0)
 	b.putInt32(lastOffsetDeltaAt, 0)
-	b.seal()
+	b.setLengthAndChecksum()
 	return b
 }
 
@@ -75,7 +75,7 @@ func (b *Builder) build(attributes int16) Batch {
 	return batch
 }
 
-// A draft is the records of a batch that is being written.
+// A draft collects the uncompressed records of a batch that is being built.
 type draft struct {
 	data                        []byte // room for the header, then the records
 	count                       int32
@@ -101,13 +101,14 @@ func (d *draft) add(offsetDelta int32, timestamp int64, body []byte) {
 	d.data = stepwise.Append(d.data, body)
 }
 
-// finish makes a batch of the records, with the offsets, epochs, producer and flags of like.
-// A batch without records is never compressed, and keeps like's greatest timestamp.
+// finish makes a batch of the records. It copies the offsets, epochs, producer and flags from the header
+// of like. A batch without records is never compressed, and keeps the greatest timestamp of like.
 func (d *draft) finish(like Batch, codec Codec, levels Levels) Batch {
 	b := Batch(d.data)
 	switch {
 	case d.count == 0:
-		b, codec = make(Batch, HeaderSize), None
+		b = make(Batch, HeaderSize)
+		codec = None
 		*d = draft{baseTimestamp: NoTimestamp, maxTimestamp: like.MaxTimestamp()}
 	case codec != None:
 		w := newWorkspace()
@@ -123,7 +124,7 @@ func (d *draft) finish(like Batch, codec Codec, levels Levels) Batch {
 	b.putInt64(baseTimestampAt, d.baseTimestamp)
 	b.putInt64(maxTimestampAt, d.maxTimestamp)
 	b.putInt32(countAt, d.count)
-	b.seal()
+	b.setLengthAndChecksum()
 	return b
 }
 
@@ -181,7 +182,8 @@ func (b Batch) Marker() (marker Marker, ok bool, err error) {
 			return false
 		}
 		marker.Commit = r.Key[3] == commitType
-		marker.CoordinatorEpoch, ok = int32(binary.BigEndian.Uint32(r.Value[2:])), true
+		marker.CoordinatorEpoch = int32(binary.BigEndian.Uint32(r.Value[2:]))
+		ok = true
 		return false
 	})
 	if err != nil {

@@ -46,12 +46,13 @@ func ParseCodec(name string) (Codec, bool) {
 	return None, false
 }
 
-// maxDecompressed is the most that a batch may inflate to. It exceeds Kafka's default limit
-// for a request, so whatever could be sent plain can be sent compressed.
+// maxDecompressed is the most that a batch may decompress to. It exceeds Kafka's default limit for a
+// request, so whatever could be sent uncompressed can also be sent compressed.
 const maxDecompressed = 128 << 20
 
 const (
-	// maxUnmeasured is the most that a batch is inflated to before its size is known.
+	// maxUnmeasured is the most that a pooled workspace decompresses. A larger batch is measured first,
+	// and goes to the large workspace.
 	maxUnmeasured = 16 << 20
 	// maxPooled is the largest buffer worth keeping for the next batch.
 	maxPooled = maxUnmeasured + lz4BlockSize
@@ -60,11 +61,12 @@ const (
 var errInflated = fmt.Errorf("%w: over %d MiB when decompressed; send smaller batches",
 	ErrTooLarge, maxDecompressed>>20)
 
-// A workspace holds a buffer and the codecs' state, each made on first use. All of them work
-// on the calling goroutine, so a workspace needs no closing and may pass between brokers.
+// A workspace holds a buffer for decompressed records, and the codecs' readers and writers, each made on
+// first use. None of them starts a goroutine. So a workspace needs no closing, and the brokers in one
+// process can share it.
 type workspace struct {
-	large  bool // it takes batches above maxUnmeasured
-	plain  []byte
+	large  bool   // it is the one workspace for batches above maxUnmeasured
+	plain  []byte // the decompressed records
 	source bytes.Reader
 
 	gzipReader  gzip.Reader
@@ -75,7 +77,7 @@ type workspace struct {
 	zstdWriters writers[zstd.EncoderLevel, zstd.Encoder]
 }
 
-// limit is the most that the workspace inflates to.
+// limit is the most bytes that the workspace decompresses.
 func (w *workspace) limit() int {
 	if w.large {
 		return maxDecompressed
@@ -83,7 +85,8 @@ func (w *workspace) limit() int {
 	return maxUnmeasured
 }
 
-// decompress returns bytes that are valid until the workspace is used again or released.
+// decompress returns the decompressed data, which is valid until the workspace is used again or released.
+// It fails with errInflated if that would exceed the workspace's limit.
 func (w *workspace) decompress(codec Codec, data []byte) ([]byte, error) {
 	if codec < Gzip || codec > Zstd {
 		return nil, fmt.Errorf("%w: %v", ErrCodec, codec)
@@ -107,7 +110,7 @@ func (w *workspace) decompress(codec Codec, data []byte) ([]byte, error) {
 	return w.plain, err
 }
 
-// inflate fills w.plain, and gives up with errInflated when limit is too little.
+// inflate decompresses data into w.plain. It fails with errInflated if the result exceeds limit.
 func (w *workspace) inflate(codec Codec, data []byte, limit int) error {
 	w.plain = w.plain[:0]
 	switch codec {
@@ -192,8 +195,8 @@ func newZstdReader() *zstd.Decoder {
 	return decoder
 }
 
-// readZstd starts again with more room when there is too little, which a workspace that has been
-// in use rarely has to.
+// readZstd decompresses into w.plain. If that is too small it grows it and starts again, which is rare
+// once a workspace has been in use.
 func (w *workspace) readZstd(data []byte, limit int) error {
 	if w.zstdReader == nil {
 		w.zstdReader = newZstdReader()
@@ -224,10 +227,11 @@ const (
 	xerialHeaderSize = 16
 )
 
-// snappyMaxRatio bounds what a block can inflate to: three bytes copy at most 64.
+// snappyMaxRatio bounds the compression ratio of a valid block: the best case is a copy of 64 bytes that
+// is encoded in three.
 const snappyMaxRatio = 22
 
-// eachSnappyBlock visits the blocks in data, with the size that each says it inflates to.
+// eachSnappyBlock calls visit for each block in data, with the decompressed size that the block declares.
 func eachSnappyBlock(data []byte, visit func(block []byte, size int) error) error {
 	sized := func(block []byte) error {
 		size, err := snappy.DecodedLen(block)

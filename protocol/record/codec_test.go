@@ -43,23 +43,23 @@ func framings(t *testing.T, records []seen) map[string]Batch {
 			t.Fatal(err)
 		}
 		payload, codec := compressor.Compress(new(bytes.Buffer), plain)
-		all["franz-go "+Codec(codec).String()] = holding(Codec(codec), len(records), payload...)
+		all["franz-go "+Codec(codec).String()] = batchWithPayload(Codec(codec), len(records), payload...)
 	}
-	all["lz4 with every option"] = holding(LZ4, len(records), lz4Frame(t, plain,
+	all["lz4 with every option"] = batchWithPayload(LZ4, len(records), lz4Frame(t, plain,
 		lz4.BlockSizeOption(lz4.Block64Kb), lz4.BlockChecksumOption(true), lz4.SizeOption(uint64(len(plain))))...)
 	return all
 }
 
-func TestEveryFramingIsAdmittedAsItCame(t *testing.T) {
+func TestEveryFramingIsAcceptedAsItCame(t *testing.T) {
 	records := numbered(1000)
 	for name, data := range framings(t, records) {
 		t.Run(name, func(t *testing.T) {
-			b, err := Admit(bytes.Clone(data), lenient())
+			b, err := Validate(bytes.Clone(data), permissiveRules())
 			if err != nil || !bytes.Equal(b, data) {
 				t.Fatalf("changed, or %v", err)
 			}
 			expectRecords(t, b, records)
-			_, err = Admit(holding(data.Codec(), len(records), data[HeaderSize:len(data)-1]...), lenient())
+			_, err = Validate(batchWithPayload(data.Codec(), len(records), data[HeaderSize:len(data)-1]...), permissiveRules())
 			expectKind(t, err, ErrInvalid)
 		})
 	}
@@ -70,13 +70,13 @@ func TestFramingsThatJavaCannotReadAreRefused(t *testing.T) {
 	dependent := lz4Frame(t, plain)
 	dependent[lz4FlagsAt] &^= lz4IndependentBlocks
 	for name, data := range map[string]Batch{
-		"dependent lz4 blocks": holding(LZ4, 100, repairLZ4Header(dependent)...),
-		"two lz4 frames":       holding(LZ4, 100, slices.Concat(lz4Frame(t, plain[:9]), lz4Frame(t, plain[9:]))...),
-		"legacy lz4":           holding(LZ4, 100, lz4Frame(t, plain, lz4.LegacyOption(true))...),
-		"s2 for snappy":        holding(Snappy, 100, s2.EncodeBest(nil, plain)...), //nolint:staticcheck // the format that snappy decoders wrongly accept
+		"dependent lz4 blocks": batchWithPayload(LZ4, 100, fixLZ4HeaderChecksum(dependent)...),
+		"two lz4 frames":       batchWithPayload(LZ4, 100, slices.Concat(lz4Frame(t, plain[:9]), lz4Frame(t, plain[9:]))...),
+		"legacy lz4":           batchWithPayload(LZ4, 100, lz4Frame(t, plain, lz4.LegacyOption(true))...),
+		"s2 for snappy":        batchWithPayload(Snappy, 100, s2.EncodeBest(nil, plain)...), //nolint:staticcheck // the format that snappy decoders wrongly accept
 	} {
 		t.Run(name, func(t *testing.T) {
-			_, err := Admit(data, lenient())
+			_, err := Validate(data, permissiveRules())
 			expectKind(t, err, ErrInvalid)
 		})
 	}
@@ -97,7 +97,7 @@ func TestABatchThatInflatesTooFarIsRefusedWithoutTheMemory(t *testing.T) {
 	} {
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
-		_, err := Admit(holding(codec, 1, payload...), lenient())
+		_, err := Validate(batchWithPayload(codec, 1, payload...), permissiveRules())
 		runtime.ReadMemStats(&after)
 		expectKind(t, err, ErrTooLarge)
 		if took := after.TotalAlloc - before.TotalAlloc; took > maxDecompressed*3/4 {
@@ -113,7 +113,7 @@ func TestABatchIsRefusedIfRewritingCouldTakeItPastTheLimit(t *testing.T) {
 		b.Add(0, nil, nil)
 	}
 	plain := make([]byte, maxDecompressed-1000) // untouched, since the size alone decides
-	_, err := admitRecords(b.Build(), plain, Zstd, lenient())
+	_, err := validateRecords(b.Build(), plain, Zstd, permissiveRules())
 	expectKind(t, err, ErrTooLarge)
 }
 

@@ -1,14 +1,14 @@
 package record
 
-// Filter returns the batch with only the records that keep accepts, for compaction. It asks
-// once for each record, in order.
+// Filter returns the batch with only the records that keep accepts, for compaction. It calls keep once
+// for each record, in order.
 //
-// The result has the same base and last offset, epochs, producer, sequences and flags, and its
-// records keep their offsets and timestamps. If none is kept it is a bare header with Count 0.
-// If nothing changes it is b itself; otherwise it is newly allocated.
+// The result has the same base and last offset, epochs, producer, sequences and flags, and its records
+// keep their offsets and timestamps. If none is kept it is a bare header with Count 0. If nothing changes
+// it is b itself; otherwise it is newly allocated.
 //
-// If a tombstone or a marker is kept, deleteHorizon becomes the batch's horizon. With [NoTimestamp]
-// it keeps any that it has.
+// If a tombstone or a marker is kept, deleteHorizon becomes the batch's delete horizon. If deleteHorizon
+// is [NoTimestamp], the batch keeps any that it has.
 //
 // A batch that fails [Batch.Verify] is refused, so damage never gets a fresh checksum.
 func (b Batch) Filter(deleteHorizon int64, keep func(Record) bool) (Batch, error) {
@@ -29,7 +29,8 @@ func (b Batch) FilterAt(levels Levels, deleteHorizon int64, keep func(Record) bo
 }
 
 func (b Batch) filter(plain []byte, levels Levels, deleteHorizon int64, keep func(Record) bool) (Batch, error) {
-	// The horizon is the base of every timestamp, so it must be known before writing begins.
+	// The delete horizon is stored as the base timestamp, which every record's timestamp is relative to.
+	// So a first pass decides what to keep, and a second one writes.
 	kept := make([]bool, 0, 512)
 	dropped, expires := false, false
 	var r Record

@@ -15,11 +15,11 @@ func identity(b Batch) string {
 		b.BaseSequence(), b.LastSequence(), b.IsTransactional(), b.IsControl(), b.IsLogAppendTime())
 }
 
-func TestFilterKeepsTheBatchsIdentityAndItsRecordsPlaces(t *testing.T) {
+func TestFilterKeepsTheBatchsIdentityAndItsRecordsOffsets(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		rules := lenient()
+		rules := permissiveRules()
 		rules.LogAppendTime = rapid.Bool().Draw(t, "appendTime")
-		b, err := Admit(build(Builder{
+		b, err := Validate(build(Builder{
 			Codec:    rapid.SampledFrom(allCodecs()).Draw(t, "codec"),
 			Producer: &Producer{ID: 3, Epoch: 4, BaseSequence: 5, Transactional: true},
 		}, drawRecords(t)), rules)
@@ -69,7 +69,7 @@ func TestFilterReturnsAnUnchangedBatchItself(t *testing.T) {
 	}
 }
 
-func TestFilterStampsAndLaterEmptiesAMarker(t *testing.T) {
+func TestFilterGivesAMarkerADeleteHorizonAndLaterEmptiesIt(t *testing.T) {
 	b, err := Marker{Commit: true}.Batch(1, 2, testNow).Filter(testNow+5, keepAll)
 	if horizon, ok := b.DeleteHorizon(); err != nil || !ok || horizon != testNow+5 {
 		t.Fatalf("horizon %d, %v, %v", horizon, ok, err)

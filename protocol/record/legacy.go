@@ -25,9 +25,9 @@ type message struct {
 	key, value []byte
 }
 
-// Convert is [Admit] for Produce v0-2, which carry message formats 0 and 1. It makes one batch
-// of all the messages, with the producer's codec unless the topic wants another. Records of
-// format 0 get [NoTimestamp].
+// Convert is [Validate] for Produce v0-2, which carry message formats 0 and 1. It makes one batch of all
+// the messages, with the producer's codec unless the topic wants another. Records of format 0 get
+// [NoTimestamp].
 func Convert(messageSet []byte, rules Rules) (Batch, error) {
 	first, _, err := nextEntry(messageSet)
 	switch {
@@ -36,33 +36,42 @@ func Convert(messageSet []byte, rules Rules) (Batch, error) {
 	case first == nil:
 		return nil, fmt.Errorf("%w: the request holds no whole message", ErrInvalid)
 	case first[magicAt] == currentMagic:
-		return Admit(messageSet, rules)
+		return Validate(messageSet, rules)
 	}
-	var admitted Batch
-	err = inTurn(func(w *workspace) error {
+	var validated Batch
+	err = withWorkspace(func(w *workspace) error {
 		c := converter{workspace: w, magic: first[magicAt]}
-		err := c.addAll(messageSet, false)
+		err := c.addAll(messageSet, outerSet)
 		if err == nil {
 			b := c.builder.Build()
-			admitted, err = admitRecords(b, b[HeaderSize:], c.codec, rules)
+			validated, err = validateRecords(b, b[HeaderSize:], c.codec, rules)
 		}
 		return err
 	})
-	return admitted, err
+	return validated, err
 }
 
+// A nesting says where a message set comes from.
+type nesting uint8
+
+const (
+	outerSet nesting = iota // the request
+	innerSet                // the value of a compressed wrapper
+)
+
+// A converter collects the messages of an old-format message set into one batch.
 type converter struct {
 	workspace *workspace
 	builder   Builder
-	magic     byte  // of the first message, and so of all
+	magic     byte  // of the first message; all others must match
 	codec     Codec // of the last wrapper
 }
 
-func (c *converter) addAll(messageSet []byte, wrapped bool) error {
+func (c *converter) addAll(messageSet []byte, level nesting) error {
 	for len(messageSet) > 0 {
 		entry, rest, err := nextEntry(messageSet)
 		if entry == nil {
-			if err == nil && wrapped {
+			if err == nil && level == innerSet {
 				return fmt.Errorf("%w: a compressed message is cut short", ErrInvalid)
 			}
 			return err
@@ -76,7 +85,7 @@ func (c *converter) addAll(messageSet []byte, wrapped bool) error {
 			return err
 		case m.codec == None:
 			c.builder.Add(m.timestamp, m.key, m.value)
-		case wrapped:
+		case level == innerSet:
 			return fmt.Errorf("%w: a compressed message holds another", ErrInvalid)
 		default:
 			if err := c.unwrap(m); err != nil {
@@ -96,7 +105,7 @@ func (c *converter) unwrap(wrapper message) error {
 		return fmt.Errorf("%w: zstd needs message format 2", ErrCodec)
 	}
 	if wrapper.codec == LZ4 && wrapper.magic == 0 {
-		wrapper.value = repairLZ4Header(wrapper.value)
+		wrapper.value = fixLZ4HeaderChecksum(wrapper.value)
 	}
 	inner, err := c.workspace.decompress(wrapper.codec, wrapper.value)
 	if err != nil {
@@ -106,7 +115,7 @@ func (c *converter) unwrap(wrapper message) error {
 		return fmt.Errorf("%w: a compressed message is empty", ErrInvalid)
 	}
 	c.codec = wrapper.codec
-	return c.addAll(inner, true)
+	return c.addAll(inner, innerSet)
 }
 
 func parseMessage(entry []byte) (message, error) {

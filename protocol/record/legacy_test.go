@@ -47,7 +47,7 @@ func TestConvertMakesOneBatchOfOldMessages(t *testing.T) {
 				if codec != None {
 					set = wrapper(magic, codec, set)
 				}
-				b, err := Convert(set, lenient())
+				b, err := Convert(set, permissiveRules())
 				if err != nil || b.Codec() != codec || b.MaxTimestamp() != records[3].Timestamp {
 					t.Fatalf("got %x, %v", b, err)
 				}
@@ -86,7 +86,7 @@ func TestConvertNamesWhatIsWrong(t *testing.T) {
 		{"too large", bytes.Repeat(one, 200), ErrTooLarge},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			rules := lenient()
+			rules := permissiveRules()
 			rules.RequireKeys, rules.MaxAfter, rules.MaxBytes = true, 0, 1000
 			_, err := Convert(c.data, rules)
 			expectKind(t, err, c.want)
@@ -107,7 +107,7 @@ func FuzzConvert(f *testing.F) {
 		for entry, rest, _ := nextEntry(data); entry != nil; entry, rest, _ = nextEntry(rest) {
 			sealMessage(entry)
 		}
-		if b, err := Convert(data, lenient()); err == nil {
+		if b, err := Convert(data, permissiveRules()); err == nil {
 			checkAdmitted(t, b)
 		}
 	})

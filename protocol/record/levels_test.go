@@ -17,13 +17,13 @@ func orders() Batch {
 	return b.Build()
 }
 
-func TestAHigherLevelStoresLessAtAdmissionAndInCompaction(t *testing.T) {
+func TestAHigherLevelStoresLessInValidationAndCompaction(t *testing.T) {
 	low, high := Levels{Gzip: 1, LZ4: 9, Zstd: 1}, Levels{Gzip: 9, LZ4: 17, Zstd: 22}
 	for _, codec := range []Codec{Gzip, LZ4, Zstd} {
-		sizes := func(levels Levels) (admitted, compacted int) {
-			rules := lenient()
+		sizes := func(levels Levels) (validated, compacted int) {
+			rules := permissiveRules()
 			rules.Recompress, rules.Codec, rules.Levels = true, codec, levels
-			b, err := Admit(orders(), rules)
+			b, err := Validate(orders(), rules)
 			if err != nil {
 				t.Fatal(err)
 			}

@@ -35,8 +35,8 @@ func lz4HeaderChecksumAt(frame []byte) (at int, ok bool) {
 	return at, at < len(frame)
 }
 
-// checkLZ4Frame demands exactly one frame of independent blocks. The lz4 library reads more
-// than that, but a Java consumer would be stuck at such a batch for good.
+// checkLZ4Frame requires exactly one frame of independent blocks. The lz4 library accepts more than that,
+// but a Java consumer could never read past such a batch.
 func checkLZ4Frame(frame []byte) error {
 	checksumAt, ok := lz4HeaderChecksumAt(frame)
 	if !ok {
@@ -69,9 +69,9 @@ func checkLZ4Frame(frame []byte) error {
 	return nil
 }
 
-// repairLZ4Header returns a copy of the frame with the right header checksum. In message
-// format 0 clients compute it over the wrong bytes, and Kafka ignores it (KIP-57).
-func repairLZ4Header(frame []byte) []byte {
+// fixLZ4HeaderChecksum returns a copy of the frame with the right header checksum. In message format 0
+// clients compute it over the wrong bytes, and Kafka ignores it (KIP-57).
+func fixLZ4HeaderChecksum(frame []byte) []byte {
 	at, ok := lz4HeaderChecksumAt(frame)
 	if !ok {
 		return frame
@@ -81,8 +81,7 @@ func repairLZ4Header(frame []byte) []byte {
 	return frame
 }
 
-// shortXXH32 is xxHash32 with seed 0, for fewer than 16 bytes. The lz4 library keeps its own
-// to itself.
+// shortXXH32 is xxHash32 with seed 0, for fewer than 16 bytes. The lz4 library does not export its own.
 func shortXXH32(data []byte) uint32 {
 	const p1, p2, p3, p4, p5 = 2654435761, 2246822519, 3266489917, 668265263, 374761393
 	h := p5 + uint32(len(data))

@@ -34,9 +34,11 @@ func (r Record) Headers() iter.Seq[RecordHeader] {
 	}
 }
 
-// Each calls visit for each record in order, until it returns false. It does not check the
-// checksum: see [Batch.Verify]. Compressed batches take turns with all others in the process, so
-// visit must not read another, and in a broker must not wait for anything.
+// Each calls visit for each record in order, until it returns false. It does not check the checksum: see
+// [Batch.Verify].
+//
+// For a compressed batch, visit runs while Each holds one of the process's few decompression slots. So
+// visit must not read another compressed batch, and in a broker it must not wait for anything.
 func (b Batch) Each(visit func(Record) bool) error {
 	if err := b.checkWhole(); err != nil {
 		return err
@@ -53,12 +55,12 @@ func (b Batch) Each(visit func(Record) bool) error {
 	})
 }
 
-// withPlain lends the batch's records, uncompressed, to use.
+// withPlain calls use with the batch's uncompressed records, which are valid only during that call.
 func (b Batch) withPlain(use func(plain []byte) error) error {
 	if b.Codec() == None {
 		return use(b[HeaderSize:])
 	}
-	return inTurn(func(w *workspace) error {
+	return withWorkspace(func(w *workspace) error {
 		plain, err := b.plain(w)
 		if err != nil {
 			return err
@@ -149,8 +151,9 @@ func (c *cursor) err() error {
 	return fmt.Errorf("%w: record %d is malformed", ErrInvalid, c.read)
 }
 
-// The readers below take a position and return the next. On bad input that is unreadable,
-// at which every further read fails, so that a run of them needs one check at its end.
+// The functions below take a position in data, and return the position after what they read. On bad input
+// they return unreadable, at which every further read fails too. A series of reads therefore needs only
+// one check, at its end.
 const unreadable = math.MaxInt
 
 // The most bytes in the varint of an int32 and of an int64.

@@ -1,8 +1,9 @@
-// Package acl decides what a principal may do, by the rules of Kafka's StandardAuthorizer, and
-// keeps the audit log.
+// Package acl decides what a principal may do, by the rules of Kafka's StandardAuthorizer, and writes the
+// audit log. Start at [Authorizer.Allows]. Package auth establishes who the principal is, and package api
+// knows which rights each request needs.
 //
-// A decision reads only the immutable ACLs of a metadata image. It takes no lock, allocates
-// nothing, and is not cached, so a right ends as soon as the node has applied its removal.
+// A decision reads only the immutable ACLs of a metadata image. It takes no lock, allocates nothing, and
+// is not cached, so a right ends as soon as the node has applied its removal.
 package acl
 
 import (
@@ -32,7 +33,7 @@ const (
 	IdempotentWrite = kmsg.ACLOperationIdempotentWrite
 )
 
-// A Resource is what rights are held on. It need not exist.
+// A Resource is a topic, group, transactional id or the cluster, as ACLs name it. It need not exist.
 type Resource struct {
 	Type kmsg.ACLResourceType
 	Name string
@@ -50,16 +51,18 @@ func TransactionalID(id string) Resource { return Resource{kmsg.ACLResourceTypeT
 // Cluster returns the one resource that stands for the cluster.
 func Cluster() Resource { return Resource{kmsg.ACLResourceTypeCluster, metadata.ClusterResource} }
 
-// A Client is who asks, and from which IP address.
+// A Client is the principal that sent a request, and the IP address that it came from.
 type Client struct{ Principal, Host string }
 
-// everyUser is the principal of an ACL that is for everyone.
+// everyUser is the wildcard principal.
 const everyUser = "User:*"
 
-// An Authorizer holds what a node's settings add to the ACLs.
+// An Authorizer applies ACLs together with the node's own settings. It holds no ACLs: each call is given
+// them.
 type Authorizer struct {
-	SuperUsers []string
-	// OpenByDefault allows everything on a resource that no ACL applies to.
+	SuperUsers []string // super.users
+	// AllowIfNoACL is allow.everyone.if.no.acl.found. It allows everything on a resource that no ACL
+	// applies to.
 	OpenByDefault bool
 }
 
@@ -68,25 +71,28 @@ func (a *Authorizer) IsSuperUser(client Client) bool {
 	return slices.Contains(a.SuperUsers, client.Principal)
 }
 
-// Allows reports whether the client may do op on r. A denial beats every permission.
+// Allows reports whether the client may do op on r. An ACL that denies it overrides all that allow it.
 func (a *Authorizer) Allows(acls metadata.ACLs, client Client, op Operation, r Resource) bool {
 	if a.IsSuperUser(client) {
 		return true
 	}
-	allowed, governed := false, false
+	allowed, hasACLs := false, false
 	for grants := range acls.Applying(r.Type, r.Name) {
 		allow, deny := client.find(grants, op)
 		if deny != nil {
 			return false
 		}
-		allowed, governed = allowed || allow != nil, true
+		allowed = allowed || allow != nil
+		hasACLs = true
 	}
-	return allowed || !governed && a.OpenByDefault
+	return allowed || !hasACLs && a.OpenByDefault
 }
 
-// AllowsSome reports whether there is any name of that type on which the client may do op.
+// AllowsSome reports whether the client may do op on at least one resource of that type. It is Kafka's
+// authorizeByResourceType.
 func (a *Authorizer) AllowsSome(acls metadata.ACLs, client Client, op Operation, kind kmsg.ACLResourceType) bool {
-	// No ACL names this, so it stands for all that only the wildcard and the default decide.
+	// No ACL has this name, so it represents all the names for which only the wildcard and the default
+	// decide. Appended to a prefix, it likewise represents the names that have that prefix.
 	const unnamed = "\x00"
 	if a.Allows(acls, client, op, Resource{kind, unnamed}) {
 		return true
@@ -105,12 +111,13 @@ func (a *Authorizer) AllowsSome(acls metadata.ACLs, client Client, op Operation,
 	return false
 }
 
-// find returns an ACL among grants that allows op to the client, or one that denies it.
+// find looks among grants for the ACLs that apply to this client and op. It returns one that denies, if
+// there is any, and otherwise one that allows. Both are nil if none applies.
 func (c Client) find(grants metadata.Grants, op Operation) (allow, deny *metadata.ACL) {
 	for _, acls := range [...][]metadata.ACL{grants.Of(c.Principal), grants.Of(everyUser)} {
 		for i := range acls {
 			switch acl := &acls[i]; {
-			case !covers(acl, op) || !c.isAt(acl.Host):
+			case !covers(acl, op) || !c.matchesHost(acl.Host):
 			case acl.Permission == kmsg.ACLPermissionTypeAllow:
 				allow = acl
 			default:
@@ -121,7 +128,9 @@ func (c Client) find(grants metadata.Grants, op Operation) (allow, deny *metadat
 	return allow, nil
 }
 
-// covers reports whether the ACL speaks of op. Only a permission implies further operations.
+// covers reports whether the ACL applies to op. As in Kafka, allowing Read, Write, Delete or Alter also
+// allows Describe, and allowing AlterConfigs also allows DescribeConfigs. Denying implies nothing
+// further.
 func covers(acl *metadata.ACL, op Operation) bool {
 	switch {
 	case acl.Operation == op || acl.Operation == kmsg.ACLOperationAll:
@@ -134,9 +143,9 @@ func covers(acl *metadata.ACL, op Operation) bool {
 	return op == DescribeConfigs && acl.Operation == AlterConfigs
 }
 
-// isAt reports whether the client's address is host, or within it if that is a CIDR range. IPv6
-// addresses are compared by value, since Java and Go spell them differently.
-func (c Client) isAt(host string) bool {
+// matchesHost reports whether the client's address is host, or lies within host if that is a CIDR range.
+// IPv6 addresses are compared by value, since Java and Go spell them differently.
+func (c Client) matchesHost(host string) bool {
 	if host == metadata.Wildcard || host == c.Host {
 		return true
 	}

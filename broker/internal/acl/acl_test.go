@@ -46,7 +46,7 @@ func setOf(t testing.TB, acls ...metadata.ACL) metadata.ACLs {
 	return image.ACLs()
 }
 
-func TestOpenByDefaultEndsWithTheFirstACLThatAppliesToTheResource(t *testing.T) {
+func TestAllowIfNoACLEndsWithTheFirstACLThatAppliesToTheResource(t *testing.T) {
 	open := Authorizer{OpenByDefault: true}
 	for acl, want := range map[metadata.ACL]bool{
 		rule("other", forBob):          true,

@@ -10,8 +10,8 @@ import (
 	"time"
 )
 
-// What the audit log writes in one window. A principal has a share of its own, so that one which
-// floods the log hides nobody else.
+// These limit what the audit log writes in each window of time. Each principal has its own limits, so
+// that one which floods the log cannot hide what the others do.
 const (
 	auditWindow         = 10 * time.Second
 	denialsPerPrincipal = 20
@@ -21,24 +21,26 @@ const (
 	maxAuditedText = 512
 )
 
-// An Audit writes denials and changes to the node's log, each with the attribute "audit".
+// An Audit writes denied requests and administrative changes to the node's log, each with the attribute
+// "audit". It limits the lines for each principal in each window of 10 seconds. At the end of a window it
+// logs how many it has left out. It is safe for concurrent use.
 type Audit struct {
 	logger           *slog.Logger
 	denials, omitted atomic.Int64
 
 	mu     sync.Mutex
-	shares map[string]*share // by principal, for this window; "" is for those beyond the bound
-	timer  *time.Timer       // ends the window; nil while there is none
+	counts map[string]*principalCounts // by principal; those beyond principalsPerWindow share ""
+	timer  *time.Timer                 // ends the window; nil while there is none
 }
 
-// A share is what one principal has had logged, and left out, in this window.
-type share struct {
+// principalCounts is what has been logged for one principal in the current window, and what was left out.
+type principalCounts struct {
 	denials                        map[Denial]bool
 	changes                        int
 	omittedDenials, omittedChanges int
 }
 
-// A Denial is a refused attempt.
+// A Denial is an operation that a client was not authorized to do.
 type Denial struct {
 	Client
 	API       string
@@ -57,7 +59,7 @@ type Change struct {
 
 // NewAudit returns an Audit, which must be closed.
 func NewAudit(logger *slog.Logger) *Audit {
-	return &Audit{logger: logger, shares: make(map[string]*share)}
+	return &Audit{logger: logger, counts: make(map[string]*principalCounts)}
 }
 
 // Denials counts every denial, logged or not.
@@ -66,21 +68,25 @@ func (a *Audit) Denials() int64 { return a.denials.Load() }
 // Omitted counts the denials and changes that were not logged.
 func (a *Audit) Omitted() int64 { return a.omitted.Load() }
 
-// Denied logs d unless it repeats within the window. It keeps no reference to d's resource name.
+// Denied logs d, unless the same denial has been logged in this window or the principal has reached its
+// limit. It keeps no reference to d's resource name, which may point into a request's frame.
 func (a *Audit) Denied(d Denial) {
 	a.denials.Add(1)
-	if d, ok := a.admitDenial(d); ok {
-		a.logger.Warn("denied a request", "audit", "denied", "principal", clip(d.Principal), "host", d.Host,
+	d, logged := a.countDenial(d)
+	if logged {
+		a.logger.Warn("denied a request", "audit", "denied", "principal", truncate(d.Principal), "host", d.Host,
 			"api", d.API, "operation", d.Operation.String(),
 			"resource_type", d.Resource.Type.String(), "resource", d.Resource.Name)
 	}
 }
 
-func (a *Audit) admitDenial(d Denial) (Denial, bool) {
-	d.Resource.Name = clip(d.Resource.Name)
+// countDenial counts d in the current window. It returns d with its name truncated, and whether to log
+// it.
+func (a *Audit) countDenial(d Denial) (Denial, bool) {
+	d.Resource.Name = truncate(d.Resource.Name)
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	s := a.shareLocked(d.Principal)
+	s := a.countsLocked(d.Principal)
 	if s.denials[d] || len(s.denials) == denialsPerPrincipal {
 		s.omittedDenials++
 		a.omitted.Add(1)
@@ -91,20 +97,26 @@ func (a *Audit) admitDenial(d Denial) (Denial, bool) {
 	return d, true
 }
 
-// Changed logs c. A change to the cluster itself, such as to its ACLs or users, is never left out:
-// only administrators can make one, and none of them may hide it behind a flood.
+// Changed logs c, unless the principal has reached its limit. A change to the cluster itself, such as to
+// its ACLs or users, is always logged. Only administrators can make one, and they must not be able to
+// hide it in a flood of other changes.
 func (a *Audit) Changed(c Change) {
-	if c.Resource == Cluster() || a.admitChange(c.Principal) {
-		a.logger.Info("changed by request", "audit", "changed", "principal", clip(c.Principal), "host", c.Host,
-			"api", c.API, "resource_type", c.Resource.Type.String(), "resource", clip(c.Resource.Name),
+	logged := true
+	if c.Resource != Cluster() {
+		logged = a.countChange(c.Principal)
+	}
+	if logged {
+		a.logger.Info("changed by request", "audit", "changed", "principal", truncate(c.Principal), "host", c.Host,
+			"api", c.API, "resource_type", c.Resource.Type.String(), "resource", truncate(c.Resource.Name),
 			"detail", c.Detail, "result", c.Result)
 	}
 }
 
-func (a *Audit) admitChange(principal string) bool {
+// countChange counts a change in the current window, and reports whether to log it.
+func (a *Audit) countChange(principal string) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	s := a.shareLocked(principal)
+	s := a.countsLocked(principal)
 	if s.changes == changesPerPrincipal {
 		s.omittedChanges++
 		a.omitted.Add(1)
@@ -114,17 +126,18 @@ func (a *Audit) admitChange(principal string) bool {
 	return true
 }
 
-func (a *Audit) shareLocked(principal string) *share {
+// countsLocked returns the principal's counts, and starts a window if none is running.
+func (a *Audit) countsLocked(principal string) *principalCounts {
 	if a.timer == nil {
 		a.timer = time.AfterFunc(auditWindow, a.endWindow)
 	}
-	if a.shares[principal] == nil && len(a.shares) >= principalsPerWindow {
+	if a.counts[principal] == nil && len(a.counts) >= principalsPerWindow {
 		principal = ""
 	}
-	if a.shares[principal] == nil {
-		a.shares[principal] = &share{denials: make(map[Denial]bool)}
+	if a.counts[principal] == nil {
+		a.counts[principal] = &principalCounts{denials: make(map[Denial]bool)}
 	}
-	return a.shares[principal]
+	return a.counts[principal]
 }
 
 func (a *Audit) endWindow() {
@@ -132,12 +145,13 @@ func (a *Audit) endWindow() {
 	if a.timer != nil {
 		a.timer.Stop()
 	}
-	shares := a.shares
-	a.shares, a.timer = make(map[string]*share), nil
+	counts := a.counts
+	a.counts = make(map[string]*principalCounts)
+	a.timer = nil
 	a.mu.Unlock()
-	for _, principal := range slices.Sorted(maps.Keys(shares)) {
-		if s := shares[principal]; s.omittedDenials+s.omittedChanges > 0 {
-			a.logger.Warn("left repeats out of the audit log", "audit", "omitted", "principal", clip(principal),
+	for _, principal := range slices.Sorted(maps.Keys(counts)) {
+		if s := counts[principal]; s.omittedDenials+s.omittedChanges > 0 {
+			a.logger.Warn("left repeats out of the audit log", "audit", "omitted", "principal", truncate(principal),
 				"denials", s.omittedDenials, "changes", s.omittedChanges)
 		}
 	}
@@ -146,4 +160,4 @@ func (a *Audit) endWindow() {
 // Close logs how much the last window left out. Nothing may be audited afterwards.
 func (a *Audit) Close() { a.endWindow() }
 
-func clip(text string) string { return text[:min(len(text), maxAuditedText)] }
+func truncate(text string) string { return text[:min(len(text), maxAuditedText)] }

@@ -10,8 +10,8 @@ import (
 
 const noAuthorizer = "No Authorizer is configured: set authorizer.class.name to use ACLs."
 
-// alterACLs serves keys 30 and 31. Without an authorizer it refuses, so that nobody believes in
-// ACLs that are not enforced.
+// alterACLs serves keys 30 and 31, CreateAcls and DeleteAcls. Without an authorizer it refuses them, so
+// that nobody relies on ACLs that are not enforced.
 func alterACLs[Req kmsg.Request](c *call, req Req) kmsg.Response {
 	if c.Authorizer == nil {
 		return controller.Refuse(req, kerr.SecurityDisabled, noAuthorizer)

@@ -15,8 +15,9 @@ func (b *BrokerHandler) addPartitionsToTxn(c *call, req *kmsg.AddPartitionsToTxn
 	return b.Transactions.AddPartitionsToTxn(c.ctx, req)
 }
 
-// guardAddPartitionsToTxn adds all partitions or none. From version 4 only brokers send it.
-func guardAddPartitionsToTxn(
+// authorizeAddPartitionsToTxn refuses the whole request if any topic in it is refused. From version 4 on
+// only brokers send this request, and it needs ClusterAction.
+func authorizeAddPartitionsToTxn(
 	c *call, req *kmsg.AddPartitionsToTxnRequest, serve func() *kmsg.AddPartitionsToTxnResponse,
 ) *kmsg.AddPartitionsToTxnResponse {
 	if req.Version >= 4 {
@@ -25,14 +26,16 @@ func guardAddPartitionsToTxn(
 		}
 		return serve()
 	}
-	whole := c.transactionRefusal(req.TransactionalID)
-	refused, image := whole != 0, c.image()
-	answers := each(req.Topics, func(t kmsg.AddPartitionsToTxnRequestTopic) kmsg.AddPartitionsToTxnResponseTopic {
-		code := whole
+	requestCode := c.transactionRefusal(req.TransactionalID)
+	refused := requestCode != 0
+	image := c.image()
+	answers := mapSlice(req.Topics, func(t kmsg.AddPartitionsToTxnRequestTopic) kmsg.AddPartitionsToTxnResponseTopic {
+		code := requestCode
 		if code == 0 && (config.IsInternalTopic(t.Topic) || !c.may(acl.Write, acl.Topic(t.Topic))) {
-			code, refused = kerr.TopicAuthorizationFailed.Code, true
+			code = kerr.TopicAuthorizationFailed.Code
+			refused = true
 		}
-		return kmsg.AddPartitionsToTxnResponseTopic{Topic: t.Topic, Partitions: each(t.Partitions,
+		return kmsg.AddPartitionsToTxnResponseTopic{Topic: t.Topic, Partitions: mapSlice(t.Partitions,
 			func(partition int32) kmsg.AddPartitionsToTxnResponseTopicPartition {
 				otherwise := kerr.OperationNotAttempted
 				if image.Topic(t.Topic).Partition(partition) == nil {
@@ -51,11 +54,12 @@ func guardAddPartitionsToTxn(
 
 // addOffsetsToTxn serves key 25.
 func (b *BrokerHandler) addOffsetsToTxn(c *call, req *kmsg.AddOffsetsToTxnRequest) kmsg.Response {
-	b.ensureTopic(c, config.OffsetsTopic) // a producer may get here before any consumer has
+	// A producer may commit offsets before any consumer has caused this topic to be created.
+	b.ensureTopic(c, config.OffsetsTopic)
 	return b.Transactions.AddOffsetsToTxn(c.ctx, req)
 }
 
-func guardAddOffsetsToTxn(
+func authorizeAddOffsetsToTxn(
 	c *call, req *kmsg.AddOffsetsToTxnRequest, serve func() *kmsg.AddOffsetsToTxnResponse,
 ) *kmsg.AddOffsetsToTxnResponse {
 	if code := c.transactionRefusal(req.TransactionalID, req.Group); code != 0 {

@@ -7,25 +7,25 @@ import (
 	"github.com/ottla-dev/ottla/broker/internal/acl"
 )
 
-func guardAlterConfigs(
+func authorizeAlterConfigs(
 	c *call, req *kmsg.AlterConfigsRequest, serve func() *kmsg.AlterConfigsResponse,
 ) *kmsg.AlterConfigsResponse {
-	refused := sift(&req.Resources, func(r kmsg.AlterConfigsRequestResource) *kmsg.AlterConfigsResponseResource {
+	refused := removeRefused(&req.Resources, func(r kmsg.AlterConfigsRequestResource) *kmsg.AlterConfigsResponseResource {
 		return c.refuseConfigs(acl.AlterConfigs, r.ResourceType, r.ResourceName)
 	})
-	resp := serveAny(req, req.Resources, serve)
+	resp := serveUnlessEmpty(req, req.Resources, serve)
 	resp.Resources = append(resp.Resources, refused...)
 	return resp
 }
 
-func guardIncrementalAlterConfigs(
+func authorizeIncrementalAlterConfigs(
 	c *call, req *kmsg.IncrementalAlterConfigsRequest, serve func() *kmsg.IncrementalAlterConfigsResponse,
 ) *kmsg.IncrementalAlterConfigsResponse {
 	type answer = kmsg.IncrementalAlterConfigsResponseResource
-	refused := sift(&req.Resources, func(r kmsg.IncrementalAlterConfigsRequestResource) *answer {
+	refused := removeRefused(&req.Resources, func(r kmsg.IncrementalAlterConfigsRequestResource) *answer {
 		return (*answer)(c.refuseConfigs(acl.AlterConfigs, r.ResourceType, r.ResourceName))
 	})
-	resp := serveAny(req, req.Resources, serve)
+	resp := serveUnlessEmpty(req, req.Resources, serve)
 	resp.Resources = append(resp.Resources, refused...)
 	return resp
 }
@@ -43,7 +43,8 @@ func (c *call) refuseConfigs(
 	}
 }
 
-// ownerOfConfigs returns the resource whose rights govern a set of configs, and its refusal.
+// ownerOfConfigs returns the resource whose ACLs apply to a set of configs, and the error for a client
+// that lacks the right.
 func ownerOfConfigs(kind kmsg.ConfigResourceType, name string) (acl.Resource, *kerr.Error) {
 	switch kind {
 	case kmsg.ConfigResourceTypeTopic:

@@ -10,8 +10,8 @@ import (
 	"github.com/ottla-dev/ottla/log/store"
 )
 
-// alterReplicaLogDirs serves key 34. It answers once the moves have begun; DescribeLogDirs shows
-// how far they are. Of several directories for one partition the last counts.
+// alterReplicaLogDirs serves key 34. It answers once the moves have begun, and DescribeLogDirs shows
+// their progress. If the request names several directories for one partition, the last one is used.
 func (b *BrokerHandler) alterReplicaLogDirs(c *call, req *kmsg.AlterReplicaLogDirsRequest) kmsg.Response {
 	var partitions []topicPartition
 	dirs := make(map[topicPartition]string)
@@ -27,13 +27,13 @@ func (b *BrokerHandler) alterReplicaLogDirs(c *call, req *kmsg.AlterReplicaLogDi
 		}
 	}
 	resp := kmsg.NewPtrAlterReplicaLogDirsResponse()
-	places := make(map[string]int)
+	topicIndex := make(map[string]int)
 	for _, key := range partitions {
-		if _, ok := places[key.topic]; !ok {
-			places[key.topic] = len(resp.Topics)
+		if _, ok := topicIndex[key.topic]; !ok {
+			topicIndex[key.topic] = len(resp.Topics)
 			resp.Topics = append(resp.Topics, kmsg.AlterReplicaLogDirsResponseTopic{Topic: key.topic})
 		}
-		topic := &resp.Topics[places[key.topic]]
+		topic := &resp.Topics[topicIndex[key.topic]]
 		topic.Partitions = append(topic.Partitions, kmsg.AlterReplicaLogDirsResponseTopicPartition{
 			Partition: key.partition, ErrorCode: c.code(b.moveReplica(key, dirs[key])),
 		})
@@ -48,14 +48,16 @@ func (b *BrokerHandler) moveReplica(key topicPartition, dir string) error {
 		return err
 	}
 	topic := b.image().Topic(key.topic)
-	_, absent := b.Replicas.Partition(topic, key.partition)
-	if errors.Is(absent, kerr.UnknownTopicOrPartition) {
-		return absent
+	_, replicaErr := b.Replicas.Partition(topic, key.partition)
+	if errors.Is(replicaErr, kerr.UnknownTopicOrPartition) {
+		return replicaErr
 	}
 	id := log.ID{Topic: topic.Name, TopicID: topic.ID, Partition: key.partition}
 	err := b.Logs.Move(id, dir, func() int64 { return b.Metadata.Config().LogDirMoveRate })
-	if err == nil && absent != nil {
-		return kerr.ReplicaNotAvailable // but a reassignment that brings it here will use the directory
+	if err == nil && replicaErr != nil {
+		// The replica is not on this broker. The directory has been remembered, and will be used if a
+		// reassignment brings the replica here.
+		return kerr.ReplicaNotAvailable
 	}
 	return err
 }
@@ -64,7 +66,7 @@ func refuseMoves(req *kmsg.AlterReplicaLogDirsRequest, cause *kerr.Error) kmsg.R
 	resp := kmsg.NewPtrAlterReplicaLogDirsResponse()
 	for _, dir := range req.Dirs {
 		for _, t := range dir.Topics {
-			resp.Topics = append(resp.Topics, kmsg.AlterReplicaLogDirsResponseTopic{Topic: t.Topic, Partitions: each(t.Partitions,
+			resp.Topics = append(resp.Topics, kmsg.AlterReplicaLogDirsResponseTopic{Topic: t.Topic, Partitions: mapSlice(t.Partitions,
 				func(partition int32) kmsg.AlterReplicaLogDirsResponseTopicPartition {
 					return kmsg.AlterReplicaLogDirsResponseTopicPartition{Partition: partition, ErrorCode: cause.Code}
 				})})

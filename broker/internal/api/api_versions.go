@@ -24,38 +24,39 @@ func apiVersions(c *call, req *kmsg.ApiVersionsRequest) kmsg.Response {
 		resp.ErrorCode = kerr.InvalidRequest.Code
 		return resp
 	case req.ClusterID != nil && (*req.ClusterID != image.ClusterID() || req.NodeID != c.Config.NodeID):
-		resp.ErrorCode = kerr.RebootstrapRequired.Code // it meant to reach another node (KIP-1242)
+		resp.ErrorCode = kerr.RebootstrapRequired.Code // the client meant to reach another node (KIP-1242)
 		return resp
 	}
 	c.rdkafka = isLibrdkafka(req.ClientSoftwareName, req.ClientSoftwareVersion)
-	// librdkafka repeats a Metadata request on the broker that hung up on it, for as long as it can
-	// connect there. It moves on only from one that fails before that. See unlessStale.
+	// While this node's metadata is stale, unlessStale resets the connection of every Metadata request.
+	// librdkafka would repeat that request on this broker for as long as it can connect. It tries another
+	// broker only if the connection fails earlier, so close it here.
 	if c.rdkafka && c.Controller.Stale() != nil {
 		return nil
 	}
 	resp.ApiKeys = c.advertised
-	reportFeatures(resp, image)
+	addFeatures(resp, image)
 	return resp
 }
 
-func reportFeatures(resp *kmsg.ApiVersionsResponse, image *metadata.Image) {
-	report := func(name string, lowest, highest, level int16) {
+func addFeatures(resp *kmsg.ApiVersionsResponse, image *metadata.Image) {
+	add := func(name string, lowest, highest, level int16) {
 		resp.SupportedFeatures = append(resp.SupportedFeatures,
 			kmsg.ApiVersionsResponseSupportedFeature{Name: name, MinVersion: lowest, MaxVersion: highest})
-		if image.Level() > 0 { // or else the cluster is not founded yet
+		if image.Level() > 0 { // the level is 0 until the cluster has been bootstrapped
 			resp.FinalizedFeaturesEpoch = int64(image.Index())
 			resp.FinalizedFeatures = append(resp.FinalizedFeatures,
 				kmsg.ApiVersionsResponseFinalizedFeature{Name: name, MinVersionLevel: level, MaxVersionLevel: level})
 		}
 	}
-	report(metadata.LevelFeature, int16(format.MinLevel), int16(format.MaxLevel), int16(image.Level()))
+	add(metadata.LevelFeature, int16(format.MinLevel), int16(format.MaxLevel), int16(image.Level()))
 	for _, f := range metadata.FixedFeatures() {
-		report(f.Name, f.Level, f.Level, f.Level)
+		add(f.Name, f.Level, f.Level, f.Level)
 	}
 }
 
-// refuseApiVersions answers a version that we cannot read, in the layout that every client can,
-// with the versions to try instead.
+// refuseApiVersions answers an ApiVersions request of a version that is not served. As in Kafka, the
+// reply is in version 0, which every client can read, and gives the versions to try instead.
 func (c *call) refuseApiVersions(out *server.Output) error {
 	c.header.Version = 0
 	resp := kmsg.NewPtrApiVersionsResponse()

@@ -14,8 +14,8 @@ import (
 const (
 	// autoCreateWait bounds how long a request that needs a topic waits for its creation.
 	autoCreateWait = 3 * time.Second
-	// uncreatedReportInterval keeps the retries of clients from flooding the log.
-	uncreatedReportInterval = time.Minute
+	// creationWarningInterval keeps the retries of clients from flooding the log.
+	creationWarningInterval = time.Minute
 )
 
 // ensureTopic tries to create an internal topic on its first use.
@@ -25,8 +25,8 @@ func (b *BrokerHandler) ensureTopic(c *call, name string) {
 	}
 }
 
-// createTopics creates topics with the default settings. For each that may still be missing it
-// returns the code that a Metadata reply should carry.
+// createTopics creates topics with the default settings. It returns, for each name, the error code that a
+// Metadata reply should carry if the topic still does not exist.
 func (b *BrokerHandler) createTopics(c *call, names []string) map[string]int16 {
 	if len(names) == 0 {
 		return nil
@@ -43,7 +43,7 @@ func (b *BrokerHandler) createTopics(c *call, names []string) map[string]int16 {
 	}
 	ctx, cancel := context.WithTimeout(c.ctx, autoCreateWait)
 	defer cancel()
-	resp, _ := c.mutate(ctx, req).(*kmsg.CreateTopicsResponse)
+	resp, _ := c.forwardWithinQuota(ctx, req).(*kmsg.CreateTopicsResponse)
 	if resp == nil {
 		return codes
 	}
@@ -52,19 +52,19 @@ func (b *BrokerHandler) createTopics(c *call, names []string) map[string]int16 {
 		err := kerr.TypedErrorForCode(topic.ErrorCode)
 		if err != nil && !err.Retriable && err.Code != kerr.TopicAlreadyExists.Code {
 			codes[topic.Topic] = err.Code
-			b.reportUncreated(topic)
+			b.logCreationFailure(topic)
 		}
 	}
 	return codes
 }
 
-// reportUncreated logs why an internal topic was refused. Clients hear only that no coordinator is
-// available, and retry in silence.
-func (b *BrokerHandler) reportUncreated(topic kmsg.CreateTopicsResponseTopic) {
+// logCreationFailure logs why an internal topic could not be created. Clients are told only that no
+// coordinator is available, and they retry silently.
+func (b *BrokerHandler) logCreationFailure(topic kmsg.CreateTopicsResponseTopic) {
 	if !config.IsInternalTopic(topic.Topic) || topic.ErrorMessage == nil {
 		return
 	}
-	b.uncreated.Do(func() {
+	b.creationWarnings.Do(func() {
 		b.Logger.Warn("clients wait for an internal topic that cannot be created: "+
 			"start more brokers, or lower its replication factor setting",
 			"topic", topic.Topic, "reason", *topic.ErrorMessage)

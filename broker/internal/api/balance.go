@@ -17,7 +17,7 @@ func balance(c *call, req protocol.BalanceRequest) protocol.BalanceReply {
 	reply := c.Controller.Balance(c.ctx, req)
 	alters := req.Action != protocol.BalanceStatus && !req.DryRun
 	if c.Audit != nil && alters && (reply.Changed || reply.ErrorCode != 0) {
-		trail{c, c.route.name()}.note(reply.ErrorCode, acl.Cluster(),
+		changeAuditor{c, c.route.name()}.logChange(reply.ErrorCode, acl.Cluster(),
 			"%.100s: brokers %v, topic %.300q, factor %d", req.Action, req.Brokers, req.Topic, req.Factor)
 	}
 	return reply
@@ -34,8 +34,8 @@ func decodeBalance(body []byte) (protocol.BalanceRequest, error) {
 	return req, nil
 }
 
-// guardBalance asks for the rights that listing and altering reassignments need.
-func guardBalance(c *call, req protocol.BalanceRequest, serve func() protocol.BalanceReply) protocol.BalanceReply {
+// authorizeBalance requires the same rights as listing and altering partition reassignments do.
+func authorizeBalance(c *call, req protocol.BalanceRequest, serve func() protocol.BalanceReply) protocol.BalanceReply {
 	needed := acl.Alter
 	if req.Action == protocol.BalanceStatus {
 		needed = acl.Describe

@@ -19,17 +19,17 @@ import (
 	"github.com/ottla-dev/ottla/log/store"
 )
 
-// applyWait bounds the wait for this broker to act on a change that has been committed.
+// applyWait bounds the wait for this broker to apply a metadata change that has been committed.
 const applyWait = 30 * time.Second
 
-// A Broker is what only a broker's listeners serve from.
+// A Broker holds the components that only brokers have, and that handlers use.
 type Broker struct {
 	ControllerClient *controller.Client
 
 	Metadata    *metacache.Cache
 	Logs        *store.Store
 	Replicas    *replica.Manager
-	Sessions    *session.Cache
+	Sessions    *session.Cache // fetch sessions
 	Fetchers    *fetcher.Manager
 	Coordinator *coordinator.Coordinator
 
@@ -44,18 +44,18 @@ type BrokerHandler struct {
 	Broker
 	Lag *lag.Source
 
-	producerIDs producerIDs
-	departures  departures
-	uncreated   rate.Sometimes // see reportUncreated
+	producerIDs      producerIDs
+	fencedBrokers    fencedBrokers
+	creationWarnings rate.Sometimes // see logCreationFailure
 }
 
 // NewBroker returns the handler of a broker's listeners.
 func NewBroker(node Node, broker Broker) *BrokerHandler {
 	b := &BrokerHandler{
-		Broker:      broker,
-		Lag:         lag.NewSource(broker.Metadata, broker.Replicas, broker.Coordinator),
-		producerIDs: newProducerIDs(),
-		uncreated:   rate.Sometimes{Interval: uncreatedReportInterval},
+		Broker:           broker,
+		Lag:              lag.NewSource(broker.Metadata, broker.Replicas, broker.Coordinator),
+		producerIDs:      newProducerIDs(),
+		creationWarnings: rate.Sometimes{Interval: creationWarningInterval},
 	}
 	b.Handler = newHandler(node, b, append(sharedTable(), b.table()...))
 	return b
@@ -63,7 +63,7 @@ func NewBroker(node Node, broker Broker) *BrokerHandler {
 
 func (b *BrokerHandler) image() *metadata.Image { return b.Metadata.Image() }
 
-// caughtUp is true, since a broker serves only once it has seen its own registration.
+// caughtUp is always true, since a broker starts serving only after it has seen its own registration.
 func (b *BrokerHandler) caughtUp() bool { return true }
 
 func (b *BrokerHandler) allows(client acl.Client, op acl.Operation, r acl.Resource) bool {
@@ -73,5 +73,5 @@ func (b *BrokerHandler) allows(client acl.Client, op acl.Operation, r acl.Resour
 func (b *BrokerHandler) awaitApplied(ctx context.Context, index uint64) {
 	ctx, cancel := context.WithTimeout(ctx, applyWait)
 	defer cancel()
-	_ = b.Metadata.AwaitIndex(ctx, index) // the change is committed either way, so the answer stands
+	_ = b.Metadata.AwaitIndex(ctx, index) // even after a timeout, the change is committed
 }

@@ -11,7 +11,8 @@ import (
 // An address is a broker as the clients of one listener reach it.
 type address = kmsg.MetadataResponseBroker
 
-// addressOf reports false if the broker, which may be nil, lacks this connection's listener.
+// addressOf returns a broker's address on this connection's listener. It reports false if broker is nil
+// or has no such listener.
 func (c *connection) addressOf(broker *metadata.Broker) (address, bool) {
 	if broker == nil {
 		return address{}, false
@@ -28,7 +29,8 @@ func (c *connection) addressOf(broker *metadata.Broker) (address, bool) {
 	return address{}, false
 }
 
-// leaderOf finds the leader of a partition, which may be nil, if this client can reach it.
+// leaderOf returns the address of a partition's leader. It reports false if state is nil, or if there is
+// no live leader with this connection's listener.
 func (c *connection) leaderOf(image *metadata.Image, state *metadata.Partition) (address, bool) {
 	if state == nil || !isLive(image.Broker(state.Leader)) {
 		return address{}, false
@@ -39,7 +41,8 @@ func (c *connection) leaderOf(image *metadata.Image, state *metadata.Partition) 
 // isLive reports whether a broker serves clients. One that is shutting down still does.
 func isLive(broker *metadata.Broker) bool { return broker != nil && !broker.Fenced }
 
-// offlineReplicas lists the replicas that this client could not be served by.
+// offlineReplicas lists the replicas that are offline, or whose broker is fenced or lacks this
+// connection's listener.
 func (c *connection) offlineReplicas(image *metadata.Image, state *metadata.Partition) []int32 {
 	var offline []int32
 	for _, id := range state.Replicas {
@@ -51,8 +54,8 @@ func (c *connection) offlineReplicas(image *metadata.Image, state *metadata.Part
 	return offline
 }
 
-// adminBroker is the broker that clients are told is the controller. Any broker takes admin
-// requests, so it is the real controller only where clients can reach that.
+// adminBroker returns the id that clients are given as the controller's. That is the active controller if
+// it is also a live broker. Otherwise it is this broker, since any broker forwards admin requests.
 func (c *connection) adminBroker(image *metadata.Image) int32 {
 	if id := c.Controller.Status().LeaderID; isLive(image.Broker(id)) {
 		return id
@@ -60,21 +63,11 @@ func (c *connection) adminBroker(image *metadata.Image) int32 {
 	return c.Config.NodeID
 }
 
-// appendBroker adds a to the addresses of a leader hint, unless it is there.
+// appendBroker adds a to the brokers of a response with leader hints (KIP-951), unless it is listed
+// already.
 func appendBroker[B kmsg.ProduceResponseBroker | kmsg.FetchResponseBroker](brokers []B, a address) []B {
 	if slices.ContainsFunc(brokers, func(b B) bool { return address(b).NodeID == a.NodeID }) {
 		return brokers
 	}
 	return append(brokers, B(a))
 }
-
-// With no authorizer every client may do all that a resource allows. Each bit is an ACL operation.
-const (
-	groupOperations = 1<<kmsg.ACLOperationRead | 1<<kmsg.ACLOperationDelete | 1<<kmsg.ACLOperationDescribe |
-		configOperations
-	topicOperations = groupOperations | 1<<kmsg.ACLOperationWrite | 1<<kmsg.ACLOperationCreate |
-		1<<kmsg.ACLOperationAlter
-	clusterOperations = 1<<kmsg.ACLOperationCreate | 1<<kmsg.ACLOperationAlter | 1<<kmsg.ACLOperationDescribe |
-		1<<kmsg.ACLOperationClusterAction | 1<<kmsg.ACLOperationIdempotentWrite | configOperations
-	configOperations = 1<<kmsg.ACLOperationDescribeConfigs | 1<<kmsg.ACLOperationAlterConfigs
-)

@@ -13,14 +13,14 @@ func (b *BrokerHandler) joinGroup(c *call, req *kmsg.JoinGroupRequest) kmsg.Resp
 	return b.Coordinator.JoinGroup(c.ctx, coordinator.Client{ID: c.clientID, Host: c.host}, req)
 }
 
-func guardJoinGroup(
+func authorizeJoinGroup(
 	c *call, req *kmsg.JoinGroupRequest, serve func() *kmsg.JoinGroupResponse,
 ) *kmsg.JoinGroupResponse {
 	if c.may(acl.Read, acl.Group(req.Group)) {
 		return serve()
 	}
 	resp := &kmsg.JoinGroupResponse{ErrorCode: kerr.GroupAuthorizationFailed.Code, Generation: -1}
-	if req.Version < 7 { // not nullable before
+	if req.Version < 7 { // the protocol name cannot be null before version 7
 		resp.Protocol = new("")
 	}
 	return resp
@@ -31,7 +31,7 @@ func (b *BrokerHandler) syncGroup(c *call, req *kmsg.SyncGroupRequest) kmsg.Resp
 	return b.Coordinator.SyncGroup(c.ctx, req)
 }
 
-func guardSyncGroup(
+func authorizeSyncGroup(
 	c *call, req *kmsg.SyncGroupRequest, serve func() *kmsg.SyncGroupResponse,
 ) *kmsg.SyncGroupResponse {
 	if code := c.groupRefusal(acl.Read, req.Group); code != 0 {
@@ -45,7 +45,7 @@ func (b *BrokerHandler) heartbeat(c *call, req *kmsg.HeartbeatRequest) kmsg.Resp
 	return b.Coordinator.Heartbeat(c.ctx, req)
 }
 
-func guardHeartbeat(
+func authorizeHeartbeat(
 	c *call, req *kmsg.HeartbeatRequest, serve func() *kmsg.HeartbeatResponse,
 ) *kmsg.HeartbeatResponse {
 	if code := c.groupRefusal(acl.Read, req.Group); code != 0 {
@@ -59,7 +59,7 @@ func (b *BrokerHandler) leaveGroup(c *call, req *kmsg.LeaveGroupRequest) kmsg.Re
 	return b.Coordinator.LeaveGroup(c.ctx, req)
 }
 
-func guardLeaveGroup(
+func authorizeLeaveGroup(
 	c *call, req *kmsg.LeaveGroupRequest, serve func() *kmsg.LeaveGroupResponse,
 ) *kmsg.LeaveGroupResponse {
 	if code := c.groupRefusal(acl.Read, req.Group); code != 0 {

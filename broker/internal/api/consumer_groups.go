@@ -31,7 +31,7 @@ func (b *BrokerHandler) consumerGroupDescribe(
 	return resp
 }
 
-func guardConsumerGroupHeartbeat(
+func authorizeConsumerGroupHeartbeat(
 	c *call, req *kmsg.ConsumerGroupHeartbeatRequest, serve func() *kmsg.ConsumerGroupHeartbeatResponse,
 ) *kmsg.ConsumerGroupHeartbeatResponse {
 	hidden := func(topic string) bool { return !c.may(acl.Describe, acl.Topic(topic)) }
@@ -44,8 +44,9 @@ func guardConsumerGroupHeartbeat(
 	return serve()
 }
 
-// visibleTopics returns a test for the topics that a subscription by pattern may match. It follows
-// later changes to the ACLs, outlives the connection, and is safe on any goroutine.
+// visibleTopics returns a function that reports whether the client may describe a topic. The coordinator
+// uses it to filter the topics that a regular expression matches. The function sees later changes to the
+// ACLs, and may be called from any goroutine, also after the connection has ended.
 func (c *call) visibleTopics() func(topic string) bool {
 	h, client := c.Handler, c.client
 	return func(topic string) bool {
@@ -53,9 +54,9 @@ func (c *call) visibleTopics() func(topic string) bool {
 	}
 }
 
-// guardConsumerGroupDescribe refuses a whole group whose assignments name a topic that the client
+// authorizeConsumerGroupDescribe refuses a whole group if its assignments name a topic that the client
 // may not describe.
-func guardConsumerGroupDescribe(
+func authorizeConsumerGroupDescribe(
 	c *call, req *kmsg.ConsumerGroupDescribeRequest, serve func() *kmsg.ConsumerGroupDescribeResponse,
 ) *kmsg.ConsumerGroupDescribeResponse {
 	refuse := func(id string, cause *kerr.Error) kmsg.ConsumerGroupDescribeResponseGroup {
@@ -63,7 +64,7 @@ func guardConsumerGroupDescribe(
 		answer.Group, answer.ErrorCode = id, cause.Code
 		return answer
 	}
-	refused := sift(&req.Groups, func(id string) *kmsg.ConsumerGroupDescribeResponseGroup {
+	refused := removeRefused(&req.Groups, func(id string) *kmsg.ConsumerGroupDescribeResponseGroup {
 		if c.may(acl.Describe, acl.Group(id)) {
 			return nil
 		}
@@ -79,7 +80,7 @@ func guardConsumerGroupDescribe(
 	resp := serve()
 	for i := range resp.Groups {
 		g := &resp.Groups[i]
-		g.AuthorizedOperations = c.permitted(g.AuthorizedOperations, acl.Group(g.Group))
+		g.AuthorizedOperations = c.authorizedOperations(g.AuthorizedOperations, acl.Group(g.Group))
 		if slices.ContainsFunc(g.Members, hasHidden) {
 			*g = refuse(g.Group, kerr.TopicAuthorizationFailed)
 			g.ErrorMessage = new("The group has described topic(s) that the client is not authorized to describe.")

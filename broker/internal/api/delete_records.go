@@ -12,12 +12,12 @@ import (
 	"github.com/ottla-dev/ottla/config"
 )
 
-// deleteRecords serves key 21. It answers once every live replica has moved its log start.
+// deleteRecords serves key 21. It answers once every live replica has advanced its log start offset.
 func (b *BrokerHandler) deleteRecords(c *call, req *kmsg.DeleteRecordsRequest) kmsg.Response {
 	resp := &kmsg.DeleteRecordsResponse{Topics: make([]kmsg.DeleteRecordsResponseTopic, len(req.Topics))}
 	type deletion struct {
 		partition *replica.Partition
-		promise   replica.Promise
+		pending   replica.Promise
 		result    *kmsg.DeleteRecordsResponseTopicPartition
 	}
 	var deletions []deletion
@@ -34,7 +34,7 @@ func (b *BrokerHandler) deleteRecords(c *call, req *kmsg.DeleteRecordsRequest) k
 				err = kerr.InvalidTopicException
 			default:
 				d.partition.AwaitOwnSync(c.received.Add(maxOwnSyncWait))
-				d.promise, err = d.partition.DeleteBefore(p.Offset)
+				d.pending, err = d.partition.DeleteBefore(p.Offset)
 			}
 			d.result.Partition, d.result.LowWatermark, d.result.ErrorCode = p.Partition, -1, c.code(err)
 			if err == nil {
@@ -46,7 +46,7 @@ func (b *BrokerHandler) deleteRecords(c *call, req *kmsg.DeleteRecordsRequest) k
 	ctx, cancel := context.WithTimeout(c.ctx, min(time.Duration(req.TimeoutMillis)*time.Millisecond, maxReplicaWait))
 	defer cancel()
 	for _, d := range deletions {
-		lowWatermark, err := d.partition.AwaitDeleted(ctx, d.promise)
+		lowWatermark, err := d.partition.AwaitDeleted(ctx, d.pending)
 		d.result.ErrorCode = c.code(err)
 		if err == nil {
 			d.result.LowWatermark = lowWatermark
@@ -55,14 +55,14 @@ func (b *BrokerHandler) deleteRecords(c *call, req *kmsg.DeleteRecordsRequest) k
 	return resp
 }
 
-func guardDeleteRecords(
+func authorizeDeleteRecords(
 	c *call, req *kmsg.DeleteRecordsRequest, serve func() *kmsg.DeleteRecordsResponse,
 ) *kmsg.DeleteRecordsResponse {
-	refused := sift(&req.Topics, func(t kmsg.DeleteRecordsRequestTopic) *kmsg.DeleteRecordsResponseTopic {
+	refused := removeRefused(&req.Topics, func(t kmsg.DeleteRecordsRequestTopic) *kmsg.DeleteRecordsResponseTopic {
 		if c.may(acl.Delete, acl.Topic(t.Topic)) {
 			return nil
 		}
-		return &kmsg.DeleteRecordsResponseTopic{Topic: t.Topic, Partitions: each(t.Partitions,
+		return &kmsg.DeleteRecordsResponseTopic{Topic: t.Topic, Partitions: mapSlice(t.Partitions,
 			func(p kmsg.DeleteRecordsRequestTopicPartition) kmsg.DeleteRecordsResponseTopicPartition {
 				return kmsg.DeleteRecordsResponseTopicPartition{
 					Partition: p.Partition, ErrorCode: kerr.TopicAuthorizationFailed.Code, LowWatermark: -1,

@@ -10,13 +10,13 @@ import (
 	"github.com/ottla-dev/ottla/protocol"
 )
 
-func guardDeleteTopics(
+func authorizeDeleteTopics(
 	c *call, req *kmsg.DeleteTopicsRequest, serve func() *kmsg.DeleteTopicsResponse,
 ) *kmsg.DeleteTopicsResponse {
-	if c.holds(acl.Delete, acl.Cluster()) {
+	if c.mayWithoutAudit(acl.Delete, acl.Cluster()) {
 		return serve()
 	}
-	refused := append(sift(&req.TopicNames, c.refuseDeletion), sift(&req.Topics,
+	refused := append(removeRefused(&req.TopicNames, c.refuseDeletion), removeRefused(&req.Topics,
 		func(t kmsg.DeleteTopicsRequestTopic) *kmsg.DeleteTopicsResponseTopic {
 			switch hasID := t.TopicID != (protocol.TopicID{}); {
 			case t.Topic != nil && !hasID:
@@ -37,8 +37,10 @@ func guardDeleteTopics(
 	return resp
 }
 
+// refuseDeletion returns nil if the client may delete the topic. Only a client that may describe the
+// topic learns whether it exists.
 func (c *call) refuseDeletion(name string) *kmsg.DeleteTopicsResponseTopic {
-	visible := c.holds(acl.Describe, acl.Topic(name))
+	visible := c.mayWithoutAudit(acl.Describe, acl.Topic(name))
 	switch {
 	case c.may(acl.Delete, acl.Topic(name)) && c.may(acl.Describe, acl.Topic(name)):
 		return nil
@@ -57,12 +59,13 @@ func (c *call) refuseDeletionByID(id protocol.TopicID) *kmsg.DeleteTopicsRespons
 		return nil
 	}
 	answer := &kmsg.DeleteTopicsResponseTopic{TopicID: id, ErrorCode: code}
-	if topic := c.image().TopicByID(id); topic != nil && c.holds(acl.Describe, acl.Topic(topic.Name)) {
+	if topic := c.image().TopicByID(id); topic != nil && c.mayWithoutAudit(acl.Describe, acl.Topic(topic.Name)) {
 		answer.Topic = &topic.Name
 	}
 	return answer
 }
 
+// deleteTopics forwards the topics that the mutation quota allows, and refuses the others.
 func (m *mutation) deleteTopics(ctx context.Context, req *kmsg.DeleteTopicsRequest) kmsg.Response {
 	m.strict = req.Version >= 5
 	refuse := func(t kmsg.DeleteTopicsRequestTopic) *kmsg.DeleteTopicsResponseTopic {
@@ -70,24 +73,27 @@ func (m *mutation) deleteTopics(ctx context.Context, req *kmsg.DeleteTopicsReque
 		if t.Topic != nil {
 			topic = m.image.Topic(*t.Topic)
 		}
-		if topic == nil || m.pay(topic.Name, int(topic.PartitionCount())) {
+		if topic == nil {
+			return nil
+		}
+		if m.chargeTopic(topic.Name, int(topic.PartitionCount())) {
 			return nil
 		}
 		return &kmsg.DeleteTopicsResponseTopic{
 			Topic: t.Topic, TopicID: t.TopicID, ErrorCode: kerr.ThrottlingQuotaExceeded.Code, ErrorMessage: new(overQuota),
 		}
 	}
-	refused := append(sift(&req.Topics,
-		refuse), sift(&req.TopicNames, func(name string) *kmsg.DeleteTopicsResponseTopic {
+	refuseByName := func(name string) *kmsg.DeleteTopicsResponseTopic {
 		return refuse(kmsg.DeleteTopicsRequestTopic{Topic: &name})
-	})...)
-	resp, ok := m.admin(ctx, req).(*kmsg.DeleteTopicsResponse)
+	}
+	refused := append(removeRefused(&req.Topics, refuse), removeRefused(&req.TopicNames, refuseByName)...)
+	resp, ok := m.sendToController(ctx, req).(*kmsg.DeleteTopicsResponse)
 	if !ok {
 		return nil
 	}
 	for _, t := range resp.Topics {
 		if t.Topic != nil {
-			m.answered(*t.Topic, t.ErrorCode)
+			m.noteResult(*t.Topic, t.ErrorCode)
 		}
 	}
 	resp.Topics = append(resp.Topics, refused...)

@@ -49,7 +49,7 @@ func selects(c kmsg.DescribeClientQuotasRequestComponent, part metadata.EntityNa
 		return part.Present
 	}
 	if address, err := netip.ParseAddr(*c.Match); err == nil && c.EntityType == metadata.IPEntity {
-		return part == metadata.Named(address.Unmap().WithZone("").String()) // as it is stored
+		return part == metadata.Named(address.Unmap().WithZone("").String()) // addresses are stored in this form
 	}
 	return part == metadata.Named(*c.Match)
 }

@@ -46,7 +46,8 @@ func describeControllers(c *call, req *kmsg.DescribeClusterRequest) kmsg.Respons
 	return resp
 }
 
-// describeCluster returns the answer without its nodes. A listener lists only those of its own kind.
+// describeCluster returns the response without its list of nodes. own is the endpoint type of this
+// listener, and a request for any other type is refused.
 func describeCluster(
 	req *kmsg.DescribeClusterRequest, image *metadata.Image, own int8, name string,
 ) *kmsg.DescribeClusterResponse {
@@ -84,8 +85,8 @@ func controllersOf(image *metadata.Image) []kmsg.DescribeClusterResponseBroker {
 	return nodes
 }
 
-// guardDescribeBrokers lets anyone list the brokers, as Metadata does.
-func guardDescribeBrokers(
+// authorizeDescribeBrokers lets anyone list the brokers, as Metadata does.
+func authorizeDescribeBrokers(
 	c *call, req *kmsg.DescribeClusterRequest, serve func() *kmsg.DescribeClusterResponse,
 ) *kmsg.DescribeClusterResponse {
 	resp := serve()
@@ -95,22 +96,23 @@ func guardDescribeBrokers(
 	return resp
 }
 
-// guardDescribeControllers lets only administrators list the controllers.
-func guardDescribeControllers(
+// authorizeDescribeControllers lets only administrators list the controllers.
+func authorizeDescribeControllers(
 	c *call, req *kmsg.DescribeClusterRequest, serve func() *kmsg.DescribeClusterResponse,
 ) *kmsg.DescribeClusterResponse {
 	if c.may(acl.Alter, acl.Cluster()) {
-		return guardDescribeBrokers(c, req, serve)
+		return authorizeDescribeBrokers(c, req, serve)
 	}
 	resp, cause := kmsg.NewPtrDescribeClusterResponse(), kerr.ClusterAuthorizationFailed
 	resp.ErrorCode, resp.ErrorMessage = cause.Code, new(denialMessage(cause))
 	return resp
 }
 
-// clusterOperations tells a client nothing unless it may describe the cluster.
+// clusterOperations returns the client's authorized operations on the cluster, or none if it may not
+// describe the cluster.
 func (c *call) clusterOperations() int32 {
-	if !c.holds(acl.Describe, acl.Cluster()) {
+	if !c.mayWithoutAudit(acl.Describe, acl.Cluster()) {
 		return 0
 	}
-	return c.permitted(clusterOperations, acl.Cluster())
+	return c.authorizedOperations(clusterOperations, acl.Cluster())
 }

@@ -13,12 +13,13 @@ import (
 	"github.com/ottla-dev/ottla/controller/metadata"
 )
 
-// A few bytes of a request ask for kilobytes.
+// A few bytes in a DescribeConfigs request ask for kilobytes of response, so the descriptions are
+// limited.
 const (
-	// maxSpareDescriptions bounds how many more resources than there are topics and groups with
-	// settings one request gets described.
+	// One request gets a description for each topic and for each group that has settings, and this many
+	// more.
 	maxSpareDescriptions = 1000
-	// maxBrokerDescriptions bounds those of brokers among them, which are ten times as large.
+	// At most this many of them may be of brokers, whose descriptions are ten times as large.
 	maxBrokerDescriptions = 100
 )
 
@@ -28,8 +29,9 @@ func describeConfigs(c *call, req *kmsg.DescribeConfigsRequest) kmsg.Response {
 	image := c.image()
 	cfg := c.Config.WithDynamic(image.ClusterSettings(), image.BrokerSettings(c.Config.NodeID)).
 		InClusterOf(len(image.Brokers()))
-	allowed, brokers := maxDescriptions(image), 0
-	// Most topics have the same settings, which then take memory once.
+	remaining := maxDescriptions(image)
+	brokers := 0
+	// Most topics have the same settings. They share one description, to save memory.
 	described := make(map[string][]kmsg.DescribeConfigsResponseResourceConfig)
 
 	resp := kmsg.NewPtrDescribeConfigsResponse()
@@ -42,9 +44,9 @@ func describeConfigs(c *call, req *kmsg.DescribeConfigsRequest) kmsg.Response {
 		var entries []config.Entry
 		var code *kerr.Error
 		var message string
-		key := likenessOf(image, r)
+		key := descriptionCacheKey(image, r)
 		switch {
-		case allowed <= 0 || r.ResourceType == kmsg.ConfigResourceTypeBroker && brokers > maxBrokerDescriptions:
+		case remaining <= 0 || r.ResourceType == kmsg.ConfigResourceTypeBroker && brokers > maxBrokerDescriptions:
 			code, message = kerr.InvalidRequest, "the request repeats its resources too often"
 		case described[key] != nil:
 			out.Configs = described[key]
@@ -55,7 +57,7 @@ func describeConfigs(c *call, req *kmsg.DescribeConfigsRequest) kmsg.Response {
 		if code != nil {
 			out.ErrorCode = code.Code
 		} else if len(entries)+len(out.Configs) > 0 {
-			allowed--
+			remaining--
 		}
 		if len(r.ConfigNames) == 0 {
 			out.Configs = slices.Grow(out.Configs, len(entries))
@@ -78,8 +80,9 @@ func maxDescriptions(image *metadata.Image) int {
 	return image.TopicCount() + image.ConfiguredGroupCount() + maxSpareDescriptions
 }
 
-// likenessOf is the same for topics whose descriptions are, and "" for any other resource.
-func likenessOf(image *metadata.Image, r kmsg.DescribeConfigsRequestResource) string {
+// descriptionCacheKey returns a key that is equal for topics with equal descriptions. It returns "" for
+// any resource that is not an existing topic.
+func descriptionCacheKey(image *metadata.Image, r kmsg.DescribeConfigsRequestResource) string {
 	topic := image.Topic(r.ResourceName)
 	if r.ResourceType != kmsg.ConfigResourceTypeTopic || topic == nil {
 		return ""
@@ -127,13 +130,15 @@ func describeResource(
 	return nil, kerr.InvalidRequest, fmt.Sprintf("there is no resource type %d", int8(kind))
 }
 
-// describeTopicConfigs reports the default min.insync.replicas that follows from the topic's own
-// replication factor, so that a tool which writes it back changes nothing.
+// describeTopicConfigs describes a topic's settings. The default of min.insync.replicas depends on the
+// topic's replication factor, so it reports the value in effect. A tool that writes that value back then
+// changes nothing.
 func describeTopicConfigs(cfg *config.Config, topic *metadata.Topic) []config.Entry {
 	entries := cfg.DescribeTopic(topic.Settings)
 	minISR := strconv.Itoa(topic.Partition(0).MinISR)
 	for i, e := range entries {
-		ignored := e.Source == kmsg.ConfigSourceStaticBrokerConfig && !cfg.IsController // the controllers' holds
+		// For this setting only the controllers' static configuration has an effect, not a broker's own.
+		ignored := e.Source == kmsg.ConfigSourceStaticBrokerConfig && !cfg.IsController
 		if e.Name == "min.insync.replicas" && (e.Source == kmsg.ConfigSourceDefaultConfig || ignored) {
 			entries[i].Value = &minISR
 			entries[i].Synonyms = []config.Synonym{{Name: e.Name, Value: minISR, Source: e.Source}}
@@ -168,10 +173,10 @@ func wireConfig(
 	return out
 }
 
-func guardDescribeConfigs(
+func authorizeDescribeConfigs(
 	c *call, req *kmsg.DescribeConfigsRequest, serve func() *kmsg.DescribeConfigsResponse,
 ) *kmsg.DescribeConfigsResponse {
-	refused := sift(&req.Resources, func(r kmsg.DescribeConfigsRequestResource) *kmsg.DescribeConfigsResponseResource {
+	refused := removeRefused(&req.Resources, func(r kmsg.DescribeConfigsRequestResource) *kmsg.DescribeConfigsResponseResource {
 		answer := c.refuseConfigs(acl.DescribeConfigs, r.ResourceType, r.ResourceName)
 		if answer == nil {
 			return nil

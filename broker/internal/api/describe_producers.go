@@ -8,8 +8,8 @@ import (
 	"github.com/ottla-dev/ottla/controller/metadata"
 )
 
-// describeProducers serves key 61. Any replica answers for itself, and once for each partition,
-// or a short request could ask for a huge reply.
+// describeProducers serves key 61. Any replica answers, from its own producer state. A partition that is
+// named twice is answered once, so that a short request cannot ask for a huge reply.
 func (b *BrokerHandler) describeProducers(c *call, req *kmsg.DescribeProducersRequest) kmsg.Response {
 	resp := kmsg.NewPtrDescribeProducersResponse()
 	seen := make(map[topicPartition]bool)
@@ -56,14 +56,14 @@ func (b *BrokerHandler) producersOf(topic string, index int32) ([]kmsg.DescribeP
 	return producers, nil
 }
 
-func guardDescribeProducers(
+func authorizeDescribeProducers(
 	c *call, req *kmsg.DescribeProducersRequest, serve func() *kmsg.DescribeProducersResponse,
 ) *kmsg.DescribeProducersResponse {
-	refused := sift(&req.Topics, func(t kmsg.DescribeProducersRequestTopic) *kmsg.DescribeProducersResponseTopic {
+	refused := removeRefused(&req.Topics, func(t kmsg.DescribeProducersRequestTopic) *kmsg.DescribeProducersResponseTopic {
 		if metadata.CheckTopicName(t.Topic) != nil || c.may(acl.Read, acl.Topic(t.Topic)) {
 			return nil
 		}
-		return &kmsg.DescribeProducersResponseTopic{Topic: t.Topic, Partitions: each(t.Partitions,
+		return &kmsg.DescribeProducersResponseTopic{Topic: t.Topic, Partitions: mapSlice(t.Partitions,
 			func(partition int32) kmsg.DescribeProducersResponseTopicPartition {
 				return kmsg.DescribeProducersResponseTopicPartition{
 					Partition: partition, ErrorCode: kerr.TopicAuthorizationFailed.Code,

@@ -25,14 +25,14 @@ func describeTopicPartitions(c *call, req *kmsg.DescribeTopicPartitionsRequest) 
 		cursor = *req.Cursor
 		if cursor.Partition < 0 || len(names) > 0 && !slices.Contains(names, cursor.Topic) {
 			for _, name := range names {
-				resp.Topics = append(resp.Topics, c.undescribed(name, kerr.InvalidRequest))
+				resp.Topics = append(resp.Topics, c.topicError(name, kerr.InvalidRequest))
 			}
 			return resp
 		}
 	}
 	if len(names) == 0 {
 		for topic := range image.Topics() {
-			if c.holds(acl.Describe, acl.Topic(topic.Name)) {
+			if c.mayWithoutAudit(acl.Describe, acl.Topic(topic.Name)) {
 				names = append(names, topic.Name)
 			}
 		}
@@ -52,11 +52,11 @@ func describeTopicPartitions(c *call, req *kmsg.DescribeTopicPartitionsRequest) 
 			resp.NextCursor = &kmsg.DescribeTopicPartitionsResponseNextCursor{Topic: name}
 			return resp
 		case !c.may(acl.Describe, acl.Topic(name)):
-			resp.Topics = append(resp.Topics, c.undescribed(name, kerr.TopicAuthorizationFailed))
+			resp.Topics = append(resp.Topics, c.topicError(name, kerr.TopicAuthorizationFailed))
 		case metadata.CheckTopicName(name) != nil:
-			resp.Topics = append(resp.Topics, c.undescribed(name, kerr.InvalidTopicException))
+			resp.Topics = append(resp.Topics, c.topicError(name, kerr.InvalidTopicException))
 		case topic == nil:
-			resp.Topics = append(resp.Topics, c.undescribed(name, kerr.UnknownTopicOrPartition))
+			resp.Topics = append(resp.Topics, c.topicError(name, kerr.UnknownTopicOrPartition))
 		default:
 			count := max(min(topic.PartitionCount()-first, room), 0)
 			resp.Topics = append(resp.Topics, c.describePage(image, topic, first, count))
@@ -70,12 +70,13 @@ func describeTopicPartitions(c *call, req *kmsg.DescribeTopicPartitionsRequest) 
 	return resp
 }
 
-func (c *call) undescribed(name string, cause *kerr.Error) kmsg.DescribeTopicPartitionsResponseTopic {
+// topicError returns the entry for a topic that cannot be described.
+func (c *call) topicError(name string, cause *kerr.Error) kmsg.DescribeTopicPartitionsResponseTopic {
 	answer := kmsg.NewDescribeTopicPartitionsResponseTopic()
 	answer.ErrorCode, answer.Topic = cause.Code, &name
 	if cause != kerr.TopicAuthorizationFailed {
 		answer.IsInternal = config.IsInternalTopic(name)
-		answer.AuthorizedOperations = c.permitted(topicOperations, acl.Topic(name))
+		answer.AuthorizedOperations = c.authorizedOperations(topicOperations, acl.Topic(name))
 	}
 	return answer
 }
@@ -85,7 +86,7 @@ func (c *call) describePage(image *metadata.Image, topic *metadata.Topic, first,
 		Topic:                &topic.Name,
 		TopicID:              topic.ID,
 		IsInternal:           config.IsInternalTopic(topic.Name),
-		AuthorizedOperations: c.permitted(topicOperations, acl.Topic(topic.Name)),
+		AuthorizedOperations: c.authorizedOperations(topicOperations, acl.Topic(topic.Name)),
 	}
 	for index := first; index < first+count; index++ {
 		state := topic.Partition(index)

@@ -9,7 +9,7 @@ import (
 	"github.com/ottla-dev/ottla/protocol"
 )
 
-// maxListedStrays bounds a reply.
+// maxListedStrays bounds the stray directories that one reply lists.
 const maxListedStrays = 1000
 
 // disks serves the private [protocol.DisksKey]. It waits for no disk, and needs no quorum.
@@ -40,7 +40,7 @@ func (b *BrokerHandler) disks(c *call, _ struct{}) (reply protocol.DisksReply) {
 	return reply
 }
 
-// absolute returns path as it is if the working directory is unknown.
+// absolute returns path as an absolute path, or unchanged if the working directory is unknown.
 func absolute(path string) string {
 	if whole, err := filepath.Abs(path); err == nil {
 		return whole
@@ -55,8 +55,8 @@ func decodeDisks(body []byte) (struct{}, error) {
 	return struct{}{}, nil
 }
 
-// guardDisks asks for the right that DescribeLogDirs needs.
-func guardDisks(c *call, _ struct{}, serve func() protocol.DisksReply) protocol.DisksReply {
+// authorizeDisks requires the same right as DescribeLogDirs does.
+func authorizeDisks(c *call, _ struct{}, serve func() protocol.DisksReply) protocol.DisksReply {
 	if !c.may(acl.Describe, acl.Cluster()) {
 		return protocol.DisksReply{ErrorCode: kerr.ClusterAuthorizationFailed.Code}
 	}

@@ -7,7 +7,7 @@ func (b *BrokerHandler) endTxn(c *call, req *kmsg.EndTxnRequest) kmsg.Response {
 	return b.Transactions.EndTxn(c.ctx, req, b.newProducerID)
 }
 
-func guardEndTxn(
+func authorizeEndTxn(
 	c *call, req *kmsg.EndTxnRequest, serve func() *kmsg.EndTxnResponse,
 ) *kmsg.EndTxnResponse {
 	if code := c.transactionRefusal(req.TransactionalID); code != 0 {

@@ -11,7 +11,7 @@ import (
 // errNotServing closes the connection of a request that the node can no longer serve.
 var errNotServing = errors.New("the node is stopping, or its metadata is stale")
 
-// code picks the number that a client sees for err, which may be nil.
+// code returns the Kafka error code for err, or 0 if err is nil.
 func (c *call) code(err error) int16 {
 	if err == nil {
 		return 0
@@ -19,9 +19,9 @@ func (c *call) code(err error) int16 {
 	return errcode.Of(err, c.Logger).Code
 }
 
-// forOldClient replaces KAFKA_STORAGE_ERROR for a version that predates it, by an error that also
-// makes the client look for another leader.
-func forOldClient(code int16, knowsStorageError bool) int16 {
+// translateStorageError replaces KAFKA_STORAGE_ERROR by NOT_LEADER_OR_FOLLOWER for a request version that
+// predates it. Both make the client refresh its metadata and retry.
+func translateStorageError(code int16, knowsStorageError bool) int16 {
 	if code == kerr.KafkaStorageError.Code && !knowsStorageError {
 		return kerr.NotLeaderForPartition.Code
 	}

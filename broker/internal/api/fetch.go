@@ -14,30 +14,35 @@ import (
 	"github.com/ottla-dev/ottla/protocol"
 )
 
-// keptPartitions is the longest reply whose lists a connection keeps for the next.
-const keptPartitions = 1024
+// maxReusedPartitions is the most partitions for which a connection keeps a response's slices for its
+// next fetch.
+const maxReusedPartitions = 1024
 
-// A fetchState is a connection's Fetch request, of which it has one at a time.
-type fetchState struct {
+// A fetchCall is a Fetch request that is being served. A connection serves one at a time, and reuses this
+// struct for the next. It supplies the client's rights to package session, and the records to the
+// response encoder.
+type fetchCall struct {
 	call
 	broker        *BrokerHandler
 	fetch         session.Fetch
 	readCommitted bool
 
 	resp       kmsg.FetchResponse
-	partitions []kmsg.FetchResponseTopicPartition // of all topics
+	partitions []kmsg.FetchResponseTopicPartition // of all topics; the topics in resp are slices of it
 	records    []log.Range                        // one for each of partitions
-	out        *server.Output
+	out        *server.Output                     // where Append puts the records
 }
 
-// fetch serves key 1. It answers inline if there is enough to say, and otherwise waits.
-func (b *BrokerHandler) fetch(c call, body []byte, out *server.Output) (server.Wait, error) {
+// fetch serves key 1, for consumers and followers. It reads the partitions once, and responds at once if
+// that found enough. Otherwise it returns longPoll as the delayed reply.
+func (b *BrokerHandler) fetch(c call, body []byte, out *server.Output) (server.DelayedReply, error) {
 	var req kmsg.FetchRequest
 	if err := c.decode(&req, body); err != nil {
 		return nil, err
 	}
-	f := &c.fetchState
-	f.call, f.broker, f.readCommitted = c, b, req.IsolationLevel == 1
+	f := &c.fetchCall
+	f.call, f.broker = c, b
+	f.readCommitted = req.IsolationLevel == 1
 	var rights session.Rights
 	if c.Authorizer != nil {
 		rights = f
@@ -46,29 +51,36 @@ func (b *BrokerHandler) fetch(c call, body []byte, out *server.Output) (server.W
 		return nil, c.countAndReply(&kmsg.FetchResponse{ErrorCode: err.Code}, out)
 	}
 	f.applyQuota()
+	// Read calls package replica for each partition, and reports whether the response is ready.
 	if f.fetch.Read(c.received) {
-		return nil, f.finish(out)
+		return nil, f.respond(out)
 	}
-	return f.wait, nil
+	return f.longPoll, nil
 }
 
-func (f *fetchState) wait(ctx context.Context, out *server.Output) error {
+// longPoll waits until the fetch has enough to return or its time is up, and then responds. It is the
+// counterpart of Kafka's DelayedFetch. Even if the client has gone, it must call respond, which releases
+// the fetch session.
+func (f *fetchCall) longPoll(ctx context.Context, out *server.Output) error {
 	if out.Flush() == nil {
 		ctx, cancel := f.whileLoggedIn(ctx)
 		f.fetch.Wait(ctx, f.socket.Queued)
 		cancel()
 	}
-	f.resumeWorking()
-	defer f.meters.Worked(f.resumed)
-	if err := f.finish(out); err != nil {
+	f.resumeRequestTimer()
+	defer f.meters.ChargeRequestTime(f.resumed)
+	if err := f.respond(out); err != nil {
 		return err
 	}
-	return f.revoked() // an error drops the reply, whose records may be newer than the revocation
+	// The client's credential may have been revoked during the wait, and the records may have been
+	// written after that. An error closes the connection before the reply is flushed.
+	return f.checkRevoked()
 }
 
-func (f *fetchState) finish(out *server.Output) error {
+// respond ends the fetch on its session, charges the client's quota, and encodes the response into out.
+func (f *fetchCall) respond(out *server.Output) error {
 	f.resp = kmsg.FetchResponse{Version: f.header.Version, Topics: f.resp.Topics[:0]}
-	f.resp.SessionID = f.fetch.Finish(time.Now(), f.describe)
+	f.resp.SessionID = f.fetch.Finish(time.Now(), f.fillResponse)
 	f.chargeRecords()
 	f.resp.ThrottleMillis = f.throttle(out)
 	f.out = out
@@ -76,15 +88,16 @@ func (f *fetchState) finish(out *server.Output) error {
 	bytes := protocol.AppendFetchResponse(out.Bytes(), &f.resp, f)
 	clear(f.records)
 	f.fetch = (session.Fetch{})
-	if cap(f.partitions) > keptPartitions {
+	if cap(f.partitions) > maxReusedPartitions {
 		f.resp, f.partitions, f.records = kmsg.FetchResponse{}, nil, nil
 	}
-	f.done()
+	f.countServed()
 	return out.End(frame, bytes)
 }
 
-// describe fills the response. Entries of one topic that follow each other share its header.
-func (f *fetchState) describe(entries []*session.Entry) {
+// fillResponse builds f.resp from the entries that the fetch session returns, and takes over their
+// records. Consecutive entries of one topic are grouped under that topic.
+func (f *fetchCall) fillResponse(entries []*session.Entry) {
 	if cap(f.partitions) < len(entries) {
 		f.partitions = make([]kmsg.FetchResponseTopicPartition, len(entries))
 		f.records = make([]log.Range, len(entries))
@@ -92,7 +105,7 @@ func (f *fetchState) describe(entries []*session.Entry) {
 	f.partitions, f.records = f.partitions[:len(entries)], f.records[:len(entries)]
 	first := 0
 	for i, e := range entries {
-		f.describeEntry(&f.partitions[i], e)
+		f.fillPartition(&f.partitions[i], e)
 		f.records[i] = e.Records
 		if i+1 == len(entries) || entries[i+1].Topic != e.Topic || entries[i+1].TopicID != e.TopicID {
 			f.resp.Topics = append(f.resp.Topics,
@@ -102,11 +115,11 @@ func (f *fetchState) describe(entries []*session.Entry) {
 	}
 }
 
-func (f *fetchState) describeEntry(p *kmsg.FetchResponseTopicPartition, e *session.Entry) {
+func (f *fetchCall) fillPartition(p *kmsg.FetchResponseTopicPartition, e *session.Entry) {
 	*p = kmsg.NewFetchResponseTopicPartition()
 	p.Partition, p.HighWatermark = e.Partition, -1
 	if e.Err != nil {
-		f.describeError(p, e)
+		f.fillError(p, e)
 		return
 	}
 	p.HighWatermark, p.LastStableOffset, p.LogStartOffset = e.HighWatermark, e.LastStable, e.LogStart
@@ -120,6 +133,7 @@ func (f *fetchState) describeEntry(p *kmsg.FetchResponseTopicPartition, e *sessi
 			p.AbortedTransactions[i].ProducerID, p.AbortedTransactions[i].FirstOffset = a.ProducerID, a.First
 		}
 	}
+	// These tagged fields are Ottla's own, and are only for followers.
 	if e.RemovalLimit >= 0 {
 		protocol.SetOffsetTag(&p.UnknownTags, protocol.CompactionTag, e.RemovalLimit)
 	}
@@ -131,11 +145,13 @@ func (f *fetchState) describeEntry(p *kmsg.FetchResponseTopicPartition, e *sessi
 	}
 }
 
-func (f *fetchState) describeError(p *kmsg.FetchResponseTopicPartition, e *session.Entry) {
-	p.ErrorCode = forOldClient(f.code(e.Err), f.header.Version >= 6)
+// fillError sets a partition's error code. If the leader has changed, a consumer is also told the new
+// one.
+func (f *fetchCall) fillError(p *kmsg.FetchResponseTopicPartition, e *session.Entry) {
+	p.ErrorCode = translateStorageError(f.code(e.Err), f.header.Version >= 6)
 	f.route.stats.Failed(p.ErrorCode)
 	if f.fetch.FromFollower() {
-		p.LogStartOffset = e.LogStart // where a follower that is out of range starts again
+		p.LogStartOffset = e.LogStart // a follower that is out of range starts again from here
 		return
 	}
 	moved := p.ErrorCode == kerr.NotLeaderForPartition.Code || p.ErrorCode == kerr.FencedLeaderEpoch.Code
@@ -151,18 +167,18 @@ func (f *fetchState) describeError(p *kmsg.FetchResponseTopicPartition, e *sessi
 }
 
 // Principal implements [session.Rights].
-func (f *fetchState) Principal() string { return f.client.Principal }
+func (f *fetchCall) Principal() string { return f.client.Principal }
 
 // MayRead implements [session.Rights].
-func (f *fetchState) MayRead(topic string) bool { return f.may(acl.Read, acl.Topic(topic)) }
+func (f *fetchCall) MayRead(topic string) bool { return f.may(acl.Read, acl.Topic(topic)) }
 
 // MayReplicate implements [session.Rights].
-func (f *fetchState) MayReplicate() bool { return f.may(acl.ClusterAction, acl.Cluster()) }
+func (f *fetchCall) MayReplicate() bool { return f.may(acl.ClusterAction, acl.Cluster()) }
 
 // Length implements [protocol.Records].
-func (f *fetchState) Length(partition int) int { return f.records[partition].Length }
+func (f *fetchCall) Length(partition int) int { return f.records[partition].Length }
 
 // Append implements [protocol.Records].
-func (f *fetchState) Append(dst []byte, partition int) []byte {
+func (f *fetchCall) Append(dst []byte, partition int) []byte {
 	return f.out.AppendRecords(dst, f.records[partition])
 }

@@ -9,8 +9,8 @@ import (
 	"github.com/ottla-dev/ottla/coordinator"
 )
 
-// findCoordinator serves key 10. The coordinator of a group or transactional id leads its partition
-// of an internal topic, which the first request creates.
+// findCoordinator serves key 10. The coordinator of a group or transactional id is the leader of its
+// partition of an internal topic. The first request that needs such a topic creates it.
 func (b *BrokerHandler) findCoordinator(c *call, req *kmsg.FindCoordinatorRequest) kmsg.Response {
 	b.awaitElection(c)
 	if internal, ok := config.CoordinatorTopic(req.CoordinatorType); ok {
@@ -49,7 +49,7 @@ func (c *call) coordinatorOf(key string, kind int8) kmsg.FindCoordinatorResponse
 	return found
 }
 
-func guardFindCoordinator(
+func authorizeFindCoordinator(
 	c *call, req *kmsg.FindCoordinatorRequest, serve func() *kmsg.FindCoordinatorResponse,
 ) *kmsg.FindCoordinatorResponse {
 	refuse := func(key string) *kmsg.FindCoordinatorResponseCoordinator {
@@ -69,8 +69,10 @@ func guardFindCoordinator(
 		}
 		return serve()
 	}
-	refused := sift(&req.CoordinatorKeys, refuse)
-	resp := serveAny(req, req.CoordinatorKeys, serve) // or else a client without rights could create the internal topics
+	refused := removeRefused(&req.CoordinatorKeys, refuse)
+	// Skip the handler if every key was refused, so that a client without rights cannot create the
+	// internal topics.
+	resp := serveUnlessEmpty(req, req.CoordinatorKeys, serve)
 	resp.Coordinators = append(resp.Coordinators, refused...)
 	return resp
 }

@@ -10,22 +10,24 @@ import (
 	"github.com/ottla-dev/ottla/internal/format"
 )
 
-// forward serves the admin APIs that the active controller decides. It answers once this broker
-// shows the change, so that a client which asks next sees it.
+// forward serves the admin APIs that the active controller decides. On a broker it answers once that
+// broker has applied the change, so that the client's next request sees it.
 //
-// The node that receives such a request checks the client's rights. It forwards what is left under
-// its own principal, and the controller trusts it for holding ClusterAction.
+// The node that receives such a request checks the client's rights. It forwards the permitted part under
+// its own principal, and the controller accepts that because the node has ClusterAction.
 func forward[Req kmsg.Request](c *call, req Req) kmsg.Response {
-	return c.mutate(c.ctx, req)
+	return c.forwardWithinQuota(c.ctx, req)
 }
 
-// refuseForwarded is how the controller fails a request that it decides.
+// refuseForwarded returns the response that the controller would give if all of the request failed with
+// cause.
 func refuseForwarded[Req kmsg.Request](req Req, cause *kerr.Error) kmsg.Response {
 	return controller.Refuse(req, cause, denialMessage(cause))
 }
 
-// admin returns nil if the node is stopping.
-func (c *call) admin(ctx context.Context, req kmsg.Request) kmsg.Response {
+// sendToController has the active controller serve req, and waits for this node to apply the result. It
+// returns nil if the node is stopping.
+func (c *call) sendToController(ctx context.Context, req kmsg.Request) kmsg.Response {
 	var principal string
 	if c.image().Level() >= format.Level2 {
 		principal = c.client.Principal

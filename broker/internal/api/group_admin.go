@@ -14,14 +14,14 @@ func (b *BrokerHandler) listGroups(c *call, req *kmsg.ListGroupsRequest) kmsg.Re
 	return b.Coordinator.ListGroups(c.ctx, req)
 }
 
-// guardListGroups shows every group to whoever may describe the cluster.
-func guardListGroups(
+// authorizeListGroups shows every group to whoever may describe the cluster.
+func authorizeListGroups(
 	c *call, _ *kmsg.ListGroupsRequest, serve func() *kmsg.ListGroupsResponse,
 ) *kmsg.ListGroupsResponse {
 	resp := serve()
-	if !c.holds(acl.Describe, acl.Cluster()) {
+	if !c.mayWithoutAudit(acl.Describe, acl.Cluster()) {
 		resp.Groups = slices.DeleteFunc(resp.Groups, func(g kmsg.ListGroupsResponseGroup) bool {
-			return !c.holds(acl.Describe, acl.Group(g.Group))
+			return !c.mayWithoutAudit(acl.Describe, acl.Group(g.Group))
 		})
 	}
 	return resp
@@ -38,10 +38,10 @@ func (b *BrokerHandler) describeGroups(c *call, req *kmsg.DescribeGroupsRequest)
 	return resp
 }
 
-func guardDescribeGroups(
+func authorizeDescribeGroups(
 	c *call, req *kmsg.DescribeGroupsRequest, serve func() *kmsg.DescribeGroupsResponse,
 ) *kmsg.DescribeGroupsResponse {
-	refused := sift(&req.Groups, func(id string) *kmsg.DescribeGroupsResponseGroup {
+	refused := removeRefused(&req.Groups, func(id string) *kmsg.DescribeGroupsResponseGroup {
 		if c.may(acl.Describe, acl.Group(id)) {
 			return nil
 		}
@@ -51,7 +51,7 @@ func guardDescribeGroups(
 	})
 	resp := serve()
 	for i, g := range resp.Groups {
-		resp.Groups[i].AuthorizedOperations = c.permitted(g.AuthorizedOperations, acl.Group(g.Group))
+		resp.Groups[i].AuthorizedOperations = c.authorizedOperations(g.AuthorizedOperations, acl.Group(g.Group))
 	}
 	resp.Groups = append(refused, resp.Groups...)
 	return resp
@@ -62,10 +62,10 @@ func (b *BrokerHandler) deleteGroups(c *call, req *kmsg.DeleteGroupsRequest) kms
 	return b.Coordinator.DeleteGroups(c.ctx, req)
 }
 
-func guardDeleteGroups(
+func authorizeDeleteGroups(
 	c *call, req *kmsg.DeleteGroupsRequest, serve func() *kmsg.DeleteGroupsResponse,
 ) *kmsg.DeleteGroupsResponse {
-	refused := sift(&req.Groups, func(id string) *kmsg.DeleteGroupsResponseGroup {
+	refused := removeRefused(&req.Groups, func(id string) *kmsg.DeleteGroupsResponseGroup {
 		if c.may(acl.Delete, acl.Group(id)) {
 			return nil
 		}

@@ -1,6 +1,3 @@
-// Package api turns requests into calls on the replicas, the coordinator and the controller, and
-// their results into responses. table.go lists what is served; each API, or
-// small family of them, has a file with its handler and the guard that checks its client's rights.
 package api
 
 import (
@@ -26,36 +23,37 @@ import (
 	"github.com/ottla-dev/ottla/protocol"
 )
 
-// A Node is what every listener serves from.
+// A Node holds the components that both brokers and controllers have, and that handlers use.
 type Node struct {
 	Config     *config.Config
 	Logger     *slog.Logger
 	Controller *controller.Node
-	Security   map[string]*auth.Listener // by name
+	Security   map[string]*auth.Listener // by listener name
 	Requests   *metrics.Requests
 	Access
 }
 
-// A Handler serves one kind of listener: a broker's, or a controller's. It has only what both kinds
-// of node have. The APIs that need more are methods of [BrokerHandler], which a controller lacks.
+// A Handler serves the listeners of either a broker or a controller. It has only the components that both
+// have. The APIs that need a broker's components are methods of [BrokerHandler].
 type Handler struct {
 	Node
 	role role
 
 	routes     map[int16]*route
-	layouts    sync.Map // layoutKey to *protocol.Layout
-	advertised []kmsg.ApiVersionsResponseApiKey
+	layouts    sync.Map                         // layoutKey to *protocol.Layout
+	advertised []kmsg.ApiVersionsResponseApiKey // the list for ApiVersions responses
 }
 
-// A role is what the APIs that both kinds of listener serve do differently on each.
+// A role is what differs between a broker and a controller in the APIs that both serve.
 type role interface {
 	// image returns the metadata to answer from.
 	image() *metadata.Image
 	// caughtUp reports whether image has all that was committed before this process started.
 	caughtUp() bool
-	// allows asks the node's authorizer, which it must have.
+	// allows asks the node's authorizer. It must not be called on a node that has none.
 	allows(client acl.Client, op acl.Operation, r acl.Resource) bool
-	// awaitApplied waits, within a bound, until image shows the change committed at index.
+	// awaitApplied waits, for a limited time, until image includes the change that was committed at
+	// index.
 	awaitApplied(ctx context.Context, index uint64)
 }
 
@@ -77,54 +75,64 @@ func newHandler(node Node, role role, routes []route) *Handler {
 
 func (h *Handler) image() *metadata.Image { return h.role.image() }
 
-// Open starts serving a connection to the named listener.
+// Open returns the handler for a new connection to the named listener.
 func (h *Handler) Open(listener string, client server.Client) (server.Session, error) {
-	c := &connection{Handler: h, listener: listener, socket: client, setbacks: setbacks{}}
+	c := &connection{Handler: h, listener: listener, socket: client, refusedSequences: refusedSequences{}}
 	c.host = auth.HostOf(client.Address)
 	c.setPrincipal(auth.Anonymous)
 	return c, c.authenticate()
 }
 
-// setPrincipal says whose rights and quotas the following requests are served under.
+// setPrincipal sets the principal whose rights and quotas apply to the connection's later requests.
 func (c *connection) setPrincipal(principal string) {
 	c.client = acl.Client{Principal: principal, Host: c.host}
 }
 
-// A connection is what the requests of one client share.
+// A connection is the state that the requests of one client connection share. It implements
+// [server.ConnHandler].
+//
+// It has no lock. Package server starts a request only after the earlier ones have been answered, so one
+// request uses the connection at a time. The exception is pipelined produces. The reader goroutine then
+// appends one, while the replier goroutine waits for the acks of an earlier one. The replier uses only
+// waiter and the fields that a produce does not change.
 type connection struct {
 	*Handler
 	loginState
-	listener string
-	host     string
-	client   acl.Client
-	socket   server.Client
-	served   bool // it has sent a request, other than those of its first login
-	rdkafka  bool // see departureGrace
+	listener        string
+	host            string
+	client          acl.Client
+	socket          server.Client
+	sawFirstRequest bool // not counting the requests of its first login
+	rdkafka         bool // the client is librdkafka: see fencedListingTime
 
-	// Reused by each request, since only produces overlap and those only while they wait.
-	produceRequest protocol.Produce
-	burst          replica.Burst
-	waiter         replica.Waiter // belongs to the goroutine that replies
-	setbacks       setbacks
-	producerNote   producerNote
-	lastMeters     *quota.Meters
-	workingSince   time.Time // from when the inline part of the request is charged; zero if it is free
-	fetchState     fetchState
+	// The fields below are reused from one request to the next, which saves allocations.
+	produceRequest   protocol.Produce
+	burst            replica.Burst  // the appends that followers have not been woken for yet
+	waiter           replica.Waiter // used only by the replier goroutine
+	refusedSequences refusedSequences
+	producerNote     producerNote
+	lastMeters       *quota.Meters
+	timerStarted     time.Time // see stopRequestTimer; zero if no time is to be charged
+	fetchCall        fetchCall
 }
 
-// A call is one request.
+// A call is one request that is being served. It is passed by value on the data path, to avoid an
+// allocation.
 type call struct {
 	*connection
 	route    *route
 	header   protocol.Header // without the client id, which points into the frame
 	received time.Time
-	usage
-	clientID string          // of a request that may wait
-	ctx      context.Context // likewise; ends with the connection
+	quotaUsage
+	clientID string // set only on a blocking route
+	// ctx ends with the connection. It is set only inside the delayed reply of a blocking or private
+	// route.
+	ctx context.Context
 }
 
-// dispatch serves a request that the connection's login allows.
-func (c *connection) dispatch(header protocol.Header, body []byte, out *server.Output) (server.Wait, error) {
+// dispatch checks a request's version and size, and runs its route. Handle has already checked that the
+// connection's login allows the request.
+func (c *connection) dispatch(header protocol.Header, body []byte, out *server.Output) (server.DelayedReply, error) {
 	r := c.routes[header.Key]
 	if r == nil {
 		return nil, fmt.Errorf("API %d (%s) is not served on this listener",
@@ -146,20 +154,20 @@ func (c *connection) dispatch(header protocol.Header, body []byte, out *server.O
 			return nil, request.malformed(err)
 		}
 	}
-	if !c.served && c.isKnown() {
-		c.noticePeer(header.ClientID)
+	if !c.sawFirstRequest && c.isAuthenticated() {
+		c.detectPeerNode(header.ClientID)
 		c.producerNote.clientID = string(header.ClientID[:min(len(header.ClientID), maxNotedClientID)])
 	}
-	if err := request.measure(body); err != nil {
+	if err := request.checkLimitsAndCharge(body); err != nil {
 		return nil, err
 	}
-	if r.waits {
+	if r.blocks {
 		request.clientID = string(header.ClientID)
 	}
-	if c.isKnown() && !r.unmetered {
-		request.meter(header.ClientID)
+	if c.isAuthenticated() && !r.unmetered {
+		request.lookUpQuotas(header.ClientID)
 	}
-	defer request.stopWorking()
+	defer request.stopRequestTimer()
 	return r.serve(request, body, out)
 }
 
@@ -178,7 +186,7 @@ func (c *call) decode(req kmsg.Request, body []byte) error {
 	return nil
 }
 
-// reply writes resp, and counts the request as done.
+// reply applies any throttling, encodes resp into out, and counts the request in the metrics.
 func (c *call) reply(resp kmsg.Response, out *server.Output) error {
 	resp.SetVersion(c.header.Version)
 	if millis := c.throttle(out); millis > 0 {
@@ -187,8 +195,8 @@ func (c *call) reply(resp kmsg.Response, out *server.Output) error {
 		}
 	}
 	frame := out.Begin(c.header, c.flexible())
-	c.done()
+	c.countServed()
 	return out.End(frame, resp.AppendTo(out.Bytes()))
 }
 
-func (c *call) done() { c.route.stats.Served(c.header.Version, time.Since(c.received)) }
+func (c *call) countServed() { c.route.stats.Served(c.header.Version, time.Since(c.received)) }

@@ -14,8 +14,8 @@ import (
 // allocationWait bounds the wait for a block of producer ids.
 const allocationWait = 3 * time.Second
 
-// initProducerID serves key 22. A producer that is only idempotent gets a new id each time, also
-// when it asks for a higher epoch (KIP-360).
+// initProducerID serves key 22. A producer without a transactional id gets a new producer id each time,
+// even when it asks only for a higher epoch (KIP-360).
 func (b *BrokerHandler) initProducerID(c *call, req *kmsg.InitProducerIDRequest) kmsg.Response {
 	resp := &kmsg.InitProducerIDResponse{ProducerID: -1, ProducerEpoch: -1}
 	if (req.ProducerID == -1) != (req.ProducerEpoch == -1) {
@@ -27,7 +27,7 @@ func (b *BrokerHandler) initProducerID(c *call, req *kmsg.InitProducerIDRequest)
 	}
 	id, err := b.newProducerID(c.ctx)
 	if err != nil {
-		resp.ErrorCode = kerr.CoordinatorLoadInProgress.Code // which every client retries
+		resp.ErrorCode = kerr.CoordinatorLoadInProgress.Code // every client retries after this error
 		return resp
 	}
 	resp.ProducerID, resp.ProducerEpoch = id, 0
@@ -38,8 +38,9 @@ func (b *BrokerHandler) newProducerID(ctx context.Context) (int64, error) {
 	return b.producerIDs.take(ctx, b.ControllerClient)
 }
 
-// producerIDs holds the broker's block of ids, or is empty while someone has taken it out. Blocks
-// are committed before use and abandoned on a restart, so no id is ever given twice.
+// producerIDs holds the broker's current block of producer ids. It is a channel with room for one block,
+// used as a lock whose wait can time out. The controller commits a block before it is used, and a restart
+// abandons the rest of it, so no id is ever given out twice.
 type producerIDs chan idBlock
 
 type idBlock struct{ next, end int64 }
@@ -50,6 +51,7 @@ func newProducerIDs() producerIDs {
 	return ids
 }
 
+// take returns the next id, and asks the controller for a new block when the current one is used up.
 func (ids producerIDs) take(ctx context.Context, source *controller.Client) (int64, error) {
 	ctx, cancel := context.WithTimeout(ctx, allocationWait)
 	defer cancel()
@@ -71,8 +73,9 @@ func (ids producerIDs) take(ctx context.Context, source *controller.Client) (int
 	return block.next - 1, nil
 }
 
-// guardInitProducerID gives an idempotent producer its id if it may write anywhere (KIP-679).
-func guardInitProducerID(
+// authorizeInitProducerID gives an idempotent producer its id if it may write to any topic (KIP-679), or
+// has IdempotentWrite on the cluster.
+func authorizeInitProducerID(
 	c *call, req *kmsg.InitProducerIDRequest, serve func() *kmsg.InitProducerIDResponse,
 ) *kmsg.InitProducerIDResponse {
 	var code int16

@@ -6,42 +6,42 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// lengthBytes is the most that the length of a list or a string takes, within the limits of a reply.
+// lengthBytes is the most bytes that the length prefix of a list or a string takes in a reply.
 const lengthBytes = 4
 
-// inspect reports the errors anywhere in a response, and returns the most that it takes on the wire
-// at any version. Reflection spares every API a list of its own fields. Produce and Fetch do not pay
-// for it.
-func inspect(resp kmsg.Response, report func(code int16)) (bytes int) {
-	return inspectValue(reflect.ValueOf(resp), report)
+// inspectResponse calls onError for each error code in a response, at any depth. It returns an upper
+// bound for the response's encoded size, in any version. It uses reflection, so that no API needs code of
+// its own for this. Produce and Fetch do not use it for their ordinary replies.
+func inspectResponse(resp kmsg.Response, onError func(code int16)) (bytes int) {
+	return inspectValue(reflect.ValueOf(resp), onError)
 }
 
-func inspectValue(value reflect.Value, report func(code int16)) (bytes int) {
+func inspectValue(value reflect.Value, onError func(code int16)) (bytes int) {
 	switch value.Kind() {
 	case reflect.Pointer:
 		if value.IsNil() {
 			return lengthBytes
 		}
-		return inspectValue(value.Elem(), report)
+		return inspectValue(value.Elem(), onError)
 	case reflect.String:
 		return lengthBytes + value.Len()
-	case reflect.Map: // of unknown tags, which responses have none of
+	case reflect.Map: // only unknown tags are maps, and these responses have none
 		return 0
 	case reflect.Slice:
 		if element := value.Type().Elem(); element.Kind() <= reflect.Array { // numbers and ids
 			return lengthBytes + value.Len()*int(element.Size())
 		}
 		for i := range value.Len() {
-			bytes += inspectValue(value.Index(i), report)
+			bytes += inspectValue(value.Index(i), onError)
 		}
 		return lengthBytes + bytes
 	case reflect.Struct:
 		for i := range value.NumField() {
 			field := value.Field(i)
-			bytes += inspectValue(field, report)
-			// The name comes last, since looking it up is slow.
+			bytes += inspectValue(field, onError)
+			// The field's name is checked last, since looking it up is slow.
 			if field.Kind() == reflect.Int16 && field.Int() != 0 && value.Type().Field(i).Name == "ErrorCode" {
-				report(int16(field.Int()))
+				onError(int16(field.Int()))
 			}
 		}
 		return bytes + 1 // the count of its tags

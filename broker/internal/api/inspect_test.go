@@ -37,7 +37,7 @@ func TestNoResponseIsLargerThanItWasMeasuredNorFarSmaller(t *testing.T) {
 		}
 		resp := r.key.Response()
 		fill(reflect.ValueOf(resp).Elem())
-		measured, largest := inspect(resp, func(int16) {}), 0
+		measured, largest := inspectResponse(resp, func(int16) {}), 0
 		for version := r.min; version <= r.max; version++ {
 			resp.SetVersion(version)
 			largest = max(largest, len(resp.AppendTo(nil)))

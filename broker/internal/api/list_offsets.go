@@ -11,29 +11,30 @@ import (
 	"github.com/ottla-dev/ottla/log"
 )
 
-// The timestamps that stand for a place in the log.
+// The special timestamps of ListOffsets, named as in Kafka's ListOffsetsRequest.
 const (
-	latest          = -1
-	earliest        = -2
-	greatestTime    = -3 // KIP-734
-	earliestLocal   = -4 // KIP-405
-	latestTiered    = -5 // KIP-1005
-	earliestPending = -6 // KIP-1023
+	latestTimestamp                = -1
+	earliestTimestamp              = -2
+	maxTimestamp                   = -3 // KIP-734
+	earliestLocalTimestamp         = -4 // KIP-405
+	latestTieredTimestamp          = -5 // KIP-1005
+	earliestPendingUploadTimestamp = -6 // KIP-1023
 )
 
-// firstVersionFor is the version of ListOffsets that introduced a timestamp.
+// firstVersionFor returns the first version of ListOffsets that allows the timestamp. known is false for
+// a negative timestamp that has no meaning.
 func firstVersionFor(timestamp int64) (version int16, known bool) {
 	switch timestamp {
-	case greatestTime:
+	case maxTimestamp:
 		return 7, true
-	case earliestLocal:
+	case earliestLocalTimestamp:
 		return 8, true
-	case latestTiered:
+	case latestTieredTimestamp:
 		return 9, true
-	case earliestPending:
+	case earliestPendingUploadTimestamp:
 		return 11, true
 	}
-	return 0, timestamp >= earliest
+	return 0, timestamp >= earliestTimestamp
 }
 
 type topicPartition struct {
@@ -69,6 +70,9 @@ func (b *BrokerHandler) listOffsets(c *call, req *kmsg.ListOffsetsRequest) kmsg.
 	return resp
 }
 
+// listOffset fills in the result for one partition. While a new leader's high watermark may still be
+// behind the previous leader's, it returns OFFSET_NOT_AVAILABLE for any answer that could go backwards
+// (KIP-207).
 func (b *BrokerHandler) listOffset(c *call, req *kmsg.ListOffsetsRequest, topic string,
 	p kmsg.ListOffsetsRequestTopicPartition, result *kmsg.ListOffsetsResponseTopicPartition,
 ) error {
@@ -76,14 +80,15 @@ func (b *BrokerHandler) listOffset(c *call, req *kmsg.ListOffsetsRequest, topic 
 		return kerr.UnsupportedVersion
 	}
 	b.awaitOwnSync(c, topic, p.Partition)
-	partition, offsets, err := b.leader(topic, p.Partition, p.CurrentLeaderEpoch)
+	partition, offsets, err := b.leaderPartition(topic, p.Partition, p.CurrentLeaderEpoch)
 	if err != nil {
 		return err
 	}
 	limit, end := log.ToHighWatermark, offsets.HighWatermark
 	switch {
-	case req.ReplicaID != -1: // a replica, or a tool that poses as one
-		limit, end, offsets.Settled = log.ToEnd, offsets.End, true
+	case req.ReplicaID != -1: // a replica, or a tool that sends a replica id
+		limit, end = log.ToEnd, offsets.End
+		offsets.Settled = true // KIP-207 does not apply to the log end offset
 	case req.IsolationLevel == 1:
 		limit, end = log.ToLastStable, offsets.LastStable
 	}
@@ -94,14 +99,14 @@ func (b *BrokerHandler) listOffset(c *call, req *kmsg.ListOffsetsRequest, topic 
 	var found log.Found
 	var ok bool
 	switch p.Timestamp {
-	case earliest, earliestLocal:
+	case earliestTimestamp, earliestLocalTimestamp:
 		result.Offset, result.LeaderEpoch = offsets.Start, partition.Log().EpochAt(offsets.Start)
 		return nil
-	case latestTiered, earliestPending:
+	case latestTieredTimestamp, earliestPendingUploadTimestamp:
 		return nil // nothing is in remote storage
-	case latest:
+	case latestTimestamp:
 		found, ok = log.Found{Offset: end, Timestamp: -1, LeaderEpoch: offsets.LeaderEpoch}, offsets.Settled
-	case greatestTime:
+	case maxTimestamp:
 		found, ok, err = partition.Log().FindMaxTime(limit)
 		ok = ok && offsets.Settled
 	default:
@@ -129,18 +134,21 @@ func oldStyleOffsets(l *log.Log, p kmsg.ListOffsetsRequestTopicPartition, end in
 	return err
 }
 
-// maxOwnSyncWait bounds how long one request waits in all for the syncs of acks=1 records.
+// maxOwnSyncWait bounds the time that one request spends in awaitOwnSync, over all of its partitions.
 const maxOwnSyncWait = time.Second
 
-// awaitOwnSync lets a client find the records that it has just been answered for.
+// awaitOwnSync lets a client find the acks=1 records that it has just written. If the leader is the only
+// replica in the ISR, the high watermark passes them only once the leader has synced them, so this waits
+// for that.
 func (b *BrokerHandler) awaitOwnSync(c *call, topic string, index int32) {
 	if partition, err := b.Replicas.PartitionNow(b.image().Topic(topic), index); err == nil {
 		partition.AwaitOwnSync(c.received.Add(maxOwnSyncWait))
 	}
 }
 
-// leader finds a partition that this broker leads in the given epoch.
-func (b *BrokerHandler) leader(topic string, index, leaderEpoch int32) (*replica.Partition, replica.LeaderOffsets, error) {
+// leaderPartition returns a partition and its offsets, or an error unless this broker leads it in
+// leaderEpoch.
+func (b *BrokerHandler) leaderPartition(topic string, index, leaderEpoch int32) (*replica.Partition, replica.LeaderOffsets, error) {
 	partition, err := b.Replicas.Partition(b.image().Topic(topic), index)
 	if err != nil {
 		return nil, replica.LeaderOffsets{}, err
@@ -149,17 +157,17 @@ func (b *BrokerHandler) leader(topic string, index, leaderEpoch int32) (*replica
 	return partition, offsets, err
 }
 
-func guardListOffsets(
+func authorizeListOffsets(
 	c *call, req *kmsg.ListOffsetsRequest, serve func() *kmsg.ListOffsetsResponse,
 ) *kmsg.ListOffsetsResponse {
-	if req.ReplicaID != -1 && !c.holds(acl.ClusterAction, acl.Cluster()) {
+	if req.ReplicaID != -1 && !c.mayWithoutAudit(acl.ClusterAction, acl.Cluster()) {
 		req.ReplicaID = -1 // only a replica learns what lies above the high watermark
 	}
-	refused := sift(&req.Topics, func(t kmsg.ListOffsetsRequestTopic) *kmsg.ListOffsetsResponseTopic {
+	refused := removeRefused(&req.Topics, func(t kmsg.ListOffsetsRequestTopic) *kmsg.ListOffsetsResponseTopic {
 		if c.may(acl.Describe, acl.Topic(t.Topic)) {
 			return nil
 		}
-		return &kmsg.ListOffsetsResponseTopic{Topic: t.Topic, Partitions: each(t.Partitions,
+		return &kmsg.ListOffsetsResponseTopic{Topic: t.Topic, Partitions: mapSlice(t.Partitions,
 			func(p kmsg.ListOffsetsRequestTopicPartition) kmsg.ListOffsetsResponseTopicPartition {
 				return kmsg.ListOffsetsResponseTopicPartition{
 					Partition: p.Partition, ErrorCode: kerr.TopicAuthorizationFailed.Code,

@@ -15,24 +15,26 @@ import (
 	"github.com/ottla-dev/ottla/protocol"
 )
 
-// A loginState is how the client of a connection has proved who it is.
+// A loginState is the authentication state of a connection.
 type loginState struct {
-	certificate *auth.ClientCertificate   // nil if it presented none
-	login       *auth.Login               // nil on a listener without SASL
-	rawTokens   bool                      // the handshake was of version 0, after which tokens have no header
-	refused     error                     // ends the connection once the reply that says so has been written
-	watched     bool                      // see watch
-	sparedUntil atomic.Pointer[time.Time] // see spareForReply
+	certificate   *auth.ClientCertificate   // nil if it presented none
+	login         *auth.Login               // nil on a listener without SASL
+	rawTokens     bool                      // tokens have no request header (SaslHandshake v0)
+	loginErr      error                     // why the login failed; Handle closes the connection after the reply
+	watched       bool                      // see watchForRevocation
+	keepOpenUntil atomic.Pointer[time.Time] // see postponeRevocation
 }
 
-// authenticate learns who the client is, or sets up the login that will tell.
+// authenticate runs when the connection opens. On a SASL listener it prepares the login. On any other it
+// sets the principal, from the client's certificate if there is one.
 func (c *connection) authenticate() error {
 	listener := c.Security[c.listener]
-	c.certificate, c.login = listener.Presented(c.socket.Certificates), listener.NewLogin()
+	c.certificate = listener.NewClientCertificate(c.socket.Certificates)
+	c.login = listener.NewLogin()
 	var own *x509.Certificate
 	if c.certificate != nil {
 		own = c.socket.Certificates[0]
-		c.watch()
+		c.watchForRevocation()
 	}
 	if c.login != nil {
 		return nil
@@ -44,14 +46,15 @@ func (c *connection) authenticate() error {
 	return err
 }
 
-// Handle implements [server.Session]. On a SASL listener it lets nothing but the login through,
-// until that has succeeded and whenever it has expired.
-func (c *connection) Handle(frame []byte, out *server.Output) (server.Wait, error) {
-	if err := c.revoked(); err != nil {
+// Handle implements [server.ConnHandler], and is where every request enters this package. It checks that
+// the client's credentials have not been revoked, and passes the request to dispatch. On a SASL listener
+// it allows only the requests of a login until one has succeeded, and again once that has expired.
+func (c *connection) Handle(frame []byte, out *server.Output) (server.DelayedReply, error) {
+	if err := c.checkRevoked(); err != nil {
 		return nil, err
 	}
 	if c.rawTokens {
-		return nil, c.rawToken(frame, out)
+		return nil, c.handleRawToken(frame, out)
 	}
 	header, body, err := protocol.ParseHeader(frame)
 	if err != nil {
@@ -63,25 +66,27 @@ func (c *connection) Handle(frame []byte, out *server.Output) (server.Wait, erro
 	if err := c.login.Check(time.Now()); err != nil && !c.isPartOfLogin(kmsg.Key(header.Key)) {
 		return nil, err
 	}
-	wait, err := c.dispatch(header, body, out)
-	if errors.Is(c.refused, auth.ErrBehind) {
-		return nil, server.Reset{Cause: c.refused}
+	delayed, err := c.dispatch(header, body, out)
+	if errors.Is(c.loginErr, auth.ErrStaleMetadata) {
+		return nil, server.ResetError{Cause: c.loginErr}
 	}
-	if err == nil && c.refused != nil {
-		err = server.Explained{Cause: c.refused}
+	if err == nil && c.loginErr != nil {
+		err = server.ExplainedError{Cause: c.loginErr}
 	}
-	return wait, err
+	return delayed, err
 }
 
-// isKnown is false until the first login. Till then the client is not even ANONYMOUS: it holds none
-// of that user's rights, and cannot use up the quota of a client id that it names.
-func (c *connection) isKnown() bool { return c.login == nil || c.login.Principal() != "" }
+// isAuthenticated is false on a SASL listener until the first login has succeeded. Until then the client
+// does not count as ANONYMOUS: it has none of that user's rights, and cannot use up the quota of a client
+// id that it names.
+func (c *connection) isAuthenticated() bool { return c.login == nil || c.login.Principal() != "" }
 
+// isPartOfLogin reports whether a request of that API is allowed while the connection has no valid login.
 func (c *connection) isPartOfLogin(key kmsg.Key) bool {
 	if c.login.Exchanging() {
 		return key == kmsg.SASLAuthenticate
 	}
-	return key == kmsg.SASLHandshake || key == kmsg.ApiVersions && !c.isKnown()
+	return key == kmsg.SASLHandshake || key == kmsg.ApiVersions && !c.isAuthenticated()
 }
 
 // saslHandshake serves key 17. On a connection that has logged in, it starts a re-authentication.
@@ -92,8 +97,8 @@ func saslHandshake(c *call, req *kmsg.SASLHandshakeRequest) kmsg.Response {
 		return resp
 	}
 	resp.SupportedMechanisms = c.login.Mechanisms()
-	c.refused = c.login.Begin(req.Mechanism, c.storedUsers())
-	if c.refused != nil {
+	c.loginErr = c.login.Begin(req.Mechanism, c.storedUsers())
+	if c.loginErr != nil {
 		resp.ErrorCode = kerr.UnsupportedSaslMechanism.Code
 		c.Requests.FailedLogins.Add(1)
 	}
@@ -109,11 +114,11 @@ func saslAuthenticate(c *call, req *kmsg.SASLAuthenticateRequest) kmsg.Response 
 		resp.ErrorMessage = new("SaslAuthenticate request received after successful authentication")
 		return resp
 	}
-	resp.SASLAuthBytes, c.refused = c.step(req.SASLAuthBytes)
-	if errors.Is(c.refused, auth.ErrBehind) {
+	resp.SASLAuthBytes, c.loginErr = c.stepLogin(req.SASLAuthBytes)
+	if errors.Is(c.loginErr, auth.ErrStaleMetadata) {
 		return nil
 	}
-	if refusal, ok := errors.AsType[*auth.Refusal](c.refused); ok {
+	if refusal, ok := errors.AsType[*auth.Refusal](c.loginErr); ok {
 		resp.ErrorCode, resp.ErrorMessage = kerr.SaslAuthenticationFailed.Code, &refusal.Public
 	} else if !c.login.Exchanging() {
 		resp.SessionLifetimeMillis = c.login.Lifetime().Milliseconds()
@@ -121,9 +126,10 @@ func saslAuthenticate(c *call, req *kmsg.SASLAuthenticateRequest) kmsg.Response 
 	return resp
 }
 
-// rawToken has no way to refuse but to close the connection.
-func (c *connection) rawToken(token []byte, out *server.Output) error {
-	answer, err := c.step(token)
+// handleRawToken serves a SASL token that has no request header. Such an exchange has no error responses,
+// so a failure just closes the connection.
+func (c *connection) handleRawToken(token []byte, out *server.Output) error {
+	answer, err := c.stepLogin(token)
 	if err != nil {
 		return err
 	}
@@ -136,14 +142,16 @@ func (c *connection) rawToken(token []byte, out *server.Output) error {
 	return nil
 }
 
-func (c *connection) step(token []byte) ([]byte, error) {
-	first := !c.isKnown()
+// stepLogin passes a token to the SASL mechanism, and returns its answer. When the first login succeeds,
+// it sets the connection's principal.
+func (c *connection) stepLogin(token []byte) ([]byte, error) {
+	first := !c.isAuthenticated()
 	answer, err := c.login.Step(token)
 	if c.login.IsRevocable() {
-		c.watch()
+		c.watchForRevocation()
 	}
 	switch {
-	case errors.Is(err, auth.ErrBehind):
+	case errors.Is(err, auth.ErrStaleMetadata):
 	case err != nil:
 		c.Requests.FailedLogins.Add(1)
 	case first && !c.login.Exchanging():

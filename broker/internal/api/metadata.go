@@ -14,27 +14,27 @@ import (
 	"github.com/ottla-dev/ottla/protocol"
 )
 
-// electionWait is how long after losing a leader this broker holds back its metadata. A client
-// that asks just before the election commits would otherwise back off, for up to seconds.
+// electionWait is the longest that awaitElection delays a request, counted from when the connection was
+// lost.
 const electionWait = 300 * time.Millisecond
 
-// describeMetadata serves key 3. A topic that it creates can be used as soon as it answers.
+// describeMetadata serves key 3, Metadata. A topic that it creates can be used as soon as it answers.
 func (b *BrokerHandler) describeMetadata(c *call, req *kmsg.MetadataRequest) kmsg.Response {
 	b.awaitElection(c)
 	var refused map[string]int16
 	if c.Config.AutoCreateTopics && (req.AllowAutoTopicCreation || req.Version < 4) {
 		refused = b.createMissing(c, req)
 	}
-	if c.socket.Build(metadataCost(c.image(), req)) != nil {
+	if c.socket.ChargeBuild(metadataCost(c.image(), req)) != nil {
 		return nil
 	}
 
-	c.resumeWorking()
+	c.resumeRequestTimer()
 	image := c.image()
 	resp := kmsg.NewPtrMetadataResponse()
 	resp.ClusterID, resp.ControllerID = new(image.ClusterID()), c.adminBroker(image)
 	for _, broker := range image.Brokers() {
-		if a, ok := c.addressOf(broker); ok && (isLive(broker) || c.rdkafka && b.departures.isRecent(broker.ID)) {
+		if a, ok := c.addressOf(broker); ok && (isLive(broker) || c.rdkafka && b.fencedBrokers.recentlyFenced(broker.ID)) {
 			resp.Brokers = append(resp.Brokers, a)
 		}
 	}
@@ -43,7 +43,7 @@ func (b *BrokerHandler) describeMetadata(c *call, req *kmsg.MetadataRequest) kms
 	}
 	if asksForAllTopics(req) {
 		for topic := range image.Topics() {
-			if c.holds(acl.Describe, acl.Topic(topic.Name)) {
+			if c.mayWithoutAudit(acl.Describe, acl.Topic(topic.Name)) {
 				resp.Topics = append(resp.Topics, c.describeTopic(image, topic, req))
 			}
 		}
@@ -53,7 +53,8 @@ func (b *BrokerHandler) describeMetadata(c *call, req *kmsg.MetadataRequest) kms
 		name string
 		id   protocol.TopicID
 	}
-	seen := make(map[identity]bool, len(req.Topics)) // or a short request could ask for a huge reply
+	// Describe each topic only once, so that a short request cannot ask for a huge reply.
+	seen := make(map[identity]bool, len(req.Topics))
 	for _, named := range req.Topics {
 		id := identity{id: named.TopicID}
 		if named.Topic != nil && named.TopicID == (protocol.TopicID{}) {
@@ -71,6 +72,9 @@ func asksForAllTopics(req *kmsg.MetadataRequest) bool {
 	return req.Topics == nil || req.Version == 0 && len(req.Topics) == 0
 }
 
+// awaitElection delays a request briefly if this broker's replica fetcher has just lost its connection to
+// a leader that the metadata still shows as live. New leaders are then probably about to be elected. A
+// client that was given the old leader now would fail and back off, for up to several seconds.
 func (b *BrokerHandler) awaitElection(c *call) {
 	lost := b.Fetchers.LastLoss(c.image())
 	if time.Since(lost) >= electionWait {
@@ -84,15 +88,15 @@ func (b *BrokerHandler) awaitElection(c *call) {
 	})
 }
 
-// createMissing creates the topics that the client names and may create. It returns the code for
-// each that may still be missing.
+// createMissing auto-creates the topics that the request names and the client may create. It returns the
+// error code to give for each topic if it still does not exist.
 func (b *BrokerHandler) createMissing(c *call, req *kmsg.MetadataRequest) map[string]int16 {
 	image, codes := c.image(), make(map[string]int16)
 	var names []string
 	for _, named := range req.Topics {
 		switch name := named.Topic; {
 		case name == nil || named.TopicID != protocol.TopicID{} || image.Topic(*name) != nil:
-		case metadata.CheckTopicName(*name) != nil || !c.holds(acl.Describe, acl.Topic(*name)):
+		case metadata.CheckTopicName(*name) != nil || !c.mayWithoutAudit(acl.Describe, acl.Topic(*name)):
 		case c.mayCreate(*name):
 			names = append(names, *name)
 		default:
@@ -103,6 +107,8 @@ func (b *BrokerHandler) createMissing(c *call, req *kmsg.MetadataRequest) map[st
 	return codes
 }
 
+// describeNamed describes a topic that the request names, by name or by id. refused is the result of
+// createMissing.
 func (c *call) describeNamed(image *metadata.Image, name string, id protocol.TopicID, req *kmsg.MetadataRequest,
 	refused map[string]int16,
 ) kmsg.MetadataResponseTopic {
@@ -114,7 +120,7 @@ func (c *call) describeNamed(image *metadata.Image, name string, id protocol.Top
 	answer := kmsg.NewMetadataResponseTopic()
 	answer.Topic, answer.TopicID, answer.IsInternal = &name, id, config.IsInternalTopic(name)
 	switch {
-	case byID && req.Version < 12: // the field is there, but was never served
+	case byID && req.Version < 12: // versions 10 and 11 have the id field, but Kafka never served it
 		answer.ErrorCode = kerr.InvalidRequest.Code
 	case byID && topic == nil:
 		answer.Topic, answer.ErrorCode = nil, kerr.UnknownTopicID.Code
@@ -132,7 +138,7 @@ func (c *call) describeNamed(image *metadata.Image, name string, id protocol.Top
 		answer.ErrorCode = kerr.UnknownTopicOrPartition.Code
 	}
 	if req.IncludeTopicAuthorizedOperations && !byID && answer.ErrorCode != kerr.TopicAuthorizationFailed.Code {
-		answer.AuthorizedOperations = c.permitted(topicOperations, acl.Topic(name))
+		answer.AuthorizedOperations = c.authorizedOperations(topicOperations, acl.Topic(name))
 	}
 	return answer
 }
@@ -141,7 +147,7 @@ func (c *call) describeTopic(image *metadata.Image, topic *metadata.Topic, req *
 	answer := kmsg.NewMetadataResponseTopic()
 	answer.Topic, answer.TopicID, answer.IsInternal = &topic.Name, topic.ID, config.IsInternalTopic(topic.Name)
 	if req.IncludeTopicAuthorizedOperations {
-		answer.AuthorizedOperations = c.permitted(topicOperations, acl.Topic(topic.Name))
+		answer.AuthorizedOperations = c.authorizedOperations(topicOperations, acl.Topic(topic.Name))
 	}
 	answer.Partitions = make([]kmsg.MetadataResponseTopicPartition, 0, topic.PartitionCount())
 	for index, state := range topic.Partitions() {

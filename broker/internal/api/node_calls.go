@@ -16,7 +16,8 @@ func (b *BrokerHandler) lagCall(c *call, request []byte) ([]byte, error) {
 	return b.Lag.Serve(c.ctx, request)
 }
 
-// lendCall serves the private protocol.LendKey.
+// lendCall serves the private protocol.LendKey. It returns intact batches of this broker's replica, with
+// which the caller patches its own damaged log.
 func (b *BrokerHandler) lendCall(_ *call, request []byte) ([]byte, error) {
 	var req protocol.LendRequest
 	if err := json.Unmarshal(request, &req); err != nil {

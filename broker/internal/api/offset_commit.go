@@ -12,24 +12,24 @@ func (b *BrokerHandler) offsetCommit(c *call, req *kmsg.OffsetCommitRequest) kms
 	return b.Coordinator.OffsetCommit(c.ctx, req)
 }
 
-func guardOffsetCommit(
+func authorizeOffsetCommit(
 	c *call, req *kmsg.OffsetCommitRequest, serve func() *kmsg.OffsetCommitResponse,
 ) *kmsg.OffsetCommitResponse {
-	whole := c.groupRefusal(acl.Read, req.Group)
-	refused := sift(&req.Topics, func(t kmsg.OffsetCommitRequestTopic) *kmsg.OffsetCommitResponseTopic {
-		code := whole
+	requestCode := c.groupRefusal(acl.Read, req.Group)
+	refused := removeRefused(&req.Topics, func(t kmsg.OffsetCommitRequestTopic) *kmsg.OffsetCommitResponseTopic {
+		code := requestCode
 		if code == 0 {
 			code = c.topicRefusal(acl.Read, t.Topic, t.TopicID)
 		}
 		if code == 0 {
 			return nil
 		}
-		return &kmsg.OffsetCommitResponseTopic{Topic: t.Topic, TopicID: t.TopicID, Partitions: each(t.Partitions,
+		return &kmsg.OffsetCommitResponseTopic{Topic: t.Topic, TopicID: t.TopicID, Partitions: mapSlice(t.Partitions,
 			func(p kmsg.OffsetCommitRequestTopicPartition) kmsg.OffsetCommitResponseTopicPartition {
 				return kmsg.OffsetCommitResponseTopicPartition{Partition: p.Partition, ErrorCode: code}
 			})}
 	})
-	resp := serveAny(req, req.Topics, serve)
+	resp := serveUnlessEmpty(req, req.Topics, serve)
 	resp.Topics = append(refused, resp.Topics...)
 	return resp
 }
@@ -41,24 +41,24 @@ func (b *BrokerHandler) txnOffsetCommit(c *call, req *kmsg.TxnOffsetCommitReques
 	})
 }
 
-func guardTxnOffsetCommit(
+func authorizeTxnOffsetCommit(
 	c *call, req *kmsg.TxnOffsetCommitRequest, serve func() *kmsg.TxnOffsetCommitResponse,
 ) *kmsg.TxnOffsetCommitResponse {
-	whole := c.transactionRefusal(req.TransactionalID, req.Group)
-	refused := sift(&req.Topics, func(t kmsg.TxnOffsetCommitRequestTopic) *kmsg.TxnOffsetCommitResponseTopic {
-		code := whole
+	requestCode := c.transactionRefusal(req.TransactionalID, req.Group)
+	refused := removeRefused(&req.Topics, func(t kmsg.TxnOffsetCommitRequestTopic) *kmsg.TxnOffsetCommitResponseTopic {
+		code := requestCode
 		if code == 0 {
 			code = c.topicRefusal(acl.Read, t.Topic, t.TopicID)
 		}
 		if code == 0 {
 			return nil
 		}
-		return &kmsg.TxnOffsetCommitResponseTopic{Topic: t.Topic, TopicID: t.TopicID, Partitions: each(t.Partitions,
+		return &kmsg.TxnOffsetCommitResponseTopic{Topic: t.Topic, TopicID: t.TopicID, Partitions: mapSlice(t.Partitions,
 			func(p kmsg.TxnOffsetCommitRequestTopicPartition) kmsg.TxnOffsetCommitResponseTopicPartition {
 				return kmsg.TxnOffsetCommitResponseTopicPartition{Partition: p.Partition, ErrorCode: code}
 			})}
 	})
-	resp := serveAny(req, req.Topics, serve)
+	resp := serveUnlessEmpty(req, req.Topics, serve)
 	resp.Topics = append(refused, resp.Topics...)
 	return resp
 }

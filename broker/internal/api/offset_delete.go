@@ -12,17 +12,17 @@ func (b *BrokerHandler) offsetDelete(c *call, req *kmsg.OffsetDeleteRequest) kms
 	return b.Coordinator.OffsetDelete(c.ctx, req)
 }
 
-func guardOffsetDelete(
+func authorizeOffsetDelete(
 	c *call, req *kmsg.OffsetDeleteRequest, serve func() *kmsg.OffsetDeleteResponse,
 ) *kmsg.OffsetDeleteResponse {
 	if code := c.groupRefusal(acl.Delete, req.Group); code != 0 {
 		return &kmsg.OffsetDeleteResponse{ErrorCode: code}
 	}
-	refused := sift(&req.Topics, func(t kmsg.OffsetDeleteRequestTopic) *kmsg.OffsetDeleteResponseTopic {
+	refused := removeRefused(&req.Topics, func(t kmsg.OffsetDeleteRequestTopic) *kmsg.OffsetDeleteResponseTopic {
 		if c.may(acl.Read, acl.Topic(t.Topic)) {
 			return nil
 		}
-		return &kmsg.OffsetDeleteResponseTopic{Topic: t.Topic, Partitions: each(t.Partitions,
+		return &kmsg.OffsetDeleteResponseTopic{Topic: t.Topic, Partitions: mapSlice(t.Partitions,
 			func(p kmsg.OffsetDeleteRequestTopicPartition) kmsg.OffsetDeleteResponseTopicPartition {
 				return kmsg.OffsetDeleteResponseTopicPartition{
 					Partition: p.Partition, ErrorCode: kerr.TopicAuthorizationFailed.Code,

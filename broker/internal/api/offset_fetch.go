@@ -15,15 +15,15 @@ func (b *BrokerHandler) offsetFetch(c *call, req *kmsg.OffsetFetchRequest) kmsg.
 	return b.Coordinator.OffsetFetch(c.ctx, req)
 }
 
-// guardOffsetFetch refuses the topics that are named, and leaves the others out of an answer for
-// all topics.
-func guardOffsetFetch(
+// authorizeOffsetFetch gives an error for each named topic that the client may not describe. If the
+// request asks for all topics, such topics are left out of the response instead.
+func authorizeOffsetFetch(
 	c *call, req *kmsg.OffsetFetchRequest, serve func() *kmsg.OffsetFetchResponse,
 ) *kmsg.OffsetFetchResponse {
 	if req.Version < 8 {
-		return guardOneGroupFetch(c, req, serve)
+		return authorizeOneGroupFetch(c, req, serve)
 	}
-	refusedGroups := sift(&req.Groups, func(g kmsg.OffsetFetchRequestGroup) *kmsg.OffsetFetchResponseGroup {
+	refusedGroups := removeRefused(&req.Groups, func(g kmsg.OffsetFetchRequestGroup) *kmsg.OffsetFetchResponseGroup {
 		if code := c.groupRefusal(acl.Describe, g.Group); code != 0 {
 			return &kmsg.OffsetFetchResponseGroup{Group: g.Group, ErrorCode: code}
 		}
@@ -31,7 +31,7 @@ func guardOffsetFetch(
 	})
 	refusedTopics := make(map[string][]kmsg.OffsetFetchResponseGroupTopic)
 	for i, g := range req.Groups {
-		refusedTopics[g.Group] = append(refusedTopics[g.Group], sift(&req.Groups[i].Topics,
+		refusedTopics[g.Group] = append(refusedTopics[g.Group], removeRefused(&req.Groups[i].Topics,
 			func(t kmsg.OffsetFetchRequestGroupTopic) *kmsg.OffsetFetchResponseGroupTopic {
 				code := c.topicRefusal(acl.Describe, t.Topic, t.TopicID)
 				if code == 0 {
@@ -50,7 +50,7 @@ func guardOffsetFetch(
 			if topic := c.image().TopicByID(t.TopicID); t.Topic == "" && topic != nil {
 				t.Topic = topic.Name
 			}
-			return !c.holds(acl.Describe, acl.Topic(t.Topic))
+			return !c.mayWithoutAudit(acl.Describe, acl.Topic(t.Topic))
 		})
 		if g.ErrorCode == 0 {
 			g.Topics = append(g.Topics, refusedTopics[g.Group]...)
@@ -60,28 +60,29 @@ func guardOffsetFetch(
 	return resp
 }
 
-func guardOneGroupFetch(
+// authorizeOneGroupFetch is authorizeOffsetFetch for versions before 8, which name a single group.
+func authorizeOneGroupFetch(
 	c *call, req *kmsg.OffsetFetchRequest, serve func() *kmsg.OffsetFetchResponse,
 ) *kmsg.OffsetFetchResponse {
-	whole := c.groupRefusal(acl.Describe, req.Group)
-	if whole != 0 && req.Version >= 2 { // before that, each partition carries the group's error
-		return &kmsg.OffsetFetchResponse{ErrorCode: whole}
+	requestCode := c.groupRefusal(acl.Describe, req.Group)
+	if requestCode != 0 && req.Version >= 2 { // before that, each partition carries the group's error
+		return &kmsg.OffsetFetchResponse{ErrorCode: requestCode}
 	}
-	refused := sift(&req.Topics, func(t kmsg.OffsetFetchRequestTopic) *kmsg.OffsetFetchResponseTopic {
-		if whole == 0 && c.may(acl.Describe, acl.Topic(t.Topic)) {
+	refused := removeRefused(&req.Topics, func(t kmsg.OffsetFetchRequestTopic) *kmsg.OffsetFetchResponseTopic {
+		if requestCode == 0 && c.may(acl.Describe, acl.Topic(t.Topic)) {
 			return nil
 		}
-		code := cmp.Or(whole, kerr.TopicAuthorizationFailed.Code)
+		code := cmp.Or(requestCode, kerr.TopicAuthorizationFailed.Code)
 		return &kmsg.OffsetFetchResponseTopic{
 			Topic: t.Topic, Partitions: noOffsets[kmsg.OffsetFetchResponseTopicPartition](t.Partitions, code),
 		}
 	})
-	if whole != 0 {
+	if requestCode != 0 {
 		return &kmsg.OffsetFetchResponse{Topics: refused}
 	}
 	resp := serve()
 	resp.Topics = slices.DeleteFunc(resp.Topics, func(t kmsg.OffsetFetchResponseTopic) bool {
-		return !c.holds(acl.Describe, acl.Topic(t.Topic))
+		return !c.mayWithoutAudit(acl.Describe, acl.Topic(t.Topic))
 	})
 	if resp.ErrorCode == 0 {
 		resp.Topics = append(resp.Topics, refused...)
@@ -92,7 +93,7 @@ func guardOneGroupFetch(
 func noOffsets[P kmsg.OffsetFetchResponseTopicPartition | kmsg.OffsetFetchResponseGroupTopicPartition](
 	partitions []int32, code int16,
 ) []P {
-	return each(partitions, func(partition int32) P {
+	return mapSlice(partitions, func(partition int32) P {
 		return P(kmsg.OffsetFetchResponseTopicPartition{
 			Partition: partition, Offset: -1, LeaderEpoch: -1, Metadata: new(""), ErrorCode: code,
 		})

@@ -15,7 +15,7 @@ func (b *BrokerHandler) offsetForLeaderEpoch(c *call, req *kmsg.OffsetForLeaderE
 		answer := kmsg.OffsetForLeaderEpochResponseTopic{Topic: topic.Topic}
 		for _, p := range topic.Partitions {
 			result := kmsg.OffsetForLeaderEpochResponseTopicPartition{Partition: p.Partition, LeaderEpoch: -1, EndOffset: -1}
-			partition, _, err := b.leader(topic.Topic, p.Partition, p.CurrentLeaderEpoch)
+			partition, _, err := b.leaderPartition(topic.Topic, p.Partition, p.CurrentLeaderEpoch)
 			result.ErrorCode = c.code(err)
 			if err == nil {
 				result.LeaderEpoch, result.EndOffset = partition.Log().EpochEnd(p.LeaderEpoch)
@@ -27,17 +27,17 @@ func (b *BrokerHandler) offsetForLeaderEpoch(c *call, req *kmsg.OffsetForLeaderE
 	return resp
 }
 
-func guardOffsetForLeaderEpoch(
+func authorizeOffsetForLeaderEpoch(
 	c *call, req *kmsg.OffsetForLeaderEpochRequest, serve func() *kmsg.OffsetForLeaderEpochResponse,
 ) *kmsg.OffsetForLeaderEpochResponse {
-	if c.holds(acl.ClusterAction, acl.Cluster()) {
+	if c.mayWithoutAudit(acl.ClusterAction, acl.Cluster()) {
 		return serve()
 	}
-	refused := sift(&req.Topics, func(t kmsg.OffsetForLeaderEpochRequestTopic) *kmsg.OffsetForLeaderEpochResponseTopic {
+	refused := removeRefused(&req.Topics, func(t kmsg.OffsetForLeaderEpochRequestTopic) *kmsg.OffsetForLeaderEpochResponseTopic {
 		if c.may(acl.Describe, acl.Topic(t.Topic)) {
 			return nil
 		}
-		return &kmsg.OffsetForLeaderEpochResponseTopic{Topic: t.Topic, Partitions: each(t.Partitions,
+		return &kmsg.OffsetForLeaderEpochResponseTopic{Topic: t.Topic, Partitions: mapSlice(t.Partitions,
 			func(p kmsg.OffsetForLeaderEpochRequestTopicPartition) kmsg.OffsetForLeaderEpochResponseTopicPartition {
 				return kmsg.OffsetForLeaderEpochResponseTopicPartition{
 					Partition: p.Partition, ErrorCode: kerr.TopicAuthorizationFailed.Code,

@@ -27,103 +27,117 @@ import (
 const (
 	// maxReplicaWait bounds the wait for replicas, whatever the client asks for.
 	maxReplicaWait = 10 * time.Minute
-	// maxInflating bounds the time that one request spends on batches that inflate.
-	maxInflating = 30 * time.Second
+	// Once a request has taken maxDecompressionTime, its remaining batches are refused if they would need
+	// to be decompressed or rewritten.
+	maxDecompressionTime = 30 * time.Second
 	// maxListedRecords bounds the rejected records that one reply names.
 	maxListedRecords = 1000
 )
 
-// errTooMuchWork is retriable, and a retry lacks the batches that were stored.
+// errTooMuchWork refuses the remaining batches of a request that has used up its time or memory. Clients
+// retry only the refused batches, so each retry makes progress.
 var errTooMuchWork = fmt.Errorf("%w: the batches before this one took all that one request may: send it again",
 	kerr.RequestTimedOut)
 
-// A producing is a Produce request after its appends. It no longer refers to the frame.
-type producing struct {
+// A produceCall is a Produce request that is being served. Several can exist for one connection, because
+// produces are pipelined, so they come from a pool.
+//
+// It has two phases. The appends run on the connection's reader goroutine, and read the records from the
+// frame. The wait for acks runs on the replier goroutine, when the frame's buffer may have been reused.
+// Nothing in a produceCall may point into the frame after the first phase.
+type produceCall struct {
 	call
-	broker   *BrokerHandler
-	acks     int16
-	deadline time.Time
-	resp     kmsg.ProduceResponse
-	results  []kmsg.ProduceResponseTopicPartition // of all topics in resp
-	awaited  []awaitedWrite
-	listed   int         // rejected records in resp
-	rest     server.Wait // wait, which is kept for the next request since making it allocates
-	tally    replica.Tally
+	broker        *BrokerHandler
+	acks          int16
+	deadline      time.Time // from the request's timeout
+	resp          kmsg.ProduceResponse
+	results       []kmsg.ProduceResponseTopicPartition // backs the partitions of resp
+	awaited       []awaitedWrite                       // writes whose acks are not satisfied yet
+	listedRecords int                                  // rejected records that resp names
+	delayedReply  server.DelayedReply                  // p.awaitAcks, kept to save an allocation
+	tally         replica.Tally                        // collects the topics' metrics
 
-	transactional bool       // it names a transactional id that its client may use
-	unverified    []admitted // these wait for the coordinator, before the request is done with the frame
-	rebuiltBytes  int        // of those among them that are copies
+	transactional bool             // the request has a transactional id, and the client may use it
+	unverified    []validatedBatch // batches that wait for verifyAndAppend
+	rebuiltBytes  int              // the memory of those in unverified that are rebuilt
 }
 
-var producings = sync.Pool{New: func() any { return new(producing) }}
+var produceCalls = sync.Pool{New: func() any { return new(produceCall) }}
 
-// recycle keeps p's lists for another request, unless they are unusually long.
-func (p *producing) recycle() {
-	const kept = 2048
-	if cap(p.resp.Topics)+cap(p.results) > kept {
+// recycle returns p to the pool with its slices, unless those are unusually long.
+func (p *produceCall) recycle() {
+	const maxReused = 2048
+	if cap(p.resp.Topics)+cap(p.results) > maxReused {
 		return
 	}
 	clear(p.resp.Topics)
 	clear(p.results)
 	clear(p.awaited)
-	*p = producing{
-		resp: kmsg.ProduceResponse{Topics: p.resp.Topics[:0]}, results: p.results[:0], awaited: p.awaited[:0], rest: p.rest,
+	*p = produceCall{
+		resp: kmsg.ProduceResponse{Topics: p.resp.Topics[:0]}, results: p.results[:0],
+		awaited: p.awaited[:0], delayedReply: p.delayedReply,
 	}
-	producings.Put(p)
+	produceCalls.Put(p)
 }
 
-// An admitted is a valid batch on its way to a partition.
-type admitted struct {
+// A validatedBatch has passed [record.Validate], and is ready to be appended to its partition.
+type validatedBatch struct {
 	topic     *metadata.Topic
 	partition *replica.Partition
 	batch     record.Batch
-	rebuilt   bool      // the batch is not in the frame
-	guard     log.Guard // if it is transactional
+	rebuilt   bool      // validation made a new batch, so it does not point into the frame
+	guard     log.Guard // the verification guard (KIP-890) of a transactional batch
 	result    *kmsg.ProduceResponseTopicPartition
 }
 
-// An awaitedWrite is appended, but may not be acknowledged yet.
+// An awaitedWrite is a batch that has been appended, but whose acks are not satisfied yet.
 type awaitedWrite struct {
 	partition *replica.Partition
-	promise   replica.Promise
+	pending   replica.Promise
 	deadline  time.Time
 	result    *kmsg.ProduceResponseTopicPartition
 }
 
-// produce serves key 0. It appends inline, so that a connection's batches keep their order, and
-// leaves only the wait for the replicas, or for the disk, to later.
-func (b *BrokerHandler) produce(c call, body []byte, out *server.Output) (server.Wait, error) {
+// produce serves key 0. It appends every batch before it returns, so that a connection's batches reach
+// the log in order. Only the wait for acks is left to a delayed reply.
+func (b *BrokerHandler) produce(c call, body []byte, out *server.Output) (server.DelayedReply, error) {
 	req := &c.produceRequest
-	defer req.Forget()
+	defer req.ReleaseFrame()
 	if err := req.Decode(body, c.header.Version); err != nil {
 		return nil, c.malformed(err)
 	}
 	c.charge(quota.Produce, len(body))
-	p := producings.Get().(*producing)
-	p.call, p.broker, p.acks = c, b, req.Acks
+	p := produceCalls.Get().(*produceCall)
+	p.call, p.broker = c, b
+	p.acks = req.Acks
 	p.deadline = c.received.Add(min(time.Duration(req.TimeoutMillis)*time.Millisecond, maxReplicaWait))
 	p.transactional = req.TransactionalID != "" && p.may(acl.Write, acl.TransactionalID(req.TransactionalID))
 	p.appendAll(req)
+	// Verification blocks the reader goroutine. The wait is not charged as request time, and must not
+	// delay the followers or the earlier replies.
 	if len(p.unverified) > 0 {
-		p.stopWorking()
-		p.Pause()
+		p.stopRequestTimer()
+		p.BeforeBlocking()
 		_ = out.Flush() // the request takes effect even if its sender has gone
-		p.verify(req.TransactionalID)
+		p.verifyAndAppend(req.TransactionalID)
 	}
 	p.tally.End()
 	if len(p.awaited) == 0 {
-		return nil, p.finish(out)
+		return nil, p.respond(out)
 	}
-	if p.rest == nil {
-		p.rest = p.wait
+	if p.delayedReply == nil {
+		p.delayedReply = p.awaitAcks
 	}
-	return p.rest, nil
+	return p.delayedReply, nil
 }
 
-// Pause implements [server.Session].
-func (c *connection) Pause() { c.burst.End() }
+// BeforeBlocking implements [server.ConnHandler]. It wakes the followers of the partitions that were
+// appended to. Waking them only now lets one follower fetch carry all the produces that arrived together.
+func (c *connection) BeforeBlocking() { c.burst.End() }
 
-func (p *producing) appendAll(req *protocol.Produce) {
+// appendAll checks the client's right to each topic, appends each partition's batch, and fills in the
+// response.
+func (p *produceCall) appendAll(req *protocol.Produce) {
 	image := p.image()
 	p.resp.Topics = slices.Grow(p.resp.Topics, len(req.Topics))[:len(req.Topics)]
 	p.results = slices.Grow(p.results, len(req.Partitions))[:len(req.Partitions)]
@@ -140,25 +154,34 @@ func (p *producing) appendAll(req *protocol.Produce) {
 		} else {
 			answer.Topic = strings.Clone(named.Name)
 		}
-		// An unknown id has no name to judge, and gets its own error.
+		// An unknown topic id has no name to authorize. validateAndAppend refuses it with
+		// UNKNOWN_TOPIC_ID.
 		allowed := topic == nil && p.header.Version >= 13 || p.may(acl.Write, acl.Topic(answer.Topic))
 		for range named.Count {
 			result := &p.results[next]
 			result.Default()
 			result.Partition = req.Partitions[next].Partition
-			if !allowed && req.TransactionalID != "" && !p.transactional {
-				p.refuse(result, kerr.TransactionalIDAuthorizationFailed)
-			} else if !allowed {
-				p.refuse(result, kerr.TopicAuthorizationFailed)
-			} else if err := p.append(topic, req.Partitions[next].Records, result); err != nil {
-				p.turnAway(topic, req.Partitions[next].Records, result, err)
+			records := req.Partitions[next].Records
+			switch {
+			case !allowed && req.TransactionalID != "" && !p.transactional:
+				p.setError(result, kerr.TransactionalIDAuthorizationFailed)
+			case !allowed:
+				p.setError(result, kerr.TopicAuthorizationFailed)
+			default:
+				if err := p.validateAndAppend(topic, records, result); err != nil {
+					p.refuseBatch(topic, records, result, err)
+				}
 			}
 			next++
 		}
 	}
 }
 
-func (p *producing) append(topic *metadata.Topic, records []byte, result *kmsg.ProduceResponseTopicPartition) error {
+// validateAndAppend finds the partition's replica on this broker, validates the records, and appends
+// them. A batch that needs verification is only queued in p.unverified.
+func (p *produceCall) validateAndAppend(
+	topic *metadata.Topic, records []byte, result *kmsg.ProduceResponseTopicPartition,
+) error {
 	partition, err := p.broker.Replicas.Partition(topic, result.Partition)
 	switch {
 	case topic == nil && p.header.Version >= 13:
@@ -173,14 +196,15 @@ func (p *producing) append(topic *metadata.Topic, records []byte, result *kmsg.P
 	traffic := partition.Traffic()
 	p.tally.CountProduce(traffic)
 	p.noteProducer(traffic)
-	batch, err := p.admit(records, partition.Settings())
-	switch a := (admitted{topic: topic, partition: partition, batch: batch, result: result}); {
+	batch, err := p.validate(records, partition.Settings())
+	v := validatedBatch{topic: topic, partition: partition, batch: batch, result: result}
+	switch {
 	case err != nil:
 	case batch.IsTransactional():
-		a.rebuilt = &batch[0] != &records[0]
-		err = p.storeTransactional(a)
+		v.rebuilt = &batch[0] != &records[0]
+		err = p.appendTransactional(v)
 	default:
-		err = p.store(a)
+		err = p.appendBatch(v)
 	}
 	if err != nil {
 		traffic.FailedProduces.Add(1)
@@ -188,18 +212,22 @@ func (p *producing) append(topic *metadata.Topic, records []byte, result *kmsg.P
 	return err
 }
 
-func (p *producing) store(a admitted) error {
-	topic, partition, batch, result := a.topic, a.partition, a.batch, a.result
-	var at place
-	if len(p.setbacks) > 0 {
-		at, _ = placeOf(topic, result.Partition, batch)
-		a.guard.Behind = p.setbacks.holdBack(at)
+// appendBatch passes a batch to package replica, and records its offset in the response. If the acks are
+// not satisfied yet, it adds the write to p.awaited.
+func (p *produceCall) appendBatch(v validatedBatch) error {
+	topic, partition, batch, result := v.topic, v.partition, v.batch, v.result
+	var sequence batchSequence
+	// The log accepts any sequence from a producer that it does not know. Tell it if an earlier batch was
+	// refused, so that this one cannot be stored ahead of that one's retry.
+	if len(p.refusedSequences) > 0 {
+		sequence, _ = sequenceOf(topic, result.Partition, batch)
+		v.guard.Behind = p.refusedSequences.followsRefusal(sequence)
 	}
-	written, err := p.burst.Append(partition, batch, a.guard, p.requiredAcks(), p.received)
+	written, err := p.burst.Append(partition, batch, v.guard, p.requiredAcks(), p.received)
 	if err != nil {
 		return err
 	}
-	delete(p.setbacks, at.stream)
+	delete(p.refusedSequences, sequence.sequenceKey)
 	if !written.Duplicate {
 		p.tally.CountIn(partition.Traffic(), batch)
 	}
@@ -208,9 +236,10 @@ func (p *producing) store(a admitted) error {
 		result.LogAppendTime = written.Timestamp
 	}
 	if !written.Kept && p.acks != 0 {
-		write := awaitedWrite{partition: partition, promise: written.Promise, deadline: p.deadline, result: result}
+		write := awaitedWrite{partition: partition, pending: written.Promise, deadline: p.deadline, result: result}
 		if p.acks == 1 || len(topic.Partition(result.Partition).Replicas) == 1 {
-			// The client's timeout is for replicas, and may be 0. Only our own disk is awaited.
+			// The client's timeout, which may be 0, applies only to an acks=all write that waits for
+			// other replicas.
 			write.deadline = p.received.Add(maxReplicaWait)
 		}
 		p.awaited = append(p.awaited, write)
@@ -218,15 +247,16 @@ func (p *producing) store(a admitted) error {
 	return nil
 }
 
-func (p *producing) requiredAcks() replica.Acks {
+func (p *produceCall) requiredAcks() replica.Acks {
 	if p.acks == -1 {
 		return replica.AcksAll
 	}
 	return replica.AcksLeader
 }
 
-// admit checks the records of one partition in place, and returns the batch to store.
-func (p *producing) admit(records []byte, settings *replica.Settings) (record.Batch, error) {
+// validate checks the records of one partition against the topic's settings, and returns the batch to
+// append. It converts the old message formats of versions 0 to 2.
+func (p *produceCall) validate(records []byte, settings *replica.Settings) (record.Batch, error) {
 	rules := record.Rules{
 		Now:           p.received,
 		LogAppendTime: settings.LogAppendTime,
@@ -242,67 +272,77 @@ func (p *producing) admit(records []byte, settings *replica.Settings) (record.Ba
 	rules.Codec, rules.Recompress = record.ParseCodec(settings.Compression)
 	legacy := p.header.Version < 3
 	if legacy || rules.Recompress || len(records) >= record.HeaderSize && record.Batch(records).Codec() != record.None {
-		if time.Since(p.received) > maxInflating {
+		if time.Since(p.received) > maxDecompressionTime {
 			return nil, errTooMuchWork
 		}
-		socket.ExpectLongWork() // a short batch may inflate to a long one
+		socket.ExpectLongWork() // even a short batch may take long to decompress
 	}
 	if legacy {
 		return record.Convert(records, rules)
 	}
-	return record.Admit(records, rules)
+	return record.Validate(records, rules)
 }
 
-// turnAway refuses a batch that was not appended.
-func (p *producing) turnAway(topic *metadata.Topic, records []byte, result *kmsg.ProduceResponseTopicPartition, err error) {
-	switch at, sequenced := placeOf(topic, result.Partition, records); {
+// refuseBatch sets the error for a batch that was not appended. For an idempotent producer it also
+// consults and updates the connection's refusedSequences.
+func (p *produceCall) refuseBatch(
+	topic *metadata.Topic, records []byte, result *kmsg.ProduceResponseTopicPartition, err error,
+) {
+	sequence, sequenced := sequenceOf(topic, result.Partition, records)
+	switch {
 	case !sequenced || p.header.Version < 3:
-		p.refuse(result, err)
+		p.setError(result, err)
 	case errors.Is(err, log.ErrSequence):
-		p.refuse(result, p.setbacks.excuse(at, err))
+		p.setError(result, p.refusedSequences.errorForGap(sequence, err))
 	default:
-		p.refuse(result, err)
-		p.setbacks.note(at, result.ErrorCode)
+		p.setError(result, err)
+		p.refusedSequences.remember(sequence, result.ErrorCode)
 	}
 }
 
-func (p *producing) refuse(result *kmsg.ProduceResponseTopicPartition, err error) {
+// setError puts err into a partition's result, and counts it in the metrics.
+func (p *produceCall) setError(result *kmsg.ProduceResponseTopicPartition, err error) {
 	code := p.code(err)
-	result.ErrorCode = forOldClient(code, p.header.Version >= 4)
+	result.ErrorCode = translateStorageError(code, p.header.Version >= 4)
 	result.BaseOffset, result.LogAppendTime = -1, -1
 	p.route.stats.Failed(result.ErrorCode)
-	// A bare code has nothing to add, and a storage error or a bug is for the operator's eyes.
+	// Only a wrapped error has a message that says more than its code. The details of a storage error or
+	// a bug are for the operator, and are not sent to the client.
 	internal := code == kerr.KafkaStorageError.Code || code == kerr.UnknownServerError.Code
 	if errors.Unwrap(err) != nil && !internal {
 		result.ErrorMessage = new(err.Error())
 	}
 	if rejected, ok := errors.AsType[*record.RejectedError](err); ok {
-		for _, r := range rejected.Records[:min(len(rejected.Records), maxListedRecords-p.listed)] {
-			p.listed++
+		for _, r := range rejected.Records[:min(len(rejected.Records), maxListedRecords-p.listedRecords)] {
+			p.listedRecords++
 			result.ErrorRecords = append(result.ErrorRecords,
 				kmsg.ProduceResponseTopicPartitionErrorRecord{RelativeOffset: r.Index, ErrorMessage: &r.Reason})
 		}
 	}
 }
 
-func (p *producing) wait(ctx context.Context, out *server.Output) error {
-	for _, write := range slices.Backward(p.awaited) { // the last is synced last, so one wait mostly does
-		kept, err := write.partition.Kept(write.promise)
-		if !kept && err == nil {
+// awaitAcks waits until each write has its acks or has failed, and then responds. It is the counterpart
+// of Kafka's DelayedProduce.
+func (p *produceCall) awaitAcks(ctx context.Context, out *server.Output) error {
+	// Start with the last write. It usually completes last, so the others then need no wait of their own.
+	for _, write := range slices.Backward(p.awaited) {
+		satisfied, err := write.partition.Kept(write.pending)
+		if !satisfied && err == nil {
 			if err := out.Flush(); err != nil {
 				return err
 			}
-			err = p.waiter.Await(ctx, write.partition, write.promise, write.deadline)
+			err = p.waiter.Await(ctx, write.partition, write.pending, write.deadline)
 		}
 		if err != nil {
-			p.refuse(write.result, err)
+			p.setError(write.result, err)
 		}
 	}
-	return p.finish(out)
+	return p.respond(out)
 }
 
-// finish replies, after which p must not be used.
-func (p *producing) finish(out *server.Output) error {
+// respond writes the reply, if the client expects one, and recycles p. The caller must not use p
+// afterwards.
+func (p *produceCall) respond(out *server.Output) error {
 	defer p.recycle()
 	for i := range p.resp.Topics {
 		topic := &p.resp.Topics[i]
@@ -310,25 +350,27 @@ func (p *producing) finish(out *server.Output) error {
 			result := &topic.Partitions[j]
 			switch {
 			case result.ErrorCode != 0 && p.acks == 0:
-				// Closing the connection is the only way to make this client look again.
-				p.done()
+				// With acks=0 there is no reply. As in Kafka, closing the connection makes the client
+				// refresh its metadata.
+				p.countServed()
 				return fmt.Errorf("an acks=0 produce to partition %d of %q failed: %w",
 					result.Partition, topic.Topic, kerr.ErrorForCode(result.ErrorCode))
 			case result.ErrorCode == kerr.NotLeaderForPartition.Code && p.header.Version >= 10:
-				p.pointToLeader(topic.Topic, result)
+				p.addLeaderHint(topic.Topic, result)
 			}
 		}
 	}
 	if p.acks == 0 {
 		p.throttle(out)
-		p.done()
+		p.countServed()
 		return nil
 	}
 	return p.reply(&p.resp, out)
 }
 
-// pointToLeader spares the client a Metadata request (KIP-951).
-func (p *producing) pointToLeader(topic string, result *kmsg.ProduceResponseTopicPartition) {
+// addLeaderHint names the partition's current leader in the response, which saves the client a Metadata
+// request (KIP-951).
+func (p *produceCall) addLeaderHint(topic string, result *kmsg.ProduceResponseTopicPartition) {
 	image := p.image()
 	state := p.broker.Replicas.LatestState(image.Topic(topic), result.Partition)
 	leader, ok := p.leaderOf(image, state)

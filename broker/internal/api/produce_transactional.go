@@ -15,9 +15,11 @@ import (
 )
 
 const (
-	// minVerifyWait is the coordinator's time to answer a produce whose own timeout is shorter.
+	// minVerifyWait is the least time that the coordinator is given, even if the produce's own timeout is
+	// shorter.
 	minVerifyWait = time.Second
-	// maxRebuiltBytes bounds the copies that are held back, which the memory budget does not see.
+	// maxRebuiltBytes bounds the rebuilt batches of one request that wait for verification. They are not
+	// charged to the memory budget.
 	maxRebuiltBytes = 16 << 20
 )
 
@@ -28,60 +30,62 @@ func producerOf(batch record.Batch) coordinator.Producer {
 	return coordinator.Producer{ID: batch.ProducerID(), Epoch: batch.ProducerEpoch()}
 }
 
-// storeTransactional stores a batch whose transaction is open in its partition, and holds back one
-// that would open it.
-func (p *producing) storeTransactional(a admitted) error {
+// appendTransactional appends a transactional batch at once if it needs no verification, as when its
+// transaction is already open in the partition. Otherwise it takes a verification guard (KIP-890), and
+// queues the batch for verifyAndAppend.
+func (p *produceCall) appendTransactional(v validatedBatch) error {
 	switch {
 	case !p.transactional:
 		return kerr.TransactionalIDAuthorizationFailed
-	case len(p.unverified) > 0 && producerOf(a.batch) != producerOf(p.unverified[0].batch):
+	case len(p.unverified) > 0 && producerOf(v.batch) != producerOf(p.unverified[0].batch):
 		return errTwoProducers
 	}
 	client := transaction.ProduceClient(p.header.Version)
 	var err error
-	a.guard, err = a.partition.Guard(log.Claim{
-		ProducerID: a.batch.ProducerID(), Epoch: a.batch.ProducerEpoch(), Sequence: a.batch.BaseSequence(),
+	v.guard, err = v.partition.Guard(log.Claim{
+		ProducerID: v.batch.ProducerID(), Epoch: v.batch.ProducerEpoch(), Sequence: v.batch.BaseSequence(),
 		BumpsEpoch: client.BumpsEpoch,
 	})
 	switch {
 	case err != nil:
 		return err
-	case !p.broker.Verifier.MustVerify(a.guard, client):
-		return p.store(a)
-	case a.rebuilt && p.rebuiltBytes >= maxRebuiltBytes:
+	case !p.broker.Verifier.MustVerify(v.guard, client):
+		return p.appendBatch(v)
+	case v.rebuilt && p.rebuiltBytes >= maxRebuiltBytes:
 		return errTooMuchWork
-	case a.rebuilt:
-		p.rebuiltBytes += cap(a.batch)
+	case v.rebuilt:
+		p.rebuiltBytes += cap(v.batch)
 	}
-	p.unverified = append(p.unverified, a)
+	p.unverified = append(p.unverified, v)
 	return nil
 }
 
-// verify asks the coordinator once about all that was held back, and stores what it accepts. The
-// connection reads nothing meanwhile, so no later batch can overtake these.
-func (p *producing) verify(transactionalID string) {
-	held := p.unverified
-	p.unverified = nil // they point into the frame
+// verifyAndAppend asks the transaction coordinator about all queued batches in one call, and appends
+// those that it accepts. It blocks the connection's reader goroutine, so no later batch can overtake
+// these.
+func (p *produceCall) verifyAndAppend(transactionalID string) {
+	unverified := p.unverified
+	p.unverified = nil // p outlives the frame that they point into
 	write := transaction.Write{
-		TransactionalID: strings.Clone(transactionalID), Producer: producerOf(held[0].batch),
+		TransactionalID: strings.Clone(transactionalID), Producer: producerOf(unverified[0].batch),
 		Client: transaction.ProduceClient(p.header.Version),
 	}
-	for _, a := range held {
+	for _, v := range unverified {
 		write.Partitions = append(write.Partitions, transaction.Partition{
-			Topic: a.topic.Name, Index: a.result.Partition,
+			Topic: v.topic.Name, Index: v.result.Partition,
 		})
-		write.CoordinatorEpoch = max(write.CoordinatorEpoch, a.guard.CoordinatorEpoch)
+		write.CoordinatorEpoch = max(write.CoordinatorEpoch, v.guard.CoordinatorEpoch)
 	}
 	timeout := min(max(time.Until(p.deadline), minVerifyWait), transaction.MaxVerifyWait)
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	for i, err := range p.broker.Verifier.Verify(ctx, write) {
 		if err == nil {
-			err = p.store(held[i])
+			err = p.appendBatch(unverified[i])
 		}
 		if err != nil {
-			held[i].partition.Traffic().FailedProduces.Add(1)
-			p.turnAway(held[i].topic, held[i].batch, held[i].result, err)
+			unverified[i].partition.Traffic().FailedProduces.Add(1)
+			p.refuseBatch(unverified[i].topic, unverified[i].batch, unverified[i].result, err)
 		}
 	}
 }

@@ -22,7 +22,7 @@ func decodeRebalances(body []byte) (group string, err error) {
 	return string(body), nil
 }
 
-func guardRebalances(c *call, group string, serve func() protocol.RebalancesReply) protocol.RebalancesReply {
+func authorizeRebalances(c *call, group string, serve func() protocol.RebalancesReply) protocol.RebalancesReply {
 	if !c.may(acl.Describe, acl.Group(group)) {
 		return protocol.RebalancesReply{ErrorCode: kerr.GroupAuthorizationFailed.Code}
 	}

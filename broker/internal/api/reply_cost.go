@@ -6,30 +6,32 @@ import (
 	"github.com/ottla-dev/ottla/controller/metadata"
 )
 
-// A few bytes of a request can ask about much of the cluster. Such a request is charged for what its
-// response will be made of before its handler runs. One whose response has an entry for each that it
-// names needs no case here, since [call.measure] has charged for those.
+// A short request can ask about much of the cluster. Before its handler runs, the memory budget is
+// therefore charged an estimate of the response. An API whose response only has an entry for each entry
+// of the request needs no case here, since [call.checkLimitsAndCharge] has charged for those.
 
 const (
 	// bytesPerPartition is about what a partition takes in a response, before that is encoded.
 	bytesPerPartition = 128
 	// bytesPerDescription is the same for the settings of a topic. A broker has ten times as many.
 	bytesPerDescription = 16 << 10
-	// unknownCost stands in for a size that is known only afterwards. By default, it lets five such
-	// responses be made at a time.
+	// unknownCost is charged for a response whose size cannot be estimated. With the default budget, five
+	// such responses can be built at a time.
 	unknownCost = 4 << 20
 )
 
-// awaitMemoryFor reports false if the connection has ended first.
+// awaitMemoryFor charges the estimate for the response to req, and waits if the budget is exhausted. It
+// reports false if the connection ends first.
 func (c *call) awaitMemoryFor(req kmsg.Request) bool {
-	if bytes := slowCost(c.image(), req); bytes > 0 {
-		return c.socket.BuildSlowly(bytes) == nil
+	if bytes := slowBuildCost(c.image(), req); bytes > 0 {
+		return c.socket.ChargeSlowBuild(bytes) == nil
 	}
-	return c.socket.Build(cost(c.image(), req)) == nil
+	return c.socket.ChargeBuild(buildCost(c.image(), req)) == nil
 }
 
-// cost covers the handlers that only compute. That of Metadata may wait first, and then charges itself.
-func cost(image *metadata.Image, req kmsg.Request) int {
+// buildCost is the estimate for the handlers that only compute. Metadata is not among them: its handler
+// may wait first, and charges metadataCost itself afterwards.
+func buildCost(image *metadata.Image, req kmsg.Request) int {
 	switch req := req.(type) {
 	case *kmsg.DescribeConfigsRequest:
 		descriptions := len(req.Resources)
@@ -53,8 +55,8 @@ func cost(image *metadata.Image, req kmsg.Request) int {
 	return 0
 }
 
-// slowCost covers the handlers that wait for logs, coordinators or the controller.
-func slowCost(image *metadata.Image, req kmsg.Request) int {
+// slowBuildCost is the estimate for the handlers that wait for logs, coordinators or the controller.
+func slowBuildCost(image *metadata.Image, req kmsg.Request) int {
 	switch req := req.(type) {
 	case *kmsg.ListGroupsRequest, *kmsg.ListTransactionsRequest:
 		return 3 * unknownCost
@@ -67,7 +69,7 @@ func slowCost(image *metadata.Image, req kmsg.Request) int {
 		}
 	case *kmsg.DescribeLogDirsRequest, *kmsg.ListPartitionReassignmentsRequest, *kmsg.ElectLeadersRequest:
 		return image.PartitionCount() * bytesPerPartition
-	case *kmsg.CreateTopicsRequest: // whose response has each topic's settings
+	case *kmsg.CreateTopicsRequest: // its response has each topic's settings
 		return len(req.Topics) * bytesPerDescription / 4
 	case *kmsg.DeleteACLsRequest:
 		return image.ACLs().Len() * bytesPerItem

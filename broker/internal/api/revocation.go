@@ -9,11 +9,11 @@ import (
 	"github.com/ottla-dev/ottla/controller/metadata"
 )
 
-// replyTime is ample for a short reply to be written.
+// replyTime is more than a short reply needs to reach the client.
 const replyTime = time.Second
 
-// storedUsers returns the metadata to check a login against, or nil while this node knows that a
-// password in it may be out of date.
+// storedUsers returns the metadata image to check SCRAM logins against. It returns nil while this node
+// knows that the image, and so a password in it, may be out of date.
 func (h *Handler) storedUsers() *metadata.Image {
 	if !h.role.caughtUp() || h.Controller.Stale() != nil {
 		return nil
@@ -21,9 +21,9 @@ func (h *Handler) storedUsers() *metadata.Image {
 	return h.image()
 }
 
-// revoked returns an error once the client's certificate, stored password or token is no longer
-// good. It may be called from any goroutine.
-func (c *connection) revoked() error {
+// checkRevoked returns an error if the certificate, stored password or token with which the client
+// authenticated is no longer valid. It may be called from any goroutine.
+func (c *connection) checkRevoked() error {
 	if c.certificate != nil {
 		if err := c.certificate.Check(time.Now()); err != nil {
 			return err
@@ -38,8 +38,9 @@ func (c *connection) revoked() error {
 	return c.login.CheckSigner()
 }
 
-// watch ends the connection soon after it is revoked, even if it is idle or waits for a reply.
-func (c *connection) watch() {
+// watchForRevocation has the listener call closeIfRevoked every second until the connection ends. That
+// covers a connection that is idle or waits for a reply, which Handle would not check.
+func (c *connection) watchForRevocation() {
 	if !c.watched {
 		c.watched = true
 		c.socket.AfterClose(c.Security[c.listener].Watch(c.closeIfRevoked))
@@ -47,15 +48,16 @@ func (c *connection) watch() {
 }
 
 func (c *connection) closeIfRevoked() {
-	err := cmp.Or(c.revoked(), c.mayBeRevoked())
-	if spared := c.sparedUntil.Load(); err != nil && (spared == nil || time.Now().After(*spared)) {
+	err := cmp.Or(c.checkRevoked(), c.checkStaleTooLong())
+	if until := c.keepOpenUntil.Load(); err != nil && (until == nil || time.Now().After(*until)) {
 		c.socket.Close(err)
 	}
 }
 
-// mayBeRevoked returns an error for a stored login once this node has been behind for so long that
-// the cluster confirms changes without it.
-func (c *connection) mayBeRevoked() error {
+// checkStaleTooLong returns an error for a login with a stored password once this node's metadata has
+// been stale for broker.session.timeout.ms. By then the cluster confirms changes without this node, so
+// the user may have been deleted without its knowledge.
+func (c *connection) checkStaleTooLong() error {
 	if c.login == nil || !c.login.IsStored() || c.Controller.StaleFor() < c.Config.BrokerSessionTimeout {
 		return nil
 	}
@@ -63,11 +65,12 @@ func (c *connection) mayBeRevoked() error {
 		c.Config.BrokerSessionTimeout)
 }
 
-// spareForReply keeps the watch off a client that may be changing its own credential, until it has
-// had time to read the outcome. It is served no further request either way.
-func (c *connection) spareForReply() (answered func()) {
-	c.sparedUntil.Store(new(time.Now().Add(applyWait)))
-	return func() { c.sparedUntil.Store(new(time.Now().Add(replyTime))) }
+// postponeRevocation keeps closeIfRevoked from closing the connection of a client that may be changing
+// its own password, so that it can read the result. The caller calls answered when the response is ready.
+// Handle still refuses any further request of a revoked client.
+func (c *connection) postponeRevocation() (answered func()) {
+	c.keepOpenUntil.Store(new(time.Now().Add(applyWait)))
+	return func() { c.keepOpenUntil.Store(new(time.Now().Add(replyTime))) }
 }
 
 // whileLoggedIn returns a context that ends when the login expires, so that no long poll outlasts it.

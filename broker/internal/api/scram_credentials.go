@@ -10,8 +10,8 @@ import (
 	"github.com/ottla-dev/ottla/controller/metadata"
 )
 
-// describeUserSCRAMCredentials serves key 50. Without a list of users it describes all. Those that
-// the settings declare are not among them.
+// describeUserSCRAMCredentials serves key 50. Without a list of users it describes all that are stored in
+// the metadata. Users that are declared in sasl.jaas.config are not included.
 func describeUserSCRAMCredentials(c *call, req *kmsg.DescribeUserSCRAMCredentialsRequest) kmsg.Response {
 	image := c.image()
 	var users []string
@@ -50,10 +50,10 @@ func describeUserSCRAMCredentials(c *call, req *kmsg.DescribeUserSCRAMCredential
 	return resp
 }
 
-// alterUserSCRAMCredentials serves key 51. A password in the settings beats a stored one, so it
-// refuses to store one that would seem to have replaced it.
+// alterUserSCRAMCredentials serves key 51. A password in sasl.jaas.config takes precedence over a stored
+// one. Storing a password for such a user would have no effect, so it is refused.
 func alterUserSCRAMCredentials(c *call, req *kmsg.AlterUserSCRAMCredentialsRequest) kmsg.Response {
-	answered := c.spareForReply()
+	answered := c.postponeRevocation()
 	defer answered()
 	var refused []kmsg.AlterUserSCRAMCredentialsResponseResult
 	declared := map[string]bool{}
@@ -78,6 +78,7 @@ func alterUserSCRAMCredentials(c *call, req *kmsg.AlterUserSCRAMCredentialsReque
 	return resp
 }
 
+// declares reports whether any listener's settings give the user a password for the mechanism.
 func (h *Handler) declares(user string, mechanism metadata.SCRAMMechanism) bool {
 	name := map[metadata.SCRAMMechanism]string{
 		metadata.SCRAMSHA256: config.ScramSHA256, metadata.SCRAMSHA512: config.ScramSHA512,

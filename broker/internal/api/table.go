@@ -7,57 +7,57 @@ import (
 	"github.com/ottla-dev/ottla/protocol"
 )
 
-// The three tables in this file list every API that is served. A row has the lowest and the highest
-// version, the handler, and who may call it (access.go has the choices). Its key is that of the
-// request which the handler takes.
+// The three tables in this file list every API that is served. A row gives the kind of route (see
+// route.go), the lowest and the highest version, the handler, and the access rule (see access.go). Its
+// API key follows from the type of request that the handler takes.
 //
-// All but the private APIs are advertised. The versions are ours, never kmsg's: a version is added
-// here once all of its fields work. The lowest stay at 0, where Kafka 4 has raised them, because
-// clients in use still send those.
+// All but the private APIs are advertised. A version is added here once all of its fields work, not when
+// kmsg learns it. Most lowest versions stay at 0, although Kafka 4 has raised them, because clients in
+// use still send those.
 
 // table lists what only a broker's listeners serve.
 func (b *BrokerHandler) table() []route {
 	return []route{
-		hot(kmsg.Produce, 0, 13, b.produce),
-		hot(kmsg.Fetch, 4, 18, b.fetch),
-		inline(0, 11, b.listOffsets, guard(guardListOffsets)),
-		unlessStale(waiting(0, 13, b.describeMetadata, checkedInside)),
-		waiting(0, 10, b.offsetCommit, guard(guardOffsetCommit)),
-		waiting(0, 10, b.offsetFetch, guard(guardOffsetFetch)),
-		unlessStale(waiting(0, 6, b.findCoordinator, guard(guardFindCoordinator))),
-		waiting(0, 9, b.joinGroup, guard(guardJoinGroup)),
-		waiting(0, 4, b.heartbeat, guard(guardHeartbeat)),
-		waiting(0, 5, b.leaveGroup, guard(guardLeaveGroup)),
-		waiting(0, 5, b.syncGroup, guard(guardSyncGroup)),
-		waiting(0, 6, b.describeGroups, guard(guardDescribeGroups)),
-		waiting(0, 5, b.listGroups, guard(guardListGroups)),
-		waiting(0, 2, b.deleteRecords, guard(guardDeleteRecords)),
-		waiting(0, 5, b.initProducerID, guard(guardInitProducerID)),
-		inline(0, 4, b.offsetForLeaderEpoch, guard(guardOffsetForLeaderEpoch)),
-		waiting(0, 5, b.addPartitionsToTxn, guard(guardAddPartitionsToTxn)),
-		waiting(0, 4, b.addOffsetsToTxn, guard(guardAddOffsetsToTxn)),
-		waiting(0, 5, b.endTxn, guard(guardEndTxn)),
-		waiting(0, 2, b.writeTxnMarkers, guard(guardWriteTxnMarkers)),
-		waiting(0, 6, b.txnOffsetCommit, guard(guardTxnOffsetCommit)),
-		inline(0, 2, b.alterReplicaLogDirs, cluster(acl.Alter, refuseMoves)),
-		inline(0, 5, b.describeLogDirs, cluster(acl.Describe, refuseDescribeLogDirs)),
-		waiting(0, 3, b.deleteGroups, guard(guardDeleteGroups)),
-		waiting(0, 0, b.offsetDelete, guard(guardOffsetDelete)),
-		inline(0, 1, describeClientQuotas, cluster(acl.DescribeConfigs, refuseDescribeClientQuotas)),
-		inline(0, 0, describeUserSCRAMCredentials, cluster(acl.Describe, refuseDescribeUserSCRAMCredentials)),
-		unlessStale(inline(0, 2, describeBrokers, guard(guardDescribeBrokers))),
-		inline(0, 0, b.describeProducers, guard(guardDescribeProducers)),
-		waiting(0, 0, b.describeTransactions, guard(guardDescribeTransactions)),
-		waiting(0, 2, b.listTransactions, guard(guardListTransactions)),
-		waiting(0, 1, b.consumerGroupHeartbeat, guard(guardConsumerGroupHeartbeat)),
-		waiting(0, 1, b.consumerGroupDescribe, guard(guardConsumerGroupDescribe)),
-		inline(0, 1, listConfigResources, cluster(acl.DescribeConfigs, refuseListConfigResources)),
+		dataPath(kmsg.Produce, 0, 13, b.produce),
+		dataPath(kmsg.Fetch, 4, 18, b.fetch),
+		inline(0, 11, b.listOffsets, checkedBy(authorizeListOffsets)),
+		unlessStale(blocking(0, 13, b.describeMetadata, checkedInside)),
+		blocking(0, 10, b.offsetCommit, checkedBy(authorizeOffsetCommit)),
+		blocking(0, 10, b.offsetFetch, checkedBy(authorizeOffsetFetch)),
+		unlessStale(blocking(0, 6, b.findCoordinator, checkedBy(authorizeFindCoordinator))),
+		blocking(0, 9, b.joinGroup, checkedBy(authorizeJoinGroup)),
+		blocking(0, 4, b.heartbeat, checkedBy(authorizeHeartbeat)),
+		blocking(0, 5, b.leaveGroup, checkedBy(authorizeLeaveGroup)),
+		blocking(0, 5, b.syncGroup, checkedBy(authorizeSyncGroup)),
+		blocking(0, 6, b.describeGroups, checkedBy(authorizeDescribeGroups)),
+		blocking(0, 5, b.listGroups, checkedBy(authorizeListGroups)),
+		blocking(0, 2, b.deleteRecords, checkedBy(authorizeDeleteRecords)),
+		blocking(0, 5, b.initProducerID, checkedBy(authorizeInitProducerID)),
+		inline(0, 4, b.offsetForLeaderEpoch, checkedBy(authorizeOffsetForLeaderEpoch)),
+		blocking(0, 5, b.addPartitionsToTxn, checkedBy(authorizeAddPartitionsToTxn)),
+		blocking(0, 4, b.addOffsetsToTxn, checkedBy(authorizeAddOffsetsToTxn)),
+		blocking(0, 5, b.endTxn, checkedBy(authorizeEndTxn)),
+		blocking(0, 2, b.writeTxnMarkers, checkedBy(authorizeWriteTxnMarkers)),
+		blocking(0, 6, b.txnOffsetCommit, checkedBy(authorizeTxnOffsetCommit)),
+		inline(0, 2, b.alterReplicaLogDirs, onCluster(acl.Alter, refuseMoves)),
+		inline(0, 5, b.describeLogDirs, onCluster(acl.Describe, refuseDescribeLogDirs)),
+		blocking(0, 3, b.deleteGroups, checkedBy(authorizeDeleteGroups)),
+		blocking(0, 0, b.offsetDelete, checkedBy(authorizeOffsetDelete)),
+		inline(0, 1, describeClientQuotas, onCluster(acl.DescribeConfigs, refuseDescribeClientQuotas)),
+		inline(0, 0, describeUserSCRAMCredentials, onCluster(acl.Describe, refuseDescribeUserSCRAMCredentials)),
+		unlessStale(inline(0, 2, describeBrokers, checkedBy(authorizeDescribeBrokers))),
+		inline(0, 0, b.describeProducers, checkedBy(authorizeDescribeProducers)),
+		blocking(0, 0, b.describeTransactions, checkedBy(authorizeDescribeTransactions)),
+		blocking(0, 2, b.listTransactions, checkedBy(authorizeListTransactions)),
+		blocking(0, 1, b.consumerGroupHeartbeat, checkedBy(authorizeConsumerGroupHeartbeat)),
+		blocking(0, 1, b.consumerGroupDescribe, checkedBy(authorizeConsumerGroupDescribe)),
+		inline(0, 1, listConfigResources, onCluster(acl.DescribeConfigs, refuseListConfigResources)),
 		unlessStale(inline(0, 0, describeTopicPartitions, checkedInside)),
 
-		privateRow(protocol.RebalancesKey, jsonReply(decodeRebalances, guardRebalances, b.rebalances)),
-		privateRow(protocol.BalanceKey, jsonReply(decodeBalance, guardBalance, balance)),
-		privateRow(protocol.DisksKey, jsonReply(decodeDisks, guardDisks, b.disks)),
-		privateRow(protocol.TopicsKey, jsonReply(decodeTopics, guardTopics, b.topics)),
+		privateRow(protocol.RebalancesKey, jsonReply(decodeRebalances, authorizeRebalances, b.rebalances)),
+		privateRow(protocol.BalanceKey, jsonReply(decodeBalance, authorizeBalance, balance)),
+		privateRow(protocol.DisksKey, jsonReply(decodeDisks, authorizeDisks, b.disks)),
+		privateRow(protocol.TopicsKey, jsonReply(decodeTopics, authorizeTopics, b.topics)),
 		privateRow(protocol.LagKey, nodesOnly(b.lagCall)),
 		privateRow(protocol.LendKey, nodesOnly(b.lendCall)),
 	}
@@ -66,7 +66,7 @@ func (b *BrokerHandler) table() []route {
 // controllerTable lists what only a controller's listeners serve.
 func controllerTable() []route {
 	return []route{
-		inline(0, 2, describeControllers, guard(guardDescribeControllers)),
+		inline(0, 2, describeControllers, checkedBy(authorizeDescribeControllers)),
 
 		privateRow(protocol.ControllerKey, nodesOnly(controllerCall)),
 	}
@@ -77,26 +77,26 @@ func sharedTable() []route {
 	return []route{
 		inline(0, 1, saslHandshake, anyone),
 		inline(0, 5, apiVersions, anyone),
-		waiting(0, 7, forward, guard(guardCreateTopics)),
-		waiting(0, 6, forward, guard(guardDeleteTopics)),
-		inline(0, 3, describeACLs, cluster(acl.Describe, refuseDescribeACLs)),
-		waiting(0, 3, alterACLs, admin[*kmsg.CreateACLsRequest](acl.Alter)),
-		waiting(0, 3, alterACLs, admin[*kmsg.DeleteACLsRequest](acl.Alter)),
-		inline(0, 4, describeConfigs, guard(guardDescribeConfigs)),
-		waiting(0, 2, forward, guard(guardAlterConfigs)),
+		blocking(0, 7, forward, checkedBy(authorizeCreateTopics)),
+		blocking(0, 6, forward, checkedBy(authorizeDeleteTopics)),
+		inline(0, 3, describeACLs, onCluster(acl.Describe, refuseDescribeACLs)),
+		blocking(0, 3, alterACLs, forwardedOnCluster[*kmsg.CreateACLsRequest](acl.Alter)),
+		blocking(0, 3, alterACLs, forwardedOnCluster[*kmsg.DeleteACLsRequest](acl.Alter)),
+		inline(0, 4, describeConfigs, checkedBy(authorizeDescribeConfigs)),
+		blocking(0, 2, forward, checkedBy(authorizeAlterConfigs)),
 		inline(0, 2, saslAuthenticate, anyone),
-		waiting(0, 3, forward, guard(guardCreatePartitions)),
-		waiting(0, 2, forward, admin[*kmsg.ElectLeadersRequest](acl.Alter)),
-		waiting(0, 1, forward, guard(guardIncrementalAlterConfigs)),
-		waiting(0, 1, forward, admin[*kmsg.AlterPartitionAssignmentsRequest](acl.Alter)),
-		waiting(0, 0, forward, admin[*kmsg.ListPartitionReassignmentsRequest](acl.Describe)),
-		waiting(0, 1, forward, admin[*kmsg.AlterClientQuotasRequest](acl.AlterConfigs)),
-		waiting(0, 0, alterUserSCRAMCredentials, admin[*kmsg.AlterUserSCRAMCredentialsRequest](acl.Alter)),
-		waiting(0, 2, forward, admin[*kmsg.DescribeQuorumRequest](acl.Describe)),
-		waiting(0, 2, forward, admin[*kmsg.UpdateFeaturesRequest](acl.Alter)),
-		waiting(0, 0, forward, admin[*kmsg.UnregisterBrokerRequest](acl.Alter)),
-		waiting(0, 1, forward, admin[*kmsg.AddRaftVoterRequest](acl.Alter)),
-		waiting(0, 0, forward, admin[*kmsg.RemoveRaftVoterRequest](acl.Alter)),
-		waiting(0, 0, forward, admin[*kmsg.UnregisterControllerRequest](acl.Alter)),
+		blocking(0, 3, forward, checkedBy(authorizeCreatePartitions)),
+		blocking(0, 2, forward, forwardedOnCluster[*kmsg.ElectLeadersRequest](acl.Alter)),
+		blocking(0, 1, forward, checkedBy(authorizeIncrementalAlterConfigs)),
+		blocking(0, 1, forward, forwardedOnCluster[*kmsg.AlterPartitionAssignmentsRequest](acl.Alter)),
+		blocking(0, 0, forward, forwardedOnCluster[*kmsg.ListPartitionReassignmentsRequest](acl.Describe)),
+		blocking(0, 1, forward, forwardedOnCluster[*kmsg.AlterClientQuotasRequest](acl.AlterConfigs)),
+		blocking(0, 0, alterUserSCRAMCredentials, forwardedOnCluster[*kmsg.AlterUserSCRAMCredentialsRequest](acl.Alter)),
+		blocking(0, 2, forward, forwardedOnCluster[*kmsg.DescribeQuorumRequest](acl.Describe)),
+		blocking(0, 2, forward, forwardedOnCluster[*kmsg.UpdateFeaturesRequest](acl.Alter)),
+		blocking(0, 0, forward, forwardedOnCluster[*kmsg.UnregisterBrokerRequest](acl.Alter)),
+		blocking(0, 1, forward, forwardedOnCluster[*kmsg.AddRaftVoterRequest](acl.Alter)),
+		blocking(0, 0, forward, forwardedOnCluster[*kmsg.RemoveRaftVoterRequest](acl.Alter)),
+		blocking(0, 0, forward, forwardedOnCluster[*kmsg.UnregisterControllerRequest](acl.Alter)),
 	}
 }

@@ -23,10 +23,11 @@ func TestNoListenerHasTwoRowsForOneAPI(t *testing.T) {
 	}
 }
 
-// Without one, a client that lacks the right would be disconnected instead of told.
+// Without such a refusal, a client that lacks the right would be disconnected instead of getting an
+// error.
 func TestTheControllerHasARefusalForEveryAPIThatIsForwardedToIt(t *testing.T) {
 	for _, r := range sharedTable() {
-		if r.waits && controller.Refuse(r.key.Request(), kerr.ClusterAuthorizationFailed, "no") == nil {
+		if r.blocks && controller.Refuse(r.key.Request(), kerr.ClusterAuthorizationFailed, "no") == nil {
 			t.Errorf("%s has none", r.name())
 		}
 	}

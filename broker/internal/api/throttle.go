@@ -11,51 +11,58 @@ import (
 	"github.com/ottla-dev/ottla/broker/internal/server"
 )
 
-// A usage is what a request counts against.
-type usage struct {
+// A quotaUsage is the part of a call that tracks its quotas.
+//
+// Request time is charged only while a request computes, not while it waits. The part on the reader
+// goroutine is charged by stopRequestTimer. A delayed reply calls resumeRequestTimer after its wait, and
+// charges from then on.
+type quotaUsage struct {
 	meters  *quota.Meters // nil if no quota applies
-	charged quota.Kind    // what it uses besides time, or else time
-	resumed time.Time     // when it last stopped waiting, if it has meters
+	charged quota.Kind    // the quota that it uses besides request time; quota.RequestTime if none
+	resumed time.Time     // set by resumeRequestTimer
 }
 
-// meter finds the quotas that the request counts against.
-func (c *call) meter(clientID []byte) {
+// lookUpQuotas finds the quotas that apply to the request, and starts its timer if there are any.
+func (c *call) lookUpQuotas(clientID []byte) {
 	c.lastMeters = c.Quotas.Meters(c.lastMeters, c.image().Quotas(), c.client.Principal, clientID)
-	if c.lastMeters != nil && !c.exempt() {
-		c.meters, c.workingSince = c.lastMeters, c.received
+	if c.lastMeters != nil && !c.isQuotaExempt() {
+		c.meters = c.lastMeters
+		c.timerStarted = c.received
 	}
 }
 
-// stopWorking charges the time that the request has taken on the connection's own goroutine.
-func (c *call) stopWorking() {
+// stopRequestTimer charges the time that the request has spent on the reader goroutine. A second call
+// charges nothing.
+func (c *call) stopRequestTimer() {
 	if c.meters != nil {
-		c.meters.Worked(c.workingSince)
-		c.workingSince = time.Time{}
+		c.meters.ChargeRequestTime(c.timerStarted)
+		c.timerStarted = time.Time{}
 	}
 }
 
-// resumeWorking marks the end of a request's waits, from which its time is charged again.
-func (c *call) resumeWorking() {
+// resumeRequestTimer notes that the request has finished waiting. Only the first call has an effect.
+func (c *call) resumeRequestTimer() {
 	if c.meters != nil && c.resumed.IsZero() {
 		c.resumed = time.Now()
 	}
 }
 
-// exempt reports whether the request is one that nodes send each other, and its sender could be
-// one. A default quota must not slow down liveness probes, logins or transaction markers.
-func (c *call) exempt() bool {
+// isQuotaExempt reports whether the request is part of a login, or is one that nodes send each other and
+// its sender has ClusterAction. A default quota must not slow down logins, liveness probes or transaction
+// markers.
+func (c *call) isQuotaExempt() bool {
 	switch key := c.route.key; {
 	case key == kmsg.SASLHandshake, key == kmsg.SASLAuthenticate:
 		return true
 	case key == kmsg.ApiVersions, key == kmsg.WriteTxnMarkers, key == kmsg.AddPartitionsToTxn && c.header.Version >= 4:
-		return c.holds(acl.ClusterAction, acl.Cluster())
+		return c.mayWithoutAudit(acl.ClusterAction, acl.Cluster())
 	}
 	return false
 }
 
-// throttle stops reading the connection for as long as the client is over its quota, and returns
-// that time for the reply. The reply itself is not held back, at any version, so a client that
-// knows KIP-219 pauses by itself and any other finds its next request waiting.
+// throttle mutes the connection for as long as the client is over its quota, and returns that time for
+// the response. The response itself is never delayed, whatever its version. A client that implements
+// KIP-219 pauses by itself, and an older client's next request waits until the connection is unmuted.
 func (c *call) throttle(out *server.Output) (millis int32) {
 	pause := c.meters.Throttle(c.charged)
 	if pause > 0 {
@@ -64,7 +71,8 @@ func (c *call) throttle(out *server.Output) (millis int32) {
 	return int32(pause.Milliseconds())
 }
 
-// charge counts units of the one kind that a request can use besides its time.
+// charge takes units from the client's quota of that kind. A request uses at most one kind besides
+// request time.
 func (c *call) charge(kind quota.Kind, units int) {
 	if b := c.meters.Bucket(kind); b != nil {
 		c.charged = kind
@@ -72,12 +80,14 @@ func (c *call) charge(kind quota.Kind, units int) {
 	}
 }
 
-// applyQuota frees a follower from every quota, and keeps a consumer's reply within its own, so
-// that its pauses are short and a new connection gains it nothing.
-func (f *fetchState) applyQuota() {
+// applyQuota exempts a follower from all client quotas. For a consumer it limits the response to one
+// burst of its quota, which keeps its pauses short. A consumer that is far over its quota gets no records
+// at all, so it gains nothing by opening a new connection to escape the mute.
+func (f *fetchCall) applyQuota() {
 	switch b := f.meters.Bucket(quota.Fetch); {
 	case f.fetch.FromFollower():
-		f.meters, f.workingSince = nil, time.Time{}
+		f.meters = nil
+		f.timerStarted = time.Time{}
 	case b.Overdrawn(f.received):
 		f.fetch.Limit(0)
 	case b != nil:
@@ -85,7 +95,8 @@ func (f *fetchState) applyQuota() {
 	}
 }
 
-func (f *fetchState) chargeRecords() {
+// chargeRecords charges the record bytes of the response to the client's fetch quota.
+func (f *fetchCall) chargeRecords() {
 	if f.meters == nil {
 		return
 	}

@@ -8,7 +8,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/ottla-dev/ottla/broker/internal/acl"
-	"github.com/ottla-dev/ottla/broker/internal/replica"
 	"github.com/ottla-dev/ottla/controller"
 	"github.com/ottla-dev/ottla/controller/metadata"
 	"github.com/ottla-dev/ottla/internal/format"
@@ -52,7 +51,7 @@ func (c *call) listDeleted(name string) (reply protocol.TopicsReply, _ error) {
 	}
 	for topic := range image.DeletedTopics() {
 		deletion := topic.Deletion
-		if name != "" && deletion.Name != name || !c.holds(acl.Describe, acl.Topic(deletion.Name)) {
+		if name != "" && deletion.Name != name || !c.mayWithoutAudit(acl.Describe, acl.Topic(deletion.Name)) {
 			continue
 		}
 		if len(reply.Deleted) == maxListedDeleted {
@@ -60,7 +59,7 @@ func (c *call) listDeleted(name string) (reply protocol.TopicsReply, _ error) {
 			if name == "" {
 				break
 			}
-			reply.Deleted = reply.Deleted[1:] // of one name, the latest matter most
+			reply.Deleted = reply.Deleted[1:] // when listing one name, keep its most recent deletions
 		}
 		listed := protocol.DeletedTopic{
 			Name: deletion.Name, ID: topic.ID.String(), DeletedAt: time.UnixMilli(deletion.At).UTC(),
@@ -93,7 +92,7 @@ func (c *call) undelete(req protocol.TopicsRequest) (reply protocol.TopicsReply,
 	}
 	outcome, err := undelete(c.ctx, controller.Undeletion{
 		Name: req.Topic, ID: id, Replace: req.Replace,
-		Principal: c.client.Principal, OnlyOwn: !c.holds(acl.Alter, acl.Cluster()),
+		Principal: c.client.Principal, OnlyOwn: !c.mayWithoutAudit(acl.Alter, acl.Cluster()),
 	})
 	c.role.awaitApplied(c.ctx, outcome.Index)
 	if outcome.Replaced != (protocol.TopicID{}) {
@@ -104,7 +103,8 @@ func (c *call) undelete(req protocol.TopicsRequest) (reply protocol.TopicsReply,
 	return reply, err
 }
 
-// purge succeeds for a topic that is gone already, so that it may be repeated.
+// purge removes a deleted topic for good. It succeeds if the topic is gone already, so that it may be
+// repeated.
 func (c *call) purge(req protocol.TopicsRequest) error {
 	id, err := topicIDOf(req)
 	if err != nil {
@@ -114,7 +114,8 @@ func (c *call) purge(req protocol.TopicsRequest) error {
 	if topic == nil {
 		return nil
 	}
-	if !topic.Deleted() || topic.Deletion.Name != req.Topic { // the client's rights are for that name
+	// The client's rights were checked for req.Topic, so the id must belong to a topic of that name.
+	if !topic.Deleted() || topic.Deletion.Name != req.Topic {
 		return refusal.New(kerr.UnknownTopicOrPartition, "no deleted topic %.300q has the id %s", req.Topic, id)
 	}
 	if req.DryRun {
@@ -131,7 +132,7 @@ func (c *call) purge(req protocol.TopicsRequest) error {
 
 func (c *call) auditTopic(req protocol.TopicsRequest, outcome error, format string, args ...any) {
 	if c.Audit != nil && !req.DryRun {
-		trail{c, c.route.name()}.note(refusal.Code(outcome), acl.Topic(req.Topic), format, args...)
+		changeAuditor{c, c.route.name()}.logChange(refusal.Code(outcome), acl.Topic(req.Topic), format, args...)
 	}
 }
 
@@ -146,37 +147,29 @@ func decodeTopics(body []byte) (protocol.TopicsRequest, error) {
 	return req, nil
 }
 
-// guardTopics asks for the right to delete the topic. To undelete takes the right to create it too, which
-// alone would let any producer bring back what was deleted on purpose. The controller then sees to it that
-// only the principal which deleted the topic gets it back. Alter on the cluster, which can grant any right,
-// stands in for all of that. A list shows what may be described.
-func guardTopics(c *call, req protocol.TopicsRequest, serve func() protocol.TopicsReply) protocol.TopicsReply {
-	allowed := req.Action == protocol.ListDeleted ||
-		req.Action == protocol.Undelete && c.holds(acl.Alter, acl.Cluster()) ||
-		(c.holds(acl.Delete, acl.Cluster()) || c.may(acl.Delete, acl.Topic(req.Topic))) &&
-			(req.Action != protocol.Undelete || c.mayCreate(req.Topic))
+// authorizeTopics checks the rights for each action:
+//
+//   - ListDeleted needs none, and lists only the topics that the client may describe.
+//   - Undelete needs the rights to both delete and create the topic. Create alone would let any producer
+//     bring back a topic that was deleted on purpose. The controller also checks that this principal is
+//     the one that deleted it. Alter on the cluster replaces all of these conditions, since its holder
+//     can grant itself any right.
+//   - Every other action needs the right to delete the topic.
+func authorizeTopics(c *call, req protocol.TopicsRequest, serve func() protocol.TopicsReply) protocol.TopicsReply {
+	mayDelete := func() bool {
+		return c.mayWithoutAudit(acl.Delete, acl.Cluster()) || c.may(acl.Delete, acl.Topic(req.Topic))
+	}
+	var allowed bool
+	switch req.Action {
+	case protocol.ListDeleted:
+		allowed = true
+	case protocol.Undelete:
+		allowed = c.mayWithoutAudit(acl.Alter, acl.Cluster()) || mayDelete() && c.mayCreate(req.Topic)
+	default:
+		allowed = mayDelete()
+	}
 	if !allowed {
 		return protocol.TopicsReply{ErrorCode: kerr.TopicAuthorizationFailed.Code}
 	}
 	return serve()
-}
-
-const (
-	// noteProducerInterval is how often a connection that keeps to one topic tells it so.
-	noteProducerInterval = 10 * time.Second
-	maxNotedClientID     = 200
-)
-
-// A producerNote is the last topic that a connection has told that it writes there.
-type producerNote struct {
-	clientID string // of its first request
-	topic    *replica.Traffic
-	at       time.Time
-}
-
-func (c *call) noteProducer(topic *replica.Traffic) {
-	if note := &c.producerNote; note.topic != topic || c.received.Sub(note.at) > noteProducerInterval {
-		note.topic, note.at = topic, c.received
-		topic.Producers.Note(protocol.Producer{ClientID: note.clientID, Host: c.host, Principal: c.client.Principal}, c.received)
-	}
 }

@@ -16,10 +16,10 @@ func (b *BrokerHandler) describeTransactions(
 	return b.Transactions.DescribeTransactions(c.ctx, req)
 }
 
-func guardDescribeTransactions(
+func authorizeDescribeTransactions(
 	c *call, req *kmsg.DescribeTransactionsRequest, serve func() *kmsg.DescribeTransactionsResponse,
 ) *kmsg.DescribeTransactionsResponse {
-	refused := sift(&req.TransactionalIDs, func(id string) *kmsg.DescribeTransactionsResponseTransactionState {
+	refused := removeRefused(&req.TransactionalIDs, func(id string) *kmsg.DescribeTransactionsResponseTransactionState {
 		if c.may(acl.Describe, acl.TransactionalID(id)) {
 			return nil
 		}
@@ -31,7 +31,7 @@ func guardDescribeTransactions(
 	for i, state := range resp.TransactionStates {
 		resp.TransactionStates[i].Topics = slices.DeleteFunc(state.Topics,
 			func(t kmsg.DescribeTransactionsResponseTransactionStateTopic) bool {
-				return !c.holds(acl.Describe, acl.Topic(t.Topic))
+				return !c.mayWithoutAudit(acl.Describe, acl.Topic(t.Topic))
 			})
 	}
 	resp.TransactionStates = append(resp.TransactionStates, refused...)
@@ -43,13 +43,13 @@ func (b *BrokerHandler) listTransactions(c *call, req *kmsg.ListTransactionsRequ
 	return b.Transactions.ListTransactions(c.ctx, req)
 }
 
-func guardListTransactions(
+func authorizeListTransactions(
 	c *call, _ *kmsg.ListTransactionsRequest, serve func() *kmsg.ListTransactionsResponse,
 ) *kmsg.ListTransactionsResponse {
 	resp := serve()
 	resp.TransactionStates = slices.DeleteFunc(resp.TransactionStates,
 		func(s kmsg.ListTransactionsResponseTransactionState) bool {
-			return !c.holds(acl.Describe, acl.TransactionalID(s.TransactionalID))
+			return !c.mayWithoutAudit(acl.Describe, acl.TransactionalID(s.TransactionalID))
 		})
 	return resp
 }

@@ -12,23 +12,24 @@ func (b *BrokerHandler) writeTxnMarkers(c *call, req *kmsg.WriteTxnMarkersReques
 	return b.Markers.WriteTxnMarkers(c.ctx, req)
 }
 
-// guardWriteTxnMarkers also admits administrators, who abort hanging transactions with it.
-func guardWriteTxnMarkers(
+// authorizeWriteTxnMarkers accepts other brokers, and also administrators, who abort hanging transactions
+// this way.
+func authorizeWriteTxnMarkers(
 	c *call, req *kmsg.WriteTxnMarkersRequest, serve func() *kmsg.WriteTxnMarkersResponse,
 ) *kmsg.WriteTxnMarkersResponse {
-	if c.holds(acl.Alter, acl.Cluster()) || c.may(acl.ClusterAction, acl.Cluster()) {
+	if c.mayWithoutAudit(acl.Alter, acl.Cluster()) || c.may(acl.ClusterAction, acl.Cluster()) {
 		return serve()
 	}
 	refuse := func(t kmsg.WriteTxnMarkersRequestMarkerTopic) kmsg.WriteTxnMarkersResponseMarkerTopic {
-		return kmsg.WriteTxnMarkersResponseMarkerTopic{Topic: t.Topic, Partitions: each(t.Partitions,
+		return kmsg.WriteTxnMarkersResponseMarkerTopic{Topic: t.Topic, Partitions: mapSlice(t.Partitions,
 			func(partition int32) kmsg.WriteTxnMarkersResponseMarkerTopicPartition {
 				return kmsg.WriteTxnMarkersResponseMarkerTopicPartition{
 					Partition: partition, ErrorCode: kerr.ClusterAuthorizationFailed.Code,
 				}
 			})}
 	}
-	return &kmsg.WriteTxnMarkersResponse{Markers: each(req.Markers,
+	return &kmsg.WriteTxnMarkersResponse{Markers: mapSlice(req.Markers,
 		func(m kmsg.WriteTxnMarkersRequestMarker) kmsg.WriteTxnMarkersResponseMarker {
-			return kmsg.WriteTxnMarkersResponseMarker{ProducerID: m.ProducerID, Topics: each(m.Topics, refuse)}
+			return kmsg.WriteTxnMarkersResponseMarker{ProducerID: m.ProducerID, Topics: mapSlice(m.Topics, refuse)}
 		})}
 }

@@ -14,7 +14,8 @@ import (
 	"github.com/ottla-dev/ottla/config"
 )
 
-// newOwnLogin returns how this node logs in to others, or nil if it does not.
+// newOwnLogin returns the SASL mechanism with which this node logs in to others, or nil if it does not
+// log in.
 func newOwnLogin(credential config.Credential) (sasl.Mechanism, error) {
 	switch credential.Mechanism {
 	case "":
@@ -26,8 +27,9 @@ func newOwnLogin(credential config.Credential) (sasl.Mechanism, error) {
 	return scramLogin{credential.Mechanism, client}, err
 }
 
-// A scramLogin serves all of a node's connections with one client, which remembers the keys that
-// it has derived. franz-go's would derive them again for each connection.
+// A scramLogin is the client side of SCRAM. All of a node's connections share one scram.Client, which
+// caches the keys that it derives from the password. franz-go's mechanism would derive them again for
+// each connection.
 type scramLogin struct {
 	name   string
 	client *scram.Client
@@ -69,11 +71,12 @@ func (l *Listener) Encrypt(ctx context.Context, socket net.Conn, address string)
 	return secured, nil
 }
 
-// OwnLogin is nil if this node does not log in to the others.
+// OwnLogin returns the SASL mechanism with which this node logs in to others, or nil if it does not log
+// in.
 func (l *Listener) OwnLogin() sasl.Mechanism { return l.own }
 
-// Refused tells the operator that a node would not let this one in. Callers retry such calls
-// quietly, as they do when a node is down.
+// Refused logs, at most every 10 seconds, that authentication with another node has failed. Without this
+// the operator would see nothing, since callers retry silently, as they do when a node is down.
 func (l *Listener) Refused(address string, err error) {
 	l.refusedWarning.Do(func() {
 		l.Logger.Warn("cannot authenticate with another node: compare the ssl and sasl settings of both",

@@ -24,22 +24,27 @@ import (
 
 const (
 	maxJWKSBytes = 1 << 20
-	// jwksTimeout leaves a client that waits for a new key the time to finish its login.
+	// jwksTimeout bounds one download. It is short enough for a client that waits for a new key to finish
+	// its login in time.
 	jwksTimeout = 5 * time.Second
-	// jwksRest is the least time between two reads, whatever tokens clients make up.
-	jwksRest = 5 * time.Second
+	// jwksMinInterval is the least time between two reads, however many tokens with unknown keys arrive.
+	jwksMinInterval = 5 * time.Second
 )
 
-// A jwks is the issuer's keys, as last read. They stay in use while the issuer cannot be reached.
+// A jwks holds the token issuer's signing keys (a JSON Web Key Set), as last read. They stay in use while
+// the issuer cannot be reached. refreshLoop reads them again periodically, and when a token names an
+// unknown key.
 //
-// jwkset has an HTTP client for this job, but it would refuse good logins. Those that arrive
-// together with a new key do not share one read: all but the first wait for its rate limit, or fail.
-// One malformed key fails the whole set, and an answer that is no key set replaces the good keys.
+// The jwkset library has an HTTP client for this job, but it would refuse good logins. Logins that arrive
+// together with a new key do not share one read: all but the first wait for its rate limit, or fail. It
+// also fails the whole set for one malformed key, and replaces good keys with a response that is not a
+// key set.
 type jwks struct {
-	read    func(context.Context) ([]byte, error)
-	current atomic.Pointer[signingKeys]
-	demand  wait.Signal                   // asks for a read, at once or after the rest
-	reading atomic.Pointer[chan struct{}] // closed after the next read, and while the reader rests
+	read       func(context.Context) ([]byte, error)
+	current    atomic.Pointer[signingKeys]
+	refreshNow wait.Signal // asks refreshLoop to read as soon as jwksMinInterval allows
+	// readDone is closed by the next read, and replaced only when jwksMinInterval has passed.
+	readDone atomic.Pointer[chan struct{}]
 }
 
 // signingKeys are the usable keys of one read. There may be none.
@@ -48,7 +53,8 @@ type signingKeys struct {
 	all    []jwt.VerificationKey
 }
 
-// errNoKeys is for a set that has been put to use, since that is how an issuer withdraws its last key.
+// errNoKeys reports a key set without usable keys. Such a set still replaces the previous one, because
+// that is how an issuer withdraws its last key.
 var errNoKeys = errors.New("it holds no public key for signatures, so every token is refused")
 
 func (l *Listener) openJWKS(ctx context.Context, settings config.OAuth) (*jwks, error) {
@@ -56,7 +62,7 @@ func (l *Listener) openJWKS(ctx context.Context, settings config.OAuth) (*jwks, 
 	if err != nil {
 		return nil, err
 	}
-	k := &jwks{demand: wait.NewSignal()}
+	k := &jwks{refreshNow: wait.NewSignal()}
 	if address.Scheme == "file" {
 		k.read = func(context.Context) ([]byte, error) { return vfs.ReadFile(l.FS, address.Path) }
 	} else {
@@ -65,23 +71,24 @@ func (l *Listener) openJWKS(ctx context.Context, settings config.OAuth) (*jwks, 
 			return nil, err
 		}
 	}
-	report := func(err error) {
+	logFailure := func(err error) {
 		if err != nil && ctx.Err() == nil {
 			l.Logger.Warn("cannot read the keys of OAUTHBEARER tokens; trying again", "url", withoutSecrets(address), "err", err)
 		}
 	}
-	// An issuer that is down must not keep the node down with it, but a bad file is a mistake.
+	// The node starts even if the issuer is unreachable. An unusable local file is a configuration error,
+	// though.
 	err = k.refresh(ctx)
 	if err != nil && !errors.Is(err, errNoKeys) && address.Scheme == "file" {
 		return nil, fmt.Errorf("cannot use sasl.oauthbearer.jwks.endpoint.url: %w", err)
 	}
-	report(err)
-	k.reading.Store(new(make(chan struct{})))
-	l.background.Go(func() { k.follow(ctx, settings.Refresh, err != nil, report) })
+	logFailure(err)
+	k.readDone.Store(new(make(chan struct{})))
+	l.background.Go(func() { k.refreshLoop(ctx, settings.Refresh, err != nil, logFailure) })
 	return k, nil
 }
 
-// withoutSecrets leaves out the user and the query, either of which may hold a token.
+// withoutSecrets formats a URL for the log, without its user and query, either of which may hold a token.
 func withoutSecrets(address *url.URL) string {
 	return (&url.URL{Scheme: address.Scheme, Host: address.Host, Path: address.Path}).String()
 }
@@ -94,16 +101,16 @@ func (l *Listener) downloader(address *url.URL, truststore config.Store) (func(c
 		TLSClientConfig:   &tls.Config{MinVersion: tls.VersionTLS12},
 	}
 	if truststore.IsSet() {
-		var trusted *trust
+		var trusted *trustSet
 		data, err := readStore(l.FS, truststore)
 		if err == nil {
 			trusted, err = parseTrust(data, truststore)
 		}
 		if err == nil {
-			err = trusted.badList
+			err = trusted.crlErr
 		}
 		if err != nil {
-			return nil, blame("truststore", truststore, err)
+			return nil, storeError("truststore", truststore, err)
 		}
 		transport.TLSClientConfig.RootCAs = trusted.authorities
 		transport.TLSClientConfig.VerifyConnection = trusted.checkHandshake
@@ -121,7 +128,8 @@ func (l *Listener) downloader(address *url.URL, truststore config.Store) (func(c
 		if password, ok := address.User.Password(); ok {
 			request.SetBasicAuth(address.User.Username(), password)
 		}
-		// Without a client there are no redirects, which could lead anywhere, and away from https.
+		// Using the transport without an http.Client means that no redirect is followed. One could lead
+		// to any address, or away from https.
 		response, err := transport.RoundTrip(request)
 		if err != nil {
 			return nil, err
@@ -150,7 +158,7 @@ func (k *jwks) refresh(ctx context.Context) error {
 	return nil
 }
 
-// parseJWKS skips the keys that it cannot use, as RFC 7517 asks. Issuers list others too.
+// parseJWKS parses a key set. It skips the keys that it cannot use, as RFC 7517 asks.
 func parseJWKS(ctx context.Context, data []byte) (*signingKeys, error) {
 	var set struct {
 		Keys []json.RawMessage `json:"keys"`
@@ -183,35 +191,37 @@ func parseJWKS(ctx context.Context, data []byte) (*signingKeys, error) {
 	return &signingKeys{lookup: keys.Keyfunc, all: usable.Keys}, err
 }
 
-// follow reads the keys when they are due or asked for, and rests after each time.
-func (k *jwks) follow(ctx context.Context, interval time.Duration, failed bool, report func(error)) {
-	rest := min(jwksRest, interval)
-	for due := interval; ; due = interval - rest {
+// refreshLoop reads the keys once per interval, and sooner on request or after a failure. It pauses after
+// each read. failed says whether the read before the loop has failed.
+func (k *jwks) refreshLoop(ctx context.Context, interval time.Duration, failed bool, logFailure func(error)) {
+	pause := min(jwksMinInterval, interval)
+	for due := interval; ; due = interval - pause {
 		if failed {
-			due = rest
+			due = pause
 		}
 		select {
 		case <-time.After(due):
-		case <-k.demand:
+		case <-k.refreshNow:
 		case <-ctx.Done():
 		}
 		err := k.refresh(ctx)
 		failed = err != nil
-		report(err)
-		close(*k.reading.Load())
-		if !wait.Sleep(ctx, rest) {
+		logFailure(err)
+		close(*k.readDone.Load())
+		if !wait.Sleep(ctx, pause) {
 			return
 		}
-		k.reading.Store(new(make(chan struct{})))
+		k.readDone.Store(new(make(chan struct{})))
 	}
 }
 
-// find returns the key of a token. One that is unknown may be new, so it waits for another read,
-// unless there has just been one.
+// find returns the key that a token names. An unknown key may be new, so find then requests another read
+// and waits for it. If there has just been a read, it does not wait.
 func (k *jwks) find(token *jwt.Token) (any, error) {
 	key, err := k.findNow(token)
-	if done := k.reading.Load(); err != nil {
-		k.demand.Notify()
+	done := k.readDone.Load()
+	if err != nil {
+		k.refreshNow.Notify()
 		<-*done
 		return k.findNow(token)
 	}

@@ -19,12 +19,12 @@ import (
 	"github.com/ottla-dev/ottla/internal/wait"
 )
 
-// Options are all required.
+// Options configure a Listener. All are required.
 type Options struct {
 	Protection config.Protection
 	Logger     *slog.Logger
 	FS         vfs.FS
-	Dial       func(ctx context.Context, address string) (net.Conn, error) // for a JWKS
+	Dial       func(ctx context.Context, address string) (net.Conn, error) // used to download a JWKS
 }
 
 // A Listener secures the connections of one listener name: those that this node accepts, and those
@@ -98,7 +98,7 @@ func (l *Listener) openSASL(ctx context.Context) (err error) {
 	return err
 }
 
-// Close stops the renewals, and the watch over connections.
+// Close stops reloading the keys and checking connections for revocation, and waits for both to end.
 func (l *Listener) Close() {
 	l.stop()
 	l.background.Wait()
@@ -123,7 +123,8 @@ func (l *Listener) Declares(mechanismName, user string) bool {
 	return slices.ContainsFunc(l.mechanisms, func(m mechanism) bool { return m.Name == mechanismName && m.Users[user] != "" })
 }
 
-// PrincipalOf names the holder of a verified certificate, which may be nil.
+// PrincipalOf maps the subject of a verified client certificate to a principal, by
+// ssl.principal.mapping.rules. For a nil certificate it returns [Anonymous].
 func (l *Listener) PrincipalOf(certificate *x509.Certificate) (string, error) {
 	if certificate == nil {
 		return Anonymous, nil

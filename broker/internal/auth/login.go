@@ -11,24 +11,26 @@ import (
 	"github.com/ottla-dev/ottla/controller/metadata"
 )
 
-// A mechanism is one way to log in, ready for use.
+// A mechanism is a SASL mechanism that is enabled on a listener.
 type mechanism struct {
 	config.Mechanism
 	begin beginFunc
 }
 
-// A beginFunc starts an exchange. The image has the stored credentials, and may be nil.
+// A beginFunc starts an exchange. The image holds the stored SCRAM credentials, and is nil if they may be
+// stale.
 type beginFunc func(*metadata.Image) exchange
 
 // An exchange is the server's side of one login.
 type exchange interface {
-	// step answers one token of the client's. The proof comes with the last answer.
-	step(token []byte) (answer []byte, proven *proof, err error)
+	// step answers one token from the client. result is nil until the last step of a successful login.
+	step(token []byte) (answer []byte, result *loginResult, err error)
 }
 
-type proof struct {
+// A loginResult says who has logged in, and with which credential.
+type loginResult struct {
 	user    string
-	expires time.Time    // zero if the credential does not
+	expires time.Time    // zero if the credential does not expire
 	stored  *storedLogin // nil unless the credential is in the metadata
 	signed  *signedLogin // nil unless the credential is a token
 }
@@ -45,20 +47,25 @@ func refuse(public, format string, args ...any) error {
 	return &Refusal{Public: public, reason: fmt.Sprintf(format, args...)}
 }
 
-// A Login is the SASL state of one connection: the first login, and those that renew it (KIP-368).
+// A Login is the SASL state of one connection, through its first login and any re-authentications
+// (KIP-368).
+//
+// The caller calls Begin for a SaslHandshake request, and then Step for each token for as long as
+// Exchanging reports true. It calls Check before it serves any other request. Only the methods that say
+// so are safe for concurrent use.
 type Login struct {
-	listener *Listener
-	asked    *mechanism
-	exchange exchange // nil except between a handshake and its end
+	listener  *Listener
+	requested *mechanism // by the latest handshake
+	exchange  exchange   // nil except between a handshake and its end
 
-	used    *mechanism // nil until the first login succeeds
+	current *mechanism // of the login in effect; nil until the first one succeeds
 	user    string
 	expires time.Time
 	stored  atomic.Pointer[storedLogin]
 	signed  atomic.Pointer[signedLogin]
 }
 
-// NewLogin returns nil on a listener without SASL.
+// NewLogin returns the state for a new connection, or nil on a listener without SASL.
 func (l *Listener) NewLogin() *Login {
 	if l.Protection.SASL == nil {
 		return nil
@@ -66,7 +73,7 @@ func (l *Listener) NewLogin() *Login {
 	return &Login{listener: l}
 }
 
-// Mechanisms lists those on offer.
+// Mechanisms lists the names of the listener's enabled mechanisms.
 func (l *Login) Mechanisms() (names []string) {
 	for _, m := range l.listener.mechanisms {
 		names = append(names, m.Name)
@@ -74,44 +81,50 @@ func (l *Login) Mechanisms() (names []string) {
 	return names
 }
 
-// Begin starts an exchange, against the credentials in image. With a nil image, a user whom the
-// settings do not declare gets [ErrBehind].
+// Begin starts an exchange. SCRAM checks the user against the settings, and then against the credentials
+// stored in image. If image is nil, Step fails with [ErrStaleMetadata] for a SCRAM user that the settings
+// do not declare.
 func (l *Login) Begin(mechanismName string, image *metadata.Image) error {
 	i := slices.Index(l.Mechanisms(), mechanismName)
 	if i < 0 {
 		return fmt.Errorf("it asked for a SASL mechanism that is not in sasl.enabled.mechanisms: %.30q", mechanismName)
 	}
-	l.asked = &l.listener.mechanisms[i]
-	l.exchange = l.asked.begin(image)
+	l.requested = &l.listener.mechanisms[i]
+	l.exchange = l.requested.begin(image)
 	return nil
 }
 
-// Exchanging reports whether Step is due.
+// Exchanging reports whether an exchange has begun and expects another Step.
 func (l *Login) Exchanging() bool { return l.exchange != nil }
 
-// Step answers the client's next token. An error is a [Refusal] or [ErrBehind], comes after the
-// listener's delay, and must end the connection.
+// Step answers the client's next token. An error is a [Refusal] or [ErrStaleMetadata], and the caller
+// must then close the connection. Before it returns an error, Step sleeps for the listener's failed
+// authentication delay.
 func (l *Login) Step(token []byte) ([]byte, error) {
-	answer, proven, err := l.exchange.step(token)
-	if err == nil && proven != nil {
-		err = l.accept(*proven)
+	answer, result, err := l.exchange.step(token)
+	if err == nil && result != nil {
+		err = l.accept(*result)
 	}
 	if err != nil {
 		time.Sleep(l.listener.Protection.SASL.FailureDelay)
-		return nil, fmt.Errorf("%s %w", l.asked.Name, err)
+		return nil, fmt.Errorf("%s %w", l.requested.Name, err)
 	}
 	return answer, nil
 }
 
-func (l *Login) accept(p proof) error {
-	if l.used != nil && (l.asked != l.used || p.user != l.user) {
+// accept puts a successful login into effect. It lasts until its credential expires or the mechanism's
+// MaxSession has passed, whichever comes first.
+func (l *Login) accept(p loginResult) error {
+	if l.current != nil && (l.requested != l.current || p.user != l.user) {
 		return refuse("Cannot change the principal or the mechanism during re-authentication",
 			"%.100q tried to go on as %.100q, or with another mechanism", l.user, p.user)
 	}
-	if limit := time.Now().Add(l.asked.MaxSession); l.asked.MaxSession > 0 && (p.expires.IsZero() || limit.Before(p.expires)) {
+	limit := time.Now().Add(l.requested.MaxSession)
+	if l.requested.MaxSession > 0 && (p.expires.IsZero() || limit.Before(p.expires)) {
 		p.expires = limit
 	}
-	l.exchange, l.used, l.user, l.expires = nil, l.asked, p.user, p.expires
+	l.exchange = nil
+	l.current, l.user, l.expires = l.requested, p.user, p.expires
 	l.stored.Store(p.stored)
 	l.signed.Store(p.signed)
 	return nil
@@ -119,7 +132,7 @@ func (l *Login) accept(p proof) error {
 
 // Principal is "" until the first login has succeeded.
 func (l *Login) Principal() string {
-	if l.used == nil {
+	if l.current == nil {
 		return ""
 	}
 	return userPrefix + l.user
@@ -142,7 +155,7 @@ var (
 // Check returns nil if the connection may send ordinary requests at that time.
 func (l *Login) Check(now time.Time) error {
 	switch {
-	case l.used == nil || l.exchange != nil:
+	case l.current == nil || l.exchange != nil:
 		return errNoLogin
 	case !l.expires.IsZero() && now.After(l.expires):
 		return errExpired

@@ -120,7 +120,7 @@ func TestALoginLastsItsSessionAndARefusalIsHeldBack(t *testing.T) {
 	})
 }
 
-// FuzzLogin has no password or signature to offer, so it must never get in.
+// FuzzLogin has no valid password or signature, so no login may succeed.
 func FuzzLogin(f *testing.F) {
 	fsys := vfs.NewMem(1).Mount()
 	publish(f, fsys, newSigner("one"))

@@ -15,7 +15,8 @@ import (
 	"github.com/ottla-dev/ottla/controller/metadata"
 )
 
-// invalidToken is all that a client learns, first as a challenge and then as the error (RFC 7628).
+// invalidToken is all that a client learns about a bad token. It is sent first as a challenge, and then
+// as the error (RFC 7628).
 const invalidToken = `{"status":"invalid_token"}`
 
 // A validator checks the JWTs of one listener.
@@ -31,7 +32,8 @@ func (l *Listener) newOAuth(ctx context.Context, settings config.OAuth) (beginFu
 		return nil, err
 	}
 	v := &validator{settings: settings, keys: keys, parser: jwt.NewParser(
-		// Not "none", and not HMAC, with which a public key would serve as the secret.
+		// Only asymmetric algorithms are accepted. With HMAC, anyone could sign a token by using the
+		// public key as the secret.
 		jwt.WithValidMethods(strings.Fields("RS256 RS384 RS512 PS256 PS384 PS512 ES256 ES384 ES512 EdDSA")),
 		jwt.WithIssuer(settings.Issuer), jwt.WithAudience(settings.Audiences...),
 		jwt.WithExpirationRequired(), jwt.WithLeeway(settings.ClockSkew),
@@ -39,7 +41,7 @@ func (l *Listener) newOAuth(ctx context.Context, settings config.OAuth) (beginFu
 	return func(*metadata.Image) exchange { return &oauthExchange{validator: v} }, nil
 }
 
-func (v *validator) validate(token string) (*proof, error) {
+func (v *validator) validate(token string) (*loginResult, error) {
 	claims := jwt.MapClaims{}
 	var offered any
 	parsed, err := v.parser.ParseWithClaims(token, claims, func(t *jwt.Token) (_ any, err error) {
@@ -55,14 +57,15 @@ func (v *validator) validate(token string) (*proof, error) {
 	}
 	expiry, _ := claims.GetExpirationTime() // the parser has required it
 	expires := expiry.Time
+	// A token that was accepted only thanks to the allowed clock skew lasts until that allowance ends.
 	if !expires.After(time.Now()) {
 		expires = expires.Add(v.settings.ClockSkew)
 	}
-	return &proof{user: user, expires: expires, signed: &signedLogin{issuer: v.keys, key: signerOf(parsed, offered)}}, nil
+	return &loginResult{user: user, expires: expires, signed: &signedLogin{issuer: v.keys, key: signerOf(parsed, offered)}}, nil
 }
 
-// signerOf returns the key that verified a token. For a token that names no key the parser is offered
-// them all, and does not say which one it was.
+// signerOf returns the key that verified a token. If the token names no key, the parser was offered all
+// of them and does not say which one matched, so signerOf tries each again.
 func signerOf(token *jwt.Token, offered any) crypto.PublicKey {
 	set, several := offered.(jwt.VerificationKeySet)
 	if !several {
@@ -77,6 +80,7 @@ func signerOf(token *jwt.Token, offered any) crypto.PublicKey {
 	return nil
 }
 
+// An oauthExchange is the server's side of OAUTHBEARER (RFC 7628).
 type oauthExchange struct {
 	*validator
 	failure error // held until the client has acknowledged the challenge
@@ -84,7 +88,8 @@ type oauthExchange struct {
 
 var oauthHeader = regexp.MustCompile(`^[ny],(?:a=(` + saslName + `))?,$`)
 
-// parseInitialResponse ignores the extensions (KIP-342), which nothing here gives a meaning.
+// parseInitialResponse returns the authorization id and the token in the client's first message. It
+// ignores SASL extensions (KIP-342).
 func parseInitialResponse(message string) (identity, token string, ok bool) {
 	header, pairs, _ := strings.Cut(message, "\x01")
 	parts := oauthHeader.FindStringSubmatch(header)
@@ -100,7 +105,7 @@ func parseInitialResponse(message string) (identity, token string, ok bool) {
 	return "", "", false
 }
 
-func (o *oauthExchange) step(message []byte) ([]byte, *proof, error) {
+func (o *oauthExchange) step(message []byte) ([]byte, *loginResult, error) {
 	if o.failure != nil {
 		return nil, nil, refuse(invalidToken, "%.300q", o.failure)
 	}
@@ -108,13 +113,13 @@ func (o *oauthExchange) step(message []byte) ([]byte, *proof, error) {
 	if !ok {
 		return nil, nil, refuse(invalidCredentials(config.OAuthBearer), "the message is malformed")
 	}
-	proven, err := o.validate(token)
-	if err == nil && identity != "" && identity != proven.user {
+	result, err := o.validate(token)
+	if err == nil && identity != "" && identity != result.user {
 		err = errors.New("the token is for another user than the client asked to act as")
 	}
 	o.failure = err
 	if err != nil {
 		return []byte(invalidToken), nil, nil
 	}
-	return []byte{}, proven, nil
+	return []byte{}, result, nil
 }

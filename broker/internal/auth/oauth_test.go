@@ -104,31 +104,32 @@ func TestKeysFollowTheIssuerWithoutClientsBeingAbleToHammerIt(t *testing.T) {
 		fsys := disk.Mount()
 		publish(t, fsys, one)
 		l, log := open(t, fsys, "SASL_PLAINTEXT", tokenSettings("file:/jwks"))
-		expect := func(when string, s signer, accepted bool) {
+		const accepted, refused = true, false
+		expect := func(when string, s signer, wantAccepted bool) {
 			t.Helper()
-			if _, err := bear(l.NewLogin(), s.token(nil)); (err == nil) != accepted {
+			if _, err := bear(l.NewLogin(), s.token(nil)); (err == nil) != wantAccepted {
 				t.Fatalf("%s, key %s gave %v", when, s.id, err)
 			}
 		}
 		publish(t, fsys, two)
-		expect("on first sight", two, true)
-		expect("once withdrawn", one, false)
+		expect("on first sight", two, accepted)
+		expect("once withdrawn", one, refused)
 
 		check(t, fsys.Remove("/jwks"))
 		for range 100 {
-			time.Sleep(jwksRest / 10)
-			expect("while the issuer is down", two, true)
-			expect("while the issuer is down", one, false)
+			time.Sleep(jwksMinInterval / 10)
+			expect("while the issuer is down", two, accepted)
+			expect("while the issuer is down", one, refused)
 		}
 		if reads := log.Count("cannot read the keys"); reads == 0 || reads > 10 {
 			t.Errorf("the keys were read %d times", reads)
 		}
 
 		publish(t, fsys, two)
-		time.Sleep(3 * jwksRest)
+		time.Sleep(3 * jwksMinInterval)
 		publish(t, fsys, one)
 		time.Sleep(time.Hour)
-		expect("after the hourly read", two, false)
+		expect("after the hourly read", two, refused)
 	})
 }
 

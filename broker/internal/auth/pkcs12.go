@@ -19,44 +19,46 @@ import (
 	"github.com/ottla-dev/ottla/config"
 )
 
-func parsePKCS12(data []byte, password config.Secret) (contents, error) {
+func parsePKCS12(data []byte, password config.Secret) (storeContents, error) {
 	if certificates, err := pkcs12.DecodeTrustStore(data, string(password)); err == nil {
-		return contents{certificates: certificates}, nil
+		return storeContents{certificates: certificates}, nil
 	}
 	key, leaf, others, err := pkcs12.DecodeChain(data, string(password))
 	if err != nil {
-		return contents{}, fmt.Errorf("%w; check its password, and that it holds one key or only what keytool -importcert added", err)
+		return storeContents{}, fmt.Errorf("%w; check its password, and that it holds one key or only what keytool -importcert added", err)
 	}
-	return contents{key: key, certificates: append(others, leaf)}, nil
+	return storeContents{key: key, certificates: append(others, leaf)}, nil
 }
 
-// trustedInPKCS12 returns what Java trusts in a store: the certificates that keytool -importcert
-// has marked, and that of a key. It does not trust the key's issuers.
+// trustedInPKCS12 returns the certificates that Java trusts in a store: those that keytool -importcert
+// has given Java's trust attribute, and the certificate of the store's key, if it has one. The issuers of
+// that certificate are not trusted.
 //
-// The library checks the file and its password, but does not say which certificates of a keystore
-// have the mark, so the rest of this file reads those.
-func trustedInPKCS12(data []byte, password config.Secret) (contents, error) {
+// The pkcs12 library checks the file and its password. For a store with a key it does not say which
+// certificates have the attribute, so the rest of this file parses the store to find out.
+func trustedInPKCS12(data []byte, password config.Secret) (storeContents, error) {
 	all, err := parsePKCS12(data, password)
 	if err != nil || all.key == nil {
 		return all, err
 	}
 	own, err := all.chain()
 	if err != nil {
-		return contents{}, err
+		return storeContents{}, err
 	}
-	marked, err := markedCertificates(data, string(password))
-	if errors.Is(err, errOldEncryption) && hasNoMark(data, string(password)) {
+	flagged, err := javaTrustedCertificates(data, string(password))
+	if errors.Is(err, errOldEncryption) && hasNoTrustAttribute(data, string(password)) {
 		err = nil
 	}
-	var trusted contents
-	for _, der := range append(marked, own.Leaf.Raw) {
+	var trusted storeContents
+	for _, der := range append(flagged, own.Leaf.Raw) {
 		err = errors.Join(err, trusted.addCertificate(der))
 	}
 	return trusted, err
 }
 
-// hasNoMark relies on the library's refusal to convert a store with an attribute that it has no name for.
-func hasNoMark(data []byte, password string) bool {
+// hasNoTrustAttribute reports whether no certificate has Java's trust attribute. It relies on
+// pkcs12.ToPEM, which fails for a store with any attribute that it has no name for.
+func hasNoTrustAttribute(data []byte, password string) bool {
 	_, err := pkcs12.ToPEM(data, password) //nolint:staticcheck // deprecated for its output, which is not used
 	return err == nil
 }
@@ -64,7 +66,7 @@ func hasNoMark(data []byte, password string) bool {
 var errOldEncryption = errors.New("it is a keystore whose old encryption hides which certificates are trusted: " +
 	"convert it with Java 17's keytool -importkeystore, or put the authorities in a truststore of their own")
 
-// maxIterations is where Java too refuses a store.
+// maxIterations is the most PBKDF2 iterations that a store may ask for. Java has the same limit.
 const maxIterations = 5_000_000
 
 // The object identifiers of RFC 7292, RFC 8018 and Java's PKCS12KeyStore.
@@ -75,7 +77,8 @@ const (
 	oidTrustedByJava  = "2.16.840.1.113894.746875.1.1"
 )
 
-// These have the leading fields of the structures of the same names in those documents.
+// These types mirror the ASN.1 structures of the same names in those RFCs, up to the last field that is
+// needed.
 type (
 	contentInfo struct {
 		Type    asn1.ObjectIdentifier
@@ -121,7 +124,8 @@ func decodeASN1[T any](der []byte) (value T, err error) {
 	return value, err
 }
 
-func markedCertificates(data []byte, password string) (marked [][]byte, err error) {
+// javaTrustedCertificates returns, in DER, the certificates that have Java's trust attribute.
+func javaTrustedCertificates(data []byte, password string) (trusted [][]byte, err error) {
 	pfx, err := decodeASN1[struct {
 		Version int
 		Safe    contentInfo
@@ -133,24 +137,24 @@ func markedCertificates(data []byte, password string) (marked [][]byte, err erro
 	if err != nil {
 		return nil, err
 	}
-	isMark := func(a bagAttribute) bool { return a.Type.String() == oidTrustedByJava }
+	isTrustAttribute := func(a bagAttribute) bool { return a.Type.String() == oidTrustedByJava }
 	for _, safe := range safes {
 		bags, err := decodeContent[[]safeBag](safe, password)
 		if err != nil {
 			return nil, err
 		}
 		for _, bag := range bags {
-			if bag.Type.String() != oidCertificateBag || !slices.ContainsFunc(bag.Attributes, isMark) {
+			if bag.Type.String() != oidCertificateBag || !slices.ContainsFunc(bag.Attributes, isTrustAttribute) {
 				continue
 			}
 			certificate, err := decodeASN1[certBag](bag.Value.Bytes)
 			if err != nil {
 				return nil, err
 			}
-			marked = append(marked, certificate.DER)
+			trusted = append(trusted, certificate.DER)
 		}
 	}
-	return marked, nil
+	return trusted, nil
 }
 
 func decodeContent[T any](info contentInfo, password string) (value T, err error) {
@@ -166,7 +170,8 @@ func decodeContent[T any](info contentInfo, password string) (value T, err error
 	return decodeASN1[T](der)
 }
 
-// decrypt leaves the padding on, since what it follows states its own length.
+// decrypt decrypts PBES2 content. It does not remove the padding, since the DER before it states its own
+// length.
 func decrypt(der []byte, password string) ([]byte, error) {
 	data, err := decodeASN1[encryptedData](der)
 	if err != nil {

@@ -9,9 +9,10 @@ import (
 	"github.com/ottla-dev/ottla/controller/metadata"
 )
 
-const otherIdentity = "Authentication failed: Client requested an authorization id that is different from username"
+const otherIdentityMessage = "Authentication failed: Client requested an authorization id that is different from username"
 
-// plain is RFC 4616. It compares digests, so that the time taken says nothing of a password.
+// plain is the server's side of SASL/PLAIN (RFC 4616). It maps users to digests of their passwords.
+// Comparing digests takes a time that reveals nothing about a password.
 type plain map[string][sha256.Size]byte
 
 func newPlain(users map[string]config.Secret) beginFunc {
@@ -22,7 +23,7 @@ func newPlain(users map[string]config.Secret) beginFunc {
 	return func(*metadata.Image) exchange { return digests }
 }
 
-func (p plain) step(token []byte) ([]byte, *proof, error) {
+func (p plain) step(token []byte) ([]byte, *loginResult, error) {
 	parts := strings.SplitN(string(token), "\x00", 4)
 	if len(parts) != 3 {
 		return nil, nil, refuse("Invalid SASL/PLAIN response: expected 3 tokens", "the token is malformed")
@@ -31,12 +32,12 @@ func (p plain) step(token []byte) ([]byte, *proof, error) {
 	want, known := p[user]
 	const wrong = "Authentication failed: Invalid username or password"
 	switch matches := subtle.ConstantTimeCompare(given[:], want[:]) == 1; {
-	case !known: // and not named, since people do type a password in its place
+	case !known: // the name is not logged, since people sometimes type a password there
 		return nil, nil, refuse(wrong, "no such user")
 	case !matches:
 		return nil, nil, refuse(wrong, "wrong password for %q", user)
 	case identity != "" && identity != user:
-		return nil, nil, refuse(otherIdentity, "%q asked to act as another user", user)
+		return nil, nil, refuse(otherIdentityMessage, "%q asked to act as another user", user)
 	}
-	return []byte{}, &proof{user: user}, nil
+	return []byte{}, &loginResult{user: user}, nil
 }

@@ -18,17 +18,18 @@ import (
 	"github.com/ottla-dev/ottla/internal/wait"
 )
 
-// A connection lasts no longer than what its client proved itself with. Three such proofs can be taken
-// back while a node runs: a stored SCRAM credential, the key that signed a token, and the trust in a
-// certificate. Each is checked before every request, which costs a comparison while nothing has
-// changed. A connection that sends nothing is checked by [Listener.Watch].
+// A connection lasts no longer than the credential that its client authenticated with. Three kinds can be
+// revoked while a node runs: a stored SCRAM credential, the key that signed a token, and a client
+// certificate. Each is checked before every request, which costs one comparison while nothing has
+// changed. A connection that sends nothing is checked through [Listener.Watch].
 
-// watchInterval is how often a listener looks at the connections that it watches.
+// watchInterval is how often a listener runs the checks that were passed to Watch.
 const watchInterval = time.Second
 
-// ErrBehind puts off a login that this node cannot judge now. Unlike a [Refusal] it is not for the
-// client to hear, which would give up and not try again.
-var ErrBehind = errors.New("this node is behind the metadata, and so cannot check a stored user's password; " +
+// ErrStaleMetadata means that this node cannot check a login now, because its metadata is out of date.
+// Unlike a [Refusal], it must not be sent to the client, which would treat it as a wrong password and
+// stop retrying.
+var ErrStaleMetadata = errors.New("this node is behind the metadata, and so cannot check a stored user's password; " +
 	"if that user is a controller's, declare it in sasl.jaas.config")
 
 // A storedLogin is the credential in the metadata that a login was checked against.
@@ -36,18 +37,18 @@ type storedLogin struct {
 	user       string
 	mechanism  metadata.SCRAMMechanism
 	credential metadata.SCRAMCredential
-	foundAt    atomic.Uint64 // the index of an image that has it
+	checkedAt  atomic.Uint64 // the index of the last image that was found to have it
 }
 
-// IsStored reports whether the login rests on a credential in the metadata. It is safe for
-// concurrent use.
+// IsStored reports whether the login used a SCRAM credential that is stored in the metadata. It is safe
+// for concurrent use.
 func (l *Login) IsStored() bool { return l.stored.Load() != nil }
 
-// CheckStored returns an error if image lacks the credential that the login rests on. It is safe for
-// concurrent use.
+// CheckStored returns an error if the login used a stored credential that has been deleted or changed in
+// image. It is safe for concurrent use.
 func (l *Login) CheckStored(image *metadata.Image) error {
 	s := l.stored.Load()
-	if s == nil || s.foundAt.Load() == image.Index() {
+	if s == nil || s.checkedAt.Load() == image.Index() {
 		return nil
 	}
 	switch current := image.SCRAMCredential(s.user, s.mechanism); {
@@ -56,36 +57,36 @@ func (l *Login) CheckStored(image *metadata.Image) error {
 	case *current != s.credential:
 		return fmt.Errorf("the password of its user %.100q has been changed", s.user)
 	}
-	s.foundAt.Store(image.Index())
+	s.checkedAt.Store(image.Index())
 	return nil
 }
 
-// A signedLogin is the key of the issuer's that verified a token.
+// A signedLogin is the issuer's key that verified a login's token.
 type signedLogin struct {
-	issuer  *jwks
-	key     crypto.PublicKey
-	foundIn atomic.Pointer[signingKeys] // a set that has it
+	issuer    *jwks
+	key       crypto.PublicKey
+	checkedIn atomic.Pointer[signingKeys] // the last key set that was found to have it
 }
 
-// IsRevocable reports whether the login can be taken back before it expires.
+// IsRevocable reports whether the login can be revoked before it expires.
 func (l *Login) IsRevocable() bool { return l.IsStored() || l.signed.Load() != nil }
 
-// CheckSigner returns an error if the login rests on a token whose key the issuer no longer lists. It
-// goes by the key itself, since an id can pass to another. It is safe for concurrent use.
+// CheckSigner returns an error if the login used a token whose signing key the issuer no longer lists. It
+// compares the keys themselves, since an issuer may reuse a key id. It is safe for concurrent use.
 func (l *Login) CheckSigner() error {
 	s := l.signed.Load()
 	if s == nil {
 		return nil
 	}
 	current := s.issuer.current.Load()
-	if s.foundIn.Load() == current {
+	if s.checkedIn.Load() == current {
 		return nil
 	}
 	key, ok := s.key.(interface{ Equal(crypto.PublicKey) bool })
 	if !ok || !slices.ContainsFunc(current.all, func(listed jwt.VerificationKey) bool { return key.Equal(listed) }) {
 		return errors.New("the key that signed its token is no longer in the JWKS")
 	}
-	s.foundIn.Store(current)
+	s.checkedIn.Store(current)
 	return nil
 }
 
@@ -96,14 +97,16 @@ type ClientCertificate struct {
 	verified atomic.Pointer[verification]
 }
 
-// A verification holds while the truststore stays the same, and until a certificate expires.
+// A verification caches a successful Check. It is valid while the truststore stays the same, and until
+// the first certificate in the verified path expires.
 type verification struct {
-	trust *trust
+	trust *trustSet
 	until time.Time
 }
 
-// Presented returns nil if the chain is empty.
-func (l *Listener) Presented(chain []*x509.Certificate) *ClientCertificate {
+// NewClientCertificate wraps the chain that a client presented, for later checks. It returns nil if the
+// chain is empty.
+func (l *Listener) NewClientCertificate(chain []*x509.Certificate) *ClientCertificate {
 	if len(chain) == 0 {
 		return nil
 	}
@@ -125,15 +128,15 @@ func (c *ClientCertificate) Check(now time.Time) error {
 	return nil
 }
 
-// A watchList holds the checks of a listener's connections, of which there are no more than those.
+// A watchList holds the checks that were passed to Watch, at most one for each open connection.
 type watchList struct {
 	mu     sync.Mutex
 	checks map[uint64]func()
 	added  uint64
 }
 
-// Watch has check called every second, on a goroutine of the listener's, until stop. It is for
-// connections with a revocable login or a certificate. check must not block.
+// Watch calls check every second, on the listener's own goroutine, until stop is called. It is for
+// connections with a revocable login or a client certificate. check must not block.
 func (l *Listener) Watch(check func()) (stop func()) {
 	w := &l.watched
 	w.mu.Lock()

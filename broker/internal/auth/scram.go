@@ -22,11 +22,12 @@ func scramMechanism(name string) metadata.SCRAMMechanism {
 	return metadata.SCRAMSHA512
 }
 
-// scramClient leaves the password as it is: like Kafka and its tools, we apply no SASLprep.
+// scramClient uses the password as it is. Like Kafka and its tools, it does not apply SASLprep.
 func scramClient(mechanismName, user string, password config.Secret) (*scram.Client, error) {
 	return scram.HashGeneratorFcn(scramMechanism(mechanismName).Hash).NewClientUnprepped(user, string(password), "")
 }
 
+// newSCRAM sets up a SCRAM mechanism, and derives the credentials of the users that the settings declare.
 func newSCRAM(name string, users map[string]config.Secret) (beginFunc, error) {
 	declared := map[string]*metadata.SCRAMCredential{}
 	for user, password := range users {
@@ -47,8 +48,9 @@ func newSCRAM(name string, users map[string]config.Secret) (beginFunc, error) {
 	}, nil
 }
 
-// A scramExchange is RFC 5802. The library's server will not do, since it insists on the exact
-// nonce, and librdkafka before 2.6.1 puts its own part in front a second time.
+// A scramExchange is the server's side of SCRAM (RFC 5802). The scram library's server cannot be used,
+// because it requires the final message to repeat the nonce exactly. librdkafka before 2.6.1 prepends its
+// own part of the nonce a second time.
 type scramExchange struct {
 	name      string
 	mechanism metadata.SCRAMMechanism
@@ -63,9 +65,10 @@ type scramExchange struct {
 const saslName = `(?:[^\x00=,]|=2C|=3D)+`
 
 var (
-	// The header, its identity, the rest, the user, the nonce. Extensions may follow.
+	// The groups are the GS2 header, the authorization id within it, the rest of the message, the user
+	// and the nonce.
 	clientFirst = regexp.MustCompile(`^([ny],(?:a=(` + saslName + `))?,)(n=(` + saslName + `),r=([!-+\--~]+)(?:,[a-zA-Z]+=[^,]*)*)$`)
-	// All but the proof, the header again, the nonce, the proof.
+	// The groups are the message without its proof, the GS2 header in base64, the nonce and the proof.
 	clientFinal = regexp.MustCompile(`^(c=([^,]*),r=([^,]+)(?:,[a-zA-Z]+=[^,]*)*),p=([^,]+)$`)
 )
 
@@ -77,10 +80,10 @@ func invalidCredentials(mechanismName string) string {
 	return "Authentication failed during authentication due to invalid credentials with SASL mechanism " + mechanismName
 }
 
-// maxSCRAMToken is far above any name and nonce.
+// maxSCRAMToken bounds a message. It is far more than any real user name and nonce need.
 const maxSCRAMToken = 8 << 10
 
-func (s *scramExchange) step(token []byte) ([]byte, *proof, error) {
+func (s *scramExchange) step(token []byte) ([]byte, *loginResult, error) {
 	if len(token) > maxSCRAMToken {
 		return nil, nil, s.refuse("the message is too long")
 	}
@@ -92,11 +95,11 @@ func (s *scramExchange) step(token []byte) ([]byte, *proof, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	proven := &proof{user: s.user}
+	result := &loginResult{user: s.user}
 	if s.declared[s.user] == nil {
-		proven.stored = &storedLogin{user: s.user, mechanism: s.mechanism, credential: *s.credential}
+		result.stored = &storedLogin{user: s.user, mechanism: s.mechanism, credential: *s.credential}
 	}
-	return answer, proven, nil
+	return answer, result, nil
 }
 
 func (s *scramExchange) refuse(format string, args ...any) error {
@@ -108,11 +111,13 @@ func (s *scramExchange) first(message string) ([]byte, error) {
 	if parts == nil {
 		return nil, s.refuse("the first message is malformed, or asks for channel binding")
 	}
-	s.header, s.user, s.nonce = parts[1], unescapeName(parts[4]), parts[5]+rand.Text()
+	s.header = parts[1]
+	s.user = unescapeName(parts[4])
+	s.nonce = parts[5] + rand.Text()
 	s.credential = s.declared[s.user]
 	if s.credential == nil {
 		if s.image == nil {
-			return nil, ErrBehind
+			return nil, ErrStaleMetadata
 		}
 		s.credential = s.image.SCRAMCredential(s.user, s.mechanism)
 	}
@@ -120,7 +125,7 @@ func (s *scramExchange) first(message string) ([]byte, error) {
 	case s.credential == nil:
 		return nil, s.refuse("no such user")
 	case parts[2] != "" && unescapeName(parts[2]) != s.user:
-		return nil, refuse(otherIdentity, "%q asked to act as another user", s.user)
+		return nil, refuse(otherIdentityMessage, "%q asked to act as another user", s.user)
 	}
 	answer := fmt.Sprintf("r=%s,s=%s,i=%d", s.nonce, base64.StdEncoding.EncodeToString([]byte(s.credential.Salt)), s.credential.Iterations)
 	s.transcript = parts[3] + "," + answer
@@ -132,7 +137,8 @@ func (s *scramExchange) final(message string) ([]byte, error) {
 	if parts == nil || !strings.HasSuffix(parts[3], s.nonce) {
 		return nil, s.refuse("the final message for %q is malformed, or has another nonce", s.user)
 	}
-	// kafka-python and others always repeat the header of a client without an identity.
+	// "biws" is the header "n,," in base64. kafka-python and others send it whatever header they began
+	// with.
 	if parts[2] != "biws" && parts[2] != base64.StdEncoding.EncodeToString([]byte(s.header)) {
 		return nil, s.refuse("the final message for %q has another header than the first", s.user)
 	}

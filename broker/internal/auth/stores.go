@@ -18,18 +18,19 @@ import (
 	"github.com/ottla-dev/ottla/config"
 )
 
-// The contents of a key store or a trust store.
-type contents struct {
+// storeContents is what was read from a keystore or a truststore.
+type storeContents struct {
 	key          crypto.PrivateKey
 	certificates []*x509.Certificate
-	lists        [][]byte // revocation lists, in DER
+	crls         [][]byte // certificate revocation lists, in DER
 }
 
-// parseStore goes by the content, as Java does for its own two formats. Without a keyPassword it
-// reads a trust store: it returns no key, and only the certificates that Java would trust.
-func parseStore(data []byte, password config.Secret, keyPassword *config.Secret) (c contents, err error) {
+// parseStore reads a JKS, PKCS12 or PEM store. It detects the format from the content, as Java does for
+// the first two. With a nil keyPassword it reads a truststore: it returns no key, and only the
+// certificates that Java would trust.
+func parseStore(data []byte, password config.Secret, keyPassword *config.Secret) (c storeContents, err error) {
 	defer func() {
-		if recover() != nil { // the libraries trust the lengths in a file, which may be half written
+		if recover() != nil { // a half-written file can make the libraries panic
 			err = errors.New("the file is damaged")
 		}
 	}()
@@ -43,13 +44,14 @@ func parseStore(data []byte, password config.Secret, keyPassword *config.Secret)
 	case bytes.HasPrefix(data, []byte{0x30}):
 		return parsePKCS12(data, password)
 	}
-	return contents{}, errors.New("it is not PEM, PKCS12 or JKS")
+	return storeContents{}, errors.New("it is not PEM, PKCS12 or JKS")
 }
 
-// pemArmor finds the lines that a properties file joins with their neighbours.
+// pemArmor matches the BEGIN and END lines, which need their line breaks back if they came from a
+// properties file.
 var pemArmor = regexp.MustCompile(`\s*(-----(?:BEGIN|END) [A-Z0-9 ]+-----)\s*`)
 
-func parsePEM(data []byte, keyPassword *config.Secret) (c contents, err error) {
+func parsePEM(data []byte, keyPassword *config.Secret) (c storeContents, err error) {
 	data = pemArmor.ReplaceAll(data, []byte("\n$1\n"))
 	for blocks := bytes.Count(data, []byte("-----BEGIN ")); blocks > 0 && err == nil; blocks-- {
 		var block *pem.Block
@@ -60,7 +62,7 @@ func parsePEM(data []byte, keyPassword *config.Secret) (c contents, err error) {
 		case block.Type == "CERTIFICATE":
 			err = c.addCertificate(block.Bytes)
 		case block.Type == "X509 CRL":
-			c.lists = append(c.lists, block.Bytes)
+			c.crls = append(c.crls, block.Bytes)
 		case strings.HasSuffix(block.Type, "PRIVATE KEY") && keyPassword != nil:
 			c.key, err = parseKey(block, *keyPassword)
 		}
@@ -89,7 +91,7 @@ func parseKey(block *pem.Block, password config.Secret) (crypto.PrivateKey, erro
 	return key, nil
 }
 
-func (c *contents) addCertificate(der []byte) error {
+func (c *storeContents) addCertificate(der []byte) error {
 	certificate, err := x509.ParseCertificate(der)
 	if err == nil {
 		c.certificates = append(c.certificates, certificate)
@@ -97,7 +99,7 @@ func (c *contents) addCertificate(der []byte) error {
 	return err
 }
 
-func parseJKS(data []byte, password config.Secret, keyPassword *config.Secret) (c contents, err error) {
+func parseJKS(data []byte, password config.Secret, keyPassword *config.Secret) (c storeContents, err error) {
 	store := keystore.New(keystore.WithOrderedAliases())
 	if err := store.Load(bytes.NewReader(data), []byte(password)); err != nil {
 		return c, fmt.Errorf("%w; check its password", err)
@@ -118,7 +120,7 @@ func parseJKS(data []byte, password config.Secret, keyPassword *config.Secret) (
 	return c, err
 }
 
-func (c *contents) addJKSKey(store keystore.KeyStore, alias string, password config.Secret) error {
+func (c *storeContents) addJKSKey(store keystore.KeyStore, alias string, password config.Secret) error {
 	if c.key != nil {
 		return errors.New("it holds several keys: keep one")
 	}
@@ -133,8 +135,9 @@ func (c *contents) addJKSKey(store keystore.KeyStore, alias string, password con
 	return err
 }
 
-// chain finds the key's certificate and its issuers, in whatever order the store has them.
-func (c contents) chain() (*tls.Certificate, error) {
+// chain returns the key with its certificate and that certificate's issuers, in whatever order the store
+// has them.
+func (c storeContents) chain() (*tls.Certificate, error) {
 	signer, ok := c.key.(crypto.Signer)
 	if !ok {
 		return nil, errors.New("it holds no RSA, ECDSA or Ed25519 key; a key in a PEM file of its own goes in ottla.ssl.key.location")
@@ -154,7 +157,7 @@ func (c contents) chain() (*tls.Certificate, error) {
 	return chain, nil
 }
 
-func (c contents) pool() (*x509.CertPool, error) {
+func (c storeContents) pool() (*x509.CertPool, error) {
 	if len(c.certificates) == 0 {
 		return nil, errors.New("it holds no certificates")
 	}

@@ -108,11 +108,11 @@ func FuzzPEM(f *testing.F) {
 	})
 }
 
-func FuzzPKCS12Marks(f *testing.F) {
+func FuzzPKCS12TrustAttributes(f *testing.F) {
 	f.Add([]byte(stored("issuer-trusted.pkcs12")))
 	f.Add([]byte(stored("unencrypted.p12")))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		if marked, err := markedCertificates(data, "store-secret"); err != nil && marked != nil {
+		if marked, err := javaTrustedCertificates(data, "store-secret"); err != nil && marked != nil {
 			t.Errorf("%d certificates came with %v", len(marked), err)
 		}
 	})

@@ -13,11 +13,12 @@ type attribute struct {
 	Value asn1.RawValue
 }
 
-// The suffix makes package asn1 read a set.
+// An attributeSET is one relative distinguished name. The suffix SET makes package asn1 decode it as a
+// set.
 type attributeSET []attribute
 
-// subjectName writes a certificate's subject as Java does for RFC 2253, since that is the text in
-// people's ACLs and mapping rules. Package pkix reorders the parts and has other keywords.
+// subjectName formats a certificate's subject by RFC 2253, exactly as Java does, since that is the text
+// in existing ACLs and mapping rules. Package pkix would reorder the parts, and use other keywords.
 func subjectName(der []byte) (string, error) {
 	var sets []attributeSET
 	if rest, err := asn1.Unmarshal(der, &sets); err != nil || len(rest) > 0 {

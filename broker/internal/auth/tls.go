@@ -15,38 +15,40 @@ import (
 	"github.com/ottla-dev/ottla/internal/vfs"
 )
 
-// renewalInterval is how often a listener looks at its files.
+// renewalInterval is how often a listener checks its keystore and truststore for changes.
 const renewalInterval = time.Second
 
-// A keyring is a listener's certificate and what it trusts, as its files now have them. Each is renewed
-// by itself, so that a bad keystore holds up no revocation, and a bad truststore no new certificate.
+// A keyring holds a listener's certificate and truststore, and reloads them when their files change. The
+// two are reloaded independently. A bad keystore therefore does not delay a revocation, and a bad
+// truststore does not delay a new certificate.
 type keyring struct {
 	settings    *config.TLS
 	fsys        vfs.FS
 	logger      *slog.Logger
 	certificate atomic.Pointer[tls.Certificate] // nil on a node that only connects, and has none
-	trust       atomic.Pointer[trust]
+	trust       atomic.Pointer[trustSet]
 
 	// Only load and renew use these.
-	keystore, truststore source
+	keystore, truststore storeState
 }
 
-// A source is what a keyring remembers of a store.
-type source struct {
-	inUse     []byte
-	complaint string // the last that was logged
+// A storeState is what a keyring remembers about a store between reloads.
+type storeState struct {
+	inUse     []byte // the bytes that were last loaded successfully
+	lastError string // of the last reload; "" if that succeeded
 }
 
-func (s *source) holds(data []byte) bool { return s.inUse != nil && bytes.Equal(data, s.inUse) }
+func (s *storeState) isInUse(data []byte) bool { return s.inUse != nil && bytes.Equal(data, s.inUse) }
 
-// isNews reports whether err is an error, and another than the last time.
-func (s *source) isNews(err error) bool {
-	last := s.complaint
-	s.complaint = ""
+// noteError records the result of a reload. It reports whether err is an error that differs from the
+// previous result, so that each error is logged once.
+func (s *storeState) noteError(err error) bool {
+	last := s.lastError
+	s.lastError = ""
 	if err != nil {
-		s.complaint = err.Error()
+		s.lastError = err.Error()
 	}
-	return err != nil && s.complaint != last
+	return err != nil && s.lastError != last
 }
 
 func readStore(fsys vfs.FS, store config.Store) ([]byte, error) {
@@ -56,21 +58,21 @@ func readStore(fsys vfs.FS, store config.Store) ([]byte, error) {
 	return vfs.ReadFile(fsys, store.Path)
 }
 
-func blame(what string, store config.Store, err error) error {
+func storeError(what string, store config.Store, err error) error {
 	return fmt.Errorf("cannot use the %s %s: %w", what, cmp.Or(store.Path, "in the settings"), err)
 }
 
-// load reads the files for the first time, when any flaw in them is an error.
+// load reads the stores for the first time. Any flaw in them is an error, whereas renew only logs it.
 func (k *keyring) load() error {
-	k.trust.Store(&trust{})
+	k.trust.Store(&trustSet{})
 	if _, err := k.loadKeystore(); err != nil {
 		return err
 	}
 	_, err := k.loadTruststore()
-	return cmp.Or(err, k.badList())
+	return cmp.Or(err, k.crlErr())
 }
 
-// loadKeystore reports whether it has put a new certificate to use.
+// loadKeystore reads the keystore, and switches to its certificate if it has changed and is valid.
 func (k *keyring) loadKeystore() (changed bool, err error) {
 	store := k.settings.Keystore
 	if !store.IsSet() {
@@ -78,26 +80,26 @@ func (k *keyring) loadKeystore() (changed bool, err error) {
 	}
 	chain, err := readStore(k.fsys, store)
 	if err != nil {
-		return false, blame("keystore", store, err)
+		return false, storeError("keystore", store, err)
 	}
 	key, err := readStore(k.fsys, k.settings.Key)
 	if err != nil {
-		return false, blame("key", k.settings.Key, err)
+		return false, storeError("key", k.settings.Key, err)
 	}
 	data := slices.Concat(chain, key)
-	if k.keystore.holds(data) {
+	if k.keystore.isInUse(data) {
 		return false, nil
 	}
 	certificate, err := parseCertificate(data, store.Password, k.settings.Key.Password)
 	if err != nil {
-		return false, blame("keystore", store, err)
+		return false, storeError("keystore", store, err)
 	}
 	k.keystore.inUse = data
 	k.certificate.Store(certificate)
 	return true, nil
 }
 
-// loadTruststore reports whether it has put a new truststore to use.
+// loadTruststore reads the truststore, and switches to it if it has changed and can be parsed.
 func (k *keyring) loadTruststore() (changed bool, err error) {
 	store := k.settings.Truststore
 	if !store.IsSet() {
@@ -105,26 +107,26 @@ func (k *keyring) loadTruststore() (changed bool, err error) {
 	}
 	data, err := readStore(k.fsys, store)
 	if err != nil {
-		return false, blame("truststore", store, err)
+		return false, storeError("truststore", store, err)
 	}
-	if k.truststore.holds(data) {
+	if k.truststore.isInUse(data) {
 		return false, nil
 	}
 	next, err := parseTrust(data, store)
 	if err != nil {
-		return false, blame("truststore", store, err)
+		return false, storeError("truststore", store, err)
 	}
-	if next.badList != nil {
-		next.keepListsOf(k.trust.Load())
+	if next.crlErr != nil {
+		next.keepCRLsOf(k.trust.Load())
 	}
 	k.truststore.inUse = data
 	k.trust.Store(next)
 	return true, nil
 }
 
-func (k *keyring) badList() error {
-	if err := k.trust.Load().badList; err != nil {
-		return blame("truststore", k.settings.Truststore, err)
+func (k *keyring) crlErr() error {
+	if err := k.trust.Load().crlErr; err != nil {
+		return storeError("truststore", k.settings.Truststore, err)
 	}
 	return nil
 }
@@ -146,27 +148,31 @@ func parseCertificate(data []byte, password, keyPassword config.Secret) (*tls.Ce
 	return chain, nil
 }
 
-// renew keeps what it has of a store while that is unusable, as it is half way through a renewal.
+// renew reloads both stores. If one is unusable, as while its file is being replaced, the previous
+// version stays in use.
 func (k *keyring) renew() {
 	changed, err := k.loadKeystore()
-	if k.keystore.isNews(err) {
+	isNewError := k.keystore.noteError(err)
+	if isNewError {
 		k.logger.Warn("keeping the old TLS certificates", "reason", err)
 	} else if changed {
 		k.logger.Info("renewed the TLS certificates", "expires", k.certificate.Load().Leaf.NotAfter)
 	}
 
 	changed, err = k.loadTruststore()
+	isNewError = k.truststore.noteError(err)
 	switch {
-	case k.truststore.isNews(err):
+	case isNewError:
 		k.logger.Warn("keeping the old truststore", "reason", err)
-	case changed && k.badList() != nil:
-		k.logger.Warn("renewed the truststore, but keeping the old revocation list", "reason", k.badList())
+	case changed && k.crlErr() != nil:
+		k.logger.Warn("renewed the truststore, but keeping the old revocation list", "reason", k.crlErr())
 	case changed:
-		k.logger.Info("renewed the truststore", "revocation_lists", len(k.trust.Load().lists))
+		k.logger.Info("renewed the truststore", "revocation_lists", len(k.trust.Load().crls))
 	}
 }
 
-// warnIfPublic does not refuse: orchestrators often mount secrets that way, inside a container.
+// warnIfPublic logs a warning if every user can read the key's file. It is not an error, because
+// orchestrators often mount secrets that way inside a container.
 func (k *keyring) warnIfPublic() {
 	path := cmp.Or(k.settings.Key.Path, k.settings.Keystore.Path)
 	if info, err := k.fsys.Stat(path); path != "" && err == nil && info.Mode().Perm()&0o004 != 0 {
@@ -179,7 +185,8 @@ func (k *keyring) baseConfig() *tls.Config {
 		MinVersion:   k.settings.MinVersion,
 		MaxVersion:   k.settings.MaxVersion,
 		CipherSuites: k.settings.CipherSuites,
-		// Connections are long, and a resumed one would outlive a change of the truststore.
+		// A resumed TLS session would skip the check against the current truststore. Connections are
+		// long-lived, so resumption would save little.
 		SessionTicketsDisabled: true,
 	}
 }
@@ -189,7 +196,8 @@ func (k *keyring) serverConfig() *tls.Config {
 	outer.GetConfigForClient = func(*tls.ClientHelloInfo) (*tls.Config, error) {
 		trusted, c := k.trust.Load(), k.baseConfig()
 		c.Certificates = []tls.Certificate{*k.certificate.Load()}
-		c.ClientAuth, c.ClientCAs, c.VerifyConnection = k.settings.ClientAuth, trusted.authorities, trusted.checkHandshake
+		c.ClientAuth = k.settings.ClientAuth
+		c.ClientCAs, c.VerifyConnection = trusted.authorities, trusted.checkHandshake
 		return c, nil
 	}
 	return outer
@@ -197,14 +205,18 @@ func (k *keyring) serverConfig() *tls.Config {
 
 func (k *keyring) clientConfig(host string) *tls.Config {
 	trusted, c := k.trust.Load(), k.baseConfig()
-	c.ServerName, c.RootCAs, c.VerifyConnection = host, trusted.authorities, trusted.checkHandshake
+	c.ServerName = host
+	c.RootCAs, c.VerifyConnection = trusted.authorities, trusted.checkHandshake
 	if certificate := k.certificate.Load(); certificate != nil {
 		c.Certificates = []tls.Certificate{*certificate}
 	}
 	if !k.settings.VerifyHostName {
-		c.InsecureSkipVerify = true // Go has no other way to leave out the name; the chain is checked here
+		// Go can skip the host name check only by skipping all checks, so VerifyConnection verifies the
+		// chain instead.
+		c.InsecureSkipVerify = true
 		c.VerifyConnection = func(state tls.ConnectionState) error {
-			_, err := trusted.verify(state.PeerCertificates, x509.ExtKeyUsageServerAuth, time.Now()) // a server sends at least one
+			// A server always sends at least one certificate.
+			_, err := trusted.verify(state.PeerCertificates, x509.ExtKeyUsageServerAuth, time.Now())
 			return err
 		}
 	}

@@ -119,7 +119,7 @@ func TestABadStoreDoesNotHoldUpTheOther(t *testing.T) {
 		kept, dropped := newAuthority("kept"), newAuthority("dropped")
 		n := startTrusting(t, kept, kept.pem(), dropped.pem())
 		client := dropped.issue("app", 1)
-		connected := n.Presented(client.chain)
+		connected := n.NewClientCertificate(client.chain)
 		for i, bad := range [][]byte{[]byte("half"), selfSigned("expired", -time.Hour)} {
 			n.trustOnly(kept.pem(), dropped.pem())
 			check(t, connected.Check(time.Now()))

@@ -16,41 +16,43 @@ import (
 // removeFromCRL is the reason of an entry that lifts a revocation (RFC 5280, 5.3.1).
 const removeFromCRL = 8
 
-// A trust is what a truststore says: the authorities, and the certificates that have been revoked. It
-// does not change once it is in use. The zero value trusts the system's authorities.
+// A trustSet is the content of a truststore: the trusted authorities, and the certificate revocation
+// lists (CRLs). It does not change once it is in use. The zero value trusts the system's authorities.
 //
-// A list need not come with its issuer, which may be an intermediate that clients present, or an
-// authority that has been taken out. So its signature is checked again for each certificate that it names.
-type trust struct {
+// The truststore need not hold the issuer of a CRL. That may be an intermediate that clients present, or
+// an authority that has been removed. So a CRL's signature cannot always be checked on loading, and is
+// checked for each certificate that the CRL names.
+type trustSet struct {
 	authorities  *x509.CertPool
 	certificates []*x509.Certificate // those in authorities
-	lists        []*revocationList
-	// badList says why a list was left out. The rest still counts, or a bad list would keep an
-	// authority trusted that the operator has taken out.
-	badList error
+	crls         []*revocationList
+	// crlErr says why a CRL was left out. The rest of the truststore is still used. Otherwise one bad CRL
+	// would keep an authority trusted that the operator has removed.
+	crlErr error
 }
 
-// A revocationList is a CRL. It counts past its next update too: what was revoked stays so.
+// A revocationList is a CRL. It stays in effect after its next-update time, so that a revocation never
+// lapses.
 type revocationList struct {
 	*x509.RevocationList
 	serials map[string]bool
 }
 
-func parseTrust(data []byte, store config.Store) (*trust, error) {
+func parseTrust(data []byte, store config.Store) (*trustSet, error) {
 	c, err := parseStore(data, store.Password, nil)
 	if err != nil {
 		return nil, err
 	}
-	t := &trust{certificates: c.certificates}
+	t := &trustSet{certificates: c.certificates}
 	t.authorities, err = c.pool()
 	if err != nil {
 		return nil, err
 	}
-	for i, der := range c.lists {
+	for i, der := range c.crls {
 		if list, err := parseRevocationList(der, t.certificates); err != nil {
-			t.badList = cmp.Or(t.badList, fmt.Errorf("its revocation list number %d %w", i+1, err))
+			t.crlErr = cmp.Or(t.crlErr, fmt.Errorf("its revocation list number %d %w", i+1, err))
 		} else {
-			t.lists = append(t.lists, list)
+			t.crls = append(t.crls, list)
 		}
 	}
 	return t, nil
@@ -62,7 +64,7 @@ func parseRevocationList(der []byte, authorities []*x509.Certificate) (*revocati
 		return nil, fmt.Errorf("cannot be read (%w): it must be of version 2, which openssl ca writes once crlnumber is set", err)
 	}
 	list := &revocationList{RevocationList: parsed, serials: map[string]bool{}}
-	if slices.ContainsFunc(authorities, list.claimsToBeFrom) && !slices.ContainsFunc(authorities, list.isSignedBy) {
+	if slices.ContainsFunc(authorities, list.namesIssuer) && !slices.ContainsFunc(authorities, list.isSignedBy) {
 		return nil, fmt.Errorf("is not signed by its issuer %.200q: get the list again, or remove it", list.Issuer)
 	}
 	for _, entry := range list.RevokedCertificateEntries {
@@ -77,34 +79,38 @@ func parseRevocationList(der []byte, authorities []*x509.Certificate) (*revocati
 	return list, nil
 }
 
-// claimsToBeFrom goes by the key's id too, since an authority may keep its name when it gets a new key.
-func (l *revocationList) claimsToBeFrom(issuer *x509.Certificate) bool {
+// namesIssuer reports whether the list says that it is from issuer. It compares the key ids as well as
+// the names, since an authority may keep its name when it gets a new key.
+func (l *revocationList) namesIssuer(issuer *x509.Certificate) bool {
 	return bytes.Equal(l.RawIssuer, issuer.RawSubject) &&
 		(l.AuthorityKeyId == nil || issuer.SubjectKeyId == nil || bytes.Equal(l.AuthorityKeyId, issuer.SubjectKeyId))
 }
 
-// isSignedBy does not ask for the key usage cRLSign: the operator has chosen this list, and it can only refuse.
+// isSignedBy checks the list's signature. It does not require the key usage cRLSign, because the operator
+// has chosen this list, and a list can only take access away.
 func (l *revocationList) isSignedBy(issuer *x509.Certificate) bool {
 	return bytes.Equal(l.RawIssuer, issuer.RawSubject) &&
 		issuer.CheckSignature(l.SignatureAlgorithm, l.RawTBSRevocationList, l.Signature) == nil
 }
 
-// keepListsOf takes over the lists that t has no successor of, so that a bad list lets nobody back in.
-func (t *trust) keepListsOf(old *trust) {
-	usable := t.lists
-	for _, list := range old.lists {
+// keepCRLsOf copies from old each CRL whose issuer has no usable CRL in t. It is used when a new CRL is
+// bad, so that revoked certificates do not become valid again.
+func (t *trustSet) keepCRLsOf(old *trustSet) {
+	usable := t.crls
+	for _, list := range old.crls {
 		succeeds := func(l *revocationList) bool {
 			return bytes.Equal(l.RawIssuer, list.RawIssuer) && bytes.Equal(l.AuthorityKeyId, list.AuthorityKeyId)
 		}
 		if !slices.ContainsFunc(usable, succeeds) {
-			t.lists = append(t.lists, list)
+			t.crls = append(t.crls, list)
 		}
 	}
 }
 
-// verify returns a path from the first certificate of a chain, which is not empty, to an authority.
-func (t *trust) verify(chain []*x509.Certificate, usage x509.ExtKeyUsage, now time.Time) ([]*x509.Certificate, error) {
-	intermediates, _ := contents{certificates: chain}.pool() // it fails only for an empty chain
+// verify returns a valid, unrevoked path from the first certificate of chain to an authority. chain must
+// not be empty.
+func (t *trustSet) verify(chain []*x509.Certificate, usage x509.ExtKeyUsage, now time.Time) ([]*x509.Certificate, error) {
+	intermediates, _ := storeContents{certificates: chain}.pool() // it fails only for an empty chain
 	paths, err := chain[0].Verify(x509.VerifyOptions{
 		Roots: t.authorities, Intermediates: intermediates, CurrentTime: now, KeyUsages: []x509.ExtKeyUsage{usage},
 	})
@@ -114,15 +120,15 @@ func (t *trust) verify(chain []*x509.Certificate, usage x509.ExtKeyUsage, now ti
 	return t.unrevoked(paths)
 }
 
-// checkHandshake adds the revocation lists to what package tls has verified.
-func (t *trust) checkHandshake(state tls.ConnectionState) error {
+// checkHandshake checks the chains that package tls has verified against the CRLs.
+func (t *trustSet) checkHandshake(state tls.ConnectionState) error {
 	_, err := t.unrevoked(state.VerifiedChains)
 	return err
 }
 
 // unrevoked returns the first of the verified paths that has no revoked certificate. Without any
 // paths, as for a client that has no certificate, there is no error.
-func (t *trust) unrevoked(paths [][]*x509.Certificate) (_ []*x509.Certificate, err error) {
+func (t *trustSet) unrevoked(paths [][]*x509.Certificate) (_ []*x509.Certificate, err error) {
 	for _, path := range paths {
 		i := slices.IndexFunc(path, func(c *x509.Certificate) bool { return t.hasRevoked(c, path) })
 		if i < 0 {
@@ -133,10 +139,11 @@ func (t *trust) unrevoked(paths [][]*x509.Certificate) (_ []*x509.Certificate, e
 	return nil, err
 }
 
-// hasRevoked reports whether a certificate of a verified path is in a list of its issuer's. If the
-// truststore holds the certificate itself and not that issuer, the issuer's name is enough.
-func (t *trust) hasRevoked(c *x509.Certificate, path []*x509.Certificate) bool {
-	return slices.ContainsFunc(t.lists, func(list *revocationList) bool {
+// hasRevoked reports whether a CRL from c's issuer lists c, which is part of the verified path. The CRL
+// must be signed by that issuer. If the issuer's certificate is not at hand, as when the truststore holds
+// c itself, a matching name is enough.
+func (t *trustSet) hasRevoked(c *x509.Certificate, path []*x509.Certificate) bool {
+	return slices.ContainsFunc(t.crls, func(list *revocationList) bool {
 		if !bytes.Equal(list.RawIssuer, c.RawIssuer) || !list.serials[c.SerialNumber.String()] {
 			return false
 		}

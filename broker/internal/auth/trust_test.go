@@ -86,7 +86,7 @@ func (n trusting) trustOnly(blocks ...[]byte) {
 	time.Sleep(3 * renewalInterval)
 }
 
-// admit returns the server's verdict on a handshake.
+// admit does a handshake, and returns the server's error.
 func (n trusting) admit(client holder) error {
 	ours, theirs := net.Pipe()
 	defer ours.Close()
@@ -129,7 +129,7 @@ func TestARevokedCertificateIsRefusedAndLosesItsConnections(t *testing.T) {
 			"trusted by itself":                {alone, below.pem(), middle.revoke(2), true},
 		} {
 			n := startTrusting(t, root, c.trusted)
-			connected := n.Presented(c.client.chain)
+			connected := n.NewClientCertificate(c.client.chain)
 			check(t, n.admit(c.client))
 			check(t, connected.Check(time.Now()))
 			n.trustOnly(c.list, c.trusted)
@@ -156,9 +156,9 @@ func TestANodeDoesNotConnectToARevokedOne(t *testing.T) {
 			return l
 		}
 		for _, hostCheck := range []string{"https", ""} {
-			sound := with(1, hostCheck)
-			must(handshake(t, sound, sound, "node:1"))
-			_, err := handshake(t, sound, with(2, hostCheck), "node:1")
+			valid := with(1, hostCheck)
+			must(handshake(t, valid, valid, "node:1"))
+			_, err := handshake(t, valid, with(2, hostCheck), "node:1")
 			wantError(t, "host check "+hostCheck, err, "serial number 2 has been revoked")
 		}
 	})
@@ -201,7 +201,7 @@ func FuzzRevocationList(f *testing.F) {
 	paths := [][]*x509.Certificate{root.issue("app", 1).chain}
 	f.Fuzz(func(t *testing.T, der []byte) {
 		if list, err := parseRevocationList(der, root.chain); err == nil {
-			_, err := (&trust{lists: []*revocationList{list}}).unrevoked(paths)
+			_, err := (&trustSet{crls: []*revocationList{list}}).unrevoked(paths)
 			check(t, err) // the authority has never listed it
 		}
 	})

@@ -13,17 +13,19 @@ import (
 	"github.com/ottla-dev/ottla/controller/metadata"
 )
 
-// maxConnectionDelay is how long a connection is held back for a rate before it is refused instead.
+// maxConnectionDelay is the debt at which a limit on the connection rate refuses connections, instead of
+// delaying them.
 const maxConnectionDelay = time.Second
 
-// Connections admits the connections of a broker's clients, by number and by rate.
+// Connections limits how many connections each IP address has open, and how fast connections are created,
+// for each address and in total. It is the counterpart of Kafka's ConnectionQuotas (KIP-612).
 type Connections struct {
 	refused, delayed atomic.Int64
 
 	mu        sync.Mutex
 	open      map[netip.Addr]int
-	total     *Bucket // for max.connection.creation.rate
-	rates     map[netip.Addr]*Bucket
+	total     *Bucket                // for max.connection.creation.rate
+	rates     map[netip.Addr]*Bucket // for the connection_creation_rate quota of each address
 	lastSweep time.Time
 }
 
@@ -38,8 +40,8 @@ func (c *Connections) Refused() int64 { return c.refused.Load() }
 // Delayed counts the connections that a rate has held back.
 func (c *Connections) Delayed() int64 { return c.delayed.Load() }
 
-// Admit decides on a new connection. One that is admitted must wait for delay before it is served,
-// and call release when it ends. One that is refused counts against no limit.
+// Admit decides on a new connection. If it admits it, the caller must wait for delay before serving it,
+// and call release when it ends. A refused connection counts against no limit.
 func (c *Connections) Admit(
 	address netip.Addr, cfg *config.Config, quotas metadata.Quotas,
 ) (delay time.Duration, release func(), err error) {
@@ -55,12 +57,12 @@ func (c *Connections) Admit(
 	now := time.Now()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	own := atRate(c.rates[address], rate, cfg.QuotaBurst, now)
-	c.total = atRate(c.total, float64(cfg.MaxConnectionCreationRate), cfg.QuotaBurst, now)
+	perAddress := bucketWithRate(c.rates[address], rate, cfg.QuotaBurst, now)
+	c.total = bucketWithRate(c.total, float64(cfg.MaxConnectionCreationRate), cfg.QuotaBurst, now)
 	switch {
 	case c.open[address] >= limit:
 		err = fmt.Errorf("its address has %d open, which max.connections.per.ip or its overrides allow", limit)
-	case own.Debt(now) >= maxConnectionDelay:
+	case perAddress.Debt(now) >= maxConnectionDelay:
 		err = fmt.Errorf("its address connects faster than its %s of %v", metadata.ConnectionCreationRate, rate)
 	case c.total.Debt(now) >= maxConnectionDelay:
 		err = errors.New("clients connect faster than max.connection.creation.rate")
@@ -69,10 +71,10 @@ func (c *Connections) Admit(
 		c.refused.Add(1)
 		return 0, nil, err
 	}
-	own.Take(1, now)
+	perAddress.Take(1, now)
 	c.total.Take(1, now)
-	c.keepLocked(address, own, now)
-	delay = max(own.Debt(now), c.total.Debt(now))
+	c.keepBucketLocked(address, perAddress, now)
+	delay = max(perAddress.Debt(now), c.total.Debt(now))
 	if delay > 0 {
 		c.delayed.Add(1)
 	}
@@ -80,8 +82,9 @@ func (c *Connections) Admit(
 	return delay, func() { c.release(address) }, nil
 }
 
-// atRate returns b if it has that rate, or else a bucket that has. A rate of 0 is no limit.
-func atRate(b *Bucket, rate float64, burst time.Duration, now time.Time) *Bucket {
+// bucketWithRate returns b if it has that rate, and a new bucket otherwise. For a rate of 0 it returns
+// nil, which has no limit.
+func bucketWithRate(b *Bucket, rate float64, burst time.Duration, now time.Time) *Bucket {
 	switch {
 	case rate <= 0:
 		return nil
@@ -91,8 +94,9 @@ func atRate(b *Bucket, rate float64, burst time.Duration, now time.Time) *Bucket
 	return b
 }
 
-// keepLocked remembers an address's bucket while it is not full.
-func (c *Connections) keepLocked(address netip.Addr, b *Bucket, now time.Time) {
+// keepBucketLocked stores an address's bucket, if there is room. Every 10 seconds it first drops the full
+// ones.
+func (c *Connections) keepBucketLocked(address netip.Addr, b *Bucket, now time.Time) {
 	if now.Sub(c.lastSweep) >= crowdedSweepEvery {
 		c.lastSweep = now
 		maps.DeleteFunc(c.rates, func(_ netip.Addr, b *Bucket) bool { return b.full(now) })

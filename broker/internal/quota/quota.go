@@ -1,7 +1,17 @@
-// Package quota meters what clients use of a node, and says how long they must pause.
+// Package quota meters what clients use of a node, and says how long they must pause. It is the
+// counterpart of Kafka's ClientQuotaManager, with the same quotas and the same order of precedence. It
+// meters with token buckets ([Bucket]), where Kafka mostly uses sampled windows. [Connections] limits new
+// connections.
 //
-// A connection looks up its buckets once, and again only when the quotas or its client id change.
-// After that a request costs a few atomic operations, and nothing if no quota is set.
+// For each request, package api (in throttle.go) does the following:
+//
+//  1. It calls [Manager.Meters] for the buckets of the request's user and client id.
+//  2. It charges them with [Bucket.Take] and [Meters.ChargeRequestTime].
+//  3. It calls [Meters.Throttle] for the reply's throttle time, and mutes the connection for that long.
+//
+// A connection keeps its Meters, and looks its buckets up again only when the quotas or its client id
+// change, or when idle buckets have been dropped. A request therefore costs a few atomic operations, and
+// nothing if no quota is set.
 package quota
 
 import (
@@ -22,7 +32,7 @@ type Kind int
 
 // The kinds of quota.
 const (
-	RequestTime Kind = iota // hundredths of a second of work
+	RequestTime Kind = iota // hundredths of a second, so that the rate is a percentage
 	Produce                 // bytes of requests
 	Fetch                   // bytes of records
 	Mutations               // partitions created or deleted
@@ -40,7 +50,7 @@ const (
 	// maxBuckets bounds the memory that clients can take by making up ids. Further clients share
 	// one bucket for each kind and rate.
 	maxBuckets = 50_000
-	// maxNameBytes is how much of a name tells buckets apart.
+	// maxNameBytes is how much of a user name or client id goes into a bucket's key.
 	maxNameBytes = 512
 	// sweepEvery is how often idle buckets are dropped, and crowdedSweepEvery how often while there
 	// is no room for more.
@@ -55,12 +65,13 @@ type Manager struct {
 	throttled  [kinds]struct{ replies, nanoseconds atomic.Int64 }
 
 	mu        sync.Mutex
-	buckets   map[owner]*Bucket
+	buckets   map[bucketKey]*Bucket
 	lastSweep time.Time
 }
 
-// An owner is who shares a bucket. A new rate makes a new bucket, which owes nothing.
-type owner struct {
+// A bucketKey identifies the clients that share a bucket. It includes the rate, so changing a quota gives
+// its clients a new, full bucket.
+type bucketKey struct {
 	kind           Kind
 	rate           float64
 	user, clientID metadata.EntityName
@@ -68,10 +79,11 @@ type owner struct {
 
 // NewManager returns a Manager without buckets.
 func NewManager(cfg *config.Config) *Manager {
-	return &Manager{config: cfg, buckets: make(map[owner]*Bucket), lastSweep: time.Now()}
+	return &Manager{config: cfg, buckets: make(map[bucketKey]*Bucket), lastSweep: time.Now()}
 }
 
-// Meters are the buckets of one user with one client id. They never change. Nil has no buckets.
+// Meters are the buckets, one for each kind of quota, that apply to one user with one client id. The set
+// never changes. A nil *Meters is valid, and has no buckets.
 type Meters struct {
 	manager    *Manager
 	quotas     metadata.Quotas
@@ -81,7 +93,8 @@ type Meters struct {
 	buckets    [kinds]*Bucket
 }
 
-// Meters returns the buckets for a request, which are last if those still apply.
+// Meters returns the buckets for a request, or nil if no quota is set at all. last is the result for the
+// connection's previous request, and is returned again if it still applies.
 func (m *Manager) Meters(last *Meters, quotas metadata.Quotas, principal string, clientID []byte) *Meters {
 	if quotas.Len() == 0 {
 		return nil
@@ -92,24 +105,28 @@ func (m *Manager) Meters(last *Meters, quotas metadata.Quotas, principal string,
 	}
 	meters := &Meters{manager: m, quotas: quotas, principal: principal, clientID: string(clientID)}
 	_, user, _ := strings.Cut(principal, ":")
-	owners := ownersOf(quotas, user, meters.clientID)
+	keys := bucketKeysOf(quotas, user, meters.clientID)
 
 	now := time.Now()
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.sweepLocked(now)
 	meters.generation = m.generation.Load()
-	for kind, o := range owners {
-		if o.rate > 0 {
-			meters.buckets[kind] = m.bucketLocked(o, now)
+	for kind, key := range keys {
+		if key.rate > 0 {
+			meters.buckets[kind] = m.bucketLocked(key, now)
 		}
 	}
 	return meters
 }
 
-// ownersOf finds each kind's quota in Kafka's order of precedence. The parts that the entity has
-// say who shares it: a default gives each name a bucket of its own.
-func ownersOf(quotas metadata.Quotas, user, clientID string) (owners [kinds]owner) {
+// bucketKeysOf finds the quota of each kind, in Kafka's order of precedence. A kind without a quota has
+// rate 0.
+//
+// The entity on which the quota is set decides who shares the bucket. A quota on a user is shared by all
+// of that user's client ids, for example. A quota on the default user or client id gives each name a
+// bucket of its own.
+func bucketKeysOf(quotas metadata.Quotas, user, clientID string) (keys [kinds]bucketKey) {
 	actual := func(part metadata.EntityName, name string) metadata.EntityName {
 		if !part.Present {
 			return part
@@ -120,27 +137,27 @@ func ownersOf(quotas metadata.Quotas, user, clientID string) (owners [kinds]owne
 		for _, id := range [...]metadata.EntityName{metadata.Named(clientID), metadata.DefaultName(), {}} {
 			values := quotas.Of(metadata.Entity{User: u, ClientID: id})
 			for kind := range kinds {
-				if rate := values[kind.String()]; rate > 0 && owners[kind].rate == 0 {
-					owners[kind] = owner{kind: kind, rate: rate, user: actual(u, user), clientID: actual(id, clientID)}
+				if rate := values[kind.String()]; rate > 0 && keys[kind].rate == 0 {
+					keys[kind] = bucketKey{kind: kind, rate: rate, user: actual(u, user), clientID: actual(id, clientID)}
 				}
 			}
 		}
 	}
-	return owners
+	return keys
 }
 
-func (m *Manager) bucketLocked(o owner, now time.Time) *Bucket {
-	if m.buckets[o] == nil && len(m.buckets) >= maxBuckets {
-		o = owner{kind: o.kind, rate: o.rate}
+func (m *Manager) bucketLocked(key bucketKey, now time.Time) *Bucket {
+	if m.buckets[key] == nil && len(m.buckets) >= maxBuckets {
+		key = bucketKey{kind: key.kind, rate: key.rate}
 	}
-	if m.buckets[o] == nil {
+	if m.buckets[key] == nil {
 		burst := m.config.QuotaBurst
-		if o.kind == Mutations {
+		if key.kind == Mutations {
 			burst = m.config.MutationWindow * time.Duration(m.config.MutationWindows)
 		}
-		m.buckets[o] = NewBucket(o.rate, burst, now)
+		m.buckets[key] = NewBucket(key.rate, burst, now)
 	}
-	return m.buckets[o]
+	return m.buckets[key]
 }
 
 // sweepLocked drops the buckets that have been full for a while.
@@ -154,7 +171,7 @@ func (m *Manager) sweepLocked(now time.Time) {
 	}
 	m.lastSweep = now
 	before := len(m.buckets)
-	maps.DeleteFunc(m.buckets, func(_ owner, b *Bucket) bool { return b.full(now.Add(-idle)) })
+	maps.DeleteFunc(m.buckets, func(_ bucketKey, b *Bucket) bool { return b.full(now.Add(-idle)) })
 	if len(m.buckets) < before {
 		m.generation.Add(1)
 	}
@@ -168,16 +185,16 @@ func (m *Meters) Bucket(kind Kind) *Bucket {
 	return m.buckets[kind]
 }
 
-// Worked charges the request time since start, unless that is zero.
-func (m *Meters) Worked(start time.Time) {
+// ChargeRequestTime charges the time since start to the request quota. It does nothing if start is zero.
+func (m *Meters) ChargeRequestTime(start time.Time) {
 	if b := m.Bucket(RequestTime); b != nil && !start.IsZero() {
 		now := time.Now()
 		b.Take(100*now.Sub(start).Seconds(), now)
 	}
 }
 
-// Throttle returns the pause that a reply calls for: the debt of one kind or that of request time,
-// whichever is longer, in whole milliseconds.
+// Throttle returns the throttle time for a reply, in whole milliseconds, and counts it in the metrics. It
+// is the debt of the given kind or that of request time, whichever is longer.
 func (m *Meters) Throttle(kind Kind) time.Duration {
 	if m.Bucket(kind) == nil && m.Bucket(RequestTime) == nil {
 		return 0
@@ -199,7 +216,7 @@ func (m *Meters) Throttle(kind Kind) time.Duration {
 	return pause
 }
 
-// Throttling is what one quota has cost clients.
+// Throttling is how long one quota has made clients pause, for metrics.
 type Throttling struct {
 	Kind           Kind
 	User, ClientID string // empty where the quota is not divided by it, and in totals
@@ -220,10 +237,10 @@ func (m *Manager) Totals() (totals []Throttling) {
 func (m *Manager) MostThrottled(count int) []Throttling {
 	sums := make(map[Throttling]time.Duration)
 	m.mu.Lock()
-	for o, b := range m.buckets {
+	for key, b := range m.buckets {
 		if delayed := b.delayed.Load(); delayed > 0 {
-			user, clientID := strings.ToValidUTF8(o.user.Name, "?"), strings.ToValidUTF8(o.clientID.Name, "?")
-			sums[Throttling{Kind: o.kind, User: user, ClientID: clientID}] += time.Duration(delayed)
+			user, clientID := strings.ToValidUTF8(key.user.Name, "?"), strings.ToValidUTF8(key.clientID.Name, "?")
+			sums[Throttling{Kind: key.kind, User: user, ClientID: clientID}] += time.Duration(delayed)
 		}
 	}
 	m.mu.Unlock()

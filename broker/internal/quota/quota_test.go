@@ -111,7 +111,7 @@ func TestIdlenessSavesUpOneWindowAndDebtIsBounded(t *testing.T) {
 	}
 }
 
-func TestASteadyConnectionLooksNothingUpAndANewRateOwesNothing(t *testing.T) {
+func TestASteadyConnectionLooksNothingUpAndANewRateStartsWithAFullBucket(t *testing.T) {
 	m, quotas, id := NewManager(configOf(t, nil)), eachClient(t, 1), []byte(strings.Repeat("c", 100))
 	meters := m.Meters(nil, quotas, "User:u", id)
 	m.mu.Lock()
@@ -137,7 +137,7 @@ func TestMadeUpIDsShareABucketUntilIdleOnesAreDropped(t *testing.T) {
 		debtor.Bucket(Produce).Take(100, time.Now())
 		debtor.Throttle(Produce)
 		for i := range maxBuckets {
-			m.buckets[owner{clientID: metadata.Named(fmt.Sprint(i))}] = NewBucket(1, time.Second, time.Now())
+			m.buckets[bucketKey{clientID: metadata.Named(fmt.Sprint(i))}] = NewBucket(1, time.Second, time.Now())
 		}
 		if meters(nil, "a").Bucket(Produce) != meters(nil, "b").Bucket(Produce) {
 			t.Error("the buckets are not bounded")

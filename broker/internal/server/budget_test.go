@@ -70,8 +70,8 @@ func TestHalfSentLargeFramesDelayNoOrdinaryRequestAndAreClosed(t *testing.T) {
 			t.Fatalf("the frames were not held back: %+v", usage)
 		}
 		f.expectServed(0, padded(1, 1<<20), padding)
-		f.expectServed(30*(clientPatience+sweepInterval), padded(1, 20<<20), padding)
-		time.Sleep(30*clientPatience + 2*stallTimeout)
+		f.expectServed(30*(slowClientTimeout+sweepInterval), padded(1, 20<<20), padding)
+		time.Sleep(30*slowClientTimeout + 2*frameStepTimeout)
 		if f.server.Connections() != 0 || f.usage().Evicted == 0 {
 			t.Fatalf("%d connections are left, with %+v", f.server.Connections(), f.usage())
 		}
@@ -86,7 +86,7 @@ func TestShortRequestsAndFollowersGoOnWhileClientsWaitForMemory(t *testing.T) {
 		if f.usage().Waiting == 0 {
 			t.Fatal("nobody waits")
 		}
-		f.expectServed(0, request(otherKey, 1, "beat"), "beat")
+		f.expectServed(0, request(otherKey, 1, "heartbeat"), "heartbeat")
 
 		follower, start := f.connect(), time.Now()
 		follower.send(request(otherKey, 1, "follower"), padded(2, 100<<10))
@@ -109,7 +109,7 @@ func TestUnreadRepliesAreBoundedAndOrdinaryOnesPassThem(t *testing.T) {
 		}
 		f.expectServed(0, padded(1, 1<<20), padding)
 		f.expectServed(0, request(otherKey, 1, "short"), "short")
-		f.expectServed(2*(clientPatience+sweepInterval), request(otherKey, 1, "list"), "list")
+		f.expectServed(2*(slowClientTimeout+sweepInterval), request(otherKey, 1, "list"), "list")
 	})
 }
 
@@ -121,7 +121,7 @@ func TestLargeRepliesThatTogetherExceedTheBudgetAllArrive(t *testing.T) {
 			c.send(request(otherKey, 1, "describe"))
 			readers.Go(func() {
 				_, _ = c.Read(nil)
-				time.Sleep(clientPatience / 2)
+				time.Sleep(slowClientTimeout / 2)
 				c.expect(1, string(make([]byte, 3<<20)))
 			})
 		}
@@ -132,12 +132,12 @@ func TestLargeRepliesThatTogetherExceedTheBudgetAllArrive(t *testing.T) {
 	})
 }
 
-func TestAReplyThatWaitsForOthersHoldsUpOnlyItsLike(t *testing.T) {
+func TestASlowBuildDelaysOnlyOtherSlowBuilds(t *testing.T) {
 	withServer(t, func(t *testing.T, f *fixture) {
 		first, second := f.connect(), f.connect()
 		first.send(request(otherKey, 1, "slow"))
 		second.send(request(otherKey, 1, "slow"))
-		time.Sleep(2 * parkedPatience)
+		time.Sleep(2 * blockedTimeout)
 		if usage := f.usage(); usage.Waiting != 1 {
 			t.Errorf("the budget has %+v", usage)
 		}
@@ -148,17 +148,17 @@ func TestAReplyThatWaitsForOthersHoldsUpOnlyItsLike(t *testing.T) {
 	})
 }
 
-func TestAParkedRequestKeepsItsMemoryOnlyWhileNobodyNeedsIt(t *testing.T) {
+func TestADelayedRequestKeepsItsMemoryOnlyWhileNobodyNeedsIt(t *testing.T) {
 	withServer(t, func(t *testing.T, f *fixture) {
-		parked := f.connect()
-		parked.send(request(otherKey, 1, "costly"))
-		time.Sleep(10 * parkedPatience)
+		delayed := f.connect()
+		delayed.send(request(otherKey, 1, "costly"))
+		time.Sleep(10 * blockedTimeout)
 		if f.usage().Bytes != testBudget {
 			t.Fatalf("the request holds %+v", f.usage())
 		}
 		next := f.connect()
 		next.send(request(otherKey, 1, "costly"))
-		parked.expectClosed()
+		delayed.expectClosed()
 		synctest.Wait()
 		f.release <- struct{}{}
 		next.expect(1, "costly")

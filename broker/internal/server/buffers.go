@@ -13,8 +13,9 @@ const (
 	smallestBuffer = 1 << smallestShift
 )
 
-// Each pool holds the first bytes of buffers of one size: pooling a slice would allocate.
-var pools [largestShift - smallestShift + 1]sync.Pool
+// bufferPools has a pool for each buffer size. A pool stores a pointer to the buffer's first byte,
+// because putting a slice into a sync.Pool would allocate.
+var bufferPools [largestShift - smallestShift + 1]sync.Pool
 
 // bufferSize is the capacity of the buffer that takeBuffer returns for size.
 func bufferSize(size int) int {
@@ -30,16 +31,16 @@ func takeBuffer(size int) []byte {
 	if shift > largestShift {
 		return make([]byte, 0, size)
 	}
-	if first, ok := pools[shift-smallestShift].Get().(*byte); ok {
+	if first, ok := bufferPools[shift-smallestShift].Get().(*byte); ok {
 		return unsafe.Slice(first, 1<<shift)[:0]
 	}
 	return make([]byte, 0, 1<<shift)
 }
 
-// recycle takes back a buffer that nothing refers to any more.
-func recycle(buffer []byte) {
+// recycleBuffer returns a buffer to its pool. Nothing may refer to the buffer afterwards.
+func recycleBuffer(buffer []byte) {
 	shift := bits.Len(uint(cap(buffer))) - 1
 	if shift >= smallestShift && shift <= largestShift {
-		pools[shift-smallestShift].Put(unsafe.SliceData(buffer))
+		bufferPools[shift-smallestShift].Put(unsafe.SliceData(buffer))
 	}
 }

@@ -17,31 +17,34 @@ import (
 	"github.com/ottla-dev/ottla/internal/wait"
 )
 
-// maxPipelined bounds the produces of one connection that wait for their replies.
+// maxPipelined bounds how many produces of one connection may wait for their replies at the same time.
 const maxPipelined = 64
 
-// A conn is one client connection. Its reader goroutine owns out while nothing is pending, and its
-// replier, which starts with the first request that waits, owns out otherwise.
+// A conn is one client connection. It has up to two goroutines. The reader runs readLoop and calls the
+// handler. The replier runs replyLoop, and is started by the first request that returns a [DelayedReply].
+//
+// No lock protects out. The reader owns it while pending is 0, and the replier owns it otherwise. Only
+// the reader raises pending, and the replier lowers it only after it has flushed out.
 type conn struct {
 	server  *Server
-	raw     net.Conn // beneath any TLS
-	session Session
+	raw     net.Conn // the TCP connection, beneath any TLS
+	handler Session
 	in      input
 	out     Output
 	ctx     context.Context
 	cancel  context.CancelFunc
 
-	account    *account
-	holds      []charge // of the request being handled
-	loginTimer *time.Timer
-	mutedUntil atomic.Pointer[time.Time]
+	account        *account
+	requestCharges []charge // made by Client.ChargeRequest for the request being handled
+	loginTimer     *time.Timer
+	mutedUntil     atomic.Pointer[time.Time]
 
-	waits        chan Wait
-	replier      sync.WaitGroup
-	pending      atomic.Int32 // waits whose replies are not written yet
-	drained      wait.Signal  // signalled when pending falls to zero
-	queued       wait.Signal  // see Client.Queued
-	onlyProduces bool         // all that is pending is produces
+	delayedReplies chan DelayedReply // the replier's queue; nil until the replier starts
+	replier        sync.WaitGroup
+	pending        atomic.Int32 // delayed replies that have not been written yet
+	drained        wait.Signal  // signalled when pending falls to zero
+	queued         wait.Signal  // see Client.Queued
+	onlyProduces   bool         // all pending replies are to Produce requests
 }
 
 func newConn(s *Server, raw net.Conn) *conn {
@@ -50,28 +53,33 @@ func newConn(s *Server, raw net.Conn) *conn {
 	if s.opts.UnsentBytes > 0 {
 		socket.LimitUnsent(raw, s.opts.UnsentBytes)
 	}
-	c.account = s.opts.Budget.open(c.fail)
-	c.in = input{socket: raw, idle: s.opts.IdleTimeout, account: c.account, take: c.take}
+	c.account = s.opts.Budget.openAccount(c.fail)
+	c.in = input{socket: raw, idle: s.opts.IdleTimeout, account: c.account, acquire: c.acquire}
 	c.out = Output{conn: c, sink: newSink(raw, s, c.account)}
 	return c
 }
 
+// run serves the connection until it ends, and then releases all that it holds. It is the reader
+// goroutine.
 func (c *conn) run() {
 	context.AfterFunc(c.ctx, func() { c.raw.Close() })
-	err := c.guard(func() error {
+	err := c.catchPanic(func() error {
 		if err := c.open(); err != nil {
 			return err
 		}
-		defer c.session.Pause()
-		return c.read()
+		defer c.handler.BeforeBlocking()
+		return c.readLoop()
 	})
 	// The requests before the bad one still get their replies.
-	flushed := err != nil && c.drain() && c.out.Flush() == nil
-	c.report(err)
-	if _, explained := errors.AsType[Explained](err); explained && flushed {
+	flushed := false
+	if err != nil {
+		flushed = c.flushAll()
+	}
+	c.logClose(err)
+	if _, explained := errors.AsType[ExplainedError](err); explained && flushed {
 		c.linger()
 	}
-	if _, reset := errors.AsType[Reset](err); reset {
+	if _, reset := errors.AsType[ResetError](err); reset {
 		socket.ResetOnClose(c.raw)
 	}
 	c.fail(nil)
@@ -79,18 +87,28 @@ func (c *conn) run() {
 		c.loginTimer.Stop()
 	}
 	c.in.release()
-	if c.waits != nil {
-		close(c.waits)
+	if c.delayedReplies != nil {
+		close(c.delayedReplies)
 		c.replier.Wait()
 	}
 	c.out.discard()
-	c.account.give(&c.out.building)
-	c.release(c.holds)
+	c.account.release(&c.out.building)
+	c.releaseAll(c.requestCharges)
 	c.account.close()
 }
 
-// read serves requests until the client leaves, or until one is refused, which it returns.
-func (c *conn) read() error {
+// flushAll waits for the pending replies and writes all that is collected. It reports whether it could.
+func (c *conn) flushAll() bool {
+	if !c.awaitPendingReplies() {
+		return false
+	}
+	return c.out.Flush() == nil
+}
+
+// readLoop handles each complete frame in the input buffer. When none is left, it flushes the replies and
+// reads more. It returns nil if the client has left or was idle for too long, and otherwise the reason to
+// close the connection.
+func (c *conn) readLoop() error {
 	for {
 		frame, err := c.in.next()
 		if err != nil {
@@ -102,13 +120,17 @@ func (c *conn) read() error {
 			}
 			continue
 		}
-		if c.flushIfOurs() != nil || !c.sitOutMute() {
+		if c.flushBeforeBlocking() != nil {
 			return nil
 		}
-		switch err := c.in.fill(); {
+		if !c.waitWhileMuted() {
+			return nil
+		}
+		err = c.in.fill()
+		switch {
 		case errors.Is(err, os.ErrDeadlineExceeded) && c.pending.Load() > 0:
-			// A client that waits for us is not idle.
-		case errors.Is(err, errStalled):
+			// The idle timeout does not apply while the client waits for a reply.
+		case errors.Is(err, errFrameTooSlow):
 			return err
 		case err != nil:
 			return nil
@@ -116,83 +138,96 @@ func (c *conn) read() error {
 	}
 }
 
-// flushIfOurs is what the reader does before it blocks.
-func (c *conn) flushIfOurs() error {
-	c.session.Pause()
+// flushBeforeBlocking must be called before the reader blocks. It tells the handler, and writes the
+// collected replies unless the replier owns them.
+func (c *conn) flushBeforeBlocking() error {
+	c.handler.BeforeBlocking()
 	if c.pending.Load() > 0 {
 		return nil
 	}
 	return c.out.Flush()
 }
 
+// handle passes one request to the handler. It first waits until all earlier requests have been answered,
+// unless this one and all of those are produces.
 func (c *conn) handle(frame []byte) error {
 	key := kmsg.Key(-1)
 	if len(frame) >= 2 {
 		key = kmsg.Key(binary.BigEndian.Uint16(frame))
 	}
-	overlaps := key == kmsg.Produce && c.onlyProduces && c.pending.Load() > 0 && c.mayOverlap()
-	if !overlaps && !c.drain() || !c.sitOutMute() {
-		return errGone
+	pipelined := key == kmsg.Produce && c.onlyProduces && c.pending.Load() > 0 &&
+		c.memoryAllowsPipelining()
+	if !pipelined {
+		if !c.awaitPendingReplies() {
+			return errClientGone
+		}
 	}
-	if overlaps {
-		return c.overlap(frame)
+	if !c.waitWhileMuted() {
+		return errClientGone
 	}
-	rest, err := c.session.Handle(frame, &c.out)
-	if err == nil && rest == nil {
+	if pipelined {
+		return c.handlePipelined(frame)
+	}
+	delayed, err := c.handler.Handle(frame, &c.out)
+	if err == nil && delayed == nil {
 		err = c.out.flushIfLarge()
 	}
-	rest = c.releaseAfter(rest)
-	if err == nil && rest != nil {
+	delayed = c.releaseWhenAnswered(delayed)
+	if err == nil && delayed != nil {
 		c.onlyProduces = key == kmsg.Produce
-		c.enqueue(rest)
+		c.enqueueDelayed(delayed)
 	}
 	return err
 }
 
-// sitOutMute waits for as long as [Output.Mute] asked. It reports false if the connection ends.
-func (c *conn) sitOutMute() bool {
+// waitWhileMuted waits for as long as [Output.Mute] asked. It reports false if the connection ends.
+func (c *conn) waitWhileMuted() bool {
 	for c.mutedUntil.Load() != nil {
-		if c.flushIfOurs() != nil {
+		if c.flushBeforeBlocking() != nil {
 			return false
 		}
-		c.account.start(&c.account.reading, time.Now(), parkedPatience)
-		if !wait.Sleep(c.ctx, time.Until(*c.mutedUntil.Swap(nil))) {
+		c.account.setDeadline(&c.account.reading, time.Now(), blockedTimeout)
+		until := c.mutedUntil.Swap(nil)
+		if !wait.Sleep(c.ctx, time.Until(*until)) {
 			return false
 		}
-		c.account.reading.stop()
-		c.in.stepBegan = time.Time{}
+		c.account.reading.clear()
+		c.in.stepBegan = time.Time{} // time spent muted does not count against the client
 	}
 	return true
 }
 
-// overlap appends a produce while earlier ones wait for their replicas. Its reply keeps its place.
-func (c *conn) overlap(frame []byte) error {
+// handlePipelined handles a produce while earlier produces still wait for their acks. The replier owns
+// c.out, so the handler gets a temporary Output. If it replies at once, the reply is queued behind the
+// earlier ones.
+func (c *conn) handlePipelined(frame []byte) error {
 	early := Output{conn: c}
-	rest, err := c.session.Handle(frame, &early)
+	delayed, err := c.handler.Handle(frame, &early)
 	if err != nil {
 		return err
 	}
-	if rest == nil {
+	if delayed == nil {
 		reply := early.buffer
-		rest = func(_ context.Context, out *Output) error {
+		delayed = func(_ context.Context, out *Output) error {
 			out.SetBytes(append(out.Bytes(), reply...))
-			recycle(reply)
+			recycleBuffer(reply)
 			return nil
 		}
 	}
-	c.enqueue(c.releaseAfter(rest))
+	c.enqueueDelayed(c.releaseWhenAnswered(delayed))
 	return nil
 }
 
-// drain waits until every earlier reply is written. It reports false if the connection has ended.
-func (c *conn) drain() bool {
+// awaitPendingReplies waits until every delayed reply has been written, after which the reader owns
+// c.out. It reports false if the connection ends first.
+func (c *conn) awaitPendingReplies() bool {
 	if c.pending.Load() == 0 {
 		return true
 	}
-	c.session.Pause()
+	c.handler.BeforeBlocking()
 	c.queued.Notify()
-	c.account.start(&c.account.reading, time.Now(), parkedPatience)
-	defer c.account.reading.stop()
+	c.account.setDeadline(&c.account.reading, time.Now(), blockedTimeout)
+	defer c.account.reading.clear()
 	for c.pending.Load() > 0 {
 		select {
 		case <-c.drained:
@@ -201,60 +236,66 @@ func (c *conn) drain() bool {
 		}
 	}
 	select {
-	case <-c.queued:
+	case <-c.queued: // clear the signal, or it would end the next request's long poll
 	default:
 	}
 	return true
 }
 
-func (c *conn) enqueue(rest Wait) {
-	if c.waits == nil {
-		c.waits = make(chan Wait, maxPipelined)
-		c.replier.Go(c.reply)
+// enqueueDelayed hands a delayed reply to the replier. It blocks while the replier's queue is full.
+func (c *conn) enqueueDelayed(delayed DelayedReply) {
+	if c.delayedReplies == nil {
+		c.delayedReplies = make(chan DelayedReply, maxPipelined)
+		c.replier.Go(c.replyLoop)
 	}
-	if c.pending.Add(1) >= maxPipelined {
-		c.session.Pause()
+	pending := c.pending.Add(1)
+	if pending >= maxPipelined {
+		c.handler.BeforeBlocking()
 	}
-	c.waits <- rest
+	c.delayedReplies <- delayed
 }
 
-// reply runs the waits in order, and writes the replies of those that end together at once.
-func (c *conn) reply() {
+// replyLoop is the replier goroutine. It runs the delayed replies in order, and flushes when its queue is
+// empty, so that replies which become ready together leave in one write.
+func (c *conn) replyLoop() {
 	var finished int32
-	for rest := range c.waits {
-		if err := c.guard(func() error { return rest(c.ctx, &c.out) }); err != nil {
+	for delayed := range c.delayedReplies {
+		if err := c.catchPanic(func() error { return delayed(c.ctx, &c.out) }); err != nil {
 			c.fail(err)
 		}
 		finished++
-		if len(c.waits) > 0 && finished < maxPipelined {
+		if len(c.delayedReplies) > 0 && finished < maxPipelined {
 			continue
 		}
 		if c.out.Flush() != nil {
 			c.fail(nil)
 		}
-		if c.pending.Add(-finished) == 0 {
+		pending := c.pending.Add(-finished)
+		if pending == 0 {
 			c.drained.Notify()
 		}
 		finished = 0
 	}
 }
 
-// report says why the connection ends, unless the client simply left.
-func (c *conn) report(err error) {
-	if err != nil && !errors.Is(err, errGone) && c.ctx.Err() == nil {
+// logClose logs why the connection is being closed, unless the client left or it is closed already.
+func (c *conn) logClose(err error) {
+	if err != nil && !errors.Is(err, errClientGone) && c.ctx.Err() == nil {
 		c.server.warn("closed a connection", "client", c.raw.RemoteAddr(), "reason", err)
 	}
 }
 
-// fail ends the connection.
+// fail ends the connection, and logs err if it is not nil. It may be called from any goroutine.
 func (c *conn) fail(err error) {
-	c.report(err)
-	c.raw.Close() // at once: no later reply may follow a missing one
+	c.logClose(err)
+	// Close the socket before returning, so that no later reply can be sent after one that is missing.
+	c.raw.Close()
 	c.cancel()
 }
 
-// guard turns a panic into an error, so that a bug which a request runs into costs one connection.
-func (c *conn) guard(serve func() error) (err error) {
+// catchPanic runs serve and turns a panic into an error. A bug that a request runs into then closes one
+// connection, and does not stop the node.
+func (c *conn) catchPanic(serve func() error) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			c.server.opts.Logger.Error("a request ran into a bug; please report it",

@@ -13,12 +13,14 @@ import (
 	"github.com/ottla-dev/ottla/log"
 )
 
-// A directSocket makes the system calls that package net does not offer.
+// A directSocket makes the system calls that package net does not offer: sendmsg with MSG_MORE, and
+// sendfile from a given position.
 type directSocket struct {
 	raw      syscall.RawConn
-	progress func() // called when the client has made room for more
+	progress func() // called after each partial write, since the client is still reading
 }
 
+// newDirectSocket returns nil for a connection that has no file descriptor of its own, such as a TLS one.
 func newDirectSocket(socket net.Conn, progress func()) *directSocket {
 	tcp, ok := socket.(syscall.Conn)
 	if !ok {
@@ -38,8 +40,9 @@ func (d *directSocket) writeMore(bytes []byte) error {
 	return err
 }
 
-// sendfile returns how many bytes it could send, and whether the client then stopped reading. The
-// position is explicit because many connections share one descriptor.
+// sendfile sends as much of the range as it can. It returns the number of bytes sent, and whether it
+// stopped because the write deadline passed. It does not return other errors: the caller copies the rest
+// instead.
 func (d *directSocket) sendfile(records log.Range) (sent int, timedOut bool) {
 	sent, err := d.repeat(records.Length, func(socket, done int) (int, error) {
 		return sendfileOnce(socket, records, done)
@@ -47,7 +50,9 @@ func (d *directSocket) sendfile(records log.Range) (sent int, timedOut bool) {
 	return sent, errors.Is(err, os.ErrDeadlineExceeded)
 }
 
-// sendfileOnce has the file open only for the call, and not while the client is waited for.
+// sendfileOnce makes one system call for the bytes of the range after the first done. It keeps the file
+// open only for that call, so that a slow client holds no file descriptor. It passes the position
+// explicitly, because many connections share the file's descriptor.
 func sendfileOnce(socket int, records log.Range, done int) (sent int, err error) {
 	file, err := records.Open()
 	if err != nil {
@@ -62,7 +67,9 @@ func sendfileOnce(socket int, records log.Range, done int) (sent int, err error)
 	if err != nil {
 		return 0, err
 	}
-	defer vfs.Begin(file).End() // the socket never blocks, so this waits only for the disk
+	// The socket is non-blocking, so any time spent in the call counts as time spent waiting for the
+	// disk.
+	defer vfs.Begin(file).End()
 	position := records.Position + int64(done)
 	closed := raw.Control(func(source uintptr) {
 		sent, err = unix.Sendfile(socket, int(source), &position, records.Length-done)
@@ -76,7 +83,8 @@ func (d *directSocket) repeat(length int, write func(socket, done int) (int, err
 	var failure error
 	err := d.raw.Write(func(socket uintptr) bool {
 		for done < length && failure == nil {
-			switch n, err := write(int(socket), done); {
+			n, err := write(int(socket), done)
+			switch {
 			case errors.Is(err, unix.EAGAIN):
 				return false
 			case errors.Is(err, unix.EINTR):

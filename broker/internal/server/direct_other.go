@@ -9,7 +9,7 @@ import (
 	"github.com/ottla-dev/ottla/log"
 )
 
-// Outside Linux there is no directSocket, and records are copied.
+// directSocket is only created on Linux. Elsewhere records are always copied.
 type directSocket struct{}
 
 func newDirectSocket(net.Conn, func()) *directSocket { return nil }

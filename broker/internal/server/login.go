@@ -15,29 +15,31 @@ const loginTimeout = 10 * time.Second
 
 var errLoginTimeout = fmt.Errorf("it did not log in within %v", loginTimeout)
 
-// lingerTime is how long a client has to read the reply that refuses it. Some drop what they have
-// just read if the connection's end comes with it.
+// lingerTime is how long the connection stays open after a reply that refuses the client. Some clients
+// discard a reply if they read it together with the end of the connection.
 const lingerTime = 250 * time.Millisecond
 
-// Explained is an error of [Session.Handle] whose cause the last reply has told the client.
-type Explained struct{ Cause error }
+// An ExplainedError is returned by [ConnHandler.Handle] after it has written a reply that tells the
+// client why the connection ends, such as a failed login. The server gives the client time to read that
+// reply.
+type ExplainedError struct{ Cause error }
 
-func (e Explained) Error() string { return e.Cause.Error() }
+func (e ExplainedError) Error() string { return e.Cause.Error() }
 
-// Reset is an error of [Session.Handle] after which the connection is reset, and not closed in the
-// orderly way, so that the client takes it for a fault of this node and not for one of its own.
-type Reset struct{ Cause error }
+// A ResetError is returned by [ConnHandler.Handle] to end the connection with a TCP reset instead of an
+// orderly close. Clients then assume that the node has failed, and not that they have made a mistake.
+type ResetError struct{ Cause error }
 
-func (r Reset) Error() string { return r.Cause.Error() }
+func (r ResetError) Error() string { return r.Cause.Error() }
 
 // linger waits for the client to close the connection first, and ignores what it sends.
 func (c *conn) linger() {
 	if c.raw.SetReadDeadline(time.Now().Add(lingerTime)) == nil {
-		_, _ = io.CopyN(io.Discard, c.raw, freeBytes) // the connection ends either way
+		_, _ = io.CopyN(io.Discard, c.raw, unchargedBytes) // the connection ends either way
 	}
 }
 
-// open secures the connection, if the listener asks for that, and starts its session.
+// open does the TLS handshake, if the listener has TLS, and creates the connection's handler.
 func (c *conn) open() error {
 	opts := &c.server.opts
 	client := Client{Address: c.raw.RemoteAddr(), Queued: c.queued, conn: c}
@@ -52,7 +54,8 @@ func (c *conn) open() error {
 		if state := secured.ConnectionState(); len(state.VerifiedChains) > 0 {
 			client.Certificates = state.PeerCertificates
 		}
-		c.in.socket, c.out.sink = secured, newSink(secured, c.server, c.account)
+		c.in.socket = secured
+		c.out.sink = newSink(secured, c.server, c.account)
 	}
 	if opts.LoginFrameBytes > 0 {
 		c.in.limit = frameLimit{bytes: opts.LoginFrameBytes, setting: "sasl.server.max.receive.size"}
@@ -60,21 +63,24 @@ func (c *conn) open() error {
 		c.loggedIn()
 	}
 	var err error
-	c.session, err = opts.Open(client)
+	c.handler, err = opts.Open(client)
 	return err
 }
 
+// explainHandshake turns the error of a failed TLS handshake into the reason to log. It answers a client
+// that spoke plain text with a TLS alert. Health checks and other nodes' probes give errClientGone, which
+// is not logged.
 func (c *conn) explainHandshake(err error) error {
 	plain, _ := errors.AsType[tls.RecordHeaderError](err)
 	switch {
 	case errors.Is(err, io.EOF):
-		return errGone // a health check, most likely
+		return errClientGone // a health check, most likely
 	case plain.Conn == nil:
 		return fmt.Errorf("TLS handshake: %w", err)
 	}
 	_, _ = io.WriteString(c.raw, protocol.TLSAlert) // the connection ends either way
 	if protocol.Size(plain.RecordHeader[:]) == protocol.ProbeSize {
-		return errGone
+		return errClientGone
 	}
 	return errors.New("it spoke plain text to a TLS listener: set its security.protocol to SSL or SASL_SSL")
 }
@@ -85,6 +91,6 @@ func (c *conn) loggedIn() {
 	}
 	c.in.limit = frameLimit{bytes: c.server.opts.MaxFrameBytes, setting: "socket.request.max.bytes"}
 	if c.server.opts.Quorum {
-		c.account.reserve.Store(int32(quorumShare))
+		c.account.reservedShare.Store(int32(quorumShare))
 	}
 }

@@ -68,7 +68,7 @@ func TestRecordsArriveInPlaceWhetherCopiedOrSentFromTheFile(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			l, batches := logOf(t, fsys, 10, 8<<20, 20<<10, 40<<10)
 			out, received := connected(t)
-			frame := out.Begin(protocol.Header{CorrelationID: 1}, false)
+			frame := out.Begin(protocol.Header{CorrelationID: 1}, protocol.NotFlexible)
 			body, want := out.Bytes(), []byte{0, 0, 0, 0, 0, 0, 0, 1}
 			for offset, batch := range batches {
 				body = out.AppendRecords(append(body, '|'), must(l.Read(int64(offset), 1, log.ToEnd, log.AtLeastOneBatch)))
@@ -101,7 +101,7 @@ func TestAReplyWhoseRecordsWereTruncatedIsNeverCompleted(t *testing.T) {
 		}
 		must(l.AppendGuarded(batches[0], log.Guard{}, 1))
 		out, received := connected(t)
-		frame := out.Begin(protocol.Header{}, false)
+		frame := out.Begin(protocol.Header{}, protocol.NotFlexible)
 		_ = out.End(frame, append(out.AppendRecords(out.Bytes(), records), "tags"...))
 		if err := out.Flush(); !errors.Is(err, errTruncated) || bytes.HasSuffix(received(), []byte("tags")) {
 			t.Fatalf("%d bytes: the reply was sent, with %v", size, err)

@@ -1,10 +1,36 @@
-// Package server accepts connections, cuts their bytes into frames and writes the replies in
-// request order. What a frame means is the business of a [Session].
+// Package server accepts connections, splits their bytes into request frames, and writes the replies in
+// request order. It is the counterpart of Kafka's SocketServer. It leaves the meaning of a frame to a
+// [ConnHandler], which package api implements.
 //
-// One goroutine per connection reads into a pooled buffer and handles every whole frame in it
-// inline, then writes the replies at once. A request that has to wait moves to a second goroutine,
-// so that the first still notices a disconnect and can append further produces meanwhile.
-// What all connections hold in memory is bounded by one [Budget].
+// Unlike Kafka, it has no request queue and no pool of handler threads. Each connection has a reader
+// goroutine that calls the handler itself. A request that cannot be answered at once returns a
+// [DelayedReply], which runs on a second goroutine of the connection, the replier. This takes the role of
+// Kafka's purgatories. Meanwhile the reader still notices a disconnect, and can append further produces.
+//
+// # The path of a request
+//
+//  1. Server.accept, in server.go, starts a goroutine for each connection. That goroutine runs conn.run,
+//     in conn.go, which does the TLS handshake and asks [Options.Open] for a handler.
+//  2. conn.readLoop takes each complete frame from the input buffer (input.go) and passes it to
+//     conn.handle.
+//  3. conn.handle calls [ConnHandler.Handle]. The request continues in package api, in connection.Handle.
+//  4. The handler appends its reply to the [Output] (output.go), or returns a DelayedReply for
+//     conn.replyLoop to run. A produce that waits for its acks and a fetch that waits for records do the
+//     latter.
+//  5. When no complete frame is left, [Output.Flush] writes the collected replies together (sink.go). The
+//     records of a fetch stay in their segment files until then, unless they are short, and on Linux they
+//     go out by sendfile.
+//
+// # Ordering
+//
+// Replies leave in the order of their requests. As in Kafka, a request is not started until the earlier
+// ones of its connection have their replies. The exception is a produce that follows only other produces:
+// it is appended while those still wait for their acks, up to 64 of them.
+//
+// # Memory
+//
+// One [Budget] bounds the memory of the requests and replies in flight on all listeners of a node. The
+// server charges its own buffers to it, and a handler charges what it allocates through [Client].
 package server
 
 import (
@@ -22,46 +48,56 @@ import (
 	"github.com/ottla-dev/ottla/internal/wait"
 )
 
-// A Session serves the requests of one connection.
+// A ConnHandler serves the requests of one connection. Its methods are called only on the connection's
+// reader goroutine.
 type Session interface {
-	// Handle serves one frame, which is valid only during the call. It writes the reply to out,
-	// or returns a Wait that will. An error closes the connection.
-	Handle(frame []byte, out *Output) (Wait, error)
-	// Pause says that the next frame may be a while. It comes on the goroutine that calls Handle.
-	Pause()
+	// Handle serves one request frame, without its size prefix. The frame is valid only during the call.
+	// Handle either writes the reply to out, or returns a DelayedReply that will. An error closes the
+	// connection, after the replies to earlier requests have been sent.
+	Handle(frame []byte, out *Output) (DelayedReply, error)
+	// BeforeBlocking is called before the reader may have to wait, and when it stops. The handler must
+	// then finish any work that it has put off in order to combine it with the next request's.
+	BeforeBlocking()
 }
 
-// A Wait finishes a request whose reply is not ready. It must call [Output.Flush] before it blocks.
-// It is always run, even when ctx has ended because the connection is gone.
-type Wait func(ctx context.Context, out *Output) error
+// A DelayedReply finishes a request whose reply is not ready yet, and writes that reply to out. It runs
+// on the connection's replier goroutine, after those of earlier requests.
+//
+// It must call [Output.Flush] before it blocks, so that it does not delay earlier replies. It is always
+// run, even if ctx has ended because the connection is gone. An error closes the connection.
+type DelayedReply func(ctx context.Context, out *Output) error
 
 // Options configure a Server.
 type Options struct {
 	Logger *slog.Logger
-	// Open starts the session of a new connection. An error closes the connection.
+	// Open returns the handler for a new connection, after any TLS handshake. An error closes the
+	// connection.
 	Open func(Client) (Session, error)
-	// Ready is closed once requests can be served. Until then connections are turned away, so
-	// that clients try another broker instead of hanging.
+	// Ready is closed once requests can be served. Until then a new connection is closed after 200 ms, so
+	// that its client tries another broker instead of hanging.
 	Ready <-chan struct{}
-	// Admit, if set, rules on each new connection without blocking. The connection is served after
-	// delay, and release, which may be nil, is called when it has ended.
+	// Admit, if set, accepts or refuses each new connection. It must not block. The connection is served
+	// after delay. release, which may be nil, is called when the connection has ended.
 	Admit func(net.Addr) (delay time.Duration, release func(), err error)
 
-	Budget        *Budget
-	Quorum        bool // the listener draws on the budget's reserve
-	MaxFrameBytes int
-	IdleTimeout   time.Duration
+	Budget *Budget
+	// ControllerListener charges the listener's connections to the share of the budget that is reserved
+	// for the controller quorum, once they have logged in.
+	Quorum        bool
+	MaxFrameBytes int           // socket.request.max.bytes
+	IdleTimeout   time.Duration // connections.max.idle.ms
 	// UnsentBytes, if above 0, bounds what the kernel queues for a client that is not ready for it.
 	UnsentBytes int
 
 	TLS *tls.Config // nil for plain TCP
-	// LoginFrameBytes, if not 0, bounds the frames of a connection until [Client.LoggedIn], which
-	// must come soon.
+	// LoginFrameBytes, if not 0, says that the listener uses SASL. It bounds the size of a frame until
+	// the handler calls [Client.LoggedIn], which it must do within 10 seconds.
 	LoginFrameBytes int
 }
 
-// readyGrace covers the moment in which other brokers know that this one serves before it does.
-const readyGrace = 200 * time.Millisecond
+// readyWait is how long a new connection waits for [Options.Ready]. Other brokers can learn that this one
+// is serving a moment before it learns so itself.
+const readyWait = 200 * time.Millisecond
 
 // A Server serves one listener.
 type Server struct {
@@ -105,7 +141,8 @@ func (s *Server) accept() {
 		switch {
 		case errors.Is(err, net.ErrClosed):
 			return
-		case err != nil: // out of descriptors, most likely, which passes
+		case err != nil:
+			// Most likely the process is out of file descriptors, which is temporary.
 			s.warn("cannot accept a connection", "err", err)
 			if !wait.Sleep(s.ctx, 50*time.Millisecond) {
 				return
@@ -144,7 +181,7 @@ func (s *Server) serve(socket net.Conn, delay time.Duration) {
 	select {
 	case <-s.opts.Ready:
 		newConn(s, socket).run()
-	case <-time.After(readyGrace):
+	case <-time.After(readyWait):
 	case <-s.ctx.Done():
 	}
 }

@@ -26,13 +26,14 @@ const (
 	testBudget = 16 << 20
 )
 
-// A script is a Session that does what each request's body says, and answers with its start.
+// A script is the state of a ConnHandler that does what each request's body says. It replies with the
+// first ten bytes of the body.
 type script struct {
 	mu      sync.Mutex
 	handled []int32 // correlation ids, in order
-	pauses  []int   // how many had been handled at each
+	pauses  []int   // how many requests had been handled at each call of BeforeBlocking
 	release chan struct{}
-	ended   chan struct{} // closed when a wait sees its connection end
+	ended   chan struct{} // closed when a delayed reply sees its connection end
 }
 
 // scripted is a script on one connection.
@@ -41,7 +42,7 @@ type scripted struct {
 	client Client
 }
 
-func (s scripted) Handle(frame []byte, out *Output) (Wait, error) {
+func (s scripted) Handle(frame []byte, out *Output) (DelayedReply, error) {
 	h, body, err := protocol.ParseHeader(frame)
 	if err != nil {
 		return nil, err
@@ -51,36 +52,36 @@ func (s scripted) Handle(frame []byte, out *Output) (Wait, error) {
 	s.mu.Unlock()
 	echo := bytes.Clone(body[:min(len(body), 10)])
 	reply := func(out *Output) error {
-		frame := out.Begin(h, false)
+		frame := out.Begin(h, protocol.NotFlexible)
 		return out.End(frame, append(out.Bytes(), echo...))
 	}
 	switch string(body) {
 	case "refuse":
 		return nil, errors.New("refused")
 	case "explain":
-		return nil, errors.Join(reply(out), Explained{Cause: errors.New("refused")})
+		return nil, errors.Join(reply(out), ExplainedError{Cause: errors.New("refused")})
 	case "panic":
 		panic("a bug")
 	case "mute":
 		out.Mute(time.Second)
 	case "follower":
-		s.client.Replicates()
+		s.client.UseReplicationShare()
 	case "describe":
-		if err := errors.Join(s.client.Build(testBudget/4), s.client.MakeRoom(3<<20)); err != nil {
+		if err := errors.Join(s.client.ChargeBuild(testBudget/4), s.client.ReserveReply(3<<20)); err != nil {
 			return nil, err
 		}
 		echo = make([]byte, 3<<20)
 	case "list":
-		if err := errors.Join(s.client.Build(2*freeBytes), s.client.MakeRoom(2*freeBytes)); err != nil {
+		if err := errors.Join(s.client.ChargeBuild(2*unchargedBytes), s.client.ReserveReply(2*unchargedBytes)); err != nil {
 			return nil, err
 		}
 	case "slow":
-		if err := s.client.BuildSlowly(testBudget); err != nil {
+		if err := s.client.ChargeSlowBuild(testBudget); err != nil {
 			return nil, err
 		}
 		<-s.release
 	case "costly":
-		if err := s.client.Hold(testBudget); err != nil {
+		if err := s.client.ChargeRequest(testBudget); err != nil {
 			return nil, err
 		}
 		fallthrough
@@ -99,7 +100,7 @@ func (s scripted) Handle(frame []byte, out *Output) (Wait, error) {
 	return nil, reply(out)
 }
 
-func (s scripted) Pause() {
+func (s scripted) BeforeBlocking() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.pauses = append(s.pauses, len(s.handled))
@@ -182,7 +183,8 @@ func (f *fixture) connect() client {
 }
 
 func request(key int16, id int32, body string) []byte {
-	frame := append(protocol.AppendRequestHeader(nil, protocol.Header{Key: key, CorrelationID: id}, false), body...)
+	header := protocol.Header{Key: key, CorrelationID: id}
+	frame := append(protocol.AppendRequestHeader(nil, header, protocol.NotFlexible), body...)
 	protocol.SetSize(frame, len(frame))
 	return frame
 }
@@ -234,7 +236,7 @@ func TestAnExplainedRefusalIsReadBeforeTheConnectionEnds(t *testing.T) {
 	})
 }
 
-func TestProducesOverlapButOtherRequestsWaitTheirTurn(t *testing.T) {
+func TestProducesArePipelinedButOtherRequestsWaitForEarlierReplies(t *testing.T) {
 	withServer(t, func(t *testing.T, f *fixture) {
 		c := f.connect()
 		c.send(request(produceKey, 1, "wait"), request(produceKey, 2, "now"), request(produceKey, 3, "wait"),
@@ -257,13 +259,13 @@ func TestProducesOverlapButOtherRequestsWaitTheirTurn(t *testing.T) {
 	})
 }
 
-func TestTheSessionHearsOfEveryPauseAndOfNoneBetweenFrames(t *testing.T) {
+func TestBeforeBlockingIsCalledBeforeEveryWaitButNotBetweenBufferedFrames(t *testing.T) {
 	waits := request(produceKey, 1, "wait")
 	for name, frames := range map[string][][]byte{
-		"no more bytes":      {waits, waits, waits},
-		"another API's turn": {waits, waits, request(otherKey, 1, "now")},
-		"a full pipeline":    {bytes.Repeat(waits, 2*maxPipelined)},
-		"the end":            {request(produceKey, 1, "now"), request(produceKey, 1, "refuse")},
+		"no more bytes":   {waits, waits, waits},
+		"another API":     {waits, waits, request(otherKey, 1, "now")},
+		"a full pipeline": {bytes.Repeat(waits, 2*maxPipelined)},
+		"the end":         {request(produceKey, 1, "now"), request(produceKey, 1, "refuse")},
 	} {
 		withServer(t, func(t *testing.T, f *fixture) {
 			f.connect().send(frames...)
@@ -274,7 +276,7 @@ func TestTheSessionHearsOfEveryPauseAndOfNoneBetweenFrames(t *testing.T) {
 	}
 }
 
-func TestOverlappingProducesAreBounded(t *testing.T) {
+func TestPipelinedProducesAreBounded(t *testing.T) {
 	withServer(t, func(t *testing.T, f *fixture) {
 		f.connect().send(bytes.Repeat(request(produceKey, 1, "wait"), 10*maxPipelined))
 		if n := len(f.handled); n < maxPipelined || n > maxPipelined+2 {
@@ -283,7 +285,7 @@ func TestOverlappingProducesAreBounded(t *testing.T) {
 	})
 }
 
-func TestEarlierRepliesAreNotHeldUpByAWait(t *testing.T) {
+func TestEarlierRepliesAreNotHeldUpByADelayedOne(t *testing.T) {
 	withServer(t, func(_ *testing.T, f *fixture) {
 		c := f.connect()
 		c.send(request(otherKey, 1, "now"), request(otherKey, 2, "wait"))
@@ -291,7 +293,7 @@ func TestEarlierRepliesAreNotHeldUpByAWait(t *testing.T) {
 	})
 }
 
-func TestADisconnectEndsAWait(t *testing.T) {
+func TestADisconnectEndsADelayedReply(t *testing.T) {
 	withServer(t, func(t *testing.T, f *fixture) {
 		c, ended := f.connect(), f.ended
 		c.send(request(otherKey, 1, "wait"))
@@ -374,7 +376,7 @@ func TestAMutedConnectionGetsItsReplyAtOnceAndItsNextOneLate(t *testing.T) {
 	})
 }
 
-func TestAFrameThatOnlyDripsIsGivenUpOn(t *testing.T) {
+func TestAFrameThatArrivesTooSlowlyClosesItsConnection(t *testing.T) {
 	withServer(t, func(t *testing.T, f *fixture) {
 		c, start := f.connect(), time.Now()
 		for _, b := range request(otherKey, 1, string(make([]byte, 100))) {
@@ -383,7 +385,7 @@ func TestAFrameThatOnlyDripsIsGivenUpOn(t *testing.T) {
 			}
 			time.Sleep(7 * time.Second)
 		}
-		if took := time.Since(start); took < stallTimeout || took > stallTimeout+7*time.Second {
+		if took := time.Since(start); took < frameStepTimeout || took > frameStepTimeout+7*time.Second {
 			t.Fatalf("closed after %v", took)
 		}
 	})
@@ -394,7 +396,7 @@ func TestASlowButSteadyFrameIsServed(t *testing.T) {
 		c := f.connect()
 		for piece := range slices.Chunk(padded(1, 8*progressStep), progressStep) {
 			c.send(piece)
-			time.Sleep(stallTimeout / 2)
+			time.Sleep(frameStepTimeout / 2)
 		}
 		c.expect(1, padding)
 	})

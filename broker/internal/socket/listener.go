@@ -6,20 +6,21 @@ import (
 	"syscall"
 )
 
-// A Listener makes the connections that it accepts [Quiet].
+// A Listener wraps each connection that it accepts with [Quiet].
 type Listener struct{ net.Listener }
 
 // Accept implements [net.Listener].
 func (l Listener) Accept() (net.Conn, error) {
 	c, err := l.Listener.Accept()
-	if errors.Is(err, syscall.EINVAL) { // Close has begun
+	if errors.Is(err, syscall.EINVAL) { // Close has shut the socket down, but not yet closed it
 		return nil, net.ErrClosed
 	}
 	return Quiet(c), err
 }
 
-// Close frees the port at once. Closing the descriptor would not while the program is starting
-// another one, since the child holds a copy until it execs. Only Linux can shut a listener down.
+// Close shuts the socket down and closes it, so that the port is free at once. Closing alone is not
+// enough while the program starts a child process, because the child has a copy of the descriptor until
+// it execs. The shutdown has an effect only on Linux.
 func (l Listener) Close() error {
 	if tcp, ok := l.Listener.(*net.TCPListener); ok {
 		if raw, err := tcp.SyscallConn(); err == nil {

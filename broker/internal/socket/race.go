@@ -2,6 +2,6 @@
 
 package socket
 
-// The detector learns only from package net's calls that a reply comes after its request. Without
-// them it would report races in tests that embed a broker.
+// raceDetector turns [Quiet] off. The detector learns only from package net's own calls that a reply
+// happens after its request. Without them it would report false races in tests that embed a broker.
 const raceDetector = true

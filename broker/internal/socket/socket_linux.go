@@ -11,10 +11,11 @@ import (
 	"unsafe"
 )
 
-// A goroutine cannot be preempted during an unannounced call, so these bound what one copies.
+// A goroutine cannot be preempted during a raw system call, so these limits bound what one call copies.
 const (
 	maxWrite = 1 << 20
-	// A larger buffer is for a huge record. Its pages may be new, which makes the copy many times slower.
+	// A read into a larger buffer goes through package net. Such a buffer is for a huge record, and its
+	// pages may not be mapped yet, which makes the copy many times slower.
 	maxRead = 2 << 20
 )
 
@@ -44,8 +45,8 @@ func wrap(tcp *net.TCPConn) net.Conn {
 	return c
 }
 
-// ExpectLongWork wakes the runtime's monitor, which has other connections served while the caller
-// computes. Any announced system call does that, and this is the cheapest.
+// ExpectLongWork wakes the runtime's monitor, so that other connections are served while the caller
+// computes. Any ordinary system call does that, and getpid is the cheapest.
 func ExpectLongWork() { _, _, _ = syscall.Syscall(syscall.SYS_GETPID, 0, 0, 0) }
 
 // SyscallConn implements [syscall.Conn], for sendfile.
@@ -67,7 +68,7 @@ func (c *conn) Write(bytes []byte) (int, error) {
 	return n, c.describe("write", err)
 }
 
-// describe gives err the form that package net would.
+// describe wraps err as package net would have.
 func (c *conn) describe(op string, err error) error {
 	switch cause := err.(type) { //nolint:errorlint // neither is wrapped
 	case nil:
@@ -80,11 +81,13 @@ func (c *conn) describe(op string, err error) error {
 	return &net.OpError{Op: op, Net: "tcp", Source: c.LocalAddr(), Addr: c.RemoteAddr(), Err: err}
 }
 
-// run has poll call step whenever the socket may be ready, until that reports the end.
+// run does one Read or Write. poll is the RawConn's method, which calls t.step each time the socket may
+// be ready, until step returns true.
 func (t *transfer) run(poll func(func(uintptr) bool) error, bytes []byte) (int, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.bytes, t.done, t.errno = bytes, 0, 0
+	t.bytes = bytes
+	t.done, t.errno = 0, 0
 	err := poll(t.step)
 	t.bytes = nil
 	if err == nil && t.errno != 0 {
@@ -99,13 +102,15 @@ func (t *transfer) read(fd uintptr) bool {
 }
 
 func (t *transfer) write(fd uintptr) bool {
-	for t.errno = 0; t.done < len(t.bytes) && t.errno == 0; {
+	t.errno = 0
+	for t.done < len(t.bytes) && t.errno == 0 {
 		rest := t.bytes[t.done:]
 		t.call(syscall.SYS_SENDTO, fd, rest[:min(len(rest), maxWrite)], syscall.MSG_NOSIGNAL)
 	}
 	return t.errno != syscall.EAGAIN
 }
 
+// call makes one raw system call, repeats it if it is interrupted, and records the result in t.
 func (t *transfer) call(trap, fd uintptr, bytes []byte, flags uintptr) {
 	for {
 		n, _, errno := syscall.RawSyscall6(trap, fd, uintptr(unsafe.Pointer(&bytes[0])), uintptr(len(bytes)), flags, 0, 0)

@@ -6,5 +6,5 @@ import "net"
 
 func wrap(tcp *net.TCPConn) net.Conn { return tcp }
 
-// ExpectLongWork has nothing to do where every read wakes the runtime's monitor.
+// ExpectLongWork does nothing on this platform, where every read already wakes the runtime's monitor.
 func ExpectLongWork() {}

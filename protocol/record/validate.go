@@ -7,15 +7,15 @@ import (
 	"time"
 )
 
-// Rules is what a topic and a request's version demand of a produced batch.
+// Rules are the conditions that a topic's settings and a request's version put on a produced batch.
 type Rules struct {
 	Now           time.Time
-	LogAppendTime bool // stamp the batch with Now
+	LogAppendTime bool // set the batch's timestamp to Now
 	RequireKeys   bool // the topic is compacted
 	AllowZstd     bool // Produce v7 and later (KIP-110)
 
-	// How far a record's timestamp may lie from Now, and how large the batch may be, both as
-	// sent and as stored. Negative is unlimited; zero is zero.
+	// MaxBefore and MaxAfter bound how far a record's timestamp may lie from Now. MaxBytes bounds the
+	// batch, both as sent and as stored. A negative value means no limit, but zero is a limit.
 	MaxBefore, MaxAfter time.Duration
 	MaxBytes            int
 
@@ -24,15 +24,16 @@ type Rules struct {
 
 	Recompress bool // store the batch with Codec, whatever the producer chose
 	Codec      Codec
-	Levels     Levels // for a batch that has to be compressed anew
+	Levels     Levels // for a batch that has to be compressed again
 }
 
-// Admit checks the records of one partition of a produce request (v3 and later), and returns
-// the batch to append. The checks run in Kafka's order, since that decides the error.
+// Validate checks the records of one partition of a produce request (v3 and later), and returns the batch
+// to append. The checks run in Kafka's order, since that decides which error the client gets.
 //
-// The batch is data itself, with its timestamp fields patched. Only if the topic wants another
-// codec, or the producer has misnumbered its records, is a new one allocated.
-func Admit(data []byte, rules Rules) (Batch, error) {
+// The result is normally data itself, whose timestamp fields Validate may have updated. A new batch is
+// allocated only if the topic wants another codec, if the records' offsets do not count up from 0, or if
+// the producer has set the LogAppendTime flag.
+func Validate(data []byte, rules Rules) (Batch, error) {
 	b, err := soleBatch(data, rules)
 	if err != nil {
 		return nil, err
@@ -40,21 +41,21 @@ func Admit(data []byte, rules Rules) (Batch, error) {
 	if err := checkHeader(b, rules); err != nil {
 		return nil, err
 	}
-	if b.Codec() == None && rules.target(None) == None {
-		return admitRecords(b, b[HeaderSize:], None, rules)
+	if b.Codec() == None && rules.targetCodec(None) == None {
+		return validateRecords(b, b[HeaderSize:], None, rules)
 	}
-	var admitted Batch
-	err = inTurn(func(w *workspace) error {
+	var validated Batch
+	err = withWorkspace(func(w *workspace) error {
 		plain, err := b.plain(w)
 		if err == nil {
-			admitted, err = admitRecords(b, plain, b.Codec(), rules)
+			validated, err = validateRecords(b, plain, b.Codec(), rules)
 		}
 		return err
 	})
-	return admitted, err
+	return validated, err
 }
 
-func (r *Rules) target(produced Codec) Codec {
+func (r *Rules) targetCodec(produced Codec) Codec {
 	if r.Recompress {
 		return r.Codec
 	}
@@ -68,8 +69,8 @@ func (r *Rules) checkSize(size int) error {
 	return nil
 }
 
-// nextEntry splits off the first batch or old-format message. Like Kafka, it takes one that is
-// cut short for the end of the data, and returns nil.
+// nextEntry splits off the first batch or old-format message. If that is cut short, it returns nil and no
+// error: like Kafka, it treats an incomplete entry as the end of the data.
 func nextEntry(data []byte) (entry, rest []byte, err error) {
 	if len(data) < prefixSize {
 		return nil, nil, nil
@@ -87,6 +88,8 @@ func nextEntry(data []byte) (entry, rest []byte, err error) {
 	return data[:size:size], data[size:], nil
 }
 
+// soleBatch returns the one batch in data. From Produce v3 on, a partition's records must be exactly one
+// batch of format 2.
 func soleBatch(data []byte, rules Rules) (Batch, error) {
 	entry, rest, err := nextEntry(data)
 	b := Batch(entry)
@@ -134,13 +137,15 @@ func checkHeader(b Batch, rules Rules) error {
 // maxRecordGrowth is the most that a new offset delta and a delete horizon add to a record.
 const maxRecordGrowth = 14
 
-// admitRecords checks the records of a batch whose header is sound. produced is the codec that
-// they arrived in.
-func admitRecords(b Batch, plain []byte, produced Codec, rules Rules) (Batch, error) {
-	codec := rules.target(produced)
+// validateRecords checks the records of a batch whose header is valid, and rebuilds the batch if
+// necessary. plain is the uncompressed records, and produced is the codec that they arrived in.
+func validateRecords(b Batch, plain []byte, produced Codec, rules Rules) (Batch, error) {
+	codec := rules.targetCodec(produced)
 	if produced == None {
 		rules.MaxInflatedRecord = 0
 	}
+	// Compaction may lengthen every record, and the batch must still fit maxDecompressed then. A count
+	// above len(plain) is impossible, and is left for checkRecords to refuse.
 	if codec != None && len(plain)+maxRecordGrowth*int(b.Count()) > maxDecompressed && int(b.Count()) <= len(plain) {
 		return nil, errInflated
 	}
@@ -160,7 +165,8 @@ func admitRecords(b Batch, plain []byte, produced Codec, rules Rules) (Batch, er
 		return nil, err
 	}
 
-	// A delete horizon is the cleaner's to set: a producer's would cut short its tombstones' life.
+	// Only the log cleaner may set a delete horizon. One from a producer could make its tombstones
+	// disappear early.
 	attributes := b.attributes() &^ (logAppendTimeFlag | deleteHorizonFlag)
 	if rules.LogAppendTime {
 		attributes |= logAppendTimeFlag
@@ -169,21 +175,24 @@ func admitRecords(b Batch, plain []byte, produced Codec, rules Rules) (Batch, er
 	if attributes != b.attributes() || maxTimestamp != b.MaxTimestamp() {
 		b.putInt16(attributesAt, attributes)
 		b.putInt64(maxTimestampAt, maxTimestamp)
-		b.seal()
+		b.setLengthAndChecksum()
 	}
 	return b, nil
 }
 
-// checkRecords walks every record. It also reports whether their offsets count up from 0.
+// checkRecords checks every record, and returns their greatest timestamp. numbered reports whether their
+// offsets count up from 0.
 func checkRecords(b Batch, plain []byte, rules Rules) (maxTimestamp int64, numbered bool, err error) {
-	earliest, latest := rules.window()
+	earliest, latest := rules.timestampRange()
 	claimsAppendTime := b.IsLogAppendTime()
-	maxTimestamp, numbered = NoTimestamp, true
+	maxTimestamp = NoTimestamp
+	numbered = true
 	var rejected RejectedError
 	var r Record
-	c, s := b.cursor(plain), newSkimmer(b, &rules, earliest, latest)
+	c := b.cursor(plain)
+	fast := newFastPath(b, &rules, earliest, latest)
 	for {
-		maxTimestamp = max(maxTimestamp, s.skim(&c))
+		maxTimestamp = max(maxTimestamp, fast.skipValid(&c))
 		if !c.next(&r) {
 			break
 		}
@@ -200,11 +209,14 @@ func checkRecords(b Batch, plain []byte, rules Rules) (maxTimestamp int64, numbe
 		case rules.RequireKeys && r.Key == nil:
 			reason = "a compacted topic needs a key in every record"
 		case !checksTime && claimsAppendTime:
-			reason, rejected.badTimestamp = "only brokers may set the type LogAppendTime", true
+			reason = "only brokers may set the type LogAppendTime"
+			rejected.badTimestamp = true
 		case checksTime && r.Timestamp < earliest:
-			reason, rejected.badTimestamp = "older than message.timestamp.before.max.ms allows", true
+			reason = "older than message.timestamp.before.max.ms allows"
+			rejected.badTimestamp = true
 		case checksTime && r.Timestamp > latest:
-			reason, rejected.badTimestamp = "later than message.timestamp.after.max.ms allows", true
+			reason = "later than message.timestamp.after.max.ms allows"
+			rejected.badTimestamp = true
 		default:
 			continue
 		}
@@ -216,16 +228,16 @@ func checkRecords(b Batch, plain []byte, rules Rules) (maxTimestamp int64, numbe
 		return 0, false, err
 	}
 	if rejected.Records != nil {
-		escaping := rejected // so that only a refusal allocates
+		escaping := rejected // a copy, so that rejected stays on the stack for a valid batch
 		return 0, false, &escaping
 	}
 	return maxTimestamp, numbered, nil
 }
 
-// window is the range of timestamps that a producer may give.
-func (r *Rules) window() (earliest, latest int64) {
+// timestampRange returns the earliest and the latest timestamp that a producer may give.
+func (r *Rules) timestampRange() (earliest, latest int64) {
 	earliest, latest = math.MinInt64, math.MaxInt64
-	// The longest Duration is what a setting of more than 292 years saturates to.
+	// A setting of more than 292 years becomes the longest Duration, and means no limit.
 	if r.MaxBefore >= 0 && r.MaxBefore < math.MaxInt64 {
 		earliest = r.Now.UnixMilli() - r.MaxBefore.Milliseconds()
 	}

@@ -11,22 +11,22 @@ import (
 
 const testNow = 1_700_000_000_000
 
-func lenient() Rules {
+func permissiveRules() Rules {
 	return Rules{Now: time.UnixMilli(testNow), AllowZstd: true, MaxBefore: -1, MaxAfter: -1, MaxBytes: -1}
 }
 
-// holding makes a batch around a payload that a Builder would not write.
-func holding(codec Codec, count int, payload ...byte) Batch {
+// batchWithPayload makes a batch around a payload that a Builder would not write.
+func batchWithPayload(codec Codec, count int, payload ...byte) Batch {
 	b := append(build(Builder{}, numbered(count))[:HeaderSize], payload...)
 	b.putInt16(attributesAt, int16(codec))
-	b.seal()
+	b.setLengthAndChecksum()
 	return b
 }
 
 func edited(edit func(Batch)) Batch {
 	b := build(Builder{}, numbered(3))
 	edit(b)
-	b.seal()
+	b.setLengthAndChecksum()
 	return b
 }
 
@@ -71,31 +71,31 @@ func admissions() []admission {
 		{"format 1", oldMessage(1, None, testNow, nil, []byte("v")), ErrInvalid},
 		{"format 3", edited(func(b Batch) { b[magicAt] = 3 }), ErrCorrupt},
 		{"base offset", edited(func(b Batch) { b.SetBaseOffset(1) }), ErrInvalid},
-		{"no records", holding(None, 0), ErrInvalid},
+		{"no records", batchWithPayload(None, 0), ErrInvalid},
 		{"count differs from offsets", edited(func(b Batch) { b.putInt32(lastOffsetDeltaAt, 5) }), ErrInvalid},
 		{"fewer records than declared", counted(1 << 30), ErrInvalid},
 		{"more records than declared", counted(2), ErrInvalid},
 		{"control", Marker{}.Batch(-1, -1, testNow), ErrInvalid},
 		{"producer without sequence", edited(func(b Batch) { b.putInt64(producerIDAt, 1) }), ErrInvalid},
-		{"unknown codec", holding(5, 1, 1, 2, 3), ErrCodec},
-		{"smallest record", holding(None, 1, 12, 0, 0, 0, 1, 1, 0), nil},
-		{"record longer than its fields", holding(None, 1, 14, 0, 0, 0, 1, 1, 0, 0), ErrInvalid},
-		{"key beyond the record", holding(None, 1, 12, 0, 0, 0, 40, 1, 0), ErrInvalid},
-		{"negative header count", holding(None, 1, 12, 0, 0, 0, 1, 1, 1), ErrInvalid},
-		{"null header name", holding(None, 1, 16, 0, 0, 0, 1, 1, 2, 1, 1), ErrInvalid},
-		{"endless varint", holding(None, 1, 255, 255, 255, 255, 255, 255, 255), ErrInvalid},
-		{"timestamp over 64 bits", holding(None, 1, 30, 0, 255, 255, 255, 255, 255, 255, 255, 255, 255, 2, 0, 1, 1, 0), ErrInvalid},
-		{"not gzip", holding(Gzip, 1, 1, 2, 3), ErrInvalid},
-		{"not snappy", holding(Snappy, 1, 1, 2, 3), ErrInvalid},
-		{"not lz4", holding(LZ4, 1, 1, 2, 3), ErrInvalid},
-		{"not zstd", holding(Zstd, 1, 1, 2, 3), ErrInvalid},
+		{"unknown codec", batchWithPayload(5, 1, 1, 2, 3), ErrCodec},
+		{"smallest record", batchWithPayload(None, 1, 12, 0, 0, 0, 1, 1, 0), nil},
+		{"record longer than its fields", batchWithPayload(None, 1, 14, 0, 0, 0, 1, 1, 0, 0), ErrInvalid},
+		{"key beyond the record", batchWithPayload(None, 1, 12, 0, 0, 0, 40, 1, 0), ErrInvalid},
+		{"negative header count", batchWithPayload(None, 1, 12, 0, 0, 0, 1, 1, 1), ErrInvalid},
+		{"null header name", batchWithPayload(None, 1, 16, 0, 0, 0, 1, 1, 2, 1, 1), ErrInvalid},
+		{"endless varint", batchWithPayload(None, 1, 255, 255, 255, 255, 255, 255, 255), ErrInvalid},
+		{"timestamp over 64 bits", batchWithPayload(None, 1, 30, 0, 255, 255, 255, 255, 255, 255, 255, 255, 255, 2, 0, 1, 1, 0), ErrInvalid},
+		{"not gzip", batchWithPayload(Gzip, 1, 1, 2, 3), ErrInvalid},
+		{"not snappy", batchWithPayload(Snappy, 1, 1, 2, 3), ErrInvalid},
+		{"not lz4", batchWithPayload(LZ4, 1, 1, 2, 3), ErrInvalid},
+		{"not zstd", batchWithPayload(Zstd, 1, 1, 2, 3), ErrInvalid},
 	}
 }
 
-func TestAdmitNamesWhatIsWrong(t *testing.T) {
+func TestValidateNamesWhatIsWrong(t *testing.T) {
 	for _, c := range admissions() {
 		t.Run(c.name, func(t *testing.T) {
-			b, err := Admit(c.data, lenient())
+			b, err := Validate(c.data, permissiveRules())
 			expectKind(t, err, c.want)
 			if err == nil {
 				expectRecords(t, b, read(t, b))
@@ -104,7 +104,7 @@ func TestAdmitNamesWhatIsWrong(t *testing.T) {
 	}
 }
 
-func TestAdmitAppliesTheTopicsRules(t *testing.T) {
+func TestValidateAppliesTheTopicsRules(t *testing.T) {
 	records := numbered(100)
 	records[0].Key, records[1].Key, records[2].Timestamp = []byte{}, nil, NoTimestamp
 	size := len(build(Builder{Codec: Zstd}, records))
@@ -126,9 +126,9 @@ func TestAdmitAppliesTheTopicsRules(t *testing.T) {
 		{"append time has no bounds", func(r *Rules) { r.LogAppendTime, r.MaxAfter = true, 0 }, nil, nil},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			rules := lenient()
+			rules := permissiveRules()
 			c.set(&rules)
-			_, err := Admit(build(Builder{Codec: Zstd}, records), rules)
+			_, err := Validate(build(Builder{Codec: Zstd}, records), rules)
 			expectKind(t, err, c.want)
 			var got []int32
 			if rejected, ok := errors.AsType[*RejectedError](err); ok {
@@ -150,9 +150,9 @@ func TestOnlyCompressedRecordsHaveASizeLimitOfTheirOwn(t *testing.T) {
 		limit int
 		want  error
 	}{{Gzip, size, nil}, {Gzip, size - 1, ErrInvalid}, {None, size - 1, nil}} {
-		rules, value := lenient(), make([]byte, 10)
+		rules, value := permissiveRules(), make([]byte, 10)
 		rules.MaxInflatedRecord = c.limit
-		_, err := Admit(build(Builder{Codec: c.codec}, []seen{{Value: value}}), rules)
+		_, err := Validate(build(Builder{Codec: c.codec}, []seen{{Value: value}}), rules)
 		expectKind(t, err, c.want)
 		old := oldMessage(1, None, testNow, nil, value)
 		if c.codec != None {
@@ -164,22 +164,22 @@ func TestOnlyCompressedRecordsHaveASizeLimitOfTheirOwn(t *testing.T) {
 }
 
 func TestRejectionsAreBounded(t *testing.T) {
-	rules := lenient()
+	rules := permissiveRules()
 	rules.RequireKeys = true
-	_, err := Admit(build(Builder{}, make([]seen, 3*maxRejections)), rules)
+	_, err := Validate(build(Builder{}, make([]seen, 3*maxRejections)), rules)
 	if rejected, ok := errors.AsType[*RejectedError](err); !ok || len(rejected.Records) != maxRejections {
 		t.Fatalf("got %v", err)
 	}
 }
 
-func TestAdmitPatchesTimestampsInPlace(t *testing.T) {
+func TestValidateUpdatesTimestampsInPlace(t *testing.T) {
 	for _, codec := range allCodecs() {
-		records, rules := numbered(3), lenient()
+		records, rules := numbered(3), permissiveRules()
 		data := build(Builder{Codec: codec}, records)
 		data.putInt64(maxTimestampAt, NoTimestamp)
 		data.putInt16(attributesAt, int16(codec)|deleteHorizonFlag)
-		data.seal()
-		b, err := Admit(data, rules)
+		data.setLengthAndChecksum()
+		b, err := Validate(data, rules)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -189,7 +189,7 @@ func TestAdmitPatchesTimestampsInPlace(t *testing.T) {
 		expectRecords(t, b, records)
 
 		rules.LogAppendTime, rules.Now = true, time.UnixMilli(testNow+50)
-		b, err = Admit(data, rules)
+		b, err = Validate(data, rules)
 		if err != nil || &b[0] != &data[0] {
 			t.Fatalf("%v: copied, or %v", codec, err)
 		}
@@ -198,31 +198,31 @@ func TestAdmitPatchesTimestampsInPlace(t *testing.T) {
 		}
 		expectRecords(t, b, records)
 
-		_, err = Admit(b, rules)
+		_, err = Validate(b, rules)
 		expectKind(t, err, ErrTimestamp)
 	}
 }
 
-func TestAdmitRenumbersMisnumberedRecords(t *testing.T) {
+func TestValidateRenumbersMisnumberedRecords(t *testing.T) {
 	var d draft
 	for range 2 {
 		d.add(0, testNow, []byte{1, 1, 0})
 	}
-	b, err := Admit(d.finish(build(Builder{}, numbered(2)), Gzip, Levels{}), lenient())
+	b, err := Validate(d.finish(build(Builder{}, numbered(2)), Gzip, Levels{}), permissiveRules())
 	if err != nil || b.Codec() != Gzip {
 		t.Fatalf("got %x, %v", b, err)
 	}
 	expectRecords(t, b, []seen{{Offset: 0, Timestamp: testNow}, {Offset: 1, Timestamp: testNow}})
 }
 
-func TestAdmitRecompressesOnlyForAnotherCodec(t *testing.T) {
+func TestValidateRecompressesOnlyForAnotherCodec(t *testing.T) {
 	records := numbered(1000) // several blocks in every codec
 	for _, from := range allCodecs() {
 		data := build(Builder{Codec: from, Producer: &Producer{ID: 1, Epoch: 2, BaseSequence: 3}}, records)
 		for _, to := range allCodecs() {
-			rules := lenient()
+			rules := permissiveRules()
 			rules.Recompress, rules.Codec = true, to
-			b, err := Admit(data, rules)
+			b, err := Validate(data, rules)
 			if err != nil || b.Codec() != to || identity(b) != identity(data) || (&b[0] == &data[0]) != (from == to) {
 				t.Fatalf("%v to %v: header %x, %v", from, to, b[:min(len(b), HeaderSize)], err)
 			}
@@ -231,7 +231,7 @@ func TestAdmitRecompressesOnlyForAnotherCodec(t *testing.T) {
 	}
 }
 
-// Whatever is admitted must be readable by a client, with offsets that count up from 0.
+// Whatever is accepted must be readable by a client, with offsets that count up from 0.
 func checkAdmitted(t *testing.T, b Batch) {
 	ours, theirs := read(t, b), consume(t, b)
 	if len(ours) != int(b.LastOffset())+1 || len(theirs) != len(ours) {
@@ -245,7 +245,7 @@ func checkAdmitted(t *testing.T, b Batch) {
 	}
 }
 
-func FuzzAdmit(f *testing.F) {
+func FuzzValidate(f *testing.F) {
 	for _, c := range admissions() {
 		f.Add(c.data)
 	}
@@ -255,23 +255,23 @@ func FuzzAdmit(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		data = bytes.Clone(data)
 		if b, _, err := Next(data); err == nil {
-			b.seal() // or hardly any input would get past the checksum
+			b.setLengthAndChecksum() // otherwise hardly any input would get past the checksum
 		}
-		if b, err := Admit(data, lenient()); err == nil {
+		if b, err := Validate(data, permissiveRules()); err == nil {
 			checkAdmitted(t, b)
 		}
 	})
 }
 
-func BenchmarkAdmit(b *testing.B) {
-	records, rules := numbered(160), lenient()
+func BenchmarkValidate(b *testing.B) {
+	records, rules := numbered(160), permissiveRules()
 	for _, codec := range allCodecs() {
 		b.Run(codec.String(), func(b *testing.B) {
 			data := build(Builder{Codec: codec}, records)
 			b.SetBytes(int64(len(build(Builder{}, records))))
 			b.ReportAllocs()
 			for b.Loop() {
-				if _, err := Admit(data, rules); err != nil {
+				if _, err := Validate(data, rules); err != nil {
 					b.Fatal(err)
 				}
 			}

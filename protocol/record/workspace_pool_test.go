@@ -13,24 +13,24 @@ func largeBatch() Batch {
 	return b.Build()
 }
 
-func TestUncompressedBatchesNeedNoTurn(t *testing.T) {
-	for range cap(turns) {
-		turns <- struct{}{}
+func TestUncompressedBatchesNeedNoDecompressionSlot(t *testing.T) {
+	for range cap(decompressionSlots) {
+		decompressionSlots <- struct{}{}
 	}
-	_, err := Admit(build(Builder{}, numbered(1)), lenient())
-	for range cap(turns) {
-		<-turns
+	_, err := Validate(build(Builder{}, numbered(1)), permissiveRules())
+	for range cap(decompressionSlots) {
+		<-decompressionSlots
 	}
 	if err != nil {
 		t.Fatal(err)
 	}
 }
 
-func TestAnOrdinaryBatchIsReadInItsTurn(t *testing.T) {
+func TestAnOrdinaryBatchIsReadInADecompressionSlot(t *testing.T) {
 	taken := 0
-	err := build(Builder{Codec: Zstd}, numbered(1)).Each(func(Record) bool { taken = len(turns); return true })
-	if err != nil || taken != 1 || len(turns) != 0 {
-		t.Errorf("%d turns were taken during the read and %d after it: %v", taken, len(turns), err)
+	err := build(Builder{Codec: Zstd}, numbered(1)).Each(func(Record) bool { taken = len(decompressionSlots); return true })
+	if err != nil || taken != 1 || len(decompressionSlots) != 0 {
+		t.Errorf("%d slots were taken during the read and %d after it: %v", taken, len(decompressionSlots), err)
 	}
 }
 
@@ -43,10 +43,10 @@ func TestLargeBatchesAreInflatedOneAtATimeBesideOrdinaryOnes(t *testing.T) {
 			err := large.Each(func(Record) bool {
 				defer inside.Add(-1)
 				visits.Add(1)
-				if inside.Add(1) > 1 || largeTurn.TryLock() {
+				if inside.Add(1) > 1 || largeWorkspaceMu.TryLock() {
 					t.Error("a large batch is not the only one")
 				}
-				if _, err := Admit(ordinary, lenient()); err != nil { // hangs if large ones hold all turns
+				if _, err := Validate(ordinary, permissiveRules()); err != nil { // hangs if large ones hold all slots
 					t.Error(err)
 				}
 				return true
@@ -62,12 +62,12 @@ func TestLargeBatchesAreInflatedOneAtATimeBesideOrdinaryOnes(t *testing.T) {
 	}
 }
 
-// The first try, in an ordinary turn, must leave nothing behind.
+// The first try, with a pooled workspace, must leave nothing behind.
 func TestWorkThatIsRunAgainForALargeBatchTakesEffectOnce(t *testing.T) {
 	asked := 0
-	admitted, err := Admit(largeBatch(), lenient())
+	validated, err := Validate(largeBatch(), permissiveRules())
 	if err == nil {
-		_, err = admitted.Filter(NoTimestamp, func(Record) bool { asked++; return true })
+		_, err = validated.Filter(NoTimestamp, func(Record) bool { asked++; return true })
 	}
 	if err != nil || asked != 1 {
 		t.Errorf("a filter was asked about one record %d times: %v", asked, err)
@@ -75,7 +75,7 @@ func TestWorkThatIsRunAgainForALargeBatchTakesEffectOnce(t *testing.T) {
 
 	// Only the second wrapper makes the conversion too large.
 	half := wrapper(1, LZ4, oldMessage(1, None, testNow, nil, make([]byte, maxUnmeasured/2)))
-	converted, err := Convert(slices.Concat(half, half), lenient())
+	converted, err := Convert(slices.Concat(half, half), permissiveRules())
 	if err != nil {
 		t.Fatal(err)
 	}
