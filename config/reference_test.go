@@ -13,26 +13,32 @@ import (
 
 //go:generate go test -run TestReferencePageIsCurrent . -rewrite
 
-var rewrite = flag.Bool("rewrite", false, "rewrite the tables in docs/configuration.md")
+var rewrite = flag.Bool("rewrite", false, "rewrite docs/reference/settings.md")
 
 const (
-	referencePage = "../docs/configuration.md"
-	generatedMark = "<!-- The rest is generated from the settings table: go generate ./config -->\n"
+	referencePage = "../docs/reference/settings.md"
+	introduction  = `<!-- Generated from the table of settings: go generate ./config -->
+
+# Settings
+
+This page lists every setting. [Configuration](configuration.md) says where to put them.
+You can change a setting that is marked "live" while the cluster runs.
+`
 )
 
 func TestReferencePageIsCurrent(t *testing.T) {
-	page, err := os.ReadFile(referencePage)
-	if err != nil {
-		t.Fatal(err)
-	}
-	introduction, _, _ := strings.Cut(string(page), generatedMark)
-	want := introduction + generatedMark + reference()
+	want := introduction + reference()
 	if *rewrite {
 		if err := os.WriteFile(referencePage, []byte(want), 0o644); err != nil {
 			t.Fatal(err)
 		}
-	} else if string(page) != want {
-		t.Error("docs/configuration.md is out of date: run go generate ./config")
+	}
+	page, err := os.ReadFile(referencePage)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if string(page) != want {
+		t.Error("docs/reference/settings.md is out of date: run go generate ./config")
 	}
 }
 
