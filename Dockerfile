@@ -1,4 +1,4 @@
-# docs/deployment.md describes the image.
+# docs/guides/deployment.md describes the image.
 
 FROM --platform=$BUILDPLATFORM golang:1.26 AS build
 WORKDIR /src

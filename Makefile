@@ -53,7 +53,7 @@ compat:
 
 # One package at a time: each fills the machine by itself.
 compat-full:
-	$(COMPAT_TEST) -v -p=1 -parallel=4 ./clients ./tools ./franzgo ./transactions ./frameworks ./fault ./cluster ./upgrade ./bulk ./monitoring ./overload ./security ./deploy
+	$(COMPAT_TEST) -v -p=1 -parallel=4 ./clients ./tools ./franzgo ./transactions ./frameworks ./fault ./cluster ./upgrade ./bulk ./monitoring ./overload ./security ./deploy ./guides
 
 # Go fuzzes one target at a time. For one: make fuzz FUZZ=FuzzLayout
 # Left to its default, the fuzzer spends a minute on shrinking each new input.

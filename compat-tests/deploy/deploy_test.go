@@ -1,5 +1,5 @@
-// Package deploy_test installs and starts Ottla in the ways that the README and docs/deployment.md
-// describe. It takes the commands and settings from the files that users get.
+// Package deploy_test installs and starts Ottla in the ways that the README and
+// docs/guides/deployment.md describe. It takes the commands and settings from the files that users get.
 package deploy_test
 
 import (

@@ -126,19 +126,18 @@ func TestATopicToCreateWaitsForItsBrokers(t *testing.T) {
 // wantOnlyAliceIn requires that kcat gets in with all that it needs, and not without any one part.
 func wantOnlyAliceIn(t *testing.T, address, mechanism string, authority *credentials.Certificate) {
 	own := authority.Issue(t, "alice", time.Hour)
-	list := func(protocol, password string, withCertificate bool) *exec.Cmd {
+	certificate := []string{"-X", "ssl.certificate.location=" + own.File, "-X", "ssl.key.location=" + own.KeyFile}
+	list := func(protocol, password, timeoutSeconds string, more ...string) *exec.Cmd {
 		args := []string{"-L", "-b", address, "-X", "security.protocol=" + protocol, "-X", "ssl.ca.location=" + authority.File,
-			"-X", "sasl.mechanism=" + mechanism, "-X", "sasl.username=alice", "-X", "sasl.password=" + password}
-		if withCertificate {
-			args = append(args, "-X", "ssl.certificate.location="+own.File, "-X", "ssl.key.location="+own.KeyFile)
-		}
-		if protocol == "SASL_SSL" && password == "right" && withCertificate {
-			return drive.Pinned("kcat", append(args, "-m", "120")...)
-		}
-		return drive.Pinned("kcat", append(args, "-m", "1")...)
+			"-X", "sasl.mechanism=" + mechanism, "-X", "sasl.username=alice", "-X", "sasl.password=" + password, "-m", timeoutSeconds}
+		return drive.Pinned("kcat", append(args, more...)...)
 	}
-	wantAll(t, drive.Run(t, list("SASL_SSL", "right", true)), `topic "orders" with 2 partitions`)
-	for _, cmd := range []*exec.Cmd{list("SASL_SSL", "wrong", true), list("SASL_SSL", "right", false), list("SSL", "right", true)} {
+	wantAll(t, drive.Run(t, list("SASL_SSL", "right", "120", certificate...)), `topic "orders" with 2 partitions`)
+	for _, cmd := range []*exec.Cmd{
+		list("SASL_SSL", "wrong", "1", certificate...),
+		list("SASL_SSL", "right", "1"),
+		list("SSL", "right", "1", certificate...),
+	} {
 		wantFailure(t, cmd, "Failed to acquire metadata")
 	}
 }

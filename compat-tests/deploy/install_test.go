@@ -77,7 +77,7 @@ func TestTheQuickStartFromAnArchive(t *testing.T) {
 }
 
 func TestAnotherModuleUsesBrokertestAsItsPageSays(t *testing.T) {
-	const page = "docs/go-tests.md"
+	const page = "docs/guides/go-tests.md"
 	dir := filepath.Join(filepath.Dir(clone(t)), "shop")
 	write(t, filepath.Join(dir, "shop.go"), read(t, "testdata/shop.go"))
 	write(t, filepath.Join(dir, "shop_test.go"), "package shop\nimport \"testing\"\n"+codeBlock(t, page, "func TestOrders"))

@@ -67,10 +67,10 @@ func TestEachTroubleRaisesItsAlertAndNoOther(t *testing.T) {
 	}
 	drive.Run(t, drive.Pinned("promtool", "test", "rules", write(t, script.String())))
 
-	manual := read(t, shipped(t, "../operations.md"))
+	manual := read(t, shipped(t, "../guides/monitoring.md"))
 	for _, alert := range regexp.MustCompile(`alert: (\w+)`).FindAllStringSubmatch(read(t, rules), -1) {
 		if !strings.Contains(script.String(), `"`+alert[1]+`"`) || !strings.Contains(manual, "`"+alert[1]+"`") {
-			t.Errorf("%s needs a trouble here, and advice in docs/operations.md", alert[1])
+			t.Errorf("%s needs a trouble here, and advice in docs/guides/monitoring.md", alert[1])
 		}
 	}
 }

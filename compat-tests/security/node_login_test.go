@@ -15,7 +15,7 @@ import (
 	"github.com/ottla-dev/ottla/compat-tests/internal/harness"
 )
 
-// These are the steps that docs/security.md gives, with SCRAM on both listeners.
+// These are the steps that docs/guides/security.md gives, with SCRAM on both listeners.
 func TestNodesChangeTheirUserByRollingRestartsUnderLoad(t *testing.T) {
 	const (
 		asOld, asNext = `username="old" password="old-secret"`, `username="next" password="next-secret"`

@@ -1,4 +1,4 @@
-// Package shop is the user's code in the example of docs/go-tests.md.
+// Package shop is the user's code in the example of docs/guides/go-tests.md.
 package shop
 
 import (
