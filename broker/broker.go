@@ -35,8 +35,8 @@ type Options struct {
 // A Broker is a running node: a broker, a controller, or by default both.
 type Broker struct{ node *node.Node }
 
-// Start returns once the node serves requests. In a cluster that needs a majority of the voters,
-// so start them side by side. Ending ctx abandons the start, and has no effect afterwards.
+// Start returns once the node serves requests. In a cluster that needs a majority of the voters, so start
+// the nodes concurrently. Cancelling ctx abandons the start, and has no effect once Start has returned.
 func Start(ctx context.Context, opts Options) (*Broker, error) {
 	logger := opts.Logger
 	if logger == nil {
@@ -62,8 +62,9 @@ func Start(ctx context.Context, opts Options) (*Broker, error) {
 	return &Broker{node: started}, nil
 }
 
-// Addr is the host:port at which clients on this machine reach the node, with the real port if the
-// settings gave 0. It is the first listener for clients, or a mere controller's own listener.
+// Addr is the host:port at which clients on this machine reach the node, with the real port if the settings
+// gave 0. It is that of the first listener for clients, or of the controller listener if the node is only a
+// controller.
 func (b *Broker) Addr() string { return b.node.Addr() }
 
 // MetricsAddr is the host:port of /metrics, /healthz and /readyz, or "" if they are not served.
@@ -72,8 +73,8 @@ func (b *Broker) MetricsAddr() string { return b.node.MetricsAddr() }
 // NodeID is the node's node.id.
 func (b *Broker) NodeID() int32 { return b.node.Config.NodeID }
 
-// Done is closed once the node has stopped, through Close or because it could not go on. In that
-// case Close returns the reason.
+// Done is closed once the node has stopped, through Close or because of a failure. After a failure, Close
+// returns the reason.
 func (b *Broker) Done() <-chan struct{} { return b.node.Done() }
 
 // Close moves the node's leaderships to other brokers, if there are any, flushes its logs and stops

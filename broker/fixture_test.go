@@ -23,8 +23,8 @@ import (
 	"github.com/ottla-dev/ottla/internal/testkit"
 )
 
-// patience bounds every wait. Nothing takes this long unless it is broken.
-const patience = time.Minute
+// maxWait bounds every wait. Nothing takes this long unless it is broken.
+const maxWait = time.Minute
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
@@ -43,7 +43,7 @@ func check(t testing.TB, err error) {
 }
 
 func within(t testing.TB) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), maxWait)
 	t.Cleanup(cancel)
 	return ctx
 }
@@ -123,7 +123,7 @@ func consume(t testing.TB, address, topic string, count int) (values []string) {
 
 func get(t testing.TB, address, path string) (status int, body string) {
 	t.Helper()
-	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: patience}
+	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: maxWait}
 	resp, err := client.Get("http://" + address + path)
 	if err != nil {
 		return 0, err.Error()

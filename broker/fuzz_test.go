@@ -60,9 +60,9 @@ func FuzzRequests(f *testing.F) {
 	f.Fuzz(func(t *testing.T, body []byte) {
 		frame := append(make([]byte, protocol.SizeLength), body...)
 		protocol.SetSize(frame, len(frame))
-		socket := must(net.DialTimeout("tcp", b.Addr(), patience)).(*net.TCPConn)
+		socket := must(net.DialTimeout("tcp", b.Addr(), maxWait)).(*net.TCPConn)
 		defer socket.Close()
-		check(t, socket.SetDeadline(time.Now().Add(patience)))
+		check(t, socket.SetDeadline(time.Now().Add(maxWait)))
 		must(socket.Write(frame))
 		check(t, socket.CloseWrite()) // which ends any wait
 		_, _ = io.Copy(io.Discard, socket)

@@ -53,9 +53,9 @@ func TestWhatARequestAllocatesDoesNotGrowWithItsBatch(t *testing.T) {
 }
 
 func TestACLsAndQuotasAddNoAllocationToProduceAndFetch(t *testing.T) {
-	plain, guarded := start(t, options(t, nil)), start(t, options(t, openUntilAnACL(nil)))
+	plain, withACLs := start(t, options(t, nil)), start(t, options(t, openUntilAnACL(nil)))
 	createTopic(t, connect(t, plain.Addr()), "t", nil)
-	client := connect(t, guarded.Addr())
+	client := connect(t, withACLs.Addr())
 	createTopic(t, client, "t", nil)
 	createACLs(t, client, kadm.NewACLs().Topics("t", "*").Allow(anonymous).Operations(kadm.OpRead, kadm.OpWrite))
 	setQuotas(t, client, "client-id", map[string]float64{
@@ -63,11 +63,11 @@ func TestACLsAndQuotasAddNoAllocationToProduceAndFetch(t *testing.T) {
 	})
 	for _, req := range []kmsg.Request{produceRequest("t", 1), fetchRequest("t")} {
 		without, _ := cost(dial(t, plain.Addr()), req)
-		if with, _ := cost(dial(t, guarded.Addr()), req); with > without {
+		if with, _ := cost(dial(t, withACLs.Addr()), req); with > without {
 			t.Errorf("%s makes %d allocations in place of %d", kmsg.NameForKey(req.Key()), with, without)
 		}
 	}
-	if values := consume(t, guarded.Addr(), "t", 1); len(values[0]) != 100 {
+	if values := consume(t, withACLs.Addr(), "t", 1); len(values[0]) != 100 {
 		t.Errorf("the produces were not stored: %q", values[0])
 	}
 }

@@ -53,7 +53,7 @@ func TestMetricsCountTheTrafficAndAreAllDocumented(t *testing.T) {
 	offsets.AddOffset("t", 0, 1, -1)
 	check(t, kadm.NewClient(client).CommitAllOffsets(within(t), "g", offsets))
 	_, page = get(t, b.MetricsAddr(), "/metrics") // now with a group's too
-	manual := string(must(os.ReadFile("../docs/metrics.md")))
+	manual := string(must(os.ReadFile("../docs/reference/metrics.md")))
 	for _, name := range regexp.MustCompile(`# TYPE ((?:kafka|ottla)_\w+)`).FindAllStringSubmatch(page, -1) {
 		if !strings.Contains(manual, "`"+name[1]+"`") {
 			t.Errorf("docs/metrics.md lacks %s", name[1])

@@ -61,7 +61,7 @@ func TestAClientThatHasNotLoggedInUsesNobodysQuota(t *testing.T) {
 	for range 2 { // a request's time is charged after its reply
 		resp := must(stranger.Request(within(t), &kmsg.ApiVersionsRequest{Version: 2})).(*kmsg.ApiVersionsResponse)
 		if resp.ThrottleMillis != 0 {
-			t.Errorf("the quota of its client id owes %d ms", resp.ThrottleMillis)
+			t.Errorf("the quota of its client id throttles it for %d ms", resp.ThrottleMillis)
 		}
 	}
 }

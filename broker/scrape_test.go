@@ -23,7 +23,7 @@ func BenchmarkScrape(b *testing.B) {
 	client := connect(b, node.Addr(), kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerLinger(0),
 		kgo.MaxBufferedRecords(partitions))
 	admin := kadm.NewClient(client)
-	admin.SetTimeoutMillis(int32(patience.Milliseconds()))
+	admin.SetTimeoutMillis(int32(maxWait.Milliseconds()))
 	must(admin.CreateTopic(within(b), partitions, 1, nil, "wide"))
 	createTopic(b, client, "probe", nil)
 	producer := connect(b, node.Addr(), kgo.ProducerLinger(0))

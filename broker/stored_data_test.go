@@ -29,6 +29,12 @@ import (
 // must open it.
 const storedData = "testdata/first-release.tar.gz"
 
+// The values of log.cleaner.enable for startOnStoredData.
+const (
+	withCleaner    = true
+	withoutCleaner = false
+)
+
 // startOnStoredData runs a node on dir. Offsets never expire there, and only admin may do everything.
 func startOnStoredData(t *testing.T, dir string, cleaner bool) *broker.Broker {
 	return start(t, options(t, map[string]string{
@@ -111,11 +117,11 @@ func TestOpensTheDataOfTheFirstRelease(t *testing.T) {
 		})
 		nextOffset++
 	}
-	b := startOnStoredData(t, dir, false)
+	b := startOnStoredData(t, dir, withoutCleaner)
 	stage("as it was left", b, format.Level1)
 	check(t, b.Close())
 
-	b = startOnStoredData(t, dir, false)
+	b = startOnStoredData(t, dir, withoutCleaner)
 	stage("after a restart", b, format.Level1)
 	raise := kmsg.UpdateFeaturesRequest{FeatureUpdates: []kmsg.UpdateFeaturesRequestFeatureUpdate{
 		{Feature: metadata.LevelFeature, MaxVersionLevel: int16(format.MaxLevel), UpgradeType: 1},
@@ -124,7 +130,7 @@ func TestOpensTheDataOfTheFirstRelease(t *testing.T) {
 	stage("after the level is raised", b, format.MaxLevel)
 	check(t, b.Close())
 
-	stage("after a restart at the new level", startOnStoredData(t, dir, false), format.MaxLevel)
+	stage("after a restart at the new level", startOnStoredData(t, dir, withoutCleaner), format.MaxLevel)
 }
 
 func TestOpensTheDataThatItWrote(t *testing.T) {
@@ -132,7 +138,7 @@ func TestOpensTheDataThatItWrote(t *testing.T) {
 	if *archiveTo != "" {
 		pack(t, dir, *archiveTo)
 	}
-	b := startOnStoredData(t, dir, false)
+	b := startOnStoredData(t, dir, withoutCleaner)
 	same(t, "the format level", formatLevel(t, b), format.MaxLevel)
 	checkStoredData(t, b, int64(len(storedCodecs)+1))
 }

@@ -70,7 +70,7 @@ func transact(t *testing.T, client *kgo.Client, pair string, end kgo.Transaction
 
 func writeStoredData(t *testing.T) (dir string) {
 	dir = t.TempDir()
-	b := startOnStoredData(t, dir, true)
+	b := startOnStoredData(t, dir, withCleaner)
 	storeMetadata(t, b)
 	storeRecords(t, b)
 	storeGroups(t, b)

@@ -11,7 +11,7 @@ import (
 func TestMetricsShowATransactionHoldingReadersBackAndItsOutcome(t *testing.T) {
 	b := start(t, options(t, nil))
 	createTopic(t, connect(t, b.Addr()), "t", nil)
-	manual := string(must(os.ReadFile("../docs/metrics.md")))
+	manual := string(must(os.ReadFile("../docs/reference/metrics.md")))
 	want := func(name, rest string) {
 		t.Helper()
 		if _, page := get(t, b.MetricsAddr(), "/metrics"); !strings.Contains(page, name+rest+"\n") {

@@ -8,9 +8,10 @@ import (
 	"github.com/ottla-dev/ottla/controller/metadata"
 )
 
-// settle waits until the nodes that are running and connected serve and are in sync. Without a
-// majority of the controllers they cannot, and the call that restores the majority waits instead.
-func (c *Cluster) settle() {
+// awaitInSync waits until every node that is running and connected serves, and has its replicas in sync.
+// Without a majority of the controllers that cannot happen, so it returns at once. The call that restores
+// the majority waits instead.
+func (c *Cluster) awaitInSync() {
 	c.t.Helper()
 	var voters int
 	var present []*Node
@@ -53,7 +54,7 @@ func (c *Cluster) inSync(image *metadata.Image, id int32) bool {
 	return image.Broker(id).Active()
 }
 
-// await waits until the serving nodes have all acted on the same metadata, and that satisfies done.
+// await waits until all serving nodes have applied the same metadata image, and done is true for it.
 func (c *Cluster) await(what string, done func(*metadata.Image) bool) {
 	c.t.Helper()
 	c.poll(what, func() bool {
@@ -71,10 +72,10 @@ func (c *Cluster) await(what string, done func(*metadata.Image) bool) {
 
 func (c *Cluster) poll(what string, done func() bool) {
 	c.t.Helper()
-	for deadline := time.Now().Add(patience); !done(); time.Sleep(time.Millisecond) {
+	for deadline := time.Now().Add(maxWait); !done(); time.Sleep(time.Millisecond) {
 		if time.Now().After(deadline) {
 			c.t.Fatalf("brokertest: %s: not done after %v; are enough nodes running and connected?",
-				what, patience)
+				what, maxWait)
 		}
 	}
 }

@@ -6,12 +6,12 @@
 //		...
 //	}
 //
-// The nodes listen on free loopback ports and keep their records in the test's temporary
-// directory, so parallel tests do not meet. They stop when the test ends, and if it has failed,
-// the end of their log is added to the test's.
+// The nodes listen on free loopback ports and keep their records in the test's temporary directory, so
+// parallel tests do not interfere. They stop when the test ends. If the test has failed, the last lines
+// that they logged are added to its output.
 //
-// Whatever goes wrong here fails the test through [testing.TB.Fatalf]. So, as with that method,
-// make the calls that change a cluster from the goroutine that runs the test.
+// Any error in this package fails the test through [testing.TB.Fatalf]. So, as with that method, make the
+// calls that change a cluster from the goroutine that runs the test.
 package brokertest
 
 import (
@@ -35,8 +35,8 @@ import (
 const (
 	maxNodes  = 16
 	maxVoters = 3
-	// patience turns a wait that would never end into a failure.
-	patience = time.Minute
+	// maxWait bounds every wait, so that a test fails and does not hang.
+	maxWait = time.Minute
 )
 
 // An Option changes what [Start] starts.
@@ -103,7 +103,7 @@ func Start(t testing.TB, options ...Option) *Cluster {
 	for _, n := range c.nodes {
 		n.launch()
 	}
-	c.settle()
+	c.awaitInSync()
 	return c
 }
 
@@ -178,7 +178,7 @@ func (c *Cluster) CreateTopic(name string, partitions int32) {
 }
 
 func createTopic(address, name string, partitions int32) error {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), maxWait)
 	defer cancel()
 	conn, err := peer.Dialer{Connect: node.TCP{}.Dial}.Dial(ctx, address)
 	if err != nil {
@@ -206,8 +206,8 @@ func createTopic(address, name string, partitions int32) error {
 	return kerr.ErrorForCode(resp.Topics[0].ErrorCode)
 }
 
-// Leader returns the node that leads a partition. If that has been stopped or cut off, it waits
-// for the successor.
+// Leader returns the node that leads a partition. If the leader has been stopped or cut off, it waits until
+// another node has been elected.
 func (c *Cluster) Leader(topic string, partition int32) *Node {
 	c.t.Helper()
 	var leader int32
@@ -239,7 +239,7 @@ func (c *Cluster) close() {
 		c.t.Logf("brokertest: the end of the nodes' log:\n%s", c.log.String())
 	}
 	for _, n := range c.nodes {
-		if err := n.halt(false); err != nil {
+		if err := n.halt(stopAsCrash); err != nil {
 			c.t.Errorf("brokertest: node %d: %v", n.id, err)
 		}
 		n.releasePorts()

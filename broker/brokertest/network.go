@@ -9,8 +9,8 @@ import (
 	"github.com/ottla-dev/ottla/broker/internal/node"
 )
 
-// A port is a loopback address that stays ours while nothing listens on it. An open connection to
-// it keeps the system from handing it out as a free port, and yet lets a node bind it by number.
+// A port is a loopback address that stays reserved while nothing listens on it. An open connection to it
+// keeps the operating system from handing it out as a free port, but a node can still bind it by number.
 type port struct {
 	address string
 	ends    []net.Conn
@@ -42,29 +42,31 @@ func (p *port) release() {
 	}
 }
 
-// A cable is one node's [node.Network]: real TCP, which stands still while the cable is cut.
+// A cable is one node's [node.Network]. It uses real TCP, but while it is cut, every dial, read and write
+// blocks.
 type cable struct {
-	mended atomic.Pointer[chan struct{}] // nil while the cable is whole
+	reconnected atomic.Pointer[chan struct{}] // closed by reconnect; nil unless the cable is cut
 }
 
-func (c *cable) cut() { c.mended.CompareAndSwap(nil, new(make(chan struct{}))) }
+func (c *cable) cut() { c.reconnected.CompareAndSwap(nil, new(make(chan struct{}))) }
 
-func (c *cable) isCut() bool { return c.mended.Load() != nil }
+func (c *cable) isCut() bool { return c.reconnected.Load() != nil }
 
-func (c *cable) mend() {
-	if mended := c.mended.Swap(nil); mended != nil {
-		close(*mended)
+func (c *cable) reconnect() {
+	reconnected := c.reconnected.Swap(nil)
+	if reconnected != nil {
+		close(*reconnected)
 	}
 }
 
-// awaitWhole reports false if done is closed while the cable is cut.
-func (c *cable) awaitWhole(done <-chan struct{}) bool {
-	mended := c.mended.Load()
-	if mended == nil {
+// awaitConnected waits while the cable is cut. It returns false if done is closed first.
+func (c *cable) awaitConnected(done <-chan struct{}) bool {
+	reconnected := c.reconnected.Load()
+	if reconnected == nil {
 		return true
 	}
 	select {
-	case <-*mended:
+	case <-*reconnected:
 		return true
 	case <-done:
 		return false
@@ -80,13 +82,13 @@ func (c *cable) Listen(address string) (net.Listener, error) {
 }
 
 func (c *cable) Dial(ctx context.Context, address string) (net.Conn, error) {
-	if !c.awaitWhole(ctx.Done()) {
+	if !c.awaitConnected(ctx.Done()) {
 		return nil, ctx.Err()
 	}
-	return c.carry(node.TCP{}.Dial(ctx, address))
+	return c.wrap(node.TCP{}.Dial(ctx, address))
 }
 
-func (c *cable) carry(socket net.Conn, err error) (net.Conn, error) {
+func (c *cable) wrap(socket net.Conn, err error) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
@@ -98,7 +100,7 @@ type listener struct {
 	cable *cable
 }
 
-func (l listener) Accept() (net.Conn, error) { return l.cable.carry(l.Listener.Accept()) }
+func (l listener) Accept() (net.Conn, error) { return l.cable.wrap(l.Listener.Accept()) }
 
 type conn struct {
 	net.Conn
@@ -107,17 +109,17 @@ type conn struct {
 	closed  chan struct{}
 }
 
-// Read holds back what it has read, since it may have begun before the cut.
+// Read waits for the cable after reading, because the cable may have been cut while the read was blocked.
 func (c *conn) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
-	if !c.cable.awaitWhole(c.closed) {
+	if !c.cable.awaitConnected(c.closed) {
 		return 0, net.ErrClosed
 	}
 	return n, err
 }
 
 func (c *conn) Write(p []byte) (int, error) {
-	if !c.cable.awaitWhole(c.closed) {
+	if !c.cable.awaitConnected(c.closed) {
 		return 0, net.ErrClosed
 	}
 	return c.Conn.Write(p)

@@ -24,7 +24,7 @@ type Node struct {
 	run                          *run // nil while the node is stopped
 }
 
-// A run is one life of a node.
+// A run is a node from one start to the next stop.
 type run struct {
 	abandon context.CancelFunc
 	started chan struct{} // closed once node or err is set
@@ -76,27 +76,31 @@ func (n *Node) ID() int32 { return n.id }
 // Addr returns the host:port at which clients reach the node.
 func (n *Node) Addr() string { return n.client.address }
 
-// Stop shuts the node down in order, as SIGTERM would: it first hands its partitions to other
-// leaders. A node that is cut off cannot, and stops as by [Node.Kill].
+// Stop shuts the node down cleanly, as SIGTERM would: it first hands its partitions to other leaders. A
+// node that is cut off cannot do that, and stops as with [Node.Kill].
 func (n *Node) Stop() {
 	n.cluster.t.Helper()
-	n.cluster.check(fmt.Sprintf("stop node %d", n.id), n.halt(!n.cable.isCut()))
+	how := stopCleanly
+	if n.cable.isCut() {
+		how = stopAsCrash
+	}
+	n.cluster.check(fmt.Sprintf("stop node %d", n.id), n.halt(how))
 }
 
 // Kill stops the node as a crash of its process would. The others have to find out for themselves.
 func (n *Node) Kill() {
 	n.cluster.t.Helper()
-	n.cluster.check(fmt.Sprintf("kill node %d", n.id), n.halt(false))
+	n.cluster.check(fmt.Sprintf("kill node %d", n.id), n.halt(stopAsCrash))
 }
 
-// Restart starts the node again, after stopping it if it runs. It returns once the node serves and
-// its replicas are back in sync. If the node is cut off, or a majority of the controllers is away,
-// it returns at once, and the Restart or Reconnect that mends that waits in its place.
+// Restart starts the node again, after stopping it if it runs. It returns once the node serves and its
+// replicas are back in sync. If the node is cut off, or a majority of the controllers is down, it does not
+// wait for that. The later Restart or Reconnect that lets the node serve waits instead.
 func (n *Node) Restart() {
 	n.cluster.t.Helper()
 	n.Stop()
 	n.launch()
-	n.cluster.settle()
+	n.cluster.awaitInSync()
 }
 
 // Isolate cuts the node off from clients and from the other nodes, as a pulled cable would. It
@@ -107,8 +111,8 @@ func (n *Node) Isolate() { n.cable.cut() }
 // connections that are still open arrives now.
 func (n *Node) Reconnect() {
 	n.cluster.t.Helper()
-	n.cable.mend()
-	n.cluster.settle()
+	n.cable.reconnect()
+	n.cluster.awaitInSync()
 }
 
 // launch starts the node in the background, because it cannot finish without a quorum.
@@ -122,8 +126,15 @@ func (n *Node) launch() {
 	}()
 }
 
-// halt returns why the node failed, if it did.
-func (n *Node) halt(orderly bool) error {
+type stopMode uint8
+
+const (
+	stopCleanly stopMode = iota
+	stopAsCrash
+)
+
+// halt stops the node if it runs, and returns why it failed, if it did.
+func (n *Node) halt(how stopMode) error {
 	r := n.run
 	if r == nil {
 		return nil
@@ -136,13 +147,13 @@ func (n *Node) halt(orderly bool) error {
 	} else if r.err != nil {
 		return r.err
 	}
-	if !orderly {
+	if how == stopAsCrash {
 		r.node.Abort()
 	}
 	return r.node.Close()
 }
 
-// unsyncedFS skips the waits for the disk, which guard only against a power cut.
+// unsyncedFS skips every sync, since syncs protect only against a power cut.
 type unsyncedFS struct{ vfs.FS }
 
 func (unsyncedFS) SyncDir(string) error { return nil }

@@ -20,8 +20,8 @@ import (
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
-// Of returns the code for err, which is not nil. What the code does not tell goes to logger, for the
-// operator, and never to the client.
+// Of returns the code for err, which must not be nil. The details of an unexpected error go to logger for
+// the operator, and never to the client.
 func Of(err error, logger *slog.Logger) *kerr.Error {
 	var decided *kerr.Error
 	switch {
@@ -66,8 +66,8 @@ func Of(err error, logger *slog.Logger) *kerr.Error {
 	return kerr.UnknownServerError
 }
 
-// isStorage reports whether err comes from a file, and has not taken its log offline. A read that
-// ends early is one: the file is shorter than the log knows it to be.
+// isStorage reports whether err comes from a file operation. Of asks only about errors that have not taken
+// their log offline. A read that ends early counts, because the file is shorter than the log expects.
 func isStorage(err error) bool {
 	return wraps[*fs.PathError](err) || wraps[*os.LinkError](err) || wraps[syscall.Errno](err) ||
 		wraps[*log.CorruptError](err) || errors.Is(err, vfs.ErrDetached) ||

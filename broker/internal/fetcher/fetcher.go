@@ -16,22 +16,24 @@ const (
 	replyMargin = 5 * time.Second
 	minBackoff  = 10 * time.Millisecond
 	maxBackoff  = time.Second
-	// restInterval paces a fetcher all of whose replicas are throttled or failing.
-	restInterval = 50 * time.Millisecond
+	// idleInterval is the pause between the requests of a fetcher whose replicas are all throttled or
+	// failing.
+	idleInterval = 50 * time.Millisecond
 )
 
 var errNoLeader = errors.New("the leader is not registered")
 
-// A fetcher follows the partitions of one route. Its own goroutine owns the session.
+// A fetcher follows the partitions of one route. Only its own goroutine uses the session. Other goroutines
+// reach it through the fields below mu.
 type fetcher struct {
 	Options
 	leader  int32
-	session *session
+	session *fetchSession
 
 	mu      sync.Mutex
-	reviews map[*replica.Partition]struct{} // replicas whose state changed since the last request
+	changed map[*replica.Partition]struct{} // the replicas whose state has changed since the last request
 	lost    time.Time                       // when the connection broke; zero while it works
-	wake    wait.Signal                     // signalled when there are reviews, or a sync to report
+	wake    wait.Signal                     // notified when replicas have changed, or one has a sync to report
 }
 
 func newFetcher(opts Options, r route) *fetcher {
@@ -39,38 +41,39 @@ func newFetcher(opts Options, r route) *fetcher {
 	return &fetcher{
 		Options: opts,
 		leader:  r.leader,
-		session: newSession(opts, r, wake),
-		reviews: make(map[*replica.Partition]struct{}),
+		session: newFetchSession(opts, r, wake),
+		changed: make(map[*replica.Partition]struct{}),
 		wake:    wake,
 	}
 }
 
-func (f *fetcher) review(p *replica.Partition) {
+func (f *fetcher) markChanged(p *replica.Partition) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.reviews[p] = struct{}{}
+	f.changed[p] = struct{}{}
 }
 
-// interrupt has the reviews acted on now, and not when the leader next answers.
-func (f *fetcher) interrupt() {
+// wakeIfChanged makes the fetcher act on changed replicas now, and not only when the leader next answers.
+func (f *fetcher) wakeIfChanged() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if len(f.reviews) > 0 {
+	if len(f.changed) > 0 {
 		f.wake.Notify()
 	}
 }
 
-func (f *fetcher) takeReviews() {
+// takeChanged passes the changed replicas on to the session.
+func (f *fetcher) takeChanged() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	select {
 	case <-f.wake:
 	default:
 	}
-	for p := range f.reviews {
-		f.session.review(p)
+	for p := range f.changed {
+		f.session.markChanged(p)
 	}
-	clear(f.reviews)
+	clear(f.changed)
 }
 
 func (f *fetcher) lostAt() time.Time {
@@ -79,39 +82,47 @@ func (f *fetcher) lostAt() time.Time {
 	return f.lost
 }
 
-// setLost notes whether the leader can be reached, and reports whether that is news.
-func (f *fetcher) setLost(lost bool) bool {
+// noteLost notes that the leader cannot be reached, and reports whether that is new.
+func (f *fetcher) noteLost() bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if lost != f.lost.IsZero() {
+	if !f.lost.IsZero() {
 		return false
 	}
-	f.lost = time.Time{}
-	if lost {
-		f.lost = time.Now()
-	}
+	f.lost = time.Now()
 	return true
 }
 
+// clearLost notes that the leader has answered, or that there is nothing to fetch from it.
+func (f *fetcher) clearLost() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.lost = time.Time{}
+}
+
+// run connects to the leader whenever there is something to follow, and backs off after a failure.
 func (f *fetcher) run(ctx context.Context) {
 	backoff := wait.Backoff{First: minBackoff, Max: maxBackoff}
 	for ctx.Err() == nil {
-		f.takeReviews()
+		f.takeChanged()
 		var retry <-chan time.Time
-		if f.session.restart(time.Now()) {
+		f.session.reset(time.Now())
+		if !f.session.empty() {
 			err := f.follow(ctx)
 			if err == nil || ctx.Err() != nil {
 				continue
 			}
-			if f.setLost(true) {
+			justLost := f.noteLost()
+			if justLost {
 				backoff.Reset()
 				f.Logger.Info("cannot fetch from a leader; retrying", "leader", f.leader, "err", err)
 			}
 			retry = time.After(backoff.Next())
 		} else {
-			f.setLost(false)
+			f.clearLost()
 		}
-		f.interrupt() // the link may have taken the signal for reviews that are still open
+		// The connection may have consumed the signal for changes that have not been taken yet.
+		f.wakeIfChanged()
 		select {
 		case <-f.wake:
 		case <-retry:
@@ -132,21 +143,22 @@ func (f *fetcher) follow(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	link := openLink(ctx, conn, f.wake, f.Metadata.Config().ReplicaFetchWaitMax+replyMargin)
+	link := newLeaderConn(ctx, conn, f.wake, f.Metadata.Config().ReplicaFetchWaitMax+replyMargin)
 	defer link.close()
 	for !f.session.empty() {
 		reply, err := link.fetch(f.session.request(time.Now()))
 		if err != nil {
 			return err
 		}
-		f.setLost(false)
+		f.clearLost()
 		if err := f.session.apply(reply); err != nil {
 			return err
 		}
-		if f.session.unkept() { // the leader answers such requests at once if they name nothing
-			wait.Sleep(ctx, restInterval)
+		if f.session.sentNone {
+			// The leader answers a request without partitions at once, so the loop would spin.
+			wait.Sleep(ctx, idleInterval)
 		}
-		f.takeReviews()
+		f.takeChanged()
 	}
 	return nil
 }

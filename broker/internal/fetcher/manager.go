@@ -1,6 +1,21 @@
-// Package fetcher copies records from the leaders of the partitions that this broker follows: one
-// loop, one connection and one fetch session for each leader and log directory. A loop writes what it
-// has fetched before it asks for more, so a directory that hangs stops only its own.
+// Package fetcher copies records from the leaders of the partitions that this broker follows. It
+// corresponds to Kafka's ReplicaFetcherManager and ReplicaFetcherThread.
+//
+// There is one fetcher for each pair of a leader and a local log directory, with its own goroutine,
+// connection and fetch session (KIP-227). A fetcher writes what it has fetched before it asks for more, so
+// a directory that hangs stops only its own fetchers.
+//
+// Start at [Manager.Assign], which gives each replica to its fetcher after a change of leader. The loop is
+// fetcher.follow in fetcher.go, and each round has three steps:
+//
+//  1. fetchSession.request, in session.go, builds a Fetch that names the partitions whose state has
+//     changed.
+//  2. leaderConn.fetch, in leader_conn.go, sends it and waits for the reply.
+//  3. fetchSession.apply passes each partition's part of the reply to [replica.Partition.Replicate], which
+//     appends or truncates.
+//
+// [BatchesFromLeader] and [BatchesFromReplica] are separate from all that. They fetch the batches that
+// patch a damaged log, each time on a new connection.
 package fetcher
 
 import (
@@ -26,7 +41,7 @@ type Options struct {
 // A Manager runs the fetchers of one broker.
 type Manager struct {
 	opts    Options
-	routes  map[*replica.Partition]route // belongs to Assign
+	routes  map[*replica.Partition]route // used only by Assign
 	ctx     context.Context
 	cancel  context.CancelFunc
 	running sync.WaitGroup
@@ -35,7 +50,7 @@ type Manager struct {
 	fetchers map[route]*fetcher
 }
 
-// A route is the way that records take: from a leader into one of this broker's log directories.
+// A route identifies a fetcher: the leader that it fetches from, and the log directory that it writes to.
 type route struct {
 	leader int32
 	dir    string
@@ -52,30 +67,31 @@ func New(opts Options) *Manager {
 	return m
 }
 
-// Close stops all fetching. Assign must not run beside it, or after it.
+// Close stops all fetching. Assign must not be called during or after it.
 func (m *Manager) Close() {
 	m.cancel()
 	m.running.Wait()
 }
 
-// Assign points each of the replicas, whose state has changed, at its leader.
+// Assign gives each of the replicas to the fetcher for its current leader and log directory. Call it for
+// every replica whose state has changed. It does not wait.
 func (m *Manager) Assign(changed []*replica.Partition) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, p := range changed {
-		// The old fetcher finds out by itself that the replica is no longer its own.
+		// The old fetcher only needs to look at the replica again. It drops any that is no longer its own.
 		if old, ok := m.routes[p]; ok {
-			m.fetchers[old].review(p)
+			m.fetchers[old].markChanged(p)
 			delete(m.routes, p)
 		}
 		status := p.Status()
 		if !status.Removed && !status.Leading && status.State.Leader != metadata.NoLeader {
 			m.routes[p] = route{leader: status.State.Leader, dir: status.Dir}
-			m.fetcherLocked(m.routes[p]).review(p)
+			m.fetcherLocked(m.routes[p]).markChanged(p)
 		}
 	}
 	for _, f := range m.fetchers {
-		f.interrupt()
+		f.wakeIfChanged()
 	}
 }
 
@@ -89,8 +105,9 @@ func (m *Manager) fetcherLocked(r route) *fetcher {
 	return f
 }
 
-// LastLoss is the latest moment at which the connection broke to a broker that image still shows
-// as serving. Its partitions are probably about to get new leaders.
+// LastLoss returns the latest time at which a fetcher lost its connection to a leader that it still cannot
+// reach, and that image still shows as active. That broker's partitions are probably about to get new
+// leaders. It returns the zero time if there is no such broker.
 func (m *Manager) LastLoss(image *metadata.Image) (last time.Time) {
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -17,28 +17,33 @@ import (
 const (
 	// fetchVersion carries topic ids, the last fetched epoch and the broker epoch (KIP-903).
 	fetchVersion = 16
-	// refreshInterval is how often every replica is asked whether retention or compaction has
-	// moved what its leader should know.
+	// refreshInterval is how often the session looks at every replica, to see whether retention or
+	// compaction has moved an offset that the leader should know.
 	refreshInterval = 5 * time.Second
-	// failurePause is how long a replica rests after it could not take a reply.
+	// failurePause is how long a replica is left out of the fetches after it failed to apply a reply or to
+	// sync.
 	failurePause = time.Second
-	// maxParallelSyncs bounds the fsyncs that flush.messages has running for one leader.
+	// maxParallelSyncs bounds the syncs that syncChanged runs at once.
 	maxParallelSyncs = 16
 )
 
-// A session is the follower's half of a fetch session: it knows what the leader has been told, and
-// tells it only what has changed since.
-type session struct {
+// A fetchSession is the follower's half of an incremental fetch session, like Kafka's FetchSessionHandler.
+// It remembers what the leader has been told about each partition, so that a request names only what has
+// changed.
+//
+// A replica that is failing or throttled is removed from the leader's session for the time being, and added
+// again afterwards. Only the fetcher's goroutine uses a fetchSession.
+type fetchSession struct {
 	Options
 	route
 	id, epoch int32
-	sentNone  bool // the last request opened a session without naming a partition
+	sentNone  bool // the last request was a full one without partitions, so the leader keeps no session
 
-	partitions  map[partitionKey]*followed
-	changed     map[*followed]struct{}
+	partitions  map[partitionKey]*followedReplica
+	changed     map[*followedReplica]struct{} // the replicas that the next request must look at
 	refreshedAt time.Time
 	syncs       syncWaiter
-	wake        wait.Signal // cuts a waiting fetch short
+	wake        wait.Signal // interrupts a waiting fetch
 }
 
 type partitionKey struct {
@@ -46,25 +51,25 @@ type partitionKey struct {
 	partition int32
 }
 
-// followed is a replica and its place in the session.
-type followed struct {
+// A followedReplica is a replica, and what the session knows about it.
+type followedReplica struct {
 	replica     *replica.Partition
-	moved       bool // to another log directory, whose fetcher takes it over
-	inSession   bool
-	sent        replica.Position
+	moved       bool // it is in another log directory now, whose fetcher takes it over
+	inSession   bool // the leader's half of the session has it
+	sent        replica.FetchState
 	throttle    *replica.Throttle
 	pausedUntil time.Time
 	failing     bool
 }
 
-func newSession(opts Options, r route, wake wait.Signal) *session {
-	return &session{
+func newFetchSession(opts Options, r route, wake wait.Signal) *fetchSession {
+	return &fetchSession{
 		Options:    opts,
 		route:      r,
 		wake:       wake,
 		syncs:      syncWaiter{synced: wait.NewSignal()},
-		partitions: make(map[partitionKey]*followed),
-		changed:    make(map[*followed]struct{}),
+		partitions: make(map[partitionKey]*followedReplica),
+		changed:    make(map[*followedReplica]struct{}),
 	}
 }
 
@@ -72,47 +77,48 @@ func keyOf(p *replica.Partition) partitionKey {
 	return partitionKey{topicID: p.ID().TopicID, partition: p.ID().Partition}
 }
 
-func (s *session) empty() bool { return len(s.partitions) == 0 }
+func (s *fetchSession) empty() bool { return len(s.partitions) == 0 }
 
-// unkept reports whether every replica is resting, so that there is no session to wait on.
-func (s *session) unkept() bool { return s.sentNone }
-
-// review has the next request look at a replica again.
-func (s *session) review(p *replica.Partition) {
+// markChanged makes the next request look at a replica, and adds the replica if it is new.
+func (s *fetchSession) markChanged(p *replica.Partition) {
 	f := s.partitions[keyOf(p)]
 	if f == nil {
-		f = &followed{replica: p}
+		f = &followedReplica{replica: p}
 		s.partitions[keyOf(p)] = f
 	}
-	if f.replica != p && !p.Status().Removed { // it was moved away from this broker and back
-		f.replica, f.sent = p, replica.Position{Offset: -1}
+	// The partition was moved away from this broker and back, so it has a new replica.
+	if f.replica != p && !p.Status().Removed {
+		f.replica, f.sent = p, replica.FetchState{Offset: -1}
 	}
 	f.moved = f.replica.Status().Dir != s.dir
 	s.changed[f] = struct{}{}
 }
 
-// position says where to fetch a replica from. It reports false unless that is this session's job.
-func (s *session) position(f *followed) (at replica.Position, inSync, follows bool) {
-	at, inSync, follows = f.replica.FollowerPosition(s.leader)
+// fetchState returns what a fetch should say about a replica. follows is false unless the replica belongs
+// to this session's leader and log directory.
+func (s *fetchSession) fetchState(f *followedReplica) (at replica.FetchState, inSync, follows bool) {
+	at, inSync, follows = f.replica.FollowerFetchState(s.leader)
 	return at, inSync, follows && !f.moved
 }
 
-// restart makes the next request a full one, and reports whether there is anything to follow.
-func (s *session) restart(now time.Time) bool {
-	s.epoch, s.refreshedAt = 0, now
+// reset makes the next request a full one, which opens a new session. It drops the replicas that the
+// session no longer follows.
+func (s *fetchSession) reset(now time.Time) {
+	s.epoch = 0
+	s.refreshedAt = now
 	clear(s.changed)
 	for key, f := range s.partitions {
-		if _, _, ok := s.position(f); !ok {
+		if _, _, ok := s.fetchState(f); !ok {
 			delete(s.partitions, key)
 			continue
 		}
 		f.inSession = false
 		s.changed[f] = struct{}{}
 	}
-	return !s.empty()
 }
 
-func (s *session) request(now time.Time) *kmsg.FetchRequest {
+// request builds the next fetch. It first runs the syncs that must come before it.
+func (s *fetchSession) request(now time.Time) *kmsg.FetchRequest {
 	if now.Sub(s.refreshedAt) >= refreshInterval {
 		s.refreshedAt = now
 		for _, f := range s.partitions {
@@ -130,7 +136,8 @@ func (s *session) request(now time.Time) *kmsg.FetchRequest {
 	req.MinBytes, req.MaxBytes = 1, int32(cfg.ReplicaFetchResponseMaxBytes)
 	req.SessionID, req.SessionEpoch = s.id, s.epoch
 	for f := range s.changed {
-		if !s.describe(req, f, now) {
+		again := s.addChanges(req, f, now)
+		if !again {
 			delete(s.changed, f)
 		}
 	}
@@ -138,12 +145,13 @@ func (s *session) request(now time.Time) *kmsg.FetchRequest {
 	return req
 }
 
-// syncChanged serves flush.messages and moves: the offset that we fetch from vouches for all below it.
-func (s *session) syncChanged(now time.Time) {
+// syncChanged syncs the changed replicas that need it for flush.messages or a reassignment. That must
+// happen before the fetch, since the leader then counts every record below the fetch offset as safe.
+func (s *fetchSession) syncChanged(now time.Time) {
 	var syncs sync.WaitGroup
 	started := 0
 	for f := range s.changed {
-		if _, _, ok := s.position(f); ok && f.replica.NeedsSync() && !now.Before(f.pausedUntil) {
+		if _, _, ok := s.fetchState(f); ok && f.replica.NeedsSync() && !now.Before(f.pausedUntil) {
 			syncs.Go(func() {
 				if err := f.replica.Sync(); err != nil {
 					s.pause(f, err, now)
@@ -158,25 +166,25 @@ func (s *session) syncChanged(now time.Time) {
 	syncs.Wait()
 }
 
-// describe adds to req what the leader does not know about f. It reports whether f must be looked at
-// again, because it is resting or has a sync to report.
-func (s *session) describe(req *kmsg.FetchRequest, f *followed, now time.Time) (again bool) {
+// addChanges adds to req what the leader does not know about f. It reports whether the next request must
+// look at f again, because f is paused or has a sync to report.
+func (s *fetchSession) addChanges(req *kmsg.FetchRequest, f *followedReplica, now time.Time) (again bool) {
 	key := keyOf(f.replica)
-	at, inSync, follows := s.position(f)
+	at, inSync, follows := s.fetchState(f)
 	f.throttle = nil
 	if follows && !inSync {
 		f.throttle = f.replica.FollowerThrottle()
 	}
-	resting := follows && (now.Before(f.pausedUntil) || f.replica.NeedsSync()) || f.throttle.Delay(now) > 0
+	paused := follows && (now.Before(f.pausedUntil) || f.replica.NeedsSync()) || f.throttle.Delay(now) > 0
 	if !follows {
 		delete(s.partitions, key)
 	}
 	switch {
-	case (resting || !follows) && f.inSession:
+	case (paused || !follows) && f.inSession:
 		f.inSession = false
 		req.ForgottenTopics = append(req.ForgottenTopics,
 			kmsg.FetchRequestForgottenTopic{TopicID: key.topicID, Partitions: []int32{key.partition}})
-	case !resting && follows && (!f.inSession || at != f.sent):
+	case !paused && follows && (!f.inSession || at != f.sent):
 		f.inSession, f.sent = true, at
 		s.add(req, key, at)
 	}
@@ -184,10 +192,10 @@ func (s *session) describe(req *kmsg.FetchRequest, f *followed, now time.Time) (
 		f.replica.NotifyAfterSync(at, s.wake)
 		return true
 	}
-	return resting
+	return paused
 }
 
-func (s *session) add(req *kmsg.FetchRequest, key partitionKey, at replica.Position) {
+func (s *fetchSession) add(req *kmsg.FetchRequest, key partitionKey, at replica.FetchState) {
 	p := kmsg.NewFetchRequestTopicPartition()
 	p.Partition = key.partition
 	p.CurrentLeaderEpoch, p.LastFetchedEpoch = at.LeaderEpoch, at.LastEpoch
@@ -207,13 +215,13 @@ func (s *session) add(req *kmsg.FetchRequest, key partitionKey, at replica.Posit
 }
 
 // apply hands the leader's reply to the replicas.
-func (s *session) apply(reply *kmsg.FetchResponse) error {
+func (s *fetchSession) apply(reply *kmsg.FetchResponse) error {
 	now := time.Now()
 	if err := kerr.TypedErrorForCode(reply.ErrorCode); err != nil {
 		if s.epoch == 0 {
 			return err
 		}
-		s.restart(now) // the leader has lost the session
+		s.reset(now) // the leader has lost the session
 		return nil
 	}
 	for _, topic := range reply.Topics {
@@ -226,14 +234,14 @@ func (s *session) apply(reply *kmsg.FetchResponse) error {
 	}
 	s.id, s.epoch = reply.SessionID, s.epoch%math.MaxInt32+1
 	if s.id == 0 {
-		s.restart(now)
+		s.reset(now)
 	}
 	return nil
 }
 
-func (s *session) replicate(f *followed, reply *kmsg.FetchResponseTopicPartition, now time.Time) {
+func (s *fetchSession) replicate(f *followedReplica, reply *kmsg.FetchResponseTopicPartition, now time.Time) {
 	if !f.inSession || reply.ErrorCode != 0 && reply.ErrorCode != kerr.OffsetOutOfRange.Code {
-		return // newer metadata, here or there, will put it right
+		return // newer metadata, on this broker or on the leader, will end the error
 	}
 	s.changed[f] = struct{}{}
 	f.throttle.Charge(len(reply.RecordBatches), now)
@@ -245,8 +253,8 @@ func (s *session) replicate(f *followed, reply *kmsg.FetchResponseTopicPartition
 	s.pause(f, err, now)
 }
 
-// pause keeps one bad partition from holding up the others.
-func (s *session) pause(f *followed, err error, now time.Time) {
+// pause leaves a failing replica out of the fetches for a while, so that it does not hold up the others.
+func (s *fetchSession) pause(f *followedReplica, err error, now time.Time) {
 	if !f.failing {
 		s.Logger.Error("cannot replicate a partition; retrying", "topic", f.replica.ID().Topic,
 			"partition", f.replica.ID().Partition, "leader", s.leader, "offset", f.sent.Offset, "err", err)

@@ -70,7 +70,7 @@ func TestADivergedReplicaTruncatesAndTakesNothingElseFromTheReply(t *testing.T) 
 	})
 }
 
-func TestABadPartitionRestsWhileTheOthersGoOnAndIsTriedAgain(t *testing.T) {
+func TestABadPartitionIsPausedWhileTheOthersGoOnAndIsTriedAgain(t *testing.T) {
 	with(t, nil, func(f *fixture, l *leader) {
 		l.want(bothEmpty)
 		damaged := batch(0, 0)
@@ -106,7 +106,7 @@ func TestAFollowerTakesABatchAboveTheTopicsLimit(t *testing.T) {
 	})
 }
 
-func TestWithFlushMessagesAPositionIsReportedOnlyOnceItIsSynced(t *testing.T) {
+func TestWithFlushMessagesAFetchOffsetIsSentOnlyOnceItIsSynced(t *testing.T) {
 	with(t, map[string]string{"flush.messages": "1"}, func(f *fixture, l *leader) {
 		l.want(bothEmpty)
 		slowDisk := make(chan struct{})
@@ -125,7 +125,7 @@ func TestWithFlushMessagesAPositionIsReportedOnlyOnceItIsSynced(t *testing.T) {
 	})
 }
 
-func TestAReplicaThatHasNoRoomToSyncRestsUntilItHas(t *testing.T) {
+func TestAReplicaThatHasNoRoomToSyncIsPausedUntilItHas(t *testing.T) {
 	for _, lack := range []error{syscall.EMFILE, syscall.ENOSPC} {
 		with(t, map[string]string{"flush.messages": "1"}, func(f *fixture, l *leader) {
 			l.want(bothEmpty)

@@ -7,29 +7,31 @@ import (
 )
 
 const (
-	// syncPatience is how long a fetch is held back so that it can report the last one's records as synced.
-	syncPatience = 2 * time.Millisecond
-	// slowDiskPause is how long no fetch is held back after one has been in vain.
+	// maxSyncWait is how long a fetch is delayed so that it can report the previous fetch's records as
+	// synced.
+	maxSyncWait = 2 * time.Millisecond
+	// slowDiskPause is how long fetches go without that delay after one has timed out.
 	slowDiskPause = time.Second
 )
 
-// A syncWaiter saves a follower with a fast disk a round trip. A leader needs to hear that every
-// in-sync follower has written a record, and that some have synced it. One request can say both, but a
-// follower with a slow disk must not keep the first back: it reports the sync later, by itself.
+// A syncWaiter saves a follower with a fast disk a round trip. To commit a record, the leader must hear
+// that every in-sync follower has written it, and that enough have synced it. If the follower waits briefly
+// for its sync, one fetch reports both. A follower with a slow disk must not delay the first report, so it
+// stops waiting and reports the sync in a later fetch.
 type syncWaiter struct {
 	synced    wait.Signal
 	timer     *time.Timer
 	slowUntil time.Time
 }
 
-// awaitSyncs gives the replicas that have changed a moment to sync.
-func (s *session) awaitSyncs(now time.Time) {
+// awaitSyncs waits for the changed replicas to sync, for at most maxSyncWait in all.
+func (s *fetchSession) awaitSyncs(now time.Time) {
 	w, waiting := &s.syncs, false
 	if now.Before(w.slowUntil) {
 		return
 	}
 	for f := range s.changed {
-		for at, _, ok := s.position(f); ok && at.AwaitsSync(); at, _, ok = s.position(f) {
+		for at, _, ok := s.fetchState(f); ok && at.AwaitsSync(); at, _, ok = s.fetchState(f) {
 			if !waiting {
 				waiting = true
 				w.startTimer()
@@ -48,8 +50,8 @@ func (s *session) awaitSyncs(now time.Time) {
 
 func (w *syncWaiter) startTimer() {
 	if w.timer == nil {
-		w.timer = time.NewTimer(syncPatience)
+		w.timer = time.NewTimer(maxSyncWait)
 	} else {
-		w.timer.Reset(syncPatience)
+		w.timer.Reset(maxSyncWait)
 	}
 }

@@ -15,8 +15,9 @@ import (
 // maxProbesBytes is room for maxProbes probes. It bounds what decoding a request can allocate.
 const maxProbesBytes = 2 << 20
 
-// A probeCodec encodes a request for readings, without its first byte, and the reply. The asker
-// chooses it by the cluster's format level, and the leader by that byte.
+// A probeCodec encodes probes and the readings that answer them. The first byte of a request, which ask
+// returns, names the codec. The sender chooses the codec by the cluster's format level, and the leader by
+// that byte.
 type probeCodec interface {
 	ask() byte
 	appendProbes(prefix []byte, probes []probe) []byte
@@ -32,7 +33,8 @@ func probeCodecAt(level format.Level) probeCodec {
 	return protobufCodec{}
 }
 
-// fixedCodec is that of format level 1, and is frozen: a list is its items' fields, big-endian.
+// fixedCodec is the encoding of format level 1, and must not change. A list is the fields of its items,
+// big-endian, one after another.
 type fixedCodec struct{}
 
 type (
@@ -79,7 +81,7 @@ func decodeFixed[T fixedProbe | fixedReading](data []byte) ([]T, error) {
 	return items, err
 }
 
-// protobufCodec is that of format level 2. Its messages have no strings, so encoding cannot fail.
+// protobufCodec is the encoding of format level 2. Its messages have no strings, so encoding cannot fail.
 type protobufCodec struct{}
 
 func (protobufCodec) ask() byte { return askProbes }

@@ -35,15 +35,18 @@ type Source struct {
 
 // timestamps looks up the times of the records in one log directory.
 type timestamps struct {
-	// turn guards the fields below and is held during a read, so scrapes take one thread from the disk.
+	// turn is a lock that protects the fields below. It is held during a read, so scrapes do one read at a
+	// time in each directory.
 	turn chan struct{}
-	// A group that stands still is asked about again and again, and its record may be on a cold disk.
-	recent, older map[place]int64
+	// Two generations of timestamps that were looked up. A group that makes no progress has the same record
+	// looked up at every scrape, and that record may no longer be in the page cache.
+	recent, older map[recordID]int64
 	rotated       time.Time
 }
 
-// A place names one record for good: within a leader epoch nothing committed is written again.
-type place struct {
+// A recordID identifies one committed record. It includes the leader epoch, because the record at an offset
+// cannot change within one.
+type recordID struct {
 	probe
 	leaderEpoch int32
 }
@@ -84,8 +87,8 @@ func (s *Source) serveProbes(ctx context.Context, codec probeCodec, body []byte)
 	return codec.encodeReadings(s.read(ctx, probes)), nil
 }
 
-// reportGroups takes the groups by name, so that the same ones are left out of every scrape if they
-// do not all fit in maxOffsets.
+// reportGroups builds the reply to askGroups. It sorts the groups by id, so that every scrape leaves out
+// the same ones if they do not all fit in maxOffsets.
 func reportGroups(all []coordinator.GroupProgress, partitions int, image *metadata.Image) groupsReply {
 	slices.SortFunc(all, func(a, b coordinator.GroupProgress) int { return strings.Compare(a.ID, b.ID) })
 	reply, room := groupsReply{Partitions: partitions}, maxOffsets
@@ -98,7 +101,7 @@ func reportGroups(all []coordinator.GroupProgress, partitions int, image *metada
 		}
 		if span > room {
 			reply.Partitions = 0
-			continue // a wide group must not hide the narrow ones after it
+			continue // a smaller group after this one may still fit
 		}
 		room -= span
 		reply.Groups = append(reply.Groups, reportGroup(progress, image))
@@ -109,7 +112,7 @@ func reportGroups(all []coordinator.GroupProgress, partitions int, image *metada
 func reportGroup(progress coordinator.GroupProgress, image *metadata.Image) Group {
 	g := Group{ID: []byte(progress.ID), Members: progress.Members, Offsets: map[string][]int64{}}
 	for _, name := range progress.Subscribed {
-		if image.Topic(name) != nil { // a member may name any number of others
+		if image.Topic(name) != nil { // a member may subscribe to any number of topics that do not exist
 			g.Subscribed = append(g.Subscribed, name)
 		}
 	}
@@ -146,7 +149,7 @@ func (s *Source) read(ctx context.Context, probes []probe) []Reading {
 		if unread := max(at.Offset, offsets.Start); at.Offset != NoOffset && unread < offsets.HighWatermark {
 			at.Offset, readings[i].AgeMillis = unread, notLookedUp
 			dir := p.Status().Dir
-			lookups[dir] = append(lookups[dir], lookup{place{at, offsets.LeaderEpoch}, p, &readings[i]})
+			lookups[dir] = append(lookups[dir], lookup{recordID{at, offsets.LeaderEpoch}, p, &readings[i]})
 		}
 	}
 	ctx, cancel := context.WithTimeout(ctx, lookupTime)
@@ -161,7 +164,7 @@ func (s *Source) read(ctx context.Context, probes []probe) []Reading {
 
 // A lookup asks for the age of a record, which goes into a reading.
 type lookup struct {
-	place
+	recordID
 	replica *replica.Partition
 	reading *Reading
 }
@@ -174,12 +177,13 @@ func (s *timestamps) lookUp(ctx context.Context, lookups []lookup) {
 		return
 	}
 	for _, l := range lookups {
-		l.reading.AgeMillis = s.age(ctx, l.replica, l.place)
+		l.reading.AgeMillis = s.age(ctx, l.replica, l.recordID)
 	}
 }
 
-// age needs the turn. Once ctx has ended it knows only what is remembered.
-func (s *timestamps) age(ctx context.Context, p *replica.Partition, at place) int64 {
+// age returns the age of a record in milliseconds. The caller must hold turn. Once ctx has ended, it reads
+// nothing from disk and uses only remembered timestamps.
+func (s *timestamps) age(ctx context.Context, p *replica.Partition, at recordID) int64 {
 	timestamp, known := s.recent[at]
 	if !known {
 		timestamp, known = s.older[at]
@@ -198,7 +202,7 @@ func (s *timestamps) age(ctx context.Context, p *replica.Partition, at place) in
 	}
 	now := time.Now()
 	if len(s.recent) >= maxRemembered || now.Sub(s.rotated) >= rememberFor {
-		s.older, s.recent, s.rotated = s.recent, map[place]int64{}, now
+		s.older, s.recent, s.rotated = s.recent, map[recordID]int64{}, now
 	}
 	s.recent[at] = timestamp
 	if timestamp < 0 {

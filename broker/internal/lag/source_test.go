@@ -102,13 +102,13 @@ func TestASlowDiskYieldsMoreTimestampsWithEachRequest(t *testing.T) {
 func TestAStalledDiskHoldsUpNoScrapeOfItsOwnNode(t *testing.T) {
 	withSlowDisk(t, 1, time.Minute, func(t *testing.T, s *Source, probes []probe) {
 		survey := func() Survey {
-			run := &surveying{Surveyor: Surveyor{Dialer: peer.Dialer{NodeID: 1}, Local: s}, image: metadata.Empty(), found: newSurvey()}
+			run := &surveyRun{Surveyor: Surveyor{Dialer: peer.Dialer{NodeID: 1}, Local: s}, image: metadata.Empty(), result: newSurvey()}
 			began := time.Now()
 			run.askLeaders(t.Context(), map[int32][]probe{1: probes})
-			if took := time.Since(began); took > roundTime || !run.found.Partial {
-				t.Errorf("after %v the survey is %+v", took, run.found)
+			if took := time.Since(began); took > roundTime || !run.result.Partial {
+				t.Errorf("after %v the survey is %+v", took, run.result)
 			}
-			return run.found
+			return run.result
 		}
 		if stuck := survey(); !errors.Is(stuck.Unanswered[1], context.DeadlineExceeded) {
 			t.Errorf("the survey that met the stall is %+v", stuck)

@@ -19,13 +19,13 @@ import (
 // Prometheus allows a scrape by default.
 const roundTime = 3 * time.Second
 
-// A Surveyor asks brokers on behalf of one node.
+// A Surveyor collects groups and offsets from the brokers, for a scrape of one node.
 type Surveyor struct {
 	Dialer peer.Dialer
 	Local  *Source // nil unless the node is a broker
 }
 
-// A Survey is what the brokers said.
+// A Survey holds the brokers' answers.
 type Survey struct {
 	Groups []Group
 	// Partial is set if anything that was asked for is missing.
@@ -44,24 +44,24 @@ func (s *Survey) Reading(topic *metadata.Topic, partition int32, offset int64) (
 	return reading, ok
 }
 
-// Survey covers the groups that the chosen brokers coordinate and the partitions that they lead.
-// chosen is also asked about [metadata.NoLeader].
+// Survey asks about the groups that the chosen brokers coordinate, and the partitions that they lead. It
+// also calls chosen with [metadata.NoLeader], for the partitions that have no leader.
 func (s Surveyor) Survey(ctx context.Context, image *metadata.Image, chosen func(broker int32) bool) *Survey {
-	run := &surveying{Surveyor: s, image: image, found: newSurvey()}
+	run := &surveyRun{Surveyor: s, image: image, result: newSurvey()}
 	run.askCoordinators(ctx, chosen)
 	run.askLeaders(ctx, run.probes(chosen))
-	return &run.found
+	return &run.result
 }
 
-// A surveying is a survey in progress.
-type surveying struct {
+// A surveyRun is a survey in progress.
+type surveyRun struct {
 	Surveyor
-	image *metadata.Image
-	mu    sync.Mutex // guards found during a round
-	found Survey
+	image  *metadata.Image
+	mu     sync.Mutex // protects result during a round
+	result Survey
 }
 
-func (s *surveying) askCoordinators(ctx context.Context, chosen func(int32) bool) {
+func (s *surveyRun) askCoordinators(ctx context.Context, chosen func(int32) bool) {
 	topic := s.image.Topic(config.OffsetsTopic)
 	if topic == nil {
 		return
@@ -84,17 +84,18 @@ func (s *surveying) askCoordinators(ctx context.Context, chosen func(int32) bool
 		}
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.found.Partial = s.found.Partial || reply.Partitions != led[broker]
+		s.result.Partial = s.result.Partial || reply.Partitions != led[broker]
 		for _, g := range reply.Groups {
 			if !seen[string(g.ID)] {
-				seen[string(g.ID)], s.found.Groups = true, append(s.found.Groups, g)
+				seen[string(g.ID)] = true
+				s.result.Groups = append(s.result.Groups, g)
 			}
 		}
 		return nil
 	})
 }
 
-func (s *surveying) askLeaders(ctx context.Context, probes map[int32][]probe) {
+func (s *surveyRun) askLeaders(ctx context.Context, probes map[int32][]probe) {
 	codec := probeCodecAt(s.image.Level())
 	s.round(ctx, slices.Collect(maps.Keys(probes)), func(broker int32, ask asker) error {
 		for chunk := range slices.Chunk(probes[broker], maxProbes) {
@@ -116,7 +117,7 @@ func (s *surveying) askLeaders(ctx context.Context, probes map[int32][]probe) {
 }
 
 // probes returns what to ask each leader.
-func (s *surveying) probes(chosen func(int32) bool) map[int32][]probe {
+func (s *surveyRun) probes(chosen func(int32) bool) map[int32][]probe {
 	probes := map[int32][]probe{}
 	for topic := range s.image.Topics() {
 		for i, p := range topic.Partitions() {
@@ -125,10 +126,10 @@ func (s *surveying) probes(chosen func(int32) bool) map[int32][]probe {
 			}
 		}
 	}
-	for _, g := range s.found.Groups {
-		for topic, positions := range g.Positions(s.image) {
+	for _, g := range s.result.Groups {
+		for topic, offsets := range g.OffsetsByTopic(s.image) {
 			for i, p := range topic.Partitions() {
-				if unread := positions[i].Unread; unread != NoOffset {
+				if unread := offsets[i].Unread; unread != NoOffset {
 					probes[p.Leader] = append(probes[p.Leader], probe{topic.ID, i, unread})
 				}
 			}
@@ -137,13 +138,13 @@ func (s *surveying) probes(chosen func(int32) bool) map[int32][]probe {
 	return probes
 }
 
-func (s *surveying) note(probes []probe, readings []Reading) {
+func (s *surveyRun) note(probes []probe, readings []Reading) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for i, reading := range readings {
-		s.found.Partial = s.found.Partial || reading.End == notLeading || reading.AgeMillis == notLookedUp
+		s.result.Partial = s.result.Partial || reading.End == notLeading || reading.AgeMillis == notLookedUp
 		if reading.End != notLeading {
-			s.found.readings[probes[i]] = reading
+			s.result.readings[probes[i]] = reading
 		}
 	}
 }
@@ -151,27 +152,29 @@ func (s *surveying) note(probes []probe, readings []Reading) {
 // An asker sends a request to one broker's Source.
 type asker func(request []byte) ([]byte, error)
 
-// round talks to brokers all at once, but not to one that has failed before.
-func (s *surveying) round(ctx context.Context, brokers []int32, talk func(broker int32, ask asker) error) {
+// round calls talk for all the brokers concurrently, and waits. It skips a broker that failed in an earlier
+// round.
+func (s *surveyRun) round(ctx context.Context, brokers []int32, talk func(broker int32, ask asker) error) {
 	ctx, cancel := context.WithTimeout(ctx, roundTime)
 	defer cancel()
-	s.found.Partial = s.found.Partial || slices.Contains(brokers, metadata.NoLeader)
-	brokers = slices.DeleteFunc(brokers, func(id int32) bool { return id == metadata.NoLeader || s.found.Unanswered[id] != nil })
+	s.result.Partial = s.result.Partial || slices.Contains(brokers, metadata.NoLeader)
+	brokers = slices.DeleteFunc(brokers, func(id int32) bool { return id == metadata.NoLeader || s.result.Unanswered[id] != nil })
 	var talks sync.WaitGroup
 	for _, broker := range brokers {
 		talks.Go(func() {
 			if err := talk(broker, func(request []byte) ([]byte, error) { return s.ask(ctx, broker, request) }); err != nil {
 				s.mu.Lock()
 				defer s.mu.Unlock()
-				s.found.Partial, s.found.Unanswered[broker] = true, err
+				s.result.Partial, s.result.Unanswered[broker] = true, err
 			}
 		})
 	}
 	talks.Wait()
 }
 
-// ask keeps no connection: scrapes are seconds apart, and a fresh one cannot have gone stale.
-func (s *surveying) ask(ctx context.Context, id int32, request []byte) ([]byte, error) {
+// ask sends one request on a new connection. Scrapes are seconds apart, so keeping connections would save
+// little, and they could go stale.
+func (s *surveyRun) ask(ctx context.Context, id int32, request []byte) ([]byte, error) {
 	if id == s.Dialer.NodeID && s.Local != nil {
 		return s.askLocal(ctx, request)
 	}
@@ -179,7 +182,7 @@ func (s *surveying) ask(ctx context.Context, id int32, request []byte) ([]byte, 
 	if broker == nil {
 		return nil, fmt.Errorf("broker %d is not registered", id)
 	}
-	conn, err := s.Dialer.Reach(ctx, broker.InterBroker)
+	conn, err := s.Dialer.DialLazy(ctx, broker.InterBroker)
 	if err != nil {
 		return nil, err
 	}
@@ -187,8 +190,10 @@ func (s *surveying) ask(ctx context.Context, id int32, request []byte) ([]byte, 
 	return conn.CallKey(ctx, protocol.LagKey, request)
 }
 
-// askLocal ends with ctx even if the Source is stuck on a disk, which only the holder of its turn can be.
-func (s *surveying) askLocal(ctx context.Context, request []byte) ([]byte, error) {
+// askLocal asks this node's own Source on another goroutine, so that it can return when ctx ends even if
+// the disk hangs. At most one such goroutine for each log directory stays behind: the one that holds its
+// turn.
+func (s *surveyRun) askLocal(ctx context.Context, request []byte) ([]byte, error) {
 	var reply []byte
 	failure := make(chan error, 1)
 	go func() {

@@ -1,7 +1,11 @@
-// Package lag finds out how far consumer groups are behind. A group's offsets are with its
-// coordinator and the ends of its partitions with their leaders, so a [Surveyor] on the node that is
-// scraped asks the [Source] of each broker concerned: first for groups, then about partitions. In
-// that order a commit is never newer than the end that it is compared with.
+// Package lag finds out how far consumer groups are behind, for the metrics that Kafka users get from
+// kafka_exporter.
+//
+// A group's committed offsets are on its coordinator, and the high watermarks are on the partitions'
+// leaders. So the node that is scraped runs [Surveyor.Survey], which asks the [Source] of each broker
+// concerned, in two rounds. It asks the coordinators for their groups first, and then sends the leaders a
+// probe for each partition. In that order a commit is never newer than the high watermark that it is
+// compared with.
 package lag
 
 import "github.com/ottla-dev/ottla/protocol"
@@ -10,13 +14,13 @@ import "github.com/ottla-dev/ottla/protocol"
 const (
 	askGroups      byte = iota // nothing follows; the reply is a groupsReply in JSON
 	askFixedProbes             // probes follow, and the reply has a Reading for each: see fixedCodec
-	askProbes                  // the same from format level 2 on: see protobufCodec
+	askProbes                  // the same, from format level 2 on: see protobufCodec
 )
 
 const (
-	// maxProbes keeps a request under 2 MiB, which a broker reads with the small ones.
+	// maxProbes keeps a request under 2 MiB, so that the broker's memory budget treats it as a small one.
 	maxProbes = 50_000
-	// maxOffsets bounds the positions that one broker reports, and so the size of a scrape.
+	// maxOffsets bounds the group offsets that one broker reports, and so the size of a scrape.
 	maxOffsets = 250_000
 )
 
@@ -28,12 +32,12 @@ type groupsReply struct {
 
 // A Group is a consumer group of either protocol.
 type Group struct {
-	ID      []byte `json:"id"` // which need not be UTF-8
+	ID      []byte `json:"id"` // bytes, since a group id need not be UTF-8
 	Members int    `json:"members"`
 	// Offsets has, for each topic with a commit, every partition's offset or NoOffset.
 	Offsets map[string][]int64 `json:"offsets"`
-	// Subscribed has the topics of which it reads every partition, in order. The first release
-	// neither sends nor reads it.
+	// Subscribed lists, sorted by name, the topics of which the group reads every partition. The first
+	// release neither sends nor reads it.
 	Subscribed []string `json:"subscribed,omitempty"`
 }
 
@@ -55,8 +59,8 @@ type Reading struct {
 }
 
 const (
-	notLeading = -1 // as End
+	notLeading = -1 // Reading.End: the broker does not lead the partition, or its high watermark may be stale
 
-	noTimestamp = -1 // as AgeMillis: the record has none
-	notLookedUp = -2 // likewise: time ran out, or the log could not be read
+	noTimestamp = -1 // Reading.AgeMillis: the record has no timestamp
+	notLookedUp = -2 // Reading.AgeMillis: time ran out, or the log could not be read
 )

@@ -1,9 +1,10 @@
-// Package metacache holds a broker's one current image of the cluster's metadata, and the settings
-// that are in effect under it.
+// Package metacache holds a broker's current image of the cluster's metadata, and the settings that are in
+// effect under it. It corresponds to Kafka's KRaftMetadataCache.
 //
-// One goroutine moves the cache on. It calls [Cache.Prepare], gives the replicas their new roles,
-// and then calls [Cache.Publish]. None of that waits for a disk, so the image is never far behind
-// the controller's, and it never names this broker as a leader before the replica knows.
+// Only replica.Manager.Apply updates the cache. It calls [Cache.Prepare], gives the replicas their new
+// roles, and then calls [Cache.Publish]. So the image never names this broker as a leader before the
+// replica knows. None of those steps waits for a disk, so a slow disk does not keep the image behind the
+// controller's.
 package metacache
 
 import (
@@ -64,7 +65,7 @@ func (c *Cache) AwaitIndex(ctx context.Context, index uint64) error {
 type Update struct {
 	Image  *metadata.Image
 	Config *config.Config
-	Delta  metadata.Delta // from the current image
+	Delta  metadata.Delta // how Image differs from the current image
 }
 
 // Prepare works out what image changes.

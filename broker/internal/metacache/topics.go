@@ -49,8 +49,8 @@ func (c *Cache) Group(id string) config.Group {
 	return current.config.Group(current.image.GroupSettings(id))
 }
 
-// Stored finds a topic by its id, even a deleted one that is kept. The name is the one that clients gave
-// it, or "" if there is no such topic.
+// Stored finds a topic by its id, even one that was deleted and is kept for undeletion. The name is the one
+// that clients gave it, or "" if there is no such topic.
 func (c *Cache) Stored(id protocol.TopicID) (name string, deleted bool) {
 	switch topic := c.Image().StoredTopic(id); {
 	case topic == nil:
@@ -70,8 +70,8 @@ func (c *Cache) LastDeleted(name string) (id protocol.TopicID, ok bool) {
 	return id, ok
 }
 
-// Returning finds the deleted topic that is about to have a name again, or that has it by now. The id is
-// zero if there is none.
+// Returning returns the id of the topic with this name, or else of the deleted topic that is about to be
+// undeleted under it. The id is zero if there is neither.
 func (c *Cache) Returning(name string) (id protocol.TopicID) {
 	image := c.Image()
 	if topic := image.Topic(name); topic != nil {

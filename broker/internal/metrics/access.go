@@ -8,7 +8,7 @@ import (
 // maxThrottledClients bounds the series that clients can cause by making up ids.
 const maxThrottledClients = 100
 
-// Access is what a node has refused or held back. A part that the node lacks is nil.
+// Access holds the parts of a node that refuse or throttle clients. A part that the node lacks is nil.
 type Access struct {
 	Audit       *acl.Audit
 	Quotas      *quota.Manager

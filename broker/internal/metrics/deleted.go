@@ -2,7 +2,7 @@ package metrics
 
 import "github.com/ottla-dev/ottla/broker/internal/replica"
 
-// deleted reports what takes up a broker's disks and serves no client.
+// deleted reports the deleted topics and the stray directories that take up a broker's disks.
 func (s *scrape) deleted(replicas *replica.Manager, purgedForSpace int64) {
 	var bytes int64
 	for p := range replicas.All() {

@@ -12,8 +12,9 @@ import (
 	"github.com/ottla-dev/ottla/controller/metadata"
 )
 
-// A share says whether a page reports for a broker: its partitions, its groups and itself.
-// What belongs to no broker, such as a partition without a leader, goes with [metadata.NoLeader].
+// A share selects the brokers that a page covers, each with the partitions that it leads and the groups
+// that it coordinates. [metadata.NoLeader] stands for what belongs to no broker, such as a partition
+// without a leader.
 type share func(broker int32) bool
 
 // ownShare divides the cluster among its nodes, so that a sum over them counts everything once.
@@ -23,7 +24,7 @@ func ownShare(node Snapshot) share {
 
 func wholeCluster(int32) bool { return true }
 
-// exporter reports what kafka_exporter does, under its names.
+// exporter reports the metrics of kafka_exporter, under the same names.
 func (s *scrape) exporter(ctx context.Context, node Snapshot, mine share) {
 	survey := node.Surveyor.Survey(ctx, node.Image, mine)
 	// Without a quorum the metadata may be out of date, and lack whole topics.
@@ -103,25 +104,27 @@ func (s *scrape) consumerGroups(image *metadata.Image, survey *lag.Survey) {
 	for _, g := range survey.Groups {
 		id := string(g.ID)
 		members(int64(g.Members), id)
-		for topic, positions := range g.Positions(image) {
+		for topic, groupOffsets := range g.OffsetsByTopic(image) {
 			var offsetTotal, lagTotal, pastEndTotal int64
 			complete := true
-			for i, position := range positions {
+			for i, offset := range groupOffsets {
 				labels := []string{id, topic.Name, strconv.Itoa(i)}
-				committed(position.Committed, labels...)
-				if position.Unread == lag.NoOffset {
+				committed(offset.Committed, labels...)
+				if offset.Unread == lag.NoOffset {
 					behind(-1, labels...)
 					continue
 				}
-				offsetTotal += max(position.Committed, 0)
-				reading, ok := survey.Reading(topic, int32(i), position.Unread)
+				offsetTotal += max(offset.Committed, 0)
+				reading, ok := survey.Reading(topic, int32(i), offset.Unread)
 				if !ok {
 					complete = false
 					continue
 				}
-				offsets := position.Lag(reading)
+				offsets := offset.Lag(reading)
 				behind(offsets, labels...)
-				if offsets < 0 { // which must not cancel the lag of other partitions, or pass for none
+				if offsets < 0 {
+					// A negative lag is counted separately. In the sum it would hide the lag of other
+					// partitions.
 					pastEndTotal++
 					continue
 				}
@@ -132,7 +135,8 @@ func (s *scrape) consumerGroups(image *metadata.Image, survey *lag.Survey) {
 			}
 			committedSum(offsetTotal, id, topic.Name)
 			pastEnd(pastEndTotal, id, topic.Name)
-			if complete { // a part of the lag would pass for a recovery
+			// A sum that lacks some partitions would look as if the group had caught up.
+			if complete {
 				behindSum(lagTotal, id, topic.Name)
 			}
 		}

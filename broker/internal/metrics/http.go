@@ -1,7 +1,9 @@
-// Package metrics serves a node's metrics and health checks over HTTP. The names are those that
-// dashboards for Kafka already query; docs/metrics.md lists them.
+// Package metrics serves a node's metrics and health checks over HTTP. The names are those that dashboards
+// for Kafka already query; docs/metrics.md lists them.
 //
-// Nothing here runs per request but a few atomic additions: all else is read when scraped.
+// A request costs only a few atomic additions, in [Requests]. Everything else is read from the node's parts
+// when it is scraped. Start at [Handler]. scrape.node, in node.go, adds the metrics that Kafka has in JMX,
+// and scrape.exporter adds those of kafka_exporter.
 package metrics
 
 import (
@@ -33,7 +35,8 @@ type Snapshot struct {
 	Memory   server.Usage
 	Requests *Requests
 	Access   Access
-	// Quorum, Image and Surveyor are unset while the node is starting, and Replicas too unless it is a broker.
+	// The fields from here on are unset while the node is starting. Replicas is nil unless the node is a
+	// broker.
 	Quorum         controller.Status
 	Image          *metadata.Image
 	Surveyor       lag.Surveyor
@@ -112,7 +115,7 @@ func (p *pages) node(w http.ResponseWriter, r *http.Request) {
 	}
 	own := prometheus.NewRegistry()
 	own.MustRegister(s.distributions)
-	families, _ := prometheus.Gatherers{p.process, own}.Gather() // what could be gathered is still served
+	families, _ := prometheus.Gatherers{p.process, own}.Gather() // after an error, serve what could be gathered
 	send(w, &s, families)
 }
 

@@ -10,7 +10,8 @@ import (
 )
 
 func TestMetricsAreCompressedOnlyForThoseWhoAcceptIt(t *testing.T) {
-	handler := Handler(func() Snapshot { return Snapshot{Requests: new(Requests)} }, nil, false)
+	const profiling = false
+	handler := Handler(func() Snapshot { return Snapshot{Requests: new(Requests)} }, nil, profiling)
 	for accepted, want := range map[string]string{
 		"": "", "gzip": "gzip", "zstd, gzip": "gzip", "gzip;q=0": "", "identity": "",
 	} {

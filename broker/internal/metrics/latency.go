@@ -23,7 +23,8 @@ type latency struct {
 	buckets [bucketCount]atomic.Uint64
 	micros  atomic.Uint64
 
-	// The counts at the start of this window and of the one before. They belong to the scrape.
+	// The counts at the start of this window and of the one before. Only scrapes use them, under
+	// Requests.mu.
 	recent, older *counts
 	rotated       time.Time
 }
@@ -37,7 +38,7 @@ func (l *latency) observe(d time.Duration) {
 	l.buckets[min(shift<<stepBits+int(micros>>shift), bucketCount-1)].Add(1)
 }
 
-// upperBound is the shortest duration beyond a bucket.
+// upperBound is the shortest duration that is too long for a bucket.
 func upperBound(bucket int) time.Duration {
 	shift := max(bucket>>stepBits-1, 0)
 	return time.Duration(bucket-shift<<stepBits+1) << shift * time.Microsecond
@@ -51,7 +52,7 @@ func (l *latency) load() *counts {
 	return &c
 }
 
-// below counts the durations in the buckets that end by limit.
+// below counts the durations in the buckets whose upper bound is at most limit.
 func (c *counts) below(limit time.Duration) (total uint64) {
 	for i := 0; i < bucketCount && upperBound(i) <= limit; i++ {
 		total += c[i]

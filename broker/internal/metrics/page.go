@@ -66,7 +66,8 @@ func (b *block) fraction(value float64, labels ...string) {
 	b.lines = append(strconv.AppendFloat(b.begin(labels), value, 'f', -1, 64), '\n')
 }
 
-// begin returns the lines with a new one that lacks only its value.
+// begin appends the name and labels of a new sample to the lines, and returns them. The caller adds the
+// value.
 func (b *block) begin(values []string) []byte {
 	line, separator := b.lines, byte('{')
 	if cap(line)-len(line) < 256 {
@@ -83,13 +84,14 @@ func (b *block) begin(values []string) []byte {
 	return append(line, ' ')
 }
 
-// appendLabel escapes a label's value. One that is too long, has control characters or is not UTF-8,
-// which would make Prometheus refuse the whole page, is mended and ends in a hash that keeps it apart.
+// appendLabel appends a label's value with escapes. A value that is too long is cut. Control characters and
+// invalid UTF-8, which can make Prometheus refuse the whole page, become question marks. A value that was
+// altered in either way gets a hash of the original at its end, so that different values stay different.
 func appendLabel(line []byte, value string) []byte {
-	mended := false
+	altered := false
 	for i, r := range value {
 		if i >= maxLabelBytes {
-			mended = true
+			altered = true
 			break
 		}
 		switch {
@@ -100,12 +102,12 @@ func appendLabel(line []byte, value string) []byte {
 		case r == '\n':
 			line = append(line, `\n`...)
 		case unicode.IsControl(r), r == utf8.RuneError && !strings.HasPrefix(value[i:], "\uFFFD"):
-			line, mended = append(line, '?'), true
+			line, altered = append(line, '?'), true
 		default:
 			line = utf8.AppendRune(line, r)
 		}
 	}
-	if !mended {
+	if !altered {
 		return line
 	}
 	hash := fnv.New64a()

@@ -22,11 +22,11 @@ func Private(next http.Handler, bound net.Addr) http.Handler {
 	})
 }
 
-// isFromThisHost goes by the socket, and never by a header.
+// isFromThisHost decides by the socket's addresses, and never by a header.
 //
-// It asks for loopback at both ends, since the port forwarders of container runtimes and service
-// meshes give strangers one of this host's addresses as their source. A port that is bound to a
-// single other address has no loopback, and takes that address instead.
+// It requires loopback at both ends. The port forwarders of container runtimes and service meshes make
+// other hosts' connections come from one of this host's addresses, so the source alone is not enough. A
+// port that is bound to one address other than loopback accepts that address as the source instead.
 func isFromThisHost(r *http.Request, bound netip.Addr) bool {
 	local, known := r.Context().Value(http.LocalAddrContextKey).(net.Addr)
 	client := addressOf(r.RemoteAddr)

@@ -36,14 +36,14 @@ var recorders = map[string]recorder{
 		before := runtime.SetMutexProfileFraction(10)
 		return func() {
 			runtime.SetMutexProfileFraction(before)
-			_ = pprof.Lookup("mutex").WriteTo(w, 0) // the reader has gone
+			_ = pprof.Lookup("mutex").WriteTo(w, 0) // fails only if the reader has gone
 		}, nil
 	},
 	"block": func(w io.Writer) (func(), error) {
 		runtime.SetBlockProfileRate(int(10 * time.Microsecond))
 		return func() {
 			runtime.SetBlockProfileRate(0)
-			_ = pprof.Lookup("block").WriteTo(w, 0) // the reader has gone
+			_ = pprof.Lookup("block").WriteTo(w, 0) // fails only if the reader has gone
 		}, nil
 	},
 }
@@ -73,7 +73,7 @@ func serveProfile(w http.ResponseWriter, r *http.Request) {
 			runtime.GC()
 		}
 		debug, _ := strconv.Atoi(r.FormValue("debug")) // anything else is the binary form
-		_ = profile.WriteTo(w, debug)                  // the reader has gone
+		_ = profile.WriteTo(w, debug)                  // fails only if the reader has gone
 	}
 }
 
@@ -87,14 +87,16 @@ func record(w http.ResponseWriter, r *http.Request, start recorder) {
 			return
 		}
 	}
-	if !recording.TryLock() {
+	locked := recording.TryLock()
+	if !locked {
 		http.Error(w, "Another recording is in progress: try again when it has ended.", http.StatusConflict)
 		return
 	}
 	defer recording.Unlock()
 
 	length := time.Duration(seconds) * time.Second
-	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(length + profileWriteTime)) // or the write says so
+	// If the deadline cannot be extended, the write fails later.
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(length + profileWriteTime))
 	stop, err := start(w)
 	if err != nil {
 		http.Error(w, "Cannot record: "+err.Error(), http.StatusConflict)

@@ -32,7 +32,7 @@ func (s *scrape) storage(replicas *replica.Manager) {
 	s.gauge("ottla_log_damaged_replicas", "Replicas that are offline because their files are damaged.")(damaged)
 	s.gauge("ottla_log_missing_replicas", "Replicas whose logs were gone at the start, and that an election counts on.")(missing)
 	s.journals(logs)
-	s.counter("ottla_log_mended_replicas_total", "Offline replicas that were brought back.")(replicas.Mended())
+	s.counter("ottla_log_mended_replicas_total", "Offline replicas that were brought back.")(replicas.Repaired())
 	s.counter("ottla_log_scrubbed_bytes_total", "Bytes that the scrub has found sound.")(logs.Scrubbed())
 	s.counter("ottla_log_verified_bytes_total", "Bytes that fetches have verified before sending them.")(logs.Verified())
 }
@@ -60,7 +60,7 @@ func (s *scrape) diskTraffic() {
 	if runtime.GOOS != "linux" || syscall.Getrusage(syscall.RUSAGE_SELF, &usage) != nil {
 		return
 	}
-	// Gauges, as Strimzi's rules type them.
+	// These only rise, but they are gauges because Strimzi's rules for Kafka's metrics make them gauges.
 	s.gauge("kafka_server_kafkaserver_linux_disk_read_bytes", "Bytes read from disks so far.")(usage.Inblock * blockSize)
 	s.gauge("kafka_server_kafkaserver_linux_disk_write_bytes", "Bytes written for disks so far.")(usage.Oublock * blockSize)
 }

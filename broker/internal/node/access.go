@@ -9,7 +9,7 @@ import (
 	"github.com/ottla-dev/ottla/config"
 )
 
-// newAccess returns what limits the clients of all of a node's listeners.
+// newAccess returns the quotas, the authorizer and the audit log, which all of a node's listeners share.
 func newAccess(cfg *config.Config, logger *slog.Logger) api.Access {
 	access := api.Access{Quotas: quota.NewManager(cfg)}
 	if cfg.Authorize {

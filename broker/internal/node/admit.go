@@ -11,7 +11,8 @@ import (
 	"github.com/ottla-dev/ottla/controller/metadata"
 )
 
-// admit rules on a new client connection: by the broker's totals, then by address and by rate.
+// admit decides whether to accept a new client connection. It checks the broker's total first, and then the
+// limits for the client's address and the connection rates.
 func (b *broker) admit(client net.Addr) (delay time.Duration, release func(), err error) {
 	cfg := b.node.Config
 	var quotas metadata.Quotas
@@ -30,7 +31,7 @@ func (b *broker) admit(client net.Addr) (delay time.Duration, release func(), er
 	case connections >= b.descriptors:
 		return 0, nil, fmt.Errorf("%d are open, and logs need the other file descriptors: raise ulimit -n", connections)
 	}
-	address, _ := netip.ParseAddrPort(client.String()) // any that is not IP counts as one
+	address, _ := netip.ParseAddrPort(client.String()) // all addresses that are not IP count as the same one
 	return b.connections.Admit(address.Addr().Unmap().WithZone(""), cfg, quotas)
 }
 

@@ -12,12 +12,12 @@ import (
 	"github.com/ottla-dev/ottla/protocol"
 )
 
-// startWait bounds how long a broker stays fenced for replicas that are still starting. One disk that
-// hangs, or thousands of logs to create, must not keep the others from serving.
+// startWait bounds how long a broker stays fenced while its replicas are still starting. One disk that
+// hangs, or thousands of logs to create, must not keep the other replicas from serving.
 const startWait = 2 * time.Second
 
-// applyMetadata acts on each image from the broker's own registration on. It skips those that were
-// superseded while it worked.
+// applyMetadata applies each metadata image, starting with the first that has the broker's own
+// registration. If several arrive while it works, it applies only the newest.
 func (b *broker) applyMetadata(ctx context.Context) {
 	for next := uint64(b.epoch); ctx.Err() == nil; {
 		image, err := b.node.controller.Await(ctx, next)
@@ -28,19 +28,20 @@ func (b *broker) applyMetadata(ctx context.Context) {
 		if delta.Brokers {
 			b.handler.NoteBrokers(image)
 		}
-		b.settleOffsetsOf(slices.Concat(delta.Deleted, delta.Renamed))
+		b.updateOffsetsOf(slices.Concat(delta.Deleted, delta.Renamed))
 		next = image.Index() + 1
 	}
 }
 
-// reportApplied tells the controller how far the broker has acted on the metadata. The first report
-// has the broker unfenced, so it waits for the replicas that must resign.
+// reportApplied keeps telling the controller how far the broker has applied the metadata. The controller
+// unfences the broker on the first such report. So that one waits until the replicas have opened their
+// logs, and those with failed logs have resigned.
 func (b *broker) reportApplied(ctx context.Context) {
 	if b.Metadata.AwaitIndex(ctx, uint64(b.epoch)) != nil {
 		return
 	}
 	starting, cancel := context.WithTimeout(ctx, startWait)
-	_ = b.Replicas.AwaitStarted(starting) // any that are left resign as soon as they can
+	_ = b.Replicas.AwaitStarted(starting) // after a timeout, the rest resign as soon as they can
 	cancel()
 	for {
 		next := b.Metadata.Next()
@@ -59,7 +60,8 @@ type coordinatorOfTopic interface {
 	Resign(partition int32)
 }
 
-// coordinate gives the coordinators the partitions of their topics that this broker leads.
+// coordinate has the coordinators load the partitions of their topics that this broker has begun to lead,
+// and unload those that it no longer leads in the same leader epoch.
 func (b *broker) coordinate(changed []*replica.Partition) {
 	for _, p := range changed {
 		owner := b.coordinators[p.ID().Topic]
@@ -83,8 +85,9 @@ func (b *broker) coordinate(changed []*replica.Partition) {
 	}
 }
 
-// settleOffsetsOf takes topics as they were before they gave up their names.
-func (b *broker) settleOffsetsOf(left []*metadata.Topic) {
+// updateOffsetsOf has the group coordinator move or remove the committed offsets of topics that were
+// deleted, undeleted or purged. The topics are given as they were before that, with their old names.
+func (b *broker) updateOffsetsOf(left []*metadata.Topic) {
 	if len(left) == 0 {
 		return
 	}

@@ -31,39 +31,40 @@ import (
 type broker struct {
 	api.Broker
 	node    *Node
-	epoch   int64 // negative until the logs are open
+	epoch   int64 // the broker epoch; until the broker has registered, that of the last process or -1
 	servers []namedServer
 	handler *api.BrokerHandler
 	ready   chan struct{} // closed once handler is set and the broker is unfenced
 
 	catchingUp atomic.Int64 // replicas that have yet to be in sync since the start
 
-	descriptors int64 // how many connections may take
+	descriptors int64 // how many file descriptors client connections may use
 	connections *quota.Connections
 
 	purgedForSpace atomic.Int64
 
 	markerSender *transaction.MarkerSender
 	coordinators map[string]coordinatorOfTopic // by the name of their internal topic
-	coordinating map[*replica.Partition]int32  // the leader epoch in which each is coordinated
+	coordinating map[*replica.Partition]int32  // the partitions given to a coordinator, each with its leader epoch
 	stopApplying context.CancelFunc
 	applying     sync.WaitGroup
 }
 
-// newBroker starts accepting at once, so that clients are turned away, and not left hanging, while
-// the node waits for a quorum or recovers its logs.
+// newBroker starts accepting connections at once. While the node waits for a quorum or recovers its logs,
+// clients are then turned away and do not hang.
 func newBroker(n *Node) *broker {
 	b := &broker{node: n, epoch: -1, ready: make(chan struct{}), coordinating: make(map[*replica.Partition]int32)}
 	b.Metadata, b.ControllerClient = metacache.New(n.Config), controller.NewClient(n.controller)
 	b.descriptors, b.connections = connectionDescriptors(), quota.NewConnections()
-	listeners := n.listenersOf(false)
+	listeners := n.brokerListeners()
 	for _, l := range listeners {
 		opts := server.Options{
 			Open:          func(client server.Client) (server.Session, error) { return b.handler.Open(l.Name, client) },
 			Ready:         b.ready,
 			MaxFrameBytes: n.Config.SocketRequestMaxBytes,
 		}
-		// Clients must not crowd out replication where that has a listener of its own.
+		// A listener that is only for other brokers has no connection limit, so that clients cannot block
+		// replication.
 		if l.Name != n.Config.InterBrokerListener || len(listeners) == 1 {
 			opts.Admit = b.admit
 		}
@@ -75,7 +76,7 @@ func newBroker(n *Node) *broker {
 	return b
 }
 
-// start recovers the logs, registers, and returns once the controller has let the broker serve.
+// start recovers the logs, registers, and returns once the controller has unfenced the broker.
 func (b *broker) start(ctx context.Context) error {
 	n := b.node
 	if err := b.openLogs(); err != nil {
@@ -130,7 +131,8 @@ func (b *broker) start(ctx context.Context) error {
 func (b *broker) openLogs() error {
 	n := b.node
 	var replicas atomic.Pointer[replica.Manager]
-	// Until there are replicas nobody needs to be told: each looks at its log when it opens it.
+	// Changes from before the replica manager exists can be dropped: each replica checks its log when it
+	// opens it.
 	logChanged := func(l *log.Log) {
 		if m := replicas.Load(); m != nil {
 			m.LogChanged(l)
@@ -153,10 +155,11 @@ func (b *broker) openLogs() error {
 	if err != nil {
 		return err
 	}
-	b.epoch = b.Logs.PreviousEpoch() // which stays true if we stop before registering
+	// If the broker stops before it has registered, the logs are closed with this epoch again.
+	b.epoch = b.Logs.PreviousEpoch()
 	b.Replicas = replica.New(replica.Options{
 		Metadata: b.Metadata, Logger: n.Logger, Logs: b.Logs, Controller: b.ControllerClient,
-		Committed: fetcher.Committed(n.dialer()), Borrow: fetcher.Borrow(n.dialer()),
+		FetchFromLeader: fetcher.BatchesFromLeader(n.dialer()), FetchFromReplica: fetcher.BatchesFromReplica(n.dialer()),
 	})
 	replicas.Store(b.Replicas)
 	return nil
@@ -175,7 +178,7 @@ func (b *broker) registration() controller.Registration {
 		topics[id.TopicID] = true
 	}
 	r.Topics = slices.Collect(maps.Keys(topics))
-	for _, l := range b.node.listenersOf(false) {
+	for _, l := range b.node.brokerListeners() {
 		r.Endpoints = append(r.Endpoints,
 			metadata.Endpoint{Listener: l.Name, Host: l.AdvertisedHost, Port: int32(l.AdvertisedPort)})
 		if l.Name == b.node.Config.InterBrokerListener {
@@ -185,7 +188,7 @@ func (b *broker) registration() controller.Registration {
 	return r
 }
 
-// close stops all that writes, and then flushes the logs.
+// close stops everything that writes to the logs, and then syncs and closes them.
 func (b *broker) close(how stopMode) error {
 	if b.Verifier != nil {
 		b.Verifier.Close() // first, since a connection may be waiting for it
@@ -215,9 +218,9 @@ func (b *broker) close(how stopMode) error {
 	return b.Logs.Close(b.epoch)
 }
 
-// closeUnlessStalled runs a part's Close. Its goroutines may be stuck on a disk that hangs, and the
-// logs on the other disks must still be synced. So once a directory is stalled, the part gets a second.
-// Those goroutines end when the disk answers, and find their logs closed.
+// closeUnlessStalled calls closePart and waits for it, but only for a second if a log directory is stalled.
+// The part's goroutines may be stuck on that disk, and the logs on the other disks must still be synced.
+// The stuck goroutines end when the disk answers, and find their logs closed.
 func (b *broker) closeUnlessStalled(closePart func()) {
 	closed := make(chan struct{})
 	go func() {

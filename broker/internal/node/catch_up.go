@@ -8,12 +8,12 @@ import (
 	"github.com/ottla-dev/ottla/protocol"
 )
 
-// A catchUp follows the replicas that a broker found out of sync at its start. While it waits for
-// any, the broker is not ready: a rolling restart that went on to the next broker would leave their
-// partitions two replicas short.
+// A catchUp tracks the replicas that were out of sync when the broker started. Until they have caught up,
+// /readyz says that the broker is not ready. A rolling restart that went on to the next broker would leave
+// their partitions two replicas short.
 //
-// A replica that has been in sync once is forgotten. One that falls behind later is no reason to
-// keep clients from a broker, and under load could take every broker out of its Service at once.
+// A replica is forgotten once it has been in sync. If falling behind later made a broker unready, heavy
+// load could take every broker out of its Kubernetes Service at once.
 type catchUp struct {
 	self    int32
 	pending []partitionID
@@ -36,14 +36,15 @@ func newCatchUp(self int32, image *metadata.Image) *catchUp {
 	return c
 }
 
-// isOutOfSync leaves out a replica that a move is adding, which its partition does not count on yet.
+// isOutOfSync is false for a replica that a reassignment is adding, since its partition does not depend on
+// it yet.
 func (c *catchUp) isOutOfSync(p *metadata.Partition) bool {
 	return p != nil && slices.Contains(p.Replicas, c.self) &&
 		!slices.Contains(p.ISR, c.self) && !slices.Contains(p.Adding, c.self)
 }
 
-// advance returns how many replicas are still worth waiting for. Waiting does not help one that has
-// no leader to copy from, or that is offline.
+// advance forgets the replicas that are in sync, and returns how many of the rest can catch up. A replica
+// cannot if it is offline, or has no leader to copy from.
 func (c *catchUp) advance(image *metadata.Image) (awaited int) {
 	c.pending = slices.DeleteFunc(c.pending, func(id partitionID) bool {
 		p := image.TopicByID(id.topic).Partition(id.index)
@@ -66,7 +67,8 @@ func (b *broker) followCatchUp(ctx context.Context) {
 		b.catchingUp.Store(int64(c.advance(image)))
 		return b.catchingUp.Load() == 0
 	}
-	if !done(first) {
+	caughtUp := done(first)
+	if !caughtUp {
 		b.applying.Go(func() { _ = b.Metadata.Await(ctx, done) }) // it fails only when the broker stops
 	}
 }

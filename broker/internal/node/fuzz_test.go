@@ -75,7 +75,8 @@ func FuzzRequestPairs(f *testing.F) {
 			f.Add(filledRequest(key, req.MaxVersion()/2), filledRequest(key, req.MaxVersion()))
 		}
 	}
-	rebalances := protocol.AppendRequestHeader(nil, protocol.Header{Key: protocol.RebalancesKey}, false)
+	const flexible = false
+	rebalances := protocol.AppendRequestHeader(nil, protocol.Header{Key: protocol.RebalancesKey}, flexible)
 	f.Add(filledRequest(kmsg.JoinGroup.Int16(), 0), append(rebalances[protocol.SizeLength:], 't'))
 
 	f.Fuzz(func(t *testing.T, first, second []byte) {

@@ -24,8 +24,8 @@ type metricsPort struct {
 	done    chan struct{}
 }
 
-// serveMetrics returns nil if the port is turned off, or if it is busy and nobody asked for it:
-// a second broker on a laptop should still start.
+// serveMetrics starts the HTTP server. It returns nil if the port is turned off, or if it is the default
+// one and cannot be bound: a second broker on a laptop should still start.
 func (n *Node) serveMetrics() (*metricsPort, error) {
 	address := n.Config.MetricsListen
 	if address == "" {
@@ -74,8 +74,9 @@ func (n *Node) MetricsAddr() string {
 	return n.metricsPort.address.String()
 }
 
-// notReady says why the node should be sent no clients, and a rolling restart should not go on to the
-// next, or returns "". Anyone may read it, so it names no topic.
+// notReady returns the reason that /readyz gives, or "" if the node is ready. While a node is not ready,
+// clients should not be sent to it, and a rolling restart should wait. Anyone may read the reason, so it
+// names no topic.
 func (n *Node) notReady() string {
 	switch {
 	case n.stopping.Load():
@@ -109,7 +110,8 @@ func (n *Node) snapshot() metrics.Snapshot {
 		return snapshot
 	}
 	snapshot.Quorum, snapshot.Image = n.controller.Status(), n.Image()
-	// A node that is only a controller has no settings for the brokers' listener, and tries its own.
+	// A node that is only a controller has no security settings for the brokers' listener, so it tries
+	// those of the controller listener.
 	snapshot.Surveyor = lag.Surveyor{Dialer: n.dialerOf(n.Config.ControllerListener)}
 	servers := n.controllerServers
 	if b := n.broker; b != nil {

@@ -13,7 +13,7 @@ import (
 	"github.com/ottla-dev/ottla/config"
 )
 
-// A Network is how a node listens and connects. Tests put one in memory in its place.
+// A Network is how a node listens and connects. Tests use one in memory.
 type Network interface {
 	Listen(address string) (net.Listener, error)
 	Dial(ctx context.Context, address string) (net.Conn, error)
@@ -25,7 +25,7 @@ type TCP struct{}
 // Listen binds host:port.
 func (TCP) Listen(address string) (net.Listener, error) {
 	var lc net.ListenConfig
-	lc.SetMultipathTCP(false) // Go's default, which makes sendfile slower
+	lc.SetMultipathTCP(false) // Go enables it by default, and it makes sendfile slower
 	l, err := lc.Listen(context.Background(), "tcp", address)
 	if err != nil {
 		return nil, err

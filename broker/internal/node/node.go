@@ -1,5 +1,25 @@
-// Package node wires one process together, and owns the order in which its parts start and stop.
-// The file system and the network are arguments, so that whole clusters can run in a simulation.
+// Package node assembles the parts of one Ottla node, and owns the order in which they start and stop. It
+// corresponds to Kafka's KafkaRaftServer, BrokerServer and ControllerServer. The file system and the
+// network are arguments, so that whole clusters can run in a simulation.
+//
+// # Starting
+//
+// [Start] loads the keys, binds the ports, opens the directories and joins the metadata quorum. On a
+// broker, broker.start in broker.go then does the following:
+//
+//  1. It recovers the logs, and registers with the controller.
+//  2. It creates the fetchers, the coordinators and the request handler.
+//  3. It starts applyMetadata, in apply.go, which passes each metadata image to [replica.Manager.Apply].
+//     Every change of leader enters the broker there.
+//  4. It waits until the controller has unfenced the broker, and then lets clients in.
+//
+// From then on requests do not pass through this package. They go from package server to package api, and
+// produces and fetches go on to package replica.
+//
+// # Stopping
+//
+// [Node.Close], in stop.go, first hands the node's partitions and the quorum's leadership to other nodes.
+// It then closes the parts, each before the parts that it uses.
 package node
 
 import (
@@ -25,7 +45,7 @@ import (
 	"github.com/ottla-dev/ottla/log/store"
 )
 
-// Options are all required, but for Random, SnapshotEvery and FoundingLevel.
+// Options configure a node. All are required except Random, SnapshotEvery and FoundingLevel.
 type Options struct {
 	Config    *config.Config
 	Logger    *slog.Logger
@@ -35,8 +55,8 @@ type Options struct {
 	Random    *random.Source // nil for the operating system's
 	// SnapshotEvery is the number of metadata entries between snapshots. Zero chooses the default.
 	SnapshotEvery uint64
-	// FoundingLevel is the highest format level at which this node founds a cluster. Zero chooses
-	// the highest that it supports.
+	// FoundingLevel is the highest format level at which this node creates a new cluster. Zero chooses the
+	// highest that it supports.
 	FoundingLevel format.Level
 }
 
@@ -47,7 +67,7 @@ type Node struct {
 	access   api.Access
 	budget   *server.Budget
 
-	// Set while starting. Other goroutines see them through the fields below.
+	// These are set while the node starts. Other goroutines may read them only once serving is true.
 	listeners         []listener
 	security          map[string]*auth.Listener // by listener name
 	metricsPort       *metricsPort
@@ -123,7 +143,7 @@ func (n *Node) start(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("join the metadata quorum: %w", err)
 	}
-	if err := n.awaitObjection(ctx); err != nil {
+	if err := n.awaitExistingCluster(ctx); err != nil {
 		return err
 	}
 	if err := n.dirs.Adopt(image.ClusterID()); err != nil {
@@ -147,14 +167,14 @@ func (n *Node) startController() error {
 		FoundingLevel: n.FoundingLevel,
 		Random:        n.Random.Fork("controller"),
 		Dial: func(ctx context.Context, address string) (controller.Conn, error) {
-			conn, err := n.dialerOf(n.Config.ControllerListener).Reach(ctx, address)
+			conn, err := n.dialerOf(n.Config.ControllerListener).DialLazy(ctx, address)
 			if err != nil {
 				return nil, err
 			}
 			return conn, nil
 		},
 	}
-	if own := n.listenersOf(true); len(own) > 0 {
+	if own := n.controllerListeners(); len(own) > 0 {
 		opts.Address = own[0].advertised()
 	}
 	var err error
@@ -175,11 +195,11 @@ func (n *Node) startController() error {
 	handler := api.NewController(n.apiNode())
 	ready := make(chan struct{})
 	close(ready)
-	for _, l := range n.listenersOf(true) {
+	for _, l := range n.controllerListeners() {
 		s := n.newServer(l, server.Options{
 			Open:          func(client server.Client) (server.Session, error) { return handler.Open(l.Name, client) },
 			Ready:         ready,
-			Quorum:        true, // and no Admit: the quorum must never be locked out
+			Quorum:        true, // there is no Admit, so no connection limit can lock the quorum out
 			MaxFrameBytes: controller.MaxCallBytes,
 		})
 		n.controllerServers = append(n.controllerServers, s)
@@ -189,11 +209,18 @@ func (n *Node) startController() error {
 }
 
 func (n *Node) apiNode() api.Node {
-	return api.Node{Config: n.Config, Logger: n.Logger, Controller: n.controller, Requests: &n.requests, Security: n.security, Access: n.access}
+	return api.Node{
+		Config: n.Config, Logger: n.Logger, Controller: n.controller,
+		Requests: &n.requests, Security: n.security, Access: n.access,
+	}
 }
 
-func (n *Node) listenersOf(controller bool) []listener {
-	return slices.DeleteFunc(slices.Clone(n.listeners), func(l listener) bool { return l.Controller != controller })
+func (n *Node) controllerListeners() []listener {
+	return slices.DeleteFunc(slices.Clone(n.listeners), func(l listener) bool { return !l.Controller })
+}
+
+func (n *Node) brokerListeners() []listener {
+	return slices.DeleteFunc(slices.Clone(n.listeners), func(l listener) bool { return l.Controller })
 }
 
 func (n *Node) newServer(l listener, opts server.Options) namedServer {
@@ -210,20 +237,25 @@ func (n *Node) newServer(l listener, opts server.Options) namedServer {
 func (n *Node) Done() <-chan struct{} { return n.stopped }
 
 // Addr is where a client on this machine reaches the node: its first listener for clients, or the
-// controller listener of a node that is no broker.
-func (n *Node) Addr() string { return n.listenersOf(!n.Config.IsBroker)[0].local() }
+// controller listener of a node that is only a controller.
+func (n *Node) Addr() string {
+	if n.Config.IsBroker {
+		return n.brokerListeners()[0].local()
+	}
+	return n.controllerListeners()[0].local()
+}
 
 // Image returns the newest metadata that the node has.
 func (n *Node) Image() *metadata.Image {
-	image, _ := n.controller.Await(context.Background(), 0) // every image is that new
+	image, _ := n.controller.Await(context.Background(), 0) // cannot fail, since every image has index 0 or above
 	return image
 }
 
-// BrokerImage returns the metadata that a broker serves by.
+// BrokerImage returns the metadata that a broker has applied. It may be older than Image.
 func (n *Node) BrokerImage() *metadata.Image { return n.broker.Metadata.Image() }
 
 // Replicas returns a broker's replicas, for inspection.
 func (n *Node) Replicas() *replica.Manager { return n.broker.Replicas }
 
-// IsActiveController reports whether this node decides for the cluster now.
+// IsActiveController reports whether this node is the active controller.
 func (n *Node) IsActiveController() bool { return n.controller.Status().Active }

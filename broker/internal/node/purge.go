@@ -11,13 +11,14 @@ import (
 
 const (
 	spaceCheckInterval = 250 * time.Millisecond
-	// purgePause lets a file system that frees space lazily do so, before more is purged.
+	// purgePause is the wait after a purge, since some file systems take a while to show the freed space.
 	purgePause = 3 * time.Second
 	// maxPurged bounds the topics of one call to the controller.
 	maxPurged = 1000
 )
 
-// purgeForSpace has deleted topics purged when a log directory is filling, before it refuses produces.
+// purgeForSpace asks the controller to purge deleted topics early when a log directory is filling up,
+// before the directory has to refuse produces.
 func (b *broker) purgeForSpace(ctx context.Context) {
 	anyDeleted := func(image *metadata.Image) bool { return image.DeletedTopicCount() > 0 }
 	for b.Metadata.Await(ctx, anyDeleted) == nil && wait.Sleep(ctx, spaceCheckInterval) {
@@ -44,10 +45,11 @@ func (b *broker) purgeFrom(ctx context.Context, dir string, missing int64) {
 	if len(sizes) == 0 {
 		return
 	}
-	// Last, since a log that has left the holdings is in the trash by then.
+	// Ask for the shortfall again. A purged log may have left the store's list since the first time, and
+	// was then not subtracted above. Shortfall is 0 while such a log is still giving its space back.
 	missing = min(missing, b.Logs.Shortfall(dir))
 	var ids []protocol.TopicID
-	chosen := oldestWorth(image.DeletedTopicsByAge(), sizes, missing)
+	chosen := chooseToPurge(image.DeletedTopicsByAge(), sizes, missing)
 	for _, topic := range chosen {
 		ids = append(ids, topic.ID)
 	}
@@ -68,9 +70,9 @@ func (b *broker) purgeFrom(ctx context.Context, dir string, missing int64) {
 	wait.Sleep(ctx, purgePause)
 }
 
-// oldestWorth picks the first of the topics until their sizes make up what is missing. It spares those
-// that would free nothing.
-func oldestWorth(topics []*metadata.Topic, sizes map[protocol.TopicID]int64, missing int64) (chosen []*metadata.Topic) {
+// chooseToPurge picks topics in the given order until their sizes add up to missing. It skips those that
+// would free nothing.
+func chooseToPurge(topics []*metadata.Topic, sizes map[protocol.TopicID]int64, missing int64) (chosen []*metadata.Topic) {
 	for _, topic := range topics {
 		if size := sizes[topic.ID]; size > 0 && missing > 0 && len(chosen) < maxPurged {
 			chosen, missing = append(chosen, topic), missing-size

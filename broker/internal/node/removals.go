@@ -11,8 +11,8 @@ import (
 // maxConfirmed bounds the removals of one call to the controller.
 const maxConfirmed = 5000
 
-// confirmRemovals tells the controller of each removal once this broker has carried it out, so that
-// it is never carried out again: see [metadata.Removal].
+// confirmRemovals tells the controller when this broker has deleted the logs that the metadata told it to
+// remove, so that the same removal is never carried out again. See [metadata.Removal].
 func (b *broker) confirmRemovals(ctx context.Context) {
 	anyDue := func(image *metadata.Image) bool {
 		for range image.RemovalsOf(b.node.Config.NodeID) {
@@ -23,7 +23,10 @@ func (b *broker) confirmRemovals(ctx context.Context) {
 	pause := wait.Backoff{First: 10 * time.Millisecond, Max: 5 * time.Second}
 	for b.Metadata.Await(ctx, anyDue) == nil && pause.Sleep(ctx) {
 		done := b.removalsDone()
-		if len(done) == 0 || b.Logs.SyncDeletions() != nil {
+		if len(done) == 0 {
+			continue
+		}
+		if err := b.Logs.SyncDeletions(); err != nil {
 			continue
 		}
 		index, err := b.ControllerClient.ConfirmRemovals(ctx, done)

@@ -13,23 +13,26 @@ import (
 	"github.com/ottla-dev/ottla/internal/vfs"
 )
 
-// secondClusterFile marks the metadata directory of a cluster that was founded by mistake. Without it,
-// a supervisor would restart the node, and it would serve clients until it is found out again.
+// secondClusterFile marks the metadata directory of a cluster that was created by mistake, by a node that
+// another cluster still has as a voter. The node stops when it finds that out. Without the file, a
+// supervisor would restart it, and it would serve clients until it found out again.
 const secondClusterFile = "ottla.second-cluster"
 
-// objectionTime is longer than a cluster leaves a voter uncalled: 100 ms, or 500 ms while it has no leader.
-const objectionTime = 750 * time.Millisecond
+// existingClusterWait is longer than the time between a cluster's calls to each of its voters. That is 100
+// ms, or 500 ms while the cluster has no leader.
+const existingClusterWait = 750 * time.Millisecond
 
-// awaitObjection keeps clients from a cluster that this node has just founded by itself, until one that
-// has the node as a voter would have called. A node that other machines cannot call does not wait.
-func (n *Node) awaitObjection(ctx context.Context) error {
-	own := n.listenersOf(true)
+// awaitExistingCluster delays the start of a node that has just created a cluster by itself. If an existing
+// cluster has the node as a voter, it calls within that time, and the start fails before any client is
+// served. A node that other machines cannot reach does not wait.
+func (n *Node) awaitExistingCluster(ctx context.Context) error {
+	own := n.controllerListeners()
 	isNew, alone := n.dirs.ClusterID() == "", len(n.controller.Status().Voters) == 1
 	if !isNew || !alone || len(own) == 0 || auth.IsLoopback(own[0].AdvertisedHost) {
 		return nil
 	}
 	select {
-	case <-time.After(objectionTime):
+	case <-time.After(existingClusterWait):
 		return nil
 	case <-n.controller.Failed():
 		return n.controller.Err()
@@ -59,7 +62,8 @@ func (n *Node) refuseSecondCluster() error {
 	return fmt.Errorf("%w while another had it as a voter. %s", controller.ErrSecondCluster, n.secondClusterAdvice())
 }
 
-// controllerFailure returns why the controller failed. If it has founded a second cluster, that is marked.
+// controllerFailure returns why the controller failed. If the reason is that it has created a second
+// cluster, it also writes secondClusterFile.
 func (n *Node) controllerFailure() error {
 	cause := n.controller.Err()
 	if errors.Is(cause, controller.ErrSecondCluster) {
@@ -68,7 +72,7 @@ func (n *Node) controllerFailure() error {
 	return cause
 }
 
-// markSecondCluster returns cause with advice.
+// markSecondCluster writes secondClusterFile, and returns cause with advice for the operator.
 func (n *Node) markSecondCluster(cause error) error {
 	err := vfs.Replace(n.FS, n.secondClusterPath(), []byte(cause.Error()+"\n"))
 	return errors.Join(fmt.Errorf("%w. %s", cause, n.secondClusterAdvice()), err)

@@ -29,7 +29,7 @@ func (n *Node) openSecurity() error {
 		}
 		n.security[name] = opened
 	}
-	n.warnOfOpenDoors()
+	n.warnIfInsecure()
 	return nil
 }
 
@@ -38,7 +38,7 @@ func (n *Node) hasLogins() bool { return slices.ContainsFunc(n.Config.Listeners,
 
 func (n *Node) authenticates(l config.Listener) bool { return n.security[l.Name].Authenticates() }
 
-func (n *Node) warnOfOpenDoors() {
+func (n *Node) warnIfInsecure() {
 	if n.hasLogins() && !n.Config.Authorize {
 		n.Logger.Warn("whoever logs in may do everything, and even act as a node: set authorizer.class.name")
 	}
@@ -61,7 +61,7 @@ func (n *Node) closeSecurity() {
 	}
 }
 
-// secure has a listener's server demand what its settings say.
+// secure sets the TLS and SASL options of a listener's server from the listener's settings.
 func (n *Node) secure(listener string, opts *server.Options) {
 	opts.TLS = n.security[listener].ServerTLS()
 	if sasl := n.Config.Protection(listener).SASL; sasl != nil {

@@ -60,7 +60,7 @@ const spreadPartitions = 12
 
 func twoDirectories() map[string]string {
 	return map[string]string{
-		"replica.lag.time.max.ms": "2000", "log.dirs": "/sound,/hung", "transaction.state.log.num.partitions": "6",
+		"replica.lag.time.max.ms": "2000", "log.dirs": "/working,/hung", "transaction.state.log.num.partitions": "6",
 	}
 }
 
@@ -119,7 +119,7 @@ func TestAHungLogDirectoryCostsOnlyItsOwnReplicas(t *testing.T) {
 	}
 }
 
-// Among the transactions is one whose coordinator is in the sound directory of the node.
+// Among the transactions is one whose coordinator is in the directory of the node that does not hang.
 func TestTransactionsEndThoughOneOfTheirMarkersHangs(t *testing.T) {
 	inTrioWith(t, twoDirectories(), func(c *trio) {
 		c.createSpread(1, "spread")

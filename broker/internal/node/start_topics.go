@@ -17,21 +17,23 @@ const (
 	startTopicRetry   = time.Second
 )
 
-// createStartTopics returns once the topics of ottla.create.topics exist, so that no client can
-// create one with other settings. Those that need more brokers are tried again for the whole of life.
-func (b *broker) createStartTopics(ctx, life context.Context) {
+// createStartTopics creates the topics of ottla.create.topics before the broker serves, so that no client
+// can create one with other settings. A topic that cannot be created yet, as when it needs more brokers, is
+// retried in the background until brokerCtx ends.
+func (b *broker) createStartTopics(ctx, brokerCtx context.Context) {
 	waiting := b.tryTopics(ctx, b.node.Config.StartTopics, slog.LevelInfo)
 	if len(waiting) == 0 {
 		return
 	}
 	b.applying.Go(func() {
-		for len(waiting) > 0 && wait.Sleep(life, startTopicRetry) {
-			waiting = b.tryTopics(life, waiting, slog.LevelDebug)
+		for len(waiting) > 0 && wait.Sleep(brokerCtx, startTopicRetry) {
+			waiting = b.tryTopics(brokerCtx, waiting, slog.LevelDebug)
 		}
 	})
 }
 
-// tryTopics returns the topics that are worth another try, and logs why at the given level.
+// tryTopics creates those of the topics that do not exist. It returns the ones to retry, and logs the
+// reason for each at the given level.
 func (b *broker) tryTopics(ctx context.Context, topics []config.StartTopic, level slog.Level) (waiting []config.StartTopic) {
 	req := kmsg.NewPtrCreateTopicsRequest()
 	req.Version, req.TimeoutMillis = 7, int32(startTopicTimeout.Milliseconds())

@@ -14,9 +14,9 @@ const catchUpLimit = 12 * time.Second
 type stopMode uint8
 
 const (
-	// stopAfterHandover moves the node's leaderships and the quorum to others, and then stops as
-	// stopWithoutHandover does. The handover takes at most 25 s, within the 30 s that orchestrators
-	// tend to allow.
+	// stopAfterHandover moves the leadership of the node's partitions and of the quorum to other nodes, and
+	// then stops as stopWithoutHandover does. The handover takes at most 25 s, within the 30 s that
+	// orchestrators usually allow.
 	stopAfterHandover stopMode = iota
 	// stopWithoutHandover tells nobody, but flushes the logs and marks the stop as clean.
 	stopWithoutHandover
@@ -36,7 +36,8 @@ func (n *Node) Close() error {
 // Abort stops the node as a crash would: nobody is told, and the stop is not marked as clean.
 func (n *Node) Abort() { _ = n.stop(stopAsCrash, nil) }
 
-// stopOnFailure ends a node that the cluster has disowned, or whose metadata store has failed.
+// stopOnFailure stops the node if its controller part fails, as when the cluster no longer accepts the node
+// or the metadata store fails.
 func (n *Node) stopOnFailure() {
 	select {
 	case <-n.controller.Failed():
@@ -47,7 +48,8 @@ func (n *Node) stopOnFailure() {
 
 // stop does its work once. A later call waits for the first.
 func (n *Node) stop(how stopMode, cause error) error {
-	if n.stopping.Swap(true) {
+	alreadyStopping := n.stopping.Swap(true)
+	if alreadyStopping {
 		<-n.stopped
 		return n.err
 	}
@@ -88,7 +90,7 @@ func (n *Node) closeParts(how stopMode) error {
 		n.access.Audit.Close()
 	}
 	for _, l := range n.listeners {
-		l.socket.Close() // again, unless the start failed before it had a server
+		l.socket.Close() // its server has closed it already, unless the start failed before there was one
 	}
 	if n.controller != nil {
 		errs = append(errs, n.controller.Close())

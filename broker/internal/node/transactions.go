@@ -5,8 +5,8 @@ import (
 	"github.com/ottla-dev/ottla/coordinator"
 )
 
-// startTransactions makes the transaction coordinator, and what joins it to the partitions. It needs
-// the replicas and the group coordinator.
+// startTransactions creates the transaction coordinator, and the parts that connect it to the partitions.
+// The replica manager and the group coordinator must exist already.
 func (b *broker) startTransactions() {
 	n := b.node
 	options := transaction.Options{

@@ -1,5 +1,8 @@
-// Package peer is the client side of the connections between nodes. They use Kafka's framing, so
-// they pass through the same server as any client's.
+// Package peer is the client side of the connections between nodes. They use Kafka's framing, so on the
+// other node they pass through the same server as any client's connection.
+//
+// A [Dialer] opens a [Conn]. Use [Conn.Request] for one of Kafka's requests, [Conn.Call] for the
+// controller, and [Conn.Send] with [Conn.Receive] to pipeline. TLS and SASL are in secure.go.
 package peer
 
 import (
@@ -16,7 +19,7 @@ import (
 // maxReplyBytes is above any batch, fetch or snapshot that a node sends.
 const maxReplyBytes = 1 << 30
 
-// ClientIDPrefix and the node's id make the client id of its requests.
+// ClientIDPrefix, followed by the node's id, is the client id of a node's requests.
 const ClientIDPrefix = "ottla-node-"
 
 // A Dialer opens connections to one listener of the other nodes.
@@ -28,7 +31,7 @@ type Dialer struct {
 
 // Dial connects to the listener at address, and authenticates.
 func (d Dialer) Dial(ctx context.Context, address string) (*Conn, error) {
-	c, err := d.Reach(ctx, address)
+	c, err := d.DialLazy(ctx, address)
 	if err != nil {
 		return nil, err
 	}
@@ -39,9 +42,10 @@ func (d Dialer) Dial(ctx context.Context, address string) (*Conn, error) {
 	return c, nil
 }
 
-// Reach only connects. The connection is then good either for calls, the first of which
-// authenticates, or for one Ping, which works on a listener of any kind.
-func (d Dialer) Reach(ctx context.Context, address string) (*Conn, error) {
+// DialLazy connects, but does not authenticate yet. The connection can be used in one of two ways: for
+// calls, the first of which authenticates, or for a single Ping, which then works on a listener of any
+// kind.
+func (d Dialer) DialLazy(ctx context.Context, address string) (*Conn, error) {
 	socket, err := d.Connect(ctx, address)
 	if err != nil {
 		return nil, err
@@ -52,11 +56,11 @@ func (d Dialer) Reach(ctx context.Context, address string) (*Conn, error) {
 	return c, nil
 }
 
-// A Conn carries one call at a time, and is dead after any error. Only Close may run beside a call.
-// To what a [protocol.Client] does, it adds TLS, a login that renews itself, and calls that end
-// with their context.
+// A Conn makes one call at a time, and cannot be used after any error. Only Close may be called during a
+// call. It wraps a [protocol.Client], and adds TLS, a SASL login that renews itself (KIP-368), and calls
+// that end when their context does.
 type Conn struct {
-	socket   net.Conn // below TLS, so that closing it never waits
+	socket   net.Conn // the connection below TLS, which can be closed without blocking
 	client   *protocol.Client
 	clientID string
 
@@ -69,8 +73,8 @@ type Conn struct {
 // Close ends the connection and fails a call in progress.
 func (c *Conn) Close() error { return c.socket.Close() }
 
-// OnProgress has f called whenever a part of a reply has arrived and more is to come. It is for a
-// connection from [Dialer.Dial].
+// OnProgress sets a function to call whenever a part of a reply has arrived and more is to come. It works
+// only on a connection from [Dialer.Dial].
 func (c *Conn) OnProgress(f func()) { c.client.Progress = f }
 
 // Call delivers an opaque request to the controller of the other node and returns its answer.
@@ -99,18 +103,18 @@ func (c *Conn) Request(ctx context.Context, req kmsg.Request) (resp kmsg.Respons
 // Ping checks that the other node answers.
 func (c *Conn) Ping(ctx context.Context) error {
 	if !c.secured {
-		return c.within(ctx, c.client.Probe)
+		return c.closeOnCancel(ctx, c.client.Probe)
 	}
 	_, err := c.Request(ctx, kmsg.NewPtrApiVersionsRequest())
 	return err
 }
 
-// call runs one exchange, with a login that is valid.
+// call runs one exchange. It first logs in or renews the login, if that is due.
 func (c *Conn) call(ctx context.Context, exchange func() error) error {
 	if err := c.secure(ctx); err != nil {
 		return err
 	}
-	return c.report(c.within(ctx, func() error {
+	return c.noteIfRefused(c.closeOnCancel(ctx, func() error {
 		if err := c.renewLogin(ctx); err != nil {
 			return err
 		}
@@ -118,21 +122,22 @@ func (c *Conn) call(ctx context.Context, exchange func() error) error {
 	}))
 }
 
-// within closes the connection if ctx ends before work does.
-func (c *Conn) within(ctx context.Context, work func() error) error {
+// closeOnCancel closes the connection if ctx ends before work does.
+func (c *Conn) closeOnCancel(ctx context.Context, work func() error) error {
 	stop := context.AfterFunc(ctx, func() { c.Close() })
 	err := work()
-	if !stop() {
+	stillOpen := stop()
+	if !stillOpen {
 		return ctx.Err()
 	}
 	return err
 }
 
-// Send writes a request. It may run beside a Receive, so that requests can be pipelined. Only Close
-// ends a wait in either.
+// Send writes a request. It may be called during a Receive, so that requests can be pipelined. Only Close
+// interrupts either of them.
 func (c *Conn) Send(req kmsg.Request) (protocol.Sent, error) {
 	if err := c.renewLogin(context.Background()); err != nil {
-		return protocol.Sent{}, c.report(err)
+		return protocol.Sent{}, c.noteIfRefused(err)
 	}
 	return c.client.Send(req)
 }
@@ -143,7 +148,7 @@ func (c *Conn) SendPing() (protocol.Sent, error) { return c.Send(kmsg.NewPtrApiV
 // Receive reads the body of the next reply, which is valid until the next Receive.
 func (c *Conn) Receive(sent protocol.Sent) ([]byte, error) {
 	body, err := c.client.Receive(sent)
-	return body, c.report(err)
+	return body, c.noteIfRefused(err)
 }
 
 // Release frees the memory of the last Receive, whose body must not be used again.

@@ -48,10 +48,10 @@ func TestAContextThatEndsAfterItsCallLeavesTheConnectionOpen(t *testing.T) {
 	})
 }
 
-func TestAConnectionThatWasOnlyReachedLogsInForACallButNotForAPing(t *testing.T) {
+func TestALazyConnectionLogsInForACallButNotForAPing(t *testing.T) {
 	withPeer(t, func(f *fixture) {
 		reach := func() *Conn {
-			c, err := f.dialer().Reach(f.Context(), "other:9092")
+			c, err := f.dialer().DialLazy(f.Context(), "other:9092")
 			if err != nil {
 				f.Fatal(err)
 			}

@@ -125,7 +125,8 @@ func (f *fixture) answer(frame []byte) []byte {
 		name, body = apiVersions, new(kmsg.ApiVersionsResponse).AppendTo(nil)
 	}
 	f.seen, f.clientID = append(f.seen, name), string(header.ClientID)
-	reply := append(protocol.AppendResponseHeader(nil, header, false), body...)
+	const flexible = false
+	reply := append(protocol.AppendResponseHeader(nil, header, flexible), body...)
 	protocol.SetSize(reply, len(reply))
 	return reply
 }

@@ -12,13 +12,13 @@ import (
 	"github.com/ottla-dev/ottla/protocol"
 )
 
-// Security is what a listener of the other nodes demands of this one.
+// Security provides the TLS and the login that a listener of the other nodes requires.
 type Security interface {
 	// Encrypt returns socket, or TLS over it.
 	Encrypt(ctx context.Context, socket net.Conn, address string) (net.Conn, error)
 	// OwnLogin returns the SASL mechanism to log in with, or nil.
 	OwnLogin() sasl.Mechanism
-	// Refused is told of failures that come from the settings of one of the nodes.
+	// Refused is called for failures that are probably caused by the settings of one of the two nodes.
 	Refused(address string, err error)
 }
 
@@ -28,7 +28,7 @@ func (c *Conn) secure(ctx context.Context) error {
 		return nil
 	}
 	c.secured = true
-	return c.report(c.within(ctx, func() error {
+	return c.noteIfRefused(c.closeOnCancel(ctx, func() error {
 		encrypted, err := c.security.Encrypt(ctx, c.socket, c.address)
 		if err != nil {
 			return err
@@ -51,7 +51,8 @@ func (c *Conn) logIn(ctx context.Context) error {
 	return err
 }
 
-// renewLogin repeats a login that is half way to its end, unless replies are still to be read.
+// renewLogin logs in again once half of the login's lifetime has passed, unless replies are still to be
+// read.
 func (c *Conn) renewLogin(ctx context.Context) error {
 	if !c.client.Idle() || c.renewAt.IsZero() || time.Now().Before(c.renewAt) {
 		return nil
@@ -59,8 +60,9 @@ func (c *Conn) renewLogin(ctx context.Context) error {
 	return c.logIn(ctx)
 }
 
-// report returns err, and passes on what is not just the other node going away.
-func (c *Conn) report(err error) error {
+// noteIfRefused returns err. If that is a refused login or a TLS failure, and not merely a lost connection,
+// it also calls Security.Refused.
+func (c *Conn) noteIfRefused(err error) error {
 	if err == nil || c.security == nil {
 		return err
 	}

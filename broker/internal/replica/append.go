@@ -12,21 +12,22 @@ import (
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
-// Acks says whose copies of a write its acknowledgement waits for.
+// Acks says which replicas must have a write before it is acknowledged.
 type Acks uint8
 
 const (
 	// AcksLeader is Kafka's acks=1, and acks=0.
 	AcksLeader Acks = iota
-	// AcksAll waits for the high watermark.
+	// AcksAll is Kafka's acks=all, which waits for the high watermark.
 	AcksAll
 )
 
-// A Promise is what an acknowledgement of a write stands for.
+// A PendingWrite is a write that the leader has made, and that may not be acknowledged until the replicas
+// have caught up with it. It holds what Kafka's DelayedProduce keeps for one partition.
 type Promise struct {
-	LeaderEpoch int32 // the tenure that it is tied to
-	End         int64
-	Acks        Acks
+	LeaderEpoch    int32 // the write can be acknowledged only in this epoch
+	RequiredOffset int64 // the offset that the replicas must reach
+	Acks           Acks
 }
 
 // A Written describes an append.
@@ -34,106 +35,119 @@ type Written struct {
 	log.Appended
 	Promise  Promise
 	LogStart int64
-	Kept     bool // the promise holds already
+	Kept     bool // the write may be acknowledged at once, with no wait for Pending
 }
 
-// Append writes an admitted batch as the leader, in the given tenure or AnyEpoch. After an error
-// that says so, such as NOT_ENOUGH_REPLICAS, nothing was written.
-func (p *Partition) Append(batch record.Batch, tenure int32, acks Acks, now time.Time) (Written, error) {
-	return p.AppendGuarded(batch, log.Guard{}, tenure, acks, now)
+// Append writes a batch as the leader. The batch must have passed [record.Admit]. Unless leaderEpoch is
+// AnyEpoch, it must be the current one.
+//
+// Append does not wait for other replicas: for that, pass Written.Pending to [Partition.Await]. After
+// NOT_ENOUGH_REPLICAS nothing was written. After NOT_LEADER_OR_FOLLOWER the batch may be in the log.
+func (p *Partition) Append(batch record.Batch, leaderEpoch int32, acks Acks, now time.Time) (Written, error) {
+	return p.AppendGuarded(batch, log.Guard{}, leaderEpoch, acks, now)
 }
 
-// AppendGuarded is Append for a batch that may open a transaction. See [Partition.Guard].
-func (p *Partition) AppendGuarded(batch record.Batch, guard log.Guard, tenure int32, acks Acks,
+// AppendGuarded is Append for a batch that may open a transaction. The verification guard comes from
+// [Partition.StartVerification].
+func (p *Partition) AppendGuarded(batch record.Batch, guard log.Guard, leaderEpoch int32, acks Acks,
 	now time.Time,
 ) (Written, error) {
-	return p.append(nil, batch, guard, tenure, acks, now)
+	return p.append(nil, batch, guard, leaderEpoch, acks, now)
 }
 
-// append tells the followers at once if burst is nil.
-func (p *Partition) append(burst *Burst, batch record.Batch, guard log.Guard, tenure int32, acks Acks,
+// append is the path of every batch but markers. It wakes the followers at the end of burst, or at once if
+// burst is nil.
+func (p *Partition) append(burst *Burst, batch record.Batch, guard log.Guard, leaderEpoch int32, acks Acks,
 	now time.Time,
 ) (Written, error) {
-	w, err := p.beginAppend(burst, tenure, acks)
+	w, err := p.beginAppend(burst, leaderEpoch, acks)
 	if err != nil {
 		return Written{}, err
 	}
 	appended, err := w.log.AppendGuarded(batch, guard, w.leaderEpoch)
 	if errors.Is(err, log.ErrTransactionState) && batch.IsTransactional() {
-		err = errOvertaken
+		err = errMarkerDuringVerification
 	}
 	if err != nil {
 		return Written{}, p.endWrite(w, err)
 	}
-	return p.endAppend(burst, appended, tenure, acks, now)
+	return p.endAppend(burst, appended, leaderEpoch, acks, now)
 }
 
-// beginAppend takes the write turn, after any pause for a handover.
-func (p *Partition) beginAppend(burst *Burst, tenure int32, acks Acks) (write, error) {
+// beginAppend takes the write turn. If appends are paused for a handover, it first waits for the pause to
+// end.
+func (p *Partition) beginAppend(burst *Burst, leaderEpoch int32, acks Acks) (write, error) {
 	for {
-		w, err := p.beginWrite(func() error { return p.appendableLocked(tenure, acks) })
+		w, err := p.beginWrite(func() error { return p.appendableLocked(leaderEpoch, acks) })
 		if !errors.Is(err, errPaused) {
 			return w, err
 		}
 		if burst != nil {
+			// The handover waits for the followers to catch up, so they must hear of the earlier appends.
 			burst.End()
 		}
 		p.awaitPauseEnd()
 	}
 }
 
-// endAppend ends the write of an append, and tells followers and readers of it.
-func (p *Partition) endAppend(burst *Burst, appended log.Appended, tenure int32, acks Acks,
+// endAppend releases the write turn after a successful write, and tells followers and readers of the batch.
+func (p *Partition) endAppend(burst *Burst, appended log.Appended, leaderEpoch int32, acks Acks,
 	now time.Time,
 ) (Written, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.endWriteLocked()
-	// The role may have changed during the write. If this replica leads all the same, the batch is
-	// part of the log with which its new epoch began.
-	if p.leading == nil || tenure != AnyEpoch && tenure != p.state.LeaderEpoch || p.stoppedLocked() {
+	// The role may have changed during the write. If this replica also leads the new epoch, an append in
+	// AnyEpoch still succeeds: the epoch began only after the write, so the batch is in the log that it
+	// began with.
+	if p.leading == nil || leaderEpoch != AnyEpoch && leaderEpoch != p.state.LeaderEpoch || p.appendsStoppedLocked() {
 		return Written{}, kerr.NotLeaderForPartition
 	}
 	if !appended.Duplicate {
 		p.leading.appended(appended.BaseOffset, appended.LastOffset+1, now)
 		if burst != nil && len(p.leading.followers) > 0 {
 			burst.partitions = append(burst.partitions, p)
-			p.notifyLocked(Gathered)
+			p.notifyLocked(AppendedInBurst)
 		} else {
 			p.notifyLocked(Appended)
 		}
-		p.advanceLocked(now)
+		p.advanceHighWatermarkLocked(now)
 	}
 	if acks == AcksLeader {
-		p.leading.ackedAlone = max(p.leading.ackedAlone, appended.LastOffset+1)
+		p.leading.leaderAckedEnd = max(p.leading.leaderAckedEnd, appended.LastOffset+1)
 	}
 	// A duplicate waits like a new write: the original may not be replicated yet.
-	promise := Promise{LeaderEpoch: p.state.LeaderEpoch, End: appended.LastOffset + 1, Acks: acks}
+	pending := Promise{LeaderEpoch: p.state.LeaderEpoch, RequiredOffset: appended.LastOffset + 1, Acks: acks}
 	offsets := p.log.Offsets()
-	return Written{Appended: appended, Promise: promise, LogStart: offsets.Start, Kept: promise.keptBy(p.leading, offsets)}, nil
+	return Written{
+		Appended: appended,
+		Promise:  pending,
+		LogStart: offsets.Start,
+		Kept:     pending.satisfiedBy(p.leading, offsets),
+	}, nil
 }
 
 // Writable returns the error that Append would be refused with now, if any.
-func (p *Partition) Writable(tenure int32, acks Acks) error {
+func (p *Partition) Writable(leaderEpoch int32, acks Acks) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.writableLocked(tenure, acks)
+	return p.writableLocked(leaderEpoch, acks)
 }
 
-func (p *Partition) writableLocked(tenure int32, acks Acks) error {
-	leading, err := p.tenureLocked(tenure)
+func (p *Partition) writableLocked(leaderEpoch int32, acks Acks) error {
+	leading, err := p.leaderInEpochLocked(leaderEpoch)
 	if err == nil && acks == AcksAll && leading.underMinISR() {
-		leading.refused = time.Now()
+		leading.lastRefusal = time.Now()
 		return kerr.NotEnoughReplicas
 	}
 	return err
 }
 
-func (p *Partition) appendableLocked(tenure int32, acks Acks) error {
-	switch err := p.writableLocked(tenure, acks); {
+func (p *Partition) appendableLocked(leaderEpoch int32, acks Acks) error {
+	switch err := p.writableLocked(leaderEpoch, acks); {
 	case err != nil:
 		return err
-	case p.stoppedLocked():
+	case p.appendsStoppedLocked():
 		return kerr.NotLeaderForPartition
 	case p.pause != nil:
 		return errPaused
@@ -141,62 +155,68 @@ func (p *Partition) appendableLocked(tenure int32, acks Acks) error {
 	return nil
 }
 
-// stoppedLocked reports that the leader acknowledges no more appends: see [Manager.StopAppends].
-func (p *Partition) stoppedLocked() bool {
+// appendsStoppedLocked reports whether the leader refuses appends because its broker is shutting down. See
+// [Manager.StopAppends].
+func (p *Partition) appendsStoppedLocked() bool {
 	return p.manager.stopping.Load() && len(p.state.Replicas) > 1
 }
 
-func (promise Promise) keptBy(leading *tracker, offsets log.Offsets) bool {
-	if promise.Acks == AcksAll {
-		return offsets.HighWatermark >= promise.End
+// satisfiedBy reports whether the write may be acknowledged. An acks=1 write normally may at once. It waits
+// only for a sync that flush.messages demands, or for the successor in a handover that is still undecided.
+func (pending Promise) satisfiedBy(leading *tracker, offsets log.Offsets) bool {
+	if pending.Acks == AcksAll {
+		return offsets.HighWatermark >= pending.RequiredOffset
 	}
-	return offsets.Flushed >= promise.End && leading.successorHas(promise.End)
+	return offsets.Flushed >= pending.RequiredOffset && leading.successorHas(pending.RequiredOffset)
 }
 
-// Kept reports whether a promise holds. After an error it is unknown whether the write survives.
-func (p *Partition) Kept(promise Promise) (bool, error) {
+// AcksSatisfied reports whether a write may be acknowledged now. It corresponds to Kafka's
+// checkEnoughReplicasReachOffset. After an error it is unknown whether the write will survive.
+func (p *Partition) Kept(pending Promise) (bool, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	// In another tenure the high watermark may pass the same offsets over other records.
-	leading, err := p.tenureLocked(promise.LeaderEpoch)
+	// In a later leader epoch the high watermark proves nothing. The write may have been truncated, and
+	// other records may have its offsets.
+	leading, err := p.leaderInEpochLocked(pending.LeaderEpoch)
 	switch {
 	case err != nil:
 		return false, err
-	case promise.keptBy(leading, p.log.Offsets()):
+	case pending.satisfiedBy(leading, p.log.Offsets()):
 		return true, nil
-	case promise.Acks == AcksAll && leading.underMinISR():
+	case pending.Acks == AcksAll && leading.underMinISR():
 		return false, kerr.NotEnoughReplicasAfterAppend
 	}
 	return false, nil
 }
 
-// Await waits until a promise holds or cannot be kept.
-func (p *Partition) Await(ctx context.Context, promise Promise) error {
-	return p.await(ctx, promiseEvents, func() (bool, error) { return p.Kept(promise) })
+// Await waits until [Partition.AcksSatisfied] returns true or an error, or until ctx ends.
+func (p *Partition) Await(ctx context.Context, pending Promise) error {
+	return p.await(ctx, ackEvents, func() (bool, error) { return p.Kept(pending) })
 }
 
-const promiseEvents = Committed | synced | progressed
+// ackEvents are the events that can change the result of AcksSatisfied.
+const ackEvents = Committed | synced | followerFetched
 
-// A Waiter waits for one promise after another without allocating. The zero value is ready for one
-// goroutine to use.
+// A Waiter waits for one PendingWrite after another, and allocates only for the first. The zero value is
+// ready for one goroutine to use.
 type Waiter struct {
 	wake  wakeup
 	timer *time.Timer
 }
 
 // Await is [Partition.Await] with a deadline.
-func (w *Waiter) Await(ctx context.Context, p *Partition, promise Promise, deadline time.Time) error {
+func (w *Waiter) Await(ctx context.Context, p *Partition, pending Promise, deadline time.Time) error {
 	if w.timer == nil {
 		w.wake, w.timer = wakeup(wait.NewSignal()), time.NewTimer(time.Until(deadline))
 	} else {
 		w.timer.Reset(time.Until(deadline))
 	}
 	defer w.timer.Stop()
-	return p.awaitWith(ctx, w.wake, w.timer.C, promiseEvents, func() (bool, error) { return p.Kept(promise) })
+	return p.awaitWith(ctx, w.wake, w.timer.C, ackEvents, func() (bool, error) { return p.Kept(pending) })
 }
 
-// DeleteBefore moves the leader's log start up to offset, or to the high watermark if that is -1.
-// It returns the promise that [Partition.AwaitDeleted] waits for.
+// DeleteBefore serves DeleteRecords. It raises the leader's log start offset to offset, or to the high
+// watermark if offset is -1. Pass the result to [Partition.AwaitDeleted].
 func (p *Partition) DeleteBefore(offset int64) (Promise, error) {
 	w, err := p.beginWrite(func() error { return p.writableLocked(AnyEpoch, AcksLeader) })
 	if err != nil {
@@ -220,22 +240,22 @@ func (p *Partition) DeleteBefore(offset int64) (Promise, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.endWriteLocked()
-	p.notifyLocked(everything)
-	return Promise{LeaderEpoch: w.leaderEpoch, End: offset}, nil
+	p.notifyLocked(allEvents)
+	return Promise{LeaderEpoch: w.leaderEpoch, RequiredOffset: offset}, nil
 }
 
-// AwaitDeleted waits until every live replica has dropped the records, so that no failover brings
-// them back, and returns the lowest log start among them.
-func (p *Partition) AwaitDeleted(ctx context.Context, promise Promise) (lowWatermark int64, err error) {
-	err = p.await(ctx, trimmed, func() (bool, error) {
+// AwaitDeleted waits until every replica that is running or could be elected has deleted the records, so
+// that no failover brings them back. It returns the lowest log start offset among those replicas.
+func (p *Partition) AwaitDeleted(ctx context.Context, pending Promise) (lowWatermark int64, err error) {
+	err = p.await(ctx, logStartMoved, func() (bool, error) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		leading, err := p.tenureLocked(promise.LeaderEpoch)
+		leading, err := p.leaderInEpochLocked(pending.LeaderEpoch)
 		if err != nil {
 			return false, err
 		}
 		lowWatermark = leading.lowWatermark(p.log.Offsets().Start, p.manager.alive)
-		return lowWatermark >= promise.End, nil
+		return lowWatermark >= pending.RequiredOffset, nil
 	})
 	return lowWatermark, err
 }

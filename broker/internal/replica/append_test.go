@@ -16,16 +16,16 @@ import (
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
-func (f *fixture) await(promise replica.Promise) <-chan error {
-	return later(func() error { return f.p.Await(f.t.Context(), promise) })
+func (f *fixture) await(pending replica.Promise) <-chan error {
+	return later(func() error { return f.p.Await(f.t.Context(), pending) })
 }
 
 func TestAcksAllWaitsForTheWholeISRAndNotJustTheMinimum(t *testing.T) {
 	with(t, nil, func(f *fixture) {
-		promise := f.Append(0)
-		done := f.await(promise)
+		pending := f.Append(0)
+		done := f.await(pending)
 		f.fetch(1, 2)
-		f.wantKept(promise, false)
+		f.wantStillPending(pending)
 		f.fetch(1, 3)
 		f.wantErr(<-done, nil)
 	})
@@ -56,19 +56,19 @@ func TestBelowTheMinimumISRNothingIsCommitted(t *testing.T) {
 	})
 }
 
-func TestAPromiseDoesNotOutliveItsTenure(t *testing.T) {
+func TestAPendingWriteFailsWhenItsLeaderEpochEnds(t *testing.T) {
 	with(t, nil, func(f *fixture) {
-		promise := f.Append(0)
-		done := f.await(promise)
+		pending := f.Append(0)
+		done := f.await(pending)
 		f.Elect(2)
 		f.wantErr(<-done, kerr.NotLeaderForPartition)
 
 		f.Elect(1)
 		f.fetch(1, 2, 3)
 		f.wantHighWatermark(1)
-		_, err := f.p.Kept(promise)
+		_, err := f.p.Kept(pending)
 		f.wantErr(err, kerr.NotLeaderForPartition)
-		_, err = f.p.Append(replicatest.Batch(1), promise.LeaderEpoch, replica.AcksAll, time.Now())
+		_, err = f.p.Append(replicatest.Batch(1), pending.LeaderEpoch, replica.AcksAll, time.Now())
 		f.wantErr(err, kerr.NotLeaderForPartition)
 	})
 }
@@ -85,7 +85,7 @@ func TestARetriedBatchWaitsForTheOriginalToBeReplicated(t *testing.T) {
 			f.t.Fatalf("the retry gave %+v", written)
 		}
 		f.fetch(1, 2, 3)
-		f.wantKept(written.Promise, true)
+		f.wantAcksSatisfied(written.Promise)
 	})
 }
 
@@ -103,8 +103,8 @@ func TestWithFlushMessagesTheLeaderCountsOnlyWhatItSynced(t *testing.T) {
 		local, _ := f.p.Append(replicatest.Batch(1), replica.AnyEpoch, replica.AcksLeader, time.Now())
 		f.fetch(2, 2, 3)
 		synctest.Wait()
-		f.wantKept(replicated, false)
-		f.wantKept(local.Promise, false)
+		f.wantStillPending(replicated)
+		f.wantStillPending(local.Promise)
 
 		close(slowDisk)
 		f.wantErr(<-f.await(local.Promise), nil)
@@ -112,7 +112,7 @@ func TestWithFlushMessagesTheLeaderCountsOnlyWhatItSynced(t *testing.T) {
 	})
 }
 
-func TestAFailedLogFailsItsWritersAndGivesUpItsPlace(t *testing.T) {
+func TestAFailedLogFailsItsWritersAndResigns(t *testing.T) {
 	with(t, nil, func(f *fixture) {
 		done := f.await(f.Append(0))
 		f.Disk.Inject(func(vfs.Op, string) error { return syscall.EIO })
@@ -127,7 +127,7 @@ func TestAFailedLogFailsItsWritersAndGivesUpItsPlace(t *testing.T) {
 		f.Requests() // it asked again until the metadata showed the outcome
 		time.Sleep(maxLag)
 		f.wantResignations("[]")
-		if _, _, follows := f.p.FollowerPosition(2); follows {
+		if _, _, follows := f.p.FollowerFetchState(2); follows {
 			f.t.Fatal("the failed replica would fetch, and so rejoin the ISR")
 		}
 	})
@@ -140,9 +140,9 @@ func TestDeletingRecordsWaitsForEveryLiveReplica(t *testing.T) {
 		f.fetch(1, 2, 3)
 		_, err := f.p.DeleteBefore(2)
 		f.wantErr(err, kerr.OffsetOutOfRange)
-		promise, err := f.p.DeleteBefore(-1)
+		pending, err := f.p.DeleteBefore(-1)
 		f.wantErr(err, nil)
-		done := later(func() error { _, err := f.p.AwaitDeleted(f.t.Context(), promise); return err })
+		done := later(func() error { _, err := f.p.AwaitDeleted(f.t.Context(), pending); return err })
 
 		at := f.at(2)
 		at.LogStart = 1

@@ -14,12 +14,12 @@ import (
 	"github.com/ottla-dev/ottla/log"
 )
 
-// Apply brings the replicas in line with image, makes that the current one, and returns what it
-// changed. It does no I/O: logs are created and deleted afterwards, by the workers of their
-// directories.
+// Apply gives the replicas the roles and settings that image describes, publishes it as the broker's
+// current image, and returns what changed. It corresponds to Kafka's ReplicaManager.applyDelta, but does no
+// I/O: the workers of each log directory create and delete the logs afterwards.
 //
-// The first image must include this broker's registration. Older metadata could make it lead, or
-// delete, what it should not.
+// The first image must include this broker's registration. Older metadata could make the broker lead a
+// partition that it no longer leads, or delete a log that it needs.
 func (m *Manager) Apply(image *metadata.Image) metadata.Delta {
 	m.applying.Lock()
 	defer m.applying.Unlock()
@@ -28,7 +28,7 @@ func (m *Manager) Apply(image *metadata.Image) metadata.Delta {
 	m.leaderThrottles.setRates(cfg.LeaderThrottledRate, cfg.Balancing.Rate)
 	m.followerThrottles.setRates(cfg.FollowerThrottledRate, cfg.Balancing.Rate)
 	if m.metadata.Image().Index() == 0 {
-		m.deleteStrays(image)
+		m.removeStrays(image)
 		m.expectTrusted(image)
 		m.forgetUnassigned(image)
 	}
@@ -50,17 +50,19 @@ func (m *Manager) Apply(image *metadata.Image) metadata.Delta {
 	m.reconfigure(update)
 	m.metadata.Publish(update)
 
-	for _, p := range removed { // until now they have told clients where their partitions went
+	// Removed replicas stay listed until the image is published, so that LatestState can name their new
+	// leaders.
+	for _, p := range removed {
 		m.forget(p)
 	}
 	m.announceLocked()
 	if delta.Brokers {
-		m.reconsiderAll()
+		m.recheckLeaders()
 	}
 	return delta
 }
 
-// forgetUnassigned stops expecting the missing logs that no longer belong to this broker.
+// forgetUnassigned tells the store to forget the missing logs that no longer belong to this broker.
 func (m *Manager) forgetUnassigned(image *metadata.Image) {
 	for _, id := range m.logs.Missing() {
 		if !m.assigned(image.StoredTopic(id.TopicID).Partition(id.Partition)) {
@@ -96,9 +98,9 @@ func (m *Manager) add(id log.ID, state *metadata.Partition, settings config.Topi
 		m.topics.Store(id.TopicID, p.topic)
 	}
 	p.turnChanged.L = &p.mu
-	p.settings.Store(p.resolve(settings))
+	p.settings.Store(p.resolveSettings(settings))
 
-	// It is listed before it looks at its directory, so that it misses no change of that.
+	// The replica is listed before it checks its directory. In the other order it could miss a DirChanged.
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.topic.add(p)
@@ -133,7 +135,7 @@ func (m *Manager) replicasOf(topic *metadata.Topic) iter.Seq[*Partition] {
 	}
 }
 
-func (p *Partition) resolve(topic config.Topic) *Settings {
+func (p *Partition) resolveSettings(topic config.Topic) *Settings {
 	return p.topic.share(Settings{
 		Topic:               topic,
 		ThrottledAsLeader:   topic.LeaderThrottled.Contains(p.id.Partition, p.manager.self),
@@ -157,7 +159,7 @@ func (m *Manager) reconfigure(update metacache.Update) {
 		settings := settingsOf(topic, update)
 		for p := range m.replicasOf(topic) {
 			if p.Settings().Topic != settings {
-				p.configure(p.resolve(settings))
+				p.configure(p.resolveSettings(settings))
 			}
 		}
 	}
@@ -167,23 +169,24 @@ func (p *Partition) configure(settings *Settings) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.settings.Store(settings)
-	if p.life.State().HasLog() { // or else the log gets them when it is opened
+	// A log that is not open yet gets the settings in useLog.
+	if p.life.State().HasLog() {
 		p.log.Configure(settings.Topic)
-		p.reconsiderLocked(time.Now())
-		p.manager.changed.add(p) // its fetcher may have more to tell the leader
+		p.recheckLocked(time.Now())
+		p.manager.changed.add(p) // the new settings may change what its fetches say
 	}
 }
 
-// OnChange sets who is told of replicas whose role, state or directory has changed, or that were
-// removed. The calls never overlap, must not wait, and come only when the current image shows the
-// change. Once OnChange has returned, whoever was told before is not called again.
+// OnChange sets the function that is called with the replicas whose role, state or directory has changed,
+// or that were removed. The function must not block. Its calls never overlap, and each comes only once the
+// current image shows the change. After OnChange has returned, the previous function is not called again.
 func (m *Manager) OnChange(announce func(changed []*Partition)) {
 	m.applying.Lock()
 	defer m.applying.Unlock()
 	m.announce = announce
 }
 
-// announceChanges announces what has changed between one Apply and the next.
+// announceChanges announces the changes that happen outside Apply, such as a log that has opened or failed.
 func (m *Manager) announceChanges() {
 	for {
 		select {
@@ -210,7 +213,7 @@ func (m *Manager) announceLocked() {
 // that was unfenced sooner could be elected with a log that is damaged or partial.
 func (m *Manager) AwaitStarted(ctx context.Context) error {
 	for p := range m.All() {
-		err := p.await(ctx, stepped, func() (bool, error) {
+		err := p.await(ctx, lifecycleStepped, func() (bool, error) {
 			p.mu.Lock()
 			defer p.mu.Unlock()
 			return !p.life.Starting(), nil

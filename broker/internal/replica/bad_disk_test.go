@@ -59,7 +59,7 @@ func TestALeaderResignsIfItsDiskStallsButNotIfItIsSlow(t *testing.T) {
 				f.wantErr(err, nil)
 				if delay < maxLag {
 					f.wantErr(f.p.Await(f.t.Context(), written.Promise), nil)
-					f.fetch(written.Promise.End, 2, 3)
+					f.fetch(written.Promise.RequiredOffset, 2, 3)
 				} else if op == vfs.OpSync {
 					f.wantErr(f.p.Await(f.t.Context(), written.Promise), kerr.KafkaStorageError)
 					time.Sleep(maxLag)
@@ -103,8 +103,8 @@ func TestAWriteThatHangsHoldsUpNoMetadata(t *testing.T) {
 		f.Commit(put(1, 1))
 		f.Append(1)
 
-		// Its log may still grow, so it vouches for no position and is not compared.
-		_, _, follows := f.p.FollowerPosition(2)
+		// Its log may still grow, so it sends no fetch and is not compared in an election.
+		_, _, follows := f.p.FollowerFetchState(2)
 		if state := f.LogEnd(f.p.ID().TopicID, 0).State; follows || state != controller.LogUnreadable {
 			t.Fatalf("it follows: %t, and reports the log state %d", follows, state)
 		}

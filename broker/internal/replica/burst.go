@@ -7,17 +7,18 @@ import (
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
-// maxBurst bounds how many appends the first of a burst waits for.
+// maxBurst is the most appends in one Burst. It bounds how long followers are left unaware of the first.
 const maxBurst = 64
 
-// A Burst is the appends of requests that arrived together. Followers are woken at its end, so that
-// one round trip carries them all. If its owner gets stuck before that, they still find the records
-// when their fetch ends for any other reason.
+// A Burst groups the appends of the requests that arrived together on one connection. The followers'
+// waiting fetches are woken only by [Burst.End], so that one round trip carries all the batches. The owner
+// must call End before it waits for anything. If it gets stuck before that, the followers still get the
+// records when their fetch ends for any other reason.
 //
 // The zero value is ready for one goroutine to use.
 type Burst struct{ partitions []*Partition }
 
-// Append is [Partition.AppendGuarded] in any tenure.
+// Append is [Partition.AppendGuarded] with AnyEpoch, as part of the burst.
 func (b *Burst) Append(p *Partition, batch record.Batch, guard log.Guard, acks Acks, now time.Time) (Written, error) {
 	if len(b.partitions) == maxBurst {
 		b.End()

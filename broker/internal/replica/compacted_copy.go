@@ -12,78 +12,84 @@ import (
 	"github.com/ottla-dev/ottla/protocol"
 )
 
-// A compactedCopy decides whether a follower of a compacted topic can go on from the log that it has.
-// It is pure.
+// A compactedCopy decides whether a follower of a compacted topic may keep the log that it has, or must
+// copy the leader's again. It is pure.
 //
-// A tombstone or a marker is removed only once every replica has compacted past it. That leaves two
-// ways to miss one, and after either the log is copied afresh:
+// Compaction removes a tombstone or a transaction marker only once every replica has compacted past it. A
+// follower can still miss one in two ways:
 //
-//   - The log is outdated: nobody waited for it, because it had been moved away, or lay in a backup.
-//   - It was being copied when the leader changed. The old leader still had a record of a transaction,
-//     and the new one no longer has the marker. The same cannot happen to a deleted value, which no
-//     replica holds by the time that any removes the tombstone.
+//   - Its log is outdated. The leader did not wait for it, because the replica had been reassigned away or
+//     the log was in a backup. See outdated.
+//   - The leader changed while it was copying. The old leader sent a record of a transaction, and the new
+//     leader has already removed that transaction's marker. See lacksMarker. This cannot happen with a
+//     tombstone, because no replica still has the deleted value by the time that any removes the tombstone.
 type compactedCopy struct {
-	// mayBeOutdated holds from when the broker loses track of the assignment until a leader answers.
+	// mayBeOutdated is set when the replica may have been unassigned for a time without this broker seeing
+	// it, as after a restart. It is cleared when the log is found fit to take a leader's reply.
 	mayBeOutdated bool
 
-	leaderEpoch int32 // of the last answer; 0 is as good as none, since no leader came before it
-	inherited   int64 // the offsets below came from earlier leaders, and have yet to be checked
+	leaderEpoch    int32 // the leader epoch of the last reply; 0 at first, since no epoch comes before that
+	uncheckedBelow int64 // the records below it came from earlier leaders, and lacksMarker has yet to check them
 }
 
-// A leaderView is what a leader's answer says about its log.
-type leaderView struct {
+// A leaderLogState is what a leader's reply says about the leader's log.
+type leaderLogState struct {
 	start, lastStable, highWatermark int64
 	removed                          int64 // see [log.Log.RemovedOffset]; -1 at format level 1
 }
 
-func leaderViewOf(reply *kmsg.FetchResponseTopicPartition) leaderView {
-	return leaderView{
+func leaderLogStateOf(reply *kmsg.FetchResponseTopicPartition) leaderLogState {
+	return leaderLogState{
 		start: reply.LogStartOffset, lastStable: reply.LastStableOffset, highWatermark: reply.HighWatermark,
 		removed: protocol.OffsetTag(&reply.UnknownTags, protocol.RemovedTag),
 	}
 }
 
-// assigned notes a new state. Moving a replica away and back takes two changes and a leader epoch.
-func (c *compactedCopy) assigned(before, now *metadata.Partition) {
-	if before == nil || now.Epoch > before.Epoch+1 && now.LeaderEpoch != before.LeaderEpoch {
+// noteAssignment takes a new state of the partition. Reassigning a replica away and back takes two
+// partition epochs and a new leader epoch, so it may have happened unseen if the state has jumped that far.
+func (c *compactedCopy) noteAssignment(before, after *metadata.Partition) {
+	if before == nil || after.Epoch > before.Epoch+1 && after.LeaderEpoch != before.LeaderEpoch {
 		c.mayBeOutdated = true
 	}
 }
 
-// outdated reports whether the log may lack a tombstone or marker that the leader cannot send. Such a
-// log ends below the high watermark, which proves that neither the ISR nor an election counts on it.
-func (c *compactedCopy) outdated(own log.Offsets, leader leaderView, state *metadata.Partition, self int32) bool {
+// outdated reports whether the log may lack a tombstone or marker that the leader no longer has. It is true
+// only for a log that ends below the leader's high watermark. Neither the ISR nor an election counts on
+// such a log, so it is safe to empty.
+func (c *compactedCopy) outdated(own log.Offsets, leader leaderLogState, state *metadata.Partition, self int32) bool {
 	return c.mayBeOutdated && own.Start < own.End && own.End < leader.highWatermark &&
 		(own.End < leader.removed || slices.Contains(state.Adding, self))
 }
 
-// goesOn notes that the leader of an epoch sends what follows an offset.
-func (c *compactedCopy) goesOn(leaderEpoch int32, from int64) {
+// noteReply notes that the log is kept, and that the leader of the given epoch continues it at offset from.
+func (c *compactedCopy) noteReply(leaderEpoch int32, from int64) {
 	if leaderEpoch != c.leaderEpoch {
-		c.leaderEpoch, c.inherited = leaderEpoch, from
+		c.leaderEpoch, c.uncheckedBelow = leaderEpoch, from
 	}
-	c.mayBeOutdated, c.inherited = false, min(c.inherited, from)
+	c.mayBeOutdated = false
+	c.uncheckedBelow = min(c.uncheckedBelow, from)
 }
 
-// lacksMarker reports a transaction that is open in a log that has caught up, and not in the leader's.
-// It looks once in each leader epoch, and not at what this leader sent, which a new copy would repeat.
-func (c *compactedCopy) lacksMarker(own log.Offsets, leader leaderView) bool {
+// lacksMarker reports whether the log has caught up and has an open transaction that is not open in the
+// leader's log. It checks once in each leader epoch. It checks only the records from earlier leaders, since
+// a new copy would get the same records from this leader again.
+func (c *compactedCopy) lacksMarker(own log.Offsets, leader leaderLogState) bool {
 	if own.End < leader.highWatermark {
 		return false
 	}
-	checkedBelow := min(c.inherited, leader.lastStable)
-	c.inherited = 0
-	// A leader may not know of a transaction that began before its log does.
+	checkedBelow := min(c.uncheckedBelow, leader.lastStable)
+	c.uncheckedBelow = 0
+	// A leader may not know of a transaction that began before its log start offset.
 	return own.LastStable < checkedBelow && (own.LastStable > leader.start || leader.start == 0)
 }
 
-// restartIfOutdated empties an outdated log, and reports whether it had to.
-func (p *Partition) restartIfOutdated(w write, leader leaderView) (bool, error) {
+// resetIfOutdated empties an outdated log, and reports whether it had to.
+func (p *Partition) resetIfOutdated(w write, leader leaderLogState) (bool, error) {
 	own := w.log.Offsets()
 	p.mu.Lock()
 	outdated := p.Settings().Compact && p.compactedCopy.outdated(own, leader, p.state, p.manager.self)
 	if !outdated && p.state.LeaderEpoch == w.leaderEpoch {
-		p.compactedCopy.goesOn(w.leaderEpoch, own.End)
+		p.compactedCopy.noteReply(w.leaderEpoch, own.End)
 	}
 	p.mu.Unlock()
 	if !outdated {
@@ -93,9 +99,9 @@ func (p *Partition) restartIfOutdated(w write, leader leaderView) (bool, error) 
 	return true, w.log.Reset(leader.start)
 }
 
-// checkMarkers takes a log offline that lacks a marker. Its leader may already count on it, so it is
-// replaced as a damaged one is.
-func (p *Partition) checkMarkers(l *log.Log, leader leaderView) error {
+// checkMarkers takes the log offline if it lacks a marker. The replica may be in the ISR by now, so the log
+// cannot simply be emptied. It resigns and is replaced, as a damaged one is.
+func (p *Partition) checkMarkers(l *log.Log, leader leaderLogState) error {
 	if !p.Settings().Compact {
 		return nil
 	}
@@ -109,8 +115,9 @@ func (p *Partition) checkMarkers(l *log.Log, leader leaderView) error {
 	return l.Condemn(fmt.Errorf("the transaction at offset %d is open, and the leader no longer has its marker", own.LastStable))
 }
 
-// removedLocked is what a leader tells its followers of the tombstones and markers that it lacks.
-func (p *Partition) removedLocked() int64 {
+// removedOffsetLocked returns the offset below which the leader may have removed tombstones and markers,
+// for its replies to followers. It is 0 below format level 2.
+func (p *Partition) removedOffsetLocked() int64 {
 	if p.manager.metadata.Image().Level() < format.Level2 {
 		return 0
 	}

@@ -68,18 +68,18 @@ func TestACompactedLogThatNobodyWaitedForIsCopiedAfresh(t *testing.T) {
 			with(t, nil, func(f *fixture) {
 				f.Append(0)
 				f.followCompacted()
-				f.wantErr(f.p.Replicate(f.position(), stableReply(1, 2)), nil)
+				f.wantErr(f.p.Replicate(f.fetchState(), stableReply(1, 2)), nil)
 				c.meanwhile(f)
 				answer := stableReply(5, c.highWatermark)
 				if c.removed > 0 {
 					protocol.SetOffsetTag(&answer.UnknownTags, protocol.RemovedTag, c.removed)
 				}
-				f.wantErr(f.p.Replicate(f.position(), answer), nil)
+				f.wantErr(f.p.Replicate(f.fetchState(), answer), nil)
 				if !c.kept {
-					f.wantPosition(0, -1)
-					f.wantErr(f.p.Replicate(f.position(), answer), nil)
+					f.wantFetchState(0, -1)
+					f.wantErr(f.p.Replicate(f.fetchState(), answer), nil)
 				}
-				f.wantPosition(6, 1)
+				f.wantFetchState(6, 1)
 				if removed := f.p.Log().RemovedOffset(); removed != c.removed {
 					t.Errorf("it would tell its own followers of removals below %d", removed)
 				}
@@ -96,7 +96,7 @@ func (f *fixture) copyTransaction(highWatermark int64) {
 	b.SetLeaderEpoch(1)
 	answer := stableReply(0, highWatermark)
 	answer.RecordBatches = b
-	f.wantErr(f.p.Replicate(f.position(), answer), nil)
+	f.wantErr(f.p.Replicate(f.fetchState(), answer), nil)
 }
 
 func TestACopyWhoseNewLeaderHasRemovedAMarkerIsReplaced(t *testing.T) {
@@ -104,11 +104,11 @@ func TestACopyWhoseNewLeaderHasRemovedAMarkerIsReplaced(t *testing.T) {
 		f.followCompacted()
 		f.copyTransaction(9)
 		f.Elect(2)
-		f.wantErr(f.p.Replicate(f.position(), stableReply(5, 9)), nil) // the marker may yet come
-		f.wantErr(f.p.Replicate(f.position(), stableReply(8, 9)), log.ErrOffline)
+		f.wantErr(f.p.Replicate(f.fetchState(), stableReply(5, 9)), nil) // the marker may yet come
+		f.wantErr(f.p.Replicate(f.fetchState(), stableReply(8, 9)), log.ErrOffline)
 		f.wantResignations("[true]")
 		f.resignTo(2)
-		f.settle()
+		f.letRepairRun()
 		f.wantToFollowFrom(0)
 		if !f.p.Log().Partial() {
 			t.Error("the new copy could be elected")
@@ -123,7 +123,7 @@ func TestACopyIsKeptIfItsOpenTransactionIsTheLeadersToo(t *testing.T) {
 		f.Elect(2)
 		answer := stableReply(8, 9)
 		answer.LastStableOffset = 0
-		f.wantErr(f.p.Replicate(f.position(), answer), nil)
+		f.wantErr(f.p.Replicate(f.fetchState(), answer), nil)
 	})
 }
 
@@ -132,6 +132,6 @@ func TestALeaderThatSendsATransactionWithoutItsMarkerIsNotCopiedOverAndOver(t *t
 	with(t, nil, func(f *fixture) {
 		f.followCompacted()
 		f.copyTransaction(9)
-		f.wantErr(f.p.Replicate(f.position(), stableReply(8, 9)), nil)
+		f.wantErr(f.p.Replicate(f.fetchState(), stableReply(8, 9)), nil)
 	})
 }

@@ -6,19 +6,21 @@ import (
 	"time"
 )
 
-// A fetch that keeps this broker busy for longer than stallAfter shows a fault of our own.
-const stallAfter = time.Second
+// slowAfter is how long a read for a follower may take before this broker takes the delay for its own
+// fault.
+const slowAfter = time.Second
 
-// contacts records how the fetches of each follower broker are going.
+// contacts records, for each follower broker, when it last fetched and whether this broker was slow to read
+// for it. The ISR check uses that to tell a follower that lags from one that the leader has delayed.
 type contacts struct {
 	mu      sync.Mutex
 	brokers map[int32]*contact
 }
 
 type contact struct {
-	heard   time.Time   // when its last fetch arrived
-	reads   []time.Time // when the reads began that are under way for it, one for each connection
-	stalled time.Time   // when such a read last took too long
+	lastFetch    time.Time   // when its last fetch arrived
+	reads        []time.Time // the start of each read that is under way for it, one for each connection
+	lastSlowRead time.Time   // when a read that took longer than slowAfter last ended
 }
 
 // BeginRead notes that this broker starts reading for a follower. EndRead must follow.
@@ -33,11 +35,12 @@ func (m *Manager) BeginRead(follower int32, now time.Time) {
 		c = new(contact)
 		m.contacts.brokers[follower] = c
 	}
-	c.heard, c.reads = now, append(c.reads, now)
-	m.unheard.Store(false)
+	c.lastFetch = now
+	c.reads = append(c.reads, now)
+	m.outOfContact.Store(false)
 }
 
-// EndRead ends the read for a follower that began at the given time.
+// EndRead notes the end of the read for a follower that began at the given time.
 func (m *Manager) EndRead(follower int32, began time.Time) {
 	m.contacts.mu.Lock()
 	defer m.contacts.mu.Unlock()
@@ -48,26 +51,27 @@ func (m *Manager) EndRead(follower int32, began time.Time) {
 	if i := slices.Index(c.reads, began); i >= 0 {
 		c.reads = slices.Delete(c.reads, i, i+1)
 	}
-	if now := time.Now(); now.Sub(began) > stallAfter {
-		c.stalled = now
+	if now := time.Now(); now.Sub(began) > slowAfter {
+		c.lastSlowRead = now
 	}
 }
 
-// keptWaiting reports whether a follower has been held up by this broker since the given time.
-func (c *contacts) keptWaiting(follower int32, since, now time.Time) bool {
+// delayedByLeader reports whether a slow read on this broker has delayed a follower since the given time,
+// which is replica.lag.time.max.ms ago.
+func (c *contacts) delayedByLeader(follower int32, since, now time.Time) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	contact := c.brokers[follower]
 	if contact == nil {
 		return false
 	}
-	// A read that never ends is no excuse for ever. After one period its directory counts as stalled
-	// and is no longer read, and the follower gets a second period to catch up elsewhere.
+	// A read that never ends counts for two such periods only. After the first, its log directory is
+	// stalled and is no longer read. The follower then has the second to catch up in the other directories.
 	period := now.Sub(since)
 	oldest := since.Add(-period)
-	// With a short period the follower would otherwise be out before the read looked slow.
-	slow := min(stallAfter, period/4)
-	return contact.stalled.After(since) || slices.ContainsFunc(contact.reads, func(began time.Time) bool {
+	// With a short period, the follower would be removed from the ISR before a read had taken slowAfter.
+	slow := min(slowAfter, period/4)
+	return contact.lastSlowRead.After(since) || slices.ContainsFunc(contact.reads, func(began time.Time) bool {
 		return now.Sub(began) > slow && began.After(oldest)
 	})
 }
@@ -77,15 +81,15 @@ func (c *contacts) heardSince(follower int32, since time.Time) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	contact := c.brokers[follower]
-	return contact != nil && contact.heard.After(since)
+	return contact != nil && contact.lastFetch.After(since)
 }
 
 func (c *contacts) lastHeard() (last time.Time) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, contact := range c.brokers {
-		if contact.heard.After(last) {
-			last = contact.heard
+		if contact.lastFetch.After(last) {
+			last = contact.lastFetch
 		}
 	}
 	return last

@@ -2,16 +2,20 @@ package replica
 
 import "slices"
 
-// copySyncBytes keeps each sync of a copy short, since the other partitions from that leader wait for it.
+// copySyncBytes is how much a new replica copies between two syncs. It keeps each sync short, because the
+// fetcher's other partitions wait for it.
 const copySyncBytes = 8 << 20
 
-// copySync has a replica that a move waits for put its copy on disk before the leader learns that it
-// has caught up. That ends the move and deletes the old replica, which may have held the only
-// synced copy. What arrives later is recent, and no more at risk than any other write.
+// A copySync makes a replica that is outside the ISR during a reassignment sync its log before the leader
+// learns that it has caught up. Catching up completes the reassignment and deletes the old replica, which
+// may have had the only synced copy of old records.
+//
+// Once the replica has caught up, it does not sync before every fetch, since that would keep it behind a
+// busy leader. The records that arrive from then on are recent, and no more at risk than any other write.
 type copySync struct {
-	synced   bool // false at first, for what an earlier process copied
-	caughtUp bool // it stays true, since a sync for each fetch would keep it behind a busy leader
-	bytes    int  // since the last sync
+	synced   bool // no sync is due; false at first, since an earlier process may have left records unsynced
+	caughtUp bool // it has reached the leader's high watermark at least once
+	bytes    int  // copied since the last sync
 }
 
 func (c *copySync) received(bytes int, caughtUp bool) {
@@ -22,7 +26,7 @@ func (c *copySync) received(bytes int, caughtUp bool) {
 	c.caughtUp = c.caughtUp || caughtUp
 }
 
-// joiningLocked reports whether this replica is outside the ISR during a move.
-func (p *Partition) joiningLocked() bool {
+// joiningForReassignmentLocked reports whether this replica is outside the ISR during a reassignment.
+func (p *Partition) joiningForReassignmentLocked() bool {
 	return p.state.Reassigning() && !slices.Contains(p.state.ISR, p.manager.self)
 }

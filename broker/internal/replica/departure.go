@@ -9,13 +9,16 @@ import (
 	"github.com/ottla-dev/ottla/controller/metadata"
 )
 
-// catchUpRound is how long a stopping broker waits for its followers before it asks whether they
-// still fetch. The metadata cannot say: without a quorum it lists the dead as running.
+// catchUpRound is how long a stopping broker waits for its followers before it checks whether they still
+// fetch. It cannot go by the metadata: without a quorum, dead brokers are never fenced.
 const catchUpRound = 4 * time.Second
 
-// StopAppends is the last step before a broker leaves, and needs no controller. From now on the
-// replicated partitions that it still leads refuse appends. It lets their followers copy the rest, until
-// ctx ends or none of them has fetched for a round of 4 s, and then describes those partitions.
+// StopAppends is the last step of a controlled shutdown before the broker tells the controller that it
+// leaves. It needs no controller itself.
+//
+// From now on, the replicated partitions that the broker still leads refuse appends. StopAppends waits for
+// their followers to copy the acknowledged records, until ctx ends or none of those that lack some has
+// fetched for 4 s. It returns a description of each such partition for the controller.
 func (m *Manager) StopAppends(ctx context.Context) []controller.Departure {
 	m.stopping.Store(true)
 	for ctx.Err() == nil {
@@ -38,13 +41,14 @@ func (m *Manager) StopAppends(ctx context.Context) []controller.Departure {
 	return departures
 }
 
-// awaitFollowers waits for one round at most, and returns the brokers that are still worth waiting for.
+// awaitFollowers waits for at most catchUpRound, and returns the brokers that awaitedFollowers still lists.
 func (m *Manager) awaitFollowers(ctx context.Context) (brokers []int32) {
 	ctx, cancel := context.WithTimeout(ctx, catchUpRound)
 	defer cancel()
 	for p := range values[*Partition](&m.replicatedLeaders) {
 		var awaited []int32
-		_ = p.await(ctx, progressed, func() (bool, error) { // when time is up, awaited stands
+		// After a timeout, awaited has the result of the last check.
+		_ = p.await(ctx, followerFetched, func() (bool, error) {
 			awaited = p.awaitedFollowers()
 			return len(awaited) == 0, nil
 		})
@@ -54,20 +58,20 @@ func (m *Manager) awaitFollowers(ctx context.Context) (brokers []int32) {
 	return slices.Compact(brokers)
 }
 
-// awaitedFollowers lists those that lack acknowledged records, and could be elected.
+// awaitedFollowers lists the running followers that lack acknowledged records and could be elected.
 func (p *Partition) awaitedFollowers() []int32 {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.leading == nil {
 		return nil
 	}
-	return slices.DeleteFunc(p.lackingLocked(), func(id int32) bool {
+	return slices.DeleteFunc(p.lackingAckedLocked(), func(id int32) bool {
 		return !p.manager.alive(id) || !p.leading.inSync(id) && !slices.Contains(p.state.ELR, id)
 	})
 }
 
-func (p *Partition) lackingLocked() []int32 {
-	return p.leading.lacking(p.log.Offsets().HighWatermark, p.predecessor)
+func (p *Partition) lackingAckedLocked() []int32 {
+	return p.leading.lackingAcked(p.log.Offsets().HighWatermark, p.previousLeader)
 }
 
 func (p *Partition) departure() (d controller.Departure, leads bool) {
@@ -76,10 +80,10 @@ func (p *Partition) departure() (d controller.Departure, leads bool) {
 	if p.leading == nil {
 		return d, false
 	}
-	// What lies beyond was never acknowledged, so a successor may lack it.
-	end := max(p.log.Offsets().HighWatermark, p.leading.ackedAlone, p.leading.epochStart)
+	// No record above end was acknowledged, so the next leader need not have it.
+	end := max(p.log.Offsets().HighWatermark, p.leading.leaderAckedEnd, p.leading.epochStart)
 	return controller.Departure{
-		PartitionID: p.partitionID(), LeaderEpoch: p.state.LeaderEpoch, Lacking: p.lackingLocked(),
+		PartitionID: p.partitionID(), LeaderEpoch: p.state.LeaderEpoch, Lacking: p.lackingAckedLocked(),
 		End: metadata.LogEnd{LastEpoch: p.log.EpochAt(end - 1), Offset: end},
 	}, true
 }

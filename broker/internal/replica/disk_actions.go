@@ -9,9 +9,9 @@ import (
 	"github.com/ottla-dev/ottla/log/store"
 )
 
-// onDisk has the workers of the replica's directory run an action, unless by then the replica has
-// been removed or the Manager closed.
-func (p *Partition) onDisk(action lifecycle.Action, run func()) {
+// runOnDisk queues an action for the workers of the replica's log directory. They skip it if the replica
+// has been removed or the Manager closed by then.
+func (p *Partition) runOnDisk(action lifecycle.Action, run func()) {
 	p.manager.disks.add(diskTask{id: p.id, repair: action == lifecycle.Repair, run: func() {
 		if p.manager.ctx.Err() == nil && !p.Status().Removed {
 			run()
@@ -21,7 +21,8 @@ func (p *Partition) onDisk(action lifecycle.Action, run func()) {
 
 // open carries out [lifecycle.Open].
 func (p *Partition) open() {
-	if !p.takeOverLog() {
+	ok := p.takeOverLog()
+	if !ok {
 		return
 	}
 	logs := p.manager.logs
@@ -33,23 +34,27 @@ func (p *Partition) open() {
 		}
 		return
 	}
-	if logs.PreviousEpoch() < 0 { // so the log's end was scanned, and no election trusts it
+	// After an unclean stop, recovery may have taken a damaged leader epoch in the last batch for a real
+	// one. Cutting that batch is safe, because the controller does not trust the log's end after such a
+	// stop.
+	if logs.PreviousEpoch() < 0 {
 		// If this fails, the log's health says so, or the replica fails when it takes its role.
 		_ = l.CutImpossibleEpoch(p.Status().State.LeaderEpoch)
 	}
-	p.adopt(l)
+	p.useLog(l)
 }
 
 // create carries out [lifecycle.Create].
 func (p *Partition) create() {
 	create := p.manager.logs.Create
-	// An election still counts on the log that was lost, and must not take this copy for it.
+	// An election still counts on the log that was lost. The new log is marked as a partial copy, so that
+	// it is not taken for that one.
 	if a := assignmentOf(p.Status().State, p.manager.self); a.Trusted && a.Resigned {
 		create = p.manager.logs.CreatePartial
 	}
 	l, err := create(p.id, p.Settings().Topic)
 	if err == nil {
-		p.adopt(l)
+		p.useLog(l)
 		return
 	}
 	p.mu.Lock()
@@ -57,20 +62,20 @@ func (p *Partition) create() {
 	p.stepLocked(lifecycle.NotCreated{ForLackOfRoom: errors.Is(err, log.ErrExhausted)}, err)
 }
 
-// adopt makes l the replica's log.
-func (p *Partition) adopt(l *log.Log) {
+// useLog makes l the replica's log, and tells the life cycle that it is open.
+func (p *Partition) useLog(l *log.Log) {
 	m := p.manager
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	repaired := p.log != nil && p.log != l
 	p.log = l
 	l.OnSynced(p.logSynced)
-	l.SetRemovalLimit(0) // before Configure lets the cleaner in
+	l.SetRemovalLimit(0) // must come before Configure, which may enable compaction
 	l.Configure(p.Settings().Topic)
 	p.stepLocked(lifecycle.Opened{Fault: faultOf(l.Health()), Partial: l.Partial()}, l.Err())
 	p.locateLocked()
 	if repaired && p.life.State().HasLog() {
-		m.mended.Add(1)
+		m.repaired.Add(1)
 		p.logger().Info("a replica is back")
 	}
 }
@@ -81,14 +86,14 @@ func (p *Partition) repair() {
 	l := p.Log()
 	var err error
 	if p.Status().State.Leader == metadata.NoLeader && l.Health().NeedsSource() {
-		err = p.mendWithoutLeader(l)
+		err = p.patchWithoutLeader(l)
 	} else {
 		err = m.logs.Repair(l, p.fromLeader)
 	}
 	if err != nil && !errors.Is(err, store.ErrNoSource) && m.ctx.Err() == nil {
 		p.logger().Warn("cannot mend a replica yet", "err", err)
 	}
-	p.finish(lifecycle.Repair, err)
+	p.finishAction(lifecycle.Repair, err)
 	if err != nil {
 		p.logFailed(l) // its directory may have failed while it was closed for the repair
 	}
@@ -105,15 +110,16 @@ func (p *Partition) restore() {
 		p.logger().Warn("cannot tell yet whether the log that was put aside is whole, or cannot put it back; elections "+
 			"wait for it until its disk works, or its -damaged directory is moved out of log.dirs", "err", err)
 	}
-	p.finish(lifecycle.Restore, err)
+	p.finishAction(lifecycle.Restore, err)
 }
 
 // complete carries out [lifecycle.Complete].
 func (p *Partition) complete() {
-	p.finish(lifecycle.Complete, p.manager.logs.MarkComplete(p.id))
+	p.finishAction(lifecycle.Complete, p.manager.logs.MarkComplete(p.id))
 }
 
-// deleteLog deletes a log and any that was set aside for it, after the tasks that it has waiting.
+// deleteLog queues the deletion of a log, and of any that a repair has set aside for it. It runs after the
+// tasks that are already queued for that log.
 func (m *Manager) deleteLog(id log.ID) {
 	m.disks.add(diskTask{id: id, run: func() {
 		if err := m.logs.Delete(id); err != nil {

@@ -10,12 +10,14 @@ import (
 // workersPerDir is how many logs of one directory are created or deleted at a time.
 const workersPerDir = 16
 
-// diskWorkers runs the actions that wait for a disk, apart for each log directory.
+// diskWorkers runs the tasks that wait for a disk. Each log directory has its own workers, so one that
+// hangs does not hold up the others. There are workers only while there are tasks.
 //
-// The tasks of one [store.Family] run one after another in the order in which they were added, even
-// if they belong to different topics of that name: the old topic's log must leave before the
-// new one's can have its directory. A replica has at most one task and its deletion waiting, which
-// bounds the queues. There are workers only while there are tasks.
+// The tasks of one [store.Family] run one at a time, in the order in which they were added. That holds even
+// across different topics of the same name: the old topic's log must be gone before the new one can use its
+// directory's name.
+//
+// A replica has at most one task and its deletion waiting, which bounds the queues.
 type diskWorkers struct {
 	dirFor func(log.ID) string
 	start  func(work func()) bool
@@ -27,8 +29,8 @@ type diskWorkers struct {
 
 type diskTask struct {
 	id log.ID
-	// A repair may read a whole log and wait for the network. Each directory does one at a time,
-	// on a worker of its own.
+	// A repair may read a whole log and wait for the network. So each directory runs one at a time, on a
+	// separate worker.
 	repair bool
 	run    func()
 }
@@ -55,16 +57,16 @@ func newDiskWorkers(dirFor func(log.ID) string, start func(work func()) bool) *d
 func (w *diskWorkers) add(task diskTask) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	name := store.FamilyOf(task.id)
-	w.tasks[name] = append(w.tasks[name], task)
-	if len(w.tasks[name]) == 1 {
-		w.dispatchLocked(name)
+	family := store.FamilyOf(task.id)
+	w.tasks[family] = append(w.tasks[family], task)
+	if len(w.tasks[family]) == 1 {
+		w.dispatchLocked(family)
 	}
 }
 
-// dispatchLocked hands the first task of a name to the workers of its directory.
-func (w *diskWorkers) dispatchLocked(name store.Family) {
-	task := w.tasks[name][0]
+// dispatchLocked hands the first task of a family to the workers of its directory.
+func (w *diskWorkers) dispatchLocked(family store.Family) {
+	task := w.tasks[family][0]
 	key, limit := poolKey{dir: w.dirFor(task.id), repair: task.repair}, workersPerDir
 	if task.repair {
 		limit = 1
@@ -74,22 +76,26 @@ func (w *diskWorkers) dispatchLocked(name store.Family) {
 		workers = new(pool)
 		w.pools[key] = workers
 	}
-	workers.waiting = append(workers.waiting, name)
-	if workers.workers < limit && w.start(func() { w.work(workers) }) {
+	workers.waiting = append(workers.waiting, family)
+	if workers.workers >= limit {
+		return
+	}
+	started := w.start(func() { w.work(workers) })
+	if started {
 		workers.workers++
 	}
 }
 
-// redispatch asks again where the tasks that wait for a directory belong. A log that has yet to be
-// created goes to another directory if this one has stalled.
+// redispatch chooses a directory again for each task that waits for dir. If dir has stalled, a log that has
+// yet to be created then goes to another one.
 func (w *diskWorkers) redispatch(dir string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if workers := w.pools[poolKey{dir: dir}]; workers != nil {
 		waiting := workers.waiting
 		workers.waiting = nil
-		for _, name := range waiting {
-			w.dispatchLocked(name)
+		for _, family := range waiting {
+			w.dispatchLocked(family)
 		}
 	}
 }
@@ -98,19 +104,19 @@ func (w *diskWorkers) work(workers *pool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for len(workers.waiting) > 0 {
-		name := workers.waiting[0]
+		family := workers.waiting[0]
 		workers.waiting = workers.waiting[1:]
-		task := w.tasks[name][0]
+		task := w.tasks[family][0]
 
 		w.mu.Unlock()
 		task.run()
 		w.mu.Lock()
 
-		w.tasks[name] = w.tasks[name][1:]
-		if len(w.tasks[name]) == 0 {
-			delete(w.tasks, name)
+		w.tasks[family] = w.tasks[family][1:]
+		if len(w.tasks[family]) == 0 {
+			delete(w.tasks, family)
 		} else {
-			w.dispatchLocked(name)
+			w.dispatchLocked(family)
 		}
 	}
 	workers.workers--

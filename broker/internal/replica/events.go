@@ -8,23 +8,25 @@ import (
 	"github.com/ottla-dev/ottla/internal/wait"
 )
 
-// An Event is a kind of change that a [Watcher] can ask for. All watchers hear of role changes.
+// An Event is a set of kinds of change that a [Watcher] can subscribe to. A change of role is sent as all
+// events at once, so every watcher hears of it.
 type Event uint8
 
 // The events of a partition.
 const (
-	Appended  Event = 1 << iota // the log end moved
-	Committed                   // the high watermark moved
-	Gathered                    // the log end moved within a [Burst], whose end brings Appended
-	synced
-	trimmed    // a follower's log start moved
-	progressed // a follower fetched, while a handover or a stop waits for that
-	stepped    // the life cycle took an event
+	Appended         Event = 1 << iota // the log end offset moved
+	Committed                          // the high watermark moved
+	AppendedInBurst                    // the log end offset moved within a [Burst]; Appended follows at its end
+	synced                             // the leader synced more of its log
+	logStartMoved                      // a follower's log start offset moved
+	followerFetched                    // a follower fetched during a handover or a shutdown
+	lifecycleStepped                   // the life cycle took an event
 
-	everything = ^Event(0)
+	allEvents = ^Event(0)
 )
 
-// A Watcher is told of changes, under the partition's lock: it must not block or call back.
+// A Watcher is told of a partition's changes. Changed is called with the partition's lock held, so it must
+// not block or call the partition.
 type Watcher interface{ Changed(Event) }
 
 type subscription struct {
@@ -64,8 +66,9 @@ func (p *Partition) await(ctx context.Context, events Event, done func() (bool, 
 	return p.awaitWith(ctx, wakeup(wait.NewSignal()), nil, events, done)
 }
 
-// awaitWith is await with the caller's means. It gives up when late is ready, which may be nil.
-func (p *Partition) awaitWith(ctx context.Context, wake wakeup, late <-chan time.Time, events Event,
+// awaitWith is await with a wakeup that the caller can reuse. It also gives up when timeout fires, unless
+// timeout is nil.
+func (p *Partition) awaitWith(ctx context.Context, wake wakeup, timeout <-chan time.Time, events Event,
 	done func() (bool, error),
 ) error {
 	p.Watch(wake, events)
@@ -76,7 +79,7 @@ func (p *Partition) awaitWith(ctx context.Context, wake wakeup, late <-chan time
 		}
 		select {
 		case <-wake:
-		case <-late:
+		case <-timeout:
 			return context.DeadlineExceeded
 		case <-ctx.Done():
 			return ctx.Err()

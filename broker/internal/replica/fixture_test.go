@@ -35,13 +35,13 @@ func with(t *testing.T, settings map[string]string, test func(*fixture)) {
 	})
 }
 
-// at is the position of a reader that knows the current epoch and claims no last one.
-func (f *fixture) at(offset int64) replica.Position {
-	return replica.Position{LeaderEpoch: f.p.Status().State.LeaderEpoch, Offset: offset, LastEpoch: -1, Cleaned: -1}
+// at is the fetch state of a reader that knows the current leader epoch, and gives none for its last batch.
+func (f *fixture) at(offset int64) replica.FetchState {
+	return replica.FetchState{LeaderEpoch: f.p.Status().State.LeaderEpoch, Offset: offset, LastEpoch: -1, Cleaned: -1}
 }
 
-func (f *fixture) read(reader replica.Reader, at replica.Position) (replica.Fetched, error) {
-	fetched, err := f.p.Fetch(&reader, replica.Read{Position: at, MaxBytes: 1 << 20, SizeRule: log.AtLeastOneBatch, Fresh: true}, time.Now())
+func (f *fixture) read(reader replica.Reader, at replica.FetchState) (replica.Fetched, error) {
+	fetched, err := f.p.Fetch(&reader, replica.Read{FetchState: at, MaxBytes: 1 << 20, SizeRule: log.AtLeastOneBatch, First: true}, time.Now())
 	fetched.Records.Release()
 	return fetched, err
 }
@@ -87,10 +87,17 @@ func (f *fixture) wantHighWatermark(want int64) {
 	}
 }
 
-func (f *fixture) wantKept(promise replica.Promise, want bool) {
+func (f *fixture) wantAcksSatisfied(pending replica.Promise) {
 	f.t.Helper()
-	if got, err := f.p.Kept(promise); got != want || err != nil {
-		f.t.Fatalf("Kept = %v, %v; want %v", got, err, want)
+	if got, err := f.p.Kept(pending); !got || err != nil {
+		f.t.Fatalf("AcksSatisfied = %v, %v; want true", got, err)
+	}
+}
+
+func (f *fixture) wantStillPending(pending replica.Promise) {
+	f.t.Helper()
+	if got, err := f.p.Kept(pending); got || err != nil {
+		f.t.Fatalf("AcksSatisfied = %v, %v; want false", got, err)
 	}
 }
 
@@ -120,7 +127,7 @@ func later(wait func() error) <-chan error {
 func (f *fixture) restartOptions() replica.Options {
 	return replica.Options{
 		Metadata: metacache.New(f.Config()), Logger: slog.New(slog.DiscardHandler), Logs: f.Logs, Controller: f.Broker,
-		Committed: f.FetchCommitted, Borrow: f.FetchCommitted,
+		FetchFromLeader: f.FetchCommitted, FetchFromReplica: f.FetchCommitted,
 	}
 }
 

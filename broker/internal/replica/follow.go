@@ -12,19 +12,20 @@ import (
 	"github.com/ottla-dev/ottla/protocol"
 )
 
-// ErrStaleReply reports a leader's reply to a fetch from a role or position that has passed.
+// ErrStaleReply means that a leader's reply was ignored, because the replica's role or log end offset has
+// changed since the fetch was sent.
 var ErrStaleReply = errors.New("the replica has moved on since the fetch was sent")
 
-// FollowerPosition says where to fetch from, and whether the replica is in the ISR. It reports
-// false unless the replica follows the given leader.
-func (p *Partition) FollowerPosition(leader int32) (at Position, inSync, ok bool) {
+// FollowerFetchState returns what the next fetch should say, and whether the replica is in the ISR. ok is
+// false unless the replica follows the given leader and is ready to fetch.
+func (p *Partition) FollowerFetchState(leader int32) (at FetchState, inSync, ok bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.checkLocked(AnyEpoch) != nil || p.state.Leader != leader || p.earlierWriteLocked() {
-		return Position{}, false, false
+	if p.checkServingLocked(AnyEpoch) != nil || p.state.Leader != leader || p.earlierWriteLocked() {
+		return FetchState{}, false, false
 	}
 	offsets := p.log.Offsets()
-	at = Position{
+	at = FetchState{
 		LeaderEpoch: p.state.LeaderEpoch,
 		Offset:      offsets.End,
 		LastEpoch:   p.log.LastEpoch(),
@@ -41,13 +42,13 @@ func (p *Partition) FollowerPosition(leader int32) (at Position, inSync, ok bool
 	return at, slices.Contains(p.state.ISR, p.manager.self), true
 }
 
-// NeedsSync reports whether flush.messages, or a move, demands a Sync before the leader may learn
-// the position.
+// NeedsSync reports whether the follower must call Sync before it sends its next fetch offset to the
+// leader. flush.messages can demand that, and so can a reassignment: see [copySync].
 func (p *Partition) NeedsSync() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	offsets := p.log.Offsets()
-	return offsets.Flushed < offsets.End || p.joiningLocked() && !p.copySync.synced
+	return offsets.Flushed < offsets.End || p.joiningForReassignmentLocked() && !p.copySync.synced
 }
 
 // Sync puts the whole log on disk. If space or descriptors ran out, NeedsSync stays true. Any other
@@ -59,14 +60,15 @@ func (p *Partition) Sync() error {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.copySync.synced, p.copySync.bytes = p.joiningLocked(), 0
+	p.copySync.synced, p.copySync.bytes = p.joiningForReassignmentLocked(), 0
 	return nil
 }
 
-// Replicate applies the leader's answer to a fetch from the given position.
-func (p *Partition) Replicate(sent Position, reply *kmsg.FetchResponseTopicPartition) error {
+// Replicate applies the leader's reply to the fetch that was sent with the given state. It appends the
+// records, or truncates a log that has diverged, or empties a log that is out of the leader's range.
+func (p *Partition) Replicate(sent FetchState, reply *kmsg.FetchResponseTopicPartition) error {
 	w, err := p.beginWrite(func() error {
-		if p.checkLocked(sent.LeaderEpoch) != nil || p.log.Offsets().End != sent.Offset {
+		if p.checkServingLocked(sent.LeaderEpoch) != nil || p.log.Offsets().End != sent.Offset {
 			return ErrStaleReply
 		}
 		return nil
@@ -76,20 +78,23 @@ func (p *Partition) Replicate(sent Position, reply *kmsg.FetchResponseTopicParti
 	}
 	switch {
 	case reply.ErrorCode == kerr.OffsetOutOfRange.Code:
-		err = p.restartAt(w.log, reply.LogStartOffset, sent)
+		err = p.resetToLeaderStart(w.log, reply.LogStartOffset, sent)
 	case reply.DivergingEpoch.EndOffset >= 0:
 		// Take nothing else from this reply: its high watermark would expose records that we
 		// hold and the leader does not.
 		err = p.truncate(w.log, EpochEnd{Epoch: reply.DivergingEpoch.Epoch, Offset: reply.DivergingEpoch.EndOffset})
 	default:
-		err = p.extend(w, reply)
+		err = p.appendFetched(w, reply)
 	}
 	return p.endWrite(w, err)
 }
 
-func (p *Partition) extend(w write, reply *kmsg.FetchResponseTopicPartition) error {
-	leader := leaderViewOf(reply)
-	if restarted, err := p.restartIfOutdated(w, leader); restarted {
+// appendFetched appends the records of a reply, and takes over the leader's high watermark, log start
+// offset and removal limit.
+func (p *Partition) appendFetched(w write, reply *kmsg.FetchResponseTopicPartition) error {
+	leader := leaderLogStateOf(reply)
+	wasReset, err := p.resetIfOutdated(w, leader)
+	if wasReset {
 		return err
 	}
 	if leader.removed > 0 {
@@ -104,7 +109,7 @@ func (p *Partition) extend(w write, reply *kmsg.FetchResponseTopicPartition) err
 	if limit := protocol.OffsetTag(&reply.UnknownTags, protocol.CompactionTag); limit >= 0 {
 		w.log.SetRemovalLimit(limit)
 	}
-	highWatermark := p.noteProgress(w.log, reply)
+	highWatermark := p.followHighWatermark(w.log, reply)
 	if err := p.checkMarkers(w.log, leader); err != nil {
 		return err
 	}
@@ -114,12 +119,13 @@ func (p *Partition) extend(w write, reply *kmsg.FetchResponseTopicPartition) err
 	return nil
 }
 
-// noteProgress follows the leader's high watermark as far as the log reaches, and returns its own.
-func (p *Partition) noteProgress(l *log.Log, reply *kmsg.FetchResponseTopicPartition) int64 {
+// followHighWatermark raises the follower's high watermark to the leader's, but not beyond its own log end
+// offset, and returns the result. During a reassignment it also records the progress of the copy.
+func (p *Partition) followHighWatermark(l *log.Log, reply *kmsg.FetchResponseTopicPartition) int64 {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	offsets := l.Offsets()
-	if p.joiningLocked() {
+	if p.joiningForReassignmentLocked() {
 		p.copySync.received(len(reply.RecordBatches), offsets.End >= reply.HighWatermark)
 		if p.state.Copying(p.manager.self) {
 			p.backlog.update(offsets.End, reply.HighWatermark)
@@ -133,29 +139,31 @@ func (p *Partition) noteProgress(l *log.Log, reply *kmsg.FetchResponseTopicParti
 	return highWatermark
 }
 
-// truncate cuts the log back to where it agrees with the leader's. Only leader epochs say where
-// that is: our own high watermark lags, and cutting there would drop committed records (KIP-101).
-// If we never saw the leader's epoch, the next fetch diverges again, further back (KIP-279).
+// truncate cuts the log back to where it agrees with the leader's. Only leader epochs say where that is. A
+// follower's high watermark lags, and truncating to it would drop committed records (KIP-101). If this log
+// never had the epoch that the leader names, the next fetch may diverge again, further back (KIP-279).
 func (p *Partition) truncate(l *log.Log, leader EpochEnd) error {
 	offsets := l.Offsets()
 	offset := min(leader.Offset, offsets.End)
 	if _, ownEnd := l.EpochEnd(leader.Epoch); ownEnd >= 0 {
 		offset = min(offset, ownEnd)
 	}
-	report := p.manager.logger.Info
+	logAt := p.manager.logger.Info
 	if offset < offsets.HighWatermark {
-		report = p.manager.logger.Warn // committed records go: the election was unclean
+		logAt = p.manager.logger.Warn // committed records are lost, so the election was unclean
 	}
-	report("truncating a replica to match its leader", "topic", p.id.Topic, "partition", p.id.Partition,
+	logAt("truncating a replica to match its leader", "topic", p.id.Topic, "partition", p.id.Partition,
 		"from", offsets.End, "to", offset, "high_watermark", offsets.HighWatermark)
 	if offset == offsets.End && offsets.Start == offsets.End {
-		return l.Reset(offset) // there is nothing to cut but the epoch of records that have expired
+		// The log is empty, but still remembers the leader epoch of records that have expired.
+		return l.Reset(offset)
 	}
 	return l.Truncate(offset)
 }
 
-// restartAt empties a log that has no offset in common with the leader's.
-func (p *Partition) restartAt(l *log.Log, leaderStart int64, sent Position) error {
+// resetToLeaderStart empties a log that has no offset in common with the leader's, so that it starts again
+// at the leader's log start offset.
+func (p *Partition) resetToLeaderStart(l *log.Log, leaderStart int64, sent FetchState) error {
 	if leaderStart < 0 || sent.Offset >= leaderStart && sent.LastEpoch >= 0 {
 		return fmt.Errorf("the leader has no offset %d, and its log starts at %d", sent.Offset, leaderStart)
 	}

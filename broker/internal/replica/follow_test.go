@@ -26,14 +26,14 @@ func reply(offset int64, epoch int32, highWatermark int64) *kmsg.FetchResponseTo
 	return &r
 }
 
-func (f *fixture) position() replica.Position {
-	at, _, _ := f.p.FollowerPosition(2)
+func (f *fixture) fetchState() replica.FetchState {
+	at, _, _ := f.p.FollowerFetchState(2)
 	return at
 }
 
-func (f *fixture) wantPosition(offset int64, lastEpoch int32) {
+func (f *fixture) wantFetchState(offset int64, lastEpoch int32) {
 	f.t.Helper()
-	if at := f.position(); at.Offset != offset || at.LastEpoch != lastEpoch {
+	if at := f.fetchState(); at.Offset != offset || at.LastEpoch != lastEpoch {
 		f.t.Fatalf("it fetches from %+v, want offset %d after epoch %d", at, offset, lastEpoch)
 	}
 }
@@ -42,9 +42,9 @@ func TestANewFollowerKeepsWhatIsAboveItsHighWatermark(t *testing.T) {
 	with(t, nil, func(f *fixture) {
 		f.Append(0)
 		f.Elect(2)
-		f.wantPosition(1, 0)
-		f.wantErr(f.p.Replicate(f.position(), reply(1, 1, 50)), nil)
-		f.wantPosition(2, 1)
+		f.wantFetchState(1, 0)
+		f.wantErr(f.p.Replicate(f.fetchState(), reply(1, 1, 50)), nil)
+		f.wantFetchState(2, 1)
 		f.wantHighWatermark(2) // not the leader's, which is beyond what it holds
 	})
 }
@@ -59,8 +59,8 @@ func TestAFollowerTruncatesToWhereBothHaveTheEpoch(t *testing.T) {
 		f.Elect(2)
 		diverged := reply(3, 3, 3)
 		diverged.DivergingEpoch.Epoch, diverged.DivergingEpoch.EndOffset = 1, 2 // an epoch that we missed
-		f.wantErr(f.p.Replicate(f.position(), diverged), nil)
-		f.wantPosition(1, 0)
+		f.wantErr(f.p.Replicate(f.fetchState(), diverged), nil)
+		f.wantFetchState(1, 0)
 		f.wantHighWatermark(0)
 	})
 }
@@ -68,13 +68,13 @@ func TestAFollowerTruncatesToWhereBothHaveTheEpoch(t *testing.T) {
 func TestAReplyFromBeforeARoleChangeIsIgnored(t *testing.T) {
 	with(t, nil, func(f *fixture) {
 		f.Elect(2)
-		sent := f.position()
+		sent := f.fetchState()
 		f.wantErr(f.p.Replicate(sent, reply(0, 1, 0)), nil)
 		f.wantErr(f.p.Replicate(sent, reply(0, 1, 0)), replica.ErrStaleReply)
-		sent = f.position()
+		sent = f.fetchState()
 		f.Elect(2)
 		f.wantErr(f.p.Replicate(sent, reply(1, 1, 0)), replica.ErrStaleReply)
-		f.wantPosition(1, 1)
+		f.wantFetchState(1, 1)
 	})
 }
 
@@ -84,12 +84,12 @@ func TestAFollowerBehindTheLeadersLogStartBeginsAgainThere(t *testing.T) {
 		f.Elect(2)
 		behind := kmsg.NewFetchResponseTopicPartition()
 		behind.ErrorCode, behind.LogStartOffset = kerr.OffsetOutOfRange.Code, 0
-		if f.p.Replicate(f.position(), &behind) == nil {
+		if f.p.Replicate(f.fetchState(), &behind) == nil {
 			f.t.Fatal("a log that overlaps the leader's was thrown away")
 		}
 		behind.LogStartOffset = 40
-		f.wantErr(f.p.Replicate(f.position(), &behind), nil)
-		f.wantPosition(40, -1)
+		f.wantErr(f.p.Replicate(f.fetchState(), &behind), nil)
+		f.wantFetchState(40, -1)
 		f.wantHighWatermark(40)
 	})
 }
@@ -131,22 +131,22 @@ func TestAnEmptyFollowerForgetsAnEpochThatItsLeaderNeverHad(t *testing.T) {
 		f.Elect(2)
 		trimmed := reply(1, 1, 2)
 		trimmed.LogStartOffset = 2
-		f.wantErr(f.p.Replicate(f.position(), trimmed), nil)
+		f.wantErr(f.p.Replicate(f.fetchState(), trimmed), nil)
 		f.Elect(2)
-		f.wantPosition(2, 1)
+		f.wantFetchState(2, 1)
 		diverged := kmsg.NewFetchResponseTopicPartition()
 		diverged.DivergingEpoch.Epoch, diverged.DivergingEpoch.EndOffset = 0, 9 // elected uncleanly
-		f.wantErr(f.p.Replicate(f.position(), &diverged), nil)
-		f.wantPosition(2, -1)
+		f.wantErr(f.p.Replicate(f.fetchState(), &diverged), nil)
+		f.wantFetchState(2, -1)
 	})
 }
 
-// The leader answers DeleteRecords on the strength of it.
+// The leader answers DeleteRecords once its followers have reported the new log start offset.
 func TestAFollowerReportsOnlyALogStartThatItHasSaved(t *testing.T) {
 	with(t, nil, func(f *fixture) {
 		f.Elect(2)
-		f.wantErr(f.p.Replicate(f.position(), reply(0, 1, 1)), nil)
-		f.wantErr(f.p.Replicate(f.position(), reply(1, 1, 2)), nil)
+		f.wantErr(f.p.Replicate(f.fetchState(), reply(0, 1, 1)), nil)
+		f.wantErr(f.p.Replicate(f.fetchState(), reply(1, 1, 2)), nil)
 		f.wantErr(f.p.Sync(), nil)
 		trimmed := kmsg.NewFetchResponseTopicPartition()
 		trimmed.HighWatermark, trimmed.LogStartOffset = 2, 1
@@ -156,13 +156,13 @@ func TestAFollowerReportsOnlyALogStartThatItHasSaved(t *testing.T) {
 			}
 			return nil
 		})
-		f.wantErr(f.p.Replicate(f.position(), &trimmed), log.ErrExhausted)
-		if start := f.position().LogStart; start != 0 {
+		f.wantErr(f.p.Replicate(f.fetchState(), &trimmed), log.ErrExhausted)
+		if start := f.fetchState().LogStart; start != 0 {
 			t.Errorf("it reports the start %d, which a restart would forget", start)
 		}
 		f.Disk.Inject(nil)
-		f.wantErr(f.p.Replicate(f.position(), &trimmed), nil)
-		if f.position().LogStart != 1 {
+		f.wantErr(f.p.Replicate(f.fetchState(), &trimmed), nil)
+		if f.fetchState().LogStart != 1 {
 			t.Error("it did not try again")
 		}
 	})

@@ -8,24 +8,28 @@ import (
 )
 
 const (
-	// catchUpLimit is how long a handover holds appends back for its followers.
+	// catchUpLimit is how long a handover pauses appends for the followers to catch up.
 	catchUpLimit = 150 * time.Millisecond
-	// pauseLimit is how long it holds them back in all, with the wait for the controller.
+	// pauseLimit is the longest pause, including the wait for the controller.
 	pauseLimit = 250 * time.Millisecond
-	// pauseGap is how long a leader takes appends between two tries.
+	// pauseGap is the least time between two pauses of a partition.
 	pauseGap = 500 * time.Millisecond
 )
 
 // errPaused never leaves the package: an append that meets it waits for the pause to end.
 var errPaused = errors.New("appends are paused for a handover")
 
-// A pause is one try at handing a partition over. It belongs to one leader epoch, and ends with it.
+// A handoverPause is one attempt to hand a partition over to another replica without losing a record, even
+// one that was acknowledged with acks=1. It ends with its leader epoch at the latest.
 //
-// No acknowledged record may be missing on the successor. So appends wait while the followers catch
-// up, and the leader then proposes one that has the whole log. If none does within catchUpLimit, the
-// leader goes on as before. If the controller has not answered within pauseLimit, the proposal may
-// yet take effect: appends go on, but acks=1 waits for the successor. See [tracker.successorHas].
-type pause struct {
+//  1. Appends wait while the followers catch up.
+//  2. The leader proposes a candidate that has the whole log as its successor. If no candidate has it
+//     within catchUpLimit, the pause ends and the leader goes on as before.
+//  3. The controller elects the successor, and the waiting appends fail with NOT_LEADER_OR_FOLLOWER.
+//
+// If the controller has not answered within pauseLimit, appends go on. The proposal may still take effect,
+// so an acks=1 write is then acknowledged only once the successor has it. See [tracker.successorHas].
+type handoverPause struct {
 	candidates []int32
 	ended      chan struct{}
 }
@@ -42,17 +46,20 @@ func (m *Manager) HandOver(handovers []controller.Handover) {
 func (p *Partition) beginPause(h controller.Handover) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	leading, err := p.tenureLocked(h.LeaderEpoch)
+	leading, err := p.leaderInEpochLocked(h.LeaderEpoch)
 	if err != nil || p.pause != nil || leading.proposesSuccessor() || time.Now().Before(leading.nextPause) {
 		return
 	}
-	begun := &pause{candidates: h.Candidates, ended: make(chan struct{})}
+	begun := &handoverPause{candidates: h.Candidates, ended: make(chan struct{})}
 	p.pause = begun
-	p.notifyLocked(Appended) // the end of a burst may be waiting behind this pause
+	// Wake the followers. A Burst may have appended records without telling them, and this pause may block
+	// its end.
+	p.notifyLocked(Appended)
 	p.continueHandoverLocked()
 	p.whilePaused(begun, catchUpLimit, func() {
-		// A follower that lags must not keep the partition from one that does not.
-		if p.proposeSuccessorLocked() {
+		// Time is up for the whole ISR to catch up. Any candidate that has caught up will do.
+		p.proposeSuccessorLocked()
+		if p.leading.proposesSuccessor() {
 			p.whilePaused(begun, pauseLimit-catchUpLimit, p.endPauseLocked)
 		} else {
 			p.endPauseLocked()
@@ -61,7 +68,7 @@ func (p *Partition) beginPause(h controller.Handover) {
 }
 
 // whilePaused runs f with p.mu held after a delay, unless the pause has ended by then.
-func (p *Partition) whilePaused(current *pause, delay time.Duration, f func()) {
+func (p *Partition) whilePaused(current *handoverPause, delay time.Duration, f func()) {
 	time.AfterFunc(delay, func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
@@ -71,8 +78,8 @@ func (p *Partition) whilePaused(current *pause, delay time.Duration, f func()) {
 	})
 }
 
-// continueHandoverLocked proposes a successor as soon as the whole ISR has caught up. Producers that
-// wait for acks=all then get their answers from this leader.
+// continueHandoverLocked proposes a successor as soon as the whole ISR has caught up and all records are
+// committed. Waiting for that lets this leader answer the acks=all produces that are still pending.
 func (p *Partition) continueHandoverLocked() {
 	if p.pause == nil {
 		return
@@ -83,22 +90,27 @@ func (p *Partition) continueHandoverLocked() {
 	}
 }
 
-// proposeSuccessorLocked reports whether a successor has been proposed, now or before.
-func (p *Partition) proposeSuccessorLocked() bool {
-	if p.writing.log == nil && p.leading.proposeSuccessor(p.pause.candidates, p.log.Offsets().End) {
+// proposeSuccessorLocked proposes a successor if a candidate has the whole log. It proposes none during a
+// write, which may still move the log end offset.
+func (p *Partition) proposeSuccessorLocked() {
+	if p.writing.log != nil {
+		return
+	}
+	proposed := p.leading.proposeSuccessor(p.pause.candidates, p.log.Offsets().End)
+	if proposed {
 		p.manager.proposals.add(p)
 	}
-	return p.leading.proposesSuccessor()
 }
 
 func (p *Partition) endPauseLocked() {
 	if p.pause != nil {
 		close(p.pause.ended)
-		p.pause, p.leading.nextPause = nil, time.Now().Add(pauseGap)
+		p.pause = nil
+		p.leading.nextPause = time.Now().Add(pauseGap)
 	}
 }
 
-// awaitPauseEnd returns within pauseLimit.
+// awaitPauseEnd waits for the current pause to end, which takes at most pauseLimit.
 func (p *Partition) awaitPauseEnd() {
 	p.mu.Lock()
 	current := p.pause

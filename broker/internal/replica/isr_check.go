@@ -9,11 +9,11 @@ import (
 	"github.com/ottla-dev/ottla/controller"
 )
 
-// maxCheckInterval is the longest time between two looks at whether the broker is cut off.
+// maxCheckInterval is the longest time between two checks of whether the broker is cut off.
 const maxCheckInterval = time.Second
 
-// checkISRs does what no request prompts: it finds followers that lag, leaders that have lost their
-// followers, and that this broker has been cut off.
+// checkISRs is the periodic task that corresponds to Kafka's isr-expiration. It finds followers that lag,
+// and leaders that are cut off from their followers. It also notices when the whole broker is cut off.
 func (m *Manager) checkISRs() {
 	cfg := m.metadata.Config()
 	interval := min(maxCheckInterval, max(cfg.ReplicaLagTimeMax/4, 10*time.Millisecond))
@@ -29,8 +29,9 @@ func (m *Manager) checkISRs() {
 			return
 		}
 		now := time.Now()
-		if now.Sub(lastTick) > interval+stallAfter {
-			awakeSince = now // this process was paused: the others' silence means nothing
+		if now.Sub(lastTick) > interval+slowAfter {
+			// This process was suspended, so it could not have heard from its followers.
+			awakeSince = now
 		}
 		m.checkIsolation(now, cfg.BrokerSessionTimeout)
 		if now.Sub(lastScan) >= min(cfg.ReplicaLagTimeMax/4, 5*time.Second) {
@@ -39,96 +40,107 @@ func (m *Manager) checkISRs() {
 				leaders = m.All() // retention or compaction may have moved any of them
 			}
 			lastScan, lastTrims = now, trims
-			m.scan(leaders, now, awakeSince)
+			m.scanLeaders(leaders, now, awakeSince)
 		}
 		lastTick = time.Now()
 	}
 }
 
-func (m *Manager) isolated() bool { return m.unheard.Load() || m.deposed.Load() }
+// isolated reports whether other brokers have probably taken over this broker's leaderships.
+func (m *Manager) isolated() bool { return m.outOfContact.Load() || m.deposed.Load() }
 
-func (m *Manager) checkIsolation(now time.Time, lease time.Duration) {
-	lease = max(lease, 2*m.metadata.Config().ReplicaFetchWaitMax) // an idle follower is heard that rarely
-	unheard := now.Sub(m.controller.LastContact()) > lease && now.Sub(m.contacts.lastHeard()) > lease
+// checkIsolation updates the two reasons for being isolated. The broker is out of contact if it has heard
+// from neither the controller nor any follower for timeout. It is deposed if the controller has fenced it
+// while its metadata is stale.
+func (m *Manager) checkIsolation(now time.Time, timeout time.Duration) {
+	// An idle follower is heard from only once in each replica.fetch.wait.max.ms.
+	timeout = max(timeout, 2*m.metadata.Config().ReplicaFetchWaitMax)
+	outOfContact := now.Sub(m.controller.LastContact()) > timeout && now.Sub(m.contacts.lastHeard()) > timeout
 	wasIsolated := m.isolated()
-	m.unheard.Store(unheard)
+	m.outOfContact.Store(outOfContact)
 	m.deposed.Store(m.controller.Deposed())
 	if wasIsolated || !m.isolated() || m.metadata.Image().Index() == 0 {
 		return
 	}
-	if unheard {
+	if outOfContact {
 		m.logger.Warn("neither the controller nor any follower has been heard: "+
-			"replicated partitions are not served from here until one is", "for", lease)
+			"replicated partitions are not served from here until one is", "for", timeout)
 	} else {
 		m.logger.Warn("this broker was fenced while its metadata is out of date: " +
 			"replicated partitions are not served from here until it has caught up")
 	}
-	m.reconsiderAll()
+	m.recheckLeaders()
 }
 
-func (m *Manager) scan(leaders iter.Seq[*Partition], now, awakeSince time.Time) {
+// scanLeaders proposes to remove lagging followers from the ISRs of the given replicas, and withdraws the
+// leaders that are cut off from their followers.
+func (m *Manager) scanLeaders(leaders iter.Seq[*Partition], now, awakeSince time.Time) {
 	cfg := m.metadata.Config()
 	since := now.Add(-cfg.ReplicaLagTimeMax)
-	justWoke := now.Sub(awakeSince) <= cfg.ReplicaFetchWaitMax+stallAfter
-	excused := func(id int32) bool { return justWoke || m.contacts.keptWaiting(id, since, now) }
-	heard := func(id int32) bool { return excused(id) || m.contacts.heardSince(id, since) }
-	var abandoned []controller.PartitionID
+	justWoke := now.Sub(awakeSince) <= cfg.ReplicaFetchWaitMax+slowAfter
+	delayedByLeader := func(id int32) bool { return justWoke || m.contacts.delayedByLeader(id, since, now) }
+	heard := func(id int32) bool { return delayedByLeader(id) || m.contacts.heardSince(id, since) }
+	var cutOff []controller.PartitionID
 	for p := range leaders {
-		if lagging := p.check(now, excused); lagging != nil {
+		lagging := p.checkFollowers(now, delayedByLeader)
+		if lagging != nil {
 			p.logger().Warn("removing followers from the ISR: they have lagged for replica.lag.time.max.ms",
 				"followers", lagging)
 		}
-		if p.abandoned(now, heard) {
-			abandoned = append(abandoned, p.partitionID())
+		withdraw := p.shouldWithdraw(now, heard)
+		if withdraw {
+			cutOff = append(cutOff, p.partitionID())
 		}
 	}
-	// The cause outlasts a call that fails, so the next scan tries again.
-	ctx, cancel := context.WithTimeout(m.ctx, stallAfter)
+	// Errors are ignored: the next scan finds the same leaders, and tries again.
+	ctx, cancel := context.WithTimeout(m.ctx, slowAfter)
 	defer cancel()
-	for some := range slices.Chunk(abandoned, maxBatch) {
+	for some := range slices.Chunk(cutOff, maxBatch) {
 		_, _ = m.controller.Withdraw(ctx, some)
 	}
 }
 
-// trimMarks are the offsets that the log moves by itself, through retention and compaction.
-type trimMarks struct{ start, cleaned int64 }
+// trimOffsets are the offsets that a log moves by itself, through retention and compaction.
+type trimOffsets struct{ start, cleaned int64 }
 
-// check is the periodic look at a leader. It returns the followers that it asked to remove.
-func (p *Partition) check(now time.Time, excused func(id int32) bool) []int32 {
+// checkFollowers is the periodic check of one leader. It returns the followers that it proposed to remove
+// from the ISR.
+func (p *Partition) checkFollowers(now time.Time, delayedByLeader func(id int32) bool) []int32 {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	// A leader whose disk hangs holds its followers up, so their lag says nothing about them. They must
-	// still be in the ISR when the directory counts as stalled, for one of them to take over.
+	// A leader whose disk hangs delays its followers, so their lag is not their fault. They must still be
+	// in the ISR when the directory is declared stalled, so that one of them can take over.
 	if p.leading == nil || p.life.Stalled() || p.manager.logs.DirSlow(p.log.Dir()) {
 		return nil
 	}
 	offsets := p.log.Offsets()
-	if current := (trimMarks{start: offsets.Start, cleaned: p.log.CleanedOffset()}); current != p.trimMarks {
-		p.trimMarks = current
-		p.shareCleanedLocked()
-		p.notifyLocked(everything)
+	if current := (trimOffsets{start: offsets.Start, cleaned: p.log.CleanedOffset()}); current != p.trimOffsets {
+		p.trimOffsets = current
+		p.updateRemovalLimitLocked()
+		p.notifyLocked(allEvents)
 	}
-	lagging := p.leading.proposeShrink(excused, now)
+	lagging := p.leading.proposeShrink(delayedByLeader, now)
 	if lagging != nil {
 		p.manager.proposals.add(p)
 	}
-	p.advanceLocked(now)
+	p.advanceHighWatermarkLocked(now)
 	return lagging
 }
 
-// reconsiderAll has every leader, and all who wait for it, look again after brokers came or went.
-func (m *Manager) reconsiderAll() {
+// recheckLeaders has every leader recompute its high watermark, and wakes the writes that wait for it. It
+// is called when brokers come or go, and when this broker becomes isolated.
+func (m *Manager) recheckLeaders() {
 	now := time.Now()
 	for p := range m.All() {
 		p.mu.Lock()
-		p.reconsiderLocked(now)
+		p.recheckLocked(now)
 		p.mu.Unlock()
 	}
 }
 
-func (p *Partition) reconsiderLocked(now time.Time) {
+func (p *Partition) recheckLocked(now time.Time) {
 	if p.leading != nil {
-		p.advanceLocked(now)
-		p.notifyLocked(synced | trimmed)
+		p.advanceHighWatermarkLocked(now)
+		p.notifyLocked(synced | logStartMoved)
 	}
 }

@@ -20,14 +20,14 @@ const (
 	repairRetryDelay = 5 * time.Second
 )
 
-// stepLocked passes an event to the life cycle, and acts on the outcome. cause is the error behind
-// the event, if there is one.
+// stepLocked passes an event to the life cycle, begins the actions that it asks for, and updates the role.
+// cause is the error behind the event, if there is one, and is only logged.
 func (p *Partition) stepLocked(event lifecycle.Event, cause error) {
 	before := p.life
 	var actions []lifecycle.Action
 	p.life, actions = lifecycle.Step(before, event)
 	for _, action := range actions {
-		p.begin(action)
+		p.beginAction(action)
 	}
 	p.logChangeLocked(before, cause)
 
@@ -35,7 +35,7 @@ func (p *Partition) stepLocked(event lifecycle.Event, cause error) {
 	if assigned || p.life.State() != before.State() || p.life.Stalled() != before.Stalled() {
 		p.takeRoleLocked()
 	} else {
-		p.notifyLocked(stepped)
+		p.notifyLocked(lifecycleStepped)
 	}
 }
 
@@ -45,28 +45,28 @@ func (p *Partition) step(event lifecycle.Event) {
 	p.stepLocked(event, nil)
 }
 
-// begin hands an action to whoever carries it out. It does not wait.
-func (p *Partition) begin(action lifecycle.Action) {
+// beginAction queues an action for the goroutine that carries it out. It does not wait.
+func (p *Partition) beginAction(action lifecycle.Action) {
 	m := p.manager
 	switch action {
 	case lifecycle.Open:
-		p.onDisk(action, p.open)
+		p.runOnDisk(action, p.open)
 	case lifecycle.Create:
-		p.onDisk(action, p.create)
+		p.runOnDisk(action, p.create)
 	case lifecycle.Repair:
-		p.onDisk(action, p.repair)
+		p.runOnDisk(action, p.repair)
 	case lifecycle.Restore:
-		p.onDisk(action, p.restore)
+		p.runOnDisk(action, p.restore)
 	case lifecycle.Complete:
-		p.onDisk(action, p.complete)
+		p.runOnDisk(action, p.complete)
 	case lifecycle.Delete:
 		m.deleteLog(p.id)
 	case lifecycle.Resign:
-		m.reports.resign.waiting.add(p)
+		m.lifecycleCalls.resign.waiting.add(p)
 	case lifecycle.Withdraw:
-		m.reports.withdraw.waiting.add(p)
+		m.lifecycleCalls.withdraw.waiting.add(p)
 	case lifecycle.Reinstate:
-		m.reports.reinstate.waiting.add(p)
+		m.lifecycleCalls.reinstate.waiting.add(p)
 	case lifecycle.RetrySoon:
 		time.AfterFunc(RetryDelay, func() { p.step(lifecycle.RetryDue{}) })
 	case lifecycle.RetryLater:
@@ -74,8 +74,8 @@ func (p *Partition) begin(action lifecycle.Action) {
 	}
 }
 
-// finish reports the end of an action.
-func (p *Partition) finish(action lifecycle.Action, err error) {
+// finishAction tells the life cycle that an action has ended.
+func (p *Partition) finishAction(action lifecycle.Action, err error) {
 	if err != nil {
 		p.step(lifecycle.Failed{Action: action})
 	} else {
@@ -93,7 +93,7 @@ func (p *Partition) logChangeLocked(before lifecycle.Replica, cause error) {
 	case p.life.LacksTrustedLog() && !before.LacksTrustedLog():
 		p.logger().Error("a log is missing, and its replica is offline until another one leads; if there is no other " +
 			"copy, stop this broker and bring its volume back, or run ottla cluster accept-loss")
-	case p.life.Stranded() && !before.Stranded():
+	case p.life.HasOnlyPartialCopy() && !before.HasOnlyPartialCopy():
 		p.logger().Warn("a partition has no leader, and this replica is a partial copy that will not be elected; " +
 			"if its older log was damaged, that is in a directory that ends in -damaged: see docs/storage.md")
 	}
@@ -122,7 +122,7 @@ func assignmentOf(state *metadata.Partition, self int32) lifecycle.Assignment {
 	return a
 }
 
-// noteFailure takes the replica offline if err says that its log l is, and returns err.
+// noteFailure takes the replica offline if err says that its log l has gone offline. It returns err.
 func (p *Partition) noteFailure(l *log.Log, err error) error {
 	if errors.Is(err, log.ErrOffline) {
 		p.logFailed(l)
@@ -138,15 +138,15 @@ func (p *Partition) logFailed(l *log.Log) {
 	}
 }
 
-// checkLogLocked tells the life cycle if the log has a fault. A closed log is left to whoever closed
-// it, which is a repair or a deletion.
+// checkLogLocked tells the life cycle if the log has a fault. A closed log is not a fault: a repair or a
+// deletion has closed it, and reports its own result.
 func (p *Partition) checkLogLocked() {
 	if health := p.log.Health(); health != log.Healthy && health != log.Closed {
 		p.stepLocked(lifecycle.LogFailed{Fault: faultOf(health)}, p.log.Err())
 	}
 }
 
-// locateLocked notes which log directory the replica depends on, and whether that answers.
+// locateLocked updates which log directory the replica uses, and whether that directory is stalled.
 func (p *Partition) locateLocked() {
 	logs, dir := p.manager.logs, p.dir
 	switch state := p.life.State(); {
@@ -166,14 +166,14 @@ func (p *Partition) locateLocked() {
 	}
 }
 
-// LogChanged must follow a log's going offline, or its move to another directory.
+// LogChanged must be called after a log has gone offline or has moved to another directory.
 func (m *Manager) LogChanged(l *log.Log) {
 	if p := m.Find(l.ID().TopicID, l.ID().Partition); p != nil {
 		p.checkStorage()
 	}
 }
 
-// DirChanged must follow a change of a log directory's health.
+// DirChanged must be called after the health of a log directory has changed.
 func (m *Manager) DirChanged(dir string) {
 	m.disks.redispatch(dir)
 	for p := range m.All() {
@@ -190,19 +190,20 @@ func (p *Partition) checkStorage() {
 	}
 }
 
-// logEnd is the replica's answer to an election that compares logs.
-func (p *Partition) logEnd() controller.LogSummary {
+// logSummary is the replica's answer to an election that compares logs.
+func (p *Partition) logSummary() controller.LogSummary {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.log != nil {
-		p.checkLogLocked() // the notice of a failure may still be on its way
+		p.checkLogLocked() // the log may have failed, and LogChanged not been called yet
 	}
 	switch candidacy := p.life.Candidacy(); {
 	case candidacy == lifecycle.Empty:
 		return controller.LogSummary{State: controller.LogMissing}
 	case p.life.State() == lifecycle.Damaged && p.log.MayReachFurther():
 		return controller.LogSummary{State: controller.LogLost, Damaged: true}
-	case p.life.State() == lifecycle.Damaged: // a replica that has as much can lead in its place
+	case p.life.State() == lifecycle.Damaged:
+		// The end of the damaged log is known, so the controller can elect a replica that reaches as far.
 		summary := summarize(p.log, controller.LogLost)
 		summary.Damaged = true
 		return summary

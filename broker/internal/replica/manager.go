@@ -19,7 +19,7 @@ import (
 	"github.com/ottla-dev/ottla/protocol"
 )
 
-// A Controller rules on what a leader asks for.
+// A Controller is the broker's client of the active controller. See [controller.Client] for the methods.
 type Controller interface {
 	ChangeISR(ctx context.Context, changes []controller.ISRChange) ([]error, error)
 	Resign(ctx context.Context, partitions []controller.PartitionID) (index uint64, err error)
@@ -35,38 +35,52 @@ type Options struct {
 	Logger     *slog.Logger
 	Logs       *store.Store
 	Controller Controller
-	// Committed asks a leader as a consumer would. Borrow asks any replica, even a damaged one.
-	Committed, Borrow FetchBatches
+	// FetchFromLeader and FetchFromReplica get the batches that patch a damaged log. The first reads a
+	// leader's committed records. The second is for a partition without a leader, and can read any replica,
+	// even a damaged one.
+	FetchFromLeader, FetchFromReplica FetchBatches
 }
 
-// A Manager holds the replicas of one broker.
+// A Manager holds the replicas of one broker, as Kafka's ReplicaManager does. It is safe for concurrent
+// use.
+//
+// The caller uses it in this order:
+//
+//  1. Call [New]. From then on, pass the store's notices to [Manager.LogChanged] and [Manager.DirChanged].
+//  2. Register with the controller, and call [Manager.OnChange].
+//  3. Pass each new metadata image to [Manager.Apply].
+//  4. Call [Manager.AwaitStarted] before the broker asks to be unfenced.
+//  5. For a controlled shutdown, call [Manager.StopAppends]. Then call [Manager.Close], and close the logs.
+//
+// It runs four goroutines besides the disk workers: sendProposals, sendLifecycleCalls, checkISRs and
+// announceChanges.
 type Manager struct {
-	self           int32
-	metadata       *metacache.Cache
-	logger         *slog.Logger
-	logs           *store.Store
-	controller     Controller
-	fetchCommitted FetchBatches
-	borrow         FetchBatches
+	self             int32
+	metadata         *metacache.Cache
+	logger           *slog.Logger
+	logs             *store.Store
+	controller       Controller
+	fetchFromLeader  FetchBatches
+	fetchFromReplica FetchBatches
 
 	topics sync.Map // topic id to *localTopic
-	// replicatedLeaders holds the leaders that have followers, each as its own key. Only their ISRs
-	// change with time, so the periodic check looks at no other replica.
+	// replicatedLeaders is the set of the leaders that have followers. Only their ISRs can change as time
+	// passes, so the periodic check normally looks at no other replica.
 	replicatedLeaders sync.Map
 
 	applying sync.Mutex // held by Apply, and while changes are announced
 	announce func(changed []*Partition)
 
-	disks     *diskWorkers
-	reports   reports
-	proposals *queue // leaders whose ISR proposal has yet to be sent
-	changed   *queue // replicas that have yet to be announced
+	disks          *diskWorkers
+	lifecycleCalls lifecycleCalls
+	proposals      *queue // leaders whose ISR proposal has yet to be sent
+	changed        *queue // replicas whose change has yet to be passed to announce
 
 	contacts                           contacts
-	unheard, deposed                   atomic.Bool // others may lead in its place: see checkIsolation
+	outOfContact, deposed              atomic.Bool // the two reasons for being isolated: see checkIsolation
 	stopping                           atomic.Bool // see StopAppends
 	leaderThrottles, followerThrottles throttles
-	shrinks, expands, mended           atomic.Int64
+	shrinks, expands, repaired         atomic.Int64
 
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -77,23 +91,23 @@ type Manager struct {
 // New returns a Manager that holds no replica until the first Apply.
 func New(opts Options) *Manager {
 	m := &Manager{
-		self:           opts.Metadata.Config().NodeID,
-		metadata:       opts.Metadata,
-		logger:         opts.Logger,
-		logs:           opts.Logs,
-		controller:     opts.Controller,
-		fetchCommitted: opts.Committed,
-		borrow:         opts.Borrow,
-		announce:       func([]*Partition) {},
-		reports:        newReports(opts.Controller),
-		proposals:      newQueue(wait.NewSignal()),
-		changed:        newQueue(wait.NewSignal()),
-		contacts:       contacts{brokers: make(map[int32]*contact)},
+		self:             opts.Metadata.Config().NodeID,
+		metadata:         opts.Metadata,
+		logger:           opts.Logger,
+		logs:             opts.Logs,
+		controller:       opts.Controller,
+		fetchFromLeader:  opts.FetchFromLeader,
+		fetchFromReplica: opts.FetchFromReplica,
+		announce:         func([]*Partition) {},
+		lifecycleCalls:   newLifecycleCalls(opts.Controller),
+		proposals:        newQueue(wait.NewSignal()),
+		changed:          newQueue(wait.NewSignal()),
+		contacts:         contacts{brokers: make(map[int32]*contact)},
 	}
 	m.disks = newDiskWorkers(opts.Logs.DirFor, m.background)
 	m.ctx, m.cancel = context.WithCancel(context.Background())
-	m.background(m.propose)
-	m.background(m.sendReports)
+	m.background(m.sendProposals)
+	m.background(m.sendLifecycleCalls)
 	m.background(m.checkISRs)
 	m.background(m.announceChanges)
 	return m
@@ -107,7 +121,7 @@ func (m *Manager) Close() {
 	m.running.Wait()
 }
 
-// background runs work on a goroutine that Close waits for, and reports false once closed.
+// background runs work on a goroutine that Close waits for. After Close it runs nothing, and returns false.
 func (m *Manager) background(work func()) bool {
 	m.startMu.Lock()
 	defer m.startMu.Unlock()
@@ -133,7 +147,8 @@ func (m *Manager) PartitionNow(topic *metadata.Topic, partition int32) (*Partiti
 	if topic == nil {
 		return nil, kerr.UnknownTopicOrPartition
 	}
-	// Under another name it has been deleted or undeleted, which the image is about to show.
+	// If the names differ, the topic has just been deleted or undeleted, and the caller's image does not
+	// show that yet.
 	if p := m.Find(topic.ID, partition); p != nil && p.id.Topic == topic.Name {
 		return p, nil
 	}
@@ -144,7 +159,8 @@ func (m *Manager) PartitionNow(topic *metadata.Topic, partition int32) (*Partiti
 }
 
 // LatestState returns the metadata of a partition of topic, or nil. A replica takes its role a moment
-// before the image shows it, so this is where to look for the leader after a replica has refused.
+// before the new image is published. So after a replica has refused a request, use this and not the image
+// to find the new leader.
 func (m *Manager) LatestState(topic *metadata.Topic, partition int32) *metadata.Partition {
 	if p, err := m.PartitionNow(topic, partition); err == nil {
 		p.mu.Lock()
@@ -177,11 +193,11 @@ func (m *Manager) LogEnd(topicID protocol.TopicID, partition int32) controller.L
 	if p == nil {
 		return controller.LogSummary{State: controller.LogLost}
 	}
-	return p.logEnd()
+	return p.logSummary()
 }
 
-// Mended counts the replicas that were offline and have been brought back.
-func (m *Manager) Mended() int64 { return m.mended.Load() }
+// Repaired counts the replicas that were offline and have been brought back.
+func (m *Manager) Repaired() int64 { return m.repaired.Load() }
 
 // Logs gives read access to the broker's storage, for inspection.
 func (m *Manager) Logs() *store.Store { return m.logs }
@@ -231,8 +247,9 @@ func (m *Manager) countISRChange(before, after []int32) {
 	}
 }
 
-// eligible reports whether the process that fetched may join an ISR (KIP-841, KIP-903).
-func (m *Manager) eligible(id int32, brokerEpoch int64) bool {
+// isrEligible reports whether a follower that fetched with the given broker epoch may join an ISR. Its
+// broker must be active, and must not have registered again since (KIP-841, KIP-903).
+func (m *Manager) isrEligible(id int32, brokerEpoch int64) bool {
 	broker := m.metadata.Image().Broker(id)
 	return broker.Active() && broker.Epoch == brokerEpoch
 }

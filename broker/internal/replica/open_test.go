@@ -37,7 +37,7 @@ func TestALogIsCreatedOnceThereAreDescriptorsAgain(t *testing.T) {
 		moved := put(2, 2)
 		moved.Partition.Epoch, moved.Partition.LeaderEpoch = 1, 1
 		f.Commit(moved)
-		f.settle()
+		f.letRepairRun()
 		f.wantErr(f.Replica(1).Writable(replica.AnyEpoch, replica.AcksLeader), kerr.KafkaStorageError)
 		if warnings := f.Journal.Count("cannot create a log yet"); warnings != 2 {
 			t.Errorf("it logged:\n%s", &f.Journal)
@@ -63,13 +63,13 @@ func TestAReplicaThatCannotCreateItsLogLetsTheOthersGoOn(t *testing.T) {
 			left.Partition.Leader, left.Partition.LeaderEpoch, left.Partition.Epoch = 2, 1, 1
 			left.Partition.ISR = []int32{2}
 			f.Commit(left)
-			if _, _, follows := f.Replica(1).FollowerPosition(2); follows {
+			if _, _, follows := f.Replica(1).FollowerFetchState(2); follows {
 				t.Fatal("a replica without a log follows")
 			}
 
 			f.Disk.Inject(nil)
-			f.settle()
-			if _, _, follows := f.Replica(1).FollowerPosition(2); !follows {
+			f.letRepairRun()
+			if _, _, follows := f.Replica(1).FollowerFetchState(2); !follows {
 				t.Fatal("the replica does not follow")
 			}
 		})
@@ -114,13 +114,13 @@ func TestATopicThatIsCreatedAgainWaitsForTheOldOnesLog(t *testing.T) {
 
 func TestASyncOutlastsALackOfDescriptors(t *testing.T) {
 	with(t, nil, func(f *fixture) {
-		f.Append(0) // which opens the segment
+		f.Append(0) // this opens the segment
 		f.runOutOfDescriptors()
 		f.configure(map[string]string{"flush.messages": "1"})
 		written, err := f.p.Append(replicatest.Batch(1), replica.AnyEpoch, replica.AcksLeader, time.Now())
 		f.wantErr(err, nil)
 		time.Sleep(maxLag / 2)
-		f.wantKept(written.Promise, false)
+		f.wantStillPending(written.Promise)
 
 		f.Disk.Inject(nil)
 		f.wantErr(<-f.await(written.Promise), nil)

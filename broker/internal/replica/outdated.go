@@ -8,12 +8,13 @@ import (
 	"github.com/ottla-dev/ottla/controller/metadata"
 )
 
-// SetAsideOutdated is for a broker that starts with a directory which its last process did not have,
-// such as a volume that is mounted again. image must be current, and from before this registration.
+// SetAsideOutdated is for a broker that starts with a log directory which its last process did not have,
+// such as a volume that is mounted again. Call it before the broker registers, with a current image.
 //
-// If a replica has gone on in another log meanwhile, an election must not take the returned one for
-// that: it lacks committed records, and may have others at their offsets. After the registration the
-// directory is like any other, so those logs are set aside durably before it.
+// While the directory was away, a replica may have continued in a new log elsewhere. The returned log then
+// lacks committed records, and may have other records at their offsets, so no election may use it. Once the
+// broker has registered the directory, nothing tells such a log from a current one. So it is set aside
+// durably first.
 func (m *Manager) SetAsideOutdated(image *metadata.Image) error {
 	const why = "the broker has run without this directory, and the partition went on in a newer log that is " +
 		"not here now; if the volume is mounted over that log, stop the broker and unmount it"

@@ -17,37 +17,44 @@ import (
 // AnyEpoch in place of a leader epoch skips the check that it is the current one.
 const AnyEpoch int32 = -1
 
-// A Partition is this broker's replica of one partition. Handlers, the fetcher, the metadata loop and
-// the disk workers all call into it.
+// A Partition is this broker's replica of one partition. It has no goroutine of its own: request handlers,
+// the fetcher, the metadata loop and the disk workers all call into it.
 //
-// Its life cycle says what it may do, and every change of that goes through stepLocked. While the
-// life cycle has a log, log is that one. leading is set while the life cycle leads, except that a new
-// leader epoch first waits for a write of an earlier one: see [write].
+// Three fields make up its role:
+//
+//   - state is the partition's metadata, as the controller last committed it.
+//   - life is the replica's life cycle, which says whether its log may be used. Only stepLocked changes it.
+//     Whenever the life cycle says that the replica has a log, log is that one.
+//   - leading is the leader's tracker. It is set while the life cycle says that the replica leads, with one
+//     exception: a new leader epoch first waits for any write of an earlier epoch to end. See [write].
+//
+// A method that touches the disk checks the role under mu, and releases mu for the I/O. The role may
+// therefore have changed by the time that the I/O ends.
 type Partition struct {
-	manager  *Manager
-	id       log.ID
-	topic    *localTopic
-	settings atomic.Pointer[Settings]
-	pending  atomic.Pointer[pendingRole] // written under mu
+	manager     *Manager
+	id          log.ID
+	topic       *localTopic
+	settings    atomic.Pointer[Settings]
+	pendingRole atomic.Pointer[pendingRole] // set while requests should wait for the role; written under mu
 
-	mendPace mendPace
+	patchBackoff patchBackoff // used only by the repair, of which one runs at a time
 
-	mu            sync.Mutex // guards the fields below; never held across I/O
-	life          lifecycle.Replica
-	state         *metadata.Partition
-	predecessor   int32    // who led in the leader epoch just before that of state, or NoLeader
-	log           *log.Log // nil until it is first opened; a repair replaces it
-	dir           string   // the log directory that holds the log, or will
-	leading       *tracker
-	pause         *pause      // set only while leading is
-	writing       write       // the one that has the turn, or zero
-	turnChanged   sync.Cond   // for those who wait for the turn
-	syncWaiter    wait.Signal // of the fetcher that has yet to report a sync, or nil
-	trimMarks     trimMarks
-	backlog       backlog // of a follower that the controller has added
-	copySync      copySync
-	compactedCopy compactedCopy
-	watchers      []subscription
+	mu             sync.Mutex // protects the fields below; never held across I/O
+	life           lifecycle.Replica
+	state          *metadata.Partition
+	previousLeader int32    // the leader of the previous leader epoch, or NoLeader if unknown
+	log            *log.Log // nil until it is first opened; a repair replaces it
+	dir            string   // the log directory that holds the log, or will
+	leading        *tracker
+	pause          *handoverPause // set only while leading is
+	writing        write          // the write that has the write turn, or zero
+	turnChanged    sync.Cond      // signalled when the write turn becomes free or the role changes
+	syncWaiter     wait.Signal    // see NotifyAfterSync; nil if the fetcher awaits no sync
+	trimOffsets    trimOffsets
+	backlog        backlog // used while this replica is a follower that balancing has added
+	copySync       copySync
+	compactedCopy  compactedCopy
+	watchers       []subscription
 }
 
 // Settings are a topic's effective settings, with the replication throttles resolved for this
@@ -110,15 +117,17 @@ func (p *Partition) Log() *log.Log {
 	return p.log
 }
 
-// ServingLog is Log for a request. It fails unless the replica serves, as a leader or a follower.
+// ServingLog returns the log for a request to use. It fails unless the replica serves, as a leader or a
+// follower.
 func (p *Partition) ServingLog() (*log.Log, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.log, p.checkLocked(AnyEpoch)
+	return p.log, p.checkServingLocked(AnyEpoch)
 }
 
-// checkLocked reports why the replica cannot serve a request made in the given leader epoch.
-func (p *Partition) checkLocked(leaderEpoch int32) error {
+// checkServingLocked returns an error unless the replica can serve a request made in the given leader
+// epoch.
+func (p *Partition) checkServingLocked(leaderEpoch int32) error {
 	switch life := p.life.State(); {
 	case life == lifecycle.Removed, life == lifecycle.Opening:
 		return kerr.NotLeaderForPartition
@@ -134,32 +143,35 @@ func (p *Partition) checkLocked(leaderEpoch int32) error {
 	return nil
 }
 
-// leaderLocked is checkLocked for a request that only the leader may serve.
+// leaderLocked is checkServingLocked for a request that only the leader may serve. It returns the tracker.
 func (p *Partition) leaderLocked(leaderEpoch int32) (*tracker, error) {
-	if err := p.checkLocked(leaderEpoch); err != nil {
+	if err := p.checkServingLocked(leaderEpoch); err != nil {
 		return nil, err
 	}
-	// A broker that hears from nobody has probably been replaced, unless nobody could replace it.
+	// A broker that is cut off from the cluster has probably lost the leadership without knowing it. It
+	// goes on serving only if it is the whole ISR.
 	if p.leading == nil || len(p.state.ISR) > 1 && p.manager.isolated() {
 		return nil, kerr.NotLeaderForPartition
 	}
 	return p.leading, nil
 }
 
-// tenureLocked is leaderLocked for work that began in the given tenure.
-func (p *Partition) tenureLocked(leaderEpoch int32) (*tracker, error) {
+// leaderInEpochLocked is leaderLocked for work that this broker began in the given leader epoch. Any other
+// epoch gives NOT_LEADER_OR_FOLLOWER, and not the errors for a client whose epoch is wrong.
+func (p *Partition) leaderInEpochLocked(leaderEpoch int32) (*tracker, error) {
 	if leaderEpoch != AnyEpoch && leaderEpoch != p.state.LeaderEpoch {
 		return nil, kerr.NotLeaderForPartition
 	}
 	return p.leaderLocked(AnyEpoch)
 }
 
-// advanceLocked raises a leader's high watermark as far as its replicas allow.
-func (p *Partition) advanceLocked(now time.Time) {
+// advanceHighWatermarkLocked raises a leader's high watermark as far as its replicas allow. It corresponds
+// to Kafka's maybeIncrementLeaderHW.
+func (p *Partition) advanceHighWatermarkLocked(now time.Time) {
 	offsets := p.log.Offsets()
-	highWatermark := p.leading.highWatermark(offsets.Flushed, p.manager.eligible, now)
+	highWatermark := p.leading.highWatermark(offsets.Flushed, p.manager.isrEligible, now)
 	if p.Settings().Durable && highWatermark > offsets.HighWatermark {
-		highWatermark = min(highWatermark, p.leading.syncedByEnough(offsets.Synced, p.manager.eligible, now))
+		highWatermark = min(highWatermark, p.leading.syncedByEnough(offsets.Synced, p.manager.isrEligible, now))
 	}
 	if highWatermark > offsets.HighWatermark {
 		p.log.SetHighWatermark(highWatermark)
@@ -170,14 +182,15 @@ func (p *Partition) advanceLocked(now time.Time) {
 	}
 }
 
-// shareCleanedLocked keeps tombstones until every replica has compacted past them. Otherwise a
-// replica that was away would keep a value whose tombstone it never saw.
-func (p *Partition) shareCleanedLocked() {
+// updateRemovalLimitLocked tells the log below which offset compaction may remove tombstones and markers.
+// That is the offset that every replica has compacted past. Without the limit, a replica that was away
+// would keep a value whose tombstone it never saw.
+func (p *Partition) updateRemovalLimitLocked() {
 	switch {
 	case !p.life.State().HasLog():
 	case p.leading != nil:
-		p.log.SetRemovalLimit(p.leading.cleaned(p.log.CleanedOffset()))
+		p.log.SetRemovalLimit(p.leading.minCleaned(p.log.CleanedOffset()))
 	default:
-		p.log.SetRemovalLimit(0) // until the leader says more
+		p.log.SetRemovalLimit(0) // a follower learns the limit from its leader's replies
 	}
 }

@@ -15,15 +15,15 @@ const (
 	maxProducers = 32
 )
 
-// RecentProducers are the clients that have lately written to a topic on this broker. They are there
-// to warn whoever is about to delete it, for which a few of many will do.
+// RecentProducers are the clients that have lately written to a topic on this broker. They are used to warn
+// an operator who is about to delete the topic, so the list need not be complete.
 type RecentProducers struct {
 	mu       sync.Mutex
 	lastSeen map[protocol.Producer]time.Time
 	sweptAt  time.Time
 }
 
-// Note says that a client has written.
+// Note records that a client has written to the topic.
 func (r *RecentProducers) Note(producer protocol.Producer, now time.Time) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -16,23 +16,26 @@ const (
 	proposalBackoff   = 50 * time.Millisecond
 )
 
-// propose sends the proposals to the controller, many in one call. What it accepts comes back as
+// sendProposals sends the leaders' ISR proposals to the controller, many in one call. It corresponds to
+// Kafka's AlterPartitionManager. A proposal that is accepted takes effect only when it comes back as
 // metadata.
-func (m *Manager) propose() {
+func (m *Manager) sendProposals() {
 	for {
 		select {
 		case <-m.proposals.added:
 		case <-m.ctx.Done():
 			return
 		}
-		if !m.send(m.proposals.take()) {
+		done := m.sendProposalBatch(m.proposals.take())
+		if !done {
 			wait.Sleep(m.ctx, proposalBackoff)
 		}
 	}
 }
 
-// send reports false if any proposal has to be sent again.
-func (m *Manager) send(queued []*Partition) bool {
+// sendProposalBatch makes one call, and queues again the proposals that have to be repeated. It returns
+// false if there are any.
+func (m *Manager) sendProposalBatch(queued []*Partition) bool {
 	var partitions []*Partition
 	var changes []controller.ISRChange
 	for _, p := range queued {
@@ -48,7 +51,11 @@ func (m *Manager) send(queued []*Partition) bool {
 	answers, err := m.controller.ChangeISR(ctx, changes)
 	done := true
 	for i, p := range partitions {
-		if err != nil || p.answered(changes[i], answers[i]) {
+		again := err != nil
+		if err == nil {
+			again = p.handleProposalAnswer(changes[i], answers[i])
+		}
+		if again {
 			m.proposals.add(p)
 			done = false
 		}
@@ -76,17 +83,20 @@ func (p *Partition) proposal() (controller.ISRChange, bool) {
 	return change, true
 }
 
-// answered takes the controller's ruling, and reports whether the proposal must be sent again.
-func (p *Partition) answered(sent controller.ISRChange, answer error) (again bool) {
+// handleProposalAnswer acts on the controller's answer, and reports whether a proposal must be sent again.
+func (p *Partition) handleProposalAnswer(sent controller.ISRChange, answer error) (again bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch {
 	case answer == nil, p.leading == nil, p.state.Epoch != sent.PartitionEpoch:
 		return false
 	case errors.Is(answer, kerr.IneligibleReplica):
-		p.leading.proposeSame()
+		// An earlier attempt may still be accepted, so the proposal cannot just be dropped. Replace it with
+		// one that raises the partition epoch.
+		p.leading.proposeCurrentISR()
 		return true
 	}
-	// After these the controller is ahead of us, and its metadata will settle the matter.
+	// These two errors mean that the controller has a newer state, which will end the proposal when it
+	// arrives.
 	return !errors.Is(answer, kerr.FencedLeaderEpoch) && !errors.Is(answer, kerr.InvalidUpdateVersion)
 }

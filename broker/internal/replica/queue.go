@@ -10,8 +10,8 @@ import (
 // to the controller names.
 const maxBatch = 5000
 
-// A queue holds partitions that wait for one goroutine's attention. A partition is in it at most
-// once, which bounds it.
+// A queue holds partitions for one goroutine to process. A partition is in it at most once, which bounds
+// it.
 type queue struct {
 	added wait.Signal // notified while there may be something to take
 
@@ -44,7 +44,7 @@ func (q *queue) take() []*Partition {
 	if len(q.waiting) > 0 {
 		q.added.Notify()
 	} else {
-		q.waiting = nil // or its array would keep removed partitions alive
+		q.waiting = nil // the old array would keep removed partitions in memory
 	}
 	for _, p := range taken {
 		delete(q.queued, p)

@@ -11,38 +11,39 @@ import (
 	"github.com/ottla-dev/ottla/log"
 )
 
-// A Reader is who fetches.
+// A Reader describes the consumer or follower that sent a fetch.
 type Reader struct {
 	// Follower is the broker id of a replica, or negative for a consumer.
 	Follower    int32
 	BrokerEpoch int64
 	Limit       log.Limit
-	// AnyReplica lets a follower answer, for a consumer that knows about that (KIP-392).
+	// AnyReplica lets a follower answer. It is set for a consumer that can fetch from followers (KIP-392).
 	AnyReplica bool
 	Rack       string
 }
 
-// A Position is where a Reader stands in a partition.
-type Position struct {
+// A FetchState is what a fetch request says about the reader's progress in one partition.
+type FetchState struct {
 	LeaderEpoch int32 // the current one as the reader knows it, or AnyEpoch
-	Offset      int64
-	LastEpoch   int32 // of the last batch that the reader holds, or -1
-	LogStart    int64 // a follower's
+	Offset      int64 // the fetch offset, which for a follower is its log end offset
+	LastEpoch   int32 // the leader epoch of the last batch that the reader has, or -1
+	LogStart    int64 // a follower's log start offset
 	Cleaned     int64 // how far a follower has compacted, or -1
-	Synced      int64 // how far a follower's log is on disk, or -1 if its topic does not ask for that
+	Synced      int64 // how far a follower has synced its log, or -1 if the topic is not durable
 }
 
-// AwaitsSync reports that a follower will have more to tell its leader once its disk has caught up.
-func (at Position) AwaitsSync() bool { return 0 <= at.Synced && at.Synced < at.Offset }
+// AwaitsSync reports whether a follower has written records that it has yet to report as synced.
+func (at FetchState) AwaitsSync() bool { return 0 <= at.Synced && at.Synced < at.Offset }
 
 // A Read asks for records.
 type Read struct {
-	Position
+	FetchState
 	MaxBytes int
 	SizeRule log.SizeRule
-	// Fresh says that the position comes from a request which has not been counted yet. Later
-	// reads for the same request do not prove that the follower still holds its log.
-	Fresh bool
+	// First is set the first time that a request reads this partition. A long poll reads again with the
+	// same FetchState, and by then the follower may have lost its log. So only the first read updates what
+	// the leader knows about the follower.
+	First bool
 }
 
 // An EpochEnd says where a leader epoch ended. Both fields are -1 if that is unknown.
@@ -54,16 +55,20 @@ type EpochEnd struct {
 // A Fetched is the answer to a Read. The caller releases Records.
 type Fetched struct {
 	Records                             log.Range
-	Aborted                             []log.Abort // that overlap Records, for a read_committed consumer
+	Aborted                             []log.Abort // the aborted transactions in Records, for read_committed
 	HighWatermark, LastStable, LogStart int64
 	Diverged                            bool
 	Divergence                          EpochEnd
-	PreferredReplica                    int32 // or -1
-	RemovalLimit                        int64 // for a follower of a compacted topic, else -1
-	Removed                             int64 // likewise, from format level 2 on; else 0
-	// CatchingUp marks a follower outside the ISR, whose every fetch must be counted.
+	PreferredReplica                    int32 // the replica that the consumer should fetch from, or -1
+	// RemovalLimit and Removed are for a follower of a compacted topic, and are -1 and 0 for other readers.
+	// See [log.Log.SetRemovalLimit] and [log.Log.RemovedOffset]. Removed is 0 below format level 2.
+	RemovalLimit int64
+	Removed      int64
+	// CatchingUp is set for a follower outside the ISR. Each of its requests must read this partition even
+	// if nothing has changed, since only a fetch can bring it into the ISR.
 	CatchingUp bool
-	// Appended tells such a follower by when Records had been appended, from format level 2 on; else 0.
+	// Appended tells a follower that is catching up by when Records had been appended, in Unix
+	// milliseconds. It is 0 for other readers, and below format level 2.
 	Appended int64
 }
 
@@ -72,12 +77,14 @@ func NothingFetched() Fetched {
 	return Fetched{HighWatermark: -1, LastStable: -1, LogStart: -1, PreferredReplica: -1, RemovalLimit: -1}
 }
 
-// Fetch reads records. With log.ErrOutOfRange it still gives the log's offsets.
+// Fetch reads records for a consumer or a follower, and never waits for more to arrive. For a follower it
+// also records the fetch offset, which may advance the high watermark. With log.ErrOutOfRange it still
+// returns the log's offsets.
 func (p *Partition) Fetch(reader *Reader, read Read, now time.Time) (Fetched, error) {
 	fetched := NothingFetched()
 	p.mu.Lock()
 	l, leaderEpoch := p.log, p.state.LeaderEpoch
-	err := p.admitLocked(reader, read, &fetched, now)
+	err := p.checkFetchLocked(reader, read, &fetched, now)
 	var throttle *Throttle
 	if fetched.CatchingUp {
 		throttle = p.leaderThrottleLocked(p.leading.find(reader.Follower), read.Offset, now)
@@ -92,22 +99,23 @@ func (p *Partition) Fetch(reader *Reader, read Read, now time.Time) (Fetched, er
 	}
 	records, aborted, err := l.ReadWithAborts(read.Offset, read.MaxBytes, reader.Limit, read.SizeRule)
 	if err == nil && fetched.CatchingUp && records.Length > 0 {
-		// A copy would keep a wrong offset for good, so this does not rely on the records being fresh.
+		// No checksum covers a batch's base offset and leader epoch, and the follower would keep a wrong
+		// one for good. So they are checked even in records that were written a moment ago.
 		err = l.CheckHeaders(read.Offset, records.Length)
 		if p.manager.metadata.Image().Level() >= format.Level2 {
 			fetched.Appended = records.Appended()
 		}
 	}
 
-	// The role may have changed during the read, and the log with it. And the offsets are taken
-	// last, so that no record lies beyond the high watermark that goes with it.
+	// The role may have changed during the read, and the log may then have been truncated. The offsets are
+	// taken after the read, so that no consumer gets a record above the high watermark in the same reply.
 	p.mu.Lock()
 	if p.life.State() == lifecycle.Removed || p.state.LeaderEpoch != leaderEpoch {
 		err = kerr.NotLeaderForPartition
 	}
 	if err == nil && records.Length > 0 && reader.Follower >= 0 && p.leading != nil {
 		if f := p.leading.find(reader.Follower); f != nil {
-			f.served = true
+			f.sentRecords = true
 		}
 	}
 	fetched.setOffsets(l.Offsets())
@@ -125,11 +133,12 @@ func (f *Fetched) setOffsets(offsets log.Offsets) {
 	f.HighWatermark, f.LastStable, f.LogStart = offsets.HighWatermark, offsets.LastStable, offsets.Start
 }
 
-// admitLocked checks a fetch against the replica's role and log, and counts a follower's position.
-func (p *Partition) admitLocked(reader *Reader, read Read, fetched *Fetched, now time.Time) error {
+// checkFetchLocked checks a fetch against the replica's role and log, and records a follower's progress. It
+// fills in the parts of fetched that need no read.
+func (p *Partition) checkFetchLocked(reader *Reader, read Read, fetched *Fetched, now time.Time) error {
 	leading, err := p.leaderLocked(read.LeaderEpoch)
 	if p.leading == nil && reader.AnyReplica {
-		err = p.checkLocked(read.LeaderEpoch)
+		err = p.checkServingLocked(read.LeaderEpoch)
 	}
 	if err != nil {
 		return err
@@ -138,7 +147,7 @@ func (p *Partition) admitLocked(reader *Reader, read Read, fetched *Fetched, now
 	if reader.Follower >= 0 {
 		f = leading.find(reader.Follower)
 		if f == nil && read.LeaderEpoch != AnyEpoch {
-			return kerr.UnknownLeaderEpoch // it has heard of a reassignment before us
+			return kerr.UnknownLeaderEpoch // the follower has heard of a reassignment before this broker
 		}
 		if f == nil || p.manager.superseded(reader.Follower, reader.BrokerEpoch) {
 			return kerr.NotLeaderForPartition
@@ -151,34 +160,35 @@ func (p *Partition) admitLocked(reader *Reader, read Read, fetched *Fetched, now
 		return log.ErrOutOfRange
 	}
 	if read.LastEpoch >= 0 {
-		fetched.Divergence, fetched.Diverged, err = p.divergenceLocked(reader, read.Position, offsets)
+		fetched.Divergence, fetched.Diverged, err = p.divergenceLocked(reader, read.FetchState, offsets)
 		if err != nil || fetched.Diverged {
 			return err
 		}
 	}
 	switch {
 	case read.Offset > offsets.End && leading == nil:
-		return kerr.OffsetNotAvailable // a follower may just be behind: the consumer must not reset
+		// This follower may just be behind. OFFSET_OUT_OF_RANGE would make the consumer reset its offset.
+		return kerr.OffsetNotAvailable
 	case read.Offset > offsets.End:
 		return log.ErrOutOfRange
 	case f != nil:
-		if read.Fresh {
-			p.followerFetchedLocked(f, reader.BrokerEpoch, read.Position, offsets, now)
+		if read.First {
+			p.followerFetchedLocked(f, reader.BrokerEpoch, read.FetchState, offsets, now)
 		}
 		fetched.CatchingUp = !leading.inSync(f.id)
 		if p.Settings().Compact {
-			fetched.RemovalLimit = leading.cleaned(p.log.CleanedOffset())
-			fetched.Removed = p.removedLocked()
+			fetched.RemovalLimit = leading.minCleaned(p.log.CleanedOffset())
+			fetched.Removed = p.removedOffsetLocked()
 		}
 	case leading != nil && reader.Rack != "":
-		fetched.PreferredReplica = p.nearestLocked(reader.Rack, read.Offset)
+		fetched.PreferredReplica = p.preferredReadReplicaLocked(reader.Rack, read.Offset)
 	}
 	return nil
 }
 
-// divergenceLocked compares the epoch of a reader's last batch with the log. If the reader holds
-// records that the log does not, it says up to where the two can agree.
-func (p *Partition) divergenceLocked(reader *Reader, read Position, offsets log.Offsets) (EpochEnd, bool, error) {
+// divergenceLocked compares the leader epoch of a reader's last batch with this log. If the reader has
+// records that this log does not, it returns true and the diverging epoch for the reply.
+func (p *Partition) divergenceLocked(reader *Reader, read FetchState, offsets log.Offsets) (EpochEnd, bool, error) {
 	epochEnd := p.log.EpochEnd
 	if reader.Follower >= 0 {
 		epochEnd = p.log.SureEpochEnd
@@ -192,8 +202,9 @@ func (p *Partition) divergenceLocked(reader *Reader, read Position, offsets log.
 	case reader.Follower < 0 || read.Offset <= offsets.Start:
 		return EpochEnd{}, false, nil
 	}
-	// Damage can give a follower's last batch an epoch that began later. It could take no batch of
-	// the true one after that.
+	// No checksum covers a batch's leader epoch, so damage can raise that of the follower's last batch. The
+	// follower would then refuse the next batches, whose epoch is lower. Reporting a divergence makes it
+	// truncate the damaged batch.
 	own := p.log.EpochAt(read.Offset - 1)
 	if own >= 0 && own < read.LastEpoch {
 		return EpochEnd{Epoch: own, Offset: read.Offset}, true, nil
@@ -201,66 +212,78 @@ func (p *Partition) divergenceLocked(reader *Reader, read Position, offsets log.
 	return EpochEnd{}, false, nil
 }
 
-func (p *Partition) followerFetchedLocked(f *follower, brokerEpoch int64, at Position, offsets log.Offsets, now time.Time) {
+// followerFetchedLocked records a follower's fetch, and does all that can follow from it: it proposes that
+// the follower join the ISR, advances the high watermark, and continues a handover.
+func (p *Partition) followerFetchedLocked(f *follower, brokerEpoch int64, at FetchState, offsets log.Offsets,
+	now time.Time,
+) {
 	f.brokerEpoch = brokerEpoch
-	if f.served && at.Offset == f.end {
-		p.log.Suspect(at.Offset) // it may have refused them: a follower verifies even what we have just written
+	if f.sentRecords && at.Offset == f.logEnd {
+		// The follower asks again for records that it was sent, so it may have found them corrupt. Have the
+		// log verify them, even if they were written a moment ago.
+		p.log.Suspect(at.Offset)
 	}
-	f.served = false
+	f.sentRecords = false
 	f.fetched(at.Offset, offsets.End, now)
 	if p.Settings().Durable {
 		f.noteSynced(min(at.Synced, at.Offset), now)
 	} else {
-		f.noteSynced(at.Offset, now) // nothing waits for its disk
+		f.noteSynced(at.Offset, now) // without durability, written counts as synced
 	}
-	if at.LogStart != f.start {
-		f.start = at.LogStart
-		p.notifyLocked(trimmed)
+	if at.LogStart != f.logStart {
+		f.logStart = at.LogStart
+		p.notifyLocked(logStartMoved)
 	}
 	if at.Cleaned >= 0 && at.Cleaned != f.cleaned {
 		f.cleaned = at.Cleaned
-		p.shareCleanedLocked()
-		p.notifyLocked(Appended) // the other followers want the new limit
+		p.updateRemovalLimitLocked()
+		p.notifyLocked(Appended) // wakes the other followers, so that they learn the new removal limit
 	}
-	stopping := p.manager.stopping.Load() // the ISR must stay as StopAppends finds it
-	if !stopping && p.leading.proposeJoin(f, offsets.Start, offsets.HighWatermark, p.manager.eligible, now) {
-		p.manager.proposals.add(p)
+	// The ISR must not grow once StopAppends has begun.
+	stopping := p.manager.stopping.Load()
+	if !stopping {
+		proposed := p.leading.proposeJoin(f, offsets.Start, offsets.HighWatermark, p.manager.isrEligible, now)
+		if proposed {
+			p.manager.proposals.add(p)
+		}
 	}
-	p.advanceLocked(now)
+	p.advanceHighWatermarkLocked(now)
 	p.continueHandoverLocked()
 	if stopping || p.leading.proposesSuccessor() {
-		p.notifyLocked(progressed)
+		p.notifyLocked(followerFetched)
 	}
 }
 
-// nearestLocked picks the most caught-up in-sync follower in a consumer's rack, or -1 if the
-// leader should serve it.
-func (p *Partition) nearestLocked(rack string, offset int64) int32 {
+// preferredReadReplicaLocked picks the most caught-up in-sync follower in a consumer's rack, as Kafka's
+// RackAwareReplicaSelector does. It returns -1 if the leader should serve the consumer.
+func (p *Partition) preferredReadReplicaLocked(rack string, offset int64) int32 {
 	cfg := p.manager.metadata.Config()
 	if !cfg.RackAwareReplicaSelector || cfg.Rack == rack {
 		return -1
 	}
-	nearest := follower{id: -1, end: unknown}
+	nearest := follower{id: -1, logEnd: unknownOffset}
 	for _, f := range p.leading.followers {
 		broker := p.manager.metadata.Image().Broker(f.id)
-		holds := p.leading.inSync(f.id) && f.start <= offset && offset <= f.end
-		if holds && f.end > nearest.end && broker != nil && broker.Rack == rack {
+		holds := p.leading.inSync(f.id) && f.logStart <= offset && offset <= f.logEnd
+		if holds && f.logEnd > nearest.logEnd && broker != nil && broker.Rack == rack {
 			nearest = f
 		}
 	}
 	return nearest.id
 }
 
-// LeaderOffsets is a leader's view of its log.
+// LeaderOffsets are the offsets of a leader's log, with its leader epoch.
 type LeaderOffsets struct {
 	log.Offsets
 	LeaderEpoch int32
-	// Settled is false while a new leader's high watermark may be behind the last leader's, when
-	// answering "latest" would make offsets go backwards (KIP-207).
+	// HighWatermarkCurrent is false until a new leader's high watermark has reached the start of its epoch.
+	// Until then it may be behind the last leader's, and giving it to a client as the latest offset could
+	// make that offset go backwards (KIP-207).
 	Settled bool
 }
 
-// LeaderOffsets checks that we lead in the given epoch, so that lookups in Log may be answered.
+// LeaderOffsets returns the offsets, or an error unless the replica leads in the given epoch. Call it
+// before answering a client from [Partition.Log].
 func (p *Partition) LeaderOffsets(leaderEpoch int32) (LeaderOffsets, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -276,10 +299,10 @@ func (p *Partition) LeaderOffsets(leaderEpoch int32) (LeaderOffsets, error) {
 	}, nil
 }
 
-// AwaitLeading waits until the replica serves as the leader of the given epoch, which the metadata
-// has named it. It fails once that epoch has ended, or the log has failed.
+// AwaitLeading waits until the replica serves as the leader of the given epoch. The metadata must already
+// name it as that epoch's leader. It fails once the epoch has ended or the log has failed.
 func (p *Partition) AwaitLeading(ctx context.Context, leaderEpoch int32) (offsets log.Offsets, err error) {
-	err = p.await(ctx, stepped, func() (bool, error) {
+	err = p.await(ctx, lifecycleStepped, func() (bool, error) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		switch life := p.life.State(); {

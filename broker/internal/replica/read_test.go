@@ -28,7 +28,7 @@ func TestAConsumerAheadOfTheHighWatermarkIsNotOutOfRange(t *testing.T) {
 	})
 }
 
-func TestTheLatestOffsetIsWithheldUntilANewLeaderHasSettled(t *testing.T) {
+func TestTheLatestOffsetIsWithheldUntilANewLeadersHighWatermarkIsCurrent(t *testing.T) {
 	with(t, nil, func(f *fixture) {
 		f.Append(0)
 		f.Elect(1)

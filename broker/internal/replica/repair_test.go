@@ -21,14 +21,14 @@ import (
 	"github.com/ottla-dev/ottla/log"
 )
 
-// damageFirstBatch commits a batch and spoils it, and returns what it was.
+// damageFirstBatch commits a batch and corrupts it, and returns what it was.
 func (f *fixture) damageFirstBatch() []byte {
 	f.Append(0)
 	f.fetch(1, 2, 3)
 	path := f.p.Log().Dir() + "/orders-0/00000000000000000000.log"
-	sound, err := vfs.ReadFile(f.Disk.Mount(), path)
+	intact, err := vfs.ReadFile(f.Disk.Mount(), path)
 	f.wantErr(errors.Join(err, f.Disk.Rot(path, 100)), nil)
-	return sound
+	return intact
 }
 
 // resignTo commits this broker's resignation for damage.
@@ -38,15 +38,15 @@ func (f *fixture) resignTo(leader int32) {
 	})
 }
 
-// settle lets the broker try to repair the replica.
-func (f *fixture) settle() {
+// letRepairRun gives the broker time to try to repair the replica.
+func (f *fixture) letRepairRun() {
 	time.Sleep(10 * time.Second)
 	synctest.Wait()
 }
 
 func (f *fixture) wantToFollowFrom(offset int64) {
 	f.t.Helper()
-	if at, _, follows := f.p.FollowerPosition(2); !follows || at.Offset != offset {
+	if at, _, follows := f.p.FollowerFetchState(2); !follows || at.Offset != offset {
 		f.t.Fatalf("the replica follows: %t, from %d; want from %d", follows, at.Offset, offset)
 	}
 }
@@ -80,7 +80,7 @@ func TestAFollowerThatCatchesUpIsNotSentAWrongBaseOffset(t *testing.T) {
 	})
 }
 
-func TestWithoutALeaderAReplicaIsMendedFromAnotherOnceTheLevelAllowsIt(t *testing.T) {
+func TestWithoutALeaderAReplicaIsPatchedFromAnotherOnceTheLevelAllowsIt(t *testing.T) {
 	with(t, nil, func(f *fixture) {
 		f.Offer(f.damageFirstBatch(), nil)
 		f.p.Log().Suspect(0)
@@ -91,7 +91,7 @@ func TestWithoutALeaderAReplicaIsMendedFromAnotherOnceTheLevelAllowsIt(t *testin
 			t.Fatalf("at level 1 it logged:\n%s", &f.Journal)
 		}
 		f.Commit(&metadata.SetLevel{Level: format.Level2})
-		f.settle()
+		f.letRepairRun()
 		if f.p.Status().End != 1 || !f.AskedToReinstate.Load() {
 			t.Fatalf("the replica is %+v", f.p.Status())
 		}
@@ -100,8 +100,8 @@ func TestWithoutALeaderAReplicaIsMendedFromAnotherOnceTheLevelAllowsIt(t *testin
 
 func TestADamagedReplicaIsLeftAloneUntilAnotherLeadsAndAnswers(t *testing.T) {
 	with(t, nil, func(f *fixture) {
-		sound := f.damageFirstBatch()
-		f.Offer(sound, nil)
+		intact := f.damageFirstBatch()
+		f.Offer(intact, nil)
 		f.p.Log().Suspect(0)
 		for _, step := range []func(){
 			func() {}, // the controller has not heard yet
@@ -109,13 +109,13 @@ func TestADamagedReplicaIsLeftAloneUntilAnotherLeadsAndAnswers(t *testing.T) {
 			func() { f.Offer(nil, syscall.ECONNREFUSED); f.resignTo(2) },
 		} {
 			step()
-			f.settle()
+			f.letRepairRun()
 			if f.p.Log().Health() != log.Damaged {
 				t.Fatalf("the log's error is %v", f.p.Log().Err())
 			}
 		}
-		f.Offer(sound, nil)
-		f.settle()
+		f.Offer(intact, nil)
+		f.letRepairRun()
 		f.wantToFollowFrom(1)
 	})
 }
@@ -125,11 +125,11 @@ func TestALogThatCannotBePatchedIsKeptUntilTheReplicaIsInSync(t *testing.T) {
 		f.damageFirstBatch()
 		f.p.Log().Suspect(0)
 		f.resignTo(2)
-		f.settle()
+		f.letRepairRun()
 		f.wantResignations("[true]")
 		f.wantToFollowFrom(0)
 		for _, kept := range []bool{true, false} {
-			f.settle()
+			f.letRepairRun()
 			entries, err := f.Disk.Mount().ReadDir(f.p.Log().Dir())
 			if err != nil || strings.Contains(fmt.Sprint(entries), "-damaged") != kept {
 				t.Fatalf("the directory holds %v (%v)", entries, err)
@@ -144,7 +144,7 @@ func TestALogThatWasPutAsideDoesNotOutliveACrashJustAfterTheReplicaIsInSync(t *t
 		f.damageFirstBatch()
 		f.p.Log().Suspect(0)
 		f.resignTo(2)
-		f.settle()
+		f.letRepairRun()
 		f.Change(func(p *metadata.Partition) { p.ISR, p.Offline = []int32{1, 2, 3}, nil })
 		f.Disk.PowerCut()
 		entries, err := f.Disk.Mount().ReadDir(f.p.Log().Dir())
@@ -160,7 +160,7 @@ func TestALogThatWasPutAsideGoesWithItsPartition(t *testing.T) {
 			f.damageFirstBatch()
 			f.p.Log().Suspect(0)
 			f.resignTo(2)
-			f.settle()
+			f.letRepairRun()
 			if len(f.Logs.OldCopies()) != 1 {
 				t.Fatal("the damaged log was not put aside")
 			}
@@ -171,7 +171,7 @@ func TestALogThatWasPutAsideGoesWithItsPartition(t *testing.T) {
 			if restart {
 				f.restart()
 			}
-			f.settle()
+			f.letRepairRun()
 			if len(f.Logs.OldCopies()) != 0 || len(f.Logs.Logs()) != 0 {
 				t.Errorf("after a restart: %t; the logs %v and %v are left", restart, f.Logs.Logs(), f.Logs.OldCopies())
 			}
@@ -203,8 +203,8 @@ func TestALogThatStillHasNoRoomWhenItIsOpenedAgainIsNeverCalledLost(t *testing.T
 				t.Fatalf("it reports the log state %d", state)
 			}
 		}
-		if f.p.Log() == first || f.Mended() != 0 {
-			t.Errorf("want the log opened again, in vain; %d were mended", f.Mended())
+		if f.p.Log() == first || f.Repaired() != 0 {
+			t.Errorf("want the log opened again, in vain; %d were repaired", f.Repaired())
 		}
 	})
 }
@@ -217,7 +217,7 @@ func TestAFailedSyncEndsTheReplicaUntilARestart(t *testing.T) {
 		f.Disk.Inject(nil)
 		f.wantResignations("[true]")
 		f.resignTo(2)
-		f.settle()
+		f.letRepairRun()
 		if !f.p.Status().Offline {
 			t.Fatal("the replica is back")
 		}
@@ -238,7 +238,7 @@ func TestAReplicaThatRanOutOfSpaceInATruncationComesBack(t *testing.T) {
 		f.wantErr(f.p.Log().Truncate(1), log.ErrOffline)
 		f.Disk.Inject(nil)
 		f.resignTo(2)
-		f.settle()
+		f.letRepairRun()
 		f.wantToFollowFrom(2) // and the leader tells it again where to cut
 	})
 }
@@ -246,14 +246,14 @@ func TestAReplicaThatRanOutOfSpaceInATruncationComesBack(t *testing.T) {
 func TestWithNoLeaderOnlyAReplicaThatIsWholeAgainIsWaitedFor(t *testing.T) {
 	for _, patched := range []bool{true, false} {
 		with(t, nil, func(f *fixture) {
-			if sound := f.damageFirstBatch(); patched {
-				f.Offer(sound, nil)
+			if intact := f.damageFirstBatch(); patched {
+				f.Offer(intact, nil)
 			}
 			f.p.Log().Suspect(0)
 			f.resignTo(2)
-			f.settle()
+			f.letRepairRun()
 			f.resignTo(metadata.NoLeader)
-			f.settle()
+			f.letRepairRun()
 			state := f.LogEnd(f.p.ID().TopicID, 0).State
 			if asked := f.AskedToReinstate.Load(); asked != patched || (state == controller.LogUnreadable) != patched {
 				t.Errorf("patched: %t; it asked to be reinstated: %t, and reports log state %d", patched, asked, state)
@@ -281,16 +281,16 @@ func TestALogThatWasPutAsideAfterReadErrorsIsOfferedAgainWhenTheLeaderIsLost(t *
 		_, err := f.read(consumer(""), f.at(0))
 		f.wantErr(err, log.ErrOffline)
 		f.resignTo(2)
-		f.settle()
+		f.letRepairRun()
 		f.wantToFollowFrom(0)
 
 		f.resignTo(metadata.NoLeader)
-		f.settle()
+		f.letRepairRun()
 		if state := f.LogEnd(f.p.ID().TopicID, 0).State; state != controller.LogUnreadable || f.AskedToReinstate.Load() {
 			t.Fatalf("while the reads fail it reports log state %d", state)
 		}
 		failing.Store(false)
-		f.settle()
+		f.letRepairRun()
 		f.Change(func(p *metadata.Partition) { p.Offline = nil })
 		if end := f.LogEnd(f.p.ID().TopicID, 0); end.State != controller.LogReadable || end.End != 1 || !f.AskedToReinstate.Load() {
 			t.Fatalf("it reports %+v, and logged:\n%s", end, &f.Journal)
@@ -307,7 +307,7 @@ func withoutTrustedLog(t *testing.T, leader int32, test func(*fixture, func(*met
 		}
 		put := func(next *metadata.Partition) {
 			f.Commit(&metadata.PutPartition{TopicID: replicatest.TopicID(), Index: 1, Partition: *next})
-			f.settle()
+			f.letRepairRun()
 		}
 		put(&state)
 		f.p = f.Replica(1)
@@ -362,7 +362,7 @@ func TestAStartingBrokerWaitsForTheResignationOfADamagedReplica(t *testing.T) {
 		defer m.Close()
 		m.Apply(f.Image())
 		started := later(func() error { return m.AwaitStarted(f.t.Context()) })
-		f.settle()
+		f.letRepairRun()
 		f.wantResignations("[true]")
 		if len(started) > 0 {
 			t.Fatal("it has started although the metadata still counts on the replica")

@@ -7,35 +7,38 @@ import (
 	"github.com/ottla-dev/ottla/controller/metadata"
 )
 
-// readyWait bounds how long requests wait for a replica that is about to serve, counted from when
-// it began to get ready. After that they are refused, and their clients try again.
+// readyWait is how long requests wait for a replica that is about to serve, counted from when it began to
+// get ready. After that they are refused, and their clients try again.
 const readyWait = 2 * time.Second
 
-// A pendingRole is what requests wait on while a replica opens its log, or while a new leader waits
-// for a write of an earlier epoch. The metadata already sends clients here.
+// A pendingRole is what requests wait on while a replica opens its log, or while a new leader waits for a
+// write of an earlier epoch. The metadata already sends clients to this broker, and a short wait spares
+// them an error and a retry.
 type pendingRole struct {
-	taken    chan struct{}
+	taken    chan struct{} // closed when the wait is over
 	deadline time.Time
 }
 
-// assignLocked takes the state that the controller has committed. Whoever waits for an earlier leader
-// epoch fails from here on, which is before the fetcher can truncate anything.
+// assignLocked installs the state that the controller has committed. If the leader epoch is new, every
+// write that still waits for its acks fails from here on. So none can be acknowledged after the fetcher has
+// truncated the log.
 func (p *Partition) assignLocked(state *metadata.Partition) {
-	p.compactedCopy.assigned(p.state, state)
+	p.compactedCopy.noteAssignment(p.state, state)
 	if p.state == nil || state.LeaderEpoch > p.state.LeaderEpoch+1 {
-		p.predecessor = metadata.NoLeader
+		p.previousLeader = metadata.NoLeader
 	} else if state.LeaderEpoch > p.state.LeaderEpoch {
-		p.predecessor = p.state.Leader
+		p.previousLeader = p.state.Leader
 	}
 	p.state = state
-	if !p.joiningLocked() {
+	if !p.joiningForReassignmentLocked() {
 		p.copySync = copySync{}
 	}
 	p.stepLocked(lifecycle.Assigned(assignmentOf(state, p.manager.self)), nil)
 }
 
-// takeRoleLocked brings the leader's tracker in line with the life cycle and the metadata, and tells
-// all who depend on the role.
+// takeRoleLocked creates, updates or drops the leader's tracker to match the life cycle and the metadata.
+// It then wakes everyone who depends on the role. It corresponds to Kafka's makeLeader and makeFollower,
+// and is safe to call when nothing has changed.
 func (p *Partition) takeRoleLocked() {
 	m, now := p.manager, time.Now()
 	if p.leading != nil && (!p.life.Leads() || p.leading.state.LeaderEpoch != p.state.LeaderEpoch) {
@@ -50,10 +53,11 @@ func (p *Partition) takeRoleLocked() {
 	}
 	if p.leading != nil {
 		if p.state.Recovering && p.leading.proposal == nil {
-			p.leading.proposeSame() // tells the controller that the uncleanly elected leader serves
+			// After an unclean election, the leader tells the controller that it has recovered (KIP-704).
+			p.leading.proposeCurrentISR()
 			m.proposals.add(p)
 		}
-		p.advanceLocked(now)
+		p.advanceHighWatermarkLocked(now)
 		p.continueHandoverLocked()
 	}
 	if p.leading != nil && len(p.state.Replicas) > 1 {
@@ -61,14 +65,16 @@ func (p *Partition) takeRoleLocked() {
 	} else {
 		m.replicatedLeaders.Delete(p)
 	}
-	p.shareCleanedLocked()
+	p.updateRemovalLimitLocked()
 
-	p.setPendingLocked(now)
+	p.setPendingRoleLocked(now)
 	p.turnChanged.Broadcast()
-	p.notifyLocked(everything)
+	p.notifyLocked(allEvents)
 	m.changed.add(p)
 }
 
+// beginEpochLocked starts the current leader epoch at the log end offset. If the log refuses, the replica
+// goes offline.
 func (p *Partition) beginEpochLocked(now time.Time) {
 	start, err := p.log.BeginEpoch(p.state.LeaderEpoch)
 	if err == nil {
@@ -87,12 +93,12 @@ func (p *Partition) gettingReadyLocked() bool {
 	return !p.life.Stalled() && (p.life.State() == lifecycle.Opening || p.life.Leads() && p.leading == nil)
 }
 
-func (p *Partition) setPendingLocked(now time.Time) {
-	switch pending, gettingReady := p.pending.Load(), p.gettingReadyLocked(); {
+func (p *Partition) setPendingRoleLocked(now time.Time) {
+	switch pending, gettingReady := p.pendingRole.Load(), p.gettingReadyLocked(); {
 	case gettingReady && pending == nil:
-		p.pending.Store(&pendingRole{taken: make(chan struct{}), deadline: now.Add(readyWait)})
+		p.pendingRole.Store(&pendingRole{taken: make(chan struct{}), deadline: now.Add(readyWait)})
 	case !gettingReady && pending != nil:
-		p.pending.Store(nil)
+		p.pendingRole.Store(nil)
 		close(pending.taken)
 	}
 }
@@ -100,7 +106,7 @@ func (p *Partition) setPendingLocked(now time.Time) {
 // AwaitReady waits for a replica that is about to serve, for at most two seconds from when it began
 // to get ready. For any other replica it costs one atomic load.
 func (p *Partition) AwaitReady() {
-	pending := p.pending.Load()
+	pending := p.pendingRole.Load()
 	if pending == nil {
 		return
 	}

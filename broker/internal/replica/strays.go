@@ -7,19 +7,22 @@ import (
 	"github.com/ottla-dev/ottla/log"
 )
 
-// deleteStrays dismisses the logs that do not belong to this broker.
-func (m *Manager) deleteStrays(image *metadata.Image) {
-	dismissed := map[log.ID]bool{} // as old copies are named, since those go with their logs
+// removeStrays deletes or sets aside the logs that the broker found at its start, and that do not belong to
+// it.
+func (m *Manager) removeStrays(image *metadata.Image) {
+	// An old copy is removed together with its log. Its ID has no topic name, so these keys have none
+	// either.
+	removed := map[log.ID]bool{}
 	for _, l := range m.logs.Logs() {
 		id := l.ID()
 		if !m.belongs(image, id) {
-			m.dismiss(image, id)
-			dismissed[log.ID{TopicID: id.TopicID, Partition: id.Partition}] = true
+			m.removeStray(image, id)
+			removed[log.ID{TopicID: id.TopicID, Partition: id.Partition}] = true
 		}
 	}
 	for _, id := range m.logs.OldCopies() {
-		if !m.belongs(image, id) && !dismissed[id] {
-			m.dismiss(image, id)
+		if !m.belongs(image, id) && !removed[id] {
+			m.removeStray(image, id)
 		}
 	}
 }
@@ -29,8 +32,9 @@ func (m *Manager) assigned(state *metadata.Partition) bool {
 	return state != nil && slices.Contains(state.Replicas, m.self)
 }
 
-// expectTrusted names the logs that an election counts on, since the store's own catalog lacks those
-// that were never synced. An empty one in their place could have a shorter log elected.
+// expectTrusted tells the store which logs an election counts on. The store's own catalog lacks the logs
+// that were never synced. If one of them were replaced by an empty log, an election could choose a log that
+// lacks committed records.
 func (m *Manager) expectTrusted(image *metadata.Image) {
 	for topic := range image.StoredTopics() {
 		for index, state := range topic.Partitions() {

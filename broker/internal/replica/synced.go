@@ -7,12 +7,12 @@ import (
 	"github.com/ottla-dev/ottla/internal/wait"
 )
 
-// logSynced follows each sync that has put more of the replica's log on disk.
+// logSynced is called after each sync that has put more of the replica's log on disk.
 func (p *Partition) logSynced() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.leading != nil {
-		p.advanceLocked(time.Now())
+		p.advanceHighWatermarkLocked(time.Now())
 		p.continueHandoverLocked()
 		p.notifyLocked(synced)
 	}
@@ -22,9 +22,9 @@ func (p *Partition) logSynced() {
 	}
 }
 
-// NotifyAfterSync has signal notified once the follower has synced more than it had at a position.
-// It replaces an earlier signal. After a change of leader epoch it notifies at once.
-func (p *Partition) NotifyAfterSync(at Position, signal wait.Signal) {
+// NotifyAfterSync notifies signal once the follower has synced beyond at.Synced, or at once if the leader
+// epoch is no longer that of at. The partition remembers only one signal, so this replaces any earlier one.
+func (p *Partition) NotifyAfterSync(at FetchState, signal wait.Signal) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.state.LeaderEpoch != at.LeaderEpoch || p.log.Offsets().Synced > at.Synced {
@@ -34,14 +34,15 @@ func (p *Partition) NotifyAfterSync(at Position, signal wait.Signal) {
 	}
 }
 
-// AwaitOwnSync is for a request that looks at the high watermark. Where the leader is the whole ISR, a
-// client that was answered for acks=1 expects to find its records below that, as it would in Kafka. So
-// this waits until they are synced, but not beyond a deadline.
+// AwaitOwnSync is for a request that is about to read the high watermark. If the leader is the whole ISR,
+// Kafka commits an acks=1 write before it acknowledges it, and clients rely on that. Here a durable topic
+// commits the write only after a sync. So AwaitOwnSync waits, until deadline at most, for the acknowledged
+// records to be committed. In every other case it returns at once.
 func (p *Partition) AwaitOwnSync(deadline time.Time) {
 	p.mu.Lock()
 	leading, end := p.leading, int64(0)
 	if leading != nil {
-		end = max(leading.ackedAlone, leading.epochStart)
+		end = max(leading.leaderAckedEnd, leading.epochStart)
 	}
 	p.mu.Unlock()
 	done := func() (bool, error) {
@@ -63,10 +64,14 @@ func (p *Partition) confirmSyncLocked() {
 	offsets := p.log.Offsets()
 	synced := offsets.Synced
 	if !p.Settings().Durable {
-		synced = offsets.End // nothing waits for the disk
+		synced = offsets.End // without durability, written counts as synced
 	}
-	stopping := p.manager.stopping.Load() // the ISR must stay as StopAppends finds it
-	if !stopping && p.leading.proposeSynced(synced, offsets.HighWatermark) {
+	// No proposal is made once StopAppends has begun.
+	if p.manager.stopping.Load() {
+		return
+	}
+	proposed := p.leading.proposeSynced(synced, offsets.HighWatermark)
+	if proposed {
 		p.manager.proposals.add(p)
 	}
 }

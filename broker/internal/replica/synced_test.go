@@ -70,7 +70,7 @@ func TestWithAMinISROfOneEveryMemberSyncs(t *testing.T) {
 		f.Append(0)
 		f.report(1, 1, 2)
 		f.report(1, 0, 3)
-		f.wantHighWatermark(0) // an election may come to rest on 3 alone
+		f.wantHighWatermark(0) // an election may have only 3 to choose from
 		f.report(1, 1, 3)
 		f.wantHighWatermark(1)
 	})
@@ -170,7 +170,7 @@ func TestALeaderConfirmsASyncOnlyOnceEveryMemberHasSyncedWhatIsCommitted(t *test
 	})
 }
 
-func TestALeaderConfirmsNoSyncThatItsOwnDiskOwes(t *testing.T) {
+func TestALeaderConfirmsNoSyncBeforeItsOwnDiskHasSynced(t *testing.T) {
 	onDisk(t, func(f *fixture) {
 		release := f.holdSyncs()
 		f.Append(0)

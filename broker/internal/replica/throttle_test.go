@@ -25,7 +25,7 @@ func (f *fixture) rebuildOn(id int32, isr ...int32) {
 // copyOne reports whether the leader sends broker 3 the batch at offset.
 func (f *fixture) copyOne(offset int64) bool {
 	reader := follower(3)
-	fetched, err := f.p.Fetch(&reader, replica.Read{Position: f.at(offset), MaxBytes: 1, SizeRule: log.AtLeastOneBatch, Fresh: true}, time.Now())
+	fetched, err := f.p.Fetch(&reader, replica.Read{FetchState: f.at(offset), MaxBytes: 1, SizeRule: log.AtLeastOneBatch, First: true}, time.Now())
 	f.wantErr(err, nil)
 	defer fetched.Records.Release()
 	return fetched.Records.Length > 0
@@ -132,7 +132,7 @@ func TestAFollowerFetchesNewWritesOnTopOfTheBalancingRate(t *testing.T) {
 				return false
 			}
 			throttle.Charge(len(answer.RecordBatches), time.Now())
-			f.wantErr(f.p.Replicate(f.position(), answer), nil)
+			f.wantErr(f.p.Replicate(f.fetchState(), answer), nil)
 			return true
 		})
 		if f.p.FollowerThrottle() != nil {
@@ -152,7 +152,7 @@ func TestACopyThatHoldsBackTheHighWatermarkIsNotThrottled(t *testing.T) {
 			f.fetch(f.p.Status().End, 2)
 		}
 		commit(2)
-		f.copyOne(0) // which takes minutes to pay for
+		f.copyOne(0) // this uses up minutes of the rate
 		commit(3)
 		f.fetch(1, 3)
 		commit(1)

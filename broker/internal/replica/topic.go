@@ -14,7 +14,7 @@ type localTopic struct {
 	count    int
 	settings *Settings // the latest that any of its replicas was given
 
-	_       [64]byte // keeps the counters, which every core writes, out of the cache line above
+	_       [64]byte // every core writes the counters, so they must not share a cache line with the fields above
 	traffic Traffic
 }
 
@@ -61,8 +61,8 @@ func (t *localTopic) remove(p *Partition) {
 	t.count--
 }
 
-// share returns a copy of settings that other replicas may have too. A request for many partitions
-// then finds it in the processor's cache.
+// share returns a pointer to settings, and the same one as last time if they are equal. A request for many
+// partitions of the topic then finds them in the processor's cache.
 func (t *localTopic) share(settings Settings) *Settings {
 	if t.settings == nil || *t.settings != settings {
 		t.settings = new(settings)
@@ -85,8 +85,9 @@ func (t *Traffic) CountIn(batch record.Batch) {
 	t.MessagesIn.Add(int64(batch.Count()))
 }
 
-// A Tally gathers the counts of one produce request. Cores that add to a topic's counters for every
-// batch would wait for each other. The zero value is ready for one goroutine to use.
+// A Tally collects the counts of one produce request, and adds them to a topic's Traffic in one step.
+// Updating the shared counters for every batch would make the cores wait for each other. The zero value is
+// ready for one goroutine to use.
 type Tally struct {
 	traffic                   *Traffic
 	produces, bytes, messages int64
@@ -94,21 +95,21 @@ type Tally struct {
 
 // CountProduce counts a batch that was sent to a topic.
 func (t *Tally) CountProduce(traffic *Traffic) {
-	t.turnTo(traffic)
+	t.switchTo(traffic)
 	t.produces++
 }
 
 // CountIn counts a batch that was stored.
 func (t *Tally) CountIn(traffic *Traffic, batch record.Batch) {
-	t.turnTo(traffic)
+	t.switchTo(traffic)
 	t.bytes += int64(len(batch))
 	t.messages += int64(batch.Count())
 }
 
-// End adds what has gathered to its topic's counters.
-func (t *Tally) End() { t.turnTo(nil) }
+// End adds the collected counts to their topic's Traffic.
+func (t *Tally) End() { t.switchTo(nil) }
 
-func (t *Tally) turnTo(next *Traffic) {
+func (t *Tally) switchTo(next *Traffic) {
 	if t.traffic == next {
 		return
 	}

@@ -31,7 +31,7 @@ func TestAnAdditionCountsWhenProposedAndARemovalWhenConfirmed(t *testing.T) {
 	})
 }
 
-func TestAProposalIsRepeatedUntilSettledAndNeverWithdrawn(t *testing.T) {
+func TestAProposalIsRepeatedUntilAnsweredAndNeverCancelled(t *testing.T) {
 	with(t, nil, func(f *fixture) {
 		f.SetISR(1, 2)
 		f.Answer(kerr.RequestTimedOut)
@@ -50,7 +50,7 @@ func TestAProposalIsRepeatedUntilSettledAndNeverWithdrawn(t *testing.T) {
 	})
 }
 
-func TestANewLeaderTrustsNoPositionFromAnEarlierTenure(t *testing.T) {
+func TestANewLeaderTrustsNoFetchFromAnEarlierLeaderEpoch(t *testing.T) {
 	with(t, nil, func(f *fixture) {
 		f.Append(0)
 		f.fetch(1, 2)
@@ -102,9 +102,9 @@ func TestDeletingRecordsWaitsForADeadReplicaThatCouldBeElected(t *testing.T) {
 			f.changeBroker(id, func(b *metadata.Broker) { b.Fenced = true })
 		}
 		f.Change(func(p *metadata.Partition) { p.ISR, p.ELR = []int32{1}, []int32{2} })
-		promise, err := f.p.DeleteBefore(1)
+		pending, err := f.p.DeleteBefore(1)
 		f.wantErr(err, nil)
-		done := later(func() error { _, err := f.p.AwaitDeleted(f.t.Context(), promise); return err })
+		done := later(func() error { _, err := f.p.AwaitDeleted(f.t.Context(), pending); return err })
 		if len(done) > 0 {
 			f.t.Fatal("answered while electing broker 2 would bring the records back")
 		}
@@ -113,7 +113,7 @@ func TestDeletingRecordsWaitsForADeadReplicaThatCouldBeElected(t *testing.T) {
 	})
 }
 
-func TestAFollowerThatLeftTheISRMustShowItsPositionAgain(t *testing.T) {
+func TestAFollowerThatLeftTheISRMustFetchAgainToRejoin(t *testing.T) {
 	with(t, nil, func(f *fixture) {
 		f.fetch(0, 2, 3)
 		f.SetISR(1, 2)
@@ -160,13 +160,13 @@ func TestAFollowerThatHasCaughtUpIsWaitedForUntilItCanBeProposedOrLagsAgain(t *t
 	})
 }
 
-func TestAChangeOfTheISRAloneForgetsNothingOfTheTenure(t *testing.T) {
+func TestAChangeOfTheISRAloneKeepsWhatTheLeaderKnows(t *testing.T) {
 	with(t, nil, func(f *fixture) {
-		promise := f.Append(0)
+		pending := f.Append(0)
 		f.Append(0)
 		f.fetch(1, 2)
 		f.SetISR(1, 2)
-		f.wantKept(promise, true) // on the strength of the fetch before the change
+		f.wantAcksSatisfied(pending) // the fetch before the change still counts
 		if offsets, err := f.p.LeaderOffsets(replica.AnyEpoch); err != nil || !offsets.Settled {
 			f.t.Errorf("the leader is at %+v, %v, as if it had just been elected", offsets, err)
 		}
@@ -227,9 +227,9 @@ func TestTimeSpentWaitingForTheLeaderIsNotLag(t *testing.T) {
 	})
 }
 
-func TestAReadThatHangsExcusesAFollowerHoweverShortTheLagTimeIs(t *testing.T) {
+func TestAReadThatHangsKeepsAFollowerInTheISRHoweverShortTheLagTimeIs(t *testing.T) {
 	with(t, map[string]string{"replica.lag.time.max.ms": "1000"}, func(f *fixture) {
-		for range 4 { // a broker that has just started excuses everyone
+		for range 4 { // a broker that has just started removes no follower
 			time.Sleep(500 * time.Millisecond)
 			f.fetch(0, 2)
 			f.fetch(0, 3)
@@ -243,7 +243,7 @@ func TestAReadThatHangsExcusesAFollowerHoweverShortTheLagTimeIs(t *testing.T) {
 	})
 }
 
-func TestAReadThatNeverEndsExcusesAFollowerOnlyForAWhile(t *testing.T) {
+func TestAReadThatNeverEndsKeepsAFollowerInTheISROnlyForAWhile(t *testing.T) {
 	with(t, nil, func(f *fixture) {
 		f.Append(0)
 		f.fetch(1, 3)
@@ -264,7 +264,7 @@ func TestAFrozenHighWatermarkDoesNotLetASlowFollowerIn(t *testing.T) {
 	})
 }
 
-func TestALeaderWithoutFollowersMakesWayForAnEligibleReplica(t *testing.T) {
+func TestALeaderWithoutFollowersWithdrawsForAnEligibleReplica(t *testing.T) {
 	with(t, nil, func(f *fixture) {
 		f.Change(func(p *metadata.Partition) { p.ISR, p.ELR = []int32{1}, []int32{2} })
 		time.Sleep(maxLag / 2)

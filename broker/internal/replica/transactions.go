@@ -10,14 +10,16 @@ import (
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
-// errOvertaken refuses a batch whose guard a marker has voided. That may have been a late copy of an
-// earlier transaction's marker, so the producer tries again and the coordinator decides. The code
-// is the one that every producer takes for "not written" and retries.
-var errOvertaken = fmt.Errorf("%w: a marker arrived while the transaction was being confirmed",
+// errMarkerDuringVerification refuses a batch whose verification guard is no longer valid, because a marker
+// arrived after the guard was taken. The marker may have been a late duplicate from an earlier transaction,
+// so the producer should retry and have the coordinator asked again. Every producer takes
+// NOT_ENOUGH_REPLICAS to mean that nothing was written, and retries.
+var errMarkerDuringVerification = fmt.Errorf("%w: a marker arrived while the transaction was being confirmed",
 	kerr.NotEnoughReplicas)
 
-// Guard begins the check that a transactional batch belongs to an ongoing transaction (KIP-890).
-// If the guard is Needed, the caller asks the coordinator before it calls AppendGuarded.
+// StartVerification begins the check that a transactional batch belongs to an ongoing transaction
+// (KIP-890), and returns the verification guard. If the guard is Needed, the caller asks the transaction
+// coordinator before it calls AppendGuarded.
 func (p *Partition) Guard(claim log.Claim) (log.Guard, error) {
 	if err := p.Writable(AnyEpoch, AcksLeader); err != nil {
 		return log.Guard{}, err
@@ -25,10 +27,12 @@ func (p *Partition) Guard(claim log.Claim) (log.Guard, error) {
 	return p.Log().Guard(claim)
 }
 
-// AppendMarker is Append, to all in-sync replicas, for the marker that ends a transaction.
-// bumpsEpoch says that the transaction ran under transaction.version 2.
-func (p *Partition) AppendMarker(marker record.Batch, bumpsEpoch bool, tenure int32, now time.Time) (Written, error) {
-	w, err := p.beginAppend(nil, tenure, AcksAll)
+// AppendMarker is Append with AcksAll for the marker that ends a transaction. bumpsEpoch says that the
+// transaction ran under transaction.version 2.
+func (p *Partition) AppendMarker(marker record.Batch, bumpsEpoch bool, leaderEpoch int32,
+	now time.Time,
+) (Written, error) {
+	w, err := p.beginAppend(nil, leaderEpoch, AcksAll)
 	if err != nil {
 		return Written{}, err
 	}
@@ -36,5 +40,5 @@ func (p *Partition) AppendMarker(marker record.Batch, bumpsEpoch bool, tenure in
 	if err != nil {
 		return Written{}, p.endWrite(w, err)
 	}
-	return p.endAppend(nil, appended, tenure, AcksAll, now)
+	return p.endAppend(nil, appended, leaderEpoch, AcksAll, now)
 }

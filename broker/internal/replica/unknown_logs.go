@@ -7,7 +7,7 @@ import (
 	"github.com/ottla-dev/ottla/protocol"
 )
 
-// belongs reports whether the metadata places a log, which the start has found, on this broker.
+// belongs reports whether the metadata assigns a log that was found on disk to this broker.
 func (m *Manager) belongs(image *metadata.Image, id log.ID) bool {
 	topic := image.StoredTopic(id.TopicID)
 	isOldCopy := id.Topic == ""
@@ -15,9 +15,10 @@ func (m *Manager) belongs(image *metadata.Image, id log.ID) bool {
 		(isOldCopy || protocol.NameStem(id.Topic) == protocol.NameStem(topic.Name))
 }
 
-// dismiss deals with a log that does not belong here. It is deleted only if the metadata says so.
-// Otherwise it may be the only copy of a restored backup, or of what a rebuilt quorum has forgotten.
-func (m *Manager) dismiss(image *metadata.Image, id log.ID) {
+// removeStray deals with a log that does not belong to this broker. It deletes the log only if the metadata
+// says that it was deleted or moved, and otherwise sets it aside for the operator. The log may be the only
+// copy of a restored backup, or of a topic that a rebuilt controller quorum does not know.
+func (m *Manager) removeStray(image *metadata.Image, id log.ID) {
 	why := "the metadata neither places it on this broker, nor says that it was deleted or moved"
 	switch {
 	case m.logs.Appeared(id):

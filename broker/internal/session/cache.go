@@ -1,8 +1,19 @@
-// Package session serves Fetch: it reads the partitions that a request names, waits until enough
-// has arrived, and remembers them for the next request (KIP-227).
+// Package session serves Fetch for consumers and followers. It reads the partitions that a request names,
+// waits until enough has arrived, and remembers the partitions for the next request (KIP-227). It does the
+// work of Kafka's FetchSessionCache and DelayedFetch.
 //
-// A session watches its partitions, and a request looks only at those that changed. A request
-// without a session gets one that ends with it, so there is one path.
+// A fetch session watches its partitions, so a request reads only those that have changed, and idle
+// partitions cost nothing. A request without a session gets a temporary one, so all fetches take the same
+// path.
+//
+// The Fetch handler in package api makes these calls, all in fetch.go:
+//
+//  1. [Cache.Begin] opens or continues the session.
+//  2. [Fetch.Limit], if a quota applies, lowers the size of the reply.
+//  3. [Fetch.Read] calls [replica.Partition.Fetch] for each partition that has changed, and says whether to
+//     answer now.
+//  4. [Fetch.Wait], if it is too early to answer, reads again after each change.
+//  5. [Fetch.Finish] passes on the partitions for the reply. It must follow every Begin that succeeded.
 package session
 
 import (
@@ -20,37 +31,37 @@ import (
 )
 
 const (
-	// Session epochs with a meaning of their own.
+	// In a request, these session epochs open a new session, and close one or do without.
 	openEpoch  = 0
 	closeEpoch = -1
 
-	// abandonedAfter is how long an unused session is kept.
-	abandonedAfter = 2 * time.Minute
-	// maxCachedPartitions bounds the partitions of all kept sessions together.
-	// Those of followers may grow on to twice as many.
+	// idleExpiry is how long a session must have been unused before it may be dropped for a new one.
+	idleExpiry = 2 * time.Minute
+	// maxCachedPartitions bounds the partitions of all cached sessions together. A follower's session that
+	// is already cached may grow until the total is twice that.
 	maxCachedPartitions = 1 << 20
-	// maxKeptNameBytes is more than any topic's name has.
-	maxKeptNameBytes = 255
+	// maxCachedNameBytes is longer than any valid topic name. A session with a longer name is not cached.
+	maxCachedNameBytes = 255
 )
 
 // A Cache holds a broker's fetch sessions.
 type Cache struct {
 	metadata *metacache.Cache
 	replicas *replica.Manager
-	random   *rand.Rand // for session ids; guarded by mu
+	random   *rand.Rand // for session ids; protected by mu
 
-	mu         sync.Mutex // guards the fields below, and each session's lease
+	mu         sync.Mutex // protects the fields below, and each session's cacheState
 	sessions   map[int32]*session
 	partitions int
 }
 
-// A lease is the part of a session that the cache manages.
-type lease struct {
-	id        int32 // 0 if the session is not kept
-	nextEpoch int32
-	inUse     bool
-	lastUsed  time.Time
-	counted   int // its share of Cache.partitions
+// A cacheState is the part of a session that the cache manages.
+type cacheState struct {
+	id                int32 // 0 if the session is not cached
+	nextEpoch         int32
+	inUse             bool
+	lastUsed          time.Time
+	countedPartitions int // its share of Cache.partitions
 }
 
 // NewCache returns an empty cache.
@@ -58,7 +69,7 @@ func NewCache(cache *metacache.Cache, replicas *replica.Manager, source *random.
 	return &Cache{metadata: cache, replicas: replicas, random: rand.New(source), sessions: make(map[int32]*session)}
 }
 
-// Len is the number of kept sessions.
+// Len is the number of cached sessions.
 func (c *Cache) Len() int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -78,15 +89,19 @@ func (c *Cache) acquire(req *kmsg.FetchRequest, principal string, follower bool,
 	defer c.mu.Unlock()
 	s := c.sessions[req.SessionID]
 	if s != nil && s.principal != principal {
-		s = nil // so that nobody can list or close another's session by guessing its id
+		// Otherwise a client could read or close another's session by guessing its id.
+		s = nil
 	}
 	if req.SessionEpoch == openEpoch || req.SessionEpoch == closeEpoch {
 		if s != nil {
 			c.dropLocked(s)
 		}
 		s = newSession(req, principal, follower)
-		if req.SessionEpoch == openEpoch && named > 0 && c.makeRoomLocked(follower, named, now) {
-			c.keepLocked(s)
+		if req.SessionEpoch == openEpoch && named > 0 {
+			fits := c.makeRoomLocked(follower, named, now)
+			if fits {
+				c.addLocked(s)
+			}
 		}
 		return s, nil
 	}
@@ -99,13 +114,14 @@ func (c *Cache) acquire(req *kmsg.FetchRequest, principal string, follower bool,
 		c.dropLocked(s)
 		return nil, kerr.FetchSessionTopicIDError
 	}
-	s.inUse, s.nextEpoch = true, s.nextEpoch%math.MaxInt32+1
+	s.inUse = true
+	s.nextEpoch = s.nextEpoch%math.MaxInt32 + 1
 	return s, nil
 }
 
 // release ends a request's use of s, and returns the id under which it can be continued, or 0.
 func (c *Cache) release(s *session, now time.Time) int32 {
-	if !s.wasKept {
+	if !s.wasCached {
 		s.close()
 		return 0
 	}
@@ -113,8 +129,8 @@ func (c *Cache) release(s *session, now time.Time) int32 {
 	defer c.mu.Unlock()
 	s.inUse, s.lastUsed = false, now
 	if s.id != 0 {
-		c.partitions += len(s.entries) - s.counted
-		s.counted = len(s.entries)
+		c.partitions += len(s.entries) - s.countedPartitions
+		s.countedPartitions = len(s.entries)
 	}
 	limit := maxCachedPartitions
 	if s.follower {
@@ -126,31 +142,32 @@ func (c *Cache) release(s *session, now time.Time) int32 {
 	return s.id
 }
 
-func (c *Cache) keepLocked(s *session) {
+func (c *Cache) addLocked(s *session) {
 	for s.id == 0 || c.sessions[s.id] != nil {
 		s.id = c.random.Int32()
 	}
-	s.wasKept, s.inUse, s.nextEpoch = true, true, 1
+	s.wasCached, s.inUse, s.nextEpoch = true, true, 1
 	c.sessions[s.id] = s
 }
 
-// dropLocked forgets s. If a request is using it, that closes it on release.
+// dropLocked removes s from the cache. If a request is using s, release closes it later.
 func (c *Cache) dropLocked(s *session) {
 	delete(c.sessions, s.id)
-	c.partitions -= s.counted
-	s.id, s.counted = 0, 0
+	c.partitions -= s.countedPartitions
+	s.id, s.countedPartitions = 0, 0
 	if !s.inUse {
 		s.close()
 	}
 }
 
-// makeRoomLocked drops abandoned sessions and reports whether another fits. Replication matters
-// more than any consumer, so a follower displaces the one that was used least recently.
+// makeRoomLocked drops the expired sessions, and reports whether another fits. Replication matters more
+// than any consumer, so in a full cache a follower evicts the consumer's session that was used least
+// recently.
 func (c *Cache) makeRoomLocked(follower bool, partitions int, now time.Time) bool {
 	var oldest *session
 	for _, s := range c.sessions {
 		switch {
-		case !s.inUse && now.Sub(s.lastUsed) > abandonedAfter:
+		case !s.inUse && now.Sub(s.lastUsed) > idleExpiry:
 			c.dropLocked(s)
 		case !s.follower && (oldest == nil || s.lastUsed.Before(oldest.lastUsed)):
 			oldest = s

@@ -16,29 +16,31 @@ import (
 // maxWait bounds a long poll, whatever the client asks for.
 const maxWait = 10 * time.Minute
 
-// Rights say what the sender of a request may do, as of the moment of asking.
+// Rights say what the sender of a request may do. They are asked again at each read, so a change of the
+// ACLs affects a fetch that is already waiting.
 type Rights interface {
 	Principal() string
 	MayRead(topic string) bool
 	MayReplicate() bool
 }
 
-// A Fetch is one request on its session. It must be ended with Finish.
+// A Fetch is one request in progress on its session. [Cache.Begin] fills it in, and [Fetch.Finish] must end
+// it.
 type Fetch struct {
-	cache       *Cache
-	session     *session
-	rights      Rights // nil allows everything
-	impostor    bool   // it claims to be a follower, without the right
-	replicates  bool   // it is a broker, to which deleted topics exist
-	metered     bool   // the reader pays for each byte
-	withheld    bool
-	reader      replica.Reader
-	events      replica.Event
-	incremental bool
-	minBytes    int
-	maxBytes    int
-	deadline    time.Time
-	nextImage   <-chan struct{}
+	cache                *Cache
+	session              *session
+	rights               Rights // nil allows everything
+	unauthorizedFollower bool   // it claims to be a follower, but may not replicate
+	seesDeletedTopics    bool   // it is from a broker, which may read deleted topics
+	metered              bool   // a quota counts each byte of the reply
+	noRecords            bool   // the quota allows no records at all
+	reader               replica.Reader
+	events               replica.Event
+	incremental          bool
+	minBytes             int
+	maxBytes             int
+	deadline             time.Time
+	nextImage            <-chan struct{}
 }
 
 // Begin opens or continues the request's session. An error is the answer to the whole request.
@@ -56,9 +58,9 @@ func (c *Cache) Begin(f *Fetch, req *kmsg.FetchRequest, rights Rights, now time.
 	f.minBytes = min(int(req.MinBytes), f.maxBytes)
 	f.checkFollower()
 	if f.FromFollower() {
-		f.events |= replica.Appended | replica.Gathered
+		f.events |= replica.Appended | replica.AppendedInBurst
 	}
-	f.replicates = f.FromFollower() || req.ReplicaState.ID == debugReplica && (rights == nil || rights.MayReplicate())
+	f.seesDeletedTopics = f.FromFollower() || req.ReplicaState.ID == debugReplica && (rights == nil || rights.MayReplicate())
 	var principal string
 	if rights != nil {
 		principal = rights.Principal()
@@ -73,22 +75,25 @@ func (c *Cache) Begin(f *Fetch, req *kmsg.FetchRequest, rights Rights, now time.
 	return nil
 }
 
-// checkFollower keeps a client that poses as a follower from reading as one, or being counted as one.
+// checkFollower treats a request as a consumer's if it claims to be a follower's without the right to
+// replicate. All its partitions are then refused, and its fetch offsets never reach the leader's tracker.
 func (f *Fetch) checkFollower() {
 	if f.rights != nil && f.FromFollower() && !f.rights.MayReplicate() {
-		f.reader.Follower, f.impostor = -1, true
+		f.reader.Follower, f.unauthorizedFollower = -1, true
 	}
 }
 
-// Limit lowers the bytes that the reply may hold, and spends none of them on a part of a batch, which
-// the reader would throw away. With 0 the reply holds no records, and comes at once.
+// Limit lowers the size of the reply for a client with a quota. The reply then does not end in a partial
+// batch, which the client would be charged for and throw away. With 0 the reply has no records, and is sent
+// at once.
 func (f *Fetch) Limit(bytes int) {
 	f.metered = true
-	f.maxBytes, f.minBytes, f.withheld = min(f.maxBytes, bytes), min(f.minBytes, bytes), bytes == 0
+	f.maxBytes, f.minBytes = min(f.maxBytes, bytes), min(f.minBytes, bytes)
+	f.noRecords = bytes == 0
 }
 
 // debugReplica is the replica id with which Kafka's verification tool reads any replica. A broker that
-// mends a log reads with it too.
+// patches a damaged log reads with it too.
 const debugReplica = -2
 
 func readerOf(req *kmsg.FetchRequest) replica.Reader {
@@ -114,7 +119,7 @@ func readerOf(req *kmsg.FetchRequest) replica.Reader {
 // FromFollower reports whether another broker sent the request.
 func (f *Fetch) FromFollower() bool { return f.reader.Follower >= 0 }
 
-// Read reads every partition that may have something to say, and reports whether to answer now.
+// Read reads every partition that is new or has changed, and reports whether to answer now.
 func (f *Fetch) Read(now time.Time) bool {
 	replicas := f.cache.replicas
 	f.checkFollower()
@@ -126,7 +131,7 @@ func (f *Fetch) Read(now time.Time) bool {
 	image := f.cache.metadata.Image()
 	f.session.collect()
 	if f.rights != nil {
-		f.session.reconsider(image.ACLs())
+		f.session.activateIfACLsChanged(image.ACLs())
 	}
 	bytes, urgent := 0, len(f.session.entries) == 0
 	for _, e := range f.session.active {
@@ -143,7 +148,7 @@ func (f *Fetch) Read(now time.Time) bool {
 
 func (f *Fetch) readEntry(e *Entry, image *metadata.Image, bytes int, now time.Time) {
 	topic := image.Topic(e.Topic)
-	if f.session.byID && f.replicates {
+	if f.session.byID && f.seesDeletedTopics {
 		topic = image.StoredTopic(e.TopicID)
 	} else if f.session.byID {
 		topic = image.TopicByID(e.TopicID)
@@ -162,27 +167,30 @@ func (f *Fetch) readEntry(e *Entry, image *metadata.Image, bytes int, now time.T
 		}
 		return
 	}
-	if !f.FromFollower() { // a follower is not answered for an error, and hears when the replica serves
+	// A consumer waits briefly for a replica that is about to serve. A follower need not: an error does not
+	// end its long poll, and it is woken when the replica serves.
+	if !f.FromFollower() {
 		partition.AwaitReady()
 	}
 	rule := log.WithinMaxBytes
-	if bytes == 0 && !f.withheld {
-		rule = log.AtLeastOneBatch // or a large batch would block its reader for ever
+	if bytes == 0 && !f.noRecords {
+		// A batch that is larger than the limit would otherwise block its reader for ever (KIP-74).
+		rule = log.AtLeastOneBatch
 	}
 	e.Fetched, e.Err = partition.Fetch(&f.reader, replica.Read{
-		Position: e.position,
-		MaxBytes: max(min(e.maxBytes, f.maxBytes-bytes), 0),
-		SizeRule: rule,
-		Fresh:    !e.counted,
+		FetchState: e.fetchState,
+		MaxBytes:   max(min(e.maxBytes, f.maxBytes-bytes), 0),
+		SizeRule:   rule,
+		First:      !e.alreadyRead,
 	}, now)
-	e.counted = e.counted || e.Err == nil
+	e.alreadyRead = e.alreadyRead || e.Err == nil
 }
 
-// mayRead judges a name whether or not it exists. An unknown id has no name to judge, and gets its
-// own error.
+// mayRead checks the ACLs for a topic name whether or not the topic exists. An unknown topic id has no name
+// to check, so it passes here and gets UNKNOWN_TOPIC_ID.
 func (f *Fetch) mayRead(e *Entry, topic *metadata.Topic) bool {
 	switch {
-	case f.impostor:
+	case f.unauthorizedFollower:
 		return false
 	case f.FromFollower(), topic != nil && topic.Deleted():
 		return true
@@ -192,25 +200,26 @@ func (f *Fetch) mayRead(e *Entry, topic *metadata.Topic) bool {
 	return topic == nil || f.rights.MayRead(topic.Name)
 }
 
-// urgent reports whether an entry is worth answering for, however few bytes there are.
+// urgent reports whether an entry is a reason to answer now, even if the reply has fewer than min bytes.
 func (f *Fetch) urgent(e *Entry) bool {
 	switch {
 	case e.Records.More && e.Records.Length > 0:
-		return true // waiting would not make it longer
+		return true // the read was cut short, so waiting would not add to it
 	case !f.FromFollower():
-		return e.redirects()
+		return e.needsClientAction()
 	case e.Err != nil:
-		// Other errors mean that one of the two brokers has older metadata. Whichever catches up
-		// ends the wait, so replication resumes without a back-off.
+		// Any other error means that one of the two brokers has older metadata. The fetch goes on waiting,
+		// and that broker ends the wait when it catches up. So replication resumes without a back-off.
 		return errors.Is(e.Err, log.ErrOutOfRange)
 	}
-	return e.Diverged || e.told.known && e.LogStart != e.told.logStart ||
+	return e.Diverged || e.lastSent.known && e.LogStart != e.lastSent.logStart ||
 		// A follower that serves consumers must hear of a new high watermark at once.
-		e.HighWatermark != e.told.highWatermark && f.cache.metadata.Config().RackAwareReplicaSelector
+		e.HighWatermark != e.lastSent.highWatermark && f.cache.metadata.Config().RackAwareReplicaSelector
 }
 
-// Wait reads again after each change, until it is time to answer or ctx ends. A follower ends its
-// own wait by sending another request, when it has partitions to add.
+// Wait reads again after each change, until it is time to answer or ctx ends. queued fires when another
+// request has arrived on the connection. That ends the wait of a follower, which sends one when it has
+// something new to tell the leader.
 func (f *Fetch) Wait(ctx context.Context, queued <-chan struct{}) {
 	if !f.FromFollower() {
 		queued = nil
@@ -228,19 +237,20 @@ func (f *Fetch) Wait(ctx context.Context, queued <-chan struct{}) {
 		case <-ctx.Done():
 			return
 		}
-		if f.Read(time.Now()) {
+		ready := f.Read(time.Now())
+		if ready {
 			return
 		}
 	}
 }
 
-// Finish hands the entries that belong in the reply to answer, which takes over their records and
-// must not keep the entries. It returns the session id for the reply.
+// Finish passes the entries that belong in the reply to answer, and returns the session id for the reply.
+// answer must release the entries' records, and must not keep the entries.
 func (f *Fetch) Finish(now time.Time, answer func([]*Entry)) (sessionID int32) {
 	s := f.session
 	s.answered = s.answered[:0]
 	for _, e := range s.active {
-		news := e.Records.Length > 0 || e.redirects() || e.marks() != e.told
+		news := e.Records.Length > 0 || e.needsClientAction() || e.currentOffsets() != e.lastSent
 		if !e.forgotten && (news || !f.incremental) {
 			if f.metered {
 				e.Records.DropPartialBatch()
@@ -252,7 +262,7 @@ func (f *Fetch) Finish(now time.Time, answer func([]*Entry)) (sessionID int32) {
 		}
 	}
 	answer(s.answered)
-	s.settle()
+	s.prepareNextRequest()
 	return f.cache.release(s, now)
 }
 
@@ -270,25 +280,27 @@ func (e *Entry) count(follower bool) {
 	}
 }
 
-// settle leaves active only the entries that the next request must read even if nothing changes.
-// Those that got records go last, so that a byte limit starves nobody.
-func (s *session) settle() {
+// prepareNextRequest records what the client has been sent. It leaves active only the entries that the next
+// request must read even if their partitions do not change. Those that got records move to the end, so that
+// a byte limit does not starve the others.
+func (s *session) prepareNextRequest() {
 	waiting, served := s.active[:0], s.answered[:0]
 	for _, e := range s.active {
-		e.told = e.marks()
+		e.lastSent = e.currentOffsets()
 		if e.Err != nil {
-			e.told = marks{}
+			e.lastSent = sentOffsets{}
 		}
 		switch {
 		case e.forgotten:
 		case e.Records.Length > 0:
 			served = append(served, e)
-		case e.redirects() || e.Records.More || e.CatchingUp:
+		case e.needsClientAction() || e.Records.More || e.CatchingUp:
 			waiting = append(waiting, e)
 		default:
 			e.active = false
 		}
-		e.Records, e.Aborted, e.counted = log.Range{}, nil, false
+		e.Records, e.Aborted = log.Range{}, nil
+		e.alreadyRead = false
 	}
 	s.active, s.answered = append(waiting, served...), served
 }

@@ -45,13 +45,13 @@ func TestALostRightEndsAWaitOnAnIdlePartitionAndARegainedOneResumesIt(t *testing
 func TestAClientThatPosesAsAFollowerReadsNothingAndCommitsNothing(t *testing.T) {
 	with(t, 1, nil, func(t *testing.T, b *replicatest.Broker, connect func(int32) *client) {
 		b.SetISR(1, 2)
-		promise := b.Append(0)
+		pending := b.Append(0)
 		impostor := connect(2)
 		impostor.rights = untilAnyACL{"User:a", b}
 		impostor.expect(map[int32]int64{0: 0}, "0s 0:TOPIC_AUTHORIZATION_")
 		impostor.expect(map[int32]int64{0: 1}, "0s 0:TOPIC_AUTHORIZATION_")
-		if kept, _ := b.Replica(0).Kept(promise); kept {
-			t.Error("its position was taken for that of broker 2")
+		if satisfied, _ := b.Replica(0).Kept(pending); satisfied {
+			t.Error("its fetch offset was taken for that of broker 2")
 		}
 	})
 }

@@ -12,25 +12,31 @@ import (
 )
 
 // A session is the set of partitions that one client fetches. One request at a time uses it, while
-// partitions report their changes from any goroutine.
+// partitions announce their changes to it from any goroutine.
+//
+// A read looks only at the active entries. An entry becomes active when a request names it, or when its
+// partition changes: Entry.Changed puts it in changed, and collect moves it from there to active.
+// prepareNextRequest makes it inactive again once it has nothing more to send.
 type session struct {
-	lease
-	wasKept   bool
-	byID      bool
+	cacheState
+	wasCached bool // it is in the cache, or has been
+	byID      bool // it names topics by their ids
 	follower  bool
-	longName  bool          // it has one that is not worth keeping
+	longName  bool          // it has a topic name longer than maxCachedNameBytes
 	principal string        // who opened it
-	acls      metadata.ACLs // that its entries were last judged by
+	acls      metadata.ACLs // the ACLs that its entries were last checked against
 	entries   map[Key]*Entry
-	// active are the entries that the next request must look at, the longest unserved first.
+	// active are the entries that the next read must look at. Those that got records most recently come
+	// last.
 	active []*Entry
 	// answered is scratch space for the entries of a reply.
 	answered []*Entry
-	// commitsCanWait is set for a follower that serves no consumers.
+	// commitsCanWait is set for a follower that serves no consumers. A new high watermark then does not
+	// wake the session, and is sent with the next reply.
 	commitsCanWait atomic.Bool
 
-	mu      sync.Mutex
-	changed []*Entry // since they were last moved to active
+	mu      sync.Mutex // protects changed
+	changed []*Entry   // the entries whose partitions have changed since the last collect
 	wake    chan struct{}
 }
 
@@ -47,20 +53,21 @@ type Entry struct {
 	replica.Fetched
 	Err error
 
-	session   *session
-	partition *replica.Partition // that it watches; nil if there is none here
-	position  replica.Position
-	maxBytes  int
+	session    *session
+	partition  *replica.Partition // the replica that it watches; nil if this broker has none
+	fetchState replica.FetchState
+	maxBytes   int
 
-	reported  atomic.Bool // it is in session.changed
-	active    bool        // it is in session.active
-	forgotten bool
-	counted   bool // this request's position has reached the partition
-	told      marks
+	queued      atomic.Bool // it is in session.changed
+	active      bool        // it is in session.active
+	forgotten   bool        // the client has removed it from the session
+	alreadyRead bool        // this request has already read the partition: see [replica.Read]
+	lastSent    sentOffsets
 }
 
-// marks is what a client has been told about a partition, and need not be told again.
-type marks struct {
+// sentOffsets are the offsets of a partition that a client has been sent. An incremental reply leaves the
+// partition out if they have not changed and it has no records or error.
+type sentOffsets struct {
 	known                                             bool
 	highWatermark, lastStable, logStart, removalLimit int64
 }
@@ -77,10 +84,10 @@ func newSession(req *kmsg.FetchRequest, principal string, follower bool) *sessio
 	}
 }
 
-// update takes the partitions that a request adds, moves or forgets.
+// update applies the partitions that a request adds, changes or forgets.
 func (s *session) update(req *kmsg.FetchRequest, incremental bool) {
 	for _, topic := range req.Topics {
-		s.longName = s.longName || len(topic.Topic) > maxKeptNameBytes
+		s.longName = s.longName || len(topic.Topic) > maxCachedNameBytes
 		for i := range topic.Partitions {
 			p := &topic.Partitions[i]
 			key := Key{Topic: topic.Topic, TopicID: topic.TopicID, Partition: p.Partition}
@@ -89,11 +96,11 @@ func (s *session) update(req *kmsg.FetchRequest, incremental bool) {
 				e = &Entry{Key: key, session: s}
 				s.entries[key] = e
 			}
-			if e.position.LeaderEpoch != p.CurrentLeaderEpoch {
-				e.told = marks{}
+			if e.fetchState.LeaderEpoch != p.CurrentLeaderEpoch {
+				e.lastSent = sentOffsets{}
 			}
 			e.maxBytes = int(p.PartitionMaxBytes)
-			e.position = replica.Position{
+			e.fetchState = replica.FetchState{
 				LeaderEpoch: p.CurrentLeaderEpoch,
 				Offset:      p.FetchOffset,
 				LastEpoch:   p.LastFetchedEpoch,
@@ -135,16 +142,16 @@ func (s *session) collect() {
 	default:
 	}
 	for _, e := range s.changed {
-		e.reported.Store(false)
+		e.queued.Store(false)
 		s.activate(e)
 	}
 	clear(s.changed)
 	s.changed = s.changed[:0]
 }
 
-// reconsider activates every entry when the ACLs have changed, so that a consumer hears of a lost
-// right even on a partition that is idle.
-func (s *session) reconsider(acls metadata.ACLs) {
+// activateIfACLsChanged activates every entry when the ACLs have changed, so that a consumer which has lost
+// its right to read gets the error even on an idle partition.
+func (s *session) activateIfACLsChanged(acls metadata.ACLs) {
 	if s.acls == acls {
 		return
 	}
@@ -160,16 +167,20 @@ func (s *session) close() {
 	}
 }
 
-// Changed implements [replica.Watcher]. The next read looks at the entry, but only a change that
-// may be worth an answer prompts that read.
+// Changed implements [replica.Watcher]. After any event the next read looks at the entry. Only an event
+// that may be a reason to answer wakes a waiting fetch.
 func (e *Entry) Changed(event replica.Event) {
 	s := e.session
-	if !e.reported.Load() && !e.reported.Swap(true) {
+	queued := e.queued.Load() // a load is cheaper than a swap
+	if !queued {
+		queued = e.queued.Swap(true)
+	}
+	if !queued {
 		s.mu.Lock()
 		s.changed = append(s.changed, e)
 		s.mu.Unlock()
 	}
-	if event == replica.Gathered || event == replica.Committed && s.commitsCanWait.Load() {
+	if event == replica.AppendedInBurst || event == replica.Committed && s.commitsCanWait.Load() {
 		return
 	}
 	select {
@@ -191,8 +202,8 @@ func (e *Entry) watch(p *replica.Partition, events replica.Event) {
 	}
 }
 
-func (e *Entry) marks() marks {
-	return marks{
+func (e *Entry) currentOffsets() sentOffsets {
+	return sentOffsets{
 		known:         true,
 		highWatermark: e.HighWatermark,
 		lastStable:    e.LastStable,
@@ -201,5 +212,7 @@ func (e *Entry) marks() marks {
 	}
 }
 
-// redirects reports whether the client has to act before this partition can give it records.
-func (e *Entry) redirects() bool { return e.Err != nil || e.Diverged || e.PreferredReplica >= 0 }
+// needsClientAction reports whether the client has to act before this partition can give it records.
+func (e *Entry) needsClientAction() bool {
+	return e.Err != nil || e.Diverged || e.PreferredReplica >= 0
+}

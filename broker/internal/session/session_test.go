@@ -258,7 +258,7 @@ func TestAFullCacheMakesRoomForFollowersAndDropsAbandonedSessions(t *testing.T) 
 			t.Fatal("the slot went to the wrong client")
 		}
 		first.expect(nil, kerr.FetchSessionIDNotFound.Message)
-		time.Sleep(abandonedAfter)
+		time.Sleep(idleExpiry)
 		if !opens(connect(-1)) {
 			t.Fatal("an abandoned session keeps its slot")
 		}
@@ -288,7 +288,7 @@ func TestAReadCommittedPollWakesWithItsAbortsWhenATransactionEnds(t *testing.T) 
 		c.isolation = 1
 		b.Transact(0, 7)
 		c.expect(map[int32]int64{0: 0}, "500ms 0:0")
-		after(100*time.Millisecond, func() { b.Decide(0, 7, false) })
+		after(100*time.Millisecond, func() { b.Abort(0, 7) })
 		c.expect(nil, "100ms 0:146 aborted=7@0")
 		c.expect(map[int32]int64{0: 2}, "500ms")
 	})

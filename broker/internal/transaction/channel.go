@@ -17,20 +17,25 @@ const (
 	// maxConnections bounds a channel's connections to one broker. Each carries one request at a time, so
 	// several keep a slow partition from holding up the rest.
 	maxConnections = 8
-	// maxItems and maxPartitions close a request to further items.
+	// No further item is added to a request that has maxItems items or maxPartitions partitions.
 	maxItems      = 256
 	maxPartitions = 4096
 
 	// requestTimeout is longer than the other broker waits for its replicas.
 	requestTimeout = 10 * time.Second
-	// connectionIdle closes a connection that has had no work.
+	// connectionIdle is how long a connection stays open without work.
 	connectionIdle = 30 * time.Second
 )
 
 var errUnreachable = errors.New("the broker is not serving")
 
-// A channel takes items of type Q to other brokers, and brings back an A for each. Items that wait
-// for the same broker share a request. The queue is the callers themselves, so they bound it.
+// A channel sends items of type Q to other brokers, and returns an answer of type A for each. The items are
+// markers or verifications.
+//
+// Each caller blocks in deliver until a connection takes its item. There is no other queue, so the number
+// of callers bounds what waits. When a connection becomes free, it sends the items that wait for its broker
+// together in one request. A channel never retries: that is left to the caller, which may have to choose
+// another broker.
 type channel[Q, A any] struct {
 	metadata *metacache.Cache
 	dialer   peer.Dialer
@@ -47,7 +52,8 @@ type channel[Q, A any] struct {
 // A sender makes one request.
 type sender func(kmsg.Request) (kmsg.Response, error)
 
-// A route is the way to one broker, for as long as it serves at one address.
+// A route holds the connections to one broker. It ends, and fails their requests, when that broker is
+// fenced or restarts.
 type route[Q, A any] struct {
 	address     string
 	ctx         context.Context
@@ -59,7 +65,7 @@ type queued[Q, A any] struct {
 	item       Q
 	partitions int
 	answer     A
-	done       chan error // has room for the one outcome
+	done       chan error // buffered, so that sending the one result never blocks
 }
 
 func newChannel[Q, A any](
@@ -81,11 +87,12 @@ func (c *channel[Q, A]) close() {
 	c.running.Wait()
 }
 
-// deliver returns the broker's answer to item. After an error it may have arrived, or may yet.
+// deliver sends item to a broker and returns the answer. After an error the item may have arrived, or may
+// still arrive.
 func (c *channel[Q, A]) deliver(ctx context.Context, broker int32, item Q, partitions int) (A, error) {
 	var none A
 	p := &queued[Q, A]{item: item, partitions: partitions, done: make(chan error, 1)}
-	if err := c.handOver(ctx, broker, p); err != nil {
+	if err := c.enqueue(ctx, broker, p); err != nil {
 		return none, err
 	}
 	select {
@@ -96,8 +103,9 @@ func (c *channel[Q, A]) deliver(ctx context.Context, broker int32, item Q, parti
 	}
 }
 
-// handOver gives p to an idle connection, or else to a new one, or else to the first that becomes free.
-func (c *channel[Q, A]) handOver(ctx context.Context, broker int32, p *queued[Q, A]) error {
+// enqueue gives p to an idle connection if there is one. Otherwise it opens a new connection, or at the
+// limit waits for one to become free.
+func (c *channel[Q, A]) enqueue(ctx context.Context, broker int32, p *queued[Q, A]) error {
 	r := c.routeTo(broker)
 	if r == nil {
 		return errUnreachable
@@ -150,10 +158,10 @@ func (c *channel[Q, A]) routeTo(broker int32) *route[Q, A] {
 		address: address, ctx: ctx, waiting: make(chan *queued[Q, A]), connections: make(chan struct{}, maxConnections),
 	}
 	c.routes[broker] = r
-	// A broker that hangs is fenced long before a request to it times out.
+	// End the route as soon as the broker is fenced. If it hangs, that is long before a request times out.
 	c.running.Go(func() {
 		defer cancel()
-		c.awaitDeparture(broker, epoch)
+		c.awaitFencedOrRestarted(broker, epoch)
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		delete(c.routes, broker)
@@ -161,8 +169,8 @@ func (c *channel[Q, A]) routeTo(broker int32) *route[Q, A] {
 	return r
 }
 
-// awaitDeparture returns when the broker is fenced or has restarted, or the channel closes.
-func (c *channel[Q, A]) awaitDeparture(broker int32, epoch int64) {
+// awaitFencedOrRestarted returns when the broker is fenced or has restarted, or the channel closes.
+func (c *channel[Q, A]) awaitFencedOrRestarted(broker int32, epoch int64) {
 	for c.ctx.Err() == nil {
 		changed := c.metadata.Next()
 		if address, current := c.addressOf(broker); address == "" || current != epoch {
@@ -175,7 +183,7 @@ func (c *channel[Q, A]) awaitDeparture(broker int32, epoch int64) {
 	}
 }
 
-// runConnection carries requests on one connection until it fails or falls idle.
+// runConnection sends requests on one connection until it fails or has been idle for too long.
 func (c *channel[Q, A]) runConnection(r *route[Q, A], first *queued[Q, A]) {
 	defer func() { <-r.connections }()
 	ctx, cancel := context.WithTimeout(r.ctx, requestTimeout)
@@ -188,7 +196,10 @@ func (c *channel[Q, A]) runConnection(r *route[Q, A], first *queued[Q, A]) {
 	defer conn.Close()
 	idle := time.NewTimer(connectionIdle)
 	defer idle.Stop()
-	for c.carry(r.ctx, conn, r.gather(first)) == nil {
+	for {
+		if err := c.sendBatch(r.ctx, conn, r.gather(first)); err != nil {
+			return
+		}
 		idle.Reset(connectionIdle)
 		select {
 		case first = <-r.waiting:
@@ -214,7 +225,7 @@ func (r *route[Q, A]) gather(first *queued[Q, A]) []*queued[Q, A] {
 	return batch
 }
 
-func (c *channel[Q, A]) carry(ctx context.Context, conn *peer.Conn, batch []*queued[Q, A]) error {
+func (c *channel[Q, A]) sendBatch(ctx context.Context, conn *peer.Conn, batch []*queued[Q, A]) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	items := make([]Q, len(batch))

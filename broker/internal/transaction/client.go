@@ -7,15 +7,15 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 )
 
-// A Client is what the version of a transactional write says of its producer.
+// A Client describes what a producer understands, as inferred from the version of its request.
 type Client struct {
 	// KnowsAbortable means that it understands TRANSACTION_ABORTABLE.
 	KnowsAbortable bool
 	// BumpsEpoch means that it speaks version 2 of the transaction protocol, in which each
 	// transaction has a new epoch and the leader of a partition adds it to the transaction.
 	BumpsEpoch bool
-	// Retry is the code that makes it send the write again. It stands in for trouble at the
-	// coordinator, whose own codes are fatal to older producers.
+	// Retry is the code that makes it send the write again. It replaces the coordinator's own retriable
+	// codes, which older producers treat as fatal.
 	Retry *kerr.Error
 }
 
@@ -32,7 +32,8 @@ func offsetCommitClient(version int16) Client {
 	}
 }
 
-// translate puts the result of a verification, which may be nil, in the client's terms.
+// translate converts the result of a verification, which may be nil, to an error that the client
+// understands.
 func (c Client) translate(result error) error {
 	const notAdded = "%w: the partition is not in an open transaction of this producer"
 	switch {

@@ -14,8 +14,8 @@ import (
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
-// CoordinatorLog makes the coordinator a client of a partition, for one leader epoch. It gets
-// the errors that a producer would.
+// CoordinatorLog returns the log through which a coordinator reads and writes a partition during one leader
+// epoch. Its errors are the Kafka codes that a producer would get.
 func CoordinatorLog(
 	partition *replica.Partition, leaderEpoch int32, logger *slog.Logger,
 ) coordinator.Log {
@@ -43,8 +43,8 @@ func (l *coordinatorLog) Bounds(ctx context.Context) (start, end int64, err erro
 	return offsets.Start, offsets.End, l.translate(err)
 }
 
-// MaxBatchBytes heeds segment.bytes too: a batch that only the log refuses makes the coordinator
-// load the whole partition again.
+// MaxBatchBytes is limited by segment.bytes too. If the log refused a batch that the coordinator had
+// accepted, the coordinator would have to load the whole partition again.
 func (l *coordinatorLog) MaxBatchBytes() int {
 	settings := l.partition.Settings()
 	return int(min(int64(settings.MaxMessageBytes), settings.SegmentBytes))
@@ -66,12 +66,15 @@ func (l *coordinatorLog) Read(offset int64, maxBytes int) ([]byte, error) {
 	}
 	for b, rest, end := record.Next(data); end == nil; b, rest, end = record.Next(rest) {
 		if b.Verify() != nil {
-			l.partition.Log().Suspect(offset) // the load fails; this has the replica replaced
+			// The load will fail on this batch. Have the log verify it, so that the replica goes offline
+			// and is repaired.
+			l.partition.Log().Suspect(offset)
 			break
 		}
 		offset = b.LastOffset() + 1
 	}
-	// Checked last: only a later leader epoch truncates.
+	// The log can be truncated only in a later leader epoch. So if this one still lasts after the read, the
+	// data is valid.
 	if _, deposed := l.partition.LeaderOffsets(l.leaderEpoch); deposed != nil {
 		return nil, kerr.NotLeaderForPartition
 	}
@@ -83,11 +86,11 @@ func (l *coordinatorLog) Append(batch record.Batch) (end int64, err error) {
 	if err == nil {
 		l.partition.Traffic().CountIn(batch)
 	}
-	return written.Promise.End, l.translate(err)
+	return written.Promise.RequiredOffset, l.translate(err)
 }
 
 func (l *coordinatorLog) AwaitCommitted(ctx context.Context, end int64) error {
-	err := l.partition.Await(ctx, replica.Promise{LeaderEpoch: l.leaderEpoch, End: end, Acks: replica.AcksAll})
+	err := l.partition.Await(ctx, replica.Promise{LeaderEpoch: l.leaderEpoch, RequiredOffset: end, Acks: replica.AcksAll})
 	if err != nil && ctx.Err() != nil {
 		return ctx.Err()
 	}

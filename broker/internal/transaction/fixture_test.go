@@ -175,7 +175,8 @@ func (f *fixture) serve(broker int32, conn net.Conn) error {
 	if err := req.ReadFrom(body); err != nil {
 		return err
 	}
-	frame = f.respond(broker, req).AppendTo(protocol.AppendResponseHeader(nil, header, true))
+	const flexible = true
+	frame = f.respond(broker, req).AppendTo(protocol.AppendResponseHeader(nil, header, flexible))
 	protocol.SetSize(frame, len(frame))
 	_, err := conn.Write(frame)
 	return err

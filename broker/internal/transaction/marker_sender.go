@@ -21,7 +21,7 @@ import (
 const (
 	markersVersion = 2 // the first to carry the transaction version
 
-	// warnAfter is how long markers may fail before the log says so, and how often it says it again.
+	// warnAfter is how long markers may fail before a warning is logged, and the time between warnings.
 	warnAfter = 30 * time.Second
 )
 
@@ -30,15 +30,17 @@ type (
 	markerAnswer = kmsg.WriteTxnMarkersResponseMarker
 )
 
-// A MarkerSender takes the markers of this broker's transaction coordinator to the leaders of their
+// A MarkerSender sends the markers of this broker's transaction coordinator to the leaders of their
 // partitions. It is safe for concurrent use.
+//
+// To stop, call Close, then stop the coordinator, and then call Wait.
 type MarkerSender struct {
 	nodeID   int32
 	logger   *slog.Logger
 	metadata *metacache.Cache
 	local    LocalLeader
 	remote   *channel[marker, markerAnswer]
-	writing  sync.WaitGroup // to this broker's own partitions
+	writing  sync.WaitGroup // counts the writes to this broker's own partitions
 
 	completing, retries atomic.Int64
 }
@@ -69,8 +71,9 @@ func (s *MarkerSender) Completing() int64 { return s.completing.Load() }
 // Retries counts the markers that had to be sent again.
 func (s *MarkerSender) Retries() int64 { return s.retries.Load() }
 
-// WriteMarkers returns once every partition has replicated its marker or is gone for good, or when
-// ctx ends. It never gives up on a partition, whose readers would then wait for ever.
+// WriteMarkers returns once every partition has replicated its marker or no longer exists, or when ctx
+// ends. It never gives up on a partition, because read_committed consumers would then be stuck there for
+// ever.
 func (s *MarkerSender) WriteMarkers(ctx context.Context, d coordinator.Decision) {
 	s.completing.Add(1)
 	defer s.completing.Add(-1)
@@ -97,8 +100,8 @@ func (s *MarkerSender) WriteMarkers(ctx context.Context, d coordinator.Decision)
 	}
 }
 
-// attemptMarkers tries all leaders at once, for the targets that are not done. It returns those that
-// are left, and why the first is.
+// attemptMarkers sends the markers that are not done yet, to all leaders at once. It returns the targets
+// that failed, and the error of the first.
 func (s *MarkerSender) attemptMarkers(
 	ctx context.Context, d coordinator.Decision, done map[targetID]bool,
 ) (failed []target, cause error) {
@@ -131,7 +134,7 @@ func (s *MarkerSender) attemptMarkers(
 	}
 	sending.Wait()
 	for i, t := range targets {
-		// A partition that has seen a later epoch has seen this transaction end.
+		// A partition that has seen a later producer epoch has already seen this transaction end.
 		if err := failures[addresses[i]]; err != nil && !errors.Is(err, kerr.InvalidProducerEpoch) {
 			failed, cause = append(failed, t), cmp.Or(cause, err)
 		} else {
@@ -168,8 +171,9 @@ func (s *MarkerSender) sendMarkers(
 	return codes, err
 }
 
-// writeLocally waits no longer than for another broker. A write to a disk that hangs cannot be ended,
-// and its partition's next leader needs the marker.
+// writeLocally writes markers to this broker's own partitions, with the same timeout as for another broker.
+// The write runs on its own goroutine because it cannot be cancelled if the disk hangs, and the marker must
+// then go to the partition's next leader.
 func (s *MarkerSender) writeLocally(ctx context.Context, m marker) (markerAnswer, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()

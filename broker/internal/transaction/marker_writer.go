@@ -46,7 +46,7 @@ type markerWrites struct {
 
 type awaitedMarker struct {
 	partition *replica.Partition
-	promise   replica.Promise
+	pending   replica.Promise
 	result    *markerResult
 }
 
@@ -63,7 +63,7 @@ func (w *MarkerWriter) WriteTxnMarkers(
 	for _, marker := range req.Markers {
 		answer := kmsg.WriteTxnMarkersResponseMarker{ProducerID: marker.ProducerID}
 		for _, named := range marker.Topics {
-			topic, results := addressed(w.Metadata.Image(), named.Topic), make([]markerResult,
+			topic, results := resolveAddress(w.Metadata.Image(), named.Topic), make([]markerResult,
 				len(named.Partitions))
 			for i, index := range named.Partitions {
 				results[i].Partition = index
@@ -75,7 +75,7 @@ func (w *MarkerWriter) WriteTxnMarkers(
 		resp.Markers = append(resp.Markers, answer)
 	}
 	for _, write := range m.awaited {
-		m.setError(write.result, write.partition.Await(ctx, write.promise))
+		m.setError(write.result, write.partition.Await(ctx, write.pending))
 	}
 	_ = m.offsets.Wait() // each has set its own result
 	return resp
@@ -89,7 +89,9 @@ func (m *markerWrites) append(
 		err = kerr.InvalidRequest
 	}
 	if err == nil {
-		err = m.ctx.Err() // the sender has moved on, and a late marker could end the next transaction
+		// After the timeout the sender tries again elsewhere, and a late marker could end the producer's
+		// next transaction.
+		err = m.ctx.Err()
 	}
 	if err != nil {
 		m.setError(result, err)
@@ -123,7 +125,8 @@ func (m *markerWrites) setError(result *markerResult, err error) {
 	}
 }
 
-// asPartitionError hides the group coordinator from a sender that addressed a partition's leader.
+// asPartitionError replaces the group coordinator's retriable errors with NOT_LEADER_OR_FOLLOWER. The
+// sender addressed a partition's leader, and expects a leader's errors.
 func asPartitionError(err error) error {
 	if kerr.IsRetriable(err) {
 		return kerr.NotLeaderForPartition

@@ -17,8 +17,8 @@ import (
 )
 
 // OffsetsAppender verifies that a partition of __consumer_offsets is in the transaction of a
-// TxnOffsetCommit, and returns the means to write there. The offsets are a write of the producer's,
-// and pass the same check as its others.
+// TxnOffsetCommit, and returns the function that appends the offsets there. They count as a write by the
+// producer, so they are verified like its other writes.
 func (v *Verifier) OffsetsAppender(
 	ctx context.Context, req *kmsg.TxnOffsetCommitRequest, index int32,
 ) (coordinator.Appender, error) {
@@ -66,6 +66,6 @@ func appender(
 			return 0, errcode.Of(err, logger)
 		}
 		partition.Traffic().CountIn(batch)
-		return written.Promise.End, nil
+		return written.Promise.RequiredOffset, nil
 	}
 }

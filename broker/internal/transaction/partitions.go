@@ -9,7 +9,7 @@ import (
 	"github.com/ottla-dev/ottla/coordinator"
 )
 
-// A Partition is a partition by its topic's name.
+// A Partition identifies a partition by its topic's name and its index.
 type Partition struct {
 	Topic string
 	Index int32
@@ -17,7 +17,7 @@ type Partition struct {
 
 var errUnanswered = errors.New("the answer leaves the partition out")
 
-// outcome is what became of p in a request that ended with err.
+// outcome returns the error for p, given the error codes of a reply and the error of the whole request.
 func outcome(codes map[Partition]int16, p Partition, err error) error {
 	switch code, answered := codes[p]; {
 	case err != nil:

@@ -42,7 +42,8 @@ type Verifier struct {
 	metadata *metacache.Cache
 	replicas *replica.Manager
 	local    LocalCoordinator
-	// Markers never share these connections, because a verification may be waiting for markers.
+	// remote has its own connections. A verification may have to wait for markers, so markers must never
+	// queue behind one.
 	remote *channel[verification, verificationAnswer]
 
 	failures atomic.Int64
@@ -68,7 +69,7 @@ func (v *Verifier) Close() { v.remote.close() }
 // Failures counts the partitions that a coordinator did not verify.
 func (v *Verifier) Failures() int64 { return v.failures.Load() }
 
-// MustVerify reports whether a write that got guard from its partition needs [Verifier.Verify].
+// MustVerify reports whether a write with the given verification guard needs [Verifier.Verify].
 func (v *Verifier) MustVerify(guard log.Guard, client Client) bool {
 	return guard.Needed() && (client.BumpsEpoch || v.metadata.Config().Transactions.VerifyPartitions)
 }
@@ -79,13 +80,13 @@ type Write struct {
 	Producer        coordinator.Producer
 	Client          Client
 	Partitions      []Partition
-	// CoordinatorEpoch is the highest in the producer's markers there. Only a coordinator at least
-	// that new is asked: an older one could verify a transaction that has ended.
+	// CoordinatorEpoch is the highest coordinator epoch in the producer's markers in those partitions. A
+	// coordinator with a lower epoch is not asked, because it could verify a transaction that has ended.
 	CoordinatorEpoch int32
 }
 
-// Verify asks the coordinator about a write, and outlasts a change of coordinator for as long as ctx
-// allows. For each partition it returns nil, or the error for the producer.
+// Verify asks the coordinator about a write. If the coordinator cannot be reached or has moved, it retries
+// until ctx ends. For each partition it returns nil, or the error for the producer.
 func (v *Verifier) Verify(ctx context.Context, write Write) []error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -99,7 +100,8 @@ func (v *Verifier) Verify(ctx context.Context, write Write) []error {
 		for i, p := range write.Partitions {
 			results[i] = outcome(codes, p, err)
 			if !isFinal(results[i]) {
-				// The cause stays out of the chain: its code would mislead the producer.
+				// The cause is included as text and not wrapped, because its error code would mislead the
+				// producer.
 				results[i], again = fmt.Errorf("%w: %s", errUnverified, results[i].Error()), true
 			}
 		}
@@ -116,7 +118,8 @@ func (v *Verifier) Verify(ctx context.Context, write Write) []error {
 	return results
 }
 
-// isFinal reports whether err is about the transaction, and not about the way to its coordinator.
+// isFinal reports whether err is the coordinator's answer about the transaction. Any other error means that
+// the coordinator could not answer, and is retried.
 func isFinal(err error) bool {
 	known, _ := errors.AsType[*kerr.Error](err)
 	switch known {

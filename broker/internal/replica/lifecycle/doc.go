@@ -1,5 +1,22 @@
-// Package lifecycle decides what state a replica is in, what the broker must do for it next, and
-// whether it may be elected. It is pure: it has no clock, no goroutine and no I/O.
+// Package lifecycle decides what state a replica is in, what the broker must do for it next, and whether it
+// may be elected. It is pure: it has no clock, no goroutine and no I/O. Kafka has no equivalent: there, a
+// storage error takes the whole log directory offline until the broker restarts.
+//
+// Start with the states in replica.go and the events and actions in events.go. [Step] holds all the rules.
+// The scripts in testdata each show one scenario, and testdata/patch is the common one.
+//
+// # Terms
+//
+//   - A log is whole if it has every record that this replica has acknowledged.
+//   - To repair a replica is to bring it back by any means. To patch a log is to replace its damaged
+//     batches with another replica's.
+//   - A log that cannot be patched is set aside, and is then called the old copy. The new log that takes
+//     its place is a partial copy until the replica is back in the ISR. A mark on disk says so across
+//     restarts.
+//   - A replica is trusted if an election counts on its log: it is in the ISR, the eligible leader replicas
+//     (ELR, KIP-966) or the last known ELR.
+//   - A replica resigns by telling the controller that its log has failed. The controller then lists it as
+//     offline, and does not elect it.
 //
 // # States
 //
@@ -24,36 +41,37 @@
 //	   DiskFailed       Damaged     Unreadable   Interrupted    |
 //	                       +------------+-------------+---------+
 //
-// A log that has failed by the time it is opened goes straight to the last row. Every state ends in
-// Removed when the partition is deleted or moved away. A restart begins at Opening again, and is the
-// only other way out of DiskFailed and Unusable.
+// A log that has already failed when it is opened goes straight to the last row. Every state ends in
+// Removed when the partition is deleted or moved away. A restart begins at Opening again, and is the only
+// other way out of DiskFailed and Unusable.
 //
-// While the partition has no leader, Copying goes through Restoring and back to Opening, and so does NoRoom
-// if the log that it cannot create is a partial copy.
+// The diagram leaves out Restoring. While the partition has no leader, Copying goes through Restoring and
+// back to Opening, to try the old copy again. So does NoRoom, if the log that it cannot create is a partial
+// copy.
 //
-// A stalled log directory is not a state, because it ends by itself and changes nothing on the disk.
-// While it lasts the replica serves nothing, and leaves the ISR if the partition can do without it.
+// A stalled log directory, one in which an operation has hung for too long, is not a state: it ends by
+// itself and changes nothing on the disk. While it lasts the replica serves nothing. It also leaves the
+// ISR, unless it is the leader and no other replica is in sync.
 //
 // # Invariants
 //
 //   - A partial copy never leads and is never electable. It lacks records that this broker once
-//     acknowledged, and the damaged log that it replaces may still hold them.
-//   - An empty log never takes the place of one that an election counts on, unless an unclean
-//     election has chosen it.
-//   - A repair may replace the log by a partial copy, so it begins only once nobody counts on the
-//     log. That takes a resignation which was sent after the log failed. An earlier one will not do:
-//     since then the leader may have asked the controller to take the replica back into the ISR.
-//   - The damaged log is discarded only after the replica has been back in the ISR, or its copy has
-//     overtaken it. No election passes it over while it may be whole.
+//     acknowledged, and the old copy may still have them.
+//   - An empty log never replaces one that an election counts on, unless an unclean election has chosen the
+//     replica.
+//   - A repair may replace the log with a partial copy, so it begins only once nobody counts on the log.
+//     That takes a resignation that was sent after the log failed. An earlier one is not enough, because
+//     the leader may since have asked the controller to take the replica back into the ISR.
+//   - The old copy is deleted only after the replica has been back in the ISR, or the partial copy has
+//     overtaken it. While the old copy may be whole, an election that compares logs waits for this replica.
 //   - At most one disk action and one call to the controller are under way, besides the final Delete.
 //
-// Nothing here is stored. After a restart the state follows from the log's own health, its durable
-// partial mark, and the metadata.
+// Nothing here is stored. After a restart the state follows from the log's own health, its partial mark,
+// and the metadata.
 //
 // # What the caller must do
 //
-// Start with the zero [Replica] and an [Assigned] event. Pass each event to [Step], keep the
-// result, and begin the actions that it returns. Report the end of each action with the event that
-// its documentation names. Disk actions of one partition must run in the order in which they were
-// returned.
+// Start with the zero [Replica] and an [Assigned] event. Pass each event to [Step], keep the result, and
+// begin the actions that it returns. Report the end of each action with the event that its documentation
+// names. Disk actions of one partition must run in the order in which they were returned.
 package lifecycle

@@ -10,22 +10,25 @@ const (
 	Open
 	// Create makes an empty log. It ends with [Opened] or [NotCreated].
 	Create
-	// Repair patches the log from the leader, or else sets it aside so that the next Create makes a
-	// partial copy. Without a leader it only patches, from any replica. It ends with [Done] or
-	// [Failed], as do the next five.
+	// Repair patches the log from the leader. If that is not possible, it sets the log aside, and the next
+	// Create makes a partial copy. Without a leader it only patches, from any replica. It ends with [Done]
+	// or [Failed], as do Restore, Complete, Resign, Withdraw and Reinstate.
 	Repair
-	// Restore gives a replica whose partial copy has no leader a whole log again, if it can: the one that
-	// was set aside, or the copy if that has overtaken it. It ends with [NotRestored] if it cannot.
+	// Restore is for a replica whose partial copy has no leader to copy from. It puts back the log that was
+	// set aside, or declares the copy whole if the copy has overtaken that log. It ends with [NotRestored]
+	// if it can do neither.
 	Restore
 	// Complete removes the partial mark, and discards the log that was set aside.
 	Complete
-	// Resign takes the replica out of the ISR and lists it as offline. Like the other two calls to
-	// the controller, it is done only when the [Assigned] event that shows its effect has been passed.
+	// Resign asks the controller to take the replica out of the ISR and to list it as offline. Resign,
+	// Withdraw and Reinstate may be reported as Done only after the [Assigned] event that shows their
+	// effect.
 	Resign
-	// Withdraw takes the replica out of the ISR and the leadership, but leaves it trusted as far as
-	// a replica on a fenced broker would be.
+	// Withdraw asks the controller to take the replica out of the ISR and the leadership. The replica is
+	// treated like one on a fenced broker, so it may remain trusted.
 	Withdraw
-	// Reinstate makes a replica that has resigned a candidate again, in a partition without a leader.
+	// Reinstate asks the controller to make a replica that has resigned a candidate again. It is for a
+	// partition without a leader.
 	Reinstate
 
 	// Delete removes the log and any that was set aside. Its end is not reported.
@@ -63,7 +66,7 @@ type Event interface {
 }
 
 type (
-	// Assigned brings the metadata's latest word on the replica.
+	// Assigned brings what the latest metadata says about the replica.
 	Assigned Assignment
 	// Unassigned says that the partition was deleted, or moved away from this broker.
 	Unassigned struct{}
@@ -72,22 +75,23 @@ type (
 		Fault   Fault
 		Partial bool
 	}
-	// NotFound ends an Open that gave none.
+	// NotFound ends an Open that found no log.
 	NotFound struct {
-		Existed  bool // the broker's own records say that it had this log
-		SetAside bool // a repair has put it aside, and the next log is its partial copy
+		Existed  bool // the broker's own catalog says that it had this log
+		SetAside bool // a repair has set the log aside, so the next one will be a partial copy
 	}
-	// NotCreated ends a Create that gave none.
+	// NotCreated ends a Create that failed.
 	NotCreated struct{ ForLackOfRoom bool }
-	// NotRestored ends a Restore that found the log that was set aside damaged, and its copy behind.
+	// NotRestored ends a Restore that found the log that was set aside damaged, and the partial copy behind
+	// it.
 	NotRestored struct{}
-	// LogFailed says that the log has gone out of use.
+	// LogFailed says that the log has gone offline.
 	LogFailed struct{ Fault Fault }
 	// DirChanged says whether the replica's log directory is stalled now.
 	DirChanged struct{ Stalled bool }
 	// Done ends an action that has had its effect.
 	Done struct{ Action Action }
-	// Failed ends an action that may or may not have had it.
+	// Failed ends an action that returned an error. The action may still have had its effect.
 	Failed struct{ Action Action }
 	// RetryDue ends a pause.
 	RetryDue struct{}

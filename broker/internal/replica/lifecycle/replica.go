@@ -8,8 +8,8 @@ const (
 	Opening State = iota
 	// NoRoom has no log, because space or descriptors ran out. Creating it is tried again.
 	NoRoom
-	// Missing has no log and makes none, since an empty one could be elected in place of the records
-	// that it had. It waits for another replica to lead, or for an unclean election to choose it.
+	// Missing has lost its log and creates no new one, because an empty log could be elected in place of
+	// the lost records. It waits until another replica leads, or an unclean election chooses it.
 	Missing
 	// Online has a whole log, and leads or follows as the metadata says.
 	Online
@@ -17,8 +17,8 @@ const (
 	Rejoining
 	// Copying has a partial copy in place of a damaged or lost log. It follows until it is back in the ISR.
 	Copying
-	// Restoring was Copying until the partition lost its leader. It follows nobody, so that its copy
-	// stands still while it is compared with the log that was set aside.
+	// Restoring was Copying until the partition lost its leader. It follows nobody, so that its copy does
+	// not change while it is compared with the log that was set aside.
 	Restoring
 	// Damaged has a log with bytes that are known to be wrong. Other replicas' batches repair it.
 	Damaged
@@ -29,7 +29,7 @@ const (
 	Interrupted
 	// DiskFailed has a log that may be whole, on a disk that cannot be trusted until a restart.
 	DiskFailed
-	// Unusable has no log, or one that contradicts the metadata.
+	// Unusable could not create its log, or has one that contradicts the metadata.
 	Unusable
 	// Removed no longer belongs to this broker.
 	Removed
@@ -65,8 +65,8 @@ type Assignment struct {
 	// Trusted replicas are those that an election counts on: the ISR, the eligible leader replicas
 	// and the last known ones.
 	Trusted bool
-	// Resigned replicas are listed as offline. The controller elects none of them until it has
-	// joined the ISR or been reinstated.
+	// Resigned replicas are listed as offline. The controller does not elect one until it has joined the
+	// ISR or been reinstated.
 	Resigned bool
 	// OthersInISR says that the ISR has a member besides this replica.
 	OthersInISR bool
@@ -74,15 +74,15 @@ type Assignment struct {
 
 // A Replica is the life cycle of one replica. It is a value, and only [Step] makes new ones.
 type Replica struct {
-	state      State
-	assignment Assignment
-	stalled    bool // its log directory does not answer
-	marked     bool // its log carries the partial mark
-	absent     bool // Open found no log, so one has to be created
+	state       State
+	assignment  Assignment
+	stalled     bool // its log directory does not answer
+	partialMark bool // its log carries the partial mark
+	absent      bool // Open found no log, so one has to be created
 
 	oldCopy     oldCopy
 	resignation resignation
-	disk, call  Action // those that are under way
+	disk, call  Action // the disk action and the call to the controller that are under way
 	pausing     bool   // no disk action begins before RetryDue
 }
 
@@ -92,11 +92,11 @@ type oldCopy uint8
 const (
 	noOldCopy oldCopy = iota
 	mayBeWhole
-	notRestorable // until a leader has added to the partial copy
+	notRestorable // Restore has failed to use it; it is tried again after the partition has had a leader
 )
 
-// A resignation is the progress of the one that a failed or missing replica sends before its log
-// is repaired or created.
+// A resignation is the progress of the Resign that a failed or missing replica must send before its log is
+// repaired or created.
 type resignation uint8
 
 const (
@@ -117,17 +117,17 @@ func (r Replica) Serves() bool { return r.state.HasLog() && !r.stalled }
 // Leads reports whether the replica is the leader. A stalled leader stays one, though it does not serve.
 func (r Replica) Leads() bool { return r.state == Online && r.assignment.Leader == Self }
 
-// Starting reports that the controller may not know yet what it must about the replica's log: the
-// log has yet to be opened, or a call about it is on its way.
+// Starting reports whether the controller may not know yet if the replica can be elected. That is so while
+// the log has yet to be opened, and while a Resign or a Reinstate is under way.
 func (r Replica) Starting() bool {
 	return r.state == Opening || r.call == Resign || r.call == Reinstate
 }
 
-// Stranded reports a partial copy that has no leader to complete it and no whole log to go back to, which
-// needs an operator if it lasts.
-func (r Replica) Stranded() bool { return r.state == Copying && r.oldCopy == notRestorable }
+// HasOnlyPartialCopy reports whether the replica has a partial copy, no leader to complete it from, and no
+// whole log to go back to. If that lasts, an operator has to act.
+func (r Replica) HasOnlyPartialCopy() bool { return r.state == Copying && r.oldCopy == notRestorable }
 
-// LacksTrustedLog reports a replica that an election counts on, and whose log is gone.
+// LacksTrustedLog reports whether an election counts on the replica although its log is gone.
 func (r Replica) LacksTrustedLog() bool { return r.state == Missing && r.assignment.Trusted }
 
 // A Candidacy is a replica's part in an election that compares logs.
@@ -138,9 +138,9 @@ const (
 	Electable Candidacy = iota
 	// Awaited cannot be compared now, but may hold records that no other replica has.
 	Awaited
-	// Lost has nothing to offer, and the election goes on without it.
+	// Lost has no log that could be elected, and the election goes on without it.
 	Lost
-	// Empty has no log, and is elected only by someone who accepts the loss.
+	// Empty has no log. Only an unclean election, which accepts the loss, chooses it.
 	Empty
 )
 
@@ -160,7 +160,7 @@ func (r Replica) Candidacy() Candidacy {
 			return Electable
 		}
 	case Missing:
-		if r.givenUp() {
+		if r.resignationInEffect() {
 			return Empty
 		}
 	case Opening, Rejoining, Restoring, Unreadable, Interrupted, DiskFailed:

@@ -39,8 +39,8 @@ func describe(r Replica, actions []Action) string {
 	if r.Stalled() {
 		text += ", stalled"
 	}
-	if r.Stranded() {
-		text += ", stranded"
+	if r.HasOnlyPartialCopy() {
+		text += ", only a partial copy"
 	}
 	if len(actions) > 0 {
 		text += fmt.Sprintf(" -> %v", actions)

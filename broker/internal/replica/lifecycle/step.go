@@ -2,8 +2,9 @@ package lifecycle
 
 // Step returns the replica after an event, and the actions to begin.
 //
-// The actions follow from the new state alone, and not from the event. So one that has failed is
-// asked for again for as long as it is needed, and metadata that skips a version misleads nobody.
+// Apart from pauses and Delete, the actions follow from the new state alone, and not from the event. So an
+// action that has failed is asked for again for as long as it is needed, and it does not matter if the
+// caller skips a version of the metadata.
 func Step(r Replica, event Event) (Replica, []Action) {
 	if r.state == Removed {
 		return r, nil
@@ -15,7 +16,8 @@ func Step(r Replica, event Event) (Replica, []Action) {
 	if r.state.HasLog() {
 		r.state = r.servingState()
 	}
-	// After the resignation, a leader is either another replica or the choice of an unclean election.
+	// A missing log may be created once the resignation is committed and the partition has a leader. That
+	// leader is either another replica to copy from, or this one as the choice of an unclean election.
 	if r.state == Missing && r.resignation == committed && r.assignment.Leader != Nobody {
 		r.state, r.resignation = Opening, unsent
 	}
@@ -36,8 +38,9 @@ func Step(r Replica, event Event) (Replica, []Action) {
 
 // servingState is the state of a replica whose log is in use.
 func (r Replica) servingState() State {
-	// A copy is made only after a resignation, and a replica that has resigned is trusted again
-	// only by joining the ISR. So this copy has caught up, even if a crash kept its mark.
+	// A partial copy is made only after a resignation, and a replica that has resigned becomes trusted
+	// again only by joining the ISR. So a copy that is trusted and not resigned has caught up, even if a
+	// crash kept its partial mark from being removed.
 	caughtUp := r.assignment.Trusted && !r.assignment.Resigned
 	switch {
 	case r.state == Copying && !caughtUp:
@@ -48,7 +51,8 @@ func (r Replica) servingState() State {
 	return Online
 }
 
-// considerRestoring turns to the log that was set aside while there is no leader to copy from.
+// considerRestoring enters Restoring if a partial copy has no leader to copy from, and the log that was set
+// aside may be whole. It leaves Restoring when there is a leader again.
 func (r *Replica) considerRestoring() {
 	leaderless := r.assignment.Leader == Nobody
 	if !leaderless && r.oldCopy == notRestorable {
@@ -63,8 +67,9 @@ func (r *Replica) considerRestoring() {
 	}
 }
 
-// given returns what is known once an Open or a Create has said whether there is such a log.
-func (o oldCopy) given(exists bool) oldCopy {
+// updated returns what is known about the old copy after an Open or a Create has shown whether there is
+// one.
+func (o oldCopy) updated(exists bool) oldCopy {
 	if !exists {
 		return noOldCopy
 	}
@@ -78,14 +83,15 @@ func (r Replica) nextCall() Action {
 	case r.call != none, r.state == Removed:
 		return none
 	case r.state.Failed(), r.state == Missing:
-		if !r.givenUp() {
+		if !r.resignationInEffect() {
 			return Resign
 		}
 	case (r.state == Copying || r.state == Restoring) && !a.Resigned:
-		// A controller of the first release clears resignations when their broker registers. Without
-		// a new one, an unclean election could choose this copy.
+		// A controller of the first release clears a broker's resignations when the broker registers.
+		// Unless the replica resigns again, an unclean election could choose its partial copy.
 		return Resign
 	case r.stalled || r.state == NoRoom:
+		// A leader that is the whole ISR stays, because no other replica could take over.
 		if a.InISR && (a.Leader != Self || a.OthersInISR) {
 			return Withdraw
 		}
@@ -95,8 +101,11 @@ func (r Replica) nextCall() Action {
 	return none
 }
 
-// givenUp reports whether it is certain that nobody counts on a failed or missing log.
-func (r Replica) givenUp() bool { return r.resignation == committed && r.assignment.Resigned }
+// resignationInEffect reports whether the replica has resigned since its log failed or went missing, and
+// the metadata still says so. Only then is it certain that no leader or election counts on the log.
+func (r Replica) resignationInEffect() bool {
+	return r.resignation == committed && r.assignment.Resigned
+}
 
 // nextDiskAction is what has to be done to the log now.
 func (r Replica) nextDiskAction() Action {
@@ -110,16 +119,16 @@ func (r Replica) nextDiskAction() Action {
 	case r.stalled:
 		return none
 	case r.state == Damaged, r.state == Unreadable:
-		if r.givenUp() && r.assignment.Leader != Self {
+		if r.resignationInEffect() && r.assignment.Leader != Self {
 			return Repair
 		}
 	case r.state == Restoring:
 		return Restore
 	case r.state == Interrupted:
-		if r.givenUp() {
+		if r.resignationInEffect() {
 			return Repair
 		}
-	case r.state == Online && r.marked && r.assignment.InISR:
+	case r.state == Online && r.partialMark && r.assignment.InISR:
 		return Complete
 	}
 	return none
@@ -136,11 +145,14 @@ func (Unassigned) apply(r *Replica) Action {
 }
 
 func (e Opened) apply(r *Replica) Action {
-	r.disk, r.marked, r.absent = none, e.Partial, false
-	r.oldCopy = r.oldCopy.given(e.Partial)
+	r.disk = none
+	r.partialMark, r.absent = e.Partial, false
+	r.oldCopy = r.oldCopy.updated(e.Partial)
 	if e.Fault != NoFault {
 		r.state = State(e.Fault)
-		if r.resignation == committed { // it was repaired just now, in vain
+		// A committed resignation means that the log was repaired just now. It has failed again, so wait
+		// before the next attempt.
+		if r.resignation == committed {
 			return r.pause(RetryLater)
 		}
 		return none
@@ -153,15 +165,21 @@ func (e Opened) apply(r *Replica) Action {
 }
 
 func (e NotFound) apply(r *Replica) Action {
-	r.disk, r.absent = none, true
-	r.oldCopy = r.oldCopy.given(e.SetAside)
+	r.disk = none
+	r.absent = true
+	r.oldCopy = r.oldCopy.updated(e.SetAside)
 	a := r.assignment
-	// The controller lists a trusted replica as resigned when its broker has lost a directory.
+	// An election counts on a log that is gone. Either the broker's catalog lists the log, or the
+	// controller has marked the replica as resigned because the broker registered without one of its
+	// directories.
 	lost := a.Trusted && (e.Existed || a.Resigned)
-	// An empty log that is made while there is nothing to copy would look like a real, older copy.
-	useless := !a.Trusted && a.Leader == Nobody
-	missing := lost || useless
-	if e.SetAside { // a repair goes on, unless its copy had rejoined the ISR and was then lost
+	// Without a leader there is nothing to copy. An empty log would look to an election like a real replica
+	// that is merely behind.
+	nothingToCopy := !a.Trusted && a.Leader == Nobody
+	missing := lost || nothingToCopy
+	// A repair was under way, and goes on with a new partial copy. The exception is a copy that had already
+	// rejoined the ISR and was then lost.
+	if e.SetAside {
 		missing = a.Trusted && !a.Resigned
 	}
 	if missing {
@@ -181,12 +199,13 @@ func (e NotCreated) apply(r *Replica) Action {
 }
 
 func (NotRestored) apply(r *Replica) Action {
-	r.disk, r.state, r.oldCopy = none, Opening, notRestorable
+	r.disk = none
+	r.state, r.oldCopy = Opening, notRestorable
 	return none
 }
 
 func (e LogFailed) apply(r *Replica) Action {
-	// A log that has failed can get worse, when its whole directory fails.
+	// A log that has already failed can get a new fault, as when its whole directory fails.
 	if r.state.HasLog() || r.state.Failed() && r.state != Unusable {
 		r.state = State(e.Fault)
 	}
@@ -201,9 +220,11 @@ func (e DirChanged) apply(r *Replica) Action {
 func (e Done) apply(r *Replica) Action {
 	switch e.Action {
 	case Repair, Restore:
-		r.disk, r.state = none, Opening
+		r.disk = none
+		r.state = Opening
 	case Complete:
-		r.disk, r.marked, r.oldCopy = none, false, noOldCopy
+		r.disk = none
+		r.partialMark, r.oldCopy = false, noOldCopy
 	default:
 		r.call = none
 		if r.resignation == sent {
@@ -221,7 +242,9 @@ func (e Failed) apply(r *Replica) Action {
 	case Complete:
 		r.disk = none
 		return r.pause(RetrySoon)
-	default: // the caller paces the calls to the controller, since it sends many together
+	default:
+		// There is no pause here. The caller paces the calls to the controller, since it sends many
+		// together.
 		r.call = none
 		if r.resignation == sent {
 			r.resignation = unsent

@@ -7,7 +7,7 @@ import (
 	"testing"
 )
 
-// A world is a replica with all that surrounds it: its disk, the controller's view of it, and the
+// A world is a replica with all that surrounds it: its disk, its metadata at the controller, and the
 // other replicas. The walk visits every world that can be reached, and restarts the broker in each.
 type world struct {
 	r Replica
@@ -74,11 +74,17 @@ func (w world) restart() world {
 	if w.log.fault != LogDamaged { // only damage is recorded
 		w.log.fault = NoFault
 	}
-	w.leaveISR(true)
+	w.leaveISR(isrTooSmall)
 	return w.step(Assigned(w.published))
 }
 
-// leaveISR follows the controller. A replica stays trusted if the ISR is now too small.
+// The arguments of leaveISR.
+const (
+	isrTooSmall    = true
+	isrLargeEnough = false
+)
+
+// leaveISR does what the controller would. A replica stays trusted if the ISR is now too small.
 func (w *world) leaveISR(staysTrusted bool) {
 	a := &w.published
 	if !a.InISR {
@@ -131,7 +137,7 @@ func clusterMoves() []move {
 			return w, w.published.Leader == Another
 		}},
 		{"it lags", false, func(w world) (world, bool) {
-			w.leaveISR(true)
+			w.leaveISR(isrTooSmall)
 			return w, w.published.Leader == Another
 		}},
 		{"it is the preferred leader", false, func(w world) (world, bool) {
@@ -178,8 +184,8 @@ func callMoves() []move {
 		}
 	}
 	return []move{
-		{"the call commits", true, commit(false)},
-		{"the call commits below min ISR", false, commit(true)},
+		{"the call commits", true, commit(isrLargeEnough)},
+		{"the call commits below min ISR", false, commit(isrTooSmall)},
 		{"the call is answered", true, func(w world) (world, bool) {
 			call := w.call
 			w.call = progress{}
@@ -224,7 +230,7 @@ func diskMoves() []move {
 			l.marked, l.exists, l.listed = l.setAside, true, false
 			return true
 		})},
-		{"it is opened", true, report(progress{Create, true}, found)},
+		{"it is opened", true, report(progress{action: Create, effective: true}, found)},
 		{"there is no room for it", false, report(progress{action: Create}, always(NotCreated{ForLackOfRoom: true}))},
 		{"it cannot be created", false, report(progress{action: Create}, always(NotCreated{}))},
 		{"the log is patched", true, effect(Repair, func(l *logModel) bool {
@@ -237,7 +243,7 @@ func diskMoves() []move {
 			*l = logModel{fault: NoFault, lacking: true, setAside: true, oldWhole: l.oldWhole || l.fault == LogUnreadable && !l.marked}
 			return ok
 		})},
-		{"the repair is done", true, report(progress{Repair, true}, always(Done{Repair}))},
+		{"the repair is done", true, report(progress{action: Repair, effective: true}, always(Done{Repair}))},
 		{"the repair fails", false, report(progress{action: Repair}, always(Failed{Repair}))},
 		{"a whole log is restored", true, effect(Restore, func(l *logModel) bool {
 			ok := l.oldWhole || l.exists && !l.lacking
@@ -246,7 +252,7 @@ func diskMoves() []move {
 			}
 			return ok
 		})},
-		{"the restoration is done", true, report(progress{Restore, true}, always(Done{Restore}))},
+		{"the restoration is done", true, report(progress{action: Restore, effective: true}, always(Done{Restore}))},
 		{"there is nothing to restore", true, report(progress{action: Restore}, func(l logModel) Event {
 			if l.oldWhole {
 				return nil
@@ -258,7 +264,7 @@ func diskMoves() []move {
 			l.marked, l.setAside, l.oldWhole = false, false, false
 			return true
 		})},
-		{"the completion is done", true, report(progress{Complete, true}, always(Done{Complete}))},
+		{"the completion is done", true, report(progress{action: Complete, effective: true}, always(Done{Complete}))},
 		{"the completion fails", false, report(progress{action: Complete}, always(Failed{Complete}))},
 	}
 }
@@ -267,14 +273,14 @@ func faultMoves() []move {
 	moves := []move{
 		{"the broker restarts", false, func(w world) (world, bool) { return w.restart(), true }},
 		{"the broker restarts without the log's directory", false, func(w world) (world, bool) {
-			w.leaveISR(true)
+			w.leaveISR(isrTooSmall)
 			w.log = logModel{fault: NoFault, wiped: w.published.Trusted && w.published.Leader == Nobody}
 			w.published.Resigned = w.published.Resigned || w.published.Trusted
 			return w.restart(), true
 		}},
 		{"the broker restarts without the log", false, func(w world) (world, bool) {
 			ok := w.log.exists && !w.log.setAside
-			w.leaveISR(true)
+			w.leaveISR(isrTooSmall)
 			w.log = logModel{fault: NoFault, listed: true, wiped: w.published.Trusted && w.published.Leader == Nobody}
 			return w.restart(), ok
 		}},

@@ -1,5 +1,5 @@
-// Package replicatest runs one broker's replicas on a disk in memory, with the test in the place of
-// the controller. Use it inside a synctest bubble.
+// Package replicatest runs one broker's replicas on a disk in memory, for tests in which the test itself
+// acts as the controller. Call [Start] inside a synctest bubble.
 package replicatest
 
 import (
@@ -76,7 +76,8 @@ func Start(t *testing.T, partitions int32, settings map[string]string) *Broker {
 	b.check(err)
 	b.Cache = metacache.New(cfg)
 	b.Manager = replica.New(replica.Options{
-		Metadata: b.Cache, Logger: logger, Logs: b.Logs, Controller: b, Committed: b.FetchCommitted, Borrow: b.FetchCommitted,
+		Metadata: b.Cache, Logger: logger, Logs: b.Logs, Controller: b,
+		FetchFromLeader: b.FetchCommitted, FetchFromReplica: b.FetchCommitted,
 	})
 	t.Cleanup(func() {
 		b.Close()
@@ -166,11 +167,12 @@ func (b *Broker) Transact(index int32, producerID int64) {
 	b.check(err)
 }
 
-// Decide appends the marker for Transact.
-func (b *Broker) Decide(index int32, producerID int64, commit bool) replica.Promise {
+// Abort appends the marker that aborts the transaction which Transact opened.
+func (b *Broker) Abort(index int32, producerID int64) replica.Promise {
 	b.t.Helper()
-	marker := record.Marker{Commit: commit}.Batch(producerID, 0, time.Now().UnixMilli())
-	written, err := b.Replica(index).AppendMarker(marker, false, replica.AnyEpoch, time.Now())
+	marker := record.Marker{Commit: false}.Batch(producerID, 0, time.Now().UnixMilli())
+	const bumpsEpoch = false
+	written, err := b.Replica(index).AppendMarker(marker, bumpsEpoch, replica.AnyEpoch, time.Now())
 	b.check(err)
 	return written.Promise
 }
@@ -182,7 +184,7 @@ func (b *Broker) Answer(answer error) {
 	b.answer = answer
 }
 
-// Offer sets what another leader answers from now on, when it is asked for batches to mend a log.
+// Offer sets what other brokers answer from now on, when they are asked for batches to patch a log.
 func (b *Broker) Offer(batches []byte, err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -203,8 +205,8 @@ func (b *Broker) CutOff() {
 	b.cutOff = time.Now()
 }
 
-// Requests returns the ISRs proposed since the last call, and for each resignation whether it was
-// for damage. A request that was repeated shows once.
+// Requests returns the ISRs proposed since the last call. resigned has true for each call of Resign, and
+// false for each call of Withdraw. A request that was repeated shows once.
 func (b *Broker) Requests() (proposals [][]int32, resigned []bool) {
 	time.Sleep(20 * time.Millisecond) // resignations are gathered for a moment
 	synctest.Wait()
@@ -223,7 +225,7 @@ func (b *Broker) Successors() []int32 {
 	return slices.Clone(b.successors)
 }
 
-// MostResigned is the most partitions that were given up in one call.
+// MostResigned is the most partitions that one call of Resign or Withdraw has named.
 func (b *Broker) MostResigned() int {
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -12,11 +12,12 @@ import (
 	"github.com/ottla-dev/ottla/protocol"
 )
 
-// lendWait lets a damaged replica read a whole segment before it answers.
-const lendWait = time.Minute
+// replicaReadTimeout is long enough for a damaged replica to read a whole segment before it answers.
+const replicaReadTimeout = time.Minute
 
-// Borrow fetches the batches that mend a damaged log from a replica that does not lead.
-func Borrow(dialer peer.Dialer) replica.FetchBatches {
+// BatchesFromReplica returns the function that fetches batches from a replica that does not lead, to patch
+// a damaged log. It uses a private API, because the other replica may be offline and refuse a Fetch.
+func BatchesFromReplica(dialer peer.Dialer) replica.FetchBatches {
 	return func(ctx context.Context, from *metadata.Broker, id log.ID, offset int64) ([]byte, error) {
 		request, err := json.Marshal(protocol.LendRequest{TopicID: id.TopicID, Partition: id.Partition, Offset: offset})
 		if err != nil {
@@ -29,7 +30,7 @@ func Borrow(dialer peer.Dialer) replica.FetchBatches {
 			return nil, err
 		}
 		defer conn.Close()
-		ctx, cancel := context.WithTimeout(ctx, lendWait)
+		ctx, cancel := context.WithTimeout(ctx, replicaReadTimeout)
 		defer cancel()
 		return conn.CallKey(ctx, protocol.LendKey, request)
 	}

@@ -15,31 +15,33 @@ import (
 )
 
 const (
-	// mendingReplica is Kafka's id for a reader that is no follower, and may read deleted topics here.
-	mendingReplica = -2
-	committedBytes = 8 << 20
-	// committedWait gives a new leader's high watermark the time to reach the last one's.
-	committedWait = 3 * time.Second
+	// debugReplicaID is Kafka's replica id for a reader that is neither a follower nor a consumer. Ottla
+	// lets such a reader see deleted topics too.
+	debugReplicaID = -2
+	patchMaxBytes  = 8 << 20
+	// patchMaxWait gives a new leader's high watermark time to reach that of the last leader.
+	patchMaxWait = 3 * time.Second
 )
 
-// Committed fetches the batches that mend a damaged log. It asks as a consumer does, because a
-// follower's fetch would vouch for all below its offset.
-func Committed(dialer peer.Dialer) replica.FetchBatches {
+// BatchesFromLeader returns the function that fetches committed batches from a leader, to patch a damaged
+// log. It does not fetch as a follower, because the leader would conclude that this replica has every
+// record below the fetch offset.
+func BatchesFromLeader(dialer peer.Dialer) replica.FetchBatches {
 	return func(ctx context.Context, leader *metadata.Broker, id log.ID, offset int64) ([]byte, error) {
-		ctx, cancel := context.WithTimeout(ctx, dialTimeout+committedWait+replyMargin)
+		ctx, cancel := context.WithTimeout(ctx, dialTimeout+patchMaxWait+replyMargin)
 		defer cancel()
 		conn, err := dialer.Dial(ctx, leader.InterBroker)
 		if err != nil {
 			return nil, err
 		}
-		link := openLink(ctx, conn, nil, committedWait+replyMargin)
+		link := newLeaderConn(ctx, conn, nil, patchMaxWait+replyMargin)
 		defer link.close()
 
 		p := kmsg.NewFetchRequestTopicPartition()
-		p.Partition, p.FetchOffset, p.PartitionMaxBytes = id.Partition, offset, committedBytes
+		p.Partition, p.FetchOffset, p.PartitionMaxBytes = id.Partition, offset, patchMaxBytes
 		req := kmsg.NewPtrFetchRequest()
-		req.Version, req.SessionEpoch, req.ReplicaState.ID = fetchVersion, -1, mendingReplica
-		req.MinBytes, req.MaxBytes, req.MaxWaitMillis = 1, committedBytes, int32(committedWait.Milliseconds())
+		req.Version, req.SessionEpoch, req.ReplicaState.ID = fetchVersion, -1, debugReplicaID
+		req.MinBytes, req.MaxBytes, req.MaxWaitMillis = 1, patchMaxBytes, int32(patchMaxWait.Milliseconds())
 		req.Topics = []kmsg.FetchRequestTopic{{TopicID: id.TopicID, Partitions: []kmsg.FetchRequestTopicPartition{p}}}
 		reply, err := link.fetch(req)
 		if err != nil {
