@@ -11,62 +11,70 @@ import (
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
-// Appended says where a batch is.
+// Appended says where an appended batch is in the log.
 type Appended struct {
 	BaseOffset, LastOffset int64
-	Timestamp              int64 // the batch's greatest
-	Duplicate              bool  // it was there already; the rest describes the original
+	Timestamp              int64 // the batch's greatest timestamp
+	Duplicate              bool  // the batch is a retry, and the other fields describe the original
 }
 
-// A tail is what an append needs to know. It holds while the writing lock does.
-type tail struct {
-	active    *segment.Segment
-	end       int64
-	lastEpoch int32
-	policy    segment.Policy
-	use       Use
-	copied    int64 // see [Log.AppendCopied]
-	journaled bool  // the topic's ottla.durability is disk
-	hasToken  bool
+// An appendState is what an append needs to know, copied from under mu. The active segment, the end and the
+// epoch stay valid for as long as the writing lock is held.
+type appendState struct {
+	active           *segment.Segment
+	end              int64 // the log end offset
+	lastEpoch        int32
+	policy           segment.Policy
+	use              Use
+	leaderAppendTime int64 // in Unix milliseconds, or 0 for now: see [Log.AppendCopied]
+	journaled        bool  // the topic's ottla.durability is disk
+	hasToken         bool
 }
 
-func (l *Log) tail() (tail, error) {
+func (l *Log) appendState() (appendState, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.status.err != nil {
-		return tail{}, l.status.err
+		return appendState{}, l.status.err
 	}
 	end := l.offsets.end
-	return tail{
+	return appendState{
 		active: l.segments.active(), end: end, lastEpoch: l.epochs.last(end), policy: l.settings.policy(),
 		use: l.useLocked(), journaled: l.settings.Durable, hasToken: l.journal.token != 0,
 	}, nil
 }
 
-// AppendGuarded gives a batch from a client its offsets and epoch, in place, and writes it. The batch
-// must have passed [record.Admit]. Only a batch that opens a transaction needs a guard.
+// AppendGuarded is the leader's append, like Kafka's appendAsLeader. It checks the producer's epoch and
+// sequence, sets the base offset and the leader epoch in b itself, and writes b.
+//
+// The batch must have passed [record.Admit]. A batch that opens a transaction needs a guard from
+// [Log.StartVerification]. For any other, the zero guard will do.
 func (l *Log) AppendGuarded(b record.Batch, guard Guard, leaderEpoch int32) (Appended, error) {
 	l.writing.Lock()
 	defer l.writing.Unlock()
-	t, err := l.tail()
+	t, err := l.appendState()
 	if err != nil {
 		return Appended{}, err
 	}
 	if int64(b.Size()) > t.policy.MaxBytes {
 		return Appended{}, fmt.Errorf("%w: %d bytes, over %d", ErrBatchTooLarge, b.Size(), t.policy.MaxBytes)
 	}
-	original, duplicate, err := l.producers.Check(b, guard, t.end == 0)
+	logIsNew := t.end == 0
+	original, duplicate, err := l.producers.Check(b, guard, logIsNew)
 	if err != nil {
 		return Appended{}, err
 	}
 	if duplicate {
-		return Appended{original.BaseOffset, original.LastOffset, original.Timestamp, true}, nil
+		return Appended{
+			BaseOffset: original.BaseOffset, LastOffset: original.LastOffset, Timestamp: original.Timestamp,
+			Duplicate: true,
+		}, nil
 	}
 	return l.appendAtEnd(t, b, leaderEpoch)
 }
 
-// appendAtEnd writes a batch at the log's end.
-func (l *Log) appendAtEnd(t tail, b record.Batch, leaderEpoch int32) (Appended, error) {
+// appendAtEnd assigns a batch its offsets and leader epoch, and writes it.
+func (l *Log) appendAtEnd(t appendState, b record.Batch, leaderEpoch int32) (Appended, error) {
 	if leaderEpoch < t.lastEpoch {
 		return Appended{}, staleEpochError(leaderEpoch, t.lastEpoch)
 	}
@@ -78,37 +86,39 @@ func (l *Log) appendAtEnd(t tail, b record.Batch, leaderEpoch int32) (Appended, 
 	return Appended{BaseOffset: t.end, LastOffset: b.LastOffset(), Timestamp: b.MaxTimestamp()}, nil
 }
 
-// AppendReplicated writes batches as the leader of leaderEpoch sent them. It ignores a partial
-// last batch and any of a later epoch. If one is damaged or out of order it writes none, and
-// returns a [record.ErrCorrupt].
+// AppendReplicated is the follower's append, like Kafka's appendAsFollower. It writes batches as the leader
+// of leaderEpoch sent them, and ignores an incomplete last batch and batches of a later epoch. If a batch
+// is damaged or out of order it writes none, and returns a [record.ErrCorrupt].
 func (l *Log) AppendReplicated(data []byte, leaderEpoch int32) error {
 	return l.AppendCopied(data, leaderEpoch, 0)
 }
 
-// AppendCopied is AppendReplicated for batches that the leader had appended by a time, in Unix
-// milliseconds. They age from then, and not from their copying. 0 stands for now.
+// AppendCopied is AppendReplicated with the time, in Unix milliseconds, by which the leader had appended
+// the batches. Retention counts their age from then and not from the copy. 0 stands for now.
 func (l *Log) AppendCopied(data []byte, leaderEpoch int32, appended int64) error {
-	data, err := soundBatches(data, leaderEpoch)
+	data, err := validBatches(data, leaderEpoch)
 	if err != nil || len(data) == 0 {
 		return err
 	}
 	first, at := record.Batch(data), l.Offsets()
 	if at.Start != at.End || first.BaseOffset() >= at.End || first.LastOffset() < at.End {
-		return l.appendSound(data, appended)
+		return l.appendValid(data, appended)
 	}
-	// The leader's log starts inside this batch, and this one was reset to that start.
+	// This log is empty and was reset to the leader's log start offset, which lies inside the first batch.
+	// Store the whole batch, and then move the start back to where it was.
 	if err := l.Reset(first.BaseOffset()); err != nil {
 		return err
 	}
-	if err := l.appendSound(data, appended); err != nil {
+	if err := l.appendValid(data, appended); err != nil {
 		return err
 	}
 	l.SetHighWatermark(at.Start)
 	return l.DeleteBefore(at.Start)
 }
 
-// soundBatches checks batches against each other, and returns those that are to be written.
-func soundBatches(data []byte, leaderEpoch int32) ([]byte, error) {
+// validBatches checks the checksums and the order of batches from the leader, and returns the prefix that
+// is to be written.
+func validBatches(data []byte, leaderEpoch int32) ([]byte, error) {
 	n, next, epoch := 0, int64(0), int32(noEpoch)
 	for n < len(data) {
 		b, _, err := record.Next(data[n:])
@@ -123,7 +133,7 @@ func soundBatches(data []byte, leaderEpoch int32) ([]byte, error) {
 		if b.LeaderEpoch() > leaderEpoch {
 			break
 		}
-		if err := follows(b, next, epoch); err != nil {
+		if err := checkFollows(b, next, epoch); err != nil {
 			return nil, err
 		}
 		n, next, epoch = n+b.Size(), b.LastOffset()+1, b.LeaderEpoch()
@@ -131,8 +141,9 @@ func soundBatches(data []byte, leaderEpoch int32) ([]byte, error) {
 	return data[:n], nil
 }
 
-// follows checks the fields that a batch's checksum does not cover.
-func follows(b record.Batch, end int64, lastEpoch int32) error {
+// checkFollows checks that b can follow a log with the given end offset and last leader epoch. A batch's
+// checksum covers neither its base offset nor its leader epoch.
+func checkFollows(b record.Batch, end int64, lastEpoch int32) error {
 	if b.BaseOffset() < end || b.LastOffset() < b.BaseOffset() || b.LastOffset() == math.MaxInt64 ||
 		b.LeaderEpoch() < lastEpoch {
 		return fmt.Errorf("%w: offsets %d to %d of epoch %d cannot follow offset %d of epoch %d",
@@ -141,23 +152,24 @@ func follows(b record.Batch, end int64, lastEpoch int32) error {
 	return nil
 }
 
-func (l *Log) appendSound(data []byte, appended int64) error {
+func (l *Log) appendValid(data []byte, appended int64) error {
 	l.writing.Lock()
 	defer l.writing.Unlock()
-	t, err := l.tail()
+	t, err := l.appendState()
 	if err != nil {
 		return err
 	}
-	if err := follows(data, t.end, t.lastEpoch); err != nil {
+	if err := checkFollows(data, t.end, t.lastEpoch); err != nil {
 		return err
 	}
-	t.copied = appended
+	t.leaderAppendTime = appended
 	return l.write(t, data)
 }
 
-// write appends whole batches, with one write for each segment that they go to.
-func (l *Log) write(t tail, data []byte) error {
-	dir := l.place.Load().dir
+// write appends whole batches, with one write for each segment that they go to, and gives the journal a
+// copy if the topic uses it. The caller holds the writing lock.
+func (l *Log) write(t appendState, data []byte) error {
+	dir := l.partitionDir.Load().logDir
 	if growth := t.active.Growth(len(data), t.policy); growth > 0 || dir.Host.Full() {
 		if err := dir.claimRoom(t.use, growth); err != nil {
 			return err
@@ -168,22 +180,24 @@ func (l *Log) write(t tail, data []byte) error {
 		return err
 	}
 	if t.journaled && !t.hasToken {
-		if err := l.takeToken(); err != nil {
+		if err := l.createToken(); err != nil {
 			return err
 		}
 	}
 	now := nowMillis()
-	appended := min(cmp.Or(t.copied, now), now)
+	appended := min(cmp.Or(t.leaderAppendTime, now), now)
 	for len(data) > 0 {
 		n := t.active.Fit(data, t.policy, appended)
 		if n == 0 {
-			// A segment starts where the last one ends, so that recovery can tell a lost tail.
-			// Only a gap too wide for even an empty segment makes it start at the batch.
+			// The active segment takes no more, so roll. A new segment starts where the last one ends,
+			// which lets recovery notice that the end of a segment was lost. It starts at the batch only if
+			// the gap before that is too wide for the 32-bit offsets of an empty segment's index.
 			sum := t.active.Summary()
 			base := sum.Next
 			if sum.Size == 0 {
 				base = record.Batch(data).BaseOffset()
-				l.noteUnsyncedName() // no entry will name the empty segment
+				// No journal entry will name the empty segment, so a replay could not create it again.
+				l.requireDirSync()
 			}
 			next, err := l.roll(base)
 			if err != nil {
@@ -192,17 +206,20 @@ func (l *Log) write(t tail, data []byte) error {
 			t.active = next
 			continue
 		}
-		t.active.Reserve(n)
+		t.active.Preallocate(n)
 		position, err := t.active.Append(data[:n], t.policy.IndexInterval, l.freshness(appended))
 		if err != nil {
-			// Part of the data may be there, and must not be found behind a later append.
-			if trimErr := t.active.Trim(); trimErr != nil && !IsExhaustion(trimErr) {
+			// Part of the data may have been written. Remove it, so that no recovery finds it behind a
+			// later, shorter append.
+			if trimErr := t.active.TruncateFile(); trimErr != nil && !IsExhaustion(trimErr) {
 				return l.fail(errors.Join(err, trimErr))
 			}
-			return l.check(err)
+			return l.failUnlessExhausted(err)
 		}
+		// This must be read before publish chooses the entry's kind: see [journal.Journal.Append].
 		failures := dir.Journal.Failures()
-		if entry := l.publish(data[:n], now); entry.Token != 0 {
+		entry := l.publish(data[:n], now)
+		if entry.Token != 0 {
 			entry.Segment, entry.Position, entry.Data = t.active.Base(), position, data[:n]
 			l.appendToJournal(dir.Journal, entry, failures)
 		}
@@ -211,7 +228,8 @@ func (l *Log) write(t tail, data []byte) error {
 	return nil
 }
 
-// publish makes written batches known to readers. It returns their entry, if they are for the journal.
+// publish makes written batches visible to readers, and requests the syncs and the checkpoint that they
+// call for. It returns their journal entry, or the zero Entry if they are not to be journaled.
 func (l *Log) publish(data []byte, now int64) journal.Entry {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -220,7 +238,7 @@ func (l *Log) publish(data []byte, now int64) journal.Entry {
 	l.announceDueLocked()
 	for len(data) > 0 {
 		b := record.Batch(data)
-		l.noteLocked(b[:b.Size()], now)
+		l.applyBatchLocked(b[:b.Size()], now)
 		data = data[b.Size():]
 	}
 	entry := l.journalEntryLocked()
@@ -233,10 +251,11 @@ func (l *Log) publish(data []byte, now int64) journal.Entry {
 	return entry
 }
 
-// noteLocked is the one way in which a batch changes the log's state, live or in recovery.
-func (l *Log) noteLocked(b record.Batch, now int64) {
+// applyBatchLocked updates the producers, the leader epochs and the log end offset for one batch. Appends
+// and recovery share it.
+func (l *Log) applyBatchLocked(b record.Batch, now int64) {
 	if ended, ok := l.producers.Apply(b, now); ok {
-		l.endLocked(ended)
+		l.endTransactionLocked(ended)
 	}
 	l.epochs = l.epochs.extend(b.LeaderEpoch(), b.BaseOffset(), l.offsets.end)
 	l.offsets.end = b.LastOffset() + 1
@@ -244,25 +263,26 @@ func (l *Log) noteLocked(b record.Batch, now int64) {
 
 // roll starts a new segment, without a sync. The caller holds the writing lock.
 func (l *Log) roll(base int64) (*segment.Segment, error) {
-	next, err := l.place.Load().createSegment(base, segment.LogSuffix)
+	next, err := l.partitionDir.Load().createSegment(base, segment.LogSuffix)
 	if err != nil {
-		return nil, l.check(err)
+		return nil, l.failUnlessExhausted(err)
 	}
 	l.snapshotProducers(base)
 	l.mu.Lock()
 	sealed := l.segments.active()
 	l.mu.Unlock()
-	sealed.Unreserve()
+	sealed.ReleasePreallocated()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	sealed.Seal()
 	l.segments.all = append(l.segments.all, next)
-	l.syncs.nameChanges++
+	l.syncs.dirChanges++
 	l.saveSoonLocked()
 	return next, nil
 }
 
-// rollIfAt rolls for the sake of retention or compaction, unless the log has moved on from end.
+// rollIfAt rolls for retention or compaction. It does nothing unless the log still ends at end and the
+// active segment begins below that.
 func (l *Log) rollIfAt(end int64) error {
 	l.writing.Lock()
 	defer l.writing.Unlock()
@@ -276,6 +296,8 @@ func (l *Log) rollIfAt(end int64) error {
 	return err
 }
 
+// snapshotProducers keeps the producer state for the .snapshot file of the segment that starts at base. The
+// next checkpoint writes the file.
 func (l *Log) snapshotProducers(base int64) {
 	if l.snapshots == nil {
 		l.snapshots = map[int64][]byte{}

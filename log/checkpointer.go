@@ -11,45 +11,46 @@ import (
 
 // A checkpointer writes a log's checkpoints, and changes the segment files to match them.
 //
-// Files change only after a checkpoint that no longer needs them as they were is durable. So a
-// segment that leaves the log waits in dropped, and a change of several files in unfinished.
+// A file is deleted or replaced only after a checkpoint that no longer needs it is durable. Until then, a
+// segment that has left the log waits in dropped, and a change of several files waits in unfinished.
 //
 // Its user holds the log's maintenance lock.
 type checkpointer struct {
-	unfinished *change // whose commit has begun, and has not ended
-	dropped    []int64 // segments whose files go after the next checkpoint
-	expired    []int64 // segments that no checkpoint has, whose files go in the background
-	remade     int64   // see checkpoint.Checkpoint
+	unfinished *fileChange // a change whose commit has begun and not ended
+	dropped    []int64     // bases of segments to delete after the next checkpoint
+	expired    []int64     // bases of segments that are in no checkpoint, to delete in the background
+	remade     int64       // see checkpoint.Checkpoint
 
-	savedStart  atomic.Int64 // the start as the checkpoint has it; read without the lock
-	wantedStart atomic.Int64 // of a deletion that waits for the lock, or 0
-	savedEnd    int64        // no checkpoint on disk goes further
-	savedEpochs epochTable   // as in leader-epoch-checkpoint
+	savedStart         atomic.Int64 // the log start offset in the checkpoint; read without the lock
+	wantedStart        atomic.Int64 // the offset of a DeleteBefore that waits for the lock, or 0
+	savedRecoveryPoint int64        // no checkpoint on disk has a higher one
+	savedEpochs        epochTable   // as in leader-epoch-checkpoint
 }
 
-// A draft is a checkpoint whose data has yet to be synced.
-type draft struct {
+// A checkpointDraft is a checkpoint whose data has yet to be synced.
+type checkpointDraft struct {
 	checkpoint.Checkpoint
-	sources   []*segment.Segment
+	sources   []*segment.Segment // the segments that Segments describes
 	snapshots map[int64][]byte
-	urgency   urgency
+	priority  checkpointPriority
 }
 
-// A change has been made in memory, and the files have yet to follow.
-type change struct {
+// A fileChange has been made in memory, and the files have yet to follow.
+type fileChange struct {
 	intent   checkpoint.Intent
 	carryOut func() error
 }
 
-// adopt starts from the checkpoint that recovery found.
-func (c *checkpointer) adopt(saved *checkpoint.Checkpoint) {
+// init starts from the checkpoint that recovery found.
+func (c *checkpointer) init(saved *checkpoint.Checkpoint) {
 	c.savedStart.Store(saved.Start)
-	c.savedEnd, c.savedEpochs, c.remade = saved.End(), saved.Epochs, saved.Remade
+	c.savedRecoveryPoint, c.savedEpochs, c.remade = saved.RecoveryPoint(), saved.Epochs, saved.Remade
 }
 
-// store makes a draft whose data is synced the log's checkpoint, and brings the files in line. If a
-// change is unfinished, it stores the draft with that intent, carries it out, and stores it without.
-func (c *checkpointer) store(p *place, d *draft) error {
+// store writes a draft, whose data must be synced, as the log's checkpoint, and then deletes the files of
+// dropped segments. If a change is unfinished, store writes the checkpoint with that intent, carries the
+// change out, and writes the checkpoint again without the intent.
+func (c *checkpointer) store(p *partitionDir, d *checkpointDraft) error {
 	if c.unfinished != nil {
 		d.Intent = c.unfinished.intent
 	}
@@ -59,23 +60,23 @@ func (c *checkpointer) store(p *place, d *draft) error {
 	if err := c.write(p, &d.Checkpoint); err != nil {
 		return err
 	}
-	c.putOffExpired(&d.Checkpoint)
+	c.deferExpired(&d.Checkpoint)
 	if err := c.removeDropped(p); err != nil || c.unfinished == nil {
 		return err
 	}
-	if err := c.fulfil(p, &d.Checkpoint, c.unfinished.carryOut); err != nil {
+	if err := c.completeIntent(p, &d.Checkpoint, c.unfinished.carryOut); err != nil {
 		return err
 	}
 	c.unfinished = nil
 	return nil
 }
 
-// storeDerived writes the files that can be rebuilt, whose names may therefore become durable
-// together with the checkpoint's.
-func (c *checkpointer) storeDerived(p *place, d *draft) error {
+// storeDerived writes the indexes, the producer snapshots and leader-epoch-checkpoint. These can all be
+// rebuilt, so it is safe for their names to become durable only together with the checkpoint's.
+func (c *checkpointer) storeDerived(p *partitionDir, d *checkpointDraft) error {
 	err := forEach(len(d.sources), func(i int) error {
-		if c.givesWay(d) {
-			return errGaveWay
+		if c.shouldYield(d) {
+			return errYielded
 		}
 		s := d.sources[i]
 		stored, err := s.StoreIndexes(d.Segments[i])
@@ -84,7 +85,7 @@ func (c *checkpointer) storeDerived(p *place, d *draft) error {
 		}
 		d.Segments[i] = stored
 		if snapshot, ok := d.snapshots[s.Base()]; ok {
-			return vfs.Replace(p.dir.FS, p.segmentFile(s.Base(), segment.SnapshotSuffix), snapshot)
+			return vfs.Replace(p.logDir.FS, p.segmentFile(s.Base(), segment.SnapshotSuffix), snapshot)
 		}
 		return nil
 	})
@@ -94,29 +95,30 @@ func (c *checkpointer) storeDerived(p *place, d *draft) error {
 	if slices.Equal(d.Epochs, c.savedEpochs) {
 		return nil
 	}
-	if err := vfs.Replace(p.dir.FS, p.file(epochFile), epochTable(d.Epochs).text()); err != nil {
+	if err := vfs.Replace(p.logDir.FS, p.file(epochFile), epochTable(d.Epochs).text()); err != nil {
 		return err
 	}
 	c.savedEpochs = d.Epochs
 	return nil
 }
 
-func (c *checkpointer) write(p *place, next *checkpoint.Checkpoint) error {
-	c.savedEnd = max(c.savedEnd, next.End()) // even a write that fails may take effect
-	if err := next.Write(p.dir.FS, p.path, p.dir.Host.Level()); err != nil {
+func (c *checkpointer) write(p *partitionDir, next *checkpoint.Checkpoint) error {
+	c.savedRecoveryPoint = max(c.savedRecoveryPoint, next.RecoveryPoint()) // even a write that fails may take effect
+	if err := next.Write(p.logDir.FS, p.path, p.logDir.Host.Level()); err != nil {
 		return err
 	}
-	c.savedEnd = next.End()
+	c.savedRecoveryPoint = next.RecoveryPoint()
 	c.savedStart.Store(next.Start)
 	return nil
 }
 
-// fulfil carries out the intent of a durable checkpoint, and writes that again without it.
-func (c *checkpointer) fulfil(p *place, saved *checkpoint.Checkpoint, carryOut func() error) error {
+// completeIntent carries out the intent of a durable checkpoint, and writes the checkpoint again without
+// it.
+func (c *checkpointer) completeIntent(p *partitionDir, saved *checkpoint.Checkpoint, carryOut func() error) error {
 	if err := carryOut(); err != nil {
 		return err
 	}
-	if err := p.syncNames(); err != nil {
+	if err := p.syncDir(); err != nil {
 		return err
 	}
 	saved.Intent = checkpoint.Intent{}
@@ -131,7 +133,8 @@ func (c *checkpointer) drop(segments []*segment.Segment) {
 	}
 }
 
-// discard drops segments whose records were never committed, and must not reach a reader.
+// discard is drop for a truncation. It also invalidates the ranges that readers still hold, since these
+// records were never committed.
 func (c *checkpointer) discard(segments []*segment.Segment) {
 	for _, s := range segments {
 		s.Invalidate(0)
@@ -139,16 +142,17 @@ func (c *checkpointer) discard(segments []*segment.Segment) {
 	c.drop(segments)
 }
 
-// removeDropped deletes the newest first, so that a kill leaves a log without a hole.
-func (c *checkpointer) removeDropped(p *place) error {
+// removeDropped deletes the files of dropped segments. It deletes the newest first, so that a kill during a
+// truncation leaves a log without a hole.
+func (c *checkpointer) removeDropped(p *partitionDir) error {
 	if len(c.dropped) == 0 {
 		return nil
 	}
 	for _, base := range slices.Backward(c.dropped) {
-		if err := segment.Remove(p.dir.FS, p.path, base); err != nil {
+		if err := segment.Remove(p.logDir.FS, p.path, base); err != nil {
 			return err
 		}
 	}
 	c.dropped = nil
-	return p.syncNames()
+	return p.syncDir()
 }

@@ -17,21 +17,24 @@ const compactionRetry = 5 * time.Minute
 
 // compactionState is how far a log has been compacted, and how far it may be.
 type compactionState struct {
-	marks        cleaner.Marks
+	progress     cleaner.Progress
 	removalLimit int64
 	failedAt     time.Time // zero unless the last attempt failed
 }
 
-// CleanedOffset is how far this replica has been compacted.
+// CleanedOffset is the offset up to which this replica has been compacted. Kafka calls it the first dirty
+// offset.
 func (l *Log) CleanedOffset() int64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return max(l.compaction.marks.Cleaned, l.offsets.start)
+	return max(l.compaction.progress.Cleaned, l.offsets.start)
 }
 
-// SetRemovalLimit keeps the tombstones and markers at and above offset, however old. The caller
-// passes the lowest CleanedOffset of all replicas: one that has not compacted past a tombstone may
-// still hold the value, and would never hear of its deletion. There is no limit until the first call.
+// SetRemovalLimit keeps the tombstones and markers at and above offset, however old they are. There is no
+// limit until the first call.
+//
+// The caller passes the lowest CleanedOffset of all replicas. A replica that has not compacted past a
+// tombstone may still hold the deleted value, and must be able to fetch the tombstone.
 func (l *Log) SetRemovalLimit(offset int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -43,16 +46,17 @@ func (l *Log) SetRemovalLimit(offset int64) {
 func (l *Log) RemovedOffset() int64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.compaction.marks.Removed
+	return l.compaction.progress.Removed
 }
 
-// RaiseRemovedOffset is for a follower, whose log lacks what its leader's does.
+// RaiseRemovedOffset raises RemovedOffset. A follower calls it with its leader's value, since it cannot
+// have copied what the leader has removed.
 func (l *Log) RaiseRemovedOffset(offset int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if offset > l.compaction.marks.Removed {
-		l.compaction.marks.Removed = offset
-		l.unsaved.touch()
+	if offset > l.compaction.progress.Removed {
+		l.compaction.progress.Removed = offset
+		l.unsaved.markChanged()
 	}
 }
 
@@ -63,13 +67,13 @@ func (l *Log) Uncleanable() bool {
 	return !l.compaction.failedAt.IsZero()
 }
 
-// A compaction is a plan and the state of the log that it was made for.
+// A compaction is a plan for one pass of the cleaner, and the state of the log for which it was made.
 type compaction struct {
-	log   *Log
-	place *place
-	view  view
-	state cleaner.Log
-	plan  cleaner.Plan
+	log          *Log
+	partitionDir *partitionDir
+	readView     readView
+	state        cleaner.Log
+	plan         cleaner.Plan
 }
 
 // CompactionDue reports whether Compact has work, and the share of the log that is dirty.
@@ -87,10 +91,10 @@ func (h Handle) planCompaction() compaction {
 		(!failedAt.IsZero() && time.Since(failedAt) < compactionRetry) {
 		return compaction{}
 	}
-	c := compaction{log: l, place: l.place.Load(), view: l.viewLocked(ToLastStable)}
+	c := compaction{log: l, partitionDir: l.partitionDir.Load(), readView: l.readViewLocked(ToLastStable)}
 	c.state = cleaner.Log{
-		Start: l.offsets.start, LastStable: c.view.limit, RemovalLimit: l.compaction.removalLimit,
-		Marks: l.compaction.marks, Settings: l.settings.Topic, Now: nowMillis(),
+		Start: l.offsets.start, LastStable: c.readView.limit, RemovalLimit: l.compaction.removalLimit,
+		Progress: l.compaction.progress, Settings: l.settings.Topic, Now: nowMillis(),
 	}
 	for _, s := range l.segments.all {
 		c.state.Segments = append(c.state.Segments, s.Summary())
@@ -99,23 +103,27 @@ func (h Handle) planCompaction() compaction {
 	return c
 }
 
-// Compact does what is due, with at most mapBytes of memory for keys, and reports whether it
-// completed a pass. It does nothing if the log has moved out of dir. Calls for one dir must not overlap.
+// Compact runs a pass if one is due, with at most mapBytes of memory for keys. It reports whether the pass
+// succeeded and the caller should look for another at once. It does nothing if the log has moved out of
+// dir. Calls for one dir must not overlap.
 func (h Handle) Compact(ctx context.Context, dir *Dir, mapBytes int64) bool {
 	l, c := h.Log, h.planCompaction()
-	rolled := c.plan.Roll && c.place.dir == dir && l.rollIfAt(c.view.end) == nil
+	rolled := false
+	if c.plan.Roll && c.partitionDir.logDir == dir {
+		rolled = l.rollIfAt(c.readView.end) == nil
+	}
 	if rolled {
 		c = h.planCompaction()
 	}
-	if !c.plan.Clean || c.place.dir != dir {
+	if !c.plan.Clean || c.partitionDir.logDir != dir {
 		return false
 	}
 	err := c.run(ctx, mapBytes)
-	if ctx.Err() != nil || errors.Is(err, ErrOvertaken) || l.overtaken(c.view, err) || l.Err() != nil {
+	if ctx.Err() != nil || errors.Is(err, ErrLogChanged) || l.invalidated(c.readView, err) || l.Err() != nil {
 		return false
 	}
 	if isCorrupt(err) {
-		_ = l.fail(err) // which reports it
+		_ = l.fail(err) // fail logs the error
 		return false
 	}
 	var failedAt time.Time
@@ -126,32 +134,34 @@ func (h Handle) Compact(ctx context.Context, dir *Dir, mapBytes int64) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.compaction.failedAt = failedAt
-	// Records with old timestamps call for a roll at once, so that must wait for the next round.
+	// With old timestamps, every new active segment is overdue at once. So after a roll the next pass waits
+	// for the cleaner's next round.
 	return err == nil && !rolled
 }
 
-// run holds no lock while it reads and writes, and checks before each change to the log that
-// what it read is still there.
+// run does one pass. It holds no lock while it reads and writes batches. Before each change to the log, it
+// checks that what it has read is still there.
 func (c *compaction) run(ctx context.Context, mapBytes int64) error {
-	l, segments := c.log, c.view.segments[:c.plan.Segments]
-	// Until a swap commits, recovery needs its sources to reach the segments after them.
-	if err := l.Sync(c.view.segments[len(segments)].Base()); err != nil {
+	l, segments := c.log, c.readView.segments[:c.plan.Segments]
+	// Until a swap has committed, a recovery has to scan through the sources to reach the later segments.
+	// So the sources must be durable.
+	if err := l.Sync(c.readView.segments[len(segments)].Base()); err != nil {
 		return err
 	}
 	l.writing.Lock()
-	anchors := l.producers.Anchors()
+	lastBatches := l.producers.LastBatches()
 	l.writing.Unlock()
-	aborts, err := l.aborts(c.view, c.view.segments[0].Base(), c.view.segments[len(segments)].Base())
+	aborts, err := l.aborts(c.readView, c.readView.segments[0].Base(), c.readView.segments[len(segments)].Base())
 	if err != nil {
 		return err
 	}
-	pass := cleaner.NewPass(c.state, anchors, l.epochStarts(), aborts, mapBytes)
+	pass := cleaner.NewPass(c.state, lastBatches, l.epochStarts(), aborts, mapBytes)
 	if err := pass.Map(ctx, segments); err != nil {
 		return err
 	}
-	l.RaiseRemovedOffset(c.state.Removable()) // which each swap's checkpoint then has
+	l.RaiseRemovedOffset(c.state.Removable()) // before any swap, so that each swap's checkpoint has it
 	before := l.Size()
-	mapped := segments[:min(len(segments), segmentAt(segments, pass.Marks().Cleaned-1)+1)]
+	mapped := segments[:min(len(segments), segmentAt(segments, pass.Progress().Cleaned-1)+1)]
 	for i := 0; i < len(mapped); {
 		n := cleaner.Group(c.state.Segments[i:len(mapped)], c.state.Settings.SegmentBytes)
 		if err := c.replace(ctx, pass, mapped[i:i+n]); err != nil {
@@ -160,12 +170,12 @@ func (c *compaction) run(ctx context.Context, mapBytes int64) error {
 		i += n
 	}
 	l.logger.Debug("compacted the log",
-		"to", pass.Marks().Cleaned, "bytes_before", before, "bytes_after", l.Size())
+		"to", pass.Progress().Cleaned, "bytes_before", before, "bytes_after", l.Size())
 	return c.ifUnchanged(nil, func() error {
 		l.mu.Lock()
-		marks := pass.Marks()
-		marks.Removed = l.compaction.marks.Removed
-		l.compaction.marks = marks
+		progress := pass.Progress()
+		progress.Removed = l.compaction.progress.Removed
+		l.compaction.progress = progress
 		l.host().Notify(l, Trimmed)
 		l.mu.Unlock()
 		_, err := l.checkpoint()
@@ -180,12 +190,12 @@ func (c *compaction) ifUnchanged(sources []*segment.Segment, change func() error
 	defer l.maintenance.Unlock()
 	l.mu.Lock()
 	// Retention takes from the front, so the first source stands for them all.
-	unchanged := l.status.err == nil && l.segments.cuts == c.view.cuts && l.place.Load() == c.place &&
+	unchanged := l.status.err == nil && l.segments.truncations == c.readView.truncations && l.partitionDir.Load() == c.partitionDir &&
 		l.settings.Topic == c.state.Settings &&
 		(len(sources) == 0 || slices.Contains(l.segments.all, sources[0]))
 	l.mu.Unlock()
 	if !unchanged {
-		return ErrOvertaken
+		return ErrLogChanged
 	}
 	return change()
 }
@@ -196,9 +206,9 @@ func (c *compaction) replace(ctx context.Context, pass *cleaner.Pass, sources []
 	var out *segment.Segment
 	err := c.ifUnchanged(sources, func() (err error) {
 		// An earlier swap's intent must be durably gone before its file name is used again.
-		err = l.syncWithNames(0)
+		err = l.syncWithDir(0)
 		if err == nil {
-			out, err = c.place.createSegment(sources[0].Base(), segment.CleanedSuffix)
+			out, err = c.partitionDir.createSegment(sources[0].Base(), segment.CleanedSuffix)
 		}
 		return err
 	})
@@ -206,11 +216,11 @@ func (c *compaction) replace(ctx context.Context, pass *cleaner.Pass, sources []
 		return err
 	}
 	out.SetVerified(nowMillis())
-	changed, err := pass.Copy(ctx, sources, out, c.place.roomToCompact)
+	changed, err := pass.Copy(ctx, sources, out, c.partitionDir.checkRoomToCompact)
 	swapped := false
 	if err == nil && (changed || len(sources) > 1) {
 		out.Seal()
-		err = errors.Join(c.verify(ctx, sources), out.Sync(), c.place.roomToCommit())
+		err = errors.Join(c.verify(ctx, sources), out.Sync(), c.partitionDir.checkRoomToCommit())
 		if err == nil {
 			err = c.ifUnchanged(sources, func() error {
 				swapped = true
@@ -224,12 +234,12 @@ func (c *compaction) replace(ctx context.Context, pass *cleaner.Pass, sources []
 	return errors.Join(err, c.abandon(out))
 }
 
-// verify checks what no checksum covers in the batches that were copied. Their copy counts as verified,
-// and would vouch for a damaged leader epoch or base offset.
+// verify checks the base offsets and leader epochs of the sources, which no checksum covers. The compacted
+// segment counts as verified, so damage that was copied into it would go unnoticed.
 func (c *compaction) verify(ctx context.Context, sources []*segment.Segment) error {
 	for _, s := range sources {
-		want, epochAt := c.log.describe(s)
-		found, err := s.Survey(want, segment.Start{Offset: want.Base}, epochAt, func(int) error { return ctx.Err() })
+		want, epochAt := c.log.expectedContents(s)
+		found, err := s.FindDamage(want, segment.Start{Offset: want.Base}, epochAt, func(int) error { return ctx.Err() })
 		if len(found) > 0 {
 			return corruptAt(found[0])
 		} else if err != nil {
@@ -245,18 +255,19 @@ func (c *compaction) abandon(out *segment.Segment) error {
 	out.Retire()
 	l.maintenance.Lock()
 	defer l.maintenance.Unlock()
-	if l.Err() != nil || l.place.Load() != c.place {
+	if l.Err() != nil || l.partitionDir.Load() != c.partitionDir {
 		return nil
 	}
-	path := c.place.segmentFile(out.Base(), segment.CleanedSuffix)
-	if err := c.place.dir.FS.Remove(path); !errors.Is(err, fs.ErrNotExist) {
+	path := c.partitionDir.segmentFile(out.Base(), segment.CleanedSuffix)
+	if err := c.partitionDir.logDir.FS.Remove(path); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	return nil
 }
 
-// swap commits with the checkpoint that names out as its intent. Before that, recovery deletes
-// the cleaned file; after it, recovery completes the swap.
+// swap replaces the sources with out. It commits by writing a checkpoint that names out as its intent.
+// After a crash before that, recovery deletes the cleaned file. After a crash later on, recovery completes
+// the swap.
 func (c *compaction) swap(sources []*segment.Segment, out *segment.Segment) error {
 	l := c.log
 	l.writing.Lock()
@@ -264,13 +275,13 @@ func (c *compaction) swap(sources []*segment.Segment, out *segment.Segment) erro
 	all := l.segments.all
 	i := slices.Index(all, sources[0])
 	l.segments.set(slices.Concat(all[:i], []*segment.Segment{out}, all[i+len(sources):]))
-	l.syncs.nameChanges++
+	l.syncs.dirChanges++
 	l.segments.swaps++
 	l.mu.Unlock()
-	d := l.draft()
+	d := l.draftCheckpoint()
 	l.writing.Unlock()
-	sources[0].Retire() // its names pass to out
+	sources[0].Retire() // not dropped, because out takes over its file names
 	l.checkpoints.drop(sources[1:])
 	intent := checkpoint.Intent{Kind: checkpoint.Swap, Base: out.Base()}
-	return l.commit(d, change{intent: intent, carryOut: out.Promote})
+	return l.commit(d, fileChange{intent: intent, carryOut: out.RenameCleaned})
 }

@@ -139,12 +139,12 @@ func TestATombstoneGoesAfterItsTimeAndOnceEveryReplicaHasCompacted(t *testing.T)
 }
 
 // A reader of this replica may have seen the value that the tombstone deletes a moment ago.
-func TestATombstoneThatAnotherReplicaStampedLongAgoGetsItsTimeAgain(t *testing.T) {
+func TestATombstoneWithAnOldHorizonFromAnotherReplicaGetsANewOne(t *testing.T) {
 	withCompacted(t, func(t *testing.T, r *rig) {
 		r.Commit("a=1")
-		stamped, err := Placed(1, 0, "a").Filter(Now()-1, func(record.Record) bool { return true })
+		withHorizon, err := Placed(1, 0, "a").Filter(Now()-1, func(record.Record) bool { return true })
 		Must(t, err)
-		Must(t, r.AppendReplicated(stamped, 0))
+		Must(t, r.AppendReplicated(withHorizon, 0))
 		r.SetRemovalLimit(2)
 		r.seal()
 		time.Sleep(59 * time.Minute)
@@ -263,7 +263,7 @@ func liveRecords(records string) []string {
 	return slices.Sorted(maps.Values(live))
 }
 
-func TestAChangeToTheLogOvertakesItsCompaction(t *testing.T) {
+func TestAChangeToTheLogCancelsItsCompaction(t *testing.T) {
 	for name, c := range map[string]struct {
 		change func(*rig)
 		want   string
@@ -330,7 +330,7 @@ func TestDamageThatIsFoundInTheMiddleOfASwapCostsNoOtherSegment(t *testing.T) {
 }
 
 // The swap rewrites the list of aborts in place, without those whose records it has removed.
-func TestAReadThatASwapOvertakesShowsNoAbortedRecord(t *testing.T) {
+func TestAReadDuringASwapShowsNoAbortedRecord(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		r.transact(1, "a=aborted")
 		r.decide(1, abort)
@@ -338,7 +338,7 @@ func TestAReadThatASwapOvertakesShowsNoAbortedRecord(t *testing.T) {
 		r.decide(1, commit)
 		r.seal()
 		r.transact(2, "c=aborted") // the last batch of a producer's epoch stays, and so does its abort
-		_, err := r.AppendMarker(record.Marker{}.Batch(2, next(r.Producers(), 2).Epoch, Now()), max(0, r.LastEpoch()), false)
+		_, err := r.AppendMarker(record.Marker{}.Batch(2, next(r.Producers(), 2).Epoch, Now()), max(0, r.LastEpoch()), keepsEpoch)
 		Must(t, err)
 		r.seal()
 		r.Restart()
@@ -347,7 +347,11 @@ func TestAReadThatASwapOvertakesShowsNoAbortedRecord(t *testing.T) {
 		var copied atomic.Bool
 		reading, swapped, read := make(chan struct{}), make(chan struct{}), make(chan string)
 		r.Disk.Inject(func(op vfs.Op, path string) error {
-			if op == vfs.OpSync && strings.HasSuffix(path, segment.CleanedSuffix) && !copied.Swap(true) {
+			firstSync := false
+			if op == vfs.OpSync && strings.HasSuffix(path, segment.CleanedSuffix) {
+				firstSync = !copied.Swap(true)
+			}
+			if firstSync {
 				go func() { read <- strings.Join(r.committedFrom(0, 1000), " ") }()
 				<-reading
 			} else if op == vfs.OpRead && strings.HasSuffix(path, segment.TxnIndexSuffix) && copied.Load() {
@@ -398,7 +402,7 @@ func TestTheCleanerReportsBitRotAndDoesNotCoverItUp(t *testing.T) {
 }
 
 // No checksum covers a base offset, and no later batch of the file contradicts that of the last.
-func TestCompactionDoesNotVouchForADamagedLeaderEpoch(t *testing.T) {
+func TestCompactionDoesNotHideADamagedLeaderEpoch(t *testing.T) {
 	withCompacted(t, func(t *testing.T, r *rig) {
 		r.Put(BatchOf(1, nil, "k=old", "other=1"))
 		r.seal()

@@ -28,7 +28,7 @@ type crashCase struct {
 	properties []string
 	prepare    func(*rig)
 	operate    func(*rig) error
-	// check judges the recovered log. before is the log as prepared, and done says that the
+	// check verifies the recovered log. before is the log as prepared, and done says that the
 	// operation had returned without an error.
 	check func(r *rig, before string, done bool)
 }
@@ -38,7 +38,7 @@ func filled(r *rig) {
 	r.Fill(25)
 	r.Restart()
 	r.Fill(1)
-	Must(r.T, r.Flush(26)) // which lets the journal alone take the rest
+	Must(r.T, r.Flush(26)) // later appends then go only to the journal
 	r.Fill(11)
 	Must(r.T, r.Flush(37))
 }
@@ -287,7 +287,7 @@ func TestNoInterruptionBreaksAnOperation(t *testing.T) {
 		}},
 		{starved, 2, func(*rig) error { return syscall.EIO }, func(r *rig, _ int) { r.PowerCut() }},
 		{"no space, then a clean stop", 2, func(*rig) error { return syscall.ENOSPC }, func(r *rig, _ int) {
-			_ = r.Store.Close(7) // which fails if the log went offline
+			_ = r.Store.Close(7) // it fails if the log went offline
 			r.PowerCut()
 		}},
 		{"kill, then power cut in recovery", 2, kill, func(r *rig, seed int) {

@@ -8,12 +8,14 @@ import (
 	"github.com/ottla-dev/ottla/log/internal/segment"
 )
 
-// maxReported bounds the stretches of damage that are logged for one partition.
-const maxReported = 20
+// maxLoggedDamage is how many damaged ranges of one partition are logged at most.
+const maxLoggedDamage = 20
 
-// recordDamage takes a last checkpoint of a log that was found damaged while in use. That keeps a
-// restart from serving the damage, or from cutting the log there as if it were a torn end.
-// It fails only if space or descriptors are out, and then the sweeps try again.
+// recordDamage writes a last checkpoint for a log that was found damaged while in use, and names the
+// damaged segment in it. Without that checkpoint a restart could serve the damaged batches, or take them
+// for a torn write and truncate the log there.
+//
+// It fails only if space or descriptors have run out, and then the next sweep tries again.
 func (h Handle) recordDamage() error {
 	h.maintenance.Lock()
 	defer h.maintenance.Unlock()
@@ -21,26 +23,26 @@ func (h Handle) recordDamage() error {
 	status := h.status
 	h.mu.Unlock()
 	corrupt, ok := errors.AsType[*CorruptError](status.err)
-	if !ok || !status.owesDamageRecord() {
+	if !ok || !status.mustRecordDamage() {
 		return nil
 	}
 	h.writing.Lock()
-	d := h.draft()
+	d := h.draftCheckpoint()
 	h.writing.Unlock()
 	if base, _, ok := segment.ParseName(filepath.Base(corrupt.Path)); ok {
-		d.Suspects = []int64{base}
+		d.DamagedSegments = []int64{base}
 	}
-	p := h.place.Load()
+	p := h.partitionDir.Load()
 	err := syncSegments(d.sources)
 	if err == nil {
-		err = p.establish(h.id.TopicID) // which also syncs the names in the directory
+		err = p.syncTopicIDAndName(h.id.TopicID) // this also syncs the partition's directory
 	}
 	if err == nil {
 		err = h.checkpoints.store(p, d)
 	}
 	if IsExhaustion(err) {
 		h.writing.Lock()
-		h.takeBack(d) // which has the next sweep look at the log
+		h.requeueDraft(d) // this also schedules the next sweep
 		h.writing.Unlock()
 		return fmt.Errorf("%w: %w", ErrDamageUnrecorded, err)
 	} else if err != nil {
@@ -49,12 +51,13 @@ func (h Handle) recordDamage() error {
 	h.mu.Lock()
 	h.status.damageRecorded = true
 	h.mu.Unlock()
-	h.reportDamage()
+	h.logDamage()
 	return nil
 }
 
-func knownDamage(p *place) (*Stored, []Damage, error) {
-	stored, err := Inspect(p.dir.FS, p.path)
+// knownDamage inspects a partition's directory, and returns what Stored.knownDamage finds in it.
+func knownDamage(p *partitionDir) (*Stored, []Damage, error) {
+	stored, err := Inspect(p.logDir.FS, p.path)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -62,9 +65,10 @@ func knownDamage(p *place) (*Stored, []Damage, error) {
 	return stored, found, err
 }
 
-func (h Handle) reportDamage() {
-	_, found, _ := knownDamage(h.place.Load()) // the log's own error has said where it begins
-	for _, d := range found[:min(len(found), maxReported)] {
+// logDamage tells the operator which bytes and offsets are damaged.
+func (h Handle) logDamage() {
+	_, found, _ := knownDamage(h.partitionDir.Load()) // on an error, the log's own error must do
+	for _, d := range found[:min(len(found), maxLoggedDamage)] {
 		h.logger.Error("records are damaged; if no replica can repair them, see: ottla log verify --help",
 			"file", d.Path, "position", d.Position, "bytes", d.Length,
 			"first_offset", d.First, "last_offset", d.Next-1, "reason", d.Reason)
@@ -74,11 +78,11 @@ func (h Handle) reportDamage() {
 // ErrDamageUnrecorded means that there was no room to note a log's damage in its checkpoint.
 var ErrDamageUnrecorded = errors.New("cannot record yet that the log is damaged")
 
-// Condemn takes a log offline whose batches are sound, but contradict its leader's. A repair from that
-// leader replaces it with a fresh copy. A restart forgets this.
+// MarkDiverged takes a log offline whose batches are valid, but contradict its leader's. A repair from that
+// leader replaces it with a fresh copy. Nothing is recorded on disk, so a restart forgets it.
 func (l *Log) Condemn(why error) error {
-	return l.failAs(Damaged, fmt.Errorf("%w: %w", ErrUnlike, why))
+	return l.failAs(Damaged, fmt.Errorf("%w: %w", ErrBatchesDiffer, why))
 }
 
-// Condemned reports that the log is offline only because of Condemn.
-func (l *Log) Condemned() bool { return errors.Is(l.Err(), ErrUnlike) }
+// Diverged reports whether the log is offline only because of MarkDiverged.
+func (l *Log) Diverged() bool { return errors.Is(l.Err(), ErrBatchesDiffer) }

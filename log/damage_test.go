@@ -31,8 +31,8 @@ func (r *rig) awaitScrub() {
 	synctest.Wait()
 }
 
-// twin returns a healthy replica of the log as a source.
-func (r *rig) twin() (*rig, Source) {
+// otherReplica returns a healthy replica of the log as a source.
+func (r *rig) otherReplica() (*rig, Source) {
 	other := newRig(r.T, 2)
 	Must(r.T, other.AppendReplicated(slices.Concat(r.Batches()...), math.MaxInt32))
 	other.Commit()
@@ -61,7 +61,7 @@ func (r *rig) verify() []Damage {
 	return found
 }
 
-// damages each spoil a log of 25 batches that a checkpoint covers.
+// damages each corrupt a log of 25 batches that a checkpoint covers.
 func damages() map[string]func(*rig) {
 	return map[string]func(*rig){
 		"a flipped bit":             func(r *rig) { r.Edit(DataFile(10), Flip(390)) },
@@ -157,7 +157,7 @@ func TestTheScrubKeepsToItsRateAndItsInterval(t *testing.T) {
 
 func TestDamageThatIsKnownIsNeitherServedNorCutAfterARestart(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
-		r.Fill(5) // which no checkpoint covers yet
+		r.Fill(5) // beyond the recovery point
 		want := r.Records()
 		r.Edit(DataFile(0), Flip(190))
 		r.awaitScrub()
@@ -176,7 +176,7 @@ func TestDamageThatIsKnownIsNeitherServedNorCutAfterARestart(t *testing.T) {
 
 func TestDamageThatIsFoundOnAFullDiskIsRecordedOnceThereIsRoom(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
-		r.Fill(5) // which no checkpoint covers yet
+		r.Fill(5) // beyond the recovery point
 		r.Edit(DataFile(0), Flip(190))
 		r.FailOn(vfs.OpCreate, vfs.TempSuffix, syscall.ENOSPC)
 		r.awaitScrub()
@@ -186,7 +186,7 @@ func TestDamageThatIsFoundOnAFullDiskIsRecordedOnceThereIsRoom(t *testing.T) {
 		time.Sleep(2 * sweepInterval)
 		r.PowerCut()
 		r.Start()
-		r.wantDamaged() // and not cut there, as a torn end would be
+		r.wantDamaged() // it is not truncated there, as a torn write would be
 	}, scrubOften)
 }
 
@@ -197,11 +197,11 @@ func TestTheScrubRebuildsIndexesThatRotAfterTheirFirstUse(t *testing.T) {
 		want := r.committed()
 		for _, suffix := range []string{segment.IndexSuffix, segment.TxnIndexSuffix} {
 			path := segment.Path(OrdersDir, 0, suffix)
-			sound := r.File(path)
+			intact := r.File(path)
 			r.Edit(path, Flip(7))
 			r.awaitScrub()
 			Must(t, r.Handle().Checkpoint())
-			Equal(t, "that the file was written again", bytes.Equal(r.File(path), Flip(7)(sound)), false)
+			Equal(t, "that the file was written again", bytes.Equal(r.File(path), Flip(7)(intact)), false)
 			Equal(t, "what is committed", r.committed(), want)
 		}
 	}, scrubOften)
@@ -233,8 +233,8 @@ func TestARangeThatCannotBeReadTakesTheLogOffline(t *testing.T) {
 	})
 }
 
-// mendAll mends the log for as long as the scrub or a start finds damage.
-func (r *rig) mendAll(source Source) error {
+// repairAll repairs the log for as long as the scrub or a start finds damage.
+func (r *rig) repairAll(source Source) error {
 	for r.awaitScrub(); r.Log != nil && r.Health().Repairable(); r.awaitScrub() {
 		if err := r.Store.Repair(r.Log, source); err != nil {
 			return err
@@ -244,12 +244,12 @@ func (r *rig) mendAll(source Source) error {
 	return nil
 }
 
-func TestMendingRestoresTheVeryBytes(t *testing.T) {
+func TestPatchingRestoresTheSameBytes(t *testing.T) {
 	for name, damage := range damages() {
 		t.Run(name, func(t *testing.T) {
 			withRig(t, func(t *testing.T, r *rig) {
 				r.Fill(25)
-				other, source := r.twin()
+				other, source := r.otherReplica()
 				r.Stop()
 				damage(r)
 				r.Start()
@@ -259,7 +259,7 @@ func TestMendingRestoresTheVeryBytes(t *testing.T) {
 				if name != "a segment that has grown" {
 					WantError(t, r.Store.Repair(r.Log, func(int64) ([]byte, error) { return nil, unreachable }), unreachable)
 				}
-				Must(t, r.mendAll(source))
+				Must(t, r.repairAll(source))
 				r.PowerCut()
 				r.Start()
 				EqualList(t, "damages", r.verify())
@@ -287,11 +287,11 @@ func TestALogThatCannotBePatchedIsKeptUntilItIsReplaced(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			withRig(t, func(t *testing.T, r *rig) {
 				r.Fill(25)
-				other, source := r.twin()
+				other, source := r.otherReplica()
 				other.Settings.MinCleanableRatio = 0
 				diverge(other)
 				r.Edit(DataFile(10), Flip(390))
-				Must(t, r.mendAll(source))
+				Must(t, r.repairAll(source))
 				Equal(t, "the log", r.Log, nil)
 				r.Kill()
 				Must(t, r.Open())
@@ -310,7 +310,7 @@ func TestALogThatCannotBePatchedIsKeptUntilItIsReplaced(t *testing.T) {
 	}
 }
 
-func TestSalvageKeepsEverySoundRecordAtItsOffset(t *testing.T) {
+func TestSalvageKeepsEveryValidRecordAtItsOffset(t *testing.T) {
 	for name, damage := range damages() {
 		for _, checkpoint := range []bool{true, false} {
 			t.Run(fmt.Sprint(name, ", with a checkpoint ", checkpoint), func(t *testing.T) {
@@ -380,7 +380,7 @@ func TestACopyOfASalvagedLogLearnsWhereItsEpochsBegan(t *testing.T) {
 	})
 }
 
-func FuzzSurvey(f *testing.F) {
+func FuzzFindDamage(f *testing.F) {
 	f.Add([]byte(slices.Concat(Placed(0, 0, "a=1"), Placed(7, 1, "b=2", "c")[3:], Placed(9, 1, "d=4"))))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		withRig(t, func(t *testing.T, r *rig) {
@@ -403,7 +403,7 @@ func FuzzSurvey(f *testing.F) {
 // An interrupted repair must leave the damage known or gone, and can be done again.
 func TestNoInterruptionBreaksARepair(t *testing.T) {
 	for name, repair := range map[string]func(*rig, Source) error{
-		"mend": func(r *rig, source Source) error { return r.Store.Repair(r.Log, source) },
+		"patch": func(r *rig, source Source) error { return r.Store.Repair(r.Log, source) },
 		"salvage": func(r *rig, _ Source) error {
 			r.Disk.Kill()
 			_, err := store.Salvage(r.Disk.Mount(), OrdersDir)
@@ -415,7 +415,7 @@ func TestNoInterruptionBreaksARepair(t *testing.T) {
 				testkit.Bubble(t, func(t *testing.T) {
 					r := newRig(t, uint64(n))
 					r.Fill(25)
-					other, source := r.twin()
+					other, source := r.otherReplica()
 					want := strings.Fields(other.Records())
 					if name == "salvage" {
 						want = slices.Delete(want, 13, 14)

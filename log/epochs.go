@@ -13,9 +13,9 @@ import (
 // noEpoch is Kafka's undefined leader epoch.
 const noEpoch = -1
 
-// An epochTable says where each leader epoch began (KIP-101). Both fields rise. Only the last
-// epoch can be without batches. Its elements are never overwritten, so a reader can use it after it
-// has let go of the log's lock.
+// An epochTable says where each leader epoch began, like Kafka's LeaderEpochFileCache (KIP-101). Epochs and
+// offsets both rise. Only the last epoch can be without batches. Elements are never overwritten, so a
+// reader can use the slice after it has released the log's lock.
 type epochTable []checkpoint.EpochStart
 
 // before returns the epochs that began below offset.
@@ -52,7 +52,8 @@ func (t epochTable) at(offset int64) int32 {
 	return noEpoch
 }
 
-// extend notes that epoch goes on, or begins, at offset in a log that ends at end.
+// extend records a batch of epoch at offset, in a log that ends at end. It first drops a last epoch that
+// has no batches.
 func (t epochTable) extend(epoch int32, offset, end int64) epochTable {
 	t = t.before(end)
 	if epoch > t.last(end) {
@@ -76,9 +77,11 @@ func (t epochTable) text() []byte {
 	return text
 }
 
-// BeginEpoch notes that this broker leads from the log's end on, and returns where the epoch
-// starts. It does no I/O: an epoch without batches need not survive a restart, since no replica
-// can hold a batch of it that this log would have to account for.
+// BeginEpoch records that this broker leads in epoch from the log end offset on, and returns the offset at
+// which the epoch starts.
+//
+// It does no I/O. An epoch without batches need not survive a restart, because no follower can have a batch
+// of it either.
 func (l *Log) BeginEpoch(epoch int32) (startOffset int64, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -118,8 +121,8 @@ func (l *Log) LastEpochs(n int) iter.Seq2[int32, int64] {
 	}
 }
 
-// CutImpossibleEpoch cuts off the last batch if it alone has a leader epoch above the partition's
-// current one. No checksum covers that field, so a recovery takes a damaged one for the start of an
+// TruncateImpossibleEpoch removes the last batch if it alone has a leader epoch above the partition's
+// current one. No checksum covers that field, so a recovery takes a damaged value for the start of an
 // epoch. The log could then neither lead nor follow, and would win an election that compares logs.
 func (l *Log) CutImpossibleEpoch(current int32) error {
 	l.mu.Lock()
@@ -136,7 +139,7 @@ func (l *Log) CutImpossibleEpoch(current int32) error {
 	}
 	header := make(record.Batch, record.HeaderSize)
 	if err := records.ReadAt(header, records.Position); err != nil {
-		return l.check(err)
+		return l.failUnlessExhausted(err)
 	}
 	if header.LastOffset()+1 < end {
 		return nil // several batches agree on the epoch, so it is the metadata that is wrong
@@ -153,7 +156,7 @@ func (l *Log) EpochAt(offset int64) int32 {
 	return l.epochs.at(min(offset, l.offsets.end))
 }
 
-// epochStarts returns the offsets at which an epoch took over from another, or may have.
+// epochStarts returns the first offset of every leader epoch but 0. Compaction keeps the batches there.
 func (l *Log) epochStarts() (offsets []int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -165,20 +168,22 @@ func (l *Log) epochStarts() (offsets []int64) {
 	return offsets
 }
 
-// EpochEnd returns the greatest known epoch up to the given one, and where it ends (KIP-279).
-// An epoch older than all ends where the first begins. One newer than all gives -1 and -1.
+// EpochEnd answers OffsetForLeaderEpoch (KIP-279). It returns the greatest known epoch up to the given one,
+// and the offset at which that ends. An epoch older than all known ones ends where the first begins. For
+// one newer than all, it returns -1 and -1.
 func (l *Log) EpochEnd(epoch int32) (found int32, end int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.epochs.endOf(epoch, l.offsets)
 }
 
-// SureEpochEnd is EpochEnd for a follower, which may cut too much but never too little. A copy of a
-// compacted log does not know in which epoch the offsets between its start and its first batch were.
+// EpochEndForFollower is EpochEnd for a follower, which may safely truncate too much but never too little.
+// The two differ for an epoch older than all known ones. A copy of a compacted log does not know the epochs
+// between its log start offset and its first batch, so it answers with the log start offset.
 func (l *Log) SureEpochEnd(epoch int32) (found int32, end int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	// In a log that starts at 0, the first batch of every epoch but 0 is there.
+	// A log that starts at 0 has the first batch of every epoch but 0, so it needs no such caution.
 	if t := l.epochs; len(t) > 0 && 0 <= epoch && epoch < t[0].Epoch && l.offsets.start > 0 {
 		return epoch, l.offsets.start
 	}

@@ -48,7 +48,7 @@ func TestEpochEndAnswersAsKafkaDoes(t *testing.T) {
 	})
 }
 
-func TestAnEpochWithoutBatchesGivesWay(t *testing.T) {
+func TestAnEpochWithoutBatchesIsDropped(t *testing.T) {
 	for name, event := range map[string]func(*rig){
 		"to a truncation that cuts nothing": func(r *rig) { Must(r.T, r.Truncate(1)) },
 		"to a leader's older batches":       func(r *rig) { Must(r.T, r.AppendReplicated(Placed(4, 0, "b=2"), 6)) },

@@ -12,7 +12,7 @@ import (
 var (
 	ErrOutOfRange       = errors.New("offset is outside the log")
 	ErrBatchTooLarge    = errors.New("batch is larger than segment.bytes")
-	ErrCrowded          = producer.ErrCrowded
+	ErrCrowded          = producer.ErrTooManyProducers
 	ErrSequence         = producer.ErrSequence
 	ErrProducerEpoch    = producer.ErrEpoch
 	ErrCoordinatorEpoch = producer.ErrCoordinatorEpoch
@@ -25,16 +25,16 @@ var (
 	// ErrExhausted means that disk space or file descriptors ran out. The log is intact, and the
 	// call may be repeated.
 	ErrExhausted = errors.New("storage is exhausted")
-	// ErrOvertaken ends background work whose log was truncated, moved, closed or reconfigured
-	// meanwhile. Nothing is wrong.
-	ErrOvertaken = errors.New("the log has changed")
+	// ErrLogChanged ends background work whose log was truncated, moved, closed or reconfigured meanwhile.
+	// Nothing is wrong.
+	ErrLogChanged = errors.New("the log has changed")
 )
 
 // A CorruptError says where a log's files are damaged. It comes wrapped in [ErrOffline].
 type CorruptError = segment.CorruptError
 
-// IsExhaustion reports that an error of the file system means a lack of space or descriptors, after
-// which the operation is safe to repeat.
+// IsExhaustion reports whether a file system error means a lack of space or descriptors, so that the
+// operation is safe to repeat. A failed sync never counts, whatever its cause.
 func IsExhaustion(err error) bool {
 	if _, failedSync := errors.AsType[*segment.SyncError](err); failedSync {
 		return false

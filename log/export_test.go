@@ -10,12 +10,12 @@ var (
 	ParseTopicID = parseTopicID
 )
 
-func DirOf(l *Log) *Dir                { return l.place.Load().dir }
+func DirOf(l *Log) *Dir                { return l.partitionDir.Load().logDir }
 func RollIfAt(l *Log, end int64) error { return l.rollIfAt(end) }
 func FailWith(l *Log, err error)       { _ = l.fail(err) }
 func AppendsAreHeld(l *Log) bool       { return l.writing.Held() }
 
 func SegmentsOf(l *Log) []*segment.Segment {
-	v, _ := l.view(ToEnd)
+	v, _ := l.readView(ToEnd)
 	return v.segments
 }

@@ -14,15 +14,15 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// What docs/storage.md promises.
+// What docs/storage.md specifies.
 const (
-	sweepInterval       = time.Second
-	checkpointFairBytes = 1 << 20
-	checkpointFairAge   = 30 * time.Second
-	checkpointAge       = 10 * time.Minute
-	compactionRetry     = 5 * time.Minute
-	lastRoundBytes      = 4 << 20
-	diskReserve         = 256 << 20
+	sweepInterval         = time.Second
+	checkpointMediumBytes = 1 << 20
+	checkpointMediumAge   = 30 * time.Second
+	checkpointAge         = 10 * time.Minute
+	compactionRetry       = 5 * time.Minute
+	lastRoundBytes        = 4 << 20
+	diskReserve           = 256 << 20
 )
 
 // A rig adds the helpers that only this package's tests need.

@@ -14,7 +14,7 @@ import (
 
 func (r *rig) restartOnDiskOf(bytes int64) {
 	r.Stop()
-	Must(r.T, r.Disk.Mount().Remove("/data/"+store.SpareFile)) // which fitted the larger disk
+	Must(r.T, r.Disk.Mount().Remove("/data/"+store.SpareFile)) // it was sized for the larger disk
 	r.Disk.SetCapacity(bytes)
 	r.Start()
 }
@@ -30,7 +30,7 @@ func TestTheReserveIsForMarkersOffsetsAndRetention(t *testing.T) {
 		WantError(t, AppendTo(r.Log), ErrExhausted)
 		WantError(t, r.AppendReplicated(Placed(26, 0, "a=1"), 0), ErrExhausted)
 		Must(t, AppendTo(offsets))
-		_, err := r.AppendMarker(record.Marker{Commit: true}.Batch(1, 0, 0), 0, false)
+		_, err := r.AppendMarker(record.Marker{Commit: true}.Batch(1, 0, 0), 0, keepsEpoch)
 		Must(t, err)
 		Equal(t, "records that can be read", len(strings.Fields(r.committed())), 26)
 		Must(t, r.DeleteBefore(25))

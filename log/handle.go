@@ -7,34 +7,33 @@ import (
 	"github.com/ottla-dev/ottla/log/internal/segment"
 )
 
-// A Handle is a log as its store holds it. It adds what no user of the log may do: to end its life,
-// and to run its background work.
+// A Handle is a log as the store holds it. It adds the methods that a replica must not call: those that
+// close the log and those that run its background work.
 type Handle struct{ *Log }
 
-// A Past is what the store knows about a partition, and the partition's directory does not say.
-type Past struct {
-	// Listed means that a catalog lists the log, so it once had synced data.
-	Listed bool
-	// OldCopy means that a damaged log of the partition was set aside, or that one was lost, which
-	// makes this one Partial.
-	OldCopy bool
-	// Namesake means that an earlier log of this name may survive in another directory.
-	Namesake bool
+// A History is what the store knows about a partition and the partition's own directory does not say.
+type History struct {
+	// InCatalog means that the store's catalog lists the log, so it once had synced data.
+	InCatalog bool
+	// Partial means that this log replaces a damaged or lost one: see [Log.Partial].
+	Partial bool
+	// MayHaveDuplicate means that an earlier log of this name may survive in another log directory.
+	MayHaveDuplicate bool
 }
 
-// Create makes an empty log. Unless its past calls for a durable note, nothing is synced until its
-// data first is.
-func Create(dir *Dir, id ID, past Past) (Handle, error) {
+// Create makes an empty log. It normally syncs nothing, and leaves that to the first sync of the log's
+// data. It does sync to record that the log is partial or may have a duplicate.
+func Create(dir *Dir, id ID, history History) (Handle, error) {
 	h := Handle{newLog(id, dir)}
 	h.syncs.created = true
-	p := h.place.Load()
+	p := h.partitionDir.Load()
 	if err := dir.FS.MkdirAll(p.path); err != nil {
 		return Handle{}, err
 	}
-	if err := removePartialMark(p); err != nil { // of an earlier attempt that failed
+	if err := removePartialFile(p); err != nil { // a failed attempt may have left one
 		return Handle{}, err
 	}
-	h.partial.partial.Store(past.OldCopy)
+	h.partial.partial.Store(history.Partial)
 	if err := h.partial.save(p); err != nil {
 		return Handle{}, err
 	}
@@ -43,8 +42,9 @@ func Create(dir *Dir, id ID, past Past) (Handle, error) {
 		return Handle{}, err
 	}
 	h.segments.set([]*segment.Segment{first})
-	// The topic id comes last. A start removes a directory that has none, and so never finds half a log.
-	if past.Namesake {
+	// The topic id is written last. A start removes an empty directory that has no topic id, so it never
+	// finds a log that was only half created.
+	if history.MayHaveDuplicate {
 		err = h.saveAsRemade()
 	} else {
 		err = p.writeTopicID(id.TopicID)
@@ -56,46 +56,53 @@ func Create(dir *Dir, id ID, past Past) (Handle, error) {
 	return h, nil
 }
 
-// saveAsRemade gives a new log its topic id in a checkpoint, which also says that it is the newer of two.
+// saveAsRemade writes a new log's first checkpoint, with its topic id and the time of its creation. If an
+// earlier log of the same name turns up, a start can tell by that time which is the newer.
 func (h Handle) saveAsRemade() error {
 	h.checkpoints.remade = nowMillis()
-	p := h.place.Load()
-	if err := p.dir.FS.SyncDir(p.dir.Path); err != nil { // a checkpoint vouches for the directory's name
+	p := h.partitionDir.Load()
+	// A start assumes that a log with a checkpoint has a durable directory name.
+	if err := p.logDir.FS.SyncDir(p.logDir.Path); err != nil {
 		return err
 	}
-	if err := h.checkpoints.store(p, h.draft()); err != nil {
+	if err := h.checkpoints.store(p, h.draftCheckpoint()); err != nil {
 		return err
 	}
-	return h.syncWithNames(0)
+	return h.syncWithDir(0)
 }
 
-// OutOfReach returns an offline log that stands for one in a directory that has failed.
-func OutOfReach(dir *Dir, id ID, past Past) Handle { return unopened(dir, id, past, dir.Host.Err()) }
-
-// Failed returns an offline log that stands for one whose files an error has left to the next start.
-func Failed(dir *Dir, id ID, past Past, cause error) Handle {
-	return unopened(dir, id, past, fmt.Errorf("%w: %w", ErrOffline, cause))
+// InFailedDir returns an offline placeholder for a log whose log directory has failed.
+func InFailedDir(dir *Dir, id ID, history History) Handle {
+	return unopened(dir, id, history, dir.Host.Err())
 }
 
-func unopened(dir *Dir, id ID, past Past, cause error) Handle {
+// Failed returns an offline placeholder for a log whose files are in an unknown state after an error. The
+// next start recovers them.
+func Failed(dir *Dir, id ID, history History, cause error) Handle {
+	return unopened(dir, id, history, fmt.Errorf("%w: %w", ErrOffline, cause))
+}
+
+func unopened(dir *Dir, id ID, history History, cause error) Handle {
 	l := newLog(id, dir)
 	l.status = status{health: DiskFailed, err: cause}
-	l.syncs.established, l.journal.unreplayed = true, true
-	l.partial.partial.Store(past.OldCopy)
+	l.syncs.everSynced = true
+	l.journal.unreplayed = true
+	l.partial.partial.Store(history.Partial)
 	return Handle{l}
 }
 
-// Established reports that the log has been synced, so that its absence would be a loss.
-func (h Handle) Established() bool {
+// EverSynced reports whether the log has been synced at least once. Only such a log is listed in the
+// store's catalog, and counts as lost if it is absent.
+func (h Handle) EverSynced() bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return h.syncs.established
+	return h.syncs.everSynced
 }
 
 // Fail takes the log offline until the broker restarts. It does no I/O.
 func (h Handle) Fail(cause error) { _ = h.failAs(DiskFailed, cause) }
 
-// Close ends the log's use of its files, without a sync.
+// Close closes the log's files without a sync. It waits for a sync that is already running.
 func (h Handle) Close() { h.close() }
 
 func (h Handle) close() (before status) {
@@ -119,8 +126,8 @@ func (h Handle) close() (before status) {
 	return before
 }
 
-// CloseFor closes an offline log, so that replace can put something else in its place. If that
-// fails, the log has its earlier health again.
+// CloseFor closes an offline log and calls replace, which puts something else in its place. If replace
+// fails, the log gets its earlier health back, so that the repair can be tried again.
 func (h Handle) CloseFor(replace func() error) error {
 	before := h.close()
 	err := replace()
@@ -132,7 +139,8 @@ func (h Handle) CloseFor(replace func() error) error {
 	return err
 }
 
-// ShutDown closes the log, and fails unless all that was appended is in its checkpoint.
+// ShutDown writes a last checkpoint and closes the log. It fails unless everything that was appended is
+// synced and in that checkpoint.
 func (h Handle) ShutDown() error {
 	err := errors.Join(h.recordDamage(), h.host().WithSpare(h.Checkpoint))
 	h.Close()

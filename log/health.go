@@ -12,16 +12,16 @@ type Health uint8
 const (
 	// Healthy is a log in use. Its directory may be full or stalled all the same.
 	Healthy Health = iota
-	// NoRoom is offline because space or descriptors ran out in the middle of a change. It is
-	// whole, and a repair brings it back without another replica.
+	// NoRoom is offline because space or descriptors ran out in the middle of a change. It has lost
+	// nothing, and a repair brings it back without another replica.
 	NoRoom
 	// Damaged is offline because some of its bytes are known to be wrong.
 	Damaged
-	// Unreadable is offline because a read failed in a directory that works. It is repaired like a
-	// damaged log, but may be whole.
+	// Unreadable is offline because a read failed in a directory that works. It is repaired like a damaged
+	// log, but its data may be intact.
 	Unreadable
-	// DiskFailed is offline for any other error, or because its directory has failed. It may be
-	// whole, and stays offline until the broker restarts.
+	// DiskFailed is offline for any other error, or because its directory has failed. Its data may be
+	// intact. It stays offline until the broker restarts.
 	DiskFailed
 	// Closed was deleted, shut down or replaced. A log is also closed while a repair replaces it,
 	// and goes back to its earlier health if that fails.
@@ -56,8 +56,8 @@ func healthAfter(err error) Health {
 	return DiskFailed
 }
 
-// status is whether a log is in use. The first failure decides its health, and only closing the log
-// changes that again. err is nil exactly while it is Healthy.
+// status says whether a log is in use. The first failure decides its health, and only closing the log
+// changes that again. err is nil exactly while the health is Healthy.
 type status struct {
 	health Health
 	err    error
@@ -66,9 +66,10 @@ type status struct {
 	endUnknown     bool // the recovery stopped before the end of the log's files
 }
 
-func (s *status) owesDamageRecord() bool { return s.health.NeedsSource() && !s.damageRecorded }
+func (s *status) mustRecordDamage() bool { return s.health.NeedsSource() && !s.damageRecorded }
 
-// Health never waits for the disk.
+// Health returns the log's health. A log that would be repairable counts as DiskFailed once its directory
+// has failed. It never waits for the disk.
 func (l *Log) Health() Health {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -85,8 +86,9 @@ func (l *Log) Err() error {
 	return l.status.err
 }
 
-// check handles the outcome of file operations that are safe to repeat.
-func (l *Log) check(err error) error {
+// failUnlessExhausted handles the error of a file operation that is safe to repeat. A lack of space or
+// descriptors becomes an [ErrExhausted], and leaves the log in use. Any other error takes the log offline.
+func (l *Log) failUnlessExhausted(err error) error {
 	if err == nil || errors.Is(err, ErrExhausted) {
 		return err
 	}
@@ -96,7 +98,7 @@ func (l *Log) check(err error) error {
 	return l.fail(err)
 }
 
-// fail takes the log offline, unless err is nil, and returns why the log is out of use.
+// fail takes the log offline, unless err is nil. It returns the error that first took the log out of use.
 func (l *Log) fail(err error) error {
 	if err == nil {
 		return nil
@@ -109,7 +111,7 @@ func (l *Log) failAs(health Health, cause error) error {
 	first := l.status.err == nil
 	if first {
 		l.status = status{health: health, err: fmt.Errorf("%w: %w", ErrOffline, cause)}
-		if l.status.owesDamageRecord() {
+		if l.status.mustRecordDamage() {
 			l.requestLocked(jobRecordDamage)
 		}
 		l.syncs.done.Broadcast()
@@ -118,7 +120,7 @@ func (l *Log) failAs(health Health, cause error) error {
 	err := l.status.err
 	l.mu.Unlock()
 	if first {
-		l.logger.Error("partition is offline", "dir", l.place.Load().path, "err", cause)
+		l.logger.Error("partition is offline", "dir", l.partitionDir.Load().path, "err", cause)
 	}
 	return err
 }

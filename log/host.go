@@ -12,7 +12,8 @@ import (
 	"github.com/ottla-dev/ottla/log/internal/segment"
 )
 
-// A Dir is one entry of log.dirs, with all that the logs in it are given. It never changes.
+// A Dir is one entry of log.dirs, with everything that the logs in it share. It never changes once it has
+// logs.
 type Dir struct {
 	Path    string
 	FS      vfs.FS
@@ -27,27 +28,32 @@ type Dir struct {
 	Verified *atomic.Int64 // counts the bytes that reads have verified
 }
 
-// A Host looks after the logs of one [Dir]. Logs call it with their locks held, so its methods must
-// not take a lock of a log. Only Claim and WithSpare may wait, and only for the disk.
+// A Host is the store as the logs of one [Dir] see it. It accounts for disk space and runs their background
+// work.
+//
+// Logs call it with their locks held, so its methods must not take a lock of a log. Only ClaimSpace and
+// WithSpare may wait, and only for the disk.
 type Host interface {
-	// Err is an [ErrOffline] once the directory has failed.
+	// Err returns an [ErrOffline] once the directory has failed, and nil before.
 	Err() error
-	// Full reports that only the disk's reserve is left.
+	// Full reports that only the disk's reserve is left: see [ReserveOf].
 	Full() bool
-	// Claim reports whether there is room for a write. If so, EndClaim must follow the write.
-	Claim(use Use, bytes int64) bool
+	// ClaimSpace reports whether there is room for a write. If so, the caller must call EndClaim with the
+	// same size after the write.
+	ClaimSpace(use Use, bytes int64) bool
 	EndClaim(bytes int64)
-	// WithSpare runs work that must succeed on a full disk, and writes little. If it finds no room, it is run
-	// again with the space that the host has set aside for this.
+	// WithSpare runs work that writes little and must succeed on a full disk. If work runs out of space,
+	// the host frees the space of its spare file and runs work again.
 	WithSpare(work func() error) error
 	// Level is the format level to write at.
 	Level() format.Level
 
-	// Schedule has [Handle.RunJobs] called soon.
+	// Schedule asks the host to call [Handle.RunJobs] soon.
 	Schedule(Handle)
-	// ScheduleSync has [Handle.RunSync] called at once. No other work may hold that up.
+	// ScheduleSync asks the host to call [Handle.RunSync] at once. Other background work must not delay
+	// that call.
 	ScheduleSync(Handle)
-	// SweepAt has [Handle.Sweep] called once a time, in Unix milliseconds, has passed.
+	// SweepAt asks the host to call [Handle.Sweep] on all its logs after a time, in Unix milliseconds.
 	SweepAt(due int64)
 	// Notify tells the host of a change.
 	Notify(*Log, Event)
@@ -57,10 +63,10 @@ type Host interface {
 type Event uint8
 
 const (
-	// Established means that the log was synced for the first time, and will survive a power cut.
-	Established Event = iota
+	// FirstSynced means that the log was synced for the first time, and will survive a power cut.
+	FirstSynced Event = iota
 	// WentOffline means that the log's health is no longer Healthy.
 	WentOffline
-	// Trimmed means that the log's start or its CleanedOffset has moved up.
+	// Trimmed means that the log start offset or the CleanedOffset has moved up.
 	Trimmed
 )

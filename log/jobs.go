@@ -5,7 +5,7 @@ import (
 	"math"
 )
 
-// A job is a set of things to be done for a log in the background.
+// A job is a bit set of background tasks for one log.
 type job uint8
 
 const (
@@ -14,18 +14,18 @@ const (
 	jobCheckpoint
 	jobVerify
 	jobRecordDamage
-	jobMarkPartial
+	jobSavePartialFile
 	jobRemoveExpired
 )
 
-// jobState is the work that a log has asked of its host.
+// jobState is the background work that a log has requested from its host.
 //
-// A log has one worker at a time, so that a slow one cannot occupy them all. It is in its host's
-// queue exactly while it wants a job and has no worker.
+// A log has one worker at a time, so that a slow log cannot occupy all workers. It is in its host's queue
+// exactly while it wants a job and has no worker.
 type jobState struct {
-	wanted    job
-	running   bool
-	suspected int64 // the offset that was last to be verified
+	wanted     job
+	running    bool
+	verifyFrom int64 // the offset of the last VerifySoon, or -1
 }
 
 func (j *jobState) waiting() bool { return j.wanted != 0 && !j.running }
@@ -38,7 +38,7 @@ func (l *Log) requestLocked(j job) {
 	}
 }
 
-// RequestRetention has expired segments and producers removed in the background.
+// RequestRetention requests a background job that removes expired segments and producers.
 func (h Handle) RequestRetention() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -47,16 +47,16 @@ func (h Handle) RequestRetention() {
 	}
 }
 
-// Sweep asks for the jobs that are due by now, and tells the host when to sweep again. It does no
-// I/O. The host also calls it for a log that is new to it, and when the format level rises.
+// Sweep requests the jobs that are due by now, and tells the host when to sweep again. It does no I/O. The
+// host also calls it for a log that has just entered its directory, and when the format level rises.
 func (h Handle) Sweep() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.status.owesDamageRecord() {
+	if h.status.mustRecordDamage() {
 		h.requestLocked(jobRecordDamage)
 	}
-	if p := h.place.Load(); h.partial.owed(p) && p.dir.Host.Err() == nil {
-		h.requestLocked(jobMarkPartial)
+	if p := h.partitionDir.Load(); h.partial.needsFile(p) && p.logDir.Host.Err() == nil {
+		h.requestLocked(jobSavePartialFile)
 	}
 	if h.status.err != nil {
 		return
@@ -67,9 +67,9 @@ func (h Handle) Sweep() {
 	}
 }
 
-// RunJobs does what the log has asked for, unless it has moved out of dir since. It returns the
-// errors that left the log as it was, and after which the work is tried again. Any other error has
-// taken the log offline.
+// RunJobs runs the jobs that the log has requested, unless it has moved out of dir since. It returns only
+// the errors that left the log as it was, after which the work is tried again. Any other error has taken
+// the log offline.
 func (h Handle) RunJobs(dir *Dir) error {
 	jobs := h.takeJobs(dir)
 	if jobs == 0 {
@@ -91,16 +91,16 @@ func (h Handle) RunJobs(dir *Dir) error {
 		note(h.Retain())
 	}
 	if jobs&(jobCheckpoint|jobRetain) != 0 {
-		note(h.checkpointIf((*unsaved).due, optional))
+		note(h.checkpointIf((*unsaved).due, yieldsToDeletion))
 	}
 	if jobs&jobVerify != 0 {
-		h.verifySuspected()
+		h.verifyRequested()
 	}
 	if jobs&jobRecordDamage != 0 {
 		note(h.recordDamage())
 	}
-	if jobs&jobMarkPartial != 0 {
-		note(h.markPartial())
+	if jobs&jobSavePartialFile != 0 {
+		note(h.savePartialFile())
 	}
 	if jobs&jobRemoveExpired != 0 {
 		note(h.removeExpired())
@@ -111,11 +111,12 @@ func (h Handle) RunJobs(dir *Dir) error {
 func (h Handle) takeJobs(dir *Dir) job {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if !h.jobs.waiting() || h.place.Load().dir != dir {
+	if !h.jobs.waiting() || h.partitionDir.Load().logDir != dir {
 		return 0
 	}
 	jobs := h.jobs.wanted
-	h.jobs.wanted, h.jobs.running = 0, true
+	h.jobs.wanted = 0
+	h.jobs.running = true
 	return jobs
 }
 

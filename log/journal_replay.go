@@ -15,14 +15,16 @@ import (
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
-// A journalReplay is the journal's part in a recovery. The scan goes by the segments, and asks the journal
-// only where they end or have a flaw. So a start after a kill reads no records from it, and nothing is
-// ever written beyond a gap that the power cut has taken.
+// A journalReplay is the journal's part in a recovery.
+//
+// The scan reads the segments, and turns to the journal only where a segment ends or has a flaw. So a start
+// after a kill, which loses no page cache, replays nothing. And the replay never writes beyond a hole: if a
+// power cut has taken an unjournaled append, the entries after it stay unused.
 type journalReplay struct {
-	token journal.Token
-	trace *journal.Trace
-	left  []journal.Write // that the scan has neither passed nor used
-	bytes int64           // that were put back
+	token   journal.Token
+	entries *journal.LogEntries
+	left    []journal.Write // those that the scan has neither passed nor replayed
+	bytes   int64           // how much was replayed
 }
 
 func tokensAmong(paths map[string]bool) (tokens []journal.Token) {
@@ -34,18 +36,20 @@ func tokensAmong(paths map[string]bool) (tokens []journal.Token) {
 	return tokens
 }
 
-// beginReplay finds the log's trace, and makes the segments again whose names were lost.
+// beginReplay finds the log's token and its journal entries. It creates the segment files that those
+// entries name and that a power cut has taken.
 func (r *Recovery) beginReplay() error {
-	p := r.place
-	r.replay.trace = new(journal.Trace)
-	// There are several only if an attempt to make one has failed, and then no entry has that one.
-	tokens := tokensAmong(r.names)
-	used := max(0, slices.IndexFunc(tokens, func(t journal.Token) bool { return !p.dir.Journal.Trace(t).Empty() }))
+	p := r.partitionDir
+	r.replay.entries = new(journal.LogEntries)
+	// There are several tokens only if an attempt to create one has failed. No entry has such a token, so
+	// keep the one that has entries and remove the others.
+	tokens := tokensAmong(r.paths)
+	used := max(0, slices.IndexFunc(tokens, func(t journal.Token) bool { return !p.logDir.Journal.EntriesFor(t).Empty() }))
 	for i, token := range tokens {
 		if i == used {
-			trace := p.dir.Journal.Trace(token)
-			r.replay = journalReplay{token: token, trace: trace, left: trace.Writes}
-		} else if err := p.dir.FS.Remove(p.tokenFile(token)); err != nil {
+			entries := p.logDir.Journal.EntriesFor(token)
+			r.replay = journalReplay{token: token, entries: entries, left: entries.Writes}
+		} else if err := p.logDir.FS.Remove(p.tokenFile(token)); err != nil {
 			return err
 		}
 	}
@@ -61,8 +65,8 @@ func (r *Recovery) beginReplay() error {
 	return nil
 }
 
-// replayAtEnd puts back the writes that go on where the scan of a segment has stopped, and reports
-// whether there were any.
+// replayAtEnd writes back the journal's next writes if they continue the segment where its scan has
+// stopped. It reports whether it wrote any.
 func (r *Recovery) replayAtEnd(s *segment.Segment) (bool, error) {
 	left := r.replay.left
 	for len(left) > 0 && left[0].End <= r.log.offsets.end {
@@ -72,51 +76,57 @@ func (r *Recovery) replayAtEnd(s *segment.Segment) (bool, error) {
 	if len(left) == 0 || left[0].Segment != s.Base() || left[0].Position > s.Summary().Size {
 		return false, nil
 	}
-	data, n, err := r.replay.trace.Read(left)
+	data, n, err := r.replay.entries.Read(left)
 	if err != nil {
 		return false, err
 	}
 	position := left[0].Position
-	r.replay.left, r.replay.bytes = left[n:], r.replay.bytes+int64(len(data))
+	r.replay.left = left[n:]
+	r.replay.bytes += int64(len(data))
 	r.sizes[s.Base()] = max(r.sizes[s.Base()], position+int64(len(data)))
 	err = s.WriteBack(data, position)
-	if err == nil && r.log.offsets.end < r.replay.trace.FilesSynced {
-		err = s.Sync() // it has mended a part that counts as synced
+	if err == nil && r.log.offsets.end < r.replay.entries.FilesSynced {
+		err = s.Sync() // this range counts as synced, so no later sync can be relied on for it
 	}
 	return true, err
 }
 
-// adoptSynced takes the journal's word for how much of the scanned log is on disk.
-func (r *Recovery) adoptSynced() error {
-	l, trace, end := r.log, r.replay.trace, r.log.offsets.end
+// loadSyncedOffsets sets how much of the scanned log is durable, from what the journal shows. It fails if
+// the log ends before that.
+func (r *Recovery) loadSyncedOffsets() error {
+	l, entries, end := r.log, r.replay.entries, r.log.offsets.end
 	last := l.segments.active().Summary()
 	if err := r.checkReachesSynced(r.corrupt(last.Base, last.Size, endsBeforeSynced)); err != nil {
 		return err
 	}
-	l.journal = journalState{gapEnd: end}
+	l.journal = journalState{unjournaledEnd: end}
 	if r.replay.token != 0 {
-		l.journal.adopt(r.replay.token)
+		l.journal.setUnsyncedToken(r.replay.token)
 	}
-	if synced := trace.Synced(); synced > 0 {
-		l.syncs.established = l.syncs.established || r.identified
-		l.syncs.end, l.offsets.synced = max(l.syncs.end, trace.FilesSynced), synced
-		l.journal.namesPending, l.journal.tokenEnd = false, 0
+	if synced := entries.Synced(); synced > 0 {
+		l.syncs.everSynced = l.syncs.everSynced || r.topicIDFileIntact
+		l.syncs.end = max(l.syncs.end, entries.FilesSynced)
+		l.offsets.synced = synced
+		// The journal shows an offset as durable only after the token has become durable.
+		l.journal.needsDirSync = false
+		l.journal.tokenDurableAt = 0
 		if synced == end {
-			l.journal.gapEnd, l.journal.end = 0, end
+			l.journal.unjournaledEnd = 0
+			l.journal.end = end
 		}
 	}
 	l.offsets.synced = max(l.offsets.synced, l.syncs.end)
-	return r.forgetLostEnd()
+	return r.removeSyncedOffsetFiles()
 }
 
 // journalHas reports whether the journal shows the log's last batch to be the given jump.
 func (r *Recovery) journalHas(j jump) (bool, error) {
-	writes := r.replay.trace.Writes
+	writes := r.replay.entries.Writes
 	i := slices.IndexFunc(writes, func(w journal.Write) bool { return w.End > j.from })
 	if i < 0 {
 		return false, nil
 	}
-	data, _, err := r.replay.trace.Read(writes[i : i+1])
+	data, _, err := r.replay.entries.Read(writes[i : i+1])
 	for b, rest, short := record.Next(data); short == nil; b, rest, short = record.Next(rest) {
 		if b.BaseOffset() >= j.from {
 			return b.BaseOffset() == j.base && b.LeaderEpoch() == j.epoch, nil
@@ -125,55 +135,59 @@ func (r *Recovery) journalHas(j jump) (bool, error) {
 	return false, err
 }
 
-// finishReplay gives the token up if the journal may have entries beyond the log's end, since other
-// records will take their place.
+// finishReplay drops the token if the journal may have entries beyond the log end offset. Other records
+// will get those offsets, and a later recovery must not replay the old ones.
 func (r *Recovery) finishReplay() error {
 	l := r.log
 	if r.replay.bytes > 0 {
 		l.logger.Info("replayed records from the journal", "bytes", r.replay.bytes, "end", l.offsets.end)
 	}
-	if r.outcome == Cut || len(r.replay.left) > 0 {
-		if err := l.giveUpToken(); err != nil {
+	if r.outcome == Truncated || len(r.replay.left) > 0 {
+		if err := l.dropToken(); err != nil {
 			return err
 		}
 	}
-	r.place.dir.Journal.Forget(r.replay.token)
+	r.partitionDir.logDir.Journal.Forget(r.replay.token)
 	return nil
 }
 
-// abandonReplay is for a log that stays offline. One that is damaged gets its records now, since it may
-// stay so for long. Any other keeps the journal from being released until it is recovered again.
+// abandonReplay is for a log that stays offline. A damaged log may stay so for long, so its journal entries
+// are copied into its segments now. Any other log with a token keeps the journal's files from being reused
+// until it is recovered again.
 func (r *Recovery) abandonReplay(cause error) {
-	pinned := r.names == nil || len(tokensAmong(r.names)) > 0
-	if pinned && healthAfter(cause) == Damaged {
-		err := DrainJournal(r.place.dir.FS, r.place.dir.Journal, r.place.path)
-		pinned = err != nil
+	needsJournal := r.paths == nil || len(tokensAmong(r.paths)) > 0
+	if needsJournal && healthAfter(cause) == Damaged {
+		err := DrainJournal(r.partitionDir.logDir.FS, r.partitionDir.logDir.Journal, r.partitionDir.path)
+		needsJournal = err != nil
 	}
-	r.log.journal = journalState{unreplayed: pinned}
+	r.log.journal = journalState{unreplayed: needsJournal}
 }
 
-// DrainJournal moves all that a journal has of a log that is not in use into the log's files, without
-// looking at those, and takes the log's token away.
+// DrainJournal copies a log's journal entries into its segment files without checking those, syncs the
+// files, and removes the log's token. The log must not be in use.
 func DrainJournal(fsys vfs.FS, j *journal.Journal, path string) error {
-	names, sizes, err := listSegmentFiles(fsys, path)
-	tokens := tokensAmong(names)
+	paths, sizes, err := listSegmentFiles(fsys, path)
+	tokens := tokensAmong(paths)
 	if err != nil || len(tokens) == 0 {
 		return err
 	}
 	saved, _, err := checkpoint.Read(fsys, path)
-	var from int64 // compaction may have moved what lies before
+	// Entries that end at or below from are skipped. Compaction may have rewritten that part of the log,
+	// and their positions would then be wrong.
+	var from int64
 	if saved != nil {
-		from = saved.End()
+		from = saved.RecoveryPoint()
 	} else if !vfs.IsLost(err) {
 		return err
 	}
 	for base := range sizes {
-		if names[segment.Path(path, base, segment.SnapshotSuffix)] { // which a checkpoint wrote, lost or not
+		// Only a checkpoint writes a snapshot, so this shows how far a lost checkpoint went at least.
+		if paths[segment.Path(path, base, segment.SnapshotSuffix)] {
 			from = max(from, base)
 		}
 	}
 	for _, token := range tokens {
-		if err := drainTrace(fsys, j.Trace(token), path, from, sizes); err != nil {
+		if err := drainEntries(fsys, j.EntriesFor(token), path, from, sizes); err != nil {
 			return err
 		}
 	}
@@ -185,7 +199,7 @@ func DrainJournal(fsys vfs.FS, j *journal.Journal, path string) error {
 		return err
 	}
 	for _, token := range tokens {
-		if err := fsys.Remove((&place{path: path}).tokenFile(token)); err != nil {
+		if err := fsys.Remove((&partitionDir{path: path}).tokenFile(token)); err != nil {
 			return err
 		}
 		j.Forget(token)
@@ -193,11 +207,11 @@ func DrainJournal(fsys vfs.FS, j *journal.Journal, path string) error {
 	return fsys.SyncDir(path)
 }
 
-func drainTrace(fsys vfs.FS, trace *journal.Trace, path string, from int64, sizes map[int64]int64) error {
-	writes := slices.DeleteFunc(slices.Clone(trace.Writes), func(w journal.Write) bool { return w.End <= from })
+func drainEntries(fsys vfs.FS, entries *journal.LogEntries, path string, from int64, sizes map[int64]int64) error {
+	writes := slices.DeleteFunc(slices.Clone(entries.Writes), func(w journal.Write) bool { return w.End <= from })
 	for len(writes) > 0 {
 		first := writes[0]
-		data, n, err := trace.Read(writes)
+		data, n, err := entries.Read(writes)
 		if err != nil {
 			return err
 		}
@@ -215,7 +229,7 @@ func drainTrace(fsys vfs.FS, trace *journal.Trace, path string, from int64, size
 	return nil
 }
 
-// syncFiles syncs the data files of a log that is not in use, and their names.
+// syncFiles syncs the given data files of a log that is not in use, and their directory.
 func syncFiles(fsys vfs.FS, path string, bases []int64) error {
 	for _, base := range bases {
 		file, err := fsys.OpenFile(segment.Path(path, base, segment.LogSuffix), os.O_WRONLY)

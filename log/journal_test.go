@@ -244,7 +244,7 @@ func TestAFailedSyncOfASegmentKeepsTheJournalForTheNextStart(t *testing.T) {
 			Equal(t, "the other log's synced end", other[0].Offsets().Synced, other[0].Offsets().End)
 		}
 		Equal(t, "that the journal was full", r.Store.JournalStats("/data").Refused > 0, true)
-		_ = r.Store.Close(7) // which fails, since a log is offline
+		_ = r.Store.Close(7) // it fails, since a log is offline
 		r.loseUnsynced()
 		r.Start()
 		Equal(t, "the log", r.Records(), want)
@@ -349,7 +349,7 @@ func TestAStartSaysWhetherItFoundAFlawThatMayHaveCostSyncedRecords(t *testing.T)
 	}
 }
 
-func TestEntriesBeyondALostGapDoNotFollowWhatTakesItsPlace(t *testing.T) {
+func TestEntriesBeyondALostUnjournaledAppendDoNotFollowWhatTakesItsPlace(t *testing.T) {
 	withJournal(t, func(t *testing.T, r *rig) {
 		r.Reconfigure(func(s *config.Topic) { s.SegmentBytes = 1 << 20 })
 		large := "large=" + strings.Repeat("v", 200<<10)
@@ -376,7 +376,7 @@ func TestEntriesBeyondALostGapDoNotFollowWhatTakesItsPlace(t *testing.T) {
 	})
 }
 
-func TestTheJournalMendsRecentDamageAtAStart(t *testing.T) {
+func TestTheJournalRepairsRecentDamageAtAStart(t *testing.T) {
 	withJournal(t, func(t *testing.T, r *rig) {
 		r.acknowledge(5)
 		want := r.Records()

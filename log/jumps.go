@@ -13,19 +13,22 @@ import (
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
-// jumpName is the name of the empty file that notes a jump.
+// jumpName is the name of the empty file that records a log's latest jump.
 const jumpName = "ottla.jump-%d-%d-%d"
 
-// A jump is a batch whose base offset or leader epoch does not follow from the batch before: it comes
-// after a gap, or begins an epoch. No checksum covers those fields. If the last batch that a recovery
-// finds beyond the checkpoint is a jump, nothing in the data says whether that is damage, and with a
-// raised offset or epoch the log would win an election against longer ones.
+// A jump is a batch whose base offset or leader epoch does not follow from the batch before it: it comes
+// after a gap in the offsets, or it begins a leader epoch.
 //
-// So from format level 2 on, a log notes its latest jump in the name of a file, before it writes the
-// batch. That costs no sync of its own, and is durable before the batch counts as synced. A later
-// jump than the noted one is therefore damaged or was never synced, and may be cut either way.
+// No checksum covers those two fields. If the last batch of the tail is a jump, a recovery cannot tell from
+// the data whether the jump is real or damage. With a wrongly raised offset or epoch, the log would win an
+// election against longer logs.
+//
+// So from format level 2 on, a log records its latest jump in the name of a file, before it writes the
+// batch. That costs no sync of its own, and the name is durable before the segment counts as synced. A last
+// batch with a later jump than the recorded one is therefore damaged or was never synced. Recovery
+// truncates it, unless the journal has the same batch.
 type jump struct {
-	from, base int64 // where the log ended, and where the batch begins
+	from, base int64 // the log end offset before the batch, and the batch's base offset
 	epoch      int32
 }
 
@@ -40,18 +43,20 @@ func parseJump(name string) (j jump, ok bool) {
 	return j, err == nil && j.name() == name
 }
 
-// A jumpNote is the file. Without one nothing is known, so once there is one it is always kept up.
-type jumpNote struct {
+// A jumpFile is the state of that file. If it does not exist, recovery checks nothing. Once it exists it
+// must be kept up to date at any format level, or a real jump would look like damage.
+type jumpFile struct {
 	jump
 	exists bool
 }
 
-// contradicts reports that a jump is not one that the log had noted.
-func (n jumpNote) contradicts(j jump) bool { return n.exists && j.from >= n.from && j != n.jump }
+// contradicts reports whether j differs from the recorded jump and does not come before it.
+func (n jumpFile) contradicts(j jump) bool { return n.exists && j.from >= n.from && j != n.jump }
 
-// set does without the note if there is no room for it.
-func (n *jumpNote) set(p *place, j jump) error {
-	fsys, err := p.dir.FS, fs.ErrNotExist
+// set creates or renames the file so that it records j. If the disk has no room for that, set leaves the
+// log without the file.
+func (n *jumpFile) set(p *partitionDir, j jump) error {
+	fsys, err := p.logDir.FS, fs.ErrNotExist
 	if n.exists {
 		err = fsys.Rename(p.file(n.name()), p.file(j.name()))
 	}
@@ -60,7 +65,7 @@ func (n *jumpNote) set(p *place, j jump) error {
 		n.exists = err != nil
 		return err
 	}
-	if errors.Is(err, fs.ErrNotExist) { // also after a move, which leaves the note behind
+	if errors.Is(err, fs.ErrNotExist) { // also after a move, which does not copy the file
 		n.exists = false
 		var file vfs.File
 		file, err = fsys.OpenFile(p.file(j.name()), os.O_WRONLY|os.O_CREATE)
@@ -71,14 +76,14 @@ func (n *jumpNote) set(p *place, j jump) error {
 		}
 	}
 	if err == nil {
-		*n = jumpNote{jump: j, exists: true}
+		*n = jumpFile{jump: j, exists: true}
 	}
 	return err
 }
 
-// noteJumps notes the last jump among batches that are about to be written. The caller holds the
-// writing lock.
-func (l *Log) noteJumps(t tail, data []byte) error {
+// noteJumps records the last jump among batches that are about to be written. The caller holds the writing
+// lock.
+func (l *Log) noteJumps(t appendState, data []byte) error {
 	var last jump
 	found := false
 	for end, epoch := t.end, t.lastEpoch; len(data) > 0; {
@@ -88,56 +93,57 @@ func (l *Log) noteJumps(t tail, data []byte) error {
 		}
 		end, epoch, data = b.LastOffset()+1, b.LeaderEpoch(), data[b.Size():]
 	}
-	if !found || !l.jumpNote.exists && l.host().Level() < format.Level2 {
+	if !found || !l.jumpFile.exists && l.host().Level() < format.Level2 {
 		return nil
 	}
-	err := l.jumpNote.set(l.place.Load(), last)
+	err := l.jumpFile.set(l.partitionDir.Load(), last)
 	l.mu.Lock()
-	l.syncs.nameChanges++
+	l.syncs.dirChanges++
 	l.mu.Unlock()
-	return l.check(err)
+	return l.failUnlessExhausted(err)
 }
 
-// loadJumpNote finds the note among the log's files. A crash in a renaming may leave two, which say nothing.
-func (r *Recovery) loadJumpNote() error {
-	notes := jumpNotesAmong(r.names)
-	if len(notes) != 1 {
-		return removeAll(r.place.dir.FS, notes)
+// loadJumpFile finds the jump file among the log's files. A crash during its renaming may leave two, and
+// then both are removed.
+func (r *Recovery) loadJumpFile() error {
+	files := jumpFilesAmong(r.paths)
+	if len(files) != 1 {
+		return removeAll(r.partitionDir.logDir.FS, files)
 	}
-	r.log.jumpNote.jump, r.log.jumpNote.exists = parseJump(filepath.Base(notes[0]))
+	r.log.jumpFile.jump, r.log.jumpFile.exists = parseJump(filepath.Base(files[0]))
 	return nil
 }
 
-// settleLastJump cuts the last batch if it is a jump that the note contradicts, and brings the note
-// up to date with what a power cut has left.
-func (r *Recovery) settleLastJump() error {
+// checkLastJump compares the last jump that the scan found with the jump file. If they differ, it truncates
+// a last batch that is that jump and that the journal does not confirm. It then updates the file.
+func (r *Recovery) checkLastJump() error {
 	l := r.log
-	if r.lastJump == nil || !l.jumpNote.contradicts(*r.lastJump) {
+	if r.lastJump == nil || !l.jumpFile.contradicts(*r.lastJump) {
 		return nil
 	}
-	vouched, err := r.journalHas(*r.lastJump)
+	inJournal, err := r.journalHas(*r.lastJump)
 	if err != nil {
 		return err
 	}
-	if r.endsInJump && !vouched {
+	if r.endsInJump && !inJournal {
 		l.logger.Warn("cutting the last batch of the log, which is damaged or was never synced", "offset", r.lastJump.from)
-		r.outcome = Cut
+		r.outcome = Truncated
 		if err := l.Truncate(r.lastJump.from); err != nil && !errors.Is(err, ErrExhausted) {
 			return err
 		}
 	}
-	l.syncs.nameChanges++
-	return l.jumpNote.set(r.place, *r.lastJump)
+	l.syncs.dirChanges++
+	return l.jumpFile.set(r.partitionDir, *r.lastJump)
 }
 
-func jumpNotesAmong(paths map[string]bool) (notes []string) {
+func jumpFilesAmong(paths map[string]bool) (files []string) {
 	for path := range paths {
 		if _, ok := parseJump(filepath.Base(path)); ok {
-			notes = append(notes, path)
+			files = append(files, path)
 		}
 	}
-	slices.Sort(notes)
-	return notes
+	slices.Sort(files)
+	return files
 }
 
 func removeAll(fsys vfs.FS, paths []string) error {

@@ -36,31 +36,44 @@ func (id ID) Compare(other ID) int {
 		bytes.Compare(id.TopicID[:], other.TopicID[:]))
 }
 
-// A Log is one partition's records. It starts no goroutines.
+// A Log is one partition's records on this broker. It starts no goroutines: it asks its [Host] to run its
+// background work.
 //
-// The caller ensures that appends of any kind, BeginEpoch, Truncate and Reset do not overlap.
-// All else is safe from any goroutine.
+// The caller ensures that appends of any kind, BeginEpoch, Truncate and Reset do not overlap. Every other
+// method is safe from any goroutine.
 //
-// The Log itself is three locks, and the operations that have to change several of its parts at
-// once. Each part states its own invariants. The package comment has the lock order.
+// These invariants hold while the log is in use:
+//
+//   - It has at least one segment, and only the last is appended to.
+//   - Offsets rise from batch to batch, and leader epochs never fall. Offsets may have gaps, as after
+//     compaction.
+//   - The producer state, the leader epochs and the log end offset follow from the batches. Appends and
+//     recovery both update them through applyBatchLocked.
+//   - A checkpoint describes only data that was synced before the checkpoint was written.
+//
+// An I/O error or damage takes the log offline: see [Health]. Appends and reads then fail with
+// [ErrOffline]. A repair does not revive this Log, but replaces it with a new one.
+//
+// The Log itself consists of three locks and of the operations that change several of its parts at once.
+// Each part states its own invariants. The package comment has the lock order.
 type Log struct {
-	id      ID
-	logger  *slog.Logger
-	place   atomic.Pointer[place] // a move replaces it under all three locks
-	partial partialMark
+	id           ID
+	logger       *slog.Logger
+	partitionDir atomic.Pointer[partitionDir] // a move replaces it, with all three locks held
+	partial      partialState
 
 	// maintenance is held by whatever writes a checkpoint or removes a segment.
 	maintenance iomutex.Mutex
 	checkpoints checkpointer
 
-	// writing is held across an append, so that its holder sees segments, epochs and producers
-	// that agree.
+	// writing is held across an append. Its holder therefore sees segments, leader epochs and producers
+	// that agree with each other.
 	writing   iomutex.Mutex
-	producers producer.State // a batch or expiry changes it under mu as well
-	jumpNote  jumpNote
-	snapshots map[int64][]byte // the producers at segments' bases, until a checkpoint writes them
+	producers producer.State // appends, truncation and expiry also hold mu to change it
+	jumpFile  jumpFile
+	snapshots map[int64][]byte // producer snapshots by segment base, until a checkpoint writes them
 
-	mu           sync.Mutex // guards the rest; never held across I/O
+	mu           sync.Mutex // protects the rest; never held across I/O
 	status       status
 	settings     settings
 	segments     segmentList
@@ -83,34 +96,35 @@ func newLog(id ID, dir *Dir) *Log {
 		writing:     iomutex.New(),
 		settings:    settings{Topic: dir.Defaults, jitter: rand.New(dir.Random.Fork(id.String())).Float64()},
 		compaction:  compactionState{removalLimit: math.MaxInt64},
-		jobs:        jobState{suspected: -1},
+		jobs:        jobState{verifyFrom: -1},
 	}
-	l.place.Store(&place{dir: dir, path: filepath.Join(dir.Path, id.String())})
+	l.partitionDir.Store(&partitionDir{logDir: dir, path: filepath.Join(dir.Path, id.String())})
 	l.syncs.done.L = &l.mu
-	l.syncs.nameChanges = 1 // whoever made or last changed the directory may not have synced it
+	// Whoever created or last changed the directory may not have synced it, so the first sync does.
+	l.syncs.dirChanges = 1
 	return l
 }
 
-func (l *Log) host() Host { return l.place.Load().dir.Host }
+func (l *Log) host() Host { return l.partitionDir.Load().logDir.Host }
 
 // ID names the partition.
 func (l *Log) ID() ID { return l.id }
 
 // Dir is the entry of log.dirs that holds the log. It takes no lock.
-func (l *Log) Dir() string { return l.place.Load().dir.Path }
+func (l *Log) Dir() string { return l.partitionDir.Load().logDir.Path }
 
-// Size is the bytes of all batches.
+// Size is the number of bytes in all segments.
 func (l *Log) Size() int64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.segments.size
 }
 
-// settings are the topic's, or the broker's defaults until those are known.
+// settings are the topic's settings, or the broker's defaults until Configure is called.
 type settings struct {
 	config.Topic
-	known  bool
-	jitter float64 // this log's share of segment.jitter.ms
+	known  bool    // Configure has been called
+	jitter float64 // this log's fraction of segment.jitter.ms, from 0 to 1
 }
 
 func (s *settings) policy() segment.Policy {
@@ -123,8 +137,8 @@ func (s *settings) policy() segment.Policy {
 	}
 }
 
-// Configure puts the topic's settings into effect. Nothing is deleted or compacted before the
-// first call. It does no I/O: a sync that they now demand happens in the background.
+// Configure puts the topic's settings into effect. Nothing is deleted or compacted before the first call.
+// It does no I/O: if the new settings demand a sync, that happens in the background.
 func (l *Log) Configure(topic config.Topic) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -9,59 +9,65 @@ import (
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
-// syncedName is the name of an empty file that says how far a log had been synced. A recovery makes it
-// when the log stops short of what the journal vouches for, which is damage and not a torn write. It
-// keeps that known after the journal has been reused, until the log reaches that far again.
-const syncedName = "ottla.synced-%d"
+// syncedOffsetName is the name of an empty file that says up to which offset a log had been synced.
+//
+// A recovery creates it when the log ends before an offset that the journal shows as synced. That is damage
+// and not a torn write. The file preserves this knowledge after the journal has been reused, and is removed
+// by the first recovery in which the log reaches that offset again.
+const syncedOffsetName = "ottla.synced-%d"
 
 const endsBeforeSynced = "the log ends before records that were synced"
 
-// syncedAmong returns 0 if there is no such file.
-func syncedAmong(paths map[string]bool) (synced int64) {
+// syncedOffsetAmong returns the highest offset that such a file names, or 0 if there is none.
+func syncedOffsetAmong(paths map[string]bool) (synced int64) {
 	for path := range paths {
 		var offset int64
 		name := filepath.Base(path)
-		if _, err := fmt.Sscanf(name, syncedName, &offset); err == nil && fmt.Sprintf(syncedName, offset) == name {
+		if _, err := fmt.Sscanf(name, syncedOffsetName, &offset); err == nil && fmt.Sprintf(syncedOffsetName, offset) == name {
 			synced = max(synced, offset)
 		}
 	}
 	return synced
 }
 
-func (p *place) syncedFile(offset int64) string { return p.file(fmt.Sprintf(syncedName, offset)) }
+func (p *partitionDir) syncedOffsetFile(offset int64) string {
+	return p.file(fmt.Sprintf(syncedOffsetName, offset))
+}
 
-// checkReachesSynced fails with flaw if the scan has stopped before the end of what was synced.
+// checkReachesSynced returns flaw if the scan has stopped below an offset that is known to have been
+// synced. It first records that offset in a file, unless one has it already.
 func (r *Recovery) checkReachesSynced(flaw error) error {
-	noted := syncedAmong(r.names)
-	synced := max(noted, r.replay.trace.Synced())
+	noted := syncedOffsetAmong(r.paths)
+	synced := max(noted, r.replay.entries.Synced())
 	if r.log.offsets.end >= synced {
 		return nil
 	}
 	if synced > noted {
-		file, err := r.place.dir.FS.OpenFile(r.place.syncedFile(synced), os.O_WRONLY|os.O_CREATE)
+		file, err := r.partitionDir.logDir.FS.OpenFile(r.partitionDir.syncedOffsetFile(synced), os.O_WRONLY|os.O_CREATE)
 		if err != nil {
 			return err
 		}
-		if err := errors.Join(file.Close(), r.place.syncNames()); err != nil {
+		if err := errors.Join(file.Close(), r.partitionDir.syncDir()); err != nil {
 			return err
 		}
 	}
 	return flaw
 }
 
-// forgetLostEnd is for a log that has been repaired, and may be truncated from now on.
-func (r *Recovery) forgetLostEnd() error {
-	for synced := syncedAmong(r.names); synced > 0; synced = syncedAmong(r.names) {
-		path := r.place.syncedFile(synced)
-		delete(r.names, path)
-		if err := errors.Join(r.place.dir.FS.Remove(path), r.place.syncNames()); err != nil {
+// removeSyncedOffsetFiles is for a log that has been repaired. It may be truncated from now on, and the
+// files would make that look like damage.
+func (r *Recovery) removeSyncedOffsetFiles() error {
+	for synced := syncedOffsetAmong(r.paths); synced > 0; synced = syncedOffsetAmong(r.paths) {
+		path := r.partitionDir.syncedOffsetFile(synced)
+		delete(r.paths, path)
+		if err := errors.Join(r.partitionDir.logDir.FS.Remove(path), r.partitionDir.syncDir()); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// withLostEnd adds to all the damage of a log the synced records that are missing at its end.
+// withLostEnd completes the list of a log's damage with the synced records that are missing at its end.
 func (s *Stored) withLostEnd(found []Damage) ([]Damage, error) {
 	if s.synced == 0 {
 		return found, nil
@@ -74,7 +80,7 @@ func (s *Stored) withLostEnd(found []Damage) ([]Damage, error) {
 	parts := s.parts()
 	last := parts[len(parts)-1]
 	end := last.from.Offset
-	err := s.walkSound(last, found,
+	err := s.walkValid(last, found,
 		func(b record.Batch) error { end = b.LastOffset() + 1; return nil },
 		func(d Damage) error { end = d.Next; return nil })
 	if err == nil && end < s.synced {

@@ -11,8 +11,8 @@ import (
 	"github.com/ottla-dev/ottla/log/internal/segment"
 )
 
-// lastRoundBytes is how little must be left to copy before appends are held for the rest. From the
-// third round on it doubles, up to maxLastRoundBytes, or a busy log would never get there.
+// A move blocks appends for its last round once at most lastRoundBytes are left to copy. From the third
+// round on that limit doubles, up to maxLastRoundBytes, so that the move of a busy log ends too.
 const (
 	lastRoundBytes    = 4 << 20
 	maxLastRoundBytes = 64 << 20
@@ -21,43 +21,45 @@ const (
 // moveState is the move that is wanted for a log, if any.
 type moveState struct {
 	wanted    *Move
-	switching bool // a move can no longer be called off
+	switching bool // the move is committing, and can no longer be cancelled
 }
 
-// A Move takes a log to another directory while the log is in use.
+// A Move takes a log to another log directory while the log is in use (AlterReplicaLogDirs, KIP-113).
+// Unlike Kafka, it copies files and does not fetch records.
 //
-// It copies in rounds, each up to a checkpoint, and holds appends only for the last. It commits by
-// giving the copy the log's name: of two directories with one name, a start takes the one that has
-// moved more often.
+// It copies in rounds, each up to a checkpoint, and blocks appends only for the last. It commits by giving
+// the copy the log's name. If a crash leaves two directories of that name, the next start takes the one
+// whose checkpoint counts more moves.
 type Move struct {
 	To   *Dir
 	Rate func() int64 // in bytes a second
 
 	log       *Log
-	size, end atomic.Int64 // of the copy
+	size, end atomic.Int64 // the copy's bytes and end offset so far
 }
 
 // A Mover is the store's part in a move.
 type Mover interface {
 	// Prepare makes the directory of the copy.
 	Prepare() error
-	// Pace holds the copy to its rate. An error ends the move.
+	// Pace waits as long as the move's rate demands for bytes that were copied. An error ends the move.
 	Pace(bytes int) error
-	// Await runs work that writes to the destination. If that stalls it returns an error, and
+	// Await runs work that writes to the destination. If that directory stalls, Await returns an error and
 	// leaves work running.
 	Await(work func() error) error
-	// Commit durably gives the copy the log's name. After an error that may have happened or not.
+	// Commit durably gives the copy the log's name. After an error it is unknown whether that has happened.
 	Commit() error
 }
 
-// MoveTo replaces the move that is wanted. A move to the log's own directory calls it off.
+// MoveTo requests a move, in place of any earlier request. A move to the log's own directory cancels the
+// earlier one.
 func (h Handle) MoveTo(to *Dir, rate func() int64) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	switch m := &h.move; {
 	case h.status.err != nil:
 		return h.status.err
-	case h.place.Load().dir == to && !m.switching:
+	case h.partitionDir.Load().logDir == to && !m.switching:
 		m.wanted = nil
 	case m.wanted == nil || m.wanted.To != to:
 		m.wanted = &Move{To: to, Rate: rate, log: h.Log}
@@ -73,13 +75,13 @@ func (h Handle) WantedMove() *Move {
 }
 
 func (l *Log) wantedMoveLocked() *Move {
-	if mv := l.move.wanted; mv != nil && mv.To != l.place.Load().dir {
+	if mv := l.move.wanted; mv != nil && mv.To != l.partitionDir.Load().logDir {
 		return mv
 	}
 	return nil
 }
 
-// A Future is the copy that a move is making.
+// A Future describes the copy that a move is making, which Kafka calls the future replica.
 type Future struct {
 	Dir       string
 	Size, Lag int64 // in bytes, and in offsets behind the log
@@ -97,8 +99,8 @@ func (l *Log) Future() (Future, bool) {
 	return Future{Dir: mv.To.Path, Size: mv.size.Load(), Lag: lag}, true
 }
 
-// Run makes the copy at path, and switches the log over to it. It fails with [ErrOvertaken] if the
-// move is called off, or the log closed. Either way the move is no longer wanted afterwards.
+// Run makes the copy at path, and switches the log over to it. It fails with [ErrLogChanged] if the move is
+// cancelled or the log is closed. However it ends, the move is no longer wanted afterwards.
 func (mv *Move) Run(path string, mover Mover) error {
 	defer mv.forget()
 	l := mv.log
@@ -112,15 +114,16 @@ func (mv *Move) Run(path string, mover Mover) error {
 	for round, allowed := 1, int64(lastRoundBytes); ; round++ {
 		l.maintenance.Lock()
 		d, err := l.checkpoint()
-		before, _ := l.view(ToEnd)
+		before, _ := l.readView(ToEnd)
 		l.maintenance.Unlock()
 		if err != nil {
 			return err
 		}
 		err = mover.Await(func() error {
-			err := c.copy(d, before.cuts, pace)
-			// Files may go or shrink meanwhile. The next round then no longer asks for them.
-			if v, _ := l.view(ToEnd); v.cuts != before.cuts || slices.ContainsFunc(d.sources, v.lacks) {
+			err := c.copy(d, before.truncations, pace)
+			// An error means nothing if files were deleted or truncated during the copy. The next round
+			// works from a newer checkpoint.
+			if v, _ := l.readView(ToEnd); v.truncations != before.truncations || slices.ContainsFunc(d.sources, v.lacks) {
 				return nil
 			}
 			return err
@@ -131,7 +134,8 @@ func (mv *Move) Run(path string, mover Mover) error {
 		if round >= 3 {
 			allowed = min(2*allowed, maxLastRoundBytes)
 		}
-		if done, err := mv.finish(c, mover, allowed); done || err != nil {
+		done, err := mv.finish(c, mover, allowed)
+		if done || err != nil {
 			return err
 		}
 	}
@@ -152,14 +156,15 @@ func (mv *Move) check() error {
 	defer l.mu.Unlock()
 	switch {
 	case l.move.wanted != mv || l.status.health == Closed:
-		return ErrOvertaken
+		return ErrLogChanged
 	case mv.To.Host.Full():
 		return nearlyFull(mv.To)
 	}
 	return l.status.err
 }
 
-// finish copies the rest and switches over, with appends held, unless more is left than allowed.
+// finish blocks appends, copies the rest and switches over. It does nothing and returns false if more than
+// the allowed bytes are left.
 func (mv *Move) finish(c *copier, mover Mover, allowed int64) (done bool, err error) {
 	l := mv.log
 	l.maintenance.Lock()
@@ -169,22 +174,22 @@ func (mv *Move) finish(c *copier, mover Mover, allowed int64) (done bool, err er
 	if err := mv.check(); err != nil {
 		return false, err
 	}
-	v, _ := l.view(ToEnd)
-	if c.left(v) > allowed {
+	v, _ := l.readView(ToEnd)
+	if c.bytesLeft(v) > allowed {
 		return false, nil
 	}
-	d := l.draft()
+	d := l.draftCheckpoint()
 	if err := l.save(d); err != nil {
-		l.takeBack(d)
-		return false, l.check(err)
+		l.requeueDraft(d)
+		return false, l.failUnlessExhausted(err)
 	}
 	d.Moves++
-	next := &place{dir: mv.To, path: filepath.Join(mv.To.Path, l.id.String()), moves: d.Moves}
+	next := &partitionDir{logDir: mv.To, path: filepath.Join(mv.To.Path, l.id.String()), moves: d.Moves}
 	err = mover.Await(func() error {
 		if _, err := mv.To.FS.Stat(next.path); !errors.Is(err, fs.ErrNotExist) {
 			return errors.Join(fmt.Errorf("%q may be in the way", next.path), err)
 		}
-		return c.complete(d, v.cuts)
+		return c.complete(d, v.truncations)
 	})
 	if err != nil {
 		return false, err
@@ -192,9 +197,10 @@ func (mv *Move) finish(c *copier, mover Mover, allowed int64) (done bool, err er
 	return true, mv.switchOver(d, next, mover)
 }
 
-// switchOver commits the move. If it is unknown whether that took effect, the log goes offline
-// while both copies are still the same. No repair may then open it again in its old place.
-func (mv *Move) switchOver(d *draft, next *place, mover Mover) error {
+// switchOver commits the move. If it is unknown whether the commit took effect, the log goes offline while
+// the two copies are still equal. Its health is then DiskFailed, so that no repair reopens it in the old
+// directory.
+func (mv *Move) switchOver(d *checkpointDraft, next *partitionDir, mover Mover) error {
 	l := mv.log
 	l.mu.Lock()
 	l.move.switching = true
@@ -208,13 +214,14 @@ func (mv *Move) switchOver(d *draft, next *place, mover Mover) error {
 		segments = append(segments, next.openSegment(sum))
 	}
 	l.mu.Lock()
-	l.place.Store(next)
+	l.partitionDir.Store(next)
 	l.move.switching = false
-	l.journal, l.syncs.requested = journalState{}, false // the copy has no token, and is synced
+	l.journal = journalState{} // the copy has no token
+	l.syncs.requested = false  // the copy is synced
 	l.segments.set(segments)
 	l.segments.swaps++
 	if l.jobs.waiting() {
-		next.dir.Host.Schedule(Handle{l})
+		next.logDir.Host.Schedule(Handle{l})
 	}
 	l.mu.Unlock()
 	for _, s := range d.sources {

@@ -13,28 +13,28 @@ import (
 // copyBytes is the size of a move's reads and writes.
 const copyBytes = 256 << 10
 
-// A copier makes a move's copy. It changes nothing of the log, and no file but the copy's, so a
-// move can walk away from one that hangs.
+// A copier makes the copy for a move. It changes nothing in the log and no file but the copy's, so the move
+// can safely abandon a copier that hangs.
 type copier struct {
 	move     *Move
-	from, to *place
+	from, to *partitionDir
 
-	cuts   uint64                               // of the log, when copied was last right
-	copied map[*segment.Segment]segment.Summary // how much of each segment the copy has
+	truncations uint64                               // the log's count of truncations when copied was last valid
+	copied      map[*segment.Segment]segment.Summary // how much of each segment the copy has
 }
 
 func newCopier(mv *Move, path string) *copier {
 	return &copier{
-		move: mv, from: mv.log.place.Load(), to: &place{dir: mv.To, path: path},
+		move: mv, from: mv.log.partitionDir.Load(), to: &partitionDir{logDir: mv.To, path: path},
 		copied: map[*segment.Segment]segment.Summary{},
 	}
 }
 
-// left is the bytes of a log that the copy lacks.
-func (c *copier) left(v view) (bytes int64) {
+// bytesLeft is how many bytes of the log the copy lacks.
+func (c *copier) bytesLeft(v readView) (bytes int64) {
 	for _, s := range v.segments {
 		bytes += s.Summary().Size
-		if v.cuts == c.cuts {
+		if v.truncations == c.truncations {
 			bytes -= c.copied[s].Size
 		}
 	}
@@ -42,17 +42,17 @@ func (c *copier) left(v view) (bytes int64) {
 }
 
 // copy durably brings the copy's segments in line with a checkpoint.
-func (c *copier) copy(d *draft, cuts uint64, pace func(bytes int) error) error {
-	current := view{segments: d.sources}
+func (c *copier) copy(d *checkpointDraft, truncations uint64, pace func(bytes int) error) error {
+	current := readView{segments: d.sources}
 	for s := range c.copied {
-		if cuts != c.cuts || current.lacks(s) {
-			if err := segment.Remove(c.to.dir.FS, c.to.path, s.Base()); err != nil {
+		if truncations != c.truncations || current.lacks(s) {
+			if err := segment.Remove(c.to.logDir.FS, c.to.path, s.Base()); err != nil {
 				return err
 			}
 			delete(c.copied, s)
 		}
 	}
-	c.cuts = cuts
+	c.truncations = truncations
 	c.move.size.Store(0)
 	progress := func(bytes int) error {
 		c.move.size.Add(int64(bytes))
@@ -64,7 +64,7 @@ func (c *copier) copy(d *draft, cuts uint64, pace func(bytes int) error) error {
 		have.Verified = want.Verified // a scrub changes no file
 		c.move.size.Add(have.Size)
 		if !begun || have != want {
-			c.copied[s] = segment.Summary{Size: have.Size} // so that its files are removed in any case
+			c.copied[s] = segment.Summary{Size: have.Size} // lets a later round remove its files
 			if err := c.copySegment(want, have.Size, progress); err != nil {
 				return err
 			}
@@ -75,21 +75,22 @@ func (c *copier) copy(d *draft, cuts uint64, pace func(bytes int) error) error {
 	return nil
 }
 
-// complete makes the copy a whole log, as of a checkpoint after which nothing has been appended.
-func (c *copier) complete(d *draft, cuts uint64) error {
-	if err := c.copy(d, cuts, unpaced); err != nil {
+// complete copies the rest and writes the small files, which makes the copy a full log. Nothing may have
+// been appended since the checkpoint d.
+func (c *copier) complete(d *checkpointDraft, truncations uint64) error {
+	if err := c.copy(d, truncations, unpaced); err != nil {
 		return err
 	}
-	fsys := c.to.dir.FS
-	if c.move.log.partial.marked.Load() {
-		if err := writePartialMark(c.to); err != nil {
+	fsys := c.to.logDir.FS
+	if c.move.log.partial.hasFile.Load() {
+		if err := writePartialFile(c.to); err != nil {
 			return err
 		}
 	}
 	return errors.Join(
 		vfs.Replace(fsys, c.to.file(topicIDFile), topicIDText(d.TopicID)),
 		vfs.Replace(fsys, c.to.file(epochFile), epochTable(d.Epochs).text()),
-		d.Write(fsys, c.to.path, c.to.dir.Host.Level()),
+		d.Write(fsys, c.to.path, c.to.logDir.Host.Level()),
 	)
 }
 
@@ -102,7 +103,7 @@ func (c *copier) copySegment(sum segment.Summary, from int64, pace func(bytes in
 	for _, suffix := range []string{
 		segment.IndexSuffix, segment.TimeIndexSuffix, segment.TxnIndexSuffix, segment.SnapshotSuffix,
 	} {
-		info, err := c.from.dir.FS.Stat(c.from.segmentFile(sum.Base, suffix))
+		info, err := c.from.logDir.FS.Stat(c.from.segmentFile(sum.Base, suffix))
 		if err == nil {
 			err = c.copyRange(sum.Base, suffix, 0, info.Size(), unpaced)
 		}
@@ -114,14 +115,15 @@ func (c *copier) copySegment(sum segment.Summary, from int64, pace func(bytes in
 	return nil
 }
 
-// copyRange durably makes the copy of a segment's file end with the bytes [from, to) of the log's.
+// copyRange copies the bytes [from, to) of one of a segment's files, truncates the copy at to, and syncs
+// it.
 func (c *copier) copyRange(base int64, suffix string, from, to int64, pace func(int) error) (err error) {
-	in, err := c.from.dir.FS.OpenFile(c.from.segmentFile(base, suffix), os.O_RDONLY)
+	in, err := c.from.logDir.FS.OpenFile(c.from.segmentFile(base, suffix), os.O_RDONLY)
 	if err != nil {
 		return err
 	}
 	defer in.Close()
-	out, err := c.to.dir.FS.OpenFile(c.to.segmentFile(base, suffix), os.O_WRONLY|os.O_CREATE)
+	out, err := c.to.logDir.FS.OpenFile(c.to.segmentFile(base, suffix), os.O_WRONLY|os.O_CREATE)
 	if err != nil {
 		return err
 	}

@@ -150,7 +150,7 @@ func TestALogWhoseMoveMayHaveTakenEffectStaysOfflineUntilAStartDecides(t *testin
 	}, TwoDirs)
 }
 
-func TestACopyThatWasOutOfReachDoesNotReplaceALogThatHasGrown(t *testing.T) {
+func TestACopyThatWasUnavailableDoesNotReplaceALogThatHasGrown(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		r.failAtTheSwitch(syscall.EIO)
 		r.Kill()

@@ -1,11 +1,12 @@
 package log
 
-// Offsets are the marks in a log. Start <= LastStable <= HighWatermark <= End.
+// Offsets are a log's log start offset, last stable offset, high watermark and log end offset, and how far
+// it is durable. Start <= LastStable <= HighWatermark <= End.
 type Offsets struct {
 	Start, LastStable, HighWatermark int64
-	// Synced is the end of what a power cut cannot take.
+	// Synced is the end of what would survive a power cut, in the segments or in the journal.
 	Synced int64
-	// Flushed is the end that flush.messages lets be acknowledged. It is End, except while that
+	// Flushed is the end of what flush.messages allows to be acknowledged. It equals End, except while that
 	// setting demands a sync.
 	Flushed int64
 	End     int64
@@ -21,15 +22,15 @@ const (
 	ToLastStable
 )
 
-// offsets are the marks that a log keeps. None is above end, and start <= highWatermark.
+// offsets are the fields behind [Offsets]. None is above end, and start <= highWatermark.
 type offsets struct{ start, highWatermark, synced, flushed, end int64 }
 
-// cutAt lowers every mark to a new end.
-func (o *offsets) cutAt(end int64) {
+// truncateTo sets the end, and lowers every other offset that is above it.
+func (o *offsets) truncateTo(end int64) {
 	*o = offsets{min(o.start, end), min(o.highWatermark, end), min(o.synced, end), min(o.flushed, end), end}
 }
 
-// raiseStart takes the high watermark along.
+// raiseStart raises the log start offset, and the high watermark too if that would be below it.
 func (o *offsets) raiseStart(start int64) {
 	o.start = max(o.start, start)
 	o.highWatermark = max(o.highWatermark, o.start)
@@ -38,7 +39,7 @@ func (o *offsets) raiseStart(start int64) {
 // clamp returns the offset in the log that is nearest to the given one.
 func (o *offsets) clamp(offset int64) int64 { return max(o.start, min(offset, o.end)) }
 
-// Offsets returns the log's marks as of one moment.
+// Offsets returns the log's offsets as of one moment.
 func (l *Log) Offsets() Offsets {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -59,8 +60,9 @@ func (l *Log) limitLocked(limit Limit) int64 {
 	return l.offsets.highWatermark
 }
 
-// SetHighWatermark moves the high watermark, in either direction, as far as the log allows.
-// A transaction whose marker it has once passed no longer holds the last stable offset back.
+// SetHighWatermark moves the high watermark in either direction, but not beyond the log's start or end.
+// Once it has passed a transaction's marker, that transaction no longer holds the last stable offset back,
+// even if the high watermark falls again.
 func (l *Log) SetHighWatermark(offset int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -68,6 +70,6 @@ func (l *Log) SetHighWatermark(offset int64) {
 	if offset != l.offsets.highWatermark {
 		l.offsets.highWatermark = offset
 		l.transactions.unreplicated = l.transactions.unreplicated.from(offset)
-		l.unsaved.touch()
+		l.unsaved.markChanged()
 	}
 }

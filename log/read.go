@@ -19,63 +19,71 @@ const (
 	AtLeastOneBatch = segment.AtLeastOneBatch
 )
 
-// Found is a record that was looked up by time: its Offset, Timestamp and LeaderEpoch.
-type Found = segment.Hit
+// A TimestampAndOffset is the Offset, Timestamp and LeaderEpoch of a record that was looked up by time.
+type Found = segment.TimestampAndOffset
 
-// A view is the log as one read sees it.
-type view struct {
-	segments          []*segment.Segment
-	start, limit, end int64
-	epochs            epochTable
-	abortsEnd         int64
-	cuts, swaps       uint64
+// A readView is the log's state at one moment, so that a read can do its I/O without a lock.
+//
+// Nothing keeps the log from changing meanwhile. So after its I/O the reader must call invalidated or
+// invalidatedOrSwapped, and start again with a new view if that returns true.
+type readView struct {
+	segments           []*segment.Segment
+	start, limit, end  int64
+	epochs             epochTable
+	abortsEnd          int64  // see endedTransactions
+	truncations, swaps uint64 // see segmentList
 }
 
-func (l *Log) view(limit Limit) (view, error) {
+func (l *Log) readView(limit Limit) (readView, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.viewLocked(limit), l.status.err
+	return l.readViewLocked(limit), l.status.err
 }
 
-func (l *Log) viewLocked(limit Limit) view {
-	return view{
+func (l *Log) readViewLocked(limit Limit) readView {
+	return readView{
 		segments: l.segments.all, start: l.offsets.start, limit: l.limitLocked(limit), end: l.offsets.end,
-		epochs: l.epochs, abortsEnd: l.transactions.abortsEnd, cuts: l.segments.cuts, swaps: l.segments.swaps,
+		epochs: l.epochs, abortsEnd: l.transactions.abortsEnd, truncations: l.segments.truncations, swaps: l.segments.swaps,
 	}
 }
 
-func (v view) lacks(s *segment.Segment) bool { return v.segments[segmentAt(v.segments, s.Base())] != s }
+func (v readView) lacks(s *segment.Segment) bool {
+	return v.segments[segmentAt(v.segments, s.Base())] != s
+}
 
-// overtaken reports that what a read found in v means nothing, not even if it was damage.
-func (l *Log) overtaken(v view, err error) bool {
+// invalidated reports that the log was truncated since v, or that err is about a segment which has left the
+// log. The result of the read then means nothing, even if it looked like damage.
+func (l *Log) invalidated(v readView, err error) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.overtakenLocked(v, err)
+	return l.invalidatedLocked(v, err)
 }
 
-// outdated is overtaken for a read that has used indexes, which after a swap may be another segment's.
-func (l *Log) outdated(v view, err error) bool {
+// invalidatedOrSwapped is invalidated for a read that has used index files. After a compaction or a move,
+// those may belong to the segment that took the old one's name.
+func (l *Log) invalidatedOrSwapped(v readView, err error) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.segments.swaps != v.swaps || l.overtakenLocked(v, err)
+	return l.segments.swaps != v.swaps || l.invalidatedLocked(v, err)
 }
 
-func (l *Log) overtakenLocked(v view, err error) bool {
-	return l.segments.cuts != v.cuts || errors.Is(err, segment.ErrRetired)
+func (l *Log) invalidatedLocked(v readView, err error) bool {
+	return l.segments.truncations != v.truncations || errors.Is(err, segment.ErrRetired)
 }
 
-// Read returns at most maxBytes of one segment, from the batch that holds offset or else the
-// next. The range may end inside a batch, but never inside the first: if that is too large, the
-// rule decides whether the range is that batch or empty. An offset between the limit and
-// the log's end also gives an empty range.
+// Read returns a range of at most maxBytes of one segment. It starts at the batch that holds offset, or at
+// the next if no batch does. The range may end inside a batch, but never inside the first: if that is too
+// large, the rule decides whether the range is that batch or empty. An offset between the limit and the log
+// end offset also gives an empty range.
 //
-// Compaction leaves batches without records, and some clients crash on two in a row or never get
-// past one. So unless the limit is ToEnd, the range starts at a batch with records and stops before
-// such a run. If no records follow, it is the last batch alone, which takes the reader to the limit.
+// Compaction leaves batches without records, and some clients crash on two in a row or never get past one.
+// So unless the limit is ToEnd, the range starts at a batch with records and stops before two empty ones in
+// a row. If no records follow, it is the last batch alone, which takes the reader to the limit.
 //
-// Batches that were not written or verified lately are verified first. Damage takes the log offline.
+// Batches that were not written or verified within ottla.log.verify.after.ms are verified first. Damage
+// takes the log offline.
 //
-// The caller must release the range, and check that it is intact after using its bytes.
+// The caller must check [segment.Range.Intact] after using the range's bytes, and must release the range.
 func (l *Log) Read(offset int64, maxBytes int, limit Limit, rule SizeRule) (Range, error) {
 	r, _, err := l.ReadWithAborts(offset, maxBytes, limit, rule)
 	return r, err
@@ -85,7 +93,7 @@ func (l *Log) Read(offset int64, maxBytes int, limit Limit, rule SizeRule) (Rang
 // range, whose records the reader must skip.
 func (l *Log) ReadWithAborts(offset int64, maxBytes int, limit Limit, rule SizeRule) (Range, []Abort, error) {
 	for {
-		v, err := l.view(limit)
+		v, err := l.readView(limit)
 		switch {
 		case err != nil:
 			return Range{}, nil, err
@@ -113,13 +121,13 @@ func (l *Log) ReadWithAborts(offset int64, maxBytes int, limit Limit, rule SizeR
 				aborts, err = l.aborts(v, offset, min(end, v.limit))
 			}
 		}
-		overtaken := l.outdated(v, err)
-		if err == nil && !overtaken {
+		changed := l.invalidatedOrSwapped(v, err)
+		if err == nil && !changed {
 			return r, aborts, nil
 		}
 		r.Release()
-		if !overtaken {
-			return Range{}, nil, l.check(err)
+		if !changed {
+			return Range{}, nil, l.failUnlessExhausted(err)
 		}
 	}
 }
@@ -127,17 +135,17 @@ func (l *Log) ReadWithAborts(offset int64, maxBytes int, limit Limit, rule SizeR
 func (l *Log) verify(source *segment.Segment, r *Range, epochs epochTable) error {
 	verified, err := source.Verify(r, l.freshness(nowMillis()), epochs.at)
 	if verified > 0 {
-		l.place.Load().dir.Verified.Add(verified)
+		l.partitionDir.Load().logDir.Verified.Add(verified)
 	}
 	return err
 }
 
 func (l *Log) freshness(now int64) segment.Freshness {
-	return segment.Freshness{Now: now, MaxAge: l.place.Load().dir.Config.VerifyAfter.Milliseconds()}
+	return segment.Freshness{Now: now, MaxAge: l.partitionDir.Load().logDir.Config.VerifyAfter.Milliseconds()}
 }
 
-func (v view) read(offset int64, maxBytes int, rule SizeRule) (Range, *segment.Segment, error) {
-	s := v.source(offset)
+func (v readView) read(offset int64, maxBytes int, rule SizeRule) (Range, *segment.Segment, error) {
+	s := v.segmentFor(offset)
 	if s == nil {
 		return Range{}, nil, nil
 	}
@@ -146,8 +154,8 @@ func (v view) read(offset int64, maxBytes int, rule SizeRule) (Range, *segment.S
 	return r, s, err
 }
 
-// source returns the first segment with a batch that ends at or after offset, or nil.
-func (v view) source(offset int64) *segment.Segment {
+// segmentFor returns the first segment with a batch that ends at or after offset, or nil.
+func (v readView) segmentFor(offset int64) *segment.Segment {
 	for _, s := range v.segments[segmentAt(v.segments, offset):] {
 		if sum := s.Summary(); sum.Next > offset && sum.Size > 0 {
 			return s
@@ -156,8 +164,8 @@ func (v view) source(offset int64) *segment.Segment {
 	return nil
 }
 
-// readRecords is read without the runs of empty batches.
-func (v view) readRecords(offset int64, maxBytes int, rule SizeRule) (r Range, source *segment.Segment, err error) {
+// readRecords is read for consumers. It skips runs of empty batches.
+func (v readView) readRecords(offset int64, maxBytes int, rule SizeRule) (r Range, source *segment.Segment, err error) {
 	for _, s := range v.segments[segmentAt(v.segments, offset):] {
 		var found bool
 		offset, found, err = s.SkipEmpty(offset, v.limit)
@@ -174,9 +182,9 @@ func (v view) readRecords(offset int64, maxBytes int, rule SizeRule) (r Range, s
 	return r, source, err
 }
 
-// FindTime returns the first record below the limit that has at least the timestamp.
+// FindTime returns the first record below the limit whose timestamp is at least the given one.
 func (l *Log) FindTime(timestamp int64, limit Limit) (Found, bool, error) {
-	return l.find(limit, func(v view) (Found, bool, error) {
+	return l.find(limit, func(v readView) (Found, bool, error) {
 		for _, s := range v.visible() {
 			if s.Summary().MaxTimestamp < timestamp {
 				continue
@@ -191,8 +199,8 @@ func (l *Log) FindTime(timestamp int64, limit Limit) (Found, bool, error) {
 
 // FindMaxTime returns the first record that has the greatest timestamp below the limit.
 func (l *Log) FindMaxTime(limit Limit) (Found, bool, error) {
-	return l.find(limit, func(v view) (best Found, found bool, err error) {
-		// Timestamps mostly rise, so from the back most segments need not be read.
+	return l.find(limit, func(v readView) (best Found, found bool, err error) {
+		// Timestamps mostly rise, so a search from the last segment can skip most of the others.
 		for _, s := range slices.Backward(v.visible()) {
 			if found && s.Summary().MaxTimestamp < best.Timestamp {
 				continue
@@ -209,32 +217,32 @@ func (l *Log) FindMaxTime(limit Limit) (Found, bool, error) {
 	})
 }
 
-func (l *Log) find(limit Limit, search func(view) (Found, bool, error)) (Found, bool, error) {
+func (l *Log) find(limit Limit, search func(readView) (Found, bool, error)) (Found, bool, error) {
 	for {
-		v, err := l.view(limit)
+		v, err := l.readView(limit)
 		if err != nil {
 			return Found{}, false, err
 		}
-		if hit, ok, err := search(v); !l.outdated(v, err) {
-			return hit, ok, l.check(err)
+		if hit, ok, err := search(v); !l.invalidatedOrSwapped(v, err) {
+			return hit, ok, l.failUnlessExhausted(err)
 		}
 	}
 }
 
 // visible returns the segments that may hold offsets between the start and the limit.
-func (v view) visible() []*segment.Segment {
+func (v readView) visible() []*segment.Segment {
 	if v.start >= v.limit {
 		return nil
 	}
 	return v.segments[segmentAt(v.segments, v.start) : segmentAt(v.segments, v.limit-1)+1]
 }
 
-// OffsetsBefore answers ListOffsets v0: up to n offsets, falling, at which segments start that
-// were last written at or before the time. The log's end counts as such a start, written now.
-// A timestamp of -1 admits them all, and -2 only the log's start.
+// OffsetsBefore answers ListOffsets v0. It returns, in falling order, up to n base offsets of segments that
+// were last written at or before the time. The log end offset counts as the base of a segment that was
+// written just now. A timestamp of -1 selects all of them, and -2 only the log start offset.
 func (l *Log) OffsetsBefore(timestamp int64, n int) ([]int64, error) {
 	const latest, earliest = -1, -2
-	v, err := l.view(ToEnd)
+	v, err := l.readView(ToEnd)
 	if err != nil {
 		return nil, err
 	}

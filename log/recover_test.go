@@ -57,7 +57,7 @@ func TestWhatACrashCanLeaveBeyondTheCheckpointEndsTheLog(t *testing.T) {
 	}
 }
 
-func TestALostSectorBeforeSoundBatchesEndsTheLog(t *testing.T) {
+func TestALostSectorBeforeValidBatchesEndsTheLog(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		r.Reconfigure(func(s *config.Topic) { s.SegmentBytes = 1 << 20 })
 		r.Fill(20)
@@ -114,7 +114,7 @@ func TestALogWhoseRecoveryStoppedAtAFlawDoesNotClaimToEndThere(t *testing.T) {
 			} else {
 				r.Edit(DataFile(0), Flip(FillBytes-1))
 				r.Start()
-				_, _ = r.Read(0, 1<<20, ToEnd, AtLeastOneBatch) // which finds the damage, for the next start too
+				_, _ = r.Read(0, 1<<20, ToEnd, AtLeastOneBatch) // finds the damage, and records it for the next start
 				_ = r.Store.Close(7)
 				r.Kill()
 			}
@@ -136,19 +136,19 @@ func TestDamageBeyondTheCheckpointCostsNoOtherRecord(t *testing.T) {
 		{"in a later one", func(r *rig) { r.Fill(15); r.Restart(); r.Fill(14) }, 20, 26},
 		{"without a checkpoint", func(r *rig) { r.Fill(9) }, 0, 6},
 	} {
-		for _, hasTwin := range []bool{true, false} {
-			t.Run(fmt.Sprint(c.name, ", with another replica ", hasTwin), func(t *testing.T) {
+		for _, hasOther := range []bool{true, false} {
+			t.Run(fmt.Sprint(c.name, ", with another replica ", hasOther), func(t *testing.T) {
 				withRig(t, func(t *testing.T, r *rig) {
 					c.prepare(r)
 					want := strings.Fields(r.Records())
-					_, source := r.twin()
+					_, source := r.otherReplica()
 					r.Kill()
 					r.Edit(DataFile(c.file), Flip(690))
 					last := DataFile(slices.Max(r.Bases(segment.LogSuffix)))
 					r.Edit(last, func(b []byte) []byte { return append(b, b[:70]...) }) // and a torn write
 					r.Start()
 					r.wantDamaged()
-					if hasTwin {
+					if hasOther {
 						Must(t, r.Store.Repair(r.Log, source))
 						r.Kill()
 					} else {

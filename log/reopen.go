@@ -5,43 +5,44 @@ import (
 	"fmt"
 )
 
-// A Suspended log is closed so that its directory can be renamed. It remembers what the log that is
-// opened in its place must not forget.
+// A Suspended log has been closed so that its directory can be renamed. It carries the state that the
+// reopened log needs.
 type Suspended struct {
-	past    Past
+	history History
 	status  status
 	offsets Offsets
 }
 
-// Suspend closes the log, after a checkpoint if the disk takes one. Without that the next opening only
-// has more to scan.
+// Suspend tries to write a checkpoint, and closes the log. If the checkpoint fails, Resume only has more to
+// scan.
 func (h Handle) Suspend() Suspended {
 	_ = errors.Join(h.recordDamage(), h.Checkpoint()) // an error that matters shows in the status
 	before := h.close()
-	return Suspended{past: Past{Listed: h.Established(), OldCopy: h.Partial()}, status: before, offsets: h.Offsets()}
+	return Suspended{history: History{InCatalog: h.EverSynced(), Partial: h.Partial()}, status: before, offsets: h.Offsets()}
 }
 
-// Resume opens the log again, under a name that may be new. It is offline if it was before, or if
-// it has lost anything: the controller still trusts it, since the broker has not restarted.
+// Resume opens the log again, possibly under a new name. The log is offline if it was before, or if it has
+// lost records. The broker has not restarted, so the controller would not know about such a loss.
 func (s Suspended) Resume(dir *Dir, id ID) Handle {
 	if dir.Host.Err() != nil {
-		return OutOfReach(dir, id, s.past)
+		return InFailedDir(dir, id, s.history)
 	}
-	if s.status.health == DiskFailed { // its files may lack what the journal has, which only a start replays
-		return unopened(dir, id, s.past, s.status.err)
+	// The segments may lack records that the journal has, and only a start replays the journal.
+	if s.status.health == DiskFailed {
+		return unopened(dir, id, s.history, s.status.err)
 	}
 	recovery, err := Identify(dir, id.Topic, id.Partition)
 	if err == nil && recovery.ID() != id {
 		err = fmt.Errorf("the directory %q holds another topic's log", id)
 	}
 	if err != nil {
-		h := OutOfReach(dir, id, s.past)
+		h := InFailedDir(dir, id, s.history)
 		h.Fail(err)
 		return h
 	}
-	h, _ := recovery.Run(s.past)
+	h, _ := recovery.Run(s.history)
 	switch end := h.Offsets().End; {
-	case h.Err() != nil, s.status.health == NoRoom: // which opening it repairs
+	case h.Err() != nil, s.status.health == NoRoom: // the recovery has repaired a NoRoom log
 	case s.status.err != nil:
 		h.Fail(s.status.err)
 	case end < s.offsets.End:

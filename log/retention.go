@@ -7,15 +7,16 @@ import (
 	"github.com/ottla-dev/ottla/config"
 )
 
-// SavedStart is the start that the log would have after a crash.
+// SavedStart is the log start offset that the log would have after a crash.
 func (l *Log) SavedStart() int64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return min(l.checkpoints.savedStart.Load(), l.offsets.start)
 }
 
-// DeleteBefore durably moves the log's start up to offset, which must not be above the high
-// watermark, and deletes the segments that lie wholly below it. The files of many go afterwards.
+// DeleteBefore durably raises the log start offset, as DeleteRecords does, and deletes the segments that
+// lie wholly below it. The offset must not be above the high watermark. If the segments are many, their
+// files are deleted in the background.
 func (l *Log) DeleteBefore(offset int64) error {
 	if err := l.Err(); err != nil || offset <= l.checkpoints.savedStart.Load() {
 		return err
@@ -27,7 +28,7 @@ func (l *Log) DeleteBefore(offset int64) error {
 	return l.advanceStart(offset)
 }
 
-// advanceStart needs the maintenance lock.
+// advanceStart raises the log start offset, even on a full disk. The caller holds the maintenance lock.
 func (l *Log) advanceStart(offset int64) error {
 	return l.host().WithSpare(func() error { return l.tryAdvanceStart(offset) })
 }
@@ -36,11 +37,12 @@ func (l *Log) tryAdvanceStart(offset int64) error {
 	if offset > l.Offsets().HighWatermark {
 		return ErrOutOfRange
 	}
-	// If all of the log goes, an empty segment has to carry its offsets on.
+	// If every record is to be deleted, a new empty segment has to preserve the log end offset.
 	if err := l.rollIfAt(offset); err != nil {
 		return err
 	}
-	// Until the checkpoint is written, recovery needs the dropped segments to reach later ones.
+	// Until the checkpoint is written, a recovery has to scan through the dropped segments to reach the
+	// later ones. So they must be durable.
 	if err := l.Sync(offset); err != nil {
 		return err
 	}
@@ -76,7 +78,8 @@ func (h Handle) Retain() error {
 	return l.advanceStart(offset)
 }
 
-// retentionStart returns the end of the longest prefix of committed segments that may go.
+// retentionStart returns the log start offset that retention calls for, or 0 if nothing has expired. Only
+// segments that lie wholly below committed can expire.
 func (list *segmentList) retentionStart(committed int64, s *config.Topic, now int64) int64 {
 	start, size := int64(0), list.size
 	cutoff := now - s.RetentionTime.Milliseconds()
@@ -98,8 +101,9 @@ func (list *segmentList) retentionStart(committed int64, s *config.Topic, now in
 	return start
 }
 
-// appendedBefore counts the segments that were complete before a time. A segment's own append time can
-// be too late, after a recovery scan or a clock that ran ahead, but it came before its successors.
+// appendedBefore counts the leading segments whose last append was before cutoff. A segment's own append
+// time can be too late, after a recovery scan or with a clock that ran ahead. So a segment also counts if
+// any later one does.
 func (list *segmentList) appendedBefore(cutoff int64) int {
 	for i, seg := range slices.Backward(list.all) {
 		if sum := seg.Summary(); sum.Size > 0 && sum.Appended < cutoff {
@@ -109,8 +113,9 @@ func (list *segmentList) appendedBefore(cutoff int64) int {
 	return 0
 }
 
-// crowdedExpiration is still far longer than a client retries a batch by default.
-const crowdedExpiration = 15 * time.Minute
+// expirationNearLimit replaces producer.id.expiration.ms while the partition has half of the producers that
+// it can hold. It is still far longer than a client retries a batch by default.
+const expirationNearLimit = 15 * time.Minute
 
 func (h Handle) expireProducers(after time.Duration) {
 	l := h.Log
@@ -118,10 +123,11 @@ func (h Handle) expireProducers(after time.Duration) {
 	defer l.writing.Unlock()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.producers.IsCrowded() {
-		after = min(after, crowdedExpiration)
+	if l.producers.NearLimit() {
+		after = min(after, expirationNearLimit)
 	}
-	if l.producers.Expire(nowMillis()-after.Milliseconds()) > 0 {
-		l.unsaved.touch()
+	expired := l.producers.Expire(nowMillis() - after.Milliseconds())
+	if expired > 0 {
+		l.unsaved.markChanged()
 	}
 }

@@ -94,7 +94,7 @@ func TestTimestampsThatStandStillDoNotKeepASegmentForEver(t *testing.T) {
 
 func TestACopyAgesFromTheLeadersAppend(t *testing.T) {
 	for name, c := range map[string]struct {
-		ages []time.Duration // of each segment, by the leader's word
+		ages []time.Duration // of each segment, as the leader reports it
 		left time.Duration
 	}{
 		"old":                         {[]time.Duration{40 * time.Second}, 20 * time.Second},

@@ -15,32 +15,32 @@ import (
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
-// droppedPrefix starts the names of the files in which Salvage keeps what it takes out.
+// droppedPrefix starts the names of the files in which Salvage saves the damaged bytes.
 const droppedPrefix = "ottla.dropped-"
 
-// Salvage takes the damage that Verify found out of the log, for good. Every sound batch keeps its
-// offsets. The caller has made sure that no broker uses the directory.
+// Salvage removes the damage that Verify found from the log, and gives those records up for good. Every
+// valid batch keeps its offsets. The caller must have made sure that no broker uses the directory.
 func (s *Stored) Salvage(dropped []Damage) error {
 	damaged := map[string]bool{}
 	for _, d := range dropped {
 		damaged[d.Path] = true
-		if err := s.keep(d); err != nil {
+		if err := s.saveDamagedBytes(d); err != nil {
 			return err
 		}
 	}
-	standIns, err := s.standInsFor(dropped)
+	replacements, err := s.replacementsFor(dropped)
 	if err != nil {
 		return err
 	}
-	// A stand-in may be a jump, or make the next batch one.
-	if err := removeAll(s.fsys, jumpNotesAmong(s.names)); err != nil {
+	// A replacement batch may be a jump, or make the next batch one. The jump file would contradict it.
+	if err := removeAll(s.fsys, jumpFilesAmong(s.paths)); err != nil {
 		return err
 	}
-	c := salvage{Stored: s, dropped: dropped, standIns: standIns}
+	c := salvage{Stored: s, dropped: dropped, replacements: replacements}
 	for parts := s.parts(); len(parts) > 0; {
 		n := 1
 		if len(parts) > 1 && parts[1].Base == parts[0].Base {
-			n = 2 // the checkpoint ends in this file
+			n = 2 // the recovery point lies in this file, so it has two parts
 		}
 		if damaged[s.pathOf(parts[0])] {
 			if err := c.rewrite(parts[:n]); err != nil {
@@ -52,15 +52,15 @@ func (s *Stored) Salvage(dropped []Damage) error {
 	return nil
 }
 
-// A salvage is a log, what is taken out of it, and what is put in.
+// A salvage is one run of Salvage: the log, the damage to remove, and the batches that replace it.
 type salvage struct {
 	*Stored
-	dropped  []Damage
-	standIns map[Damage][]record.Batch
+	dropped      []Damage
+	replacements map[Damage][]record.Batch
 }
 
-// keep copies what can be read of damaged bytes to a file of their own.
-func (s *Stored) keep(d Damage) error {
+// saveDamagedBytes copies what can be read of a damaged range to a file of its own.
+func (s *Stored) saveDamagedBytes(d Damage) error {
 	source, err := s.fsys.OpenFile(d.Path, os.O_RDONLY)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -79,7 +79,8 @@ func (s *Stored) keep(d Damage) error {
 	return errors.Join(err, kept.Sync(), kept.Close())
 }
 
-// rewrite replaces the file of the parts as compaction does, so that a crash leaves the old or the new.
+// rewrite replaces the data file that the parts make up. It commits as compaction does, so a crash leaves
+// either the old file or the new.
 func (s salvage) rewrite(parts []part) error {
 	old := parts[0]
 	out, err := segment.Create(segment.NewCache(s.fsys, storedFiles), s.path, old.Base, segment.CleanedSuffix)
@@ -87,20 +88,20 @@ func (s salvage) rewrite(parts []part) error {
 		return err
 	}
 	defer out.Retire()
-	if err := s.copySound(old, out); err != nil {
+	if err := s.copyValid(old, out); err != nil {
 		return err
 	}
-	sum := out.Mark()
-	for _, beyond := range parts[1:] {
-		if err := s.copySound(beyond, out); err != nil {
+	sum := out.PrepareCheckpoint()
+	for _, tail := range parts[1:] {
+		if err := s.copyValid(tail, out); err != nil {
 			return err
 		}
 	}
 	if err := out.Sync(); err != nil {
 		return err
 	}
-	if s.saved == nil || old.beyond {
-		return errors.Join(out.Promote(), s.fsys.SyncDir(s.path))
+	if s.saved == nil || old.isTail {
+		return errors.Join(out.RenameCleaned(), s.fsys.SyncDir(s.path))
 	}
 	aborts, err := s.abortsOf(old.Summary)
 	if errors.Is(err, segment.ErrAbortsLost) {
@@ -119,7 +120,7 @@ func (s salvage) rewrite(parts []part) error {
 	for _, step := range []func() error{
 		func() error { return s.fsys.SyncDir(s.path) },
 		func() error { return s.saved.Write(s.fsys, s.path, s.level) },
-		out.Promote,
+		out.RenameCleaned,
 		func() error { s.saved.Intent = checkpoint.Intent{}; return s.fsys.SyncDir(s.path) },
 	} {
 		if err := step(); err != nil {
@@ -129,14 +130,14 @@ func (s salvage) rewrite(parts []part) error {
 	return s.saved.Write(s.fsys, s.path, s.level)
 }
 
-// copySound copies a part, with the stand-ins in the place of each damage.
-func (s salvage) copySound(p part, out *segment.Segment) error {
+// copyValid copies the valid batches of a part, and the replacement batches for each damaged range.
+func (s salvage) copyValid(p part, out *segment.Segment) error {
 	put := func(b record.Batch) error {
 		_, err := out.Append(b, segment.DefaultIndexInterval, segment.Freshness{Now: p.Appended})
 		return err
 	}
-	return s.walkSound(p, s.dropped, put, func(d Damage) error {
-		for _, b := range s.standIns[d] {
+	return s.walkValid(p, s.dropped, put, func(d Damage) error {
+		for _, b := range s.replacements[d] {
 			if err := put(b); err != nil {
 				return err
 			}

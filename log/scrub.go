@@ -8,17 +8,18 @@ import (
 	"github.com/ottla-dev/ottla/log/internal/segment"
 )
 
-// A Scrub is a segment that is due to be read and checked.
+// A Scrub is a segment that is due for the scrub, which reads every segment at an interval to find damage
+// in data that nobody fetches.
 type Scrub struct {
 	Handle
-	Verified int64 // when that was last done, or else when the segment was made
+	Verified int64 // when the segment was last verified, or else when it was created
 
 	segment *segment.Segment
 }
 
 // Scrubs lists the segments that have not been verified since a time.
 func (h Handle) Scrubs(since time.Time) (due []Scrub) {
-	v, err := h.view(ToEnd)
+	v, err := h.readView(ToEnd)
 	if err != nil {
 		return nil
 	}
@@ -31,17 +32,17 @@ func (h Handle) Scrubs(since time.Time) (due []Scrub) {
 	return due
 }
 
-// Run verifies the segment, if it is still part of the log, and takes the log offline if it is
-// damaged. It calls pace after each sound batch, and stops if that returns [context.Canceled].
+// Run verifies the segment, if it is still part of the log, and takes the log offline if it is damaged. It
+// calls pace after each valid batch, and stops if that returns [context.Canceled].
 func (s Scrub) Run(pace func(bytes int) error) {
-	if v, err := s.view(ToEnd); err == nil && !v.lacks(s.segment) {
-		s.judge(v, s.verify(pace))
+	if v, err := s.readView(ToEnd); err == nil && !v.lacks(s.segment) {
+		s.failUnlessInvalidated(v, s.verify(pace))
 	}
 }
 
 func (s Scrub) verify(pace func(bytes int) error) error {
 	l, began := s.Log, nowMillis()
-	want, epochAt := l.describe(s.segment)
+	want, epochAt := l.expectedContents(s.segment)
 	found, err := s.segment.Scrub(want, epochAt, pace)
 	if len(found) > 0 {
 		return corruptAt(found[0])
@@ -58,42 +59,44 @@ func (s Scrub) verify(pace func(bytes int) error) error {
 	s.segment.SetVerified(began)
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.unsaved.touch()
+	l.unsaved.markChanged()
 	return nil
 }
 
-// Suspect has the batches from offset on verified in the background, as far as one fetch reaches.
-// It is for a reader that could not use them.
+// VerifySoon verifies the batches from offset on in the background, up to replica.fetch.max.bytes of them.
+// It is called when a reader could not use them. A repeated call for the same offset does nothing.
 func (l *Log) Suspect(offset int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.status.err == nil && l.jobs.suspected != offset {
-		l.jobs.suspected = offset
+	if l.status.err == nil && l.jobs.verifyFrom != offset {
+		l.jobs.verifyFrom = offset
 		l.requestLocked(jobVerify)
 	}
 }
 
-func (h Handle) verifySuspected() {
+func (h Handle) verifyRequested() {
 	l := h.Log
 	l.mu.Lock()
-	offset := l.jobs.suspected
+	offset := l.jobs.verifyFrom
 	l.mu.Unlock()
-	v, err := l.view(ToEnd)
+	v, err := l.readView(ToEnd)
 	if err != nil || offset < v.start || offset >= v.end {
 		return
 	}
-	if s := v.source(offset); s != nil {
-		want, epochAt := l.describe(s)
-		reach := int64(l.place.Load().dir.Config.ReplicaFetchMaxBytes)
-		l.judge(v, s.Check(want, offset, reach, epochAt))
+	if s := v.segmentFor(offset); s != nil {
+		want, epochAt := l.expectedContents(s)
+		maxBytes := int64(l.partitionDir.Load().logDir.Config.ReplicaFetchMaxBytes)
+		l.failUnlessInvalidated(v, s.Check(want, offset, maxBytes, epochAt))
 	}
 }
 
-// CheckHeaders verifies the base offsets and leader epochs in what a read from offset has returned,
-// however fresh that is. A follower cannot: no checksum covers them, and it would take a wrong one
-// for the work of compaction or of an election. Damage takes the log offline.
+// CheckHeaders verifies the base offsets and leader epochs in the bytes that a read from offset has
+// returned, however recently they were written. Damage takes the log offline.
+//
+// A follower cannot check these fields itself. No checksum covers them, and it would take a wrong value for
+// the result of compaction or of an election.
 func (l *Log) CheckHeaders(offset int64, bytes int) error {
-	v, err := l.view(ToEnd)
+	v, err := l.readView(ToEnd)
 	if err != nil {
 		return err
 	}
@@ -103,14 +106,14 @@ func (l *Log) CheckHeaders(offset int64, bytes int) error {
 		}
 		return v.epochs.at(offset)
 	}
-	if s := v.source(offset); s != nil {
-		l.judge(v, s.CheckHeaders(s.Summary(), offset, int64(bytes), epochAt))
+	if s := v.segmentFor(offset); s != nil {
+		l.failUnlessInvalidated(v, s.CheckHeaders(s.Summary(), offset, int64(bytes), epochAt))
 	}
 	return l.Err()
 }
 
-// describe returns what a segment should hold.
-func (l *Log) describe(s *segment.Segment) (segment.Summary, segment.EpochAt) {
+// expectedContents returns the summary and the leader epochs that a segment's batches must agree with.
+func (l *Log) expectedContents(s *segment.Segment) (segment.Summary, segment.EpochAt) {
 	l.writing.Lock()
 	defer l.writing.Unlock()
 	l.mu.Lock()
@@ -118,9 +121,10 @@ func (l *Log) describe(s *segment.Segment) (segment.Summary, segment.EpochAt) {
 	return s.Summary(), l.epochs.at
 }
 
-// judge takes the log offline for what a look at v found, unless the log has changed under it.
-func (l *Log) judge(v view, err error) {
-	if err != nil && !errors.Is(err, context.Canceled) && !l.overtaken(v, err) {
-		_ = l.check(err) // which reports it
+// failUnlessInvalidated handles the error of a check that began with v. It ignores the error if the check
+// was cancelled, or if the log has changed under it.
+func (l *Log) failUnlessInvalidated(v readView, err error) {
+	if err != nil && !errors.Is(err, context.Canceled) && !l.invalidated(v, err) {
+		_ = l.failUnlessExhausted(err) // it logs an error that takes the log offline
 	}
 }

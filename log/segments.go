@@ -9,14 +9,14 @@ import (
 
 // A segmentList is a log's segments, by base offset. It is never empty unless the log is offline.
 //
-// The elements of all are never overwritten, so a reader can use the slice after it has let go of
-// the log's lock. It then compares the counters to learn whether what it read still holds.
+// The elements of all are never overwritten, so a reader can use the slice after it has released the log's
+// lock. It then compares the counters to learn whether what it read is still valid.
 type segmentList struct {
 	all  []*segment.Segment
-	size int64 // of all batches
+	size int64 // the bytes of all segments
 
-	cuts  uint64 // counts truncations, which take batches back
-	swaps uint64 // counts compactions and moves, which put other files in a segment's place
+	truncations uint64 // counts truncations and resets
+	swaps       uint64 // counts compactions and moves, which replace a segment's files
 }
 
 // active is the segment that is appended to.
@@ -39,7 +39,7 @@ func segmentAt(segments []*segment.Segment, offset int64) int {
 }
 
 func syncSegments(segments []*segment.Segment) error {
-	if len(segments) == 1 { // as for most produces, which then allocate nothing here
+	if len(segments) == 1 { // the usual case, which must not allocate
 		return syncSegment(segments[0])
 	}
 	return forEach(len(segments), func(i int) error { return syncSegment(segments[i]) })

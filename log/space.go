@@ -2,25 +2,27 @@ package log
 
 import "fmt"
 
-// maxReserve is the space at which producers stop.
+// maxReserve is the free space at which produces to a large volume are refused.
 const maxReserve = 256 << 20
 
-// ReserveOf is how much of a volume is kept from producers: 256 MiB, or a twentieth of a small one.
+// ReserveOf returns the reserve of a volume, which is the space that producers may not use: 256 MiB, or a
+// twentieth of a small volume.
 func ReserveOf(total int64) int64 { return min(maxReserve, total/20) }
 
-// A Use is what disk space is wanted for. Each use stops before the next, so that whatever clients
-// send, there is room for the work that ends a shortage. The last of the reserve is left to
-// checkpoints, catalogs and the cluster's metadata, which never ask.
+// A Use is what disk space is wanted for. As the disk fills, the uses are refused in the order of their
+// constants. So whatever clients send, there is room for the work that frees space. The last of the reserve
+// is left to checkpoints, catalogs and the cluster's metadata, which do not ask for room.
 type Use uint8
 
 const (
-	// ForRecords is what producers send, and its copies.
+	// ForRecords is the records of producers, on a leader or a follower, and the copies that moves make.
 	ForRecords Use = iota
-	// ForCoordinators is the records of the essential topics, such as offset commits.
+	// ForCoordinators is the records of the coordinators' topics, such as offset commits.
 	ForCoordinators
-	// ForCompaction is also what shrinks the coordinators' topics.
+	// ForCompaction is the cleaner's output. It outlasts ForCoordinators, since only compaction shrinks the
+	// coordinators' topics.
 	ForCompaction
-	// ForMarkers ends transactions, for which readers wait.
+	// ForMarkers is transaction markers, for which read_committed consumers wait.
 	ForMarkers
 	// ForCommit is a change of a log's files that cannot be put off once it has begun.
 	ForCommit
@@ -42,15 +44,17 @@ func (u Use) Fits(bytes, total, usable int64) bool {
 	return usable >= reserve*parts.before/32 && usable-bytes >= reserve*parts.after/32
 }
 
-// claimRoom comes before a write, and Host.EndClaim after it unless this fails.
+// claimRoom is called before a write. Unless it fails, the caller must call Host.EndClaim after the write.
 func (d *Dir) claimRoom(use Use, bytes int) error {
-	if !d.Host.Claim(use, int64(bytes)) {
+	granted := d.Host.ClaimSpace(use, int64(bytes))
+	if !granted {
 		return nearlyFull(d)
 	}
 	return nil
 }
 
-// countRoom is for a write that has been made already, or with 0 bytes for one of unknown size.
+// countRoom accounts for a write that has already been made, and fails if there was no room for it. With 0
+// bytes it only checks that the use is still allowed.
 func (d *Dir) countRoom(use Use, bytes int) error {
 	err := d.claimRoom(use, bytes)
 	if err == nil {
@@ -59,14 +63,15 @@ func (d *Dir) countRoom(use Use, bytes int) error {
 	return err
 }
 
-func (p *place) roomToCompact() error { return p.measureRoom(ForCompaction) }
-func (p *place) roomToCommit() error  { return p.measureRoom(ForCommit) }
+func (p *partitionDir) checkRoomToCompact() error { return p.measureRoom(ForCompaction) }
+func (p *partitionDir) checkRoomToCommit() error  { return p.measureRoom(ForCommit) }
 
-// measureRoom asks the file system itself, which also sees what another program has just taken.
-func (p *place) measureRoom(use Use) error {
-	total, usable, err := p.dir.FS.Usage(p.dir.Path)
+// measureRoom asks the file system and not the host, so it also sees space that another program has just
+// taken.
+func (p *partitionDir) measureRoom(use Use) error {
+	total, usable, err := p.logDir.FS.Usage(p.logDir.Path)
 	if err == nil && !use.Fits(0, total, usable) {
-		return nearlyFull(p.dir)
+		return nearlyFull(p.logDir)
 	}
 	return nil
 }
@@ -76,10 +81,10 @@ func (l *Log) CheckRoom() error {
 	l.mu.Lock()
 	use := l.useLocked()
 	l.mu.Unlock()
-	return l.place.Load().dir.countRoom(use, 0)
+	return l.partitionDir.Load().logDir.countRoom(use, 0)
 }
 
-// useLocked is that of the log's records.
+// useLocked returns the Use that the log's own records count as.
 func (l *Log) useLocked() Use {
 	if l.settings.Essential {
 		return ForCoordinators

@@ -13,36 +13,37 @@ import (
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
-// A Damage is a stretch of a segment that holds no sound batch: its Path, Position and Length, the
-// offsets from First and below Next that it may have held, and the Reason.
+// A Damage is a range of a segment that holds no valid batch. It has a Path, Position and Length, the
+// offsets [First, Next) that it may have held, and a Reason.
 type Damage = segment.Damage
 
-// UnknownEnd is the Next of a Damage that nothing records the end of.
+// UnknownEnd is the Next of a Damage if nothing records where its offsets end.
 const UnknownEnd = segment.UnknownEnd
 
 // storedFiles is how many files of a [Stored] segment are open at once, at most.
 const storedFiles = 16
 
-// Stored is a partition's directory as it lies on disk. Only Salvage changes it.
+// A Stored reads a partition's directory without opening it as a log. It serves the "ottla log" commands
+// and the search for damage. Only Salvage changes the directory.
 type Stored struct {
 	fsys  vfs.FS
 	path  string
 	saved *checkpoint.Checkpoint // nil if it is lost
-	level format.Level           // at which that was written
-	// segments are those of the checkpoint, or without one, what the files' names and sizes say.
+	level format.Level           // the format level of the checkpoint
+	// segments come from the checkpoint, or without one, from the names and sizes of the files.
 	segments []segment.Summary
-	sizes    map[int64]int64
-	names    map[string]bool // the paths of all files
-	synced   int64           // see syncedName
+	sizes    map[int64]int64 // of the data files, by base offset
+	paths    map[string]bool // of all files in the directory
+	synced   int64           // see syncedOffsetName
 }
 
 // Inspect reads the directory of a partition that is not in use.
 func Inspect(fsys vfs.FS, path string) (*Stored, error) {
-	names, sizes, err := listSegmentFiles(fsys, path)
+	paths, sizes, err := listSegmentFiles(fsys, path)
 	if err != nil {
 		return nil, err
 	}
-	s := &Stored{fsys: fsys, path: path, sizes: sizes, names: names, synced: syncedAmong(names)}
+	s := &Stored{fsys: fsys, path: path, sizes: sizes, paths: paths, synced: syncedOffsetAmong(paths)}
 	s.saved, s.level, err = checkpoint.Read(fsys, path)
 	switch {
 	case err != nil && !vfs.IsLost(err):
@@ -78,7 +79,7 @@ func (s *Stored) filesFrom(lowest int64) (files []segment.Summary) {
 // HasCheckpoint is false if nothing records which of the data was synced.
 func (s *Stored) HasCheckpoint() bool { return s.saved != nil }
 
-// Unsynced counts the bytes beyond the checkpoint. A start checks those, and cuts a torn end.
+// Unsynced counts the bytes beyond the recovery point. A start scans those, and truncates a torn write.
 func (s *Stored) Unsynced() (bytes int64) {
 	if s.saved == nil {
 		return 0
@@ -91,7 +92,7 @@ func (s *Stored) Unsynced() (bytes int64) {
 }
 
 func (s *Stored) epochAt(offset int64) int32 {
-	if s.saved == nil || offset >= s.saved.End() {
+	if s.saved == nil || offset >= s.saved.RecoveryPoint() {
 		return noEpoch
 	}
 	return epochTable(s.saved.Epochs).at(offset)
@@ -109,14 +110,14 @@ func (s *Stored) open(sum segment.Summary) *segment.Segment {
 	return segment.Open(segment.NewCache(readOnly{s.fsys}, storedFiles), s.path, sum)
 }
 
-// Verify reads every batch and returns all the damage. Beyond a checkpoint it leaves out what a crash
-// may have torn, and all after that.
+// Verify reads every batch and returns all the damage. Beyond the recovery point it stops at the first flaw
+// that may be a torn write, and does not list that.
 func (s *Stored) Verify() ([]Damage, error) {
-	return s.survey(func(int) bool { return true })
+	return s.findDamage(func(int) bool { return true })
 }
 
-// knownDamage looks only where there is cause: at segments that the checkpoint names as damaged,
-// or whose size contradicts it, and beyond the checkpoint.
+// knownDamage is a cheaper Verify. It reads only the tail, and the segments that the checkpoint names as
+// damaged or whose size contradicts the checkpoint.
 func (s *Stored) knownDamage() ([]Damage, error) {
 	if s.saved == nil {
 		if found, err := s.tailDamage(); len(found) > 0 || err != nil {
@@ -124,10 +125,10 @@ func (s *Stored) knownDamage() ([]Damage, error) {
 		}
 		return s.Verify()
 	}
-	return s.survey(func(i int) bool {
+	return s.findDamage(func(i int) bool {
 		sum := s.segments[i]
 		size, exists := s.sizes[sum.Base]
-		return slices.Contains(s.saved.Suspects, sum.Base) || !exists || size < sum.Size || s.hasGrown(i)
+		return slices.Contains(s.saved.DamagedSegments, sum.Base) || !exists || size < sum.Size || s.hasGrown(i)
 	})
 }
 
@@ -135,12 +136,12 @@ func (s *Stored) hasGrown(i int) bool {
 	return i < len(s.segments)-1 && s.sizes[s.segments[i].Base] > s.segments[i].Size
 }
 
-func (s *Stored) survey(wanted func(i int) bool) (all []Damage, err error) {
+func (s *Stored) findDamage(wanted func(i int) bool) (all []Damage, err error) {
 	for i, sum := range s.segments {
 		if !wanted(i) {
 			continue
 		}
-		found, err := s.surveyPart(wholePart(sum))
+		found, err := s.findDamageInPart(wholePart(sum))
 		if err != nil {
 			return nil, err
 		}
@@ -164,14 +165,14 @@ func (s *Stored) survey(wanted func(i int) bool) (all []Damage, err error) {
 
 const grown = "the file has grown after it was closed"
 
-// Walk visits, in order, the batches that reach an offset and the damage between them, also beyond
-// the checkpoint. It ends with the first error of a visitor.
+// Walk visits in order the batches that end at or after from, and the damage between them, including the
+// tail. It stops at the first error of a visitor.
 func (s *Stored) Walk(from int64, batch func(path string, position int64, b record.Batch) error, damage func(Damage) error) error {
 	for _, p := range s.parts() {
 		if p.Next <= from {
 			continue
 		}
-		found, err := s.surveyPart(p)
+		found, err := s.findDamageInPart(p)
 		if err != nil {
 			return err
 		}

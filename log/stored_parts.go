@@ -9,13 +9,13 @@ import (
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
-// A part is the stretch of a data file from a start up to the summary's size: all that the checkpoint
-// covers of the file, or all that it does not.
+// A part is the range of a data file from a start up to the summary's size. It lies wholly below the
+// recovery point or wholly beyond it, so the file that holds the recovery point has two parts.
 type part struct {
 	segment.Summary
 	from segment.Start
-	// beyond is set for a part beyond a checkpoint, whose end a crash may have torn.
-	beyond bool
+	// isTail is set for a part beyond the recovery point, whose end a crash may have torn.
+	isTail bool
 }
 
 func wholePart(sum segment.Summary) part {
@@ -36,7 +36,7 @@ func (s *Stored) parts() (parts []part) {
 		if file.Base == last.Base {
 			p.from = segment.Start{Position: last.Size, Offset: last.Next, Epoch: max(0, epochTable(s.saved.Epochs).last(last.Next))}
 		}
-		p.beyond = true
+		p.isTail = true
 		if p.Size >= p.from.Position {
 			parts = append(parts, p)
 		}
@@ -46,19 +46,19 @@ func (s *Stored) parts() (parts []part) {
 
 func (s *Stored) pathOf(p part) string { return segment.Path(s.path, p.Base, segment.LogSuffix) }
 
-func (s *Stored) surveyPart(p part) ([]Damage, error) {
+func (s *Stored) findDamageInPart(p part) ([]Damage, error) {
 	file := s.open(p.Summary)
 	defer file.Retire()
-	return file.Survey(p.Summary, p.from, s.epochAt, func(int) error { return nil })
+	return file.FindDamage(p.Summary, p.from, s.epochAt, func(int) error { return nil })
 }
 
-// tailDamage returns the damage that no checkpoint covers, up to the first flaw that a crash may have left.
+// tailDamage returns the damage that no checkpoint covers, up to the first flaw that may be a torn write.
 func (s *Stored) tailDamage() (all []Damage, err error) {
 	for _, p := range s.parts() {
-		if s.saved != nil && !p.beyond {
+		if s.saved != nil && !p.isTail {
 			continue
 		}
-		found, torn, err := s.surveyTail(p)
+		found, torn, err := s.findDamageInTailPart(p)
 		all = append(all, found...)
 		if torn || err != nil {
 			return all, err
@@ -67,8 +67,10 @@ func (s *Stored) tailDamage() (all []Damage, err error) {
 	return all, nil
 }
 
-func (s *Stored) surveyTail(p part) (found []Damage, torn bool, err error) {
-	found, err = s.surveyPart(p)
+// findDamageInTailPart returns the damage in p before the first flaw that may be a torn write, and whether
+// there is such a flaw.
+func (s *Stored) findDamageInTailPart(p part) (found []Damage, torn bool, err error) {
+	found, err = s.findDamageInPart(p)
 	file := s.open(p.Summary)
 	defer file.Retire()
 	for i, d := range found {
@@ -82,22 +84,23 @@ func (s *Stored) surveyTail(p part) (found []Damage, torn bool, err error) {
 	return found, false, err
 }
 
-// damageIn picks a part's damage out of a log's.
+// damageIn selects the damage that lies in p from that of the whole log.
 func (s *Stored) damageIn(p part, all []Damage) []Damage {
 	path := s.pathOf(p)
 	return slices.DeleteFunc(slices.Clone(all), func(d Damage) bool {
-		beyond := s.saved != nil && d.First >= s.saved.End()
-		atEnd := d.Length == 0 && d.Position == p.Size && p.beyond == beyond
+		inTail := s.saved != nil && d.First >= s.saved.RecoveryPoint()
+		atEnd := d.Length == 0 && d.Position == p.Size && p.isTail == inTail
 		return d.Path != path || d.Position < p.from.Position || d.Position >= p.Size && !atEnd
 	})
 }
 
-// walkPart visits the batches of a part and, between them, the given damage, which is all that it has.
+// walkPart visits the batches of a part and the damage between them. found must be all of the part's
+// damage.
 func (s *Stored) walkPart(p part, found []Damage, batch func(int64, record.Batch) error, damage func(Damage) error) error {
 	file := s.open(p.Summary)
 	defer file.Retire()
 	position := p.from.Position
-	soundUntil := func(end int64) error {
+	visitUntil := func(end int64) error {
 		if position >= end {
 			return nil
 		}
@@ -111,7 +114,7 @@ func (s *Stored) walkPart(p part, found []Damage, batch func(int64, record.Batch
 		return errors.Join(err, scanner.Err())
 	}
 	for _, d := range found {
-		if err := soundUntil(d.Position); err != nil {
+		if err := visitUntil(d.Position); err != nil {
 			return err
 		}
 		if err := damage(d); err != nil {
@@ -119,13 +122,13 @@ func (s *Stored) walkPart(p part, found []Damage, batch func(int64, record.Batch
 		}
 		position = d.Position + d.Length
 	}
-	return soundUntil(p.Size)
+	return visitUntil(p.Size)
 }
 
-// walkSound is walkPart for what Verify has found in the log. It stops at a torn end.
-func (s *Stored) walkSound(p part, all []Damage, batch func(record.Batch) error, damage func(Damage) error) error {
+// walkValid is walkPart, given the result of Verify for the whole log. It stops at a torn write.
+func (s *Stored) walkValid(p part, all []Damage, batch func(record.Batch) error, damage func(Damage) error) error {
 	err := s.walkPart(p, s.damageIn(p, all), func(_ int64, b record.Batch) error { return batch(b) }, damage)
-	if p.beyond && isCorrupt(err) {
+	if p.isTail && isCorrupt(err) {
 		return nil
 	}
 	return err

@@ -7,19 +7,24 @@ import (
 	"github.com/ottla-dev/ottla/log/internal/segment"
 )
 
-// syncState tracks what is on disk in a log's own files. One sync runs at a time, without the log's mutex, and
-// covers all that was written before it began.
+// syncState tracks how much of a log is durable in its own segment files, leaving the journal aside. One
+// sync runs at a time, without the log's mutex, and covers all that was written before it began.
 type syncState struct {
 	end     int64 // every offset below is durable
 	running bool
-	done    sync.Cond // also signalled when Offsets.Synced rises, and when the log fails
+	// done is signalled when a sync ends, when Offsets.Synced rises and when the log goes offline.
+	done sync.Cond
 	// requested is set from a call of Host.ScheduleSync until that sync has ended.
 	requested bool
-	listener  func()
+	listener  func() // see Log.OnSynced
 
-	nameChanges, namesSynced uint64 // count changes to the directory
-	established              bool   // the directory's own name and the topic id are durable
-	created                  bool   // by this process, so no sync of the topic id can have failed unnoticed
+	// dirChanges counts the times that files were created or renamed in the partition's directory.
+	// dirChangesSynced is how many of those a sync of the directory has covered.
+	dirChanges, dirChangesSynced uint64
+	everSynced                   bool // the directory's own name and the topic id are durable
+	// created means that this process created the log, so no earlier process can have met a failed sync of
+	// the topic id.
+	created bool
 
 	timer *time.Timer // for flush.ms; it runs only while there is unsynced data
 	armed bool
@@ -32,8 +37,8 @@ func (s *syncState) stopTimer() {
 	}
 }
 
-// Sync returns once every offset below end is on disk in the log's own files. Callers that overlap share one fsync,
-// and appends go on during it.
+// Sync returns once every offset below end is durable in the log's segment files. Callers that overlap
+// share one fsync, and appends go on during it.
 func (l *Log) Sync(end int64) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -41,16 +46,19 @@ func (l *Log) Sync(end int64) error {
 	return l.syncLocked(end, 0)
 }
 
-// syncWithNames also makes the names of all files durable, even of those that hold nothing below end.
-func (l *Log) syncWithNames(end int64) error {
+// syncWithDir is Sync, and also syncs the partition's directory if that has changed, even if no data needs
+// a sync.
+func (l *Log) syncWithDir(end int64) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.syncLocked(end, l.syncs.nameChanges)
+	return l.syncLocked(end, l.syncs.dirChanges)
 }
 
-func (l *Log) syncLocked(end int64, names uint64) error {
+// syncLocked waits or syncs until the offsets below end and the given number of directory changes are
+// durable. It releases mu meanwhile.
+func (l *Log) syncLocked(end int64, dirChanges uint64) error {
 	s := &l.syncs
-	for l.status.err == nil && (s.end < min(end, l.offsets.end) || s.namesSynced < names) {
+	for l.status.err == nil && (s.end < min(end, l.offsets.end) || s.dirChangesSynced < dirChanges) {
 		if s.running {
 			s.done.Wait()
 		} else if err := l.syncOnceLocked(); err != nil {
@@ -62,15 +70,15 @@ func (l *Log) syncLocked(end int64, names uint64) error {
 
 // A pendingSync is all that a log had written when a sync began.
 type pendingSync struct {
-	place       *place
-	end         int64
-	cuts, names uint64
-	segments    []*segment.Segment
+	partitionDir            *partitionDir
+	end                     int64
+	truncations, dirChanges uint64
+	segments                []*segment.Segment
 }
 
 func (l *Log) beginSyncLocked() pendingSync {
 	return pendingSync{
-		place: l.place.Load(), end: l.offsets.end, cuts: l.segments.cuts, names: l.syncs.nameChanges,
+		partitionDir: l.partitionDir.Load(), end: l.offsets.end, truncations: l.segments.truncations, dirChanges: l.syncs.dirChanges,
 		segments: l.segments.from(l.syncs.end),
 	}
 }
@@ -78,18 +86,18 @@ func (l *Log) beginSyncLocked() pendingSync {
 // syncOnceLocked syncs all that was written so far. It releases mu meanwhile.
 func (l *Log) syncOnceLocked() error {
 	s, pending := &l.syncs, l.beginSyncLocked()
-	namesSynced, established := s.namesSynced, s.established
+	dirChangesSynced, everSynced := s.dirChangesSynced, s.everSynced
 	s.running = true
 	l.mu.Unlock()
 
 	err := syncSegments(pending.segments)
-	if err == nil && pending.names != namesSynced {
-		err = pending.place.syncNames()
+	if err == nil && pending.dirChanges != dirChangesSynced {
+		err = pending.partitionDir.syncDir()
 	}
-	if err == nil && !established {
-		err = pending.place.establish(l.id.TopicID)
+	if err == nil && !everSynced {
+		err = pending.partitionDir.syncTopicIDAndName(l.id.TopicID)
 	}
-	err = l.check(err)
+	err = l.failUnlessExhausted(err)
 
 	l.mu.Lock()
 	s.running = false
@@ -100,30 +108,32 @@ func (l *Log) syncOnceLocked() error {
 	return err
 }
 
-// endSyncLocked follows a sync that has succeeded. It releases mu to tell the log's listener.
+// endSyncLocked records a sync that has succeeded. It releases mu to call the log's listener.
 func (l *Log) endSyncLocked(synced pendingSync) {
 	s := &l.syncs
-	s.namesSynced = max(s.namesSynced, synced.names)
-	if !s.established {
-		s.established = true
-		synced.place.dir.Host.Notify(l, Established)
+	s.dirChangesSynced = max(s.dirChangesSynced, synced.dirChanges)
+	if !s.everSynced {
+		s.everSynced = true
+		synced.partitionDir.logDir.Host.Notify(l, FirstSynced)
 	}
-	if synced.cuts == l.segments.cuts && synced.end > s.end {
+	// After a truncation the same offsets may hold other batches, which this sync did not cover.
+	if synced.truncations == l.segments.truncations && synced.end > s.end {
 		s.end = synced.end
-		l.markInJournalLocked()
+		l.noteSyncInJournalLocked()
 		l.announceSyncedLocked()
 	}
 }
 
-// OnSynced sets who is called, with no lock of the log that a reader needs, after Offsets.Synced has
-// risen. It must not wait for the disk.
+// OnSynced sets the function that is called after Offsets.Synced has risen. It is called without mu, and
+// must not wait for the disk.
 func (l *Log) OnSynced(listener func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.syncs.listener = listener
 }
 
-// announceSyncedLocked releases mu for the call of the listener.
+// announceSyncedLocked updates Offsets.Synced and wakes those who wait for it. It releases mu to call the
+// listener.
 func (l *Log) announceSyncedLocked() {
 	before, listener := l.offsets.synced, l.syncs.listener
 	l.advanceSyncedLocked()
@@ -135,30 +145,32 @@ func (l *Log) announceSyncedLocked() {
 	}
 }
 
+// advanceSyncedLocked computes Offsets.Synced and Offsets.Flushed.
 func (l *Log) advanceSyncedLocked() {
 	o := &l.offsets
 	o.synced = max(o.synced, l.syncs.end)
-	if l.syncs.end >= l.journal.gapEnd {
+	// The journal's progress counts only once every append that it lacks is synced in its segment.
+	if l.syncs.end >= l.journal.unjournaledEnd {
 		o.synced = max(o.synced, l.journal.end)
 	}
-	if l.flushOwedLocked() {
+	if l.flushNeededLocked() {
 		o.flushed = max(o.flushed, o.synced)
 	} else {
 		o.flushed = o.end
 	}
 }
 
-// flushOwedLocked reports that flush.messages demands a sync.
-func (l *Log) flushOwedLocked() bool {
+// flushNeededLocked reports whether flush.messages demands a sync.
+func (l *Log) flushNeededLocked() bool {
 	limit := l.settings.FlushMessages
 	return limit >= 0 && l.offsets.end-l.offsets.synced >= max(1, limit)
 }
 
-// Flush is Sync for a caller to whom it is the same whether the records are in the journal or in the
-// log's own files.
+// Flush returns once every offset below end is durable, in the journal or in the segments. It waits for the
+// journal if that has all the unsynced appends, and otherwise calls Sync.
 func (l *Log) Flush(end int64) error {
 	l.mu.Lock()
-	for l.status.err == nil && l.offsets.synced < min(end, l.offsets.end) && l.syncs.end >= l.journal.gapEnd {
+	for l.status.err == nil && l.offsets.synced < min(end, l.offsets.end) && l.syncs.end >= l.journal.unjournaledEnd {
 		l.syncs.done.Wait()
 	}
 	done, err := l.offsets.synced >= min(end, l.offsets.end), l.status.err

@@ -52,7 +52,7 @@ func TestWaitersShareASyncWhileAppendsAndReadsGoOn(t *testing.T) {
 	})
 }
 
-func TestASyncDoesNotVouchForWhatReplacedItsData(t *testing.T) {
+func TestASyncDoesNotCoverWhatReplacedItsData(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		r.Reconfigure(func(s *config.Topic) { s.FlushMessages = 1 })
 		r.Fill(5)
@@ -132,10 +132,10 @@ func TestAFailedSyncIsFinalAndTheNextStartWritesTheDataAgain(t *testing.T) {
 func TestABackgroundCheckpointBoundsWhatARestartReads(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		r.Reconfigure(func(s *config.Topic) { s.SegmentBytes = 1 << 30 })
-		for r.Size() < checkpointFairBytes {
+		for r.Size() < checkpointMediumBytes {
 			r.Commit("a=" + string(make([]byte, 100<<10)))
 		}
-		time.Sleep(checkpointFairAge + 2*sweepInterval)
+		time.Sleep(checkpointMediumAge + 2*sweepInterval)
 		want := r.Offsets()
 		r.PowerCut()
 		r.FailOn(vfs.OpRead, ".log", syscall.EIO)
@@ -149,7 +149,7 @@ func TestSyncedDataSoonHasACheckpointSoThatDamageIsNotTakenForATornEnd(t *testin
 	withRig(t, func(t *testing.T, r *rig) {
 		r.Fill(5)
 		Must(t, r.Sync(5))
-		time.Sleep(checkpointFairAge + 2*sweepInterval)
+		time.Sleep(checkpointMediumAge + 2*sweepInterval)
 		r.Kill()
 		r.Edit(DataFile(0), CutTo(250))
 		r.Start()

@@ -5,9 +5,9 @@ import "github.com/ottla-dev/ottla/protocol/record"
 // maxMarkersSkipped bounds the reads of one TimestampFrom.
 const maxMarkersSkipped = 32
 
-// TimestampFrom returns the greatest timestamp of the first committed batch of records that a
-// consumer at offset has yet to read. It reads only headers. Transaction markers do not count, since
-// no consumer is handed them, unless there are very many in a row.
+// TimestampFrom returns the greatest timestamp in the first batch below the high watermark that a consumer
+// at offset has yet to read. It reads only headers. It skips up to maxMarkersSkipped markers and empty
+// batches, since consumers are not handed those.
 func (l *Log) TimestampFrom(offset int64) (timestamp int64, found bool, err error) {
 	header := make(record.Batch, record.HeaderSize)
 	for skipped := 0; ; skipped++ {

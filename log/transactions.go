@@ -11,21 +11,24 @@ import (
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
-// A Claim is a transactional batch that waits for its coordinator's word. See [Log.Guard].
-type Claim = producer.Claim
+// A VerificationRequest describes a transactional batch that may need verification. See
+// [Log.StartVerification].
+type Claim = producer.VerificationRequest
 
-// A Guard lets a batch open a transaction, until the producer's next marker. See [Log.Guard].
-type Guard = producer.Guard
+// A VerificationGuard lets a batch open a transaction, until the producer's next marker. See
+// [Log.StartVerification].
+type Guard = producer.VerificationGuard
 
 // An Abort is an aborted transaction: its ProducerID, and the offsets First and Last.
 type Abort = segment.Abort
 
-// Guard begins the check that a transactional batch belongs to an ongoing transaction (KIP-890).
-// If the guard is Needed, the caller asks the coordinator and then calls [Log.AppendGuarded].
+// StartVerification begins the check that a transactional batch belongs to an ongoing transaction
+// (KIP-890), like Kafka's maybeStartTransactionVerification. If the guard is Needed, the caller asks the
+// transaction coordinator. It then passes the guard to [Log.AppendGuarded].
 func (l *Log) Guard(c Claim) (Guard, error) {
 	l.writing.Lock()
 	defer l.writing.Unlock()
-	return l.producers.Guard(c, nowMillis())
+	return l.producers.StartVerification(c, nowMillis())
 }
 
 // AppendMarker appends the control batch that ends a transaction. bumpsEpoch says that the
@@ -34,7 +37,7 @@ func (l *Log) Guard(c Claim) (Guard, error) {
 func (l *Log) AppendMarker(b record.Batch, leaderEpoch int32, bumpsEpoch bool) (Appended, error) {
 	l.writing.Lock()
 	defer l.writing.Unlock()
-	t, err := l.tail()
+	t, err := l.appendState()
 	if err == nil {
 		err = l.producers.CheckMarker(b, bumpsEpoch)
 	}
@@ -45,7 +48,7 @@ func (l *Log) AppendMarker(b record.Batch, leaderEpoch int32, bumpsEpoch bool) (
 	return l.appendAtEnd(t, b, leaderEpoch)
 }
 
-// OldestTransaction says when the producer of the oldest open transaction last wrote here.
+// OldestTransaction returns when the producer of the oldest open transaction last wrote to this log.
 func (l *Log) OldestTransaction() (time.Time, bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -60,9 +63,11 @@ type endedTransactions struct {
 	abortsEnd    int64 // no abort marker lies at or above it
 }
 
-// An unreplicatedList has the transactions whose marker is not yet below the high watermark, and so
-// may still be truncated and come out otherwise. It rises in both offsets: a transaction that lies
-// within a later one is left out, since it holds nothing back that the other does not.
+// An unreplicatedList has the transactions whose marker is not yet below the high watermark. Such a marker
+// may still be truncated, so its transaction holds the last stable offset back.
+//
+// Both offsets rise along the list. A transaction that lies within a later one is left out, since the later
+// one holds back at least as much.
 type unreplicatedList []checkpoint.Transaction
 
 func (u unreplicatedList) add(t checkpoint.Transaction) unreplicatedList {
@@ -91,8 +96,8 @@ func (l *Log) lastStableLocked() int64 {
 	return max(stable, l.offsets.start)
 }
 
-// endLocked takes note of a marker, before the log's end moves past it.
-func (l *Log) endLocked(t producer.Ended) {
+// endTransactionLocked records a marker. It is called before the log end offset moves past the marker.
+func (l *Log) endTransactionLocked(t producer.Ended) {
 	ended := checkpoint.Transaction{First: t.First, Marker: t.Marker}
 	l.transactions.unreplicated = l.transactions.unreplicated.add(ended)
 	if t.Aborted {
@@ -106,8 +111,8 @@ func abortOf(t producer.Ended, after *producer.State) Abort {
 	return Abort{ProducerID: t.ProducerID, First: t.First, Last: t.Marker, LastStable: stable}
 }
 
-// aborts lists the aborted transactions that overlap the offsets [from, to), by their markers.
-func (l *Log) aborts(v view, from, to int64) ([]Abort, error) {
+// aborts lists the aborted transactions that overlap the offsets [from, to), in the order of their markers.
+func (l *Log) aborts(v readView, from, to int64) ([]Abort, error) {
 	var found []Abort
 	complete := false
 	for _, s := range v.segments[segmentAt(v.segments, from):] {
@@ -137,13 +142,14 @@ func (l *Log) aborts(v view, from, to int64) ([]Abort, error) {
 	return found, nil
 }
 
-// restoreAborts rebuilds the list of a segment, if that is still part of the log.
+// restoreAborts rebuilds a segment's lost index of aborted transactions, if the segment is still part of
+// the log.
 func (l *Log) restoreAborts(s *segment.Segment) error {
 	l.maintenance.Lock()
 	defer l.maintenance.Unlock()
 	l.writing.Lock()
 	defer l.writing.Unlock()
-	v, err := l.view(ToEnd)
+	v, err := l.readView(ToEnd)
 	if err != nil {
 		return err
 	}
@@ -157,8 +163,8 @@ func (l *Log) restoreAborts(s *segment.Segment) error {
 	return l.rebuildAborts(v.segments[:i+1], v.end)
 }
 
-// rebuildAborts replays the last of the segments as far as end. The caller holds the maintenance
-// and writing locks.
+// rebuildAborts rebuilds the index of aborted transactions of the last of the segments, by replaying it as
+// far as end. The caller holds the maintenance and writing locks.
 func (l *Log) rebuildAborts(segments []*segment.Segment, end int64) error {
 	last := segments[len(segments)-1]
 	l.logger.Warn("rebuilding a damaged index of aborted transactions", "segment", last.Base())

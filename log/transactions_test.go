@@ -22,6 +22,9 @@ import (
 
 const commit, abort = true, false
 
+// The values of AppendMarker's last argument.
+const bumpsEpoch, keepsEpoch = true, false
+
 // next is who a producer's next transactional batch is from.
 func next(producers []Producer, id int64) *record.Producer {
 	next := &record.Producer{ID: id, Transactional: true}
@@ -36,7 +39,7 @@ func next(producers []Producer, id int64) *record.Producer {
 // accept appends a batch or a marker as a leader does.
 func (r *rig) accept(b record.Batch, leaderEpoch int32) (Appended, error) {
 	if b.IsControl() {
-		return r.AppendMarker(b, leaderEpoch, false)
+		return r.AppendMarker(b, leaderEpoch, keepsEpoch)
 	}
 	var guard Guard
 	if b.IsTransactional() {
@@ -60,7 +63,7 @@ func (r *rig) transact(id int64, records ...string) {
 func (r *rig) decide(id int64, outcome bool) {
 	r.T.Helper()
 	marker := record.Marker{Commit: outcome, CoordinatorEpoch: 3}.Batch(id, next(r.Producers(), id).Epoch+1, Now())
-	_, err := r.AppendMarker(marker, max(0, r.LastEpoch()), true)
+	_, err := r.AppendMarker(marker, max(0, r.LastEpoch()), bumpsEpoch)
 	Must(r.T, err)
 }
 
@@ -265,7 +268,7 @@ func TestAMarkerOutlivesItsRecordsAndThenTheHorizon(t *testing.T) {
 		r.transact(1, "a=1")
 		r.Fill(12)
 		r.decide(1, commit)
-		r.decide(1, abort) // which takes over as the record of the producer's epoch
+		r.decide(1, abort) // this marker now holds the producer's epoch
 		r.Commit(markerKey + "=x")
 		r.seal()
 		hasMarker := func() bool {

@@ -13,12 +13,12 @@ import (
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
-// Truncate durably removes every batch that reaches offset, and the epochs and producer state
-// that came with them. The log then ends after the last batch that is left, which may be below
-// offset. If offset lies before all segments, Truncate is [Log.Reset].
+// Truncate durably removes every batch that has a record at or above offset, together with its leader
+// epochs and producer state. The log then ends after the last remaining batch, which may be below offset.
+// If offset lies before all segments, Truncate is [Log.Reset].
 func (l *Log) Truncate(offset int64) error {
 	l.mu.Lock()
-	l.epochs = l.epochs.before(l.offsets.end) // an epoch of our own that never got a batch
+	l.epochs = l.epochs.before(l.offsets.end) // drops an epoch in which this broker led and wrote nothing
 	nothingToCut, err := offset >= l.offsets.end, l.status.err
 	l.mu.Unlock()
 	if nothingToCut || err != nil {
@@ -29,85 +29,89 @@ func (l *Log) Truncate(offset int64) error {
 	defer l.maintenance.Unlock()
 	l.writing.Lock()
 	defer l.writing.Unlock()
-	v, err := l.view(ToEnd)
+	v, err := l.readView(ToEnd)
 	if err != nil {
 		return err
 	}
 	if offset < v.segments[0].Base() {
 		return l.reset(offset)
 	}
-	if err := l.place.Load().roomToCommit(); err != nil {
+	if err := l.partitionDir.Load().checkRoomToCommit(); err != nil {
 		return err
 	}
-	if err := l.giveUpToken(); err != nil {
+	if err := l.dropToken(); err != nil {
 		return err
 	}
 	n := segmentAt(v.segments, offset) + 1
 	kept, removed := slices.Clone(v.segments[:n]), v.segments[n:]
-	prefix, err := kept[n-1].PrepareCut(offset)
+	prefix, err := kept[n-1].PrepareTruncate(offset)
 	if errors.Is(err, segment.ErrAbortsLost) {
 		err = l.rebuildAborts(kept, v.end)
 		if err == nil {
-			prefix, err = kept[n-1].PrepareCut(offset)
+			prefix, err = kept[n-1].PrepareTruncate(offset)
 		}
 	}
 	if err != nil {
-		return l.check(err)
+		return l.failUnlessExhausted(err)
 	}
 	producers := l.producers
-	if producers.Reaches(prefix.Next) || mayHoldMarker(v.segments, prefix.Next) {
+	if producers.HasBatchFrom(prefix.Next) || mayHoldMarker(v.segments, prefix.Next) {
 		producers, err = l.producersAt(kept, prefix.Next)
 		if err != nil {
-			return l.check(err)
+			return l.failUnlessExhausted(err)
 		}
 	}
 	l.logger.Info("truncating the log", "from", v.end, "to", prefix.Next)
-	// From here on memory and disk differ, so any failure is final.
-	return l.fail(l.cut(kept, removed, prefix, producers))
+	// From here on memory and disk differ, so any failure takes the log offline.
+	return l.fail(l.commitTruncation(kept, removed, prefix, producers))
 }
 
-// mayHoldMarker reports whether cutting at offset could open a transaction again.
+// mayHoldMarker reports whether a truncation at offset could remove a marker, and so reopen a transaction.
 func mayHoldMarker(segments []*segment.Segment, offset int64) bool {
 	found := false
 	err := eachHeader(segments, offset, math.MaxInt64, func(b record.Batch, _ int64) { found = found || b.IsControl() })
 	return found || err != nil
 }
 
-func (l *Log) cut(kept, removed []*segment.Segment, prefix segment.Summary, producers producer.State) error {
+// commitTruncation shortens the log in memory, then in the checkpoint, and last in the files.
+func (l *Log) commitTruncation(kept, removed []*segment.Segment, prefix segment.Summary, producers producer.State) error {
 	last, end := kept[len(kept)-1], prefix.Next
 	maps.DeleteFunc(l.snapshots, func(base int64, _ []byte) bool { return base > end })
 	l.mu.Lock()
-	last.Shorten(prefix)
+	last.TruncateInMemory(prefix)
 	l.segments.set(kept)
-	l.segments.cuts++
-	l.offsets.cutAt(end)
-	l.syncs.end, l.journal.gapEnd = min(l.syncs.end, end), min(l.journal.gapEnd, end)
-	l.compaction.marks.Cleaned = min(l.compaction.marks.Cleaned, end)
-	l.compaction.marks.Removed = min(l.compaction.marks.Removed, end)
-	l.epochs, l.producers = l.epochs.before(end), producers
+	l.segments.truncations++
+	l.offsets.truncateTo(end)
+	l.syncs.end, l.journal.unjournaledEnd = min(l.syncs.end, end), min(l.journal.unjournaledEnd, end)
+	l.compaction.progress.Cleaned = min(l.compaction.progress.Cleaned, end)
+	l.compaction.progress.Removed = min(l.compaction.progress.Removed, end)
+	l.epochs = l.epochs.before(end)
+	l.producers = producers
 	l.transactions.unreplicated = l.transactions.unreplicated.before(end)
-	l.unsaved.touch()
+	l.unsaved.markChanged()
 	// Segments that retention dropped, but could not yet delete, also need the checkpoint.
-	needsCheckpoint := end < l.checkpoints.savedEnd || len(l.checkpoints.dropped) > 0
+	needsCheckpoint := end < l.checkpoints.savedRecoveryPoint || len(l.checkpoints.dropped) > 0
 	l.mu.Unlock()
 	l.checkpoints.discard(removed)
 
-	// No checkpoint that claims the bytes may outlive them. Even where the last one does not, a
-	// process before ours may have left that one's name unsynced.
+	// A checkpoint that covers the truncated bytes must be durably replaced before they go, or a start
+	// would report them as missing. If the latest checkpoint does not cover them, the directory still needs
+	// a sync: an earlier process may have renamed that checkpoint into place without one.
 	if needsCheckpoint {
-		if err := l.save(l.draft()); err != nil {
+		if err := l.save(l.draftCheckpoint()); err != nil {
 			return err
 		}
-	} else if err := l.syncWithNames(0); err != nil {
+	} else if err := l.syncWithDir(0); err != nil {
 		return err
 	}
-	if err := l.checkpoints.removeDropped(l.place.Load()); err != nil {
+	if err := l.checkpoints.removeDropped(l.partitionDir.Load()); err != nil {
 		return err
 	}
-	return last.Trim()
+	return last.TruncateFile()
 }
 
-// Reset durably empties the log, which then starts and ends at offset.
+// Reset durably empties the log, which then starts and ends at offset. It is Kafka's
+// truncateFullyAndStartAt.
 func (l *Log) Reset(offset int64) error {
 	l.maintenance.Lock()
 	defer l.maintenance.Unlock()
@@ -117,32 +121,36 @@ func (l *Log) Reset(offset int64) error {
 }
 
 func (l *Log) reset(offset int64) error {
-	v, err := l.view(ToEnd)
+	v, err := l.readView(ToEnd)
 	if err != nil {
 		return err
 	}
 	if offset < 0 {
 		return ErrOutOfRange
 	}
-	if err := l.place.Load().roomToCommit(); err != nil {
+	if err := l.partitionDir.Load().checkRoomToCommit(); err != nil {
 		return err
 	}
-	if err := l.giveUpToken(); err != nil {
+	if err := l.dropToken(); err != nil {
 		return err
 	}
 	l.logger.Info("emptying the log", "start", v.start, "end", v.end, "restart", offset)
-	p := l.place.Load()
+	p := l.partitionDir.Load()
 	l.mu.Lock()
 	l.segments.set([]*segment.Segment{p.openSegment(segment.Empty(offset))})
-	l.segments.cuts++
-	l.offsets, l.syncs.end = offsets{offset, offset, offset, offset, offset}, offset
+	l.segments.truncations++
+	l.offsets = offsets{start: offset, highWatermark: offset, synced: offset, flushed: offset, end: offset}
+	l.syncs.end = offset
 	l.journal = journalState{}
-	l.producers, l.snapshots, l.transactions = producer.State{}, nil, endedTransactions{}
-	l.epochs, l.compaction.marks = nil, cleaner.Marks{}
+	l.producers = producer.State{}
+	l.snapshots = nil
+	l.transactions = endedTransactions{}
+	l.epochs = nil
+	l.compaction.progress = cleaner.Progress{}
 	l.mu.Unlock()
 	l.checkpoints.discard(v.segments)
-	return l.commit(l.draft(), change{
+	return l.commit(l.draftCheckpoint(), fileChange{
 		intent:   checkpoint.Intent{Kind: checkpoint.Reset, Base: offset},
-		carryOut: func() error { return p.wipe(offset) },
+		carryOut: func() error { return p.resetFiles(offset) },
 	})
 }

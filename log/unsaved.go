@@ -5,32 +5,34 @@ import (
 	"time"
 )
 
-// A checkpoint costs some seven fsyncs, so it is taken only when enough has gathered that a
-// restart would notice: a lot, or a fair amount some time ago, or anything long ago.
-// Data that was synced counts as a fair amount: beyond a checkpoint, damage passes for a torn end.
+// A checkpoint costs about seven fsyncs, so it is written only when it saves a restart real work: at once
+// after 256 MiB, 30 s after the first append if 1 MiB has gathered, and otherwise 10 minutes after it.
+//
+// Data that a flush setting or a caller has had synced also gets the 30 s. Until a checkpoint covers it, a
+// recovery could take damage to it for a torn write.
 const (
-	checkpointBytes     = 256 << 20
-	checkpointFairBytes = 1 << 20
-	checkpointFairAge   = 30 * time.Second
-	checkpointAge       = 10 * time.Minute
+	checkpointBytes       = 256 << 20
+	checkpointMediumBytes = 1 << 20
+	checkpointMediumAge   = 30 * time.Second
+	checkpointAge         = 10 * time.Minute
 )
 
 const never = math.MaxInt64
 
-// unsaved is how far a log has moved on from its checkpoint. The zero value means not at all.
+// unsaved describes what has changed in a log since its last checkpoint. The zero value means nothing.
 type unsaved struct {
-	touched bool
-	urgent  bool // a segment was rolled or an index rebuilt
-	synced  bool // some of the bytes were
-	bytes   int64
-	since   int64 // when the first of them was appended
+	touched bool  // anything has changed
+	urgent  bool  // a checkpoint is due at once, as after a roll or a rebuilt index
+	synced  bool  // some of the appended bytes were synced
+	bytes   int64 // appended
+	since   int64 // the time of the first of those appends
 }
 
-// touch notes a change that can wait for whatever checkpoint comes next.
-func (u *unsaved) touch() { u.touched = true }
+// markChanged notes a change that can wait for the next checkpoint, whenever that comes.
+func (u *unsaved) markChanged() { u.touched = true }
 
-// urge notes a change that calls for a checkpoint at once.
-func (u *unsaved) urge() { u.touched, u.urgent = true, true }
+// markUrgent notes a change that calls for a checkpoint at once.
+func (u *unsaved) markUrgent() { u.touched, u.urgent = true, true }
 
 // add notes appended bytes.
 func (u *unsaved) add(bytes, now int64) {
@@ -46,8 +48,8 @@ func (u *unsaved) dueAt() int64 {
 	switch {
 	case u.urgent || u.bytes >= checkpointBytes:
 		return 0
-	case u.bytes >= checkpointFairBytes || u.synced:
-		return u.since + checkpointFairAge.Milliseconds()
+	case u.bytes >= checkpointMediumBytes || u.synced:
+		return u.since + checkpointMediumAge.Milliseconds()
 	case u.bytes > 0:
 		return u.since + checkpointAge.Milliseconds()
 	}
@@ -57,8 +59,8 @@ func (u *unsaved) dueAt() int64 {
 func (u *unsaved) due() bool     { return u.dueAt() <= nowMillis() }
 func (u *unsaved) changed() bool { return u.touched }
 
-// announceDueLocked must follow whatever brings a log's checkpoint forward. Sweeps look at no log
-// until one is due.
+// announceDueLocked tells the host when the next checkpoint is due. It must follow every change that brings
+// that time forward, because the host sweeps no log until one has said that it is due.
 func (l *Log) announceDueLocked() { l.host().SweepAt(l.unsaved.dueAt()) }
 
 // noteSyncedBytesLocked brings the checkpoint forward for data that is about to be synced.
@@ -69,6 +71,6 @@ func (l *Log) noteSyncedBytesLocked() {
 
 // saveSoonLocked has the next sweep take a checkpoint.
 func (l *Log) saveSoonLocked() {
-	l.unsaved.urge()
+	l.unsaved.markUrgent()
 	l.announceDueLocked()
 }

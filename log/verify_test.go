@@ -54,8 +54,8 @@ func TestNoFlippedBitReachesAConsumer(t *testing.T) {
 				r.Reconfigure(func(s *config.Topic) { s.IndexIntervalBytes = 400 })
 				r.copyBatches(offsets...)
 				r.Stop()
-				sound, checkpoint := r.File(DataFile(0)), r.File(ordersCheckpoint)
-				for bit := 0; bit < 8*len(sound); bit += int(Stride) {
+				intact, checkpoint := r.File(DataFile(0)), r.File(ordersCheckpoint)
+				for bit := 0; bit < 8*len(intact); bit += int(Stride) {
 					batch, at := bit/8/128, bit/8%128
 					if at > record.HeaderSize && bit%61 != 0 {
 						continue // the checksum treats all of these alike
@@ -66,13 +66,13 @@ func TestNoFlippedBitReachesAConsumer(t *testing.T) {
 						from = 0
 					}
 					r.Edit(DataFile(0), func([]byte) []byte {
-						data := slices.Clone(sound)
+						data := slices.Clone(intact)
 						data[bit/8] ^= 1 << (bit % 8)
 						return data
 					})
 					r.Start()
 					got, err := r.consume(offsets[from]+int64(bit%3%2), []int{1, 300, 1 << 20}[bit/3%3])
-					want := sound[from*128:]
+					want := intact[from*128:]
 					if !bytes.HasPrefix(want, got) || (len(got) < len(want)) != IsCorrupt(err) {
 						t.Fatalf("with bit %d of byte %d of batch %d flipped, a reader of batch %d got %d bytes and %v",
 							bit%8, at, batch, from, len(got), err)
@@ -89,7 +89,7 @@ func TestABaseOffsetThatStillFitsItsGapIsTracedToItsBatch(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		r.Reconfigure(func(s *config.Topic) { s.IndexIntervalBytes = 4096 })
 		r.copyBatches(4, 12, 14, 16)
-		r.Restart() // which forgets where the last batch begins
+		r.Restart() // a restart forgets where the last batch begins
 		r.copyBatches(26, 36)
 		r.Stop()
 		for _, batch := range []int{0, 1, 3, 4} {
@@ -103,7 +103,7 @@ func TestABaseOffsetThatStillFitsItsGapIsTracedToItsBatch(t *testing.T) {
 	})
 }
 
-func TestEveryGapOfALongSegmentIsPinned(t *testing.T) {
+func TestEveryGapOfALongSegmentIsIndexed(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		r.Reconfigure(func(s *config.Topic) { s.SegmentBytes, s.IndexIntervalBytes = 1<<20, 4096 })
 		for i := range int64(600) {

@@ -47,7 +47,7 @@ func onWriteOutDisk(t *testing.T, failure error) (*Log, *writeOutDisk) {
 	Must(t, err)
 	logs, err := store.Open(dirs, store.Options{Config: cfg})
 	Must(t, err)
-	t.Cleanup(func() { _ = logs.Close(1) }) // which fails if the log is offline
+	t.Cleanup(func() { _ = logs.Close(1) }) // it fails if the log is offline
 	l, err := logs.Create(Orders, cfg.Topic(nil))
 	Must(t, err)
 	return l, disk

@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-// ErrKilled is what a view of a [Mem], and its files, answer once their process has died.
+// ErrKilled is the error of an FS from [Mem.Mount], and of its files, once their process has died.
 var ErrKilled = errors.New("the simulated process was killed")
 
 // Op names an operation for [Mem.Inject].
@@ -38,20 +38,22 @@ const (
 // blockSize is the unit in which unsynced data survives a power cut or is lost.
 const blockSize = 4096
 
-// Mem is one machine's disk and page cache, in memory. It is as unkind as POSIX allows:
-// syncing a file does not sync its name, and what was not synced survives in any order.
-// Relative paths start at the root.
+// Mem is one machine's disk and page cache, in memory. It loses as much as POSIX allows: syncing a file
+// does not sync its name, and any subset of what was not synced may survive a power cut. Relative paths
+// start at the root.
+//
+// A test calls Mount for each simulated process, and ends that process with Kill or PowerCut.
 type Mem struct {
-	mu        sync.Mutex // guards everything reachable from here; never held while inject runs
+	mu        sync.Mutex // protects everything reachable from here; never held while inject runs
 	random    *rand.Rand
 	root      *inode
-	unsynced  []change // to directories, oldest first
+	unsynced  []change // changes to directories, oldest first
 	locks     map[*inode]bool
-	process   int // views of earlier processes are dead
+	process   int // the number of the running process
 	openFiles int
 	capacity  int64
-	filled    bool
-	share     int64 // of the capacity, while the rest is filled
+	filled    bool  // see Fill
+	share     int64 // the bytes that the files may take while filled is set
 	inject    func(Op, string) error
 }
 
@@ -65,15 +67,15 @@ func NewMem(seed uint64) *Mem {
 	}
 }
 
-// Mount returns a view for the running process. It works until Kill or PowerCut.
+// Mount returns the file system for the running process. It works until Kill or PowerCut.
 func (m *Mem) Mount() FS {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return &view{mem: m, process: m.process}
+	return &processFS{mem: m, process: m.process}
 }
 
-// Kill is kill -9: earlier views and their files fail with [ErrKilled], and locks are
-// freed. The page cache survives, and what was unsynced stays so.
+// Kill is kill -9: earlier mounts and their files fail with [ErrKilled], and locks are freed. The page
+// cache survives, and what was unsynced stays so.
 func (m *Mem) Kill() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -91,7 +93,7 @@ func (m *Mem) PowerCut() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.kill()
-	survives := m.luck()
+	survives := m.survivalCoin()
 	lost := map[entry]bool{}
 	for _, c := range m.unsynced {
 		// A change cannot reach the disk without the earlier ones to the same names.
@@ -105,12 +107,12 @@ func (m *Mem) PowerCut() {
 	m.reload(m.root)
 }
 
-// Inject has every later operation call fault first, and fail with its error if there is
-// one. The function may sleep, or call Kill or PowerCut; nil removes it. A file's path is
-// the one that it was opened with.
+// Inject makes every later operation call fault first, and fail with its error if there is one. The
+// function may sleep, or call Kill or PowerCut; nil removes it. A file's path is the one that it was opened
+// with.
 //
-// A failed write stores a seeded prefix of its bytes. A failed sync behaves as on Linux:
-// the unsynced blocks stay readable, but no later sync will write them.
+// A failed write stores a seeded prefix of its bytes. A failed sync behaves as on Linux: the unsynced
+// blocks stay readable, but no later sync will write them.
 func (m *Mem) Inject(fault func(op Op, path string) error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -131,9 +133,9 @@ func (m *Mem) OpenFiles() int {
 	return m.openFiles
 }
 
-// luck returns a coin that says whether one unsynced thing survives. Losing everything and
-// losing nothing are made likely, since a fair coin would hardly ever show them.
-func (m *Mem) luck() func() bool {
+// survivalCoin returns a function that decides at random whether one unsynced block or change survives. It
+// often chooses to lose everything or nothing, which a fair coin would hardly ever do.
+func (m *Mem) survivalCoin() func() bool {
 	chance := [...]float64{0, 0, 0.5, 0.9, 1}[m.random.IntN(5)]
 	return func() bool { return m.random.Float64() < chance }
 }
@@ -152,7 +154,7 @@ func (m *Mem) reload(n *inode) {
 
 func (m *Mem) reloadFile(n *inode) {
 	if len(n.dirty) > 0 {
-		survives := m.luck()
+		survives := m.survivalCoin()
 		size := len(n.synced)
 		if survives() {
 			size = len(n.data)

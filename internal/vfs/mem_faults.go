@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// Faults describe a disk that is failing. The zero value is a sound one.
+// Faults describe a disk that is failing. The zero value is a healthy disk.
 type Faults struct {
 	Under     string        // only paths that begin so are affected
 	Ops       []Op          // only these operations are; all if there are none
@@ -33,8 +33,8 @@ func (m *Mem) Degrade(f Faults) {
 	})
 }
 
-// Fill has another program take all of the volume but the given bytes. A write beyond them stores
-// what fits and fails with ENOSPC, and deleting makes room. A negative count ends it.
+// Fill simulates another program that takes all of the volume but leave bytes. A write beyond those stores
+// what fits and fails with ENOSPC, and deleting files makes room. A negative count frees the volume again.
 func (m *Mem) Fill(leave int64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -57,7 +57,7 @@ func (m *Mem) room() int64 {
 func (m *Mem) Rot(path string, position int64) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	_, node, err := (&view{mem: m}).resolve(path)
+	_, node, err := (&processFS{mem: m}).resolve(path)
 	if err != nil || node == nil || position < 0 || position >= int64(len(node.data)) {
 		return &fs.PathError{Op: "rot", Path: path, Err: fs.ErrNotExist}
 	}

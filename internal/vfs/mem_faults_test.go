@@ -41,7 +41,7 @@ func TestADegradedDiskIsSlowAndFailsOnlyWhereItIsTold(t *testing.T) {
 		disk, start := NewMem(1), time.Now()
 		disk.Degrade(Faults{Under: "/bad", Ops: []Op{OpSync}, ErrorRate: 1, MaxDelay: time.Second})
 		if err := Replace(disk.Mount(), "/good", nil); err != nil || time.Since(start) != 0 {
-			t.Fatalf("a sound path took %v and gave %v", time.Since(start), err)
+			t.Fatalf("a healthy path took %v and gave %v", time.Since(start), err)
 		}
 		if err := Replace(disk.Mount(), "/bad", nil); !errors.Is(err, syscall.EIO) || time.Since(start) == 0 {
 			t.Fatalf("a failing path took %v and gave %v", time.Since(start), err)

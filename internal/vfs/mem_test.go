@@ -38,7 +38,7 @@ func outcomes(t *testing.T, prepare func(*Mem, FS)) []string {
 	return slices.Sorted(maps.Keys(seen))
 }
 
-func TestPowerCutKeepsOnlyWhatPOSIXPromises(t *testing.T) {
+func TestPowerCutKeepsOnlyWhatPOSIXGuarantees(t *testing.T) {
 	x := []byte("x")
 	for _, c := range []struct {
 		name    string

@@ -9,8 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// The machine's other users get nothing, or they could read past every login and ACL. The umask
-// narrows these further.
+// Other users of the machine get no access, since reading the files would bypass authentication and ACLs.
+// The umask narrows these modes further.
 const (
 	fileMode = 0o660
 	dirMode  = 0o770
@@ -27,7 +27,8 @@ func (osFS) OpenFile(name string, flag int) (File, error) {
 		flag = flag&^Direct | directFlag
 	}
 	for {
-		switch fd, err := unix.Open(name, flag|unix.O_CLOEXEC, fileMode); {
+		fd, err := unix.Open(name, flag|unix.O_CLOEXEC, fileMode)
+		switch {
 		case err == nil:
 			return osFile{os.NewFile(uintptr(fd), name)}, nil
 		case errors.Is(err, unix.EINVAL) && flag&directFlag != 0: // the file system has no direct writes

@@ -8,8 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// lockFile takes an open file description lock. It conflicts with the process-wide fcntl
-// lock that Kafka takes, and unlike that one also with a second lock in the same process.
+// lockFile takes an open file description lock. It conflicts with the process-wide fcntl lock that Kafka
+// takes. Unlike that lock, it also conflicts with a second lock in the same process.
 func lockFile(file *os.File) error {
 	return unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK})
 }
@@ -19,8 +19,9 @@ func blockUnit(volume *unix.Statfs_t) int64 {
 	return int64(volume.Frsize) //nolint:unconvert // 32 bits on some architectures
 }
 
-// Reserve spares ext4 the accounting for each block of a write, a third of its cost. XFS reserves by
-// itself, and Btrfs would stop compressing. A volume that is three quarters full needs the space more.
+// Reserve preallocates only on ext4, where that saves the accounting for each block, a third of a write's
+// cost. XFS preallocates by itself, and Btrfs would stop compressing. It does nothing on a volume that is
+// three quarters full.
 func (f osFile) Reserve(position, length int64) {
 	raw, err := f.SyscallConn()
 	if err != nil {
@@ -37,7 +38,8 @@ func (f osFile) Reserve(position, length int64) {
 
 func (f osFile) Allocate(size int64) error {
 	for {
-		switch err := unix.Fallocate(int(f.Fd()), 0, 0, size); {
+		err := unix.Fallocate(int(f.Fd()), 0, 0, size)
+		switch {
 		case err == nil:
 			return nil
 		case errors.Is(err, unix.EOPNOTSUPP):
@@ -50,7 +52,7 @@ func (f osFile) Allocate(size int64) error {
 
 const directFlag = unix.O_DIRECT
 
-// Sync leaves out the file's times, which would cost a write of their own.
+// Sync uses fdatasync, since syncing the file's times would cost another write.
 func (f osFile) Sync() error { return f.sync(unix.Fdatasync) }
 
 func (f osFile) WriteOut(position, length int64) error {

@@ -1,8 +1,9 @@
-// Package vfs is the file system as the broker sees it: the real one, and one in memory
-// that can crash and fail.
+// Package vfs is the file system as the broker sees it. [OS] is the real one. [Mem] is one in memory that
+// can crash and fail, for tests and the simulation. A [Watch] wraps either, to notice a disk that hangs.
 //
-// Both make only the promises of POSIX. A write is durable after [File.Sync], and a name
-// that was created, renamed or removed is durable after [FS.SyncDir] on its directory.
+// Both guarantee only what POSIX does. A write is durable after [File.Sync], and a name that was created,
+// renamed or removed is durable after [FS.SyncDir] on its directory. [Replace] and [WriteVersioned] combine
+// these steps to replace a small file atomically.
 //
 // This package is not for use outside Ottla and may change in any release.
 package vfs
@@ -17,7 +18,7 @@ import (
 // ErrLocked means that another broker, in this process or another, holds the lock.
 var ErrLocked = errors.New("locked by another broker")
 
-// FS is a file system. Its methods behave as their namesakes in package os, so errors can
+// FS is a file system. Its methods behave like the functions of the same name in package os, so errors can
 // be tested against [fs.ErrNotExist] and [fs.ErrExist].
 type FS interface {
 	// OpenFile takes [Direct] and the flags of [os.OpenFile], except os.O_APPEND.
@@ -43,21 +44,22 @@ type FS interface {
 // A Volume is a mounted file system. One sync of it costs far less than one of each of many files.
 type Volume interface {
 	io.Closer
-	// Holds reports whether a path lies on the volume, which a link or a mount may prevent.
+	// Holds reports whether a path lies on the volume. A symbolic link or a mount may lead off it.
 	Holds(path string) bool
 	// Sync makes all writes and names on the volume durable, also those of other programs. It fails if
 	// any write has failed since the last call, or since the volume was opened. Calls must not overlap.
 	Sync() error
 }
 
-// Direct is a flag of OpenFile that has writes pass by the page cache, where the file system can. Each
-// must then be whole blocks of an [AlignedBuffer], at the start of a block. They still need a sync.
+// Direct is a flag of OpenFile that makes writes bypass the page cache, where the file system supports
+// that. Each write must then be whole blocks of an [AlignedBuffer], at a block boundary. It still needs a
+// sync.
 const Direct = 1 << 30
 
 // BlockSize is a multiple of the sector size of any disk.
 const BlockSize = 4096
 
-// AlignedBuffer returns zeros for a file that was opened with [Direct].
+// AlignedBuffer returns a zeroed buffer that is aligned for writes with [Direct].
 func AlignedBuffer(size int) []byte {
 	buffer := make([]byte, size+BlockSize)
 	skip := -int(uintptr(unsafe.Pointer(unsafe.SliceData(buffer)))) & (BlockSize - 1)
@@ -75,8 +77,8 @@ type File interface {
 	// Reserve hints that length bytes will be written from position on. It may set disk space aside,
 	// which Truncate gives back, but changes neither the file's size nor its contents.
 	Reserve(position, length int64)
-	// Allocate makes the file own disk space for its first size bytes, which Truncate gives back. It
-	// may lengthen the file with zeros. A file system that copies on write promises nothing by it.
+	// Allocate makes the file own disk space for its first size bytes, which Truncate gives back. It may
+	// lengthen the file with zeros. On a copy-on-write file system it does not guarantee that space.
 	Allocate(size int64) error
 	// WriteOut sends a part of the file to the disk and waits for that, where the system can. It makes
 	// nothing durable, and only leaves less for Sync to do. Its failure is a failed sync: the kernel will

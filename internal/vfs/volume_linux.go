@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// OpenVolume takes only the local file systems, since syncfs may do nothing on others.
+// OpenVolume supports only ext4, XFS and Btrfs, since syncfs may do nothing on other file systems.
 func (osFS) OpenVolume(dir string) (Volume, error) {
 	var kind unix.Statfs_t
 	var stat unix.Stat_t
@@ -31,8 +31,8 @@ func (osFS) OpenVolume(dir string) (Volume, error) {
 	return osVolume{dir: file, stat: stat}, nil
 }
 
-// syncfsReportsErrors holds from Linux 5.17 on. Before 5.8 it ignored failed writes of data, and until
-// 5.17 those of the file system's own journal.
+// syncfsReportsErrors reports whether the kernel is Linux 5.17 or later. Before 5.8 syncfs ignored failed
+// writes of data, and until 5.17 those of the file system's own journal.
 func syncfsReportsErrors() bool {
 	var system unix.Utsname
 	if unix.Uname(&system) != nil {

@@ -8,7 +8,7 @@ import (
 	"syscall"
 )
 
-// ErrDetached is what a [Watch] and its files answer after [Watch.Detach].
+// ErrDetached is the error of a [Watch] and of its files after [Watch.Detach].
 var ErrDetached = errors.New("the directory was given up while its disk hung")
 
 // generations is how many ages of operations a Watch tells apart.
@@ -25,7 +25,7 @@ type Watch struct {
 	current  atomic.Int32
 	_        [64]byte // keeps the counters, which every core writes, out of the cache line above
 	inFlight [generations]atomic.Int32
-	ages     [generations]int // belongs to Tick
+	ages     [generations]int // in ticks; only Tick uses it
 }
 
 // NewWatch watches the operations that go through it to fsys.
@@ -35,7 +35,9 @@ func NewWatch(fsys FS) *Watch { return &Watch{fsys: fsys} }
 // not overlap.
 func (w *Watch) Tick() (oldest int) {
 	current := w.current.Load()
-	next := current // stays if every generation has an operation, which only makes new ones younger
+	// If every generation has an operation under way, new operations join the current one. Their age is
+	// then underestimated, and never overestimated.
+	next := current
 	for i := range int32(generations) {
 		if w.inFlight[i].Load() == 0 {
 			w.ages[i], next = 0, i
@@ -52,7 +54,8 @@ func (w *Watch) Tick() (oldest int) {
 // goroutines that are stuck on a disk from changing more of it when they wake.
 func (w *Watch) Detach() { w.detached.Store(true) }
 
-// An Operation is under way until End. The zero value is one that nobody watches.
+// An Operation is a system call that a [Watch] counts as under way until End. The zero value is not
+// counted.
 type Operation struct{ generation *atomic.Int32 }
 
 // End must be called once.

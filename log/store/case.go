@@ -6,8 +6,8 @@ import (
 	"strings"
 )
 
-// IgnoresCase reports whether file names in any of the directories do, as by default on macOS. Topics
-// whose names differ only in case would have the same directories there.
+// IgnoresCase reports whether any of the directories ignores case in file names, as macOS does by default.
+// Topics whose names differ only in case would share their directories there.
 func (d *Dirs) IgnoresCase() bool {
 	return slices.ContainsFunc(d.dirs, func(dir *dataDir) bool {
 		if dir.failure != nil {

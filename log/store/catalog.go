@@ -15,8 +15,8 @@ const (
 	// with no more logs than that always writes it whole.
 	maxAmendments = 1000
 
-	// maxFailedWrites is how often in a row a directory may fail to take its catalog. Writing that is
-	// the test of a directory, after any of its logs has met an error.
+	// maxFailedWrites is how many writes of the catalog must fail in a row for the directory to count as
+	// failed. That write is also how a directory is tested after an error in it: see probe.
 	maxFailedWrites = 3
 )
 
@@ -28,7 +28,7 @@ type catalogCopy struct {
 	failedWrites int           // in a row
 
 	mu      sync.Mutex
-	amended map[log.ID]bool // came or went since the last whole write; nil if the next has to be whole
+	amended map[log.ID]bool // logs added or removed since the last full write; nil forces a full write
 }
 
 func (c *catalogCopy) amend(id log.ID) {
@@ -41,7 +41,7 @@ func (c *catalogCopy) amend(id log.ID) {
 	}
 }
 
-// rewrite has the whole catalog written soon.
+// rewrite requests a write of the whole catalog.
 func (c *catalogCopy) rewrite() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -61,7 +61,8 @@ func (c *catalogCopy) beginWrite() catalog.Amendments {
 	return amended
 }
 
-// recatalog follows a change to whether a log belongs in the catalog, and returns its number.
+// recatalog records that a log may have entered or left the catalog, and returns the number of that change.
+// Each directory writes it within about a second.
 func (s *Store) recatalog(id log.ID) uint64 {
 	for _, d := range s.dirs {
 		d.catalog.amend(id)
@@ -78,9 +79,11 @@ func (s *Store) catalogued() uint64 {
 	return change
 }
 
-// probe finds out soon whether the directory still works.
+// probe requests a write of the catalog, which shows whether the directory still works.
 func (d *directory) probe() { d.catalog.wanted.Store(true) }
 
+// updateCatalog runs every second. It writes the catalog if that is due, and fails the directory after
+// maxFailedWrites errors in a row.
 func (d *directory) updateCatalog() {
 	c := &d.catalog
 	if d.Err() != nil || (!c.wanted.Load() && c.saved.Load() == d.store.catalogChanges.Load()) {
@@ -94,7 +97,7 @@ func (d *directory) updateCatalog() {
 		c.failedWrites = 0
 		return
 	}
-	d.complaints.catalog.Do(func() {
+	d.logLimits.catalog.Do(func() {
 		d.Logger.Warn("cannot update the catalog of logs", "dir", d.Path, "err", err)
 	})
 	if !log.IsExhaustion(err) {
@@ -115,7 +118,7 @@ func (d *directory) writeCatalog(cleanEpoch int64) error {
 	} else {
 		for id := range amendments {
 			h, exists := s.logs.get(id)
-			amendments[id] = exists && h.Established() || s.missing.find(id) == id
+			amendments[id] = exists && h.EverSynced() || s.missing.find(id) == id
 		}
 		err = amendments.Write(d.FS, d.Path, s.level())
 	}
@@ -133,7 +136,7 @@ func (d *directory) writeCatalog(cleanEpoch int64) error {
 func (s *Store) wholeCatalog(cleanEpoch int64) catalog.Catalog {
 	c := catalog.Catalog{CleanEpoch: cleanEpoch, Logs: s.Missing()}
 	for _, h := range s.logs.all() {
-		if h.Established() {
+		if h.EverSynced() {
 			c.Logs = append(c.Logs, h.ID())
 		}
 	}

@@ -73,7 +73,7 @@ func TestTooManyAmendmentsAreFoldedIntoTheCatalog(t *testing.T) {
 	})
 }
 
-// The log is listed by an amendment, which has to go before the directory that excuses its absence.
+// The log is listed by an amendment, which has to go before the directory that explains its absence.
 func TestACrashWhileAmendmentsAreFoldedMissesNoDeletedLog(t *testing.T) {
 	for step, reached := int64(1), true; reached; step++ {
 		testkit.Bubble(t, func(t *testing.T) {
@@ -83,10 +83,14 @@ func TestACrashWhileAmendmentsAreFoldedMissesNoDeletedLog(t *testing.T) {
 			Must(t, AppendTo(added))
 			awaitCatalog()
 			Must(t, r.Store.Delete(added.ID()))
-			r.SetLevel(format.Level2) // which has the catalog written whole
+			r.SetLevel(format.Level2) // forces a write of the whole catalog
 			var steps atomic.Int64
 			r.Disk.Inject(func(op vfs.Op, _ string) error {
-				if op != vfs.OpStat && steps.Add(1) == step {
+				if op == vfs.OpStat {
+					return nil
+				}
+				n := steps.Add(1)
+				if n == step {
 					r.Disk.PowerCut()
 				}
 				return nil

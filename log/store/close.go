@@ -11,44 +11,45 @@ import (
 	"github.com/ottla-dev/ottla/log/internal/catalog"
 )
 
-// Close stops the background work, and syncs and closes every log. If all of that succeeds and
-// brokerEpoch is not negative, the next Open reports it as the PreviousEpoch.
+// Close stops the background work, and syncs and closes every log. If all of that succeeds and brokerEpoch
+// is not negative, the next Open reports it as the PreviousEpoch.
 //
-// The directories close side by side. One that stalls is given up, and Close then fails with
-// [ErrStalled]: its goroutines end when its disk answers, and change nothing more.
+// The directories close in parallel. One that stalls is abandoned, and Close then fails with [ErrStalled].
+// That directory's goroutines end when its disk answers, and change nothing more.
 func (s *Store) Close(brokerEpoch int64) error {
-	if !s.logs.close() {
+	wasOpen := s.logs.close()
+	if !wasOpen {
 		return nil
 	}
 	s.stopWork()
 	for _, d := range s.dirs {
 		d.jobs.close()
 		d.syncs.close()
-		d.notices.close()
+		d.callbacks.close()
 	}
 	c := &closing{store: s, open: slices.Clone(s.dirs)}
-	c.everywhere(func(d *directory) error {
+	c.inEachDir(func(d *directory) error {
 		d.work.Wait()
 		return shutDown(d.logs())
 	})
 	// A move may have ended in a directory that had already closed its logs.
-	c.everywhere(func(d *directory) error { return shutDown(stillOpen(d.logs())) })
-	c.everywhere((*directory).closeJournal)
+	c.inEachDir(func(d *directory) error { return shutDown(stillOpen(d.logs())) })
+	c.inEachDir((*directory).closeJournal)
 
 	if c.err != nil || brokerEpoch < 0 || len(s.workingDirs()) < len(s.dirs) {
 		brokerEpoch = catalog.Unclean
 	}
-	c.everywhere(func(d *directory) error {
+	c.inEachDir(func(d *directory) error {
 		if d.Err() != nil {
 			return nil
 		}
 		d.catalog.rewrite()
 		return d.WithSpare(func() error { return d.writeCatalog(brokerEpoch) })
 	})
-	c.everywhere((*directory).emptyTrash)
+	c.inEachDir((*directory).emptyTrash)
 
 	for _, d := range s.dirs {
-		d.watch.Detach() // for work that an earlier await has left behind
+		d.watch.Detach() // stops any work that an await has left running
 	}
 	s.stopWatching()
 	s.watchers.Wait()
@@ -58,15 +59,16 @@ func (s *Store) Close(brokerEpoch int64) error {
 // A closing runs the steps of Close.
 type closing struct {
 	store *Store
-	open  []*directory // those that have not been given up
+	open  []*directory // those that have not been abandoned
 	err   error
 }
 
-// everywhere runs a step in all directories that have not been given up, and waits for them.
+// inEachDir runs a step in parallel in all directories that have not been abandoned, and waits for them.
 //
-// A log that has just moved can hold up a goroutine of its last directory, which is not stalled
-// itself. So once one directory is given up, the others get one more replica.lag.time.max.ms.
-func (c *closing) everywhere(step func(*directory) error) {
+// A log that has just moved to a stalled directory can block a goroutine of its previous directory, which
+// does not count as stalled itself. So once one directory has been abandoned, the others get a further
+// replica.lag.time.max.ms for the step.
+func (c *closing) inEachDir(step func(*directory) error) {
 	s := c.store
 	ctx, cancel := context.WithCancelCause(context.Background())
 	defer cancel(nil)
@@ -81,7 +83,9 @@ func (c *closing) everywhere(step func(*directory) error) {
 	var group sync.WaitGroup
 	for _, d := range slices.Clone(c.open) {
 		group.Go(func() {
-			outcome := make(chan error, 1) // apart from that of await, since a log's error can be a stall too
+			// The step's error is kept apart from that of await, because a log's own error can be an
+			// ErrStalled too.
+			outcome := make(chan error, 1)
 			err := d.await(ctx, func() error {
 				outcome <- step(d)
 				return nil
@@ -93,7 +97,7 @@ func (c *closing) everywhere(step func(*directory) error) {
 				return
 			}
 			startDeadline()
-			d.giveUp()
+			d.abandon()
 			c.open = slices.DeleteFunc(c.open, func(other *directory) bool { return other == d })
 			c.err = errors.Join(c.err, err)
 		})
@@ -101,8 +105,8 @@ func (c *closing) everywhere(step func(*directory) error) {
 	group.Wait()
 }
 
-// giveUp leaves a directory as a crash would.
-func (d *directory) giveUp() {
+// abandon stops all I/O in a directory, and leaves its files as a crash would.
+func (d *directory) abandon() {
 	d.watch.Detach()
 	for _, h := range d.logs() {
 		h.Fail(ErrStalled)

@@ -16,37 +16,37 @@ import (
 	"github.com/ottla-dev/ottla/log/internal/segment"
 )
 
-// complaintInterval is how often, at most, a directory logs an error that it meets at every try.
-const complaintInterval = time.Minute
+// repeatedErrorInterval is how often, at most, a directory logs an error that recurs at every attempt.
+const repeatedErrorInterval = time.Minute
 
 // A directory is one entry of log.dirs, and the [log.Host] of the logs in it.
 //
-// All I/O in it goes through its own watch, and its goroutines do I/O in no other directory, except
-// through await.
+// All I/O in it goes through its own [vfs.Watch], which notices when the disk hangs. Its goroutines do I/O
+// in another directory only through that directory's await.
 type directory struct {
 	log.Dir
 	store *Store
 	watch *vfs.Watch
 
-	condition condition
+	disk      diskState
 	claims    claims
 	spare     spare
 	volume    volume
 	catalog   catalogCopy
 	leftovers leftovers
-	// renaming is held to give a log's name to a move's copy, or to take it from one.
+	// renaming is held to rename a move's copy to the log's name, or away from it.
 	renaming iomutex.Mutex
 
 	jobs          queue[log.Handle]
 	syncs         queue[log.Handle]
 	journalFilled wait.Signal
-	notices       queue[func()] // the callbacks that it owes
+	callbacks     queue[func()] // pending calls of the callbacks in Options
 	nextSweep     atomic.Int64  // no log has to be swept before this time
 	moveWanted    wait.Signal
 	trashReady    wait.Signal
 	work          sync.WaitGroup // its goroutines that do I/O, and the calls that are under way in it
 
-	complaints struct{ jobs, damage, catalog, trash, newcomer, journal rate.Sometimes }
+	logLimits struct{ jobs, damage, catalog, trash, unknownDir, journal rate.Sometimes }
 }
 
 func newDirectory(s *Store, fsys vfs.FS, path string, openFiles int) *directory {
@@ -59,15 +59,15 @@ func newDirectory(s *Store, fsys vfs.FS, path string, openFiles int) *directory 
 		Config: s.config, Defaults: s.config.Topic(nil), Logger: s.logger, Random: s.opts.Random,
 		Verified: &s.verified,
 	}
-	d.condition.init()
-	d.spare.turn, d.volume.turn = iomutex.New(), iomutex.New()
+	d.disk.init()
+	d.spare.mu, d.volume.mu = iomutex.New(), iomutex.New()
 	d.leftovers.init()
 	d.jobs.init()
 	d.syncs.init()
-	d.notices.init()
-	c := &d.complaints
-	for _, complaint := range []*rate.Sometimes{&c.jobs, &c.damage, &c.catalog, &c.trash, &c.newcomer, &c.journal} {
-		complaint.Interval = complaintInterval
+	d.callbacks.init()
+	c := &d.logLimits
+	for _, limit := range []*rate.Sometimes{&c.jobs, &c.damage, &c.catalog, &c.trash, &c.unknownDir, &c.journal} {
+		limit.Interval = repeatedErrorInterval
 	}
 	return d
 }
@@ -89,7 +89,8 @@ func (d *directory) logs() []log.Handle {
 
 func (d *directory) holds(h log.Handle) bool { return h.Dir() == d.Path }
 
-// receive catches a log up on what the directory did for its logs while this one was on its way in.
+// receive is called for a log that has just entered the directory. The log may have missed the directory's
+// failure or its last sweep, so both are repeated for it.
 func (d *directory) receive(h log.Handle) {
 	if err := d.Err(); err != nil {
 		h.Fail(err)
@@ -107,7 +108,11 @@ func (d *directory) Schedule(h log.Handle) { d.jobs.push(h) }
 func (d *directory) SweepAt(due int64) {
 	for {
 		next := d.nextSweep.Load()
-		if due >= next || d.nextSweep.CompareAndSwap(next, due) {
+		if due >= next {
+			return
+		}
+		swapped := d.nextSweep.CompareAndSwap(next, due)
+		if swapped {
 			return
 		}
 	}
@@ -116,12 +121,12 @@ func (d *directory) SweepAt(due int64) {
 // Notify implements [log.Host].
 func (d *directory) Notify(l *log.Log, event log.Event) {
 	switch event {
-	case log.Established:
+	case log.FirstSynced:
 		d.store.recatalog(l.ID())
 	case log.Trimmed:
 		d.store.trims.Add(1)
 	case log.WentOffline:
 		d.probe()
-		d.notices.push(func() { d.store.opts.OnOffline(l) })
+		d.callbacks.push(func() { d.store.opts.OnOffline(l) })
 	}
 }

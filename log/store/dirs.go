@@ -26,7 +26,8 @@ const (
 	lockFile = ".lock"
 )
 
-// Dirs is a node's data directories, locked against other brokers.
+// Dirs is a node's data directories, locked against other brokers. It reads and writes their
+// meta.properties, and opens no log.
 type Dirs struct {
 	fsys   vfs.FS
 	nodeID int32
@@ -37,15 +38,15 @@ type dataDir struct {
 	path          string
 	id            [16]byte
 	clusterID     string // "" until the directory is adopted
-	hasPartitions bool   // or its catalog lists some
+	hasPartitions bool   // it holds partitions, or its catalog lists some
 	isNew         bool   // it had no meta.properties
 	lock          io.Closer
-	failure       error // of its disk
+	failure       error // a disk error that OpenDirs met
 }
 
-// OpenDirs creates the directories if need be, and locks them. It changes nothing if one belongs
-// to Apache Kafka, to another node or to a newer release. A path may be given twice. The node can do
-// without any but the first, if their disks have failed.
+// OpenDirs creates the directories if need be, and locks them. It changes nothing if one belongs to Apache
+// Kafka, to another node or to a newer release. A path may be given twice. A disk failure is an error only
+// in the first directory: the node can run without any of the others.
 func OpenDirs(fsys vfs.FS, paths []string, nodeID int32) (*Dirs, error) {
 	d := &Dirs{fsys: fsys, nodeID: nodeID}
 	for _, path := range paths {
@@ -56,13 +57,15 @@ func OpenDirs(fsys vfs.FS, paths []string, nodeID int32) (*Dirs, error) {
 	if len(d.dirs) == 0 {
 		return nil, errors.New("there is no data directory: set log.dirs")
 	}
-	// The first look comes before we leave a lock file, the second once nobody else can write.
+	// Inspect twice: first so that no lock file is left in a directory that is not ours, and again once
+	// nobody else can write.
 	for _, step := range []func(*dataDir) error{d.inspect, d.lock, d.inspect} {
 		for i, dir := range d.dirs {
 			if dir.failure != nil {
 				continue
 			}
-			if err := step(dir); i > 0 && isDiskFailure(err) {
+			err := step(dir)
+			if i > 0 && isDiskFailure(err) {
 				dir.failure = err
 			} else if err != nil {
 				d.Close()
@@ -105,16 +108,18 @@ func (d *Dirs) inspect(dir *dataDir) error {
 	if err != nil && !vfs.IsLost(err) {
 		return err
 	}
-	dir.hasPartitions, dir.isNew = dir.hasPartitions || len(c.Logs) > 0, !hasMeta
+	dir.hasPartitions = dir.hasPartitions || len(c.Logs) > 0
+	dir.isNew = !hasMeta
 	if !hasMeta {
 		rand.Read(dir.id[:])
-		dir.id[0] &= 0x7f // or its text could start with a dash, which Kafka's tools take for a flag
+		dir.id[0] &= 0x7f // keeps its text from starting with a dash, which looks like a flag
 		return nil
 	}
 	return d.readMeta(dir)
 }
 
-// partitionIn returns the topic name and partition that an entry of a data directory holds.
+// partitionIn parses the topic name and partition from an entry of a data directory. It returns false if
+// the entry is not a partition's directory.
 func (d *Dirs) partitionIn(dir string, entry fs.DirEntry) (log.ID, bool) {
 	name := entry.Name()
 	dash := strings.LastIndexByte(name, '-')
@@ -233,10 +238,13 @@ func (d *Dirs) writeMeta(dir *dataDir, clusterID string) error {
 }
 
 // IDs returns each working directory's random id. A disk that was wiped gets a new one.
-func (d *Dirs) IDs() [][16]byte {
+func (d *Dirs) IDs() [][16]byte { return d.idsExcept(func(string) bool { return false }) }
+
+// idsExcept is IDs without the directories for whose path skip returns true.
+func (d *Dirs) idsExcept(skip func(path string) bool) [][16]byte {
 	var ids [][16]byte
 	for _, dir := range d.dirs {
-		if dir.failure == nil {
+		if dir.failure == nil && !skip(dir.path) {
 			ids = append(ids, dir.id)
 		}
 	}
@@ -249,6 +257,8 @@ func (d *Dirs) HasPartitions() bool {
 	return slices.ContainsFunc(d.dirs, func(dir *dataDir) bool { return dir.hasPartitions })
 }
 
+// partlyNew reports whether some directories are new and others are not, as after a disk was replaced or
+// left unmounted.
 func (d *Dirs) partlyNew() bool {
 	return slices.ContainsFunc(d.dirs, func(dir *dataDir) bool { return dir.isNew }) &&
 		slices.ContainsFunc(d.dirs, func(dir *dataDir) bool { return !dir.isNew })

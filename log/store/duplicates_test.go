@@ -11,9 +11,9 @@ import (
 	"github.com/ottla-dev/ottla/internal/vfs"
 )
 
-func TestALogMadeWhileADirectoryIsOutOfReachReplacesItsNamesakeThere(t *testing.T) {
+func TestALogMadeWhileADirectoryIsUnavailableReplacesItsDuplicateThere(t *testing.T) {
 	WithRig(t, func(t *testing.T, r *Rig) {
-		old := r.Create("young") // and never synced, so that no catalog lists it
+		old := r.Create("young") // it is never synced, so no catalog lists it
 		Equal(t, "its directory", old.Dir(), "/second")
 		for range 2 {
 			_, err := old.AppendGuarded(BatchOf(Now(), nil, "a=1"), log.Guard{}, 0)
@@ -35,7 +35,7 @@ func TestALogMadeWhileADirectoryIsOutOfReachReplacesItsNamesakeThere(t *testing.
 	}, TwoDirs)
 }
 
-func TestWhatAFailedCreationLeftGivesWayToTheLog(t *testing.T) {
+func TestWhatAFailedCreationLeftIsReplacedByTheLog(t *testing.T) {
 	WithRig(t, func(t *testing.T, r *Rig) {
 		r.Fill(3)
 		r.Stop()

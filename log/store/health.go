@@ -33,8 +33,8 @@ func (h DirHealth) String() string { return [...]string{"healthy", "stalled", "f
 // ErrStalled means that a call gave up waiting for a directory that is [DirStalled].
 var ErrStalled = errors.New("its disk does not answer")
 
-// A condition is what is known about a directory's disk. Reading it never waits.
-type condition struct {
+// diskState is what is known about a directory's disk. Reading it never waits.
+type diskState struct {
 	failure atomic.Pointer[error] // set once
 	full    atomic.Bool
 	usage   atomic.Pointer[DirUsage]
@@ -43,15 +43,15 @@ type condition struct {
 	stall atomic.Pointer[chan struct{}]
 }
 
-func (c *condition) init() {
+func (c *diskState) init() {
 	c.usage.Store(new(DirUsage))
 	c.endStall()
 }
 
-func (c *condition) beginStall() { close(*c.stall.Load()) }
-func (c *condition) endStall()   { c.stall.Store(new(make(chan struct{}))) }
+func (c *diskState) beginStall() { close(*c.stall.Load()) }
+func (c *diskState) endStall()   { c.stall.Store(new(make(chan struct{}))) }
 
-func (c *condition) stalled() bool {
+func (c *diskState) stalled() bool {
 	select {
 	case <-*c.stall.Load():
 		return true
@@ -62,27 +62,28 @@ func (c *condition) stalled() bool {
 
 // Err implements [log.Host].
 func (d *directory) Err() error {
-	if failure := d.condition.failure.Load(); failure != nil {
+	if failure := d.disk.failure.Load(); failure != nil {
 		return *failure
 	}
 	return nil
 }
 
 // Full implements [log.Host].
-func (d *directory) Full() bool { return d.condition.full.Load() }
+func (d *directory) Full() bool { return d.disk.full.Load() }
 
 func (d *directory) health() DirHealth {
 	switch {
 	case d.Err() != nil:
 		return DirFailed
-	case d.condition.stalled():
+	case d.disk.stalled():
 		return DirStalled
 	}
 	return DirHealthy
 }
 
-// trouble ranks directories for a new log: the lower the better, and 0 for none.
-func (d *directory) trouble() int {
+// placementPenalty ranks directories for a new log. It is 0 for a healthy one with room, and rises for one
+// that is full, stalled or failed, in that order.
+func (d *directory) placementPenalty() int {
 	if health := d.health(); health != DirHealthy {
 		return 1 + int(health)
 	}
@@ -92,7 +93,8 @@ func (d *directory) trouble() int {
 	return 0
 }
 
-// DirHealth takes what DirFor or Log.Dir returned. Any other path counts as failed.
+// DirHealth returns the health of a directory, given the path that DirFor or Log.Dir returned. Any other
+// path counts as failed.
 func (s *Store) DirHealth(dir string) DirHealth {
 	if d := dirAt(s.dirs, dir); d != nil {
 		return d.health()
@@ -100,10 +102,11 @@ func (s *Store) DirHealth(dir string) DirHealth {
 	return DirFailed
 }
 
-// DirSlow reports a directory with an operation that has taken a quarter of the time that makes it [DirStalled].
+// DirSlow reports whether an operation in a directory has been under way for a quarter of the time that
+// makes it [DirStalled].
 func (s *Store) DirSlow(dir string) bool {
 	d := dirAt(s.dirs, dir)
-	return d != nil && d.condition.slow.Load()
+	return d != nil && d.disk.slow.Load()
 }
 
 // Dirs lists the entries of log.dirs, as DirFor and Log.Dir spell them.
@@ -127,11 +130,12 @@ func isDiskFailure(err error) bool {
 	return slices.ContainsFunc(failures, func(failure error) bool { return errors.Is(err, failure) })
 }
 
-// fail takes the directory out of use until the broker restarts, with all its logs: idle ones
-// would otherwise go on leading. It does no I/O.
+// fail takes the directory and all its logs out of use until the broker restarts. An idle log would
+// otherwise meet no error, and go on leading. It does no I/O.
 func (d *directory) fail(cause error) {
 	failure := fmt.Errorf("%w: directory %q has failed: %w", log.ErrOffline, d.Path, cause)
-	if !d.condition.failure.CompareAndSwap(nil, &failure) {
+	first := d.disk.failure.CompareAndSwap(nil, &failure)
+	if !first {
 		return
 	}
 	d.Logger.Error("log directory is offline: repair or replace its disk, or take it out of log.dirs, and restart",
@@ -142,23 +146,23 @@ func (d *directory) fail(cause error) {
 	}
 }
 
-func (d *directory) notifyChanged() { d.notices.push(func() { d.store.opts.OnDirChanged(d.Path) }) }
+func (d *directory) notifyChanged() { d.callbacks.push(func() { d.store.opts.OnDirChanged(d.Path) }) }
 
 func (d *directory) watchForStalls(ctx context.Context) {
 	limit := d.Config.ReplicaLagTimeMax
 	tick := max(shortestInterval, min(time.Second, limit/10))
 	for wait.Sleep(ctx, tick) {
 		age := d.watch.Tick()
-		d.condition.slow.Store(age > 0 && time.Duration(age)*tick >= limit/4)
+		d.disk.slow.Store(age > 0 && time.Duration(age)*tick >= limit/4)
 		stalled := age > 0 && time.Duration(age)*tick >= limit
-		if stalled == d.condition.stalled() {
+		if stalled == d.disk.stalled() {
 			continue
 		}
 		if stalled {
-			d.condition.beginStall()
+			d.disk.beginStall()
 			d.Logger.Error("log directory is stalled: its disk does not answer", "dir", d.Path, "for", limit)
 		} else {
-			d.condition.endStall()
+			d.disk.endStall()
 			d.Logger.Info("log directory answers again", "dir", d.Path)
 		}
 		d.notifyChanged()
@@ -169,9 +173,9 @@ func (d *directory) watchForStalls(ctx context.Context) {
 // with [ErrStalled] once the directory is stalled, or with the cause of ctx. Work that has begun
 // then ends by itself when the disk answers.
 func (d *directory) await(ctx context.Context, work func() error) error {
-	stall := *d.condition.stall.Load()
+	stall := *d.disk.stall.Load()
 	done := make(chan error, 1)
-	if !d.condition.stalled() {
+	if !d.disk.stalled() {
 		go func() { done <- work() }()
 		select {
 		case err := <-done:
@@ -197,7 +201,7 @@ type DirUsage struct {
 func (s *Store) Usage() []DirUsage {
 	var usage []DirUsage
 	for _, d := range s.dirs {
-		u := *d.condition.usage.Load()
+		u := *d.disk.usage.Load()
 		u.Path, u.Err = d.Path, cmp.Or(d.Err(), u.Err)
 		u.Full, u.Stalled = d.Full(), d.health() == DirStalled
 		usage = append(usage, u)

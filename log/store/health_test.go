@@ -32,8 +32,8 @@ func TestOneDirectoryFailsAndTheOthersGoOn(t *testing.T) {
 		r.Kill()
 		r.Disk.Degrade(failing)
 		r.Start()
-		Equal(t, "the end of a log in the sound directory", r.Offsets().End, 1)
-		WantError(t, r.Create("idle").Err(), log.ErrOffline) // and is not made again, empty
+		Equal(t, "the end of a log in the healthy directory", r.Offsets().End, 1)
+		WantError(t, r.Create("idle").Err(), log.ErrOffline) // it is not created again as an empty log
 		Equal(t, "directories to register", len(r.Store.DirectoryIDs()), 1)
 		Must(t, r.Store.Delete(busy.ID()))
 		WantError(t, r.Store.Close(7), log.ErrOffline)
@@ -52,7 +52,7 @@ func TestOneErrorTakesOnlyItsOwnLogOffline(t *testing.T) {
 		WantError(t, AppendTo(other), log.ErrOffline)
 		time.Sleep(time.Minute)
 		Equal(t, "its health", other.Health(), log.DiskFailed)
-		Equal(t, "a sound log's health", r.Health(), log.Healthy)
+		Equal(t, "a healthy log's health", r.Health(), log.Healthy)
 		r.Fill(1)
 	})
 }

@@ -12,13 +12,13 @@ import (
 )
 
 const (
-	// journalShare keeps the journal of a small volume to this part of it.
+	// journalShare limits the journal to 1/32 of its volume.
 	journalShare = 32
 	// writeOutLogs is how many logs are written out at once before the journal's files are reused.
 	writeOutLogs = 2
 )
 
-// openJournal comes before any log of the directory is recovered.
+// openJournal must be called before any log of the directory is recovered.
 func (d *directory) openJournal() (journal.Condition, error) {
 	bytes := d.Config.JournalBytes
 	if total, _, err := d.FS.Usage(d.Path); err == nil {
@@ -39,7 +39,8 @@ func (d *directory) openJournal() (journal.Condition, error) {
 	return condition, nil
 }
 
-// hasRoomForJournal leaves the reserve alone: a log can do without the journal.
+// hasRoomForJournal reports whether the journal can grow without using the disk's reserve. Logs can do
+// without the journal, so it gets none of that.
 func (d *directory) hasRoomForJournal(bytes int64) bool {
 	u, measured := d.checkSpace()
 	return !measured || log.ForRecords.Fits(0, u.Total, u.Usable-bytes)
@@ -47,14 +48,16 @@ func (d *directory) hasRoomForJournal(bytes int64) bool {
 
 func (d *directory) noteJournalError(err error) {
 	if errors.Is(err, journal.ErrFull) {
-		return // which the metrics show
+		return // the metrics show this
 	}
 	d.probe()
-	d.complaints.journal.Do(func() {
+	d.logLimits.journal.Do(func() {
 		d.Logger.Warn("cannot write the journal, so logs sync their own files", "dir", d.Path, "err", err)
 	})
 }
 
+// startJournal starts the goroutines that make appends durable: the sync workers, and those that write and
+// release the journal.
 func (d *directory) startJournal(ctx context.Context) {
 	for range syncWorkers {
 		d.work.Go(d.serveSyncs)
@@ -66,11 +69,11 @@ func (d *directory) startJournal(ctx context.Context) {
 		d.work.Go(d.Journal.Serve)
 	}
 	context.AfterFunc(ctx, d.Journal.Stop)
-	d.work.Go(func() { repeat(ctx, sweepInterval, nil, d.Journal.Tend) })
+	d.work.Go(func() { repeat(ctx, sweepInterval, nil, d.Journal.Tick) })
 	d.work.Go(func() {
 		repeat(ctx, sweepInterval, d.journalFilled, func() {
 			if err := d.releaseJournal(ctx); err != nil && ctx.Err() == nil {
-				d.complaints.journal.Do(func() {
+				d.logLimits.journal.Do(func() {
 					d.Logger.Warn("the journal cannot be reused yet, which may slow writes down", "dir", d.Path, "err", err)
 				})
 			}
@@ -98,12 +101,13 @@ func (d *directory) releaseJournal(ctx context.Context) error {
 		return err
 	}
 	for _, h := range logs {
-		h.RenewMark()
+		h.RenewSyncNote()
 	}
 	return nil
 }
 
-// writeOut sends the logs' segments to the disk, so few at a time that the journal's writes pass between them.
+// writeOut sends the logs' unsynced batches to the disk. It works on few logs at a time, so that the
+// journal's writes are not delayed for long.
 func writeOut(ctx context.Context, logs []log.Handle) error {
 	var group errgroup.Group
 	group.SetLimit(writeOutLogs)
@@ -118,8 +122,8 @@ func writeOut(ctx context.Context, logs []log.Handle) error {
 	return group.Wait()
 }
 
-// closeJournal follows the closing of the directory's logs. It removes the journal if they all have
-// their records in their own files.
+// closeJournal is called after the directory's logs are closed. It removes the journal unless a log may
+// still need it.
 func (d *directory) closeJournal() error {
 	d.closeVolume()
 	if d.Journal == nil {

@@ -9,15 +9,16 @@ import (
 	"github.com/ottla-dev/ottla/log"
 )
 
-// leftovers lists what lies in a directory beside its logs. It does no I/O.
+// leftovers tracks the directories in a log directory that are not logs: see the package comment. It does
+// no I/O.
 type leftovers struct {
 	mu        sync.Mutex
 	trash     []*trashed
 	oldCopies map[string]log.ID // by path; the IDs have no topic name
-	// leftBehind has the copies that still bear their log's name after a move.
+	// leftBehind has the copies that a move has left under their log's name, and that are not in use.
 	leftBehind map[partitionName]log.ID
-	// vacating has the names that a log has given up, until that is durable. The values tell one
-	// renaming from the next.
+	// vacating has the names of logs whose directory was renamed, until that renaming is durable. The value
+	// is the new path, which tells one renaming from the next.
 	vacating map[partitionName]string
 	strays   map[string]bool // by path
 }
@@ -25,8 +26,8 @@ type leftovers struct {
 // A trashed directory is to be removed.
 type trashed struct {
 	path    string
-	change  uint64      // its name stays until the catalogs have this change
-	emptied bool        // belongs to emptyTrash
+	change  uint64      // the empty directory stays until every catalog has this change
+	emptied bool        // only emptyTrash uses it
 	tried   atomic.Bool // there has been an attempt to empty it
 }
 

@@ -12,7 +12,7 @@ import (
 // until they are created or deleted, so that no restart takes them for logs that never existed.
 type missingLogs struct {
 	mu  sync.Mutex
-	ids map[log.ID]log.ID // without the topic's name, which changes when it is deleted, to with it
+	ids map[log.ID]log.ID // the key has no topic name, since that changes when the topic is deleted
 }
 
 func (m *missingLogs) add(id log.ID) {
@@ -40,14 +40,15 @@ func (m *missingLogs) remove(id log.ID) {
 // IsMissing reports whether a log had data on this broker's disks, and was gone at the start.
 func (s *Store) IsMissing(id log.ID) bool { return s.missing.find(id) != log.ID{} }
 
-// Missing returns the logs for which IsMissing holds, by name.
+// Missing returns the logs for which IsMissing is true, sorted by name.
 func (s *Store) Missing() []log.ID {
 	s.missing.mu.Lock()
 	defer s.missing.mu.Unlock()
 	return slices.SortedFunc(maps.Values(s.missing.ids), log.ID.Compare)
 }
 
-// NoteMissing is for a log that no catalog lists, because the catalog was lost with it. It does no I/O.
+// NoteMissing records a log as missing that no catalog lists, because the catalog was lost with it. It does
+// no I/O.
 func (s *Store) NoteMissing(id log.ID) {
 	if !s.IsMissing(id) && s.Find(id) == nil {
 		s.missing.add(id)
@@ -70,25 +71,27 @@ func (s *Store) mayReturn(id log.ID) bool {
 	return len(s.dirs) > 1 && (s.start.replacedDir || s.IsMissing(id))
 }
 
-// A ReturnedLog is in a directory that the broker has had before, but not in its last process.
+// A ReturnedLog is in a log directory that the broker has used before, but did not have in its last run.
 type ReturnedLog struct {
 	ID        log.ID
 	Directory [16]byte
 }
 
-// DirectoryIDs lists the directories that the broker has. One that has failed is left out, so that it
-// returns when it can be read again.
-func (s *Store) DirectoryIDs() (ids [][16]byte) {
-	for _, dir := range s.start.dirs.dirs {
-		if d := dirAt(s.dirs, dir.path); dir.failure == nil && (d == nil || d.Err() == nil) {
-			ids = append(ids, dir.id)
-		}
-	}
-	return ids
+// DirectoryIDs lists the ids of the broker's working directories. Unlike [Dirs.IDs], it also leaves out
+// those that have failed since OpenDirs. Such a directory then counts as returned once it can be read
+// again.
+func (s *Store) DirectoryIDs() [][16]byte {
+	return s.start.dirs.idsExcept(func(path string) bool {
+		d := dirAt(s.dirs, path)
+		return d != nil && d.Err() != nil
+	})
 }
 
-// Returned lists such logs by name, given the ids of the last process's directories. It includes an
-// old copy that could be put back because its partition has no log. That one's ID has no topic name.
+// Returned lists the logs in directories that have come back, sorted by name. last is the DirectoryIDs of
+// the broker's last run.
+//
+// It includes an old copy whose partition has no log, since Restore could put that back. The ID of an old
+// copy has no topic name.
 func (s *Store) Returned(last [][16]byte) (logs []ReturnedLog) {
 	hasLog := map[log.ID]bool{}
 	for _, h := range s.logs.all() {
@@ -111,7 +114,8 @@ func (s *Store) Returned(last [][16]byte) (logs []ReturnedLog) {
 	return logs
 }
 
-// SetAsideOutdated is SetAside for a log that a newer one has replaced. That one is then missing.
+// SetAsideOutdated is SetAside for a log that a newer one had replaced. The newer one then counts as
+// missing.
 func (s *Store) SetAsideOutdated(id log.ID, why string) error {
 	s.missing.add(id)
 	return s.SetAside(id, why)

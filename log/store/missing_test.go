@@ -52,7 +52,7 @@ func TestAnOldCopyReturnsOnlyIfItsPartitionHasNoLog(t *testing.T) {
 	})
 }
 
-func TestALogWhoseCreationWasCutShortStillOutranksOneThatWasOutOfReach(t *testing.T) {
+func TestALogWhoseCreationWasCutShortStillSupersedesOneThatWasUnavailable(t *testing.T) {
 	WithRig(t, func(t *testing.T, r *Rig) {
 		old := r.Create("other")
 		Must(t, AppendTo(old))
@@ -74,7 +74,7 @@ func TestALogWhoseCreationWasCutShortStillOutranksOneThatWasOutOfReach(t *testin
 	}, TwoDirs)
 }
 
-func TestATopicThatWasDeletedWhileItsDirectoryWasOutOfReachCanStillComeBack(t *testing.T) {
+func TestATopicThatWasDeletedWhileItsDirectoryWasUnavailableCanStillComeBack(t *testing.T) {
 	testkit.Bubble(t, func(t *testing.T) {
 		r := NewRigAt(t, format.Level2, 1, TwoDirs)
 		old := r.Create("other")

@@ -12,8 +12,9 @@ import (
 // ErrUnknownDir means that a path is not one of log.dirs.
 var ErrUnknownDir = errors.New("directory is not one of log.dirs")
 
-// Move has a partition's log moved to one of log.dirs in the background, at a rate in bytes a second
-// that may change. It replaces an earlier move. If there is no log yet, that is where it will be made.
+// Move requests that a partition's log be moved to one of log.dirs in the background, in place of any
+// earlier request. rate returns the current limit in bytes a second. If the log does not exist yet, it will
+// be created in that directory.
 func (s *Store) Move(id log.ID, dir string, rate func() int64) error {
 	to, err := s.dirNamed(dir)
 	if err != nil {
@@ -36,7 +37,8 @@ func (s *Store) CheckDir(dir string) error {
 	return err
 }
 
-// dirNamed takes any absolute spelling of a directory's path.
+// dirNamed finds a directory by any absolute spelling of its path. It also returns the directory's error,
+// if that has failed.
 func (s *Store) dirNamed(path string) (*directory, error) {
 	for _, d := range s.dirs {
 		if filepath.IsAbs(path) && samePath(d.Path, path) {
@@ -68,7 +70,7 @@ func (d *directory) moveOut(ctx context.Context, h log.Handle, move *log.Move) {
 	s, id := d.store, h.ID()
 	to := dirAt(s.dirs, move.To.Path)
 	m := &mover{
-		ctx: ctx, id: id, from: d, to: to, path: to.markedPath(id, futureSuffix),
+		ctx: ctx, id: id, from: d, to: to, path: to.taggedPath(id, futureSuffix),
 		rate: move.Rate, pacer: pacer{limiter: s.moveRate},
 	}
 	logger := s.logger.With("topic", id.Topic, "partition", id.Partition, "from", d.Path, "to", to.Path)
@@ -79,11 +81,11 @@ func (d *directory) moveOut(ctx context.Context, h log.Handle, move *log.Move) {
 	if err == nil {
 		to.receive(h)
 		to.moveWanted.Notify() // the next move may have been asked for during the switch
-		to.notices.push(func() { s.opts.OnMoved(h.Log) })
+		to.callbacks.push(func() { s.opts.OnMoved(h.Log) })
 		logger.Info("moved the log")
 		err = d.discardLeftBehind(nameOf(id))
 	}
-	if err != nil && !errors.Is(err, log.ErrOvertaken) && ctx.Err() == nil {
+	if err != nil && !errors.Is(err, log.ErrLogChanged) && ctx.Err() == nil {
 		logger.Error("cannot move the log", "err", err)
 		d.probe()
 		to.probe()
@@ -99,8 +101,8 @@ type mover struct {
 	rate     func() int64
 	pacer    pacer
 
-	// committing means that the copy may become the log, even after Commit has given up. Until the
-	// renaming has failed, nobody may remove its files.
+	// committing means that Commit has been called. The copy may then become the log even after Commit has
+	// stopped waiting, so its files may be removed only once the renaming has failed.
 	committing bool
 }
 
@@ -113,7 +115,7 @@ func (m *mover) Prepare() error {
 
 func (m *mover) Pace(bytes int) error {
 	m.pacer.setRate(m.rate())
-	return m.pacer.pay(m.ctx, bytes)
+	return m.pacer.wait(m.ctx, bytes)
 }
 
 func (m *mover) Await(work func() error) error { return m.to.await(context.Background(), work) }
@@ -139,7 +141,7 @@ func (m *mover) Commit() error {
 	return nil
 }
 
-// discardLeftBehind frees a name that a move's other copy still has, if one does.
+// discardLeftBehind discards the unused copy that a move has left under a name, if there is one.
 func (d *directory) discardLeftBehind(name partitionName) error {
 	if !d.leftovers.keepsLeftBehind(name) {
 		return nil

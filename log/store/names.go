@@ -22,12 +22,13 @@ func asideName(name, suffix string) string {
 	return name[:min(len(name), 200)] + "." + rand.Text() + suffix
 }
 
-// markedName names a directory that is no longer, or not yet, a log, but says whose it is.
-func markedName(id log.ID, suffix string) string {
+// taggedName names a directory that is no longer, or not yet, a log. The name has the log's topic id and
+// partition, a random part and the suffix.
+func taggedName(id log.ID, suffix string) string {
 	return asideName(protocol.FormatUUID(id.TopicID)+"."+strconv.Itoa(int(id.Partition)), suffix)
 }
 
-func parseMarkedName(name, suffix string) (log.ID, bool) {
+func parseTaggedName(name, suffix string) (log.ID, bool) {
 	parts := strings.Split(name, ".")
 	if len(parts) != 3 || !strings.HasSuffix(name, suffix) {
 		return log.ID{}, false
@@ -37,5 +38,5 @@ func parseMarkedName(name, suffix string) (log.ID, bool) {
 	return log.ID{TopicID: topicID, Partition: int32(partition)}, ok && err == nil
 }
 
-// withoutName is what a marked name keeps of an ID.
+// withoutName drops the topic name from an ID, as a tagged name does.
 func withoutName(id log.ID) log.ID { return log.ID{TopicID: id.TopicID, Partition: id.Partition} }

@@ -7,14 +7,14 @@ import (
 	"github.com/ottla-dev/ottla/protocol"
 )
 
-func FuzzMarkedNames(f *testing.F) {
-	f.Add(markedName(log.ID{TopicID: protocol.TopicID{1}, Partition: 7}, trashSuffix))
+func FuzzTaggedNames(f *testing.F) {
+	f.Add(taggedName(log.ID{TopicID: protocol.TopicID{1}, Partition: 7}, trashSuffix))
 	f.Fuzz(func(t *testing.T, name string) {
-		id, ok := parseMarkedName(name, trashSuffix)
+		id, ok := parseTaggedName(name, trashSuffix)
 		if !ok {
 			return
 		}
-		if again, _ := parseMarkedName(markedName(id, trashSuffix), trashSuffix); again != id {
+		if again, _ := parseTaggedName(taggedName(id, trashSuffix), trashSuffix); again != id {
 			t.Fatalf("%q names %+v, and after a second round %+v", name, id, again)
 		}
 	})

@@ -41,11 +41,11 @@ type Options struct {
 	// The callbacks are called without locks held, on a goroutine of the directory that does no
 	// I/O, and should not wait for the disk themselves.
 
-	// OnOffline follows a log's going offline after Open.
+	// OnOffline is called when a log goes offline after Open.
 	OnOffline func(*log.Log)
-	// OnMoved follows a change of a log's Dir.
+	// OnMoved is called when a log's Dir has changed.
 	OnMoved func(*log.Log)
-	// OnDirChanged follows a change of a directory's DirHealth.
+	// OnDirChanged is called when a directory's DirHealth has changed.
 	OnDirChanged func(dir string)
 }
 
@@ -75,17 +75,20 @@ func descriptorLimit() int {
 
 // startState is what Open found out. It does not change afterwards.
 type startState struct {
-	previousEpoch int64
-	level         format.Level // the highest that a catalog was written at
-	unread        *directory   // one that had failed by the end of the start, if any
-	appeared      map[log.ID]bool
-	foundFlaw     bool // see [Store.FoundFlaw]
-	replacedDir   bool // a directory was empty beside one that was not
+	previousEpoch int64           // see [Store.PreviousEpoch]
+	level         format.Level    // the highest that a catalog was written at
+	failedDir     *directory      // a directory that had failed by the end of the start, or nil
+	appeared      map[log.ID]bool // see [Store.Appeared]
+	foundFlaw     bool            // see [Store.FoundFlaw]
+	replacedDir   bool            // see Dirs.partlyNew
 	dirs          *Dirs
 }
 
-// Open recovers every log in those of the directories that log.dirs names. A log that is damaged
-// does not stop the others: it is there, but offline.
+// Open recovers every log in those of dirs that log.dirs names, and starts the background work.
+//
+// A damaged log or a failed directory does not stop the start: those logs are in the store, but offline.
+// Open fails if no directory works, if a file is of a newer release, or if a partition is in two
+// directories and nothing shows which to keep.
 func Open(dirs *Dirs, opts Options) (*Store, error) {
 	opts.fillDefaults()
 	cfg := opts.Config
@@ -93,7 +96,8 @@ func Open(dirs *Dirs, opts Options) (*Store, error) {
 		config: cfg, logger: opts.Logger, opts: opts,
 		scrubRate: newLimiter(cfg.ScrubRate), moveRate: newLimiter(0),
 	}
-	s.start.level, s.start.replacedDir = format.MinLevel, dirs.partlyNew()
+	s.start.level = format.MinLevel
+	s.start.replacedDir = dirs.partlyNew()
 	s.start.dirs = dirs
 	for _, dir := range dirs.dirs {
 		if !slices.ContainsFunc(cfg.LogDirs, func(path string) bool { return samePath(path, dir.path) }) {
@@ -124,20 +128,30 @@ func Open(dirs *Dirs, opts Options) (*Store, error) {
 	return s, nil
 }
 
-// A loader fills a store from its directories.
+// A loader fills a store from its directories. It exists only during Open.
 type loader struct {
 	*Store
-	listed map[log.ID]bool // the logs that should be there
-	found  map[partitionName]location
+	listed map[log.ID]bool            // the logs that a catalog lists, except those deleted or kept as old copies
+	found  map[partitionName]location // the partition directories to recover
 
-	listedIdentities map[identity]bool
-	trashed          map[log.ID]bool // the deleted logs that are not gone yet, without names
-	links            map[string]bool // the paths that are symbolic links
+	listedIdentities map[identity]bool // listed, without regard to a topic's deletion
+	trashed          map[log.ID]bool   // the logs that have a "-delete" directory; the IDs have no topic name
+	links            map[string]bool   // the paths that are symbolic links
 }
 
+// load is the start of the store. Its steps must come in this order:
+//
+//  1. readCatalogs learns which logs should exist, and erases the record of a clean stop.
+//  2. openJournals reads the journals, which recovery needs.
+//  3. scan lists each directory. Where two have the same partition, locate keeps one.
+//  4. resolveTwoNames keeps one directory of a log that is there under two names.
+//  5. recoverAll runs a [log.Recovery] for each log.
+//  6. accountForListed handles the logs that should exist and were not found.
+//
+// A step that finds that records may have been lost calls markLastStopUnclean.
 func (l *loader) load() error {
-	firstChange := l.catalogChanges.Add(1) // so that every directory writes its catalog
-	if err := l.takeCatalogs(); err != nil {
+	firstChange := l.catalogChanges.Add(1) // makes every directory write its catalog
+	if err := l.readCatalogs(); err != nil {
 		return err
 	}
 	stoppedCleanly := l.start.previousEpoch != catalog.Unclean
@@ -150,7 +164,7 @@ func (l *loader) load() error {
 		}
 	}
 	l.indexListed()
-	if err := l.separateTwins(); err != nil {
+	if err := l.resolveTwoNames(); err != nil {
 		return err
 	}
 	if err := l.recoverAll(); err != nil {
@@ -164,11 +178,14 @@ func (l *loader) load() error {
 	return nil
 }
 
-func (l *loader) distrustLastStop() { l.start.previousEpoch = catalog.Unclean }
+// markLastStopUnclean makes PreviousEpoch return -1. The broker then registers as after a crash, and the
+// controller does not assume that it has all its committed records.
+func (l *loader) markLastStopUnclean() { l.start.previousEpoch = catalog.Unclean }
 
-// takeCatalogs learns which logs should be there. It withdraws the mark of a clean stop before any
-// log is touched.
-func (l *loader) takeCatalogs() error {
+// readCatalogs learns which logs should exist. The last stop counts as clean only if all catalogs agree on
+// its broker epoch. It rewrites each catalog as unclean before any log is touched, so that a crash from now
+// on is seen as one.
+func (l *loader) readCatalogs() error {
 	for i, d := range l.workingDirs() {
 		c, level, err := catalog.Read(d.FS, d.Path)
 		switch {
@@ -184,7 +201,7 @@ func (l *loader) takeCatalogs() error {
 		if i == 0 {
 			l.start.previousEpoch = c.CleanEpoch
 		} else if c.CleanEpoch != l.start.previousEpoch {
-			l.distrustLastStop()
+			l.markLastStopUnclean()
 		}
 		for _, id := range c.Logs {
 			l.listed[id] = true
@@ -204,27 +221,28 @@ func (l *loader) takeCatalogs() error {
 func (l *loader) openJournals() error {
 	for _, d := range l.workingDirs() {
 		d.openVolume()
-		switch condition, err := d.openJournal(); {
+		condition, err := d.openJournal()
+		switch {
 		case errors.Is(err, vfs.ErrNewer):
 			return err
 		case err != nil:
 			d.fail(err)
-		case condition != journal.Sound:
+		case condition != journal.Intact:
 			l.start.foundFlaw = true
-			l.distrustLastStop()
+			l.markLastStopUnclean()
 		}
 	}
 	return nil
 }
 
-// scan finds a directory's logs, and takes charge of what lies beside them.
+// scan finds a directory's logs, and records its old copies, trash and strays.
 func (l *loader) scan(d *directory, firstChange uint64) error {
 	entries, err := d.FS.ReadDir(d.Path)
 	if err != nil {
 		d.fail(err)
 		return nil
 	}
-	explained := map[log.ID]bool{} // the logs that may be absent
+	explained := map[log.ID]bool{} // the logs whose absence an old copy or a deletion explains
 	for _, entry := range entries {
 		name := entry.Name()
 		path := filepath.Join(d.Path, name)
@@ -233,13 +251,13 @@ func (l *loader) scan(d *directory, firstChange uint64) error {
 			if err := l.locate(location{d, id}); err != nil {
 				return err
 			}
-		} else if id, ok := parseMarkedName(name, damagedSuffix); ok {
+		} else if id, ok := parseTaggedName(name, damagedSuffix); ok {
 			d.leftovers.addOldCopy(path, id)
 			explained[id] = true
-		} else if id, ok := parseMarkedName(name, trashSuffix); ok {
+		} else if id, ok := parseTaggedName(name, trashSuffix); ok {
 			d.addTrash(path, firstChange)
 			explained[id], l.trashed[id] = true, true
-		} else if _, ok := parseMarkedName(name, futureSuffix); ok {
+		} else if _, ok := parseTaggedName(name, futureSuffix); ok {
 			d.addTrash(path, 0)
 		} else if strings.HasSuffix(name, straySuffix) {
 			d.leftovers.addStray(path)
@@ -252,6 +270,8 @@ func (l *loader) scan(d *directory, firstChange uint64) error {
 	return nil
 }
 
+// recoverAll recovers the logs that were found, in parallel. A disk failure fails its directory, and any
+// other error fails the start.
 func (l *loader) recoverAll() error {
 	var mu sync.Mutex
 	failures := map[*directory]error{}
@@ -262,10 +282,10 @@ func (l *loader) recoverAll() error {
 			outcome, err := l.recoverOne(at)
 			mu.Lock()
 			defer mu.Unlock()
-			if outcome != log.Whole {
-				l.distrustLastStop()
+			if outcome != log.Intact {
+				l.markLastStopUnclean()
 			}
-			if outcome == log.Cut {
+			if outcome == log.Truncated {
 				l.start.foundFlaw = true
 			}
 			if isDiskFailure(err) {
@@ -287,50 +307,54 @@ func (l *loader) recoverAll() error {
 func (l *loader) recoverOne(at location) (log.Outcome, error) {
 	recovery, err := log.Identify(&at.dir.Dir, at.id.Topic, at.id.Partition)
 	if errors.Is(err, log.ErrNoTopicID) {
-		// The log may be created again in another directory, and must not come back here too.
-		return log.Whole, errors.Join(at.dir.quarantine(at.id), at.dir.FS.SyncDir(at.dir.Path))
+		// Sync the removal. The log may be created again in another directory, and a power cut must not
+		// bring this one back beside it.
+		return log.Intact, errors.Join(at.dir.removeOrMakeStray(at.id), at.dir.FS.SyncDir(at.dir.Path))
 	} else if err != nil {
-		return log.Incomplete, err
+		return log.MayBeIncomplete, err
 	}
 	id := recovery.ID()
-	h, outcome := recovery.Run(log.Past{Listed: l.wasListed(id), OldCopy: l.HasOldCopy(id)})
+	h, outcome := recovery.Run(log.History{InCatalog: l.wasListed(id), Partial: l.HasOldCopy(id)})
 	l.logs.put(h)
 	at.dir.receive(h)
 	return outcome, nil
 }
 
-// quarantine puts aside a directory that has no topic id, and so cannot be matched to a topic.
-// A power cut soon after its creation leaves it so; then it is mostly empty, and is removed.
-func (d *directory) quarantine(id log.ID) error {
+// removeOrMakeStray handles a directory that has no topic id, and so cannot be matched to a topic. A power
+// cut soon after a log's creation leaves such a directory, usually without records. It is removed if it has
+// none, and otherwise becomes a stray.
+func (d *directory) removeOrMakeStray(id log.ID) error {
 	blank, err := d.isBlank(id)
 	if err != nil {
 		return err
 	} else if blank {
 		return d.FS.RemoveAll(d.pathOf(id))
 	}
-	return d.setAside(d.pathOf(id), "it has no topic id")
+	return d.makeStray(d.pathOf(id), "it has no topic id")
 }
 
-// accountForListed deals with the logs that should be there and are not.
+// accountForListed handles the logs that a catalog lists and the start did not find. If a directory has
+// failed they may be in it, and get offline placeholders. Otherwise they are missing.
 func (l *loader) accountForListed() {
 	if i := slices.IndexFunc(l.dirs, func(d *directory) bool { return d.Err() != nil }); i >= 0 {
-		l.start.unread = l.dirs[i]
-		l.distrustLastStop()
+		l.start.failedDir = l.dirs[i]
+		l.markLastStopUnclean()
 	}
 	for _, id := range slices.SortedFunc(maps.Keys(l.listed), log.ID.Compare) {
 		l.Expect(id)
 		if l.Find(id) == nil {
 			l.logger.Error("partition has vanished from the disk", "topic", id.Topic, "partition", id.Partition)
 			l.missing.add(id)
-			l.distrustLastStop()
+			l.markLastStopUnclean()
 		}
 	}
 }
 
-// Expect says that a log existed before the start. If it was not found and a directory could not be
-// read, it may be there, and must not start again elsewhere: an offline log takes its place.
+// Expect tells the store that a log existed before the start. If the log was not found and a directory has
+// failed, it may be in that directory, and must not be created again elsewhere. The store then adds an
+// offline placeholder for it.
 func (s *Store) Expect(id log.ID) {
-	if d := s.start.unread; d != nil && s.Find(id) == nil {
-		s.logs.putIfAbsent(log.OutOfReach(&d.Dir, id, log.Past{OldCopy: s.HasOldCopy(id)}))
+	if d := s.start.failedDir; d != nil && s.Find(id) == nil {
+		s.logs.putIfAbsent(log.InFailedDir(&d.Dir, id, log.History{Partial: s.HasOldCopy(id)}))
 	}
 }

@@ -6,7 +6,7 @@ import (
 	"golang.org/x/time/rate"
 )
 
-// paceBytes is the step in which slow work rests.
+// paceBytes is how much rate-limited work is done between two waits.
 const paceBytes = 64 << 10
 
 // newLimiter limits bytes a second. A rate below 1 is no limit.
@@ -21,18 +21,18 @@ func limitOf(bytesPerSecond int64) rate.Limit {
 	return rate.Limit(bytesPerSecond)
 }
 
-// A pacer holds one goroutine to a limiter that it may share. It pays in whole steps, so that small
-// batches do not cost a timer each.
+// A pacer limits the rate of one goroutine, by a limiter that it may share with others. It waits once for
+// every paceBytes, so that small batches do not cost a timer each.
 type pacer struct {
 	limiter *rate.Limiter
-	unpaid  int
+	pending int
 }
 
 func (p *pacer) setRate(bytesPerSecond int64) { p.limiter.SetLimit(limitOf(bytesPerSecond)) }
 
-// pay fails only if ctx has ended.
-func (p *pacer) pay(ctx context.Context, bytes int) error {
-	for p.unpaid += bytes; p.unpaid >= paceBytes; p.unpaid -= paceBytes {
+// wait accounts for bytes, and sleeps as long as the limiter demands. It fails only if ctx has ended.
+func (p *pacer) wait(ctx context.Context, bytes int) error {
+	for p.pending += bytes; p.pending >= paceBytes; p.pending -= paceBytes {
 		if err := p.limiter.WaitN(ctx, paceBytes); err != nil {
 			return err
 		}

@@ -5,8 +5,9 @@ import (
 	"sync"
 )
 
-// A queue hands items to workers in order. Adding never waits, so its users bound it: a log is in
-// the queues of jobs and of syncs once, and has one notice for going offline and one for each move.
+// A queue hands items to workers in order. It has no limit of its own, and push never waits. Its users
+// bound it: a log is at most once in the queue of jobs and once in that of syncs, and adds one callback for
+// going offline and one for each move.
 type queue[T any] struct {
 	mu     sync.Mutex
 	ready  sync.Cond
@@ -47,8 +48,8 @@ func (q *queue[T]) pop() (item T, ok bool) {
 	return item, true
 }
 
-// popAllFrom is pop for the first item, or for all if they are at least that many. It returns them in the
-// space of spare, and none once the queue is closed.
+// popAllFrom waits for an item. It takes all items if there are at least many, and otherwise only the
+// first. It returns them in the memory of spare, and returns none once the queue is closed.
 func (q *queue[T]) popAllFrom(many int, spare []T) []T {
 	q.mu.Lock()
 	defer q.mu.Unlock()

@@ -9,7 +9,7 @@ import (
 	"github.com/ottla-dev/ottla/log"
 )
 
-// A partitionName stands for a directory, which only one topic id can hold at a time.
+// A partitionName is the name of a partition's directory. Only one topic id can have it at a time.
 type partitionName struct {
 	topic     string
 	partition int32
@@ -17,11 +17,12 @@ type partitionName struct {
 
 func nameOf(id log.ID) partitionName { return partitionName{id.Topic, id.Partition} }
 
-// A registry knows which logs exist, and decides where new ones go. It does no I/O, and takes no
-// lock of a log.
+// A registry knows which logs exist, and decides in which directory a new one is created. It does no I/O,
+// and takes no lock of a log.
 //
-// A name has a log or a reservation, and never both. Either counts towards the load of one
-// directory. Whoever creates, deletes or replaces the log of a name holds the claim on its [Family].
+// A name has a log or a reservation, and never both. Either counts towards the load of one directory.
+// Whoever creates, deletes or replaces the log of a name must hold lockName, which covers the name's whole
+// [Family].
 type registry struct {
 	dirs []*directory
 
@@ -31,11 +32,12 @@ type registry struct {
 	reserved  map[partitionName]reservation
 	preferred map[partitionName]*directory // by AlterReplicaLogDirs, for logs that are yet to be made
 	load      map[*directory]int
-	claimed   map[Family]bool
-	unclaimed sync.Cond
+	locked    map[Family]bool
+	unlocked  sync.Cond
 	closed    bool
 }
 
+// A reservation is the directory that was chosen for a log that does not exist yet.
 type reservation struct {
 	id       log.ID
 	dir      *directory
@@ -43,9 +45,9 @@ type reservation struct {
 }
 
 func (r *registry) init(dirs []*directory) {
-	r.dirs, r.unclaimed.L = dirs, &r.mu
+	r.dirs, r.unlocked.L = dirs, &r.mu
 	r.logs, r.reserved = map[partitionName]log.Handle{}, map[partitionName]reservation{}
-	r.preferred, r.claimed = map[partitionName]*directory{}, map[Family]bool{}
+	r.preferred, r.locked = map[partitionName]*directory{}, map[Family]bool{}
 	r.load, r.names = map[*directory]int{}, map[identity]partitionName{}
 }
 
@@ -125,28 +127,30 @@ func (r *registry) countMove(from, to *directory) {
 	r.load[to]++
 }
 
-// claim gives the caller sole charge of a name, and returns the log that has it, if any.
-func (r *registry) claim(name partitionName) (log.Handle, error) {
+// lockName waits for exclusive use of a name's family, and returns the log that has the name, if any.
+// Unless it fails, the caller must call unlockName.
+func (r *registry) lockName(name partitionName) (log.Handle, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for r.claimed[name.family()] && !r.closed {
-		r.unclaimed.Wait()
+	for r.locked[name.family()] && !r.closed {
+		r.unlocked.Wait()
 	}
 	if r.closed {
 		return log.Handle{}, log.ErrClosed
 	}
-	r.claimed[name.family()] = true
+	r.locked[name.family()] = true
 	return r.logs[name], nil
 }
 
-func (r *registry) unclaim(name partitionName) {
+func (r *registry) unlockName(name partitionName) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	delete(r.claimed, name.family())
-	r.unclaimed.Broadcast()
+	delete(r.locked, name.family())
+	r.unlocked.Broadcast()
 }
 
-// enter counts the caller as work of a directory, for which Close waits, until d.work.Done.
+// enter makes Close wait for the caller's work in a directory. Unless it fails, the caller must call
+// d.work.Done.
 func (r *registry) enter(d *directory) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -157,13 +161,14 @@ func (r *registry) enter(d *directory) error {
 	return nil
 }
 
-// close refuses all later claims and work. It reports false if that has been done before.
+// close makes all later calls of lockName and enter fail. It returns false if the registry was already
+// closed.
 func (r *registry) close() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	first := !r.closed
 	r.closed = true
-	r.unclaimed.Broadcast()
+	r.unlocked.Broadcast()
 	return first
 }
 
@@ -173,13 +178,13 @@ func (r *registry) dirFor(id log.ID) *directory {
 	if h := r.findLocked(id); h.Log != nil {
 		return dirAt(r.dirs, h.Dir())
 	}
-	if h, ok := r.logs[nameOf(id)]; ok { // an earlier topic's log has to leave there first
+	if h, ok := r.logs[nameOf(id)]; ok { // an earlier topic's log has the name, and must leave first
 		return dirAt(r.dirs, h.Dir())
 	}
 	return r.reserveLocked(id)
 }
 
-// getOrPrefer returns a log. If there is none yet, it has it made in a directory.
+// getOrPrefer returns a log. If it does not exist yet, it records d as the directory to create it in.
 func (r *registry) getOrPrefer(id log.ID, d *directory) (log.Handle, bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -199,7 +204,8 @@ func (r *registry) beginCreate(id log.ID) *directory {
 	return d
 }
 
-// endCreate leaves the reservation of a log that could not be made.
+// endCreate follows beginCreate. If the log could not be created, its reservation stays, but may change
+// directory again.
 func (r *registry) endCreate(id log.ID) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -209,6 +215,8 @@ func (r *registry) endCreate(id log.ID) {
 	}
 }
 
+// reserveLocked returns the directory that is reserved for a log. It chooses one if there is no
+// reservation, or if the reserved directory is unhealthy and a better one exists.
 func (r *registry) reserveLocked(id log.ID) *directory {
 	name := nameOf(id)
 	held, reserved := r.reserved[name]
@@ -221,8 +229,8 @@ func (r *registry) reserveLocked(id log.ID) *directory {
 	if reserved && held.dir.health() <= best.health() {
 		best = held.dir
 	}
-	// While the removal of a namesake is not durable, a power cut could leave the two in
-	// different directories.
+	// While the renaming of an earlier log of this name is not durable, stay in its directory. Otherwise a
+	// power cut could leave the name in two directories.
 	for _, d := range r.dirs {
 		if d.Err() == nil && d.leftovers.isVacating(name) {
 			best = d
@@ -241,12 +249,12 @@ func (r *registry) chooseLocked(id log.ID) *directory {
 	}
 	// A partial copy stays beside the old copy, so that the two do not depend on different disks.
 	for _, d := range r.dirs {
-		if d.trouble() == 0 && len(d.leftovers.oldCopiesOf(id)) > 0 {
+		if d.placementPenalty() == 0 && len(d.leftovers.oldCopiesOf(id)) > 0 {
 			return d
 		}
 	}
 	return slices.MinFunc(r.dirs, func(a, b *directory) int {
-		return cmp.Or(cmp.Compare(a.trouble(), b.trouble()), cmp.Compare(r.load[a], r.load[b]))
+		return cmp.Or(cmp.Compare(a.placementPenalty(), b.placementPenalty()), cmp.Compare(r.load[a], r.load[b]))
 	})
 }
 

@@ -7,8 +7,9 @@ import (
 	"github.com/ottla-dev/ottla/protocol"
 )
 
-// A Family is the partitions whose logs may compete for one directory's name: those of topics that
-// have or had the same name, in any case. Whatever creates, renames or deletes their logs takes turns.
+// A Family is the partitions whose logs may compete for one directory name. They have the same partition
+// number, and their topics have or had the same name, ignoring case. The logs of one family are created,
+// renamed and deleted one at a time.
 type Family struct {
 	stem      string
 	partition int32
@@ -21,7 +22,8 @@ func (name partitionName) family() Family {
 	return Family{strings.ToLower(protocol.NameStem(name.topic)), name.partition}
 }
 
-// An identity is what stays of an ID while its topic is deleted and undeleted.
+// An identity is the part of an ID that stays the same when its topic is deleted or undeleted, both of
+// which rename the topic.
 type identity struct {
 	Family
 	topicID protocol.TopicID
@@ -32,14 +34,14 @@ func identityOf(id log.ID) identity { return identity{FamilyOf(id), id.TopicID} 
 // Find is Get for a log that may still have the name from before its topic was deleted or undeleted.
 func (s *Store) Find(id log.ID) *log.Log { return s.logs.find(id).Log }
 
-// Rename gives a log, if it exists, the name that its topic has now. It also gives up a reservation
-// of DirFor. The log is closed even if that fails, and Find returns its successor.
+// Rename gives a log, if it exists, the name that its topic has now. It also releases a reservation of
+// DirFor. The log is closed and reopened even if the renaming fails, and Find returns the new Log.
 func (s *Store) Rename(id log.ID, topic string) error {
-	h, err := s.logs.claim(nameOf(id))
+	h, err := s.logs.lockName(nameOf(id))
 	if err != nil {
 		return err
 	}
-	defer s.logs.unclaim(nameOf(id))
+	defer s.logs.unlockName(nameOf(id))
 	s.logs.release(id)
 	if h.Log == nil || h.ID() != id {
 		return nil
@@ -47,7 +49,7 @@ func (s *Store) Rename(id log.ID, topic string) error {
 	return s.rename(h, topic)
 }
 
-// rename needs the claim on the log's family.
+// rename is Rename for a caller that holds lockName.
 func (s *Store) rename(h log.Handle, topic string) error {
 	from := h.ID()
 	to := log.ID{Topic: topic, TopicID: from.TopicID, Partition: from.Partition}
@@ -79,12 +81,13 @@ func (s *Store) rename(h log.Handle, topic string) error {
 	return nil
 }
 
-// renameLog leaves a directory that has failed as it is. The next start finds the log by its topic id.
+// renameLog renames a log's directory. In a failed log directory it does nothing, and the next start finds
+// the log by its topic id.
 func (d *directory) renameLog(from, to log.ID) error {
 	if d.Err() != nil {
 		return nil
 	}
-	if err := d.makeWayFor(to); err != nil {
+	if err := d.clearPathFor(to); err != nil {
 		return err
 	}
 	if err := d.removeIfBlank(to); err != nil {
@@ -93,8 +96,9 @@ func (d *directory) renameLog(from, to log.ID) error {
 	return d.WithSpare(func() error { return d.FS.Rename(d.pathOf(from), d.pathOf(to)) })
 }
 
-// freeName takes a name from another topic's log that still has it, because it could not be renamed or
-// deleted when its turn came. Only the metadata knows which of the two is due, so it is kept.
+// freeName renames another topic's log that still has the name of id, because an earlier renaming or
+// deletion of it failed. That log gets the name of a deleted topic and is kept, since only the metadata
+// knows whether it may be deleted.
 func (s *Store) freeName(id log.ID) error {
 	holder := s.logs.holderOf(nameOf(id))
 	if holder.Log == nil || holder.ID() == id {

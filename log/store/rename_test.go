@@ -86,11 +86,11 @@ func backUp(r *Rig) (restore func()) {
 	}
 }
 
-func wantOneStray(r *Rig, holding string) (path string) {
+func wantOneStray(r *Rig, content string) (path string) {
 	r.T.Helper()
 	strays := r.Store.Strays()
-	if len(strays) != 1 || !strings.Contains(string(r.File(strays[0]+"/00000000000000000000.log")), holding) {
-		r.T.Fatalf("the strays are %q, want one with %q", strays, holding)
+	if len(strays) != 1 || !strings.Contains(string(r.File(strays[0]+"/00000000000000000000.log")), content) {
+		r.T.Fatalf("the strays are %q, want one with %q", strays, content)
 	}
 	return strays[0]
 }

@@ -9,40 +9,46 @@ import (
 	"github.com/ottla-dev/ottla/log"
 )
 
-// Repair brings back a log whose Health is Repairable. It writes the source's batches over the
-// damaged ones if they are the same bytes. If not, as after compaction, it sets the whole log aside,
-// to be copied afresh. The caller must have made sure that nobody counts on this replica.
+// Repair brings back a log whose Health is Repairable, with the leader as the source. The caller must have
+// made sure that nobody counts on this replica.
 //
-// Unless there is an error, l is closed, and Get returns its successor. If Get returns nil
-// the log was set aside, and the next Create gives a Partial one.
+// It first tries to patch the log, which overwrites only the damaged batches. If the source's batches
+// differ, as they may after compaction, it keeps the whole log as an old copy, and the replica must fetch
+// everything again.
+//
+// Unless there is an error, l is closed, and Get returns the Log that replaces it. If Get returns nil, the
+// log has become an old copy, and the next Create returns a Partial one. The caller ends that with
+// MarkComplete or Restore.
 func (s *Store) Repair(l *log.Log, source log.Source) error {
 	h := log.Handle{Log: l}
 	wasDamaged := h.Health().NeedsSource()
 	err := h.Patch(source)
-	if errors.Is(err, log.ErrUnlike) {
-		if _, err := source(0); err != nil { // nothing is given up for a replica that does not answer
+	if errors.Is(err, log.ErrBatchesDiffer) {
+		// Give the log up only if the source answers, since the new log must be fetched from it.
+		if _, err := source(0); err != nil {
 			return err
 		}
-		return s.setAside(h, err)
+		return s.makeOldCopy(h, err)
 	} else if err != nil {
 		return err
 	}
 	next, err := s.reopen(h)
 	if err == nil && wasDamaged && next.Health().NeedsSource() {
-		_ = s.setAside(next, next.Err()) // or else the successor is repaired in its turn
+		// The patched log is still damaged. If this fails, the caller repairs next in its turn.
+		_ = s.makeOldCopy(next, next.Err())
 	}
 	return err
 }
 
-// ErrNoSource means that there is no replica to mend a log from.
+// ErrNoSource means that there is no replica to patch a log from.
 var ErrNoSource = errors.New("no other replica can be asked")
 
-// Mend is Repair for a partition that has no leader. The sources may be damaged or behind, so it takes
-// what they have of the damaged batches, and never sets the log aside.
+// Patch is Repair for a partition that has no leader. The sources may be damaged or behind. So it takes
+// what they have of the damaged batches, and never gives the log up for a fresh copy.
 func (s *Store) Mend(l *log.Log, sources []log.Source) error {
 	h := log.Handle{Log: l}
 	switch {
-	case l.Condemned(): // it has every record, and may be the last to
+	case l.Diverged(): // its batches are valid and may be the last copy, so just reopen it
 	case len(sources) == 0:
 		return ErrNoSource
 	default:
@@ -54,8 +60,8 @@ func (s *Store) Mend(l *log.Log, sources []log.Source) error {
 	return err
 }
 
-// Lend is the [log.Source] that this broker is to another that mends its replica. A damaged log that
-// was set aside comes before the partial copy that replaces it.
+// ReadForPatch is the [log.Source] from which another broker patches its replica. It tries the partition's
+// old copies before its current log, which may be partial. It skips stalled directories.
 func (s *Store) Lend(id log.ID, offset int64) ([]byte, error) {
 	for _, d := range s.dirs {
 		for _, path := range d.leftovers.oldCopiesOf(id) {
@@ -66,7 +72,7 @@ func (s *Store) Lend(id log.ID, offset int64) ([]byte, error) {
 			if err != nil {
 				return nil, err
 			}
-			if data, err := stored.Lend(offset); len(data) > 0 || err != nil {
+			if data, err := stored.ReadForPatch(offset); len(data) > 0 || err != nil {
 				return data, err
 			}
 		}
@@ -75,16 +81,16 @@ func (s *Store) Lend(id log.ID, offset int64) ([]byte, error) {
 	if h.Log == nil || s.dirOf(h).health() == DirStalled {
 		return nil, nil
 	}
-	return h.Lend(offset)
+	return h.ReadForPatch(offset)
 }
 
-// replace closes an offline log and runs change, with sole charge of the log's name.
+// replace closes an offline log and runs change, while it holds the lock on the log's name.
 func (s *Store) replace(h log.Handle, change func(*directory) error) error {
-	current, err := s.logs.claim(nameOf(h.ID()))
+	current, err := s.logs.lockName(nameOf(h.ID()))
 	if err != nil {
 		return err
 	}
-	defer s.logs.unclaim(nameOf(h.ID()))
+	defer s.logs.unlockName(nameOf(h.ID()))
 	if current != h {
 		return log.ErrClosed
 	}
@@ -96,6 +102,7 @@ func (s *Store) replace(h log.Handle, change func(*directory) error) error {
 	return h.CloseFor(func() error { return change(d) })
 }
 
+// reopen closes an offline log, and replaces it with the result of a new recovery of its directory.
 func (s *Store) reopen(h log.Handle) (next log.Handle, err error) {
 	id := h.ID()
 	err = s.replace(h, func(d *directory) error {
@@ -106,17 +113,19 @@ func (s *Store) reopen(h log.Handle) (next log.Handle, err error) {
 		if recovery.ID() != id {
 			return fmt.Errorf("%q now holds another topic's log", d.pathOf(id))
 		}
-		next, _ = recovery.Run(log.Past{Listed: h.Established(), OldCopy: h.Partial()})
+		next, _ = recovery.Run(log.History{InCatalog: h.EverSynced(), Partial: h.Partial()})
 		s.add(next)
 		return nil
 	})
 	return next, err
 }
 
-func (s *Store) setAside(h log.Handle, why error) error {
+// makeOldCopy closes a damaged log, and renames its directory to "-damaged".
+func (s *Store) makeOldCopy(h log.Handle, why error) error {
 	id := h.ID()
 	return s.replace(h, func(d *directory) error {
-		if err := log.DrainJournal(d.FS, d.Journal, d.pathOf(id)); err != nil { // it may be put back
+		// Restore may put the log back, so its own files must have all its records.
+		if err := log.DrainJournal(d.FS, d.Journal, d.pathOf(id)); err != nil {
 			return err
 		}
 		path, err := d.vacate(id, damagedSuffix)
@@ -125,7 +134,7 @@ func (s *Store) setAside(h log.Handle, why error) error {
 		}
 		d.leftovers.addOldCopy(path, id)
 		s.logs.remove(h)
-		s.logs.dirFor(id) // which reserves the same directory
+		s.logs.dirFor(id) // reserves the same directory for the new log
 		s.recatalog(id)
 		s.logger.Warn("the damaged log is put aside until it has been copied afresh",
 			"topic", id.Topic, "partition", id.Partition, "to", path, "why", why)
@@ -133,8 +142,8 @@ func (s *Store) setAside(h log.Handle, why error) error {
 	})
 }
 
-// OldCopies lists the partitions of which Repair has set a damaged log aside. The IDs have no topic
-// name, and Delete takes them as they are.
+// OldCopies lists the partitions that have an old copy, which is a damaged log that Repair has kept. The
+// IDs have no topic name, and Delete accepts them so.
 func (s *Store) OldCopies() []log.ID {
 	var ids []log.ID
 	for _, d := range s.dirs {
@@ -144,19 +153,19 @@ func (s *Store) OldCopies() []log.ID {
 	return slices.Compact(ids)
 }
 
-// HasOldCopy reports whether a repair has set a damaged log of this id aside.
+// HasOldCopy reports whether Repair has kept a damaged log of this id as an old copy.
 func (s *Store) HasOldCopy(id log.ID) bool {
 	return slices.ContainsFunc(s.dirs, func(d *directory) bool { return len(d.leftovers.oldCopiesOf(id)) > 0 })
 }
 
-// MarkComplete durably ends a log's being Partial, and discards the old copy. After an error the log
-// is still Partial, and the call may be repeated.
+// MarkComplete durably makes a Partial log an ordinary one, and discards the old copy. After an error the
+// log is still Partial, and the call may be repeated.
 func (s *Store) MarkComplete(id log.ID) error {
-	h, err := s.logs.claim(nameOf(id))
+	h, err := s.logs.lockName(nameOf(id))
 	if err != nil {
 		return err
 	}
-	defer s.logs.unclaim(nameOf(id))
+	defer s.logs.unlockName(nameOf(id))
 	if h.Log == nil || h.ID() != id || !h.Partial() {
 		return nil
 	}
@@ -165,8 +174,7 @@ func (s *Store) MarkComplete(id log.ID) error {
 		return err
 	}
 	defer d.work.Done()
-	// The log is partial on disk until both the old copy and its own mark are gone, so it has its
-	// records by then whichever step a crash falls in.
+	// Sync first. Once the old copy and ottla.partial are gone, a start takes the log for complete.
 	if err := h.Sync(h.Offsets().End); err != nil {
 		return err
 	}
@@ -184,8 +192,8 @@ func (s *Store) discardOldCopies(id log.ID) error {
 	return nil
 }
 
-// discardOldCopy may be called for a log in another directory. In one that has failed, the old copy
-// stays. If that ever works again, the log counts as partial once more, which is the safe mistake.
+// discardOldCopy may be called from outside the directory. If the directory has failed, the old copy stays
+// on disk. Should it ever work again, the log counts as partial once more, which is safe.
 func (d *directory) discardOldCopy(path string, id log.ID) error {
 	if d.Err() != nil {
 		d.leftovers.forgetOldCopy(path)

@@ -16,7 +16,7 @@ import (
 	"github.com/ottla-dev/ottla/log/store"
 )
 
-// setAsideWhole has read errors put a sound log of 15 batches aside, and copies some of it.
+// setAsideWhole has read errors put an intact log of 15 batches aside, and copies some of it.
 func setAsideWhole(r *Rig, copied int64) {
 	r.Fill(15)
 	pass(2 * time.Minute) // so that a read is verified

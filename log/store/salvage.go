@@ -13,8 +13,9 @@ import (
 	"github.com/ottla-dev/ottla/log/internal/journal"
 )
 
-// Salvage takes the damage out of a partition of a stopped broker, for good, and returns what that
-// was. Every sound batch keeps its offsets. The broker's last stop no longer counts as clean.
+// Salvage implements "ottla log repair". It removes the damage from a partition of a stopped broker for
+// good, and returns what it has removed. Every valid batch keeps its offsets. The broker's last stop no
+// longer counts as clean.
 func Salvage(fsys vfs.FS, path string) ([]log.Damage, error) {
 	dir := filepath.Join(path, "..")
 	c, level, err := catalog.Read(fsys, dir)
@@ -31,7 +32,8 @@ func Salvage(fsys vfs.FS, path string) ([]log.Damage, error) {
 	}
 	defer lock.Close()
 
-	// A repair moves batches, after which the journal's positions would be wrong.
+	// Salvage moves batches within their files, after which the journal's positions would be wrong. So the
+	// journal is drained first.
 	j, _, err := journal.Open(journal.Options{FS: fsys, Dir: dir})
 	if err == nil {
 		err = log.DrainJournal(fsys, j, path)
@@ -56,7 +58,8 @@ func Salvage(fsys vfs.FS, path string) ([]log.Damage, error) {
 	return dropped, nil
 }
 
-// PartitionDirs lists the partitions in a data directory. Any other directory stands for itself.
+// PartitionDirs lists the partition directories in a data directory. If dir is not a data directory, it
+// returns dir itself.
 func PartitionDirs(fsys vfs.FS, dir string) ([]string, error) {
 	entries, err := fsys.ReadDir(dir)
 	if err != nil {

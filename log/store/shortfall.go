@@ -7,20 +7,24 @@ import (
 	"github.com/ottla-dev/ottla/log"
 )
 
-// comfortableReserves is how many times its reserve a volume should have free before it keeps deleted
-// topics. The difference is what producers may write while those are being purged.
-const comfortableReserves = 2
+// wantedFreeReserves is how many times its reserve a volume must have free for deleted topics to be kept on
+// it. Producers can use the space above the reserve while those topics are being purged.
+const wantedFreeReserves = 2
 
-// Shortfall is how many bytes a log directory lacks to be out of danger of refusing produces. It is 0
-// while deleted logs are still giving their space back, and for a disk that does not work.
+// Shortfall returns how many bytes must be freed in a log directory for it to have twice its reserve free.
+// It is 0 while the files of deleted logs are still being removed, and for a disk that does not work.
 func (s *Store) Shortfall(dir string) int64 {
-	lacking := func(u DirUsage) int64 { return max(0, comfortableReserves*log.ReserveOf(u.Total)-u.Usable) }
+	lacking := func(u DirUsage) int64 { return max(0, wantedFreeReserves*log.ReserveOf(u.Total)-u.Usable) }
 	d := dirAt(s.dirs, dir)
-	if d == nil || lacking(*d.condition.usage.Load()) == 0 || d.leftovers.isFreeing() || s.logs.enter(d) != nil {
+	if d == nil || lacking(*d.disk.usage.Load()) == 0 || d.leftovers.isFreeing() {
+		return 0
+	}
+	if err := s.logs.enter(d); err != nil {
 		return 0
 	}
 	defer d.work.Done()
-	// The last figure may be from before a deletion, and would ask for the same space twice.
+	// Measure again. The last measurement may be from before a deletion, and would ask for the same space
+	// twice.
 	fresh := make(chan DirUsage, 1)
 	err := d.await(context.Background(), func() error {
 		u, _ := d.checkSpace()
@@ -33,14 +37,15 @@ func (s *Store) Shortfall(dir string) int64 {
 	return lacking(<-fresh)
 }
 
+// isFreeing reports whether there are deleted logs whose files emptyTrash has not tried to remove yet.
 func (l *leftovers) isFreeing() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return len(l.vacating) > 0 || slices.ContainsFunc(l.trash, func(t *trashed) bool { return !t.tried.Load() })
 }
 
-// SyncDeletions makes it durable that the deleted logs have left their names. It fails while a
-// directory has failed or hangs, since that may hold any of them.
+// SyncDeletions makes the renaming of all deleted logs durable. It fails if a directory has failed, since
+// that may hold any of them, or if one that needs the sync is stalled.
 func (s *Store) SyncDeletions() error {
 	for _, d := range s.dirs {
 		if err := d.syncDeletions(); err != nil {

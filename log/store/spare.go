@@ -16,12 +16,14 @@ const SpareFile = "ottla.spare"
 
 const maxSpareBytes = 8 << 20
 
-// A spare is disk space that no other program can take, as it can the reserve. A deletion and
-// retention each write a little before they free anything, and so do a start and a stop. On a disk
-// without a free block they borrow the spare, which takes back at once what they have left.
+// A spare is the disk space that SpareFile owns. Unlike the reserve, no other program can take it.
+//
+// A deletion, retention, a start and a stop each have to write a little before they free anything. On a
+// disk without a free block, WithSpare empties the file for them, and afterwards fills it again as far as
+// it can.
 type spare struct {
-	turn  iomutex.Mutex // held to borrow or fill it
-	whole bool
+	mu       iomutex.Mutex // held to empty or fill the file
+	complete bool          // the file has its full size
 }
 
 func spareBytes(total int64) int64 { return min(maxSpareBytes, log.ReserveOf(total)/8) }
@@ -33,11 +35,12 @@ func (d *directory) WithSpare(work func() error) error {
 	if !noSpace || !log.IsExhaustion(err) || errors.Is(err, log.ErrOffline) {
 		return err
 	}
-	d.spare.turn.Lock()
-	defer d.spare.turn.Unlock()
-	d.spare.whole = false
-	// A journal hands out freed blocks only after a sync.
-	if d.changeSpare(func(f vfs.File) error { return errors.Join(f.Truncate(0), f.Sync()) }) != nil {
+	d.spare.mu.Lock()
+	defer d.spare.mu.Unlock()
+	d.spare.complete = false
+	// A journaling file system reuses the freed blocks only after a sync.
+	emptyErr := d.changeSpare(func(f vfs.File) error { return errors.Join(f.Truncate(0), f.Sync()) })
+	if emptyErr != nil {
 		return err
 	}
 	err = work()
@@ -47,20 +50,23 @@ func (d *directory) WithSpare(work func() error) error {
 	return err
 }
 
-// keepSpare makes the spare whole, if the disk has room to give.
-func (d *directory) keepSpare(u DirUsage) {
-	d.spare.turn.Lock()
-	defer d.spare.turn.Unlock()
-	if !d.spare.whole && log.ForCoordinators.Fits(0, u.Total, u.Usable) {
+// refillSpare brings the spare file back to its full size, if the disk has enough room.
+func (d *directory) refillSpare(u DirUsage) {
+	d.spare.mu.Lock()
+	defer d.spare.mu.Unlock()
+	if !d.spare.complete && log.ForCoordinators.Fits(0, u.Total, u.Usable) {
 		d.fillSpare(u)
 	}
 }
 
-// fillSpare takes as much as it can. If it fails, keepSpare tries again.
+// fillSpare allocates as much of the spare file as it can. If it fails, refillSpare tries again.
 func (d *directory) fillSpare(u DirUsage) {
 	size := min(spareBytes(u.Total), u.Usable)
-	if size > 0 && d.changeSpare(func(f vfs.File) error { return f.Allocate(size) }) == nil {
-		d.spare.whole = size == spareBytes(u.Total)
+	if size <= 0 {
+		return
+	}
+	if err := d.changeSpare(func(f vfs.File) error { return f.Allocate(size) }); err == nil {
+		d.spare.complete = size == spareBytes(u.Total)
 	}
 }
 

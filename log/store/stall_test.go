@@ -36,7 +36,11 @@ func hangFrom(r *Rig, dir string, n int) *hang {
 	})
 	r.T.Cleanup(h.thaw)
 	r.Disk.Inject(func(_ vfs.Op, path string) error {
-		if strings.HasPrefix(path, dir) && h.ops.Add(1) >= h.n {
+		if !strings.HasPrefix(path, dir) {
+			return nil
+		}
+		ops := h.ops.Add(1)
+		if ops >= h.n {
 			<-h.thawed
 		}
 		return nil
@@ -69,7 +73,7 @@ func jamSecond(r *Rig) (*hang, []*log.Log) {
 	doomed := createIn(r, "/second", "doomed")
 	h := hangFrom(r, "/second", 1)
 	for _, l := range logs {
-		go func() { _ = AppendTo(l) }() // whose outcome depends on how the test ends
+		go func() { _ = AppendTo(l) }() // the result depends on how the test ends
 	}
 	go func() { _ = r.Store.Delete(doomed.ID()) }()
 	synctest.Wait()
@@ -88,7 +92,7 @@ func TestAHungDirectoryStopsNoUpkeepOfAnother(t *testing.T) {
 			r.Reconfigure(func(s *config.Topic) { s.FlushInterval = time.Second })
 			r.Fill(1)
 			pass(time.Second)
-			Equal(t, "that the log was synced", r.Handle().Established(), true)
+			Equal(t, "that the log was synced", r.Handle().EverSynced(), true)
 		},
 		"checkpoints": func(t *testing.T, r *Rig) {
 			r.Fill(11)
@@ -191,7 +195,7 @@ func TestCloseGivesUpAHungDirectoryAndSavesTheOthers(t *testing.T) {
 		began, closed := time.Now(), make(chan error)
 		go func() { closed <- r.Store.Close(7) }()
 		synctest.Wait()
-		Equal(t, "the checkpoint of the sound directory, at once", checkpointEnd(r, r.Log), 5)
+		Equal(t, "the checkpoint of the healthy directory, at once", checkpointEnd(r, r.Log), 5)
 		WantError(t, <-closed, store.ErrStalled)
 		Equal(t, "that it waited for the stall and no longer", time.Since(began) <= stallTime+2*time.Second, true)
 
@@ -200,14 +204,14 @@ func TestCloseGivesUpAHungDirectoryAndSavesTheOthers(t *testing.T) {
 		Equal(t, "operations that began after the disk woke", h.ops.Load()-stuck, 0)
 		r.PowerCut()
 		r.Start()
-		Equal(t, "the sound log's end", r.Offsets().End, 5)
+		Equal(t, "the healthy log's end", r.Offsets().End, 5)
 		Equal(t, "the previous epoch", r.Store.PreviousEpoch(), -1)
 	}, TwoDirs)
 }
 
 // Either disk hangs at each file operation of a move in turn.
 func TestAMoveWhoseDiskHangsHoldsUpNothingOnTheOther(t *testing.T) {
-	for hung, sound := range map[string]string{"/data": "/second", "/second": "/data"} {
+	for hung, healthy := range map[string]string{"/data": "/second", "/second": "/data"} {
 		for _, ending := range []string{"a thaw", "a stop"} {
 			t.Run(hung+" until "+ending, func(t *testing.T) {
 				for n, more := 1, true; more && !t.Failed(); n += Stride {
@@ -215,16 +219,16 @@ func TestAMoveWhoseDiskHangsHoldsUpNothingOnTheOther(t *testing.T) {
 						r := NewRig(t, uint64(n), TwoDirs)
 						r.Fill(12)
 						Must(t, r.Sync(12))
-						bystander, want := createIn(r, sound, "bystander"), r.Records()
+						bystander, want := createIn(r, healthy, "bystander"), r.Records()
 						h := hangFrom(r, hung, n)
 						Must(t, r.Store.Move(Orders, "/second", func() int64 { return 0 }))
 						synctest.Wait()
 						more = h.began()
 						pass(stallTime + 2*time.Second)
 
-						Equal(t, "the sound directory's health", r.Store.DirHealth(sound), store.DirHealthy)
+						Equal(t, "the healthy directory's health", r.Store.DirHealth(healthy), store.DirHealthy)
 						Must(t, AppendTo(bystander))
-						if r.Dir() == sound { // this takes the locks that the move held
+						if r.Dir() == healthy { // this takes the locks that the move held
 							if err := r.Handle().Checkpoint(); err != nil && !errors.Is(err, store.ErrStalled) {
 								t.Fatalf("after a hang at operation %d: %v", n, err)
 							}
@@ -234,7 +238,7 @@ func TestAMoveWhoseDiskHangsHoldsUpNothingOnTheOther(t *testing.T) {
 							pass(3 * sweepInterval)
 						}
 						began := time.Now()
-						_ = r.Store.Close(7) // which fails if the disk still hangs, or the log is offline
+						_ = r.Store.Close(7) // it fails if the disk still hangs, or the log is offline
 						Equal(t, "that Close was prompt", time.Since(began) <= stallTime+2*time.Second, true)
 						h.thaw()
 						r.PowerCut()

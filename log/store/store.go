@@ -27,7 +27,7 @@ type Store struct {
 
 	logs           registry
 	missing        missingLogs
-	catalogChanges atomic.Uint64 // counts the times that a log has come or gone
+	catalogChanges atomic.Uint64 // counts the times that a log has entered or left the catalog
 
 	scrubRate, moveRate *rate.Limiter // shared by the directories
 	scrubbed, verified  atomic.Int64
@@ -37,22 +37,22 @@ type Store struct {
 	watchers               sync.WaitGroup // the goroutines that do no I/O
 }
 
-// PreviousEpoch is the broker epoch that the last process closed with. It is -1 if that one
-// crashed, or if anything has been lost or damaged since.
+// PreviousEpoch is the broker epoch with which the last process closed the store, for the broker's
+// registration (KIP-966). It is -1 if that process crashed, or if anything has been lost or damaged since.
 func (s *Store) PreviousEpoch() int64 { return s.start.previousEpoch }
 
-// FoundFlaw reports that the start cut the end off a log, or found a flaw in a journal. Most likely a power
-// cut has torn a write. But damage can look the same, and then records that were synced are gone.
+// FoundFlaw reports that the start truncated a log, or found a flaw in a journal. Most likely a power cut
+// has torn a write. But damage can look the same, and then records that were synced are gone.
 func (s *Store) FoundFlaw() bool { return s.start.foundFlaw }
 
-// level is the format level to write at. The cluster's level never falls, so a catalog of a higher
-// level is proof of it for as long as the metadata has not been loaded.
+// level is the format level to write at. Until the metadata has been loaded, that is the highest level of
+// the catalogs, since the cluster's level never falls.
 func (s *Store) level() format.Level { return max(s.opts.Level(), s.start.level) }
 
-// Trims counts the times that the start or the CleanedOffset of any log has moved up.
+// Trims counts the times that the log start offset or the CleanedOffset of any log has moved up.
 func (s *Store) Trims() uint64 { return s.trims.Load() }
 
-// Logs returns every log, also those that are offline, by name.
+// Logs returns every log, including those that are offline, sorted by name.
 func (s *Store) Logs() []*log.Log {
 	var logs []*log.Log
 	for _, h := range s.logs.all() {
@@ -68,36 +68,40 @@ func (s *Store) Get(id log.ID) *log.Log {
 	return h.Log
 }
 
-// DirFor returns the entry of log.dirs that holds a log, or else reserves the one where Create will
-// make it. It does no I/O. The answer changes only if the log is moved, or if the reserved directory
-// stalls or fails before Create has begun. Delete gives a reservation up.
+// DirFor returns the entry of log.dirs that holds a log. If the log does not exist, it reserves the entry
+// where Create will make it, until Create or Delete is called. It does no I/O.
+//
+// The answer changes only if the log is moved, or if the reserved directory stalls or fails before Create
+// has begun.
 func (s *Store) DirFor(id log.ID) string { return s.logs.dirFor(id).Path }
 
-// Create returns the log, configured, and makes it if it does not exist. Whatever else has its
-// name is moved out of the way, and never overwritten. Nothing is synced until the log's data first is.
+// Create returns the log with the settings applied, and creates it if it does not exist. Any other
+// directory that has its name is renamed, and never overwritten. A new log is normally not synced until its
+// data first is.
 func (s *Store) Create(id log.ID, settings config.Topic) (*log.Log, error) {
-	return s.createWith(id, settings, log.Past{})
+	return s.createWith(id, settings, log.History{})
 }
 
 // CreatePartial is Create for a log that replaces a lost one. It is Partial until MarkComplete.
 func (s *Store) CreatePartial(id log.ID, settings config.Topic) (*log.Log, error) {
-	return s.createWith(id, settings, log.Past{OldCopy: true})
+	return s.createWith(id, settings, log.History{Partial: true})
 }
 
-func (s *Store) createWith(id log.ID, settings config.Topic, past log.Past) (*log.Log, error) {
+func (s *Store) createWith(id log.ID, settings config.Topic, history log.History) (*log.Log, error) {
 	if id.Topic == "" || id.Partition < 0 || strings.ContainsAny(id.Topic, "/\x00") {
 		return nil, fmt.Errorf("%q cannot name a partition's directory", id)
 	}
-	h, err := s.logs.claim(nameOf(id))
+	h, err := s.logs.lockName(nameOf(id))
 	if err != nil {
 		return nil, err
 	}
-	defer s.logs.unclaim(nameOf(id))
+	defer s.logs.unlockName(nameOf(id))
 	if h.Log != nil && h.ID() != id {
-		h, err = log.Handle{}, s.freeName(id)
+		h = log.Handle{}
+		err = s.freeName(id)
 	}
 	if h.Log == nil && err == nil {
-		h, err = s.create(id, past)
+		h, err = s.create(id, history)
 	}
 	switch {
 	case errors.Is(err, log.ErrClosed):
@@ -111,7 +115,7 @@ func (s *Store) createWith(id log.ID, settings config.Topic, past log.Past) (*lo
 	return h.Log, nil
 }
 
-func (s *Store) create(id log.ID, past log.Past) (log.Handle, error) {
+func (s *Store) create(id log.ID, history log.History) (log.Handle, error) {
 	d := s.logs.beginCreate(id)
 	defer s.logs.endCreate(id)
 	if err := s.logs.enter(d); err != nil {
@@ -121,14 +125,14 @@ func (s *Store) create(id log.ID, past log.Past) (log.Handle, error) {
 	if err := d.Err(); err != nil {
 		return log.Handle{}, err
 	}
-	if err := d.makeWayFor(id); err != nil {
+	if err := d.clearPathFor(id); err != nil {
 		return log.Handle{}, err
 	}
-	past.OldCopy = past.OldCopy || s.HasOldCopy(id)
-	past.Namesake = s.mayReturn(id) || slices.ContainsFunc(s.dirs, func(other *directory) bool {
+	history.Partial = history.Partial || s.HasOldCopy(id)
+	history.MayHaveDuplicate = s.mayReturn(id) || slices.ContainsFunc(s.dirs, func(other *directory) bool {
 		return other.Err() != nil || other.leftovers.keepsLeftBehind(nameOf(id))
 	})
-	h, err := log.Create(&d.Dir, id, past)
+	h, err := log.Create(&d.Dir, id, history)
 	if err == nil {
 		s.add(h)
 		s.ForgetMissing(id)
@@ -139,7 +143,7 @@ func (s *Store) create(id log.ID, past log.Past) (log.Handle, error) {
 // add puts a log in the registry, in place of any of its name.
 func (s *Store) add(h log.Handle) {
 	s.logs.put(h)
-	if h.Established() {
+	if h.EverSynced() {
 		s.recatalog(h.ID())
 	}
 	s.dirOf(h).receive(h)
@@ -147,13 +151,13 @@ func (s *Store) add(h log.Handle) {
 
 func (s *Store) dirOf(h log.Handle) *directory { return dirAt(s.dirs, h.Dir()) }
 
-// Delete closes a log, if it exists, and renames its directory. The files go in the background.
-// It also gives up a reservation of DirFor, and discards any old copy that Repair set aside.
+// Delete closes a log, if it exists, and renames its directory. The files are removed in the background. It
+// also releases a reservation of DirFor, and discards the partition's old copies.
 func (s *Store) Delete(id log.ID) error {
-	if _, err := s.logs.claim(nameOf(id)); err != nil {
+	if _, err := s.logs.lockName(nameOf(id)); err != nil {
 		return err
 	}
-	defer s.logs.unclaim(nameOf(id))
+	defer s.logs.unlockName(nameOf(id))
 	s.logs.release(id)
 	s.ForgetMissing(id)
 	if h := s.logs.find(id); h.Log != nil {

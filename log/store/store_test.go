@@ -89,7 +89,7 @@ func TestATopicThatIsCreatedAgainNeverServesTheOldRecords(t *testing.T) {
 		testkit.Bubble(t, func(t *testing.T) {
 			r := NewRig(t, seed, "log.dirs=/data,/second")
 			r.Fill(15)
-			for partition := range int32(2) { // after which the second directory is the emptier
+			for partition := range int32(2) { // the second directory then has fewer logs
 				_, err := r.Store.Create(log.ID{Topic: "other", Partition: partition}, r.Settings)
 				Must(t, err)
 			}

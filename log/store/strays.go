@@ -26,7 +26,7 @@ func (s *Store) Strays() (paths []string) {
 	return paths
 }
 
-// Holdings lists all logs and old copies, in no order. The IDs of old copies have no topic name.
+// LogsAndOldCopies lists all logs and old copies, in no order. The IDs of old copies have no topic name.
 func (s *Store) Holdings() []log.ID {
 	ids := s.OldCopies()
 	for _, h := range s.logs.all() {
@@ -35,30 +35,30 @@ func (s *Store) Holdings() []log.ID {
 	return ids
 }
 
-// Appeared reports that the start found a log with records which the broker did not have when it
-// stopped. Somebody has put it there, so no deletion that is still due can have meant it.
+// Appeared reports that the start found a log with records which the broker did not have when it stopped.
+// Somebody has put it there, so a deletion that is still pending cannot have been meant for it.
 func (s *Store) Appeared(id log.ID) bool { return s.start.appeared[id] }
 
 // SetAside closes a log, if it exists, and makes strays of its directory and of any old copy.
 func (s *Store) SetAside(id log.ID, why string) error {
-	h, err := s.logs.claim(nameOf(id))
+	h, err := s.logs.lockName(nameOf(id))
 	if err != nil {
 		return err
 	}
-	defer s.logs.unclaim(nameOf(id))
+	defer s.logs.unlockName(nameOf(id))
 	s.logs.release(id)
 	if h.Log != nil && h.ID() == id {
 		h.Close()
-		if err := s.dirOf(h).setAsideAsWork(s.dirOf(h).pathOf(id), why); err != nil {
+		if err := s.dirOf(h).awaitMakeStray(s.dirOf(h).pathOf(id), why); err != nil {
 			return err
 		}
 		s.logs.remove(h)
 		s.recatalog(id)
 	}
-	// Last, because a partial copy must not outlive what marks it as one.
+	// The old copies go last. If the log outlived them in a crash, it might no longer count as partial.
 	for _, d := range s.dirs {
 		for _, path := range d.leftovers.oldCopiesOf(id) {
-			if err := d.setAsideAsWork(path, why); err != nil {
+			if err := d.awaitMakeStray(path, why); err != nil {
 				return err
 			}
 			d.leftovers.forgetOldCopy(path)
@@ -67,9 +67,9 @@ func (s *Store) SetAside(id log.ID, why string) error {
 	return nil
 }
 
-// setAsideAsWork is setAside for a caller from outside the directory. In one that has failed, what
-// is at path stays for the next start.
-func (d *directory) setAsideAsWork(path, why string) error {
+// awaitMakeStray is makeStray for a caller from outside the directory. If the directory has failed, it
+// leaves path for the next start.
+func (d *directory) awaitMakeStray(path, why string) error {
 	if d.Err() != nil {
 		return nil
 	}
@@ -77,12 +77,12 @@ func (d *directory) setAsideAsWork(path, why string) error {
 		return err
 	}
 	defer d.work.Done()
-	return d.await(context.Background(), func() error { return d.setAside(path, why) })
+	return d.await(context.Background(), func() error { return d.makeStray(path, why) })
 }
 
-// setAside durably makes a stray of a directory that no open log uses.
-func (d *directory) setAside(path, why string) error {
-	_ = log.DrainJournal(d.FS, d.Journal, path) // whatever is wrong with it, it has to make way
+// makeStray durably renames a directory that no open log uses to "-stray".
+func (d *directory) makeStray(path, why string) error {
+	_ = log.DrainJournal(d.FS, d.Journal, path) // the directory must be renamed even if this fails
 	aside := filepath.Join(d.Path, asideName(filepath.Base(path), straySuffix))
 	if err := d.WithSpare(func() error { return d.FS.Rename(path, aside) }); err != nil {
 		return err
@@ -93,8 +93,9 @@ func (d *directory) setAside(path, why string) error {
 	return d.FS.SyncDir(d.Path)
 }
 
-// makeWayFor sees to it that no records lie where a log is about to be put.
-func (d *directory) makeWayFor(id log.ID) error {
+// clearPathFor makes sure that no records lie at the path of a log that is about to be put there. A
+// directory with records becomes a stray, and one without may stay.
+func (d *directory) clearPathFor(id log.ID) error {
 	if err := d.discardLeftBehind(nameOf(id)); err != nil {
 		return err
 	}
@@ -107,13 +108,14 @@ func (d *directory) makeWayFor(id log.ID) error {
 		return fmt.Errorf("its directory is that of %q, since file names ignore case here: "+
 			"delete the topic %q, and give it another name", other, id.Topic)
 	}
-	if blank, err := d.isBlank(id); err != nil || blank { // as an attempt that failed leaves it
+	if blank, err := d.isBlank(id); err != nil || blank { // a failed Create leaves a blank one
 		return err
 	}
-	return d.setAside(d.pathOf(id), "it is not one of this broker's logs, and one of those needs its name")
+	return d.makeStray(d.pathOf(id), "it is not one of this broker's logs, and one of those needs its name")
 }
 
-// sharesDirectory finds the open log to which the name of id leads, if there is one.
+// sharesDirectory finds an open log whose directory the path of id leads to, as it can where file names
+// ignore case.
 func (d *directory) sharesDirectory(id log.ID) (other log.ID, shared bool) {
 	for _, h := range d.logs() {
 		other = h.ID()
@@ -127,12 +129,12 @@ func (d *directory) sharesDirectory(id log.ID) (other log.ID, shared bool) {
 	return log.ID{}, false
 }
 
-// isBlank reports that a partition's directory holds nothing that anybody could miss.
+// isBlank reports whether all files in a partition's directory are disposable.
 func (d *directory) isBlank(id log.ID) (bool, error) {
 	entries, err := d.FS.ReadDir(d.pathOf(id))
 	for _, entry := range entries {
 		info, err := entry.Info()
-		if err != nil || !log.HoldsNothing(info) {
+		if err != nil || !log.IsDisposable(info) {
 			return false, err
 		}
 	}
@@ -149,7 +151,7 @@ func (d *directory) removeIfBlank(id log.ID) error {
 	return err
 }
 
-// forgetRemovedStrays ends the report of those that are gone.
+// forgetRemovedStrays stops listing the strays that the operator has moved or deleted.
 func (d *directory) forgetRemovedStrays() {
 	for _, path := range d.leftovers.strayPaths() {
 		if _, err := d.FS.Stat(path); errors.Is(err, fs.ErrNotExist) {

@@ -13,16 +13,17 @@ import (
 const (
 	// syncWorkers is how many logs of a directory sync their own files at once for an acknowledgement.
 	syncWorkers = 16
-	// volumeSyncLogs is from how many logs on it is cheaper to sync their whole volume.
+	// volumeSyncLogs is the number of logs at which one sync of their volume becomes cheaper than a sync of
+	// each.
 	volumeSyncLogs = 32
 )
 
-// A volume syncs all the logs of a directory in one call.
+// A volume syncs all the logs of a directory in one call (syncfs).
 //
-// That does not say which file a failure belongs to, and reports it only once. So after the first, each
-// log goes back to syncing its own files, which do.
+// That call does not say which file a failure belongs to, and reports it only once. So after the first
+// failure each log goes back to syncing its own files, whose syncs do report their errors.
 type volume struct {
-	turn   iomutex.Mutex // guards the rest
+	mu     iomutex.Mutex // protects the rest
 	open   vfs.Volume    // nil where the system has no such call
 	failed bool
 }
@@ -44,7 +45,8 @@ func (d *directory) closeVolume() {
 // ScheduleSync implements [log.Host].
 func (d *directory) ScheduleSync(h log.Handle) { d.syncs.push(h) }
 
-// serveSyncs takes one log at a time, or all that wait if they are many.
+// serveSyncs is a sync worker. It takes one log at a time, or all that are waiting if they are enough for a
+// sync of the volume.
 func (d *directory) serveSyncs() {
 	for logs := d.syncs.popAllFrom(volumeSyncLogs, nil); len(logs) > 0; logs = d.syncs.popAllFrom(volumeSyncLogs, logs) {
 		synced, rest := d.syncVolume(logs)
@@ -53,18 +55,19 @@ func (d *directory) serveSyncs() {
 		}
 		err := inParallel(rest, func(h log.Handle) error { return h.RunSync(&d.Dir) })
 		if errors.Is(err, log.ErrExhausted) {
-			d.complaints.jobs.Do(func() { d.Logger.Warn("cannot sync a log yet", "dir", d.Path, "err", err) })
+			d.logLimits.jobs.Do(func() { d.Logger.Warn("cannot sync a log yet", "dir", d.Path, "err", err) })
 		}
 	}
 }
 
-// syncVolume syncs logs in one call if they are many, and returns apart those that it has not synced.
+// syncVolume syncs the logs in one call if they are many. It returns those that it has synced, and the
+// rest, which must sync their own files.
 func (d *directory) syncVolume(logs []log.Handle) (synced, rest []log.Handle) {
 	if len(logs) < volumeSyncLogs || d.volume.open == nil {
 		return nil, logs
 	}
-	d.volume.turn.Lock()
-	defer d.volume.turn.Unlock()
+	d.volume.mu.Lock()
+	defer d.volume.mu.Unlock()
 	if d.volume.failed {
 		return nil, logs
 	}

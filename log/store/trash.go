@@ -11,15 +11,15 @@ import (
 
 func (d *directory) pathOf(id log.ID) string { return filepath.Join(d.Path, id.String()) }
 
-// markedPath is a new path for a directory that is no longer, or not yet, a log.
-func (d *directory) markedPath(id log.ID, suffix string) string {
-	return filepath.Join(d.Path, markedName(id, suffix))
+// taggedPath returns a new path for a directory that is no longer, or not yet, a log.
+func (d *directory) taggedPath(id log.ID, suffix string) string {
+	return filepath.Join(d.Path, taggedName(id, suffix))
 }
 
-// vacate renames the directory of a closed log, without a sync, and returns its new path. In a
-// directory that has failed it stays, for a start that finds it working to judge.
+// vacate renames the directory of a closed log, without a sync, and returns its new path. In a failed log
+// directory it renames nothing, and leaves the log to a later start.
 func (d *directory) vacate(id log.ID, suffix string) (string, error) {
-	to := d.markedPath(id, suffix)
+	to := d.taggedPath(id, suffix)
 	if d.Err() != nil {
 		return to, nil
 	}
@@ -31,10 +31,10 @@ func (d *directory) vacate(id log.ID, suffix string) (string, error) {
 	return to, nil
 }
 
-// discardCopy durably takes the name from a copy that is not needed, and leaves it to the trash. It
-// does not become a deleted log, because that would tell a start that the log may be missing.
+// discardCopy durably renames a copy that is not needed, and adds it to the trash. It uses "-future" and
+// not "-delete", which would tell a start that the log itself was deleted and hide its loss.
 func (d *directory) discardCopy(path string, id log.ID) error {
-	to := d.markedPath(id, futureSuffix)
+	to := d.taggedPath(id, futureSuffix)
 	err := d.FS.Rename(path, to)
 	if err == nil {
 		d.addTrash(to, 0)
@@ -44,21 +44,23 @@ func (d *directory) discardCopy(path string, id log.ID) error {
 	return d.FS.SyncDir(d.Path)
 }
 
-// addTrash has a directory emptied within a second, and removed once the catalogs have a change.
+// addTrash schedules a directory to be emptied within a second, and to be removed once every catalog has
+// the change with that number.
 func (d *directory) addTrash(path string, change uint64) {
 	if d.Err() == nil {
 		d.leftovers.addTrash(path, change)
 	}
 }
 
-// emptyTrash frees the space of the trash, even if a catalog cannot be written because its disk is
-// full or hangs. Only the names have to wait for that. Calls must not overlap.
+// emptyTrash removes the files in the trash, even if a catalog cannot be written because its disk is full
+// or hangs. Only the empty directories wait for the catalogs. Calls must not overlap.
 func (d *directory) emptyTrash() error {
 	trash, vacating := d.leftovers.pending()
 	if d.Err() != nil || len(trash)+len(vacating) == 0 {
 		return nil
 	}
-	// No file may go while a power cut could still give its directory the log's name back.
+	// Make the renamings durable first. Otherwise a power cut could give a half-emptied directory the log's
+	// name back.
 	if len(vacating) > 0 || slices.ContainsFunc(trash, func(t *trashed) bool { return !t.emptied }) {
 		if err := d.FS.SyncDir(d.Path); err != nil {
 			return err
@@ -84,7 +86,7 @@ func (d *directory) emptyTrash() error {
 	return errors.Join(errs...)
 }
 
-// removeContents takes one file at a time, so that a large log does not look like a stall.
+// removeContents removes one file at a time, so that removing a large log does not look like a stall.
 func (d *directory) removeContents(path string) error {
 	entries, err := d.FS.ReadDir(path)
 	if errors.Is(err, fs.ErrNotExist) {

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// jobWorkers is how many logs of a directory are synced at once in the background. Disks finish
-	// several syncs sooner together than in turn.
+	// jobWorkers is how many logs of a directory run their background jobs at once. Disks finish several
+	// syncs sooner together than one after another.
 	jobWorkers = 8
 
 	sweepInterval = time.Second
@@ -31,14 +31,15 @@ func (s *Store) startWorkers() {
 	working, s.stopWork = context.WithCancel(context.Background())
 	watching, s.stopWatching = context.WithCancel(context.Background())
 	for _, d := range s.dirs {
-		d.tendSpace()
+		d.maintainSpace()
 		d.startWorkers(working)
 		s.watchers.Go(func() { d.watchForStalls(watching) })
-		s.watchers.Go(func() { d.notices.serve(func(call func()) { call() }) })
+		s.watchers.Go(func() { d.callbacks.serve(func(call func()) { call() }) })
 	}
 }
 
-// startWorkers gives each kind of upkeep its own goroutine, so that a long one delays no other.
+// startWorkers gives each kind of background work its own goroutine, so that a long task delays no other
+// kind.
 func (d *directory) startWorkers(ctx context.Context) {
 	cfg := d.Config
 	every := func(interval time.Duration, early wait.Signal, work func()) {
@@ -52,13 +53,13 @@ func (d *directory) startWorkers(ctx context.Context) {
 	every(sweepInterval, nil, d.updateCatalog)
 	every(sweepInterval, d.trashReady, func() {
 		if err := d.emptyTrash(); err != nil {
-			d.complaints.trash.Do(func() {
+			d.logLimits.trash.Do(func() {
 				d.Logger.Warn("cannot remove deleted logs", "dir", d.Path, "err", err)
 			})
 		}
 	})
 	every(strayCheckInterval, nil, d.forgetRemovedStrays)
-	every(strayCheckInterval, nil, (&newcomerWatch{dir: d}).look)
+	every(strayCheckInterval, nil, (&unknownDirWatch{dir: d}).look)
 	every(idleFileAge, nil, d.Files.CloseIdle)
 	every(min(cfg.LogRetentionCheckInterval, cfg.ProducerIDExpiration), nil, func() {
 		for _, h := range d.logs() {
@@ -93,24 +94,24 @@ func (d *directory) runJobs(h log.Handle) {
 	err := h.RunJobs(&d.Dir)
 	id := h.ID()
 	if errors.Is(err, log.ErrDamageUnrecorded) {
-		d.complaints.damage.Do(func() {
+		d.logLimits.damage.Do(func() {
 			d.Logger.Error("do not restart the broker before there is room, or it may cut the log at the damage",
 				"topic", id.Topic, "partition", id.Partition, "err", err)
 		})
 	} else if err != nil {
-		d.complaints.jobs.Do(func() {
+		d.logLimits.jobs.Do(func() {
 			d.Logger.Warn("upkeep of the log is put off",
 				"topic", id.Topic, "partition", id.Partition, "err", err)
 		})
 	}
 }
 
-// sweeper returns the work of every second. That looks at no log unless one has said that it is
-// due, or the format level has risen.
+// sweeper returns the function that runs every second. It sweeps the logs only if one has said that it is
+// due, or if the format level has risen.
 func (d *directory) sweeper() func() {
 	level := d.Level()
 	return func() {
-		d.tendSpace()
+		d.maintainSpace()
 		if current := d.Level(); current > level {
 			level = current
 			d.catalog.rewrite()
@@ -149,17 +150,16 @@ func (d *directory) compact(ctx context.Context) {
 			if ctx.Err() != nil {
 				return
 			}
-			if c.Compact(ctx, &d.Dir, mapBytes) {
-				progress = true
-			}
+			compacted := c.Compact(ctx, &d.Dir, mapBytes)
+			progress = progress || compacted
 		}
 	}
 }
 
-// Scrubbed counts the bytes that the background scrub has found sound.
+// Scrubbed counts the bytes that the background scrub has found valid.
 func (s *Store) Scrubbed() int64 { return s.scrubbed.Load() }
 
-// Verified counts the bytes that reads have found sound before they were served.
+// Verified counts the bytes that reads have verified before they were served.
 func (s *Store) Verified() int64 { return s.verified.Load() }
 
 // scrub verifies the segments that are due, first those that have waited longest.
@@ -174,12 +174,12 @@ func (d *directory) scrub(ctx context.Context) {
 	})
 	pacer := pacer{limiter: d.store.scrubRate}
 	for _, scrub := range due {
-		if pacer.pay(ctx, paceBytes) != nil { // opening a segment counts as one step
+		if err := pacer.wait(ctx, paceBytes); err != nil { // opening a segment counts as paceBytes
 			return
 		}
 		scrub.Run(func(bytes int) error {
 			d.store.scrubbed.Add(int64(bytes))
-			return pacer.pay(ctx, bytes)
+			return pacer.wait(ctx, bytes)
 		})
 	}
 }

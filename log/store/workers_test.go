@@ -17,7 +17,7 @@ func checkpointEnd(r *Rig, l *log.Log) int64 {
 		return 0
 	}
 	Must(r.T, err)
-	return c.End()
+	return c.RecoveryPoint()
 }
 
 func pass(d time.Duration) {
@@ -30,7 +30,7 @@ func TestEachLogGetsItsCheckpointWhenThatIsDue(t *testing.T) {
 		synced := r.Create("synced")
 		r.Commit("a=1")
 		pass(time.Minute)
-		Must(t, AppendTo(synced)) // which is due sooner, and must not hide the other
+		Must(t, AppendTo(synced)) // this log is due sooner, and must not hide the other
 		for _, step := range []struct {
 			after          time.Duration
 			synced, orders int64

@@ -1,5 +1,8 @@
 // Package catalog reads and writes ottla.catalog and ottla.amendments, which list a broker's logs.
 //
+// The catalog lets a start notice that a log has vanished. It also holds the broker epoch of a clean stop,
+// as Kafka's .kafka_cleanshutdown file does (KIP-966).
+//
 // A file's version is the format level at which it was written. docs/storage.md has the bytes.
 package catalog
 
@@ -22,7 +25,7 @@ const (
 	AmendmentsFile = "ottla.amendments"
 )
 
-// Unclean stands in for the broker epoch of a stop that was not clean, or has not happened.
+// Unclean is the CleanEpoch of a broker that is running, or that did not stop cleanly.
 const Unclean = -1
 
 const (
@@ -37,9 +40,11 @@ type Catalog struct {
 	Logs       []log.ID
 }
 
-// Amendments say which logs a catalog has gained (true) and lost (false) since it was written. With
-// them, a change to a large catalog does not cost its size. Those that a crash leaves behind a newer
-// catalog only put its entries back to what they were before that write.
+// Amendments say which logs a catalog has gained (true) and lost (false) since it was written. With them, a
+// change to a large catalog does not rewrite all of it.
+//
+// A crash can leave old amendments beside a newer catalog. That is harmless: they only put their entries
+// back to what they were before that catalog was written.
 type Amendments map[log.ID]bool
 
 // Read returns a directory's catalog with its amendments, and the level that it was written at.
@@ -118,9 +123,9 @@ func write[T any](
 	return vfs.WriteVersioned(fsys, path, version2, payload)
 }
 
-// WriteUnclean writes the catalog without the mark of a clean stop. That also works on a full disk,
-// which must not keep the broker from starting and making room: it then empties the file, which
-// reads as damaged and so as unclean.
+// WriteUnclean writes the catalog as that of an unclean stop. It also works on a full disk, which must not
+// keep the broker from starting and freeing space. There it empties the file, which then reads as damaged
+// and therefore as unclean.
 func (c Catalog) WriteUnclean(fsys vfs.FS, dir string, level format.Level) error {
 	c.CleanEpoch = Unclean
 	if err := c.Write(fsys, dir, level); !log.IsExhaustion(err) {

@@ -1,4 +1,9 @@
-// Package checkpoint reads and writes ottla.checkpoint, which describes the synced part of a log.
+// Package checkpoint reads and writes ottla.checkpoint, which describes the synced part of one log.
+//
+// Kafka spreads this information over recovery-point-offset-checkpoint, replication-offset-checkpoint,
+// log-start-offset-checkpoint, cleaner-offset-checkpoint, leader-epoch-checkpoint and the producer
+// snapshots. Here it is one file for each log, with a checksum, that is replaced atomically. It also lists
+// every segment with its size, so a start notices a file that is missing or short.
 //
 // The file's version is the format level at which it was written. docs/storage.md has the bytes.
 package checkpoint
@@ -26,21 +31,21 @@ const (
 type Checkpoint struct {
 	TopicID              protocol.TopicID
 	Start, HighWatermark int64
-	Compaction           cleaner.Marks
+	Compaction           cleaner.Progress
 	Intent               Intent
 
-	// Moves and Remade decide between two directories that hold the same partition. Moves counts
-	// the moves between directories. Remade is when the log was made, if an earlier log of its
-	// name may have survived in another directory, and otherwise 0.
+	// Moves and Remade decide between two directories that hold the same partition. Moves counts the moves
+	// between log directories. Remade is the time at which the log was created, if an earlier log of its
+	// name may have survived in another log directory, and otherwise 0.
 	Moves  uint32
 	Remade int64
 
-	Segments     []segment.Summary // never empty; the last may have grown since
-	Epochs       []EpochStart
-	Unreplicated []Transaction // those whose marker is not below the high watermark
-	Suspects     []int64       // the bases of segments that were found damaged
-	Producers    []byte        // as in a .snapshot file
-	Seen         []int64       // when each of the producers was last seen
+	Segments        []segment.Summary // never empty; the last may have grown since
+	Epochs          []EpochStart
+	Unreplicated    []Transaction // those whose marker is not below the high watermark
+	DamagedSegments []int64       // the bases of segments that were found damaged
+	Producers       []byte        // as in a .snapshot file
+	Seen            []int64       // when each of the producers was last seen
 }
 
 // An EpochStart is the first offset of a leader epoch.
@@ -71,8 +76,8 @@ const (
 	Swap IntentKind = 2
 )
 
-// End is the log end offset up to which the checkpoint goes.
-func (c *Checkpoint) End() int64 { return c.Segments[len(c.Segments)-1].Next }
+// RecoveryPoint is the offset up to which the checkpoint describes the log. A recovery scans from there.
+func (c *Checkpoint) RecoveryPoint() int64 { return c.Segments[len(c.Segments)-1].Next }
 
 // Read returns the checkpoint in a log's directory, and the level that it was written at. It fails
 // with [vfs.ErrDamaged] or [vfs.ErrNewer] for a file that it cannot use.

@@ -19,7 +19,7 @@ import (
 func example() *Checkpoint {
 	return &Checkpoint{
 		TopicID: protocol.TopicID{1, 15: 2}, Start: 3, HighWatermark: 4,
-		Compaction: cleaner.Marks{Cleaned: 5, Tombstone: 6, Horizon: 7, Removed: 2},
+		Compaction: cleaner.Progress{Cleaned: 5, Tombstone: 6, Horizon: 7, Removed: 2},
 		Intent:     Intent{Kind: Swap, Base: 8}, Moves: 9, Remade: 10,
 		Segments: []segment.Summary{{
 			Base: 11, Next: 12, Size: 13, FirstTimestamp: -1, MaxTimestamp: 15, MaxTimestampOffset: 16,
@@ -29,7 +29,7 @@ func example() *Checkpoint {
 			TxnIndex:  segment.Extent{Bytes: 24, Checksum: 25},
 		}},
 		Epochs: []EpochStart{{26, 27}}, Unreplicated: []Transaction{{28, 29}},
-		Suspects: []int64{30}, Seen: []int64{31}, Producers: []byte{32, 33},
+		DamagedSegments: []int64{30}, Seen: []int64{31}, Producers: []byte{32, 33},
 	}
 }
 
@@ -138,7 +138,7 @@ func fuzz(f *testing.F, seed string, decode func([]byte) (*Checkpoint, bool)) {
 		if !ok {
 			return
 		}
-		c.Compaction.Removed = 0 // which only version 2 has
+		c.Compaction.Removed = 0 // only version 2 has it
 		v1 := encodeV1(c)
 		v2, err := encodeV2(c)
 		if err != nil {
@@ -146,7 +146,7 @@ func fuzz(f *testing.F, seed string, decode func([]byte) (*Checkpoint, bool)) {
 		}
 		fromV1, okV1 := decodeV1(v1)
 		fromV2, okV2 := decodeV2(v2)
-		if !okV1 || !okV2 || !reflect.DeepEqual(fromV1, fromV2) || fromV1.End() != c.End() {
+		if !okV1 || !okV2 || !reflect.DeepEqual(fromV1, fromV2) || fromV1.RecoveryPoint() != c.RecoveryPoint() {
 			t.Fatalf("%+v comes back as %+v and as %+v", c, fromV1, fromV2)
 		}
 	})

@@ -47,7 +47,7 @@ func encodeV1(c *Checkpoint) []byte {
 	out = appendList(out, convert(c.Segments, segmentToV1))
 	out = appendList(out, convert(c.Epochs, func(e EpochStart) epochV1 { return epochV1(e) }))
 	out = appendList(out, convert(c.Unreplicated, func(t Transaction) transactionV1 { return transactionV1(t) }))
-	out = appendList(out, c.Suspects)
+	out = appendList(out, c.DamagedSegments)
 	out = appendList(out, c.Seen)
 	return appendList(out, c.Producers)
 }
@@ -63,12 +63,12 @@ func decodeV1(payload []byte) (*Checkpoint, bool) {
 	in := bytes.NewReader(payload)
 	complete := binary.Read(in, binary.BigEndian, &h) == nil &&
 		readList(in, &segments) && readList(in, &epochs) && readList(in, &transactions) &&
-		readList(in, &c.Suspects) && readList(in, &c.Seen) && readList(in, &c.Producers)
+		readList(in, &c.DamagedSegments) && readList(in, &c.Seen) && readList(in, &c.Producers)
 	if !complete || in.Len() != 0 || len(segments) == 0 || IntentKind(h.IntentKind) > Swap {
 		return nil, false
 	}
 	c.TopicID, c.Start, c.HighWatermark = h.TopicID, h.Start, h.HighWatermark
-	c.Compaction = cleaner.Marks{Cleaned: h.Cleaned, Tombstone: h.Tombstone, Horizon: h.Horizon}
+	c.Compaction = cleaner.Progress{Cleaned: h.Cleaned, Tombstone: h.Tombstone, Horizon: h.Horizon}
 	c.Intent = Intent{Kind: IntentKind(h.IntentKind), Base: h.IntentBase}
 	c.Moves, c.Remade = h.Moves, h.Remade
 	c.Segments = convert(segments, segmentFromV1)

@@ -25,7 +25,7 @@ func encodeV2(c *Checkpoint) ([]byte, error) {
 		Unreplicated: convert(c.Unreplicated, func(t Transaction) *pb.Transaction {
 			return &pb.Transaction{FirstOffset: t.First, MarkerOffset: t.Marker}
 		}),
-		Suspects: c.Suspects, Producers: c.Producers, ProducersSeen: c.Seen,
+		Suspects: c.DamagedSegments, Producers: c.Producers, ProducersSeen: c.Seen,
 	})
 }
 
@@ -41,7 +41,7 @@ func decodeV2(payload []byte) (*Checkpoint, bool) {
 	}
 	return &Checkpoint{
 		TopicID: protocol.TopicID(m.TopicId), Start: m.LogStartOffset, HighWatermark: m.HighWatermark,
-		Compaction: cleaner.Marks{
+		Compaction: cleaner.Progress{
 			Cleaned: compaction.GetCleanedOffset(), Tombstone: compaction.GetTombstoneOffset(),
 			Horizon: compaction.GetHorizon(), Removed: compaction.GetRemovedOffset(),
 		},
@@ -54,7 +54,7 @@ func decodeV2(payload []byte) (*Checkpoint, bool) {
 		Unreplicated: convert(m.Unreplicated, func(t *pb.Transaction) Transaction {
 			return Transaction{First: t.FirstOffset, Marker: t.MarkerOffset}
 		}),
-		Suspects: m.Suspects, Producers: m.Producers, Seen: m.ProducersSeen,
+		DamagedSegments: m.Suspects, Producers: m.Producers, Seen: m.ProducersSeen,
 	}, true
 }
 

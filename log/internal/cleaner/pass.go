@@ -28,31 +28,35 @@ type digest [16]byte
 // A Pass is one compaction of a log: Map, then Copy for each group of segments in order.
 type Pass struct {
 	log          Log
-	anchors      producer.Anchors
+	lastBatches  producer.LastBatches
 	epochStarts  []int64
 	transactions transactions
 	maxKeys      int
 	latest       map[digest]int64
-	salted       []byte // the salt, then room for a key
-	marks        Marks  // Cleaned is how far Map came
+	salted       []byte   // the salt, then room for a key
+	progress     Progress // Cleaned is how far Map has got
 }
 
-// NewPass prepares a pass whose key map takes at most about mapBytes. Anchors keep their header
-// even if they lose every record, and so do the batches at epochStarts, which rise: from those a
-// new replica learns where each leader epoch began. aborts are all that overlap the segments.
-func NewPass(log Log, anchors producer.Anchors, epochStarts []int64, aborts []segment.Abort, mapBytes int64) *Pass {
+// NewPass prepares a pass whose key map takes at most about mapBytes. aborts must be all the aborted
+// transactions that overlap the segments.
+//
+// Two kinds of batch keep their header even if they lose every record: lastBatches, and those at the
+// ascending offsets epochStarts. From these a new replica learns the producer state and where each leader
+// epoch began.
+func NewPass(log Log, lastBatches producer.LastBatches, epochStarts []int64, aborts []segment.Abort, mapBytes int64) *Pass {
 	p := &Pass{
-		log: log, anchors: anchors, epochStarts: epochStarts, transactions: newTransactions(aborts),
+		log: log, lastBatches: lastBatches, epochStarts: epochStarts, transactions: newTransactions(aborts),
 		maxKeys: int(max(1, mapBytes/bytesPerKey)),
 		latest:  map[digest]int64{}, salted: make([]byte, saltBytes),
-		marks: Marks{Cleaned: log.firstDirty()},
+		progress: Progress{Cleaned: log.firstDirty()},
 	}
 	rand.Read(p.salted)
 	return p
 }
 
-// Marks is the log's progress, once every segment below Marks().Cleaned has been copied.
-func (p *Pass) Marks() Marks { return p.marks }
+// Progress returns the log's new progress. It is valid once every segment below its Cleaned offset has been
+// copied.
+func (p *Pass) Progress() Progress { return p.progress }
 
 func (p *Pass) digest(key []byte) digest {
 	p.salted = append(p.salted[:saltBytes], key...)
@@ -65,7 +69,7 @@ func (p *Pass) digest(key []byte) digest {
 func (p *Pass) Map(ctx context.Context, segments []*segment.Segment) error {
 	errFull := errors.New("the key map is full")
 	for _, s := range segments {
-		err := eachBatch(ctx, s, p.marks.Cleaned, func(b record.Batch) error {
+		err := eachBatch(ctx, s, p.progress.Cleaned, func(b record.Batch) error {
 			full := false
 			if _, aborted := p.transactions.abortOf(b); !aborted && !b.IsControl() {
 				if err := b.Each(func(r record.Record) bool { full = !p.note(r); return !full }); err != nil {
@@ -75,7 +79,7 @@ func (p *Pass) Map(ctx context.Context, segments []*segment.Segment) error {
 			if full {
 				return errFull
 			}
-			p.marks.Cleaned = b.LastOffset() + 1
+			p.progress.Cleaned = b.LastOffset() + 1
 			return nil
 		})
 		if errors.Is(err, errFull) {
@@ -87,22 +91,22 @@ func (p *Pass) Map(ctx context.Context, segments []*segment.Segment) error {
 	return nil
 }
 
-// note reports whether there was room for the record's key.
+// note adds a record's key to the map, and reports whether there was room for it.
 func (p *Pass) note(r record.Record) bool {
-	if r.Offset < p.marks.Cleaned || r.Key == nil {
+	if r.Offset < p.progress.Cleaned || r.Key == nil {
 		return true
 	}
 	key := p.digest(r.Key)
 	if _, known := p.latest[key]; !known && len(p.latest) >= p.maxKeys {
 		return false
 	}
-	p.latest[key], p.marks.Cleaned = r.Offset, r.Offset+1
+	p.latest[key], p.progress.Cleaned = r.Offset, r.Offset+1
 	return true
 }
 
-// Copy writes what is to be kept of the sources to out, and reports whether anything was removed
-// or rewritten. The last batch always leaves its header, so out ends where the sources did and a
-// reader can always get there. checkRoom is asked before each write.
+// Copy writes the batches of the sources that are to be kept to out, and reports whether anything was
+// removed or rewritten. The header of the last batch is always kept, so out ends where the sources did and
+// a reader can get there. checkRoom is called before each write.
 func (p *Pass) Copy(ctx context.Context, sources []*segment.Segment, out *segment.Segment,
 	checkRoom func() error,
 ) (changed bool, err error) {
@@ -127,7 +131,7 @@ func (p *Pass) Copy(ctx context.Context, sources []*segment.Segment, out *segmen
 				return err
 			}
 			_, startsEpoch := slices.BinarySearch(p.epochStarts, b.BaseOffset())
-			if kept.Count() == 0 && b.LastOffset() != end-1 && !p.anchors.Hold(b) && !startsEpoch {
+			if kept.Count() == 0 && b.LastOffset() != end-1 && !p.lastBatches.Contains(b) && !startsEpoch {
 				changed = true
 				return nil
 			}
@@ -149,28 +153,30 @@ func (p *Pass) Copy(ctx context.Context, sources []*segment.Segment, out *segmen
 	return changed, nil
 }
 
+// filter returns what is to be kept of a batch, which may be only its header.
 func (p *Pass) filter(b record.Batch) (record.Batch, error) {
-	if b.BaseOffset() >= p.marks.Cleaned || (b.IsControl() && p.needsMarker(b)) {
+	if b.BaseOffset() >= p.progress.Cleaned || (b.IsControl() && p.needsMarker(b)) {
 		return b, nil
 	}
 	if _, aborted := p.transactions.abortOf(b); aborted && !b.IsControl() {
 		return b.Filter(record.NoTimestamp, func(record.Record) bool { return false })
 	}
-	// A tombstone's time starts to run once all that it deletes is gone (KIP-534), and a marker's
-	// once all of its transaction is.
-	mapped := b.LastOffset() < p.marks.Cleaned
-	horizon, stamped := b.DeleteHorizon()
-	// A stamp that was copied from another replica says nothing of what this one has removed.
-	stamped = stamped && b.LastOffset() < p.log.firstDirty()
+	// A tombstone gets its delete horizon once all the records that it deletes are gone (KIP-534), and a
+	// marker once all the records of its transaction are.
+	mapped := b.LastOffset() < p.progress.Cleaned
+	horizon, hasHorizon := b.DeleteHorizon()
+	// A horizon in a batch that this replica has not compacted yet was copied from another replica. It says
+	// nothing about what this one has removed.
+	hasHorizon = hasHorizon && b.LastOffset() < p.log.firstDirty()
 	newHorizon := int64(record.NoTimestamp)
-	if mapped && !stamped {
+	if mapped && !hasHorizon {
 		newHorizon = p.log.Now + p.log.Settings.DeleteRetention.Milliseconds()
 	}
-	expired := mapped && stamped && p.log.expired(b.LastOffset(), horizon)
+	expired := mapped && hasHorizon && p.log.expired(b.LastOffset(), horizon)
 
 	hasTombstone := false
 	kept, err := b.FilterAt(record.Levels(p.log.Settings.CompressionLevels), newHorizon, func(r record.Record) bool {
-		if r.Offset >= p.marks.Cleaned {
+		if r.Offset >= p.progress.Cleaned {
 			return true
 		}
 		if b.IsControl() {
@@ -183,15 +189,17 @@ func (p *Pass) filter(b record.Batch) (record.Batch, error) {
 		hasTombstone = hasTombstone || r.Value == nil
 		return true
 	})
-	if err == nil && hasTombstone && mapped && p.marks.Horizon == 0 {
+	if err == nil && hasTombstone && mapped && p.progress.Horizon == 0 {
 		horizon, _ := kept.DeleteHorizon()
-		p.marks.Tombstone, p.marks.Horizon = b.LastOffset(), max(1, horizon)
+		p.progress.Tombstone, p.progress.Horizon = b.LastOffset(), max(1, horizon)
 	}
 	return kept, err
 }
 
+// needsMarker reports whether a marker must stay, because its transaction still has a batch or because the
+// producer state depends on it.
 func (p *Pass) needsMarker(b record.Batch) bool {
-	return p.transactions.remaining[b.ProducerID()] || p.anchors.Hold(b)
+	return p.transactions.remaining[b.ProducerID()] || p.lastBatches.Contains(b)
 }
 
 func eachBatch(ctx context.Context, s *segment.Segment, from int64, visit func(record.Batch) error) error {

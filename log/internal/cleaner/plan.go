@@ -1,8 +1,12 @@
-// Package cleaner compacts segments: of the records with one key, it keeps the last.
+// Package cleaner compacts segments: of the records with one key, it keeps the last. It is the equivalent
+// of Kafka's LogCleaner, without the threads.
 //
-// A pass first maps the keys of the dirty part of a log to their last offsets, in bounded memory,
-// and then copies the log from its start without the records that those replace. Choosing a log,
-// and putting the copies in place of their sources, is left to the caller.
+// [Log.Plan] decides whether a log is due. A [Pass] then maps the keys of the dirty part of the log to
+// their last offsets, in bounded memory, and copies the log from its start without the records that those
+// replace. The caller, log/compaction.go, swaps the copies in for their sources.
+//
+// Unlike in Kafka, a tombstone or a marker also stays until every replica has compacted past it: see
+// [Log].RemovalLimit.
 package cleaner
 
 import (
@@ -14,24 +18,25 @@ import (
 // when it is rewritten.
 const maxMergedBytes = 1 << 30
 
-// Marks are a log's progress.
-type Marks struct {
+// Progress is how far a log has been compacted. It is stored in the checkpoint.
+type Progress struct {
 	Cleaned int64 // below it, no key occurs twice
-	// The last offset of the first batch below Cleaned that has a tombstone or a spent marker, and
-	// when that may go. Horizon is 0 if there is none.
+	// Tombstone is the last offset of the first batch below Cleaned that has a tombstone, or a marker whose
+	// transaction has no records left. Horizon is the time at which that may be removed, or 0 if there is
+	// no such batch.
 	Tombstone, Horizon int64
 	// Removed is the offset below which tombstones and markers may have been removed, here or in the
 	// log that this one was copied from. Format level 1 does not store it.
 	Removed int64
 }
 
-// A Log is what the cleaner needs to know about one. Times are Unix milliseconds.
+// A Log is what the cleaner needs to know about a log. Times are Unix milliseconds.
 type Log struct {
 	Segments     []segment.Summary // the last is the active one
 	Start        int64
 	LastStable   int64
 	RemovalLimit int64 // tombstones and markers at and above it stay
-	Marks        Marks
+	Progress     Progress
 	Settings     config.Topic
 	Now          int64
 }
@@ -44,7 +49,7 @@ type Plan struct {
 	Dirty    float64 // the share of their bytes that has not been compacted
 }
 
-func (l *Log) firstDirty() int64 { return max(l.Marks.Cleaned, l.Start) }
+func (l *Log) firstDirty() int64 { return max(l.Progress.Cleaned, l.Start) }
 
 func (l *Log) overdue(s segment.Summary) bool {
 	lag := l.Settings.MaxCompactionLag
@@ -75,7 +80,7 @@ func (l *Log) Plan() Plan {
 		p.Dirty = float64(dirty) / float64(total)
 		p.Clean = overdue || p.Dirty >= l.Settings.MinCleanableRatio
 	}
-	m := l.Marks
+	m := l.Progress
 	if m.Horizon != 0 && l.expired(m.Tombstone, m.Horizon) && l.Segments[p.Segments].Base >= m.Cleaned {
 		p.Clean = true
 	}
@@ -90,7 +95,7 @@ func (l *Log) expired(lastOffset, horizon int64) bool {
 	return horizon <= l.Now && lastOffset < l.RemovalLimit
 }
 
-// Group returns how many of the leading segments, at least one, are merged into one.
+// Group returns how many of the leading segments are merged into one, which is at least 1.
 func Group(segments []segment.Summary, segmentBytes int64) int {
 	first := segments[0]
 	var size int64

@@ -36,7 +36,8 @@ func (t *transactions) abortOf(b record.Batch) (segment.Abort, bool) {
 	return list[i], true
 }
 
-// copied notes a batch that goes to out, and lists an abort there if anything is left to hide.
+// copied records a batch that is copied to out. For an abort marker whose transaction still has a batch, it
+// lists the transaction in the .txnindex of out.
 func (t *transactions) copied(b record.Batch, out *segment.Segment) {
 	id := b.ProducerID()
 	switch {

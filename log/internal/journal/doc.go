@@ -1,20 +1,30 @@
-// Package journal makes the appends to all logs of one directory durable with one sync.
+// Package journal makes the appends to all logs of one log directory durable with one sync. It is a
+// write-ahead log with group commit. Kafka has no equivalent: it syncs each partition by itself, and by
+// default leaves durability to replication.
 //
-// A log writes each append to its segment, as it would without a journal, and also gives the journal
-// a copy. The copies that gather during one sync form a group, which is written and synced as one.
-// After a power cut, a log's recovery puts back from the journal what its segments have lost.
+// A log writes each append to its segment, as it would without a journal, and also gives the journal a
+// copy. The copies that gather during one sync form a group, which is written and synced as one. The
+// journal is read only at a start, when a log's recovery writes back what its segments have lost in a power
+// cut.
 //
-// The journal is never the only way to the disk. If it is full or has failed, it refuses entries or
-// reports them as failed, and their logs sync their own files.
+// An entry names its log by a [Token]. The journal never removes single entries. A log cancels all of its
+// entries by dropping its token.
+//
+// The journal is never the only way to the disk. If it is full or has failed, it refuses entries or reports
+// them as failed, and their logs sync their own segments.
+//
+// To follow a produce, read [Journal.Append], [Journal.Serve] and ring.write. The log's side is in
+// log/journaling.go and log/journal_replay.go, and the store's in log/store/journal.go.
 //
 // # What the caller must do
 //
-//  1. Call [Open] before any log is recovered, and have each log read its [Trace].
+//  1. Call [Open] before any log is recovered, and have each log read its [LogEntries].
 //  2. Run [Journal.Serve] on [Writers] goroutines.
-//  3. Call [Journal.Tend] each second.
-//  4. When [Journal.Due] returns files, sync the segments of every log that has entries, and then
-//     call [Journal.Release].
-//  5. Call [Journal.Stop]. If all segments are synced after Serve has returned, call [Journal.Remove].
+//  3. Call [Journal.Tick] each second.
+//  4. When [Journal.Due] returns files, sync the segments of every log that has entries, and then call
+//     [Journal.Release].
+//  5. Call [Journal.Stop], and [Journal.Close] once Serve has returned. If all segments are synced by then,
+//     call [Journal.Remove].
 //
 // docs/storage.md has the bytes.
 package journal

@@ -8,8 +8,8 @@ import (
 	"github.com/ottla-dev/ottla/internal/vfs"
 )
 
-// A Token names the history of one log. An entry counts only for a log that still has its token, so a
-// log gives it up before it takes back anything that it has written. Zero is no token.
+// A Token is a random number that identifies a log in the journal. An entry is replayed only into a log
+// that still has its token, so a log drops its token before it truncates. Zero means no token.
 type Token uint64
 
 // A Kind says what an entry holds, and what is known about its log once the entry is on disk. The
@@ -17,25 +17,26 @@ type Token uint64
 type Kind uint8
 
 const (
-	// Batches are an append. The log is durable up to the entry's End.
+	// Batches is an append. The log is durable up to the entry's End.
 	Batches Kind = 1
-	// BatchesAfterGap are an append that follows one which is neither synced nor in the journal.
-	BatchesAfterGap Kind = 2
-	// Mark has no data. It says that the log's own files are synced up to the entry's End.
-	Mark Kind = 3
+	// BatchesAfterUnsynced is an append that follows one which is neither synced nor in the journal. It can
+	// be replayed if that one has survived, but does not show that the log is durable up to its End.
+	BatchesAfterUnsynced Kind = 2
+	// SyncNote has no data. It says that the log's segments are synced up to the entry's End.
+	SyncNote Kind = 3
 )
 
-// An Entry is one write to a segment, or a [Mark].
+// An Entry is one write to a segment, or a [SyncNote].
 type Entry struct {
 	Token    Token
 	Kind     Kind
 	End      int64 // the log's end offset after the write
-	Segment  int64 // its base offset
+	Segment  int64 // the segment's base offset
 	Position int64
 	Data     []byte
 }
 
-// A Listener is told what became of an entry. It is called with no lock of the journal held, and must
+// A Listener is told whether an entry was synced. It is called with no lock of the journal held, and must
 // not wait for the disk. Entries of different groups may be reported in any order.
 type Listener interface {
 	Synced(token Token, end int64)
@@ -59,11 +60,12 @@ const (
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// A header begins each group.
+// A header begins each group. Its lap id tells the group from the file's earlier contents, which may
+// include any bytes that a client has sent.
 type header struct {
 	version  uint16
 	checksum uint32
-	lap      uint64 // tells the group from what the file held before, which may be any client's bytes
+	lap      uint64 // the id of the lap: see ring
 	number   uint64 // counts the groups, across files
 	length   int    // with the header, and without the padding to a whole block
 }
@@ -102,7 +104,7 @@ func (g *group) reset() {
 	g.data, g.waiters = g.data[:headerBytes], g.waiters[:0]
 }
 
-// add reports false if the group would pass a size.
+// add appends an entry. It returns false if the group would become larger than limit.
 func (g *group) add(e Entry, limit int) bool {
 	size := len(g.data) + entryHeaderBytes + len(e.Data)
 	if size > limit {
@@ -134,7 +136,8 @@ func (g *group) seal(lap, number uint64) []byte {
 	return blocks
 }
 
-// entriesOf yields the entries of a group whose checksum is right, each with where its data begins.
+// entriesOf yields the entries of a group that has passed its checksum, each with the position of its data
+// in the group.
 func entriesOf(data []byte) iter.Seq2[Entry, int] {
 	return func(yield func(Entry, int) bool) {
 		for at := headerBytes; len(data)-at >= entryHeaderBytes; {

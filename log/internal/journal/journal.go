@@ -31,32 +31,33 @@ type Options struct {
 
 	// HasRoom is asked before a file grows.
 	HasRoom func(bytes int64) bool
-	// OnFilled follows the end of writing to a file. OnError follows a group that was not synced.
-	// Neither may wait.
+	// OnFilled is called when the journal has finished writing to a file, and OnError when a group could
+	// not be synced. Neither may wait.
 	OnFilled func()
 	OnError  func(error)
 }
 
-// A Journal gathers entries into groups, and has one group at a time written.
+// A Journal gathers entries into groups, and writes one group at a time.
 //
-// A group is reported as synced only if every group before it was. So after a failure it refuses
-// entries until those of the failed group, and of the one that was gathering, have been reported.
+// A log takes the report that an entry is synced to mean that all its earlier entries are synced too. So
+// when a group fails, the journal also fails the group that was gathering behind it. It refuses new entries
+// until it has reported both, and after that until the next Tick or Release.
 type Journal struct {
 	ring       ring
-	traces     traces
+	loaded     entriesByLog // what Open has read, until each log has been recovered
 	groupLimit int
 	onError    func(error)
 
 	mu       sync.Mutex // held to copy an entry, and never across I/O
 	ready    sync.Cond  // for the writers
-	filling  *group
+	filling  *group     // the group that is gathering entries
 	spare    []*group
 	wanted   bool // filling is to be written as soon as it can be
-	writing  bool
-	refusing bool
+	writing  bool // a writer is busy with a group
+	refusing bool // after a failure or Stop
 	stopped  bool
-	busy     bool // a group was written since the last Tend
-	idle     bool // none was since the Tend before that either
+	busy     bool // a group was written since the last Tick
+	idle     bool // no group was written since the Tick before the last
 
 	syncs, syncTime, bytes, refused, failures atomic.Int64
 }
@@ -64,18 +65,23 @@ type Journal struct {
 // Failures counts the groups that have been reported as failed.
 func (j *Journal) Failures() int64 { return j.failures.Load() }
 
-// Append copies an entry and has it synced. It never waits for the disk. If it reports false, the
-// listener will hear nothing.
+// Append copies an entry into the next group. It never waits for the disk. If it returns true, the listener
+// is told the result, unless the journal is stopped first. If it returns false, the listener is not called,
+// and the log must sync the segment itself.
 //
-// failures is what Failures returned before the entry's Kind was chosen. A failure since may have made
-// that untrue.
+// failures is what Failures returned before the caller chose the entry's Kind. If a group has failed since,
+// that Kind may be wrong, and the entry is refused.
 func (j *Journal) Append(e Entry, failures int64, listener Listener) bool {
 	if len(e.Data) > min(maxDataBytes, j.groupLimit/4) {
 		return false
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if j.refusing || failures != j.Failures() || !j.filling.add(e, j.groupLimit) {
+	added := false
+	if !j.refusing && failures == j.Failures() {
+		added = j.filling.add(e, j.groupLimit)
+	}
+	if !added {
 		j.refused.Add(1)
 		return false
 	}
@@ -84,13 +90,17 @@ func (j *Journal) Append(e Entry, failures int64, listener Listener) bool {
 	return true
 }
 
-// Mark notes that a log's own files are synced up to end. The note goes out with the next group, or
-// within a second. It reports false if the journal refuses it, or if it would take much of the group's room.
-func (j *Journal) Mark(token Token, end int64) bool {
+// NoteSynced records that a log's segments are synced up to end. The note is written with the next group,
+// or within a second. It returns false if the journal is refusing entries, or if the group is already half
+// full.
+func (j *Journal) NoteSynced(token Token, end int64) bool {
 	j.mu.Lock()
 	defer j.mu.Unlock()
+	if j.refusing {
+		return false
+	}
 	limit := j.groupLimit / 2 / vfs.BlockSize * vfs.BlockSize
-	return !j.refusing && j.filling.add(Entry{Token: token, Kind: Mark, End: end}, limit)
+	return j.filling.add(Entry{Token: token, Kind: SyncNote, End: end}, limit)
 }
 
 func (j *Journal) wantLocked() {
@@ -119,7 +129,8 @@ func (j *Journal) Serve() {
 	}
 }
 
-// take gives back the group that was written last, if any, and waits for the turn to write the next.
+// take recycles the group that this writer wrote last, if any, and waits until the next may be written. It
+// returns nil after Stop.
 func (j *Journal) take(last *group) *group {
 	if last != nil {
 		last.reset()
@@ -135,7 +146,8 @@ func (j *Journal) take(last *group) *group {
 	if j.stopped {
 		return nil
 	}
-	j.writing, j.busy, j.idle = true, true, false
+	j.writing = true
+	j.busy, j.idle = true, false
 	return j.swapLocked()
 }
 
@@ -160,7 +172,7 @@ func (j *Journal) endWriting() {
 	}
 }
 
-// fail reports a group that was not synced, and the entries that have gathered behind it.
+// fail reports the entries of g as failed, and also those that have gathered behind it.
 func (j *Journal) fail(g *group) {
 	j.mu.Lock()
 	j.refusing = true
@@ -173,8 +185,9 @@ func (j *Journal) fail(g *group) {
 	j.endWriting()
 }
 
-// Tend has marks written, tries again after a failure, and frees the buffers of an idle journal.
-func (j *Journal) Tend() {
+// Tick starts the write of waiting sync notes, accepts entries again after a failure, and frees the buffers
+// of an idle journal.
+func (j *Journal) Tick() {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.resumeLocked()
@@ -186,9 +199,11 @@ func (j *Journal) Tend() {
 	if !j.busy {
 		j.spare = nil
 	}
-	j.busy, j.idle = false, !j.busy
+	j.idle = !j.busy
+	j.busy = false
 }
 
+// resumeLocked accepts entries again, unless a failure is still being reported or the journal has stopped.
 func (j *Journal) resumeLocked() { j.refusing = j.refusing && (j.writing || j.stopped) }
 
 // Stop makes Serve return. Entries that have not been written are dropped, and not reported.
@@ -199,8 +214,8 @@ func (j *Journal) Stop() {
 	j.ready.Broadcast()
 }
 
-// Due returns the files that it is time to release, if any. That is put off while the journal is busy and
-// has room, so that a burst of appends has the disk to itself.
+// Due returns the filled files if it is time to release them. While the journal is busy and has room it
+// returns none, so that a burst of appends does not share the disk with the syncs of the segments.
 func (j *Journal) Due() Files {
 	files, due := j.ring.filledFiles()
 	j.mu.Lock()
@@ -214,7 +229,7 @@ func (j *Journal) Due() Files {
 // Release frees files for new groups. Every entry that was appended before the call of Due must be
 // synced in its segment, or have lost its token.
 func (j *Journal) Release(files Files) error {
-	j.traces.clear()
+	j.loaded.clear()
 	err := j.ring.release(files)
 	j.mu.Lock()
 	defer j.mu.Unlock()

@@ -54,7 +54,7 @@ func wantLeft(t *testing.T, disk *vfs.Mem, want string, wantCondition Condition)
 	j, condition, err := open(disk)
 	must(t, err)
 	var found []byte
-	for trace, i := j.Trace(1), 0; i < len(trace.Writes); {
+	for trace, i := j.EntriesFor(1), 0; i < len(trace.Writes); {
 		data, n, err := trace.Read(trace.Writes[i:])
 		must(t, err)
 		found, i = append(found, data...), i+n
@@ -69,10 +69,10 @@ func TestAReusedFileShowsNothingOfItsLastLap(t *testing.T) {
 		disk := vfs.NewMem(1)
 		write(t, disk, 1, 38)
 		disk.PowerCut()
-		wantLeft(t, disk, "[33 34 35 36 37 38]", Sound)
+		wantLeft(t, disk, "[33 34 35 36 37 38]", Intact)
 		write(t, disk, 39, 39)
 		disk.PowerCut()
-		wantLeft(t, disk, "[33 34 35 36 37 38 39]", Sound)
+		wantLeft(t, disk, "[33 34 35 36 37 38 39]", Intact)
 	})
 }
 
@@ -126,11 +126,11 @@ func TestFilledFilesAreDueOnceTheJournalIsIdleOrTheyAreOld(t *testing.T) {
 		go j.Serve()
 		defer j.Stop()
 		wantDue("at first", "[]")
-		j.Tend()
+		j.Tick()
 		wantDue("after a second without writes", "[0 1]")
 		j.Append(Entry{Token: 1, Kind: Batches, End: 7}, 0, deaf{})
 		synctest.Wait()
-		j.Tend()
+		j.Tick()
 		wantDue("after a write", "[]")
 		time.Sleep(dueAge)
 		wantDue("much later", "[0 1]")
@@ -149,20 +149,20 @@ func TestAJournalOfALaterReleaseIsRefused(t *testing.T) {
 func FuzzOpen(f *testing.F) {
 	g := newGroup()
 	g.add(Entry{Token: 1, Kind: Batches, End: 2, Data: []byte("records")}, vfs.BlockSize)
-	g.add(Entry{Token: 1, Kind: Mark, End: 1}, vfs.BlockSize)
+	g.add(Entry{Token: 1, Kind: SyncNote, End: 1}, vfs.BlockSize)
 	f.Add(bytes.Clone(g.seal(1, 0)[:len(g.data)]), g.data[headerBytes:])
 	f.Fuzz(func(t *testing.T, file, entries []byte) {
-		sound := &group{data: vfs.AlignedBuffer(wholeBlocks(headerBytes + len(entries)))[:headerBytes]}
-		sound.data = append(sound.data, entries...)
+		valid := &group{data: vfs.AlignedBuffer(wholeBlocks(headerBytes + len(entries)))[:headerBytes]}
+		valid.data = append(valid.data, entries...)
 		disk := vfs.NewMem(1)
 		must(t, vfs.Replace(disk.Mount(), firstFile, file))
-		must(t, vfs.Replace(disk.Mount(), "/"+FilePrefix+"1", sound.seal(2, 1)))
+		must(t, vfs.Replace(disk.Mount(), "/"+FilePrefix+"1", valid.seal(2, 1)))
 		j, _, err := open(disk)
 		if errors.Is(err, vfs.ErrNewer) {
 			return
 		}
 		must(t, err)
-		for _, trace := range j.traces.byToken {
+		for _, trace := range j.loaded.byToken {
 			for i := range trace.Writes {
 				_, _, err := trace.Read(trace.Writes[i:])
 				must(t, err)

@@ -15,16 +15,17 @@ import (
 	"github.com/ottla-dev/ottla/internal/vfs"
 )
 
-// A Condition is the worst that [Open] has found in a journal.
+// A Condition is the worst flaw that [Open] has found in a journal.
 type Condition uint8
 
 const (
-	// Sound means that every group has the right checksum.
-	Sound Condition = iota
-	// Torn means that the last group of a lap has not. A power cut leaves it so, and so does damage.
+	// Intact means that every group passes its checksum.
+	Intact Condition = iota
+	// Torn means that the last group of a lap fails its checksum. Either a power cut or damage can cause
+	// that.
 	Torn
 	// Damaged means that a group which was synced is missing or fails its checksum. The groups around it
-	// still count, unless the damage is in the lap's number at the start of a file.
+	// are still used, unless the damage is in the lap id at the start of a file.
 	Damaged
 )
 
@@ -40,19 +41,20 @@ func Open(opts Options) (*Journal, Condition, error) {
 	j.ready.L = &j.mu
 	laps, err := j.ring.findLaps()
 	if err != nil {
-		return j, Sound, err
+		return j, Intact, err
 	}
-	reader := lapReader{ring: &j.ring, traces: map[Token]*Trace{}}
+	reader := lapReader{ring: &j.ring, byToken: map[Token]*LogEntries{}}
 	for _, l := range laps {
 		if err := reader.read(l); err != nil {
-			return j, Sound, err
+			return j, Intact, err
 		}
 		j.ring.filled = append(j.ring.filled, filledFile{number: l.file, since: time.Now()})
 	}
-	for _, t := range reader.traces { // a damaged header may have put its lap out of order
+	for _, t := range reader.byToken { // a damaged header may have put its lap out of order
 		slices.SortFunc(t.Writes, func(a, b Write) int { return cmp.Compare(a.End, b.End) })
 	}
-	j.traces.byToken, j.ring.next = reader.traces, reader.next
+	j.loaded.byToken = reader.byToken
+	j.ring.next = reader.next
 	return j, reader.condition, nil
 }
 
@@ -112,18 +114,19 @@ func (f *openFile) close() {
 	}
 }
 
-// A lapReader sorts the entries of laps into traces.
+// A lapReader reads laps in order, and sorts their entries by token.
 type lapReader struct {
 	ring      *ring
 	in        *bufio.Reader
-	traces    map[Token]*Trace
+	byToken   map[Token]*LogEntries
 	began     bool
 	next      uint64 // the number that the next group should have
 	condition Condition
 }
 
-// read takes every sound group of a lap. Only the last may be torn, and a write that failed may
-// have left one whose number the next lap uses again.
+// read takes in every valid group of a lap. A bad group at the end counts as torn, and one before a valid
+// group as damage. A group number may repeat, because the next lap reuses the number of a group whose write
+// has failed.
 func (r *lapReader) read(l foundLap) error {
 	file, err := r.ring.FS.OpenFile(r.ring.path(l.file), os.O_RDONLY)
 	if err != nil {
@@ -167,8 +170,8 @@ func (r *lapReader) continues(h header, lap uint64) bool {
 	return h != (header{}) && (h.lap == lap || r.began && h.number == r.next)
 }
 
-// peekGroup returns the group at the current position, or nil if the lap has no sound one there. It
-// returns whatever is in the header's place either way.
+// peekGroup returns the group at the current position, or nil if the lap has no valid one there. In both
+// cases it returns those bytes parsed as a header.
 func (r *lapReader) peekGroup(lap uint64) ([]byte, header, error) {
 	data, err := r.in.Peek(headerBytes)
 	h, ours := parseHeader(data)
@@ -186,27 +189,28 @@ func (r *lapReader) peekGroup(lap uint64) ([]byte, header, error) {
 
 func (r *lapReader) note(data []byte, file int, position int64) {
 	for e, at := range entriesOf(data) {
-		t := r.traces[e.Token]
+		t := r.byToken[e.Token]
 		if t == nil {
-			t = &Trace{ring: r.ring}
-			r.traces[e.Token] = t
+			t = &LogEntries{ring: r.ring}
+			r.byToken[e.Token] = t
 		}
 		t.add(e, file, position+int64(at))
 	}
 }
 
-// resync writes the last group of a lap again. The page cache may show one that was never synced, or
-// whose sync has failed, and the logs are about to count on it.
+// resync writes and syncs the last group of a lap again. The page cache may show a group that was never
+// synced, or whose sync has failed, and the logs are about to count it as durable. If this fails, the
+// group's logs do not count their entries as durable.
 func (r *lapReader) resync(file int, last []byte, position int64) {
 	if last == nil {
 		return
 	}
 	blocks := vfs.AlignedBuffer(wholeBlocks(len(last)))
 	copy(blocks, last)
-	if r.ring.overwrite(file, blocks, position) == nil {
+	if err := r.ring.overwrite(file, blocks, position); err == nil {
 		return
 	}
 	for e := range entriesOf(last) {
-		r.traces[e.Token].doubted = true
+		r.byToken[e.Token].maybeUnsynced = true
 	}
 }

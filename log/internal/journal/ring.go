@@ -28,10 +28,11 @@ const (
 	// before takes half as long as one that has to record a new size.
 	growBytes = 256 << 10
 
-	// dueAge is how long a filled file waits for its release at most. After 30 s the kernel would write
-	// all the segments at once, and hold the journal up.
+	// dueAge is the longest that a filled file waits for its release. After 30 s the kernel would write all
+	// the segments at once, and delay the journal's writes.
 	dueAge = 20 * time.Second
-	// dueEntries bounds the memory in which a start lists the entries.
+	// dueEntries is the number of entries at which filled files are released. It bounds the memory that a
+	// start needs to list them.
 	dueEntries = 1 << 20
 )
 
@@ -40,9 +41,12 @@ var zeros = sync.OnceValue(func() []byte { return vfs.AlignedBuffer(growBytes) }
 // Files are some of a journal's files, by number, the oldest first.
 type Files []int
 
-// A ring is the files of a journal. Each is free, is being written, or is filled and waits for its
-// release. A lap is one use of a file: groups from its start on, each beginning at a whole block. A
-// file is free exactly if it is missing or begins with zeros.
+// A ring is the files of a journal. Each file is free, is being written, or is filled and waits for its
+// release. A file is free exactly if it is missing or begins with zeros.
+//
+// A lap is one use of a file, from free to filled. It has a random id, and consists of groups from the
+// file's start on, each beginning at a block boundary. Releasing a file zeroes only its first block, so the
+// groups of earlier laps remain behind those of the current one. Their lap id tells them apart.
 //
 // Calls of write do not overlap, and nor do those of release.
 type ring struct {
@@ -51,7 +55,7 @@ type ring struct {
 	fileCount int
 
 	// These belong to the writer.
-	lap  *lap   // nil between two
+	lap  *lap   // nil between two laps
 	next uint64 // the number of the next group
 
 	mu     sync.Mutex // never held across I/O
@@ -75,8 +79,8 @@ type filledFile struct {
 
 func (r *ring) path(number int) string { return filepath.Join(r.Dir, fmt.Sprint(FilePrefix, number)) }
 
-// write puts a group on disk. After a failure the next begins a new lap, since a sync that has failed
-// must not be tried again.
+// write writes and syncs a group. After a failure the next group begins a new lap, since a failed sync of a
+// file must not be retried.
 func (r *ring) write(g *group) error {
 	if r.lap != nil && r.lap.position+int64(wholeBlocks(len(g.data))) > r.fileBytes {
 		r.endLap()
@@ -101,7 +105,7 @@ func (r *ring) write(g *group) error {
 	return nil
 }
 
-// write syncs blocks at the lap's position, and grows the file to a size.
+// write writes blocks at the lap's position, extends the file with zeros to size, and syncs it.
 func (l *lap) write(blocks []byte, size int64) error {
 	if _, err := l.file.WriteAt(blocks, l.position); err != nil {
 		return err
@@ -133,7 +137,7 @@ func (r *ring) beginLap() error {
 	}
 	size, err := file.Size()
 	if err == nil {
-		err = r.FS.SyncDir(r.Dir) // whoever made the file may not have
+		err = r.FS.SyncDir(r.Dir) // even if the file existed, its name may not be durable
 	}
 	if err != nil {
 		return errors.Join(err, file.Close())
@@ -146,7 +150,7 @@ func (r *ring) endLap() {
 	if r.lap == nil {
 		return
 	}
-	r.lap.file.Close() // all that counts has been synced
+	r.lap.file.Close() // every group that was reported as synced is on disk
 	r.mu.Lock()
 	r.filled = append(r.filled, filledFile{r.lap.number, time.Now(), r.lap.entries})
 	r.mu.Unlock()
@@ -154,7 +158,7 @@ func (r *ring) endLap() {
 	r.OnFilled()
 }
 
-// filledFiles also reports whether they can wait no longer for their release.
+// filledFiles returns the filled files, and whether they must be released even if the journal is busy.
 func (r *ring) filledFiles() (files Files, due bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -192,7 +196,7 @@ func (r *ring) overwrite(number int, blocks []byte, position int64) error {
 	return errors.Join(err, file.Close())
 }
 
-// remove releases the files first, since a power cut could bring any of their names back.
+// remove deletes all files. It releases them first, because a power cut could undo any of the deletions.
 func (r *ring) remove() error {
 	filled, _ := r.filledFiles()
 	if err := r.release(filled); err != nil {

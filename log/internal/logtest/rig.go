@@ -45,9 +45,9 @@ type Rig struct {
 	Dirs     *store.Dirs
 	Store    *store.Store
 
-	OpenFiles int           // the most from the next start on, if not zero
-	Reported  chan *log.Log // by OnOffline
-	Vanished  []string      // the topics that the last start has logged as such
+	OpenFiles int           // the limit on open files from the next start on, if not zero
+	Reported  chan *log.Log // receives the logs that OnOffline is called with
+	Vanished  []string      // the topics that the last start has logged as vanished
 
 	level atomic.Int32
 }
@@ -173,7 +173,7 @@ func (r *Rig) Restart() {
 	r.Start()
 }
 
-// Starve leaves the logs one descriptor, so that files are closed all the time, synced or not.
+// Starve restarts with one descriptor for all logs, so that files are closed all the time, synced or not.
 func (r *Rig) Starve() {
 	r.OpenFiles = 1
 	r.Restart()
@@ -234,7 +234,7 @@ func (r *Rig) Commit(records ...string) {
 	r.SetHighWatermark(math.MaxInt64)
 }
 
-// Fill commits n batches of fillBytes, ten of which make a segment.
+// Fill commits n batches of FillBytes, ten of which make a segment.
 func (r *Rig) Fill(n int) {
 	r.T.Helper()
 	for range n {
@@ -404,17 +404,17 @@ func (r *Rig) Names(dir string) []string {
 	Must(r.T, err)
 	var names []string
 	for _, entry := range entries {
-		if entry.Name() != store.SpareFile { // which holds nothing
+		if entry.Name() != store.SpareFile { // it holds no data
 			names = append(names, entry.Name())
 		}
 	}
 	return names
 }
 
-// OnDisk is the property that has a rig use the journal. Without it, a test decides what is synced.
+// OnDisk is the property that makes a rig use the journal. Without it, a test decides what is synced.
 const OnDisk = "ottla.durability=disk"
 
-// SmallJournal has files of two blocks.
+// SmallJournal is the property that gives the journal files of two blocks.
 const SmallJournal = "ottla.log.journal.bytes=131072"
 
 const TwoDirs = "log.dirs=/data,/second"

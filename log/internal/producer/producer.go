@@ -1,5 +1,10 @@
-// Package producer tracks the idempotent producers of one partition and their open transactions,
-// so that a retry is stored once and a gap is refused (KIP-98). It does no I/O and reads no clock.
+// Package producer tracks the idempotent producers of one partition and their open transactions, so that a
+// retry is stored once and a gap in the sequence numbers is refused (KIP-98). A [State] is the equivalent
+// of Kafka's ProducerStateManager. It does no I/O, reads no clock and takes no lock.
+//
+// A leader calls [State.Check] on a client's batch or [State.CheckMarker] on a marker, writes it, and then
+// calls [State.Apply]. A follower and a recovery call only Apply. A batch that opens a transaction first
+// needs a guard from [State.StartVerification] (KIP-890).
 package producer
 
 import (
@@ -14,15 +19,15 @@ import (
 
 // The reasons for refusing a batch.
 var (
-	ErrSequence = errors.New("sequence number is out of order")
-	ErrCrowded  = errors.New("the partition has too many producers")
-	ErrEpoch    = errors.New("producer epoch is older than the latest seen")
+	ErrSequence         = errors.New("sequence number is out of order")
+	ErrTooManyProducers = errors.New("the partition has too many producers")
+	ErrEpoch            = errors.New("producer epoch is older than the latest seen")
 
 	ErrCoordinatorEpoch = errors.New("transaction coordinator has been replaced")
 	ErrTransactionState = errors.New("batch does not fit the state of its transaction")
 )
 
-// absent is Kafka's value for an offset, sequence or epoch that there is none of.
+// absent is Kafka's value for a missing offset, sequence or epoch.
 const absent = -1
 
 // maxProducers bounds the producers that a partition remembers.
@@ -39,22 +44,22 @@ type Stored struct {
 }
 
 type producer struct {
-	epoch            int16
-	coordinatorEpoch int32 // of the last marker
-	count            int
-	batches          [window]Stored // the oldest first; a marker of a new epoch leaves none
-	leaderEpoch      int32          // of the last batch
-	inherited        []Stored       // see inherit
-	firstOpen        int64          // where the open transaction began
-	timestamp        int64          // of the last batch or marker
-	seen             int64          // by the broker's clock, which a producer's timestamps cannot upset
+	epoch              int16
+	coordinatorEpoch   int32 // of the last marker
+	count              int
+	batches            [window]Stored // the oldest first; a marker of a new epoch leaves none
+	leaderEpoch        int32          // of the last batch
+	fromEarlierLeaders []Stored       // see keepAcrossLeaderChange
+	firstOpen          int64          // the first offset of the open transaction, or absent
+	timestamp          int64          // of the last batch or marker
+	seen               int64          // by the broker's clock, so that a client's timestamps cannot affect expiry
 }
 
 func (p *producer) remembered() []Stored { return p.batches[:p.count] }
 
 // original finds the batch that b repeats.
 func (p *producer) original(b record.Batch) (Stored, bool) {
-	for _, batches := range [...][]Stored{p.remembered(), p.inherited} {
+	for _, batches := range [...][]Stored{p.remembered(), p.fromEarlierLeaders} {
 		for _, stored := range batches {
 			if stored.BaseSequence == b.BaseSequence() && stored.LastSequence == b.LastSequence() {
 				return stored, true
@@ -64,19 +69,21 @@ func (p *producer) original(b record.Batch) (Stored, bool) {
 	return Stored{}, false
 }
 
-// inherit keeps the batches that were the latest at the last few changes of leader. A client can
-// send any number to the new leader while it still waits for the old one's replies, and retries
-// those only afterwards. Snapshots leave them out. They go long before sequences come round again.
-func (p *producer) inherit(b record.Batch) {
+// keepAcrossLeaderChange keeps the batches that were the producer's latest at each of the last three
+// changes of leader. A client can send any number of batches to the new leader while it still waits for the
+// old leader's replies, and retries those only afterwards.
+//
+// Snapshots leave these batches out. They are dropped long before the sequence numbers wrap around.
+func (p *producer) keepAcrossLeaderChange(b record.Batch) {
 	const changes, halfOfAllSequences = 3, 1 << 30
 	if p.leaderEpoch != b.LeaderEpoch() {
 		p.leaderEpoch = b.LeaderEpoch()
-		all := slices.Concat(p.inherited, p.remembered())
-		p.inherited = all[max(0, len(all)-changes*window):]
+		all := slices.Concat(p.fromEarlierLeaders, p.remembered())
+		p.fromEarlierLeaders = all[max(0, len(all)-changes*window):]
 	}
-	if len(p.inherited) > 0 &&
-		(b.BaseSequence() < 0 || (b.LastSequence()-p.inherited[0].BaseSequence)&math.MaxInt32 > halfOfAllSequences) {
-		p.inherited = nil
+	if len(p.fromEarlierLeaders) > 0 &&
+		(b.BaseSequence() < 0 || (b.LastSequence()-p.fromEarlierLeaders[0].BaseSequence)&math.MaxInt32 > halfOfAllSequences) {
+		p.fromEarlierLeaders = nil
 	}
 }
 
@@ -87,7 +94,7 @@ func (p *producer) last() Stored {
 	return p.batches[p.count-1]
 }
 
-// checkEpoch takes a nil producer for an unknown one.
+// checkEpoch fails for an epoch below the producer's. p is nil for an unknown producer.
 func (p *producer) checkEpoch(id int64, epoch int16) error {
 	if p != nil && epoch < p.epoch {
 		return fmt.Errorf("%w: producer %d sent epoch %d after %d", ErrEpoch, id, epoch, p.epoch)
@@ -97,14 +104,19 @@ func (p *producer) checkEpoch(id int64, epoch int16) error {
 
 // State is the producers of a partition. Times are Unix milliseconds. The zero value is empty.
 type State struct {
-	producers map[int64]*producer
-	open      []openTransaction // the oldest first
-	claims    map[int64]*pendingClaim
+	producers     map[int64]*producer
+	open          []openTransaction // the oldest first
+	verifications map[int64]*verificationState
 }
 
-// Check rules on a batch from a client, in Kafka's order. If the batch is a retry, it returns the
-// original. A batch without a sequence is the group coordinator's, which never retries.
-func (s *State) Check(b record.Batch, guard Guard, logIsNew bool) (original Stored, duplicate bool, err error) {
+// Check decides whether a batch from a client may be appended, with the checks in Kafka's order. If the
+// batch is a retry, it returns the original. A batch without a sequence comes from the group coordinator,
+// which never retries.
+//
+// logIsNew says that the log has never had a record, so that an unknown producer must start at sequence 0.
+func (s *State) Check(
+	b record.Batch, guard VerificationGuard, logIsNew bool,
+) (original Stored, duplicate bool, err error) {
 	id, epoch := b.ProducerID(), b.ProducerEpoch()
 	if id < 0 {
 		return Stored{}, false, nil
@@ -115,17 +127,17 @@ func (s *State) Check(b record.Batch, guard Guard, logIsNew bool) (original Stor
 	}
 	if p == nil && sequenced && len(s.producers) >= maxProducers {
 		return Stored{}, false, fmt.Errorf("%w: %d have written to it lately; "+
-			"keep a producer open instead of making one for each record", ErrCrowded, maxProducers)
+			"keep a producer open instead of making one for each record", ErrTooManyProducers, maxProducers)
 	}
 	if p != nil && p.epoch == epoch && sequenced {
 		if stored, found := p.original(b); found {
 			return stored, true, nil
 		}
 	}
-	if b.IsTransactional() && !p.isOpen(epoch) && (!guard.Needed() || guard.claim != s.claims[id]) {
+	if b.IsTransactional() && !p.isOpen(epoch) && (!guard.Needed() || guard.state != s.verifications[id]) {
 		return Stored{}, false, fmt.Errorf("%w: producer %d has no ongoing transaction", ErrTransactionState, id)
 	}
-	if due := s.due(p, b, logIsNew || guard.Behind); sequenced && b.BaseSequence() != due {
+	if due := s.expectedSequence(p, b, logIsNew || guard.Behind); sequenced && b.BaseSequence() != due {
 		return Stored{}, false, fmt.Errorf("%w: producer %d sent %d where %d was due",
 			ErrSequence, id, b.BaseSequence(), due)
 	}
@@ -135,8 +147,8 @@ func (s *State) Check(b record.Batch, guard Guard, logIsNew bool) (original Stor
 	return Stored{}, false, nil
 }
 
-// due is the sequence that the batch must have.
-func (s *State) due(p *producer, b record.Batch, mustBeFirst bool) int32 {
+// expectedSequence returns the base sequence that the batch must have.
+func (s *State) expectedSequence(p *producer, b record.Batch, mustBeFirst bool) int32 {
 	if p != nil {
 		if p.epoch != b.ProducerEpoch() {
 			return 0
@@ -145,18 +157,18 @@ func (s *State) due(p *producer, b record.Batch, mustBeFirst bool) int32 {
 	}
 	// An unknown producer's state may have expired, so any sequence will do, unless something
 	// shows that an earlier batch is still to be retried.
-	switch claim := s.claims[b.ProducerID()]; {
-	case mustBeFirst, claim != nil && claim.BumpsEpoch:
+	switch pending := s.verifications[b.ProducerID()]; {
+	case mustBeFirst, pending != nil && pending.BumpsEpoch:
 		return 0
-	case claim != nil && claim.Sequence >= 0:
-		return min(claim.Sequence, b.BaseSequence())
+	case pending != nil && pending.Sequence >= 0:
+		return min(pending.Sequence, b.BaseSequence())
 	}
 	return b.BaseSequence()
 }
 
-// Apply notes a batch that is in the log, and returns the transaction that it ends, if any. It
-// checks nothing: a replica or a restart must take whatever the leader took. Of a batch of data it
-// needs only the header.
+// Apply records a batch that is in the log, and returns the transaction that it ends, if any. It checks
+// nothing, because a follower or a recovery must accept whatever the leader accepted. It reads only the
+// header of a data batch.
 func (s *State) Apply(b record.Batch, now int64) (Ended, bool) {
 	id := b.ProducerID()
 	if id < 0 {
@@ -166,13 +178,13 @@ func (s *State) Apply(b record.Batch, now int64) (Ended, bool) {
 		return s.applyMarker(b, now)
 	}
 	p := s.touch(id, b.ProducerEpoch(), b.MaxTimestamp(), now)
-	p.inherit(b)
+	p.keepAcrossLeaderChange(b)
 	p.remember(Stored{
 		BaseOffset: b.BaseOffset(), LastOffset: b.LastOffset(), Timestamp: b.MaxTimestamp(),
 		BaseSequence: b.BaseSequence(), LastSequence: b.LastSequence(),
 	})
 	if b.IsTransactional() {
-		delete(s.claims, id)
+		delete(s.verifications, id)
 		if p.firstOpen == absent {
 			p.firstOpen = b.BaseOffset()
 			s.open = append(s.open, openTransaction{p.firstOpen, id})
@@ -181,7 +193,7 @@ func (s *State) Apply(b record.Batch, now int64) (Ended, bool) {
 	return Ended{}, false
 }
 
-// touch returns the producer, brought to the given epoch.
+// touch returns the producer, which it creates or moves to the given epoch if need be.
 func (s *State) touch(id int64, epoch int16, timestamp, now int64) *producer {
 	p := s.producers[id]
 	if p == nil {
@@ -192,7 +204,7 @@ func (s *State) touch(id int64, epoch int16, timestamp, now int64) *producer {
 		s.producers[id] = p
 	}
 	if p.epoch != epoch {
-		p.epoch, p.count, p.batches, p.inherited = epoch, 0, [window]Stored{}, nil
+		p.epoch, p.count, p.batches, p.fromEarlierLeaders = epoch, 0, [window]Stored{}, nil
 	}
 	p.timestamp, p.seen = timestamp, now
 	return p
@@ -209,8 +221,11 @@ func (p *producer) remember(batch Stored) {
 	p.count++
 }
 
-// IsCrowded reports whether idle producers should go early, to keep room for new ones.
-func (s *State) IsCrowded() bool { return max(len(s.producers), len(s.claims)) >= maxProducers/2 }
+// NearLimit reports whether half of the limit on producers is used. Idle producers should then expire
+// early, to keep room for new ones.
+func (s *State) NearLimit() bool {
+	return max(len(s.producers), len(s.verifications)) >= maxProducers/2
+}
 
 // Expire forgets the producers that were last seen at or before the time and have no transaction
 // open, and counts them.
@@ -221,15 +236,15 @@ func (s *State) Expire(before int64) int {
 	if len(s.producers) == 0 {
 		s.producers = nil // a map never shrinks
 	}
-	maps.DeleteFunc(s.claims, func(_ int64, c *pendingClaim) bool { return c.seen <= before })
-	if len(s.claims) == 0 {
-		s.claims = nil
+	maps.DeleteFunc(s.verifications, func(_ int64, c *verificationState) bool { return c.seen <= before })
+	if len(s.verifications) == 0 {
+		s.verifications = nil
 	}
 	return n
 }
 
-// Reaches reports whether any producer has a batch of data at or after offset.
-func (s *State) Reaches(offset int64) bool {
+// HasBatchFrom reports whether any producer has a data batch at or after offset.
+func (s *State) HasBatchFrom(offset int64) bool {
 	for _, p := range s.producers {
 		if p.last().LastOffset >= offset {
 			return true
@@ -238,15 +253,15 @@ func (s *State) Reaches(offset int64) bool {
 	return false
 }
 
-// Anchors are the batches from which a new replica learns the same state, so that compaction must
-// keep their headers.
-type Anchors struct {
+// LastBatches are each producer's last five batches, or its last marker if it has no batch in its current
+// epoch. A new replica rebuilds the producer state from them, so compaction must keep their headers.
+type LastBatches struct {
 	lastOffsets map[int64]bool
-	epochs      map[int64]int16 // of the producers that only a marker tells of
+	epochs      map[int64]int16 // the epochs of the producers that have only a marker
 }
 
-// Hold reports whether the batch is an anchor.
-func (a Anchors) Hold(b record.Batch) bool {
+// Contains reports whether b is one of the batches.
+func (a LastBatches) Contains(b record.Batch) bool {
 	if b.IsControl() {
 		epoch, ok := a.epochs[b.ProducerID()]
 		return ok && epoch == b.ProducerEpoch()
@@ -254,9 +269,9 @@ func (a Anchors) Hold(b record.Batch) bool {
 	return a.lastOffsets[b.LastOffset()]
 }
 
-// Anchors returns the anchors as they are now.
-func (s *State) Anchors() Anchors {
-	a := Anchors{lastOffsets: map[int64]bool{}, epochs: map[int64]int16{}}
+// LastBatches returns a copy that later changes to the state do not affect.
+func (s *State) LastBatches() LastBatches {
+	a := LastBatches{lastOffsets: map[int64]bool{}, epochs: map[int64]int16{}}
 	for id, p := range s.producers {
 		if p.count == 0 {
 			a.epochs[id] = p.epoch
@@ -268,7 +283,7 @@ func (s *State) Anchors() Anchors {
 	return a
 }
 
-// Info describes a producer by its latest batch. What it has none of is -1.
+// Info describes a producer by its latest batch. A field that does not apply is -1.
 type Info struct {
 	ID               int64
 	Epoch            int16

@@ -11,6 +11,9 @@ import (
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
+// logHasRecords is the value of Check's logIsNew for a log that is not new.
+const logHasRecords = false
+
 func batch(id int64, epoch int16, sequence int32, records int, offset int64) record.Batch {
 	builder := record.Builder{Producer: &record.Producer{ID: id, Epoch: epoch, BaseSequence: sequence}}
 	for range records {
@@ -52,7 +55,7 @@ func TestBatchesMustComeInSequence(t *testing.T) {
 		{"its successor", 3, 0, 2, 1, accepted, nil},
 	} {
 		b := batch(step.id, step.epoch, step.sequence, step.records, end)
-		original, duplicate, err := s.Check(b, Guard{}, end == 0)
+		original, duplicate, err := s.Check(b, VerificationGuard{}, end == 0)
 		if !errors.Is(err, step.err) || duplicate != (step.original != accepted) ||
 			(duplicate && original.BaseOffset != step.original) {
 			t.Fatalf("%s: got %+v, %t, %v", step.name, original, duplicate, err)
@@ -79,7 +82,7 @@ func TestWhatTheOldLeaderTookIsRecognisedLongAfter(t *testing.T) {
 		store(sequence, sequence/20)
 	}
 	for sequence := range int32(60) {
-		original, duplicate, err := s.Check(batch(1, 0, sequence, 1, 0), Guard{}, false)
+		original, duplicate, err := s.Check(batch(1, 0, sequence, 1, 0), VerificationGuard{}, logHasRecords)
 		if want := sequence%20 >= 20-window; duplicate != want || want && original.BaseOffset != 1000+int64(sequence) {
 			t.Errorf("a retry of %d gave %+v, %t, %v", sequence, original, duplicate, err)
 		}
@@ -87,7 +90,7 @@ func TestWhatTheOldLeaderTookIsRecognisedLongAfter(t *testing.T) {
 
 	store(math.MaxInt32, 2)
 	store(14, 2)
-	if _, duplicate, err := s.Check(batch(1, 0, 15, 1, 0), Guard{}, false); duplicate || err != nil {
+	if _, duplicate, err := s.Check(batch(1, 0, 15, 1, 0), VerificationGuard{}, logHasRecords); duplicate || err != nil {
 		t.Errorf("a sequence that has come round again gave %t, %v", duplicate, err)
 	}
 }

@@ -44,61 +44,66 @@ func (s *State) ForgetOpen() {
 	s.open = nil
 }
 
-// A Claim is a transactional batch that waits for its coordinator's word.
-type Claim struct {
+// A VerificationRequest describes a transactional batch that may have to be verified with the transaction
+// coordinator.
+type VerificationRequest struct {
 	ProducerID int64
 	Epoch      int16
 	Sequence   int32
 	BumpsEpoch bool // the producer gets a new epoch for each transaction (KIP-890, part 2)
 }
 
-// A Guard lets a batch open a transaction. It is taken before the coordinator is asked, and that
-// transaction's marker voids it, so the answer cannot outlive the transaction that it was about.
-type Guard struct {
-	claim *pendingClaim
-	// CoordinatorEpoch is that of the producer's last marker. An earlier coordinator may take the
-	// transaction that this ended for open, and must not be asked.
+// A VerificationGuard lets a batch open a transaction in this partition (KIP-890). The caller takes it
+// before asking the coordinator. The transaction's marker invalidates it, so a late answer cannot open a
+// transaction that has already ended.
+type VerificationGuard struct {
+	state *verificationState
+	// CoordinatorEpoch is that of the producer's last marker, or -1. A coordinator of an earlier epoch may
+	// think that the transaction which the marker ended is still open, and must not be asked.
 	CoordinatorEpoch int32
-	// Behind is for the caller to set, with or without a transaction, if an earlier batch of the
-	// producer was refused and is still to be retried.
+	// EarlierBatchRefused is set by the caller, with or without a transaction, if an earlier batch of the
+	// producer was refused and is still to be retried. An unknown producer must then start at sequence 0.
 	Behind bool
 }
 
-// Needed is false if the transaction is open already, so that nobody need be asked.
-func (g Guard) Needed() bool { return g.claim != nil }
+// Needed reports whether the coordinator must be asked. It is false if the transaction is already open in
+// this partition.
+func (g VerificationGuard) Needed() bool { return g.state != nil }
 
-// A pendingClaim has the lowest sequence that was claimed in the latest epoch.
-type pendingClaim struct {
-	Claim
+// A verificationState is a producer's verification in progress, like Kafka's VerificationStateEntry. It has
+// the request with the lowest sequence in the latest epoch. A guard is valid while it points to the
+// producer's current verificationState.
+type verificationState struct {
+	VerificationRequest
 	seen int64
 }
 
-// Guard begins the verification of a batch.
-func (s *State) Guard(c Claim, now int64) (Guard, error) {
+// StartVerification returns the guard for a transactional batch.
+func (s *State) StartVerification(c VerificationRequest, now int64) (VerificationGuard, error) {
 	if c.ProducerID < 0 { // no marker could end it
-		return Guard{}, fmt.Errorf("%w: %d is not a producer id; get one with InitProducerId",
+		return VerificationGuard{}, fmt.Errorf("%w: %d is not a producer id; get one with InitProducerId",
 			ErrTransactionState, c.ProducerID)
 	}
 	p := s.producers[c.ProducerID]
 	if err := p.checkEpoch(c.ProducerID, c.Epoch); err != nil || p.isOpen(c.Epoch) {
-		return Guard{}, err
+		return VerificationGuard{}, err
 	}
-	pending := s.claims[c.ProducerID]
+	pending := s.verifications[c.ProducerID]
 	switch {
-	case pending == nil && p == nil && len(s.claims) >= maxProducers:
-		return Guard{}, fmt.Errorf("%w: %d have lately begun a transaction in it and stored nothing",
-			ErrCrowded, len(s.claims))
+	case pending == nil && p == nil && len(s.verifications) >= maxProducers:
+		return VerificationGuard{}, fmt.Errorf("%w: %d have lately begun a transaction in it and stored nothing",
+			ErrTooManyProducers, len(s.verifications))
 	case pending == nil:
-		if s.claims == nil {
-			s.claims = map[int64]*pendingClaim{}
+		if s.verifications == nil {
+			s.verifications = map[int64]*verificationState{}
 		}
-		pending = &pendingClaim{Claim: c}
-		s.claims[c.ProducerID] = pending
+		pending = &verificationState{VerificationRequest: c}
+		s.verifications[c.ProducerID] = pending
 	case c.Epoch > pending.Epoch, c.Epoch == pending.Epoch && c.Sequence < pending.Sequence:
-		pending.Claim = c
+		pending.VerificationRequest = c
 	}
 	pending.seen = now
-	guard := Guard{claim: pending, CoordinatorEpoch: absent}
+	guard := VerificationGuard{state: pending, CoordinatorEpoch: absent}
 	if p != nil {
 		guard.CoordinatorEpoch = p.coordinatorEpoch
 	}
@@ -109,7 +114,8 @@ func (p *producer) isOpen(epoch int16) bool {
 	return p != nil && p.firstOpen != absent && p.epoch == epoch
 }
 
-// CheckMarker rules on a marker from a coordinator, which is to be appended if it passes.
+// CheckMarker decides whether a marker from a coordinator may be appended. bumpsEpoch says that the
+// transaction used the second protocol of KIP-890, whose markers carry a later epoch than its records.
 func (s *State) CheckMarker(b record.Batch, bumpsEpoch bool) error {
 	marker, ok, err := b.Marker()
 	if err != nil {
@@ -124,7 +130,8 @@ func (s *State) CheckMarker(b record.Batch, bumpsEpoch bool) error {
 	case err != nil:
 		return err
 	case bumpsEpoch && p.isOpen(epoch):
-		// It ended the transaction before, and has come again. With none open that is harmless.
+		// This marker ended the previous transaction, and has been sent again. It must not end the one that
+		// is open now. If none is open, the repeat is harmless.
 		return fmt.Errorf("%w: producer %d began a transaction in epoch %d, so its marker needs a later one",
 			ErrEpoch, id, epoch)
 	case p != nil && marker.CoordinatorEpoch < p.coordinatorEpoch:
@@ -132,7 +139,7 @@ func (s *State) CheckMarker(b record.Batch, bumpsEpoch bool) error {
 			ErrCoordinatorEpoch, id, marker.CoordinatorEpoch, p.coordinatorEpoch)
 	}
 	if !bumpsEpoch {
-		delete(s.claims, id) // whatever it claimed, the producer has not left this epoch
+		delete(s.verifications, id) // the producer stays in this epoch, so no earlier guard may survive
 	}
 	return nil
 }
@@ -144,7 +151,7 @@ func (s *State) applyMarker(b record.Batch, now int64) (Ended, bool) {
 	}
 	id := b.ProducerID()
 	p := s.touch(id, b.ProducerEpoch(), b.MaxTimestamp(), now)
-	if ok { // unless compaction has emptied it
+	if ok { // false if compaction has emptied the marker
 		p.coordinatorEpoch = marker.CoordinatorEpoch
 	}
 	if p.count > 0 {
@@ -152,8 +159,8 @@ func (s *State) applyMarker(b record.Batch, now int64) (Ended, bool) {
 	}
 	// A producer that bumps its epoch may begin its next transaction before this marker arrives.
 	// The marker of that one will have a higher epoch.
-	if c := s.claims[id]; c != nil && (!c.BumpsEpoch || c.Epoch < b.ProducerEpoch()) {
-		delete(s.claims, id)
+	if c := s.verifications[id]; c != nil && (!c.BumpsEpoch || c.Epoch < b.ProducerEpoch()) {
+		delete(s.verifications, id)
 	}
 	if p.firstOpen == absent {
 		return Ended{}, false

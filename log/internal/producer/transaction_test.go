@@ -10,8 +10,8 @@ import (
 func TestAGuardOutlivesAMarkerOfItsEpochOnlyIfThatEndedAnEarlierOne(t *testing.T) {
 	const id, epoch = 7, 3
 	for _, c := range []struct {
-		claimBumps, markerBumps bool
-		want                    error
+		requestBumps, markerBumps bool
+		want                      error
 	}{
 		{true, true, nil},
 		{true, false, ErrTransactionState},
@@ -19,14 +19,14 @@ func TestAGuardOutlivesAMarkerOfItsEpochOnlyIfThatEndedAnEarlierOne(t *testing.T
 	} {
 		var s State
 		marker := record.Marker{Commit: true}.Batch(id, epoch, 0)
-		guard, err := s.Guard(Claim{ProducerID: id, Epoch: epoch, BumpsEpoch: c.claimBumps}, 0)
+		guard, err := s.StartVerification(VerificationRequest{ProducerID: id, Epoch: epoch, BumpsEpoch: c.requestBumps}, 0)
 		if err := errors.Join(err, s.CheckMarker(marker, c.markerBumps)); err != nil {
 			t.Fatal(err)
 		}
 		s.Apply(marker, 0)
 		builder := record.Builder{Producer: &record.Producer{ID: id, Epoch: epoch, Transactional: true}}
 		builder.Add(0, nil, nil)
-		if _, _, err := s.Check(builder.Build(), guard, false); !errors.Is(err, c.want) {
+		if _, _, err := s.Check(builder.Build(), guard, logHasRecords); !errors.Is(err, c.want) {
 			t.Errorf("%+v: got %v", c, err)
 		}
 	}
@@ -35,7 +35,7 @@ func TestAGuardOutlivesAMarkerOfItsEpochOnlyIfThatEndedAnEarlierOne(t *testing.T
 func TestATransactionNeedsAProducerID(t *testing.T) {
 	for _, id := range []int64{-1, -2} {
 		var s State
-		if _, err := s.Guard(Claim{ProducerID: id}, 0); !errors.Is(err, ErrTransactionState) {
+		if _, err := s.StartVerification(VerificationRequest{ProducerID: id}, 0); !errors.Is(err, ErrTransactionState) {
 			t.Errorf("producer %d got %v", id, err)
 		}
 	}
@@ -45,7 +45,7 @@ func TestAGuardNamesTheCoordinatorOfTheLastMarker(t *testing.T) {
 	var s State
 	s.Apply(record.Marker{CoordinatorEpoch: 5}.Batch(7, 0, 0), 0)
 	for id, want := range map[int64]int32{7: 5, 8: absent} {
-		if guard, err := s.Guard(Claim{ProducerID: id}, 0); err != nil || guard.CoordinatorEpoch != want {
+		if guard, err := s.StartVerification(VerificationRequest{ProducerID: id}, 0); err != nil || guard.CoordinatorEpoch != want {
 			t.Errorf("producer %d: got epoch %d and %v, want %d", id, guard.CoordinatorEpoch, err, want)
 		}
 	}

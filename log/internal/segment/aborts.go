@@ -15,7 +15,8 @@ const abortBytes = 34
 // does not tell where its transactions began, so the log has to rebuild it: see [Segment.SetAborts].
 var ErrAbortsLost = errors.New("the index of aborted transactions is damaged")
 
-// An Abort is an aborted transaction. It is listed by the segment that holds its marker.
+// An Abort is an aborted transaction, like Kafka's AbortedTxn. It is listed by the segment that holds its
+// marker.
 type Abort struct {
 	ProducerID  int64
 	First, Last int64 // the offsets of its first record and of its marker
@@ -26,9 +27,11 @@ type Abort struct {
 type abortIndex struct {
 	indexFile
 	pending []Abort
-	stale   bool // the file may hold entries that were taken back
+	stale   bool // the file may hold entries that are no longer valid
 
-	lastStored int64 // the last marker in the file, once that is verified; needs the segment's indexIO alone
+	// lastStored is the offset of the last marker in the file, once the file is verified. The segment's
+	// indexIO alone protects it.
+	lastStored int64
 }
 
 func encodeAborts(aborts []Abort) []byte {
@@ -65,7 +68,7 @@ func (s *Segment) SetAborts(aborts []Abort) {
 	defer s.indexIO.Unlock()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.aborts.disown()
+	s.aborts.invalidate()
 	s.aborts.pending, s.aborts.stale = aborts, true
 }
 
@@ -81,7 +84,8 @@ func (s *Segment) Aborts(offset int64, visit func(Abort) bool) error {
 		defer s.indexIO.Unlock()
 		more, err := x.visitStored(offset, visit)
 		if isChanged(err) {
-			x.pageSums, err = nil, ErrAbortsLost
+			x.pageSums = nil
+			err = ErrAbortsLost
 		}
 		if err != nil || !more {
 			return err
@@ -154,7 +158,7 @@ func (x *abortIndex) visitStored(offset int64, visit func(Abort) bool) (more boo
 	return true, nil
 }
 
-// loadAborts moves the stored entries into memory, where they can be cut.
+// loadAborts moves the stored entries into memory, where they can be truncated.
 func (s *Segment) loadAborts() error {
 	s.mu.Lock()
 	stored := s.aborts.extent.Bytes > 0

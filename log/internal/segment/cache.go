@@ -13,9 +13,9 @@ import (
 // evictionSample is how many open files are considered when one must be closed.
 const evictionSample = 16
 
-// A Cache bounds the descriptors that the segments of one broker hold. A file is opened when it
-// is used and closed when it has been idle, or when the limit is reached. Only a file that
-// is being read or written cannot be closed. A [Range] that waits for its client does not count as that.
+// A Cache bounds the descriptors that the segments of one log directory hold. A file is opened when it is
+// used, and closed when it has been idle or the limit is reached. A file cannot be closed while it is being
+// read or written. A [Range] that is waiting for its client does not keep it open.
 type Cache struct {
 	fsys  vfs.FS
 	limit int
@@ -45,12 +45,17 @@ func (c *Cache) CloseIdle() {
 	}
 }
 
-// openFile opens a file. If the process has no descriptor left, the cache gives up its own.
+// openFile opens a file. If the process has no descriptor left, it closes cached files until it succeeds or
+// finds none to close.
 func (c *Cache) openFile(path string, flags int) (vfs.File, error) {
 	for {
 		fd, err := c.fsys.OpenFile(path, flags)
 		noDescriptor := errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)
-		if !noDescriptor || !closeOneAtOnce(c.sampleAbove(0)) {
+		if !noDescriptor {
+			return fd, err
+		}
+		closed := closeOneAtOnce(c.sampleAbove(0))
+		if !closed {
 			return fd, err
 		}
 	}
@@ -61,14 +66,19 @@ func (c *Cache) openFile(path string, flags int) (vfs.File, error) {
 func (c *Cache) shrink() {
 	for {
 		sample := c.sampleAbove(c.limit)
-		if !closeOneAtOnce(sample) && !slices.ContainsFunc(sample, (*file).evict) {
+		closed := closeOneAtOnce(sample)
+		if !closed {
+			closed = slices.ContainsFunc(sample, (*file).evict)
+		}
+		if !closed {
 			return
 		}
 	}
 }
 
+// closeOneAtOnce closes one of the files without waiting for a sync, and reports whether it could.
 func closeOneAtOnce(files []*file) bool {
-	return slices.ContainsFunc(files, (*file).closeIfClean) || slices.ContainsFunc(files, (*file).closeUnsynced)
+	return slices.ContainsFunc(files, (*file).closeIfClean) || slices.ContainsFunc(files, (*file).closeWithoutSync)
 }
 
 // sampleAbove returns some open files, or none if no more than limit are open.

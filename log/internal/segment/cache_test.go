@@ -149,7 +149,8 @@ func TestAppendsToMoreFilesThanMayBeOpenDoNotWaitForTheDisk(t *testing.T) {
 func closedAndNeverWritten(t *testing.T, disk *vfs.Mem) *Segment {
 	s := written(t, disk, 1)[0]
 	other, err := disk.Mount().OpenFile(s.data.name(), os.O_RDWR)
-	if err != nil || !s.data.closeUnsynced() || disk.Mount().SyncDir("/") != nil {
+	closed := s.data.closeWithoutSync()
+	if err := errors.Join(err, disk.Mount().SyncDir("/")); err != nil || !closed {
 		t.Fatal("cannot set the file up: ", err)
 	}
 	defer other.Close()
@@ -183,8 +184,8 @@ func TestASyncFailsIfWhatWasClosedUnsyncedIsGone(t *testing.T) {
 
 func TestWhatWasCutIsNotWrittenAgain(t *testing.T) {
 	s := closedAndNeverWritten(t, vfs.NewMem(1))
-	s.Shorten(Empty(0))
-	if err := s.Trim(); err != nil {
+	s.TruncateInMemory(Empty(0))
+	if err := s.TruncateFile(); err != nil {
 		t.Fatal(err)
 	}
 }

@@ -1,7 +1,7 @@
 package segment
 
-// SkipEmpty returns where to read in place of offset, and whether a batch with records is there.
-// If the batches from offset to limit are all empty, that is the last of them.
+// SkipEmpty returns the offset of the first batch with records from offset on, and true. If all batches
+// from offset to limit are empty, it returns the offset of the last of them, and false.
 func (s *Segment) SkipEmpty(offset, limit int64) (next int64, found bool, err error) {
 	if sum := s.Summary(); !sum.HasEmpty {
 		found = sum.Size > 0 && sum.Next > offset && sum.Base < limit

@@ -15,7 +15,7 @@ import (
 // starts again from the log's current segments.
 var ErrRetired = errors.New("segment was deleted or replaced")
 
-// A span is the positions from one up to another. The zero value is empty.
+// A span is the positions [from, to) of a file. The zero value is empty.
 type span struct{ from, to int64 }
 
 func (s span) empty() bool { return s.from >= s.to }
@@ -30,37 +30,53 @@ func (s span) join(other span) span {
 	return span{min(s.from, other.from), max(s.to, other.to)}
 }
 
-// A file is a name that is open while it is needed.
+// A file is one of a segment's files. It has a descriptor only while the [Cache] lets it, and opens itself
+// again on demand.
+//
+// Every use of the descriptor lies between acquire and release, and the file is not closed in between. A
+// [Range] counts in ranges and not in users, so the cache may close the file under it.
+//
+// The file keeps these rules about durability:
+//
+//   - A failed sync is remembered in failure, and every later sync returns it.
+//   - An index file is closed only when it is synced or retired.
+//   - A data file may be closed with unsynced writes, so that an append need not wait for the sync of
+//     another file. If the kernel then fails to write those pages, it may forget the error before the file
+//     is opened again. So the next sync first writes those batches again and verifies them: see
+//     rewriteClosedUnsynced.
+//
+// Once a file is retired, its path may belong to another segment, and it is never opened again.
 type file struct {
 	cache   *Cache
-	batches *Segment // whose data it is; nil for an index
+	segment *Segment // the segment whose data file this is; nil for an index
 
-	// syncing serializes syncs. The kernel reports a failure once, so of two overlapping syncs
-	// one could succeed although the data is gone. A truncation takes it too.
+	// syncing serializes syncs and truncations. The kernel reports a write error once, so of two
+	// overlapping syncs one could succeed although the data is gone.
 	syncing    iomutex.Mutex
-	failedRead atomic.Pointer[int64] // where a Range could not be read
+	failedRead atomic.Pointer[int64] // the position at which a Range could not be read, or nil
 
 	mu      sync.Mutex
 	path    string
 	fd      vfs.File // nil while closed
 	users   int      // operations that need fd now
-	ranges  int      // that will want it later; they keep a retired file open, until the cache closes it
-	used    bool
+	ranges  int      // unreleased Ranges; they keep a retired file open until the cache closes it
+	used    bool     // since the last Cache.CloseIdle
 	retired bool
 	changes uint64 // counts writes and truncations
 	synced  uint64 // how many of those are on disk
-	failure error  // of a sync, which is never tried again
+	failure error  // the error of a failed sync
 
-	// written covers the writes since the last sync, and doubted those of them whose descriptor was
-	// closed. A write error that the kernel meets after that may never be reported.
-	written, doubted span
+	// written covers the writes since the last sync. closedUnsynced covers those of them whose descriptor
+	// has been closed since.
+	written, closedUnsynced span
 }
 
 func (c *Cache) file(path string) *file {
 	return &file{cache: c, path: path, syncing: iomutex.New()}
 }
 
-// acquire opens the file, with any extra flags, if need be. It stays open until release.
+// acquire returns the descriptor, and opens the file with the extra flags if it is closed. The file stays
+// open until release.
 func (f *file) acquire(flags int) (vfs.File, error) {
 	for {
 		f.mu.Lock()
@@ -78,21 +94,23 @@ func (f *file) acquire(flags int) (vfs.File, error) {
 		}
 
 		fd, err := f.cache.openFile(path, os.O_RDWR|flags)
-		if f.install(path, fd, err == nil) {
+		opened := err == nil
+		installed := f.install(path, fd, opened)
+		if installed {
 			if err != nil {
 				return nil, err
 			}
 			f.cache.shrink()
 			return fd, nil
 		}
-		if err == nil {
+		if opened {
 			fd.Close()
 		}
 	}
 }
 
-// install adopts the outcome of opening path, unless that was overtaken: the name may by now
-// belong to another segment.
+// install records the result of opening path. It returns false if the file was retired, renamed or opened
+// by someone else meanwhile. The result is then void, since path may belong to another segment.
 func (f *file) install(path string, fd vfs.File, opened bool) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -122,7 +140,7 @@ func (f *file) releaseToRange() {
 	f.ranges++
 }
 
-// acquireForRange is acquire, and also takes a retired file that is still open.
+// acquireForRange is acquire, but also succeeds for a retired file that is still open.
 func (f *file) acquireForRange() (vfs.File, error) {
 	f.mu.Lock()
 	fd := f.fd
@@ -143,7 +161,7 @@ func (f *file) endRange() {
 	f.unlockAndCloseIfDone()
 }
 
-// unlockAndCloseIfDone closes a retired file that nobody wants any more.
+// unlockAndCloseIfDone releases mu, and closes the file if it is retired and has no users or ranges.
 func (f *file) unlockAndCloseIfDone() {
 	done := f.retired && f.ranges == 0
 	f.mu.Unlock()
@@ -152,7 +170,8 @@ func (f *file) unlockAndCloseIfDone() {
 	}
 }
 
-// markChangedLocked must follow the change, so that a sync that counts it also covers it.
+// markChangedLocked must be called after the write or truncation, so that a sync which counts the change
+// also covers it.
 func (f *file) markChangedLocked(written span) {
 	f.changes++
 	f.written = f.written.join(written)
@@ -190,7 +209,7 @@ func (f *file) truncate(size int64) error {
 	f.syncing.Lock()
 	defer f.syncing.Unlock()
 	f.mu.Lock()
-	f.written.to, f.doubted.to = min(f.written.to, size), min(f.doubted.to, size)
+	f.written.to, f.closedUnsynced.to = min(f.written.to, size), min(f.closedUnsynced.to, size)
 	f.mu.Unlock()
 	fd, err := f.acquire(0)
 	if err != nil {
@@ -200,6 +219,7 @@ func (f *file) truncate(size int64) error {
 	return fd.Truncate(size)
 }
 
+// sync makes all earlier changes durable. It does nothing if there are none.
 func (f *file) sync() error {
 	f.syncing.Lock()
 	defer f.syncing.Unlock()
@@ -214,11 +234,12 @@ func (f *file) sync() error {
 		return err
 	}
 	defer f.release()
-	if err := f.dispelDoubt(); err != nil {
+	if err := f.rewriteClosedUnsynced(); err != nil {
 		return err
 	}
 	f.mu.Lock()
-	changes, f.written = f.changes, span{}
+	changes = f.changes
+	f.written = span{}
 	f.mu.Unlock()
 	err = fd.Sync()
 	f.mu.Lock()
@@ -230,30 +251,31 @@ func (f *file) sync() error {
 	return f.failure
 }
 
-// dispelDoubt makes the next sync answer for the doubted batches too. The caller holds syncing, and
-// keeps the file open.
-func (f *file) dispelDoubt() error {
+// rewriteClosedUnsynced writes the batches in closedUnsynced again, so that the next sync reports any
+// failure to store them. If they no longer pass their checksums, the kernel has already dropped them, and
+// that counts as a failed sync. The caller holds syncing, and keeps the file open.
+func (f *file) rewriteClosedUnsynced() error {
 	f.mu.Lock()
-	doubted := f.doubted
+	unsynced := f.closedUnsynced
 	f.mu.Unlock()
-	if doubted.empty() {
+	if unsynced.empty() {
 		return nil
 	}
-	err := f.batches.rewriteSound(doubted)
+	err := f.segment.rewriteAndVerify(unsynced)
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if _, lost := errors.AsType[*CorruptError](err); lost {
 		f.failure = &SyncError{Err: fmt.Errorf("a write never reached the disk: %s", err.Error())}
 		return f.failure
 	} else if err == nil {
-		f.doubted = span{}
+		f.closedUnsynced = span{}
 	}
 	return err
 }
 
 // evict syncs and closes the file, unless it is in use.
 func (f *file) evict() bool {
-	// While we hold a use, the sync need not open the file, which could evict in its turn.
+	// Count as a user, so that the sync finds the file open. Opening it could start another eviction.
 	f.mu.Lock()
 	idle := f.fd != nil && f.users == 0
 	if idle {
@@ -268,19 +290,31 @@ func (f *file) evict() bool {
 	return f.closeIfClean()
 }
 
-func (f *file) closeIfClean() bool { return f.closeIfIdle(false) }
+// A closeRule says whether closeIfIdle may close a file that has unsynced writes.
+type closeRule uint8
 
-// closeUnsynced works only for batches, whose checksums will show whether they were written.
-func (f *file) closeUnsynced() bool { return f.closeIfIdle(f.batches != nil) }
+const (
+	onlyIfClean closeRule = iota
+	evenUnsyncedData
+)
 
-func (f *file) closeIfIdle(evenUnsynced bool) bool {
+// closeIfClean closes an idle file that is synced or retired.
+func (f *file) closeIfClean() bool { return f.closeIfIdle(onlyIfClean) }
+
+// closeWithoutSync closes an idle data file even if it has unsynced writes. It does not do that for an
+// index, which has no batch checksums to show later whether the writes arrived.
+func (f *file) closeWithoutSync() bool { return f.closeIfIdle(evenUnsyncedData) }
+
+func (f *file) closeIfIdle(rule closeRule) bool {
+	evenUnsynced := rule == evenUnsyncedData && f.segment != nil
 	f.mu.Lock()
 	fd := f.fd
 	if fd == nil || f.users > 0 || (f.changes != f.synced && !f.retired && !evenUnsynced) {
 		f.mu.Unlock()
 		return false
 	}
-	f.fd, f.doubted = nil, f.written
+	f.fd = nil
+	f.closedUnsynced = f.written
 	f.cache.mu.Lock()
 	delete(f.cache.open, f)
 	f.cache.mu.Unlock()
@@ -289,7 +323,7 @@ func (f *file) closeIfIdle(evenUnsynced bool) bool {
 	return true
 }
 
-// retire gives up the name. Current users and ranges keep the descriptor.
+// retire ends the file's use of its path. Current users and ranges keep the descriptor.
 func (f *file) retire() {
 	f.mu.Lock()
 	f.retired = true

@@ -17,8 +17,8 @@ const (
 	DefaultIndexInterval = 4096
 )
 
-// An entry pairs a batch's last offset with its position, or with the greatest timestamp up to
-// there. Both fields rise from one entry to the next.
+// An entry pairs a batch's last offset with a value. In the offset index that is the batch's position, and
+// in the time index the greatest timestamp so far. Both fields rise from one entry to the next.
 type entry struct{ offset, value int64 }
 
 // An index is the entries in a file followed by those in memory.
@@ -58,7 +58,8 @@ func (x *index) decode(b []byte, base int64) entry {
 	return entry{base + int64(binary.BigEndian.Uint32(b)), int64(binary.BigEndian.Uint32(b[4:]))}
 }
 
-// search counts the stored entries that are before, and returns the last of them.
+// search does a binary search of the index file. It returns the last entry for which before is true, and
+// how many such entries there are.
 func (x *index) search(base int64, before func(entry) bool) (found entry, count int64, err error) {
 	pages, err := x.openPages(x.width())
 	if err != nil {
@@ -86,7 +87,7 @@ func (x *index) search(base int64, before func(entry) bool) (found entry, count 
 	return found, count, nil
 }
 
-// countBefore returns how many of the leading entries are before.
+// countBefore counts the leading entries for which before is true.
 func countBefore(entries []entry, before func(entry) bool) int {
 	return sort.Search(len(entries), func(i int) bool { return !before(entries[i]) })
 }
@@ -95,15 +96,15 @@ func below(offset int64) func(entry) bool {
 	return func(e entry) bool { return e.offset < offset }
 }
 
-// floor returns the last entry of x that is before, if there is one.
+// floor returns the last entry of x for which before is true, if there is one.
 func (s *Segment) floor(x *index, before func(entry) bool) (entry, bool, error) {
-	e, ok, settled := s.floorInMemory(x, before)
-	if settled {
+	e, ok, answered := s.floorInMemory(x, before)
+	if answered {
 		return e, ok, nil
 	}
 	err := s.withIndexes(func() (err error) {
-		e, ok, settled = s.floorInMemory(x, before)
-		if !settled {
+		e, ok, answered = s.floorInMemory(x, before)
+		if !answered {
 			var count int64
 			e, count, err = x.search(s.base, before)
 			ok = count > 0
@@ -113,7 +114,8 @@ func (s *Segment) floor(x *index, before func(entry) bool) (entry, bool, error) 
 	return e, ok, err
 }
 
-// withIndexes runs read under indexIO, once the index files have matched their checksums.
+// withIndexes runs read under indexIO, after the index files have been verified. If read finds that a file
+// has changed since, the files are verified or rebuilt and read runs again.
 func (s *Segment) withIndexes(read func() error) error {
 	s.indexIO.Lock()
 	defer s.indexIO.Unlock()
@@ -130,7 +132,8 @@ func (s *Segment) withIndexes(read func() error) error {
 	}
 }
 
-func (s *Segment) floorInMemory(x *index, before func(entry) bool) (e entry, ok, settled bool) {
+// floorInMemory is floor without I/O. If answered is false, the index file must be searched.
+func (s *Segment) floorInMemory(x *index, before func(entry) bool) (e entry, ok, answered bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if n := countBefore(x.pending, before); n > 0 {
@@ -172,12 +175,12 @@ func (s *Segment) rebuildLocked() error {
 	return nil
 }
 
-// replaceStored disowns the index files and puts the given entries in place of theirs.
+// replaceStored invalidates the index files, and keeps the given entries in memory in place of theirs.
 func (s *Segment) replaceStored(offsets, times []entry) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.offsets.disown()
-	s.times.disown()
+	s.offsets.invalidate()
+	s.times.invalidate()
 	s.offsets.pending, s.times.pending = append(offsets, s.offsets.pending...), append(times, s.times.pending...)
 	s.stored, s.stale = Empty(s.base), true
 }
@@ -201,34 +204,34 @@ func (s *Segment) LoadIndexes() error {
 	return nil
 }
 
-// Mark returns the segment's summary for StoreIndexes. It ends the time index on the greatest
-// timestamp, where Kafka looks for that.
-func (s *Segment) Mark() Summary {
+// PrepareCheckpoint returns the segment's summary, for StoreIndexes. It first adds the greatest timestamp
+// to the time index, since Kafka expects that in the last entry.
+func (s *Segment) PrepareCheckpoint() Summary {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.indexMaxTimestamp()
 	return s.summary
 }
 
-// StoreIndexes durably writes the entries for the prefix that Mark described, and completes its
-// summary. Appends may go on meanwhile. The caller syncs the directory.
-func (s *Segment) StoreIndexes(marked Summary) (Summary, error) {
-	marked, err := s.writeIndexes(marked)
+// StoreIndexes durably writes the index entries for a summary from PrepareCheckpoint, and returns that
+// summary with the extents of the index files. Appends may go on meanwhile. The caller syncs the directory.
+func (s *Segment) StoreIndexes(summary Summary) (Summary, error) {
+	summary, err := s.writeIndexes(summary)
 	if err != nil {
 		return Summary{}, err
 	}
-	return marked, errors.Join(s.offsets.file.sync(), s.times.file.sync(), s.aborts.file.sync())
+	return summary, errors.Join(s.offsets.file.sync(), s.times.file.sync(), s.aborts.file.sync())
 }
 
-func (s *Segment) writeIndexes(marked Summary) (Summary, error) {
+func (s *Segment) writeIndexes(summary Summary) (Summary, error) {
 	s.indexIO.Lock()
 	defer s.indexIO.Unlock()
 	indexes := [...]*index{&s.offsets, &s.times}
 	var data [len(indexes)][]byte
 	s.mu.Lock()
-	changed := s.stale || s.stored.Size != marked.Size
+	changed := s.stale || s.stored.Size != summary.Size
 	for i, x := range indexes {
-		data[i] = x.encode(x.pending[:countBefore(x.pending, below(marked.Next))], s.base)
+		data[i] = x.encode(x.pending[:countBefore(x.pending, below(summary.Next))], s.base)
 	}
 	s.mu.Unlock()
 
@@ -243,14 +246,14 @@ func (s *Segment) writeIndexes(marked Summary) (Summary, error) {
 			x.pending = append([]entry(nil), x.pending[int64(len(data[i]))/x.width():]...)
 			x.extend(data[i], x.width())
 		}
-		s.stored, s.stale = marked, false
+		s.stored, s.stale = summary, false
 		s.mu.Unlock()
 	}
-	if err := s.writeAborts(marked.Next); err != nil {
+	if err := s.writeAborts(summary.Next); err != nil {
 		return Summary{}, err
 	}
-	marked.Index, marked.TimeIndex, marked.TxnIndex = s.offsets.extent, s.times.extent, s.aborts.extent
-	return marked, nil
+	summary.Index, summary.TimeIndex, summary.TxnIndex = s.offsets.extent, s.times.extent, s.aborts.extent
+	return summary, nil
 }
 
 // Stale reports whether the index files need rewriting although nothing was appended.

@@ -27,9 +27,11 @@ type Extent struct {
 	Checksum uint32
 }
 
-// An indexFile holds entries of one width, none of which is used unverified. The whole file is compared
-// with the extent's checksum before its first use. That leaves a checksum of each page in memory, against
-// which every later read is checked, so a lookup need neither read the whole file again nor trust it.
+// An indexFile holds entries of one width. No entry is used unverified.
+//
+// Before its first use, the whole file is compared with the extent's checksum. That also computes a
+// checksum for each page, which stays in memory. Every later read of a page is checked against it, so a
+// lookup notices new damage without reading the whole file.
 type indexFile struct {
 	file     *file
 	extent   Extent
@@ -65,7 +67,8 @@ func (x *indexFile) load(width int64) (stored []byte, ok bool, err error) {
 	return stored, true, nil
 }
 
-// sumPages takes in data that lies at position, where the sums so far end.
+// sumPages extends the page checksums over data. position is where data lies in the file, and must be where
+// the checksums end so far.
 func (x *indexFile) sumPages(data []byte, position, width int64) {
 	for pageBytes := pageEntries * width; len(data) > 0; {
 		if position%pageBytes == 0 {
@@ -98,8 +101,8 @@ func (x *indexFile) extend(data []byte, width int64) {
 	x.extent = Extent{x.extent.Bytes + int64(len(data)), crc32.Update(x.extent.Checksum, crc32.IEEETable, data)}
 }
 
-// disown makes nothing of the file valid.
-func (x *indexFile) disown() { x.extent, x.pageSums = Extent{}, nil }
+// invalidate marks all of the file's contents as invalid.
+func (x *indexFile) invalidate() { x.extent, x.pageSums = Extent{}, nil }
 
 // A pageReader reads a verified index file. It must be closed.
 type pageReader struct {

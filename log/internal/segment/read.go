@@ -7,49 +7,50 @@ import (
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
-// A Range is bytes of a data file that start at a batch. Exactly one of its copies must be released.
+// A Range is bytes of a data file that start at a batch, like Kafka's FileRecords slice. It may be copied,
+// and exactly one of the copies must be released.
 //
-// It takes a descriptor only while its bytes are being read, since a fetch may have a range of every
-// partition, and its client may never read them. If the segment is deleted or replaced, the range
-// stays readable until the cache closes the file: when that is idle, or descriptors are short.
-// Afterwards reading it fails with [ErrRetired].
+// It holds a descriptor only while its bytes are being read, because a fetch may have a range of every
+// partition, and its client may never read them. If the segment is deleted or replaced, the range stays
+// readable until the cache closes the file, which happens when the file is idle or descriptors are short.
+// After that, reading fails with [ErrRetired].
 type Range struct {
 	Position int64
 	Length   int
 	More     bool // there is data to read after it
 
-	first  place
+	first  batchLocation
 	source *Segment
 	owner  *file
-	since  *cut
+	since  *truncation // the segment's latest truncation when the range was made
 }
 
-// A cut is one truncation in a segment's history. The newest is kept by the segment, and older
-// ones only by the ranges that began before the next.
-type cut struct {
+// A truncation is one element in the list of a segment's truncations. The segment points to the newest. A
+// Range points to the one that was newest when it was made, and follows next to see the later ones.
+type truncation struct {
 	position int64
-	next     atomic.Pointer[cut]
+	next     atomic.Pointer[truncation]
 }
 
-// Release gives the file back. It does nothing for the zero Range.
+// Release ends the use of the range. It does nothing for the zero Range.
 func (r Range) Release() {
 	if r.owner != nil {
 		r.owner.endRange()
 	}
 }
 
-// Appended is a time by which the range's batches had all been appended. The range must have some.
+// Appended returns a time by which all the range's batches had been appended. The range must not be empty.
 func (r Range) Appended() int64 { return r.source.Summary().Appended }
 
-// Open returns the range's file, for a use that waits for nothing but the disk. [Range.Close] must
-// follow, unless it fails.
+// Open returns the range's file. The caller must not wait for anything but the disk before it calls
+// [Range.Close], which it must do unless Open fails.
 func (r Range) Open() (vfs.File, error) { return r.owner.acquireForRange() }
 
 // Close ends the use that Open began.
 func (r Range) Close() { r.owner.release() }
 
-// ReadAt reads from the range's file. A failure also fails the segment's next Read, so that its log
-// hears of it.
+// ReadAt reads from the range's file. After a failure the segment's next Read fails too, which takes the
+// log offline.
 func (r Range) ReadAt(data []byte, position int64) error {
 	fd, err := r.Open()
 	if err != nil {
@@ -63,8 +64,8 @@ func (r Range) ReadAt(data []byte, position int64) error {
 	return err
 }
 
-// Intact reports that no truncation has reached the range. Ask after using its bytes: if it is
-// false they may be a mixture of old and new.
+// Intact reports that no truncation has reached the range. The caller asks after it has used the bytes. If
+// the answer is false, they may be a mixture of old and new batches.
 func (r Range) Intact() bool {
 	if r.since == nil {
 		return true
@@ -100,18 +101,20 @@ func (r *Range) DropPartialBatch() {
 
 // Invalidate tells the ranges that reach beyond position that they are no longer intact.
 func (s *Segment) Invalidate(position int64) {
-	c := &cut{position: position}
-	s.lastCut.Swap(c).next.Store(c)
+	c := &truncation{position: position}
+	s.lastTruncation.Swap(c).next.Store(c)
 }
 
-// A place is a batch in the file, or the file's end with a size of 0.
-type place struct {
+// A batchLocation says where a batch is in the data file, and where the segment ended at that moment. With
+// a size of 0 it stands for the end of the file.
+type batchLocation struct {
 	position, size, lastOffset int64
 	segmentSize, segmentNext   int64
 }
 
-// locate finds the first batch that ends at or after offset. Damage cannot make it pass over that.
-func (s *Segment) locate(offset int64) (place, error) {
+// locate finds the first batch that ends at or after offset. If damage could make it skip that batch, it
+// fails.
+func (s *Segment) locate(offset int64) (batchLocation, error) {
 	at, ok := s.locateRecent(offset)
 	if ok {
 		return at, nil
@@ -120,12 +123,12 @@ func (s *Segment) locate(offset int64) (place, error) {
 	if offset > s.base {
 		start, indexed, err := s.floor(&s.offsets, func(e entry) bool { return e.offset <= offset })
 		if err != nil {
-			return place{}, err
+			return batchLocation{}, err
 		} else if indexed {
 			at.position, at.lastOffset = start.value, start.offset
 		}
 	}
-	scanner := s.scanPlace(at, headersOnly)
+	scanner := s.scanExact(at, headersOnly)
 	defer scanner.Close()
 	for scanner.Next() {
 		b := scanner.Batch()
@@ -134,22 +137,24 @@ func (s *Segment) locate(offset int64) (place, error) {
 		}
 		at.position, at.size, at.lastOffset = scanner.position, int64(b.Size()), b.LastOffset()
 		if b.BaseOffset() > offset && scanner.previous >= 0 {
-			// A wrong length or last offset in the batch before looks like a gap too.
+			// The offset seems to lie in a gap. A wrong length or last offset in the batch before would
+			// look the same, so verify that batch.
 			return at, s.verifyOne(span{scanner.previous, scanner.position})
 		}
 		return at, nil
 	}
 	if err := scanner.Err(); err != nil {
-		return place{}, err
+		return batchLocation{}, err
 	}
-	return place{}, scanner.corrupt(endsEarly)
+	return batchLocation{}, scanner.corrupt(endsEarly)
 }
 
-func (s *Segment) locateRecent(offset int64) (place, bool) {
+// locateRecent is locate without I/O, for the latest batches and for the end of the segment.
+func (s *Segment) locateRecent(offset int64) (batchLocation, bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	size := s.summary.Size
-	at := place{position: size, segmentSize: size, segmentNext: s.summary.Next}
+	at := batchLocation{position: size, segmentSize: size, segmentNext: s.summary.Next}
 	if offset >= s.summary.Next || size == 0 {
 		return at, true
 	}
@@ -200,11 +205,11 @@ func (s *Segment) Read(offset, limit int64, maxBytes int, rule SizeRule) (Range,
 	s.data.releaseToRange()
 	return Range{
 		Position: first.position, Length: int(length), More: length < available,
-		first: first, source: s, owner: s.data, since: s.lastCut.Load(),
+		first: first, source: s, owner: s.data, since: s.lastTruncation.Load(),
 	}, nil
 }
 
-// Before describes the prefix of batches that end below offset.
+// Before returns the summary of the batches that end below offset.
 func (s *Segment) Before(offset int64) (Summary, error) {
 	whole := s.Summary()
 	if offset >= whole.Next {
@@ -235,22 +240,22 @@ func (s *Segment) Before(offset int64) (Summary, error) {
 	return prefix, scanner.Err()
 }
 
-// A Hit is a record that was found by its time.
-type Hit struct {
+// A TimestampAndOffset is a record that was looked up by time.
+type TimestampAndOffset struct {
 	Offset, Timestamp int64
 	LeaderEpoch       int32
 }
 
-// FindTime returns the first record in [from, to) that has at least the timestamp.
-func (s *Segment) FindTime(timestamp, from, to int64) (hit Hit, found bool, err error) {
+// FindTime returns the first record in the offsets [from, to) whose timestamp is at least the given one.
+func (s *Segment) FindTime(timestamp, from, to int64) (hit TimestampAndOffset, found bool, err error) {
 	earlier, ok, err := s.floor(&s.times, func(e entry) bool { return e.value < timestamp })
 	if err != nil {
-		return Hit{}, false, err
+		return TimestampAndOffset{}, false, err
 	}
 	if ok {
 		from = max(from, earlier.offset+1)
 	}
-	err = s.eachRecord(from, to, &timestamp, func(h Hit) bool {
+	err = s.eachRecord(from, to, &timestamp, func(h TimestampAndOffset) bool {
 		hit, found = h, true
 		return false
 	})
@@ -258,31 +263,32 @@ func (s *Segment) FindTime(timestamp, from, to int64) (hit Hit, found bool, err 
 }
 
 // FindMaxTime returns the first record in [from, to) that has their greatest timestamp.
-func (s *Segment) FindMaxTime(from, to int64) (hit Hit, found bool, err error) {
+func (s *Segment) FindMaxTime(from, to int64) (hit TimestampAndOffset, found bool, err error) {
 	prefix, err := s.Before(to)
 	if err != nil || prefix.MaxTimestamp < 0 {
-		return Hit{}, false, err
+		return TimestampAndOffset{}, false, err
 	}
 	hit, found, err = s.FindTime(prefix.MaxTimestamp, from, to)
 	if found || err != nil {
 		return hit, found, err
 	}
-	// The greatest lies below from, so the index is of no help.
+	// The greatest timestamp lies below from, so the index is of no help.
 	wanted := int64(0)
-	err = s.eachRecord(from, to, &wanted, func(h Hit) bool {
+	err = s.eachRecord(from, to, &wanted, func(h TimestampAndOffset) bool {
 		hit, found, wanted = h, true, h.Timestamp+1
 		return wanted > 0
 	})
 	return hit, found, err
 }
 
-// eachRecord visits the records in [from, to) that have at least the timestamp, which the visitor
-// may raise. As in a read, a batch that reaches to is out of sight as a whole.
-func (s *Segment) eachRecord(from, to int64, timestamp *int64, visit func(Hit) bool) error {
+// eachRecord visits the records in [from, to) whose timestamp is at least *timestamp, which the visitor may
+// raise. As in a read, a batch that has a record at or above to is left out as a whole.
+func (s *Segment) eachRecord(from, to int64, timestamp *int64, visit func(TimestampAndOffset) bool) error {
 	scanner := s.Batches(from)
 	defer scanner.Close()
 	more := true
-	// The scan goes one batch further than the visitor, which shows whether its offsets were right.
+	// The scan reads one batch more than the visitor wants. Only that batch can show that the base offset
+	// of the one before it is damaged.
 	for scanner.Next() && more && scanner.Batch().LastOffset() < to {
 		b := scanner.Batch()
 		if b.MaxTimestamp() < *timestamp {
@@ -290,7 +296,7 @@ func (s *Segment) eachRecord(from, to int64, timestamp *int64, visit func(Hit) b
 		}
 		err := b.Each(func(r record.Record) bool {
 			if r.Offset >= from && r.Timestamp >= *timestamp {
-				more = visit(Hit{r.Offset, r.Timestamp, b.LeaderEpoch()})
+				more = visit(TimestampAndOffset{r.Offset, r.Timestamp, b.LeaderEpoch()})
 			}
 			return more
 		})

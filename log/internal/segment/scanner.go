@@ -16,8 +16,9 @@ const (
 	bufferBytes = 256 << 10
 	// headerReadAhead lets one read span the usual distance between two index entries.
 	headerReadAhead = DefaultIndexInterval + 2*record.HeaderSize
-	// trustedBytes is the most that is allocated on the word of a batch's length.
-	trustedBytes = 4 << 20
+	// maxUnverifiedAllocation is the largest batch for which memory is allocated before its checksum has
+	// been verified. Its length field may be damaged.
+	maxUnverifiedAllocation = 4 << 20
 )
 
 // Reasons of a [CorruptError].
@@ -52,13 +53,13 @@ type depth uint8
 
 const (
 	headersOnly depth = iota
-	checksums         // it verifies whole batches, but may return only their headers
+	checksums         // verifies whole batches, but may return only their headers
 	wholeBatches
 )
 
-// A Scanner walks over batches and checks them. The checksum covers neither the length nor the
-// base offset, so those must also make sense. A base offset that has risen may show only in the
-// next step. A Scanner must be closed.
+// A Scanner walks over batches and checks them, up to the first flaw. The checksum covers neither the
+// length nor the base offset, so it also checks that those fit the neighbouring batches. A base offset that
+// is too high may show only when the next batch is read. A Scanner must be closed.
 type Scanner struct {
 	segment       *Segment
 	fd            vfs.File
@@ -70,11 +71,11 @@ type Scanner struct {
 	batch         record.Batch
 	err           error
 
-	// An exact scan knows which offsets the segment should have.
+	// An exact scan knows which offsets the segment should have, and checks the batches against them.
 	exact     bool
 	firstLast int64 // the last offset of the first batch, or -1 at the segment's start
-	endOffset int64 // one past the last batch
-	pins      pins
+	endOffset int64 // one past the segment's last offset
+	index     indexCursor
 
 	buffer      *[bufferBytes]byte
 	large       []byte // for a batch that does not fit the buffer
@@ -111,11 +112,11 @@ func (s *Segment) scanFrom(offset int64, d depth) Scanner {
 	if err != nil {
 		return Scanner{err: err}
 	}
-	return s.scanPlace(at, d)
+	return s.scanExact(at, d)
 }
 
-// scanPlace is an exact scan from a batch to the segment's end.
-func (s *Segment) scanPlace(at place, d depth) Scanner {
+// scanExact starts an exact scan from a batch to the segment's end.
+func (s *Segment) scanExact(at batchLocation, d depth) Scanner {
 	scanner := s.scan(at.position, at.segmentSize, d)
 	scanner.exact, scanner.firstLast, scanner.endOffset = true, at.lastOffset, at.segmentNext
 	return scanner
@@ -149,7 +150,7 @@ func (c *Scanner) Next() bool {
 	return err == nil
 }
 
-// checkOffsets compares a batch with what is known of its place.
+// checkOffsets compares the first batch of a scan, and any batch after a gap, with the offset index.
 func (c *Scanner) checkOffsets(b record.Batch) error {
 	switch {
 	case c.previous < 0 && c.firstLast >= 0:
@@ -157,7 +158,7 @@ func (c *Scanner) checkOffsets(b record.Batch) error {
 			return c.corrupt(movedBatch)
 		}
 	case b.BaseOffset() > c.nextOffset:
-		return c.checkPins(b)
+		return c.checkGap(b)
 	}
 	return nil
 }
@@ -185,7 +186,7 @@ func (c *Scanner) read() (record.Batch, error) {
 		}
 		return c.peek(record.HeaderSize)
 	}
-	if size > trustedBytes {
+	if size > maxUnverifiedAllocation {
 		if err := c.verifyInPieces(size); err != nil {
 			return nil, err
 		}
@@ -237,7 +238,8 @@ func (c *Scanner) peek(n int64) (record.Batch, error) {
 	return nil, c.corrupt(cutShort)
 }
 
-// batchesAreLarge goes by the previous one. Reading ahead would then fetch much of each batch twice.
+// batchesAreLarge reports whether the previous batch was large. With such batches, reading ahead would read
+// much of each one twice.
 func (c *Scanner) batchesAreLarge() bool {
 	return c.previous >= 0 && c.position-c.previous > bufferBytes/8
 }

@@ -1,11 +1,25 @@
 // Package segment keeps one file of record batches, its two sparse indexes and its list of aborted
-// transactions, all in Kafka's format.
+// transactions, all in Kafka's format. A [Segment] is the equivalent of Kafka's LogSegment.
 //
-// An append is one write to the data file. Index entries gather in memory and are written when
-// the log takes a checkpoint, which records a [Summary] of every segment. Opening a segment from
-// its summary reads nothing.
+// An append is one write to the data file. Unlike in Kafka, the indexes are not mapped into memory. New
+// entries gather in memory, and are written when the log takes a checkpoint. The checkpoint records a
+// [Summary] of every segment, with a checksum of each index. Opening a segment from its summary reads
+// nothing, and a file is open only while the [Cache] keeps it so.
 //
 // A segment has one writer at a time and any number of readers.
+//
+// # Where to start reading
+//
+//   - A produce: [Segment.Fit] and [Segment.Append] in this file, and file.go for the write and the sync.
+//   - A fetch: [Segment.Read] returns a [Range], and [Segment.Verify] checks it before it is sent.
+//   - A truncation or a recovery: recover.go.
+//   - Damage: a [Scanner] stops at the first flaw. [Segment.FindDamage] goes on, and lists all of them.
+//
+// # What a batch's checksum leaves out
+//
+// The CRC of a batch does not cover its base offset, its length or its leader epoch. Much of this package
+// checks those fields by other means: against the neighbouring batches, against the offset index
+// (gap_entries.go) and against the log's leader epochs ([EpochAt]).
 package segment
 
 import (
@@ -30,14 +44,14 @@ const recentBatches = 256
 // A Summary describes a segment, or a prefix of one. Times are Unix milliseconds.
 type Summary struct {
 	Base int64
-	Next int64 // one past the last batch; Base if there is none
+	Next int64 // one past the last offset; Base if there is no batch
 	Size int64
 
 	FirstTimestamp     int64 // the greatest in the first batch
 	MaxTimestamp       int64
 	MaxTimestampOffset int64 // the last offset of the first batch that has MaxTimestamp
 	Created, Appended  int64 // by the broker's clock: the first and the latest append
-	Verified           int64 // likewise: when every batch was last read and found sound, or 0
+	Verified           int64 // when every batch was last read and found valid, or 0
 
 	HasEmpty bool // it may hold batches that compaction left without records
 
@@ -49,10 +63,11 @@ func Empty(base int64) Summary {
 	return Summary{Base: base, Next: base, FirstTimestamp: record.NoTimestamp, MaxTimestamp: record.NoTimestamp}
 }
 
-// Newest is the time from which the segment ages. An old timestamp does not make a record old.
+// Newest is the time from which retention counts the segment's age: its greatest timestamp or its last
+// append, whichever is later.
 func (s Summary) Newest() int64 { return max(s.MaxTimestamp, s.Appended) }
 
-// Oldest is the time at which the segment began.
+// Oldest is the timestamp of the segment's first batch, or without one, the time of its first append.
 func (s Summary) Oldest() int64 {
 	if s.FirstTimestamp >= 0 {
 		return s.FirstTimestamp
@@ -82,13 +97,17 @@ type Policy struct {
 }
 
 // A Segment is a data file and its indexes.
+//
+// Its writer calls Append until Fit returns 0, and then Seal. A checkpoint calls PrepareCheckpoint, Sync
+// and StoreIndexes in that order. A truncation calls PrepareTruncate, TruncateInMemory and TruncateFile.
+// Retire ends the use of the segment, and must come before its files are deleted or their names reused.
 type Segment struct {
-	dir     string
-	base    int64
-	data    *file
-	lastCut atomic.Pointer[cut]
+	dir            string
+	base           int64
+	data           *file
+	lastTruncation atomic.Pointer[truncation]
 
-	reserved int64 // the position up to which disk space was asked for; the writer's
+	preallocated int64 // the position up to which space was requested; only the writer uses it
 
 	// indexIO is held while the index files are read or written. It is taken before mu.
 	indexIO iomutex.Mutex
@@ -97,9 +116,9 @@ type Segment struct {
 	contents
 	aborts abortIndex
 	stored Summary // the prefix that the index files cover
-	stale  bool    // the index files hold entries that were taken back
-	recent []entry // every one of the latest batches, as in the offset index
-	trust  trust
+	stale  bool    // the index files must be written afresh
+	recent []entry // an offset entry for every one of the latest batches
+	fresh  freshSpans
 }
 
 // contents is what is known about a segment's batches.
@@ -111,18 +130,18 @@ type contents struct {
 	unindexed      int64 // the size of the last batch if that has no offset entry, else 0; or unknownSize
 }
 
-// add indexes as Kafka does: an offset entry pairs a batch's last offset with its position, and
-// with it goes a time entry if the greatest timestamp has risen. It also pins the batches on both
-// sides of a gap.
+// add indexes a batch as Kafka does. An offset entry pairs a batch's last offset with its position, and a
+// time entry goes with it if the greatest timestamp has risen. In addition, the batches on both sides of a
+// gap in the offsets always get an entry: see gap_entries.go.
 func (c *contents) add(b record.Batch, indexInterval int64) {
 	position := c.summary.Size
-	pin := b.BaseOffset() > c.summary.Next && c.offsets.bytes() < maxPinnedBytes
-	if pin && c.unindexed > 0 {
+	afterGap := b.BaseOffset() > c.summary.Next && c.offsets.bytes() < maxGapIndexBytes
+	if afterGap && c.unindexed > 0 {
 		c.indexLast(position - c.unindexed)
 	}
 	c.summary.add(b)
 	c.unindexed = int64(b.Size())
-	if pin || position-c.lastIndexed > indexInterval {
+	if afterGap || position-c.lastIndexed > indexInterval {
 		c.indexLast(position)
 	}
 }
@@ -163,8 +182,8 @@ func Open(cache *Cache, dir string, summary Summary) *Segment {
 			unindexed:   unknownSize,
 		},
 	}
-	s.data.batches = s
-	s.lastCut.Store(&cut{})
+	s.data.segment = s
+	s.lastTruncation.Store(&truncation{})
 	return s
 }
 
@@ -173,7 +192,8 @@ func Open(cache *Cache, dir string, summary Summary) *Segment {
 func Create(cache *Cache, dir string, base int64, suffix string) (*Segment, error) {
 	s := Open(cache, dir, Empty(base))
 	s.data.path = Path(dir, base, suffix)
-	s.aborts.stale = suffix == CleanedSuffix // the file is its first source's
+	// A cleaned segment takes over the .txnindex of its first source, and must overwrite it.
+	s.aborts.stale = suffix == CleanedSuffix
 	fd, err := cache.openFile(s.data.path, os.O_RDWR|os.O_CREATE|os.O_TRUNC)
 	if err != nil {
 		return nil, err
@@ -215,8 +235,9 @@ func (s *Segment) Fit(data []byte, p Policy, now int64) int {
 	return n
 }
 
-// age goes by the records' timestamps where it can, so that replicas roll at the same batches.
-// Timestamps that stand still, or are in seconds, must not keep a segment from ever expiring.
+// age returns the age that segment.ms is compared with. It uses the records' timestamps where it can, so
+// that replicas roll at the same batches. It is at least half the time since the first append, so that
+// timestamps which stand still or are in seconds do not keep a segment from ever rolling.
 func (s *Summary) age(next record.Batch, now int64) int64 {
 	if s.FirstTimestamp >= 0 && next.MaxTimestamp() >= 0 {
 		return max(next.MaxTimestamp()-s.FirstTimestamp, (now-s.Created)/2)
@@ -224,19 +245,19 @@ func (s *Summary) age(next record.Batch, now int64) int64 {
 	return now - s.Created
 }
 
-// Append writes whole batches that the caller has checked. After an error the segment is as
-// before, but its file may be longer: see [Segment.Trim].
+// Append writes whole batches that the caller has checked, and returns their position. After an error the
+// segment is as before, but its file may be longer: see [Segment.TruncateFile].
 //
-// The batches count as fresh from f.Now, which is the time of the append.
+// f.Now is the time of the append, from which the batches count as fresh.
 func (s *Segment) Append(data []byte, indexInterval int64, f Freshness) (position int64, err error) {
-	s.preparePin(data)
+	s.prepareGapEntry(data)
 	position = s.summary.Size
 	if err := s.data.writeAt(data, position); err != nil {
 		return 0, err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.trust.add(span{position, position + int64(len(data))}, f)
+	s.fresh.add(span{position, position + int64(len(data))}, f)
 	for len(data) > 0 {
 		b := record.Batch(data)
 		s.addLocked(b, indexInterval, f.Now)
@@ -257,7 +278,7 @@ func (s *Segment) addLocked(b record.Batch, indexInterval, now int64) {
 	s.add(b, indexInterval)
 }
 
-// Seal frees what serves only a segment that is being appended to.
+// Seal frees the memory that only the active segment needs.
 func (s *Segment) Seal() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -270,10 +291,11 @@ func (s *Segment) Sync() error {
 	return s.data.sync()
 }
 
-// Promote renames a segment that was created with CleanedSuffix over the one that it replaces.
-func (s *Segment) Promote() error { return s.data.rename(Path(s.dir, s.base, LogSuffix)) }
+// RenameCleaned renames a data file that was created with CleanedSuffix over the one that it replaces.
+func (s *Segment) RenameCleaned() error { return s.data.rename(Path(s.dir, s.base, LogSuffix)) }
 
-// Retire closes the segment, without a sync, and frees its names. Ranges stay readable for a while.
+// Retire closes the segment without a sync. It never opens its files again, so their names may be reused.
+// Ranges stay readable for a while: see [Range].
 func (s *Segment) Retire() {
 	s.data.retire()
 	s.offsets.file.retire()

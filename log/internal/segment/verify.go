@@ -11,29 +11,30 @@ import (
 func (s *Segment) Verify(r *Range, f Freshness, epochAt EpochAt) (verified int64, err error) {
 	end := r.Position + int64(r.Length)
 	s.mu.Lock()
-	sound := s.trust.reach(r.Position, f)
+	validEnd := s.fresh.endFrom(r.Position, f)
 	s.mu.Unlock()
-	// What was verified for another reader mostly lacks only the batch that this range ends in.
-	if sound < r.Position+max(r.first.size, int64(r.Length)/2) {
-		sound, err = s.verifyBatches(r.first, end, epochAt)
+	// If the first batch and at least half of the range are fresh, shorten the range and verify nothing. A
+	// span that was verified for another reader mostly lacks only the batch that this range ends in.
+	if validEnd < r.Position+max(r.first.size, int64(r.Length)/2) {
+		validEnd, err = s.verifyBatches(r.first, end, epochAt)
 		if err != nil {
 			return 0, err
 		}
-		verified = sound - r.Position
+		verified = validEnd - r.Position
 		s.mu.Lock()
-		s.trust.add(span{r.Position, sound}, f)
+		s.fresh.add(span{r.Position, validEnd}, f)
 		s.mu.Unlock()
 	}
-	if sound < end {
-		r.Length, r.More = int(sound-r.Position), true
+	if validEnd < end {
+		r.Length, r.More = int(validEnd-r.Position), true
 	}
 	return verified, nil
 }
 
-// verifyBatches checks the batches from first on that lie wholly before a position, and returns where
-// they end. It also reads the next header, since only that shows a base offset that has risen.
-func (s *Segment) verifyBatches(first place, before int64, epochAt EpochAt) (end int64, err error) {
-	scanner := s.scanPlace(first, checksums)
+// verifyBatches checks the batches from first on that lie wholly before a position, and returns where they
+// end. It also reads the next header, since only that can show that the last base offset is too high.
+func (s *Segment) verifyBatches(first batchLocation, before int64, epochAt EpochAt) (end int64, err error) {
+	scanner := s.scanExact(first, checksums)
 	defer scanner.Close()
 	scanner.deepBefore = before
 	for scanner.Next() && scanner.position+int64(scanner.Batch().Size()) <= before {

@@ -1,13 +1,14 @@
 package segment
 
-// A VolumeSync is what of a segment's data a sync of its whole volume is about to cover.
+// A VolumeSync records which writes to a data file a sync of the whole volume is about to cover.
 type VolumeSync struct {
 	file    *file
 	changes uint64
-	end     int64 // of what has been written
+	end     int64 // the position at which those writes end
 }
 
-// BeginVolumeSync reports false if a sync of the segment has failed, which no later one makes good.
+// BeginVolumeSync is called before the volume is synced. It returns false if a sync of the segment has
+// failed, since no later sync can make up for that.
 func (s *Segment) BeginVolumeSync() (VolumeSync, bool) {
 	f := s.data
 	f.mu.Lock()
@@ -15,11 +16,12 @@ func (s *Segment) BeginVolumeSync() (VolumeSync, bool) {
 	return VolumeSync{file: f, changes: f.changes, end: f.written.to}, f.failure == nil
 }
 
-// Done follows the sync of the volume, unless the segment was truncated meanwhile.
+// Done records that the sync of the volume has succeeded. It must not be called if the segment was
+// truncated meanwhile.
 func (v VolumeSync) Done() {
 	f := v.file
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.synced = max(f.synced, v.changes)
-	f.written.from, f.doubted.from = max(f.written.from, v.end), max(f.doubted.from, v.end)
+	f.written.from, f.closedUnsynced.from = max(f.written.from, v.end), max(f.closedUnsynced.from, v.end)
 }

@@ -21,7 +21,8 @@ func (f *file) writeOut(minBytes int64) {
 		return
 	}
 	for position := backlog.from; position < backlog.to; position += writeOutPiece {
-		if !f.writeOutPiece(position, min(writeOutPiece, backlog.to-position)) {
+		ok := f.writeOutPiece(position, min(writeOutPiece, backlog.to-position))
+		if !ok {
 			return
 		}
 	}

@@ -14,11 +14,11 @@ const (
 	UnknownEnd = math.MaxInt64
 
 	sectorBytes = 4096
-	// maxBadSectors is where a survey gives up on the disk as a whole.
+	// maxBadSectors is the number of read errors after which a scan takes the whole disk for failed.
 	maxBadSectors = 256
 )
 
-// A Damage is a stretch of a data file that holds no sound batch. All around it is sound.
+// A Damage is a range of a data file that holds no valid batch. The batches before and after it are valid.
 type Damage struct {
 	Path             string
 	Position, Length int64
@@ -39,64 +39,73 @@ func (d Damage) String() string {
 // An EpochAt gives the leader epoch in which an offset was written, or -1 if that is unknown.
 type EpochAt func(offset int64) int32
 
-// A survey walks over a data file, and goes on after damage.
-type survey struct {
+// A damageScan walks over a data file like a Scanner, but records each flaw and goes on at the next valid
+// batch.
+//
+// A batch whose base offset or leader epoch is too high passes its checksum, and looks like a gap or a new
+// epoch. Only the next batch shows the conflict. So the scan remembers the last accepted batch in afterGap
+// and epochStart, and may declare it damaged afterwards.
+type damageScan struct {
 	Scanner
-	want       Summary
-	epochAt    EpochAt
-	found      []Damage
-	badSectors int
-	indexLost  bool
-	indexed    bool // the last sound batch has an entry in the offset index, or there is no such batch
-	unpinned   bool // a batch beside a gap has none
+	want          Summary
+	epochAt       EpochAt
+	found         []Damage
+	badSectors    int
+	indexLost     bool
+	indexed       bool // the last valid batch has an entry in the offset index, or there is no such batch
+	lacksGapEntry bool // a batch beside a gap has no entry
 
-	next int64  // one past the last sound batch
-	leap *leapt // that batch, if it did not start where its predecessor ended
+	next     int64          // one past the last offset of the last valid batch
+	afterGap *batchAfterGap // that batch, if it did not start where its predecessor ended
 
-	epoch int32  // of the last sound batch
-	rise  *risen // that batch, if it began the epoch
+	epoch      int32            // of the last valid batch
+	epochStart *epochStartBatch // that batch, if it began the epoch
 }
 
-// A risen batch has a higher leader epoch than the one before. That is an election's work, or else damage.
-type risen struct {
+// An epochStartBatch has a higher leader epoch than the batch before it, after an election or through
+// damage.
+type epochStartBatch struct {
 	position, first int64
 	epochBefore     int32
 }
 
-// A Start is where a survey begins: the position of a batch, and the lowest offset and epoch that it may have.
+// A Start is where a scan for damage begins: the position of a batch, and the lowest offset and leader
+// epoch that it may have.
 type Start struct {
 	Position, Offset int64
 	Epoch            int32
 }
 
-// A leapt batch follows a gap. That is compaction's work, or else damage to its base offset.
-type leapt struct{ position, gapFrom, span int64 }
+// A batchAfterGap follows a gap in the offsets, which compaction or damage to its base offset has made.
+// span is the number of its offsets.
+type batchAfterGap struct{ position, gapFrom, span int64 }
 
-// Survey checks every batch that want describes, also the fields that its checksum leaves out.
-// It calls pace with the size of each. Damage, unlike a failure to look, is no error.
-func (s *Segment) Survey(want Summary, from Start, epochAt EpochAt, pace func(bytes int) error) ([]Damage, error) {
-	return s.newSurvey(want, from, epochAt).run(from.Position, pace)
+// FindDamage checks every batch that want describes, including the fields that the checksum leaves out. It
+// calls pace with the size of each valid batch. It returns an error only if it could not do the check.
+func (s *Segment) FindDamage(want Summary, from Start, epochAt EpochAt, pace func(bytes int) error) ([]Damage, error) {
+	return s.newDamageScan(want, from, epochAt).run(from.Position, pace)
 }
 
-// Scrub is a Survey of the whole segment. If that is sound, it also pins the batches that should be and are not.
+// Scrub is FindDamage for the whole segment. If there is no damage, it also adds the gap entries that the
+// offset index lacks.
 func (s *Segment) Scrub(want Summary, epochAt EpochAt, pace func(bytes int) error) ([]Damage, error) {
-	v := s.newSurvey(want, Start{Offset: want.Base}, epochAt)
+	v := s.newDamageScan(want, Start{Offset: want.Base}, epochAt)
 	found, err := v.run(0, pace)
-	if err != nil || len(found) > 0 || !v.unpinned {
+	if err != nil || len(found) > 0 || !v.lacksGapEntry {
 		return found, err
 	}
-	return nil, s.pinAll()
+	return nil, s.indexAllGaps()
 }
 
-func (s *Segment) newSurvey(want Summary, from Start, epochAt EpochAt) *survey {
-	return &survey{
+func (s *Segment) newDamageScan(want Summary, from Start, epochAt EpochAt) *damageScan {
+	return &damageScan{
 		Scanner: s.scan(0, want.Size, wholeBatches), want: want, epochAt: epochAt,
 		next: from.Offset, epoch: from.Epoch, indexed: true,
 	}
 }
 
-// run walks from a position to the end, and closes the survey.
-func (v *survey) run(position int64, pace func(bytes int) error) ([]Damage, error) {
+// run walks from a position to the end, and closes the scan.
+func (v *damageScan) run(position int64, pace func(bytes int) error) ([]Damage, error) {
 	defer v.Close()
 	want := v.want
 	if missing, ok := errors.AsType[*CorruptError](v.err); ok {
@@ -111,12 +120,17 @@ func (v *survey) run(position int64, pace func(bytes int) error) ([]Damage, erro
 			return nil, err
 		}
 		if b != nil && b.LeaderEpoch() < v.epoch {
-			if v.blameRise(b, position) {
+			noted := v.noteBadEpochStart(b, position)
+			if noted {
 				continue
 			}
 			b, reason = nil, epochFalls
 		}
-		if b == nil || !v.accept(b, position) {
+		accepted := false
+		if b != nil {
+			accepted = v.accept(b, position)
+		}
+		if !accepted {
 			position, err = v.skip(position, reason)
 			if err != nil {
 				return nil, err
@@ -129,37 +143,37 @@ func (v *survey) run(position int64, pace func(bytes int) error) ([]Damage, erro
 		}
 	}
 	if want.Size > 0 && v.next != want.Next && want.Next != UnknownEnd {
-		v.note(v.retract(want.Size), want.Size, want.Next, endsEarly)
+		v.note(v.rejectBatchAfterGap(want.Size), want.Size, want.Next, endsEarly)
 	}
 	return v.found, nil
 }
 
 // batchAt returns the batch at a position, or else what is wrong there.
-func (v *survey) batchAt(position, lowest int64) (b record.Batch, reason string, err error) {
+func (v *damageScan) batchAt(position, lowest int64) (b record.Batch, reason string, err error) {
 	v.position, v.nextOffset = position, lowest
 	b, err = v.read()
 	if corrupt, ok := errors.AsType[*CorruptError](err); ok {
 		return nil, corrupt.Reason, nil
 	}
 	if err != nil {
-		return nil, unreadable, v.excuse(err)
+		return nil, unreadable, v.tolerateBadSector(err)
 	}
 	reason = misplaced(b, v.want, v.epochAt)
 	if reason != "" {
 		return nil, reason, nil
 	}
 	if !v.indexLost {
-		moved, err := v.pins.contradict(v.segment, entry{b.LastOffset(), position})
+		moved, err := v.index.contradicts(v.segment, entry{b.LastOffset(), position})
 		if moved {
 			return nil, movedBatch, nil
 		}
-		v.indexLost = err != nil // it is rebuilt from the data, which may be what is damaged
+		v.indexLost = err != nil // rebuilding it reads the data, which may be damaged
 	}
 	return b, "", nil
 }
 
-// excuse returns nil for the error of a bad sector.
-func (v *survey) excuse(err error) error {
+// tolerateBadSector returns nil for an EIO, so that the scan goes on, unless there have been too many.
+func (v *damageScan) tolerateBadSector(err error) error {
 	v.badSectors++
 	if errors.Is(err, syscall.EIO) && v.badSectors <= maxBadSectors {
 		return nil
@@ -167,6 +181,7 @@ func (v *survey) excuse(err error) error {
 	return err
 }
 
+// misplaced returns why a batch's offsets or leader epoch do not fit its segment, or "" if they do.
 func misplaced(b record.Batch, in Summary, epochAt EpochAt) (reason string) {
 	if b.LastOffset() >= in.Next {
 		return "a batch's offsets lie beyond its segment"
@@ -182,32 +197,35 @@ func inItsEpoch(b record.Batch, epochAt EpochAt) bool {
 	return epoch < 0 || epoch == b.LeaderEpoch()
 }
 
-// accept takes a batch that is sound by itself, unless it overlaps the one before.
-func (v *survey) accept(b record.Batch, position int64) bool {
+// accept makes a batch that is valid by itself the last valid batch. It returns false if its offsets
+// overlap those of the batch before, unless that one turns out to be the damaged one.
+func (v *damageScan) accept(b record.Batch, position int64) bool {
 	if b.BaseOffset() < v.next {
-		if v.leap == nil || b.BaseOffset() != v.leap.gapFrom+v.leap.span {
+		if v.afterGap == nil || b.BaseOffset() != v.afterGap.gapFrom+v.afterGap.span {
 			return false
 		}
-		v.note(v.retract(position), position, b.BaseOffset(), outOfOrder) // the other had moved up
+		// b starts exactly where the batch before would end without its gap. So that batch's base offset is
+		// damaged, and b is valid.
+		v.note(v.rejectBatchAfterGap(position), position, b.BaseOffset(), outOfOrder)
 	}
-	v.leap, v.rise = nil, nil
+	v.afterGap, v.epochStart = nil, nil
 	if b.LeaderEpoch() > v.epoch {
-		v.rise, v.epoch = &risen{position, v.next, v.epoch}, b.LeaderEpoch()
+		v.epochStart, v.epoch = &epochStartBatch{position, v.next, v.epoch}, b.LeaderEpoch()
 	}
 	if b.BaseOffset() > v.next {
-		v.leap = &leapt{position, v.next, b.LastOffset() + 1 - b.BaseOffset()}
+		v.afterGap = &batchAfterGap{position, v.next, b.LastOffset() + 1 - b.BaseOffset()}
 	}
-	_, indexed := v.pins.at(position)
-	v.unpinned = v.unpinned || v.leap != nil && (!indexed || !v.indexed)
+	_, indexed := v.index.at(position)
+	v.lacksGapEntry = v.lacksGapEntry || v.afterGap != nil && (!indexed || !v.indexed)
 	v.next, v.indexed = b.LastOffset()+1, indexed
 	return true
 }
 
-// blameRise is for a batch whose epoch falls, where no checkpoint has the epochs. It notes the batch
-// before as damaged, if that alone has the higher one.
-func (v *survey) blameRise(b record.Batch, position int64) bool {
-	rise, base, size := v.rise, b.BaseOffset(), int64(b.Size())
-	if rise == nil || b.LeaderEpoch() < rise.epochBefore || base < v.next {
+// noteBadEpochStart handles a batch whose leader epoch falls, where no checkpoint has the epochs. If only
+// the batch before it has the higher epoch, it records that one as damaged and returns true.
+func (v *damageScan) noteBadEpochStart(b record.Batch, position int64) bool {
+	start, base, size := v.epochStart, b.BaseOffset(), int64(b.Size())
+	if start == nil || b.LeaderEpoch() < start.epochBefore || base < v.next {
 		return false
 	}
 	v.position = position + size
@@ -216,31 +234,32 @@ func (v *survey) blameRise(b record.Batch, position int64) bool {
 			return false
 		}
 	}
-	v.next, v.epoch = rise.first, rise.epochBefore
-	v.note(rise.position, position, base, epochFalls)
+	v.next, v.epoch = start.first, start.epochBefore
+	v.note(start.position, position, base, epochFalls)
 	return true
 }
 
-// retract takes back the last batch if its offsets are in doubt, and returns where damage that was
-// noticed at position begins.
-func (v *survey) retract(position int64) int64 {
-	if v.leap == nil {
+// rejectBatchAfterGap is called for a conflict of offsets at position, and returns where the damage begins.
+// If the last accepted batch followed a gap, its base offset may be the wrong one, so the damage includes
+// it.
+func (v *damageScan) rejectBatchAfterGap(position int64) int64 {
+	if v.afterGap == nil {
 		return position
 	}
-	v.next = v.leap.gapFrom
-	return v.leap.position
+	v.next = v.afterGap.gapFrom
+	return v.afterGap.position
 }
 
-func (v *survey) note(from, to, next int64, reason string) {
+func (v *damageScan) note(from, to, next int64, reason string) {
 	v.found = append(v.found, Damage{v.segment.data.name(), from, to - from, v.next, next, reason})
-	v.next, v.leap, v.rise = next, nil, nil
+	v.next, v.afterGap, v.epochStart = next, nil, nil
 }
 
-// skip notes the damage at a position, and returns where the next sound batch begins.
-func (v *survey) skip(position int64, reason string) (int64, error) {
+// skip records the damage at a position, and returns where the next valid batch begins.
+func (v *damageScan) skip(position int64, reason string) (int64, error) {
 	from := position
 	if reason == "" {
-		from, reason = v.retract(position), outOfOrder
+		from, reason = v.rejectBatchAfterGap(position), outOfOrder
 	}
 	b, to, err := v.resume(position)
 	if err != nil {
@@ -254,9 +273,10 @@ func (v *survey) skip(position int64, reason string) (int64, error) {
 	return to, nil
 }
 
-// resume tries where the damaged batch says that it ends, since a record may hold bytes that look
-// like a batch, and only then every position.
-func (v *survey) resume(damaged int64) (record.Batch, int64, error) {
+// resume finds the next valid batch after a damaged one. It first tries the position at which the damaged
+// batch says that it ends, and only then every position, because a record may hold bytes that look like a
+// batch.
+func (v *damageScan) resume(damaged int64) (record.Batch, int64, error) {
 	v.position = damaged
 	if header, err := v.peek(record.HeaderSize); err == nil && header.Size() >= record.HeaderSize {
 		at, next := damaged+int64(header.Size()), header.LastOffset()+1
@@ -273,7 +293,7 @@ func (v *survey) resume(damaged int64) (record.Batch, int64, error) {
 		if _, fileEnds := errors.AsType[*CorruptError](err); fileEnds {
 			break
 		} else if err != nil {
-			if err := v.excuse(err); err != nil {
+			if err := v.tolerateBadSector(err); err != nil {
 				return nil, 0, err
 			}
 			at |= sectorBytes - 1
@@ -327,7 +347,7 @@ func (s *Segment) CheckIndexes() error {
 	return s.aborts.verify()
 }
 
-// SetVerified records when all of the segment was last found sound.
+// SetVerified records when all of the segment was last found valid.
 func (s *Segment) SetVerified(now int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -8,13 +8,13 @@ import (
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
-// lentBytes is how much a log lends at a time, unless one batch is larger.
-const lentBytes = 1 << 20
+// patchReadBytes is the most that one ReadForPatch returns, unless a single batch is larger.
+const patchReadBytes = 1 << 20
 
-// Lend is the [Source] that a log is to another replica, also if it is damaged itself. It gives only
-// sound batches, but uncommitted ones too.
-func (h Handle) Lend(offset int64) ([]byte, error) {
-	r, err := h.Read(offset, lentBytes, ToEnd, AtLeastOneBatch)
+// ReadForPatch is the [Source] from which another replica patches its log. It also works if this log is
+// damaged itself. It returns only valid batches, including uncommitted ones.
+func (h Handle) ReadForPatch(offset int64) ([]byte, error) {
+	r, err := h.Read(offset, patchReadBytes, ToEnd, AtLeastOneBatch)
 	switch {
 	case err == nil:
 		return readAll(r)
@@ -23,14 +23,14 @@ func (h Handle) Lend(offset int64) ([]byte, error) {
 	case !h.Health().NeedsSource():
 		return nil, err
 	}
-	p := h.place.Load()
-	stored, err := Inspect(p.dir.FS, p.path)
+	p := h.partitionDir.Load()
+	stored, err := Inspect(p.logDir.FS, p.path)
 	if err != nil {
 		return nil, err
 	}
-	data, err := stored.Lend(offset)
+	data, err := stored.ReadForPatch(offset)
 	if h.Health() == Closed {
-		return nil, ErrClosed // the directory may have been another log's
+		return nil, ErrClosed // the directory may have belonged to another log by then
 	}
 	return data, err
 }
@@ -47,15 +47,15 @@ func readAll(r Range) ([]byte, error) {
 	return data, nil
 }
 
-// Lend is [Handle.Lend] for a log that is not in use.
-func (s *Stored) Lend(offset int64) ([]byte, error) {
-	if data := s.lendByIndex(offset); data != nil {
+// ReadForPatch is [Handle.ReadForPatch] for a log that is not in use.
+func (s *Stored) ReadForPatch(offset int64) ([]byte, error) {
+	if data := s.readByIndex(offset); data != nil {
 		return data, nil
 	}
 	var data []byte
 	errEnough := errors.New("enough")
 	err := s.Walk(offset, func(_ string, _ int64, b record.Batch) error {
-		if len(data) > 0 && len(data)+len(b) > lentBytes {
+		if len(data) > 0 && len(data)+len(b) > patchReadBytes {
 			return errEnough
 		}
 		data = append(data, b...)
@@ -67,15 +67,16 @@ func (s *Stored) Lend(offset int64) ([]byte, error) {
 	return data, err
 }
 
-// lendByIndex spares the survey of a whole segment. It gives nothing if there is damage nearby.
-func (s *Stored) lendByIndex(offset int64) []byte {
+// readByIndex is the fast path of ReadForPatch, which avoids scanning a whole segment for damage. It
+// returns nil if there is damage near offset.
+func (s *Stored) readByIndex(offset int64) []byte {
 	i := slices.IndexFunc(s.segments, func(sum segment.Summary) bool { return sum.Next > offset })
 	if s.saved == nil || i < 0 {
 		return nil
 	}
 	file := s.open(s.segments[i])
 	defer file.Retire()
-	r, err := file.Read(offset, s.segments[i].Next, lentBytes, segment.AtLeastOneBatch)
+	r, err := file.Read(offset, s.segments[i].Next, patchReadBytes, segment.AtLeastOneBatch)
 	if r.Length > 0 {
 		_, err = file.Verify(&r, segment.Freshness{}, s.epochAt)
 	}
@@ -83,6 +84,6 @@ func (s *Stored) lendByIndex(offset int64) []byte {
 		r.Release()
 		return nil
 	}
-	data, _ := readAll(r) // the survey meets any error again
+	data, _ := readAll(r) // the slow path meets any error again
 	return data
 }

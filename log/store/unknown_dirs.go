@@ -7,22 +7,27 @@ import (
 	"github.com/ottla-dev/ottla/log"
 )
 
-// newcomerQuiet is how long a newcomer must have stayed the same before it is renamed, which would
-// break a copy that is under way.
-const newcomerQuiet = 10 * time.Second
+// unknownDirQuietTime is how long an unknown directory must stay unchanged before it is renamed. Renaming
+// it sooner would break a copy that is under way.
+const unknownDirQuietTime = 10 * time.Second
 
-// A newcomerWatch sets aside the partition directories that somebody puts into a log directory while
-// the broker runs. It belongs to one goroutine of that directory.
+// An unknownDirWatch makes strays of the partition directories that somebody puts into a log directory
+// while the broker runs. One goroutine of that directory owns it.
 //
-// It lists the directory only when that has changed. What it cannot read, it looks at again.
-type newcomerWatch struct {
+// It lists the log directory only when the modification time has changed. What it cannot read, it tries
+// again at the next look.
+type unknownDirWatch struct {
 	dir      *directory
-	modified time.Time // the directory's, at the last look
-	settled  bool      // it was listed a whole look after that, so a coarse clock hides no change
-	seen     map[partitionName]sighting
+	modified time.Time // the log directory's modification time at the last look
+	// upToDate means that two looks in a row saw the same modification time, and that the second found
+	// nothing unknown. One look is not enough, because a coarse clock can give a later change the same
+	// time.
+	upToDate bool
+	seen     map[partitionName]observation
 }
 
-type sighting struct {
+// An observation is the contents of an unknown directory, and since when they have been unchanged.
+type observation struct {
 	contents contents
 	since    time.Time
 }
@@ -33,7 +38,7 @@ type contents struct {
 	bytes, modified int64
 }
 
-func (w *newcomerWatch) look() {
+func (w *unknownDirWatch) look() {
 	d := w.dir
 	if d.Err() != nil {
 		return
@@ -43,34 +48,36 @@ func (w *newcomerWatch) look() {
 		return
 	}
 	unchanged := info.ModTime().Equal(w.modified)
-	if unchanged && w.settled {
+	if unchanged && w.upToDate {
 		return
 	}
 	entries, err := d.FS.ReadDir(d.Path)
-	w.modified, w.settled = info.ModTime(), unchanged && err == nil
+	w.modified = info.ModTime()
+	w.upToDate = unchanged && err == nil
 	before := w.seen
-	w.seen = map[partitionName]sighting{}
+	w.seen = map[partitionName]observation{}
 	for _, entry := range entries {
 		id, ok := d.store.start.dirs.partitionIn(d.Path, entry)
 		if !ok || d.hasLogNamed(id) {
 			continue
 		}
-		w.settled = false
+		w.upToDate = false
 		if err := w.follow(id, before[nameOf(id)]); err != nil {
-			d.complaints.newcomer.Do(func() {
+			d.logLimits.unknownDir.Do(func() {
 				d.Logger.Warn("cannot set an unknown directory aside", "dir", d.pathOf(id), "err", err)
 			})
 		}
 	}
 }
 
-// follow takes one look at a directory that had no log, and sets it aside once it has been quiet.
-func (w *newcomerWatch) follow(id log.ID, last sighting) error {
+// follow checks a directory that has no log, and makes it a stray once it has been unchanged for long
+// enough.
+func (w *unknownDirWatch) follow(id log.ID, last observation) error {
 	d, name := w.dir, nameOf(id)
-	if _, err := d.store.logs.claim(name); err != nil {
+	if _, err := d.store.logs.lockName(name); err != nil {
 		return nil // the store is closing
 	}
-	defer d.store.logs.unclaim(name)
+	defer d.store.logs.unlockName(name)
 	d.renaming.Lock()
 	defer d.renaming.Unlock()
 	if d.mayOwn(id) {
@@ -81,9 +88,9 @@ func (w *newcomerWatch) follow(id log.ID, last sighting) error {
 	case err != nil || found.files == 0:
 		return nil // it may just have gone
 	case found != last.contents:
-		last = sighting{contents: found, since: time.Now()}
-	case time.Since(last.since) >= newcomerQuiet:
-		return d.setAside(d.pathOf(id), "it was put here while the broker ran")
+		last = observation{contents: found, since: time.Now()}
+	case time.Since(last.since) >= unknownDirQuietTime:
+		return d.makeStray(d.pathOf(id), "it was put here while the broker ran")
 	}
 	w.seen[name] = last
 	return nil
@@ -94,8 +101,8 @@ func (d *directory) hasLogNamed(id log.ID) bool {
 	return h.Log != nil && d.holds(h)
 }
 
-// mayOwn reports whether the store may have a use for a partition's directory. That includes a backup
-// of a log that is missing or offline, which the next start has to judge.
+// mayOwn reports whether the store may have a use for a partition's directory. That includes what may be a
+// backup of a missing or offline log, which is left for the next start.
 func (d *directory) mayOwn(id log.ID) bool {
 	related := func(other log.ID) bool { return FamilyOf(other) == FamilyOf(id) }
 	offline := func(h log.Handle) bool { return related(h.ID()) && h.Health() != log.Healthy }
@@ -107,7 +114,7 @@ func (d *directory) mayOwn(id log.ID) bool {
 	return shared
 }
 
-// contentsOf leaves out the files that hold nothing which anybody could miss.
+// contentsOf sums up the files in a partition's directory, except the disposable ones.
 func (d *directory) contentsOf(id log.ID) (sum contents, _ error) {
 	entries, err := d.FS.ReadDir(d.pathOf(id))
 	for _, entry := range entries {
@@ -115,7 +122,7 @@ func (d *directory) contentsOf(id log.ID) (sum contents, _ error) {
 		if err != nil {
 			return sum, err
 		}
-		if !log.HoldsNothing(info) {
+		if !log.IsDisposable(info) {
 			sum = contents{sum.files + 1, sum.bytes + info.Size(), max(sum.modified, info.ModTime().UnixNano())}
 		}
 	}

@@ -26,7 +26,7 @@ func (r *rig) transactAtRandom(random *rand.Rand) {
 		if id > 0 {
 			r.decide(id, outcome)
 		} else {
-			_, err := r.AppendMarker(record.Marker{Commit: outcome}.Batch(id, 0, Now()), 0, false)
+			_, err := r.AppendMarker(record.Marker{Commit: outcome}.Batch(id, 0, Now()), 0, keepsEpoch)
 			Must(r.T, err)
 		}
 		delete(open, id)
@@ -46,8 +46,8 @@ func (r *rig) transactAtRandom(random *rand.Rand) {
 	}
 }
 
-// spoil changes the batches that hold the offsets from one up to another, in a log that is not in use.
-func (r *rig) spoil(from, to int64, change func(batch []byte)) {
+// corrupt changes the batches that hold the offsets from one up to another, in a log that is not in use.
+func (r *rig) corrupt(from, to int64, change func(batch []byte)) {
 	for _, base := range r.Bases(segment.LogSuffix) {
 		r.Edit(DataFile(base), func(data []byte) []byte {
 			for b, rest, err := record.Next(data); err == nil; b, rest, err = record.Next(rest) {
@@ -89,7 +89,7 @@ func TestSalvageKeepsTheOutcomeOfEveryTransaction(t *testing.T) {
 			committed, from := r.committed(), random.Int64N(r.Offsets().End)
 			to := from + 1 + random.Int64N(8)
 			r.Stop()
-			r.spoil(from, to, func(batch []byte) { clear(batch) })
+			r.corrupt(from, to, func(batch []byte) { clear(batch) })
 			r.wantOutcomesAfterSalvage(committed, from, to)
 		})
 	}
@@ -108,7 +108,7 @@ func TestSalvageReadsTheOutcomeFromAMarkerThatNoCheckpointCovers(t *testing.T) {
 				r.decide(2, commit)
 				committed := r.committed()
 				r.Kill()
-				r.spoil(2, 3, func(batch []byte) { batch[at] ^= 1 })
+				r.corrupt(2, 3, func(batch []byte) { batch[at] ^= 1 })
 				r.wantOutcomesAfterSalvage(committed, 2, 3)
 			})
 		}
@@ -120,7 +120,7 @@ func TestSalvageLeavesAnOpenTransactionOpen(t *testing.T) {
 		r.transact(1, "a=1")
 		r.Commit("b=2", "c=3")
 		r.Stop()
-		r.spoil(1, 2, func(batch []byte) { clear(batch) })
+		r.corrupt(1, 2, func(batch []byte) { clear(batch) })
 		_, err := store.Salvage(r.Disk.Mount(), OrdersDir)
 		Must(t, err)
 		r.Start()

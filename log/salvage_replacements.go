@@ -11,25 +11,26 @@ import (
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
-// standIns works out the batches that Salvage writes in the place of each damage:
+// A replacementPlanner works out the batches that Salvage writes in place of each damaged range:
 //
-//   - Every marker that was lost. Without it, whoever replays the log would take the transaction for
-//     open, and give it the outcome of its producer's next one.
+//   - Every marker that was lost. Without it, whoever replays the log would take the transaction for open,
+//     and give it the outcome of its producer's next one.
 //   - An empty batch at the start of a leader epoch, for the replicas that will copy the log.
-//   - An empty batch at the last offset, so that readers pass over the gap.
+//   - An empty batch at the range's last offset, so that readers pass over the gap.
 //
-// Within the checkpoint a transaction's outcome is known: it is aborted if an index lists it, open if
-// the checkpoint says so, and otherwise committed. Beyond it only the damaged bytes can tell.
-type standIns struct {
+// Below the recovery point a transaction's outcome is known: it is aborted if a .txnindex lists it, open if
+// the checkpoint says so, and otherwise committed. Beyond the recovery point only the damaged bytes can
+// tell.
+type replacementPlanner struct {
 	stored   *Stored
-	end      int64             // of the checkpoint
+	end      int64             // the recovery point
 	aborts   map[int64][]Abort // by producer, in order
 	openFrom map[int64]int64   // the transactions that are open at end, by producer
 
 	epoch     int32 // of the last batch that was visited
-	timestamp int64 // likewise
+	timestamp int64 // of the same batch
 	producers map[int64]*salvagedProducer
-	holes     []*hole
+	ranges    []*droppedRange
 	commits   []lostCommit
 }
 
@@ -38,8 +39,8 @@ type salvagedProducer struct {
 	unended int64 // the last offset of its last batch if no marker has followed, or else -1
 }
 
-// A hole is one damage, and the stand-ins that it has so far, by offset.
-type hole struct {
+// A droppedRange is one damaged range, and the replacement batches that it has so far, by offset.
+type droppedRange struct {
 	Damage
 	epochBefore int32
 	batches     map[int64]record.Batch
@@ -51,38 +52,40 @@ type lostCommit struct {
 	after, before int64
 }
 
-// standInsFor reads the whole log, and returns the stand-ins of each damage in order.
-func (s *Stored) standInsFor(dropped []Damage) (map[Damage][]record.Batch, error) {
-	x := &standIns{stored: s, producers: map[int64]*salvagedProducer{}}
+// replacementsFor reads the whole log, and returns the replacement batches for each damaged range, in
+// order.
+func (s *Stored) replacementsFor(dropped []Damage) (map[Damage][]record.Batch, error) {
+	x := &replacementPlanner{stored: s, producers: map[int64]*salvagedProducer{}}
 	if err := x.loadOutcomes(); err != nil {
 		return nil, err
 	}
 	for _, p := range s.parts() {
-		if err := s.walkSound(p, dropped, x.visit, x.visitDamage); err != nil {
+		if err := s.walkValid(p, dropped, x.visit, x.visitDamage); err != nil {
 			return nil, err
 		}
 	}
 	for _, id := range slices.Sorted(maps.Keys(x.producers)) {
 		if before, committed := x.committedBefore(id); committed {
-			x.loseCommit(id, before)
+			x.addLostCommit(id, before)
 		}
 	}
 	x.placeCommits()
 	all := map[Damage][]record.Batch{}
-	for _, h := range x.holes {
+	for _, h := range x.ranges {
 		all[h.Damage] = x.fill(h)
 	}
 	return all, nil
 }
 
-func (x *standIns) loadOutcomes() error {
+func (x *replacementPlanner) loadOutcomes() error {
 	saved := x.stored.saved
 	if saved == nil {
 		return nil
 	}
-	x.end, x.aborts, x.openFrom = saved.End(), map[int64][]Abort{}, map[int64]int64{}
+	x.end, x.aborts, x.openFrom = saved.RecoveryPoint(), map[int64][]Abort{}, map[int64]int64{}
 	for _, sum := range saved.Segments {
-		// A segment that is not damaged has its own markers, and the rewriting of any other fails.
+		// A lost index can be ignored here. An undamaged segment keeps its own markers, and for a damaged
+		// one salvage.rewrite fails later.
 		aborts, err := x.stored.abortsOf(sum)
 		if err != nil && !errors.Is(err, segment.ErrAbortsLost) {
 			return err
@@ -100,16 +103,18 @@ func (x *standIns) loadOutcomes() error {
 	return err
 }
 
-func (x *standIns) visit(b record.Batch) error {
+func (x *replacementPlanner) visit(b record.Batch) error {
 	x.epoch, x.timestamp = b.LeaderEpoch(), b.MaxTimestamp()
 	id := b.ProducerID()
 	if id < 0 || !b.IsTransactional() {
 		return nil
 	}
-	// Two committed transactions of one epoch cannot be told apart, and do as well with one marker.
+	// The producer's earlier transaction has lost its commit marker if this batch comes after it must have
+	// ended, or has a new producer epoch. Two committed transactions of one epoch cannot be told apart, and
+	// one marker serves for both.
 	before, committed := x.committedBefore(id)
 	if committed && (b.BaseOffset() >= before || !b.IsControl() && b.ProducerEpoch() != x.producers[id].epoch) {
-		x.loseCommit(id, min(before, b.BaseOffset()))
+		x.addLostCommit(id, min(before, b.BaseOffset()))
 	}
 	x.producers[id] = &salvagedProducer{epoch: b.ProducerEpoch(), unended: b.LastOffset()}
 	if b.IsControl() {
@@ -118,8 +123,9 @@ func (x *standIns) visit(b record.Batch) error {
 	return nil
 }
 
-// committedBefore reports whether a producer's unended batch is known to be committed, and by which offset.
-func (x *standIns) committedBefore(id int64) (before int64, committed bool) {
+// committedBefore reports whether a producer's last batch has no marker yet but is known to be committed.
+// If so, its marker lay below the returned offset.
+func (x *replacementPlanner) committedBefore(id int64) (before int64, committed bool) {
 	p := x.producers[id]
 	if p == nil || p.unended < 0 {
 		return 0, false
@@ -136,12 +142,12 @@ func (x *standIns) committedBefore(id int64) (before int64, committed bool) {
 	return before, p.unended < before
 }
 
-func (x *standIns) loseCommit(id, before int64) {
+func (x *replacementPlanner) addLostCommit(id, before int64) {
 	marker := x.marker(id, record.Marker{Commit: true})
 	x.commits = append(x.commits, lostCommit{marker: marker, after: x.producers[id].unended, before: before})
 }
 
-func (x *standIns) marker(id int64, outcome record.Marker) record.Batch {
+func (x *replacementPlanner) marker(id int64, outcome record.Marker) record.Batch {
 	var epoch int16
 	if p := x.producers[id]; p != nil {
 		epoch = p.epoch
@@ -149,9 +155,11 @@ func (x *standIns) marker(id int64, outcome record.Marker) record.Batch {
 	return outcome.Batch(id, epoch, x.timestamp)
 }
 
-func (x *standIns) visitDamage(d Damage) error {
-	h := &hole{Damage: d, epochBefore: x.epoch, batches: map[int64]record.Batch{}}
-	x.holes = append(x.holes, h)
+// visitDamage restores the abort markers that the indexes place in d. Beyond the recovery point, it tries
+// to read a marker from the damaged bytes.
+func (x *replacementPlanner) visitDamage(d Damage) error {
+	h := &droppedRange{Damage: d, epochBefore: x.epoch, batches: map[int64]record.Batch{}}
+	x.ranges = append(x.ranges, h)
 	for id, aborts := range x.aborts {
 		for _, a := range aborts {
 			if d.First <= a.Last && a.Last < d.Next {
@@ -175,20 +183,21 @@ func (x *standIns) visitDamage(d Damage) error {
 	return nil
 }
 
-// placeCommits gives the most urgent marker the first offset that is free. The lost ones had an offset
-// each, so that finds room for all.
-func (x *standIns) placeCommits() {
+// placeCommits gives each lost commit marker the first free offset that suits it, starting with the marker
+// that has the lowest upper bound. Each lost marker had an offset of its own, so there is room for all.
+func (x *replacementPlanner) placeCommits() {
 	slices.SortStableFunc(x.commits, func(a, b lostCommit) int { return cmp.Compare(a.before, b.before) })
 	for _, c := range x.commits {
-		for _, h := range x.holes {
-			if h.take(c) {
+		for _, h := range x.ranges {
+			placed := h.tryPlace(c)
+			if placed {
 				break
 			}
 		}
 	}
 }
 
-func (h *hole) take(c lostCommit) bool {
+func (h *droppedRange) tryPlace(c lostCommit) bool {
 	for offset := max(h.First, c.after+1); offset < min(h.Next, c.before); offset++ {
 		if h.batches[offset] == nil {
 			h.batches[offset] = c.marker
@@ -199,7 +208,7 @@ func (h *hole) take(c lostCommit) bool {
 }
 
 // fill adds the empty batches, and gives each batch its offset and epoch.
-func (x *standIns) fill(h *hole) (batches []record.Batch) {
+func (x *replacementPlanner) fill(h *droppedRange) (batches []record.Batch) {
 	keep := func(offset int64) {
 		if h.First <= offset && offset < h.Next && h.batches[offset] == nil {
 			h.batches[offset] = record.Empty()

@@ -9,15 +9,15 @@ import (
 	"syscall"
 )
 
-// A view is a [Mem] as one process sees it.
-type view struct {
+// A processFS is a [Mem] as one process sees it.
+type processFS struct {
 	mem     *Mem
 	process int
 }
 
 // attempt asks for an injected fault, then calls act with it under the lock, if the process
 // is still alive.
-func (v *view) attempt(op Op, path string, act func(fault error) error) error {
+func (v *processFS) attempt(op Op, path string, act func(fault error) error) error {
 	m := v.mem
 	m.mu.Lock()
 	var fault error
@@ -38,7 +38,7 @@ func (v *view) attempt(op Op, path string, act func(fault error) error) error {
 }
 
 // do is attempt for an operation that has no effect when it fails.
-func (v *view) do(op Op, path string, act func() error) error {
+func (v *processFS) do(op Op, path string, act func() error) error {
 	return v.attempt(op, path, func(fault error) error {
 		if fault != nil {
 			return fault
@@ -52,7 +52,7 @@ func components(path string) []string {
 }
 
 // resolve finds a path's entry and its inode, which is nil if only the last name is missing.
-func (v *view) resolve(path string) (entry, *inode, error) {
+func (v *processFS) resolve(path string) (entry, *inode, error) {
 	at, node := entry{}, v.mem.root
 	for _, name := range components(path) {
 		switch {
@@ -67,7 +67,7 @@ func (v *view) resolve(path string) (entry, *inode, error) {
 }
 
 // existing is do for an operation on a path that must exist.
-func (v *view) existing(op Op, path string, act func(entry, *inode) error) error {
+func (v *processFS) existing(op Op, path string, act func(entry, *inode) error) error {
 	return v.do(op, path, func() error {
 		at, node, err := v.resolve(path)
 		if err != nil {
@@ -80,7 +80,7 @@ func (v *view) existing(op Op, path string, act func(entry, *inode) error) error
 	})
 }
 
-func (v *view) open(name string, flag int) (*inode, error) {
+func (v *processFS) open(name string, flag int) (*inode, error) {
 	at, node, err := v.resolve(name)
 	switch {
 	case err != nil:
@@ -100,7 +100,7 @@ func (v *view) open(name string, flag int) (*inode, error) {
 	return node, nil
 }
 
-func (v *view) OpenFile(name string, flag int) (file File, err error) {
+func (v *processFS) OpenFile(name string, flag int) (file File, err error) {
 	op := OpOpen
 	if flag&os.O_CREATE != 0 {
 		op = OpCreate
@@ -109,14 +109,14 @@ func (v *view) OpenFile(name string, flag int) (file File, err error) {
 		node, err := v.open(name, flag)
 		if err == nil {
 			v.mem.openFiles++
-			file = &memFile{view: v, node: node, path: name, access: flag & syscall.O_ACCMODE}
+			file = &memFile{fsys: v, node: node, path: name, access: flag & syscall.O_ACCMODE}
 		}
 		return err
 	})
 	return file, err
 }
 
-func (v *view) MkdirAll(dir string) error {
+func (v *processFS) MkdirAll(dir string) error {
 	return v.do(OpMkdir, dir, func() error {
 		node := v.mem.root
 		for _, name := range components(dir) {
@@ -132,7 +132,7 @@ func (v *view) MkdirAll(dir string) error {
 	})
 }
 
-func (v *view) Remove(name string) error {
+func (v *processFS) Remove(name string) error {
 	return v.existing(OpRemove, name, func(at entry, node *inode) error {
 		if len(node.entries) > 0 {
 			return syscall.ENOTEMPTY
@@ -141,7 +141,7 @@ func (v *view) Remove(name string) error {
 	})
 }
 
-func (v *view) RemoveAll(name string) error {
+func (v *processFS) RemoveAll(name string) error {
 	if err := v.existing(OpRemove, name, v.unlink); !os.IsNotExist(err) {
 		return err
 	}
@@ -149,7 +149,7 @@ func (v *view) RemoveAll(name string) error {
 }
 
 // unlink removes a tree one name at a time, so that a power cut can leave any part of it.
-func (v *view) unlink(at entry, node *inode) error {
+func (v *processFS) unlink(at entry, node *inode) error {
 	if node == v.mem.root {
 		return syscall.EBUSY
 	}
@@ -162,7 +162,7 @@ func (v *view) unlink(at entry, node *inode) error {
 	return nil
 }
 
-func (v *view) Rename(from, to string) error {
+func (v *processFS) Rename(from, to string) error {
 	return v.existing(OpRename, from, func(source entry, node *inode) error {
 		target, replaced, err := v.resolve(to)
 		switch {
@@ -180,7 +180,7 @@ func (v *view) Rename(from, to string) error {
 	})
 }
 
-func (v *view) ReadDir(dir string) (list []fs.DirEntry, err error) {
+func (v *processFS) ReadDir(dir string) (list []fs.DirEntry, err error) {
 	err = v.existing(OpReadDir, dir, func(_ entry, node *inode) error {
 		if !node.isDir() {
 			return syscall.ENOTDIR
@@ -193,7 +193,7 @@ func (v *view) ReadDir(dir string) (list []fs.DirEntry, err error) {
 	return list, err
 }
 
-func (v *view) Stat(name string) (info fs.FileInfo, err error) {
+func (v *processFS) Stat(name string) (info fs.FileInfo, err error) {
 	err = v.existing(OpStat, name, func(_ entry, node *inode) error {
 		info = node.info(filepath.Base(name))
 		return nil
@@ -201,14 +201,14 @@ func (v *view) Stat(name string) (info fs.FileInfo, err error) {
 	return info, err
 }
 
-func (v *view) SyncDir(dir string) error {
+func (v *processFS) SyncDir(dir string) error {
 	return v.existing(OpSyncDir, dir, func(_ entry, node *inode) error {
 		v.mem.syncDir(node)
 		return nil
 	})
 }
 
-func (v *view) Usage(dir string) (total, usable int64, err error) {
+func (v *processFS) Usage(dir string) (total, usable int64, err error) {
 	err = v.existing(OpStat, dir, func(entry, *inode) error {
 		total = v.mem.capacity
 		usable = v.mem.room()
@@ -217,11 +217,11 @@ func (v *view) Usage(dir string) (total, usable int64, err error) {
 	return total, usable, err
 }
 
-// OpenVolume takes each directory for a volume of its own.
-func (v *view) OpenVolume(dir string) (Volume, error) { return memVolume{v, dir}, nil }
+// OpenVolume treats each directory as a volume of its own.
+func (v *processFS) OpenVolume(dir string) (Volume, error) { return memVolume{v, dir}, nil }
 
 type memVolume struct {
-	view *view
+	fsys *processFS
 	dir  string
 }
 
@@ -230,13 +230,13 @@ func (memVolume) Close() error { return nil }
 func (v memVolume) Holds(path string) bool { return strings.HasPrefix(path, v.dir+"/") }
 
 func (v memVolume) Sync() error {
-	return v.view.existing(OpSyncVolume, v.dir, func(_ entry, node *inode) error {
-		v.view.mem.syncTree(node)
+	return v.fsys.existing(OpSyncVolume, v.dir, func(_ entry, node *inode) error {
+		v.fsys.mem.syncTree(node)
 		return nil
 	})
 }
 
-func (v *view) Lock(name string) (lock io.Closer, err error) {
+func (v *processFS) Lock(name string) (lock io.Closer, err error) {
 	err = v.do(OpLock, name, func() error {
 		node, err := v.open(name, os.O_CREATE)
 		if err != nil {
@@ -247,14 +247,14 @@ func (v *view) Lock(name string) (lock io.Closer, err error) {
 		}
 		v.mem.locks[node] = true
 		v.mem.openFiles++
-		lock = &memFile{view: v, node: node, path: name, holdsLock: true}
+		lock = &memFile{fsys: v, node: node, path: name, holdsLock: true}
 		return nil
 	})
 	return lock, err
 }
 
 type memFile struct {
-	view      *view
+	fsys      *processFS
 	node      *inode
 	path      string
 	access    int // os.O_RDONLY, os.O_WRONLY or os.O_RDWR
@@ -277,7 +277,7 @@ func (f *memFile) usable(forbidden int, position int64) error {
 }
 
 func (f *memFile) ReadAt(p []byte, position int64) (n int, err error) {
-	err = f.view.do(OpRead, f.path, func() error {
+	err = f.fsys.do(OpRead, f.path, func() error {
 		err := f.usable(os.O_WRONLY, position)
 		if err == nil && position < int64(len(f.node.data)) {
 			n = copy(p, f.node.data[position:])
@@ -291,15 +291,15 @@ func (f *memFile) ReadAt(p []byte, position int64) (n int, err error) {
 }
 
 func (f *memFile) WriteAt(p []byte, position int64) (n int, err error) {
-	err = f.view.attempt(OpWrite, f.path, func(fault error) error {
+	err = f.fsys.attempt(OpWrite, f.path, func(fault error) error {
 		if err := f.usable(os.O_RDONLY, position); err != nil {
 			return err
 		}
 		n = len(p)
 		if fault != nil && n > 0 {
-			n = f.view.mem.random.IntN(n)
+			n = f.fsys.mem.random.IntN(n)
 		}
-		if m := f.view.mem; m.filled {
+		if m := f.fsys.mem; m.filled {
 			if fits := max(0, f.node.usedBytes()+m.room()-position); fits < int64(n) {
 				n, fault = int(fits), syscall.ENOSPC
 			}
@@ -311,7 +311,7 @@ func (f *memFile) WriteAt(p []byte, position int64) (n int, err error) {
 }
 
 func (f *memFile) Truncate(size int64) error {
-	return f.view.do(OpTruncate, f.path, func() error {
+	return f.fsys.do(OpTruncate, f.path, func() error {
 		err := f.usable(os.O_RDONLY, size)
 		if err == nil {
 			f.node.truncate(int(size))
@@ -321,7 +321,7 @@ func (f *memFile) Truncate(size int64) error {
 }
 
 func (f *memFile) Size() (size int64, err error) {
-	err = f.view.do(OpStat, f.path, func() error {
+	err = f.fsys.do(OpStat, f.path, func() error {
 		if f.closed {
 			return fs.ErrClosed
 		}
@@ -337,11 +337,11 @@ func (*memFile) Reserve(int64, int64) {}
 func (*memFile) WriteOut(int64, int64) error { return nil }
 
 func (f *memFile) Allocate(size int64) error {
-	return f.view.do(OpAllocate, f.path, func() error {
+	return f.fsys.do(OpAllocate, f.path, func() error {
 		if err := f.usable(os.O_RDONLY, size); err != nil {
 			return err
 		}
-		if size > f.node.usedBytes()+f.view.mem.room() {
+		if size > f.node.usedBytes()+f.fsys.mem.room() {
 			return syscall.ENOSPC
 		}
 		f.node.allocated = max(f.node.allocated, size)
@@ -350,7 +350,7 @@ func (f *memFile) Allocate(size int64) error {
 }
 
 func (f *memFile) Sync() error {
-	return f.view.attempt(OpSync, f.path, func(fault error) error {
+	return f.fsys.attempt(OpSync, f.path, func(fault error) error {
 		switch {
 		case f.closed:
 			return fs.ErrClosed
@@ -364,11 +364,11 @@ func (f *memFile) Sync() error {
 }
 
 func (f *memFile) Close() error {
-	m := f.view.mem
+	m := f.fsys.mem
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	switch {
-	case m.process != f.view.process:
+	case m.process != f.fsys.process:
 		return &fs.PathError{Op: "close", Path: f.path, Err: ErrKilled}
 	case f.closed:
 		return &fs.PathError{Op: "close", Path: f.path, Err: fs.ErrClosed}

@@ -25,8 +25,8 @@ func (r *rig) damage(change func(*rig)) {
 	r.wantDamaged()
 }
 
-// mendFrom mends the log for as long as the scrub or a start finds damage.
-func (r *rig) mendFrom(others ...*rig) error {
+// patchFrom patches the log for as long as the scrub or a start finds damage.
+func (r *rig) patchFrom(others ...*rig) error {
 	var sources []Source
 	for _, other := range others {
 		sources = append(sources, other.lender())
@@ -40,7 +40,7 @@ func (r *rig) mendFrom(others ...*rig) error {
 	return nil
 }
 
-func TestTwoDamagedLogsMendEachOther(t *testing.T) {
+func TestTwoDamagedLogsPatchEachOther(t *testing.T) {
 	for name, damage := range damages() {
 		t.Run(name, func(t *testing.T) {
 			withRig(t, func(t *testing.T, r *rig) {
@@ -50,8 +50,8 @@ func TestTwoDamagedLogsMendEachOther(t *testing.T) {
 				Must(t, other.AppendReplicated(slices.Concat(r.Batches()...), 0))
 				r.damage(damage)
 				other.damage(func(r *rig) { r.Edit(DataFile(0), Flip(907)); r.Edit(DataFile(20), Flip(10)) })
-				Must(t, r.mendFrom(other))
-				Must(t, other.mendFrom(r))
+				Must(t, r.patchFrom(other))
+				Must(t, other.patchFrom(r))
 				Equal(t, "the log", r.Records(), want)
 				Equal(t, "the other", other.Records(), want)
 			}, scrubOften)
@@ -59,7 +59,7 @@ func TestTwoDamagedLogsMendEachOther(t *testing.T) {
 	}
 }
 
-func TestWithoutALeaderALogIsMendedAsFarAsAnyReplicaCanAndNeverSetAside(t *testing.T) {
+func TestWithoutALeaderALogIsPatchedAsFarAsAnyReplicaCanAndNeverSetAside(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		r.Fill(10)
 		behind, diverged := newRig(t, 2), newRig(t, 3)
@@ -69,23 +69,23 @@ func TestWithoutALeaderALogIsMendedAsFarAsAnyReplicaCanAndNeverSetAside(t *testi
 			Must(t, diverged.AppendReplicated(Placed(2+offset, 1, fmt.Sprintf("%04d=%028d", 2+offset, 1)), 1))
 		}
 		r.damage(func(r *rig) { r.Edit(DataFile(0), overwrite(300, make([]byte, 400)...)) })
-		WantError(t, r.mendFrom(), store.ErrNoSource)
-		WantError(t, r.mendFrom(diverged, behind), ErrUnlike)
+		WantError(t, r.patchFrom(), store.ErrNoSource)
+		WantError(t, r.patchFrom(diverged, behind), ErrBatchesDiffer)
 		if found := r.verify(); len(found) != 1 || found[0].First != 5 || found[0].Next != 7 {
 			t.Errorf("the damages are %v", found)
 		}
 	}, scrubOften)
 }
 
-func TestALogThatWasSetAsideStillLends(t *testing.T) {
+func TestAnOldCopyCanStillPatchAnotherReplica(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		r.Fill(5)
-		sound := r.Batches()
+		intact := r.Batches()
 		r.damage(func(r *rig) { r.Edit(DataFile(0), Flip(190)) })
 		Must(t, r.Store.Repair(r.Log, func(int64) ([]byte, error) { return nil, nil }))
-		lent, err := r.Store.Lend(Orders, 3)
+		read, err := r.Store.Lend(Orders, 3)
 		Must(t, err)
-		Equal(t, "that it lends its last batches", bytes.Equal(lent, slices.Concat(sound[3:]...)), true)
+		Equal(t, "that it returns its last batches", bytes.Equal(read, slices.Concat(intact[3:]...)), true)
 	}, scrubOften)
 }
 
@@ -93,19 +93,19 @@ func TestACompactedLogIsPatchedWithTheBatchThatItStillHad(t *testing.T) {
 	for _, at := range []int{7, 15, 18, 65} { // the base offset, the epoch, the checksum and a record
 		withRig(t, func(t *testing.T, r *rig) {
 			r.Commit("a=1", "a=2", "b=1", "b=2", "b=3", "c=1", "c=2")
-			_, source := r.twin()
+			_, source := r.otherReplica()
 			r.seal()
 			r.Settings.MinCleanableRatio = 0
 			Must(t, compactOnce(r))
 			Equal(t, "the log", r.Records(), "1:a=2 4:b=3 6:c=2")
 			r.Stop()
-			r.spoil(4, 5, func(batch []byte) { batch[at] ^= 1 })
+			r.corrupt(4, 5, func(batch []byte) { batch[at] ^= 1 })
 			r.Start()
 			r.Suspect(1)
 			synctest.Wait()
 			Must(t, r.Store.Mend(r.Log, []Source{source}))
 			r.Log = r.Store.Get(Orders)
-			Equal(t, "the mended log", r.Records(), "1:a=2 4:b=3 6:c=2")
+			Equal(t, "the patched log", r.Records(), "1:a=2 4:b=3 6:c=2")
 		})
 	}
 }

@@ -20,7 +20,8 @@ func (l *Log) producersAt(segments []*segment.Segment, end int64) (producer.Stat
 	return state, err
 }
 
-// eachHeader visits the batches between two offsets, with the time of their segment's last append.
+// eachHeader visits the headers of the batches from offset from up to end. With each it passes the time of
+// the last append to the batch's segment.
 func eachHeader(segments []*segment.Segment, from, end int64, visit func(b record.Batch, seen int64)) error {
 	for _, s := range segments[segmentAt(segments, from):] {
 		sum := s.Summary()
@@ -42,25 +43,28 @@ func eachHeader(segments []*segment.Segment, from, end int64, visit func(b recor
 	return nil
 }
 
-// producersBefore returns the latest usable record of the producers up to end, and its offset.
+// producersBefore returns the latest usable producer state at or before end, and the offset at which it was
+// taken. It comes from the checkpoint or from a segment's snapshot.
 func (l *Log) producersBefore(segments []*segment.Segment, end int64) (producer.State, int64, error) {
-	p := l.place.Load()
-	c, _, err := checkpoint.Read(p.dir.FS, p.path)
+	p := l.partitionDir.Load()
+	c, _, err := checkpoint.Read(p.logDir.FS, p.path)
 	if err != nil && !vfs.IsLost(err) {
 		return producer.State{}, 0, err
 	}
-	// Compaction may have removed the marker of a transaction that a record shows as open.
-	cleaned := l.compaction.marks.Cleaned // which changes only under the maintenance lock
+	// A state from below the cleaned offset is unusable if it shows an open transaction, because compaction
+	// may have removed that transaction's marker. The cleaned offset changes only under the maintenance
+	// lock, which the caller holds.
+	cleaned := l.compaction.progress.Cleaned
 	usable := func(state producer.State, at int64) bool { return at >= cleaned || state.FirstOpen() == producer.None }
 	for i, s := range slices.Backward(segments) {
-		if c != nil && s.Base() <= c.End() && c.End() <= end {
-			if state, err := producer.Restore(c.Producers, c.Seen, nowMillis()); err == nil && usable(state, c.End()) {
-				return state, c.End(), nil
+		if c != nil && s.Base() <= c.RecoveryPoint() && c.RecoveryPoint() <= end {
+			if state, err := producer.Restore(c.Producers, c.Seen, nowMillis()); err == nil && usable(state, c.RecoveryPoint()) {
+				return state, c.RecoveryPoint(), nil
 			}
 		}
 		state, ok, err := l.readSnapshot(s.Base())
 		if i == 0 && !usable(state, s.Base()) {
-			state.ForgetOpen() // what is left of them opens them again
+			state.ForgetOpen() // the replay opens those again that still have batches
 		}
 		if err != nil || (ok && usable(state, s.Base())) {
 			return state, s.Base(), err
@@ -69,12 +73,13 @@ func (l *Log) producersBefore(segments []*segment.Segment, end int64) (producer.
 	return producer.State{}, segments[0].Base(), nil
 }
 
-// readSnapshot returns the producers at a segment's base, unless that record is lost.
+// readSnapshot returns the producer state at a segment's base. ok is false if the snapshot is missing or
+// damaged.
 func (l *Log) readSnapshot(base int64) (state producer.State, ok bool, err error) {
 	data, ok := l.snapshots[base]
 	if !ok {
-		p := l.place.Load()
-		data, err = vfs.ReadFile(p.dir.FS, p.segmentFile(base, segment.SnapshotSuffix))
+		p := l.partitionDir.Load()
+		data, err = vfs.ReadFile(p.logDir.FS, p.segmentFile(base, segment.SnapshotSuffix))
 		if err != nil && !vfs.IsLost(err) {
 			return state, false, err
 		}

@@ -7,14 +7,15 @@ import (
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
-// PrepareCut returns the prefix that Shorten will keep: the batches that end below offset.
-func (s *Segment) PrepareCut(offset int64) (Summary, error) {
+// PrepareTruncate returns the summary of the batches that end below offset, for TruncateInMemory. If the
+// truncation reaches into the index files, it loads their entries into memory.
+func (s *Segment) PrepareTruncate(offset int64) (Summary, error) {
 	prefix, err := s.Before(offset)
 	if err != nil {
 		return Summary{}, err
 	}
 	s.mu.Lock()
-	cutsStored := prefix.Size < s.stored.Size || s.stale // then stored may not cover the aborts
+	cutsStored := prefix.Size < s.stored.Size || s.stale // if stale, the .txnindex may go beyond stored
 	s.mu.Unlock()
 	if !cutsStored {
 		return prefix, nil
@@ -25,25 +26,27 @@ func (s *Segment) PrepareCut(offset int64) (Summary, error) {
 	return prefix, s.loadAborts()
 }
 
-// Shorten forgets all but the prefix. It touches no file; Trim does that.
-func (s *Segment) Shorten(prefix Summary) {
+// TruncateInMemory forgets all but the prefix. It touches no file: TruncateFile does that.
+func (s *Segment) TruncateInMemory(prefix Summary) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, entries := range []*[]entry{&s.recent, &s.offsets.pending, &s.times.pending} {
 		*entries = (*entries)[:countBefore(*entries, below(prefix.Next))]
 	}
-	s.aborts.pending = slices.Clone(s.aborts.pending[:endedBefore(s.aborts.pending, prefix.Next)]) // readers may hold it
+	// Clone it, because readers may still hold the old slice.
+	s.aborts.pending = slices.Clone(s.aborts.pending[:endedBefore(s.aborts.pending, prefix.Next)])
 	s.summary = prefix
-	s.lastIndexed, s.unindexed = min(s.lastIndexed, prefix.Size), unknownSize
+	s.lastIndexed = min(s.lastIndexed, prefix.Size)
+	s.unindexed = unknownSize
 	s.lastTime = s.stored.MaxTimestamp
 	if n := len(s.times.pending); n > 0 {
 		s.lastTime = s.times.pending[n-1].value
 	}
 }
 
-// Trim durably cuts the file to the segment's size. Until then nothing may be appended: a power
-// cut could mix old bytes with new.
-func (s *Segment) Trim() error {
+// TruncateFile durably truncates the data file to the segment's size. Nothing may be appended before it has
+// returned, or a power cut could mix old bytes with new.
+func (s *Segment) TruncateFile() error {
 	size := s.Summary().Size
 	s.Invalidate(size)
 	if err := s.data.truncate(size); err != nil {
@@ -52,9 +55,9 @@ func (s *Segment) Trim() error {
 	return s.data.sync()
 }
 
-// Recover takes in the batches that the file holds beyond the segment's size, as long as they
-// are sound and accepted. If it stops early, damage says why and the caller must Trim. An I/O
-// error is not damage.
+// Recover adds to the segment the batches that its file holds beyond the segment's size, for as long as
+// they are valid and accept returns true. If it stops early, damage says why, and the caller must call
+// TruncateFile before any append. An I/O error is returned as err, and is not damage.
 func (s *Segment) Recover(fileSize, now int64, accept func(record.Batch) bool) (damage, err error) {
 	known := s.Summary()
 	if fileSize == known.Size {
@@ -68,7 +71,7 @@ func (s *Segment) Recover(fileSize, now int64, accept func(record.Batch) bool) (
 		if !accept(scanner.Batch()) {
 			return scanner.corrupt(epochFalls), nil
 		}
-		s.preparePin(scanner.Batch())
+		s.prepareGapEntry(scanner.Batch())
 		s.mu.Lock()
 		s.addLocked(scanner.Batch(), DefaultIndexInterval, now)
 		s.mu.Unlock()
@@ -79,11 +82,12 @@ func (s *Segment) Recover(fileSize, now int64, accept func(record.Batch) bool) (
 	return nil, scanner.Err()
 }
 
-// WriteBack restores bytes that a crash has taken from beyond the segment's size. Recover takes them in.
+// WriteBack writes bytes from the journal to the data file. The caller then calls Recover to add them to
+// the segment.
 func (s *Segment) WriteBack(data []byte, position int64) error { return s.data.writeAt(data, position) }
 
-// Rewrite writes the batches from offset on over themselves. After a failed sync the kernel
-// keeps such pages readable but takes them for clean, and only a new write sends them to disk.
+// Rewrite writes the batches from offset on over themselves. After a failed sync the kernel keeps such
+// pages readable but treats them as clean, and only a new write sends them to the disk.
 func (s *Segment) Rewrite(offset int64) error {
 	at, err := s.locate(offset)
 	if err != nil || at.position == at.segmentSize {
@@ -92,9 +96,9 @@ func (s *Segment) Rewrite(offset int64) error {
 	return s.rewrite(span{at.position, at.segmentSize})
 }
 
-// rewriteSound is rewrite for batches that the page cache may have dropped unwritten. It checks them
-// afterwards, when they can no longer be dropped.
-func (s *Segment) rewriteSound(batches span) error {
+// rewriteAndVerify is rewrite for batches that the page cache may have dropped unwritten. It verifies them
+// after the rewrite, when their pages are dirty and can no longer be dropped.
+func (s *Segment) rewriteAndVerify(batches span) error {
 	if err := s.rewrite(batches); err != nil {
 		return err
 	}

@@ -48,7 +48,11 @@ func TestExpiredSegmentsThatAreLeftOverChangeNothing(t *testing.T) {
 				r.Fill(1000)
 				var removals atomic.Int64
 				r.Disk.Inject(func(op vfs.Op, _ string) error {
-					if op == vfs.OpRemove && removals.Add(1) > 10 {
+					if op != vfs.OpRemove {
+						return nil
+					}
+					n := removals.Add(1)
+					if n > 10 {
 						time.Sleep(time.Millisecond)
 					}
 					return nil

@@ -7,7 +7,7 @@ import (
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
-func TestAScrubPinsASegmentOnlyOnceAndOnlyIfItIsSoundAndHasGaps(t *testing.T) {
+func TestAScrubAddsGapEntriesOnlyOnceAndOnlyToAnIntactSegmentWithGaps(t *testing.T) {
 	for name, c := range map[string]struct {
 		offsets []int64
 		damaged bool
@@ -39,7 +39,7 @@ func TestAScrubPinsASegmentOnlyOnceAndOnlyIfItIsSoundAndHasGaps(t *testing.T) {
 			must(s.data.writeAt([]byte{0xff}, s.summary.Size-1))
 		}
 		for _, rebuilds := range []bool{c.entries > 0, false} {
-			want, err := s.StoreIndexes(s.Mark())
+			want, err := s.StoreIndexes(s.PrepareCheckpoint())
 			must(err)
 			found, err := s.Scrub(want, func(int64) int32 { return -1 }, func(int) error { return nil })
 			must(err)
