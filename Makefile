@@ -1,4 +1,4 @@
-# docs/testing.md says what each target proves and what it needs.
+# docs/internals/testing.md says what each target proves and what it needs.
 
 PINNED := $(CURDIR)/compat-tests/pinned/run
 DRIVERS := compat-tests/clients/drivers

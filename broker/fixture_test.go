@@ -65,8 +65,8 @@ func start(t testing.TB, opts broker.Options) *broker.Broker {
 	return b
 }
 
-func startLogging(t testing.TB, settings map[string]string) (*broker.Broker, *testkit.Journal) {
-	opts, log := options(t, settings), new(testkit.Journal)
+func startLogging(t testing.TB, settings map[string]string) (*broker.Broker, *testkit.LogBuffer) {
+	opts, log := options(t, settings), new(testkit.LogBuffer)
 	opts.Logger = slog.New(slog.NewTextHandler(log, nil))
 	return start(t, opts), log
 }

@@ -56,7 +56,7 @@ func TestMetricsCountTheTrafficAndAreAllDocumented(t *testing.T) {
 	manual := string(must(os.ReadFile("../docs/reference/metrics.md")))
 	for _, name := range regexp.MustCompile(`# TYPE ((?:kafka|ottla)_\w+)`).FindAllStringSubmatch(page, -1) {
 		if !strings.Contains(manual, "`"+name[1]+"`") {
-			t.Errorf("docs/metrics.md lacks %s", name[1])
+			t.Errorf("docs/reference/metrics.md lacks %s", name[1])
 		}
 	}
 	for _, path := range []string{"/healthz", "/readyz"} {

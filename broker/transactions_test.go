@@ -18,7 +18,7 @@ func TestMetricsShowATransactionHoldingReadersBackAndItsOutcome(t *testing.T) {
 			t.Errorf("the metrics lack %s%s", name, rest)
 		}
 		if !strings.Contains(manual, "`"+name+"`") {
-			t.Errorf("docs/metrics.md lacks %s", name)
+			t.Errorf("docs/reference/metrics.md lacks %s", name)
 		}
 	}
 	producer := connect(t, b.Addr(), kgo.TransactionalID("id"))

@@ -14,7 +14,7 @@
 //
 // One table holds each setting's name, type, default, range, scope and description. It starts in
 // table.go, and setting.go describes a row. The table drives parsing, validation, DescribeConfigs and
-// docs/configuration.md. To add a setting, add a row and a field, then run "go generate ./config".
+// docs/reference/settings.md. To add a setting, add a row and a field, then run "go generate ./config".
 //
 // Two rules hold throughout. No error, warning or description shows a secret. And a security setting
 // that Ottla would not enforce is an error, although other unknown settings only cause a warning

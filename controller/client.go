@@ -38,8 +38,8 @@ const maxHandoverTasks = 16
 // concurrent use.
 type Client struct {
 	node    *Node
-	self    watched[Member] // its epoch is zero until the broker has registered
-	applied watched[uint64] // the index of the newest image that the broker has applied
+	self    watched[BrokerProcess] // its epoch is zero until the broker has registered
+	applied watched[uint64]        // the index of the newest image that the broker has applied
 	pending watched[pendingAnswers]
 	fenced  atomic.Bool // from the last heartbeat reply
 
@@ -72,7 +72,7 @@ func (c *Client) Register(ctx context.Context, r Registration) (brokerEpoch int6
 		return 0, err
 	}
 	c.noteContact()
-	c.self.set(Member{ID: n.cfg.NodeID, BrokerEpoch: brokerEpoch})
+	c.self.set(BrokerProcess{ID: n.cfg.NodeID, BrokerEpoch: brokerEpoch})
 	n.spawn(c.sendHeartbeats)
 	n.spawn(func() { c.sendUpdates(r.LogEnd) })
 	n.spawn(func() { c.deliverHandovers(r.HandOver) })
@@ -173,11 +173,11 @@ func (c *Client) noteContact() {
 // request makes the call that build returns for this broker. It waits for Register to finish, because the
 // broker may see its registration in an image, and act on it, before Register returns.
 func request[Call call[Reply], Reply any](
-	ctx context.Context, c *Client, build func(self Member) Call,
+	ctx context.Context, c *Client, build func(self BrokerProcess) Call,
 ) (reply Reply, err error) {
 	ctx, cancel := c.node.untilStopped(ctx)
 	defer cancel()
-	self, err := c.self.await(ctx, func(m Member) bool { return m.BrokerEpoch != 0 })
+	self, err := c.self.await(ctx, func(m BrokerProcess) bool { return m.BrokerEpoch != 0 })
 	if err != nil {
 		return reply, err
 	}
@@ -190,8 +190,8 @@ func request[Call call[Reply], Reply any](
 //
 // The call is repeated until it is answered. So a change that is refused for a stale partition epoch may
 // be one that an earlier try has applied.
-func (c *Client) ChangeISR(ctx context.Context, changes []ISRChange) ([]error, error) {
-	reply, err := request(ctx, c, func(self Member) alterPartitionCall { return alterPartitionCall{self, changes} })
+func (c *Client) AlterPartition(ctx context.Context, changes []ISRChange) ([]error, error) {
+	reply, err := request(ctx, c, func(self BrokerProcess) alterPartitionCall { return alterPartitionCall{self, changes} })
 	if err != nil {
 		return nil, err
 	}
@@ -209,7 +209,7 @@ func (c *Client) ChangeISR(ctx context.Context, changes []ISRChange) ([]error, e
 // out of the leadership, the ISR and the ELR, and lists them as offline. Every image from the returned
 // index on shows the outcome.
 func (c *Client) Resign(ctx context.Context, partitions []PartitionID) (index uint64, err error) {
-	reply, err := request(ctx, c, func(self Member) resignCall {
+	reply, err := request(ctx, c, func(self BrokerProcess) resignCall {
 		return resignCall{From: self, Partitions: partitions, Damaged: true}
 	})
 	return reply.Index, err
@@ -222,7 +222,7 @@ func (c *Client) Resign(ctx context.Context, partitions []PartitionID) (index ui
 // A leader stays if no other replica can lead. If that leaves nothing to change, the error is
 // ELIGIBLE_LEADERS_NOT_AVAILABLE.
 func (c *Client) Withdraw(ctx context.Context, partitions []PartitionID) (index uint64, err error) {
-	reply, err := request(ctx, c, func(self Member) resignCall {
+	reply, err := request(ctx, c, func(self BrokerProcess) resignCall {
 		return resignCall{From: self, Partitions: partitions}
 	})
 	return reply.Index, err
@@ -232,13 +232,13 @@ func (c *Client) Withdraw(ctx context.Context, partitions []PartitionID) (index 
 // no effect on a partition that has a leader: there the replica comes back by rejoining the ISR. Every
 // image from the returned index on shows the outcome.
 func (c *Client) Reinstate(ctx context.Context, partitions []PartitionID) (index uint64, err error) {
-	reply, err := request(ctx, c, func(self Member) reinstateCall { return reinstateCall{self, partitions} })
+	reply, err := request(ctx, c, func(self BrokerProcess) reinstateCall { return reinstateCall{self, partitions} })
 	return reply.Index, err
 }
 
 // AllocateProducerIDs returns a block of producer ids. The metadata has recorded it, so no other broker
 // gets the same ids.
 func (c *Client) AllocateProducerIDs(ctx context.Context) (first int64, count int32, err error) {
-	block, err := request(ctx, c, func(self Member) producerIDsCall { return producerIDsCall{self} })
+	block, err := request(ctx, c, func(self BrokerProcess) producerIDsCall { return producerIDsCall{self} })
 	return block.First, block.Count, err
 }

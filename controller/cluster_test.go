@@ -34,7 +34,7 @@ type cluster struct {
 	t       *testing.T
 	network network
 	hosts   map[int32]*host
-	logs    testkit.Journal
+	logs    testkit.LogBuffer
 
 	mu     sync.Mutex
 	images map[uint64][]byte // what each index has looked like, on any node
@@ -283,7 +283,7 @@ func (p *process) growISRs(image *metadata.Image) {
 		}
 	}
 	if len(changes) > 0 {
-		_, _ = p.ChangeISR(p.alive, changes) // a refusal means that a newer image is coming
+		_, _ = p.AlterPartition(p.alive, changes) // a refusal means that a newer image is coming
 	}
 	if len(toReinstate) > 0 {
 		_, _ = p.Reinstate(p.alive, toReinstate)
@@ -300,11 +300,11 @@ func (p *process) handOver(handovers []Handover) {
 			Successor: &h.Candidates[0],
 		}
 		for _, id := range part.ISR {
-			change.ISR = append(change.ISR, Member{ID: id})
+			change.ISR = append(change.ISR, BrokerProcess{ID: id})
 		}
 		changes = append(changes, change)
 	}
-	_, _ = p.ChangeISR(p.alive, changes) // after a refusal the controller asks again
+	_, _ = p.AlterPartition(p.alive, changes) // after a refusal the controller asks again
 }
 
 func (p *process) leave(ctx context.Context) error {
@@ -357,7 +357,7 @@ func (c *cluster) stop(id int32) {
 	c.t.Helper()
 	h := c.hosts[id]
 	c.must(h.leave(c.t.Context()))
-	h.Abdicate(c.t.Context())
+	h.TransferLeadership(c.t.Context())
 	c.kill(id)
 	h.cleanEpoch = h.epoch.Load()
 }

@@ -101,7 +101,7 @@ func forwardWithDeadline[Call call[Reply], Reply any](ctx context.Context, n *No
 }
 
 type confirmRemovalsCall struct {
-	From     Member
+	From     BrokerProcess
 	Removals []metadata.Removal
 }
 
@@ -116,7 +116,7 @@ func (c confirmRemovalsCall) serve(ctx context.Context, a *activeController) (co
 // ConfirmRemovals tells the controller that this broker has durably deleted the logs that the removals
 // name. Every image from the returned index on shows the outcome.
 func (c *Client) ConfirmRemovals(ctx context.Context, removals []metadata.Removal) (index uint64, err error) {
-	reply, err := request(ctx, c, func(self Member) confirmRemovalsCall { return confirmRemovalsCall{self, removals} })
+	reply, err := request(ctx, c, func(self BrokerProcess) confirmRemovalsCall { return confirmRemovalsCall{self, removals} })
 	return reply.Index, err
 }
 

@@ -65,7 +65,7 @@
 //  6. A broker that repairs its replica while the partition still has no leader calls [Client.Reinstate],
 //     and the logs are compared again.
 //
-// docs/clusters.md describes founding, membership and failover.
+// docs/internals/controller.md describes founding, membership and failover.
 //
 // This package is exported for the broker's use and may change in any release.
 package controller

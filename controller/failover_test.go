@@ -261,7 +261,7 @@ func TestControlledShutdownMovesLeadersAndTheQuorumFirst(t *testing.T) {
 		for range 3 {
 			victim, began := c.leader(), time.Now()
 			c.must(c.hosts[victim].leave(c.t.Context()))
-			c.hosts[victim].Abdicate(c.t.Context())
+			c.hosts[victim].TransferLeadership(c.t.Context())
 			if took := time.Since(began); took > 50*time.Millisecond {
 				t.Errorf("leaving took %v", took)
 			}

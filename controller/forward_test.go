@@ -32,12 +32,12 @@ func seedCall[Call call[Reply], Reply any](f *testing.F, c Call) {
 
 // No call panics, hangs or commits an entry that cannot be applied.
 func FuzzServe(f *testing.F) {
-	from := Member{ID: 1, BrokerEpoch: 4}
+	from := BrokerProcess{ID: 1, BrokerEpoch: 4}
 	levels := metadata.Levels{Min: format.MinLevel, Max: format.MaxLevel}
 	seedCall(f, registerBrokerCall{Broker: metadata.Broker{ID: 2, Levels: levels}})
 	seedCall(f, registerControllerCall{metadata.Controller{ID: 2, Levels: levels}})
 	seedCall(f, heartbeatCall{From: from, Park: true, Probed: []peerProbe{{}}, LogEnds: []state.LogEnd{{}}})
-	seedCall(f, alterPartitionCall{from, []ISRChange{{ISR: []Member{from}}}})
+	seedCall(f, alterPartitionCall{from, []ISRChange{{ISR: []BrokerProcess{from}}}})
 	seedCall(f, resignCall{From: from, Partitions: []PartitionID{{}}})
 	seedCall(f, producerIDsCall{from})
 	seedCall(f, leaveCall{From: from})
@@ -64,7 +64,7 @@ func TestCallFromAnotherQuorumIsNotServed(t *testing.T) {
 		leader, h := c.hosts[c.leader()], c.hosts[c.follower()]
 		method := wire.Method[envelope[producerIDsCall], producerIDs](wire.KindProducerIDs)
 		_, err := method.Call(c.t.Context(), h.pool, leader.controllerAddress,
-			envelope[producerIDsCall]{anyLineage, producerIDsCall{Member{ID: h.id, BrokerEpoch: h.epoch.Load()}}})
+			envelope[producerIDsCall]{anyLineage, producerIDsCall{BrokerProcess{ID: h.id, BrokerEpoch: h.epoch.Load()}}})
 		c.expect(err, kerr.NotController)
 	})
 }

@@ -93,7 +93,7 @@ func (n *Node) whileQuorumLasts(ctx context.Context, limit time.Duration) (conte
 	}
 }
 
-type shutDownCall struct{ From Member }
+type shutDownCall struct{ From BrokerProcess }
 
 func (shutDownCall) kind() wire.Kind { return wire.KindShutDown }
 
@@ -102,7 +102,7 @@ func (c shutDownCall) serve(ctx context.Context, a *activeController) (committed
 }
 
 type leaveCall struct {
-	From       Member
+	From       BrokerProcess
 	Departures []Departure `json:",omitempty"`
 }
 
@@ -127,7 +127,7 @@ func (c leaveCall) serve(ctx context.Context, a *activeController) (committed, e
 
 // TransferLeadership hands the leadership of the quorum to another voter, if this node has it and a voter
 // can take it.
-func (n *Node) Abdicate(ctx context.Context) {
+func (n *Node) TransferLeadership(ctx context.Context) {
 	ctx, unbind := n.untilStopped(ctx)
 	defer unbind()
 	n.quorum.TransferLeadership(ctx, "this node is shutting down")

@@ -21,7 +21,7 @@ func newStateMachine(levels metadata.Levels) *stateMachine {
 }
 
 func (m *stateMachine) InitialSnapshot(index uint64, clusterID string, level format.Level) ([]byte, error) {
-	first := &metadata.Found{ClusterID: clusterID, Level: level}
+	first := &metadata.CreateCluster{ClusterID: clusterID, Level: level}
 	image, err := metadata.Empty().Apply(index, []metadata.Record{first})
 	if err != nil {
 		return nil, err

@@ -173,10 +173,10 @@ func TestISRChangesAreAnsweredOneByOne(t *testing.T) {
 			p := topic.Partition(i)
 			changes = append(changes, ISRChange{
 				TopicID: topic.ID, Partition: i, LeaderEpoch: p.LeaderEpoch, PartitionEpoch: p.Epoch,
-				ISR: []Member{{ID: h.id, BrokerEpoch: -1}},
+				ISR: []BrokerProcess{{ID: h.id, BrokerEpoch: -1}},
 			})
 		}
-		results, err := h.ChangeISR(c.t.Context(), changes)
+		results, err := h.AlterPartition(c.t.Context(), changes)
 		if err != nil || len(results) != len(changes) {
 			c.t.Fatalf("%d changes gave %v, %v", len(changes), results, err)
 		}

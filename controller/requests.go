@@ -12,13 +12,13 @@ type (
 	// An ISRChange is a leader's proposal for one partition.
 	ISRChange = state.ISRChange
 	// A BrokerProcess identifies one process of a broker, by broker id and broker epoch.
-	Member = state.BrokerProcess
+	BrokerProcess = state.BrokerProcess
 	// A PartitionID names a partition.
 	PartitionID = state.PartitionID
 )
 
 type alterPartitionCall struct {
-	From    Member
+	From    BrokerProcess
 	Changes []ISRChange
 }
 
@@ -42,7 +42,7 @@ func (c alterPartitionCall) serve(ctx context.Context, a *activeController) (alt
 
 // A resignCall serves both [Client.Resign], with Damaged set, and [Client.Withdraw].
 type resignCall struct {
-	From       Member
+	From       BrokerProcess
 	Partitions []PartitionID
 	Damaged    bool
 }
@@ -63,7 +63,7 @@ func (c resignCall) serve(ctx context.Context, a *activeController) (committed, 
 }
 
 type reinstateCall struct {
-	From       Member
+	From       BrokerProcess
 	Partitions []PartitionID
 }
 
@@ -75,7 +75,7 @@ func (c reinstateCall) serve(ctx context.Context, a *activeController) (committe
 	}))
 }
 
-type producerIDsCall struct{ From Member }
+type producerIDsCall struct{ From BrokerProcess }
 
 type producerIDs struct {
 	First int64

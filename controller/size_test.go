@@ -52,7 +52,7 @@ func TestClientsCannotGrowTheMetadataPastItsLimit(t *testing.T) {
 
 // Level 2 takes more bytes for the same metadata, so a size that was measured before no longer holds.
 func TestTheSizeIsMeasuredAgainWhenTheLevelRises(t *testing.T) {
-	records := []metadata.Record{&metadata.Found{ClusterID: "cluster", Level: format.Level1}}
+	records := []metadata.Record{&metadata.CreateCluster{ClusterID: "cluster", Level: format.Level1}}
 	for id := range int32(100) {
 		records = append(records, &metadata.PutController{Controller: metadata.Controller{ID: id}})
 	}

@@ -306,3 +306,21 @@ func TestALeaderThatLosesPowerAsTheLastOtherVoterLeavesCanLeadAgain(t *testing.T
 		c.create(leader, "after", 1, 1)
 	})
 }
+
+// An operator who sees every voter running may take the next one down.
+func TestAVoterThatRestartsWithANewDiskIsNotReportedAsRunningOnItsOldOne(t *testing.T) {
+	inTrio(t, func(c *cluster) {
+		leader, wiped := c.leader(), c.follower()
+		describe := func() kmsg.DescribeQuorumResponseTopicPartitionReplicaState {
+			return c.describeQuorum(leader, metadataTopic).Topics[0].Partitions[0].CurrentVoters[wiped-1]
+		}
+		oldDisk := describe().ReplicaDirectoryID
+		c.stop(wiped)
+		c.wipe(wiped)
+		c.start(wiped)
+		c.awaitServing(wiped)
+		if voter := describe(); voter.ReplicaDirectoryID == oldDisk && voter.LastFetchTimestamp >= 0 {
+			t.Errorf("the lost disk is described as %+v", voter)
+		}
+	})
+}

@@ -1,7 +1,7 @@
 // Package coordinator is the broker's group coordinator ([Coordinator]) and transaction coordinator
 // ([Transactions]). As in Kafka, a group id or transactional id hashes to a partition of
 // __consumer_offsets or __transaction_state, and the leader of that partition is its coordinator. The
-// hash and the record schemas are Kafka's. docs/groups.md and docs/transactions.md describe the
+// hash and the record schemas are Kafka's. docs/internals/groups.md and docs/internals/transactions.md describe the
 // behaviour.
 //
 // # Where to start reading
@@ -142,7 +142,7 @@ func (c *Coordinator) Resign(partition int32) { c.groups.Resign(partition) }
 // TopicNamesReleased tells the coordinator that topics were deleted, undeleted or purged, so that it
 // moves or removes their offsets. ids maps the name that each topic had until now to its id. A deleted
 // topic goes by its [protocol.DeletedName]. The call does not wait.
-func (c *Coordinator) TopicsLeft(ids map[string]protocol.TopicID) {
+func (c *Coordinator) TopicNamesReleased(ids map[string]protocol.TopicID) {
 	for _, s := range c.groups.All() {
 		queued := s.Post(func(state *machine.Groups) { state.TopicNamesReleased(ids) })
 		if !queued {

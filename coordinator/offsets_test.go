@@ -145,7 +145,7 @@ func TestRecreatedTopicStartsWithoutOffsets(t *testing.T) {
 		req.Version, req.RetentionTimeMillis = 2, 1_000_000 // stored without a topic id
 		f.OffsetCommit(f.Context(), req)
 		f.topics.ids.Store("t", protocol.TopicID{2})
-		f.TopicsLeft(map[string]protocol.TopicID{"t": topicID()})
+		f.TopicNamesReleased(map[string]protocol.TopicID{"t": topicID()})
 		if got := f.fetchOne(7, here); got.Offset != -1 {
 			f.Errorf("the new topic has offset %d", got.Offset)
 		}

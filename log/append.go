@@ -47,9 +47,9 @@ func (l *Log) appendState() (appendState, error) {
 // AppendGuarded is the leader's append, like Kafka's appendAsLeader. It checks the producer's epoch and
 // sequence, sets the base offset and the leader epoch in b itself, and writes b.
 //
-// The batch must have passed [record.Admit]. A batch that opens a transaction needs a guard from
+// The batch must have passed [record.Validate]. A batch that opens a transaction needs a guard from
 // [Log.StartVerification]. For any other, the zero guard will do.
-func (l *Log) AppendGuarded(b record.Batch, guard Guard, leaderEpoch int32) (Appended, error) {
+func (l *Log) AppendGuarded(b record.Batch, guard VerificationGuard, leaderEpoch int32) (Appended, error) {
 	l.writing.Lock()
 	defer l.writing.Unlock()
 	t, err := l.appendState()

@@ -186,7 +186,7 @@ func TestANewReplicaLearnsWhereEachEpochEndsFromACompactedLog(t *testing.T) {
 			Must(t, follower.AppendReplicated(slices.Concat(r.Batches()...), 3))
 			var ends []int64
 			for epoch := range int32(3) {
-				_, end := follower.SureEpochEnd(epoch)
+				_, end := follower.EpochEndForFollower(epoch)
 				ends = append(ends, end)
 				if _, told := follower.EpochEnd(epoch); told < want[epoch] {
 					t.Errorf("from offset %d a consumer is told that epoch %d was cut at %d", start, epoch, told)

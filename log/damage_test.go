@@ -211,10 +211,10 @@ func TestWhatAReaderCouldNotUseIsVerified(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		r.Fill(25)
 		r.Edit(DataFile(10), Flip(314)) // a leader epoch, which no checksum covers
-		r.Suspect(20)
+		r.VerifySoon(20)
 		synctest.Wait()
 		Must(t, r.Err())
-		r.Suspect(11)
+		r.VerifySoon(11)
 		synctest.Wait()
 		r.wantDamaged()
 	})
@@ -421,7 +421,7 @@ func TestNoInterruptionBreaksARepair(t *testing.T) {
 						want = slices.Delete(want, 13, 14)
 					}
 					r.Edit(DataFile(10), Flip(390))
-					r.Suspect(10)
+					r.VerifySoon(10)
 					synctest.Wait()
 					more = r.Interrupt(n, func() error { r.Disk.Kill(); return nil }, func() { _ = repair(r, source) })
 					r.PowerCut()

@@ -1,7 +1,7 @@
 // Package log stores one partition as a directory of segment files. A [Log] is the equivalent of Kafka's
 // UnifiedLog, with its producer state and its leader epoch cache.
 //
-// Segments hold record batches in wire form, so a fetch is a range of a file. docs/storage.md has the
+// Segments hold record batches in wire form, so a fetch is a range of a file. docs/internals/formats.md has the
 // bytes. Leaders, ISRs and Kafka error codes belong to the caller.
 //
 // A replica uses a [Log]. Package store finds, creates and deletes the logs of a broker and runs their

@@ -124,7 +124,7 @@ func (l *Log) LastEpochs(n int) iter.Seq2[int32, int64] {
 // TruncateImpossibleEpoch removes the last batch if it alone has a leader epoch above the partition's
 // current one. No checksum covers that field, so a recovery takes a damaged value for the start of an
 // epoch. The log could then neither lead nor follow, and would win an election that compares logs.
-func (l *Log) CutImpossibleEpoch(current int32) error {
+func (l *Log) TruncateImpossibleEpoch(current int32) error {
 	l.mu.Lock()
 	epochs, end := l.epochs.before(l.offsets.end), l.offsets.end
 	l.mu.Unlock()
@@ -180,7 +180,7 @@ func (l *Log) EpochEnd(epoch int32) (found int32, end int64) {
 // EpochEndForFollower is EpochEnd for a follower, which may safely truncate too much but never too little.
 // The two differ for an epoch older than all known ones. A copy of a compacted log does not know the epochs
 // between its log start offset and its first batch, so it answers with the log start offset.
-func (l *Log) SureEpochEnd(epoch int32) (found int32, end int64) {
+func (l *Log) EpochEndForFollower(epoch int32) (found int32, end int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	// A log that starts at 0 has the first batch of every epoch but 0, so it needs no such caution.

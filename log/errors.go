@@ -12,7 +12,7 @@ import (
 var (
 	ErrOutOfRange       = errors.New("offset is outside the log")
 	ErrBatchTooLarge    = errors.New("batch is larger than segment.bytes")
-	ErrCrowded          = producer.ErrTooManyProducers
+	ErrTooManyProducers = producer.ErrTooManyProducers
 	ErrSequence         = producer.ErrSequence
 	ErrProducerEpoch    = producer.ErrEpoch
 	ErrCoordinatorEpoch = producer.ErrCoordinatorEpoch

@@ -35,7 +35,7 @@ func hotPaths(t testing.TB, l *Log, valueBytes int) (appendOne func(), read func
 		const sequenceAt = 53 // the log does not verify a batch that was admitted
 		binary.BigEndian.PutUint32(b[sequenceAt:], sequence)
 		sequence++
-		appended, err := l.AppendGuarded(b, Guard{}, 0)
+		appended, err := l.AppendGuarded(b, VerificationGuard{}, 0)
 		if err != nil || appended.Duplicate {
 			t.Fatal(appended, err)
 		}
@@ -63,7 +63,7 @@ func TestAppendsAndReadsDoNotAllocate(t *testing.T) {
 func verifiedRead(t testing.TB, valueBytes int) func() {
 	l := onDisk(t, "ottla.log.verify.after.ms=0")
 	for b := BatchOf(Now(), nil, "k="+string(make([]byte, valueBytes))); l.Size() < 2<<20; {
-		_, err := l.AppendGuarded(b, Guard{}, 0)
+		_, err := l.AppendGuarded(b, VerificationGuard{}, 0)
 		Must(t, err)
 	}
 	return func() {

@@ -61,7 +61,7 @@ func (r *rig) createLogs(n int) (logs []*Log) {
 
 func appendToEach(t *testing.T, logs []*Log) {
 	for _, l := range logs {
-		_, err := l.AppendGuarded(BatchOf(Now(), nil, "k=v"), Guard{}, 0)
+		_, err := l.AppendGuarded(BatchOf(Now(), nil, "k=v"), VerificationGuard{}, 0)
 		Must(t, err)
 	}
 }

@@ -32,7 +32,7 @@ func (l *Log) LogEnd() LogEnd {
 
 // EndUnknown reports whether the log is offline because its recovery stopped early. Its files or the
 // journal may then have records beyond the log end offset that it shows.
-func (l *Log) MayReachFurther() bool {
+func (l *Log) EndUnknown() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.status.endUnknown

@@ -239,14 +239,14 @@ func (m *model) compareEpochs(visible []record.Batch) {
 
 func (m *model) compareTimes(visible []record.Batch, highWatermark int64) {
 	timestamp := m.between(m.start, m.end()+60)
-	none := Found{Timestamp: math.MinInt64}
+	none := TimestampAndOffset{Timestamp: math.MinInt64}
 	first, greatest := none, none
 	for _, b := range visible {
 		Must(m.T, b.Each(func(r record.Record) bool {
 			if r.Offset < m.start || b.LastOffset() >= highWatermark {
 				return true
 			}
-			found := Found{Offset: r.Offset, Timestamp: r.Timestamp, LeaderEpoch: b.LeaderEpoch()}
+			found := TimestampAndOffset{Offset: r.Offset, Timestamp: r.Timestamp, LeaderEpoch: b.LeaderEpoch()}
 			if first == none && r.Timestamp >= timestamp {
 				first = found
 			}
@@ -256,7 +256,7 @@ func (m *model) compareTimes(visible []record.Batch, highWatermark int64) {
 			return true
 		}))
 	}
-	result := func(found Found, ok bool, err error) Found {
+	result := func(found TimestampAndOffset, ok bool, err error) TimestampAndOffset {
 		Must(m.T, err)
 		if !ok {
 			return none

@@ -13,7 +13,7 @@ import (
 )
 
 func (r *rig) lender() Source {
-	return func(offset int64) ([]byte, error) { return r.Store.Lend(Orders, offset) }
+	return func(offset int64) ([]byte, error) { return r.Store.ReadForPatch(Orders, offset) }
 }
 
 // damage restarts with the files changed, and lets the scrub find that.
@@ -32,7 +32,7 @@ func (r *rig) patchFrom(others ...*rig) error {
 		sources = append(sources, other.lender())
 	}
 	for ; r.Health().Repairable(); r.awaitScrub() {
-		if err := r.Store.Mend(r.Log, sources); err != nil {
+		if err := r.Store.Patch(r.Log, sources); err != nil {
 			return err
 		}
 		r.Log = r.Store.Get(Orders)
@@ -83,7 +83,7 @@ func TestAnOldCopyCanStillPatchAnotherReplica(t *testing.T) {
 		intact := r.Batches()
 		r.damage(func(r *rig) { r.Edit(DataFile(0), Flip(190)) })
 		Must(t, r.Store.Repair(r.Log, func(int64) ([]byte, error) { return nil, nil }))
-		read, err := r.Store.Lend(Orders, 3)
+		read, err := r.Store.ReadForPatch(Orders, 3)
 		Must(t, err)
 		Equal(t, "that it returns its last batches", bytes.Equal(read, slices.Concat(intact[3:]...)), true)
 	}, scrubOften)
@@ -101,9 +101,9 @@ func TestACompactedLogIsPatchedWithTheBatchThatItStillHad(t *testing.T) {
 			r.Stop()
 			r.corrupt(4, 5, func(batch []byte) { batch[at] ^= 1 })
 			r.Start()
-			r.Suspect(1)
+			r.VerifySoon(1)
 			synctest.Wait()
-			Must(t, r.Store.Mend(r.Log, []Source{source}))
+			Must(t, r.Store.Patch(r.Log, []Source{source}))
 			r.Log = r.Store.Get(Orders)
 			Equal(t, "the patched log", r.Records(), "1:a=2 4:b=3 6:c=2")
 		})

@@ -60,7 +60,7 @@ func onReservingDisk(t *testing.T) (*Log, *reservingDisk) {
 }
 
 func appendValue(t *testing.T, l *Log, bytes int) {
-	_, err := l.AppendGuarded(BatchOf(Now(), nil, "k="+strings.Repeat("v", bytes)), Guard{}, 0)
+	_, err := l.AppendGuarded(BatchOf(Now(), nil, "k="+strings.Repeat("v", bytes)), VerificationGuard{}, 0)
 	Must(t, err)
 }
 

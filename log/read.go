@@ -20,7 +20,7 @@ const (
 )
 
 // A TimestampAndOffset is the Offset, Timestamp and LeaderEpoch of a record that was looked up by time.
-type Found = segment.TimestampAndOffset
+type TimestampAndOffset = segment.TimestampAndOffset
 
 // A readView is the log's state at one moment, so that a read can do its I/O without a lock.
 //
@@ -183,8 +183,8 @@ func (v readView) readRecords(offset int64, maxBytes int, rule SizeRule) (r Rang
 }
 
 // FindTime returns the first record below the limit whose timestamp is at least the given one.
-func (l *Log) FindTime(timestamp int64, limit Limit) (Found, bool, error) {
-	return l.find(limit, func(v readView) (Found, bool, error) {
+func (l *Log) FindTime(timestamp int64, limit Limit) (TimestampAndOffset, bool, error) {
+	return l.find(limit, func(v readView) (TimestampAndOffset, bool, error) {
 		for _, s := range v.visible() {
 			if s.Summary().MaxTimestamp < timestamp {
 				continue
@@ -193,13 +193,13 @@ func (l *Log) FindTime(timestamp int64, limit Limit) (Found, bool, error) {
 				return hit, ok, err
 			}
 		}
-		return Found{}, false, nil
+		return TimestampAndOffset{}, false, nil
 	})
 }
 
 // FindMaxTime returns the first record that has the greatest timestamp below the limit.
-func (l *Log) FindMaxTime(limit Limit) (Found, bool, error) {
-	return l.find(limit, func(v readView) (best Found, found bool, err error) {
+func (l *Log) FindMaxTime(limit Limit) (TimestampAndOffset, bool, error) {
+	return l.find(limit, func(v readView) (best TimestampAndOffset, found bool, err error) {
 		// Timestamps mostly rise, so a search from the last segment can skip most of the others.
 		for _, s := range slices.Backward(v.visible()) {
 			if found && s.Summary().MaxTimestamp < best.Timestamp {
@@ -207,7 +207,7 @@ func (l *Log) FindMaxTime(limit Limit) (Found, bool, error) {
 			}
 			hit, ok, err := s.FindMaxTime(v.start, v.limit)
 			if err != nil {
-				return Found{}, false, err
+				return TimestampAndOffset{}, false, err
 			}
 			if ok && (!found || hit.Timestamp >= best.Timestamp) {
 				best, found = hit, true
@@ -217,11 +217,11 @@ func (l *Log) FindMaxTime(limit Limit) (Found, bool, error) {
 	})
 }
 
-func (l *Log) find(limit Limit, search func(readView) (Found, bool, error)) (Found, bool, error) {
+func (l *Log) find(limit Limit, search func(readView) (TimestampAndOffset, bool, error)) (TimestampAndOffset, bool, error) {
 	for {
 		v, err := l.readView(limit)
 		if err != nil {
-			return Found{}, false, err
+			return TimestampAndOffset{}, false, err
 		}
 		if hit, ok, err := search(v); !l.invalidatedOrSwapped(v, err) {
 			return hit, ok, l.failUnlessExhausted(err)

@@ -108,7 +108,7 @@ func TestEveryOffsetAndTimeIsFoundThroughALargeStoredIndex(t *testing.T) {
 		for i := int64(0); i < 1200; i += 7 {
 			found, _, err := r.FindTime(max(0, 10*i-5), ToEnd)
 			Must(t, err)
-			Equal(t, "the record found", found, Found{Offset: i, Timestamp: 10 * i})
+			Equal(t, "the record found", found, TimestampAndOffset{Offset: i, Timestamp: 10 * i})
 		}
 		if reads := r.Count(func() { r.ReadBytes(777, 1, ToEnd) })[vfs.OpRead]; reads > 6 {
 			t.Errorf("a lookup took %d reads", reads)

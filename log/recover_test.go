@@ -120,7 +120,7 @@ func TestALogWhoseRecoveryStoppedAtAFlawDoesNotClaimToEndThere(t *testing.T) {
 			}
 			r.Start()
 			r.wantDamaged()
-			Equal(t, "that it may reach further", r.MayReachFurther(), further > 0)
+			Equal(t, "that it may reach further", r.EndUnknown(), further > 0)
 		})
 	}
 }
@@ -219,9 +219,9 @@ func TestALastBatchOfAnEpochThatNeverWasIsCutButTwoAreKept(t *testing.T) {
 				_, err := r.Append(BatchOf(Now(), nil, "k=v"), epoch)
 				Must(t, err)
 			}
-			Must(t, r.CutImpossibleEpoch(9))
+			Must(t, r.TruncateImpossibleEpoch(9))
 			Equal(t, "the end in epoch 9", r.Log.Offsets().End, int64(1+batches))
-			Must(t, r.CutImpossibleEpoch(8))
+			Must(t, r.TruncateImpossibleEpoch(8))
 			Equal(t, "the end in epoch 8", r.Log.Offsets().End, wantEnd)
 		})
 	}
@@ -291,7 +291,7 @@ func TestALostCheckpointIsRebuiltFromTheSegments(t *testing.T) {
 				lose(r)
 				r.Start()
 				Equal(t, "the log", r.Records(), want)
-				Equal(t, "the offsets", r.Offsets(), Offsets{10, 10, 10, 10, 22, 22})
+				Equal(t, "the offsets", r.Offsets(), Offsets{10, 10, 10, 22, 22, 22})
 				Equal(t, "the first epoch's end", r.epochEnd(0), epochEnd{Epoch: 0, Offset: 21})
 				Equal(t, "a retry of an expired batch is recognised", r.Put(sequenced(0, 0)).Duplicate, true)
 				Equal(t, "the previous epoch", r.Store.PreviousEpoch(), -1)

@@ -65,7 +65,7 @@ func (s Scrub) verify(pace func(bytes int) error) error {
 
 // VerifySoon verifies the batches from offset on in the background, up to replica.fetch.max.bytes of them.
 // It is called when a reader could not use them. A repeated call for the same offset does nothing.
-func (l *Log) Suspect(offset int64) {
+func (l *Log) VerifySoon(offset int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.status.err == nil && l.jobs.verifyFrom != offset {

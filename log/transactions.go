@@ -13,11 +13,11 @@ import (
 
 // A VerificationRequest describes a transactional batch that may need verification. See
 // [Log.StartVerification].
-type Claim = producer.VerificationRequest
+type VerificationRequest = producer.VerificationRequest
 
 // A VerificationGuard lets a batch open a transaction, until the producer's next marker. See
 // [Log.StartVerification].
-type Guard = producer.VerificationGuard
+type VerificationGuard = producer.VerificationGuard
 
 // An Abort is an aborted transaction: its ProducerID, and the offsets First and Last.
 type Abort = segment.Abort
@@ -25,7 +25,7 @@ type Abort = segment.Abort
 // StartVerification begins the check that a transactional batch belongs to an ongoing transaction
 // (KIP-890), like Kafka's maybeStartTransactionVerification. If the guard is Needed, the caller asks the
 // transaction coordinator. It then passes the guard to [Log.AppendGuarded].
-func (l *Log) Guard(c Claim) (Guard, error) {
+func (l *Log) StartVerification(c VerificationRequest) (VerificationGuard, error) {
 	l.writing.Lock()
 	defer l.writing.Unlock()
 	return l.producers.StartVerification(c, nowMillis())

@@ -41,10 +41,10 @@ func (r *rig) accept(b record.Batch, leaderEpoch int32) (Appended, error) {
 	if b.IsControl() {
 		return r.AppendMarker(b, leaderEpoch, keepsEpoch)
 	}
-	var guard Guard
+	var guard VerificationGuard
 	if b.IsTransactional() {
 		var err error
-		guard, err = r.Guard(Claim{ProducerID: b.ProducerID(), Epoch: b.ProducerEpoch(), Sequence: b.BaseSequence()})
+		guard, err = r.StartVerification(VerificationRequest{ProducerID: b.ProducerID(), Epoch: b.ProducerEpoch(), Sequence: b.BaseSequence()})
 		if err != nil {
 			return Appended{}, err
 		}

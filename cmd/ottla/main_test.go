@@ -34,7 +34,7 @@ func TestMain(m *testing.M) {
 type process struct {
 	t              *testing.T
 	cmd            *exec.Cmd
-	stdout, stderr testkit.Journal
+	stdout, stderr testkit.LogBuffer
 	exited         chan struct{}
 }
 
@@ -67,7 +67,7 @@ func start(t *testing.T, dir string, args ...string) *process {
 }
 
 // await waits until the process has written want, and returns the rest of that line.
-func (p *process) await(o *testkit.Journal, want string) string {
+func (p *process) await(o *testkit.LogBuffer, want string) string {
 	p.t.Helper()
 	for exited := false; ; {
 		if _, after, found := strings.Cut(o.String(), want); found && strings.Contains(after, "\n") {

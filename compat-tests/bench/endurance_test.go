@@ -155,7 +155,7 @@ func (e endurance) replayCold(ctx context.Context) (bytes int64, err error) {
 
 // segments returns the data files of a topic.
 func (e endurance) segments(of *load.Producers) []string {
-	paths, _ := filepath.Glob(filepath.Join(e.cluster.Node(1).DataDir(), of.Topic+"-*", "*.log")) // the pattern is sound
+	paths, _ := filepath.Glob(filepath.Join(e.cluster.Node(1).DataDir(), of.Topic+"-*", "*.log")) // the pattern is valid
 	return paths
 }
 

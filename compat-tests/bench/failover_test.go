@@ -48,12 +48,12 @@ func subjects() []subject {
 	}
 }
 
-// A scenario is a fault, and how it is mended once it has been measured.
+// A scenario is a fault, and how it is undone once it has been measured.
 type scenario struct {
 	name           string
 	partitions     int
 	requestTimeout time.Duration // zero for each client's default
-	strike         func(a *arena, try int) (mend func() error)
+	inject         func(a *arena, try int) (undo func() error)
 }
 
 func scenarios() []scenario {
@@ -167,7 +167,7 @@ func (a *arena) measure(s scenario) string {
 		pacers := append(slices.Clone(programs), franz)
 		a.awaitCaughtUp(pacers, *calm)
 		struck := time.Now()
-		mend := s.strike(a, try)
+		undo := s.inject(a, try)
 		a.awaitCaughtUp(pacers, time.Second)
 		fmt.Printf("%s, %s, try %d:", a.name, s.name, try+1)
 		for i, p := range pacers {
@@ -179,7 +179,7 @@ func (a *arena) measure(s scenario) string {
 		fmt.Println()
 		counted = time.Now()
 		franz.stop()
-		drive.Must(a.b, mend())
+		drive.Must(a.b, undo())
 	}
 	for _, p := range programs {
 		p.stop()

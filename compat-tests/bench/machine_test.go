@@ -40,7 +40,7 @@ func processCounter(pid int, file, name string) (value int64, err error) {
 }
 
 func openFiles(pid int) (paths []string) {
-	descriptors, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid)) // the pattern is sound
+	descriptors, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid)) // the pattern is valid
 	for _, descriptor := range descriptors {
 		if path, err := os.Readlink(descriptor); err == nil { // or it has just been closed
 			paths = append(paths, path)

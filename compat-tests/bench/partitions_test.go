@@ -140,7 +140,7 @@ func (w wide) abandon() {
 
 // sideBySide works on many files at once, since a disk may be told of each block that is freed.
 func sideBySide(dir, pattern string, work func(path string) error) error {
-	paths, _ := filepath.Glob(filepath.Join(dir, pattern)) // the patterns are sound
+	paths, _ := filepath.Glob(filepath.Join(dir, pattern)) // the patterns are valid
 	errs := make([]error, 16)
 	var group sync.WaitGroup
 	for worker := range errs {

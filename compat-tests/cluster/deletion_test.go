@@ -322,7 +322,7 @@ func TestATopicNeverTakesTheDirectoryOfOneWhoseNameDiffersInCase(t *testing.T) {
 	}
 }
 
-// This follows "Restoring from backups" in docs/clusters.md.
+// This follows "Restoring from backups" in docs/guides/troubleshooting.md.
 func TestAWholeClusterIsRestoredFromBackupsOfDifferentAges(t *testing.T) {
 	f := start(t, harness.Options{})
 	f.own.CreateTopic(topic, 1, nil)

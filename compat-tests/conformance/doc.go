@@ -3,7 +3,7 @@
 // A case knows only a broker's address. It sends raw requests at a pinned version, and runs
 // unchanged on Ottla and on Apache Kafka, so a case that fails on Kafka has a wrong expectation.
 // Where Ottla differs on purpose, the case states both answers with differs, and
-// docs/compatibility.md gives the reason.
+// docs/internals/differences.md gives the reason.
 //
 //	go test -count=1 ./conformance                          # Ottla
 //	COMPAT_BROKER=kafka-4.4 go test -count=1 ./conformance

@@ -35,7 +35,7 @@ def main(bootstrap, topic, partitions, first, pause):
             "auto.offset.reset": "error",
             "check.crcs": True,
             # Or librdkafka 2.16 can deadlock once all brokers are down, on Kafka too: see "Known
-            # problems with clients" in docs/compatibility.md.
+            # problems with clients" in docs/reference/compatibility.md.
             "metadata.recovery.strategy": "none",
         }
     )

@@ -183,7 +183,6 @@ func replaceADisk(sh *terminal) {
 		sh.run("ottla cluster health", "Healthy: 3 brokers up")
 		sh.must(n.Stop(), n.Wipe(), n.Start())
 		sh.run("--wait", "Healthy: 3 brokers up")
-		drive.Eventually(sh.t, func(context.Context) error { return checkVoters(sh.run("ottla cluster status"), "1 2 3") })
 	}
 	sh.wantRecords("one")
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/ottla-dev/ottla/compat-tests/internal/harness"
 )
 
-// A roller restarts a loaded cluster node by node, as docs/clusters.md tells an operator to.
+// A roller restarts a loaded cluster node by node, as docs/guides/upgrades.md tells an operator to.
 type roller struct {
 	*load
 	users    []string

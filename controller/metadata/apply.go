@@ -22,7 +22,7 @@ func (m *Image) Apply(index uint64, records []Record) (*Image, error) {
 	e := edit{Image: new(*m), owner: new(owner), owned: make(map[protocol.TopicID]*Topic)}
 	e.index = index
 	for i, r := range records {
-		if _, first := r.(*Found); !first && e.level == 0 {
+		if _, first := r.(*CreateCluster); !first && e.level == 0 {
 			return nil, fmt.Errorf("metadata entry %d: record %d (%T) comes before the cluster is founded",
 				index, i, r)
 		}
@@ -100,7 +100,7 @@ func (e *edit) count(t *Topic, topics, partitions int) {
 	}
 }
 
-func (r *Found) apply(e *edit) error {
+func (r *CreateCluster) apply(e *edit) error {
 	if e.clusterID != "" {
 		return fmt.Errorf("the cluster was already founded as %q", e.clusterID)
 	}

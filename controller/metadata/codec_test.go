@@ -31,7 +31,7 @@ func everyRecord() []Record {
 func level1Records() []Record {
 	id, settings := protocol.TopicID{0: 0xaa, 15: 0xbb}, map[string]string{"b": "2", "a": ""}
 	return []Record{
-		&Found{ClusterID: "cluster", Level: 1},
+		&CreateCluster{ClusterID: "cluster", Level: 1},
 		&SetLevel{Level: 2},
 		&PutBroker{Broker: Broker{
 			ID: 300, Epoch: 1 << 40, Incarnation: id, Fenced: true, ShuttingDown: true, Draining: true, Rack: "r",
@@ -67,7 +67,7 @@ func imageWithATopic(t testing.TB) *Image { return apply(t, Empty(), level1Recor
 // fullImage holds something of everything that level 1 has.
 func fullImage(t testing.TB, level format.Level) *Image {
 	r := level1Records()
-	first := &Found{ClusterID: "cluster", Level: level}
+	first := &CreateCluster{ClusterID: "cluster", Level: level}
 	return apply(t, Empty(), slices.Concat([]Record{first}, r[2:9], r[12:13], r[14:])...)
 }
 

@@ -37,7 +37,7 @@ func partitionRecord(id protocol.TopicID, index, epoch int32) *PutPartition {
 
 // filled returns a cluster with broker 1 and topics t1, t2, ...
 func filled(t testing.TB, topics int, partitions int32) *Image {
-	records := []Record{&Found{ClusterID: "c", Level: 1}, &PutBroker{Broker: Broker{ID: 1}}}
+	records := []Record{&CreateCluster{ClusterID: "c", Level: 1}, &PutBroker{Broker: Broker{ID: 1}}}
 	for n := 1; n <= topics; n++ {
 		records = append(records, &CreateTopic{Name: fmt.Sprint("t", n), ID: topicID(n)})
 		for i := range partitions {
@@ -237,7 +237,7 @@ func TestApplyRefusesRecordsThatDoNotFollow(t *testing.T) {
 		record Record
 		want   string
 	}{
-		{&Found{ClusterID: "other", Level: 1}, "already founded"},
+		{&CreateCluster{ClusterID: "other", Level: 1}, "already founded"},
 		{&SetLevel{Level: 1}, "cannot fall"},
 		{&PutBroker{Broker: Broker{ID: 2, Epoch: 1}}, "cannot fall"},
 		{&CreateTopic{Name: "t1", ID: topicID(9)}, "is taken"},

@@ -42,7 +42,7 @@ const (
 func (k kind) blank() level1Record {
 	switch k {
 	case kindCreateCluster:
-		return new(Found)
+		return new(CreateCluster)
 	case kindSetLevel:
 		return new(SetLevel)
 	case kindPutBroker:
@@ -79,8 +79,8 @@ func (k kind) blank() level1Record {
 	return nil
 }
 
-func (*Found) kind() kind { return kindCreateCluster }
-func (r *Found) code(c *codec) {
+func (*CreateCluster) kind() kind { return kindCreateCluster }
+func (r *CreateCluster) code(c *codec) {
 	c.text(&r.ClusterID)
 	number(c, &r.Level)
 }

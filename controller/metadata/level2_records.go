@@ -17,7 +17,7 @@ func (c *converter) record(message *pb.Record) Record {
 	switch kind := message.Kind.(type) {
 	case *pb.Record_Found:
 		m := kind.Found
-		return &Found{ClusterID: string(m.ClusterId), Level: narrow[format.Level](c, m.Level)}
+		return &CreateCluster{ClusterID: string(m.ClusterId), Level: narrow[format.Level](c, m.Level)}
 	case *pb.Record_SetLevel:
 		return &SetLevel{Level: narrow[format.Level](c, kind.SetLevel.Level)}
 	case *pb.Record_PutBroker:
@@ -68,7 +68,7 @@ func (c *converter) record(message *pb.Record) Record {
 	return nil
 }
 
-func (r *Found) toProto() *pb.Record {
+func (r *CreateCluster) toProto() *pb.Record {
 	m := &pb.Found{ClusterId: []byte(r.ClusterID), Level: int32(r.Level)}
 	return &pb.Record{Kind: &pb.Record_Found{Found: m}}
 }

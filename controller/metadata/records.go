@@ -18,7 +18,7 @@ type Record interface {
 }
 
 // CreateCluster is the first record of a new cluster. Its protobuf message is called Found.
-type Found struct {
+type CreateCluster struct {
 	ClusterID string
 	Level     format.Level
 }

@@ -30,7 +30,7 @@ func (m *Image) Snapshot() []byte {
 // eachRecord visits the records that rebuild the image from nothing.
 func (m *Image) eachRecord(visit func(Record)) {
 	if m.clusterID != "" {
-		visit(&Found{ClusterID: m.clusterID, Level: m.level})
+		visit(&CreateCluster{ClusterID: m.clusterID, Level: m.level})
 	}
 	if m.nextProducerID > 0 {
 		visit(&ReserveProducerIDs{Next: m.nextProducerID})

@@ -9,7 +9,7 @@ import (
 
 // A partition holds the state for checking the operations on one key.
 type partition struct {
-	result           *Verdict
+	result           *Result
 	key              Key
 	ops              []Op
 	lossAllowedUntil time.Time // the time of the last AllowLoss, or zero
@@ -121,7 +121,7 @@ func (p *partition) dropAllowedLosses() {
 			return gone
 		})
 	}
-	p.result.Excused += len(lost)
+	p.result.AllowedLosses += len(lost)
 }
 
 // checkOffsets checks that all operations agree on which value is at which offset.

@@ -98,7 +98,7 @@ func (h *History) Add(op Op) {
 // AllowLoss records that the partition has just had a fault that the durability guarantee does not
 // cover. Whatever was sent to it until now may be lost without an anomaly. Every other check still
 // applies.
-func (h *History) Forgive(key Key, now time.Time) {
+func (h *History) AllowLoss(key Key, now time.Time) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.lossAllowedUntil == nil {
@@ -108,7 +108,7 @@ func (h *History) Forgive(key Key, now time.Time) {
 }
 
 // LossAllowed reports whether AllowLoss has been called for the partition.
-func (h *History) Forgiven(key Key) bool {
+func (h *History) LossAllowed(key Key) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return !h.lossAllowedUntil[key].IsZero()
@@ -154,15 +154,15 @@ type Anomaly struct {
 func (a Anomaly) String() string { return fmt.Sprintf("%s in %s: %s", a.Class, a.Key, a.Detail) }
 
 // A Result is the outcome of checking a history.
-type Verdict struct {
+type Result struct {
 	Anomalies            []Anomaly // the first of each class in each partition
 	Acknowledged, Polled int       // records
-	Excused              int       // records that were lost after AllowLoss
+	AllowedLosses        int       // records that were lost after AllowLoss
 	Committed            int       // transactions
-	Mixed                int       // transactions with SharesEpoch that did go wrong
+	SharedEpochFaults    int       // transactions with SharesEpoch that did go wrong
 }
 
-func (v *Verdict) addAnomaly(class Class, key Key, format string, args ...any) {
+func (v *Result) addAnomaly(class Class, key Key, format string, args ...any) {
 	known := func(a Anomaly) bool { return a.Class == class && a.Key == key }
 	if !slices.ContainsFunc(v.Anomalies, known) {
 		v.Anomalies = append(v.Anomalies, Anomaly{class, key, fmt.Sprintf(format, args...)})
@@ -171,10 +171,10 @@ func (v *Verdict) addAnomaly(class Class, key Key, format string, args ...any) {
 
 // Check looks for anomalies. It reports NoProgress unless at least minimum records were acknowledged
 // and as many were polled. A partition without a Final operation is taken to have been deleted.
-func (h *History) Check(minimum int) Verdict {
+func (h *History) Check(minimum int) Result {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	var v Verdict
+	var v Result
 	transactions := h.checkTransactions(&v)
 	for _, key := range slices.Sorted(maps.Keys(h.ops)) {
 		p := partition{

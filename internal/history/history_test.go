@@ -23,7 +23,7 @@ func play(t *testing.T, script string) *History {
 	for i, line := range strings.Split(script, ";") {
 		words, now := strings.Fields(line), time.Unix(int64(i), 0)
 		if words[0] == "allow-loss" {
-			h.Forgive("p", now)
+			h.AllowLoss("p", now)
 			continue
 		}
 		verb := strings.TrimRight(words[1], "!?")
@@ -33,7 +33,7 @@ func play(t *testing.T, script string) *History {
 		}
 		op := Op{Process: words[0], Kind: kind, Key: "p", Start: now, End: now.Add(time.Millisecond)}
 		op.Outcome = map[string]Outcome{"": OK, "!": Failed, "?": Unknown}[words[1][len(verb):]]
-		end := Transaction{Process: op.Process, Outcome: op.Outcome, Ending: now, Exposed: verb == "exposed"}
+		end := Transaction{Process: op.Process, Outcome: op.Outcome, Ending: now, SharesEpoch: verb == "exposed"}
 		for _, word := range words[2:] {
 			if _, err := fmt.Sscanf(word, "t%d", &op.Transaction); err == nil {
 				continue
@@ -62,7 +62,7 @@ func play(t *testing.T, script string) *History {
 	return &h
 }
 
-func classes(v Verdict) string {
+func classes(v Result) string {
 	var all []string
 	for _, a := range v.Anomalies {
 		all = append(all, string(a.Class))
@@ -138,7 +138,7 @@ func TestLegalHistoriesPass(t *testing.T) {
 
 func TestALossIsAllowedOnlyBeyondTheGuarantee(t *testing.T) {
 	const script = "a send 1@0 2@1; c poll 1@0 2@1; %s a send 3@1 4@2; c poll 4@2; f final 1@0 3@1 4@2"
-	if v := play(t, fmt.Sprintf(script, "allow-loss;")).Check(0); len(v.Anomalies) > 0 || v.Excused != 1 {
+	if v := play(t, fmt.Sprintf(script, "allow-loss;")).Check(0); len(v.Anomalies) > 0 || v.AllowedLosses != 1 {
 		t.Errorf("loss allowed: %+v", v)
 	}
 	if v := play(t, fmt.Sprintf(script, "")).Check(0); !strings.Contains(classes(v), string(Vanished)) {

@@ -25,7 +25,7 @@ type Transaction struct {
 	// SharesEpoch marks a transaction from before KIP-890's transaction version 2 that has the same
 	// producer epoch as a request that may arrive late. No broker can keep that request out of the
 	// wrong transaction, so any part of this one may be committed, aborted or seen early.
-	Exposed bool
+	SharesEpoch bool
 }
 
 func (t Transaction) String() string { return fmt.Sprintf("transaction %d of %s", t.ID, t.Process) }
@@ -45,7 +45,7 @@ const wholeRun Key = "the run"
 
 // A transactionCheck holds the state for checking all transactions.
 type transactionCheck struct {
-	result            *Verdict
+	result            *Result
 	transactions      map[int64]Transaction
 	sent              map[int64][]int64 // the values of each transaction's sends
 	seen, inFinalRead map[int64]bool    // values in any read, and in a final one
@@ -53,7 +53,7 @@ type transactionCheck struct {
 
 // checkTransactions checks atomicity and exactly-once processing. It returns the transactions, with
 // each unknown outcome replaced by what the reads show.
-func (h *History) checkTransactions(v *Verdict) map[int64]Transaction {
+func (h *History) checkTransactions(v *Result) map[int64]Transaction {
 	s := transactionCheck{
 		result: v, transactions: maps.Clone(h.transactions),
 		sent: map[int64][]int64{}, seen: map[int64]bool{}, inFinalRead: map[int64]bool{},
@@ -103,9 +103,9 @@ func (s *transactionCheck) decide(t Transaction) Transaction {
 	}
 	torn := final > 0 && final < len(s.sent[t.ID])
 	switch {
-	case t.Exposed:
+	case t.SharesEpoch:
 		if torn || t.Outcome == OK && final == 0 || t.Outcome == Failed && seen > 0 {
-			s.result.Mixed++
+			s.result.SharedEpochFaults++
 		}
 		t.Outcome = Unknown
 	case torn:
@@ -160,5 +160,5 @@ func (p *partition) applyTransactions() {
 // transactions that read each other's writes would need such a read.
 func (p *partition) readBeforeCommit(read, write Op) bool {
 	t := p.transactions[write.Transaction]
-	return !t.Exposed && read.End.Before(t.Ending)
+	return !t.SharesEpoch && read.End.Before(t.Ending)
 }

@@ -16,13 +16,13 @@ func TestALogMadeWhileADirectoryIsUnavailableReplacesItsDuplicateThere(t *testin
 		old := r.Create("young") // it is never synced, so no catalog lists it
 		Equal(t, "its directory", old.Dir(), "/second")
 		for range 2 {
-			_, err := old.AppendGuarded(BatchOf(Now(), nil, "a=1"), log.Guard{}, 0)
+			_, err := old.AppendGuarded(BatchOf(Now(), nil, "a=1"), log.VerificationGuard{}, 0)
 			Must(t, err)
 		}
 		r.Kill()
 		r.Disk.Degrade(vfs.Faults{Under: "/second", ErrorRate: 1})
 		r.Start()
-		_, err := r.Create("young").AppendGuarded(BatchOf(Now(), nil, "a=2"), log.Guard{}, 0)
+		_, err := r.Create("young").AppendGuarded(BatchOf(Now(), nil, "a=2"), log.VerificationGuard{}, 0)
 		Must(t, err)
 
 		for range 2 {

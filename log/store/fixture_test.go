@@ -9,7 +9,7 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// What docs/storage.md specifies.
+// What docs/internals/storage.md specifies.
 const (
 	sweepInterval   = time.Second
 	idleFileAge     = 30 * time.Second

@@ -45,7 +45,7 @@ var ErrNoSource = errors.New("no other replica can be asked")
 
 // Patch is Repair for a partition that has no leader. The sources may be damaged or behind. So it takes
 // what they have of the damaged batches, and never gives the log up for a fresh copy.
-func (s *Store) Mend(l *log.Log, sources []log.Source) error {
+func (s *Store) Patch(l *log.Log, sources []log.Source) error {
 	h := log.Handle{Log: l}
 	switch {
 	case l.Diverged(): // its batches are valid and may be the last copy, so just reopen it
@@ -62,7 +62,7 @@ func (s *Store) Mend(l *log.Log, sources []log.Source) error {
 
 // ReadForPatch is the [log.Source] from which another broker patches its replica. It tries the partition's
 // old copies before its current log, which may be partial. It skips stalled directories.
-func (s *Store) Lend(id log.ID, offset int64) ([]byte, error) {
+func (s *Store) ReadForPatch(id log.ID, offset int64) ([]byte, error) {
 	for _, d := range s.dirs {
 		for _, path := range d.leftovers.oldCopiesOf(id) {
 			if d.health() == DirStalled {

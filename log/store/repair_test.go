@@ -22,7 +22,7 @@ import (
 func damage(r *Rig) {
 	r.Fill(15)
 	r.Edit(DataFile(0), Flip(390))
-	r.Suspect(0)
+	r.VerifySoon(0)
 	synctest.Wait()
 	Equal(r.T, "the health", r.Health(), log.Damaged)
 }

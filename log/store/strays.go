@@ -27,7 +27,7 @@ func (s *Store) Strays() (paths []string) {
 }
 
 // LogsAndOldCopies lists all logs and old copies, in no order. The IDs of old copies have no topic name.
-func (s *Store) Holdings() []log.ID {
+func (s *Store) LogsAndOldCopies() []log.ID {
 	ids := s.OldCopies()
 	for _, h := range s.logs.all() {
 		ids = append(ids, h.ID())

@@ -63,7 +63,7 @@ type Authorizer struct {
 	SuperUsers []string // super.users
 	// AllowIfNoACL is allow.everyone.if.no.acl.found. It allows everything on a resource that no ACL
 	// applies to.
-	OpenByDefault bool
+	AllowIfNoACL bool
 }
 
 // IsSuperUser reports whether the client may do everything, whatever the ACLs say.
@@ -85,7 +85,7 @@ func (a *Authorizer) Allows(acls metadata.ACLs, client Client, op Operation, r R
 		allowed = allowed || allow != nil
 		hasACLs = true
 	}
-	return allowed || !hasACLs && a.OpenByDefault
+	return allowed || !hasACLs && a.AllowIfNoACL
 }
 
 // AllowsSome reports whether the client may do op on at least one resource of that type. It is Kafka's

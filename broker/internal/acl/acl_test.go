@@ -35,7 +35,7 @@ func forBob(acl *metadata.ACL) { acl.Principal = "User:bob" }
 func from(host string) func(*metadata.ACL) { return func(acl *metadata.ACL) { acl.Host = host } }
 
 func setOf(t testing.TB, acls ...metadata.ACL) metadata.ACLs {
-	records := []metadata.Record{&metadata.Found{ClusterID: "cluster", Level: 1}}
+	records := []metadata.Record{&metadata.CreateCluster{ClusterID: "cluster", Level: 1}}
 	for _, acl := range acls {
 		records = append(records, &metadata.AddACL{ACL: acl})
 	}
@@ -47,7 +47,7 @@ func setOf(t testing.TB, acls ...metadata.ACL) metadata.ACLs {
 }
 
 func TestAllowIfNoACLEndsWithTheFirstACLThatAppliesToTheResource(t *testing.T) {
-	open := Authorizer{OpenByDefault: true}
+	open := Authorizer{AllowIfNoACL: true}
 	for acl, want := range map[metadata.ACL]bool{
 		rule("other", forBob):          true,
 		rule("orders-eu...", forBob):   true,

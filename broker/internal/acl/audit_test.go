@@ -14,7 +14,7 @@ import (
 // withAudit gives a test an audit log, and a way to count the lines that hold a text.
 func withAudit(t *testing.T, test func(a *Audit, expect func(text string, want int))) {
 	testkit.Bubble(t, func(t *testing.T) {
-		var log testkit.Journal
+		var log testkit.LogBuffer
 		a := NewAudit(slog.New(slog.NewTextHandler(&log, nil)))
 		defer a.Close()
 		test(a, func(text string, want int) {

@@ -13,7 +13,7 @@ import (
 
 // A coordinator gives this code when the wait for its commit ends, also because the client has gone.
 func TestADeletionWhoseOutcomeIsUnknownIsAudited(t *testing.T) {
-	var log testkit.Journal
+	var log testkit.LogBuffer
 	h := new(Handler)
 	h.Audit = acl.NewAudit(slog.New(slog.NewTextHandler(&log, nil)))
 	defer h.Audit.Close()

@@ -17,7 +17,7 @@ func (b *BrokerHandler) deleteRecords(c *call, req *kmsg.DeleteRecordsRequest) k
 	resp := &kmsg.DeleteRecordsResponse{Topics: make([]kmsg.DeleteRecordsResponseTopic, len(req.Topics))}
 	type deletion struct {
 		partition *replica.Partition
-		pending   replica.Promise
+		pending   replica.PendingWrite
 		result    *kmsg.DeleteRecordsResponseTopicPartition
 	}
 	var deletions []deletion

@@ -30,7 +30,7 @@ type fencedBrokers struct {
 }
 
 // TrackFencedBrokers must be called with each metadata image in which a broker has changed.
-func (b *BrokerHandler) NoteBrokers(image *metadata.Image) {
+func (b *BrokerHandler) TrackFencedBrokers(image *metadata.Image) {
 	f := &b.fencedBrokers
 	f.mu.Lock()
 	defer f.mu.Unlock()

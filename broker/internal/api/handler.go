@@ -76,7 +76,7 @@ func newHandler(node Node, role role, routes []route) *Handler {
 func (h *Handler) image() *metadata.Image { return h.role.image() }
 
 // Open returns the handler for a new connection to the named listener.
-func (h *Handler) Open(listener string, client server.Client) (server.Session, error) {
+func (h *Handler) Open(listener string, client server.Client) (server.ConnHandler, error) {
 	c := &connection{Handler: h, listener: listener, socket: client, refusedSequences: refusedSequences{}}
 	c.host = auth.HostOf(client.Address)
 	c.setPrincipal(auth.Anonymous)

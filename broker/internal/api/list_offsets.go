@@ -88,7 +88,7 @@ func (b *BrokerHandler) listOffset(c *call, req *kmsg.ListOffsetsRequest, topic 
 	switch {
 	case req.ReplicaID != -1: // a replica, or a tool that sends a replica id
 		limit, end = log.ToEnd, offsets.End
-		offsets.Settled = true // KIP-207 does not apply to the log end offset
+		offsets.HighWatermarkCurrent = true // KIP-207 does not apply to the log end offset
 	case req.IsolationLevel == 1:
 		limit, end = log.ToLastStable, offsets.LastStable
 	}
@@ -96,7 +96,7 @@ func (b *BrokerHandler) listOffset(c *call, req *kmsg.ListOffsetsRequest, topic 
 		return oldStyleOffsets(partition.Log(), p, end, result)
 	}
 
-	var found log.Found
+	var found log.TimestampAndOffset
 	var ok bool
 	switch p.Timestamp {
 	case earliestTimestamp, earliestLocalTimestamp:
@@ -105,16 +105,16 @@ func (b *BrokerHandler) listOffset(c *call, req *kmsg.ListOffsetsRequest, topic 
 	case latestTieredTimestamp, earliestPendingUploadTimestamp:
 		return nil // nothing is in remote storage
 	case latestTimestamp:
-		found, ok = log.Found{Offset: end, Timestamp: -1, LeaderEpoch: offsets.LeaderEpoch}, offsets.Settled
+		found, ok = log.TimestampAndOffset{Offset: end, Timestamp: -1, LeaderEpoch: offsets.LeaderEpoch}, offsets.HighWatermarkCurrent
 	case maxTimestamp:
 		found, ok, err = partition.Log().FindMaxTime(limit)
-		ok = ok && offsets.Settled
+		ok = ok && offsets.HighWatermarkCurrent
 	default:
 		found, ok, err = partition.Log().FindTime(p.Timestamp, limit)
 	}
 	if err == nil && ok {
 		result.Offset, result.Timestamp, result.LeaderEpoch = found.Offset, found.Timestamp, found.LeaderEpoch
-	} else if err == nil && !offsets.Settled {
+	} else if err == nil && !offsets.HighWatermarkCurrent {
 		return kerr.OffsetNotAvailable
 	}
 	return err

@@ -23,5 +23,5 @@ func (b *BrokerHandler) lendCall(_ *call, request []byte) ([]byte, error) {
 	if err := json.Unmarshal(request, &req); err != nil {
 		return nil, err
 	}
-	return b.Replicas.Lend(req.TopicID, req.Partition, req.Offset)
+	return b.Replicas.ReadForPatch(req.TopicID, req.Partition, req.Offset)
 }

@@ -85,15 +85,15 @@ type validatedBatch struct {
 	topic     *metadata.Topic
 	partition *replica.Partition
 	batch     record.Batch
-	rebuilt   bool      // validation made a new batch, so it does not point into the frame
-	guard     log.Guard // the verification guard (KIP-890) of a transactional batch
+	rebuilt   bool                  // validation made a new batch, so it does not point into the frame
+	guard     log.VerificationGuard // the verification guard (KIP-890) of a transactional batch
 	result    *kmsg.ProduceResponseTopicPartition
 }
 
 // An awaitedWrite is a batch that has been appended, but whose acks are not satisfied yet.
 type awaitedWrite struct {
 	partition *replica.Partition
-	pending   replica.Promise
+	pending   replica.PendingWrite
 	deadline  time.Time
 	result    *kmsg.ProduceResponseTopicPartition
 }
@@ -221,7 +221,7 @@ func (p *produceCall) appendBatch(v validatedBatch) error {
 	// refused, so that this one cannot be stored ahead of that one's retry.
 	if len(p.refusedSequences) > 0 {
 		sequence, _ = sequenceOf(topic, result.Partition, batch)
-		v.guard.Behind = p.refusedSequences.followsRefusal(sequence)
+		v.guard.EarlierBatchRefused = p.refusedSequences.followsRefusal(sequence)
 	}
 	written, err := p.burst.Append(partition, batch, v.guard, p.requiredAcks(), p.received)
 	if err != nil {
@@ -235,8 +235,8 @@ func (p *produceCall) appendBatch(v validatedBatch) error {
 	if batch.IsLogAppendTime() {
 		result.LogAppendTime = written.Timestamp
 	}
-	if !written.Kept && p.acks != 0 {
-		write := awaitedWrite{partition: partition, pending: written.Promise, deadline: p.deadline, result: result}
+	if !written.AcksSatisfied && p.acks != 0 {
+		write := awaitedWrite{partition: partition, pending: written.Pending, deadline: p.deadline, result: result}
 		if p.acks == 1 || len(topic.Partition(result.Partition).Replicas) == 1 {
 			// The client's timeout, which may be 0, applies only to an acks=all write that waits for
 			// other replicas.
@@ -326,7 +326,7 @@ func (p *produceCall) setError(result *kmsg.ProduceResponseTopicPartition, err e
 func (p *produceCall) awaitAcks(ctx context.Context, out *server.Output) error {
 	// Start with the last write. It usually completes last, so the others then need no wait of their own.
 	for _, write := range slices.Backward(p.awaited) {
-		satisfied, err := write.partition.Kept(write.pending)
+		satisfied, err := write.partition.AcksSatisfied(write.pending)
 		if !satisfied && err == nil {
 			if err := out.Flush(); err != nil {
 				return err

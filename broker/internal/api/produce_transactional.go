@@ -42,7 +42,7 @@ func (p *produceCall) appendTransactional(v validatedBatch) error {
 	}
 	client := transaction.ProduceClient(p.header.Version)
 	var err error
-	v.guard, err = v.partition.Guard(log.Claim{
+	v.guard, err = v.partition.StartVerification(log.VerificationRequest{
 		ProducerID: v.batch.ProducerID(), Epoch: v.batch.ProducerEpoch(), Sequence: v.batch.BaseSequence(),
 		BumpsEpoch: client.BumpsEpoch,
 	})

@@ -41,7 +41,7 @@ func wantError(t *testing.T, what string, err error, part string) {
 }
 
 // tryOpen opens a listener that is named after its protocol.
-func tryOpen(t testing.TB, fsys vfs.FS, protocol string, given ...settings) (*Listener, *testkit.Journal, error) {
+func tryOpen(t testing.TB, fsys vfs.FS, protocol string, given ...settings) (*Listener, *testkit.LogBuffer, error) {
 	all := settings{"listeners": protocol + "://localhost:1", "connection.failed.authentication.delay.ms": "0"}
 	if protocol == "SSL" {
 		delete(all, "connection.failed.authentication.delay.ms")
@@ -51,7 +51,7 @@ func tryOpen(t testing.TB, fsys vfs.FS, protocol string, given ...settings) (*Li
 	}
 	cfg, _, err := config.New(all)
 	check(t, err)
-	log := new(testkit.Journal)
+	log := new(testkit.LogBuffer)
 	l, err := Open(Options{
 		Protection: cfg.Protection(protocol), Logger: slog.New(slog.NewTextHandler(log, nil)), FS: fsys,
 		Dial: func(ctx context.Context, address string) (net.Conn, error) {
@@ -64,7 +64,7 @@ func tryOpen(t testing.TB, fsys vfs.FS, protocol string, given ...settings) (*Li
 	return l, log, err
 }
 
-func open(t testing.TB, fsys vfs.FS, protocol string, given ...settings) (*Listener, *testkit.Journal) {
+func open(t testing.TB, fsys vfs.FS, protocol string, given ...settings) (*Listener, *testkit.LogBuffer) {
 	t.Helper()
 	l, log, err := tryOpen(t, fsys, protocol, given...)
 	check(t, err)

@@ -69,7 +69,7 @@ func (h holder) revoke(serial int64) []byte {
 type trusting struct {
 	*Listener
 	t   *testing.T
-	log *testkit.Journal
+	log *testkit.LogBuffer
 }
 
 func startTrusting(t *testing.T, own holder, blocks ...[]byte) trusting {

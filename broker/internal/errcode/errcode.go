@@ -34,7 +34,7 @@ func Of(err error, logger *slog.Logger) *kerr.Error {
 	case errors.Is(err, log.ErrOffline), errors.Is(err, log.ErrExhausted),
 		errors.Is(err, store.ErrStalled):
 		return kerr.KafkaStorageError
-	case errors.Is(err, log.ErrCrowded):
+	case errors.Is(err, log.ErrTooManyProducers):
 		return kerr.PolicyViolation
 	case errors.Is(err, log.ErrSequence):
 		return kerr.OutOfOrderSequenceNumber

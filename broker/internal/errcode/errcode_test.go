@@ -34,7 +34,7 @@ func TestOnlyTroubleWithStorageIsAStorageError(t *testing.T) {
 		{io.EOF, kerr.KafkaStorageError, storage},
 		{errors.New("nobody thought of this"), kerr.UnknownServerError, bug},
 	} {
-		var journal testkit.Journal
+		var journal testkit.LogBuffer
 		got := Of(fmt.Errorf("append: %w", c.err), slog.New(slog.NewTextHandler(&journal, nil)))
 		if got != c.want {
 			t.Errorf("%v became %s, want %s", c.err, got.Message, c.want.Message)

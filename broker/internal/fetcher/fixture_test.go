@@ -37,7 +37,7 @@ type fixture struct {
 	t        *testing.T
 	network  *memnet.Network
 	fetchers *fetcher.Manager
-	log      testkit.Journal
+	log      testkit.LogBuffer
 }
 
 // with runs a test once the first fetch has reached broker 2.

@@ -142,7 +142,7 @@ func (s *Source) read(ctx context.Context, probes []probe) []Reading {
 			continue
 		}
 		offsets, err := p.LeaderOffsets(replica.AnyEpoch)
-		if err != nil || !offsets.Settled {
+		if err != nil || !offsets.HighWatermarkCurrent {
 			continue
 		}
 		readings[i] = Reading{Start: offsets.Start, End: offsets.HighWatermark}

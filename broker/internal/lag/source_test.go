@@ -20,7 +20,7 @@ import (
 
 func TestOnlyTheGroupsThatDoNotFitAreLeftOut(t *testing.T) {
 	const wide = 1000
-	records := []metadata.Record{&metadata.Found{ClusterID: "cluster", Level: format.MinLevel}}
+	records := []metadata.Record{&metadata.CreateCluster{ClusterID: "cluster", Level: format.MinLevel}}
 	for name, partitions := range map[string]int32{"wide": wide, "narrow": 1} {
 		id := protocol.TopicID{name[0]}
 		records = append(records, &metadata.CreateTopic{Name: name, ID: id})

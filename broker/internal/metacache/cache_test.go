@@ -19,7 +19,7 @@ func TestAnUpdateShowsOnlyOnceItIsPublished(t *testing.T) {
 		}
 		cache := New(cfg)
 		image, err := cache.Image().Apply(1, []metadata.Record{
-			&metadata.Found{ClusterID: "cluster", Level: format.MinLevel},
+			&metadata.CreateCluster{ClusterID: "cluster", Level: format.MinLevel},
 			&metadata.CreateTopic{Name: "orders", ID: protocol.TopicID{1}},
 		})
 		if err != nil {

@@ -1,5 +1,5 @@
 // Package metrics serves a node's metrics and health checks over HTTP. The names are those that dashboards
-// for Kafka already query; docs/metrics.md lists them.
+// for Kafka already query; docs/reference/metrics.md lists them.
 //
 // A request costs only a few atomic additions, in [Requests]. Everything else is read from the node's parts
 // when it is scraped. Start at [Handler]. scrape.node, in node.go, adds the metrics that Kafka has in JMX,

@@ -33,7 +33,7 @@ func (s *scrape) storage(replicas *replica.Manager) {
 	s.gauge("ottla_log_missing_replicas", "Replicas whose logs were gone at the start, and that an election counts on.")(missing)
 	s.journals(logs)
 	s.counter("ottla_log_mended_replicas_total", "Offline replicas that were brought back.")(replicas.Repaired())
-	s.counter("ottla_log_scrubbed_bytes_total", "Bytes that the scrub has found sound.")(logs.Scrubbed())
+	s.counter("ottla_log_scrubbed_bytes_total", "Bytes that the scrub has found intact.")(logs.Scrubbed())
 	s.counter("ottla_log_verified_bytes_total", "Bytes that fetches have verified before sending them.")(logs.Verified())
 }
 

@@ -13,7 +13,7 @@ import (
 func newAccess(cfg *config.Config, logger *slog.Logger) api.Access {
 	access := api.Access{Quotas: quota.NewManager(cfg)}
 	if cfg.Authorize {
-		access.Authorizer = &acl.Authorizer{SuperUsers: cfg.SuperUsers, OpenByDefault: cfg.AllowWithoutACL}
+		access.Authorizer = &acl.Authorizer{SuperUsers: cfg.SuperUsers, AllowIfNoACL: cfg.AllowWithoutACL}
 		access.Audit = acl.NewAudit(logger)
 	}
 	return access

@@ -26,7 +26,7 @@ func (b *broker) applyMetadata(ctx context.Context) {
 		}
 		delta := b.Replicas.Apply(image)
 		if delta.Brokers {
-			b.handler.NoteBrokers(image)
+			b.handler.TrackFencedBrokers(image)
 		}
 		b.updateOffsetsOf(slices.Concat(delta.Deleted, delta.Renamed))
 		next = image.Index() + 1
@@ -95,5 +95,5 @@ func (b *broker) updateOffsetsOf(left []*metadata.Topic) {
 	for _, topic := range left {
 		ids[topic.Name] = topic.ID
 	}
-	b.Coordinator.TopicsLeft(ids)
+	b.Coordinator.TopicNamesReleased(ids)
 }

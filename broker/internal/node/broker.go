@@ -59,7 +59,7 @@ func newBroker(n *Node) *broker {
 	listeners := n.brokerListeners()
 	for _, l := range listeners {
 		opts := server.Options{
-			Open:          func(client server.Client) (server.Session, error) { return b.handler.Open(l.Name, client) },
+			Open:          func(client server.Client) (server.ConnHandler, error) { return b.handler.Open(l.Name, client) },
 			Ready:         b.ready,
 			MaxFrameBytes: n.Config.SocketRequestMaxBytes,
 		}
@@ -174,7 +174,7 @@ func (b *broker) registration() controller.Registration {
 		OnNewDirectory: b.Replicas.SetAsideOutdated,
 	}
 	topics := map[protocol.TopicID]bool{}
-	for _, id := range b.Logs.Holdings() {
+	for _, id := range b.Logs.LogsAndOldCopies() {
 		topics[id.TopicID] = true
 	}
 	r.Topics = slices.Collect(maps.Keys(topics))

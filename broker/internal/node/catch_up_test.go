@@ -10,7 +10,7 @@ import (
 
 func TestABrokerWaitsOnlyForReplicasThatCanCatchUp(t *testing.T) {
 	imageWith := func(states ...metadata.Partition) *metadata.Image {
-		records := []metadata.Record{&metadata.Found{ClusterID: "cluster", Level: format.MinLevel}}
+		records := []metadata.Record{&metadata.CreateCluster{ClusterID: "cluster", Level: format.MinLevel}}
 		for _, state := range states {
 			id := protocol.TopicID{1}
 			records = append(records, &metadata.CreateTopic{Name: "orders", ID: id}, &metadata.PutPartition{TopicID: id, Partition: state})

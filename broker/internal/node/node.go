@@ -197,10 +197,10 @@ func (n *Node) startController() error {
 	close(ready)
 	for _, l := range n.controllerListeners() {
 		s := n.newServer(l, server.Options{
-			Open:          func(client server.Client) (server.Session, error) { return handler.Open(l.Name, client) },
-			Ready:         ready,
-			Quorum:        true, // there is no Admit, so no connection limit can lock the quorum out
-			MaxFrameBytes: controller.MaxCallBytes,
+			Open:               func(client server.Client) (server.ConnHandler, error) { return handler.Open(l.Name, client) },
+			Ready:              ready,
+			ControllerListener: true, // there is no Admit, so no connection limit can lock the quorum out
+			MaxFrameBytes:      controller.MaxCallBytes,
 		})
 		n.controllerServers = append(n.controllerServers, s)
 		s.Start()

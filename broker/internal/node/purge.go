@@ -32,7 +32,7 @@ func (b *broker) purgeForSpace(ctx context.Context) {
 
 func (b *broker) purgeFrom(ctx context.Context, dir string, missing int64) {
 	image, sizes := b.Metadata.Image(), map[protocol.TopicID]int64{}
-	for _, id := range b.Logs.Holdings() {
+	for _, id := range b.Logs.LogsAndOldCopies() {
 		l := b.Logs.Get(id)
 		switch topic := image.StoredTopic(id.TopicID); {
 		case l == nil || l.Dir() != dir:

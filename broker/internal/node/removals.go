@@ -39,7 +39,7 @@ func (b *broker) confirmRemovals(ctx context.Context) {
 func (b *broker) removalsDone() (done []metadata.Removal) {
 	self, image := b.node.Config.NodeID, b.Metadata.Image()
 	undone := map[metadata.Removal]bool{}
-	for _, id := range b.Logs.Holdings() {
+	for _, id := range b.Logs.LogsAndOldCopies() {
 		if image.MustRemove(self, id.TopicID, id.Partition) {
 			undone[metadata.Removal{Broker: self, TopicID: id.TopicID, Partition: id.Partition}] = true
 			undone[metadata.Removal{Broker: self, TopicID: id.TopicID, Partition: metadata.AllPartitions}] = true

@@ -48,7 +48,7 @@ func (n *Node) warnIfInsecure() {
 		case auth.IsLoopback(l.Host):
 		case !n.authenticates(l):
 			logger.Warn("listening beyond loopback without authentication: anyone who can reach the port can use it; " +
-				"see docs/security.md")
+				"see docs/guides/security.md")
 		case p.TLS == nil:
 			logger.Warn("listening beyond loopback without TLS: logins and records cross the network unencrypted")
 		}

@@ -31,8 +31,8 @@ type securedCluster struct {
 	t       *testing.T
 	network *memnet.Network
 	keys    string
-	metrics string          // ottla.metrics.listen
-	log     testkit.Journal // the warnings of all nodes
+	metrics string            // ottla.metrics.listen
+	log     testkit.LogBuffer // the warnings of all nodes
 }
 
 func (c *securedCluster) check(err error) {

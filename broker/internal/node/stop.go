@@ -74,7 +74,7 @@ func (n *Node) handOver() {
 			n.Logger.Warn("stopping without handing over first", "err", err)
 		}
 	}
-	n.controller.Abdicate(ctx)
+	n.controller.TransferLeadership(ctx)
 }
 
 // closeParts closes what has been started, the users of a part before the part.

@@ -26,7 +26,7 @@ func configOf(t *testing.T, settings map[string]string) *config.Config {
 
 // quotasOf gives each entity one quota.
 func quotasOf(t *testing.T, name string, rates map[metadata.Entity]float64) metadata.Quotas {
-	records := []metadata.Record{&metadata.Found{ClusterID: "cluster", Level: 1}}
+	records := []metadata.Record{&metadata.CreateCluster{ClusterID: "cluster", Level: 1}}
 	for entity, rate := range rates {
 		records = append(records, &metadata.SetQuotas{Entity: entity, Values: map[string]float64{name: rate}})
 	}

@@ -24,7 +24,7 @@ const (
 
 // A PendingWrite is a write that the leader has made, and that may not be acknowledged until the replicas
 // have caught up with it. It holds what Kafka's DelayedProduce keeps for one partition.
-type Promise struct {
+type PendingWrite struct {
 	LeaderEpoch    int32 // the write can be acknowledged only in this epoch
 	RequiredOffset int64 // the offset that the replicas must reach
 	Acks           Acks
@@ -33,23 +33,23 @@ type Promise struct {
 // A Written describes an append.
 type Written struct {
 	log.Appended
-	Promise  Promise
-	LogStart int64
-	Kept     bool // the write may be acknowledged at once, with no wait for Pending
+	Pending       PendingWrite
+	LogStart      int64
+	AcksSatisfied bool // the write may be acknowledged at once, with no wait for Pending
 }
 
-// Append writes a batch as the leader. The batch must have passed [record.Admit]. Unless leaderEpoch is
+// Append writes a batch as the leader. The batch must have passed [record.Validate]. Unless leaderEpoch is
 // AnyEpoch, it must be the current one.
 //
 // Append does not wait for other replicas: for that, pass Written.Pending to [Partition.Await]. After
 // NOT_ENOUGH_REPLICAS nothing was written. After NOT_LEADER_OR_FOLLOWER the batch may be in the log.
 func (p *Partition) Append(batch record.Batch, leaderEpoch int32, acks Acks, now time.Time) (Written, error) {
-	return p.AppendGuarded(batch, log.Guard{}, leaderEpoch, acks, now)
+	return p.AppendGuarded(batch, log.VerificationGuard{}, leaderEpoch, acks, now)
 }
 
 // AppendGuarded is Append for a batch that may open a transaction. The verification guard comes from
 // [Partition.StartVerification].
-func (p *Partition) AppendGuarded(batch record.Batch, guard log.Guard, leaderEpoch int32, acks Acks,
+func (p *Partition) AppendGuarded(batch record.Batch, guard log.VerificationGuard, leaderEpoch int32, acks Acks,
 	now time.Time,
 ) (Written, error) {
 	return p.append(nil, batch, guard, leaderEpoch, acks, now)
@@ -57,7 +57,7 @@ func (p *Partition) AppendGuarded(batch record.Batch, guard log.Guard, leaderEpo
 
 // append is the path of every batch but markers. It wakes the followers at the end of burst, or at once if
 // burst is nil.
-func (p *Partition) append(burst *Burst, batch record.Batch, guard log.Guard, leaderEpoch int32, acks Acks,
+func (p *Partition) append(burst *Burst, batch record.Batch, guard log.VerificationGuard, leaderEpoch int32, acks Acks,
 	now time.Time,
 ) (Written, error) {
 	w, err := p.beginAppend(burst, leaderEpoch, acks)
@@ -117,13 +117,13 @@ func (p *Partition) endAppend(burst *Burst, appended log.Appended, leaderEpoch i
 		p.leading.leaderAckedEnd = max(p.leading.leaderAckedEnd, appended.LastOffset+1)
 	}
 	// A duplicate waits like a new write: the original may not be replicated yet.
-	pending := Promise{LeaderEpoch: p.state.LeaderEpoch, RequiredOffset: appended.LastOffset + 1, Acks: acks}
+	pending := PendingWrite{LeaderEpoch: p.state.LeaderEpoch, RequiredOffset: appended.LastOffset + 1, Acks: acks}
 	offsets := p.log.Offsets()
 	return Written{
-		Appended: appended,
-		Promise:  pending,
-		LogStart: offsets.Start,
-		Kept:     pending.satisfiedBy(p.leading, offsets),
+		Appended:      appended,
+		Pending:       pending,
+		LogStart:      offsets.Start,
+		AcksSatisfied: pending.satisfiedBy(p.leading, offsets),
 	}, nil
 }
 
@@ -163,7 +163,7 @@ func (p *Partition) appendsStoppedLocked() bool {
 
 // satisfiedBy reports whether the write may be acknowledged. An acks=1 write normally may at once. It waits
 // only for a sync that flush.messages demands, or for the successor in a handover that is still undecided.
-func (pending Promise) satisfiedBy(leading *tracker, offsets log.Offsets) bool {
+func (pending PendingWrite) satisfiedBy(leading *tracker, offsets log.Offsets) bool {
 	if pending.Acks == AcksAll {
 		return offsets.HighWatermark >= pending.RequiredOffset
 	}
@@ -172,7 +172,7 @@ func (pending Promise) satisfiedBy(leading *tracker, offsets log.Offsets) bool {
 
 // AcksSatisfied reports whether a write may be acknowledged now. It corresponds to Kafka's
 // checkEnoughReplicasReachOffset. After an error it is unknown whether the write will survive.
-func (p *Partition) Kept(pending Promise) (bool, error) {
+func (p *Partition) AcksSatisfied(pending PendingWrite) (bool, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	// In a later leader epoch the high watermark proves nothing. The write may have been truncated, and
@@ -190,8 +190,8 @@ func (p *Partition) Kept(pending Promise) (bool, error) {
 }
 
 // Await waits until [Partition.AcksSatisfied] returns true or an error, or until ctx ends.
-func (p *Partition) Await(ctx context.Context, pending Promise) error {
-	return p.await(ctx, ackEvents, func() (bool, error) { return p.Kept(pending) })
+func (p *Partition) Await(ctx context.Context, pending PendingWrite) error {
+	return p.await(ctx, ackEvents, func() (bool, error) { return p.AcksSatisfied(pending) })
 }
 
 // ackEvents are the events that can change the result of AcksSatisfied.
@@ -205,22 +205,22 @@ type Waiter struct {
 }
 
 // Await is [Partition.Await] with a deadline.
-func (w *Waiter) Await(ctx context.Context, p *Partition, pending Promise, deadline time.Time) error {
+func (w *Waiter) Await(ctx context.Context, p *Partition, pending PendingWrite, deadline time.Time) error {
 	if w.timer == nil {
 		w.wake, w.timer = wakeup(wait.NewSignal()), time.NewTimer(time.Until(deadline))
 	} else {
 		w.timer.Reset(time.Until(deadline))
 	}
 	defer w.timer.Stop()
-	return p.awaitWith(ctx, w.wake, w.timer.C, ackEvents, func() (bool, error) { return p.Kept(pending) })
+	return p.awaitWith(ctx, w.wake, w.timer.C, ackEvents, func() (bool, error) { return p.AcksSatisfied(pending) })
 }
 
 // DeleteBefore serves DeleteRecords. It raises the leader's log start offset to offset, or to the high
 // watermark if offset is -1. Pass the result to [Partition.AwaitDeleted].
-func (p *Partition) DeleteBefore(offset int64) (Promise, error) {
+func (p *Partition) DeleteBefore(offset int64) (PendingWrite, error) {
 	w, err := p.beginWrite(func() error { return p.writableLocked(AnyEpoch, AcksLeader) })
 	if err != nil {
-		return Promise{}, err
+		return PendingWrite{}, err
 	}
 	highWatermark := w.log.Offsets().HighWatermark
 	if offset == -1 {
@@ -235,18 +235,18 @@ func (p *Partition) DeleteBefore(offset int64) (Promise, error) {
 		err = w.log.DeleteBefore(offset)
 	}
 	if err != nil {
-		return Promise{}, p.endWrite(w, err)
+		return PendingWrite{}, p.endWrite(w, err)
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.endWriteLocked()
 	p.notifyLocked(allEvents)
-	return Promise{LeaderEpoch: w.leaderEpoch, RequiredOffset: offset}, nil
+	return PendingWrite{LeaderEpoch: w.leaderEpoch, RequiredOffset: offset}, nil
 }
 
 // AwaitDeleted waits until every replica that is running or could be elected has deleted the records, so
 // that no failover brings them back. It returns the lowest log start offset among those replicas.
-func (p *Partition) AwaitDeleted(ctx context.Context, pending Promise) (lowWatermark int64, err error) {
+func (p *Partition) AwaitDeleted(ctx context.Context, pending PendingWrite) (lowWatermark int64, err error) {
 	err = p.await(ctx, logStartMoved, func() (bool, error) {
 		p.mu.Lock()
 		defer p.mu.Unlock()

@@ -16,7 +16,7 @@ import (
 	"github.com/ottla-dev/ottla/protocol/record"
 )
 
-func (f *fixture) await(pending replica.Promise) <-chan error {
+func (f *fixture) await(pending replica.PendingWrite) <-chan error {
 	return later(func() error { return f.p.Await(f.t.Context(), pending) })
 }
 
@@ -49,7 +49,7 @@ func TestBelowTheMinimumISRNothingIsCommitted(t *testing.T) {
 		_, err := f.p.Append(replicatest.Batch(1), replica.AnyEpoch, replica.AcksAll, time.Now())
 		f.wantErr(err, kerr.NotEnoughReplicas)
 		written, err := f.p.Append(replicatest.Batch(1), replica.AnyEpoch, replica.AcksLeader, time.Now())
-		if err != nil || !written.Kept || written.BaseOffset != 1 {
+		if err != nil || !written.AcksSatisfied || written.BaseOffset != 1 {
 			f.t.Fatalf("acks=1 gave %+v, %v", written, err)
 		}
 		f.wantHighWatermark(0)
@@ -66,7 +66,7 @@ func TestAPendingWriteFailsWhenItsLeaderEpochEnds(t *testing.T) {
 		f.Elect(1)
 		f.fetch(1, 2, 3)
 		f.wantHighWatermark(1)
-		_, err := f.p.Kept(pending)
+		_, err := f.p.AcksSatisfied(pending)
 		f.wantErr(err, kerr.NotLeaderForPartition)
 		_, err = f.p.Append(replicatest.Batch(1), pending.LeaderEpoch, replica.AcksAll, time.Now())
 		f.wantErr(err, kerr.NotLeaderForPartition)
@@ -81,11 +81,11 @@ func TestARetriedBatchWaitsForTheOriginalToBeReplicated(t *testing.T) {
 			builder.Add(1, nil, nil)
 			written, _ = f.p.Append(builder.Build(), replica.AnyEpoch, replica.AcksAll, time.Now())
 		}
-		if !written.Duplicate || written.Kept {
+		if !written.Duplicate || written.AcksSatisfied {
 			f.t.Fatalf("the retry gave %+v", written)
 		}
 		f.fetch(1, 2, 3)
-		f.wantAcksSatisfied(written.Promise)
+		f.wantAcksSatisfied(written.Pending)
 	})
 }
 
@@ -104,10 +104,10 @@ func TestWithFlushMessagesTheLeaderCountsOnlyWhatItSynced(t *testing.T) {
 		f.fetch(2, 2, 3)
 		synctest.Wait()
 		f.wantStillPending(replicated)
-		f.wantStillPending(local.Promise)
+		f.wantStillPending(local.Pending)
 
 		close(slowDisk)
-		f.wantErr(<-f.await(local.Promise), nil)
+		f.wantErr(<-f.await(local.Pending), nil)
 		f.wantErr(<-f.await(replicated), nil)
 	})
 }

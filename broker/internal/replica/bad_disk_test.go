@@ -58,10 +58,10 @@ func TestALeaderResignsIfItsDiskStallsButNotIfItIsSlow(t *testing.T) {
 				written, err := f.p.Append(replicatest.Batch(1), replica.AnyEpoch, replica.AcksLeader, time.Now())
 				f.wantErr(err, nil)
 				if delay < maxLag {
-					f.wantErr(f.p.Await(f.t.Context(), written.Promise), nil)
-					f.fetch(written.Promise.RequiredOffset, 2, 3)
+					f.wantErr(f.p.Await(f.t.Context(), written.Pending), nil)
+					f.fetch(written.Pending.RequiredOffset, 2, 3)
 				} else if op == vfs.OpSync {
-					f.wantErr(f.p.Await(f.t.Context(), written.Promise), kerr.KafkaStorageError)
+					f.wantErr(f.p.Await(f.t.Context(), written.Pending), kerr.KafkaStorageError)
 					time.Sleep(maxLag)
 				}
 			}

@@ -19,7 +19,7 @@ const maxBurst = 64
 type Burst struct{ partitions []*Partition }
 
 // Append is [Partition.AppendGuarded] with AnyEpoch, as part of the burst.
-func (b *Burst) Append(p *Partition, batch record.Batch, guard log.Guard, acks Acks, now time.Time) (Written, error) {
+func (b *Burst) Append(p *Partition, batch record.Batch, guard log.VerificationGuard, acks Acks, now time.Time) (Written, error) {
 	if len(b.partitions) == maxBurst {
 		b.End()
 	}

@@ -39,7 +39,7 @@ func (p *Partition) open() {
 	// stop.
 	if logs.PreviousEpoch() < 0 {
 		// If this fails, the log's health says so, or the replica fails when it takes its role.
-		_ = l.CutImpossibleEpoch(p.Status().State.LeaderEpoch)
+		_ = l.TruncateImpossibleEpoch(p.Status().State.LeaderEpoch)
 	}
 	p.useLog(l)
 }

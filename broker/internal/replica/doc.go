@@ -111,7 +111,7 @@
 //  4. The locks of the queues and the watchers.
 //  5. The locks in packages log and store that are never held across I/O.
 //
-// A method of Partition whose name ends in Locked needs Partition.mu. docs/architecture.md lists all the
+// A method of Partition whose name ends in Locked needs Partition.mu. docs/internals/architecture.md lists all the
 // locks. No lock is held across a network call or a wait for followers.
 //
 // # Errors

@@ -87,16 +87,16 @@ func (f *fixture) wantHighWatermark(want int64) {
 	}
 }
 
-func (f *fixture) wantAcksSatisfied(pending replica.Promise) {
+func (f *fixture) wantAcksSatisfied(pending replica.PendingWrite) {
 	f.t.Helper()
-	if got, err := f.p.Kept(pending); !got || err != nil {
+	if got, err := f.p.AcksSatisfied(pending); !got || err != nil {
 		f.t.Fatalf("AcksSatisfied = %v, %v; want true", got, err)
 	}
 }
 
-func (f *fixture) wantStillPending(pending replica.Promise) {
+func (f *fixture) wantStillPending(pending replica.PendingWrite) {
 	f.t.Helper()
-	if got, err := f.p.Kept(pending); got || err != nil {
+	if got, err := f.p.AcksSatisfied(pending); got || err != nil {
 		f.t.Fatalf("AcksSatisfied = %v, %v; want false", got, err)
 	}
 }

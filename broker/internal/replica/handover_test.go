@@ -25,7 +25,7 @@ func (f *fixture) appendAlone() error {
 	if err != nil {
 		return err
 	}
-	return f.p.Await(f.t.Context(), written.Promise)
+	return f.p.Await(f.t.Context(), written.Pending)
 }
 
 func (f *fixture) wantSuccessors(want string) {

@@ -95,7 +95,7 @@ func (p *Partition) logChangeLocked(before lifecycle.Replica, cause error) {
 			"copy, stop this broker and bring its volume back, or run ottla cluster accept-loss")
 	case p.life.HasOnlyPartialCopy() && !before.HasOnlyPartialCopy():
 		p.logger().Warn("a partition has no leader, and this replica is a partial copy that will not be elected; " +
-			"if its older log was damaged, that is in a directory that ends in -damaged: see docs/storage.md")
+			"if its older log was damaged, that is in a directory that ends in -damaged: see docs/guides/troubleshooting.md")
 	}
 }
 
@@ -200,7 +200,7 @@ func (p *Partition) logSummary() controller.LogSummary {
 	switch candidacy := p.life.Candidacy(); {
 	case candidacy == lifecycle.Empty:
 		return controller.LogSummary{State: controller.LogMissing}
-	case p.life.State() == lifecycle.Damaged && p.log.MayReachFurther():
+	case p.life.State() == lifecycle.Damaged && p.log.EndUnknown():
 		return controller.LogSummary{State: controller.LogLost, Damaged: true}
 	case p.life.State() == lifecycle.Damaged:
 		// The end of the damaged log is known, so the controller can elect a replica that reaches as far.

@@ -21,7 +21,7 @@ import (
 
 // A Controller is the broker's client of the active controller. See [controller.Client] for the methods.
 type Controller interface {
-	ChangeISR(ctx context.Context, changes []controller.ISRChange) ([]error, error)
+	AlterPartition(ctx context.Context, changes []controller.ISRChange) ([]error, error)
 	Resign(ctx context.Context, partitions []controller.PartitionID) (index uint64, err error)
 	Withdraw(ctx context.Context, partitions []controller.PartitionID) (index uint64, err error)
 	Reinstate(ctx context.Context, partitions []controller.PartitionID) (index uint64, err error)

@@ -120,10 +120,10 @@ func TestASyncOutlastsALackOfDescriptors(t *testing.T) {
 		written, err := f.p.Append(replicatest.Batch(1), replica.AnyEpoch, replica.AcksLeader, time.Now())
 		f.wantErr(err, nil)
 		time.Sleep(maxLag / 2)
-		f.wantStillPending(written.Promise)
+		f.wantStillPending(written.Pending)
 
 		f.Disk.Inject(nil)
-		f.wantErr(<-f.await(written.Promise), nil)
+		f.wantErr(<-f.await(written.Pending), nil)
 		f.wantResignations("[]")
 	})
 }

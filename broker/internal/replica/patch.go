@@ -71,7 +71,7 @@ func (p *Partition) patchWithoutLeader(l *log.Log) error {
 	if !p.patchBackoff.allows(asked, time.Now()) {
 		return store.ErrNoSource
 	}
-	err := m.logs.Mend(l, sources)
+	err := m.logs.Patch(l, sources)
 	if err == nil {
 		p.patchBackoff = patchBackoff{}
 	} else {
@@ -82,10 +82,10 @@ func (p *Partition) patchWithoutLeader(l *log.Log) error {
 
 // ReadForPatch returns this replica's intact batches from offset on, for another broker that is patching
 // its own replica. It is the other end of Options.FetchFromReplica.
-func (m *Manager) Lend(topicID protocol.TopicID, partition int32, offset int64) ([]byte, error) {
+func (m *Manager) ReadForPatch(topicID protocol.TopicID, partition int32, offset int64) ([]byte, error) {
 	p := m.Find(topicID, partition)
 	if p == nil {
 		return nil, nil
 	}
-	return m.logs.Lend(p.id, offset)
+	return m.logs.ReadForPatch(p.id, offset)
 }

@@ -48,7 +48,7 @@ func (m *Manager) sendProposalBatch(queued []*Partition) bool {
 	}
 	ctx, cancel := context.WithTimeout(m.ctx, controllerTimeout)
 	defer cancel()
-	answers, err := m.controller.ChangeISR(ctx, changes)
+	answers, err := m.controller.AlterPartition(ctx, changes)
 	done := true
 	for i, p := range partitions {
 		again := err != nil

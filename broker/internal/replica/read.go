@@ -191,7 +191,7 @@ func (p *Partition) checkFetchLocked(reader *Reader, read Read, fetched *Fetched
 func (p *Partition) divergenceLocked(reader *Reader, read FetchState, offsets log.Offsets) (EpochEnd, bool, error) {
 	epochEnd := p.log.EpochEnd
 	if reader.Follower >= 0 {
-		epochEnd = p.log.SureEpochEnd
+		epochEnd = p.log.EpochEndForFollower
 	}
 	epoch, end := epochEnd(read.LastEpoch)
 	switch {
@@ -221,7 +221,7 @@ func (p *Partition) followerFetchedLocked(f *follower, brokerEpoch int64, at Fet
 	if f.sentRecords && at.Offset == f.logEnd {
 		// The follower asks again for records that it was sent, so it may have found them corrupt. Have the
 		// log verify them, even if they were written a moment ago.
-		p.log.Suspect(at.Offset)
+		p.log.VerifySoon(at.Offset)
 	}
 	f.sentRecords = false
 	f.fetched(at.Offset, offsets.End, now)
@@ -279,7 +279,7 @@ type LeaderOffsets struct {
 	// HighWatermarkCurrent is false until a new leader's high watermark has reached the start of its epoch.
 	// Until then it may be behind the last leader's, and giving it to a client as the latest offset could
 	// make that offset go backwards (KIP-207).
-	Settled bool
+	HighWatermarkCurrent bool
 }
 
 // LeaderOffsets returns the offsets, or an error unless the replica leads in the given epoch. Call it
@@ -293,9 +293,9 @@ func (p *Partition) LeaderOffsets(leaderEpoch int32) (LeaderOffsets, error) {
 	}
 	offsets := p.log.Offsets()
 	return LeaderOffsets{
-		Offsets:     offsets,
-		LeaderEpoch: p.state.LeaderEpoch,
-		Settled:     offsets.HighWatermark >= leading.epochStart,
+		Offsets:              offsets,
+		LeaderEpoch:          p.state.LeaderEpoch,
+		HighWatermarkCurrent: offsets.HighWatermark >= leading.epochStart,
 	}, nil
 }
 

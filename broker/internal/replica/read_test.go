@@ -34,7 +34,7 @@ func TestTheLatestOffsetIsWithheldUntilANewLeadersHighWatermarkIsCurrent(t *test
 		f.Elect(1)
 		before, _ := f.p.LeaderOffsets(1)
 		f.fetch(1, 2, 3)
-		if after, _ := f.p.LeaderOffsets(1); before.Settled || !after.Settled {
+		if after, _ := f.p.LeaderOffsets(1); before.HighWatermarkCurrent || !after.HighWatermarkCurrent {
 			f.t.Fatalf("before the followers fetched: %+v; after: %+v", before, after)
 		}
 	})

@@ -83,7 +83,7 @@ func TestAFollowerThatCatchesUpIsNotSentAWrongBaseOffset(t *testing.T) {
 func TestWithoutALeaderAReplicaIsPatchedFromAnotherOnceTheLevelAllowsIt(t *testing.T) {
 	with(t, nil, func(f *fixture) {
 		f.Offer(f.damageFirstBatch(), nil)
-		f.p.Log().Suspect(0)
+		f.p.Log().VerifySoon(0)
 		synctest.Wait()
 		f.resignTo(metadata.NoLeader)
 		time.Sleep(time.Hour)
@@ -102,7 +102,7 @@ func TestADamagedReplicaIsLeftAloneUntilAnotherLeadsAndAnswers(t *testing.T) {
 	with(t, nil, func(f *fixture) {
 		intact := f.damageFirstBatch()
 		f.Offer(intact, nil)
-		f.p.Log().Suspect(0)
+		f.p.Log().VerifySoon(0)
 		for _, step := range []func(){
 			func() {}, // the controller has not heard yet
 			func() { f.resignTo(metadata.NoLeader) },
@@ -123,7 +123,7 @@ func TestADamagedReplicaIsLeftAloneUntilAnotherLeadsAndAnswers(t *testing.T) {
 func TestALogThatCannotBePatchedIsKeptUntilTheReplicaIsInSync(t *testing.T) {
 	with(t, nil, func(f *fixture) {
 		f.damageFirstBatch()
-		f.p.Log().Suspect(0)
+		f.p.Log().VerifySoon(0)
 		f.resignTo(2)
 		f.letRepairRun()
 		f.wantResignations("[true]")
@@ -142,7 +142,7 @@ func TestALogThatCannotBePatchedIsKeptUntilTheReplicaIsInSync(t *testing.T) {
 func TestALogThatWasPutAsideDoesNotOutliveACrashJustAfterTheReplicaIsInSync(t *testing.T) {
 	with(t, nil, func(f *fixture) {
 		f.damageFirstBatch()
-		f.p.Log().Suspect(0)
+		f.p.Log().VerifySoon(0)
 		f.resignTo(2)
 		f.letRepairRun()
 		f.Change(func(p *metadata.Partition) { p.ISR, p.Offline = []int32{1, 2, 3}, nil })
@@ -158,7 +158,7 @@ func TestALogThatWasPutAsideGoesWithItsPartition(t *testing.T) {
 	for _, restart := range []bool{false, true} {
 		with(t, nil, func(f *fixture) {
 			f.damageFirstBatch()
-			f.p.Log().Suspect(0)
+			f.p.Log().VerifySoon(0)
 			f.resignTo(2)
 			f.letRepairRun()
 			if len(f.Logs.OldCopies()) != 1 {
@@ -249,7 +249,7 @@ func TestWithNoLeaderOnlyAReplicaThatIsWholeAgainIsWaitedFor(t *testing.T) {
 			if intact := f.damageFirstBatch(); patched {
 				f.Offer(intact, nil)
 			}
-			f.p.Log().Suspect(0)
+			f.p.Log().VerifySoon(0)
 			f.resignTo(2)
 			f.letRepairRun()
 			f.resignTo(metadata.NoLeader)
@@ -356,7 +356,7 @@ func TestAStartingBrokerWaitsForTheResignationOfADamagedReplica(t *testing.T) {
 	with(t, nil, func(f *fixture) {
 		f.damageFirstBatch()
 		f.Close()
-		f.p.Log().Suspect(0)
+		f.p.Log().VerifySoon(0)
 		synctest.Wait()
 		m := replica.New(f.restartOptions())
 		defer m.Close()

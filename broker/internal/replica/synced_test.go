@@ -117,7 +117,7 @@ func TestAcksOneIsAnsweredBeforeTheSyncAndReadAfterIt(t *testing.T) {
 		f.Change(func(p *metadata.Partition) { p.Replicas, p.ISR, p.MinISR = []int32{1}, []int32{1}, 1 })
 		release := f.holdSyncs()
 		written, err := f.p.Append(replicatest.Batch(1), -1, replica.AcksLeader, time.Now())
-		if err != nil || !written.Kept {
+		if err != nil || !written.AcksSatisfied {
 			t.Fatalf("got %+v, %v", written, err)
 		}
 		f.p.AwaitOwnSync(time.Now().Add(time.Second))

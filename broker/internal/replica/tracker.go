@@ -34,8 +34,8 @@ type tracker struct {
 	maxLag     time.Duration       // replica.lag.time.max.ms
 	followers  []follower
 
-	proposal []controller.Member // the ISR that was proposed, or nil
-	joining  []int32             // the followers that the proposal adds
+	proposal []controller.BrokerProcess // the ISR that was proposed, or nil
+	joining  []int32                    // the followers that the proposal adds
 	// successor is the follower to which the proposal hands the partition, or NoLeader.
 	successor    int32
 	confirmsSync bool      // the proposal answers the controller's request for a sync
@@ -238,7 +238,7 @@ func (t *tracker) proposeJoin(f *follower, logStart, highWatermark int64, eligib
 		return false
 	}
 	t.proposeCurrentISR()
-	t.proposal = append(t.proposal, controller.Member{ID: f.id, BrokerEpoch: f.brokerEpoch})
+	t.proposal = append(t.proposal, controller.BrokerProcess{ID: f.id, BrokerEpoch: f.brokerEpoch})
 	t.joining = append(t.joining, f.id)
 	return true
 }
@@ -273,7 +273,7 @@ func (t *tracker) proposeShrink(delayedByLeader func(id int32) bool, now time.Ti
 	}
 	if lagging != nil {
 		t.proposeCurrentISR()
-		t.proposal = slices.DeleteFunc(t.proposal, func(m controller.Member) bool {
+		t.proposal = slices.DeleteFunc(t.proposal, func(m controller.BrokerProcess) bool {
 			return slices.Contains(lagging, m.ID)
 		})
 	}
@@ -283,9 +283,9 @@ func (t *tracker) proposeShrink(delayedByLeader func(id int32) bool, now time.Ti
 // proposeCurrentISR proposes the ISR as it is. Accepting that raises the partition epoch, so the controller
 // then refuses any earlier proposal that is still on its way.
 func (t *tracker) proposeCurrentISR() {
-	t.proposal = make([]controller.Member, 0, len(t.state.ISR)+1)
+	t.proposal = make([]controller.BrokerProcess, 0, len(t.state.ISR)+1)
 	for _, id := range t.state.ISR {
-		t.proposal = append(t.proposal, controller.Member{ID: id, BrokerEpoch: -1})
+		t.proposal = append(t.proposal, controller.BrokerProcess{ID: id, BrokerEpoch: -1})
 	}
 }
 

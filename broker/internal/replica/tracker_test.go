@@ -167,7 +167,7 @@ func TestAChangeOfTheISRAloneKeepsWhatTheLeaderKnows(t *testing.T) {
 		f.fetch(1, 2)
 		f.SetISR(1, 2)
 		f.wantAcksSatisfied(pending) // the fetch before the change still counts
-		if offsets, err := f.p.LeaderOffsets(replica.AnyEpoch); err != nil || !offsets.Settled {
+		if offsets, err := f.p.LeaderOffsets(replica.AnyEpoch); err != nil || !offsets.HighWatermarkCurrent {
 			f.t.Errorf("the leader is at %+v, %v, as if it had just been elected", offsets, err)
 		}
 	})
@@ -202,7 +202,7 @@ func TestIdleFollowersDoNotLagBehindAnAppendThatIsJustEnding(t *testing.T) {
 	with(t, nil, func(f *fixture) {
 		f.fetch(0, 2, 3)
 		time.Sleep(10 * maxLag)
-		if _, err := f.Replica(0).Log().AppendGuarded(replicatest.Batch(1), log.Guard{}, 0); err != nil {
+		if _, err := f.Replica(0).Log().AppendGuarded(replicatest.Batch(1), log.VerificationGuard{}, 0); err != nil {
 			t.Fatal(err)
 		}
 		time.Sleep(maxLag / 2)

@@ -20,11 +20,11 @@ var errMarkerDuringVerification = fmt.Errorf("%w: a marker arrived while the tra
 // StartVerification begins the check that a transactional batch belongs to an ongoing transaction
 // (KIP-890), and returns the verification guard. If the guard is Needed, the caller asks the transaction
 // coordinator before it calls AppendGuarded.
-func (p *Partition) Guard(claim log.Claim) (log.Guard, error) {
+func (p *Partition) StartVerification(claim log.VerificationRequest) (log.VerificationGuard, error) {
 	if err := p.Writable(AnyEpoch, AcksLeader); err != nil {
-		return log.Guard{}, err
+		return log.VerificationGuard{}, err
 	}
-	return p.Log().Guard(claim)
+	return p.Log().StartVerification(claim)
 }
 
 // AppendMarker is Append with AcksAll for the marker that ends a transaction. bumpsEpoch says that the

@@ -28,7 +28,7 @@ const maxPipelined = 64
 type conn struct {
 	server  *Server
 	raw     net.Conn // the TCP connection, beneath any TLS
-	handler Session
+	handler ConnHandler
 	in      input
 	out     Output
 	ctx     context.Context

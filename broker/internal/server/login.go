@@ -90,7 +90,7 @@ func (c *conn) loggedIn() {
 		c.loginTimer.Stop()
 	}
 	c.in.limit = frameLimit{bytes: c.server.opts.MaxFrameBytes, setting: "socket.request.max.bytes"}
-	if c.server.opts.Quorum {
+	if c.server.opts.ControllerListener {
 		c.account.reservedShare.Store(int32(quorumShare))
 	}
 }

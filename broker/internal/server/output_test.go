@@ -43,7 +43,7 @@ func logOf(t *testing.T, fsys vfs.FS, sizes ...int) (*log.Log, [][]byte) {
 		var builder record.Builder
 		builder.Add(1, nil, value)
 		batch := builder.Build()
-		must(l.AppendGuarded(batch, log.Guard{}, 0))
+		must(l.AppendGuarded(batch, log.VerificationGuard{}, 0))
 		batches = append(batches, batch)
 	}
 	return l, batches
@@ -99,7 +99,7 @@ func TestAReplyWhoseRecordsWereTruncatedIsNeverCompleted(t *testing.T) {
 		if err := l.Truncate(0); err != nil {
 			t.Fatal(err)
 		}
-		must(l.AppendGuarded(batches[0], log.Guard{}, 1))
+		must(l.AppendGuarded(batches[0], log.VerificationGuard{}, 1))
 		out, received := connected(t)
 		frame := out.Begin(protocol.Header{}, protocol.NotFlexible)
 		_ = out.End(frame, append(out.AppendRecords(out.Bytes(), records), "tags"...))

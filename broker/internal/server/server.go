@@ -50,7 +50,7 @@ import (
 
 // A ConnHandler serves the requests of one connection. Its methods are called only on the connection's
 // reader goroutine.
-type Session interface {
+type ConnHandler interface {
 	// Handle serves one request frame, without its size prefix. The frame is valid only during the call.
 	// Handle either writes the reply to out, or returns a DelayedReply that will. An error closes the
 	// connection, after the replies to earlier requests have been sent.
@@ -72,7 +72,7 @@ type Options struct {
 	Logger *slog.Logger
 	// Open returns the handler for a new connection, after any TLS handshake. An error closes the
 	// connection.
-	Open func(Client) (Session, error)
+	Open func(Client) (ConnHandler, error)
 	// Ready is closed once requests can be served. Until then a new connection is closed after 200 ms, so
 	// that its client tries another broker instead of hanging.
 	Ready <-chan struct{}
@@ -83,9 +83,9 @@ type Options struct {
 	Budget *Budget
 	// ControllerListener charges the listener's connections to the share of the budget that is reserved
 	// for the controller quorum, once they have logged in.
-	Quorum        bool
-	MaxFrameBytes int           // socket.request.max.bytes
-	IdleTimeout   time.Duration // connections.max.idle.ms
+	ControllerListener bool
+	MaxFrameBytes      int           // socket.request.max.bytes
+	IdleTimeout        time.Duration // connections.max.idle.ms
 	// UnsentBytes, if above 0, bounds what the kernel queues for a client that is not ready for it.
 	UnsentBytes int
 

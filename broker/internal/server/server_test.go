@@ -151,7 +151,7 @@ func withStartingServer(t *testing.T, test func(*testing.T, *fixture)) {
 			f.admitted.Add(1)
 			return 0, func() { f.admitted.Add(-1) }, nil
 		}
-		opts.Open = func(client Client) (Session, error) { return scripted{f.script, client}, nil }
+		opts.Open = func(client Client) (ConnHandler, error) { return scripted{f.script, client}, nil }
 		f.server = New(f.listener, opts)
 		f.server.Start()
 		func() {

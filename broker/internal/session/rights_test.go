@@ -50,7 +50,7 @@ func TestAClientThatPosesAsAFollowerReadsNothingAndCommitsNothing(t *testing.T) 
 		impostor.rights = untilAnyACL{"User:a", b}
 		impostor.expect(map[int32]int64{0: 0}, "0s 0:TOPIC_AUTHORIZATION_")
 		impostor.expect(map[int32]int64{0: 1}, "0s 0:TOPIC_AUTHORIZATION_")
-		if satisfied, _ := b.Replica(0).Kept(pending); satisfied {
+		if satisfied, _ := b.Replica(0).AcksSatisfied(pending); satisfied {
 			t.Error("its fetch offset was taken for that of broker 2")
 		}
 	})

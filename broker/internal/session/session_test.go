@@ -130,7 +130,7 @@ func TestOneReplyCarriesAllOfABurst(t *testing.T) {
 				go func() {
 					for index := range int32(2) {
 						time.Sleep(10 * time.Millisecond)
-						if _, err := burst.Append(b.Replica(index), replicatest.Batch(100), log.Guard{}, replica.AcksAll, time.Now()); err != nil {
+						if _, err := burst.Append(b.Replica(index), replicatest.Batch(100), log.VerificationGuard{}, replica.AcksAll, time.Now()); err != nil {
 							t.Error(err)
 						}
 					}

@@ -46,7 +46,7 @@ const (
 	lossesAccepted             event = "losses accepted by an operator"
 	recordsAcknowledged        event = "records acknowledged"
 	recordsPolled              event = "records polled"
-	lossesAllowed              event = "lost records excused"
+	lossesAllowed              event = "lost records allowed"
 	transactionsCommitted      event = "transactions committed"
 	transactionsMixed          event = "transactions mixed up by the old protocol"
 )

@@ -121,7 +121,7 @@ func (m *monitor) rot(rf resolvedFault) {
 	i := int(rf.Batch * float64(len(batches)))
 	b, checkpointed := batches[i], isCheckpointed(rf.machine.currentDisk().Mount(), dir, batches[i+1:])
 	position := rf.Byte % len(b.Batch)
-	// Avoid the damage that no broker can detect, which docs/guarantees.md lists: to the fields outside
+	// Avoid the damage that no broker can detect, which docs/internals/repair.md lists: to the fields outside
 	// the checksum before the followers have copied the batch, and to a base offset in a compacted log
 	// that no checkpoint covers.
 	compacted := p.topic.Settings["cleanup.policy"] == "compact"

@@ -100,7 +100,7 @@ func (s *sessionConsumer) poll(broker int32, wanted map[history.Key]fetchCursor)
 		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(readable)) {
-		if empty && s.monitor.damageSince(wanted[key].route, broker, sent) == nil && !s.history.Forgiven(key) {
+		if empty && s.monitor.damageSince(wanted[key].route, broker, sent) == nil && !s.history.LossAllowed(key) {
 			s.failf("session-missed: broker %d gave %s nothing of %s at offset %d, though it was stable up to %d",
 				broker, s.name, key, wanted[key].offset, readable[key])
 		}

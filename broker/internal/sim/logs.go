@@ -92,7 +92,7 @@ func (m *monitor) readReplicas() {
 			}
 			content.record(&m.history, fmt.Sprint("node ", id), p)
 			// A leader that was elected after a loss may have missed a DeleteRecords that its followers had.
-			missedDeletion := offsets.Start != firstStart && m.history.Forgiven(p.key())
+			missedDeletion := offsets.Start != firstStart && m.history.LossAllowed(p.key())
 			if first == nil {
 				first, firstStart = content.table(), offsets.Start
 			} else if !missedDeletion && !maps.Equal(first, content.table()) {

@@ -108,7 +108,7 @@ func (w *workload) acceptLosses() {
 		}
 		givenUp := func(id int32) bool {
 			n := w.machine(id).serving()
-			return n != nil && w.patchingTimeIsOver() && w.history.Forgiven(p.key()) &&
+			return n != nil && w.patchingTimeIsOver() && w.history.LossAllowed(p.key()) &&
 				n.Replicas().LogEnd(p.topic.ID, p.index).State == controller.LogLost
 		}
 		if p.Leader >= 0 || slices.ContainsFunc(p.Replicas, mayHaveLog) &&
@@ -128,7 +128,7 @@ func (w *workload) acceptLosses() {
 func (w *workload) mayNeedOperator(p partition) bool {
 	w.monitor.mu.Lock()
 	defer w.monitor.mu.Unlock()
-	return w.history.Forgiven(p.key()) || w.monitor.ledger(p).end == 0
+	return w.history.LossAllowed(p.key()) || w.monitor.ledger(p).end == 0
 }
 
 // cannotBePatched reports whether a replica is still damaged after the time for patching, while the intact

@@ -273,7 +273,7 @@ func (m *monitor) admitLoss(id int32, how loss) bool {
 		m.logger.Warn("beyond the durability promise", "partition", p.key())
 		m.ledger(p).noteSurvivors(p, how)
 		m.ledger(p).beyondGuarantee = true
-		m.history.Forgive(p.key(), time.Now())
+		m.history.AllowLoss(p.key(), time.Now())
 	}
 	return true
 }

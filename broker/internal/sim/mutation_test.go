@@ -26,7 +26,7 @@ func mutations() []mutation {
 	const replica = "broker/internal/replica/"
 	return []mutation{
 		{"acknowledge before replication", replica + "append.go",
-			"offsets.HighWatermark >= promise.End", "offsets.End >= promise.End"},
+			"offsets.HighWatermark >= pending.RequiredOffset", "offsets.End >= pending.RequiredOffset"},
 		{"truncate to the high watermark", replica + "role.go",
 			"\tp.state = state\n",
 			"if p.life.Serves() && state.Leader != p.manager.self && state.LeaderEpoch != p.state.LeaderEpoch {\n" +
@@ -34,9 +34,9 @@ func mutations() []mutation {
 		{"skip the Raft fsync", "controller/internal/quorum/raft.go",
 			"ready.MustSync ||", ""},
 		{"ignore an unclean shutdown", "controller/internal/state/brokers.go",
-			"r.distrust(b.ID)", ""},
+			"r.markMayLackRecords(b.ID)", ""},
 		{"commit below min ISR", replica + "tracker.go",
-			"return unknown // or a lone leader", "// or a lone leader"},
+			"return unknownOffset", ""},
 		{"join the ISR without catching up", replica + "tracker.go",
 			"case f.synced < highWatermark, f.synced < t.epochStart:", "case false:"},
 		{"keep a diverged tail", replica + "read.go",
@@ -76,8 +76,8 @@ func mutations() []mutation {
 		{"offer a partial copy to an election", replica + "lifecycle/replica.go",
 			"case NoRoom, Copying, Unusable:", "case Copying:\nreturn Electable\ncase NoRoom, Unusable:"},
 		{"hand over to a follower that lags", replica + "tracker.go",
-			"t.inSync(id) && f.end >= leaderEnd", "t.inSync(id)"},
-		{"elect without the replicas that are down, after a lost disk", "controller/internal/state/recovery.go",
+			"t.inSync(id) && f.logEnd >= leaderEnd", "t.inSync(id)"},
+		{"elect without the replicas that are down, after a lost disk", "controller/internal/state/log_comparison.go",
 			"case r.policy.unclean:",
 			"case r.policy.unclean, slices.ContainsFunc(logs, func(l LogEnd) bool { return l.State == LogMissing }):"},
 		{"pass over a whole log that was set aside", "log/store/restore.go",
@@ -91,7 +91,7 @@ func mutations() []mutation {
 		{"expire a segment that retention.ms covers", "log/retention.go",
 			"s.RetentionTime.Milliseconds()", "s.RetentionTime.Milliseconds()*3/4"},
 		{"forget a session's partition that has more to give", "broker/internal/session/fetch.go",
-			"e.redirects() || e.Records.More ||", "e.redirects() ||"},
+			"e.needsClientAction() || e.Records.More ||", "e.needsClientAction() ||"},
 		{"acknowledge the removal of a voter that stays", "controller/voters.go",
 			"a.quorum.RemoveVoter(ctx, req.VoterID, req.VoterDirectoryID)", "ctx.Err()"},
 		{"found a cluster above the level that was asked for", "controller/settings.go",
@@ -138,12 +138,12 @@ func TestEachPlantedBugIsCaughtAndItsPlanShowsItAgain(t *testing.T) {
 		t.Skip("make mutations runs this")
 	}
 	const replays, needed = 10, 9
-	sound := buildSimulator(t, "")
+	correct := buildSimulator(t, "")
 	for _, m := range mutations() {
 		t.Run(m.name, func(t *testing.T) {
 			t.Parallel()
 			s := buildSimulator(t, m.name)
-			whole := s.catch(t, m, sound)
+			whole := s.catch(t, m, correct)
 			path, small := s.shrinkAndSave(t, m.name, whole)
 			shown, identical := 0, 0
 			var first []byte
@@ -169,9 +169,9 @@ func TestEachPlantedBugIsCaughtAndItsPlanShowsItAgain(t *testing.T) {
 	}
 }
 
-// catch runs seeds until a check finds something that it does not find in the sound broker. A cluster
+// catch runs seeds until a check finds something that it does not find without the bug. A cluster
 // that is stuck or crashes proves less.
-func (s simulator) catch(t *testing.T, m mutation, sound simulator) Failure {
+func (s simulator) catch(t *testing.T, m mutation, correct simulator) Failure {
 	const lastSeed = 1000
 	vague := []string{"", "stuck", "hang", "crash", "stopped", string(history.NoProgress)}
 	for seed := uint64(1); seed <= lastSeed; seed++ {
@@ -181,7 +181,7 @@ func (s simulator) catch(t *testing.T, m mutation, sound simulator) Failure {
 		if slices.Contains(vague, report.Class()) {
 			continue
 		}
-		if without, _ := sound.run(t, plan); without.Class() == "" {
+		if without, _ := correct.run(t, plan); without.Class() == "" {
 			return Failure{plan, report}
 		}
 	}

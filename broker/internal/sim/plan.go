@@ -68,7 +68,7 @@ type Fault struct {
 
 type kind string
 
-// The kinds of fault. docs/simulation.md describes them.
+// The kinds of fault. docs/internals/simulation.md describes them.
 const (
 	kill     kind = "kill -9"
 	powerCut kind = "power cut"

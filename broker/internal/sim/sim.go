@@ -1,5 +1,5 @@
 // Package sim runs whole clusters of the real broker in one process, on a simulated clock, network and
-// disks. It injects faults, and checks that the cluster keeps its guarantees. docs/simulation.md describes
+// disks. It injects faults, and checks that the cluster keeps its guarantees. docs/internals/simulation.md describes
 // the faults and the checks.
 //
 // A run follows a [Plan], which [Draw] derives from a seed before the run begins. The plan fixes the
@@ -116,14 +116,14 @@ func Run(plan Plan, logs io.Writer) Report {
 	running.Wait()
 
 	w.counts[recordsAcknowledged], w.counts[recordsPolled] = result.Acknowledged, result.Polled
-	w.counts[transactionsCommitted], w.counts[transactionsMixed] = result.Committed, result.Mixed
-	w.counts[lossesAllowed] = result.Excused
+	w.counts[transactionsCommitted], w.counts[transactionsMixed] = result.Committed, result.SharedEpochFaults
+	w.counts[lossesAllowed] = result.AllowedLosses
 	return Report{Problems: w.problems, Counts: w.counts, StormTime: max(0, w.ended.Sub(w.stormBegan)), Stacks: w.stacks}
 }
 
 // runPhases takes the cluster through the phases of a run: start, faults, recovery and the final checks.
 // After the first problem, the remaining phases return at once.
-func (w *world) runPhases() history.Verdict {
+func (w *world) runPhases() history.Result {
 	w.await("founding", w.whyNotReady)
 	work := newWorkload(w)
 	work.createTopics()
@@ -153,16 +153,16 @@ func (w *world) runPhases() history.Verdict {
 	stopClients()
 	w.await("silence", w.whyNotQuiet)
 	// Wait for the repairs first, because the controller balances only partitions that have no damage.
-	w.await("settling", w.whyNotConverged)
+	w.await("converging", w.whyNotConverged)
 	work.balance()
-	w.await("settling", w.whyNotConverged)
+	w.await("converging", w.whyNotConverged)
 	w.await("removal", w.whyNotRemoved)
 	work.readEverything()
 	work.readVoters()
 	w.monitor.readReplicas()
 	w.monitor.recordExpiry()
 	if w.ctx.Err() != nil {
-		return history.Verdict{}
+		return history.Result{}
 	}
 	result := w.history.Check(minimumRecords)
 	for _, anomaly := range result.Anomalies {
@@ -269,7 +269,7 @@ func (w *world) whyNotConverged() string {
 	}
 	for p := range partitions(w.monitor.image()) {
 		if w.monitor.stillDamaged(p) {
-			return fmt.Sprintf("%s on node %d is not mended", p.key(), w.monitor.lastDamaged(p))
+			return fmt.Sprintf("%s on node %d is not repaired", p.key(), w.monitor.lastDamaged(p))
 		}
 		var ends []int64
 		for _, id := range p.Replicas {
@@ -284,7 +284,7 @@ func (w *world) whyNotConverged() string {
 			ends = append(ends, status.End)
 			// Beyond the guarantee a marker may be lost. Its transaction then stays open until an operator
 			// aborts it.
-			hanging := status.LastStable < status.End && !w.history.Forgiven(p.key())
+			hanging := status.LastStable < status.End && !w.history.LossAllowed(p.key())
 			if hanging || status.HighWatermark < status.End || status.End != ends[0] {
 				return fmt.Sprintf("%s on node %d is at %+v, and the log ends are %v", p.key(), id, status.Offsets, ends)
 			}

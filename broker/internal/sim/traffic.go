@@ -115,7 +115,7 @@ func (w *workload) produceAs(c *client, tp topicPartition, producer record.Produ
 		}
 		for _, answer := range c.produce(r, -1, batchesOf(pending)...) {
 			if errors.Is(answer.err, kerr.OutOfOrderSequenceNumber) {
-				if !w.history.Forgiven(r.key) {
+				if !w.history.LossAllowed(r.key) {
 					w.failf("sequence-refused: %s refused sequence %d of producer %d, whose earlier ones it acknowledged",
 						r.key, pending[0].batch.BaseSequence(), producer.ID)
 				}

@@ -114,12 +114,12 @@ func (t *transactor) run() bool {
 		t.failf("%s: %s found its offset stable at %d, but %v had committed %d", history.StaleRead, t.name, from, last, last.To)
 	}
 	if t.exposed {
-		t.current.Exposed = true // its late request may affect the transaction that begins here
+		t.current.SharesEpoch = true // its late request may affect the transaction that begins here
 		t.history.End(t.current)
 	}
 	t.began, t.added = time.Now(), nil
 	t.current = history.Transaction{
-		ID: t.work.lastValue.Add(1), Process: t.name, Outcome: history.Failed, Exposed: t.exposed,
+		ID: t.work.lastValue.Add(1), Process: t.name, Outcome: history.Failed, SharesEpoch: t.exposed,
 		Input: t.app.name, From: from, To: from + 1 + t.random.Int64N(3),
 	}
 	defer func(producer record.Producer) {

@@ -68,7 +68,7 @@ func (l *coordinatorLog) Read(offset int64, maxBytes int) ([]byte, error) {
 		if b.Verify() != nil {
 			// The load will fail on this batch. Have the log verify it, so that the replica goes offline
 			// and is repaired.
-			l.partition.Log().Suspect(offset)
+			l.partition.Log().VerifySoon(offset)
 			break
 		}
 		offset = b.LastOffset() + 1
@@ -86,11 +86,11 @@ func (l *coordinatorLog) Append(batch record.Batch) (end int64, err error) {
 	if err == nil {
 		l.partition.Traffic().CountIn(batch)
 	}
-	return written.Promise.RequiredOffset, l.translate(err)
+	return written.Pending.RequiredOffset, l.translate(err)
 }
 
 func (l *coordinatorLog) AwaitCommitted(ctx context.Context, end int64) error {
-	err := l.partition.Await(ctx, replica.Promise{LeaderEpoch: l.leaderEpoch, RequiredOffset: end, Acks: replica.AcksAll})
+	err := l.partition.Await(ctx, replica.PendingWrite{LeaderEpoch: l.leaderEpoch, RequiredOffset: end, Acks: replica.AcksAll})
 	if err != nil && ctx.Err() != nil {
 		return ctx.Err()
 	}

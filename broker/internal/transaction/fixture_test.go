@@ -41,7 +41,7 @@ type fixture struct {
 func withBroker(t *testing.T, test func(*fixture)) {
 	testkit.Bubble(t, func(t *testing.T) {
 		f := &fixture{T: t, cache: metacache.New(&config.Config{})}
-		f.commit(&metadata.Found{ClusterID: "cluster", Level: format.MinLevel},
+		f.commit(&metadata.CreateCluster{ClusterID: "cluster", Level: format.MinLevel},
 			&metadata.CreateTopic{Name: "orders", ID: ordersID},
 			&metadata.CreateTopic{Name: config.TransactionsTopic, ID: transactionsID})
 		for id := int32(1); id <= 3; id++ {

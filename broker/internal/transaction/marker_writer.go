@@ -46,7 +46,7 @@ type markerWrites struct {
 
 type awaitedMarker struct {
 	partition *replica.Partition
-	pending   replica.Promise
+	pending   replica.PendingWrite
 	result    *markerResult
 }
 
@@ -115,7 +115,7 @@ func (m *markerWrites) append(
 	m.setError(result, err)
 	if err == nil {
 		partition.Traffic().CountIn(batch)
-		m.awaited = append(m.awaited, awaitedMarker{partition, written.Promise, result})
+		m.awaited = append(m.awaited, awaitedMarker{partition, written.Pending, result})
 	}
 }
 

@@ -27,7 +27,7 @@ func (v *Verifier) OffsetsAppender(
 		return nil, kerr.NotCoordinator
 	}
 	client := offsetCommitClient(req.Version)
-	guard, err := partition.Guard(log.Claim{
+	guard, err := partition.StartVerification(log.VerificationRequest{
 		ProducerID: req.ProducerID, Epoch: req.ProducerEpoch, Sequence: -1,
 		BumpsEpoch: client.BumpsEpoch,
 	})
@@ -66,6 +66,6 @@ func appender(
 			return 0, errcode.Of(err, logger)
 		}
 		partition.Traffic().CountIn(batch)
-		return written.Promise.RequiredOffset, nil
+		return written.Pending.RequiredOffset, nil
 	}
 }

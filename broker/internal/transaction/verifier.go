@@ -70,7 +70,7 @@ func (v *Verifier) Close() { v.remote.close() }
 func (v *Verifier) Failures() int64 { return v.failures.Load() }
 
 // MustVerify reports whether a write with the given verification guard needs [Verifier.Verify].
-func (v *Verifier) MustVerify(guard log.Guard, client Client) bool {
+func (v *Verifier) MustVerify(guard log.VerificationGuard, client Client) bool {
 	return guard.Needed() && (client.BumpsEpoch || v.metadata.Config().Transactions.VerifyPartitions)
 }
 

@@ -13,7 +13,7 @@
 //     franz-go, and Ottla's private ones through a directConn (direct.go).
 //   - The output is printed as text or as JSON (output.go), and an error is given its exit code (exit.go).
 //
-// The JSON names and the exit codes are public; docs/cli.md lists them.
+// The JSON names and the exit codes are public; docs/reference/cli.md lists them.
 package cli
 
 import (

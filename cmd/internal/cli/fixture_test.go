@@ -192,7 +192,7 @@ type job struct {
 	ended     chan struct{}
 	code      int
 
-	testkit.Journal // both of its outputs
+	testkit.LogBuffer // both of its outputs
 }
 
 func (s shell) background(line string) *job {

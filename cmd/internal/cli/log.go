@@ -119,7 +119,7 @@ DIR is a partition's directory, or one of log.dirs for all partitions in it. Not
 The exit status is 1 if there is damage. On a running broker, retention or compaction may replace
 a file while it is read; run it again before you believe that.
 
-A broker mends damage by itself while another replica has the records. If none has, restore the
+A broker repairs damage by itself while another replica has the records. If none has, restore the
 file from a backup and restart, or see "ottla log repair --help".`,
 		Example: "  ottla log verify /var/lib/ottla\n  ottla log verify /var/lib/ottla/orders-0 --output json",
 		Args:    argCount(1, unlimited),

@@ -45,7 +45,7 @@ func newStopped(t *testing.T) stopped {
 	for i := range 3 {
 		var builder record.Builder
 		builder.Add(1000, nil, fmt.Appendf(nil, "\x1b[%dm", i), record.RecordHeader{Key: []byte("h")})
-		_, err := l.AppendGuarded(builder.Build(), log.Guard{}, 4)
+		_, err := l.AppendGuarded(builder.Build(), log.VerificationGuard{}, 4)
 		s.must(err)
 	}
 	s.must(errors.Join(logs.Close(1), dirs.Close()))

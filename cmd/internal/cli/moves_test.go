@@ -113,7 +113,7 @@ func TestAMoveThatIsQueuedBehindAnotherIsWaitedFor(t *testing.T) {
 
 	ctx, cancel := context.WithTimeout(t.Context(), 4*time.Second)
 	defer cancel()
-	var output testkit.Journal
+	var output testkit.LogBuffer
 	code := execute(ctx, sh.with("--timeout", "2s").args("topic alter other -r 2"), nil, &output, &output)
 	if ctx.Err() == nil && code != 3 { // 3 is right if the broker does take 2 s to answer
 		t.Errorf("it gave up:\n%s", &output)

@@ -22,7 +22,7 @@ type cluster struct {
 
 func newCluster(t testing.TB, racks ...string) *cluster {
 	c := &cluster{t: t, image: metadata.Empty(), Conditions: Conditions{Rebuild: true, Optional: true}}
-	c.apply(&metadata.Found{ClusterID: "test", Level: 1})
+	c.apply(&metadata.CreateCluster{ClusterID: "test", Level: 1})
 	c.join(racks...)
 	return c
 }

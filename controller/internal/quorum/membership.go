@@ -30,6 +30,9 @@ type contact struct {
 	observing bool      // it pulls the log
 	volunteer bool      // it asks to become a voter
 	applied   uint64
+	// contested says that a process with the same node id and another disk has called since. Most likely this
+	// one is gone, so it is not reported as running.
+	contested bool
 }
 
 // sawFetch records a contact. If the Raft goroutine is busy it drops the contact, because the next fetch
@@ -50,6 +53,8 @@ func (r *raftNode) noteContact(c contact) {
 	// While a member is running, ignore a second process that has its node id but another disk.
 	old := r.contacts[c.NodeID]
 	if old.RaftID != c.RaftID && r.replay.roster.has(old.RaftID) && r.live(old.Peer) {
+		old.contested = true
+		r.contacts[c.NodeID] = old
 		return
 	}
 	if c.applied >= r.replay.index {
@@ -306,7 +311,7 @@ func (q *Quorum) Replicas(ctx context.Context) ([]Replica, error) {
 			c := r.contacts[p.NodeID]
 			if p.RaftID == r.self.RaftID {
 				c = contact{heard: time.Now()}
-			} else if c.RaftID != p.RaftID {
+			} else if c.RaftID != p.RaftID || c.contested {
 				c = contact{}
 			}
 			c.Peer = p

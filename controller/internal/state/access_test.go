@@ -22,7 +22,7 @@ func TestOneRequestChangesABoundedNumberOfACLs(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	commit([]metadata.Record{&metadata.Found{ClusterID: "cluster", Level: 1}})
+	commit([]metadata.Record{&metadata.CreateCluster{ClusterID: "cluster", Level: 1}})
 	var creations []kmsg.CreateACLsRequestCreation
 	for i := range maxACLChanges + 1 {
 		creations = append(creations, kmsg.CreateACLsRequestCreation{
@@ -57,7 +57,7 @@ func TestOneRequestChangesABoundedNumberOfACLs(t *testing.T) {
 }
 
 func TestACLsOnOneResourceCostABoundedEffort(t *testing.T) {
-	image, err := metadata.Empty().Apply(1, []metadata.Record{&metadata.Found{ClusterID: "cluster", Level: 1}})
+	image, err := metadata.Empty().Apply(1, []metadata.Record{&metadata.CreateCluster{ClusterID: "cluster", Level: 1}})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -23,7 +23,7 @@ type cluster struct {
 func newCluster(t testing.TB, settings map[string]string) *cluster {
 	c := &cluster{t: t, View: View{Image: metadata.Empty(), Voters: []int32{1}}}
 	c.configure(settings)
-	c.commit(Decision{Records: []metadata.Record{&metadata.Found{ClusterID: "test", Level: 1}}})
+	c.commit(Decision{Records: []metadata.Record{&metadata.CreateCluster{ClusterID: "test", Level: 1}}})
 	return c
 }
 

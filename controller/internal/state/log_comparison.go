@@ -177,12 +177,16 @@ func (r *revision) electByLog(logs []LogEnd) {
 
 	// A committed record was synced by at least min ISR replicas, and after a power cut they may be the only
 	// ones that have it. So wait if that many logs, and at least two, are missing or may hold more, and one
-	// of them may yet be patched.
+	// of them may yet be patched. A replica that a reassignment is adding does not count towards that number:
+	// it has only copies of older records, and records that every member of the ISR has synced.
 	unavailable := slices.DeleteFunc(slices.Clone(logs), func(l LogEnd) bool {
 		return l.State != LogMissing && !mayHoldMore(l)
 	})
 	patchable := func(l LogEnd) bool { return l.Damaged }
-	if len(unavailable) >= max(r.MinISR, 2) && slices.ContainsFunc(unavailable, patchable) {
+	original := slices.DeleteFunc(slices.Clone(unavailable), func(l LogEnd) bool {
+		return slices.Contains(r.Adding, l.From.ID)
+	})
+	if len(original) >= max(r.MinISR, 2) && slices.ContainsFunc(unavailable, patchable) {
 		return
 	}
 

@@ -3,7 +3,7 @@
 // The catalog lets a start notice that a log has vanished. It also holds the broker epoch of a clean stop,
 // as Kafka's .kafka_cleanshutdown file does (KIP-966).
 //
-// A file's version is the format level at which it was written. docs/storage.md has the bytes.
+// A file's version is the format level at which it was written. docs/internals/formats.md has the bytes.
 package catalog
 
 import (

@@ -5,7 +5,7 @@
 // snapshots. Here it is one file for each log, with a checksum, that is replaced atomically. It also lists
 // every segment with its size, so a start notices a file that is missing or short.
 //
-// The file's version is the format level at which it was written. docs/storage.md has the bytes.
+// The file's version is the format level at which it was written. docs/internals/formats.md has the bytes.
 package checkpoint
 
 import (

@@ -26,5 +26,5 @@
 //  5. Call [Journal.Stop], and [Journal.Close] once Serve has returned. If all segments are synced by then,
 //     call [Journal.Remove].
 //
-// docs/storage.md has the bytes.
+// docs/internals/formats.md has the bytes.
 package journal

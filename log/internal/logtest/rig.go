@@ -82,7 +82,7 @@ func (r *Rig) Handle() log.Handle { return log.Handle{Log: r.Log} }
 
 // Append writes a batch that opens no transaction.
 func (r *Rig) Append(b record.Batch, leaderEpoch int32) (log.Appended, error) {
-	return r.AppendGuarded(b, log.Guard{}, leaderEpoch)
+	return r.AppendGuarded(b, log.VerificationGuard{}, leaderEpoch)
 }
 
 // Now is the time in Unix milliseconds.
@@ -427,7 +427,7 @@ func (r *Rig) Create(topic string) *log.Log {
 }
 
 func AppendTo(l *log.Log) error {
-	_, err := l.AppendGuarded(BatchOf(Now(), nil, "a=1"), log.Guard{}, 0)
+	_, err := l.AppendGuarded(BatchOf(Now(), nil, "a=1"), log.VerificationGuard{}, 0)
 	return errors.Join(err, l.Sync(l.Offsets().End))
 }
 

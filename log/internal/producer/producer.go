@@ -137,7 +137,7 @@ func (s *State) Check(
 	if b.IsTransactional() && !p.isOpen(epoch) && (!guard.Needed() || guard.state != s.verifications[id]) {
 		return Stored{}, false, fmt.Errorf("%w: producer %d has no ongoing transaction", ErrTransactionState, id)
 	}
-	if due := s.expectedSequence(p, b, logIsNew || guard.Behind); sequenced && b.BaseSequence() != due {
+	if due := s.expectedSequence(p, b, logIsNew || guard.EarlierBatchRefused); sequenced && b.BaseSequence() != due {
 		return Stored{}, false, fmt.Errorf("%w: producer %d sent %d where %d was due",
 			ErrSequence, id, b.BaseSequence(), due)
 	}

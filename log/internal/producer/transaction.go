@@ -63,7 +63,7 @@ type VerificationGuard struct {
 	CoordinatorEpoch int32
 	// EarlierBatchRefused is set by the caller, with or without a transaction, if an earlier batch of the
 	// producer was refused and is still to be retried. An unknown producer must then start at sequence 0.
-	Behind bool
+	EarlierBatchRefused bool
 }
 
 // Needed reports whether the coordinator must be asked. It is false if the transaction is already open in

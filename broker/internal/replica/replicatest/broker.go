@@ -41,7 +41,7 @@ type Broker struct {
 	Logs *store.Store
 	t    *testing.T
 
-	Journal          testkit.Journal
+	Journal          testkit.LogBuffer
 	AskedToReinstate atomic.Bool
 
 	mu           sync.Mutex
@@ -88,7 +88,7 @@ func Start(t *testing.T, partitions int32, settings map[string]string) *Broker {
 	})
 
 	records := []metadata.Record{
-		&metadata.Found{ClusterID: "cluster", Level: format.MinLevel},
+		&metadata.CreateCluster{ClusterID: "cluster", Level: format.MinLevel},
 		&metadata.CreateTopic{Name: Topic, ID: TopicID()},
 	}
 	all := []int32{1, 2, 3}
@@ -149,17 +149,17 @@ func Batch(size int) record.Batch {
 }
 
 // Append writes one record with acks=all, and returns what its producer would wait for.
-func (b *Broker) Append(index int32) replica.Promise {
+func (b *Broker) Append(index int32) replica.PendingWrite {
 	b.t.Helper()
 	written, err := b.Replica(index).Append(Batch(100), replica.AnyEpoch, replica.AcksAll, time.Now())
 	b.check(err)
-	return written.Promise
+	return written.Pending
 }
 
 // Transact opens a producer's first transaction with one record.
 func (b *Broker) Transact(index int32, producerID int64) {
 	b.t.Helper()
-	guard, err := b.Replica(index).Guard(log.Claim{ProducerID: producerID})
+	guard, err := b.Replica(index).StartVerification(log.VerificationRequest{ProducerID: producerID})
 	b.check(err)
 	builder := record.Builder{Producer: &record.Producer{ID: producerID, Transactional: true}}
 	builder.Add(time.Now().UnixMilli(), nil, nil)
@@ -168,13 +168,13 @@ func (b *Broker) Transact(index int32, producerID int64) {
 }
 
 // Abort appends the marker that aborts the transaction which Transact opened.
-func (b *Broker) Abort(index int32, producerID int64) replica.Promise {
+func (b *Broker) Abort(index int32, producerID int64) replica.PendingWrite {
 	b.t.Helper()
 	marker := record.Marker{Commit: false}.Batch(producerID, 0, time.Now().UnixMilli())
 	const bumpsEpoch = false
 	written, err := b.Replica(index).AppendMarker(marker, bumpsEpoch, replica.AnyEpoch, time.Now())
 	b.check(err)
-	return written.Promise
+	return written.Pending
 }
 
 // Answer sets what the controller says to each ISR proposal from now on.
@@ -232,8 +232,8 @@ func (b *Broker) MostResigned() int {
 	return b.mostResigned
 }
 
-// ChangeISR implements [replica.Controller].
-func (b *Broker) ChangeISR(_ context.Context, changes []controller.ISRChange) ([]error, error) {
+// AlterPartition implements [replica.Controller].
+func (b *Broker) AlterPartition(_ context.Context, changes []controller.ISRChange) ([]error, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for _, change := range changes {

@@ -9,7 +9,7 @@ import (
 	"github.com/ottla-dev/ottla/coordinator/internal/group/classic"
 )
 
-// The bounds that docs/groups.md states.
+// The bounds that docs/internals/groups.md states.
 const maxPending, minGroupBytes = 10_000, 32 << 20
 
 func TestOldestPendingMemberMakesRoom(t *testing.T) {

@@ -79,8 +79,8 @@ func FuzzReplay(f *testing.F) {
 	for _, r := range append(w.log, mixed.log...) {
 		f.Add(r.Key, r.Value)
 	}
-	twins := kmsg.GroupMetadataValue{Members: make([]kmsg.GroupMetadataValueMember, 2)}
-	f.Add([]byte{0, 2, 0, 1, 'g'}, twins.AppendTo(nil))
+	sameID := kmsg.GroupMetadataValue{Members: make([]kmsg.GroupMetadataValueMember, 2)}
+	f.Add([]byte{0, 2, 0, 1, 'g'}, sameID.AppendTo(nil))
 	f.Fuzz(func(t *testing.T, key, value []byte) {
 		d := newDriver(t, quiet)
 		if len(key) > 1000 || d.state.Replay(batchOf(shard.Record{Key: key, Value: value})) != nil {
