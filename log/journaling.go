@@ -6,13 +6,16 @@ import (
 	"io/fs"
 	"math"
 	"os"
+	"strings"
 
 	"github.com/ottla-dev/ottla/log/internal/journal"
 	"github.com/ottla-dev/ottla/log/internal/segment"
 )
 
 // tokenName is the name of the empty file that holds a log's token: see journalState.
-const tokenName = "ottla.token-%016x"
+const tokenName = tokenPrefix + "%016x"
+
+const tokenPrefix = "ottla.token-"
 
 // journalState tracks which of a log's appends the journal of its log directory has.
 //
@@ -50,6 +53,9 @@ func (p *partitionDir) tokenFile(token journal.Token) string {
 }
 
 func parseToken(name string) (token journal.Token, ok bool) {
+	if !strings.HasPrefix(name, tokenPrefix) { // a start asks about every file, and Sscanf is slow
+		return 0, false
+	}
 	_, err := fmt.Sscanf(name, tokenName, &token)
 	return token, err == nil && token != 0 && fmt.Sprintf(tokenName, uint64(token)) == name
 }

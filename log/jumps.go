@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/ottla-dev/ottla/internal/format"
 	"github.com/ottla-dev/ottla/internal/vfs"
@@ -14,7 +15,9 @@ import (
 )
 
 // jumpName is the name of the empty file that records a log's latest jump.
-const jumpName = "ottla.jump-%d-%d-%d"
+const jumpName = jumpPrefix + "%d-%d-%d"
+
+const jumpPrefix = "ottla.jump-"
 
 // A jump is a batch whose base offset or leader epoch does not follow from the batch before it: it comes
 // after a gap in the offsets, or it begins a leader epoch.
@@ -39,6 +42,9 @@ func jumpOf(b record.Batch, end int64, lastEpoch int32) (jump, bool) {
 func (j jump) name() string { return fmt.Sprintf(jumpName, j.from, j.base, j.epoch) }
 
 func parseJump(name string) (j jump, ok bool) {
+	if !strings.HasPrefix(name, jumpPrefix) {
+		return jump{}, false
+	}
 	_, err := fmt.Sscanf(name, jumpName, &j.from, &j.base, &j.epoch)
 	return j, err == nil && j.name() == name
 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strconv"
+	"strings"
 
 	"github.com/ottla-dev/ottla/protocol/record"
 )
@@ -14,16 +16,20 @@ import (
 // A recovery creates it when the log ends before an offset that the journal shows as synced. That is damage
 // and not a torn write. The file preserves this knowledge after the journal has been reused, and is removed
 // by the first recovery in which the log reaches that offset again.
-const syncedOffsetName = "ottla.synced-%d"
+const syncedOffsetName = syncedOffsetPrefix + "%d"
+
+const syncedOffsetPrefix = "ottla.synced-"
 
 const endsBeforeSynced = "the log ends before records that were synced"
 
 // syncedOffsetAmong returns the highest offset that such a file names, or 0 if there is none.
 func syncedOffsetAmong(paths map[string]bool) (synced int64) {
 	for path := range paths {
-		var offset int64
-		name := filepath.Base(path)
-		if _, err := fmt.Sscanf(name, syncedOffsetName, &offset); err == nil && fmt.Sprintf(syncedOffsetName, offset) == name {
+		digits, ours := strings.CutPrefix(filepath.Base(path), syncedOffsetPrefix)
+		if !ours {
+			continue
+		}
+		if offset, err := strconv.ParseInt(digits, 10, 64); err == nil && strconv.FormatInt(offset, 10) == digits {
 			synced = max(synced, offset)
 		}
 	}

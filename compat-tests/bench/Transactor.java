@@ -21,6 +21,8 @@ public class Transactor {
                 for (int j = 0; j < records; j++) {
                     producer.send(new ProducerRecord<>(topic, j % partitions, null, new byte[100]));
                 }
+                // Without this the client's sender thread can send EndTxn before the records, which is fatal.
+                producer.flush();
                 producer.commitTransaction();
             }
             System.out.println("seconds=" + (System.nanoTime() - began) / 1e9);

@@ -51,9 +51,9 @@ type Volume interface {
 	Sync() error
 }
 
-// Direct is a flag of OpenFile that makes writes bypass the page cache, where the file system supports
-// that. Each write must then be whole blocks of an [AlignedBuffer], at a block boundary. It still needs a
-// sync.
+// Direct is a flag of OpenFile that makes reads and writes bypass the page cache, where the file system
+// supports that. Each must then be whole blocks of an [AlignedBuffer], at a block boundary. A write still
+// needs a sync.
 const Direct = 1 << 30
 
 // BlockSize is a multiple of the sector size of any disk.

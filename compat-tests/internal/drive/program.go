@@ -72,7 +72,7 @@ type Program struct {
 	t              testing.TB
 	name           string
 	process        *harness.Process
-	stdout, stderr testkit.Journal
+	stdout, stderr testkit.LogBuffer
 }
 
 // Start starts cmd. If the test fails while it runs, the end of its standard error is shown.

@@ -150,7 +150,7 @@ func FuzzOpen(f *testing.F) {
 	g := newGroup()
 	g.add(Entry{Token: 1, Kind: Batches, End: 2, Data: []byte("records")}, vfs.BlockSize)
 	g.add(Entry{Token: 1, Kind: SyncNote, End: 1}, vfs.BlockSize)
-	f.Add(bytes.Clone(g.seal(1, 0)[:len(g.data)]), g.data[headerBytes:])
+	f.Add(bytes.Clone(g.seal(1, 0)), g.data[headerBytes:])
 	f.Fuzz(func(t *testing.T, file, entries []byte) {
 		valid := &group{data: vfs.AlignedBuffer(wholeBlocks(headerBytes + len(entries)))[:headerBytes]}
 		valid.data = append(valid.data, entries...)

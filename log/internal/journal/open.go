@@ -1,13 +1,11 @@
 package journal
 
 import (
-	"bufio"
 	"cmp"
 	"errors"
 	"fmt"
 	"hash/crc32"
 	"io"
-	"math"
 	"os"
 	"slices"
 	"time"
@@ -117,7 +115,7 @@ func (f *openFile) close() {
 // A lapReader reads laps in order, and sorts their entries by token.
 type lapReader struct {
 	ring      *ring
-	in        *bufio.Reader
+	buffer    []byte
 	byToken   map[Token]*LogEntries
 	began     bool
 	next      uint64 // the number that the next group should have
@@ -128,41 +126,51 @@ type lapReader struct {
 // group as damage. A group number may repeat, because the next lap reuses the number of a group whose write
 // has failed.
 func (r *lapReader) read(l foundLap) error {
-	file, err := r.ring.FS.OpenFile(r.ring.path(l.file), os.O_RDONLY)
+	contents, err := r.load(l.file)
 	if err != nil {
 		return err
 	}
-	defer file.Close()
-	size, err := file.Size()
-	if err != nil {
-		return err
-	}
-	r.in = bufio.NewReaderSize(io.NewSectionReader(file, 0, math.MaxInt64), int(min(size, maxGroupBytes)))
 	var last []byte
-	var lastAt, expectedAt int64
-	for position := int64(0); position < size; {
-		data, h, err := r.peekGroup(l.lap)
-		if err != nil {
-			return err
-		}
+	var lastAt, expectedAt int
+	for position := 0; position < len(contents); {
+		data, h := groupAt(contents[position:], l.lap)
 		step := max(vfs.BlockSize, wholeBlocks(len(data)))
 		if data != nil {
 			if position != expectedAt || r.began && h.number > r.next {
 				r.condition = Damaged
 			}
 			r.began, r.next = true, max(r.next, h.number+1)
-			r.note(data, l.file, position)
-			last, lastAt, expectedAt = append(last[:0], data...), position, position+int64(step)
+			r.note(data, l.file, int64(position))
+			last, lastAt, expectedAt = data, position, position+step
 		} else if position == expectedAt && r.continues(h, l.lap) {
 			r.condition = max(r.condition, Torn)
 		}
-		if _, err := r.in.Discard(step); err != nil && !errors.Is(err, io.EOF) {
-			return err
-		}
-		position += int64(step)
+		position += step
 	}
-	r.resync(l.file, last, lastAt)
+	r.resync(l.file, last, int64(lastAt))
 	return nil
+}
+
+// load returns the whole blocks of a file, which stay valid until the next call. It reads past the page cache,
+// since filling that would cost more than the read.
+func (r *lapReader) load(number int) ([]byte, error) {
+	file, err := r.ring.FS.OpenFile(r.ring.path(number), os.O_RDONLY|vfs.Direct)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	size, err := file.Size()
+	if err != nil {
+		return nil, err
+	}
+	length := int(min(size, maxFileBytes)) / vfs.BlockSize * vfs.BlockSize
+	if len(r.buffer) < length {
+		r.buffer = vfs.AlignedBuffer(length)
+	}
+	if n, err := file.ReadAt(r.buffer[:length], 0); n < length {
+		return nil, err
+	}
+	return r.buffer[:length], nil
 }
 
 // continues reports whether a header was meant for the next group of a lap, even if one field is damaged.
@@ -170,21 +178,15 @@ func (r *lapReader) continues(h header, lap uint64) bool {
 	return h != (header{}) && (h.lap == lap || r.began && h.number == r.next)
 }
 
-// peekGroup returns the group at the current position, or nil if the lap has no valid one there. In both
-// cases it returns those bytes parsed as a header.
-func (r *lapReader) peekGroup(lap uint64) ([]byte, header, error) {
-	data, err := r.in.Peek(headerBytes)
-	h, ours := parseHeader(data)
-	if ours && h.lap == lap && h.length >= headerBytes && h.length <= r.in.Size() {
-		data, err = r.in.Peek(h.length)
-		if err == nil && crc32.Checksum(data[checkedFrom:], castagnoli) == h.checksum {
-			return data, h, nil
-		}
+// groupAt returns the group with which blocks begin, or nil if that is no valid group of the lap. In both
+// cases it returns their first bytes parsed as a header.
+func groupAt(blocks []byte, lap uint64) ([]byte, header) {
+	h, ours := parseHeader(blocks)
+	fits := headerBytes <= h.length && h.length <= len(blocks)
+	if ours && h.lap == lap && fits && crc32.Checksum(blocks[checkedFrom:h.length], castagnoli) == h.checksum {
+		return blocks[:h.length], h
 	}
-	if errors.Is(err, io.EOF) || errors.Is(err, bufio.ErrBufferFull) { // the file ends first
-		err = nil
-	}
-	return nil, h, err
+	return nil, h
 }
 
 func (r *lapReader) note(data []byte, file int, position int64) {
