@@ -66,7 +66,7 @@ func (c *Client) Register(ctx context.Context, r Registration) (brokerEpoch int6
 			Directories: r.Directories, Levels: n.opts.levels,
 			Incarnation: n.opts.Random.Fork("incarnation").UUID(),
 		},
-		LastStop: r.LastStop, HasData: n.opts.HasData, Topics: r.Topics,
+		PreviousEpoch: r.PreviousEpoch, HasData: n.opts.HasData, Topics: r.Topics,
 	}, r.OnNewDirectory)
 	if err != nil {
 		return 0, err

@@ -219,7 +219,7 @@ func (c *cluster) startHost(h *host) {
 	h.process = p
 	c.network.listen(p, p.brokerAddress, p.controllerAddress)
 	registration := Registration{
-		InterBroker: p.brokerAddress, LastStop: LastStop{PreviousEpoch: h.cleanEpoch}, Directories: [][16]byte{h.directory},
+		InterBroker: p.brokerAddress, PreviousEpoch: h.cleanEpoch, Directories: [][16]byte{h.directory},
 		LogEnd: func(protocol.TopicID, int32) LogSummary {
 			return LogSummary{State: LogState(h.logState.Load()), End: h.logEnd}
 		},

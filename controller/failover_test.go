@@ -361,7 +361,7 @@ func TestSecondProcessWithANodeIDWaitsForTheFirstToFail(t *testing.T) {
 func TestDelayedRegistrationOfADeadProcessIsRefused(t *testing.T) {
 	inTrio(t, func(c *cluster) {
 		h := c.hosts[c.follower()]
-		delayed := registerBrokerCall{Broker: *h.image().Broker(h.id), LastStop: LastStop{PreviousEpoch: -1}}
+		delayed := registerBrokerCall{Broker: *h.image().Broker(h.id), PreviousEpoch: -1}
 		c.kill(h.id)
 		c.start(h.id)
 		c.awaitServing(1, 2, 3)

@@ -38,17 +38,15 @@ const (
 	LogMissing    = state.LogMissing
 )
 
-// A LastStop is what a broker's disks say about the end of its previous process.
-type LastStop = state.LastStop
-
 // A Registration describes this process's broker.
 type Registration struct {
 	Endpoints   []metadata.Endpoint
 	InterBroker string // host:port; it must answer a Ping from the registration on
-	LastStop    LastStop
-	Directories [][16]byte         // the directory.id of each log directory
-	Topics      []protocol.TopicID // the topics of which the broker has logs
-	LogEnd      LogEndFunc
+	// PreviousEpoch is the broker epoch in which the previous process stopped cleanly, or -1.
+	PreviousEpoch int64
+	Directories   [][16]byte         // the directory.id of each log directory
+	Topics        []protocol.TopicID // the topics of which the broker has logs
+	LogEnd        LogEndFunc
 	// HandOver asks the broker to hand over partitions that it leads. It must not block. The broker
 	// answers later, with an [ISRChange] that names a successor for each partition that it can hand over.
 	HandOver func([]Handover)
@@ -59,10 +57,10 @@ type Registration struct {
 }
 
 type registerBrokerCall struct {
-	Broker metadata.Broker
-	LastStop
-	HasData bool
-	Topics  []protocol.TopicID `json:",omitempty"`
+	Broker        metadata.Broker
+	PreviousEpoch int64
+	HasData       bool
+	Topics        []protocol.TopicID `json:",omitempty"`
 	// Replaces is the broker epoch of the previous registration as the sender knows it, or zero. It keeps
 	// a delayed call from a dead process from replacing the registration of a newer process.
 	Replaces int64
@@ -92,7 +90,7 @@ func (c registerBrokerCall) serve(ctx context.Context, a *activeController) (reg
 				"the same cluster id. Bring back the controllers' metadata, or empty log.dirs to join without "+
 				"these topics", len(c.Topics))
 		}
-		return v.RegisterBroker(c.Broker, c.LastStop)
+		return v.RegisterBroker(c.Broker, c.PreviousEpoch)
 	})
 	if err != nil {
 		return registerBrokerReply{}, err

@@ -323,32 +323,6 @@ func TestDamageToSyncedRecordsIsNotTakenForATornWrite(t *testing.T) {
 	}
 }
 
-func TestAStartSaysWhetherItFoundAFlawThatMayHaveCostSyncedRecords(t *testing.T) {
-	for name, c := range map[string]struct {
-		damage func(*rig)
-		found  bool
-	}{
-		"only unsynced writes are lost": {func(*rig) {}, false},
-		"the journal's last write is damaged": {func(r *rig) {
-			Must(r.T, r.Disk.Rot(firstJournalFile, 4*vfs.BlockSize+100))
-		}, true},
-		"a segment's end is cut off": {func(r *rig) {
-			r.Remove(firstJournalFile)
-			r.Edit(ordersSegment, CutTo(FillBytes-1))
-		}, true},
-	} {
-		t.Run(name, func(t *testing.T) {
-			withJournal(t, func(t *testing.T, r *rig) {
-				r.acknowledge(5)
-				r.loseUnsynced()
-				c.damage(r)
-				r.Start()
-				Equal(t, "that a flaw was found", r.Store.FoundFlaw(), c.found)
-			})
-		})
-	}
-}
-
 func TestEntriesBeyondALostUnjournaledAppendDoNotFollowWhatTakesItsPlace(t *testing.T) {
 	withJournal(t, func(t *testing.T, r *rig) {
 		r.Reconfigure(func(s *config.Topic) { s.SegmentBytes = 1 << 20 })

@@ -171,8 +171,8 @@ func TestAnUnknownFieldIsSkipped(t *testing.T) {
 
 func TestEqualSeesEveryFieldOfAPartition(t *testing.T) {
 	full := everyRecord()[8].(*PutPartition).Partition
-	full.FinalEnd, full.Awaited = &LogEnd{}, []LogHome{{}} // level 1 lacks these four
-	full.CompareAll, full.SyncRequested = true, true
+	full.FinalEnd, full.Awaited = &LogEnd{}, []LogHome{{}} // level 1 lacks these three
+	full.SyncRequested = true
 	for field := range reflect.TypeFor[Partition]().Fields() {
 		other := full
 		reflect.ValueOf(&other).Elem().FieldByName(field.Name).SetZero()

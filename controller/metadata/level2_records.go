@@ -170,7 +170,7 @@ func (r *PutPartition) toProto() *pb.Record {
 		Leader: p.Leader, LeaderEpoch: p.LeaderEpoch, Epoch: p.Epoch,
 		Replicas: p.Replicas, Isr: p.ISR, Elr: p.ELR, LastKnownElr: p.LastKnownELR,
 		Adding: p.Adding, Removing: p.Removing, Offline: p.Offline,
-		MinIsr: int64(p.MinISR), Recovering: p.Recovering, SyncRequested: p.SyncRequested, CompareAll: p.CompareAll,
+		MinIsr: int64(p.MinISR), Recovering: p.Recovering, SyncRequested: p.SyncRequested,
 		Pinned: p.Pinned, Move: int32(p.Move), Factor: int64(p.Factor),
 	}
 	if end := p.FinalEnd; end != nil {
@@ -192,7 +192,7 @@ func (c *converter) putPartition(m *pb.PutPartition) *PutPartition {
 		Replicas: brokerList(m.Replicas), ISR: brokerList(m.Isr),
 		ELR: brokerList(m.Elr), LastKnownELR: brokerList(m.LastKnownElr),
 		Adding: brokerList(m.Adding), Removing: brokerList(m.Removing), Offline: brokerList(m.Offline),
-		MinISR: int(m.MinIsr), Recovering: m.Recovering, SyncRequested: m.SyncRequested, CompareAll: m.CompareAll,
+		MinISR: int(m.MinIsr), Recovering: m.Recovering, SyncRequested: m.SyncRequested,
 		Pinned: m.Pinned, Move: narrow[MoveReason](c, m.Move), Factor: int(m.Factor),
 		FinalEnd: logEnd(m.FinalEnd), Awaited: c.logHomes(m.Awaited),
 	}}

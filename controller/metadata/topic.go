@@ -142,9 +142,6 @@ type Partition struct {
 	// Awaited has an entry for each member of LastKnownELR that is offline because its broker registered
 	// without one of its directories. It says where the log was. It is empty below format level 2.
 	Awaited []LogHome
-	// CompareAll says that a member of LastKnownELR may have lost records that it had synced, so an election
-	// waits for the logs of all replicas. It is never set below format level 2.
-	CompareAll bool
 
 	// MinISR is the effective min.insync.replicas. It is stored here and changes with the partition epoch,
 	// so that the leader and the controller always agree on when the high watermark may move.
@@ -215,7 +212,7 @@ func (p *Partition) Equal(q *Partition) bool {
 	}
 	return p.Leader == q.Leader && p.LeaderEpoch == q.LeaderEpoch && p.Epoch == q.Epoch &&
 		p.MinISR == q.MinISR && p.Recovering == q.Recovering && p.FinalEnd.equal(q.FinalEnd) &&
-		p.CompareAll == q.CompareAll && p.SyncRequested == q.SyncRequested &&
+		p.SyncRequested == q.SyncRequested &&
 		p.Pinned == q.Pinned && p.Move == q.Move && p.Factor == q.Factor &&
 		slices.Equal(p.Replicas, q.Replicas) && slices.Equal(p.ISR, q.ISR) &&
 		slices.Equal(p.ELR, q.ELR) && slices.Equal(p.LastKnownELR, q.LastKnownELR) &&

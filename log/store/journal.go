@@ -19,24 +19,24 @@ const (
 )
 
 // openJournal must be called before any log of the directory is recovered.
-func (d *directory) openJournal() (journal.Condition, error) {
+func (d *directory) openJournal() (damaged bool, err error) {
 	bytes := d.Config.JournalBytes
 	if total, _, err := d.FS.Usage(d.Path); err == nil {
 		bytes = min(bytes, total/journalShare)
 	}
-	opened, condition, err := journal.Open(journal.Options{
+	opened, damaged, err := journal.Open(journal.Options{
 		FS: d.FS, Dir: d.Path, Bytes: bytes, Random: d.Random,
 		HasRoom: d.hasRoomForJournal, OnFilled: d.journalFilled.Notify, OnError: d.noteJournalError,
 	})
 	if err != nil {
-		return condition, err
+		return false, err
 	}
 	d.Journal = opened
-	if condition == journal.Damaged {
+	if damaged {
 		d.Logger.Error("the journal is damaged, so after a power cut the logs may lack their latest records: "+
 			"check the disk", "dir", d.Path)
 	}
-	return condition, nil
+	return damaged, nil
 }
 
 // hasRoomForJournal reports whether the journal can grow without using the disk's reserve. Logs can do

@@ -22,7 +22,6 @@ import (
 	"github.com/ottla-dev/ottla/internal/vfs"
 	"github.com/ottla-dev/ottla/log"
 	"github.com/ottla-dev/ottla/log/internal/catalog"
-	"github.com/ottla-dev/ottla/log/internal/journal"
 )
 
 // parallelLogs is how many logs are recovered at once, and how many a directory closes at once.
@@ -79,7 +78,6 @@ type startState struct {
 	level         format.Level    // the highest that a catalog was written at
 	failedDir     *directory      // a directory that had failed by the end of the start, or nil
 	appeared      map[log.ID]bool // see [Store.Appeared]
-	foundFlaw     bool            // see [Store.FoundFlaw]
 	replacedDir   bool            // see Dirs.partlyNew
 	dirs          *Dirs
 }
@@ -221,14 +219,13 @@ func (l *loader) readCatalogs() error {
 func (l *loader) openJournals() error {
 	for _, d := range l.workingDirs() {
 		d.openVolume()
-		condition, err := d.openJournal()
+		damaged, err := d.openJournal()
 		switch {
 		case errors.Is(err, vfs.ErrNewer):
 			return err
 		case err != nil:
 			d.fail(err)
-		case condition != journal.Intact:
-			l.start.foundFlaw = true
+		case damaged:
 			l.markLastStopUnclean()
 		}
 	}
@@ -284,9 +281,6 @@ func (l *loader) recoverAll() error {
 			defer mu.Unlock()
 			if outcome != log.Intact {
 				l.markLastStopUnclean()
-			}
-			if outcome == log.Truncated {
-				l.start.foundFlaw = true
 			}
 			if isDiskFailure(err) {
 				failures[at.dir] = err

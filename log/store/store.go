@@ -41,10 +41,6 @@ type Store struct {
 // registration (KIP-966). It is -1 if that process crashed, or if anything has been lost or damaged since.
 func (s *Store) PreviousEpoch() int64 { return s.start.previousEpoch }
 
-// FoundFlaw reports that the start truncated a log, or found a flaw in a journal. Most likely a power cut
-// has torn a write. But damage can look the same, and then records that were synced are gone.
-func (s *Store) FoundFlaw() bool { return s.start.foundFlaw }
-
 // level is the format level to write at. Until the metadata has been loaded, that is the highest level of
 // the catalogs, since the cluster's level never falls.
 func (s *Store) level() format.Level { return max(s.opts.Level(), s.start.level) }

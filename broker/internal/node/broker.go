@@ -167,7 +167,7 @@ func (b *broker) openLogs() error {
 
 func (b *broker) registration() controller.Registration {
 	r := controller.Registration{
-		LastStop:       controller.LastStop{PreviousEpoch: b.Logs.PreviousEpoch(), FoundFlaw: b.Logs.FoundFlaw()},
+		PreviousEpoch:  b.Logs.PreviousEpoch(),
 		Directories:    b.Logs.DirectoryIDs(),
 		LogEnd:         b.Replicas.LogEnd,
 		HandOver:       b.Replicas.HandOver,

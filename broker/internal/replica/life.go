@@ -200,6 +200,8 @@ func (p *Partition) logSummary() controller.LogSummary {
 	switch candidacy := p.life.Candidacy(); {
 	case candidacy == lifecycle.Empty:
 		return controller.LogSummary{State: controller.LogMissing}
+	case candidacy == lifecycle.Awaited:
+		return controller.LogSummary{State: controller.LogUnreadable, Stalled: p.life.Stalled()}
 	case p.life.State() == lifecycle.Damaged && p.log.EndUnknown():
 		return controller.LogSummary{State: controller.LogLost, Damaged: true}
 	case p.life.State() == lifecycle.Damaged:
@@ -209,7 +211,7 @@ func (p *Partition) logSummary() controller.LogSummary {
 		return summary
 	case candidacy == lifecycle.Lost:
 		return controller.LogSummary{State: controller.LogLost}
-	case candidacy == lifecycle.Awaited, p.earlierWriteLocked():
+	case p.earlierWriteLocked():
 		return controller.LogSummary{State: controller.LogUnreadable, Stalled: p.life.Stalled()}
 	}
 	return summarize(p.log, controller.LogReadable)

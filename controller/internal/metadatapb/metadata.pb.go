@@ -1372,7 +1372,6 @@ type PutPartition struct {
 	FinalEnd      *LogEnd                `protobuf:"bytes,18,opt,name=final_end,json=finalEnd,proto3" json:"final_end,omitempty"`
 	Awaited       []*LogHome             `protobuf:"bytes,19,rep,name=awaited,proto3" json:"awaited,omitempty"`
 	SyncRequested bool                   `protobuf:"varint,20,opt,name=sync_requested,json=syncRequested,proto3" json:"sync_requested,omitempty"`
-	CompareAll    bool                   `protobuf:"varint,21,opt,name=compare_all,json=compareAll,proto3" json:"compare_all,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1543,13 +1542,6 @@ func (x *PutPartition) GetAwaited() []*LogHome {
 func (x *PutPartition) GetSyncRequested() bool {
 	if x != nil {
 		return x.SyncRequested
-	}
-	return false
-}
-
-func (x *PutPartition) GetCompareAll() bool {
-	if x != nil {
-		return x.CompareAll
 	}
 	return false
 }
@@ -2212,7 +2204,7 @@ const file_controller_internal_metadatapb_metadata_proto_rawDesc = "" +
 	"\x06broker\x18\x01 \x01(\x05R\x06broker\x12\x19\n" +
 	"\btopic_id\x18\x02 \x01(\fR\atopicId\x12\x1c\n" +
 	"\tpartition\x18\x03 \x01(\x11R\tpartition\x12\x10\n" +
-	"\x03due\x18\x04 \x01(\bR\x03due\"\xf1\x04\n" +
+	"\x03due\x18\x04 \x01(\bR\x03due\"\xd0\x04\n" +
 	"\fPutPartition\x12\x19\n" +
 	"\btopic_id\x18\x01 \x01(\fR\atopicId\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x05R\x05index\x12\x16\n" +
@@ -2236,9 +2228,7 @@ const file_controller_internal_metadatapb_metadata_proto_rawDesc = "" +
 	"\x06factor\x18\x11 \x01(\x03R\x06factor\x123\n" +
 	"\tfinal_end\x18\x12 \x01(\v2\x16.ottla.metadata.LogEndR\bfinalEnd\x121\n" +
 	"\aawaited\x18\x13 \x03(\v2\x17.ottla.metadata.LogHomeR\aawaited\x12%\n" +
-	"\x0esync_requested\x18\x14 \x01(\bR\rsyncRequested\x12\x1f\n" +
-	"\vcompare_all\x18\x15 \x01(\bR\n" +
-	"compareAll\"C\n" +
+	"\x0esync_requested\x18\x14 \x01(\bR\rsyncRequested\"C\n" +
 	"\aLogHome\x12\x16\n" +
 	"\x06broker\x18\x01 \x01(\x05R\x06broker\x12 \n" +
 	"\vdirectories\x18\x02 \x03(\fR\vdirectories\"?\n" +

@@ -71,7 +71,9 @@ func (r *raftNode) live(p Peer) bool {
 }
 
 func (r *raftNode) liveVoters() []Peer {
-	return slices.DeleteFunc(r.replay.roster.voters(), func(p Peer) bool { return !r.live(p) })
+	return slices.DeleteFunc(r.replay.roster.voters(), func(p Peer) bool {
+		return !r.live(p) || r.contacts[p.NodeID].contested
+	})
 }
 
 // matches returns Raft's match index for each member, by Raft id.

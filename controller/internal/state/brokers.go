@@ -31,24 +31,15 @@ func (v View) CheckBroker(m BrokerProcess) error {
 	return nil
 }
 
-// A LastStop is what a broker's disks say about the end of its previous process.
-type LastStop struct {
-	// PreviousEpoch is the broker epoch in which it stopped cleanly, or -1 after an unclean stop. It is
-	// Kafka's PreviousBrokerEpoch (KIP-966).
-	PreviousEpoch int64
-	// FoundFlaw says that the broker found a torn or damaged write when it started. Even records that it
-	// had synced may then be gone.
-	FoundFlaw bool `json:",omitempty"`
-}
-
 // RegisterBroker registers a new process of a broker, which starts fenced and in no ISR. Its broker epoch
-// will be the index of the entry.
+// will be the index of the entry. previousEpoch is the broker epoch in which the previous process stopped
+// cleanly, or -1. It is Kafka's PreviousBrokerEpoch (KIP-966).
 //
 // If the previous process did not stop cleanly, or a directory is gone, the broker's replicas may lack
 // committed records. They then leave the ELR too.
 //
 // Repeating a registration changes nothing, so a lost reply is harmless.
-func (v View) RegisterBroker(b metadata.Broker, last LastStop) (Decision, error) {
+func (v View) RegisterBroker(b metadata.Broker, previousEpoch int64) (Decision, error) {
 	if err := v.checkNode("broker", b.ID, b.Levels); err != nil {
 		return Decision{}, err
 	}
@@ -66,7 +57,7 @@ func (v View) RegisterBroker(b metadata.Broker, last LastStop) (Decision, error)
 	lostDirectory := old == nil || slices.ContainsFunc(old.Directories, func(dir [16]byte) bool {
 		return !slices.Contains(b.Directories, dir)
 	})
-	clean := !lostDirectory && old.Epoch == last.PreviousEpoch
+	clean := !lostDirectory && old.Epoch == previousEpoch
 	reason := fmt.Sprintf("broker %d restarted", b.ID)
 	if !clean {
 		reason += " after an unclean stop"
@@ -81,9 +72,6 @@ func (v View) RegisterBroker(b metadata.Broker, last LastStop) (Decision, error)
 	d.reviseAllPartitions(reason, func(r *revision) {
 		if !clean {
 			r.markMayLackRecords(b.ID)
-		}
-		if last.FoundFlaw && slices.Contains(r.LastKnownELR, b.ID) && r.image.Level() >= format.Level2 {
-			r.CompareAll = true
 		}
 		// The log may have been in the directory that is gone. Only the broker can tell, so the replica
 		// is listed as offline until the broker calls Reinstate. A replica that was already offline stays

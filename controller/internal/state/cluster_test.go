@@ -45,7 +45,7 @@ func (c *cluster) process(id int32) metadata.Broker {
 }
 
 func (c *cluster) join(b metadata.Broker) {
-	c.must(c.RegisterBroker(b, LastStop{PreviousEpoch: -1}))
+	c.must(c.RegisterBroker(b, -1))
 	c.must(c.Unfence(c.member(b.ID)))
 }
 

@@ -155,7 +155,7 @@ func (w *world) crash(b *modelBroker) {
 }
 
 func (w *world) start(b *modelBroker) {
-	w.must(w.RegisterBroker(w.process(b.ID), LastStop{PreviousEpoch: b.cleanEpoch}))
+	w.must(w.RegisterBroker(w.process(b.ID), b.cleanEpoch))
 	b.BrokerProcess, b.up = w.member(b.ID), true
 }
 

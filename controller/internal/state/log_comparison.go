@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/ottla-dev/ottla/controller/metadata"
+	"github.com/ottla-dev/ottla/internal/format"
 	"github.com/ottla-dev/ottla/protocol"
 )
 
@@ -16,9 +17,12 @@ import (
 // A LogComparison is not stored. The caller gets the current ones from [View.LogComparisons], asks each
 // broker in Ask for a [LogEnd], and passes the answers to [View.ElectFromLogEnds].
 //
-// The election waits for every member of the last known ELR. If one of them is offline or unregistered,
-// or may have lost records that it had synced, it waits for all other replicas too. The last complete
-// copy may then be on any of them.
+// The election waits for every replica whose broker is registered. Only one member of the last known ELR may
+// have synced a committed record, and that member cannot always tell if its disk has lost it. The other
+// synced copy is then on a replica that left the ISR earlier.
+//
+// At format level 1 no commit waits for a sync. There the election waits for the replicas outside the last
+// known ELR only if one of its members is offline or unregistered.
 type LogComparison struct {
 	TopicID                protocol.TopicID
 	Partition, LeaderEpoch int32
@@ -90,7 +94,7 @@ func logComparisonOf(image *metadata.Image, t *metadata.Topic, index int32) LogC
 	p := t.Partition(index)
 	c := LogComparison{TopicID: t.ID, Partition: index, LeaderEpoch: p.LeaderEpoch, required: p.LastKnownELR}
 	lost := func(id int32) bool { return slices.Contains(p.Offline, id) || image.Broker(id) == nil }
-	if p.CompareAll || slices.ContainsFunc(p.LastKnownELR, lost) {
+	if image.Level() >= format.Level2 || slices.ContainsFunc(p.LastKnownELR, lost) {
 		c.required = p.Replicas
 	}
 	for _, id := range p.Replicas {

@@ -177,7 +177,6 @@ func (r *revision) restoreInvariants() {
 		// record.
 		r.ELR, r.LastKnownELR = nil, nil
 	}
-	r.CompareAll = r.CompareAll && len(r.LastKnownELR) > 0
 	backOnline := func(h metadata.LogHome) bool { return !slices.Contains(r.Offline, h.Broker) }
 	if slices.ContainsFunc(r.Awaited, backOnline) {
 		r.Awaited = slices.DeleteFunc(slices.Clone(r.Awaited), backOnline)

@@ -241,7 +241,7 @@ func (s *script) register(a args) {
 	if a.has("again") {
 		b = *s.Image.Broker(b.ID)
 	}
-	s.commitAndPrint(s.RegisterBroker(b, LastStop{PreviousEpoch: previousEpoch, FoundFlaw: a.has("found-flaw")}))
+	s.commitAndPrint(s.RegisterBroker(b, previousEpoch))
 }
 
 func (s *script) changeISR(a args) {
@@ -420,9 +420,6 @@ func describePartition(p *metadata.Partition) string {
 	}
 	if p.Recovering {
 		text += " recovering"
-	}
-	if p.CompareAll {
-		text += " compare-all"
 	}
 	if p.SyncRequested {
 		text += " sync-requested"

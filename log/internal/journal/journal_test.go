@@ -27,7 +27,7 @@ func must(t testing.TB, err error) {
 }
 
 // open returns a journal whose files have four blocks.
-func open(disk *vfs.Mem) (*Journal, Condition, error) {
+func open(disk *vfs.Mem) (*Journal, bool, error) {
 	return Open(Options{
 		FS: disk.Mount(), Dir: "/", Bytes: minFiles * 4 * vfs.BlockSize,
 		HasRoom: func(int64) bool { return true }, OnFilled: func() {}, OnError: func(error) {},
@@ -49,9 +49,13 @@ func write(t *testing.T, disk *vfs.Mem, first, last int64) {
 	}
 }
 
-func wantLeft(t *testing.T, disk *vfs.Mem, want string, wantCondition Condition) {
+type state bool
+
+const intactState, damagedState state = false, true
+
+func wantLeft(t *testing.T, disk *vfs.Mem, want string, wantState state) {
 	t.Helper()
-	j, condition, err := open(disk)
+	j, damaged, err := open(disk)
 	must(t, err)
 	var found []byte
 	for trace, i := j.EntriesFor(1), 0; i < len(trace.Writes); {
@@ -59,8 +63,8 @@ func wantLeft(t *testing.T, disk *vfs.Mem, want string, wantCondition Condition)
 		must(t, err)
 		found, i = append(found, data...), i+n
 	}
-	if got := fmt.Sprintf("%d", found); got != want || condition != wantCondition {
-		t.Fatalf("found %s, in condition %d; want %s in %d", got, condition, want, wantCondition)
+	if got := fmt.Sprintf("%d", found); got != want || state(damaged) != wantState {
+		t.Fatalf("found %s, and damaged is %t; want %s and %t", got, damaged, want, wantState)
 	}
 }
 
@@ -69,10 +73,10 @@ func TestAReusedFileShowsNothingOfItsLastLap(t *testing.T) {
 		disk := vfs.NewMem(1)
 		write(t, disk, 1, 38)
 		disk.PowerCut()
-		wantLeft(t, disk, "[33 34 35 36 37 38]", Intact)
+		wantLeft(t, disk, "[33 34 35 36 37 38]", intactState)
 		write(t, disk, 39, 39)
 		disk.PowerCut()
-		wantLeft(t, disk, "[33 34 35 36 37 38 39]", Intact)
+		wantLeft(t, disk, "[33 34 35 36 37 38 39]", intactState)
 	})
 }
 
@@ -80,33 +84,19 @@ func TestOnlyTheLastGroupMayBeTorn(t *testing.T) {
 	for _, c := range []struct {
 		file, block int64
 		want        string
-		condition   Condition
+		state       state
 	}{
-		{0, 0, "[2 3 4 5 6]", Damaged},
-		{0, 1, "[1 3 4 5 6]", Damaged},
-		{0, 3, "[1 2 3 5 6]", Damaged},
-		{1, 0, "[1 2 3 4 6]", Damaged},
-		{1, 1, "[1 2 3 4 5]", Torn},
+		{0, 0, "[2 3 4 5 6]", damagedState},
+		{0, 1, "[1 3 4 5 6]", damagedState},
+		{0, 3, "[1 2 3 5 6]", damagedState},
+		{1, 0, "[1 2 3 4 6]", damagedState},
+		{1, 1, "[1 2 3 4 5]", intactState},
 	} {
 		testkit.Bubble(t, func(t *testing.T) {
 			disk := vfs.NewMem(1)
 			write(t, disk, 1, 6)
 			must(t, disk.Rot(fmt.Sprint("/", FilePrefix, c.file), c.block*vfs.BlockSize+headerBytes))
-			wantLeft(t, disk, c.want, c.condition)
-		})
-	}
-}
-
-func TestNoFlippedBitInTheLastGroupGoesUnnoticed(t *testing.T) {
-	for position := range int64(headerBytes + entryHeaderBytes + 1) {
-		if position == 4 || position == 5 {
-			continue // the version, of which a group after the first has no need
-		}
-		testkit.Bubble(t, func(t *testing.T) {
-			disk := vfs.NewMem(1)
-			write(t, disk, 1, 2)
-			must(t, disk.Rot(firstFile, vfs.BlockSize+position))
-			wantLeft(t, disk, "[1]", Torn)
+			wantLeft(t, disk, c.want, c.state)
 		})
 	}
 }

@@ -13,24 +13,14 @@ import (
 	"github.com/ottla-dev/ottla/internal/vfs"
 )
 
-// A Condition is the worst flaw that [Open] has found in a journal.
-type Condition uint8
-
-const (
-	// Intact means that every group passes its checksum.
-	Intact Condition = iota
-	// Torn means that the last group of a lap fails its checksum. Either a power cut or damage can cause
-	// that.
-	Torn
-	// Damaged means that a group which was synced is missing or fails its checksum. The groups around it
-	// are still used, unless the damage is in the lap id at the start of a file.
-	Damaged
-)
-
 // Open reads what an earlier process has left in a directory's journal.
-func Open(opts Options) (*Journal, Condition, error) {
+//
+// damaged says that a group which was synced is missing or fails its checksum. The groups around it are still
+// used, unless the damage is in the lap id at the start of a file. A bad last group is not reported, because
+// a power cut leaves it so.
+func Open(opts Options) (j *Journal, damaged bool, err error) {
 	fileBytes := min(max(minFileBytes, opts.Bytes/minFiles/vfs.BlockSize*vfs.BlockSize), maxFileBytes)
-	j := &Journal{
+	j = &Journal{
 		ring:       ring{Options: opts, fileBytes: fileBytes, fileCount: max(minFiles, int(opts.Bytes/fileBytes))},
 		groupLimit: int(min(maxGroupBytes, fileBytes)),
 		onError:    opts.OnError,
@@ -39,12 +29,12 @@ func Open(opts Options) (*Journal, Condition, error) {
 	j.ready.L = &j.mu
 	laps, err := j.ring.findLaps()
 	if err != nil {
-		return j, Intact, err
+		return j, false, err
 	}
 	reader := lapReader{ring: &j.ring, byToken: map[Token]*LogEntries{}}
 	for _, l := range laps {
 		if err := reader.read(l); err != nil {
-			return j, Intact, err
+			return j, false, err
 		}
 		j.ring.filled = append(j.ring.filled, filledFile{number: l.file, since: time.Now()})
 	}
@@ -53,7 +43,7 @@ func Open(opts Options) (*Journal, Condition, error) {
 	}
 	j.loaded.byToken = reader.byToken
 	j.ring.next = reader.next
-	return j, reader.condition, nil
+	return j, reader.damaged, nil
 }
 
 // A foundLap is a file that is not free, and the header at its start.
@@ -114,12 +104,12 @@ func (f *openFile) close() {
 
 // A lapReader reads laps in order, and sorts their entries by token.
 type lapReader struct {
-	ring      *ring
-	buffer    []byte
-	byToken   map[Token]*LogEntries
-	began     bool
-	next      uint64 // the number that the next group should have
-	condition Condition
+	ring    *ring
+	buffer  []byte
+	byToken map[Token]*LogEntries
+	began   bool
+	next    uint64 // the number that the next group should have
+	damaged bool
 }
 
 // read takes in every valid group of a lap. A bad group at the end counts as torn, and one before a valid
@@ -137,13 +127,11 @@ func (r *lapReader) read(l foundLap) error {
 		step := max(vfs.BlockSize, wholeBlocks(len(data)))
 		if data != nil {
 			if position != expectedAt || r.began && h.number > r.next {
-				r.condition = Damaged
+				r.damaged = true
 			}
 			r.began, r.next = true, max(r.next, h.number+1)
 			r.note(data, l.file, int64(position))
 			last, lastAt, expectedAt = data, position, position+step
-		} else if position == expectedAt && r.continues(h, l.lap) {
-			r.condition = max(r.condition, Torn)
 		}
 		position += step
 	}
@@ -173,20 +161,14 @@ func (r *lapReader) load(number int) ([]byte, error) {
 	return r.buffer[:length], nil
 }
 
-// continues reports whether a header was meant for the next group of a lap, even if one field is damaged.
-func (r *lapReader) continues(h header, lap uint64) bool {
-	return h != (header{}) && (h.lap == lap || r.began && h.number == r.next)
-}
-
-// groupAt returns the group with which blocks begin, or nil if that is no valid group of the lap. In both
-// cases it returns their first bytes parsed as a header.
+// groupAt returns the group with which blocks begin, or nil if that is no valid group of the lap.
 func groupAt(blocks []byte, lap uint64) ([]byte, header) {
 	h, ours := parseHeader(blocks)
 	fits := headerBytes <= h.length && h.length <= len(blocks)
 	if ours && h.lap == lap && fits && crc32.Checksum(blocks[checkedFrom:h.length], castagnoli) == h.checksum {
 		return blocks[:h.length], h
 	}
-	return nil, h
+	return nil, header{}
 }
 
 func (r *lapReader) note(data []byte, file int, position int64) {

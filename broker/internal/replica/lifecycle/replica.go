@@ -149,8 +149,13 @@ func (c Candidacy) String() string { return [...]string{"Electable", "Awaited", 
 // Candidacy says whether the replica may be elected.
 func (r Replica) Candidacy() Candidacy {
 	switch r.state {
-	case Damaged, Removed:
+	case Removed:
 		return Lost
+	case Damaged:
+		// The controller waits for a damaged log's records only once it lists the replica as offline.
+		if r.resignationInEffect() {
+			return Lost
+		}
 	case NoRoom, Copying, Unusable:
 		if r.oldCopy != mayBeWhole {
 			return Lost
