@@ -26,21 +26,24 @@
 //
 // # A failover
 //
-//  1. Each broker keeps a heartbeat waiting at the active controller (Client.sendHeartbeats). The
-//     controller records it in brokerMonitor.recordHeartbeat.
+//  1. A heartbeat is a long poll, and each broker always has one waiting, or "parked", at the active
+//     controller (Client.sendHeartbeats). The controller records it in brokerMonitor.recordHeartbeat.
 //  2. When the heartbeat's connection closes, or the next heartbeat is late, brokerMonitor.run probes the
-//     broker's listener. If the heartbeat is late, it asks other brokers to probe it too.
-//     liveness.Tracker.Failures decides from the results whether the broker has failed.
+//     broker: it connects to the broker's listener and sends a ping. If the heartbeat is late, it asks other
+//     brokers to probe it too. liveness.Tracker.Failures decides from the results whether the broker has
+//     failed. After a kill -9 the connection is refused, and that alone is enough.
 //  3. activeController.run wakes up and calls fenceFailedBrokers, which calls state.View.Fence. That
 //     returns the records that fence the broker, take it out of every ISR, and elect new leaders from the
 //     ISR or else the ELR.
 //  4. activeController.commit proposes those records as one Raft entry.
 //  5. Once the entry is committed, the quorum calls stateMachine.Apply on every node. That builds the
 //     next image and publishes it.
-//  6. Each broker is waiting for that image in [Node.Await] (see package broker/internal/node). It gives
-//     its replicas their new roles, shows the image to clients, and calls [Client.Applied].
-//  7. When the failed broker is back and has applied the metadata, unfenceReadyBrokers unfences it. Each
-//     partition's leader adds it to the ISR again through [Client.AlterPartition].
+//  6. Each broker is waiting for that image in [Node.Await], in applyMetadata of package
+//     broker/internal/node. It gives its replicas their new roles, shows the image to clients, and calls
+//     [Client.Applied]. "A change of leader" in package broker/internal/replica goes on from there.
+//  7. When the failed broker starts again, it calls [Client.Register]. Once it has applied the metadata,
+//     unfenceReadyBrokers unfences it. Each partition's leader adds it to the ISR again when it has caught
+//     up, through [Client.AlterPartition].
 //
 // If the dead node was the active controller, the voters first elect a new one
 // (internal/quorum/election.go), and Node.runActiveTerms starts an activeController there. A planned
@@ -54,8 +57,9 @@
 //  2. Usually another member of the ISR or the ELR leads, and the replica catches up from it and rejoins
 //     the ISR. That is the end of it.
 //  3. If both sets are empty, the metadata cannot tell which replica has every committed record. The
-//     partition has no leader, and becomes a state.LogComparison.
-//     (After a mere crash, a partition's only replica simply leads again.)
+//     partition has no leader until the controller has compared the replicas' logs: see
+//     state.LogComparison. The exception is a partition with one replica, whose broker has crashed but
+//     still has its log. That replica leads again without a comparison.
 //  4. brokerMonitor.requestLogEnds asks the replicas' brokers where their logs end. The queries go out in
 //     heartbeat replies. Each broker answers in Client.sendUpdates with a [LogSummary], and the
 //     logEndCollector gathers the answers.

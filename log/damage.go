@@ -80,6 +80,8 @@ var ErrDamageUnrecorded = errors.New("cannot record yet that the log is damaged"
 
 // MarkDiverged takes a log offline whose batches are valid, but contradict its leader's. A repair from that
 // leader replaces it with a fresh copy. Nothing is recorded on disk, so a restart forgets it.
+//
+// This is not the divergence after a change of leader, which a follower ends with [Log.Truncate].
 func (l *Log) MarkDiverged(why error) error {
 	return l.failAs(Damaged, fmt.Errorf("%w: %w", ErrBatchesDiffer, why))
 }

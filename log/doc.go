@@ -9,11 +9,14 @@
 //
 // # Where to start reading
 //
-//   - A produce: [Log.AppendGuarded] and Log.write in append.go. From there journaling.go and
-//     sync_requests.go make the batch durable, and raise [Offsets].Synced.
-//   - A fetch: [Log.Read] in read.go. A follower stores what it has fetched with [Log.AppendCopied].
-//   - A failover: the new leader calls [Log.BeginEpoch] and answers its followers with [Log.EpochEnd], both
-//     in epochs.go. A follower that has diverged calls [Log.Truncate].
+//   - A produce: [Log.AppendGuarded] and Log.write in append.go, which gives the journal a copy. When the
+//     journal has synced that, it calls journalListener.Synced in journaling.go. An append that is not
+//     journaled is synced by [Handle.RunSync] instead. Either way [Offsets].Synced rises, and the replica
+//     hears of it through [Log.OnSynced].
+//   - A fetch: [Log.ReadWithAborts] in read.go. A follower stores what it has fetched with
+//     [Log.AppendCopied].
+//   - A failover: the new leader calls [Log.BeginEpoch] and answers its followers with
+//     [Log.EpochEndForFollower], both in epochs.go. A follower that has diverged calls [Log.Truncate].
 //   - A start: [Recovery] in recover.go, and then journal_replay.go.
 //   - A damaged log: see "Damage" below.
 //
@@ -44,11 +47,12 @@
 // been acknowledged. Instead:
 //
 //  1. A recovery, a read, a compaction or the scrub (scrub.go) meets a [CorruptError]. The log goes
-//     offline. If it was in use, Log.fail in health.go does that, and tells the host.
+//     offline. If it was in use, Log.fail in health.go does that, and tells the [Host]. The store then
+//     calls its OnOffline option, which leads to replica.Manager.LogChanged.
 //  2. Handle.recordDamage in damage.go names the damaged segment in a checkpoint, so that a restart does
 //     not serve it either.
-//  3. The replica calls the store's Repair. That calls [Handle.Patch], which overwrites the damaged batches
-//     with another replica's, and then runs a new [Recovery].
+//  3. The replica leaves the ISR, and then calls the store's Repair. That calls [Handle.Patch], which
+//     overwrites the damaged batches with another replica's. The store then runs a new [Recovery].
 //  4. If the other replica's batches differ, the store renames the log's directory and keeps it as the "old
 //     copy". The replica fetches everything into a new log, which is [Log.Partial] until it has caught up.
 //

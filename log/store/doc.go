@@ -41,9 +41,9 @@
 //   - "-future" is the copy that a move is making, or any copy that is no longer needed. It says nothing
 //     about the log, and a start removes it.
 //   - "-damaged" is an old copy: a damaged log that is kept while the replica fetches everything again.
-//     While it exists, the partition's new log is partial.
+//     [Store.Repair] makes it. While it exists, the partition's new log is partial.
 //   - "-stray" is a stray: it has records, and nothing shows that they may be deleted. The store leaves it
-//     to the operator.
+//     to the operator. [Store.SetAside] makes a stray, and never an old copy.
 //
 // This package is not for use outside Ottla and may change in any release.
 package store

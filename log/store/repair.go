@@ -10,7 +10,7 @@ import (
 )
 
 // Repair brings back a log whose Health is Repairable, with the leader as the source. The caller must have
-// made sure that nobody counts on this replica.
+// made sure that this replica is out of the ISR and cannot be elected.
 //
 // It first tries to patch the log, which overwrites only the damaged batches. If the source's batches
 // differ, as they may after compaction, it keeps the whole log as an old copy, and the replica must fetch

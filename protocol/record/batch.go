@@ -7,7 +7,7 @@
 // On the path of a produce, package api calls [Validate] (validate.go) before it passes the batch to
 // package replica. For the old message formats it calls [Convert]. Every consumer can read a batch that
 // has passed. The log then sets the base offset and the leader epoch, which the checksum does not cover.
-// A fetch sends the stored bytes without reading the records.
+// A fetch sends the stored bytes without decoding the records.
 //
 // The other entry points are [Builder] for new batches, [Batch.Each] to read records, [Batch.Filter] for
 // compaction, and damaged.go to identify damaged batches.

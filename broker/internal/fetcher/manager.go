@@ -14,6 +14,10 @@
 //  3. fetchSession.apply passes each partition's part of the reply to [replica.Partition.Replicate], which
 //     appends or truncates.
 //
+// Unlike in Kafka, a fetch also says how far the follower has synced its log to disk, because the leader
+// needs that to commit a record. The next request waits up to 2 ms for the sync (syncs.go). If the sync ends
+// later, the fetcher interrupts its waiting fetch and sends another (leader_conn.go).
+//
 // [BatchesFromLeader] and [BatchesFromReplica] are separate from all that. They fetch the batches that
 // patch a damaged log, each time on a new connection.
 package fetcher

@@ -54,7 +54,9 @@ func (b *broker) reportApplied(ctx context.Context) {
 	}
 }
 
-// A coordinatorOfTopic serves the partitions of one internal topic.
+// A coordinatorOfTopic serves the partitions of one internal topic. Lead loads a partition and Resign
+// unloads it, like onElection and onResignation in Kafka. This Resign has nothing to do with that of a
+// damaged replica.
 type coordinatorOfTopic interface {
 	Lead(partition, leaderEpoch int32, log coordinator.Log)
 	Resign(partition int32)

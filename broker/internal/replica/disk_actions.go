@@ -129,6 +129,9 @@ func (m *Manager) deleteLog(id log.ID) {
 	}})
 }
 
+// faultOf translates a log's health for the life cycle. [log.NoRoom] is a log that ran out of room in the
+// middle of a change, so it leads to [lifecycle.Interrupted]. [lifecycle.NoRoom] is a different case, in
+// which no log could be created.
 func faultOf(health log.Health) lifecycle.Fault {
 	switch health {
 	case log.Healthy:

@@ -11,11 +11,13 @@
 //
 //   - By default a record is committed only once enough replicas have synced it to disk
 //     (tracker.syncedByEnough). The setting is ottla.durability, and the code sees it as Settings.Durable.
+//     In this package "synced" means on disk, and "in sync" means in the ISR.
 //   - A planned change of leader loses no acknowledged record, even with acks=1 (handover.go).
 //   - A damaged log takes only its own replica offline, and the broker repairs it from the other replicas.
 //
-// Start with partition.go for the state of a replica, and with tracker.go for the leader's rules. Then
-// follow one of the four paths below.
+// Start with partition.go for the state of a replica. Then read tracker.go for the leader's rules: a
+// tracker is what a leader knows about its followers in one leader epoch. Then follow one of the four paths
+// below.
 //
 // # A produce
 //
@@ -23,11 +25,16 @@
 //     [Burst.Append], which leads to Partition.append in append.go.
 //  2. beginAppend takes the write turn, the lock that allows one write to the log at a time
 //     (write_turn.go). It checks that the replica leads and, for acks=all, that the ISR is large enough.
-//  3. The log assigns the offsets and writes the batch. Partition.mu is not held meanwhile.
+//  3. [log.Log.AppendGuarded] assigns the offsets, writes the batch, and starts its sync without waiting
+//     for it. Partition.mu is not held meanwhile.
 //  4. endAppend checks that the replica still leads, and tells the waiting fetches of the followers. They
 //     wake at [Burst.End], after the other produces that arrived together with this one.
 //  5. The handler gets a [PendingWrite], and waits in [Waiter.Await] until [Partition.AcksSatisfied] is
 //     true. For acks=all, that is when the high watermark has passed the batch.
+//  6. When the leader's own sync has ended, the log calls logSynced in synced.go. The followers report
+//     their writes and syncs in their fetches, which reach followerFetchedLocked in read.go.
+//  7. Both call advanceHighWatermarkLocked. If that raises the high watermark, it sends the event
+//     [Committed], which wakes the handler and the consumers' waiting fetches.
 //
 // Only advanceHighWatermarkLocked raises a leader's high watermark. It runs after each append, after each
 // fetch by a follower, after each sync of the leader's own log, and when the ISR changes.
@@ -53,8 +60,8 @@
 //     image to [Manager.Apply] in apply.go. A role never comes from anywhere else.
 //  2. Apply calls assignLocked for each partition that changed, and that leads to takeRoleLocked in
 //     role.go.
-//  3. The old leader drops its tracker and wakes all waiters. Produces that still wait for their acks fail
-//     with NOT_LEADER_OR_FOLLOWER.
+//  3. The old leader, if it is still running, drops its tracker and wakes all waiters. Produces that still
+//     wait for their acks fail with NOT_LEADER_OR_FOLLOWER.
 //  4. The new leader starts the epoch at its log end offset, with a new tracker. It does not know its
 //     followers' offsets, so its high watermark stands still until every in-sync follower has fetched.
 //  5. Apply publishes the image, and then calls the function given to [Manager.OnChange]. That points the
@@ -76,12 +83,14 @@
 //  2. The replica resigns: it asks the controller to take it out of the leadership, the ISR and the
 //     eligible leader replicas (lifecycle_calls.go). Nothing on disk is replaced until the metadata shows
 //     that.
-//  3. A worker of its log directory runs Partition.repair in disk_actions.go. That patches the log, which
-//     means that it replaces the damaged batches with the leader's (patch.go). If the log cannot be
-//     patched, it is set aside and an empty log is created. The new log is marked as a partial copy, and is
-//     never elected while it is one.
-//  4. The replica follows the leader, and joins the ISR as any follower does. Only then is a log that was
-//     set aside deleted.
+//  3. A worker of its log directory runs Partition.repair in disk_actions.go, which calls
+//     [store.Store.Repair]. That patches the log, which means that it replaces the damaged batches with the
+//     leader's. Partition.fromLeader in patch.go fetches those.
+//  4. Partition.open takes over the patched log. If the log could not be patched, the store has set it
+//     aside as the "old copy", and Partition.create makes an empty log. That one is marked as a partial
+//     copy, and is never elected while it is one.
+//  5. The replica follows the leader, and joins the ISR as any follower does. Only then does
+//     Partition.complete remove the mark and delete the old copy.
 //
 // If the partition has no leader, the log is patched from any replica that is running, and is never set
 // aside.

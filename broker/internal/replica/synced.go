@@ -7,7 +7,9 @@ import (
 	"github.com/ottla-dev/ottla/internal/wait"
 )
 
-// logSynced is called after each sync that has put more of the replica's log on disk.
+// logSynced is the listener of the log's OnSynced, so it is called after each sync that has put more of the
+// log on disk. On a leader that may commit records. On a follower it wakes the fetcher, which reports the
+// sync to the leader.
 func (p *Partition) logSynced() {
 	p.mu.Lock()
 	defer p.mu.Unlock()

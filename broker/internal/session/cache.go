@@ -6,7 +6,7 @@
 // partitions cost nothing. A request without a session gets a temporary one, so all fetches take the same
 // path.
 //
-// The Fetch handler in package api makes these calls, all in fetch.go:
+// The Fetch handler in package api makes these calls, which are all defined in this package's fetch.go:
 //
 //  1. [Cache.Begin] opens or continues the session.
 //  2. [Fetch.Limit], if a quota applies, lowers the size of the reply.

@@ -208,8 +208,9 @@ func (f *Fetch) urgent(e *Entry) bool {
 	case !f.FromFollower():
 		return e.needsClientAction()
 	case e.Err != nil:
-		// Any other error means that one of the two brokers has older metadata. The fetch goes on waiting,
-		// and that broker ends the wait when it catches up. So replication resumes without a back-off.
+		// A follower has to act only on an offset that is out of range. Any other error ends with newer
+		// metadata on one of the two brokers. The fetch goes on waiting, and that broker ends the wait when
+		// it has the metadata. So replication resumes without a back-off.
 		return errors.Is(e.Err, log.ErrOutOfRange)
 	}
 	return e.Diverged || e.lastSent.known && e.LogStart != e.lastSent.logStart ||

@@ -13,8 +13,17 @@
 // The journal is never the only way to the disk. If it is full or has failed, it refuses entries or reports
 // them as failed, and their logs sync their own segments.
 //
-// To follow a produce, read [Journal.Append], [Journal.Serve] and ring.write. The log's side is in
-// log/journaling.go and log/journal_replay.go, and the store's in log/store/journal.go.
+// # The path of a produce
+//
+//  1. The log calls [Journal.Append], which copies the batches into the group that is gathering, and
+//     returns.
+//  2. A goroutine in [Journal.Serve] takes that group as soon as the previous one is synced. ring.write, in
+//     ring.go, writes the group to one of the journal's files and syncs that.
+//  3. Serve calls [Listener.Synced] for each append of the group. The produce continues in package log, in
+//     journalListener.Synced.
+//
+// The log's side is in log/journaling.go and log/journal_replay.go, and the store's in
+// log/store/journal.go.
 //
 // # What the caller must do
 //

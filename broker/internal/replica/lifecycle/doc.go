@@ -12,11 +12,25 @@
 //     batches with another replica's.
 //   - A log that cannot be patched is set aside, and is then called the old copy. The new log that takes
 //     its place is a partial copy until the replica is back in the ISR. A mark on disk says so across
-//     restarts.
+//     restarts. An old copy is made by the store's Repair. The store's SetAside is unrelated.
 //   - A replica is trusted if an election counts on its log: it is in the ISR, the eligible leader replicas
 //     (ELR, KIP-966) or the last known ELR.
 //   - A replica resigns by telling the controller that its log has failed. The controller then lists it as
-//     offline, and does not elect it.
+//     offline, and does not elect it. It may still be trusted, as a member of the last known ELR.
+//   - A replica that has resigned is taken off the offline list when it joins the ISR. If the partition has
+//     no leader, there is no ISR to join, and the replica asks the controller to reinstate it instead.
+//   - A replica withdraws if its log is intact but it cannot serve, as when its disk hangs. It leaves the
+//     ISR, but is not listed as offline.
+//
+// # The usual repair
+//
+//  1. [LogFailed] takes the replica from Online to Damaged, and Step asks for [Resign].
+//  2. When that is [Done] and the metadata shows it, Step asks for [Repair].
+//  3. When that is Done, the replica is Opening, and Step asks for [Open].
+//  4. A log that was patched gives [Opened], and the replica is Rejoining. One that was set aside gives
+//     [NotFound], and after [Create] the replica is Copying.
+//  5. The [Assigned] event that shows the replica in the ISR makes it Online. For a partial copy, Step then
+//     asks for [Complete].
 //
 // # States
 //
@@ -57,11 +71,12 @@
 //
 //   - A partial copy never leads and is never electable. It lacks records that this broker once
 //     acknowledged, and the old copy may still have them.
-//   - An empty log never replaces one that an election counts on, unless an unclean election has chosen the
-//     replica.
-//   - A repair may replace the log with a partial copy, so it begins only once nobody counts on the log.
-//     That takes a resignation that was sent after the log failed. An earlier one is not enough, because
-//     the leader may since have asked the controller to take the replica back into the ISR.
+//   - An empty log replaces one that an election counts on only as a partial copy, unless an unclean
+//     election has chosen the replica.
+//   - A repair may replace the log with a partial copy, so it begins only once the replica is out of the
+//     ISR and cannot be elected. That takes a resignation that was sent after the log failed. An earlier
+//     one is not enough, because the leader may since have asked the controller to take the replica back
+//     into the ISR.
 //   - The old copy is deleted only after the replica has been back in the ISR, or the partial copy has
 //     overtaken it. While the old copy may be whole, an election that compares logs waits for this replica.
 //   - At most one disk action and one call to the controller are under way, besides the final Delete.

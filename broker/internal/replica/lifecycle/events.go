@@ -46,7 +46,7 @@ func (a Action) String() string {
 	}[a]
 }
 
-// A Fault is what is wrong with a log. Each leads to the state of the same name.
+// A Fault is what is wrong with a log. Its value is the [State] to which it leads.
 type Fault State
 
 // The faults of a log.

@@ -138,7 +138,8 @@ const (
 	Electable Candidacy = iota
 	// Awaited cannot be compared now, but may hold records that no other replica has.
 	Awaited
-	// Lost has no log that could be elected, and the election goes on without it.
+	// Lost has no log that could be elected. The election goes on without it, unless the other replicas
+	// may all lack a committed record that this one had.
 	Lost
 	// Empty has no log. Only an unclean election, which accepts the loss, chooses it.
 	Empty

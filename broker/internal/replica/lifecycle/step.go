@@ -102,7 +102,8 @@ func (r Replica) nextCall() Action {
 }
 
 // resignationInEffect reports whether the replica has resigned since its log failed or went missing, and
-// the metadata still says so. Only then is it certain that no leader or election counts on the log.
+// the metadata still says so. Only then is it certain that the replica is in no ISR and is listed as
+// offline.
 func (r Replica) resignationInEffect() bool {
 	return r.resignation == committed && r.assignment.Resigned
 }

@@ -84,7 +84,7 @@ func newGroup(s *Type, g *group.Group) *Group {
 // Live implements [group.Membership].
 func (c *Group) Live() bool { return c.live }
 
-// HasMembers implements [classic.Host].
+// HasMembers implements [classic.MixedGroup].
 func (c *Group) HasMembers() bool { return len(c.members) > 0 }
 
 // Start implements [group.Membership].

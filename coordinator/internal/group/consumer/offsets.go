@@ -57,7 +57,7 @@ func (c *Group) ValidateOffsetFetch(memberID *string, epoch int32) error {
 	return err
 }
 
-// Consumes reports whether any member subscribes to the topic.
+// IsSubscribedTo reports whether any member subscribes to the topic.
 func (c *Group) IsSubscribedTo(topic string) bool {
 	if c.subscribedTopics[topic] > 0 {
 		return true
