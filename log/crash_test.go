@@ -38,9 +38,9 @@ func filled(r *rig) {
 	r.Fill(25)
 	r.Restart()
 	r.Fill(1)
-	Must(r.T, r.Flush(26)) // later appends then go only to the journal
+	Must(r.T, r.AwaitSynced(26)) // later appends then go only to the journal
 	r.Fill(11)
-	Must(r.T, r.Flush(37))
+	Must(r.T, r.AwaitSynced(37))
 }
 
 func appendAndSync(r *rig, n int, value string) error {
@@ -49,7 +49,7 @@ func appendAndSync(r *rig, n int, value string) error {
 			return err
 		}
 	}
-	return r.Flush(math.MaxInt64)
+	return r.AwaitSynced(math.MaxInt64)
 }
 
 func newRecords(from, n int, value string) string {
@@ -87,7 +87,7 @@ func fillJournalCase() crashCase {
 	const batches = 14
 	var acknowledged int
 	return crashCase{
-		prepare: func(r *rig) { r.Fill(1); Must(r.T, r.Flush(1)) },
+		prepare: func(r *rig) { r.Fill(1); Must(r.T, r.AwaitSynced(1)) },
 		operate: func(r *rig) error {
 			for acknowledged = 0; acknowledged < batches; acknowledged++ {
 				if err := appendAndSync(r, 1, "v"); err != nil {
@@ -161,7 +161,7 @@ func compactionCase() crashCase {
 					r.Restart()
 				}
 			}
-			Must(r.T, r.Flush(53))
+			Must(r.T, r.AwaitSynced(53))
 		},
 		operate: compactOnce,
 		check: func(r *rig, before string, done bool) {
@@ -193,7 +193,7 @@ func transacted(r *rig) {
 			r.Restart()
 		}
 	}
-	Must(r.T, r.Flush(math.MaxInt64))
+	Must(r.T, r.AwaitSynced(math.MaxInt64))
 }
 
 // transactionCase demands that no aborted record shows, and no committed one is hidden.
@@ -221,7 +221,7 @@ func compactOnce(r *rig) error {
 }
 
 func moveCase() crashCase {
-	c := appendCase(func(r *rig) { r.Fill(12); r.Restart(); r.Fill(1); Must(r.T, r.Flush(13)) }, 13)
+	c := appendCase(func(r *rig) { r.Fill(12); r.Restart(); r.Fill(1); Must(r.T, r.AwaitSynced(13)) }, 13)
 	c.properties, c.operate = []string{TwoDirs}, func(r *rig) error {
 		if err := r.moveNow(); err != nil {
 			return err
@@ -349,7 +349,7 @@ func (r *rig) checkTidy() {
 		Equal(r.T, "the batch that an offset leads to", found.BaseOffset(), b.BaseOffset())
 	}
 	r.Fill(1)
-	Must(r.T, r.Flush(math.MaxInt64))
+	Must(r.T, r.AwaitSynced(math.MaxInt64))
 	want := r.Records()
 	r.PowerCut()
 	r.Start()

@@ -78,13 +78,13 @@ func (h Handle) logDamage() {
 // ErrDamageUnrecorded means that there was no room to note a log's damage in its checkpoint.
 var ErrDamageUnrecorded = errors.New("cannot record yet that the log is damaged")
 
-// MarkDiverged takes a log offline whose batches are valid, but contradict its leader's. A repair from that
+// MarkInconsistent takes a log offline whose batches are valid, but contradict its leader's. A repair from that
 // leader replaces it with a fresh copy. Nothing is recorded on disk, so a restart forgets it.
 //
 // This is not the divergence after a change of leader, which a follower ends with [Log.Truncate].
-func (l *Log) MarkDiverged(why error) error {
+func (l *Log) MarkInconsistent(why error) error {
 	return l.failAs(Damaged, fmt.Errorf("%w: %w", ErrBatchesDiffer, why))
 }
 
-// Diverged reports whether the log is offline only because of MarkDiverged.
+// Diverged reports whether the log is offline only because of MarkInconsistent.
 func (l *Log) Diverged() bool { return errors.Is(l.Err(), ErrBatchesDiffer) }

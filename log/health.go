@@ -12,9 +12,9 @@ type Health uint8
 const (
 	// Healthy is a log in use. Its directory may be full or stalled all the same.
 	Healthy Health = iota
-	// NoRoom is offline because space or descriptors ran out in the middle of a change. It has lost
+	// Interrupted is offline because space or descriptors ran out in the middle of a change. It has lost
 	// nothing, and a repair brings it back without another replica.
-	NoRoom
+	Interrupted
 	// Damaged is offline because some of its bytes are known to be wrong.
 	Damaged
 	// Unreadable is offline because a read failed in a directory that works. It is repaired like a damaged
@@ -29,7 +29,7 @@ const (
 )
 
 func (h Health) String() string {
-	names := [...]string{"Healthy", "NoRoom", "Damaged", "Unreadable", "DiskFailed", "Closed"}
+	names := [...]string{"Healthy", "Interrupted", "Damaged", "Unreadable", "DiskFailed", "Closed"}
 	if int(h) < len(names) {
 		return names[h]
 	}
@@ -40,7 +40,7 @@ func (h Health) String() string {
 func (h Health) NeedsSource() bool { return h == Damaged || h == Unreadable }
 
 // Repairable reports whether a repair can bring the log back.
-func (h Health) Repairable() bool { return h == NoRoom || h.NeedsSource() }
+func (h Health) Repairable() bool { return h == Interrupted || h.NeedsSource() }
 
 // healthAfter classifies the error that takes a log offline.
 func healthAfter(err error) Health {
@@ -51,7 +51,7 @@ func healthAfter(err error) Health {
 	case found:
 		return Damaged
 	case IsExhaustion(err):
-		return NoRoom
+		return Interrupted
 	}
 	return DiskFailed
 }

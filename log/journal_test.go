@@ -343,7 +343,7 @@ func TestEntriesBeyondALostUnjournaledAppendDoNotFollowWhatTakesItsPlace(t *test
 		r.Start()
 		Must(t, r.Err())
 		r.Commit(large)
-		Must(t, r.Flush(2))
+		Must(t, r.AwaitSynced(2))
 		r.PowerCut()
 		r.Start()
 		Equal(t, "the end", r.Offsets().End, 2)
@@ -365,7 +365,7 @@ func TestAnEpochThatOnlyTheJournalHasIsNotCut(t *testing.T) {
 	withJournal(t, func(t *testing.T, r *rig) {
 		_, err := r.Append(BatchOf(Now(), nil, "new=epoch"), 4)
 		Must(t, err)
-		Must(t, r.Flush(2))
+		Must(t, r.AwaitSynced(2))
 		r.loseUnsynced()
 		r.Remove(OrdersDir + "/ottla.jump-1-1-4")
 		Must(t, vfs.Replace(r.Disk.Mount(), OrdersDir+"/ottla.jump-0-0-0", nil))

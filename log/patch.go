@@ -25,7 +25,7 @@ var ErrBatchesDiffer = errors.New("the other replica's batches differ")
 // [ErrBatchesDiffer].
 func (h Handle) Patch(sources ...Source) error {
 	switch health := h.Health(); {
-	case health == NoRoom:
+	case health == Interrupted:
 		// No batch is damaged. A recovery will complete the interrupted change, once the disk has room.
 		return h.partitionDir.Load().checkRoomToCompact()
 	case !health.NeedsSource(), h.Diverged():

@@ -42,7 +42,7 @@ func (s Suspended) Resume(dir *Dir, id ID) Handle {
 	}
 	h, _ := recovery.Run(s.history)
 	switch end := h.Offsets().End; {
-	case h.Err() != nil, s.status.health == NoRoom: // the recovery has repaired a NoRoom log
+	case h.Err() != nil, s.status.health == Interrupted: // the recovery has repaired an Interrupted log
 	case s.status.err != nil:
 		h.Fail(s.status.err)
 	case end < s.offsets.End:

@@ -166,10 +166,10 @@ func (l *Log) flushNeededLocked() bool {
 	return limit >= 0 && l.offsets.end-l.offsets.synced >= max(1, limit)
 }
 
-// Flush returns once every offset below end is durable, in the journal or in the segments. It waits for the
+// AwaitSynced returns once every offset below end is durable, in the journal or in the segments. It waits for the
 // journal if that has all the unsynced appends, and otherwise calls Sync. The offset that it waits for is
 // Offsets.Synced, and not Offsets.Flushed, which only serves flush.messages.
-func (l *Log) Flush(end int64) error {
+func (l *Log) AwaitSynced(end int64) error {
 	l.mu.Lock()
 	for l.status.err == nil && l.offsets.synced < min(end, l.offsets.end) && l.syncs.end >= l.journal.unjournaledEnd {
 		l.syncs.done.Wait()

@@ -28,7 +28,7 @@
 // and Close. That work waits for the other directory only until it counts as stalled, which is after
 // replica.lag.time.max.ms.
 //
-// These methods of a [Store] do I/O: Create, CreatePartial, Rename, Delete, SetAside, SetAsideOutdated,
+// These methods of a [Store] do I/O: Create, CreatePartial, Rename, Delete, MakeStray, SetAsideOutdated,
 // SyncDeletions, Shortfall, Repair, Patch, ReadForPatch, Restore, MarkComplete and Close. No other waits
 // for a disk. Package log has the lock order of both packages.
 //
@@ -43,7 +43,7 @@
 //   - "-damaged" is an old copy: a damaged log that is kept while the replica fetches everything again.
 //     [Store.Repair] makes it. While it exists, the partition's new log is partial.
 //   - "-stray" is a stray: it has records, and nothing shows that they may be deleted. The store leaves it
-//     to the operator. [Store.SetAside] makes a stray, and never an old copy.
+//     to the operator. [Store.MakeStray] makes a stray, and never an old copy.
 //
 // This package is not for use outside Ottla and may change in any release.
 package store

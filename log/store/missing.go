@@ -114,9 +114,9 @@ func (s *Store) Returned(last [][16]byte) (logs []ReturnedLog) {
 	return logs
 }
 
-// SetAsideOutdated is SetAside for a log that a newer one had replaced. The newer one then counts as
+// SetAsideOutdated is MakeStray for a log that a newer one had replaced. The newer one then counts as
 // missing.
 func (s *Store) SetAsideOutdated(id log.ID, why string) error {
 	s.missing.add(id)
-	return s.SetAside(id, why)
+	return s.MakeStray(id, why)
 }

@@ -39,8 +39,8 @@ func (s *Store) LogsAndOldCopies() []log.ID {
 // Somebody has put it there, so a deletion that is still pending cannot have been meant for it.
 func (s *Store) Appeared(id log.ID) bool { return s.start.appeared[id] }
 
-// SetAside closes a log, if it exists, and makes strays of its directory and of any old copy.
-func (s *Store) SetAside(id log.ID, why string) error {
+// MakeStray closes a log, if it exists, and makes strays of its directory and of any old copy.
+func (s *Store) MakeStray(id log.ID, why string) error {
 	h, err := s.logs.lockName(nameOf(id))
 	if err != nil {
 		return err

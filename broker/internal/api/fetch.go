@@ -140,8 +140,8 @@ func (f *fetchCall) fillPartition(p *kmsg.FetchResponseTopicPartition, e *sessio
 	if e.Removed > 0 {
 		protocol.SetOffsetTag(&p.UnknownTags, protocol.RemovedTag, e.Removed)
 	}
-	if e.Appended > 0 {
-		protocol.SetOffsetTag(&p.UnknownTags, protocol.AppendedTag, e.Appended)
+	if e.AppendTime > 0 {
+		protocol.SetOffsetTag(&p.UnknownTags, protocol.AppendedTag, e.AppendTime)
 	}
 }
 

@@ -23,7 +23,7 @@ const (
 
 var errNoLeader = errors.New("the leader is not registered")
 
-// A fetcher follows the partitions of one route. Only its own goroutine uses the session. Other goroutines
+// A fetcher follows the partitions of one fetcherKey. Only its own goroutine uses the session. Other goroutines
 // reach it through the fields below mu.
 type fetcher struct {
 	Options
@@ -36,7 +36,7 @@ type fetcher struct {
 	wake    wait.Signal                     // notified when replicas have changed, or one has a sync to report
 }
 
-func newFetcher(opts Options, r route) *fetcher {
+func newFetcher(opts Options, r fetcherKey) *fetcher {
 	wake := wait.NewSignal()
 	return &fetcher{
 		Options: opts,

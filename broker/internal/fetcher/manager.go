@@ -45,17 +45,17 @@ type Options struct {
 // A Manager runs the fetchers of one broker.
 type Manager struct {
 	opts    Options
-	routes  map[*replica.Partition]route // used only by Assign
+	routes  map[*replica.Partition]fetcherKey // used only by Assign
 	ctx     context.Context
 	cancel  context.CancelFunc
 	running sync.WaitGroup
 
 	mu       sync.Mutex
-	fetchers map[route]*fetcher
+	fetchers map[fetcherKey]*fetcher
 }
 
-// A route identifies a fetcher: the leader that it fetches from, and the log directory that it writes to.
-type route struct {
+// A fetcherKey identifies a fetcher: the leader that it fetches from, and the log directory that it writes to.
+type fetcherKey struct {
 	leader int32
 	dir    string
 }
@@ -64,8 +64,8 @@ type route struct {
 func New(opts Options) *Manager {
 	m := &Manager{
 		opts:     opts,
-		routes:   make(map[*replica.Partition]route),
-		fetchers: make(map[route]*fetcher),
+		routes:   make(map[*replica.Partition]fetcherKey),
+		fetchers: make(map[fetcherKey]*fetcher),
 	}
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	return m
@@ -90,7 +90,7 @@ func (m *Manager) Assign(changed []*replica.Partition) {
 		}
 		status := p.Status()
 		if !status.Removed && !status.Leading && status.State.Leader != metadata.NoLeader {
-			m.routes[p] = route{leader: status.State.Leader, dir: status.Dir}
+			m.routes[p] = fetcherKey{leader: status.State.Leader, dir: status.Dir}
 			m.fetcherLocked(m.routes[p]).markChanged(p)
 		}
 	}
@@ -99,7 +99,7 @@ func (m *Manager) Assign(changed []*replica.Partition) {
 	}
 }
 
-func (m *Manager) fetcherLocked(r route) *fetcher {
+func (m *Manager) fetcherLocked(r fetcherKey) *fetcher {
 	f := m.fetchers[r]
 	if f == nil {
 		f = newFetcher(m.opts, r)

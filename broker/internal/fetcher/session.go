@@ -35,7 +35,7 @@ const (
 // again afterwards. Only the fetcher's goroutine uses a fetchSession.
 type fetchSession struct {
 	Options
-	route
+	fetcherKey
 	id, epoch int32
 	sentNone  bool // the last request was a full one without partitions, so the leader keeps no session
 
@@ -62,10 +62,10 @@ type followedReplica struct {
 	failing     bool
 }
 
-func newFetchSession(opts Options, r route, wake wait.Signal) *fetchSession {
+func newFetchSession(opts Options, r fetcherKey, wake wait.Signal) *fetchSession {
 	return &fetchSession{
 		Options:    opts,
-		route:      r,
+		fetcherKey: r,
 		wake:       wake,
 		syncs:      syncWaiter{synced: wait.NewSignal()},
 		partitions: make(map[partitionKey]*followedReplica),

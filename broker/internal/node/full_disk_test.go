@@ -73,7 +73,7 @@ func TestASoleReplicaThatRanOutOfSpaceInMidChangeLeadsAgain(t *testing.T) {
 			}
 			return nil
 		})
-		if err := partition().Log().Truncate(1); !errors.Is(err, log.ErrOffline) || partition().Log().Health() != log.NoRoom {
+		if err := partition().Log().Truncate(1); !errors.Is(err, log.ErrOffline) || partition().Log().Health() != log.Interrupted {
 			t.Fatalf("the truncation gave %v, and an election would not wait for the log", err)
 		}
 

@@ -112,7 +112,7 @@ func (p *Partition) checkMarkers(l *log.Log, leader leaderLogState) error {
 	if !lacksMarker {
 		return nil
 	}
-	return l.MarkDiverged(fmt.Errorf("the transaction at offset %d is open, and the leader no longer has its marker", own.LastStable))
+	return l.MarkInconsistent(fmt.Errorf("the transaction at offset %d is open, and the leader no longer has its marker", own.LastStable))
 }
 
 // removedOffsetLocked returns the offset below which the leader may have removed tombstones and markers,

@@ -28,7 +28,7 @@ func (p *Partition) open() {
 	logs := p.manager.logs
 	l := logs.Get(p.id)
 	if l == nil {
-		p.step(lifecycle.NotFound{Existed: logs.IsMissing(p.id), SetAside: logs.HasOldCopy(p.id)})
+		p.step(lifecycle.NotFound{Existed: logs.IsMissing(p.id), HasOldCopy: logs.HasOldCopy(p.id)})
 		if p.Status().Missing {
 			logs.NoteMissing(p.id)
 		}
@@ -129,14 +129,12 @@ func (m *Manager) deleteLog(id log.ID) {
 	}})
 }
 
-// faultOf translates a log's health for the life cycle. [log.NoRoom] is a log that ran out of room in the
-// middle of a change, so it leads to [lifecycle.Interrupted]. [lifecycle.NoRoom] is a different case, in
-// which no log could be created.
+// faultOf translates a log's health for the life cycle.
 func faultOf(health log.Health) lifecycle.Fault {
 	switch health {
 	case log.Healthy:
 		return lifecycle.NoFault
-	case log.NoRoom:
+	case log.Interrupted:
 		return lifecycle.LogInterrupted
 	case log.Damaged:
 		return lifecycle.LogDamaged

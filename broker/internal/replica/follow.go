@@ -55,7 +55,7 @@ func (p *Partition) NeedsSync() bool {
 // failure takes the replica offline.
 func (p *Partition) Sync() error {
 	l := p.Log()
-	if err := l.Flush(l.Offsets().End); err != nil {
+	if err := l.AwaitSynced(l.Offsets().End); err != nil {
 		return p.noteFailure(l, err)
 	}
 	p.mu.Lock()

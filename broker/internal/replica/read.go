@@ -67,9 +67,9 @@ type Fetched struct {
 	// CatchingUp is set for a follower outside the ISR. Each of its requests must read this partition even
 	// if nothing has changed, since only a fetch can bring it into the ISR.
 	CatchingUp bool
-	// Appended tells a follower that is catching up by when Records had been appended, in Unix
+	// AppendTime tells a follower that is catching up by when Records had been appended, in Unix
 	// milliseconds. It is 0 for other readers, and below format level 2.
-	Appended int64
+	AppendTime int64
 }
 
 // NothingFetched is the answer that goes with an error.
@@ -103,7 +103,7 @@ func (p *Partition) Fetch(reader *Reader, read Read, now time.Time) (Fetched, er
 		// one for good. So they are checked even in records that were written a moment ago.
 		err = l.CheckHeaders(read.Offset, records.Length)
 		if p.manager.metadata.Image().Level() >= format.Level2 {
-			fetched.Appended = records.Appended()
+			fetched.AppendTime = records.Appended()
 		}
 	}
 

@@ -33,7 +33,7 @@ func (m *Manager) removeStray(image *metadata.Image, id log.ID) {
 			"only from format level 2 on: run `ottla cluster upgrade`"
 	}
 	m.disks.add(diskTask{id: id, run: func() {
-		if err := m.logs.SetAside(id, why); err != nil {
+		if err := m.logs.MakeStray(id, why); err != nil {
 			m.logger.Error("cannot set a directory aside; the next start tries again",
 				"topic", id.Topic, "partition", id.Partition, "err", err)
 		}

@@ -270,7 +270,7 @@ func (m *monitor) admitLoss(id int32, how loss) bool {
 		m.ledger(p).lossy[id] = true
 	}
 	for _, p := range beyond {
-		m.logger.Warn("beyond the durability promise", "partition", p.key())
+		m.logger.Warn("beyond the durability guarantee", "partition", p.key())
 		m.ledger(p).noteSurvivors(p, how)
 		m.ledger(p).beyondGuarantee = true
 		m.history.AllowLoss(p.key(), time.Now())

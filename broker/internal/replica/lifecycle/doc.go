@@ -12,7 +12,7 @@
 //     batches with another replica's.
 //   - A log that cannot be patched is set aside, and is then called the old copy. The new log that takes
 //     its place is a partial copy until the replica is back in the ISR. A mark on disk says so across
-//     restarts. An old copy is made by the store's Repair. The store's SetAside is unrelated.
+//     restarts. An old copy is made by the store's Repair.
 //   - A replica is trusted if an election counts on its log: it is in the ISR, the eligible leader replicas
 //     (ELR, KIP-966) or the last known ELR.
 //   - A replica resigns by telling the controller that its log has failed. The controller then lists it as

@@ -77,8 +77,8 @@ type (
 	}
 	// NotFound ends an Open that found no log.
 	NotFound struct {
-		Existed  bool // the broker's own catalog says that it had this log
-		SetAside bool // a repair has set the log aside, so the next one will be a partial copy
+		Existed    bool // the broker's own catalog says that it had this log
+		HasOldCopy bool // a repair has set the log aside, so the next one will be a partial copy
 	}
 	// NotCreated ends a Create that failed.
 	NotCreated struct{ ForLackOfRoom bool }

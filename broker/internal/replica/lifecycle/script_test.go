@@ -79,7 +79,7 @@ func parseEvent(t *testing.T, name string, args []string) Event {
 	case "opened":
 		return Opened{Fault: fault, Partial: has("partial")}
 	case "not-found":
-		return NotFound{Existed: has("existed"), SetAside: has("set-aside")}
+		return NotFound{Existed: has("existed"), HasOldCopy: has("set-aside")}
 	case "not-created":
 		return NotCreated{ForLackOfRoom: has("no-room")}
 	case "not-restored":

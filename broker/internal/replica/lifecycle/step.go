@@ -168,7 +168,7 @@ func (e Opened) apply(r *Replica) Action {
 func (e NotFound) apply(r *Replica) Action {
 	r.disk = none
 	r.absent = true
-	r.oldCopy = r.oldCopy.updated(e.SetAside)
+	r.oldCopy = r.oldCopy.updated(e.HasOldCopy)
 	a := r.assignment
 	// An election counts on a log that is gone. Either the broker's catalog lists the log, or the
 	// controller has marked the replica as resigned because the broker registered without one of its
@@ -180,7 +180,7 @@ func (e NotFound) apply(r *Replica) Action {
 	missing := lost || nothingToCopy
 	// A repair was under way, and goes on with a new partial copy. The exception is a copy that had already
 	// rejoined the ISR and was then lost.
-	if e.SetAside {
+	if e.HasOldCopy {
 		missing = a.Trusted && !a.Resigned
 	}
 	if missing {

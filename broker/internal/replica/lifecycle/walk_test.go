@@ -220,7 +220,7 @@ func diskMoves() []move {
 	always := func(event Event) func(logModel) Event { return func(logModel) Event { return event } }
 	found := func(l logModel) Event {
 		if !l.exists {
-			return NotFound{Existed: l.listed, SetAside: l.setAside}
+			return NotFound{Existed: l.listed, HasOldCopy: l.setAside}
 		}
 		return Opened{Fault: l.fault, Partial: l.marked}
 	}
