@@ -119,9 +119,6 @@ func partitions(image *metadata.Image) iter.Seq[partition] {
 
 func (p partition) topicPartition() topicPartition { return topicPartition{p.topic.Name, p.index} }
 
-// factor is the replication factor, without what a reassignment is about to add.
-func (p partition) factor() int { return len(p.Replicas) - len(p.Adding) }
-
 func (p partition) key() history.Key { return keyOf(p.topic.Name, p.topic.ID, p.index) }
 
 func keyOf(topic string, id protocol.TopicID, index int32) history.Key {
