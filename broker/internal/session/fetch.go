@@ -288,7 +288,7 @@ func (s *session) prepareNextRequest() {
 	waiting, served := s.active[:0], s.answered[:0]
 	for _, e := range s.active {
 		e.lastSent = e.currentOffsets()
-		if e.Err != nil {
+		if e.Err != nil || e.Diverged { // a client ignores the offsets in such a reply
 			e.lastSent = sentOffsets{}
 		}
 		switch {

@@ -24,6 +24,7 @@ type client struct {
 	cache       *Cache
 	replica     int32
 	leaderEpoch int32
+	lastEpoch   int32 // of its last batch
 	maxBytes    int32
 	isolation   int8
 	id, epoch   int32
@@ -40,7 +41,7 @@ func with(t *testing.T, partitions int32, settings map[string]string, test scena
 		b := replicatest.Start(t, partitions, settings)
 		cache := NewCache(b.Cache, b.Manager, nil)
 		test(t, b, func(replica int32) *client {
-			return &client{t: t, cache: cache, replica: replica, maxBytes: 1 << 20, queued: make(chan struct{}, 1)}
+			return &client{t: t, cache: cache, replica: replica, lastEpoch: -1, maxBytes: 1 << 20, queued: make(chan struct{}, 1)}
 		})
 	})
 }
@@ -58,6 +59,7 @@ func (c *client) fetch(offsets map[int32]int64) string {
 		if offset, ok := offsets[index]; ok {
 			p := kmsg.NewFetchRequestTopicPartition()
 			p.Partition, p.FetchOffset, p.PartitionMaxBytes, p.CurrentLeaderEpoch = index, offset, 1<<20, c.leaderEpoch
+			p.LastFetchedEpoch = c.lastEpoch
 			topic.Partitions = append(topic.Partitions, p)
 		}
 	}
@@ -157,6 +159,19 @@ func TestACommitWakesOnlyAFollowerThatServesConsumers(t *testing.T) {
 			first.expect(nil, []string{"500ms 0:0", "0s 0:0"}[wakes])
 		})
 	}
+}
+
+func TestAFollowerThatHasTruncatedIsToldTheHighWatermarkAgain(t *testing.T) {
+	with(t, 1, nil, func(t *testing.T, b *replicatest.Broker, connect func(int32) *client) {
+		b.Append(0)
+		b.SetISR(1, 3)
+		connect(3).fetch(map[int32]int64{0: 1})
+		diverged := connect(2)
+		diverged.lastEpoch = 0
+		diverged.expect(map[int32]int64{0: 5}, "0s 0:0")
+		diverged.expect(map[int32]int64{0: 1}, "500ms 0:0")
+		diverged.expect(nil, "500ms")
+	})
 }
 
 func TestARequestLooksOnlyAtThePartitionsThatChanged(t *testing.T) {
