@@ -171,12 +171,7 @@ func save(b *testing.B, path string, r result) {
 			b.Fatalf("%s does not hold results of version %d: give -results another file", path, resultsVersion)
 		}
 	}
-	all, earlier := []result{}, append([]result{r}, file.Workloads...)
-	for _, w := range workloads() {
-		if i := slices.IndexFunc(earlier, func(r result) bool { return r.Name == w.name }); i >= 0 {
-			all = append(all, earlier[i])
-		}
-	}
+	all := inReportOrder(append([]result{r}, file.Workloads...))
 	data, err := json.MarshalIndent(results{resultsVersion, describeMachine(), all}, "", "  ")
 	drive.Must(b, err)
 	stem := strings.TrimSuffix(path, ".json")
@@ -185,6 +180,30 @@ func save(b *testing.B, path string, r result) {
 		os.WriteFile(path, append(data, '\n'), 0o644),
 		os.WriteFile(stem+".md", []byte(tabulate(all)), 0o644),
 		os.WriteFile(stem+".svg", []byte(chart(all)), 0o644)))
+}
+
+// inReportOrder keeps the first result of each name that a workload yields.
+func inReportOrder(results []result) (all []result) {
+	for _, w := range workloads() {
+		for _, name := range []string{w.name, w.name + inMemorySuffix} {
+			if i := slices.IndexFunc(results, func(r result) bool { return r.Name == name }); i >= 0 {
+				all = append(all, results[i])
+			}
+		}
+	}
+	return all
+}
+
+func TestSavedResultsKeepBothDurabilitiesAndTheNewestOfEach(t *testing.T) {
+	var got []string
+	for _, r := range inReportOrder([]result{
+		{Name: "16k-memory", Title: "new"}, {Name: "keyed"}, {Name: "16k-memory", Title: "old"}, {Name: "16k"}, {Name: "gone"},
+	}) {
+		got = append(got, r.Name+r.Title)
+	}
+	if want := []string{"16k", "16k-memorynew", "keyed"}; !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
 }
 
 func TestVerdictComparesMediansInTheFiguresDirection(t *testing.T) {
