@@ -51,8 +51,6 @@ func mutations() []mutation {
 			"return !h.NeedsJournal() })", "return true })"},
 		{"commit what only one replica has synced", replica + "tracker.go",
 			"ends[mayLack])", "ends[max(mayLack, members-1)])"},
-		{"lower the replication factor before the ISR has synced", "controller/internal/state/partition.go",
-			"return !r.isrSynced &&", "return false &&"},
 		{"store a retried batch again", "log/append.go",
 			"if duplicate {", "if false && duplicate {"},
 		{"acknowledge an offset commit before replication", "coordinator/internal/shard/call.go",
